@@ -1,0 +1,172 @@
+"""How results look in a terminal and in a notebook, from one description of each."""
+
+import math
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from numbers import Integral, Real
+from textwrap import fill
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MOST_ROWS = 200
+_WIDTH = 100
+_STYLE = (
+    "<style>.betahat table{border-collapse:collapse;margin:.6em 0}"
+    ".betahat td,.betahat th{padding:.15em .7em;text-align:right;"
+    "font-variant-numeric:tabular-nums}.betahat .text{text-align:left}"
+    ".betahat caption{text-align:left;font-weight:600}</style>"
+)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table to show: columns of equal length, by heading."""
+
+    columns: Mapping[str, Any]
+    caption: str = ""
+
+    @classmethod
+    def of(cls, frame: "pl.DataFrame", caption: str = "") -> "Grid":
+        """Show a Polars frame."""
+        return cls(frame.to_dict(as_series=False), caption)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a result shows: a title, facts, tables, closing facts, then notes."""
+
+    title: str
+    facts: Sequence[tuple[str, str]] = ()
+    grids: Sequence[Grid] = ()
+    closing: Sequence[tuple[str, str]] = ()
+    notes: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        notes = [
+            fill(f"Note: {printable(note)}", _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+            for note in self.notes
+        ]
+        sections = [
+            [printable(self.title), *_fact_lines(self.facts)],
+            *(list(_grid_lines(grid)) for grid in self.grids),
+            _fact_lines(self.closing),
+            notes,
+        ]
+        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        parts = [
+            f"<p><strong>{escape(self.title)}</strong></p>",
+            _facts_html(self.facts),
+            *map(grid_html, self.grids),
+            _facts_html(self.closing),
+            *(f"<p>Note: {escape(note)}</p>" for note in self.notes),
+        ]
+        return f'<div class="betahat">{_STYLE}{"".join(parts)}</div>'
+
+
+class Displayed:
+    """Gives a result its printed and notebook forms. Declare it `@dataclass(repr=False)`."""
+
+    def summary(self) -> Summary:
+        """Describe the result as `print` shows it."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def number(value: float, digits: int = 5) -> str:
+    """Write a number to `digits` significant digits, keeping every digit of a whole part."""
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else f"{value:+}"
+    if 10 ** (digits - 1) <= abs(value) < 1e10:
+        return f"{value:.0f}"
+    return f"{value:.{digits}g}"
+
+
+def p_text(p: float) -> str:
+    """Write a p-value; one that underflows is not called zero."""
+    return "<1e-300" if p < 1e-300 else number(p, 3)
+
+
+def _cell(heading: str, value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, Real) and not isinstance(value, Integral):
+        return p_text(float(value)) if heading == "p_value" else number(float(value))
+    return printable(str(value))
+
+
+def _cells(grid: Grid) -> tuple[list[list[str]], list[bool], str]:
+    """Return the columns as text under their headings, which hold words, and a note of any cut."""
+    columns = {heading: list(values) for heading, values in grid.columns.items()}
+    hidden = max(map(len, columns.values()), default=0) - MOST_ROWS
+    texts = [
+        [printable(heading), *(_cell(heading, value) for value in values[:MOST_ROWS])]
+        for heading, values in columns.items()
+    ]
+    words = [any(isinstance(value, str) for value in values) for values in columns.values()]
+    return texts, words, f"... and {hidden:,} more rows" if hidden > 0 else ""
+
+
+def _width(text: str) -> int:
+    return sum(
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
+    )
+
+
+def _grid_lines(grid: Grid) -> Iterator[str]:
+    texts, words, cut = _cells(grid)
+    widths = [max(map(_width, column)) for column in texts]
+    if grid.caption:
+        yield printable(grid.caption)
+    for row in zip(*texts, strict=True):
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = zip(row, gaps, words, strict=True)
+        yield "  ".join(cell + gap if left else gap + cell for cell, gap, left in cells).rstrip()
+    if cut:
+        yield cut
+
+
+def _fact_lines(facts: Sequence[tuple[str, str]]) -> list[str]:
+    width = max((len(name) for name, _ in facts), default=0) + 1
+    return [printable(f"{name + ':':<{width}} {value}") for name, value in facts]
+
+
+def grid_html(grid: Grid) -> str:
+    """Write a grid as an HTML table, with all text escaped."""
+    texts, words, cut = _cells(grid)
+    classes = [' class="text"' if left else "" for left in words]
+    rows = []
+    for index, row in enumerate(zip(*texts, strict=True)):
+        tag = "td" if index else "th"
+        cells = (f"<{tag}{c}>{escape(cell)}</{tag}>" for cell, c in zip(row, classes, strict=True))
+        rows.append(f"<tr>{''.join(cells)}</tr>")
+    caption = f"<caption>{escape(grid.caption)}</caption>" if grid.caption else ""
+    return f"<table>{caption}{''.join(rows)}</table>" + (f"<p>{cut}</p>" if cut else "")
+
+
+def _facts_html(facts: Sequence[tuple[str, str]]) -> str:
+    rows = "".join(
+        f'<tr><th class="text">{escape(name)}</th><td class="text">{escape(value)}</td></tr>'
+        for name, value in facts
+    )
+    return f"<table>{rows}</table>" if rows else ""

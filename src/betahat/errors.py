@@ -1,0 +1,87 @@
+"""Refusals and warnings, and the phrases they share."""
+
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from types import FrameType
+
+
+class BetahatError(ValueError):
+    """The base of every refusal. Its message names the cause and the way out."""
+
+
+class FormulaError(BetahatError):
+    """The formula cannot be read, or does not suit the data."""
+
+
+class DataError(BetahatError):
+    """The data cannot be read, or cannot support what was asked."""
+
+
+class UnseenLevelError(DataError):
+    """New rows hold a level that the model was not fitted on."""
+
+
+class LimitError(BetahatError):
+    """The job is past a stated limit."""
+
+
+class ConvergenceError(BetahatError):
+    """An iterative fit did not settle."""
+
+
+class BetahatWarning(UserWarning):
+    """Something about a result that its reader should know."""
+
+
+def warn(message: str) -> None:
+    """Issue a `BetahatWarning` that points at the caller's own line."""
+    frame: FrameType | None = sys._getframe()
+    depth = 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("betahat.", "contextlib")):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, BetahatWarning, stacklevel=depth)
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Quote and join names, cutting a long list short."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def counted(count: float, noun: str) -> str:
+    """Write a count with its noun: '1 row', '2,000 rows'."""
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{count:,.15g} {noun}{'' if count == 1 else plural}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the nearest known name, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def require_choice(option: str, value: object, choices: Collection[str]) -> None:
+    """Refuse an option whose value is not one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise BetahatError(
+            f"{option}={value!r} is not known. Choose from {listing(choices, 20)}."
+            + suggestion(str(value), choices)
+        )
+
+
+def require_share(option: str, value: object, *, ends: bool = False) -> None:
+    """Refuse an option that is not a number between 0 and 1, which count only with `ends`."""
+    if not isinstance(value, Real) or not (0 < float(value) < 1 or (ends and value in (0, 1))):
+        raise BetahatError(f"{option} must be a number between 0 and 1, not {value!r}.")
+
+
+def require_count(option: str, value: object, least: int = 1) -> None:
+    """Refuse an option that is not a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise BetahatError(f"{option} must be a whole number of {least} or more, not {value!r}.")

@@ -1,0 +1,80 @@
+"""The order of labels, how they are written, and which of two is the event."""
+
+import math
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Array
+from betahat.errors import DataError, listing, suggestion
+
+Label: TypeAlias = str | int | float | bool
+
+MAX_CLASSES = 1_000
+
+_EVENTS = {
+    frozenset(pair): pair[1]
+    for pair in [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
+}
+
+
+def label_text(label: Label) -> str:
+    """Write a label so that 2, 2.0 and "2" read alike. Labels are matched by this text."""
+    if isinstance(label, float) and label.is_integer() and abs(label) < 1e21:
+        return str(int(label))
+    return str(label)
+
+
+def order_labels(labels: Iterable[Label], declared: Sequence[Label] = ()) -> tuple[Label, ...]:
+    """Put distinct labels in their declared order; else numbers by size, text ignoring case."""
+    present = set(labels)
+    first = [label for label in declared if label in present]
+    rest = present.difference(first)
+    try:
+        sizes = {label: float(label) for label in rest}
+        if not any(map(math.isnan, sizes.values())):
+            return (*first, *sorted(rest, key=lambda label: (sizes[label], str(label))))
+    except ValueError:
+        pass
+    return (*first, *sorted(rest, key=lambda label: _alphabetical(str(label))))
+
+
+def _alphabetical(text: str) -> tuple[str, str]:
+    # As in a dictionary, and in R: accents sort beside their letters, lower case first.
+    plain = text
+    if not text.isascii():
+        letters = unicodedata.normalize("NFKD", text)
+        plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return plain.casefold(), text.swapcase()
+
+
+def find_label(label: Label, labels: Sequence[Label], option: str) -> int:
+    """Return the place in `labels` of the one a user named through `option`, or refuse."""
+    if label in labels:
+        return labels.index(label)
+    texts = [label_text(known) for known in labels]
+    wanted = label_text(label)
+    if wanted in texts:
+        return texts.index(wanted)
+    folded = [text.casefold() for text in texts]
+    if folded.count(wanted.casefold()) == 1:
+        return folded.index(wanted.casefold())
+    raise DataError(
+        f"{option}={label!r} is not among the labels {listing(labels)}." + suggestion(wanted, texts)
+    )
+
+
+def positive_index(classes: Sequence[Label], positive: Label | None = None) -> int:
+    """Return the event's place: `positive` if given, else 1, True or yes, else the last."""
+    if positive is not None:
+        return find_label(positive, classes, "positive")
+    texts = [label_text(label).casefold() for label in classes]
+    event = _EVENTS.get(frozenset(texts))
+    return len(classes) - 1 if event is None else texts.index(event)
+
+
+def label_array(labels: Sequence[Label]) -> Array:
+    """Hold labels in an array of their own type; text is held as Python strings."""
+    return np.array(labels, dtype=object if any(isinstance(x, str) for x in labels) else None)

@@ -1,0 +1,111 @@
+"""A run of rows in the one form that every source produces."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Array, Bools, Ints
+from betahat.levels import Label
+
+Kind: TypeAlias = Literal["number", "date", "boolean", "text"]
+Selection: TypeAlias = slice | Ints | Bools
+
+# On a cluster, partition k numbers its rows from (k + 1) * PARTITION_STRIDE.
+PARTITION_STRIDE = 1 << 40
+
+
+@dataclass(frozen=True)
+class Field:
+    """What is known of a column before its rows are read."""
+
+    kind: Kind  # "text" is anything categorical, whatever the type of its labels
+    declared: tuple[Label, ...] = ()  # the order of levels, where the data declares one
+    single: bool = False  # stored as float32, so dependencies hold only to that precision
+    width: int | None = None  # the columns of a 2-D array
+    typed: bool = False  # from a text file or spreadsheet, where letter case may be a slip
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A text or boolean column. Batches differ in their `labels`, and may list unused ones."""
+
+    codes: Ints  # places in `labels`; -1 is missing
+    labels: Sequence[Label]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, selection: Selection) -> "Labels":
+        return Labels(self.codes[selection], self.labels)
+
+
+# Numbers keep their own dtype and may be views of the caller's memory, so they are never written
+# to. NaN is missing. Dates are float64 days since 1970. A 2-D array has a row for each row.
+Column: TypeAlias = Array | Labels
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some rows of the columns in use, with each row's number in the source, from 0."""
+
+    columns: Mapping[str, Column]
+    rows: range | Ints
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, selection: Selection) -> "Batch":
+        if isinstance(selection, slice):
+            rows = self.rows[selection]
+        else:
+            if selection.dtype == bool:
+                selection = np.flatnonzero(selection)
+            rows = self.row_numbers()[selection]
+        return Batch({name: column[selection] for name, column in self.columns.items()}, rows)
+
+    def row_numbers(self) -> Ints:
+        """Return `rows` as an array."""
+        rows = self.rows
+        return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+    def row_name(self, index: int) -> str:
+        """Name the batch's row `index` for a message, counting from 1."""
+        return row_name(int(self.rows[index]))
+
+
+def row_name(row: int) -> str:
+    """Name a row number for a message, counting from 1."""
+    partition, within = divmod(row, PARTITION_STRIDE)
+    return f"row {within + 1}" + (f" of partition {partition - 1}" if partition else "")
+
+
+def is_missing(column: Column) -> Bools:
+    """Mark the rows in which a column is missing."""
+    if isinstance(column, Labels):
+        return column.codes < 0
+    missing: Bools = column != column
+    return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """Join one or more batches, merging levels by label."""
+    if len(batches) == 1:
+        return batches[0]
+    columns = {name: _join([b.columns[name] for b in batches]) for name in batches[0].columns}
+    return Batch(columns, np.concatenate([batch.row_numbers() for batch in batches]))
+
+
+def _join(pieces: Sequence[Column]) -> Column:
+    coded = [piece for piece in pieces if isinstance(piece, Labels)]
+    if not coded:
+        return np.concatenate([np.asarray(piece) for piece in pieces])
+    if all(piece.labels is coded[0].labels for piece in coded):
+        return Labels(np.concatenate([piece.codes for piece in coded]), coded[0].labels)
+    places: dict[Label, int] = {}
+    codes = []
+    for piece in coded:
+        lookup = [places.setdefault(label, len(places)) for label in piece.labels]
+        codes.append(np.array([*lookup, -1])[piece.codes])
+    return Labels(np.concatenate(codes), list(places))

@@ -1,0 +1,118 @@
+"""The two stages of reading: a source knows its columns' names; a table replays their rows."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from betahat.arrays import Bools
+from betahat.errors import DataError, listing, suggestion
+from betahat.sources.batch import Batch, Field, Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """Rows on this machine. Each loader returns the next run of rows, from any thread."""
+
+    loaders: Sequence[Callable[[], Batch]]
+    n_rows: int
+    in_memory: bool  # loading costs nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    """Rows elsewhere.
+
+    `run(work, merge)` calls `work` on the batches of each partition, where they live, and merges
+    the results in partition order. It raises here whatever `BetahatError` was raised there.
+    """
+
+    run: Callable[[Callable[[Iterable[Batch]], Any], Callable[[Any, Any], Any]], Any]
+
+
+def _nothing() -> None:
+    pass
+
+
+class Source:
+    """Data whose column names are known, and whose rows are read on request."""
+
+    names: Sequence[str]
+    # Columns that `.` leaves out, such as an unnamed one of row numbers.
+    hidden: Sequence[str] = ()
+    # Whether a name may differ from the header in letter case and spacing, as people type them.
+    loose_names: bool = False
+
+    def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
+        """Open `columns`, which maps the name each will go by to its name in the source."""
+        raise NotImplementedError
+
+    def open(self, columns: Iterable[str], expect: Mapping[str, Kind] | None = None) -> "Table":
+        """Open some columns for passes, as a context manager.
+
+        `expect` gives the kinds that a model was fitted on, for sources that have no types.
+        """
+        return self.read({name: self.resolve(name) for name in columns}, expect or {})
+
+    def find(self, name: str) -> list[str]:
+        """Return the columns that a user's name could mean."""
+        exact = [name] * self.names.count(name)
+        if exact or not self.loose_names:
+            return exact
+        return [known for known in self.names if _loosely(known) == _loosely(name)]
+
+    def resolve(self, name: str) -> str:
+        """Return the source's own name for a column, or refuse."""
+        if not isinstance(name, str):
+            raise DataError(f"Give a column by its name, not as a {type(name).__name__}.")
+        matches = self.find(name)
+        if len(matches) > 1:
+            raise DataError(f"The data has duplicate columns named {name!r}. Rename or drop one.")
+        if not matches:
+            raise DataError(
+                f"The data has no column {name!r}.{suggestion(name, self.names)} "
+                f"Its columns are {listing(self.names, 12) or 'none'}."
+            )
+        return matches[0]
+
+
+def _loosely(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Source):
+    """Typed columns whose rows can be replayed. It is itself accepted wherever data is."""
+
+    fields: Mapping[str, Field]
+    store: Parts | Cluster
+    close: Callable[[], None] = _nothing  # removes a spool, or releases a cluster's copy
+    steps: tuple[Callable[[Batch], Batch], ...] = ()  # applied to each batch as it is read
+    notes: tuple[str, ...] = ()  # what the reader skipped or decided, for the summary
+
+    @property
+    def names(self) -> Sequence[str]:  # type: ignore[override]
+        return list(self.fields)
+
+    def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
+        # Whoever opened this table closes it.
+        return replace(self, close=_nothing)
+
+    def then(self, step: Callable[[Batch], Batch], **added: Field) -> "Table":
+        """Return a view whose batches go through `step`, which may add the columns `added`."""
+        fields = {**self.fields, **added}
+        return replace(self, fields=fields, steps=(*self.steps, step), close=_nothing)
+
+    def where(self, keep: Callable[[Batch], Bools]) -> "Table":
+        """Return a view of the rows that `keep` marks. They keep their numbers."""
+        return self.then(lambda batch: batch[keep(batch)])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def table_of(batch: Batch, fields: Mapping[str, Field], notes: Sequence[str] = ()) -> Table:
+    """Make a table of rows that are already in memory."""
+    return Table(fields, Parts([lambda: batch], len(batch), in_memory=True), notes=tuple(notes))
