@@ -9,15 +9,18 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "example": "sources.examples",
     "ols": "models.least_squares",
 }
 
 if TYPE_CHECKING:
     from betahat.models.least_squares import ols
+    from betahat.sources.examples import example
 
 __all__ = [
     "BetahatError",
     "BetahatWarning",
+    "example",
     "ols",
 ]
 

@@ -93,11 +93,14 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     """Join one or more batches, merging levels by label."""
     if len(batches) == 1:
         return batches[0]
-    columns = {name: _join([b.columns[name] for b in batches]) for name in batches[0].columns}
+    columns = {
+        name: join_columns([b.columns[name] for b in batches]) for name in batches[0].columns
+    }
     return Batch(columns, np.concatenate([batch.row_numbers() for batch in batches]))
 
 
-def _join(pieces: Sequence[Column]) -> Column:
+def join_columns(pieces: Sequence[Column]) -> Column:
+    """Join the pieces of one column, merging levels by label."""
     coded = [piece for piece in pieces if isinstance(piece, Labels)]
     if not coded:
         return np.concatenate([np.asarray(piece) for piece in pieces])

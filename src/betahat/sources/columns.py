@@ -1,0 +1,108 @@
+"""Any library's vector as a column."""
+
+import sys
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.sources.batch import Column, Field, Labels
+from betahat.sources.numpy_columns import (
+    plain_labels,
+    stored_masked,
+    stored_numpy,
+    stored_objects,
+    unsupported,
+)
+from betahat.sources.stored import Stored, ready
+
+
+def is_a(value: object, library: str, *classes: str) -> bool:
+    """Test for a library's classes without importing it."""
+    module = sys.modules.get(library)
+    return module is not None and any(isinstance(value, getattr(module, c, ())) for c in classes)
+
+
+def column_of(values: object, name: str) -> tuple[Column, Field]:
+    """Convert a list, a NumPy or Arrow array, or a pandas or Polars series.
+
+    `name` is what a refusal calls it.
+    """
+    column = stored(values, name)
+    return column.whole(), column.field
+
+
+def stored(values: Any, name: str) -> Stored:
+    """Hold a vector or matrix of any library. A lone value is one row."""
+    if isinstance(values, np.ndarray):
+        return stored_numpy(values if values.ndim else values.reshape(1), name)
+    if is_a(values, "polars", "Series"):
+        return _stored_polars(values, name)
+    if is_a(values, "pandas", "Series", "Index"):
+        held_by_numpy = isinstance(values.dtype, np.dtype)
+        return stored(values.to_numpy() if held_by_numpy else values.array, name)
+    if is_a(values, "pandas.api.extensions", "ExtensionArray"):
+        return _stored_pandas(values, name)
+    if is_a(values, "pyarrow", "Array", "ChunkedArray"):
+        return _stored_arrow(values, name)
+    if isinstance(values, str | bytes | np.generic) or not isinstance(values, Iterable):
+        return stored_objects([values], name)
+    if hasattr(values, "__array__"):
+        return stored(np.asarray(values), name)
+    if (
+        isinstance(values, Mapping | Set)
+        or not hasattr(values, "__len__")
+        or hasattr(values, "nnz")
+    ):
+        raise DataError(f"Give {name!r} as a list or an array, not a {type(values).__name__}.")
+    values = list(values)
+    if values and isinstance(values[0], list | tuple | np.ndarray):
+        try:
+            matrix = np.array(values)
+        except ValueError:
+            raise DataError(f"The rows of {name!r} must be equally long.") from None
+        return stored_numpy(matrix, name)
+    return stored_objects(values, name)
+
+
+def _stored_arrow(array: Any, name: str) -> Stored:
+    from betahat.sources.arrow_columns import stored_arrow
+
+    return stored_arrow(array, name)
+
+
+def _stored_pandas(array: Any, name: str) -> Stored:
+    pandas = sys.modules["pandas"]
+    if isinstance(array, pandas.arrays.ArrowExtensionArray):
+        return _stored_arrow(array.__arrow_array__(), name)
+    if isinstance(array, pandas.Categorical):
+        labels = plain_labels([Labels(array.codes, array.categories.tolist())])
+        return ready(labels, Field("text", tuple(labels.labels)))
+    if isinstance(array, pandas.arrays.PeriodArray):
+        array = array.to_timestamp()
+    if isinstance(array, pandas.arrays.DatetimeArray) and array.tz is not None:
+        array = array.tz_convert(None)
+    if is_a(array, "pandas.arrays", "IntegerArray", "FloatingArray", "BooleanArray"):
+        # Every public way to these two arrays copies them.
+        return stored_masked(array._data, array._mask, name)
+    return stored_numpy(np.asarray(array), name)
+
+
+def _stored_polars(series: Any, name: str) -> Stored:
+    polars = sys.modules["polars"]
+    dtype = series.dtype
+    if dtype.is_integer() and str(dtype).endswith("128"):
+        return stored_objects(series.to_list(), name)
+    whole = series.n_chunks() == 1 and not series.has_nulls()
+    if whole and (dtype.is_float() or dtype.is_integer()):
+        return stored_numpy(series.to_numpy(), name)
+    if dtype == polars.Object:
+        return stored_objects(series.to_list(), name)
+    if dtype == polars.Array and dtype.inner.is_numeric():
+        return stored_numpy(series.to_numpy(), name)
+    if dtype.is_nested():
+        raise unsupported(name, dtype)
+    import pyarrow as pa
+
+    return _stored_arrow(pa.chunked_array(series), name)

@@ -1,0 +1,50 @@
+"""Tables in memory: pandas, Polars and Arrow frames, and dicts of arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat.sources.batch import Kind
+from betahat.sources.columns import is_a, stored
+from betahat.sources.stored import as_expected, stored_table
+from betahat.sources.table import Source, Table
+
+
+@dataclass(eq=False)
+class Frame(Source):
+    """Columns in memory, each fetched by its place only when it is asked for."""
+
+    names: Sequence[str]
+    fetch: Callable[[int], Any]
+    n_rows: int | None = None  # a dict does not know
+
+    def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
+        held = {
+            name: as_expected(stored(self.fetch(self.names.index(own)), name), expect.get(name))
+            for name, own in columns.items()
+        }
+        n_rows = self.n_rows
+        if n_rows is None and held:
+            n_rows = next(iter(held.values())).length
+        elif n_rows is None:
+            n_rows = stored(self.fetch(0), self.names[0]).length if self.names else 0
+        return stored_table(held, n_rows)
+
+
+def frame_source(data: Any) -> Frame | None:
+    """Wrap a table in memory, or return None for anything else."""
+    if is_a(data, "pandas", "DataFrame"):
+        # The private accessor is twenty times as fast, which small fits notice.
+        fetch = getattr(data, "_get_column_array", None) or (lambda place: data.iloc[:, place])
+        return Frame(list(map(str, np.asarray(data.columns).tolist())), fetch, len(data))
+    if is_a(data, "polars", "DataFrame"):
+        return Frame(data.columns, data.to_series, data.height)
+    if is_a(data, "pyarrow", "Table", "RecordBatch"):
+        return Frame(data.schema.names, data.column, data.num_rows)
+    if isinstance(data, Mapping):
+        return Frame(list(map(str, data)), list(data.values()).__getitem__)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return frame_source({name: data[name] for name in data.dtype.names})
+    return None
