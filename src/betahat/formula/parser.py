@@ -1,0 +1,183 @@
+"""What a syntax tree means: arithmetic inside functions, and terms outside them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from betahat.errors import FormulaError
+from betahat.formula.functions import call_problem, is_constant_parameter, name_problem
+from betahat.formula.nodes import TRUTHS, Call, Expr, Name, Number, Text, columns_of
+from betahat.formula.syntax import COMPARISONS, Node, Reader, error_at
+from betahat.formula.terms import DOT, Combination, Part, Terms, expand, leaves
+
+_SHAPE = "A formula reads 'response ~ predictors', as in 'y ~ x + z'."
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A parsed formula. `columns` lists every column it names, removed ones too."""
+
+    text: str
+    response: Expr = field(compare=False, repr=False)
+    has_dot: bool = field(compare=False, repr=False)
+    columns: tuple[str, ...] = field(compare=False, repr=False)
+    right: Part = field(compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return parse, (self.text,)
+
+    def expand(self, dot: Sequence[str] = ()) -> Terms:
+        """Multiply out the right side, with `.` standing for the columns `dot`."""
+        return _expand(self, tuple(dot) if self.has_dot else ())
+
+
+@lru_cache(maxsize=64)
+def _expand(formula: Formula, dot: tuple[str, ...]) -> Terms:
+    return expand(formula.right, formula.response, dot)
+
+
+def parse(text: str) -> Formula:
+    """Read a formula.
+
+    Examples
+    --------
+    >>> terms = parse("y ~ a * log(x+1)").expand().terms
+    >>> [":".join(variable.text for variable in term) for term in terms]
+    ['a', 'log(x + 1)', 'a:log(x + 1)']
+    """
+    if not isinstance(text, str):
+        raise FormulaError(f"The formula must be text, not {type(text).__name__}. {_SHAPE}")
+    return _parse(text)
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str) -> Formula:
+    reader = Reader(text)
+    if reader.ahead.kind in ("~", "end"):
+        raise error_at(text, reader.ahead.at, f"The response is missing. {_SHAPE}")
+    left = reader.expression()
+    reader.expect("~", f"The ~ is missing. {_SHAPE}")
+    right_syntax = reader.expression()
+    reader.expect("end", "")
+    response, right = _expression(left, text), _part(right_syntax, text)
+    if not columns_of(response):
+        raise error_at(text, left.token.at, f"The response must name a column. {_SHAPE}")
+    variables = [response, *leaves(right)]
+    columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
+    return Formula(text, response, DOT in variables, tuple(columns), right)
+
+
+def parse_expression(text: str) -> Expr:
+    """Read arithmetic, such as `2*TV - radio`."""
+    reader = Reader(text)
+    node = reader.expression()
+    reader.expect("end", "")
+    return _expression(node, text)
+
+
+def _part(node: Node, text: str) -> Part:
+    """Read syntax on the right side, where operators combine terms."""
+    word, at = node.token.text, node.token.at
+    if node.kind == "number":
+        if float(word) not in (0, 1):
+            problem = "The only numbers that are terms are 0 and 1. Arithmetic goes inside I(), "
+            raise error_at(text, at, problem + "and a column named by a number in backticks.")
+        return float(word) == 1
+    if node.kind in ("prefix", "chain"):
+        return _combination(node, text)
+    if node.kind == "name" and word == ".":
+        return DOT
+    is_offset = node.kind == "call" and word == "offset"
+    variable = _call(node, text) if is_offset else _expression(node, text)
+    if not is_offset and not columns_of(variable):
+        raise error_at(text, at, "A term must name a column. Names go in backticks, not quotes.")
+    return variable
+
+
+def _combination(node: Node, text: str) -> Combination:
+    operator, at = node.token.text, node.token.at
+    if operator == "|":
+        raise error_at(
+            text,
+            at,
+            "Random effects such as (1 | g) are not fitted. Add g as a term for an intercept in "
+            "each group, or pass cluster= for clustered errors. A logical 'or' goes inside I().",
+        )
+    if operator in (*COMPARISONS, "&", "!"):
+        raise error_at(text, at, "A condition goes inside I(), as in I(x > 0).")
+    if node.kind == "prefix":
+        return Combination(None, ((operator, _part(node.children[0], text)),))
+    if operator == "^":
+        base, power = node.children
+        order = float(power.token.text) if power.kind == "number" else 0.0
+        if order < 1 or not order.is_integer():
+            problem = "Outside I(), ^ takes a whole number: the highest order of interaction. "
+            raise error_at(text, at, problem + "For a power, write I(x^0.5).")
+        return Combination(_part(base, text), (), int(order))
+    first, *rest = [_part(child, text) for child in node.children]
+    return Combination(first, tuple(zip((op.text for op in node.operators), rest, strict=True)))
+
+
+def _expression(node: Node, text: str) -> Expr:
+    """Read syntax as arithmetic."""
+    word, at = node.token.text, node.token.at
+    match node.kind:
+        case "number":
+            if math.isinf(float(word)):
+                raise error_at(text, at, "This number is too large.")
+            return Number(float(word))
+        case "text":
+            return Text(word)
+        case "name" if word in TRUTHS:
+            return Call(TRUTHS[word], ())
+        case "name" if word == ".":
+            raise error_at(text, at, "'.' stands for columns only as a term on the right side.")
+        case "name" | "quoted":
+            return Name(word)
+        case "prefix":
+            operand = _expression(node.children[0], text)
+            return operand if word == "+" else Call(word, (operand,))
+        case "call" if word == "offset":
+            raise error_at(text, at, "offset() is a term of its own, on the right side.")
+        case "call":
+            return _call(node, text)
+    if word in (":", "%in%"):
+        problem = f"{word} combines terms, so it cannot go in a function or in the response. "
+        raise error_at(text, at, problem + "Multiply with *, and join comparisons with |.")
+    if word in COMPARISONS and len(node.operators) > 1:
+        raise error_at(text, node.operators[1].at, "Join comparisons with &, as in a < x & x < b.")
+    operands = [_expression(child, text) for child in node.children]
+    for place, operator in enumerate(node.operators, start=1):
+        if operator.text in ("-", "/"):
+            operands[place] = Call(operator.text, (operands[place],))
+    return Call({"-": "+", "/": "*"}.get(word, word), tuple(operands))
+
+
+def _call(node: Node, text: str) -> Call:
+    function, at = node.token.text, node.token.at
+    if problem := name_problem(function):
+        raise error_at(text, at, problem)
+    args: list[Expr] = []
+    options = []
+    for child in node.children:
+        if child.kind == "option":
+            name = child.token.text
+            options.append((name, _argument(child.children[0], text, function, name)))
+        else:
+            args.append(_argument(child, text, function) if args else _expression(child, text))
+    call = Call(function, tuple(args), tuple(options))
+    if problem := call_problem(call):
+        raise error_at(text, at, problem)
+    return call
+
+
+def _argument(node: Node, text: str, function: str, name: str = "") -> Expr:
+    """Read an argument after the first, where c(1, 2) and R's T and F may appear."""
+    word = node.token.text
+    if node.kind == "name" and word in ("T", "F") and is_constant_parameter(function, name):
+        return Call("TRUE" if word == "T" else "FALSE", ())
+    is_list = node.kind == "call" and word == "c" and function in ("ns", "bs")
+    if is_list and all(child.kind != "option" for child in node.children):
+        return Call("c", tuple(_expression(child, text) for child in node.children))
+    return _expression(node, text)

@@ -1,0 +1,171 @@
+"""The algebra of terms, and the rule for coding factors within them."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from betahat.errors import FormulaError, LimitError
+from betahat.formula.nodes import Call, Expr, Name
+
+MAX_TERMS = 10_000
+# Products of overlapping terms can take far more work than their result has terms.
+_MAX_WORK = 8_000_000
+
+DOT = Call(".", ())
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    """`first`, combined with each of `rest` in turn by its operator, to the order `power`."""
+
+    first: "Part | None"
+    rest: tuple[tuple[str, "Part"], ...]
+    power: int = 1
+
+
+Part: TypeAlias = Combination | Expr | bool  # True and False are the terms 1 and 0
+_Term: TypeAlias = frozenset[int]  # the places of its variables
+_TermSet: TypeAlias = dict[_Term, None]  # ordered
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The right side of a formula, multiplied out and in R's order."""
+
+    intercept: bool
+    terms: tuple[tuple[Expr, ...], ...]
+    offsets: tuple[Expr, ...] = ()  # the arguments of offset()
+    powered: tuple[Expr, ...] = ()  # written as x^2, which is just x
+
+
+def leaves(part: Part | None) -> Iterator[Expr]:
+    """Yield the variables in the order written, with `DOT` for a dot."""
+    pending = [part]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Combination):
+            pending.extend(reversed([part.first, *(operand for _, operand in part.rest)]))
+        elif part is not None and not isinstance(part, bool):
+            yield part
+
+
+def expand(right: Part, response: Expr, dot: Sequence[str]) -> Terms:
+    """Multiply out the right side of a formula."""
+    expansion = _Expansion(response, dot)
+    found = expansion.terms_of(right, adding=True)
+    found.pop(frozenset([0]), None)  # the response
+    variables = list(expansion.places)
+    terms, offsets = [], []
+    for places in sorted(found, key=len):
+        term = tuple(variables[place] for place in sorted(places))
+        inside = [v.args[0] for v in term if isinstance(v, Call) and v.function == "offset"]
+        if inside and len(term) > 1:
+            raise FormulaError("An offset cannot be in an interaction. Add it alone: + offset(x).")
+        if inside:
+            offsets += inside
+        else:
+            terms.append(term)
+    powered = tuple(variables[place] for place in sorted(expansion.powered))
+    return Terms(expansion.intercept, tuple(terms), tuple(offsets), powered)
+
+
+class _Expansion:
+    """What is gathered while terms are multiplied out."""
+
+    def __init__(self, response: Expr, dot: Sequence[str]) -> None:
+        self.places = {response: 0}
+        self.intercept = True
+        self.powered: set[int] = set()
+        self._dot = dot
+        self._work = 0
+
+    def terms_of(self, part: Part | None, adding: bool) -> _TermSet:
+        if isinstance(part, bool):
+            self.intercept = part == adding
+            return {}
+        if part is None:
+            return {}
+        if not isinstance(part, Combination):
+            return self._variables(part, adding)
+        terms = self.terms_of(part.first, adding)
+        for operator, operand in part.rest:
+            others = self.terms_of(operand, adding != (operator == "-"))
+            terms = self._combine(terms, operator, others)
+        return self._power(terms, part.power)
+
+    def _variables(self, variable: Expr, adding: bool) -> _TermSet:
+        if not adding and isinstance(variable, Call) and variable.function == "offset":
+            raise FormulaError("An offset cannot be removed. To subtract x, write + offset(-x).")
+        variables = [Name(name) for name in self._dot] if variable == DOT else [variable]
+        terms = {frozenset([self.places.setdefault(v, len(self.places))]): None for v in variables}
+        self._spend(30 * len(terms), terms)  # making a term costs as much as 30 steps of a product
+        return terms
+
+    def _combine(self, left: _TermSet, operator: str, right: _TermSet) -> _TermSet:
+        match operator:
+            case ":":
+                return self._products(left, right)
+            case "%in%":
+                return self._products(left, [frozenset().union(*right)])
+            case "-":
+                for term in right:
+                    left.pop(term, None)
+            case "+":
+                left |= right
+            case "*":
+                left |= right | self._products(left, right)
+            case "/":
+                self._spend(sum(map(len, left)), left)
+                left |= self._products([frozenset().union(*left)], right)
+        self._spend(len(right), left)
+        return left
+
+    def _power(self, base: _TermSet, order: int) -> _TermSet:
+        if order > 1 and sum(map(len, base)) == 1:
+            self.powered.update(*base)
+        terms = base
+        for _ in range(min(order, len(base)) - 1):
+            terms = self._products(base, terms)
+        return terms
+
+    def _products(self, left: Collection[_Term], right: Collection[_Term]) -> _TermSet:
+        products: _TermSet = {}
+        size = sum(map(len, right))
+        for term in left:
+            self._spend(size + len(right) * (len(term) + 2), products)
+            products |= {term | other: None for other in right}
+        self._spend(0, products)
+        return products
+
+    def _spend(self, work: int, terms: _TermSet) -> None:
+        self._work += work
+        if len(terms) > MAX_TERMS or self._work > _MAX_WORK:
+            raise LimitError(
+                f"The formula multiplies out past the limit of {MAX_TERMS:,} terms. Use fewer "
+                "columns or interactions: (a + b + c)^2 stops at pairs, where a*b*c does not."
+            )
+
+
+def full_coding(terms: Terms, is_factor: Callable[[Expr], bool]) -> tuple[tuple[bool, ...], ...]:
+    """Mark, in each term, the factors that get an indicator for every level.
+
+    As in R, a factor drops its baseline only where the rest of its term lies within an earlier
+    term. With no intercept, the first factor in the model keeps every level.
+    """
+    variables = dict.fromkeys(variable for term in terms.terms for variable in term)
+    bits = {variable: 1 << place for place, variable in enumerate(variables)}
+    factors = set(filter(is_factor, variables))
+    # Terms come in order of size, so an earlier one that holds the rest has at most one more.
+    covered = {0}
+    lacks_constant = not terms.intercept
+    coding = []
+    for term in terms.terms:
+        whole = sum(bits[variable] for variable in term)
+        rests = [whole - bits[variable] for variable in term]
+        full = []
+        for variable, rest in zip(term, rests, strict=True):
+            full.append(variable in factors and (lacks_constant or rest not in covered))
+            lacks_constant = lacks_constant and variable not in factors
+        covered.update(rests, [whole])
+        coding.append(tuple(full))
+    return tuple(coding)
