@@ -112,7 +112,7 @@ def _check_comparison(call: Call, left: Field, right: Field) -> None:
         elif isinstance(side, Text) and other_field.kind != "text":
             raise FormulaError(
                 f"{call.text} compares {other.text}, which is not text, with quoted text. "
-                "Write a number, TRUE or FALSE without quotes."
+                "Only text and date columns do that. Write a number, TRUE or FALSE without quotes."
             )
         elif call.function not in ("==", "!="):
             raise FormulaError(f"{call.text} orders text, which compares only by == and !=.")

@@ -32,7 +32,7 @@ def learn_knots(call: Call, values: Values) -> Learner[Floats]:
     if given is None and count:
         inside = partial(_within, values, min(ends), max(ends)) if ends else values
         try:
-            found = yield from quantiles(inside, np.arange(count + 2) * (1 / (count + 1)))
+            found = yield from quantiles(inside, np.linspace(0, 1, count + 2))
         except DataError as error:
             raise DataError(f"{call.text} has no rows between its boundary knots.") from error
         low, high = sorted(ends) if ends else found[[0, -1]]

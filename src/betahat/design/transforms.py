@@ -51,8 +51,12 @@ class _Powers:
     distinct: Floats
 
     def merge(self, other: "_Powers") -> "_Powers":
-        triangle = np.linalg.qr(np.vstack([self.triangle, other.triangle]), mode="r")
+        triangle = _triangle(np.vstack([self.triangle, other.triangle]))
         return _Powers(triangle, np.union1d(self.distinct, other.distinct)[: triangle.shape[1]])
+
+
+def _triangle(rows: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def learn_moments(call: Call, values: Values) -> Learner[Moments]:
@@ -133,7 +137,7 @@ def _powers(values: Values, centre: float, unit: float, degree: int, *rows: Any)
     distinct = np.unique(numbers[: 4 * degree])  # the first few rows nearly always settle it
     if len(distinct) <= degree:
         distinct = np.unique(numbers)
-    return _Powers(np.linalg.qr(powers.T, mode="r"), distinct[: degree + 1])
+    return _Powers(_triangle(powers.T), distinct[: degree + 1])
 
 
 def poly_columns(numbers: Floats, learned: Floats) -> Floats:
