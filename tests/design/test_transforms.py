@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import BSpline
 from support import r_answers
 
 from betahat.design.expressions import (
@@ -122,6 +123,18 @@ def test_a_large_offset_changes_nothing(text):
 def test_high_degree_polynomials_are_orthonormal():
     basis = computed("poly(x, 15)", batch_of(x=np.random.default_rng(0).random(2_000)), pieces=9)
     assert_allclose(basis.T @ basis, np.eye(15), atol=1e-8)
+
+
+@pytest.mark.parametrize(("df", "degree"), [(6, 1), (9, 3), (100, 3), (14, 10)])
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
+def test_b_splines_match_scipy_at_any_size(df, degree, unit):
+    batch = batch_of(x=np.random.default_rng(0).exponential(unit, 500))
+    expr, state = learned(f"bs(x, {df}, degree={degree}, intercept=TRUE)", batch)
+    knots = np.pad(state[expr.source], degree, mode="edge")
+    expected = BSpline.design_matrix(batch.columns["x"], knots, degree).toarray()
+    found = evaluate(expr, batch, state)
+    assert_allclose(found, expected, atol=1e-11)
+    assert not found[expected == 0].any()
 
 
 def test_knots_that_ties_put_on_the_boundary_move_inside():

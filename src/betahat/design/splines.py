@@ -1,6 +1,5 @@
 """B-splines and natural cubic splines, with the columns of R's bs and ns."""
 
-from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,6 +10,8 @@ from betahat.design.quantiles import Learner, Values, quantiles
 from betahat.design.transforms import learn_moments
 from betahat.errors import DataError
 from betahat.formula import Call, setting
+
+_MOST_KNOTS_TO_SCAN = 64  # up to here, comparing with every knot beats a binary search
 
 
 def spline_width(call: Call) -> int:
@@ -72,27 +73,52 @@ def _off_the_boundary(knots: Floats, low: float, high: float) -> Floats:
 
 def spline_columns(call: Call, numbers: Floats, knots: tuple[float, ...]) -> Floats:
     """Evaluate the basis of a call of ns or bs, a row for each of its columns."""
-    basis = _basis(call, knots)
-    if call.function == "bs":  # its end pieces carry on past the boundary
-        return basis(numbers).T
-    inside = numbers.clip(knots[0], knots[-1])
-    columns = basis(inside)
-    outside = np.flatnonzero(inside != numbers)
-    if len(outside):
-        columns[outside] += basis(inside[outside], 1) * (numbers - inside)[outside, None]
-    return columns.T
+    anchors, coefficients = _pieces(call, knots)
+    if len(knots) > _MOST_KNOTS_TO_SCAN:
+        piece = np.searchsorted(knots, numbers, side="right")
+    else:
+        piece = (numbers >= anchors[1:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
+    distance = (numbers - anchors.take(piece)) / (knots[-1] - knots[0])
+    columns = np.empty((len(coefficients), len(numbers)))
+    for column, (*lower, highest) in zip(columns, coefficients, strict=True):
+        highest.take(piece, out=column, mode="clip")  # clipping is quicker than checking bounds
+        for coefficient in reversed(lower):
+            column *= distance
+            column += coefficient.take(piece, mode="clip")
+    return columns
 
 
 @lru_cache(maxsize=32)
-def _basis(call: Call, knots: tuple[float, ...]) -> Callable[..., Floats]:
-    from scipy.interpolate import BSpline
+def _pieces(call: Call, knots: tuple[float, ...]) -> tuple[Floats, Floats]:
+    """Write the basis as polynomials: one before the first knot, then one from each knot on.
 
-    degree = int(setting(call, "degree") or 3)
-    padded = np.pad(knots, degree, mode="edge")
-    mixture = np.eye(len(knots) + degree - 1)[:, 0 if setting(call, "intercept") else 1 :]
+    Returns each piece's anchor, and coefficients by column, power and piece. They multiply powers
+    of the distance from the anchor, as a share of the distance between the boundary knots.
+    """
+    anchors = np.array([knots[0], *knots])
+    basis = _b_splines(knots, anchors, int(setting(call, "degree") or 3))
+    if not setting(call, "intercept"):
+        basis = basis[1:]
     if call.function == "ns":
-        # Keep the combinations that have no curvature at either end.
-        curvature = BSpline(padded, mixture, degree)([knots[0], knots[-1]], 2)
-        mixture = mixture @ np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
-    basis: Callable[..., Floats] = BSpline(padded, mixture, degree)
+        # Keep the combinations with no curvature at either end, and carry them on straight.
+        straight = np.linalg.qr(basis[:, 2, [0, -1]] + 0.0, mode="complete").Q[:, 2:]
+        basis = np.tensordot(straight.T, basis, axes=1)
+        basis[:, 2:, [0, -1]] = 0
+    return anchors, basis
+
+
+def _b_splines(knots: tuple[float, ...], anchors: Floats, degree: int) -> Floats:
+    """Run the Cox-de Boor recursion on the coefficients of each piece."""
+    padded, unit = np.pad(knots, degree, mode="edge"), knots[-1] - knots[0]
+    pieces = np.arange(len(anchors))
+    basis = np.zeros((len(padded) - 1, degree + 1, len(anchors)))
+    # The two pieces outside the boundary continue their neighbours.
+    basis[degree + pieces.clip(1, len(knots) - 1) - 1, 0, pieces] = 1
+    for order in range(1, degree + 1):
+        starts, ends = padded[:-order, None, None], padded[order:, None, None]
+        widths = np.where(ends > starts, ends - starts, np.inf)
+        raised = np.roll(basis, 1, axis=1) * (unit / widths)  # times the distance
+        rising = basis * ((anchors - starts) / widths) + raised
+        falling = basis * ((ends - anchors) / widths) - raised
+        basis = rising[:-1] + falling[1:]
     return basis

@@ -60,7 +60,7 @@ _SIGNATURES: dict[str, dict[str, _Parameter | None]] = {
     "scale": {"center": _CENTER, "scale": _SCALE},
     "poly": {"degree": _whole(MAX_DEGREE, 1), "raw": _FLAG},
     "ns": {**_SPLINE_START, **_SPLINE_END},
-    "bs": {**_SPLINE_START, "degree": _whole(20, 3), **_SPLINE_END},
+    "bs": {**_SPLINE_START, "degree": _whole(10, 3), **_SPLINE_END},
 }
 _ADVICE = {
     "cbind": "For successes out of several trials, write 'successes ~ ...' and name the column "
