@@ -9,19 +9,40 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "auc_by_class": "metrics.auc_comparison",
+    "brier_score": "metrics.losses",
+    "calibration": "metrics.reliability",
+    "confusion": "metrics.confusion_matrix",
+    "log_loss": "metrics.losses",
+    "regression_metrics": "metrics.losses",
+    "roc": "metrics.roc_curve",
+    "roc_test": "metrics.auc_comparison",
     "example": "sources.examples",
     "ols": "models.least_squares",
 }
 
 if TYPE_CHECKING:
+    from betahat.metrics.auc_comparison import auc_by_class, roc_test
+    from betahat.metrics.confusion_matrix import confusion
+    from betahat.metrics.losses import brier_score, log_loss, regression_metrics
+    from betahat.metrics.reliability import calibration
+    from betahat.metrics.roc_curve import roc
     from betahat.models.least_squares import ols
     from betahat.sources.examples import example
 
 __all__ = [
     "BetahatError",
     "BetahatWarning",
+    "auc_by_class",
+    "brier_score",
+    "calibration",
+    "confusion",
     "example",
+    "log_loss",
     "ols",
+    "regression_metrics",
+    "roc",
+    "roc_test",
 ]
 
 

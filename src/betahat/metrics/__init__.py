@@ -1,0 +1,1 @@
+"""Measures of predictions, each built on a small summary of rows that merges."""

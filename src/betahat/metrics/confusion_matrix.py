@@ -1,0 +1,274 @@
+"""Predicted classes counted against the true ones."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.arrays import Bools, Floats, Ints
+from betahat.display import Displayed, Grid, Summary, number
+from betahat.errors import DataError, LimitError, listing
+from betahat.levels import MAX_CLASSES, Label, label_text, order_labels, positive_index
+from betahat.metrics.inputs import (
+    Rows,
+    binary,
+    complete_rows,
+    completed,
+    place,
+    recode,
+    require_threshold,
+)
+from betahat.metrics.rates import Outcomes, average, ratio
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def confusion_counts(
+    truth: Ints | Bools, predicted: Ints | Bools, n_classes: int, counts: Floats | None = None
+) -> Ints:
+    """Count class codes into a matrix with the truth in rows. Matrices merge by `+`."""
+    cells = truth.astype(np.intp)
+    cells *= n_classes
+    cells += predicted
+    return np.bincount(cells, counts, n_classes**2).astype(np.int64).reshape(n_classes, n_classes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Confusion(Displayed):
+    """A confusion matrix and its rates. An undefined rate is NaN.
+
+    Attributes
+    ----------
+    matrix : (K, K) array
+        Counts, with the truth in rows and the prediction in columns, in the order of `classes`.
+    positive : label or None
+        The class that `tp`, `sensitivity` and the like are about, against all the others.
+    """
+
+    matrix: Ints
+    classes: tuple[Label, ...]
+    positive: Label | None = None
+    threshold: float | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows."""
+        return int(self.matrix.sum())
+
+    @property
+    def accuracy(self) -> float:
+        """The share of rows predicted rightly."""
+        return float(ratio(self.matrix.trace(), self.nobs))
+
+    @property
+    def error_rate(self) -> float:
+        """The share of rows predicted wrongly."""
+        return float(ratio(self.nobs - self.matrix.trace(), self.nobs))
+
+    @property
+    def null_error_rate(self) -> float:
+        """The error rate of always guessing the commonest class."""
+        return float(ratio(self.nobs - self.matrix.sum(axis=1).max(), self.nobs))
+
+    @property
+    def tp(self) -> int:
+        """Positive rows predicted positive."""
+        return int(self._outcomes().tp[self._event()])
+
+    @property
+    def fp(self) -> int:
+        """Negative rows predicted positive."""
+        return int(self._outcomes().fp[self._event()])
+
+    @property
+    def tn(self) -> int:
+        """Negative rows predicted negative."""
+        return int(self._outcomes().tn[self._event()])
+
+    @property
+    def fn(self) -> int:
+        """Positive rows predicted negative."""
+        return int(self._outcomes().fn[self._event()])
+
+    @property
+    def sensitivity(self) -> float:
+        """The share of positive rows that are found; also called recall."""
+        return self._rates()["sensitivity"]
+
+    @property
+    def specificity(self) -> float:
+        """The share of negative rows predicted negative."""
+        return self._rates()["specificity"]
+
+    @property
+    def false_positive_rate(self) -> float:
+        """The share of negative rows predicted positive."""
+        return self._rates()["false_positive_rate"]
+
+    @property
+    def false_negative_rate(self) -> float:
+        """The share of positive rows that are missed."""
+        return self._rates()["false_negative_rate"]
+
+    @property
+    def precision(self) -> float:
+        """The share of positive predictions that are right."""
+        return self._rates()["precision"]
+
+    @property
+    def npv(self) -> float:
+        """The share of negative predictions that are right."""
+        return self._rates()["npv"]
+
+    @property
+    def f1(self) -> float:
+        """The harmonic mean of precision and sensitivity."""
+        return self._rates()["f1"]
+
+    def table(self) -> "pl.DataFrame":
+        """Return the matrix with its labels: `truth`, then a column for each predicted class."""
+        import polars as pl
+
+        return pl.DataFrame(self._table())
+
+    def by_class(self) -> "pl.DataFrame":
+        """Return each class's number of rows and its rates against the rest."""
+        import polars as pl
+
+        return pl.DataFrame(self._by_class())
+
+    def averages(self) -> "pl.DataFrame":
+        """Return the rates averaged over classes.
+
+        `macro` weighs classes equally, `weighted` by their rows, and `micro` pools their counts.
+        """
+        import polars as pl
+
+        return pl.DataFrame(self._averages())
+
+    def summary(self) -> Summary:
+        """Describe the matrix, the error beside that of guessing, and the rates."""
+        facts = [("Rows", f"{self.nobs:,}")]
+        grids = [Grid(self._table())]
+        commonest = label_text(self.classes[self.matrix.sum(axis=1).argmax()])
+        guessing = f"always guessing {commonest}: {number(self.null_error_rate, 4)}"
+        closing = [
+            ("Accuracy", number(self.accuracy, 4)),
+            ("Error rate", f"{number(self.error_rate, 4)} ({guessing})"),
+        ]
+        if self.positive is not None:
+            rule = "" if self.threshold is None else f", when score > {number(self.threshold)}"
+            facts.append(("Positive class", label_text(self.positive) + rule))
+            for name, value in self._rates().items():
+                title = "negative predictive value" if name == "npv" else name.replace("_", " ")
+                closing.append((title.capitalize(), number(value, 4)))
+        if len(self.classes) > 2:
+            for columns in (self._by_class(), self._averages()):
+                grids.append(Grid({k: v for k, v in columns.items() if not k.startswith("false")}))
+        return Summary("Confusion matrix", facts, grids, closing, self.notes)
+
+    def _event(self) -> int:
+        if self.positive is None:
+            raise DataError(
+                f"With the classes {listing(self.classes)}, this needs a positive class. "
+                "Pass positive=, or see by_class() and averages()."
+            )
+        return self.classes.index(self.positive)
+
+    def _outcomes(self) -> Outcomes:
+        tp = self.matrix.diagonal()
+        fp, fn = self.matrix.sum(axis=0) - tp, self.matrix.sum(axis=1) - tp
+        return Outcomes(tp, fp, self.nobs - tp - fp - fn, fn)
+
+    def _rates(self) -> dict[str, float]:
+        return {name: float(rate[self._event()]) for name, rate in self._outcomes().rates().items()}
+
+    def _table(self) -> dict[str, Any]:
+        names = [label_text(label) for label in self.classes]
+        return {"truth": names} | {f"predicted {x}": self.matrix[:, j] for j, x in enumerate(names)}
+
+    def _by_class(self) -> dict[str, Any]:
+        names = [label_text(label) for label in self.classes]
+        return {"class": names, "n": self.matrix.sum(axis=1), **self._outcomes().rates()}
+
+    def _averages(self) -> dict[str, Any]:
+        outcomes, sizes = self._outcomes(), self.matrix.sum(axis=1)
+        pooled = Outcomes(*(counts.sum() for counts in outcomes)).rates()
+        return {"average": ["macro", "micro", "weighted"]} | {
+            name: [average(rate, 1), float(pooled[name]), average(rate, sizes)]
+            for name, rate in outcomes.rates().items()
+        }
+
+
+def confusion(
+    truth: object,
+    predicted: object,
+    threshold: float | None = None,
+    *,
+    positive: Label | None = None,
+    counts: object = None,
+) -> Confusion:
+    """Count predictions against the truth, for two or more classes.
+
+    Parameters
+    ----------
+    truth : vector of labels
+    predicted : vector of labels, or of scores if `threshold` is given
+    threshold : float, optional
+        A row is predicted positive when its score exceeds this.
+    positive : label, optional
+        The event. Of two classes it defaults to 1, True or yes, else the last.
+    counts : vector, optional
+        How often each row occurs.
+
+    Examples
+    --------
+    >>> confusion(["no", "no", "yes", "yes"], [0.1, 0.3, 0.15, 0.9], threshold=0.2).sensitivity
+    0.5
+    """
+    rows = complete_rows(counts, truth=truth, predicted=predicted)
+    if threshold is None:
+        return _of_labels(rows, positive)
+    threshold = require_threshold(threshold)
+    labels = rows.labels("truth")
+    events, classes = binary(labels, positive)
+    # A Python float would be rounded to the precision of float32 scores.
+    called = rows.numbers("predicted") > np.float64(threshold)
+    matrix = confusion_counts(events, called, 2, rows.counts)
+    levels = order_labels(classes, rows.fields["truth"].declared)
+    if levels != classes and len(labels.labels) <= 2:
+        matrix = matrix[::-1, ::-1]
+    else:
+        levels = classes
+    return Confusion(matrix, levels, classes[1], threshold, rows.notes)
+
+
+def _of_labels(rows: Rows, positive: Label | None) -> Confusion:
+    truth = rows.labels("truth")
+    if rows.fields["predicted"].kind == "number":
+        values = rows.numbers("predicted")
+        fractions = np.unique(values[values != np.round(values)])
+        if any(place(float(value), truth.labels) < 0 for value in fractions):
+            raise DataError("'predicted' holds scores, not labels. Pass threshold=, such as 0.5.")
+    predicted = rows.labels("predicted")
+    extra = [label for label in predicted.labels if place(label, truth.labels) < 0]
+    labels = [*truth.labels, *extra]
+    if len(extra) == len(predicted.labels) and len(labels) > 2:
+        raise DataError(
+            f"'truth' has the labels {listing(truth.labels)} and 'predicted' has none of them, but "
+            f"{listing(extra)}. Use the same labels in both, or pass scores with threshold=."
+        )
+    if len(labels) > MAX_CLASSES:
+        raise LimitError(f"The labels make more than {MAX_CLASSES:,} classes. Group some of them.")
+    if len(labels) == 1 and positive is not None:
+        labels = list(completed(labels[0], positive))
+    classes = order_labels(
+        labels, rows.fields["truth"].declared or rows.fields["predicted"].declared
+    )
+    codes = recode(truth, classes).codes, recode(predicted, classes).codes
+    if positive is not None or len(classes) == 2:
+        positive = classes[positive_index(classes, positive)]
+    matrix = confusion_counts(*codes, len(classes), rows.counts)
+    return Confusion(matrix, classes, positive, notes=rows.notes)

@@ -1,0 +1,218 @@
+"""Users' vectors as class codes, numbers and counts, without their incomplete rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import isnan
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Array, Bools, Floats, Ints
+from betahat.errors import BetahatError, DataError, LimitError, counted, listing, warn
+from betahat.levels import (
+    MAX_CLASSES,
+    Label,
+    find_label,
+    label_text,
+    order_labels,
+    positive_index,
+)
+from betahat.sources import Column, Field, Labels, column_of, is_missing
+
+_PAIRS: tuple[tuple[Label, Label], ...] = (
+    *((0, 1), (False, True), (-1, 1), ("No", "Yes"), ("no", "yes"), ("NO", "YES"), ("N", "Y")),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Equally long vectors, by argument name, in which nothing is missing."""
+
+    columns: Mapping[str, Column]
+    fields: Mapping[str, Field]
+    headings: Mapping[str, Sequence[Any]]  # of the arguments that were data frames
+    counts: Floats | None
+    notes: tuple[str, ...]
+
+    def numbers(self, name: str, *, matrix: bool = False) -> Array:
+        """Return an argument that must hold numbers, in their own dtype."""
+        column = _numeric(self.columns[name], self.fields[name], name)
+        return column if matrix else _vector(column, name)
+
+    def labels(self, name: str) -> Labels:
+        """Return an argument as codes of the labels that occur in it, in level order."""
+        column = self.columns[name]
+        if not isinstance(column, Labels):
+            column = _coded(_vector(column, name))
+        used = _used(column)
+        if len(used) > MAX_CLASSES:
+            raise LimitError(
+                f"{name!r} has {len(used):,} distinct values, past the limit of {MAX_CLASSES:,} "
+                "classes. Pass class labels there, not scores or IDs."
+            )
+        classes = order_labels((column.labels[i] for i in used), self.fields[name].declared)
+        return recode(column, classes)
+
+    def scores_for(self, name: str, positive: Label, classes: object) -> Array:
+        """Return a vector of scores, or the positive class's column of a matrix of them."""
+        if self.numbers(name, matrix=True).ndim == 1:
+            return self.numbers(name)
+        truth, matrix = self.by_class(name, classes)
+        return matrix[:, find_label(positive, truth.labels, "positive")]
+
+    def by_class(self, name: str, classes: Any) -> tuple[Labels, Array]:
+        """Return a matrix with a column a class, and the truth as the numbers of its columns."""
+        truth, matrix = self.labels("truth"), self.numbers(name, matrix=True)
+        headings = self.headings.get(name, ())
+        if classes is not None:
+            listed = column_of(classes, "classes")[0]
+            if isinstance(listed, Labels):
+                classes = [listed.labels[code] for code in listed.codes if code >= 0]
+            else:
+                classes = listed.ravel().tolist()
+        elif {label_text(x) for x in truth.labels} <= {label_text(x) for x in headings}:
+            classes = headings
+        else:
+            classes = truth.labels
+        if matrix.ndim != 2 or not matrix.shape[1] == len(classes) == len(set(classes)):
+            raise DataError(
+                f"{name!r} needs one column for each of the classes {listing(classes)}, but has "
+                f"{matrix[0].size}. Name its columns with classes=, such as fit.classes."
+            )
+        if unknown := [label for label in truth.labels if place(label, classes) < 0]:
+            raise DataError(f"'truth' has {listing(unknown)}, which classes= does not list.")
+        return recode(truth, classes), matrix
+
+
+def complete_rows(counts: object = None, **vectors: object) -> Rows:
+    """Read vectors by position, and drop with a warning the rows where any is missing."""
+    if counts is not None:
+        vectors["counts"] = counts
+    columns, fields, headings = {}, {}, {}
+    for name, values in vectors.items():
+        if hasattr(values, "columns"):
+            headings[name] = list(getattr(values, "column_names", values.columns))
+        column, fields[name] = column_of(values, name)
+        is_single = not isinstance(column, Labels) and column.shape[1:] == (1,)
+        columns[name] = np.ravel(np.asarray(column)) if is_single else column
+    if len({len(column) for column in columns.values()}) > 1:
+        lengths = ", ".join(f"{name!r} has {len(column):,}" for name, column in columns.items())
+        raise DataError(f"The arguments must have the same length, but {lengths}.")
+    missing = {name: is_missing(column) for name, column in columns.items() if _has_gaps(column)}
+    notes = []
+    if missing:
+        keep = ~np.logical_or.reduce(list(missing.values()))
+        where = ", ".join(f"{name}: {marks.sum():,}" for name, marks in missing.items())
+        notes = [f"Dropped {counted(int((~keep).sum()), 'row')} with missing values ({where})."]
+        columns = {name: column[keep] for name, column in columns.items()}
+    weights = None
+    if counts is not None:
+        weights = _counts(columns.pop("counts"), fields["counts"])
+        columns = {name: column[weights > 0] for name, column in columns.items()}
+        weights = weights[weights > 0]
+    if not len(columns["truth"]):
+        raise DataError(" ".join(["There are no rows to judge.", *notes]))
+    for note in notes:
+        warn(note)
+    return Rows(columns, fields, headings, weights, tuple(notes))
+
+
+def binary(truth: Labels, positive: Label | None) -> tuple[Bools, tuple[Label, Label]]:
+    """Mark the rows of the positive class, and name the negative and positive classes."""
+    classes = tuple(truth.labels)
+    if len(classes) != 2 and positive is None:
+        raise DataError(
+            f"'truth' has {counted(len(classes), 'class')}, {listing(classes)}, where two are "
+            "expected. Name the class that the score is for with positive=."
+        )
+    if len(classes) == 1 and positive is not None:
+        classes = completed(classes[0], positive)
+    event = positive_index(classes, positive)
+    other = classes[1 - event] if len(classes) == 2 else f"not {label_text(classes[event])}"
+    return truth.codes == event, (other, classes[event])
+
+
+def place(label: Label, classes: Sequence[Label]) -> int:
+    """Return where a label is among `classes`, taking 1, 1.0 and "1" as one; else -1."""
+    if label in classes:
+        return classes.index(label)
+    texts = [label_text(known) for known in classes]
+    return texts.index(label_text(label)) if label_text(label) in texts else -1
+
+
+def recode(column: Labels, classes: Sequence[Label]) -> Labels:
+    """Number a column's rows by their place in `classes`."""
+    if list(column.labels) == list(classes):
+        return Labels(column.codes, tuple(classes))
+    lookup = np.zeros(len(column.labels), np.int16)
+    for code in _used(column):
+        lookup[code] = place(column.labels[code], classes)
+    return Labels(lookup[column.codes], tuple(classes))
+
+
+def completed(only: Label, positive: Label) -> tuple[Label, Label]:
+    """Name two classes where the rows show `only` one, which stays first."""
+    try:
+        find_label(positive, [only], "positive")
+    except DataError:
+        return only, positive
+    for pair in _PAIRS:
+        if only in pair and isinstance(only, bool) == isinstance(pair[0], bool):
+            return only, pair[1 - pair.index(only)]
+    return only, f"not {label_text(only)}"
+
+
+def require_threshold(threshold: object) -> float:
+    """Refuse a threshold that is not a number."""
+    if not isinstance(threshold, Real) or isnan(threshold):
+        raise BetahatError(f"threshold must be a number, not {threshold!r}.")
+    return float(threshold)
+
+
+def _has_gaps(column: Column) -> bool:
+    if isinstance(column, Labels):
+        return bool(column.codes.min(initial=0) < 0)
+    return column.dtype.kind == "f" and bool(np.isnan(column.min(initial=0)))
+
+
+def _numeric(column: Column, field: Field, name: str) -> Array:
+    if not isinstance(column, Labels):
+        return column
+    if field.kind == "text" and len(column):
+        example = column.labels[column.codes[0]]
+        raise DataError(f"{name!r} must hold numbers, not labels such as {example!r}.")
+    return np.array(column.labels, np.float64)[column.codes]
+
+
+def _vector(column: Array, name: str) -> Array:
+    if column.ndim != 1:
+        raise DataError(
+            f"{name!r} must have one value a row, but has {column.shape[1]} columns. Pass one."
+        )
+    return column
+
+
+def _counts(column: Column, field: Field) -> Floats:
+    counts = _vector(_numeric(column, field, "counts"), "counts").astype(np.float64)
+    if not (np.isfinite(counts) & (counts >= 0) & (counts == np.floor(counts))).all():
+        raise DataError("'counts' must hold whole numbers of 0 or more: how often each row occurs.")
+    return counts
+
+
+def _coded(values: Array) -> Labels:
+    """Code numbers as labels, without a sort where they are close whole numbers."""
+    low, high = values.min().item(), values.max().item()
+    if high - low < MAX_CLASSES and low > -(2**14) and high < 2**14:
+        codes = values.astype(np.int16)
+        if values.dtype.kind != "f" or np.array_equal(codes, values):
+            codes -= int(low)
+            return Labels(codes, range(int(low), int(high) + 1))
+    distinct = np.unique(values)
+    return Labels(np.searchsorted(distinct, values), distinct.tolist())
+
+
+def _used(column: Labels) -> Ints:
+    if len(column.labels) <= 2:
+        return np.arange(int(column.codes.min()), int(column.codes.max()) + 1)
+    return np.flatnonzero(np.bincount(column.codes))

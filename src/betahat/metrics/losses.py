@@ -1,0 +1,221 @@
+"""Average losses: of probabilities, and of predicted numbers."""
+
+from dataclasses import dataclass
+from math import nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Bools, Floats, Ints
+from betahat.display import Displayed, Summary, number
+from betahat.errors import DataError
+from betahat.levels import Label
+from betahat.metrics.inputs import binary, complete_rows
+from betahat.metrics.rates import ratio
+
+# Probabilities that were rounded for export still sum to 1 within this, for each class.
+_ROUNDING = 0.005
+
+
+def _sum(values: Floats, counts: Floats | None) -> float:
+    if counts is None:
+        return float(values.sum())
+    return float(values[counts > 0] @ counts[counts > 0])
+
+
+def _size(values: Array, counts: Floats | None) -> int:
+    return len(values) if counts is None else int(counts.sum())
+
+
+class LossSums(NamedTuple):
+    """The summed losses of probabilities. They merge element by element."""
+
+    nobs: int
+    log: float
+    squared: float
+
+    @property
+    def log_loss(self) -> float:
+        """The mean of −log(probability of the true class)."""
+        return float(ratio(self.log, self.nobs))
+
+    @property
+    def brier_score(self) -> float:
+        """The mean squared error: of one class's probability for two, summed over more."""
+        return float(ratio(self.squared, self.nobs))
+
+
+def loss_sums(truth: Ints | Bools, probability: Array, counts: Floats | None = None) -> LossSums:
+    """Sum the losses of a matrix with a column for each code, or of the probability of code 1."""
+    errors = probability.astype(np.float64)
+    with np.errstate(divide="ignore"):
+        if errors.ndim == 1:
+            logs = np.where(truth, np.log(errors), np.log1p(-errors))
+            squares = (errors - truth) ** 2
+        else:
+            right = np.arange(len(truth)), truth.astype(np.intp)
+            logs = np.log(errors[right])
+            errors[right] -= 1
+            squares = np.einsum("ij,ij->i", errors, errors) / (2 if errors.shape[1] == 2 else 1)
+    return LossSums(_size(truth, counts), abs(_sum(logs, counts)), _sum(squares, counts))
+
+
+def require_probabilities(values: Array) -> None:
+    """Refuse values outside [0, 1], and rows of a matrix that do not sum to 1."""
+    if values.min() < 0 or values.max() > 1:
+        raise DataError(
+            f"'probability' must lie between 0 and 1, but runs from {number(values.min())} to "
+            f"{number(values.max())}. Pass probabilities, such as those of predict_proba."
+        )
+    if values.ndim == 2:
+        allowed = min(_ROUNDING * values.shape[1], 0.05)
+        if np.abs(values.sum(axis=1, dtype=np.float64) - 1).max() > allowed:
+            raise DataError("Each row of 'probability' must sum to 1. Pass a column a class.")
+
+
+def _losses(
+    truth: object, probability: object, positive: Label | None, classes: object, counts: object
+) -> LossSums:
+    rows = complete_rows(counts, truth=truth, probability=probability)
+    values = rows.numbers("probability", matrix=True)
+    require_probabilities(values)
+    if values.ndim == 2 and positive is None:
+        return loss_sums(rows.by_class("probability", classes)[0].codes, values, rows.counts)
+    events, names = binary(rows.labels("truth"), positive)
+    return loss_sums(events, rows.scores_for("probability", names[1], classes), rows.counts)
+
+
+def log_loss(
+    truth: object,
+    probability: object,
+    *,
+    positive: Label | None = None,
+    classes: object = None,
+    counts: object = None,
+) -> float:
+    """Return the mean of −log(probability given to the true class).
+
+    Nothing is clipped: a true class that was given probability 0 makes the loss infinite.
+
+    Parameters
+    ----------
+    truth : vector of labels
+    probability : vector for the positive class, or matrix with a column a class
+    positive, classes, counts
+        As in `roc`.
+
+    Examples
+    --------
+    >>> round(log_loss([0, 1], [0.5, 0.5]), 4)
+    0.6931
+    """
+    return _losses(truth, probability, positive, classes, counts).log_loss
+
+
+def brier_score(
+    truth: object,
+    probability: object,
+    *,
+    positive: Label | None = None,
+    classes: object = None,
+    counts: object = None,
+) -> float:
+    """Return the mean squared error of probabilities. The arguments are as in `log_loss`.
+
+    For two classes it is that of one class's probability, from 0 to 1. For more it is summed over
+    the classes, from 0 to 2.
+    """
+    return _losses(truth, probability, positive, classes, counts).brier_score
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionMetrics(Displayed):
+    """The errors of predicted numbers, held as sums that merge."""
+
+    nobs: int
+    squared_error: float
+    absolute_error: float
+    origin: float  # one true value, from which the mean is measured so that offsets cost no digits
+    mean: float
+    spread: float  # the truth's sum of squares about its mean
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        truth: Array,
+        predicted: Array,
+        counts: Floats | None = None,
+        notes: tuple[str, ...] = (),
+    ) -> "RegressionMetrics":
+        """Sum the errors of some rows."""
+        nobs = _size(truth, counts)
+        if not nobs:
+            return cls(0, 0.0, 0.0, 0.0, 0.0, 0.0, notes)
+        origin = float(truth[0 if counts is None else counts.argmax()])
+        with np.errstate(over="ignore"):
+            errors = np.abs(np.subtract(truth, predicted, dtype=np.float64))
+            shifted = np.subtract(truth, origin, dtype=np.float64)
+            mean = _sum(shifted, counts) / nobs
+            squared, spread = _sum(errors**2, counts), _sum((shifted - mean) ** 2, counts)
+        return cls(nobs, squared, _sum(errors, counts), origin, mean, spread, notes)
+
+    def merge(self, other: "RegressionMetrics") -> "RegressionMetrics":
+        """Combine the sums of two sets of rows."""
+        if not (self.nobs and other.nobs):
+            return self if self.nobs else other
+        nobs = self.nobs + other.nobs
+        gap = (other.origin - self.origin) + (other.mean - self.mean)
+        return RegressionMetrics(
+            nobs,
+            self.squared_error + other.squared_error,
+            self.absolute_error + other.absolute_error,
+            self.origin,
+            self.mean + gap * other.nobs / nobs,
+            self.spread + other.spread + gap * gap * self.nobs * other.nobs / nobs,
+            self.notes + other.notes,
+        )
+
+    @property
+    def mse(self) -> float:
+        """The mean squared error."""
+        return float(ratio(self.squared_error, self.nobs))
+
+    @property
+    def rmse(self) -> float:
+        """The root of the mean squared error."""
+        return sqrt(self.mse)
+
+    @property
+    def mae(self) -> float:
+        """The mean absolute error."""
+        return float(ratio(self.absolute_error, self.nobs))
+
+    @property
+    def r_squared(self) -> float:
+        """1 − RSS/TSS about these rows' own mean. It may be negative, and is NaN if TSS is 0."""
+        return 1 - self.squared_error / self.spread if self.spread else nan
+
+    def summary(self) -> Summary:
+        """Describe the errors."""
+        measures = {"RMSE": self.rmse, "MAE": self.mae, "R²": self.r_squared}
+        facts = [("Rows", f"{self.nobs:,}"), *((k, number(v)) for k, v in measures.items())]
+        return Summary("Prediction errors", facts, notes=self.notes)
+
+
+def regression_metrics(
+    truth: object, predicted: object, *, counts: object = None
+) -> RegressionMetrics:
+    """Measure predicted numbers: `.mse`, `.rmse`, `.mae` and `.r_squared`.
+
+    Examples
+    --------
+    >>> regression_metrics([1, 2, 3, 6], [2, 2, 3, 5]).mae
+    0.5
+    """
+    rows = complete_rows(counts, truth=truth, predicted=predicted)
+    vectors = {name: rows.numbers(name) for name in ("truth", "predicted")}
+    for name, values in vectors.items():
+        if np.isinf(values).any():
+            raise DataError(f"{name!r} has an infinite value. Drop or correct those rows.")
+    return RegressionMetrics.of(vectors["truth"], vectors["predicted"], rows.counts, rows.notes)

@@ -1,0 +1,122 @@
+"""Scores sorted within each class, from which AUC, its variance and the ROC curve are counted."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Bools, Floats, Ints
+from betahat.metrics.rates import ratio
+
+_PIECE = 1 << 17
+_THREADED = 1 << 18
+# Sorted keys are looked up this many at a time, in just the scores that they span.
+_WINDOW = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The scores of one class, in pieces. The counts are absent if every row counts once."""
+
+    pieces: tuple[Array, ...]
+    counts: tuple[Floats, ...] = ()
+
+    def merge(self, other: "Scores") -> "Scores":
+        """Join two sets of rows, without copying them."""
+        return Scores(self.pieces + other.pieces, self.counts + other.counts)
+
+    def ranked(self) -> "Ranked":
+        """Sort the scores."""
+        values = np.concatenate(self.pieces, dtype=np.float64)
+        if self.counts:
+            order = np.argsort(values)
+            return Ranked(values[order], np.concatenate(self.counts)[order])
+        values.sort()
+        return Ranked(values, None)
+
+
+class ClassScores(NamedTuple):
+    """All that an exact ROC curve needs: 8 bytes a row, or 16 with counts."""
+
+    negative: Scores
+    positive: Scores
+
+    def ranked(self) -> tuple["Ranked", "Ranked"]:
+        """Sort both classes, side by side if they are large."""
+        if sum(len(piece) for scores in self for piece in scores.pieces) < _THREADED:
+            return self.negative.ranked(), self.positive.ranked()
+        with ThreadPoolExecutor(1) as pool:
+            positive = pool.submit(self.positive.ranked)
+            return self.negative.ranked(), positive.result()
+
+
+def class_scores(events: Bools, score: Array, counts: Floats | None = None) -> ClassScores:
+    """Split scores, none of them NaN, by whether their row is of the positive class."""
+    spans = [slice(start, start + _PIECE) for start in range(0, max(1, len(score)), _PIECE)]
+
+    def where(keep: Bools) -> Scores:
+        if counts is not None:
+            keep = keep & (counts > 0)
+        return Scores(
+            tuple(score[span].compress(keep[span]) for span in spans),
+            () if counts is None else (counts.compress(keep),),
+        )
+
+    return ClassScores(where(~events), where(events))
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """One class's scores in rising order."""
+
+    values: Floats
+    counts: Floats | None
+
+    @cached_property
+    def size(self) -> int:
+        """The number of rows."""
+        return len(self.values) if self.counts is None else int(self.counts.sum())
+
+    def at_most(self, thresholds: Floats) -> Ints:
+        """Count the rows that score no more than each threshold."""
+        return self._rows(np.searchsorted(self.values, thresholds, "right"))
+
+    def beaten_by(self, keys: Floats) -> Floats:
+        """Count the rows under each of the rising `keys`, ties counting half."""
+        beaten = np.empty(len(keys))
+        ends = np.searchsorted(self.values, keys[_WINDOW::_WINDOW], "right").tolist()
+        starts = np.searchsorted(self.values, keys[::_WINDOW]).tolist()
+        for i, (start, end) in enumerate(zip(starts, [*ends, len(self.values)], strict=False)):
+            span = slice(i * _WINDOW, (i + 1) * _WINDOW)
+            window, some = self.values[start:end], keys[span]
+            under = window.searchsorted(some)
+            beaten[span] = self._rows(start + under)
+            if len(window) and (window.take(under, mode="clip") == some).any():
+                beaten[span] += self._rows(start + window.searchsorted(some, "right"))
+                beaten[span] /= 2
+        return beaten
+
+    def _rows(self, places: Ints) -> Ints:
+        return places if self.counts is None else self._running[places]
+
+    @cached_property
+    def _running(self) -> Ints:
+        return np.concatenate([[0], np.cumsum(np.asarray(self.counts, np.int64))])
+
+
+def area(negative: Ranked, positive: Ranked) -> float:
+    """Return the share of pairs that the scores order rightly; NaN if a class has no rows."""
+    pairs = negative.size * positive.size
+    fewer, more = sorted([positive, negative], key=lambda ranked: len(ranked.values))
+    beaten = more.beaten_by(fewer.values)
+    wins = float(beaten.sum() if fewer.counts is None else beaten @ fewer.counts)
+    return float(ratio(wins if fewer is positive else pairs - wins, float(pairs)))
+
+
+def variance_of_mean(values: Floats, counts: Floats | None) -> float:
+    """Return one class's part of DeLong's variance, given its placements; NaN for one row."""
+    size = len(values) if counts is None else counts.sum()
+    spread = np.average((values - np.average(values, weights=counts)) ** 2, weights=counts)
+    return float(spread / (size - 1)) if size > 1 else np.nan

@@ -1,0 +1,128 @@
+"""Whether events happen as often as their probabilities say."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Bools, Floats
+from betahat.display import Displayed, Grid, Summary, number
+from betahat.errors import LimitError, require_choice, require_count
+from betahat.levels import Label, label_text
+from betahat.metrics.inputs import binary, complete_rows
+from betahat.metrics.losses import require_probabilities
+from betahat.metrics.rates import normal_margin, ratio
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_MOST_BINS = 10_000
+
+
+class BinSums(NamedTuple):
+    """Each bin's rows, events and summed probability. They merge element by element."""
+
+    rows: Floats
+    events: Floats
+    expected: Floats
+
+
+def equal_edges(bins: int = 10) -> Floats:
+    """Return the edges of equally wide bins from 0 to 1."""
+    return np.arange(bins + 1) / bins
+
+
+def bin_sums(
+    events: Bools, probability: Array, edges: Floats, counts: Floats | None = None
+) -> BinSums:
+    """Sum rows by bin. A bin includes its upper edge, and the first its lower edge too."""
+    bins = np.searchsorted(edges[1:-1], probability)
+    weights = np.ones(len(bins)) if counts is None else counts
+    columns = weights, weights * events, weights * probability
+    return BinSums(*(np.bincount(bins, x, len(edges) - 1).astype(np.float64) for x in columns))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Displayed):
+    """Predicted probabilities beside observed rates, by bin."""
+
+    sums: BinSums
+    edges: Floats
+    positive: Label
+    notes: tuple[str, ...] = ()
+
+    @property
+    def expected_error(self) -> float:
+        """The mean gap between predicted and observed, with bins weighted by their rows."""
+        rows, events, expected = self.sums
+        return float(ratio(np.abs(events - expected).sum(), rows.sum()))
+
+    def table(self, level: float = 0.95) -> "pl.DataFrame":
+        """Return a row for each bin that has rows, with Wilson's interval for `observed`."""
+        import polars as pl
+
+        return pl.DataFrame(self._table(level))
+
+    def summary(self) -> Summary:
+        """Describe the bins."""
+        facts = [
+            ("Rows", f"{int(self.sums.rows.sum()):,}"),
+            ("Positive class", label_text(self.positive)),
+        ]
+        closing = [("Expected calibration error", number(self.expected_error, 4))]
+        return Summary("Calibration", facts, [Grid(self._table(0.95))], closing, self.notes)
+
+    def _table(self, level: float) -> dict[str, Any]:
+        used = self.sums.rows > 0
+        rows, events, expected = (sums[used] for sums in self.sums)
+        z = normal_margin(level)
+        centre = events + z**2 / 2
+        margin = z * np.sqrt(events * (rows - events) / rows + z**2 / 4)
+        return {
+            "bin_low": self.edges[:-1][used],
+            "bin_high": self.edges[1:][used],
+            "n": rows.astype(np.int64),
+            "predicted": expected / rows,
+            "observed": events / rows,
+            "conf_low": np.where(events > 0, (centre - margin) / (rows + z**2), 0.0),
+            "conf_high": np.where(events < rows, (centre + margin) / (rows + z**2), 1.0),
+        }
+
+
+def calibration(
+    truth: object,
+    probability: object,
+    *,
+    bins: int = 10,
+    equal: str = "width",
+    positive: Label | None = None,
+    classes: object = None,
+    counts: object = None,
+) -> Calibration:
+    """Compare the positive class's predicted probability with its observed rate, in bins.
+
+    Parameters
+    ----------
+    truth, probability, positive, classes, counts
+        As in `log_loss`.
+    bins : int
+    equal : "width" or "rows"
+        What the bins share. Equal numbers of rows suit a rare event; ties stay in one bin.
+
+    Examples
+    --------
+    >>> calibration([0, 0, 1, 1], [0.2, 0.7, 0.8, 0.9], bins=2).table()["n"].to_list()
+    [1, 3]
+    """
+    require_count("bins", bins)
+    if bins > _MOST_BINS:
+        raise LimitError(f"bins={bins} is past the limit of {_MOST_BINS:,}. Use fewer.")
+    require_choice("equal", equal, ("width", "rows"))
+    rows = complete_rows(counts, truth=truth, probability=probability)
+    require_probabilities(rows.numbers("probability", matrix=True))
+    events, names = binary(rows.labels("truth"), positive)
+    values = rows.scores_for("probability", names[1], classes)
+    edges = equal_edges(bins)
+    if equal == "rows":
+        edges[1:-1] = np.quantile(values, edges[1:-1], method="inverted_cdf", weights=rows.counts)
+    return Calibration(bin_sums(events, values, edges, rows.counts), edges, names[1], rows.notes)

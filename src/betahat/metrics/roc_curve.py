@@ -1,0 +1,231 @@
+"""How well a score ranks one class above another, at every threshold."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, isnan, sqrt
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.display import Displayed, Summary, number
+from betahat.errors import BetahatError, DataError, require_share
+from betahat.levels import Label, label_text
+from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.inputs import Rows, binary, complete_rows, require_threshold
+from betahat.metrics.ranking import ClassScores, Ranked, area, class_scores, variance_of_mean
+from betahat.metrics.rates import Outcomes, normal_margin
+from betahat.sources import Labels
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Roc(Displayed):
+    """A ROC curve. Throughout, a row is called positive when its score exceeds the threshold."""
+
+    auc: float
+    classes: tuple[Label, Label]  # negative, positive
+    negatives: Ranked
+    positives: Ranked
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, scores: ClassScores, classes: tuple[Label, Label], notes: tuple[str, ...] = ()
+    ) -> "Roc":
+        """Make the curve of merged scores. `classes` names the negative, then the positive."""
+        negatives, positives = scores.ranked()
+        if not (negatives.size and positives.size):
+            raise _one_class(classes[bool(positives.size)])
+        return cls(area(negatives, positives), classes, negatives, positives, notes)
+
+    @property
+    def positive(self) -> Label:
+        """The class that high scores stand for."""
+        return self.classes[1]
+
+    @cached_property
+    def auc_std_error(self) -> float:
+        """DeLong's standard error of the AUC; NaN if a class has one row."""
+        pairs = (self.negatives, self.positives), (self.positives, self.negatives)
+        return sqrt(
+            sum(
+                variance_of_mean(other.beaten_by(own.values) / other.size, own.counts)
+                for own, other in pairs
+            )
+        )
+
+    @property
+    def average_precision(self) -> float:
+        """The area under the precision-recall steps, without interpolation."""
+        tp, fp, _, _ = self._outcomes(self._cuts())
+        return float(np.diff(tp) @ (tp[1:] / (tp + fp)[1:]) / self.positives.size)
+
+    def auc_interval(self, level: float = 0.95) -> tuple[float, float]:
+        """Return DeLong's confidence interval for the AUC, cut to [0, 1]."""
+        margin = normal_margin(level) * self.auc_std_error
+        low, high = np.clip([self.auc - margin, self.auc + margin], 0, 1).tolist()
+        return low, high
+
+    def curve(self) -> "pl.DataFrame":
+        """Return the corners from (0, 0) to (1, 1), as thresholds fall. Ties make one step."""
+        rates = "false_positive_rate", "sensitivity", "specificity"
+        return self.thresholds().select("threshold", *rates)
+
+    def precision_recall(self) -> "pl.DataFrame":
+        """Return `threshold`, `recall` and `precision` wherever some row is called positive."""
+        table = self.thresholds().slice(1).rename({"sensitivity": "recall"})
+        return table.select("threshold", "recall", "precision")
+
+    def thresholds(self, at: object = None) -> "pl.DataFrame":
+        """Return the counts and every rate at the thresholds `at`, or at each that differs.
+
+        No threshold calls a score of −inf positive, so a row that does has the threshold NaN.
+        """
+        import polars as pl
+
+        if at is None:
+            cuts = self._cuts()
+        else:
+            given = np.ravel(np.asarray(at, dtype=object))
+            cuts = np.array([require_threshold(threshold) for threshold in given])
+        outcomes = self._outcomes(cuts)
+        errors = (outcomes.fp + outcomes.fn) / (self.negatives.size + self.positives.size)
+        return pl.DataFrame(
+            {"threshold": cuts, **outcomes._asdict(), "error_rate": errors, **outcomes.rates()}
+        )
+
+    def confusion(self, threshold: float) -> Confusion:
+        """Return the confusion matrix at one threshold, with the negative class first."""
+        threshold = require_threshold(threshold)
+        tp, fp, tn, fn = np.ravel(self._outcomes(np.array([threshold])))
+        return Confusion(np.array([[tn, fp], [fn, tp]]), self.classes, self.positive, threshold)
+
+    def best_threshold(
+        self,
+        *,
+        cost_fp: float | None = None,
+        cost_fn: float | None = None,
+        sensitivity: float | None = None,
+    ) -> float:
+        """Return the threshold that does best on these rows; of equals, the highest.
+
+        By default it maximises Youden's index, sensitivity + specificity − 1.
+
+        Parameters
+        ----------
+        cost_fp, cost_fn : float, optional
+            Minimise the total cost of false positives and negatives. One left out is 1.
+        sensitivity : float, optional
+            Reach at least this sensitivity with the fewest false positives.
+        """
+        cuts = self._cuts()
+        cuts = cuts[~np.isnan(cuts)]
+        outcomes = self._outcomes(cuts)
+        by_cost = cost_fp is not None or cost_fn is not None
+        if sensitivity is not None:
+            if by_cost:
+                raise BetahatError("Give either costs or a required sensitivity, not both.")
+            require_share("sensitivity", sensitivity, ends=True)
+            enough = outcomes.tp / self.positives.size >= sensitivity
+            if not enough.any():
+                raise DataError(
+                    f"No threshold reaches a sensitivity of {sensitivity}, as some positive rows "
+                    "score -inf. Ask for less."
+                )
+            fewest = outcomes.fp == outcomes.fp[enough.argmax()]
+            return float(cuts[fewest][-1])
+        costs = [float(self.positives.size), float(self.negatives.size)]
+        if by_cost:
+            costs = [_cost("cost_fp", cost_fp), _cost("cost_fn", cost_fn)]
+        total = costs[0] / max(costs) * outcomes.fp + costs[1] / max(costs) * outcomes.fn
+        return float(cuts[(total <= total.min() * (1 + 1e-15)).argmax()])
+
+    def summary(self) -> Summary:
+        """Describe the classes, the AUC and its interval."""
+        low, high = self.auc_interval()
+        interval = "" if isnan(low) else f" (95% interval {number(low, 4)} to {number(high, 4)})"
+        facts = [
+            ("Rows", f"{self.negatives.size + self.positives.size:,}"),
+            ("Positive class", f"{label_text(self.positive)} ({self.positives.size:,})"),
+            ("AUC", number(self.auc, 4) + interval),
+        ]
+        notes = list(self.notes)
+        if high < 0.5:
+            notes.append("The positive class tends to score lower. Check positive= and the score.")
+        return Summary("ROC curve", facts, notes=notes)
+
+    def _cuts(self) -> Floats:
+        """Return a falling threshold for each way to split the scores."""
+        scores = np.union1d(self.negatives.values, self.positives.values)[::-1]
+        above, below = scores[:-1], scores[1:]
+        with np.errstate(invalid="ignore", over="ignore"):
+            middle = above / 2 + below / 2
+            # NumPy rounds a threshold to float32 to compare it with such scores; allow for both.
+            single = middle.astype(np.float32)
+            splits = (below <= middle) & (middle < above) & (single != above)
+        lowest = -inf if scores[-1] > -inf else np.nan
+        return np.concatenate([[inf], np.where(splits, middle, below), [lowest]])
+
+    def _outcomes(self, cuts: Floats) -> Outcomes:
+        tn, fn = (side.at_most(cuts) * ~np.isnan(cuts) for side in (self.negatives, self.positives))
+        return Outcomes(self.positives.size - fn, self.negatives.size - tn, tn, fn)
+
+
+def roc(
+    truth: object,
+    score: object,
+    *,
+    positive: Label | None = None,
+    classes: object = None,
+    counts: object = None,
+) -> Roc:
+    """Judge a score at every threshold. The curve is never flipped.
+
+    Parameters
+    ----------
+    truth : vector of labels
+    score : vector, or matrix with a column a class
+        Higher for the positive class. Infinite scores rank like any others.
+    positive : label, optional
+        Of two classes it defaults to 1, True or yes, else the last. Of more, it faces the rest.
+    classes : sequence of labels, optional
+        The classes of a matrix's columns, if they are not those of `truth` in level order.
+    counts : vector, optional
+        How often each row occurs.
+
+    Examples
+    --------
+    >>> roc(["no", "no", "yes", "yes"], [0.1, 0.3, 0.15, 0.9]).auc
+    0.75
+    """
+    rows = complete_rows(counts, truth=truth, score=score)
+    events, names = binary(varied_truth(rows), positive)
+    values = rows.scores_for("score", names[1], classes)
+    return Roc.of(class_scores(events, values, rows.counts), names, rows.notes)
+
+
+def varied_truth(rows: Rows) -> Labels:
+    """Return the true labels, refusing rows that are all of one class."""
+    truth = rows.labels("truth")
+    if len(truth.labels) == 1:
+        raise _one_class(truth.labels[0])
+    return truth
+
+
+def _one_class(label: Label) -> DataError:
+    return DataError(
+        f"A ROC curve needs rows of both classes, but every row is of the one class {label!r}. "
+        "Use more rows, or confusion() for the rates that are defined."
+    )
+
+
+def _cost(option: str, value: object) -> float:
+    if value is None:
+        return 1.0
+    if not isinstance(value, Real) or not 0 < float(value) < inf:
+        raise BetahatError(f"{option} must be a positive number, not {value!r}.")
+    return float(value)
