@@ -31,7 +31,7 @@ class Rows:
 
     columns: Mapping[str, Column]
     fields: Mapping[str, Field]
-    headings: Mapping[str, Sequence[Any]]  # of the arguments that were data frames
+    headings: Mapping[str, Sequence[str]]  # of the arguments that were data frames
     counts: Floats | None
     notes: tuple[str, ...]
 
@@ -64,14 +64,14 @@ class Rows:
     def by_class(self, name: str, classes: Any) -> tuple[Labels, Array]:
         """Return a matrix with a column a class, and the truth as the numbers of its columns."""
         truth, matrix = self.labels("truth"), self.numbers(name, matrix=True)
-        headings = self.headings.get(name, ())
+        headings = self.headings[name]
         if classes is not None:
             listed = column_of(classes, "classes")[0]
             if isinstance(listed, Labels):
                 classes = [listed.labels[code] for code in listed.codes if code >= 0]
             else:
                 classes = listed.ravel().tolist()
-        elif {label_text(x) for x in truth.labels} <= {label_text(x) for x in headings}:
+        elif {label_text(x) for x in truth.labels} <= set(headings):
             classes = headings
         else:
             classes = truth.labels
@@ -91,11 +91,7 @@ def complete_rows(counts: object = None, **vectors: object) -> Rows:
         vectors["counts"] = counts
     columns, fields, headings = {}, {}, {}
     for name, values in vectors.items():
-        if hasattr(values, "columns"):
-            headings[name] = list(getattr(values, "column_names", values.columns))
-        column, fields[name] = column_of(values, name)
-        is_single = not isinstance(column, Labels) and column.shape[1:] == (1,)
-        columns[name] = np.ravel(np.asarray(column)) if is_single else column
+        columns[name], fields[name], headings[name] = _read(values, name)
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{name!r} has {len(column):,}" for name, column in columns.items())
         raise DataError(f"The arguments must have the same length, but {lengths}.")
@@ -170,6 +166,22 @@ def require_threshold(threshold: object) -> float:
     return float(threshold)
 
 
+def _read(values: Any, name: str) -> tuple[Column, Field, list[str]]:
+    """Convert an argument, with its headings if it is a frame. A lone column is a vector."""
+    shape = getattr(values, "shape", ())
+    if len(shape) == 2 and hasattr(values, "columns"):
+        headings = list(getattr(values, "column_names", values.columns))
+        parts = [column_of(values[heading], name) for heading in headings]
+        if len(parts) == 1:
+            return *parts[0], []
+        matrix = np.array([_vector(_numeric(*part, name), name) for part in parts]).T
+        # pandas numbers the columns that have no names, and those numbers are not labels.
+        return matrix, Field("number"), [x for x in headings if isinstance(x, str)]
+    if isinstance(values, np.ndarray) and shape[1:] == (1,):
+        values = values[:, 0]
+    return *column_of(values, name), []
+
+
 def _has_gaps(column: Column) -> bool:
     if isinstance(column, Labels):
         return bool(column.codes.min(initial=0) < 0)
@@ -179,10 +191,9 @@ def _has_gaps(column: Column) -> bool:
 def _numeric(column: Column, field: Field, name: str) -> Array:
     if not isinstance(column, Labels):
         return column
-    if field.kind == "text" and len(column):
-        example = column.labels[column.codes[0]]
-        raise DataError(f"{name!r} must hold numbers, not labels such as {example!r}.")
-    return np.array(column.labels, np.float64)[column.codes]
+    if field.kind == "text" and column.labels:
+        raise DataError(f"{name!r} must hold numbers, not labels such as {column.labels[0]!r}.")
+    return np.array([*column.labels, np.nan], np.float64)[column.codes]
 
 
 def _vector(column: Array, name: str) -> Array:

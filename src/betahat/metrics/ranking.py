@@ -1,19 +1,23 @@
 """Scores sorted within each class, from which AUC, its variance and the ROC curve are counted."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from betahat.arrays import Array, Bools, Floats, Ints
 from betahat.metrics.rates import ratio
 
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
 _PIECE = 1 << 17
 _THREADED = 1 << 18
 # Sorted keys are looked up this many at a time, in just the scores that they span.
-_WINDOW = 2048
+_WINDOW = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +49,16 @@ class ClassScores(NamedTuple):
 
     def ranked(self) -> tuple["Ranked", "Ranked"]:
         """Sort both classes, side by side if they are large."""
-        if sum(len(piece) for scores in self for piece in scores.pieces) < _THREADED:
-            return self.negative.ranked(), self.positive.ranked()
-        with ThreadPoolExecutor(1) as pool:
-            positive = pool.submit(self.positive.ranked)
-            return self.negative.ranked(), positive.result()
+        n_rows = sum(len(piece) for scores in self for piece in scores.pieces)
+        return _both(Scores.ranked, self.negative, self.positive, n_rows)
+
+
+def _both(work: Callable[[_In], _Out], one: _In, other: _In, n_rows: int) -> tuple[_Out, _Out]:
+    if n_rows < _THREADED:
+        return work(one), work(other)
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(work, other)
+        return work(one), second.result()
 
 
 def class_scores(events: Bools, score: Array, counts: Floats | None = None) -> ClassScores:
@@ -110,8 +119,13 @@ def area(negative: Ranked, positive: Ranked) -> float:
     """Return the share of pairs that the scores order rightly; NaN if a class has no rows."""
     pairs = negative.size * positive.size
     fewer, more = sorted([positive, negative], key=lambda ranked: len(ranked.values))
-    beaten = more.beaten_by(fewer.values)
-    wins = float(beaten.sum() if fewer.counts is None else beaten @ fewer.counts)
+
+    def wins_of(span: slice) -> float:
+        beaten = more.beaten_by(fewer.values[span])
+        return float(beaten.sum() if fewer.counts is None else beaten @ fewer.counts[span])
+
+    half = len(fewer.values) // 2
+    wins = sum(_both(wins_of, slice(half), slice(half, None), len(fewer.values)))
     return float(ratio(wins if fewer is positive else pairs - wins, float(pairs)))
 
 
