@@ -26,7 +26,7 @@ from betahat.models.neighbor_shortlists import (
 
 _EPS = float(np.finfo(np.float64).eps)
 _LARGEST = 1e150  # squares of larger numbers overflow
-_MOST_TREE_COLUMNS = 7
+_MOST_TREE_COLUMNS = 8
 _MOST_PAIRS = 1 << 17  # of a query and a point in one piece, unless one query needs more
 _MOST_DIFFERENCES = 1 << 17
 
@@ -74,7 +74,7 @@ class Neighbors:
         """Keep the marked entries, and the queries that have any."""
         sizes = np.add.reduceat(keep, self.offsets[:-1], dtype=np.intp)
         kept = np.flatnonzero(keep)
-        entries = (self.indices, self.counts, self.squared, self.rounding)
+        entries: tuple[Array, ...] = (self.indices, self.counts, self.squared, self.rounding)
         return Neighbors(
             self.queries[sizes > 0], _offsets(sizes[sizes > 0]), *(x.take(kept) for x in entries)
         )
