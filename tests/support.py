@@ -2,10 +2,17 @@
 
 import json
 import os
+import warnings
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
+
+from betahat import BetahatWarning
+from betahat.sources import Batch, Parts, Table, as_source, concatenate
 
 HERE = Path(__file__).parent
 
@@ -28,3 +35,32 @@ def reference_file(name):
     if not folder:
         pytest.skip("BETAHAT_REFERENCE_DATA is not set")
     return Path(folder) / name
+
+
+@cache
+def mixed():
+    """Load the made-up table that `tests/r/regression.R` writes."""
+    return pl.read_csv(HERE / "data" / "mixed.csv")
+
+
+def in_batches(frame, size):
+    """Serve a Polars frame as a file would: in separate runs of rows, the first one empty."""
+    pieces = [frame[:0], *frame.iter_slices(size)]
+    opened = [as_source(piece).open(frame.columns) for piece in pieces]
+    starts = np.cumsum([0, *map(len, pieces)])
+
+    def loader(table, start, stop):
+        batches = [load() for load in table.store.loaders]
+        columns = concatenate(batches).columns if batches else {}
+        return lambda: Batch(columns, range(start, stop))
+
+    loaders = list(map(loader, opened, starts[:-1], starts[1:]))
+    return Table(opened[-1].fields, Parts(loaders, len(frame), in_memory=False))
+
+
+@contextmanager
+def quietly():
+    """Ignore betahat's warnings, in a test that is about something else."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BetahatWarning)
+        yield

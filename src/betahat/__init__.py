@@ -10,15 +10,19 @@ __version__ = "0.1.0"
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
     "auc_by_class": "metrics.auc_comparison",
-    "brier_score": "metrics.losses",
-    "calibration": "metrics.reliability",
+    "roc_test": "metrics.auc_comparison",
     "confusion": "metrics.confusion_matrix",
+    "brier_score": "metrics.losses",
     "log_loss": "metrics.losses",
     "regression_metrics": "metrics.losses",
+    "calibration": "metrics.reliability",
     "roc": "metrics.roc_curve",
-    "roc_test": "metrics.auc_comparison",
-    "example": "sources.examples",
     "ols": "models.least_squares",
+    "logit": "models.logistic",
+    "fit": "models.registry",
+    "spec": "models.registry",
+    "multinomial": "models.softmax_regression",
+    "example": "sources.examples",
 }
 
 if TYPE_CHECKING:
@@ -28,6 +32,9 @@ if TYPE_CHECKING:
     from betahat.metrics.reliability import calibration
     from betahat.metrics.roc_curve import roc
     from betahat.models.least_squares import ols
+    from betahat.models.logistic import logit
+    from betahat.models.registry import fit, spec
+    from betahat.models.softmax_regression import multinomial
     from betahat.sources.examples import example
 
 __all__ = [
@@ -38,11 +45,15 @@ __all__ = [
     "calibration",
     "confusion",
     "example",
+    "fit",
     "log_loss",
+    "logit",
+    "multinomial",
     "ols",
     "regression_metrics",
     "roc",
     "roc_test",
+    "spec",
 ]
 
 

@@ -1,0 +1,20 @@
+"""Learn a formula's levels and transforms, freeze them, and encode batches as blocks."""
+
+from betahat.design.block import Block
+from betahat.design.census import Roles
+from betahat.design.frozen import Design
+from betahat.design.learning import prepare
+from betahat.design.rows import Rows
+from betahat.design.scoring import Scorer, Unseen, replay, training_rows
+
+__all__ = [
+    "Block",
+    "Design",
+    "Roles",
+    "Rows",
+    "Scorer",
+    "Unseen",
+    "prepare",
+    "replay",
+    "training_rows",
+]

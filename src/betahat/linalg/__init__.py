@@ -1,0 +1,1 @@
+"""Factoring cross-products, and arithmetic in twice the working precision."""

@@ -1,0 +1,229 @@
+"""A few thousand rows of the design matrix, with factors left as codes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations, combinations_with_replacement, product
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Array, Floats, Ints
+from betahat.sources.batch import Batch
+
+# Past this many cells, a table of one factor against another is mostly empty.
+_MOST_DENSE_CELLS = 1 << 18
+# Below this many values, a sparse product costs more to set up than it saves.
+_FEW_VALUES = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """Columns of which each row touches one: a factor's indicators, perhaps times a number."""
+
+    codes: Ints  # a level for each row; parts that have a factor in common share this array
+    values: Floats | None  # None is all ones
+    places: Ints  # each level's column in the design
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Rows of a design matrix X with `width` columns, and what goes with each row.
+
+    Stored columns find their place in X through `places`; the place `width` means "left out".
+    So dropping or reordering columns moves no data.
+    """
+
+    dense: Floats  # a stored column in each row; the first is all ones
+    places: Ints
+    coded: tuple[Coded, ...]
+    width: int
+    batch: Batch  # the same rows, as read
+    y: Array  # float64 numbers, or class codes; empty when only predicting
+    offset: Floats | None = None
+    weights: Floats | None = None
+    counts: Floats | None = None
+    trials: Floats | None = None
+
+    def __len__(self) -> int:
+        return int(self.dense.shape[1])
+
+    @property
+    def mass(self) -> Floats | None:
+        """How much each row adds to a sum over rows: its weight times its count."""
+        return times(self.weights, self.counts)
+
+    def moved(self, destinations: Ints, width: int) -> "Block":
+        """Send column j to `destinations[j]`. The extra last entry is for columns left out."""
+        coded = tuple(Coded(c.codes, c.values, destinations[c.places]) for c in self.coded)
+        return replace(self, places=destinations[self.places], coded=coded, width=width)
+
+    def select(self, columns: Ints) -> "Block":
+        """Return X[:, columns]."""
+        destinations = np.full(self.width + 1, len(columns))
+        destinations[columns] = np.arange(len(columns))
+        return self.moved(destinations, len(columns))
+
+    def with_stored(self, rows: list[int]) -> "Block":
+        """Append to X some stored columns that it leaves out."""
+        width = self.width + len(rows)
+        block = self.moved(np.append(np.arange(self.width), width), width)
+        block.places[rows] = np.arange(self.width, width)
+        return block
+
+    def with_columns(self, columns: Floats) -> "Block":
+        """Append to X new columns, given as (k, rows)."""
+        stored = len(self.dense)
+        places = np.append(self.places, np.full(len(columns), self.width))
+        wider = replace(self, dense=np.vstack([self.dense, columns]), places=places)
+        return wider.with_stored(list(range(stored, stored + len(columns))))
+
+    def constant(self) -> "Block":
+        """Return the same rows with only a column of ones."""
+        return replace(self, dense=self.dense[:1], places=np.array([0]), coded=(), width=1)
+
+    def dot(self, coef: Floats) -> Floats:
+        """Return X @ coef; coefficients of shape (k, width) give (k, rows)."""
+        padded = np.zeros((*coef.shape[:-1], self.width + 1))
+        padded[..., :-1] = coef
+        result: Floats = padded[..., self.places] @ self.dense
+        for part in self.coded:
+            effects = padded[..., part.places].take(part.codes, axis=-1)
+            result += effects if part.values is None else effects * part.values
+        return result
+
+    def tdot(self, vectors: Floats) -> Floats:
+        """Return X.T @ vectors; vectors of shape (k, rows) give (k, width)."""
+        result = np.zeros((*vectors.shape[:-1], self.width + 1))
+        result[..., self.places] = vectors @ self.dense.T
+        for part in self.coded:
+            sums = level_sums(part.codes, len(part.places), part.values, np.atleast_2d(vectors))
+            result[..., part.places] = sums.T
+        return result[..., :-1]
+
+    def group_sums(self, groups: Ints, n_groups: int, weights: Floats | None) -> Floats:
+        """Sum the weighted rows of X within groups, giving (n_groups, width)."""
+        result = np.zeros((n_groups, self.width + 1))
+        result[:, self.places] = level_sums(groups, n_groups, weights, self.dense)
+        for part in self.coded:
+            values = times(weights, part.values)
+            np.add.at(result, (groups, part.places[part.codes]), 1 if values is None else values)
+        return result[:, :-1]
+
+    def gram(self, weights: Floats | None = None) -> "Gram":
+        """Summarise X.T @ diag(weights) @ X, for weights that are not negative."""
+        scaled = self.dense if weights is None else self.dense * np.sqrt(weights)
+        pieces: list[Any] = [scaled @ scaled.T]  # NumPy makes this one symmetric product
+        if self.coded:
+            by_row = np.asfortranarray(self.dense) if self.dense.size > _FEW_VALUES else self.dense
+            for part in self.coded:
+                values = times(weights, part.values)
+                pieces.append(level_sums(part.codes, len(part.places), values, by_row))
+            for left, right in combinations_with_replacement(self.coded, 2):
+                pieces.append(_cross(left, right, times(weights, left.values, right.values)))
+        places = (self.places, *(part.places for part in self.coded))
+        return Gram(tuple(pieces), places, self.width)
+
+    def quadratic(self, matrix: Floats) -> Floats:
+        """Return x' A x for each row x, given a symmetric A."""
+        inside = self.places < self.width
+        places = np.where(inside, self.places, 0)
+        if not self.width:
+            return np.zeros(len(self))
+        across = matrix[:, places] * inside
+        product = (across[places] * inside[:, None]) @ self.dense
+        result: Floats = np.einsum("ij,ij->j", product, self.dense)
+        entries = list(self._entries())
+        for columns, values in entries:
+            with_dense = np.einsum("ji,ij->j", across[columns], self.dense)
+            result += values * (2 * with_dense + values * matrix[columns, columns])
+        for (left, left_values), (right, right_values) in combinations(entries, 2):
+            result += 2 * left_values * right_values * matrix[left, right]
+        return result
+
+    def _entries(self) -> Iterator[tuple[Ints, Array]]:
+        """Yield each coded part's column and value for every row; zero where it is left out."""
+        for part in self.coded:
+            columns = part.places[part.codes]
+            inside = columns < self.width
+            yield columns * inside, inside * (1.0 if part.values is None else part.values)
+
+    def toarray(self, rows: Ints | None = None) -> Floats:
+        """Write out X, or some rows of it, as (rows, width)."""
+        chosen = slice(None) if rows is None else rows
+        dense = self.dense[:, chosen]
+        result = np.zeros((self.width + 1, dense.shape[1]))
+        result[self.places] = dense
+        for part in self.coded:
+            values = 1.0 if part.values is None else part.values[chosen]
+            result[part.places[part.codes[chosen]], np.arange(dense.shape[1])] = values
+        return result[:-1].T
+
+
+@dataclass(frozen=True, eq=False)
+class Gram:
+    """Cross-products in pieces, so that the empty parts are written out only once."""
+
+    pieces: tuple[Any, ...]
+    places: tuple[Ints, ...]
+    width: int
+
+    def merge(self, other: "Gram") -> "Gram":
+        """Add the cross-products of other rows."""
+        pieces = tuple(a + b for a, b in zip(self.pieces, other.pieces, strict=True))
+        return Gram(pieces, self.places, self.width)
+
+    def matrix(self) -> Floats:
+        """Assemble the square matrix."""
+        result = np.zeros((self.width + 1, self.width + 1))
+        dense, *coded = self.places
+        result[dense[:, None], dense] = self.pieces[0]
+        pairs = [*product(coded, [dense]), *combinations_with_replacement(coded, 2)]
+        for (left, right), piece in zip(pairs, self.pieces[1:], strict=True):
+            if not isinstance(piece, np.ndarray):
+                cells = piece.tocoo()
+                left, right, piece = left[cells.row], right[cells.col], cells.data
+            elif piece.ndim == 2:
+                left = left[:, None]
+            result[left, right] = result[right, left] = piece
+        return result[:-1, :-1]
+
+
+def times(*factors: Floats | None) -> Floats | None:
+    """Multiply vectors, where None stands for all ones."""
+    result = None
+    for factor in factors:
+        if factor is not None:
+            result = factor if result is None else result * factor
+    return result
+
+
+def total(values: Floats, weights: Floats | None) -> float:
+    """Sum values with weights, where None stands for all ones."""
+    return float(values.sum() if weights is None else values @ weights)
+
+
+def level_sums(codes: Ints, n_levels: int, weights: Floats | None, columns: Floats) -> Floats:
+    """Sum weighted columns, given as (k, rows), within levels, giving (n_levels, k)."""
+    if len(columns) <= 2 or columns.size <= _FEW_VALUES:
+        weighted = columns if weights is None else columns * weights
+        return np.array([np.bincount(codes, column, n_levels) for column in weighted], float).T
+    from scipy.sparse import csc_array
+
+    n_rows = len(codes)
+    entries = (np.ones(n_rows) if weights is None else weights, codes, np.arange(n_rows + 1))
+    sums: Floats = csc_array(entries, shape=(n_levels, n_rows)) @ columns.T
+    return sums
+
+
+def _cross(left: Coded, right: Coded, weights: Floats | None) -> Any:
+    """Tabulate two coded parts: a diagonal, a table or a sparse table."""
+    shape = len(left.places), len(right.places)
+    if left.codes is right.codes:
+        return np.bincount(left.codes, weights, shape[0])
+    if shape[0] * shape[1] <= _MOST_DENSE_CELLS:
+        cells = left.codes * shape[1] + right.codes
+        return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
+    from scipy.sparse import csr_array
+
+    values = np.ones(len(left.codes)) if weights is None else weights
+    return csr_array((values, (left.codes, right.codes)), shape=shape)

@@ -1,0 +1,190 @@
+"""Which rows a model can use, and what is remembered of them."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from betahat.arrays import Array, Bools, Floats
+from betahat.errors import DataError, counted
+from betahat.levels import label_text
+from betahat.sources.batch import Batch, Labels, is_missing
+
+# Squares of numbers outside this range overflow or vanish.
+_LARGEST = 1e140
+_STIR = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that say how much each row counts, and which rows belong together."""
+
+    weights: str | None = None
+    counts: str | None = None
+    trials: str | None = None
+    cluster: str | None = None
+
+    def named(self) -> dict[str, str]:
+        """Return the roles in use, with their columns."""
+        return {f.name: name for f in fields(self) if (name := getattr(self, f.name)) is not None}
+
+    def amounts(self) -> dict[str, str]:
+        """Return the roles that are amounts, for which zero leaves a row out."""
+        return {role: name for role, name in self.named().items() if role != "cluster"}
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """What one look at the rows found. It holds no rows."""
+
+    n_rows: int  # used
+    nobs: float  # used, each as often as its count
+    n_dropped: int  # for a missing value
+    n_unweighted: int  # complete, but with a weight, count or number of trials of zero
+    missing: Mapping[str, int]  # by column
+    ranges: Mapping[str, tuple[float, float]]  # of the numeric columns, in the rows used
+    fingerprint: int  # of the responses and weights, in any order
+
+    def merge(self, other: "Census") -> "Census":
+        """Count other rows too."""
+        missing, ranges = dict(self.missing), dict(self.ranges)
+        for name, count in other.missing.items():
+            missing[name] = missing.get(name, 0) + count
+        for name, (low, high) in other.ranges.items():
+            known = ranges.get(name, (low, high))
+            ranges[name] = min(low, known[0]), max(high, known[1])
+        return Census(
+            self.n_rows + other.n_rows,
+            self.nobs + other.nobs,
+            self.n_dropped + other.n_dropped,
+            self.n_unweighted + other.n_unweighted,
+            missing,
+            ranges,
+            (self.fingerprint + other.fingerprint) % 2**64,
+        )
+
+    def dropped_note(self) -> str:
+        """Say how many rows were dropped, and for which columns."""
+        worst = sorted(self.missing.items(), key=lambda item: -item[1])
+        by_column = ", ".join(f"{name}: {count:,}" for name, count in worst[:8])
+        more = ", ..." if len(worst) > 8 else ""
+        return f"Dropped {counted(self.n_dropped, 'row')} with missing values ({by_column}{more})."
+
+    def require_rows(self) -> None:
+        """Refuse data that leaves nothing to work with."""
+        if self.n_rows:
+            return
+        if self.n_unweighted:
+            raise DataError("No rows are left: the weight, count or trials is zero in every row.")
+        if self.n_dropped:
+            raise DataError(
+                f"No rows are left. {self.dropped_note()} Leave out or fill in those columns."
+            )
+        raise DataError("The data has no rows. Check that the file or filter is the one you meant.")
+
+    def require_squares(self) -> None:
+        """Refuse columns whose squares cannot be represented."""
+        for name, (low, high) in self.ranges.items():
+            size = max(-low, high)
+            if size > _LARGEST or 0 < size < 1 / _LARGEST:
+                raise DataError(f"{name!r} reaches {size:.3g}, too extreme to square. Rescale it.")
+
+
+NO_ROWS = Census(0, 0.0, 0, 0, {}, {}, 0)
+
+
+def amount(batch: Batch, name: str | None) -> Floats | None:
+    """Return a column of weights, counts or trials as floats, if there is one."""
+    return None if name is None else np.asarray(batch.columns[name], np.float64)
+
+
+def usable(batch: Batch, gaps: Iterable[str], amounts: Iterable[str] = ()) -> Bools:
+    """Mark the rows with no missing value in the columns `gaps` and no zero in `amounts`."""
+    unusable = np.zeros(len(batch), bool)
+    for name in gaps:
+        unusable |= is_missing(batch.columns[name])
+    for name in amounts:
+        unusable |= batch.columns[name] == 0
+    return ~unusable
+
+
+def find_gaps(
+    batch: Batch, names: Iterable[str]
+) -> tuple[list[str], dict[str, tuple[float, float]]]:
+    """Return the columns with missing values, and the ranges of the other numeric ones."""
+    gaps, ranges = [], {}
+    for name in names:
+        column = batch.columns[name]
+        if isinstance(column, Labels):
+            if column.codes.min() < 0:
+                gaps.append(name)
+        elif (low := float(column.min())) != low:  # NaN spreads to the minimum
+            gaps.append(name)
+        else:
+            ranges[name] = low, float(column.max())
+    return gaps, ranges
+
+
+def require_finite(batch: Batch, ranges: Mapping[str, tuple[float, float]]) -> None:
+    """Refuse an infinite value, naming its column and row."""
+    for name, (low, high) in ranges.items():
+        if low == -np.inf or high == np.inf:
+            index = int(np.nonzero(np.isinf(np.asarray(batch.columns[name])))[0][0])
+            raise DataError(
+                f"{name!r} is infinite in {batch.row_name(index)}. Correct the value, or make it "
+                "missing to leave the row out."
+            )
+
+
+def take_census(
+    batch: Batch, names: Sequence[str], responses: Sequence[str], roles: Roles, whole_counts: bool
+) -> tuple[Census, Batch]:
+    """Count a batch's rows, and return with the count those that a model can use."""
+    gaps, ranges = find_gaps(batch, names)
+    missing = {name: int(is_missing(batch.columns[name]).sum()) for name in gaps}
+    amounts = roles.amounts()
+    n_read = n_complete = len(batch)
+    if gaps or any(ranges[name][0] <= 0 for name in amounts.values()):
+        n_complete = int(usable(batch, gaps).sum())
+        batch = batch[usable(batch, gaps, amounts.values())]
+        ranges = find_gaps(batch, names)[1] if len(batch) else {}
+    require_finite(batch, ranges)
+    for role, name in amounts.items():
+        whole = role == "trials" or (role == "counts" and whole_counts)
+        _require_amount(batch, role, name, whole)
+    counts = amount(batch, roles.counts)
+    nobs = float(len(batch) if counts is None else counts.sum())
+    marked = [*responses, *(name for role, name in amounts.items() if role != "counts")]
+    mark = _fingerprint(batch, marked, counts)
+    n_unweighted = n_complete - len(batch)
+    return Census(len(batch), nobs, n_read - n_complete, n_unweighted, missing, ranges, mark), batch
+
+
+def _require_amount(batch: Batch, role: str, name: str, whole: bool) -> None:
+    values = np.asarray(batch.columns[name])
+    wrong = values < 0
+    if whole and values.dtype.kind == "f":
+        wrong |= values != np.floor(values)
+    if wrong.any():
+        index = int(wrong.argmax())
+        raise DataError(
+            f"{role}={name!r} is {values[index]:g} in {batch.row_name(index)}, but {role} must be "
+            f"{'whole numbers' if whole else 'numbers'} and not negative. Correct the column."
+        )
+
+
+def _fingerprint(batch: Batch, names: Sequence[str], counts: Floats | None) -> int:
+    """Hash each row and add up the hashes, so that order and batching do not matter."""
+    hashes: Array = np.zeros(len(batch), np.uint64)
+    for name in names:
+        column = batch.columns[name]
+        if isinstance(column, Labels):
+            texts = (label_text(label).encode(errors="replace") for label in column.labels)
+            hashes ^= np.fromiter(map(zlib.crc32, texts), np.uint64).take(column.codes)
+        else:
+            hashes ^= np.add(column, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= _STIR
+        hashes ^= hashes >> np.uint64(29)
+    return int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum())

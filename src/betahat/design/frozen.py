@@ -1,0 +1,142 @@
+"""The design: all that a formula learned from the training rows, and how it encodes any rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from betahat.arrays import Array, Floats, Ints
+from betahat.design.block import Block
+from betahat.design.census import Census, Roles, amount
+from betahat.design.expressions import State, evaluate
+from betahat.design.layout import Layout, Term, lay_out
+from betahat.design.variables import Variable
+from betahat.formula import Expr, columns_of
+from betahat.levels import positive_index
+from betahat.sources.batch import Batch, Field
+
+# A block's stored columns hold about this many numbers, which stay in cache between uses.
+_BLOCK_VALUES = 420_000
+_NO_RESPONSE = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula made concrete.
+
+    Blocks hold the columns less `centre`, a typical value of each. That changes only the constant
+    term, and keeps large offsets from swamping the cross-products.
+    """
+
+    formula: str
+    response: Variable
+    class_totals: tuple[float, ...]  # by class, when the response is encoded as class codes
+    variables: tuple[Variable, ...]
+    terms: tuple[Term, ...]
+    intercept: bool
+    offsets: tuple[Expr, ...]
+    roles: Roles
+    state: State
+    fields: Mapping[str, Field]  # the kind and width of each column read
+    census: Census
+    centre: Floats  # for each of a block's stored dense columns; empty for no centring
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The design's columns."""
+        return lay_out(self.variables, self.terms, self.intercept, not self.class_totals)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns' names, in R's order."""
+        return self.layout.names
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return len(self.layout.names)
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns of the data that a prediction needs."""
+        exprs = [*(variable.expr for variable in self.variables), *self.offsets]
+        return tuple(dict.fromkeys(name for expr in exprs for name in columns_of(expr)))
+
+    @property
+    def block_rows(self) -> int:
+        """How many rows to encode at a time."""
+        stored = len(self.layout.places) + sum(len(term.places) for term in self.layout.coded)
+        return min(32_768, max(2_048, _BLOCK_VALUES // stored))
+
+    @cached_property
+    def _shifts(self) -> Floats:
+        return self.centre if len(self.centre) else np.zeros(len(self.layout.places))
+
+    @cached_property
+    def column_centres(self) -> Floats:
+        """What blocks subtract from each of the design's columns."""
+        centres = np.zeros(self.width + 1)
+        centres[self.layout.places] = self._shifts
+        return centres[:-1]
+
+    @property
+    def response_centre(self) -> float:
+        """What is subtracted from a numeric response, less its offset, where a block stores it."""
+        return float(self._shifts[-1])
+
+    def uncentre(self, coef: Floats) -> Floats:
+        """Turn coefficients of the centred columns, along the last axis, into the user's."""
+        result = coef.copy()
+        result[..., : len(self.layout.unit)] -= (coef @ self.column_centres)[..., None]
+        return result
+
+    def values(self, batch: Batch) -> list[Array]:
+        """Compute each variable for complete rows: numbers, or a factor's codes."""
+        return [variable.values(batch, self.state) for variable in self.variables]
+
+    def outcome(self, batch: Batch) -> Array:
+        """Compute the response: class codes, or float64 with two classes as 0 and 1."""
+        y = self.response.values(batch, self.state)
+        if self.class_totals:
+            return y
+        if self.response.levels:
+            y = y == positive_index(self.response.levels)
+        return np.asarray(y, np.float64)
+
+    def encode(self, batch: Batch, *, response: bool = True) -> Block:
+        """Encode complete rows; without `response`, only what a prediction needs."""
+        layout, shifts = self.layout, self._shifts
+        values = self.values(batch)
+        dense = np.empty((len(shifts), len(batch)), order="F" if self._by_row(values) else "C")
+        dense[0] = 1.0
+        for item, row in layout.dense:
+            first = values[item.term.variables[0]]
+            if item.n_levels == (0,) and first.ndim == 1:
+                np.subtract(first, shifts[row], dense[row])
+            else:
+                rows = slice(row, row + len(item.columns))
+                np.subtract(item.written_out(values), shifts[rows, None], dense[rows])
+        cells: dict[object, Ints] = {}
+        coded = tuple(part for term in layout.coded for part in term.parts(values, cells))
+
+        offset = None
+        if self.offsets:
+            offsets = [evaluate(expr, batch, self.state) for expr in self.offsets]
+            offset = np.asarray(offsets, np.float64).sum(axis=0)
+        y = self.outcome(batch) if response else _NO_RESPONSE
+        if not self.class_totals:
+            dense[-1] = (y if offset is None else y - offset) - shifts[-1] if response else 0.0
+        roles = self.roles if response else Roles()
+        amounts = (amount(batch, name) for name in (roles.weights, roles.counts, roles.trials))
+        return Block(dense, layout.places, coded, self.width, batch, y, offset, *amounts)
+
+    def _by_row(self, values: list[Array]) -> bool:
+        """Whether most columns come from one row-major array, whose order is quickest to keep."""
+        index = self._main_matrix
+        return index is not None and values[index].strides[0] > values[index].strides[1]
+
+    @cached_property
+    def _main_matrix(self) -> int | None:
+        half = max(4, len(self.layout.places) // 2)
+        return next((i for i, v in enumerate(self.variables) if (v.width or 0) > half), None)

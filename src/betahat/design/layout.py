@@ -1,0 +1,154 @@
+"""Where each term's columns go: their names and order as in R, and how a block stores them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from betahat.arrays import Array, Floats, Ints
+from betahat.design.block import Coded
+from betahat.design.variables import Variable
+from betahat.errors import LimitError, counted
+
+MAX_COEFFICIENTS = 10_000
+
+# A term with factors is written out as indicators up to this many columns, and coded past it.
+_MOST_INDICATORS = 4
+_MOST_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Term:
+    """A product of variables. `full` marks the factors that keep their baseline's column."""
+
+    variables: tuple[int, ...]
+    full: tuple[bool, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A term, with its columns in the design."""
+
+    name: str
+    columns: range
+    term: Term
+    n_levels: tuple[int, ...]  # for each variable; 0 for numbers
+
+    def written_out(self, values: Sequence[Array]) -> Floats:
+        """Return the term's columns as (columns, rows)."""
+        parts = zip(self.term.variables, self.n_levels, self.term.full, strict=True)
+        return _products(
+            [
+                values[index] == np.arange(not full, size)[:, None] if size else values[index].T
+                for index, size, full in parts
+            ]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class CodedTerm:
+    """A term stored as the code of its factors' cell, times each product of its numbers."""
+
+    factors: tuple[tuple[int, int], ...]  # each factor's variable and number of levels
+    numbers: tuple[int, ...]
+    places: Ints  # (products of numbers, cells)
+
+    def parts(self, values: Sequence[Array], cells: dict[object, Ints]) -> list[Coded]:
+        """Encode the term. Terms with the same factors share their codes through `cells`."""
+        if self.factors not in cells:
+            codes = values[self.factors[-1][0]]
+            for index, size in reversed(self.factors[:-1]):
+                codes = codes * size + values[index]
+            cells[self.factors] = codes
+        codes = cells[self.factors]
+        if not self.numbers:
+            return [Coded(codes, None, self.places[0])]
+        numbers = _products([values[index].T for index in self.numbers])
+        return [Coded(codes, row, places) for row, places in zip(numbers, self.places, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns of a design."""
+
+    names: list[str]
+    terms: list[Placed]
+    dense: list[tuple[Placed, int]]  # each with its first row in a block's `dense`
+    coded: list[CodedTerm]
+    places: Ints  # of the rows of `dense`: ones, the dense terms, then any numeric response
+    unit: range  # the columns that add up to one in every row, so that others can be centred
+
+
+def lay_out(
+    variables: Sequence[Variable], terms: Sequence[Term], intercept: bool, stores_response: bool
+) -> Layout:
+    """Name and place the columns, refusing too many before any is made."""
+    placed: list[Placed] = []
+    width = int(intercept)
+    for term in terms:
+        own = [variables[index] for index in term.variables]
+        n_levels = tuple(len(variable.levels or ()) for variable in own)
+        size = prod(
+            count - (not full) if count else variable.width or 1
+            for variable, count, full in zip(own, n_levels, term.full, strict=True)
+        )
+        name = ":".join(variable.expr.text for variable in own)
+        if width + size > MAX_COEFFICIENTS or prod(filter(None, n_levels)) > _MOST_CELLS:
+            raise LimitError(
+                f"The term {name!r} adds {counted(size, 'column')}, which takes the model past the "
+                f"limit of {MAX_COEFFICIENTS:,} coefficients. Leave out ID columns, merge rare "
+                "levels or use fewer interactions."
+            )
+        placed.append(Placed(name, range(width, width + size), term, n_levels))
+        width += size
+
+    names = ["Intercept"] * intercept
+    places = [0 if intercept else width]
+    dense, coded = [], []
+    for item in placed:
+        names += _names(item, variables)
+        if any(item.n_levels) and len(item.columns) > _MOST_INDICATORS:
+            coded.append(_code(item, variables, width))
+        elif item.columns:
+            dense.append((item, len(places)))
+            places += item.columns
+    unit = range(int(intercept))
+    if not intercept and placed and all(placed[0].n_levels) and all(placed[0].term.full):
+        unit = placed[0].columns
+    return Layout(names, placed, dense, coded, np.array(places + [width] * stores_response), unit)
+
+
+def _names(item: Placed, variables: Sequence[Variable]) -> list[str]:
+    parts = zip(item.term.variables, item.n_levels, item.term.full, strict=True)
+    choices = [variables[i].column_names()[bool(size) and not full :] for i, size, full in parts]
+    # The first variable varies fastest.
+    return [":".join(reversed(chosen)) for chosen in product(*reversed(choices))]
+
+
+def _code(item: Placed, variables: Sequence[Variable], width: int) -> CodedTerm:
+    indices, n_levels = item.term.variables, item.n_levels
+    shape = [size or variables[i].width or 1 for i, size in zip(indices, n_levels, strict=True)]
+    grid = np.full(shape, width)
+    parts = zip(n_levels, item.term.full, strict=True)
+    inside = grid[tuple(slice(bool(size) and not full, None) for size, full in parts)]
+    inside[...] = np.reshape(item.columns, inside.shape, order="F")
+    numbers = [axis for axis, size in enumerate(n_levels) if not size]
+    factors = [axis for axis, size in enumerate(n_levels) if size]
+    cells = prod(n_levels[axis] for axis in factors)
+    return CodedTerm(
+        tuple((indices[axis], n_levels[axis]) for axis in factors),
+        tuple(indices[axis] for axis in numbers),
+        grid.transpose(numbers + factors).reshape((-1, cells), order="F").copy(),
+    )
+
+
+def _products(parts: Sequence[Array]) -> Floats:
+    """Multiply every column of each part by every column of the others, the first fastest."""
+
+    def cross(earlier: Floats, later: Floats) -> Floats:
+        return (later[:, None] * earlier).reshape(-1, earlier.shape[1])
+
+    return reduce(cross, [np.atleast_2d(np.asarray(part, np.float64)) for part in parts])

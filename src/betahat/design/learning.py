@@ -1,0 +1,218 @@
+"""From a formula and data to a frozen design and the rows it can use."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from betahat import engine
+from betahat.design.census import Roles
+from betahat.design.expressions import field_of, learn, stateful_calls
+from betahat.design.factors import learn_levels
+from betahat.design.frozen import Design
+from betahat.design.layout import MAX_COEFFICIENTS, Term
+from betahat.design.rows import Rows
+from betahat.design.survey import Survey, survey, teach
+from betahat.design.variables import Variable
+from betahat.errors import BetahatError, DataError, FormulaError, LimitError, listing, warn
+from betahat.formula import Expr, Formula, Name, Terms, columns_of, full_coding, parse
+from betahat.levels import MAX_CLASSES
+from betahat.sources import as_source
+from betahat.sources.batch import Batch, Field
+from betahat.sources.table import Source, Table
+
+_NO_ROLES = Roles()
+_FACTOR_KINDS = ("text", "boolean")
+# Below this width, BLAS's threads gain less between passes than they take by spinning during them.
+_WIDE = 1_500
+
+
+@contextmanager
+def prepare(
+    formula: str,
+    data: object,
+    roles: Roles = _NO_ROLES,
+    *,
+    response: Literal["number", "classes"] = "number",
+    whole_counts: bool = True,
+) -> Iterator[Rows]:
+    """Open the data, learn the design, and give the usable rows until the block is left."""
+    parsed = parse(formula)
+    source = as_source(data)
+    terms, dotted = expand(parsed, source, list(roles.named().values()))
+    names = columns_read(parsed, terms, roles)
+    with source.open(names) as table:
+        rows = _learn(parsed, terms, dotted, table, names, roles, response, whole_counts)
+        design = rows.design
+        threaded = design.census.n_rows > design.block_rows and design.width < _WIDE
+        with engine.single_threaded_blas() if threaded else nullcontext():
+            yield rows
+
+
+def expand(formula: Formula, source: Source, reserved: Sequence[str]) -> tuple[Terms, list[str]]:
+    """Expand a formula on a source's columns; also return those that only `.` brought in."""
+    spelled = {source.resolve(name): name for name in formula.columns}
+    taken = {source.resolve(name) for name in (*columns_of(formula.response), *reserved)}
+    if not formula.has_dot:
+        return formula.expand(()), []
+    dot = [name for name in source.names if name not in taken and name not in source.hidden]
+    terms = formula.expand(tuple(spelled.get(name, name) for name in dot))
+    return terms, [name for name in dot if name not in spelled]
+
+
+def columns_read(formula: Formula, terms: Terms, roles: Roles = _NO_ROLES) -> list[str]:
+    """List the columns in which a missing value drops a row."""
+    exprs = [formula.response, *(expr for term in terms.terms for expr in term), *terms.offsets]
+    names = [name for expr in exprs for name in columns_of(expr)]
+    return list(dict.fromkeys([*names, *roles.named().values()]))
+
+
+def _learn(
+    formula: Formula,
+    terms: Terms,
+    dotted: Sequence[str],
+    table: Table,
+    names: Sequence[str],
+    roles: Roles,
+    response: str,
+    whole_counts: bool,
+) -> Rows:
+    exprs = list(dict.fromkeys(expr for term in terms.terms for expr in term))
+    kinds = {expr: field_of(expr, table.fields) for expr in [formula.response, *exprs]}
+    _require_suitable(formula, terms, kinds, table.fields, roles)
+    factors = {expr: _too_many_levels(expr) for expr in exprs if kinds[expr].kind in _FACTOR_KINDS}
+    if response == "classes" or kinds[formula.response].kind in _FACTOR_KINDS:
+        factors[formula.response] = _too_many_classes(formula.response, response)
+
+    # What a transform learns may be needed to learn the next, and levels come last of all.
+    state: dict[str, tuple[float, ...]] = {}
+    levels = {
+        expr.source: learn_levels(expr, state, kinds[expr], *limit)
+        for expr, limit in factors.items()
+    }
+    calls = stateful_calls([*kinds, *terms.offsets])
+    first = {call.source: learn(call, state) for call in calls[0]} if calls else {}
+    late = bool(calls and stateful_calls(list(factors)))
+    responses = columns_of(formula.response)
+    found = survey(table, names, responses, roles, first if late else first | levels, whole_counts)
+    found.census.require_squares()
+    state |= {key: found.learned[key] for key in first}
+    for batch in calls[1:]:
+        state |= teach(found.table, roles, {call.source: learn(call, state) for call in batch})
+    learned = teach(found.table, roles, levels) if late else found.learned
+
+    def frozen(expr: Expr) -> Variable:
+        own = tuple(learned[expr.source]) if expr in factors else None
+        return Variable(expr, own, kinds[expr].width, kinds[expr].single)
+
+    places = {expr: place for place, expr in enumerate(exprs)}
+    coding = full_coding(terms, factors.__contains__)
+    design = Design(
+        formula=formula.text,
+        response=frozen(formula.response),
+        class_totals=tuple(learned[formula.response.source].values())
+        if response == "classes"
+        else (),
+        variables=tuple(map(frozen, exprs)),
+        terms=tuple(
+            Term(tuple(places[expr] for expr in term), full)
+            for term, full in zip(terms.terms, coding, strict=True)
+        ),
+        intercept=terms.intercept,
+        offsets=terms.offsets,
+        roles=roles,
+        state=state,
+        fields={n: Field(table.fields[n].kind, width=table.fields[n].width) for n in names},
+        census=found.census,
+        centre=np.empty(0),
+    )
+    _require_levels(design, dotted)
+    return Rows(_centred(design, found.head), found.table, _notes(design, found))
+
+
+def _too_many_levels(expr: Expr) -> tuple[int, BetahatError]:
+    return MAX_COEFFICIENTS, LimitError(
+        f"{expr.text!r} has more than {MAX_COEFFICIENTS:,} levels, the limit on coefficients. If "
+        f"it is an ID column, leave it out, as in `. - {expr.source}`; else merge rare levels."
+    )
+
+
+def _too_many_classes(expr: Expr, response: str) -> tuple[int, BetahatError]:
+    if response == "number":
+        return 2, DataError(
+            f"The response {expr.text!r} has more than two classes, but this model needs numbers "
+            "or two classes. Use multinomial, lda, qda, naive_bayes or knn."
+        )
+    return MAX_CLASSES, LimitError(
+        f"The response {expr.text!r} has more than {MAX_CLASSES:,} classes, which is the limit. "
+        "Is it an ID column? For a measurement use ols; for successes, logit with trials=."
+    )
+
+
+def _require_suitable(
+    formula: Formula,
+    terms: Terms,
+    kinds: Mapping[Expr, Field],
+    fields: Mapping[str, Field],
+    roles: Roles,
+) -> None:
+    if kinds[formula.response].width is not None:
+        raise FormulaError(
+            f"The response {formula.response.text!r} is a matrix. Fit one column at a time."
+        )
+    for expr in terms.powered:
+        if expr in kinds and kinds[expr].kind not in _FACTOR_KINDS:
+            raise FormulaError(
+                f"In a formula, ^ crosses terms, so {expr.source}^2 is just {expr.source}. For a "
+                f"power, write I({expr.source}^2) or poly({expr.source}, 2)."
+            )
+    amounts = {f"{role}={name!r}": fields[name] for role, name in roles.amounts().items()}
+    offsets = {f"offset({expr.text})": field_of(expr, fields) for expr in terms.offsets}
+    for name, field in (amounts | offsets).items():
+        if field.kind in _FACTOR_KINDS or field.width is not None:
+            raise DataError(f"{name} must be one column of numbers. Convert it, or name another.")
+
+
+def _require_levels(design: Design, dotted: Sequence[str]) -> None:
+    response = design.response
+    if response.levels is not None and len(response.levels) < 2:
+        raise DataError(
+            f"The response {response.expr.text!r} has only 1 class, {response.levels[0]!r}, in "
+            "the rows used. Add rows of another class."
+        )
+    for variable in design.variables:
+        expr = variable.expr
+        distinct = len(variable.levels or ()) == design.census.nobs > 2
+        if distinct and isinstance(expr, Name) and expr.name in dotted:
+            raise FormulaError(
+                f"`.` takes in {expr.name!r}, whose values are all distinct, like an ID column's. "
+                f"Leave it out with `. - {expr.source}`."
+            )
+
+
+def _centred(design: Design, head: Batch) -> Design:
+    """Centre on the medians of a few rows. Being values of the data, they keep integers exact."""
+    layout = design.layout
+    if not layout.unit:
+        return design
+    centre = np.sort(design.encode(head).dense)[:, len(head) // 2].copy()
+    centre[0] = 0.0
+    centre[layout.places < len(layout.unit)] = 0.0
+    result = replace(design, centre=centre)
+    vars(result)["layout"] = layout
+    return result
+
+
+def _notes(design: Design, found: Survey) -> tuple[str, ...]:
+    alerts = list(found.table.notes)
+    if design.census.n_dropped:
+        alerts.append(design.census.dropped_note())
+    if constant := [v.expr.text for v in design.variables if len(v.levels or ()) == 1]:
+        alerts.append(f"Only one level of {listing(constant)} occurs, so it explains nothing.")
+    for alert in alerts[len(found.table.notes) :]:
+        warn(alert)
+    if dates := [name for name, field in design.fields.items() if field.kind == "date"]:
+        alerts.append(f"Dates count as days since 1970-01-01: {listing(dates)}.")
+    return tuple(alerts)

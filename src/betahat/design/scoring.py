@@ -1,0 +1,203 @@
+"""Put other rows through a frozen design, to predict them or to judge a fit on them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Bools, Floats
+from betahat.design.block import Block
+from betahat.design.census import Roles, find_gaps, require_finite, usable
+from betahat.design.expressions import evaluate, field_of
+from betahat.design.frozen import Design
+from betahat.design.rows import Rows
+from betahat.design.survey import survey
+from betahat.errors import DataError, counted, listing, require_choice, warn
+from betahat.formula import Name, columns_of
+from betahat.sources import as_source
+from betahat.sources.batch import Batch, Labels
+from betahat.sources.table import Parts, Table
+
+Unseen: TypeAlias = Literal["error", "missing"]
+
+_KIND_WORDS = {"number": "numbers", "date": "dates", "boolean": "true or false", "text": "text"}
+_RANGE_CHECK_ROWS = 200
+# With fewer rows than this, only values far from the training range suggest other units.
+_FEW_ROWS = 10
+
+
+class Scorer(NamedTuple):
+    """How to compute `size` numbers for each row."""
+
+    design: Design
+    compute: Callable[[Block], Floats]  # gives (size, rows)
+    size: int
+    unseen: Unseen = "error"
+    response: bool = False  # whether `compute` needs the response and the weights
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The columns to read."""
+        design = self.design
+        if not self.response:
+            return design.inputs
+        extra = [*columns_of(design.response.expr), *design.roles.amounts().values()]
+        return list(dict.fromkeys([*design.inputs, *extra]))
+
+    def score(self, batch: Batch) -> tuple[Floats, int]:
+        """Score a batch, NaN where an input is missing; also count the rows that could be tried."""
+        names = self.columns
+        gaps, ranges = find_gaps(batch, names)
+        whole, chosen = batch, np.arange(0)
+        if gaps or self.unseen == "missing":
+            chosen = np.flatnonzero(usable(batch, gaps))
+            batch = batch[chosen]
+            ranges = find_gaps(batch, names)[1] if len(batch) else {}
+        require_finite(batch, ranges)
+        if len(batch) and self.unseen == "missing":
+            known = known_levels(self.design, batch, self.response)
+            batch, chosen = batch[known], chosen[known]
+        if len(batch) == len(whole):
+            return self.compute(self.design.encode(whole, response=self.response)), len(whole)
+        values = np.full((self.size, len(whole)), np.nan)
+        if len(batch):
+            values[:, chosen] = self.compute(self.design.encode(batch, response=self.response))
+        return values, len(batch)
+
+    def stream(self, table: Table, lost: str = "", added: int = 0) -> Iterator[Floats]:
+        """Yield (size, rows) for each batch in order, then warn of anything suspect.
+
+        `lost` explains a NaN first score for a complete row. `added` is how many numbers
+        `compute` holds for each row.
+        """
+        design = self.design
+        size = min(design.block_rows, max(256, 2_000_000 // max(self.size, added)))
+        n_rows = table.store.n_rows if isinstance(table.store, Parts) else 0
+        every = max(1, n_rows // (16 * size))
+
+        def work(batch: Batch) -> tuple[Floats, int, Floats | None]:
+            values, tried = self.score(batch)
+            n_lost = tried - int(np.count_nonzero(~np.isnan(values[0]))) if lost else 0
+            checked = batch.rows[0] // size % every == 0
+            return values, n_lost, _count_outside(design, batch, n_rows) if checked else None
+
+        total_lost, outside = 0, None
+        for values, n_lost, counts in engine.in_order(table, work, size):
+            total_lost, outside = total_lost + n_lost, engine.merge(outside, counts)
+            yield values
+        if total_lost:
+            warn(f"Predicted {counted(total_lost, 'row')} as missing: {lost}")
+        if outside is not None:
+            _warn_outside(design, outside)
+
+    def run(self, data: object, lost: str = "", added: int = 0) -> Floats:
+        """Score all of `data`, giving (size, rows)."""
+        require_choice("unseen", self.unseen, ("error", "missing"))
+        with open_for(self.design, data, self.columns) as table:
+            pieces = list(self.stream(table, lost, added))
+        if len(pieces) == 1:
+            return pieces[0]
+        return np.concatenate([np.empty((self.size, 0)), *pieces], axis=1)
+
+
+def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
+    """Mark the complete rows whose levels the design has all seen."""
+    known = np.ones(len(batch), bool)
+    for variable in (*design.variables, *[design.response] * response):
+        if variable.levels is not None:
+            known &= variable.codes(evaluate(variable.expr, batch, design.state)) >= 0
+    return known
+
+
+@contextmanager
+def open_for(design: Design, data: object, names: Sequence[str]) -> Iterator[Table]:
+    """Open columns that a design was fitted on, refusing any whose type has changed."""
+    expect = {name: design.fields[name].kind for name in names}
+    with as_source(data).open(names, expect) as table:
+        for name in names:
+            then, now = design.fields[name], table.fields[name]
+            if then.kind in ("number", "date") and now.kind != then.kind:
+                raise DataError(
+                    f"The model was fitted with {_KIND_WORDS[then.kind]} in {name!r}, but here it "
+                    f"holds {_KIND_WORDS[now.kind]}. Convert the column."
+                )
+            if now.width != then.width:
+                raise DataError(
+                    f"The model was fitted with {counted(then.width or 1, 'column')} in {name!r}, "
+                    f"but here it has {now.width or 1}. Pass an array of the same shape."
+                )
+        for expr in (*(variable.expr for variable in design.variables), *design.offsets):
+            if not isinstance(expr, Name):
+                field_of(expr, table.fields)
+        yield table
+
+
+@contextmanager
+def replay(
+    design: Design, data: object, *, roles: Roles | None = None, unseen: Unseen = "error"
+) -> Iterator[Rows]:
+    """Give the usable rows of `data`, responses included, through a design learned elsewhere.
+
+    `roles` replaces the design's, for data without those columns. The census of the design in
+    the result describes these rows; its class totals still describe the training rows.
+    """
+    require_choice("unseen", unseen, ("error", "missing"))
+    roles = design.roles if roles is None else roles
+    responses = columns_of(design.response.expr)
+    names = list(dict.fromkeys([*responses, *design.inputs, *roles.named().values()]))
+    with open_for(design, data, names) as table:
+        found = survey(table, names, responses, roles, {})
+        if unseen == "missing":
+            known = found.table.where(lambda batch: known_levels(design, batch, response=True))
+            again = survey(known, names, responses, roles, {})
+            before = found.census
+            n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
+            census = replace(again.census, n_dropped=n_dropped, missing=before.missing)
+            found = replace(again, census=census)
+        yield Rows(replace(design, roles=roles, census=found.census), found.table, table.notes)
+
+
+@contextmanager
+def training_rows(design: Design, data: object) -> Iterator[Rows]:
+    """Give the rows that a design was learned from, refusing data that holds other rows."""
+    with replay(design, data) as rows:
+        then, now = design.census, rows.design.census
+        if (then.nobs, then.fingerprint) != (now.nobs, now.fingerprint):
+            raise DataError(
+                f"This needs the data the model was fitted on ({counted(then.nobs, 'row')}), but "
+                f"these {counted(now.nobs, 'row')} have other responses. Pass the training data."
+            )
+        yield rows
+
+
+def _ranged(design: Design) -> list[str]:
+    return [name for name in design.inputs if name in design.census.ranges]
+
+
+def _count_outside(design: Design, batch: Batch, n_rows: int) -> Floats:
+    """For each numeric input, count some values, and those of them outside the training range."""
+    stride = max(1, len(batch) // _RANGE_CHECK_ROWS)
+    counts: list[tuple[object, object]] = []
+    for name in _ranged(design):
+        column = batch.columns[name][::stride]
+        low, high = design.census.ranges[name]
+        slack = 2 * (high - low) if n_rows < _FEW_ROWS else 0.0
+        if isinstance(column, Labels):
+            counts.append((0, 0))
+        else:
+            outside = np.count_nonzero((column < low - slack) | (column > high + slack))
+            counts.append((np.count_nonzero(column == column), outside))
+    return np.array(counts, np.float64).reshape(-1, 2)
+
+
+def _warn_outside(design: Design, counts: Floats) -> None:
+    pairs = zip(_ranged(design), counts.tolist(), strict=True)
+    if names := [name for name, (seen, outside) in pairs if outside > seen / 2]:
+        low, high = design.census.ranges[names[0]]
+        warn(
+            f"Most values of {listing(names)} lie outside the training range ({names[0]}: "
+            f"{low:.6g} to {high:.6g}), so these predictions extrapolate. Check the units."
+        )

@@ -1,0 +1,101 @@
+"""The first passes over the data: count the rows, and answer what the formula needs to learn."""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from betahat import engine
+from betahat.design.census import NO_ROWS, Census, Roles, amount, take_census, usable
+from betahat.sources.batch import Batch
+from betahat.sources.table import Table
+
+# A learner yields questions, each a function of a batch and its counts, is sent each one's merged
+# answer, and returns what it learned.
+Learners: TypeAlias = Mapping[str, Generator[Any, Any, Any]]
+
+# One column of this many rows stays in cache between two looks at it.
+_SURVEY_ROWS = 65_536
+_HEAD_ROWS = 31
+
+
+@dataclass(frozen=True, eq=False)
+class _Head:
+    """A few usable rows of the first batch that has any."""
+
+    batch: Batch
+
+    def merge(self, other: "_Head") -> "_Head":
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What the first pass found."""
+
+    census: Census
+    table: Table  # the usable rows only
+    head: Batch
+    learned: dict[str, Any]
+
+
+def survey(
+    table: Table,
+    names: Sequence[str],
+    responses: Sequence[str],
+    roles: Roles,
+    learners: Learners,
+    whole_counts: bool = True,
+) -> Survey:
+    """Take the census of the columns `names`, and run `learners` on the rows it leaves."""
+    questions, learned = _advance(learners, dict.fromkeys(learners))
+    ask = _asker(questions, roles)
+
+    def look(batch: Batch) -> tuple[Census, _Head | None, tuple[Any, ...] | None]:
+        census, batch = take_census(batch, names, responses, roles, whole_counts)
+        if not len(batch):
+            return census, None, None
+        return census, _Head(batch[:: -(-len(batch) // _HEAD_ROWS)]), ask(batch)
+
+    census, head, answers = engine.reduce(table, look, _SURVEY_ROWS) or (NO_ROWS, None, None)
+    census.require_rows()
+    assert head is not None and answers is not None
+    if census.n_dropped or census.n_unweighted:
+        gaps = tuple(census.missing)
+        amounts = tuple(roles.amounts().values()) if census.n_unweighted else ()
+        table = table.where(lambda batch: usable(batch, gaps, amounts))
+    learned |= teach(table, roles, learners, dict(zip(questions, answers, strict=True)))
+    return Survey(census, table, head.batch, learned)
+
+
+def teach(
+    table: Table, roles: Roles, learners: Learners, answers: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Run learners to the end, putting all their questions to each pass."""
+    questions, learned = _advance(learners, dict.fromkeys(learners) if answers is None else answers)
+    while questions:
+        replies = engine.reduce(table, _asker(questions, roles), _SURVEY_ROWS)
+        assert replies is not None
+        questions, finished = _advance(learners, dict(zip(questions, replies, strict=True)))
+        learned |= finished
+    return learned
+
+
+def _advance(learners: Learners, answers: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+    """Send learners their answers; return the next questions, and what the finished learned."""
+    questions, learned = {}, {}
+    for key, answer in answers.items():
+        try:
+            questions[key] = learners[key].send(answer)
+        except StopIteration as finished:
+            learned[key] = finished.value
+    return questions, learned
+
+
+def _asker(questions: Mapping[str, Any], roles: Roles) -> Callable[[Batch], tuple[Any, ...]]:
+    asked = tuple(questions.values())
+
+    def ask(batch: Batch) -> tuple[Any, ...]:
+        counts = amount(batch, roles.counts)
+        return tuple(question(batch, counts) for question in asked)
+
+    return ask

@@ -1,0 +1,93 @@
+"""One variable of a formula, frozen: what to compute, and the levels it may take."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from betahat.arrays import Array, Ints
+from betahat.design.expressions import State, as_labels, evaluate
+from betahat.errors import UnseenLevelError, listing, suggestion
+from betahat.formula import Expr
+from betahat.levels import Label, label_text
+from betahat.sources.batch import Batch, Column, Labels
+
+_ANY_CASE = frozenset({"yes", "no", "true", "false"})
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A number, a matrix of `width` numbers, or a factor with `levels`, the baseline first."""
+
+    expr: Expr
+    levels: tuple[Label, ...] | None = None
+    width: int | None = None
+    single: bool = False  # computed from float32 data
+
+    def column_names(self) -> list[str]:
+        """Name every column that the variable can give, one for each level of a factor."""
+        name = self.expr.text
+        if self.levels is not None:
+            return [f"{name}[{label_text(level)}]" for level in self.levels]
+        return [name] if self.width is None else [f"{name}[{k + 1}]" for k in range(self.width)]
+
+    def values(self, batch: Batch, state: State) -> Array:
+        """Compute the numbers, or a factor's level codes, for complete rows."""
+        column = evaluate(self.expr, batch, state)
+        if self.levels is None:
+            assert not isinstance(column, Labels)
+            return column
+        codes = self.codes(column)
+        if codes.min() < 0:
+            index = int(codes.argmin())
+            alone = as_labels(column[index : index + 1])
+            label = alone.labels[alone.codes[0]]
+            raise UnseenLevelError(
+                f"{self.expr.text!r} has the unseen level {label!r} in {batch.row_name(index)}."
+                f"{suggestion(label_text(label), map(label_text, self.levels))} The model knows "
+                f"{listing(self.levels)}. Correct it, refit with it, or pass unseen='missing' to "
+                "leave such rows out."
+            )
+        return codes
+
+    def codes(self, column: Column) -> Ints:
+        """Find each value's level, matching by label; -1 where there is none."""
+        if not isinstance(column, Labels) and self._pair is not None:
+            # The commonest response of all needs no search.
+            codes: Ints = (column == self._pair[1]).astype(np.intp)
+            codes -= (column != self._pair[0]) & (codes == 0)
+            return codes
+        coded = as_labels(column)
+        # The slices of one column share their list of labels.
+        labels, lookup = self._last_lookup[0]
+        if labels is not coded.labels:
+            lookup = np.array([*map(self._find, coded.labels), -1])
+            self._last_lookup[0] = coded.labels, lookup
+        return lookup.take(coded.codes)
+
+    def _find(self, label: Label) -> int:
+        place = self._places.get(label)
+        if place is None:
+            text = label_text(label)
+            place = self._places.get(text.lower() if text.lower() in _ANY_CASE else text, -1)
+        return place
+
+    @cached_property
+    def _places(self) -> dict[Label, int]:
+        exact = {level: place for place, level in enumerate(self.levels or ())}
+        texts: dict[Label, int] = {label_text(level): place for level, place in exact.items()}
+        answers = {str(text).lower(): place for text, place in texts.items()}
+        return texts | {word: answers[word] for word in _ANY_CASE & answers.keys()} | exact
+
+    @cached_property
+    def _pair(self) -> tuple[Label, ...] | None:
+        levels = self.levels or ()
+        return levels if len(levels) == 2 and all(type(x) is int for x in levels) else None
+
+    @cached_property
+    def _last_lookup(self) -> list[tuple[object, Ints]]:
+        return [(None, np.empty(0, np.intp))]
+
+    def __getstate__(self) -> dict[str, object]:
+        # The cached lookup may list labels of rows that the fit never used.
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}

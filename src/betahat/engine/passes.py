@@ -1,0 +1,105 @@
+"""The two kinds of pass: reduce the batches to one summary, or map them in order."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from functools import reduce as fold
+from typing import Any, TypeVar
+
+from betahat.engine.threads import run_in_order, worker_count
+from betahat.errors import DataError
+from betahat.sources.batch import Batch
+from betahat.sources.progress import track
+from betahat.sources.table import Cluster, Parts, Table
+
+T = TypeVar("T")
+
+# Runs of rows in memory are cut into about this many tasks, whatever the number of cores, so that
+# sums are rounded alike on every machine.
+_TASKS = 32
+_MOST_BATCHES_A_TASK = 8
+# A file's parts are large, so few are read at once however many cores there are.
+_MOST_PARTS_IN_FLIGHT = 6
+
+
+def merge(left: Any, right: Any) -> Any:
+    """Combine two summaries.
+
+    None is neutral, tuples merge element by element, an object with a `merge` method uses it, and
+    anything else is added, so that lists are joined.
+    """
+    if left is None or right is None:
+        return right if left is None else left
+    if hasattr(left, "merge"):
+        return left.merge(right)
+    if isinstance(left, tuple):
+        return getattr(left, "_make", tuple)(map(merge, left, right))
+    return left + right
+
+
+def reduce(table: Table, summarize: Callable[[Batch], T], size: int) -> T | None:
+    """Summarise batches of up to `size` rows and merge the summaries; None if there are no rows."""
+    steps = table.steps
+
+    def work(runs: Iterable[Batch]) -> Any:
+        return fold(merge, map(summarize, _batches(runs, steps, size)), None)
+
+    if isinstance(table.store, Cluster):
+        summary: T | None = table.store.run(work, merge)
+    else:
+        summary = fold(merge, _run(table.store, work, size), None)
+    return summary
+
+
+def in_order(table: Table, compute: Callable[[Batch], T], size: int) -> Iterator[T]:
+    """Yield a result for each batch of up to `size` rows, in the rows' order."""
+    if isinstance(table.store, Cluster):
+        raise DataError(
+            "This would bring a value for every row of a Dask or Spark frame to one machine. "
+            "Use fit.augment(data), which scores on the cluster, or collect the rows first."
+        )
+    steps = table.steps
+
+    def work(runs: Iterable[Batch]) -> list[T]:
+        return [compute(batch) for batch in _batches(runs, steps, size)]
+
+    for results in _run(table.store, work, size):
+        yield from results
+
+
+def _batches(
+    runs: Iterable[Batch], steps: Sequence[Callable[[Batch], Batch]], size: int
+) -> Iterator[Batch]:
+    for run in runs:
+        for start in range(0, len(run), size):
+            batch = run if len(run) <= size else run[start : start + size]
+            for step in steps:
+                batch = step(batch) if len(batch) else batch
+            if len(batch):
+                yield batch
+
+
+def _run(parts: Parts, work: Callable[[Iterable[Batch]], T], size: int) -> Iterable[T]:
+    if parts.n_rows <= size:
+        return [work(load() for load in parts.loaders)]
+    tasks: list[Callable[[], T]]
+    if parts.in_memory:
+        span = size * min(_MOST_BATCHES_A_TASK, max(1, parts.n_rows // (size * _TASKS)))
+        runs = [load() for load in parts.loaders]
+        tasks = [
+            partial(_work_on_slice, work, run, slice(start, start + span))
+            for run in runs
+            for start in range(0, len(run), span)
+        ]
+        in_flight = 2 * worker_count() + 1
+    else:
+        tasks = [partial(_load_and_work, work, load) for load in parts.loaders]
+        in_flight = min(worker_count() + 1, _MOST_PARTS_IN_FLIGHT)
+    return track(run_in_order(tasks, in_flight), len(tasks), "Reading rows")
+
+
+def _work_on_slice(work: Callable[[Iterable[Batch]], T], run: Batch, rows: slice) -> T:
+    return work([run[rows]])
+
+
+def _load_and_work(work: Callable[[Iterable[Batch]], T], load: Callable[[], Batch]) -> T:
+    return work([load()])

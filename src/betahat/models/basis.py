@@ -1,0 +1,251 @@
+"""Find well-conditioned columns that span the design, and the columns that add nothing.
+
+This is a QR factorisation by repeated Cholesky. Columns whose cross-products would lose too many
+digits are replaced by their residuals on earlier columns, and the pass is run again. Most data
+needs one pass, and factors stay coded throughout.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Bools, Floats, Ints
+from betahat.design import Block, Design, Rows
+from betahat.design.block import Gram, times
+from betahat.errors import ConvergenceError, DataError, listing
+from betahat.linalg.cholesky import Orthogonal, orthogonalize
+
+# Relative rounding in the data: float64 that has been written with 15 digits, and float32.
+_ROUNDING = 1e-14
+_ROUNDING_SINGLE = 1.2e-7
+# The amplification of rounding that is accepted. Small data can afford to be exact.
+_ACCEPTED = 1e5
+_ACCEPTED_WHEN_SMALL = 1e3
+_SMALL_VALUES = 100_000
+_MOST_ROUNDS = 40
+
+LOST_TO_COLLINEARITY = (
+    "they break a dependency among the training columns, so the data does not determine them."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Working columns Z = X @ T of the centred design X, where T is nearly a selection."""
+
+    width: int  # of X
+    kept: Ints  # the column of X that each working column stands for
+    replaced: Ints  # the working columns that are mixes
+    mixes: Floats  # (replaced, width)
+    # A mix that is near zero where a row obeys the training dependencies, and past one elsewhere.
+    probe: Floats | None = None
+
+    @classmethod
+    def plain(cls, width: int) -> "Basis":
+        """Use the columns as they are."""
+        return cls(width, np.arange(width), np.arange(0), np.empty((0, width)))
+
+    @property
+    def rank(self) -> int:
+        """The number of working columns."""
+        return len(self.kept)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether Z is X."""
+        return self.rank == self.width and not len(self.replaced)
+
+    @property
+    def aliased(self) -> Bools:
+        """Which columns of X the earlier ones explain."""
+        return np.asarray(np.bincount(self.kept, minlength=self.width) == 0)
+
+    def apply(self, block: Block) -> Block:
+        """Turn a block of X into a block of Z."""
+        if self.is_plain:
+            return block
+        if not len(self.replaced):
+            return block.select(self.kept)
+        sources = self.kept.copy()
+        sources[self.replaced] = self.width + np.arange(len(self.replaced))
+        return block.with_columns(block.dot(self.mixes)).select(sources)
+
+    def view(self, rows: Rows) -> Rows:
+        """Show rows in the working columns."""
+        return rows if self.is_plain else rows.through(self.apply, len(self.replaced))
+
+    def lift(self, coef: Floats, design: Design | None = None) -> Floats:
+        """Turn coefficients of Z, along the last axis, into those of X.
+
+        Given the design, they are those of the user's uncentred columns.
+        """
+        lifted = coef
+        if not self.is_plain:
+            lifted = np.zeros((*coef.shape[:-1], self.width))
+            lifted[..., self.kept] = coef
+            lifted[..., self.kept[self.replaced]] = 0.0
+        if design:
+            lifted = design.uncentre(lifted)
+        if len(self.replaced):
+            # Uncentring the mixes first keeps the cancellation out of any product of two lifts.
+            mixes = design.uncentre(self.mixes) if design else self.mixes
+            lifted += coef[..., self.replaced] @ mixes
+        return lifted
+
+    def lower(self, coef: Floats) -> Floats:
+        """Undo `lift`: turn coefficients of X, zero where aliased, into those of Z."""
+        working = coef[..., self.kept]
+        # T is unit upper triangular, so this is back substitution.
+        for column, mix in zip(self.replaced[::-1], self.mixes[::-1], strict=True):
+            working[..., :column] -= working[..., column, None] * mix[self.kept[:column]]
+        return working
+
+    def undetermined(self, block: Block) -> Bools | None:
+        """Mark the rows of X that break a dependency; None if there are no dependencies."""
+        return None if self.probe is None else np.abs(block.dot(self.probe)) > 1
+
+    def aliasing_note(self, design: Design) -> str | None:
+        """Name the aliased columns, if there are any."""
+        if self.rank == self.width:
+            return None
+        names = [design.names[column] for column in np.flatnonzero(self.aliased)]
+        cause = "constant, empty or collinear with earlier columns"
+        if design.census.n_rows < self.width:
+            cause += " (there are more columns than rows)"
+        return f"No estimate for {listing(names)}: {cause}. The other estimates leave them out."
+
+
+class Span(NamedTuple):
+    """What `find_basis` found. With a response, it is the last column of all but `basis`."""
+
+    basis: Basis
+    orthogonal: Orthogonal  # of the working columns
+    joint: Basis
+    gram: Floats  # of the centred design itself
+    mass: float  # the rows' total weight
+    growth: float  # the most by which making a working column amplified the data's rounding
+
+
+def is_small(design: Design) -> bool:
+    """Whether extra passes for the last digits cost next to nothing."""
+    return design.census.n_rows * design.width <= _SMALL_VALUES
+
+
+def find_basis(rows: Rows, *, response: bool = False) -> Span:
+    """Orthogonalise the design's columns, weighted by the rows' weights, counts and trials.
+
+    With `response`, the numeric response follows them, which solves least squares.
+    """
+    design = rows.design
+    width = design.width + response
+    accepted = _ACCEPTED_WHEN_SMALL if is_small(design) else _ACCEPTED
+    if response:
+        rows = rows.through(_with_response)
+    basis = Basis.plain(width)
+    gram, mass = first = _cross_products(rows)
+    lengths = np.sqrt(gram.diagonal())
+    rounding = _Rounding.of(design, lengths, mass, response)
+    probe = np.zeros(width)
+    for _ in range(_MOST_ROUNDS):
+        found = orthogonalize(gram, int(response), rounding.tolerance(basis))
+        is_response = basis.kept == design.width
+        gone = np.flatnonzero(found.aliased & ~is_response)
+        if len(gone):
+            probe += rounding.probe(basis.lift(found.mixes[:, gone].T))
+        doubtful = (found.amplification > accepted) & ~found.aliased
+        staying = np.flatnonzero(~found.aliased | is_response)
+        if len(gone) or doubtful.any():
+            basis = _improved(basis, found, doubtful, staying)
+        if not doubtful.any():
+            break
+        gram, _ = _cross_products(basis.view(rows))
+    else:
+        raise ConvergenceError(
+            "The columns are too nearly collinear to tell apart. Drop some, or use poly() for "
+            "powers."
+        )
+    found = found.select(staying)
+    growth = 1.0
+    if len(basis.replaced):
+        residuals = np.sqrt(found.squares[basis.replaced]) + np.finfo(float).eps * lengths.max()
+        growth = float((np.abs(basis.mixes) @ lengths / residuals).max())
+    own = _without_response(basis) if response else basis
+    if own.rank < own.width:
+        own = replace(own, probe=probe[: own.width] / np.sqrt(own.width - own.rank))
+    return Span(own, found, basis, first[0], mass, growth)
+
+
+def _with_response(block: Block) -> Block:
+    return block.with_stored([len(block.dense) - 1])
+
+
+def _without_response(joint: Basis) -> Basis:
+    own = joint.replaced < joint.rank - 1
+    return Basis(joint.width - 1, joint.kept[:-1], joint.replaced[own], joint.mixes[own, :-1])
+
+
+def _block_products(block: Block) -> Gram:
+    return block.gram(times(block.mass, block.trials))
+
+
+def _cross_products(rows: Rows) -> tuple[Floats, float]:
+    summary = rows.reduce(_block_products)
+    gram = summary.matrix()
+    if not np.isfinite(gram.diagonal()).all():
+        raise DataError("Some terms are too large to square. Rescale the columns they come from.")
+    return gram, float(summary.pieces[0][0, 0])
+
+
+def _improved(basis: Basis, found: Orthogonal, doubtful: Bools, staying: Ints) -> Basis:
+    """Replace the doubtful working columns by their residuals, and keep only those staying."""
+    mixes = dict(zip(basis.replaced.tolist(), basis.mixes, strict=True))
+    residuals = basis.lift(found.mixes[:, doubtful].T)
+    mixes |= zip(np.flatnonzero(doubtful).tolist(), residuals, strict=True)
+    replaced = np.flatnonzero(np.isin(staying, list(mixes)))
+    stacked = np.array([mixes[column] for column in staying[replaced]])
+    return Basis(basis.width, basis.kept[staying], replaced, stacked.reshape(-1, basis.width))
+
+
+class _Rounding(NamedTuple):
+    """How long a vector of rounding errors in each column could be."""
+
+    double: Floats
+    single: Floats | None
+    lengths: Floats  # of the centred columns
+    root_mass: float
+
+    @classmethod
+    def of(cls, design: Design, lengths: Floats, mass: float, response: bool) -> "_Rounding":
+        centres = np.append(design.column_centres, [design.response_centre] * response)
+        # Rounding goes with the size of the values as stored, not with their spread.
+        stored = lengths + np.abs(centres) * mass**0.5
+        single = None
+        if any(variable.single for variable in design.variables):
+            single = np.zeros(len(stored))
+            for item in design.layout.terms:
+                if any(design.variables[index].single for index in item.term.variables):
+                    single[item.columns] = stored[item.columns] * _ROUNDING_SINGLE
+        return cls(stored * _ROUNDING, single, lengths, mass**0.5)
+
+    def tolerance(self, basis: Basis) -> Callable[[Floats, Ints], Floats]:
+        def within(mixes: Floats, columns: Ints) -> Floats:
+            sizes = np.abs(basis.lift(mixes.T))
+            if self.single is None:
+                return sizes @ self.double
+            # A float32 column with a large offset is coarse, but that alone does not alias it.
+            coarse = np.minimum(sizes @ self.single, self.lengths[basis.kept[columns]] / 100)
+            return np.maximum(sizes @ self.double, coarse)
+
+        return within
+
+    def probe(self, dependencies: Floats) -> Floats:
+        """Combine dependencies, each scaled so that rounding alone keeps a row well below one."""
+        noise = 100 * self.double + 1e-8 * self.lengths
+        if self.single is not None:
+            noise += 10 * self.single
+        slack = np.abs(dependencies) @ noise / self.root_mass
+        # Unequal shares, so that breaking two dependencies at once does not cancel.
+        shares = np.random.default_rng(len(slack)).uniform(0.5, 1.0, len(slack))
+        return (shares / np.where(slack > 0, slack, 1e-12)) @ dependencies

@@ -1,0 +1,139 @@
+"""What fits with a table of coefficients share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from betahat.arrays import Floats
+from betahat.design import Block
+from betahat.display import Grid
+from betahat.errors import require_share
+from betahat.levels import label_text
+from betahat.linalg.cholesky import orthogonalize
+from betahat.models.basis import Basis
+from betahat.models.fit import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CoefficientFit(Fit):
+    """A fit of one linear equation, or of several over the same columns.
+
+    Predictions and their variances are computed in centred and working columns, where large
+    offsets and near-collinearity cost no digits.
+    """
+
+    coef: Floats  # by equation, then term; NaN if aliased, and not finite if separated
+    centred: Floats  # (equations, terms): finite coefficients of the centred columns
+    basis: Basis
+    covariance: Floats  # of the working columns' coefficients, by equation, then column
+    test_df: float  # of t statistics; infinite for z
+    errors: str = "classical"  # how `covariance` was estimated, in words
+
+    @cached_property
+    def vcov(self) -> Floats:
+        """The covariance matrix of `coef`; NaN for coefficients that are not finite."""
+        vcov = self.lift(self.lift(self.covariance).T)
+        lost = ~np.isfinite(self.coef)
+        vcov[lost] = vcov[:, lost] = np.nan
+        return vcov
+
+    @property
+    def std_error(self) -> Floats:
+        """The standard errors of `coef`."""
+        return np.sqrt(np.abs(self.vcov.diagonal()))
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that are not aliased."""
+        return self.basis.rank * len(self.centred)
+
+    def lift(self, working: Floats) -> Floats:
+        """Turn rows of working coefficients, over all equations, into rows like `coef`."""
+        stacked = working.reshape(len(working) * len(self.centred), self.basis.rank)
+        return self.basis.lift(stacked, self.design).reshape(len(working), len(self.coef))
+
+    def linear(self, block: Block) -> Floats:
+        """Return each equation's value as (equations, rows); NaN where it is not determined."""
+        values = block.dot(self.centred)
+        if block.offset is not None:
+            values += block.offset
+        if (undetermined := self.basis.undetermined(block)) is not None:
+            values[:, undetermined] = np.nan
+        return values
+
+    def score(self, block: Block) -> Floats:
+        return self.linear(block)
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        std_error = self.std_error
+        margin = critical_value(level, self.test_df) * std_error
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = self.coef / std_error
+        return {
+            "term": self.terms,
+            "estimate": self.coef,
+            "std_error": std_error,
+            "statistic": statistic,
+            "p_value": two_sided_p(statistic, self.test_df),
+            "conf_low": self.coef - margin,
+            "conf_high": self.coef + margin,
+        }
+
+    def facts(self) -> list[tuple[str, str]]:
+        design = self.design
+        contrasted = {
+            index
+            for term in design.terms
+            for index, full in zip(term.variables, term.full, strict=True)
+            if not full
+        }
+        baselines = [
+            f"{variable.expr.text} = {label_text(variable.levels[0])}"
+            for index, variable in enumerate(design.variables)
+            if variable.levels and index in contrasted
+        ]
+        facts = super().facts()
+        if baselines:
+            facts.append(("Baselines", ", ".join(baselines)))
+        if self.errors != "classical":
+            facts.append(("Std. errors", self.errors))
+        return facts
+
+    def grids(self) -> list[Grid]:
+        statistic = "z" if np.isinf(self.test_df) else "t"
+        headings = {"statistic": statistic, "conf_low": "2.5%", "conf_high": "97.5%"}
+        columns = self.tidy_columns()
+        return [Grid({headings.get(name, name): values for name, values in columns.items()})]
+
+
+def critical_value(level: float, df: float) -> float:
+    """Return the multiple of a standard error that gives an interval at `level`."""
+    require_share("level", level)
+    tail = (1 - level) / 2
+    return -float(special.ndtri(tail) if np.isinf(df) else special.stdtrit(df, tail))
+
+
+def two_sided_p(statistic: Floats, df: float) -> Floats:
+    """Return p-values of t statistics, from the lower tail, where tiny ones keep their digits."""
+    below = -np.abs(statistic)
+    return np.asarray(2 * (special.ndtr(below) if np.isinf(df) else special.stdtr(df, below)))
+
+
+def wald(departures: Floats, covariance: Floats) -> float:
+    """Return d' V⁻¹ d; NaN if V is singular, as with fewer clusters than departures."""
+    if not len(departures) or not np.isfinite(covariance).all():
+        return np.nan
+    factored = orthogonalize(covariance)
+    return float(departures @ factored.solve(departures)) if factored.independent.all() else np.nan
+
+
+def information_criteria(log_likelihood: float, size: int, nobs: float) -> dict[str, float]:
+    """Return the log likelihood, AIC and BIC of a model with `size` parameters."""
+    return {
+        "log_likelihood": log_likelihood,
+        "aic": 2 * size - 2 * log_likelihood,
+        "bic": float(np.log(nobs)) * size - 2 * log_likelihood,
+    }

@@ -1,0 +1,235 @@
+"""What every fit offers, and what every classifier adds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from betahat.arrays import Array, Floats
+from betahat.design import Block, Design, Scorer, Unseen
+from betahat.display import Displayed, Grid, Summary
+from betahat.errors import BetahatError, counted, require_share
+from betahat.levels import Label, label_array, label_text
+from betahat.models.basis import LOST_TO_COLLINEARITY
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(Displayed):
+    """A fitted model. It holds no rows, so whatever needs rows takes `data` again."""
+
+    model: ClassVar[str]  # the name of the function that fits it
+    title: ClassVar[str]
+
+    design: Design
+    options: Mapping[str, Any]  # the keywords that fit the same model again
+    notes: tuple[str, ...]
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was given."""
+        return self.design.formula
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the design's columns."""
+        return list(self.design.names)
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows used, each as often as its count."""
+        nobs = self.design.census.nobs
+        return int(nobs) if float(nobs).is_integer() else nobs
+
+    def tidy(self, level: float = 0.95) -> "pl.DataFrame":
+        """Return a Polars frame of what was estimated, with any intervals at `level`."""
+        return frame(self.tidy_columns(level))
+
+    def glance(self) -> "pl.DataFrame":
+        """Return a Polars frame with one row of statistics about the whole fit."""
+        return frame({name: [value] for name, value in self.statistics().items()})
+
+    def predict(self, data: object, *, unseen: Unseen = "error") -> Array:
+        """Predict the response for each row.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            Columns are matched by name; others are ignored.
+        unseen : {"error", "missing"}
+            What to do with a level that the model was not fitted on.
+
+        Returns
+        -------
+        numpy.ndarray
+            One value for each row of `data`, NaN where an input is missing.
+        """
+        return np.asarray(self.scorer(unseen).run(data, LOST_TO_COLLINEARITY)[0])
+
+    def with_note(self, note: str) -> Self:
+        """Return the same fit with one more note in its summary."""
+        return replace(self, notes=(*self.notes, note))
+
+    def summary(self) -> Summary:
+        """Describe the fit as `print` shows it."""
+        title = f"{self.title}: {self.formula}"
+        return Summary(title, self.facts(), self.grids(), self.closing(), self.notes)
+
+    # A model defines `score` and `tidy_columns`, and extends the rest as it needs.
+
+    def score(self, block: Block) -> Floats:
+        """Predict a block: (1, rows) values, or (classes, rows) probabilities."""
+        raise NotImplementedError
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        """Return the columns of `tidy`, without loading Polars."""
+        raise NotImplementedError
+
+    def statistics(self) -> dict[str, Any]:
+        """Return the row of `glance`, without loading Polars."""
+        return {"nobs": self.nobs, "n_dropped": self.design.census.n_dropped}
+
+    def scorer(self, unseen: Unseen = "error") -> Scorer:
+        """Return what applies `score` to any data."""
+        return Scorer(self.design, self.score, 1, unseen)
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Return the lines above the summary's tables."""
+        design = self.design
+        census = design.census
+        rows = f"{census.n_rows:,} used"
+        if design.roles.counts:
+            rows += f", standing for {census.nobs:,.15g}"
+        if census.n_dropped:
+            rows += f", {census.n_dropped:,} dropped for missing values"
+        if census.n_unweighted:
+            rows += f", {census.n_unweighted:,} left out for zero weight"
+        facts = [("Rows", rows)]
+        return facts + [(role.title(), name) for role, name in design.roles.amounts().items()]
+
+    def grids(self) -> list[Grid]:
+        """Return the summary's tables."""
+        return [Grid(self.tidy_columns())]
+
+    def closing(self) -> list[tuple[str, str]]:
+        """Return the lines below the summary's tables."""
+        return []
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Classifier(Fit):
+    """A fit that predicts classes."""
+
+    event: int  # the place in `classes` of the positive class, when there are two
+    threshold: float | None = None  # chosen by the user; else the likeliest class is predicted
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels, in the order of the columns of `predict_proba`."""
+        return list(self.design.response.levels or (0, 1))
+
+    @property
+    def positive(self) -> Label | None:
+        """The class that counts as the event; None with more than two classes."""
+        classes = self.classes
+        return classes[self.event] if len(classes) == 2 else None
+
+    def predict_proba(self, data: object, *, unseen: Unseen = "error") -> Floats:
+        """Return each row's probability of each class.
+
+        Returns
+        -------
+        numpy.ndarray
+            Shape (rows, classes), in the order of `classes`; NaN where an input is missing.
+        """
+        return self.scorer(unseen).run(data, LOST_TO_COLLINEARITY).T
+
+    def predict(
+        self, data: object, threshold: float | None = None, *, unseen: Unseen = "error"
+    ) -> Array:
+        """Predict each row's class.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            Columns are matched by name; others are ignored.
+        threshold : float, optional
+            With two classes, a row is positive when its probability exceeds this. The default is
+            the one given to `with_threshold`, or else 0.5.
+        unseen : {"error", "missing"}
+            What to do with a level that the model was not fitted on.
+
+        Returns
+        -------
+        numpy.ndarray
+            One label for each row of `data`; None or NaN where an input is missing.
+        """
+        fit = self if threshold is None else self.with_threshold(threshold)
+        scorer = self.scorer(unseen)._replace(compute=lambda block: fit.decide(block)[:1], size=1)
+        return self.labels(scorer.run(data, LOST_TO_COLLINEARITY)[0])
+
+    def with_threshold(self, threshold: float) -> Self:
+        """Return the same fit, predicting the positive class above `threshold` from now on."""
+        require_share("threshold", threshold, ends=True)
+        if len(self.classes) != 2:
+            raise BetahatError(
+                f"A threshold needs two classes, and this model has {len(self.classes)}. Leave it "
+                "out, or decide from predict_proba."
+            )
+        return replace(self, threshold=float(threshold))
+
+    def decide(self, block: Block) -> Floats:
+        """Return (1 + classes, rows): each row's predicted class code, then its probabilities."""
+        probabilities = self.score(block)
+        if len(probabilities) == 2:
+            cut = 0.5 if self.threshold is None else self.threshold
+            codes = np.where(probabilities[self.event] > cut, self.event, 1 - self.event)
+        else:
+            codes = probabilities.argmax(axis=0)
+        return np.vstack([np.where(np.isnan(probabilities[0]), np.nan, codes), probabilities])
+
+    def labels(self, codes: Floats) -> Array:
+        """Turn class codes, NaN for missing, into labels."""
+        labels, missing = label_array(self.classes), np.isnan(codes)
+        if missing.any():
+            numeric = labels.dtype.kind in "iuf"
+            labels = np.append(labels, np.nan) if numeric else np.array([*self.classes, None])
+            codes = np.where(missing, -1, codes)
+        return labels[codes.astype(np.intp)]
+
+    def scorer(self, unseen: Unseen = "error") -> Scorer:
+        return Scorer(self.design, self.score, len(self.classes), unseen)
+
+    def facts(self) -> list[tuple[str, str]]:
+        facts = [self.outcome_fact(), *super().facts()]
+        if self.threshold is not None:
+            facts.append(("Threshold", f"{self.threshold:.6g}"))
+        return facts
+
+    def outcome_fact(self) -> tuple[str, str]:
+        """Say what is being predicted."""
+        name, totals = self.design.response.expr.text, self.design.class_totals
+        texts = [label_text(label) for label in self.classes]
+        if len(texts) > 2:
+            shown = ", ".join(f"{t} ({n:,.15g})" for t, n in zip(texts[:12], totals, strict=False))
+            return "Classes", shown + (f", ... ({len(texts):,} in all)" if len(texts) > 12 else "")
+        events = f"{counted(totals[self.event], 'row')}, {totals[self.event] / sum(totals):.1%}"
+        return "Positive", f"{name} = {texts[self.event]} ({events}), not {texts[1 - self.event]}"
+
+
+def frame(columns: Mapping[str, Sequence[Any] | Array]) -> "pl.DataFrame":
+    """Make a Polars frame, loading Polars only now."""
+    import polars as pl
+
+    return pl.DataFrame(dict(columns), strict=False)
+
+
+def softmax(scores: Floats) -> Floats:
+    """Turn (classes, rows) log odds into probabilities in place, keeping the smallest accurate."""
+    scores -= scores.max(axis=0)
+    np.exp(scores, out=scores)
+    scores /= scores.sum(axis=0)
+    return scores

@@ -1,0 +1,265 @@
+"""Ordinary and weighted least squares."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from betahat.arrays import Floats
+from betahat.design import Block, Roles, Rows, prepare
+from betahat.design.block import times, total
+from betahat.design.census import amount
+from betahat.display import number, p_text
+from betahat.errors import warn
+from betahat.levels import label_text, positive_index
+from betahat.models.basis import Span, find_basis, is_small
+from betahat.models.coefficients import CoefficientFit, information_criteria, wald
+from betahat.models.refinement import refine
+from betahat.models.sandwich import require_kind, sandwich
+from betahat.sources import Batch
+
+# Large data is refined only where QR alone would leave fewer than about eleven digits.
+_GROWTH_ACCEPTED = 1e5
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LeastSquaresFit(CoefficientFit):
+    """A linear model fitted by least squares; see `ols`."""
+
+    model: ClassVar[str] = "ols"
+    title: ClassVar[str] = "Least squares"
+
+    unscaled: Floats  # the inverse of the working columns' cross-products
+    rss: float
+    tss: float  # about the mean if `has_constant`, else about zero
+    has_constant: bool
+    log_weights: float  # their sum, for the likelihood
+    wald_f: float | None = None  # the overall test under robust errors
+
+    @property
+    def df_residual(self) -> float:
+        """The number of rows less the number of coefficients estimated."""
+        return self.nobs - self.rank
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation."""
+        return float(np.sqrt(self.rss / self.df_residual)) if self.df_residual > 0 else np.nan
+
+    def statistics(self) -> dict[str, Any]:
+        nobs, df = self.nobs, self.rank - self.has_constant
+        rss, tss = np.float64(self.rss), np.float64(self.tss if df else self.rss)
+        explained, variance = max(tss - rss, np.float64(0)), np.float64(self.sigma) ** 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = explained / df / variance if self.wald_f is None else self.wald_f
+            twice = self.log_weights - nobs * (np.log(2 * np.pi * rss / nobs) + 1)
+            return super().statistics() | {
+                "df_residual": self.df_residual,
+                "r_squared": float(explained / tss),
+                "adj_r_squared": float(1 - variance * (nobs - self.has_constant) / tss),
+                "sigma": self.sigma,
+                "statistic": float(statistic),
+                "df": df,
+                "p_value": float(special.fdtrc(df, self.test_df, statistic)),
+                **information_criteria(float(twice / 2), self.rank + 1, nobs),
+                "deviance": self.rss,
+            }
+
+    def facts(self) -> list[tuple[str, str]]:
+        response = self.design.response
+        if not response.levels:
+            return super().facts()
+        event = label_text(response.levels[positive_index(response.levels)])
+        return [("Positive", f"{response.expr.text} = {event} counts as 1"), *super().facts()]
+
+    def closing(self) -> list[tuple[str, str]]:
+        found = self.statistics()
+        shown = {name: number(value) for name, value in found.items()}
+        lines = [
+            ("Residual SD", f"{shown['sigma']} on {self.df_residual:,} degrees of freedom"),
+            (
+                "R²" if self.has_constant else "R² (uncentred)",
+                f"{shown['r_squared']}, adjusted {shown['adj_r_squared']}",
+            ),
+        ]
+        if found["df"]:
+            test = f"{shown['statistic']} on {found['df']:,} and {self.test_df:,.15g} df"
+            name = "F" if self.wald_f is None else "Wald F"
+            lines.append((name, f"{test}, p {p_text(found['p_value'])}"))
+        return [*lines, ("AIC, BIC", f"{shown['aic']}, {shown['bic']}")]
+
+
+def ols(
+    formula: str,
+    data: object,
+    *,
+    weights: str | None = None,
+    counts: str | None = None,
+    vcov: str = "classical",
+    cluster: str | None = None,
+) -> LeastSquaresFit:
+    """Fit a linear model by least squares, as R's `lm` does.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"mpg ~ weight + poly(year, 2)"``. A response of two classes counts as 0 and 1.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    weights : str, optional
+        A column of precisions: a row's variance is inversely proportional to its weight.
+    counts : str, optional
+        A column saying how many times each row occurred.
+    vcov : {"classical", "HC0", "HC1", "HC2", "HC3"}
+        The HC kinds allow for unequal variances.
+    cluster : str, optional
+        A column of groups, within which errors may be dependent.
+
+    Returns
+    -------
+    LeastSquaresFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.ols("mpg ~ horsepower", "example:auto").coef.round(3).tolist()
+    [39.936, -0.158]
+    """
+    require_kind(vcov, cluster)
+    with prepare(formula, data, Roles(weights, counts, cluster=cluster)) as rows:
+        return fit_ols(rows, vcov)
+
+
+class Solution(NamedTuple):
+    """Least squares estimates for rows already prepared."""
+
+    span: Span
+    centred: Floats  # the coefficients of the centred columns
+    coef: Floats  # the user's, with zero for aliased columns
+    unscaled: Floats
+    rss: float
+    exact: bool  # the residuals are no more than rounding
+
+
+def solve(rows: Rows) -> Solution:
+    """Solve the least squares problem, spending passes on digits only where they are at risk."""
+    design = rows.design
+    span = find_basis(rows, response=True)
+    found, basis = span.orthogonal, span.basis
+    centred = -span.joint.lift(found.mixes[:, -1])[:-1]
+    centred[: len(design.layout.unit)] += design.response_centre
+    coef, rss = design.uncentre(centred), float(found.squares[-1])
+    own = found.select(np.arange(basis.rank))
+    at_risk = span.growth > (1 if is_small(design) else _GROWTH_ACCEPTED)
+    if at_risk and basis.rank:
+        coef, rss = refine(rows, coef, basis.lift(np.eye(basis.rank), design), own.solve)
+    return Solution(span, centred, coef, own.inverse(), rss, bool(found.aliased[-1]))
+
+
+def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresFit:
+    """Fit least squares to rows already prepared."""
+    design, solved = rows.design, solve(rows)
+    basis = solved.span.basis
+    df_residual = design.census.nobs - basis.rank
+    rss = solved.rss if df_residual > 0 else 0.0
+    constant, tss = _constant_and_total(rows, solved)
+    alerts = [note for note in [basis.aliasing_note(design)] if note]
+    if df_residual <= 0:
+        alerts.append("There are no more rows than coefficients, so errors cannot be estimated.")
+    elif solved.exact:
+        alerts.append("The fit is exact, so standard errors and tests reflect only rounding.")
+    for alert in alerts:
+        warn(alert)
+    fit = LeastSquaresFit(
+        design=design,
+        options={**design.roles.named(), "vcov": vcov},
+        notes=(*rows.notes, *alerts),
+        coef=np.where(basis.aliased, np.nan, solved.coef + 0.0),
+        centred=solved.centred[None],
+        basis=basis,
+        covariance=solved.unscaled * (rss / df_residual if df_residual > 0 else np.nan),
+        test_df=df_residual,
+        unscaled=solved.unscaled,
+        rss=rss,
+        tss=tss,
+        has_constant=constant is not None,
+        log_weights=rows.reduce_batches(partial(_log_weights, design.roles))
+        if design.roles.weights
+        else 0.0,
+    )
+    if df_residual > 0 and (vcov != "classical" or design.roles.cluster):
+        return _with_robust_errors(fit, rows, vcov, constant)
+    return fit
+
+
+def target(block: Block) -> Floats:
+    """Return the response less any offset."""
+    y: Floats = block.y
+    return y if block.offset is None else y - block.offset
+
+
+def _log_weights(roles: Roles, batch: Batch) -> float:
+    weights = amount(batch, roles.weights)
+    return 0.0 if weights is None else total(np.log(weights), amount(batch, roles.counts))
+
+
+def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, float]:
+    """Return the working coefficients that give a constant, if any do, and the total squares."""
+    span = solved.span
+    gram, mass = span.gram, span.mass
+    if unit := len(rows.design.layout.unit):
+        tss = gram[-1, -1] - gram[:unit, -1].sum() ** 2 / mass
+        return (span.basis.kept < unit).astype(np.float64), max(float(tss), 0.0)
+
+    # The user's own columns may still add up to a constant.
+    def sums(block: Block) -> tuple[Floats, float]:
+        weights = block.dense[0] if block.mass is None else block.mass
+        return block.tdot(weights), float(weights @ target(block))
+
+    working = span.basis.view(rows)
+    column_sums, response_sum = working.reduce(sums)
+    constant = solved.unscaled @ column_sums
+
+    def squares(block: Block) -> tuple[float, float]:
+        spread = target(block) - response_sum / mass
+        return total((1 - block.dot(constant)) ** 2, block.mass), total(spread**2, block.mass)
+
+    if constant @ column_sums > mass * (1 - 1e-6):
+        left, tss = working.reduce(squares)
+        if left < mass * 1e-20:
+            return constant, tss
+    return None, float(gram[-1, -1])
+
+
+def _with_robust_errors(
+    fit: LeastSquaresFit, rows: Rows, vcov: str, constant: Floats | None
+) -> LeastSquaresFit:
+    working = fit.basis.lower(fit.centred[0])
+
+    def terms(block: Block) -> tuple[Floats, Floats | None]:
+        scores: Any = times(target(block) - block.dot(working), block.weights)
+        return scores, block.weights
+
+    kind = "HC1" if vcov == "classical" else vcov
+    found = sandwich(fit.basis.view(rows), fit.unscaled, terms, kind)
+    slopes, covariance = working, found.covariance
+    if constant is not None:
+        # Test every direction but the constant's, by taking out its largest column.
+        pivot = int((np.abs(constant) / np.sqrt(fit.unscaled.diagonal())).argmax())
+
+        def without_constant(values: Floats) -> Floats:
+            shares = np.multiply.outer(constant / constant[pivot], values[pivot])
+            return np.delete(values - shares, pivot, axis=0)
+
+        slopes = without_constant(working)
+        covariance = without_constant(without_constant(covariance).T)
+    return replace(
+        fit,
+        covariance=found.covariance,
+        errors=found.name,
+        notes=fit.notes + found.notes,
+        test_df=found.n_clusters - 1 if found.n_clusters else fit.test_df,
+        wald_f=wald(slopes, covariance) / max(len(slopes), 1),
+    )

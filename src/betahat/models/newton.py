@@ -1,0 +1,141 @@
+"""Minimise a smooth loss by Newton's method, reusing a Hessian while that is cheaper."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.linalg.cholesky import Orthogonal, orthogonalize
+
+# When to compute the Hessian: at every point, when an old one stops serving, or only at the end.
+Refresh: TypeAlias = Literal["always", "thrifty", "last"]
+
+_MOST_HALVINGS = 50
+_MEMORY = 30
+_MOST_GRADIENT_STEPS = 500
+_MOST_HESSIANS = 150
+
+
+class Point(NamedTuple):
+    """The loss, its gradient, and its Hessian if that was asked for."""
+
+    loss: float
+    gradient: Floats
+    hessian: Floats | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One iteration, as the fit's history shows it."""
+
+    loss: float
+    decrement: float  # g' H⁻¹ g, about twice the loss still to be shed
+    newton: bool  # whether it computed a Hessian
+
+
+class Descent(NamedTuple):
+    """Where a descent ended."""
+
+    coef: Floats
+    loss: float
+    curvature: Orthogonal
+    history: list[Step]
+    converged: bool
+
+
+def minimize(
+    evaluate: Callable[[Floats, bool], Point],
+    coef: Floats,
+    scales: Floats,
+    *,
+    refresh: Refresh = "always",
+    curvature: Orthogonal | None = None,
+    exact: bool = True,
+    tolerance: float = 1e-8,
+    stall: float = 0.0,
+) -> Descent:
+    """Descend from `coef` until a Newton step changes nothing, or the descent stalls.
+
+    Parameters
+    ----------
+    evaluate
+        Gives the `Point` at some coefficients, with the Hessian if the second argument is true.
+    scales
+        The size of each column. A step's drift, its largest effect on the log odds through one
+        column, has no units, and bounds how stale the last Hessian is.
+    curvature
+        A factored stand-in for the Hessian to begin with. Between Hessians, L-BFGS corrects it.
+    exact
+        False if `evaluate` only approximates the Hessian, which is then always corrected.
+    stall
+        Give up when the decrement is below this and the steps have stopped shrinking, which is
+        how estimates run off to infinity.
+    """
+    memory: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
+    history: list[Step] = []
+    point = evaluate(coef, curvature is None)
+    last_drift, n_hessians = np.inf, 0
+    while True:
+        fresh = point.hessian is not None
+        if point.hessian is not None:
+            curvature, n_hessians = orthogonalize(point.hessian), n_hessians + 1
+            if exact:
+                memory.clear()
+        assert curvature is not None
+        step = -_corrected(curvature, memory, point.gradient, rescale=refresh == "last")
+        decrement = -float(step @ point.gradient)
+        history.append(Step(point.loss, decrement, fresh))
+        drift = float(np.abs(step * scales).max(initial=0.0))
+        size = 1 + float(np.abs(coef * scales).max(initial=0.0))
+        # Huge coefficients cannot be pinned down more finely than their own rounding.
+        enough = tolerance * max(1.0, size / 100)
+        if fresh:
+            regular = bool(curvature.independent.all())
+            if regular and drift <= enough:
+                return Descent(coef + step, point.loss, curvature, history, converged=True)
+            stuck = decrement < stall and (drift > last_drift / 2 or not regular)
+            if stuck or drift <= enough or n_hessians >= _MOST_HESSIANS:
+                break
+
+        rate = drift if fresh else drift / last_drift if last_drift < np.inf else 0.1
+        wanted = refresh == "always" or drift * rate <= enough
+        if refresh == "thrifty":
+            wanted = wanted or drift > 0.3 or rate > 0.3
+        elif refresh == "last":
+            running_off = decrement < stall * 1e-4 and drift > 1e-2
+            wanted = drift <= enough or running_off or len(history) > _MOST_GRADIENT_STEPS
+            wanted = wanted or n_hessians > 0
+        last_drift = drift
+        step *= min(1.0, 10 * size / drift) if drift else 1.0
+        for _ in range(_MOST_HALVINGS):
+            trial = evaluate(coef + step, wanted)
+            if trial.loss <= point.loss + 1e-11 * (1 + abs(point.loss)):
+                break
+            step /= 2
+        else:
+            break
+        change = trial.gradient - point.gradient
+        if step @ change > 0:
+            memory.append((step, change))
+        coef, point = coef + step, trial
+    return Descent(coef, point.loss, curvature, history, converged=False)
+
+
+def _corrected(
+    curvature: Orthogonal, memory: deque[tuple[Floats, Floats]], gradient: Floats, rescale: bool
+) -> Floats:
+    """Apply the inverse Hessian as recent steps have corrected it (the L-BFGS recursion)."""
+    shares = []
+    for step, change in reversed(memory):
+        shares.append(step @ gradient / (step @ change))
+        gradient = gradient - shares[-1] * change
+    result = curvature.solve(gradient)
+    if rescale and memory:
+        step, change = memory[-1]
+        result *= step @ change / (change @ curvature.solve(change))
+    for (step, change), share in zip(memory, reversed(shares), strict=True):
+        result += (share - change @ result / (step @ change)) * step
+    return result

@@ -1,0 +1,175 @@
+"""The models by name, and choosing one from the response."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat import engine
+from betahat.design.census import Roles, usable
+from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
+from betahat.design.learning import columns_read, expand
+from betahat.errors import BetahatError, listing, require_choice, suggestion
+from betahat.formula import parse
+from betahat.levels import Label
+from betahat.models.fit import Fit
+from betahat.sources import Batch, Table, as_source
+
+
+class Model(NamedTuple):
+    """Where a model's function lives, and whether it predicts classes."""
+
+    module: str
+    classifies: bool
+
+
+MODELS = {
+    "ols": Model("least_squares", classifies=False),
+    "logit": Model("logistic", classifies=True),
+    "multinomial": Model("softmax_regression", classifies=True),
+}
+
+_ROLES = ("weights", "counts", "trials", "cluster")
+
+
+def model_function(name: str) -> Callable[..., Fit]:
+    """Return the function that fits the model called `name`."""
+    require_choice("model", name, MODELS)
+    function: Callable[..., Fit] = getattr(
+        import_module(f"betahat.models.{MODELS[name].module}"), name
+    )
+    return function
+
+
+def option_names(name: str) -> list[str]:
+    """List the keywords that a model takes."""
+    return list(inspect.signature(model_function(name)).parameters)[2:]
+
+
+@dataclass(frozen=True, repr=False)
+class Spec:
+    """A model and its options, not yet fitted; see `spec`."""
+
+    model: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def roles(self) -> Roles:
+        """The columns that the options name."""
+        return Roles(*map(self.options.get, _ROLES))
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+        return f"{self.model}({options})" if options else self.model
+
+
+def spec(model: str | Spec = "auto", **options: Any) -> Spec:
+    """Name a model and its options, for `fit`, `cross_validate` or `compare`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.spec("logit", firth=True)
+    logit(firth=True)
+    """
+    if isinstance(model, Spec):
+        return spec(model.model, **{**model.options, **options})
+    require_choice("model", model, ["auto", *MODELS])
+    if model != "auto":
+        known = option_names(model)
+        for name in options.keys() - known:
+            raise BetahatError(
+                f"{model} has no option {name!r}.{suggestion(name, known)} It takes "
+                f"{listing(known, 12)}."
+            )
+    return Spec(model, options)
+
+
+def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) -> Fit:
+    """Fit a model given by name.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"default ~ balance + student"``.
+    data : frame, dict, path or source
+        The rows.
+    model : str or Spec
+        The name of a model's function, or a `spec`. ``"auto"`` is `logit` for a response with two
+        values, `ols` for other numbers and `multinomial` for other text.
+    **options
+        Passed to that function.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.fit("default ~ balance", "example:default").model
+    'logit'
+    """
+    wanted = spec(model, **options)
+    if wanted.model != "auto":
+        return model_function(wanted.model)(formula, data, **wanted.options)
+    with opened(formula, data, wanted.roles) as table:
+        name, reason = choose_model(formula, table, wanted.roles)
+        fitted = fit(formula, table, name, **wanted.options)
+    return fitted.with_note(f"Chose {name} because {reason}.")
+
+
+@contextmanager
+def opened(formula: str, data: object, roles: Roles) -> Iterator[Table]:
+    """Read what a formula needs once, as a table that several fits can share."""
+    parsed, source = parse(formula), as_source(data)
+    terms, _ = expand(parsed, source, list(roles.named().values()))
+    spelled = {source.resolve(name): name for name in (*parsed.columns, *roles.named().values())}
+    needed = {*columns_read(parsed, terms, roles), *parsed.columns}
+    # In the source's order, so that `.` expands on the table as it would on the source.
+    ordered = [name for own in source.names if (name := spelled.get(own, own)) in needed]
+    with source.open([*ordered, *sorted(needed.difference(ordered))]) as table:
+        yield table
+
+
+@dataclass(frozen=True)
+class _Few:
+    """Up to three of the values in a column."""
+
+    values: frozenset[Label]
+
+    def merge(self, other: "_Few") -> "_Few":
+        return self if len(self.values) > 2 else _Few(self.values | other.values)
+
+
+def choose_model(formula: str, table: Table, roles: Roles) -> tuple[str, str]:
+    """Return the model that suits the response in the usable rows, and why."""
+    if roles.trials:
+        return "logit", "trials are given"
+    parsed = parse(formula)
+    response = parsed.response
+    names = columns_read(parsed, expand(parsed, table, list(roles.named().values()))[0], roles)
+    numeric = field_of(response, table.fields).kind in ("number", "date")
+    amounts = tuple(roles.amounts().values())
+
+    def few(batch: Batch) -> _Few:
+        # A measurement shows itself in the first rows, which saves looking at the rest.
+        for rows in (batch[:64], batch):
+            rows = rows[usable(rows, names, amounts)]
+            values: set[Label] = set()
+            if len(rows):
+                column = as_labels(evaluate(response, rows, {}))
+                values = {column.labels[code] for code in np.unique(column.codes)[:3]}
+            if len(values) > 2:
+                break
+        return _Few(frozenset(values))
+
+    if stateful_calls([response]):
+        n_values = 3 if numeric else 2
+    else:
+        n_values = len((engine.reduce(table, few, 65_536) or _Few(frozenset())).values)
+    if n_values == 2:
+        return "logit", f"{response.text} has two values"
+    if numeric:
+        return "ols", f"{response.text} is a number"
+    return "multinomial", f"{response.text} has more than two classes"

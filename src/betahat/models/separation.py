@@ -1,0 +1,239 @@
+"""Find out exactly which coefficients of a logistic model have no finite estimate.
+
+A cell is a row together with a class it does not belong to. A direction separates if it lowers
+some cells' probabilities and raises none. Only cells that are already fitted almost perfectly can
+be lowered, so the direction lies in the null space of all the others. Within that small space the
+direction of widest margin is found from the few cells nearest the boundary, adding more until no
+cell is nearer. Margins are measured against the spread of the log odds, so that the result does
+not depend on units, centring or the order of the rows.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import linalg
+
+from betahat.arrays import Bools, Floats, Ints
+from betahat.design import Block
+from betahat.design.block import times
+from betahat.linalg.cholesky import orthogonalize
+from betahat.models.likelihood import Likelihood, Limit, curvature, probabilities, with_baseline
+
+Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
+
+_SUSPECT = 1e-2  # a cell with a lower probability may be separated
+_TIED = 1e-9  # a margin this small is rounding
+_MOST_ROUNDS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    """The distinct cells of least margin, as rows in the coordinates of the null space."""
+
+    rows: Floats
+    margins: Floats
+    keys: Floats  # equal for equal rows
+    most: int
+
+    def merge(self, other: "_Cells") -> "_Cells":
+        margins, keys = np.append(self.margins, other.margins), np.append(self.keys, other.keys)
+        best = _least_distinct(margins, keys, self.most)
+        return _Cells(
+            np.vstack([self.rows, other.rows])[best], margins[best], keys[best], self.most
+        )
+
+
+def _least_distinct(margins: Floats, keys: Floats, most: int) -> Ints:
+    distinct = np.unique(keys.round(10), return_index=True)[1]
+    return distinct[np.argsort(margins[distinct], kind="stable")[:most]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Space:
+    """Directions that may separate, and the means to ask the rows about them."""
+
+    reduce: Reduce
+    likelihood: Likelihood
+    axes: Floats  # (equations, columns, directions)
+
+    @property
+    def most(self) -> int:
+        return 200 + 4 * int(self.axes.shape[-1])
+
+    def nearest(self, directions: Sequence[Floats]) -> tuple[_Cells, ...]:
+        """For each direction, find the cells of least margin among those this space can move."""
+        ask = partial(_nearest, self.likelihood, self.axes, directions, self.most)
+        return tuple(self.reduce(ask))
+
+
+def _nearest(
+    likelihood: Likelihood, axes: Floats, directions: Sequence[Floats], most: int, block: Block
+) -> tuple[_Cells, ...]:
+    own = likelihood.seen(block).argmax(axis=0)
+
+    def margins(direction: Floats) -> Floats:
+        scores = with_baseline(block.dot(axes @ direction))
+        return np.asarray(scores[own, np.arange(len(block))] - scores).ravel()
+
+    # A random direction moves every cell that can move, and tells unequal cells apart.
+    keys = margins(np.random.default_rng(0).standard_normal((axes.shape[-1],)))
+    movable = np.flatnonzero(np.abs(keys) > _TIED)
+    keys, found = keys[movable], []
+    with_zeros = np.concatenate([np.zeros((1, *axes.shape[1:])), axes])
+    for direction in directions:
+        sizes = margins(direction)[movable]
+        best = _least_distinct(sizes, keys, most)
+        other, rows = np.divmod(movable[best], len(block))
+        columns, cells = block.toarray(rows), np.zeros((len(best), axes.shape[-1]))
+        for classes, sign in ((own[rows], 1), (other, -1)):
+            for k in np.unique(classes[classes > 0]):
+                cells[classes == k] += sign * (columns[classes == k] @ with_zeros[k])
+        found.append(_Cells(cells, sizes[best], keys[best], most))
+    return tuple(found)
+
+
+class Separation(NamedTuple):
+    """A separating direction in working columns, and what it leaves to be estimated."""
+
+    limit: Limit
+    free: Ints  # the coefficients to go on estimating; the rest stay at zero
+    start: Floats  # the same fit of the other rows, with only those coefficients
+    pairs: Ints  # (classes, classes): rows of the first class that rule out the second
+    n_rows: int
+    limits: Callable[[Floats], Floats]  # where linear functions of the coefficients go
+
+
+def find_separation(
+    reduce: Reduce, likelihood: Likelihood, coef: Floats, limit: Limit | None
+) -> Separation | None:
+    """Look for separation, given (equations, columns) coefficients that are running off."""
+
+    def unsuspected(block: Block) -> Bools:
+        return likelihood.seen(block) | (probabilities(block, coef, limit) > _SUSPECT)
+
+    null, _ = _null_space(reduce, unsuspected)
+    if not null.shape[1]:
+        return None
+    everything, mass = _mixing(reduce, lambda block: np.ones((len(coef) + 1, len(block)), bool))
+    metric = everything / mass
+    upper = linalg.cholesky(null.T @ metric @ null)
+    axes = linalg.solve_triangular(upper, null.T, trans="T").T
+    guess = axes.T @ metric @ coef.ravel()
+    found = _widest_margin(_Space(reduce, likelihood, axes.reshape(*coef.shape, -1)), guess)
+    if found is None:
+        return None
+    space, cells, direction, margin = found
+    wider = Limit(space.axes @ direction, min(margin / 4, 1e-7))
+
+    def count(block: Block) -> tuple[Ints, int]:
+        excluded = wider.excluded(block)
+        pairs = likelihood.seen(block).astype(np.float64) @ excluded.T
+        return pairs.astype(np.int64), int(excluded.any(axis=0).sum())
+
+    null, fixed = _null_space(reduce, lambda block: ~wider.excluded(block))
+    start = coef.ravel() - null @ coef.ravel()[fixed]
+    limits = partial(_limits, space, cells, direction, orthogonalize(metric).inverse())
+    pairs, n_rows = reduce(count)
+    return Separation(wider, np.flatnonzero(~fixed), start, pairs, n_rows, limits)
+
+
+def _mixing(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Floats, float]:
+    """Return the Hessian when each row's possible classes are equally likely, and its weight."""
+
+    def summarize(block: Block) -> tuple[Any, float]:
+        marks, weights = possible(block), times(block.counts, block.trials)
+        mass = len(block) if weights is None else weights.sum()
+        return curvature(block, marks / marks.sum(axis=0), weights), float(mass)
+
+    summary, mass = reduce(summarize)
+    return summary.matrix(), mass
+
+
+def _null_space(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Floats, Bools]:
+    """Return the directions that leave the odds among possible classes alone, and their pivots."""
+    found = orthogonalize(_mixing(reduce, possible)[0])
+    return found.mixes[:, ~found.independent], ~found.independent
+
+
+def _widest_margin(space: _Space, guess: Floats) -> tuple[_Space, Floats, Floats, float] | None:
+    """Return the space that separates, the cells met, the best direction and its margin."""
+    cells = space.nearest([guess])[0].rows
+    for _ in range(_MOST_ROUNDS + space.axes.shape[-1]):
+        if not len(cells):
+            return None
+        shares = _nearest_point(cells)
+        leaning = cells[shares > 1e-10 * shares.max()]
+        if np.linalg.norm(shares @ cells) < _TIED * shares.sum():
+            # These cells pull against each other, so no separating direction moves any of them.
+            rest = linalg.null_space(leaning, rcond=_TIED)
+            if not rest.shape[1]:
+                return None
+            space = _Space(space.reduce, space.likelihood, space.axes @ rest)
+            cells, guess = cells @ rest, guess @ rest
+            cells = cells[np.linalg.norm(cells, axis=1) > 10 * _TIED]
+            cells = cells if len(cells) else space.nearest([guess])[0].rows
+            continue
+        direction = linalg.lstsq(leaning, np.ones(len(leaning)), 1e-12, lapack_driver="gelsy")[0]
+        direction /= np.linalg.norm(direction)
+        margin = float((cells @ direction).min())
+        closest = space.nearest([direction])[0]
+        nearer = closest.margins < margin * (1 - 1e-6)
+        if not nearer.any():
+            return (space, cells, direction, margin) if margin > _TIED else None
+        cells = np.vstack([cells, closest.rows[nearer]])
+    return None
+
+
+def _nearest_point(cells: Floats) -> Floats:
+    """Return the shares that mix the cells into the point of their hull nearest the origin."""
+    lifted = np.vstack([cells.T, np.ones(len(cells))])
+    target = np.append(np.zeros(cells.shape[1]), 1.0)
+    return _nonnegative_fit(lifted, target[:, None])[:, 0]
+
+
+def _nonnegative_fit(matrix: Floats, targets: Floats) -> Floats:
+    """Solve non-negative least squares for each column of `targets`."""
+    from scipy.optimize import nnls
+
+    shares = np.full((matrix.shape[1], targets.shape[1]), -1.0)
+    if matrix.shape[1] <= len(matrix):
+        # With thousands of levels that lack events, the plain solution is right and far quicker.
+        shares = linalg.lstsq(matrix, targets, 1e-12, lapack_driver="gelsy")[0]
+    for column in np.flatnonzero((shares < -1e-12 * np.abs(shares).max(axis=0)).any(axis=0)):
+        shares[:, column] = nnls(matrix, targets[:, column], maxiter=50 * matrix.size + 100)[0]
+    return shares
+
+
+def _limits(
+    space: _Space, cells: Floats, direction: Floats, spread: Floats, functions: Floats
+) -> Floats:
+    """For each row of `functions`: 0 if it stays finite, else ±inf, or NaN if the sign is open."""
+    moves = functions @ space.axes.reshape(len(spread), -1)
+    lengths = np.linalg.norm(moves, axis=1)
+    furthest = np.sqrt(np.einsum("ij,ij->i", functions @ spread, functions))
+    pending = np.flatnonzero(lengths > 1e-8 * furthest)
+    result = np.zeros(len(functions))
+    result[pending] = np.nan
+    signs = np.sign(moves @ direction)
+    pending = pending[signs[pending] != 0]
+    # The sign is the same in every separating direction just if the function is a non-negative
+    # mix of cells. If it is not a mix of the cells met, what is left over is a direction with the
+    # other sign, which either separates too or shows more cells.
+    for _ in range(_MOST_ROUNDS):
+        if not len(pending):
+            break
+        targets = (moves[pending] * (signs[pending] / lengths[pending])[:, None]).T
+        left = (cells.T @ _nonnegative_fit(cells.T, targets) - targets).T
+        sizes = np.linalg.norm(left, axis=1)
+        certain = sizes < 1e-7
+        result[pending[certain]] = signs[pending[certain]] * np.inf
+        pending = pending[~certain]
+        if len(pending):
+            found = space.nearest(list(left[~certain] / sizes[~certain, None]))
+            against = [closest.rows[closest.margins < -1e-7][:50] for closest in found]
+            pending = pending[[len(rows) > 0 for rows in against]]
+            cells = np.vstack([cells, *against])
+    return result
