@@ -196,8 +196,7 @@ def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresFit:
 
 def target(block: Block) -> Floats:
     """Return the response less any offset."""
-    y: Floats = block.y
-    return y if block.offset is None else y - block.offset
+    return np.asarray(block.y if block.offset is None else block.y - block.offset)
 
 
 def _log_weights(roles: Roles, batch: Batch) -> float:
