@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "vif": "inference.inflation",
     "auc_by_class": "metrics.auc_comparison",
     "roc_test": "metrics.auc_comparison",
     "confusion": "metrics.confusion_matrix",
@@ -21,11 +22,13 @@ _HOMES = {
     "logit": "models.logistic",
     "fit": "models.registry",
     "spec": "models.registry",
+    "robust": "models.robust_regression",
     "multinomial": "models.softmax_regression",
     "example": "sources.examples",
 }
 
 if TYPE_CHECKING:
+    from betahat.inference.inflation import vif
     from betahat.metrics.auc_comparison import auc_by_class, roc_test
     from betahat.metrics.confusion_matrix import confusion
     from betahat.metrics.losses import brier_score, log_loss, regression_metrics
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from betahat.models.least_squares import ols
     from betahat.models.logistic import logit
     from betahat.models.registry import fit, spec
+    from betahat.models.robust_regression import robust
     from betahat.models.softmax_regression import multinomial
     from betahat.sources.examples import example
 
@@ -51,9 +55,11 @@ __all__ = [
     "multinomial",
     "ols",
     "regression_metrics",
+    "robust",
     "roc",
     "roc_test",
     "spec",
+    "vif",
 ]
 
 

@@ -44,9 +44,14 @@ class _Tally:
         return _tally(cells[order], counts[order], shift, self.room)
 
 
-def quantiles(values: Values, probabilities: Sequence[float] | Floats) -> Learner[Floats]:
-    """Learn quantiles as R's default (type 7) defines them, with counts as repeated rows."""
-    tally = yield partial(_look, values, None, 0, _FIRST_CELLS)
+def quantiles(
+    values: Values, probabilities: Sequence[float] | Floats, first_cells: int = _FIRST_CELLS
+) -> Learner[Floats]:
+    """Learn quantiles as R's default (type 7) defines them, with counts as repeated rows.
+
+    One pass is enough for up to `first_cells` distinct values.
+    """
+    tally = yield partial(_look, values, None, 0, first_cells)
     if tally is None:
         raise DataError("There are no rows to take quantiles of.")
     places = max(tally.counts.sum() - 1, 0) * np.asarray(probabilities, dtype=np.float64)

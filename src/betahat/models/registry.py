@@ -29,6 +29,7 @@ class Model(NamedTuple):
 
 MODELS = {
     "ols": Model("least_squares", classifies=False),
+    "robust": Model("robust_regression", classifies=False),
     "logit": Model("logistic", classifies=True),
     "multinomial": Model("softmax_regression", classifies=True),
 }

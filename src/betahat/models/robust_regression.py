@@ -1,0 +1,188 @@
+"""Huber and bisquare regression, which give less weight to rows far from the fit."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design import Block, Roles, Rows, prepare
+from betahat.design.block import total
+from betahat.display import number
+from betahat.errors import DataError, listing, require_choice, warn
+from betahat.models.basis import is_small
+from betahat.models.coefficients import CoefficientFit
+from betahat.models.least_squares import Solution, solve
+from betahat.models.m_estimation import (
+    BISQUARE,
+    HUBER,
+    Problem,
+    Settled,
+    bisquare,
+    huber,
+    settle,
+    settle_quickly,
+)
+
+_PSI = {"huber": huber, "bisquare": bisquare}
+_METHODS = {"huber": f"Huber, k = {HUBER}", "bisquare": f"Tukey's bisquare, c = {BISQUARE}"}
+# In an exact fit, a row this many times the rounding of a typical one is still on the surface.
+_ON_THE_SURFACE = 1_000
+_SAMPLE_ROWS = 16_000
+# How far the last step may move the fitted values, in scales.
+_TOLERANCE = 1e-10
+_TOLERANCE_WHEN_SMALL = 1e-13
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RobustFit(CoefficientFit):
+    """A linear model fitted by M-estimation; see `robust`."""
+
+    model: ClassVar[str] = "robust"
+    title: ClassVar[str] = "Robust regression"
+
+    unscaled: Floats  # the inverse of the working columns' unweighted cross-products
+    sigma: float  # the scale: the median absolute residual over 0.6745
+    rounding: float  # residuals within this count as zero when the scale is zero
+
+    @property
+    def df_residual(self) -> float:
+        """The number of rows less the number of coefficients estimated."""
+        return self.nobs - self.rank
+
+    def row_weights(self, residuals: Floats) -> Floats:
+        """Return the weight, from 0 to 1, that the fit gives to rows with these residuals."""
+        if self.sigma:
+            return _PSI[self.options["psi"]](residuals / self.sigma)[0]
+        return np.heaviside(self.rounding - np.abs(residuals), 1.0)
+
+    def statistics(self) -> dict[str, Any]:
+        return super().statistics() | {"df_residual": self.df_residual, "sigma": self.sigma}
+
+    def facts(self) -> list[tuple[str, str]]:
+        return [*super().facts(), ("Method", _METHODS[self.options["psi"]])]
+
+    def closing(self) -> list[tuple[str, str]]:
+        return [("Scale", f"{number(self.sigma)} on {self.df_residual:,} degrees of freedom")]
+
+
+def robust(
+    formula: str, data: object, *, psi: str = "huber", counts: str | None = None
+) -> RobustFit:
+    """Fit a linear model that resists outlying responses, as R's `MASS::rlm` does.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"mpg ~ weight + year"``.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    psi : {"huber", "bisquare"}
+        Huber's loss caps the pull of a far row. The bisquare gives such a row no weight at all.
+    counts : str, optional
+        A column saying how many times each row occurred.
+
+    Returns
+    -------
+    RobustFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.robust("mpg ~ horsepower", "example:auto").coef.round(2).tolist()
+    [39.43, -0.16]
+    """
+    require_choice("psi", psi, _PSI)
+    with prepare(formula, data, Roles(counts=counts)) as rows:
+        return fit_robust(rows, psi)
+
+
+def fit_robust(rows: Rows, psi: str = "huber") -> RobustFit:
+    """Fit a robust regression to rows already prepared."""
+    design = rows.design
+    if design.response.levels:
+        raise DataError(
+            f"robust needs a numeric response, but {design.response.expr.text!r} has classes. "
+            "Use logit."
+        )
+    start = solve(rows)
+    basis, nobs = start.span.basis, design.census.nobs
+    shift = design.response_centre * (np.arange(design.width) < len(design.layout.unit))
+    problem = _problem(rows, start, psi)
+    found = _estimate(rows, problem, start, basis.lower(start.centred - shift))
+    if not found.supported.all():
+        names = [design.names[column] for column in basis.kept[~found.supported]]
+        raise DataError(
+            f"The rows that determine {listing(names)} disagree so much that all get a weight of "
+            "zero. Use psi='huber', or merge rare levels."
+        )
+
+    alerts = [note for note in [basis.aliasing_note(design)] if note]
+    if nobs <= basis.rank:
+        alerts.append("There are no more rows than coefficients, so errors cannot be estimated.")
+    elif not found.scale:
+        alerts.append(
+            "At least half the rows are fitted exactly, so the scale and the standard errors are "
+            "zero, and any other rows get no weight."
+        )
+    for alert in alerts:
+        warn(alert)
+    coef = basis.lift(found.coef, design) + shift
+    return RobustFit(
+        design=design,
+        options={**design.roles.named(), "psi": psi},
+        notes=(*rows.notes, *alerts),
+        coef=np.where(basis.aliased, np.nan, coef),
+        centred=(basis.lift(found.coef) + shift)[None],
+        basis=basis,
+        covariance=start.unscaled * _error_variance(problem, found),
+        test_df=nobs - basis.rank,
+        unscaled=start.unscaled,
+        sigma=found.scale,
+        rounding=_ON_THE_SURFACE * problem.negligible(found.coef),
+    )
+
+
+def _problem(rows: Rows, start: Solution, psi: str) -> Problem:
+    design = rows.design
+    basis, nobs = start.span.basis, design.census.nobs
+    working = basis.view(rows)
+    if len(basis.replaced):
+        products = working.reduce(lambda block: block.gram(block.counts)).matrix()
+    else:
+        products = start.span.gram[np.ix_(basis.kept, basis.kept)]
+    return Problem(working.replayer(), _PSI[psi], design.response_centre, products / nobs, nobs)
+
+
+def _estimate(rows: Rows, problem: Problem, start: Solution, coef: Floats) -> Settled:
+    """Leave the path from least squares late where it may choose among several solutions."""
+    design = rows.design
+    if is_small(design):
+        return settle(problem, coef, 1e-4, _TOLERANCE_WHEN_SMALL)
+    if problem.psi is huber:
+        sample = None
+        if design.census.n_rows > 4 * _SAMPLE_ROWS > 400 * len(coef):
+            some = start.span.basis.view(rows.sample(_SAMPLE_ROWS))
+            sample = replace(problem, reduce=some.replayer())
+        if found := settle_quickly(problem, sample, coef, start.unscaled, _TOLERANCE):
+            return found
+    return settle(problem, coef, 3e-3, _TOLERANCE)
+
+
+def _error_variance(problem: Problem, found: Settled) -> float:
+    """Return what stands in for the residual variance, with Huber's small-sample correction."""
+    nobs, rank, scale = problem.nobs, len(found.coef), found.scale
+    if nobs <= rank:
+        return np.nan
+    if not scale:
+        return 0.0
+    psi, residuals = problem.psi, problem.residuals(found.coef)
+
+    def sums(block: Block) -> Floats:
+        u = residuals(block) / scale
+        weights, slopes = psi(u)
+        return np.array([total(v, block.counts) for v in ((u * weights) ** 2, slopes, slopes**2)])
+
+    squares, slope, slope_squares = problem.reduce(sums) / nobs
+    correction = 1 + rank * (slope_squares / slope**2 - 1) / max(nobs - 1, 1)
+    return float(squares * nobs / (nobs - rank) * (scale * correction / slope) ** 2)
