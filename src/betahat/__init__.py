@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "evaluate": "assess.evaluation",
     "vif": "inference.inflation",
     "auc_by_class": "metrics.auc_comparison",
     "roc_test": "metrics.auc_comparison",
@@ -28,6 +29,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from betahat.assess.evaluation import evaluate
     from betahat.inference.inflation import vif
     from betahat.metrics.auc_comparison import auc_by_class, roc_test
     from betahat.metrics.confusion_matrix import confusion
@@ -48,6 +50,7 @@ __all__ = [
     "brier_score",
     "calibration",
     "confusion",
+    "evaluate",
     "example",
     "fit",
     "log_loss",

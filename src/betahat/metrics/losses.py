@@ -23,14 +23,15 @@ def _sum(values: Floats, counts: Floats | None) -> float:
     return float(values[counts > 0] @ counts[counts > 0])
 
 
-def _size(values: Array, counts: Floats | None) -> int:
-    return len(values) if counts is None else int(counts.sum())
+def _size(values: Array, counts: Floats | None) -> float:
+    size = float(len(values) if counts is None else counts.sum())
+    return int(size) if size.is_integer() else size  # weights need not be whole
 
 
 class LossSums(NamedTuple):
     """The summed losses of probabilities. They merge element by element."""
 
-    nobs: int
+    nobs: float
     log: float
     squared: float
 
@@ -132,7 +133,7 @@ def brier_score(
 class RegressionMetrics(Displayed):
     """The errors of predicted numbers, held as sums that merge."""
 
-    nobs: int
+    nobs: float
     squared_error: float
     absolute_error: float
     origin: float  # one true value, from which the mean is measured so that offsets cost no digits

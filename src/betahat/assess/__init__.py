@@ -1,0 +1,1 @@
+"""Judge fits on rows they have not seen, and choose among models."""

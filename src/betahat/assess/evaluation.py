@@ -1,0 +1,201 @@
+"""Judge one fit on some rows."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.assess.marks import ClassMarks, Marks, Truth, mark, measure, predictions_of
+from betahat.design import Block, Design, Roles, Unseen, replay
+from betahat.design.census import Census
+from betahat.display import Displayed, Summary, number
+from betahat.errors import BetahatError, DataError, counted, warn
+from betahat.metrics.auc_comparison import ClassAucs
+from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.reliability import Calibration, equal_edges
+from betahat.metrics.roc_curve import Roc
+from betahat.models.basis import LOST_TO_COLLINEARITY
+from betahat.models.fit import Classifier, Fit, frame
+from betahat.sources import Source, as_source
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_RATES = ("sensitivity", "specificity", "precision", "npv", "f1")
+_TITLES = {
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r_squared": "R²",
+    "auc": "AUC",
+    "log_loss": "Log loss",
+    "brier_score": "Brier score",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Displayed):
+    """How a fit did on some rows; see `evaluate`. What does not apply is None."""
+
+    model: str
+    formula: str
+    nobs: int  # the rows judged, each as often as its count
+    n_dropped: int  # for a missing value, an unseen level or a broken dependency
+    on_training_rows: bool
+    metrics: dict[str, float]
+    confusion: Confusion | None = None
+    roc: Roc | None = None  # for two classes that both occur
+    calibration: Calibration | None = None  # for two classes
+    class_aucs: ClassAucs | None = None  # for more classes
+    notes: tuple[str, ...] = ()
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a Polars frame of `metric` and `estimate`."""
+        return frame(self.tidy_columns())
+
+    def tidy_columns(self) -> dict[str, Any]:
+        """Return the columns of `tidy`, without loading Polars."""
+        return {"metric": list(self.metrics), "estimate": list(self.metrics.values())}
+
+    def summary(self) -> Summary:
+        """Describe the rows, any confusion matrix, and the metrics."""
+        title = f"Evaluation of {self.model}: {self.formula}"
+        dropped = f", {self.n_dropped:,} left out" if self.n_dropped else ""
+        facts = [("Rows", f"{self.nobs:,}{dropped}")]
+        lines = {_TITLES[k]: number(v) for k, v in self.metrics.items() if k in _TITLES}
+        if self.roc:
+            lines["AUC"] = dict(self.roc.summary().facts)["AUC"]
+        elif self.class_aucs:
+            lines["AUC"] += " (mean of each class against the rest)"
+        if self.confusion is None:
+            return Summary(title, facts, (), list(lines.items()), self.notes)
+        shown = self.confusion.summary()
+        closing = [*shown.closing, *lines.items()]
+        return Summary(title, [*facts, *shown.facts[1:]], shown.grids, closing, self.notes)
+
+
+def evaluate(
+    fit: Fit, data: object, *, threshold: float | None = None, unseen: Unseen = "error"
+) -> Evaluation:
+    """Measure a fit's predictions against the responses in `data`.
+
+    Parameters
+    ----------
+    fit : Fit
+        Any fitted model.
+    data : frame, dict, path or source
+        Rows with their responses. Those with a missing value are dropped, with a warning. The
+        fit's columns of counts and weights are used if they are here.
+    threshold : float, optional
+        With two classes, a row is positive when its probability exceeds this. The default is the
+        fit's own, or else 0.5.
+    unseen : {"error", "missing"}
+        Whether to refuse or to leave out rows with a level that the model was not fitted on.
+
+    Returns
+    -------
+    Evaluation
+        `metrics` and `tidy()`; for a classifier also `confusion`, `roc` and `calibration`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.logit("default ~ balance", "example:default")
+    >>> round(bh.evaluate(fit, "example:default").roc.auc, 3)
+    0.948
+    """
+    if not isinstance(fit, Fit):
+        raise BetahatError(f"evaluate takes a fitted model first, not a {type(fit).__name__}.")
+    if threshold is not None:
+        if not isinstance(fit, Classifier):
+            raise BetahatError(f"{fit.model} predicts numbers, so it takes no threshold.")
+        fit = fit.with_threshold(threshold)
+    event, n_classes = (fit.event, len(fit.classes)) if isinstance(fit, Classifier) else (0, 0)
+
+    def judge(block: Block) -> tuple[Marks | None, int, float]:
+        values, truth = predictions_of(fit, block), Truth.of(block)
+        lost = np.isnan(values[0])
+        if lost.any():
+            values, truth = values[:, ~lost], truth.at(~lost)
+        marks = None if lost.all() else mark(truth, values, event, calibrate=True)
+        nobs = len(truth.y) if block.counts is None else block.counts[~lost].sum()
+        return marks, int(lost.sum()), nobs
+
+    source = as_source(data)
+    roles, notes = _roles_in(source, fit.design)
+    with replay(fit.design, source, roles=roles, unseen=unseen) as rows:
+        census = rows.design.census
+        marks, n_lost, nobs = rows.holding(4 * n_classes).reduce(judge)
+    if marks is None:
+        raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
+    alerts = _left_out(census, n_lost, unseen)
+    for alert in alerts:
+        warn(alert)
+    trained = _same_rows(fit.design.census, census)
+    if trained:
+        notes.append(
+            "These are the training rows, so the errors are optimistic. Use other rows, or "
+            "cross_validate."
+        )
+    found = Evaluation(
+        model=fit.model,
+        formula=fit.formula,
+        nobs=int(nobs),
+        n_dropped=census.n_dropped + n_lost,
+        on_training_rows=trained,
+        metrics={},
+        notes=(*rows.notes, *alerts, *notes),
+    )
+    if isinstance(fit, Classifier) and isinstance(marks, ClassMarks):
+        return _of_classes(found, fit, marks)
+    return replace(found, metrics=measure(marks))
+
+
+def _roles_in(source: Source, design: Design) -> tuple[Roles, list[str]]:
+    """Keep the fit's counts and weights where the data has them. Trials it must have."""
+    amounts = design.roles.amounts()
+    kept = {role: name for role, name in amounts.items() if role == "trials" or source.find(name)}
+    absent = [name for role, name in amounts.items() if role not in kept]
+    notes = [f"There is no column {name!r} here, so rows count equally." for name in absent]
+    if "weights" in kept:
+        notes.append(f"Errors are averaged with the weights in {kept['weights']!r}.")
+    return Roles(**kept), notes
+
+
+def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
+    alerts = []
+    if census.n_dropped and unseen == "missing":
+        rows = counted(census.n_dropped, "row")
+        alerts.append(f"Dropped {rows} with missing values or unseen levels.")
+    elif census.n_dropped:
+        alerts.append(census.dropped_note())
+    if n_lost:
+        alerts.append(f"Left out {counted(n_lost, 'row')}: {LOST_TO_COLLINEARITY}")
+    return alerts
+
+
+def _same_rows(then: Census, now: Census) -> bool:
+    # A fingerprint of classes says only how many there are of each, so ranges are compared too.
+    same_ranges = all(tuple(then.ranges.get(name, ())) == now.ranges[name] for name in now.ranges)
+    return (then.nobs, then.fingerprint) == (now.nobs, now.fingerprint) and same_ranges
+
+
+def _of_classes(found: Evaluation, fit: Classifier, marks: ClassMarks) -> Evaluation:
+    classes = tuple(fit.classes)
+    if marks.bins is None:
+        confusion, aucs = Confusion(marks.matrix, classes), ClassAucs.of(marks.scores, classes)
+        metrics = measure(marks, aucs.macro) | {"null_error_rate": confusion.null_error_rate}
+        return replace(found, metrics=metrics, confusion=confusion, class_aucs=aucs)
+    pair = classes[1 - fit.event], classes[fit.event]
+    cut = 0.5 if fit.threshold is None else fit.threshold
+    confusion = Confusion(marks.matrix, classes, pair[1], cut)
+    roc = Roc.of(marks.scores[0], pair) if marks.matrix.sum(axis=1).all() else None
+    rates = {name: getattr(confusion, name) for name in ("null_error_rate", *_RATES)}
+    return replace(
+        found,
+        metrics=measure(marks, roc.auc if roc else np.nan) | rates,
+        confusion=confusion,
+        roc=roc,
+        calibration=Calibration(marks.bins, equal_edges(), pair[1]),
+        notes=found.notes if roc else (*found.notes, "Only one class occurs, so there is no AUC."),
+    )

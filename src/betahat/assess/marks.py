@@ -1,0 +1,97 @@
+"""Predictions marked against the truth, as sums that merge, and the metrics read from them."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Array, Floats, Ints
+from betahat.design import Block
+from betahat.design.block import times
+from betahat.errors import DataError
+from betahat.metrics.auc_comparison import ClassAucs, scores_by_class
+from betahat.metrics.confusion_matrix import Confusion, confusion_counts
+from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
+from betahat.metrics.ranking import ClassScores, area, class_scores
+from betahat.metrics.reliability import BinSums, bin_sums, equal_edges
+from betahat.models.fit import Classifier, Fit
+
+HIGHER_IS_BETTER = ("auc", "r_squared")
+
+
+class ClassMarks(NamedTuple):
+    """How a classifier did on some rows."""
+
+    matrix: Ints
+    losses: LossSums
+    scores: tuple[ClassScores, ...]  # the positive class's, or each class's if there are more
+    bins: BinSums | None
+
+
+Marks: TypeAlias = ClassMarks | RegressionMetrics
+
+
+class Truth(NamedTuple):
+    """What happened in some rows, and how much each counts."""
+
+    y: Array  # numbers, class codes or successes
+    mass: Floats | None
+    trials: Floats | None
+
+    @classmethod
+    def of(cls, block: Block) -> "Truth":
+        """Take it from a block."""
+        return cls(block.y, block.mass, block.trials)
+
+    def at(self, rows: Array | slice) -> "Truth":
+        """Keep some rows."""
+        y, mass, trials = self
+        return Truth(y[rows], *(None if x is None else x[rows] for x in (mass, trials)))
+
+
+def predictions_of(fit: Fit, block: Block) -> Floats:
+    """Return (1, rows) numbers, or a classifier's class codes above its probabilities."""
+    return fit.decide(block) if isinstance(fit, Classifier) else fit.score(block)
+
+
+def mark(truth: Truth, values: Floats, event: int, *, calibrate: bool = False) -> Marks:
+    """Mark predictions, none of them NaN, laid out as `predictions_of` gives them."""
+    y, counts, trials = truth
+    if len(values) == 1:
+        return RegressionMetrics.of(y, values[0], counts)
+    if trials is not None:
+        # A row of trials is its failures and its successes.
+        outcomes = np.array([trials - y, y])
+        if outcomes.min() < 0 or (y != np.floor(y)).any():
+            raise DataError("The response must count successes, from 0 to the number of trials.")
+        y, rows = np.nonzero(outcomes)
+        counts = times(outcomes[y, rows], None if counts is None else counts[rows])
+        values = values[:, rows]
+    n_classes, chances = len(values) - 1, values[1:]
+    matrix = confusion_counts(y, values[0].astype(np.intp), n_classes, counts)
+    losses = loss_sums(y, chances.T, counts)
+    if n_classes > 2:
+        return ClassMarks(matrix, losses, scores_by_class(y, chances.T, counts), None)
+    events, chance = y == event, chances[event]
+    bins = bin_sums(events, chance, equal_edges(), counts) if calibrate else None
+    return ClassMarks(matrix, losses, (class_scores(events, chance, counts),), bins)
+
+
+def measure(marks: Marks, auc: float | None = None) -> dict[str, float]:
+    """Return the metrics by name. Give `auc` if it is known, to save sorting the scores."""
+    if isinstance(marks, RegressionMetrics):
+        return {name: getattr(marks, name) for name in ("mse", "rmse", "mae", "r_squared")}
+    return {
+        "error_rate": Confusion(marks.matrix, ()).error_rate,
+        "auc": auc_of(marks) if auc is None else auc,
+        "log_loss": marks.losses.log_loss,
+        "brier_score": marks.losses.brier_score,
+    }
+
+
+def auc_of(marks: ClassMarks) -> float:
+    """Return the AUC, or its mean over classes against the rest; NaN if there is one class."""
+    if np.count_nonzero(marks.matrix.sum(axis=1)) < 2:
+        return np.nan
+    if len(marks.scores) == 1:
+        return area(*marks.scores[0].ranked())
+    return ClassAucs.of(marks.scores, range(len(marks.scores))).macro
