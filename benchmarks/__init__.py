@@ -1,0 +1,1 @@
+"""Time betahat beside its peers. Run `python -m benchmarks --help`."""

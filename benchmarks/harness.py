@@ -1,0 +1,88 @@
+"""Check that betahat and its peers agree, then time them in turns."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Run = Callable[[], Any]
+
+# Seconds to spend on each contestant, and to let its idle threads stop spinning.
+_BUDGET = 2.0
+_SETTLE = 0.25
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another way to the same answer."""
+
+    name: str
+    run: Run
+    target: float | None = None  # the least ratio of its time to betahat's
+    tolerance: float = 1e-6  # on the largest difference, relative to the largest value
+
+
+@dataclass(frozen=True)
+class Race:
+    """betahat's call and its peers'. Each returns the numbers to compare."""
+
+    ours: Run
+    peers: Sequence[Peer]
+
+
+WORKLOADS: dict[str, tuple[str, Callable[[], Any]]] = {}
+
+
+def workload(group: str, name: str) -> Callable[[Callable[[], Any]], Callable[[], Any]]:
+    """Register a function that sets up a `Race`, or measures something and returns a table row."""
+
+    def register(setup: Callable[[], Any]) -> Callable[[], Any]:
+        WORKLOADS[name] = group, setup
+        return setup
+
+    return register
+
+
+def timed(run: Run) -> tuple[float, Any]:
+    """Return the seconds that one call takes, and its result."""
+    start = time.perf_counter()
+    result = run()
+    return time.perf_counter() - start, result
+
+
+def best_time(run: Run, first: float) -> float:
+    """Return the best of repeated calls; one that took over three seconds is not repeated."""
+    if first > 3:
+        return first
+    time.sleep(_SETTLE)
+    return min(timed(run)[0] for _ in range(int(np.clip(_BUDGET / 2 / first, 1, 300))))
+
+
+def duration(seconds: float) -> str:
+    """Write a time in milliseconds."""
+    return f"{seconds * 1e3:,.0f}" if seconds >= 0.01 else f"{seconds * 1e3:.2f}"
+
+
+def run_race(name: str, race: Race) -> list[str]:
+    """Return a Markdown row for each peer. A peer that disagrees stops the run."""
+    runs = [race.ours, *(peer.run for peer in race.peers)]
+    times, answers = map(list, zip(*map(timed, runs), strict=True))
+    ours = np.ravel(np.asarray(answers[0], float))
+    for peer, answer in zip(race.peers, answers[1:], strict=True):
+        gap = np.abs(np.ravel(np.asarray(answer, float)) - ours).max() / np.abs(ours).max()
+        if not gap <= peer.tolerance:
+            raise SystemExit(f"{name}: {peer.name} differs from betahat by {gap:.2g}")
+    # Two rounds, so that a slow spell of the machine does not fall on one contestant alone.
+    for _ in range(2):
+        times = [min(best, best_time(run, best)) for run, best in zip(runs, times, strict=True)]
+    rows = []
+    for peer, seconds in zip(race.peers, times[1:], strict=True):
+        ratio = seconds / times[0]
+        target = (
+            f"{peer.target:g}x{'' if ratio >= peer.target else ', missed'}" if peer.target else ""
+        )
+        cells = [name, duration(times[0]), peer.name, duration(seconds), f"{ratio:.2f}x", target]
+        rows.append(f"| {' | '.join(cells)} |")
+    return rows

@@ -1,0 +1,111 @@
+"""Least squares and logistic regression."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import betahat as bh
+from benchmarks.data import estimates, make, predictors, stacked, with_errors
+from benchmarks.harness import Peer, Race, workload
+
+target = partial(workload, "targets")
+
+
+def glum(frame: pd.DataFrame, family: str, **options: object) -> np.ndarray:
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(family=family, alpha=0, drop_first=True, **options)
+    return stacked(model.fit(predictors(frame), frame["y"]))
+
+
+def sklearn_logit(frame: pd.DataFrame) -> np.ndarray:
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(C=np.inf, solver="newton-cholesky")
+    return stacked(model.fit(predictors(frame), frame["y"]))
+
+
+def logit_race(frame: pd.DataFrame, goal: float | None = None) -> Race:
+    """Race a logistic fit of numeric columns. The peers stop early and give no errors."""
+    return Race(
+        lambda: estimates(bh.logit("y ~ .", frame)),
+        [
+            Peer("glum", lambda: glum(frame, "binomial"), goal, 1e-2),
+            Peer("scikit-learn newton-cholesky", lambda: sklearn_logit(frame), goal, 1e-2),
+        ],
+    )
+
+
+@target("OLS 1M x 50")
+def ols_large() -> Race:
+    import polars_ds as pds
+    from sklearnex.linear_model import LinearRegression
+
+    made = make(1_000_000, 50)
+    y = made.number()
+    frame, pandas = made.polars(y), made.pandas(y)
+
+    def polars_ds() -> np.ndarray:
+        report = pds.lin_reg_report(*made.columns, target="y", add_bias=True)
+        return np.roll(frame.select(report.alias("r")).unnest("r")["beta"].to_numpy(), 1)
+
+    def intelex() -> np.ndarray:
+        return stacked(LinearRegression().fit(predictors(pandas), y))
+
+    return Race(
+        lambda: estimates(bh.ols("y ~ .", frame)),
+        [
+            Peer("polars-ds", polars_ds, 4, 1e-4),
+            Peer("scikit-learn-intelex (no errors)", intelex, 1.3, 1e-4),
+        ],
+    )
+
+
+@target("Logit 1M x 50")
+def logit_large() -> Race:
+    made = make(1_000_000, 50)
+    return logit_race(made.pandas(made.event()), 5)
+
+
+@target("Logit 1M x 50, sorted by outcome")
+def logit_sorted() -> Race:
+    made = make(1_000_000, 50, seed=1)
+    return logit_race(made.pandas(made.event()).sort_values("y", ignore_index=True), 5)
+
+
+@target("OLS 1M, 10 numbers and factors of 1,000, 50 and 8 levels")
+def ols_factors() -> Race:
+    made = make(1_000_000, 10).with_factors(a=1000, b=50, c=8)
+    frame = made.pandas(made.number())
+    peer = Peer("glum", lambda: glum(frame, "normal"), 5, 1e-4)
+    return Race(lambda: estimates(bh.ols("y ~ .", frame)), [peer])
+
+
+@target("Logit, the same columns")
+def logit_factors() -> Race:
+    made = make(1_000_000, 10).with_factors(a=1000, b=50, c=8)
+    frame = made.pandas(made.event())
+    peer = Peer("glum", lambda: glum(frame, "binomial"), 5, 1e-2)
+    return Race(lambda: estimates(bh.logit("y ~ .", frame)), [peer])
+
+
+@target("OLS, 200 rows")
+def ols_small() -> Race:
+    import statsmodels.formula.api as smf
+
+    made = make(200, 3)
+    frame, formula = made.pandas(made.number()), made.formula
+    peer = Peer("statsmodels", lambda: with_errors(smf.ols(formula, frame).fit()), 4)
+    return Race(lambda: estimates(bh.ols(formula, frame)), [peer])
+
+
+@target("Logit, Default")
+def logit_small() -> Race:
+    import statsmodels.formula.api as smf
+
+    frame = bh.example("default").to_pandas()
+    frame["default"] = (frame["default"] == "Yes").astype(int)  # statsmodels takes no text
+    formula = "default ~ student + balance + income"
+    peer = Peer("statsmodels", lambda: with_errors(smf.logit(formula, frame).fit(disp=0)), 6)
+    return Race(lambda: estimates(bh.logit(formula, frame)), [peer])

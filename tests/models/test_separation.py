@@ -1,0 +1,106 @@
+"""Separation, against linear programs over all the rows."""
+
+import warnings
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog
+from support import in_batches, quietly
+
+import betahat as bh
+
+
+def limits_by_linear_programs(x, y, n_classes):
+    """Give each coefficient 0 if finite, else its infinity, or NaN if it can go either way."""
+    own = np.eye(n_classes)[:, 1:]
+    cells = [
+        np.kron(own[k] - own[j], row) for row, k in zip(x, y, strict=True) for j in range(n_classes)
+    ]
+    limits = []
+    for unit in np.eye(len(cells[0])):
+        up, down = (
+            -linprog(-sign * unit, -np.array(cells), np.zeros(len(cells)), bounds=(-1, 1)).fun
+            > 1e-7
+            for sign in (1, -1)
+        )
+        limits.append(np.nan if up and down else np.inf if up else -np.inf if down else 0.0)
+    return limits
+
+
+def small_table(seed):
+    rng = np.random.default_rng(seed)
+    n_classes, width = rng.choice([2, 2, 3]), rng.integers(1, 5)
+    n = rng.integers(4 + 2 * width, 35)
+    x = rng.integers(0, 3, (n, width)).astype(float) if seed % 2 else rng.normal(size=(n, width))
+    y = (x @ rng.normal(0, 3, (width, n_classes)) + rng.gumbel(size=(n, n_classes))).argmax(axis=1)
+    y[:n_classes] = np.arange(n_classes) if len(set(y)) < n_classes else y[:n_classes]
+    return x, np.unique(y, return_inverse=True)[1]
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_infinite_terms_and_their_signs_match_linear_programs(seed):
+    x, y = small_table(seed)
+    expected = limits_by_linear_programs(np.column_stack([np.ones(len(x)), x]), y, y.max() + 1)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fit = bh.fit("y ~ x", {"y": y, "x": x}, "logit" if y.max() == 1 else "multinomial")
+    np.testing.assert_array_equal(np.where(np.isfinite(fit.coef), 0.0, fit.coef), expected)
+    assert len(caught) == np.any(expected)
+
+
+@pytest.mark.parametrize("solver", ["newton", "gradient"])
+def test_complete_separation_predicts_alike_in_any_order_and_units(solver):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 300))
+    data = pl.DataFrame({"y": a + 2 * b > 0.3, "a": a, "b": b})
+    grid = pl.DataFrame(rng.normal(size=(5000, 2)), schema=["a", "b"])
+    moved = pl.col("a") * 1e4 + 1e6
+    with quietly():
+        fit = bh.logit("y ~ a + b", data, solver=solver)
+        other = bh.logit("y ~ a + b", in_batches(data.sort("b").with_columns(moved), 41))
+    assert fit.coef.tolist() == [-np.inf, np.inf, np.inf]
+    assert (fit.predict(data) == data["y"].to_numpy()).all()
+    assert set(fit.predict_proba(grid).ravel()) == {0.0, 1.0}
+    assert (fit.predict(grid) == other.predict(grid.with_columns(moved))).all()
+
+
+@pytest.mark.parametrize("empty", ["l0", "l3"])
+def test_a_rare_level_without_events_in_many_rows(empty):
+    rng = np.random.default_rng(1)
+    n = 200_000
+    data = pl.DataFrame(
+        {"x": rng.normal(size=n), "g": rng.choice(["l1", "l2", "l4", "l5", "l6"], n)}
+    )
+    data = data.with_columns(y=rng.logistic(size=n) < data["x"].to_numpy())
+    rare = pl.DataFrame({"x": [0.1, 2.0], "g": [empty] * 2, "y": [False] * 2})
+    with pytest.warns(bh.BetahatWarning, match="Separation: 2 rows"):
+        fit = bh.logit("y ~ x + g", pl.concat([data, rare]))
+    rest = bh.logit("y ~ x + g", data)
+    assert_allclose([fit.coef[1], fit.std_error[1]], [rest.coef[1], rest.std_error[1]], rtol=1e-8)
+    assert_allclose(fit.predict_proba(data[:50]), rest.predict_proba(data[:50]), rtol=1e-8)
+    assert fit.predict_proba(rare)[:, 1].tolist() == [0.0, 0.0]
+    assert np.isinf(fit.coef).sum() == (6 if empty == "l0" else 1)
+
+
+def test_extreme_rows_and_a_slight_overlap_are_not_separation():
+    x = np.append(np.linspace(-50, 50, 200), [-0.001, 0.001, 1e4])
+    y = np.append(x[:200] > 0, [True, False, True])
+    fit = bh.logit("y ~ x", {"x": x, "y": y})
+    residuals = y - fit.predict_proba({"x": x})[:, 1]
+    assert_allclose([residuals.sum(), residuals @ x], 0, atol=1e-10)
+    assert np.isfinite(fit.std_error).all()
+
+
+def test_iris_names_the_separated_class_and_another_baseline_leaves_a_finite_equation():
+    iris = bh.example("iris")
+    response = iris.columns[-1]
+    with pytest.warns(bh.BetahatWarning, match="class 'setosa'.*baseline="):
+        fit = bh.multinomial(f"{response} ~ .", iris)
+    assert (fit.predict(iris) == iris[response].to_numpy()).sum() == 148
+    with pytest.warns(bh.BetahatWarning, match="class 'setosa'"):
+        other = bh.multinomial(f"{response} ~ .", iris, baseline="versicolor")
+    pair = bh.logit(f"{response} ~ .", iris[50:])
+    assert_allclose(other.coef[5:], pair.coef, rtol=1e-8)
+    assert_allclose(other.std_error[5:], pair.std_error, rtol=1e-7)
