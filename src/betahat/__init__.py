@@ -9,7 +9,12 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "bias_variance": "assess.decomposition",
     "evaluate": "assess.evaluation",
+    "bootstrap": "assess.resampling",
+    "select": "assess.selection",
+    "selection_path": "assess.selection",
+    "simulate": "assess.simulation",
     "vif": "inference.inflation",
     "auc_by_class": "metrics.auc_comparison",
     "roc_test": "metrics.auc_comparison",
@@ -19,48 +24,79 @@ _HOMES = {
     "regression_metrics": "metrics.losses",
     "calibration": "metrics.reliability",
     "roc": "metrics.roc_curve",
+    "naive_bayes": "models.independent_features",
     "ols": "models.least_squares",
+    "lda": "models.linear_discriminant",
     "logit": "models.logistic",
+    "knn": "models.nearest_neighbors",
+    "knn_regression": "models.nearest_neighbors",
+    "qda": "models.quadratic_discriminant",
     "fit": "models.registry",
     "spec": "models.registry",
     "robust": "models.robust_regression",
     "multinomial": "models.softmax_regression",
+    "source": "sources.dispatch",
     "example": "sources.examples",
+    "load": "store.model_file",
+    "save": "store.model_file",
 }
 
 if TYPE_CHECKING:
+    from betahat.assess.decomposition import bias_variance
     from betahat.assess.evaluation import evaluate
+    from betahat.assess.resampling import bootstrap
+    from betahat.assess.selection import select, selection_path
+    from betahat.assess.simulation import simulate
     from betahat.inference.inflation import vif
     from betahat.metrics.auc_comparison import auc_by_class, roc_test
     from betahat.metrics.confusion_matrix import confusion
     from betahat.metrics.losses import brier_score, log_loss, regression_metrics
     from betahat.metrics.reliability import calibration
     from betahat.metrics.roc_curve import roc
+    from betahat.models.independent_features import naive_bayes
     from betahat.models.least_squares import ols
+    from betahat.models.linear_discriminant import lda
     from betahat.models.logistic import logit
+    from betahat.models.nearest_neighbors import knn, knn_regression
+    from betahat.models.quadratic_discriminant import qda
     from betahat.models.registry import fit, spec
     from betahat.models.robust_regression import robust
     from betahat.models.softmax_regression import multinomial
+    from betahat.sources.dispatch import source
     from betahat.sources.examples import example
+    from betahat.store.model_file import load, save
 
 __all__ = [
     "BetahatError",
     "BetahatWarning",
     "auc_by_class",
+    "bias_variance",
+    "bootstrap",
     "brier_score",
     "calibration",
     "confusion",
     "evaluate",
     "example",
     "fit",
+    "knn",
+    "knn_regression",
+    "lda",
+    "load",
     "log_loss",
     "logit",
     "multinomial",
+    "naive_bayes",
     "ols",
+    "qda",
     "regression_metrics",
     "robust",
     "roc",
     "roc_test",
+    "save",
+    "select",
+    "selection_path",
+    "simulate",
+    "source",
     "spec",
     "vif",
 ]

@@ -1,0 +1,175 @@
+"""The commands. Each reaches the library through `bh`, which imports only what is used."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option, Typer
+
+import betahat as bh
+from betahat.cli import output
+from betahat.cli.destinations import OTHER_DATA_ENDINGS, require_safe
+from betahat.cli.flags import (
+    DataArgument,
+    FileFlags,
+    FormulaArgument,
+    JsonFlag,
+    ModelArgument,
+    ModelFlags,
+    ThresholdFlag,
+    UnseenFlag,
+    given,
+    grouped,
+)
+from betahat.display import Grid, Summary
+
+if TYPE_CHECKING:
+    from betahat.models.fit import Fit
+
+# Plain help, so that Rich is never loaded and nothing is read as its markup.
+app = Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _examples(*lines: str) -> str:
+    # \b keeps a paragraph from being rewrapped.
+    return "\b\nExamples:\n" + "\n".join(f"  betahat {line}" for line in lines)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"betahat {bh.__version__}", flush=True)
+        raise Exit
+
+
+@app.callback(
+    epilog=_examples(
+        'fit "default ~ balance + income + student" example:default --save model.json',
+        "evaluate model.json example:default --threshold 0.2",
+        "predict model.json example:default -o scored.csv",
+        'compare "Direction ~ Lag1 + Lag2" example:smarket',
+    )
+)
+def betahat(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Linear regression and classification with R's answers, on data of any size."""
+
+
+@app.command(
+    epilog=_examples(
+        'fit "mpg ~ poly(horsepower, 2) + year" example:auto --vcov HC3 --check',
+        'fit "default ~ balance + student" example:default --threshold 0.2 --save model.json',
+        'fit "Species ~ ." example:iris --model knn --k 9 --json',
+    )
+)
+@grouped
+def fit(
+    formula: FormulaArgument,
+    data: DataArgument,
+    *,
+    model: Annotated[
+        str,
+        Option(
+            "--model",
+            "-m",
+            metavar="NAME",
+            help="ols, robust, logit, multinomial, lda, qda, naive_bayes, knn or knn_regression. "
+            "auto goes by the response.",
+        ),
+    ] = "auto",
+    save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
+    threshold: ThresholdFlag = None,
+    check: Annotated[bool, Option("--check", help="Look for problems with the fit.")] = False,
+    as_json: JsonFlag = False,
+    options: ModelFlags,
+    reading: FileFlags,
+) -> None:
+    """Fit a model and print its summary."""
+    if save is not None:
+        require_safe("--save", save, data, writes="a JSON file")
+    wanted = bh.spec(model, **options.options_for(model))
+    source = bh.source(data, **given(reading))
+    fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
+    findings = bh.check(fitted, source) if check else None
+    if save is not None:
+        bh.save(fitted, save)
+    if not as_json:
+        output.show(fitted.summary(), *([] if findings is None else [findings.summary()]))
+        return
+    result = {
+        **_identity(fitted),
+        "glance": fitted.statistics(),
+        "tidy": output.rows_of(fitted.tidy_columns()),
+        "notes": list(map(output.with_flags, fitted.notes)),
+    }
+    if findings is not None:
+        result["check"] = findings.tidy().to_dicts()
+    output.show_json(result)
+
+
+@app.command(
+    epilog=_examples(
+        "predict model.json example:default -o scored.parquet",
+        "predict model.json example:default --threshold 0.2 --unseen missing",
+    )
+)
+@grouped
+def predict(
+    model: ModelArgument,
+    data: DataArgument,
+    *,
+    path: Annotated[
+        str,
+        Option(
+            "--output", "-o", metavar="FILE", help="A .csv, .tsv or .parquet file; - is stdout."
+        ),
+    ] = "-",
+    threshold: ThresholdFlag = None,
+    unseen: UnseenFlag = "error",
+    reading: FileFlags,
+) -> None:
+    """Copy every row, adding a saved model's predictions."""
+    from betahat.cli.predictions import write_predictions
+
+    if path != "-":
+        never = (".json", *OTHER_DATA_ENDINGS)
+        require_safe("--output", path, model, data, writes="CSV, TSV or Parquet", never=never)
+    fitted = _with_threshold(bh.load(model), threshold)
+    write_predictions(fitted, bh.source(data, **given(reading)), path, unseen)
+
+
+@app.command()
+def examples(as_json: JsonFlag = False) -> None:
+    """List the bundled data sets."""
+    from betahat.sources.examples import EXAMPLES, PREFIX
+
+    rows = [asdict(entry) | {"name": PREFIX + entry.name} for entry in EXAMPLES]
+    if as_json:
+        output.show_json({"examples": rows})
+        return
+    table = Grid({heading: [row[heading] for row in rows] for heading in rows[0]})
+    attempt = ("Try", 'betahat fit "{formula}" {name}'.format(**rows[0]))
+    output.show(Summary("Bundled data", grids=[table], closing=[attempt]))
+
+
+def _with_threshold(fitted: "Fit", threshold: float | None) -> "Fit":
+    from betahat.models.fit import Classifier
+
+    if threshold is None:
+        return fitted
+    if not isinstance(fitted, Classifier):
+        raise bh.BetahatError(
+            f"--threshold is for classifiers, and {fitted.model} predicts numbers. Leave it out."
+        )
+    return fitted.with_threshold(threshold)
+
+
+def _identity(fitted: "Fit") -> dict[str, Any]:
+    """Say which model a JSON result is about."""
+    names = ("model", "formula", "classes", "positive", "threshold")
+    return {name: getattr(fitted, name) for name in names if hasattr(fitted, name)}

@@ -1,0 +1,135 @@
+"""Flags that several commands share, each named after the Python keyword it sets."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, is_dataclass
+from typing import Annotated, Any, TypeAlias
+
+from typer import Argument, Option
+
+from betahat.errors import BetahatError, listing
+
+FormulaArgument: TypeAlias = Annotated[
+    str, Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ x + log(z)".')
+]
+DataArgument: TypeAlias = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="A CSV, TSV, Parquet, Arrow or xlsx file, a folder or quoted glob of them, "
+        "example:NAME, or - for standard input.",
+    ),
+]
+ModelArgument: TypeAlias = Annotated[
+    str, Argument(metavar="MODEL", help="A file written by --save.")
+]
+JsonFlag: TypeAlias = Annotated[bool, Option("--json", help="Print one strict JSON object.")]
+ThresholdFlag: TypeAlias = Annotated[
+    float | None,
+    Option(metavar="P", help="With two classes, predict the positive one above this probability."),
+]
+UnseenFlag: TypeAlias = Annotated[
+    str, Option(metavar="error|missing", help="What a level that is new to the model gives.")
+]
+
+
+def _flag(metavar: str, meaning: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=meaning)
+
+
+@dataclass(frozen=True)
+class FileFlags:
+    """The options of `bh.source`."""
+
+    separator: Annotated[str | None, _flag("CHAR", "Between cells: a character, tab or space.")] = (
+        None
+    )
+    decimal: Annotated[str | None, _flag(".|,", "The decimal mark.")] = None
+    encoding: Annotated[str | None, _flag("NAME", "If not UTF-8, UTF-16 or Windows-1252.")] = None
+    sheet: Annotated[str | None, _flag("NAME", "A workbook's sheet, or its number from 1.")] = None
+    dates: Annotated[str | None, _flag("dmy|mdy", "How to read 01/02/2024.")] = None
+    header: Annotated[int | None, _flag("LINE", "The line that names the columns.")] = None
+    footer: Annotated[int | None, _flag("LINES", "How many last lines are not rows.")] = None
+    text: Annotated[list[str] | None, _flag("COLUMN", "Read as categories. Repeatable.")] = None
+    missing: Annotated[list[str] | None, _flag("TEXT", "Means missing. Repeatable.")] = None
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """The options of every model. Those left out keep the model's own defaults."""
+
+    weights: Annotated[str | None, _flag("COLUMN", "ols: precision weights.")] = None
+    counts: Annotated[str | None, _flag("COLUMN", "How many times each row occurred.")] = None
+    trials: Annotated[str | None, _flag("COLUMN", "logit: trials behind each response.")] = None
+    vcov: Annotated[str | None, _flag("KIND", "ols, logit: classical, or HC0 to HC3.")] = None
+    cluster: Annotated[str | None, _flag("COLUMN", "ols, logit: cluster the errors.")] = None
+    positive: Annotated[str | None, _flag("LABEL", "The class that counts as the event.")] = None
+    firth: Annotated[bool | None, Option("--firth", help="logit: use Firth's penalty.")] = None
+    solver: Annotated[str | None, _flag("NAME", "logit: newton or gradient.")] = None
+    baseline: Annotated[str | None, _flag("LABEL", "multinomial: the reference class.")] = None
+    psi: Annotated[str | None, _flag("NAME", "robust: huber or bisquare.")] = None
+    priors: Annotated[str | None, _flag("A=P,B=P", "lda, qda, naive_bayes: class shares.")] = None
+    shrinkage: Annotated[float | None, _flag("SHARE", "lda, qda: towards the diagonal.")] = None
+    k: Annotated[int | None, _flag("COUNT", "knn, knn_regression: neighbours.", "--k", "-k")] = None
+    standardize: Annotated[bool | None, Option(help="knn, knn_regression: scale numbers.")] = None
+
+    def options_for(self, model: str) -> dict[str, Any]:
+        """Return the keywords that were given, refusing by name any that `model` lacks."""
+        from betahat.models.registry import MODELS, option_names
+
+        options = given(self)
+        for name in options:
+            if model in MODELS and name not in option_names(model):
+                owners = [other for other in MODELS if name in option_names(other)]
+                raise BetahatError(
+                    f"{model} has no option --{name}, which is for {listing(owners)}. "
+                    "Leave it out, or choose another --model."
+                )
+        if self.priors is not None:
+            options["priors"] = numbers_by_name(self.priors, "--priors", "No=0.9,Yes=0.1")
+        return options
+
+
+def given(flags: object) -> dict[str, Any]:
+    """Return the flags of a group that the user set."""
+    return {name: value for name, value in vars(flags).items() if value is not None}
+
+
+def numbers_by_name(text: str, flag: str, example: str) -> dict[str, float]:
+    """Read a list such as `No=0.9,Yes=0.1`. A name may hold commas."""
+    numbers: dict[str, float] = {}
+    pending: list[str] = []
+    for piece in text.split(","):
+        pending.append(piece)
+        name, equals, number = ",".join(pending).rpartition("=")
+        if equals and name.strip() not in numbers:
+            with suppress(ValueError):
+                numbers[name.strip()], pending = float(number), []
+    if pending:
+        raise BetahatError(f"{flag} takes each name once, as in {example}, not {text!r}.")
+    return numbers
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter as flags, and pass them as one record."""
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def flat(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in group.__annotations__})
+        command(**values)
+
+    keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    flat.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    flat.__annotations__ = {each.name: each.annotation for each in parameters}
+    return flat

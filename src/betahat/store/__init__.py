@@ -1,0 +1,1 @@
+"""Saving fits as JSON, and replacing files safely."""

@@ -1,0 +1,150 @@
+"""The model file: a few lines that say what it is, then the fit's fields."""
+
+import hashlib
+import json
+from dataclasses import replace
+from typing import Any, get_type_hints
+
+import numpy as np
+
+from betahat import __version__
+from betahat.errors import BetahatError, listing
+from betahat.models.fit import Fit
+from betahat.models.registry import MODELS, model_function
+from betahat.store.atomic import FilePath, path_text, replacing
+from betahat.store.numbers import Damage, require
+from betahat.store.records import codec
+from betahat.store.soundness import require_sound
+
+FORMAT = "betahat-model"
+VERSION = 1
+
+_NOT_A_MODEL = "is not a betahat model. Give a file written by bh.save or by `betahat fit --save`."
+_GET_ANOTHER = "Copy it again, or refit the model and save it."
+
+
+def save(fit: Fit, path: FilePath) -> None:
+    """Write a fit to a JSON file, from which `load` restores it exactly.
+
+    The file holds no code, and no training rows unless the model is KNN. If writing fails, an
+    existing file is left as it was.
+
+    Parameters
+    ----------
+    fit : Fit
+        Any fitted model, with any threshold from `with_threshold`.
+    path : str or path
+        Where to write.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import betahat as bh
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     bh.save(bh.ols("mpg ~ weight", "example:auto"), f"{folder}/mpg.json")
+    ...     bh.load(f"{folder}/mpg.json").formula
+    'mpg ~ weight'
+    """
+    if not isinstance(fit, Fit) or fit.model not in MODELS:
+        raise BetahatError(
+            f"save takes a fitted model and then a path, but was given a {type(fit).__name__}."
+        )
+    try:
+        saved = codec(fit_type(fit.model)).write(_without_unused_labels(fit))
+    except TypeError as error:
+        raise BetahatError(f"This fit cannot be saved: {error}.") from None
+    heading = {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": fit.model,
+        "formula": fit.formula,
+        "written_by": f"betahat {__version__}",
+        "sha256": checksum(saved),
+    }
+    lines = [*_lines(heading, "  "), '  "fit": {\n' + ",\n".join(_lines(saved, "    ")) + "\n  }"]
+    with replacing(path) as stream:
+        stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def load(path: FilePath) -> Fit:
+    """Read a fit that `save` wrote. Nothing in the file is run as code.
+
+    Parameters
+    ----------
+    path : str or path
+        The model file. One that is damaged, or from a newer format, is refused.
+
+    Returns
+    -------
+    Fit
+        It prints, predicts and tests as the saved fit did.
+    """
+    name = path_text(path)
+    document = _read_document(name)
+    record = fit_type(document["model"])
+    try:
+        require(document.get("sha256") == checksum(document.get("fit")), "its checksum is wrong")
+        with np.errstate(all="ignore"):
+            fit: Fit = codec(record).read(document["fit"])
+            require_sound(fit)
+        require(document.get("formula") == fit.formula, "its heading has another formula")
+    except Exception as error:  # whatever a record trips over, the cause is in the file
+        known = isinstance(error, Damage | BetahatError)
+        problem = str(error).partition("\n")[0][:200] if known else "its parts do not fit together"
+        raise BetahatError(f"{name!r} is damaged: {problem.rstrip('.')}. {_GET_ANOTHER}") from error
+    return fit
+
+
+def fit_type(model: str) -> type[Fit]:
+    """Return the record that a registered model's function gives."""
+    record: type[Fit] = get_type_hints(model_function(model))["return"]
+    return record
+
+
+def checksum(saved: object) -> str:
+    """Digest JSON values, whatever their spacing and the order of their keys."""
+    text = json.dumps(saved, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _without_unused_labels(fit: Fit) -> Fit:
+    # A categorical declares labels of rows that were never used. The levels keep their order.
+    fields = {name: replace(field, declared=()) for name, field in fit.design.fields.items()}
+    return replace(fit, design=replace(fit.design, fields=fields))
+
+
+def _lines(values: dict[str, Any], indent: str) -> list[str]:
+    return [f'{indent}"{key}": {json.dumps(item, allow_nan=False)}' for key, item in values.items()]
+
+
+def _read_document(name: str) -> dict[str, Any]:
+    """Parse a file, and check that its heading is one this release can read."""
+    try:
+        with open(name, "rb") as stream:
+            start = stream.read(4096)
+            # A large data file given by mistake is refused unread.
+            document = json.loads(start + stream.read()) if b"{" in start[:64] else None
+    except OSError as error:
+        raise BetahatError(f"The model file {name!r} cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError, MemoryError):
+        if FORMAT.encode() in start:
+            raise BetahatError(
+                f"{name!r} is damaged: it is cut short or is not valid JSON. {_GET_ANOTHER}"
+            ) from None
+        document = None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise BetahatError(f"{name!r} {_NOT_A_MODEL}")
+    version, model = document.get("version"), document.get("model")
+    if type(version) is int and version > VERSION:
+        raise BetahatError(
+            f"{name!r} is from a newer betahat: its format is version {version}, and this release "
+            f"reads up to version {VERSION}. Upgrade betahat."
+        )
+    if type(version) is not int or version < 1 or not isinstance(model, str):
+        raise BetahatError(f"{name!r} is damaged: it has no version or no model. {_GET_ANOTHER}")
+    if model not in MODELS:
+        raise BetahatError(
+            f"{name!r} holds a model called {model[:50]!r}, but this release knows only "
+            f"{listing(MODELS, 20)}. Upgrade betahat."
+        )
+    return document

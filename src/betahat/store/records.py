@@ -1,0 +1,224 @@
+"""Turn records into JSON values and back, as their type annotations direct.
+
+The file never names a class: what is built at each place follows from the annotations alone.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from betahat.formula import Expr, parse_expression
+from betahat.store.numbers import (
+    Damage,
+    read_array,
+    read_number,
+    require,
+    write_array,
+    write_number,
+)
+
+_PLAIN = (NoneType, bool, int, float, str)
+_ARRAY_KINDS = {np.floating: "f", np.integer: "iu", np.bool_: "b"}
+
+
+class Codec(NamedTuple):
+    """How one type is saved. `outline` describes the result, to notice a change of format."""
+
+    write: Callable[[Any], Any]
+    read: Callable[[Any], Any]
+    outline: object
+
+
+class Misplaced(Damage):
+    """Damage whose message begins with the fields that lead to it."""
+
+
+@cache
+def codec(hint: Any) -> Codec:
+    """Work out how to save values of an annotated type."""
+    origin, args = get_origin(hint), get_args(hint)
+    if hint is Any or hint is object:
+        return Codec(_write_any, _read_any, "any")
+    if hint is float:
+        return Codec(lambda value: write_number(_python(value)), read_number, "float")
+    if hint in (bool, int, str):
+        return _exactly(hint)
+    if origin is Literal:
+        return _one_of(args)
+    if origin in (Union, UnionType):
+        return _union(args)
+    if origin is np.ndarray or getattr(origin, "__name__", "") == "NDArray":
+        return _array(args[-1])
+    if origin is tuple and args[-1] is not Ellipsis:
+        return _fixed([codec(arg) for arg in args])
+    if origin in (tuple, list, Sequence):
+        return _many(codec(args[0]), list if origin is list else tuple)
+    if origin in (dict, Mapping):
+        return _mapping(*args)
+    if hint in get_args(Expr):
+        return _expression((hint,))
+    if dataclasses.is_dataclass(hint) or hasattr(hint, "_fields"):
+        return _record(hint)
+    raise TypeError(f"a field of type {hint} cannot be saved")
+
+
+def _python(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _exactly(kind: type) -> Codec:
+    def read(saved: Any) -> Any:
+        require(type(saved) is kind, f"is not of type {kind.__name__}")
+        require(kind is not int or abs(saved) < 2**64, "is too large")
+        return saved
+
+    return Codec(kind, read, kind.__name__)
+
+
+def _one_of(choices: Sequence[object]) -> Codec:
+    def read(saved: Any) -> Any:
+        require(saved in choices, "is not one of its choices")
+        return saved
+
+    return Codec(_python, read, sorted(map(str, choices)))
+
+
+def _union(members: tuple[Any, ...]) -> Codec:
+    others = tuple(member for member in members if member is not NoneType)
+    if len(others) < len(members):
+        inner = codec(Union[others])  # noqa: UP007
+        return Codec(
+            lambda value: None if value is None else inner.write(value),
+            lambda saved: None if saved is None else inner.read(saved),
+            {"optional": inner.outline},
+        )
+    if set(members) <= set(get_args(Expr)):
+        return _expression(members)
+    if not set(members) <= set(_PLAIN):
+        raise TypeError(f"a field that is one of {members} cannot be saved")
+
+    def read(saved: Any) -> Any:
+        value = _read_any(saved)
+        require(isinstance(value, members), "is of the wrong type")
+        return value
+
+    return Codec(_write_any, read, sorted(member.__name__ for member in members))
+
+
+def _expression(nodes: tuple[type, ...]) -> Codec:
+    def read(saved: Any) -> Expr:
+        expr = parse_expression(codec(str).read(saved))
+        require(isinstance(expr, nodes), "is the wrong kind of expression")
+        return expr
+
+    return Codec(lambda expr: expr.source, read, "expression")
+
+
+def _array(element: Any) -> Codec:
+    if get_origin(element) is np.dtype:
+        (element,) = get_args(element)
+    scalar = get_origin(element) or element
+    kinds = next((k for base, k in _ARRAY_KINDS.items() if issubclass(scalar, base)), "biuf")
+    return Codec(write_array, lambda saved: read_array(saved, kinds), f"array of {kinds}")
+
+
+def _items(saved: Any) -> list[Any]:
+    require(isinstance(saved, list), "is not a list")
+    return list(saved)
+
+
+def _many(item: Codec, build: type) -> Codec:
+    return Codec(
+        lambda values: list(map(item.write, values)),
+        lambda saved: build(map(item.read, _items(saved))),
+        {"many": item.outline},
+    )
+
+
+def _fixed(items: Sequence[Codec]) -> Codec:
+    def read(saved: Any) -> tuple[Any, ...]:
+        require(len(_items(saved)) == len(items), f"does not have {len(items)} items")
+        return tuple(item.read(value) for item, value in zip(items, saved, strict=True))
+
+    return Codec(
+        lambda values: [item.write(value) for item, value in zip(items, values, strict=True)],
+        read,
+        [item.outline for item in items],
+    )
+
+
+def _mapping(key: Any, value: Any) -> Codec:
+    item = codec(value)
+    if key is not str:
+        pairs = _many(_fixed([codec(key), item]), dict)
+        return pairs._replace(write=lambda mapping: pairs.write(mapping.items()))
+
+    def read(saved: Any) -> dict[str, Any]:
+        require(isinstance(saved, dict), "is not an object")
+        return {name: item.read(entry) for name, entry in saved.items()}
+
+    return Codec(
+        lambda mapping: {name: item.write(entry) for name, entry in mapping.items()},
+        read,
+        {"by name": item.outline},
+    )
+
+
+def _record(record: Any) -> Codec:
+    hints = get_type_hints(record)
+    names = getattr(record, "_fields", ()) or [f.name for f in dataclasses.fields(record) if f.init]
+    parts = {name: codec(hints[name]) for name in names}
+
+    def read(saved: Any) -> Any:
+        require(isinstance(saved, dict), "is not an object")
+        require(saved.keys() == parts.keys(), "does not have the fields it should")
+        values = {}
+        for name, part in parts.items():
+            try:
+                values[name] = part.read(saved[name])
+            except Misplaced as damage:
+                raise Misplaced(f"{name}.{damage}") from None
+            except Damage as damage:
+                raise Misplaced(f"{name} {damage}") from None
+        return record(**values)
+
+    return Codec(
+        lambda value: {name: part.write(getattr(value, name)) for name, part in parts.items()},
+        read,
+        {name: part.outline for name, part in parts.items()},
+    )
+
+
+def _write_any(value: Any) -> Any:
+    """Save a value whose type is open, tagging what JSON alone would not bring back."""
+    value = _python(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": write_number(value)}
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, Mapping):
+        return {"dict": [[_write_any(key), _write_any(item)] for key, item in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": list(map(_write_any, value))}
+    if isinstance(value, list | np.ndarray):
+        return list(map(_write_any, value))
+    raise TypeError(f"a {type(value).__name__} cannot be saved")
+
+
+def _read_any(saved: Any) -> Any:
+    match saved:
+        case {"float": word}:
+            return read_number(word)
+        case {"dict": pairs}:
+            return dict(_read_any(_items(pairs)))
+        case {"tuple": items}:
+            return tuple(_read_any(_items(items)))
+        case list():
+            return list(map(_read_any, saved))
+    require(isinstance(saved, _PLAIN), "is not a plain value")
+    return saved

@@ -1,0 +1,130 @@
+"""Check that the parts of a loaded fit agree with each other, before anyone relies on it."""
+
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.design import Design
+from betahat.design.expressions import evaluate, field_of, stateful_calls
+from betahat.design.layout import MAX_COEFFICIENTS
+from betahat.formula import Call, Name, columns_of, parse
+from betahat.levels import MAX_CLASSES
+from betahat.models.coefficients import CoefficientFit
+from betahat.models.fit import Classifier, Fit
+from betahat.sources import Batch, Column, Labels
+from betahat.store.numbers import require
+
+# Two sizes, since an array of the wrong shape can broadcast against one by chance.
+_TRIAL_ROWS = (2, 3)
+
+
+def require_sound(fit: Fit) -> None:
+    """Check the sizes and indices that fits share, then try out whatever a model adds."""
+    _check_design(fit.design)
+    if isinstance(fit, Classifier):
+        _check_classes(fit)
+    if isinstance(fit, CoefficientFit):
+        _check_coefficients(fit)
+    _try_out(fit)
+
+
+def _check_design(design: Design) -> None:
+    parse(design.formula)
+    widths = [field.width for field in design.fields.values() if field.width is not None]
+    require(all(0 < n <= MAX_COEFFICIENTS for n in widths), "a column has an impossible width")
+    named = [*columns_of(design.response.expr), *design.roles.named().values()]
+    require(design.fields.keys() >= {*design.inputs, *named}, "a column is not described")
+    for variable in (design.response, *design.variables):
+        field = field_of(variable.expr, design.fields)
+        require(variable.width == field.width, "a variable has the wrong width")
+        if variable.levels is None:
+            require(field.kind in ("number", "date", "boolean"), "a factor has no levels")
+        else:
+            distinct = len(set(variable.levels))
+            require(0 < distinct == len(variable.levels), "a factor's levels are not distinct")
+    for offset in design.offsets:
+        field = field_of(offset, design.fields)
+        require(field.kind != "text" and field.width is None, "an offset is not a number")
+    for term in design.terms:
+        in_range = all(0 <= index < len(design.variables) for index in term.variables)
+        require(in_range and 0 < len(term.variables) == len(term.full), "a term is malformed")
+    require(design.centre.shape in ((0,), design.layout.places.shape), "centre has the wrong shape")
+    exprs = [variable.expr for variable in (design.response, *design.variables)]
+    for call in chain(*stateful_calls([*exprs, *design.offsets])):
+        _check_transform(call, design)
+    census = design.census
+    require(census.n_rows > 0 and 0 < census.nobs < np.inf, "it was fitted on no rows")
+
+
+def _check_classes(fit: Classifier) -> None:
+    n_classes = len(fit.classes)
+    require(2 <= n_classes <= MAX_CLASSES, "it has an impossible number of classes")
+    require(0 <= fit.event < n_classes, "the positive class is not one of the classes")
+    require(len(fit.design.class_totals) in (0, n_classes), "class_totals has the wrong length")
+    if fit.threshold is not None:
+        fit.with_threshold(fit.threshold)
+
+
+def _check_coefficients(fit: CoefficientFit) -> None:
+    basis, width = fit.basis, fit.design.width
+    equations = len(fit.classes) - 1 if isinstance(fit, Classifier) else 1
+    require(basis.width == width, "basis has the wrong width")
+    require(_are_places(basis.kept, width), "basis.kept is not a list of columns")
+    require(_are_places(basis.replaced, basis.rank), "basis.replaced is not a list of columns")
+    shapes = {
+        "coef": (fit.coef, (equations * width,)),
+        "centred": (fit.centred, (equations, width)),
+        "covariance": (fit.covariance, (equations * basis.rank,) * 2),
+        "basis.mixes": (basis.mixes, (len(basis.replaced), width)),
+        "basis.probe": (basis.probe, (width,)),
+    }
+    for name, (array, shape) in shapes.items():
+        require(array is None or array.shape == shape, f"{name} has the wrong shape")
+
+
+def _are_places(places: Ints, size: int) -> bool:
+    in_range = places.ndim == 1 and bool(((places >= 0) & (places < size)).all())
+    return in_range and len(set(places.tolist())) == len(places)
+
+
+def _try_out(fit: Fit) -> None:
+    """Print the fit, and score made-up rows."""
+    str(fit)
+    fit.statistics()
+    require(len(set(map(len, fit.tidy_columns().values()))) <= 1, "its table is ragged")
+    for n_rows in _TRIAL_ROWS:
+        design, batch = _stand_ins(fit.design, n_rows)
+        scorer = replace(fit, design=design).scorer()
+        scores = scorer.compute(design.encode(batch, response=False))
+        require(scores.shape == (scorer.size, n_rows), "its predictions have the wrong shape")
+
+
+def _stand_ins(design: Design, n_rows: int) -> tuple[Design, Batch]:
+    """Make each variable a column of its own, since no made-up value suits every expression."""
+    columns: dict[str, Column] = {}
+    variables = []
+    for place, variable in enumerate(design.variables):
+        name = str(place)
+        variables.append(replace(variable, expr=Name(name)))
+        if variable.levels:
+            columns[name] = Labels(np.arange(n_rows) % len(variable.levels), variable.levels)
+        else:
+            columns[name] = _filled(0.0, n_rows, variable.width)
+    return replace(design, variables=tuple(variables), offsets=()), Batch(columns, range(n_rows))
+
+
+def _check_transform(call: Call, design: Design) -> None:
+    """Apply what a transform learned to the first number it learned, a centre or a knot."""
+    learned = design.state.get(call.source, ())
+    require(learned and np.isfinite(learned).all(), f"{call.text} has learned nothing usable")
+    alone = Call(call.function, (Name("x"), *call.args[1:]), call.options)
+    n_rows, width = _TRIAL_ROWS[-1], field_of(call, design.fields).width
+    x = _filled(learned[0], n_rows, field_of(call.args[0], design.fields).width)
+    values = np.asarray(evaluate(alone, Batch({"x": x}, range(n_rows)), {alone.source: learned}))
+    require(values.size == n_rows * (width or 1), f"{call.text} has the wrong number of columns")
+
+
+def _filled(value: float, n_rows: int, width: int | None) -> Floats:
+    return np.full((n_rows, width) if width else n_rows, value, np.float64)
