@@ -1,19 +1,19 @@
 """What fits with a table of coefficients share."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from betahat.arrays import Floats
-from betahat.design import Block
+from betahat.design import Block, Scorer, Unseen
 from betahat.display import Grid
-from betahat.errors import require_share
+from betahat.errors import BetahatError, require_share
 from betahat.levels import label_text
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.basis import Basis
+from betahat.models.basis import LOST_TO_COLLINEARITY, Basis
 from betahat.models.fit import Fit
 
 
@@ -50,6 +50,11 @@ class CoefficientFit(Fit):
         """The number of coefficients that are not aliased."""
         return self.basis.rank * len(self.centred)
 
+    @property
+    def design_covariance(self) -> Floats:
+        """A multiple of what `covariance` would be with classical errors."""
+        return self.covariance
+
     def lift(self, working: Floats) -> Floats:
         """Turn rows of working coefficients, over all equations, into rows like `coef`."""
         stacked = working.reshape(len(working) * len(self.centred), self.basis.rank)
@@ -66,6 +71,27 @@ class CoefficientFit(Fit):
 
     def score(self, block: Block) -> Floats:
         return self.linear(block)
+
+    def bounds(self, block: Block, multiple: float, noise: Floats | float = 0.0) -> Floats:
+        """Return one equation's value, less and plus `multiple` standard errors, as (3, rows).
+
+        `noise` is added to the value's variance.
+        """
+        value = self.linear(block)[0]
+        variance = np.maximum(self.basis.apply(block).quadratic(self.covariance), 0.0)
+        margin = multiple * np.sqrt(variance + noise)
+        return np.array([value, value - margin, value + margin])
+
+    def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
+        if len(self.centred) > 1:
+            return super().intervals(data, kind, level, unseen)
+        if kind == "prediction":
+            raise BetahatError(
+                f"A prediction interval needs normal errors, which {self.model} does not assume. "
+                "Use kind='confidence' for the uncertainty of the prediction itself."
+            )
+        bounds = partial(self.bounds, multiple=critical_value(level, self.test_df))
+        return Scorer(self.design, bounds, 3, unseen).run(data, LOST_TO_COLLINEARITY)
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         std_error = self.std_error
@@ -107,6 +133,16 @@ class CoefficientFit(Fit):
         headings = {"statistic": statistic, "conf_low": "2.5%", "conf_high": "97.5%"}
         columns = self.tidy_columns()
         return [Grid({headings.get(name, name): values for name, values in columns.items()})]
+
+
+def require_coefficients(fit: object, action: str) -> CoefficientFit:
+    """Return the fit, refusing anything that has no coefficients with standard errors."""
+    if not isinstance(fit, CoefficientFit):
+        given = fit.model if isinstance(fit, Fit) else f"a {type(fit).__name__}"
+        raise BetahatError(
+            f"{action} needs a fit with coefficients, as from ols or logit, but was given {given}."
+        )
+    return fit
 
 
 def critical_value(level: float, df: float) -> float:

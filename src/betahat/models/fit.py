@@ -1,16 +1,18 @@
 """What every fit offers, and what every classifier adds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from betahat.arrays import Array, Floats
-from betahat.design import Block, Design, Scorer, Unseen
+from betahat.design import Block, Design, Rows, Scorer, Unseen, training_rows
 from betahat.display import Displayed, Grid, Summary
-from betahat.errors import BetahatError, counted, require_share
+from betahat.errors import BetahatError, DataError, counted, require_choice, require_share
 from betahat.levels import Label, label_array, label_text
+from betahat.models.augmentation import Columns, augment
 from betahat.models.basis import LOST_TO_COLLINEARITY
 
 if TYPE_CHECKING:
@@ -69,6 +71,88 @@ class Fit(Displayed):
         """
         return np.asarray(self.scorer(unseen).run(data, LOST_TO_COLLINEARITY)[0])
 
+    def predict_interval(
+        self,
+        data: object,
+        kind: str | None = None,
+        level: float = 0.95,
+        *,
+        unseen: Unseen = "error",
+    ) -> "pl.DataFrame":
+        """Predict each row, with an interval.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            Columns are matched by name. After a weighted fit, a prediction interval is for the
+            weight in the row's own column of weights.
+        kind : {"prediction", "confidence"}, optional
+            For one new response, or for the mean response. The default is "prediction" for `ols`;
+            other models have only "confidence", which for `logit` is of the probability.
+        level : float
+            The share of such intervals that hold the truth.
+        unseen : {"error", "missing"}
+            What to do with a level that the model was not fitted on.
+
+        Returns
+        -------
+        polars.DataFrame
+            `estimate`, `low` and `high` for each row of `data`; NaN where an input is missing.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> fit = bh.ols("mpg ~ horsepower", "example:auto")
+        >>> [round(x, 2) for x in fit.predict_interval({"horsepower": [98]}).row(0)]
+        [24.47, 14.81, 34.12]
+        """
+        require_share("level", level)
+        require_choice("unseen", unseen, ("error", "missing"))
+        if kind is not None:
+            require_choice("kind", kind, ("prediction", "confidence"))
+        values = self.intervals(data, kind, level, unseen)
+        return frame(dict(zip(("estimate", "low", "high"), values, strict=True)))
+
+    def augment(self, data: object, *, unseen: Unseen = "error", prefix: str = "") -> Any:
+        """Return the data with the fit's values for each row added.
+
+        Any data gets `fitted`, or from a classifier `predicted` and a `prob_` column for each
+        class. Regressions and `logit` add `resid` if the response is there. Only on the rows they
+        were fitted to, `ols` and `logit` add `hat`, `std_resid`, `student_resid` and `cooks_d`.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            It is not changed. Values are missing in rows that lack what they need.
+        unseen : {"error", "missing"}
+            What to do with a level that the model was not fitted on.
+        prefix : str
+            Put before each new name. A name that the data already has is refused.
+
+        Returns
+        -------
+        frame
+            Of the same kind as `data`, with any index kept; Polars for a file.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> bh.ols("mpg ~ weight", "example:auto").augment("example:auto").columns[-6:]
+        ['fitted', 'resid', 'hat', 'std_resid', 'student_resid', 'cooks_d']
+        """
+        return augment(self, data, unseen, prefix)
+
+    @contextmanager
+    def training_rows(self, data: object) -> Iterator[Rows]:
+        """Give the rows that the model was fitted on, refusing data that holds others."""
+        with training_rows(self.design, data) as rows:
+            if not self.reproduces(rows):
+                raise DataError(
+                    "This needs the data the model was fitted on. These rows have its responses, "
+                    "but other values of the predictors. Pass the training data."
+                )
+            yield rows
+
     def with_note(self, note: str) -> Self:
         """Return the same fit with one more note in its summary."""
         return replace(self, notes=(*self.notes, note))
@@ -95,6 +179,28 @@ class Fit(Displayed):
     def scorer(self, unseen: Unseen = "error") -> Scorer:
         """Return what applies `score` to any data."""
         return Scorer(self.design, self.score, 1, unseen)
+
+    def row_columns(self) -> list[Columns]:
+        """Return what `augment` adds. A model appends its own."""
+        return [
+            Columns(["fitted"], self.score),
+            Columns(["resid"], self.residuals, "response"),
+        ]
+
+    def residuals(self, block: Block) -> Floats:
+        """Return (1, rows): the response less its prediction."""
+        return np.asarray(block.y - self.score(block))
+
+    def reproduces(self, rows: Rows) -> bool:
+        """Whether rows with the training responses fit as well as they did, if that is known."""
+        return True
+
+    def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
+        """Return the columns of `predict_interval` as (3, rows)."""
+        raise BetahatError(
+            f"{self.model} gives no intervals for its predictions. Use ols for a number, or logit "
+            "for the probability of one class."
+        )
 
     def facts(self) -> list[tuple[str, str]]:
         """Return the lines above the summary's tables."""
@@ -168,8 +274,8 @@ class Classifier(Fit):
             One label for each row of `data`; None or NaN where an input is missing.
         """
         fit = self if threshold is None else self.with_threshold(threshold)
-        scorer = self.scorer(unseen)._replace(compute=lambda block: fit.decide(block)[:1], size=1)
-        return self.labels(scorer.run(data, LOST_TO_COLLINEARITY)[0])
+        scorer = fit.scorer(unseen)._replace(compute=lambda block: fit.decide(block)[:1], size=1)
+        return self.labels(scorer.run(data, LOST_TO_COLLINEARITY, len(self.classes))[0])
 
     def with_threshold(self, threshold: float) -> Self:
         """Return the same fit, predicting the positive class above `threshold` from now on."""
@@ -202,6 +308,10 @@ class Classifier(Fit):
 
     def scorer(self, unseen: Unseen = "error") -> Scorer:
         return Scorer(self.design, self.score, len(self.classes), unseen)
+
+    def row_columns(self) -> list[Columns]:
+        names = ["predicted", *(f"prob_{label_text(label)}" for label in self.classes)]
+        return [Columns(names, self.decide, labels=self.labels)]
 
     def facts(self) -> list[tuple[str, str]]:
         facts = [self.outcome_fact(), *super().facts()]

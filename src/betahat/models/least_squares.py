@@ -7,18 +7,22 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import special
 
+from betahat import engine
 from betahat.arrays import Floats
-from betahat.design import Block, Roles, Rows, prepare
+from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
 from betahat.design.block import times, total
 from betahat.design.census import amount
+from betahat.design.scoring import open_for
 from betahat.display import number, p_text
-from betahat.errors import warn
+from betahat.errors import DataError, warn
 from betahat.levels import label_text, positive_index
+from betahat.models.augmentation import Columns, gather
 from betahat.models.basis import Span, find_basis, is_small
-from betahat.models.coefficients import CoefficientFit, information_criteria, wald
+from betahat.models.coefficients import CoefficientFit, critical_value, information_criteria, wald
+from betahat.models.influence import INFLUENCE, linear_influence
 from betahat.models.refinement import refine
 from betahat.models.sandwich import require_kind, sandwich
-from betahat.sources import Batch
+from betahat.sources import Batch, as_source
 
 # Large data is refined only where QR alone would leave fewer than about eleven digits.
 _GROWTH_ACCEPTED = 1e5
@@ -47,6 +51,50 @@ class LeastSquaresFit(CoefficientFit):
     def sigma(self) -> float:
         """The residual standard deviation."""
         return float(np.sqrt(self.rss / self.df_residual)) if self.df_residual > 0 else np.nan
+
+    @property
+    def design_covariance(self) -> Floats:
+        return self.unscaled
+
+    def row_columns(self) -> list[Columns]:
+        return [*super().row_columns(), Columns(INFLUENCE, self.influence, "training")]
+
+    def influence(self, block: Block) -> list[Floats]:
+        """Return `INFLUENCE` for a block of training rows."""
+        hat = self.basis.apply(block).quadratic(self.unscaled)
+        scaled = self.residuals(block)[0] / (self.sigma or np.nan)
+        if block.weights is not None:
+            hat *= block.weights
+            scaled *= np.sqrt(block.weights)
+        return linear_influence(scaled, hat, self.rank, self.df_residual)
+
+    def reproduces(self, rows: Rows) -> bool:
+        def squares(block: Block) -> tuple[float, float]:
+            return total(self.residuals(block)[0] ** 2, block.mass), total(block.y**2, block.mass)
+
+        rss, size = rows.reduce(squares)
+        rounding = 1e-6 * max(self.tss, self.rss) ** 0.5 + 1e-13 * size**0.5
+        return bool(abs(rss**0.5 - self.rss**0.5) <= rounding)
+
+    def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
+        if kind == "confidence":
+            return super().intervals(data, kind, level, unseen)
+        design, source = self.design, as_source(data)
+        multiple, weights = critical_value(level, self.test_df), design.roles.weights
+        if weights and not source.find(weights):
+            warn(
+                f"The data has no column {weights!r}, so these prediction intervals are for rows "
+                "of weight 1. Add the column to give each row its own variance."
+            )
+            weights = None
+
+        def bounds(block: Block) -> Floats:
+            return self.bounds(block, multiple, self.sigma**2 * _spreads(block.batch, weights))
+
+        names = list(dict.fromkeys([*design.inputs, *filter(None, [weights])]))
+        engine.require_local(source)
+        with open_for(design, source, names) as table:
+            return gather(Scorer(design, bounds, 3, unseen), table)
 
     def statistics(self) -> dict[str, Any]:
         nobs, df = self.nobs, self.rank - self.has_constant
@@ -197,6 +245,18 @@ def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresFit:
 def target(block: Block) -> Floats:
     """Return the response less any offset."""
     return np.asarray(block.y if block.offset is None else block.y - block.offset)
+
+
+def _spreads(batch: Batch, name: str | None) -> Floats | float:
+    """Return each row's error variance as a multiple of sigma squared."""
+    weights = amount(batch, name)
+    if weights is None:
+        return 1.0
+    if (weights < 0).any():
+        row = batch.row_name(int((weights < 0).argmax()))
+        raise DataError(f"The weight {name!r} is negative in {row}. Correct the column.")
+    with np.errstate(divide="ignore"):
+        return 1 / np.abs(weights)
 
 
 def _log_weights(roles: Roles, batch: Batch) -> float:

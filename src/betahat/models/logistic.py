@@ -13,7 +13,9 @@ from betahat.design.block import total
 from betahat.design.census import amount
 from betahat.errors import BetahatError, DataError, counted, listing, require_choice, warn
 from betahat.levels import Label, positive_index
+from betahat.models.augmentation import Columns
 from betahat.models.firth import estimate_firth, penalized
+from betahat.models.influence import INFLUENCE, Binomial, binomial_influence, binomial_residuals
 from betahat.models.likelihood import Likelihood
 from betahat.models.maximum_likelihood import Estimate, LikelihoodFit, estimate, point
 from betahat.models.newton import minimize
@@ -29,6 +31,52 @@ class LogitFit(LikelihoodFit):
     title: ClassVar[str] = "Logistic regression"
 
     unscaled: Floats  # the inverse information, which is `covariance` unless errors are robust
+
+    @property
+    def design_covariance(self) -> Floats:
+        return self.unscaled
+
+    def bounds(self, block: Block, multiple: float, noise: Floats | float = 0.0) -> Floats:
+        chances: Floats = special.expit(super().bounds(block, multiple, noise))
+        if self.limit:
+            # A separated row's probability is a limit, around which Wald's interval means nothing.
+            chances[0] = self.chance(block)[0]
+            chances[1:, self.limit.excluded(block).any(axis=0)] = np.nan
+        return chances
+
+    def row_columns(self) -> list[Columns]:
+        return [
+            *super().row_columns(),
+            Columns(["fitted"], self.chance),
+            Columns(["resid", "pearson_resid"], self.both_residuals, "response"),
+            Columns(INFLUENCE, self.influence, "training"),
+        ]
+
+    def chance(self, block: Block) -> Floats:
+        """Return (1, rows): the probability of the positive class."""
+        return self.score(block)[self.event, None]
+
+    def residuals(self, block: Block) -> Floats:
+        return self.both_residuals(block).deviance[None]
+
+    def both_residuals(self, block: Block, chances: Floats | None = None) -> Binomial:
+        """Return deviance and Pearson residuals. `chances` is the block's `score`, if at hand."""
+        chances = self.score(block) if chances is None else chances
+        successes = np.asarray(block.y == self.event if block.trials is None else block.y, float)
+        event = self.event
+        return binomial_residuals(successes, block.trials, chances[event], chances[1 - event])
+
+    def influence(self, block: Block) -> list[Floats]:
+        """Return `INFLUENCE` for a block of training rows."""
+        chances = self.score(block)
+        hat = self.basis.apply(block).quadratic(self.unscaled) * chances[0] * chances[1]
+        if block.trials is not None:
+            hat *= block.trials
+        return binomial_influence(self.both_residuals(block, chances), hat, self.rank)
+
+    def reproduces(self, rows: Rows) -> bool:
+        deviance = rows.reduce(lambda block: total(self.residuals(block)[0] ** 2, block.counts))
+        return abs(deviance - self.deviance) <= 1e-7 * (1 + self.deviance + abs(self.saturated))
 
     def outcome_fact(self) -> tuple[str, str]:
         if self.design.roles.trials:

@@ -1,0 +1,1 @@
+"""Tests, intervals and checks that take a fit."""

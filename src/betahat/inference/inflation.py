@@ -1,0 +1,68 @@
+"""Variance inflation: how much the other terms widen each term's interval."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import linalg
+
+from betahat.arrays import Floats
+from betahat.linalg.cholesky import orthogonalize
+from betahat.models.coefficients import CoefficientFit, require_coefficients
+from betahat.models.fit import Fit, frame
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def vif(fit: Fit) -> "pl.DataFrame":
+    """Return each term's variance inflation factor, generalised as by Fox and Monette.
+
+    It describes the design, so it is the same under any kind of standard error. Without an
+    intercept it is uncentred, and large for any columns whose means are far from zero.
+
+    Returns
+    -------
+    polars.DataFrame
+        `term`, `df`, `vif`, and `se_factor`, which is ``vif ** (1 / (2 * df))`` and can be compared
+        across terms of any width. A term with an aliased column has inf, and a separated one NaN.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.vif(bh.ols("mpg ~ weight + year", "example:auto"))["vif"].round(2).to_list()
+    [1.11, 1.11]
+    """
+    fit = require_coefficients(fit, "vif")
+    design, n_equations = fit.design, len(fit.centred)
+    terms = [item for item in design.layout.terms if item.columns]
+    covariance = fit.design_covariance
+    variances, precisions = fit.lift(fit.lift(covariance).T), _precisions(fit, covariance)
+    sizes, logs = [], []
+    for item in terms:
+        own = np.add.outer(np.arange(n_equations) * design.width, item.columns).ravel()
+        square = np.ix_(own, own)
+        sizes.append(len(own))
+        if fit.basis.aliased[item.columns].any():
+            logs.append(np.inf)
+        elif np.isfinite(fit.coef[own]).all() and np.isfinite(variances[square]).all():
+            logs.append(sum(np.linalg.slogdet(m[square])[1] for m in (variances, precisions)))
+        else:
+            logs.append(np.nan)
+    df, inflation = np.array(sizes, np.int64), np.maximum(np.array(logs, np.float64), 0.0)
+    with np.errstate(over="ignore"):
+        factors = {"vif": np.exp(inflation), "se_factor": np.exp(inflation / (2 * df))}
+    return frame({"term": np.array([item.name for item in terms], str), "df": df, **factors})
+
+
+def _precisions(fit: CoefficientFit, covariance: Floats) -> Floats:
+    """Invert the covariance of all but the intercepts, in the well-conditioned working columns."""
+    design, n_equations = fit.design, len(fit.centred)
+    centred = np.eye(design.width)
+    if not design.intercept:
+        centred[:, : len(design.layout.unit)] += design.column_centres[:, None]
+    lowered = linalg.block_diag(*[fit.basis.lower(centred)] * n_equations)
+    precisions: Floats = lowered @ orthogonalize(np.nan_to_num(covariance)).inverse() @ lowered.T
+    if design.intercept:
+        across = precisions[:: design.width]
+        precisions -= across.T @ orthogonalize(across[:, :: design.width]).inverse() @ across
+    return precisions

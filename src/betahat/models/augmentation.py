@@ -1,0 +1,231 @@
+"""The columns that `augment` adds to each row, whatever the model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Array, Bools, Floats
+from betahat.design import Block, Design, Scorer, Unseen
+from betahat.design.census import amount, find_gaps, require_finite, usable
+from betahat.design.expressions import evaluate
+from betahat.design.scoring import open_for
+from betahat.errors import BetahatError, DataError, listing, require_choice
+from betahat.formula import columns_of
+from betahat.models.basis import LOST_TO_COLLINEARITY
+from betahat.sources import Batch, Source, Table, as_source, with_columns
+from betahat.sources.columns import is_a
+from betahat.sources.clusters.partitioned import Partitioned
+
+if TYPE_CHECKING:
+    from betahat.models.fit import Fit
+
+# "response" includes any trials. "training" is a row that the fit used, with its weight and count.
+Needs: TypeAlias = Literal["inputs", "response", "training"]
+
+
+class Columns(NamedTuple):
+    """Some of the columns that a model adds to each row; see `Fit.row_columns`."""
+
+    names: Sequence[str]
+    compute: Callable[[Block], Floats | Sequence[Floats]]  # a vector for each name
+    needs: Needs = "inputs"
+    labels: Callable[[Floats], Array] | None = None  # turns the first vector's codes into classes
+
+
+@dataclass(frozen=True, eq=False)
+class Augmenter:
+    """A function from a batch to its new columns, which can be sent to a cluster."""
+
+    groups: tuple[Columns, ...]
+    base: Scorer  # the fit's own
+    prefix: str = ""
+
+    @classmethod
+    def of(cls, fit: "Fit", needs: Needs, unseen: Unseen = "error") -> "Augmenter":
+        """Take the fit's columns that need no more than `needs`."""
+        order = ("inputs", "response", "training")
+        groups = (g for g in fit.row_columns() if order.index(g.needs) <= order.index(needs))
+        return cls(tuple(groups), fit.scorer(unseen))
+
+    @property
+    def names(self) -> list[str]:
+        """The new columns, in order."""
+        return [self.prefix + name for group in self.groups for name in group.names]
+
+    @property
+    def types(self) -> dict[str, type]:
+        """Each new column's type: float, or for a predicted class that of the labels."""
+        types: dict[str, type] = dict.fromkeys(self.names, float)
+        for name, labels in self._labelled.items():
+            types[name] = type(labels(np.zeros(1)).tolist()[0])
+        return types
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns to read."""
+        needed = (_extra_columns(self.base.design, group.needs) for group in self.groups)
+        return list(dict.fromkeys([*self.base.columns, *(n for names in needed for n in names)]))
+
+    @property
+    def scorer(self) -> Scorer:
+        """What computes the columns as numbers, with classes as codes."""
+        return self.base._replace(compute=self.compute, size=len(self.names))
+
+    def __call__(self, batch: Batch) -> dict[str, Array]:
+        """Return the columns for one or more rows. Missing is NaN, or None among labels."""
+        return self.named(self.scorer.score(batch)[0])
+
+    def run(self, table: Table) -> dict[str, Array]:
+        """Return the columns for all the rows of a table on this machine."""
+        return self.named(gather(self.scorer, table))
+
+    def named(self, values: Floats) -> dict[str, Array]:
+        """Name (columns, rows) numbers, and turn class codes into labels."""
+        named: dict[str, Array] = dict(zip(self.names, values, strict=True))
+        return named | {name: labels(named[name]) for name, labels in self._labelled.items()}
+
+    def compute(self, block: Block) -> Floats:
+        """Return (columns, rows) for a block of inputs whose batch has the other `columns`."""
+        values = np.empty((len(self.names), len(block)))
+        start = 0
+        for group in self.groups:
+            own = values[start : start + len(group.names)]
+            start += len(own)
+            if group.needs == "inputs":
+                own[:] = group.compute(block)
+                continue
+            completed, lacking = self._completed(block, group.needs)
+            for row, vector in zip(own, group.compute(completed), strict=True):
+                row[:] = vector
+            own[:, lacking] = np.nan
+        return values
+
+    @property
+    def _labelled(self) -> dict[str, Callable[[Floats], Array]]:
+        return {self.prefix + g.names[0]: g.labels for g in self.groups if g.labels}
+
+    def _completed(self, block: Block, needs: Needs) -> tuple[Block, Bools]:
+        """Give a block its response and amounts, with stand-ins in the rows that lack them."""
+        design, batch = self.base.design, block.batch
+        names = _extra_columns(design, needs)
+        roles = {
+            role: name
+            for role, name in design.roles.amounts().items()
+            if needs == "training" or role == "trials"
+        }
+        present = usable(batch, names, roles.values())
+        if not present.all():
+            batch = batch[present]
+        if len(batch) and self.base.unseen == "missing" and design.response.levels:
+            known = design.response.codes(evaluate(design.response.expr, batch, design.state)) >= 0
+            present[present], batch = known, batch[known]
+
+        def spread(values: Any, filler: int) -> Any:
+            if len(values) == len(block):
+                return values
+            filled = np.full(len(block), filler, values.dtype)
+            filled[present] = values
+            return filled
+
+        y: Array = np.empty(0, np.intp if design.class_totals else np.float64)
+        if len(batch):
+            require_finite(batch, find_gaps(batch, names)[1])
+            y = design.outcome(batch)
+        amounts = {role: spread(amount(batch, name), 1) for role, name in roles.items()}
+        return replace(block, y=spread(y, 0), **amounts), ~present
+
+
+def _extra_columns(design: Design, needs: Needs) -> list[str]:
+    if needs == "inputs":
+        return []
+    roles = design.roles.named()
+    wanted = [name for role, name in roles.items() if needs == "training" or role == "trials"]
+    return [*columns_of(design.response.expr), *wanted]
+
+
+def gather(scorer: Scorer, table: Table) -> Floats:
+    """Score all the rows of an open table, giving (size, rows)."""
+    pieces = scorer.stream(table, LOST_TO_COLLINEARITY)
+    return np.concatenate([np.empty((scorer.size, 0)), *pieces], axis=1)
+
+
+def plan(fit: "Fit", source: Source, unseen: Unseen = "error", prefix: str = "") -> Augmenter:
+    """Choose every column that the source's own columns allow, without reading a row."""
+    require_choice("unseen", unseen, ("error", "missing"))
+    if not isinstance(prefix, str):
+        raise BetahatError(f"prefix must be text, such as 'model_', not {prefix!r}.")
+    needs: Needs = "inputs"
+    for more in ("response", "training"):
+        if all(map(source.find, _extra_columns(fit.design, more))):
+            needs = more
+    return replace(Augmenter.of(fit, needs, unseen), prefix=prefix)
+
+
+def settle(planned: Augmenter, fit: "Fit", source: Source, table: Table) -> Augmenter:
+    """Drop the columns that need the training rows, unless a look at `table` shows these are they.
+
+    Refuse names that the source already has.
+    """
+    elsewhere = tuple(group for group in planned.groups if group.needs != "training")
+    if len(elsewhere) < len(planned.groups) and _is_training(fit, table):
+        # A level that the fit never saw can then only be in a row that it left out.
+        planned = replace(planned, base=planned.base._replace(unseen="missing"))
+    else:
+        planned = replace(planned, groups=elsewhere)
+    if taken := [name for name in planned.names if name in source.names]:
+        raise DataError(
+            f"The data already has {listing(taken)}, which augment would add. Drop or rename "
+            f"them, or pass prefix={planned.prefix + fit.model + '_'!r}."
+        )
+    return planned
+
+
+def _is_training(fit: "Fit", table: Table) -> bool:
+    try:
+        with fit.training_rows(table):
+            return True
+    except DataError:
+        return False
+
+
+def _augment_lazily(planned: Augmenter, fit: "Fit", source: Partitioned) -> Any:
+    """Score on the cluster, later. Only telling whether these are the training rows runs now."""
+    design = fit.design
+    columns = {name: source.resolve(name) for name in planned.columns}
+    expect = {name: design.fields[name].kind for name in columns}
+    must_look = any(group.needs == "training" for group in planned.groups)
+    looked_at = source if must_look else source.outline(columns, expect)
+    with open_for(design, looked_at, planned.columns) as table:
+        settled = settle(planned, fit, source, table)
+    names, scorer = settled.columns, settled.scorer
+
+    def compute(rows: Table) -> dict[str, Array]:
+        with open_for(design, rows, names) as table:
+            scored = engine.inline(table, lambda batch: scorer.score(batch)[0], scorer.batch_rows())
+        return settled.named(np.concatenate(scored, axis=1))
+
+    return source.extend({name: columns[name] for name in names}, expect, compute, settled.types)
+
+
+def augment(fit: "Fit", data: object, unseen: Unseen, prefix: str) -> Any:
+    """Add a fit's columns to the data; see `Fit.augment`."""
+    source = as_source(data)
+    planned = plan(fit, source, unseen, prefix)
+    if isinstance(source, Partitioned):
+        return _augment_lazily(planned, fit, source)
+    with open_for(fit.design, source, planned.columns) as table:
+        added = settle(planned, fit, source, table).run(table)
+    # A stream can be read only once, and its source has kept the rows.
+    return with_columns(data if _is_frame(data) else source, added)
+
+
+def _is_frame(data: object) -> bool:
+    return (
+        isinstance(data, Mapping)
+        or is_a(data, "pandas", "DataFrame")
+        or is_a(data, "polars", "DataFrame", "LazyFrame")
+        or is_a(data, "pyarrow", "Table", "RecordBatch")
+    )
