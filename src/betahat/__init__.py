@@ -16,6 +16,9 @@ _HOMES = {
     "selection_path": "assess.selection",
     "simulate": "assess.simulation",
     "vif": "inference.inflation",
+    "profile_intervals": "inference.profiles",
+    "confidence_region": "inference.regions",
+    "anova": "inference.variance_analysis",
     "auc_by_class": "metrics.auc_comparison",
     "roc_test": "metrics.auc_comparison",
     "confusion": "metrics.confusion_matrix",
@@ -48,6 +51,9 @@ if TYPE_CHECKING:
     from betahat.assess.selection import select, selection_path
     from betahat.assess.simulation import simulate
     from betahat.inference.inflation import vif
+    from betahat.inference.profiles import profile_intervals
+    from betahat.inference.regions import confidence_region
+    from betahat.inference.variance_analysis import anova
     from betahat.metrics.auc_comparison import auc_by_class, roc_test
     from betahat.metrics.confusion_matrix import confusion
     from betahat.metrics.losses import brier_score, log_loss, regression_metrics
@@ -69,11 +75,13 @@ if TYPE_CHECKING:
 __all__ = [
     "BetahatError",
     "BetahatWarning",
+    "anova",
     "auc_by_class",
     "bias_variance",
     "bootstrap",
     "brier_score",
     "calibration",
+    "confidence_region",
     "confusion",
     "evaluate",
     "example",
@@ -87,6 +95,7 @@ __all__ = [
     "multinomial",
     "naive_bayes",
     "ols",
+    "profile_intervals",
     "qda",
     "regression_metrics",
     "robust",

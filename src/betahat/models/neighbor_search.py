@@ -90,13 +90,14 @@ class NeighborIndex:
     rows: Ints  # the training rows, grouped by point
     magnitudes: Floats
     tree: Tree | None
+    masses: Ints  # the rows at each point, each as often as its count
     _scans: dict[type, Scan] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A lock cannot be pickled, and scans are rebuilt on demand.
         kept = (self.points, self.keys, self.counts, self.rows, self.magnitudes, self.tree)
-        return NeighborIndex, kept
+        return NeighborIndex, (*kept, self.masses)
 
     def collapse(self, values: Any) -> Any:
         """Sum `values`, a dense or sparse array with a row for each training row, by point."""
@@ -112,10 +113,8 @@ class NeighborIndex:
         A tree is fastest on many queries at once, as they then share its leaves.
         """
         require_count("k", k)
-        if k > len(self.rows):
-            raise DataError(
-                f"k={k} is more than the {counted(len(self.rows), 'training row')}. Lower k."
-            )
+        if k > len(self.rows) and k > (total := int(self.masses.sum())):
+            raise DataError(f"k={k} is more than the {counted(total, 'training row')}. Lower k.")
         queries = _checked(numbers, codes)
         pending = spatial_order(queries) if self.tree and len(queries) else np.arange(len(queries))
         for prepare, width in self._attempts(k):
@@ -196,7 +195,7 @@ class NeighborIndex:
             rows,
             np.arange(len(rows) + 1) * listed.shape[1],
             listed.ravel(),
-            self.counts.take(listed.ravel()),
+            self.masses.take(listed.ravel()),
             squared.ravel(),
             (2 * drift + relative * squared).ravel(),
         )
@@ -231,6 +230,7 @@ def build_index(
     codes: Ints | None = None,
     *,
     magnitudes: Floats | None = None,
+    counts: Floats | None = None,
     method: Literal["auto", "tree", "scan"] = "auto",
 ) -> NeighborIndex:
     """Prepare training rows for exact neighbour searches.
@@ -244,19 +244,24 @@ def build_index(
     magnitudes : (d,) array, optional
         For standardised columns, |centre| / scale. It tells how much rounding they carry, and
         distances that differ by no more than that are ties.
+    counts : (n,) array, optional
+        How many times each row occurred, as whole numbers from 1.
     method
         How to shortlist. The answers are the same.
     """
     points = _checked(numbers, codes)
     if not len(points):
         raise DataError("There are no training rows to search for neighbours.")
-    points, keys, counts, rows = _distinct(points)
+    points, keys, sizes, rows = _distinct(points)
+    masses = sizes
+    if counts is not None:
+        masses = np.add.reduceat(counts[rows].astype(np.intp), _offsets(sizes)[:-1])
     n_numbers, n_factors = points.numbers.shape[1], points.codes.shape[1]
     few = n_numbers <= _MOST_TREE_COLUMNS and n_factors <= _MOST_TREE_COLUMNS
     wants_tree = few if method == "auto" else method == "tree"
     tree = Tree.of(points) if wants_tree and len(points) > 1 else None
     magnitudes = np.zeros(n_numbers) if magnitudes is None else np.abs(magnitudes)
-    return NeighborIndex(points, keys, counts, rows, magnitudes, tree)
+    return NeighborIndex(points, keys, sizes, rows, magnitudes, tree, masses)
 
 
 def _checked(numbers: Floats, codes: Ints | None) -> Points:

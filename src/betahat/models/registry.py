@@ -32,6 +32,11 @@ MODELS = {
     "robust": Model("robust_regression", classifies=False),
     "logit": Model("logistic", classifies=True),
     "multinomial": Model("softmax_regression", classifies=True),
+    "lda": Model("linear_discriminant", classifies=True),
+    "qda": Model("quadratic_discriminant", classifies=True),
+    "naive_bayes": Model("independent_features", classifies=True),
+    "knn": Model("nearest_neighbors", classifies=True),
+    "knn_regression": Model("nearest_neighbors", classifies=False),
 }
 
 _ROLES = ("weights", "counts", "trials", "cluster")

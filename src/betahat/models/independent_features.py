@@ -1,0 +1,172 @@
+"""Naive Bayes: within a class, numbers are independent normals and factors independent draws."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design import Block, Design, Roles, Rows, prepare
+from betahat.errors import DataError, FormulaError, listing, warn
+from betahat.models.class_moments import ClassMoments, diagonal_moments
+from betahat.models.features import ROUNDING, Features, as_predictors
+from betahat.models.generative import VARIANCE_FLOOR, GenerativeFit, Priors, generative_fields
+
+# Expanding (x − mean)² / variance into powers of x loses this factor of accuracy at most.
+_MOST_CANCELLED = 1e3
+
+
+class Tallies(NamedTuple):
+    """All that naive Bayes needs of some rows. `engine.merge` combines two."""
+
+    moments: ClassMoments
+    tables: tuple[Floats, ...]  # for each factor, the rows by (class, level)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NaiveBayesFit(GenerativeFit):
+    """A naive Bayes classifier; see `naive_bayes`."""
+
+    model: ClassVar[str] = "naive_bayes"
+    title: ClassVar[str] = "Naive Bayes"
+
+    centred_means: Floats  # (classes, numeric columns), of the columns as blocks hold them
+    variances: Floats  # the same shape; zero for a constant column, which is ignored
+    frequencies: tuple[Floats, ...]  # for each factor, smoothed shares by (class, level)
+
+    @cached_property
+    def _features(self) -> Features:
+        return Features.of(self.design)
+
+    @property
+    def terms(self) -> list[str]:
+        """The numeric columns, then every level of each factor."""
+        features = self._features
+        return features.names + [name for f in features.factors for name in f.column_names()]
+
+    @property
+    def means(self) -> Floats:
+        """The means, as (classes, numeric columns)."""
+        return self.centred_means + self._features.centres
+
+    def log_densities(self, block: Block) -> Floats:
+        numbers, means = self._features.numbers(block), self.centred_means
+        variances = np.where(self.variances > 0, self.variances, np.inf)
+        # Two products serve all classes, but for columns where some mean is far from the centre.
+        distant = (means**2 > _MOST_CANCELLED * variances).any(axis=0)
+        precisions = ~distant / variances
+        constants = np.log(variances[:, self.variances[0] > 0]).sum(axis=1)
+        constants += (precisions * means**2).sum(axis=1)
+        scores: Floats = (precisions * means) @ numbers
+        scores -= (precisions / 2) @ np.square(numbers)
+        scores -= constants[:, None] / 2
+        for j in np.flatnonzero(distant):
+            scores -= (numbers[j] - means[:, j, None]) ** 2 / (2 * variances[:, j, None])
+        for codes, logs in zip(self._features.codes(block), self._log_frequencies, strict=True):
+            scores += logs.take(codes, axis=1)
+        scores[np.isnan(scores)] = -np.inf  # overflow
+        return scores
+
+    @cached_property
+    def _log_frequencies(self) -> list[Floats]:
+        return [np.log(shares) for shares in self.frequencies]
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        blanks = [np.full(shares.shape, np.nan) for shares in self.frequencies]
+        means = np.hstack([self.means, *self.frequencies])
+        return self.by_class(self.terms, means, np.hstack([np.sqrt(self.variances), *blanks]))
+
+
+def naive_bayes(
+    formula: str, data: object, *, priors: Priors = None, counts: str | None = None
+) -> NaiveBayesFit:
+    """Fit a naive Bayes classifier, as R's `e1071::naiveBayes` does with ``laplace = 1``.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"default ~ balance + student"``. Numbers are taken as normal within each class,
+        and factors by their frequencies, with one added to each count.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    priors : mapping, optional
+        Each class's probability, by label; by default its share of the rows.
+    counts : str, optional
+        A column saying how many times each row occurred.
+
+    Returns
+    -------
+    NaiveBayesFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.naive_bayes("default ~ balance + student", "example:default").means.round().tolist()
+    [[804.0], [1748.0]]
+    """
+    with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
+        return fit_naive_bayes(rows, priors)
+
+
+def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesFit:
+    """Fit a naive Bayes classifier to rows already prepared."""
+    rows = as_predictors(rows, "naive_bayes")
+    for item in rows.design.layout.terms:
+        if len(item.n_levels) > 1 and any(item.n_levels):
+            raise FormulaError(
+                f"naive_bayes takes predictors as independent, so it has no place for "
+                f"{item.name!r}. Join them with +, or combine factors into one column."
+            )
+    tallies = rows.reduce(partial(tally, Features.of(rows.design)))
+    return naive_bayes_from_tallies(rows.design, tallies, priors, rows.notes)
+
+
+def tally(features: Features, block: Block) -> Tallies:
+    """Summarise a block."""
+    n_classes = len(features.design.class_totals)
+    tables = []
+    for factor, codes in zip(features.factors, features.codes(block), strict=True):
+        size = len(factor.levels or ())
+        cells = np.bincount(block.y * size + codes, block.counts, n_classes * size)
+        tables.append(cells.reshape(n_classes, size).astype(np.float64))
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = diagonal_moments(n_classes, features.numbers(block), block.y, block.counts)
+    return Tallies(moments, tuple(tables))
+
+
+def naive_bayes_from_tallies(
+    design: Design, tallies: Tallies, priors: Priors = None, notes: tuple[str, ...] = ()
+) -> NaiveBayesFit:
+    """Fit from merged results of `tally`."""
+    moments, features = tallies.moments, Features.of(design)
+    if not np.isfinite(moments.scatter).all():
+        raise DataError("Some terms are too large to square. Rescale the columns they come from.")
+    sizes = moments.sizes[:, None]
+    fields = generative_fields(design, moments.sizes, priors)
+    pooled, between = moments.pooled_variances(), moments.between_variances()
+    means = np.where(sizes > 0, moments.means, 0.0)
+    noise = (ROUNDING * (np.abs(features.centres) + np.abs(means).max(axis=0))) ** 2
+    floor = VARIANCE_FLOOR * np.where(pooled > noise, pooled, between)
+    constant = (pooled <= noise) & (between <= noise)
+    own = np.where(sizes > 1, moments.scatter / np.where(sizes > 1, sizes - 1, 1), pooled)
+
+    names, classes = np.array(features.names, object), np.array(design.response.levels, object)
+    lone = (moments.sizes > 0) & (moments.sizes <= 1) & (~constant).any()
+    findings = {
+        "Ignored as constant": names[constant],
+        "Constant within a class, and so given a tiny variance there": names[
+            (own < floor).any(axis=0) & ~constant
+        ],
+        "Classes of one row, which take the pooled variances": classes[lone],
+    }
+    alerts = tuple(f"{what}: {listing(which)}." for what, which in findings.items() if len(which))
+    for alert in alerts:
+        warn(alert)
+    return NaiveBayesFit(
+        **fields,
+        notes=notes + alerts,
+        centred_means=means,
+        variances=np.maximum(own, floor) * ~constant,
+        frequencies=tuple((table + 1) / (sizes + table.shape[1]) for table in tallies.tables),
+    )

@@ -1,0 +1,172 @@
+"""Linear discriminant analysis: normal classes that share one covariance."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design import Block, Design, Roles, Rows, Scorer, Unseen, prepare
+from betahat.display import Grid
+from betahat.levels import Label, find_label
+from betahat.models.basis import LOST_TO_COLLINEARITY
+from betahat.models.class_moments import ClassMoments, pooled_moments
+from betahat.models.covariances import (
+    GaussianFit,
+    Working,
+    class_means,
+    factor,
+    require_room,
+    summarize,
+)
+from betahat.models.features import as_predictors
+from betahat.models.fit import frame
+from betahat.models.generative import Priors, generative_fields
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# A discriminant that spreads the means less than this share of the first is rounding.
+_LEAST_SPREAD = 1e-8
+_MOST_SHOWN = 6
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LdaFit(GaussianFit):
+    """A linear discriminant analysis; see `lda`."""
+
+    model: ClassVar[str] = "lda"
+    title: ClassVar[str] = "Linear discriminant analysis"
+
+    covariance: Floats  # (terms, terms), after any shrinkage
+    shares: Floats  # of the variance between classes, for each of Fisher's discriminants
+    # Coefficients of the centred design, constant included:
+    equations: Floats  # each class's score, before its prior
+    projections: Floats  # each of Fisher's discriminants
+
+    @property
+    def scaling(self) -> Floats:
+        """Fisher's discriminants as (terms, discriminants), of variance one within classes."""
+        return np.where(self.basis.aliased, np.nan, self.projections)[:, 1:].T
+
+    def boundary(self, baseline: Label | None = None) -> "pl.DataFrame":
+        """Return each class's log odds against `baseline`, as `class`, `term` and `estimate`.
+
+        The boundary between the two classes is where that linear function is zero. The default
+        baseline is the first class, or of two the one that is not positive.
+        """
+        classes, names = self.classes, self.design.names
+        first = 1 - self.event if len(classes) == 2 else 0
+        if baseline is not None:
+            first = find_label(baseline, classes, "baseline")
+        others = np.delete(np.arange(len(classes)), first)
+        coef = self.design.uncentre(self.equations[others] - self.equations[first])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            coef[:, 0] += np.log(self.priors[others] / self.priors[first])
+        coef[:, self.basis.aliased] = np.nan
+        labels = [classes[code] for code in others for _ in names]
+        return frame({"class": labels, "term": names * len(others), "estimate": coef.ravel()})
+
+    def project(self, data: object, *, unseen: Unseen = "error") -> Floats:
+        """Return each row's place on Fisher's discriminants, as (rows, discriminants)."""
+
+        def places(block: Block) -> Floats:
+            return self.determined(block, block.dot(self.projections))
+
+        lost = LOST_TO_COLLINEARITY if len(self.shares) else ""
+        return Scorer(self.design, places, len(self.shares), unseen).run(data, lost).T
+
+    def log_densities(self, block: Block) -> Floats:
+        return self.determined(block, block.dot(self.equations))
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        return self.by_class(self.terms, self.means, np.sqrt(np.abs(self.covariance.diagonal())))
+
+    def grids(self) -> list[Grid]:
+        shown = {f"LD{j + 1}": column for j, column in enumerate(self.scaling.T[:_MOST_SHOWN])}
+        fisher = Grid({"term": self.terms, **shown}, "Fisher's discriminants")
+        return super().grids() + [fisher] * bool(shown)
+
+    def closing(self) -> list[tuple[str, str]]:
+        shares = [f"LD{j + 1} {share:.2%}" for j, share in enumerate(self.shares[:_MOST_SHOWN])]
+        return [("Between-class variance", ", ".join(shares))] * (len(shares) > 1)
+
+
+def lda(
+    formula: str,
+    data: object,
+    *,
+    priors: Priors = None,
+    shrinkage: float = 0.0,
+    counts: str | None = None,
+) -> LdaFit:
+    """Fit a linear discriminant analysis, as R's `MASS::lda` does.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"default ~ balance + student"``. The response has two or more classes.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    priors : mapping, optional
+        Each class's probability, by label; by default its share of the rows.
+    shrinkage : float
+        A share s from 0 to 1. The pooled covariance Σ becomes (1 − s) Σ + s diag(Σ).
+    counts : str, optional
+        A column saying how many times each row occurred.
+
+    Returns
+    -------
+    LdaFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.lda("Species ~ .", "example:iris").shares.round(4).tolist()
+    [0.9912, 0.0088]
+    """
+    with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
+        return fit_lda(rows, priors, shrinkage)
+
+
+def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaFit:
+    """Fit a linear discriminant analysis to rows already prepared."""
+    rows = as_predictors(rows, "lda")
+    design = rows.design
+    require_room(design, shrinkage, design.census.nobs - len(design.class_totals), "There are")
+    moments, working = summarize(rows, pooled_moments, shrinkage)
+    return lda_from_moments(design, moments, priors, shrinkage, working, rows.notes)
+
+
+def lda_from_moments(
+    design: Design,
+    moments: ClassMoments,
+    priors: Priors = None,
+    shrinkage: float = 0.0,
+    working: Working | None = None,
+    notes: tuple[str, ...] = (),
+) -> LdaFit:
+    """Fit from merged `pooled_moments`, which need `working` unless `covariances.suffices`."""
+    fields = generative_fields(design, moments.sizes, priors, shrinkage=float(shrinkage))
+    found = factor(design, moments, shrinkage, working)
+    shares, root = fields["priors"], found.roots[0]
+    middle = shares @ found.means
+    # The class means where the covariance is the identity and their prior mean is the origin.
+    sphered = (found.means - middle) @ root.T
+    equations = found.lift(sphered @ root, middle)
+    equations[:, 0] -= (sphered**2).sum(axis=1) / 2
+
+    _, spreads, axes = np.linalg.svd(sphered * np.sqrt(shares)[:, None], full_matrices=False)
+    spreads = spreads[spreads > _LEAST_SPREAD * spreads.max(initial=0)][: len(shares) - 1]
+    axes = axes[: len(spreads)]
+    axes *= np.where(axes @ sphered[fields["event"]] < 0, -1.0, 1.0)[:, None]
+    return LdaFit(
+        **fields,
+        notes=notes + found.alerts,
+        means=class_means(design, moments),
+        basis=found.basis,
+        covariance=found.covariances[0],
+        shares=spreads**2 / (spreads**2).sum(),
+        equations=equations,
+        projections=found.lift(axes @ root, middle),
+    )

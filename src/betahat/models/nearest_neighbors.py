@@ -1,0 +1,347 @@
+"""K nearest neighbours, for classes and for numbers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from betahat.arrays import Array, Floats, Ints
+from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
+from betahat.errors import BetahatError, DataError, counted, require_count
+from betahat.levels import positive_index
+from betahat.models.class_moments import ClassMoments, diagonal_moments
+from betahat.models.features import ROUNDING, Features, as_predictors
+from betahat.models.fit import Classifier, Fit, frame
+from betahat.models.neighbor_search import NeighborIndex, Neighbors, build_index
+from betahat.sources.table import Cluster
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# Queries in a block: many share a tree's leaves, while a scan only needs to keep the threads busy.
+_TREE_QUERIES, _SCAN_QUERIES = 50_000, 1_024
+# Past this many classes, the votes at each point are held sparsely.
+_FEW_CLASSES = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NeighborFit(Fit):
+    """What the two nearest-neighbour models share. Unlike other fits, it holds the rows."""
+
+    k: int
+    means: Floats  # of the numeric columns
+    scales: Floats  # what each is divided by; zero for a constant, which is ignored
+    numbers: Floats  # (rows, columns that vary), centred as in blocks and scaled
+    codes: Ints  # (rows, factors)
+    outcomes: Array  # numbers, or class codes
+    counts: Floats | None
+    row_numbers: Ints  # in the training data, from 0
+
+    @cached_property
+    def index(self) -> NeighborIndex:
+        """The training rows, ready for searching."""
+        varying = self.scales > 0
+        magnitudes = np.abs(self._features.centres[varying]) / self.scales[varying]
+        return build_index(self.numbers, self.codes, magnitudes=magnitudes, counts=self.counts)
+
+    @cached_property
+    def _features(self) -> Features:
+        return Features.of(self.design)
+
+    @cached_property
+    def _totals(self) -> Any:
+        """What each of the index's points adds to a vote."""
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def terms(self) -> list[str]:
+        """The numeric columns, then the factors."""
+        return self._features.names + [factor.expr.text for factor in self._features.factors]
+
+    def neighbors(self, data: object, *, unseen: Unseen = "error") -> "pl.DataFrame":
+        """List each row's neighbours, nearest first. Ties give a row more than k.
+
+        Returns
+        -------
+        polars.DataFrame
+            `row` in `data` and `neighbor` in the training data, both from 0; their `distance`;
+            and the neighbour's `response`. A row with a missing input has no neighbours.
+        """
+        size = self.numbers.shape[1]
+
+        def coordinates(block: Block) -> Floats:
+            return np.vstack([np.ones(len(block)), *(part.T for part in self._queries(block))])
+
+        scorer = Scorer(self.design, coordinates, 1 + size + self.codes.shape[1], unseen)
+        queries = scorer.run(data).T
+        rows = np.flatnonzero(queries[:, 0] == 1)
+        numbers, codes = np.hsplit(queries[rows, 1:], [size])
+        found = self.index.query(numbers, codes.astype(np.int32), self.k)
+        return frame(
+            {
+                "row": rows[found.owners()],
+                "neighbor": self.row_numbers[found.indices],
+                "distance": np.sqrt(found.squared),
+                "response": self._responses(self.outcomes[found.indices]),
+            }
+        )
+
+    def score(self, block: Block) -> Floats:
+        return np.asarray(self.score_each(block, [self.k])[0])
+
+    def score_each(self, block: Block, ks: Sequence[int]) -> Floats:
+        """Return what `score` would for each k, as (ks, values, rows), from one search."""
+        scores = np.empty((len(ks), len(self.design.class_totals) or 1, len(block)))
+        for place, found in self._search(block, ks):
+            scores[place][:, found.queries] = self._vote(found).T
+        return scores
+
+    def scorer(self, unseen: Unseen = "error") -> Scorer:
+        _ = self._totals  # built once, before the threads start
+        block_rows = _TREE_QUERIES if self.index.tree else _SCAN_QUERIES
+        return super().scorer(unseen)._replace(block_rows=block_rows)
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        n_factors = self.codes.shape[1]
+        kinds = ["number" if scale else "constant" for scale in self.scales]
+        return {
+            "term": self.terms,
+            "kind": kinds + ["factor"] * n_factors,
+            "mean": np.append(self.means, [np.nan] * n_factors),
+            "scale": np.append(np.where(self.scales > 0, self.scales, np.nan), [1.0] * n_factors),
+        }
+
+    def statistics(self) -> dict[str, Any]:
+        return super().statistics() | {"k": self.k}
+
+    def facts(self) -> list[tuple[str, str]]:
+        units = "standardised" if self.options["standardize"] else "in their own units"
+        return [
+            *super().facts(),
+            ("Neighbours", f"{self.k:,}, and any tied with the last"),
+            ("Distance", f"Euclidean, with numbers {units}"),
+            ("Data", "This model holds the training rows, as does any saved copy"),
+        ]
+
+    def _queries(self, block: Block) -> tuple[Floats, Ints]:
+        numbers = self._features.numbers(block)
+        return _scaled(numbers, self.scales), self._features.codes(block).T
+
+    def _search(self, block: Block, ks: Sequence[int]) -> Iterator[tuple[int, Neighbors]]:
+        for k in ks:
+            require_count("k", k)
+        most = max(ks, default=1)
+        for found in self.index.search(*self._queries(block), most):
+            for place, k in enumerate(ks):
+                yield place, found if k == most else found.cut(k)
+
+    def _vote(self, found: Neighbors) -> Floats:
+        """Return (queries, values): the neighbours' mean, or their classes' shares."""
+        sizes = np.add.reduceat(found.counts, found.offsets[:-1])
+        return np.asarray(found.total(self._totals) / sizes[:, None])
+
+    def _responses(self, outcomes: Array) -> Any:
+        return outcomes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class KnnRegressionFit(NeighborFit):
+    """The mean response of the nearest training rows; see `knn_regression`."""
+
+    model: ClassVar[str] = "knn_regression"
+    title: ClassVar[str] = "Nearest-neighbour regression"
+
+    @cached_property
+    def _totals(self) -> Any:
+        values = self.outcomes if self.counts is None else self.outcomes * self.counts
+        return self.index.collapse(values[:, None])
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class KnnFit(NeighborFit, Classifier):
+    """A vote of the nearest training rows; see `knn`."""
+
+    model: ClassVar[str] = "knn"
+    title: ClassVar[str] = "Nearest-neighbour classification"
+
+    @cached_property
+    def _totals(self) -> Any:
+        from scipy.sparse import csr_array
+
+        n_rows, n_classes = len(self.outcomes), len(self.classes)
+        counts = np.ones(n_rows) if self.counts is None else self.counts
+        votes = csr_array((counts, self.outcomes, np.arange(n_rows + 1)), (n_rows, n_classes))
+        return self.index.collapse(votes.toarray() if n_classes <= _FEW_CLASSES else votes)
+
+    def with_threshold(self, threshold: float) -> Self:
+        fit = super().with_threshold(threshold)
+        vars(fit).update(vars(self) | vars(fit))  # keeps any index already built
+        return fit
+
+    def decide(self, block: Block) -> Floats:
+        if self.threshold is not None:
+            return super().decide(block)
+        return np.asarray(self.decide_each(block, [self.k])[0])
+
+    def decide_each(self, block: Block, ks: Sequence[int]) -> Floats:
+        """Return the votes for each k as (ks, 1 + classes, rows): the winner, then the shares."""
+        results = np.empty((len(ks), 1 + len(self.classes), len(block)))
+        for place, found in self._search(block, ks):
+            shares = np.ascontiguousarray(self._vote(found).T)
+            results[place][0, found.queries] = self._winners(found, shares)
+            results[place][1:, found.queries] = shares
+        return results
+
+    def _winners(self, found: Neighbors, shares: Floats) -> Ints:
+        """Break tied votes by the nearest voter, then the class's size, then the classes' order."""
+        leading = shares == shares.max(axis=0)
+        tied = leading.sum(axis=0) > 1
+        if tied.any():
+            owners = found.owners()
+            entries = np.flatnonzero(tied[owners])
+            voters, classes = self._totals[found.indices[entries]].nonzero()
+            entries = entries[voters]
+            contending = leading[classes, owners[entries]]
+            entries, classes = entries[contending], classes[contending]
+            owners, squared, rounding = (
+                x[entries] for x in (owners, found.squared, found.rounding)
+            )
+            nearest = np.full(len(tied), np.inf)
+            np.minimum.at(nearest, owners, squared + rounding)
+            level = squared - rounding <= nearest[owners]
+            leading[:, tied] = False
+            leading[classes[level], owners[level]] = True
+        by_size = np.argsort(-self._class_sizes, kind="stable")
+        return np.asarray(by_size[leading[by_size].argmax(axis=0)])
+
+    @cached_property
+    def _class_sizes(self) -> Array:
+        return np.bincount(self.outcomes, self.counts, len(self.classes))
+
+    def _responses(self, outcomes: Array) -> Any:
+        return self.labels(outcomes.astype(np.float64)).tolist()
+
+
+def knn(
+    formula: str, data: object, *, k: int = 5, standardize: bool = True, counts: str | None = None
+) -> KnnFit:
+    """Classify by a vote of the k nearest training rows, found exactly.
+
+    Every row as near as the k-th votes, so the order of the rows never matters. A tied vote goes
+    to the class with the nearest voter, then to the class with more training rows.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"Direction ~ Lag1 + Lag2"``. A factor counts as an indicator for each level.
+    data : frame, dict, path or source
+        The rows, which the fit keeps. Those with a missing value are dropped, with a warning.
+    k : int
+        The number of neighbours.
+    standardize : bool
+        Divide each numeric column by its standard deviation in the training rows.
+    counts : str, optional
+        A column saying how many times each row occurred.
+
+    Returns
+    -------
+    KnnFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.knn("Species ~ Petal.Width", "example:iris").predict({"Petal.Width": [0.3]}).tolist()
+    ['setosa']
+    """
+    with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
+        return fit_knn(rows, k, standardize)
+
+
+def knn_regression(
+    formula: str, data: object, *, k: int = 5, standardize: bool = True, counts: str | None = None
+) -> KnnRegressionFit:
+    """Predict the mean response of the k nearest training rows, and of any tied with the k-th.
+
+    The parameters are those of `knn`.
+
+    Returns
+    -------
+    KnnRegressionFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.knn_regression("y ~ x", {"x": [1, 2, 9], "y": [1, 2, 6]}, k=2).predict({"x": [3]})
+    array([1.5])
+    """
+    with prepare(formula, data, Roles(counts=counts)) as rows:
+        return fit_knn_regression(rows, k, standardize)
+
+
+def fit_knn(rows: Rows, k: int = 5, standardize: bool = True) -> KnnFit:
+    """Fit a nearest-neighbour classifier to rows already prepared."""
+    event = positive_index(rows.design.response.levels or ())
+    return KnnFit(**_remember(as_predictors(rows, "knn"), k, standardize), event=event)
+
+
+def fit_knn_regression(rows: Rows, k: int = 5, standardize: bool = True) -> KnnRegressionFit:
+    """Fit a nearest-neighbour regression to rows already prepared."""
+    return KnnRegressionFit(**_remember(as_predictors(rows, "knn_regression"), k, standardize))
+
+
+def _remember(rows: Rows, k: int, standardize: bool) -> dict[str, Any]:
+    """Gather and scale the training rows, as the fields of a `NeighborFit`."""
+    require_count("k", k)
+    if not isinstance(standardize, bool | np.bool_):
+        raise BetahatError(f"standardize must be True or False, not {standardize!r}.")
+    if isinstance(rows.table.store, Cluster):
+        raise DataError(
+            "KNN holds every training row on one machine, so it cannot be fitted on a Dask or "
+            "Spark frame. Collect the rows, or a sample of them, first."
+        )
+    design, features = rows.design, Features.of(rows.design)
+
+    def keep(block: Block) -> list[tuple[Any, ...]]:
+        own = features.numbers(block), features.codes(block), block.y, block.batch.row_numbers()
+        return [(*own, block.counts, _moments(own[0], block.counts))]
+
+    numbers, codes, outcomes, row_numbers, counts, moments = zip(*rows.reduce(keep), strict=True)
+    merged = reduce(ClassMoments.merge, moments)
+    if k > (nobs := merged.sizes[0]):
+        raise DataError(f"k={k} is more than the {counted(nobs, 'training row')}. Lower k.")
+    if design.roles.counts and any((part % 1).any() for part in counts):
+        raise DataError("KNN needs counts that are whole numbers. Round them, or leave them out.")
+    means, scales = features.centres + merged.means[0], np.sqrt(merged.pooled_variances())
+    if not np.isfinite(scales).all():
+        raise DataError("Some terms are too large to square. Rescale the columns they come from.")
+    scales = np.where(scales > ROUNDING * np.abs(means), scales if standardize else 1.0, 0.0)
+    return {
+        "design": design,
+        "options": {**design.roles.named(), "k": int(k), "standardize": bool(standardize)},
+        "notes": rows.notes,
+        "k": int(k),
+        "means": means,
+        "scales": scales,
+        "numbers": np.concatenate([_scaled(part, scales) for part in numbers]),
+        "codes": np.concatenate([part.T for part in codes]),
+        "outcomes": np.concatenate(outcomes),
+        "counts": np.concatenate(counts) if design.roles.counts else None,
+        "row_numbers": np.concatenate(row_numbers),
+    }
+
+
+def _moments(numbers: Floats, counts: Floats | None) -> ClassMoments:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return diagonal_moments(1, numbers, np.zeros(numbers.shape[1], np.intp), counts)
+
+
+def _scaled(numbers: Floats, scales: Floats) -> Floats:
+    """Turn (columns, rows) into coordinates, as (rows, columns that vary)."""
+    varying = slice(None) if scales.all() else scales > 0
+    with np.errstate(over="ignore"):  # the index refuses what is too large
+        return np.ascontiguousarray((numbers[varying] / scales[varying, None]).T)

@@ -1,0 +1,130 @@
+"""Quadratic discriminant analysis: normal classes, each with its own covariance."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design import Block, Design, Roles, Rows, prepare
+from betahat.errors import LimitError
+from betahat.models.class_moments import ClassMoments, full_moments
+from betahat.models.covariances import (
+    GaussianFit,
+    Working,
+    class_means,
+    factor,
+    require_room,
+    summarize,
+)
+from betahat.models.features import as_predictors
+from betahat.models.generative import Priors, generative_fields
+
+MAX_COVARIANCE_CELLS = 20_000_000
+
+# Rows are sphered this many coordinates at a time, which bounds the memory for wide designs.
+_COORDINATES = 64
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class QdaFit(GaussianFit):
+    """A quadratic discriminant analysis; see `qda`."""
+
+    model: ClassVar[str] = "qda"
+    title: ClassVar[str] = "Quadratic discriminant analysis"
+
+    covariances: Floats  # (classes, terms, terms), after any shrinkage
+    log_determinants: Floats
+    # (classes, coordinates, centred design columns): each makes its own class standard normal.
+    sphering: Floats
+
+    def log_densities(self, block: Block) -> Floats:
+        scores = np.repeat(self.log_determinants[:, None], len(block), axis=1)
+        for own, sphering in zip(scores, self.sphering, strict=True):
+            for start in range(0, len(sphering), _COORDINATES):
+                sphered = block.dot(sphering[start : start + _COORDINATES])
+                own += np.einsum("ij,ij->j", sphered, sphered)
+        scores *= -0.5
+        return self.determined(block, scores)
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        variances = np.abs(self.covariances.diagonal(0, 1, 2))
+        return self.by_class(self.terms, self.means, np.sqrt(variances))
+
+
+def qda(
+    formula: str,
+    data: object,
+    *,
+    priors: Priors = None,
+    shrinkage: float = 0.0,
+    counts: str | None = None,
+) -> QdaFit:
+    """Fit a quadratic discriminant analysis, as R's `MASS::qda` does.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"Direction ~ Lag1 + Lag2"``. The response has two or more classes.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    priors : mapping, optional
+        Each class's probability, by label; by default its share of the rows.
+    shrinkage : float
+        A share s from 0 to 1. A class's covariance Σ becomes (1 − s) Σ + s diag(pooled Σ).
+    counts : str, optional
+        A column saying how many times each row occurred.
+
+    Returns
+    -------
+    QdaFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.qda("Species ~ .", "example:iris").covariances.shape
+    (3, 4, 4)
+    """
+    with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
+        return fit_qda(rows, priors, shrinkage)
+
+
+def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaFit:
+    """Fit a quadratic discriminant analysis to rows already prepared."""
+    rows = as_predictors(rows, "qda")
+    design = rows.design
+    totals, size = design.class_totals, design.width - 1
+    if len(totals) * size**2 > MAX_COVARIANCE_CELLS:
+        widest = max(design.layout.terms, key=lambda item: len(item.columns))
+        raise LimitError(
+            f"{len(totals):,} covariances of {size:,} columns ({len(widest.columns):,} from "
+            f"{widest.name!r}) are past the limit of {MAX_COVARIANCE_CELLS:,} numbers. Leave out "
+            "ID columns, or use lda or naive_bayes."
+        )
+    smallest = (design.response.levels or ())[int(np.argmin(totals))]
+    require_room(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
+    held = rows.holding(size) if design.layout.coded else rows
+    moments, working = summarize(held, full_moments, shrinkage)
+    return qda_from_moments(design, moments, priors, shrinkage, working, rows.notes)
+
+
+def qda_from_moments(
+    design: Design,
+    moments: ClassMoments,
+    priors: Priors = None,
+    shrinkage: float = 0.0,
+    working: Working | None = None,
+    notes: tuple[str, ...] = (),
+) -> QdaFit:
+    """Fit from merged `full_moments`, which need `working` unless `covariances.suffices`."""
+    fields = generative_fields(design, moments.sizes, priors, shrinkage=float(shrinkage))
+    found = factor(design, moments, shrinkage, working)
+    return QdaFit(
+        **fields,
+        notes=notes + found.alerts,
+        means=class_means(design, moments),
+        basis=found.basis,
+        covariances=found.covariances,
+        log_determinants=found.log_determinants,
+        sphering=found.lift(found.roots, found.means[:, None]),
+    )
