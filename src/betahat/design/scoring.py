@@ -37,6 +37,7 @@ class Scorer(NamedTuple):
     size: int
     unseen: Unseen = "error"
     response: bool = False  # whether `compute` needs the response and the weights
+    block_rows: int | None = None  # where `compute` is faster on another size than the design's
 
     @property
     def columns(self) -> Sequence[str]:
@@ -67,14 +68,18 @@ class Scorer(NamedTuple):
             values[:, chosen] = self.compute(self.design.encode(batch, response=self.response))
         return values, len(batch)
 
+    def batch_rows(self, added: int = 0) -> int:
+        """Return how many rows to score at a time, holding `added` numbers for each."""
+        most = self.block_rows or self.design.block_rows
+        return min(most, max(256, 2_000_000 // max(self.size, added)))
+
     def stream(self, table: Table, lost: str = "", added: int = 0) -> Iterator[Floats]:
         """Yield (size, rows) for each batch in order, then warn of anything suspect.
 
         `lost` explains a NaN first score for a complete row. `added` is how many numbers
         `compute` holds for each row.
         """
-        design = self.design
-        size = min(design.block_rows, max(256, 2_000_000 // max(self.size, added)))
+        design, size = self.design, self.batch_rows(added)
         n_rows = table.store.n_rows if isinstance(table.store, Parts) else 0
         every = max(1, n_rows // (16 * size))
 
@@ -96,7 +101,9 @@ class Scorer(NamedTuple):
     def run(self, data: object, lost: str = "", added: int = 0) -> Floats:
         """Score all of `data`, giving (size, rows)."""
         require_choice("unseen", self.unseen, ("error", "missing"))
-        with open_for(self.design, data, self.columns) as table:
+        source = as_source(data)
+        engine.require_local(source)
+        with open_for(self.design, source, self.columns) as table:
             pieces = list(self.stream(table, lost, added))
         if len(pieces) == 1:
             return pieces[0]
@@ -163,7 +170,7 @@ def replay(
 @contextmanager
 def training_rows(design: Design, data: object) -> Iterator[Rows]:
     """Give the rows that a design was learned from, refusing data that holds other rows."""
-    with replay(design, data) as rows:
+    with _candidates_complete(design, data) as complete, replay(design, complete) as rows:
         then, now = design.census, rows.design.census
         if (then.nobs, then.fingerprint) != (now.nobs, now.fingerprint):
             raise DataError(
@@ -171,6 +178,19 @@ def training_rows(design: Design, data: object) -> Iterator[Rows]:
                 f"these {counted(now.nobs, 'row')} have other responses. Pass the training data."
             )
         yield rows
+
+
+@contextmanager
+def _candidates_complete(design: Design, data: object) -> Iterator[object]:
+    """Leave out the rows that a selection dropped for columns which it did not then choose."""
+    source = as_source(data)
+    gaps = [n for n in design.census.missing if n not in design.fields and source.find(n)]
+    if not gaps:
+        yield source
+        return
+    expect = {name: field.kind for name, field in design.fields.items()}
+    with source.open([*expect, *gaps], expect) as table:
+        yield table.where(lambda batch: usable(batch, gaps))
 
 
 def _ranged(design: Design) -> list[str]:

@@ -1,0 +1,268 @@
+"""Split a regression model's test error into squared bias, variance and noise, by simulation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Floats
+from betahat.assess.seeds import seed_of
+from betahat.design.census import usable
+from betahat.design.learning import columns_read, expand
+from betahat.display import Displayed, Grid, Summary
+from betahat.errors import (
+    BetahatError,
+    DataError,
+    FormulaError,
+    collecting_warnings,
+    counted,
+    require_count,
+    warn,
+)
+from betahat.formula import Name, parse
+from betahat.models import registry
+from betahat.models.fit import Classifier, Fit, frame
+from betahat.sources import as_source, track, with_columns
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BiasVariance(Displayed):
+    """Each model's expected squared error, in its three parts; see `bias_variance`."""
+
+    models: tuple[str, ...]
+    parameter: str | None  # the setting that varies, if one was named
+    values: tuple[Any, ...]  # its value in each model
+    bias_squared: Floats
+    variance: Floats
+    noise: float  # as a variance
+    test_error: Floats  # measured on fresh responses
+    std_error: Floats  # the Monte Carlo error of `test_error`
+    replicates: int
+    notes: tuple[str, ...]
+
+    @property
+    def expected_error(self) -> Floats:
+        """The sum of squared bias, variance and noise."""
+        return self.bias_squared + self.variance + self.noise
+
+    @property
+    def best(self) -> str:
+        """The model with the least expected error."""
+        return self.models[int(self.expected_error.argmin())]
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a row for each model, with the three parts, their sum and the measured error."""
+        return frame(self._columns())
+
+    def summary(self) -> Summary:
+        facts = [("Training sets", f"{self.replicates:,}"), ("Least error", self.best)]
+        return Summary("Bias and variance", facts, [Grid(self._columns())], notes=self.notes)
+
+    def _columns(self) -> dict[str, Any]:
+        return {
+            "model": list(self.models),
+            **({self.parameter: list(self.values)} if self.parameter else {}),
+            "bias_squared": self.bias_squared,
+            "variance": self.variance,
+            "noise": [self.noise] * len(self.models),
+            "expected_error": self.expected_error,
+            "test_error": self.test_error,
+            "std_error": self.std_error,
+        }
+
+
+class _Candidate(NamedTuple):
+    name: str
+    formula: str
+    spec: registry.Spec
+
+
+def bias_variance(
+    formula: str | Sequence[str],
+    data: object,
+    model: str | registry.Spec | Sequence[str | registry.Spec] = "ols",
+    *,
+    truth: Fit | Callable[["pl.DataFrame"], object],
+    noise: float | None = None,
+    test: object = None,
+    replicates: int = 200,
+    rng: Any = 0,
+    **over: Any,
+) -> BiasVariance:
+    """Measure squared bias and variance by refitting on responses simulated from a known truth.
+
+    Parameters
+    ----------
+    formula : str or list of str
+        The response is a plain name; its values are simulated.
+    data : frame, dict, path or function
+        The training predictors, held in memory and fixed. A function of a NumPy Generator draws
+        new ones for each training set.
+    model : str, Spec or a list of them
+        Each is tried with each formula.
+    truth : function or Fit
+        The true mean: a function of a Polars frame of the predictors, or a reference fit.
+    noise : float
+        The standard deviation of the Gaussian noise; by default, the reference fit's `sigma`.
+    test : frame, dict or path, optional
+        Where the error is averaged. By default `data`, or one more draw of it.
+    replicates : int
+        The number of training sets, which all models share.
+    rng : int or numpy.random.Generator
+    **over
+        One setting with a list of values: an option of the model, as in ``k=[1, 5, 25]``, or a
+        name that the formula has in braces, as in ``"y ~ poly(x, {degree})"``.
+
+    Returns
+    -------
+    BiasVariance
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> x = {"x": [i / 10 for i in range(40)]}
+    >>> bh.bias_variance("y ~ poly(x, {degree})", x, truth=lambda rows: rows["x"] ** 2, noise=1,
+    ...                  degree=[1, 2, 6], replicates=50).best
+    'y ~ poly(x, 2)'
+    """
+    require_count("replicates", replicates, 2)
+    parameter, values, candidates = _candidates(formula, model, over)
+    response, spread = _response(candidates), _noise(truth, noise)
+    generator = np.random.default_rng(seed_of(rng))
+
+    def points(source: object) -> tuple["pl.DataFrame", Floats]:
+        rows = source(generator) if callable(source) else source
+        return _with_truth(rows, truth, candidates, response)
+
+    fixed = None if callable(data) else points(data)
+    queries, target = points(test) if test is not None else fixed or points(data)
+    means = np.zeros((len(candidates), len(target)))
+    squares, errors = np.zeros(len(candidates)), []
+    with collecting_warnings() as alerts:
+        for done in track(range(replicates), replicates, "Simulating"):
+            rows, signal = fixed or points(data)
+            rows = with_columns(rows, {response: generator.normal(signal, spread)})
+            guesses = np.array([_predict(candidate, rows, queries) for candidate in candidates])
+            errors.append(((guesses - generator.normal(target, spread)) ** 2).mean(axis=1))
+            # Welford's update, which keeps a small variance beside a large bias.
+            surprises = guesses - means
+            means += surprises / (done + 1)
+            squares += (surprises * (guesses - means)).mean(axis=1)
+
+    variance = squares / (replicates - 1)
+    # The mean of finitely many fits strays from its expectation, which is variance and not bias.
+    bias_squared = np.maximum(((means - target) ** 2).mean(axis=1) - variance / replicates, 0.0)
+    notes = [f"The fits gave {counted(len(alerts), 'warning')}, first: {a}" for a in alerts[:1]]
+    for note in notes:
+        warn(note)
+    return BiasVariance(
+        models=tuple(candidate.name for candidate in candidates),
+        parameter=parameter,
+        values=values,
+        bias_squared=bias_squared,
+        variance=variance,
+        noise=spread**2,
+        test_error=np.mean(errors, axis=0),
+        std_error=np.std(errors, axis=0, ddof=1) / np.sqrt(replicates),
+        replicates=replicates,
+        notes=tuple(notes),
+    )
+
+
+def _several(given: Any, option: str) -> list[Any]:
+    many = isinstance(given, list | tuple | range) or np.ndim(given) == 1
+    items = [x.item() if isinstance(x, np.generic) else x for x in (given if many else [given])]
+    if not items:
+        raise BetahatError(f"{option} is empty. Give at least one.")
+    return items
+
+
+def _candidates(
+    formula: Any, model: Any, over: Mapping[str, Any]
+) -> tuple[str | None, tuple[Any, ...], list[_Candidate]]:
+    """Cross the formulas, the models and the values of the setting that varies."""
+    if len(over) > 1:
+        raise BetahatError("Vary one setting at a time, and fix others with bh.spec(model, ...).")
+    formulas, models = _several(formula, "formula"), _several(model, "model")
+    parameter = next(iter(over), None)
+    values = _several(over[parameter], parameter) if parameter else [None]
+    slot = f"{{{parameter}}}"
+    found = []
+    for text, own, value in ((f, m, v) for f in formulas for m in models for v in values):
+        in_formula = bool(parameter) and isinstance(text, str) and slot in text
+        options = {parameter: value} if parameter and not in_formula else {}
+        spec = registry.spec("ols" if own == "auto" else own, **options)
+        if spec.model == "auto" or registry.MODELS[spec.model].classifies:
+            raise BetahatError(
+                f"Bias and variance split a squared error, so {spec.model} does not apply. Use "
+                "ols, robust or knn_regression; to judge classifiers, see simulate."
+            )
+        found.append((text.replace(slot, str(value)) if in_formula else text, spec, value))
+    texts, specs = ({str(item[part]) for item in found} for part in (0, 1))
+    candidates = []
+    for text, spec, _ in found:
+        name = text if len(specs) == 1 else repr(spec) if len(texts) == 1 else f"{spec}: {text}"
+        candidates.append(_Candidate(name, text, spec))
+    return parameter, tuple(value for *_, value in found if parameter), candidates
+
+
+def _response(candidates: Sequence[_Candidate]) -> str:
+    response, *others = {parse(candidate.formula).response for candidate in candidates}
+    if others or not isinstance(response, Name):
+        raise FormulaError(
+            "The response is simulated on the scale of `truth`, so give it one plain name in "
+            "every formula, such as y."
+        )
+    return response.name
+
+
+def _noise(truth: object, noise: object) -> float:
+    if isinstance(truth, Classifier) or not (isinstance(truth, Fit) or callable(truth)):
+        raise BetahatError("truth must be a function of the rows, or a fitted regression model.")
+    noise = getattr(truth, "sigma", None) if noise is None else noise
+    if not isinstance(noise, Real) or not 0 <= float(noise) < 1e140:
+        raise BetahatError(f"Give noise as the errors' standard deviation, not {noise!r}.")
+    return float(noise)
+
+
+def _with_truth(
+    data: object, truth: Any, candidates: Sequence[_Candidate], response: str
+) -> tuple["pl.DataFrame", Floats]:
+    """Load the rows that the truth and every model can use, and the true mean of each."""
+    rows = with_columns(as_source(data), {})
+    if not rows.height:
+        raise DataError("The data has no rows. Give the predictors to simulate responses for.")
+    given = truth.predict(rows) if isinstance(truth, Fit) else truth(rows)
+    try:
+        signal = np.broadcast_to(np.asarray(given, np.float64), rows.height)
+    except (TypeError, ValueError):
+        raise DataError(f"truth must give a number for each of the {rows.height:,} rows.") from None
+    rows = with_columns(rows, {response: signal})
+    source, names = as_source(rows), set()
+    for candidate in candidates:
+        parsed, roles = parse(candidate.formula), candidate.spec.roles
+        terms, _ = expand(parsed, source, list(roles.named().values()))
+        names.update(columns_read(parsed, terms, roles))
+    with source.open(sorted(names)) as table:
+        complete = np.concatenate(list(engine.in_order(table, lambda b: usable(b, names), 65_536)))
+    if not complete.any() or np.isinf(signal).any():
+        raise DataError("truth is infinite, or missing wherever the predictors are not. Check it.")
+    if not complete.all():
+        warn(f"Dropped {counted(int((~complete).sum()), 'row')} with missing values.")
+    return rows.filter(complete), signal[complete]
+
+
+def _predict(candidate: _Candidate, rows: "pl.DataFrame", queries: "pl.DataFrame") -> Floats:
+    predictions = registry.fit(candidate.formula, rows, candidate.spec).predict(queries)
+    if np.isnan(predictions).any():
+        raise DataError(
+            f"The training rows do not determine {candidate.name} at every test point. Use more "
+            "rows or fewer terms."
+        )
+    return predictions

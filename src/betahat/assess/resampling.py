@@ -1,0 +1,266 @@
+"""The bootstrap, with each resample given as counts of the original rows."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from betahat.arrays import Array, Bools, Floats
+from betahat.assess.seeds import seed_of, uniforms
+from betahat.design import Design, Roles, Rows, training_rows
+from betahat.design.census import amount
+from betahat.design.expressions import as_labels
+from betahat.display import Displayed, Grid, Summary
+from betahat.errors import (
+    BetahatError,
+    DataError,
+    LimitError,
+    collecting_warnings,
+    counted,
+    listing,
+    require_count,
+    require_share,
+    warn,
+)
+from betahat.levels import label_text
+from betahat.linalg.cholesky import orthogonalize
+from betahat.models.coefficients import CoefficientFit
+from betahat.models.fit import frame
+from betahat.models.least_squares import fit_ols
+from betahat.models.logistic import fit_logit
+from betahat.models.robust_regression import fit_robust
+from betahat.models.softmax_regression import fit_multinomial
+from betahat.sources import Batch, Column, Field, track
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_REFITS: dict[str, Callable[[Rows, Mapping[str, Any]], CoefficientFit]] = {
+    "ols": lambda rows, options: fit_ols(rows),
+    "robust": lambda rows, options: fit_robust(rows, options["psi"]),
+    "logit": lambda rows, options: fit_logit(rows, options["positive"], options["firth"]),
+    "multinomial": lambda rows, options: fit_multinomial(rows, options["baseline"]),
+}
+_DRAWN = " times drawn"
+_MOST_ESTIMATES = 100_000_000
+_UNIT_POISSON = special.pdtr(np.arange(20), 1.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Displayed):
+    """A fit's coefficients over many resamples; see `bootstrap`."""
+
+    fit: CoefficientFit
+    estimates: Floats  # (replicates, coefficients); NaN if undetermined, infinite if separated
+    n_failed: int  # replicates that could not be fitted at all
+    n_incomplete: int  # others that lost a coefficient which the fit has
+    notes: tuple[str, ...]
+
+    def tidy(self, level: float = 0.95) -> "pl.DataFrame":
+        """Return each coefficient's `bias`, `std_error` and percentile interval at `level`.
+
+        `n_finite` counts the replicates behind the bias and standard error. Intervals count
+        infinite estimates too.
+        """
+        return frame(self._columns(level))
+
+    def summary(self) -> Summary:
+        cluster = self.fit.design.roles.cluster
+        facts = [
+            ("Replicates", f"{len(self.estimates):,}"),
+            ("Resampled", f"clusters of {cluster}" if cluster else "rows"),
+        ]
+        headings = {"conf_low": "2.5%", "conf_high": "97.5%"}
+        grid = Grid({headings.get(name, name): v for name, v in self._columns(0.95).items()})
+        return Summary(f"Bootstrap: {self.fit.formula}", facts, [grid], notes=self.notes)
+
+    def _columns(self, level: float) -> dict[str, Any]:
+        require_share("level", level)
+        described = [_describe(values, (1 - level) / 2) for values in self.estimates.T]
+        mean, std_error, low, high = np.reshape(described, (-1, 4)).T
+        own = self.fit.tidy_columns()
+        return {
+            **{name: own[name] for name in own if name in ("class", "term", "estimate")},
+            "bias": mean - self.fit.coef,
+            "std_error": std_error,
+            "conf_low": low,
+            "conf_high": high,
+            "n_finite": np.isfinite(self.estimates).sum(axis=0),
+        }
+
+
+def bootstrap(
+    fit: CoefficientFit, data: object, *, replicates: int = 1000, rng: Any = 0
+) -> Bootstrap:
+    """Estimate the spread of a fit's coefficients by refitting it on resampled rows.
+
+    Each row is drawn a Poisson number of times, once on average, so rows stream from any source.
+    A fit with `cluster` is resampled by whole clusters. Levels, knots and scalings stay as the
+    fit learned them, so that a coefficient means the same in every replicate.
+
+    Parameters
+    ----------
+    fit
+        From `ols`, `robust`, `logit` or `multinomial`.
+    data : frame, dict, path or source
+        The rows it was fitted on.
+    replicates : int
+    rng : int or numpy.random.Generator
+
+    Returns
+    -------
+    Bootstrap
+        With `tidy(level)`, `estimates`, `n_failed` and `n_incomplete`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.ols("mpg ~ horsepower", "example:auto")
+    >>> bh.bootstrap(fit, "example:auto", replicates=200).estimates.shape
+    (200, 2)
+    """
+    if not isinstance(fit, CoefficientFit) or fit.model not in _REFITS:
+        raise BetahatError(
+            f"bootstrap needs a fit with coefficients, from {listing(_REFITS)}, and then its "
+            "data: bootstrap(bh.ols(formula, data), data)."
+        )
+    require_count("replicates", replicates, 2)
+    if int(replicates) * max(len(fit.coef), 10) > _MOST_ESTIMATES:
+        raise LimitError(
+            f"{replicates:,} replicates are past the limit of {_MOST_ESTIMATES:,} estimates. Ask "
+            "for fewer; a few thousand settle an interval."
+        )
+    seeds = np.random.default_rng(seed_of(rng)).integers(2**63, size=replicates)
+    estimates = np.full((replicates, len(fit.coef)), np.nan)
+    failed, reasons = np.zeros(replicates, bool), Counter[str]()
+    with training_rows(fit.design, data) as rows:
+        for index in track(range(replicates), replicates, "Resampling"):
+            try:
+                with collecting_warnings():
+                    estimates[index] = _estimate(fit, _resample(rows, int(seeds[index])))
+            except BetahatError as error:
+                failed[index] = True
+                reasons[str(error)] += 1
+    notes = []
+    if reasons:
+        notes.append(
+            f"{failed.sum():,} of {replicates:,} replicates could not be fitted and are left out. "
+            f"The commonest reason: {reasons.most_common(1)[0][0]}"
+        )
+    if failed.all():
+        raise DataError(notes[0])
+    lost = ~np.isfinite(estimates[~failed]) & np.isfinite(fit.coef)
+    if n_incomplete := int(lost.any(axis=1).sum()):
+        terms = fit.tidy_columns()["term"]
+        names = dict.fromkeys(terms[index] for index in np.flatnonzero(lost.any(axis=0)))
+        notes.append(
+            f"{counted(n_incomplete, 'replicate')} of {replicates:,} had no finite estimate for "
+            f"some of {listing(names)}, as when a rare level is not drawn or classes are "
+            "separated. Those standard errors leave such replicates out, and may be too small."
+        )
+    for note in notes:
+        warn(note)
+    return Bootstrap(fit, estimates, int(failed.sum()), n_incomplete, tuple(notes))
+
+
+def _describe(values: Floats, tail: float) -> list[float]:
+    """Return the mean, the standard deviation and two percentiles."""
+    finite, ranked = values[np.isfinite(values)], np.sort(values[~np.isnan(values)])
+    moments = [finite.mean(), finite.std(ddof=1)] if len(finite) > 1 else [np.nan] * 2
+    if len(ranked) < 2:
+        return [*moments, np.nan, np.nan]
+    # Order statistics, since nothing lies between a finite estimate and an infinite one.
+    depth = max(int((len(ranked) + 1) * tail + 1e-9), 1)
+    return [*moments, ranked[depth - 1], ranked[-depth]]
+
+
+def _resample(rows: Rows, seed: int) -> Rows:
+    """Count each row as often as this replicate draws it."""
+    design = rows.design
+    table = rows.table.then(partial(_with_draws, design.roles, seed), **{_DRAWN: Field("number")})
+    drawn = replace(rows, table=table, notes=())
+    n_rows, totals = drawn.reduce_batches(partial(_tally, design))
+    if not totals.all():
+        raise DataError("The resample lacks a class, or has no rows. More rows would help.")
+    design = replace(
+        design,
+        roles=replace(design.roles, counts=_DRAWN, cluster=None),
+        census=replace(design.census, n_rows=n_rows, nobs=float(totals.sum())),
+        class_totals=tuple(totals.tolist()) if design.class_totals else (),
+    )
+    return replace(drawn, design=design).where(lambda batch: np.asarray(batch.columns[_DRAWN]) > 0)
+
+
+def _with_draws(roles: Roles, seed: int, batch: Batch) -> Batch:
+    counts = amount(batch, roles.counts)
+    if roles.cluster:
+        draws = poisson(uniforms(_label_keys(batch.columns[roles.cluster]), seed))
+        draws = draws if counts is None else draws * counts
+    else:
+        draws = poisson(uniforms(batch.row_numbers(), seed), counts)
+    return Batch({**batch.columns, _DRAWN: draws}, batch.rows)
+
+
+def _label_keys(column: Column) -> Array:
+    """Give each label a number that is the same in every batch."""
+    coded = as_labels(column)
+    present, places = np.unique(coded.codes, return_inverse=True)
+    texts = (label_text(coded.labels[code]).encode(errors="replace") for code in present)
+    digests = b"".join(blake2b(text, digest_size=8).digest() for text in texts)
+    return np.frombuffer(digests, "<u8")[places]
+
+
+def poisson(chances: Floats, means: Floats | None = None) -> Floats:
+    """Return the Poisson quantiles at `chances`; None stands for means of one."""
+    if means is None:
+        return np.searchsorted(_UNIT_POISSON, chances).astype(np.float64)
+    # The Cornish-Fisher expansion is seldom more than one away.
+    z = special.ndtri(chances)
+    draws = np.maximum(np.rint(means + np.sqrt(means) * z + (z * z - 1) / 6), 0.0)
+    pending = np.flatnonzero(means < 1e9)  # larger ones need no correction
+    while len(pending):
+        guess, mean, chance = draws[pending], means[pending], chances[pending]
+        moves = (special.pdtr(guess, mean) < chance) * 1.0
+        moves -= special.pdtr(guess - 1, mean) >= chance  # NaN below zero, so never there
+        draws[pending] += moves
+        pending = pending[moves != 0]
+    return np.asarray(draws)
+
+
+def _tally(design: Design, batch: Batch) -> tuple[int, Floats]:
+    """Count the distinct rows drawn, and the draws of each class or in all."""
+    draws = np.asarray(batch.columns[_DRAWN])
+    totals = draws.sum(keepdims=True)
+    if design.class_totals:
+        totals = np.bincount(design.outcome(batch), draws, len(design.class_totals))
+    return int(np.count_nonzero(draws)), totals
+
+
+def _estimate(fit: CoefficientFit, rows: Rows) -> Floats:
+    again = _REFITS[fit.model](rows, fit.options)
+    if again.basis.rank == fit.basis.rank:
+        return again.coef
+    confounded = _confounded(fit, rows, again.basis.aliased)
+    return np.where(np.tile(confounded, len(fit.centred)), np.nan, again.coef)
+
+
+def _confounded(fit: CoefficientFit, rows: Rows, aliased: Bools) -> Bools:
+    """Mark the columns in dependencies that only this resample has.
+
+    Their coefficients change meaning, as a factor's all do when its baseline is not drawn.
+    """
+    design, kept = fit.design, fit.basis.kept
+    gram = rows.reduce(lambda block: block.gram(block.mass)).matrix()
+    # With the newly aliased columns last, their residuals are the dependencies.
+    order = kept[np.argsort(aliased[kept], kind="stable")]
+    n_new = int(aliased[kept].sum())
+    dependencies = np.zeros((n_new, design.width))
+    mixes = orthogonalize(gram[np.ix_(order, order)], n_new).mixes
+    dependencies[:, order] = mixes[:, len(order) - n_new :].T
+    parts = np.abs(design.uncentre(dependencies)) * np.sqrt(gram.diagonal())
+    return np.asarray(aliased | (parts > 1e-6 * parts.max(axis=1, keepdims=True)).any(axis=0))

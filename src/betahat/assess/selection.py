@@ -1,0 +1,293 @@
+"""Forward, backward and stepwise selection of terms by AIC or BIC."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from betahat.assess.submodels import Judge, Score, Subset, logit_judge, ols_judge
+from betahat.design import Design, Rows, prepare
+from betahat.display import Displayed, Grid, Summary
+from betahat.errors import (
+    BetahatError,
+    DataError,
+    FormulaError,
+    counted,
+    listing,
+    require_choice,
+    suggestion,
+    warn,
+)
+from betahat.formula import parse
+from betahat.models import registry
+from betahat.models.fit import Fit, frame
+from betahat.sources import track
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_DIRECTIONS = {"both": "stepwise", "forward": "forward", "backward": "backward"}
+# Criteria closer than this are tied, so that rounding never decides a step.
+_TIED = 1e-7
+
+
+class Move(NamedTuple):
+    """A model on the search's path, and the change that led to it."""
+
+    action: str  # "start", "add" or "drop"
+    term: str | None
+    n_coefficients: int
+    deviance: float
+    criterion: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Displayed):
+    """The steps of a search and the fit that it chose; see `selection_path`."""
+
+    fit: Fit
+    direction: str
+    criterion: str
+    moves: tuple[Move, ...]
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a row for each step: its change, `n_coefficients`, `deviance` and criterion."""
+        return frame(self._columns())
+
+    def summary(self) -> Summary:
+        title = f"{_DIRECTIONS[self.direction].title()} selection by {self.criterion.upper()}"
+        return Summary(title, [("Chosen", self.fit.formula)], [Grid(self._columns())])
+
+    def _columns(self) -> dict[str, Sequence[Any]]:
+        names = (*Move._fields[:-1], self.criterion)
+        columns = map(list, zip(*self.moves, strict=True))
+        return {"step": list(range(len(self.moves))), **dict(zip(names, columns, strict=True))}
+
+
+def select(
+    formula: str,
+    data: object,
+    model: str | registry.Spec = "auto",
+    *,
+    direction: str = "both",
+    criterion: str = "aic",
+    keep: str | Sequence[str] = (),
+    start: str | Sequence[str] | None = None,
+    **options: Any,
+) -> Fit:
+    """Choose terms one at a time by AIC or BIC, as R's `step` does.
+
+    A factor or spline enters and leaves whole, and an interaction is present only with those of
+    its margins that the formula has.
+
+    Parameters
+    ----------
+    formula : str
+        The largest model to consider. Its intercept and offsets are in every model.
+    data : frame, dict, path or source
+        Every model uses the rows that are complete for the largest.
+    model : {"auto", "ols", "logit"} or Spec
+    direction : {"both", "forward", "backward"}
+        Forward starts from no terms and adds; backward starts from all and drops; both starts
+        from all and may do either.
+    criterion : {"aic", "bic"}
+    keep : str or list of str
+        Terms that every model has, such as ``"age + sex"``.
+    start : str or list of str, optional
+        Other terms to start from; ``"1"`` for none.
+    **options
+        Passed to the model, such as `weights` or `trials`.
+
+    Returns
+    -------
+    Fit
+        The chosen model. Its p-values and intervals ignore the selection. For the steps, call
+        `selection_path`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.select("default ~ .", "example:default", criterion="bic").formula
+    'default ~ student + balance'
+    """
+    search: dict[str, Any] = {"direction": direction, "criterion": criterion, "keep": keep}
+    return selection_path(formula, data, model, start=start, **search, **options).fit
+
+
+def selection_path(
+    formula: str,
+    data: object,
+    model: str | registry.Spec = "auto",
+    *,
+    direction: str = "both",
+    criterion: str = "aic",
+    keep: str | Sequence[str] = (),
+    start: str | Sequence[str] | None = None,
+    **options: Any,
+) -> Selection:
+    """Search as `select` does, and return each step (`tidy()`) with the chosen model (`fit`).
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> path = bh.selection_path("default ~ .", "example:default", direction="forward")
+    >>> path.tidy()["term"].to_list()
+    [None, 'balance', 'student']
+    """
+    criterion = criterion.lower() if isinstance(criterion, str) else criterion
+    require_choice("direction", direction, _DIRECTIONS)
+    require_choice("criterion", criterion, ("aic", "bic"))
+    wanted = registry.spec(model, **options)
+    roles, name = wanted.roles, wanted.model
+    with registry.opened(formula, data, roles) as table:
+        if name == "auto":
+            name, _ = registry.choose_model(formula, table, roles)
+        if name not in ("ols", "logit"):
+            raise BetahatError(
+                f"Selection works for ols and logit, not {name}. Name one of those as the model, "
+                "or choose among formulas with compare."
+            )
+        wanted = registry.spec(name, **wanted.options)
+        classes = name == "logit" and not roles.trials
+        with prepare(formula, table, roles, response="classes" if classes else "number") as rows:
+            design = rows.design
+            kept = _named_terms(design, keep, "keep")
+            first = frozenset(() if direction == "forward" else range(len(design.terms)))
+            if start is not None:
+                first = _named_terms(design, start, "start")
+            penalty = 2.0 if criterion == "aic" else float(np.log(design.census.nobs))
+            judge = ols_judge(rows) if name == "ols" else logit_judge(rows, wanted.options)
+            search = _search(design, judge, first | kept, kept, direction, penalty)
+            visits = list(track(search, None, "Selecting terms"))
+            fit = _refit(rows, visits[-1].subset, wanted)
+
+    if n_failed := sum(visit.n_failed for visit in visits):
+        note = (
+            f"The search passed over {counted(n_failed, 'model')} that did not converge or left "
+            "no residual degrees of freedom."
+        )
+        warn(note)
+        fit = fit.with_note(note)
+    fit = fit.with_note(
+        f"Chose {len(visits[-1].subset):,} of {counted(len(design.terms), 'term')} by "
+        f"{_DIRECTIONS[direction]} selection on {criterion.upper()}. The p-values and intervals "
+        "ignore the selection, so they overstate the evidence."
+    )
+    moves = _moves(design, visits, penalty, fit.statistics()[criterion])
+    return Selection(fit, direction, criterion, moves)
+
+
+class _Visit(NamedTuple):
+    subset: Subset
+    score: Score
+    n_failed: int  # among the models a step away
+
+
+def _search(
+    design: Design, judge: Judge, current: Subset, kept: Subset, direction: str, penalty: float
+) -> Iterator[_Visit]:
+    """Take the best single step for as long as one lowers the criterion."""
+    margins = _margins(design)
+    everything = frozenset(range(len(margins)))
+    while True:
+        drops: list[Subset] = []
+        adds: list[Subset] = []
+        if direction != "forward":
+            needed = kept.union(*(margins[term] for term in current))
+            drops = [current - {term} for term in sorted(current - needed)]
+        if direction != "backward":
+            adds = [current | {t} for t in sorted(everything - current) if margins[t] <= current]
+        subsets = [current, *drops, *adds]
+        scores = judge(current, subsets)
+        values = np.array([score.misfit + penalty * score.rank for score in scores])
+        if np.isnan(values[0]):
+            raise DataError(
+                f"The search cannot start from {counted(scores[0].rank, 'coefficient')} on "
+                f"{counted(design.census.nobs, 'row')}: that model leaves no residuals or does "
+                "not converge. Use direction='forward', or start from fewer terms."
+            )
+        yield _Visit(current, scores[0], int(np.isnan(values).sum()))
+        # A term that the others explain entirely is dropped first, the last of them first.
+        redundant = [
+            subset
+            for subset, score in zip(drops, scores[1:], strict=False)
+            if score.rank == scores[0].rank and abs(score.misfit - scores[0].misfit) < 1e-3
+        ]
+        for place in range(1 + len(drops), len(subsets)):
+            if scores[place].rank == scores[0].rank:  # adds nothing, whatever rounding says
+                values[place] = np.inf
+        best = int(np.argmax(values <= np.nanmin(values) + _TIED))
+        if not redundant and not best:
+            return
+        current = redundant[-1] if redundant else subsets[best]
+
+
+def _margins(design: Design) -> list[Subset]:
+    """For each term, find the others that lie within it."""
+    terms = [frozenset(term.variables) for term in design.terms]
+    return [
+        frozenset(index for index, other in enumerate(terms) if other < term)
+        if len(term) > 1
+        else frozenset()
+        for term in terms
+    ]
+
+
+def _named_terms(design: Design, given: str | Sequence[str], option: str) -> Subset:
+    """Find the terms that a user named, and their margins."""
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
+        raise BetahatError(f"Give {option} as terms, such as 'x + g' or ['x', 'g'], not {given!r}.")
+    names = [item.name for item in design.layout.terms]
+    places = {
+        frozenset(design.variables[index].expr for index in term.variables): place
+        for place, term in enumerate(design.terms)
+    }
+    found = {names.index(text) for text in texts if text in names}
+    for text in texts:
+        if text in names:
+            continue
+        right = parse(f"{design.response.expr.source} ~ {text}")
+        for term in right.expand(design.inputs).terms:
+            if frozenset(term) not in places:
+                name = ":".join(expr.text for expr in term)
+                raise FormulaError(
+                    f"{option} names {name!r}, which is not a term of the formula."
+                    f"{suggestion(name, names)} Its terms are {listing(names)}."
+                )
+            found.add(places[frozenset(term)])
+    margins = _margins(design)
+    return frozenset(found).union(*(margins[term] for term in found))
+
+
+def _refit(rows: Rows, subset: Subset, wanted: registry.Spec) -> Fit:
+    """Fit the chosen terms as a model of their own, on the rows that the search used."""
+    design = rows.design
+    parts = [
+        ":".join(design.variables[index].expr.source for index in design.terms[term].variables)
+        for term in sorted(subset)
+    ]
+    if not (design.intercept and parts):
+        parts.insert(0, str(int(design.intercept)))
+    parts += [f"offset({offset.source})" for offset in design.offsets]
+    fit = registry.fit(f"{design.response.expr.source} ~ {' + '.join(parts)}", rows.table, wanted)
+    census = replace(design.census, ranges=fit.design.census.ranges)
+    fit = replace(fit, design=replace(fit.design, census=census))
+    return fit.with_note(census.dropped_note()) if census.n_dropped else fit
+
+
+def _moves(
+    design: Design, visits: Sequence[_Visit], penalty: float, final: float
+) -> tuple[Move, ...]:
+    """Describe the path, with the criterion on the scale of the chosen fit's own."""
+    values = [visit.score.misfit + penalty * visit.score.rank for visit in visits]
+    moves = []
+    for before, visit, value in zip([visits[0], *visits], visits, values, strict=False):
+        action, term = "start", None
+        for changed in before.subset ^ visit.subset:
+            action = "add" if changed in visit.subset else "drop"
+            term = design.layout.terms[changed].name
+        score = visit.score
+        moves.append(Move(action, term, score.rank, score.deviance, value - values[-1] + final))
+    return tuple(moves)

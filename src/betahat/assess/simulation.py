@@ -1,0 +1,192 @@
+"""Simulated classes, with the Bayes classifier that no model can beat."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import linalg, special
+
+from betahat import engine
+from betahat.arrays import Array, Floats
+from betahat.assess.scenarios import SCENARIOS, Mixture, gaussian_classes, shares
+from betahat.assess.seeds import seed_of
+from betahat.design.census import find_gaps, require_finite, usable
+from betahat.display import Displayed, Grid, Summary, number
+from betahat.errors import BetahatError, DataError, LimitError, require_choice, require_count
+from betahat.levels import label_array
+from betahat.models.fit import frame
+from betahat.sources import Batch, as_source
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_MOST_VALUES = 1_000_000_000
+_BATCH_ROWS = 20_000
+# With this many batches, the standard error of an estimated Bayes error is below 0.0005.
+_ERROR_BATCHES = 25
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BayesClassifier(Displayed):
+    """The classifier that knows how the rows were drawn."""
+
+    mixture: Mixture
+
+    @property
+    def classes(self) -> list[str]:
+        """The labels, in the order of the columns of `predict_proba`."""
+        n = self.mixture.n_classes
+        return [chr(ord("A") + k) if n <= 26 else f"C{k + 1:04}" for k in range(n)]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a prediction needs."""
+        return [f"x{k + 1}" for k in range(self.mixture.means.shape[1])]
+
+    def predict_proba(self, data: object) -> Floats:
+        """Return the true probabilities as (rows, classes); NaN where an input is missing."""
+        names, mixture = self.inputs, self.mixture
+
+        def score(batch: Batch) -> Floats:
+            chances = np.full((len(batch), mixture.n_classes), np.nan)
+            complete = usable(batch, names)
+            if len(batch := batch[complete]):
+                require_finite(batch, find_gaps(batch, names)[1])
+                points = np.array([batch.columns[name] for name in names], np.float64)
+                chances[complete] = mixture.posterior(points.T).T
+            return chances
+
+        with as_source(data).open(names, dict.fromkeys(names, "number")) as table:
+            for name in names:
+                if table.fields[name].kind != "number" or table.fields[name].width:
+                    raise DataError(f"{name!r} must be one column of numbers. Convert it.")
+            pieces = engine.in_order(table, score, _BATCH_ROWS)
+            return np.vstack([np.empty((0, mixture.n_classes)), *pieces])
+
+    def predict(self, data: object) -> Array:
+        """Return each row's likeliest class; None where an input is missing."""
+        chances = self.predict_proba(data)
+        labels = label_array(self.classes)[chances.argmax(axis=1)]
+        labels[np.isnan(chances[:, 0])] = None
+        return labels
+
+    def summary(self) -> Summary:
+        facts = [("Classes", ", ".join(self.classes)), ("Inputs", ", ".join(self.inputs))]
+        return Summary("Bayes classifier", facts)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation(Displayed):
+    """Rows drawn from known classes; see `simulate`."""
+
+    scenario: str
+    data: "pl.DataFrame"  # the class `y`, then `x1`, `x2`, ...
+    bayes: BayesClassifier
+    seed: int
+
+    @property
+    def formula(self) -> str:
+        """The class against every column."""
+        return f"y ~ {' + '.join(self.bayes.inputs)}"
+
+    def sample(self, n: int = 10_000, *, rng: Any = 0) -> "pl.DataFrame":
+        """Draw fresh rows, independent of `data`. Another `rng` gives another sample."""
+        return _draw(self.bayes, n, np.random.default_rng([self.seed, 1, seed_of(rng)]))
+
+    @cached_property
+    def bayes_error(self) -> float:
+        """The lowest error rate that any classifier can expect.
+
+        It is exact for two Gaussian classes with one covariance, and else has a standard error
+        below 0.0005.
+        """
+        mixture = self.bayes.mixture
+        roots, weights = mixture.roots, mixture.weights
+        if len(roots) == 2 and np.isinf(mixture.df) and np.array_equal(*roots):
+            apart = mixture.means[1] - mixture.means[0]
+            distance = np.linalg.norm(linalg.solve_triangular(roots[0], apart, lower=True))
+            if not distance:
+                return float(weights.min())
+            leanings = np.log(weights[::-1] / weights) / distance
+            return float(weights @ special.ndtr(leanings - distance / 2))
+        rng = np.random.default_rng(0)
+        draws = (mixture.draw(_BATCH_ROWS, rng)[0] for _ in range(_ERROR_BATCHES))
+        return 1 - float(np.mean([mixture.posterior(x).max(axis=0).mean() for x in draws]))
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return each class with its prior and its number of rows in `data`."""
+        return frame(self._columns())
+
+    def summary(self) -> Summary:
+        facts = [("Formula", self.formula), ("Bayes error", number(self.bayes_error, 3))]
+        return Summary(f"Simulated classes: {self.scenario}", facts, [Grid(self._columns())])
+
+    def _columns(self) -> dict[str, Any]:
+        mixture, classes = self.bayes.mixture, self.bayes.classes
+        return {
+            "class": classes,
+            "prior": np.bincount(mixture.owners, mixture.weights),
+            "rows": [int((self.data["y"] == label).sum()) for label in classes],
+        }
+
+
+def simulate(
+    scenario: str | None = None,
+    n: int = 200,
+    *,
+    means: object = None,
+    covariance: object = None,
+    priors: object = None,
+    rng: Any = 0,
+) -> Simulation:
+    """Draw classes whose Bayes classifier and Bayes error are known.
+
+    Parameters
+    ----------
+    scenario : {"shared", "separate", "heavy_tails", "xor", "rings", "moons"}
+        Two classes in two columns. The default, "shared", is Gaussian with one covariance.
+    n : int
+        The number of rows.
+    means : array of shape (classes, columns), optional
+        Gaussian classes of your own, in place of a scenario.
+    covariance : number or array, optional
+        With `means`: a variance or a matrix that the classes share, or one for each class.
+    priors : list of float, optional
+        Each class's probability; equal by default.
+    rng : int or numpy.random.Generator
+
+    Returns
+    -------
+    Simulation
+        With `data`, `sample(n)`, `formula`, `bayes` and `bayes_error`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> round(bh.simulate(means=[[0, 0], [2, 0]]).bayes_error, 4)
+    0.1587
+    """
+    if means is not None and scenario is None:
+        scenario, mixture = "gaussian", gaussian_classes(means, covariance, priors)
+    elif means is not None or covariance is not None:
+        raise BetahatError("Give either a scenario, or means with an optional covariance.")
+    else:
+        scenario = "shared" if scenario is None else scenario
+        require_choice("scenario", scenario, SCENARIOS)
+        mixture = SCENARIOS[scenario]()
+        tilts = shares(priors, mixture.n_classes) / np.bincount(mixture.owners, mixture.weights)
+        mixture = replace(mixture, weights=mixture.weights * tilts[mixture.owners])
+    bayes, seed = BayesClassifier(mixture), seed_of(rng)
+    return Simulation(scenario, _draw(bayes, n, np.random.default_rng(seed)), bayes, seed)
+
+
+def _draw(bayes: BayesClassifier, n: int, rng: np.random.Generator) -> "pl.DataFrame":
+    import polars as pl
+
+    require_count("n", n)
+    if int(n) * len(bayes.inputs) > _MOST_VALUES:
+        raise LimitError(f"{n:,} rows are past the limit of {_MOST_VALUES:,} values. Draw fewer.")
+    points, codes = bayes.mixture.draw(n, rng)
+    columns = dict(zip(bayes.inputs, points.T, strict=True))
+    return pl.DataFrame({"y": pl.Series(bayes.classes).gather(codes), **columns})

@@ -1,0 +1,124 @@
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from support import in_batches, mixed, quietly, r_answers
+
+import betahat as bh
+
+
+def unordered(term):
+    return frozenset(term.split(":"))
+
+
+def terms_of(fit):
+    return {unordered(item.name) for item in fit.design.layout.terms}
+
+
+@pytest.mark.parametrize(
+    "case",
+    r_answers("selection"),
+    ids=lambda case: f"{case['formula']} {' '.join(case['options'].values())}",
+)
+def test_every_step_matches_r(case):
+    with quietly():
+        path = bh.selection_path(case["formula"], mixed(), case["model"], **case["options"])
+    steps = [
+        ("+" if move.action == "add" else "-", unordered(move.term)) for move in path.moves[1:]
+    ]
+    assert steps == [(step[0], unordered(step[2:])) for step in case["steps"]]
+    assert terms_of(path.fit) == set(map(unordered, case["terms"]))
+    assert_allclose(path.tidy()["deviance"], case["deviances"], rtol=1e-8)
+    assert_allclose(path.moves[-1].criterion, case["value"], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ 0 + g + h + region + x + u",
+        "y ~ g:h + g:x + z:region + u",
+        "y ~ x + I(x^2) + I(x^3) + I(x^4) + I(x^5) + I(x^6) + I(2*x) + z + u",
+        "y ~ I(x + 1e9) + I(x + z + 1e9) + z + u + h",
+        "b ~ 0 + g + region + x + u",
+        "b ~ g:region + g:x + u",
+    ],
+)
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_each_model_on_the_path_is_the_one_its_formula_fits(formula, direction):
+    with quietly():
+        path = bh.selection_path(formula, mixed(), direction=direction, criterion="bic")
+        names = [item.name for item in bh.fit(formula, mixed()).design.layout.terms]
+        present = set(names if direction == "backward" else ())
+        for move in path.moves:
+            present ^= {move.term} - {None}
+            right = ["0" if "~ 0" in formula else "1", *(n for n in names if n in present)]
+            fit = bh.fit(f"{formula[0]} ~ {' + '.join(right)}", mixed())
+            assert move.n_coefficients == fit.rank
+            assert_allclose(move.criterion, fit.statistics()["bic"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("response", ["y", "b"])
+def test_the_choice_ignores_batching(response):
+    formula = f"{response} ~ (x + z + g)^2 + h"
+    whole, split = (bh.select(formula, d) for d in (mixed(), in_batches(mixed(), 37)))
+    assert whole.formula == split.formula
+    assert_allclose(whole.coef, split.coef, rtol=1e-8)
+
+
+def test_rows_missing_an_unchosen_column_stay_out_but_can_be_predicted():
+    holed = mixed().with_columns(u=pl.when(pl.int_range(400) >= 40).then("u"))
+    with pytest.warns(bh.BetahatWarning, match="40 rows") as caught:
+        fit = bh.select("y ~ poly(x, 2) + z + u", holed, criterion="bic", vcov="HC1")
+    assert len(caught) == 1
+    direct = bh.ols("y ~ poly(x, 2) + z", holed[40:], vcov="HC1")
+    assert fit.formula == direct.formula
+    assert_allclose([fit.coef, fit.std_error], [direct.coef, direct.std_error])
+    assert fit.glance()["n_dropped"][0] == 40
+    assert "ignore the selection" in " ".join(str(fit).split())
+    assert np.isfinite(fit.predict(holed.select("x", "z"))).all()
+    assert bh.bootstrap(fit, holed, replicates=3).n_failed == 0
+
+
+def test_awkward_names_survive_and_nothing_may_be_chosen():
+    data = mixed().select(pl.col("y").alias("the y"), pl.col("x").alias("a + `b"), "u")
+    assert bh.select("`the y` ~ .", data, criterion="bic").terms == ["Intercept", "a + `b"]
+    assert bh.select("`the y` ~ u", data, criterion="bic").terms == ["Intercept"]
+
+
+def test_keeping_an_interaction_keeps_its_margins():
+    fit = bh.select("y ~ u * m + x", mixed(), keep=["m:u"], direction="forward")
+    assert terms_of(fit) == set(map(unordered, ["u", "m", "x", "u:m"]))
+
+
+def test_an_exact_fit_takes_no_needless_terms():
+    data = mixed().with_columns(y=2 * pl.col("x") - pl.col("z"))
+    with quietly():
+        for direction in ("forward", "backward"):
+            assert bh.select("y ~ x + u + z + g", data, direction=direction).formula == "y ~ x + z"
+
+
+def test_more_columns_than_rows_need_a_forward_search():
+    x = np.random.default_rng(0).normal(size=(31, 20))
+    data = {f"x{k}": x[k] for k in range(30)} | {"y": 9 * x[25] + x[30]}
+    with pytest.raises(bh.BetahatError, match="forward"):
+        bh.select("y ~ .", data)
+    with quietly():
+        path = bh.selection_path("y ~ .", data, direction="forward", criterion="bic")
+    assert path.moves[1].term == "x25"
+    assert path.fit.df_residual > 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"direction": "forwards"}, "'forward'"),
+        ({"criterion": "cp"}, "aic"),
+        ({"model": "multinomial"}, "ols and logit"),
+        ({"keep": "u"}, "not a term"),
+        ({"start": 3}, "as terms"),
+        ({"wieghts": "w"}, "weights"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.select("y ~ x + z", mixed(), **options)
