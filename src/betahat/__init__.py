@@ -9,6 +9,8 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "compare": "assess.comparison",
+    "cross_validate": "assess.cross_validation",
     "bias_variance": "assess.decomposition",
     "evaluate": "assess.evaluation",
     "bootstrap": "assess.resampling",
@@ -45,6 +47,8 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from betahat.assess.comparison import compare
+    from betahat.assess.cross_validation import cross_validate
     from betahat.assess.decomposition import bias_variance
     from betahat.assess.evaluation import evaluate
     from betahat.assess.resampling import bootstrap
@@ -81,8 +85,10 @@ __all__ = [
     "bootstrap",
     "brier_score",
     "calibration",
+    "compare",
     "confidence_region",
     "confusion",
+    "cross_validate",
     "evaluate",
     "example",
     "fit",

@@ -177,6 +177,16 @@ def find_basis(rows: Rows, *, response: bool = False) -> Span:
     return Span(own, found, basis, first[0], mass, growth)
 
 
+def factor_if_plain(design: Design, gram: Floats, mass: float, response: bool) -> Orthogonal | None:
+    """Factor cross-products summed elsewhere; None if `find_basis` would drop or mix a column."""
+    if not np.isfinite(gram).all():
+        return None
+    rounding = _Rounding.of(design, np.sqrt(gram.diagonal()), mass, response)
+    found = orthogonalize(gram, int(response), rounding.tolerance(Basis.plain(len(gram))))
+    sound = found.independent & (found.amplification <= _ACCEPTED)
+    return found if sound[: design.width].all() else None
+
+
 def _with_response(block: Block) -> Block:
     return block.with_stored([len(block.dense) - 1])
 

@@ -1,9 +1,9 @@
 """The models by name, and choosing one from the response."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -125,17 +125,26 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
     return fitted.with_note(f"Chose {name} because {reason}.")
 
 
-@contextmanager
-def opened(formula: str, data: object, roles: Roles) -> Iterator[Table]:
+def opened(formula: str, data: object, roles: Roles) -> AbstractContextManager[Table]:
     """Read what a formula needs once, as a table that several fits can share."""
-    parsed, source = parse(formula), as_source(data)
-    terms, _ = expand(parsed, source, list(roles.named().values()))
-    spelled = {source.resolve(name): name for name in (*parsed.columns, *roles.named().values())}
-    needed = {*columns_read(parsed, terms, roles), *parsed.columns}
+    return opened_for([formula], data, list(roles.named().values()))
+
+
+@contextmanager
+def opened_for(formulas: Sequence[str], data: object, reserved: Sequence[str]) -> Iterator[Table]:
+    """Read what several formulas need, and the `reserved` columns, which `.` leaves out."""
+    source, parsed = as_source(data), [parse(formula) for formula in formulas]
+    named = [*(name for formula in parsed for name in formula.columns), *reserved]
+    spelled = {source.resolve(name): name for name in reversed(named)}
+    needed = set(named)
+    for formula in parsed:
+        needed.update(columns_read(formula, expand(formula, source, reserved)[0]))
     # In the source's order, so that `.` expands on the table as it would on the source.
     ordered = [name for own in source.names if (name := spelled.get(own, own)) in needed]
-    with source.open([*ordered, *sorted(needed.difference(ordered))]) as table:
-        yield table
+    respelled = sorted(needed.difference(ordered))
+    hidden = [spelled.get(own, own) for own in (*source.hidden, *map(source.resolve, reserved))]
+    with source.open([*ordered, *respelled]) as table:
+        yield replace(table, hidden=(*hidden, *respelled))
 
 
 @dataclass(frozen=True)

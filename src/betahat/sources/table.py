@@ -1,12 +1,15 @@
 """The two stages of reading: a source knows its columns' names; a table replays their rows."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from betahat.arrays import Bools
 from betahat.errors import DataError, listing, suggestion
 from betahat.sources.batch import Batch, Field, Kind
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,8 @@ class Source:
     hidden: Sequence[str] = ()
     # Whether a name may differ from the header in letter case and spacing, as people type them.
     loose_names: bool = False
+    # Whether the rows are on a cluster, from which only summaries may come.
+    remote: bool = False
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
         """Open `columns`, which maps the name each will go by to its name in the source."""
@@ -52,6 +57,13 @@ class Source:
         `expect` gives the kinds that a model was fitted on, for sources that have no types.
         """
         return self.read({name: self.resolve(name) for name in columns}, expect or {})
+
+    def originals(self) -> "Iterator[pa.RecordBatch]":
+        """Yield every column as it came, with the rows that `open` numbers, in their order.
+
+        There is at least one batch, and all have one schema.
+        """
+        raise DataError("This data cannot be copied row by row. Give a data frame or a file.")
 
     def find(self, name: str) -> list[str]:
         """Return the columns that a user's name could mean."""
@@ -88,10 +100,15 @@ class Table(Source):
     close: Callable[[], None] = _nothing  # removes a spool, or releases a cluster's copy
     steps: tuple[Callable[[Batch], Batch], ...] = ()  # applied to each batch as it is read
     notes: tuple[str, ...] = ()  # what the reader skipped or decided, for the summary
+    hidden: Sequence[str] = ()
 
     @property
     def names(self) -> Sequence[str]:  # type: ignore[override]
         return list(self.fields)
+
+    @property
+    def remote(self) -> bool:  # type: ignore[override]
+        return isinstance(self.store, Cluster)
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
         # Whoever opened this table closes it.

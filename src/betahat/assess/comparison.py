@@ -1,0 +1,366 @@
+"""Cross-validate several models on the same rows and folds."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from betahat.assess.cross_validation import CrossValidation
+from betahat.assess.folds import Rng, Splitting
+from betahat.assess.held_out import Result, Trial, run
+from betahat.assess.marks import HIGHER_IS_BETTER
+from betahat.assess.rounds import over_repeats, unscored_rows
+from betahat.assess.study import Candidate, Study, candidate_of, open_study, reserved_columns
+from betahat.design import Roles
+from betahat.display import Displayed, Grid, Summary, number
+from betahat.errors import BetahatError, DataError, require_choice, warn
+from betahat.formula import parse
+from betahat.levels import Label
+from betahat.metrics.roc_curve import Roc
+from betahat.models.fit import Classifier, Fit, frame
+from betahat.models.registry import MODELS, Spec, opened_for, option_names
+from betahat.sources import Cluster, as_source, track
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# A name, a spec, a formula, or a formula with a name or spec.
+Entry: TypeAlias = str | Spec | tuple[str, str | Spec]
+
+BASELINE = "baseline"
+_RIVALS = {True: ("lda", "qda", "naive_bayes", "knn"), False: ("robust", "knn_regression")}
+_METRICS = {
+    True: ("brier_score", "error_rate", "auc", "log_loss"),
+    False: ("rmse", "mse", "mae", "r_squared"),
+}
+# Past this many rows, a search for neighbours is run only when it is asked for by name.
+_MOST_NEIGHBOR_ROWS = 200_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Displayed):
+    """Several models' errors on the same held-out rows; see `compare`."""
+
+    formula: str
+    by: str  # the metric that ranks them
+    best: str  # never the baseline
+    results: Mapping[str, CrossValidation]  # the best first, the baseline among them
+    differences: Mapping[str, tuple[float, float]]  # from the best, with paired standard errors
+    failures: Mapping[str, str]  # why each other model could not be fitted
+    reserved: tuple[str, ...]  # the columns that `.` left out
+    positive: Label | None  # as the user gave it
+    notes: tuple[str, ...]
+
+    @property
+    def best_spec(self) -> Spec:
+        """The best model and its options."""
+        return self.results[self.best].spec
+
+    @property
+    def best_formula(self) -> str:
+        """The best model's formula."""
+        return self.results[self.best].formula
+
+    @property
+    def rocs(self) -> dict[str, Roc]:
+        """For two classes, each model's out-of-fold ROC curve."""
+        found = {name: each.roc for name, each in self.results.items() if name != BASELINE}
+        return {name: roc for name, roc in found.items() if roc}
+
+    def roc(self, model: str | None = None) -> Roc:
+        """Return the out-of-fold ROC curve of `model`, by default the best."""
+        if (roc := self._result(model).roc) is None:
+            raise DataError("A ROC curve or a threshold needs two classes among the held-out rows.")
+        return roc
+
+    def threshold(
+        self,
+        model: str | None = None,
+        *,
+        cost_fp: float | None = None,
+        cost_fn: float | None = None,
+        sensitivity: float | None = None,
+    ) -> float:
+        """Choose a threshold from 0 to 1 from out-of-fold predictions; see `Roc.best_threshold`."""
+        roc = self.roc(model)
+        best = roc.best_threshold(cost_fp=cost_fp, cost_fn=cost_fn, sensitivity=sensitivity)
+        if best < 0 and not (roc.negatives.values[0] > 0 and roc.positives.values[0] > 0):
+            # No threshold calls a probability of 0 positive, so take the best of those that exist.
+            if sensitivity is not None:
+                raise DataError(
+                    f"No threshold reaches a sensitivity of {sensitivity}, as this model gives "
+                    "some positive rows a probability of 0. Ask for less, or name another model."
+                )
+            sides = (roc.negatives, roc.positives)
+            low, high = (
+                replace(s, values=np.where(s.values > 0, s.values, -np.inf)) for s in sides
+            )
+            bounded = replace(roc, negatives=low, positives=high)
+            best = bounded.best_threshold(cost_fp=cost_fp, cost_fn=cost_fn)
+        return min(max(best, 0.0), 1.0)
+
+    def refit(
+        self,
+        data: object,
+        model: str | None = None,
+        *,
+        cost_fp: float | None = None,
+        cost_fn: float | None = None,
+        sensitivity: float | None = None,
+    ) -> Fit:
+        """Fit `model`, by default the best, to all of `data`.
+
+        Given costs or a sensitivity, the fit keeps the `threshold` chosen for them.
+        """
+        result = self._result(model)
+        aims = {"cost_fp": cost_fp, "cost_fn": cost_fn, "sensitivity": sensitivity}
+        aimed = any(aim is not None for aim in aims.values())
+        threshold = self.threshold(model, **aims) if aimed else None
+        source = as_source(data)
+        reserved = [name for name in self.reserved if source.find(name)]
+        with opened_for([result.formula], source, reserved) as table:
+            fit = Candidate(result.formula, result.spec).fit(table, self.positive)
+        if threshold is None or not isinstance(fit, Classifier):
+            return fit
+        aim = ", ".join(f"{name}={value}" for name, value in aims.items() if value is not None)
+        note = f"The threshold was chosen from out-of-fold predictions, for {aim}."
+        return fit.with_threshold(threshold).with_note(note)
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a Polars frame with a row for each model, the best first.
+
+        After `model` and the metrics come the `std_error` of the metric `by`, its `difference`
+        from the best, the paired `difference_std_error`, and the `reason` for any failure.
+        """
+        import polars as pl
+
+        return frame(self.tidy_columns()).with_columns(pl.col("reason").cast(pl.String))
+
+    def tidy_columns(self) -> dict[str, Any]:
+        """Return the columns of `tidy`, without loading Polars."""
+        results, blanks = self.results.values(), [None] * len(self.failures)
+        columns = {k: [each.metrics[k] for each in results] for k in self._result(None).metrics}
+        columns["std_error"] = [each.std_errors[self.by] for each in results]
+        for place, heading in enumerate(("difference", "difference_std_error")):
+            columns[heading] = [self.differences[name][place] for name in self.results]
+        return {
+            "model": [*self.results, *self.failures],
+            **{heading: [*values, *blanks] for heading, values in columns.items()},
+            "reason": [*[None] * len(results), *self.failures.values()],
+        }
+
+    def summary(self) -> Summary:
+        """Describe the folds, the table and the best model."""
+        columns = {k: v[: len(self.results)] for k, v in self.tidy_columns().items()}
+        columns["paired SE"] = columns.pop("difference_std_error")
+        shown = {k: v for k, v in columns.items() if k not in ("reason", "std_error", "mse")}
+        best = self.results[self.best]
+        closing = [("Best", f"{self.best}, with {self.by} {number(best.metrics[self.by])}")]
+        close = [
+            name
+            for name, (gap, error) in self.differences.items()
+            if name != self.best and abs(gap) <= 2 * error
+        ]
+        if close:
+            closing.append(("Within 2 SE", ", ".join(close)))
+        failed = [f"{name} could not be fitted. {why}" for name, why in self.failures.items()]
+        title = f"Comparison of models: {self.formula}"
+        return Summary(title, best.facts(), [Grid(shown)], closing, [*failed, *self.notes])
+
+    def _result(self, model: str | None) -> CrossValidation:
+        if model is not None:
+            require_choice("model", model, self.results)
+        return self.results[self.best if model is None else model]
+
+
+def compare(
+    formula: str,
+    data: object,
+    models: Iterable[Entry] | Mapping[str, Entry] | None = None,
+    *,
+    folds: int | str = 10,
+    repeats: int = 1,
+    groups: str | None = None,
+    time: str | None = None,
+    by: str | None = None,
+    positive: Label | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    trials: str | None = None,
+    rng: Rng = 0,
+) -> Comparison:
+    """Cross-validate models on the same rows and folds, beside a baseline with no predictors.
+
+    Parameters
+    ----------
+    formula : str
+        Used by each model that does not bring its own.
+    data : frame, dict, path or source
+        The rows. One that any model lacks a value for, or cannot predict, is left out for all.
+    models : list or dict, optional
+        Names, specs, formulas or (formula, model) pairs; a dict names them. By default, the
+        models that suit the response.
+    folds, repeats, groups, time, rng
+        As in `cross_validate`.
+    by : str, optional
+        The metric that ranks the models: by default "brier_score" for classes, else "rmse".
+    positive : label, optional
+        The event, of two classes.
+    weights, counts, trials : str, optional
+        Columns given to every model.
+
+    Returns
+    -------
+    Comparison
+        With `tidy()`, `best`, `threshold(cost_fn=...)` and `refit(data, cost_fn=...)`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.compare("mpg ~ weight", "example:auto", ["ols", "mpg ~ weight + year"]).best
+    'mpg ~ weight + year'
+    """
+    splitting = Splitting(folds, repeats, groups, time, rng)
+    shared = Roles(weights, counts, trials).named()
+    named = _named(formula, ["auto"] if models is None else models)
+    # Options are checked model by model, so that one that lacks them is listed with the reason.
+    wanted = [
+        c._replace(spec=Spec(c.spec.model, {**shared, **c.spec.options})) for c in named.values()
+    ]
+    with open_study(wanted, data, splitting, positive) as study:
+        classifies = bool(study.classes)
+        by = _METRICS[classifies][0] if by is None else by
+        require_choice("by", by, _METRICS[classifies])
+        names = [study.suited if name == "auto" else name for name in named]
+        candidates, notes = dict(zip(names, study.candidates, strict=True)), list(study.notes)
+        if models is None:
+            candidates |= _rivals(study, formula, shared, notes)
+        found, failures = _run_all(study, {**candidates, BASELINE: _baseline(study)})
+        results = {k: CrossValidation.of(study, c, result) for k, (c, result) in found.items()}
+    if not results.keys() - {BASELINE}:
+        reasons = " ".join(f"{name}: {why}" for name, why in failures.items() if name != BASELINE)
+        raise DataError(f"No model could be fitted. {reasons}")
+    if classifies and BASELINE in results:
+        # It ranks no row above another; pooling folds would only show how their rates differ.
+        blind = results[BASELINE]
+        results[BASELINE] = replace(blind, metrics={**blind.metrics, "auc": 0.5})
+    alerts = _grouped({name: result.alerts for name, (_, result) in found.items()}, len(found))
+    for alert in alerts:
+        warn(alert)
+    remarks = {k: r.notes[len(study.notes) + len(found[k][1].alerts) :] for k, r in results.items()}
+    notes += [*alerts, *_grouped(remarks, len(found))]
+
+    sign = -1 if by in HIGHER_IS_BETTER else 1
+    losses = np.nan_to_num([sign * each.metrics[by] for each in results.values()], nan=np.inf)
+    order = [list(results)[place] for place in np.argsort(losses, kind="stable")]
+    best = next(name for name in order if name != BASELINE)
+    if order[0] == BASELINE:
+        notes.append("No model beats the baseline, which ignores the predictors.")
+    return Comparison(
+        formula=formula,
+        by=by,
+        best=best,
+        results={name: results[name] for name in order},
+        differences={name: _difference(results[name], results[best], by) for name in order},
+        failures=failures,
+        reserved=tuple(reserved_columns(wanted, splitting)),
+        positive=study.positive,
+        notes=tuple(notes),
+    )
+
+
+def _named(formula: str, models: object) -> dict[str, Candidate]:
+    if isinstance(models, str | Spec):
+        models = [models]
+    if not isinstance(models, Iterable):
+        raise BetahatError(f"models must be a list of names, specs or formulas, not {models!r}.")
+    entries = models.items() if isinstance(models, Mapping) else [(None, x) for x in models]
+    named: dict[str, Candidate] = {}
+    for key, entry in entries:
+        if isinstance(entry, tuple) and len(entry) == 2:
+            candidate = candidate_of(entry[0], entry[1], {})
+            name = f"{candidate.spec!r}: {candidate.formula}"
+        elif isinstance(entry, str) and "~" in entry:
+            candidate, name = candidate_of(entry, "auto", {}), entry
+        else:
+            candidate = candidate_of(formula, entry, {})
+            name = repr(candidate.spec)
+        name = name if key is None else str(key)
+        if name in named or name == BASELINE:
+            raise BetahatError(f"The name {name!r} is taken. List each model once, or use a dict.")
+        named[name] = candidate
+    if not named:
+        raise BetahatError("models is empty. Name some, or leave it out for those that suit.")
+    return named
+
+
+def _rivals(
+    study: Study, formula: str, shared: Mapping[str, str], notes: list[str]
+) -> dict[str, Candidate]:
+    """List the other models that suit the response, and note any that are too costly."""
+    rivals = {}
+    large = study.design.census.n_rows > _MOST_NEIGHBOR_ROWS
+    for name in _RIVALS[bool(study.classes)]:
+        if name.startswith("knn") and (large or isinstance(study.rows.table.store, Cluster)):
+            notes.append(f"{name} holds every row in memory, so it is left out. Name it to try it.")
+        elif name in MODELS and shared.keys() <= set(option_names(name)):
+            rivals[name] = Candidate(formula, Spec(name, shared))
+    return rivals
+
+
+def _baseline(study: Study) -> Candidate:
+    design, n_classes = study.design, len(study.classes)
+    model = "multinomial" if n_classes > 2 else "logit" if n_classes else "ols"
+    formula = f"{parse(design.formula).response.source} ~ 1"
+    return Candidate(formula, Spec(model, design.roles.named()))
+
+
+def _run_all(
+    study: Study, candidates: Mapping[str, Candidate]
+) -> tuple[dict[str, tuple[Candidate, Result]], dict[str, str]]:
+    """Try each candidate; if they could score different rows, again on those that all could."""
+    found, failures = {}, {}
+    for name, candidate in track(candidates.items(), len(candidates), "Comparing models"):
+        try:
+            candidate_of(*candidate, {})
+            result = run(Trial(study, candidate))
+        except BetahatError as error:
+            failures[name] = str(error)
+            continue
+        if result.rounds[0][0].pooled.n_unscored > study.design.census.nobs / 2:
+            failures[name] = f"It predicts too few rows to compare. {result.alerts[-1]}"
+        else:
+            found[name] = candidate, result
+    lost = {name: list(map(unscored_rows, result.rounds[0])) for name, (_, result) in found.items()}
+    skip = [reduce(np.union1d, rows) for rows in zip(*lost.values(), strict=True)]
+    for name, (candidate, _) in found.items():
+        if list(map(len, lost[name])) != list(map(len, skip)):
+            found[name] = candidate, run(Trial(study, candidate, skip=skip))
+    return found, failures
+
+
+def _grouped(said: Mapping[str, Sequence[str]], n_models: int) -> list[str]:
+    """Say each thing once, naming the models that it concerns unless it concerns all."""
+    concerned: dict[str, list[str]] = {}
+    for name, messages in said.items():
+        for message in messages:
+            concerned.setdefault(message, []).append(name)
+    return [
+        message if len(names) == n_models else f"{', '.join(names)}: {message}"
+        for message, names in concerned.items()
+    ]
+
+
+def _difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[float, float]:
+    """Return how a metric differs from the best, with a standard error from paired folds."""
+    gap = one.metrics[by] - best.metrics[by]
+    if by == "r_squared":
+        return gap, np.nan
+    metric = "mse" if by == "rmse" else by
+    with np.errstate(invalid="ignore"):
+        pairs = zip(one.rounds, best.rounds, strict=True)
+        _, error = over_repeats([a.mean(a.by_fold[metric] - b.by_fold[metric]) for a, b in pairs])
+    # A difference of roots is the difference of their squares over their sum.
+    return gap, error / (one.metrics[by] + best.metrics[by]) if by == "rmse" and error else error

@@ -1,0 +1,212 @@
+"""Estimate a model's error on new rows by holding out folds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.assess.folds import Rng, Splitting
+from betahat.assess.held_out import Result, Trial, run
+from betahat.assess.marks import ClassMarks
+from betahat.assess.rounds import Round, estimates_of
+from betahat.assess.study import Candidate, Study, candidate_of, open_study
+from betahat.display import Displayed, Grid, Summary
+from betahat.errors import BetahatError, DataError, warn
+from betahat.levels import Label, label_text
+from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.roc_curve import Roc
+from betahat.models.fit import frame
+from betahat.models.registry import Spec
+from betahat.sources import Cluster
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Displayed):
+    """A model's errors on held-out rows; see `cross_validate`."""
+
+    formula: str
+    spec: Spec
+    metrics: Mapping[str, float]
+    std_errors: Mapping[str, float]  # NaN for a metric of pooled predictions
+    nobs: int
+    n_unscored: int  # held-out rows that got no prediction, in the worst repeat
+    folds: str  # in words
+    classes: tuple[Label, ...]  # empty for a numeric response
+    positive: Label | None
+    rounds: Sequence[Round]
+    fold_names: Sequence[Label]
+    predictions: "pl.DataFrame | None"
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, study: Study, candidate: Candidate, result: Result, keep: bool = False
+    ) -> "CrossValidation":
+        """Measure the result of a trial."""
+        rounds, folds, classes = result.rounds[0], study.folds, study.classes
+        found = estimates_of(rounds)
+        notes = [*study.notes, *result.alerts]
+        if classes and any(np.isnan(one.mean(one.by_fold["auc"])[0]) for one in rounds):
+            notes.append("Some folds hold one class, so the AUC is that of pooled predictions.")
+        if classes and np.isinf(found["log_loss"][0]):
+            notes.append("The log loss is infinite: some row's class was given a probability of 0.")
+        names: Sequence[Label] = folds.labels or range(1, len(folds.held) + 1)
+        return cls(
+            formula=candidate.formula,
+            spec=candidate.spec,
+            metrics={name: pair[0] for name, pair in found.items()},
+            std_errors={name: pair[1] for name, pair in found.items()},
+            nobs=int(study.design.census.nobs),
+            n_unscored=int(max(one.pooled.n_unscored for one in rounds)),
+            folds=folds.description,
+            classes=classes,
+            positive=classes[study.event] if len(classes) == 2 else None,
+            rounds=rounds,
+            fold_names=names,
+            predictions=_predictions(study, rounds) if keep else None,
+            notes=tuple(notes),
+        )
+
+    @cached_property
+    def roc(self) -> Roc | None:
+        """For two classes, the ROC curve of the first repeat's out-of-fold probabilities."""
+        marks = self.rounds[0].pooled.marks
+        if self.positive is None or not isinstance(marks, ClassMarks):
+            return None
+        negative = self.classes[1 - self.classes.index(self.positive)]
+        both = marks.matrix.sum(axis=1).all()
+        return Roc.of(marks.scores[0], (negative, self.positive)) if both else None
+
+    @property
+    def confusion(self) -> Confusion | None:
+        """For classes, the confusion matrix of the first repeat's out-of-fold predictions."""
+        marks = self.rounds[0].pooled.marks
+        if not isinstance(marks, ClassMarks):
+            return None
+        return Confusion(marks.matrix, self.classes, self.positive)
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a Polars frame of `metric`, `estimate` and `std_error`."""
+        return frame(self.tidy_columns())
+
+    def tidy_columns(self) -> dict[str, Any]:
+        """Return the columns of `tidy`, without loading Polars."""
+        return {
+            "metric": list(self.metrics),
+            "estimate": list(self.metrics.values()),
+            "std_error": list(self.std_errors.values()),
+        }
+
+    def by_fold(self) -> "pl.DataFrame":
+        """Return a row for each `repeat` and `fold`, with a column for each metric."""
+        rounds, names = self.rounds, list(self.fold_names)
+        if len(names) != len(rounds[0].shares):
+            raise BetahatError("There are too many folds to list. Pass predictions=True.")
+        repeats = np.repeat(np.arange(len(rounds)) + 1, len(names))
+        values = {k: np.concatenate([one.by_fold[k] for one in rounds]) for k in rounds[0].by_fold}
+        return frame({"repeat": repeats, "fold": names * len(rounds), **values})
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Return the lines above the summary's table."""
+        facts = [("Rows", f"{self.nobs:,}"), ("Folds", self.folds)]
+        if self.positive is not None:
+            facts.append(("Positive class", label_text(self.positive)))
+        return facts
+
+    def summary(self) -> Summary:
+        """Describe the folds and the metrics."""
+        title = f"Cross-validation of {self.spec!r}: {self.formula}"
+        return Summary(title, self.facts(), [Grid(self.tidy_columns())], (), self.notes)
+
+
+def cross_validate(
+    formula: str,
+    data: object,
+    model: str | Spec = "auto",
+    *,
+    folds: int | str = 10,
+    repeats: int = 1,
+    groups: str | None = None,
+    time: str | None = None,
+    predictions: bool = False,
+    rng: Rng = 0,
+    **options: Any,
+) -> CrossValidation:
+    """Estimate a model's error on new rows, as refitting it without each fold would.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"default ~ balance + student"``. `.` leaves out the columns named below.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    model : str or Spec
+        As in `fit`.
+    folds : int, "loo" or str
+        A number of shuffled folds, stratified for classes; "loo" to leave out one row, or one
+        group, at a time; or a column that gives each row's fold.
+    repeats : int
+        How many times to shuffle. Standard errors do not shrink with it.
+    groups : str, optional
+        A column whose equal values stay in one fold.
+    time : str, optional
+        A column of numbers or dates. Each fold is then predicted from earlier rows only.
+    predictions : bool
+        Keep the out-of-fold predictions, as the Polars frame `predictions`.
+    rng : int or numpy.random.Generator
+        Seeds the shuffle.
+    **options
+        Passed to the model. `positive` names the event for any classifier.
+
+    Returns
+    -------
+    CrossValidation
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> round(bh.cross_validate("mpg ~ horsepower", "example:auto", folds="loo").metrics["mse"], 2)
+    24.23
+    """
+    splitting = Splitting(folds, repeats, groups, time, rng)
+    wanted = candidate_of(formula, model, options)
+    with open_study([wanted], data, splitting, options.get("positive")) as study:
+        if predictions and isinstance(study.rows.table.store, Cluster):
+            raise DataError(
+                "predictions=True would bring every row of a Dask or Spark frame to one machine. "
+                "Leave it out, or collect the rows first."
+            )
+        result = run(Trial(study, study.candidates[0], keep=predictions))
+        for alert in result.alerts:
+            warn(alert)
+        return CrossValidation.of(study, study.candidates[0], result, predictions)
+
+
+def _predictions(study: Study, rounds: Sequence[Round]) -> "pl.DataFrame":
+    import polars as pl
+
+    folds, classes, counts = study.folds, study.classes, study.design.roles.counts
+    pieces = [(n, kept) for n, one in enumerate(rounds, 1) for kept in one.pooled.kept]
+    values = np.hstack([kept.values for _, kept in pieces])
+    truth = np.concatenate([kept.truth.y for _, kept in pieces])
+    places = np.concatenate([kept.folds for _, kept in pieces]).astype(np.int64)
+    columns: dict[str, Any] = {
+        "row": np.concatenate([kept.rows for _, kept in pieces]),
+        "repeat": np.concatenate([np.full(len(kept.rows), n) for n, kept in pieces]),
+        "fold": pl.Series(folds.labels)[places] if folds.labels else places + folds.name(0),
+        "truth": truth,
+        "predicted": values[0],
+    }
+    if classes:
+        labels = pl.Series(classes)
+        columns["predicted"] = labels.gather(pl.Series(values[0], nan_to_null=True).cast(pl.Int64))
+        columns["truth"] = truth if study.design.roles.trials else labels[truth]
+        columns |= {f"p_{label_text(x)}": p for x, p in zip(classes, values[1:], strict=True)}
+    if counts:
+        columns["weight"] = np.concatenate([np.asarray(kept.truth.mass) for _, kept in pieces])
+    return pl.DataFrame(columns).sort("repeat", "row", maintain_order=True)

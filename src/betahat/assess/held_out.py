@@ -1,0 +1,249 @@
+"""Predict each fold from the others: by refitting, or by a shortcut that gives the same."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Floats, Ints
+from betahat.assess.dealing import folds_of
+from betahat.assess.folds import MOST_FITS
+from betahat.assess.marks import Truth, predictions_of
+from betahat.assess.rounds import Held, Marker, Round
+from betahat.assess.shortcuts import (
+    ByFold,
+    can_share,
+    least_squares_by_fold,
+    logit_by_fold,
+    split_by_fold,
+)
+from betahat.assess.study import SHARED_OPTIONS, Candidate, Study
+from betahat.design import Block, Rows, Scorer
+from betahat.design.block import times
+from betahat.errors import BetahatError, DataError, LimitError, collecting_warnings, counted
+from betahat.models.fit import Classifier, Fit, softmax
+from betahat.models.least_squares import fit_ols
+from betahat.models.likelihood import with_baseline
+from betahat.models.registry import MODELS
+from betahat.sources import Batch, Table, track
+
+# Predictions of a block for each of several settings that one fit serves.
+Predict: TypeAlias = Callable[[Fit, Block], Sequence[Floats]]
+
+# A row that all but determines its own fitted value is refitted.
+_MOST_LEVERAGE = 1 - 1e-4
+# Leaving one out keeps the errors of at most this many rows, for their spread.
+_MOST_ROW_ERRORS = 1_000_000
+
+
+def _alone(fit: Fit, block: Block) -> list[Floats]:
+    return [predictions_of(fit, block)]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One candidate to be put through a study's folds."""
+
+    study: Study
+    candidate: Candidate
+    keep: bool = False  # whether to keep the predictions
+    skip: Sequence[Ints] | None = None  # for each repeat, rows to leave unscored
+    predict: Predict = _alone
+    n_settings: int = 1
+    # Fits the candidate to a fold's training rows, given a seed, if not in the usual way.
+    train: Callable[[Table, int], Fit] | None = None
+
+
+class Result(NamedTuple):
+    """A trial's rounds, by setting and then by repeat, and what its fits had to say."""
+
+    rounds: list[list[Round]]
+    alerts: list[str]
+
+
+def run(trial: Trial) -> Result:
+    """Hold out every fold of every repeat."""
+    study, model = trial.study, trial.candidate.spec.model
+    if MODELS[model].classifies != bool(study.classes):
+        kinds = ("numbers", "classes") if study.classes else ("classes", "numbers")
+        raise DataError(f"{model} predicts {kinds[0]}, and the other models predict {kinds[1]}.")
+    said: list[list[str]] = []
+    repeats = range(len(study.folds.stamps))
+    steps = track(repeats, len(repeats), "Repeats") if len(repeats) > 1 else repeats
+    by_repeat = [_round(trial, repeat, said) for repeat in steps]
+    rounds = [list(setting) for setting in zip(*by_repeat, strict=True)]
+    if any(one.pooled.marks is None for setting in rounds for one in setting):
+        raise DataError(
+            "No held-out row could be predicted: each has a level that its training rows lack, or "
+            "breaks a dependency among their columns. Drop the terms that identify folds or rows."
+        )
+    alerts = _once_each(said, len(study.folds.held) * len(repeats))
+    if n_unscored := max(one.pooled.n_unscored for one in rounds[0]):
+        alerts.append(
+            f"Left out {counted(n_unscored, 'held-out row')} that a fold could not predict, for a "
+            "level unseen in its training rows or a dependency among their columns."
+        )
+    return Result(rounds, alerts)
+
+
+def judge(trial: Trial, fit: Fit, table: Table, marker: Marker) -> tuple[Held, ...] | None:
+    """Mark a fit's predictions of `table` for each setting; None if it has no rows."""
+    classes, predict, n_settings = trial.study.classes, trial.predict, trial.n_settings
+    own = fit.classes if isinstance(fit, Classifier) else []
+    places = np.array([classes.index(label) for label in own], np.intp)
+    # The response may learn from the training rows too, as in scale(y).
+    responses = replace(marker.design, state=fit.design.state)
+    size = n_settings * (1 + len(own))
+    scorer = Scorer(fit.design, lambda block: np.vstack(predict(fit, block)), size, "missing")
+
+    def hold(batch: Batch) -> tuple[Held, ...]:
+        truth, rows = marker.truth(batch, responses), np.arange(len(batch))
+        each = np.split(scorer.score(batch)[0], n_settings)
+        return tuple(
+            marker.hold(batch, rows, truth, _widened(x, places, len(classes))) for x in each
+        )
+
+    return engine.reduce(table, hold, min(fit.design.block_rows, max(256, 2_000_000 // size)))
+
+
+def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
+    """Give the classes that a fold never saw a probability of zero."""
+    if len(places) == n_classes and (np.diff(places) > 0).all():
+        return values
+    wide = np.zeros((1 + n_classes, values.shape[1]))
+    lost = np.isnan(values[0])
+    wide[0] = places[np.where(lost, 0, values[0]).astype(np.intp)]
+    wide[1 + places] = values[1:]
+    wide[:, lost] = np.nan
+    return wide
+
+
+def _round(trial: Trial, repeat: int, said: list[list[str]]) -> list[Round]:
+    study, candidate, folds = trial.study, trial.candidate, trial.study.folds
+    dealt = folds.dealt(study.rows.table, repeat)
+    skip = None if trial.skip is None else trial.skip[repeat]
+    marker = Marker(study.design, study.event, trial.keep, skip)
+
+    def refit(wanted: Sequence[int]) -> Iterator[tuple[int, Sequence[Held]]]:
+        if len(wanted) > MOST_FITS:
+            raise LimitError(
+                f"Leaving one out would refit {candidate.spec.model} {len(wanted):,} times, past "
+                f"the limit of {MOST_FITS:,}. Use folds=10."
+            )
+        for fold in track(wanted, len(wanted), f"Refitting {candidate.spec.model}"):
+            with collecting_warnings() as messages:
+                held = _refit(trial, dealt, fold, folds.seeds[repeat], marker)
+            said.append(messages)
+            if held:
+                yield fold, held
+
+    found: dict[int, Sequence[Held]] = {}
+    model, options = candidate.spec.model, candidate.spec.options
+    if model in ("ols", "logit") and not trial.train and set(options) <= set(SHARED_OPTIONS):
+        with collecting_warnings():  # whatever matters makes the folds refit, and say it
+            rows = study.rows_for(candidate, dealt)
+            if folds.kind != "loo":
+                found = _share(trial, rows, marker)
+            elif model == "ols" and not rows.design.state:
+                return [_by_leverages(rows, marker, refit)]
+    found |= refit([fold for fold in folds.held if fold not in found] if found else folds.held)
+    nobs = study.design.census.nobs if folds.kind == "loo" else None
+    return [
+        Round.of([found[fold][setting] if fold in found else None for fold in folds.held], nobs)
+        for setting in range(trial.n_settings)
+    ]
+
+
+def _refit(
+    trial: Trial, dealt: Table, fold: int, seed: int, marker: Marker
+) -> tuple[Held, ...] | None:
+    study = trial.study
+    training = study.folds.training(dealt, fold, study.design.roles.counts)
+    try:
+        if trial.train:
+            fit = trial.train(training, seed)
+        else:
+            fit = trial.candidate.fit(training, study.positive)
+        return judge(trial, fit, dealt.where(lambda batch: folds_of(batch) == fold), marker)
+    except BetahatError as error:
+        raise type(error)(f"With fold {study.folds.name(fold)!r} held out: {error}") from None
+
+
+def _share(trial: Trial, rows: Rows, marker: Marker) -> dict[int, Sequence[Held]]:
+    """Solve the folds together, then mark all that were solved in one pass."""
+    folds, event, n_classes = trial.study.folds, marker.event, len(trial.study.classes)
+    if n_classes > 2 or not rows.design.width or not can_share(rows, folds):
+        return {}
+    solved = logit_by_fold(rows, folds, event) if n_classes else least_squares_by_fold(rows, folds)
+    if not solved:
+        return {}
+    coef = np.array([solved.get(fold, np.zeros(rows.design.width)) for fold in range(folds.size)])
+
+    def hold(block: Block) -> ByFold:
+        batch = block.batch
+        values = block.dot(coef)[folds_of(batch), np.arange(len(block))][None]
+        if block.offset is not None:
+            values += block.offset
+        if n_classes:
+            chances = softmax(with_baseline(values))[[1 - event, event]]
+            values = np.vstack([np.where(chances[event] > 0.5, event, 1 - event), chances])
+        truth = marker.truth(batch)
+        mine = ((fold, own) for fold, own in split_by_fold(block) if fold in solved)
+        return ByFold({k: (marker.hold(batch, own, truth, values[:, own]),) for k, own in mine})
+
+    return dict(rows.holding(folds.size).reduce(hold).summaries)
+
+
+def _by_leverages(
+    rows: Rows,
+    marker: Marker,
+    refit: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[Held]]]],
+) -> Round:
+    """Leave out each row of a least squares fit: its residual grows by 1 / (1 - leverage)."""
+    fit, census = fit_ols(rows), rows.design.census
+    stride = -(-census.n_rows // _MOST_ROW_ERRORS)
+
+    def hold(block: Block) -> tuple[Held, list[Floats], list[int]]:
+        leverages = fit.basis.apply(block).quadratic(fit.unscaled)
+        leverages *= 1.0 if block.weights is None else block.weights
+        safe, places = leverages < _MOST_LEVERAGE, folds_of(block.batch)
+        own, truth = np.flatnonzero(safe), marker.truth(block.batch)
+        errors = (block.y - fit.score(block)[0])[own] / (1 - leverages[own])
+        held = marker.hold(block.batch, own, truth, (block.y[own] - errors)[None])
+        shares = _shares(truth.at(own), block.batch.row_numbers()[own], held)
+        sample = np.array([places[own], errors, shares])[:, places[own] % stride == 0]
+        return held, [sample], places[~safe].tolist()
+
+    pooled, samples, doubtful = rows.reduce(hold)
+    for fold, (held,) in refit(doubtful):
+        pooled, alone = engine.merge(pooled, held), Round.of([held], 1)
+        if held.marks and fold % stride == 0:
+            samples.append(np.array([[fold], alone.by_fold["mae"], alone.shares]))
+    places, found, mass = np.hstack(samples)
+    errors, shares = np.zeros((2, -(-census.n_rows // stride)))
+    slots = places.astype(np.intp) // stride
+    errors[slots], shares[slots] = found, mass
+    errors[shares == 0] = np.nan
+    by_fold = {"mse": errors**2, "mae": np.abs(errors)}
+    return Round(pooled, by_fold, shares, census.nobs - pooled.n_unscored, one_row_each=True)
+
+
+def _shares(truth: Truth, rows: Ints, held: Held) -> Floats | None:
+    scored = np.isin(rows, held.unscored, invert=True).astype(np.float64)
+    return times(scored, truth.mass)
+
+
+def _once_each(said: Sequence[Sequence[str]], n_fits: int) -> list[str]:
+    """Give one example of each kind of warning, known by its first words, and count the fits."""
+    kinds: dict[str, list[str]] = {}
+    for messages in said:
+        for kind, message in {re.sub(r"[\d,.]+|'.*", "", m)[:12]: m for m in messages}.items():
+            kinds.setdefault(kind, []).append(message)
+    return [
+        f"In {len(found):,} of {n_fits:,} fits{', for example' if len(set(found)) > 1 else ''}: "
+        + found[0]
+        for found in kinds.values()
+    ]

@@ -1,0 +1,159 @@
+"""The models to be tried, and the rows and folds that they share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from betahat.assess.folds import Folds, Splitting, make_folds
+from betahat.design import Design, Roles, Rows, prepare
+from betahat.design.learning import columns_read, expand
+from betahat.design.survey import survey
+from betahat.errors import BetahatError, warn
+from betahat.formula import parse
+from betahat.levels import Label, positive_index
+from betahat.models import registry
+from betahat.models.fit import Classifier, Fit
+from betahat.models.registry import MODELS, Spec
+from betahat.sources import Table
+
+# Options that say what the rows mean, and so hold for every model alike.
+SHARED_OPTIONS = ("weights", "counts", "trials", "positive")
+
+
+class Candidate(NamedTuple):
+    """A model to be tried."""
+
+    formula: str
+    spec: Spec
+
+    def fit(self, data: object, positive: Label | None = None) -> Fit:
+        """Fit it. With two classes, `positive` is the event, whether or not it is an option."""
+        model, options = self.spec.model, dict(self.spec.options)
+        if positive is not None and "positive" in registry.option_names(model):
+            options["positive"] = positive
+        fit = registry.fit(self.formula, data, model, **options)
+        if positive is not None and isinstance(fit, Classifier) and len(fit.classes) == 2:
+            return replace(fit, event=positive_index(fit.classes, positive))
+        return fit
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The rows that every candidate can use. Its design says what the responses are."""
+
+    rows: Rows
+    folds: Folds
+    candidates: list[Candidate]  # with "auto" settled
+    suited: str  # the model that suits the response
+    positive: Label | None  # as the user gave it
+    notes: tuple[str, ...]
+
+    @property
+    def design(self) -> Design:
+        """Encodes the response, the weights and the counts as all candidates are marked."""
+        return self.rows.design
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """The response's classes; none if it is a number."""
+        if not MODELS[self.suited].classifies:
+            return ()
+        return self.design.response.levels or (0, 1)
+
+    @property
+    def event(self) -> int:
+        """The place of the positive class, where there are two."""
+        return positive_index(self.classes, self.positive) if len(self.classes) == 2 else 0
+
+    def rows_for(self, candidate: Candidate, table: Table) -> Rows:
+        """Show `table` through the design that a candidate learns from all the rows."""
+        design, roles = self.design, candidate.spec.roles
+        if (design.formula, design.roles) == (candidate.formula, roles):
+            return Rows(design, table)
+        classes = bool(design.class_totals)
+        with prepare(
+            candidate.formula, table, roles, response="classes" if classes else "number"
+        ) as rows:
+            return rows
+
+
+def candidate_of(formula: str, model: str | Spec, options: Mapping[str, Any]) -> Candidate:
+    """Check a model's options. `positive` is left to the study, since not every model takes it."""
+    own = {name: value for name, value in options.items() if name != "positive"}
+    return Candidate(formula, registry.spec(model, **own))
+
+
+def reserved_columns(candidates: Sequence[Candidate], splitting: Splitting) -> list[str]:
+    """List the columns that have another job than predicting."""
+    roles = [name for each in candidates for name in each.spec.roles.named().values()]
+    return [*roles, *splitting.columns]
+
+
+@contextmanager
+def open_study(
+    candidates: Sequence[Candidate], data: object, splitting: Splitting, positive: Label | None
+) -> Iterator[Study]:
+    """Read the data once, keep the rows that all candidates can use, and settle the folds."""
+    formulas = list(dict.fromkeys(each.formula for each in candidates))
+    response = parse(formulas[0]).response
+    for formula in formulas:
+        if parse(formula).response != response:
+            raise BetahatError(
+                f"{formula!r} has another response than {response.text!r}, so their errors cannot "
+                "be compared. Give every formula the same left side."
+            )
+    roles = _shared_roles(candidates)
+    reserved = reserved_columns(candidates, splitting)
+    with registry.opened_for(formulas, data, reserved) as table:
+        notes: tuple[str, ...] = ()
+        if len(formulas) > 1 or set(reserved) != set(roles.named().values()):
+            table, notes = _complete_rows(table, formulas, reserved)
+        formula = formulas[0] if len(formulas) == 1 else f"{response.source} ~ 1"
+        suited, settled = _settle(candidates, formula, table, roles)
+        classes = MODELS[suited].classifies and not roles.trials
+        with prepare(formula, table, roles, response="classes" if classes else "number") as rows:
+            given = (each.spec.options.get("positive") for each in candidates)
+            positive = next((x for x in (positive, *given) if x is not None), None)
+            if positive is not None and len(rows.design.class_totals) != 2:
+                raise BetahatError("positive= is for a response of two classes. Leave it out.")
+            folds = make_folds(splitting, rows)
+            yield Study(rows, folds, settled, suited, positive, (*notes, *rows.notes))
+
+
+def _shared_roles(candidates: Sequence[Candidate]) -> Roles:
+    """Return the roles by which all are marked. Weights count only if all have the same."""
+    first, *others = (each.spec.roles for each in candidates)
+    if any((roles.counts, roles.trials) != (first.counts, first.trials) for roles in others):
+        raise BetahatError(
+            "The models differ in counts or trials, so they describe different rows. Pass those "
+            "once, beside the models."
+        )
+    alike = all(roles.weights == first.weights for roles in others)
+    return Roles(first.weights if alike else None, first.counts, first.trials)
+
+
+def _complete_rows(
+    table: Table, formulas: Sequence[str], reserved: Sequence[str]
+) -> tuple[Table, tuple[str, ...]]:
+    parsed = [parse(formula) for formula in formulas]
+    read = [name for each in parsed for name in columns_read(each, expand(each, table, ())[0])]
+    found = survey(table, list(dict.fromkeys([*read, *reserved])), (), Roles(), {})
+    if not found.census.n_dropped:
+        return found.table, ()
+    warn(found.census.dropped_note())
+    return found.table, (found.census.dropped_note(),)
+
+
+def _settle(
+    candidates: Sequence[Candidate], formula: str, table: Table, roles: Roles
+) -> tuple[str, list[Candidate]]:
+    """Say which model sets the task, and name a model for each that was left to choose."""
+    names = [each.spec.model for each in candidates]
+    if "auto" not in names and len({MODELS[name].classifies for name in names}) == 1:
+        return names[0], list(candidates)
+    suited = registry.choose_model(formula, table, roles)[0]
+    return suited, [
+        each._replace(spec=registry.spec(suited, **each.spec.options)) if name == "auto" else each
+        for name, each in zip(names, candidates, strict=True)
+    ]
