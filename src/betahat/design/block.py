@@ -14,6 +14,7 @@ from betahat.sources.batch import Batch
 _MOST_DENSE_CELLS = 1 << 18
 # Below this many values, a sparse product costs more to set up than it saves.
 _FEW_VALUES = 50_000
+_CACHED_VALUES = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +112,7 @@ class Block:
 
     def gram(self, weights: Floats | None = None) -> "Gram":
         """Summarise X.T @ diag(weights) @ X, for weights that are not negative."""
-        scaled = self.dense if weights is None else self.dense * np.sqrt(weights)
-        pieces: list[Any] = [scaled @ scaled.T]  # NumPy makes this one symmetric product
+        pieces: list[Any] = [_symmetric_product(self.dense, weights)]
         if self.coded:
             by_row = np.asfortranarray(self.dense) if self.dense.size > _FEW_VALUES else self.dense
             for part in self.coded:
@@ -213,6 +213,18 @@ def level_sums(codes: Ints, n_levels: int, weights: Floats | None, columns: Floa
     entries = (np.ones(n_rows) if weights is None else weights, codes, np.arange(n_rows + 1))
     sums: Floats = csc_array(entries, shape=(n_levels, n_rows)) @ columns.T
     return sums
+
+
+def _symmetric_product(columns: Floats, weights: Floats | None) -> Floats:
+    """Return the weighted cross-products. NumPy sees that A @ A.T needs only half the work."""
+    if weights is None:
+        return columns @ columns.T
+    roots, result = np.sqrt(weights), np.zeros((len(columns), len(columns)))
+    step = max(8_192, _CACHED_VALUES // len(columns))
+    for start in range(0, len(roots), step):
+        scaled = columns[:, start : start + step] * roots[start : start + step]
+        result += scaled @ scaled.T
+    return result
 
 
 def _cross(left: Coded, right: Coded, weights: Floats | None) -> Any:

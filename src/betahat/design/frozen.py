@@ -16,8 +16,9 @@ from betahat.formula import Expr, columns_of
 from betahat.levels import positive_index
 from betahat.sources.batch import Batch, Field
 
-# A block's stored columns hold about this many numbers, which stay in cache between uses.
-_BLOCK_VALUES = 420_000
+# A block's stored columns hold about this many numbers. Fewer would sit better in cache, but
+# threads would then spend their time handing each other the interpreter lock.
+_BLOCK_VALUES = 1_300_000
 _NO_RESPONSE = np.empty(0)
 
 
@@ -67,7 +68,7 @@ class Design:
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
         stored = len(self.layout.places) + sum(len(term.places) for term in self.layout.coded)
-        return min(32_768, max(2_048, _BLOCK_VALUES // stored))
+        return min(65_536, max(2_048, _BLOCK_VALUES // stored))
 
     @cached_property
     def _shifts(self) -> Floats:

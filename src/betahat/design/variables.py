@@ -66,18 +66,20 @@ class Variable:
         return lookup.take(coded.codes)
 
     def _find(self, label: Label) -> int:
-        place = self._places.get(label)
+        place = self._exact.get(label)
         if place is None:
             text = label_text(label)
-            place = self._places.get(text.lower() if text.lower() in _ANY_CASE else text, -1)
+            place = self._by_text.get(text.lower() if text.lower() in _ANY_CASE else text, -1)
         return place
 
     @cached_property
-    def _places(self) -> dict[Label, int]:
-        exact = {level: place for place, level in enumerate(self.levels or ())}
-        texts: dict[Label, int] = {label_text(level): place for level, place in exact.items()}
-        answers = {str(text).lower(): place for text, place in texts.items()}
-        return texts | {word: answers[word] for word in _ANY_CASE & answers.keys()} | exact
+    def _exact(self) -> dict[Label, int]:
+        return {level: place for place, level in enumerate(self.levels or ())}
+
+    @cached_property
+    def _by_text(self) -> dict[str, int]:
+        texts = {label_text(level): place for level, place in self._exact.items()}
+        return {t.lower(): place for t, place in texts.items() if t.lower() in _ANY_CASE} | texts
 
     @cached_property
     def _pair(self) -> tuple[Label, ...] | None:

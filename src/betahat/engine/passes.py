@@ -1,15 +1,17 @@
 """The two kinds of pass: reduce the batches to one summary, or map them in order."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from functools import reduce as fold
 from typing import Any, TypeVar
 
-from betahat.engine.threads import run_in_order, worker_count
+from betahat.engine.heap import wide_heap
+from betahat.engine.threads import run_in_order, single_threaded_blas, worker_count
 from betahat.errors import DataError
 from betahat.sources.batch import Batch
 from betahat.sources.progress import track
-from betahat.sources.table import Cluster, Parts, Table
+from betahat.sources.table import Cluster, Parts, Source, Table
 
 T = TypeVar("T")
 
@@ -44,7 +46,7 @@ def reduce(table: Table, summarize: Callable[[Batch], T], size: int) -> T | None
         return fold(merge, map(summarize, _batches(runs, steps, size)), None)
 
     if isinstance(table.store, Cluster):
-        summary: T | None = table.store.run(work, merge)
+        summary: T | None = table.store.run(partial(_on_one_thread, work), merge)
     else:
         summary = fold(merge, _run(table.store, work, size), None)
     return summary
@@ -52,11 +54,8 @@ def reduce(table: Table, summarize: Callable[[Batch], T], size: int) -> T | None
 
 def in_order(table: Table, compute: Callable[[Batch], T], size: int) -> Iterator[T]:
     """Yield a result for each batch of up to `size` rows, in the rows' order."""
-    if isinstance(table.store, Cluster):
-        raise DataError(
-            "This would bring a value for every row of a Dask or Spark frame to one machine. "
-            "Use fit.augment(data), which scores on the cluster, or collect the rows first."
-        )
+    require_local(table)
+    assert isinstance(table.store, Parts)
     steps = table.steps
 
     def work(runs: Iterable[Batch]) -> list[T]:
@@ -64,6 +63,29 @@ def in_order(table: Table, compute: Callable[[Batch], T], size: int) -> Iterator
 
     for results in _run(table.store, work, size):
         yield from results
+
+
+def inline(table: Table, compute: Callable[[Batch], T], size: int) -> list[T]:
+    """Map a local table's batches on this thread alone, as a cluster's worker should."""
+    assert isinstance(table.store, Parts)
+    runs = (load() for load in table.store.loaders)
+    with single_threaded_blas(), wide_heap():
+        return [compute(batch) for batch in _batches(runs, table.steps, size)]
+
+
+def require_local(source: Source) -> None:
+    """Refuse to fetch a value for each row of a cluster. Ask before opening, which runs a job."""
+    if source.remote:
+        raise DataError(
+            "This would bring a value for every row of a Dask or Spark frame to one machine. "
+            "Use fit.augment(data), which scores on the cluster, or collect the rows first."
+        )
+
+
+def _on_one_thread(work: Callable[[Iterable[Batch]], T], runs: Iterable[Batch]) -> T:
+    """Work on a partition. The cluster already runs one on each core."""
+    with single_threaded_blas(), wide_heap():
+        return work(runs)
 
 
 def _batches(
@@ -86,15 +108,22 @@ def _run(parts: Parts, work: Callable[[Iterable[Batch]], T], size: int) -> Itera
         span = size * min(_MOST_BATCHES_A_TASK, max(1, parts.n_rows // (size * _TASKS)))
         runs = [load() for load in parts.loaders]
         tasks = [
-            partial(_work_on_slice, work, run, slice(start, start + span))
+            partial(_work_on_slice, work, run, slice(start, start + step))
             for run in runs
-            for start in range(0, len(run), span)
+            for step in [_even_step(len(run), span)]
+            for start in range(0, len(run), step)
         ]
         in_flight = 2 * worker_count() + 1
     else:
         tasks = [partial(_load_and_work, work, load) for load in parts.loaders]
         in_flight = min(worker_count() + 1, _MOST_PARTS_IN_FLIGHT)
     return track(run_in_order(tasks, in_flight), len(tasks), "Reading rows")
+
+
+def _even_step(n_rows: int, most: int) -> int:
+    """Return the length of equal slices, an even number of them, so that workers end together."""
+    n_slices = math.ceil(n_rows / most)
+    return most if n_slices < 2 else math.ceil(n_rows / (n_slices + n_slices % 2))
 
 
 def _work_on_slice(work: Callable[[Iterable[Batch]], T], run: Batch, rows: slice) -> T:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-import numpy as np
+from betahat.engine.heap import widen_heap
 
 T = TypeVar("T")
 
@@ -27,9 +27,7 @@ def worker_count() -> int:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    # Freeing one large allocation makes glibc keep smaller ones in the heap. Otherwise every
-    # block's arrays are mapped afresh, and page faults cost more than the arithmetic.
-    np.empty(24 << 20, np.uint8)
+    widen_heap()
     return ThreadPoolExecutor(worker_count(), _THREAD_NAME)
 
 

@@ -15,6 +15,7 @@ from betahat.design.block import Gram, times, total
 from betahat.models.fit import softmax
 
 _LARGEST_EXPONENT = 700.0
+_GROUP = 16
 # With more classes than this and few columns, one wide product beats one for each pair of classes.
 _FEW_CLASSES = 6
 _FEW_COLUMNS = 64
@@ -83,34 +84,42 @@ class Likelihood:
             excluded = limit.excluded(block)
             eta[excluded[0]], eta[excluded[1]] = _LARGEST_EXPONENT, -_LARGEST_EXPONENT
         if block.trials is None:
-            against = np.array([1.0, -1.0])[self.slots].take(block.y)
-            losses, wrong, variances = _one_side(eta * against)
-            wrong *= against
-            residuals = np.negative(wrong, out=wrong)
+            toward = np.array([-1.0, 1.0])[self.slots].take(block.y)
+            eta *= toward
+            loss, residuals, variances = _one_side(eta, block.counts)
+            residuals *= toward
         else:
             failures = block.trials - block.y
-            lost_up, down, variances = _one_side(-eta)
-            lost_down, up, _ = _one_side(eta)
-            losses = block.y * lost_up + failures * lost_down
-            residuals, variances = block.y * down - failures * up, variances * block.trials
+            lost_down, up, _ = _one_side(-eta, times(failures, block.counts))
+            lost_up, down, variances = _one_side(eta, times(block.y, block.counts))
+            loss, residuals = lost_up + lost_down, block.y * down - failures * up
+            variances *= block.trials
         if limit:
             settled = excluded.any(axis=0)
             residuals[settled] = variances[settled] = 0.0
-        return total(losses, block.counts), residuals, variances
+        return loss, residuals, variances
 
 
-def _one_side(odds_against: Floats) -> tuple[Floats, Floats, Floats]:
-    """From the log odds against what happened: its loss, 1 - p and p(1 - p), with no cancelling."""
-    capped = odds_against
-    if odds_against.max() > _LARGEST_EXPONENT:
-        capped = np.minimum(odds_against, _LARGEST_EXPONENT)
-    wrong = np.exp(capped)
+def _one_side(log_odds: Floats, weights: Floats | None) -> tuple[float, Floats, Floats]:
+    """From the log odds of what happened, which are overwritten: the loss, 1 - p and p(1 - p).
+
+    Nothing is subtracted, so rows that are fitted almost perfectly keep their digits.
+    """
+    worst = -float(log_odds.min())
+    loss = 0.0
+    if worst > _LARGEST_EXPONENT:
+        loss = total(np.maximum(-_LARGEST_EXPONENT - log_odds, 0.0), weights)
+        np.maximum(log_odds, -_LARGEST_EXPONENT, out=log_odds)
+    wrong = np.exp(np.negative(log_odds, out=log_odds), out=log_odds)
     inverse = wrong + 1
     wrong /= inverse
-    losses = np.log(inverse)
-    if capped is not odds_against:
-        losses += odds_against - capped
-    return losses, wrong, np.divide(wrong, inverse, out=inverse)
+    grouped = 0
+    if weights is None and (worst + 1) * _GROUP < _LARGEST_EXPONENT:
+        # Logarithms are slow, so take one for each product of several rows.
+        grouped = len(inverse) // _GROUP * _GROUP
+        loss += float(np.log(inverse[:grouped].reshape(_GROUP, -1).prod(axis=0)).sum())
+    loss += total(np.log(inverse[grouped:]), weights)
+    return loss, wrong, np.divide(wrong, inverse, out=inverse)
 
 
 def with_baseline(scores: Floats) -> Floats:

@@ -159,17 +159,30 @@ def estimate(
     coef = null_start(design, basis, null_coef)
 
     known: Orthogonal | None = None
+    if n_equations == 1:
+        # Where all rows have one probability, the Hessian is a multiple of the cross-products.
+        variance = special.expit(null_coef[0]) * special.expit(-null_coef[0])
+        constant = design.layout.unit and not design.offsets
+        squares = span.orthogonal.squares * (variance if constant else 0.25)
+        known = replace(span.orthogonal, squares=squares)
     refresh: Refresh = "thrifty" if design.census.n_rows > design.block_rows else "always"
     if solver == "gradient":
-        known, refresh = _whitening(span), "last"
+        refresh = "last"  # the cross-products free descent from the columns' units
     elif not rows.in_memory:
         refresh = "always"  # reading costs more than the Hessian
     if sample:
         evaluate = partial(point, basis.view(sample).replayer(), likelihood, coef.shape, None, None)
-        rough = minimize(evaluate, coef.ravel(), scales, refresh="thrifty", tolerance=1e-2, stall=1)
+        rough = minimize(
+            evaluate,
+            coef.ravel(),
+            scales,
+            refresh="thrifty",
+            curvature=known,
+            tolerance=1e-2,
+            stall=1,
+        )
         if rough.converged:
-            coef = rough.coef.reshape(coef.shape)
-            known = rough.curvature if refresh == "thrifty" else None
+            coef, known = rough.coef.reshape(coef.shape), rough.curvature
     reduce = basis.view(rows).replayer()
     return descend(reduce, likelihood, basis, coef, scales, refresh, known)
 
@@ -253,8 +266,3 @@ def column_scales(design: Design, span: Span) -> Floats:
     scales = scales[basis.kept]
     scales[basis.replaced] = np.sqrt(span.orthogonal.squares[basis.replaced] / span.mass)
     return scales
-
-
-def _whitening(span: Span) -> Orthogonal:
-    """Stand in for the Hessian with its upper bound, which frees descent from the data's units."""
-    return replace(span.orthogonal, squares=span.orthogonal.squares / 4)

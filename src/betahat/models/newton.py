@@ -33,7 +33,7 @@ class Step:
 
     loss: float
     decrement: float  # g' H⁻¹ g, about twice the loss still to be shed
-    newton: bool  # whether it computed a Hessian
+    newton: bool  # whether it had a Hessian for this point
 
 
 class Descent(NamedTuple):
@@ -87,7 +87,7 @@ def minimize(
         assert curvature is not None
         step = -_corrected(curvature, memory, point.gradient, rescale=refresh == "last")
         decrement = -float(step @ point.gradient)
-        history.append(Step(point.loss, decrement, fresh))
+        history.append(Step(point.loss, decrement, fresh or refresh == "always"))
         drift = float(np.abs(step * scales).max(initial=0.0))
         size = 1 + float(np.abs(coef * scales).max(initial=0.0))
         # Huge coefficients cannot be pinned down more finely than their own rounding.
