@@ -17,6 +17,9 @@ _HOMES = {
     "select": "assess.selection",
     "selection_path": "assess.selection",
     "simulate": "assess.simulation",
+    "confounding": "inference.adjustment",
+    "check": "inference.checks",
+    "marginal_effects": "inference.effects",
     "vif": "inference.inflation",
     "profile_intervals": "inference.profiles",
     "confidence_region": "inference.regions",
@@ -54,6 +57,9 @@ if TYPE_CHECKING:
     from betahat.assess.resampling import bootstrap
     from betahat.assess.selection import select, selection_path
     from betahat.assess.simulation import simulate
+    from betahat.inference.adjustment import confounding
+    from betahat.inference.checks import check
+    from betahat.inference.effects import marginal_effects
     from betahat.inference.inflation import vif
     from betahat.inference.profiles import profile_intervals
     from betahat.inference.regions import confidence_region
@@ -85,8 +91,10 @@ __all__ = [
     "bootstrap",
     "brier_score",
     "calibration",
+    "check",
     "compare",
     "confidence_region",
+    "confounding",
     "confusion",
     "cross_validate",
     "evaluate",
@@ -98,6 +106,7 @@ __all__ = [
     "load",
     "log_loss",
     "logit",
+    "marginal_effects",
     "multinomial",
     "naive_bayes",
     "ols",

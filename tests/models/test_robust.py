@@ -35,6 +35,7 @@ def test_matches_rlm_however_rows_are_split(case, size):
     assert_allclose(fit.coef, case["estimate"], rtol=1e-8)
     assert_allclose(fit.std_error, case["std_error"], rtol=1e-8)
     assert_allclose(fit.glance()["sigma"], case["sigma"], rtol=1e-9)
+    assert_allclose(fit.augment(mixed())["robust_weight"][:40], case["weights"], atol=1e-8)
 
 
 @pytest.mark.parametrize("psi", PSI)
@@ -86,8 +87,8 @@ def test_most_rows_on_a_line(psi, copies):
         fit = bh.robust("y ~ x", data, psi=psi)
     assert_allclose(fit.coef, [7, 0.5], rtol=1e-11)
     assert fit.sigma == 0
-    weights = fit.row_weights(data["y"].to_numpy() - fit.predict(data))
-    assert weights.tolist() == (data["y"] == 7 + data["x"] / 2).to_list()
+    weights = fit.augment(data)["robust_weight"]
+    assert weights.to_list() == (data["y"] == 7 + data["x"] / 2).to_list()
 
 
 @pytest.mark.parametrize("psi", PSI)

@@ -229,11 +229,12 @@ def _bracketed(
         return sizes, counts
     below, above = sizes < low, sizes > high
     inside = np.flatnonzero(below == above)
+    lumps: list[Any]
     if counts is None:
-        tallies = [np.ones(len(inside)), [np.count_nonzero(below), np.count_nonzero(above)]]
+        kept, lumps = np.ones(len(inside)), [np.count_nonzero(below), np.count_nonzero(above)]
     else:
-        tallies = [counts[inside], [counts @ below, counts @ above]]
-    return np.append(sizes[inside], [-np.inf, np.inf]), np.concatenate(tallies)
+        kept, lumps = counts[inside], [counts @ below, counts @ above]
+    return np.append(sizes[inside], [-np.inf, np.inf]), np.append(kept, lumps)
 
 
 def _pulls(psi: Psi, scale: float, block: Block, residuals: Floats) -> tuple[Floats, float]:

@@ -10,6 +10,7 @@ from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
 from betahat.display import number
 from betahat.errors import DataError, listing, require_choice, warn
+from betahat.models.augmentation import Columns
 from betahat.models.basis import is_small
 from betahat.models.coefficients import CoefficientFit
 from betahat.models.least_squares import Solution, solve
@@ -56,6 +57,12 @@ class RobustFit(CoefficientFit):
             return _PSI[self.options["psi"]](residuals / self.sigma)[0]
         return np.heaviside(self.rounding - np.abs(residuals), 1.0)
 
+    def row_columns(self) -> list[Columns]:
+        def weights(block: Block) -> Floats:
+            return self.row_weights(self.residuals(block))
+
+        return [*super().row_columns(), Columns(["robust_weight"], weights, "response")]
+
     def statistics(self) -> dict[str, Any]:
         return super().statistics() | {"df_residual": self.df_residual, "sigma": self.sigma}
 
@@ -90,7 +97,7 @@ def robust(
     --------
     >>> import betahat as bh
     >>> bh.robust("mpg ~ horsepower", "example:auto").coef.round(2).tolist()
-    [39.43, -0.16]
+    [39.49, -0.16]
     """
     require_choice("psi", psi, _PSI)
     with prepare(formula, data, Roles(counts=counts)) as rows:

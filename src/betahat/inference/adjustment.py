@@ -1,0 +1,202 @@
+"""Crude and adjusted estimates side by side, and the terms that make them differ."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.arrays import Bools, Floats
+from betahat.design import Block, Design, Rows
+from betahat.design.block import Gram, times
+from betahat.design.layout import Placed
+from betahat.display import Displayed, Grid, Summary, number
+from betahat.errors import BetahatError, collecting_warnings
+from betahat.inference.term_groups import group_columns, group_name, related_terms
+from betahat.levels import Label, label_text
+from betahat.linalg.cholesky import orthogonalize
+from betahat.models import registry
+from betahat.models.coefficients import CoefficientFit, critical_value, require_coefficients
+from betahat.models.fit import Classifier, Fit, frame
+from betahat.models.softmax_regression import MultinomialFit
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_MOST_NOTED = 10
+_ODDS_RATIOS_SHIFT = (
+    "Estimates are log odds. Odds ratios shift on adjustment even without confounding, moving away "
+    "from 1 when the other terms predict the outcome. Average marginal effects do not."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Confounding(Displayed):
+    """Each coefficient with and without the other terms; see `confounding`."""
+
+    formula: str
+    nobs: float
+    classes: tuple[Label, ...]  # for each entry of a multinomial fit; else empty
+    terms: tuple[str, ...]
+    crude: Floats
+    crude_std_error: Floats
+    adjusted: Floats
+    adjusted_std_error: Floats
+    moved_by: tuple[str | None, ...]  # the term that accounts for most of the change
+    notes: tuple[str, ...]
+
+    @property
+    def sign_changed(self) -> Bools:
+        """Which estimates have opposite signs."""
+        return np.asarray(np.sign(self.crude) * np.sign(self.adjusted) < 0)
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a row for each coefficient but the intercept."""
+        import polars as pl
+
+        return frame(self._columns()).cast({"term": pl.String, "moved_by": pl.String})
+
+    def summary(self) -> Summary:
+        """Describe the comparison as `print` shows it."""
+        columns = self._columns()
+        columns["sign_changed"] = ["yes" if changed else "" for changed in self.sign_changed]
+        changes = [self._sign_note(place) for place in np.flatnonzero(self.sign_changed).tolist()]
+        return Summary(
+            f"Crude and adjusted estimates: {self.formula}",
+            [("Rows", f"{self.nobs:,}, the same in every fit")],
+            [Grid(columns)],
+            notes=[*changes[:_MOST_NOTED], *self.notes],
+        )
+
+    def _columns(self) -> dict[str, Any]:
+        return ({"class": list(self.classes)} if self.classes else {}) | {
+            "term": list(self.terms),
+            "crude": self.crude,
+            "crude_std_error": self.crude_std_error,
+            "adjusted": self.adjusted,
+            "adjusted_std_error": self.adjusted_std_error,
+            "sign_changed": self.sign_changed,
+            "moved_by": list(self.moved_by),
+        }
+
+    def _sign_note(self, place: int) -> str:
+        crude, adjusted = self.crude[place], self.adjusted[place]
+        errors = np.array([self.crude_std_error[place], self.adjusted_std_error[place]])
+        unclear = (np.abs([crude, adjusted]) < critical_value(0.95, np.inf) * errors).all()
+        owner = f"{label_text(self.classes[place])}/" if self.classes else ""
+        return (
+            f"{owner}{self.terms[place]} changes sign, from {number(crude, 3)} alone to "
+            f"{number(adjusted, 3)} adjusted, mostly because of {self.moved_by[place]}."
+        ) + " Neither differs clearly from zero." * bool(unclear)
+
+
+def confounding(fit: Fit, data: object) -> Confounding:
+    """Set each term's estimate when fitted alone beside its estimate in `fit`.
+
+    Terms that share a column, such as `x` and `I(x^2)` or an interaction and its parts, are fitted
+    together. Every fit uses the same rows and options.
+
+    Parameters
+    ----------
+    fit : Fit
+        From `ols`, `robust`, `logit` or `multinomial`.
+    data : frame, dict, path or source
+        The data it was fitted on.
+
+    Returns
+    -------
+    Confounding
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.logit("default ~ balance + income + student", "example:default")
+    >>> found = bh.confounding(fit, "example:default")
+    >>> print(found.crude[2].round(3), found.adjusted[2].round(3), found.moved_by[2])
+    0.405 -0.647 balance
+    """
+    fit = require_coefficients(fit, "confounding")
+    design, groups = fit.design, related_terms(fit.design)
+    shape = fit.centred.shape
+    crude, movers = np.full((2, *shape), np.nan), np.full(shape, None)
+    notes = [_ODDS_RATIOS_SHIFT] if isinstance(fit, Classifier) else []
+    if len(groups) < 2:
+        notes.append("There are no separate terms to adjust for, so the estimates are the same.")
+    with fit.training_rows(data) as rows:
+        products = rows.reduce(_products).matrix()
+        for group in groups:
+            columns = group_columns(group)
+            try:
+                crude[..., columns] = _alone(fit, rows, group)
+            except BetahatError as error:
+                notes.append(f"{group_name(group)} could not be fitted alone: {error}")
+            if others := [other for other in groups if other is not group]:
+                shifts = np.abs(_shifts(fit, products, group, others))
+                names = np.array([group_name(other) for other in others], object)
+                movers[:, columns] = names[shifts.argmax(axis=0)]
+    movers[np.isnan(crude[0]) | np.isnan(fit.coef.reshape(shape))] = None
+    shown = slice(int(design.intercept), None)
+    terms = design.names[shown]
+    compared = fit.compared if isinstance(fit, MultinomialFit) else []
+    return Confounding(
+        formula=fit.formula,
+        nobs=fit.nobs,
+        classes=tuple(label for label in compared for _ in terms),
+        terms=tuple(terms * shape[0]),
+        crude=crude[0, :, shown].ravel(),
+        crude_std_error=crude[1, :, shown].ravel(),
+        adjusted=fit.coef.reshape(shape)[:, shown].ravel(),
+        adjusted_std_error=fit.std_error.reshape(shape)[:, shown].ravel(),
+        moved_by=tuple(movers[:, shown].ravel()),
+        notes=tuple(notes),
+    )
+
+
+def _needs_intercept(design: Design, group: list[Placed]) -> bool:
+    """Whether the model spans a constant, and not by this group's own columns."""
+    return bool(design.layout.unit) and group[0].columns.start > 0
+
+
+def _alone(fit: CoefficientFit, rows: Rows, group: list[Placed]) -> Floats:
+    """Fit one group, giving estimates and standard errors as (2, equations, columns)."""
+    design = fit.design
+    parts = [
+        "1" if _needs_intercept(design, group) else "0",
+        *(":".join(design.variables[i].expr.source for i in item.term.variables) for item in group),
+        *(f"offset({expr.source})" for expr in design.offsets),
+    ]
+    formula = f"{design.response.expr.source} ~ {' + '.join(parts)}"
+    with collecting_warnings():  # the full fit has given them already
+        alone = registry.fit(formula, rows.table, fit.model, **fit.options)
+    assert isinstance(alone, CoefficientFit)
+
+    # An interaction's variables may come in another order in the shorter formula.
+    def key(name: str) -> tuple[str, ...]:
+        return tuple(sorted(name.split(":")))
+
+    places = {key(name): place for place, name in enumerate(alone.design.names)}
+    wanted = [places.get(key(design.names[column]), -1) for column in group_columns(group)]
+    values = np.reshape([alone.coef, alone.std_error], (2, *alone.centred.shape))
+    return np.where(np.array(wanted) < 0, np.nan, values[..., wanted])
+
+
+def _products(block: Block) -> Gram:
+    return block.with_columns(block.dense[:1]).gram(times(block.mass, block.trials))
+
+
+def _shifts(
+    fit: CoefficientFit, products: Floats, group: list[Placed], others: list[list[Placed]]
+) -> Floats:
+    """Regress each other group's part of the fit on this group, as (others, equations, columns).
+
+    For least squares these add up to the crude estimate less the adjusted one, in any order.
+    """
+    design, own = fit.design, group_columns(group)
+    base = [design.width] * _needs_intercept(design, group) + own
+    factored = orthogonalize(products[np.ix_(base, base)])
+    # With the user's origin, which matters where the group's own columns give the constant.
+    across = products[base, :-1] + np.outer(products[base, -1], design.column_centres)
+    shifts = [
+        [factored.solve(across[:, columns] @ coef[columns])[-len(own) :] for coef in fit.centred]
+        for columns in map(group_columns, others)
+    ]
+    return np.array(shifts)

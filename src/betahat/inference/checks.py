@@ -1,0 +1,140 @@
+"""Look for what commonly goes wrong with a fit, and say so in plain words."""
+
+import numpy as np
+
+from betahat.design import Rows
+from betahat.design.block import total
+from betahat.design.scoring import open_for
+from betahat.display import number
+from betahat.errors import BetahatError, DataError, counted, listing
+from betahat.formula import columns_of
+from betahat.inference.dropped_rows import dropped_rows
+from betahat.inference.findings import Checks, Finding
+from betahat.inference.inflation import vif
+from betahat.inference.residual_checks import residual_checks
+from betahat.inference.term_groups import related_terms
+from betahat.levels import label_text
+from betahat.models.coefficients import CoefficientFit
+from betahat.models.fit import Fit
+from betahat.models.maximum_likelihood import LikelihoodFit
+
+_LARGE_INFLATION = 10
+_EVENTS_A_COEFFICIENT = 10
+
+
+def check(fit: Fit, data: object) -> Checks:
+    """Look for curvature, unequal variance, outliers and other faults in a fit.
+
+    A pattern is reported only if it is both unlikely by chance and large enough to matter. Any
+    model can be checked; the result's `checked` lists the kinds that applied to it.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fitted model.
+    data : frame, dict, path or source
+        The data it was fitted on, with any rows that it dropped.
+
+    Returns
+    -------
+    Checks
+        Its `findings` each have a `kind`, `columns` or `rows`, a `message` and `advice`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> found = bh.check(bh.ols("mpg ~ horsepower", "example:auto"), "example:auto")
+    >>> found.findings[0].kind, found.findings[0].columns
+    ('curvature', ('horsepower',))
+    """
+    if not isinstance(fit, Fit):
+        raise BetahatError(f"check needs a fit, as from ols, not a {type(fit).__name__}.")
+    design, notes = fit.design, list[str]()
+    names = [*columns_of(design.response.expr), *design.inputs, *design.roles.named().values()]
+    with (
+        open_for(design, data, list(dict.fromkeys(names))) as table,
+        fit.training_rows(table) as rows,
+    ):
+        found = residual_checks(fit, rows, notes)
+        if isinstance(fit, CoefficientFit):
+            found["collinearity"] = _collinearity(fit)
+        if isinstance(fit, LikelihoodFit):
+            found["few_events"] = _few_events(fit, rows)
+            found["separation"] = _separation(fit)
+        if design.census.n_dropped > rows.design.census.n_dropped:
+            notes.append("The rows that the fit dropped are not in this data, so go unchecked.")
+        else:
+            try:
+                found["dropped_rows"] = dropped_rows(rows.design, table)
+            except DataError as error:
+                notes.append(f"The dropped rows could not be checked: {error}")
+    findings = tuple(finding for own in found.values() for finding in own)
+    return Checks(fit.formula, findings, tuple(found), tuple(notes))
+
+
+def _collinearity(fit: CoefficientFit) -> list[Finding]:
+    design, findings = fit.design, []
+    if aliased := [design.names[column] for column in np.flatnonzero(fit.basis.aliased)]:
+        message = f"No estimate for {listing(aliased)}: constant, or collinear with earlier terms."
+        advice = "Drop them, or the terms that they repeat."
+        findings.append(Finding("collinearity", message, advice, tuple(aliased)))
+    if not design.intercept:  # inflation would be uncentred, and large for any large mean
+        return findings
+    # Powers and interactions resemble their own parts, which does no harm.
+    alone = {group[0].name for group in related_terms(design) if len(group) == 1}
+    large = {
+        term: factor**2
+        for term, factor in vif(fit).select("term", "se_factor").rows()
+        if term in alone and _LARGE_INFLATION <= factor**2 < np.inf
+    }
+    if large:
+        names, worst = list(large), max(large.values())
+        message = (
+            f"Other terms nearly repeat {listing(names)}, which makes standard errors up to "
+            f"{number(worst**0.5, 2)} times as large (variance inflation {number(worst, 3)})."
+        )
+        advice = "Predictions do not suffer. To read the coefficients, drop or combine such terms."
+        findings.append(Finding("collinearity", message, advice, tuple(names)))
+    return findings
+
+
+def _few_events(fit: LikelihoodFit, rows: Rows) -> list[Finding]:
+    design = fit.design
+    name = design.response.expr.text
+    if design.roles.trials:
+        successes, trials = rows.reduce(
+            lambda block: tuple(total(np.asarray(v), block.counts) for v in (block.y, block.trials))
+        )
+        totals = {"successes": successes, "failures": trials - successes}
+    else:
+        labels = (f"{name} = {label_text(label)}" for label in fit.classes)
+        totals = dict(zip(labels, design.class_totals, strict=True))
+    rarest = min(totals, key=totals.__getitem__)
+    size = fit.basis.rank - bool(design.layout.unit)
+    if totals[rarest] >= _EVENTS_A_COEFFICIENT * size:
+        return []
+    message = (
+        f"The rarest outcome ({rarest}) has {counted(totals[rarest], 'event')} for "
+        f"{counted(size, 'coefficient')}. With under {_EVENTS_A_COEFFICIENT} for each, estimates "
+        "tend to be too large."
+    )
+    advice = "Use fewer terms" + (
+        ", or merge classes."
+        if fit.model != "logit"
+        else "; Firth's penalty already removes most of the bias."
+        if fit.options["firth"]
+        else ", or firth=True."
+    )
+    return [Finding("few_events", message, advice, (name,))]
+
+
+def _separation(fit: LikelihoodFit) -> list[Finding]:
+    if not fit.limit:
+        return []
+    endless = ~np.isfinite(fit.coef) & ~fit.aliased
+    names = [name for name, lost in zip(fit.terms, endless, strict=True) if lost]
+    message = f"Some rows are predicted perfectly, leaving no finite estimate for {listing(names)}."
+    advice = "Merge levels or drop terms" + (
+        ", or use firth=True." if fit.model == "logit" else "."
+    )
+    return [Finding("separation", message, advice, tuple(names))]

@@ -1,0 +1,324 @@
+"""Average marginal effects, with standard errors by the delta method.
+
+An effect is a difference between two average predictions, made with one input changed in every
+row: to each level of a factor, or by a small step up and down. So transforms and interactions
+need no rules of their own.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design import Block, Design, Rows
+from betahat.design.block import times
+from betahat.design.factors import learn_levels
+from betahat.design.survey import teach
+from betahat.design.variables import Variable
+from betahat.display import Displayed, Grid, Summary
+from betahat.errors import BetahatError, DataError, listing, warn
+from betahat.formula import Call, Name, columns_of, walk
+from betahat.inference.term_groups import inputs_of
+from betahat.levels import Label, label_text
+from betahat.models.coefficients import (
+    CoefficientFit,
+    critical_value,
+    require_coefficients,
+    two_sided_p,
+)
+from betahat.models.fit import Fit, frame
+from betahat.models.maximum_likelihood import LikelihoodFit
+from betahat.models.softmax_regression import MultinomialFit
+from betahat.sources import Batch, Labels
+from betahat.sources.batch import Column
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_STEP = 1e-6
+# Functions that bend ever more sharply near zero, where a step must shrink with the value.
+_SHARP = ("log", "log2", "log10", "log1p", "sqrt", "^", "/")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MarginalEffects(Displayed):
+    """Average changes in a prediction; see `marginal_effects`."""
+
+    formula: str
+    outcome: str  # what changes, in words
+    classes: tuple[Label, ...]  # for each entry of a multinomial fit; else empty
+    terms: tuple[str, ...]
+    contrasts: tuple[str, ...]  # "slope", or one level less the baseline
+    estimate: Floats
+    vcov: Floats
+    test_df: float
+    errors: str
+    notes: tuple[str, ...]
+
+    @property
+    def std_error(self) -> Floats:
+        """The standard errors of `estimate`."""
+        return np.sqrt(np.abs(self.vcov.diagonal()))
+
+    def tidy(self, level: float = 0.95) -> "pl.DataFrame":
+        """Return a row for each effect, with intervals at `level`."""
+        return frame(self._columns(level))
+
+    def summary(self) -> Summary:
+        """Describe the effects as `print` shows them."""
+        headings = {"conf_low": "2.5%", "conf_high": "97.5%"}
+        headings["statistic"] = "z" if np.isinf(self.test_df) else "t"
+        grid = Grid({headings.get(name, name): own for name, own in self._columns(0.95).items()})
+        facts = [("Change in", self.outcome), ("Std. errors", f"delta method, {self.errors}")]
+        return Summary(f"Average marginal effects: {self.formula}", facts, [grid], (), self.notes)
+
+    def _columns(self, level: float) -> dict[str, Any]:
+        margin = critical_value(level, self.test_df) * self.std_error
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = self.estimate / self.std_error
+        return ({"class": list(self.classes)} if self.classes else {}) | {
+            "term": list(self.terms),
+            "contrast": list(self.contrasts),
+            "estimate": self.estimate,
+            "std_error": self.std_error,
+            "statistic": statistic,
+            "p_value": two_sided_p(statistic, self.test_df),
+            "conf_low": self.estimate - margin,
+            "conf_high": self.estimate + margin,
+        }
+
+
+class _Change(NamedTuple):
+    """One column to change: a number by a step, or a factor to each of `levels`."""
+
+    term: str
+    column: str
+    inputs: tuple[str, ...]  # the columns of the data that it stands for
+    levels: tuple[Label, ...] = ()
+    place: int | None = None  # within a 2-D array
+    spread: float = 1.0
+    least: float = np.inf  # steps go with the value's size, or this if it is more
+
+    @property
+    def contrasts(self) -> list[str]:
+        if not self.levels:
+            return ["slope"]
+        return [f"{label_text(level)} - {label_text(self.levels[0])}" for level in self.levels[1:]]
+
+
+def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
+    """Average, over the training rows, how much each variable changes the prediction.
+
+    A number's effect is the slope, through every transform and interaction that it enters. A
+    factor's is the change from its baseline to each level. For `logit` and `multinomial`, effects
+    are changes in probability.
+
+    Parameters
+    ----------
+    fit : Fit
+        From `ols`, `robust`, `logit` or `multinomial`. Its covariance gives the standard errors.
+    data : frame, dict, path or source
+        The data it was fitted on.
+
+    Returns
+    -------
+    MarginalEffects
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.logit("default ~ balance + student", "example:default")
+    >>> bh.marginal_effects(fit, "example:default").estimate[1].round(3).item()
+    -0.015
+    """
+    fit = require_coefficients(fit, "marginal_effects")
+    n_equations, outcomes = len(fit.centred), _outcomes(fit)
+    with fit.training_rows(data) as rows:
+        design, held, changes = _plan(rows)
+        if not changes:
+            raise BetahatError("The model has no variables, so no effects. Add a term.")
+        average = partial(_changes, fit, design, held, changes)
+        sums, mass = rows.holding(len(outcomes) * n_equations).reduce(average)
+    # By outcome, then effect: the estimate, then its gradient in the working coefficients.
+    means = (sums / mass).transpose(1, 0, 2).reshape(-1, sums.shape[-1])
+    estimate, gradients = means[:, 0], means[:, 1:]
+    if not isinstance(fit, LikelihoodFit):
+        estimate = estimate + gradients @ fit.working.ravel()
+    owners = [change for change in changes for _ in change.contrasts] * len(outcomes)
+    vcov = gradients @ fit.covariance @ gradients.T
+    endless = _separated_inputs(fit)
+    separated = np.array([not endless.isdisjoint(own.inputs) for own in owners])
+    vcov[separated] = vcov[:, separated] = np.nan
+    terms, notes = np.array([own.term for own in owners], object), []
+    if lost := dict.fromkeys(terms[np.isnan(estimate)]):
+        notes.append(
+            f"No estimate for some effects of {listing(lost)}: the data cannot tell them from "
+            "other terms, or lacks a combination of levels. Drop terms or merge levels."
+        )
+    if separated.any():
+        names = listing(dict.fromkeys(terms[separated]))
+        notes.append(f"Separation leaves the effects of {names} without standard errors.")
+    for note in notes:
+        warn(note)
+    labels = fit.classes if isinstance(fit, MultinomialFit) else []
+    return MarginalEffects(
+        formula=fit.formula,
+        outcome=_outcome_text(fit),
+        classes=tuple(label for label in labels for _ in range(len(sums))),
+        terms=tuple(terms),
+        contrasts=tuple(text for change in changes for text in change.contrasts) * len(outcomes),
+        estimate=estimate,
+        vcov=vcov,
+        test_df=fit.test_df,
+        errors=fit.errors,
+        notes=tuple(notes),
+    )
+
+
+def _outcomes(fit: CoefficientFit) -> list[int]:
+    """List the rows of `fit.score` whose changes are reported."""
+    if isinstance(fit, MultinomialFit):
+        return list(range(len(fit.classes)))
+    return [fit.event if isinstance(fit, LikelihoodFit) else 0]
+
+
+def _outcome_text(fit: CoefficientFit) -> str:
+    name = fit.design.response.expr.text
+    if isinstance(fit, MultinomialFit):
+        return f"the probability of each class of {name}"
+    if not isinstance(fit, LikelihoodFit):
+        return name
+    event = "a success" if fit.design.roles.trials else f"{name} = {fit.positive}"
+    return f"the probability of {event}"
+
+
+def _separated_inputs(fit: CoefficientFit) -> set[str]:
+    endless = (~np.isfinite(fit.coef.reshape(fit.centred.shape))).any(axis=0) & ~fit.basis.aliased
+    items = (item for item in fit.design.layout.terms if endless[item.columns].any())
+    return {name for item in items for name in inputs_of(fit.design, item)}
+
+
+def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
+    """List the changes, and return a design that reads each factor from a column of its own.
+
+    That lets `C(x)` be set directly, and keeps `I(x > 0)` from jumping as `x` takes its step.
+    """
+    design = rows.design
+    inputs = [columns_of(variable.expr) for variable in design.variables]
+    # Text that several variables read, or that becomes a number, has to be changed at its source.
+    shared = {
+        name
+        for variable, names in zip(design.variables, inputs, strict=True)
+        for name in names
+        if design.fields[name].kind in ("text", "boolean")
+        and (variable.levels is None or sum(name in other for other in inputs) > 1)
+    }
+    variables, held = list(design.variables), {}
+    changes: dict[str, list[_Change]] = {}
+    for index, (variable, names) in enumerate(zip(design.variables, inputs, strict=True)):
+        if variable.levels and shared.isdisjoint(names):
+            column = f" factor {index}"
+            held[column], variables[index] = variable, replace(variable, expr=Name(column))
+            changes[column] = [_Change(variable.expr.text, column, names, variable.levels)]
+            continue
+        for name in (name for name in names if name not in changes):
+            if name in shared:
+                changes[name] = [_Change(name, name, (name,), _levels(rows, name))]
+            elif variable.levels is None:
+                changes[name] = _slopes(design, name)
+    useful = [change for own in changes.values() for change in own if change.contrasts]
+    return replace(design, variables=tuple(variables)), held, useful
+
+
+def _levels(rows: Rows, name: str) -> tuple[Label, ...]:
+    for variable in rows.design.variables:
+        if variable.expr == Name(name):
+            return variable.levels or ()
+    learner = learn_levels(Name(name), {}, rows.table.fields[name], np.inf, None)
+    return tuple(teach(rows.table, rows.design.roles, {name: learner})[name])
+
+
+def _slopes(design: Design, name: str) -> list[_Change]:
+    low, high = design.census.ranges[name]
+    spread = (high - low) or abs(high) or 1.0
+    calls = (part for v in design.variables for part in walk(v.expr) if isinstance(part, Call))
+    least = np.inf
+    if any(call.function in _SHARP and name in columns_of(call) for call in calls):
+        least = 0.0 if low > 0 else min(spread, 1.0)
+    whole = _Change(name, name, (name,), spread=spread, least=least)
+    if width := design.fields[name].width:
+        return [whole._replace(term=f"{name}[{k + 1}]", place=k) for k in range(width)]
+    return [whole]
+
+
+def _changes(
+    fit: CoefficientFit,
+    design: Design,
+    held: dict[str, Variable],
+    changes: list[_Change],
+    block: Block,
+) -> tuple[Floats, float]:
+    """Sum a block's changes as (effects, outcomes, 1 + coefficients), and its weight."""
+    mass = times(block.counts, block.trials)
+    mass = np.ones(len(block)) if mass is None else mass
+    columns = dict(block.batch.columns)
+    for name, variable in held.items():
+        columns[name] = Labels(variable.values(block.batch, design.state), variable.levels or ())
+
+    def at(name: str, values: Column, weights: Floats) -> Floats:
+        batch = Batch({**columns, name: values}, block.batch.rows)
+        return _totals(fit, design.encode(batch, response=False), weights)
+
+    sums = []
+    for change in changes:
+        name = change.column
+        if change.levels:
+            zeros = np.zeros(len(block), np.intp)
+            base, *rest = (at(name, Labels(zeros, [level]), mass) for level in change.levels)
+            sums += [totals - base for totals in rest]
+            continue
+        below, above, distance = _stepped(change, np.asarray(columns[name], np.float64))
+        try:
+            sums.append(at(name, above, mass / distance) - at(name, below, mass / distance))
+        except DataError as error:
+            raise DataError(
+                f"{name!r} has no slope at the edge of a function's domain, as with sqrt(0). "
+                "Shift it inside the function, or use log1p()."
+            ) from error
+    return np.array(sums), float(mass.sum())
+
+
+def _stepped(change: _Change, column: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return a column a step lower and a step higher, and the distance after rounding."""
+    own = np.s_[:] if change.place is None else np.s_[:, change.place]
+    sizes = np.abs(column[own])
+    steps = _STEP * np.minimum(np.maximum(sizes, change.least), change.spread)
+    steps = np.maximum(steps, 4 * np.spacing(sizes))
+    below, above = column.copy(), column.copy()
+    below[own] -= steps
+    above[own] += steps
+    return below, above, above[own] - below[own]
+
+
+def _totals(fit: CoefficientFit, block: Block, weights: Floats) -> Floats:
+    """Sum weighted predictions and their gradients, as (outcomes, 1 + coefficients).
+
+    A linear model's own part is left to its gradient, where a large constant cancels exactly.
+    """
+    if isinstance(fit, LikelihoodFit):
+        chances, outcomes = fit.score(block), _outcomes(fit)
+        equations = np.argsort(fit.slots)[1:]
+        weighted = chances[outcomes] * weights
+        same = np.equal.outer(outcomes, equations)[:, :, None]
+        values, slopes = weighted.sum(axis=1), weighted[:, None] * (same - chances[equations])
+    else:
+        values, slopes = (
+            np.array([0.0 if block.offset is None else block.offset @ weights]),
+            weights,
+        )
+    gradients = fit.basis.apply(block).tdot(slopes.reshape(-1, len(block)))
+    totals = np.column_stack([values, gradients.reshape(len(values), -1)])
+    undetermined = fit.basis.undetermined(block)
+    return totals * np.nan if undetermined is not None and undetermined.any() else totals

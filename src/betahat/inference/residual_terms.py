@@ -1,0 +1,95 @@
+"""What the residual checks need of each row, in one form for `ols`, `logit` and `robust`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design import Block, Design
+from betahat.design.expressions import evaluate
+from betahat.formula import Expr, Name, columns_of
+from betahat.models.influence import linear_influence
+from betahat.models.least_squares import LeastSquaresFit
+from betahat.models.logistic import LogitFit
+from betahat.models.robust_regression import RobustFit
+
+Checkable: TypeAlias = LeastSquaresFit | LogitFit | RobustFit
+
+MOST_AXES = 500
+
+
+class Scores(NamedTuple):
+    """What multiplies x in one copy of each row's gradient and information."""
+
+    score: Floats
+    information: Floats
+    counts: Floats
+
+
+def scores(fit: Checkable, block: Block) -> Scores:
+    """Return a block's terms of the estimating equations."""
+    ones = np.ones(len(block))
+    counts = ones if block.counts is None else block.counts
+    if isinstance(fit, LogitFit):
+        chances = fit.score(block)
+        variance = chances[0] * chances[1] * (ones if block.trials is None else block.trials)
+        pearson = np.nan_to_num(fit.both_residuals(block, chances).pearson, posinf=0, neginf=0)
+        return Scores(pearson * np.sqrt(variance), variance, counts)
+    residuals = fit.residuals(block)[0]
+    if isinstance(fit, RobustFit):
+        return Scores(residuals * fit.row_weights(residuals), ones, counts)
+    weights = ones if block.weights is None else block.weights
+    return Scores(residuals * weights, weights, counts)
+
+
+def influence(fit: Checkable, block: Block) -> list[Floats]:
+    """Return leverage, standardised and studentised residuals, and Cook's distance."""
+    if not isinstance(fit, RobustFit):
+        return fit.influence(block)
+    residuals = fit.residuals(block)[0]
+    hat, weights = fit.basis.apply(block).quadratic(fit.unscaled), fit.row_weights(residuals)
+    scaled = residuals / fit.sigma if fit.sigma else np.where(weights, 0.0, np.inf)
+    hat, standard, _, cooks = linear_influence(scaled, hat, fit.rank, fit.df_residual)
+    # The scale already resists each row, and a row pulls only as hard as its weight lets it.
+    with np.errstate(invalid="ignore"):
+        return [hat, standard, standard, cooks * weights**2]
+
+
+@dataclass(frozen=True, eq=False)
+class Axes:
+    """The numbers along which residuals are examined: the predictors, then the fitted values."""
+
+    exprs: tuple[Expr, ...]
+    names: tuple[str, ...]  # of the predictors
+
+    @classmethod
+    def of(cls, design: Design) -> "Axes":
+        """Take each numeric input once: as the formula first uses it alone, or else as it is."""
+        chosen: dict[str, Expr] = {}
+        for variable in design.variables:
+            inputs = columns_of(variable.expr)
+            alone = len(inputs) == 1 and variable.width is None
+            for name in inputs:
+                if variable.levels is None and design.fields[name].kind in ("number", "date"):
+                    chosen.setdefault(name, variable.expr if alone else Name(name))
+        names = []
+        for name, expr in chosen.items():
+            width = design.fields[name].width
+            names += [f"{name}[{k + 1}]" for k in range(width)] if width else [expr.text]
+        return cls(tuple(chosen.values()), tuple(names[:MOST_AXES]))
+
+    def values(self, fit: Checkable, block: Block) -> Floats:
+        """Return (predictors + 1, rows)."""
+        columns = (evaluate(expr, block.batch, fit.design.state) for expr in self.exprs)
+        stacked = np.vstack([*(np.asarray(column).T for column in columns), fit.linear(block)])
+        stacked[len(self.names)] = stacked[-1]
+        return np.asarray(stacked[: len(self.names) + 1], np.float64)
+
+
+def weighted_quantiles(values: Floats, weights: Floats, shares: list[float]) -> Floats:
+    """Return the values below which the given shares of the weight lie."""
+    order = np.argsort(values)
+    ends = np.cumsum(weights[order])
+    places = np.searchsorted(ends, ends[-1] * np.array(shares) * (1 - 1e-9))
+    return np.asarray(values[order[places]])

@@ -1,0 +1,179 @@
+"""`check` finds planted faults and stays quiet without them.
+
+Run this file as a script for the rates in docs/checks.md.
+"""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+from support import in_batches, mixed, quietly
+
+import betahat as bh
+from betahat.models.registry import MODELS
+
+SETTINGS = ["ols", "weighted", "robust", "logit", "rare", "trials"]
+FAULTS = ["curvature", "unequal_variance", "outliers", "influential_rows", "dropped_rows"]
+# Facts about the design, which chance has no part in.
+FACTS = {"few_events", "separation"}
+
+
+def simulate(setting, n, seed, fault=None):
+    """Fit a true model with a skewed predictor, a factor and gaps at random, or plant a fault."""
+    rng = np.random.default_rng([seed, n])
+    x, skewed, g = rng.normal(size=n), rng.lognormal(size=n), rng.permutation(n) % 3
+    mean = x + 0.2 * skewed + 0.5 * (g == 1) + 0.7 * (x**2 - 1) * (fault == "curvature")
+    w = rng.lognormal(size=n) if setting == "weighted" else np.ones(n)
+    y = mean + rng.normal(size=n) / np.sqrt(w) * np.exp(0.6 * x * (fault == "unequal_variance"))
+    model, options = {"weighted": ("ols", {"weights": "w"})}.get(setting, (setting, {}))
+    if setting in ("logit", "rare"):
+        model, y = "logit", 1.0 * (rng.random(n) < expit(mean - 4.5 * (setting == "rare")))
+    elif setting == "trials":
+        w = rng.integers(1, 12, n)
+        model, options, y = "logit", {"trials": "w"}, rng.binomial(w, expit(mean - 1))
+    if fault == "outliers":
+        y[3] += 10
+    elif fault == "influential_rows":
+        x[3], y[3] = 2 * n**0.25 + 3, 0 if model == "logit" else -10
+    high = fault == "dropped_rows" and y > np.mean(y)
+    skewed[(rng.random(n) < 0.05 + 0.3 * high) & (np.arange(n) != 3)] = np.nan
+    data = {"y": y, "x": x, "skewed": skewed, "g": np.array(["a", "b", "c"])[g], "w": w}
+    with quietly():
+        return bh.fit("y ~ x + skewed + g", data, model, **options), data
+
+
+def kinds(*arguments):
+    return set(bh.check(*simulate(*arguments)).kinds)
+
+
+def test_false_alarms_are_rare():
+    runs = [(s, n, seed) for s in SETTINGS for n in (30, 200, 2_000) for seed in range(12)]
+    alarms = [bool(kinds(*run) - FACTS) for run in runs if run[0] != "rare" or run[1] > 200]
+    assert np.mean(alarms) < 0.05
+
+
+@pytest.mark.parametrize("setting", ["ols", "robust", "logit"])
+def test_a_bend_too_slight_to_matter_is_not_reported(setting):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200_000)
+    mean = x + 0.05 * x**2
+    y = mean + rng.normal(size=len(x)) * np.exp(0.05 * x)
+    data = {"x": x, "y": rng.random(len(x)) < expit(mean) if setting == "logit" else y}
+    assert bh.fit("y ~ x + I(x^2)", data, setting).tidy()["p_value"][2] < 1e-10
+    assert bh.check(bh.fit("y ~ x", data, setting), data).findings == ()
+
+
+@pytest.mark.parametrize(
+    ("setting", "fault"),
+    [(setting, fault) for setting in ("ols", "weighted") for fault in FAULTS]
+    + [("robust", fault) for fault in FAULTS if fault != "influential_rows"]
+    + [("logit", fault) for fault in ("curvature", "influential_rows", "dropped_rows")],
+)
+def test_a_planted_fault_is_found_and_named(setting, fault):
+    found = next(
+        f for f in bh.check(*simulate(setting, 1_000, 0, fault)).findings if f.kind == fault
+    )
+    if fault in ("outliers", "influential_rows"):
+        assert found.rows == (3,)
+        assert "row 4" in found.message
+    else:
+        assert found.columns == (("skewed",) if fault == "dropped_rows" else ("x",))
+
+
+def test_unequal_variance_is_not_taken_for_curvature():
+    assert sum("curvature" in kinds("ols", 300, s, "unequal_variance") for s in range(30)) <= 1
+
+
+def test_horsepower_curves_until_the_advice_is_taken():
+    found = bh.check(bh.ols("mpg ~ horsepower", "example:auto"), "example:auto")
+    assert found.tidy().row(0)[:2] == ("curvature", ["horsepower"])
+    assert "ns(horsepower, df = 4)" in found.findings[0].advice
+    bent = bh.ols("mpg ~ ns(horsepower, df = 4)", "example:auto")
+    assert "curvature" not in bh.check(bent, "example:auto").kinds
+
+
+def test_outliers_cannot_hide_each_other():
+    rng = np.random.default_rng(1)
+    data = {"x": rng.normal(size=200), "y": rng.normal(size=200)}
+    data["y"][:16] += 15
+    (found,) = (f for f in bh.check(bh.ols("y ~ x", data), data).findings if f.kind == "outliers")
+    assert sorted(found.rows) == list(range(16))
+
+
+def test_collinearity_is_reported_but_not_between_a_term_and_its_powers():
+    data = mixed().with_columns(near=pl.col("x") + pl.col("u"), same=2 * pl.col("z"))
+    with quietly():
+        found = bh.check(bh.ols("y ~ x + near + z + same", data), data).findings
+    assert [f.columns for f in found if f.kind == "collinearity"] == [("same",), ("x", "near")]
+    assert "collinearity" not in bh.check(bh.ols("y ~ x * g + I(x^2)", data), data).kinds
+
+
+def test_few_events_separation_and_overdispersion():
+    assert bh.check(bh.logit("b ~ x + z + h", mixed()[:150]), mixed()[:150]).kinds == ["few_events"]
+    data = mixed().with_columns(b=pl.col("b") * (pl.col("g") != "b"), s=pl.col("b") * pl.col("m"))
+    with quietly():
+        assert bh.check(bh.logit("b ~ x + g", data), data).kinds == ["separation"]
+    assert "unequal_variance" in bh.check(bh.logit("s ~ x", data, trials="m"), data).kinds
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_batching_does_not_matter(fault):
+    fit, data = simulate("ols", 500, 1, fault)
+    split = in_batches(pl.DataFrame(data), 70)
+    assert bh.check(fit, split).findings == bh.check(fit, data).findings
+
+
+def test_counts_act_as_repeated_rows():
+    repeated = mixed()[np.repeat(np.arange(400), mixed()["k"])]
+    counted = bh.check(bh.ols("y ~ log(z + 0.01) + g", mixed(), counts="k"), mixed())
+    expanded = bh.check(bh.ols("y ~ log(z + 0.01) + g", repeated), repeated)
+    assert counted.findings[0].kind == "curvature"
+    assert counted.findings[:2] == expanded.findings[:2]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_is_checked_for_dropped_rows(model):
+    data = mixed().with_columns(x=pl.when((pl.col("b") == 0) | (pl.col("u") < 0)).then("x"))
+    with quietly():
+        fit = bh.fit("b ~ x" if MODELS[model].classifies else "s ~ x", data, model)
+    found = bh.check(fit, data)
+    assert "dropped_rows" in (found.kinds if MODELS[model].classifies else found.checked)
+
+
+@pytest.mark.parametrize("model", ["ols", "robust", "logit"])
+@pytest.mark.parametrize("right", ["1", "0", "0 + x", "0 + g", "x + I(2 * x)", "C(firm)", "copy"])
+@pytest.mark.parametrize("n", [4, 40])
+def test_degenerate_fits_can_be_checked(model, right, n):
+    name = "b" if model == "logit" else "y"
+    data = mixed()[-n:].with_columns(b=np.arange(n) % 2).with_columns(copy=name)
+    with quietly():
+        fit = bh.fit(f"{name} ~ {right}", data, model)
+    found = bh.check(fit, data)
+    assert len(found.tidy()) == len(found.findings)
+    assert "curvature" not in found.kinds
+
+
+def test_rows_off_an_exact_robust_fit_are_outliers():
+    data = {"x": np.arange(30.0), "y": np.arange(30.0) + 9 * (np.arange(30) == 5)}
+    with quietly():
+        fit = bh.robust("y ~ x", data)
+    assert [(f.kind, f.rows) for f in bh.check(fit, data).findings] == [("outliers", (5,))]
+
+
+def test_other_rows_are_refused():
+    with pytest.raises(bh.BetahatError, match="training data"):
+        bh.check(bh.ols("y ~ x", mixed()), mixed()[:100])
+
+
+if __name__ == "__main__":
+    SIZES = {30: 300, 100: 300, 1_000: 300, 30_000: 20, 1_000_000: 1}
+    for setting in SETTINGS:
+        for n, runs in SIZES.items():
+            if setting != "rare" or n >= 1_000:
+                alarms = [own for s in range(runs) if (own := kinds(setting, n, s) - FACTS)]
+                print(setting, n, f"{len(alarms)} of {runs}", *sorted(set().union(*alarms)))
+    for fault in FAULTS:
+        found = [
+            sum(fault in kinds("ols", n, s, fault) for s in range(100)) for n in (30, 100, 1000)
+        ]
+        print(fault, "found in 100 runs:", found)
