@@ -33,16 +33,15 @@ def vif(fit: Fit) -> "pl.DataFrame":
     [1.11, 1.11]
     """
     fit = require_coefficients(fit, "vif")
-    design, n_equations = fit.design, len(fit.centred)
-    terms = [item for item in design.layout.terms if item.columns]
+    terms = [item for item in fit.design.layout.terms if item.columns]
     covariance = fit.design_covariance
     variances, precisions = fit.lift(fit.lift(covariance).T), _precisions(fit, covariance)
     sizes, logs = [], []
     for item in terms:
-        own = np.add.outer(np.arange(n_equations) * design.width, item.columns).ravel()
+        own = fit.places(item.columns)
         square = np.ix_(own, own)
         sizes.append(len(own))
-        if fit.basis.aliased[item.columns].any():
+        if fit.aliased[own].any():
             logs.append(np.inf)
         elif np.isfinite(fit.coef[own]).all() and np.isfinite(variances[square]).all():
             logs.append(sum(np.linalg.slogdet(m[square])[1] for m in (variances, precisions)))

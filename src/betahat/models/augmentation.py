@@ -16,8 +16,8 @@ from betahat.errors import BetahatError, DataError, listing, require_choice
 from betahat.formula import columns_of
 from betahat.models.basis import LOST_TO_COLLINEARITY
 from betahat.sources import Batch, Source, Table, as_source, with_columns
-from betahat.sources.columns import is_a
 from betahat.sources.clusters.partitioned import Partitioned
+from betahat.sources.columns import is_a
 
 if TYPE_CHECKING:
     from betahat.models.fit import Fit

@@ -1,20 +1,41 @@
 """What fits with a table of coefficients share."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Floats
+from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Scorer, Unseen
 from betahat.display import Grid
-from betahat.errors import BetahatError, require_share
+from betahat.errors import BetahatError, listing, require_share, suggestion
 from betahat.levels import label_text
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.basis import LOST_TO_COLLINEARITY, Basis
 from betahat.models.fit import Fit
+from betahat.models.wald_tests import WaldTest, wald_test
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# What maketables calls the columns of `tidy` and `glance`.
+_TABLE_COLUMNS = {
+    "b": "estimate",
+    "se": "std_error",
+    "t": "statistic",
+    "p": "p_value",
+    "ci95l": "conf_low",
+    "ci95u": "conf_high",
+}
+_TABLE_STATISTICS = {
+    "N": "nobs",
+    "r2": "r_squared",
+    "adj_r2": "adj_r_squared",
+    "ll": "log_likelihood",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,6 +70,82 @@ class CoefficientFit(Fit):
     def rank(self) -> int:
         """The number of coefficients that are not aliased."""
         return self.basis.rank * len(self.centred)
+
+    def test(self, *hypotheses: str) -> WaldTest:
+        """Test linear hypotheses about the coefficients, jointly, with the fit's own errors.
+
+        Parameters
+        ----------
+        *hypotheses : str
+            Equations in the names of `terms`, such as ``"2*TV = radio + 1"`` or ``"a = b = c"``.
+            With no right side it is zero. A factor's name alone sets all its columns to zero.
+
+        Returns
+        -------
+        WaldTest
+            With `statistic`, `df` and `p_value`: F, or after `logit` and `multinomial` chi-squared.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> fit = bh.ols("Sales ~ Price + ShelveLoc", "example:carseats")
+        >>> fit.test("ShelveLoc[Good] = 2*ShelveLoc[Medium]", "Price = -0.05").df
+        2
+        """
+        return wald_test(self, hypotheses)
+
+    @property
+    def __maketables_coef_table__(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        columns = self.tidy_columns()
+        renamed = {theirs: columns[ours] for theirs, ours in _TABLE_COLUMNS.items()}
+        return pd.DataFrame(renamed, index=pd.Index(self.terms, name="Coefficient"))
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self.design.response.expr.text
+
+    def __maketables_stat__(self, key: str) -> Any:
+        found: dict[str, Any] = self.statistics() | {"se_type": self.errors}
+        if found.get("null_deviance"):
+            # McFadden's, which for grouped trials is the share of deviance explained.
+            found["pseudo_r2"] = 1 - found["deviance"] / found["null_deviance"]
+        return found.get(_TABLE_STATISTICS.get(key, key))
+
+    @property
+    def aliased(self) -> Bools:
+        """Which of `coef` belong to columns that earlier ones explain."""
+        return np.tile(self.basis.aliased, len(self.centred))
+
+    @property
+    def working(self) -> Floats:
+        """The working columns' coefficients, which `covariance` describes."""
+        return self.basis.lower(self.centred).ravel()
+
+    @cached_property
+    def contrasts(self) -> Floats:
+        """Each of `coef` as a row of multiples of `working`."""
+        return self.lift(np.eye(self.rank)).T
+
+    def places(self, columns: Sequence[int]) -> Ints:
+        """Return where some of the design's columns are in `coef`, over all equations."""
+        starts = np.arange(len(self.centred)) * self.design.width
+        return np.add.outer(starts, np.array(columns, np.intp)).ravel()
+
+    def find(self, names: str | Sequence[str]) -> Ints:
+        """Return where the named coefficients are in `coef`, or refuse."""
+        known = {name: place for place, name in enumerate(self.terms)}
+        wanted = (
+            list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        )
+        for name in wanted:
+            if not isinstance(name, str) or name not in known:
+                raise BetahatError(
+                    f"The fit has no coefficient {name!r}.{suggestion(str(name), known)} It has "
+                    f"{listing(known, 12)}."
+                )
+        return np.array([known[name] for name in wanted], np.intp)
 
     @property
     def design_covariance(self) -> Floats:

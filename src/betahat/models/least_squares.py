@@ -256,7 +256,7 @@ def _spreads(batch: Batch, name: str | None) -> Floats | float:
         row = batch.row_name(int((weights < 0).argmax()))
         raise DataError(f"The weight {name!r} is negative in {row}. Correct the column.")
     with np.errstate(divide="ignore"):
-        return 1 / np.abs(weights)
+        return np.asarray(1 / np.abs(weights))
 
 
 def _log_weights(roles: Roles, batch: Batch) -> float:

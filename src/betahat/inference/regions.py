@@ -1,0 +1,85 @@
+"""The joint confidence region of two coefficients."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from betahat.arrays import Bools, Floats
+from betahat.display import Displayed, Grid, Summary
+from betahat.errors import BetahatError, require_count, require_share
+from betahat.models.coefficients import require_coefficients
+from betahat.models.fit import Fit, frame
+from betahat.models.wald_tests import require_estimated, require_regular, rotate, wald_shares
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConfidenceRegion(Displayed):
+    """An ellipse of the pairs of values that a joint Wald test accepts; see `confidence_region`."""
+
+    terms: tuple[str, str]
+    level: float
+    estimate: Floats
+    root: Floats  # lower triangular; times its transpose, it is the estimates' covariance
+    radius: float  # in standard errors
+
+    def contains(self, a: ArrayLike, b: ArrayLike) -> bool | Bools:
+        """Say whether the region holds a pair of values, or each of arrays of them."""
+        try:
+            first, second = np.broadcast_arrays(np.asarray(a, float), np.asarray(b, float))
+        except (TypeError, ValueError):
+            raise BetahatError("Give two numbers, or two arrays of one length.") from None
+        along = (first - self.estimate[0]) / self.root[0, 0]
+        across = (second - self.estimate[1] - along * self.root[1, 0]) / self.root[1, 1]
+        inside: Bools = np.hypot(along, across) <= self.radius
+        return inside if inside.ndim else bool(inside)
+
+    def tidy(self, points: int = 200) -> "pl.DataFrame":
+        """Return points around the boundary, the last on the first, in a column for each term."""
+        require_count("points", points, 4)
+        angles = np.linspace(0, 2 * np.pi, points)
+        circle = self.radius * np.array([np.cos(angles), np.sin(angles)])
+        boundary = self.estimate[:, None] + self.root @ circle
+        return frame(dict(zip(self.terms, boundary, strict=True)))
+
+    def summary(self) -> Summary:
+        errors = np.linalg.norm(self.root, axis=1)
+        low, high = self.estimate - self.radius * errors, self.estimate + self.radius * errors
+        correlation = self.root[0] @ self.root[1] / errors.prod()
+        return Summary(
+            f"{100 * self.level:g}% joint confidence region",
+            grids=[Grid({"term": self.terms, "estimate": self.estimate, "from": low, "to": high})],
+            closing=[("Correlation", f"{correlation:.4g}")],
+        )
+
+
+def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> ConfidenceRegion:
+    """Return the ellipse that holds the coefficients `a` and `b` together with chance `level`.
+
+    It uses the fit's own covariance, with F on 2 degrees of freedom, or chi-squared after `logit`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.ols("mpg ~ weight + horsepower", "example:auto")
+    >>> bh.confidence_region(fit, "weight", "horsepower").contains(-0.006, 0)
+    False
+    """
+    fit = require_coefficients(fit, "confidence_region")
+    require_share("level", level)
+    places = fit.find([a, b])
+    if a == b:
+        raise BetahatError(f"A region needs two different terms. For {a!r} alone, see fit.tidy().")
+    require_estimated(fit, places)
+    contrasts = fit.contrasts[places]
+    require_regular(fit, wald_shares(fit, contrasts).sum(), 2)
+    _, covariance, triangle = rotate(fit, contrasts, fit.covariance)
+    df = fit.test_df
+    squared = special.chdtri(2, 1 - level) if np.isinf(df) else 2 * special.fdtri(2, df, level)
+    root = triangle.T @ np.linalg.cholesky(covariance)
+    return ConfidenceRegion((a, b), level, fit.coef[places], root, float(np.sqrt(squared)))

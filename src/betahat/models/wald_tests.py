@@ -1,0 +1,159 @@
+"""Wald tests of linear hypotheses, computed in a fit's working columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from betahat.arrays import Floats, Ints
+from betahat.display import Displayed, Grid, Summary, number, p_text
+from betahat.errors import BetahatError, counted, listing
+from betahat.linalg.cholesky import orthogonalize
+from betahat.models.fit import frame
+from betahat.models.hypotheses import independent, read_hypotheses
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from betahat.models.coefficients import CoefficientFit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WaldTest(Displayed):
+    """A joint test of linear hypotheses; see `CoefficientFit.test`.
+
+    Attributes
+    ----------
+    statistic, p_value : float
+        F on `df` and `df_residual` degrees of freedom; chi-squared on `df` if that is infinite.
+    df : int
+        The number of hypotheses that the others do not imply.
+    estimate, std_error : numpy.ndarray
+        Of each hypothesis's left side less its right.
+    """
+
+    hypotheses: tuple[str, ...]
+    estimate: Floats
+    std_error: Floats
+    statistic: float
+    df: int
+    df_residual: float
+    p_value: float
+    errors: str
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a row for each hypothesis: `hypothesis`, `estimate` and `std_error`."""
+        columns = {"estimate": self.estimate, "std_error": self.std_error}
+        return frame({"hypothesis": self.hypotheses, **columns})
+
+    def summary(self) -> Summary:
+        columns = {"left - right": self.estimate, "std_error": self.std_error}
+        name, df = "Chi-squared", f"{self.df:,}"
+        if np.isfinite(self.df_residual):
+            name, df = "F", f"{df} and {self.df_residual:,.15g}"
+        implied = len(self.hypotheses) - self.df
+        return Summary(
+            "Wald test",
+            [("Std. errors", self.errors)],
+            [Grid({"hypothesis": self.hypotheses, **columns})],
+            [(name, f"{number(self.statistic)} on {df} df, p {p_text(self.p_value)}")],
+            [f"Left out {counted(implied, 'equation')} that the others imply."] * bool(implied),
+        )
+
+
+def wald_test(fit: "CoefficientFit", texts: Sequence[str]) -> WaldTest:
+    """Test hypotheses given as text; see `CoefficientFit.test`."""
+    groups = {
+        item.name: [j for j in fit.places(item.columns) if not fit.aliased[j]] or item.columns
+        for item in fit.design.layout.terms
+        if item.columns
+    }
+    read = read_hypotheses(texts, fit.terms, groups)
+    kept = independent(read)
+    used = np.flatnonzero(read.contrasts.any(axis=0))
+    require_estimated(fit, used)
+    contrasts = read.contrasts[:, used] @ fit.contrasts[used]
+    chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
+    require_regular(fit, chi_squared, len(kept))
+    statistic, p_value = judge(chi_squared, len(kept), fit.test_df)
+    return WaldTest(
+        tuple(read.texts),
+        read.contrasts[:, used] @ fit.coef[used] - read.targets,
+        np.sqrt(np.abs(np.einsum("ij,ij->i", contrasts @ fit.covariance, contrasts))),
+        statistic,
+        len(kept),
+        fit.test_df,
+        p_value,
+        fit.errors,
+    )
+
+
+def require_estimated(fit: "CoefficientFit", places: Ints) -> None:
+    """Refuse coefficients that are aliased or not finite."""
+    terms = fit.terms
+    if aliased := [terms[j] for j in places[fit.aliased[places]]]:
+        raise BetahatError(
+            f"There is no estimate for {listing(aliased)}: constant, empty or collinear with "
+            "earlier columns. Leave that out, or refit without the columns it repeats."
+        )
+    if endless := [terms[j] for j in places[~np.isfinite(fit.coef[places])]]:
+        raise BetahatError(
+            f"Separation leaves no finite estimate for {listing(endless)}, so Wald's method does "
+            "not apply. Use anova or profile_intervals with classical errors, or firth=True."
+        )
+
+
+def require_regular(fit: "CoefficientFit", chi_squared: float, df: int) -> None:
+    """Refuse a Wald statistic that could not be computed."""
+    if np.isnan(chi_squared):
+        raise BetahatError(
+            f"The fit's errors ({fit.errors}) cannot judge {counted(df, 'restriction')} at once. "
+            "There are too few rows or clusters, or the fit is exact. Test fewer, or add data."
+        )
+
+
+class Rotated(NamedTuple):
+    """Linear functions of the coefficients, as `triangle.T` times well-conditioned ones."""
+
+    values: Floats
+    covariance: Floats
+    triangle: Floats
+
+
+def rotate(fit: "CoefficientFit", contrasts: Floats, covariance: Floats) -> Rotated:
+    """Orthogonalise contrasts of the working coefficients, which offsets make nearly parallel."""
+    scales = np.sqrt(fit.design_covariance.diagonal())
+    scales = np.where(scales > 0, scales, 1.0)
+    axes, triangle = np.linalg.qr((contrasts * scales).T)
+    axes = axes / scales[:, None]
+    return Rotated(fit.working @ axes, axes.T @ covariance @ axes, triangle)
+
+
+def wald_shares(
+    fit: "CoefficientFit",
+    contrasts: Floats,
+    targets: Floats | None = None,
+    covariance: Floats | None = None,
+) -> Floats:
+    """Return what each contrast adds to the Wald statistic of those before it; NaN if singular."""
+    covariance = fit.covariance if covariance is None else covariance
+    if not len(contrasts) or not np.isfinite(covariance).all():
+        return np.full(len(contrasts), np.nan)
+    departures, covariance, triangle = rotate(fit, contrasts, covariance)
+    if targets is not None:
+        departures = departures - linalg.solve_triangular(triangle, targets, trans="T")
+    factored = orthogonalize(covariance)
+    return (departures @ factored.mixes) ** 2 / np.where(
+        factored.independent, factored.squares, np.nan
+    )
+
+
+def judge(chi_squared: float, df: int, df_residual: float) -> tuple[float, float]:
+    """Return the statistic and its p-value: F, or chi-squared if `df_residual` is infinite."""
+    if not df:
+        return np.nan, np.nan
+    if np.isinf(df_residual):
+        return float(chi_squared), float(special.chdtrc(df, chi_squared))
+    return float(chi_squared / df), float(special.fdtrc(df, df_residual, chi_squared / df))
