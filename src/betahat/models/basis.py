@@ -196,6 +196,7 @@ def _without_response(joint: Basis) -> Basis:
     return Basis(joint.width - 1, joint.kept[:-1], joint.replaced[own], joint.mixes[own, :-1])
 
 
+@np.errstate(over="ignore", invalid="ignore")  # an overflow is refused once the pass is done
 def _block_products(block: Block) -> Gram:
     return block.gram(times(block.mass, block.trials))
 

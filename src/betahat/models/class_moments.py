@@ -7,12 +7,17 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block
+from betahat.errors import DataError
 from betahat.models.features import written_out
 
 # Up to this many classes, a product with their indicators is the quickest way to sum by class.
 _FEW_CLASSES = 24
 # Removing the class means from cross-products may cancel all but this share of them.
 _LEAST_LEFT = 1e-3
+# NumPy copies rows that are shorter than its buffer, which costs more than subtracting from them.
+_SHORT_BUFFER = 64
+# Overflow is looked for once, in the merged moments.
+_quiet = np.errstate(over="ignore", invalid="ignore")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,7 @@ class ClassMoments:
     means: Floats  # (classes, columns); arbitrary for a class with no rows
     scatter: Floats
 
+    @_quiet
     def merge(self, other: "ClassMoments") -> "ClassMoments":
         """Add other rows, without cancellation however far apart their means are."""
         sizes = self.sizes + other.sizes
@@ -44,6 +50,13 @@ class ClassMoments:
         """The pooled variance's divisor: the rows less the classes."""
         return float(self.sizes.sum() - np.count_nonzero(self.sizes))
 
+    def require_finite(self) -> None:
+        """Refuse columns whose squares overflowed."""
+        if not np.isfinite(self.scatter).all():
+            raise DataError(
+                "Some terms are too large to square. Rescale the columns they come from."
+            )
+
     def pooled_variances(self) -> Floats:
         """Return each column's variance within classes; zero if no class has a second row."""
         squares = self.scatter if self.kind == "diagonal" else self.scatter.diagonal(0, -2, -1)
@@ -56,6 +69,7 @@ class ClassMoments:
         return np.asarray(shares @ (gaps - shares @ gaps) ** 2)
 
 
+@_quiet
 def pooled_moments(n_classes: int, block: Block) -> ClassMoments:
     """Summarise a block whose first column is the constant, leaving its factors as codes."""
     moments, squares = _pooled(n_classes, block)
@@ -72,6 +86,7 @@ def pooled_moments(n_classes: int, block: Block) -> ClassMoments:
     return moments
 
 
+@_quiet
 def full_moments(n_classes: int, block: Block) -> ClassMoments:
     """Summarise a block whose first column is the constant, with a scatter matrix a class."""
     gaps, origins, ends, counts = _by_class(written_out(block), block.y, n_classes, block.counts)
@@ -88,6 +103,7 @@ def full_moments(n_classes: int, block: Block) -> ClassMoments:
     return ClassMoments("full", sizes, origins + means, scatter)
 
 
+@_quiet
 def diagonal_moments(
     n_classes: int, columns: Floats, y: Ints, counts: Floats | None
 ) -> ClassMoments:
@@ -124,6 +140,8 @@ def _by_class(
 
     Returns the sorted columns, those first rows, the classes' bounds and the sorted counts.
     """
+    if n_classes == 1:
+        return columns - columns[:, :1], columns[:, :1].T, np.array([0, len(y)]), counts
     order = np.argsort(y.astype(np.int16), kind="stable")
     sizes = np.bincount(y, minlength=n_classes)
     ends = np.append(0, np.cumsum(sizes))
@@ -132,8 +150,10 @@ def _by_class(
     else:
         gaps = columns.T[order].T
     origins = gaps.take(ends[:-1], axis=1, mode="clip")
-    for code in np.flatnonzero(sizes):
-        gaps[:, ends[code] : ends[code + 1]] -= origins[:, code, None]
+    with np.errstate():  # restores the buffer size on leaving
+        np.setbufsize(_SHORT_BUFFER)
+        for code in np.flatnonzero(sizes):
+            gaps[:, ends[code] : ends[code + 1]] -= origins[:, code, None]
     return gaps, origins.T, ends, None if counts is None else counts[order]
 
 

@@ -92,10 +92,8 @@ def summarize(
 ) -> tuple[ClassMoments, Working | None]:
     """Take the moments, and take them again in better columns if the design's are collinear."""
     on_block = partial(moments_of, len(rows.design.class_totals))
-    with np.errstate(over="ignore", invalid="ignore"):
-        moments = rows.reduce(on_block)
-    if not np.isfinite(moments.scatter).all():
-        raise DataError("Some terms are too large to square. Rescale the columns they come from.")
+    moments = rows.reduce(on_block)
+    moments.require_finite()
     if suffices(rows.design, moments, shrinkage):
         return moments, None
     basis = find_basis(rows).basis

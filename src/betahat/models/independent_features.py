@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Block, Design, Roles, Rows, prepare
-from betahat.errors import DataError, FormulaError, listing, warn
+from betahat.errors import FormulaError, listing, warn
 from betahat.models.class_moments import ClassMoments, diagonal_moments
 from betahat.models.features import ROUNDING, Features, as_predictors
 from betahat.models.generative import VARIANCE_FLOOR, GenerativeFit, Priors, generative_fields
@@ -130,8 +130,7 @@ def tally(features: Features, block: Block) -> Tallies:
         size = len(factor.levels or ())
         cells = np.bincount(block.y * size + codes, block.counts, n_classes * size)
         tables.append(cells.reshape(n_classes, size).astype(np.float64))
-    with np.errstate(over="ignore", invalid="ignore"):
-        moments = diagonal_moments(n_classes, features.numbers(block), block.y, block.counts)
+    moments = diagonal_moments(n_classes, features.numbers(block), block.y, block.counts)
     return Tallies(moments, tuple(tables))
 
 
@@ -140,8 +139,7 @@ def naive_bayes_from_tallies(
 ) -> NaiveBayesFit:
     """Fit from merged results of `tally`."""
     moments, features = tallies.moments, Features.of(design)
-    if not np.isfinite(moments.scatter).all():
-        raise DataError("Some terms are too large to square. Rescale the columns they come from.")
+    moments.require_finite()
     sizes = moments.sizes[:, None]
     fields = generative_fields(design, moments.sizes, priors)
     pooled, between = moments.pooled_variances(), moments.between_variances()

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     import polars as pl
 
 # A discriminant that spreads the means less than this share of the first is rounding.
-_LEAST_SPREAD = 1e-8
+_LEAST_SPREAD = 1e-12
+# Linear scores cancel when a class mean is more standard deviations than this from the middle.
+_FAR = 1e3
 _MOST_SHOWN = 6
 
 
@@ -40,6 +42,7 @@ class LdaFit(GaussianFit):
 
     covariance: Floats  # (terms, terms), after any shrinkage
     shares: Floats  # of the variance between classes, for each of Fisher's discriminants
+    centroids: Floats  # (classes, discriminants): the class means, projected
     # Coefficients of the centred design, constant included:
     equations: Floats  # each class's score, before its prior
     projections: Floats  # each of Fisher's discriminants
@@ -77,7 +80,11 @@ class LdaFit(GaussianFit):
         return Scorer(self.design, places, len(self.shares), unseen).run(data, lost).T
 
     def log_densities(self, block: Block) -> Floats:
-        return self.determined(block, block.dot(self.equations))
+        if np.abs(self.centroids).max(initial=0) <= _FAR:
+            return self.determined(block, block.dot(self.equations))
+        places = block.dot(self.projections)
+        squares = [np.square(places - centroid[:, None]).sum(axis=0) for centroid in self.centroids]
+        return self.determined(block, -0.5 * np.array(squares))
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         return self.by_class(self.terms, self.means, np.sqrt(np.abs(self.covariance.diagonal())))
@@ -167,6 +174,7 @@ def lda_from_moments(
         basis=found.basis,
         covariance=found.covariances[0],
         shares=spreads**2 / (spreads**2).sum(),
+        centroids=sphered @ axes.T,
         equations=equations,
         projections=found.lift(axes @ root, middle),
     )

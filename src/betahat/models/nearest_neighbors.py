@@ -15,7 +15,7 @@ from betahat.models.class_moments import ClassMoments, diagonal_moments
 from betahat.models.features import ROUNDING, Features, as_predictors
 from betahat.models.fit import Classifier, Fit, frame
 from betahat.models.neighbor_search import NeighborIndex, Neighbors, build_index
-from betahat.sources.table import Cluster
+from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:
     import polars as pl
@@ -130,7 +130,7 @@ class NeighborFit(Fit):
 
     def _queries(self, block: Block) -> tuple[Floats, Ints]:
         numbers = self._features.numbers(block)
-        return _scaled(numbers, self.scales), self._features.codes(block).T
+        return _scaled([numbers], self.scales), self._features.codes(block).T
 
     def _search(self, block: Block, ks: Sequence[int]) -> Iterator[tuple[int, Neighbors]]:
         for k in ks:
@@ -258,7 +258,7 @@ def knn(
     >>> bh.knn("Species ~ Petal.Width", "example:iris").predict({"Petal.Width": [0.3]}).tolist()
     ['setosa']
     """
-    with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
+    with prepare(formula, _local(data), Roles(counts=counts), response="classes") as rows:
         return fit_knn(rows, k, standardize)
 
 
@@ -279,7 +279,7 @@ def knn_regression(
     >>> bh.knn_regression("y ~ x", {"x": [1, 2, 9], "y": [1, 2, 6]}, k=2).predict({"x": [3]})
     array([1.5])
     """
-    with prepare(formula, data, Roles(counts=counts)) as rows:
+    with prepare(formula, _local(data), Roles(counts=counts)) as rows:
         return fit_knn_regression(rows, k, standardize)
 
 
@@ -294,31 +294,37 @@ def fit_knn_regression(rows: Rows, k: int = 5, standardize: bool = True) -> KnnR
     return KnnRegressionFit(**_remember(as_predictors(rows, "knn_regression"), k, standardize))
 
 
+def _local(data: object) -> Source:
+    source = as_source(data)
+    if source.remote:
+        raise DataError(
+            "KNN holds every training row on one machine, so it cannot be fitted on a Dask or "
+            "Spark frame. Collect the rows, or a sample of them, first."
+        )
+    return source
+
+
 def _remember(rows: Rows, k: int, standardize: bool) -> dict[str, Any]:
     """Gather and scale the training rows, as the fields of a `NeighborFit`."""
     require_count("k", k)
     if not isinstance(standardize, bool | np.bool_):
         raise BetahatError(f"standardize must be True or False, not {standardize!r}.")
-    if isinstance(rows.table.store, Cluster):
-        raise DataError(
-            "KNN holds every training row on one machine, so it cannot be fitted on a Dask or "
-            "Spark frame. Collect the rows, or a sample of them, first."
-        )
+    _local(rows.table)
     design, features = rows.design, Features.of(rows.design)
 
     def keep(block: Block) -> list[tuple[Any, ...]]:
         own = features.numbers(block), features.codes(block), block.y, block.batch.row_numbers()
-        return [(*own, block.counts, _moments(own[0], block.counts))]
+        moments = diagonal_moments(1, own[0], np.zeros(len(block), np.intp), block.counts)
+        return [(*own, block.counts, moments)]
 
     numbers, codes, outcomes, row_numbers, counts, moments = zip(*rows.reduce(keep), strict=True)
     merged = reduce(ClassMoments.merge, moments)
+    merged.require_finite()
     if k > (nobs := merged.sizes[0]):
         raise DataError(f"k={k} is more than the {counted(nobs, 'training row')}. Lower k.")
     if design.roles.counts and any((part % 1).any() for part in counts):
         raise DataError("KNN needs counts that are whole numbers. Round them, or leave them out.")
     means, scales = features.centres + merged.means[0], np.sqrt(merged.pooled_variances())
-    if not np.isfinite(scales).all():
-        raise DataError("Some terms are too large to square. Rescale the columns they come from.")
     scales = np.where(scales > ROUNDING * np.abs(means), scales if standardize else 1.0, 0.0)
     return {
         "design": design,
@@ -327,7 +333,7 @@ def _remember(rows: Rows, k: int, standardize: bool) -> dict[str, Any]:
         "k": int(k),
         "means": means,
         "scales": scales,
-        "numbers": np.concatenate([_scaled(part, scales) for part in numbers]),
+        "numbers": _scaled(numbers, scales),
         "codes": np.concatenate([part.T for part in codes]),
         "outcomes": np.concatenate(outcomes),
         "counts": np.concatenate(counts) if design.roles.counts else None,
@@ -335,13 +341,12 @@ def _remember(rows: Rows, k: int, standardize: bool) -> dict[str, Any]:
     }
 
 
-def _moments(numbers: Floats, counts: Floats | None) -> ClassMoments:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return diagonal_moments(1, numbers, np.zeros(numbers.shape[1], np.intp), counts)
-
-
-def _scaled(numbers: Floats, scales: Floats) -> Floats:
-    """Turn (columns, rows) into coordinates, as (rows, columns that vary)."""
+def _scaled(parts: Sequence[Floats], scales: Floats) -> Floats:
+    """Join (columns, rows) arrays into coordinates, as (rows, columns that vary)."""
+    ends = np.cumsum([part.shape[1] for part in parts])
+    result = np.empty((ends[-1], np.count_nonzero(scales)))
     varying = slice(None) if scales.all() else scales > 0
     with np.errstate(over="ignore"):  # the index refuses what is too large
-        return np.ascontiguousarray((numbers[varying] / scales[varying, None]).T)
+        for part, rows in zip(parts, np.split(result, ends[:-1]), strict=True):
+            np.divide(part[varying], scales[varying, None], out=rows.T)
+    return result

@@ -103,6 +103,8 @@ class NeighborIndex:
         """Sum `values`, a dense or sparse array with a row for each training row, by point."""
         from scipy.sparse import csr_array
 
+        if (self.rows[1:] > self.rows[:-1]).all() and len(self.points) == len(self.rows):
+            return values
         entries = (np.ones(len(self.rows)), self.rows, _offsets(self.counts))
         return csr_array(entries, shape=(len(self.points), len(self.rows))) @ values
 
