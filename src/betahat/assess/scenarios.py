@@ -75,8 +75,8 @@ def gaussian_classes(means: object, covariance: object, priors: object) -> Mixtu
         symmetric = False
     if not symmetric:
         raise BetahatError("covariance must be symmetric and positive definite. Check its entries.")
-    roots = np.broadcast_to(roots, (n_classes, width, width))
-    return Mixture(np.arange(n_classes), shares(priors, n_classes), centres, roots)
+    each: Floats = np.broadcast_to(roots, (n_classes, width, width)).astype(np.float64, copy=False)
+    return Mixture(np.arange(n_classes), shares(priors, n_classes), centres, each)
 
 
 def shares(priors: object, n_classes: int) -> Floats:

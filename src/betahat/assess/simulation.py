@@ -67,7 +67,7 @@ class BayesClassifier(Displayed):
     def predict(self, data: object) -> Array:
         """Return each row's likeliest class; None where an input is missing."""
         chances = self.predict_proba(data)
-        labels = label_array(self.classes)[chances.argmax(axis=1)]
+        labels: Array = label_array(self.classes)[chances.argmax(axis=1)]
         labels[np.isnan(chances[:, 0])] = None
         return labels
 

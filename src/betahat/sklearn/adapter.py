@@ -1,0 +1,151 @@
+"""What the estimators share: scikit-learn's X and y as a formula and a table."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from betahat.arrays import Array, Floats
+from betahat.design import Roles, Rows, prepare
+from betahat.errors import (
+    BetahatError,
+    DataError,
+    collecting_warnings,
+    counted,
+    listing,
+    require_count,
+    warn,
+)
+from betahat.formula import Name
+from betahat.models.coefficients import CoefficientFit
+from betahat.sources import Batch, Column, Field, Labels, Table, column_of, table_of
+from betahat.sources.numpy_columns import plain_labels
+
+# The passes over the rows find NaN and infinity as they go, so scikit-learn need not look.
+_CHECKS: dict[str, Any] = {"ensure_all_finite": False, "dtype": "numeric"}
+_MATRIX = "X"
+
+
+class Adapter(BaseEstimator):  # type: ignore[misc]
+    """The base of the estimators."""
+
+    result_: Any
+
+    @contextmanager
+    def _rows(
+        self, X: Any, y: Any, sample_weight: Any = None, intercept: object = True
+    ) -> Iterator[Rows]:
+        """Validate the training data, and prepare it for a model's `fit_NAME`."""
+        if not isinstance(intercept, bool | np.bool_):
+            raise BetahatError(f"fit_intercept must be True or False, not {intercept!r}.")
+        classifies, name = is_classifier(self), getattr(y, "name", None)
+        X, y = validate_data(self, X, y, y_numeric=not classifies, **_CHECKS)
+        columns = self._predictors(X)
+        response = _unused(name if name and isinstance(name, str) else "y", columns)
+        columns[response] = self._encode(y) if classifies else _numbers(y, response)
+        counts = None
+        if sample_weight is not None:
+            counts = _unused("sample_weight", columns)
+            columns[counts] = column_of(_as_counts(sample_weight, len(y)), counts)
+        formula = f"{Name(response).source} ~ {'.' if intercept else '0 + .'}"
+        with (
+            collecting_warnings() as alerts,
+            prepare(
+                formula,
+                _table(columns, len(y)),
+                Roles(counts=counts),
+                response="classes" if classifies else "number",
+                whole_counts=False,
+            ) as rows,
+        ):
+            if missing := rows.design.census.missing:
+                raise _has_nan(missing)
+            yield rows
+        for alert in alerts:
+            warn(alert)
+
+    def _encode(self, y: Array) -> tuple[Column, Field]:
+        """Learn `classes_`, and give the fit the same labels in the same order."""
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        column = plain_labels([Labels(np.searchsorted(self.classes_, y), list(self.classes_))])
+        self._labels = list(column.labels)
+        return column, Field("text", tuple(column.labels))
+
+    def _predictors(self, X: Array) -> dict[str, tuple[Column, Field]]:
+        """Hold X, uncopied, as a column for each of the user's names or else as one matrix."""
+        names = getattr(self, "feature_names_in_", ())
+        if len(set(names)) < X.shape[1]:
+            return {_MATRIX: _numbers(X, _MATRIX)}
+        return {name: _numbers(X[:, place], name) for place, name in enumerate(names)}
+
+    def _apply(self, method: str, X: Any) -> Floats:
+        """Validate new rows and call one of the fit's methods on them."""
+        check_is_fitted(self, "result_")
+        X = validate_data(self, X, reset=False, **_CHECKS)
+        fit = self.result_
+        if hasattr(fit, "basis") and fit.basis.probe is not None:
+            # Aliased columns count as zero, even in rows that break their dependency.
+            fit = replace(fit, basis=replace(fit.basis, probe=None))
+        values: Floats = getattr(fit, method)(_table(self._predictors(X), len(X)))
+        if np.isnan(values).any():
+            raise _has_nan([_MATRIX])
+        return values
+
+
+def equations(fit: CoefficientFit) -> Floats:
+    """Return a row for each equation: its intercept, then its slopes, with zero where aliased."""
+    coef = np.where(fit.basis.aliased, 0.0, fit.coef.reshape(len(fit.centred), -1))
+    return coef if fit.design.intercept else np.insert(coef, 0, 0.0, axis=1)
+
+
+def require_neighbors(rows: Rows, n_neighbors: Any) -> None:
+    """Refuse a number of neighbours in scikit-learn's own words."""
+    require_count("n_neighbors", n_neighbors)
+    if n_neighbors > (n_rows := rows.design.census.n_rows):
+        raise DataError(
+            f"n_neighbors={n_neighbors} is more than the {counted(n_rows, 'sample')}. Lower it."
+        )
+
+
+def _numbers(values: Array, name: str) -> tuple[Column, Field]:
+    if values.dtype.kind not in "fiub":
+        raise DataError(f"{name!r} must hold numbers, not {values.dtype}. Convert or encode it.")
+    return column_of(values.view(np.int8) if values.dtype == bool else values, name)
+
+
+def _table(columns: dict[str, tuple[Column, Field]], n_rows: int) -> Table:
+    batch = Batch({name: column for name, (column, _) in columns.items()}, range(n_rows))
+    return table_of(batch, {name: field for name, (_, field) in columns.items()})
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _as_counts(sample_weight: Any, n_rows: int) -> Floats:
+    """Take whole weights as repeats, and scale others to average one, as their units are free."""
+    given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights: Floats = check_array(
+        given, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,) or weights.min() < 0:
+        raise DataError(f"sample_weight must be {n_rows:,} numbers, none negative, one a row.")
+    if (weights == np.floor(weights)).all():
+        return weights
+    return np.asarray(weights / weights[weights > 0].mean())
+
+
+def _has_nan(names: Collection[str]) -> DataError:
+    return DataError(
+        f"The input contains NaN in {listing(names)}. Impute it in a Pipeline, or use a formula, "
+        "which drops such rows."
+    )

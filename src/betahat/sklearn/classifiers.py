@@ -1,0 +1,258 @@
+"""Estimators that predict a class."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from betahat.arrays import Array, Floats
+from betahat.errors import BetahatError, require_count
+from betahat.models.generative import Priors
+from betahat.models.independent_features import fit_naive_bayes
+from betahat.models.linear_discriminant import fit_lda
+from betahat.models.logistic import fit_logit
+from betahat.models.nearest_neighbors import fit_knn
+from betahat.models.quadratic_discriminant import fit_qda
+from betahat.models.softmax_regression import fit_multinomial
+from betahat.sklearn.adapter import Adapter, equations, require_neighbors
+
+
+class _Classifier(ClassifierMixin, Adapter):  # type: ignore[misc]
+    def predict_proba(self, X: Any) -> Floats:
+        """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
+        return self._by_class(self._apply("predict_proba", X).T).T
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's likeliest class; of tied ones, the first."""
+        codes = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[codes])
+
+    def _by_class(self, values: Floats) -> Floats:
+        """Add a row of zeros for each class that the fit lacks, as all its weights were zero."""
+        if len(values) == len(self.classes_):
+            return values
+        padded = np.zeros((len(self.classes_), *values.shape[1:]))
+        padded[[self._labels.index(label) for label in self.result_.classes]] = values
+        return padded
+
+    def _priors(self, priors: Any) -> Priors:
+        """Take priors by label, or in the order of `classes_`."""
+        if priors is None or isinstance(priors, Mapping):
+            return priors
+        if np.shape(priors) != self.classes_.shape:
+            raise BetahatError(
+                f"priors needs a number for each of the {len(self._labels)} classes."
+            )
+        return dict(zip(self._labels, priors, strict=True))
+
+
+class _LinearClassifier(_Classifier):
+    def decision_function(self, X: Any) -> Floats:
+        """Return ``X @ coef_.T + intercept_``: for two classes, the log odds of the second.
+
+        Where coefficients are infinite, it gives log odds or log probabilities held finite.
+        """
+        check_is_fitted(self, "result_")
+        if np.isfinite(self.coef_).all() and np.isfinite(self.intercept_).all():
+            scores = validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
+            return np.asarray(scores[:, 0] if len(self.coef_) == 1 else scores)
+        logs = np.log(np.maximum(self.predict_proba(X), np.finfo(float).tiny))
+        return np.asarray(logs[:, 1] - logs[:, 0] if len(self.coef_) == 1 else logs)
+
+
+class LogisticRegression(_LinearClassifier):
+    """Logistic regression with no penalty, multinomial above two classes; see `betahat.logit`.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+    firth : bool
+        For two classes, use Firth's penalty, which keeps separated estimates finite.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    coef_ : array of shape (1, n_features) or (n_classes, n_features)
+        Zero for a column that the earlier ones explain; not finite where classes are separated.
+    intercept_ : array of shape (1,) or (n_classes,)
+    result_ : LogitFit or MultinomialFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> from betahat.sklearn import LogisticRegression
+    >>> data = bh.example("default")
+    >>> LogisticRegression().fit(data[["balance"]], data["default"]).result_.terms
+    ['Intercept', 'balance']
+    """
+
+    def __init__(self, *, fit_intercept: bool = True, firth: bool = False) -> None:
+        self.fit_intercept = fit_intercept
+        self.firth = firth
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
+        with self._rows(X, y, sample_weight, self.fit_intercept) as rows:
+            if len(self.classes_) == 2:
+                self.result_ = fit_logit(rows, self._labels[1], bool(self.firth))
+                coef = equations(self.result_)
+            elif self.firth:
+                raise BetahatError("Firth's penalty needs two classes. Set firth=False.")
+            else:
+                self.result_ = fit_multinomial(rows)
+                coef = self._symmetric(equations(self.result_))
+        self.intercept_, self.coef_ = coef[:, 0], coef[:, 1:]
+        return self
+
+    def _symmetric(self, against_first: Floats) -> Floats:
+        """Give every class a row, and make finite columns sum to zero as scikit-learn's do."""
+        coef = np.insert(against_first, 0, 0.0, axis=0)
+        finite = np.isfinite(coef).all(axis=0)
+        coef[:, finite] -= coef[:, finite].mean(axis=0)
+        padded = self._by_class(coef)
+        padded[self._by_class(np.ones(len(coef))) == 0, 0] = -np.inf
+        return padded
+
+
+class LinearDiscriminantAnalysis(
+    ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
+    TransformerMixin,  # type: ignore[misc]
+    _LinearClassifier,
+):
+    """Normal classes that share one covariance; see `betahat.lda`.
+
+    Parameters
+    ----------
+    priors : array of shape (n_classes,) or mapping, optional
+    shrinkage : float
+        From 0 to 1, towards the covariance's diagonal.
+    n_components : int, optional
+        The most discriminants that `transform` gives.
+
+    Attributes
+    ----------
+    classes_, priors_ : arrays of shape (n_classes,)
+    coef_ : array of shape (1, n_features) or (n_classes, n_features)
+    intercept_ : array of shape (1,) or (n_classes,)
+    means_ : array of shape (n_classes, n_features)
+    covariance_ : array of shape (n_features, n_features)
+    explained_variance_ratio_ : array of shape (n_components,)
+    result_ : LdaFit
+    """
+
+    def __init__(
+        self, *, priors: Any = None, shrinkage: float = 0.0, n_components: int | None = None
+    ) -> None:
+        self.priors = priors
+        self.shrinkage = shrinkage
+        self.n_components = n_components
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
+        if self.n_components is not None:
+            require_count("n_components", self.n_components)
+        with self._rows(X, y) as rows:
+            self.result_ = fit = fit_lda(rows, self._priors(self.priors), self.shrinkage)
+        self.priors_, self.means_, self.covariance_ = fit.priors, fit.means, fit.covariance
+        self.explained_variance_ratio_ = fit.shares[: self.n_components]
+        self._n_features_out = len(self.explained_variance_ratio_)
+        coef = fit.design.uncentre(fit.equations)
+        with np.errstate(divide="ignore"):
+            coef[:, 0] += np.log(fit.priors)
+        coef = np.diff(coef, axis=0) if len(coef) == 2 else coef
+        self.intercept_, self.coef_ = coef[:, 0], coef[:, 1:]
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        """Return each row's place on Fisher's discriminants."""
+        return self._apply("project", X)[:, : self._n_features_out]
+
+
+class QuadraticDiscriminantAnalysis(_Classifier):
+    """Normal classes, each with its own covariance; see `betahat.qda`.
+
+    Parameters
+    ----------
+    priors : array of shape (n_classes,) or mapping, optional
+    shrinkage : float
+        From 0 to 1, towards the pooled covariance's diagonal.
+
+    Attributes
+    ----------
+    classes_, priors_ : arrays of shape (n_classes,)
+    means_ : array of shape (n_classes, n_features)
+    covariance_ : array of shape (n_classes, n_features, n_features)
+    result_ : QdaFit
+    """
+
+    def __init__(self, *, priors: Any = None, shrinkage: float = 0.0) -> None:
+        self.priors = priors
+        self.shrinkage = shrinkage
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
+        with self._rows(X, y) as rows:
+            self.result_ = fit = fit_qda(rows, self._priors(self.priors), self.shrinkage)
+        self.priors_, self.means_, self.covariance_ = fit.priors, fit.means, fit.covariances
+        return self
+
+
+class NaiveBayes(_Classifier):
+    """Independent normal columns within each class; see `betahat.naive_bayes`.
+
+    Parameters
+    ----------
+    priors : array of shape (n_classes,) or mapping, optional
+
+    Attributes
+    ----------
+    classes_, class_prior_ : arrays of shape (n_classes,)
+    theta_, var_ : arrays of shape (n_classes, n_features)
+        The means and variances.
+    result_ : NaiveBayesFit
+    """
+
+    def __init__(self, *, priors: Any = None) -> None:
+        self.priors = priors
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
+        with self._rows(X, y, sample_weight) as rows:
+            self.result_ = fit = fit_naive_bayes(rows, self._priors(self.priors))
+        learned = map(self._by_class, (fit.priors, fit.means, fit.variances))
+        self.class_prior_, self.theta_, self.var_ = learned
+        return self
+
+
+class KNeighborsClassifier(_Classifier):
+    """A vote of the nearest rows, ties included; see `betahat.knn`.
+
+    Parameters
+    ----------
+    n_neighbors : int
+    standardize : bool
+        Divide each column by its standard deviation in the training rows.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    result_ : KnnFit
+    """
+
+    def __init__(self, n_neighbors: int = 5, *, standardize: bool = True) -> None:
+        self.n_neighbors = n_neighbors
+        self.standardize = standardize
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Keep X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
+        with self._rows(X, y) as rows:
+            require_neighbors(rows, self.n_neighbors)
+            self.result_ = fit_knn(rows, self.n_neighbors, self.standardize)
+        return self

@@ -1,0 +1,115 @@
+"""Estimators that predict a number."""
+
+from typing import Any, Self
+
+from sklearn.base import RegressorMixin
+
+from betahat.arrays import Floats
+from betahat.errors import require_choice
+from betahat.models.coefficients import CoefficientFit
+from betahat.models.least_squares import fit_ols
+from betahat.models.nearest_neighbors import fit_knn_regression
+from betahat.models.robust_regression import fit_robust
+from betahat.models.sandwich import require_kind
+from betahat.sklearn.adapter import Adapter, equations, require_neighbors
+
+
+class _Regressor(RegressorMixin, Adapter):  # type: ignore[misc]
+    def predict(self, X: Any) -> Floats:
+        """Predict the response for each row of X."""
+        return self._apply("predict", X)
+
+    def _keep_linear(self, fit: CoefficientFit) -> Self:
+        coef = equations(fit)[0]
+        self.result_, self.intercept_, self.coef_ = fit, float(coef[0]), coef[1:]
+        return self
+
+
+class LinearRegression(_Regressor):
+    """Least squares; see `betahat.ols`.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+    vcov : {"classical", "HC0", "HC1", "HC2", "HC3"}
+        The kind of standard errors in `result_`.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,)
+        Zero for a column that the earlier ones explain.
+    intercept_ : float
+    result_ : LeastSquaresFit
+
+    Examples
+    --------
+    >>> from betahat.sklearn import LinearRegression
+    >>> model = LinearRegression().fit([[0], [1], [2], [3]], [1, 2, 4, 5])
+    >>> model.coef_.round(2).tolist(), model.result_.std_error.round(2).tolist()
+    ([1.4], [0.26, 0.14])
+    """
+
+    def __init__(self, *, fit_intercept: bool = True, vcov: str = "classical") -> None:
+        self.fit_intercept = fit_intercept
+        self.vcov = vcov
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X of shape (n_samples, n_features) and y of shape (n_samples,)."""
+        require_kind(self.vcov, None)
+        with self._rows(X, y, sample_weight, self.fit_intercept) as rows:
+            return self._keep_linear(fit_ols(rows, self.vcov))
+
+
+class RobustRegression(_Regressor):
+    """A linear model that resists outlying responses; see `betahat.robust`.
+
+    Parameters
+    ----------
+    psi : {"huber", "bisquare"}
+    fit_intercept : bool
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,)
+    intercept_ : float
+    scale_ : float
+    result_ : RobustFit
+    """
+
+    def __init__(self, *, psi: str = "huber", fit_intercept: bool = True) -> None:
+        self.psi = psi
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X of shape (n_samples, n_features) and y of shape (n_samples,)."""
+        require_choice("psi", self.psi, ("huber", "bisquare"))
+        with self._rows(X, y, sample_weight, self.fit_intercept) as rows:
+            fit = fit_robust(rows, self.psi)
+        self.scale_ = fit.sigma
+        return self._keep_linear(fit)
+
+
+class KNeighborsRegressor(_Regressor):
+    """The mean response of the nearest rows, ties included; see `betahat.knn_regression`.
+
+    Parameters
+    ----------
+    n_neighbors : int
+    standardize : bool
+        Divide each column by its standard deviation in the training rows.
+
+    Attributes
+    ----------
+    result_ : KnnRegressionFit
+    """
+
+    def __init__(self, n_neighbors: int = 5, *, standardize: bool = True) -> None:
+        self.n_neighbors = n_neighbors
+        self.standardize = standardize
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Keep X of shape (n_samples, n_features) and y of shape (n_samples,)."""
+        with self._rows(X, y) as rows:
+            require_neighbors(rows, self.n_neighbors)
+            self.result_ = fit_knn_regression(rows, self.n_neighbors, self.standardize)
+        return self
