@@ -197,6 +197,21 @@ def test_hopeless_data_is_refused(model, spoil, words):
         bh.fit(FORMULA, spoil(rows_for(model)), model)
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+@pytest.mark.parametrize("offset", [0, 30])
+def test_a_rounded_sum_is_named_as_collinear_where_that_matters(model, dtype, unit, offset):
+    data = rows_for(model).with_columns(((pl.col("x", "z") + offset) * unit).cast(dtype))
+    data = data.with_columns(total=pl.col("x") + pl.col("z"))
+    with quietly():
+        fit = bh.fit(FORMULA + " + total", data, model)
+    if model in ("naive_bayes", "knn", "knn_regression"):
+        assert not fit.notes
+    else:
+        assert "No estimate for 'total'" in fit.notes[0]
+        assert_same_as_plain(fit, data, rtol=1e-3)
+
+
 def wide(data):
     noise = np.random.default_rng(0).normal(size=(12, 30))
     return data[:12].hstack(pl.DataFrame(noise))

@@ -84,6 +84,11 @@ def test_boundary_gives_the_log_odds():
     assert_allclose(odds, logs[:, [0, 2]] - logs[:, [1]], atol=1e-12)
 
 
+def test_projection_needs_class_means_that_differ():
+    with pytest.raises(bh.BetahatError, match="no discriminant"):
+        bh.lda("b ~ 1", mixed()).project(mixed())
+
+
 def by_definition(model, x, y, new, shrinkage=0.0):
     """Return log posteriors from SciPy's normal density."""
     groups = [x[y == label] for label in np.unique(y)]

@@ -246,7 +246,10 @@ class _Rounding(NamedTuple):
             if self.single is None:
                 return sizes @ self.double
             # A float32 column with a large offset is coarse, but that alone does not alias it.
-            coarse = np.minimum(sizes @ self.single, self.lengths[basis.kept[columns]] / 100)
+            own = (
+                np.abs(mixes[columns, np.arange(len(columns))]) * self.lengths[basis.kept[columns]]
+            )
+            coarse = np.minimum(sizes @ self.single, own / 100)
             return np.maximum(sizes @ self.double, coarse)
 
         return within

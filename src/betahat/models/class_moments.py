@@ -11,7 +11,7 @@ from betahat.errors import DataError
 from betahat.models.features import written_out
 
 # Up to this many classes, a product with their indicators is the quickest way to sum by class.
-_FEW_CLASSES = 24
+_FEW_CLASSES = 16
 # Removing the class means from cross-products may cancel all but this share of them.
 _LEAST_LEFT = 1e-3
 # NumPy copies rows that are shorter than its buffer, which costs more than subtracting from them.

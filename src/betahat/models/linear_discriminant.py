@@ -8,6 +8,7 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.design import Block, Design, Roles, Rows, Scorer, Unseen, prepare
 from betahat.display import Grid
+from betahat.errors import DataError
 from betahat.levels import Label, find_label
 from betahat.models.basis import LOST_TO_COLLINEARITY
 from betahat.models.class_moments import ClassMoments, pooled_moments
@@ -76,8 +77,10 @@ class LdaFit(GaussianFit):
         def places(block: Block) -> Floats:
             return self.determined(block, block.dot(self.projections))
 
-        lost = LOST_TO_COLLINEARITY if len(self.shares) else ""
-        return Scorer(self.design, places, len(self.shares), unseen).run(data, lost).T
+        if not len(self.shares):
+            raise DataError("The class means coincide, so there is no discriminant. Add terms.")
+        scorer = Scorer(self.design, places, len(self.shares), unseen)
+        return scorer.run(data, LOST_TO_COLLINEARITY).T
 
     def log_densities(self, block: Block) -> Floats:
         if np.abs(self.centroids).max(initial=0) <= _FAR:
