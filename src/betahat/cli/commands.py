@@ -1,7 +1,7 @@
 """The commands. Each reaches the library through `bh`, which imports only what is used."""
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Exit, Option, Typer
 
@@ -9,20 +9,24 @@ import betahat as bh
 from betahat.cli import output
 from betahat.cli.destinations import OTHER_DATA_ENDINGS, require_safe
 from betahat.cli.flags import (
+    AimFlags,
     DataArgument,
     FileFlags,
     FormulaArgument,
     JsonFlag,
     ModelArgument,
     ModelFlags,
+    StudyFlags,
     ThresholdFlag,
     UnseenFlag,
     given,
     grouped,
 )
-from betahat.display import Grid, Summary
+from betahat.cli.values import model_list
+from betahat.display import Grid, Summary, number
 
 if TYPE_CHECKING:
+    from betahat.design import Unseen
     from betahat.models.fit import Fit
 
 # Plain help, so that Rich is never loaded and nothing is read as its markup.
@@ -140,7 +144,93 @@ def predict(
         never = (".json", *OTHER_DATA_ENDINGS)
         require_safe("--output", path, model, data, writes="CSV, TSV or Parquet", never=never)
     fitted = _with_threshold(bh.load(model), threshold)
-    write_predictions(fitted, bh.source(data, **given(reading)), path, unseen)
+    write_predictions(fitted, bh.source(data, **given(reading)), path, cast("Unseen", unseen))
+
+
+@app.command(epilog=_examples("evaluate model.json example:default --threshold 0.2 --json"))
+@grouped
+def evaluate(
+    model: ModelArgument,
+    data: DataArgument,
+    *,
+    threshold: ThresholdFlag = None,
+    unseen: UnseenFlag = "error",
+    as_json: JsonFlag = False,
+    reading: FileFlags,
+) -> None:
+    """Judge a saved model on rows whose responses are known."""
+    fitted = _with_threshold(bh.load(model), threshold)
+    source = bh.source(data, **given(reading))
+    judged = bh.evaluate(fitted, source, unseen=cast("Unseen", unseen))
+    if not as_json:
+        output.show(judged.summary())
+        return
+    result = {
+        **_identity(fitted),
+        "glance": {"nobs": judged.nobs, "n_dropped": judged.n_dropped, **judged.metrics},
+        "tidy": output.rows_of(judged.tidy_columns()),
+        "notes": list(map(output.with_flags, judged.notes)),
+    }
+    if judged.confusion is not None:
+        result["confusion"] = judged.confusion.matrix
+    output.show_json(result)
+
+
+@app.command(
+    epilog=_examples(
+        'compare "Direction ~ Lag1 + Lag2" example:smarket --models "logit, qda, knn(k=9)"',
+        'compare "default ~ ." example:default --cost-fp 1 --cost-fn 10 --save best.json',
+    )
+)
+@grouped
+def compare(
+    formula: FormulaArgument,
+    data: DataArgument,
+    *,
+    models: Annotated[
+        list[str] | None,
+        Option(
+            "--models",
+            "--model",
+            "-m",
+            metavar="LIST",
+            help='Such as "logit, knn(k=9)", or another formula. Repeatable. By default, the '
+            "models that suit the response.",
+        ),
+    ] = None,
+    save: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Save the best, refitted to all rows, with any threshold."),
+    ] = None,
+    as_json: JsonFlag = False,
+    aims: AimFlags,
+    study: StudyFlags,
+    reading: FileFlags,
+) -> None:
+    """Cross-validate several models on the same folds."""
+    if save is not None:
+        require_safe("--save", save, data, writes="a JSON file")
+    entries = [entry for text in models for entry in model_list(text)] if models else None
+    source = bh.source(data, **given(reading))
+    compared = bh.compare(formula, source, entries, **study.options())
+    threshold = compared.threshold(**given(aims)) if given(aims) else None
+    if save is not None:
+        bh.save(compared.refit(source, **given(aims)), save)
+    if not as_json:
+        summary = compared.summary()
+        chosen = [] if threshold is None else [("Threshold", number(threshold))]
+        output.show(replace(summary, closing=[*summary.closing, *chosen]))
+        return
+    result = {
+        "model": compared.best,
+        "formula": compared.best_formula,
+        "by": compared.by,
+        "threshold": threshold,
+        "glance": compared.results[compared.best].metrics,
+        "tidy": output.rows_of(compared.tidy_columns()),
+        "notes": list(map(output.with_flags, compared.notes)),
+    }
+    output.show_json(result)
 
 
 @app.command()

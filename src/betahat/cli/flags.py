@@ -3,12 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from typing import Annotated, Any, TypeAlias
 
 from typer import Argument, Option
 
+from betahat.cli.values import read_priors
 from betahat.errors import BetahatError, listing
 
 FormulaArgument: TypeAlias = Annotated[
@@ -88,28 +88,45 @@ class ModelFlags:
                     "Leave it out, or choose another --model."
                 )
         if self.priors is not None:
-            options["priors"] = numbers_by_name(self.priors, "--priors", "No=0.9,Yes=0.1")
+            options["priors"] = read_priors(self.priors)
         return options
+
+
+@dataclass(frozen=True)
+class StudyFlags:
+    """The options of `bh.compare`."""
+
+    folds: Annotated[str | None, _flag("N|loo|COLUMN", "How to split the rows; 10 folds.")] = None
+    rng: Annotated[int | None, _flag("N", "Seeds the folds; 0.", "--seed", "--rng")] = None
+    repeats: Annotated[int | None, _flag("N", "How many times to deal the folds.")] = None
+    groups: Annotated[str | None, _flag("COLUMN", "Keep each group in one fold.")] = None
+    time: Annotated[str | None, _flag("COLUMN", "Predict only later rows.")] = None
+    by: Annotated[str | None, _flag("METRIC", "What ranks the models.")] = None
+    positive: Annotated[str | None, _flag("LABEL", "The class that counts as the event.")] = None
+    weights: Annotated[str | None, _flag("COLUMN", "Precision weights.")] = None
+    counts: Annotated[str | None, _flag("COLUMN", "How many times each row occurred.")] = None
+    trials: Annotated[str | None, _flag("COLUMN", "Trials behind each response.")] = None
+
+    def options(self) -> dict[str, Any]:
+        """Return the keywords that were given."""
+        options = given(self)
+        if self.folds and self.folds.isdecimal():
+            options["folds"] = int(self.folds)
+        return options
+
+
+@dataclass(frozen=True)
+class AimFlags:
+    """What a threshold is chosen for."""
+
+    cost_fp: Annotated[float | None, _flag("COST", "Of a false positive.")] = None
+    cost_fn: Annotated[float | None, _flag("COST", "Of a false negative.")] = None
+    sensitivity: Annotated[float | None, _flag("SHARE", "Or the sensitivity to reach.")] = None
 
 
 def given(flags: object) -> dict[str, Any]:
     """Return the flags of a group that the user set."""
     return {name: value for name, value in vars(flags).items() if value is not None}
-
-
-def numbers_by_name(text: str, flag: str, example: str) -> dict[str, float]:
-    """Read a list such as `No=0.9,Yes=0.1`. A name may hold commas."""
-    numbers: dict[str, float] = {}
-    pending: list[str] = []
-    for piece in text.split(","):
-        pending.append(piece)
-        name, equals, number = ",".join(pending).rpartition("=")
-        if equals and name.strip() not in numbers:
-            with suppress(ValueError):
-                numbers[name.strip()], pending = float(number), []
-    if pending:
-        raise BetahatError(f"{flag} takes each name once, as in {example}, not {text!r}.")
-    return numbers
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,16 +10,18 @@ import numpy as np
 from betahat import __version__
 from betahat.errors import BetahatError, listing
 from betahat.models.fit import Fit
+from betahat.models.nearest_neighbors import NeighborFit
 from betahat.models.registry import MODELS, model_function
 from betahat.store.atomic import FilePath, path_text, replacing
 from betahat.store.numbers import Damage, require
-from betahat.store.records import codec
+from betahat.store.records import Codec, codec
 from betahat.store.soundness import require_sound
 
 FORMAT = "betahat-model"
 VERSION = 1
 
 _NOT_A_MODEL = "is not a betahat model. Give a file written by bh.save or by `betahat fit --save`."
+_HOLDS_ROWS = "This file holds the training rows. Share it as you would the data."
 _GET_ANOTHER = "Copy it again, or refit the model and save it."
 
 
@@ -50,7 +52,7 @@ def save(fit: Fit, path: FilePath) -> None:
             f"save takes a fitted model and then a path, but was given a {type(fit).__name__}."
         )
     try:
-        saved = codec(fit_type(fit.model)).write(_without_unused_labels(fit))
+        saved = codec_of(fit.model).write(_without_unused_labels(fit))
     except TypeError as error:
         raise BetahatError(f"This fit cannot be saved: {error}.") from None
     heading = {
@@ -58,6 +60,7 @@ def save(fit: Fit, path: FilePath) -> None:
         "version": VERSION,
         "model": fit.model,
         "formula": fit.formula,
+        **({"privacy": _HOLDS_ROWS} if isinstance(fit, NeighborFit) else {}),
         "written_by": f"betahat {__version__}",
         "sha256": checksum(saved),
     }
@@ -81,11 +84,11 @@ def load(path: FilePath) -> Fit:
     """
     name = path_text(path)
     document = _read_document(name)
-    record = fit_type(document["model"])
+    fields = codec_of(document["model"])
     try:
         require(document.get("sha256") == checksum(document.get("fit")), "its checksum is wrong")
         with np.errstate(all="ignore"):
-            fit: Fit = codec(record).read(document["fit"])
+            fit: Fit = fields.read(document["fit"])
             require_sound(fit)
         require(document.get("formula") == fit.formula, "its heading has another formula")
     except Exception as error:  # whatever a record trips over, the cause is in the file
@@ -95,10 +98,9 @@ def load(path: FilePath) -> Fit:
     return fit
 
 
-def fit_type(model: str) -> type[Fit]:
-    """Return the record that a registered model's function gives."""
-    record: type[Fit] = get_type_hints(model_function(model))["return"]
-    return record
+def codec_of(model: str) -> Codec:
+    """Work out how to save the record that a registered model's function returns."""
+    return codec(get_type_hints(model_function(model))["return"])
 
 
 def checksum(saved: object) -> str:

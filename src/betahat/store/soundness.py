@@ -5,14 +5,18 @@ from itertools import chain
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Array, Floats
 from betahat.design import Design
 from betahat.design.expressions import evaluate, field_of, stateful_calls
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.formula import Call, Name, columns_of, parse
 from betahat.levels import MAX_CLASSES
+from betahat.models.basis import Basis
 from betahat.models.coefficients import CoefficientFit
+from betahat.models.features import Features
 from betahat.models.fit import Classifier, Fit
+from betahat.models.maximum_likelihood import LikelihoodFit
+from betahat.models.nearest_neighbors import NeighborFit
 from betahat.sources import Batch, Column, Labels
 from betahat.store.numbers import require
 
@@ -25,8 +29,13 @@ def require_sound(fit: Fit) -> None:
     _check_design(fit.design)
     if isinstance(fit, Classifier):
         _check_classes(fit)
+    for part in vars(fit).values():
+        if isinstance(part, Basis):
+            _check_basis(part, fit.design.width)
     if isinstance(fit, CoefficientFit):
         _check_coefficients(fit)
+    if isinstance(fit, NeighborFit):
+        _check_training_rows(fit)
     _try_out(fit)
 
 
@@ -67,26 +76,46 @@ def _check_classes(fit: Classifier) -> None:
         fit.with_threshold(fit.threshold)
 
 
-def _check_coefficients(fit: CoefficientFit) -> None:
-    basis, width = fit.basis, fit.design.width
-    equations = len(fit.classes) - 1 if isinstance(fit, Classifier) else 1
+def _check_basis(basis: Basis, width: int) -> None:
     require(basis.width == width, "basis has the wrong width")
-    require(_are_places(basis.kept, width), "basis.kept is not a list of columns")
-    require(_are_places(basis.replaced, basis.rank), "basis.replaced is not a list of columns")
-    shapes = {
-        "coef": (fit.coef, (equations * width,)),
-        "centred": (fit.centred, (equations, width)),
-        "covariance": (fit.covariance, (equations * basis.rank,) * 2),
-        "basis.mixes": (basis.mixes, (len(basis.replaced), width)),
-        "basis.probe": (basis.probe, (width,)),
-    }
-    for name, (array, shape) in shapes.items():
+    for places, size in ((basis.kept, width), (basis.replaced, basis.rank)):
+        distinct = np.unique(places).shape == places.shape
+        require(distinct and _are_below(places, size), "basis names columns that do not exist")
+    _check_shapes(basis, mixes=(len(basis.replaced), width), probe=(width,))
+
+
+def _check_coefficients(fit: CoefficientFit) -> None:
+    width, equations = fit.design.width, len(fit.classes) - 1 if isinstance(fit, Classifier) else 1
+    square = (equations * fit.basis.rank,) * 2
+    _check_shapes(fit, coef=(equations * width,), centred=(equations, width), covariance=square)
+    if isinstance(fit, LikelihoodFit):
+        require(sorted(fit.slots.tolist()) == [*range(equations + 1)], "slots repeats a class")
+    if hasattr(fit, "unscaled"):
+        _check_shapes(fit, unscaled=square)
+
+
+def _check_training_rows(fit: NeighborFit) -> None:
+    """Check every row, as a trial reaches only a few of them."""
+    n_rows, factors = len(fit.numbers), Features.of(fit.design).factors
+    each = (n_rows,)
+    _check_shapes(fit, codes=(n_rows, len(factors)), outcomes=each, counts=each, row_numbers=each)
+    n_levels = np.array([len(factor.levels or ()) for factor in factors])
+    require(_are_below(fit.codes, n_levels), "a training row has a level that does not exist")
+    require(np.isfinite(fit.numbers).all(), "a training row is not finite")
+    require(fit.counts is None or (fit.counts > 0).all(), "a training row has no count")
+    require(0 < fit.k <= (n_rows if fit.counts is None else fit.counts.sum()), "k is impossible")
+    if isinstance(fit, Classifier):
+        require(_are_below(fit.outcomes, len(fit.classes)), "a training row has no class")
+
+
+def _check_shapes(record: object, **shapes: tuple[int, ...]) -> None:
+    for name, shape in shapes.items():
+        array = getattr(record, name)
         require(array is None or array.shape == shape, f"{name} has the wrong shape")
 
 
-def _are_places(places: Ints, size: int) -> bool:
-    in_range = places.ndim == 1 and bool(((places >= 0) & (places < size)).all())
-    return in_range and len(set(places.tolist())) == len(places)
+def _are_below(places: Array, sizes: int | Array) -> bool:
+    return places.dtype.kind in "iu" and bool(((places >= 0) & (places < sizes)).all())
 
 
 def _try_out(fit: Fit) -> None:

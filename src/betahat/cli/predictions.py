@@ -1,0 +1,130 @@
+"""Stream a source's rows, with predictions added, to CSV or Parquet."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, count
+from typing import IO, TypeAlias
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from betahat.arrays import Floats
+from betahat.cli.destinations import PARQUET_ENDINGS
+from betahat.design import Unseen
+from betahat.design.scoring import open_for
+from betahat.display import printable
+from betahat.errors import DataError, listing, require_choice, warn
+from betahat.models.augmentation import Augmenter
+from betahat.models.basis import LOST_TO_COLLINEARITY
+from betahat.models.fit import Classifier, Fit
+from betahat.sources import Source
+from betahat.sources.copies import side_by_side, typed_originals
+from betahat.store.atomic import replacing
+
+Runs: TypeAlias = Iterator[tuple[pa.RecordBatch, pl.DataFrame]]
+
+_LIKE_A_FORMULA = r"^[\s\x00-\x1f\x{feff}]*[-=+@＝＋－＠]|^[\t\r]"  # noqa: RUF001
+_SIGNED_NUMBER = r"^\s*[-+]?(?:\p{Sc}?[\d.,'’\pZ]*(?:\d[eE][-+]?\d+)?[%\p{Sc}]?|(?i:inf))\s*$"
+
+
+def write_predictions(fit: Fit, source: Source, path: str, unseen: Unseen) -> None:
+    """Write to `path` in the format its name asks for, or to stdout as CSV if it is "-"."""
+    require_choice("unseen", unseen, ("error", "missing"))
+    predictions = Augmenter((fit.row_columns()[0],), fit.scorer(unseen))
+    added = _named_apart(predictions, fit.model, source.names)
+    as_parquet = path.lower().endswith(PARQUET_ENDINGS)
+    with open_for(fit.design, source, added.columns) as table:
+        scores = (values.T for values in added.scorer.stream(table, LOST_TO_COLLINEARITY))
+        pairs = side_by_side(
+            typed_originals(source) if as_parquet else source.originals(),
+            chain(scores, [np.empty((0, len(added.names)))]),
+        )
+        runs = ((batch, _as_frame(values.T, added.names, fit)) for batch, values in pairs)
+        if path == "-":
+            _write_csv(runs, sys.stdout.buffer, ",")
+            return
+        with replacing(path) as stream:
+            if as_parquet:
+                _write_parquet(runs, stream)
+            else:
+                _write_csv(runs, stream, "\t" if path.lower().endswith(".tsv") else ",")
+
+
+def _named_apart(added: Augmenter, model: str, names: Sequence[str]) -> Augmenter:
+    """Prefix the new columns if the data has any of their names, in any letter case."""
+    taken = {name.casefold() for name in names}
+    clashes = [name for name in added.names if name.casefold() in taken]
+    prefixes = chain([f"{model}_"], (f"{model}{number}_" for number in count(2)))
+    while any(name.casefold() in taken for name in added.names):
+        added = replace(added, prefix=next(prefixes))
+    if clashes:
+        warn(f"The data already has {listing(clashes)}, so new names start with {added.prefix!r}.")
+    return added
+
+
+def _as_frame(values: Floats, names: Sequence[str], fit: Fit) -> pl.DataFrame:
+    columns = [pl.Series(*column, nan_to_null=True) for column in zip(names, values, strict=True)]
+    if isinstance(fit, Classifier):
+        labels = pl.Series(names[0], fit.classes, strict=False)
+        columns[0] = labels.gather(columns[0].cast(pl.UInt32))
+    return pl.DataFrame(columns)
+
+
+def _write_parquet(runs: Runs, stream: IO[bytes]) -> None:
+    from pyarrow import parquet
+
+    tables = (
+        pa.table([*batch.columns, *new.to_arrow().columns], [*batch.schema.names, *new.columns])
+        for batch, new in runs
+    )
+    first = next(tables)
+    try:
+        with parquet.ParquetWriter(stream, first.schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+    except pa.ArrowException as error:
+        raise DataError(f"These columns cannot be written as Parquet: {error}") from None
+
+
+def _write_csv(runs: Runs, stream: IO[bytes], separator: str) -> None:
+    for number, (batch, new) in enumerate(runs):
+        # Headings may be empty or repeated, so they travel as a row.
+        headings = [*batch.schema.names, *new.columns]
+        columns = [*map(_as_cells, batch.columns, headings), *new]
+        frames = [pl.DataFrame({str(place): column for place, column in enumerate(columns)})]
+        if not number:
+            frames.insert(0, pl.DataFrame([headings], orient="row"))
+        for frame in frames:
+            inert = frame.with_columns(_inert(pl.col(pl.String)))
+            text = inert.write_csv(include_header=False, separator=separator)
+            if stream.isatty():
+                text = "\n".join(map(printable, text.split("\n")))
+            _write_all(stream, text.encode())
+    stream.flush()
+
+
+def _write_all(stream: IO[bytes], data: bytes) -> None:
+    # An unbuffered stdout may take only part of what it is given.
+    view = memoryview(data)
+    while view:
+        view = view[stream.write(view) :]
+
+
+def _as_cells(column: pa.Array, name: str) -> pl.Series:
+    cells = pl.Series(column)
+    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+        raise DataError(
+            f"Column {name!r} holds {column.type}, which CSV cannot. "
+            "Write Parquet, with --output FILE.parquet."
+        )
+    if cells.dtype == pl.Duration:
+        return cells.dt.to_string()
+    return cells.cast(pl.String) if cells.dtype in (pl.Categorical, pl.Enum) else cells
+
+
+def _inert(text: pl.Expr) -> pl.Expr:
+    """Put an apostrophe before text that a spreadsheet would run, and leave empty text unquoted."""
+    runs = text.str.contains(_LIKE_A_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
+    return pl.when(runs).then("'" + text).when(text != "").then(text).name.keep()
