@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "compare": "assess.comparison",
     "cross_validate": "assess.cross_validation",
+    "flexibility": "assess.curves",
+    "learning_curve": "assess.curves",
     "bias_variance": "assess.decomposition",
     "evaluate": "assess.evaluation",
     "bootstrap": "assess.resampling",
@@ -52,6 +54,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from betahat.assess.comparison import compare
     from betahat.assess.cross_validation import cross_validate
+    from betahat.assess.curves import flexibility, learning_curve
     from betahat.assess.decomposition import bias_variance
     from betahat.assess.evaluation import evaluate
     from betahat.assess.resampling import bootstrap
@@ -100,9 +103,11 @@ __all__ = [
     "evaluate",
     "example",
     "fit",
+    "flexibility",
     "knn",
     "knn_regression",
     "lda",
+    "learning_curve",
     "load",
     "log_loss",
     "logit",

@@ -1,0 +1,154 @@
+"""Comparing models, and the curves along flexibility and training size."""
+
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from support import mixed, quietly
+
+import betahat as bh
+from betahat.models.neighbor_search import NeighborIndex
+
+
+@pytest.fixture(scope="module")
+def compared():
+    return bh.compare("default ~ balance + student", "example:default", folds=5)
+
+
+def test_each_row_is_that_models_cross_validation(compared):
+    names = ["logit", "lda", "qda", "naive_bayes", "knn"]
+    assert sorted(compared.tidy()["model"]) == sorted([*names, "baseline"])
+    for name in names:
+        alone = bh.cross_validate(compared.formula, "example:default", name, folds=5)
+        assert compared.results[name].metrics == pytest.approx(alone.metrics)
+    assert compared.results["baseline"].metrics["error_rate"] == pytest.approx(0.0333)
+    assert compared.tidy()["brier_score"].is_sorted()
+    assert str(pickle.loads(pickle.dumps(compared))) == str(compared)
+
+
+def test_differences_are_paired_by_fold(compared):
+    best, other = (compared.results[k].by_fold()["brier_score"] for k in (compared.best, "knn"))
+    gaps = other - best
+    assert_allclose(compared.differences["knn"], [gaps.mean(), gaps.std() / 5**0.5])
+
+
+def test_the_refitted_winner_keeps_the_cheapest_out_of_fold_threshold(compared):
+    fit = compared.refit("example:default", cost_fn=10)
+    cv = bh.cross_validate(fit.formula, "example:default", fit.model, folds=5, predictions=True)
+    chance, event = (
+        cv.predictions["p_Yes"].to_numpy(),
+        (cv.predictions["truth"] == "Yes").to_numpy(),
+    )
+
+    def cost(cut):
+        return (chance[~event] > cut).sum() + 10 * (chance[event] <= cut).sum()
+
+    assert (fit.model, fit.nobs) == (compared.best, 10_000)
+    assert cost(fit.threshold) <= min(map(cost, np.linspace(0, 1, 1001)))
+
+
+@pytest.mark.parametrize("model", ["logit", "knn"])
+@pytest.mark.parametrize("cost", [1e-9, 1e9])
+def test_thresholds_stay_between_zero_and_one(compared, model, cost):
+    assert 0 <= compared.threshold(model, cost_fn=cost) <= 1
+
+
+def test_a_sensitivity_out_of_reach_is_refused(compared):
+    with pytest.raises(bh.BetahatError, match="probability of 0"):
+        compared.threshold("knn", sensitivity=1)
+
+
+def test_the_positive_class_holds_for_every_model():
+    found = bh.compare("b ~ x", mixed(), ["logit", "lda"], positive=0)
+    assert {roc.positive for roc in found.rocs.values()} == {0}
+    assert found.refit(mixed(), "lda", cost_fn=2).positive == 0
+
+
+def test_a_model_that_cannot_be_fitted_is_listed():
+    found = bh.compare("three ~ x", mixed(), ["lda", "logit", bh.spec("knn", k=999), "ols"])
+    assert list(found.failures) == ["logit", "knn(k=999)", "ols"]
+    assert "needs two classes" in found.tidy().filter(model="logit")["reason"][0]
+    with pytest.raises(bh.BetahatError, match="No model could be fitted"):
+        bh.compare("three ~ x", mixed(), ["logit"])
+
+
+def test_all_models_use_the_same_rows():
+    data = mixed().with_columns(
+        z=pl.when(pl.col("u") < 0.8).then("z"), g=pl.Series(["lone", *mixed()["g"][1:]])
+    )
+    with quietly():
+        found = bh.compare("y ~ x", data, {"small": "ols", "big": "y ~ z + g"})
+    assert {(cv.nobs, cv.n_unscored) for cv in found.results.values()} == {(data["z"].count(), 1)}
+
+
+def test_refitting_leaves_the_fold_column_out_of_the_dot():
+    data = mixed().select("y", "x", "k")
+    assert bh.compare("y ~ .", data, ["ols"], folds="k").refit(data).terms == ["Intercept", "x"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("y ~ x", {"weights": "w"}), ("b ~ x", {"counts": "k"}), ("s ~ x", {"trials": "m"})],
+)
+def test_amounts_go_to_every_model(formula, options):
+    found = bh.compare(formula, mixed(), folds=3, **options)
+    assert not found.failures
+    assert all(cv.spec.options == options for cv in found.results.values())
+
+
+@pytest.mark.parametrize(
+    ("models", "message"),
+    [([], "empty"), (["ols", "ols"], "taken"), (["ols", "z ~ x"], "another response"), (3, "list")],
+)
+def test_refusals(models, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.compare("y ~ x", mixed(), models)
+
+
+@pytest.mark.parametrize(
+    ("formula", "model", "name", "values"),
+    [
+        ("three ~ x + z", "knn", "k", [1, 4, 30]),
+        ("y ~ x + g", "knn_regression", "k", [9, 2]),
+        ("three ~ x + z", "qda", "shrinkage", [0, 0.5]),
+        ("y ~ poly(x, {degree})", "ols", "degree", [1, 4]),
+    ],
+)
+def test_a_curve_equals_separate_runs(formula, model, name, values):
+    curve = bh.flexibility(formula, mixed(), model, folds=4, **{name: values})
+    for place, value in enumerate(values):
+        own, options = formula.format(degree=value), {} if name == "degree" else {name: value}
+        cv = bh.cross_validate(own, mixed(), model, folds=4, **options)
+        trained = bh.evaluate(bh.fit(own, mixed(), model, **options), mixed())
+        expected = [x[curve.by] for x in (trained.metrics, cv.metrics, cv.std_errors)]
+        assert_allclose(curve.tidy().row(place), [value, *expected], atol=1e-12)
+
+
+def test_one_search_serves_every_k_and_the_simplest_is_the_largest(monkeypatch):
+    searches, search = [], NeighborIndex.search
+    monkeypatch.setattr(NeighborIndex, "search", lambda *a: searches.append(a) or search(*a))
+    curve = bh.flexibility("y ~ x + z", mixed(), "knn_regression", k=np.arange(1, 200, 6), folds=4)
+    assert len(searches) == 4 + 1
+    best = curve.held_out.argmin()
+    within = np.array(curve.values)[curve.held_out <= curve.held_out[best] + curve.std_error[best]]
+    assert (curve.best, curve.one_se) == (curve.values[best], within.max())
+
+
+def test_a_value_that_fails_is_missing_and_named():
+    with pytest.warns(bh.BetahatWarning, match="degree=5 could not"):
+        curve = bh.flexibility("y ~ poly(k, {degree})", mixed(), degree=[1, 5])
+    assert np.isnan(curve.held_out).tolist() == [False, True]
+
+
+def test_a_learning_curve_follows_the_theory_of_least_squares():
+    rng = np.random.default_rng(1)
+    data = {"x": rng.normal(size=(2_000, 30)), "y": rng.normal(size=2_000)}
+    curve = bh.learning_curve("y ~ x", data, sizes=[0.05, 0.2, 1], folds=4, repeats=8)
+    n, noise = np.array(curve.values), data["y"].var()
+    assert_allclose(n, [75, 300, 1_500], rtol=0.1)
+    assert_allclose(curve.training, noise * (1 - 31 / n), rtol=0.15)
+    assert_allclose(curve.held_out, noise * (1 + 31 / (n - 32)), rtol=0.15)
+    whole = bh.cross_validate("y ~ x", data, folds=4, repeats=8)
+    assert_allclose(curve.held_out[-1], whole.metrics["mse"])
