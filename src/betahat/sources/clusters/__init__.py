@@ -1,0 +1,1 @@
+"""Dask and Spark frames, whose rows stay where they are."""

@@ -1,0 +1,151 @@
+"""Dask frames, on a distributed client or on this machine's threads."""
+
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import dask.base
+import dask.threaded
+import pandas as pd
+
+from betahat.sources.batch import Kind
+from betahat.sources.clusters import pieces
+from betahat.sources.clusters.partitioned import (
+    FAN_IN,
+    Combine,
+    Compute,
+    Held,
+    Partitioned,
+    Summarize,
+)
+from betahat.sources.clusters.pieces import Piece
+from betahat.sources.columns import is_a
+from betahat.sources.spool import MEMORY_BYTES, Scratch
+
+Key: TypeAlias = tuple[str, int]
+Graph: TypeAlias = dict[Key, Any]
+
+# These stay the same whether or not a partition has a missing value.
+_DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "string"}
+
+
+class DaskFrame(Partitioned):
+    """A `dask.dataframe.DataFrame`."""
+
+    engine = "Dask"
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.names = list(map(str, frame.columns))
+        self.untyped = [str(name) for name, dtype in frame.dtypes.items() if dtype == "object"]
+
+    def template(self, columns: Mapping[str, str]) -> Any:
+        return self.frame._meta
+
+    def hold(self, columns: Mapping[str, str]) -> AbstractContextManager[Held]:
+        # One column is needed even to count rows.
+        places = sorted(set(map(self.names.index, columns.values()))) or [0]
+        chosen = self.frame[list(self.frame.columns[places])].optimize()
+        name = f"convert-{uuid.uuid4().hex}"
+        conversions = {
+            (name, place): (
+                partial(pieces.convert, columns=columns, start=pieces.first_row(place)),
+                key,
+            )
+            for place, key in enumerate(chosen.__dask_keys__())
+        }
+        graph = {**chosen.__dask_graph__(), **conversions}
+        client = getattr(dask.base.get_scheduler(), "__self__", None)
+        if is_a(client, "distributed", "Client"):
+            return _on_workers(graph, list(conversions), client)
+        return _on_this_machine(graph, list(conversions))
+
+    def extend(
+        self,
+        columns: Mapping[str, str],
+        expect: Mapping[str, Kind],
+        compute: Compute,
+        added: Mapping[str, type],
+    ) -> Any:
+        def attach(rows: Any, values: Mapping[str, Any]) -> Any:
+            new = {name: pd.array(values[name], _DTYPES[kind]) for name, kind in added.items()}
+            return rows.assign(**new)
+
+        def extended(rows: Any, partition_info: Mapping[str, Any]) -> Any:
+            if not len(rows):
+                return attach(rows, dict.fromkeys(added, ()))
+            start = pieces.first_row(partition_info["number"])
+            return attach(rows, compute(pieces.open_local(rows, columns, expect, start)))
+
+        meta = extended(self.frame._meta, {})
+        return self.frame.map_partitions(extended, meta=meta, enforce_metadata=False)
+
+
+@contextmanager
+def _on_workers(graph: Graph, keys: Sequence[Key], client: Any) -> Iterator[Held]:
+    """Keep pieces as futures, which Dask computes again if their worker dies."""
+    descriptions = _then(attrgetter("contents"), keys, "describe")
+    futures = client.get(graph | descriptions, [*keys, *descriptions], sync=False)
+    try:
+        contents = pieces.gather(client.gather(futures[len(keys) :]))
+        yield Held(contents, partial(_reduce, client.get, futures[: len(keys)]))
+    finally:
+        for future in futures:
+            future.release()
+
+
+@contextmanager
+def _on_this_machine(graph: Graph, keys: Sequence[Key]) -> Iterator[Held]:
+    """Keep pieces in memory while they are few, then on disk, as Dask's threads cannot spill."""
+    scratch, lock, room = Scratch(), threading.Lock(), MEMORY_BYTES
+    loaders: list[Callable[[], Piece]] = []
+
+    def keep(piece: Piece) -> tuple[Any, Callable[[], Piece]]:
+        nonlocal room
+        with lock:
+            room -= piece.__sizeof__()
+            if room >= 0:
+                return piece.contents, lambda: piece
+            span = scratch.append(pickle.dumps(piece, 5))
+        return piece.contents, lambda: pickle.loads(scratch.read(*span).data)
+
+    def reduce(summarize: Summarize, combine: Combine) -> Any:
+        def load_and_summarize(loads: Iterable[Any]) -> Any:
+            return summarize(load() for load in loads)
+
+        return _reduce(dask.threaded.get, loaders, load_and_summarize, combine)
+
+    try:
+        keepings = _then(keep, keys, "keep")
+        contents, loaders[:] = zip(
+            *dask.threaded.get(graph | keepings, list(keepings)), strict=True
+        )
+        yield Held(pieces.gather(contents), reduce)
+    finally:
+        loaders.clear()
+        scratch.close()
+
+
+def _then(function: Callable[[Any], Any], arguments: Iterable[Any], verb: str) -> Graph:
+    """Make a task for each argument, under keys that no other job has."""
+    name = f"{verb}-{uuid.uuid4().hex}"
+    return {(name, place): (function, argument) for place, argument in enumerate(arguments)}
+
+
+def _reduce(
+    get: Callable[..., Any], held: Sequence[Any], summarize: Summarize, combine: Combine
+) -> Any:
+    """Summarise each piece and merge up a tree, in one graph."""
+    graph = _then(summarize, ([piece] for piece in held), "summarize")
+    level = list(graph)
+    while len(level) > FAN_IN:
+        groups = (level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN))
+        merges = _then(combine, groups, "merge")
+        graph |= merges
+        level = list(merges)
+    return combine(get(graph, level))

@@ -1,0 +1,182 @@
+"""Spark frames, through the DataFrame API alone, which is all that Spark Connect has.
+
+Partitions are kept as pickled pieces, which Spark hands to Python as they are. Its own rows would
+be turned into Arrow value by value on every pass.
+"""
+
+import pickle
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.errors import PythonException
+from pyspark.sql import types
+from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
+
+from betahat.errors import DataError
+from betahat.sources.batch import Kind
+from betahat.sources.clusters import pieces
+from betahat.sources.clusters.partitioned import (
+    FAN_IN,
+    Combine,
+    Compute,
+    Held,
+    Partitioned,
+    Summarize,
+)
+from betahat.sources.numpy_columns import unsupported
+
+_PIECE_BYTES = 8 << 20
+# A partition is its pieces, then one row that describes them all.
+_KEPT = "place long, piece binary, contents binary"
+_RESULTS = "place long, result binary"
+_TYPES = {float: pa.float64(), int: pa.int64(), bool: pa.bool_(), str: pa.string()}
+
+
+class SparkFrame(Partitioned):
+    """A `pyspark.sql.DataFrame`, classic or Connect."""
+
+    engine = "Spark"
+
+    def __init__(self, frame: Any) -> None:
+        with self.refusing():
+            self.schema, streaming = frame.schema, frame.isStreaming
+        self.names = list(self.schema.names)
+        self.untyped = [field.name for field in self.schema if field.dataType == types.NullType()]
+        if streaming:
+            raise DataError("A streaming frame has no end. Work on its batches, in foreachBatch.")
+        # Spark reads dots and backticks in a name as syntax, so columns go by their places.
+        self.frame = frame.toDF(*map(_plain, range(len(self.names))))
+
+    def template(self, columns: Mapping[str, str]) -> Any:
+        empty = {}
+        for name, own in columns.items():
+            dtype = self.schema[own].dataType
+            try:
+                empty[own] = pa.nulls(0, to_arrow_type(dtype))
+            except TypeError:
+                raise unsupported(name, dtype.simpleString()) from None
+        return pa.table(empty)
+
+    @contextmanager
+    def hold(self, columns: Mapping[str, str]) -> Iterator[Held]:
+        plain = self._plain_columns(columns)
+        # One column is needed even to count rows.
+        chosen = self.frame.selectExpr(*dict.fromkeys(plain.values()) or ["0"])
+        # Equal plans share one cached copy, which the first fit to end would release.
+        kept = chosen.mapInArrow(partial(_convert, plain, uuid.uuid4().hex), _KEPT).persist()
+        try:
+            described = kept.where(kept.contents.isNotNull()).select("place", "contents").collect()
+            rows = kept.where(kept.piece.isNotNull()).select("place", "piece")
+            n_places = max((place + 1 for place, _ in described), default=0)
+            yield Held(pieces.gather(_in_order(described)), partial(_reduce, rows, n_places))
+        finally:
+            kept.unpersist()
+
+    def extend(
+        self,
+        columns: Mapping[str, str],
+        expect: Mapping[str, Kind],
+        compute: Compute,
+        added: Mapping[str, type],
+    ) -> Any:
+        plain = self._plain_columns(columns)
+        new = [types.StructField(name, from_arrow_type(_TYPES[t])) for name, t in added.items()]
+
+        def extended(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for start, rows in _runs(batches):
+                values = compute(pieces.open_local(rows, plain, expect, start))
+                for name, kind in added.items():
+                    column = pa.array(values[name], _TYPES[kind], from_pandas=True)
+                    rows = rows.append_column(name, column)
+                yield from rows.to_batches()
+
+        schema = types.StructType([*self.frame.schema, *new])
+        return self.frame.mapInArrow(extended, schema).toDF(*self.names, *added)
+
+    def reason(self, error: Exception) -> str:
+        if isinstance(error, PythonException):  # its text is the worker's traceback
+            return str(error).strip().rpartition("\n")[2]
+        return super().reason(error)
+
+    def _plain_columns(self, columns: Mapping[str, str]) -> dict[str, str]:
+        return {name: _plain(self.names.index(own)) for name, own in columns.items()}
+
+
+def _plain(place: int) -> str:
+    return f"_{place}"
+
+
+def _partition() -> int:
+    context = TaskContext.get()
+    assert context is not None
+    return context.partitionId()
+
+
+def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.Table]]:
+    """Join a partition's batches into longer runs, each with the number of its first row."""
+    start, size, pending = pieces.first_row(_partition()), 0, []
+    for batch in batches:
+        if batch.num_rows:
+            pending.append(batch)
+            size += batch.nbytes
+        if size >= _PIECE_BYTES:
+            run = pa.Table.from_batches(pending).combine_chunks()
+            yield start, run
+            start, size, pending = start + run.num_rows, 0, []
+    if pending:
+        yield start, pa.Table.from_batches(pending).combine_chunks()
+
+
+def _convert(
+    columns: Mapping[str, str], token: str, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    contents = []
+    for start, rows in _runs(batches):
+        piece = pieces.convert(rows, columns, start)
+        contents.append(piece.contents)
+        yield _row(_partition(), piece=piece, contents=None)
+    if contents:
+        yield _row(_partition(), piece=None, contents=pieces.gather(contents))
+
+
+def _reduce(rows: Any, n_places: int, summarize: Summarize, combine: Combine) -> Any:
+    """Summarise each partition and merge up a tree. Rows, unlike accumulators, survive retries."""
+    results = rows.mapInArrow(partial(_by_place, summarize, 1), _RESULTS)
+    while n_places > FAN_IN:
+        n_places = -(-n_places // FAN_IN)
+        grouped = results.repartition(n_places, (results.place / FAN_IN).cast("long"))
+        merge = partial(_by_place, combine, FAN_IN)
+        results = grouped.sortWithinPartitions("place").mapInArrow(merge, _RESULTS)
+    return combine(_in_order(results.collect()))
+
+
+def _by_place(
+    function: Combine, span: int, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Apply a function to the pickled values of each run of `span` places."""
+    rows = (
+        (place.as_py() // span, value)
+        for batch in batches
+        for place, value in zip(*batch.columns, strict=True)
+    )
+    for place, run in groupby(rows, itemgetter(0)):
+        yield _row(place, result=function(pickle.loads(value.as_buffer()) for _, value in run))
+
+
+def _row(place: int, **values: object) -> pa.RecordBatch:
+    cells = {
+        name: pa.array([None if value is None else pickle.dumps(value, 5)], pa.binary())
+        for name, value in values.items()
+    }
+    return pa.record_batch({"place": pa.array([place], pa.int64()), **cells})
+
+
+def _in_order(rows: Iterable[Any]) -> Iterator[Any]:
+    return (pickle.loads(value) for _, value in sorted(rows, key=itemgetter(0)))
