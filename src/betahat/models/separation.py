@@ -26,7 +26,11 @@ Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 
 _SUSPECT = 1e-2  # a cell with a lower probability may be separated
 _TIED = 1e-9  # a margin this small is rounding
+_CLOSE = 1e-7  # between vectors of length one
 _MOST_ROUNDS = 60
+# Past this many directions the widest margin is slow to find, and any that separates will do.
+_FEW_DIRECTIONS = 150
+_MOST_WORK = 2e9  # multiplications spent on telling ±inf from NaN
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +70,7 @@ class _Space:
     def nearest(self, directions: Sequence[Floats]) -> tuple[_Cells, ...]:
         """For each direction, find the cells of least margin among those this space can move."""
         ask = partial(_nearest, self.likelihood, self.axes, directions, self.most)
-        return tuple(self.reduce(ask))
+        return tuple(self.reduce(ask)) if directions else ()
 
 
 def _nearest(
@@ -160,7 +164,11 @@ def _null_space(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Flo
 
 def _widest_margin(space: _Space, guess: Floats) -> tuple[_Space, Floats, Floats, float] | None:
     """Return the space that separates, the cells met, the best direction and its margin."""
-    cells = space.nearest([guess])[0].rows
+    guess = guess / (np.linalg.norm(guess) or 1.0)
+    closest = space.nearest([guess])[0]
+    cells = closest.rows
+    if len(guess) > _FEW_DIRECTIONS and len(cells) and closest.margins[0] > _CLOSE:
+        return space, cells, guess, float(closest.margins[0])
     for _ in range(_MOST_ROUNDS + space.axes.shape[-1]):
         if not len(cells):
             return None
@@ -191,20 +199,25 @@ def _nearest_point(cells: Floats) -> Floats:
     """Return the shares that mix the cells into the point of their hull nearest the origin."""
     lifted = np.vstack([cells.T, np.ones(len(cells))])
     target = np.append(np.zeros(cells.shape[1]), 1.0)
-    return _nonnegative_fit(lifted, target[:, None])[:, 0]
+    shares, plain = _plain_fit(lifted, target[:, None])
+    return shares[:, 0] if plain[0] else _nonnegative_fit(lifted, target)
 
 
-def _nonnegative_fit(matrix: Floats, targets: Floats) -> Floats:
-    """Solve non-negative least squares for each column of `targets`."""
+def _plain_fit(matrix: Floats, targets: Floats) -> tuple[Floats, Bools]:
+    """Solve least squares for each column of `targets`, and mark where no share is negative.
+
+    With thousands of levels that lack events this is the non-negative solution, found far sooner.
+    """
+    if matrix.shape[1] > len(matrix):
+        return np.zeros((matrix.shape[1], targets.shape[1])), np.zeros(targets.shape[1], bool)
+    shares = linalg.lstsq(matrix, targets, 1e-12, lapack_driver="gelsy")[0]
+    return shares, np.asarray((shares >= -1e-12 * np.abs(shares).max(axis=0)).all(axis=0))
+
+
+def _nonnegative_fit(matrix: Floats, target: Floats) -> Floats:
     from scipy.optimize import nnls
 
-    shares = np.full((matrix.shape[1], targets.shape[1]), -1.0)
-    if matrix.shape[1] <= len(matrix):
-        # With thousands of levels that lack events, the plain solution is right and far quicker.
-        shares = linalg.lstsq(matrix, targets, 1e-12, lapack_driver="gelsy")[0]
-    for column in np.flatnonzero((shares < -1e-12 * np.abs(shares).max(axis=0)).any(axis=0)):
-        shares[:, column] = nnls(matrix, targets[:, column], maxiter=50 * matrix.size + 100)[0]
-    return shares
+    return np.asarray(nnls(matrix, target, maxiter=50 * max(matrix.shape) + 100)[0])
 
 
 def _limits(
@@ -214,26 +227,44 @@ def _limits(
     moves = functions @ space.axes.reshape(len(spread), -1)
     lengths = np.linalg.norm(moves, axis=1)
     furthest = np.sqrt(np.einsum("ij,ij->i", functions @ spread, functions))
-    pending = np.flatnonzero(lengths > 1e-8 * furthest)
+    endless = lengths > 1e-8 * furthest
+    signs = np.sign(moves[endless] @ direction)
+    targets = moves[endless] * (signs / lengths[endless])[:, None]
     result = np.zeros(len(functions))
-    result[pending] = np.nan
-    signs = np.sign(moves @ direction)
-    pending = pending[signs[pending] != 0]
-    # The sign is the same in every separating direction just if the function is a non-negative
-    # mix of cells. If it is not a mix of the cells met, what is left over is a direction with the
-    # other sign, which either separates too or shows more cells.
-    for _ in range(_MOST_ROUNDS):
-        if not len(pending):
-            break
-        targets = (moves[pending] * (signs[pending] / lengths[pending])[:, None]).T
-        left = (cells.T @ _nonnegative_fit(cells.T, targets) - targets).T
-        sizes = np.linalg.norm(left, axis=1)
-        certain = sizes < 1e-7
-        result[pending[certain]] = signs[pending[certain]] * np.inf
-        pending = pending[~certain]
-        if len(pending):
-            found = space.nearest(list(left[~certain] / sizes[~certain, None]))
-            against = [closest.rows[closest.margins < -1e-7][:50] for closest in found]
-            pending = pending[[len(rows) > 0 for rows in against]]
-            cells = np.vstack([cells, *against])
+    result[endless] = np.where(_never_negative(space, cells, targets) & (signs != 0), signs, np.nan)
+    result[endless] *= np.inf
     return result
+
+
+def _never_negative(space: _Space, cells: Floats, targets: Floats) -> Bools:
+    """Mark the linear functions that are shown to be positive in every separating direction.
+
+    That is so just if a function is a non-negative mix of cells. If it is no mix of the cells met,
+    what is left over is a direction that makes it negative, which either separates too or shows
+    more cells. Functions still undecided when the work allowed is spent are left unmarked.
+    """
+    shares, plain = _plain_fit(cells.T, targets.T)
+    certain = plain & (np.linalg.norm(shares.T @ cells - targets, axis=1) < _CLOSE)
+    # The usual case, a level without events, is a cell by itself.
+    certain |= (targets @ cells.T / np.linalg.norm(cells, axis=1)).max(axis=1) > 1 - _CLOSE**2
+    pending, work = ~certain, 0.0
+    while pending.any() and work < _MOST_WORK:
+        witnesses, waiting = [], pending.copy()
+        while waiting.any() and work < _MOST_WORK:
+            index = int(waiting.argmax())
+            mix = _nonnegative_fit(cells.T, targets[index])
+            work += cells.size * (10.0 + np.count_nonzero(mix))
+            left = mix @ cells - targets[index]
+            if (size := np.linalg.norm(left)) < _CLOSE:
+                certain[index], pending[index] = True, False
+            else:
+                witnesses.append(left / size)
+                waiting &= targets @ witnesses[-1] > -_CLOSE
+            waiting[index] = False
+        work += _MOST_WORK / _MOST_ROUNDS
+        for witness, closest in zip(witnesses, space.nearest(witnesses), strict=True):
+            against = closest.rows[closest.margins < -_CLOSE][:50]
+            cells = np.vstack([cells, against])
+            if not len(against):
+                pending &= targets @ witness > -_CLOSE / 2
+    return np.asarray(certain)
