@@ -5,6 +5,8 @@ from numpy.testing import assert_allclose
 from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
+from betahat.assess.deviance_bounds import least_deviances
+from betahat.design import prepare
 
 
 def unordered(term):
@@ -63,6 +65,23 @@ def test_the_choice_ignores_batching(response):
     whole, split = (bh.select(formula, d) for d in (mixed(), in_batches(mixed(), 37)))
     assert whole.formula == split.formula
     assert_allclose(whole.coef, split.coef, rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_bounds_never_exceed_the_fitted_deviances(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_t(6, (6, 150 * (seed + 1))) + rng.normal(size=150 * (seed + 1))
+    chances = 1 / (1 + np.exp(1 - rng.normal(0, 0.2, 6) @ x))
+    data = {f"x{k + 1}": x[k] for k in range(6)} | {"y": rng.binomial(1, chances)}
+    others = [[1, 2], [1, 3], [2, 3], [1, 2, 3, 4], [1, 2, 3, 5, 6]]
+    fit, *fits = (
+        bh.logit("y ~ " + " + ".join(f"x{k}" for k in own), data) for own in [[1, 2, 3], *others]
+    )
+    with prepare("y ~ .", data, response="classes") as rows:
+        floors = least_deviances(rows, fit, np.arange(4), [np.array([0, *o]) for o in others])
+    deviances = np.array([other.deviance for other in fits])
+    assert (floors <= deviances + 1e-9).all()
+    assert (floors[:3] > fit.deviance).all()
 
 
 def test_rows_missing_an_unchosen_column_stay_out_but_can_be_predicted():

@@ -157,7 +157,7 @@ def selection_path(
             if start is not None:
                 first = _named_terms(design, start, "start")
             penalty = 2.0 if criterion == "aic" else float(np.log(design.census.nobs))
-            judge = ols_judge(rows) if name == "ols" else logit_judge(rows, wanted.options)
+            judge = ols_judge(rows) if name == "ols" else logit_judge(rows, wanted.options, penalty)
             search = _search(design, judge, first | kept, kept, direction, penalty)
             visits = list(track(search, None, "Selecting terms"))
             fit = _refit(rows, visits[-1].subset, wanted)
@@ -200,7 +200,7 @@ def _search(
             adds = [current | {t} for t in sorted(everything - current) if margins[t] <= current]
         subsets = [current, *drops, *adds]
         scores = judge(current, subsets)
-        values = np.array([score.misfit + penalty * score.rank for score in scores])
+        values = np.array([score.criterion(penalty) for score in scores])
         if np.isnan(values[0]):
             raise DataError(
                 f"The search cannot start from {counted(scores[0].rank, 'coefficient')} on "
@@ -281,7 +281,7 @@ def _moves(
     design: Design, visits: Sequence[_Visit], penalty: float, final: float
 ) -> tuple[Move, ...]:
     """Describe the path, with the criterion on the scale of the chosen fit's own."""
-    values = [visit.score.misfit + penalty * visit.score.rank for visit in visits]
+    values = [visit.score.criterion(penalty) for visit in visits]
     moves = []
     for before, visit, value in zip([visits[0], *visits], visits, values, strict=False):
         action, term = "start", None

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import linalg
 
 from betahat.arrays import Floats, Ints
+from betahat.assess.deviance_bounds import least_deviances
 from betahat.design import Block, Design, Rows
 from betahat.design.layout import Placed, Term
 from betahat.errors import ConvergenceError, collecting_warnings
 from betahat.formula import Terms, full_coding
 from betahat.models.basis import find_basis
-from betahat.models.logistic import fit_logit
+from betahat.models.logistic import LogitFit, fit_logit
 from betahat.sources import track
 
 Subset: TypeAlias = frozenset[int]  # places in a design's terms
@@ -23,6 +25,9 @@ Subset: TypeAlias = frozenset[int]  # places in a design's terms
 _EXPLAINED = 1e-7
 # Residuals below this share of the response are rounding, and favour no model over another.
 _EXACT = 1e-11
+# A bound must miss the best criterion by more than rounding could.
+_SLACK = 1e-3
+_FITS_KEPT = 32
 
 
 class Score(NamedTuple):
@@ -32,27 +37,56 @@ class Score(NamedTuple):
     rank: int
     misfit: float  # minus twice the log likelihood, up to a constant
 
+    def criterion(self, penalty: float) -> float:
+        """Return AIC or BIC, up to a constant, given what each coefficient costs."""
+        return self.misfit + penalty * self.rank
 
-# Scores some subsets, given a subset that each differs from by at most one term.
+
+# Scores some subsets, given the one of them that each differs from by at most one term.
 Judge: TypeAlias = Callable[[Subset, Sequence[Subset]], list[Score]]
 
 
-def logit_judge(rows: Rows, options: Mapping[str, Any]) -> Judge:
-    """Score subsets by fitting each, once however often the search meets it."""
-    design = rows.design
+def logit_judge(rows: Rows, options: Mapping[str, Any], penalty: float) -> Judge:
+    """Score subsets by fitting them. One that provably cannot win scores only its bound."""
+    design, firth = rows.design, bool(options.get("firth"))
     unclustered = replace(design, roles=replace(design.roles, cluster=None))
+    # Bounds need each model to be a choice of the design's own columns.
+    boundable = (
+        design.intercept and not firth and all(_widest(design, t) == t for t in design.terms)
+    )
 
-    @cache
-    def score(subset: Subset) -> Score:
+    @lru_cache(maxsize=_FITS_KEPT)
+    def fitted(subset: Subset) -> LogitFit | None:
         smaller = replace(rows, design=_with_terms(unclustered, _coded(design, subset)))
         try:
             with collecting_warnings():
-                fit = fit_logit(smaller, options.get("positive"), bool(options.get("firth")))
+                return fit_logit(smaller, options.get("positive"), firth)
         except ConvergenceError:
-            return Score(np.nan, smaller.design.width, np.nan)
-        return Score(fit.deviance, fit.rank, fit.deviance)
+            return None
 
-    return lambda _, subsets: list(map(score, track(subsets, len(subsets), "Trying terms")))
+    def columns_of(subset: Subset) -> Ints:
+        spans = (design.layout.terms[index].columns for index in sorted(subset))
+        return np.fromiter(chain(range(design.intercept), *spans), np.intp)
+
+    def judge(current: Subset, subsets: Sequence[Subset]) -> list[Score]:
+        columns, floors = list(map(columns_of, subsets)), np.full(len(subsets), -np.inf)
+        base = fitted(current)
+        if boundable and base and np.isfinite(base.coef).all():
+            floors = least_deviances(rows, base, columns_of(current), columns)
+            floors[subsets.index(current)] = -np.inf
+        scores = [Score(floor, len(own), floor) for floor, own in zip(floors, columns, strict=True)]
+        hopes, best = np.array([score.criterion(penalty) for score in scores]), np.inf
+        for index in track(np.argsort(hopes), len(hopes), "Trying terms"):
+            if hopes[index] > best + _SLACK:
+                break
+            if fit := fitted(subsets[index]):
+                scores[index] = Score(fit.deviance, fit.rank, fit.deviance)
+                best = min(best, scores[index].criterion(penalty))
+            else:
+                scores[index] = Score(np.nan, len(columns[index]), np.nan)
+        return scores
+
+    return judge
 
 
 def ols_judge(rows: Rows) -> Judge:
