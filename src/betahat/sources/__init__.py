@@ -11,8 +11,9 @@ from betahat.sources.batch import (
     row_name,
 )
 from betahat.sources.columns import column_of
-from betahat.sources.dispatch import as_source
+from betahat.sources.dispatch import as_source, source
 from betahat.sources.examples import EXAMPLES, example
+from betahat.sources.extend import with_columns
 from betahat.sources.progress import track
 from betahat.sources.table import Cluster, Parts, Source, Table, table_of
 
@@ -33,6 +34,8 @@ __all__ = [
     "example",
     "is_missing",
     "row_name",
+    "source",
     "table_of",
     "track",
+    "with_columns",
 ]

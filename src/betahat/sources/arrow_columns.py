@@ -50,7 +50,7 @@ def arrow_column(array: pa.Array) -> Column:
     if dtype in _TEXTS:
         return arrow_column(array.dictionary_encode())
     if pa.types.is_dictionary(dtype):
-        return _labels(_codes(array.indices), array.dictionary)
+        return _labels(dictionary_codes(array.indices), array.dictionary)
     if pa.types.is_boolean(dtype):
         codes = _bits(array, 1).view(np.int8)
         return Labels(np.where(_present(array), codes, -1) if array.null_count else codes, BOOLEANS)
@@ -95,13 +95,13 @@ def stored_arrow(array: pa.Array | pa.ChunkedArray, name: str) -> Stored:
 def _all_labels(array: pa.Array | pa.ChunkedArray) -> Labels:
     coded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
     if isinstance(coded, pa.Array):
-        return _labels(_codes(coded.indices), coded.dictionary)
+        return _labels(dictionary_codes(coded.indices), coded.dictionary)
     pieces: list[Labels] = []
     for place, chunk in enumerate(coded.chunks):
         if place and chunk.dictionary.equals(coded.chunk(place - 1).dictionary):
-            pieces.append(Labels(_codes(chunk.indices), pieces[-1].labels))
+            pieces.append(Labels(dictionary_codes(chunk.indices), pieces[-1].labels))
         else:
-            pieces.append(Labels(_codes(chunk.indices), chunk.dictionary.to_pylist()))
+            pieces.append(Labels(dictionary_codes(chunk.indices), chunk.dictionary.to_pylist()))
     return plain_labels(pieces)
 
 
@@ -109,7 +109,8 @@ def _labels(codes: Ints, dictionary: pa.Array) -> Labels:
     return plain_labels([Labels(codes, dictionary.to_pylist())])
 
 
-def _codes(indices: pa.Array) -> Ints:
+def dictionary_codes(indices: pa.Array) -> Ints:
+    """Return the indices of a dictionary array, with -1 for null."""
     codes = _values(indices, _NUMBERS[indices.type])
     if codes.dtype.kind == "u":
         codes = codes.astype(np.int32)

@@ -1,15 +1,19 @@
 """Tables in memory: pandas, Polars and Arrow frames, and dicts of arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat.errors import DataError
 from betahat.sources.batch import Kind
 from betahat.sources.columns import is_a, stored
 from betahat.sources.stored import as_expected, stored_table
 from betahat.sources.table import Source, Table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(eq=False)
@@ -31,6 +35,27 @@ class Frame(Source):
         elif n_rows is None:
             n_rows = stored(self.fetch(0), self.names[0]).length if self.names else 0
         return stored_table(held, n_rows)
+
+    def originals(self) -> "Iterator[pa.RecordBatch]":
+        import pyarrow as pa
+
+        try:
+            columns = [_as_arrow(self.fetch(place)) for place in range(len(self.names))]
+            table = pa.table(columns, names=list(self.names))
+        except (pa.ArrowException, TypeError) as error:
+            raise DataError(f"The columns do not form an Arrow table: {error}") from None
+        empty = [column.combine_chunks() for column in table.slice(0, 0).columns]
+        yield from table.to_batches(1 << 16) or [pa.record_batch(empty, schema=table.schema)]
+
+
+def _as_arrow(values: Any) -> Any:
+    import pyarrow as pa
+
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if is_a(values, "polars", "Series"):
+        return values.to_arrow()
+    return pa.array(list(values) if np.ndim(values) > 1 else values, from_pandas=True)
 
 
 def frame_source(data: Any) -> Frame | None:

@@ -1,0 +1,86 @@
+"""Adding columns of results to the caller's kind of table."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.arrays import Array
+from betahat.errors import DataError, counted, listing
+from betahat.sources.batch import join_columns
+from betahat.sources.columns import is_a
+from betahat.sources.dispatch import as_source
+from betahat.sources.table import Parts, Source
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def with_columns(data: Any, added: Mapping[str, Array]) -> Any:
+    """Return a new table of the same kind with `added` at the right, replacing any of their names.
+
+    Files, examples, streams and sources give a Polars frame. In arrays of objects, None is missing.
+    """
+    if is_a(data, "pandas", "DataFrame"):
+        _require_rows(len(data), added)
+        return data.drop(columns=[name for name in added if name in data]).assign(**added)
+    if isinstance(data, Mapping):
+        return {**{name: data[name] for name in data if name not in added}, **added}
+    if is_a(data, "pyarrow", "Table", "RecordBatch"):
+        import pyarrow as pa
+
+        _require_rows(data.num_rows, added)
+        data = data.select([i for i, name in enumerate(data.schema.names) if name not in added])
+        for name, values in added.items():
+            data = data.append_column(name, pa.array(values, from_pandas=True))
+        return data
+    if is_a(data, "polars", "LazyFrame"):
+        return with_columns(data.collect(), added).lazy()
+
+    import polars as pl
+
+    frame = data if isinstance(data, pl.DataFrame) else _polars_frame(as_source(data))
+    _require_rows(frame.height, added)
+    columns = [
+        pl.Series(name, values.tolist() if values.dtype == object else values, nan_to_null=True)
+        for name, values in added.items()
+    ]
+    return pl.DataFrame([*(old for old in frame if old.name not in added), *columns])
+
+
+def _require_rows(n_rows: int, added: Mapping[str, Array]) -> None:
+    if any(len(values) != n_rows for values in added.values()):
+        raise DataError(
+            f"The data now has {counted(n_rows, 'row')}, not as many as when {listing(added)} "
+            "were computed. Run again on data that does not change."
+        )
+
+
+def _polars_frame(source: Source) -> "pl.DataFrame":
+    import polars as pl
+    import pyarrow as pa
+
+    from betahat.sources.text.reader import TextSource
+
+    names: list[str] = []
+    for name in source.names:
+        while name in names:
+            name += "_"
+        names.append(name)
+    frame = pl.DataFrame(pa.Table.from_batches(source.originals()).rename_columns(names))
+    if not isinstance(source, TextSource):
+        return frame
+    # Numbers become numbers again, except codes such as 007.
+    unique = [name for name in names if source.names.count(name) == 1]
+    with source.read_leniently(
+        [n for n in unique if not frame[n].str.contains(r"^\s*0\d").any()]
+    ) as table:
+        assert isinstance(table.store, Parts)
+        batches = [load() for load in table.store.loaders]
+    return frame.with_columns(
+        pl.Series(
+            name, np.asarray(join_columns([b.columns[name] for b in batches])), nan_to_null=True
+        )
+        for name, field in table.fields.items()
+        if field.kind == "number"
+    )

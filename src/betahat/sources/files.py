@@ -1,0 +1,60 @@
+"""Which reader suits which file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from betahat.errors import DataError
+from betahat.sources.options import Options
+from betahat.sources.paths import File, find_files
+from betahat.sources.table import Source
+
+# Files are known by their first bytes, since names mislead and standard input has none.
+_SIGNATURES = {
+    b"PAR1\x15": "Parquet",
+    b"ARROW1": "Arrow",
+    b"\xff\xff\xff\xff": "Arrow",
+    b"PK\x03\x04": "a spreadsheet",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+}
+
+
+def file_source(places: Sequence[Any], options: Options) -> Source:
+    """Open the files at some paths as one table."""
+    files = find_files(places)
+    formats = {_format(file): file.name for file in reversed(files)}
+    if len(formats) > 1:
+        mixture = " but ".join(f"{name} is {form}" for form, name in formats.items())
+        raise DataError(f"{mixture}. Choose files of one format, with a glob such as '*.parquet'.")
+    (form,) = formats
+    if form in ("Parquet", "Arrow"):
+        from betahat.sources.columnar import ColumnarSource
+
+        require_no_options(options, form)
+        return ColumnarSource(files, form == "Parquet")
+
+    from betahat.sources.text.cells import text_file
+    from betahat.sources.text.reader import TextSource
+
+    if form == "text":
+        if options.sheet is not None:
+            raise DataError(f"{files[0].name} is text, which has no sheets. Leave out sheet.")
+        keys = dict.fromkeys(key for file in files for key in file.partition)
+        notes = [f"Folder names such as {key}=... are not read as columns." for key in keys]
+        return TextSource([text_file(file, options) for file in files], notes)
+
+    from betahat.sources.text.workbook import sheet_file
+
+    sheets = [sheet_file(file, options) for file in files]
+    return TextSource([sheet for sheet, _ in sheets], [n for _, notes in sheets for n in notes])
+
+
+def require_no_options(options: Options, form: str) -> None:
+    """Refuse options for data that has its own types."""
+    if given := [name for name, value in vars(options).items() if value not in (None, ())]:
+        raise DataError(f"{given[0]} is for text files and spreadsheets, not {form}. Leave it out.")
+
+
+def _format(file: File) -> str:
+    with file.open() as stream:
+        start = stream.read(8)
+    return next((form for magic, form in _SIGNATURES.items() if start.startswith(magic)), "text")

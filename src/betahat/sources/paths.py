@@ -1,0 +1,168 @@
+"""Finding files, and opening them as often as needed."""
+
+import glob
+import io
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote
+
+from betahat.errors import BetahatError, DataError, suggestion
+from betahat.sources.spool import Scratch
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    """Bytes that can be read more than once."""
+
+    name: str
+    reopen: Callable[[], IO[bytes]]
+    path: str | None = None  # None for a copy of a stream
+    stamp: tuple[int, ...] = ()
+    partition: dict[str, str] = field(default_factory=dict)  # from folders named key=value
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Open the file, refusing if it is not, or does not stay, as it was first found."""
+        with self.watched(OSError), self.reopen() as stream:
+            yield stream
+
+    @contextmanager
+    def watched(self, *faults: type[Exception]) -> Iterator[None]:
+        """Turn a change to the file, or a reader's `faults`, into a refusal."""
+        self._require_unchanged()
+        try:
+            yield
+        except BetahatError:
+            raise
+        except faults as error:
+            self._require_unchanged()
+            reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            raise DataError(
+                f"{self.name} cannot be read ({reason.rstrip('.')}). "
+                "Check that it is whole and readable, or save it again."
+            ) from None
+        self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        if self.path is None:
+            return
+        with suppress(OSError):
+            if _stamp(os.stat(self.path)) == self.stamp:
+                return
+        raise DataError(f"{self.name} changed while it was in use. Run again once it is complete.")
+
+
+def find_files(places: Sequence[Any]) -> list[File]:
+    """List the files that paths, folders, globs, open files and "-" stand for."""
+    files = []
+    for place in places:
+        if hasattr(place, "read"):
+            files.append(_copy(place, "the open file"))
+        elif place == "-":
+            files.append(_standard_input(sys.stdin))
+        else:
+            try:
+                files += _files_at(os.fsdecode(place))
+            except OSError as error:
+                raise DataError(f"{place} cannot be read: {error.strerror}.") from None
+    return files
+
+
+def _files_at(given: str) -> list[File]:
+    if re.match(r"\w{2,}://", given):
+        raise DataError(f"{given} is not a local path. Download the file first.")
+    if "\n" in given or "\0" in given:
+        raise DataError("Give the path of a file. Wrap the text of a table in io.StringIO.")
+    path = os.path.expanduser(given)
+    if os.path.exists(path):
+        root, matches = path, [path]
+    else:
+        root = os.path.dirname(_WILDCARD.split(path)[0])
+        matches = glob.glob(path, recursive=True)
+    found = {name for match in matches for name in _beneath(match)}
+    if found:
+        return [_file(name, root) for name in sorted(found, key=_natural_order)]
+    if matches or _WILDCARD.search(path):
+        raise DataError(f"No data files were found at {given}.")
+    folder, name = os.path.split(path)
+    beside = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    raise DataError(f"There is no file {given!r}.{suggestion(name, beside[:2000])}")
+
+
+def _beneath(path: str) -> list[str]:
+    """List a folder's files, without the markers and checksums that writers leave there."""
+    if not os.path.isdir(path):
+        return [path]
+    names = [name for name in os.listdir(path) if "=" in name or name[0] not in "._"]
+    return [found for name in names for found in _beneath(os.path.join(path, name))]
+
+
+def _natural_order(path: str) -> tuple[list[str], str]:
+    # part.2 comes before part.10, so rows keep the order in which they were written.
+    return [piece.zfill(20) for piece in re.split(r"(\d+)", path)], path
+
+
+def _file(path: str, root: str) -> File:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        with open(path, "rb") as pipe:
+            return _copy(pipe, path)
+    folders = Path(os.path.relpath(path, root or ".")).parts[:-1]
+    pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
+    partition = {unquote(key): unquote(value) for key, value in pairs}
+    absolute = os.path.abspath(path)
+    return File(path, lambda: open(absolute, "rb"), absolute, _stamp(status), partition)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+@lru_cache(maxsize=1)  # it can be read only once
+def _standard_input(stdin: IO[str] | None) -> File:
+    if stdin is None or stdin.isatty():
+        raise DataError("'-' reads standard input, but nothing is piped into it.")
+    return _copy(getattr(stdin, "buffer", stdin), "standard input")
+
+
+def _copy(stream: IO[Any], name: str) -> File:
+    scratch = Scratch()
+    file = File(name, lambda: io.BufferedReader(_ScratchReader(scratch)))
+    with file.watched(OSError, ValueError):
+        while block := stream.read(1 << 20):
+            scratch.append(block.encode() if isinstance(block, str) else block)
+    return file
+
+
+class _ScratchReader(io.RawIOBase):
+    """One of several independent readers of a temporary file."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._scratch.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._scratch.read(self._position, len(buffer))
+        buffer[: len(data)] = data.data
+        self._position += len(data)
+        return len(data)

@@ -1,0 +1,151 @@
+"""Typed rows that arrive in Arrow batches: Polars lazy frames and one-shot streams."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from betahat.errors import DataError
+from betahat.sources.arrow_columns import arrow_batch, arrow_field, stored_arrow
+from betahat.sources.batch import Field, Kind, is_missing
+from betahat.sources.progress import track
+from betahat.sources.spool import PART_BYTES, Scratch, Spool
+from betahat.sources.stored import missing_column
+from betahat.sources.table import Source, Table, table_of
+
+
+@dataclass(eq=False)
+class Scanned(Source):
+    """A source that can yield the columns it is asked for, from the first row, on each call."""
+
+    schema: pa.Schema
+    scan: Callable[[Sequence[int]], Iterable[pa.RecordBatch]]  # takes the columns' places
+
+    def __post_init__(self) -> None:
+        self.names = self.schema.names
+        # pandas saves an unnamed index under such a name.
+        self.hidden = [name for name in self.names if name.startswith("__index_level_")]
+
+    def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
+        fields = self.fields(columns)
+        empty = {name for name, kind in expect.items() if name in fields}
+        empty = {name for name in empty if fields[name].kind != expect[name]}
+        spool = Spool()
+        try:
+            for rows in track(self.scan(self.places(columns)), None, "Reading"):
+                for part in _slices(rows):
+                    if not spool.n_rows:
+                        fields = with_declared(fields, columns, part)
+                    run = arrow_batch(part, columns, 0).columns
+                    empty = {name for name in empty if is_missing(run[name]).all()}
+                    spool.add(run, part.num_rows)
+        except BaseException:
+            spool.close()
+            raise
+        # A column that is all missing has no kind of its own.
+        fields |= {name: Field(expect[name]) for name in empty}
+
+        def finish(run: Mapping[str, Any]) -> Mapping[str, Any]:
+            return {**run, **{name: missing_column(expect[name], len(run[name])) for name in empty}}
+
+        if not spool.n_rows:
+            batch = arrow_batch(no_rows(self.schema), columns, 0)
+            return table_of(replace(batch, columns=finish(batch.columns)), fields)
+        return Table(fields, spool.parts(finish), spool.close)
+
+    def originals(self) -> Iterator[pa.RecordBatch]:
+        rows = None
+        for rows in self.scan(range(len(self.names))):
+            yield rows
+        if rows is None:
+            yield no_rows(self.schema)
+
+    def fields(self, columns: Mapping[str, str]) -> dict[str, Field]:
+        """Describe columns by their types."""
+        return {
+            name: arrow_field(self.schema.field(own).type, name) for name, own in columns.items()
+        }
+
+    def places(self, columns: Mapping[str, str]) -> list[int]:
+        """Find the columns to scan. One is needed even to count rows."""
+        return sorted({self.names.index(own) for own in columns.values()}) or [0]
+
+
+def no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    """Make an empty batch."""
+    return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def with_declared(
+    fields: Mapping[str, Field], columns: Mapping[str, str], rows: pa.RecordBatch
+) -> dict[str, Field]:
+    """Add the order of levels that the dictionaries in `rows` declare."""
+    return {
+        name: stored_arrow(rows.column(columns[name]).slice(0, 0), name).field
+        if field.kind == "text"
+        else field
+        for name, field in fields.items()
+    }
+
+
+def part_rows(n_columns: int) -> int:
+    """Return how many rows of numbers make a part."""
+    return max(PART_BYTES // (8 * max(n_columns, 4)), 1)
+
+
+def _slices(rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    step = part_rows(rows.num_columns)
+    return (rows.slice(start, step) for start in range(0, rows.num_rows, step))
+
+
+def lazy_source(frame: Any) -> Scanned:
+    """Stream a Polars lazy frame, computing only the columns asked for."""
+    import polars as pl
+
+    def refusal(error: Exception) -> DataError:
+        return DataError(f"The lazy frame cannot be computed: {str(error).splitlines()[0]}")
+
+    def scan(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        try:
+            chosen = frame.select(pl.nth(list(places)))
+            for rows in chosen.collect_batches(chunk_size=part_rows(len(places))):
+                yield from rows.to_arrow().to_batches()
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise refusal(error) from None
+
+    try:
+        return Scanned(pl.DataFrame(schema=frame.collect_schema()).to_arrow().schema, scan)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise refusal(error) from None
+
+
+def stream_source(stream: Any) -> Scanned:
+    """Copy a stream to a temporary file, since a second reading of it may give no rows."""
+    scratch, spans = Scratch(), []
+    try:
+        reader = pa.RecordBatchReader.from_stream(stream)
+        for rows in track(reader, None, "Reading"):
+            for part in _slices(rows):
+                sink = pa.BufferOutputStream()
+                with pa.ipc.new_stream(sink, part.schema) as writer:
+                    writer.write_batch(part)
+                spans.append(scratch.append(memoryview(sink.getvalue())))
+    except (pa.ArrowException, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise DataError(
+            f"The {type(stream).__name__} cannot be read as a table: {reason}"
+        ) from None
+    if not spans:
+        raise DataError(
+            "The stream has no rows. If it was read before, wrap it once with "
+            "data = bh.source(stream), which can be used many times."
+        )
+
+    def scan(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        for span in spans:
+            for rows in pa.ipc.open_stream(pa.py_buffer(scratch.read(*span))):
+                # Copied, so that columns kept in memory do not hold on to the others.
+                yield pa.concat_batches([rows.select(list(places))])
+
+    return Scanned(reader.schema, scan)

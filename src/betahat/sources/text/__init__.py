@@ -1,0 +1,1 @@
+"""Delimited text and spreadsheets: bytes to lines, lines to cells, cells to typed columns."""

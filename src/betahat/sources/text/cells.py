@@ -1,0 +1,151 @@
+"""One text file as chunks of cells."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+from pyarrow import csv
+
+from betahat.errors import DataError, counted
+from betahat.sources.options import Options, how_to_set
+from betahat.sources.paths import File
+from betahat.sources.text.layout import Layout, find_layout, without_footer
+from betahat.sources.text.lines import (
+    Chunk,
+    Record,
+    chunks,
+    records,
+    remove_unquoted,
+    unpadded,
+    utf8_blocks,
+)
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+
+
+@dataclass(frozen=True, eq=False)
+class TextFile:
+    """A file whose layout is known."""
+
+    file: File
+    options: Options
+    layout: Layout
+
+    def chunks(self, notes: list[str]) -> Iterator[Chunk]:
+        """Yield the rows' text, adding to `notes` what is skipped around them."""
+        notes += self.layout.notes
+        blocks = utf8_blocks(self.file, self.options.encoding)
+        held = None
+        for chunk in chunks(blocks, self.layout.separator, self.layout.first_line, self.file.name):
+            if held:
+                yield held
+            held = chunk
+        if held:
+            held, footer = without_footer(held, self.layout, self.options.footer)
+            notes += footer
+            yield held
+
+    def rows(self, chunk: Chunk) -> Iterator[Record]:
+        """Yield the records that are rows, slowly. This is for naming a line in a refusal."""
+        found = records(chunk, self.layout.separator)
+        return (row for row in found if any(row.cells) or len(self.layout.header) == 1)
+
+    def place(self, chunk: Chunk, row: int, rows_before: int) -> str:
+        """Name a chunk's row by its number in the data and its line in the file."""
+        record = next(islice(self.rows(chunk), row, None), None)
+        line = f"line {record.line} of " if record else ""
+        return f"row {rows_before + row + 1} ({line}{self.file.name})"
+
+    def ragged(self, chunk: Chunk, rows_before: int) -> DataError:
+        """Make the refusal of a chunk that could not be split into cells."""
+        width, spare = len(self.layout.header), self.layout.spare
+        for row, record in enumerate(self.rows(chunk)):
+            cells = record.cells
+            if (cells and len(cells) != width + spare) or (spare and any(cells[width:])):
+                separator = self.layout.separator
+                return DataError(
+                    f"There {'is' if len(cells) == 1 else 'are'} {counted(len(cells), 'cell')} in "
+                    f"{self.place(chunk, row, rows_before)}, but the header has {width}"
+                    f"{' and other rows end with a separator' if spare else ''}: "
+                    f"{separator.join(cells)[:80]!r}. Correct the row, and put quotes around "
+                    f"text that holds {separator!r}. If the separator is another, name it, as "
+                    f"in {how_to_set('separator', ';' if separator == ',' else ',')}."
+                )
+        return DataError(
+            f"A row of {self.file.name} at or after line {chunk.line} does not have the "
+            f"header's {counted(width, 'cell')}. Correct it."
+        )
+
+
+def text_file(file: File, options: Options) -> TextFile:
+    """Read the top of a file."""
+    start = next(utf8_blocks(file, options.encoding))
+    return TextFile(file, options, find_layout(start, options, file.name))
+
+
+def split(
+    chunk: Chunk,
+    layout: Layout,
+    places: Sequence[int],
+    numeric: Collection[int] = (),
+    missing: Collection[str] = (),
+) -> tuple[pa.Table, int] | None:
+    """Split out the columns at `places`, and count the empty rows left out. None if ragged.
+
+    Columns are named by their place. Those in `numeric` come as floats if every one of their
+    cells is a plain number or is in `missing`; all others come as dictionaries of text.
+    """
+    data = unpadded(chunk.data, layout.separator)
+    as_text = {str(place): _TEXT for place in places or [0]}
+    typed = as_text | {str(place): pa.float64() for place in numeric}
+    table = _parse(data, layout, typed, missing)
+    n_empty = 0
+    # Searching the text for empty rows is slow, so it waits for a sign of one.
+    if len(layout.header) > 1 and (table is None or all(map(_has_blank, table.columns))):
+        empty_row = rf'\n(?:[ \t{re.escape(layout.separator)}]|"")++(?=\r?\n)'
+        filled = remove_unquoted(empty_row, b"\n" + data, layout.separator)
+        if len(filled) <= len(data):
+            n_empty = data.count(b"\n") + 1 - filled.count(b"\n")
+            data = filled
+            table = _parse(data, layout, typed, missing)
+    if table is None and numeric:
+        table = _parse(data, layout, as_text, missing)
+    return None if table is None else (table, n_empty)
+
+
+def _has_blank(column: pa.ChunkedArray) -> bool:
+    if column.type != _TEXT:
+        return bool(column.null_count)
+    return not all(all(map(str.strip, run.dictionary.to_pylist())) for run in column.chunks)
+
+
+def _parse(
+    data: bytes, layout: Layout, types: dict[str, pa.DataType], missing: Collection[str]
+) -> pa.Table | None:
+    width = len(layout.header)
+    wanted = types | ({str(width): pa.null()} if layout.spare else {})
+    if not data:
+        return pa.table([pa.nulls(0, dtype) for dtype in types.values()], names=list(types))
+    try:
+        table = csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(
+                column_names=list(map(str, range(width + layout.spare))),
+                use_threads=False,
+                block_size=len(data) + 1,
+            ),
+            # In a single column, an empty line is a missing value.
+            csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=width > 1),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=wanted,
+                include_columns=list(wanted),
+                null_values=["", *missing],
+                decimal_point=layout.decimal,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return table.select(list(types))

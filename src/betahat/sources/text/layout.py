@@ -1,0 +1,211 @@
+"""Where the table is in a text file: its separator, header, footer and decimal mark."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from betahat.errors import DataError, counted
+from betahat.sources.options import Options, how_to_set
+from betahat.sources.text.lines import Chunk, Record, records
+
+_SAMPLE_BYTES = 1 << 16
+_SAMPLE_RECORDS = 200
+_TITLE_RECORDS = 50
+
+_NUMBER = re.compile(r"[-+(]?[$€£]?[\d.,]*\d(?:[eE][-+]?\d+)?\s?[%€)]?")
+# Numbers in which a mark cannot be grouping thousands.
+_DECIMALS = {
+    mark: re.compile(
+        rf"[^\w.,]*(?:0?[{mark}]\d+|\d{{4,}}[{mark}]\d+|[\d{other}]+[{mark}](?:\d\d?|\d{{4,}})"
+        rf"|\d+(?:[{other}]\d{{3}})+[{mark}]\d+|\d+(?:[{other}]\d{{3}}){{2}})[^\w.,]*"
+    )
+    for mark, other in (".,", ",.")
+}
+_TOTAL = re.compile(r"(?i)(?:grand |sub)?totals?|sum|summe|gesamt|totale|totaal|average|mean")
+_REMARK = re.compile(r"(?i)[#*©]|```|\(?\d+ rows?\b|(?:sources?|notes?|generated|exported)\b")
+_UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What the top of a file says about the rest."""
+
+    separator: str
+    header: Sequence[str]  # as written
+    first_line: int  # of the rows
+    spare: bool  # rows end with a separator that the header lacks
+    sample: Sequence[Sequence[str]]  # the first rows
+    decimal: str
+    decimal_is_sure: bool
+    notes: Sequence[str]
+
+    @property
+    def names(self) -> list[str]:
+        """The columns' names, with one made up for each that has none."""
+        names = [unicodedata.normalize("NFC", name) for name in self.header]
+        return [name or f"column{place}" for place, name in enumerate(names, 1)]
+
+    @property
+    def unnamed(self) -> list[int]:
+        """The places of the columns that their author did not name."""
+        return [place for place, name in enumerate(self.header) if _UNNAMED.fullmatch(name)]
+
+
+def find_layout(start: bytes, options: Options, name: str) -> Layout:
+    """Work out the layout from the first block of text."""
+    declared = re.match(rb'"?sep=([ -~\t])"?\r?\n', start)
+    above = options.header - 1 if options.header else int(bool(declared))
+    start = start.split(b"\n", above)[-1] if start.count(b"\n") >= above else b""
+    # Wide tables need more bytes to show a few rows.
+    size = max(_SAMPLE_BYTES, 20 * start.find(b"\n"))
+    top = Chunk(start[: start.find(b"\n", size) + 1 or None], above + 1)
+    if b"\0" in top.data[:200] or re.match(rb'\s*(?:[\[{]\s*["{\[]|<[?!]|<html|%PDF)', top.data):
+        raise DataError(f"{name} is not a table of text. Save it as CSV, Parquet or xlsx.")
+    separator = options.separator or (declared[1].decode() if declared else _separator(top))
+    found = list(islice(records(top, separator), _SAMPLE_RECORDS))
+    if not any(any(record.cells) for record in found):
+        where = f" from line {options.header} on" if options.header else ""
+        raise DataError(f"{name} is empty{where}: it has no header and no rows.")
+    place = 0 if options.header else _header_place(found)
+    header, below = found[place], found[place + 1 :]
+    rows = [record.cells for record in below if any(record.cells)]
+    if not options.header and _is_data(header.cells):
+        raise DataError(
+            f"Line {header.line} of {name} holds numbers where the columns' names should be. Add "
+            f"a line of names, or point to it with {how_to_set('header', header.line)}."
+        )
+    titles = [record for record in found[:place] if any(record.cells)]
+    notes = [skipped_note(titles, "above the header")] if titles else []
+    names, spare = _fit_header(header.cells, rows, separator)
+    first_line = below[0].line if below else header.line + 1 + "".join(names).count("\n")
+    rows = [row for row in rows if len(row) == len(names) + spare]
+    decimal, sure = (options.decimal, True) if options.decimal else _decimal(rows, separator)
+    return Layout(separator, names, first_line, spare, rows, decimal, sure, notes)
+
+
+def skipped_note(lines: Sequence[Record], where: str) -> str:
+    """Report lines that are not part of the table."""
+    first = ", ".join(filter(None, lines[0].cells))[:60]
+    return f"Skipped {counted(len(lines), 'line')} {where}, starting with {first!r}."
+
+
+def _separator(top: Chunk) -> str:
+    """Choose the separator that cuts the most lines into the same number of cells."""
+    agreeing = {}
+    for separator in "\t;|, ":
+        if separator.encode() not in top.data or (separator == " " and agreeing):
+            continue
+        rows = [r.cells for r in islice(records(top, separator), _SAMPLE_RECORDS) if r.cells]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        if not widths:
+            continue
+        heads, most = len(rows[0]) > 1, 2 * widths.total() > len(rows)
+        # Spaces also occur inside the cells of a single column.
+        if (heads and most and any(map(_has_number, rows))) if separator == " " else heads or most:
+            agreeing[separator] = max(widths.values())
+    return max(agreeing, key=agreeing.__getitem__, default=",")
+
+
+def _has_number(cells: Sequence[str]) -> bool:
+    return any(map(_NUMBER.fullmatch, cells))
+
+
+def _is_data(cells: Sequence[str]) -> bool:
+    return all(map(_NUMBER.fullmatch, cells)) and not all(map(str.isdigit, cells))
+
+
+def _header_place(found: Sequence[Record]) -> int:
+    """Choose the fullest line of words near the top, or else the first line that is no title."""
+    rows = [record.cells for record in found]
+    width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
+    # The first cell always counts, as a column of row numbers has no name.
+    filled = [any(row) + sum(map(bool, row[1:width])) for row in rows]
+    first = next(place for place, count in enumerate(filled) if 2 * count > max(filled))
+    if max(filled) == 1:
+        return first
+
+    def merit(place: int) -> tuple[int, bool]:
+        set_apart = place > 0 and not filled[place - 1]
+        numbers_follow = place + 1 < len(rows) and _has_number(rows[place + 1])
+        return filled[place], set_apart and numbers_follow and rows[place] != rows[first]
+
+    # Titles are narrower than the table, so two full lines in a row are already part of it.
+    last = next(
+        (p for p in range(first, len(rows) - 2) if min(filled[p : p + 3]) == max(filled)),
+        len(rows),
+    )
+    later = range(first + 1, min(last + 1, len(rows), first + _TITLE_RECORDS))
+    return max([first, *(place for place in later if not _has_number(rows[place]))], key=merit)
+
+
+def _fit_header(names: list[str], rows: list[list[str]], separator: str) -> tuple[list[str], bool]:
+    """Allow for a header that is one cell longer or shorter than all its rows."""
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
+    if width == len(names) - 1 and not names[-1]:
+        return names[:-1], False
+    if width == len(names) + 1:
+        if not any(row[-1] for row in rows if len(row) == width):
+            return names, True
+        # R's write.table leaves out the cell above row names. A comma may be a decimal one.
+        if separator != "," and len({row[0] for row in rows}) == len(rows):
+            return ["", *names], False
+    return names, False
+
+
+def _decimal(rows: Sequence[Sequence[str]], separator: str) -> tuple[str, bool]:
+    """Return the decimal mark, and whether the numbers show it or only custom suggests it."""
+    cells = [cell for row in rows[: max(2000 // len(rows[0]), 5)] for cell in row] if rows else []
+    shown = [mark for mark, form in _DECIMALS.items() if any(map(form.fullmatch, cells))]
+    if len(shown) == 1:
+        return shown[0], True
+    if not shown and any(re.match(r"-?[$£]\d", cell) for cell in cells):
+        return ".", True
+    return "," if separator == ";" else ".", False
+
+
+def without_footer(chunk: Chunk, layout: Layout, lines: int | None) -> tuple[Chunk, list[str]]:
+    """Cut totals and remarks off the last chunk, or a given number of lines, and report them."""
+    body = chunk.data.rstrip(b"\r\n")
+    tail = body.rsplit(b"\n", (lines or 0) + _TITLE_RECORDS)
+    parsed = [next(records(Chunk(t, 0), layout.separator), Record(0, [])) for t in tail[1:]]
+    if len(tail) <= (lines or 0) + _TITLE_RECORDS:
+        parsed.insert(0, next(records(Chunk(tail[0], 0), layout.separator), Record(0, [])))
+    if lines is None:
+        lines = _footer_lines([record.cells for record in parsed], layout)
+        if any(line.count(b'"') % 2 for line in tail[len(tail) - lines :]):
+            lines = 0  # they are the end of a quoted cell
+    cut = [record for record in parsed[max(len(parsed) - lines, 0) :] if any(record.cells)]
+    kept = b"\n".join(tail[: max(len(tail) - lines, 0)])
+    notes = [skipped_note(cut, "below the table")] if cut else []
+    return Chunk(kept + b"\n" if kept else b"", chunk.line), notes
+
+
+def _footer_lines(rows: Sequence[Sequence[str]], layout: Layout) -> int:
+    if len(layout.header) - len(layout.unnamed) < 2:
+        return 0
+    start = len(rows)
+    for place in reversed(range(len(rows))):
+        cells = [cell for cell in rows[place] if cell]
+        if not cells:
+            # Lone cells below a gap are remarks, whatever they say.
+            start = place if any(map(any, rows[place:])) else start
+        elif (
+            _REMARK.match(cells[0]) and (len(cells) == 1 or len(rows[place]) < len(layout.header))
+        ) or _is_total(cells, rows[:place], layout):
+            start = place
+        elif len(cells) > 1 or _has_number(cells):
+            break
+    return len(rows) - start
+
+
+def _is_total(cells: Sequence[str], above: Sequence[Sequence[str]], layout: Layout) -> bool:
+    label = cells[0].rstrip(":")
+    if not _TOTAL.fullmatch(label) or not all(map(_NUMBER.fullmatch, cells[1:])):
+        return False
+    # A word that other rows use too is a level. The sample may include this very row.
+    return not any(cells[0] in row for row in above) and (
+        sum(cells[0] in row for row in layout.sample) <= 1
+    )

@@ -1,0 +1,164 @@
+"""A file's bytes as UTF-8, cut into chunks of whole records."""
+
+import codecs
+import csv
+import io
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.sources.options import how_to_set
+from betahat.sources.paths import File
+
+CHUNK_BYTES = 4 << 20
+_LONGEST_RECORD = 32 << 20
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91": "bz2", b"\xfd7zXZ": "lzma"}
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+
+QUOTED = r'"(?:[^"]++|"")*+"'
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Whole records, and the number of the line on which they start."""
+
+    data: bytes
+    line: int
+
+
+@dataclass(frozen=True)
+class Record:
+    """The trimmed cells of one record, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+
+def utf8_blocks(file: File, encoding: str | None) -> Iterator[bytes]:
+    """Yield a file's text, in blocks that end with a line unless the line is very long."""
+    decoder = None
+    for block in _raw_blocks(file):
+        # ASCII reads the same in every encoding detected, so the choice waits for other bytes.
+        if encoding or not block.isascii() or b"\0" in block:
+            encoding = encoding or _detect(block)
+            decoder = decoder or codecs.getincrementaldecoder(encoding)()
+            try:
+                block = decoder.decode(block, not block).encode().removeprefix(codecs.BOM_UTF8)
+            except UnicodeError:
+                raise DataError(
+                    f"{file.name} is not text in {encoding}. Save it as UTF-8 CSV, or name its "
+                    f"encoding, as in {how_to_set('encoding', 'latin-1')}."
+                ) from None
+        yield block if b"\n" in block else block.replace(b"\r", b"\n")
+
+
+def _detect(block: bytes) -> str:
+    import chardet
+
+    found = chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)
+    return found["encoding"] or "utf-8"
+
+
+def _raw_blocks(file: File) -> Iterator[bytes]:
+    """Yield the decompressed bytes, and an empty block to mark their end."""
+    with file.open() as stream:
+        start = stream.read(8)
+        stream.seek(0)
+        faults: list[type[Exception]] = [EOFError, zlib.error]
+        for magic, name in _COMPRESSIONS.items():
+            if start.startswith(magic):
+                library = import_module(name)
+                stream = library.open(stream)
+                faults.append(getattr(library, "LZMAError", OSError))
+        with file.watched(*faults):
+            while block := stream.read(CHUNK_BYTES):
+                yield block + stream.readline(CHUNK_BYTES)
+    yield b""
+
+
+def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) -> Iterator[Chunk]:
+    """Cut the text from `first_line` on between records, refusing a quote that never closes."""
+    line, rest = 1, b""
+    for block, last in _with_last(blocks):
+        data = rest + block
+        if last and data and not data.endswith(b"\n"):
+            data += b"\n"
+        if line < first_line:
+            *skipped, data = data.split(b"\n", first_line - line)
+            line += len(skipped)
+        end = _end_of_records(data, separator)
+        rest = data[end:]
+        if end:
+            yield Chunk(data[:end], line)
+            line += int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord("\n")))
+        if (last and rest) or len(rest) > _LONGEST_RECORD:
+            start = rest[:200].decode(errors="ignore").splitlines()[0][:60]
+            raise DataError(
+                f"Line {line:,} of {name} has a quote that is not closed, or no end: {start!r}. "
+                'Close the quote, and write a quote inside quoted text as "".'
+            )
+
+
+def _with_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Mark the last block, and make it long enough to hold any footer."""
+    held = b""
+    for block in blocks:
+        if held and len(block) > CHUNK_BYTES // 8:
+            yield held, False
+            held = b""
+        held += block
+    yield held, True
+
+
+def _end_of_records(data: bytes, separator: str) -> int:
+    """Find the last line end that is outside quotes."""
+    end = data.rfind(b"\n") + 1
+    if b'"' not in data:
+        return end
+    mark = re.escape(separator)
+    inside = rf"[^{mark}\r\n ]"
+    literal = rf'(?<={inside})"' + ("" if separator == " " else rf'|(?<={inside} )"')
+    # A cell that spans lines must end at its quote; otherwise two stray quotes swallow rows.
+    quote = rf'{literal}|"(?:[^"\n]++|"")*+"|{QUOTED}(?= *[{mark}\r\n])'
+    if re.compile(rf'(?:[^"]++|{quote})*+'.encode()).fullmatch(data, 0, end):
+        return end
+    whole_records = re.compile(rf'(?:(?:[^"\n]++|{quote})*+\n)*+'.encode()).match(data)
+    return whole_records.end() if whole_records else 0
+
+
+def unpadded(data: bytes, separator: str) -> bytes:
+    """Remove the spaces that would hide a quote, or that align space-separated columns."""
+    if separator == " ":
+        padding = r"(?<![^ \n]) +| +(?=\r?\n)"
+    elif b'"' in data and b' "' in data:
+        padding = rf'(?<![^{re.escape(separator)}\n]) +(?=")'
+    else:
+        return data
+    return remove_unquoted(padding, data, separator)
+
+
+def remove_unquoted(pattern: str, data: bytes, separator: str) -> bytes:
+    """Remove a pattern wherever it is outside quoted cells."""
+    if not re.search(pattern.encode(), data):
+        return data
+    quoted = rf"(?<![^{re.escape(separator)}\r\n ]){QUOTED}"
+    return re.sub(rf"{pattern}|({quoted})".encode(), rb"\1", data)
+
+
+def records(chunk: Chunk, separator: str) -> Iterator[Record]:
+    """Split records one by one, for a look at a few of them. Stops at an enormous cell."""
+    text = unpadded(chunk.data, separator).decode(errors="ignore")
+    text = re.sub(r"\r(?!\n)", "\n", text) if "\r" in text else text
+    reader = csv.reader(io.StringIO(text), delimiter=separator)
+    line = chunk.line
+    with suppress(csv.Error):
+        for cells in reader:
+            yield Record(line, [cell.strip() for cell in cells])
+            line = chunk.line + reader.line_num

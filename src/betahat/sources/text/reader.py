@@ -1,0 +1,268 @@
+"""Text files as a source.
+
+Columns are converted as the first chunk suggests, while evidence is gathered from every chunk.
+In the rare case that the whole of it favours another reading, the text is parsed again.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from betahat.errors import DataError, counted, listing
+from betahat.sources.batch import Column, Kind
+from betahat.sources.progress import track
+from betahat.sources.spool import Spool
+from betahat.sources.table import Source, Table
+from betahat.sources.text import verdict
+from betahat.sources.text.cells import TextFile, split
+from betahat.sources.text.lines import CHUNK_BYTES, Chunk
+from betahat.sources.text.survey import (
+    MISSING,
+    NO_NUMBER,
+    Evidence,
+    Survey,
+    survey_plain,
+    survey_text,
+)
+from betahat.sources.text.totals import Totals
+
+T = TypeVar("T")
+
+_MOST_THREADS = 6  # each holds some ten times a chunk
+
+
+@dataclass(eq=False)
+class _Piece:
+    """One chunk on its way through the parser."""
+
+    file: TextFile
+    chunk: Chunk
+    rows_before: int = 0  # known once the earlier chunks are done
+    n_rows: int | None = None  # stays None if the rows are ragged
+    n_empty: int = 0
+
+    def locate(self, row: int) -> Callable[[], str]:
+        return lambda: self.file.place(self.chunk, row, self.rows_before)
+
+
+@dataclass(eq=False)
+class _Pass:
+    """The outcome of parsing every chunk once."""
+
+    cases: dict[str, verdict.Case]
+    readings: dict[str, str]
+    spool: Spool = field(default_factory=Spool)
+    totals: Totals = field(default_factory=Totals)
+    notes: list[str] = field(default_factory=list)
+    n_rows: int = 0
+    complete: bool = True  # false once a chunk does not allow a column's reading
+
+
+class TextSource(Source):
+    """One table in one or more text files."""
+
+    loose_names = True
+
+    def __init__(self, files: Sequence[TextFile], notes: Sequence[str] = ()) -> None:
+        self._files, self._notes = files, notes
+        self._layout, self._options = files[0].layout, files[0].options
+        self.names = self._layout.names
+        self.hidden = [self.names[place] for place in self._layout.unnamed]
+        self._places = {file: self._places_in(file) for file in files}
+        self._as_text = {self.resolve(name) for name in self._options.text}
+        given = self._options.missing
+        self._missing = MISSING if given is None else frozenset(given)
+        self._no_number = MISSING | NO_NUMBER
+
+    def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
+        return self._read(columns, expect, strict=True)
+
+    def read_leniently(self, columns: Sequence[str]) -> Table:
+        """Open columns, taking as text any that would be refused."""
+        return self._read({name: name for name in columns}, {}, strict=False)
+
+    def originals(self) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema([(name, pa.string()) for name in self._layout.header])
+        n_rows = 0
+        for file in self._files:
+            for chunk in file.chunks([]):
+                cells = split(chunk, file.layout, self._places[file])
+                if cells is None:
+                    raise file.ragged(chunk, n_rows)
+                n_rows += cells[0].num_rows
+                columns = [column.cast(pa.string()) for column in cells[0].columns]
+                yield from pa.table(columns, schema=schema).to_batches()
+        if not n_rows:
+            raise self._no_rows()
+
+    def _places_in(self, file: TextFile) -> list[int]:
+        """Find each of the first file's columns in a file."""
+        own = file.layout.names
+        if own == self.names:
+            return list(range(len(own)))
+        known = [(self.find(name) or [name])[0] for name in own]
+        if sorted(known) != sorted(self.names) or len(set(known)) < len(known):
+            raise DataError(
+                f"{file.file.name} and {self._files[0].file.name} differ in the columns "
+                f"{listing(sorted(set(known) ^ set(self.names)) or known)}. "
+                "Give files that have the same columns."
+            )
+        return [known.index(name) for name in self.names]
+
+    def _read(self, columns: Mapping[str, str], expect: Mapping[str, Kind], strict: bool) -> Table:
+        kinds: dict[str, Kind] = {n: "text" for n, own in columns.items() if own in self._as_text}
+        kinds |= expect
+        readings: dict[str, str] = {}
+        while True:
+            done = self._parse(columns, kinds, readings)
+            try:
+                readings = self._judge(done, kinds, strict)
+            except BaseException:
+                done.spool.close()
+                raise
+            if readings == done.readings and done.complete:
+                break
+            done.spool.close()
+        forms = {name: verdict.final_form(done.cases[name], readings[name]) for name in columns}
+        parts = done.spool.parts(lambda run: {n: forms[n].apply(run[n]) for n in forms})
+        notes = [*self._notes, *done.notes]
+        for name, case in done.cases.items():
+            notes += verdict.remarks(case, readings[name])
+        fields = {name: form.field for name, form in forms.items()}
+        return Table(fields, parts, done.spool.close, notes=tuple(dict.fromkeys(notes)))
+
+    def _judge(self, done: _Pass, kinds: dict[str, Kind], strict: bool) -> dict[str, str]:
+        """Settle each column's reading. Unless `strict`, doubtful ones join `kinds` as text."""
+        if not done.n_rows:
+            raise self._no_rows()
+        if strict and done.complete and self._options.footer is None:
+            done.totals.refuse_if_last_row_is_one(self._files[-1].file.name)
+        proven = {verdict.proven_mark(case.evidence) for case in done.cases.values()} - {None}
+        if self._layout.decimal_is_sure:
+            proven = {self._layout.decimal}
+        decimal = next(iter(proven)) if len(proven) == 1 else None
+        readings = {}
+        for name, case in done.cases.items():
+            case = replace(case, decimal=decimal or case.decimal)
+            readings[name] = verdict.likeliest(case)
+            if refusal := verdict.objection(case, readings[name], decimal is not None):
+                if strict:
+                    raise refusal
+                readings[name] = kinds[name] = "text"
+        return readings
+
+    def _no_rows(self) -> DataError:
+        return DataError(f"{self._files[0].file.name} has a header but no rows.")
+
+    def _parse(
+        self, columns: Mapping[str, str], kinds: Mapping[str, Kind], readings: Mapping[str, str]
+    ) -> _Pass:
+        decimal = self._layout.decimal
+        done = _Pass(
+            {
+                name: verdict.Case(name, Evidence(), kinds.get(name), self._options, decimal)
+                for name in columns
+            },
+            dict(readings),
+        )
+        places = {name: self.names.index(own) for name, own in columns.items()}
+        # A second parse takes no short cut, so that its evidence is the last word.
+        plain = [] if readings else [n for n in columns if self._is_plain(places[n], kinds.get(n))]
+        pieces = (_Piece(file, c) for file in self._files for c in file.chunks(done.notes))
+        surveyed = _in_parallel(partial(self._survey, places, plain), pieces)
+        size = sum(file.file.stamp[0] for file in self._files if file.file.stamp)
+        n_empty = 0
+        try:
+            for piece, surveys in track(surveyed, size // CHUNK_BYTES + 1, "Reading"):
+                piece.rows_before = done.n_rows
+                if piece.n_rows is None:
+                    raise piece.file.ragged(piece.chunk, piece.rows_before)
+                n_empty += piece.n_empty
+                if piece.n_rows:
+                    _take(done, surveys, piece.n_rows)
+        except BaseException:
+            done.spool.close()
+            raise
+        if n_empty:
+            done.notes.append(f"Skipped {counted(n_empty, 'empty row')}.")
+        return done
+
+    def _is_plain(self, place: int, kind: Kind | None) -> bool:
+        """Whether the first rows hold numbers that the parser can convert by itself."""
+        if kind not in (None, "number"):
+            return False
+        cells = {row[place] for row in self._layout.sample[:-1][:50]} - self._no_number
+        form = re.compile(rf"(?:[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?)?")
+        return all(map(form.fullmatch, cells - self._missing))
+
+    def _survey(
+        self, places: Mapping[str, int], plain: Sequence[str], piece: _Piece
+    ) -> tuple[_Piece, dict[str, Survey]]:
+        layout = piece.file.layout
+        own = {name: self._places[piece.file][place] for name, place in places.items()}
+        if layout.decimal != self._layout.decimal:
+            plain = []
+        # Two names may stand for one column, which is then parsed the way that suits both.
+        numeric = {own[name] for name in plain} - {own[n] for n in own if n not in plain}
+        absent = self._missing | self._no_number
+        cells = split(piece.chunk, layout, list(own.values()), numeric, absent)
+        if cells is None:
+            return piece, {}
+        table, piece.n_empty = cells
+        piece.n_rows = table.num_rows
+        surveys = {}
+        for name, place in own.items() if table.num_rows else ():
+            column = table.column(str(place))
+            array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            if array.type != pa.float64():
+                surveys[name] = survey_text(array, self._missing, self._no_number, piece.locate)
+            elif survey := survey_plain(array, layout.decimal, piece.locate):
+                surveys[name] = survey
+            else:
+                return self._survey(places, [other for other in plain if other != name], piece)
+        return piece, surveys
+
+
+def _take(done: _Pass, surveys: Mapping[str, Survey], n_rows: int) -> None:
+    """Add one chunk's evidence, and its values under the readings in use."""
+    columns: dict[str, Column] = {}
+    for name, (evidence, readings) in surveys.items():
+        case = done.cases[name]
+        case.evidence.add(evidence)
+        if name not in done.readings:
+            done.readings[name] = verdict.likeliest(case)
+        if done.readings[name] in readings:
+            columns[name] = readings[done.readings[name]]
+        else:
+            done.complete = False
+    done.n_rows += n_rows
+    if done.complete:
+        done.spool.add(columns, n_rows)
+        done.totals.add({n: c for n, c in columns.items() if isinstance(c, np.ndarray)})
+
+
+def _in_parallel(work: Callable[[_Piece], T], pieces: Iterable[_Piece]) -> Iterator[T]:
+    """Map in order with a few pieces in flight. A lone piece needs no threads."""
+    pieces = iter(pieces)
+    first = list(islice(pieces, 2))
+    if len(first) < 2:
+        yield from map(work, first)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    n_threads = min(pa.cpu_count(), _MOST_THREADS)
+    with ThreadPoolExecutor(n_threads) as pool:
+        running: deque[Future[T]] = deque()
+        for piece in chain(first, pieces):
+            running.append(pool.submit(work, piece))
+            if len(running) > n_threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -1,0 +1,151 @@
+"""Numbers and dates as people write them. Each reading gives NaN where it does not apply."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from betahat.arrays import Array, Bools, Floats
+from betahat.sources.arrow_columns import arrow_column
+from betahat.sources.batch import Labels
+
+_SPACE = r"[\s\pZ]"
+_CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|kr\.?|zł|Kč)"
+_DRESS = rf"(?:{_CURRENCY}|%|{_SPACE})*"
+_GROUPING = r"\pZ'’"
+_MINUS = "[-−–]"
+
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, 9)
+}
+_TIME = (
+    rf"(?:(?:T|,?{_SPACE}+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<part>[.,]\d+)?)?"
+    rf"{_SPACE}?(?P<half>[AP]M)? ?(?:Z|UTC|GMT)? ?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?"
+)
+_YEAR, _MONTH, _DAY = r"(?P<year>\d{4}|\d\d)", r"(?P<month>\d\d?)", r"(?P<day>\d\d?)"
+_NAMED = r"(?P<month>[a-z]{3,9})\.?"
+_PLAIN_DATES = [
+    rf"(?P<year>\d{{4}})[-/.]{_MONTH}[-/.]{_DAY}",
+    rf"(?:[a-z]{{3,9}},? )?{_DAY}(?:st|nd|rd|th|\.)?[- /]?{_NAMED}[- /,]*{_YEAR}",
+    rf"(?:[a-z]{{3,9}},? )?{_NAMED}[- ]{_DAY}(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
+]
+# With a short year, only the forms that codes and version numbers do not take.
+_ORDERED_DATES = [
+    r"(?P<one>\d\d?)[-/.](?P<two>\d\d?)[-/.](?P<year>\d{4})",
+    r"(?P<one>\d\d?)/(?P<two>\d\d?)/(?P<year>\d\d)",
+    r"(?P<one>\d\d)[-.](?P<two>\d\d)[-.](?P<year>\d\d)",
+]
+
+
+def matches(cells: pa.Array, pattern: str) -> Bools:
+    """Mark the cells in which a pattern is found."""
+    return _is_true(pc.match_substring_regex(cells, pattern))
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Remove the spaces around cells."""
+    return pc.utf8_trim_whitespace(cells)
+
+
+def read_numbers(cells: pa.Array, decimal: str) -> Floats:
+    """Read numbers with thousands separators, currency, percent signs and accountants' minus."""
+    other = "," if decimal == "." else "."
+    group = f"[{other}{_GROUPING}]"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})"
+    size = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+    dressed = rf"{_DRESS}{size}{_DRESS}"
+    form = pc.match_substring_regex(
+        cells,
+        rf"^(?:{_DRESS}(?:\+|{_MINUS})?{dressed}|{_DRESS}\({dressed}\){_DRESS}|{dressed}-"
+        rf"|(?:\+|{_MINUS})?(?:{size}[eE][-+]?\d+|(?i:inf|infinity)))$",
+    )
+    values = np.full(len(cells), np.nan)
+    found = _is_true(form)
+    if not found.any():
+        return values
+    text = cells.filter(form)
+    if matches(text, rf"[^-+\deE{decimal}]|-$").any():
+        negative = rf"^{_DRESS}(?:{_MINUS}|\()(.*)$|^(.*)-$"
+        text = pc.replace_substring_regex(text, negative, r"-\1\2")
+        text = pc.replace_substring_regex(text, r"^([^%]*)%(.*)$", r"\1\2e-2")
+        text = pc.replace_substring_regex(text, rf"{_CURRENCY}|{group}|[\s%)]", "")
+    values[found] = arrow_column(pc.replace_substring(text, ",", ".").cast(pa.float64()))
+    return values
+
+
+def read_signs(cells: pa.Array) -> Labels:
+    """Find each cell's percent or currency sign."""
+    signs = arrow_column(pc.struct_field(pc.extract_regex(cells, f"(?P<s>%|{_CURRENCY})"), [0]))
+    assert isinstance(signs, Labels)
+    return signs
+
+
+def read_dates(cells: pa.Array) -> tuple[Floats, Floats, Bools]:
+    """Read days since 1970, day first and month first, and mark the years of two digits."""
+    day_first, month_first = np.full((2, len(cells)), np.nan)
+    short = np.zeros(len(cells), bool)
+    for form in _PLAIN_DATES + _ORDERED_DATES:
+        parts = pc.extract_regex(cells, rf"(?i)^{form}{_TIME}$")
+        if parts.null_count == len(parts):
+            continue
+        found, parts = _is_true(parts.is_valid()), parts.drop_null()
+        short[found] = _part(parts, "year", len) == 2
+        if form in _PLAIN_DATES:
+            month = _part(parts, "month", _month)
+            day_first[found] = month_first[found] = _days(parts, month, _part(parts, "day", int))
+        else:
+            one, two = _part(parts, "one", int), _part(parts, "two", int)
+            day_first[found], month_first[found] = _days(parts, two, one), _days(parts, one, two)
+        if found.all():
+            break
+    return day_first, month_first, short
+
+
+def _days(parts: pa.StructArray, month: Array, day: Array) -> Floats:
+    months = ((_part(parts, "year", _year) - 1970) * 12 + month - 1).astype("M8[M]")
+    first, following = (m.astype("M8[D]").astype(int) for m in (months, months + 1))
+    hour, minute, second = (_part(parts, name, _count) for name in ("hour", "minute", "second"))
+    half = _part(parts, "half", lambda text: {"": -1, "am": 0, "pm": 12}[text.lower()])
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
+    valid &= (hour <= np.where(half < 0, 24, 12)) & (minute < 60) & (second <= 60)
+    hour = np.where(half < 0, hour, hour % 12 + half)
+    seconds = hour * 3600 + (minute - _part(parts, "zone", _zone_minutes)) * 60 + second
+    carried, seconds = np.divmod(seconds, 86_400)
+    fraction = _part(parts, "part", lambda text: float("0." + text[1:]))
+    return np.where(valid, first + day - 1 + carried + (seconds + fraction) / 86_400, np.nan)
+
+
+def _part(parts: pa.StructArray, name: str, convert: Callable[[str], float]) -> Array:
+    """Convert one captured group. It has few distinct values, so Python is quick enough."""
+    texts = arrow_column(parts.field(name))
+    assert isinstance(texts, Labels)
+    return np.array([convert(str(text)) for text in texts.labels])[texts.codes]
+
+
+def _count(text: str) -> int:
+    return int(text or 0)
+
+
+def _month(text: str) -> int:
+    return int(text) if text.isdigit() else _MONTHS.get(text.lower(), 0)
+
+
+def _year(text: str) -> int:
+    return int(text) if len(text) == 4 else 1969 + (int(text) - 69) % 100
+
+
+def _zone_minutes(text: str) -> int:
+    digits = text[1:].replace(":", "")
+    return (_count(digits[:2]) * 60 + _count(digits[2:])) * (-1 if text[:1] == "-" else 1)
+
+
+def _is_true(flags: pa.Array) -> Bools:
+    column = arrow_column(flags)
+    assert isinstance(column, Labels)
+    return column.codes > 0

@@ -1,0 +1,191 @@
+"""Every way to read one chunk of a column, and the evidence for each."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from betahat.arrays import Array, Bools, Floats
+from betahat.sources.arrow_columns import arrow_column, dictionary_codes
+from betahat.sources.batch import Column, Labels
+from betahat.sources.numpy_columns import relabel
+
+# A reading is "text", a decimal mark, or an order of day and month.
+MARKS = (".", ",")
+ORDERS = ("dmy", "mdy")
+
+MISSING = frozenset(
+    {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", r"\N"}
+    | {"#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
+)
+# Missing among numbers and dates, but possible names of levels.
+NO_NUMBER = frozenset(
+    {"None", "Null", "na", "Na", "NAN", "Nan", "N/a", "n.a.", "N.A.", "missing", "Missing"}
+    | {"-", "--", "–", "—", ".", "..", "?"}
+)
+
+MOST_DISTINCT = 1000
+_EXACT_WHOLE = 2.0**53
+_DIGIT = re.compile(r"\d|^[-+]?(?i:inf)(?i:inity)?$")
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A cell that a refusal may point to."""
+
+    text: str
+    place: Callable[[], str]
+
+
+@dataclass(eq=False)
+class Evidence:
+    """What a column's cells show. It adds up the same however they are cut into chunks."""
+
+    filled: int = 0  # cells that are not missing under any reading
+    read: Counter[str] = field(default_factory=Counter)  # how many of them each reading takes
+    # The first cell that each reading fails on, and the first of each doubtful sort.
+    firsts: dict[str, Cell] = field(default_factory=dict)
+    signs: dict[str, Cell] = field(default_factory=dict)  # "%", a currency, or "" for none
+    # The first distinct values that some reading takes, and that none does.
+    values: set[object] = field(default_factory=set)
+    words: Counter[str] = field(default_factory=Counter)
+    lengths: set[int] = field(default_factory=set)  # of long runs of digits; 0 for anything else
+    fractional: set[str] = field(default_factory=set)  # the marks under which it needs floats
+
+    def add(self, later: "Evidence") -> None:
+        """Take in the evidence of the next chunk."""
+        self.filled += later.filled
+        self.read += later.read
+        self.firsts = later.firsts | self.firsts
+        self.signs |= {sign: cell for sign, cell in later.signs.items() if sign not in self.signs}
+        if len(self.values) < MOST_DISTINCT:
+            self.values |= later.values
+        if len(self.words) < MOST_DISTINCT:
+            self.words += later.words
+        self.lengths |= later.lengths
+        self.fractional |= later.fractional
+
+
+Survey = tuple[Evidence, dict[str, Column]]
+Locate = Callable[[int], Callable[[], str]]
+
+
+def survey_plain(cells: pa.Array, mark: str, locate: Locate) -> Survey | None:
+    """Survey a column that the parser read as floats. None if that may have lost digits."""
+    values = np.asarray(arrow_column(cells))
+    absent = np.isnan(values)
+    filled = len(values) - int(np.count_nonzero(absent))
+    evidence = Evidence(filled, Counter({mark: filled}), lengths={0} if filled else set())
+    evidence.values = set(values[:64][~absent[:64]].tolist())
+
+    def first(where: Bools) -> Cell:
+        row = int(where.argmax())
+        return Cell(f"{values[row]:.15g}".replace(".", mark), locate(row))
+
+    if filled:
+        evidence.firsts |= dict.fromkeys(ORDERS, first(~absent))
+        if (sized := (values != 0) & ~absent).any():
+            evidence.signs[""] = first(sized)
+    other = "," if mark == "." else "."
+    fractions = (values != np.rint(values)) & ~absent
+    evidence.read[other] = filled - int(np.count_nonzero(fractions))
+    if evidence.read[other] < filled:
+        evidence.firsts[other] = first(fractions)
+    elif (np.abs(values) >= _EXACT_WHOLE).any():
+        return None
+    elif filled == len(values):
+        return evidence, {mark: values.astype(np.int64)}
+    evidence.fractional = set(MARKS)
+    return evidence, {mark: values}
+
+
+def survey_text(
+    cells: pa.DictionaryArray, missing: Collection[str], no_number: Collection[str], locate: Locate
+) -> Survey:
+    """Survey a column of text. All the work is done on its distinct values."""
+    codes = dictionary_codes(cells.indices)
+    texts = [text.strip() for text in cells.dictionary.to_pylist()]
+    counts = np.bincount(codes, minlength=len(texts))
+    blank = {"", *missing}
+    neutral = blank.union(no_number)
+    filled = np.array([text not in neutral for text in texts], bool)
+    evidence = Evidence(int(counts[filled].sum()))
+
+    def first(where: Bools) -> Cell:
+        row = int(where[codes].argmax())
+        return Cell(texts[codes[row]], locate(row))
+
+    readings: dict[str, Array] = dict.fromkeys(MARKS + ORDERS, np.full(len(texts), np.nan))
+    if any(map(_DIGIT.search, texts)):
+        readings = _read(cells.dictionary, texts, filled, evidence, first)
+    elif filled.any():
+        evidence.lengths = {0}
+    understood = np.zeros(len(texts), bool)
+    for reading, values in readings.items():
+        taken = values == values
+        understood |= taken
+        evidence.read[reading] = int(counts[taken].sum())
+        if (filled & ~taken).any():
+            evidence.firsts[reading] = first(filled & ~taken)
+    evidence.fractional = {mark for mark in MARKS if readings[mark].dtype.kind == "f" and texts}
+    evidence.values = {texts[place] for place in np.flatnonzero(understood)[:MOST_DISTINCT]}
+    for place in np.flatnonzero(~understood)[:MOST_DISTINCT]:
+        if texts[place] not in blank:
+            evidence.words[texts[place]] += int(counts[place])
+    labels = [None if text in blank else unicodedata.normalize("NFC", text) for text in texts]
+    columns: dict[str, Column] = {"text": relabel(Labels(codes, texts), labels)}
+    for reading, values in readings.items():
+        if reading not in evidence.firsts:
+            columns[reading] = values[codes]
+    return evidence, columns
+
+
+def _read(
+    distinct: pa.Array,
+    texts: list[str],
+    filled: Bools,
+    evidence: Evidence,
+    first: Callable[[Bools], Cell],
+) -> dict[str, Array]:
+    """Read distinct cells as numbers and dates, noting in `evidence` the doubtful ones."""
+    from betahat.sources.text import spellings
+
+    distinct = spellings.trimmed(distinct)
+    readings = {mark: spellings.read_numbers(distinct, mark) for mark in MARKS}
+    numeric = filled & ~(np.isnan(readings["."]) & np.isnan(readings[","]))
+    doubts = {"marks": (readings["."] < readings[","]) | (readings["."] > readings[","])}
+    for mark, other in (".,", ",."):
+        doubts[f"grouped{mark}"] = spellings.matches(distinct, f"[{other}]") & numeric
+    readings["dmy"] = readings["mdy"] = np.full(len(texts), np.nan)
+    if (filled & ~numeric).any():
+        readings["dmy"], readings["mdy"], doubts["century"] = spellings.read_dates(distinct)
+        # Nobody writes the month first with dots.
+        dotted = spellings.matches(distinct, r"^\d\d?\.\d") & ~np.isnan(readings["dmy"])
+        doubts["orders"] = (np.abs(readings["dmy"] - readings["mdy"]) > 0) & ~dotted
+    evidence.firsts |= {doubt: first(where) for doubt, where in doubts.items() if where.any()}
+
+    signs = spellings.read_signs(distinct)
+    for code, sign in enumerate(["", *signs.labels], -1):
+        if (signed := (signs.codes == code) & numeric & (readings["."] != 0)).any():
+            evidence.signs[str(sign)] = first(signed)
+    long = spellings.matches(distinct, r"^\d{16,}$")
+    evidence.lengths = {len(texts[place]) for place in np.flatnonzero(long)}
+    evidence.lengths |= {0} if (filled & ~long).any() else set()
+
+    read: dict[str, Array] = {r: np.where(filled, values, np.nan) for r, values in readings.items()}
+    return read | {mark: _whole_if_possible(read[mark], texts) for mark in MARKS}
+
+
+def _whole_if_possible(values: Floats, texts: list[str]) -> Array:
+    if (values != np.rint(values)).any():
+        return values
+    if np.abs(values).max() < _EXACT_WHOLE:
+        return values.astype(np.int64)
+    try:
+        return np.array([int(text) for text in texts], np.int64)
+    except (ValueError, OverflowError):
+        return values

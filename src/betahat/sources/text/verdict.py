@@ -1,0 +1,159 @@
+"""From a column's evidence to its one reading, or to a refusal."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.sources.batch import Column, Field, Kind, Labels
+from betahat.sources.numpy_columns import relabel
+from betahat.sources.options import Options, how_to_set
+from betahat.sources.stored import BOOLEANS
+from betahat.sources.text.survey import MARKS, ORDERS, Cell, Evidence
+
+_ANSWERS = ("yes", "no", "true", "false")
+_WITH_UNIT = re.compile(r"[-+]?\d[\d,]*(\.\d+)?\s*([^\W\d_][\w/²³]*\.?|°\w?)")
+_FEW_LEVELS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """All that bears on how a column is read."""
+
+    name: str
+    evidence: Evidence
+    expected: Kind | None
+    options: Options
+    decimal: str  # the file's mark
+
+
+def likeliest(case: Case) -> str:
+    """Choose the reading that the evidence favours, whether or not every cell allows it."""
+    evidence, options = case.evidence, case.options
+    marks = [options.decimal] if options.decimal else sorted(MARKS, key=case.decimal.__ne__)
+    orders = [options.dates] if options.dates else list(ORDERS)
+    if case.expected in ("number", "date"):
+        return max(marks if case.expected == "number" else orders, key=evidence.read.__getitem__)
+    if case.expected == "text" or (not evidence.filled and (evidence.words or case.expected)):
+        return "text"
+    # Cells that only the other mark or order reads still show that the column is not text.
+    most = max(MARKS + ORDERS, key=evidence.read.__getitem__)
+    varied = len(evidence.values) > max(2 * len(evidence.words), 4)
+    if (2 * evidence.read[most] < evidence.filled and not varied) or _is_long_code(evidence):
+        return "text"
+    return max(marks if most in MARKS else orders, key=evidence.read.__getitem__)
+
+
+def _is_long_code(evidence: Evidence) -> bool:
+    """Whether it holds identifiers that neither integers nor floats would keep whole."""
+    return len(evidence.lengths) == 1 and 0 not in evidence.lengths and bool(evidence.fractional)
+
+
+def proven_mark(evidence: Evidence) -> str | None:
+    """Return the decimal mark, if the column is numbers under one alone."""
+    possible = [mark for mark in MARKS if mark not in evidence.firsts]
+    return possible[0] if len(possible) == 1 else None
+
+
+def objection(case: Case, reading: str, decimal_is_sure: bool) -> DataError | None:
+    """Find what stands against a reading."""
+    name, evidence = case.name, case.evidence
+    firsts = evidence.firsts
+    as_text = f"To read the column as categories, use {how_to_set('text', name)}."
+    if reading == "text":
+        if case.expected or not _has_unit(evidence):
+            return None
+        return DataError(
+            f"Column {name!r} holds numbers with a unit, such as {_at(firsts['.'])}. "
+            f"Remove the unit. {as_text}"
+        )
+    if reading in firsts:
+        cell, sort = firsts[reading], "numbers" if reading in MARKS else "dates"
+        return DataError(
+            f"Column {name!r} {'must hold' if case.expected else 'holds'} {sort}, but has "
+            f"{_at(cell)}. Correct or empty that cell, or count it as missing with "
+            f"{how_to_set('missing', cell.text[:60])}. {'' if case.expected else as_text}".strip()
+        )
+    if reading in ORDERS:
+        if "orders" not in firsts or case.options.dates or firsts.keys() & ORDERS:
+            return None
+        return DataError(
+            f"Column {name!r} has the date {_at(firsts['orders'])}, which may have the day or "
+            f"the month first. Say which with {how_to_set('dates', 'dmy')} (or 'mdy')."
+        )
+    grouped = firsts.get(f"grouped{reading}")
+    if grouped and "marks" in firsts and not decimal_is_sure and not proven_mark(evidence):
+        other = "," if reading == "." else "."
+        return DataError(
+            f"Column {name!r} has {_at(grouped)}, where {other!r} may mark thousands or decimals. "
+            f"Name the decimal mark with {how_to_set('decimal', reading)} (or {other!r})."
+        )
+    # A number with no sign is in its column's currency, but 5 among percentages is unclear.
+    signs = [cell for sign, cell in evidence.signs.items() if sign or "%" in evidence.signs]
+    if len(signs) > 1:
+        return DataError(
+            f"Column {name!r} mixes units: it has {_at(signs[0])} and {_at(signs[1])}. "
+            "Write them all in one unit."
+        )
+    return None
+
+
+def _at(cell: Cell) -> str:
+    return f"{cell.text[:60]!r} in {cell.place()}"
+
+
+def _has_unit(evidence: Evidence) -> bool:
+    """Whether the words are measurements in one unit, as opposed to levels like 2D and 3D."""
+    found = [match for match in map(_WITH_UNIT.fullmatch, evidence.words) if match]
+    if 2 * len(found) <= len(evidence.words) or len({match[2] for match in found}) > 1:
+        return False
+    return len(found) > _FEW_LEVELS or (len(found) > 2 and any(match[1] for match in found))
+
+
+def remarks(case: Case, reading: str) -> list[str]:
+    """Say what was decided about a column that its reader might not assume."""
+    if reading in MARKS and "%" in case.evidence.signs:
+        return [f"Percentages in {case.name!r} are read as fractions: 5% is 0.05."]
+    if reading in ORDERS and "century" in case.evidence.firsts:
+        return [f"Two-digit years in {case.name!r} are read as 1969 to 2068."]
+    if reading == "text" and not case.expected and _is_long_code(case.evidence):
+        return [f"Column {case.name!r} is read as text, to keep all its digits."]
+    return []
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A column's final type, which only its last row settles."""
+
+    field: Field
+    floats: bool
+    spelling: Mapping[str, str]  # of yes, no, true and false
+
+    def apply(self, column: Column) -> Column:
+        """Bring one run of the column to this form."""
+        if not isinstance(column, Labels):
+            return column.astype(np.float64, copy=False) if self.floats else column
+        if self.field.kind == "boolean":
+            truths = [str(label).lower() == "true" for label in column.labels]
+            return Labels(np.array([*truths, -1], np.int8)[column.codes], BOOLEANS)
+        if not self.spelling:
+            return column
+        return relabel(column, [self.spelling.get(str(x).lower(), x) for x in column.labels])
+
+
+def final_form(case: Case, reading: str) -> Form:
+    """Describe the column that a reading gives."""
+    evidence = case.evidence
+    if reading != "text":
+        kind: Kind = "number" if reading in MARKS else "date"
+        return Form(Field(kind, typed=True), kind == "date" or reading in evidence.fractional, {})
+    folded = Counter(word.lower() for word in evidence.words)
+    truths = folded.keys() <= {"true", "false"} and not evidence.values
+    kind = "boolean" if truths and case.expected != "text" else "text"
+    # Of several spellings, the capitalised one wins, and then the commonest.
+    ranked = sorted(evidence.words, key=lambda word: (word.istitle(), evidence.words[word], word))
+    spelling = {w.lower(): w for w in ranked if w.lower() in _ANSWERS and folded[w.lower()] > 1}
+    return Form(Field(kind, typed=True), False, spelling)

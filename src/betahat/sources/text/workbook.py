@@ -1,0 +1,76 @@
+"""A spreadsheet's sheet as CSV, so that it is laid out and typed like any text."""
+
+import csv
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import fastexcel
+
+from betahat.errors import DataError, listing, suggestion
+from betahat.sources.options import Options, how_to_set
+from betahat.sources.paths import File
+from betahat.sources.text.cells import TextFile, text_file
+
+
+def sheet_file(file: File, options: Options) -> tuple[TextFile, list[str]]:
+    """Open one sheet, with a note of which if there was a choice."""
+    with file.open() as stream, file.watched(fastexcel.FastExcelError):
+        book = fastexcel.read_excel(stream.read())
+        names = book.sheet_names
+        name = _first_table(book) if options.sheet is None else _named(options.sheet, names, file)
+        text = io.StringIO()
+        csv.writer(text).writerows(zip(*_columns(book, name, options.decimal), strict=True))
+    notes = []
+    if options.sheet is None and len(names) > 1:
+        other = next(sheet for sheet in names if sheet != name)
+        notes = [
+            f"Read sheet {name!r} of {listing(names)}. "
+            f"Choose another with {how_to_set('sheet', other)}."
+        ]
+    data = text.getvalue().encode()
+    sheet = File(f"sheet {name!r} of {file.name}", lambda: io.BytesIO(data))
+    return text_file(sheet, replace(options, separator=",", encoding="utf-8")), notes
+
+
+def _named(sheet: str | int, names: list[str], file: File) -> str:
+    for matches in (str.__eq__, lambda a, b: a.strip().casefold() == b.strip().casefold()):
+        for name in names:
+            if isinstance(sheet, str) and matches(name, sheet):
+                return name
+    if str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
+        return names[int(sheet) - 1]
+    raise DataError(
+        f"{file.name} has no sheet {sheet!r}.{suggestion(str(sheet), names)} "
+        f"Its sheets, counted from 1, are {listing(names)}."
+    )
+
+
+def _first_table(book: fastexcel.ExcelReader) -> str:
+    """Pass over hidden sheets, charts and cover pages."""
+    for name in book.sheet_names if len(book.sheet_names) > 1 else ():
+        with suppress(fastexcel.FastExcelError):
+            sheet = book.load_sheet(name, header_row=None, dtypes="string")
+            if sheet.visible == "visible" and sheet.width > 1 and sheet.height > 1:
+                return name
+    return book.sheet_names[0]
+
+
+def _columns(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> Iterator[list[str]]:
+    def load(dtype: Any) -> Any:
+        return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype, eager=True).columns
+
+    # Read as text, numbers are rounded to nine decimals; read as numbers, text is lost.
+    for texts, numbers in zip(load("string"), load("float"), strict=True):
+        pairs = zip(texts.to_pylist(), numbers.to_pylist(), strict=True)
+        yield [_cell(text or "", number, decimal or ".") for text, number in pairs]
+
+
+def _cell(text: str, number: float | None, decimal: str) -> str:
+    if number is None or not text[-1:].isdigit() or ":" in text:
+        return text.removesuffix(" 00:00:00")
+    with suppress(ValueError):
+        return (text if float(text) == number else repr(number)).replace(".", decimal)
+    return text
