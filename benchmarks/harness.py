@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,13 @@ class Race:
     peers: Sequence[Peer]
 
 
+class Timed(NamedTuple):
+    """The result of a contestant that times itself, leaving out its start-up."""
+
+    seconds: float
+    result: Any
+
+
 WORKLOADS: dict[str, tuple[str, Callable[[], Any]]] = {}
 
 
@@ -49,7 +56,7 @@ def timed(run: Run) -> tuple[float, Any]:
     """Return the seconds that one call takes, and its result."""
     start = time.perf_counter()
     result = run()
-    return time.perf_counter() - start, result
+    return result if isinstance(result, Timed) else (time.perf_counter() - start, result)
 
 
 def best_time(run: Run, first: float) -> float:

@@ -70,7 +70,7 @@ def logit_large() -> Race:
 
 @target("Logit 1M x 50, sorted by outcome")
 def logit_sorted() -> Race:
-    made = make(1_000_000, 50, seed=1)
+    made = make(1_000_000, 50)
     return logit_race(made.pandas(made.event()).sort_values("y", ignore_index=True), 5)
 
 
