@@ -144,7 +144,7 @@ def bias_variance(
     queries, target = points(test) if test is not None else fixed or points(data)
     means = np.zeros((len(candidates), len(target)))
     squares, errors = np.zeros(len(candidates)), []
-    with collecting_warnings() as alerts:
+    with collecting_warnings() as alerts, engine.single_threaded_blas():
         for done in track(range(replicates), replicates, "Simulating"):
             rows, signal = fixed or points(data)
             rows = with_columns(rows, {response: generator.normal(signal, spread)})

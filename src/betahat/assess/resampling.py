@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from betahat import engine
 from betahat.arrays import Array, Bools, Floats
 from betahat.assess.seeds import seed_of, uniforms
 from betahat.design import Design, Roles, Rows, training_rows
@@ -138,7 +139,7 @@ def bootstrap(
     seeds = np.random.default_rng(seed_of(rng)).integers(2**63, size=replicates)
     estimates = np.full((replicates, len(fit.coef)), np.nan)
     failed, reasons = np.zeros(replicates, bool), Counter[str]()
-    with training_rows(fit.design, data) as rows:
+    with training_rows(fit.design, data) as rows, engine.single_threaded_blas():
         for index in track(range(replicates), replicates, "Resampling"):
             try:
                 with collecting_warnings():

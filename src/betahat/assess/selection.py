@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from betahat import engine
 from betahat.assess.submodels import Judge, Score, Subset, logit_judge, ols_judge
 from betahat.design import Design, Rows, prepare
 from betahat.display import Displayed, Grid, Summary
@@ -159,7 +160,8 @@ def selection_path(
             penalty = 2.0 if criterion == "aic" else float(np.log(design.census.nobs))
             judge = ols_judge(rows) if name == "ols" else logit_judge(rows, wanted.options, penalty)
             search = _search(design, judge, first | kept, kept, direction, penalty)
-            visits = list(track(search, None, "Selecting terms"))
+            with engine.single_threaded_blas():  # its threads slow a run of small products
+                visits = list(track(search, None, "Selecting terms"))
             fit = _refit(rows, visits[-1].subset, wanted)
 
     if n_failed := sum(visit.n_failed for visit in visits):
