@@ -110,12 +110,14 @@ def diagonal_moments(
     """Summarise (columns, rows) with each class's sums of squares only."""
     gaps, origins, ends, weights = _by_class(columns, y, n_classes, counts)
     sizes = np.bincount(y, counts, n_classes).astype(np.float64)
-    present = np.flatnonzero(sizes)
     sums, squares = np.zeros((2, n_classes, len(gaps)))
-    weighted = gaps if weights is None else gaps * weights
-    sums[present] = np.add.reduceat(weighted, ends[present], axis=1).T
-    gaps *= weighted
-    squares[present] = np.add.reduceat(gaps, ends[present], axis=1).T
+    weights = np.ones(len(y)) if weights is None else weights
+    # Products are as quick on row-major blocks as on others, which NumPy's reductions are not.
+    for code in np.flatnonzero(sizes):
+        own = slice(ends[code], ends[code + 1])
+        part = gaps[:, own]
+        sums[code] = part @ weights[own]
+        squares[code] = np.square(part, out=part) @ weights[own]
     means = _ratio(sums, sizes[:, None])
     return ClassMoments("diagonal", sizes, origins + means, np.maximum(squares - sums * means, 0))
 
@@ -149,7 +151,7 @@ def _by_class(
         gaps = columns.take(order, axis=1, mode="clip")
     else:
         gaps = columns.T[order].T
-    origins = gaps.take(ends[:-1], axis=1, mode="clip")
+    origins = gaps[:, np.minimum(ends[:-1], len(y) - 1)]  # take() would copy a row-major block
     with np.errstate():  # restores the buffer size on leaving
         np.setbufsize(_SHORT_BUFFER)
         for code in np.flatnonzero(sizes):
