@@ -25,8 +25,9 @@ from betahat.sources.table import Source, Table
 
 _NO_ROLES = Roles()
 _FACTOR_KINDS = ("text", "boolean")
-# Below this width, BLAS's threads gain less between passes than they take by spinning during them.
+# Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
 _WIDE = 1_500
+_FEW_VALUES = 5_000  # for which BLAS starts no threads anyway
 
 
 @contextmanager
@@ -45,9 +46,9 @@ def prepare(
     names = columns_read(parsed, terms, roles)
     with source.open(names) as table:
         rows = _learn(parsed, terms, dotted, table, names, roles, response, whole_counts)
-        design = rows.design
-        threaded = design.census.n_rows > design.block_rows and design.width < _WIDE
-        with engine.single_threaded_blas() if threaded else nullcontext():
+        n_rows, width = rows.design.census.n_rows, rows.design.width
+        held = n_rows * width > _FEW_VALUES and width < _WIDE
+        with engine.single_threaded_blas() if held else nullcontext():
             yield rows
 
 
