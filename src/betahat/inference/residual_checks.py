@@ -38,7 +38,6 @@ _FEWEST_DF = 5
 _RESISTANT_SHARE = 0.8
 _RESISTANT_EFFICIENCY = 0.5
 _LEAST_OUTLIER = 2.5
-_LARGE_COOKS = 0.5
 # The standard deviation, across groups, of the residuals' mean size, over the overall mean.
 _LARGE_SPREAD = 0.15
 _CAPPED_AT = 4.0
@@ -68,7 +67,9 @@ class _Worst:
         if not self.count:
             return []
         rows = tuple(self.rows.tolist())
-        named = ", ".join(map(row_name, rows[:_MOST_NAMED])) + ", ..." * (len(rows) > _MOST_NAMED)
+        named = ", ".join(map(row_name, rows[:_MOST_NAMED])) + " and others" * bool(
+            rows[_MOST_NAMED:]
+        )
         return [
             Finding(kind, f"Found {counted(self.count, 'row')} {what}: {named}.", advice, rows=rows)
         ]
@@ -105,18 +106,18 @@ def residual_checks(fit: Fit, rows: Rows, notes: list[str]) -> dict[str, list[Fi
         found["unequal_variance"] = _overdispersion(fit, seen.pearson)
 
     advice = {
-        "ols": "If they are right, compare with robust, or transform the response.",
-        "logit": "If they are right, a term may be missing.",
-        "robust": "The fit already gives them little weight.",
+        "ols": "If there are none, compare with robust, or transform the response.",
+        "logit": "If there are none, a term may be missing.",
+        "robust": "The fit already gives such rows little weight.",
     }[fit.model]
     found["outliers"] = seen.outliers.finding(
-        "outliers", "far from the fit", f"Look for errors in them. {advice}"
+        "outliers", "far from the fit", f"Look for recording errors. {advice}"
     )
     largest = number(seen.influential.sizes.max(initial=0), 2)
     found["influential_rows"] = seen.influential.finding(
         "influential_rows",
         f"pulling the estimates away from what the rest imply (Cook's distance up to {largest})",
-        "Look for errors in them, and compare a fit without them.",
+        "Look for recording errors, and compare a fit without such rows.",
     )
     return found
 
@@ -149,7 +150,7 @@ def _look(fit: Checkable, axes: Axes, cuts: Floats, scale: float, block: Block) 
     hat, standard, student, cooks = influence(fit, block)
     sizes, student = np.abs(standard), np.abs(student)
     counts = np.ones(len(block)) if block.counts is None else block.counts
-    swaying = cooks >= _LARGE_COOKS
+    swaying = cooks * fit.rank >= 1  # some mix of the estimates moves by a standard error
     # Any extreme predictor sways a fit, so that alone is no fault.
     swaying[swaying] = _disagrees(fit, student[swaying], hat[swaying])
 

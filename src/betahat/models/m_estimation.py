@@ -126,10 +126,11 @@ def settle(problem: Problem, coef: Floats, next_try: float, tolerance: float) ->
                 return Settled(*found, supported)
             next_try = moved / scale / 10
         ratio, earlier, shrinkage = scale / before, shrinkage, scale / before
-        if abs(ratio - earlier) < 1e-4 * (1 - ratio):
+        if abs(ratio - earlier) < 1e-6 * (1 - ratio):
             # The scale falls by a constant factor on its way to an exact fit. Skip most of the way.
-            coef = coef + 0.99 * ratio / (1 - ratio) * step
-            scale, _ = _scale(problem, coef)
+            ahead, shrinkage = coef + 0.99 * ratio / (1 - ratio) * step, np.nan
+            if (smaller := _scale(problem, ahead)[0]) < scale / 10:
+                coef, scale = ahead, smaller
     raise ConvergenceError(
         f"The robust fit did not settle in {_MOST_STEPS:,} steps, as happens when nearly half the "
         "rows follow another pattern, or rows are few. Try the other psi, or fewer terms."

@@ -117,7 +117,7 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustFit:
     shift = design.response_centre * (np.arange(design.width) < len(design.layout.unit))
     problem = _problem(rows, start, psi)
     found = _estimate(rows, problem, start, basis.lower(start.centred - shift))
-    if not found.supported.all():
+    if psi == "bisquare" and not found.supported.all():
         names = [design.names[column] for column in basis.kept[~found.supported]]
         raise DataError(
             f"The rows that determine {listing(names)} disagree so much that all get a weight of "
