@@ -185,7 +185,7 @@ class _Part:
 
 
 class _Cursor:
-    """Serves numbered parts of Parquet files, whose row groups can only be read from their start."""
+    """Serves numbered parts of Parquet files, though a row group can only be read in order."""
 
     def __init__(
         self, members: Sequence[_Member], wanted: pa.Schema, columns: Mapping[str, str]
