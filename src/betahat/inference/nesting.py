@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -133,8 +134,9 @@ def _as_power(expr: Expr) -> tuple[Expr, float]:
 
 def dropped_columns(small: CoefficientFit, big: CoefficientFit) -> Floats:
     """Return the working contrasts that `small` sets to zero, going by the columns' names."""
-    kept = {_plain(name) for name, gone in zip(small.terms, small.aliased, strict=True) if not gone}
-    dropped = np.flatnonzero(~big.aliased & [_plain(name) not in kept for name in big.terms])
+    plain = partial(_plain, centred=small.design.intercept)
+    kept = {plain(name) for name, gone in zip(small.terms, small.aliased, strict=True) if not gone}
+    dropped = np.flatnonzero(~big.aliased & [plain(name) not in kept for name in big.terms])
     if len(dropped) != big.rank - small.rank:
         raise BetahatError(
             f"A Wald test needs to know how the columns of {small.formula!r} are made from those "
@@ -144,10 +146,14 @@ def dropped_columns(small: CoefficientFit, big: CoefficientFit) -> Floats:
     return big.contrasts[dropped]
 
 
-def _plain(name: str) -> str:
-    """Name a polynomial's column whatever its highest degree, and the first as its variable."""
-    name = re.sub(r"poly\(([^,:]+), [^():]*\)\[1\]", r"\1", name)
-    return ":".join(sorted(re.sub(r"poly\(([^,:]+), \d+\)", r"poly(\1)", name).split(":")))
+def _plain(name: str, centred: bool) -> str:
+    """Name a polynomial's column whatever its highest degree.
+
+    If constants do not matter, its first column is its variable.
+    """
+    if centred:
+        name = re.sub(r"^poly\(([^,:]+), [^():]*\)\[1\]$", r"\1", name)
+    return re.sub(r"poly\(([^,:]+), \d+\)", r"poly(\1)", name)
 
 
 def restrictions(small: CoefficientFit, big: CoefficientFit, table: Table) -> Floats:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat import engine
 from betahat.arrays import Floats
 from betahat.errors import BetahatError, ConvergenceError
 from betahat.linalg.cholesky import orthogonalize
@@ -62,7 +63,7 @@ def profile_intervals(
     >>> import betahat as bh
     >>> fit = bh.logit("default ~ student", "example:default")
     >>> [round(x, 3) for x in bh.profile_intervals(fit, "example:default").row(1)[1:]]
-    [0.405, 0.177, 0.628]
+    [0.405, 0.177, 0.629]
     """
     fit = require_coefficients(fit, "profile_intervals")
     if not isinstance(fit, LikelihoodFit):
@@ -76,7 +77,8 @@ def profile_intervals(
         )
     height = critical_value(level, np.inf)
     places = fit.find(fit.terms if terms is None else terms)
-    with fit.training_rows(data) as rows:
+    # BLAS's threads cost more than they gain over so many small steps.
+    with fit.training_rows(data) as rows, engine.single_threaded_blas():
         view = fit.basis.view(rows).holding(3 * fit.rank)
         ends = _Profiler(fit, view.replayer(), height).intervals(places.tolist())
     found = {"estimate": fit.coef[places], "conf_low": ends[:, 0], "conf_high": ends[:, 1]}
@@ -84,7 +86,9 @@ def profile_intervals(
         with np.errstate(over="ignore"):
             found = {name: np.exp(values) for name, values in found.items()}
     tidy = fit.tidy_columns()
-    names: dict[str, Any] = {key: [tidy[key][j] for j in places] for key in ("class", "term") if key in tidy}
+    names: dict[str, Any] = {
+        key: [tidy[key][j] for j in places] for key in ("class", "term") if key in tidy
+    }
     return frame({**names, **found})
 
 

@@ -78,9 +78,12 @@ def _containing(design: Design, index: int) -> list[int]:
 
 def _wald_change(fit: Testable, contrasts: Floats, n_given: int = 0) -> Change:
     """Test contrasts, taking the first `n_given` of them to be zero."""
-    chi_squared, gain = wald_shares(fit, contrasts)[n_given:].sum(), np.nan
+    gain = np.nan
     if isinstance(fit, LeastSquaresFit):
         gain = wald_shares(fit, contrasts, covariance=fit.unscaled)[n_given:].sum()
+    chi_squared = (
+        wald_shares(fit, contrasts)[n_given:].sum() if needs_wald(fit) else scaled(gain, fit)
+    )
     return Change(len(contrasts) - n_given, float(gain), float(chi_squared))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Array, Bools, Floats
 from betahat.design import Block, Design, Scorer, Unseen
-from betahat.design.census import amount, find_gaps, require_finite, usable
+from betahat.design.census import Census, amount, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate
 from betahat.design.scoring import open_for
 from betahat.errors import BetahatError, DataError, listing, require_choice
@@ -170,11 +170,11 @@ def settle(planned: Augmenter, fit: "Fit", source: Source, table: Table) -> Augm
     Refuse names that the source already has.
     """
     elsewhere = tuple(group for group in planned.groups if group.needs != "training")
-    if len(elsewhere) < len(planned.groups) and _is_training(fit, table):
-        # A level that the fit never saw can then only be in a row that it left out.
-        planned = replace(planned, base=planned.base._replace(unseen="missing"))
-    else:
+    if elsewhere == planned.groups or not (census := _training_census(fit, table)):
         planned = replace(planned, groups=elsewhere)
+    elif census.n_dropped or census.n_unweighted:
+        # A level that the fit never saw can only be in a row that it left out.
+        planned = replace(planned, base=planned.base._replace(unseen="missing"))
     if taken := [name for name in planned.names if name in source.names]:
         raise DataError(
             f"The data already has {listing(taken)}, which augment would add. Drop or rename "
@@ -183,12 +183,13 @@ def settle(planned: Augmenter, fit: "Fit", source: Source, table: Table) -> Augm
     return planned
 
 
-def _is_training(fit: "Fit", table: Table) -> bool:
+def _training_census(fit: "Fit", table: Table) -> Census | None:
+    """Count the table's rows if the usable ones are those that the fit used."""
     try:
-        with fit.training_rows(table):
-            return True
+        with fit.training_rows(table) as rows:
+            return rows.design.census
     except DataError:
-        return False
+        return None
 
 
 def _augment_lazily(planned: Augmenter, fit: "Fit", source: Partitioned) -> Any:

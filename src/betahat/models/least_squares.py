@@ -80,6 +80,7 @@ class LeastSquaresFit(CoefficientFit):
         if kind == "confidence":
             return super().intervals(data, kind, level, unseen)
         design, source = self.design, as_source(data)
+        engine.require_local(source)
         multiple, weights = critical_value(level, self.test_df), design.roles.weights
         if weights and not source.find(weights):
             warn(
@@ -310,7 +311,7 @@ def _with_robust_errors(
 
         def without_constant(values: Floats) -> Floats:
             shares = np.multiply.outer(constant / constant[pivot], values[pivot])
-            return np.delete(values - shares, pivot, axis=0)
+            return np.asarray(np.delete(values - shares, pivot, axis=0))
 
         slopes = without_constant(working)
         covariance = without_constant(without_constant(covariance).T)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from betahat.design import Roles, Rows, prepare
+from betahat.design import Block, Roles, Rows, prepare
 from betahat.errors import FormulaError, listing, warn
 from betahat.levels import Label, find_label, label_text, positive_index
 from betahat.models.likelihood import Likelihood
@@ -39,6 +39,13 @@ class MultinomialFit(LikelihoodFit):
         names, compared = self.design.names, self.compared
         classes = [label for label in compared for _ in names]
         return {"class": classes} | super().tidy_columns(level) | {"term": names * len(compared)}
+
+    def reproduces(self, rows: Rows) -> bool:
+        def loss(block: Block) -> float:
+            return Likelihood(self.slots).terms(block, self.centred, self.limit, False).loss
+
+        deviance = 2 * rows.holding(3 * len(self.slots)).reduce(loss)
+        return abs(deviance - self.deviance) <= 1e-7 * (1 + self.deviance)
 
     def facts(self) -> list[tuple[str, str]]:
         outcome, *rest = super().facts()
