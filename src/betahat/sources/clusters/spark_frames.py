@@ -59,8 +59,10 @@ class SparkFrame(Partitioned):
         for name, own in columns.items():
             dtype = self.schema[own].dataType
             try:
-                empty[own] = pa.nulls(0, to_arrow_type(dtype))
-            except TypeError:
+                # The zone makes no difference, and Spark's versions differ in how it is given.
+                is_instant = dtype == types.TimestampType()
+                empty[own] = pa.nulls(0, pa.timestamp("us") if is_instant else to_arrow_type(dtype))
+            except (TypeError, AssertionError):  # the latter for a nested timestamp
                 raise unsupported(name, dtype.simpleString()) from None
         return pa.table(empty)
 

@@ -1,0 +1,50 @@
+"""What is particular to Spark: its cache, its types and its failures."""
+
+import pytest
+from numpy.testing import assert_allclose
+
+import betahat as bh
+from betahat.errors import DataError
+
+
+def test_the_users_own_copy_stays(spark_classic, table):
+    frame = spark_classic.split(table[["y", "x"]], (0, 600)).cache()
+    try:
+        assert_allclose(bh.ols("y ~ x", frame).coef, bh.ols("y ~ x", table).coef, rtol=1e-9)
+        assert frame.storageLevel.useMemory
+        assert not spark_classic.holds_nothing()
+    finally:
+        frame.unpersist(blocking=True)
+    assert spark_classic.holds_nothing()
+
+
+def test_rows_that_change_are_held_still_or_else_refused(spark, spark_classic):
+    draw = "cast(reflect('java.lang.Math', 'random') as double) as x"
+    frame = spark.range(0, 200, 1, 2).selectExpr(draw, "id % 7 as y")
+    with bh.source(frame).open(["x", "y"]) as opened:
+        assert bh.ols("y ~ x", opened).coef.tolist() == bh.ols("y ~ x", opened).coef.tolist()
+        for cached in spark.sparkContext._jsc.getPersistentRDDs().values():
+            cached.unpersist(True)  # as if its executors were lost
+        with pytest.raises(DataError, match="rows changed between passes"):
+            bh.ols("y ~ x", opened)
+    assert spark_classic.holds_nothing()
+
+
+@pytest.mark.parametrize("value", ["array(id)", "struct(id)", "make_ym_interval(1, 2)"])
+def test_an_unusable_type_is_refused_before_any_job(spark, spark_classic, value):
+    before = spark_classic.jobs()
+    with pytest.raises(DataError, match="'x' holds values of type"):
+        bh.ols("id ~ x", spark.range(9).selectExpr("id", f"{value} as x"))
+    assert spark_classic.jobs() == before
+
+
+def test_a_streaming_frame_is_refused(spark):
+    with pytest.raises(DataError, match="streaming frame"):
+        bh.ols("value ~ 1", spark.readStream.format("rate").load())
+
+
+def test_a_frame_that_fails_is_refused_with_its_reason(spark, spark_classic):
+    frame = spark.range(0, 9, 1, 1).selectExpr("id", "nvl(raise_error('no such shop'), 1.0) as x")
+    with pytest.raises(DataError, match=r"Spark could not compute.*no such shop"):
+        bh.ols("id ~ x", frame)
+    assert spark_classic.holds_nothing()
