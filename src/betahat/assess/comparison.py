@@ -1,17 +1,16 @@
 """Cross-validate several models on the same rows and folds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from betahat.assess.candidates import run_alike, said_once
 from betahat.assess.cross_validation import CrossValidation
 from betahat.assess.folds import Rng, Splitting
-from betahat.assess.held_out import Result, Trial, run
 from betahat.assess.marks import HIGHER_IS_BETTER
-from betahat.assess.rounds import over_repeats, unscored_rows
+from betahat.assess.rounds import over_repeats
 from betahat.assess.study import Candidate, Study, candidate_of, open_study, reserved_columns
 from betahat.design import Roles
 from betahat.display import Displayed, Grid, Summary, number
@@ -21,7 +20,7 @@ from betahat.levels import Label
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Classifier, Fit, frame
 from betahat.models.registry import MODELS, Spec, opened_for, option_names
-from betahat.sources import Cluster, as_source, track
+from betahat.sources import Cluster, as_source
 
 if TYPE_CHECKING:
     import polars as pl
@@ -237,7 +236,7 @@ def compare(
         candidates, notes = dict(zip(names, study.candidates, strict=True)), list(study.notes)
         if models is None:
             candidates |= _rivals(study, formula, shared, notes)
-        found, failures = _run_all(study, {**candidates, BASELINE: _baseline(study)})
+        found, failures = run_alike(study, {**candidates, BASELINE: _baseline(study)})
         results = {k: CrossValidation.of(study, c, result) for k, (c, result) in found.items()}
     if not results.keys() - {BASELINE}:
         reasons = " ".join(f"{name}: {why}" for name, why in failures.items() if name != BASELINE)
@@ -246,11 +245,11 @@ def compare(
         # It ranks no row above another; pooling folds would only show how their rates differ.
         blind = results[BASELINE]
         results[BASELINE] = replace(blind, metrics={**blind.metrics, "auc": 0.5})
-    alerts = _grouped({name: result.alerts for name, (_, result) in found.items()}, len(found))
+    alerts = said_once({name: result.alerts for name, (_, result) in found.items()}, len(found))
     for alert in alerts:
         warn(alert)
     remarks = {k: r.notes[len(study.notes) + len(found[k][1].alerts) :] for k, r in results.items()}
-    notes += [*alerts, *_grouped(remarks, len(found))]
+    notes += [*alerts, *said_once(remarks, len(found))]
 
     sign = -1 if by in HIGHER_IS_BETTER else 1
     losses = np.nan_to_num([sign * each.metrics[by] for each in results.values()], nan=np.inf)
@@ -315,42 +314,6 @@ def _baseline(study: Study) -> Candidate:
     model = "multinomial" if n_classes > 2 else "logit" if n_classes else "ols"
     formula = f"{parse(design.formula).response.source} ~ 1"
     return Candidate(formula, Spec(model, design.roles.named()))
-
-
-def _run_all(
-    study: Study, candidates: Mapping[str, Candidate]
-) -> tuple[dict[str, tuple[Candidate, Result]], dict[str, str]]:
-    """Try each candidate; if they could score different rows, again on those that all could."""
-    found, failures = {}, {}
-    for name, candidate in track(candidates.items(), len(candidates), "Comparing models"):
-        try:
-            candidate_of(*candidate, {})
-            result = run(Trial(study, candidate))
-        except BetahatError as error:
-            failures[name] = str(error)
-            continue
-        if result.rounds[0][0].pooled.n_unscored > study.design.census.nobs / 2:
-            failures[name] = f"It predicts too few rows to compare. {result.alerts[-1]}"
-        else:
-            found[name] = candidate, result
-    lost = {name: list(map(unscored_rows, result.rounds[0])) for name, (_, result) in found.items()}
-    skip = [reduce(np.union1d, rows) for rows in zip(*lost.values(), strict=True)]
-    for name, (candidate, _) in found.items():
-        if list(map(len, lost[name])) != list(map(len, skip)):
-            found[name] = candidate, run(Trial(study, candidate, skip=skip))
-    return found, failures
-
-
-def _grouped(said: Mapping[str, Sequence[str]], n_models: int) -> list[str]:
-    """Say each thing once, naming the models that it concerns unless it concerns all."""
-    concerned: dict[str, list[str]] = {}
-    for name, messages in said.items():
-        for message in messages:
-            concerned.setdefault(message, []).append(name)
-    return [
-        message if len(names) == n_models else f"{', '.join(names)}: {message}"
-        for message, names in concerned.items()
-    ]
 
 
 def _difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[float, float]:

@@ -52,7 +52,7 @@ class CrossValidation(Displayed):
         found = estimates_of(rounds)
         notes = [*study.notes, *result.alerts]
         if classes and any(np.isnan(one.mean(one.by_fold["auc"])[0]) for one in rounds):
-            notes.append("Some folds hold one class, so the AUC is that of pooled predictions.")
+            notes.append("Some folds lack a class, so the AUC is that of pooled predictions.")
         if classes and np.isinf(found["log_loss"][0]):
             notes.append("The log loss is infinite: some row's class was given a probability of 0.")
         names: Sequence[Label] = folds.labels or range(1, len(folds.held) + 1)
@@ -198,7 +198,7 @@ def _predictions(study: Study, rounds: Sequence[Round]) -> "pl.DataFrame":
     columns: dict[str, Any] = {
         "row": np.concatenate([kept.rows for _, kept in pieces]),
         "repeat": np.concatenate([np.full(len(kept.rows), n) for n, kept in pieces]),
-        "fold": pl.Series(folds.labels)[places] if folds.labels else places + folds.name(0),
+        "fold": pl.Series(folds.labels)[places] if folds.labels else places + 1 - folds.held[0],
         "truth": truth,
         "predicted": values[0],
     }

@@ -122,6 +122,7 @@ def evaluate(
         return marks, int(lost.sum()), nobs
 
     source = as_source(data)
+    fit.scorer()  # builds whatever the fit predicts from once, before the threads start
     roles, notes = _roles_in(source, fit.design)
     with replay(fit.design, source, roles=roles, unseen=unseen) as rows:
         census = rows.design.census
@@ -187,7 +188,8 @@ def _of_classes(found: Evaluation, fit: Classifier, marks: ClassMarks) -> Evalua
         metrics = measure(marks, aucs.macro) | {"null_error_rate": confusion.null_error_rate}
         return replace(found, metrics=metrics, confusion=confusion, class_aucs=aucs)
     pair = classes[1 - fit.event], classes[fit.event]
-    cut = 0.5 if fit.threshold is None else fit.threshold
+    # Without a threshold, neighbours break a tied vote by distance.
+    cut = 0.5 if fit.threshold is None and fit.model != "knn" else fit.threshold
     confusion = Confusion(marks.matrix, classes, pair[1], cut)
     roc = Roc.of(marks.scores[0], pair) if marks.matrix.sum(axis=1).all() else None
     rates = {name: getattr(confusion, name) for name in ("null_error_rate", *_RATES)}

@@ -10,6 +10,7 @@ import numpy as np
 from betahat.arrays import Floats, Ints
 from betahat.assess.dealing import Deck, Stamps, folds_of, stamped, with_fold
 from betahat.assess.groups import Groups
+from betahat.assess.seeds import seed_of
 from betahat.design import Rows
 from betahat.design.census import amount
 from betahat.design.factors import learn_levels
@@ -62,13 +63,8 @@ class Splitting:
 
     def seeds(self) -> list[int]:
         """Draw a seed for each repeat."""
-        try:
-            generator = np.random.default_rng(self.rng)
-        except (TypeError, ValueError):
-            raise BetahatError(
-                f"rng must be a whole number of 0 or more, or a NumPy generator, not {self.rng!r}."
-            ) from None
-        return [int(seed) for seed in generator.integers(2**63, size=self.repeats)]
+        generator = np.random.default_rng(seed_of(self.rng))
+        return [seed_of(generator) for _ in range(self.repeats)]
 
 
 @dataclass(frozen=True, eq=False)

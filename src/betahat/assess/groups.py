@@ -9,6 +9,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Array, Floats, Ints
 from betahat.assess.dealing import Stamps, with_fold
+from betahat.assess.seeds import uniforms
 from betahat.design import Design
 from betahat.design.census import amount
 from betahat.design.expressions import as_labels
@@ -18,7 +19,6 @@ from betahat.sources import Batch, Table
 # With more groups than this, chance balances the folds, and groups need not be remembered.
 _MOST_BALANCED = 20_000
 _MOST_STRATIFIED = 50
-_STIR = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +58,9 @@ class Groups:
             for batch in batches:
                 keys, codes = _keys(batch, column)
                 if len(known):
-                    folds = chosen[np.searchsorted(known, keys)]
+                    folds: Array = chosen[np.searchsorted(known, keys)]
                 else:
-                    folds = ((keys ^ np.uint64(seed)) * _STIR >> np.uint64(32)) % n_folds
+                    folds = uniforms(keys, seed) * n_folds
                 yield with_fold(batch, folds.astype(np.uint16)[codes])
 
         return stamp

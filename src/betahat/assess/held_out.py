@@ -21,11 +21,11 @@ from betahat.assess.shortcuts import (
     split_by_fold,
 )
 from betahat.assess.study import SHARED_OPTIONS, Candidate, Study
-from betahat.design import Block, Rows, Scorer
+from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.errors import BetahatError, DataError, LimitError, collecting_warnings, counted
 from betahat.models.fit import Classifier, Fit, softmax
-from betahat.models.least_squares import fit_ols
+from betahat.models.least_squares import LeastSquaresFit, fit_ols
 from betahat.models.likelihood import with_baseline
 from betahat.models.registry import MODELS
 from betahat.sources import Batch, Table, track
@@ -64,13 +64,20 @@ class Result(NamedTuple):
     alerts: list[str]
 
 
+class _Said(NamedTuple):
+    """The warnings gathered so far."""
+
+    by_fit: list[list[str]]
+    by_all: list[str]  # of a fit to all rows that stands in for the refits
+
+
 def run(trial: Trial) -> Result:
     """Hold out every fold of every repeat."""
     study, model = trial.study, trial.candidate.spec.model
     if MODELS[model].classifies != bool(study.classes):
         kinds = ("numbers", "classes") if study.classes else ("classes", "numbers")
         raise DataError(f"{model} predicts {kinds[0]}, and the other models predict {kinds[1]}.")
-    said: list[list[str]] = []
+    said = _Said([], [])
     repeats = range(len(study.folds.stamps))
     steps = track(repeats, len(repeats), "Repeats") if len(repeats) > 1 else repeats
     by_repeat = [_round(trial, repeat, said) for repeat in steps]
@@ -80,7 +87,7 @@ def run(trial: Trial) -> Result:
             "No held-out row could be predicted: each has a level that its training rows lack, or "
             "breaks a dependency among their columns. Drop the terms that identify folds or rows."
         )
-    alerts = _once_each(said, len(study.folds.held) * len(repeats))
+    alerts = said.by_all + _once_each(said.by_fit, len(study.folds.held) * len(repeats))
     if n_unscored := max(one.pooled.n_unscored for one in rounds[0]):
         alerts.append(
             f"Left out {counted(n_unscored, 'held-out row')} that a fold could not predict, for a "
@@ -97,7 +104,10 @@ def judge(trial: Trial, fit: Fit, table: Table, marker: Marker) -> tuple[Held, .
     # The response may learn from the training rows too, as in scale(y).
     responses = replace(marker.design, state=fit.design.state)
     size = n_settings * (1 + len(own))
-    scorer = Scorer(fit.design, lambda block: np.vstack(predict(fit, block)), size, "missing")
+    scorer = fit.scorer("missing")._replace(
+        compute=lambda block: np.vstack(predict(fit, block)), size=size
+    )
+    most_rows = min(scorer.block_rows or fit.design.block_rows, max(256, 2_000_000 // size))
 
     def hold(batch: Batch) -> tuple[Held, ...]:
         truth, rows = marker.truth(batch, responses), np.arange(len(batch))
@@ -106,7 +116,7 @@ def judge(trial: Trial, fit: Fit, table: Table, marker: Marker) -> tuple[Held, .
             marker.hold(batch, rows, truth, _widened(x, places, len(classes))) for x in each
         )
 
-    return engine.reduce(table, hold, min(fit.design.block_rows, max(256, 2_000_000 // size)))
+    return engine.reduce(table, hold, most_rows)
 
 
 def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
@@ -121,7 +131,7 @@ def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
     return wide
 
 
-def _round(trial: Trial, repeat: int, said: list[list[str]]) -> list[Round]:
+def _round(trial: Trial, repeat: int, said: _Said) -> list[Round]:
     study, candidate, folds = trial.study, trial.candidate, trial.study.folds
     dealt = folds.dealt(study.rows.table, repeat)
     skip = None if trial.skip is None else trial.skip[repeat]
@@ -136,19 +146,21 @@ def _round(trial: Trial, repeat: int, said: list[list[str]]) -> list[Round]:
         for fold in track(wanted, len(wanted), f"Refitting {candidate.spec.model}"):
             with collecting_warnings() as messages:
                 held = _refit(trial, dealt, fold, folds.seeds[repeat], marker)
-            said.append(messages)
+            said.by_fit.append(messages)
             if held:
                 yield fold, held
 
     found: dict[int, Sequence[Held]] = {}
     model, options = candidate.spec.model, candidate.spec.options
     if model in ("ols", "logit") and not trial.train and set(options) <= set(SHARED_OPTIONS):
-        with collecting_warnings():  # whatever matters makes the folds refit, and say it
+        with collecting_warnings():  # what matters here makes the folds refit, and say so
             rows = study.rows_for(candidate, dealt)
-            if folds.kind != "loo":
-                found = _share(trial, rows, marker)
-            elif model == "ols" and not rows.design.state:
-                return [_by_leverages(rows, marker, refit)]
+            found = {} if folds.kind == "loo" else _share(trial, rows, marker)
+        if folds.kind == "loo" and model == "ols" and not rows.design.state:
+            with collecting_warnings() as messages:
+                whole = fit_ols(rows)
+            said.by_all.extend(messages)
+            return [_by_leverages(whole, rows, marker, refit)]
     found |= refit([fold for fold in folds.held if fold not in found] if found else folds.held)
     nobs = study.design.census.nobs if folds.kind == "loo" else None
     return [
@@ -198,12 +210,13 @@ def _share(trial: Trial, rows: Rows, marker: Marker) -> dict[int, Sequence[Held]
 
 
 def _by_leverages(
+    fit: LeastSquaresFit,
     rows: Rows,
     marker: Marker,
     refit: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[Held]]]],
 ) -> Round:
     """Leave out each row of a least squares fit: its residual grows by 1 / (1 - leverage)."""
-    fit, census = fit_ols(rows), rows.design.census
+    census = rows.design.census
     stride = -(-census.n_rows // _MOST_ROW_ERRORS)
 
     def hold(block: Block) -> tuple[Held, list[Floats], list[int]]:

@@ -81,7 +81,7 @@ class Round:
         """Measure each fold. `nobs` is given when leaving one row out at a time."""
         pooled = _merged([each for each in held if each])
         marks = [each and each.marks for each in held]
-        found = [measure(each) if each else {} for each in marks]
+        found = [_measure_fold(each) if each else {} for each in marks]
         names = next(filter(None, found), {})
         by_fold = {name: np.array([each.get(name, np.nan) for each in found]) for name in names}
         if nobs is None:
@@ -132,6 +132,11 @@ def estimates_of(rounds: Sequence[Round]) -> dict[str, tuple[float, float]]:
 def unscored_rows(one: Round) -> Array:
     """Return the sorted numbers of the rows that got no prediction."""
     return np.unique(np.concatenate([np.arange(0), *one.pooled.unscored]))
+
+
+def _measure_fold(marks: Marks) -> dict[str, float]:
+    lacks_class = isinstance(marks, ClassMarks) and not marks.matrix.sum(axis=1).all()
+    return measure(marks, np.nan if lacks_class else None)
 
 
 def _mass(marks: Marks) -> float:

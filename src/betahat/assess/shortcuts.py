@@ -24,10 +24,12 @@ from betahat.models.logistic import fit_logit
 
 _MOST_FOLDS = 256
 _MOST_SUMMARY_VALUES = 2_000_000
-# Steps are measured by their effect on the log odds, and must shrink at least this quickly.
+# Steps are measured by their typical effect on the log odds, and must shrink at least this quickly.
 _SETTLED = 1e-10
 _SLOWEST_RATE = 0.7
 _MOST_STEPS = 60
+# A fold that inflates a variance more than this holds nearly all that is known of some term.
+_MOST_INFLATION = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ def logit_by_fold(rows: Rows, folds: Folds, event: int) -> dict[int, Floats]:
     """Step all folds at once from the fit to all rows, each with its own Hessian at that start."""
     design = rows.design
     try:
-        whole = fit_logit(rows, design.response.levels[event] if design.class_totals else None)
+        whole = fit_logit(rows, design.response.levels[event] if design.response.levels else None)
     except BetahatError:
         return {}
     if whole.limit or not whole.basis.is_plain:
@@ -81,8 +83,10 @@ def logit_by_fold(rows: Rows, folds: Folds, event: int) -> dict[int, Floats]:
         return times(likelihood.binomial(block, start, None)[2], block.counts)
 
     curvatures = dict(_factored(rows, folds, variances, response=False))
-    moving = {fold: start.copy() for fold in curvatures}
-    scales = {fold: np.sqrt(c.squares / c.squares[0]) for fold, c in curvatures.items()}
+    most = _MOST_INFLATION * whole.unscaled.diagonal()
+    moving = {
+        k: start.copy() for k, c in curvatures.items() if (c.inverse().diagonal() < most).all()
+    }
     drifts = dict.fromkeys(moving, np.inf)
     reduce = rows.holding(4 * folds.size).replayer()
     solved = {}
@@ -93,7 +97,7 @@ def logit_by_fold(rows: Rows, folds: Folds, event: int) -> dict[int, Floats]:
         for fold, slope in zip(list(moving), slopes, strict=True):
             step = curvatures[fold].solve(slope)
             moving[fold] += step
-            drift = float(np.abs(step * scales[fold]).max())
+            drift = float(np.sqrt(abs(step @ slope) / design.census.nobs))
             rate, drifts[fold] = drift / drifts[fold], drift
             if drift <= _SETTLED or 0 < drift * rate <= _SETTLED:
                 solved[fold] = moving.pop(fold)

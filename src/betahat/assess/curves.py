@@ -1,0 +1,333 @@
+"""Training and held-out error, along a model's flexibility or the number of its training rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.assess.candidates import run_alike, said_once
+from betahat.assess.folds import Rng, Splitting
+from betahat.assess.held_out import Result, Trial, judge, run
+from betahat.assess.marks import HIGHER_IS_BETTER, measure
+from betahat.assess.rounds import Marker, estimates_of
+from betahat.assess.seeds import uniforms
+from betahat.assess.study import Candidate, Study, candidate_of, open_study
+from betahat.design import Block
+from betahat.design.census import amount
+from betahat.display import Displayed, Grid, Summary
+from betahat.errors import (
+    BetahatError,
+    DataError,
+    collecting_warnings,
+    require_choice,
+    require_count,
+    warn,
+)
+from betahat.models.fit import Fit, frame
+from betahat.models.registry import Spec
+from betahat.sources import Batch, Table, track
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_METRICS = {
+    True: ("error_rate", "auc", "log_loss", "brier_score"),
+    False: ("mse", "rmse", "mae", "r_squared"),
+}
+_SMOOTHER_WHEN_LARGER = ("k", "shrinkage")
+_MOST_VALUES = 1_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Curve(Displayed):
+    """A metric on training and on held-out rows, at each value of a parameter; NaN if it failed."""
+
+    formula: str
+    spec: Spec
+    parameter: str
+    values: tuple[Any, ...]
+    by: str  # the metric
+    training: Floats
+    held_out: Floats
+    std_error: Floats  # of `held_out`
+    folds: str  # in words
+    notes: tuple[str, ...]
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a Polars frame of the parameter, `training`, `held_out` and `std_error`."""
+        return frame(self.tidy_columns())
+
+    def tidy_columns(self) -> dict[str, Any]:
+        """Return the columns of `tidy`, without loading Polars."""
+        errors = {name: getattr(self, name) for name in ("training", "held_out", "std_error")}
+        return {self.parameter: list(self.values), **errors}
+
+    def summary(self) -> Summary:
+        """Describe the folds and the table."""
+        title = f"Error along {self.parameter}, for {self.spec!r}: {self.formula}"
+        facts = [("Metric", self.by), ("Folds", self.folds)]
+        return Summary(title, facts, [Grid(self.tidy_columns())], (), self.notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flexibility(Curve):
+    """A curve along a model's flexibility; see `flexibility`."""
+
+    best: Any  # the value that does best on held-out rows; of equals, the simplest
+    one_se: Any  # the simplest value within one standard error of that
+
+    def summary(self) -> Summary:
+        """Describe the table and the two choices."""
+        choices = {"Best": self.best, "Simplest within 1 SE": self.one_se}
+        closing = [(name, f"{self.parameter} = {value}") for name, value in choices.items()]
+        return replace(super().summary(), closing=closing)
+
+
+def flexibility(
+    formula: str,
+    data: object,
+    model: str | Spec = "auto",
+    *,
+    folds: int | str = 10,
+    repeats: int = 1,
+    groups: str | None = None,
+    time: str | None = None,
+    by: str | None = None,
+    rng: Rng = 0,
+    **settings: Any,
+) -> Flexibility:
+    """Cross-validate a model at each value of one setting, on the same folds.
+
+    Parameters
+    ----------
+    formula, data, model, folds, repeats, groups, time, rng
+        As in `cross_validate`.
+    by : str, optional
+        The metric: by default "error_rate" for classes, else "mse".
+    **settings
+        One list of values: for an option of the model, as in ``k=[1, 5, 25]``, or for a name that
+        the formula has in braces, as in ``"y ~ poly(x, {degree})"``. The rest are fixed options.
+
+    Returns
+    -------
+    Flexibility
+        With `tidy()`, `best` and `one_se`. Training error is that of the fit to all rows.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.flexibility("mpg ~ poly(horsepower, {degree})", "example:auto", degree=[1, 2, 3]).one_se
+    2
+    """
+    splitting = Splitting(folds, repeats, groups, time, rng)
+    parameter, values = _varied(settings)
+    options = {name: value for name, value in settings.items() if name != parameter}
+    slot = f"{{{parameter}}}"
+    in_formula = isinstance(formula, str) and slot in formula
+    if not in_formula and (parameter == "degree" or model == "auto"):
+        raise BetahatError(
+            f"Say what {parameter} belongs to: name a model that has that option, or write {slot} "
+            "in the formula, as in 'y ~ poly(x, {degree})'."
+        )
+    wanted = [
+        candidate_of(formula.replace(slot, str(value)), model, options)
+        if in_formula
+        else candidate_of(formula, model, {**options, parameter: value})
+        for value in values
+    ]
+    with open_study(wanted, data, splitting, options.get("positive")) as study:
+        by, spec = _metric(study, by), study.candidates[0].spec
+        if parameter == "k" and not in_formula:
+            rows, alerts = _along_k(study, values, by)
+        else:
+            rows, alerts = _along(study, [f"{parameter}={value}" for value in values], by)
+    for alert in alerts:
+        warn(alert)
+    training, held_out, std_error = np.array(rows).T
+
+    order = list(range(len(values)))  # the simplest first
+    if all(isinstance(value, Real) for value in values):
+        falling = not in_formula and parameter in _SMOOTHER_WHEN_LARGER
+        order.sort(key=values.__getitem__, reverse=falling)
+    losses = -held_out if by in HIGHER_IS_BETTER else held_out
+    order = [place for place in order if not np.isnan(losses[place])] or order
+    best = min(order, key=losses.__getitem__)
+    near = (place for place in order if losses[place] <= losses[best] + std_error[best])
+    return Flexibility(
+        formula=formula,
+        spec=Spec(spec.model, {k: v for k, v in spec.options.items() if k != parameter}),
+        parameter=parameter,
+        values=values,
+        by=by,
+        training=training,
+        held_out=held_out,
+        std_error=std_error,
+        folds=study.folds.description,
+        notes=(*study.notes, *alerts),
+        best=values[best],
+        one_se=values[next(near, best)],
+    )
+
+
+def learning_curve(
+    formula: str,
+    data: object,
+    model: str | Spec = "auto",
+    *,
+    sizes: Iterable[float] = (0.1, 0.2, 0.4, 0.6, 0.8, 1.0),
+    folds: int | str = 10,
+    repeats: int = 1,
+    groups: str | None = None,
+    time: str | None = None,
+    by: str | None = None,
+    rng: Rng = 0,
+    **options: Any,
+) -> Curve:
+    """Cross-validate a model on growing shares of each fold's training rows.
+
+    Parameters
+    ----------
+    formula, data, model, folds, repeats, groups, time, rng, **options
+        As in `cross_validate`.
+    sizes : list of float
+        Each training row's chance of being used, above 0 and up to 1. The samples are nested.
+    by : str, optional
+        The metric: by default "error_rate" for classes, else "mse".
+
+    Returns
+    -------
+    Curve
+        Along `rows`, the mean number that were trained on.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.learning_curve("mpg ~ weight", "example:auto", sizes=[0.5, 1]).values[-1]
+    353
+    """
+    splitting, shares = Splitting(folds, repeats, groups, time, rng), _listed("sizes", sizes)
+    if not all(isinstance(share, Real) and 0 < float(share) <= 1 for share in shares):
+        raise BetahatError("sizes are shares of the training rows, above 0 and up to 1.")
+    wanted = candidate_of(formula, model, options)
+    rows, said, failures = [], {}, {}
+    with open_study([wanted], data, splitting, options.get("positive")) as study:
+        by, trial = _metric(study, by), Trial(study, study.candidates[0])
+        for share in track(shares, len(shares), "Training sizes"):
+            name, trained = f"size {share:g}", list[tuple[float, float]]()
+            try:
+                result = run(replace(trial, train=partial(_train_on, trial, share, by, trained)))
+            except BetahatError as error:
+                failures[name] = str(error)
+                continue
+            rows.append([*np.mean(trained, axis=0), *estimates_of(result.rounds[0])[by]])
+            said[name] = result.alerts
+    alerts = _alerts(said, failures)
+    for alert in alerts:
+        warn(alert)
+    nobs, training, held_out, std_error = np.array(rows).T
+    return Curve(
+        formula=formula,
+        spec=trial.candidate.spec,
+        parameter="rows",
+        values=tuple(map(round, nobs.tolist())),
+        by=by,
+        training=training,
+        held_out=held_out,
+        std_error=std_error,
+        folds=study.folds.description,
+        notes=(*study.notes, *alerts),
+    )
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+
+
+def _listed(name: str, given: Any) -> tuple[Any, ...]:
+    """Return distinct values as plain Python ones."""
+    values = list(islice(given, _MOST_VALUES + 1)) if _is_list(given) else []
+    if not 0 < len(values) <= _MOST_VALUES or not all(map(np.isscalar, values)):
+        raise BetahatError(f"{name} must be a list of 1 to {_MOST_VALUES:,} single values.")
+    return tuple(dict.fromkeys(x.item() if isinstance(x, np.generic) else x for x in values))
+
+
+def _varied(settings: Mapping[str, Any]) -> tuple[str, tuple[Any, ...]]:
+    lists = [name for name, value in settings.items() if _is_list(value)]
+    if len(lists) != 1:
+        raise BetahatError(
+            "Give one setting a list of values, such as k=[1, 5, 25], shrinkage=[0, 0.5, 1], or "
+            "degree=[1, 2, 3] with 'y ~ poly(x, {degree})'."
+        )
+    return lists[0], _listed(lists[0], settings[lists[0]])
+
+
+def _metric(study: Study, by: str | None) -> str:
+    choices = _METRICS[bool(study.classes)]
+    require_choice("by", choices[0] if by is None else by, choices)
+    return by or choices[0]
+
+
+def _training_errors(trial: Trial, fit: Fit, table: Table, by: str) -> list[float]:
+    held = judge(trial, fit, table, Marker(trial.study.design, trial.study.event))
+    return [measure(each.marks)[by] if each.marks else np.nan for each in held or ()]
+
+
+def _points(trial: Trial, result: Result, by: str) -> list[list[float]]:
+    """Return each setting's training error, held-out error and standard error."""
+    table = trial.study.rows.table
+    with collecting_warnings():  # the folds have said it
+        fit = trial.candidate.fit(table, trial.study.positive)
+    pairs = zip(_training_errors(trial, fit, table, by), result.rounds, strict=True)
+    return [[training, *estimates_of(rounds)[by]] for training, rounds in pairs]
+
+
+def _along(study: Study, names: Sequence[str], by: str) -> tuple[list[list[float]], list[str]]:
+    found, failures = run_alike(study, dict(zip(names, study.candidates, strict=True)))
+    alerts = _alerts({name: result.alerts for name, (_, result) in found.items()}, failures)
+    points = {k: _points(Trial(study, c), result, by)[0] for k, (c, result) in found.items()}
+    return [points.get(name, [np.nan] * 3) for name in names], alerts
+
+
+def _along_k(study: Study, ks: Sequence[int], by: str) -> tuple[list[list[float]], list[str]]:
+    """Search once in each fold for the most neighbours, which include those of every other k."""
+    for k in ks:
+        require_count("k", k)
+    widest: Candidate = study.candidates[ks.index(max(ks))]
+    trial = Trial(study, widest, predict=partial(_for_each_k, ks), n_settings=len(ks))
+    result = run(trial)
+    return _points(trial, result, by), result.alerts
+
+
+def _for_each_k(ks: Sequence[int], fit: Any, block: Block) -> list[Floats]:
+    return list((fit.decide_each if fit.model == "knn" else fit.score_each)(block, ks))
+
+
+def _alerts(said: Mapping[str, Sequence[str]], failures: Mapping[str, str]) -> list[str]:
+    failed = [f"{name} could not be fitted. {why}" for name, why in failures.items()]
+    if not said:
+        raise DataError(failed[-1])
+    return [*failed, *said_once(said, len(said))]
+
+
+def _train_on(
+    trial: Trial, share: float, by: str, trained: list[tuple[float, float]], table: Table, seed: int
+) -> Fit:
+    """Fit a share of a fold's training rows, and add their number and error to `trained`."""
+    counts = trial.study.design.roles.counts
+
+    def thin(batch: Batch) -> Batch:
+        copies = amount(batch, counts)
+        draws = uniforms(batch.row_numbers(), seed)
+        kept = np.floor((share if copies is None else share * copies) + draws)
+        columns = {**batch.columns, counts: kept} if counts else batch.columns
+        return Batch(columns, batch.rows)[kept > 0]
+
+    sample = table.then(thin)
+    fit = trial.candidate.fit(sample, trial.study.positive)
+    trained.append((fit.nobs, _training_errors(trial, fit, sample, by)[0]))
+    return fit
