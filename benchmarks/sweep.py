@@ -27,6 +27,13 @@ from betahat.levels import order_labels
 MOST_PREDICTORS = 6
 TOLERANCE = 1e-5
 CLASSIFIERS = ("lda", "qda", "naive_bayes", "knn")
+# Where R returns a fit that means nothing, betahat refuses; see docs/coming-from.md.
+REFUSALS = {
+    "has only 1 class": "refused: one class is left",
+    "values are all distinct": "refused: `.` takes in an ID column",
+    "constant within each class": "refused: a mix of columns is constant within classes",
+    "training rows. Lower k": "refused: fewer rows than k",
+}
 
 
 class Task(NamedTuple):
@@ -127,7 +134,8 @@ def outcome(task: Task, answer: dict[str, Any]) -> tuple[str, str]:
     try:
         fit = bh.fit(task.formula, task.frame, task.model)
     except bh.BetahatError as refusal:
-        return "both refuse" if "error" in answer else "DISAGREE", f"refused: {refusal}"
+        known = (name for words, name in REFUSALS.items() if words in str(refusal))
+        return "both refuse" if "error" in answer else next(known, "DISAGREE"), str(refusal)
     if "error" in answer:
         return "only R refuses", answer["error"]
     if not (gaps := differences(task, fit, answer)):

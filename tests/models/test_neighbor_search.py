@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
+import betahat as bh
 from betahat import BetahatError
 from betahat.models.neighbor_search import build_index
 
@@ -152,3 +153,9 @@ def test_refusals():
     for bad in (np.nan, np.inf, -1e200):
         with pytest.raises(BetahatError, match="Distances cannot be measured"):
             index.query(np.full((1, 3), bad), None, 1)
+
+
+def test_ties_survive_numbers_written_with_fifteen_digits():
+    heights = np.array([[4.63020833333333], [4.796875], [9.0]])  # twelfths of a foot
+    fit = bh.knn_regression("y ~ x", {"x": heights, "y": [1.0, 3.0, 50.0]}, k=1)
+    assert fit.predict({"x": np.array([[4.71354166666667]])}).tolist() == [2.0]

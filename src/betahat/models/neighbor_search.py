@@ -25,6 +25,7 @@ from betahat.models.neighbor_shortlists import (
 )
 
 _EPS = float(np.finfo(np.float64).eps)
+_WRITTEN = 1e-14  # two numbers' rounding, when R or a spreadsheet has written them with 15 digits
 _LARGEST = 1e150  # squares of larger numbers overflow
 _MOST_TREE_COLUMNS = 8
 _MOST_PAIRS = 1 << 17  # of a query and a point in one piece, unless one query needs more
@@ -186,7 +187,7 @@ class NeighborIndex:
     ) -> tuple[Neighbors, Bools]:
         """Return the neighbours of the queries whose shortlist is surely complete, marking them."""
         # The most that storing and standardising can have moved a difference in each column.
-        noise = _EPS * (2 * self.magnitudes + 4 * np.abs(queries.numbers))
+        noise = _WRITTEN * (self.magnitudes + 2 * np.abs(queries.numbers))
         relative = _EPS * (queries.numbers.shape[1] + 8)
         squared, drift = self._measure(queries, listed, noise)
         disordered = np.unique((squared[:, 1:] <= squared[:, :-1]).nonzero()[0])
