@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -213,6 +213,9 @@ def _augment_lazily(planned: Augmenter, fit: "Fit", source: Partitioned) -> Any:
 
 def augment(fit: "Fit", data: object, unseen: Unseen, prefix: str) -> Any:
     """Add a fit's columns to the data; see `Fit.augment`."""
+    if is_a(data, "polars", "LazyFrame"):
+        # Computed twice, a query may give its rows in two orders.
+        return augment(fit, cast(Any, data).collect(), unseen, prefix).lazy()
     source = as_source(data)
     planned = plan(fit, source, unseen, prefix)
     if isinstance(source, Partitioned):
@@ -227,6 +230,6 @@ def _is_frame(data: object) -> bool:
     return (
         isinstance(data, Mapping)
         or is_a(data, "pandas", "DataFrame")
-        or is_a(data, "polars", "DataFrame", "LazyFrame")
+        or is_a(data, "polars", "DataFrame")
         or is_a(data, "pyarrow", "Table", "RecordBatch")
     )

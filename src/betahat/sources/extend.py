@@ -34,8 +34,6 @@ def with_columns(data: Any, added: Mapping[str, Array]) -> Any:
         for name, values in added.items():
             data = data.append_column(name, pa.array(values, from_pandas=True))
         return data
-    if is_a(data, "polars", "LazyFrame"):
-        return with_columns(data.collect(), added).lazy()
 
     import polars as pl
 
