@@ -96,7 +96,7 @@ def fit(
     """Fit a model and print its summary."""
     if save is not None:
         require_safe("--save", save, data, writes="a JSON file")
-    wanted = bh.spec(model, **options.options_for(model))
+    wanted = bh.spec(model, **options.options())
     source = bh.source(data, **given(reading))
     fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
     findings = bh.check(fitted, source) if check else None

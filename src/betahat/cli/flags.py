@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypeAlias
 from typer import Argument, Option
 
 from betahat.cli.values import read_priors
-from betahat.errors import BetahatError, listing
 
 FormulaArgument: TypeAlias = Annotated[
     str, Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ x + log(z)".')
@@ -75,18 +74,9 @@ class ModelFlags:
     k: Annotated[int | None, _flag("COUNT", "knn, knn_regression: neighbours.", "--k", "-k")] = None
     standardize: Annotated[bool | None, Option(help="knn, knn_regression: scale numbers.")] = None
 
-    def options_for(self, model: str) -> dict[str, Any]:
-        """Return the keywords that were given, refusing by name any that `model` lacks."""
-        from betahat.models.registry import MODELS, option_names
-
+    def options(self) -> dict[str, Any]:
+        """Return the keywords that were given."""
         options = given(self)
-        for name in options:
-            if model in MODELS and name not in option_names(model):
-                owners = [other for other in MODELS if name in option_names(other)]
-                raise BetahatError(
-                    f"{model} has no option --{name}, which is for {listing(owners)}. "
-                    "Leave it out, or choose another --model."
-                )
         if self.priors is not None:
             options["priors"] = read_priors(self.priors)
         return options

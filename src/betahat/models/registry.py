@@ -13,7 +13,7 @@ from betahat import engine
 from betahat.design.census import Roles, usable
 from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
 from betahat.design.learning import columns_read, expand
-from betahat.errors import BetahatError, listing, require_choice, suggestion
+from betahat.errors import BetahatError, require_choice, suggestion
 from betahat.formula import parse
 from betahat.levels import Label
 from betahat.models.fit import Fit
@@ -88,9 +88,10 @@ def spec(model: str | Spec = "auto", **options: Any) -> Spec:
     if model != "auto":
         known = option_names(model)
         for name in options.keys() - known:
+            owners = ", ".join(other for other in MODELS if name in option_names(other))
+            hint = f" {name}= is for {owners}." if owners else suggestion(name, known)
             raise BetahatError(
-                f"{model} has no option {name!r}.{suggestion(name, known)} It takes "
-                f"{listing(known, 12)}."
+                f"{model} has no option {name!r}.{hint} {model} takes {'=, '.join(known)}=."
             )
     return Spec(model, options)
 

@@ -1,0 +1,184 @@
+"""fit, evaluate, compare and examples say what the library says."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import betahat as bh
+from betahat.cli import output
+from betahat.cli.flags import FileFlags, ModelFlags, StudyFlags
+from betahat.cli.values import model_list, read_priors
+from betahat.models.registry import MODELS, option_names
+
+SEPARATED = "x,y\n1,0\n2,0\n3,1\n4,1\n"
+LINE = "x,y\n1,1.1\n2,1.9\n3,3.2\n4,3.9\n5,5.1\n6,5.8\n"
+
+
+def test_fit_gives_the_textbooks_table(shell):
+    line = "fit 'default ~ balance + income + student' example:default"
+    result = shell(f"{line} --json").json
+    assert (result["model"], result["positive"], result["glance"]["nobs"]) == (
+        "logit",
+        "Yes",
+        10000,
+    )
+    student = result["tidy"][-1]
+    assert student["term"] == "student[Yes]"
+    assert [student["estimate"], student["std_error"]] == pytest.approx([-0.6468, 0.2363], abs=1e-4)
+    fit = bh.fit("default ~ balance + income + student", "example:default")
+    assert shell(line) == (0, f"{fit}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("response", "flags", "options"),
+    [
+        ("Sales", "ols --weights Age --vcov HC1", {"weights": "Age", "vcov": "HC1"}),
+        ("Sales", "ols --cluster Age --counts Income", {"cluster": "Age", "counts": "Income"}),
+        ("Sales", "robust --psi bisquare", {"psi": "bisquare"}),
+        ("US", "logit --firth --positive No", {"firth": True, "positive": "No"}),
+        ("US", "logit --solver gradient", {"solver": "gradient"}),
+        ("ShelveLoc", "multinomial --baseline Good", {"baseline": "Good"}),
+        ("US", "lda --priors 'No=0.9, Yes=0.1'", {"priors": {"No": 0.9, "Yes": 0.1}}),
+        ("US", "qda --shrinkage 0.5", {"shrinkage": 0.5}),
+        ("US", "naive_bayes", {}),
+        ("US", "knn --k 9 --no-standardize", {"k": 9, "standardize": False}),
+        ("Sales", "knn_regression -k 3", {"k": 3}),
+    ],
+)
+def test_each_model_takes_its_options_and_saves(shell, response, flags, options):
+    formula, model = f"{response} ~ Price + Urban", flags.split()[0]
+    result = shell(f"fit '{formula}' example:carseats --model {flags} --save m.json --json").json
+    assert result["model"] == model
+    assert str(bh.load("m.json")) == str(bh.fit(formula, "example:carseats", model, **options))
+
+
+def test_every_keyword_has_a_flag(shell):
+    assert {name for m in MODELS for name in option_names(m)} == set(ModelFlags.__annotations__)
+    assert set(list(inspect.signature(bh.source).parameters)[1:]) == set(FileFlags.__annotations__)
+    assert set(list(inspect.signature(bh.compare).parameters)[3:]) == set(
+        StudyFlags.__annotations__
+    )
+    assert set(MODELS) <= set(re.findall(r"\w+", shell("fit --help").out))
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase"),
+    [
+        (
+            "--model ols --firth",
+            "ols has no option 'firth'. --firth is for logit. ols takes --weights",
+        ),
+        ("--k 3", "--k is for knn, knn_regression"),
+        ("--model old", "Did you mean 'ols'?"),
+        ("--threshold 0.2", "--threshold is for classifiers"),
+        ("--vcov HC9", "--vcov 'HC9' is not known"),
+        ("--model lda --priors a", "--priors lists each class once"),
+        ("--save d.csv", "would overwrite a file that this command reads"),
+        ("--save other.csv", "writes a JSON file"),
+        ("--save nowhere/m.json", "no folder 'nowhere'"),
+    ],
+)
+def test_a_wrong_flag_is_refused_by_name(shell, flags, phrase):
+    Path("d.csv").write_text(LINE)
+    assert phrase in shell(f"fit 'y ~ x' d.csv {flags}").refusal
+    assert Path("d.csv").read_text() == LINE
+
+
+def test_misuse_points_to_the_help(shell):
+    status, out, err = shell("fit 'y ~ x' d.csv --k three")
+    assert (status, out) == (2, "")
+    assert "--k" in err and "betahat fit --help" in err
+
+
+def test_warnings_go_to_stderr_and_infinities_are_null(shell):
+    outcome = shell("fit 'y ~ x' - --json", SEPARATED)
+    assert [row["estimate"] for row in outcome.json["tidy"]] == [None, None]
+    assert outcome.err.startswith("Warning: Separation") and "Use --firth " in outcome.err
+    assert any("Use --firth " in note for note in outcome.json["notes"])
+
+
+def test_file_options_and_check_work_on_standard_input(shell):
+    text = "title\n" + LINE.replace(",", ";").replace(".", ",") + "7;?\n"
+    flags = "--separator ';' --decimal , --header 2 --missing '?' --check"
+    result = shell(f"fit 'y ~ x' - {flags} --json", text).json
+    assert (result["glance"]["nobs"], result["glance"]["n_dropped"]) == (6, 1)
+    assert result["tidy"][1]["estimate"] == pytest.approx(16.9 / 17.5)
+    assert isinstance(result["check"], list)
+
+
+def test_check_reports_curvature(shell):
+    line = "fit 'mpg ~ horsepower' example:auto --check"
+    assert "curvature" in [finding["kind"] for finding in shell(f"{line} --json").json["check"]]
+    assert "Checks: mpg ~ horsepower" in shell(line).out
+
+
+def test_users_text_is_neither_markup_nor_escapes(shell):
+    Path("d.csv").write_text("g,y\n" + "a,1\na,2\n[/b]\x1b[2J,3\n[/b]\x1b[2J,5\n")
+    shown = shell("fit 'y ~ g' d.csv").out
+    assert r"g[a]" in shown and r"[/b]\x1b[2J" in shown
+    for line in ("fit 'y ~ \x1b[2J' d.csv", "fit 'y ~ g' '\x1b[2J*'", "fit '--\x1b[2J'"):
+        outcome = shell(line)
+        assert outcome.status and "\x1b" not in outcome.out + outcome.err
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Use firth=True for Firth's, or k=9.", "Use --firth for Firth's, or --k 9."),
+        ("Pass unseen='missing', not firth=False.", "Pass --unseen 'missing', not --no-firth."),
+        ("Give cost_fn=.", "Give --cost-fn."),
+        ("Set bh.source(path, k='(') or --k '('.", "Set --k '('."),
+        ("The level 'k=9' of `k=1` in knn(j=1, k=9) and I(k==2), ref=a", None),
+    ],
+)
+def test_keywords_become_flags_and_users_text_stays(message, expected):
+    flags = {name: f"--{name}".replace("_", "-") for name in ("firth", "k", "unseen", "cost_fn")}
+    with output.speaking_of(flags):
+        assert output.with_flags(message) == (expected or message)
+
+
+def test_values_are_parsed_and_never_run():
+    assert read_priors("a, b=0.25,<=5=.75") == {"a, b": 0.25, "<=5": 0.75}
+    found = model_list("ols, robust(psi=bisquare), knn(k=9, standardize=false)")
+    assert repr(found) == "[ols, robust(psi='bisquare'), knn(k=9, standardize=False)]"
+    for text in ("knn(k=print(1))", "knn(9)", "a.b", "knn(", "knn(**{})", "ols] + [ols"):
+        with pytest.raises(bh.BetahatError):
+            model_list(text)
+
+
+def test_evaluate_gives_the_textbooks_tables(shell):
+    shell("fit 'default ~ balance + student' example:default -m lda --threshold 0.2 --save m.json")
+    saved = shell("evaluate m.json example:default --json").json
+    assert saved["confusion"] == [[9432, 235], [138, 195]]
+    assert saved["glance"]["auc"] == pytest.approx(0.9496, abs=5e-5)
+    assert "9644" in shell("evaluate m.json example:default --threshold 0.5").out
+
+
+def test_compare_saves_the_winner_with_its_threshold(shell):
+    data = bh.example("default")[:2000]
+    flags = "-m logit,lda -m 'default ~ income' --folds 4 --seed 3 --cost-fp 1 --cost-fn 9"
+    result = shell(f"compare 'default ~ balance' - {flags} --save m.json --json", data.write_csv())
+    models = ["logit", "lda", "default ~ income"]
+    expected = bh.compare("default ~ balance", data, models, folds=4, rng=3)
+    assert result.json["tidy"] == expected.tidy().to_dicts()
+    saved = bh.load("m.json")
+    assert saved.model == result.json["model"] == expected.best
+    assert saved.threshold == result.json["threshold"] == expected.threshold(cost_fp=1, cost_fn=9)
+
+
+def test_compare_prints_a_table(shell):
+    assert "baseline" in shell("compare 'mpg ~ weight' example:auto --folds origin").out
+    assert "two classes" in shell("compare 'mpg ~ weight' example:auto -m ols --cost-fn 2").refusal
+
+
+def test_examples_version_and_the_lines_in_the_help_run(shell):
+    assert shell("--version").out == f"betahat {bh.__version__}\n"
+    for entry in shell("examples --json").json["examples"]:
+        assert entry["name"] in shell("examples").out
+        fitted = shell(f"fit '{entry['formula']}' {entry['name']} --json").json
+        assert fitted["glance"]["nobs"] == entry["rows"]
+    for command in ("", "fit", "predict", "evaluate", "compare"):
+        lines = re.findall(r"^ +betahat (.+)", shell(f"{command} --help").out, re.MULTILINE)
+        assert lines and [shell(line).status for line in lines] == [0] * len(lines)

@@ -1,0 +1,144 @@
+"""predict copies every row and cell, adds the library's predictions, and harms no file."""
+
+import datetime
+import os
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import betahat as bh
+from betahat.sources.copies import side_by_side
+
+TRAINING = {"x": [1, 2, 3, 4, 5, 6], "g": list("ababab"), "y": [3, 14, 4, 18, 11, 22]}
+
+
+@pytest.fixture(autouse=True)
+def model(shell):
+    bh.save(bh.ols("y ~ x + g", TRAINING), "m.json")
+
+
+def test_cells_stay_as_written_and_incomplete_rows_stay(shell):
+    text = ',id,x,g,note,note\n1,007,1.50,a,"p, ""q""\nr",NA\n2,008,,b,,é\n3,1e3,2,b,-,\n'
+    rows = shell("predict m.json -", text).rows
+    assert [row[:-1] for row in rows] == [
+        ["", "id", "x", "g", "note", "note"],
+        ["1", "007", "1.50", "a", 'p, "q"\nr', "NA"],
+        ["2", "008", "", "b", "", "é"],
+        ["3", "1e3", "2", "b", "-", ""],
+    ]
+    assert [rows[0][-1], rows[2][-1]] == ["fitted", ""]
+    assert [float(rows[1][-1]), float(rows[3][-1])] == pytest.approx([3, 14])
+
+
+@pytest.mark.parametrize("given", ["in.csv", "in.parquet"])
+@pytest.mark.parametrize("written", ["out.csv", "out.tsv", "out.parquet"])
+def test_many_batches_stay_aligned(shell, given, written):
+    rng, n = np.random.default_rng(0), 70_000
+    x = pl.Series(rng.uniform(1, 6, n)).scatter(range(0, n, 997), None)
+    data = pl.DataFrame({"row": range(n), "x": x, "g": rng.choice(["a", "b"], n)})
+    data.write_csv("in.csv")
+    data.write_parquet("in.parquet", row_group_size=9_999)
+    assert shell(f"predict m.json {given} -o {written}") == (0, "", "")
+    if written.endswith("parquet"):
+        found = pl.read_parquet(written)
+    else:
+        found = pl.read_csv(written, separator="\t" if written.endswith("tsv") else ",")
+    assert found.drop("fitted").equals(data)
+    np.testing.assert_allclose(found["fitted"], bh.load("m.json").predict(data), rtol=1e-14)
+
+
+def test_parquet_keeps_codes_as_text_and_formulas_unmarked(shell):
+    shell("predict m.json - -o o.parquet", "zip,id,x,g,f\n007,123456789012345678901,2,a,=1\n")
+    assert pl.read_parquet("o.parquet").row(0)[:-1] == (
+        "007",
+        "123456789012345678901",
+        2,
+        "a",
+        "=1",
+    )
+
+
+def test_typed_columns_survive_and_lists_need_parquet(shell):
+    data = pl.DataFrame(
+        {"x": [2], "g": ["a"], "day": [datetime.date(2024, 1, 2)], "f": ["=1"], "n": [-1.5]},
+        schema_overrides={"f": pl.Categorical},
+    )
+    data.write_parquet("d.parquet")
+    assert shell("predict m.json d.parquet").rows[1][:-1] == ["2", "a", "2024-01-02", "'=1", "-1.5"]
+    data[:0].write_parquet("d.parquet")
+    assert shell("predict m.json d.parquet").rows == [[*data.columns, "fitted"]]
+    data.with_columns(many=[1, 2]).write_parquet("d.parquet")
+    assert "'many' holds" in shell("predict m.json d.parquet").refusal
+    shell("predict m.json d.parquet -o o.parquet")
+    assert pl.read_parquet("o.parquet")["many"].to_list() == [[1, 2]]
+
+
+def test_formulas_stay_text_and_numbers_stay_numbers(shell):
+    formulas = ["=1+1", "+A1", "-1+2", "@SUM(A1)", " =1", "\tx", "-cmd|x", "-e1"]
+    harmless = ["-5", "+3.5", "-1e-3", "-1,5", "-5%", "-$1,200", "a=b", "x-1"]
+    pl.DataFrame({"=h": formulas + harmless}).with_columns(x=2, g=pl.lit("a")).write_parquet("d.pq")
+    cells = [row[0] for row in shell("predict m.json d.pq").rows]
+    assert cells == [*(f"'{text}" for text in ["=h", *formulas]), *harmless]
+
+
+def test_classes_probabilities_and_thresholds(shell):
+    fit = bh.logit("y ~ x", {"x": [1, 2, 3, 4], "y": ["-1", "=a", "-1", "=a"]}, positive="=a")
+    bh.save(fit.with_threshold(0.9), "m.json")
+    text = "x,id\n4,a\n,b\n"
+    headings, first, second = shell("predict m.json -", text).rows
+    assert headings == ["x", "id", "predicted", "prob_-1", "prob_=a"]
+    assert (first[2], second[2:]) == ("-1", ["", "", ""])
+    assert list(map(float, first[3:])) == fit.predict_proba({"x": [4]})[0].tolist()
+    assert shell("predict m.json - --threshold 0.5", text).rows[1][2] == "'=a"
+
+
+def test_a_clash_renames_the_new_column(shell):
+    outcome = shell("predict m.json -", "x,g,Fitted,ols_fitted\n2,a,7,8\n")
+    assert outcome.rows[0] == ["x", "g", "Fitted", "ols_fitted", "ols2_fitted"]
+    assert outcome.rows[1][2:4] == ["7", "8"]
+    assert "already has 'fitted'" in outcome.err
+
+
+def test_other_units_are_warned_of(shell):
+    assert "outside the training range" in shell("predict m.json -", "x,g\n" + "900,a\n" * 20).err
+
+
+@pytest.mark.parametrize("written", ["o.csv", "o.parquet"])
+def test_a_late_failure_leaves_the_old_output(shell, written):
+    Path("d.csv").write_text("x,g\n" + "2,a\n" * 50_000 + "2,c\n")
+    Path(written).write_text("old")
+    refusal = shell(f"predict m.json d.csv -o {written}").refusal
+    assert "'c'" in refusal and "--unseen 'missing'" in refusal
+    assert Path(written).read_text() == "old"
+    assert sorted(os.listdir()) == ["d.csv", "m.json", written]
+    assert shell("predict m.json d.csv --unseen missing").rows[-1] == ["2", "c", ""]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["in/d.csv -o in/../in/d.csv", "'in/*.csv' -o in/d.csv", "in -o link.csv", "in -o m.json"],
+)
+def test_inputs_are_never_overwritten(shell, arguments):
+    os.mkdir("in")
+    Path("in/d.csv").write_text("x,g\n2,a\n")
+    os.link("in/d.csv", "link.csv")
+    assert "would overwrite" in shell(f"predict m.json {arguments}").refusal
+    assert Path("in/d.csv").read_text() == "x,g\n2,a\n"
+    assert bh.load("m.json").model == "ols"
+
+
+def test_other_mistakes_are_refused(shell):
+    Path("d.csv").write_text("x,g\n2,a\n")
+    assert "not a betahat model" in shell("predict d.csv m.json").refusal
+    assert "writes CSV, TSV or Parquet" in shell("predict m.json d.csv -o o.xlsx").refusal
+    assert "--unseen 'drop' is not known" in shell("predict m.json d.csv --unseen drop").refusal
+    assert "no column 'g'" in shell("predict m.json -", "x,h\n2,a\n").refusal
+
+
+@pytest.mark.parametrize("n_values", [2, 4])
+def test_rows_that_do_not_pair_up_are_refused(n_values):
+    with pytest.raises(bh.BetahatError, match="changed"):
+        list(side_by_side([pa.record_batch({"x": [1, 2, 3]})], iter([range(n_values)])))

@@ -1,0 +1,111 @@
+"""Save one model of each kind, with what it predicts and reports, for every later release to open.
+
+python tests/store/make_fixtures.py            adds what the current format version lacks
+python tests/store/make_fixtures.py --replace  starts again; only for an unreleased version
+"""
+
+import json
+import shutil
+import sys
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import betahat as bh
+from betahat.models.registry import MODELS
+from betahat.store.model_file import VERSION, codec_of
+
+SAVED = Path(__file__).parent / "saved"
+
+NEW_ROWS = {
+    "x": [0.5, -1.25, 2.0, None, 0.0],
+    "z": [1.5, 2.0, 0.75, 1.0, 2.5],
+    "twice": [1.0, -2.5, 4.0, 0.0, 7.0],  # the last row breaks the dependency on x
+    "g": ["a", "Zürich", "c", "a", "f"],
+    "flag": [True, False, True, False, False],
+}
+
+CASES = {
+    "ols": ("y ~ x * g + flag", "ols", {}),
+    "ols_aliased": ("y ~ x + twice + z", "ols", {}),
+    "ols_spline": ("y ~ ns(x, 3) + bs(z, df=4) + offset(z/2)", "ols", {"weights": "z"}),
+    "ols_poly": ('y ~ poly(scale(x), 2) + I(z - mean(z)) + C(g, ref="c")', "ols", {"vcov": "HC3"}),
+    "ols_clustered": ("y ~ x + z", "ols", {"cluster": "g", "counts": "n"}),
+    "robust": ("y ~ x + g", "robust", {"psi": "bisquare"}),
+    "logit": ("won ~ x + log(z)", "logit", {"positive": "no"}),
+    "logit_thresholded": ("won ~ x + flag", "logit", {"threshold": 0.2}),
+    "logit_separated": ("rare ~ x + g", "logit", {}),
+    "logit_firth": ("rare ~ x + g", "logit", {"firth": True}),
+    "logit_trials": ("hits ~ x", "logit", {"trials": "n"}),
+    "multinomial": ("kind ~ x + flag", "multinomial", {"baseline": 2}),
+    "multinomial_separated": ("g ~ I(g == 'a') + x", "multinomial", {}),
+    "lda": ("kind ~ x + twice + z", "lda", {"priors": {1: 0.2, 2: 0.3, 3: 0.5}}),
+    "qda": ("won ~ x + z", "qda", {"shrinkage": 0.1}),
+    "naive_bayes": ("kind ~ x + g", "naive_bayes", {}),
+    "knn": ("won ~ x + z + g", "knn", {"k": 3}),
+    "knn_regression": ("y ~ x + flag", "knn_regression", {"standardize": False}),
+}
+
+
+def training_rows(n=60):
+    rng = np.random.default_rng(1)
+    x, z = rng.normal(size=n), rng.uniform(0.5, 3, n)
+    g = np.resize(["a", "Zürich", "c", "d", "e", "f"], n)
+    trials = rng.integers(1, 5, n)
+    return {
+        "x": x,
+        "z": z,
+        "twice": 2 * x,
+        "g": g,
+        "flag": rng.random(n) < 0.5,
+        "n": trials,
+        "y": 1 + x - z + rng.normal(size=n),
+        "won": np.where(x + rng.logistic(size=n) > 0, "yes", "no"),
+        "rare": (rng.random(n) < 0.5) & (g != "c"),
+        "hits": rng.binomial(trials, 0.4),
+        "kind": np.digitize(x + rng.normal(size=n), [-0.5, 0.5]) + 1,
+    }
+
+
+@cache
+def fitted(name):
+    formula, model, options = CASES[name]
+    keywords = {key: value for key, value in options.items() if key != "threshold"}
+    with warnings.catch_warnings(action="ignore", category=bh.BetahatWarning):
+        fit = bh.fit(formula, training_rows(), model, **keywords)
+    return fit.with_threshold(options["threshold"]) if "threshold" in options else fit
+
+
+def figures(fit):
+    """Return what a fit predicts and reports, as lists by name."""
+    found = {f"glance.{name}": [value] for name, value in fit.statistics().items()}
+    found |= {f"tidy.{name}": values for name, values in fit.tidy_columns().items()}
+    with warnings.catch_warnings(action="ignore", category=bh.BetahatWarning):
+        found["predict"] = fit.predict(NEW_ROWS)
+        if hasattr(fit, "classes"):
+            found["predict_proba"] = fit.predict_proba(NEW_ROWS).ravel()
+    return {name: np.asarray(values).tolist() for name, values in found.items()}
+
+
+def stored_fields(model):
+    return json.loads(json.dumps(codec_of(model).outline))
+
+
+def main():
+    folder = SAVED / f"v{VERSION}"
+    if "--replace" in sys.argv:
+        shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    for model in MODELS:
+        if not (path := folder / f"{model}.fields.json").exists():
+            path.write_text(json.dumps(stored_fields(model)) + "\n")
+    for name in CASES:
+        if not (path := folder / f"{name}.model.json").exists():
+            bh.save(fitted(name), path)
+            (folder / f"{name}.expected.json").write_text(json.dumps(figures(fitted(name))) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Files saved by any release open in this one, and mean the same."""
+
+import json
+
+import numpy as np
+import pytest
+from store.make_fixtures import SAVED, figures, stored_fields
+
+import betahat as bh
+from betahat.models.registry import MODELS
+from betahat.store.model_file import VERSION
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(SAVED.glob("v*/*.model.json")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_a_saved_file_predicts_and_reports_as_it_did(path):
+    expected = json.loads(path.with_name(path.name.replace(".model.", ".expected.")).read_text())
+    found = figures(bh.load(path))
+    for name, values in expected.items():
+        if all(isinstance(value, float) for value in values):
+            np.testing.assert_allclose(found[name], values, rtol=1e-9, err_msg=name)
+        else:
+            assert found[name] == values, name
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_stored_fields_change_only_with_the_format_version(model):
+    folder = SAVED / f"v{VERSION}"
+    assert (folder / f"{model}.model.json").exists(), "Add a case to make_fixtures.py and run it."
+    assert stored_fields(model) == json.loads((folder / f"{model}.fields.json").read_text()), (
+        "Raise VERSION, have load convert the older files, and run tests/store/make_fixtures.py."
+    )
