@@ -96,13 +96,18 @@ def test_workers_hold_blas_to_one_thread_and_give_it_back(client, dask_cluster, 
         blas_threads()
         threadpool_limits(count, "blas")
 
-    client.run(allow, 2)
+    def in_task_threads(*call):
+        # threadpoolctl heeds only the first thread to set OpenBLAS's limit.
+        workers = client.nthreads()
+        return client.gather([client.submit(*call, workers=[w], pure=False) for w in workers])
+
+    in_task_threads(allow, 2)
     try:
         with bh.source(dask_cluster.split(table)).open(["x"]) as opened:
             assert set(engine.reduce(opened, blas_threads, 1000)) == {1}
-        assert all(set(counts) == {2} for counts in client.run(blas_threads).values())
+        assert all(set(counts) == {2} for counts in in_task_threads(blas_threads))
     finally:
-        client.run(allow, 1)
+        in_task_threads(allow, 1)
 
 
 def test_categoricals_keep_their_declared_order(dask_threads, table, tmp_path):
