@@ -1,0 +1,94 @@
+"""Fits give the same answers from many threads and after a fork, and leave BLAS as it was."""
+
+import multiprocessing
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import betahat as bh
+from betahat.engine import single_threaded_blas
+
+MODELS = ["ols", "logit", "lda", "robust"]
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(150_000, 4))
+    return {
+        "x": x,
+        "g": rng.choice(list("abcdefg"), len(x)),
+        "y": 1 * (x[:, 0] > rng.logistic(size=len(x))),
+    }
+
+
+def estimates(model, data):
+    return bh.fit("y ~ x + g", data, model).tidy_columns()["estimate"].tolist()
+
+
+def blas_threads():
+    return [info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"]
+
+
+def test_fits_from_several_threads_agree_and_restore_blas(data):
+    alone = [estimates(model, data) for model in MODELS]
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(6) as pool:
+        before = blas_threads()
+        assert list(pool.map(estimates, MODELS * 3, [data] * 12)) == alone * 3
+        assert blas_threads() == before
+
+
+def test_blas_is_restored_after_a_refusal_in_a_worker(data):
+    estimates("ols", data)
+    before = blas_threads()
+    with pytest.raises(bh.BetahatError, match="row 140001"):
+        bh.ols("y ~ log(z)", data | {"z": (np.arange(150_000) != 140_000) * 1.0})
+    assert blas_threads() == before
+
+
+def report_from_child(pipe, data):
+    pipe.send((estimates("logit", data), blas_threads()))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_during_another_fit_gets_the_same_answer(data):
+    expected = estimates("logit", data), blas_threads()
+    holding, finished = threading.Event(), threading.Event()
+
+    def another_fit():
+        with single_threaded_blas():
+            holding.set()
+            finished.wait()
+
+    thread = threading.Thread(target=another_fit)
+    thread.start()
+    holding.wait()
+    try:
+        context = multiprocessing.get_context("fork")
+        ours, theirs = context.Pipe()
+        child = context.Process(target=report_from_child, args=(theirs, data), daemon=True)
+        child.start()
+        assert ours.poll(120)
+        assert ours.recv() == expected
+        child.join()
+    finally:
+        finished.set()
+        thread.join()
+
+
+@pytest.mark.parametrize("model", ["ols", "logit"])
+def test_a_fit_does_not_copy_the_frame(model, monkeypatch):
+    monkeypatch.setattr("betahat.engine.passes.worker_count", lambda: 1)
+    rng = np.random.default_rng(1)
+    data = {f"x{j}": rng.normal(size=1_000_000) for j in range(20)}
+    data["y"] = (data["x0"] > rng.logistic(size=1_000_000)) * 1.0
+    tracemalloc.start()
+    bh.fit("y ~ .", data, model)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.15 * 21 * 8e6 + 50e6
