@@ -151,7 +151,6 @@ def dask_threads():
 def spark_engine(session, classic):
     def split(rows, edges=EDGES):
         arrow = rows if isinstance(rows, pa.Table) else pa.table(rows)
-        schema = session.createDataFrame(arrow[:0]).schema
         plain = arrow.rename_columns([f"c{place}" for place in range(arrow.num_columns)])
 
         def partitions(batches):
@@ -160,7 +159,7 @@ def spark_engine(session, classic):
                     yield from plain[edges[place] : edges[place + 1]].to_batches()
 
         count = len(edges) - 1
-        renamed = session.createDataFrame([], schema).toDF(*plain.column_names).schema
+        renamed = session.createDataFrame(plain[:1]).schema
         frame = session.range(0, count, 1, count).mapInArrow(partitions, renamed)
         return frame.toDF(*arrow.column_names)
 
