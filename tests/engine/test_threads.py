@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+import scipy.linalg  # noqa: F401  so that its BLAS is counted from the start
+from threadpoolctl import threadpool_info
 
 import betahat as bh
 from betahat.engine import single_threaded_blas
@@ -36,7 +37,7 @@ def blas_threads():
 
 def test_fits_from_several_threads_agree_and_restore_blas(data):
     alone = [estimates(model, data) for model in MODELS]
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(6) as pool:
+    with ThreadPoolExecutor(6) as pool:
         before = blas_threads()
         assert list(pool.map(estimates, MODELS * 3, [data] * 12)) == alone * 3
         assert blas_threads() == before
@@ -47,6 +48,17 @@ def test_blas_is_restored_after_a_refusal_in_a_worker(data):
     before = blas_threads()
     with pytest.raises(bh.BetahatError, match="row 140001"):
         bh.ols("y ~ log(z)", data | {"z": (np.arange(150_000) != 140_000) * 1.0})
+    assert blas_threads() == before
+
+
+def test_blas_is_restored_by_a_thread_other_than_the_one_that_held_it():
+    before, first, second = blas_threads(), single_threaded_blas(), single_threaded_blas()
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        assert set(blas_threads()) == {1}
+        other.submit(second.__exit__, None, None, None).result()
     assert blas_threads() == before
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from support import HERE, in_batches, mixed, r_answers
+from support import HERE, in_batches, mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.models import m_estimation
@@ -99,6 +99,18 @@ def test_a_response_that_is_mostly_constant(psi, usual):
     with pytest.warns(bh.BetahatWarning, match="fitted exactly"):
         fit = bh.robust("y ~ x", {"x": np.arange(40), "y": y}, psi=psi)
     assert_allclose(fit.coef, [usual, 0], rtol=1e-12, atol=1e-12 * (1 + usual))
+
+
+def test_a_slow_approach_to_an_exact_fit_arrives():
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(50, 3))
+        y = x.sum(axis=1) + 5 * rng.normal(size=50) * (np.arange(50) < 11)
+        with quietly():
+            fit = bh.robust("y ~ x", {"x": x, "y": y})
+        assert_allclose(
+            fit.coef, [0, 1, 1, 1] if fit.sigma == 0 else by_definition(x, y, "huber")[0], atol=1e-6
+        )
 
 
 def test_a_collinear_column_is_left_out():

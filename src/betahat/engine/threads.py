@@ -39,9 +39,12 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-def _restore_blas() -> None:
-    for library, count in zip(_blas_libraries(), _blas_threads, strict=True):
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=True):
         library.set_num_threads(count)
+        # threadpoolctl heeds only the first thread to set a limit, until that thread lets go.
+        if let_go := getattr(library, "clear_controlling_thread", None):
+            let_go()
 
 
 @contextmanager
@@ -51,8 +54,7 @@ def single_threaded_blas() -> Iterator[None]:
     with _lock:
         if not _holders:
             _blas_threads[:] = [library.get_num_threads() for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
+            _set_blas_threads([1] * len(_blas_threads))
         _holders += 1
     try:
         yield
@@ -60,7 +62,7 @@ def single_threaded_blas() -> Iterator[None]:
         with _lock:
             _holders -= 1
             if not _holders:
-                _restore_blas()
+                _set_blas_threads(_blas_threads)
 
 
 def _after_fork() -> None:
@@ -70,7 +72,7 @@ def _after_fork() -> None:
     _pool.cache_clear()
     if _holders:
         _holders = 0
-        _restore_blas()
+        _set_blas_threads(_blas_threads)
 
 
 if hasattr(os, "register_at_fork"):
