@@ -51,16 +51,17 @@ def collecting_warnings() -> Iterator[list[str]]:
         _collected.reset(token)
 
 
-def warn(message: str) -> None:
-    """Issue a `BetahatWarning` that points at the caller's own line."""
-    if (messages := _collected.get()) is not None:
-        messages.append(message)
+def warn(*messages: str) -> None:
+    """Issue a `BetahatWarning` for each message, pointing at the caller's own line."""
+    if (collected := _collected.get()) is not None:
+        collected.extend(messages)
         return
     frame: FrameType | None = sys._getframe()
     depth = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("betahat.", "contextlib")):
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, BetahatWarning, stacklevel=depth)
+    for message in messages:
+        warnings.warn(message, BetahatWarning, stacklevel=depth)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

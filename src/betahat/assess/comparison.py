@@ -246,8 +246,7 @@ def compare(
         blind = results[BASELINE]
         results[BASELINE] = replace(blind, metrics={**blind.metrics, "auc": 0.5})
     alerts = said_once({name: result.alerts for name, (_, result) in found.items()}, len(found))
-    for alert in alerts:
-        warn(alert)
+    warn(*alerts)
     remarks = {k: r.notes[len(study.notes) + len(found[k][1].alerts) :] for k, r in results.items()}
     notes += [*alerts, *said_once(remarks, len(found))]
 

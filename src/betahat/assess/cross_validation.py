@@ -182,8 +182,7 @@ def cross_validate(
                 "Leave it out, or collect the rows first."
             )
         result = run(Trial(study, study.candidates[0], keep=predictions))
-        for alert in result.alerts:
-            warn(alert)
+        warn(*result.alerts)
         return CrossValidation.of(study, study.candidates[0], result, predictions)
 
 

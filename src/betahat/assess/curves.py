@@ -146,8 +146,7 @@ def flexibility(
             rows, alerts = _along_k(study, values, by)
         else:
             rows, alerts = _along(study, [f"{parameter}={value}" for value in values], by)
-    for alert in alerts:
-        warn(alert)
+    warn(*alerts)
     training, held_out, std_error = np.array(rows).T
 
     order = list(range(len(values)))  # the simplest first
@@ -227,8 +226,7 @@ def learning_curve(
             rows.append([*np.mean(trained, axis=0), *estimates_of(result.rounds[0])[by]])
             said[name] = result.alerts
     alerts = _alerts(said, failures)
-    for alert in alerts:
-        warn(alert)
+    warn(*alerts)
     nobs, training, held_out, std_error = np.array(rows).T
     return Curve(
         formula=formula,

@@ -159,8 +159,7 @@ def bias_variance(
     # The mean of finitely many fits strays from its expectation, which is variance and not bias.
     bias_squared = np.maximum(((means - target) ** 2).mean(axis=1) - variance / replicates, 0.0)
     notes = [f"The fits gave {counted(len(alerts), 'warning')}, first: {a}" for a in alerts[:1]]
-    for note in notes:
-        warn(note)
+    warn(*notes)
     return BiasVariance(
         models=tuple(candidate.name for candidate in candidates),
         parameter=parameter,

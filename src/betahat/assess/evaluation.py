@@ -123,15 +123,14 @@ def evaluate(
 
     source = as_source(data)
     fit.scorer()  # builds whatever the fit predicts from once, before the threads start
-    roles, notes = _roles_in(source, fit.design)
+    roles, notes = roles_in(source, fit.design)
     with replay(fit.design, source, roles=roles, unseen=unseen) as rows:
         census = rows.design.census
         marks, n_lost, nobs = rows.holding(4 * n_classes).reduce(judge)
     if marks is None:
         raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
     alerts = _left_out(census, n_lost, unseen)
-    for alert in alerts:
-        warn(alert)
+    warn(*alerts)
     trained = _same_rows(fit.design.census, census)
     if trained:
         notes.append(
@@ -152,7 +151,7 @@ def evaluate(
     return replace(found, metrics=measure(marks))
 
 
-def _roles_in(source: Source, design: Design) -> tuple[Roles, list[str]]:
+def roles_in(source: Source, design: Design) -> tuple[Roles, list[str]]:
     """Keep the fit's counts and weights where the data has them. Trials it must have."""
     amounts = design.roles.amounts()
     kept = {role: name for role, name in amounts.items() if role == "trials" or source.find(name)}

@@ -164,8 +164,7 @@ def bootstrap(
             f"some of {listing(names)}, as when a rare level is not drawn or classes are "
             "separated. Those standard errors leave such replicates out, and may be too small."
         )
-    for note in notes:
-        warn(note)
+    warn(*notes)
     return Bootstrap(fit, estimates, int(failed.sum()), n_incomplete, tuple(notes))
 
 

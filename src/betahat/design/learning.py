@@ -212,8 +212,7 @@ def _notes(design: Design, found: Survey) -> tuple[str, ...]:
         alerts.append(design.census.dropped_note())
     if constant := [v.expr.text for v in design.variables if len(v.levels or ()) == 1]:
         alerts.append(f"Only one level of {listing(constant)} occurs, so it explains nothing.")
-    for alert in alerts[len(found.table.notes) :]:
-        warn(alert)
+    warn(*alerts[len(found.table.notes) :])
     if dates := [name for name, field in design.fields.items() if field.kind == "date"]:
         alerts.append(f"Dates count as days since 1970-01-01: {listing(dates)}.")
     return tuple(alerts)

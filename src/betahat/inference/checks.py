@@ -14,7 +14,7 @@ from betahat.inference.inflation import vif
 from betahat.inference.residual_checks import residual_checks
 from betahat.inference.term_groups import related_terms
 from betahat.levels import label_text
-from betahat.models.coefficients import CoefficientFit
+from betahat.models.coefficients import CoefficientFit, separated_terms
 from betahat.models.fit import Fit
 from betahat.models.maximum_likelihood import LikelihoodFit
 
@@ -131,8 +131,7 @@ def _few_events(fit: LikelihoodFit, rows: Rows) -> list[Finding]:
 def _separation(fit: LikelihoodFit) -> list[Finding]:
     if not fit.limit:
         return []
-    endless = ~np.isfinite(fit.coef) & ~fit.aliased
-    names = [name for name, lost in zip(fit.terms, endless, strict=True) if lost]
+    names = separated_terms(fit)
     message = f"Some rows are predicted perfectly, leaving no finite estimate for {listing(names)}."
     advice = "Merge levels or drop terms" + (
         ", or use firth=True." if fit.model == "logit" else "."

@@ -160,8 +160,7 @@ def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
     if separated.any():
         names = listing(dict.fromkeys(terms[separated]))
         notes.append(f"Separation leaves the effects of {names} without standard errors.")
-    for note in notes:
-        warn(note)
+    warn(*notes)
     labels = fit.classes if isinstance(fit, MultinomialFit) else []
     return MarginalEffects(
         formula=fit.formula,

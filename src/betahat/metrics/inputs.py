@@ -109,8 +109,7 @@ def complete_rows(counts: object = None, **vectors: object) -> Rows:
         weights = weights[weights > 0]
     if not len(columns["truth"]):
         raise DataError(" ".join(["There are no rows to judge.", *notes]))
-    for note in notes:
-        warn(note)
+    warn(*notes)
     return Rows(columns, fields, headings, weights, tuple(notes))
 
 

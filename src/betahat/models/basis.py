@@ -106,15 +106,21 @@ class Basis:
         """Mark the rows of X that break a dependency; None if there are no dependencies."""
         return None if self.probe is None else np.abs(block.dot(self.probe)) > 1
 
-    def aliasing_note(self, design: Design) -> str | None:
-        """Name the aliased columns, if there are any."""
+    def blank_undetermined(self, block: Block, values: Floats) -> Floats:
+        """Set (k, rows) values to NaN, in place, for the rows that break a dependency."""
+        if (undetermined := self.undetermined(block)) is not None:
+            values[:, undetermined] = np.nan
+        return values
+
+    def aliasing_notes(self, design: Design) -> list[str]:
+        """Return one note that names the aliased columns, or none if there are none."""
         if self.rank == self.width:
-            return None
+            return []
         names = [design.names[column] for column in np.flatnonzero(self.aliased)]
         cause = "constant, empty or collinear with earlier columns"
         if design.census.n_rows < self.width:
             cause += " (there are more columns than rows)"
-        return f"No estimate for {listing(names)}: {cause}. The other estimates leave them out."
+        return [f"No estimate for {listing(names)}: {cause}. The other estimates leave them out."]
 
 
 class Span(NamedTuple):

@@ -71,6 +71,11 @@ class CoefficientFit(Fit):
         """The number of coefficients that are not aliased."""
         return self.basis.rank * len(self.centred)
 
+    @property
+    def df_residual(self) -> float:
+        """The number of rows less the number of coefficients estimated."""
+        return self.nobs - self.rank
+
     def test(self, *hypotheses: str) -> WaldTest:
         """Test linear hypotheses about the coefficients, jointly, with the fit's own errors.
 
@@ -162,9 +167,7 @@ class CoefficientFit(Fit):
         values = block.dot(self.centred)
         if block.offset is not None:
             values += block.offset
-        if (undetermined := self.basis.undetermined(block)) is not None:
-            values[:, undetermined] = np.nan
-        return values
+        return self.basis.blank_undetermined(block, values)
 
     def score(self, block: Block) -> Floats:
         return self.linear(block)
@@ -240,6 +243,12 @@ def require_coefficients(fit: object, action: str) -> CoefficientFit:
             f"{action} needs a fit with coefficients, as from ols or logit, but was given {given}."
         )
     return fit
+
+
+def separated_terms(fit: CoefficientFit) -> list[str]:
+    """Name the coefficients that separation leaves without a finite estimate."""
+    terms = fit.terms
+    return [terms[place] for place in np.flatnonzero(~np.isfinite(fit.coef) & ~fit.aliased)]
 
 
 def critical_value(level: float, df: float) -> float:

@@ -65,9 +65,7 @@ class GaussianFit(GenerativeFit):
 
     def determined(self, block: Block, values: Floats) -> Floats:
         """Make (k, rows) values NaN for the rows that break a dependency among the columns."""
-        if (undetermined := self.basis.undetermined(block)) is not None:
-            values[:, undetermined] = np.nan
-        return values
+        return self.basis.blank_undetermined(block, values)
 
     def statistics(self) -> dict[str, Any]:
         return super().statistics() | {"shrinkage": self.shrinkage}
@@ -148,9 +146,8 @@ def factor(
             raise _singular(design, moments, code, covariances[code], basis.kept[1:][singular])
         roots[code] = (found.mixes / np.sqrt(found.squares)).T
         log_determinants[code] = np.log(found.squares).sum()
-    alerts += filter(None, [basis.aliasing_note(design)])
-    for alert in alerts:
-        warn(alert)
+    alerts += basis.aliasing_notes(design)
+    warn(*alerts)
     shown = covariances[:, 1:, 1:].copy()
     return Factored(basis, shown, means[:, 1:], roots, log_determinants, tuple(alerts))
 

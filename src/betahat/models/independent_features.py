@@ -159,8 +159,7 @@ def naive_bayes_from_tallies(
         "Classes of one row, which take the pooled variances": classes[lone],
     }
     alerts = tuple(f"{what}: {listing(which)}." for what, which in findings.items() if len(which))
-    for alert in alerts:
-        warn(alert)
+    warn(*alerts)
     return NaiveBayesFit(
         **fields,
         notes=notes + alerts,

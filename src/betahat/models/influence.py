@@ -12,7 +12,7 @@ from betahat.arrays import Floats
 
 INFLUENCE = ("hat", "std_resid", "student_resid", "cooks_d")
 
-_FULL_LEVERAGE = 1 - 1e-10
+FULL_LEVERAGE = 1 - 1e-10
 
 
 class Binomial(NamedTuple):
@@ -65,6 +65,6 @@ def binomial_influence(residuals: Binomial, hat: Floats, rank: int) -> list[Floa
 def _with_slack(hat: Floats) -> tuple[Floats, Floats]:
     """Return leverages and 1 less them; NaN for a row that the fit must pass through."""
     slack = 1 - hat
-    full = hat > _FULL_LEVERAGE
+    full = hat > FULL_LEVERAGE
     hat[full], slack[full] = 1.0, np.nan
     return hat, slack

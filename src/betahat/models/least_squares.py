@@ -24,6 +24,8 @@ from betahat.models.refinement import refine
 from betahat.models.sandwich import require_kind, sandwich
 from betahat.sources import Batch, as_source
 
+NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
+
 # Large data is refined only where QR alone would leave fewer than about eleven digits.
 _GROWTH_ACCEPTED = 1e5
 
@@ -41,11 +43,6 @@ class LeastSquaresFit(CoefficientFit):
     has_constant: bool
     log_weights: float  # their sum, for the likelihood
     wald_f: float | None = None  # the overall test under robust errors
-
-    @property
-    def df_residual(self) -> float:
-        """The number of rows less the number of coefficients estimated."""
-        return self.nobs - self.rank
 
     @property
     def sigma(self) -> float:
@@ -93,7 +90,6 @@ class LeastSquaresFit(CoefficientFit):
             return self.bounds(block, multiple, self.sigma**2 * _spreads(block.batch, weights))
 
         names = list(dict.fromkeys([*design.inputs, *filter(None, [weights])]))
-        engine.require_local(source)
         with open_for(design, source, names) as table:
             return gather(Scorer(design, bounds, 3, unseen), table)
 
@@ -214,13 +210,12 @@ def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresFit:
     df_residual = design.census.nobs - basis.rank
     rss = solved.rss if df_residual > 0 else 0.0
     constant, tss = _constant_and_total(rows, solved)
-    alerts = [note for note in [basis.aliasing_note(design)] if note]
+    alerts = basis.aliasing_notes(design)
     if df_residual <= 0:
-        alerts.append("There are no more rows than coefficients, so errors cannot be estimated.")
+        alerts.append(NO_RESIDUAL_DF)
     elif solved.exact:
         alerts.append("The fit is exact, so standard errors and tests reflect only rounding.")
-    for alert in alerts:
-        warn(alert)
+    warn(*alerts)
     fit = LeastSquaresFit(
         design=design,
         options={**design.roles.named(), "vcov": vcov},

@@ -14,12 +14,14 @@ from betahat.design.census import amount
 from betahat.errors import BetahatError, DataError, counted, listing, require_choice, warn
 from betahat.levels import Label, positive_index
 from betahat.models.augmentation import Columns
+from betahat.models.coefficients import separated_terms
 from betahat.models.firth import estimate_firth, penalized
 from betahat.models.influence import INFLUENCE, Binomial, binomial_influence, binomial_residuals
 from betahat.models.likelihood import Likelihood
-from betahat.models.maximum_likelihood import Estimate, LikelihoodFit, estimate, point
+from betahat.models.maximum_likelihood import LikelihoodFit, estimate, point
 from betahat.models.newton import minimize
 from betahat.models.sandwich import require_kind, sandwich
+from betahat.models.separation import Separation
 from betahat.sources import Batch
 
 
@@ -186,9 +188,11 @@ def fit_logit(
         null_deviance=2 * (null_loss + perfect),
         saturated=perfect + ways,
     )
-    for alert in filter(None, [found.basis.aliasing_note(design), _separation_note(fit, found)]):
-        warn(alert)
-        fit = fit.with_note(alert)
+    alerts = found.basis.aliasing_notes(design)
+    if found.separation:
+        alerts.append(_separation_note(fit, found.separation))
+    warn(*alerts)
+    fit = replace(fit, notes=(*fit.notes, *alerts))
     if vcov == "classical" and not design.roles.cluster:
         return fit
     working, limit = found.working[0], found.limit
@@ -241,13 +245,10 @@ def _null_model(
     return constant, plain(constant * design.intercept, False).loss
 
 
-def _separation_note(fit: LogitFit, found: Estimate) -> str | None:
-    if not found.separation:
-        return None
-    endless = ~np.isfinite(fit.coef) & ~fit.basis.aliased
-    names = [name for name, lost in zip(fit.terms, endless, strict=True) if lost]
+def _separation_note(fit: LogitFit, separation: Separation) -> str:
+    names = separated_terms(fit)
     return (
-        f"Separation: {counted(found.separation.n_rows, 'row')} can be predicted perfectly, so "
+        f"Separation: {counted(separation.n_rows, 'row')} can be predicted perfectly, so "
         f"there is no finite estimate for {listing(names, 30)}. Any other estimates come from the "
         "remaining rows. Use firth=True for finite ones."
     )

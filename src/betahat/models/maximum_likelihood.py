@@ -41,11 +41,6 @@ class LikelihoodFit(CoefficientFit, Classifier):
     steps: tuple[Step, ...]
 
     @property
-    def df_residual(self) -> float:
-        """The number of rows less the number of coefficients estimated."""
-        return self.nobs - self.rank
-
-    @property
     def history(self) -> "pl.DataFrame":
         """The solver's iterations: `iteration`, `loss`, `decrement` and `method`.
 
@@ -74,9 +69,7 @@ class LikelihoodFit(CoefficientFit, Classifier):
 
     def score(self, block: Block) -> Floats:
         chances = probabilities(block, self.centred, self.limit)[self.slots]
-        if (undetermined := self.basis.undetermined(block)) is not None:
-            chances[:, undetermined] = np.nan
-        return chances
+        return self.basis.blank_undetermined(block, chances)
 
     def statistics(self) -> dict[str, Any]:
         df = self.rank - self.design.intercept * len(self.centred)

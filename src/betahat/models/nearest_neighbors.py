@@ -310,7 +310,6 @@ def _remember(rows: Rows, k: int, standardize: bool) -> dict[str, Any]:
     if not isinstance(standardize, bool | np.bool_):
         raise BetahatError(f"standardize must be True or False, not {standardize!r}.")
     _local(rows.table)
-    _local(rows.table)
     design, features = rows.design, Features.of(rows.design)
 
     def keep(block: Block) -> list[tuple[Any, ...]]:

@@ -13,7 +13,7 @@ from betahat.errors import DataError, listing, require_choice, warn
 from betahat.models.augmentation import Columns
 from betahat.models.basis import is_small
 from betahat.models.coefficients import CoefficientFit
-from betahat.models.least_squares import Solution, solve
+from betahat.models.least_squares import NO_RESIDUAL_DF, Solution, solve
 from betahat.models.m_estimation import (
     BISQUARE,
     HUBER,
@@ -45,11 +45,6 @@ class RobustFit(CoefficientFit):
     unscaled: Floats  # the inverse of the working columns' unweighted cross-products
     sigma: float  # the scale: the median absolute residual over 0.6745
     rounding: float  # residuals within this count as zero when the scale is zero
-
-    @property
-    def df_residual(self) -> float:
-        """The number of rows less the number of coefficients estimated."""
-        return self.nobs - self.rank
 
     def row_weights(self, residuals: Floats) -> Floats:
         """Return the weight, from 0 to 1, that the fit gives to rows with these residuals."""
@@ -124,16 +119,15 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustFit:
             "zero. Use psi='huber', or merge rare levels."
         )
 
-    alerts = [note for note in [basis.aliasing_note(design)] if note]
+    alerts = basis.aliasing_notes(design)
     if nobs <= basis.rank:
-        alerts.append("There are no more rows than coefficients, so errors cannot be estimated.")
+        alerts.append(NO_RESIDUAL_DF)
     elif not found.scale:
         alerts.append(
             "At least half the rows are fitted exactly, so the scale and the standard errors are "
             "zero, and any other rows get no weight."
         )
-    for alert in alerts:
-        warn(alert)
+    warn(*alerts)
     coef = basis.lift(found.coef, design) + shift
     return RobustFit(
         design=design,

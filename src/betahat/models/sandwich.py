@@ -14,14 +14,13 @@ from betahat.design.survey import teach
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, counted, require_choice, warn
 from betahat.formula import Name
+from betahat.models.influence import FULL_LEVERAGE
 from betahat.sources import Field, Labels
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
 
 # For one copy of each row: what multiplies x in its score, and in its information (None for one).
 RowTerms: TypeAlias = Callable[[Block], tuple[Floats, Floats | None]]
-
-_FULL_LEVERAGE = 1 - 1e-10
 
 
 class Sandwich(NamedTuple):
@@ -66,8 +65,8 @@ def sandwich(rows: Rows, bread: Floats, terms: RowTerms, kind: str) -> Sandwich:
         squares, n_exact = scores**2, 0
         if power:
             leverage = block.quadratic(bread) * (1.0 if weights is None else weights)
-            if leverage.max() > _FULL_LEVERAGE:
-                exact = leverage > _FULL_LEVERAGE
+            if leverage.max() > FULL_LEVERAGE:
+                exact = leverage > FULL_LEVERAGE
                 squares[exact], leverage[exact], n_exact = 0.0, 0.0, int(exact.sum())
             squares /= (1 - leverage) ** power
         return block.gram(times(squares, block.counts)), n_exact

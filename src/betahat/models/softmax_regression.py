@@ -1,6 +1,6 @@
 """Multinomial logistic regression."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.errors import FormulaError, listing, warn
 from betahat.levels import Label, find_label, label_text, positive_index
+from betahat.models.coefficients import separated_terms
 from betahat.models.likelihood import Likelihood
 from betahat.models.maximum_likelihood import LikelihoodFit, estimate
 from betahat.models.separation import Separation
@@ -105,11 +106,11 @@ def fit_multinomial(rows: Rows, baseline: Label | None = None) -> MultinomialFit
         null_deviance=-2 * float(totals @ np.log(shares)),
         saturated=0.0,
     )
-    separated = _separation_note(fit, found.separation) if found.separation else None
-    for alert in filter(None, [found.basis.aliasing_note(design), separated]):
-        warn(alert)
-        fit = fit.with_note(alert)
-    return fit
+    alerts = found.basis.aliasing_notes(design)
+    if found.separation:
+        alerts.append(_separation_note(fit, found.separation))
+    warn(*alerts)
+    return replace(fit, notes=(*fit.notes, *alerts))
 
 
 def _separation_note(fit: MultinomialFit, separation: Separation) -> str:
@@ -119,8 +120,7 @@ def _separation_note(fit: MultinomialFit, separation: Separation) -> str:
     involved = separation.pairs.sum(axis=0) + separation.pairs.sum(axis=1)
     worst = int(np.lexsort((involved, apart.sum(axis=0)))[-1])
     others = [label for label, is_apart in zip(labels, apart[worst], strict=True) if is_apart]
-    endless = ~np.isfinite(fit.coef) & ~np.tile(fit.basis.aliased, len(fit.centred))
-    names = [name for name, lost in zip(fit.terms, endless, strict=True) if lost]
+    names = separated_terms(fit)
     way_out = "Merge classes or levels, or drop terms."
     if worst == 0 and len(labels) > 2:
         way_out = f"It is the baseline; baseline={others[0]!r} may give the others finite ones."
