@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from betahat.arrays import Array
 from betahat.errors import DataError, counted, listing
-from betahat.sources.batch import join_columns
 from betahat.sources.columns import is_a
 from betahat.sources.dispatch import as_source
-from betahat.sources.table import Parts, Source
+from betahat.sources.table import Source
 
 if TYPE_CHECKING:
     import polars as pl
@@ -58,27 +55,6 @@ def _polars_frame(source: Source) -> "pl.DataFrame":
     import polars as pl
     import pyarrow as pa
 
-    from betahat.sources.text.reader import TextSource
+    from betahat.sources.copies import typed_originals
 
-    names: list[str] = []
-    for name in source.names:
-        while name in names:
-            name += "_"
-        names.append(name)
-    frame = pl.DataFrame(pa.Table.from_batches(source.originals()).rename_columns(names))
-    if not isinstance(source, TextSource):
-        return frame
-    # Numbers become numbers again, except codes such as 007.
-    unique = [name for name in names if source.names.count(name) == 1]
-    with source.read_leniently(
-        [n for n in unique if not frame[n].str.contains(r"^\s*0\d").any()]
-    ) as table:
-        assert isinstance(table.store, Parts)
-        batches = [load() for load in table.store.loaders]
-    return frame.with_columns(
-        pl.Series(
-            name, np.asarray(join_columns([b.columns[name] for b in batches])), nan_to_null=True
-        )
-        for name, field in table.fields.items()
-        if field.kind == "number"
-    )
+    return pl.DataFrame(pa.Table.from_batches(typed_originals(source)))

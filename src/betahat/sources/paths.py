@@ -138,7 +138,7 @@ def _standard_input(stdin: IO[str] | None) -> File:
 def _copy(stream: IO[Any], name: str) -> File:
     scratch = Scratch()
     file = File(name, lambda: io.BufferedReader(_ScratchReader(scratch)))
-    with file.watched(OSError, ValueError):
+    with scratch.filling(), file.watched(OSError, ValueError):
         while block := stream.read(1 << 20):
             scratch.append(block.encode() if isinstance(block, str) else block)
     return file

@@ -3,7 +3,8 @@
 import pickle
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -33,6 +34,15 @@ class Scratch:
         self._lock = threading.Lock()
         self.size = 0
         self.close = weakref.finalize(self, self._file.close)
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """Give the space back at once if writing is cut short."""
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
 
     def append(self, data: bytes | memoryview) -> tuple[int, int]:
         """Write bytes at the end, and return their offset and size."""

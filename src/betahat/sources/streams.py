@@ -125,12 +125,9 @@ def stream_source(stream: Any) -> Scanned:
     scratch, spans = Scratch(), []
     try:
         reader = pa.RecordBatchReader.from_stream(stream)
-        for rows in track(reader, None, "Reading"):
-            for part in _slices(rows):
-                sink = pa.BufferOutputStream()
-                with pa.ipc.new_stream(sink, part.schema) as writer:
-                    writer.write_batch(part)
-                spans.append(scratch.append(memoryview(sink.getvalue())))
+        with scratch.filling():
+            for rows in track(reader, None, "Reading"):
+                spans += [scratch.append(_packed(part)) for part in _slices(rows)]
     except (pa.ArrowException, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise DataError(
@@ -149,3 +146,10 @@ def stream_source(stream: Any) -> Scanned:
                 yield pa.concat_batches([rows.select(list(places))])
 
     return Scanned(reader.schema, scan)
+
+
+def _packed(rows: pa.RecordBatch) -> memoryview:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_batch(rows)
+    return memoryview(sink.getvalue())

@@ -11,7 +11,8 @@ from pyarrow import csv
 from betahat.errors import DataError, counted
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.paths import File
-from betahat.sources.text.layout import Layout, find_layout, without_footer
+from betahat.sources.text.footer import without_footer
+from betahat.sources.text.layout import Layout, find_layout
 from betahat.sources.text.lines import (
     Chunk,
     Record,
@@ -22,7 +23,7 @@ from betahat.sources.text.lines import (
     utf8_blocks,
 )
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())
+_CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class TextFile:
                 yield held
             held = chunk
         if held:
-            held, footer = without_footer(held, self.layout, self.options.footer)
+            held, footer = without_footer(held, self.layout, self.options.footer, self.file.name)
             notes += footer
             yield held
 
@@ -91,14 +92,15 @@ def split(
     places: Sequence[int],
     numeric: Collection[int] = (),
     missing: Collection[str] = (),
+    text: pa.DataType = _CODED,
 ) -> tuple[pa.Table, int] | None:
     """Split out the columns at `places`, and count the empty rows left out. None if ragged.
 
     Columns are named by their place. Those in `numeric` come as floats if every one of their
-    cells is a plain number or is in `missing`; all others come as dictionaries of text.
+    cells is a plain number or is in `missing`; all others have the type `text`.
     """
     data = unpadded(chunk.data, layout.separator)
-    as_text = {str(place): _TEXT for place in places or [0]}
+    as_text = {str(place): text for place in places or [0]}
     typed = as_text | {str(place): pa.float64() for place in numeric}
     table = _parse(data, layout, typed, missing)
     n_empty = 0
@@ -116,9 +118,13 @@ def split(
 
 
 def _has_blank(column: pa.ChunkedArray) -> bool:
-    if column.type != _TEXT:
+    if column.type == pa.float64():
         return bool(column.null_count)
-    return not all(all(map(str.strip, run.dictionary.to_pylist())) for run in column.chunks)
+    if column.type == _CODED:
+        return not all(all(map(str.strip, run.dictionary.to_pylist())) for run in column.chunks)
+    from betahat.sources.text.spellings import matches
+
+    return any(matches(run, r"^[ \t]*$").any() for run in column.chunks)
 
 
 def _parse(

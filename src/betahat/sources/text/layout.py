@@ -1,4 +1,4 @@
-"""Where the table is in a text file: its separator, header, footer and decimal mark."""
+"""Where the table is in a text file: its separator, header and decimal mark."""
 
 import re
 import unicodedata
@@ -9,13 +9,15 @@ from itertools import islice
 
 from betahat.errors import DataError, counted
 from betahat.sources.options import Options, how_to_set
-from betahat.sources.text.lines import Chunk, Record, records
+from betahat.sources.text.lines import Chunk, Record, not_a_table, records
+from betahat.sources.text.survey import MISSING, NO_NUMBER
 
+_ABSENT = MISSING | NO_NUMBER
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_RECORDS = 200
-_TITLE_RECORDS = 50
+MARGIN_RECORDS = 50  # the most that titles or remarks take up
 
-_NUMBER = re.compile(r"[-+(]?[$€£]?[\d.,]*\d(?:[eE][-+]?\d+)?\s?[%€)]?")
+NUMBER = re.compile(r"[-+(]?[$€£]?[\d.,]*\d(?:[eE][-+]?\d+)?\s?[%€)]?")
 # Numbers in which a mark cannot be grouping thousands.
 _DECIMALS = {
     mark: re.compile(
@@ -24,8 +26,7 @@ _DECIMALS = {
     )
     for mark, other in (".,", ",.")
 }
-_TOTAL = re.compile(r"(?i)(?:grand |sub)?totals?|sum|summe|gesamt|totale|totaal|average|mean")
-_REMARK = re.compile(r"(?i)[#*©]|```|\(?\d+ rows?\b|(?:sources?|notes?|generated|exported)\b")
+_OTHER_FORMAT = re.compile(rb'[^\n]*\0|\s*(?:[\[{]\s*["{\[]|<[?!]|<html|%PDF)')
 _UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
 
 
@@ -62,8 +63,8 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
     # Wide tables need more bytes to show a few rows.
     size = max(_SAMPLE_BYTES, 20 * start.find(b"\n"))
     top = Chunk(start[: start.find(b"\n", size) + 1 or None], above + 1)
-    if b"\0" in top.data[:200] or re.match(rb'\s*(?:[\[{]\s*["{\[]|<[?!]|<html|%PDF)', top.data):
-        raise DataError(f"{name} is not a table of text. Save it as CSV, Parquet or xlsx.")
+    if _OTHER_FORMAT.match(top.data):
+        raise not_a_table(name)
     separator = options.separator or (declared[1].decode() if declared else _separator(top))
     found = list(islice(records(top, separator), _SAMPLE_RECORDS))
     if not any(any(record.cells) for record in found):
@@ -79,7 +80,11 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
         )
     titles = [record for record in found[:place] if any(record.cells)]
     notes = [skipped_note(titles, "above the header")] if titles else []
-    names, spare = _fit_header(header.cells, rows, separator)
+    # Only quotes tell a row's name from a number that a decimal comma has cut in two.
+    may_name_rows = separator != "," or top.data.count(b'\n"') >= len(rows)
+    names, spare = _fit_header(header.cells, rows, may_name_rows)
+    if len(names) > len(header.cells):
+        notes.append("The header is one name short, so the first column is taken as row names.")
     first_line = below[0].line if below else header.line + 1 + "".join(names).count("\n")
     rows = [row for row in rows if len(row) == len(names) + spare]
     decimal, sure = (options.decimal, True) if options.decimal else _decimal(rows, separator)
@@ -104,53 +109,77 @@ def _separator(top: Chunk) -> str:
             continue
         heads, most = len(rows[0]) > 1, 2 * widths.total() > len(rows)
         # Spaces also occur inside the cells of a single column.
-        if (heads and most and any(map(_has_number, rows))) if separator == " " else heads or most:
+        if (heads and most and any(map(has_number, rows))) if separator == " " else heads or most:
             agreeing[separator] = max(widths.values())
     return max(agreeing, key=agreeing.__getitem__, default=",")
 
 
-def _has_number(cells: Sequence[str]) -> bool:
-    return any(map(_NUMBER.fullmatch, cells))
+def has_number(cells: Sequence[str]) -> bool:
+    """Whether any cell looks like a number."""
+    return any(map(NUMBER.fullmatch, cells))
 
 
 def _is_data(cells: Sequence[str]) -> bool:
-    return all(map(_NUMBER.fullmatch, cells)) and not all(map(str.isdigit, cells))
+    return all(map(NUMBER.fullmatch, cells)) and not all(map(str.isdigit, cells))
 
 
 def _header_place(found: Sequence[Record]) -> int:
-    """Choose the fullest line of words near the top, or else the first line that is no title."""
+    """Choose the first line that is no title, unless a later one is clearly the header."""
     rows = [record.cells for record in found]
     width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
     # The first cell always counts, as a column of row numbers has no name.
     filled = [any(row) + sum(map(bool, row[1:width])) for row in rows]
-    first = next(place for place, count in enumerate(filled) if 2 * count > max(filled))
-    if max(filled) == 1:
+    full = max(filled)
+    wide = [place for place, count in enumerate(filled) if 2 * count > full]
+    first = next((p for p in wide if not _is_comment(rows[p], rows[p + 1 : p + 2], width)), wide[0])
+    if full == 1:
         return first
+
+    def heads_numbers(place: int) -> bool:
+        below = (cell for row in rows[place + 1 : place + 4] for cell in row)
+        return has_number(list(below)) and rows[place] != rows[first]
+
+    def may_be_header(place: int) -> bool:
+        """Whether the line cannot be a row, which taking it for the header would lose."""
+        cells = rows[place]
+        if has_number(cells) or not _ABSENT.isdisjoint(cells):
+            return False
+        recurs = any(
+            a == b != "" for row in rows[place + 1 :] for a, b in zip(cells, row, strict=False)
+        )
+        return not recurs and (heads_numbers(place) or len(rows[first]) < len(cells))
 
     def merit(place: int) -> tuple[int, bool]:
         set_apart = place > 0 and not filled[place - 1]
-        numbers_follow = place + 1 < len(rows) and _has_number(rows[place + 1])
-        return filled[place], set_apart and numbers_follow and rows[place] != rows[first]
+        return filled[place], set_apart and heads_numbers(place) and all(rows[place][1:width])
 
-    # Titles are narrower than the table, so two full lines in a row are already part of it.
+    # Titles are narrower than the table, so three full lines in a row are already part of it.
     last = next(
-        (p for p in range(first, len(rows) - 2) if min(filled[p : p + 3]) == max(filled)),
-        len(rows),
+        (p for p in range(first, len(rows) - 2) if min(filled[p : p + 3]) == full), len(rows)
     )
-    later = range(first + 1, min(last + 1, len(rows), first + _TITLE_RECORDS))
-    return max([first, *(place for place in later if not _has_number(rows[place]))], key=merit)
+    later = range(first + 1, min(last + 1, len(rows), first + MARGIN_RECORDS))
+    return max([first, *filter(may_be_header, later)], key=merit)
 
 
-def _fit_header(names: list[str], rows: list[list[str]], separator: str) -> tuple[list[str], bool]:
+def _is_comment(cells: Sequence[str], following: Sequence[Sequence[str]], width: int) -> bool:
+    """Tell a comment from a header that starts with a name such as "# of rooms"."""
+    return cells[0].startswith("#") and len(cells) != width and not any(map(has_number, following))
+
+
+def _fit_header(
+    names: list[str], rows: list[list[str]], may_name_rows: bool
+) -> tuple[list[str], bool]:
     """Allow for a header that is one cell longer or shorter than all its rows."""
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
     if width == len(names) - 1 and not names[-1]:
         return names[:-1], False
+    if width == len(names) - 1 and names[0] == "#":  # as NumPy's savetxt writes it
+        return names[1:], False
     if width == len(names) + 1:
         if not any(row[-1] for row in rows if len(row) == width):
             return names, True
-        # R's write.table leaves out the cell above row names. A comma may be a decimal one.
-        if separator != "," and len({row[0] for row in rows}) == len(rows):
+        # R's write.table leaves out the cell above row names.
+        if may_name_rows and len({row[0] for row in rows}) == len(rows):
             return ["", *names], False
     return names, False
 
@@ -164,48 +193,3 @@ def _decimal(rows: Sequence[Sequence[str]], separator: str) -> tuple[str, bool]:
     if not shown and any(re.match(r"-?[$£]\d", cell) for cell in cells):
         return ".", True
     return "," if separator == ";" else ".", False
-
-
-def without_footer(chunk: Chunk, layout: Layout, lines: int | None) -> tuple[Chunk, list[str]]:
-    """Cut totals and remarks off the last chunk, or a given number of lines, and report them."""
-    body = chunk.data.rstrip(b"\r\n")
-    tail = body.rsplit(b"\n", (lines or 0) + _TITLE_RECORDS)
-    parsed = [next(records(Chunk(t, 0), layout.separator), Record(0, [])) for t in tail[1:]]
-    if len(tail) <= (lines or 0) + _TITLE_RECORDS:
-        parsed.insert(0, next(records(Chunk(tail[0], 0), layout.separator), Record(0, [])))
-    if lines is None:
-        lines = _footer_lines([record.cells for record in parsed], layout)
-        if any(line.count(b'"') % 2 for line in tail[len(tail) - lines :]):
-            lines = 0  # they are the end of a quoted cell
-    cut = [record for record in parsed[max(len(parsed) - lines, 0) :] if any(record.cells)]
-    kept = b"\n".join(tail[: max(len(tail) - lines, 0)])
-    notes = [skipped_note(cut, "below the table")] if cut else []
-    return Chunk(kept + b"\n" if kept else b"", chunk.line), notes
-
-
-def _footer_lines(rows: Sequence[Sequence[str]], layout: Layout) -> int:
-    if len(layout.header) - len(layout.unnamed) < 2:
-        return 0
-    start = len(rows)
-    for place in reversed(range(len(rows))):
-        cells = [cell for cell in rows[place] if cell]
-        if not cells:
-            # Lone cells below a gap are remarks, whatever they say.
-            start = place if any(map(any, rows[place:])) else start
-        elif (
-            _REMARK.match(cells[0]) and (len(cells) == 1 or len(rows[place]) < len(layout.header))
-        ) or _is_total(cells, rows[:place], layout):
-            start = place
-        elif len(cells) > 1 or _has_number(cells):
-            break
-    return len(rows) - start
-
-
-def _is_total(cells: Sequence[str], above: Sequence[Sequence[str]], layout: Layout) -> bool:
-    label = cells[0].rstrip(":")
-    if not _TOTAL.fullmatch(label) or not all(map(_NUMBER.fullmatch, cells[1:])):
-        return False
-    # A word that other rows use too is a level. The sample may include this very row.
-    return not any(cells[0] in row for row in above) and (
-        sum(cells[0] in row for row in layout.sample) <= 1
-    )

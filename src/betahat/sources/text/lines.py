@@ -48,6 +48,8 @@ def utf8_blocks(file: File, encoding: str | None) -> Iterator[bytes]:
         # ASCII reads the same in every encoding detected, so the choice waits for other bytes.
         if encoding or not block.isascii() or b"\0" in block:
             encoding = encoding or _detect(block)
+            if encoding is None:
+                raise not_a_table(file.name)
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
             try:
                 block = decoder.decode(block, not block).encode().removeprefix(codecs.BOM_UTF8)
@@ -59,11 +61,15 @@ def utf8_blocks(file: File, encoding: str | None) -> Iterator[bytes]:
         yield block if b"\n" in block else block.replace(b"\r", b"\n")
 
 
-def _detect(block: bytes) -> str:
+def not_a_table(name: str) -> DataError:
+    """Make the refusal of a file of some other kind."""
+    return DataError(f"{name} is not a table of text. Save it as CSV, Parquet or xlsx.")
+
+
+def _detect(block: bytes) -> str | None:
     import chardet
 
-    found = chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)
-    return found["encoding"] or "utf-8"
+    return chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
 
 
 def _raw_blocks(file: File) -> Iterator[bytes]:
@@ -120,7 +126,7 @@ def _with_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
 def _end_of_records(data: bytes, separator: str) -> int:
     """Find the last line end that is outside quotes."""
     end = data.rfind(b"\n") + 1
-    if b'"' not in data:
+    if b'"' not in data or _quotes_close_on_their_lines(data, end, separator):
         return end
     mark = re.escape(separator)
     inside = rf"[^{mark}\r\n ]"
@@ -131,6 +137,17 @@ def _end_of_records(data: bytes, separator: str) -> int:
         return end
     whole_records = re.compile(rf'(?:(?:[^"\n]++|{quote})*+\n)*+'.encode()).match(data)
     return whole_records.end() if whole_records else 0
+
+
+def _quotes_close_on_their_lines(data: bytes, end: int, separator: str) -> bool:
+    """Recognise the usual quoting, which spares following the text byte by byte."""
+    text = np.frombuffer(data, np.uint8, end)
+    quotes = np.flatnonzero(text == ord('"'))
+    if (np.searchsorted(quotes, np.flatnonzero(text == ord("\n"))) % 2).any():
+        return False
+    # Before the first byte comes the last, which ends a line.
+    before = text[quotes[::2] - 1]
+    return bool(((before == ord(separator)) | (before == ord("\n")) | (before == ord('"'))).all())
 
 
 def unpadded(data: bytes, separator: str) -> bytes:

@@ -90,17 +90,22 @@ class TextSource(Source):
 
     def originals(self) -> Iterator[pa.RecordBatch]:
         schema = pa.schema([(name, pa.string()) for name in self._layout.header])
+
+        def cut(piece: _Piece) -> tuple[_Piece, tuple[pa.Table, int] | None]:
+            places = self._places[piece.file]
+            return piece, split(piece.chunk, piece.file.layout, places, text=pa.string())
+
         n_rows = 0
-        for file in self._files:
-            for chunk in file.chunks([]):
-                cells = split(chunk, file.layout, self._places[file])
-                if cells is None:
-                    raise file.ragged(chunk, n_rows)
-                n_rows += cells[0].num_rows
-                columns = [column.cast(pa.string()) for column in cells[0].columns]
-                yield from pa.table(columns, schema=schema).to_batches()
+        for piece, cells in _in_parallel(cut, self._pieces([])):
+            if cells is None:
+                raise piece.file.ragged(piece.chunk, n_rows)
+            n_rows += cells[0].num_rows
+            yield from pa.table(cells[0].columns, schema=schema).to_batches()
         if not n_rows:
             raise self._no_rows()
+
+    def _pieces(self, notes: list[str]) -> Iterator[_Piece]:
+        return (_Piece(file, chunk) for file in self._files for chunk in file.chunks(notes))
 
     def _places_in(self, file: TextFile) -> list[int]:
         """Find each of the first file's columns in a file."""
@@ -175,8 +180,7 @@ class TextSource(Source):
         places = {name: self.names.index(own) for name, own in columns.items()}
         # A second parse takes no short cut, so that its evidence is the last word.
         plain = [] if readings else [n for n in columns if self._is_plain(places[n], kinds.get(n))]
-        pieces = (_Piece(file, c) for file in self._files for c in file.chunks(done.notes))
-        surveyed = _in_parallel(partial(self._survey, places, plain), pieces)
+        surveyed = _in_parallel(partial(self._survey, places, plain), self._pieces(done.notes))
         size = sum(file.file.stamp[0] for file in self._files if file.file.stamp)
         n_empty = 0
         try:
@@ -198,9 +202,11 @@ class TextSource(Source):
         """Whether the first rows hold numbers that the parser can convert by itself."""
         if kind not in (None, "number"):
             return False
-        cells = {row[place] for row in self._layout.sample[:-1][:50]} - self._no_number
-        form = re.compile(rf"(?:[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?)?")
-        return all(map(form.fullmatch, cells - self._missing))
+        cells = {row[place] for row in self._layout.sample[:-1][:50] or self._layout.sample}
+        cells -= self._missing | {""}
+        numbers = cells - self._no_number
+        form = re.compile(rf"[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?")
+        return all(map(form.fullmatch, numbers or cells))
 
     def _survey(
         self, places: Mapping[str, int], plain: Sequence[str], piece: _Piece

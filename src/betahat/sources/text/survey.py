@@ -133,10 +133,10 @@ def survey_text(
             evidence.firsts[reading] = first(filled & ~taken)
     evidence.fractional = {mark for mark in MARKS if readings[mark].dtype.kind == "f" and texts}
     evidence.values = {texts[place] for place in np.flatnonzero(understood)[:MOST_DISTINCT]}
-    for place in np.flatnonzero(~understood)[:MOST_DISTINCT]:
-        if texts[place] not in blank:
-            evidence.words[texts[place]] += int(counts[place])
     labels = [None if text in blank else unicodedata.normalize("NFC", text) for text in texts]
+    for place in np.flatnonzero(~understood)[:MOST_DISTINCT]:
+        if word := labels[place]:
+            evidence.words[word] += int(counts[place])
     columns: dict[str, Column] = {"text": relabel(Labels(codes, texts), labels)}
     for reading, values in readings.items():
         if reading not in evidence.firsts:

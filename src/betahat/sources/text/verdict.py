@@ -1,7 +1,6 @@
 """From a column's evidence to its one reading, or to a refusal."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,11 +11,14 @@ from betahat.sources.batch import Column, Field, Kind, Labels
 from betahat.sources.numpy_columns import relabel
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.stored import BOOLEANS
-from betahat.sources.text.survey import MARKS, ORDERS, Cell, Evidence
+from betahat.sources.text.survey import MARKS, NO_NUMBER, ORDERS, Cell, Evidence
 
 _ANSWERS = ("yes", "no", "true", "false")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,]*(\.\d+)?\s*([^\W\d_][\w/²³]*\.?|°\w?)")
+_OPEN_ENDED = re.compile(r"(?i)\d+ ?(?:\+|plus|(?:or )?more|or (?:less|fewer))|[<>≤≥]=? ?\d+")
 _FEW_LEVELS = 12
+# Characters that word processors and web pages put in, and that a reader cannot tell apart.
+_LOOKALIKES = str.maketrans("\u2018’“”–—\u2011", "''\"\"---", "\u200b\ufeff\xad")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,9 @@ def likeliest(case: Case) -> str:
     # Cells that only the other mark or order reads still show that the column is not text.
     most = max(MARKS + ORDERS, key=evidence.read.__getitem__)
     varied = len(evidence.values) > max(2 * len(evidence.words), 4)
-    if (2 * evidence.read[most] < evidence.filled and not varied) or _is_long_code(evidence):
+    if 2 * evidence.read[most] < evidence.filled and not varied:
+        return "text"
+    if _is_long_code(evidence) or _is_binned(evidence):
         return "text"
     return max(marks if most in MARKS else orders, key=evidence.read.__getitem__)
 
@@ -50,6 +54,15 @@ def likeliest(case: Case) -> str:
 def _is_long_code(evidence: Evidence) -> bool:
     """Whether it holds identifiers that neither integers nor floats would keep whole."""
     return len(evidence.lengths) == 1 and 0 not in evidence.lengths and bool(evidence.fractional)
+
+
+def _is_binned(evidence: Evidence) -> bool:
+    """Whether it holds a few counts with an open end that recurs, such as 0, 1, 2 and 3+."""
+    words = {word: count for word, count in evidence.words.items() if word not in NO_NUMBER}
+    ends = all(count > 1 and _OPEN_ENDED.fullmatch(word) for word, count in words.items())
+    # A value may be there twice, as a number and as text.
+    few = len({str(value).removesuffix(".0") for value in evidence.values}) <= _FEW_LEVELS
+    return bool(words) and ends and few
 
 
 def proven_mark(evidence: Evidence) -> str | None:
@@ -121,7 +134,29 @@ def remarks(case: Case, reading: str) -> list[str]:
         return [f"Two-digit years in {case.name!r} are read as 1969 to 2068."]
     if reading == "text" and not case.expected and _is_long_code(case.evidence):
         return [f"Column {case.name!r} is read as text, to keep all its digits."]
-    return []
+    if reading != "text":
+        return []
+    notes = [
+        f"In {case.name!r}, {word!r} is read as {usual!r}."
+        for word, usual in _usual_spellings(case.evidence).items()
+        if word.lower() not in _ANSWERS
+    ][:3]
+    if not case.expected and case.evidence.values and _is_binned(case.evidence):
+        notes.append(f"Column {case.name!r} is read as categories, as it has an open-ended one.")
+    return notes
+
+
+def _usual_spellings(evidence: Evidence) -> dict[str, str]:
+    """Map words to their usual form, if they differ only in typography, or as yes and YES do."""
+
+    def key(word: str) -> str:
+        plain = " ".join(word.translate(_LOOKALIKES).split())
+        return plain.lower() if plain.lower() in _ANSWERS else plain
+
+    # Of several spellings, the capitalised one wins, and then the commonest.
+    ranked = sorted(evidence.words, key=lambda word: (word.istitle(), evidence.words[word], word))
+    usual = {key(word): word for word in ranked}
+    return {word: usual[key(word)] for word in ranked if usual[key(word)] != word}
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +165,7 @@ class Form:
 
     field: Field
     floats: bool
-    spelling: Mapping[str, str]  # of yes, no, true and false
+    spelling: Mapping[str, str]  # the usual one, for words that have several
 
     def apply(self, column: Column) -> Column:
         """Bring one run of the column to this form."""
@@ -141,7 +176,7 @@ class Form:
             return Labels(np.array([*truths, -1], np.int8)[column.codes], BOOLEANS)
         if not self.spelling:
             return column
-        return relabel(column, [self.spelling.get(str(x).lower(), x) for x in column.labels])
+        return relabel(column, [self.spelling.get(str(x), x) for x in column.labels])
 
 
 def final_form(case: Case, reading: str) -> Form:
@@ -150,10 +185,6 @@ def final_form(case: Case, reading: str) -> Form:
     if reading != "text":
         kind: Kind = "number" if reading in MARKS else "date"
         return Form(Field(kind, typed=True), kind == "date" or reading in evidence.fractional, {})
-    folded = Counter(word.lower() for word in evidence.words)
-    truths = folded.keys() <= {"true", "false"} and not evidence.values
+    truths = {word.lower() for word in evidence.words} <= {"true", "false"} and not evidence.values
     kind = "boolean" if truths and case.expected != "text" else "text"
-    # Of several spellings, the capitalised one wins, and then the commonest.
-    ranked = sorted(evidence.words, key=lambda word: (word.istitle(), evidence.words[word], word))
-    spelling = {w.lower(): w for w in ranked if w.lower() in _ANSWERS and folded[w.lower()] > 1}
-    return Form(Field(kind, typed=True), False, spelling)
+    return Form(Field(kind, typed=True), False, _usual_spellings(evidence))

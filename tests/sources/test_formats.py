@@ -1,0 +1,231 @@
+"""The same rows from every kind of file and stream, small and large."""
+
+import bz2
+import datetime as dt
+import errno
+import gzip
+import io
+import lzma
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+import xlsxwriter
+from numpy.testing import assert_allclose
+from pyarrow import parquet
+from reading import notes, read, values
+
+import betahat as bh
+from betahat.sources import as_source, spool
+
+RNG = np.random.default_rng(0)
+N = 3000
+FRAME = pl.DataFrame(
+    {
+        "g": np.sort(RNG.choice(["a", "b", "c"], N)),
+        "x": RNG.normal(size=N),
+        "k": RNG.integers(0, 9, N),
+        "y": RNG.integers(0, 2, N),
+    }
+)
+ROWS = FRAME.to_dict(as_series=False)
+CSV = FRAME.write_csv().encode()
+
+
+def written(write):
+    def make(folder):
+        write(folder / "rows")
+        return folder / "rows"
+
+    return make
+
+
+def in_pieces(method):
+    def make(folder):
+        for number, piece in enumerate(FRAME.iter_slices(250)):
+            getattr(piece.select(np.roll(piece.columns, number)), method)(folder / f"part{number}")
+        return folder / "part*"
+
+    return make
+
+
+def in_groups(size):
+    return written(lambda path: parquet.write_table(FRAME.to_arrow(), path, row_group_size=size))
+
+
+def partitioned(folder):
+    parquet.write_to_dataset(FRAME.to_arrow(), folder, partition_cols=["g"], preserve_order=True)
+    (folder / "_SUCCESS").touch()
+    return folder
+
+
+FORMS = {
+    "csv": written(FRAME.write_csv),
+    "gzip": written(lambda path: path.write_bytes(gzip.compress(CSV))),
+    "bz2": written(lambda path: path.write_bytes(bz2.compress(CSV))),
+    "xz": written(lambda path: path.write_bytes(lzma.compress(CSV))),
+    "open file": lambda _: io.BytesIO(CSV),
+    "csv glob": in_pieces("write_csv"),
+    "parquet glob": in_pieces("write_parquet"),
+    "tiny row groups": in_groups(7),
+    "row groups": in_groups(700),
+    "one row group": in_groups(N),
+    "partitioned": partitioned,
+    "arrow file": written(FRAME.write_ipc),
+    "arrow stream file": written(FRAME.write_ipc_stream),
+    "lazy": lambda _: FRAME.lazy(),
+    "stream": lambda _: FRAME.to_arrow().to_reader(100),
+}
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_rows_and_fit(form, large, tmp_path, request):
+    if large:
+        request.getfixturevalue("small_sizes")
+    source = bh.source(FORMS[form](tmp_path))
+    assert read(source) == ROWS
+    originals = pa.Table.from_batches(source.originals())
+    assert list(map(float, originals["x"].to_pylist())) == ROWS["x"]
+    assert_allclose(bh.logit("y ~ g + x", source).coef, bh.logit("y ~ g + x", FRAME).coef, 1e-9)
+
+
+@pytest.mark.parametrize("size", [7, 700, N])
+def test_parquet_parts_load_in_any_order_from_any_thread(small_sizes, tmp_path, size):
+    with as_source(in_groups(size)(tmp_path)).open(["x", "g"]) as table:
+        loaders = table.store.loaders
+        order = [*range(len(loaders)), *RNG.integers(0, len(loaders), 60)]
+        with ThreadPoolExecutor(4) as pool:
+            for batch in pool.map(lambda number: loaders[number](), order):
+                for name in ("x", "g"):
+                    assert values(batch.columns[name]) == [ROWS[name][row] for row in batch.rows]
+
+
+def test_standard_input_can_be_used_twice(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CSV))))
+    assert read("-") == read("-") == ROWS
+
+
+def test_a_spent_stream_is_refused():
+    stream = FRAME.to_arrow().to_reader()
+    bh.ols("y ~ x", stream)
+    with pytest.raises(bh.BetahatError, match="read before"):
+        bh.ols("y ~ x", stream)
+
+
+def test_a_failing_lazy_frame_is_refused():
+    with pytest.raises(bh.BetahatError, match="cannot be computed"):
+        read(FRAME.lazy().with_columns(pl.col("g").cast(pl.Int64)))
+
+
+def test_parquet_files_that_differ(tmp_path):
+    pl.DataFrame({"a": [1], "b": ["x"], "c": [1]}).write_parquet(tmp_path / "1.parquet")
+    pl.DataFrame({"a": [2.5], "b": [3]}).write_parquet(tmp_path / "2.parquet")
+    assert read(tmp_path, ["a", "c"]) == {"a": [1, 2.5], "c": [1, None]}
+    with pytest.raises(bh.BetahatError, match="Save it with one type"):
+        read(tmp_path, ["b"])
+
+
+@pytest.mark.parametrize("form", ["gzip", "bz2", "xz", "row groups", "arrow file"])
+def test_a_file_cut_short_is_refused(form, tmp_path):
+    path = FORMS[form](tmp_path)
+    path.write_bytes(path.read_bytes()[:-999])
+    with pytest.raises(bh.BetahatError, match="cannot be read"):
+        read(path)
+
+
+def test_paths_that_lead_nowhere(saved):
+    folder = saved(CSV, "houses.csv").parent
+    with pytest.raises(bh.BetahatError, match=r"houses\.csv"):
+        read(folder / "house.csv")
+    with pytest.raises(bh.BetahatError, match="No data files"):
+        read(folder / "*.parquet")
+
+
+def test_workbook(tmp_path):
+    path = tmp_path / "book.xlsx"
+    with xlsxwriter.Workbook(path, {"default_date_format": "dd/mm/yyyy"}) as book:
+        book.add_worksheet("Cover").write(0, 0, "Annual report")
+        sheet = book.add_worksheet("Data")
+        sheet.write(0, 1, "A title")
+        sheet.write_row(2, 1, ["x", "when", "ok", "g"])
+        sheet.write_row(3, 1, [1.5e-12, dt.date(1970, 1, 3), True, "a, b"])
+        sheet.write_row(4, 1, [1 / 3, dt.datetime(1970, 1, 2, 12), False, "None"])
+        book.add_worksheet("Late").write_column(0, 0, ["x", *range(2000), "about 90"])
+    expected = {"x": [1.5e-12, 1 / 3], "when": [2, 1.5], "ok": [True, False], "g": ["a, b", "None"]}
+    for sheet in (None, "Data", "data", 2):
+        assert read(bh.source(path, sheet=sheet)) == expected
+    assert "Read sheet 'Data'" in notes(bh.source(path))
+    with pytest.raises(bh.BetahatError, match="'about 90' in row 2001"):
+        read(bh.source(path, sheet="Late"))
+    with pytest.raises(bh.BetahatError, match="no sheet 'Date'"):
+        bh.source(path, sheet="Date")
+
+
+@pytest.fixture
+def temporary_files(small_sizes, monkeypatch):
+    opened, make = [], tempfile.TemporaryFile
+
+    def recorded(**options):
+        opened.append(make(**options))
+        return opened[-1]
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", recorded)
+    return opened
+
+
+def test_text_is_parsed_once_into_a_private_file(temporary_files, saved):
+    path = saved(CSV)
+    with as_source(path).open(["x", "y"]) as table:
+        path.unlink()
+        assert_allclose(bh.logit("y ~ x", table).coef, bh.logit("y ~ x", FRAME).coef)
+        assert os.name != "posix" or os.fstat(temporary_files[0].fileno()).st_nlink == 0
+    assert [file.closed for file in temporary_files] == [True]
+
+
+@pytest.mark.parametrize(
+    ("formula", "last"), [("y ~ x", b"a,1\n"), ("y ~ x", b"a,word,1,1\n"), ("y ~ log(x)", b"")]
+)
+def test_the_spool_goes_after_an_error(temporary_files, saved, formula, last):
+    with pytest.raises(bh.BetahatError) as _held:
+        bh.ols(formula, saved(CSV + last))
+    assert [file.closed for file in temporary_files] == [True]
+
+
+@pytest.mark.parametrize("form", ["csv", "lazy", "stream", "open file"])
+def test_temporary_files_go_after_ctrl_c(temporary_files, tmp_path, monkeypatch, form):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(spool.Scratch, "append", interrupted)
+    with pytest.raises(KeyboardInterrupt) as _held:
+        bh.ols("y ~ x", FORMS[form](tmp_path))
+    assert [file.closed for file in temporary_files] == [True]
+
+
+@pytest.mark.parametrize("form", ["csv", "lazy", "stream", "open file"])
+def test_a_full_disk(small_sizes, tmp_path, monkeypatch, form):
+    class Full(io.BytesIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Full())
+    with pytest.raises(bh.BetahatError, match=r"No space left.*TMPDIR"):
+        bh.ols("y ~ x", FORMS[form](tmp_path))
+
+
+def test_a_file_that_changes_is_refused(small_sizes, tmp_path, saved):
+    path = FORMS["row groups"](tmp_path)
+    with as_source(path).open(["x", "y"]) as table:
+        bh.ols("y ~ x", table)
+        FRAME.reverse().write_parquet(path)
+        with pytest.raises(bh.BetahatError, match="changed while"):
+            bh.ols("y ~ x", table)
+    source = as_source(saved(CSV))
+    saved(CSV + b"a,1,1,1\n")
+    with pytest.raises(bh.BetahatError, match="changed while"):
+        read(source)

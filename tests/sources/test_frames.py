@@ -1,0 +1,107 @@
+"""Every library's types, as columns."""
+
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from reading import read, values
+
+import betahat as bh
+from betahat.sources import as_source, column_of, stored, with_columns
+
+DATES = [dt.date(1970, 1, 2), None, dt.date(1969, 12, 31)]
+DECIMALS = [Decimal("0.1"), None, Decimal("2.3")]
+SAMPLES = [
+    ("number", [1, None, 3], [1, None, 3], ["Int8", "UInt64", "Float32", "int64[pyarrow]"]),
+    ("number", [0.5, None, 3.0], [0.5, None, 3], ["float32", "Float64"]),
+    ("number", DECIMALS, [0.1, None, 2.3], []),
+    ("number", [dt.timedelta(hours=36), None], [1.5, None], ["timedelta64[ns]"]),
+    ("boolean", [True, None, False], [True, None, False], ["boolean"]),
+    ("text", ["b", None, "a"], ["b", None, "a"], ["string", "string[python]", "category"]),
+    ("date", DATES, [1, None, -1], ["datetime64[ns]", "datetime64[s]"]),
+    ("date", [dt.datetime(1970, 1, 1, 12, tzinfo=dt.UTC), None], [0.5, None], [None]),
+]
+
+
+@pytest.mark.parametrize(("kind", "given", "expected", "dtypes"), SAMPLES)
+def test_types(kind, given, expected, dtypes):
+    array = pa.array(given)
+    for vector in [
+        given,
+        *(pd.Series(given, dtype=dtype) for dtype in [object, *dtypes]),
+        pl.Series(given),
+        pl.concat([pl.Series(array[:1]), pl.Series(array[1:])], rechunk=False),
+        pa.array(given * 5)[3 * len(given) : 4 * len(given)],
+        pa.chunked_array([array[:0], array[:1], array[1:]]),
+    ]:
+        column, field = column_of(vector, "x")
+        assert (field.kind, values(column)) == (kind, expected), vector
+
+
+def test_declared_order_survives_parquet(tmp_path):
+    order, given = ("low", "mid", "high"), ["high", "low", "mid"]
+    enum = pl.DataFrame({"g": pl.Series(given, dtype=pl.Enum(order))})
+    ordered = pd.DataFrame({"g": pd.Categorical(given, order, ordered=True)})
+    ordered.to_parquet(tmp_path / "pandas")
+    enum.write_parquet(tmp_path / "polars")
+    for data in (enum, enum.lazy(), ordered, tmp_path / "pandas", tmp_path / "polars"):
+        assert as_source(data).open(["g"]).fields["g"].declared == order, data
+        assert read(data) == {"g": given}
+
+
+def test_dictionaries_merge_by_label():
+    chunks = [pa.array(run).dictionary_encode() for run in (["a", "b"], ["c", "a", None])]
+    assert read(pa.table({"g": pa.chunked_array(chunks)})) == {"g": ["a", "b", "c", "a", None]}
+
+
+def test_float32_is_marked():
+    x = np.ones(3, np.float32)
+    assert all(column_of(v, "x")[1].single for v in (x, pd.Series(x), pl.Series(x), pa.array(x)))
+
+
+@pytest.mark.parametrize(
+    "make", [dict, pl.DataFrame, pa.table, lambda columns: pd.DataFrame(columns, copy=False)]
+)
+def test_floats_are_not_copied(make):
+    x = np.arange(1000.0)
+    (load,) = as_source(make({"x": x})).open(["x"]).store.loaders
+    assert np.shares_memory(load().columns["x"], x)
+
+
+def test_columns_chunked_differently(monkeypatch):
+    monkeypatch.setattr(stored, "PART_VALUES", 1000)
+    x = np.arange(20_000.0)
+    gappy = [None if value % 7 == 0 else value for value in x]
+    a, b = (pa.chunked_array(np.split(x, at)) for at in ([5, 5, 9000], [4500, 19_999]))
+    table = pa.table({"a": a, "b": b, "c": gappy})
+    assert read(table) == {"a": x.tolist(), "b": x.tolist(), "c": gappy}
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"x": [1, "a"]}, "mixes numbers"),
+        ({"x": [1j]}, "cannot use"),
+        ({"x": [1], "y": [1, 2]}, "equally long"),
+        (pl.DataFrame({"x": [[1], [2, 3]]}), "cannot use"),
+        (pa.table({"x": [b"a"]}), "cannot use"),
+        (pd.DataFrame([[1, 2]], columns=["x", "x"]), "duplicate"),
+        (np.ones((2, 2)), "dict of columns"),
+    ],
+)
+def test_refusals(data, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        read(data)
+
+
+@pytest.mark.parametrize("make", [dict, pl.DataFrame, pa.table, pd.DataFrame])
+def test_added_columns_keep_the_kind_of_table(make):
+    data = make({"x": [1, 2], "fitted": [0, 0]})
+    extended = with_columns(data, {"fitted": np.array([0.5, np.nan])})
+    assert type(extended) is type(data)
+    assert read(extended) == {"x": [1, 2], "fitted": [0.5, None]}
+    assert read(data)["fitted"] == [0, 0]
