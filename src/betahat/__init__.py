@@ -45,6 +45,7 @@ _HOMES = {
     "spec": "models.registry",
     "robust": "models.robust_regression",
     "multinomial": "models.softmax_regression",
+    "plot": "plot",
     "source": "sources.dispatch",
     "example": "sources.examples",
     "load": "store.model_file",
@@ -52,6 +53,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from betahat import plot
     from betahat.assess.comparison import compare
     from betahat.assess.cross_validation import cross_validate
     from betahat.assess.curves import flexibility, learning_curve
@@ -115,6 +117,7 @@ __all__ = [
     "multinomial",
     "naive_bayes",
     "ols",
+    "plot",
     "profile_intervals",
     "qda",
     "regression_metrics",

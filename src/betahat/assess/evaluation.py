@@ -8,13 +8,13 @@ import numpy as np
 from betahat.assess.marks import ClassMarks, Marks, Truth, mark, measure, predictions_of
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
+from betahat.design.scoring import LOST_TO_COLLINEARITY
 from betahat.display import Displayed, Summary, number
 from betahat.errors import BetahatError, DataError, counted, warn
 from betahat.metrics.auc_comparison import ClassAucs
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.reliability import Calibration, equal_edges
 from betahat.metrics.roc_curve import Roc
-from betahat.models.basis import LOST_TO_COLLINEARITY
 from betahat.models.fit import Classifier, Fit, frame
 from betahat.sources import Source, as_source
 
@@ -177,7 +177,7 @@ def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
 def _same_rows(then: Census, now: Census) -> bool:
     # A fingerprint of classes says only how many there are of each, so ranges are compared too.
     same_ranges = all(tuple(then.ranges.get(name, ())) == now.ranges[name] for name in now.ranges)
-    return (then.nobs, then.fingerprint) == (now.nobs, now.fingerprint) and same_ranges
+    return then.same_responses(now) and same_ranges
 
 
 def _of_classes(found: Evaluation, fit: Classifier, marks: ClassMarks) -> Evaluation:

@@ -1,0 +1,187 @@
+"""Axes, colours and labels. Every piece of a user's text reaches a figure through here."""
+
+from collections.abc import Sequence
+from textwrap import fill
+from typing import Any, TypeVar
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from betahat.display import printable
+from betahat.errors import BetahatError
+from betahat.levels import Label, label_text
+
+T = TypeVar("T")
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+BLUE, ORANGE, GREEN = COLOURS[:3]
+GREY = "#707070"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+# Neither mathtext nor TeX may read a name such as "$ per $".
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+SIZE = (6.0, 4.2)
+
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = "o^sDvPX<>*"
+_MOST_ENTRIES = 12
+
+
+class _ShownOnce(Figure):
+    """A notebook shows open figures as well as a cell's value, which would make two copies."""
+
+    def _repr_html_(self) -> Any:
+        from matplotlib import pyplot
+
+        if "inline" in matplotlib.get_backend():
+            pyplot.close(self)
+        return super()._repr_html_()  # type: ignore[misc]
+
+
+def panels(given: object, count: int, size: tuple[float, float], across: int = 2) -> list[Axes]:
+    """Return `count` of the caller's axes, or those of a new figure with panels of `size`."""
+    if given is None:
+        from matplotlib import pyplot
+
+        across = min(across, count)
+        down = -(-count // across)
+        figure = pyplot.figure(
+            figsize=(size[0] * across, size[1] * down), layout="constrained", FigureClass=_ShownOnce
+        )
+        axes = [figure.add_subplot(down, across, place + 1) for place in range(count)]
+    else:
+        axes = np.ravel(np.asarray(given, object)).tolist()
+        if len(axes) < count or not all(isinstance(ax, Axes) for ax in axes):
+            raise BetahatError(
+                f"This plot needs {count} Matplotlib axes. Pass them, as from plt.subplots, or "
+                "leave the option out for a new figure."
+            )
+    for ax in axes[:count]:
+        ax.spines[["top", "right"]].set_visible(False)
+    return axes[:count]
+
+
+def panel(given: object, size: tuple[float, float] = SIZE) -> Axes:
+    """Return the caller's axes, or those of a new figure."""
+    return panels(given, 1, size)[0]
+
+
+def finish(ax: Axes, title: str, x: str, y: str, *notes: str) -> Figure:
+    """Label the axes, put any notes under them, and return the whole figure."""
+    ax.set_title(fill(text(title, 90), 46), loc="left", fontsize="medium", weight="bold", **PLAIN)
+    ax.set_xlabel(text(x, 56), **PLAIN)
+    ax.set_ylabel(text(y, 40), **PLAIN)
+    if note := " ".join(filter(None, notes)):
+        ax.annotate(
+            fill(text(note, 300), 62),
+            (0.5, 0),
+            (0, -4),
+            xycoords=ax.xaxis.label,
+            textcoords="offset points",
+            ha="center",
+            va="top",
+            fontsize="small",
+            color=GREY,
+            **PLAIN,
+        )
+    return ax.figure.figure
+
+
+def text(label: Label, most: int = 28) -> str:
+    """Write a name on one line, shortened in the middle, since names often differ at the end."""
+    whole = printable(label_text(label))
+    return whole if len(whole) <= most else f"{whole[: most // 2]}…{whole[1 - most // 2 :]}"
+
+
+def name_ticks(axis: Axis, names: Sequence[Label], most: int = 30) -> None:
+    """Name the places 0, 1, ... of an axis; of more than `most`, only some."""
+    places = range(0, len(names), -(-len(names) // most))
+    shown = [text(names[place]) for place in places]
+    style: dict[str, Any] = {"fontsize": "small"} if len(shown) > 12 else {}
+    if axis is axis.axes.xaxis and len(shown) * max(map(len, shown)) > 40:
+        style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axis.set_ticks(list(places), shown, **style, **PLAIN)
+
+
+def name_rows(ax: Axes, names: Sequence[Label]) -> None:
+    """Give each name a row, from the top down."""
+    name_ticks(ax.yaxis, names, 40)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+
+
+def rows_size(count: int) -> tuple[float, float]:
+    """Return a size of figure that suits `count` named rows."""
+    return SIZE[0], 1.9 + 0.26 * min(count, 40)
+
+
+def legend(
+    ax: Axes,
+    entries: Sequence[tuple[Any, str]],
+    title: str = "",
+    loc: str = "best",
+    *,
+    beside: bool = False,
+) -> None:
+    """Add a legend of (artist, name) pairs. A long one is cut short and put beside the axes."""
+    if len(entries) > _MOST_ENTRIES:
+        rest = Line2D([], [], linestyle=""), f"and {len(entries) - _MOST_ENTRIES + 1:,} more"
+        entries = [*entries[: _MOST_ENTRIES - 1], rest]
+    place: dict[str, Any] = {"loc": loc}
+    if beside or len(entries) > 7:
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    # Names go in afterwards, as Matplotlib may skip those that start with an underscore.
+    box = ax.legend(
+        [artist for artist, _ in entries],
+        [" "] * len(entries),
+        title=text(title) or None,
+        fontsize="small",
+        title_fontsize="small",
+        edgecolor="none",
+        **place,
+    )
+    box.get_title().set(**PLAIN)
+    for slot, (_, name) in zip(box.get_texts(), entries, strict=True):
+        slot.set(text=text(name, 44), **PLAIN)
+
+
+def palette(count: int) -> list[str]:
+    """Return a colour for each of `count` groups."""
+    if count <= len(COLOURS):
+        return list(COLOURS[:count])
+    return [to_hex(tuple(c)) for c in matplotlib.colormaps["viridis"](np.linspace(0, 0.92, count))]
+
+
+def strokes(count: int) -> list[dict[str, Any]]:
+    """Return line styles that differ in more than colour."""
+    return [{"color": c, "linestyle": _DASHES[k % 4]} for k, c in enumerate(palette(count))]
+
+
+def marker(place: int) -> str:
+    """Return the marker of the group at `place`."""
+    return _MARKERS[place % len(_MARKERS)]
+
+
+def dots(count: int) -> dict[str, Any]:
+    """Return the size and opacity that suit a scatter of `count` points."""
+    size, alpha = (18, 0.7) if count <= 500 else (9, 0.45)
+    return {"s": size, "alpha": alpha, "linewidths": 0}
+
+
+def require(value: object, kind: type[T], plot: str, wanted: str) -> T:
+    """Return what a plot was given, refusing it unless it is of `kind`."""
+    if not isinstance(value, kind):
+        raise refusal(value, plot, wanted)
+    return value
+
+
+def refusal(value: object, plot: str, wanted: str) -> BetahatError:
+    """Say that a plot does not apply to what it was given."""
+    model = getattr(type(value), "model", None)
+    given = f"a fit from {model}" if isinstance(model, str) else f"a {type(value).__name__}"
+    return BetahatError(f"plot.{plot} needs {wanted}, but was given {given}.")

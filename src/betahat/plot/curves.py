@@ -1,0 +1,157 @@
+"""Errors across models, flexibility, training size and a solver's iterations."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+
+from betahat.arrays import Floats
+from betahat.assess.comparison import BASELINE, Comparison
+from betahat.assess.curves import Curve, Flexibility
+from betahat.assess.decomposition import BiasVariance
+from betahat.assess.marks import HIGHER_IS_BETTER
+from betahat.errors import BetahatError, require_choice
+from betahat.levels import label_text
+from betahat.models.maximum_likelihood import LikelihoodFit
+from betahat.plot import canvas
+from betahat.plot.estimates import intervals, remark
+
+METRIC_NAMES = {
+    "mse": "Mean squared error",
+    "rmse": "Root mean squared error",
+    "mae": "Mean absolute error",
+    "r_squared": "R²",
+    "error_rate": "Error rate",
+    "auc": "AUC",
+    "log_loss": "Log loss",
+    "brier_score": "Brier score",
+}
+
+
+def comparison(result: Comparison, by: str | None = None, *, ax: Axes | None = None) -> Figure:
+    """Draw each model's out-of-fold metric `by`, by default the one that ranked them."""
+    canvas.require(result, Comparison, "comparison", "the result of bh.compare")
+    by = result.by if by is None else by
+    require_choice("by", by, result.results[result.best].metrics)
+    ax = canvas.panel(ax, canvas.rows_size(len(result.results) + len(result.failures) + 2))
+    for row, (name, each) in enumerate(result.results.items()):
+        estimate, error = each.metrics[by], each.std_errors[by]
+        if not np.isfinite(estimate):
+            remark(ax, row, "infinite" if np.isinf(estimate) else "undefined")
+            continue
+        looks = {result.best: (canvas.ORANGE, "D"), BASELINE: (canvas.GREY, "s")}
+        values = np.array([[estimate], [estimate - error], [estimate + error]])
+        intervals(ax, np.array([row]), values, *looks.get(name, (canvas.BLUE, "o")))
+    for row in range(len(result.failures)):
+        remark(ax, len(result.results) + row, "could not be fitted")
+    canvas.name_rows(ax, [*result.results, *result.failures])
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    along = f"{METRIC_NAMES[by]} ({'higher' if by in HIGHER_IS_BETTER else 'lower'} is better)"
+    note = "Bars are one standard error each way. The baseline ignores the predictors."
+    return canvas.finish(ax, "Models compared (out-of-fold rows)", along, "", note)
+
+
+def flexibility(result: Flexibility, *, ax: Axes | None = None) -> Figure:
+    """Draw training and out-of-fold error along a setting, from `bh.flexibility`."""
+    canvas.require(result, Flexibility, "flexibility", "the result of bh.flexibility")
+    ax = canvas.panel(ax)
+    places, entries = _draw_errors(ax, result)
+    choices = [("Best", result.best, "*", 12), ("Simplest within 1 SE", result.one_se, "s", 10)]
+    for name, value, shape, size in choices:
+        k = result.values.index(value)
+        (mark,) = ax.plot(places[k], result.held_out[k], shape, ms=size, mfc="none", color="black")
+        entries.append((mark, f"{name}: {value}"))
+    canvas.legend(ax, entries)
+    title = f"Flexibility of {result.spec!r}"
+    return canvas.finish(ax, title, result.parameter, METRIC_NAMES[result.by])
+
+
+def learning_curve(result: Curve, *, ax: Axes | None = None) -> Figure:
+    """Draw training and out-of-fold error against the training size, from `bh.learning_curve`."""
+    if not isinstance(result, Curve) or isinstance(result, Flexibility):
+        raise canvas.refusal(result, "learning_curve", "the result of bh.learning_curve")
+    ax = canvas.panel(ax)
+    canvas.legend(ax, _draw_errors(ax, result)[1])
+    title = f"Learning curve of {result.spec!r}"
+    return canvas.finish(ax, title, "Training rows", METRIC_NAMES[result.by])
+
+
+def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
+    """Draw squared bias, variance, noise and their sum, from `bh.bias_variance`."""
+    canvas.require(result, BiasVariance, "bias_variance", "the result of bh.bias_variance")
+    ax, entries = canvas.panel(ax), []
+    along = result.parameter if len(set(result.values)) == len(result.models) else None
+    places = _places(ax, result.values if along else result.models)
+    order = np.argsort(places)
+    parts = {
+        "Expected error": result.expected_error,
+        "Squared bias": result.bias_squared,
+        "Variance": result.variance,
+    }
+    for k, ((name, part), stroke) in enumerate(zip(parts.items(), canvas.strokes(3), strict=True)):
+        style = stroke if along else stroke | {"linestyle": ""}
+        entries.append(
+            (ax.plot(places[order], part[order], marker=canvas.marker(k), **style)[0], name)
+        )
+    entries.append((ax.axhline(result.noise, **canvas.GUIDE), "Noise"))
+    canvas.legend(ax, entries)
+    return canvas.finish(ax, "Bias and variance", along or "Model", METRIC_NAMES["mse"])
+
+
+def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
+    """Draw the loss left to shed at each iteration of `logit` or `multinomial`.
+
+    A dict of fits, such as one for each solver, gives a curve for each.
+    """
+    named = fits if isinstance(fits, Mapping) else {"": fits}
+    wanted = "a fit from logit or multinomial, or a dict of them"
+    steps = [canvas.require(x, LikelihoodFit, "convergence", wanted).steps for x in named.values()]
+    if not any(steps):
+        raise BetahatError("There are no iterations to draw. Pass a fit that has coefficients.")
+    ax, entries = canvas.panel(ax), []
+    for name, own, stroke in zip(named, steps, canvas.strokes(len(steps)), strict=True):
+        # Below this, a difference of losses is only rounding.
+        left = np.maximum([step.decrement / 2 for step in own], 1e-30)
+        shape = canvas.marker(len(entries)) if len(own) <= 40 else ""
+        entries.append((ax.plot(left, marker=shape, markersize=4, **stroke)[0], label_text(name)))
+    ax.set_yscale("log")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(entries) > 1:
+        canvas.legend(ax, entries)
+    note = "The solver's own estimate: half its Newton decrement."
+    return canvas.finish(ax, "Convergence", "Iteration", "Log likelihood still to gain", note)
+
+
+def _places(ax: Axes, values: Sequence[Any]) -> Floats:
+    """Lay values along x: numbers by size, on a log axis if they span much, and others in turn."""
+    if not all(isinstance(value, Real) and not isinstance(value, bool) for value in values):
+        canvas.name_ticks(ax.xaxis, [str(value) for value in values])
+        ax.set_xlim(-0.5, len(values) - 0.5)
+        return np.arange(len(values), dtype=np.float64)
+    places = np.array(values, np.float64)
+    if places.min() > 0 and places.max() >= 25 * places.min():
+        ax.set_xscale("log")
+        ax.xaxis.set_minor_locator(NullLocator())
+        ticks = np.geomspace(places.min(), places.max(), 8)
+        nearest = np.unique(places[np.abs(np.log(places / ticks[:, None])).argmin(axis=1)])
+        ax.set_xticks(nearest, [f"{tick:,.10g}" for tick in nearest])
+    elif (places == np.rint(places)).all():
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    return places
+
+
+def _draw_errors(ax: Axes, result: Curve) -> tuple[Floats, list[tuple[Any, str]]]:
+    places = _places(ax, result.values)
+    order = np.argsort(places)
+    xs, training, held_out, error = (
+        np.where(np.isfinite(values), values, np.nan)[order]
+        for values in (places, result.training, result.held_out, result.std_error)
+    )
+    ax.fill_between(xs, held_out - error, held_out + error, color=canvas.BLUE, alpha=0.2, lw=0)
+    (out,) = ax.plot(xs, held_out, "o-", color=canvas.BLUE, markersize=4)
+    (within,) = ax.plot(xs, training, "^--", color=canvas.ORANGE, markersize=4)
+    return places, [(out, "Out-of-fold rows, ± 1 SE"), (within, "Training rows")]

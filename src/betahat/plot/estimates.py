@@ -1,0 +1,155 @@
+"""Coefficients with their intervals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
+
+from betahat.arrays import Floats, Ints
+from betahat.errors import BetahatError
+from betahat.inference.adjustment import Confounding
+from betahat.levels import label_text
+from betahat.models.coefficients import CoefficientFit, critical_value
+from betahat.models.fit import Fit
+from betahat.models.maximum_likelihood import LikelihoodFit
+from betahat.models.softmax_regression import MultinomialFit
+from betahat.plot import canvas
+from betahat.plot.predictions import outcome_name
+
+_MOST_TERMS = 30
+_MOST_LOG_ODDS = 100.0  # an axis of odds ratios goes no further
+
+
+def coefficients(
+    fit: Fit,
+    terms: str | Sequence[str] | None = None,
+    *,
+    exponentiate: bool = False,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw coefficients or odds ratios, with intervals. One that is not finite says why.
+
+    Parameters
+    ----------
+    fit : Fit
+        From `ols`, `robust`, `logit` or `multinomial`.
+    terms : str or list of str, optional
+        Names from `fit.terms`. By default all but the intercept; of more than 30, those that are
+        most standard errors from zero.
+    exponentiate : bool
+        Draw odds ratios, on a log axis.
+    level : float
+        Of the intervals.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
+    fit = canvas.require(
+        fit, CoefficientFit, "coefficients", "a fit with coefficients, as from ols"
+    )
+    if exponentiate and not isinstance(fit, LikelihoodFit):
+        raise BetahatError(f"{fit.model} has no odds ratios. Leave exponentiate out.")
+    table, cut = fit.tidy_columns(level), ""
+    if terms is None:
+        skipped = fit.design.intercept and fit.design.width > 1
+        places = fit.places(range(skipped, fit.design.width))
+        strength = np.where(np.isinf(fit.coef), np.inf, np.abs(table["statistic"]))
+        strongest, cut = _strongest(strength[places], "are most standard errors from zero")
+        places = places[strongest]
+    else:
+        places = fit.find(terms)
+    if not len(places):
+        raise BetahatError("There is no coefficient to draw. Add a term, or name one.")
+    values = np.array([table[name][places] for name in ("estimate", "conf_low", "conf_high")])
+    if exponentiate:
+        values = np.exp(np.clip(values, -_MOST_LOG_ODDS, _MOST_LOG_ODDS))
+        values[:, ~np.isfinite(fit.coef[places])] = np.nan
+
+    ax, names, aliased = canvas.panel(ax, canvas.rows_size(len(places))), fit.terms, fit.aliased
+    ax.axvline(float(exponentiate), **canvas.GUIDE)
+    intervals(ax, np.arange(len(places)), values, canvas.BLUE, "o")
+    for row, place in enumerate(places):
+        if not np.isfinite(value := fit.coef[place]):
+            sign = "" if np.isnan(value) else ": +∞" if value > 0 else ": −∞"
+            remark(ax, row, "no estimate: collinear" if aliased[place] else f"separated{sign}")
+        else:
+            shown = f" {values[0, row]:.{4 if exponentiate else 3}g}"
+            ax.text(1, row, shown, transform=ax.get_yaxis_transform(), va="center", size="small")
+    if exponentiate:
+        _ratio_axis(ax)
+    canvas.name_rows(ax, [names[place] for place in places])
+    title, unit = outcome_name(fit), "Coefficient"
+    if isinstance(fit, LikelihoodFit):
+        title = title.replace("Probability", "Odds", 1)
+        unit = "Odds ratio" if exponentiate else "Log odds"
+    if isinstance(fit, MultinomialFit):
+        title = f"Odds against {fit.design.response.expr.text} = {label_text(fit.baseline)}"
+    units = "Each is per unit of its own term, so sizes are not comparable."
+    return canvas.finish(ax, title, f"{unit}, with {level * 100:g}% interval", "", units, cut)
+
+
+def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = None) -> Figure:
+    """Draw each crude estimate above its adjusted one, from the result of `bh.confounding`.
+
+    Terms have different units, so each pair is drawn in its adjusted standard errors.
+    """
+    canvas.require(result, Confounding, "confounding", "the result of bh.confounding(fit, data)")
+    multiple = critical_value(level, np.inf)
+    if not result.terms:
+        raise BetahatError("The model has no terms to compare. Add some.")
+    unit = np.where(result.adjusted_std_error > 0, result.adjusted_std_error, np.nan)
+    places, cut = _strongest(np.abs(result.crude - result.adjusted) / unit, "move most")
+    ax, rows = canvas.panel(ax, canvas.rows_size(2 * len(places))), np.arange(len(places))
+    ax.axvline(0, **canvas.GUIDE)
+    pairs = [
+        ("Crude", result.crude, result.crude_std_error, -0.17, canvas.ORANGE, "^"),
+        ("Adjusted", result.adjusted, result.adjusted_std_error, 0.17, canvas.BLUE, "o"),
+    ]
+    entries = []
+    for name, estimate, error, shift, colour, shape in pairs:
+        values = (estimate + np.outer([0, -multiple, multiple], error))[:, places] / unit[places]
+        entries.append((intervals(ax, rows + shift, values, colour, shape), name))
+        for row, value, end in zip(rows + shift, estimate[places], values[2], strict=True):
+            if np.isfinite(end):
+                ax.annotate(f"  {value:.3g}", (end, row), va="center", fontsize="small")
+    for row in np.flatnonzero(~np.isfinite(unit[places])).tolist():
+        remark(ax, row, "no finite adjusted estimate")
+    ax.margins(x=0.18)
+    owners = [f"{label_text(label)}/" for label in result.classes] or [""] * len(result.terms)
+    canvas.name_rows(ax, [owners[place] + result.terms[place] for place in places])
+    canvas.legend(ax, entries, beside=True)
+    note = f"{level * 100:g}% intervals. The numbers are the coefficients."
+    along = "Estimate, in adjusted standard errors"
+    return canvas.finish(ax, "Alone, and adjusted for the other terms", along, "", note, cut)
+
+
+def intervals(ax: Axes, rows: Floats | Ints, values: Floats, colour: str, shape: str) -> Any:
+    """Draw (estimate, low, high) on each row, and return the artist of the estimates."""
+    estimate, low, high = np.where(np.isfinite(values), values, np.nan)
+    ax.hlines(rows, low, high, color=colour, linewidth=1.8)
+    return ax.plot(estimate, rows, shape, color=colour, markersize=5)[0]
+
+
+def remark(ax: Axes, row: int, words: str) -> None:
+    """Write on a row why it has no point."""
+    style: dict[str, Any] = {"color": canvas.GREY, "fontsize": "small", "style": "italic"}
+    ax.text(0.02, row, words, transform=ax.get_yaxis_transform(), va="center", **style)
+
+
+def _strongest(strength: Floats, why: str) -> tuple[Ints, str]:
+    """Choose as many places as can be read, in their own order, and say if some were left out."""
+    places = np.sort(np.argsort(-strength, kind="stable")[:_MOST_TERMS])
+    cut = f"The {_MOST_TERMS} of {len(strength):,} that {why}."
+    return places, cut if len(places) < len(strength) else ""
+
+
+def _ratio_axis(ax: Axes) -> None:
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    steps = (1.0,) if high > 300 * low else (1.0, 2.0, 5.0)
+    ax.xaxis.set_major_locator(LogLocator(subs=steps) if high > 8 * low else MaxNLocator(5))
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))

@@ -1,0 +1,224 @@
+"""How well classifiers do. Each plot takes a metric, an evaluation or a cross-validation."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from betahat.arrays import Floats
+from betahat.assess.comparison import BASELINE, Comparison
+from betahat.assess.cross_validation import CrossValidation
+from betahat.assess.evaluation import Evaluation
+from betahat.errors import BetahatError, DataError
+from betahat.levels import label_text
+from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.reliability import Calibration
+from betahat.metrics.roc_curve import Roc
+from betahat.plot import canvas
+
+if TYPE_CHECKING:
+    import polars as pl
+
+T = TypeVar("T", Roc, Confusion, Calibration)
+
+_CUTS = 400  # for each class
+_MOST_WRITTEN_CLASSES = 12
+_SQUARE = (5.0, 4.8)
+
+
+def roc(results: object, *, ax: Axes | None = None) -> Figure:
+    """Draw ROC curves, with each one's AUC.
+
+    Parameters
+    ----------
+    results : Roc, Evaluation, CrossValidation, Comparison, or a list or dict of them
+        A dict names the curves.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.logit("default ~ balance", "example:default")
+    >>> bh.plot.roc(bh.evaluate(fit, "example:default")).axes[0].get_title("left")
+    'ROC curve (training rows)'
+    """
+    curves, rows = _several(results, Roc, "roc")
+    ax, entries = canvas.panel(ax, _SQUARE), []
+    ax.plot([0, 1], [0, 1], **canvas.GUIDE)
+    for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
+        (line,) = ax.plot(*roc_points(curve), **stroke)
+        entries.append((line, f"{name}  AUC {curve.auc:.3f}".strip()))
+    _unit_square(ax)
+    canvas.legend(ax, entries, loc="lower right")
+    across, up = "False positive rate (1 − specificity)", f"Sensitivity{_event(curves)}"
+    return canvas.finish(ax, f"ROC curve{rows}", across, up)
+
+
+def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
+    """Draw precision against recall, with average precisions. It takes what `roc` takes."""
+    curves, rows = _several(results, Roc, "precision_recall")
+    ax, entries = canvas.panel(ax, _SQUARE), []
+    for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
+        table = corners(curve)
+        found = table.filter(table["tp"] + table["fp"] > 0)
+        recall, precision = (found[column].to_numpy() for column in ("sensitivity", "precision"))
+        xs, ys = np.append(0.0, recall), np.append(precision[:1], precision)
+        (line,) = ax.plot(xs[: len(ys)], ys, drawstyle="steps-pre", **stroke)
+        entries.append((line, f"{name}  AP {curve.average_precision:.3f}".strip()))
+        share = curve.positives.size / (curve.positives.size + curve.negatives.size)
+        ax.axhline(share, **canvas.GUIDE)
+    _unit_square(ax)
+    canvas.legend(ax, entries)
+    title, note = f"Precision and recall{rows}", "The dotted line is the precision of guessing."
+    return canvas.finish(ax, title, f"Recall{_event(curves)}", "Precision", note)
+
+
+def thresholds(result: object, *, ax: Axes | None = None) -> Figure:
+    """Draw the error rates against the threshold; for a comparison, those of the best model."""
+    curve, rows = _one(result, Roc, "thresholds")
+    table = corners(curve).reverse()
+    table = table.filter(table["threshold"].is_finite())
+    if not table.height:
+        raise DataError("Every score is infinite, so there is no threshold to draw.")
+    negative, positive = (canvas.text(label, 16) for label in curve.classes)
+    rates = {
+        f"{positive} missed": 1 - table["sensitivity"],
+        f"{negative} called {positive}": 1 - table["specificity"],
+        "All rows": table["error_rate"],
+    }
+    ax, entries = canvas.panel(ax), []
+    for (name, rate), stroke in zip(rates.items(), canvas.strokes(3), strict=True):
+        entries.append(
+            (ax.plot(table["threshold"], rate, drawstyle="steps-post", **stroke)[0], name)
+        )
+    used = result.confusion if isinstance(result, Evaluation) else None
+    if used and used.threshold is not None:
+        line = ax.axvline(used.threshold, **canvas.GUIDE)
+        entries.append((line, f"Threshold {used.threshold:.4g}"))
+    canvas.legend(ax, entries)
+    return canvas.finish(ax, f"Errors by threshold{rows}", "Threshold", "Error rate")
+
+
+def confusion(result: object, *, ax: Axes | None = None) -> Figure:
+    """Draw a confusion matrix, shaded by each cell's share of its true class."""
+    found, rows = _one(result, Confusion, "confusion")
+    counts = found.matrix
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    side = min(3.6 + 0.3 * len(counts), 7.5)
+    ax = canvas.panel(ax, (side + 0.4, side))
+    ax.imshow(shares, "Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    if len(counts) <= _MOST_WRITTEN_CLASSES:
+        few = len(counts) <= 5
+        for (row, column), count in np.ndenumerate(counts):
+            share = shares[row, column]
+            ax.text(
+                column,
+                row,
+                f"{count:,.0f}" + f"\n{share:.1%}" * few,
+                color="white" if share > 0.55 else "black",
+                fontsize="medium" if few else "x-small",
+                ha="center",
+                va="center",
+            )
+    canvas.name_ticks(ax.xaxis, found.classes)
+    canvas.name_ticks(ax.yaxis, found.classes)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    cut = "" if found.threshold is None else f"Threshold {found.threshold:.4g}."
+    note = "Shaded by the share of the true class."
+    return canvas.finish(ax, f"Confusion matrix{rows}", "Predicted", "True", note, cut)
+
+
+def calibration(results: object, *, ax: Axes | None = None) -> Figure:
+    """Draw observed rates against predicted probabilities, for calibrations or evaluations."""
+    curves, rows = _several(results, Calibration, "calibration")
+    ax, entries = canvas.panel(ax, _SQUARE), []
+    ax.plot([0, 1], [0, 1], **canvas.GUIDE)
+    for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
+        table = curve.table()
+        ax.vlines(table["predicted"], table["conf_low"], table["conf_high"], stroke["color"], lw=1)
+        shape = canvas.marker(len(entries))
+        (line,) = ax.plot(table["predicted"], table["observed"], marker=shape, ms=5, **stroke)
+        entries.append((line, name))
+    _unit_square(ax)
+    if len(entries) > 1:
+        canvas.legend(ax, entries, loc="upper left")
+    across, note = f"Predicted probability{_event(curves)}", "Bins of rows, with 95% intervals."
+    return canvas.finish(ax, f"Calibration{rows}", across, "Observed rate", note)
+
+
+def corners(curve: Roc) -> "pl.DataFrame":
+    """Return `Roc.thresholds` at enough falling thresholds to draw it, however many rows it has."""
+    cuts = [np.array([-np.inf, np.inf])]
+    for side in (curve.negatives, curve.positives):
+        size = len(side.values)
+        # Precision is decided by the few highest scores, so those are taken more densely.
+        tops = np.append(np.linspace(1, size, _CUTS), np.geomspace(1, size, _CUTS // 4))
+        scores = side.values[size - np.rint(tops).astype(np.intp)]
+        cuts += [scores, np.nextafter(scores, -np.inf)]  # either side of a run of ties
+    return curve.thresholds(np.unique(np.concatenate(cuts))[::-1])
+
+
+def roc_points(curve: Roc) -> tuple[Floats, Floats]:
+    """Return the false positive rates and sensitivities to draw, from (0, 0) to (1, 1)."""
+    table = corners(curve).select("false_positive_rate", "sensitivity").unique(maintain_order=True)
+    return np.append(table["false_positive_rate"], 1.0), np.append(table["sensitivity"], 1.0)
+
+
+def rows_name(result: object) -> str:
+    """Say which rows a result was measured on, if it knows."""
+    if isinstance(result, Evaluation):
+        return "training rows" if result.on_training_rows else "held-out rows"
+    return "out-of-fold rows" if isinstance(result, CrossValidation | Comparison) else ""
+
+
+def _one(result: object, kind: type[T], plot: str) -> tuple[T, str]:
+    if isinstance(result, Comparison):
+        found, _ = _one(result.results[result.best], kind, plot)
+        return found, f" ({result.best}, {rows_name(result)})"
+    name = kind.__name__.lower()
+    if isinstance(result, kind):
+        return result, ""
+    if not isinstance(result, Evaluation | CrossValidation) or not hasattr(result, name):
+        raise canvas.refusal(result, plot, f"the result of bh.evaluate(fit, data) or bh.{name}")
+    if (found := getattr(result, name)) is None:
+        needs = "a classifier" if kind is Confusion else "two classes, both among the rows"
+        raise DataError(f"plot.{plot} needs {needs}. This result has no {name} to draw.")
+    return found, f" ({rows_name(result)})"
+
+
+def _several(results: object, kind: type[T], plot: str) -> tuple[dict[str, T], str]:
+    """Name the things to draw, and say which rows they are from."""
+    pairs: list[tuple[str, Any]]
+    if isinstance(results, Comparison):
+        pairs = [pair for pair in results.results.items() if pair[0] != BASELINE]
+    elif isinstance(results, Mapping):
+        pairs = [(label_text(name), result) for name, result in results.items()]
+    elif isinstance(results, list | tuple):
+        pairs = [(f"{k}. {_model(result)}".strip(), result) for k, result in enumerate(results, 1)]
+    else:
+        pairs = [(_model(results), results)]
+    if not pairs:
+        raise BetahatError(f"plot.{plot} was given nothing to draw. Pass at least one result.")
+    found = {name: _one(result, kind, plot) for name, result in pairs}
+    if len(kinds := {rows for _, rows in found.values()}) == 1:
+        return {name: own for name, (own, _) in found.items()}, kinds.pop()
+    return {name + rows: own for name, (own, rows) in found.items()}, ""
+
+
+def _model(result: object) -> str:
+    if isinstance(result, CrossValidation):
+        return repr(result.spec)
+    return result.model if isinstance(result, Evaluation) else ""
+
+
+def _event(curves: Mapping[str, Roc] | Mapping[str, Calibration]) -> str:
+    events = {canvas.text(curve.positive) for curve in curves.values()}
+    return f" for {events.pop()}" if len(events) == 1 else ""
+
+
+def _unit_square(ax: Axes) -> None:
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))

@@ -1,0 +1,150 @@
+"""The user's own columns as axes, and made-up rows that vary some while holding the rest."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from betahat.arrays import Array, Floats, Ints
+from betahat.design import Block, Design, Rows
+from betahat.design.expressions import as_labels
+from betahat.display import number
+from betahat.errors import BetahatError, listing, suggestion
+from betahat.formula import Call, Name
+from betahat.formula.functions import FACTOR_FUNCTIONS
+from betahat.formula.nodes import walk
+from betahat.levels import Label, order_labels
+from betahat.plot.canvas import text
+from betahat.plot.sampling import Sample
+from betahat.sources import Batch, Labels
+from betahat.sources.batch import Column
+
+_MOST_HELD_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A column of the data that a model reads, or one column of a 2-D array."""
+
+    name: str
+    column: str
+    place: int | None
+    discrete: bool
+    date: bool
+
+    def numbers(self, batch: Batch) -> Floats:
+        """Return the values of a numeric predictor."""
+        values = np.asarray(batch.columns[self.column], np.float64)
+        return values if self.place is None else values[:, self.place]
+
+    def codes(self, batch: Batch, levels: Sequence[Label]) -> Ints:
+        """Return each row's place in `levels`, or -1."""
+        coded, places = as_labels(batch.columns[self.column]), {x: k for k, x in enumerate(levels)}
+        return np.array([places.get(label, -1) for label in coded.labels])[coded.codes]
+
+    def levels(self, rows: Rows) -> tuple[Label, ...]:
+        """Find every level in a pass, since a sample misses the rare ones."""
+        column = self.column
+
+        def present(batch: Batch) -> Counter[Label]:
+            coded = as_labels(batch.columns[column])
+            return Counter(coded.labels[code] for code in np.flatnonzero(np.bincount(coded.codes)))
+
+        return order_labels(rows.reduce_batches(present), rows.design.fields[column].declared)
+
+    def written(self, value: float) -> str:
+        """Write one of a numeric predictor's values."""
+        return str(np.datetime64(int(value), "D")) if self.date else number(value, 4)
+
+    def mark(self, axis: Axis) -> None:
+        """Show dates as dates."""
+        if self.date:
+            locator = AutoDateLocator(maxticks=8)  # type: ignore[no-untyped-call]
+            axis.set_major_locator(locator)
+            axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def predictors_of(design: Design) -> list[Predictor]:
+    """List a design's predictors, in the formula's order."""
+    as_factors = {
+        node.args[0].name
+        for variable in design.variables
+        for node in walk(variable.expr)
+        if isinstance(node, Call) and node.function in FACTOR_FUNCTIONS
+        if isinstance(node.args[0], Name)
+    }
+    found = []
+    for name in design.inputs:
+        field = design.fields[name]
+        if field.width is None:
+            discrete = field.kind in ("text", "boolean") or name in as_factors
+            found.append(Predictor(name, name, None, discrete, field.kind == "date"))
+        else:
+            found += [
+                Predictor(f"{name}[{k + 1}]", name, k, False, False) for k in range(field.width)
+            ]
+    return found
+
+
+def find_predictor(known: Sequence[Predictor], name: object, option: str) -> Predictor:
+    """Return the predictor that a user named through `option`, or refuse."""
+    names = [each.name for each in known]
+    if not isinstance(name, str) or name not in names:
+        raise BetahatError(
+            f"{option}={name!r} is not a column that the model predicts from."
+            f"{suggestion(str(name), names)} Choose from {listing(names) or 'none'}."
+        )
+    return known[names.index(name)]
+
+
+def column_of(values: Sequence[Label], codes: Ints, like: Column) -> Column:
+    """Make a column of `values[codes]`, of the same kind as another."""
+    return Labels(codes, list(values)) if isinstance(like, Labels) else np.array(values)[codes]
+
+
+def typical_values(design: Design, sample: Sample) -> dict[Predictor, Label]:
+    """Return each number's median and each factor's commonest level."""
+    batch, found = sample.block.batch, dict[Predictor, Label]()
+    for each in predictors_of(design):
+        if each.discrete:
+            coded = as_labels(batch.columns[each.column])
+            found[each] = coded.labels[np.bincount(coded.codes, sample.stands_for).argmax()]
+        else:
+            found[each] = float(sample.quantiles(each.numbers(batch), 0.5))
+    return found
+
+
+def made_up(
+    design: Design,
+    sample: Sample,
+    held: Mapping[Predictor, Label],
+    varied: Mapping[Predictor, Column],
+) -> Block:
+    """Encode rows in which the `varied` predictors have the given values, and the rest are held."""
+    size, like = len(next(iter(varied.values()))), sample.block.batch.columns
+    first = np.zeros(size, np.intp)
+    columns: dict[str, Column] = {}
+    matrices: dict[str, list[Array]] = {}
+    for each, value in held.items():
+        column = varied[each] if each in varied else column_of([value], first, like[each.column])
+        if each.place is None:
+            columns[each.column] = column
+        else:
+            matrices.setdefault(each.column, []).append(np.asarray(column))
+    columns |= {name: np.column_stack(parts) for name, parts in matrices.items()}
+    return design.encode(Batch(columns, range(size)), response=False)
+
+
+def held_note(held: Mapping[Predictor, Label], varied: Sequence[Predictor | None]) -> str:
+    """Say where the predictors that are not drawn were held."""
+    rest = {each: value for each, value in held.items() if each not in varied}
+    if len(rest) > _MOST_HELD_NAMED:
+        return f"The other {len(rest):,} predictors are held at their median or commonest level."
+    places = [
+        f"{text(each.name)} = {text(value) if each.discrete else each.written(float(value))}"
+        for each, value in rest.items()
+    ]
+    return f"Predicted at {', '.join(places)}." if places else ""

@@ -1,0 +1,168 @@
+"""How a fit's predictions miss."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy import special
+
+from betahat.arrays import Floats
+from betahat.design import Block, Unseen
+from betahat.errors import DataError
+from betahat.models.fit import Classifier, Fit
+from betahat.models.least_squares import LeastSquaresFit
+from betahat.models.logistic import LogitFit
+from betahat.models.robust_regression import RobustFit
+from betahat.plot import canvas
+from betahat.plot.predictions import outcome_name
+from betahat.plot.sampling import Sample, rows_of, take_sample
+from betahat.sources.batch import row_name
+
+DIAGNOSABLE = (LeastSquaresFit, RobustFit, LogitFit)
+_NAMED_ROWS = 3
+
+
+def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
+    """Draw residuals against fitted values, their quantiles, their spread, and their leverage.
+
+    The three most extreme rows in each panel are numbered, counting from 1. Residuals of `logit`
+    are deviance residuals, and their trend is that of Pearson residuals, which average zero.
+
+    Parameters
+    ----------
+    fit : Fit
+        From `ols`, `robust` or `logit`.
+    data : frame, dict, path or source
+        The data it was fitted on.
+    axes : four matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.ols("mpg ~ horsepower", "example:auto")
+    >>> len(bh.plot.diagnostics(fit, "example:auto").axes)
+    4
+    """
+    if not isinstance(fit, DIAGNOSABLE):
+        raise canvas.refusal(fit, "diagnostics", "a fit from ols, robust or logit")
+    with fit.training_rows(data) as rows:
+        sample = take_sample(rows, partial(_measures, fit))
+    fitted, resid, standard, hat, sway = sample.values
+    if not np.isfinite(standard).any():
+        raise DataError("The fit passes through every row, so it leaves no residuals to draw.")
+    first, second, third, fourth = canvas.panels(axes, 4, (4.8, 3.7))
+    along, kind = f"Fitted {outcome_name(fit)}", "residual"
+    centred, trend = resid, "The line joins the means of bins."
+    if isinstance(fit, LogitFit):
+        along, kind = "Fitted probability", "deviance residual"
+        centred = fit.both_residuals(sample.block).pearson
+        trend = "The line joins mean Pearson residuals."
+    scaled = f"Standardised {kind}"
+
+    _scatter(first, sample, fitted, resid, np.abs(resid))
+    _trend(first, sample, fitted, centred)
+    first.axhline(0, **canvas.GUIDE)
+    canvas.finish(first, "Residuals against fitted", along, kind.capitalize(), trend, sample.note)
+
+    _scatter(
+        second, sample, _normal_scores(standard, sample.stands_for), standard, np.abs(standard)
+    )
+    second.axline((0, 0), slope=1, **canvas.GUIDE)
+    binary = isinstance(fit, LogitFit) and sample.block.trials is None
+    caveat = "Residuals of two classes need not be normal." * binary
+    canvas.finish(second, "Normal quantiles", "Normal quantile", scaled, caveat)
+
+    spread = np.sqrt(np.abs(standard))
+    _scatter(third, sample, fitted, spread, spread)
+    _trend(third, sample, fitted, spread)
+    canvas.finish(third, "Spread against fitted", along, f"√|{scaled.lower()}|")
+
+    _scatter(fourth, sample, hat, standard, sway)
+    fourth.axhline(0, **canvas.GUIDE)
+    fourth.set_xlim(left=0)
+    contours = isinstance(fit, LeastSquaresFit) and _cooks_contours(fourth, fit.rank)
+    notes = ["Dashes: Cook's distance 0.5 and 1." * contours]
+    if np.any(hat == 1):
+        notes.append("Rows with a leverage of 1 have no residual to draw.")
+    return canvas.finish(fourth, "Residuals against leverage", "Leverage", scaled, *notes)
+
+
+def observed(fit: Fit, data: object, *, unseen: Unseen = "error", ax: Axes | None = None) -> Figure:
+    """Draw any regression's responses against its predictions, on training or other rows."""
+    if not isinstance(fit, Fit) or isinstance(fit, Classifier):
+        raise canvas.refusal(fit, "observed", "a regression; for classes, use plot.calibration")
+    with rows_of(fit, data, unseen) as rows:
+        sample = take_sample(rows, partial(_misses, fit))
+    predicted, actual, errors = sample.values
+    ax, name = canvas.panel(ax), outcome_name(fit)
+    _scatter(ax, sample, predicted, actual, np.abs(errors))
+    ax.axline((actual[0], actual[0]), slope=1, **canvas.GUIDE)
+    return canvas.finish(ax, "Observed against predicted", f"Predicted {name}", name, sample.note)
+
+
+def _misses(fit: Fit, block: Block) -> list[Floats]:
+    predicted = fit.score(block)[0]
+    return [predicted, block.y, block.y - predicted]
+
+
+def _measures(fit: LeastSquaresFit | RobustFit | LogitFit, block: Block) -> list[Floats]:
+    """Return fitted values, residuals, standardised residuals, leverages, and influence."""
+    resid = fit.residuals(block)[0]
+    if isinstance(fit, RobustFit):
+        hat = fit.basis.apply(block).quadratic(fit.unscaled)
+        standard = resid / (fit.sigma or np.nan)
+        sway = hat * standard**2
+    else:
+        hat, standard, _, sway = fit.influence(block)
+    fitted = fit.chance(block) if isinstance(fit, LogitFit) else fit.score(block)
+    return [fitted[0], resid, standard, hat, sway]
+
+
+def _scatter(ax: Axes, sample: Sample, xs: Floats, ys: Floats, extremity: Floats) -> None:
+    ax.scatter(xs, ys, color=canvas.BLUE, **canvas.dots(len(xs)))
+    drawn = np.flatnonzero(np.isfinite(xs) & np.isfinite(ys) & np.isfinite(extremity))
+    worst = drawn[np.argsort(-extremity[drawn], kind="stable")[:_NAMED_ROWS]]
+    # Extreme rows are often neighbours, so each number goes to another side.
+    sides = [((4, 2), "left", "bottom"), ((-4, 2), "right", "bottom"), ((4, -2), "left", "top")]
+    for place, (offset, ha, va) in zip(worst, sides, strict=False):
+        name = row_name(int(sample.block.batch.rows[place])).removeprefix("row ")
+        at = xs[place], ys[place]
+        ax.annotate(name, at, offset, textcoords="offset points", ha=ha, va=va, fontsize="x-small")
+    ax.margins(0.1, 0.07)
+
+
+def _trend(ax: Axes, sample: Sample, xs: Floats, ys: Floats) -> None:
+    known = np.isfinite(xs) & np.isfinite(ys)
+    xs, ys, weights = xs[known], ys[known], sample.stands_for[known]
+    n_bins = int(np.clip(len(xs) // 25, 3, 12))
+    # Halfway between bins of equal width and of equal size, to reach into a long tail.
+    places = np.sort(xs).searchsorted(xs) / len(xs) + (xs - xs.min()) / (np.ptp(xs) or 1.0)
+    bins = (places * n_bins / 2).astype(np.intp)
+    full = np.bincount(bins) >= min(10, len(xs) / 6)
+    mass = np.bincount(bins, weights)[full]
+    means = [np.bincount(bins, weights * values)[full] / mass for values in (xs, ys)]
+    ax.plot(*means, color=canvas.ORANGE, linewidth=1.8)
+
+
+def _normal_scores(values: Floats, weights: Floats) -> Floats:
+    """Return the normal quantile of each row's rank among all the rows that they stand for."""
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    ranks = np.cumsum(weights[order])
+    scores = np.full(len(values), np.nan)
+    scores[order] = special.ndtri((ranks - weights[order] / 2) / ranks[-1])
+    return scores
+
+
+def _cooks_contours(ax: Axes, rank: int) -> bool:
+    """Draw contours of Cook's distance, and say whether any is in view."""
+    right, limits = min(ax.get_xlim()[1], 0.999), ax.get_ylim()
+    hat = np.linspace(right / 200, right, 200)
+    unit = np.sqrt(rank * (1 - hat) / hat)
+    if not rank or unit[-1] * 0.5**0.5 > np.abs(limits).max():
+        return False
+    for multiple in (-1, -(0.5**0.5), 0.5**0.5, 1):
+        ax.plot(hat, multiple * unit, "--", color=canvas.ORANGE, linewidth=0.9)
+    ax.set_ylim(limits)
+    return True
