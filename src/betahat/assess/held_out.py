@@ -107,7 +107,6 @@ def judge(trial: Trial, fit: Fit, table: Table, marker: Marker) -> tuple[Held, .
     scorer = fit.scorer("missing")._replace(
         compute=lambda block: np.vstack(predict(fit, block)), size=size
     )
-    most_rows = min(scorer.block_rows or fit.design.block_rows, max(256, 2_000_000 // size))
 
     def hold(batch: Batch) -> tuple[Held, ...]:
         truth, rows = marker.truth(batch, responses), np.arange(len(batch))
@@ -116,7 +115,7 @@ def judge(trial: Trial, fit: Fit, table: Table, marker: Marker) -> tuple[Held, .
             marker.hold(batch, rows, truth, _widened(x, places, len(classes))) for x in each
         )
 
-    return engine.reduce(table, hold, most_rows)
+    return engine.reduce(table, hold, scorer.batch_rows())
 
 
 def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:

@@ -11,17 +11,16 @@ import polars as pl
 import pyarrow as pa
 
 from betahat.arrays import Floats
-from betahat.cli.destinations import PARQUET_ENDINGS
 from betahat.design import Unseen
-from betahat.design.scoring import open_for
+from betahat.design.scoring import open_for, require_unseen
 from betahat.display import printable
-from betahat.errors import DataError, listing, require_choice, warn
+from betahat.errors import DataError, listing, warn
 from betahat.models.augmentation import Augmenter
-from betahat.models.basis import LOST_TO_COLLINEARITY
 from betahat.models.fit import Classifier, Fit
 from betahat.sources import Source
 from betahat.sources.copies import side_by_side, typed_originals
 from betahat.store.atomic import replacing
+from betahat.store.destinations import PARQUET_ENDINGS
 
 Runs: TypeAlias = Iterator[tuple[pa.RecordBatch, pl.DataFrame]]
 
@@ -31,12 +30,12 @@ _SIGNED_NUMBER = r"^\s*[-+]?(?:\p{Sc}?[\d.,'’\pZ]*(?:\d[eE][-+]?\d+)?[%\p{Sc}]
 
 def write_predictions(fit: Fit, source: Source, path: str, unseen: Unseen) -> None:
     """Write to `path` in the format its name asks for, or to stdout as CSV if it is "-"."""
-    require_choice("unseen", unseen, ("error", "missing"))
+    require_unseen(unseen)
     predictions = Augmenter((fit.row_columns()[0],), fit.scorer(unseen))
     added = _named_apart(predictions, fit.model, source.names)
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)
     with open_for(fit.design, source, added.columns) as table:
-        scores = (values.T for values in added.scorer.stream(table, LOST_TO_COLLINEARITY))
+        scores = (values.T for values in added.scorer.stream(table))
         pairs = side_by_side(
             typed_originals(source) if as_parquet else source.originals(),
             chain(scores, [np.empty((0, len(added.names)))]),

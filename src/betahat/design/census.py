@@ -64,6 +64,10 @@ class Census:
             (self.fingerprint + other.fingerprint) % 2**64,
         )
 
+    def same_responses(self, other: "Census") -> bool:
+        """Whether both saw the same responses and weights, in any order."""
+        return (self.nobs, self.fingerprint) == (other.nobs, other.fingerprint)
+
     def dropped_note(self) -> str:
         """Say how many rows were dropped, and for which columns."""
         worst = sorted(self.missing.items(), key=lambda item: -item[1])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -23,10 +23,19 @@ from betahat.sources.table import Parts, Table
 
 Unseen: TypeAlias = Literal["error", "missing"]
 
+LOST_TO_COLLINEARITY = (
+    "they break a dependency among the training columns, so the data does not determine them."
+)
+
 _KIND_WORDS = {"number": "numbers", "date": "dates", "boolean": "true or false", "text": "text"}
 _RANGE_CHECK_ROWS = 200
 # With fewer rows than this, only values far from the training range suggest other units.
 _FEW_ROWS = 10
+
+
+def require_unseen(unseen: object) -> None:
+    """Refuse an unknown way to treat unseen levels."""
+    require_choice("unseen", unseen, get_args(Unseen))
 
 
 class Scorer(NamedTuple):
@@ -36,21 +45,11 @@ class Scorer(NamedTuple):
     compute: Callable[[Block], Floats]  # gives (size, rows)
     size: int
     unseen: Unseen = "error"
-    response: bool = False  # whether `compute` needs the response and the weights
     block_rows: int | None = None  # where `compute` is faster on another size than the design's
-
-    @property
-    def columns(self) -> Sequence[str]:
-        """The columns to read."""
-        design = self.design
-        if not self.response:
-            return design.inputs
-        extra = [*columns_of(design.response.expr), *design.roles.amounts().values()]
-        return list(dict.fromkeys([*design.inputs, *extra]))
 
     def score(self, batch: Batch) -> tuple[Floats, int]:
         """Score a batch, NaN where an input is missing; also count the rows that could be tried."""
-        names = self.columns
+        names = self.design.inputs
         gaps, ranges = find_gaps(batch, names)
         whole, chosen = batch, np.arange(0)
         if gaps or self.unseen == "missing":
@@ -59,13 +58,13 @@ class Scorer(NamedTuple):
             ranges = find_gaps(batch, names)[1] if len(batch) else {}
         require_finite(batch, ranges)
         if len(batch) and self.unseen == "missing":
-            known = known_levels(self.design, batch, self.response)
+            known = known_levels(self.design, batch)
             batch, chosen = batch[known], chosen[known]
         if len(batch) == len(whole):
-            return self.compute(self.design.encode(whole, response=self.response)), len(whole)
+            return self.compute(self.design.encode(whole, response=False)), len(whole)
         values = np.full((self.size, len(whole)), np.nan)
         if len(batch):
-            values[:, chosen] = self.compute(self.design.encode(batch, response=self.response))
+            values[:, chosen] = self.compute(self.design.encode(batch, response=False))
         return values, len(batch)
 
     def batch_rows(self, added: int = 0) -> int:
@@ -73,11 +72,11 @@ class Scorer(NamedTuple):
         most = self.block_rows or self.design.block_rows
         return min(most, max(256, 2_000_000 // max(self.size, added)))
 
-    def stream(self, table: Table, lost: str = "", added: int = 0) -> Iterator[Floats]:
+    def stream(self, table: Table, *, added: int = 0) -> Iterator[Floats]:
         """Yield (size, rows) for each batch in order, then warn of anything suspect.
 
-        `lost` explains a NaN first score for a complete row. `added` is how many numbers
-        `compute` holds for each row.
+        A complete row whose first score is NaN is taken to break a dependency. `added` is how
+        many numbers `compute` holds for each row.
         """
         design, size = self.design, self.batch_rows(added)
         n_rows = table.store.n_rows if isinstance(table.store, Parts) else 0
@@ -85,7 +84,7 @@ class Scorer(NamedTuple):
 
         def work(batch: Batch) -> tuple[Floats, int, Floats | None]:
             values, tried = self.score(batch)
-            n_lost = tried - int(np.count_nonzero(~np.isnan(values[0]))) if lost else 0
+            n_lost = tried - int(np.count_nonzero(~np.isnan(values[0])))
             checked = batch.rows[0] // size % every == 0
             return values, n_lost, _count_outside(design, batch, n_rows) if checked else None
 
@@ -94,17 +93,21 @@ class Scorer(NamedTuple):
             total_lost, outside = total_lost + n_lost, engine.merge(outside, counts)
             yield values
         if total_lost:
-            warn(f"Predicted {counted(total_lost, 'row')} as missing: {lost}")
+            warn(f"Predicted {counted(total_lost, 'row')} as missing: {LOST_TO_COLLINEARITY}")
         if outside is not None:
             _warn_outside(design, outside)
 
-    def run(self, data: object, lost: str = "", added: int = 0) -> Floats:
+    def run(self, data: object, *, added: int = 0) -> Floats:
         """Score all of `data`, giving (size, rows)."""
-        require_choice("unseen", self.unseen, ("error", "missing"))
+        require_unseen(self.unseen)
         source = as_source(data)
         engine.require_local(source)
-        with open_for(self.design, source, self.columns) as table:
-            pieces = list(self.stream(table, lost, added))
+        with open_for(self.design, source, self.design.inputs) as table:
+            return self.gather(table, added=added)
+
+    def gather(self, table: Table, *, added: int = 0) -> Floats:
+        """Score all the rows of an open table, giving (size, rows)."""
+        pieces = list(self.stream(table, added=added))
         if len(pieces) == 1:
             return pieces[0]
         return np.concatenate([np.empty((self.size, 0)), *pieces], axis=1)
@@ -142,6 +145,12 @@ def open_for(design: Design, data: object, names: Sequence[str]) -> Iterator[Tab
         yield table
 
 
+def columns_replayed(design: Design, roles: Roles) -> list[str]:
+    """List the columns of the response, the predictors and `roles`."""
+    responses = columns_of(design.response.expr)
+    return list(dict.fromkeys([*responses, *design.inputs, *roles.named().values()]))
+
+
 @contextmanager
 def replay(
     design: Design, data: object, *, roles: Roles | None = None, unseen: Unseen = "error"
@@ -151,10 +160,10 @@ def replay(
     `roles` replaces the design's, for data without those columns. The census of the design in
     the result describes these rows; its class totals still describe the training rows.
     """
-    require_choice("unseen", unseen, ("error", "missing"))
+    require_unseen(unseen)
     roles = design.roles if roles is None else roles
     responses = columns_of(design.response.expr)
-    names = list(dict.fromkeys([*responses, *design.inputs, *roles.named().values()]))
+    names = columns_replayed(design, roles)
     with open_for(design, data, names) as table:
         found = survey(table, names, responses, roles, {})
         if unseen == "missing":
@@ -172,7 +181,7 @@ def training_rows(design: Design, data: object) -> Iterator[Rows]:
     """Give the rows that a design was learned from, refusing data that holds other rows."""
     with _candidates_complete(design, data) as complete, replay(design, complete) as rows:
         then, now = design.census, rows.design.census
-        if (then.nobs, then.fingerprint) != (now.nobs, now.fingerprint):
+        if not then.same_responses(now):
             raise DataError(
                 f"This needs the data the model was fitted on ({counted(then.nobs, 'row')}), but "
                 f"these {counted(now.nobs, 'row')} have other responses. Pass the training data."

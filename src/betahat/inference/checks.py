@@ -4,10 +4,9 @@ import numpy as np
 
 from betahat.design import Rows
 from betahat.design.block import total
-from betahat.design.scoring import open_for
+from betahat.design.scoring import columns_replayed, open_for
 from betahat.display import number
 from betahat.errors import BetahatError, DataError, counted, listing
-from betahat.formula import columns_of
 from betahat.inference.dropped_rows import dropped_rows
 from betahat.inference.findings import Checks, Finding
 from betahat.inference.inflation import vif
@@ -50,9 +49,8 @@ def check(fit: Fit, data: object) -> Checks:
     if not isinstance(fit, Fit):
         raise BetahatError(f"check needs a fit, as from ols, not a {type(fit).__name__}.")
     design, notes = fit.design, list[str]()
-    names = [*columns_of(design.response.expr), *design.inputs, *design.roles.named().values()]
     with (
-        open_for(design, data, list(dict.fromkeys(names))) as table,
+        open_for(design, data, columns_replayed(design, design.roles)) as table,
         fit.training_rows(table) as rows,
     ):
         found = residual_checks(fit, rows, notes)

@@ -51,7 +51,7 @@ def require_comparable(small: CoefficientFit, big: CoefficientFit) -> None:
             f"{counted(big.nobs, 'row')}. If one dropped rows with missing values, drop those "
             "from the data and refit both."
         )
-    if changed or one.census.fingerprint != other.census.fingerprint:
+    if changed or not one.census.same_responses(other.census):
         differing = f"values of {listing(changed)}" if changed else "responses or weights"
         raise DataError(
             f"The fits used different rows: the {differing} differ. Refit both on the same data."

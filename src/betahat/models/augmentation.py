@@ -11,10 +11,9 @@ from betahat.arrays import Array, Bools, Floats
 from betahat.design import Block, Design, Scorer, Unseen
 from betahat.design.census import Census, amount, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate
-from betahat.design.scoring import open_for
-from betahat.errors import BetahatError, DataError, listing, require_choice
+from betahat.design.scoring import open_for, require_unseen
+from betahat.errors import BetahatError, DataError, listing
 from betahat.formula import columns_of
-from betahat.models.basis import LOST_TO_COLLINEARITY
 from betahat.sources import Batch, Source, Table, as_source, with_columns
 from betahat.sources.clusters.partitioned import Partitioned
 from betahat.sources.columns import is_a
@@ -67,7 +66,9 @@ class Augmenter:
     def columns(self) -> list[str]:
         """The columns to read."""
         needed = (_extra_columns(self.base.design, group.needs) for group in self.groups)
-        return list(dict.fromkeys([*self.base.columns, *(n for names in needed for n in names)]))
+        return list(
+            dict.fromkeys([*self.base.design.inputs, *(n for names in needed for n in names)])
+        )
 
     @property
     def scorer(self) -> Scorer:
@@ -80,7 +81,7 @@ class Augmenter:
 
     def run(self, table: Table) -> dict[str, Array]:
         """Return the columns for all the rows of a table on this machine."""
-        return self.named(gather(self.scorer, table))
+        return self.named(self.scorer.gather(table))
 
     def named(self, values: Floats) -> dict[str, Array]:
         """Name (columns, rows) numbers, and turn class codes into labels."""
@@ -146,15 +147,9 @@ def _extra_columns(design: Design, needs: Needs) -> list[str]:
     return [*columns_of(design.response.expr), *wanted]
 
 
-def gather(scorer: Scorer, table: Table) -> Floats:
-    """Score all the rows of an open table, giving (size, rows)."""
-    pieces = scorer.stream(table, LOST_TO_COLLINEARITY)
-    return np.concatenate([np.empty((scorer.size, 0)), *pieces], axis=1)
-
-
 def plan(fit: "Fit", source: Source, unseen: Unseen = "error", prefix: str = "") -> Augmenter:
     """Choose every column that the source's own columns allow, without reading a row."""
-    require_choice("unseen", unseen, ("error", "missing"))
+    require_unseen(unseen)
     if not isinstance(prefix, str):
         raise BetahatError(f"prefix must be text, such as 'model_', not {prefix!r}.")
     needs: Needs = "inputs"

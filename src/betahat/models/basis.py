@@ -26,10 +26,6 @@ _ACCEPTED_WHEN_SMALL = 1e3
 _SMALL_VALUES = 100_000
 _MOST_ROUNDS = 40
 
-LOST_TO_COLLINEARITY = (
-    "they break a dependency among the training columns, so the data does not determine them."
-)
-
 
 @dataclass(frozen=True, eq=False)
 class Basis:

@@ -14,7 +14,7 @@ from betahat.display import Grid
 from betahat.errors import BetahatError, listing, require_share, suggestion
 from betahat.levels import label_text
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.basis import LOST_TO_COLLINEARITY, Basis
+from betahat.models.basis import Basis
 from betahat.models.fit import Fit
 from betahat.models.wald_tests import WaldTest, wald_test
 
@@ -191,7 +191,7 @@ class CoefficientFit(Fit):
                 "Use kind='confidence' for the uncertainty of the prediction itself."
             )
         bounds = partial(self.bounds, multiple=critical_value(level, self.test_df))
-        return Scorer(self.design, bounds, 3, unseen).run(data, LOST_TO_COLLINEARITY)
+        return Scorer(self.design, bounds, 3, unseen).run(data)
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         std_error = self.std_error

@@ -9,11 +9,11 @@ import numpy as np
 
 from betahat.arrays import Array, Floats
 from betahat.design import Block, Design, Rows, Scorer, Unseen, training_rows
+from betahat.design.scoring import require_unseen
 from betahat.display import Displayed, Grid, Summary
 from betahat.errors import BetahatError, DataError, counted, require_choice, require_share
 from betahat.levels import Label, label_array, label_text
 from betahat.models.augmentation import Columns, augment
-from betahat.models.basis import LOST_TO_COLLINEARITY
 
 if TYPE_CHECKING:
     import polars as pl
@@ -69,7 +69,7 @@ class Fit(Displayed):
         numpy.ndarray
             One value for each row of `data`, NaN where an input is missing.
         """
-        return np.asarray(self.scorer(unseen).run(data, LOST_TO_COLLINEARITY)[0])
+        return np.asarray(self.scorer(unseen).run(data)[0])
 
     def predict_interval(
         self,
@@ -107,7 +107,7 @@ class Fit(Displayed):
         [24.47, 14.81, 34.12]
         """
         require_share("level", level)
-        require_choice("unseen", unseen, ("error", "missing"))
+        require_unseen(unseen)
         if kind is not None:
             require_choice("kind", kind, ("prediction", "confidence"))
         values = self.intervals(data, kind, level, unseen)
@@ -251,7 +251,7 @@ class Classifier(Fit):
         numpy.ndarray
             Shape (rows, classes), in the order of `classes`; NaN where an input is missing.
         """
-        return self.scorer(unseen).run(data, LOST_TO_COLLINEARITY).T
+        return self.scorer(unseen).run(data).T
 
     def predict(
         self, data: object, threshold: float | None = None, *, unseen: Unseen = "error"
@@ -275,7 +275,7 @@ class Classifier(Fit):
         """
         fit = self if threshold is None else self.with_threshold(threshold)
         scorer = fit.scorer(unseen)._replace(compute=lambda block: fit.decide(block)[:1], size=1)
-        return self.labels(scorer.run(data, LOST_TO_COLLINEARITY, len(self.classes))[0])
+        return self.labels(scorer.run(data, added=len(self.classes))[0])
 
     def with_threshold(self, threshold: float) -> Self:
         """Return the same fit, predicting the positive class above `threshold` from now on."""

@@ -11,7 +11,6 @@ from betahat.design import Block, Design, Scorer, Unseen
 from betahat.display import Grid
 from betahat.errors import BetahatError, DataError, listing, require_share
 from betahat.levels import Label, find_label, label_text, positive_index
-from betahat.models.basis import LOST_TO_COLLINEARITY
 from betahat.models.fit import Classifier, softmax
 
 Priors = Mapping[Any, float] | None
@@ -53,7 +52,7 @@ class GenerativeFit(Classifier):
         even where a probability is too small to represent.
         """
         scorer = Scorer(self.design, self.discriminants, len(self.priors), unseen)
-        return scorer.run(data, LOST_TO_COLLINEARITY).T
+        return scorer.run(data).T
 
     def statistics(self) -> dict[str, Any]:
         return super().statistics() | {"n_classes": len(self.priors)}

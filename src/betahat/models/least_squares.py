@@ -16,7 +16,7 @@ from betahat.design.scoring import open_for
 from betahat.display import number, p_text
 from betahat.errors import DataError, warn
 from betahat.levels import label_text, positive_index
-from betahat.models.augmentation import Columns, gather
+from betahat.models.augmentation import Columns
 from betahat.models.basis import Span, find_basis, is_small
 from betahat.models.coefficients import CoefficientFit, critical_value, information_criteria, wald
 from betahat.models.influence import INFLUENCE, linear_influence
@@ -91,7 +91,7 @@ class LeastSquaresFit(CoefficientFit):
 
         names = list(dict.fromkeys([*design.inputs, *filter(None, [weights])]))
         with open_for(design, source, names) as table:
-            return gather(Scorer(design, bounds, 3, unseen), table)
+            return Scorer(design, bounds, 3, unseen).gather(table)
 
     def statistics(self) -> dict[str, Any]:
         nobs, df = self.nobs, self.rank - self.has_constant

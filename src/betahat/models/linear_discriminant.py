@@ -10,7 +10,6 @@ from betahat.design import Block, Design, Roles, Rows, Scorer, Unseen, prepare
 from betahat.display import Grid
 from betahat.errors import DataError
 from betahat.levels import Label, find_label
-from betahat.models.basis import LOST_TO_COLLINEARITY
 from betahat.models.class_moments import ClassMoments, pooled_moments
 from betahat.models.covariances import (
     GaussianFit,
@@ -80,7 +79,7 @@ class LdaFit(GaussianFit):
         if not len(self.shares):
             raise DataError("The class means coincide, so there is no discriminant. Add terms.")
         scorer = Scorer(self.design, places, len(self.shares), unseen)
-        return scorer.run(data, LOST_TO_COLLINEARITY).T
+        return scorer.run(data).T
 
     def log_densities(self, block: Block) -> Floats:
         if np.abs(self.centroids).max(initial=0) <= _FAR:
