@@ -20,7 +20,7 @@ from betahat.levels import Label
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Classifier, Fit, frame
 from betahat.models.registry import MODELS, Spec, opened_for, option_names
-from betahat.sources import Cluster, as_source
+from betahat.sources import as_source
 
 if TYPE_CHECKING:
     import polars as pl
@@ -301,7 +301,7 @@ def _rivals(
     rivals = {}
     large = study.design.census.n_rows > _MOST_NEIGHBOR_ROWS
     for name in _RIVALS[bool(study.classes)]:
-        if name.startswith("knn") and (large or isinstance(study.rows.table.store, Cluster)):
+        if name.startswith("knn") and (large or study.rows.table.remote):
             notes.append(f"{name} holds every row in memory, so it is left out. Name it to try it.")
         elif name in MODELS and shared.keys() <= set(option_names(name)):
             rivals[name] = Candidate(formula, Spec(name, shared))

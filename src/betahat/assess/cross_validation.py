@@ -19,7 +19,6 @@ from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import frame
 from betahat.models.registry import Spec
-from betahat.sources import Cluster
 
 if TYPE_CHECKING:
     import polars as pl
@@ -176,7 +175,7 @@ def cross_validate(
     splitting = Splitting(folds, repeats, groups, time, rng)
     wanted = candidate_of(formula, model, options)
     with open_study([wanted], data, splitting, options.get("positive")) as study:
-        if predictions and isinstance(study.rows.table.store, Cluster):
+        if predictions and study.rows.table.remote:
             raise DataError(
                 "predictions=True would bring every row of a Dask or Spark frame to one machine. "
                 "Leave it out, or collect the rows first."

@@ -16,6 +16,7 @@ from betahat import engine
 from betahat.arrays import Floats, Ints
 from betahat.design import Design
 from betahat.design.census import amount
+from betahat.engine.passes import after_steps
 from betahat.sources import Batch, Cluster, Field, Parts, Table, concatenate
 
 FOLD = " fold"  # the column that dealing adds
@@ -38,14 +39,7 @@ def folds_of(batch: Batch) -> Ints:
 
 def stamped(table: Table, stamps: Stamps, most_rows: int = 0) -> Table:
     """Return a table with the column of folds, which rows in memory are given only once."""
-    steps, store = table.steps, table.store
-
-    def usable(batches: Iterable[Batch]) -> Iterator[Batch]:
-        for batch in batches:
-            for step in steps:
-                batch = step(batch) if len(batch) else batch
-            if len(batch):
-                yield batch
+    usable, store = partial(after_steps, table.steps), table.store
 
     def read(load: Callable[[], Batch]) -> Batch:
         batch = load()
@@ -85,7 +79,7 @@ class Deck:
             sizes: Any = np.bincount(classes, amount(batch, counts), n_classes)
             return [(int(batch.rows[0]), sizes)]
 
-        firsts, found = zip(*engine.reduce(table, count, 65_536) or [], strict=True)
+        firsts, found = zip(*engine.reduce(table, count) or [], strict=True)
         sizes = np.array(found).astype(np.int64)
         bounds = np.concatenate([[0], sizes.sum(axis=0).cumsum()])
         starts = bounds[:-1] + sizes.cumsum(axis=0) - sizes

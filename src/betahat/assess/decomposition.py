@@ -249,7 +249,7 @@ def _with_truth(
         terms, _ = expand(parsed, source, list(roles.named().values()))
         names.update(columns_read(parsed, terms, roles))
     with source.open(sorted(names)) as table:
-        complete = np.concatenate(list(engine.in_order(table, lambda b: usable(b, names), 65_536)))
+        complete = np.concatenate(list(engine.in_order(table, lambda b: usable(b, names))))
     if not complete.any() or np.isinf(signal).any():
         raise DataError("truth is infinite, or missing wherever the predictors are not. Check it.")
     if not complete.all():

@@ -13,7 +13,7 @@ from betahat.assess.groups import Groups
 from betahat.assess.seeds import seed_of
 from betahat.design import Rows
 from betahat.design.census import amount
-from betahat.design.factors import learn_levels
+from betahat.design.learning import levels_of
 from betahat.design.quantiles import quantiles
 from betahat.design.survey import teach
 from betahat.design.variables import Variable
@@ -156,8 +156,7 @@ def _by_group(rows: Rows, column: str, folds: int | str, seeds: list[int]) -> Fo
 
 def _from_column(rows: Rows, column: str, seeds: list[int]) -> Folds:
     refusal = LimitError(f"{column!r} makes more than {MOST_FITS:,} folds. Pass it as groups=.")
-    learner = learn_levels(Name(column), {}, rows.table.fields[column], MOST_FITS, refusal)
-    labels = tuple(teach(rows.table, rows.design.roles, {column: learner})[column])
+    labels = levels_of(rows, column, limit=MOST_FITS, refusal=refusal)
     if len(labels) < 2:
         raise DataError(f"{column!r} has only one value, so it makes no folds. Name another.")
     variable = Variable(Name(column), labels)

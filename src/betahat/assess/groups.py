@@ -40,7 +40,7 @@ class Groups:
             sizes = np.bincount(cells, amount(batch, design.roles.counts), len(keys) * n_classes)
             return _totalled(keys, sizes.reshape(-1, n_classes))
 
-        found = engine.reduce(table, count, 65_536)
+        found = engine.reduce(table, count)
         assert found is not None
         return found
 

@@ -9,6 +9,7 @@ import numpy as np
 from betahat import engine
 from betahat.assess.submodels import Judge, Score, Subset, logit_judge, ols_judge
 from betahat.design import Design, Rows, prepare
+from betahat.design.subsets import formula_of
 from betahat.display import Displayed, Grid, Summary
 from betahat.errors import (
     BetahatError,
@@ -266,14 +267,8 @@ def _named_terms(design: Design, given: str | Sequence[str], option: str) -> Sub
 def _refit(rows: Rows, subset: Subset, wanted: registry.Spec) -> Fit:
     """Fit the chosen terms as a model of their own, on the rows that the search used."""
     design = rows.design
-    parts = [
-        ":".join(design.variables[index].expr.source for index in design.terms[term].variables)
-        for term in sorted(subset)
-    ]
-    if not (design.intercept and parts):
-        parts.insert(0, str(int(design.intercept)))
-    parts += [f"offset({offset.source})" for offset in design.offsets]
-    fit = registry.fit(f"{design.response.expr.source} ~ {' + '.join(parts)}", rows.table, wanted)
+    terms = [design.terms[index] for index in sorted(subset)]
+    fit = registry.fit(formula_of(design, terms, design.intercept), rows.table, wanted)
     census = replace(design.census, ranges=fit.design.census.ranges)
     fit = replace(fit, design=replace(fit.design, census=census))
     return fit.with_note(census.dropped_note()) if census.n_dropped else fit

@@ -60,7 +60,7 @@ def can_share(rows: Rows, folds: Folds) -> bool:
 def least_squares_by_fold(rows: Rows, folds: Folds) -> dict[int, Floats]:
     """Solve each fold's least squares from the other folds' cross-products, in one pass."""
     design = rows.design
-    with_response = rows.through(lambda block: block.with_stored([len(block.dense) - 1]))
+    with_response = rows.through(Block.with_response)
     solved = {}
     for fold, found in _factored(with_response, folds, lambda block: block.mass, response=True):
         solved[fold] = -found.mixes[:-1, -1]
@@ -143,12 +143,10 @@ def _factored(
     after = [*reversed(list(accumulate(reversed(grams), engine.merge))), None]
     for fold in folds.held:
         gram = engine.merge(before[fold], None if folds.kind == "forward" else after[fold + 1])
-        if gram is not None:
-            mass = float(gram.pieces[0][0, 0])
-            if mass > 0 and (
-                factors := factor_if_plain(rows.design, gram.matrix(), mass, response)
-            ):
-                yield fold, factors
+        if gram is None or not gram.mass > 0:
+            continue
+        if factors := factor_if_plain(rows.design, gram.matrix(), gram.mass, response):
+            yield fold, factors
 
 
 def _gram(block: Block, rows: Ints, weights: Floats | None) -> Gram:

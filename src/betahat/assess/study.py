@@ -59,7 +59,7 @@ class Study:
         """The response's classes; none if it is a number."""
         if not MODELS[self.suited].classifies:
             return ()
-        return self.design.response.levels or (0, 1)
+        return self.design.classes
 
     @property
     def event(self) -> int:

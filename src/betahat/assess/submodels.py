@@ -13,6 +13,7 @@ from betahat.arrays import Floats, Ints
 from betahat.assess.deviance_bounds import least_deviances
 from betahat.design import Block, Design, Rows
 from betahat.design.layout import Placed, Term
+from betahat.design.subsets import with_terms
 from betahat.errors import ConvergenceError, collecting_warnings
 from betahat.formula import Terms, full_coding
 from betahat.models.basis import find_basis
@@ -57,7 +58,7 @@ def logit_judge(rows: Rows, options: Mapping[str, Any], penalty: float) -> Judge
 
     @lru_cache(maxsize=_FITS_KEPT)
     def fitted(subset: Subset) -> LogitFit | None:
-        smaller = replace(rows, design=_with_terms(unclustered, _coded(design, subset)))
+        smaller = replace(rows, design=with_terms(unclustered, _coded(design, subset)))
         try:
             with collecting_warnings():
                 return fit_logit(smaller, options.get("positive"), firth)
@@ -95,7 +96,7 @@ def ols_judge(rows: Rows) -> Judge:
     widest = [_widest(design, term) for term in design.terms]
     recoded = widest != list(design.terms)
     if recoded or not design.intercept:
-        rows = replace(rows, design=_with_terms(design, widest))
+        rows = replace(rows, design=with_terms(design, widest))
     compressed, independent = _compress(rows)
     lengths = np.linalg.norm(compressed, axis=0)
     columns = compressed[:, :-1] / np.where(lengths > 0, lengths, 1.0)[:-1]
@@ -131,7 +132,7 @@ def _compress(rows: Rows) -> tuple[Floats, bool]:
         def exactly(block: Block) -> Floats:
             residuals = block.dot(basis.mixes)
             weighted = residuals if block.mass is None else residuals * block.mass
-            return block.with_stored([len(block.dense) - 1]).tdot(weighted)
+            return block.with_response().tdot(weighted)
 
         products[basis.replaced] = rows.holding(len(basis.replaced)).reduce(exactly)
     compressed = np.zeros((basis.rank + 1, basis.width + 1))
@@ -211,20 +212,3 @@ def _narrowed(design: Design, wide: Placed, term: Term) -> Iterable[int]:
     cuts = zip(wide.term.full, term.full, strict=True)
     grid = np.reshape(wide.columns, shape, order="F")
     return map(int, grid[tuple(slice(was and not full, None) for was, full in cuts)].flat)
-
-
-def _with_terms(design: Design, terms: Sequence[Term]) -> Design:
-    """Lay out other terms over a design's variables, keeping all that it learned."""
-    used = sorted({index for term in terms for index in term.variables})
-    places = {index: place for place, index in enumerate(used)}
-    changed = replace(
-        design,
-        variables=tuple(design.variables[index] for index in used),
-        terms=tuple(Term(tuple(places[i] for i in term.variables), term.full) for term in terms),
-        centre=np.empty(0),
-    )
-    if not design.intercept:  # a factor that stood in for it may have gone
-        return changed
-    known = dict(zip(design.names, design.column_centres, strict=True))
-    centres = np.array([*(known.get(name, 0.0) for name in changed.names), design.response_centre])
-    return replace(changed, centre=centres[changed.layout.places])

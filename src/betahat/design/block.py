@@ -71,6 +71,10 @@ class Block:
         block.places[rows] = np.arange(self.width, width)
         return block
 
+    def with_response(self) -> "Block":
+        """Append to X a numeric response, less its offset and centre, as it is stored."""
+        return self.with_stored([len(self.dense) - 1])
+
     def with_columns(self, columns: Floats) -> "Block":
         """Append to X new columns, given as (k, rows)."""
         stored = len(self.dense)
@@ -171,6 +175,11 @@ class Gram:
         """Add the cross-products of other rows."""
         pieces = tuple(a + b for a, b in zip(self.pieces, other.pieces, strict=True))
         return Gram(pieces, self.places, self.width)
+
+    @property
+    def mass(self) -> float:
+        """The rows' total weight, which is the stored column of ones times itself."""
+        return float(self.pieces[0][0, 0])
 
     def matrix(self) -> Floats:
         """Assemble the square matrix."""

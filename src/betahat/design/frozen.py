@@ -13,7 +13,7 @@ from betahat.design.expressions import State, evaluate
 from betahat.design.layout import Layout, Term, lay_out
 from betahat.design.variables import Variable
 from betahat.formula import Expr, columns_of
-from betahat.levels import positive_index
+from betahat.levels import Label, positive_index
 from betahat.sources.batch import Batch, Field
 
 # A block's stored columns hold about this many numbers. Fewer would sit better in cache, but
@@ -57,6 +57,11 @@ class Design:
     def width(self) -> int:
         """The number of columns."""
         return len(self.layout.names)
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """A classifier's labels. Counts of successes have none of their own, so take 0 and 1."""
+        return self.response.levels or (0, 1)
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:

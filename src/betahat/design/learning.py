@@ -18,7 +18,7 @@ from betahat.design.survey import Survey, survey, teach
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, FormulaError, LimitError, listing, warn
 from betahat.formula import Expr, Formula, Name, Terms, columns_of, full_coding, parse
-from betahat.levels import MAX_CLASSES
+from betahat.levels import MAX_CLASSES, Label
 from betahat.sources import as_source
 from betahat.sources.batch import Batch, Field
 from betahat.sources.table import Source, Table
@@ -68,6 +68,19 @@ def columns_read(formula: Formula, terms: Terms, roles: Roles = _NO_ROLES) -> li
     exprs = [formula.response, *(expr for term in terms.terms for expr in term), *terms.offsets]
     names = [name for expr in exprs for name in columns_of(expr)]
     return list(dict.fromkeys([*names, *roles.named().values()]))
+
+
+def levels_of(
+    rows: Rows,
+    name: str,
+    field: Field | None = None,
+    *,
+    limit: float = np.inf,
+    refusal: BetahatError | None = None,
+) -> tuple[Label, ...]:
+    """List a column's labels in one pass, taking it as `field` if given; see `learn_levels`."""
+    learner = learn_levels(Name(name), {}, field or rows.table.fields[name], limit, refusal)
+    return tuple(teach(rows.table, rows.design.roles, {name: learner})[name])
 
 
 def _learn(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from betahat.arrays import Bools, Floats
 from betahat.design.block import Block, times
 from betahat.design.census import amount
 from betahat.design.frozen import Design
+from betahat.engine.passes import BATCH_ROWS
 from betahat.errors import DataError
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import Parts, Table, table_of
 
 T = TypeVar("T")
+# Runs a pass, as `Rows.reduce` does.
+Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 
 _SAMPLE_COUNTS = " sample counts"
 _GOLDEN = (5**0.5 - 1) / 2
@@ -44,7 +47,7 @@ class Rows:
         """Summarise each block and merge the summaries (see `engine.merge`)."""
         return self.reduce_batches(self._on_blocks(summarize), self._block_rows)
 
-    def reduce_batches(self, summarize: Callable[[Batch], T], size: int = 65_536) -> T:
+    def reduce_batches(self, summarize: Callable[[Batch], T], size: int = BATCH_ROWS) -> T:
         """Reduce the rows as read, for passes that need no design matrix."""
         summary = engine.reduce(self.table, summarize, size)
         if summary is None:

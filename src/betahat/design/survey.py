@@ -13,8 +13,6 @@ from betahat.sources.table import Table
 # answer, and returns what it learned.
 Learners: TypeAlias = Mapping[str, Generator[Any, Any, Any]]
 
-# One column of this many rows stays in cache between two looks at it.
-_SURVEY_ROWS = 65_536
 _HEAD_ROWS = 31
 
 
@@ -56,7 +54,7 @@ def survey(
             return census, None, None
         return census, _Head(batch[:: -(-len(batch) // _HEAD_ROWS)]), ask(batch)
 
-    census, head, answers = engine.reduce(table, look, _SURVEY_ROWS) or (NO_ROWS, None, None)
+    census, head, answers = engine.reduce(table, look) or (NO_ROWS, None, None)
     census.require_rows()
     assert head is not None and answers is not None
     if census.n_dropped or census.n_unweighted:
@@ -73,7 +71,7 @@ def teach(
     """Run learners to the end, putting all their questions to each pass."""
     questions, learned = _advance(learners, dict.fromkeys(learners) if answers is None else answers)
     while questions:
-        replies = engine.reduce(table, _asker(questions, roles), _SURVEY_ROWS)
+        replies = engine.reduce(table, _asker(questions, roles))
         assert replies is not None
         questions, finished = _advance(learners, dict(zip(questions, replies, strict=True)))
         learned |= finished

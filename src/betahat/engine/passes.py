@@ -15,6 +15,8 @@ from betahat.sources.table import Cluster, Parts, Source, Table
 
 T = TypeVar("T")
 
+# One column of this many rows stays in cache between two looks at it.
+BATCH_ROWS = 65_536
 # Runs of rows in memory are cut into about this many tasks, whatever the number of cores, so that
 # sums are rounded alike on every machine.
 _TASKS = 32
@@ -38,7 +40,7 @@ def merge(left: Any, right: Any) -> Any:
     return left + right
 
 
-def reduce(table: Table, summarize: Callable[[Batch], T], size: int) -> T | None:
+def reduce(table: Table, summarize: Callable[[Batch], T], size: int = BATCH_ROWS) -> T | None:
     """Summarise batches of up to `size` rows and merge the summaries; None if there are no rows."""
     steps = table.steps
 
@@ -52,7 +54,7 @@ def reduce(table: Table, summarize: Callable[[Batch], T], size: int) -> T | None
     return summary
 
 
-def in_order(table: Table, compute: Callable[[Batch], T], size: int) -> Iterator[T]:
+def in_order(table: Table, compute: Callable[[Batch], T], size: int = BATCH_ROWS) -> Iterator[T]:
     """Yield a result for each batch of up to `size` rows, in the rows' order."""
     require_local(table)
     assert isinstance(table.store, Parts)
@@ -71,6 +73,17 @@ def inline(table: Table, compute: Callable[[Batch], T], size: int) -> list[T]:
     runs = (load() for load in table.store.loaders)
     with single_threaded_blas(), wide_heap():
         return [compute(batch) for batch in _batches(runs, table.steps, size)]
+
+
+def after_steps(
+    steps: Sequence[Callable[[Batch], Batch]], batches: Iterable[Batch]
+) -> Iterator[Batch]:
+    """Put batches through a table's steps, and yield those that have rows left."""
+    for batch in batches:
+        for step in steps:
+            batch = step(batch) if len(batch) else batch
+        if len(batch):
+            yield batch
 
 
 def require_local(source: Source) -> None:
@@ -92,12 +105,8 @@ def _batches(
     runs: Iterable[Batch], steps: Sequence[Callable[[Batch], Batch]], size: int
 ) -> Iterator[Batch]:
     for run in runs:
-        for start in range(0, len(run), size):
-            batch = run if len(run) <= size else run[start : start + size]
-            for step in steps:
-                batch = step(batch) if len(batch) else batch
-            if len(batch):
-                yield batch
+        pieces = (run[start : start + size] for start in range(0, len(run), size))
+        yield from after_steps(steps, [run] if len(run) <= size else pieces)
 
 
 def _run(parts: Parts, work: Callable[[Iterable[Batch]], T], size: int) -> Iterable[T]:

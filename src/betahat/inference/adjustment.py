@@ -9,6 +9,7 @@ from betahat.arrays import Bools, Floats
 from betahat.design import Block, Design, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Placed
+from betahat.design.subsets import formula_of
 from betahat.display import Displayed, Grid, Summary, number
 from betahat.errors import BetahatError, collecting_warnings
 from betahat.inference.term_groups import group_columns, group_name, related_terms
@@ -159,12 +160,7 @@ def _needs_intercept(design: Design, group: list[Placed]) -> bool:
 def _alone(fit: CoefficientFit, rows: Rows, group: list[Placed]) -> Floats:
     """Fit one group, giving estimates and standard errors as (2, equations, columns)."""
     design = fit.design
-    parts = [
-        "1" if _needs_intercept(design, group) else "0",
-        *(":".join(design.variables[i].expr.source for i in item.term.variables) for item in group),
-        *(f"offset({expr.source})" for expr in design.offsets),
-    ]
-    formula = f"{design.response.expr.source} ~ {' + '.join(parts)}"
+    formula = formula_of(design, [item.term for item in group], _needs_intercept(design, group))
     with collecting_warnings():  # the full fit has given them already
         alone = registry.fit(formula, rows.table, fit.model, **fit.options)
     assert isinstance(alone, CoefficientFit)

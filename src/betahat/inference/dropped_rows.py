@@ -30,7 +30,7 @@ def dropped_rows(design: Design, table: Table) -> list[Finding]:
     gaps = [name for name in census.missing if name not in responses]
     if not gaps:
         return []
-    sums = engine.reduce(table, partial(_tally, design, gaps), 65_536)
+    sums = engine.reduce(table, partial(_tally, design, gaps))
     assert sums is not None
     compare = _compare_classes if design.response.levels else _compare_means
     if not sums[1].any() or not (difference := compare(design, sums)):

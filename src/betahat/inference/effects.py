@@ -14,8 +14,7 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.design import Block, Design, Rows
 from betahat.design.block import times
-from betahat.design.factors import learn_levels
-from betahat.design.survey import teach
+from betahat.design.learning import levels_of
 from betahat.design.variables import Variable
 from betahat.display import Displayed, Grid, Summary
 from betahat.errors import BetahatError, DataError, listing, warn
@@ -235,8 +234,7 @@ def _levels(rows: Rows, name: str) -> tuple[Label, ...]:
     for variable in rows.design.variables:
         if variable.expr == Name(name):
             return variable.levels or ()
-    learner = learn_levels(Name(name), {}, rows.table.fields[name], np.inf, None)
-    return tuple(teach(rows.table, rows.design.roles, {name: learner})[name])
+    return levels_of(rows, name)
 
 
 def _slopes(design: Design, name: str) -> list[_Change]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats
+from betahat.design.rows import Reduce
 from betahat.errors import BetahatError, ConvergenceError
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.coefficients import critical_value, require_coefficients
@@ -17,7 +18,6 @@ from betahat.models.fit import Fit, frame
 from betahat.models.likelihood import Likelihood, Limit
 from betahat.models.maximum_likelihood import LikelihoodFit, point
 from betahat.models.newton import Point, minimize
-from betahat.models.separation import Reduce
 
 if TYPE_CHECKING:
     import polars as pl

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Design, Rows
+from betahat.design.subsets import with_terms
 from betahat.errors import BetahatError
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.least_squares import LeastSquaresFit, solve
@@ -117,7 +118,8 @@ def _by_refits(fit: Testable, rows: Rows, sequential: bool) -> list[Change]:
 
 def _refit(fit: Testable, rows: Rows, terms: tuple[int, ...]) -> tuple[int, float]:
     """Return the rank and, up to a constant, the deviance with only some terms."""
-    rows = replace(rows, design=_with_terms(rows.design, terms))
+    kept = [rows.design.terms[index] for index in terms]
+    rows = replace(rows, design=with_terms(rows.design, kept))
     if isinstance(fit, LeastSquaresFit):
         solved = solve(rows)
         return solved.span.basis.rank, solved.rss
@@ -127,13 +129,3 @@ def _refit(fit: Testable, rows: Rows, terms: tuple[int, ...]) -> tuple[int, floa
         start = by_slot[1:] - by_slot[0]
     found = estimate(rows, Likelihood(fit.slots), start)
     return found.working.size, 2 * found.loss
-
-
-def _with_terms(design: Design, terms: Sequence[int]) -> Design:
-    """Keep some terms, coded as they are in the whole design."""
-    smaller = replace(design, terms=tuple(design.terms[i] for i in terms), centre=np.empty(0))
-    if not design.intercept:
-        return smaller  # centring needs a constant, which may have gone with a term
-    columns = [0, *(j for index in terms for j in design.layout.terms[index].columns)]
-    centres = np.append(design.column_centres[columns], design.response_centre)
-    return replace(smaller, centre=centres[smaller.layout.places])

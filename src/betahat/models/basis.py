@@ -144,7 +144,7 @@ def find_basis(rows: Rows, *, response: bool = False) -> Span:
     width = design.width + response
     accepted = _ACCEPTED_WHEN_SMALL if is_small(design) else _ACCEPTED
     if response:
-        rows = rows.through(_with_response)
+        rows = rows.through(Block.with_response)
     basis = Basis.plain(width)
     gram, mass = first = _cross_products(rows)
     lengths = np.sqrt(gram.diagonal())
@@ -189,10 +189,6 @@ def factor_if_plain(design: Design, gram: Floats, mass: float, response: bool) -
     return found if sound[: design.width].all() else None
 
 
-def _with_response(block: Block) -> Block:
-    return block.with_stored([len(block.dense) - 1])
-
-
 def _without_response(joint: Basis) -> Basis:
     own = joint.replaced < joint.rank - 1
     return Basis(joint.width - 1, joint.kept[:-1], joint.replaced[own], joint.mixes[own, :-1])
@@ -208,7 +204,7 @@ def _cross_products(rows: Rows) -> tuple[Floats, float]:
     gram = summary.matrix()
     if not np.isfinite(gram.diagonal()).all():
         raise DataError("Some terms are too large to square. Rescale the columns they come from.")
-    return gram, float(summary.pieces[0][0, 0])
+    return gram, summary.mass
 
 
 def _improved(basis: Basis, found: Orthogonal, doubtful: Bools, staying: Ints) -> Basis:

@@ -189,7 +189,7 @@ def _require_rows(design: Design, moments: ClassMoments, size: int) -> None:
                 f"few for the covariance of {columns}. Use fewer terms, or {_SHRINK}."
             )
         return
-    for label, rows in zip(design.response.levels or (), moments.sizes, strict=True):
+    for label, rows in zip(design.classes, moments.sizes, strict=True):
         if 0 < rows <= size:
             raise DataError(
                 f"Class {label!r} is too small: it has {counted(rows, 'row')}, and a covariance of "
@@ -204,7 +204,7 @@ def _singular(
     how = "" if flat[columns].all() else ", given the columns before it"
     where = "each class"
     if moments.kind == "full":
-        where = f"class {(design.response.levels or ())[code]!r}"
+        where = f"class {design.classes[code]!r}"
     names = listing(design.names[column] for column in columns)
     return DataError(
         f"{names} {'is' if len(columns) == 1 else 'are'} constant within {where}{how}, so the "

@@ -8,6 +8,7 @@ from scipy import special
 from betahat.arrays import Floats
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
+from betahat.design.rows import Reduce
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.basis import find_basis
 from betahat.models.likelihood import Likelihood
@@ -19,7 +20,6 @@ from betahat.models.maximum_likelihood import (
     unsettled,
 )
 from betahat.models.newton import Point, minimize
-from betahat.models.separation import Reduce
 
 
 def estimate_firth(rows: Rows, likelihood: Likelihood, null_coef: Floats) -> Estimate:

@@ -235,7 +235,7 @@ class Classifier(Fit):
     @property
     def classes(self) -> list[Label]:
         """The labels, in the order of the columns of `predict_proba`."""
-        return list(self.design.response.levels or (0, 1))
+        return list(self.design.classes)
 
     @property
     def positive(self) -> Label | None:

@@ -80,7 +80,7 @@ def generative_fields(
     design: Design, sizes: Floats, priors: Priors, **options: object
 ) -> dict[str, Any]:
     """Return the fields of a `GenerativeFit`, other than its notes."""
-    classes = design.response.levels or ()
+    classes = design.classes
     shares, given = sizes, None
     if priors is not None:
         shares = _read_priors(priors, classes)

@@ -155,7 +155,7 @@ def fit_logit(
 ) -> LogitFit:
     """Fit a logistic regression to rows already prepared."""
     design = rows.design
-    classes = design.response.levels or (0, 1)
+    classes = design.classes
     if len(classes) > 2:
         raise DataError(
             f"logit needs two classes, but {design.response.expr.text!r} has {len(classes)}: "

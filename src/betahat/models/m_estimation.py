@@ -16,6 +16,7 @@ from betahat.arrays import Bools, Floats
 from betahat.design import Block
 from betahat.design.block import Gram, times, total
 from betahat.design.quantiles import quantiles
+from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.least_squares import target
@@ -56,7 +57,7 @@ class Settled(NamedTuple):
 class Problem:
     """Rows in working columns, with `centre` taken from the response."""
 
-    reduce: Callable[[Callable[[Block], Any]], Any]
+    reduce: Reduce
     psi: Psi
     centre: float
     mean_products: Floats  # the columns' cross-products over `nobs`

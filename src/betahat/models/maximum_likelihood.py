@@ -10,6 +10,7 @@ from scipy import linalg, special
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Design, Rows
 from betahat.design.layout import MAX_COEFFICIENTS
+from betahat.design.rows import Reduce
 from betahat.display import number, p_text
 from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.cholesky import Orthogonal
@@ -18,7 +19,7 @@ from betahat.models.coefficients import CoefficientFit, information_criteria
 from betahat.models.fit import Classifier, frame
 from betahat.models.likelihood import Likelihood, Limit, is_stacked, probabilities
 from betahat.models.newton import Descent, Point, Refresh, Step, minimize
-from betahat.models.separation import Reduce, Separation, find_separation
+from betahat.models.separation import Separation, find_separation
 
 if TYPE_CHECKING:
     import polars as pl

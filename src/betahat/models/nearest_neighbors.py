@@ -285,7 +285,7 @@ def knn_regression(
 
 def fit_knn(rows: Rows, k: int = 5, standardize: bool = True) -> KnnFit:
     """Fit a nearest-neighbour classifier to rows already prepared."""
-    event = positive_index(rows.design.response.levels or ())
+    event = positive_index(rows.design.classes)
     return KnnFit(**_remember(as_predictors(rows, "knn"), k, standardize), event=event)
 
 

@@ -101,7 +101,7 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaFit
             f"{widest.name!r}) are past the limit of {MAX_COVARIANCE_CELLS:,} numbers. Leave out "
             "ID columns, or use lda or naive_bayes."
         )
-    smallest = (design.response.levels or ())[int(np.argmin(totals))]
+    smallest = design.classes[int(np.argmin(totals))]
     require_room(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
     held = rows.holding(size) if design.layout.coded else rows
     moments, working = summarize(held, full_moments, shrinkage)

@@ -183,7 +183,7 @@ def choose_model(formula: str, table: Table, roles: Roles) -> tuple[str, str]:
     if stateful_calls([response]):
         n_values = 3 if numeric else 2
     else:
-        n_values = len((engine.reduce(table, few, 65_536) or _Few(frozenset())).values)
+        n_values = len((engine.reduce(table, few) or _Few(frozenset())).values)
     if n_values == 2:
         return "logit", f"{response.text} has two values"
     if numeric:

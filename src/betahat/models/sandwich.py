@@ -9,8 +9,7 @@ import numpy as np
 from betahat.arrays import Array, Floats
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
-from betahat.design.factors import learn_levels
-from betahat.design.survey import teach
+from betahat.design.learning import levels_of
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, counted, require_choice, warn
 from betahat.formula import Name
@@ -104,9 +103,7 @@ class _Totals:
 def _cluster_sums(rows: Rows, name: str, terms: RowTerms) -> Floats:
     variable = Variable(Name(name))
     if rows.table.fields[name].kind in ("text", "boolean"):
-        learner = learn_levels(variable.expr, {}, Field("text"), np.inf, None)
-        levels = teach(rows.table, rows.design.roles, {name: learner})[name]
-        variable = Variable(variable.expr, tuple(levels))
+        variable = Variable(variable.expr, levels_of(rows, name, Field("text")))
 
     def summarize(block: Block) -> _Totals:
         column = block.batch.columns[name]

@@ -11,7 +11,7 @@ not depend on units, centring or the order of the rows.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -19,10 +19,9 @@ from scipy import linalg
 from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import times
+from betahat.design.rows import Reduce
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.likelihood import Likelihood, Limit, curvature, probabilities, with_baseline
-
-Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 
 _SUSPECT = 1e-2  # a cell with a lower probability may be separated
 _TIED = 1e-9  # a margin this small is rounding

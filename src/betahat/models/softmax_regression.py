@@ -90,7 +90,7 @@ def fit_multinomial(rows: Rows, baseline: Label | None = None) -> MultinomialFit
         raise FormulaError(
             "multinomial takes no offset(). Remove it, or use logit for two classes."
         )
-    classes = design.response.levels or ()
+    classes = design.classes
     first = 0 if baseline is None else find_label(baseline, classes, "baseline")
     slots = np.insert(np.arange(1, len(classes)), first, 0)
     totals = np.array(design.class_totals)
