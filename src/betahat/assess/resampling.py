@@ -16,7 +16,7 @@ from betahat.assess.seeds import seed_of, uniforms
 from betahat.design import Design, Roles, Rows, training_rows
 from betahat.design.census import amount
 from betahat.design.expressions import as_labels
-from betahat.display import Displayed, Grid, Summary
+from betahat.display import Displayed, Summary
 from betahat.errors import (
     BetahatError,
     DataError,
@@ -30,7 +30,7 @@ from betahat.errors import (
 )
 from betahat.levels import label_text
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.coefficients import CoefficientFit
+from betahat.models.coefficients import CoefficientFit, estimates_grid
 from betahat.models.fit import frame
 from betahat.models.least_squares import fit_ols
 from betahat.models.logistic import fit_logit
@@ -76,8 +76,7 @@ class Bootstrap(Displayed):
             ("Replicates", f"{len(self.estimates):,}"),
             ("Resampled", f"clusters of {cluster}" if cluster else "rows"),
         ]
-        headings = {"conf_low": "2.5%", "conf_high": "97.5%"}
-        grid = Grid({headings.get(name, name): v for name, v in self._columns(0.95).items()})
+        grid = estimates_grid(self._columns(0.95))
         return Summary(f"Bootstrap: {self.fit.formula}", facts, [grid], notes=self.notes)
 
     def _columns(self, level: float) -> dict[str, Any]:

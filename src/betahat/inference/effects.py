@@ -16,16 +16,16 @@ from betahat.design import Block, Design, Rows
 from betahat.design.block import times
 from betahat.design.learning import levels_of
 from betahat.design.variables import Variable
-from betahat.display import Displayed, Grid, Summary
+from betahat.display import Displayed, Summary
 from betahat.errors import BetahatError, DataError, listing, warn
 from betahat.formula import Call, Name, columns_of, walk
 from betahat.inference.term_groups import inputs_of
 from betahat.levels import Label, label_text
 from betahat.models.coefficients import (
     CoefficientFit,
-    critical_value,
+    estimates_grid,
     require_coefficients,
-    two_sided_p,
+    wald_columns,
 )
 from betahat.models.fit import Fit, frame
 from betahat.models.maximum_likelihood import LikelihoodFit
@@ -67,25 +67,15 @@ class MarginalEffects(Displayed):
 
     def summary(self) -> Summary:
         """Describe the effects as `print` shows them."""
-        headings = {"conf_low": "2.5%", "conf_high": "97.5%"}
-        headings["statistic"] = "z" if np.isinf(self.test_df) else "t"
-        grid = Grid({headings.get(name, name): own for name, own in self._columns(0.95).items()})
+        grid = estimates_grid(self._columns(0.95), self.test_df)
         facts = [("Change in", self.outcome), ("Std. errors", f"delta method, {self.errors}")]
         return Summary(f"Average marginal effects: {self.formula}", facts, [grid], (), self.notes)
 
     def _columns(self, level: float) -> dict[str, Any]:
-        margin = critical_value(level, self.test_df) * self.std_error
-        with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = self.estimate / self.std_error
         return ({"class": list(self.classes)} if self.classes else {}) | {
             "term": list(self.terms),
             "contrast": list(self.contrasts),
-            "estimate": self.estimate,
-            "std_error": self.std_error,
-            "statistic": statistic,
-            "p_value": two_sided_p(statistic, self.test_df),
-            "conf_low": self.estimate - margin,
-            "conf_high": self.estimate + margin,
+            **wald_columns(self.estimate, self.std_error, self.test_df, level),
         }
 
 

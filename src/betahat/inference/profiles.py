@@ -10,9 +10,9 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats
 from betahat.design.rows import Reduce
-from betahat.errors import BetahatError, ConvergenceError
+from betahat.errors import BetahatError, ConvergenceError, require_flag
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.coefficients import critical_value, require_coefficients
+from betahat.models.coefficients import as_odds_ratios, critical_value, require_coefficients
 from betahat.models.firth import penalized
 from betahat.models.fit import Fit, frame
 from betahat.models.likelihood import Likelihood, Limit
@@ -75,6 +75,7 @@ def profile_intervals(
             f"A profile likelihood cannot allow for the fit's errors ({fit.errors}). Use "
             "fit.tidy(), whose intervals do, or refit with classical errors."
         )
+    require_flag("exponentiate", exponentiate)
     height = critical_value(level, np.inf)
     places = fit.find(fit.terms if terms is None else terms)
     # BLAS's threads cost more than they gain over so many small steps.
@@ -83,8 +84,7 @@ def profile_intervals(
         ends = _Profiler(fit, view.replayer(), height).intervals(places.tolist())
     found = {"estimate": fit.coef[places], "conf_low": ends[:, 0], "conf_high": ends[:, 1]}
     if exponentiate:
-        with np.errstate(over="ignore"):
-            found = {name: np.exp(values) for name, values in found.items()}
+        found = as_odds_ratios(found)
     tidy = fit.tidy_columns()
     names: dict[str, Any] = {
         key: [tidy[key][j] for j in places] for key in ("class", "term") if key in tidy
@@ -108,7 +108,7 @@ class _Surface:
 
     def least(self, contrast: Floats, shift: float) -> float:
         """Return the least loss where the contrast exceeds its value at the origin by `shift`."""
-        start = self.origin + shift * self.inverse @ contrast / self.spread(contrast) ** 2
+        start = self.origin + self.inverse @ contrast / self.spread(contrast) ** 2 * shift
         # One coefficient makes up for the moves of all the others.
         pivot = int(np.abs(contrast / self.scales).argmax())
         moves = np.eye(len(start))

@@ -15,7 +15,7 @@ from betahat.linalg.cholesky import orthogonalize
 from betahat.models.least_squares import LeastSquaresFit, solve
 from betahat.models.likelihood import Likelihood
 from betahat.models.maximum_likelihood import LikelihoodFit, estimate
-from betahat.models.wald_tests import judge, require_estimated, wald_shares
+from betahat.models.wald_tests import require_estimated, statistic_and_p, wald_shares
 
 Testable = LeastSquaresFit | LikelihoodFit
 
@@ -33,7 +33,7 @@ def needs_wald(fit: Testable) -> bool:
     return fit.errors != "classical" or bool(fit.options.get("firth"))
 
 
-def scaled(gain: float, fit: Testable) -> float:
+def as_chi_squared(gain: float, fit: Testable) -> float:
     """Put a fall in deviance on the scale of chi-squared."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return float(np.divide(gain, fit.sigma**2)) if isinstance(fit, LeastSquaresFit) else gain
@@ -61,7 +61,12 @@ def term_table(fit: Testable, sequential: bool, data: object) -> dict[str, Seque
         with fit.training_rows(data) as rows:
             changes = _by_refits(fit, rows, sequential)
     table: list[tuple[Any, ...]] = [
-        (item.name, change.df, change.gain, *judge(change.chi_squared, change.df, fit.test_df))
+        (
+            item.name,
+            change.df,
+            change.gain,
+            *statistic_and_p(change.chi_squared, change.df, fit.test_df),
+        )
         for item, change in zip(fit.design.layout.terms, changes, strict=True)
     ]
     linear = isinstance(fit, LeastSquaresFit)
@@ -83,7 +88,9 @@ def _wald_change(fit: Testable, contrasts: Floats, n_given: int = 0) -> Change:
     if isinstance(fit, LeastSquaresFit):
         gain = wald_shares(fit, contrasts, covariance=fit.unscaled)[n_given:].sum()
     chi_squared = (
-        wald_shares(fit, contrasts)[n_given:].sum() if needs_wald(fit) else scaled(gain, fit)
+        wald_shares(fit, contrasts)[n_given:].sum()
+        if needs_wald(fit)
+        else as_chi_squared(gain, fit)
     )
     return Change(len(contrasts) - n_given, float(gain), float(chi_squared))
 
@@ -112,7 +119,7 @@ def _by_refits(fit: Testable, rows: Rows, sequential: bool) -> list[Change]:
         rank, deviance = refit(present)
         fewer, worse = refit(tuple(other for other in present if other != index))
         gain = max(worse - deviance, 0.0) if rank > fewer else 0.0
-        changes.append(Change(rank - fewer, gain, scaled(gain, fit)))
+        changes.append(Change(rank - fewer, gain, as_chi_squared(gain, fit)))
     return changes
 
 

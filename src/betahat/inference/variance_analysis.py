@@ -9,10 +9,15 @@ import numpy as np
 
 from betahat.errors import BetahatError, require_choice
 from betahat.inference import nesting
-from betahat.inference.term_tests import Testable, needs_wald, scaled, term_table
+from betahat.inference.term_tests import Testable, as_chi_squared, needs_wald, term_table
 from betahat.models.fit import Fit, frame
 from betahat.models.least_squares import LeastSquaresFit
-from betahat.models.wald_tests import judge, require_estimated, require_regular, wald_shares
+from betahat.models.wald_tests import (
+    require_estimated,
+    require_regular,
+    statistic_and_p,
+    wald_shares,
+)
 from betahat.sources import Table, as_source
 
 if TYPE_CHECKING:
@@ -109,7 +114,7 @@ def _compare(
             require_estimated(big, np.flatnonzero(~big.aliased))
         chi_squared = wald_shares(big, contrasts).sum()
         require_regular(big, chi_squared, df)
-        return judge(chi_squared, df, big.test_df)
+        return statistic_and_p(chi_squared, df, big.test_df)
     if robust := next(filter(needs_wald, (small, biggest)), None):
         raise BetahatError(
             f"{robust.formula!r} has robust errors ({robust.errors}) but {big.formula!r} does "
@@ -119,4 +124,4 @@ def _compare(
     null = small.tss if isinstance(small, LeastSquaresFit) else small.null_deviance
     if gain < -1e-7 * max(null, _deviance(small)):
         raise nesting.not_nested(small, big, "it fits better, so their columns hold other values")
-    return judge(scaled(max(gain, 0.0), biggest), df, biggest.test_df)
+    return statistic_and_p(as_chi_squared(max(gain, 0.0), biggest), df, biggest.test_df)

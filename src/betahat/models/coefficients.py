@@ -1,6 +1,6 @@
 """What fits with a table of coefficients share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -11,15 +11,17 @@ from scipy import special
 from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Scorer, Unseen
 from betahat.display import Grid
-from betahat.errors import BetahatError, listing, require_share, suggestion
+from betahat.errors import BetahatError, require_share
 from betahat.levels import label_text
-from betahat.linalg.cholesky import orthogonalize
 from betahat.models.basis import Basis
 from betahat.models.fit import Fit
+from betahat.models.hypotheses import no_such_coefficient
 from betahat.models.wald_tests import WaldTest, wald_test
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_LARGEST_POWER = 300  # of ten, with room to spare in a float64
 
 # What maketables calls the columns of `tidy` and `glance`.
 _TABLE_COLUMNS = {
@@ -146,10 +148,7 @@ class CoefficientFit(Fit):
         )
         for name in wanted:
             if not isinstance(name, str) or name not in known:
-                raise BetahatError(
-                    f"The fit has no coefficient {name!r}.{suggestion(str(name), known)} It has "
-                    f"{listing(known, 12)}."
-                )
+                raise no_such_coefficient(name, known)
         return np.array([known[name] for name in wanted], np.intp)
 
     @property
@@ -194,19 +193,7 @@ class CoefficientFit(Fit):
         return Scorer(self.design, bounds, 3, unseen).run(data)
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
-        std_error = self.std_error
-        margin = critical_value(level, self.test_df) * std_error
-        with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = self.coef / std_error
-        return {
-            "term": self.terms,
-            "estimate": self.coef,
-            "std_error": std_error,
-            "statistic": statistic,
-            "p_value": two_sided_p(statistic, self.test_df),
-            "conf_low": self.coef - margin,
-            "conf_high": self.coef + margin,
-        }
+        return {"term": self.terms, **wald_columns(self.coef, self.std_error, self.test_df, level)}
 
     def facts(self) -> list[tuple[str, str]]:
         design = self.design
@@ -229,10 +216,7 @@ class CoefficientFit(Fit):
         return facts
 
     def grids(self) -> list[Grid]:
-        statistic = "z" if np.isinf(self.test_df) else "t"
-        headings = {"statistic": statistic, "conf_low": "2.5%", "conf_high": "97.5%"}
-        columns = self.tidy_columns()
-        return [Grid({headings.get(name, name): values for name, values in columns.items()})]
+        return [estimates_grid(self.tidy_columns(), self.test_df)]
 
 
 def require_coefficients(fit: object, action: str) -> CoefficientFit:
@@ -251,6 +235,18 @@ def separated_terms(fit: CoefficientFit) -> list[str]:
     return [terms[place] for place in np.flatnonzero(~np.isfinite(fit.coef) & ~fit.aliased)]
 
 
+def scaled_covariance(unscaled: Floats, variance: float) -> Floats:
+    """Multiply by the errors' variance, refusing units in which that overflows or vanishes."""
+    if 0 < variance < np.inf and len(unscaled):
+        powers = np.log10(unscaled.diagonal()) + np.log10(variance)
+        if np.abs(powers).max() > _LARGEST_POWER:
+            raise DataError(
+                "The units of the response and the predictors are too far apart for the "
+                "coefficients' variances to be represented. Rescale one or the other."
+            )
+    return unscaled * variance
+
+
 def critical_value(level: float, df: float) -> float:
     """Return the multiple of a standard error that gives an interval at `level`."""
     require_share("level", level)
@@ -264,12 +260,32 @@ def two_sided_p(statistic: Floats, df: float) -> Floats:
     return np.asarray(2 * (special.ndtr(below) if np.isinf(df) else special.stdtr(df, below)))
 
 
-def wald(departures: Floats, covariance: Floats) -> float:
-    """Return d' V⁻¹ d; NaN if V is singular, as with fewer clusters than departures."""
-    if not len(departures) or not np.isfinite(covariance).all():
-        return np.nan
-    factored = orthogonalize(covariance)
-    return float(departures @ factored.solve(departures)) if factored.independent.all() else np.nan
+def wald_columns(estimate: Floats, std_error: Floats, df: float, level: float) -> dict[str, Floats]:
+    """Return estimates with their t or z tests and their intervals, as columns of `tidy`."""
+    margin = critical_value(level, df) * std_error
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = estimate / std_error
+    return {
+        "estimate": estimate,
+        "std_error": std_error,
+        "statistic": statistic,
+        "p_value": two_sided_p(statistic, df),
+        "conf_low": estimate - margin,
+        "conf_high": estimate + margin,
+    }
+
+
+def estimates_grid(columns: Mapping[str, Any], df: float = np.inf) -> Grid:
+    """Head columns of `tidy`, with intervals at 95%, as a summary shows them."""
+    headings = {"statistic": "z" if np.isinf(df) else "t", "conf_low": "2.5%", "conf_high": "97.5%"}
+    return Grid({headings.get(name, name): values for name, values in columns.items()})
+
+
+def as_odds_ratios(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Exponentiate the estimates and intervals among columns of `tidy`."""
+    with np.errstate(over="ignore"):
+        ratios = {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
+    return {**columns, **ratios}
 
 
 def information_criteria(log_likelihood: float, size: int, nobs: float) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Read linear hypotheses, such as "2*TV = radio + 1", as rows of numbers."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -47,6 +47,14 @@ def read_hypotheses(
             found += [(f"{names[place]} = 0", _unit(place, len(names))) for place in group]
     rows = np.array([row for _, row in found]).reshape(-1, len(names) + 1)
     return Hypotheses([text for text, _ in found], rows[:, :-1], -rows[:, -1])
+
+
+def no_such_coefficient(name: object, names: Collection[str]) -> BetahatError:
+    """Return the refusal for a name that is not one of a fit's."""
+    return BetahatError(
+        f"The fit has no coefficient {name!r}.{suggestion(str(name), names)} It has "
+        f"{listing(names, 12)}."
+    )
 
 
 def _squeezed(text: str) -> str:
@@ -109,10 +117,7 @@ def _with_places(text: str, names: Sequence[str]) -> str:
         else:
             match = _NAME_LIKE.match(text, at)
             word = match.group() if match else text[at:]
-            raise BetahatError(
-                f"The fit has no coefficient {word!r}.{suggestion(word, names)} It has "
-                f"{listing(names, 12)}."
-            )
+            raise no_such_coefficient(word, names)
     return "".join(pieces)
 
 

@@ -16,9 +16,10 @@ from betahat.design.scoring import open_for
 from betahat.display import number, p_text
 from betahat.errors import DataError, warn
 from betahat.levels import label_text, positive_index
+from betahat.linalg.cholesky import orthogonalize
 from betahat.models.augmentation import Columns
 from betahat.models.basis import Span, find_basis, is_small
-from betahat.models.coefficients import CoefficientFit, critical_value, information_criteria, wald
+from betahat.models.coefficients import CoefficientFit, critical_value, information_criteria
 from betahat.models.influence import INFLUENCE, linear_influence
 from betahat.models.refinement import refine
 from betahat.models.sandwich import require_kind, sandwich
@@ -223,7 +224,9 @@ def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresFit:
         coef=np.where(basis.aliased, np.nan, solved.coef + 0.0),
         centred=solved.centred[None],
         basis=basis,
-        covariance=solved.unscaled * (rss / df_residual if df_residual > 0 else np.nan),
+        covariance=scaled_covariance(
+            solved.unscaled, rss / df_residual if df_residual > 0 else np.nan
+        ),
         test_df=df_residual,
         unscaled=solved.unscaled,
         rss=rss,
@@ -265,7 +268,10 @@ def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, fl
     span = solved.span
     gram, mass = span.gram, span.mass
     if unit := len(rows.design.layout.unit):
-        tss = gram[-1, -1] - gram[:unit, -1].sum() ** 2 / mass
+        mean = gram[:unit, -1].sum() / mass
+        tss = gram[-1, -1] - mean**2 * mass
+        if tss < gram[-1, -1] / _GROWTH_ACCEPTED:  # a few heavy rows hold the mean off centre
+            tss = _squares_about(rows, rows.design.response_centre + mean, mass)
         return (span.basis.kept < unit).astype(np.float64), max(float(tss), 0.0)
 
     # The user's own columns may still add up to a constant.
@@ -288,18 +294,30 @@ def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, fl
     return None, float(gram[-1, -1])
 
 
+def _squares_about(rows: Rows, mean: float, mass: float) -> float:
+    """Return the response's sum of squares about its mean, given that to within rounding."""
+
+    def moments(block: Block) -> tuple[float, float]:
+        spread = target(block) - mean
+        return total(spread, block.mass), total(spread**2, block.mass)
+
+    excess, squares = rows.reduce(moments)
+    return squares - excess / mass * excess
+
+
 def _with_robust_errors(
     fit: LeastSquaresFit, rows: Rows, vcov: str, constant: Floats | None
 ) -> LeastSquaresFit:
     working = fit.basis.lower(fit.centred[0])
+    unit = fit.sigma or 1.0  # keeps products of four of the user's numbers within range
 
     def terms(block: Block) -> tuple[Floats, Floats | None]:
-        scores: Any = times(target(block) - block.dot(working), block.weights)
+        scores: Any = times((target(block) - block.dot(working)) / unit, block.weights)
         return scores, block.weights
 
     kind = "HC1" if vcov == "classical" else vcov
     found = sandwich(fit.basis.view(rows), fit.unscaled, terms, kind)
-    slopes, covariance = working, found.covariance
+    slopes, covariance = working / unit, found.covariance
     if constant is not None:
         # Test every direction but the constant's, by taking out its largest column.
         pivot = int((np.abs(constant) / np.sqrt(fit.unscaled.diagonal())).argmax())
@@ -308,13 +326,21 @@ def _with_robust_errors(
             shares = np.multiply.outer(constant / constant[pivot], values[pivot])
             return np.asarray(np.delete(values - shares, pivot, axis=0))
 
-        slopes = without_constant(working)
+        slopes = without_constant(slopes)
         covariance = without_constant(without_constant(covariance).T)
     return replace(
         fit,
-        covariance=found.covariance,
+        covariance=found.covariance * unit**2,
         errors=found.name,
         notes=fit.notes + found.notes,
         test_df=found.n_clusters - 1 if found.n_clusters else fit.test_df,
-        wald_f=wald(slopes, covariance) / max(len(slopes), 1),
+        wald_f=_wald_statistic(slopes, covariance) / max(len(slopes), 1),
     )
+
+
+def _wald_statistic(departures: Floats, covariance: Floats) -> float:
+    """Return d' V⁻¹ d; NaN if V is singular, as with fewer clusters than departures."""
+    if not len(departures) or not np.isfinite(covariance).all():
+        return np.nan
+    factored = orthogonalize(covariance)
+    return float(departures @ factored.solve(departures)) if factored.independent.all() else np.nan

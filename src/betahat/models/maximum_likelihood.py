@@ -9,13 +9,14 @@ from scipy import linalg, special
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Design, Rows
+from betahat.design.block import times
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.rows import Reduce
 from betahat.display import number, p_text
-from betahat.errors import ConvergenceError, LimitError
-from betahat.linalg.cholesky import Orthogonal
+from betahat.errors import ConvergenceError, LimitError, require_flag
+from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, Span, find_basis
-from betahat.models.coefficients import CoefficientFit, information_criteria
+from betahat.models.coefficients import CoefficientFit, as_odds_ratios, information_criteria
 from betahat.models.fit import Classifier, frame
 from betahat.models.likelihood import Likelihood, Limit, is_stacked, probabilities
 from betahat.models.newton import Descent, Point, Refresh, Step, minimize
@@ -28,6 +29,8 @@ _SAMPLE_ROWS = 30_000
 _WIDEST_SAMPLED = 300
 # Decrements at which estimates that are still moving prompt a search for separation.
 _STALLS = (1e-3, 1e-5, 1e-8, 1e-11, 1e-14, 0.0)
+# Past this amplification of rounding in the Hessian, standard errors have under nine digits.
+_STRAINED = 1e7
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,11 +65,9 @@ class LikelihoodFit(CoefficientFit, Classifier):
         With `exponentiate`, estimates and intervals are odds ratios; standard errors stay on the
         scale of log odds.
         """
+        require_flag("exponentiate", exponentiate)
         columns = self.tidy_columns(level)
-        if exponentiate:
-            with np.errstate(over="ignore"):
-                columns |= {k: np.exp(columns[k]) for k in ("estimate", "conf_low", "conf_high")}
-        return frame(columns)
+        return frame(as_odds_ratios(columns) if exponentiate else columns)
 
     def score(self, block: Block) -> Floats:
         chances = probabilities(block, self.centred, self.limit)[self.slots]
@@ -177,12 +178,11 @@ def estimate(
         )
         if rough.converged:
             coef, known = rough.coef.reshape(coef.shape), rough.curvature
-    reduce = basis.view(rows).replayer()
-    return descend(reduce, likelihood, basis, coef, scales, refresh, known)
+    return descend(rows, likelihood, basis, coef, scales, refresh, known)
 
 
 def descend(
-    reduce: Reduce,
+    rows: Rows,
     likelihood: Likelihood,
     basis: Basis,
     coef: Floats,
@@ -191,6 +191,7 @@ def descend(
     known: Orthogonal | None = None,
 ) -> Estimate:
     """Go from working coefficients to the maximum, taking the limit along any separation."""
+    reduce, given = basis.view(rows).replayer(), basis
     separation: Separation | None = None
     history: list[Step] = []
     coef = coef.copy()
@@ -204,6 +205,12 @@ def descend(
         )
         flat[free], known = end.coef, None
         history += end.history
+        strained = not end.converged or end.curvature.amplification.max(initial=0) > _STRAINED
+        refocusing = strained and not separation and basis is given and stall > 0
+        if refocusing and (closer := _refocused(rows, likelihood, basis, coef)):
+            coef[:] = closer.lower(basis.lift(coef))
+            reduce, basis = closer.view(rows).replayer(), closer
+            continue
         if end.converged:
             covariance = end.curvature.inverse()
             if separation:
@@ -214,6 +221,26 @@ def descend(
             separation, free = found, found.free
             flat[:] = found.start
     raise unsettled(end)
+
+
+def _refocused(rows: Rows, likelihood: Likelihood, basis: Basis, coef: Floats) -> Basis | None:
+    """Find working columns for the rows still in doubt, if `basis` cannot tell those rows apart.
+
+    Only they carry information, and a steep transition far from the columns' centres leaves them
+    so nearly collinear that it would pass for separation.
+    """
+    centred = basis.lift(coef)
+
+    def in_doubt(block: Block) -> Block:
+        possible = likelihood.seen(block) | (probabilities(block, centred, None) > SUSPECT)
+        return replace(block, weights=(possible.sum(axis=0) > 1).astype(np.float64))
+
+    doubtful = rows.through(in_doubt)
+    gram = basis.view(doubtful).reduce(lambda b: b.gram(times(b.mass, b.trials))).matrix()
+    if not gram.diagonal().all() or orthogonalize(gram).amplification.max() < _STRAINED:
+        return None
+    closer = find_basis(doubtful).basis
+    return replace(closer, probe=basis.probe) if np.array_equal(closer.kept, basis.kept) else None
 
 
 def unsettled(end: Descent) -> ConvergenceError:

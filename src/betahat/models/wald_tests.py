@@ -77,7 +77,7 @@ def wald_test(fit: "CoefficientFit", texts: Sequence[str]) -> WaldTest:
     contrasts = read.contrasts[:, used] @ fit.contrasts[used]
     chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
     require_regular(fit, chi_squared, len(kept))
-    statistic, p_value = judge(chi_squared, len(kept), fit.test_df)
+    statistic, p_value = statistic_and_p(chi_squared, len(kept), fit.test_df)
     return WaldTest(
         tuple(read.texts),
         read.contrasts[:, used] @ fit.coef[used] - read.targets,
@@ -150,7 +150,7 @@ def wald_shares(
     )
 
 
-def judge(chi_squared: float, df: int, df_residual: float) -> tuple[float, float]:
+def statistic_and_p(chi_squared: float, df: int, df_residual: float) -> tuple[float, float]:
     """Return the statistic and its p-value: F, or chi-squared if `df_residual` is infinite."""
     if not df:
         return np.nan, np.nan
