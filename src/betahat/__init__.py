@@ -46,6 +46,7 @@ _HOMES = {
     "robust": "models.robust_regression",
     "multinomial": "models.softmax_regression",
     "plot": "plot",
+    "report": "reports.assembly",
     "source": "sources.dispatch",
     "example": "sources.examples",
     "load": "store.model_file",
@@ -83,6 +84,7 @@ if TYPE_CHECKING:
     from betahat.models.registry import fit, spec
     from betahat.models.robust_regression import robust
     from betahat.models.softmax_regression import multinomial
+    from betahat.reports.assembly import report
     from betahat.sources.dispatch import source
     from betahat.sources.examples import example
     from betahat.store.model_file import load, save
@@ -121,6 +123,7 @@ __all__ = [
     "profile_intervals",
     "qda",
     "regression_metrics",
+    "report",
     "robust",
     "roc",
     "roc_test",

@@ -1,5 +1,6 @@
 """The commands. Each reaches the library through `bh`, which imports only what is used."""
 
+import os
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -7,7 +8,6 @@ from typer import Exit, Option, Typer
 
 import betahat as bh
 from betahat.cli import output
-from betahat.cli.destinations import OTHER_DATA_ENDINGS, require_safe
 from betahat.cli.flags import (
     AimFlags,
     DataArgument,
@@ -16,6 +16,7 @@ from betahat.cli.flags import (
     JsonFlag,
     ModelArgument,
     ModelFlags,
+    ReportFlag,
     StudyFlags,
     ThresholdFlag,
     UnseenFlag,
@@ -24,6 +25,7 @@ from betahat.cli.flags import (
 )
 from betahat.cli.values import model_list
 from betahat.display import Grid, Summary, number
+from betahat.store.destinations import NEVER_A_PAGE, OTHER_DATA_ENDINGS, require_safe
 
 if TYPE_CHECKING:
     from betahat.design import Unseen
@@ -87,6 +89,7 @@ def fit(
         ),
     ] = "auto",
     save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
+    report: ReportFlag = None,
     threshold: ThresholdFlag = None,
     check: Annotated[bool, Option("--check", help="Look for problems with the fit.")] = False,
     as_json: JsonFlag = False,
@@ -96,12 +99,15 @@ def fit(
     """Fit a model and print its summary."""
     if save is not None:
         require_safe("--save", save, data, writes="a JSON file")
+    _require_page(report, data, save=save)
     wanted = bh.spec(model, **options.options())
     source = bh.source(data, **given(reading))
     fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
     findings = bh.check(fitted, source) if check else None
     if save is not None:
         bh.save(fitted, save)
+    if report is not None:
+        bh.report(fitted, source, report)
     if not as_json:
         output.show(fitted.summary(), *([] if findings is None else [findings.summary()]))
         return
@@ -155,13 +161,17 @@ def evaluate(
     *,
     threshold: ThresholdFlag = None,
     unseen: UnseenFlag = "error",
+    report: ReportFlag = None,
     as_json: JsonFlag = False,
     reading: FileFlags,
 ) -> None:
     """Judge a saved model on rows whose responses are known."""
+    _require_page(report, model, data)
     fitted = _with_threshold(bh.load(model), threshold)
     source = bh.source(data, **given(reading))
     judged = bh.evaluate(fitted, source, unseen=cast("Unseen", unseen))
+    if report is not None:
+        bh.report(fitted, source, report, unseen=cast("Unseen", unseen))
     if not as_json:
         output.show(judged.summary())
         return
@@ -202,6 +212,7 @@ def compare(
         str | None,
         Option(metavar="FILE", help="Save the best, refitted to all rows, with any threshold."),
     ] = None,
+    report: ReportFlag = None,
     as_json: JsonFlag = False,
     aims: AimFlags,
     study: StudyFlags,
@@ -210,12 +221,15 @@ def compare(
     """Cross-validate several models on the same folds."""
     if save is not None:
         require_safe("--save", save, data, writes="a JSON file")
+    _require_page(report, data, save=save)
     entries = [entry for text in models for entry in model_list(text)] if models else None
     source = bh.source(data, **given(reading))
     compared = bh.compare(formula, source, entries, **study.options())
     threshold = compared.threshold(**given(aims)) if given(aims) else None
     if save is not None:
         bh.save(compared.refit(source, **given(aims)), save)
+    if report is not None:
+        bh.report(compared, source, report, threshold=threshold)
     if not as_json:
         summary = compared.summary()
         chosen = [] if threshold is None else [("Threshold", number(threshold))]
@@ -245,6 +259,14 @@ def examples(as_json: JsonFlag = False) -> None:
     table = Grid({heading: [row[heading] for row in rows] for heading in rows[0]})
     attempt = ("Try", 'betahat fit "{formula}" {name}'.format(**rows[0]))
     output.show(Summary("Bundled data", grids=[table], closing=[attempt]))
+
+
+def _require_page(report: str | None, *inputs: str, save: str | None = None) -> None:
+    if report is None:
+        return
+    require_safe("--report", report, *inputs, writes="an HTML page", never=NEVER_A_PAGE)
+    if save and len({os.path.realpath(os.path.expanduser(path)) for path in (report, save)}) == 1:
+        raise bh.BetahatError(f"--report and --save both name {report!r}. Choose another name.")
 
 
 def _with_threshold(fitted: "Fit", threshold: float | None) -> "Fit":

@@ -25,6 +25,9 @@ ModelArgument: TypeAlias = Annotated[
     str, Argument(metavar="MODEL", help="A file written by --save.")
 ]
 JsonFlag: TypeAlias = Annotated[bool, Option("--json", help="Print one strict JSON object.")]
+ReportFlag: TypeAlias = Annotated[
+    str | None, Option(metavar="FILE", help="Write a self-contained HTML page.")
+]
 ThresholdFlag: TypeAlias = Annotated[
     float | None,
     Option(metavar="P", help="With two classes, predict the positive one above this probability."),

@@ -96,7 +96,7 @@ def _write_csv(runs: Runs, stream: IO[bytes], separator: str) -> None:
         if not number:
             frames.insert(0, pl.DataFrame([headings], orient="row"))
         for frame in frames:
-            inert = frame.with_columns(_inert(pl.col(pl.String)))
+            inert = frame.with_columns(_inert(pl.col(_wordy_columns(frame))))
             text = inert.write_csv(include_header=False, separator=separator)
             if stream.isatty():
                 text = "\n".join(map(printable, text.split("\n")))
@@ -121,6 +121,12 @@ def _as_cells(column: pa.Array, name: str) -> pl.Series:
     if cells.dtype == pl.Duration:
         return cells.dt.to_string()
     return cells.cast(pl.String) if cells.dtype in (pl.Categorical, pl.Enum) else cells
+
+
+def _wordy_columns(frame: pl.DataFrame) -> list[str]:
+    """Name the text columns that hold more than plain numbers, which is quick to find out."""
+    numbers = frame.select(pl.col(pl.String).cast(pl.Float64, strict=False).is_finite())
+    return [column.name for column in numbers if column.sum() < len(column)]
 
 
 def _inert(text: pl.Expr) -> pl.Expr:

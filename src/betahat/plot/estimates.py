@@ -76,7 +76,7 @@ def coefficients(
             sign = "" if np.isnan(value) else ": +∞" if value > 0 else ": −∞"
             remark(ax, row, "no estimate: collinear" if aliased[place] else f"separated{sign}")
         else:
-            shown = f" {values[0, row]:.{4 if exponentiate else 3}g}"
+            shown = f" {values[0, row]:#.4g}".removesuffix(".")
             ax.text(1, row, shown, transform=ax.get_yaxis_transform(), va="center", size="small")
     if exponentiate:
         _ratio_axis(ax)

@@ -5,19 +5,20 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from betahat.errors import BetahatError
-from betahat.store.atomic import path_text
+from betahat.store.atomic import FilePath, path_text
 
 CSV_ENDINGS = (".csv", ".tsv", ".txt")
 PARQUET_ENDINGS = (".parquet", ".pq")
 OTHER_DATA_ENDINGS = (".xlsx", ".xls", ".ods", ".arrow", ".feather", ".gz", ".zip")
 DATA_ENDINGS = (*CSV_ENDINGS, *PARQUET_ENDINGS, *OTHER_DATA_ENDINGS)
+NEVER_A_PAGE = (".json", *DATA_ENDINGS)
 
 
 def require_safe(
-    flag: str, path: str, *inputs: str, writes: str, never: Collection[str] = DATA_ENDINGS
+    flag: str, path: FilePath, *inputs: str, writes: str, never: Collection[str] = DATA_ENDINGS
 ) -> None:
     """Check the path given to `flag`, which `writes` files that `never` have certain endings."""
-    name = path_text(path)
+    name, path = path_text(path), os.fspath(path)
     if os.path.isfile(name):
         target = os.stat(name)
         if any(os.path.samestat(target, used) for place in inputs for used in _files_of(place)):

@@ -1,0 +1,1 @@
+"""One self-contained page about a fit, an evaluation or a comparison."""

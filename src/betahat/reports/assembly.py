@@ -1,0 +1,213 @@
+"""Put a report together and write it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from html import escape
+
+from betahat import plot
+from betahat.assess.comparison import Comparison
+from betahat.assess.evaluation import Evaluation, evaluate
+from betahat.design import Unseen
+from betahat.design.scoring import open_for
+from betahat.display import Displayed, Summary
+from betahat.errors import BetahatError, DataError, collecting_warnings, require_share
+from betahat.formula import columns_of
+from betahat.models.fit import Classifier, Fit
+from betahat.plot.performance import rows_name
+from betahat.reports import sections
+from betahat.reports.page import Section, render
+from betahat.reports.pictures import Gallery
+from betahat.sources import Table, as_source
+from betahat.store.atomic import FilePath, replacing
+from betahat.store.destinations import NEVER_A_PAGE, require_safe
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Displayed):
+    """A self-contained page; see `report`. A notebook shows it."""
+
+    title: str
+    html: str
+
+    def save(self, path: FilePath) -> None:
+        """Write the page, in place of any file there only once it is complete."""
+        require_safe("report", path, writes="an HTML page", never=NEVER_A_PAGE)
+        with replacing(path) as stream:
+            stream.write(self.html.encode())
+
+    def summary(self) -> Summary:
+        """Give the title and the size."""
+        return Summary(f"Report: {self.title}", [("Size", f"{len(self.html) / 1000:,.0f} kB")])
+
+    def _repr_html_(self) -> str:
+        return (
+            f'<iframe sandbox="allow-scripts" title="Report" srcdoc="{escape(self.html)}" '
+            'style="width:100%;height:40em;border:0"></iframe>'
+        )
+
+
+def report(
+    result: Fit | Evaluation | Comparison,
+    data: object = None,
+    path: FilePath | None = None,
+    *,
+    test: object = None,
+    threshold: float | None = None,
+    title: str | None = None,
+    unseen: Unseen = "error",
+) -> Report:
+    """Make one self-contained HTML page about a fit, an evaluation or a comparison.
+
+    Parameters
+    ----------
+    result : Fit, Evaluation or Comparison
+        What to report on.
+    data : frame, dict, path or source, optional
+        For a fit, the rows it was fitted on, or else other rows to judge it on. For a comparison,
+        the rows to refit the best model on, which adds its estimates and checks. Without data the
+        path may come second.
+    path : str or path, optional
+        Where to write the page.
+    test : frame, dict, path or source, optional
+        Held-out rows, to judge a fit on as well as `data`.
+    threshold : float, optional
+        Where the slider starts, for two classes. By default the fit's own, or else 0.5.
+    title : str, optional
+        The page's heading.
+    unseen : {"error", "missing"}
+        Whether to refuse or to leave out rows with a level that the model was not fitted on.
+
+    Returns
+    -------
+    Report
+        With `html` and `save(path)`. Its plots show some rows of the data.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.ols("mpg ~ weight", "example:auto")
+    >>> bh.report(fit, "example:auto").title
+    'Least squares for mpg'
+    """
+    if path is None and _is_path(data) and str(data).lower().endswith((".html", ".htm")):
+        data, path = None, str(data)
+    if not isinstance(result, Fit | Evaluation | Comparison):
+        raise BetahatError(
+            "report takes a fit, or the result of evaluate or compare, not a "
+            f"{type(result).__name__}."
+        )
+    if path is not None:
+        inputs = (str(each) for each in (data, test) if _is_path(each))
+        require_safe("report", path, *inputs, writes="an HTML page", never=NEVER_A_PAGE)
+    if threshold is not None:
+        require_share("threshold", threshold, ends=True)
+    if test is not None and not isinstance(result, Fit):
+        raise BetahatError("test= judges a fit. Pass the fit itself, or leave test out.")
+    # The page carries the warnings, as the notes of the results that it shows.
+    with collecting_warnings():
+        if isinstance(result, Fit):
+            heading = f"{result.title} for {result.design.response.expr.text}"
+            parts = _of_fit(_with_threshold(result, threshold), data, test, unseen)
+        elif isinstance(result, Evaluation):
+            heading, parts = f"Evaluation of {result.model}", _of_evaluation(result, threshold)
+        else:
+            heading, parts = "Comparison of models", _of_comparison(result, data, threshold)
+    if threshold is not None and not isinstance(result, Fit) and not any(p.slider for p in parts):
+        raise BetahatError("A threshold needs two classes among the rows. Leave it out.")
+    heading = heading if title is None else str(title)
+    made = Report(heading, render(heading, result.formula, parts))
+    if path is not None:
+        made.save(path)
+    return made
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _with_threshold(fit: Fit, threshold: float | None) -> Fit:
+    if threshold is None:
+        return fit
+    if not isinstance(fit, Classifier):
+        raise BetahatError(f"{fit.model} predicts numbers, so it takes no threshold.")
+    return fit.with_threshold(threshold)
+
+
+@contextmanager
+def _read_once(fit: Fit, data: object) -> Iterator[Table]:
+    """Open all the columns that any part of the report needs."""
+    design, source = fit.design, as_source(data)
+    needed = [*columns_of(design.response.expr), *design.inputs]
+    optional = [name for name in design.roles.named().values() if source.find(name)]
+    with open_for(design, source, list(dict.fromkeys([*needed, *optional]))) as table:
+        yield table
+
+
+def _of_fit(fit: Fit, data: object, test: object, unseen: Unseen) -> list[Section]:
+    if data is None:
+        data, test = test, None
+    if data is None:
+        return [
+            sections.what_was_fitted(fit),
+            sections.estimates(fit, None),
+            sections.checks(fit, None),
+        ]
+    with _read_once(fit, data) as table:
+        judged = evaluate(fit, table, unseen=unseen)
+        training = table if judged.on_training_rows else None
+        if judged.nobs > fit.nobs:
+            # A selected model leaves out rows for gaps in columns that it does not read.
+            with suppress(DataError), fit.training_rows(data):
+                judged, training = replace(judged, on_training_rows=True), data
+        if test is None:
+            judgements = [_performance(fit, judged, table, unseen), *_slider(judged, None)]
+        else:
+            with _read_once(fit, test) as others:
+                fair = evaluate(fit, others, unseen=unseen)
+                judgements = [_performance(fit, fair, others, unseen), *_slider(fair, None)]
+            judgements.append(_performance(fit, judged, table, unseen))
+        drawn = sections.shapes(fit, table, rows_name(judged), unseen)
+        return [
+            sections.what_was_fitted(fit),
+            *judgements,
+            sections.estimates(fit, training),
+            *[drawn] * bool(drawn.pictures or drawn.notes),
+            sections.checks(fit, training),
+        ]
+
+
+def _performance(fit: Fit, judged: Evaluation, table: Table, unseen: Unseen) -> Section:
+    gallery = Gallery(rows_name(judged))
+    if not isinstance(fit, Classifier):
+        gallery.add(plot.observed, fit, table, unseen=unseen)
+    return sections.performance(judged, gallery)
+
+
+def _slider(judged: Evaluation, start: float | None) -> list[Section]:
+    if judged.roc is None or judged.confusion is None:
+        return []
+    start = judged.confusion.threshold if start is None else start
+    return [sections.threshold_choice(judged.roc, start, rows_name(judged), judged.model)]
+
+
+def _of_evaluation(judged: Evaluation, threshold: float | None) -> list[Section]:
+    return [sections.performance(judged, Gallery(rows_name(judged))), *_slider(judged, threshold)]
+
+
+def _of_comparison(compared: Comparison, data: object, threshold: float | None) -> list[Section]:
+    parts = [sections.ranking(compared)]
+    if roc := compared.results[compared.best].roc:
+        parts.append(sections.threshold_choice(roc, threshold, rows_name(compared), compared.best))
+    if data is None:
+        return parts
+    source = as_source(data)
+    fit = _with_threshold(compared.refit(source), threshold)
+    return [
+        *parts,
+        replace(sections.what_was_fitted(fit), heading="The best model, refitted to all rows"),
+        sections.estimates(fit, source),
+        sections.shapes(fit, source, sections.TRAINING, "error"),
+        sections.checks(fit, source),
+    ]

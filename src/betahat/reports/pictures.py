@@ -1,0 +1,80 @@
+"""Plots as images inside a page, drawn without pyplot and whatever the user's style."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.figure import Figure
+
+from betahat.errors import BetahatError
+
+_SIZE = (5.2, 4.0)
+_MOST_VECTOR_POINTS = 150
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image, what it shows, and which rows it is from."""
+
+    source: str
+    description: str
+    rows: str
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """A section's pictures, and why any are missing. One that is refused does not stop a report."""
+
+    rows: str
+    pictures: list[Picture] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+
+    def add(
+        self, draw: Callable[..., object], *args: object, lines: int = 0, **options: object
+    ) -> None:
+        """Add a plot that takes `ax`, tall enough for any named `lines`."""
+        size = (_SIZE[0], max(2.6, 1.7 + 0.24 * min(lines, 40))) if lines else _SIZE
+        with self._drawing(1, size) as (ax,):
+            draw(*args, ax=ax, **options)
+
+    def add_panels(
+        self, draw: Callable[..., object], count: int, *args: object, **options: object
+    ) -> None:
+        """Add a plot that takes `axes`, as separate pictures that a narrow screen can stack."""
+        with self._drawing(count, (_SIZE[0], 3.6)) as axes:
+            draw(*args, axes=axes, **options)
+
+    @contextmanager
+    def _drawing(self, count: int, size: tuple[float, float]) -> Iterator[list[Axes]]:
+        with matplotlib.rc_context(), warnings.catch_warnings():
+            matplotlib.rcdefaults()
+            # Text stays text, so the browser draws the letters that Matplotlib's font lacks.
+            matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "betahat"})
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            axes = [Figure(size, layout="constrained").add_subplot() for _ in range(count)]
+            try:
+                yield axes
+            except BetahatError as error:
+                self.refusals.append(f"A plot is left out. {error}")
+            else:
+                self.pictures.extend(_picture(ax, self.rows) for ax in axes)
+
+
+def _picture(ax: Axes, rows: str) -> Picture:
+    scatters = [each for each in ax.collections if isinstance(each, PathCollection)]
+    if sum(len(each.get_offsets()) for each in scatters) > _MOST_VECTOR_POINTS:  # type: ignore[arg-type]
+        for each in scatters:
+            each.set_rasterized(True)
+    image = io.BytesIO()
+    blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    ax.figure.figure.savefig(image, format="svg", dpi=120, metadata=blank)
+    names = " against ".join(filter(None, (ax.get_ylabel(), ax.get_xlabel())))
+    description = f"{' '.join(ax.get_title('left').split())}: {names}"
+    source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    return Picture(source, description, rows)

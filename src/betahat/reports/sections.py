@@ -1,0 +1,241 @@
+"""What a report says about a fit, about its predictions, and about a comparison."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from betahat import plot
+from betahat.assess.comparison import BASELINE, Comparison
+from betahat.assess.cross_validation import CrossValidation
+from betahat.assess.evaluation import Evaluation
+from betahat.design import Unseen
+from betahat.display import Grid, number
+from betahat.errors import BetahatError, counted
+from betahat.inference.checks import check
+from betahat.inference.effects import marginal_effects
+from betahat.levels import label_text
+from betahat.metrics.roc_curve import Roc
+from betahat.models.coefficients import CoefficientFit
+from betahat.models.fit import Classifier, Fit
+from betahat.models.linear_discriminant import LdaFit
+from betahat.models.maximum_likelihood import LikelihoodFit
+from betahat.plot.curves import METRIC_NAMES
+from betahat.plot.performance import rows_name
+from betahat.plot.predictors import predictors_of
+from betahat.plot.residuals import DIAGNOSABLE
+from betahat.reports.meanings import NOT_ALONE, meanings
+from betahat.reports.page import Section
+from betahat.reports.pictures import Gallery
+from betahat.reports.slider import Slider, percent
+
+TRAINING = "training rows"
+
+_MOST_MEANINGS = 20
+_MOST_PREDICTORS = 4
+_MOST_AVERAGED_COEFFICIENTS = 60
+_MOST_TABULATED_CLASSES = 20
+_ASSOCIATION = (
+    "Each statement compares rows that are alike in the model's other terms. It describes an "
+    "association, and does not show that changing one thing would change the other."
+)
+_ODDS = (
+    "Odds are the chance of an outcome divided by the chance of the alternative. Twice the odds is "
+    "nearly twice the chance only when the outcome is rare."
+)
+_WHICH_ROWS = {
+    TRAINING: "The model was fitted on these same rows, so expect it to do worse on new ones.",
+    "held-out rows": "These rows differ from the training data, but overlap cannot be detected. "
+    "They are a fair test only if none was used to fit the model or to choose it.",
+    "out-of-fold rows": "Each row was predicted by a model fitted without it.",
+}
+
+
+def what_was_fitted(fit: Fit) -> Section:
+    """Say which model was fitted to which rows."""
+    design = fit.design
+    words = (
+        f"This model predicts {design.response.expr.text} from "
+        f"{counted(len(predictors_of(design)), 'predictor')}. "
+        f"It was fitted on {counted(fit.nobs, 'row')}."
+    )
+    options = ", ".join(f"{k}={v!r}" for k, v in fit.options.items() if v is not None)
+    facts = [("Model", f"{fit.title} ({fit.model})"), *fit.facts()]
+    facts += [("Options", options)] * bool(options)
+    return Section("What was fitted", paragraphs=[words], facts=facts, notes=fit.notes)
+
+
+def estimates(fit: Fit, training: object) -> Section:
+    """Give the estimates in words and in full. `training` is None without the training data."""
+    shown, gallery = fit.summary(), Gallery(TRAINING)
+    section = Section("Estimates", TRAINING, facts=shown.closing, grids=shown.grids)
+    if not isinstance(fit, CoefficientFit):
+        words = "This kind of model has no coefficients that can be read one at a time."
+        return replace(section, paragraphs=[words])
+    points, odds = list(islice(meanings(fit), _MOST_MEANINGS + 1)), isinstance(fit, LikelihoodFit)
+    grids, notes = list(shown.grids), []
+    grids[0] = replace(grids[0], caption="Coefficients" + ", as log odds" * odds)
+    if len(points) > _MOST_MEANINGS:
+        notes.append(f"Only the first {_MOST_MEANINGS} estimates are put into words.")
+    if fit.aliased.any():
+        notes.append("A term with no estimate is folded into the estimates of those it repeats.")
+    curved = any(sentence == NOT_ALONE for _, sentence in points)
+    small = len(fit.coef) <= _MOST_AVERAGED_COEFFICIENTS
+    if training is not None and points and small and (odds or curved):
+        try:
+            effects = marginal_effects(fit, training)
+        except BetahatError as error:
+            notes.append(f"Average effects are left out. {error}")
+        else:
+            caption = f"Average change in {effects.outcome}, per unit or between levels"
+            grids.append(replace(effects.summary().grids[0], caption=caption))
+            notes += effects.notes
+    if points:
+        gallery.add(plot.coefficients, fit, exponentiate=odds, lines=len(fit.coef))
+    return replace(
+        section,
+        paragraphs=[_ASSOCIATION, _ODDS][: 1 + odds] if points else [],
+        points=points[:_MOST_MEANINGS],
+        grids=grids,
+        pictures=gallery.pictures,
+        notes=notes + gallery.refusals,
+    )
+
+
+def shapes(fit: Fit, data: object, rows: str, unseen: Unseen) -> Section:
+    """Draw the model over the data, along its first few predictors."""
+    gallery, known = Gallery(rows), predictors_of(fit.design)
+    first = known[:_MOST_PREDICTORS]
+    for each in first:
+        gallery.add(plot.fitted, fit, data, each.name, unseen=unseen)
+    if first and isinstance(fit, Classifier) and not fit.design.roles.trials:
+        if sum(not each.discrete for each in known) == 2:
+            gallery.add(plot.regions, fit, data, unseen=unseen)
+        if isinstance(fit, LdaFit):
+            gallery.add(plot.projection, fit, data, unseen=unseen)
+        names = [each.name for each in first]
+        gallery.add_panels(plot.distributions, len(names), fit, data, names, unseen=unseen)
+    cut = f"Only the first {len(first)} of {len(known):,} predictors are drawn."
+    notes = [cut] * (len(first) < len(known)) + gallery.refusals
+    return Section("The model and the data", rows, pictures=gallery.pictures, notes=notes)
+
+
+def checks(fit: Fit, training: object) -> Section:
+    """Give the findings of `check`, and the residual plots."""
+    if training is None:
+        words = "The fit was not checked, as that needs the rows that it was fitted on."
+        return Section("Checks", paragraphs=[words])
+    gallery = Gallery(TRAINING)
+    try:
+        found = check(fit, training)
+    except BetahatError as error:
+        return Section("Checks", paragraphs=[f"The fit could not be checked. {error}"])
+    if isinstance(fit, DIAGNOSABLE):
+        gallery.add_panels(plot.diagnostics, 4, fit, training)
+    verdict = counted(len(found.findings), "concern") if found.findings else "nothing of concern"
+    looked = ", ".join(kind.replace("_", " ") for kind in found.checked)
+    return Section(
+        "Checks",
+        TRAINING,
+        paragraphs=[f"The checks found {verdict}. They looked at: {looked}."],
+        points=[(f.kind.replace("_", " ").capitalize(), str(f)) for f in found.findings],
+        pictures=gallery.pictures,
+        notes=[*found.notes, *gallery.refusals],
+    )
+
+
+def performance(judged: Evaluation, gallery: Gallery) -> Section:
+    """Say how well a fit predicts some rows, after any pictures already in the `gallery`."""
+    shown, rows = judged.summary(), rows_name(judged)
+    grids = shown.grids
+    if judged.roc:
+        gallery.add(plot.precision_recall, judged)
+        gallery.add(plot.calibration, judged)
+    elif judged.confusion:
+        gallery.add(plot.confusion, judged)
+        if len(judged.confusion.classes) > _MOST_TABULATED_CLASSES:
+            grids = [Grid.of(judged.confusion.by_class())]
+    return Section(
+        "How well it predicts",
+        rows,
+        paragraphs=[_verdict(judged), _WHICH_ROWS[rows]],
+        facts=[*shown.facts, *shown.closing],
+        grids=[] if judged.roc else grids,  # the slider shows that matrix
+        pictures=gallery.pictures,
+        notes=[*shown.notes, *gallery.refusals],
+    )
+
+
+def ranking(compared: Comparison) -> Section:
+    """Say which model did best, and by how much."""
+    shown, rows = compared.summary(), rows_name(compared)
+    best, gallery = compared.results[compared.best], Gallery(rows)
+    words = (
+        f"Of {counted(len(compared.results.keys() - {BASELINE}), 'model')}, {compared.best} did "
+        f"best ({METRIC_NAMES[compared.by]} {number(best.metrics[compared.by], 4)})."
+    )
+    if close := dict(shown.closing).get("Within 2 SE"):
+        words += f" Chance could explain its lead over {close}."
+    caveat = "The best of several looks a little better here than it will on new rows."
+    if best.confusion and len(best.rounds) > 1:
+        caveat += " Curves and counts are from the first repeat."
+    gallery.add(plot.comparison, compared, lines=len(compared.results) + len(compared.failures) + 3)
+    if best.roc:
+        gallery.add(plot.roc, compared)
+        gallery.add(plot.precision_recall, compared)
+    elif best.confusion:
+        gallery.add(plot.confusion, compared)
+    models = {
+        "name": list(compared.results),
+        "model": [repr(each.spec) for each in compared.results.values()],
+        "formula": [each.formula for each in compared.results.values()],
+    }
+    return Section(
+        "Which model predicts best",
+        rows,
+        paragraphs=[words, _verdict(best), f"{_WHICH_ROWS[rows]} {caveat}"],
+        facts=shown.facts,
+        grids=[*shown.grids, Grid(models, "What was fitted")],
+        pictures=gallery.pictures,
+        notes=[*shown.notes, *gallery.refusals],
+    )
+
+
+def threshold_choice(roc: Roc, start: float | None, rows: str, model: str) -> Section:
+    """Offer the slider. With no threshold of its own, a fit starts at 0.5."""
+    words = (
+        f"A lower threshold makes {model} find more rows of {label_text(roc.positive)}, and raise "
+        "more false alarms. Move the slider to see the trade; each stop counts every row."
+    )
+    ties = "Given no threshold, knn settles a tied vote by distance. Here a tie is not above 0.5."
+    return Section(
+        "Choosing a threshold",
+        rows,
+        paragraphs=[words],
+        slider=Slider.of(roc, 0.5 if start is None else start),
+        notes=[ties] * (start is None and model.startswith("knn")),
+    )
+
+
+def _verdict(result: Evaluation | CrossValidation) -> str:
+    metrics, confusion = result.metrics, result.confusion
+    if confusion is None:
+        words = f"Its predictions miss by {number(metrics['mae'], 3)} on average."
+        if np.isnan(explained := metrics["r_squared"]):
+            return words
+        if explained <= 0:
+            return f"{words} That is no better than always predicting these rows' mean."
+        return f"{words} They account for {percent(explained)} of the variation."
+    cut = confusion.threshold
+    rule = "Taking the likeliest class" if cut is None else f"At a threshold of {cut:.6g}"
+    words = (
+        f"{rule}, it is wrong for {percent(metrics['error_rate'])} of rows; always guessing "
+        f"the commonest class is wrong for {percent(confusion.null_error_rate)}."
+    )
+    if result.roc is None:
+        return words
+    negative, positive = map(label_text, result.roc.classes)
+    return (
+        f"{words} Given one row of {positive} and one of {negative}, it ranks them rightly "
+        f"{percent(metrics['auc'])} of the time (the AUC; guessing gives 50%)."
+    )

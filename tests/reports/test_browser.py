@@ -1,0 +1,122 @@
+"""Reports in headless Chromium."""
+
+import base64
+import os
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import betahat as bh
+
+playwright = pytest.importorskip("playwright.sync_api")
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+SWEEP = """slider => {
+  const stops = [];
+  for (let place = 0; place <= slider.max; place++) {
+    slider.value = place;
+    slider.dispatchEvent(new Event("input"));
+    const slots = [...document.querySelectorAll("[data-show]")];
+    const point = document.getElementById("point");
+    stops.push({
+      ...Object.fromEntries(slots.map(slot => [slot.dataset.show, slot.textContent])),
+      x: point.cx.baseVal.value,
+      y: point.cy.baseVal.value,
+    });
+  }
+  return stops;
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    root = hasattr(os, "geteuid") and os.geteuid() == 0
+    with playwright.sync_playwright() as driver:
+        launched = driver.chromium.launch(
+            executable_path=chromium, args=FLAGS, chromium_sandbox=not root
+        )
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Open a report, and afterwards check that it asked for nothing and nothing went wrong."""
+    page, path = browser.new_page(), tmp_path / "report.html"
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+
+    def opened(report):
+        report.save(path)
+        page.goto(path.as_uri())
+        return page
+
+    yield opened
+    page.close()
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    assert not complaints
+
+
+def test_the_slider_starts_at_the_fits_threshold_and_is_exact_at_each_stop(show):
+    data = bh.example("default")
+    fit = bh.logit("default ~ balance + student", data).with_threshold(0.1234567891)
+    page = show(bh.report(fit, data))
+    assert page.inner_text("output") == "0.1234567891"
+    page.locator("#threshold").press("ArrowRight")
+    assert page.inner_text("output") == "0.13"
+
+    chance, truth = fit.predict_proba(data)[:, 1], (data["default"] == "Yes").to_numpy()
+    stops = page.locator("#threshold").evaluate(SWEEP)
+    assert len(stops) > 101
+    for stop in stops:
+        counts = np.bincount(2 * truth + (chance > float(stop["threshold"])), minlength=4)
+        assert [stop[cell] for cell in ("tn", "fp", "fn", "tp")] == [f"{n:,}" for n in counts]
+        tn, fp, fn, tp = counts
+        assert stop["sensitivity"] == f"{tp / (tp + fn):.2%}"
+        assert stop["precision"] == (f"{tp / (tp + fp):.2%}" if tp + fp else "undefined")
+        point = 100 * fp / (fp + tn), 100 * fn / (tp + fn)
+        assert (stop["x"], stop["y"]) == pytest.approx(point, abs=0.01)
+
+
+def test_names_and_levels_stay_text_and_the_page_fits_a_phone(show):
+    column, levels = "<i>$x{{7*7}}$ 收入", ["</script><u>'\"{0}", "_" + "long" * 30]
+    classes = ["<!--<s>", "</svg><img src=x.png>"]
+    rng = np.random.default_rng(0)
+    data = {column: rng.normal(size=90), "g": rng.choice(levels, 90), "y": rng.choice(classes, 90)}
+    title = "</title><marquee>"
+    page = show(bh.report(bh.logit(f"y ~ `{column}` + g", data), data, title=title))
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.title() == title
+    assert all(name in page.inner_text("body") for name in [column, *levels, *classes])
+    assert page.locator("i, u, s, marquee, img:not([src^='data:'])").count() == 0
+    assert page.locator("script").count() == 1
+    page.locator("#threshold").press("End")
+    assert page.inner_text("[data-show=tp]") == "0"
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    sources = page.evaluate("[...document.images].map(image => image.src.split(',')[1])")
+    labels = {
+        text for s in sources for text in ElementTree.fromstring(base64.b64decode(s)).itertext()
+    }
+    assert {column, levels[0], *classes} <= labels
+
+
+def test_a_comparisons_slider_counts_out_of_fold_predictions(show):
+    compared = bh.compare("Direction ~ Lag1 + Lag2", "example:smarket", ["logit", "qda"], folds=3)
+    page = show(bh.report(compared, threshold=0.52))
+    expected = compared.roc().confusion(0.52)
+    assert page.inner_text("[data-show=fp]") == f"{expected.fp:,}"
+    assert set(page.locator(".rows").all_inner_texts()) == {"out-of-fold rows"}

@@ -1,0 +1,138 @@
+"""What a report says, for each kind of result."""
+
+import re
+import subprocess
+import sys
+from html import unescape
+
+import numpy as np
+import polars as pl
+import pytest
+from support import quietly
+
+import betahat as bh
+from betahat.models.registry import MODELS
+from betahat.reports.meanings import NOT_ALONE, meanings
+
+
+def text_of(report):
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", report.html)).split())
+
+
+def said(formula, data, model="auto"):
+    with quietly():
+        return dict(meanings(bh.fit(formula, data, model)))
+
+
+def run(*arguments, cwd):
+    command = [sys.executable, "-m", "betahat", *arguments]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_has_a_report_with_all_its_plots(model):
+    iris = bh.example("iris").with_columns(long=pl.col("Sepal.Length") > 6)
+    response = "Species" if MODELS[model].classifies else "Petal.Width"
+    fit = bh.fit(f"{'long' if model == 'logit' else response} ~ Sepal.Width", iris, model)
+    report = bh.report(fit, iris)
+    assert "fitted on 150 rows" in text_of(report)
+    assert "The checks found" in text_of(report)
+    assert "left out" not in text_of(report)
+    assert "held-out" not in text_of(report)
+    assert report.html.count("<img") >= 2
+
+
+def test_meanings_agree_with_differences_of_predictions():
+    auto = bh.example("auto")
+    fit = bh.ols("log(mpg) ~ log2(weight) + year", auto)
+    base, heavier = np.exp(fit.predict({"weight": [2000, 2200], "year": [76, 76]}))
+    assert (
+        f"10% more weight goes with {heavier / base:.3g} times"
+        in dict(meanings(fit))["log2(weight)"]
+    )
+    fit = bh.ols("mpg ~ weight", auto)
+    change = -np.diff(fit.predict({"weight": [2000, 2100]}))[0]
+    assert f"100 in weight goes with a difference of −{change:.3g}" in dict(meanings(fit))["weight"]
+
+
+def test_odds_ratios_are_the_textbooks():
+    found = said("default ~ balance + income + student", "example:default")
+    assert f"{np.exp(-0.6468):.3g} times the odds of default = Yes" in found["student[Yes]"]
+    assert "consistent with no difference" in found["income"]
+    assert "consistent with no difference" not in found["balance"]
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["weight * year", "weight + I(weight^2)", "poly(weight, 2)", "sqrt(weight)", "0 + C(origin)"],
+)
+def test_coefficients_that_cannot_be_read_alone_are_not(terms):
+    assert set(said(f"mpg ~ {terms}", "example:auto").values()) == {NOT_ALONE}
+
+
+def test_separated_and_aliased_terms_get_no_number():
+    data = {"y": [0, 0, 0, 1, 1, 1], "x": [1, 2, 3, 4, 5, 6], "c": [1] * 6}
+    found = said("y ~ x + c", data)
+    assert "no finite estimate" in found["x"]
+    assert found["c"].startswith("No estimate")
+
+
+def test_held_out_rows_are_called_so_and_are_not_checked():
+    auto = bh.example("auto")
+    fit = bh.ols("mpg ~ horsepower", auto[::2])
+    other = text_of(bh.report(fit, auto[1::2]))
+    assert "How well it predicts held-out rows" in other
+    assert "was not checked" in other
+    both = text_of(bh.report(fit, auto[::2], test=auto[1::2]))
+    assert "How well it predicts held-out rows" in both
+    assert "How well it predicts training rows" in both
+    assert "Curvature." in both
+
+
+def test_the_page_stays_small_on_many_rows():
+    x, e = np.random.default_rng(0).normal(size=(2, 300_000))
+    data = {"x": x, "y": x + e > 2}
+    assert len(bh.report(bh.logit("y ~ x", data), data).html) < 600_000
+
+
+def test_a_report_uses_no_pyplot_and_leaves_the_settings_alone(tmp_path):
+    code = """
+import sys, matplotlib, betahat as bh
+matplotlib.rcParams["text.usetex"] = True
+bh.report(bh.ols("mpg ~ weight", "example:auto"), "page.html")
+assert "matplotlib.pyplot" not in sys.modules
+assert matplotlib.rcParams["text.usetex"] and matplotlib.rcParams["svg.fonttype"] == "path"
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert "<img" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_a_report_never_replaces_data(tmp_path):
+    path = tmp_path / "rows.csv"
+    bh.example("auto").write_csv(path)
+    before, fit = path.read_bytes(), bh.ols("mpg ~ weight", path)
+    (tmp_path / "link.html").symlink_to(path)
+    for data, target in [(path, tmp_path / "link.html"), ("example:auto", path)]:
+        with pytest.raises(bh.BetahatError, match="another name"):
+            bh.report(fit, data, target)
+    for flags in (["--report", "link.html"], ["--report", "same", "--save", "./same"]):
+        done = run("fit", "mpg ~ weight", "rows.csv", *flags, cwd=tmp_path)
+        assert (done.returncode, "another name" in done.stderr) == (1, True)
+    assert path.read_bytes() == before
+
+
+def test_the_three_commands_write_reports(tmp_path):
+    rows = bh.example("default")
+    rows[:1500].write_csv(tmp_path / "old.csv")
+    rows[1500:3000].write_csv(tmp_path / "new.csv")
+    formula = "default ~ balance"
+    commands = {
+        "training": ["fit", formula, "old.csv", "--save", "m.json"],
+        "held-out": ["evaluate", "m.json", "new.csv"],
+        "out-of-fold": ["compare", formula, "old.csv", "-m", "lda, qda", "--cost-fn", "5"],
+    }
+    for kind, command in commands.items():
+        done = run(*command, "--report", "r.html", cwd=tmp_path)
+        assert (done.returncode, done.stderr) == (0, "")
+        page = (tmp_path / "r.html").read_text(encoding="utf-8")
+        assert f'Choosing a threshold <span class="rows">{kind} rows' in page
