@@ -107,6 +107,8 @@ def test_options_settle_doubts(cells, options, expected):
         ("1,234", "2,5", [1.234, 2.5]),
         ("", "word", [None, "word"]),
         ("NA", "2024-01-01", [None, day(2024, 1, 1)]),
+        ("2024-01-01T06:00", "2 Jan 2024", [day(2024, 1, 1, 6), day(2024, 1, 2)]),
+        ("2024-01-01T06:00Z", "2024-01-01 09:00+03", [day(2024, 1, 1, 6)] * 2),
         ("01/02/2024", "01/13/2024", [day(2024, 1, 2), day(2024, 1, 13)]),
     ],
 )
@@ -180,6 +182,12 @@ def test_unlabelled_total_is_refused():
 def test_first_accent_may_come_late(small_sizes, encoding):
     content = "a,b\n" + "1,Bern\n" * 5000 + "2,Zürich\n"
     assert read(text(content.encode(encoding)))["b"][-1] == "Zürich"
+
+
+@pytest.mark.parametrize("last", ["2023-02-30", "soon", "45292"])
+def test_a_late_cell_among_dates_is_refused(small_sizes, last):
+    with pytest.raises(bh.BetahatError, match=f"'{last}' in row 3001"):
+        read(column(*["2023-01-01"] * 3000, last))
 
 
 def test_named_encoding():

@@ -77,8 +77,9 @@ def _arrow_reader(stream: Any, places: list[int] | None = None) -> Any:
 def _arrow_batches(stream: Any, schema: pa.Schema, names: list[str]) -> Iterator[pa.RecordBatch]:
     reader = _arrow_reader(stream, [schema.names.index(name) for name in names])
     if isinstance(reader, pa.RecordBatchReader):
-        return iter(reader)
-    return map(reader.get_batch, range(reader.num_record_batches))
+        yield from reader
+    else:
+        yield from map(reader.get_batch, range(reader.num_record_batches))
 
 
 class ColumnarSource(Scanned):

@@ -14,7 +14,7 @@ from betahat.errors import DataError
 from betahat.sources.batch import Batch, Column, Labels, join_columns
 from betahat.sources.table import Parts
 
-MEMORY_BYTES = 240 << 20
+MEMORY_BYTES = 128 << 20
 PART_BYTES = 16 << 20
 _LABEL_BYTES = 80  # about what Python needs to hold a short string
 
@@ -90,7 +90,7 @@ class Spool:
             self.n_rows += n_rows
             self._pending.append(columns)
             self._pending_bytes += sum(map(_bytes, columns.values()))
-        if self._pending_bytes >= PART_BYTES // 2:
+        if self._pending_bytes >= PART_BYTES // 4:
             self._flush()
 
     def parts(self, finish: Callable[[Columns], Columns] = dict) -> Parts:

@@ -1,7 +1,7 @@
 """One text file as chunks of cells."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,8 +14,10 @@ from betahat.sources.paths import File
 from betahat.sources.text.footer import without_footer
 from betahat.sources.text.layout import Layout, find_layout
 from betahat.sources.text.lines import (
+    CHUNK_BYTES,
     Chunk,
     Record,
+    block_bytes,
     chunks,
     records,
     remove_unquoted,
@@ -37,7 +39,7 @@ class TextFile:
     def chunks(self, notes: list[str]) -> Iterator[Chunk]:
         """Yield the rows' text, adding to `notes` what is skipped around them."""
         notes += self.layout.notes
-        blocks = utf8_blocks(self.file, self.options.encoding)
+        blocks = utf8_blocks(self.file, self.options.encoding, block_bytes(self.layout.sample))
         held = None
         for chunk in chunks(blocks, self.layout.separator, self.layout.first_line, self.file.name):
             if held:
@@ -82,7 +84,7 @@ class TextFile:
 
 def text_file(file: File, options: Options) -> TextFile:
     """Read the top of a file."""
-    start = next(utf8_blocks(file, options.encoding))
+    start = next(utf8_blocks(file, options.encoding, CHUNK_BYTES))
     return TextFile(file, options, find_layout(start, options, file.name))
 
 
@@ -90,18 +92,18 @@ def split(
     chunk: Chunk,
     layout: Layout,
     places: Sequence[int],
-    numeric: Collection[int] = (),
+    plain: Mapping[int, pa.DataType] | None = None,
     missing: Collection[str] = (),
     text: pa.DataType = _CODED,
 ) -> tuple[pa.Table, int] | None:
     """Split out the columns at `places`, and count the empty rows left out. None if ragged.
 
-    Columns are named by their place. Those in `numeric` come as floats if every one of their
-    cells is a plain number or is in `missing`; all others have the type `text`.
+    Columns are named by their place. Those in `plain` come as that type if every one of their cells
+    is plainly one or is in `missing`; all others have the type `text`.
     """
     data = unpadded(chunk.data, layout.separator)
     as_text = {str(place): text for place in places or [0]}
-    typed = as_text | {str(place): pa.float64() for place in numeric}
+    typed = as_text | {str(place): dtype for place, dtype in (plain or {}).items()}
     table = _parse(data, layout, typed, missing)
     n_empty = 0
     # Searching the text for empty rows is slow, so it waits for a sign of one.
@@ -112,16 +114,16 @@ def split(
             n_empty = data.count(b"\n") + 1 - filled.count(b"\n")
             data = filled
             table = _parse(data, layout, typed, missing)
-    if table is None and numeric:
+    if table is None and plain:
         table = _parse(data, layout, as_text, missing)
     return None if table is None else (table, n_empty)
 
 
 def _has_blank(column: pa.ChunkedArray) -> bool:
-    if column.type == pa.float64():
-        return bool(column.null_count)
     if column.type == _CODED:
         return not all(all(map(str.strip, run.dictionary.to_pylist())) for run in column.chunks)
+    if column.type != pa.string():
+        return bool(column.null_count)
     from betahat.sources.text.spellings import matches
 
     return any(matches(run, r"^[ \t]*$").any() for run in column.chunks)

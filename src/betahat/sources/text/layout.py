@@ -99,7 +99,7 @@ def skipped_note(lines: Sequence[Record], where: str) -> str:
 
 def _separator(top: Chunk) -> str:
     """Choose the separator that cuts the most lines into the same number of cells."""
-    agreeing = {}
+    agreeing: dict[str, int] = {}
     for separator in "\t;|, ":
         if separator.encode() not in top.data or (separator == " " and agreeing):
             continue

@@ -22,12 +22,13 @@ from betahat.sources.spool import Spool
 from betahat.sources.table import Source, Table
 from betahat.sources.text import verdict
 from betahat.sources.text.cells import TextFile, split
-from betahat.sources.text.lines import CHUNK_BYTES, Chunk
+from betahat.sources.text.lines import Chunk, block_bytes
 from betahat.sources.text.survey import (
     MISSING,
     NO_NUMBER,
     Evidence,
     Survey,
+    survey_dates,
     survey_plain,
     survey_text,
 )
@@ -35,7 +36,9 @@ from betahat.sources.text.totals import Totals
 
 T = TypeVar("T")
 
-_MOST_THREADS = 6  # each holds some ten times a chunk
+_BATCH_CELLS = 1 << 18
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?P<utc>Z)?)?")
+_MOST_THREADS = 4  # each holds some ten times a chunk
 
 
 @dataclass(eq=False)
@@ -100,7 +103,9 @@ class TextSource(Source):
             if cells is None:
                 raise piece.file.ragged(piece.chunk, n_rows)
             n_rows += cells[0].num_rows
-            yield from pa.table(cells[0].columns, schema=schema).to_batches()
+            yield from pa.table(cells[0].columns, schema=schema).to_batches(
+                _BATCH_CELLS // len(schema) + 1
+            )
         if not n_rows:
             raise self._no_rows()
 
@@ -179,12 +184,14 @@ class TextSource(Source):
         )
         places = {name: self.names.index(own) for name, own in columns.items()}
         # A second parse takes no short cut, so that its evidence is the last word.
-        plain = [] if readings else [n for n in columns if self._is_plain(places[n], kinds.get(n))]
+        types = {} if readings else {n: self._plain_type(places[n], kinds.get(n)) for n in columns}
+        plain = {name: dtype for name, dtype in types.items() if dtype}
         surveyed = _in_parallel(partial(self._survey, places, plain), self._pieces(done.notes))
         size = sum(file.file.stamp[0] for file in self._files if file.file.stamp)
+        n_chunks = size // block_bytes(self._layout.sample) + 1
         n_empty = 0
         try:
-            for piece, surveys in track(surveyed, size // CHUNK_BYTES + 1, "Reading"):
+            for piece, surveys in track(surveyed, n_chunks, "Reading"):
                 piece.rows_before = done.n_rows
                 if piece.n_rows is None:
                     raise piece.file.ragged(piece.chunk, piece.rows_before)
@@ -198,27 +205,31 @@ class TextSource(Source):
             done.notes.append(f"Skipped {counted(n_empty, 'empty row')}.")
         return done
 
-    def _is_plain(self, place: int, kind: Kind | None) -> bool:
-        """Whether the first rows hold numbers that the parser can convert by itself."""
-        if kind not in (None, "number"):
-            return False
+    def _plain_type(self, place: int, kind: Kind | None) -> pa.DataType | None:
+        """Find the type that the parser can convert the first rows to by itself, if any."""
         cells = {row[place] for row in self._layout.sample[:-1][:50] or self._layout.sample}
         cells -= self._missing | {""}
-        numbers = cells - self._no_number
-        form = re.compile(rf"[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?")
-        return all(map(form.fullmatch, numbers or cells))
+        filled = cells - self._no_number or cells
+        number = re.compile(rf"[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?")
+        if kind in (None, "number") and all(map(number.fullmatch, filled)):
+            return pa.float64()
+        dates = [date for date in map(_ISO_DATE.fullmatch, filled) if date]
+        if kind in (None, "date") and dates and len(dates) == len(filled):
+            return pa.timestamp("us", "UTC" if dates[0]["utc"] else None)
+        return None
 
     def _survey(
-        self, places: Mapping[str, int], plain: Sequence[str], piece: _Piece
+        self, places: Mapping[str, int], plain: Mapping[str, pa.DataType], piece: _Piece
     ) -> tuple[_Piece, dict[str, Survey]]:
         layout = piece.file.layout
         own = {name: self._places[piece.file][place] for name, place in places.items()}
         if layout.decimal != self._layout.decimal:
-            plain = []
+            plain = {}
         # Two names may stand for one column, which is then parsed the way that suits both.
-        numeric = {own[name] for name in plain} - {own[n] for n in own if n not in plain}
+        as_text = {own[name] for name in own if name not in plain}
+        typed = {own[name]: dtype for name, dtype in plain.items() if own[name] not in as_text}
         absent = self._missing | self._no_number
-        cells = split(piece.chunk, layout, list(own.values()), numeric, absent)
+        cells = split(piece.chunk, layout, list(own.values()), typed, absent)
         if cells is None:
             return piece, {}
         table, piece.n_empty = cells
@@ -227,12 +238,14 @@ class TextSource(Source):
         for name, place in own.items() if table.num_rows else ():
             column = table.column(str(place))
             array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            if array.type != pa.float64():
+            if pa.types.is_timestamp(array.type):
+                surveys[name] = survey_dates(array, piece.locate)
+            elif array.type != pa.float64():
                 surveys[name] = survey_text(array, self._missing, self._no_number, piece.locate)
             elif survey := survey_plain(array, layout.decimal, piece.locate):
                 surveys[name] = survey
             else:
-                return self._survey(places, [other for other in plain if other != name], piece)
+                return self._survey(places, {n: plain[n] for n in plain if n != name}, piece)
         return piece, surveys
 
 

@@ -90,7 +90,8 @@ def read_dates(cells: pa.Array) -> tuple[Floats, Floats, Bools]:
     """Read days since 1970, day first and month first, and mark the years of two digits."""
     day_first, month_first = np.full((2, len(cells)), np.nan)
     short = np.zeros(len(cells), bool)
-    for form in _PLAIN_DATES + _ORDERED_DATES:
+    # Every date has two runs of digits, and most other text can be spared the long patterns.
+    for form in _PLAIN_DATES + _ORDERED_DATES if matches(cells, r"\d\D+\d").any() else ():
         parts = pc.extract_regex(cells, rf"(?i)^{form}{_TIME}$")
         if parts.null_count == len(parts):
             continue

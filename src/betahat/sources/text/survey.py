@@ -77,30 +77,45 @@ Locate = Callable[[int], Callable[[], str]]
 def survey_plain(cells: pa.Array, mark: str, locate: Locate) -> Survey | None:
     """Survey a column that the parser read as floats. None if that may have lost digits."""
     values = np.asarray(arrow_column(cells))
-    absent = np.isnan(values)
-    filled = len(values) - int(np.count_nonzero(absent))
+    present = values == values
+    filled = int(np.count_nonzero(present))
     evidence = Evidence(filled, Counter({mark: filled}), lengths={0} if filled else set())
-    evidence.values = set(values[:64][~absent[:64]].tolist())
+    evidence.values = set(values[:64][present[:64]].tolist())
 
     def first(where: Bools) -> Cell:
         row = int(where.argmax())
         return Cell(f"{values[row]:.15g}".replace(".", mark), locate(row))
 
     if filled:
-        evidence.firsts |= dict.fromkeys(ORDERS, first(~absent))
-        if (sized := (values != 0) & ~absent).any():
+        evidence.firsts |= dict.fromkeys(ORDERS, first(present))
+        if (sized := (values != 0) & present).any():
             evidence.signs[""] = first(sized)
     other = "," if mark == "." else "."
-    fractions = (values != np.rint(values)) & ~absent
-    evidence.read[other] = filled - int(np.count_nonzero(fractions))
+    whole = values == np.rint(values)
+    evidence.read[other] = int(np.count_nonzero(whole))
     if evidence.read[other] < filled:
-        evidence.firsts[other] = first(fractions)
+        evidence.firsts[other] = first(present & ~whole)
     elif (np.abs(values) >= _EXACT_WHOLE).any():
         return None
     elif filled == len(values):
         return evidence, {mark: values.astype(np.int64)}
     evidence.fractional = set(MARKS)
     return evidence, {mark: values}
+
+
+def survey_dates(cells: pa.Array, locate: Locate) -> Survey:
+    """Survey a column that the parser read as ISO dates."""
+    days = np.asarray(arrow_column(cells))
+    present = days == days
+    filled = int(np.count_nonzero(present))
+    evidence = Evidence(filled, Counter(dict.fromkeys(ORDERS, filled)))
+    if filled:
+        row = int(present.argmax())
+        evidence.firsts = dict.fromkeys(
+            MARKS, Cell(str(np.datetime64(int(days[row] // 1), "D")), locate(row))
+        )
+        evidence.values, evidence.lengths = set(days[present][:64].tolist()), {0}
+    return evidence, dict.fromkeys(ORDERS, days)
 
 
 def survey_text(
@@ -158,7 +173,7 @@ def _read(
     readings = {mark: spellings.read_numbers(distinct, mark) for mark in MARKS}
     numeric = filled & ~(np.isnan(readings["."]) & np.isnan(readings[","]))
     doubts = {"marks": (readings["."] < readings[","]) | (readings["."] > readings[","])}
-    for mark, other in (".,", ",."):
+    for mark, other in (".,", ",.") if numeric.any() else ():
         doubts[f"grouped{mark}"] = spellings.matches(distinct, f"[{other}]") & numeric
     readings["dmy"] = readings["mdy"] = np.full(len(texts), np.nan)
     if (filled & ~numeric).any():
