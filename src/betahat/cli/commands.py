@@ -28,6 +28,8 @@ from betahat.display import Grid, Summary, number
 from betahat.store.destinations import NEVER_A_PAGE, OTHER_DATA_ENDINGS, require_safe
 
 if TYPE_CHECKING:
+    from betahat.assess.comparison import Comparison
+    from betahat.assess.evaluation import Evaluation
     from betahat.design import Unseen
     from betahat.models.fit import Fit
 
@@ -114,8 +116,7 @@ def fit(
     result = {
         **_identity(fitted),
         "glance": fitted.statistics(),
-        "tidy": output.rows_of(fitted.tidy_columns()),
-        "notes": list(map(output.with_flags, fitted.notes)),
+        **_tidy_and_notes(fitted),
     }
     if findings is not None:
         result["check"] = findings.tidy().to_dicts()
@@ -178,8 +179,7 @@ def evaluate(
     result = {
         **_identity(fitted),
         "glance": {"nobs": judged.nobs, "n_dropped": judged.n_dropped, **judged.metrics},
-        "tidy": output.rows_of(judged.tidy_columns()),
-        "notes": list(map(output.with_flags, judged.notes)),
+        **_tidy_and_notes(judged),
     }
     if judged.confusion is not None:
         result["confusion"] = judged.confusion.matrix
@@ -241,8 +241,7 @@ def compare(
         "by": compared.by,
         "threshold": threshold,
         "glance": compared.results[compared.best].metrics,
-        "tidy": output.rows_of(compared.tidy_columns()),
-        "notes": list(map(output.with_flags, compared.notes)),
+        **_tidy_and_notes(compared),
     }
     output.show_json(result)
 
@@ -285,3 +284,9 @@ def _identity(fitted: "Fit") -> dict[str, Any]:
     """Say which model a JSON result is about."""
     names = ("model", "formula", "classes", "positive", "threshold")
     return {name: getattr(fitted, name) for name in names if hasattr(fitted, name)}
+
+
+def _tidy_and_notes(result: "Fit | Evaluation | Comparison") -> dict[str, Any]:
+    """Give the parts that every JSON result has."""
+    rows, notes = output.rows_of(result.tidy_columns()), map(output.with_flags, result.notes)
+    return {"tidy": rows, "notes": list(notes)}

@@ -13,7 +13,7 @@ from betahat.models.fit import Fit
 from betahat.models.nearest_neighbors import NeighborFit
 from betahat.models.registry import MODELS, model_function
 from betahat.store.atomic import FilePath, path_text, replacing
-from betahat.store.numbers import Damage, require
+from betahat.store.damage import Damage, require
 from betahat.store.records import Codec, codec
 from betahat.store.soundness import require_sound
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Array
+from betahat.store.damage import require
 
 _WORDS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DTYPES = (
@@ -19,16 +20,6 @@ _DTYPES = (
 _MOST_LISTED = 400
 # No array is packed more tightly than this, so a small file cannot ask for a lot of memory.
 _MOST_COMPRESSION = 50
-
-
-class Damage(Exception):
-    """What is wrong with a file's contents."""
-
-
-def require(condition: object, problem: str) -> None:
-    """Raise `Damage` unless the condition holds."""
-    if not condition:
-        raise Damage(problem)
 
 
 def write_number(value: float) -> float | str:

@@ -13,14 +13,8 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 import numpy as np
 
 from betahat.formula import Expr, parse_expression
-from betahat.store.numbers import (
-    Damage,
-    read_array,
-    read_number,
-    require,
-    write_array,
-    write_number,
-)
+from betahat.store.damage import Damage, Misplaced, require
+from betahat.store.numbers import read_array, read_number, write_array, write_number
 
 _PLAIN = (NoneType, bool, int, float, str)
 _ARRAY_KINDS = {np.floating: "f", np.integer: "iu", np.bool_: "b"}
@@ -32,10 +26,6 @@ class Codec(NamedTuple):
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
     outline: object
-
-
-class Misplaced(Damage):
-    """Damage whose message begins with the fields that lead to it."""
 
 
 @cache

@@ -18,7 +18,7 @@ from betahat.models.fit import Classifier, Fit
 from betahat.models.maximum_likelihood import LikelihoodFit
 from betahat.models.nearest_neighbors import NeighborFit
 from betahat.sources import Batch, Column, Labels
-from betahat.store.numbers import require
+from betahat.store.damage import require
 
 # Two sizes, since an array of the wrong shape can broadcast against one by chance.
 _TRIAL_ROWS = (2, 3)
