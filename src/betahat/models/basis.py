@@ -20,6 +20,7 @@ from betahat.linalg.cholesky import Orthogonal, orthogonalize
 # Relative rounding in the data: float64 that has been written with 15 digits, and float32.
 _ROUNDING = 1e-14
 _ROUNDING_SINGLE = 1.2e-7
+_ROUNDING_OF_MIXES = 1e-15
 # The amplification of rounding that is accepted. Small data can afford to be exact.
 _ACCEPTED = 1e5
 _ACCEPTED_WHEN_SMALL = 1e3
@@ -97,6 +98,12 @@ class Basis:
         for column, mix in zip(self.replaced[::-1], self.mixes[::-1], strict=True):
             working[..., :column] -= working[..., column, None] * mix[self.kept[:column]]
         return working
+
+    def noise(self, sizes: Floats) -> Floats:
+        """Return the rounding that mixing adds to a value of Z, given the sizes of X's values."""
+        noise = np.zeros(self.rank)
+        noise[self.replaced] = _ROUNDING_OF_MIXES * np.abs(self.mixes) @ sizes
+        return noise
 
     def undetermined(self, block: Block) -> Bools | None:
         """Mark the rows of X that break a dependency; None if there are no dependencies."""
@@ -189,6 +196,12 @@ def factor_if_plain(design: Design, gram: Floats, mass: float, response: bool) -
     return found if sound[: design.width].all() else None
 
 
+def require_no_overflow(squares: Floats) -> None:
+    """Refuse columns whose sums of squares overflowed."""
+    if not np.isfinite(squares).all():
+        raise DataError("Some terms are too large to square. Rescale the columns they come from.")
+
+
 def _without_response(joint: Basis) -> Basis:
     own = joint.replaced < joint.rank - 1
     return Basis(joint.width - 1, joint.kept[:-1], joint.replaced[own], joint.mixes[own, :-1])
@@ -202,8 +215,7 @@ def _block_products(block: Block) -> Gram:
 def _cross_products(rows: Rows) -> tuple[Floats, float]:
     summary = rows.reduce(_block_products)
     gram = summary.matrix()
-    if not np.isfinite(gram.diagonal()).all():
-        raise DataError("Some terms are too large to square. Rescale the columns they come from.")
+    require_no_overflow(gram.diagonal())
     return gram, summary.mass
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block
-from betahat.errors import DataError
+from betahat.models.basis import require_no_overflow
 from betahat.models.features import written_out
 
 # Up to this many classes, a product with their indicators is the quickest way to sum by class.
@@ -52,10 +52,7 @@ class ClassMoments:
 
     def require_finite(self) -> None:
         """Refuse columns whose squares overflowed."""
-        if not np.isfinite(self.scatter).all():
-            raise DataError(
-                "Some terms are too large to square. Rescale the columns they come from."
-            )
+        require_no_overflow(self.scatter)
 
     def pooled_variances(self) -> Floats:
         """Return each column's variance within classes; zero if no class has a second row."""

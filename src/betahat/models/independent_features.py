@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design import Block, Design, Roles, Rows, prepare
+from betahat.design import Block, Roles, Rows, prepare
 from betahat.errors import FormulaError, listing, warn
 from betahat.models.class_moments import ClassMoments, diagonal_moments
 from betahat.models.features import ROUNDING, Features, as_predictors
@@ -17,7 +17,7 @@ from betahat.models.generative import VARIANCE_FLOOR, GenerativeFit, Priors, gen
 _MOST_CANCELLED = 1e3
 
 
-class Tallies(NamedTuple):
+class _Tallies(NamedTuple):
     """All that naive Bayes needs of some rows. `engine.merge` combines two."""
 
     moments: ClassMoments
@@ -118,27 +118,8 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesFit:
                 f"naive_bayes takes predictors as independent, so it has no place for "
                 f"{item.name!r}. Join them with +, or combine factors into one column."
             )
-    tallies = rows.reduce(partial(tally, Features.of(rows.design)))
-    return naive_bayes_from_tallies(rows.design, tallies, priors, rows.notes)
-
-
-def tally(features: Features, block: Block) -> Tallies:
-    """Summarise a block."""
-    n_classes = len(features.design.class_totals)
-    tables = []
-    for factor, codes in zip(features.factors, features.codes(block), strict=True):
-        size = len(factor.levels or ())
-        cells = np.bincount(block.y * size + codes, block.counts, n_classes * size)
-        tables.append(cells.reshape(n_classes, size).astype(np.float64))
-    moments = diagonal_moments(n_classes, features.numbers(block), block.y, block.counts)
-    return Tallies(moments, tuple(tables))
-
-
-def naive_bayes_from_tallies(
-    design: Design, tallies: Tallies, priors: Priors = None, notes: tuple[str, ...] = ()
-) -> NaiveBayesFit:
-    """Fit from merged results of `tally`."""
-    moments, features = tallies.moments, Features.of(design)
+    design, features = rows.design, Features.of(rows.design)
+    moments, tables = rows.reduce(partial(_tally, features))
     moments.require_finite()
     sizes = moments.sizes[:, None]
     fields = generative_fields(design, moments.sizes, priors)
@@ -162,8 +143,20 @@ def naive_bayes_from_tallies(
     warn(*alerts)
     return NaiveBayesFit(
         **fields,
-        notes=notes + alerts,
+        notes=rows.notes + alerts,
         centred_means=means,
         variances=np.maximum(own, floor) * ~constant,
-        frequencies=tuple((table + 1) / (sizes + table.shape[1]) for table in tallies.tables),
+        frequencies=tuple((table + 1) / (sizes + table.shape[1]) for table in tables),
     )
+
+
+def _tally(features: Features, block: Block) -> _Tallies:
+    """Summarise a block."""
+    n_classes = len(features.design.class_totals)
+    tables = []
+    for factor, codes in zip(features.factors, features.codes(block), strict=True):
+        size = len(factor.levels or ())
+        cells = np.bincount(block.y * size + codes, block.counts, n_classes * size)
+        tables.append(cells.reshape(n_classes, size).astype(np.float64))
+    moments = diagonal_moments(n_classes, features.numbers(block), block.y, block.counts)
+    return _Tallies(moments, tuple(tables))
