@@ -242,3 +242,10 @@ def test_a_wide_fit_shows_its_clearest_terms():
     )
     assert "m[89]" in shown
     assert "30 of 100" in shown
+
+
+def test_long_names_that_differ_only_in_the_middle_can_be_told_apart():
+    labels = [f"customers of branch {k} in the northern sales region" for k in (7, 17, 70)]
+    ax = bh.plot.confusion(bh.confusion(labels, labels)).axes[0]
+    for ticks in (ax.get_xticklabels(), ax.get_yticklabels()):
+        assert len({tick.get_text() for tick in ticks}) == 3

@@ -47,7 +47,7 @@ def test_meanings_agree_with_differences_of_predictions():
     fit = bh.ols("log(mpg) ~ log2(weight) + year", auto)
     base, heavier = np.exp(fit.predict({"weight": [2000, 2200], "year": [76, 76]}))
     assert (
-        f"10% more weight goes with {heavier / base:.3g} times"
+        f"10% more weight goes with {heavier / base:.4g} times"
         in dict(meanings(fit))["log2(weight)"]
     )
     fit = bh.ols("mpg ~ weight", auto)
@@ -136,3 +136,17 @@ def test_the_three_commands_write_reports(tmp_path):
         assert (done.returncode, done.stderr) == (0, "")
         page = (tmp_path / "r.html").read_text(encoding="utf-8")
         assert f'Choosing a threshold <span class="rows">{kind} rows' in page
+
+
+def test_a_selected_model_is_reported_on_the_rows_that_the_selection_used():
+    # Each row comes with both values of `gap`, which so explains nothing.
+    x, e = np.random.default_rng(1).normal(size=(2, 100)).repeat(2, axis=1)
+    gap = np.tile([-1.0, 1.0], 100)
+    gap[:20] = np.nan
+    data = {"y": x + e, "x": x, "gap": gap}
+    with quietly():
+        fit = bh.select("y ~ x + gap", data)
+    page = text_of(bh.report(fit, data))
+    assert "gap" not in fit.terms
+    assert "held-out" not in page
+    assert "The checks found" in page

@@ -1,6 +1,8 @@
 """Axes, colours and labels. Every piece of a user's text reaches a figure through here."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 from textwrap import fill
 from typing import Any, TypeVar
 
@@ -40,7 +42,7 @@ class _ShownOnce(Figure):
 
         if "inline" in matplotlib.get_backend():
             pyplot.close(self)
-        return super()._repr_html_()  # type: ignore[misc]
+        return super()._repr_html_()
 
 
 def panels(given: object, count: int, size: tuple[float, float], across: int = 2) -> list[Axes]:
@@ -75,7 +77,7 @@ def finish(ax: Axes, title: str, x: str, y: str, *notes: str) -> Figure:
     """Label the axes, put any notes under them, and return the whole figure."""
     ax.set_title(fill(text(title, 90), 46), loc="left", fontsize="medium", weight="bold", **PLAIN)
     ax.set_xlabel(text(x, 56), **PLAIN)
-    ax.set_ylabel(text(y, 40), **PLAIN)
+    ax.set_ylabel(fill(text(y, 64), 36), **PLAIN)
     if note := " ".join(filter(None, notes)):
         ax.annotate(
             fill(text(note, 300), 62),
@@ -98,10 +100,25 @@ def text(label: Label, most: int = 28) -> str:
     return whole if len(whole) <= most else f"{whole[: most // 2]}…{whole[1 - most // 2 :]}"
 
 
+def texts(labels: Sequence[Label], most: int = 28) -> list[str]:
+    """Shorten names. Any that would then read alike show the part where they differ."""
+    short, alike = [text(label, most) for label in labels], defaultdict(list)
+    for place, name in enumerate(short):
+        alike[name].append(place)
+    for places in alike.values():
+        wholes = [printable(label_text(labels[place])) for place in places]
+        if len(set(wholes)) > 1:
+            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*wholes, strict=False))
+            head, start = most // 4, max(most // 4, len(list(shared)) - 4)
+            for place, whole in zip(places, wholes, strict=True):
+                short[place] = f"{whole[:head]}…{whole[start : start + most - head - 2]}…"
+    return short
+
+
 def name_ticks(axis: Axis, names: Sequence[Label], most: int = 30) -> None:
     """Name the places 0, 1, ... of an axis; of more than `most`, only some."""
     places = range(0, len(names), -(-len(names) // most))
-    shown = [text(names[place]) for place in places]
+    shown = texts([names[place] for place in places], 20 if axis is axis.axes.xaxis else 28)
     style: dict[str, Any] = {"fontsize": "small"} if len(shown) > 12 else {}
     if axis is axis.axes.xaxis and len(shown) * max(map(len, shown)) > 40:
         style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
@@ -128,26 +145,28 @@ def legend(
     *,
     beside: bool = False,
 ) -> None:
-    """Add a legend of (artist, name) pairs. A long one is cut short and put beside the axes."""
+    """Add a legend of (artist, name) pairs. A long one is thinned and put beside the axes."""
     if len(entries) > _MOST_ENTRIES:
         rest = Line2D([], [], linestyle=""), f"and {len(entries) - _MOST_ENTRIES + 1:,} more"
-        entries = [*entries[: _MOST_ENTRIES - 1], rest]
+        spread = np.linspace(0, len(entries) - 1, _MOST_ENTRIES - 1).astype(int).tolist()
+        entries = [*(entries[place] for place in spread), rest]
     place: dict[str, Any] = {"loc": loc}
-    if beside or len(entries) > 7:
+    if outside := beside or len(entries) > 7:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
     # Names go in afterwards, as Matplotlib may skip those that start with an underscore.
     box = ax.legend(
         [artist for artist, _ in entries],
         [" "] * len(entries),
-        title=text(title) or None,
+        title=text(title, 20) or None,
         fontsize="small",
         title_fontsize="small",
         edgecolor="none",
         **place,
     )
     box.get_title().set(**PLAIN)
-    for slot, (_, name) in zip(box.get_texts(), entries, strict=True):
-        slot.set(text=text(name, 44), **PLAIN)
+    names = texts([name for _, name in entries], 18 if outside else 44)
+    for slot, name in zip(box.get_texts(), names, strict=True):
+        slot.set(text=name, **PLAIN)
 
 
 def palette(count: int) -> list[str]:

@@ -118,7 +118,8 @@ def regions(
     """
     canvas.require(fit, Classifier, "regions", "a classifier")
     if isinstance(data, Simulation):
-        data, bayes = data.data, bayes or data
+        bayes = bayes or data
+        data = data.data
     across, up = _plane(fit, x, y)
     with rows_of(fit, data, unseen) as rows:
         classes = _classes(rows)
@@ -183,7 +184,9 @@ def projection(
     names = [f"LD{k + 1} ({share:.1%} of the separation)" for k, share in enumerate(fit.shares)]
     if counts is None:
         entries, note = _draw_points(ax, sample, fit.classes), sample.note
-        ax.scatter(*fit.centroids[:, :2].T, marker="+", color="black", s=90, zorder=4)
+        ax.scatter(
+            fit.centroids[:, 0], fit.centroids[:, 1], marker="+", color="black", s=90, zorder=4
+        )
         note = f"Crosses are the class means. {note}"
     else:
         entries, note, names = [], "", ["LD1", "Share of the class"]

@@ -83,7 +83,7 @@ def learning_curve(result: Curve, *, ax: Axes | None = None) -> Figure:
 def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
     """Draw squared bias, variance, noise and their sum, from `bh.bias_variance`."""
     canvas.require(result, BiasVariance, "bias_variance", "the result of bh.bias_variance")
-    ax, entries = canvas.panel(ax), []
+    ax, entries = canvas.panel(ax), list[tuple[Any, str]]()
     along = result.parameter if len(set(result.values)) == len(result.models) else None
     places = _places(ax, result.values if along else result.models)
     order = np.argsort(places)
@@ -112,7 +112,7 @@ def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
     steps = [canvas.require(x, LikelihoodFit, "convergence", wanted).steps for x in named.values()]
     if not any(steps):
         raise BetahatError("There are no iterations to draw. Pass a fit that has coefficients.")
-    ax, entries = canvas.panel(ax), []
+    ax, entries = canvas.panel(ax), list[tuple[Any, str]]()
     for name, own, stroke in zip(named, steps, canvas.strokes(len(steps)), strict=True):
         # Below this, a difference of losses is only rounding.
         left = np.maximum([step.decrement / 2 for step in own], 1e-30)

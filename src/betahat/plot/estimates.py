@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Array, Floats, Ints
 from betahat.errors import BetahatError
 from betahat.inference.adjustment import Confounding
 from betahat.levels import label_text
@@ -19,7 +19,7 @@ from betahat.models.softmax_regression import MultinomialFit
 from betahat.plot import canvas
 from betahat.plot.predictions import outcome_name
 
-_MOST_TERMS = 30
+MOST_TERMS = 30
 _MOST_LOG_ODDS = 100.0  # an axis of odds ratios goes no further
 
 
@@ -126,7 +126,7 @@ def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = N
     return canvas.finish(ax, "Alone, and adjusted for the other terms", along, "", note, cut)
 
 
-def intervals(ax: Axes, rows: Floats | Ints, values: Floats, colour: str, shape: str) -> Any:
+def intervals(ax: Axes, rows: Array, values: Floats, colour: str, shape: str) -> Any:
     """Draw (estimate, low, high) on each row, and return the artist of the estimates."""
     estimate, low, high = np.where(np.isfinite(values), values, np.nan)
     ax.hlines(rows, low, high, color=colour, linewidth=1.8)
@@ -141,8 +141,8 @@ def remark(ax: Axes, row: int, words: str) -> None:
 
 def _strongest(strength: Floats, why: str) -> tuple[Ints, str]:
     """Choose as many places as can be read, in their own order, and say if some were left out."""
-    places = np.sort(np.argsort(-strength, kind="stable")[:_MOST_TERMS])
-    cut = f"The {_MOST_TERMS} of {len(strength):,} that {why}."
+    places = np.sort(np.argsort(-strength, kind="stable")[:MOST_TERMS])
+    cut = f"The {MOST_TERMS} of {len(strength):,} that {why}."
     return places, cut if len(places) < len(strength) else ""
 
 

@@ -46,7 +46,7 @@ def roc(results: object, *, ax: Axes | None = None) -> Figure:
     'ROC curve (training rows)'
     """
     curves, rows = _several(results, Roc, "roc")
-    ax, entries = canvas.panel(ax, _SQUARE), []
+    ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     ax.plot([0, 1], [0, 1], **canvas.GUIDE)
     for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
         (line,) = ax.plot(*roc_points(curve), **stroke)
@@ -60,7 +60,7 @@ def roc(results: object, *, ax: Axes | None = None) -> Figure:
 def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
     """Draw precision against recall, with average precisions. It takes what `roc` takes."""
     curves, rows = _several(results, Roc, "precision_recall")
-    ax, entries = canvas.panel(ax, _SQUARE), []
+    ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
         table = corners(curve)
         found = table.filter(table["tp"] + table["fp"] > 0)
@@ -135,7 +135,7 @@ def confusion(result: object, *, ax: Axes | None = None) -> Figure:
 def calibration(results: object, *, ax: Axes | None = None) -> Figure:
     """Draw observed rates against predicted probabilities, for calibrations or evaluations."""
     curves, rows = _several(results, Calibration, "calibration")
-    ax, entries = canvas.panel(ax, _SQUARE), []
+    ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     ax.plot([0, 1], [0, 1], **canvas.GUIDE)
     for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
         table = curve.table()

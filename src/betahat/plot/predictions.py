@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block, Rows, Unseen
 from betahat.errors import BetahatError, DataError, require_share
 from betahat.levels import Label, label_text, positive_index
@@ -91,7 +91,8 @@ def fitted(
             rows, lambda b: [b.y] if along.discrete else [b.y, along.numbers(b.batch)]
         )
         levels = along.levels(rows) if along.discrete else ()
-        group, groups = _grouping(fit, rows, sample, along, by)
+        crowded = by is None and len(levels) > _MOST_GROUPS
+        group, groups = _grouping(fit, rows, sample, along, False if crowded else by)
     batch, held = sample.block.batch, typical_values(fit.design, sample)
     if along.discrete:
         grid, xs = np.arange(len(levels)), along.codes(batch, levels).astype(float)
@@ -102,10 +103,10 @@ def fitted(
         dense = sample.quantiles(xs, np.linspace(0, 1, 50))
         column = grid = np.union1d(np.linspace(xs.min(), xs.max(), _POINTS), dense)
     traces = []
-    for value in groups or [None]:
-        place = held if group is None or value is None else held | {group: value}
+    for place in [held | {group: value} for value in groups] if group else [held]:
         found = _traces(fit, made_up(fit.design, sample, place, {along: column}), level)
-        if group and value is not None:
+        if group:
+            value = place[group]
             name = label_text(value) if group.discrete else group.written(float(value))
             found = [found[0]._replace(name=name)]
         traces += found
@@ -222,9 +223,9 @@ def _draw_rows(
 
 
 def _draw_traces(
-    ax: Axes, grid: Floats, traces: Sequence[_Trace], shifts: Floats | None
+    ax: Axes, grid: Array, traces: Sequence[_Trace], shifts: Floats | None
 ) -> list[tuple[Any, str]]:
-    entries = []
+    entries, scale = [], 1.0 if len(grid) * len(traces) <= 24 else 0.5
     for place, (trace, stroke) in enumerate(zip(traces, canvas.strokes(len(traces)), strict=True)):
         colour = stroke["color"]
         if shifts is None:
@@ -234,9 +235,11 @@ def _draw_traces(
         else:
             at = grid + shifts[place]
             (line,) = ax.plot(
-                at, trace.values, canvas.marker(place), color=colour, mec="black", ms=7
+                at, trace.values, canvas.marker(place), color=colour, mec="black", ms=7 * scale
             )
             for (low, high), alpha in zip(trace.bands, (1.0, 0.2), strict=False):
-                ax.vlines(at, low, high, color="black", alpha=alpha, linewidth=2, zorder=1.5)
+                ax.vlines(
+                    at, low, high, color="black", alpha=alpha, linewidth=2 * scale, zorder=1.5
+                )
         entries.append((line, trace.name))
     return entries

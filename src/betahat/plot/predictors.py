@@ -51,7 +51,9 @@ class Predictor:
 
         def present(batch: Batch) -> Counter[Label]:
             coded = as_labels(batch.columns[column])
-            return Counter(coded.labels[code] for code in np.flatnonzero(np.bincount(coded.codes)))
+            return Counter(
+                coded.labels[int(code)] for code in np.flatnonzero(np.bincount(coded.codes))
+            )
 
         return order_labels(rows.reduce_batches(present), rows.design.fields[column].declared)
 
@@ -111,7 +113,7 @@ def typical_values(design: Design, sample: Sample) -> dict[Predictor, Label]:
     for each in predictors_of(design):
         if each.discrete:
             coded = as_labels(batch.columns[each.column])
-            found[each] = coded.labels[np.bincount(coded.codes, sample.stands_for).argmax()]
+            found[each] = coded.labels[int(np.bincount(coded.codes, sample.stands_for).argmax())]
         else:
             found[each] = float(sample.quantiles(each.numbers(batch), 0.5))
     return found

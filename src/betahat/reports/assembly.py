@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from html import escape
 
@@ -154,13 +154,15 @@ def _of_fit(fit: Fit, data: object, test: object, unseen: Unseen) -> list[Sectio
             sections.estimates(fit, None),
             sections.checks(fit, None),
         ]
-    with _read_once(fit, data) as table:
+    with ExitStack() as stack:
+        table = stack.enter_context(_read_once(fit, data))
         judged = evaluate(fit, table, unseen=unseen)
-        training = table if judged.on_training_rows else None
         if judged.nobs > fit.nobs:
             # A selected model leaves out rows for gaps in columns that it does not read.
-            with suppress(DataError), fit.training_rows(data):
-                judged, training = replace(judged, on_training_rows=True), data
+            with suppress(DataError):
+                table = stack.enter_context(fit.training_rows(data)).table
+                judged = evaluate(fit, table)
+        training = table if judged.on_training_rows else None
         if test is None:
             judgements = [_performance(fit, judged, table, unseen), *_slider(judged, None)]
         else:

@@ -17,6 +17,7 @@ from betahat.models.maximum_likelihood import LikelihoodFit
 from betahat.models.softmax_regression import MultinomialFit
 from betahat.plot.predictions import outcome_name
 
+_MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
 _LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 NOT_ALONE = (
     "No one coefficient gives the difference that goes with this, as it depends on the values "
@@ -40,6 +41,8 @@ def meanings(fit: CoefficientFit) -> Iterator[tuple[str, str]]:
             yield group_name(group), "Part of it repeats other terms, so it cannot be read alone."
         elif changes is None:
             yield group_name(group), NOT_ALONE
+        elif len(changes) > _MOST_COLUMNS:
+            yield item.name, f"It has {len(changes):,} estimates, which are left to the table."
         else:
             for column, (change, step) in zip(item.columns, changes, strict=True):
                 for place, outcome in zip(fit.places([column]), outcomes, strict=True):

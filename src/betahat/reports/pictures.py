@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
@@ -68,7 +69,7 @@ class Gallery:
 
 def _picture(ax: Axes, rows: str) -> Picture:
     scatters = [each for each in ax.collections if isinstance(each, PathCollection)]
-    if sum(len(each.get_offsets()) for each in scatters) > _MOST_VECTOR_POINTS:  # type: ignore[arg-type]
+    if sum(np.size(each.get_offsets()) // 2 for each in scatters) > _MOST_VECTOR_POINTS:
         for each in scatters:
             each.set_rasterized(True)
     image = io.BytesIO()

@@ -21,6 +21,7 @@ from betahat.models.fit import Classifier, Fit
 from betahat.models.linear_discriminant import LdaFit
 from betahat.models.maximum_likelihood import LikelihoodFit
 from betahat.plot.curves import METRIC_NAMES
+from betahat.plot.estimates import MOST_TERMS
 from betahat.plot.performance import rows_name
 from betahat.plot.predictors import predictors_of
 from betahat.plot.residuals import DIAGNOSABLE
@@ -91,7 +92,7 @@ def estimates(fit: Fit, training: object) -> Section:
             grids.append(replace(effects.summary().grids[0], caption=caption))
             notes += effects.notes
     if points:
-        gallery.add(plot.coefficients, fit, exponentiate=odds, lines=len(fit.coef))
+        gallery.add(plot.coefficients, fit, exponentiate=odds, lines=min(len(fit.coef), MOST_TERMS))
     return replace(
         section,
         paragraphs=[_ASSOCIATION, _ODDS][: 1 + odds] if points else [],

@@ -32,6 +32,9 @@ class Slider:
     @classmethod
     def of(cls, roc: Roc, start: float) -> "Slider":
         """Stop at `start`, at every 0.01, and where the scores lie, which may be all near zero."""
+        short = float(f"{start:.6g}")
+        if np.array_equal(roc.confusion(short).matrix, roc.confusion(start).matrix):
+            start = short  # as summaries print it, since no row lies between the two
         shares = np.linspace(0, 1, 21)
         sides = (side.values for side in (roc.negatives, roc.positives))
         typical = np.concatenate([v[(shares * (len(v) - 1)).astype(np.intp)] for v in sides])
