@@ -95,6 +95,12 @@ def require_choice(option: str, value: object, choices: Collection[str]) -> None
         )
 
 
+def require_flag(option: str, value: object) -> None:
+    """Refuse an option that is not True or False, since text such as "no" would count as true."""
+    if getattr(value, "ndim", 0) or value not in (True, False):
+        raise BetahatError(f"{option} must be True or False, not {value!r}.")
+
+
 def require_share(option: str, value: object, *, ends: bool = False) -> None:
     """Refuse an option that is not a number between 0 and 1, which count only with `ends`."""
     if not isinstance(value, Real) or not (0 < float(value) < 1 or (ends and value in (0, 1))):

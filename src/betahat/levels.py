@@ -52,6 +52,8 @@ def _alphabetical(text: str) -> tuple[str, str]:
 
 def find_label(label: Label, labels: Sequence[Label], option: str) -> int:
     """Return the place in `labels` of the one a user named through `option`, or refuse."""
+    if getattr(label, "ndim", 0):
+        raise DataError(f"{option} must be one of the labels {listing(labels)}, not an array.")
     if label in labels:
         return labels.index(label)
     texts = [label_text(known) for known in labels]

@@ -177,3 +177,15 @@ if __name__ == "__main__":
             sum(fault in kinds("ols", n, s, fault) for s in range(100)) for n in (30, 100, 1000)
         ]
         print(fault, "found in 100 runs:", found)
+
+
+@pytest.mark.parametrize("right", ["m", "0 + m", "0 + g + m", "0 + m + g"])
+def test_collinearity_is_found_within_an_array_and_without_an_intercept(right):
+    rng = np.random.default_rng(0)
+    m = rng.normal(size=(200, 3))
+    m[:, 1] += 50  # a large mean alone is no fault
+    data = {"y": rng.normal(size=200), "m": m, "g": rng.choice(["a", "b"], 200)}
+    assert "collinearity" not in bh.check(bh.ols(f"y ~ {right}", data), data).kinds
+    m[:, 2] = m[:, 0] + m[:, 2] / 20
+    found = bh.check(bh.ols(f"y ~ {right}", data), data).findings
+    assert [f.columns for f in found if f.kind == "collinearity"] == [("m[1]", "m[3]")]

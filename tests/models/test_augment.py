@@ -158,3 +158,18 @@ def test_the_function_of_a_batch_can_be_sent_elsewhere():
         as_series=False
     )
     assert augmenter.types == dict.fromkeys(found, float) | {"predicted": str}
+
+
+@pytest.mark.parametrize("trials", [None, "t"])
+def test_a_row_whose_probability_underflows_keeps_its_residual_and_influence(trials):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=20_000)
+    y = (rng.logistic(size=len(x)) < 3 * x).astype(int)
+    x[0], y[0] = -400, 1
+    data = {"x": x, "y": y, "t": np.ones(len(x))}
+    fit = bh.logit("y ~ x", data, trials=trials)
+    found, row = fit.augment(data), np.array([1, x[0]])
+    assert found["fitted"][0] == 0
+    assert_allclose(found["resid"][0] ** 2, -2 * fit.coef @ row)
+    assert_allclose(found["cooks_d"][0], row @ fit.vcov @ row / 2)
+    assert "outliers" in bh.check(fit, data).kinds

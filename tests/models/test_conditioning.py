@@ -120,3 +120,34 @@ def test_two_wide_factors_equal_the_written_out_matrix():
     dense = bh.ols("y ~ x + m", data | {"m": np.hstack(indicators).astype(float)}, vcov="HC2")
     assert_allclose(fit.coef, dense.coef, atol=1e-10)
     assert_allclose(fit.std_error, dense.std_error, rtol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_sandwich_errors_ignore_units_and_impossible_variances_are_refused(unit):
+    x, y = np.random.default_rng(0).normal(size=(2, 50))
+    plain, scaled = (bh.ols("y ~ x", {"x": x * u, "y": y * u}, vcov="HC3") for u in (1, unit))
+    assert_allclose(scaled.tidy()["statistic"], plain.tidy()["statistic"], rtol=1e-10)
+    assert_allclose(scaled.wald_f, plain.wald_f, rtol=1e-10)
+    for model in (bh.ols, bh.robust):
+        with pytest.raises(bh.BetahatError, match="Rescale"):
+            model("y ~ x", {"x": x / unit, "y": y * unit})
+
+
+@pytest.mark.parametrize("weight", [1e12, 1e20, 1e28])
+def test_r_squared_survives_a_weight_that_forces_the_fit_through_a_row(weight):
+    x, y = np.random.default_rng(0).normal(size=(2, 50))
+    with quietly():
+        fit = bh.ols("y ~ x", {"x": x, "y": y, "w": np.append(weight, np.ones(49))}, weights="w")
+    across, up = x - x[0], y - y[0]
+    expected = (across @ up) ** 2 / (across @ across) / (up @ up)
+    assert_allclose(fit.glance()["r_squared"], expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("model", ["logit", "lda"])
+def test_equal_rows_get_equal_probabilities_so_that_a_roc_curve_sees_ties(model):
+    rng = np.random.default_rng(0)
+    for n in range(100, 140):
+        kinds = rng.integers(0, 20, n)
+        data = {"x": rng.normal(size=(20, 7))[kinds], "y": rng.integers(0, 2, n)}
+        chances = bh.fit("y ~ x", data, model).predict_proba(data)[:, 1]
+        assert len(set(chances)) == len(set(kinds))

@@ -104,3 +104,44 @@ def test_iris_names_the_separated_class_and_another_baseline_leaves_a_finite_equ
     pair = bh.logit(f"{response} ~ .", iris[50:])
     assert_allclose(other.coef[5:], pair.coef, rtol=1e-8)
     assert_allclose(other.std_error[5:], pair.std_error, rtol=1e-7)
+
+
+@pytest.mark.parametrize("origin", [2000, 1e5, 2e7, 1.7e9])
+def test_an_interaction_with_a_large_offset_separates_like_any_other(origin):
+    x = np.array([-2, -1, -1, 1, 2, 3, -3, -1, -1, 0, 3, 3, -2, 0, 0, 1, 1, 1, 2, 3.0])
+    y = np.array([0, 0, 0, 0, 1, 1, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1])
+    g = np.repeat(["a", "b", "c"], [6, 6, 8])
+    data = {"x": x + origin, "y": y, "g": g}
+    with pytest.warns(bh.BetahatWarning, match="Separation: 14 rows"):
+        fit = bh.logit("y ~ x * g", data)
+    rest, expected = {"x": x[g == "b"], "y": y[g == "b"]}, y.astype(float)
+    expected[g == "b"] = bh.logit("y ~ x", rest).predict_proba(rest)[:, 1]
+    assert_allclose(fit.predict_proba(data)[:, 1], expected, atol=1e-6)
+    assert not np.isfinite(fit.coef).any()
+
+
+@pytest.mark.parametrize("solver", ["newton", "gradient"])
+@pytest.mark.parametrize("far", [1e5, 1e7, 1e9])
+def test_a_steep_transition_far_from_most_rows_is_not_separation(far, solver):
+    rng = np.random.default_rng(1)
+    x = np.round(rng.normal(size=100) * 1024) / 1024
+    y = rng.logistic(size=100) < 2 * x
+    near = bh.logit("y ~ x", {"x": x, "y": y})
+    data = {"x": np.append(-far * rng.uniform(0.5, 1.5, 300), x), "y": np.append([False] * 300, y)}
+    fit = bh.logit("y ~ x", data, solver=solver)
+    assert_allclose([fit.coef, fit.std_error], [near.coef, near.std_error], rtol=1e-7)
+
+
+def test_firth_settles_on_separated_rows_with_huge_counts():
+    data = {"g": ["a", "b"], "y": [0, 1], "k": [90_000_000, 70_000_000]}
+    fit = bh.logit("y ~ 0 + g", data, counts="k", firth=True)
+    assert_allclose(fit.coef, np.log([0.5 / 90_000_000.5, 70_000_000.5 / 0.5]), rtol=1e-8)
+
+
+@pytest.mark.parametrize("firth", [False, True])
+def test_a_constant_in_the_offset_moves_only_the_intercept(firth):
+    rng = np.random.default_rng(3)
+    data = pl.DataFrame({"x": rng.normal(size=12), "o": rng.normal(size=12), "y": [0, 1] * 6})
+    fit, moved = (bh.logit(f"y ~ x + offset(o + {c})", data, firth=firth) for c in (0, 900))
+    assert_allclose(moved.coef + np.array([900, 0]), fit.coef, atol=1e-6)
+    assert_allclose(moved.null_deviance, fit.null_deviance)

@@ -13,7 +13,7 @@ from betahat.assess.marks import ClassMarks
 from betahat.assess.rounds import Round, estimates_of
 from betahat.assess.study import Candidate, Study, candidate_of, open_study
 from betahat.display import Displayed, Grid, Summary
-from betahat.errors import BetahatError, DataError, warn
+from betahat.errors import BetahatError, DataError, require_flag, warn
 from betahat.levels import Label, label_text
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.roc_curve import Roc
@@ -172,6 +172,7 @@ def cross_validate(
     >>> round(bh.cross_validate("mpg ~ horsepower", "example:auto", folds="loo").metrics["mse"], 2)
     24.23
     """
+    require_flag("predictions", predictions)
     splitting = Splitting(folds, repeats, groups, time, rng)
     wanted = candidate_of(formula, model, options)
     with open_study([wanted], data, splitting, options.get("positive")) as study:

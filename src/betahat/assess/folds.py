@@ -41,7 +41,7 @@ class Splitting:
     def __post_init__(self) -> None:
         require_count("repeats", self.repeats)
         if not isinstance(self.folds, str):
-            require_count("folds", self.folds, 1 if self.time else 2)
+            require_count("folds", self.folds, 2 if self.time is None else 1)
             if self.folds * self.repeats > MOST_FITS:
                 raise LimitError(f"folds times repeats is past the limit of {MOST_FITS:,} fits.")
         if self.time is not None and (self.groups is not None or isinstance(self.folds, str)):

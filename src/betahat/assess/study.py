@@ -95,7 +95,7 @@ def open_study(
     candidates: Sequence[Candidate], data: object, splitting: Splitting, positive: Label | None
 ) -> Iterator[Study]:
     """Read the data once, keep the rows that all candidates can use, and settle the folds."""
-    formulas = list(dict.fromkeys(each.formula for each in candidates))
+    formulas = list(dict.fromkeys(parse(each.formula).text for each in candidates))
     response = parse(formulas[0]).response
     for formula in formulas:
         if parse(formula).response != response:

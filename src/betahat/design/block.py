@@ -86,11 +86,15 @@ class Block:
         """Return the same rows with only a column of ones."""
         return replace(self, dense=self.dense[:1], places=np.array([0]), coded=(), width=1)
 
-    def dot(self, coef: Floats) -> Floats:
-        """Return X @ coef; coefficients of shape (k, width) give (k, rows)."""
+    def dot(self, coef: Floats, *, keep_ties: bool = False) -> Floats:
+        """Return X @ coef; coefficients of shape (k, width) give (k, rows).
+
+        BLAS rounds a row by its position. `keep_ties` is slower, and gives equal rows equal values.
+        """
         padded = np.zeros((*coef.shape[:-1], self.width + 1))
         padded[..., :-1] = coef
-        result: Floats = padded[..., self.places] @ self.dense
+        own = padded[..., self.places]
+        result: Floats = np.einsum("...j,ji", own, self.dense) if keep_ties else own @ self.dense
         for part in self.coded:
             effects = padded[..., part.places].take(part.codes, axis=-1)
             result += effects if part.values is None else effects * part.values

@@ -16,7 +16,7 @@ from betahat.design.frozen import Design
 from betahat.design.rows import Rows
 from betahat.design.survey import survey
 from betahat.errors import DataError, counted, listing, require_choice, warn
-from betahat.formula import Name, columns_of
+from betahat.formula import FACTOR_FUNCTIONS, Call, Name, columns_of
 from betahat.sources import as_source
 from betahat.sources.batch import Batch, Labels
 from betahat.sources.table import Parts, Table
@@ -129,7 +129,8 @@ def open_for(design: Design, data: object, names: Sequence[str]) -> Iterator[Tab
     with as_source(data).open(names, expect) as table:
         for name in names:
             then, now = design.fields[name], table.fields[name]
-            if then.kind in ("number", "date") and now.kind != then.kind:
+            changed = then.kind in ("number", "date") and now.kind != then.kind
+            if changed and not (now.kind == "text" and _holds_codes(design, name)):
                 raise DataError(
                     f"The model was fitted with {_KIND_WORDS[then.kind]} in {name!r}, but here it "
                     f"holds {_KIND_WORDS[now.kind]}. Convert the column."
@@ -149,6 +150,20 @@ def columns_replayed(design: Design, roles: Roles) -> list[str]:
     """List the columns of the response, the predictors and `roles`."""
     responses = columns_of(design.response.expr)
     return list(dict.fromkeys([*responses, *design.inputs, *roles.named().values()]))
+
+
+def _holds_codes(design: Design, name: str) -> bool:
+    """Whether a column of numbers serves only as labels, which may then come in any type."""
+    exprs = list(design.offsets)
+    for variable in (design.response, *design.variables):
+        expr = variable.expr
+        if isinstance(expr, Call) and expr.function in FACTOR_FUNCTIONS:
+            expr = expr.args[0]
+        if variable.levels is None or not isinstance(expr, Name):
+            exprs.append(expr)
+    computed = [column for expr in exprs for column in columns_of(expr)]
+    numeric = name in computed or name in design.roles.amounts().values()
+    return design.fields[name].kind == "number" and not numeric
 
 
 @contextmanager

@@ -9,9 +9,9 @@ from betahat.display import number
 from betahat.errors import BetahatError, DataError, counted, listing
 from betahat.inference.dropped_rows import dropped_rows
 from betahat.inference.findings import Checks, Finding
-from betahat.inference.inflation import vif
+from betahat.inference.inflation import log_inflation
 from betahat.inference.residual_checks import residual_checks
-from betahat.inference.term_groups import related_terms
+from betahat.inference.term_groups import inputs_of, related_terms
 from betahat.levels import label_text
 from betahat.models.coefficients import CoefficientFit, separated_terms
 from betahat.models.fit import Fit
@@ -76,14 +76,10 @@ def _collinearity(fit: CoefficientFit) -> list[Finding]:
         message = f"No estimate for {listing(aliased)}: constant, or collinear with earlier terms."
         advice = "Drop them, or the terms that they repeat."
         findings.append(Finding("collinearity", message, advice, tuple(aliased)))
-    if not design.intercept:  # inflation would be uncentred, and large for any large mean
-        return findings
-    # Powers and interactions resemble their own parts, which does no harm.
-    alone = {group[0].name for group in related_terms(design) if len(group) == 1}
     large = {
-        term: factor**2
-        for term, factor in vif(fit).select("term", "se_factor").rows()
-        if term in alone and _LARGE_INFLATION <= factor**2 < np.inf
+        name: factor
+        for name, factor in _inflation_by_part(fit).items()
+        if _LARGE_INFLATION <= factor < np.inf
     }
     if large:
         names, worst = list(large), max(large.values())
@@ -94,6 +90,23 @@ def _collinearity(fit: CoefficientFit) -> list[Finding]:
         advice = "Predictions do not suffer. To read the coefficients, drop or combine such terms."
         findings.append(Finding("collinearity", message, advice, tuple(names)))
     return findings
+
+
+def _inflation_by_part(fit: CoefficientFit) -> dict[str, float]:
+    """Give the variance inflation, per coefficient, of each term or column of a 2-D array."""
+    design = fit.design
+    whole = (i.columns for i in design.layout.terms if all(i.n_levels) and all(i.term.full))
+    constant = range(1) if design.intercept else next(whole, range(0))
+    parts: dict[str, range] = {}
+    # Powers and interactions resemble their own parts, which does no harm.
+    for item in (group[0] for group in related_terms(design) if len(group) == 1):
+        if any(design.fields[name].width for name in inputs_of(design, item)):
+            parts |= {design.names[column]: range(column, column + 1) for column in item.columns}
+        elif item.columns != constant:
+            parts[item.name] = item.columns
+    sizes = [len(fit.places(columns)) for columns in parts.values()]
+    factors = np.exp(log_inflation(fit, list(parts.values()), constant) / sizes)
+    return dict(zip(parts, factors.tolist(), strict=True))
 
 
 def _few_events(fit: LikelihoodFit, rows: Rows) -> list[Finding]:

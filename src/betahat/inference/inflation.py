@@ -1,5 +1,6 @@
 """Variance inflation: how much the other terms widen each term's interval."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,34 +35,41 @@ def vif(fit: Fit) -> "pl.DataFrame":
     """
     fit = require_coefficients(fit, "vif")
     terms = [item for item in fit.design.layout.terms if item.columns]
+    columns = [item.columns for item in terms]
+    df = np.array([len(fit.places(own)) for own in columns], np.int64)
+    inflation = log_inflation(fit, columns, range(fit.design.intercept))
+    with np.errstate(over="ignore"):
+        factors = {"vif": np.exp(inflation), "se_factor": np.exp(inflation / (2 * df))}
+    return frame({"term": np.array([item.name for item in terms], str), "df": df, **factors})
+
+
+def log_inflation(fit: CoefficientFit, groups: Sequence[range], constant: range) -> Floats:
+    """Return the log of each group of columns' factor, centred if `constant` adds up to one."""
     covariance = fit.design_covariance
-    variances, precisions = fit.lift(fit.lift(covariance).T), _precisions(fit, covariance)
-    sizes, logs = [], []
-    for item in terms:
-        own = fit.places(item.columns)
+    variances, precisions = fit.lift(fit.lift(covariance).T), _precisions(fit, covariance, constant)
+    logs = []
+    for columns in groups:
+        own = fit.places(columns)
         square = np.ix_(own, own)
-        sizes.append(len(own))
         if fit.aliased[own].any():
             logs.append(np.inf)
         elif np.isfinite(fit.coef[own]).all() and np.isfinite(variances[square]).all():
             logs.append(sum(np.linalg.slogdet(m[square])[1] for m in (variances, precisions)))
         else:
             logs.append(np.nan)
-    df, inflation = np.array(sizes, np.int64), np.maximum(np.array(logs, np.float64), 0.0)
-    with np.errstate(over="ignore"):
-        factors = {"vif": np.exp(inflation), "se_factor": np.exp(inflation / (2 * df))}
-    return frame({"term": np.array([item.name for item in terms], str), "df": df, **factors})
+    return np.maximum(np.array(logs, np.float64), 0.0)
 
 
-def _precisions(fit: CoefficientFit, covariance: Floats) -> Floats:
-    """Invert the covariance of all but the intercepts, in the well-conditioned working columns."""
+def _precisions(fit: CoefficientFit, covariance: Floats, constant: range) -> Floats:
+    """Invert the covariance of all but the constant, in the well-conditioned working columns."""
     design, n_equations = fit.design, len(fit.centred)
     centred = np.eye(design.width)
-    if not design.intercept:
+    if not constant:
         centred[:, : len(design.layout.unit)] += design.column_centres[:, None]
     lowered = linalg.block_diag(*[fit.basis.lower(centred)] * n_equations)
     precisions: Floats = lowered @ orthogonalize(np.nan_to_num(covariance)).inverse() @ lowered.T
-    if design.intercept:
-        across = precisions[:: design.width]
-        precisions -= across.T @ orthogonalize(across[:, :: design.width]).inverse() @ across
+    if constant:
+        ones = np.kron(np.eye(n_equations), np.isin(np.arange(design.width), constant))
+        across = ones @ precisions
+        precisions -= across.T @ orthogonalize(across @ ones.T).inverse() @ across
     return precisions

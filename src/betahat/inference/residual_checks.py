@@ -159,7 +159,8 @@ def _look(fit: Checkable, axes: Axes, cuts: Floats, scale: float, block: Block) 
 
     marked = worst(_outlying(fit, sizes, student, scale), sizes), worst(swaying, cooks)
     if isinstance(fit, LogitFit):
-        return _Seen(*marked, (), float(counts @ fit.both_residuals(block).pearson ** 2))
+        with np.errstate(over="ignore"):
+            return _Seen(*marked, (), float(counts @ fit.both_residuals(block).pearson ** 2))
     known = ~np.isnan(sizes)
     capped = np.minimum(np.where(known, sizes, 0.0), _CAPPED_AT * scale)
     moments = [counts * known, counts * capped, counts * capped**2]

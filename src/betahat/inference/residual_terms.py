@@ -34,8 +34,7 @@ def scores(fit: Checkable, block: Block) -> Scores:
     if isinstance(fit, LogitFit):
         chances = fit.score(block)
         variance = chances[0] * chances[1] * (ones if block.trials is None else block.trials)
-        pearson = np.nan_to_num(fit.both_residuals(block, chances).pearson, posinf=0, neginf=0)
-        return Scores(pearson * np.sqrt(variance), variance, counts)
+        return Scores(fit.raw_residuals(block, chances), variance, counts)
     residuals = fit.residuals(block)[0]
     if isinstance(fit, RobustFit):
         return Scores(residuals * fit.row_weights(residuals), ones, counts)

@@ -11,7 +11,7 @@ from scipy import special
 from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Scorer, Unseen
 from betahat.display import Grid
-from betahat.errors import BetahatError, require_share
+from betahat.errors import BetahatError, DataError, require_share
 from betahat.levels import label_text
 from betahat.models.basis import Basis
 from betahat.models.fit import Fit

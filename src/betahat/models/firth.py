@@ -48,8 +48,9 @@ def penalized(reduce: Reduce, likelihood: Likelihood, coef: Floats, _: bool = Tr
 
     def adjustment(block: Block) -> tuple[Floats, Gram]:
         # The penalty acts as half a success and half a failure for each unit of leverage.
-        chance = special.expit(block.dot(coef) + (0.0 if block.offset is None else block.offset))
-        variance = chance * (1 - chance)
+        eta = block.dot(coef) + (0.0 if block.offset is None else block.offset)
+        chance = special.expit(eta)
+        variance = chance * special.expit(-eta)
         leverage = times(block.quadratic(inverse), variance, block.counts, block.trials)
         assert leverage is not None
         return block.tdot(leverage * (chance - 0.5)), block.gram(np.abs(leverage) * variance)

@@ -48,6 +48,7 @@ class Fit(Displayed):
 
     def tidy(self, level: float = 0.95) -> "pl.DataFrame":
         """Return a Polars frame of what was estimated, with any intervals at `level`."""
+        require_share("level", level)
         return frame(self.tidy_columns(level))
 
     def glance(self) -> "pl.DataFrame":

@@ -22,23 +22,21 @@ class Binomial(NamedTuple):
     pearson: Floats
 
 
-def binomial_residuals(
-    successes: Floats, trials: Floats | None, chance: Floats, against: Floats
-) -> Binomial:
-    """Compare outcomes with `chance` and its complement, given apart to keep their digits."""
+def binomial_residuals(successes: Floats, trials: Floats | None, log_odds: Floats) -> Binomial:
+    """Compare outcomes with their log odds, which keep the digits that a probability would lose."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         if trials is None:
-            failures = 1 - successes
-            odds = successes * against + failures * chance
-            odds /= successes * chance + failures * against
-            signs = successes - failures
-            return Binomial(signs * np.sqrt(2 * np.log1p(odds)), signs * np.sqrt(odds))
-        failures = trials - successes
-        excess = successes * against - failures * chance
-        halves = special.rel_entr(successes, trials * chance)
-        halves += special.rel_entr(failures, trials * against)
-        pearson = np.where(excess == 0, 0.0, excess / np.sqrt(trials * chance * against))
-        return Binomial(np.sign(excess) * np.sqrt(2 * np.maximum(halves, 0.0)), pearson)
+            signs = 2 * successes - 1
+            against = -signs * log_odds
+            deviance = np.sqrt(2 * np.logaddexp(0, against))
+            return Binomial(signs * deviance, signs * np.exp(against / 2))
+        pearson, halves = np.zeros((2, len(trials)))
+        for count, sign in ((successes, 1), (trials - successes, -1)):
+            against = np.where(count > 0, -sign * log_odds, 0.0)
+            pearson += sign * count * np.exp(against / 2)
+            halves += special.xlogy(count, count / trials) + count * np.logaddexp(0, against)
+        deviance = np.sqrt(2 * np.maximum(halves, 0.0))
+        return Binomial(np.sign(pearson) * deviance, pearson / np.sqrt(trials))
 
 
 def linear_influence(scaled: Floats, hat: Floats, rank: int, df: float) -> list[Floats]:
@@ -52,12 +50,14 @@ def linear_influence(scaled: Floats, hat: Floats, rank: int, df: float) -> list[
         return [hat, standard, standard / np.sqrt(remaining), squares * hat / (slack * rank)]
 
 
-def binomial_influence(residuals: Binomial, hat: Floats, rank: int) -> list[Floats]:
-    """Return `INFLUENCE`, by the one-step approximation to leaving each row out."""
+def binomial_influence(deviance: Floats, pulls: Floats, hat: Floats, rank: int) -> list[Floats]:
+    """Return `INFLUENCE`, by the one-step approximation to leaving each row out.
+
+    `pulls` is the squared Pearson residual times `hat`, which stays finite where they do not.
+    """
     hat, slack = _with_slack(hat)
-    deviance, pearson = residuals
     with np.errstate(divide="ignore", invalid="ignore"):
-        shift = pearson**2 * hat / slack
+        shift = pulls / slack
         student = np.copysign(np.sqrt(deviance**2 + shift), deviance)
         return [hat, deviance / np.sqrt(slack), student, shift / (slack * rank)]
 

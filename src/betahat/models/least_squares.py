@@ -19,7 +19,12 @@ from betahat.levels import label_text, positive_index
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.augmentation import Columns
 from betahat.models.basis import Span, find_basis, is_small
-from betahat.models.coefficients import CoefficientFit, critical_value, information_criteria
+from betahat.models.coefficients import (
+    CoefficientFit,
+    critical_value,
+    information_criteria,
+    scaled_covariance,
+)
 from betahat.models.influence import INFLUENCE, linear_influence
 from betahat.models.refinement import refine
 from betahat.models.sandwich import require_kind, sandwich

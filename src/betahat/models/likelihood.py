@@ -112,13 +112,13 @@ def _one_side(log_odds: Floats, weights: Floats | None) -> tuple[float, Floats, 
         np.maximum(log_odds, -_LARGEST_EXPONENT, out=log_odds)
     wrong = np.exp(np.negative(log_odds, out=log_odds), out=log_odds)
     inverse = wrong + 1
-    wrong /= inverse
     grouped = 0
     if weights is None and (worst + 1) * _GROUP < _LARGEST_EXPONENT:
         # Logarithms are slow, so take one for each product of several rows.
         grouped = len(inverse) // _GROUP * _GROUP
         loss += float(np.log(inverse[:grouped].reshape(_GROUP, -1).prod(axis=0)).sum())
-    loss += total(np.log(inverse[grouped:]), weights)
+    loss += total(np.log1p(wrong[grouped:]), weights)
+    wrong /= inverse
     return loss, wrong, np.divide(wrong, inverse, out=inverse)
 
 
@@ -129,7 +129,8 @@ def with_baseline(scores: Floats) -> Floats:
 
 def log_odds(block: Block, coef: Floats, limit: Limit | None) -> Floats:
     """Return (classes, rows) log odds against the baseline; -inf for a class that is ruled out."""
-    scores = with_baseline(block.dot(coef))
+    # A ROC curve of two classes must see equal rows as tied.
+    scores = with_baseline(block.dot(coef, keep_ties=len(coef) == 1))
     if block.offset is not None:
         scores[1:] += block.offset
     if limit:

@@ -83,7 +83,8 @@ class LdaFit(GaussianFit):
 
     def log_densities(self, block: Block) -> Floats:
         if np.abs(self.centroids).max(initial=0) <= _FAR:
-            return self.determined(block, block.dot(self.equations))
+            scores = block.dot(self.equations, keep_ties=len(self.equations) == 2)
+            return self.determined(block, scores)
         places = block.dot(self.projections)
         squares = [np.square(places - centroid[:, None]).sum(axis=0) for centroid in self.centroids]
         return self.determined(block, -0.5 * np.array(squares))

@@ -11,7 +11,15 @@ from betahat.arrays import Floats
 from betahat.design import Block, Design, Roles, Rows, prepare
 from betahat.design.block import total
 from betahat.design.census import amount
-from betahat.errors import BetahatError, DataError, counted, listing, require_choice, warn
+from betahat.errors import (
+    BetahatError,
+    DataError,
+    counted,
+    listing,
+    require_choice,
+    require_flag,
+    warn,
+)
 from betahat.levels import Label, positive_index
 from betahat.models.augmentation import Columns
 from betahat.models.coefficients import separated_terms
@@ -61,20 +69,33 @@ class LogitFit(LikelihoodFit):
     def residuals(self, block: Block) -> Floats:
         return self.both_residuals(block).deviance[None]
 
-    def both_residuals(self, block: Block, chances: Floats | None = None) -> Binomial:
-        """Return deviance and Pearson residuals. `chances` is the block's `score`, if at hand."""
-        chances = self.score(block) if chances is None else chances
-        successes = np.asarray(block.y == self.event if block.trials is None else block.y, float)
-        event = self.event
-        return binomial_residuals(successes, block.trials, chances[event], chances[1 - event])
+    def both_residuals(self, block: Block) -> Binomial:
+        """Return deviance and Pearson residuals."""
+        log_odds = self.linear(block)[0]
+        if self.limit:
+            excluded = self.limit.excluded(block)
+            log_odds[excluded[0]] += np.inf
+            log_odds[excluded[1]] -= np.inf
+        return binomial_residuals(self._successes(block), block.trials, log_odds)
+
+    def raw_residuals(self, block: Block, chances: Floats) -> Floats:
+        """Return the successes less those expected, given the block's `score`."""
+        successes = self._successes(block)
+        failures = (1.0 if block.trials is None else block.trials) - successes
+        return np.asarray(successes * chances[1 - self.event] - failures * chances[self.event])
+
+    def _successes(self, block: Block) -> Floats:
+        return np.asarray(block.y == self.event if block.trials is None else block.y, np.float64)
 
     def influence(self, block: Block) -> list[Floats]:
         """Return `INFLUENCE` for a block of training rows."""
         chances = self.score(block)
-        hat = self.basis.apply(block).quadratic(self.unscaled) * chances[0] * chances[1]
+        spread = self.basis.apply(block).quadratic(self.unscaled)
+        hat = spread * chances[0] * chances[1]
         if block.trials is not None:
             hat *= block.trials
-        return binomial_influence(self.both_residuals(block, chances), hat, self.rank)
+        pulls = self.raw_residuals(block, chances) ** 2 * spread
+        return binomial_influence(self.residuals(block)[0], pulls, hat, self.rank)
 
     def reproduces(self, rows: Rows) -> bool:
         deviance = rows.reduce(lambda block: total(self.residuals(block)[0] ** 2, block.counts))
@@ -137,6 +158,7 @@ def logit(
     """
     require_kind(vcov, cluster)
     require_choice("solver", solver, ("newton", "gradient"))
+    require_flag("firth", firth)
     if firth and solver != "newton":
         raise BetahatError("Firth's penalty needs the Hessian at each step. Leave solver out.")
     if trials is not None and positive is not None:
@@ -241,7 +263,9 @@ def _null_model(
     reduce = rows.through(Block.constant).replayer()
     plain = partial(point, reduce, likelihood, (1, 1), None, None)
     evaluate = partial(penalized, reduce, likelihood) if firth else plain
-    constant = minimize(evaluate, constant, np.ones(1), exact=not firth).coef
+    offsets = reduce(lambda block: total(np.asarray(block.offset), block.counts))
+    start = constant - offsets / design.census.nobs
+    constant = minimize(evaluate, start, np.ones(1), exact=not firth).coef
     return constant, plain(constant * design.intercept, False).loss
 
 

@@ -20,7 +20,7 @@ from betahat.models.coefficients import CoefficientFit, as_odds_ratios, informat
 from betahat.models.fit import Classifier, frame
 from betahat.models.likelihood import Likelihood, Limit, is_stacked, probabilities
 from betahat.models.newton import Descent, Point, Refresh, Step, minimize
-from betahat.models.separation import Separation, find_separation
+from betahat.models.separation import SUSPECT, Separation, find_separation
 
 if TYPE_CHECKING:
     import polars as pl
@@ -178,20 +178,21 @@ def estimate(
         )
         if rough.converged:
             coef, known = rough.coef.reshape(coef.shape), rough.curvature
-    return descend(rows, likelihood, basis, coef, scales, refresh, known)
+    return descend(rows, likelihood, span, coef, scales, refresh, known)
 
 
 def descend(
     rows: Rows,
     likelihood: Likelihood,
-    basis: Basis,
+    span: Span,
     coef: Floats,
     scales: Floats,
     refresh: Refresh = "always",
     known: Orthogonal | None = None,
 ) -> Estimate:
     """Go from working coefficients to the maximum, taking the limit along any separation."""
-    reduce, given = basis.view(rows).replayer(), basis
+    basis = span.basis
+    reduce = basis.view(rows).replayer()
     separation: Separation | None = None
     history: list[Step] = []
     coef = coef.copy()
@@ -206,7 +207,7 @@ def descend(
         flat[free], known = end.coef, None
         history += end.history
         strained = not end.converged or end.curvature.amplification.max(initial=0) > _STRAINED
-        refocusing = strained and not separation and basis is given and stall > 0
+        refocusing = strained and not separation and basis is span.basis and stall > 0
         if refocusing and (closer := _refocused(rows, likelihood, basis, coef)):
             coef[:] = closer.lower(basis.lift(coef))
             reduce, basis = closer.view(rows).replayer(), closer
@@ -217,7 +218,8 @@ def descend(
                 covariance, inverse = np.zeros((coef.size, coef.size)), covariance
                 covariance[np.ix_(free, free)] = inverse
             return Estimate(basis, coef, covariance, end.loss, history, separation)
-        if found := find_separation(reduce, likelihood, coef, limit):
+        noise = basis.noise(np.sqrt(span.gram.diagonal() / span.mass))
+        if found := find_separation(reduce, likelihood, coef, limit, noise):
             separation, free = found, found.free
             flat[:] = found.start
     raise unsettled(end)

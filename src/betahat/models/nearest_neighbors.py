@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
-from betahat.errors import BetahatError, DataError, counted, require_count
+from betahat.errors import DataError, counted, require_count, require_flag
 from betahat.levels import positive_index
 from betahat.models.class_moments import ClassMoments, diagonal_moments
 from betahat.models.features import ROUNDING, Features, as_predictors
@@ -307,9 +307,7 @@ def _local(data: object) -> Source:
 def _remember(rows: Rows, k: int, standardize: bool) -> dict[str, Any]:
     """Gather and scale the training rows, as the fields of a `NeighborFit`."""
     require_count("k", k)
-    if not isinstance(standardize, bool | np.bool_):
-        raise BetahatError(f"standardize must be True or False, not {standardize!r}.")
-    _local(rows.table)
+    require_flag("standardize", standardize)
     design, features = rows.design, Features.of(rows.design)
 
     def keep(block: Block) -> list[tuple[Any, ...]]:

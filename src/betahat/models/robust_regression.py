@@ -12,7 +12,7 @@ from betahat.display import number
 from betahat.errors import DataError, listing, require_choice, warn
 from betahat.models.augmentation import Columns
 from betahat.models.basis import is_small
-from betahat.models.coefficients import CoefficientFit
+from betahat.models.coefficients import CoefficientFit, scaled_covariance
 from betahat.models.least_squares import NO_RESIDUAL_DF, Solution, solve
 from betahat.models.m_estimation import (
     BISQUARE,
@@ -136,7 +136,7 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustFit:
         coef=np.where(basis.aliased, np.nan, coef),
         centred=(basis.lift(found.coef) + shift)[None],
         basis=basis,
-        covariance=start.unscaled * _error_variance(problem, found),
+        covariance=scaled_covariance(start.unscaled, _error_variance(problem, found)),
         test_df=nobs - basis.rank,
         unscaled=start.unscaled,
         sigma=found.scale,

@@ -9,7 +9,7 @@ not depend on units, centring or the order of the rows.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,8 +23,8 @@ from betahat.design.rows import Reduce
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.likelihood import Likelihood, Limit, curvature, probabilities, with_baseline
 
-_SUSPECT = 1e-2  # a cell with a lower probability may be separated
-_TIED = 1e-9  # a margin this small is rounding
+SUSPECT = 1e-2  # a cell with a lower probability may be separated
+_TIED = 1e-9  # the least that is allowed for rounding in a margin
 _CLOSE = 1e-7  # between vectors of length one
 _MOST_ROUNDS = 60
 # Past this many directions the widest margin is slow to find, and any that separates will do.
@@ -61,6 +61,7 @@ class _Space:
     reduce: Reduce
     likelihood: Likelihood
     axes: Floats  # (equations, columns, directions)
+    tied: float  # a margin this small is rounding
 
     @property
     def most(self) -> int:
@@ -68,12 +69,17 @@ class _Space:
 
     def nearest(self, directions: Sequence[Floats]) -> tuple[_Cells, ...]:
         """For each direction, find the cells of least margin among those this space can move."""
-        ask = partial(_nearest, self.likelihood, self.axes, directions, self.most)
+        ask = partial(_nearest, self.likelihood, self.axes, directions, self.most, self.tied)
         return tuple(self.reduce(ask)) if directions else ()
 
 
 def _nearest(
-    likelihood: Likelihood, axes: Floats, directions: Sequence[Floats], most: int, block: Block
+    likelihood: Likelihood,
+    axes: Floats,
+    directions: Sequence[Floats],
+    most: int,
+    tied: float,
+    block: Block,
 ) -> tuple[_Cells, ...]:
     own = likelihood.seen(block).argmax(axis=0)
 
@@ -83,7 +89,7 @@ def _nearest(
 
     # A random direction moves every cell that can move, and tells unequal cells apart.
     keys = margins(np.random.default_rng(0).standard_normal((axes.shape[-1],)))
-    movable = np.flatnonzero(np.abs(keys) > _TIED)
+    movable = np.flatnonzero(np.abs(keys) > tied)
     keys, found = keys[movable], []
     with_zeros = np.concatenate([np.zeros((1, *axes.shape[1:])), axes])
     for direction in directions:
@@ -110,14 +116,18 @@ class Separation(NamedTuple):
 
 
 def find_separation(
-    reduce: Reduce, likelihood: Likelihood, coef: Floats, limit: Limit | None
+    reduce: Reduce, likelihood: Likelihood, coef: Floats, limit: Limit | None, noise: Floats
 ) -> Separation | None:
-    """Look for separation, given (equations, columns) coefficients that are running off."""
+    """Look for separation, given (equations, columns) coefficients that are running off.
+
+    `noise` is the rounding in a value of each column, which a mix has even where it should be zero.
+    """
+    noise = np.tile(noise, len(coef))
 
     def unsuspected(block: Block) -> Bools:
-        return likelihood.seen(block) | (probabilities(block, coef, limit) > _SUSPECT)
+        return likelihood.seen(block) | (probabilities(block, coef, limit) > SUSPECT)
 
-    null, _ = _null_space(reduce, unsuspected)
+    null, _ = _null_space(reduce, unsuspected, noise)
     if not null.shape[1]:
         return None
     everything, mass = _mixing(reduce, lambda block: np.ones((len(coef) + 1, len(block)), bool))
@@ -125,18 +135,19 @@ def find_separation(
     upper = linalg.cholesky(null.T @ metric @ null)
     axes = linalg.solve_triangular(upper, null.T, trans="T").T
     guess = axes.T @ metric @ coef.ravel()
-    found = _widest_margin(_Space(reduce, likelihood, axes.reshape(*coef.shape, -1)), guess)
+    tied = max(_TIED, float(np.linalg.norm(noise @ np.abs(axes))))
+    found = _widest_margin(_Space(reduce, likelihood, axes.reshape(*coef.shape, -1), tied), guess)
     if found is None:
         return None
     space, cells, direction, margin = found
-    wider = Limit(space.axes @ direction, min(margin / 4, 1e-7))
+    wider = Limit(space.axes @ direction, min(margin / 4, max(1e-7, 4 * tied)))
 
     def count(block: Block) -> tuple[Ints, int]:
         excluded = wider.excluded(block)
         pairs = likelihood.seen(block).astype(np.float64) @ excluded.T
         return pairs.astype(np.int64), int(excluded.any(axis=0).sum())
 
-    null, fixed = _null_space(reduce, lambda block: ~wider.excluded(block))
+    null, fixed = _null_space(reduce, lambda block: ~wider.excluded(block), noise)
     start = coef.ravel() - null @ coef.ravel()[fixed]
     limits = partial(_limits, space, cells, direction, orthogonalize(metric).inverse())
     pairs, n_rows = reduce(count)
@@ -155,9 +166,12 @@ def _mixing(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Floats,
     return summary.matrix(), mass
 
 
-def _null_space(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Floats, Bools]:
+def _null_space(
+    reduce: Reduce, possible: Callable[[Block], Bools], noise: Floats
+) -> tuple[Floats, Bools]:
     """Return the directions that leave the odds among possible classes alone, and their pivots."""
-    found = orthogonalize(_mixing(reduce, possible)[0])
+    hessian, mass = _mixing(reduce, possible)
+    found = orthogonalize(hessian, tolerance=lambda mixes, _: noise @ np.abs(mixes) * mass**0.5)
     return found.mixes[:, ~found.independent], ~found.independent
 
 
@@ -166,21 +180,21 @@ def _widest_margin(space: _Space, guess: Floats) -> tuple[_Space, Floats, Floats
     guess = guess / (np.linalg.norm(guess) or 1.0)
     closest = space.nearest([guess])[0]
     cells = closest.rows
-    if len(guess) > _FEW_DIRECTIONS and len(cells) and closest.margins[0] > _CLOSE:
+    if len(guess) > _FEW_DIRECTIONS and len(cells) and closest.margins[0] > 100 * space.tied:
         return space, cells, guess, float(closest.margins[0])
     for _ in range(_MOST_ROUNDS + space.axes.shape[-1]):
         if not len(cells):
             return None
         shares = _nearest_point(cells)
-        leaning = cells[shares > 1e-10 * shares.max()]
-        if np.linalg.norm(shares @ cells) < _TIED * shares.sum():
+        leaning = cells[shares > space.tied / 10 * shares.max()]
+        if np.linalg.norm(shares @ cells) < space.tied * shares.sum():
             # These cells pull against each other, so no separating direction moves any of them.
-            rest = linalg.null_space(leaning, rcond=_TIED)
+            rest = linalg.null_space(leaning, rcond=space.tied)
             if not rest.shape[1]:
                 return None
-            space = _Space(space.reduce, space.likelihood, space.axes @ rest)
+            space = replace(space, axes=space.axes @ rest)
             cells, guess = cells @ rest, guess @ rest
-            cells = cells[np.linalg.norm(cells, axis=1) > 10 * _TIED]
+            cells = cells[np.linalg.norm(cells, axis=1) > 10 * space.tied]
             cells = cells if len(cells) else space.nearest([guess])[0].rows
             continue
         direction = linalg.lstsq(leaning, np.ones(len(leaning)), 1e-12, lapack_driver="gelsy")[0]
@@ -189,7 +203,7 @@ def _widest_margin(space: _Space, guess: Floats) -> tuple[_Space, Floats, Floats
         closest = space.nearest([direction])[0]
         nearer = closest.margins < margin * (1 - 1e-6)
         if not nearer.any():
-            return (space, cells, direction, margin) if margin > _TIED else None
+            return (space, cells, direction, margin) if margin > space.tied else None
         cells = np.vstack([cells, closest.rows[nearer]])
     return None
 
@@ -226,7 +240,8 @@ def _limits(
     moves = functions @ space.axes.reshape(len(spread), -1)
     lengths = np.linalg.norm(moves, axis=1)
     furthest = np.sqrt(np.einsum("ij,ij->i", functions @ spread, functions))
-    endless = lengths > 1e-8 * furthest
+    shares = lengths / np.where(furthest > 0, furthest, 1.0)
+    endless = shares > min(10 * space.tied, shares.max() / 100)
     signs = np.sign(moves[endless] @ direction)
     targets = moves[endless] * (signs / lengths[endless])[:, None]
     result = np.zeros(len(functions))
