@@ -8,6 +8,7 @@ import io
 import lzma
 import os
 import tempfile
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -136,6 +137,13 @@ def test_a_file_cut_short_is_refused(form, tmp_path):
     path.write_bytes(path.read_bytes()[:-999])
     with pytest.raises(bh.BetahatError, match="cannot be read"):
         read(path)
+
+
+def test_a_zip_archive_is_told_from_a_workbook(tmp_path):
+    with zipfile.ZipFile(tmp_path / "rows.zip", "w") as archive:
+        archive.writestr("rows.csv", CSV)
+    with pytest.raises(bh.BetahatError, match="unpack it"):
+        read(tmp_path / "rows.zip")
 
 
 def test_paths_that_lead_nowhere(saved):

@@ -114,7 +114,7 @@ class ColumnarSource(Scanned):
         n_rows = sum(sum(member.groups or ()) for member in self._members)
         fields = self.fields(columns)
         as_expected = all(expect.get(name, f.kind) == f.kind for name, f in fields.items())
-        if 8 * n_rows * len(columns) <= spool.MEMORY_BYTES // 2 or not as_expected:
+        if 8 * n_rows * len(columns) <= spool.MEMORY_BYTES or not as_expected:
             return replace(super().read(columns, expect), notes=notes)
         # Parquet is quick to decode, so a large table is read again on each pass.
         wanted = self._wanted(self.places(columns))

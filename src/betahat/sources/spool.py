@@ -14,7 +14,7 @@ from betahat.errors import DataError
 from betahat.sources.batch import Batch, Column, Labels, join_columns
 from betahat.sources.table import Parts
 
-MEMORY_BYTES = 128 << 20
+MEMORY_BYTES = 80 << 20
 PART_BYTES = 16 << 20
 _LABEL_BYTES = 80  # about what Python needs to hold a short string
 

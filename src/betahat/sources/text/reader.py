@@ -207,7 +207,7 @@ class TextSource(Source):
 
     def _plain_type(self, place: int, kind: Kind | None) -> pa.DataType | None:
         """Find the type that the parser can convert the first rows to by itself, if any."""
-        cells = {row[place] for row in self._layout.sample[:-1][:50] or self._layout.sample}
+        cells = {row[place] for row in self._layout.sample[:50]}
         cells -= self._missing | {""}
         filled = cells - self._no_number or cells
         number = re.compile(rf"[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?")

@@ -18,7 +18,13 @@ from betahat.sources.text.cells import TextFile, text_file
 def sheet_file(file: File, options: Options) -> tuple[TextFile, list[str]]:
     """Open one sheet, with a note of which if there was a choice."""
     with file.open() as stream, file.watched(fastexcel.FastExcelError):
-        book = fastexcel.read_excel(stream.read())
+        try:
+            book = fastexcel.read_excel(stream.read())
+        except fastexcel.FastExcelError:
+            raise DataError(
+                f"{file.name} cannot be read as a spreadsheet. If it is a zip archive, unpack it; "
+                "otherwise save it again as xlsx or CSV, without a password."
+            ) from None
         names = book.sheet_names
         name = _first_table(book) if options.sheet is None else _named(options.sheet, names, file)
         text = io.StringIO()
