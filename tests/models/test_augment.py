@@ -173,3 +173,8 @@ def test_a_row_whose_probability_underflows_keeps_its_residual_and_influence(tri
     assert_allclose(found["resid"][0] ** 2, -2 * fit.coef @ row)
     assert_allclose(found["cooks_d"][0], row @ fit.vcov @ row / 2)
     assert "outliers" in bh.check(fit, data).kinds
+
+
+def test_training_rows_are_recognised_despite_a_huge_offset_in_an_interaction():
+    data = mixed().with_columns(pl.col("x") + 1e12)
+    assert "hat" in bh.logit("b ~ x * g", data).augment(data).columns

@@ -112,3 +112,8 @@ def test_fitting_on_a_cluster_is_refused():
     store = Cluster(lambda work, merge: work(load() for load in local.store.loaders))
     with pytest.raises(bh.BetahatError, match="KNN holds every training row"):
         bh.knn("b ~ x", Table(local.fields, store))
+
+
+def test_a_regression_on_two_classes_says_which_counts_as_one():
+    fit = bh.knn_regression("y ~ x", {"x": [1, 2, 3], "y": ["no", "yes", "no"]}, k=1)
+    assert "y = yes counts as 1" in str(fit)

@@ -12,7 +12,7 @@ from betahat.design import Block, Design, Rows, Scorer, Unseen, training_rows
 from betahat.design.scoring import require_unseen
 from betahat.display import Displayed, Grid, Summary
 from betahat.errors import BetahatError, DataError, counted, require_choice, require_share
-from betahat.levels import Label, label_array, label_text
+from betahat.levels import Label, label_array, label_text, positive_index
 from betahat.models.augmentation import Columns, augment
 
 if TYPE_CHECKING:
@@ -215,6 +215,9 @@ class Fit(Displayed):
         if census.n_unweighted:
             rows += f", {census.n_unweighted:,} left out for zero weight"
         facts = [("Rows", rows)]
+        if (levels := design.response.levels) and not design.class_totals:
+            event = label_text(levels[positive_index(levels)])
+            facts.insert(0, ("Positive", f"{design.response.expr.text} = {event} counts as 1"))
         return facts + [(role.title(), name) for role, name in design.roles.amounts().items()]
 
     def grids(self) -> list[Grid]:

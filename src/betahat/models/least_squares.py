@@ -15,7 +15,6 @@ from betahat.design.census import amount
 from betahat.design.scoring import open_for
 from betahat.display import number, p_text
 from betahat.errors import DataError, warn
-from betahat.levels import label_text, positive_index
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.augmentation import Columns
 from betahat.models.basis import Span, find_basis, is_small
@@ -117,13 +116,6 @@ class LeastSquaresFit(CoefficientFit):
                 **information_criteria(float(twice / 2), self.rank + 1, nobs),
                 "deviance": self.rss,
             }
-
-    def facts(self) -> list[tuple[str, str]]:
-        response = self.design.response
-        if not response.levels:
-            return super().facts()
-        event = label_text(response.levels[positive_index(response.levels)])
-        return [("Positive", f"{response.expr.text} = {event} counts as 1"), *super().facts()]
 
     def closing(self) -> list[tuple[str, str]]:
         found = self.statistics()

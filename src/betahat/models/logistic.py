@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
 
 from betahat.arrays import Floats
 from betahat.design import Block, Design, Roles, Rows, prepare
-from betahat.design.block import total
+from betahat.design.block import times, total
 from betahat.design.census import amount
 from betahat.errors import (
     BetahatError,
@@ -98,8 +98,15 @@ class LogitFit(LikelihoodFit):
         return binomial_influence(self.residuals(block)[0], pulls, hat, self.rank)
 
     def reproduces(self, rows: Rows) -> bool:
-        deviance = rows.reduce(lambda block: total(self.residuals(block)[0] ** 2, block.counts))
-        return abs(deviance - self.deviance) <= 1e-7 * (1 + self.deviance + abs(self.saturated))
+        def sums(block: Block) -> tuple[float, Floats]:
+            weights: Any = times(block.dense[0], block.counts, block.trials)
+            return total(self.residuals(block)[0] ** 2, block.counts), block.tdot(weights)
+
+        deviance, columns = rows.reduce(sums)
+        # Interactions are not centred, so a large offset in one cancels in the log odds.
+        cancelled = float(np.abs(self.centred[0]) @ np.abs(columns))
+        rounding = 1e-7 * (1 + self.deviance + abs(self.saturated)) + 1e-15 * cancelled
+        return abs(deviance - self.deviance) <= rounding
 
     def outcome_fact(self) -> tuple[str, str]:
         if self.design.roles.trials:
