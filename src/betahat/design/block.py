@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, combinations_with_replacement, product
 from typing import Any
 
@@ -94,7 +95,11 @@ class Block:
         padded = np.zeros((*coef.shape[:-1], self.width + 1))
         padded[..., :-1] = coef
         own = padded[..., self.places]
-        result: Floats = np.einsum("...j,ji", own, self.dense) if keep_ties else own @ self.dense
+        result: Floats
+        if keep_ties:
+            result = np.apply_along_axis(partial(np.einsum, "ji,j", self.dense), -1, own)
+        else:
+            result = own @ self.dense
         for part in self.coded:
             effects = padded[..., part.places].take(part.codes, axis=-1)
             result += effects if part.values is None else effects * part.values
