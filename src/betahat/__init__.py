@@ -26,7 +26,7 @@ _HOMES = {
     "profile_intervals": "inference.profiles",
     "confidence_region": "inference.regions",
     "anova": "inference.variance_analysis",
-    "auc_by_class": "metrics.auc_comparison",
+    "auc_by_class": "metrics.class_aucs",
     "roc_test": "metrics.auc_comparison",
     "confusion": "metrics.confusion_matrix",
     "brier_score": "metrics.losses",
@@ -70,7 +70,8 @@ if TYPE_CHECKING:
     from betahat.inference.profiles import profile_intervals
     from betahat.inference.regions import confidence_region
     from betahat.inference.variance_analysis import anova
-    from betahat.metrics.auc_comparison import auc_by_class, roc_test
+    from betahat.metrics.auc_comparison import roc_test
+    from betahat.metrics.class_aucs import auc_by_class
     from betahat.metrics.confusion_matrix import confusion
     from betahat.metrics.losses import brier_score, log_loss, regression_metrics
     from betahat.metrics.reliability import calibration

@@ -85,6 +85,13 @@ class Displayed:
         return self.summary()._repr_html_()
 
 
+def frame(columns: Mapping[str, Any]) -> "pl.DataFrame":
+    """Make a Polars frame, loading Polars only now."""
+    import polars as pl
+
+    return pl.DataFrame(dict(columns), strict=False)
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot steer the terminal."""
     if text.isprintable():

@@ -50,16 +50,21 @@ def _alphabetical(text: str) -> tuple[str, str]:
     return plain.casefold(), text.swapcase()
 
 
+def label_place(label: Label, labels: Sequence[Label]) -> int:
+    """Return where a label is among `labels`, taking 1, 1.0 and "1" as one; else -1."""
+    if label in labels:
+        return labels.index(label)
+    texts = [label_text(known) for known in labels]
+    return texts.index(label_text(label)) if label_text(label) in texts else -1
+
+
 def find_label(label: Label, labels: Sequence[Label], option: str) -> int:
     """Return the place in `labels` of the one a user named through `option`, or refuse."""
     if getattr(label, "ndim", 0):
         raise DataError(f"{option} must be one of the labels {listing(labels)}, not an array.")
-    if label in labels:
-        return labels.index(label)
-    texts = [label_text(known) for known in labels]
-    wanted = label_text(label)
-    if wanted in texts:
-        return texts.index(wanted)
+    if (place := label_place(label, labels)) >= 0:
+        return place
+    wanted, texts = label_text(label), [label_text(known) for known in labels]
     folded = [text.casefold() for text in texts]
     if folded.count(wanted.casefold()) == 1:
         return folded.index(wanted.casefold())

@@ -13,12 +13,12 @@ from betahat.assess.marks import HIGHER_IS_BETTER
 from betahat.assess.rounds import over_repeats
 from betahat.assess.study import Candidate, Study, candidate_of, open_study, reserved_columns
 from betahat.design import Roles
-from betahat.display import Displayed, Grid, Summary, number
+from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, require_choice, warn
 from betahat.formula import parse
 from betahat.levels import Label
 from betahat.metrics.roc_curve import Roc
-from betahat.models.fit import Classifier, Fit, frame
+from betahat.models.fit import Classifier, Fit
 from betahat.models.registry import MODELS, Spec, opened_for, option_names
 from betahat.sources import as_source
 

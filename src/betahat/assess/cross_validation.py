@@ -12,12 +12,11 @@ from betahat.assess.held_out import Result, Trial, run
 from betahat.assess.marks import ClassMarks
 from betahat.assess.rounds import Round, estimates_of
 from betahat.assess.study import Candidate, Study, candidate_of, open_study
-from betahat.display import Displayed, Grid, Summary
+from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, DataError, require_flag, warn
 from betahat.levels import Label, label_text
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.roc_curve import Roc
-from betahat.models.fit import frame
 from betahat.models.registry import Spec
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from betahat.assess.seeds import uniforms
 from betahat.assess.study import Candidate, Study, candidate_of, open_study
 from betahat.design import Block
 from betahat.design.census import amount
-from betahat.display import Displayed, Grid, Summary
+from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import (
     BetahatError,
     DataError,
@@ -28,7 +28,7 @@ from betahat.errors import (
     require_count,
     warn,
 )
-from betahat.models.fit import Fit, frame
+from betahat.models.fit import Fit
 from betahat.models.registry import Spec
 from betahat.sources import Batch, Table, track
 

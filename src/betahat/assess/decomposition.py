@@ -12,7 +12,7 @@ from betahat.arrays import Floats
 from betahat.assess.seeds import seed_of
 from betahat.design.census import usable
 from betahat.design.learning import columns_read, expand
-from betahat.display import Displayed, Grid, Summary
+from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import (
     BetahatError,
     DataError,
@@ -24,7 +24,7 @@ from betahat.errors import (
 )
 from betahat.formula import Name, parse
 from betahat.models import registry
-from betahat.models.fit import Classifier, Fit, frame
+from betahat.models.fit import Classifier, Fit
 from betahat.sources import as_source, track, with_columns
 
 if TYPE_CHECKING:

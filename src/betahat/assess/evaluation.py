@@ -9,13 +9,13 @@ from betahat.assess.marks import ClassMarks, Marks, Truth, mark, measure, predic
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
 from betahat.design.scoring import LOST_TO_COLLINEARITY
-from betahat.display import Displayed, Summary, number
+from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
-from betahat.metrics.auc_comparison import ClassAucs
+from betahat.metrics.class_aucs import ClassAucs
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.reliability import Calibration, equal_edges
 from betahat.metrics.roc_curve import Roc
-from betahat.models.fit import Classifier, Fit, frame
+from betahat.models.fit import Classifier, Fit
 from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import times
 from betahat.errors import DataError
-from betahat.metrics.auc_comparison import ClassAucs, scores_by_class
+from betahat.metrics.class_aucs import ClassAucs, scores_by_class
 from betahat.metrics.confusion_matrix import Confusion, confusion_counts
 from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
 from betahat.metrics.ranking import ClassScores, area, class_scores

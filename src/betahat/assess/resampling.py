@@ -16,7 +16,7 @@ from betahat.assess.seeds import seed_of, uniforms
 from betahat.design import Design, Roles, Rows, training_rows
 from betahat.design.census import amount
 from betahat.design.expressions import as_labels
-from betahat.display import Displayed, Summary
+from betahat.display import Displayed, Summary, frame
 from betahat.errors import (
     BetahatError,
     DataError,
@@ -31,7 +31,6 @@ from betahat.errors import (
 from betahat.levels import label_text
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.coefficients import CoefficientFit, estimates_grid
-from betahat.models.fit import frame
 from betahat.models.least_squares import fit_ols
 from betahat.models.logistic import fit_logit
 from betahat.models.robust_regression import fit_robust

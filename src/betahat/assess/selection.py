@@ -10,7 +10,7 @@ from betahat import engine
 from betahat.assess.submodels import Judge, Score, Subset, logit_judge, ols_judge
 from betahat.design import Design, Rows, prepare
 from betahat.design.subsets import formula_of
-from betahat.display import Displayed, Grid, Summary
+from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import (
     BetahatError,
     DataError,
@@ -23,7 +23,7 @@ from betahat.errors import (
 )
 from betahat.formula import parse
 from betahat.models import registry
-from betahat.models.fit import Fit, frame
+from betahat.models.fit import Fit
 from betahat.sources import track
 
 if TYPE_CHECKING:

@@ -12,10 +12,9 @@ from betahat.arrays import Array, Floats
 from betahat.assess.scenarios import SCENARIOS, Mixture, gaussian_classes, shares
 from betahat.assess.seeds import seed_of
 from betahat.design.census import find_gaps, require_finite, usable
-from betahat.display import Displayed, Grid, Summary, number
+from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, LimitError, require_choice, require_count
 from betahat.levels import label_array
-from betahat.models.fit import frame
 from betahat.sources import Batch, as_source
 
 if TYPE_CHECKING:

@@ -10,14 +10,14 @@ from betahat.design import Block, Design, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Placed
 from betahat.design.subsets import formula_of
-from betahat.display import Displayed, Grid, Summary, number
+from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, collecting_warnings
 from betahat.inference.term_groups import group_columns, group_name, related_terms
 from betahat.levels import Label, label_text
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
 from betahat.models.coefficients import CoefficientFit, critical_value, require_coefficients
-from betahat.models.fit import Classifier, Fit, frame
+from betahat.models.fit import Classifier, Fit
 from betahat.models.softmax_regression import MultinomialFit
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from betahat.design import Block, Design, Rows
 from betahat.design.block import times
 from betahat.design.learning import levels_of
 from betahat.design.variables import Variable
-from betahat.display import Displayed, Summary
+from betahat.display import Displayed, Summary, frame
 from betahat.errors import BetahatError, DataError, listing, warn
 from betahat.formula import Call, Name, columns_of, walk
 from betahat.inference.term_groups import inputs_of
@@ -27,7 +27,7 @@ from betahat.models.coefficients import (
     require_coefficients,
     wald_columns,
 )
-from betahat.models.fit import Fit, frame
+from betahat.models.fit import Fit
 from betahat.models.maximum_likelihood import LikelihoodFit
 from betahat.models.softmax_regression import MultinomialFit
 from betahat.sources import Batch, Labels

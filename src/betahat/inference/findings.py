@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from betahat.display import Displayed, Summary
-from betahat.models.fit import frame
+from betahat.display import Displayed, Summary, frame
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import linalg
 
 from betahat.arrays import Floats
+from betahat.display import frame
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.coefficients import CoefficientFit, require_coefficients
-from betahat.models.fit import Fit, frame
+from betahat.models.fit import Fit
 
 if TYPE_CHECKING:
     import polars as pl

@@ -10,11 +10,12 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats
 from betahat.design.rows import Reduce
+from betahat.display import frame
 from betahat.errors import BetahatError, ConvergenceError, require_flag
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.coefficients import as_odds_ratios, critical_value, require_coefficients
 from betahat.models.firth import penalized
-from betahat.models.fit import Fit, frame
+from betahat.models.fit import Fit
 from betahat.models.likelihood import Likelihood, Limit
 from betahat.models.maximum_likelihood import LikelihoodFit, point
 from betahat.models.newton import Point, minimize

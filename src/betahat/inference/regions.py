@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from betahat.arrays import Bools, Floats
-from betahat.display import Displayed, Grid, Summary
+from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, require_count, require_share
 from betahat.models.coefficients import require_coefficients
-from betahat.models.fit import Fit, frame
+from betahat.models.fit import Fit
 from betahat.models.wald_tests import require_estimated, require_regular, rotate, wald_shares
 
 if TYPE_CHECKING:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat.display import frame
 from betahat.errors import BetahatError, require_choice
 from betahat.inference import nesting
 from betahat.inference.term_tests import Testable, as_chi_squared, needs_wald, term_table
-from betahat.models.fit import Fit, frame
+from betahat.models.fit import Fit
 from betahat.models.least_squares import LeastSquaresFit
 from betahat.models.wald_tests import (
     require_estimated,

@@ -1,22 +1,17 @@
-"""Several areas under the curve: two scores on the same rows, and each class against the rest."""
+"""DeLong's test of whether two scores for the same rows have the same area under the curve."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import erfc, sqrt
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats, Ints
-from betahat.display import Displayed, Grid, Summary, number, p_text
+from betahat.arrays import Array, Bools, Floats
+from betahat.display import Displayed, Summary, number, p_text
 from betahat.levels import Label, label_text
 from betahat.metrics.inputs import binary, complete_rows
-from betahat.metrics.ranking import ClassScores, area, class_scores, variance_of_mean
-from betahat.metrics.rates import average, normal_margin, ratio
+from betahat.metrics.ranking import area, class_scores, variance_of_mean
+from betahat.metrics.rates import normal_margin, ratio
 from betahat.metrics.roc_curve import varied_truth
-
-if TYPE_CHECKING:
-    import polars as pl
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,70 +83,3 @@ def _placements(events: Bools, score: Array, counts: Floats | None) -> tuple[flo
     for side, own, other in ((events, positives, negatives), (~events, negatives, positives)):
         placed[order[side[order]]] = other.beaten_by(own.values) / other.size
     return area(negatives, positives), placed
-
-
-def scores_by_class(
-    truth: Ints, scores: Array, counts: Floats | None = None
-) -> tuple[ClassScores, ...]:
-    """Split each class's column of scores into that class and the rest."""
-    return tuple(class_scores(truth == k, column, counts) for k, column in enumerate(scores.T))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ClassAucs(Displayed):
-    """Each class's AUC against the rest; NaN for a class with no rows."""
-
-    classes: tuple[Label, ...]
-    aucs: Floats
-    sizes: Ints
-    notes: tuple[str, ...] = ()
-
-    @classmethod
-    def of(
-        cls, scores: Sequence[ClassScores], classes: Sequence[Label], notes: tuple[str, ...] = ()
-    ) -> "ClassAucs":
-        """Measure the merged result of `scores_by_class`."""
-        aucs, sizes = [], []
-        for negatives, positives in map(ClassScores.ranked, scores):
-            aucs.append(area(negatives, positives))
-            sizes.append(positives.size)
-        return cls(tuple(classes), np.array(aucs), np.array(sizes), notes)
-
-    @property
-    def macro(self) -> float:
-        """The mean AUC of the classes that have rows."""
-        return average(self.aucs, self.sizes > 0)
-
-    @property
-    def weighted(self) -> float:
-        """The mean AUC with classes weighted by their rows."""
-        return average(self.aucs, self.sizes)
-
-    def by_class(self) -> "pl.DataFrame":
-        """Return `class`, `n` and `auc`."""
-        import polars as pl
-
-        return pl.DataFrame(self._by_class())
-
-    def summary(self) -> Summary:
-        """Describe each class and the averages."""
-        closing = [("Macro", number(self.macro, 4)), ("Weighted", number(self.weighted, 4))]
-        title = "AUC of each class against the rest"
-        return Summary(title, (), [Grid(self._by_class())], closing, self.notes)
-
-    def _by_class(self) -> dict[str, Any]:
-        return {"class": list(map(label_text, self.classes)), "n": self.sizes, "auc": self.aucs}
-
-
-def auc_by_class(
-    truth: object, score: object, *, classes: object = None, counts: object = None
-) -> ClassAucs:
-    """Measure each class's AUC against the rest, from a matrix with a column a class.
-
-    The arguments are as in `roc`.
-    """
-    rows = complete_rows(counts, truth=truth, score=score)
-    varied_truth(rows)
-    labels, matrix = rows.by_class("score", classes)
-    scores = scores_by_class(labels.codes, matrix, rows.counts)
-    return ClassAucs.of(scores, labels.labels, rows.notes)

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.arrays import Bools, Floats, Ints
-from betahat.display import Displayed, Grid, Summary, number
+from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import DataError, LimitError, listing
-from betahat.levels import MAX_CLASSES, Label, label_text, order_labels, positive_index
+from betahat.levels import MAX_CLASSES, Label, label_place, label_text, order_labels, positive_index
 from betahat.metrics.inputs import (
-    Rows,
+    Vectors,
     binary,
     complete_rows,
     completed,
-    place,
     recode,
     require_threshold,
 )
@@ -129,24 +128,18 @@ class Confusion(Displayed):
 
     def table(self) -> "pl.DataFrame":
         """Return the matrix with its labels: `truth`, then a column for each predicted class."""
-        import polars as pl
-
-        return pl.DataFrame(self._table())
+        return frame(self._table())
 
     def by_class(self) -> "pl.DataFrame":
         """Return each class's number of rows and its rates against the rest."""
-        import polars as pl
-
-        return pl.DataFrame(self._by_class())
+        return frame(self._by_class())
 
     def averages(self) -> "pl.DataFrame":
         """Return the rates averaged over classes.
 
         `macro` weighs classes equally, `weighted` by their rows, and `micro` pools their counts.
         """
-        import polars as pl
-
-        return pl.DataFrame(self._averages())
+        return frame(self._averages())
 
     def summary(self) -> Summary:
         """Describe the matrix, the error beside that of guessing, and the rates."""
@@ -245,15 +238,15 @@ def confusion(
     return Confusion(matrix, levels, classes[1], threshold, rows.notes)
 
 
-def _of_labels(rows: Rows, positive: Label | None) -> Confusion:
+def _of_labels(rows: Vectors, positive: Label | None) -> Confusion:
     truth = rows.labels("truth")
     if rows.fields["predicted"].kind == "number":
         values = rows.numbers("predicted")
         fractions = np.unique(values[values != np.round(values)])
-        if any(place(float(value), truth.labels) < 0 for value in fractions):
+        if any(label_place(float(value), truth.labels) < 0 for value in fractions):
             raise DataError("'predicted' holds scores, not labels. Pass threshold=, such as 0.5.")
     predicted = rows.labels("predicted")
-    extra = [label for label in predicted.labels if place(label, truth.labels) < 0]
+    extra = [label for label in predicted.labels if label_place(label, truth.labels) < 0]
     labels = [*truth.labels, *extra]
     if len(extra) == len(predicted.labels) and len(labels) > 2:
         raise DataError(

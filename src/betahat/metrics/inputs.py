@@ -14,6 +14,7 @@ from betahat.levels import (
     MAX_CLASSES,
     Label,
     find_label,
+    label_place,
     label_text,
     order_labels,
     positive_index,
@@ -26,7 +27,7 @@ _PAIRS: tuple[tuple[Label, Label], ...] = (
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Vectors:
     """Equally long vectors, by argument name, in which nothing is missing."""
 
     columns: Mapping[str, Column]
@@ -80,12 +81,12 @@ class Rows:
                 f"{name!r} needs one column for each of the classes {listing(classes)}, but has "
                 f"{matrix[0].size}. Name its columns with classes=, such as fit.classes."
             )
-        if unknown := [label for label in truth.labels if place(label, classes) < 0]:
+        if unknown := [label for label in truth.labels if label_place(label, classes) < 0]:
             raise DataError(f"'truth' has {listing(unknown)}, which classes= does not list.")
         return recode(truth, classes), matrix
 
 
-def complete_rows(counts: object = None, **vectors: object) -> Rows:
+def complete_rows(counts: object = None, **vectors: object) -> Vectors:
     """Read vectors by position, and drop with a warning the rows where any is missing."""
     if counts is not None:
         vectors["counts"] = counts
@@ -110,7 +111,7 @@ def complete_rows(counts: object = None, **vectors: object) -> Rows:
     if not len(columns["truth"]):
         raise DataError(" ".join(["There are no rows to judge.", *notes]))
     warn(*notes)
-    return Rows(columns, fields, headings, weights, tuple(notes))
+    return Vectors(columns, fields, headings, weights, tuple(notes))
 
 
 def binary(truth: Labels, positive: Label | None) -> tuple[Bools, tuple[Label, Label]]:
@@ -128,21 +129,13 @@ def binary(truth: Labels, positive: Label | None) -> tuple[Bools, tuple[Label, L
     return truth.codes == event, (other, classes[event])
 
 
-def place(label: Label, classes: Sequence[Label]) -> int:
-    """Return where a label is among `classes`, taking 1, 1.0 and "1" as one; else -1."""
-    if label in classes:
-        return classes.index(label)
-    texts = [label_text(known) for known in classes]
-    return texts.index(label_text(label)) if label_text(label) in texts else -1
-
-
 def recode(column: Labels, classes: Sequence[Label]) -> Labels:
     """Number a column's rows by their place in `classes`."""
     if list(column.labels) == list(classes):
         return Labels(column.codes, tuple(classes))
     lookup = np.zeros(len(column.labels), np.int16)
     for code in _used(column):
-        lookup[code] = place(column.labels[code], classes)
+        lookup[code] = label_place(column.labels[code], classes)
     return Labels(lookup[column.codes], tuple(classes))
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Array, Bools, Floats
-from betahat.display import Displayed, Grid, Summary, number
+from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import LimitError, require_choice, require_count
 from betahat.levels import Label, label_text
 from betahat.metrics.inputs import binary, complete_rows
@@ -59,9 +59,7 @@ class Calibration(Displayed):
 
     def table(self, level: float = 0.95) -> "pl.DataFrame":
         """Return a row for each bin that has rows, with Wilson's interval for `observed`."""
-        import polars as pl
-
-        return pl.DataFrame(self._table(level))
+        return frame(self._table(level))
 
     def summary(self) -> Summary:
         """Describe the bins."""

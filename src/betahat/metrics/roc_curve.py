@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.display import Displayed, Summary, number
+from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, require_share
 from betahat.levels import Label, label_text
 from betahat.metrics.confusion_matrix import Confusion
-from betahat.metrics.inputs import Rows, binary, complete_rows, require_threshold
+from betahat.metrics.inputs import Vectors, binary, complete_rows, require_threshold
 from betahat.metrics.ranking import ClassScores, Ranked, area, class_scores, variance_of_mean
 from betahat.metrics.rates import Outcomes, normal_margin
 from betahat.sources import Labels
@@ -85,8 +85,6 @@ class Roc(Displayed):
 
         No threshold calls a score of −inf positive, so a row that does has the threshold NaN.
         """
-        import polars as pl
-
         if at is None:
             cuts = self._cuts()
         else:
@@ -94,7 +92,7 @@ class Roc(Displayed):
             cuts = np.array([require_threshold(threshold) for threshold in given])
         outcomes = self._outcomes(cuts)
         errors = (outcomes.fp + outcomes.fn) / (self.negatives.size + self.positives.size)
-        return pl.DataFrame(
+        return frame(
             {"threshold": cuts, **outcomes._asdict(), "error_rate": errors, **outcomes.rates()}
         )
 
@@ -208,7 +206,7 @@ def roc(
     return Roc.of(class_scores(events, values, rows.counts), names, rows.notes)
 
 
-def varied_truth(rows: Rows) -> Labels:
+def varied_truth(rows: Vectors) -> Labels:
     """Return the true labels, refusing rows that are all of one class."""
     truth = rows.labels("truth")
     if len(truth.labels) == 1:

@@ -1,6 +1,6 @@
 """What every fit offers, and what every classifier adds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -10,7 +10,7 @@ import numpy as np
 from betahat.arrays import Array, Floats
 from betahat.design import Block, Design, Rows, Scorer, Unseen, training_rows
 from betahat.design.scoring import require_unseen
-from betahat.display import Displayed, Grid, Summary
+from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, DataError, counted, require_choice, require_share
 from betahat.levels import Label, label_array, label_text, positive_index
 from betahat.models.augmentation import Columns, augment
@@ -332,13 +332,6 @@ class Classifier(Fit):
             return "Classes", shown + (f", ... ({len(texts):,} in all)" if len(texts) > 12 else "")
         events = f"{counted(totals[self.event], 'row')}, {totals[self.event] / sum(totals):.1%}"
         return "Positive", f"{name} = {texts[self.event]} ({events}), not {texts[1 - self.event]}"
-
-
-def frame(columns: Mapping[str, Sequence[Any] | Array]) -> "pl.DataFrame":
-    """Make a Polars frame, loading Polars only now."""
-    import polars as pl
-
-    return pl.DataFrame(dict(columns), strict=False)
 
 
 def softmax(scores: Floats) -> Floats:

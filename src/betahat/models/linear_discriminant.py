@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Block, Design, Roles, Rows, Scorer, Unseen, prepare
-from betahat.display import Grid
+from betahat.display import Grid, frame
 from betahat.errors import DataError
 from betahat.levels import Label, find_label
 from betahat.models.class_moments import ClassMoments, pooled_moments
@@ -20,7 +20,6 @@ from betahat.models.covariances import (
     summarize,
 )
 from betahat.models.features import as_predictors
-from betahat.models.fit import frame
 from betahat.models.generative import Priors, generative_fields
 
 if TYPE_CHECKING:

@@ -12,12 +12,12 @@ from betahat.design import Block, Design, Rows
 from betahat.design.block import times
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.rows import Reduce
-from betahat.display import number, p_text
+from betahat.display import frame, number, p_text
 from betahat.errors import ConvergenceError, LimitError, require_flag
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, Span, find_basis
 from betahat.models.coefficients import CoefficientFit, as_odds_ratios, information_criteria
-from betahat.models.fit import Classifier, frame
+from betahat.models.fit import Classifier
 from betahat.models.likelihood import Likelihood, Limit, is_stacked, probabilities
 from betahat.models.newton import Descent, Point, Refresh, Step, minimize
 from betahat.models.separation import SUSPECT, Separation, find_separation

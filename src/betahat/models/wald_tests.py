@@ -8,10 +8,9 @@ import numpy as np
 from scipy import linalg, special
 
 from betahat.arrays import Floats, Ints
-from betahat.display import Displayed, Grid, Summary, number, p_text
+from betahat.display import Displayed, Grid, Summary, frame, number, p_text
 from betahat.errors import BetahatError, counted, listing
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.fit import frame
 from betahat.models.hypotheses import independent, read_hypotheses
 
 if TYPE_CHECKING:
