@@ -6,8 +6,7 @@ from scipy import stats
 from support import in_batches, mixed
 
 import betahat as bh
-from betahat.assess.resampling import poisson
-from betahat.assess.seeds import uniforms
+from betahat.assess.seeds import poisson, uniforms
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ import numpy as np
 
 from betahat.assess.candidates import run_alike, said_once
 from betahat.assess.cross_validation import CrossValidation
-from betahat.assess.folds import Rng, Splitting
+from betahat.assess.folds import Splitting
 from betahat.assess.marks import HIGHER_IS_BETTER
 from betahat.assess.rounds import over_repeats
+from betahat.assess.seeds import Rng
 from betahat.assess.study import Candidate, Study, candidate_of, open_study, reserved_columns
 from betahat.design import Roles
 from betahat.display import Displayed, Grid, Summary, frame, number

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.assess.folds import Rng, Splitting
+from betahat.assess.folds import Splitting
 from betahat.assess.held_out import Result, Trial, run
 from betahat.assess.marks import ClassMarks
 from betahat.assess.rounds import Round, estimates_of
+from betahat.assess.seeds import Rng
 from betahat.assess.study import Candidate, Study, candidate_of, open_study
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, DataError, require_flag, warn

@@ -11,11 +11,11 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.assess.candidates import run_alike, said_once
-from betahat.assess.folds import Rng, Splitting
+from betahat.assess.folds import Splitting
 from betahat.assess.held_out import Result, Trial, judge, run
 from betahat.assess.marks import HIGHER_IS_BETTER, measure
 from betahat.assess.rounds import Marker, estimates_of
-from betahat.assess.seeds import uniforms
+from betahat.assess.seeds import Rng, uniforms
 from betahat.assess.study import Candidate, Study, candidate_of, open_study
 from betahat.design import Block
 from betahat.design.census import amount

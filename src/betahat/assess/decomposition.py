@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats
-from betahat.assess.seeds import seed_of
+from betahat.assess.seeds import Rng, seed_of
 from betahat.design.census import usable
 from betahat.design.learning import columns_read, expand
 from betahat.display import Displayed, Grid, Summary, frame
@@ -92,7 +92,7 @@ def bias_variance(
     noise: float | None = None,
     test: object = None,
     replicates: int = 200,
-    rng: Any = 0,
+    rng: Rng = 0,
     **over: Any,
 ) -> BiasVariance:
     """Measure squared bias and variance by refitting on responses simulated from a known truth.

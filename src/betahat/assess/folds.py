@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.assess.dealing import Deck, Stamps, folds_of, stamped, with_fold
 from betahat.assess.groups import Groups
-from betahat.assess.seeds import seed_of
+from betahat.assess.seeds import Rng, seed_of
 from betahat.design import Rows
 from betahat.design.census import amount
 from betahat.design.learning import levels_of
@@ -21,8 +21,6 @@ from betahat.errors import BetahatError, DataError, LimitError, counted, require
 from betahat.formula import Name
 from betahat.levels import Label
 from betahat.sources import Batch, Table
-
-Rng: TypeAlias = int | np.random.Generator | None
 
 MOST_FITS = 20_000
 _MOST_COPIES = 200_000_000

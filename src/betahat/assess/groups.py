@@ -2,18 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from hashlib import blake2b
 
 import numpy as np
 
 from betahat import engine
 from betahat.arrays import Array, Floats, Ints
 from betahat.assess.dealing import Stamps, with_fold
-from betahat.assess.seeds import uniforms
+from betahat.assess.seeds import label_keys, uniforms
 from betahat.design import Design
 from betahat.design.census import amount
-from betahat.design.expressions import as_labels
-from betahat.levels import label_text
 from betahat.sources import Batch, Table
 
 # With more groups than this, chance balances the folds, and groups need not be remembered.
@@ -35,7 +32,7 @@ class Groups:
         n_classes = len(design.class_totals) if stratified else 1
 
         def count(batch: Batch) -> Groups:
-            keys, codes = _keys(batch, column)
+            keys, codes = label_keys(batch.columns[column])
             cells = codes * n_classes + (design.outcome(batch) if stratified else 0)
             sizes = np.bincount(cells, amount(batch, design.roles.counts), len(keys) * n_classes)
             return _totalled(keys, sizes.reshape(-1, n_classes))
@@ -56,7 +53,7 @@ class Groups:
 
         def stamp(batches: Iterable[Batch]) -> Iterator[Batch]:
             for batch in batches:
-                keys, codes = _keys(batch, column)
+                keys, codes = label_keys(batch.columns[column])
                 if len(known):
                     folds: Array = chosen[np.searchsorted(known, keys)]
                 else:
@@ -75,15 +72,6 @@ class Groups:
             folds[group] = turn if turn < n_folds else (loads @ shares[group]).argmin()
             loads[folds[group]] += shares[group]
         return folds
-
-
-def _keys(batch: Batch, column: str) -> tuple[Array, Ints]:
-    """Hash the labels that occur, alike in every batch and process; also give the rows' codes."""
-    coded = as_labels(batch.columns[column])
-    used, codes = np.unique(coded.codes, return_inverse=True)
-    texts = (label_text(coded.labels[code]).encode(errors="surrogatepass") for code in used)
-    digests = b"".join(blake2b(text, digest_size=8).digest() for text in texts)
-    return np.frombuffer(digests, "<u8"), codes
 
 
 def _totalled(keys: Array, sizes: Array) -> Groups:

@@ -4,18 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from betahat import engine
-from betahat.arrays import Array, Bools, Floats
-from betahat.assess.seeds import seed_of, uniforms
+from betahat.arrays import Bools, Floats
+from betahat.assess.seeds import Rng, label_keys, poisson, seed_of, uniforms
 from betahat.design import Design, Roles, Rows, training_rows
 from betahat.design.census import amount
-from betahat.design.expressions import as_labels
 from betahat.display import Displayed, Summary, frame
 from betahat.errors import (
     BetahatError,
@@ -28,14 +25,13 @@ from betahat.errors import (
     require_share,
     warn,
 )
-from betahat.levels import label_text
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.coefficients import CoefficientFit, estimates_grid
 from betahat.models.least_squares import fit_ols
 from betahat.models.logistic import fit_logit
 from betahat.models.robust_regression import fit_robust
 from betahat.models.softmax_regression import fit_multinomial
-from betahat.sources import Batch, Column, Field, track
+from betahat.sources import Batch, Field, track
 
 if TYPE_CHECKING:
     import polars as pl
@@ -48,7 +44,6 @@ _REFITS: dict[str, Callable[[Rows, Mapping[str, Any]], CoefficientFit]] = {
 }
 _DRAWN = " times drawn"
 _MOST_ESTIMATES = 100_000_000
-_UNIT_POISSON = special.pdtr(np.arange(20), 1.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +89,7 @@ class Bootstrap(Displayed):
 
 
 def bootstrap(
-    fit: CoefficientFit, data: object, *, replicates: int = 1000, rng: Any = 0
+    fit: CoefficientFit, data: object, *, replicates: int = 1000, rng: Rng = 0
 ) -> Bootstrap:
     """Estimate the spread of a fit's coefficients by refitting it on resampled rows.
 
@@ -197,37 +192,12 @@ def _resample(rows: Rows, seed: int) -> Rows:
 def _with_draws(roles: Roles, seed: int, batch: Batch) -> Batch:
     counts = amount(batch, roles.counts)
     if roles.cluster:
-        draws = poisson(uniforms(_label_keys(batch.columns[roles.cluster]), seed))
+        keys, places = label_keys(batch.columns[roles.cluster])
+        draws = poisson(uniforms(keys, seed))[places]
         draws = draws if counts is None else draws * counts
     else:
         draws = poisson(uniforms(batch.row_numbers(), seed), counts)
     return Batch({**batch.columns, _DRAWN: draws}, batch.rows)
-
-
-def _label_keys(column: Column) -> Array:
-    """Give each label a number that is the same in every batch."""
-    coded = as_labels(column)
-    present, places = np.unique(coded.codes, return_inverse=True)
-    texts = (label_text(coded.labels[code]).encode(errors="replace") for code in present)
-    digests = b"".join(blake2b(text, digest_size=8).digest() for text in texts)
-    return np.frombuffer(digests, "<u8")[places]
-
-
-def poisson(chances: Floats, means: Floats | None = None) -> Floats:
-    """Return the Poisson quantiles at `chances`; None stands for means of one."""
-    if means is None:
-        return np.searchsorted(_UNIT_POISSON, chances).astype(np.float64)
-    # The Cornish-Fisher expansion is seldom more than one away.
-    z = special.ndtri(chances)
-    draws = np.maximum(np.rint(means + np.sqrt(means) * z + (z * z - 1) / 6), 0.0)
-    pending = np.flatnonzero(means < 1e9)  # larger ones need no correction
-    while len(pending):
-        guess, mean, chance = draws[pending], means[pending], chances[pending]
-        moves = (special.pdtr(guess, mean) < chance) * 1.0
-        moves -= special.pdtr(guess - 1, mean) >= chance  # NaN below zero, so never there
-        draws[pending] += moves
-        pending = pending[moves != 0]
-    return np.asarray(draws)
 
 
 def _tally(design: Design, batch: Batch) -> tuple[int, Floats]:

@@ -10,7 +10,7 @@ from scipy import linalg, special
 from betahat import engine
 from betahat.arrays import Array, Floats
 from betahat.assess.scenarios import SCENARIOS, Mixture, gaussian_classes, shares
-from betahat.assess.seeds import seed_of
+from betahat.assess.seeds import Rng, seed_of
 from betahat.design.census import find_gaps, require_finite, usable
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, LimitError, require_choice, require_count
@@ -89,7 +89,7 @@ class Simulation(Displayed):
         """The class against every column."""
         return f"y ~ {' + '.join(self.bayes.inputs)}"
 
-    def sample(self, n: int = 10_000, *, rng: Any = 0) -> "pl.DataFrame":
+    def sample(self, n: int = 10_000, *, rng: Rng = 0) -> "pl.DataFrame":
         """Draw fresh rows, independent of `data`. Another `rng` gives another sample."""
         return _draw(self.bayes, n, np.random.default_rng([self.seed, 1, seed_of(rng)]))
 
@@ -137,7 +137,7 @@ def simulate(
     means: object = None,
     covariance: object = None,
     priors: object = None,
-    rng: Any = 0,
+    rng: Rng = 0,
 ) -> Simulation:
     """Draw classes whose Bayes classifier and Bayes error are known.
 
