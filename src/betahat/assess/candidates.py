@@ -1,14 +1,15 @@
 """Put several candidates through one study, so that their errors can be set side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import reduce
 
 import numpy as np
 
 from betahat.assess.held_out import Result, Trial, run
 from betahat.assess.rounds import unscored_rows
-from betahat.assess.study import Candidate, Study, candidate_of
+from betahat.assess.study import Candidate, Study
 from betahat.errors import BetahatError
+from betahat.models import registry
 from betahat.sources import track
 
 
@@ -19,7 +20,7 @@ def run_alike(
     found, failures = {}, {}
     for name, candidate in track(candidates.items(), len(candidates), "Trying models"):
         try:
-            candidate_of(*candidate, {})
+            registry.spec(candidate.spec)  # refuses an option that this model lacks
             result = run(Trial(study, candidate))
         except BetahatError as error:
             failures[name] = str(error)
@@ -34,15 +35,3 @@ def run_alike(
         if list(map(len, lost[name])) != list(map(len, skip)):
             found[name] = candidate, run(Trial(study, candidate, skip=skip))
     return found, failures
-
-
-def said_once(said: Mapping[str, Sequence[str]], n_models: int) -> list[str]:
-    """Say each thing once, naming the models that it concerns unless it concerns all."""
-    concerned: dict[str, list[str]] = {}
-    for name, messages in said.items():
-        for message in messages:
-            concerned.setdefault(message, []).append(name)
-    return [
-        message if len(names) == n_models else f"{', '.join(names)}: {message}"
-        for message, names in concerned.items()
-    ]

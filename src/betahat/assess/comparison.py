@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from betahat.assess.candidates import run_alike, said_once
+from betahat.assess.alerts import failure_notes, said_once
+from betahat.assess.candidates import run_alike
 from betahat.assess.cross_validation import CrossValidation
 from betahat.assess.folds import Splitting
 from betahat.assess.marks import HIGHER_IS_BETTER
-from betahat.assess.rounds import over_repeats
+from betahat.assess.rounds import metric_notes, over_repeats
 from betahat.assess.seeds import Rng
 from betahat.assess.study import Candidate, Study, candidate_of, open_study, reserved_columns
 from betahat.design import Roles
@@ -165,7 +166,7 @@ class Comparison(Displayed):
         ]
         if close:
             closing.append(("Within 2 SE", ", ".join(close)))
-        failed = [f"{name} could not be fitted. {why}" for name, why in self.failures.items()]
+        failed = failure_notes(self.failures)
         title = f"Comparison of models: {self.formula}"
         return Summary(title, best.facts(), [Grid(shown)], closing, [*failed, *self.notes])
 
@@ -248,7 +249,7 @@ def compare(
         results[BASELINE] = replace(blind, metrics={**blind.metrics, "auc": 0.5})
     alerts = said_once({name: result.alerts for name, (_, result) in found.items()}, len(found))
     warn(*alerts)
-    remarks = {k: r.notes[len(study.notes) + len(found[k][1].alerts) :] for k, r in results.items()}
+    remarks = {name: metric_notes(each.rounds) for name, each in results.items()}
     notes += [*alerts, *said_once(remarks, len(found))]
 
     sign = -1 if by in HIGHER_IS_BETTER else 1

@@ -10,7 +10,7 @@ import numpy as np
 from betahat.assess.folds import Splitting
 from betahat.assess.held_out import Result, Trial, run
 from betahat.assess.marks import ClassMarks
-from betahat.assess.rounds import Round, estimates_of
+from betahat.assess.rounds import Round, estimates_of, metric_notes
 from betahat.assess.seeds import Rng
 from betahat.assess.study import Candidate, Study, candidate_of, open_study
 from betahat.display import Displayed, Grid, Summary, frame
@@ -49,11 +49,6 @@ class CrossValidation(Displayed):
         """Measure the result of a trial."""
         rounds, folds, classes = result.rounds[0], study.folds, study.classes
         found = estimates_of(rounds)
-        notes = [*study.notes, *result.alerts]
-        if classes and any(np.isnan(one.mean(one.by_fold["auc"])[0]) for one in rounds):
-            notes.append("Some folds lack a class, so the AUC is that of pooled predictions.")
-        if classes and np.isinf(found["log_loss"][0]):
-            notes.append("The log loss is infinite: some row's class was given a probability of 0.")
         names: Sequence[Label] = folds.labels or range(1, len(folds.held) + 1)
         return cls(
             formula=candidate.formula,
@@ -68,7 +63,7 @@ class CrossValidation(Displayed):
             rounds=rounds,
             fold_names=names,
             predictions=_predictions(study, rounds) if keep else None,
-            notes=tuple(notes),
+            notes=(*study.notes, *result.alerts, *metric_notes(rounds)),
         )
 
     @cached_property
@@ -78,8 +73,7 @@ class CrossValidation(Displayed):
         if self.positive is None or not isinstance(marks, ClassMarks):
             return None
         negative = self.classes[1 - self.classes.index(self.positive)]
-        both = marks.matrix.sum(axis=1).all()
-        return Roc.of(marks.scores[0], (negative, self.positive)) if both else None
+        return marks.roc(negative, self.positive)
 
     @property
     def confusion(self) -> Confusion | None:

@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.assess.candidates import run_alike, said_once
+from betahat.assess.alerts import failure_notes, said_once
+from betahat.assess.candidates import run_alike
 from betahat.assess.folds import Splitting
 from betahat.assess.held_out import Result, Trial, judge, run
-from betahat.assess.marks import HIGHER_IS_BETTER, measure
+from betahat.assess.marks import HIGHER_IS_BETTER, REGRESSION_METRICS, measure
 from betahat.assess.rounds import Marker, estimates_of
 from betahat.assess.seeds import Rng, uniforms
+from betahat.assess.settings import distinct_values, in_braces, varied_setting, with_setting
 from betahat.assess.study import Candidate, Study, candidate_of, open_study
 from betahat.design import Block
 from betahat.design.census import amount
@@ -37,10 +38,9 @@ if TYPE_CHECKING:
 
 _METRICS = {
     True: ("error_rate", "auc", "log_loss", "brier_score"),
-    False: ("mse", "rmse", "mae", "r_squared"),
+    False: REGRESSION_METRICS,
 }
 _SMOOTHER_WHEN_LARGER = ("k", "shrinkage")
-_MOST_VALUES = 1_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,21 +125,16 @@ def flexibility(
     2
     """
     splitting = Splitting(folds, repeats, groups, time, rng)
-    parameter, values = _varied(settings)
+    parameter, values = varied_setting(settings)
     options = {name: value for name, value in settings.items() if name != parameter}
-    slot = f"{{{parameter}}}"
-    in_formula = isinstance(formula, str) and slot in formula
+    in_formula = in_braces(formula, parameter)
     if not in_formula and (parameter == "degree" or model == "auto"):
         raise BetahatError(
-            f"Say what {parameter} belongs to: name a model that has that option, or write {slot} "
-            "in the formula, as in 'y ~ poly(x, {degree})'."
+            f"Say what {parameter} belongs to: name a model that has that option, or write "
+            f"{{{parameter}}} in the formula, as in 'y ~ poly(x, {{degree}})'."
         )
-    wanted = [
-        candidate_of(formula.replace(slot, str(value)), model, options)
-        if in_formula
-        else candidate_of(formula, model, {**options, parameter: value})
-        for value in values
-    ]
+    settled = (with_setting(formula, parameter, value) for value in values)
+    wanted = [candidate_of(text, model, options | own) for text, own in settled]
     with open_study(wanted, data, splitting, options.get("positive")) as study:
         by, spec = _metric(study, by), study.candidates[0].spec
         if parameter == "k" and not in_formula:
@@ -209,7 +204,10 @@ def learning_curve(
     >>> bh.learning_curve("mpg ~ weight", "example:auto", sizes=[0.5, 1]).values[-1]
     353
     """
-    splitting, shares = Splitting(folds, repeats, groups, time, rng), _listed("sizes", sizes)
+    splitting, shares = (
+        Splitting(folds, repeats, groups, time, rng),
+        distinct_values("sizes", sizes),
+    )
     if not all(isinstance(share, Real) and 0 < float(share) <= 1 for share in shares):
         raise BetahatError("sizes are shares of the training rows, above 0 and up to 1.")
     wanted = candidate_of(formula, model, options)
@@ -240,28 +238,6 @@ def learning_curve(
         folds=study.folds.description,
         notes=(*study.notes, *alerts),
     )
-
-
-def _is_list(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-
-
-def _listed(name: str, given: Any) -> tuple[Any, ...]:
-    """Return distinct values as plain Python ones."""
-    values = list(islice(given, _MOST_VALUES + 1)) if _is_list(given) else []
-    if not 0 < len(values) <= _MOST_VALUES or not all(map(np.isscalar, values)):
-        raise BetahatError(f"{name} must be a list of 1 to {_MOST_VALUES:,} single values.")
-    return tuple(dict.fromkeys(x.item() if isinstance(x, np.generic) else x for x in values))
-
-
-def _varied(settings: Mapping[str, Any]) -> tuple[str, tuple[Any, ...]]:
-    lists = [name for name, value in settings.items() if _is_list(value)]
-    if len(lists) != 1:
-        raise BetahatError(
-            "Give one setting a list of values, such as k=[1, 5, 25], shrinkage=[0, 0.5, 1], or "
-            "degree=[1, 2, 3] with 'y ~ poly(x, {degree})'."
-        )
-    return lists[0], _listed(lists[0], settings[lists[0]])
 
 
 def _metric(study: Study, by: str | None) -> str:
@@ -306,7 +282,7 @@ def _for_each_k(ks: Sequence[int], fit: Any, block: Block) -> list[Floats]:
 
 
 def _alerts(said: Mapping[str, Sequence[str]], failures: Mapping[str, str]) -> list[str]:
-    failed = [f"{name} could not be fitted. {why}" for name, why in failures.items()]
+    failed = failure_notes(failures)
     if not said:
         raise DataError(failed[-1])
     return [*failed, *said_once(said, len(said))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats
 from betahat.assess.seeds import Rng, seed_of
+from betahat.assess.settings import one_or_more, with_setting
 from betahat.design.census import usable
 from betahat.design.learning import columns_read, expand
 from betahat.display import Displayed, Grid, Summary, frame
@@ -174,35 +176,25 @@ def bias_variance(
     )
 
 
-def _several(given: Any, option: str) -> list[Any]:
-    many = isinstance(given, list | tuple | range) or np.ndim(given) == 1
-    items = [x.item() if isinstance(x, np.generic) else x for x in (given if many else [given])]
-    if not items:
-        raise BetahatError(f"{option} is empty. Give at least one.")
-    return items
-
-
 def _candidates(
     formula: Any, model: Any, over: Mapping[str, Any]
 ) -> tuple[str | None, tuple[Any, ...], list[_Candidate]]:
     """Cross the formulas, the models and the values of the setting that varies."""
     if len(over) > 1:
         raise BetahatError("Vary one setting at a time, and fix others with bh.spec(model, ...).")
-    formulas, models = _several(formula, "formula"), _several(model, "model")
+    formulas, models = one_or_more(formula, "formula"), one_or_more(model, "model")
     parameter = next(iter(over), None)
-    values = _several(over[parameter], parameter) if parameter else [None]
-    slot = f"{{{parameter}}}"
+    values = one_or_more(over[parameter], parameter) if parameter else [None]
     found = []
-    for text, own, value in ((f, m, v) for f in formulas for m in models for v in values):
-        in_formula = bool(parameter) and isinstance(text, str) and slot in text
-        options = {parameter: value} if parameter and not in_formula else {}
+    for text, own, value in product(formulas, models, values):
+        text, options = with_setting(text, parameter, value) if parameter else (text, {})
         spec = registry.spec("ols" if own == "auto" else own, **options)
         if spec.model == "auto" or registry.MODELS[spec.model].classifies:
             raise BetahatError(
                 f"Bias and variance split a squared error, so {spec.model} does not apply. Use "
                 "ols, robust or knn_regression; to judge classifiers, see simulate."
             )
-        found.append((text.replace(slot, str(value)) if in_formula else text, spec, value))
+        found.append((text, spec, value))
     texts, specs = ({str(item[part]) for item in found} for part in (0, 1))
     candidates = []
     for text, spec, _ in found:

@@ -190,7 +190,7 @@ def _of_classes(found: Evaluation, fit: Classifier, marks: ClassMarks) -> Evalua
     # Without a threshold, neighbours break a tied vote by distance.
     cut = 0.5 if fit.threshold is None and fit.model != "knn" else fit.threshold
     confusion = Confusion(marks.matrix, classes, pair[1], cut)
-    roc = Roc.of(marks.scores[0], pair) if marks.matrix.sum(axis=1).all() else None
+    roc = marks.roc(*pair)
     rates = {name: getattr(confusion, name) for name in ("null_error_rate", *_RATES)}
     return replace(
         found,

@@ -1,6 +1,5 @@
 """Predict each fold from the others: by refitting, or by a shortcut that gives the same."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
@@ -9,6 +8,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats, Ints
+from betahat.assess.alerts import once_each_kind
 from betahat.assess.dealing import folds_of
 from betahat.assess.folds import MOST_FITS
 from betahat.assess.marks import Truth, predictions_of
@@ -87,7 +87,7 @@ def run(trial: Trial) -> Result:
             "No held-out row could be predicted: each has a level that its training rows lack, or "
             "breaks a dependency among their columns. Drop the terms that identify folds or rows."
         )
-    alerts = said.by_all + _once_each(said.by_fit, len(study.folds.held) * len(repeats))
+    alerts = said.by_all + once_each_kind(said.by_fit, len(study.folds.held) * len(repeats))
     if n_unscored := max(one.pooled.n_unscored for one in rounds[0]):
         alerts.append(
             f"Left out {counted(n_unscored, 'held-out row')} that a fold could not predict, for a "
@@ -246,16 +246,3 @@ def _by_leverages(
 def _shares(truth: Truth, rows: Ints, held: Held) -> Floats | None:
     scored = np.isin(rows, held.unscored, invert=True).astype(np.float64)
     return times(scored, truth.mass)
-
-
-def _once_each(said: Sequence[Sequence[str]], n_fits: int) -> list[str]:
-    """Give one example of each kind of warning, known by its first words, and count the fits."""
-    kinds: dict[str, list[str]] = {}
-    for messages in said:
-        for kind, message in {re.sub(r"[\d,.]+|'.*", "", m)[:12]: m for m in messages}.items():
-            kinds.setdefault(kind, []).append(message)
-    return [
-        f"In {len(found):,} of {n_fits:,} fits{', for example' if len(set(found)) > 1 else ''}: "
-        + found[0]
-        for found in kinds.values()
-    ]

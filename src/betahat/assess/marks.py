@@ -8,13 +8,16 @@ from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import times
 from betahat.errors import DataError
+from betahat.levels import Label
 from betahat.metrics.class_aucs import ClassAucs, scores_by_class
 from betahat.metrics.confusion_matrix import Confusion, confusion_counts
 from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
 from betahat.metrics.ranking import ClassScores, area, class_scores
 from betahat.metrics.reliability import BinSums, bin_sums, equal_edges
+from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Classifier, Fit
 
+REGRESSION_METRICS = ("mse", "rmse", "mae", "r_squared")
 HIGHER_IS_BETTER = ("auc", "r_squared")
 
 
@@ -25,6 +28,15 @@ class ClassMarks(NamedTuple):
     losses: LossSums
     scores: tuple[ClassScores, ...]  # the positive class's, or each class's if there are more
     bins: BinSums | None
+
+    @property
+    def has_every_class(self) -> bool:
+        """Whether each class is the true one in some row."""
+        return bool(self.matrix.sum(axis=1).all())
+
+    def roc(self, negative: Label, positive: Label) -> Roc | None:
+        """Return the curve of two classes, if both occur."""
+        return Roc.of(self.scores[0], (negative, positive)) if self.has_every_class else None
 
 
 Marks: TypeAlias = ClassMarks | RegressionMetrics
@@ -79,7 +91,7 @@ def mark(truth: Truth, values: Floats, event: int, *, calibrate: bool = False) -
 def measure(marks: Marks, auc: float | None = None) -> dict[str, float]:
     """Return the metrics by name. Give `auc` if it is known, to save sorting the scores."""
     if isinstance(marks, RegressionMetrics):
-        return {name: getattr(marks, name) for name in ("mse", "rmse", "mae", "r_squared")}
+        return {name: getattr(marks, name) for name in REGRESSION_METRICS}
     return {
         "error_rate": Confusion(marks.matrix, ()).error_rate,
         "auc": auc_of(marks) if auc is None else auc,

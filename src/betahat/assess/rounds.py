@@ -10,7 +10,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Array, Floats, Ints
 from betahat.assess.dealing import folds_of
-from betahat.assess.marks import ClassMarks, Marks, Truth, auc_of, mark, measure
+from betahat.assess.marks import REGRESSION_METRICS, ClassMarks, Marks, Truth, auc_of, mark, measure
 from betahat.design import Design
 from betahat.design.block import times
 from betahat.design.census import amount
@@ -126,7 +126,19 @@ def estimates_of(rounds: Sequence[Round]) -> dict[str, tuple[float, float]]:
         return found
     rmse = found["mse"][0] ** 0.5
     found["rmse"] = rmse, found["mse"][1] / (2 * rmse) if rmse else 0.0
-    return {name: found[name] for name in ("mse", "rmse", "mae", "r_squared")}
+    return {name: found[name] for name in REGRESSION_METRICS}
+
+
+def metric_notes(rounds: Sequence[Round]) -> list[str]:
+    """Explain the estimates of a classifier that are not plain means over the folds."""
+    if not isinstance(rounds[0].pooled.marks, ClassMarks):
+        return []
+    notes = []
+    if any(np.isnan(one.mean(one.by_fold["auc"])[0]) for one in rounds):
+        notes.append("Some folds lack a class, so the AUC is that of pooled predictions.")
+    if np.isinf(over_repeats([one.mean(one.by_fold["log_loss"]) for one in rounds])[0]):
+        notes.append("The log loss is infinite: some row's class was given a probability of 0.")
+    return notes
 
 
 def unscored_rows(one: Round) -> Array:
@@ -135,7 +147,7 @@ def unscored_rows(one: Round) -> Array:
 
 
 def _measure_fold(marks: Marks) -> dict[str, float]:
-    lacks_class = isinstance(marks, ClassMarks) and not marks.matrix.sum(axis=1).all()
+    lacks_class = isinstance(marks, ClassMarks) and not marks.has_every_class
     return measure(marks, np.nan if lacks_class else None)
 
 

@@ -1,0 +1,34 @@
+"""Boil down what many fits had to say, over folds or over models."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+
+def once_each_kind(said: Sequence[Sequence[str]], n_fits: int) -> list[str]:
+    """Give one example of each kind of warning, known by its first words, and count the fits."""
+    kinds: dict[str, list[str]] = {}
+    for messages in said:
+        for kind, message in {re.sub(r"[\d,.]+|'.*", "", m)[:12]: m for m in messages}.items():
+            kinds.setdefault(kind, []).append(message)
+    return [
+        f"In {len(found):,} of {n_fits:,} fits{', for example' if len(set(found)) > 1 else ''}: "
+        + found[0]
+        for found in kinds.values()
+    ]
+
+
+def said_once(said: Mapping[str, Sequence[str]], n_models: int) -> list[str]:
+    """Say each thing once, naming the models that it concerns unless it concerns all."""
+    concerned: dict[str, list[str]] = {}
+    for name, messages in said.items():
+        for message in messages:
+            concerned.setdefault(message, []).append(name)
+    return [
+        message if len(names) == n_models else f"{', '.join(names)}: {message}"
+        for message, names in concerned.items()
+    ]
+
+
+def failure_notes(failures: Mapping[str, str]) -> list[str]:
+    """Say why each model could not be fitted."""
+    return [f"{name} could not be fitted. {why}" for name, why in failures.items()]
