@@ -34,17 +34,17 @@ _HOMES = {
     "regression_metrics": "metrics.losses",
     "calibration": "metrics.reliability",
     "roc": "metrics.roc_curve",
-    "naive_bayes": "models.independent_features",
-    "ols": "models.least_squares",
-    "lda": "models.linear_discriminant",
-    "logit": "models.logistic",
-    "knn": "models.nearest_neighbors",
-    "knn_regression": "models.nearest_neighbors",
-    "qda": "models.quadratic_discriminant",
+    "naive_bayes": "models.discriminants.independent_features",
+    "ols": "models.regression.least_squares",
+    "lda": "models.discriminants.linear_discriminant",
+    "logit": "models.log_odds.logistic",
+    "knn": "models.neighbors.nearest_neighbors",
+    "knn_regression": "models.neighbors.nearest_neighbors",
+    "qda": "models.discriminants.quadratic_discriminant",
     "fit": "models.registry",
     "spec": "models.registry",
-    "robust": "models.robust_regression",
-    "multinomial": "models.softmax_regression",
+    "robust": "models.regression.robust_regression",
+    "multinomial": "models.log_odds.softmax_regression",
     "plot": "plot",
     "report": "reports.assembly",
     "source": "sources.dispatch",
@@ -76,15 +76,15 @@ if TYPE_CHECKING:
     from betahat.metrics.losses import brier_score, log_loss, regression_metrics
     from betahat.metrics.reliability import calibration
     from betahat.metrics.roc_curve import roc
-    from betahat.models.independent_features import naive_bayes
-    from betahat.models.least_squares import ols
-    from betahat.models.linear_discriminant import lda
-    from betahat.models.logistic import logit
-    from betahat.models.nearest_neighbors import knn, knn_regression
-    from betahat.models.quadratic_discriminant import qda
+    from betahat.models.discriminants.independent_features import naive_bayes
+    from betahat.models.discriminants.linear_discriminant import lda
+    from betahat.models.discriminants.quadratic_discriminant import qda
+    from betahat.models.log_odds.logistic import logit
+    from betahat.models.log_odds.softmax_regression import multinomial
+    from betahat.models.neighbors.nearest_neighbors import knn, knn_regression
     from betahat.models.registry import fit, spec
-    from betahat.models.robust_regression import robust
-    from betahat.models.softmax_regression import multinomial
+    from betahat.models.regression.least_squares import ols
+    from betahat.models.regression.robust_regression import robust
     from betahat.reports.assembly import report
     from betahat.sources.dispatch import source
     from betahat.sources.examples import example

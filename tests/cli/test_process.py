@@ -30,6 +30,7 @@ def test_importing_betahat_loads_nothing_heavy():
 def test_a_fit_loads_only_what_it_needs(tmp_path):
     arguments = [*FIT, "--json", "--save", str(tmp_path / "m.json")]
     loaded = loaded_by(f"from betahat.cli import run; assert run({arguments}) == 0")
+    loaded -= loaded_by("import scipy.linalg")  # which brought scipy.sparse before SciPy 1.17
     assert not loaded & {"polars", "pandas", "rich", "matplotlib", "scipy.sparse", "scipy.stats"}
 
 

@@ -12,9 +12,9 @@ from support import in_batches, mixed, quietly, r_answers, textbook
 import betahat as bh
 from betahat.design import prepare
 from betahat.errors import LimitError
-from betahat.models.class_moments import full_moments, pooled_moments
-from betahat.models.linear_discriminant import lda_from_moments
-from betahat.models.quadratic_discriminant import qda_from_moments
+from betahat.models.discriminants.class_moments import full_moments, pooled_moments
+from betahat.models.discriminants.linear_discriminant import lda_from_moments
+from betahat.models.discriminants.quadratic_discriminant import qda_from_moments
 
 GAUSSIAN = ["lda", "qda"]
 GENERATIVE = [*GAUSSIAN, "naive_bayes"]

@@ -15,8 +15,8 @@ import numpy as np
 from betahat.arrays import Floats, Ints
 from betahat.design import Rows
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.likelihood import Likelihood
-from betahat.models.logistic import LogitFit
+from betahat.models.log_odds.likelihood import Likelihood
+from betahat.models.log_odds.logistic import LogitFit
 
 # Past this amplification of rounding, a step is too inexact to rule a model out.
 _MOST_AMPLIFIED = 1e7

@@ -25,9 +25,9 @@ from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.errors import BetahatError, DataError, LimitError, collecting_warnings, counted
 from betahat.models.fit import Classifier, Fit, softmax
-from betahat.models.least_squares import LeastSquaresFit, fit_ols
-from betahat.models.likelihood import with_baseline
+from betahat.models.log_odds.likelihood import with_baseline
 from betahat.models.registry import MODELS
+from betahat.models.regression.least_squares import LeastSquaresFit, fit_ols
 from betahat.sources import Batch, Table, track
 
 # Predictions of a block for each of several settings that one fit serves.

@@ -27,10 +27,10 @@ from betahat.errors import (
 )
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.coefficients import CoefficientFit, estimates_grid
-from betahat.models.least_squares import fit_ols
-from betahat.models.logistic import fit_logit
-from betahat.models.robust_regression import fit_robust
-from betahat.models.softmax_regression import fit_multinomial
+from betahat.models.log_odds.logistic import fit_logit
+from betahat.models.log_odds.softmax_regression import fit_multinomial
+from betahat.models.regression.least_squares import fit_ols
+from betahat.models.regression.robust_regression import fit_robust
 from betahat.sources import Batch, Field, track
 
 if TYPE_CHECKING:

@@ -19,8 +19,8 @@ from betahat.design.block import Coded, Gram, times
 from betahat.errors import BetahatError
 from betahat.linalg.cholesky import Orthogonal
 from betahat.models.basis import factor_if_plain
-from betahat.models.likelihood import Likelihood
-from betahat.models.logistic import fit_logit
+from betahat.models.log_odds.likelihood import Likelihood
+from betahat.models.log_odds.logistic import fit_logit
 
 _MOST_FOLDS = 256
 _MOST_SUMMARY_VALUES = 2_000_000

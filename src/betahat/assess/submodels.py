@@ -17,7 +17,7 @@ from betahat.design.subsets import with_terms
 from betahat.errors import ConvergenceError, collecting_warnings
 from betahat.formula import Terms, full_coding
 from betahat.models.basis import find_basis
-from betahat.models.logistic import LogitFit, fit_logit
+from betahat.models.log_odds.logistic import LogitFit, fit_logit
 from betahat.sources import track
 
 Subset: TypeAlias = frozenset[int]  # places in a design's terms

@@ -18,7 +18,7 @@ from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
 from betahat.models.coefficients import CoefficientFit, critical_value, require_coefficients
 from betahat.models.fit import Classifier, Fit
-from betahat.models.softmax_regression import MultinomialFit
+from betahat.models.log_odds.softmax_regression import MultinomialFit
 
 if TYPE_CHECKING:
     import polars as pl

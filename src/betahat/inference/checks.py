@@ -15,7 +15,7 @@ from betahat.inference.term_groups import inputs_of, related_terms
 from betahat.levels import label_text
 from betahat.models.coefficients import CoefficientFit, separated_terms
 from betahat.models.fit import Fit
-from betahat.models.maximum_likelihood import LikelihoodFit
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
 
 _LARGE_INFLATION = 10
 _EVENTS_A_COEFFICIENT = 10

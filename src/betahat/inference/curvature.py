@@ -11,7 +11,7 @@ from betahat.display import number
 from betahat.formula import Name
 from betahat.inference.findings import ALPHA, Finding
 from betahat.inference.residual_terms import Axes, Checkable, scores
-from betahat.models.logistic import LogitFit
+from betahat.models.log_odds.logistic import LogitFit
 
 # The root mean square change in the fit, in residual standard deviations or in log odds.
 _LARGE_BEND = 0.15

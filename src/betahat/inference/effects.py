@@ -28,8 +28,8 @@ from betahat.models.coefficients import (
     wald_columns,
 )
 from betahat.models.fit import Fit
-from betahat.models.maximum_likelihood import LikelihoodFit
-from betahat.models.softmax_regression import MultinomialFit
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
+from betahat.models.log_odds.softmax_regression import MultinomialFit
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column
 

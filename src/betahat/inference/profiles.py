@@ -14,11 +14,11 @@ from betahat.display import frame
 from betahat.errors import BetahatError, ConvergenceError, require_flag
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.coefficients import as_odds_ratios, critical_value, require_coefficients
-from betahat.models.firth import penalized
 from betahat.models.fit import Fit
-from betahat.models.likelihood import Likelihood, Limit
-from betahat.models.maximum_likelihood import LikelihoodFit, point
-from betahat.models.newton import Point, minimize
+from betahat.models.log_odds.firth import penalized
+from betahat.models.log_odds.likelihood import Likelihood, Limit
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit, point
+from betahat.models.log_odds.newton import Point, minimize
 
 if TYPE_CHECKING:
     import polars as pl

@@ -27,9 +27,9 @@ from betahat.inference.residual_terms import (
 from betahat.levels import label_text
 from betahat.models.coefficients import critical_value, two_sided_p
 from betahat.models.fit import Fit
-from betahat.models.least_squares import LeastSquaresFit
-from betahat.models.logistic import LogitFit
-from betahat.models.robust_regression import RobustFit
+from betahat.models.log_odds.logistic import LogitFit
+from betahat.models.regression.least_squares import LeastSquaresFit
+from betahat.models.regression.robust_regression import RobustFit
 from betahat.sources.batch import row_name
 
 _SAMPLE_ROWS = 10_000

@@ -10,9 +10,9 @@ from betahat.design import Block, Design
 from betahat.design.expressions import evaluate
 from betahat.formula import Expr, Name, columns_of
 from betahat.models.influence import linear_influence
-from betahat.models.least_squares import LeastSquaresFit
-from betahat.models.logistic import LogitFit
-from betahat.models.robust_regression import RobustFit
+from betahat.models.log_odds.logistic import LogitFit
+from betahat.models.regression.least_squares import LeastSquaresFit
+from betahat.models.regression.robust_regression import RobustFit
 
 Checkable: TypeAlias = LeastSquaresFit | LogitFit | RobustFit
 

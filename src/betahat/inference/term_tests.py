@@ -12,9 +12,9 @@ from betahat.design import Design, Rows
 from betahat.design.subsets import with_terms
 from betahat.errors import BetahatError
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.least_squares import LeastSquaresFit, solve
-from betahat.models.likelihood import Likelihood
-from betahat.models.maximum_likelihood import LikelihoodFit, estimate
+from betahat.models.log_odds.likelihood import Likelihood
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit, estimate
+from betahat.models.regression.least_squares import LeastSquaresFit, solve
 from betahat.models.wald_tests import require_estimated, statistic_and_p, wald_shares
 
 Testable = LeastSquaresFit | LikelihoodFit

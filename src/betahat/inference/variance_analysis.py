@@ -12,7 +12,7 @@ from betahat.errors import BetahatError, require_choice
 from betahat.inference import nesting
 from betahat.inference.term_tests import Testable, as_chi_squared, needs_wald, term_table
 from betahat.models.fit import Fit
-from betahat.models.least_squares import LeastSquaresFit
+from betahat.models.regression.least_squares import LeastSquaresFit
 from betahat.models.wald_tests import (
     require_estimated,
     require_regular,

@@ -28,15 +28,15 @@ class Model(NamedTuple):
 
 
 MODELS = {
-    "ols": Model("least_squares", classifies=False),
-    "robust": Model("robust_regression", classifies=False),
-    "logit": Model("logistic", classifies=True),
-    "multinomial": Model("softmax_regression", classifies=True),
-    "lda": Model("linear_discriminant", classifies=True),
-    "qda": Model("quadratic_discriminant", classifies=True),
-    "naive_bayes": Model("independent_features", classifies=True),
-    "knn": Model("nearest_neighbors", classifies=True),
-    "knn_regression": Model("nearest_neighbors", classifies=False),
+    "ols": Model("regression.least_squares", classifies=False),
+    "robust": Model("regression.robust_regression", classifies=False),
+    "logit": Model("log_odds.logistic", classifies=True),
+    "multinomial": Model("log_odds.softmax_regression", classifies=True),
+    "lda": Model("discriminants.linear_discriminant", classifies=True),
+    "qda": Model("discriminants.quadratic_discriminant", classifies=True),
+    "naive_bayes": Model("discriminants.independent_features", classifies=True),
+    "knn": Model("neighbors.nearest_neighbors", classifies=True),
+    "knn_regression": Model("neighbors.nearest_neighbors", classifies=False),
 }
 
 _ROLES = ("weights", "counts", "trials", "cluster")

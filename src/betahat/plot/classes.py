@@ -15,8 +15,8 @@ from betahat.assess.simulation import BayesClassifier, Simulation
 from betahat.design import Block, Rows, Unseen, prepare
 from betahat.errors import BetahatError, DataError, warn
 from betahat.levels import Label, label_text
+from betahat.models.discriminants.linear_discriminant import LdaFit
 from betahat.models.fit import Classifier
-from betahat.models.linear_discriminant import LdaFit
 from betahat.plot import canvas
 from betahat.plot.predictors import (
     Predictor,

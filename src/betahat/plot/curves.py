@@ -16,7 +16,7 @@ from betahat.assess.decomposition import BiasVariance
 from betahat.assess.marks import HIGHER_IS_BETTER
 from betahat.errors import BetahatError, require_choice
 from betahat.levels import label_text
-from betahat.models.maximum_likelihood import LikelihoodFit
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
 from betahat.plot import canvas
 from betahat.plot.estimates import intervals, remark
 

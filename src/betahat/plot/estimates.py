@@ -14,8 +14,8 @@ from betahat.inference.adjustment import Confounding
 from betahat.levels import label_text
 from betahat.models.coefficients import CoefficientFit, critical_value
 from betahat.models.fit import Fit
-from betahat.models.maximum_likelihood import LikelihoodFit
-from betahat.models.softmax_regression import MultinomialFit
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
+from betahat.models.log_odds.softmax_regression import MultinomialFit
 from betahat.plot import canvas
 from betahat.plot.predictions import outcome_name
 

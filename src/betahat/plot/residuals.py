@@ -11,9 +11,9 @@ from betahat.arrays import Floats
 from betahat.design import Block, Unseen
 from betahat.errors import DataError
 from betahat.models.fit import Classifier, Fit
-from betahat.models.least_squares import LeastSquaresFit
-from betahat.models.logistic import LogitFit
-from betahat.models.robust_regression import RobustFit
+from betahat.models.log_odds.logistic import LogitFit
+from betahat.models.regression.least_squares import LeastSquaresFit
+from betahat.models.regression.robust_regression import RobustFit
 from betahat.plot import canvas
 from betahat.plot.predictions import outcome_name
 from betahat.plot.sampling import Sample, rows_of, take_sample

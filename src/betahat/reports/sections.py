@@ -17,9 +17,9 @@ from betahat.inference.effects import marginal_effects
 from betahat.levels import label_text
 from betahat.metrics.roc_curve import Roc
 from betahat.models.coefficients import CoefficientFit
+from betahat.models.discriminants.linear_discriminant import LdaFit
 from betahat.models.fit import Classifier, Fit
-from betahat.models.linear_discriminant import LdaFit
-from betahat.models.maximum_likelihood import LikelihoodFit
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
 from betahat.plot.curves import METRIC_NAMES
 from betahat.plot.estimates import MOST_TERMS
 from betahat.plot.performance import rows_name

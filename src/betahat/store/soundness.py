@@ -15,8 +15,8 @@ from betahat.models.basis import Basis
 from betahat.models.coefficients import CoefficientFit
 from betahat.models.features import Features
 from betahat.models.fit import Classifier, Fit
-from betahat.models.maximum_likelihood import LikelihoodFit
-from betahat.models.nearest_neighbors import NeighborFit
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
+from betahat.models.neighbors.nearest_neighbors import NeighborFit
 from betahat.sources import Batch, Column, Labels
 from betahat.store.damage import require
 

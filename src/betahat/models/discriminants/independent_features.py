@@ -9,9 +9,14 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.errors import FormulaError, listing, warn
-from betahat.models.class_moments import ClassMoments, diagonal_moments
+from betahat.models.discriminants.class_moments import ClassMoments, diagonal_moments
+from betahat.models.discriminants.generative import (
+    VARIANCE_FLOOR,
+    GenerativeFit,
+    Priors,
+    generative_fields,
+)
 from betahat.models.features import ROUNDING, Features, as_predictors
-from betahat.models.generative import VARIANCE_FLOOR, GenerativeFit, Priors, generative_fields
 
 # Expanding (x − mean)² / variance into powers of x loses this factor of accuracy at most.
 _MOST_CANCELLED = 1e3

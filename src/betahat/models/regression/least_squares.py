@@ -25,7 +25,7 @@ from betahat.models.coefficients import (
     scaled_covariance,
 )
 from betahat.models.influence import INFLUENCE, linear_influence
-from betahat.models.refinement import refine
+from betahat.models.regression.refinement import refine
 from betahat.models.sandwich import require_kind, sandwich
 from betahat.sources import Batch, as_source
 

@@ -8,8 +8,8 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.design import Block, Design, Roles, Rows, prepare
 from betahat.errors import LimitError
-from betahat.models.class_moments import ClassMoments, full_moments
-from betahat.models.covariances import (
+from betahat.models.discriminants.class_moments import ClassMoments, full_moments
+from betahat.models.discriminants.covariances import (
     GaussianFit,
     Working,
     class_means,
@@ -17,8 +17,8 @@ from betahat.models.covariances import (
     require_room,
     summarize,
 )
+from betahat.models.discriminants.generative import Priors, generative_fields
 from betahat.models.features import as_predictors
-from betahat.models.generative import Priors, generative_fields
 
 MAX_COVARIANCE_CELLS = 20_000_000
 

@@ -11,15 +11,15 @@ from betahat.design.block import Gram, times
 from betahat.design.rows import Reduce
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.basis import find_basis
-from betahat.models.likelihood import Likelihood
-from betahat.models.maximum_likelihood import (
+from betahat.models.log_odds.likelihood import Likelihood
+from betahat.models.log_odds.maximum_likelihood import (
     Estimate,
     column_scales,
     null_start,
     point,
     unsettled,
 )
-from betahat.models.newton import Point, minimize
+from betahat.models.log_odds.newton import Point, minimize
 
 
 def estimate_firth(rows: Rows, likelihood: Likelihood, null_coef: Floats) -> Estimate:

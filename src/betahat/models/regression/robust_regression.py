@@ -13,8 +13,8 @@ from betahat.errors import DataError, listing, require_choice, warn
 from betahat.models.augmentation import Columns
 from betahat.models.basis import is_small
 from betahat.models.coefficients import CoefficientFit, scaled_covariance
-from betahat.models.least_squares import NO_RESIDUAL_DF, Solution, solve
-from betahat.models.m_estimation import (
+from betahat.models.regression.least_squares import NO_RESIDUAL_DF, Solution, solve
+from betahat.models.regression.m_estimation import (
     BISQUARE,
     HUBER,
     Problem,

@@ -12,9 +12,9 @@ from betahat.design import Block, Design, Rows
 from betahat.errors import DataError, counted, listing, require_share, warn
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, find_basis
-from betahat.models.class_moments import ClassMoments
+from betahat.models.discriminants.class_moments import ClassMoments
+from betahat.models.discriminants.generative import VARIANCE_FLOOR, GenerativeFit
 from betahat.models.features import ROUNDING
-from betahat.models.generative import VARIANCE_FLOOR, GenerativeFit
 
 # Past this amplification of rounding, the design's own columns are not used as they are.
 _ACCEPTED = 1e6

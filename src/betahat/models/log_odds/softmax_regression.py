@@ -9,9 +9,9 @@ from betahat.design import Block, Roles, Rows, prepare
 from betahat.errors import FormulaError, listing, warn
 from betahat.levels import Label, find_label, label_text, positive_index
 from betahat.models.coefficients import separated_terms
-from betahat.models.likelihood import Likelihood
-from betahat.models.maximum_likelihood import LikelihoodFit, estimate
-from betahat.models.separation import Separation
+from betahat.models.log_odds.likelihood import Likelihood
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit, estimate
+from betahat.models.log_odds.separation import Separation
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,8 +10,8 @@ from betahat.design import Block, Design, Roles, Rows, Scorer, Unseen, prepare
 from betahat.display import Grid, frame
 from betahat.errors import DataError
 from betahat.levels import Label, find_label
-from betahat.models.class_moments import ClassMoments, pooled_moments
-from betahat.models.covariances import (
+from betahat.models.discriminants.class_moments import ClassMoments, pooled_moments
+from betahat.models.discriminants.covariances import (
     GaussianFit,
     Working,
     class_means,
@@ -19,8 +19,8 @@ from betahat.models.covariances import (
     require_room,
     summarize,
 )
+from betahat.models.discriminants.generative import Priors, generative_fields
 from betahat.models.features import as_predictors
-from betahat.models.generative import Priors, generative_fields
 
 if TYPE_CHECKING:
     import polars as pl

@@ -23,13 +23,13 @@ from betahat.errors import (
 from betahat.levels import Label, positive_index
 from betahat.models.augmentation import Columns
 from betahat.models.coefficients import separated_terms
-from betahat.models.firth import estimate_firth, penalized
 from betahat.models.influence import INFLUENCE, Binomial, binomial_influence, binomial_residuals
-from betahat.models.likelihood import Likelihood
-from betahat.models.maximum_likelihood import LikelihoodFit, estimate, point
-from betahat.models.newton import minimize
+from betahat.models.log_odds.firth import estimate_firth, penalized
+from betahat.models.log_odds.likelihood import Likelihood
+from betahat.models.log_odds.maximum_likelihood import LikelihoodFit, estimate, point
+from betahat.models.log_odds.newton import minimize
+from betahat.models.log_odds.separation import Separation
 from betahat.models.sandwich import require_kind, sandwich
-from betahat.models.separation import Separation
 from betahat.sources import Batch
 
 

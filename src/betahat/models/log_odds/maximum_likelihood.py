@@ -18,9 +18,9 @@ from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, Span, find_basis
 from betahat.models.coefficients import CoefficientFit, as_odds_ratios, information_criteria
 from betahat.models.fit import Classifier
-from betahat.models.likelihood import Likelihood, Limit, is_stacked, probabilities
-from betahat.models.newton import Descent, Point, Refresh, Step, minimize
-from betahat.models.separation import SUSPECT, Separation, find_separation
+from betahat.models.log_odds.likelihood import Likelihood, Limit, is_stacked, probabilities
+from betahat.models.log_odds.newton import Descent, Point, Refresh, Step, minimize
+from betahat.models.log_odds.separation import SUSPECT, Separation, find_separation
 
 if TYPE_CHECKING:
     import polars as pl

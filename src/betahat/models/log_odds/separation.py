@@ -21,7 +21,13 @@ from betahat.design import Block
 from betahat.design.block import times
 from betahat.design.rows import Reduce
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.likelihood import Likelihood, Limit, curvature, probabilities, with_baseline
+from betahat.models.log_odds.likelihood import (
+    Likelihood,
+    Limit,
+    curvature,
+    probabilities,
+    with_baseline,
+)
 
 SUSPECT = 1e-2  # a cell with a lower probability may be separated
 _TIED = 1e-9  # the least that is allowed for rounding in a margin

@@ -1,0 +1,1 @@
+"""Classifiers that model each class's distribution: LDA, QDA and naive Bayes."""

@@ -1,0 +1,1 @@
+"""Logistic and multinomial regression: their likelihood, its solvers, and separation."""
