@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations, combinations_with_replacement, product
 from typing import Any
 
@@ -99,7 +99,9 @@ class Block:
         if keep_ties:
             result = np.apply_along_axis(partial(np.einsum, "ji,j", self.dense), -1, own)
         else:
-            result = own @ self.dense
+            # Rows of a triangular matrix need only the leading columns.
+            used = len(np.trim_zeros(own.any(axis=0), "b")) if own.ndim > 1 else len(own)
+            result = own[..., :used] @ self.dense[:used]
         for part in self.coded:
             effects = padded[..., part.places].take(part.codes, axis=-1)
             result += effects if part.values is None else effects * part.values
@@ -125,7 +127,7 @@ class Block:
 
     def gram(self, weights: Floats | None = None) -> "Gram":
         """Summarise X.T @ diag(weights) @ X, for weights that are not negative."""
-        pieces: list[Any] = [_symmetric_product(self.dense, weights)]
+        pieces: list[Any] = [symmetric_product(self.dense, weights)]
         if self.coded:
             by_row = np.asfortranarray(self.dense) if self.dense.size > _FEW_VALUES else self.dense
             for part in self.coded:
@@ -233,15 +235,18 @@ def level_sums(codes: Ints, n_levels: int, weights: Floats | None, columns: Floa
     return sums
 
 
-def _symmetric_product(columns: Floats, weights: Floats | None) -> Floats:
-    """Return the weighted cross-products. NumPy sees that A @ A.T needs only half the work."""
-    if weights is None:
-        return columns @ columns.T
-    roots, result = np.sqrt(weights), np.zeros((len(columns), len(columns)))
-    step = max(8_192, _CACHED_VALUES // len(columns))
-    for start in range(0, len(roots), step):
-        scaled = columns[:, start : start + step] * roots[start : start + step]
-        result += scaled @ scaled.T
+def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
+    """Return the weighted cross-products of (k, rows) columns."""
+    if weights is not None:
+        roots, step = np.sqrt(weights), max(8_192, _CACHED_VALUES // len(columns))
+        runs = [slice(start, start + step) for start in range(0, max(len(roots), 1), step)]
+        return reduce(np.add, (symmetric_product(columns[:, run] * roots[run]) for run in runs))
+    if len(columns) % 2 == 0 or columns.size <= _FEW_VALUES:
+        return columns @ columns.T  # NumPy sees that this needs only half the work
+    # BLAS is markedly slower with an odd number of columns.
+    result = np.empty((len(columns), len(columns)))
+    result[1:, 1:] = columns[1:] @ columns[1:].T
+    result[0] = result[:, 0] = columns @ columns[0]
     return result
 
 

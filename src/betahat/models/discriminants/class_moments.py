@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block
+from betahat.design.block import symmetric_product
 from betahat.models.basis import require_no_overflow
 from betahat.models.features import written_out
 
@@ -92,8 +93,7 @@ def full_moments(n_classes: int, block: Block) -> ClassMoments:
         gaps *= np.sqrt(counts)
     scatter = np.empty((n_classes, len(gaps), len(gaps)))
     for own, start, stop in zip(scatter, ends[:-1], ends[1:], strict=True):
-        part = gaps[:, start:stop]
-        np.matmul(part, part.T, out=own)
+        own[:] = symmetric_product(gaps[:, start:stop])
     sizes = np.bincount(block.y, block.counts, n_classes).astype(np.float64)
     means = _ratio(scatter[:, 0], sizes[:, None])
     scatter -= _products("full", means, sizes)
@@ -145,7 +145,7 @@ def _by_class(
     sizes = np.bincount(y, minlength=n_classes)
     ends = np.append(0, np.cumsum(sizes))
     if columns.flags.c_contiguous:
-        gaps = columns.take(order, axis=1, mode="clip")
+        gaps = columns.take(order, axis=1, mode="wrap")  # the quickest mode
     else:
         gaps = columns.T[order].T
     origins = gaps[:, np.minimum(ends[:-1], len(y) - 1)]  # take() would copy a row-major block

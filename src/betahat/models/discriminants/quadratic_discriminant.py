@@ -22,8 +22,9 @@ from betahat.models.features import as_predictors
 
 MAX_COVARIANCE_CELLS = 20_000_000
 
-# Rows are sphered this many coordinates at a time, which bounds the memory for wide designs.
-_COORDINATES = 64
+# Rows are sphered about this many coordinates at a time, over all classes. That bounds the memory,
+# and early coordinates need only the early columns.
+_COORDINATES = 48
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,10 +41,12 @@ class QdaFit(GaussianFit):
 
     def log_densities(self, block: Block) -> Floats:
         scores = np.repeat(self.log_determinants[:, None], len(block), axis=1)
-        for own, sphering in zip(scores, self.sphering, strict=True):
-            for start in range(0, len(sphering), _COORDINATES):
-                sphered = block.dot(sphering[start : start + _COORDINATES])
-                own += np.einsum("ij,ij->j", sphered, sphered)
+        n_classes, size, width = self.sphering.shape
+        step = max(1, _COORDINATES // n_classes)
+        for start in range(0, size, step):
+            sphering = self.sphering[:, start : start + step]
+            sphered = block.dot(sphering.reshape(-1, width)).reshape(n_classes, -1, len(block))
+            scores += np.einsum("kij,kij->kj", sphered, sphered)
         scores *= -0.5
         return self.determined(block, scores)
 

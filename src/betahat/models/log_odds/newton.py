@@ -103,7 +103,8 @@ def minimize(
         rate = drift if fresh else drift / last_drift if last_drift < np.inf else 0.1
         wanted = refresh == "always" or drift * rate <= enough
         if refresh == "thrifty":
-            wanted = wanted or drift > 0.3 or rate > 0.3
+            # A Hessian taken after only one step is soon out of date.
+            wanted = wanted or (len(history) > 1 and max(drift, rate) > 0.3)
         elif refresh == "last":
             running_off = decrement < stall * 1e-4 and drift > 1e-2
             wanted = drift <= enough or running_off or len(history) > _MOST_GRADIENT_STEPS
