@@ -146,12 +146,16 @@ def take_census(
 ) -> tuple[Census, Batch]:
     """Count a batch's rows, and return with the count those that a model can use."""
     gaps, ranges = find_gaps(batch, names)
-    missing = {name: int(is_missing(batch.columns[name]).sum()) for name in gaps}
+    missing, incomplete = {}, np.zeros(len(batch), bool)
+    for name in gaps:
+        absent = is_missing(batch.columns[name])
+        missing[name] = int(np.count_nonzero(absent))
+        incomplete |= absent
     amounts = roles.amounts()
     n_read = n_complete = len(batch)
     if gaps or any(ranges[name][0] <= 0 for name in amounts.values()):
-        n_complete = int(usable(batch, gaps).sum())
-        batch = batch[usable(batch, gaps, amounts.values())]
+        n_complete -= int(np.count_nonzero(incomplete))
+        batch = batch[usable(batch, (), amounts.values()) & ~incomplete]
         ranges = find_gaps(batch, names)[1] if len(batch) else {}
     require_finite(batch, ranges)
     for role, name in amounts.items():

@@ -12,6 +12,7 @@ from betahat.arrays import Array, Bools, Floats, Ints
 # Squaring leaves a pivot no digits once rounding is amplified this much.
 UNRESOLVED = 1e12
 _PANEL = 64
+_LEADING = 96
 
 # Given combinations of the columns (p, k) and the columns they lead with (k,), the length that
 # rounding in the data alone could give each.
@@ -38,7 +39,10 @@ class Orthogonal:
             self.independent,
             self.aliased,
         )
-        return Orthogonal(self.mixes[np.ix_(columns, columns)], *(v[columns] for v in vectors))
+        size = len(columns)
+        leading = np.array_equal(columns, np.arange(size))
+        mixes = self.mixes[:size, :size] if leading else self.mixes[np.ix_(columns, columns)]
+        return Orthogonal(mixes, *(vector[columns] for vector in vectors))
 
     def _precisions(self) -> Floats:
         return self.independent / np.where(self.independent, self.squares, 1.0)
@@ -96,21 +100,53 @@ def orthogonalize(
 
 
 def _all_at_once(gram: Floats, n_targets: int) -> tuple[Floats, Floats] | None:
-    """Use LAPACK, which cannot pass over a column."""
+    """Factor every column; None if one would have to be passed over."""
     lead = len(gram) - n_targets
     if not lead:
         return None
-    upper, failed = lapack.dpotrf(gram[:lead, :lead].T)
-    pivots = upper.diagonal().copy()
-    if failed or pivots.min() ** 2 * UNRESOLVED < 1:
+    mostly_empty = lead > 4 * _LEADING and 4 * np.count_nonzero(gram[::8]) < gram[::8].size
+    root = (_inverse_root_of_sparse if mostly_empty else _inverse_root)(gram[:lead, :lead])
+    if root is None:
         return None
-    root = lapack.dtrtri(upper, overwrite_c=True)[0]
+    pivots = 1 / root.diagonal()
     mixes = np.eye(len(gram), order="F")
     np.multiply(root, pivots, out=mixes[:lead, :lead])
     explained = root.T @ gram[:lead, lead:]
     mixes[:lead, lead:] = -root @ explained
     left = gram.diagonal()[lead:] - np.einsum("ij,ij->j", explained, explained)
     return mixes, np.concatenate([pivots**2, left])
+
+
+def _inverse_root(gram: Floats) -> Floats | None:
+    """Return the upper triangular W with W' G W = I; None if a pivot is not resolved."""
+    upper, failed = lapack.dpotrf(gram.T)
+    if failed or upper.diagonal().min() ** 2 * UNRESOLVED < 1:
+        return None
+    return np.asarray(lapack.dtrtri(upper, overwrite_c=True)[0])
+
+
+def _inverse_root_of_sparse(gram: Floats) -> Floats | None:
+    """Do as `_inverse_root`, in time p² rather than p³ for the levels of one large factor.
+
+    Those meet only the leading columns, so regressing them on all earlier columns takes only the
+    leading columns of the inverse so far.
+    """
+    size = len(gram)
+    root, inverse = np.zeros((size, size), order="F"), np.zeros((size, _LEADING))
+    for start in range(0, size, _LEADING):
+        panel = slice(start, start + _LEADING)
+        earlier = gram[:start, panel]
+        if not start or earlier[_LEADING:].any():
+            slopes = root[:start, :start] @ (root[:start, :start].T @ earlier)
+        else:
+            earlier = earlier[:_LEADING]
+            slopes = inverse[:start] @ earlier
+        own = _inverse_root(gram[panel, panel] - earlier.T @ slopes[: len(earlier)])
+        if own is None:
+            return None
+        root[:start, panel], root[panel, panel] = -slopes @ own, own
+        inverse[: panel.stop] += root[: panel.stop, panel] @ root[:_LEADING, panel].T
+    return root
 
 
 def _one_by_one(
