@@ -96,6 +96,7 @@ def test_rows_missing_an_unchosen_column_stay_out_but_can_be_predicted():
     assert "ignore the selection" in " ".join(str(fit).split())
     assert np.isfinite(fit.predict(holed.select("x", "z"))).all()
     assert bh.bootstrap(fit, holed, replicates=3).n_failed == 0
+    assert "dropped_rows" in bh.check(fit, holed).checked
 
 
 def test_awkward_names_survive_and_nothing_may_be_chosen():

@@ -57,6 +57,11 @@ def test_dot_leaves_out_row_numbers():
     assert len(bh.ols("price ~ .", FILES / "index-column.csv").coef) == 6
 
 
+def test_dot_keeps_a_measurement_that_lacks_a_name(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("y,,x,\n1,4,2,\n2,1,7,\n4,9,1,\n3,2,2,\n")
+    assert bh.ols("y ~ .", path).terms == ["Intercept", "column2", "x"]
+
+
 def test_missing_spellings_are_dropped_and_counted(saved, copies):
     with pytest.warns(bh.BetahatWarning, match="Dropped 4 rows"):
         assert_clean(bh.ols(FORMULA, FILES / "missing-spellings.csv"))

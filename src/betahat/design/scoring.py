@@ -19,7 +19,7 @@ from betahat.errors import DataError, counted, listing, require_choice, warn
 from betahat.formula import FACTOR_FUNCTIONS, Call, Name, columns_of
 from betahat.sources import as_source
 from betahat.sources.batch import Batch, Labels
-from betahat.sources.table import Parts, Table
+from betahat.sources.table import Parts, Source, Table
 
 Unseen: TypeAlias = Literal["error", "missing"]
 
@@ -208,13 +208,22 @@ def training_rows(design: Design, data: object) -> Iterator[Rows]:
 def _candidates_complete(design: Design, data: object) -> Iterator[object]:
     """Leave out the rows that a selection dropped for columns which it did not then choose."""
     source = as_source(data)
-    gaps = [n for n in design.census.missing if n not in design.fields and source.find(n)]
-    if not gaps:
+    if not (gaps := unchosen_gaps(design, source)):
         yield source
         return
-    expect = {name: field.kind for name, field in design.fields.items()}
-    with source.open([*expect, *gaps], expect) as table:
+    with open_as_learned(design, source) as table:
         yield table.where(lambda batch: usable(batch, gaps))
+
+
+def unchosen_gaps(design: Design, source: Source) -> list[str]:
+    """List the columns that cost a selection rows, though it did not then choose them."""
+    return [n for n in design.census.missing if n not in design.fields and source.find(n)]
+
+
+def open_as_learned(design: Design, source: Source) -> Table:
+    """Open every column that decided which rows a design was learned from."""
+    expect = {name: field.kind for name, field in design.fields.items()}
+    return source.open([*expect, *unchosen_gaps(design, source)], expect)
 
 
 def _ranged(design: Design) -> list[str]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.design import Rows
 from betahat.design.block import total
-from betahat.design.scoring import columns_replayed, open_for
+from betahat.design.scoring import open_as_learned, unchosen_gaps
 from betahat.display import number
 from betahat.errors import BetahatError, DataError, counted, listing
 from betahat.inference.dropped_rows import dropped_rows
@@ -16,6 +16,7 @@ from betahat.levels import label_text
 from betahat.models.coefficients import CoefficientFit, separated_terms
 from betahat.models.fit import Fit
 from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
+from betahat.sources import as_source
 
 _LARGE_INFLATION = 10
 _EVENTS_A_COEFFICIENT = 10
@@ -49,21 +50,19 @@ def check(fit: Fit, data: object) -> Checks:
     if not isinstance(fit, Fit):
         raise BetahatError(f"check needs a fit, as from ols, not a {type(fit).__name__}.")
     design, notes = fit.design, list[str]()
-    with (
-        open_for(design, data, columns_replayed(design, design.roles)) as table,
-        fit.training_rows(table) as rows,
-    ):
+    with open_as_learned(design, as_source(data)) as table, fit.training_rows(table) as rows:
         found = residual_checks(fit, rows, notes)
         if isinstance(fit, CoefficientFit):
             found["collinearity"] = _collinearity(fit)
         if isinstance(fit, LikelihoodFit):
             found["few_events"] = _few_events(fit, rows)
             found["separation"] = _separation(fit)
-        if design.census.n_dropped > rows.design.census.n_dropped:
+        selected = bool(unchosen_gaps(design, table))
+        if not selected and design.census.n_dropped > rows.design.census.n_dropped:
             notes.append("The rows that the fit dropped are not in this data, so go unchecked.")
         else:
             try:
-                found["dropped_rows"] = dropped_rows(rows.design, table)
+                found["dropped_rows"] = dropped_rows(design if selected else rows.design, table)
             except DataError as error:
                 notes.append(f"The dropped rows could not be checked: {error}")
     findings = tuple(finding for own in found.values() for finding in own)

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 if find_spec("sklearn") is None:
     raise ModuleNotFoundError(
-        "betahat.sklearn needs scikit-learn. Install it with: pip install 'betahat[sklearn]'",
+        "betahat.sklearn needs scikit-learn. Install it with: pip install scikit-learn",
         name="sklearn",
     )
 

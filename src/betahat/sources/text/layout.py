@@ -51,8 +51,13 @@ class Layout:
 
     @property
     def unnamed(self) -> list[int]:
-        """The places of the columns that their author did not name."""
-        return [place for place, name in enumerate(self.header) if _UNNAMED.fullmatch(name)]
+        """The places of row labels and of empty columns, which their author did not name."""
+        return [
+            place
+            for place, name in enumerate(self.header)
+            if _UNNAMED.fullmatch(name)
+            and (name or not place or not any(row[place] for row in self.sample))
+        ]
 
 
 def find_layout(start: bytes, options: Options, name: str) -> Layout:
