@@ -3,6 +3,7 @@
 import os
 import sys
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -51,10 +52,13 @@ def on_spark() -> Race:
     frame = spark.read.parquet(str(folder)).cache()
     frame.count()
 
-    def spark_ml() -> np.ndarray:
+    def spark_ml(frame: Any = frame) -> np.ndarray:
         assembler = VectorAssembler(inputCols=list(made.columns), outputCol="features")
         model = LogisticRegression(labelCol="y", tol=1e-10).fit(assembler.transform(frame))
         return np.append(model.intercept, model.coefficients.toArray())
 
+    # Each is timed once, so neither should pay for starting Java's compiler or Python's workers.
+    few = frame.sample(0.05, 0)
+    spark_ml(few), bh.logit("y ~ .", few)
     peer = Peer("Spark ML (no errors)", spark_ml, None, 1e-3)
     return Race(lambda: estimates(bh.logit("y ~ .", frame)), [peer])

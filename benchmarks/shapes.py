@@ -162,7 +162,7 @@ def one_row() -> Race:
     return Race(lambda: fit.predict(row), [Peer("scikit-learn", lambda: plain.predict(row))])
 
 
-@shape("Clustered errors 1M x 10, 10,000 clusters")
+@shape("Clustered errors 1M x 10, 10,000 groups")
 def clustered() -> Race:
     made = make(1_000_000, 10)
     frame = made.pandas(made.number()).assign(firm=made.rng.integers(10_000, size=1_000_000))
