@@ -29,6 +29,11 @@ def textbook():
     return json.loads((HERE / "figures" / "textbook.json").read_text(encoding="utf-8"))
 
 
+def fuzz_examples(quick):
+    """Say how many examples a fuzz test tries. Set BETAHAT_FUZZ for a long run."""
+    return int(os.environ.get("BETAHAT_FUZZ", quick))
+
+
 def reference_file(name):
     """Find a data file that cannot be shipped, or skip the test."""
     folder = os.environ.get("BETAHAT_REFERENCE_DATA")

@@ -7,11 +7,12 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import fuzz_examples
 
 from betahat.errors import BetahatError, FormulaError, LimitError
 from betahat.formula import Call, Name, Number, Text, full_coding, parse, parse_expression, walk
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=fuzz_examples(300))
 
 
 def shape(expr):

@@ -3,7 +3,6 @@
 import csv
 import datetime as dt
 import io
-import os
 from contextlib import suppress
 from unittest.mock import patch
 
@@ -11,12 +10,13 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading import read, text
+from support import fuzz_examples
 
 import betahat as bh
 from betahat.sources.text import lines
 
 SEEDED = settings(
-    max_examples=int(os.environ.get("BETAHAT_FUZZ_EXAMPLES", "150")),
+    max_examples=fuzz_examples(150),
     derandomize=True,
     deadline=None,
     database=None,

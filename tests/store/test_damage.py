@@ -7,7 +7,6 @@ import base64
 import copy
 import json
 import math
-import os
 import pickle
 import warnings
 import zlib
@@ -17,6 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from store.make_fixtures import CASES, NEW_ROWS, fitted
+from support import fuzz_examples
 
 import betahat as bh
 from betahat.store.model_file import checksum
@@ -159,7 +159,7 @@ def mutations(draw, path):
 
 
 @settings(
-    max_examples=int(os.environ.get("BETAHAT_FUZZ", 600)),
+    max_examples=fuzz_examples(600),
     derandomize=True,
     deadline=None,
     database=None,

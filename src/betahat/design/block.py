@@ -100,7 +100,7 @@ class Block:
             result = np.apply_along_axis(partial(np.einsum, "ji,j", self.dense), -1, own)
         else:
             # Rows of a triangular matrix need only the leading columns.
-            used = len(np.trim_zeros(own.any(axis=0), "b")) if own.ndim > 1 else len(own)
+            used = 1 + own.nonzero()[-1].max(initial=0) if own.ndim > 1 else len(own)
             result = own[..., :used] @ self.dense[:used]
         for part in self.coded:
             effects = padded[..., part.places].take(part.codes, axis=-1)
