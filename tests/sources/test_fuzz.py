@@ -7,7 +7,7 @@ from contextlib import suppress
 from unittest.mock import patch
 
 import pyarrow as pa
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from reading import read, text
 from support import fuzz_examples
@@ -49,6 +49,7 @@ def test_any_content_is_read_consistently_or_refused(content):
 
 @SEEDED
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=4).map("".join), min_size=1, max_size=6))
+@example(["1,2\n-"])
 def test_any_cells_are_typed_or_refused(cells):
     out = io.StringIO()
     csv.writer(out).writerows([("id", "x"), *enumerate(cells)])
@@ -73,6 +74,7 @@ def tables(draw):
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     missing=st.sampled_from(["", "NA"]),
 )
+@example([(1e-07, 1.001, None)], ";.", csv.QUOTE_MINIMAL, "\n", "utf-8", "")
 def test_a_written_table_is_never_misread(rows, marks, quoting, ending, encoding, missing):
     def spelled(value):
         if isinstance(value, float):

@@ -134,6 +134,11 @@ ODD = [None, True, False, -1, 0, 1, 2, 3, 10**9, 10**30, 0.5, -1e308, "NaN", "In
 ODD += ["g", "flag", "text", "date", "log(g)", "poly(x, 3)", "int8", [], [0], [[]], {}]
 
 
+def has_shape(value):
+    shape = value.get("shape") if isinstance(value, dict) else None
+    return isinstance(shape, list) and all(type(n) is int and 0 <= n < 1000 for n in shape)
+
+
 @st.composite
 def mutations(draw, path):
     document = document_of(draw(st.sampled_from(list(CASES))), path)
@@ -149,7 +154,7 @@ def mutations(draw, path):
                 holder.append(copy.deepcopy(holder[key]))
             case 2:
                 holder[key] = copy.deepcopy(rng.choice([donor[donor_key], *alike]))
-            case 3 if isinstance(holder[key], dict) and "shape" in holder[key]:
+            case 3 if has_shape(holder[key]):
                 shape = [rng.choice([n, n, 1, 0, n + 1]) for n in holder[key]["shape"]]
                 shape = rng.choice([shape, shape, shape[1:], [1, *shape]])
                 holder[key] |= {"shape": shape, "values": [1] * math.prod(shape)}

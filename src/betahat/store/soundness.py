@@ -49,7 +49,7 @@ def _check_design(design: Design) -> None:
         field = field_of(variable.expr, design.fields)
         require(variable.width == field.width, "a variable has the wrong width")
         if variable.levels is None:
-            require(field.kind in ("number", "date", "boolean"), "a factor has no levels")
+            require(field.kind in ("number", "date"), "a factor has no levels")
         else:
             distinct = len(set(variable.levels))
             require(0 < distinct == len(variable.levels), "a factor's levels are not distinct")

@@ -48,7 +48,7 @@ def _footer_lines(rows: Rows, layout: Layout, name: str) -> int:
             start = place if any(map(any, rows[place:])) else start
         elif _REMARK.match(cells[0]) and (len(cells) == 1 or len(row) < len(layout.header)):
             start = place
-        elif _is_labelled_total(cells, above, layout):
+        elif (len(cells) > 1 or row[0]) and _is_labelled_total(cells, above, layout):
             start = place
             doubtful = None if _cannot_be_a_row(row, above, layout) else cells
         elif len(cells) > 1 or has_number(cells):

@@ -71,9 +71,9 @@ def read_numbers(cells: pa.Array, decimal: str) -> Floats:
         return values
     text = cells.filter(form)
     if matches(text, rf"[^-+\deE{decimal}]|-$").any():
-        negative = rf"^{_DRESS}(?:{_MINUS}|\()(.*)$|^(.*)-$"
+        negative = rf"(?s)^{_DRESS}(?:{_MINUS}|\()(.*)$|^(.*)-$"
         text = pc.replace_substring_regex(text, negative, r"-\1\2")
-        text = pc.replace_substring_regex(text, r"^([^%]*)%(.*)$", r"\1\2e-2")
+        text = pc.replace_substring_regex(text, r"(?s)^([^%]*)%(.*)$", r"\1\2e-2")
         text = pc.replace_substring_regex(text, rf"{_CURRENCY}|{group}|[\s%)]", "")
     values[found] = arrow_column(pc.replace_substring(text, ",", ".").cast(pa.float64()))
     return values

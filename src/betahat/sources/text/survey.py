@@ -75,7 +75,7 @@ Locate = Callable[[int], Callable[[], str]]
 
 
 def survey_plain(cells: pa.Array, mark: str, locate: Locate) -> Survey | None:
-    """Survey a column that the parser read as floats. None if that may have lost digits."""
+    """Survey a column that the parser read as floats. None if only its text can settle it."""
     values = np.asarray(arrow_column(cells))
     present = values == values
     filled = int(np.count_nonzero(present))
@@ -94,7 +94,11 @@ def survey_plain(cells: pa.Array, mark: str, locate: Locate) -> Survey | None:
     whole = values == np.rint(values)
     evidence.read[other] = int(np.count_nonzero(whole))
     if evidence.read[other] < filled:
-        evidence.firsts[other] = first(present & ~whole)
+        # A smaller number may have been written as 1e-07, which shows no decimal mark.
+        marked = present & ~whole & (np.abs(values) >= 1e-4)
+        if not marked.any():
+            return None
+        evidence.firsts[other] = first(marked)
     elif (np.abs(values) >= _EXACT_WHOLE).any():
         return None
     elif filled == len(values):
