@@ -1,4 +1,4 @@
-"""Print the tables of docs/speed.md."""
+"""Print the tables of docs/accuracy-and-speed.md."""
 
 import argparse
 import os
