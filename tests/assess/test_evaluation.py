@@ -70,3 +70,33 @@ def test_refusals():
         bh.evaluate(bh.ols("y ~ x", mixed()), mixed(), threshold=0.2)
     with pytest.raises(bh.BetahatError, match="fitted model"):
         bh.evaluate("y ~ x", mixed())
+
+
+@pytest.mark.filterwarnings("ignore:Most values")
+@pytest.mark.parametrize("model", ["logit", "lda", "qda", "naive_bayes"])
+def test_log_loss_survives_a_probability_that_underflows(model):
+    rng = np.random.default_rng(0)
+    y = np.arange(200) % 2
+    fit = bh.fit("y ~ x", {"y": y, "x": rng.normal(y, 1)}, model)
+    far = {"y": [0, 1], "x": [3000.0, 3000.0]}
+    assert fit.predict_proba(far).min() == 0
+    gap = fit.coef @ [1, 3000] if model == "logit" else np.ptp(fit.discriminant_scores(far)[0])
+    found = bh.evaluate(fit, far).metrics
+    assert_allclose([found["log_loss"], found["brier_score"]], [gap / 2, 0.5])
+
+
+@pytest.mark.parametrize("model", ["logit", "lda"])
+def test_held_out_log_loss_survives_it_too(model):
+    rng = np.random.default_rng(0)
+    y = np.arange(200) % 2
+    rows = pl.DataFrame({"y": y, "x": rng.normal(y, 1), "fold": np.arange(200) // 100})
+    rows[0, "x"] = 3000.0
+    found = bh.cross_validate("y ~ x", rows, model, folds="fold", predictions=True)
+    halves = rows.partition_by("fold")
+    losses = [
+        bh.evaluate(bh.fit("y ~ x", train, model), test).metrics["log_loss"]
+        for train, test in (halves, halves[::-1])
+    ]
+    assert 10 < np.mean(losses) < np.inf
+    assert_allclose(found.tidy().filter(metric="log_loss")["estimate"][0], np.mean(losses))
+    assert found.predictions["p_0"].min() == 0

@@ -11,7 +11,7 @@ from betahat.arrays import Floats, Ints
 from betahat.assess.alerts import once_each_kind
 from betahat.assess.dealing import folds_of
 from betahat.assess.folds import MOST_FITS
-from betahat.assess.marks import Truth, predictions_of
+from betahat.assess.marks import Truth, predictions_of, with_tails
 from betahat.assess.rounds import Held, Marker, Round
 from betahat.assess.shortcuts import (
     ByFold,
@@ -199,8 +199,10 @@ def _share(trial: Trial, rows: Rows, marker: Marker) -> dict[int, Sequence[Held]
         if block.offset is not None:
             values += block.offset
         if n_classes:
-            chances = softmax(with_baseline(values))[[1 - event, event]]
-            values = np.vstack([np.where(chances[event] > 0.5, event, 1 - event), chances])
+            scores = with_baseline(values)[[1 - event, event]]
+            chances = softmax(scores.copy())
+            codes = np.where(chances[event] > 0.5, event, 1 - event)
+            values = with_tails(np.vstack([codes, chances]), lambda: scores)
         truth = marker.truth(batch)
         mine = ((fold, own) for fold, own in split_by_fold(block) if fold in solved)
         return ByFold({k: (marker.hold(batch, own, truth, values[:, own]),) for k, own in mine})

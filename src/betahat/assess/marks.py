@@ -1,8 +1,10 @@
 """Predictions marked against the truth, as sums that merge, and the metrics read from them."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import special
 
 from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block
@@ -62,7 +64,23 @@ class Truth(NamedTuple):
 
 def predictions_of(fit: Fit, block: Block) -> Floats:
     """Return (1, rows) numbers, or a classifier's class codes above its probabilities."""
-    return fit.decide(block) if isinstance(fit, Classifier) else fit.score(block)
+    if isinstance(fit, Classifier):
+        return with_tails(fit.decide(block), lambda: fit.log_odds(block))
+    return fit.score(block)
+
+
+def with_tails(values: Floats, log_odds: Callable[[], Floats | None]) -> Floats:
+    """Write each probability that underflowed as its logarithm, so the log loss stays finite."""
+    chances = values[1:]
+    vanished = chances < np.finfo(np.float64).tiny
+    if vanished.any() and (scores := log_odds()) is not None:
+        chances[vanished] = special.log_softmax(scores, axis=0)[vanished]
+    return values
+
+
+def without_tails(values: Floats) -> Floats:
+    """Turn the logarithms of `with_tails` back into probabilities of zero."""
+    return values if len(values) == 1 else np.maximum(values, 0.0)
 
 
 def mark(truth: Truth, values: Floats, event: int, *, calibrate: bool = False) -> Marks:
@@ -78,9 +96,9 @@ def mark(truth: Truth, values: Floats, event: int, *, calibrate: bool = False) -
         y, rows = np.nonzero(outcomes)
         counts = times(outcomes[y, rows], None if counts is None else counts[rows])
         values = values[:, rows]
-    n_classes, chances = len(values) - 1, values[1:]
+    n_classes, chances = len(values) - 1, without_tails(values)[1:]
     matrix = confusion_counts(y, values[0].astype(np.intp), n_classes, counts)
-    losses = loss_sums(y, chances.T, counts)
+    losses = loss_sums(y, values[1:].T, counts)
     if n_classes > 2:
         return ClassMarks(matrix, losses, scores_by_class(y, chances.T, counts), None)
     events, chance = y == event, chances[event]

@@ -10,7 +10,16 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Array, Floats, Ints
 from betahat.assess.dealing import folds_of
-from betahat.assess.marks import REGRESSION_METRICS, ClassMarks, Marks, Truth, auc_of, mark, measure
+from betahat.assess.marks import (
+    REGRESSION_METRICS,
+    ClassMarks,
+    Marks,
+    Truth,
+    auc_of,
+    mark,
+    measure,
+    without_tails,
+)
 from betahat.design import Design
 from betahat.design.block import times
 from betahat.design.census import amount
@@ -56,7 +65,7 @@ class Marker(NamedTuple):
             lost |= np.isin(batch.row_numbers()[rows], self.skip)
         kept = []
         if self.keep:
-            shown = np.where(lost, np.nan, values)
+            shown = np.where(lost, np.nan, without_tails(values))
             kept = [Kept(batch.row_numbers()[rows], folds_of(batch)[rows], truth, shown)]
         if not lost.any():
             return Held(mark(truth, values, self.event), 0, [], kept)

@@ -47,7 +47,10 @@ class LossSums(NamedTuple):
 
 
 def loss_sums(truth: Ints | Bools, probability: Array, counts: Floats | None = None) -> LossSums:
-    """Sum the losses of a matrix with a column for each code, or of the probability of code 1."""
+    """Sum the losses of a matrix with a column for each code, or of the probability of code 1.
+
+    In a matrix, a negative entry is the logarithm of a probability too small to represent.
+    """
     errors = probability.astype(np.float64)
     with np.errstate(divide="ignore"):
         if errors.ndim == 1:
@@ -55,8 +58,9 @@ def loss_sums(truth: Ints | Bools, probability: Array, counts: Floats | None = N
             squares = (errors - truth) ** 2
         else:
             right = np.arange(len(truth)), truth.astype(np.intp)
-            logs = np.log(errors[right])
-            errors[right] -= 1
+            logs = errors[right]
+            np.log(logs, out=logs, where=logs >= 0)
+            np.maximum(errors, 0.0, out=errors)[right] -= 1
             squares = np.einsum("ij,ij->i", errors, errors) / (2 if errors.shape[1] == 2 else 1)
     return LossSums(_size(truth, counts), abs(_sum(logs, counts)), _sum(squares, counts))
 

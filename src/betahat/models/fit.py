@@ -291,6 +291,10 @@ class Classifier(Fit):
             )
         return replace(self, threshold=float(threshold))
 
+    def log_odds(self, block: Block) -> Floats | None:
+        """Return (classes, rows) scores whose `softmax` is `score`, if the model has any."""
+        return None
+
     def decide(self, block: Block) -> Floats:
         """Return (1 + classes, rows): each row's predicted class code, then its probabilities."""
         probabilities = self.score(block)

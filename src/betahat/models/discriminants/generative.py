@@ -30,7 +30,7 @@ class GenerativeFit(Classifier):
         """Return (classes, rows) log densities, less any amount that a row's classes share."""
         raise NotImplementedError
 
-    def discriminants(self, block: Block) -> Floats:
+    def log_odds(self, block: Block) -> Floats:
         """Return (classes, rows) log densities plus log priors."""
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             scores = self.log_densities(block)
@@ -43,7 +43,7 @@ class GenerativeFit(Classifier):
         return scores
 
     def score(self, block: Block) -> Floats:
-        return softmax(self.discriminants(block))
+        return softmax(self.log_odds(block))
 
     def discriminant_scores(self, data: object, *, unseen: Unseen = "error") -> Floats:
         """Return each row's score for each class, as (rows, classes).
@@ -51,7 +51,7 @@ class GenerativeFit(Classifier):
         The largest score wins, and the difference of two is the log odds between their classes,
         even where a probability is too small to represent.
         """
-        scorer = Scorer(self.design, self.discriminants, len(self.priors), unseen)
+        scorer = Scorer(self.design, self.log_odds, len(self.priors), unseen)
         return scorer.run(data).T
 
     def statistics(self) -> dict[str, Any]:

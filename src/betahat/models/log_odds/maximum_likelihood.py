@@ -17,8 +17,14 @@ from betahat.errors import ConvergenceError, LimitError, require_flag
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, Span, find_basis
 from betahat.models.coefficients import CoefficientFit, as_odds_ratios, information_criteria
-from betahat.models.fit import Classifier
-from betahat.models.log_odds.likelihood import Likelihood, Limit, is_stacked, probabilities
+from betahat.models.fit import Classifier, softmax
+from betahat.models.log_odds.likelihood import (
+    Likelihood,
+    Limit,
+    is_stacked,
+    log_odds,
+    probabilities,
+)
 from betahat.models.log_odds.newton import Descent, Point, Refresh, Step, minimize
 from betahat.models.log_odds.separation import SUSPECT, Separation, find_separation
 
@@ -69,9 +75,11 @@ class LikelihoodFit(CoefficientFit, Classifier):
         columns = self.tidy_columns(level)
         return frame(as_odds_ratios(columns) if exponentiate else columns)
 
+    def log_odds(self, block: Block) -> Floats:
+        return log_odds(block, self.centred, self.limit)[self.slots]
+
     def score(self, block: Block) -> Floats:
-        chances = probabilities(block, self.centred, self.limit)[self.slots]
-        return self.basis.blank_undetermined(block, chances)
+        return self.basis.blank_undetermined(block, softmax(self.log_odds(block)))
 
     def statistics(self) -> dict[str, Any]:
         df = self.rank - self.design.intercept * len(self.centred)
