@@ -1,21 +1,25 @@
 """From a formula and data to a frozen design and the rows it can use."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from betahat import engine
+from betahat.design.block import Block
 from betahat.design.census import Roles
 from betahat.design.expressions import field_of, learn, stateful_calls
 from betahat.design.factors import learn_levels
 from betahat.design.frozen import Design
+from betahat.design.head_start import HeadStart
 from betahat.design.layout import MAX_COEFFICIENTS, Term
 from betahat.design.rows import Rows
 from betahat.design.survey import Survey, survey, teach
 from betahat.design.variables import Variable
+from betahat.engine.passes import BATCH_ROWS
 from betahat.errors import BetahatError, DataError, FormulaError, LimitError, listing, warn
 from betahat.formula import Expr, Formula, Name, Terms, columns_of, full_coding, parse
 from betahat.levels import MAX_CLASSES, Label
@@ -24,6 +28,7 @@ from betahat.sources.batch import Batch, Field
 from betahat.sources.table import Source, Table
 
 _NO_ROLES = Roles()
+_FIRST_PASS = " first pass"  # no variable is spelled so
 _FACTOR_KINDS = ("text", "boolean")
 # Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
 _WIDE = 1_500
@@ -38,14 +43,20 @@ def prepare(
     *,
     response: Literal["number", "classes"] = "number",
     whole_counts: bool = True,
+    first_pass: Callable[[Block], object] | None = None,
 ) -> Iterator[Rows]:
-    """Open the data, learn the design, and give the usable rows until the block is left."""
+    """Open the data, learn the design, and give the usable rows until the block is left.
+
+    `first_pass` is a function that the model will give to `Rows.reduce`; see `head_start`.
+    """
     parsed = parse(formula)
     source = as_source(data)
     terms, dotted = expand(parsed, source, list(roles.named().values()))
     names = columns_read(parsed, terms, roles)
+    learn_from = partial(_learn, parsed, terms, dotted, names, roles, response, whole_counts)
     with source.open(names) as table:
-        rows = _learn(parsed, terms, dotted, table, names, roles, response, whole_counts)
+        start = HeadStart.of(table, learn_from, first_pass) if first_pass else None
+        rows = learn_from(table, start)
         n_rows, width = rows.design.census.n_rows, rows.design.width
         held = n_rows * width > _FEW_VALUES and width < _WIDE
         with engine.single_threaded_blas() if held else nullcontext():
@@ -87,11 +98,12 @@ def _learn(
     formula: Formula,
     terms: Terms,
     dotted: Sequence[str],
-    table: Table,
     names: Sequence[str],
     roles: Roles,
     response: str,
     whole_counts: bool,
+    table: Table,
+    start: HeadStart | None = None,
 ) -> Rows:
     exprs = list(dict.fromkeys(expr for term in terms.terms for expr in term))
     kinds = {expr: field_of(expr, table.fields) for expr in [formula.response, *exprs]}
@@ -109,8 +121,10 @@ def _learn(
     calls = stateful_calls([*kinds, *terms.offsets])
     first = {call.source: learn(call, state) for call in calls[0]} if calls else {}
     late = bool(calls and stateful_calls(list(factors)))
-    responses = columns_of(formula.response)
-    found = survey(table, names, responses, roles, first if late else first | levels, whole_counts)
+    learners, size = first if late else first | levels, BATCH_ROWS
+    if start:
+        learners, size = learners | {_FIRST_PASS: start.learner()}, start.guess.block_rows
+    found = survey(table, names, columns_of(formula.response), roles, learners, whole_counts, size)
     found.census.require_squares()
     state |= {key: found.learned[key] for key in first}
     for batch in calls[1:]:
@@ -143,7 +157,8 @@ def _learn(
         centre=np.empty(0),
     )
     _require_levels(design, dotted)
-    return Rows(_centred(design, found.head), found.table, _notes(design, found))
+    rows = Rows(_centred(design, found.head), found.table, _notes(design, found))
+    return start.give(rows, found.learned[_FIRST_PASS]) if start else rows
 
 
 def _too_many_levels(expr: Expr) -> tuple[int, BetahatError]:

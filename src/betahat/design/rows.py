@@ -1,8 +1,8 @@
 """Usable rows seen through a design: all that a model's driver needs to run its passes."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Rows:
     notes: tuple[str, ...] = ()  # what reading and learning had to say
     views: tuple[Callable[[Block], Block], ...] = ()
     added: int = 0  # how many more numbers than the design's a pass holds for each row
+    # Summaries that the survey already made, by their function, design and table.
+    made: Mapping[tuple[object, Design, Table], Any] = field(default_factory=dict)
 
     @property
     def in_memory(self) -> bool:
@@ -45,6 +47,8 @@ class Rows:
 
     def reduce(self, summarize: Callable[[Block], T]) -> T:
         """Summarise each block and merge the summaries (see `engine.merge`)."""
+        if not self.views and (key := (summarize, self.design, self.table)) in self.made:
+            return cast(T, self.made[key])
         return self.reduce_batches(self._on_blocks(summarize), self._block_rows)
 
     def reduce_batches(self, summarize: Callable[[Batch], T], size: int = BATCH_ROWS) -> T:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from betahat import engine
 from betahat.design.census import NO_ROWS, Census, Roles, amount, take_census, usable
+from betahat.engine.passes import BATCH_ROWS
 from betahat.sources.batch import Batch
 from betahat.sources.table import Table
 
@@ -43,6 +44,7 @@ def survey(
     roles: Roles,
     learners: Learners,
     whole_counts: bool = True,
+    size: int = BATCH_ROWS,
 ) -> Survey:
     """Take the census of the columns `names`, and run `learners` on the rows it leaves."""
     questions, learned = _advance(learners, dict.fromkeys(learners))
@@ -54,7 +56,7 @@ def survey(
             return census, None, None
         return census, _Head(batch[:: -(-len(batch) // _HEAD_ROWS)]), ask(batch)
 
-    census, head, answers = engine.reduce(table, look) or (NO_ROWS, None, None)
+    census, head, answers = engine.reduce(table, look, size) or (NO_ROWS, None, None)
     census.require_rows()
     assert head is not None and answers is not None
     if census.n_dropped or census.n_unweighted:

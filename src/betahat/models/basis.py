@@ -150,10 +150,10 @@ def find_basis(rows: Rows, *, response: bool = False) -> Span:
     design = rows.design
     width = design.width + response
     accepted = _ACCEPTED_WHEN_SMALL if is_small(design) else _ACCEPTED
+    gram, mass = first = _cross_products(rows, joint_products if response else _block_products)
     if response:
         rows = rows.through(Block.with_response)
     basis = Basis.plain(width)
-    gram, mass = first = _cross_products(rows)
     lengths = np.sqrt(gram.diagonal())
     rounding = _Rounding.of(design, lengths, mass, response)
     probe = np.zeros(width)
@@ -169,7 +169,7 @@ def find_basis(rows: Rows, *, response: bool = False) -> Span:
             basis = _improved(basis, found, doubtful, staying)
         if not doubtful.any():
             break
-        gram, _ = _cross_products(basis.view(rows))
+        gram, _ = _cross_products(basis.view(rows), _block_products)
     else:
         raise ConvergenceError(
             "The columns are too nearly collinear to tell apart. Drop some, or use poly() for "
@@ -212,8 +212,13 @@ def _block_products(block: Block) -> Gram:
     return block.gram(times(block.mass, block.trials))
 
 
-def _cross_products(rows: Rows) -> tuple[Floats, float]:
-    summary = rows.reduce(_block_products)
+def joint_products(block: Block) -> Gram:
+    """Summarise a block for the first pass of `find_basis` with a response."""
+    return _block_products(block.with_response())
+
+
+def _cross_products(rows: Rows, products: Callable[[Block], Gram]) -> tuple[Floats, float]:
+    summary = rows.reduce(products)
     gram = summary.matrix()
     require_no_overflow(gram.diagonal())
     return gram, summary.mass

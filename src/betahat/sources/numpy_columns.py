@@ -17,6 +17,8 @@ from betahat.sources.stored import BOOLEANS, Stored, ready
 _NUMBER, _SINGLE, _DATE = Field("number"), Field("number", single=True), Field("date")
 _TEXT, _BOOLEAN = Field("text"), Field("boolean")
 _DAY = dt.timedelta(days=1)
+# In a column of a wide row-major array each value costs a cache line, so it is read only once.
+_LONGEST_STRIDE = 32
 
 # What a Python value may be. A bool is an Integral and so is a timedelta64, so the order matters.
 _SORTS: dict[str, type | tuple[type, ...]] = {
@@ -45,9 +47,10 @@ def stored_numpy(values: Array, name: str) -> Stored:
     kind = values.dtype.kind
     if kind in "fiu":
         field = _SINGLE if kind == "f" and values.itemsize < 8 else _NUMBER
-        if values.dtype.isnative and values.itemsize <= 8:
+        dtype = values.dtype if values.dtype.isnative and values.itemsize <= 8 else np.dtype(float)
+        if dtype == values.dtype and values.strides[0] <= _LONGEST_STRIDE:
             return ready(values, field)
-        return Stored(field, len(values), lambda a, b: values[a:b].astype(float), copies=True)
+        return Stored(field, len(values), lambda a, b: values[a:b].astype(dtype), copies=True)
     if kind == "b":
         return ready(Labels(values.view(np.int8), BOOLEANS), _BOOLEAN)
     if kind in "mM":

@@ -17,7 +17,7 @@ from betahat.display import number, p_text
 from betahat.errors import DataError, warn
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.augmentation import Columns
-from betahat.models.basis import Span, find_basis, is_small
+from betahat.models.basis import Span, find_basis, is_small, joint_products
 from betahat.models.coefficients import (
     CoefficientFit,
     critical_value,
@@ -171,7 +171,8 @@ def ols(
     [39.936, -0.158]
     """
     require_kind(vcov, cluster)
-    with prepare(formula, data, Roles(weights, counts, cluster=cluster)) as rows:
+    roles = Roles(weights, counts, cluster=cluster)
+    with prepare(formula, data, roles, first_pass=joint_products) as rows:
         return fit_ols(rows, vcov)
 
 
