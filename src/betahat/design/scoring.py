@@ -79,7 +79,7 @@ class Scorer(NamedTuple):
         many numbers `compute` holds for each row.
         """
         design, size = self.design, self.batch_rows(added)
-        n_rows = table.store.n_rows if isinstance(table.store, Parts) else 0
+        n_rows = _most_rows(table)
         every = max(1, n_rows // (16 * size))
 
         def work(batch: Batch) -> tuple[Floats, int, Floats | None]:
@@ -107,10 +107,15 @@ class Scorer(NamedTuple):
 
     def gather(self, table: Table, *, added: int = 0) -> Floats:
         """Score all the rows of an open table, giving (size, rows)."""
-        pieces = list(self.stream(table, added=added))
-        if len(pieces) == 1:
-            return pieces[0]
-        return np.concatenate([np.empty((self.size, 0)), *pieces], axis=1)
+        values, filled = np.empty((self.size, _most_rows(table))), 0
+        for piece in self.stream(table, added=added):
+            values[:, filled : filled + piece.shape[1]] = piece
+            filled += piece.shape[1]
+        return values[:, :filled]
+
+
+def _most_rows(table: Table) -> int:
+    return table.store.n_rows if isinstance(table.store, Parts) else 0
 
 
 def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:

@@ -19,8 +19,11 @@ def with_columns(data: Any, added: Mapping[str, Array]) -> Any:
     Files, examples, streams and sources give a Polars frame. In arrays of objects, None is missing.
     """
     if is_a(data, "pandas", "DataFrame"):
+        import pandas as pd
+
         _require_rows(len(data), added)
-        return data.drop(columns=[name for name in added if name in data]).assign(**added)
+        series = {name: pd.Series(added[name], data.index, copy=False) for name in added}
+        return data.drop(columns=[name for name in added if name in data]).assign(**series)
     if isinstance(data, Mapping):
         return {**{name: data[name] for name in data if name not in added}, **added}
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
