@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from itertools import combinations, combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Array, Floats, Ints
+from betahat.linalg.products import inner, symmetric_product
 from betahat.sources.batch import Batch
 
 # Past this many cells, a table of one factor against another is mostly empty.
 _MOST_DENSE_CELLS = 1 << 18
 # Below this many values, a sparse product costs more to set up than it saves.
 _FEW_VALUES = 50_000
-_CACHED_VALUES = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ class Block:
     def tdot(self, vectors: Floats) -> Floats:
         """Return X.T @ vectors; vectors of shape (k, rows) give (k, width)."""
         result = np.zeros((*vectors.shape[:-1], self.width + 1))
-        result[..., self.places] = vectors @ self.dense.T
+        result[..., self.places] = inner(vectors, self.dense)
         for part in self.coded:
             sums = level_sums(part.codes, len(part.places), part.values, np.atleast_2d(vectors))
             result[..., part.places] = sums.T
@@ -233,21 +233,6 @@ def level_sums(codes: Ints, n_levels: int, weights: Floats | None, columns: Floa
     entries = (np.ones(n_rows) if weights is None else weights, codes, np.arange(n_rows + 1))
     sums: Floats = csc_array(entries, shape=(n_levels, n_rows)) @ columns.T
     return sums
-
-
-def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
-    """Return the weighted cross-products of (k, rows) columns."""
-    if weights is not None:
-        roots, step = np.sqrt(weights), max(8_192, _CACHED_VALUES // len(columns))
-        runs = [slice(start, start + step) for start in range(0, max(len(roots), 1), step)]
-        return reduce(np.add, (symmetric_product(columns[:, run] * roots[run]) for run in runs))
-    if len(columns) % 2 == 0 or columns.size <= _FEW_VALUES:
-        return columns @ columns.T  # NumPy sees that this needs only half the work
-    # BLAS is markedly slower with an odd number of columns.
-    result = np.empty((len(columns), len(columns)))
-    result[1:, 1:] = columns[1:] @ columns[1:].T
-    result[0] = result[:, 0] = columns @ columns[0]
-    return result
 
 
 def _cross(left: Coded, right: Coded, weights: Floats | None) -> Any:

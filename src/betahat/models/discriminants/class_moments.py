@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block
-from betahat.design.block import symmetric_product
+from betahat.linalg.products import inner, symmetric_product
 from betahat.models.basis import require_no_overflow
 from betahat.models.features import written_out
 
@@ -113,8 +113,8 @@ def diagonal_moments(
     for code in np.flatnonzero(sizes):
         own = slice(ends[code], ends[code + 1])
         part = gaps[:, own]
-        sums[code] = part @ weights[own]
-        squares[code] = np.square(part, out=part) @ weights[own]
+        sums[code] = inner(part, weights[own])
+        squares[code] = inner(np.square(part, out=part), weights[own])
     means = _ratio(sums, sizes[:, None])
     return ClassMoments("diagonal", sizes, origins + means, np.maximum(squares - sums * means, 0))
 
