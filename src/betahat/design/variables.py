@@ -54,8 +54,10 @@ class Variable:
         """Find each value's level, matching by label; -1 where there is none."""
         if not isinstance(column, Labels) and self._pair is not None:
             # The commonest response of all needs no search.
-            codes: Ints = (column == self._pair[1]).astype(np.intp)
-            codes -= (column != self._pair[0]) & (codes == 0)
+            first, second = (column == level for level in self._pair)
+            codes: Ints = second.astype(np.intp)
+            if not (known := first | second).all():
+                codes[~known] = -1
             return codes
         coded = as_labels(column)
         # The slices of one column share their list of labels.

@@ -10,6 +10,7 @@ from scipy import linalg, special
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Design, Rows
 from betahat.design.block import times
+from betahat.design.in_place import in_place
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.rows import Reduce
 from betahat.display import frame, number, p_text
@@ -199,8 +200,9 @@ def descend(
     known: Orthogonal | None = None,
 ) -> Estimate:
     """Go from working coefficients to the maximum, taking the limit along any separation."""
-    basis = span.basis
+    basis, thrifty = span.basis, refresh == "thrifty"
     reduce = basis.view(rows).replayer()
+    quick = in_place(rows, scales[: basis.rank]) if thrifty and basis.is_plain else None
     separation: Separation | None = None
     history: list[Step] = []
     coef = coef.copy()
@@ -208,11 +210,12 @@ def descend(
     flat = coef.reshape(-1)
     for stall in _STALLS:
         limit = separation.limit if separation else None
-        evaluate = partial(point, reduce, likelihood, coef.shape, limit, free if limit else None)
+        moving = free if limit else None
+        evaluate = partial(point, reduce, likelihood, coef.shape, limit, moving, quick=quick)
         end = minimize(
             evaluate, flat[free], scales[free], refresh=refresh, curvature=known, stall=stall
         )
-        flat[free], known = end.coef, None
+        flat[free], known, quick = end.coef, None, None
         history += end.history
         strained = not end.converged or end.curvature.amplification.max(initial=0) > _STRAINED
         refocusing = strained and not separation and basis is span.basis and stall > 0
@@ -270,8 +273,14 @@ def point(
     free: Ints | None,
     coef: Floats,
     hessian: bool,
+    quick: Rows | None = None,
 ) -> Point:
-    """Evaluate the loss over all rows as a function of the `free` coefficients, or of all."""
+    """Evaluate the loss over all rows as a function of the `free` coefficients, or of all.
+
+    `quick` is the same rows `in_place`, which serve when no Hessian is wanted.
+    """
+    if quick and not hessian:
+        reduce = quick.reduce
     full = coef.reshape(shape) if free is None else np.zeros(shape)
     if free is not None:
         full.reshape(-1)[free] = coef
