@@ -63,9 +63,10 @@ class Variable:
         # The slices of one column share their list of labels.
         labels, lookup = self._last_lookup[0]
         if labels is not coded.labels:
-            lookup = np.array([*map(self._find, coded.labels), -1])
+            places = list(map(self._find, coded.labels))
+            lookup = None if places == list(range(len(places))) else np.array([*places, -1])
             self._last_lookup[0] = coded.labels, lookup
-        return lookup.take(coded.codes)
+        return coded.codes.astype(np.intp) if lookup is None else lookup.take(coded.codes)
 
     def _find(self, label: Label) -> int:
         place = self._exact.get(label)
@@ -89,8 +90,8 @@ class Variable:
         return levels if len(levels) == 2 and all(type(x) is int for x in levels) else None
 
     @cached_property
-    def _last_lookup(self) -> list[tuple[object, Ints]]:
-        return [(None, np.empty(0, np.intp))]
+    def _last_lookup(self) -> list[tuple[object, Ints | None]]:
+        return [(None, None)]
 
     def __getstate__(self) -> dict[str, object]:
         # The cached lookup may list labels of rows that the fit never used.
