@@ -63,6 +63,11 @@ def in_batches(frame, size):
     return Table(opened[-1].fields, Parts(loaders, len(frame), in_memory=False))
 
 
+def design_matrix(rows):
+    """Write out the whole design matrix, uncentred."""
+    return np.vstack(list(rows.uncentred().map(lambda block: block.toarray())))
+
+
 @contextmanager
 def quietly():
     """Ignore betahat's warnings, in a test that is about something else."""

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from support import r_answers
+from support import design_matrix, r_answers
 
 from betahat.design import prepare
 
@@ -21,4 +21,4 @@ def test_columns_match_r(formula, table):
     expected = R["matrices"][formula]
     with prepare(formula, TABLES[table]) as rows:
         assert list(rows.design.names) == expected["names"]
-        assert_allclose(rows.matrix().T, expected["columns"], rtol=1e-10, atol=1e-12)
+        assert_allclose(design_matrix(rows).T, expected["columns"], rtol=1e-10, atol=1e-12)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from support import in_batches, mixed, quietly, r_answers, reference_file, textbook
+from support import design_matrix, in_batches, mixed, quietly, r_answers, reference_file, textbook
 
 import betahat as bh
 
@@ -106,7 +106,7 @@ def test_formulas_show_nesting_just_when_the_columns_do():
     columns = {}
     for fit in every:
         with fit.training_rows(mixed()) as rows:
-            columns[fit] = rows.matrix()
+            columns[fit] = design_matrix(rows)
     for small in every:
         for big in (fit for fit in every if fit.rank > small.rank):
             nested = np.linalg.matrix_rank(np.hstack([columns[small], columns[big]])) == big.rank

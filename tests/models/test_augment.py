@@ -150,10 +150,10 @@ def test_the_kind_of_table_is_kept(convert, kind):
     assert_allclose(np.asarray(rows["hat"]), fit.augment(mixed())["hat"])
 
 
-def test_the_function_of_a_batch_can_be_sent_elsewhere():
+def test_an_augmenter_can_be_sent_elsewhere():
     fit, source = bh.logit("region ~ x", mixed()), as_source(mixed())
     augmenter = pickle.loads(pickle.dumps(plan(fit, source)))
-    found = augmenter(source.open(augmenter.columns).store.loaders[0]())
+    found = augmenter.run(source.open(augmenter.columns))
     assert {name: values.tolist() for name, values in found.items()} == added(fit, mixed()).to_dict(
         as_series=False
     )

@@ -1,7 +1,5 @@
 """LDA, QDA and naive Bayes against R, the textbook and their definitions."""
 
-from functools import partial
-
 import numpy as np
 import polars as pl
 import pytest
@@ -10,11 +8,7 @@ from scipy import special, stats
 from support import in_batches, mixed, quietly, r_answers, textbook
 
 import betahat as bh
-from betahat.design import prepare
 from betahat.errors import LimitError
-from betahat.models.discriminants.class_moments import full_moments, pooled_moments
-from betahat.models.discriminants.linear_discriminant import lda_from_moments
-from betahat.models.discriminants.quadratic_discriminant import qda_from_moments
 
 GAUSSIAN = ["lda", "qda"]
 GENERATIVE = [*GAUSSIAN, "naive_bayes"]
@@ -231,17 +225,8 @@ def test_absurd_sizes_are_refused_by_name():
         bh.lda("two ~ id", data)
 
 
-@pytest.mark.parametrize(
-    ("model", "moments_of", "solve"),
-    [("lda", pooled_moments, lda_from_moments), ("qda", full_moments, qda_from_moments)],
-)
-def test_merged_folds_give_the_whole_fit(model, moments_of, solve):
+@pytest.mark.parametrize("model", GAUSSIAN)
+def test_batches_that_lack_a_class_merge_to_the_whole_fit(model):
     data = mixed().sort("three")
-    with prepare("three ~ x + g", data, response="classes") as rows:
-        first, second = (
-            rows.where(keep).reduce(partial(moments_of, 3))
-            for keep in (lambda b: b.row_numbers() < 150, lambda b: b.row_numbers() >= 150)
-        )
-    expected = bh.fit("three ~ x + g", data, model).predict_proba(data)
-    assert_allclose(solve(rows.design, first.merge(second)).predict_proba(data), expected)
-    assert not solve(rows.design, first).predict_proba(data)[:, 2].any()
+    whole, merged = (bh.fit("three ~ x + g", rows, model) for rows in (data, in_batches(data, 50)))
+    assert_allclose(merged.predict_proba(data), whole.predict_proba(data))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Bools, Floats
+from betahat.arrays import Bools
 from betahat.design.block import Block, times
 from betahat.design.census import amount
 from betahat.design.frozen import Design
@@ -77,10 +77,6 @@ class Rows:
     def uncentred(self) -> "Rows":
         """Encode the columns as the user sees them, with no view."""
         return Rows(replace(self.design, centre=np.empty(0)), self.table, self.notes)
-
-    def matrix(self) -> Floats:
-        """Write out the whole design matrix, uncentred, for tests and small data."""
-        return np.vstack(list(self.uncentred().map(Block.toarray)))
 
     def sample(self, size: int) -> "Rows":
         """Bring about `size` rows into memory, with counts that make them stand for all.

@@ -14,7 +14,7 @@ from betahat.design.expressions import evaluate
 from betahat.design.scoring import open_for, require_unseen
 from betahat.errors import BetahatError, DataError, listing
 from betahat.formula import columns_of
-from betahat.sources import Batch, Source, Table, as_source, with_columns
+from betahat.sources import Source, Table, as_source, with_columns
 from betahat.sources.clusters.partitioned import Partitioned
 from betahat.sources.columns import is_a
 
@@ -36,7 +36,7 @@ class Columns(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Augmenter:
-    """A function from a batch to its new columns, which can be sent to a cluster."""
+    """How to compute the new columns. It can be sent to a cluster."""
 
     groups: tuple[Columns, ...]
     base: Scorer  # the fit's own
@@ -75,16 +75,12 @@ class Augmenter:
         """What computes the columns as numbers, with classes as codes."""
         return self.base._replace(compute=self.compute, size=len(self.names))
 
-    def __call__(self, batch: Batch) -> dict[str, Array]:
-        """Return the columns for one or more rows. Missing is NaN, or None among labels."""
-        return self.named(self.scorer.score(batch)[0])
-
     def run(self, table: Table) -> dict[str, Array]:
         """Return the columns for all the rows of a table on this machine."""
         return self.named(self.scorer.gather(table))
 
     def named(self, values: Floats) -> dict[str, Array]:
-        """Name (columns, rows) numbers, and turn class codes into labels."""
+        """Name (columns, rows) numbers, and turn class codes into labels, None if missing."""
         named: dict[str, Array] = dict(zip(self.names, values, strict=True))
         return named | {name: labels(named[name]) for name, labels in self._labelled.items()}
 

@@ -92,13 +92,13 @@ def summarize(
     on_block = partial(moments_of, len(rows.design.class_totals))
     moments = rows.reduce(on_block)
     moments.require_finite()
-    if suffices(rows.design, moments, shrinkage):
+    if _suffices(rows.design, moments, shrinkage):
         return moments, None
     basis = find_basis(rows).basis
     return moments, Working(basis, basis.view(rows).reduce(on_block))
 
 
-def suffices(design: Design, moments: ClassMoments, shrinkage: float = 0.0) -> bool:
+def _suffices(design: Design, moments: ClassMoments, shrinkage: float) -> bool:
     """Whether a fit needs only these moments. If not, collinear columns call for the rows."""
     if shrinkage or design.width == 1:
         return True
@@ -110,7 +110,7 @@ def suffices(design: Design, moments: ClassMoments, shrinkage: float = 0.0) -> b
 
 
 def factor(
-    design: Design, moments: ClassMoments, shrinkage: float, working: Working | None = None
+    design: Design, moments: ClassMoments, shrinkage: float, working: Working | None
 ) -> Factored:
     """Estimate, shrink and factor the covariances, refusing a singular one by name."""
     noise = ROUNDING * _magnitudes(design, moments)

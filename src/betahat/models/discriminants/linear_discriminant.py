@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design import Block, Design, Roles, Rows, Scorer, Unseen, prepare
+from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
 from betahat.display import Grid, frame
 from betahat.errors import DataError
 from betahat.levels import Label, find_label
-from betahat.models.discriminants.class_moments import ClassMoments, pooled_moments
+from betahat.models.discriminants.class_moments import pooled_moments
 from betahat.models.discriminants.covariances import (
     GaussianFit,
-    Working,
     class_means,
     factor,
     require_room,
@@ -144,18 +143,6 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaFit
     design = rows.design
     require_room(design, shrinkage, design.census.nobs - len(design.class_totals), "There are")
     moments, working = summarize(rows, pooled_moments, shrinkage)
-    return lda_from_moments(design, moments, priors, shrinkage, working, rows.notes)
-
-
-def lda_from_moments(
-    design: Design,
-    moments: ClassMoments,
-    priors: Priors = None,
-    shrinkage: float = 0.0,
-    working: Working | None = None,
-    notes: tuple[str, ...] = (),
-) -> LdaFit:
-    """Fit from merged `pooled_moments`, which need `working` unless `covariances.suffices`."""
     fields = generative_fields(design, moments.sizes, priors, shrinkage=float(shrinkage))
     found = factor(design, moments, shrinkage, working)
     shares, root = fields["priors"], found.roots[0]
@@ -171,7 +158,7 @@ def lda_from_moments(
     axes *= np.where(axes @ sphered[fields["event"]] < 0, -1.0, 1.0)[:, None]
     return LdaFit(
         **fields,
-        notes=notes + found.alerts,
+        notes=rows.notes + found.alerts,
         means=class_means(design, moments),
         basis=found.basis,
         covariance=found.covariances[0],

@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design import Block, Design, Roles, Rows, prepare
+from betahat.design import Block, Roles, Rows, prepare
 from betahat.errors import LimitError
-from betahat.models.discriminants.class_moments import ClassMoments, full_moments
+from betahat.models.discriminants.class_moments import full_moments
 from betahat.models.discriminants.covariances import (
     GaussianFit,
-    Working,
     class_means,
     factor,
     require_room,
@@ -108,23 +107,11 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaFit
     require_room(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
     held = rows.holding(size) if design.layout.coded else rows
     moments, working = summarize(held, full_moments, shrinkage)
-    return qda_from_moments(design, moments, priors, shrinkage, working, rows.notes)
-
-
-def qda_from_moments(
-    design: Design,
-    moments: ClassMoments,
-    priors: Priors = None,
-    shrinkage: float = 0.0,
-    working: Working | None = None,
-    notes: tuple[str, ...] = (),
-) -> QdaFit:
-    """Fit from merged `full_moments`, which need `working` unless `covariances.suffices`."""
     fields = generative_fields(design, moments.sizes, priors, shrinkage=float(shrinkage))
     found = factor(design, moments, shrinkage, working)
     return QdaFit(
         **fields,
-        notes=notes + found.alerts,
+        notes=rows.notes + found.alerts,
         means=class_means(design, moments),
         basis=found.basis,
         covariances=found.covariances,
