@@ -100,3 +100,11 @@ def test_held_out_log_loss_survives_it_too(model):
     assert 10 < np.mean(losses) < np.inf
     assert_allclose(found.tidy().filter(metric="log_loss")["estimate"][0], np.mean(losses))
     assert found.predictions["p_0"].min() == 0
+
+
+def test_subnormal_probabilities_still_rank():
+    fit = bh.logit("default ~ balance", "example:default")
+    balance = (np.array([-740, -730, -720, -715]) - fit.coef[0]) / fit.coef[1]
+    assert (
+        bh.evaluate(fit, {"balance": balance, "default": ["No", "No", "Yes", "Yes"]}).roc.auc == 1
+    )

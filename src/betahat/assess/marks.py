@@ -79,8 +79,10 @@ def with_tails(values: Floats, log_odds: Callable[[], Floats | None]) -> Floats:
 
 
 def without_tails(values: Floats) -> Floats:
-    """Turn the logarithms of `with_tails` back into probabilities of zero."""
-    return values if len(values) == 1 else np.maximum(values, 0.0)
+    """Turn the logarithms of `with_tails` back into probabilities."""
+    if len(values) == 1 or not (tails := values < 0).any():
+        return values
+    return np.asarray(np.exp(values, out=values.copy(), where=tails))
 
 
 def mark(truth: Truth, values: Floats, event: int, *, calibrate: bool = False) -> Marks:

@@ -182,6 +182,7 @@ class Gram:
     places: tuple[Ints, ...]
     width: int
 
+    @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused once the pass is done
     def merge(self, other: "Gram") -> "Gram":
         """Add the cross-products of other rows."""
         pieces = tuple(a + b for a, b in zip(self.pieces, other.pieces, strict=True))

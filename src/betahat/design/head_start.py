@@ -13,15 +13,17 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design.block import Block
+from betahat.design.census import find_gaps
 from betahat.design.frozen import Design
 from betahat.design.rows import Rows
+from betahat.engine.passes import BATCH_ROWS
 from betahat.errors import BetahatError, collecting_warnings
 from betahat.sources.batch import Batch
 from betahat.sources.table import Parts, Table
 
 # With fewer rows, a second pass costs less than the guess.
 _LEAST_ROWS = 250_000
-_TOP_ROWS = 16_384
+_GLANCE_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +41,16 @@ class HeadStart:
         store = table.store
         if not isinstance(store, Parts) or store.n_rows < _LEAST_ROWS:
             return None
-        top = store.loaders[0]()[:_TOP_ROWS]
+        top = store.loaders[0]()[:BATCH_ROWS]
+        if store.in_memory and not (len(top) and find_gaps(top[:_GLANCE_ROWS], top.columns)[0]):
+            return None  # reading these again costs nothing
         try:
             with collecting_warnings():
                 guess = learn(replace(table, store=Parts([lambda: top], len(top), True))).design
         except BetahatError:
             return None
-        cheap_to_reread = store.in_memory and guess.census.n_rows == len(top)
         # What transforms such as poly learn depends on every row.
-        return None if cheap_to_reread or guess.state else cls(guess, summarize)
+        return None if guess.state else cls(guess, summarize)
 
     def learner(self) -> Generator[Any, Any, Any]:
         """Ask the survey for the summary, and return it; None if some rows defy the guess."""
