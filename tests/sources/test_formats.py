@@ -174,6 +174,34 @@ def test_workbook(tmp_path):
         bh.source(path, sheet="Date")
 
 
+def sheet_of(path, cells, style=None):
+    with xlsxwriter.Workbook(path) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["y", "x"])
+        sheet.write_column(1, 0, [place + 0.5 for place in range(len(cells))])
+        sheet.write_column(1, 1, cells, style and book.add_format({"num_format": style}))
+    return path
+
+
+@pytest.mark.parametrize("cells", [[1.5, "3,456", 2], [1.234, "2,5", 3]])
+def test_a_sheets_numbers_do_not_show_the_mark_of_its_text(cells, tmp_path):
+    path = sheet_of(tmp_path / "book.xlsx", cells)
+    with pytest.raises(bh.BetahatError, match="--decimal"):
+        read(path)
+    expected = [float(str(cell).replace(",", ".")) for cell in cells]
+    assert read(bh.source(path, decimal=","))["x"] == expected
+
+
+def test_a_sheets_text_may_show_its_own_mark(tmp_path):
+    path = sheet_of(tmp_path / "book.xlsx", [1.234, "3,456", "12,345.50"])
+    assert read(path)["x"] == [1.234, 3456, 12345.5]
+
+
+def test_a_sheets_times_are_not_dates(tmp_path):
+    path = sheet_of(tmp_path / "book.xlsx", [hours / 24 for hours in (0, 5.5, 49, 2000)], "[h]:mm")
+    assert read(path)["x"] == ["00:00:00", "05:30:00", "49:00:00", "2000:00:00"]
+
+
 @pytest.fixture
 def temporary_files(small_sizes, monkeypatch):
     opened, make = [], tempfile.TemporaryFile

@@ -28,6 +28,8 @@ def day(*parts):
         (["1'234.5", "12,34,567.5"], [1234.5, 1234567.5]),
         (["$1,200", "($30.50)", "-$4", "$0"], [1200, -30.5, -4, 0]),
         (["12,5 €", "3 €"], [12.5, 3]),
+        (["1.250", "2.125", "3"], [1.25, 2.125, 3]),
+        (["$3.499", "$3.259"], [3.499, 3.259]),
         (["5%", "12.3%", "-0.7%", "0"], [0.05, 0.123, -0.007, 0]),
         (["−2", "3-", "+4", "1e-3", ".5"], [-2, -3, 4, 0.001, 0.5]),
         (["1", "NA", "", "-", "#N/A", "None", "2"], [1, None, None, None, None, None, 2]),
@@ -66,6 +68,9 @@ def test_categories_stay_as_written(cells):
     ("cells", "message"),
     [
         (["1,234", "2,345"], "'1,234' in row 1.*--decimal"),
+        (["1.200 €", "2.355 €"], "'1.200 €' in row 1.*--decimal"),
+        (["1.200", "2.355", "950"], "'1.200' in row 1.*--decimal"),
+        (["1.2", "ND", "2.2", "ND", "ND", "ND"], "'ND' in row 2"),
         (["01/02/2024", "03/04/2024"], "'01/02/2024' in row 1.*--dates"),
         (["13/02/2024", "02/13/2024", "14/02/2024"], "'02/13/2024' in row 2"),
         (["2023-01-01", "2023-02-30"], "'2023-02-30' in row 2"),
@@ -174,8 +179,37 @@ def test_totals():
 
 def test_unlabelled_total_is_refused():
     rows = "".join(f"{n},{n * n}\n" for n in range(1, 11))
-    with pytest.raises(bh.BetahatError, match="total of the others"):
+    with pytest.raises(bh.BetahatError, match=r"last row .* total of the others"):
         read(text(f"a,b\n{rows}55,385\n"))
+    with pytest.raises(bh.BetahatError, match=r"first row .* total of the others"):
+        read(text(f"a,b\n55,385\n{rows}"))
+
+
+@pytest.mark.parametrize("labels", [("A Total", "B Total"), ("Subtotal", "Subtotal")])
+def test_subtotals_are_refused(labels):
+    rows = "g,y,x\na,1,2\nb,2,3\n{},3,5\nd,5,6\ne,6,8\n{},11,14\nGrand Total,14,19\n"
+    for footer in (None, 1):
+        with pytest.raises(bh.BetahatError, match=f"subtotals .*'{labels[0]}, 3, 5'"):
+            read(text(rows.format(*labels), footer=footer))
+    assert len(read(text(rows.format(*labels), footer=0))["y"]) == 7
+
+
+def test_a_level_called_total_is_not_a_subtotal():
+    rows = "surgery,days\n" + "partial,1\npartial,2\ntotal,3\npartial,4\ntotal,2\n" * 5
+    assert len(read(text(rows))["days"]) == 25
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_day_and_month_do_not_show_the_decimal_mark(separator):
+    other = "1.1" if separator == ";" else "01.02"
+    with pytest.raises(bh.BetahatError, match="--decimal"):
+        read(text(f"x{separator}other\n1.200{separator}{other}\n950{separator}{other}\n"), ["x"])
+
+
+def test_beside_semicolons_a_version_does_not_make_commas_thousands():
+    assert read(text("x;version\n1.5;1.1\n2.125;1.2\n"), ["x"]) == {"x": [1.5, 2.125]}
+    with pytest.raises(bh.BetahatError, match=r"'1,200' in row 1.*--decimal"):
+        read(text("x;version\n1,200;1.1\n2,350;1.2\n"), ["x"])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

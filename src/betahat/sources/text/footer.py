@@ -76,11 +76,11 @@ def _cannot_be_a_row(row: Sequence[str], above: Rows, layout: Layout) -> bool:
     if len(row) != len(layout.header) + layout.spare:
         return True
     for cell, *column in zip(row, *others, strict=True) if len(others) > 1 else ():
-        sizes = [_size(other, layout.decimal) for other in column if NUMBER.fullmatch(other)]
+        sizes = [size_of(other, layout.decimal) for other in column if NUMBER.fullmatch(other)]
         if not cell:
             odd = all(column)
         elif NUMBER.fullmatch(cell):
-            odd = len(sizes) > 1 and _size(cell, layout.decimal) >= 0.99 * sum(sizes) > max(sizes)
+            odd = len(sizes) > 1 and size_of(cell, layout.decimal) >= 0.99 * sum(sizes) > max(sizes)
         else:
             odd = len(sizes) == len(column)
         if odd:
@@ -88,6 +88,7 @@ def _cannot_be_a_row(row: Sequence[str], above: Rows, layout: Layout) -> bool:
     return False
 
 
-def _size(number: str, decimal: str) -> float:
+def size_of(number: str, decimal: str) -> float:
+    """Read a cell that matches `NUMBER`, without its sign."""
     whole, _, fraction = (re.sub(r"\D", "", part) for part in number.partition(decimal))
     return float(f"0{whole}.{fraction}")

@@ -42,6 +42,7 @@ class Layout:
     decimal: str
     decimal_is_sure: bool
     notes: Sequence[str]
+    from_sheet: bool = False  # its true numbers were written with a point, whatever its text has
 
     @property
     def names(self) -> list[str]:
@@ -192,9 +193,11 @@ def _fit_header(
 def _decimal(rows: Sequence[Sequence[str]], separator: str) -> tuple[str, bool]:
     """Return the decimal mark, and whether the numbers show it or only custom suggests it."""
     cells = [cell for row in rows[: max(2000 // len(rows[0]), 5)] for cell in row] if rows else []
+    cells = [cell for cell in cells if not re.match(r"0\d", cell)]  # such as a day and month
     shown = [mark for mark, form in _DECIMALS.items() if any(map(form.fullmatch, cells))]
     if len(shown) == 1:
-        return shown[0], True
+        # Beside semicolons, a point may be that of a version or a date in a column not used.
+        return shown[0], shown != ["."] or separator != ";"
     if not shown and any(re.match(r"-?[$£]\d", cell) for cell in cells):
         return ".", True
     return "," if separator == ";" else ".", False

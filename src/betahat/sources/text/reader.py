@@ -24,15 +24,17 @@ from betahat.sources.text import verdict
 from betahat.sources.text.cells import TextFile, split
 from betahat.sources.text.lines import Chunk, block_bytes
 from betahat.sources.text.survey import (
+    HUNDREDS,
     MISSING,
     NO_NUMBER,
+    PADDED,
     Evidence,
     Survey,
     survey_dates,
     survey_plain,
     survey_text,
 )
-from betahat.sources.text.totals import Totals
+from betahat.sources.text.totals import Totals, refuse_subtotals
 
 T = TypeVar("T")
 
@@ -127,6 +129,8 @@ class TextSource(Source):
         return [known.index(name) for name in self.names]
 
     def _read(self, columns: Mapping[str, str], expect: Mapping[str, Kind], strict: bool) -> Table:
+        if strict and self._options.footer != 0:
+            refuse_subtotals(self._layout, self._files[0].file.name)
         kinds: dict[str, Kind] = {n: "text" for n, own in columns.items() if own in self._as_text}
         kinds |= expect
         readings: dict[str, str] = {}
@@ -153,7 +157,7 @@ class TextSource(Source):
         if not done.n_rows:
             raise self._no_rows()
         if strict and done.complete and self._options.footer is None:
-            done.totals.refuse_if_last_row_is_one(self._files[-1].file.name)
+            done.totals.refuse_if_at_an_end(self._files[0].file.name, self._files[-1].file.name)
         proven = {verdict.proven_mark(case.evidence) for case in done.cases.values()} - {None}
         if self._layout.decimal_is_sure:
             proven = {self._layout.decimal}
@@ -174,14 +178,9 @@ class TextSource(Source):
     def _parse(
         self, columns: Mapping[str, str], kinds: Mapping[str, Kind], readings: Mapping[str, str]
     ) -> _Pass:
-        decimal = self._layout.decimal
-        done = _Pass(
-            {
-                name: verdict.Case(name, Evidence(), kinds.get(name), self._options, decimal)
-                for name in columns
-            },
-            dict(readings),
-        )
+        of_file = self._options, self._layout.decimal, self._layout.from_sheet
+        cases = {n: verdict.Case(n, Evidence(), kinds.get(n), *of_file) for n in columns}
+        done = _Pass(cases, dict(readings))
         places = {name: self.names.index(own) for name, own in columns.items()}
         # A second parse takes no short cut, so that its evidence is the last word.
         types = {} if readings else {n: self._plain_type(places[n], kinds.get(n)) for n in columns}
@@ -212,7 +211,8 @@ class TextSource(Source):
         filled = cells - self._no_number or cells
         number = re.compile(rf"[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?")
         if kind in (None, "number") and all(map(number.fullmatch, filled)):
-            return pa.float64()
+            clues = (any(map(re.compile(clue).match, filled)) for clue in (PADDED, HUNDREDS))
+            return None if not self._layout.decimal_is_sure and all(clues) else pa.float64()
         dates = [date for date in map(_ISO_DATE.fullmatch, filled) if date]
         if kind in (None, "date") and dates and len(dates) == len(filled):
             return pa.timestamp("us", "UTC" if dates[0]["utc"] else None)

@@ -28,8 +28,12 @@ NO_NUMBER = frozenset(
     | {"-", "--", "–", "—", ".", "..", "?"}
 )
 
+# In one column, these two suggest that a point marks thousands.
+PADDED, HUNDREDS = r"^\D*[1-9]\d{0,2}\.\d\d0\D*$", r"^[^\d.,]*[1-9]\d\d[^\d.,]*$"
+
 MOST_DISTINCT = 1000
 _EXACT_WHOLE = 2.0**53
+_MARK_CLUES = {"two marks": r",.*[.,]", "padded": PADDED, "hundreds": HUNDREDS}
 _DIGIT = re.compile(r"\d|^[-+]?(?i:inf)(?i:inity)?$")
 
 
@@ -179,6 +183,8 @@ def _read(
     doubts = {"marks": (readings["."] < readings[","]) | (readings["."] > readings[","])}
     for mark, other in (".,", ",.") if numeric.any() else ():
         doubts[f"grouped{mark}"] = spellings.matches(distinct, f"[{other}]") & numeric
+    for doubt, pattern in _MARK_CLUES.items() if numeric.any() else ():
+        doubts[doubt] = spellings.matches(distinct, pattern) & numeric
     readings["dmy"] = readings["mdy"] = np.full(len(texts), np.nan)
     if (filled & ~numeric).any():
         readings["dmy"], readings["mdy"], doubts["century"] = spellings.read_dates(distinct)

@@ -17,6 +17,7 @@ _ANSWERS = ("yes", "no", "true", "false")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,]*(\.\d+)?\s*([^\W\d_][\w/²³]*\.?|°\w?)")
 _OPEN_ENDED = re.compile(r"(?i)\d+ ?(?:\+|plus|(?:or )?more|or (?:less|fewer))|[<>≤≥]=? ?\d+")
 _FEW_LEVELS = 12
+_POINTED = {"$", "£"}  # currencies that are written with a decimal point
 # Characters that word processors and web pages put in, and that a reader cannot tell apart.
 _LOOKALIKES = str.maketrans("\u2018’“”–—\u2011", "''\"\"---", "\u200b\ufeff\xad\0")
 
@@ -30,6 +31,7 @@ class Case:
     expected: Kind | None
     options: Options
     decimal: str  # the file's mark
+    from_sheet: bool
 
 
 def likeliest(case: Case) -> str:
@@ -43,7 +45,9 @@ def likeliest(case: Case) -> str:
         return "text"
     # Cells that only the other mark or order reads still show that the column is not text.
     most = max(MARKS + ORDERS, key=evidence.read.__getitem__)
+    measured = sum(bool(re.search(r"\d[.,]\d*[1-9]", str(value))) for value in evidence.values)
     varied = len(evidence.values) > max(2 * len(evidence.words), 4)
+    varied |= measured > len(evidence.words)
     if 2 * evidence.read[most] < evidence.filled and not varied:
         return "text"
     if _is_long_code(evidence) or _is_binned(evidence):
@@ -97,12 +101,11 @@ def objection(case: Case, reading: str, decimal_is_sure: bool) -> DataError | No
             f"Column {name!r} has the date {_at(firsts['orders'])}, which may have the day or "
             f"the month first. Say which with {how_to_set('dates', 'dmy')} (or 'mdy')."
         )
-    grouped = firsts.get(f"grouped{reading}")
-    if grouped and "marks" in firsts and not decimal_is_sure and not proven_mark(evidence):
+    if doubt := _doubtful_mark(case, reading, decimal_is_sure):
         other = "," if reading == "." else "."
         return DataError(
-            f"Column {name!r} has {_at(grouped)}, where {other!r} may mark thousands or decimals. "
-            f"Name the decimal mark with {how_to_set('decimal', reading)} (or {other!r})."
+            f"Column {name!r} has {_at(doubt[0])}, where {doubt[1]!r} may mark thousands or "
+            f"decimals. Name the decimal mark with {how_to_set('decimal', reading)} (or {other!r})."
         )
     # A number with no sign is in its column's currency, but 5 among percentages is unclear.
     signs = [cell for sign, cell in evidence.signs.items() if sign or "%" in evidence.signs]
@@ -112,6 +115,22 @@ def objection(case: Case, reading: str, decimal_is_sure: bool) -> DataError | No
             "Write them all in one unit."
         )
     return None
+
+
+def _doubtful_mark(case: Case, reading: str, decimal_is_sure: bool) -> tuple[Cell, str] | None:
+    """Find a cell whose mark may as well be meant the other way, and that mark."""
+    firsts, signs = case.evidence.firsts, case.evidence.signs
+    settled = decimal_is_sure or bool(proven_mark(case.evidence))
+    if case.from_sheet and not case.options.decimal and f"grouped{reading}" in firsts:
+        settled = reading == "." and ("two marks" in firsts or bool(signs.keys() & _POINTED))
+    if settled or "marks" not in firsts:
+        return None
+    if grouped := firsts.get(f"grouped{reading}"):
+        return grouped, "," if reading == "." else "."
+    # Few prices have three decimals, and nobody writes 1.200 beside 950 to mean 1.2.
+    priced = bool(signs.keys() - {"", "%"} - _POINTED)
+    thousands = priced or firsts.keys() >= {"padded", "hundreds"}
+    return (firsts["marks"], ".") if thousands and reading == "." and not case.from_sheet else None
 
 
 def _at(cell: Cell) -> str:

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 import fastexcel
@@ -13,6 +15,8 @@ from betahat.errors import DataError, listing, suggestion
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.paths import File
 from betahat.sources.text.cells import TextFile, text_file
+
+_MOMENT = re.compile(r"(\d{4}-[01]\d-[0-3]\d) (\d\d)(:\d\d:[\d.]+)")
 
 
 def sheet_file(file: File, options: Options) -> tuple[TextFile, list[str]]:
@@ -38,7 +42,8 @@ def sheet_file(file: File, options: Options) -> tuple[TextFile, list[str]]:
         ]
     data = text.getvalue().encode()
     sheet = File(f"sheet {name!r} of {file.name}", lambda: io.BytesIO(data))
-    return text_file(sheet, replace(options, separator=",", encoding="utf-8")), notes
+    opened = text_file(sheet, replace(options, separator=",", encoding="utf-8"))
+    return replace(opened, layout=replace(opened.layout, from_sheet=True)), notes
 
 
 def _named(sheet: str | int, names: list[str], file: File) -> str:
@@ -70,8 +75,22 @@ def _columns(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> Ite
 
     # Read as text, numbers are rounded to nine decimals; read as numbers, text is lost.
     for texts, numbers in zip(load("string"), load("float"), strict=True):
-        pairs = zip(texts.to_pylist(), numbers.to_pylist(), strict=True)
+        pairs = zip(_with_times(texts.to_pylist()), numbers.to_pylist(), strict=True)
         yield [_cell(text or "", number, decimal or ".") for text, number in pairs]
+
+
+def _with_times(texts: list[str | None]) -> list[str | None]:
+    """Write out times and durations, which a sheet holds as dates from the last day of 1899."""
+    moments = [_MOMENT.fullmatch(text) if text and ":" in text else None for text in texts]
+    if not "" < max((moment[1] for moment in moments if moment), default="") < "1901":
+        return texts
+
+    def written(day: str, hour: str, rest: str) -> str:
+        # Spreadsheets count a 29 February 1900.
+        days = (date.fromisoformat(day) - date(1899, 12, 31)).days + (day >= "1900-03")
+        return f"{24 * days + int(hour):02}{rest}"
+
+    return [written(*m.groups()) if m else text for m, text in zip(moments, texts, strict=True)]
 
 
 def _cell(text: str, number: float | None, decimal: str) -> str:
