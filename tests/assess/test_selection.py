@@ -142,3 +142,16 @@ def test_more_columns_than_rows_need_a_forward_search():
 def test_refusals(options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.select("y ~ x + z", mixed(), **options)
+
+
+def test_a_selection_knows_its_rows_when_a_term_not_chosen_had_gaps():
+    cars = bh.example("auto").to_pandas()
+    cars.loc[:19, "acceleration"] = np.nan
+    with quietly():
+        chosen = bh.select("mpg ~ weight + year + acceleration", cars, criterion="bic")
+    assert "acceleration" not in chosen.terms
+    rows, plain = chosen.augment(cars), bh.ols("mpg ~ weight + year", cars[20:])
+    assert_allclose(rows["cooks_d"][20:], plain.augment(cars[20:])["cooks_d"])
+    assert rows["hat"][:20].isna().all() and rows["resid"].notna().all()
+    assert bh.evaluate(chosen, cars).on_training_rows
+    assert not bh.evaluate(chosen, cars[:300]).on_training_rows

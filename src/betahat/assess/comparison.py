@@ -73,7 +73,10 @@ class Comparison(Displayed):
     def roc(self, model: str | None = None) -> Roc:
         """Return the out-of-fold ROC curve of `model`, by default the best."""
         if (roc := self._result(model).roc) is None:
-            raise DataError("A ROC curve or a threshold needs two classes among the held-out rows.")
+            raise DataError(
+                "A ROC curve, or a threshold by costs, needs a response of two classes, and "
+                f"{self.best_formula!r} has none. Leave out any costs or threshold."
+            )
         return roc
 
     def threshold(

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.assess.marks import ClassMarks, Marks, Truth, mark, measure, predictions_of
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
-from betahat.design.scoring import LOST_TO_COLLINEARITY
+from betahat.design.scoring import LOST_TO_COLLINEARITY, unchosen_gaps
 from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
 from betahat.metrics.class_aucs import ClassAucs
@@ -131,7 +131,7 @@ def evaluate(
         raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
     alerts = _left_out(census, n_lost, unseen)
     warn(*alerts)
-    trained = _same_rows(fit.design.census, census)
+    trained = _same_rows(fit.design.census, census) or _was_selected_on(fit, source)
     if trained:
         notes.append(
             "These are the training rows, so the errors are optimistic. Use other rows, or "
@@ -178,6 +178,17 @@ def _same_rows(then: Census, now: Census) -> bool:
     # A fingerprint of classes says only how many there are of each, so ranges are compared too.
     same_ranges = all(tuple(then.ranges.get(name, ())) == now.ranges[name] for name in now.ranges)
     return then.same_responses(now) and same_ranges
+
+
+def _was_selected_on(fit: Fit, source: Source) -> bool:
+    """Whether this is the data of a selection that left rows out for terms it did not choose."""
+    if not unchosen_gaps(fit.design, source):
+        return False
+    try:
+        with fit.training_rows(source):
+            return True
+    except DataError:
+        return False
 
 
 def _of_classes(found: Evaluation, fit: Classifier, marks: ClassMarks) -> Evaluation:

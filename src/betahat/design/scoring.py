@@ -130,9 +130,9 @@ def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
 @contextmanager
 def open_for(design: Design, data: object, names: Sequence[str]) -> Iterator[Table]:
     """Open columns that a design was fitted on, refusing any whose type has changed."""
-    expect = {name: design.fields[name].kind for name in names}
+    expect = {name: design.fields[name].kind for name in names if name in design.fields}
     with as_source(data).open(names, expect) as table:
-        for name in names:
+        for name in expect:
             then, now = design.fields[name], table.fields[name]
             changed = then.kind in ("number", "date") and now.kind != then.kind
             if changed and not (now.kind == "text" and _holds_codes(design, name)):

@@ -11,7 +11,7 @@ from betahat.arrays import Array, Bools, Floats
 from betahat.design import Block, Design, Scorer, Unseen
 from betahat.design.census import Census, amount, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate
-from betahat.design.scoring import open_for, require_unseen
+from betahat.design.scoring import open_for, require_unseen, unchosen_gaps
 from betahat.errors import BetahatError, DataError, listing
 from betahat.formula import columns_of
 from betahat.sources import Source, Table, as_source, with_columns
@@ -41,6 +41,8 @@ class Augmenter:
     groups: tuple[Columns, ...]
     base: Scorer  # the fit's own
     prefix: str = ""
+    # Columns that a selection did not choose, whose missing values kept rows out of its fit.
+    unchosen: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, fit: "Fit", needs: Needs, unseen: Unseen = "error") -> "Augmenter":
@@ -65,7 +67,7 @@ class Augmenter:
     @property
     def columns(self) -> list[str]:
         """The columns to read."""
-        needed = (_extra_columns(self.base.design, group.needs) for group in self.groups)
+        needed = (self._extra_columns(group.needs) for group in self.groups)
         return list(
             dict.fromkeys([*self.base.design.inputs, *(n for names in needed for n in names)])
         )
@@ -104,6 +106,9 @@ class Augmenter:
     def _labelled(self) -> dict[str, Callable[[Floats], Array]]:
         return {self.prefix + g.names[0]: g.labels for g in self.groups if g.labels}
 
+    def _extra_columns(self, needs: Needs) -> list[str]:
+        return [*_extra_columns(self.base.design, needs), *self.unchosen * (needs == "training")]
+
     def _completed(self, block: Block, needs: Needs) -> tuple[Block, Bools]:
         """Give a block its response and amounts, with stand-ins in the rows that lack them."""
         design, batch = self.base.design, block.batch
@@ -113,7 +118,7 @@ class Augmenter:
             for role, name in design.roles.amounts().items()
             if needs == "training" or role == "trials"
         }
-        present = usable(batch, names, roles.values())
+        present = usable(batch, self._extra_columns(needs), roles.values())
         if not present.all():
             batch = batch[present]
         if len(batch) and self.base.unseen == "missing" and design.response.levels:
@@ -152,7 +157,8 @@ def plan(fit: "Fit", source: Source, unseen: Unseen = "error", prefix: str = "")
     for more in ("response", "training"):
         if all(map(source.find, _extra_columns(fit.design, more))):
             needs = more
-    return replace(Augmenter.of(fit, needs, unseen), prefix=prefix)
+    unchosen = tuple(unchosen_gaps(fit.design, source))
+    return replace(Augmenter.of(fit, needs, unseen), prefix=prefix, unchosen=unchosen)
 
 
 def settle(planned: Augmenter, fit: "Fit", source: Source, table: Table) -> Augmenter:
@@ -163,7 +169,7 @@ def settle(planned: Augmenter, fit: "Fit", source: Source, table: Table) -> Augm
     elsewhere = tuple(group for group in planned.groups if group.needs != "training")
     if elsewhere == planned.groups or not (census := _training_census(fit, table)):
         planned = replace(planned, groups=elsewhere)
-    elif census.n_dropped or census.n_unweighted:
+    elif census.n_dropped or census.n_unweighted or planned.unchosen:
         # A level that the fit never saw can only be in a row that it left out.
         planned = replace(planned, base=planned.base._replace(unseen="missing"))
     if taken := [name for name in planned.names if name in source.names]:
@@ -187,7 +193,7 @@ def _augment_lazily(planned: Augmenter, fit: "Fit", source: Partitioned) -> Any:
     """Score on the cluster, later. Only telling whether these are the training rows runs now."""
     design = fit.design
     columns = {name: source.resolve(name) for name in planned.columns}
-    expect = {name: design.fields[name].kind for name in columns}
+    expect = {name: design.fields[name].kind for name in columns if name in design.fields}
     must_look = any(group.needs == "training" for group in planned.groups)
     looked_at = source if must_look else source.outline(columns, expect)
     with open_for(design, looked_at, planned.columns) as table:

@@ -50,7 +50,10 @@ class MultinomialFit(LikelihoodFit):
 
     def facts(self) -> list[tuple[str, str]]:
         outcome, *rest = super().facts()
-        return [outcome, ("Baseline class", label_text(self.baseline)), *rest]
+        baseline = label_text(self.baseline)
+        if self.baseline == self.positive:
+            baseline += ", so the estimates are log odds against the positive class"
+        return [outcome, ("Baseline class", baseline), *rest]
 
 
 def multinomial(
