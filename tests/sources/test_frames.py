@@ -48,7 +48,10 @@ def test_declared_order_survives_parquet(tmp_path):
     ordered = pd.DataFrame({"g": pd.Categorical(given, order, ordered=True)})
     ordered.to_parquet(tmp_path / "pandas")
     enum.write_parquet(tmp_path / "polars")
-    for data in (enum, enum.lazy(), ordered, tmp_path / "pandas", tmp_path / "polars"):
+    plain = pd.DataFrame({"g": pd.Categorical(given, order)})
+    plain.to_parquet(tmp_path / "plain")
+    plain.to_feather(tmp_path / "feather")
+    for data in (enum, enum.lazy(), ordered, pa.Table.from_pandas(plain), *tmp_path.iterdir()):
         assert as_source(data).open(["g"]).fields["g"].declared == order, data
         assert read(data) == {"g": given}
 
@@ -91,6 +94,8 @@ def test_columns_chunked_differently(monkeypatch):
         (pa.table({"x": [b"a"]}), "cannot use"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), "duplicate"),
         (np.ones((2, 2)), "dict of columns"),
+        ({"x": pd.Series([1, 2]), "y": pd.Series([1, 2], [1, 0])}, "different indexes"),
+        (pd.Series({"x": 1, "g": "a"}), r"iloc\[\[0\]\]"),
     ],
 )
 def test_refusals(data, message):
@@ -105,3 +110,11 @@ def test_added_columns_keep_the_kind_of_table(make):
     assert type(extended) is type(data)
     assert read(extended) == {"x": [1, 2], "fitted": [0.5, None]}
     assert read(data)["fitted"] == [0, 0]
+
+
+@pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+def test_the_summary_gives_the_unit_of_durations(make):
+    hours = [dt.timedelta(hours=n) for n in (1, 2, 3, 4)]
+    fit = bh.ols("y ~ t", make({"y": [1, 2, 4, 5], "t": hours}))
+    assert fit.coef[1] == pytest.approx(1.4 * 24)
+    assert fit.notes == ("Durations count as days: 't'.",)

@@ -243,4 +243,6 @@ def _notes(design: Design, found: Survey) -> tuple[str, ...]:
     warn(*alerts[len(found.table.notes) :])
     if dates := [name for name, field in design.fields.items() if field.kind == "date"]:
         alerts.append(f"Dates count as days since 1970-01-01: {listing(dates)}.")
+    if durations := [name for name in design.fields if found.table.fields[name].duration]:
+        alerts.append(f"Durations count as days: {listing(durations)}.")
     return tuple(alerts)

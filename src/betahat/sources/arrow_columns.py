@@ -34,8 +34,19 @@ def arrow_field(dtype: pa.DataType, name: str) -> Field:
     if pa.types.is_date(dtype) or pa.types.is_timestamp(dtype):
         return Field("date")
     if pa.types.is_decimal(dtype) or pa.types.is_duration(dtype) or pa.types.is_null(dtype):
-        return Field("number")
+        return Field("number", duration=pa.types.is_duration(dtype))
     raise unsupported(name, dtype)
+
+
+def with_pandas_order(schema: pa.Schema) -> pa.Schema:
+    """Mark as ordered the columns that were pandas categoricals, which all declare an order."""
+    columns = (schema.pandas_metadata or {}).get("columns", ())
+    saved = {each.get("field_name") for each in columns if each.get("pandas_type") == "categorical"}
+    for place, field in enumerate(schema if saved else ()):
+        if field.name in saved and pa.types.is_dictionary(field.type):
+            ordered = pa.dictionary(field.type.index_type, field.type.value_type, ordered=True)
+            schema = schema.set(place, field.with_type(ordered))
+    return schema
 
 
 def arrow_column(array: pa.Array) -> Column:

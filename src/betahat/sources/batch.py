@@ -25,6 +25,7 @@ class Field:
     single: bool = False  # stored as float32, so dependencies hold only to that precision
     width: int | None = None  # the columns of a 2-D array
     typed: bool = False  # from a text file or spreadsheet, where letter case may be a slip
+    duration: bool = False  # counted in days
 
 
 @dataclass(frozen=True, eq=False)

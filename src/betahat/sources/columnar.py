@@ -13,7 +13,7 @@ from pyarrow import csv, parquet
 
 from betahat.errors import DataError, counted
 from betahat.sources import spool
-from betahat.sources.arrow_columns import arrow_batch
+from betahat.sources.arrow_columns import arrow_batch, with_pandas_order
 from betahat.sources.batch import Batch, Kind, concatenate
 from betahat.sources.paths import File
 from betahat.sources.streams import Scanned, no_rows, part_rows, with_declared
@@ -140,10 +140,10 @@ class ColumnarSource(Scanned):
 def _member(file: File, is_parquet: bool, constants: Mapping[str, pa.Scalar]) -> _Member:
     with _opened(file) as stream:
         if not is_parquet:
-            return _Member(file, _arrow_reader(stream).schema, None, constants)
+            return _Member(file, with_pandas_order(_arrow_reader(stream).schema), None, constants)
         reader = parquet.ParquetFile(stream)
         groups = [reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)]
-        return _Member(file, reader.schema_arrow, groups, constants)
+        return _Member(file, with_pandas_order(reader.schema_arrow), groups, constants)
 
 
 def _partition_columns(files: Sequence[File]) -> dict[str, pa.ChunkedArray]:

@@ -35,6 +35,11 @@ def as_source(data: object) -> Source:
         from betahat.sources.clusters.spark_frames import SparkFrame
 
         return SparkFrame(data)
+    if is_a(data, "pandas", "Series"):
+        raise DataError(
+            "A pandas Series is not a table. For one row of a frame, pass frame.iloc[[0]]; for one "
+            "column, pass series.to_frame()."
+        )
     if hasattr(type(data), "__arrow_c_stream__"):
         from betahat.sources.streams import stream_source
 

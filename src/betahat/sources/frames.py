@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,6 +59,17 @@ def _as_arrow(values: Any) -> Any:
     return pa.array(list(values) if np.ndim(values) > 1 else values, from_pandas=True)
 
 
+def _require_one_index(columns: Mapping[Any, Any]) -> None:
+    """Refuse pandas series that pandas would pair by label, and not by position."""
+    indexes = [(name, x.index) for name, x in columns.items() if is_a(x, "pandas", "Series")]
+    for (name, index), (other, its_index) in pairwise(indexes):
+        if len(index) == len(its_index) and not index.equals(its_index):
+            raise DataError(
+                f"The series {name!r} and {other!r} have different indexes. Pass a DataFrame of "
+                "them to pair rows by label, or each one's .to_numpy() to pair them by position."
+            )
+
+
 def frame_source(data: Any) -> Frame | None:
     """Wrap a table in memory, or return None for anything else."""
     if is_a(data, "pandas", "DataFrame"):
@@ -67,8 +79,13 @@ def frame_source(data: Any) -> Frame | None:
     if is_a(data, "polars", "DataFrame"):
         return Frame(data.columns, data.to_series, data.height)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
-        return Frame(data.schema.names, data.column, data.num_rows)
+        from betahat.sources.arrow_columns import with_pandas_order
+
+        if (schema := with_pandas_order(data.schema)) != data.schema:
+            data = data.cast(schema)
+        return Frame(schema.names, data.column, data.num_rows)
     if isinstance(data, Mapping):
+        _require_one_index(data)
         return Frame(list(map(str, data)), list(data.values()).__getitem__)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return frame_source({name: data[name] for name in data.dtype.names})

@@ -16,6 +16,7 @@ from betahat.sources.stored import BOOLEANS, Stored, ready
 
 _NUMBER, _SINGLE, _DATE = Field("number"), Field("number", single=True), Field("date")
 _TEXT, _BOOLEAN = Field("text"), Field("boolean")
+_DURATION = Field("number", duration=True)
 _DAY = dt.timedelta(days=1)
 # In a column of a wide row-major array each value costs a cache line, so it is read only once.
 _LONGEST_STRIDE = 32
@@ -54,7 +55,7 @@ def stored_numpy(values: Array, name: str) -> Stored:
     if kind == "b":
         return ready(Labels(values.view(np.int8), BOOLEANS), _BOOLEAN)
     if kind in "mM":
-        field = _DATE if kind == "M" else _NUMBER
+        field = _DATE if kind == "M" else _DURATION
         return Stored(field, len(values), lambda a, b: in_days(values[a:b]), copies=True)
     if kind in "OUT":
         return stored_objects(values.tolist(), name)
@@ -128,7 +129,7 @@ def stored_objects(values: Sequence[Any], name: str) -> Stored:
         return ready(Labels(codes, BOOLEANS), _BOOLEAN)
     if examples.keys() & {"dates", "durations"}:
         days = np.array([_days(value) for value in values], float)
-        return ready(days, _DATE if "dates" in examples else _NUMBER)
+        return ready(days, _DATE if "dates" in examples else _DURATION)
     if values and all(issubclass(kind, Integral) for kind in types):
         whole = np.array(values)
         if whole.dtype.kind in "iu":
