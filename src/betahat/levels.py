@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from betahat.errors import DataError, listing, suggestion
 Label: TypeAlias = str | int | float | bool
 
 MAX_CLASSES = 1_000
+ANSWERS = frozenset({"yes", "no", "true", "false"})  # whose letter case means nothing
 
 _EVENTS = {
     frozenset(pair): pair[1]
@@ -25,6 +27,15 @@ def label_text(label: Label) -> str:
     if isinstance(label, float) and label.is_integer() and abs(label) < 1e21:
         return str(int(label))
     return str(label)
+
+
+def loose_text(label: Label, *, numeric: bool = False) -> str:
+    """Write a label so that yes and YES read alike too, and if `numeric`, "1.0" and 1."""
+    if numeric and isinstance(label, str):
+        with suppress(ValueError):
+            label = int(label) if label.isdecimal() else float(label)
+    text = label_text(label)
+    return text.lower() if text.lower() in ANSWERS else text
 
 
 def order_labels(labels: Iterable[Label], declared: Sequence[Label] = ()) -> tuple[Label, ...]:

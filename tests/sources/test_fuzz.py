@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pyarrow as pa
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from reading import read, text
+from reading import notes, read, text
 from support import fuzz_examples
 
 import betahat as bh
@@ -75,6 +75,7 @@ def tables(draw):
     missing=st.sampled_from(["", "NA"]),
 )
 @example([(1e-07, 1.001, None)], ";.", csv.QUOTE_MINIMAL, "\n", "utf-8", "")
+@example([("red", 1), ("red", 2), ("Total", 3)], ",.", csv.QUOTE_MINIMAL, "\n", "utf-8", "")
 def test_a_written_table_is_never_misread(rows, marks, quoting, ending, encoding, missing):
     def spelled(value):
         if isinstance(value, float):
@@ -91,6 +92,10 @@ def test_a_written_table_is_never_misread(rows, marks, quoting, ending, encoding
     with patch.object(lines, "CHUNK_BYTES", 512):
         try:
             found = read(text(content))
+            if "Total" in rows[-1] and "Skipped 1 line below the table" in notes(text(content)):
+                # A last row that looks like a total is left out by design, and reported.
+                assert len(found["a"]) == len(rows) - 1
+                found = read(text(content, footer=0))
         except bh.BetahatError:
             # Whatever is refused as doubtful, the options must settle.
             found = read(text(content, separator=marks[0], decimal=marks[1], footer=0))

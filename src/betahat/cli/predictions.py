@@ -18,7 +18,7 @@ from betahat.errors import DataError, listing, warn
 from betahat.models.augmentation import Augmenter
 from betahat.models.fit import Classifier, Fit
 from betahat.sources import Source
-from betahat.sources.copies import side_by_side, typed_originals
+from betahat.sources.copies import as_series, side_by_side, typed_originals
 from betahat.store.atomic import replacing
 from betahat.store.destinations import PARQUET_ENDINGS
 
@@ -35,6 +35,7 @@ def write_predictions(fit: Fit, source: Source, path: str, unseen: Unseen) -> No
     added = _named_apart(predictions, fit.model, source.names)
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)
     with open_for(fit.design, source, added.columns) as table:
+        warn(*table.notes)
         scores = (values.T for values in added.scorer.stream(table))
         pairs = side_by_side(
             typed_originals(source) if as_parquet else source.originals(),
@@ -75,7 +76,11 @@ def _write_parquet(runs: Runs, stream: IO[bytes]) -> None:
     from pyarrow import parquet
 
     tables = (
-        pa.table([*batch.columns, *new.to_arrow().columns], [*batch.schema.names, *new.columns])
+        pa.table(
+            [*batch.columns, *new.to_arrow().columns],
+            [*batch.schema.names, *new.columns],
+            metadata=batch.schema.metadata,  # pandas' index and types
+        )
         for batch, new in runs
     )
     first = next(tables)
@@ -112,7 +117,7 @@ def _write_all(stream: IO[bytes], data: bytes) -> None:
 
 
 def _as_cells(column: pa.Array, name: str) -> pl.Series:
-    cells = pl.Series(column)
+    cells = as_series(column)
     if cells.dtype.is_nested() or cells.dtype == pl.Binary:
         raise DataError(
             f"Column {name!r} holds {column.type}, which CSV cannot. "

@@ -15,7 +15,7 @@ from betahat.design.splines import learn_knots, spline_columns, spline_width
 from betahat.design.transforms import learn_mean, learn_poly, learn_scale, poly_columns
 from betahat.errors import DataError, FormulaError, suggestion
 from betahat.formula import FACTOR_FUNCTIONS, Call, Expr, Name, Number, Text, argument, setting
-from betahat.levels import Label, label_text
+from betahat.levels import Label, label_text, loose_text
 from betahat.sources.batch import Batch, Column, Field, Labels
 
 # What each transform learned, by the `source` of its call.
@@ -277,8 +277,11 @@ def _compare(call: Call, left: Column, right: Column) -> Bools:
         right = np.array([_days(call.args[1].value)])
     if not (_is_text(left) or _is_text(right)):
         return compare(_numbers(left), _numbers(right))
+    sides, mixed = (as_labels(left), as_labels(right)), _is_text(left) != _is_text(right)
+    loose = mixed or any(side.typed for side in sides)
+    key = partial(loose_text, numeric=mixed) if loose else label_text
     places: dict[Label, int] = {}
-    return compare(*(_recode(as_labels(side), label_text, places).codes for side in (left, right)))
+    return compare(*(_recode(side, key, places).codes for side in sides))
 
 
 def _is_text(column: Column) -> bool:

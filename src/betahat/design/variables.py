@@ -9,10 +9,8 @@ from betahat.arrays import Array, Ints
 from betahat.design.expressions import State, as_labels, evaluate
 from betahat.errors import UnseenLevelError, listing, suggestion
 from betahat.formula import Expr
-from betahat.levels import Label, label_text
+from betahat.levels import Label, label_text, loose_text
 from betahat.sources.batch import Batch, Column, Labels
-
-_ANY_CASE = frozenset({"yes", "no", "true", "false"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +69,8 @@ class Variable:
     def _find(self, label: Label) -> int:
         place = self._exact.get(label)
         if place is None:
-            text = label_text(label)
-            place = self._by_text.get(text.lower() if text.lower() in _ANY_CASE else text, -1)
+            numeric = not any(isinstance(level, str) for level in (self.levels or ())[:1])
+            place = self._by_text.get(loose_text(label, numeric=numeric), -1)
         return place
 
     @cached_property
@@ -82,7 +80,7 @@ class Variable:
     @cached_property
     def _by_text(self) -> dict[str, int]:
         texts = {label_text(level): place for level, place in self._exact.items()}
-        return {t.lower(): place for t, place in texts.items() if t.lower() in _ANY_CASE} | texts
+        return {loose_text(text): place for text, place in texts.items()} | texts
 
     @cached_property
     def _pair(self) -> tuple[Label, ...] | None:

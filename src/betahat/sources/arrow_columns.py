@@ -38,15 +38,31 @@ def arrow_field(dtype: pa.DataType, name: str) -> Field:
     raise unsupported(name, dtype)
 
 
+def index_columns(schema: pa.Schema) -> list[str]:
+    """List the columns that were the index of a pandas or Dask frame."""
+    named = (schema.pandas_metadata or {}).get("index_columns", ())
+    unnamed = ("__index_level_", "__null_dask_index__")
+    return [name for name in schema.names if name in named or name.startswith(unnamed)]
+
+
 def with_pandas_order(schema: pa.Schema) -> pa.Schema:
-    """Mark as ordered the columns that were pandas categoricals, which all declare an order."""
+    """Give the columns that were pandas categoricals a type that says so, and keeps their order."""
     columns = (schema.pandas_metadata or {}).get("columns", ())
     saved = {each.get("field_name") for each in columns if each.get("pandas_type") == "categorical"}
     for place, field in enumerate(schema if saved else ()):
         if field.name in saved and pa.types.is_dictionary(field.type):
             ordered = pa.dictionary(field.type.index_type, field.type.value_type, ordered=True)
             schema = schema.set(place, field.with_type(ordered))
+        elif field.name in saved and field.type in _NUMBERS:  # Parquet does not keep their order
+            schema = schema.set(place, field.with_type(pa.dictionary(pa.int32(), field.type)))
     return schema
+
+
+def cast_to(column: pa.Array, dtype: pa.DataType) -> pa.Array:
+    """Convert a column to the type that it has in other files, or in `with_pandas_order`."""
+    if pa.types.is_dictionary(dtype) and column.type in _NUMBERS:
+        column = column.dictionary_encode()
+    return column if column.type == dtype else column.cast(dtype, safe=False)
 
 
 def arrow_column(array: pa.Array) -> Column:

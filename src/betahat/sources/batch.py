@@ -1,7 +1,7 @@
 """A run of rows in the one form that every source produces."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -34,12 +34,13 @@ class Labels:
 
     codes: Ints  # places in `labels`; -1 is missing
     labels: Sequence[Label]
+    typed: bool = False  # from a text file or spreadsheet, where yes and YES are one label
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, selection: Selection) -> "Labels":
-        return Labels(self.codes[selection], self.labels)
+        return Labels(self.codes[selection], self.labels, self.typed)
 
 
 # Numbers keep their own dtype and may be views of the caller's memory, so they are never written
@@ -106,10 +107,10 @@ def join_columns(pieces: Sequence[Column]) -> Column:
     if not coded:
         return np.concatenate([np.asarray(piece) for piece in pieces])
     if all(piece.labels is coded[0].labels for piece in coded):
-        return Labels(np.concatenate([piece.codes for piece in coded]), coded[0].labels)
+        return replace(coded[0], codes=np.concatenate([piece.codes for piece in coded]))
     places: dict[Label, int] = {}
     codes = []
     for piece in coded:
         lookup = [places.setdefault(label, len(places)) for label in piece.labels]
         codes.append(np.array([*lookup, -1])[piece.codes])
-    return Labels(np.concatenate(codes), list(places))
+    return Labels(np.concatenate(codes), list(places), coded[0].typed)

@@ -1,5 +1,6 @@
 """Parquet and Arrow files, alone or as the pieces of one table."""
 
+import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,15 +14,18 @@ from pyarrow import csv, parquet
 
 from betahat.errors import DataError, counted
 from betahat.sources import spool
-from betahat.sources.arrow_columns import arrow_batch, with_pandas_order
+from betahat.sources.arrow_columns import arrow_batch, cast_to, with_pandas_order
 from betahat.sources.batch import Batch, Kind, concatenate
 from betahat.sources.paths import File
 from betahat.sources.streams import Scanned, no_rows, part_rows, with_declared
 from betahat.sources.table import Parts, Table
 
 _FAULTS = (pa.ArrowException, OSError)
+_CODE = re.compile(r"0\d+|\d+\.\d+0")  # no writer spells a number as 007 or 1.10
 _READ_BUFFER = 1 << 16
 _LOOK_AHEAD = 8  # parts, which threads may ask for slightly out of order
+# In nanoseconds, Spark's timestamps past 2262 would wrap around.
+_parquet_file = partial(parquet.ParquetFile, coerce_int96_timestamp_unit="us")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +50,7 @@ class _Member:
                 found = _arrow_batches(stream, self.schema, names)
             else:
                 # Unbuffered, Arrow would read a whole row group at once, however large.
-                reader = parquet.ParquetFile(stream, buffer_size=_READ_BUFFER, pre_buffer=False)
+                reader = _parquet_file(stream, buffer_size=_READ_BUFFER, pre_buffer=False)
                 found = reader.iter_batches(part_rows(len(wanted)), groups, names)
             for rows in found:
                 yield pa.record_batch([self._column(rows, f) for f in wanted], schema=wanted)
@@ -58,7 +62,7 @@ class _Member:
             column = pa.repeat(self.constants[field.name], rows.num_rows)
         else:
             return pa.nulls(rows.num_rows, field.type)
-        return column if column.type == field.type else column.cast(field.type, safe=False)
+        return cast_to(column, field.type)
 
 
 @contextmanager
@@ -100,10 +104,10 @@ class ColumnarSource(Scanned):
             name: _common_type([m.type_of(name) for m in self._members]) for name in names
         }
         schema = pa.schema([(name, self._types[name] or pa.string()) for name in names])
-        super().__init__(schema, self._scan)
+        super().__init__(schema.with_metadata(self._members[0].schema.metadata or {}), self._scan)
 
     def _wanted(self, places: Sequence[int]) -> pa.Schema:
-        return pa.schema([self.schema.field(place) for place in places])
+        return pa.schema([self.schema.field(place) for place in places], self.schema.metadata)
 
     def _scan(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
         wanted = self._wanted(places)
@@ -141,7 +145,7 @@ def _member(file: File, is_parquet: bool, constants: Mapping[str, pa.Scalar]) ->
     with _opened(file) as stream:
         if not is_parquet:
             return _Member(file, with_pandas_order(_arrow_reader(stream).schema), None, constants)
-        reader = parquet.ParquetFile(stream)
+        reader = _parquet_file(stream)
         groups = [reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)]
         return _Member(file, with_pandas_order(reader.schema_arrow), groups, constants)
 
@@ -153,6 +157,7 @@ def _partition_columns(files: Sequence[File]) -> dict[str, pa.ChunkedArray]:
         values = [file.partition.get(key, "").replace('"', '""') for file in files]
         text = "".join(f'"{value}"\n' for value in values).encode()
         options = csv.ConvertOptions(
+            column_types={key: pa.string()} if any(map(_CODE.fullmatch, values)) else {},
             null_values=["", "__HIVE_DEFAULT_PARTITION__"],
             strings_can_be_null=True,
         )

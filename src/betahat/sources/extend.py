@@ -58,6 +58,7 @@ def _polars_frame(source: Source) -> "pl.DataFrame":
     import polars as pl
     import pyarrow as pa
 
-    from betahat.sources.copies import typed_originals
+    from betahat.sources.copies import as_series, typed_originals
 
-    return pl.DataFrame(pa.Table.from_batches(typed_originals(source)))
+    table = pa.Table.from_batches(typed_originals(source))
+    return pl.DataFrame({name: as_series(table[name]) for name in table.schema.names})

@@ -24,6 +24,7 @@ class Frame(Source):
     names: Sequence[str]
     fetch: Callable[[int], Any]
     n_rows: int | None = None  # a dict does not know
+    hidden: Sequence[str] = ()
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         held = {
@@ -79,11 +80,14 @@ def frame_source(data: Any) -> Frame | None:
     if is_a(data, "polars", "DataFrame"):
         return Frame(data.columns, data.to_series, data.height)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
-        from betahat.sources.arrow_columns import with_pandas_order
+        from betahat.sources.arrow_columns import cast_to, index_columns, with_pandas_order
 
-        if (schema := with_pandas_order(data.schema)) != data.schema:
-            data = data.cast(schema)
-        return Frame(schema.names, data.column, data.num_rows)
+        schema = with_pandas_order(data.schema)
+
+        def column(place: int) -> Any:
+            return cast_to(data.column(place), schema.field(place).type)
+
+        return Frame(schema.names, column, data.num_rows, index_columns(schema))
     if isinstance(data, Mapping):
         _require_one_index(data)
         return Frame(list(map(str, data)), list(data.values()).__getitem__)

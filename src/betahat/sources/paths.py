@@ -87,8 +87,7 @@ def _files_at(given: str) -> list[File]:
     if os.path.exists(path):
         root, matches = path, [path]
     else:
-        root = os.path.dirname(_WILDCARD.split(path)[0])
-        matches = glob.glob(path, recursive=True)
+        root, matches = os.path.dirname(_WILDCARD.split(path)[0]), _matches(path)
     found = {name for match in matches for name in _beneath(match)}
     if found:
         return [_file(name, root) for name in sorted(found, key=_natural_order)]
@@ -99,12 +98,29 @@ def _files_at(given: str) -> list[File]:
     raise DataError(f"There is no file {given!r}.{suggestion(name, beside[:2000])}")
 
 
+def _matches(pattern: str) -> list[str]:
+    """Expand a glob, passing over markers unless it names them or finds nothing else."""
+    found, named = glob.glob(pattern, recursive=True), set(Path(pattern).parts)
+    data = [path for path in found if not any(map(_is_marker, set(Path(path).parts) - named))]
+    return data or found
+
+
 def _beneath(path: str) -> list[str]:
-    """List a folder's files, without the markers and checksums that writers leave there."""
+    """List the data files in a folder."""
     if not os.path.isdir(path):
         return [path]
-    names = [name for name in os.listdir(path) if "=" in name or name[0] not in "._"]
+    if os.path.isdir(os.path.join(path, "_delta_log")):
+        raise DataError(
+            f"{path} is a Delta table, whose files may hold deleted rows. Pass "
+            "polars.scan_delta(path), or a Spark frame."
+        )
+    names = [name for name in os.listdir(path) if not _is_marker(name)]
     return [found for name in names for found in _beneath(os.path.join(path, name))]
+
+
+def _is_marker(name: str) -> bool:
+    """Whether a name is of the markers and checksums that writers leave beside data."""
+    return name[0] in "._" and "=" not in name
 
 
 def _natural_order(path: str) -> tuple[list[str], str]:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from betahat.errors import DataError
-from betahat.sources.arrow_columns import arrow_batch, arrow_field, stored_arrow
+from betahat.sources.arrow_columns import arrow_batch, arrow_field, index_columns, stored_arrow
 from betahat.sources.batch import Field, Kind, is_missing
 from betahat.sources.progress import track
 from betahat.sources.spool import PART_BYTES, Scratch, Spool
@@ -24,8 +24,7 @@ class Scanned(Source):
 
     def __post_init__(self) -> None:
         self.names = self.schema.names
-        # pandas saves an unnamed index under such a name.
-        self.hidden = [name for name in self.names if name.startswith("__index_level_")]
+        self.hidden = index_columns(self.schema)
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         fields = self.fields(columns)
@@ -115,6 +114,7 @@ def lazy_source(frame: Any) -> Scanned:
             raise refusal(error) from None
 
     try:
+        frame = frame.cast({pl.Int128: pl.Float64, pl.UInt128: pl.Float64})  # Arrow has neither
         return Scanned(pl.DataFrame(schema=frame.collect_schema()).to_arrow().schema, scan)
     except (pl.exceptions.PolarsError, OSError) as error:
         raise refusal(error) from None

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.errors import DataError
+from betahat.levels import ANSWERS
 from betahat.sources.batch import Column, Field, Kind, Labels
 from betahat.sources.numpy_columns import relabel
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.stored import BOOLEANS
 from betahat.sources.text.survey import MARKS, NO_NUMBER, ORDERS, Cell, Evidence
 
-_ANSWERS = ("yes", "no", "true", "false")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,]*(\.\d+)?\s*([^\W\d_][\w/²³]*\.?|°\w?)")
 _OPEN_ENDED = re.compile(r"(?i)\d+ ?(?:\+|plus|(?:or )?more|or (?:less|fewer))|[<>≤≥]=? ?\d+")
 _FEW_LEVELS = 12
@@ -158,7 +158,7 @@ def remarks(case: Case, reading: str) -> list[str]:
     notes = [
         f"In {case.name!r}, {word!r} is read as {usual!r}."
         for word, usual in _usual_spellings(case.evidence).items()
-        if word.lower() not in _ANSWERS
+        if word.lower() not in ANSWERS
     ][:3]
     if not case.expected and case.evidence.values and _is_binned(case.evidence):
         notes.append(f"Column {case.name!r} is read as categories, as it has an open-ended one.")
@@ -170,7 +170,7 @@ def _usual_spellings(evidence: Evidence) -> dict[str, str]:
 
     def key(word: str) -> str:
         plain = " ".join(word.translate(_LOOKALIKES).split())
-        return plain.lower() if plain.lower() in _ANSWERS else plain
+        return plain.lower() if plain.lower() in ANSWERS else plain
 
     # Of several spellings, the capitalised one wins, and then the commonest.
     ranked = sorted(evidence.words, key=lambda word: (word.istitle(), evidence.words[word], word))
@@ -193,9 +193,9 @@ class Form:
         if self.field.kind == "boolean":
             truths = [str(label).lower() == "true" for label in column.labels]
             return Labels(np.array([*truths, -1], np.int8)[column.codes], BOOLEANS)
-        if not self.spelling:
-            return column
-        return relabel(column, [self.spelling.get(str(x), x) for x in column.labels])
+        if self.spelling:
+            column = relabel(column, [self.spelling.get(str(x), x) for x in column.labels])
+        return Labels(column.codes, column.labels, typed=True)
 
 
 def final_form(case: Case, reading: str) -> Form:
