@@ -117,3 +117,44 @@ def test_other_models_and_other_rows_are_refused(function):
         function(bh.lda("b ~ x", mixed()), mixed())
     with pytest.raises(bh.BetahatError, match="training data"):
         function(bh.ols("y ~ x + z", mixed()), mixed()[:100])
+
+
+@pytest.mark.parametrize(
+    ("inside", "apart"),
+    [
+        ("k + x + I((k >= 2) * x)", "k + x + I(k >= 2):x"),
+        ("k + x + scale((k >= 2) * x)", "k + x + I(k >= 2):x"),
+        ("k + x + I(k >= 2) + I((k >= 2) * x)", "k + x * I(k >= 2)"),
+        ("k + x + I((!(k < 2) & u > 0) * x)", "k + x + I(k >= 2 & u > 0):x"),
+    ],
+)
+def test_a_condition_inside_a_number_does_not_jump(inside, apart):
+    data = mixed().with_columns(k=pl.int_range(pl.len()) % 5)
+    found, expected = (
+        bh.marginal_effects(bh.ols(f"y ~ {right}", data), data) for right in (inside, apart)
+    )
+    shared = len(found.terms) if "I(k >= 2) +" in inside else 2
+    assert_allclose(found.estimate[:shared], expected.estimate[:shared], rtol=1e-6)
+    assert_allclose(found.std_error[:shared], expected.std_error[:shared], rtol=1e-6)
+
+
+def test_a_number_that_only_a_condition_reads_gets_the_change_of_that_condition():
+    fit = bh.ols("y ~ I((u > 0) * x)", mixed())
+    found = bh.marginal_effects(fit, mixed())
+    assert found.terms == ("u > 0", "x")
+    means = [mixed()["x"].mean(), (mixed()["u"] > 0).mean()]
+    assert_allclose(found.estimate, fit.coef[1] * np.array(means), rtol=1e-6)
+
+
+def test_a_separating_number_has_no_slope():
+    data = mixed().with_columns(b=pl.col("x") > pl.col("x").median())
+    with quietly():
+        fit = bh.logit("b ~ x", data)
+    with pytest.warns(bh.BetahatWarning, match="without a slope"):
+        assert np.isnan(bh.marginal_effects(fit, data).estimate).all()
+
+
+def test_a_later_factor_may_stand_in_for_the_intercept_of_crude_fits():
+    found = bh.confounding(bh.ols("y ~ 0 + x + g", mixed()), mixed())
+    alone = [bh.ols(f"y ~ {right}", mixed()).coef for right in ("x", "0 + g")]
+    assert_allclose(found.crude, [alone[0][1], *alone[1]])

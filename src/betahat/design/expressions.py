@@ -126,6 +126,11 @@ def _days(text: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
 
 
+def is_condition(expr: Expr) -> bool:
+    """Whether an expression is a comparison, or joins some by not, and, or."""
+    return isinstance(expr, Call) and expr.function in (*_COMPARISONS, *_LOGICAL)
+
+
 def reference_of(expr: Expr) -> Label | None:
     """Return the baseline chosen by `C(x, ref=)`, if any."""
     if not isinstance(expr, Call) or expr.function not in ("I", *FACTOR_FUNCTIONS):

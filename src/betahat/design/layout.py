@@ -79,7 +79,13 @@ class Layout:
     dense: list[tuple[Placed, int]]  # each with its first row in a block's `dense`
     coded: list[CodedTerm]
     places: Ints  # of the rows of `dense`: ones, the dense terms, then any numeric response
-    unit: range  # the columns that add up to one in every row, so that others can be centred
+    unit: range  # leading columns that add up to one in every row, so that others can be centred
+
+    @property
+    def constant(self) -> range:
+        """Columns that add up to one in every row, wherever they stand; none if there are none."""
+        whole = (item.columns for item in self.terms if all(item.n_levels) and all(item.term.full))
+        return self.unit or next(whole, range(0))
 
 
 def lay_out(

@@ -154,7 +154,8 @@ def confounding(fit: Fit, data: object) -> Confounding:
 
 def _needs_intercept(design: Design, group: list[Placed]) -> bool:
     """Whether the model spans a constant, and not by this group's own columns."""
-    return bool(design.layout.unit) and group[0].columns.start > 0
+    constant = design.layout.constant
+    return bool(constant) and constant.start not in group_columns(group)
 
 
 def _alone(fit: CoefficientFit, rows: Rows, group: list[Placed]) -> Floats:

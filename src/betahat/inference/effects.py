@@ -5,7 +5,7 @@ row: to each level of a factor, or by a small step up and down. So transforms an
 need no rules of their own.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ from betahat.design.variables import Variable
 from betahat.display import Displayed, Summary, frame
 from betahat.errors import BetahatError, DataError, listing, warn
 from betahat.formula import Call, Name, columns_of, walk
+from betahat.inference.holding import holding_factors
 from betahat.inference.term_groups import inputs_of
 from betahat.levels import Label, label_text
 from betahat.models.coefficients import (
@@ -141,14 +142,19 @@ def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
     separated = np.array([not endless.isdisjoint(own.inputs) for own in owners])
     vcov[separated] = vcov[:, separated] = np.nan
     terms, notes = np.array([own.term for own in owners], object), []
-    if lost := dict.fromkeys(terms[np.isnan(estimate)]):
+    if lost := dict.fromkeys(terms[np.isnan(estimate) & ~separated]):
         notes.append(
             f"No estimate for some effects of {listing(lost)}: the data cannot tell them from "
             "other terms, or lacks a combination of levels. Drop terms or merge levels."
         )
     if separated.any():
+        # The probability is a step there: flat at every row, and infinitely steep between two.
+        estimate[separated & [not own.levels for own in owners]] = np.nan
         names = listing(dict.fromkeys(terms[separated]))
-        notes.append(f"Separation leaves the effects of {names} without standard errors.")
+        notes.append(
+            f"Separation leaves the effects of {names} without standard errors, and a number "
+            "among them without a slope. Drop terms, or for logit use firth=True."
+        )
     warn(*notes)
     labels = fit.classes if isinstance(fit, MultinomialFit) else []
     return MarginalEffects(
@@ -189,10 +195,7 @@ def _separated_inputs(fit: CoefficientFit) -> set[str]:
 
 
 def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
-    """List the changes, and return a design that reads each factor from a column of its own.
-
-    That lets `C(x)` be set directly, and keeps `I(x > 0)` from jumping as `x` takes its step.
-    """
+    """Return `holding_factors` of the design, and the changes to make."""
     design = rows.design
     inputs = [columns_of(variable.expr) for variable in design.variables]
     # Text that several variables read, or that becomes a number, has to be changed at its source.
@@ -203,21 +206,27 @@ def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
         if design.fields[name].kind in ("text", "boolean")
         and (variable.levels is None or sum(name in other for other in inputs) > 1)
     }
-    variables, held = list(design.variables), {}
+    factors = [
+        variable
+        for variable, names in zip(design.variables, inputs, strict=True)
+        if variable.levels and shared.isdisjoint(names)
+    ]
+    holding, held = holding_factors(design, factors)
+    sloped = {name for v in holding.variables if v.levels is None for name in columns_of(v.expr)}
     changes: dict[str, list[_Change]] = {}
-    for index, (variable, names) in enumerate(zip(design.variables, inputs, strict=True)):
-        if variable.levels and shared.isdisjoint(names):
-            column = f" factor {index}"
-            held[column], variables[index] = variable, replace(variable, expr=Name(column))
-            changes[column] = [_Change(variable.expr.text, column, names, variable.levels)]
-            continue
-        for name in (name for name in names if name not in changes):
-            if name in shared:
+    for variable in holding.variables:
+        for name in (name for name in columns_of(variable.expr) if name not in changes):
+            if name in held:
+                own = held[name]
+                names = columns_of(own.expr)
+                # The switch of a hinge is no effect of its own beside the slope.
+                if own in factors or sloped.isdisjoint(names):
+                    changes[name] = [_Change(own.expr.text, name, names, own.levels or ())]
+            elif name in shared:
                 changes[name] = [_Change(name, name, (name,), _levels(rows, name))]
             elif variable.levels is None:
                 changes[name] = _slopes(design, name)
-    useful = [change for own in changes.values() for change in own if change.contrasts]
-    return replace(design, variables=tuple(variables)), held, useful
+    return holding, held, [change for own in changes.values() for change in own if change.contrasts]
 
 
 def _levels(rows: Rows, name: str) -> tuple[Label, ...]:

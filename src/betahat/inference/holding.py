@@ -1,0 +1,52 @@
+"""Rewrite a design so that its factors and conditions can be set, or held still, from outside.
+
+That lets `C(x)` be changed directly, and keeps `x > 0` from jumping as `x` takes a small step.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from betahat.design import Design
+from betahat.design.expressions import is_condition
+from betahat.design.variables import Variable
+from betahat.formula import FACTOR_FUNCTIONS, Call, Expr, Name, columns_of
+
+
+def holding_factors(
+    design: Design, factors: Sequence[Variable]
+) -> tuple[Design, dict[str, Variable]]:
+    """Read each of `factors`, and each condition on numbers, from a new column.
+
+    Returns the design and what each new column holds. A condition that is written in several
+    terms gets one column, so that it changes in all of them at once.
+    """
+    held: dict[str, Variable] = {}
+    state = dict(design.state)
+
+    def hold(variable: Variable) -> Name:
+        core = _unwrapped(variable.expr)
+        name = f" held {(core if is_condition(core) else variable.expr).source}"
+        held.setdefault(name, variable)
+        return Name(name)
+
+    def rewrite(expr: Expr) -> Expr:
+        if not isinstance(expr, Call):
+            return expr
+        kinds = {design.fields[name].kind for name in columns_of(expr)}
+        if is_condition(expr) and kinds and kinds <= {"number", "date"}:
+            return hold(Variable(expr, (False, True)))
+        new = replace(expr, args=tuple(map(rewrite, expr.args)))
+        if expr.source in state:
+            state[new.source] = state[expr.source]
+        return new
+
+    columns = {variable.expr: hold(variable) for variable in factors}
+    variables = [replace(v, expr=columns.get(v.expr) or rewrite(v.expr)) for v in design.variables]
+    offsets = tuple(map(rewrite, design.offsets))
+    return replace(design, variables=tuple(variables), offsets=offsets, state=state), held
+
+
+def _unwrapped(expr: Expr) -> Expr:
+    while isinstance(expr, Call) and expr.function in ("I", *FACTOR_FUNCTIONS):
+        expr = expr.args[0]
+    return expr
