@@ -267,3 +267,11 @@ def test_an_interrupt_leaves_warnings_working(monkeypatch):
         bh.compare("b ~ x", mixed())
     with pytest.warns(bh.BetahatWarning):
         bh.ols("y ~ x + I(2 * x)", mixed())
+
+
+def test_clusters_stay_whole_unless_the_split_is_given():
+    def folds(**options):
+        return bh.cross_validate("y ~ x", mixed(), folds=4, predictions=True, **options).predictions
+
+    assert folds(cluster="firm").equals(folds(groups="firm"))
+    assert folds(cluster="firm", time="u").equals(folds(time="u"))

@@ -158,3 +158,19 @@ def test_samples_are_seeded_and_fresh():
 def test_simulate_refusals(options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.simulate(**options)
+
+
+def test_a_weighted_reference_gives_each_row_its_own_noise():
+    weights = np.geomspace(10, 1000, len(X))
+    noise = np.random.default_rng(0).normal(size=len(X)) / np.sqrt(weights)
+    data = {"x": X, "w": weights, "y": np.exp(X + noise)}
+    reference = bh.ols("log(y) ~ x", data, weights="w")
+    found = bh.bias_variance("y ~ x", data, truth=reference, replicates=400)
+    variances = reference.sigma**2 / weights
+    columns = np.column_stack([np.ones(len(X)), X])
+    assert_allclose(found.noise, variances.mean())
+    expected = ((columns @ np.linalg.pinv(columns)) ** 2 @ variances).mean()
+    assert_allclose(found.variance, expected, rtol=0.2)
+    assert "log(y)" in found.notes[0]
+    with pytest.raises(bh.BetahatError, match="positive 'w'"):
+        bh.bias_variance("y ~ x", {"x": X}, truth=reference)

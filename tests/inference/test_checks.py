@@ -84,6 +84,27 @@ def test_unequal_variance_is_not_taken_for_curvature():
     assert sum("curvature" in kinds("ols", 300, s, "unequal_variance") for s in range(30)) <= 1
 
 
+def clustered(model, seed, bend=0.0, fan=0.0):
+    rng = np.random.default_rng(seed)
+    firm = np.repeat(np.arange(60), 30)
+    x, shared = rng.normal(size=(2, 60))[:, firm]
+    z, noise = rng.normal(size=(2, len(firm)))
+    mean = x + z + shared + bend * x**2
+    y = mean + noise * np.exp(fan * z) if model == "ols" else rng.random(len(z)) < expit(mean)
+    data = {"y": y, "x": x, "z": z, "firm": firm}
+    return set(bh.check(bh.fit("y ~ x + z", data, model, cluster="firm"), data).kinds)
+
+
+@pytest.mark.parametrize("model", ["ols", "logit"])
+def test_what_clusters_share_is_not_taken_for_a_pattern(model):
+    assert sum(bool(clustered(model, seed)) for seed in range(30)) <= 2
+    assert "curvature" in clustered(model, 0, bend=1.0)
+
+
+def test_unequal_variance_is_found_in_clusters():
+    assert "unequal_variance" in clustered("ols", 0, fan=0.6)
+
+
 def test_horsepower_curves_until_the_advice_is_taken():
     found = bh.check(bh.ols("mpg ~ horsepower", "example:auto"), "example:auto")
     assert found.tidy().row(0)[:2] == ("curvature", ["horsepower"])

@@ -146,7 +146,7 @@ def cross_validate(
     repeats : int
         How many times to shuffle. Standard errors do not shrink with it.
     groups : str, optional
-        A column whose equal values stay in one fold.
+        A column whose equal values stay in one fold; by default, the model's `cluster`.
     time : str, optional
         A column of numbers or dates. Each fold is then predicted from earlier rows only.
     predictions : bool

@@ -111,7 +111,8 @@ def bias_variance(
     truth : function or Fit
         The true mean: a function of a Polars frame of the predictors, or a reference fit.
     noise : float
-        The standard deviation of the Gaussian noise; by default, the reference fit's `sigma`.
+        The standard deviation of the Gaussian noise; by default, the reference fit's `sigma`,
+        over the root of each row's weight if it has weights.
     test : frame, dict or path, optional
         Where the error is averaged. By default `data`, or one more draw of it.
     replicates : int
@@ -138,20 +139,23 @@ def bias_variance(
     response, spread = _response(candidates), _noise(truth, noise)
     generator = np.random.default_rng(seed_of(rng))
 
-    def points(source: object) -> tuple["pl.DataFrame", Floats]:
-        rows = source(generator) if callable(source) else source
-        return _with_truth(rows, truth, candidates, response)
+    weights = truth.design.roles.weights if isinstance(truth, Fit) and noise is None else None
+
+    def points(source: object) -> tuple["pl.DataFrame", Floats, Floats]:
+        given = source(generator) if callable(source) else source
+        rows, signal = _with_truth(given, truth, candidates, response)
+        return rows, signal, spread / np.sqrt(_precisions(rows, weights))
 
     fixed = None if callable(data) else points(data)
-    queries, target = points(test) if test is not None else fixed or points(data)
+    queries, target, test_spreads = points(test) if test is not None else fixed or points(data)
     means = np.zeros((len(candidates), len(target)))
     squares, errors = np.zeros(len(candidates)), []
     with collecting_warnings() as alerts, engine.single_threaded_blas():
         for done in track(range(replicates), replicates, "Simulating"):
-            rows, signal = fixed or points(data)
-            rows = with_columns(rows, {response: generator.normal(signal, spread)})
+            rows, signal, spreads = fixed or points(data)
+            rows = with_columns(rows, {response: generator.normal(signal, spreads)})
             guesses = np.array([_predict(candidate, rows, queries) for candidate in candidates])
-            errors.append(((guesses - generator.normal(target, spread)) ** 2).mean(axis=1))
+            errors.append(((guesses - generator.normal(target, test_spreads)) ** 2).mean(axis=1))
             # Welford's update, which keeps a small variance beside a large bias.
             surprises = guesses - means
             means += surprises / (done + 1)
@@ -162,13 +166,15 @@ def bias_variance(
     bias_squared = np.maximum(((means - target) ** 2).mean(axis=1) - variance / replicates, 0.0)
     notes = [f"The fits gave {counted(len(alerts), 'warning')}, first: {a}" for a in alerts[:1]]
     warn(*notes)
+    if isinstance(truth, Fit) and (own := truth.design.response.expr.text) != response:
+        notes.append(f"{response} is simulated as the reference fit's {own}, and in its units.")
     return BiasVariance(
         models=tuple(candidate.name for candidate in candidates),
         parameter=parameter,
         values=values,
         bias_squared=bias_squared,
         variance=variance,
-        noise=spread**2,
+        noise=float(np.mean(test_spreads**2)),
         test_error=np.mean(errors, axis=0),
         std_error=np.std(errors, axis=0, ddof=1) / np.sqrt(replicates),
         replicates=replicates,
@@ -247,6 +253,20 @@ def _with_truth(
     if not complete.all():
         warn(f"Dropped {counted(int((~complete).sum()), 'row')} with missing values.")
     return rows.filter(complete), signal[complete]
+
+
+def _precisions(rows: "pl.DataFrame", weights: str | None) -> Floats:
+    """Return the reference fit's weight for each row, or one for all."""
+    if weights is None:
+        return np.ones(1)
+    if weights in rows.columns and rows[weights].dtype.is_numeric():
+        values = rows[weights].to_numpy().astype(np.float64)
+        if (values > 0).all():
+            return values
+    raise DataError(
+        f"The reference fit's noise depends on its weights, so every row needs a positive "
+        f"{weights!r}. Supply them, or give one noise= for all rows."
+    )
 
 
 def _predict(candidate: _Candidate, rows: "pl.DataFrame", queries: "pl.DataFrame") -> Floats:

@@ -117,8 +117,18 @@ def open_study(
             positive = next((x for x in (positive, *given) if x is not None), None)
             if positive is not None and len(rows.design.class_totals) != 2:
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
-            folds = make_folds(splitting, rows)
+            folds = make_folds(_whole_clusters(splitting, candidates), rows)
             yield Study(rows, folds, settled, suited, positive, (*notes, *rows.notes))
+
+
+def _whole_clusters(splitting: Splitting, candidates: Sequence[Candidate]) -> Splitting:
+    """Keep clusters whole unless told how to split: a row gives away the rest of its cluster."""
+    clusters = {each.spec.roles.cluster for each in candidates} - {None}
+    if splitting.columns or not clusters:
+        return splitting
+    if len(clusters) > 1:
+        raise BetahatError("The models differ in cluster. Pass groups= to say what stays together.")
+    return replace(splitting, groups=clusters.pop())
 
 
 def _shared_roles(candidates: Sequence[Candidate]) -> Roles:

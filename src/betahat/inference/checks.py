@@ -93,9 +93,7 @@ def _collinearity(fit: CoefficientFit) -> list[Finding]:
 
 def _inflation_by_part(fit: CoefficientFit) -> dict[str, float]:
     """Give the variance inflation, per coefficient, of each term or column of a 2-D array."""
-    design = fit.design
-    whole = (i.columns for i in design.layout.terms if all(i.n_levels) and all(i.term.full))
-    constant = range(1) if design.intercept else next(whole, range(0))
+    design, constant = fit.design, fit.design.layout.constant
     parts: dict[str, range] = {}
     # Powers and interactions resemble their own parts, which does no harm.
     for item in (group[0] for group in related_terms(design) if len(group) == 1):

@@ -1,16 +1,17 @@
 """Whether letting the fit bend at two knots along an axis would improve it by much."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Floats
+from betahat.arrays import Floats, Ints
 from betahat.design import Block, Rows
 from betahat.display import number
 from betahat.formula import Name
 from betahat.inference.findings import ALPHA, Finding
-from betahat.inference.residual_terms import Axes, Checkable, scores
+from betahat.inference.residual_terms import Axes, Checkable, scores, totals_by_cluster
 from betahat.models.log_odds.logistic import LogitFit
 
 # The root mean square change in the fit, in residual standard deviations or in log odds.
@@ -46,10 +47,9 @@ def curvature(fit: Checkable, rows: Rows, axes: Axes, knots: Floats) -> list[Fin
     if not suspect.any():
         return []
 
-    # Unequal variances and rare events can fool that test, so a sandwich must agree with it.
-    meat = rows.reduce(partial(_meat, fit, axes, knots, slopes, roots, bends))
-    walds = np.einsum("ai,aij,aj->a", bends, np.linalg.pinv(meat, hermitian=True), bends)
-    suspect &= (special.chdtrc(df, walds) < alpha) | (gains > 0.99 * squares)
+    # Unequal variances, rare events and clusters can fool that test, so a sandwich must agree.
+    terms = partial(_score_terms, fit, axes, knots, slopes, roots, bends)
+    suspect &= (_sandwich_p(rows, terms, bends, df) < alpha) | (gains > 0.99 * squares)
     # The fitted values bend whenever a predictor does.
     found = np.flatnonzero(suspect[:-1] if suspect[:-1].any() else suspect)
     worst = found[np.argsort(-effects[found])][:_MOST_NAMED]
@@ -78,7 +78,28 @@ def _products(
     )
 
 
-def _meat(
+def _sandwich_p(
+    rows: Rows, terms: Callable[[Block], tuple[Floats, Floats]], bends: Floats, df: Ints
+) -> Floats:
+    def walds(meat: Floats) -> Floats:
+        inverse = np.linalg.pinv(meat, hermitian=True)
+        return np.asarray(np.einsum("ai,aij,aj->a", bends, inverse, bends))
+
+    def by_row(block: Block) -> Floats:
+        own, counts = terms(block)
+        return (own * counts) @ own.transpose(0, 2, 1)
+
+    if not rows.design.roles.cluster:
+        return np.asarray(special.chdtrc(df, walds(rows.reduce(by_row))))
+    sums = totals_by_cluster(rows, lambda block: np.multiply(*terms(block)).reshape(-1, len(block)))
+    sums, n_clusters = sums.reshape(len(bends), 2, -1), sums.shape[1]
+    # Hotelling's distribution, as if from half the clusters: with few, the sandwich is too small.
+    spare = np.maximum(n_clusters / 2 - df, 1)
+    ratios = walds(sums @ sums.transpose(0, 2, 1)) / df * spare / (spare + df)
+    return np.asarray(special.fdtrc(df, spare, ratios))
+
+
+def _score_terms(
     fit: Checkable,
     axes: Axes,
     knots: Floats,
@@ -86,13 +107,14 @@ def _meat(
     roots: Floats,
     bends: Floats,
     block: Block,
-) -> Floats:
+) -> tuple[Floats, Floats]:
+    """Return one copy of each row's part in the bends' scores, as (axes, 2, rows), and counts."""
     score, information, counts = scores(fit, block)
     hinges = _hinges(fit, axes, knots, block)
     hinges -= fit.basis.apply(block).dot(slopes.reshape(2 * len(knots), -1)).reshape(hinges.shape)
     hinges = roots.transpose(0, 2, 1) @ hinges
     left = score - information * (bends[:, None] @ hinges)
-    return np.asarray((hinges * left**2 * counts) @ hinges.transpose(0, 2, 1))
+    return hinges * left, counts
 
 
 def _describe(fit: Checkable, axes: Axes, axis: int, effect: float) -> Finding:

@@ -22,6 +22,7 @@ from betahat.inference.residual_terms import (
     Checkable,
     influence,
     scores,
+    totals_by_cluster,
     weighted_quantiles,
 )
 from betahat.levels import label_text
@@ -101,7 +102,7 @@ def residual_checks(fit: Fit, rows: Rows, notes: list[str]) -> dict[str, list[Fi
     if scale and np.isfinite(fit.unscaled).all():
         found["curvature"] = curvature(fit, rows, axes, knots)
     if not isinstance(fit, LogitFit):
-        found["unequal_variance"] = _unequal_variance(fit, axes, seen.groups)
+        found["unequal_variance"] = _unequal_variance(fit, rows, axes, seen.groups, scale)
     elif fit.design.roles.trials:
         found["unequal_variance"] = _overdispersion(fit, seen.pearson)
 
@@ -161,9 +162,7 @@ def _look(fit: Checkable, axes: Axes, cuts: Floats, scale: float, block: Block) 
     if isinstance(fit, LogitFit):
         with np.errstate(over="ignore"):
             return _Seen(*marked, (), float(counts @ fit.both_residuals(block).pearson ** 2))
-    known = ~np.isnan(sizes)
-    capped = np.minimum(np.where(known, sizes, 0.0), _CAPPED_AT * scale)
-    moments = [counts * known, counts * capped, counts * capped**2]
+    moments = _moments(block, sizes, scale)
     values, design = axes.values(fit, block), fit.design
     groups = [(codes, 3) for codes in np.add(values > cuts[:, :1], values > cuts[:, 1:], dtype=int)]
     groups += [
@@ -173,6 +172,26 @@ def _look(fit: Checkable, axes: Axes, cuts: Floats, scale: float, block: Block) 
         np.array([np.bincount(codes, m, size) for m in moments], float) for codes, size in groups
     )
     return _Seen(*marked, tuple(sums), 0.0)
+
+
+def _moments(block: Block, sizes: Floats, scale: float) -> Floats:
+    """Return the zeroth, first and second powers of the residuals' sizes, times the counts."""
+    known = ~np.isnan(sizes)
+    capped = np.minimum(np.where(known, sizes, 0.0), _CAPPED_AT * scale)
+    powers = np.array([known, capped, capped**2])
+    return powers if block.counts is None else powers * block.counts
+
+
+def _design_effect(fit: Checkable, rows: Rows, scale: float) -> tuple[float, float]:
+    """Return how many times clusters swell the variance of a mean size, and the df they leave."""
+    if not fit.design.roles.cluster:
+        return 1.0, np.inf
+    counts, totals, squares = totals_by_cluster(
+        rows, lambda block: _moments(block, np.abs(influence(fit, block)[1]), scale)
+    )
+    mean = totals.sum() / counts.sum()
+    between, overall = ((totals - mean * counts) ** 2).sum(), (squares - mean * totals).sum()
+    return (max(between / overall, 1.0) if overall > 0 else 1.0), len(counts) - 1
 
 
 def _resistant_df(fit: Checkable) -> float:
@@ -201,13 +220,16 @@ def _outlying(fit: Checkable, sizes: Floats, student: Floats, scale: float) -> B
     return np.asarray(outlying)
 
 
-def _unequal_variance(fit: Checkable, axes: Axes, groups: tuple[Floats, ...]) -> list[Finding]:
+def _unequal_variance(
+    fit: Checkable, rows: Rows, axes: Axes, groups: tuple[Floats, ...], scale: float
+) -> list[Finding]:
     """Compare the residuals' mean size across groups, as Levene's test does, and name the worst."""
     factors = [variable for variable in fit.design.variables if variable.levels]
     names = [*axes.names, None, *(variable.expr.text for variable in factors)]
     thirds = ["low", "middle", "high"]
     labels = [thirds] * (len(axes.names) + 1)
     labels += [[repr(label_text(level)) for level in v.levels or ()] for v in factors]
+    swelling, df_clusters = _design_effect(fit, rows, scale)
     found = []
     for name, own_labels, sums in zip(names, labels, groups, strict=True):
         kept = np.flatnonzero(sums[0] >= _SMALLEST_GROUP)
@@ -219,7 +241,7 @@ def _unequal_variance(fit: Checkable, axes: Axes, groups: tuple[Floats, ...]) ->
         between = sizes @ (means - mean) ** 2
         within = max((squares - totals * means).sum() / df_within, 1e-12 * mean**2)
         effect = np.sqrt(max(between - df * within, 0) / sizes.sum()) / mean
-        p = special.fdtrc(df, df_within, between / df / within)
+        p = special.fdtrc(df, min(df_within, df_clusters), between / df / within / swelling)
         if p < ALPHA / len(groups) and effect >= _LARGE_SPREAD:
             wide, narrow = (own_labels[kept[place]] for place in (means.argmax(), means.argmin()))
             ratio = means.max() / max(means.min(), 1e-3 * mean)

@@ -1,18 +1,20 @@
 """What the residual checks need of each row, in one form for `ols`, `logit` and `robust`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Floats
-from betahat.design import Block, Design
+from betahat.arrays import Floats, Ints
+from betahat.design import Block, Design, Rows
 from betahat.design.expressions import evaluate
 from betahat.formula import Expr, Name, columns_of
 from betahat.models.influence import linear_influence
 from betahat.models.log_odds.logistic import LogitFit
 from betahat.models.regression.least_squares import LeastSquaresFit
 from betahat.models.regression.robust_regression import RobustFit
+from betahat.models.sandwich import cluster_sums
 
 Checkable: TypeAlias = LeastSquaresFit | LogitFit | RobustFit
 
@@ -40,6 +42,15 @@ def scores(fit: Checkable, block: Block) -> Scores:
         return Scores(residuals * fit.row_weights(residuals), ones, counts)
     weights = ones if block.weights is None else block.weights
     return Scores(residuals * weights, weights, counts)
+
+
+def totals_by_cluster(rows: Rows, terms: Callable[[Block], Floats]) -> Floats:
+    """Add up a block's (k, rows) terms within the fit's clusters, as (k, clusters)."""
+
+    def add_up(block: Block, groups: Ints, n_groups: int) -> Floats:
+        return np.column_stack([np.bincount(groups, own, n_groups) for own in terms(block)])
+
+    return cluster_sums(rows, add_up).T
 
 
 def influence(fit: Checkable, block: Block) -> list[Floats]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
+from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
 from betahat.design.learning import levels_of
@@ -46,7 +47,7 @@ def sandwich(rows: Rows, bread: Floats, terms: RowTerms, kind: str) -> Sandwich:
     if kind == "HC1":
         correction = (nobs - bool(design.roles.cluster)) / (nobs - rank) if nobs > rank else np.nan
     if design.roles.cluster:
-        sums = _cluster_sums(rows, design.roles.cluster, terms) @ bread
+        sums = cluster_sums(rows.holding(design.width), partial(_score_sums, terms)) @ bread
         n_clusters = len(sums)
         if n_clusters < 2:
             raise DataError(
@@ -100,7 +101,14 @@ class _Totals:
         return _Totals(((keys, totals),))
 
 
-def _cluster_sums(rows: Rows, name: str, terms: RowTerms) -> Floats:
+def _score_sums(terms: RowTerms, block: Block, groups: Ints, n_groups: int) -> Floats:
+    return block.group_sums(groups, n_groups, times(terms(block)[0], block.counts))
+
+
+def cluster_sums(rows: Rows, add_up: Callable[[Block, Ints, int], Floats]) -> Floats:
+    """Give a row of totals for each cluster, from `add_up(block, groups, n_groups)`."""
+    name = rows.design.roles.cluster
+    assert name is not None
     variable = Variable(Name(name))
     if rows.table.fields[name].kind in ("text", "boolean"):
         variable = Variable(variable.expr, levels_of(rows, name, Field("text")))
@@ -109,7 +117,6 @@ def _cluster_sums(rows: Rows, name: str, terms: RowTerms) -> Floats:
         column = block.batch.columns[name]
         values = variable.codes(column) if isinstance(column, Labels) else column
         keys, groups = np.unique(values, return_inverse=True)
-        sums = block.group_sums(groups, len(keys), times(terms(block)[0], block.counts))
-        return _Totals(((keys, sums),))
+        return _Totals(((keys, add_up(block, groups, len(keys))),))
 
-    return rows.holding(rows.design.width).reduce(summarize).added().pieces[0][1]
+    return rows.reduce(summarize).added().pieces[0][1]
