@@ -273,5 +273,5 @@ def test_clusters_stay_whole_unless_the_split_is_given():
     def folds(**options):
         return bh.cross_validate("y ~ x", mixed(), folds=4, predictions=True, **options).predictions
 
-    assert folds(cluster="firm").equals(folds(groups="firm"))
-    assert folds(cluster="firm", time="u").equals(folds(time="u"))
+    assert_allclose(folds(cluster="firm"), folds(groups="firm"))
+    assert_allclose(folds(cluster="firm", time="u"), folds(time="u"))

@@ -88,6 +88,7 @@ def test_an_offset_costs_no_digits():
         (["x = "], "cannot be read"),
         (["2 x = 1"], "cannot be read"),
         (["g[B] = 0"], r"Did you mean 'g\[b\]'"),
+        (["g[a] = g[b]"], "baseline level has none"),
         (["xz = 0"], "no coefficient 'xz'"),
         (["I(2 * x) = z"], "no estimate"),
         (["g[c] = x"], "Separation"),
@@ -100,3 +101,8 @@ def test_refusals(texts, message):
         fit = bh.logit("b ~ x + z + I(2*x) + g", data, cluster="three")
     with pytest.raises(bh.BetahatError, match=message):
         fit.test(*texts)
+
+
+def test_an_interaction_written_in_another_order_is_pointed_to():
+    with pytest.raises(bh.BetahatError, match=r"Did you mean 'x:g\[b\]'"):
+        bh.ols("y ~ x * g", mixed()).test("g[b]:x = 0")

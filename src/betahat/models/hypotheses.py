@@ -51,10 +51,13 @@ def read_hypotheses(
 
 def no_such_coefficient(name: object, names: Collection[str]) -> BetahatError:
     """Return the refusal for a name that is not one of a fit's."""
-    return BetahatError(
-        f"The fit has no coefficient {name!r}.{suggestion(str(name), names)} It has "
-        f"{listing(names, 12)}."
-    )
+    text = str(name)
+    reordered = [own for own in names if sorted(own.split(":")) == sorted(text.split(":"))]
+    hint = suggestion(reordered[0] if reordered else text, names)
+    factor, bracket, _ = text.partition("[")
+    if bracket and not reordered and any(own.startswith(factor + bracket) for own in names):
+        hint += " A factor's baseline level has none, and counts as 0."
+    return BetahatError(f"The fit has no coefficient {name!r}.{hint} It has {listing(names, 12)}.")
 
 
 def _squeezed(text: str) -> str:

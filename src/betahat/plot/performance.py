@@ -182,6 +182,11 @@ def _one(result: object, kind: type[T], plot: str) -> tuple[T, str]:
     name = kind.__name__.lower()
     if isinstance(result, kind):
         return result, ""
+    if kind is Calibration and isinstance(result, CrossValidation):
+        raise BetahatError(
+            "Cross-validation keeps no calibration table. Run cross_validate with "
+            "predictions=True, and give their truth and probability to bh.calibration."
+        )
     if not isinstance(result, Evaluation | CrossValidation) or not hasattr(result, name):
         raise canvas.refusal(result, plot, f"the result of bh.evaluate(fit, data) or bh.{name}")
     if (found := getattr(result, name)) is None:

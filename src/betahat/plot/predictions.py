@@ -129,7 +129,8 @@ def fitted(
     _draw_rows(ax, fit, sample, xs, sample.block.y if many else owners, shifts)
     entries = _draw_traces(ax, grid, traces, shifts if along.discrete else None)
     if len(entries) > 1:
-        canvas.legend(ax, entries, group.name if group else fit.design.response.expr.text)
+        title = group.name if group else fit.design.response.expr.text
+        canvas.legend(ax, entries, title, beside=along.discrete)
     kinds = ["confidence", "confidence (dark) and prediction (light)"]
     bands = len(traces[0].bands)
     return canvas.finish(

@@ -205,7 +205,7 @@ def ranking(compared: Comparison) -> Section:
 def threshold_choice(roc: Roc, start: float | None, rows: str, model: str) -> Section:
     """Offer the slider. With no threshold of its own, a fit starts at 0.5."""
     words = (
-        f"A lower threshold makes {model} find more rows of {label_text(roc.positive)}, and raise "
+        f"A lower threshold makes {model} find more cases of {label_text(roc.positive)}, and raise "
         "more false alarms. Move the slider to see the trade; each stop counts every row."
     )
     ties = "Given no threshold, knn settles a tied vote by distance. Here a tie is not above 0.5."
@@ -230,13 +230,13 @@ def _verdict(result: Evaluation | CrossValidation) -> str:
     cut = confusion.threshold
     rule = "Taking the likeliest class" if cut is None else f"At a threshold of {cut:.6g}"
     words = (
-        f"{rule}, it is wrong for {percent(metrics['error_rate'])} of rows; always guessing "
+        f"{rule}, it is wrong for {percent(metrics['error_rate'])} of cases; always guessing "
         f"the commonest class is wrong for {percent(confusion.null_error_rate)}."
     )
     if result.roc is None:
         return words
     negative, positive = map(label_text, result.roc.classes)
     return (
-        f"{words} Given one row of {positive} and one of {negative}, it ranks them rightly "
+        f"{words} Given one case of {positive} and one of {negative}, it ranks them rightly "
         f"{percent(metrics['auc'])} of the time (the AUC; guessing gives 50%)."
     )

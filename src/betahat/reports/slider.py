@@ -15,7 +15,7 @@ _RATES = (
     ("specificity", "Specificity", "of the truly {0}, the share predicted {0}"),
     ("precision", "Precision", "of those predicted {1}, the share that are"),
     ("npv", "Negative predictive value", "of those predicted {0}, the share that are"),
-    ("error_rate", "Error rate", "of all rows, the share predicted wrongly"),
+    ("error_rate", "Error rate", "of all cases, the share predicted wrongly"),
 )
 
 

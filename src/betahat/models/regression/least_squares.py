@@ -120,10 +120,13 @@ class LeastSquaresFit(CoefficientFit):
     def closing(self) -> list[tuple[str, str]]:
         found = self.statistics()
         shown = {name: number(value) for name, value in found.items()}
+        caveats = ["uncentred"] * (not self.has_constant) + ["less offset"] * bool(
+            self.design.offsets
+        )
         lines = [
             ("Residual SD", f"{shown['sigma']} on {self.df_residual:,} degrees of freedom"),
             (
-                "R²" if self.has_constant else "R² (uncentred)",
+                f"R² ({', '.join(caveats)})" if caveats else "R²",
                 f"{shown['r_squared']}, adjusted {shown['adj_r_squared']}",
             ),
         ]
