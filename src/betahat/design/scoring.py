@@ -69,7 +69,9 @@ class Scorer(NamedTuple):
 
     def batch_rows(self, added: int = 0) -> int:
         """Return how many rows to score at a time, holding `added` numbers for each."""
-        most = self.block_rows or self.design.block_rows
+        # Scoring makes more temporaries than fitting does, and smaller blocks keep them in cache.
+        fitting = self.design.block_rows
+        most = self.block_rows or max(fitting // 3, min(fitting, 8_192))
         return min(most, max(256, 2_000_000 // max(self.size, added)))
 
     def stream(self, table: Table, *, added: int = 0) -> Iterator[Floats]:
