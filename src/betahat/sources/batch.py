@@ -1,7 +1,7 @@
 """A run of rows in the one form that every source produces."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -25,7 +25,8 @@ class Field:
     single: bool = False  # stored as float32, so dependencies hold only to that precision
     width: int | None = None  # the columns of a 2-D array
     typed: bool = False  # from a text file or spreadsheet, where letter case may be a slip
-    duration: bool = False  # counted in days
+    # Counted in days. Only the note made at fitting needs this, so model files leave it out.
+    duration: bool = field(default=False, metadata={"saved": False})
 
 
 @dataclass(frozen=True, eq=False)

@@ -161,7 +161,9 @@ def _mapping(key: Any, value: Any) -> Codec:
 
 def _record(record: Any) -> Codec:
     hints = get_type_hints(record)
-    names = getattr(record, "_fields", ()) or [f.name for f in dataclasses.fields(record) if f.init]
+    names = getattr(record, "_fields", ()) or [
+        f.name for f in dataclasses.fields(record) if f.init and f.metadata.get("saved", True)
+    ]
     parts = {name: codec(hints[name]) for name in names}
 
     def read(saved: Any) -> Any:
