@@ -280,9 +280,10 @@ def _compare(call: Call, left: Column, right: Column) -> Bools:
         left = np.array([_days(call.args[0].value)])
     if isinstance(call.args[1], Text) and not isinstance(left, Labels):
         right = np.array([_days(call.args[1].value)])
-    if not (_is_text(left) or _is_text(right)):
+    texts = _is_text(left), _is_text(right)
+    if not any(texts):
         return compare(_numbers(left), _numbers(right))
-    sides, mixed = (as_labels(left), as_labels(right)), _is_text(left) != _is_text(right)
+    sides, mixed = (as_labels(left), as_labels(right)), not all(texts)
     loose = mixed or any(side.typed for side in sides)
     key = partial(loose_text, numeric=mixed) if loose else label_text
     places: dict[Label, int] = {}

@@ -69,7 +69,7 @@ class Variable:
     def _find(self, label: Label) -> int:
         place = self._exact.get(label)
         if place is None:
-            numeric = not any(isinstance(level, str) for level in (self.levels or ())[:1])
+            numeric = not (self.levels and isinstance(self.levels[0], str))
             place = self._by_text.get(loose_text(label, numeric=numeric), -1)
         return place
 

@@ -32,8 +32,7 @@ def holding_factors(
     def rewrite(expr: Expr) -> Expr:
         if not isinstance(expr, Call):
             return expr
-        kinds = {design.fields[name].kind for name in columns_of(expr)}
-        if is_condition(expr) and kinds and kinds <= {"number", "date"}:
+        if is_condition(expr) and _reads_only_numbers(design, expr):
             return hold(Variable(expr, (False, True)))
         new = replace(expr, args=tuple(map(rewrite, expr.args)))
         if expr.source in state:
@@ -44,6 +43,11 @@ def holding_factors(
     variables = [replace(v, expr=columns.get(v.expr) or rewrite(v.expr)) for v in design.variables]
     offsets = tuple(map(rewrite, design.offsets))
     return replace(design, variables=tuple(variables), offsets=offsets, state=state), held
+
+
+def _reads_only_numbers(design: Design, expr: Expr) -> bool:
+    kinds = {design.fields[name].kind for name in columns_of(expr)}
+    return bool(kinds) and kinds <= {"number", "date"}
 
 
 def _unwrapped(expr: Expr) -> Expr:

@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Design, Rows
+from betahat.design.block import level_sums
 from betahat.design.expressions import evaluate
 from betahat.formula import Expr, Name, columns_of
 from betahat.models.influence import linear_influence
@@ -48,7 +49,7 @@ def totals_by_cluster(rows: Rows, terms: Callable[[Block], Floats]) -> Floats:
     """Add up a block's (k, rows) terms within the fit's clusters, as (k, clusters)."""
 
     def add_up(block: Block, groups: Ints, n_groups: int) -> Floats:
-        return np.column_stack([np.bincount(groups, own, n_groups) for own in terms(block)])
+        return level_sums(groups, n_groups, None, terms(block))
 
     return cluster_sums(rows, add_up).T
 

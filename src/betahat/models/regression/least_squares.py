@@ -120,9 +120,9 @@ class LeastSquaresFit(CoefficientFit):
     def closing(self) -> list[tuple[str, str]]:
         found = self.statistics()
         shown = {name: number(value) for name, value in found.items()}
-        caveats = ["uncentred"] * (not self.has_constant) + ["less offset"] * bool(
-            self.design.offsets
-        )
+        caveats = [] if self.has_constant else ["uncentred"]
+        if self.design.offsets:
+            caveats.append("less offset")
         lines = [
             ("Residual SD", f"{shown['sigma']} on {self.df_residual:,} degrees of freedom"),
             (
