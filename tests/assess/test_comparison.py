@@ -80,7 +80,40 @@ def test_all_models_use_the_same_rows():
     )
     with quietly():
         found = bh.compare("y ~ x", data, {"small": "ols", "big": "y ~ z + g"})
-    assert {(cv.nobs, cv.n_unscored) for cv in found.results.values()} == {(data["z"].count(), 1)}
+    assert {cv.n_held_out for cv in found.results.values()} == {data["z"].count()}
+    unscored = {name: cv.n_unscored for name, cv in found.results.items()}
+    assert unscored == {"small": 0, "big": 1, "baseline": 0}
+    assert "1 row for big" in str(found)
+
+
+def test_no_route_is_flattered_by_a_factor_of_rare_levels():
+    rng = np.random.default_rng(5)
+    y = np.r_[rng.normal(size=40), 8 * rng.normal(size=60)]
+    data = {"y": y, "x": rng.normal(size=100), "g": [*"ab" * 20, *map("id{}".format, range(60))]}
+    with quietly():
+        compared = bh.compare("y ~ g", data, ["ols"])
+        curves = [
+            bh.flexibility("y ~ g + poly(x, {degree})", data, degree=[1, 2]),
+            bh.flexibility("y ~ g", data, "knn_regression", k=[3, 5]),
+            bh.learning_curve("y ~ g", data, sizes=[0.6, 1]),
+        ]
+    assert all(cv.metrics["mse"] > 0.9 * y.var() for cv in compared.results.values())
+    for curve in curves:
+        assert (curve.held_out > 0.9 * y.var()).all()
+        assert "Not predicted" in str(curve)
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda data, **options: bh.compare("b ~ x", data, ["lda"], **options),
+        lambda data, **options: bh.flexibility("b ~ x", data, "knn", k=[1, 3], **options),
+        lambda data, **options: bh.learning_curve("b ~ x", data, "lda", sizes=[1], **options),
+    ],
+)
+def test_nothing_is_chosen_by_an_auc_that_there_is_none_of(choose):
+    with pytest.raises(bh.BetahatError, match="no AUC"):
+        choose(mixed()[:30], folds="loo", by="auc")
 
 
 def test_refitting_leaves_the_fold_column_out_of_the_dot():

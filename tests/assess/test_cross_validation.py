@@ -16,11 +16,13 @@ def refitting(formula, data, model, folds, forward=False, **options):
     """Predict each fold from the others with nothing but `fit` and `predict`."""
     found = {}
     for fold in np.unique(folds[folds > 0]):
-        fit = bh.fit(
-            formula, data.filter(folds < fold if forward else folds != fold), model, **options
-        )
+        training = data.filter(folds < fold if forward else folds != fold)
+        fit = bh.fit(formula, training, model, **options)
         predict = fit.predict_proba if MODELS[model].classifies else fit.predict
         values = predict(data.filter(folds == fold), unseen="missing")
+        if (lost := np.isnan(values.reshape(len(values), -1)[:, 0])).any():
+            y = training[formula.split()[0]].to_numpy()
+            values[lost] = [np.mean(y == c) for c in fit.classes] if values.ndim == 2 else y.mean()
         found |= zip(np.flatnonzero(folds == fold), values, strict=True)
     return np.array([found[row] for row in sorted(found)])
 
@@ -67,9 +69,9 @@ def test_shortcuts_refit_nothing_and_equal_refitting(monkeypatch, formula, model
 def test_a_level_that_a_fold_loses_is_counted(folds, level):
     data = mixed()[:60].with_columns(g=pl.Series([level, *mixed()["g"][1:60]]))
     assert assert_equals_refitting("y ~ x + g", data, "ols", folds).n_unscored == 1
-    with pytest.warns(bh.BetahatWarning, match="Left out 1 held-out row") as caught:
+    with pytest.warns(bh.BetahatWarning, match="Judged 1 held-out row") as caught:
         assert np.isfinite(bh.cross_validate("y ~ x + g", data, folds=folds).metrics["mse"])
-    assert len([w for w in caught if "Left out" in str(w.message)]) == 1
+    assert len([w for w in caught if "Judged" in str(w.message)]) == 1
 
 
 @pytest.mark.parametrize(
@@ -172,7 +174,7 @@ def test_counts_act_as_repeated_rows(formula, model, folds):
     repeated = data[np.repeat(np.arange(50), data["k"])]
     counted = bh.cross_validate(formula, data, model, folds=folds, counts="k")
     expected = bh.cross_validate(formula, repeated, model, folds=folds)
-    assert counted.metrics == pytest.approx(expected.metrics)
+    assert counted.metrics == pytest.approx(expected.metrics, nan_ok=True)
     assert counted.std_errors == pytest.approx(expected.std_errors, nan_ok=True)
 
 
@@ -206,14 +208,67 @@ def test_the_metrics_follow_their_definitions():
     assert len(cv.by_fold()) == 140
 
 
-def test_auc_is_pooled_only_where_a_fold_lacks_a_class():
+def test_the_auc_is_a_mean_over_folds_and_the_curve_says_that_it_is_pooled():
     cv = bh.cross_validate("b ~ x", mixed(), predictions=True)
     rows = cv.predictions
     aucs = [bh.roc(part["truth"], part["p_1"]).auc for part in rows.partition_by("fold")]
     assert_allclose(cv.metrics["auc"], np.mean(aucs))
     assert_allclose(cv.roc.auc, bh.roc(rows["truth"], rows["p_1"]).auc)
-    alone = bh.cross_validate("b ~ x", mixed()[:40], folds="loo")
-    assert alone.metrics["auc"] == alone.roc.auc
+    assert "mean over folds" in str(cv) and "pooled" in str(cv.roc)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("b ~ x", {"folds": "loo"}),
+        ("b ~ x", {"folds": 38}),
+        ("b ~ x", {"folds": "loo", "groups": "u"}),
+        ("s ~ x", {"folds": "loo", "trials": "m"}),
+        ("three ~ x", {"folds": "loo"}),
+    ],
+)
+def test_tiny_folds_give_no_auc(formula, options):
+    cv = bh.cross_validate(formula, mixed()[:40], **options)
+    assert np.isnan(cv.metrics["auc"]) and "no AUC" in str(cv)
+    assert cv.roc is None or np.isnan([cv.roc.auc, *cv.roc.auc_interval()]).all()
+
+
+def test_folds_of_one_class_do_not_bias_the_auc_of_noise():
+    y, rng = np.arange(60) < 5, np.random.default_rng(3)
+    with quietly():
+        runs = [bh.cross_validate("y ~ x", {"x": rng.normal(size=60), "y": y}) for _ in range(60)]
+    assert np.mean([cv.metrics["auc"] for cv in runs]) == pytest.approx(0.5, abs=0.07)
+    own = runs[0].by_fold()["auc"].drop_nans().drop_nulls()
+    assert len(own) == 5
+    assert_allclose(runs[0].std_errors["auc"], own.std() / 5**0.5)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_rows_that_cannot_be_predicted_get_the_training_mean(model):
+    response = "b" if model == "logit" else "three" if MODELS[model].classifies else "y"
+    data = mixed().with_columns(g=pl.Series([*"ABCDEF", *mixed()["g"][6:]]))
+    options = {"shrinkage": 0.5} if model == "qda" else {}
+    cv = assert_equals_refitting(f"{response} ~ x + g", data, model, **options)
+    assert cv.n_unscored == 6
+    assert dict(cv.facts())["Not predicted"].startswith("6 rows")
+
+
+@pytest.mark.parametrize("folds", [4, "loo"])
+def test_rows_that_cannot_be_predicted_count_in_the_error(folds):
+    y = np.r_[np.zeros(30), [9.0, -9.0] * 5] + np.arange(40)
+    data = {"y": y, "g": [*"ab" * 15, *"ABCDEFGHIJ"], "base": np.arange(40.0)}
+    with quietly():
+        cv = bh.cross_validate("y ~ g + offset(base)", data, folds=folds, predictions=True)
+    errors = (cv.predictions["truth"] - cv.predictions["predicted"]).to_numpy()
+    assert_allclose(cv.metrics["mse"], np.mean(errors**2))
+    assert cv.metrics["mse"] == pytest.approx(81 / 4, rel=0.2)
+
+
+def test_the_header_counts_the_rows_that_time_scored():
+    cv = bh.cross_validate("y ~ x", mixed(), time="u", folds=3, predictions=True)
+    assert cv.n_held_out == len(cv.predictions) == 300
+    assert "400, of which 300 scored" in str(cv)
+    assert "300 scored" in str(bh.learning_curve("y ~ x", mixed(), time="u", folds=3, sizes=[1]))
 
 
 def test_a_class_that_a_fold_never_saw_is_an_error():

@@ -11,13 +11,19 @@ from betahat.assess.candidates import run_alike
 from betahat.assess.cross_validation import CrossValidation
 from betahat.assess.folds import Splitting
 from betahat.assess.marks import HIGHER_IS_BETTER
-from betahat.assess.rounds import metric_notes, over_repeats
+from betahat.assess.rounds import estimate_of, metric_notes, over_repeats
 from betahat.assess.seeds import Rng
-from betahat.assess.study import Candidate, Study, candidate_of, open_study, reserved_columns
+from betahat.assess.study import (
+    Candidate,
+    Study,
+    candidate_of,
+    null_model,
+    open_study,
+    reserved_columns,
+)
 from betahat.design import Roles
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, require_choice, warn
-from betahat.formula import parse
 from betahat.levels import Label
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Classifier, Fit
@@ -171,7 +177,8 @@ class Comparison(Displayed):
             closing.append(("Within 2 SE", ", ".join(close)))
         failed = failure_notes(self.failures)
         title = f"Comparison of models: {self.formula}"
-        return Summary(title, best.facts(), [Grid(shown)], closing, [*failed, *self.notes])
+        facts = best.facts({name: each.n_unscored for name, each in self.results.items()})
+        return Summary(title, facts, [Grid(shown)], closing, [*failed, *self.notes])
 
     def _result(self, model: str | None) -> CrossValidation:
         if model is not None:
@@ -202,7 +209,7 @@ def compare(
     formula : str
         Used by each model that does not bring its own.
     data : frame, dict, path or source
-        The rows. One that any model lacks a value for, or cannot predict, is left out for all.
+        The rows. One that any model lacks a value for is left out for all.
     models : list or dict, optional
         Names, specs, formulas or (formula, model) pairs; a dict names them. By default, the
         models that suit the response.
@@ -246,17 +253,14 @@ def compare(
     if not results.keys() - {BASELINE}:
         reasons = " ".join(f"{name}: {why}" for name, why in failures.items() if name != BASELINE)
         raise DataError(f"No model could be fitted. {reasons}")
-    if classifies and BASELINE in results:
-        # It ranks no row above another; pooling folds would only show how their rates differ.
-        blind = results[BASELINE]
-        results[BASELINE] = replace(blind, metrics={**blind.metrics, "auc": 0.5})
     alerts = said_once({name: result.alerts for name, (_, result) in found.items()}, len(found))
     warn(*alerts)
     remarks = {name: metric_notes(each.rounds) for name, each in results.items()}
     notes += [*alerts, *said_once(remarks, len(found))]
 
     sign = -1 if by in HIGHER_IS_BETTER else 1
-    losses = np.nan_to_num([sign * each.metrics[by] for each in results.values()], nan=np.inf)
+    estimates = [estimate_of(each.rounds, by)[0] for each in results.values()]
+    losses = np.nan_to_num(sign * np.array(estimates), nan=np.inf)
     order = [list(results)[place] for place in np.argsort(losses, kind="stable")]
     best = next(name for name in order if name != BASELINE)
     if order[0] == BASELINE:
@@ -314,10 +318,7 @@ def _rivals(
 
 
 def _baseline(study: Study) -> Candidate:
-    design, n_classes = study.design, len(study.classes)
-    model = "multinomial" if n_classes > 2 else "logit" if n_classes else "ols"
-    formula = f"{parse(design.formula).response.source} ~ 1"
-    return Candidate(formula, Spec(model, design.roles.named()))
+    return null_model(replace(study.design, offsets=()), bool(study.classes))
 
 
 def _difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[float, float]:
@@ -326,8 +327,7 @@ def _difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[f
     if by == "r_squared":
         return gap, np.nan
     metric = "mse" if by == "rmse" else by
-    with np.errstate(invalid="ignore"):
-        pairs = zip(one.rounds, best.rounds, strict=True)
-        _, error = over_repeats([a.mean(a.by_fold[metric] - b.by_fold[metric]) for a, b in pairs])
+    pairs = zip(one.rounds, best.rounds, strict=True)
+    _, error = over_repeats([own.mean(metric, minus=other) for own, other in pairs])
     # A difference of roots is the difference of their squares over their sum.
     return gap, error / (one.metrics[by] + best.metrics[by]) if by == "rmse" and error else error

@@ -1,7 +1,7 @@
 """Estimate a model's error on new rows by holding out folds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,11 @@ import numpy as np
 from betahat.assess.folds import Splitting
 from betahat.assess.held_out import Result, Trial, run
 from betahat.assess.marks import ClassMarks
-from betahat.assess.rounds import Round, estimates_of, metric_notes
+from betahat.assess.rounds import Round, count_unscored, estimates_of, metric_notes
 from betahat.assess.seeds import Rng
 from betahat.assess.study import Candidate, Study, candidate_of, open_study
 from betahat.display import Displayed, Grid, Summary, frame
-from betahat.errors import BetahatError, DataError, require_flag, warn
+from betahat.errors import BetahatError, DataError, counted, require_flag, warn
 from betahat.levels import Label, label_text
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.roc_curve import Roc
@@ -22,6 +22,15 @@ from betahat.models.registry import Spec
 
 if TYPE_CHECKING:
     import polars as pl
+
+_POOLED = (
+    "This curve and its AUC are of the out-of-fold predictions pooled over the folds. The AUC of "
+    "the cross-validation itself is the mean of the folds' own."
+)
+_POOLED_WITHOUT_AUC = (
+    "This curve is of the out-of-fold predictions pooled over the folds. Some folds hold only one "
+    "class, which biases it downwards, so it is given no AUC."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +42,8 @@ class CrossValidation(Displayed):
     metrics: Mapping[str, float]
     std_errors: Mapping[str, float]  # NaN for a metric of pooled predictions
     nobs: int
-    n_unscored: int  # held-out rows that got no prediction, in the worst repeat
+    n_held_out: int  # fewer than `nobs` with time=, whose first span is only trained on
+    n_unscored: int  # held-out rows left to the model with no predictors, in the worst repeat
     folds: str  # in words
     classes: tuple[Label, ...]  # empty for a numeric response
     positive: Label | None
@@ -56,7 +66,8 @@ class CrossValidation(Displayed):
             metrics={name: pair[0] for name, pair in found.items()},
             std_errors={name: pair[1] for name, pair in found.items()},
             nobs=int(study.design.census.nobs),
-            n_unscored=int(max(one.pooled.n_unscored for one in rounds)),
+            n_held_out=int(rounds[0].pooled.nobs),
+            n_unscored=count_unscored(rounds),
             folds=folds.description,
             classes=classes,
             positive=classes[study.event] if len(classes) == 2 else None,
@@ -68,12 +79,19 @@ class CrossValidation(Displayed):
 
     @cached_property
     def roc(self) -> Roc | None:
-        """For two classes, the ROC curve of the first repeat's out-of-fold probabilities."""
+        """For two classes, the ROC curve of the first repeat's pooled out-of-fold probabilities.
+
+        Its AUC is NaN if some fold holds only one class, since pooling then biases it.
+        """
         marks = self.rounds[0].pooled.marks
         if self.positive is None or not isinstance(marks, ClassMarks):
             return None
         negative = self.classes[1 - self.classes.index(self.positive)]
-        return marks.roc(negative, self.positive)
+        if (roc := marks.roc(negative, self.positive)) is None:
+            return None
+        if self.rounds[0].every_fold_has_auc:
+            return replace(roc, notes=(_POOLED,))
+        return replace(roc, auc=np.nan, notes=(_POOLED_WITHOUT_AUC,))
 
     @property
     def confusion(self) -> Confusion | None:
@@ -104,11 +122,14 @@ class CrossValidation(Displayed):
         values = {k: np.concatenate([one.by_fold[k] for one in rounds]) for k in rounds[0].by_fold}
         return frame({"repeat": repeats, "fold": names * len(rounds), **values})
 
-    def facts(self) -> list[tuple[str, str]]:
-        """Return the lines above the summary's table."""
-        facts = [("Rows", f"{self.nobs:,}"), ("Folds", self.folds)]
+    def facts(self, n_unscored: Mapping[str, int] | None = None) -> list[tuple[str, str]]:
+        """Return the lines above the summary's table; `n_unscored` is for several models."""
+        facts = row_facts(self.nobs, self.n_held_out, n_unscored or {"": self.n_unscored})
+        facts.append(("Folds", self.folds))
         if self.positive is not None:
             facts.append(("Positive class", label_text(self.positive)))
+        if not np.isnan(self.metrics.get("auc", np.nan)):
+            facts.append(("AUC", "mean over folds, not pooled"))
         return facts
 
     def summary(self) -> Summary:
@@ -178,6 +199,24 @@ def cross_validate(
         result = run(Trial(study, study.candidates[0], keep=predictions))
         warn(*result.alerts)
         return CrossValidation.of(study, study.candidates[0], result, predictions)
+
+
+def row_facts(
+    nobs: float, n_held_out: float, n_unscored: Mapping[str, int]
+) -> list[tuple[str, str]]:
+    """Say how many rows were scored, and how many each named model could not predict."""
+    rows = f"{nobs:,.0f}"
+    if n_held_out < nobs:
+        rows += f", of which {n_held_out:,.0f} scored; the earliest are only trained on"
+    facts = [("Rows", rows)]
+    if any(n_unscored.values()):
+        counts = [
+            counted(n, "row") + (name and f" for {name}") for name, n in n_unscored.items() if n
+        ]
+        facts.append(
+            ("Not predicted", f"{', '.join(counts)}; judged by the model with no predictors")
+        )
+    return facts
 
 
 def _predictions(study: Study, rounds: Sequence[Round]) -> "pl.DataFrame":

@@ -11,10 +11,11 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.assess.alerts import failure_notes, said_once
 from betahat.assess.candidates import run_alike
+from betahat.assess.cross_validation import row_facts
 from betahat.assess.folds import Splitting
 from betahat.assess.held_out import Result, Trial, judge, run
 from betahat.assess.marks import HIGHER_IS_BETTER, REGRESSION_METRICS, measure
-from betahat.assess.rounds import Marker, estimates_of
+from betahat.assess.rounds import Marker, count_unscored, estimate_of
 from betahat.assess.seeds import Rng, uniforms
 from betahat.assess.settings import distinct_values, in_braces, varied_setting, with_setting
 from betahat.assess.study import Candidate, Study, candidate_of, open_study
@@ -56,6 +57,7 @@ class Curve(Displayed):
     held_out: Floats
     std_error: Floats  # of `held_out`
     folds: str  # in words
+    row_facts: Sequence[tuple[str, str]]  # how many rows were scored, and how many not predicted
     notes: tuple[str, ...]
 
     def tidy(self) -> "pl.DataFrame":
@@ -70,7 +72,8 @@ class Curve(Displayed):
     def summary(self) -> Summary:
         """Describe the folds and the table."""
         title = f"Error along {self.parameter}, for {self.spec!r}: {self.formula}"
-        facts = [("Metric", self.by), ("Folds", self.folds)]
+        metric = "auc: mean over folds, not pooled" if self.by == "auc" else self.by
+        facts = [("Metric", metric), *self.row_facts, ("Folds", self.folds)]
         return Summary(title, facts, [Grid(self.tidy_columns())], (), self.notes)
 
 
@@ -138,9 +141,9 @@ def flexibility(
     with open_study(wanted, data, splitting, options.get("positive")) as study:
         by, spec = _metric(study, by), study.candidates[0].spec
         if parameter == "k" and not in_formula:
-            rows, alerts = _along_k(study, values, by)
+            rows, results, alerts = _along_k(study, values, by)
         else:
-            rows, alerts = _along(study, [f"{parameter}={value}" for value in values], by)
+            rows, results, alerts = _along(study, [f"{parameter}={value}" for value in values], by)
     warn(*alerts)
     training, held_out, std_error = np.array(rows).T
 
@@ -162,6 +165,7 @@ def flexibility(
         held_out=held_out,
         std_error=std_error,
         folds=study.folds.description,
+        row_facts=_row_facts(study, results),
         notes=(*study.notes, *alerts),
         best=values[best],
         one_se=values[next(near, best)],
@@ -211,7 +215,7 @@ def learning_curve(
     if not all(isinstance(share, Real) and 0 < float(share) <= 1 for share in shares):
         raise BetahatError("sizes are shares of the training rows, above 0 and up to 1.")
     wanted = candidate_of(formula, model, options)
-    rows, said, failures = [], {}, {}
+    rows, results, failures = [], {}, {}
     with open_study([wanted], data, splitting, options.get("positive")) as study:
         by, trial = _metric(study, by), Trial(study, study.candidates[0])
         for share in track(shares, len(shares), "Training sizes"):
@@ -221,9 +225,9 @@ def learning_curve(
             except BetahatError as error:
                 failures[name] = str(error)
                 continue
-            rows.append([*np.mean(trained, axis=0), *estimates_of(result.rounds[0])[by]])
-            said[name] = result.alerts
-    alerts = _alerts(said, failures)
+            rows.append([*np.mean(trained, axis=0), *estimate_of(result.rounds[0], by)])
+            results[name] = result
+    alerts = _alerts(results, failures)
     warn(*alerts)
     nobs, training, held_out, std_error = np.array(rows).T
     return Curve(
@@ -236,6 +240,7 @@ def learning_curve(
         held_out=held_out,
         std_error=std_error,
         folds=study.folds.description,
+        row_facts=_row_facts(study, results),
         notes=(*study.notes, *alerts),
     )
 
@@ -257,40 +262,52 @@ def _points(trial: Trial, result: Result, by: str) -> list[list[float]]:
     with collecting_warnings():  # the folds have said it
         fit = trial.candidate.fit(table, trial.study.positive)
     pairs = zip(_training_errors(trial, fit, table, by), result.rounds, strict=True)
-    return [[training, *estimates_of(rounds)[by]] for training, rounds in pairs]
+    return [[training, *estimate_of(rounds, by)] for training, rounds in pairs]
 
 
-def _along(study: Study, names: Sequence[str], by: str) -> tuple[list[list[float]], list[str]]:
+def _along(
+    study: Study, names: Sequence[str], by: str
+) -> tuple[list[list[float]], dict[str, Result], list[str]]:
     found, failures = run_alike(study, dict(zip(names, study.candidates, strict=True)))
-    alerts = _alerts({name: result.alerts for name, (_, result) in found.items()}, failures)
+    results = {name: result for name, (_, result) in found.items()}
+    alerts = _alerts(results, failures)
     points = {k: _points(Trial(study, c), result, by)[0] for k, (c, result) in found.items()}
-    return [points.get(name, [np.nan] * 3) for name in names], alerts
+    return [points.get(name, [np.nan] * 3) for name in names], results, alerts
 
 
-def _along_k(study: Study, ks: Sequence[int], by: str) -> tuple[list[list[float]], list[str]]:
+def _along_k(
+    study: Study, ks: Sequence[int], by: str
+) -> tuple[list[list[float]], dict[str, Result], list[str]]:
     """Search once in each fold for the most neighbours, which include those of every other k."""
     for k in ks:
         require_count("k", k)
     widest: Candidate = study.candidates[ks.index(max(ks))]
     trial = Trial(study, widest, predict=partial(_for_each_k, ks), n_settings=len(ks))
     result = run(trial)
-    return _points(trial, result, by), result.alerts
+    return _points(trial, result, by), {"": result}, result.alerts
 
 
 def _for_each_k(ks: Sequence[int], fit: Any, block: Block) -> list[Floats]:
     return list((fit.decide_each if fit.model == "knn" else fit.score_each)(block, ks))
 
 
-def _alerts(said: Mapping[str, Sequence[str]], failures: Mapping[str, str]) -> list[str]:
+def _alerts(results: Mapping[str, Result], failures: Mapping[str, str]) -> list[str]:
     failed = failure_notes(failures)
-    if not said:
+    if not results:
         raise DataError(failed[-1])
+    said = {name: result.alerts for name, result in results.items()}
     return [*failed, *said_once(said, len(said))]
+
+
+def _row_facts(study: Study, results: Mapping[str, Result]) -> list[tuple[str, str]]:
+    n_unscored = {name: count_unscored(result.rounds[0]) for name, result in results.items()}
+    n_held_out = next(iter(results.values())).rounds[0][0].pooled.nobs
+    return row_facts(study.design.census.nobs, n_held_out, n_unscored)
 
 
 def _train_on(
     trial: Trial, share: float, by: str, trained: list[tuple[float, float]], table: Table, seed: int
-) -> Fit:
+) -> tuple[Fit, Table]:
     """Fit a share of a fold's training rows, and add their number and error to `trained`."""
     counts = trial.study.design.roles.counts
 
@@ -304,4 +321,4 @@ def _train_on(
     sample = table.then(thin)
     fit = trial.candidate.fit(sample, trial.study.positive)
     trained.append((fit.nobs, _training_errors(trial, fit, sample, by)[0]))
-    return fit
+    return fit, sample

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,8 +12,8 @@ from betahat.arrays import Floats, Ints
 from betahat.assess.alerts import once_each_kind
 from betahat.assess.dealing import folds_of
 from betahat.assess.folds import MOST_FITS
-from betahat.assess.marks import Truth, predictions_of, with_tails
-from betahat.assess.rounds import Held, Marker, Round
+from betahat.assess.marks import predictions_of, with_tails
+from betahat.assess.rounds import Held, Marker, Round, count_unscored
 from betahat.assess.shortcuts import (
     ByFold,
     can_share,
@@ -20,9 +21,8 @@ from betahat.assess.shortcuts import (
     logit_by_fold,
     split_by_fold,
 )
-from betahat.assess.study import SHARED_OPTIONS, Candidate, Study
+from betahat.assess.study import SHARED_OPTIONS, Candidate, Study, null_model
 from betahat.design import Block, Rows
-from betahat.design.block import times
 from betahat.errors import BetahatError, DataError, LimitError, collecting_warnings, counted
 from betahat.models.fit import Classifier, Fit, softmax
 from betahat.models.log_odds.likelihood import with_baseline
@@ -50,11 +50,10 @@ class Trial:
     study: Study
     candidate: Candidate
     keep: bool = False  # whether to keep the predictions
-    skip: Sequence[Ints] | None = None  # for each repeat, rows to leave unscored
     predict: Predict = _alone
     n_settings: int = 1
-    # Fits the candidate to a fold's training rows, given a seed, if not in the usual way.
-    train: Callable[[Table, int], Fit] | None = None
+    # Given a fold's training rows and a seed, returns a fit to a sample of them, and that sample.
+    train: Callable[[Table, int], tuple[Fit, Table]] | None = None
 
 
 class Result(NamedTuple):
@@ -82,22 +81,28 @@ def run(trial: Trial) -> Result:
     steps = track(repeats, len(repeats), "Repeats") if len(repeats) > 1 else repeats
     by_repeat = [_round(trial, repeat, said) for repeat in steps]
     rounds = [list(setting) for setting in zip(*by_repeat, strict=True)]
-    if any(one.pooled.marks is None for setting in rounds for one in setting):
+    if any(one.pooled.n_unscored == one.pooled.nobs for one in rounds[0]):
         raise DataError(
             "No held-out row could be predicted: each has a level that its training rows lack, or "
             "breaks a dependency among their columns. Drop the terms that identify folds or rows."
         )
     alerts = said.by_all + once_each_kind(said.by_fit, len(study.folds.held) * len(repeats))
-    if n_unscored := max(one.pooled.n_unscored for one in rounds[0]):
+    if n_unscored := count_unscored(rounds[0]):
         alerts.append(
-            f"Left out {counted(n_unscored, 'held-out row')} that a fold could not predict, for a "
-            "level unseen in its training rows or a dependency among their columns."
+            f"Judged {counted(n_unscored, 'held-out row')} by the model with no predictors: a fold "
+            "could not predict them, for a level unseen in its training rows or a dependency among "
+            "their columns."
         )
     return Result(rounds, alerts)
 
 
-def judge(trial: Trial, fit: Fit, table: Table, marker: Marker) -> tuple[Held, ...] | None:
-    """Mark a fit's predictions of `table` for each setting; None if it has no rows."""
+def judge(
+    trial: Trial, fit: Fit, table: Table, marker: Marker, null: Fit | None = None
+) -> tuple[Held, ...] | None:
+    """Mark a fit's predictions of `table` for each setting; None if it has no rows.
+
+    The model `null` predicts the rows that the fit cannot.
+    """
     classes, predict, n_settings = trial.study.classes, trial.predict, trial.n_settings
     own = fit.classes if isinstance(fit, Classifier) else []
     places = np.array([classes.index(label) for label in own], np.intp)
@@ -107,12 +112,17 @@ def judge(trial: Trial, fit: Fit, table: Table, marker: Marker) -> tuple[Held, .
     scorer = fit.scorer("missing")._replace(
         compute=lambda block: np.vstack(predict(fit, block)), size=size
     )
+    backup = null and null.scorer()._replace(
+        compute=partial(predictions_of, null), size=1 + len(own)
+    )
 
     def hold(batch: Batch) -> tuple[Held, ...]:
         truth, rows = marker.truth(batch, responses), np.arange(len(batch))
         each = np.split(scorer.score(batch)[0], n_settings)
+        fallback = _widened(backup.score(batch)[0], places, len(classes)) if backup else None
         return tuple(
-            marker.hold(batch, rows, truth, _widened(x, places, len(classes))) for x in each
+            marker.hold(batch, rows, truth, _widened(x, places, len(classes)), fallback)
+            for x in each
         )
 
     return engine.reduce(table, hold, scorer.batch_rows())
@@ -133,8 +143,7 @@ def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
 def _round(trial: Trial, repeat: int, said: _Said) -> list[Round]:
     study, candidate, folds = trial.study, trial.candidate, trial.study.folds
     dealt = folds.dealt(study.rows.table, repeat)
-    skip = None if trial.skip is None else trial.skip[repeat]
-    marker = Marker(study.design, study.event, trial.keep, skip)
+    marker = Marker(study.design, study.event, trial.keep)
 
     def refit(wanted: Sequence[int]) -> Iterator[tuple[int, Sequence[Held]]]:
         if len(wanted) > MOST_FITS:
@@ -161,9 +170,9 @@ def _round(trial: Trial, repeat: int, said: _Said) -> list[Round]:
             said.by_all.extend(messages)
             return [_by_leverages(whole, rows, marker, refit)]
     found |= refit([fold for fold in folds.held if fold not in found] if found else folds.held)
-    nobs = study.design.census.nobs if folds.kind == "loo" else None
+    loo = folds.kind == "loo"
     return [
-        Round.of([found[fold][setting] if fold in found else None for fold in folds.held], nobs)
+        Round.of([found[fold][setting] if fold in found else None for fold in folds.held], loo)
         for setting in range(trial.n_settings)
     ]
 
@@ -175,10 +184,19 @@ def _refit(
     training = study.folds.training(dealt, fold, study.design.roles.counts)
     try:
         if trial.train:
-            fit = trial.train(training, seed)
+            fit, training = trial.train(training, seed)
         else:
             fit = trial.candidate.fit(training, study.positive)
-        return judge(trial, fit, dealt.where(lambda batch: folds_of(batch) == fold), marker)
+        held_out = dealt.where(lambda batch: folds_of(batch) == fold)
+        held = judge(trial, fit, held_out, marker)
+        if held and held[0].n_unscored:
+            # Leaving such rows out would flatter the model, as they are often the hardest.
+            with collecting_warnings():
+                null = null_model(fit.design, isinstance(fit, Classifier)).fit(
+                    training, study.positive
+                )
+            held = judge(trial, fit, held_out, marker, null)
+        return held
     except BetahatError as error:
         raise type(error)(f"With fold {study.folds.name(fold)!r} held out: {error}") from None
 
@@ -227,13 +245,13 @@ def _by_leverages(
         own, truth = np.flatnonzero(safe), marker.truth(block.batch)
         errors = (block.y - fit.score(block)[0])[own] / (1 - leverages[own])
         held = marker.hold(block.batch, own, truth, (block.y[own] - errors)[None])
-        shares = _shares(truth.at(own), block.batch.row_numbers()[own], held)
+        shares = np.ones(len(own)) if truth.mass is None else truth.mass[own]
         sample = np.array([places[own], errors, shares])[:, places[own] % stride == 0]
         return held, [sample], places[~safe].tolist()
 
     pooled, samples, doubtful = rows.reduce(hold)
     for fold, (held,) in refit(doubtful):
-        pooled, alone = engine.merge(pooled, held), Round.of([held], 1)
+        pooled, alone = engine.merge(pooled, held), Round.of([held], one_row_each=True)
         if held.marks and fold % stride == 0:
             samples.append(np.array([[fold], alone.by_fold["mae"], alone.shares]))
     places, found, mass = np.hstack(samples)
@@ -242,9 +260,4 @@ def _by_leverages(
     errors[slots], shares[slots] = found, mass
     errors[shares == 0] = np.nan
     by_fold = {"mse": errors**2, "mae": np.abs(errors)}
-    return Round(pooled, by_fold, shares, census.nobs - pooled.n_unscored, one_row_each=True)
-
-
-def _shares(truth: Truth, rows: Ints, held: Held) -> Floats | None:
-    scored = np.isin(rows, held.unscored, invert=True).astype(np.float64)
-    return times(scored, truth.mass)
+    return Round(pooled, by_fold, shares, one_row_each=True)

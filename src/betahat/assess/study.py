@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from betahat.assess.folds import Folds, Splitting, make_folds
 from betahat.design import Design, Roles, Rows, prepare
 from betahat.design.learning import columns_read, expand
+from betahat.design.subsets import formula_of
 from betahat.design.survey import survey
 from betahat.errors import BetahatError, warn
 from betahat.formula import parse
@@ -76,6 +77,14 @@ class Study:
             candidate.formula, table, roles, response="classes" if classes else "number"
         ) as rows:
             return rows
+
+
+def null_model(design: Design, classifies: bool) -> Candidate:
+    """Return the model of a design's response that has only an intercept and any offsets."""
+    model = "ols"
+    if classifies:
+        model = "multinomial" if len(design.classes) > 2 else "logit"
+    return Candidate(formula_of(design, (), intercept=True), Spec(model, design.roles.amounts()))
 
 
 def candidate_of(formula: str, model: str | Spec, options: Mapping[str, Any]) -> Candidate:

@@ -49,7 +49,9 @@ class Roc(Displayed):
 
     @cached_property
     def auc_std_error(self) -> float:
-        """DeLong's standard error of the AUC; NaN if a class has one row."""
+        """DeLong's standard error of the AUC; NaN if a class has one row, or there is no AUC."""
+        if isnan(self.auc):
+            return self.auc
         pairs = (self.negatives, self.positives), (self.positives, self.negatives)
         return sqrt(
             sum(

@@ -50,11 +50,15 @@ def roc(results: object, *, ax: Axes | None = None) -> Figure:
     ax.plot([0, 1], [0, 1], **canvas.GUIDE)
     for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
         (line,) = ax.plot(*roc_points(curve), **stroke)
-        entries.append((line, f"{name}  AUC {curve.auc:.3f}".strip()))
+        area = "no AUC" if np.isnan(curve.auc) else f"AUC {curve.auc:.3f}"
+        entries.append((line, f"{name}  {area}".strip()))
     _unit_square(ax)
     canvas.legend(ax, entries, loc="lower right")
     across, up = "False positive rate (1 − specificity)", f"Sensitivity{_event(curves)}"
-    return canvas.finish(ax, f"ROC curve{rows}", across, up)
+    note = ""
+    if any(isinstance(each, CrossValidation | Comparison) for _, each in _named(results)):
+        note = "Out-of-fold curves and their AUCs are pooled over the folds."
+    return canvas.finish(ax, f"ROC curve{rows}", across, up, note)
 
 
 def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
@@ -195,17 +199,20 @@ def _one(result: object, kind: type[T], plot: str) -> tuple[T, str]:
     return found, f" ({rows_name(result)})"
 
 
+def _named(results: object) -> list[tuple[str, Any]]:
+    """List one result or several, each with its name in a legend."""
+    if isinstance(results, Comparison):
+        return [pair for pair in results.results.items() if pair[0] != BASELINE]
+    if isinstance(results, Mapping):
+        return [(label_text(name), result) for name, result in results.items()]
+    if isinstance(results, list | tuple):
+        return [(f"{k}. {_model(result)}".strip(), result) for k, result in enumerate(results, 1)]
+    return [(_model(results), results)]
+
+
 def _several(results: object, kind: type[T], plot: str) -> tuple[dict[str, T], str]:
     """Name the things to draw, and say which rows they are from."""
-    pairs: list[tuple[str, Any]]
-    if isinstance(results, Comparison):
-        pairs = [pair for pair in results.results.items() if pair[0] != BASELINE]
-    elif isinstance(results, Mapping):
-        pairs = [(label_text(name), result) for name, result in results.items()]
-    elif isinstance(results, list | tuple):
-        pairs = [(f"{k}. {_model(result)}".strip(), result) for k, result in enumerate(results, 1)]
-    else:
-        pairs = [(_model(results), results)]
+    pairs = _named(results)
     if not pairs:
         raise BetahatError(f"plot.{plot} was given nothing to draw. Pass at least one result.")
     found = {name: _one(result, kind, plot) for name, result in pairs}

@@ -233,7 +233,7 @@ def _verdict(result: Evaluation | CrossValidation) -> str:
         f"{rule}, it is wrong for {percent(metrics['error_rate'])} of cases; always guessing "
         f"the commonest class is wrong for {percent(confusion.null_error_rate)}."
     )
-    if result.roc is None:
+    if result.roc is None or np.isnan(metrics["auc"]):
         return words
     negative, positive = map(label_text, result.roc.classes)
     return (
