@@ -66,6 +66,24 @@ def test_the_positive_class_holds_for_every_model():
     assert found.refit(mixed(), "lda", cost_fn=2).positive == 0
 
 
+@pytest.mark.parametrize(
+    "curve",
+    [
+        lambda data, **named: bh.compare("v ~ x", data, ["lda"], **named).roc(),
+        lambda data, **named: bh.cross_validate("v ~ x", data, "qda", **named).roc,
+        lambda data, **named: bh.evaluate(bh.logit("v ~ x", data, **named), data).roc,
+        lambda data, **named: bh.evaluate(bh.lda("v ~ x", data), data, **named).roc,
+    ],
+)
+def test_costs_need_a_named_class_where_only_the_alphabet_chose_one(curve):
+    data = mixed().with_columns(v=np.where(mixed()["b"] == 1, "fraud", "honest"))
+    with pytest.raises(bh.BetahatError, match="positive="):
+        curve(data).best_threshold(cost_fn=4)
+    fraud, honest = (curve(data, positive=label) for label in ("fraud", "honest"))
+    cuts = fraud.best_threshold(cost_fn=4.1), honest.best_threshold(cost_fp=4.1)
+    assert sum(cuts) == pytest.approx(1)
+
+
 def test_a_model_that_cannot_be_fitted_is_listed():
     found = bh.compare("three ~ x", mixed(), ["lda", "logit", bh.spec("knn", k=999), "ols"])
     assert list(found.failures) == ["logit", "knn(k=999)", "ols"]

@@ -101,3 +101,37 @@ def test_missing_values_are_dropped_with_a_warning():
 def test_refusals(call, words):
     with pytest.raises(bh.BetahatError, match=words):
         call()
+
+
+@pytest.mark.parametrize("aim", [{"cost_fn": 5}, {"cost_fp": 5}, {"sensitivity": 0.9}])
+@pytest.mark.parametrize("hold", [list, pd.Categorical])
+def test_an_aim_needs_a_positive_class_that_is_more_than_alphabetical(aim, hold):
+    truth = hold(["ill", "ill", "well", "well"])
+    with pytest.raises(bh.BetahatError, match="positive="):
+        bh.roc(truth, SCORE).best_threshold(**aim)
+    expected = bh.roc(TEXT, SCORE).best_threshold(**aim)
+    assert bh.roc(truth, SCORE, positive="well").best_threshold(**aim) == expected
+    declared = pd.Categorical(["low", "low", "high", "high"], ["low", "high"])
+    assert bh.roc(declared, SCORE).best_threshold(**aim) == expected
+    assert bh.roc(truth, SCORE).best_threshold() == bh.roc(TEXT, SCORE).best_threshold()
+
+
+@pytest.mark.parametrize(
+    "measure", [bh.log_loss, bh.brier_score, bh.roc, bh.auc_by_class, bh.calibration]
+)
+@pytest.mark.parametrize(
+    "truth", [pd.Categorical([*"llhh"], ["l", "h"]), [*"aaBB"], ["9", "9", "10", "10"]]
+)
+def test_unnamed_columns_are_refused_where_their_order_is_in_doubt(measure, truth):
+    matrix = np.column_stack([1 - np.array(SCORE), SCORE])
+    with pytest.raises(bh.BetahatError, match="classes="):
+        measure(truth, matrix)
+    forward = measure(truth, matrix, classes=[truth[0], truth[-1]])
+    backward = measure(truth, matrix[:, ::-1], classes=[truth[-1], truth[0]])
+    assert sorted(str(forward).splitlines()) == sorted(str(backward).splitlines())
+
+
+@pytest.mark.parametrize("headings", ["yes no", "Yes No", "prob_yes prob_no", "p_yes p_no"])
+def test_headings_name_the_columns(headings):
+    frame = pd.DataFrame(np.column_stack([SCORE, 1 - np.array(SCORE)]), columns=headings.split())
+    assert bh.log_loss(TEXT, frame) == pytest.approx(bh.log_loss(TEXT, SCORE))

@@ -17,6 +17,7 @@ from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, DataError, counted, require_flag, warn
 from betahat.levels import Label, label_text
 from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.models.registry import Spec
 
@@ -47,6 +48,7 @@ class CrossValidation(Displayed):
     folds: str  # in words
     classes: tuple[Label, ...]  # empty for a numeric response
     positive: Label | None
+    positive_is_guess: bool  # it merely comes last in the alphabet
     rounds: Sequence[Round]
     fold_names: Sequence[Label]
     predictions: "pl.DataFrame | None"
@@ -71,6 +73,7 @@ class CrossValidation(Displayed):
             folds=folds.description,
             classes=classes,
             positive=classes[study.event] if len(classes) == 2 else None,
+            positive_is_guess=len(classes) == 2 and is_alphabetical_guess(classes, study.positive),
             rounds=rounds,
             fold_names=names,
             predictions=_predictions(study, rounds) if keep else None,
@@ -87,7 +90,7 @@ class CrossValidation(Displayed):
         if self.positive is None or not isinstance(marks, ClassMarks):
             return None
         negative = self.classes[1 - self.classes.index(self.positive)]
-        if (roc := marks.roc(negative, self.positive)) is None:
+        if (roc := marks.roc(negative, self.positive, self.positive_is_guess)) is None:
             return None
         if self.rounds[0].every_fold_has_auc:
             return replace(roc, notes=(_POOLED,))

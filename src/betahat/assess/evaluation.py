@@ -11,8 +11,10 @@ from betahat.design.census import Census
 from betahat.design.scoring import LOST_TO_COLLINEARITY, unchosen_gaps
 from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
+from betahat.levels import Label, positive_index
 from betahat.metrics.class_aucs import ClassAucs
 from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.reliability import Calibration, equal_edges
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Classifier, Fit
@@ -75,7 +77,12 @@ class Evaluation(Displayed):
 
 
 def evaluate(
-    fit: Fit, data: object, *, threshold: float | None = None, unseen: Unseen = "error"
+    fit: Fit,
+    data: object,
+    *,
+    threshold: float | None = None,
+    positive: Label | None = None,
+    unseen: Unseen = "error",
 ) -> Evaluation:
     """Measure a fit's predictions against the responses in `data`.
 
@@ -89,6 +96,8 @@ def evaluate(
     threshold : float, optional
         With two classes, a row is positive when its probability exceeds this. The default is the
         fit's own, or else 0.5.
+    positive : label, optional
+        The event, of two classes. The default is the fit's own.
     unseen : {"error", "missing"}
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
 
@@ -106,6 +115,8 @@ def evaluate(
     """
     if not isinstance(fit, Fit):
         raise BetahatError(f"evaluate takes a fitted model first, not a {type(fit).__name__}.")
+    if positive is not None:
+        fit = _with_positive(fit, positive, threshold)
     if threshold is not None:
         if not isinstance(fit, Classifier):
             raise BetahatError(f"{fit.model} predicts numbers, so it takes no threshold.")
@@ -147,7 +158,7 @@ def evaluate(
         notes=(*rows.notes, *alerts, *notes),
     )
     if isinstance(fit, Classifier) and isinstance(marks, ClassMarks):
-        return _of_classes(found, fit, marks)
+        return _of_classes(found, fit, marks, positive)
     return replace(found, metrics=measure(marks))
 
 
@@ -160,6 +171,18 @@ def roles_in(source: Source, design: Design) -> tuple[Roles, list[str]]:
     if "weights" in kept:
         notes.append(f"Errors are averaged with the weights in {kept['weights']!r}.")
     return Roles(**kept), notes
+
+
+def _with_positive(fit: Fit, positive: Label, threshold: float | None) -> Classifier:
+    if not isinstance(fit, Classifier) or len(fit.classes) != 2:
+        raise BetahatError("positive= is for a response of two classes. Leave it out.")
+    event = positive_index(fit.classes, positive)
+    if event != fit.event and fit.threshold is not None and threshold is None:
+        raise BetahatError(
+            f"The fit's threshold is for {fit.positive!r}. Give a threshold= for {positive!r}, or "
+            "leave positive= out."
+        )
+    return replace(fit, event=event)
 
 
 def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
@@ -191,7 +214,9 @@ def _was_selected_on(fit: Fit, source: Source) -> bool:
         return False
 
 
-def _of_classes(found: Evaluation, fit: Classifier, marks: ClassMarks) -> Evaluation:
+def _of_classes(
+    found: Evaluation, fit: Classifier, marks: ClassMarks, positive: Label | None
+) -> Evaluation:
     classes = tuple(fit.classes)
     if marks.bins is None:
         confusion, aucs = Confusion(marks.matrix, classes), ClassAucs.of(marks.scores, classes)
@@ -201,7 +226,10 @@ def _of_classes(found: Evaluation, fit: Classifier, marks: ClassMarks) -> Evalua
     # Without a threshold, neighbours break a tied vote by distance.
     cut = 0.5 if fit.threshold is None and fit.model != "knn" else fit.threshold
     confusion = Confusion(marks.matrix, classes, pair[1], cut)
-    roc = marks.roc(*pair)
+    named = fit.options.get("positive") if positive is None else positive
+    roc = marks.roc(
+        *pair, fit.event == positive_index(classes) and is_alphabetical_guess(classes, named)
+    )
     rates = {name: getattr(confusion, name) for name in ("null_error_rate", *_RATES)}
     return replace(
         found,

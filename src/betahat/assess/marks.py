@@ -36,9 +36,11 @@ class ClassMarks(NamedTuple):
         """Whether each class is the true one in some row."""
         return bool(self.matrix.sum(axis=1).all())
 
-    def roc(self, negative: Label, positive: Label) -> Roc | None:
+    def roc(self, negative: Label, positive: Label, is_guess: bool) -> Roc | None:
         """Return the curve of two classes, if both occur."""
-        return Roc.of(self.scores[0], (negative, positive)) if self.has_every_class else None
+        if not self.has_every_class:
+            return None
+        return Roc.of(self.scores[0], (negative, positive), positive_is_guess=is_guess)
 
 
 Marks: TypeAlias = ClassMarks | RegressionMetrics

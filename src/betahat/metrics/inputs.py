@@ -16,6 +16,7 @@ from betahat.levels import (
     find_label,
     label_place,
     label_text,
+    loose_text,
     order_labels,
     positive_index,
 )
@@ -24,6 +25,8 @@ from betahat.sources import Column, Field, Labels, column_of, is_missing
 _PAIRS: tuple[tuple[Label, Label], ...] = (
     *((0, 1), (False, True), (-1, 1), ("No", "Yes"), ("no", "yes"), ("NO", "YES"), ("N", "Y")),
 )
+# Before a class's name, in the headings that `augment` and cross-validation write.
+_PREFIXES = ("", "prob_", "p_")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +75,8 @@ class Vectors:
                 classes = [listed.labels[code] for code in listed.codes if code >= 0]
             else:
                 classes = listed.ravel().tolist()
-        elif {label_text(x) for x in truth.labels} <= set(headings):
-            classes = headings
         else:
-            classes = truth.labels
+            classes = _classes_in(headings, truth.labels) or _usual_order(truth.labels, name)
         if matrix.ndim != 2 or not matrix.shape[1] == len(classes) == len(set(classes)):
             raise DataError(
                 f"{name!r} needs one column for each of the classes {listing(classes)}, but has "
@@ -129,6 +130,15 @@ def binary(truth: Labels, positive: Label | None) -> tuple[Bools, tuple[Label, L
     return truth.codes == event, (other, classes[event])
 
 
+def is_alphabetical_guess(classes: Sequence[Label], positive: Label | None) -> bool:
+    """Whether nothing but the alphabet says which of two classes, in level order, is positive."""
+    if positive is not None or not all(isinstance(label, str) for label in classes):
+        return False
+    backwards = classes[::-1]
+    by_convention = classes[positive_index(classes)] == backwards[positive_index(backwards)]
+    return not by_convention and tuple(classes) == order_labels(classes)
+
+
 def recode(column: Labels, classes: Sequence[Label]) -> Labels:
     """Number a column's rows by their place in `classes`."""
     if list(column.labels) == list(classes):
@@ -156,6 +166,32 @@ def require_threshold(threshold: object) -> float:
     if not isinstance(threshold, Real) or isnan(threshold):
         raise BetahatError(f"threshold must be a number, not {threshold!r}.")
     return float(threshold)
+
+
+def _classes_in(headings: Sequence[str], labels: Sequence[Label]) -> list[Label]:
+    """Read the classes from a frame's headings; empty unless they name every label."""
+    known = {loose_text(label): label for label in labels}
+    for prefix in _PREFIXES:
+        names = [heading.removeprefix(prefix) for heading in headings]
+        classes = [
+            name if label_place(name, labels) >= 0 else known.get(loose_text(name), name)
+            for name in names
+        ]
+        if all(label_place(label, classes) >= 0 for label in labels):
+            return classes
+    return []
+
+
+def _usual_order(labels: Sequence[Label], name: str) -> Sequence[Label]:
+    """Return the order of a matrix's unnamed columns, if betahat and scikit-learn agree on it."""
+    plain = sorted(labels, key=lambda label: (isinstance(label, str), label))
+    if plain != list(labels):
+        raise DataError(
+            f"The columns of {name!r} could be in the order {listing(labels)}, as betahat's models "
+            f"give them, or {listing(plain)}, as scikit-learn's do. Name them with classes=, such "
+            "as fit.classes or model.classes_."
+        )
+    return labels
 
 
 def _read(values: Any, name: str) -> tuple[Column, Field, list[str]]:

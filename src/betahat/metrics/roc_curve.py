@@ -13,7 +13,13 @@ from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, require_share
 from betahat.levels import Label, label_text
 from betahat.metrics.confusion_matrix import Confusion
-from betahat.metrics.inputs import Vectors, binary, complete_rows, require_threshold
+from betahat.metrics.inputs import (
+    Vectors,
+    binary,
+    complete_rows,
+    is_alphabetical_guess,
+    require_threshold,
+)
 from betahat.metrics.ranking import ClassScores, Ranked, area, class_scores, variance_of_mean
 from betahat.metrics.rates import Outcomes, normal_margin
 from betahat.sources import Labels
@@ -31,16 +37,24 @@ class Roc(Displayed):
     negatives: Ranked
     positives: Ranked
     notes: tuple[str, ...] = ()
+    positive_is_guess: bool = False  # it merely comes last in the alphabet
 
     @classmethod
     def of(
-        cls, scores: ClassScores, classes: tuple[Label, Label], notes: tuple[str, ...] = ()
+        cls,
+        scores: ClassScores,
+        classes: tuple[Label, Label],
+        notes: tuple[str, ...] = (),
+        *,
+        positive_is_guess: bool = False,
     ) -> "Roc":
         """Make the curve of merged scores. `classes` names the negative, then the positive."""
         negatives, positives = scores.ranked()
         if not (negatives.size and positives.size):
             raise _one_class(classes[bool(positives.size)])
-        return cls(area(negatives, positives), classes, negatives, positives, notes)
+        return cls(
+            area(negatives, positives), classes, negatives, positives, notes, positive_is_guess
+        )
 
     @property
     def positive(self) -> Label:
@@ -113,7 +127,8 @@ class Roc(Displayed):
     ) -> float:
         """Return the threshold that does best on these rows; of equals, the highest.
 
-        By default it maximises Youden's index, sensitivity + specificity − 1.
+        By default it maximises Youden's index, sensitivity + specificity − 1. Costs and a
+        sensitivity are refused if only the alphabet chose the positive class.
 
         Parameters
         ----------
@@ -122,10 +137,16 @@ class Roc(Displayed):
         sensitivity : float, optional
             Reach at least this sensitivity with the fewest false positives.
         """
+        by_cost = cost_fp is not None or cost_fn is not None
+        if self.positive_is_guess and (by_cost or sensitivity is not None):
+            raise BetahatError(
+                f"Costs and sensitivity depend on which of {self.classes[0]!r} and "
+                f"{self.positive!r} is the positive class, and only the alphabet suggests "
+                f"{self.positive!r}. Name the class to be detected with positive=."
+            )
         cuts = self._cuts()
         cuts = cuts[~np.isnan(cuts)]
         outcomes = self._outcomes(cuts)
-        by_cost = cost_fp is not None or cost_fn is not None
         if sensitivity is not None:
             if by_cost:
                 raise BetahatError("Give either costs or a required sensitivity, not both.")
@@ -193,7 +214,8 @@ def roc(
     positive : label, optional
         Of two classes it defaults to 1, True or yes, else the last. Of more, it faces the rest.
     classes : sequence of labels, optional
-        The classes of a matrix's columns, if they are not those of `truth` in level order.
+        The classes of a matrix's columns. Without it or headings that name them, they are those of
+        `truth` in sorted order; labels whose level order differs from that are refused.
     counts : vector, optional
         How often each row occurs.
 
@@ -203,9 +225,13 @@ def roc(
     0.75
     """
     rows = complete_rows(counts, truth=truth, score=score)
-    events, names = binary(varied_truth(rows), positive)
+    labels = varied_truth(rows)
+    events, names = binary(labels, positive)
+    guess = is_alphabetical_guess(labels.labels, positive)
     values = rows.scores_for("score", names[1], classes)
-    return Roc.of(class_scores(events, values, rows.counts), names, rows.notes)
+    return Roc.of(
+        class_scores(events, values, rows.counts), names, rows.notes, positive_is_guess=guess
+    )
 
 
 def varied_truth(rows: Vectors) -> Labels:
