@@ -123,9 +123,25 @@ def test_more_columns_than_rows_need_a_forward_search():
     with pytest.raises(bh.BetahatError, match="forward"):
         bh.select("y ~ .", data)
     with quietly():
-        path = bh.selection_path("y ~ .", data, direction="forward", criterion="bic")
+        path = bh.selection_path("y ~ .", data, direction="forward", steps=2)
     assert path.moves[1].term == "x25"
-    assert path.fit.df_residual > 0
+    assert path.fit.rank == len(path.moves) == 3
+
+
+@pytest.mark.parametrize("search", [{"direction": "forward"}, {"start": "1"}])
+@pytest.mark.parametrize("model", ["ols", "logit"])
+def test_a_search_that_heads_for_an_exact_fit_of_noise_is_refused(model, search):
+    x = np.random.default_rng(1).normal(size=(61, 30))
+    data = {f"x{k}": x[k] for k in range(60)} | {"y": x[60] if model == "ols" else x[60] > 0}
+    with pytest.raises(bh.BetahatError, match=r"exact fit.*steps="):
+        bh.select("y ~ .", data, model, **search)
+
+
+def test_a_wide_search_that_stops_by_itself_is_kept():
+    x = np.random.default_rng(2).normal(size=(60, 30))
+    data = {f"x{k}": x[k] for k in range(60)} | {"y": 3 * x[4] - x[9]}
+    with quietly():
+        assert bh.select("y ~ .", data, direction="forward").formula == "y ~ x4 + x9"
 
 
 @pytest.mark.parametrize(
@@ -135,6 +151,7 @@ def test_more_columns_than_rows_need_a_forward_search():
         ({"criterion": "cp"}, "aic"),
         ({"model": "multinomial"}, "ols and logit"),
         ({"keep": "u"}, "not a term"),
+        ({"steps": 0}, "steps"),
         ({"start": 3}, "as terms"),
         ({"wieghts": "w"}, "weights"),
     ],

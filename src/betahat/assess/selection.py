@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from betahat.errors import (
     counted,
     listing,
     require_choice,
+    require_count,
     suggestion,
     warn,
 )
@@ -76,6 +78,7 @@ def select(
     criterion: str = "aic",
     keep: str | Sequence[str] = (),
     start: str | Sequence[str] | None = None,
+    steps: int | None = None,
     **options: Any,
 ) -> Fit:
     """Choose terms one at a time by AIC or BIC, as R's `step` does.
@@ -98,6 +101,9 @@ def select(
         Terms that every model has, such as ``"age + sex"``.
     start : str or list of str, optional
         Other terms to start from; ``"1"`` for none.
+    steps : int, optional
+        The most steps to take. Without it, a search among as many columns as rows is refused once
+        it heads for an exact fit.
     **options
         Passed to the model, such as `weights` or `trials`.
 
@@ -114,7 +120,7 @@ def select(
     'default ~ student + balance'
     """
     search: dict[str, Any] = {"direction": direction, "criterion": criterion, "keep": keep}
-    return selection_path(formula, data, model, start=start, **search, **options).fit
+    return selection_path(formula, data, model, start=start, steps=steps, **search, **options).fit
 
 
 def selection_path(
@@ -126,6 +132,7 @@ def selection_path(
     criterion: str = "aic",
     keep: str | Sequence[str] = (),
     start: str | Sequence[str] | None = None,
+    steps: int | None = None,
     **options: Any,
 ) -> Selection:
     """Search as `select` does, and return each step (`tidy()`) with the chosen model (`fit`).
@@ -140,6 +147,8 @@ def selection_path(
     criterion = criterion.lower() if isinstance(criterion, str) else criterion
     require_choice("direction", direction, _DIRECTIONS)
     require_choice("criterion", criterion, ("aic", "bic"))
+    if steps is not None:
+        require_count("steps", steps)
     wanted = registry.spec(model, **options)
     roles, name = wanted.roles, wanted.model
     with registry.opened(formula, data, roles) as table:
@@ -161,6 +170,9 @@ def selection_path(
             penalty = 2.0 if criterion == "aic" else float(np.log(design.census.nobs))
             judge = ols_judge(rows) if name == "ols" else logit_judge(rows, wanted.options, penalty)
             search = _search(design, judge, first | kept, kept, direction, penalty)
+            search = (
+                _short_of_saturation(design, search) if steps is None else islice(search, steps + 1)
+            )
             with engine.single_threaded_blas():  # its threads slow a run of small products
                 visits = list(track(search, None, "Selecting terms"))
             fit = _refit(rows, visits[-1].subset, wanted)
@@ -208,7 +220,7 @@ def _search(
             raise DataError(
                 f"The search cannot start from {counted(scores[0].rank, 'coefficient')} on "
                 f"{counted(design.census.nobs, 'row')}: that model leaves no residuals or does "
-                "not converge. Use direction='forward', or start from fewer terms."
+                "not converge. Use direction='forward' with steps=, or start from fewer terms."
             )
         yield _Visit(current, scores[0], int(np.isnan(values).sum()))
         # A term that the others explain entirely is dropped first, the last of them first.
@@ -224,6 +236,29 @@ def _search(
         if not redundant and not best:
             return
         current = redundant[-1] if redundant else subsets[best]
+
+
+def _short_of_saturation(design: Design, search: Iterator[_Visit]) -> Iterator[_Visit]:
+    """Refuse a search that is heading for an exact fit, which as many columns as rows allow.
+
+    AIC and BIC fall without bound as the residuals vanish, so they cannot stop it.
+    """
+    nobs, before = design.census.nobs, None
+    for step, visit in enumerate(search):
+        score = visit.score
+        grew = before is not None and score.rank > before.rank
+        # One column that separates the classes is a finding; several can do so by chance.
+        saturating = score.rank > nobs / 2 or (score.separated and step > 1)
+        if design.width >= nobs and grew and saturating:
+            raise DataError(
+                f"The search is heading for an exact fit, which {counted(design.width, 'column')} "
+                f"can give on {counted(nobs, 'row')} even if they are noise: it was still adding "
+                f"terms at {counted(score.rank, 'coefficient')}. Limit it with steps=, such as "
+                f"steps={max(1, step // 10)}, and judge the result on other rows; or offer "
+                "fewer terms."
+            )
+        yield visit
+        before = score
 
 
 def _margins(design: Design) -> list[Subset]:

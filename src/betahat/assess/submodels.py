@@ -37,6 +37,7 @@ class Score(NamedTuple):
     deviance: float  # NaN if it could not be fitted
     rank: int
     misfit: float  # minus twice the log likelihood, up to a constant
+    separated: bool = False  # whether it tells the classes apart without error
 
     def criterion(self, penalty: float) -> float:
         """Return AIC or BIC, up to a constant, given what each coefficient costs."""
@@ -81,7 +82,7 @@ def logit_judge(rows: Rows, options: Mapping[str, Any], penalty: float) -> Judge
             if hopes[index] > best + _SLACK:
                 break
             if fit := fitted(subsets[index]):
-                scores[index] = Score(fit.deviance, fit.rank, fit.deviance)
+                scores[index] = Score(fit.deviance, fit.rank, fit.deviance, fit.deviance < _SLACK)
                 best = min(best, scores[index].criterion(penalty))
             else:
                 scores[index] = Score(np.nan, len(columns[index]), np.nan)
