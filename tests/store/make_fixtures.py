@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 import betahat as bh
 from betahat.models.registry import MODELS
@@ -33,12 +34,16 @@ CASES = {
     "ols_spline": ("y ~ ns(x, 3) + bs(z, df=4) + offset(z/2)", "ols", {"weights": "z"}),
     "ols_poly": ('y ~ poly(scale(x), 2) + I(z - mean(z)) + C(g, ref="c")', "ols", {"vcov": "HC3"}),
     "ols_clustered": ("y ~ x + z", "ols", {"cluster": "g", "counts": "n"}),
+    "ols_no_intercept": ("y ~ 0 + g + x", "ols", {"vcov": "HC1"}),
+    "ols_of_classes": ("won ~ x + z", "ols", {}),
     "robust": ("y ~ x + g", "robust", {"psi": "bisquare"}),
     "logit": ("won ~ x + log(z)", "logit", {"positive": "no"}),
     "logit_thresholded": ("won ~ x + flag", "logit", {"threshold": 0.2}),
     "logit_separated": ("rare ~ x + g", "logit", {}),
     "logit_firth": ("rare ~ x + g", "logit", {"firth": True}),
     "logit_trials": ("hits ~ x", "logit", {"trials": "n"}),
+    "logit_counted": ("won ~ x + twice + offset(z/2)", "logit", {"counts": "n"}),
+    "logit_hc3": ("won ~ x", "logit", {"vcov": "HC3"}),
     "multinomial": ("kind ~ x + flag", "multinomial", {"baseline": 2}),
     "multinomial_separated": ("g ~ I(g == 'a') + x", "multinomial", {}),
     "lda": ("kind ~ x + twice + z", "lda", {"priors": {1: 0.2, 2: 0.3, 3: 0.5}}),
@@ -78,15 +83,46 @@ def fitted(name):
     return fit.with_threshold(options["threshold"]) if "threshold" in options else fit
 
 
+def results(fit):
+    """List what users can ask of a fit, in documented calls only."""
+    rows = training_rows()
+    shuffled = rows | {"x": rows["x"][::-1], "twice": rows["twice"][::-1]}
+    numbers = {name: np.asarray(values)[:5] for name, values in rows.items()}
+    return {
+        "glance": fit.glance,
+        "tidy": fit.tidy,
+        "predict": lambda: fit.predict(NEW_ROWS),
+        "predict_proba": lambda: fit.predict_proba(NEW_ROWS),
+        "interval": lambda: fit.predict_interval(NEW_ROWS),
+        "confidence": lambda: fit.predict_interval(NEW_ROWS, "confidence"),
+        "augment": lambda: fit.augment(pl.DataFrame(rows)).drop(*rows),
+        "augment_shuffled": lambda: fit.augment(pl.DataFrame(shuffled)).drop(*rows).head(5),
+        "vcov": lambda: fit.vcov,
+        "test": lambda: [fit.test(f"{fit.terms[1]} = 0.25").statistic],
+        "anova": lambda: bh.anova(fit, data=rows),
+        "anova_II": lambda: bh.anova(fit, data=rows, kind="II"),
+        "vif": lambda: bh.vif(fit),
+        "profile": lambda: bh.profile_intervals(fit, rows, terms=fit.terms[1]),
+        "history": lambda: fit.history,
+        "boundary": lambda: fit.boundary(),
+        "neighbors": lambda: fit.neighbors(numbers),
+    }
+
+
 def figures(fit):
-    """Return what a fit predicts and reports, as lists by name."""
-    found = {f"glance.{name}": [value] for name, value in fit.statistics().items()}
-    found |= {f"tidy.{name}": values for name, values in fit.tidy_columns().items()}
-    with warnings.catch_warnings(action="ignore", category=bh.BetahatWarning):
-        found["predict"] = fit.predict(NEW_ROWS)
-        if hasattr(fit, "classes"):
-            found["predict_proba"] = fit.predict_proba(NEW_ROWS).ravel()
-    return {name: np.asarray(values).tolist() for name, values in found.items()}
+    """Return the `results` that a fit has, as lists by name."""
+    found = {}
+    for name, compute in results(fit).items():
+        with warnings.catch_warnings(action="ignore", category=bh.BetahatWarning):
+            try:
+                result = compute()
+            except (AttributeError, bh.BetahatError):
+                continue
+        if isinstance(result, pl.DataFrame):
+            found |= {f"{name}.{column.name}": column.to_list() for column in result}
+        else:
+            found[name] = np.ravel(result).tolist()
+    return found
 
 
 def stored_fields(model):
@@ -104,7 +140,8 @@ def main():
     for name in CASES:
         if not (path := folder / f"{name}.model.json").exists():
             bh.save(fitted(name), path)
-            (folder / f"{name}.expected.json").write_text(json.dumps(figures(fitted(name))) + "\n")
+        if not (answers := folder / f"{name}.expected.json").exists():
+            answers.write_text(json.dumps(figures(bh.load(path))) + "\n")
 
 
 if __name__ == "__main__":

@@ -20,10 +20,15 @@ def test_a_saved_file_predicts_and_reports_as_it_did(path):
     expected = json.loads(path.with_name(path.name.replace(".model.", ".expected.")).read_text())
     found = figures(bh.load(path))
     for name, values in expected.items():
-        if all(isinstance(value, float) for value in values):
-            np.testing.assert_allclose(found[name], values, rtol=1e-9, err_msg=name)
+        if any(isinstance(value, float) for value in values):
+            # Profiles and refits are iterated only so far.
+            rtol = 1e-6 if name.startswith(("profile", "anova")) else 1e-9
+            actual, wanted = np.array(found[name], float), np.array(values, float)
+            np.testing.assert_allclose(actual, wanted, rtol=rtol, atol=1e-13, err_msg=name)
         else:
             assert found[name] == values, name
+    if "augment.hat" in expected:
+        assert "augment_shuffled.hat" not in found
 
 
 @pytest.mark.parametrize("model", MODELS)
