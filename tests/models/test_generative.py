@@ -230,3 +230,9 @@ def test_batches_that_lack_a_class_merge_to_the_whole_fit(model):
     data = mixed().sort("three")
     whole, merged = (bh.fit("three ~ x + g", rows, model) for rows in (data, in_batches(data, 50)))
     assert_allclose(merged.predict_proba(data), whole.predict_proba(data))
+
+
+def test_naive_bayes_keeps_a_small_variance_beside_a_huge_one():
+    x = np.random.default_rng(0).normal(size=(3, 50)) * [[1e7], [1], [1e-3]]
+    fit = bh.naive_bayes("k ~ x", {"k": np.repeat(list("abc"), 50), "x": x.ravel()})
+    assert_allclose(fit.tidy()["std_dev"], x.std(axis=1, ddof=1), rtol=1e-6)

@@ -131,16 +131,19 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesFit:
     pooled, between = moments.pooled_variances(), moments.between_variances()
     means = np.where(sizes > 0, moments.means, 0.0)
     noise = (ROUNDING * (np.abs(features.centres) + np.abs(means).max(axis=0))) ** 2
-    floor = VARIANCE_FLOOR * np.where(pooled > noise, pooled, between)
     constant = (pooled <= noise) & (between <= noise)
     own = np.where(sizes > 1, moments.scatter / np.where(sizes > 1, sizes - 1, 1), pooled)
+    flat = own <= (ROUNDING * (np.abs(features.centres) + np.abs(means))) ** 2
+    # The floor stays below every real variance, so that a class with none is the narrowest.
+    least = np.where(flat, np.inf, own).min(axis=0)
+    floor = VARIANCE_FLOOR * np.where(np.isfinite(least), least, between)
 
     names, classes = np.array(features.names, object), np.array(design.response.levels, object)
     lone = (moments.sizes > 0) & (moments.sizes <= 1) & (~constant).any()
     findings = {
         "Ignored as constant": names[constant],
         "Constant within a class, and so given a tiny variance there": names[
-            (own < floor).any(axis=0) & ~constant
+            flat.any(axis=0) & ~constant
         ],
         "Classes of one row, which take the pooled variances": classes[lone],
     }
@@ -150,7 +153,7 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesFit:
         **fields,
         notes=rows.notes + alerts,
         centred_means=means,
-        variances=np.maximum(own, floor) * ~constant,
+        variances=np.where(flat, floor, own) * ~constant,
         frequencies=tuple((table + 1) / (sizes + table.shape[1]) for table in tables),
     )
 
