@@ -155,7 +155,10 @@ def test_refusals():
         ([line, bh.ols("y ~ x + z", data[1:])], "400 rows and 399 rows"),
         ([line, bh.ols("y ~ x + z", data, weights="w")], "weights differ"),
         ([line, bh.ols("y ~ x + z", data.with_columns(x="u"))], "values of 'x'"),
-        ([line, bh.ols("y ~ x + u", data.with_columns(pl.col("x").reverse()))], "fits better"),
+        (
+            [line, bh.ols("y ~ x + u", data.with_columns(pl.col("x").reverse()))],
+            "values of 'x' differ",
+        ),
         ([bh.ols("y ~ 1", data, vcov="HC3"), line], "same vcov"),
     ]:
         with pytest.raises(bh.BetahatError, match=message):

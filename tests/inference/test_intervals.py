@@ -145,9 +145,9 @@ def test_profile_refusals_and_aliasing():
     for fit, rows, message in [
         (bh.ols("y ~ x", data), data, "fit.tidy"),
         (bh.logit("b ~ x", data, vcov="HC0"), data, "HC0"),
-        (bh.multinomial("three ~ x", data), data.with_columns(x="z"), "other values"),
+        (bh.multinomial("three ~ x", data), data.with_columns(x="z"), "values of 'x' differ"),
         (bh.logit("b ~ x", data), data[1:], "training data"),
-        (bh.logit("b ~ x", data), data.with_columns(x="z"), "other values of the predictors"),
+        (bh.logit("b ~ x", data), data.with_columns(x="z"), "values of 'x' differ"),
     ]:
         with pytest.raises(bh.BetahatError, match=message):
             bh.profile_intervals(fit, rows)

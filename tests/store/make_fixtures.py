@@ -16,7 +16,8 @@ import polars as pl
 
 import betahat as bh
 from betahat.models.registry import MODELS
-from betahat.store.model_file import VERSION, codec_of
+from betahat.store.model_file import codec_of
+from betahat.store.upgrades import VERSION
 
 SAVED = Path(__file__).parent / "saved"
 

@@ -81,7 +81,7 @@ BOMB = base64.b64encode(zlib.compress(bytes(8_000_000))).decode()
 @pytest.mark.parametrize(
     ("name", "place", "value", "phrase"),
     [
-        ("ols", "version", 2, "newer betahat"),
+        ("ols", "version", 99, "newer betahat"),
         ("ols", "version", "1", "no version"),
         ("ols", "model", "os.system", "knows only"),
         ("ols", "model", "logit", "fields"),

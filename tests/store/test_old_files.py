@@ -8,7 +8,7 @@ from store.make_fixtures import SAVED, figures, stored_fields
 
 import betahat as bh
 from betahat.models.registry import MODELS
-from betahat.store.model_file import VERSION
+from betahat.store.upgrades import VERSION
 
 
 @pytest.mark.parametrize(
@@ -36,5 +36,5 @@ def test_stored_fields_change_only_with_the_format_version(model):
     folder = SAVED / f"v{VERSION}"
     assert (folder / f"{model}.model.json").exists(), "Add a case to make_fixtures.py and run it."
     assert stored_fields(model) == json.loads((folder / f"{model}.fields.json").read_text()), (
-        "Raise VERSION, have load convert the older files, and run tests/store/make_fixtures.py."
+        "Add a step to store/upgrades.py, and run tests/store/make_fixtures.py."
     )

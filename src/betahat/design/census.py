@@ -1,19 +1,20 @@
 """Which rows a model can use, and what is remembered of them."""
 
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats
-from betahat.errors import DataError, counted
-from betahat.levels import label_text
+from betahat.arrays import Bools, Floats
+from betahat.design.checksums import Checksums, checksums, differing, row_hashes
+from betahat.engine import merge
+from betahat.errors import DataError, counted, listing
 from betahat.sources.batch import Batch, Labels, is_missing
 
 # Squares of numbers outside this range overflow or vanish.
 _LARGEST = 1e140
-_STIR = np.uint64(0x9E3779B97F4A7C15)
+_SAME_RANGE = 2e-7  # allows for float32
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Census:
     missing: Mapping[str, int]  # by column
     ranges: Mapping[str, tuple[float, float]]  # of the numeric columns, in the rows used
     fingerprint: int  # of the responses and weights, in any order
+    checksums: Checksums = field(default_factory=dict)  # of the predictors
 
     def merge(self, other: "Census") -> "Census":
         """Count other rows too."""
@@ -54,6 +56,7 @@ class Census:
         for name, (low, high) in other.ranges.items():
             known = ranges.get(name, (low, high))
             ranges[name] = min(low, known[0]), max(high, known[1])
+        keys = {**self.checksums, **other.checksums}
         return Census(
             self.n_rows + other.n_rows,
             self.nobs + other.nobs,
@@ -62,11 +65,31 @@ class Census:
             missing,
             ranges,
             (self.fingerprint + other.fingerprint) % 2**64,
+            {key: merge(self.checksums.get(key), other.checksums.get(key)) for key in keys},
         )
 
     def same_responses(self, other: "Census") -> bool:
         """Whether both saw the same responses and weights, in any order."""
         return (self.nobs, self.fingerprint) == (other.nobs, other.fingerprint)
+
+    def difference(self, other: "Census") -> str | None:
+        """Say how other rows differ from these, in the columns that both saw; None if not."""
+        if self.nobs != other.nobs:
+            return f"there are {counted(other.nobs, 'row')} in place of {self.nobs:,.15g}"
+        if self.fingerprint != other.fingerprint:
+            return "the responses or weights differ"
+        moved = [
+            name
+            for name, (low, high) in self.ranges.items()
+            for now in [other.ranges.get(name, (low, high))]
+            if max(abs(now[0] - low), abs(now[1] - high)) > _SAME_RANGE * max(-low, high)
+        ]
+        names = moved or differing(self.checksums, other.checksums)
+        return f"the values of {listing(names)} differ" if names else None
+
+    def same_rows(self, other: "Census") -> bool:
+        """Whether both saw the same responses, weights and predictors, in any order."""
+        return self.difference(other) is None
 
     def dropped_note(self) -> str:
         """Say how many rows were dropped, and for which columns."""
@@ -141,8 +164,16 @@ def require_finite(batch: Batch, ranges: Mapping[str, tuple[float, float]]) -> N
             )
 
 
+class Checked(NamedTuple):
+    """The columns by which a census will know the same rows again."""
+
+    responses: Sequence[str] = ()
+    predictors: Sequence[str] = ()
+    tied_responses: bool = False  # as classes and counts are
+
+
 def take_census(
-    batch: Batch, names: Sequence[str], responses: Sequence[str], roles: Roles, whole_counts: bool
+    batch: Batch, names: Sequence[str], checked: Checked, roles: Roles, whole_counts: bool
 ) -> tuple[Census, Batch]:
     """Count a batch's rows, and return with the count those that a model can use."""
     gaps, ranges = find_gaps(batch, names)
@@ -163,10 +194,21 @@ def take_census(
         _require_amount(batch, role, name, whole)
     counts = amount(batch, roles.counts)
     nobs = float(len(batch) if counts is None else counts.sum())
-    marked = [*responses, *(name for role, name in amounts.items() if role != "counts")]
-    mark = _fingerprint(batch, marked, counts)
-    n_unweighted = n_complete - len(batch)
-    return Census(len(batch), nobs, n_read - n_complete, n_unweighted, missing, ranges, mark), batch
+    weights = [name for role, name in amounts.items() if role != "counts"]
+    hashes = row_hashes(batch, [*checked.responses, *weights])
+    census = Census(
+        n_rows=len(batch),
+        nobs=nobs,
+        n_dropped=n_read - n_complete,
+        n_unweighted=n_complete - len(batch),
+        missing=missing,
+        ranges=ranges,
+        fingerprint=int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum()),
+        checksums=checksums(
+            batch, checked.predictors, ranges, hashes, counts, checked.tied_responses
+        ),
+    )
+    return census, batch
 
 
 def _require_amount(batch: Batch, role: str, name: str, whole: bool) -> None:
@@ -180,19 +222,3 @@ def _require_amount(batch: Batch, role: str, name: str, whole: bool) -> None:
             f"{role}={name!r} is {values[index]:g} in {batch.row_name(index)}, but {role} must be "
             f"{'whole numbers' if whole else 'numbers'} and not negative. Correct the column."
         )
-
-
-def _fingerprint(batch: Batch, names: Sequence[str], counts: Floats | None) -> int:
-    """Hash each row and add up the hashes, so that order and batching do not matter."""
-    hashes: Array = np.zeros(len(batch), np.uint64)
-    for name in names:
-        column = batch.columns[name]
-        if isinstance(column, Labels):
-            texts = (label_text(label).encode(errors="replace") for label in column.labels)
-            hashes ^= np.fromiter(map(zlib.crc32, texts), np.uint64).take(column.codes)
-        else:
-            hashes ^= np.add(column, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
-        hashes ^= hashes >> np.uint64(32)
-        hashes *= _STIR
-        hashes ^= hashes >> np.uint64(29)
-    return int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum())

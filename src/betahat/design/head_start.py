@@ -14,6 +14,7 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.design.block import Block
 from betahat.design.census import find_gaps
+from betahat.design.centres import Centres
 from betahat.design.frozen import Design
 from betahat.design.rows import Rows
 from betahat.engine.passes import BATCH_ROWS
@@ -68,13 +69,12 @@ class HeadStart:
         summary = yield question
         return None if failed.is_set() else summary
 
-    def give(self, rows: Rows, summary: Any) -> Rows:
-        """Let `rows` answer the pass from its summary, if they have the columns guessed."""
+    def give(self, rows: Rows, summary: Any, centres: Centres) -> Rows:
+        """Let `rows` answer the pass from its summary, if the guess suits them all."""
         design, guess = rows.design, self.guess
-        if summary is None or _levels(design) != _levels(guess):
+        if summary is None or _levels(design) != _levels(guess) or not centres.allow(guess.centre):
             return rows
         design = replace(design, centre=guess.centre)
-        vars(design)["layout"] = guess.layout
         return replace(rows, design=design, made={(self.summarize, design, rows.table): summary})
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from betahat import engine
 from betahat.design.block import Block
-from betahat.design.census import Roles
+from betahat.design.census import Checked, Roles
+from betahat.design.centres import Centres
 from betahat.design.expressions import field_of, learn, stateful_calls
 from betahat.design.factors import learn_levels
 from betahat.design.frozen import Design
@@ -124,7 +125,9 @@ def _learn(
     learners, size = first if late else first | levels, BATCH_ROWS
     if start:
         learners, size = learners | {_FIRST_PASS: start.learner()}, start.guess.block_rows
-    found = survey(table, names, columns_of(formula.response), roles, learners, whole_counts, size)
+    inputs = {name for expr in (*exprs, *terms.offsets) for name in columns_of(expr)}
+    checked = Checked(columns_of(formula.response), list(inputs), formula.response in factors)
+    found = survey(table, names, checked, roles, learners, whole_counts, size)
     found.census.require_squares()
     state |= {key: found.learned[key] for key in first}
     for batch in calls[1:]:
@@ -157,8 +160,9 @@ def _learn(
         centre=np.empty(0),
     )
     _require_levels(design, dotted)
-    rows = Rows(_centred(design, found.head), found.table, _notes(design, found))
-    return start.give(rows, found.learned[_FIRST_PASS]) if start else rows
+    notes, centres = _notes(design, found), _centres(design, found.sample.rows())
+    rows = Rows(replace(design, centre=centres.values), found.table, notes)
+    return start.give(rows, found.learned[_FIRST_PASS], centres) if start else rows
 
 
 def _too_many_levels(expr: Expr) -> tuple[int, BetahatError]:
@@ -221,17 +225,14 @@ def _require_levels(design: Design, dotted: Sequence[str]) -> None:
             )
 
 
-def _centred(design: Design, head: Batch) -> Design:
-    """Centre on the medians of a few rows. Being values of the data, they keep integers exact."""
+def _centres(design: Design, sample: Batch) -> Centres:
+    """Centre a block's stored columns, if some of the design's can take up the shift."""
     layout = design.layout
     if not layout.unit:
-        return design
-    centre = np.sort(design.encode(head).dense)[:, len(head) // 2].copy()
-    centre[0] = 0.0
-    centre[layout.places < len(layout.unit)] = 0.0
-    result = replace(design, centre=centre)
-    vars(result)["layout"] = layout
-    return result
+        return Centres(np.empty(0), np.empty(0))
+    centres = Centres.of(design.encode(sample).dense)
+    centres.values[0] = centres.values[layout.places < len(layout.unit)] = 0.0
+    return centres
 
 
 def _notes(design: Design, found: Survey) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Bools, Floats
 from betahat.design.block import Block
-from betahat.design.census import Roles, find_gaps, require_finite, usable
+from betahat.design.census import Checked, Roles, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, field_of
 from betahat.design.frozen import Design
 from betahat.design.rows import Rows
@@ -184,13 +184,14 @@ def replay(
     """
     require_unseen(unseen)
     roles = design.roles if roles is None else roles
-    responses = columns_of(design.response.expr)
+    tied = any(len(key) > 1 for key in design.census.checksums)
+    checked = Checked(columns_of(design.response.expr), design.inputs, tied)
     names = columns_replayed(design, roles)
     with open_for(design, data, names) as table:
-        found = survey(table, names, responses, roles, {})
+        found = survey(table, names, checked, roles, {})
         if unseen == "missing":
             known = found.table.where(lambda batch: known_levels(design, batch, response=True))
-            again = survey(known, names, responses, roles, {})
+            again = survey(known, names, checked, roles, {})
             before = found.census
             n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
             census = replace(again.census, n_dropped=n_dropped, missing=before.missing)
@@ -202,11 +203,10 @@ def replay(
 def training_rows(design: Design, data: object) -> Iterator[Rows]:
     """Give the rows that a design was learned from, refusing data that holds other rows."""
     with _candidates_complete(design, data) as complete, replay(design, complete) as rows:
-        then, now = design.census, rows.design.census
-        if not then.same_responses(now):
+        if difference := design.census.difference(rows.design.census):
             raise DataError(
-                f"This needs the data the model was fitted on ({counted(then.nobs, 'row')}), but "
-                f"these {counted(now.nobs, 'row')} have other responses. Pass the training data."
+                f"This needs the data the model was fitted on, but {difference}. Pass the "
+                "training data."
             )
         yield rows
 

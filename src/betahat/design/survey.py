@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from betahat import engine
-from betahat.design.census import NO_ROWS, Census, Roles, amount, take_census, usable
+from betahat.design.census import NO_ROWS, Census, Checked, Roles, amount, take_census, usable
+from betahat.design.centres import Sample
 from betahat.engine.passes import BATCH_ROWS
 from betahat.sources.batch import Batch
 from betahat.sources.table import Table
@@ -14,18 +15,6 @@ from betahat.sources.table import Table
 # answer, and returns what it learned.
 Learners: TypeAlias = Mapping[str, Generator[Any, Any, Any]]
 
-_HEAD_ROWS = 31
-
-
-@dataclass(frozen=True, eq=False)
-class _Head:
-    """A few usable rows of the first batch that has any."""
-
-    batch: Batch
-
-    def merge(self, other: "_Head") -> "_Head":
-        return self
-
 
 @dataclass(frozen=True, eq=False)
 class Survey:
@@ -33,14 +22,14 @@ class Survey:
 
     census: Census
     table: Table  # the usable rows only
-    head: Batch
+    sample: Sample  # of those
     learned: dict[str, Any]
 
 
 def survey(
     table: Table,
     names: Sequence[str],
-    responses: Sequence[str],
+    checked: Checked | Sequence[str],
     roles: Roles,
     learners: Learners,
     whole_counts: bool = True,
@@ -50,21 +39,21 @@ def survey(
     questions, learned = _advance(learners, dict.fromkeys(learners))
     ask = _asker(questions, roles)
 
-    def look(batch: Batch) -> tuple[Census, _Head | None, tuple[Any, ...] | None]:
-        census, batch = take_census(batch, names, responses, roles, whole_counts)
+    def look(batch: Batch) -> tuple[Census, Sample | None, tuple[Any, ...] | None]:
+        census, batch = take_census(batch, names, Checked(*checked), roles, whole_counts)
         if not len(batch):
             return census, None, None
-        return census, _Head(batch[:: -(-len(batch) // _HEAD_ROWS)]), ask(batch)
+        return census, Sample.of(batch), ask(batch)
 
-    census, head, answers = engine.reduce(table, look, size) or (NO_ROWS, None, None)
+    census, sample, answers = engine.reduce(table, look, size) or (NO_ROWS, None, None)
     census.require_rows()
-    assert head is not None and answers is not None
+    assert sample is not None and answers is not None
     if census.n_dropped or census.n_unweighted:
         gaps = tuple(census.missing)
         amounts = tuple(roles.amounts().values()) if census.n_unweighted else ()
         table = table.where(lambda batch: usable(batch, gaps, amounts))
     learned |= teach(table, roles, learners, dict(zip(questions, answers, strict=True)))
-    return Survey(census, table, head.batch, learned)
+    return Survey(census, table, sample, learned)
 
 
 def teach(

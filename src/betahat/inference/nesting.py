@@ -43,19 +43,14 @@ def require_comparable(small: CoefficientFit, big: CoefficientFit) -> None:
                 f"The fits have different {aspect}, {first!r} and {second!r}, so anova cannot "
                 "compare them. Refit them alike."
             )
-    ranges = one.census.ranges
-    changed = [name for name, own in other.census.ranges.items() if ranges.get(name, own) != own]
     if small.nobs != big.nobs:
         raise DataError(
             f"The fits used different rows: {counted(small.nobs, 'row')} and "
             f"{counted(big.nobs, 'row')}. If one dropped rows with missing values, drop those "
             "from the data and refit both."
         )
-    if changed or not one.census.same_responses(other.census):
-        differing = f"values of {listing(changed)}" if changed else "responses or weights"
-        raise DataError(
-            f"The fits used different rows: the {differing} differ. Refit both on the same data."
-        )
+    if difference := one.census.difference(other.census):
+        raise DataError(f"The fits used different rows: {difference}. Refit both on the same data.")
 
 
 def not_nested(small: CoefficientFit, big: CoefficientFit, cause: str) -> BetahatError:

@@ -29,6 +29,7 @@ class Fit(Displayed):
     design: Design
     options: Mapping[str, Any]  # the keywords that fit the same model again
     notes: tuple[str, ...]
+    caveats: tuple[str, ...] = ()  # those of the notes that hold for anything computed from it
 
     @property
     def formula(self) -> str:
@@ -147,7 +148,8 @@ class Fit(Displayed):
     def training_rows(self, data: object) -> Iterator[Rows]:
         """Give the rows that the model was fitted on, refusing data that holds others."""
         with training_rows(self.design, data) as rows:
-            if not self.reproduces(rows):
+            # A model file of format version 1 has no checksums of the predictors.
+            if not self.design.census.checksums and not self.reproduces(rows):
                 raise DataError(
                     "This needs the data the model was fitted on. These rows have its responses, "
                     "but other values of the predictors. Pass the training data."
@@ -157,6 +159,10 @@ class Fit(Displayed):
     def with_note(self, note: str) -> Self:
         """Return the same fit with one more note in its summary."""
         return replace(self, notes=(*self.notes, note))
+
+    def with_caveat(self, note: str) -> Self:
+        """Return the same fit with a note that also follows it into whatever it is used for."""
+        return replace(self.with_note(note), caveats=(*self.caveats, note))
 
     def summary(self) -> Summary:
         """Describe the fit as `print` shows it."""

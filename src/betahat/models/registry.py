@@ -1,9 +1,8 @@
 """The models by name, and choosing one from the response."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -13,11 +12,13 @@ from betahat import engine
 from betahat.design.census import Roles, usable
 from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
 from betahat.design.learning import columns_read, expand
+from betahat.design.opening import opened as opened
+from betahat.design.opening import opened_for as opened_for
 from betahat.errors import BetahatError, require_choice, suggestion
 from betahat.formula import parse
 from betahat.levels import Label
 from betahat.models.fit import Fit
-from betahat.sources import Batch, Table, as_source
+from betahat.sources import Batch, Table
 
 
 class Model(NamedTuple):
@@ -124,28 +125,6 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
         name, reason = choose_model(formula, table, wanted.roles)
         fitted = fit(formula, table, name, **wanted.options)
     return fitted.with_note(f"Chose {name} because {reason}.")
-
-
-def opened(formula: str, data: object, roles: Roles) -> AbstractContextManager[Table]:
-    """Read what a formula needs once, as a table that several fits can share."""
-    return opened_for([formula], data, list(roles.named().values()))
-
-
-@contextmanager
-def opened_for(formulas: Sequence[str], data: object, reserved: Sequence[str]) -> Iterator[Table]:
-    """Read what several formulas need, and the `reserved` columns, which `.` leaves out."""
-    source, parsed = as_source(data), [parse(formula) for formula in formulas]
-    named = [*(name for formula in parsed for name in formula.columns), *reserved]
-    spelled = {source.resolve(name): name for name in reversed(named)}
-    needed = set(named)
-    for formula in parsed:
-        needed.update(columns_read(formula, expand(formula, source, reserved)[0]))
-    # In the source's order, so that `.` expands on the table as it would on the source.
-    ordered = [name for own in source.names if (name := spelled.get(own, own)) in needed]
-    respelled = sorted(needed.difference(ordered))
-    hidden = [spelled.get(own, own) for own in (*source.hidden, *map(source.resolve, reserved))]
-    with source.open([*ordered, *respelled]) as table:
-        yield replace(table, hidden=(*hidden, *respelled))
 
 
 @dataclass(frozen=True)

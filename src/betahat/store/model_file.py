@@ -16,9 +16,9 @@ from betahat.store.atomic import FilePath, path_text, replacing
 from betahat.store.damage import Damage, require
 from betahat.store.records import Codec, codec
 from betahat.store.soundness import require_sound
+from betahat.store.upgrades import VERSION, upgrade
 
 FORMAT = "betahat-model"
-VERSION = 1
 
 _NOT_A_MODEL = "is not a betahat model. Give a file written by bh.save or by `betahat fit --save`."
 _HOLDS_ROWS = "This file holds the training rows. Share it as you would the data."
@@ -88,7 +88,7 @@ def load(path: FilePath) -> Fit:
     try:
         require(document.get("sha256") == checksum(document.get("fit")), "its checksum is wrong")
         with np.errstate(all="ignore"):
-            fit: Fit = fields.read(document["fit"])
+            fit: Fit = fields.read(upgrade(document["model"], document["fit"], document["version"]))
             require_sound(fit)
         require(document.get("formula") == fit.formula, "its heading has another formula")
     except Exception as error:  # whatever a record trips over, the cause is in the file

@@ -4,6 +4,7 @@ The file never names a class: what is built at each place follows from the annot
 """
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -165,14 +166,17 @@ def _record(record: Any) -> Codec:
         f.name for f in dataclasses.fields(record) if f.init and f.metadata.get("saved", True)
     ]
     parts = {name: codec(hints[name]) for name in names}
+    # A file from before a field was added lacks it, and the field's default stands in.
+    parameters = inspect.signature(record).parameters
+    required = {name for name in names if parameters[name].default is inspect.Parameter.empty}
 
     def read(saved: Any) -> Any:
         require(isinstance(saved, dict), "is not an object")
-        require(saved.keys() == parts.keys(), "does not have the fields it should")
+        require(required <= saved.keys() <= parts.keys(), "does not have the fields it should")
         values = {}
-        for name, part in parts.items():
+        for name, item in saved.items():
             try:
-                values[name] = part.read(saved[name])
+                values[name] = parts[name].read(item)
             except Misplaced as damage:
                 raise Misplaced(f"{name}.{damage}") from None
             except Damage as damage:

@@ -1,0 +1,131 @@
+"""Sums over rows that tell one set of rows from another, whatever their order and batching.
+
+Responses and weights are hashed exactly. Hashing every predictor would take longer than a fit, so
+each is multiplied by the row's hash, and by the next predictor, and those sums are compared to
+within rounding. A shuffled or altered column changes them.
+"""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Array, Floats
+from betahat.levels import Label, label_text, loose_text
+from betahat.sources.batch import Batch, Column, Labels
+
+_STIR = np.uint64(0x9E3779B97F4A7C15)
+_BITS_OF_ONE = np.uint64(0x3FF << 52)
+# How far a value may move by being written as text and read again.
+_ROUNDING, _ROUNDING_SINGLE = 1e-12, 2e-7
+
+
+class Checksum(NamedTuple):
+    """A sum of products, and how much of it may be rounding."""
+
+    total: float
+    rounding: float
+
+
+# By one predictor, for its product with the hash, or by two, for their product with each other.
+Checksums: TypeAlias = Mapping[tuple[str, ...], Checksum]
+
+
+class _Values(NamedTuple):
+    numbers: Floats
+    size: float  # none is larger
+    precision: float
+
+
+def row_hashes(batch: Batch, names: Sequence[str]) -> Array:
+    """Hash each row's values in the columns `names`."""
+    hashes: Array = np.zeros(len(batch), np.uint64)
+    for name in names:
+        column = batch.columns[name]
+        if isinstance(column, Labels):
+            codes = (_crc(label_text(label)) for label in column.labels)
+            hashes ^= np.fromiter(codes, np.uint64).take(column.codes)
+        else:
+            hashes ^= np.add(column, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= _STIR
+        hashes ^= hashes >> np.uint64(29)
+    return hashes
+
+
+@np.errstate(all="ignore")  # extreme values are refused once the census is done
+def checksums(
+    batch: Batch,
+    names: Sequence[str],
+    ranges: Mapping[str, tuple[float, float]],
+    hashes: Array,
+    counts: Floats | None,
+    tied_responses: bool,
+) -> Checksums:
+    """Sum the products of the predictors `names` over complete rows.
+
+    Only where responses are tied, as classes are, can a predictor be shuffled without parting it
+    from its hash, so only then are predictors multiplied by each other.
+    """
+    if not len(batch):
+        return {}
+    nobs = len(batch) if counts is None else float(counts.sum())
+    hashed = _Values(((hashes >> np.uint64(12)) | _BITS_OF_ONE).view(np.float64), 2.0, 0.0)
+
+    def product(left: _Values, right: _Values) -> Checksum:
+        weighted = left.numbers if counts is None else left.numbers * counts
+        rounding = nobs * left.size * right.size * (left.precision + right.precision)
+        return Checksum(float(np.dot(weighted, right.numbers)), rounding)
+
+    sums: dict[tuple[str, ...], Checksum] = {}
+    earlier: tuple[str, _Values] | None = None
+    for name in sorted(names):
+        values = _values(batch.columns[name], ranges.get(name))
+        sums[name,] = product(hashed, values)
+        if tied_responses:
+            other_name, other = earlier or (name, values)
+            sums[other_name, name] = product(other, values)
+            earlier = name, values
+    return sums
+
+
+def differing(then: Checksums, now: Checksums) -> list[str]:
+    """Name the predictors that are not as they were, going by the sums that both have."""
+    failed = [
+        key
+        for key in then.keys() & now.keys()
+        if abs(then[key].total - now[key].total) > max(then[key].rounding, now[key].rounding)
+    ]
+    # A pair that fails may hold an innocent column, so it is named only if no single one fails.
+    singles = [key for key in failed if len(key) == 1]
+    return sorted({name for key in singles or failed for name in key})
+
+
+def _values(column: Column, extremes: tuple[float, float] | None) -> _Values:
+    if isinstance(column, Labels):
+        table = np.fromiter(map(_as_number, column.labels), np.float64)
+        return _Values(table.take(column.codes), float(np.abs(table).max()), _ROUNDING)
+    assert extremes is not None
+    precision = _ROUNDING_SINGLE if column.dtype == np.float32 else _ROUNDING
+    if column.ndim == 2:
+        shares = np.sqrt(np.arange(2.0, column.shape[1] + 2))
+        column = column @ (shares / shares.sum())
+    return _Values(np.asarray(column, np.float64), max(-extremes[0], extremes[1]), precision)
+
+
+def _as_number(label: Label) -> float:
+    """Give a label a number; its own if it has one, as codes may come as text or as numbers."""
+    if not isinstance(label, str):
+        return float(label)
+    if label[-1:].isdigit():
+        with suppress(ValueError):
+            if math.isfinite(number := float(label)):
+                return number
+    return _crc(loose_text(label)) / 2**32
+
+
+def _crc(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))

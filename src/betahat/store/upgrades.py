@@ -1,0 +1,27 @@
+"""Bring the JSON of an older format version up to the current one, a version at a time.
+
+A field that is new and has a default needs no step here: the reader fills it in.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Saved: TypeAlias = dict[str, Any]
+
+
+def _from_version_1(model: str, fit: Saved) -> Saved:
+    # Version 1 did not mark the note that `select` adds, which now follows a fit around.
+    caveats = [note for note in fit["notes"] if note.endswith("so they overstate the evidence.")]
+    return fit | {"caveats": caveats}
+
+
+_STEPS: list[Callable[[str, Saved], Saved]] = [_from_version_1]
+
+VERSION = len(_STEPS) + 1
+
+
+def upgrade(model: str, fit: Saved, version: int) -> Saved:
+    """Return the fields that this release would have saved for the same fit."""
+    for step in _STEPS[version - 1 :]:
+        fit = step(model, fit)
+    return fit
