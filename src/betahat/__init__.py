@@ -10,15 +10,15 @@ __version__ = "0.1.0"
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
     "compare": "assess.comparison",
-    "cross_validate": "assess.cross_validation",
-    "flexibility": "assess.curves",
-    "learning_curve": "assess.curves",
-    "bias_variance": "assess.decomposition",
+    "cross_validate": "assess.cross_validation.cross_validate",
+    "flexibility": "assess.cross_validation.curves",
+    "learning_curve": "assess.cross_validation.curves",
+    "bias_variance": "assess.simulation.bias_variance",
     "evaluate": "assess.evaluation",
-    "bootstrap": "assess.resampling",
-    "select": "assess.selection",
-    "selection_path": "assess.selection",
-    "simulate": "assess.simulation",
+    "bootstrap": "assess.bootstrap",
+    "select": "assess.selection.stepwise",
+    "selection_path": "assess.selection.stepwise",
+    "simulate": "assess.simulation.simulate",
     "confounding": "inference.adjustment",
     "check": "inference.checks",
     "marginal_effects": "inference.effects",
@@ -32,7 +32,7 @@ _HOMES = {
     "brier_score": "metrics.losses",
     "log_loss": "metrics.losses",
     "regression_metrics": "metrics.losses",
-    "calibration": "metrics.reliability",
+    "calibration": "metrics.calibration",
     "roc": "metrics.roc_curve",
     "naive_bayes": "models.discriminants.independent_features",
     "ols": "models.regression.least_squares",
@@ -55,14 +55,14 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from betahat import plot
+    from betahat.assess.bootstrap import bootstrap
     from betahat.assess.comparison import compare
-    from betahat.assess.cross_validation import cross_validate
-    from betahat.assess.curves import flexibility, learning_curve
-    from betahat.assess.decomposition import bias_variance
+    from betahat.assess.cross_validation.cross_validate import cross_validate
+    from betahat.assess.cross_validation.curves import flexibility, learning_curve
     from betahat.assess.evaluation import evaluate
-    from betahat.assess.resampling import bootstrap
-    from betahat.assess.selection import select, selection_path
-    from betahat.assess.simulation import simulate
+    from betahat.assess.selection.stepwise import select, selection_path
+    from betahat.assess.simulation.bias_variance import bias_variance
+    from betahat.assess.simulation.simulate import simulate
     from betahat.inference.adjustment import confounding
     from betahat.inference.checks import check
     from betahat.inference.effects import marginal_effects
@@ -71,10 +71,10 @@ if TYPE_CHECKING:
     from betahat.inference.regions import confidence_region
     from betahat.inference.variance_analysis import anova
     from betahat.metrics.auc_comparison import roc_test
+    from betahat.metrics.calibration import calibration
     from betahat.metrics.class_aucs import auc_by_class
     from betahat.metrics.confusion_matrix import confusion
     from betahat.metrics.losses import brier_score, log_loss, regression_metrics
-    from betahat.metrics.reliability import calibration
     from betahat.metrics.roc_curve import roc
     from betahat.models.discriminants.independent_features import naive_bayes
     from betahat.models.discriminants.linear_discriminant import lda

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
-from betahat.assess import held_out
+from betahat.assess.cross_validation import out_of_fold
 from betahat.errors import LimitError
 from betahat.models.registry import MODELS
 
@@ -60,7 +60,7 @@ def test_every_model_equals_a_refitting_loop(model, terms):
     ],
 )
 def test_shortcuts_refit_nothing_and_equal_refitting(monkeypatch, formula, model, options):
-    monkeypatch.delattr(held_out, "_refit")
+    monkeypatch.delattr(out_of_fold, "_refit")
     assert_equals_refitting(formula, mixed()[:200], model, **options)
 
 
@@ -180,7 +180,7 @@ def test_counts_act_as_repeated_rows(formula, model, folds):
 
 @pytest.mark.parametrize("most_balanced", [5, 100])
 def test_groups_stay_together(monkeypatch, most_balanced):
-    monkeypatch.setattr("betahat.assess.groups._MOST_BALANCED", most_balanced)
+    monkeypatch.setattr("betahat.assess.cross_validation.group_folds._MOST_BALANCED", most_balanced)
     cv = bh.cross_validate(
         "b ~ x", in_batches(mixed(), 90), folds=3, groups="firm", predictions=True
     )
@@ -317,7 +317,7 @@ def test_an_interrupt_leaves_warnings_working(monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(held_out, "judge", interrupted)
+    monkeypatch.setattr(out_of_fold, "judge", interrupted)
     with pytest.raises(KeyboardInterrupt):
         bh.compare("b ~ x", mixed())
     with pytest.warns(bh.BetahatWarning):

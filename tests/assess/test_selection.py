@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
-from betahat.assess.deviance_bounds import least_deviances
+from betahat.assess.selection.deviance_bounds import least_deviances
 from betahat.design import prepare
 
 

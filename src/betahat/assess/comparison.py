@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from betahat.assess.alerts import failure_notes, said_once
-from betahat.assess.candidates import run_alike
-from betahat.assess.cross_validation import CrossValidation
-from betahat.assess.folds import Splitting
-from betahat.assess.marks import HIGHER_IS_BETTER
-from betahat.assess.rounds import estimate_of, metric_notes, over_repeats
-from betahat.assess.seeds import Rng
-from betahat.assess.study import (
+from betahat.assess.cross_validation.candidates import run_alike
+from betahat.assess.cross_validation.cross_validate import CrossValidation
+from betahat.assess.cross_validation.fit_warnings import failure_notes, said_once
+from betahat.assess.cross_validation.fold_metrics import estimate_of, metric_notes, over_repeats
+from betahat.assess.cross_validation.folds import Splitting
+from betahat.assess.cross_validation.setup import (
     Candidate,
     Study,
     candidate_of,
@@ -21,6 +19,8 @@ from betahat.assess.study import (
     open_study,
     reserved_columns,
 )
+from betahat.assess.metric_sums import HIGHER_IS_BETTER
+from betahat.assess.seeds import Rng
 from betahat.design import Roles
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, require_choice, warn

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.assess.marks import ClassMarks, Marks, Truth, mark, measure, predictions_of
+from betahat.assess.metric_sums import ClassMarks, Marks, Truth, mark, measure, predictions_of
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
 from betahat.design.scoring import LOST_TO_COLLINEARITY, unchosen_gaps
 from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
 from betahat.levels import Label, positive_index
+from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.class_aucs import ClassAucs
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
-from betahat.metrics.reliability import Calibration, equal_edges
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Classifier, Fit
 from betahat.sources import Source, as_source

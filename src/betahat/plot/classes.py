@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from betahat.arrays import Floats, Ints
-from betahat.assess.simulation import BayesClassifier, Simulation
+from betahat.assess.simulation.simulate import BayesClassifier, Simulation
 from betahat.design import Block, Rows, Unseen, prepare
 from betahat.errors import BetahatError, DataError, warn
 from betahat.levels import Label, label_text

@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from betahat.arrays import Floats
 from betahat.assess.comparison import BASELINE, Comparison
-from betahat.assess.curves import Curve, Flexibility
-from betahat.assess.decomposition import BiasVariance
-from betahat.assess.marks import HIGHER_IS_BETTER
+from betahat.assess.cross_validation.curves import Curve, Flexibility
+from betahat.assess.metric_sums import HIGHER_IS_BETTER
+from betahat.assess.simulation.bias_variance import BiasVariance
 from betahat.errors import BetahatError, require_choice
 from betahat.levels import label_text
 from betahat.models.log_odds.maximum_likelihood import LikelihoodFit

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 
 from betahat.arrays import Floats
 from betahat.assess.comparison import BASELINE, Comparison
-from betahat.assess.cross_validation import CrossValidation
+from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
 from betahat.errors import BetahatError, DataError
 from betahat.levels import label_text
+from betahat.metrics.calibration import Calibration
 from betahat.metrics.confusion_matrix import Confusion
-from betahat.metrics.reliability import Calibration
 from betahat.metrics.roc_curve import Roc
 from betahat.plot import canvas
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat import plot
 from betahat.assess.comparison import BASELINE, Comparison
-from betahat.assess.cross_validation import CrossValidation
+from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
 from betahat.design import Unseen
 from betahat.display import Grid, number

@@ -11,11 +11,11 @@ from betahat.design import Block
 from betahat.design.block import times
 from betahat.errors import DataError
 from betahat.levels import Label
+from betahat.metrics.calibration import BinSums, bin_sums, equal_edges
 from betahat.metrics.class_aucs import ClassAucs, scores_by_class
 from betahat.metrics.confusion_matrix import Confusion, confusion_counts
 from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
 from betahat.metrics.ranking import ClassScores, area, class_scores
-from betahat.metrics.reliability import BinSums, bin_sums, equal_edges
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Classifier, Fit
 

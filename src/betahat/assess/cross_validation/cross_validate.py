@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.assess.folds import Splitting
-from betahat.assess.held_out import Result, Trial, run
-from betahat.assess.marks import ClassMarks
-from betahat.assess.rounds import Round, count_unscored, estimates_of, metric_notes
+from betahat.assess.cross_validation.fold_metrics import (
+    Round,
+    count_unscored,
+    estimates_of,
+    metric_notes,
+)
+from betahat.assess.cross_validation.folds import Splitting
+from betahat.assess.cross_validation.out_of_fold import Result, Trial, run
+from betahat.assess.cross_validation.setup import Candidate, Study, candidate_of, open_study
+from betahat.assess.metric_sums import ClassMarks
 from betahat.assess.seeds import Rng
-from betahat.assess.study import Candidate, Study, candidate_of, open_study
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, DataError, counted, require_flag, warn
 from betahat.levels import Label, label_text

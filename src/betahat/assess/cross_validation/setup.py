@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from betahat.assess.folds import Folds, Splitting, make_folds
+from betahat.assess.cross_validation.folds import Folds, Splitting, make_folds
 from betahat.design import Design, Roles, Rows, prepare
 from betahat.design.learning import columns_read, expand
 from betahat.design.subsets import formula_of

@@ -9,19 +9,19 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats, Ints
-from betahat.assess.alerts import once_each_kind
-from betahat.assess.dealing import folds_of
-from betahat.assess.folds import MOST_FITS
-from betahat.assess.marks import predictions_of, with_tails
-from betahat.assess.rounds import Held, Marker, Round, count_unscored
-from betahat.assess.shortcuts import (
+from betahat.assess.cross_validation.assign_folds import folds_of
+from betahat.assess.cross_validation.fit_warnings import once_each_kind
+from betahat.assess.cross_validation.fold_metrics import Held, Marker, Round, count_unscored
+from betahat.assess.cross_validation.folds import MOST_FITS
+from betahat.assess.cross_validation.setup import SHARED_OPTIONS, Candidate, Study, null_model
+from betahat.assess.cross_validation.shortcuts import (
     ByFold,
     can_share,
     least_squares_by_fold,
     logit_by_fold,
     split_by_fold,
 )
-from betahat.assess.study import SHARED_OPTIONS, Candidate, Study, null_model
+from betahat.assess.metric_sums import predictions_of, with_tails
 from betahat.design import Block, Rows
 from betahat.errors import BetahatError, DataError, LimitError, collecting_warnings, counted
 from betahat.models.fit import Classifier, Fit, softmax

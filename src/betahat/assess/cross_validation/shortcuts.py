@@ -12,8 +12,8 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats, Ints
-from betahat.assess.dealing import folds_of, rows_by_code
-from betahat.assess.folds import Folds
+from betahat.assess.cross_validation.assign_folds import folds_of, rows_by_code
+from betahat.assess.cross_validation.folds import Folds
 from betahat.design import Block, Rows
 from betahat.design.block import Coded, Gram, times
 from betahat.errors import BetahatError

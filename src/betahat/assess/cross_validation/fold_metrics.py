@@ -9,8 +9,8 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats, Ints
-from betahat.assess.dealing import folds_of
-from betahat.assess.marks import (
+from betahat.assess.cross_validation.assign_folds import folds_of
+from betahat.assess.metric_sums import (
     REGRESSION_METRICS,
     ClassMarks,
     Marks,

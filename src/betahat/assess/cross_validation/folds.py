@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.assess.dealing import Deck, Stamps, folds_of, stamped, with_fold
-from betahat.assess.groups import Groups
+from betahat.assess.cross_validation.assign_folds import Deck, Stamps, folds_of, stamped, with_fold
+from betahat.assess.cross_validation.group_folds import Groups
 from betahat.assess.seeds import Rng, seed_of
 from betahat.design import Rows
 from betahat.design.census import amount

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat import engine
-from betahat.assess.submodels import Judge, Score, Subset, logit_judge, ols_judge
+from betahat.assess.selection.submodels import Judge, Score, Subset, logit_judge, ols_judge
 from betahat.design import Design, Rows, prepare
 from betahat.design.subsets import formula_of
 from betahat.display import Displayed, Grid, Summary, frame

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from betahat.arrays import Floats, Ints
-from betahat.assess.deviance_bounds import least_deviances
+from betahat.assess.selection.deviance_bounds import least_deviances
 from betahat.design import Block, Design, Rows
 from betahat.design.layout import Placed, Term
 from betahat.design.subsets import with_terms

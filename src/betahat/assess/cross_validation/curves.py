@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.assess.alerts import failure_notes, said_once
-from betahat.assess.candidates import run_alike
-from betahat.assess.cross_validation import row_facts
-from betahat.assess.folds import Splitting
-from betahat.assess.held_out import Result, Trial, judge, run
-from betahat.assess.marks import HIGHER_IS_BETTER, REGRESSION_METRICS, measure
-from betahat.assess.rounds import Marker, count_unscored, estimate_of
+from betahat.assess.cross_validation.candidates import run_alike
+from betahat.assess.cross_validation.cross_validate import row_facts
+from betahat.assess.cross_validation.fit_warnings import failure_notes, said_once
+from betahat.assess.cross_validation.fold_metrics import Marker, count_unscored, estimate_of
+from betahat.assess.cross_validation.folds import Splitting
+from betahat.assess.cross_validation.out_of_fold import Result, Trial, judge, run
+from betahat.assess.cross_validation.setup import Candidate, Study, candidate_of, open_study
+from betahat.assess.metric_sums import HIGHER_IS_BETTER, REGRESSION_METRICS, measure
+from betahat.assess.parameter_grid import distinct_values, in_braces, varied_setting, with_setting
 from betahat.assess.seeds import Rng, uniforms
-from betahat.assess.settings import distinct_values, in_braces, varied_setting, with_setting
-from betahat.assess.study import Candidate, Study, candidate_of, open_study
 from betahat.design import Block
 from betahat.design.census import amount
 from betahat.display import Displayed, Grid, Summary, frame

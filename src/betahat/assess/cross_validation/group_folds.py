@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Array, Floats, Ints
-from betahat.assess.dealing import Stamps, with_fold
+from betahat.assess.cross_validation.assign_folds import Stamps, with_fold
 from betahat.assess.seeds import label_keys, uniforms
 from betahat.design import Design
 from betahat.design.census import amount

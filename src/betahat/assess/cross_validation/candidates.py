@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from betahat.assess.held_out import Result, Trial, run
-from betahat.assess.study import Candidate, Study
+from betahat.assess.cross_validation.out_of_fold import Result, Trial, run
+from betahat.assess.cross_validation.setup import Candidate, Study
 from betahat.errors import BetahatError
 from betahat.models import registry
 from betahat.sources import track

@@ -10,8 +10,8 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats
+from betahat.assess.parameter_grid import one_or_more, with_setting
 from betahat.assess.seeds import Rng, seed_of
-from betahat.assess.settings import one_or_more, with_setting
 from betahat.design.census import usable
 from betahat.design.learning import columns_read, expand
 from betahat.display import Displayed, Grid, Summary, frame

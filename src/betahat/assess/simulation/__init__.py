@@ -1,0 +1,1 @@
+"""Experiments on simulated data, where the truth is known."""
