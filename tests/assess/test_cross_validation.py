@@ -317,7 +317,7 @@ def test_an_interrupt_leaves_warnings_working(monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(out_of_fold, "judge", interrupted)
+    monkeypatch.setattr(out_of_fold, "score_fit", interrupted)
     with pytest.raises(KeyboardInterrupt):
         bh.compare("b ~ x", mixed())
     with pytest.warns(bh.BetahatWarning):

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from betahat.assess.cross_validation.candidates import run_alike
+from betahat.assess.cross_validation.candidates import run_candidates
 from betahat.assess.cross_validation.cross_validate import CrossValidation
-from betahat.assess.cross_validation.fit_warnings import failure_notes, said_once
+from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_across_models
 from betahat.assess.cross_validation.fold_metrics import estimate_of, metric_notes, over_repeats
 from betahat.assess.cross_validation.folds import Splitting
 from betahat.assess.cross_validation.setup import (
     Candidate,
-    Study,
+    CvSetup,
     candidate_of,
     null_model,
-    open_study,
+    open_setup,
     reserved_columns,
 )
 from betahat.assess.metric_sums import HIGHER_IS_BETTER
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 Entry: TypeAlias = str | Spec | tuple[str, str | Spec]
 
 BASELINE = "baseline"
-_RIVALS = {True: ("lda", "qda", "naive_bayes", "knn"), False: ("robust", "knn_regression")}
+_DEFAULT_MODELS = {True: ("lda", "qda", "naive_bayes", "knn"), False: ("robust", "knn_regression")}
 _METRICS = {
     True: ("brier_score", "error_rate", "auc", "log_loss"),
     False: ("rmse", "mse", "mae", "r_squared"),
@@ -240,26 +240,28 @@ def compare(
     wanted = [
         c._replace(spec=Spec(c.spec.model, {**shared, **c.spec.options})) for c in named.values()
     ]
-    with open_study(wanted, data, splitting, positive) as study:
-        classifies = bool(study.classes)
+    with open_setup(wanted, data, splitting, positive) as setup:
+        classifies = bool(setup.classes)
         by = _METRICS[classifies][0] if by is None else by
         require_choice("by", by, _METRICS[classifies])
-        names = [study.suited if name == "auto" else name for name in named]
-        candidates, notes = dict(zip(names, study.candidates, strict=True)), list(study.notes)
+        names = [setup.default_model if name == "auto" else name for name in named]
+        candidates, notes = dict(zip(names, setup.candidates, strict=True)), list(setup.notes)
         if models is None:
-            candidates |= _rivals(study, formula, shared, notes)
-        found, failures = run_alike(study, {**candidates, BASELINE: _baseline(study)})
-        results = {k: CrossValidation.of(study, c, result) for k, (c, result) in found.items()}
+            candidates |= _default_models(setup, formula, shared, notes)
+        found, failures = run_candidates(setup, {**candidates, BASELINE: _baseline(setup)})
+        results = {k: CrossValidation.of(setup, c, result) for k, (c, result) in found.items()}
     if not results.keys() - {BASELINE}:
         reasons = " ".join(f"{name}: {why}" for name, why in failures.items() if name != BASELINE)
         raise DataError(f"No model could be fitted. {reasons}")
-    alerts = said_once({name: result.alerts for name, (_, result) in found.items()}, len(found))
-    warn(*alerts)
-    remarks = {name: metric_notes(each.rounds) for name, each in results.items()}
-    notes += [*alerts, *said_once(remarks, len(found))]
+    warnings = merge_across_models(
+        {name: result.warnings for name, (_, result) in found.items()}, len(found)
+    )
+    warn(*warnings)
+    remarks = {name: metric_notes(each.repeat_results) for name, each in results.items()}
+    notes += [*warnings, *merge_across_models(remarks, len(found))]
 
     sign = -1 if by in HIGHER_IS_BETTER else 1
-    estimates = [estimate_of(each.rounds, by)[0] for each in results.values()]
+    estimates = [estimate_of(each.repeat_results, by)[0] for each in results.values()]
     losses = np.nan_to_num(sign * np.array(estimates), nan=np.inf)
     order = [list(results)[place] for place in np.argsort(losses, kind="stable")]
     best = next(name for name in order if name != BASELINE)
@@ -273,7 +275,7 @@ def compare(
         differences={name: _difference(results[name], results[best], by) for name in order},
         failures=failures,
         reserved=tuple(reserved_columns(wanted, splitting)),
-        positive=study.positive,
+        positive=setup.positive,
         notes=tuple(notes),
     )
 
@@ -303,22 +305,22 @@ def _named(formula: str, models: object) -> dict[str, Candidate]:
     return named
 
 
-def _rivals(
-    study: Study, formula: str, shared: Mapping[str, str], notes: list[str]
+def _default_models(
+    setup: CvSetup, formula: str, shared: Mapping[str, str], notes: list[str]
 ) -> dict[str, Candidate]:
     """List the other models that suit the response, and note any that are too costly."""
-    rivals = {}
-    large = study.design.census.n_rows > _MOST_NEIGHBOR_ROWS
-    for name in _RIVALS[bool(study.classes)]:
-        if name.startswith("knn") and (large or study.rows.table.remote):
+    others = {}
+    large = setup.design.census.n_rows > _MOST_NEIGHBOR_ROWS
+    for name in _DEFAULT_MODELS[bool(setup.classes)]:
+        if name.startswith("knn") and (large or setup.rows.table.remote):
             notes.append(f"{name} holds every row in memory, so it is left out. Name it to try it.")
         elif name in MODELS and shared.keys() <= set(option_names(name)):
-            rivals[name] = Candidate(formula, Spec(name, shared))
-    return rivals
+            others[name] = Candidate(formula, Spec(name, shared))
+    return others
 
 
-def _baseline(study: Study) -> Candidate:
-    return null_model(replace(study.design, offsets=()), bool(study.classes))
+def _baseline(setup: CvSetup) -> Candidate:
+    return null_model(replace(setup.design, offsets=()), bool(setup.classes))
 
 
 def _difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[float, float]:
@@ -327,7 +329,7 @@ def _difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[f
     if by == "r_squared":
         return gap, np.nan
     metric = "mse" if by == "rmse" else by
-    pairs = zip(one.rounds, best.rounds, strict=True)
+    pairs = zip(one.repeat_results, best.repeat_results, strict=True)
     _, error = over_repeats([own.mean(metric, minus=other) for own, other in pairs])
     # A difference of roots is the difference of their squares over their sum.
     return gap, error / (one.metrics[by] + best.metrics[by]) if by == "rmse" and error else error

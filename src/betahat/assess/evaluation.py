@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.assess.metric_sums import ClassMarks, Marks, Truth, mark, measure, predictions_of
+from betahat.assess.metric_sums import (
+    ClassificationSums,
+    MetricSums,
+    Observed,
+    metrics_of,
+    predictions_of,
+    sum_metrics,
+)
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
 from betahat.design.scoring import LOST_TO_COLLINEARITY, unchosen_gaps
@@ -123,25 +130,25 @@ def evaluate(
         fit = fit.with_threshold(threshold)
     event, n_classes = (fit.event, len(fit.classes)) if isinstance(fit, Classifier) else (0, 0)
 
-    def judge(block: Block) -> tuple[Marks | None, int, float]:
-        values, truth = predictions_of(fit, block), Truth.of(block)
+    def judge(block: Block) -> tuple[MetricSums | None, int, float]:
+        values, observed = predictions_of(fit, block), Observed.of(block)
         lost = np.isnan(values[0])
         if lost.any():
-            values, truth = values[:, ~lost], truth.at(~lost)
-        marks = None if lost.all() else mark(truth, values, event, calibrate=True)
-        nobs = len(truth.y) if block.counts is None else block.counts[~lost].sum()
-        return marks, int(lost.sum()), nobs
+            values, observed = values[:, ~lost], observed.at(~lost)
+        sums = None if lost.all() else sum_metrics(observed, values, event, calibrate=True)
+        nobs = len(observed.y) if block.counts is None else block.counts[~lost].sum()
+        return sums, int(lost.sum()), nobs
 
     source = as_source(data)
     fit.scorer()  # builds whatever the fit predicts from once, before the threads start
     roles, notes = roles_in(source, fit.design)
     with replay(fit.design, source, roles=roles, unseen=unseen) as rows:
         census = rows.design.census
-        marks, n_lost, nobs = rows.holding(4 * n_classes).reduce(judge)
-    if marks is None:
+        sums, n_lost, nobs = rows.holding(4 * n_classes).reduce(judge)
+    if sums is None:
         raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
-    alerts = _left_out(census, n_lost, unseen)
-    warn(*alerts)
+    warnings = _left_out(census, n_lost, unseen)
+    warn(*warnings)
     trained = _same_rows(fit.design.census, census) or _was_selected_on(fit, source)
     if trained:
         notes.append(
@@ -155,11 +162,11 @@ def evaluate(
         n_dropped=census.n_dropped + n_lost,
         on_training_rows=trained,
         metrics={},
-        notes=(*rows.notes, *alerts, *notes),
+        notes=(*rows.notes, *warnings, *notes),
     )
-    if isinstance(fit, Classifier) and isinstance(marks, ClassMarks):
-        return _of_classes(found, fit, marks, positive)
-    return replace(found, metrics=measure(marks))
+    if isinstance(fit, Classifier) and isinstance(sums, ClassificationSums):
+        return _of_classes(found, fit, sums, positive)
+    return replace(found, metrics=metrics_of(sums))
 
 
 def roles_in(source: Source, design: Design) -> tuple[Roles, list[str]]:
@@ -186,15 +193,15 @@ def _with_positive(fit: Fit, positive: Label, threshold: float | None) -> Classi
 
 
 def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
-    alerts = []
+    warnings = []
     if census.n_dropped and unseen == "missing":
         rows = counted(census.n_dropped, "row")
-        alerts.append(f"Dropped {rows} with missing values or unseen levels.")
+        warnings.append(f"Dropped {rows} with missing values or unseen levels.")
     elif census.n_dropped:
-        alerts.append(census.dropped_note())
+        warnings.append(census.dropped_note())
     if n_lost:
-        alerts.append(f"Left out {counted(n_lost, 'row')}: {LOST_TO_COLLINEARITY}")
-    return alerts
+        warnings.append(f"Left out {counted(n_lost, 'row')}: {LOST_TO_COLLINEARITY}")
+    return warnings
 
 
 def _same_rows(then: Census, now: Census) -> bool:
@@ -215,27 +222,27 @@ def _was_selected_on(fit: Fit, source: Source) -> bool:
 
 
 def _of_classes(
-    found: Evaluation, fit: Classifier, marks: ClassMarks, positive: Label | None
+    found: Evaluation, fit: Classifier, sums: ClassificationSums, positive: Label | None
 ) -> Evaluation:
     classes = tuple(fit.classes)
-    if marks.bins is None:
-        confusion, aucs = Confusion(marks.matrix, classes), ClassAucs.of(marks.scores, classes)
-        metrics = measure(marks, aucs.macro) | {"null_error_rate": confusion.null_error_rate}
+    if sums.bins is None:
+        confusion, aucs = Confusion(sums.matrix, classes), ClassAucs.of(sums.scores, classes)
+        metrics = metrics_of(sums, aucs.macro) | {"null_error_rate": confusion.null_error_rate}
         return replace(found, metrics=metrics, confusion=confusion, class_aucs=aucs)
     pair = classes[1 - fit.event], classes[fit.event]
     # Without a threshold, neighbours break a tied vote by distance.
     cut = 0.5 if fit.threshold is None and fit.model != "knn" else fit.threshold
-    confusion = Confusion(marks.matrix, classes, pair[1], cut)
+    confusion = Confusion(sums.matrix, classes, pair[1], cut)
     named = fit.options.get("positive") if positive is None else positive
-    roc = marks.roc(
+    roc = sums.roc(
         *pair, fit.event == positive_index(classes) and is_alphabetical_guess(classes, named)
     )
     rates = {name: getattr(confusion, name) for name in ("null_error_rate", *_RATES)}
     return replace(
         found,
-        metrics=measure(marks, roc.auc if roc else np.nan) | rates,
+        metrics=metrics_of(sums, roc.auc if roc else np.nan) | rates,
         confusion=confusion,
         roc=roc,
-        calibration=Calibration(marks.bins, equal_edges(), pair[1]),
+        calibration=Calibration(sums.bins, equal_edges(), pair[1]),
         notes=found.notes if roc else (*found.notes, "Only one class occurs, so there is no AUC."),
     )

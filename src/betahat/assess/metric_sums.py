@@ -23,7 +23,7 @@ REGRESSION_METRICS = ("mse", "rmse", "mae", "r_squared")
 HIGHER_IS_BETTER = ("auc", "r_squared")
 
 
-class ClassMarks(NamedTuple):
+class ClassificationSums(NamedTuple):
     """How a classifier did on some rows."""
 
     matrix: Ints
@@ -43,10 +43,10 @@ class ClassMarks(NamedTuple):
         return Roc.of(self.scores[0], (negative, positive), positive_is_guess=is_guess)
 
 
-Marks: TypeAlias = ClassMarks | RegressionMetrics
+MetricSums: TypeAlias = ClassificationSums | RegressionMetrics
 
 
-class Truth(NamedTuple):
+class Observed(NamedTuple):
     """What happened in some rows, and how much each counts."""
 
     y: Array  # numbers, class codes or successes
@@ -54,42 +54,44 @@ class Truth(NamedTuple):
     trials: Floats | None
 
     @classmethod
-    def of(cls, block: Block) -> "Truth":
+    def of(cls, block: Block) -> "Observed":
         """Take it from a block."""
         return cls(block.y, block.mass, block.trials)
 
-    def at(self, rows: Array | slice) -> "Truth":
+    def at(self, rows: Array | slice) -> "Observed":
         """Keep some rows."""
         y, mass, trials = self
-        return Truth(y[rows], *(None if x is None else x[rows] for x in (mass, trials)))
+        return Observed(y[rows], *(None if x is None else x[rows] for x in (mass, trials)))
 
 
 def predictions_of(fit: Fit, block: Block) -> Floats:
     """Return (1, rows) numbers, or a classifier's class codes above its probabilities."""
     if isinstance(fit, Classifier):
-        return with_tails(fit.decide(block), lambda: fit.log_odds(block))
+        return with_log_underflows(fit.decide(block), lambda: fit.log_odds(block))
     return fit.score(block)
 
 
-def with_tails(values: Floats, log_odds: Callable[[], Floats | None]) -> Floats:
+def with_log_underflows(values: Floats, log_odds: Callable[[], Floats | None]) -> Floats:
     """Write each probability that underflowed as its logarithm, so the log loss stays finite."""
-    chances = values[1:]
-    vanished = chances < np.finfo(np.float64).tiny
+    probabilities = values[1:]
+    vanished = probabilities < np.finfo(np.float64).tiny
     if vanished.any() and (scores := log_odds()) is not None:
-        chances[vanished] = special.log_softmax(scores, axis=0)[vanished]
+        probabilities[vanished] = special.log_softmax(scores, axis=0)[vanished]
     return values
 
 
-def without_tails(values: Floats) -> Floats:
+def without_log_underflows(values: Floats) -> Floats:
     """Turn the logarithms of `with_tails` back into probabilities."""
-    if len(values) == 1 or not (tails := values < 0).any():
+    if len(values) == 1 or not (logged := values < 0).any():
         return values
-    return np.asarray(np.exp(values, out=values.copy(), where=tails))
+    return np.asarray(np.exp(values, out=values.copy(), where=logged))
 
 
-def mark(truth: Truth, values: Floats, event: int, *, calibrate: bool = False) -> Marks:
+def sum_metrics(
+    observed: Observed, values: Floats, event: int, *, calibrate: bool = False
+) -> MetricSums:
     """Mark predictions, none of them NaN, laid out as `predictions_of` gives them."""
-    y, counts, trials = truth
+    y, counts, trials = observed
     if len(values) == 1:
         return RegressionMetrics.of(y, values[0], counts)
     if trials is not None:
@@ -100,32 +102,32 @@ def mark(truth: Truth, values: Floats, event: int, *, calibrate: bool = False) -
         y, rows = np.nonzero(outcomes)
         counts = times(outcomes[y, rows], None if counts is None else counts[rows])
         values = values[:, rows]
-    n_classes, chances = len(values) - 1, without_tails(values)[1:]
+    n_classes, probabilities = len(values) - 1, without_log_underflows(values)[1:]
     matrix = confusion_counts(y, values[0].astype(np.intp), n_classes, counts)
     losses = loss_sums(y, values[1:].T, counts)
     if n_classes > 2:
-        return ClassMarks(matrix, losses, scores_by_class(y, chances.T, counts), None)
-    events, chance = y == event, chances[event]
-    bins = bin_sums(events, chance, equal_edges(), counts) if calibrate else None
-    return ClassMarks(matrix, losses, (class_scores(events, chance, counts),), bins)
+        return ClassificationSums(matrix, losses, scores_by_class(y, probabilities.T, counts), None)
+    events, probability = y == event, probabilities[event]
+    bins = bin_sums(events, probability, equal_edges(), counts) if calibrate else None
+    return ClassificationSums(matrix, losses, (class_scores(events, probability, counts),), bins)
 
 
-def measure(marks: Marks, auc: float | None = None) -> dict[str, float]:
+def metrics_of(sums: MetricSums, auc: float | None = None) -> dict[str, float]:
     """Return the metrics by name. Give `auc` if it is known, to save sorting the scores."""
-    if isinstance(marks, RegressionMetrics):
-        return {name: getattr(marks, name) for name in REGRESSION_METRICS}
+    if isinstance(sums, RegressionMetrics):
+        return {name: getattr(sums, name) for name in REGRESSION_METRICS}
     return {
-        "error_rate": Confusion(marks.matrix, ()).error_rate,
-        "auc": auc_of(marks) if auc is None else auc,
-        "log_loss": marks.losses.log_loss,
-        "brier_score": marks.losses.brier_score,
+        "error_rate": Confusion(sums.matrix, ()).error_rate,
+        "auc": auc_of(sums) if auc is None else auc,
+        "log_loss": sums.losses.log_loss,
+        "brier_score": sums.losses.brier_score,
     }
 
 
-def auc_of(marks: ClassMarks) -> float:
+def auc_of(sums: ClassificationSums) -> float:
     """Return the AUC, or its mean over classes against the rest; NaN if there is one class."""
-    if np.count_nonzero(marks.matrix.sum(axis=1)) < 2:
+    if np.count_nonzero(sums.matrix.sum(axis=1)) < 2:
         return np.nan
-    if len(marks.scores) == 1:
-        return area(*marks.scores[0].ranked())
-    return ClassAucs.of(marks.scores, range(len(marks.scores))).macro
+    if len(sums.scores) == 1:
+        return area(*sums.scores[0].ranked())
+    return ClassAucs.of(sums.scores, range(len(sums.scores))).macro

@@ -48,18 +48,18 @@ def label_keys(column: Column) -> tuple[Array, Ints]:
     return np.frombuffer(digests, "<u8"), places
 
 
-def poisson(chances: Floats, means: Floats | None = None) -> Floats:
+def poisson(probabilities: Floats, means: Floats | None = None) -> Floats:
     """Return the Poisson quantiles at `chances`; None stands for means of one."""
     if means is None:
-        return np.searchsorted(_UNIT_POISSON, chances).astype(np.float64)
+        return np.searchsorted(_UNIT_POISSON, probabilities).astype(np.float64)
     # The Cornish-Fisher expansion is seldom more than one away.
-    z = special.ndtri(chances)
+    z = special.ndtri(probabilities)
     draws = np.maximum(np.rint(means + np.sqrt(means) * z + (z * z - 1) / 6), 0.0)
     pending = np.flatnonzero(means < 1e9)  # larger ones need no correction
     while len(pending):
-        guess, mean, chance = draws[pending], means[pending], chances[pending]
-        moves = (special.pdtr(guess, mean) < chance) * 1.0
-        moves -= special.pdtr(guess - 1, mean) >= chance  # NaN below zero, so never there
+        guess, mean, probability = draws[pending], means[pending], probabilities[pending]
+        moves = (special.pdtr(guess, mean) < probability) * 1.0
+        moves -= special.pdtr(guess - 1, mean) >= probability  # NaN below zero, so never there
         draws[pending] += moves
         pending = pending[moves != 0]
     return np.asarray(draws)

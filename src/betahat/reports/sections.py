@@ -178,7 +178,7 @@ def ranking(compared: Comparison) -> Section:
     if close := dict(shown.closing).get("Within 2 SE"):
         words += f" Chance could explain its lead over {close}."
     caveat = "The best of several looks a little better here than it will on new rows."
-    if best.confusion and len(best.rounds) > 1:
+    if best.confusion and len(best.repeat_results) > 1:
         caveat += " Curves and counts are from the first repeat."
     gallery.add(plot.comparison, compared, lines=len(compared.results) + len(compared.failures) + 3)
     if best.roc:

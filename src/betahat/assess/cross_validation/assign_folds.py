@@ -21,10 +21,10 @@ from betahat.sources import Batch, Cluster, Field, Parts, Table, concatenate
 
 FOLD = " fold"  # the column that dealing adds
 
-_HAND = 16_384
+_CHUNK_ROWS = 16_384
 
 # Given a run of rows that starts a file's part or a partition, or follows on, add their folds.
-Stamps: TypeAlias = Callable[[Iterable[Batch]], Iterator[Batch]]
+FoldAssigner: TypeAlias = Callable[[Iterable[Batch]], Iterator[Batch]]
 
 
 def with_fold(batch: Batch, folds: Ints) -> Batch:
@@ -37,21 +37,21 @@ def folds_of(batch: Batch) -> Ints:
     return np.asarray(batch.columns[FOLD])
 
 
-def stamped(table: Table, stamps: Stamps, most_rows: int = 0) -> Table:
+def with_fold_column(table: Table, assign: FoldAssigner, most_rows: int = 0) -> Table:
     """Return a table with the column of folds, which rows in memory are given only once."""
     usable, store = partial(after_steps, table.steps), table.store
 
     def read(load: Callable[[], Batch]) -> Batch:
         batch = load()
-        return concatenate(list(stamps(usable([batch]))) or [batch[:0]])
+        return concatenate(list(assign(usable([batch]))) or [batch[:0]])
 
     if isinstance(store, Cluster):
         run = store.run
 
-        def run_stamped(work: Callable[[Iterable[Batch]], Any], merge: Any) -> Any:
-            return run(lambda batches: work(stamps(usable(batches))), merge)
+        def run_with_folds(work: Callable[[Iterable[Batch]], Any], merge: Any) -> Any:
+            return run(lambda batches: work(assign(usable(batches))), merge)
 
-        store = replace(store, run=run_stamped)
+        store = replace(store, run=run_with_folds)
     else:
         loaders = [partial(read, load) for load in store.loaders]
         kept = list(map(cache, loaders)) if store.in_memory else loaders
@@ -61,7 +61,7 @@ def stamped(table: Table, stamps: Stamps, most_rows: int = 0) -> Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Deck:
+class RowPositions:
     """The places of a table's rows."""
 
     design: Design | None  # gives each row's class, where folds are stratified
@@ -70,7 +70,7 @@ class Deck:
     bounds: Ints  # where each class's places begin, then where the last one's end
 
     @classmethod
-    def of(cls, table: Table, design: Design | None, counts: str | None) -> "Deck":
+    def of(cls, table: Table, design: Design | None, counts: str | None) -> "RowPositions":
         """Count the places in one pass."""
         n_classes = len(design.class_totals) if design else 1
 
@@ -93,7 +93,7 @@ class Deck:
             yield with_fold(batch, np.arange(place, place + len(batch)))
             place += len(batch)
 
-    def deal(self, n_folds: int, seed: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def shuffled(self, n_folds: int, seed: int, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Deal rows at random. A row with a count is split among the folds of its copies."""
         places = None
         for batch in batches:
@@ -104,12 +104,12 @@ class Deck:
             cells: list[tuple[Ints, Ints]] = []
             for code, rows in self._classes(batch):
                 size = len(rows) if counts is None else int(counts[rows].sum())
-                hands = self._hands(code, int(places[code]), size, n_folds, seed)
+                chunks = self._shuffled_chunks(code, int(places[code]), size, n_folds, seed)
                 places[code] += size
                 if counts is None:
-                    folds[rows] = np.concatenate(list(hands))
+                    folds[rows] = np.concatenate(list(chunks))
                 else:
-                    cells += _cells(rows, counts[rows], hands, n_folds)
+                    cells += _cells(rows, counts[rows], chunks, n_folds)
             if self.counts is None:
                 yield with_fold(batch, folds)
                 continue
@@ -127,14 +127,16 @@ class Deck:
             if len(rows):
                 yield code, rows
 
-    def _hands(self, code: int, start: int, size: int, n_folds: int, seed: int) -> Iterator[Ints]:
+    def _shuffled_chunks(
+        self, code: int, start: int, size: int, n_folds: int, seed: int
+    ) -> Iterator[Ints]:
         """Yield the folds of `size` places of one class, from `start`."""
         low, high = self.bounds[code : code + 2].tolist()
-        for first in range(start - (start - low) % _HAND, start + size, _HAND):
-            hand = np.arange(first, min(first + _HAND, high))
-            hand -= hand // n_folds * n_folds  # several times quicker than %
-            np.random.default_rng([seed, first]).shuffle(hand)
-            yield hand[max(start - first, 0) : start + size - first]
+        for first in range(start - (start - low) % _CHUNK_ROWS, start + size, _CHUNK_ROWS):
+            chunk = np.arange(first, min(first + _CHUNK_ROWS, high))
+            chunk -= chunk // n_folds * n_folds  # several times quicker than %
+            np.random.default_rng([seed, first]).shuffle(chunk)
+            yield chunk[max(start - first, 0) : start + size - first]
 
 
 def rows_by_code(codes: Ints) -> list[Ints]:
@@ -143,11 +145,11 @@ def rows_by_code(codes: Ints) -> list[Ints]:
 
 
 def _cells(
-    rows: Ints, counts: Floats, hands: Iterable[Ints], n_folds: int
+    rows: Ints, counts: Floats, chunks: Iterable[Ints], n_folds: int
 ) -> Iterator[tuple[Ints, Ints]]:
     """Count each row's copies in each fold, keyed by row * n_folds + fold."""
     ends, done = counts.cumsum().astype(np.int64), 0
-    for hand in hands:
-        owners = rows[np.searchsorted(ends, np.arange(done, done + len(hand)), "right")]
-        done += len(hand)
-        yield np.unique(owners * n_folds + hand, return_counts=True)
+    for chunk in chunks:
+        owners = rows[np.searchsorted(ends, np.arange(done, done + len(chunk)), "right")]
+        done += len(chunk)
+        yield np.unique(owners * n_folds + chunk, return_counts=True)

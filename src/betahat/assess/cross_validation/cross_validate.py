@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.assess.cross_validation.fold_metrics import (
-    Round,
+    RepeatResult,
     count_unscored,
     estimates_of,
     metric_notes,
 )
 from betahat.assess.cross_validation.folds import Splitting
-from betahat.assess.cross_validation.out_of_fold import Result, Trial, run
-from betahat.assess.cross_validation.setup import Candidate, Study, candidate_of, open_study
-from betahat.assess.metric_sums import ClassMarks
+from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
+from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
+from betahat.assess.metric_sums import ClassificationSums
 from betahat.assess.seeds import Rng
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, DataError, counted, require_flag, warn
@@ -54,35 +54,35 @@ class CrossValidation(Displayed):
     classes: tuple[Label, ...]  # empty for a numeric response
     positive: Label | None
     positive_is_guess: bool  # it merely comes last in the alphabet
-    rounds: Sequence[Round]
+    repeat_results: Sequence[RepeatResult]
     fold_names: Sequence[Label]
     predictions: "pl.DataFrame | None"
     notes: tuple[str, ...]
 
     @classmethod
     def of(
-        cls, study: Study, candidate: Candidate, result: Result, keep: bool = False
+        cls, setup: CvSetup, candidate: Candidate, result: CvResult, keep: bool = False
     ) -> "CrossValidation":
         """Measure the result of a trial."""
-        rounds, folds, classes = result.rounds[0], study.folds, study.classes
-        found = estimates_of(rounds)
+        repeat_results, folds, classes = result.repeat_results[0], setup.folds, setup.classes
+        found = estimates_of(repeat_results)
         names: Sequence[Label] = folds.labels or range(1, len(folds.held) + 1)
         return cls(
             formula=candidate.formula,
             spec=candidate.spec,
             metrics={name: pair[0] for name, pair in found.items()},
             std_errors={name: pair[1] for name, pair in found.items()},
-            nobs=int(study.design.census.nobs),
-            n_held_out=int(rounds[0].pooled.nobs),
-            n_unscored=count_unscored(rounds),
+            nobs=int(setup.design.census.nobs),
+            n_held_out=int(repeat_results[0].pooled.nobs),
+            n_unscored=count_unscored(repeat_results),
             folds=folds.description,
             classes=classes,
-            positive=classes[study.event] if len(classes) == 2 else None,
-            positive_is_guess=len(classes) == 2 and is_alphabetical_guess(classes, study.positive),
-            rounds=rounds,
+            positive=classes[setup.event] if len(classes) == 2 else None,
+            positive_is_guess=len(classes) == 2 and is_alphabetical_guess(classes, setup.positive),
+            repeat_results=repeat_results,
             fold_names=names,
-            predictions=_predictions(study, rounds) if keep else None,
-            notes=(*study.notes, *result.alerts, *metric_notes(rounds)),
+            predictions=_predictions(setup, repeat_results) if keep else None,
+            notes=(*setup.notes, *result.warnings, *metric_notes(repeat_results)),
         )
 
     @cached_property
@@ -91,23 +91,23 @@ class CrossValidation(Displayed):
 
         Its AUC is NaN if some fold holds only one class, since pooling then biases it.
         """
-        marks = self.rounds[0].pooled.marks
-        if self.positive is None or not isinstance(marks, ClassMarks):
+        sums = self.repeat_results[0].pooled.sums
+        if self.positive is None or not isinstance(sums, ClassificationSums):
             return None
         negative = self.classes[1 - self.classes.index(self.positive)]
-        if (roc := marks.roc(negative, self.positive, self.positive_is_guess)) is None:
+        if (roc := sums.roc(negative, self.positive, self.positive_is_guess)) is None:
             return None
-        if self.rounds[0].every_fold_has_auc:
+        if self.repeat_results[0].every_fold_has_auc:
             return replace(roc, notes=(_POOLED,))
         return replace(roc, auc=np.nan, notes=(_POOLED_WITHOUT_AUC,))
 
     @property
     def confusion(self) -> Confusion | None:
         """For classes, the confusion matrix of the first repeat's out-of-fold predictions."""
-        marks = self.rounds[0].pooled.marks
-        if not isinstance(marks, ClassMarks):
+        sums = self.repeat_results[0].pooled.sums
+        if not isinstance(sums, ClassificationSums):
             return None
-        return Confusion(marks.matrix, self.classes, self.positive)
+        return Confusion(sums.matrix, self.classes, self.positive)
 
     def tidy(self) -> "pl.DataFrame":
         """Return a Polars frame of `metric`, `estimate` and `std_error`."""
@@ -123,12 +123,15 @@ class CrossValidation(Displayed):
 
     def by_fold(self) -> "pl.DataFrame":
         """Return a row for each `repeat` and `fold`, with a column for each metric."""
-        rounds, names = self.rounds, list(self.fold_names)
-        if len(names) != len(rounds[0].shares):
+        repeat_results, names = self.repeat_results, list(self.fold_names)
+        if len(names) != len(repeat_results[0].shares):
             raise BetahatError("There are too many folds to list. Pass predictions=True.")
-        repeats = np.repeat(np.arange(len(rounds)) + 1, len(names))
-        values = {k: np.concatenate([one.by_fold[k] for one in rounds]) for k in rounds[0].by_fold}
-        return frame({"repeat": repeats, "fold": names * len(rounds), **values})
+        repeats = np.repeat(np.arange(len(repeat_results)) + 1, len(names))
+        values = {
+            k: np.concatenate([one.by_fold[k] for one in repeat_results])
+            for k in repeat_results[0].by_fold
+        }
+        return frame({"repeat": repeats, "fold": names * len(repeat_results), **values})
 
     def facts(self, n_unscored: Mapping[str, int] | None = None) -> list[tuple[str, str]]:
         """Return the lines above the summary's table; `n_unscored` is for several models."""
@@ -198,15 +201,15 @@ def cross_validate(
     require_flag("predictions", predictions)
     splitting = Splitting(folds, repeats, groups, time, rng)
     wanted = candidate_of(formula, model, options)
-    with open_study([wanted], data, splitting, options.get("positive")) as study:
-        if predictions and study.rows.table.remote:
+    with open_setup([wanted], data, splitting, options.get("positive")) as setup:
+        if predictions and setup.rows.table.remote:
             raise DataError(
                 "predictions=True would bring every row of a Dask or Spark frame to one machine. "
                 "Leave it out, or collect the rows first."
             )
-        result = run(Trial(study, study.candidates[0], keep=predictions))
-        warn(*result.alerts)
-        return CrossValidation.of(study, study.candidates[0], result, predictions)
+        result = run(CvTask(setup, setup.candidates[0], keep=predictions))
+        warn(*result.warnings)
+        return CrossValidation.of(setup, setup.candidates[0], result, predictions)
 
 
 def row_facts(
@@ -227,26 +230,26 @@ def row_facts(
     return facts
 
 
-def _predictions(study: Study, rounds: Sequence[Round]) -> "pl.DataFrame":
+def _predictions(setup: CvSetup, repeat_results: Sequence[RepeatResult]) -> "pl.DataFrame":
     import polars as pl
 
-    folds, classes, counts = study.folds, study.classes, study.design.roles.counts
-    pieces = [(n, kept) for n, one in enumerate(rounds, 1) for kept in one.pooled.kept]
+    folds, classes, counts = setup.folds, setup.classes, setup.design.roles.counts
+    pieces = [(n, kept) for n, one in enumerate(repeat_results, 1) for kept in one.pooled.kept]
     values = np.hstack([kept.values for _, kept in pieces])
-    truth = np.concatenate([kept.truth.y for _, kept in pieces])
+    observed = np.concatenate([kept.observed.y for _, kept in pieces])
     places = np.concatenate([kept.folds for _, kept in pieces]).astype(np.int64)
     columns: dict[str, Any] = {
         "row": np.concatenate([kept.rows for _, kept in pieces]),
         "repeat": np.concatenate([np.full(len(kept.rows), n) for n, kept in pieces]),
         "fold": pl.Series(folds.labels)[places] if folds.labels else places + 1 - folds.held[0],
-        "truth": truth,
+        "truth": observed,
         "predicted": values[0],
     }
     if classes:
         labels = pl.Series(classes)
         columns["predicted"] = labels.gather(pl.Series(values[0], nan_to_null=True).cast(pl.Int64))
-        columns["truth"] = truth if study.design.roles.trials else labels[truth]
+        columns["truth"] = observed if setup.design.roles.trials else labels[observed]
         columns |= {f"p_{label_text(x)}": p for x, p in zip(classes, values[1:], strict=True)}
     if counts:
-        columns["weight"] = np.concatenate([np.asarray(kept.truth.mass) for _, kept in pieces])
+        columns["weight"] = np.concatenate([np.asarray(kept.observed.mass) for _, kept in pieces])
     return pl.DataFrame(columns).sort("repeat", "row", maintain_order=True)

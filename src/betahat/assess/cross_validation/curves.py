@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.assess.cross_validation.candidates import run_alike
+from betahat.assess.cross_validation.candidates import run_candidates
 from betahat.assess.cross_validation.cross_validate import row_facts
-from betahat.assess.cross_validation.fit_warnings import failure_notes, said_once
-from betahat.assess.cross_validation.fold_metrics import Marker, count_unscored, estimate_of
+from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_across_models
+from betahat.assess.cross_validation.fold_metrics import FoldScorer, count_unscored, estimate_of
 from betahat.assess.cross_validation.folds import Splitting
-from betahat.assess.cross_validation.out_of_fold import Result, Trial, judge, run
-from betahat.assess.cross_validation.setup import Candidate, Study, candidate_of, open_study
-from betahat.assess.metric_sums import HIGHER_IS_BETTER, REGRESSION_METRICS, measure
+from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run, score_fit
+from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
+from betahat.assess.metric_sums import HIGHER_IS_BETTER, REGRESSION_METRICS, metrics_of
 from betahat.assess.parameter_grid import distinct_values, in_braces, varied_setting, with_setting
 from betahat.assess.seeds import Rng, uniforms
 from betahat.design import Block
@@ -138,13 +138,15 @@ def flexibility(
         )
     settled = (with_setting(formula, parameter, value) for value in values)
     wanted = [candidate_of(text, model, options | own) for text, own in settled]
-    with open_study(wanted, data, splitting, options.get("positive")) as study:
-        by, spec = _metric(study, by), study.candidates[0].spec
+    with open_setup(wanted, data, splitting, options.get("positive")) as setup:
+        by, spec = _metric(setup, by), setup.candidates[0].spec
         if parameter == "k" and not in_formula:
-            rows, results, alerts = _along_k(study, values, by)
+            rows, results, warnings = _along_k(setup, values, by)
         else:
-            rows, results, alerts = _along(study, [f"{parameter}={value}" for value in values], by)
-    warn(*alerts)
+            rows, results, warnings = _along(
+                setup, [f"{parameter}={value}" for value in values], by
+            )
+    warn(*warnings)
     training, held_out, std_error = np.array(rows).T
 
     order = list(range(len(values)))  # the simplest first
@@ -164,9 +166,9 @@ def flexibility(
         training=training,
         held_out=held_out,
         std_error=std_error,
-        folds=study.folds.description,
-        row_facts=_row_facts(study, results),
-        notes=(*study.notes, *alerts),
+        folds=setup.folds.description,
+        row_facts=_row_facts(setup, results),
+        notes=(*setup.notes, *warnings),
         best=values[best],
         one_se=values[next(near, best)],
     )
@@ -216,100 +218,102 @@ def learning_curve(
         raise BetahatError("sizes are shares of the training rows, above 0 and up to 1.")
     wanted = candidate_of(formula, model, options)
     rows, results, failures = [], {}, {}
-    with open_study([wanted], data, splitting, options.get("positive")) as study:
-        by, trial = _metric(study, by), Trial(study, study.candidates[0])
+    with open_setup([wanted], data, splitting, options.get("positive")) as setup:
+        by, task = _metric(setup, by), CvTask(setup, setup.candidates[0])
         for share in track(shares, len(shares), "Training sizes"):
             name, trained = f"size {share:g}", list[tuple[float, float]]()
             try:
-                result = run(replace(trial, train=partial(_train_on, trial, share, by, trained)))
+                result = run(replace(task, train=partial(_train_on, task, share, by, trained)))
             except BetahatError as error:
                 failures[name] = str(error)
                 continue
-            rows.append([*np.mean(trained, axis=0), *estimate_of(result.rounds[0], by)])
+            rows.append([*np.mean(trained, axis=0), *estimate_of(result.repeat_results[0], by)])
             results[name] = result
-    alerts = _alerts(results, failures)
-    warn(*alerts)
+    warnings = _warnings(results, failures)
+    warn(*warnings)
     nobs, training, held_out, std_error = np.array(rows).T
     return Curve(
         formula=formula,
-        spec=trial.candidate.spec,
+        spec=task.candidate.spec,
         parameter="rows",
         values=tuple(map(round, nobs.tolist())),
         by=by,
         training=training,
         held_out=held_out,
         std_error=std_error,
-        folds=study.folds.description,
-        row_facts=_row_facts(study, results),
-        notes=(*study.notes, *alerts),
+        folds=setup.folds.description,
+        row_facts=_row_facts(setup, results),
+        notes=(*setup.notes, *warnings),
     )
 
 
-def _metric(study: Study, by: str | None) -> str:
-    choices = _METRICS[bool(study.classes)]
+def _metric(setup: CvSetup, by: str | None) -> str:
+    choices = _METRICS[bool(setup.classes)]
     require_choice("by", choices[0] if by is None else by, choices)
     return by or choices[0]
 
 
-def _training_errors(trial: Trial, fit: Fit, table: Table, by: str) -> list[float]:
-    held = judge(trial, fit, table, Marker(trial.study.design, trial.study.event))
-    return [measure(each.marks)[by] if each.marks else np.nan for each in held or ()]
+def _training_errors(task: CvTask, fit: Fit, table: Table, by: str) -> list[float]:
+    held = score_fit(task, fit, table, FoldScorer(task.setup.design, task.setup.event))
+    return [metrics_of(each.sums)[by] if each.sums else np.nan for each in held or ()]
 
 
-def _points(trial: Trial, result: Result, by: str) -> list[list[float]]:
+def _points(task: CvTask, result: CvResult, by: str) -> list[list[float]]:
     """Return each setting's training error, held-out error and standard error."""
-    table = trial.study.rows.table
+    table = task.setup.rows.table
     with collecting_warnings():  # the folds have said it
-        fit = trial.candidate.fit(table, trial.study.positive)
-    pairs = zip(_training_errors(trial, fit, table, by), result.rounds, strict=True)
-    return [[training, *estimate_of(rounds, by)] for training, rounds in pairs]
+        fit = task.candidate.fit(table, task.setup.positive)
+    pairs = zip(_training_errors(task, fit, table, by), result.repeat_results, strict=True)
+    return [[training, *estimate_of(repeat_results, by)] for training, repeat_results in pairs]
 
 
 def _along(
-    study: Study, names: Sequence[str], by: str
-) -> tuple[list[list[float]], dict[str, Result], list[str]]:
-    found, failures = run_alike(study, dict(zip(names, study.candidates, strict=True)))
+    setup: CvSetup, names: Sequence[str], by: str
+) -> tuple[list[list[float]], dict[str, CvResult], list[str]]:
+    found, failures = run_candidates(setup, dict(zip(names, setup.candidates, strict=True)))
     results = {name: result for name, (_, result) in found.items()}
-    alerts = _alerts(results, failures)
-    points = {k: _points(Trial(study, c), result, by)[0] for k, (c, result) in found.items()}
-    return [points.get(name, [np.nan] * 3) for name in names], results, alerts
+    warnings = _warnings(results, failures)
+    points = {k: _points(CvTask(setup, c), result, by)[0] for k, (c, result) in found.items()}
+    return [points.get(name, [np.nan] * 3) for name in names], results, warnings
 
 
 def _along_k(
-    study: Study, ks: Sequence[int], by: str
-) -> tuple[list[list[float]], dict[str, Result], list[str]]:
+    setup: CvSetup, ks: Sequence[int], by: str
+) -> tuple[list[list[float]], dict[str, CvResult], list[str]]:
     """Search once in each fold for the most neighbours, which include those of every other k."""
     for k in ks:
         require_count("k", k)
-    widest: Candidate = study.candidates[ks.index(max(ks))]
-    trial = Trial(study, widest, predict=partial(_for_each_k, ks), n_settings=len(ks))
-    result = run(trial)
-    return _points(trial, result, by), {"": result}, result.alerts
+    widest: Candidate = setup.candidates[ks.index(max(ks))]
+    task = CvTask(setup, widest, predict=partial(_for_each_k, ks), n_settings=len(ks))
+    result = run(task)
+    return _points(task, result, by), {"": result}, result.warnings
 
 
 def _for_each_k(ks: Sequence[int], fit: Any, block: Block) -> list[Floats]:
     return list((fit.decide_each if fit.model == "knn" else fit.score_each)(block, ks))
 
 
-def _alerts(results: Mapping[str, Result], failures: Mapping[str, str]) -> list[str]:
+def _warnings(results: Mapping[str, CvResult], failures: Mapping[str, str]) -> list[str]:
     failed = failure_notes(failures)
     if not results:
         raise DataError(failed[-1])
-    said = {name: result.alerts for name, result in results.items()}
-    return [*failed, *said_once(said, len(said))]
+    warned = {name: result.warnings for name, result in results.items()}
+    return [*failed, *merge_across_models(warned, len(warned))]
 
 
-def _row_facts(study: Study, results: Mapping[str, Result]) -> list[tuple[str, str]]:
-    n_unscored = {name: count_unscored(result.rounds[0]) for name, result in results.items()}
-    n_held_out = next(iter(results.values())).rounds[0][0].pooled.nobs
-    return row_facts(study.design.census.nobs, n_held_out, n_unscored)
+def _row_facts(setup: CvSetup, results: Mapping[str, CvResult]) -> list[tuple[str, str]]:
+    n_unscored = {
+        name: count_unscored(result.repeat_results[0]) for name, result in results.items()
+    }
+    n_held_out = next(iter(results.values())).repeat_results[0][0].pooled.nobs
+    return row_facts(setup.design.census.nobs, n_held_out, n_unscored)
 
 
 def _train_on(
-    trial: Trial, share: float, by: str, trained: list[tuple[float, float]], table: Table, seed: int
+    task: CvTask, share: float, by: str, trained: list[tuple[float, float]], table: Table, seed: int
 ) -> tuple[Fit, Table]:
     """Fit a share of a fold's training rows, and add their number and error to `trained`."""
-    counts = trial.study.design.roles.counts
+    counts = task.setup.design.roles.counts
 
     def thin(batch: Batch) -> Batch:
         copies = amount(batch, counts)
@@ -319,6 +323,6 @@ def _train_on(
         return Batch(columns, batch.rows)[kept > 0]
 
     sample = table.then(thin)
-    fit = trial.candidate.fit(sample, trial.study.positive)
-    trained.append((fit.nobs, _training_errors(trial, fit, sample, by)[0]))
+    fit = task.candidate.fit(sample, task.setup.positive)
+    trained.append((fit.nobs, _training_errors(task, fit, sample, by)[0]))
     return fit, sample

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 
-def once_each_kind(said: Sequence[Sequence[str]], n_fits: int) -> list[str]:
+def merge_across_fits(warned: Sequence[Sequence[str]], n_fits: int) -> list[str]:
     """Give one example of each kind of warning, known by its first words, and count the fits."""
     kinds: dict[str, list[str]] = {}
-    for messages in said:
+    for messages in warned:
         for kind, message in {re.sub(r"[\d,.]+|'.*", "", m)[:12]: m for m in messages}.items():
             kinds.setdefault(kind, []).append(message)
     return [
@@ -17,10 +17,10 @@ def once_each_kind(said: Sequence[Sequence[str]], n_fits: int) -> list[str]:
     ]
 
 
-def said_once(said: Mapping[str, Sequence[str]], n_models: int) -> list[str]:
+def merge_across_models(warned: Mapping[str, Sequence[str]], n_models: int) -> list[str]:
     """Say each thing once, naming the models that it concerns unless it concerns all."""
     concerned: dict[str, list[str]] = {}
-    for name, messages in said.items():
+    for name, messages in warned.items():
         for message in messages:
             concerned.setdefault(message, []).append(name)
     return [

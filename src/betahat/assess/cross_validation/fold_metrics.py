@@ -12,12 +12,12 @@ from betahat.arrays import Floats, Ints
 from betahat.assess.cross_validation.assign_folds import folds_of
 from betahat.assess.metric_sums import (
     REGRESSION_METRICS,
-    ClassMarks,
-    Marks,
-    Truth,
-    mark,
-    measure,
-    without_tails,
+    ClassificationSums,
+    MetricSums,
+    Observed,
+    metrics_of,
+    sum_metrics,
+    without_log_underflows,
 )
 from betahat.design import Design
 from betahat.design.block import times
@@ -33,82 +33,87 @@ NO_AUC = (
 )
 
 
-class Kept(NamedTuple):
+class Predictions(NamedTuple):
     """Some out-of-fold predictions."""
 
     rows: Ints
     folds: Ints
-    truth: Truth
+    observed: Observed
     values: Floats
 
 
-class Held(NamedTuple):
+class FoldResult(NamedTuple):
     """What became of some held-out rows. These merge element by element."""
 
-    marks: Marks | None
+    sums: MetricSums | None
     nobs: float
     n_unscored: float  # those that the model itself could not predict
-    kept: list[Kept]
+    kept: list[Predictions]
 
 
-class Marker(NamedTuple):
+class FoldScorer(NamedTuple):
     """How held-out rows are marked. It is small enough to send to a cluster."""
 
     design: Design
     event: int
     keep: bool = False
 
-    def truth(self, batch: Batch, design: Design | None = None) -> Truth:
+    def observed(self, batch: Batch, design: Design | None = None) -> Observed:
         """Read the responses, with what a fold's own `design` learned for them."""
         roles = self.design.roles
         mass = times(amount(batch, roles.weights), amount(batch, roles.counts))
-        return Truth((design or self.design).outcome(batch), mass, amount(batch, roles.trials))
+        return Observed((design or self.design).outcome(batch), mass, amount(batch, roles.trials))
 
-    def hold(
-        self, batch: Batch, rows: Ints, truth: Truth, values: Floats, fallback: Floats | None = None
-    ) -> Held:
+    def score(
+        self,
+        batch: Batch,
+        rows: Ints,
+        observed: Observed,
+        values: Floats,
+        fallback: Floats | None = None,
+    ) -> FoldResult:
         """Mark the predictions `values` of some `rows` of a batch.
 
         Where a prediction is NaN, `fallback` takes its place. Without one, the row is only counted.
         """
-        truth, unscored = truth.at(rows), np.isnan(values[0])
+        observed, unscored = observed.at(rows), np.isnan(values[0])
         if fallback is not None:
             values = np.where(unscored, fallback, values)
         kept = []
         if self.keep:
-            shown = without_tails(values)
-            kept = [Kept(batch.row_numbers()[rows], folds_of(batch)[rows], truth, shown)]
+            shown = without_log_underflows(values)
+            kept = [Predictions(batch.row_numbers()[rows], folds_of(batch)[rows], observed, shown)]
         if (lost := np.isnan(values[0])).any():
-            truth, values = truth.at(~lost), values[:, ~lost]
-        marks = None if lost.all() else mark(truth, values, self.event)
+            observed, values = observed.at(~lost), values[:, ~lost]
+        sums = None if lost.all() else sum_metrics(observed, values, self.event)
         if (counts := amount(batch, self.design.roles.counts)) is None:
-            return Held(marks, len(rows), int(unscored.sum()), kept)
-        return Held(marks, counts[rows].sum(), counts[rows[unscored]].sum(), kept)
+            return FoldResult(sums, len(rows), int(unscored.sum()), kept)
+        return FoldResult(sums, counts[rows].sum(), counts[rows[unscored]].sum(), kept)
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
+class RepeatResult:
     """One repeat's results."""
 
-    pooled: Held
+    pooled: FoldResult
     by_fold: Mapping[str, Floats]  # NaN where a fold has no value
     shares: Floats  # of each fold in a mean; zero if it has no rows
     one_row_each: bool = False
 
     @classmethod
-    def of(cls, held: Sequence[Held | None], one_row_each: bool = False) -> "Round":
+    def of(cls, held: Sequence[FoldResult | None], one_row_each: bool = False) -> "RepeatResult":
         """Measure each fold."""
         pooled = _merged([each for each in held if each])
-        marks = [each and each.marks for each in held]
-        found = [measure(each) if each else {} for each in marks]
+        sums = [each and each.sums for each in held]
+        found = [metrics_of(each) if each else {} for each in sums]
         names = next(filter(None, found), {})
         by_fold = {name: np.array([each.get(name, np.nan) for each in found]) for name in names}
-        if "auc" in by_fold and (one_row_each or not _supports_auc(marks, by_fold["auc"])):
+        if "auc" in by_fold and (one_row_each or not _supports_auc(sums, by_fold["auc"])):
             by_fold["auc"][:] = np.nan
         if one_row_each:
-            shares = np.array([_mass(each) if each else 0.0 for each in marks])
+            shares = np.array([_mass(each) if each else 0.0 for each in sums])
         else:
-            shares = np.array([bool(each) for each in marks], np.float64)
+            shares = np.array([bool(each) for each in sums], np.float64)
         return cls(pooled, by_fold, shares, one_row_each)
 
     @property
@@ -116,7 +121,7 @@ class Round:
         """Whether each fold that has rows has an AUC of its own."""
         return not np.isnan(self.by_fold["auc"][self.shares > 0]).any()
 
-    def mean(self, metric: str, minus: "Round | None" = None) -> tuple[float, float]:
+    def mean(self, metric: str, minus: "RepeatResult | None" = None) -> tuple[float, float]:
         """Return a metric's mean over the folds that have it, and the variance of that mean.
 
         With `minus`, it is the mean of the differences from another model on the same folds.
@@ -133,14 +138,14 @@ class Round:
 
     def estimates(self) -> dict[str, tuple[float, float]]:
         """Return each metric and its variance, which is NaN where predictions are pooled."""
-        marks = self.pooled.marks
-        assert marks is not None
+        sums = self.pooled.sums
+        assert sums is not None
         found = {name: self.mean(name) for name in self.by_fold}
-        if isinstance(marks, ClassMarks):
+        if isinstance(sums, ClassificationSums):
             return found
         if self.one_row_each:  # the values may be those of a sample
-            found |= {name: (getattr(marks, name), found[name][1]) for name in ("mse", "mae")}
-        return found | {"r_squared": (marks.r_squared, np.nan)}
+            found |= {name: (getattr(sums, name), found[name][1]) for name in ("mse", "mae")}
+        return found | {"r_squared": (sums.r_squared, np.nan)}
 
 
 def over_repeats(found: Sequence[tuple[float, float]]) -> tuple[float, float]:
@@ -149,9 +154,9 @@ def over_repeats(found: Sequence[tuple[float, float]]) -> tuple[float, float]:
     return float(mean), float(np.sqrt(variance))
 
 
-def estimates_of(rounds: Sequence[Round]) -> dict[str, tuple[float, float]]:
+def estimates_of(repeat_results: Sequence[RepeatResult]) -> dict[str, tuple[float, float]]:
     """Return each metric with its standard error."""
-    each = [one.estimates() for one in rounds]
+    each = [one.estimates() for one in repeat_results]
     found = {name: over_repeats([one[name] for one in each]) for name in each[0]}
     if "mse" not in found:
         return found
@@ -160,48 +165,50 @@ def estimates_of(rounds: Sequence[Round]) -> dict[str, tuple[float, float]]:
     return {name: found[name] for name in REGRESSION_METRICS}
 
 
-def estimate_of(rounds: Sequence[Round], metric: str) -> tuple[float, float]:
+def estimate_of(repeat_results: Sequence[RepeatResult], metric: str) -> tuple[float, float]:
     """Return the metric that models are to be chosen by, refusing an AUC that there is none of."""
-    estimate, std_error = estimates_of(rounds)[metric]
+    estimate, std_error = estimates_of(repeat_results)[metric]
     if metric == "auc" and np.isnan(estimate):
         raise BetahatError(f"{NO_AUC} Use fewer, larger folds, or by='brier_score'.")
     return estimate, std_error
 
 
-def metric_notes(rounds: Sequence[Round]) -> list[str]:
+def metric_notes(repeat_results: Sequence[RepeatResult]) -> list[str]:
     """Explain the estimates of a classifier that are not plain means over the folds."""
-    if not isinstance(rounds[0].pooled.marks, ClassMarks):
+    if not isinstance(repeat_results[0].pooled.sums, ClassificationSums):
         return []
-    notes, found = [], estimates_of(rounds)
+    notes, found = [], estimates_of(repeat_results)
     if np.isnan(found["auc"][0]):
         notes.append(NO_AUC)
-    elif not all(one.every_fold_has_auc for one in rounds):
+    elif not all(one.every_fold_has_auc for one in repeat_results):
         notes.append("Some folds hold only one class, so the AUC is the mean over the others.")
     if np.isinf(found["log_loss"][0]):
         notes.append("The log loss is infinite: some row's class was given a probability of 0.")
     return notes
 
 
-def count_unscored(rounds: Sequence[Round]) -> int:
+def count_unscored(repeat_results: Sequence[RepeatResult]) -> int:
     """Count the held-out rows that the model could not predict, in the worst repeat."""
-    return int(max(one.pooled.n_unscored for one in rounds))
+    return int(max(one.pooled.n_unscored for one in repeat_results))
 
 
-def _supports_auc(marks: Sequence[Marks | None], aucs: Floats) -> bool:
+def _supports_auc(sums: Sequence[MetricSums | None], aucs: Floats) -> bool:
     """Whether the folds that have an AUC hold at least half of the rows of the rarer classes."""
-    sizes = {k: x.matrix.sum(axis=1) for k, x in enumerate(marks) if isinstance(x, ClassMarks)}
+    sizes = {
+        k: x.matrix.sum(axis=1) for k, x in enumerate(sums) if isinstance(x, ClassificationSums)
+    }
     commonest = np.sum(list(sizes.values()), axis=0).argmax()
     rarer = np.array([size.sum() - size[commonest] for size in sizes.values()])
     return bool(rarer[~np.isnan(aucs[list(sizes)])].sum() >= rarer.sum() / 2)
 
 
-def _mass(marks: Marks) -> float:
-    return marks.losses.nobs if isinstance(marks, ClassMarks) else marks.nobs
+def _mass(sums: MetricSums) -> float:
+    return sums.losses.nobs if isinstance(sums, ClassificationSums) else sums.nobs
 
 
-def _merged(held: Sequence[Held]) -> Held:
+def _merged(held: Sequence[FoldResult]) -> FoldResult:
     """Merge by halves, since joining thousands of lists one by one is quadratic."""
     if len(held) > 16:
         held = [_merged(held[: len(held) // 2]), _merged(held[len(held) // 2 :])]
-    merged: Held = reduce(engine.merge, held, Held(None, 0, 0, []))
+    merged: FoldResult = reduce(engine.merge, held, FoldResult(None, 0, 0, []))
     return merged

@@ -8,7 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.assess.cross_validation.assign_folds import Deck, Stamps, folds_of, stamped, with_fold
+from betahat.assess.cross_validation.assign_folds import (
+    FoldAssigner,
+    RowPositions,
+    folds_of,
+    with_fold,
+    with_fold_column,
+)
 from betahat.assess.cross_validation.group_folds import Groups
 from betahat.assess.seeds import Rng, seed_of
 from betahat.design import Rows
@@ -71,7 +77,7 @@ class Folds:
 
     size: int
     description: str
-    stamps: Sequence[Stamps]  # for each repeat
+    assigners: Sequence[FoldAssigner]  # for each repeat
     seeds: Sequence[int]
     kind: Literal["folds", "forward", "loo"] = "folds"
     labels: Sequence[Label] = ()  # of folds from a column
@@ -86,17 +92,17 @@ class Folds:
         """Name a fold as the user knows it: by its label, or counting from 1."""
         return self.labels[fold] if self.labels else fold + (self.kind != "forward")
 
-    def dealt(self, table: Table, repeat: int) -> Table:
+    def assigned(self, table: Table, repeat: int) -> Table:
         """Return the rows with their folds."""
-        return stamped(table, self.stamps[repeat], self.most_rows)
+        return with_fold_column(table, self.assigners[repeat], self.most_rows)
 
-    def training(self, dealt: Table, fold: int, counts: str | None) -> Table:
+    def training(self, assigned: Table, fold: int, counts: str | None) -> Table:
         """Return the rows that `fold` is predicted from."""
         if self.kind == "forward":
-            return dealt.where(lambda batch: folds_of(batch) < fold)
+            return assigned.where(lambda batch: folds_of(batch) < fold)
         if self.kind == "loo" and counts is not None:
-            return dealt.then(partial(_less_one_copy, fold, counts))
-        return dealt.where(lambda batch: folds_of(batch) != fold)
+            return assigned.then(partial(_less_one_copy, fold, counts))
+        return assigned.where(lambda batch: folds_of(batch) != fold)
 
 
 def make_folds(splitting: Splitting, rows: Rows) -> Folds:
@@ -112,8 +118,8 @@ def make_folds(splitting: Splitting, rows: Rows) -> Folds:
     if isinstance(splitting.folds, str):
         if rows.design.census.nobs < 2:
             raise DataError("Leaving one out needs at least 2 rows.")
-        stamps = [Deck.of(rows.table, None, None).in_order]
-        return Folds(rows.design.census.n_rows, "leave one out", stamps, seeds, "loo")
+        assigners = [RowPositions.of(rows.table, None, None).in_order]
+        return Folds(rows.design.census.n_rows, "leave one out", assigners, seeds, "loo")
     if splitting.time is not None:
         return _forward(rows, splitting.time, int(splitting.folds), seeds)
     return _shuffled(rows, int(splitting.folds), seeds)
@@ -130,11 +136,13 @@ def _shuffled(rows: Rows, size: int, seeds: list[int]) -> Folds:
             f"The counts stand for more than {_MOST_COPIES:,} rows, the most that can be dealt to "
             "folds. Give a column of folds."
         )
-    deck = Deck.of(rows.table, design if design.class_totals else None, design.roles.counts)
-    stamps = [partial(deck.deal, size, seed) for seed in seeds]
+    positions = RowPositions.of(
+        rows.table, design if design.class_totals else None, design.roles.counts
+    )
+    assigners = [partial(positions.shuffled, size, seed) for seed in seeds]
     text = f"{size:,}, shuffled" + (" and stratified" if design.class_totals else "")
     most_rows = int(min(census.nobs, census.n_rows * size))
-    return Folds(size, text + _repeated(seeds), stamps, seeds, most_rows=most_rows)
+    return Folds(size, text + _repeated(seeds), assigners, seeds, most_rows=most_rows)
 
 
 def _by_group(rows: Rows, column: str, folds: int | str, seeds: list[int]) -> Folds:
@@ -148,8 +156,8 @@ def _by_group(rows: Rows, column: str, folds: int | str, seeds: list[int]) -> Fo
             f"{column!r} has {counted(n_groups, 'group')}, too few for {max(size, 2)} folds. Use "
             "fewer folds, or folds='loo' to leave out one group at a time."
         )
-    stamps = [groups.stamps(column, size, seed) for seed in seeds]
-    return Folds(size, f"{size:,}, keeping each {column} whole{_repeated(seeds)}", stamps, seeds)
+    assigners = [groups.assigner(column, size, seed) for seed in seeds]
+    return Folds(size, f"{size:,}, keeping each {column} whole{_repeated(seeds)}", assigners, seeds)
 
 
 def _from_column(rows: Rows, column: str, seeds: list[int]) -> Folds:
@@ -158,8 +166,8 @@ def _from_column(rows: Rows, column: str, seeds: list[int]) -> Folds:
     if len(labels) < 2:
         raise DataError(f"{column!r} has only one value, so it makes no folds. Name another.")
     variable = Variable(Name(column), labels)
-    stamps = partial(_each, lambda batch: variable.values(batch, {}))
-    return Folds(len(labels), f"{len(labels):,}, from {column}", [stamps], seeds, labels=labels)
+    assigners = partial(_each, lambda batch: variable.values(batch, {}))
+    return Folds(len(labels), f"{len(labels):,}, from {column}", [assigners], seeds, labels=labels)
 
 
 def _forward(rows: Rows, column: str, size: int, seeds: list[int]) -> Folds:
@@ -179,8 +187,10 @@ def _forward(rows: Rows, column: str, size: int, seeds: list[int]) -> Folds:
     edges = cuts[np.flatnonzero(filled)[:-1]]
     if not len(edges):
         raise DataError(f"Nearly all rows have the same {column!r}, so none can be held out later.")
-    stamps = partial(_each, partial(spans, edges))
-    return Folds(len(edges) + 1, f"{len(edges):,}, forward in {column}", [stamps], seeds, "forward")
+    assigners = partial(_each, partial(spans, edges))
+    return Folds(
+        len(edges) + 1, f"{len(edges):,}, forward in {column}", [assigners], seeds, "forward"
+    )
 
 
 def _each(fold: Callable[[Batch], Ints], batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Array, Floats, Ints
-from betahat.assess.cross_validation.assign_folds import Stamps, with_fold
+from betahat.assess.cross_validation.assign_folds import FoldAssigner, with_fold
 from betahat.assess.seeds import label_keys, uniforms
 from betahat.design import Design
 from betahat.design.census import amount
@@ -47,11 +47,11 @@ class Groups:
             return other if len(self.keys) else self
         return _totalled(np.append(self.keys, other.keys), np.vstack([self.sizes, other.sizes]))
 
-    def stamps(self, column: str, n_folds: int, seed: int) -> Stamps:
+    def assigner(self, column: str, n_folds: int, seed: int) -> FoldAssigner:
         """Choose each group's fold, and return what writes it on rows."""
         known, chosen = self.keys, self._balanced(n_folds, seed)
 
-        def stamp(batches: Iterable[Batch]) -> Iterator[Batch]:
+        def assign(batches: Iterable[Batch]) -> Iterator[Batch]:
             for batch in batches:
                 keys, codes = label_keys(batch.columns[column])
                 if len(known):
@@ -60,7 +60,7 @@ class Groups:
                     folds = uniforms(keys, seed) * n_folds
                 yield with_fold(batch, folds.astype(np.uint16)[codes])
 
-        return stamp
+        return assign
 
     def _balanced(self, n_folds: int, seed: int) -> Ints:
         """Put each group, roughly the largest first, in the fold that most lacks its classes."""

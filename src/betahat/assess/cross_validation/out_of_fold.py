@@ -10,18 +10,23 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats, Ints
 from betahat.assess.cross_validation.assign_folds import folds_of
-from betahat.assess.cross_validation.fit_warnings import once_each_kind
-from betahat.assess.cross_validation.fold_metrics import Held, Marker, Round, count_unscored
+from betahat.assess.cross_validation.fit_warnings import merge_across_fits
+from betahat.assess.cross_validation.fold_metrics import (
+    FoldResult,
+    FoldScorer,
+    RepeatResult,
+    count_unscored,
+)
 from betahat.assess.cross_validation.folds import MOST_FITS
-from betahat.assess.cross_validation.setup import SHARED_OPTIONS, Candidate, Study, null_model
+from betahat.assess.cross_validation.setup import SHARED_OPTIONS, Candidate, CvSetup, null_model
 from betahat.assess.cross_validation.shortcuts import (
     ByFold,
-    can_share,
+    can_solve_together,
     least_squares_by_fold,
     logit_by_fold,
     split_by_fold,
 )
-from betahat.assess.metric_sums import predictions_of, with_tails
+from betahat.assess.metric_sums import predictions_of, with_log_underflows
 from betahat.design import Block, Rows
 from betahat.errors import BetahatError, DataError, LimitError, collecting_warnings, counted
 from betahat.models.fit import Classifier, Fit, softmax
@@ -39,75 +44,77 @@ _MOST_LEVERAGE = 1 - 1e-4
 _MOST_ROW_ERRORS = 1_000_000
 
 
-def _alone(fit: Fit, block: Block) -> list[Floats]:
+def _predict_once(fit: Fit, block: Block) -> list[Floats]:
     return [predictions_of(fit, block)]
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class CvTask:
     """One candidate to be put through a study's folds."""
 
-    study: Study
+    setup: CvSetup
     candidate: Candidate
     keep: bool = False  # whether to keep the predictions
-    predict: Predict = _alone
+    predict: Predict = _predict_once
     n_settings: int = 1
     # Given a fold's training rows and a seed, returns a fit to a sample of them, and that sample.
     train: Callable[[Table, int], tuple[Fit, Table]] | None = None
 
 
-class Result(NamedTuple):
+class CvResult(NamedTuple):
     """A trial's rounds, by setting and then by repeat, and what its fits had to say."""
 
-    rounds: list[list[Round]]
-    alerts: list[str]
+    repeat_results: list[list[RepeatResult]]
+    warnings: list[str]
 
 
-class _Said(NamedTuple):
+class _Warnings(NamedTuple):
     """The warnings gathered so far."""
 
     by_fit: list[list[str]]
     by_all: list[str]  # of a fit to all rows that stands in for the refits
 
 
-def run(trial: Trial) -> Result:
+def run(task: CvTask) -> CvResult:
     """Hold out every fold of every repeat."""
-    study, model = trial.study, trial.candidate.spec.model
-    if MODELS[model].classifies != bool(study.classes):
-        kinds = ("numbers", "classes") if study.classes else ("classes", "numbers")
+    setup, model = task.setup, task.candidate.spec.model
+    if MODELS[model].classifies != bool(setup.classes):
+        kinds = ("numbers", "classes") if setup.classes else ("classes", "numbers")
         raise DataError(f"{model} predicts {kinds[0]}, and the other models predict {kinds[1]}.")
-    said = _Said([], [])
-    repeats = range(len(study.folds.stamps))
+    warned = _Warnings([], [])
+    repeats = range(len(setup.folds.assigners))
     steps = track(repeats, len(repeats), "Repeats") if len(repeats) > 1 else repeats
-    by_repeat = [_round(trial, repeat, said) for repeat in steps]
-    rounds = [list(setting) for setting in zip(*by_repeat, strict=True)]
-    if any(one.pooled.n_unscored == one.pooled.nobs for one in rounds[0]):
+    by_repeat = [_run_repeat(task, repeat, warned) for repeat in steps]
+    repeat_results = [list(setting) for setting in zip(*by_repeat, strict=True)]
+    if any(one.pooled.n_unscored == one.pooled.nobs for one in repeat_results[0]):
         raise DataError(
             "No held-out row could be predicted: each has a level that its training rows lack, or "
             "breaks a dependency among their columns. Drop the terms that identify folds or rows."
         )
-    alerts = said.by_all + once_each_kind(said.by_fit, len(study.folds.held) * len(repeats))
-    if n_unscored := count_unscored(rounds[0]):
-        alerts.append(
+    warnings = warned.by_all + merge_across_fits(
+        warned.by_fit, len(setup.folds.held) * len(repeats)
+    )
+    if n_unscored := count_unscored(repeat_results[0]):
+        warnings.append(
             f"Judged {counted(n_unscored, 'held-out row')} by the model with no predictors: a fold "
             "could not predict them, for a level unseen in its training rows or a dependency among "
             "their columns."
         )
-    return Result(rounds, alerts)
+    return CvResult(repeat_results, warnings)
 
 
-def judge(
-    trial: Trial, fit: Fit, table: Table, marker: Marker, null: Fit | None = None
-) -> tuple[Held, ...] | None:
+def score_fit(
+    task: CvTask, fit: Fit, table: Table, fold_scorer: FoldScorer, null: Fit | None = None
+) -> tuple[FoldResult, ...] | None:
     """Mark a fit's predictions of `table` for each setting; None if it has no rows.
 
     The model `null` predicts the rows that the fit cannot.
     """
-    classes, predict, n_settings = trial.study.classes, trial.predict, trial.n_settings
+    classes, predict, n_settings = task.setup.classes, task.predict, task.n_settings
     own = fit.classes if isinstance(fit, Classifier) else []
     places = np.array([classes.index(label) for label in own], np.intp)
     # The response may learn from the training rows too, as in scale(y).
-    responses = replace(marker.design, state=fit.design.state)
+    responses = replace(fold_scorer.design, state=fit.design.state)
     size = n_settings * (1 + len(own))
     scorer = fit.scorer("missing")._replace(
         compute=lambda block: np.vstack(predict(fit, block)), size=size
@@ -116,16 +123,16 @@ def judge(
         compute=partial(predictions_of, null), size=1 + len(own)
     )
 
-    def hold(batch: Batch) -> tuple[Held, ...]:
-        truth, rows = marker.truth(batch, responses), np.arange(len(batch))
+    def score(batch: Batch) -> tuple[FoldResult, ...]:
+        observed, rows = fold_scorer.observed(batch, responses), np.arange(len(batch))
         each = np.split(scorer.score(batch)[0], n_settings)
         fallback = _widened(backup.score(batch)[0], places, len(classes)) if backup else None
         return tuple(
-            marker.hold(batch, rows, truth, _widened(x, places, len(classes)), fallback)
+            fold_scorer.score(batch, rows, observed, _widened(x, places, len(classes)), fallback)
             for x in each
         )
 
-    return engine.reduce(table, hold, scorer.batch_rows())
+    return engine.reduce(table, score, scorer.batch_rows())
 
 
 def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
@@ -140,12 +147,12 @@ def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
     return wide
 
 
-def _round(trial: Trial, repeat: int, said: _Said) -> list[Round]:
-    study, candidate, folds = trial.study, trial.candidate, trial.study.folds
-    dealt = folds.dealt(study.rows.table, repeat)
-    marker = Marker(study.design, study.event, trial.keep)
+def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResult]:
+    setup, candidate, folds = task.setup, task.candidate, task.setup.folds
+    assigned = folds.assigned(setup.rows.table, repeat)
+    fold_scorer = FoldScorer(setup.design, setup.event, task.keep)
 
-    def refit(wanted: Sequence[int]) -> Iterator[tuple[int, Sequence[Held]]]:
+    def refit(wanted: Sequence[int]) -> Iterator[tuple[int, Sequence[FoldResult]]]:
         if len(wanted) > MOST_FITS:
             raise LimitError(
                 f"Leaving one out would refit {candidate.spec.model} {len(wanted):,} times, past "
@@ -153,106 +160,112 @@ def _round(trial: Trial, repeat: int, said: _Said) -> list[Round]:
             )
         for fold in track(wanted, len(wanted), f"Refitting {candidate.spec.model}"):
             with collecting_warnings() as messages:
-                held = _refit(trial, dealt, fold, folds.seeds[repeat], marker)
-            said.by_fit.append(messages)
+                held = _refit(task, assigned, fold, folds.seeds[repeat], fold_scorer)
+            warned.by_fit.append(messages)
             if held:
                 yield fold, held
 
-    found: dict[int, Sequence[Held]] = {}
+    found: dict[int, Sequence[FoldResult]] = {}
     model, options = candidate.spec.model, candidate.spec.options
-    if model in ("ols", "logit") and not trial.train and set(options) <= set(SHARED_OPTIONS):
+    if model in ("ols", "logit") and not task.train and set(options) <= set(SHARED_OPTIONS):
         with collecting_warnings():  # what matters here makes the folds refit, and say so
-            rows = study.rows_for(candidate, dealt)
-            found = {} if folds.kind == "loo" else _share(trial, rows, marker)
+            rows = setup.rows_for(candidate, assigned)
+            found = {} if folds.kind == "loo" else _solve_together(task, rows, fold_scorer)
         if folds.kind == "loo" and model == "ols" and not rows.design.state:
             with collecting_warnings() as messages:
                 whole = fit_ols(rows)
-            said.by_all.extend(messages)
-            return [_by_leverages(whole, rows, marker, refit)]
+            warned.by_all.extend(messages)
+            return [_by_leverages(whole, rows, fold_scorer, refit)]
     found |= refit([fold for fold in folds.held if fold not in found] if found else folds.held)
     loo = folds.kind == "loo"
     return [
-        Round.of([found[fold][setting] if fold in found else None for fold in folds.held], loo)
-        for setting in range(trial.n_settings)
+        RepeatResult.of(
+            [found[fold][setting] if fold in found else None for fold in folds.held], loo
+        )
+        for setting in range(task.n_settings)
     ]
 
 
 def _refit(
-    trial: Trial, dealt: Table, fold: int, seed: int, marker: Marker
-) -> tuple[Held, ...] | None:
-    study = trial.study
-    training = study.folds.training(dealt, fold, study.design.roles.counts)
+    task: CvTask, assigned: Table, fold: int, seed: int, fold_scorer: FoldScorer
+) -> tuple[FoldResult, ...] | None:
+    setup = task.setup
+    training = setup.folds.training(assigned, fold, setup.design.roles.counts)
     try:
-        if trial.train:
-            fit, training = trial.train(training, seed)
+        if task.train:
+            fit, training = task.train(training, seed)
         else:
-            fit = trial.candidate.fit(training, study.positive)
-        held_out = dealt.where(lambda batch: folds_of(batch) == fold)
-        held = judge(trial, fit, held_out, marker)
+            fit = task.candidate.fit(training, setup.positive)
+        held_out = assigned.where(lambda batch: folds_of(batch) == fold)
+        held = score_fit(task, fit, held_out, fold_scorer)
         if held and held[0].n_unscored:
             # Leaving such rows out would flatter the model, as they are often the hardest.
             with collecting_warnings():
                 null = null_model(fit.design, isinstance(fit, Classifier)).fit(
-                    training, study.positive
+                    training, setup.positive
                 )
-            held = judge(trial, fit, held_out, marker, null)
+            held = score_fit(task, fit, held_out, fold_scorer, null)
         return held
     except BetahatError as error:
-        raise type(error)(f"With fold {study.folds.name(fold)!r} held out: {error}") from None
+        raise type(error)(f"With fold {setup.folds.name(fold)!r} held out: {error}") from None
 
 
-def _share(trial: Trial, rows: Rows, marker: Marker) -> dict[int, Sequence[Held]]:
+def _solve_together(
+    task: CvTask, rows: Rows, fold_scorer: FoldScorer
+) -> dict[int, Sequence[FoldResult]]:
     """Solve the folds together, then mark all that were solved in one pass."""
-    folds, event, n_classes = trial.study.folds, marker.event, len(trial.study.classes)
-    if n_classes > 2 or not rows.design.width or not can_share(rows, folds):
+    folds, event, n_classes = task.setup.folds, fold_scorer.event, len(task.setup.classes)
+    if n_classes > 2 or not rows.design.width or not can_solve_together(rows, folds):
         return {}
     solved = logit_by_fold(rows, folds, event) if n_classes else least_squares_by_fold(rows, folds)
     if not solved:
         return {}
     coef = np.array([solved.get(fold, np.zeros(rows.design.width)) for fold in range(folds.size)])
 
-    def hold(block: Block) -> ByFold:
+    def score(block: Block) -> ByFold:
         batch = block.batch
         values = block.dot(coef)[folds_of(batch), np.arange(len(block))][None]
         if block.offset is not None:
             values += block.offset
         if n_classes:
             scores = with_baseline(values)[[1 - event, event]]
-            chances = softmax(scores.copy())
-            codes = np.where(chances[event] > 0.5, event, 1 - event)
-            values = with_tails(np.vstack([codes, chances]), lambda: scores)
-        truth = marker.truth(batch)
+            probabilities = softmax(scores.copy())
+            codes = np.where(probabilities[event] > 0.5, event, 1 - event)
+            values = with_log_underflows(np.vstack([codes, probabilities]), lambda: scores)
+        observed = fold_scorer.observed(batch)
         mine = ((fold, own) for fold, own in split_by_fold(block) if fold in solved)
-        return ByFold({k: (marker.hold(batch, own, truth, values[:, own]),) for k, own in mine})
+        return ByFold(
+            {k: (fold_scorer.score(batch, own, observed, values[:, own]),) for k, own in mine}
+        )
 
-    return dict(rows.holding(folds.size).reduce(hold).summaries)
+    return dict(rows.holding(folds.size).reduce(score).summaries)
 
 
 def _by_leverages(
     fit: LeastSquaresFit,
     rows: Rows,
-    marker: Marker,
-    refit: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[Held]]]],
-) -> Round:
+    fold_scorer: FoldScorer,
+    refit: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[FoldResult]]]],
+) -> RepeatResult:
     """Leave out each row of a least squares fit: its residual grows by 1 / (1 - leverage)."""
     census = rows.design.census
     stride = -(-census.n_rows // _MOST_ROW_ERRORS)
 
-    def hold(block: Block) -> tuple[Held, list[Floats], list[int]]:
+    def score(block: Block) -> tuple[FoldResult, list[Floats], list[int]]:
         leverages = fit.basis.apply(block).quadratic(fit.unscaled)
         leverages *= 1.0 if block.weights is None else block.weights
         safe, places = leverages < _MOST_LEVERAGE, folds_of(block.batch)
-        own, truth = np.flatnonzero(safe), marker.truth(block.batch)
+        own, observed = np.flatnonzero(safe), fold_scorer.observed(block.batch)
         errors = (block.y - fit.score(block)[0])[own] / (1 - leverages[own])
-        held = marker.hold(block.batch, own, truth, (block.y[own] - errors)[None])
-        shares = np.ones(len(own)) if truth.mass is None else truth.mass[own]
+        held = fold_scorer.score(block.batch, own, observed, (block.y[own] - errors)[None])
+        shares = np.ones(len(own)) if observed.mass is None else observed.mass[own]
         sample = np.array([places[own], errors, shares])[:, places[own] % stride == 0]
         return held, [sample], places[~safe].tolist()
 
-    pooled, samples, doubtful = rows.reduce(hold)
+    pooled, samples, doubtful = rows.reduce(score)
     for fold, (held,) in refit(doubtful):
-        pooled, alone = engine.merge(pooled, held), Round.of([held], one_row_each=True)
-        if held.marks and fold % stride == 0:
+        pooled, alone = engine.merge(pooled, held), RepeatResult.of([held], one_row_each=True)
+        if held.sums and fold % stride == 0:
             samples.append(np.array([[fold], alone.by_fold["mae"], alone.shares]))
     places, found, mass = np.hstack(samples)
     errors, shares = np.zeros((2, -(-census.n_rows // stride)))
@@ -260,4 +273,4 @@ def _by_leverages(
     errors[slots], shares[slots] = found, mass
     errors[shares == 0] = np.nan
     by_fold = {"mse": errors**2, "mae": np.abs(errors)}
-    return Round(pooled, by_fold, shares, one_row_each=True)
+    return RepeatResult(pooled, by_fold, shares, one_row_each=True)

@@ -40,13 +40,13 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class CvSetup:
     """The rows that every candidate can use. Its design says what the responses are."""
 
     rows: Rows
     folds: Folds
     candidates: list[Candidate]  # with "auto" settled
-    suited: str  # the model that suits the response
+    default_model: str  # the model that suits the response
     positive: Label | None  # as the user gave it
     notes: tuple[str, ...]
 
@@ -58,7 +58,7 @@ class Study:
     @property
     def classes(self) -> tuple[Label, ...]:
         """The response's classes; none if it is a number."""
-        if not MODELS[self.suited].classifies:
+        if not MODELS[self.default_model].classifies:
             return ()
         return self.design.classes
 
@@ -100,9 +100,9 @@ def reserved_columns(candidates: Sequence[Candidate], splitting: Splitting) -> l
 
 
 @contextmanager
-def open_study(
+def open_setup(
     candidates: Sequence[Candidate], data: object, splitting: Splitting, positive: Label | None
-) -> Iterator[Study]:
+) -> Iterator[CvSetup]:
     """Read the data once, keep the rows that all candidates can use, and settle the folds."""
     formulas = list(dict.fromkeys(parse(each.formula).text for each in candidates))
     response = parse(formulas[0]).response
@@ -119,15 +119,15 @@ def open_study(
         if len(formulas) > 1 or set(reserved) != set(roles.named().values()):
             table, notes = _complete_rows(table, formulas, reserved)
         formula = formulas[0] if len(formulas) == 1 else f"{response.source} ~ 1"
-        suited, settled = _settle(candidates, formula, table, roles)
-        classes = MODELS[suited].classifies and not roles.trials
+        default_model, settled = _resolve_auto(candidates, formula, table, roles)
+        classes = MODELS[default_model].classifies and not roles.trials
         with prepare(formula, table, roles, response="classes" if classes else "number") as rows:
             given = (each.spec.options.get("positive") for each in candidates)
             positive = next((x for x in (positive, *given) if x is not None), None)
             if positive is not None and len(rows.design.class_totals) != 2:
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
             folds = make_folds(_whole_clusters(splitting, candidates), rows)
-            yield Study(rows, folds, settled, suited, positive, (*notes, *rows.notes))
+            yield CvSetup(rows, folds, settled, default_model, positive, (*notes, *rows.notes))
 
 
 def _whole_clusters(splitting: Splitting, candidates: Sequence[Candidate]) -> Splitting:
@@ -164,15 +164,17 @@ def _complete_rows(
     return found.table, (found.census.dropped_note(),)
 
 
-def _settle(
+def _resolve_auto(
     candidates: Sequence[Candidate], formula: str, table: Table, roles: Roles
 ) -> tuple[str, list[Candidate]]:
     """Say which model sets the task, and name a model for each that was left to choose."""
     names = [each.spec.model for each in candidates]
     if "auto" not in names and len({MODELS[name].classifies for name in names}) == 1:
         return names[0], list(candidates)
-    suited = registry.choose_model(formula, table, roles)[0]
-    return suited, [
-        each._replace(spec=registry.spec(suited, **each.spec.options)) if name == "auto" else each
+    default_model = registry.choose_model(formula, table, roles)[0]
+    return default_model, [
+        each._replace(spec=registry.spec(default_model, **each.spec.options))
+        if name == "auto"
+        else each
         for name, each in zip(names, candidates, strict=True)
     ]

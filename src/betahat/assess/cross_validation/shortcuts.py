@@ -25,7 +25,7 @@ from betahat.models.log_odds.logistic import fit_logit
 _MOST_FOLDS = 256
 _MOST_SUMMARY_VALUES = 2_000_000
 # Steps are measured by their typical effect on the log odds, and must shrink at least this quickly.
-_SETTLED = 1e-10
+_TOLERANCE = 1e-10
 _SLOWEST_RATE = 0.7
 _MOST_STEPS = 60
 # A fold that inflates a variance more than this holds nearly all that is known of some term.
@@ -50,7 +50,7 @@ def split_by_fold(block: Block) -> Iterator[tuple[int, Ints]]:
     return ((fold, rows) for fold, rows in folds if len(rows))
 
 
-def can_share(rows: Rows, folds: Folds) -> bool:
+def can_solve_together(rows: Rows, folds: Folds) -> bool:
     """Whether the columns are the same whatever is held out, and all folds' summaries are small."""
     design = rows.design
     values = folds.size * design.width * len(design.layout.places)
@@ -82,35 +82,33 @@ def logit_by_fold(rows: Rows, folds: Folds, event: int) -> dict[int, Floats]:
     def variances(block: Block) -> Floats | None:
         return times(likelihood.binomial(block, start, None)[2], block.counts)
 
-    curvatures = dict(_factored(rows, folds, variances, response=False))
+    hessians = dict(_factored(rows, folds, variances, response=False))
     most = _MOST_INFLATION * whole.unscaled.diagonal()
-    moving = {
-        k: start.copy() for k, c in curvatures.items() if (c.inverse().diagonal() < most).all()
-    }
+    moving = {k: start.copy() for k, c in hessians.items() if (c.inverse().diagonal() < most).all()}
     drifts = dict.fromkeys(moving, np.inf)
     reduce = rows.holding(4 * folds.size).replayer()
     solved = {}
     for _ in range(_MOST_STEPS):
         if not moving:
             break
-        slopes = reduce(_ascents(moving, event, folds.kind == "forward"))
-        for fold, slope in zip(list(moving), slopes, strict=True):
-            step = curvatures[fold].solve(slope)
+        gradients = reduce(_gradients(moving, event, folds.kind == "forward"))
+        for fold, gradient in zip(list(moving), gradients, strict=True):
+            step = hessians[fold].solve(gradient)
             moving[fold] += step
-            drift = float(np.sqrt(abs(step @ slope) / design.census.nobs))
+            drift = float(np.sqrt(abs(step @ gradient) / design.census.nobs))
             rate, drifts[fold] = drift / drifts[fold], drift
-            if drift <= _SETTLED or 0 < drift * rate <= _SETTLED:
+            if drift <= _TOLERANCE or 0 < drift * rate <= _TOLERANCE:
                 solved[fold] = moving.pop(fold)
             elif not rate <= _SLOWEST_RATE:
                 del moving[fold]
     return solved
 
 
-def _ascents(coef: Mapping[int, Floats], event: int, forward: bool) -> Callable[[Block], Floats]:
+def _gradients(coef: Mapping[int, Floats], event: int, forward: bool) -> Callable[[Block], Floats]:
     """Return the pass that gives each fold's gradient over its own training rows."""
     held, against = np.array(list(coef), np.uint8)[:, None], -np.array(list(coef.values()))
 
-    def ascents(block: Block) -> Floats:
+    def gradients(block: Block) -> Floats:
         values = block.dot(against)
         if block.offset is not None:
             values -= block.offset
@@ -124,7 +122,7 @@ def _ascents(coef: Mapping[int, Floats], event: int, forward: bool) -> Callable[
         values *= folds < held if forward else folds != held
         return block.tdot(values if block.counts is None else values * block.counts)
 
-    return ascents
+    return gradients
 
 
 def _factored(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat import engine
-from betahat.assess.selection.submodels import Judge, Score, Subset, logit_judge, ols_judge
+from betahat.assess.selection.submodels import Score, Subset, SubsetScorer, logit_scorer, ols_scorer
 from betahat.design import Design, Rows, prepare
 from betahat.design.subsets import formula_of
 from betahat.display import Displayed, Grid, Summary, frame
@@ -36,7 +36,7 @@ _DIRECTIONS = {"both": "stepwise", "forward": "forward", "backward": "backward"}
 _TIED = 1e-7
 
 
-class Move(NamedTuple):
+class Step(NamedTuple):
     """A model on the search's path, and the change that led to it."""
 
     action: str  # "start", "add" or "drop"
@@ -53,7 +53,7 @@ class Selection(Displayed):
     fit: Fit
     direction: str
     criterion: str
-    moves: tuple[Move, ...]
+    moves: tuple[Step, ...]
 
     def tidy(self) -> "pl.DataFrame":
         """Return a row for each step: its change, `n_coefficients`, `deviance` and criterion."""
@@ -64,7 +64,7 @@ class Selection(Displayed):
         return Summary(title, [("Chosen", self.fit.formula)], [Grid(self._columns())])
 
     def _columns(self) -> dict[str, Sequence[Any]]:
-        names = (*Move._fields[:-1], self.criterion)
+        names = (*Step._fields[:-1], self.criterion)
         columns = map(list, zip(*self.moves, strict=True))
         return {"step": list(range(len(self.moves))), **dict(zip(names, columns, strict=True))}
 
@@ -168,8 +168,10 @@ def selection_path(
             if start is not None:
                 first = _named_terms(design, start, "start")
             penalty = 2.0 if criterion == "aic" else float(np.log(design.census.nobs))
-            judge = ols_judge(rows) if name == "ols" else logit_judge(rows, wanted.options, penalty)
-            search = _search(design, judge, first | kept, kept, direction, penalty)
+            score_subsets = (
+                ols_scorer(rows) if name == "ols" else logit_scorer(rows, wanted.options, penalty)
+            )
+            search = _search(design, score_subsets, first | kept, kept, direction, penalty)
             search = (
                 _short_of_saturation(design, search) if steps is None else islice(search, steps + 1)
             )
@@ -200,7 +202,12 @@ class _Visit(NamedTuple):
 
 
 def _search(
-    design: Design, judge: Judge, current: Subset, kept: Subset, direction: str, penalty: float
+    design: Design,
+    score_subsets: SubsetScorer,
+    current: Subset,
+    kept: Subset,
+    direction: str,
+    penalty: float,
 ) -> Iterator[_Visit]:
     """Take the best single step for as long as one lowers the criterion."""
     margins = _margins(design)
@@ -214,7 +221,7 @@ def _search(
         if direction != "backward":
             adds = [current | {t} for t in sorted(everything - current) if margins[t] <= current]
         subsets = [current, *drops, *adds]
-        scores = judge(current, subsets)
+        scores = score_subsets(current, subsets)
         values = np.array([score.criterion(penalty) for score in scores])
         if np.isnan(values[0]):
             raise DataError(
@@ -227,7 +234,8 @@ def _search(
         redundant = [
             subset
             for subset, score in zip(drops, scores[1:], strict=False)
-            if score.rank == scores[0].rank and abs(score.misfit - scores[0].misfit) < 1e-3
+            if score.rank == scores[0].rank
+            and abs(score.minus_2_log_lik - scores[0].minus_2_log_lik) < 1e-3
         ]
         for place in range(1 + len(drops), len(subsets)):
             if scores[place].rank == scores[0].rank:  # adds nothing, whatever rounding says
@@ -311,7 +319,7 @@ def _refit(rows: Rows, subset: Subset, wanted: registry.Spec) -> Fit:
 
 def _moves(
     design: Design, visits: Sequence[_Visit], penalty: float, final: float
-) -> tuple[Move, ...]:
+) -> tuple[Step, ...]:
     """Describe the path, with the criterion on the scale of the chosen fit's own."""
     values = [visit.score.criterion(penalty) for visit in visits]
     moves = []
@@ -321,5 +329,5 @@ def _moves(
             action = "add" if changed in visit.subset else "drop"
             term = design.layout.terms[changed].name
         score = visit.score
-        moves.append(Move(action, term, score.rank, score.deviance, value - values[-1] + final))
+        moves.append(Step(action, term, score.rank, score.deviance, value - values[-1] + final))
     return tuple(moves)

@@ -36,19 +36,19 @@ class Score(NamedTuple):
 
     deviance: float  # NaN if it could not be fitted
     rank: int
-    misfit: float  # minus twice the log likelihood, up to a constant
+    minus_2_log_lik: float  # minus twice the log likelihood, up to a constant
     separated: bool = False  # whether it tells the classes apart without error
 
     def criterion(self, penalty: float) -> float:
         """Return AIC or BIC, up to a constant, given what each coefficient costs."""
-        return self.misfit + penalty * self.rank
+        return self.minus_2_log_lik + penalty * self.rank
 
 
 # Scores some subsets, given the one of them that each differs from by at most one term.
-Judge: TypeAlias = Callable[[Subset, Sequence[Subset]], list[Score]]
+SubsetScorer: TypeAlias = Callable[[Subset, Sequence[Subset]], list[Score]]
 
 
-def logit_judge(rows: Rows, options: Mapping[str, Any], penalty: float) -> Judge:
+def logit_scorer(rows: Rows, options: Mapping[str, Any], penalty: float) -> SubsetScorer:
     """Score subsets by fitting them. One that provably cannot win scores only its bound."""
     design, firth = rows.design, bool(options.get("firth"))
     unclustered = replace(design, roles=replace(design.roles, cluster=None))
@@ -70,16 +70,16 @@ def logit_judge(rows: Rows, options: Mapping[str, Any], penalty: float) -> Judge
         spans = (design.layout.terms[index].columns for index in sorted(subset))
         return np.fromiter(chain(range(design.intercept), *spans), np.intp)
 
-    def judge(current: Subset, subsets: Sequence[Subset]) -> list[Score]:
+    def score_subsets(current: Subset, subsets: Sequence[Subset]) -> list[Score]:
         columns, floors = list(map(columns_of, subsets)), np.full(len(subsets), -np.inf)
         base = fitted(current)
         if boundable and base and np.isfinite(base.coef).all():
             floors = least_deviances(rows, base, columns_of(current), columns)
             floors[subsets.index(current)] = -np.inf
         scores = [Score(floor, len(own), floor) for floor, own in zip(floors, columns, strict=True)]
-        hopes, best = np.array([score.criterion(penalty) for score in scores]), np.inf
-        for index in track(np.argsort(hopes), len(hopes), "Trying terms"):
-            if hopes[index] > best + _SLACK:
+        lower_bounds, best = np.array([score.criterion(penalty) for score in scores]), np.inf
+        for index in track(np.argsort(lower_bounds), len(lower_bounds), "Trying terms"):
+            if lower_bounds[index] > best + _SLACK:
                 break
             if fit := fitted(subsets[index]):
                 scores[index] = Score(fit.deviance, fit.rank, fit.deviance, fit.deviance < _SLACK)
@@ -88,10 +88,10 @@ def logit_judge(rows: Rows, options: Mapping[str, Any], penalty: float) -> Judge
                 scores[index] = Score(np.nan, len(columns[index]), np.nan)
         return scores
 
-    return judge
+    return score_subsets
 
 
-def ols_judge(rows: Rows) -> Judge:
+def ols_scorer(rows: Rows) -> SubsetScorer:
     """Score subsets from one summary of the rows, without reading them again."""
     design = rows.design
     widest = [_widest(design, term) for term in design.terms]
@@ -113,14 +113,14 @@ def ols_judge(rows: Rows) -> Judge:
             spans = [placed[index].columns for index in subset]
         return set(range(design.intercept)).union(*spans)
 
-    def judge(current: Subset, subsets: Sequence[Subset]) -> list[Score]:
+    def score_subsets(current: Subset, subsets: Sequence[Subset]) -> list[Score]:
         near = _neighbourhood(columns, response, columns_of(current), tolerance)
         return [
             Score(rss, rank, nobs * float(np.log(max(rss, least))) if rank < nobs else np.nan)
             for rss, rank in (near(columns_of(subset)) for subset in subsets)
         ]
 
-    return judge
+    return score_subsets
 
 
 def _compress(rows: Rows) -> tuple[Floats, bool]:
