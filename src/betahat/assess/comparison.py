@@ -19,12 +19,12 @@ from betahat.assess.cross_validation.setup import (
     open_setup,
     reserved_columns,
 )
-from betahat.assess.metric_sums import HIGHER_IS_BETTER
 from betahat.assess.seeds import Rng
 from betahat.design import Roles
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, require_choice, warn
 from betahat.levels import Label
+from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Classifier, Fit
 from betahat.models.registry import MODELS, Spec, opened_for, option_names
@@ -38,10 +38,6 @@ Entry: TypeAlias = str | Spec | tuple[str, str | Spec]
 
 BASELINE = "baseline"
 _DEFAULT_MODELS = {True: ("lda", "qda", "naive_bayes", "knn"), False: ("robust", "knn_regression")}
-_METRICS = {
-    True: ("brier_score", "error_rate", "auc", "log_loss"),
-    False: ("rmse", "mse", "mae", "r_squared"),
-}
 # Past this many rows, a search for neighbours is run only when it is asked for by name.
 _MOST_NEIGHBOR_ROWS = 200_000
 
@@ -241,9 +237,7 @@ def compare(
         c._replace(spec=Spec(c.spec.model, {**shared, **c.spec.options})) for c in named.values()
     ]
     with open_setup(wanted, data, splitting, positive) as setup:
-        classifies = bool(setup.classes)
-        by = _METRICS[classifies][0] if by is None else by
-        require_choice("by", by, _METRICS[classifies])
+        by = setup.metric(by, for_classes="brier_score", for_numbers="rmse")
         names = [setup.default_model if name == "auto" else name for name in named]
         candidates, notes = dict(zip(names, setup.candidates, strict=True)), list(setup.notes)
         if models is None:
@@ -260,7 +254,7 @@ def compare(
     remarks = {name: metric_notes(each.repeat_results) for name, each in results.items()}
     notes += [*warnings, *merge_across_models(remarks, len(found))]
 
-    sign = -1 if by in HIGHER_IS_BETTER else 1
+    sign = -1 if METRICS[by].higher_is_better else 1
     estimates = [estimate_of(each.repeat_results, by)[0] for each in results.values()]
     losses = np.nan_to_num(sign * np.array(estimates), nan=np.inf)
     order = [list(results)[place] for place in np.argsort(losses, kind="stable")]

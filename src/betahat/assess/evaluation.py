@@ -20,6 +20,7 @@ from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
 from betahat.levels import Label, positive_index
 from betahat.metrics.calibration import Calibration, equal_edges
+from betahat.metrics.catalog import METRICS
 from betahat.metrics.class_aucs import ClassAucs
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
@@ -31,15 +32,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 _RATES = ("sensitivity", "specificity", "precision", "npv", "f1")
-_TITLES = {
-    "mse": "MSE",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r_squared": "R²",
-    "auc": "AUC",
-    "log_loss": "Log loss",
-    "brier_score": "Brier score",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +63,7 @@ class Evaluation(Displayed):
         title = f"Evaluation of {self.model}: {self.formula}"
         dropped = f", {self.n_dropped:,} left out" if self.n_dropped else ""
         facts = [("Rows", f"{self.nobs:,}{dropped}")]
-        lines = {_TITLES[k]: number(v) for k, v in self.metrics.items() if k in _TITLES}
+        lines = {METRICS[k].short_title: number(v) for k, v in self.metrics.items() if k in METRICS}
         if self.roc:
             lines["AUC"] = dict(self.roc.summary().facts)["AUC"]
         elif self.class_aucs:
@@ -79,6 +71,7 @@ class Evaluation(Displayed):
         if self.confusion is None:
             return Summary(title, facts, (), list(lines.items()), self.notes)
         shown = self.confusion.summary()
+        del lines[METRICS["error_rate"].short_title]  # the matrix gives it beside that of guessing
         closing = [*shown.closing, *lines.items()]
         return Summary(title, [*facts, *shown.facts[1:]], shown.grids, closing, self.notes)
 

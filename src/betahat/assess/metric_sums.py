@@ -12,15 +12,13 @@ from betahat.design.block import times
 from betahat.errors import DataError
 from betahat.levels import Label
 from betahat.metrics.calibration import BinSums, bin_sums, equal_edges
+from betahat.metrics.catalog import metric_names
 from betahat.metrics.class_aucs import ClassAucs, scores_by_class
 from betahat.metrics.confusion_matrix import Confusion, confusion_counts
 from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
 from betahat.metrics.ranking import ClassScores, area, class_scores
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Classifier, Fit
-
-REGRESSION_METRICS = ("mse", "rmse", "mae", "r_squared")
-HIGHER_IS_BETTER = ("auc", "r_squared")
 
 
 class ClassificationSums(NamedTuple):
@@ -115,7 +113,7 @@ def sum_metrics(
 def metrics_of(sums: MetricSums, auc: float | None = None) -> dict[str, float]:
     """Return the metrics by name. Give `auc` if it is known, to save sorting the scores."""
     if isinstance(sums, RegressionMetrics):
-        return {name: getattr(sums, name) for name in REGRESSION_METRICS}
+        return {name: getattr(sums, name) for name in metric_names(for_classes=False)}
     return {
         "error_rate": Confusion(sums.matrix, ()).error_rate,
         "auc": auc_of(sums) if auc is None else auc,

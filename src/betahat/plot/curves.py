@@ -12,24 +12,13 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from betahat.arrays import Floats
 from betahat.assess.comparison import BASELINE, Comparison
 from betahat.assess.cross_validation.curves import Curve, Flexibility
-from betahat.assess.metric_sums import HIGHER_IS_BETTER
 from betahat.assess.simulation.bias_variance import BiasVariance
 from betahat.errors import BetahatError, require_choice
 from betahat.levels import label_text
+from betahat.metrics.catalog import METRICS
 from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
 from betahat.plot import canvas
 from betahat.plot.estimates import intervals, remark
-
-METRIC_NAMES = {
-    "mse": "Mean squared error",
-    "rmse": "Root mean squared error",
-    "mae": "Mean absolute error",
-    "r_squared": "R²",
-    "error_rate": "Error rate",
-    "auc": "AUC",
-    "log_loss": "Log loss",
-    "brier_score": "Brier score",
-}
 
 
 def comparison(result: Comparison, by: str | None = None, *, ax: Axes | None = None) -> Figure:
@@ -50,7 +39,9 @@ def comparison(result: Comparison, by: str | None = None, *, ax: Axes | None = N
         remark(ax, len(result.results) + row, "could not be fitted")
     canvas.name_rows(ax, [*result.results, *result.failures])
     ax.xaxis.set_major_locator(MaxNLocator(5))
-    along = f"{METRIC_NAMES[by]} ({'higher' if by in HIGHER_IS_BETTER else 'lower'} is better)"
+    along = (
+        f"{METRICS[by].title} ({'higher' if METRICS[by].higher_is_better else 'lower'} is better)"
+    )
     note = "Bars are one standard error each way. The baseline ignores the predictors."
     return canvas.finish(ax, "Models compared (out-of-fold rows)", along, "", note)
 
@@ -67,7 +58,7 @@ def flexibility(result: Flexibility, *, ax: Axes | None = None) -> Figure:
         entries.append((mark, f"{name}: {value}"))
     canvas.legend(ax, entries)
     title = f"Flexibility of {result.spec!r}"
-    return canvas.finish(ax, title, result.parameter, METRIC_NAMES[result.by])
+    return canvas.finish(ax, title, result.parameter, METRICS[result.by].title)
 
 
 def learning_curve(result: Curve, *, ax: Axes | None = None) -> Figure:
@@ -77,7 +68,7 @@ def learning_curve(result: Curve, *, ax: Axes | None = None) -> Figure:
     ax = canvas.panel(ax)
     canvas.legend(ax, _draw_errors(ax, result)[1])
     title = f"Learning curve of {result.spec!r}"
-    return canvas.finish(ax, title, "Training rows", METRIC_NAMES[result.by])
+    return canvas.finish(ax, title, "Training rows", METRICS[result.by].title)
 
 
 def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
@@ -99,7 +90,7 @@ def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
         )
     entries.append((ax.axhline(result.noise, **canvas.GUIDE), "Noise"))
     canvas.legend(ax, entries)
-    return canvas.finish(ax, "Bias and variance", along or "Model", METRIC_NAMES["mse"])
+    return canvas.finish(ax, "Bias and variance", along or "Model", METRICS["mse"].title)
 
 
 def convergence(fits: object, *, ax: Axes | None = None) -> Figure:

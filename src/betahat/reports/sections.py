@@ -15,12 +15,12 @@ from betahat.errors import BetahatError, counted
 from betahat.inference.checks import check
 from betahat.inference.effects import marginal_effects
 from betahat.levels import label_text
+from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
 from betahat.models.coefficients import CoefficientFit
 from betahat.models.discriminants.linear_discriminant import LdaFit
 from betahat.models.fit import Classifier, Fit
 from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
-from betahat.plot.curves import METRIC_NAMES
 from betahat.plot.estimates import MOST_TERMS
 from betahat.plot.performance import rows_name
 from betahat.plot.predictors import predictors_of
@@ -173,7 +173,7 @@ def ranking(compared: Comparison) -> Section:
     best, gallery = compared.results[compared.best], Gallery(rows)
     words = (
         f"Of {counted(len(compared.results.keys() - {BASELINE}), 'model')}, {compared.best} did "
-        f"best ({METRIC_NAMES[compared.by]} {number(best.metrics[compared.by], 4)})."
+        f"best ({METRICS[compared.by].title} {number(best.metrics[compared.by], 4)})."
     )
     if close := dict(shown.closing).get("Within 2 SE"):
         words += f" Chance could explain its lead over {close}."

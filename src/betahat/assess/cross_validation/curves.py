@@ -16,7 +16,7 @@ from betahat.assess.cross_validation.fold_metrics import FoldScorer, count_unsco
 from betahat.assess.cross_validation.folds import Splitting
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run, score_fit
 from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
-from betahat.assess.metric_sums import HIGHER_IS_BETTER, REGRESSION_METRICS, metrics_of
+from betahat.assess.metric_sums import metrics_of
 from betahat.assess.parameter_grid import distinct_values, in_braces, varied_setting, with_setting
 from betahat.assess.seeds import Rng, uniforms
 from betahat.design import Block
@@ -26,10 +26,10 @@ from betahat.errors import (
     BetahatError,
     DataError,
     collecting_warnings,
-    require_choice,
     require_count,
     warn,
 )
+from betahat.metrics.catalog import METRICS
 from betahat.models.fit import Fit
 from betahat.models.registry import Spec
 from betahat.sources import Batch, Table, track
@@ -37,10 +37,6 @@ from betahat.sources import Batch, Table, track
 if TYPE_CHECKING:
     import polars as pl
 
-_METRICS = {
-    True: ("error_rate", "auc", "log_loss", "brier_score"),
-    False: REGRESSION_METRICS,
-}
 _SMOOTHER_WHEN_LARGER = ("k", "shrinkage")
 
 
@@ -153,7 +149,7 @@ def flexibility(
     if all(isinstance(value, Real) for value in values):
         falling = not in_formula and parameter in _SMOOTHER_WHEN_LARGER
         order.sort(key=values.__getitem__, reverse=falling)
-    losses = -held_out if by in HIGHER_IS_BETTER else held_out
+    losses = -held_out if METRICS[by].higher_is_better else held_out
     order = [place for place in order if not np.isnan(losses[place])] or order
     best = min(order, key=losses.__getitem__)
     near = (place for place in order if losses[place] <= losses[best] + std_error[best])
@@ -248,9 +244,7 @@ def learning_curve(
 
 
 def _metric(setup: CvSetup, by: str | None) -> str:
-    choices = _METRICS[bool(setup.classes)]
-    require_choice("by", choices[0] if by is None else by, choices)
-    return by or choices[0]
+    return setup.metric(by, for_classes="error_rate", for_numbers="mse")
 
 
 def _training_errors(task: CvTask, fit: Fit, table: Table, by: str) -> list[float]:

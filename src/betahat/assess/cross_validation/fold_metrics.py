@@ -11,7 +11,6 @@ from betahat import engine
 from betahat.arrays import Floats, Ints
 from betahat.assess.cross_validation.assign_folds import folds_of
 from betahat.assess.metric_sums import (
-    REGRESSION_METRICS,
     ClassificationSums,
     MetricSums,
     Observed,
@@ -23,6 +22,7 @@ from betahat.design import Design
 from betahat.design.block import times
 from betahat.design.census import amount
 from betahat.errors import BetahatError
+from betahat.metrics.catalog import metric_names
 from betahat.sources import Batch
 
 # A fold that holds more of a class leaves less of it to train on, so its scores run low: ranking
@@ -162,7 +162,7 @@ def estimates_of(repeat_results: Sequence[RepeatResult]) -> dict[str, tuple[floa
         return found
     rmse = found["mse"][0] ** 0.5
     found["rmse"] = rmse, found["mse"][1] / (2 * rmse) if rmse else 0.0
-    return {name: found[name] for name in REGRESSION_METRICS}
+    return {name: found[name] for name in metric_names(for_classes=False)}
 
 
 def estimate_of(repeat_results: Sequence[RepeatResult], metric: str) -> tuple[float, float]:

@@ -10,9 +10,10 @@ from betahat.design import Design, Roles, Rows, prepare
 from betahat.design.learning import columns_read, expand
 from betahat.design.subsets import formula_of
 from betahat.design.survey import survey
-from betahat.errors import BetahatError, warn
+from betahat.errors import BetahatError, require_choice, warn
 from betahat.formula import parse
 from betahat.levels import Label, positive_index
+from betahat.metrics.catalog import metric_names
 from betahat.models import registry
 from betahat.models.fit import Classifier, Fit
 from betahat.models.registry import MODELS, Spec
@@ -66,6 +67,13 @@ class CvSetup:
     def event(self) -> int:
         """The place of the positive class, where there are two."""
         return positive_index(self.classes, self.positive) if len(self.classes) == 2 else 0
+
+    def metric(self, by: str | None, *, for_classes: str, for_numbers: str) -> str:
+        """Check the metric `by`, or return the default for this kind of response."""
+        if by is None:
+            return for_classes if self.classes else for_numbers
+        require_choice("by", by, metric_names(for_classes=bool(self.classes)))
+        return by
 
     def rows_for(self, candidate: Candidate, table: Table) -> Rows:
         """Show `table` through the design that a candidate learns from all the rows."""
