@@ -72,6 +72,12 @@ class Comparison(Displayed):
         found = {name: each.roc for name, each in self.results.items() if name != BASELINE}
         return {name: roc for name, roc in found.items() if roc}
 
+    @property
+    def within_2_se(self) -> list[str]:
+        """The other models whose difference from the best is within two standard errors."""
+        gaps = self.differences.items()
+        return [name for name, (gap, error) in gaps if name != self.best and abs(gap) <= 2 * error]
+
     def roc(self, model: str | None = None) -> Roc:
         """Return the out-of-fold ROC curve of `model`, by default the best."""
         if (roc := self._result(model).roc) is None:
@@ -164,12 +170,7 @@ class Comparison(Displayed):
         shown = {k: v for k, v in columns.items() if k not in ("reason", "std_error", "mse")}
         best = self.results[self.best]
         closing = [("Best", f"{self.best}, with {self.by} {number(best.metrics[self.by])}")]
-        close = [
-            name
-            for name, (gap, error) in self.differences.items()
-            if name != self.best and abs(gap) <= 2 * error
-        ]
-        if close:
+        if close := self.within_2_se:
             closing.append(("Within 2 SE", ", ".join(close)))
         failed = failure_notes(self.failures)
         title = f"Comparison of models: {self.formula}"

@@ -1,4 +1,4 @@
-"""Predictions marked against the truth, as sums that merge, and the metrics read from them."""
+"""Sums of prediction errors that merge across batches, and the metrics computed from them."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -22,7 +22,7 @@ from betahat.models.fit import Classifier, Fit
 
 
 class ClassificationSums(NamedTuple):
-    """How a classifier did on some rows."""
+    """A classifier's confusion counts, losses and scores on some rows."""
 
     matrix: Ints
     losses: LossSums
@@ -45,7 +45,7 @@ MetricSums: TypeAlias = ClassificationSums | RegressionMetrics
 
 
 class Observed(NamedTuple):
-    """What happened in some rows, and how much each counts."""
+    """The observed responses of some rows, with their weights and trials."""
 
     y: Array  # numbers, class codes or successes
     mass: Floats | None
@@ -79,7 +79,7 @@ def with_log_underflows(values: Floats, log_odds: Callable[[], Floats | None]) -
 
 
 def without_log_underflows(values: Floats) -> Floats:
-    """Turn the logarithms of `with_tails` back into probabilities."""
+    """Turn the logarithms of `with_log_underflows` back into probabilities."""
     if len(values) == 1 or not (logged := values < 0).any():
         return values
     return np.asarray(np.exp(values, out=values.copy(), where=logged))
@@ -88,7 +88,7 @@ def without_log_underflows(values: Floats) -> Floats:
 def sum_metrics(
     observed: Observed, values: Floats, event: int, *, calibrate: bool = False
 ) -> MetricSums:
-    """Mark predictions, none of them NaN, laid out as `predictions_of` gives them."""
+    """Sum the errors of predictions, none of them NaN, laid out as in `predictions_of`."""
     y, counts, trials = observed
     if len(values) == 1:
         return RegressionMetrics.of(y, values[0], counts)

@@ -121,7 +121,7 @@ def confusion(result: object, *, ax: Axes | None = None) -> Figure:
             ax.text(
                 column,
                 row,
-                f"{count:,.0f}" + f"\n{share:.1%}" * few,
+                f"{count:,.0f}\n{share:.1%}" if few else f"{count:,.0f}",
                 color="white" if share > 0.55 else "black",
                 fontsize="medium" if few else "x-small",
                 ha="center",

@@ -71,7 +71,7 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     )
     second.axline((0, 0), slope=1, **canvas.GUIDE)
     binary = isinstance(fit, LogitFit) and sample.block.trials is None
-    caveat = "Residuals of two classes need not be normal." * binary
+    caveat = "Residuals of two classes need not be normal." if binary else ""
     canvas.finish(second, "Normal quantiles", "Normal quantile", scaled, caveat)
 
     spread = np.sqrt(np.abs(standard))
@@ -83,7 +83,7 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     fourth.axhline(0, **canvas.GUIDE)
     fourth.set_xlim(left=0)
     contours = isinstance(fit, LeastSquaresFit) and _cooks_contours(fourth, fit.rank)
-    notes = ["Dashes: Cook's distance 0.5 and 1." * contours]
+    notes = ["Dashes: Cook's distance 0.5 and 1." if contours else ""]
     if np.any(hat == 1):
         notes.append("Rows with a leverage of 1 have no residual to draw.")
     return canvas.finish(fourth, "Residuals against leverage", "Leverage", scaled, *notes)

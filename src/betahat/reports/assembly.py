@@ -175,7 +175,7 @@ def _of_fit(fit: Fit, data: object, test: object, unseen: Unseen) -> list[Sectio
             sections.what_was_fitted(fit),
             *judgements,
             sections.estimates(fit, training),
-            *[drawn] * bool(drawn.pictures or drawn.notes),
+            *([drawn] if drawn.pictures or drawn.notes else []),
             sections.checks(fit, training),
         ]
 

@@ -76,7 +76,8 @@ def _changes(design: Design, item: Placed) -> list[tuple[str, float]] | None:
     step = 10.0 ** math.floor(math.log10((high - low) / 5)) if high > low else 1.0
     if 1 <= high - low < 5:
         step = 1.0
-    unit = " day" + "s" * (step != 1) if design.fields[name].kind == "date" else ""
+    days = " day" if step == 1 else " days"
+    unit = days if design.fields[name].kind == "date" else ""
     return [(f"An increase of {step:,.15g}{unit} in {name}", step)]
 
 
@@ -116,7 +117,8 @@ def _sentence(
             f"It helps to predict {outcome} perfectly in some rows (separation), so the data gives "
             "no finite estimate of its size."
         )
-    unclear = " The data is also consistent with no difference." * bool(values[1] <= 0 <= values[2])
+    spans_zero = values[1] <= 0 <= values[2]
+    unclear = " The data is also consistent with no difference." if spans_zero else ""
     response = fit.design.response
     with np.errstate(over="ignore"):
         if isinstance(fit, LikelihoodFit):

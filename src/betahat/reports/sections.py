@@ -62,7 +62,8 @@ def what_was_fitted(fit: Fit) -> Section:
     )
     options = ", ".join(f"{k}={v!r}" for k, v in fit.options.items() if v is not None)
     facts = [("Model", f"{fit.title} ({fit.model})"), *fit.facts()]
-    facts += [("Options", options)] * bool(options)
+    if options:
+        facts.append(("Options", options))
     return Section("What was fitted", paragraphs=[words], facts=facts, notes=fit.notes)
 
 
@@ -75,7 +76,7 @@ def estimates(fit: Fit, training: object) -> Section:
         return replace(section, paragraphs=[words])
     points, odds = list(islice(meanings(fit), _MOST_MEANINGS + 1)), isinstance(fit, LikelihoodFit)
     grids, notes = list(shown.grids), []
-    grids[0] = replace(grids[0], caption="Coefficients" + ", as log odds" * odds)
+    grids[0] = replace(grids[0], caption="Coefficients, as log odds" if odds else "Coefficients")
     if len(points) > _MOST_MEANINGS:
         notes.append(f"Only the first {_MOST_MEANINGS} estimates are put into words.")
     if fit.aliased.any():
@@ -117,7 +118,7 @@ def shapes(fit: Fit, data: object, rows: str, unseen: Unseen) -> Section:
         names = [each.name for each in first]
         gallery.add_panels(plot.distributions, len(names), fit, data, names, unseen=unseen)
     cut = f"Only the first {len(first)} of {len(known):,} predictors are drawn."
-    notes = [cut] * (len(first) < len(known)) + gallery.refusals
+    notes = [cut, *gallery.refusals] if len(first) < len(known) else gallery.refusals
     return Section("The model and the data", rows, pictures=gallery.pictures, notes=notes)
 
 
@@ -175,7 +176,7 @@ def ranking(compared: Comparison) -> Section:
         f"Of {counted(len(compared.results.keys() - {BASELINE}), 'model')}, {compared.best} did "
         f"best ({METRICS[compared.by].title} {number(best.metrics[compared.by], 4)})."
     )
-    if close := dict(shown.closing).get("Within 2 SE"):
+    if close := ", ".join(compared.within_2_se):
         words += f" Chance could explain its lead over {close}."
     caveat = "The best of several looks a little better here than it will on new rows."
     if best.confusion and len(best.repeat_results) > 1:
@@ -214,7 +215,7 @@ def threshold_choice(roc: Roc, start: float | None, rows: str, model: str) -> Se
         rows,
         paragraphs=[words],
         slider=Slider.of(roc, 0.5 if start is None else start),
-        notes=[ties] * (start is None and model.startswith("knn")),
+        notes=[ties] if start is None and model.startswith("knn") else [],
     )
 
 

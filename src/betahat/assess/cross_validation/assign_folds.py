@@ -1,8 +1,8 @@
-"""Deal rows to folds, by their place among the usable rows and never by how they are batched.
+"""Assign rows to folds by their position among the usable rows, however they are batched.
 
-The rows of each class are laid end to end, and the places are dealt round the folds, so that both
-folds and classes are balanced to within one row. Each hand of places is then shuffled by a
-generator of its own, so any run of rows can be dealt knowing only how many came before it.
+Rows are ordered by class, and position i goes to fold i mod k, so that folds and the classes within
+them are balanced to within one row. Each chunk of positions is then shuffled with a seed of its
+own, so a batch's folds can be found knowing only how many rows of each class came before it.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -19,11 +19,11 @@ from betahat.design.census import amount
 from betahat.engine.passes import after_steps
 from betahat.sources import Batch, Cluster, Field, Parts, Table, concatenate
 
-FOLD = " fold"  # the column that dealing adds
+FOLD = " fold"  # the column that holds each row's fold
 
 _CHUNK_ROWS = 16_384
 
-# Given a run of rows that starts a file's part or a partition, or follows on, add their folds.
+# Adds the column of folds to consecutive batches, the first of which starts a part or a partition.
 FoldAssigner: TypeAlias = Callable[[Iterable[Batch]], Iterator[Batch]]
 
 
@@ -38,7 +38,7 @@ def folds_of(batch: Batch) -> Ints:
 
 
 def with_fold_column(table: Table, assign: FoldAssigner, most_rows: int = 0) -> Table:
-    """Return a table with the column of folds, which rows in memory are given only once."""
+    """Return a table with the column of folds. For rows in memory it is computed only once."""
     usable, store = partial(after_steps, table.steps), table.store
 
     def read(load: Callable[[], Batch]) -> Batch:
@@ -62,16 +62,16 @@ def with_fold_column(table: Table, assign: FoldAssigner, most_rows: int = 0) -> 
 
 @dataclass(frozen=True, eq=False)
 class RowPositions:
-    """The places of a table's rows."""
+    """Each row's position when a table's rows are ordered by class."""
 
     design: Design | None  # gives each row's class, where folds are stratified
-    counts: str | None  # a row then takes a place for each time that it occurred
-    starts: dict[int, Ints]  # each class's next place, by the first row of a run
-    bounds: Ints  # where each class's places begin, then where the last one's end
+    counts: str | None  # a row then takes a position for each time that it occurred
+    starts: dict[int, Ints]  # each class's first position in a batch, by the batch's first row
+    bounds: Ints  # where each class's positions begin, then where the last one's end
 
     @classmethod
     def of(cls, table: Table, design: Design | None, counts: str | None) -> "RowPositions":
-        """Count the places in one pass."""
+        """Count each batch's rows of each class, in one pass."""
         n_classes = len(design.class_totals) if design else 1
 
         def count(batch: Batch) -> list[tuple[int, Floats]]:
@@ -94,7 +94,7 @@ class RowPositions:
             place += len(batch)
 
     def shuffled(self, n_folds: int, seed: int, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Deal rows at random. A row with a count is split among the folds of its copies."""
+        """Assign folds at random. A row with a count is split among the folds of its copies."""
         places = None
         for batch in batches:
             if places is None:
@@ -130,7 +130,7 @@ class RowPositions:
     def _shuffled_chunks(
         self, code: int, start: int, size: int, n_folds: int, seed: int
     ) -> Iterator[Ints]:
-        """Yield the folds of `size` places of one class, from `start`."""
+        """Yield the folds of `size` positions of one class, from `start`."""
         low, high = self.bounds[code : code + 2].tolist()
         for first in range(start - (start - low) % _CHUNK_ROWS, start + size, _CHUNK_ROWS):
             chunk = np.arange(first, min(first + _CHUNK_ROWS, high))

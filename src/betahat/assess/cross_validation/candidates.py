@@ -1,4 +1,4 @@
-"""Put several candidates through one study, so that their errors can be set side by side."""
+"""Cross-validate several models on the same rows and folds, recording those that fail."""
 
 from collections.abc import Mapping
 

@@ -63,7 +63,7 @@ class CrossValidation(Displayed):
     def of(
         cls, setup: CvSetup, candidate: Candidate, result: CvResult, keep: bool = False
     ) -> "CrossValidation":
-        """Measure the result of a trial."""
+        """Compute the metrics from a candidate's held-out results."""
         repeat_results, folds, classes = result.repeat_results[0], setup.folds, setup.classes
         found = estimates_of(repeat_results)
         names: Sequence[Label] = folds.labels or range(1, len(folds.held) + 1)

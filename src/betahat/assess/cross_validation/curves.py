@@ -255,7 +255,7 @@ def _training_errors(task: CvTask, fit: Fit, table: Table, by: str) -> list[floa
 def _points(task: CvTask, result: CvResult, by: str) -> list[list[float]]:
     """Return each setting's training error, held-out error and standard error."""
     table = task.setup.rows.table
-    with collecting_warnings():  # the folds have said it
+    with collecting_warnings():  # the fits to the folds gave the same warnings
         fit = task.candidate.fit(table, task.setup.positive)
     pairs = zip(_training_errors(task, fit, table, by), result.repeat_results, strict=True)
     return [[training, *estimate_of(repeat_results, by)] for training, repeat_results in pairs]
@@ -274,7 +274,7 @@ def _along(
 def _along_k(
     setup: CvSetup, ks: Sequence[int], by: str
 ) -> tuple[list[list[float]], dict[str, CvResult], list[str]]:
-    """Search once in each fold for the most neighbours, which include those of every other k."""
+    """Search each fold once, for the largest k: its neighbours include those of every other."""
     for k in ks:
         require_count("k", k)
     widest: Candidate = setup.candidates[ks.index(max(ks))]

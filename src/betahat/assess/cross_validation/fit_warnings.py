@@ -1,4 +1,4 @@
-"""Boil down what many fits had to say, over folds or over models."""
+"""Merge the warnings of many fits, across folds or across models."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ def merge_across_fits(warned: Sequence[Sequence[str]], n_fits: int) -> list[str]
 
 
 def merge_across_models(warned: Mapping[str, Sequence[str]], n_models: int) -> list[str]:
-    """Say each thing once, naming the models that it concerns unless it concerns all."""
+    """Give each warning once, naming the models that it concerns unless it concerns all."""
     concerned: dict[str, list[str]] = {}
     for name, messages in warned.items():
         for message in messages:

@@ -1,4 +1,4 @@
-"""What holding out each fold once leaves behind, and the estimates made from it."""
+"""The metrics of each fold, and their means and standard errors over folds and repeats."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Predictions(NamedTuple):
 
 
 class FoldResult(NamedTuple):
-    """What became of some held-out rows. These merge element by element."""
+    """The metric sums and counts of some held-out rows. Results merge element by element."""
 
     sums: MetricSums | None
     nobs: float
@@ -52,14 +52,14 @@ class FoldResult(NamedTuple):
 
 
 class FoldScorer(NamedTuple):
-    """How held-out rows are marked. It is small enough to send to a cluster."""
+    """Scores held-out rows. It is small enough to send to a cluster."""
 
     design: Design
     event: int
     keep: bool = False
 
     def observed(self, batch: Batch, design: Design | None = None) -> Observed:
-        """Read the responses, with what a fold's own `design` learned for them."""
+        """Read the responses, transformed as the fold's own `design` learned, as for scale(y)."""
         roles = self.design.roles
         mass = times(amount(batch, roles.weights), amount(batch, roles.counts))
         return Observed((design or self.design).outcome(batch), mass, amount(batch, roles.trials))
@@ -72,7 +72,7 @@ class FoldScorer(NamedTuple):
         values: Floats,
         fallback: Floats | None = None,
     ) -> FoldResult:
-        """Mark the predictions `values` of some `rows` of a batch.
+        """Score the predictions `values` of some `rows` of a batch.
 
         Where a prediction is NaN, `fallback` takes its place. Without one, the row is only counted.
         """
@@ -97,7 +97,7 @@ class RepeatResult:
 
     pooled: FoldResult
     by_fold: Mapping[str, Floats]  # NaN where a fold has no value
-    shares: Floats  # of each fold in a mean; zero if it has no rows
+    shares: Floats  # each fold's weight in a mean; zero if it has no rows
     one_row_each: bool = False
 
     @classmethod
@@ -166,7 +166,7 @@ def estimates_of(repeat_results: Sequence[RepeatResult]) -> dict[str, tuple[floa
 
 
 def estimate_of(repeat_results: Sequence[RepeatResult], metric: str) -> tuple[float, float]:
-    """Return the metric that models are to be chosen by, refusing an AUC that there is none of."""
+    """Return the metric that models are to be chosen by, refusing an AUC that is undefined."""
     estimate, std_error = estimates_of(repeat_results)[metric]
     if metric == "auc" and np.isnan(estimate):
         raise BetahatError(f"{NO_AUC} Use fewer, larger folds, or by='brier_score'.")

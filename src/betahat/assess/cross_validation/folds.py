@@ -81,7 +81,7 @@ class Folds:
     seeds: Sequence[int]
     kind: Literal["folds", "forward", "loo"] = "folds"
     labels: Sequence[Label] = ()  # of folds from a column
-    most_rows: int = 0  # once rows with counts are split
+    most_rows: int = 0  # the most rows there can be once those with counts are split
 
     @property
     def held(self) -> range:
@@ -106,7 +106,7 @@ class Folds:
 
 
 def make_folds(splitting: Splitting, rows: Rows) -> Folds:
-    """Look at the usable rows, and settle their folds."""
+    """Look at the usable rows, and choose their folds."""
     for name in splitting.columns:
         if rows.table.fields[name].width is not None:
             raise DataError(f"{name!r} is a matrix, so it cannot split rows. Name one column.")

@@ -1,4 +1,4 @@
-"""Deal whole groups of rows to folds."""
+"""Assign whole groups of rows to folds."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Groups:
         return _totalled(np.append(self.keys, other.keys), np.vstack([self.sizes, other.sizes]))
 
     def assigner(self, column: str, n_folds: int, seed: int) -> FoldAssigner:
-        """Choose each group's fold, and return what writes it on rows."""
+        """Choose each group's fold, and return the function that adds it to rows."""
         known, chosen = self.keys, self._balanced(n_folds, seed)
 
         def assign(batches: Iterable[Batch]) -> Iterator[Batch]:

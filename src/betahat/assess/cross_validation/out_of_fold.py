@@ -38,9 +38,9 @@ from betahat.sources import Batch, Table, track
 # Predictions of a block for each of several settings that one fit serves.
 Predict: TypeAlias = Callable[[Fit, Block], Sequence[Floats]]
 
-# A row that all but determines its own fitted value is refitted.
+# A row with more leverage is left out by refitting, as 1 / (1 - leverage) loses its digits.
 _MOST_LEVERAGE = 1 - 1e-4
-# Leaving one out keeps the errors of at most this many rows, for their spread.
+# Leaving one out keeps the errors of at most this many rows, for the standard errors.
 _MOST_ROW_ERRORS = 1_000_000
 
 
@@ -50,7 +50,7 @@ def _predict_once(fit: Fit, block: Block) -> list[Floats]:
 
 @dataclass(frozen=True, eq=False)
 class CvTask:
-    """One candidate to be put through a study's folds."""
+    """One candidate to cross-validate on a setup's folds."""
 
     setup: CvSetup
     candidate: Candidate
@@ -62,7 +62,7 @@ class CvTask:
 
 
 class CvResult(NamedTuple):
-    """A trial's rounds, by setting and then by repeat, and what its fits had to say."""
+    """A task's results, by setting and then by repeat, and the warnings of its fits."""
 
     repeat_results: list[list[RepeatResult]]
     warnings: list[str]
@@ -106,7 +106,7 @@ def run(task: CvTask) -> CvResult:
 def score_fit(
     task: CvTask, fit: Fit, table: Table, fold_scorer: FoldScorer, null: Fit | None = None
 ) -> tuple[FoldResult, ...] | None:
-    """Mark a fit's predictions of `table` for each setting; None if it has no rows.
+    """Score a fit's predictions of `table` for each setting; None if it has no rows.
 
     The model `null` predicts the rows that the fit cannot.
     """
@@ -168,7 +168,7 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
     found: dict[int, Sequence[FoldResult]] = {}
     model, options = candidate.spec.model, candidate.spec.options
     if model in ("ols", "logit") and not task.train and set(options) <= set(SHARED_OPTIONS):
-        with collecting_warnings():  # what matters here makes the folds refit, and say so
+        with collecting_warnings():  # a fold in trouble is refitted, and warns then
             rows = setup.rows_for(candidate, assigned)
             found = {} if folds.kind == "loo" else _solve_together(task, rows, fold_scorer)
         if folds.kind == "loo" and model == "ols" and not rows.design.state:
@@ -213,7 +213,7 @@ def _refit(
 def _solve_together(
     task: CvTask, rows: Rows, fold_scorer: FoldScorer
 ) -> dict[int, Sequence[FoldResult]]:
-    """Solve the folds together, then mark all that were solved in one pass."""
+    """Solve the folds together, then score all that were solved in one pass."""
     folds, event, n_classes = task.setup.folds, fold_scorer.event, len(task.setup.classes)
     if n_classes > 2 or not rows.design.width or not can_solve_together(rows, folds):
         return {}

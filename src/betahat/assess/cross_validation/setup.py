@@ -46,14 +46,14 @@ class CvSetup:
 
     rows: Rows
     folds: Folds
-    candidates: list[Candidate]  # with "auto" settled
+    candidates: list[Candidate]  # with "auto" resolved to a model
     default_model: str  # the model that suits the response
     positive: Label | None  # as the user gave it
     notes: tuple[str, ...]
 
     @property
     def design(self) -> Design:
-        """Encodes the response, the weights and the counts as all candidates are marked."""
+        """The design that gives the response, weights and counts for scoring every candidate."""
         return self.rows.design
 
     @property
@@ -76,7 +76,7 @@ class CvSetup:
         return by
 
     def rows_for(self, candidate: Candidate, table: Table) -> Rows:
-        """Show `table` through the design that a candidate learns from all the rows."""
+        """Encode `table` with the design that a candidate learns from all the rows."""
         design, roles = self.design, candidate.spec.roles
         if (design.formula, design.roles) == (candidate.formula, roles):
             return Rows(design, table)
@@ -96,7 +96,7 @@ def null_model(design: Design, classifies: bool) -> Candidate:
 
 
 def candidate_of(formula: str, model: str | Spec, options: Mapping[str, Any]) -> Candidate:
-    """Check a model's options. `positive` is left to the study, since not every model takes it."""
+    """Check a model's options. `positive` is left to the setup, as not every model takes it."""
     own = {name: value for name, value in options.items() if name != "positive"}
     return Candidate(formula, registry.spec(model, **own))
 
@@ -111,7 +111,7 @@ def reserved_columns(candidates: Sequence[Candidate], splitting: Splitting) -> l
 def open_setup(
     candidates: Sequence[Candidate], data: object, splitting: Splitting, positive: Label | None
 ) -> Iterator[CvSetup]:
-    """Read the data once, keep the rows that all candidates can use, and settle the folds."""
+    """Read the data once, keep the rows that all candidates can use, and choose the folds."""
     formulas = list(dict.fromkeys(parse(each.formula).text for each in candidates))
     response = parse(formulas[0]).response
     for formula in formulas:
@@ -139,7 +139,7 @@ def open_setup(
 
 
 def _whole_clusters(splitting: Splitting, candidates: Sequence[Candidate]) -> Splitting:
-    """Keep clusters whole unless told how to split: a row gives away the rest of its cluster."""
+    """Keep clusters whole unless told how to split, since a split cluster leaks into training."""
     clusters = {each.spec.roles.cluster for each in candidates} - {None}
     if splitting.columns or not clusters:
         return splitting
@@ -149,7 +149,7 @@ def _whole_clusters(splitting: Splitting, candidates: Sequence[Candidate]) -> Sp
 
 
 def _shared_roles(candidates: Sequence[Candidate]) -> Roles:
-    """Return the roles by which all are marked. Weights count only if all have the same."""
+    """Return the roles that all models are scored with. Weights apply only if all share them."""
     first, *others = (each.spec.roles for each in candidates)
     if any((roles.counts, roles.trials) != (first.counts, first.trials) for roles in others):
         raise BetahatError(
@@ -175,7 +175,7 @@ def _complete_rows(
 def _resolve_auto(
     candidates: Sequence[Candidate], formula: str, table: Table, roles: Roles
 ) -> tuple[str, list[Candidate]]:
-    """Say which model sets the task, and name a model for each that was left to choose."""
+    """Return the model that suits the response, and the candidates with "auto" resolved."""
     names = [each.spec.model for each in candidates]
     if "auto" not in names and len({MODELS[name].classifies for name in names}) == 1:
         return names[0], list(candidates)

@@ -51,7 +51,7 @@ def split_by_fold(block: Block) -> Iterator[tuple[int, Ints]]:
 
 
 def can_solve_together(rows: Rows, folds: Folds) -> bool:
-    """Whether the columns are the same whatever is held out, and all folds' summaries are small."""
+    """Whether no transform learns from the rows, and all folds' cross-products fit in memory."""
     design = rows.design
     values = folds.size * design.width * len(design.layout.places)
     return not design.state and folds.size <= _MOST_FOLDS and values <= _MOST_SUMMARY_VALUES

@@ -22,8 +22,8 @@ from betahat.sources import track
 
 Subset: TypeAlias = frozenset[int]  # places in a design's terms
 
-# Where a design has dependencies, a column with this share of its length left is explained.
-_EXPLAINED = 1e-7
+# In a rank-deficient design, a column whose residual is under this share of its norm is aliased.
+_ALIASED = 1e-7
 # Residuals below this share of the response are rounding, and favour no model over another.
 _EXACT = 1e-11
 # A bound must miss the best criterion by more than rounding could.
@@ -36,7 +36,7 @@ class Score(NamedTuple):
 
     deviance: float  # NaN if it could not be fitted
     rank: int
-    minus_2_log_lik: float  # minus twice the log likelihood, up to a constant
+    minus_2_log_lik: float  # up to a constant
     separated: bool = False  # whether it tells the classes apart without error
 
     def criterion(self, penalty: float) -> float:
@@ -49,7 +49,7 @@ SubsetScorer: TypeAlias = Callable[[Subset, Sequence[Subset]], list[Score]]
 
 
 def logit_scorer(rows: Rows, options: Mapping[str, Any], penalty: float) -> SubsetScorer:
-    """Score subsets by fitting them. One that provably cannot win scores only its bound."""
+    """Score subsets by fitting them. One that provably cannot win gets its lower bound."""
     design, firth = rows.design, bool(options.get("firth"))
     unclustered = replace(design, roles=replace(design.roles, cluster=None))
     # Bounds need each model to be a choice of the design's own columns.
@@ -101,7 +101,7 @@ def ols_scorer(rows: Rows) -> SubsetScorer:
     compressed, independent = _compress(rows)
     lengths = np.linalg.norm(compressed, axis=0)
     columns = compressed[:, :-1] / np.where(lengths > 0, lengths, 1.0)[:-1]
-    response, tolerance = compressed[:, -1], 0.0 if independent else _EXPLAINED
+    response, tolerance = compressed[:, -1], 0.0 if independent else _ALIASED
     least = max((_EXACT * lengths[-1]) ** 2, np.finfo(float).tiny)
     placed, nobs = rows.design.layout.terms, design.census.nobs
 
