@@ -77,3 +77,23 @@ def test_refusals():
     ]:
         with pytest.raises(bh.BetahatError, match=message):
             call()
+
+
+def test_the_caveat_of_a_selection_follows_the_fit():
+    chosen = bh.select("y ~ x + z + u", mixed())
+    shown = " ".join(str(bh.bootstrap(chosen, mixed(), replicates=5)).split())
+    assert "ignore the selection" in shown
+    assert not bh.bootstrap(bh.ols(chosen.formula, mixed()), mixed(), replicates=5).notes
+
+
+@pytest.mark.parametrize("column", ["x", "g"])
+@pytest.mark.parametrize(
+    ("model", "response"), [(bh.robust, "y"), (bh.logit, "b"), (bh.select, "y")]
+)
+def test_a_shuffled_predictor_makes_other_rows(model, response, column):
+    fit = model(f"{response} ~ x + u + g", mixed())
+    shuffled = mixed().with_columns(mixed()[column].shuffle(seed=0))
+    with pytest.raises(bh.BetahatError, match="fitted on"):
+        bh.bootstrap(fit, shuffled, replicates=2)
+    assert not bh.evaluate(fit, shuffled).on_training_rows
+    assert bh.evaluate(fit, mixed().reverse()).on_training_rows

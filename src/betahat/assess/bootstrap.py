@@ -11,7 +11,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Bools, Floats
 from betahat.assess.seeds import Rng, label_keys, poisson, seed_of, uniforms
-from betahat.design import Design, Roles, Rows, training_rows
+from betahat.design import Design, Roles, Rows
 from betahat.design.census import amount
 from betahat.display import Displayed, Summary, frame
 from betahat.errors import (
@@ -132,7 +132,7 @@ def bootstrap(
     seeds = np.random.default_rng(seed_of(rng)).integers(2**63, size=replicates)
     estimates = np.full((replicates, len(fit.coef)), np.nan)
     failed, reasons = np.zeros(replicates, bool), Counter[str]()
-    with training_rows(fit.design, data) as rows, engine.single_threaded_blas():
+    with fit.training_rows(data) as rows, engine.single_threaded_blas():
         for index in track(range(replicates), replicates, "Resampling"):
             try:
                 with collecting_warnings():
@@ -158,7 +158,7 @@ def bootstrap(
             "separated. Those standard errors leave such replicates out, and may be too small."
         )
     warn(*notes)
-    return Bootstrap(fit, estimates, int(failed.sum()), n_incomplete, tuple(notes))
+    return Bootstrap(fit, estimates, int(failed.sum()), n_incomplete, (*fit.caveats, *notes))
 
 
 def _describe(values: Floats, tail: float) -> list[float]:

@@ -142,7 +142,7 @@ def evaluate(
         raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
     warnings = _left_out(census, n_lost, unseen)
     warn(*warnings)
-    trained = _same_rows(fit.design.census, census) or _was_selected_on(fit, source)
+    trained = fit.design.census.same_rows(census) or _was_selected_on(fit, source)
     if trained:
         notes.append(
             "These are the training rows, so the errors are optimistic. Use other rows, or "
@@ -195,12 +195,6 @@ def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
     if n_lost:
         warnings.append(f"Left out {counted(n_lost, 'row')}: {LOST_TO_COLLINEARITY}")
     return warnings
-
-
-def _same_rows(then: Census, now: Census) -> bool:
-    # A fingerprint of classes says only how many there are of each, so ranges are compared too.
-    same_ranges = all(tuple(then.ranges.get(name, ())) == now.ranges[name] for name in now.ranges)
-    return then.same_responses(now) and same_ranges
 
 
 def _was_selected_on(fit: Fit, source: Source) -> bool:

@@ -186,7 +186,7 @@ def selection_path(
         )
         warn(note)
         fit = fit.with_note(note)
-    fit = fit.with_note(
+    fit = fit.with_caveat(
         f"Chose {len(visits[-1].subset):,} of {counted(len(design.terms), 'term')} by "
         f"{_DIRECTIONS[direction]} selection on {criterion.upper()}. The p-values and intervals "
         "ignore the selection, so they overstate the evidence."
@@ -312,7 +312,9 @@ def _refit(rows: Rows, subset: Subset, wanted: registry.Spec) -> Fit:
     design = rows.design
     terms = [design.terms[index] for index in sorted(subset)]
     fit = registry.fit(formula_of(design, terms, design.intercept), rows.table, wanted)
-    census = replace(design.census, ranges=fit.design.census.ranges)
+    # The fit saw only the usable rows, so it is told how many the search left out.
+    own = fit.design.census
+    census = replace(design.census, ranges=own.ranges, checksums=own.checksums)
     fit = replace(fit, design=replace(fit.design, census=census))
     return fit.with_note(census.dropped_note()) if census.n_dropped else fit
 
