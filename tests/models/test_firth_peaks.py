@@ -1,0 +1,30 @@
+"""Firth's penalised likelihood has several peaks when rows are far out. The highest is found."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import betahat as bh
+
+
+def penalised_loss(coef, design, won):
+    eta = design @ coef
+    information = design.T * (special.expit(eta) * special.expit(-eta)) @ design
+    return np.logaddexp(0, np.where(won, -eta, eta)).sum() - np.linalg.slogdet(information)[1] / 2
+
+
+@pytest.mark.parametrize("slopes", [(1, 1), (1, 0.2), (0.2, 0.25), (0.15, 1.5)])
+def test_no_search_finds_a_higher_peak(slopes):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(400, 2))
+    won = x @ slopes + rng.logistic(size=400) > 0
+    x[0, 0], x[1, 1], won[:2] = 9999, 5e4, True
+    design = np.column_stack([np.ones(400), x])
+    fit = bh.logit("won ~ a + b", {"a": x[:, 0], "b": x[:, 1], "won": won}, firth=True)
+    searches = [
+        optimize.minimize(penalised_loss, [0, a, b], (design, won), "Nelder-Mead").fun
+        for a, b in itertools.product([1e-4, 0.5], repeat=2)
+    ]
+    assert penalised_loss(fit.coef, design, won) <= min(searches) + 1e-6
