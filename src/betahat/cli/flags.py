@@ -52,7 +52,8 @@ class FileFlags:
     encoding: Annotated[str | None, _flag("NAME", "If not UTF-8, UTF-16 or Windows-1252.")] = None
     sheet: Annotated[str | None, _flag("NAME", "A workbook's sheet, or its number from 1.")] = None
     dates: Annotated[str | None, _flag("dmy|mdy", "How to read 01/02/2024.")] = None
-    header: Annotated[int | None, _flag("LINE", "The line that names the columns.")] = None
+    header: Annotated[int | None, _flag("LINE", "The line of names; 0 if there is none.")] = None
+    skip: Annotated[int | None, _flag("LINES", "How many lines below it are not rows.")] = None
     footer: Annotated[int | None, _flag("LINES", "How many last lines are not rows.")] = None
     text: Annotated[list[str] | None, _flag("COLUMN", "Read as categories. Repeatable.")] = None
     missing: Annotated[list[str] | None, _flag("TEXT", "Means missing. Repeatable.")] = None

@@ -59,6 +59,7 @@ def source(
     sheet: str | int | None = None,
     dates: str | None = None,
     header: int | None = None,
+    skip: int | None = None,
     footer: int | None = None,
     text: str | Iterable[str] | None = None,
     missing: str | Iterable[str] | None = None,
@@ -71,7 +72,7 @@ def source(
         A path, folder, glob or open file, a list of them, or "-" for standard input. Any other
         data is taken without options, which lets a one-shot Arrow stream be used many times.
     separator
-        The character between cells, or "tab", or "space" for runs of spaces.
+        The character between cells, or "tab", or "space" for runs of spaces and tabs.
     decimal
         "." or ",".
     encoding
@@ -81,13 +82,17 @@ def source(
     dates
         "dmy" or "mdy", for dates such as 01/02/2024.
     header
-        The number, from 1, of the line that names the columns.
+        The number, from 1, of the line that names the columns. With 0 there is none, and they are
+        called column1, column2 and so on.
+    skip
+        How many lines below the header are not rows, such as one of units.
     footer
         How many lines at the end are not rows.
     text
         Columns to read as categories, whatever they hold.
     missing
         The spellings of a missing value, in place of "NA" and the like. An empty cell always is.
+        A number matches by value, so -999 is also "-999.0".
 
     Examples
     --------
@@ -103,6 +108,7 @@ def source(
         sheet=sheet,
         dates=dates,
         header=header,
+        skip=skip,
         footer=footer,
         text=_strings(text) or (),
         missing=_strings(missing),

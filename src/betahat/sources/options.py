@@ -16,6 +16,7 @@ class Options:
     sheet: str | int | None = None
     dates: str | None = None
     header: int | None = None
+    skip: int | None = None
     footer: int | None = None
     text: tuple[str, ...] = ()
     missing: tuple[str, ...] | None = None
@@ -29,10 +30,9 @@ class Options:
             require_choice("decimal", self.decimal, (".", ","))
         if self.dates is not None:
             require_choice("dates", self.dates, ("dmy", "mdy"))
-        if self.header is not None:
-            require_count("header", self.header)
-        if self.footer is not None:
-            require_count("footer", self.footer, 0)
+        for option in ("header", "skip", "footer"):
+            if getattr(self, option) is not None:
+                require_count(option, getattr(self, option), 0)
         if self.encoding is not None:
             try:
                 "".encode(self.encoding)

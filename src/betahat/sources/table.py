@@ -46,6 +46,8 @@ class Source:
     loose_names: bool = False
     # Whether the rows are on a cluster, from which only summaries may come.
     remote: bool = False
+    # Why `names` may not be the ones that the data's author meant.
+    naming_doubt: str = ""
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
         """Open `columns`, which maps the name each will go by to its name in the source."""
@@ -82,7 +84,7 @@ class Source:
         if not matches:
             raise DataError(
                 f"The data has no column {name!r}.{suggestion(name, self.names)} "
-                f"Its columns are {listing(self.names, 12) or 'none'}."
+                f"Its columns are {listing(self.names, 12) or 'none'}. {self.naming_doubt}".strip()
             )
         return matches[0]
 

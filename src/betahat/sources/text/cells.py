@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from betahat.errors import DataError, counted
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.paths import File
 from betahat.sources.text.footer import without_footer
-from betahat.sources.text.layout import Layout, find_layout
+from betahat.sources.text.layout import NUMBER, Layout, find_layout
 from betahat.sources.text.lines import (
     CHUNK_BYTES,
     Chunk,
@@ -26,6 +27,8 @@ from betahat.sources.text.lines import (
 )
 
 _CODED = pa.dictionary(pa.int32(), pa.string())
+_TITLE_LINES = 3  # from an empty line to the header of a second table
+_LIKELY_INSTEAD = {",": ";", "\t": "space", " ": "tab"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +49,10 @@ class TextFile:
                 yield held
             held = chunk
         if held:
+            last_line = held.line + held.data.rstrip(b"\r\n").count(b"\n")
             held, footer = without_footer(held, self.layout, self.options.footer, self.file.name)
             notes += footer
-            yield held
+            yield replace(held, last_line=last_line)
 
     def rows(self, chunk: Chunk) -> Iterator[Record]:
         """Yield the records that are rows, slowly. This is for naming a line in a refusal."""
@@ -61,6 +65,40 @@ class TextFile:
         line = f"line {record.line} of " if record else ""
         return f"row {rows_before + row + 1} ({line}{self.file.name})"
 
+    def way_around(self, chunk: Chunk, row: int) -> str:
+        """Name the option that leaves a row out, if it seems to be above or below the table."""
+        rows = list(self.rows(chunk))
+        if row >= len(rows):
+            return ""
+        line, layout = rows[row].line, self.layout
+        is_top = chunk.line == layout.first_line and row + 1 < len(rows)
+        if is_top and not any(map(self._is_like_a_row, rows[: row + 1])):
+            skip = layout.skip + rows[row + 1].line - layout.first_line
+            return f"If the rows start below it, use {how_to_set('skip', skip)}."
+        if chunk.last_line is None or not row:
+            return ""
+        gaps = (r.line for r in records(chunk, layout.separator) if not any(r.cells))
+        gap = max((gap for gap in gaps if line - _TITLE_LINES <= gap < line), default=None)
+        if gap is None and any(map(self._is_like_a_row, rows[row:])):
+            return ""
+        while gap is None and row > 1 and not self._is_like_a_row(rows[row - 1]):
+            row -= 1
+        first = rows[row].line if gap is None else gap + 1
+        footer = how_to_set("footer", chunk.last_line - first + 1)
+        return f"If the table ends above line {first}, use {footer}."
+
+    def _is_like_a_row(self, record: Record) -> bool:
+        """Whether it has the header's width, and at least half as many numbers as is usual."""
+        layout = self.layout
+        usual = self._usual_numbers
+        as_wide = len(record.cells) == len(layout.header) + layout.spare
+        return as_wide and (not usual or 2 * _count_numbers(record.cells) >= usual)
+
+    @cached_property
+    def _usual_numbers(self) -> int:
+        counts = sorted(map(_count_numbers, self.layout.sample))
+        return counts[len(counts) // 2] if counts else 0
+
     def ragged(self, chunk: Chunk, rows_before: int) -> DataError:
         """Make the refusal of a chunk that could not be split into cells."""
         width, spare = len(self.layout.header), self.layout.spare
@@ -68,18 +106,30 @@ class TextFile:
             cells = record.cells
             if (cells and len(cells) != width + spare) or (spare and any(cells[width:])):
                 separator = self.layout.separator
+                option = self.way_around(chunk, row) or (
+                    "If the separator is another, name it, as in "
+                    f"{how_to_set('separator', _LIKELY_INSTEAD.get(separator, ','))}."
+                )
                 return DataError(
                     f"There {'is' if len(cells) == 1 else 'are'} {counted(len(cells), 'cell')} in "
                     f"{self.place(chunk, row, rows_before)}, but the header has {width}"
                     f"{' and other rows end with a separator' if spare else ''}: "
                     f"{separator.join(cells)[:80]!r}. Correct the row, and put quotes around "
-                    f"text that holds {separator!r}. If the separator is another, name it, as "
-                    f"in {how_to_set('separator', ';' if separator == ',' else ',')}."
+                    f"text that holds {separator!r}. {option}"
                 )
         return DataError(
             f"A row of {self.file.name} at or after line {chunk.line} does not have the "
             f"header's {counted(width, 'cell')}. Correct it."
         )
+
+    def without_header(self) -> "TextFile":
+        """Read the top again, taking the line of names as a row."""
+        layout = text_file(self.file, replace(self.options, header=0)).layout
+        return replace(self, layout=replace(layout, from_sheet=self.layout.from_sheet))
+
+
+def _count_numbers(cells: Sequence[str]) -> int:
+    return sum(map(bool, map(NUMBER.fullmatch, cells)))
 
 
 def text_file(file: File, options: Options) -> TextFile:

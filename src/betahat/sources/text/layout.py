@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from betahat.errors import DataError, counted
+from betahat.errors import DataError, LimitError, counted
 from betahat.sources.options import Options, how_to_set
+from betahat.sources.text.leading import could_be_a_row, count_subheaders
 from betahat.sources.text.lines import Chunk, Record, not_a_table, records
 from betahat.sources.text.survey import MISSING, NO_NUMBER
 
@@ -16,6 +17,8 @@ _ABSENT = MISSING | NO_NUMBER
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_RECORDS = 200
 MARGIN_RECORDS = 50  # the most that titles or remarks take up
+MAX_COLUMNS = 1 << 20
+_LONGEST_HEADER = 15 << 20
 
 NUMBER = re.compile(r"[-+(]?[$€£]?[\d.,]*\d(?:[eE][-+]?\d+)?\s?[%€)]?")
 # Numbers in which a mark cannot be grouping thousands.
@@ -27,6 +30,7 @@ _DECIMALS = {
     for mark, other in (".,", ",.")
 }
 _OTHER_FORMAT = re.compile(rb'[^\n]*\0|\s*(?:[\[{]\s*["{\[]|<[?!]|<html|%PDF)')
+_SPACED = re.compile(r"\D?\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?\D?")  # one number, as 1 234,5
 _UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
 
 
@@ -37,11 +41,13 @@ class Layout:
     separator: str
     header: Sequence[str]  # as written
     first_line: int  # of the rows
+    skip: int  # lines between the header and the rows
     spare: bool  # rows end with a separator that the header lacks
     sample: Sequence[Sequence[str]]  # the first rows
     decimal: str
     decimal_is_sure: bool
     notes: Sequence[str]
+    doubt: str  # says so if the line taken for the header could be a row
     from_sheet: bool = False  # its true numbers were written with a point, whatever its text has
 
     @property
@@ -71,30 +77,95 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
     top = Chunk(start[: start.find(b"\n", size) + 1 or None], above + 1)
     if _OTHER_FORMAT.match(top.data):
         raise not_a_table(name)
+    _require_few_columns(top.data, name)
     separator = options.separator or (declared[1].decode() if declared else _separator(top))
     found = list(islice(records(top, separator), _SAMPLE_RECORDS))
     if not any(any(record.cells) for record in found):
         where = f" from line {options.header} on" if options.header else ""
         raise DataError(f"{name} is empty{where}: it has no header and no rows.")
-    place = 0 if options.header else _header_place(found)
-    header, below = found[place], found[place + 1 :]
+    if options.header == 0:
+        place = _first_row_place(found)
+        titles, below = found[:place], found[place:]
+        names, spare, notes = _numbered_names(below), False, []
+        first_line, doubt = below[0].line, ""
+    else:
+        place = 0 if options.header else _header_place(found)
+        titles, header, below = found[:place], found[place], found[place + 1 :]
+        names, spare, notes = _written_names(header, below, top, separator)
+        first_line = below[0].line if below else header.line + 1 + "".join(names).count("\n")
+        doubt = "" if options.header else _header_doubt(header, below, name)
+    if titles := [record for record in titles if any(record.cells)]:
+        notes.insert(0, skipped_note(titles, "above the header"))
+    rows = [r for r in below if any(r.cells) and len(r.cells) == len(names) + spare]
+    skip = options.skip
+    if skip is None:
+        count = count_subheaders(names, [row.cells for row in rows])
+        # Ragged lines between them are left to be refused.
+        is_top = count and [r for r in below if any(r.cells)][:count] == rows[:count]
+        skip = below[below.index(rows[count - 1]) + 1].line - first_line if is_top else 0
+    first_line += skip
+    if skipped := [r for r in below if r.line < first_line and any(r.cells)]:
+        notes.append(skipped_note(skipped, "above the first row"))
+    sample = [row.cells for row in rows if row.line >= first_line]
+    decimal, sure = (options.decimal, True) if options.decimal else _decimal(sample, separator)
+    return Layout(separator, names, first_line, skip, spare, sample, decimal, sure, notes, doubt)
+
+
+def _require_few_columns(text: bytes, name: str) -> None:
+    lines = text.split(b"\n", MARGIN_RECORDS)[:MARGIN_RECORDS]
+    for line in (line for line in lines if len(line) > MAX_COLUMNS):
+        if len(line) >= _LONGEST_HEADER or any(line.count(s) >= MAX_COLUMNS for s in b",;|\t "):
+            raise LimitError(
+                f"{name} starts with a line of more than {MAX_COLUMNS:,} cells or "
+                f"{_LONGEST_HEADER >> 20} MB, which is the limit. Save it with a line for each "
+                "row, and only the columns that you need."
+            )
+
+
+def _usual_width(rows: Sequence[Sequence[str]]) -> int:
+    return Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
+
+
+def _first_row_place(found: Sequence[Record]) -> int:
+    """Pass over the titles and comments of a file with no header."""
+    rows = [record.cells for record in found]
+    width = _usual_width(rows)
+    return next(
+        place
+        for place, row in enumerate(rows)
+        if any(row) and (len(row) == width or (has_number(row[:1]) and len(row) > 1))
+    )
+
+
+def _numbered_names(below: Sequence[Record]) -> list[str]:
+    """Name columns by their places. Empty ones get no name, so that `.` leaves them out."""
+    width = _usual_width([record.cells for record in below])
+    columns = zip(*(record.cells for record in below if len(record.cells) == width), strict=True)
+    return [f"column{place}" if any(cells) else "" for place, cells in enumerate(columns, 1)]
+
+
+def _written_names(
+    header: Record, below: Sequence[Record], top: Chunk, separator: str
+) -> tuple[list[str], bool, list[str]]:
+    """Return the names, whether rows end with a spare separator, and any note."""
     rows = [record.cells for record in below if any(record.cells)]
-    if not options.header and _is_data(header.cells):
-        raise DataError(
-            f"Line {header.line} of {name} holds numbers where the columns' names should be. Add "
-            f"a line of names, or point to it with {how_to_set('header', header.line)}."
-        )
-    titles = [record for record in found[:place] if any(record.cells)]
-    notes = [skipped_note(titles, "above the header")] if titles else []
     # Only quotes tell a row's name from a number that a decimal comma has cut in two.
     may_name_rows = separator != "," or top.data.count(b'\n"') >= len(rows)
     names, spare = _fit_header(header.cells, rows, may_name_rows)
+    notes = []
     if len(names) > len(header.cells):
         notes.append("The header is one name short, so the first column is taken as row names.")
-    first_line = below[0].line if below else header.line + 1 + "".join(names).count("\n")
-    rows = [row for row in rows if len(row) == len(names) + spare]
-    decimal, sure = (options.decimal, True) if options.decimal else _decimal(rows, separator)
-    return Layout(separator, names, first_line, spare, rows, decimal, sure, notes)
+    return names, spare, notes
+
+
+def _header_doubt(header: Record, below: Sequence[Record], name: str) -> str:
+    rows = [r.cells for r in below if any(r.cells) and len(r.cells) == len(header.cells)]
+    if not could_be_a_row(header.cells, rows):
+        return ""
+    return (
+        f"Line {header.line} of {name} looks like a row, but is read as the names. If there is no "
+        f"header, call the columns column1, column2 and so on, or use {how_to_set('header', 0)}."
+    )
 
 
 def skipped_note(lines: Sequence[Record], where: str) -> str:
@@ -117,7 +188,30 @@ def _separator(top: Chunk) -> str:
         # Spaces also occur inside the cells of a single column.
         if (heads and most and any(map(has_number, rows))) if separator == " " else heads or most:
             agreeing[separator] = max(widths.values())
-    return max(agreeing, key=agreeing.__getitem__, default=",")
+    best = max(agreeing, key=agreeing.__getitem__, default=",")
+    return " " if best == "\t" and _tabs_only_align(top) else best
+
+
+def _tabs_only_align(top: Chunk) -> bool:
+    """Whether runs of spaces and tabs give rows of one width, and tabs alone make a worse table."""
+    tabbed, spaced = (
+        [r.cells for r in islice(records(top, separator), _SAMPLE_RECORDS) if any(r.cells)]
+        for separator in "\t "
+    )
+    # Lines with no tab are titles, except a header just above the first row.
+    first = next((place for place, row in enumerate(tabbed) if len(row) > 1), 0)
+    if first and has_number(tabbed[first]):
+        first -= 1
+    tabbed, spaced = tabbed[first:], spaced[first:]
+    if len(set(map(len, spaced))) != 1 or not any(map(has_number, spaced)):
+        return False
+    cells = (cell for row in tabbed[:20] for cell in row)
+    return len(set(map(len, tabbed))) > 1 or any(map(_holds_several_numbers, cells))
+
+
+def _holds_several_numbers(cell: str) -> bool:
+    words = cell.split()
+    return len(words) > 1 and all(map(NUMBER.fullmatch, words)) and not _SPACED.fullmatch(cell)
 
 
 def has_number(cells: Sequence[str]) -> bool:
@@ -125,14 +219,10 @@ def has_number(cells: Sequence[str]) -> bool:
     return any(map(NUMBER.fullmatch, cells))
 
 
-def _is_data(cells: Sequence[str]) -> bool:
-    return all(map(NUMBER.fullmatch, cells)) and not all(map(str.isdigit, cells))
-
-
 def _header_place(found: Sequence[Record]) -> int:
     """Choose the first line that is no title, unless a later one is clearly the header."""
     rows = [record.cells for record in found]
-    width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
+    width = _usual_width(rows)
     # The first cell always counts, as a column of row numbers has no name.
     filled = [any(row) + sum(map(bool, row[1:width])) for row in rows]
     full = max(filled)
@@ -164,7 +254,16 @@ def _header_place(found: Sequence[Record]) -> int:
         (p for p in range(first, len(rows) - 2) if min(filled[p : p + 3]) == full), len(rows)
     )
     later = range(first + 1, min(last + 1, len(rows), first + MARGIN_RECORDS))
-    return max([first, *filter(may_be_header, later)], key=merit)
+    best = max([first, *filter(may_be_header, later)], key=merit)
+    return best - 1 if best and _continues(rows[best], rows[best - 1]) else best
+
+
+def _continues(cells: Sequence[str], above: Sequence[str]) -> bool:
+    """Whether a line only adds to the header above it, as in a survey's export."""
+    if cells[0] or len(cells) != len(above) or sum(map(bool, above)) < 2:
+        return False
+    # Its blanks or repeats show that it cannot name the columns by itself.
+    return len(set(cells)) < len(cells) and all(a or b for a, b in zip(cells, above, strict=True))
 
 
 def _is_comment(cells: Sequence[str], following: Sequence[Sequence[str]], width: int) -> bool:

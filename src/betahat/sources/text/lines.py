@@ -20,10 +20,13 @@ CHUNK_BYTES = 8 << 20
 _USUAL_CELL_BYTES = 10
 _LONGEST_RECORD = 32 << 20
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91": "bz2", b"\xfd7zXZ": "lzma"}
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 QUOTED = r'"(?:[^"]++|"")*+"'
+# A carriage return at the very end of a block may be the first half of a line end.
+_BARE_RETURN = re.compile(rb"\r[^\n]")
+_RETURN_OR_QUOTED = re.compile(rf"\r+\n|\r(?!\r*\Z)|((?<!\w){QUOTED})".encode())
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class Chunk:
 
     data: bytes
     line: int
+    last_line: int | None = None  # of the file, footer included, if this is its last chunk
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ def block_bytes(sample: Sequence[Sequence[str]]) -> int:
 
 def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
     """Yield a file's text, in blocks that end with a line unless the line is very long."""
-    decoder = None
+    decoder = bare_returns = None
     for block in _raw_blocks(file, size):
         # ASCII reads the same in every encoding detected, so the choice waits for other bytes.
         if encoding or not block.isascii() or b"\0" in block:
@@ -65,7 +69,14 @@ def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
                     f"{file.name} is not text in {encoding}. Save it as UTF-8 CSV, or name its "
                     f"encoding, as in {how_to_set('encoding', 'latin-1')}."
                 ) from None
-        yield block if b"\n" in block else block.replace(b"\r", b"\n")
+        # Lines are counted by their line feeds, so each must end with one.
+        if bare_returns is None:
+            bare_returns = bool(_BARE_RETURN.search(block))
+        if b"\n" not in block:
+            block = block.replace(b"\r", b"\n")
+        elif bare_returns:
+            block = _RETURN_OR_QUOTED.sub(lambda found: found[1] or b"\n", block)
+        yield block
 
 
 def not_a_table(name: str) -> DataError:
@@ -82,11 +93,11 @@ def _detect(block: bytes) -> str | None:
 def _raw_blocks(file: File, size: int) -> Iterator[bytes]:
     """Yield the decompressed bytes, and an empty block to mark their end."""
     with file.open() as stream:
-        start = stream.read(8)
+        start = stream.read(10)
         stream.seek(0)
         faults: list[type[Exception]] = [EOFError, zlib.error]
         for magic, name in _COMPRESSIONS.items():
-            if start.startswith(magic):
+            if re.match(magic, start):
                 library = import_module(name)
                 stream = library.open(stream)
                 faults.append(getattr(library, "LZMAError", OSError))
@@ -136,6 +147,7 @@ def _end_of_records(data: bytes, separator: str) -> int:
     if b'"' not in data or _quotes_close_on_their_lines(data, end, separator):
         return end
     mark = re.escape(separator)
+    mark += r"\t" if separator == " " else ""
     inside = rf"[^{mark}\r\n ]"
     literal = rf'(?<={inside})"' + ("" if separator == " " else rf'|(?<={inside} )"')
     # A cell that spans lines must end at its quote; otherwise two stray quotes swallow rows.
@@ -160,6 +172,9 @@ def _quotes_close_on_their_lines(data: bytes, end: int, separator: str) -> bool:
 def unpadded(data: bytes, separator: str) -> bytes:
     """Remove the spaces that would hide a quote, or that align space-separated columns."""
     if separator == " ":
+        if b"\t" in data:
+            tab_or_quoted = rf"\t|((?<!\S){QUOTED})".encode()
+            data = re.sub(tab_or_quoted, lambda found: found[1] or b" ", data)
         padding = r"(?<![^ \n]) +| +(?=\r?\n)"
     elif b'"' in data and _has_padded_quote(data):
         padding = rf'(?<![^{re.escape(separator)}\n]) +(?=")'
@@ -185,10 +200,9 @@ def remove_unquoted(pattern: str, data: bytes, separator: str) -> bytes:
 def records(chunk: Chunk, separator: str) -> Iterator[Record]:
     """Split records one by one, for a look at a few of them. Stops at an enormous cell."""
     text = unpadded(chunk.data, separator).decode(errors="ignore")
-    text = re.sub(r"\r(?!\n)", "\n", text) if "\r" in text else text
-    reader = csv.reader(io.StringIO(text), delimiter=separator)
-    line = chunk.line
+    stream = io.StringIO(text, newline="")
+    line, start = chunk.line, 0
     with suppress(csv.Error):
-        for cells in reader:
+        for cells in csv.reader(stream, delimiter=separator):
             yield Record(line, [cell.strip() for cell in cells])
-            line = chunk.line + reader.line_num
+            line, start = line + text.count("\n", start, stream.tell()), stream.tell()

@@ -30,6 +30,7 @@ from betahat.sources.text.survey import (
     PADDED,
     Evidence,
     Survey,
+    is_no_number,
     survey_dates,
     survey_plain,
     survey_text,
@@ -40,6 +41,7 @@ T = TypeVar("T")
 
 _BATCH_CELLS = 1 << 18
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?P<utc>Z)?)?")
+_NUMBERED = re.compile(r"(?i)column[1-9]\d*")
 _MOST_THREADS = 4  # each holds some ten times a chunk
 
 
@@ -53,8 +55,22 @@ class _Piece:
     n_rows: int | None = None  # stays None if the rows are ragged
     n_empty: int = 0
 
-    def locate(self, row: int) -> Callable[[], str]:
-        return lambda: self.file.place(self.chunk, row, self.rows_before)
+    def locate(self, row: int) -> "_Place":
+        return _Place(self, row)
+
+
+@dataclass(frozen=True, eq=False)
+class _Place:
+    """A row of a piece."""
+
+    piece: _Piece
+    row: int
+
+    def name(self) -> str:
+        return self.piece.file.place(self.piece.chunk, self.row, self.piece.rows_before)
+
+    def way_around(self) -> str:
+        return self.piece.file.way_around(self.piece.chunk, self.row)
 
 
 @dataclass(eq=False)
@@ -76,15 +92,24 @@ class TextSource(Source):
     loose_names = True
 
     def __init__(self, files: Sequence[TextFile], notes: Sequence[str] = ()) -> None:
-        self._files, self._notes = files, notes
-        self._layout, self._options = files[0].layout, files[0].options
-        self.names = self._layout.names
-        self.hidden = [self.names[place] for place in self._layout.unnamed]
-        self._places = {file: self._places_in(file) for file in files}
+        self._options = files[0].options
+        self._lay_out(files, notes)
         self._as_text = {self.resolve(name) for name in self._options.text}
         given = self._options.missing
         self._missing = MISSING if given is None else frozenset(given)
-        self._no_number = MISSING | NO_NUMBER
+
+    def _lay_out(self, files: Sequence[TextFile], notes: Sequence[str]) -> None:
+        self._files, self._notes, self._layout = files, notes, files[0].layout
+        self.names, self.naming_doubt = self._layout.names, self._layout.doubt
+        self.hidden = [self.names[place] for place in self._layout.unnamed]
+        self._places: dict[TextFile, list[int]] = {}
+
+    def find(self, name: str) -> list[str]:
+        # To ask for column1 of a file whose first line could be a row is to say that it is one.
+        if self.naming_doubt and _NUMBERED.fullmatch(name) and not super().find(name):
+            note = "The first line is read as a row, so the columns are named by their places."
+            self._lay_out([file.without_header() for file in self._files], [*self._notes, note])
+        return super().find(name)
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         return self._read(columns, expect, strict=True)
@@ -112,6 +137,7 @@ class TextSource(Source):
             raise self._no_rows()
 
     def _pieces(self, notes: list[str]) -> Iterator[_Piece]:
+        self._places = self._places or {file: self._places_in(file) for file in self._files}
         return (_Piece(file, chunk) for file in self._files for chunk in file.chunks(notes))
 
     def _places_in(self, file: TextFile) -> list[int]:
@@ -119,12 +145,12 @@ class TextSource(Source):
         own = file.layout.names
         if own == self.names:
             return list(range(len(own)))
-        known = [(self.find(name) or [name])[0] for name in own]
+        known = [(Source.find(self, name) or [name])[0] for name in own]
         if sorted(known) != sorted(self.names) or len(set(known)) < len(known):
             raise DataError(
                 f"{file.file.name} and {self._files[0].file.name} differ in the columns "
                 f"{listing(sorted(set(known) ^ set(self.names)) or known)}. "
-                "Give files that have the same columns."
+                f"Give files that have the same columns. {self.naming_doubt}".strip()
             )
         return [known.index(name) for name in self.names]
 
@@ -146,7 +172,7 @@ class TextSource(Source):
             done.spool.close()
         forms = {name: verdict.final_form(done.cases[name], readings[name]) for name in columns}
         parts = done.spool.parts(lambda run: {n: forms[n].apply(run[n]) for n in forms})
-        notes = [*self._notes, *done.notes]
+        notes = [*self._notes, *filter(None, [self.naming_doubt]), *done.notes]
         for name, case in done.cases.items():
             notes += verdict.remarks(case, readings[name])
         fields = {name: form.field for name, form in forms.items()}
@@ -208,7 +234,7 @@ class TextSource(Source):
         """Find the type that the parser can convert the first rows to by itself, if any."""
         cells = {row[place] for row in self._layout.sample[:50]}
         cells -= self._missing | {""}
-        filled = cells - self._no_number or cells
+        filled = {cell for cell in cells if not is_no_number(cell)} or cells
         number = re.compile(rf"[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?")
         if kind in (None, "number") and all(map(number.fullmatch, filled)):
             clues = (any(map(re.compile(clue).match, filled)) for clue in (PADDED, HUNDREDS))
@@ -228,7 +254,7 @@ class TextSource(Source):
         # Two names may stand for one column, which is then parsed the way that suits both.
         as_text = {own[name] for name in own if name not in plain}
         typed = {own[name]: dtype for name, dtype in plain.items() if own[name] not in as_text}
-        absent = self._missing | self._no_number
+        absent = self._missing | MISSING | NO_NUMBER
         cells = split(piece.chunk, layout, list(own.values()), typed, absent)
         if cells is None:
             return piece, {}
@@ -241,7 +267,7 @@ class TextSource(Source):
             if pa.types.is_timestamp(array.type):
                 surveys[name] = survey_dates(array, piece.locate)
             elif array.type != pa.float64():
-                surveys[name] = survey_text(array, self._missing, self._no_number, piece.locate)
+                surveys[name] = survey_text(array, self._missing, piece.locate)
             elif survey := survey_plain(array, layout.decimal, piece.locate):
                 surveys[name] = survey
             else:

@@ -35,6 +35,14 @@ _PLAIN_DATES = [
     rf"(?:[a-z]{{3,9}},? )?{_DAY}(?:st|nd|rd|th|\.)?[- /]?{_NAMED}[- /,]*{_YEAR}",
     rf"(?:[a-z]{{3,9}},? )?{_NAMED}[- ]{_DAY}(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
 ]
+# A month is its first day. Only recent years count, as codes such as 1234-01 have this form too.
+_RECENT = r"(?P<year>(?:18|19|20)\d\d)"
+_MONTHS_OF_YEARS = [
+    rf"{_RECENT}[-/M](?P<month>\d\d)",
+    rf"(?P<month>\d\d)[-/]{_RECENT}",
+    rf"{_NAMED}[- /,]*{_RECENT}",
+    rf"{_RECENT}[- /]{_NAMED}",
+]
 # With a short year, only the forms that codes and version numbers do not take.
 _ORDERED_DATES = [
     r"(?P<one>\d\d?)[-/.](?P<two>\d\d?)[-/.](?P<year>\d{4})",
@@ -106,6 +114,20 @@ def read_dates(cells: pa.Array) -> tuple[Floats, Floats, Bools]:
         if found.all():
             break
     return day_first, month_first, short
+
+
+def read_months(cells: pa.Array) -> Floats:
+    """Read months such as 2021-01 and Jan 2021, as the days from 1970 to their first."""
+    days = np.full(len(cells), np.nan)
+    for form in _MONTHS_OF_YEARS if matches(cells, _RECENT).any() else ():
+        parts = pc.extract_regex(cells, rf"(?i)^{form}$")
+        if parts.null_count < len(parts):
+            found, parts = _is_true(parts.is_valid()), parts.drop_null()
+            month = _part(parts, "month", _month)
+            months = ((_part(parts, "year", int) - 1970) * 12 + month - 1).astype("M8[M]")
+            first = months.astype("M8[D]").astype(int)
+            days[found] = np.where((month >= 1) & (month <= 12), first, np.nan)
+    return days
 
 
 def _days(parts: pa.StructArray, month: Array, day: Array) -> Floats:

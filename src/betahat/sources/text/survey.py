@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ MISSING = frozenset(
     | {"#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
 )
 # Missing among numbers and dates, but possible names of levels.
+# So is any other mark with no letter or digit; see `is_no_number`.
 NO_NUMBER = frozenset(
     {"None", "Null", "na", "Na", "NAN", "Nan", "N/a", "n.a.", "N.A.", "missing", "Missing"}
     | {"-", "--", "–", "—", ".", "..", "?"}
@@ -35,6 +37,28 @@ MOST_DISTINCT = 1000
 _EXACT_WHOLE = 2.0**53
 _MARK_CLUES = {"two marks": r",.*[.,]", "padded": PADDED, "hundreds": HUNDREDS}
 _DIGIT = re.compile(r"\d|^[-+]?(?i:inf)(?i:inity)?$")
+_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+_YEARS = re.compile(r"\d\d(\d\d)[-/](\d\d)")
+
+
+def is_mark(text: str) -> bool:
+    """Whether a cell has no letter or digit."""
+    return not _LETTER_OR_DIGIT.search(text)
+
+
+def is_no_number(text: str) -> bool:
+    """Whether a cell is missing when it stands among numbers or dates."""
+    return text in MISSING or text in NO_NUMBER or is_mark(text)
+
+
+class Place(Protocol):
+    """Where a cell is. It is worked out only for a refusal."""
+
+    def name(self) -> str:
+        """Name the row and line."""
+
+    def way_around(self) -> str:
+        """Name the option that leaves the row out, if it seems no part of the table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +66,7 @@ class Cell:
     """A cell that a refusal may point to."""
 
     text: str
-    place: Callable[[], str]
+    place: Place
 
 
 @dataclass(eq=False)
@@ -59,10 +83,12 @@ class Evidence:
     words: Counter[str] = field(default_factory=Counter)
     lengths: set[int] = field(default_factory=set)  # of long runs of digits; 0 for anything else
     fractional: set[str] = field(default_factory=set)  # the marks under which it needs floats
+    n_na: int = 0  # cells of NA, which some authors mean as a level
 
     def add(self, later: "Evidence") -> None:
         """Take in the evidence of the next chunk."""
         self.filled += later.filled
+        self.n_na += later.n_na
         self.read += later.read
         self.firsts = later.firsts | self.firsts
         self.signs |= {sign: cell for sign, cell in later.signs.items() if sign not in self.signs}
@@ -75,7 +101,7 @@ class Evidence:
 
 
 Survey = tuple[Evidence, dict[str, Column]]
-Locate = Callable[[int], Callable[[], str]]
+Locate = Callable[[int], Place]
 
 
 def survey_plain(cells: pa.Array, mark: str, locate: Locate) -> Survey | None:
@@ -126,17 +152,15 @@ def survey_dates(cells: pa.Array, locate: Locate) -> Survey:
     return evidence, dict.fromkeys(ORDERS, days)
 
 
-def survey_text(
-    cells: pa.DictionaryArray, missing: Collection[str], no_number: Collection[str], locate: Locate
-) -> Survey:
+def survey_text(cells: pa.DictionaryArray, missing: Collection[str], locate: Locate) -> Survey:
     """Survey a column of text. All the work is done on its distinct values."""
     codes = dictionary_codes(cells.indices)
     texts = [text.strip() for text in cells.dictionary.to_pylist()]
     counts = np.bincount(codes, minlength=len(texts))
     blank = {"", *missing}
-    neutral = blank.union(no_number)
-    filled = np.array([text not in neutral for text in texts], bool)
+    filled = np.array([not (text in blank or is_no_number(text)) for text in texts], bool)
     evidence = Evidence(int(counts[filled].sum()))
+    evidence.n_na = int(counts[texts.index("NA")]) if "NA" in texts else 0
 
     def first(where: Bools) -> Cell:
         row = int(where[codes].argmax())
@@ -154,6 +178,8 @@ def survey_text(
         evidence.read[reading] = int(counts[taken].sum())
         if (filled & ~taken).any():
             evidence.firsts[reading] = first(filled & ~taken)
+    if "month" in evidence.firsts:
+        evidence.read["season"] = int(counts[list(map(_is_season, texts))].sum())
     evidence.fractional = {mark for mark in MARKS if readings[mark].dtype.kind == "f" and texts}
     evidence.values = {texts[place] for place in np.flatnonzero(understood)[:MOST_DISTINCT]}
     labels = [None if text in blank else unicodedata.normalize("NFC", text) for text in texts]
@@ -165,6 +191,12 @@ def survey_text(
         if reading not in evidence.firsts:
             columns[reading] = values[codes]
     return evidence, columns
+
+
+def _is_season(text: str) -> bool:
+    """Whether it may be two years running, as 2011-12 may."""
+    years = _YEARS.fullmatch(text)
+    return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
 
 
 def _read(
@@ -191,6 +223,9 @@ def _read(
         # Nobody writes the month first with dots.
         dotted = spellings.matches(distinct, r"^\d\d?\.\d") & ~np.isnan(readings["dmy"])
         doubts["orders"] = (np.abs(readings["dmy"] - readings["mdy"]) > 0) & ~dotted
+        months = spellings.read_months(distinct)
+        doubts["month"] = months == months
+        readings |= {order: np.where(doubts["month"], months, readings[order]) for order in ORDERS}
     evidence.firsts |= {doubt: first(where) for doubt, where in doubts.items() if where.any()}
 
     signs = spellings.read_signs(distinct)

@@ -12,7 +12,7 @@ from betahat.sources.batch import Column, Field, Kind, Labels
 from betahat.sources.numpy_columns import relabel
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.stored import BOOLEANS
-from betahat.sources.text.survey import MARKS, NO_NUMBER, ORDERS, Cell, Evidence
+from betahat.sources.text.survey import MARKS, ORDERS, Cell, Evidence, is_mark, is_no_number
 
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,]*(\.\d+)?\s*([^\W\d_][\w/²³]*\.?|°\w?)")
 _OPEN_ENDED = re.compile(r"(?i)\d+ ?(?:\+|plus|(?:or )?more|or (?:less|fewer))|[<>≤≥]=? ?\d+")
@@ -50,7 +50,7 @@ def likeliest(case: Case) -> str:
     varied |= measured > len(evidence.words)
     if 2 * evidence.read[most] < evidence.filled and not varied:
         return "text"
-    if _is_long_code(evidence) or _is_binned(evidence):
+    if _is_long_code(evidence) or _is_binned(evidence) or _is_seasons(evidence):
         return "text"
     return max(marks if most in MARKS else orders, key=evidence.read.__getitem__)
 
@@ -60,9 +60,14 @@ def _is_long_code(evidence: Evidence) -> bool:
     return len(evidence.lengths) == 1 and 0 not in evidence.lengths and bool(evidence.fractional)
 
 
+def _is_seasons(evidence: Evidence) -> bool:
+    """Whether what might be months are all pairs of years, such as 2010-11 and 2011-12."""
+    return evidence.read["season"] == evidence.filled > 0
+
+
 def _is_binned(evidence: Evidence) -> bool:
     """Whether it holds a few counts with an open end that recurs, such as 0, 1, 2 and 3+."""
-    words = {word: count for word, count in evidence.words.items() if word not in NO_NUMBER}
+    words = {word: count for word, count in evidence.words.items() if not is_no_number(word)}
     ends = all(count > 1 and _OPEN_ENDED.fullmatch(word) for word, count in words.items())
     # A value may be there twice, as a number and as text.
     few = len({str(value).removesuffix(".0") for value in evidence.values}) <= _FEW_LEVELS
@@ -89,9 +94,11 @@ def objection(case: Case, reading: str, decimal_is_sure: bool) -> DataError | No
         )
     if reading in firsts:
         cell, sort = firsts[reading], "numbers" if reading in MARKS else "dates"
+        fault = f"Column {name!r} {'must hold' if case.expected else 'holds'} {sort}, but has"
+        if way_around := cell.place.way_around():
+            return DataError(f"{fault} {_at(cell)}. {way_around} Otherwise correct that cell.")
         return DataError(
-            f"Column {name!r} {'must hold' if case.expected else 'holds'} {sort}, but has "
-            f"{_at(cell)}. Correct or empty that cell, or count it as missing with "
+            f"{fault} {_at(cell)}. Correct or empty that cell, or count it as missing with "
             f"{how_to_set('missing', cell.text[:60])}. {'' if case.expected else as_text}".strip()
         )
     if reading in ORDERS:
@@ -134,7 +141,7 @@ def _doubtful_mark(case: Case, reading: str, decimal_is_sure: bool) -> tuple[Cel
 
 
 def _at(cell: Cell) -> str:
-    return f"{cell.text[:60]!r} in {cell.place()}"
+    return f"{cell.text[:60]!r} in {cell.place.name()}"
 
 
 def _has_unit(evidence: Evidence) -> bool:
@@ -162,6 +169,24 @@ def remarks(case: Case, reading: str) -> list[str]:
     ][:3]
     if not case.expected and case.evidence.values and _is_binned(case.evidence):
         notes.append(f"Column {case.name!r} is read as categories, as it has an open-ended one.")
+    return notes + _missing_remarks(case)
+
+
+def _missing_remarks(case: Case) -> list[str]:
+    """Point out a level that may mean missing, and a missing value that may be a level."""
+    evidence, notes = case.evidence, []
+    marks = [word for word in evidence.words if is_mark(word)]
+    if "?" in marks or len(marks) == 1 < len(evidence.words):
+        mark = "?" if "?" in marks else marks[0]
+        notes.append(
+            f"In {case.name!r}, {mark!r} is read as a level. If it means missing, use "
+            f"{how_to_set('missing', mark)}."
+        )
+    if case.options.missing is None and evidence.words and 4 * evidence.n_na > evidence.filled:
+        notes.append(
+            f"In {case.name!r}, 'NA' is read as missing. If it is a level, use "
+            f"{how_to_set('missing', '')}."
+        )
     return notes
 
 

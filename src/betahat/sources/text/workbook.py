@@ -15,6 +15,7 @@ from betahat.errors import DataError, listing, suggestion
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.paths import File
 from betahat.sources.text.cells import TextFile, text_file
+from betahat.sources.text.extent import require_compact
 
 _MOMENT = re.compile(r"(\d{4}-[01]\d-[0-3]\d) (\d\d)(:\d\d:[\d.]+)")
 
@@ -23,14 +24,18 @@ def sheet_file(file: File, options: Options) -> tuple[TextFile, list[str]]:
     """Open one sheet, with a note of which if there was a choice."""
     with file.open() as stream, file.watched(fastexcel.FastExcelError):
         try:
-            book = fastexcel.read_excel(stream.read())
+            book = fastexcel.read_excel(content := stream.read())
         except fastexcel.FastExcelError:
             raise DataError(
                 f"{file.name} cannot be read as a spreadsheet. If it is a zip archive, unpack it; "
                 "otherwise save it again as xlsx or CSV, without a password."
             ) from None
         names = book.sheet_names
-        name = _first_table(book) if options.sheet is None else _named(options.sheet, names, file)
+        if options.sheet is None:
+            name = _first_table(book, content, file)
+        else:
+            name = _named(options.sheet, names, file)
+        require_compact(content, name, file.name)
         text = io.StringIO()
         csv.writer(text).writerows(zip(*_columns(book, name, options.decimal), strict=True))
     notes = []
@@ -59,9 +64,10 @@ def _named(sheet: str | int, names: list[str], file: File) -> str:
     )
 
 
-def _first_table(book: fastexcel.ExcelReader) -> str:
+def _first_table(book: fastexcel.ExcelReader, content: bytes, file: File) -> str:
     """Pass over hidden sheets, charts and cover pages."""
     for name in book.sheet_names if len(book.sheet_names) > 1 else ():
+        require_compact(content, name, file.name)
         with suppress(fastexcel.FastExcelError):
             sheet = book.load_sheet(name, header_row=None, dtypes="string")
             if sheet.visible == "visible" and sheet.width > 1 and sheet.height > 1:
