@@ -14,6 +14,7 @@ from betahat.errors import DataError, listing, suggestion
 Label: TypeAlias = str | int | float | bool
 
 MAX_CLASSES = 1_000
+FEW_LEVELS = 12  # more values than this are seldom meant as categories
 ANSWERS = frozenset({"yes", "no", "true", "false"})  # whose letter case means nothing
 
 _EVENTS = {
@@ -27,6 +28,13 @@ def label_text(label: Label) -> str:
     if isinstance(label, float) and label.is_integer() and abs(label) < 1e21:
         return str(int(label))
     return str(label)
+
+
+def date_text(days: float) -> str:
+    """Write days since 1970 as an ISO date, with the time unless it is midnight."""
+    whole, part = divmod(days, 1)
+    moment = np.datetime64(int(whole), "D") + np.timedelta64(round(part * 86_400e6), "us")
+    return str(np.datetime_as_string(moment, unit="auto"))
 
 
 def loose_text(label: Label, *, numeric: bool = False) -> str:
@@ -76,6 +84,8 @@ def find_label(label: Label, labels: Sequence[Label], option: str) -> int:
     if (place := label_place(label, labels)) >= 0:
         return place
     wanted, texts = label_text(label), [label_text(known) for known in labels]
+    if not isinstance(label, str):  # ref=0.5 finds "0.50"
+        texts = [loose_text(known, numeric=True) for known in labels]
     folded = [text.casefold() for text in texts]
     if folded.count(wanted.casefold()) == 1:
         return folded.index(wanted.casefold())

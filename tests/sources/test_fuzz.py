@@ -3,7 +3,7 @@
 import csv
 import datetime as dt
 import io
-from contextlib import suppress
+import re
 from unittest.mock import patch
 
 import pyarrow as pa
@@ -26,6 +26,7 @@ PIECES = [
     *("1", "23", "456", "0", "1e999", "9" * 20, "a", "b", "NA", "inf", "Total", "true", "sep="),
     *("2024-01-31", "1/2/24", " 25:61", "Jan", "USD", "kr.", "a,b\n", "1,2\n", '""'),
 ]
+PLAIN_TABLE = re.compile(r"a,b\n(?:[0-9]{1,2},[0-9]{1,2}\n){1,5}")
 WORDS = ["red", "None", "O'Neil, East", 'a "b"', "two\n\nlines", "x;y", "p|q", "Zürich", "Total"]
 CELLS = [
     st.integers(-(10**12), 10**12),
@@ -39,22 +40,31 @@ CELLS = [
 
 @SEEDED
 @given(st.binary() | st.lists(st.sampled_from(PIECES), max_size=40).map("".join))
+@example("a,b\n1,2\n")
 def test_any_content_is_read_consistently_or_refused(content):
-    with suppress(bh.BetahatError):
+    try:
         source = text(content)
         n_rows = pa.Table.from_batches(source.originals()).num_rows
         for name in source.names:
             assert len(read(source, [name])[name]) == n_rows
+    except bh.BetahatError:
+        assert not (isinstance(content, str) and PLAIN_TABLE.fullmatch(content))
 
 
 @SEEDED
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=4).map("".join), min_size=1, max_size=6))
 @example(["1,2\n-"])
-def test_any_cells_are_typed_or_refused(cells):
+def test_any_cells_are_typed_or_else_read_as_text(cells):
     out = io.StringIO()
     csv.writer(out).writerows([("id", "x"), *enumerate(cells)])
-    with suppress(bh.BetahatError):
-        assert read(text(out.getvalue(), separator=","))["id"] == list(range(len(cells)))
+    ids = list(range(len(cells)))
+    # The options settle every doubt, so that a refusal here is a fault.
+    options = {"separator": ",", "encoding": "utf-8", "header": 1, "footer": 0, "text": "x"}
+    assert read(text(out.getvalue(), **options))["id"] == ids
+    try:
+        assert read(text(out.getvalue(), separator=","))["id"] == ids
+    except bh.BetahatError:
+        assert not all(re.fullmatch(r"[0-9]{0,9}", cell) for cell in cells)
 
 
 @st.composite

@@ -93,21 +93,18 @@ class Census:
 
     def dropped_note(self) -> str:
         """Say how many rows were dropped, and for which columns."""
-        worst = sorted(self.missing.items(), key=lambda item: -item[1])
-        by_column = ", ".join(f"{name}: {count:,}" for name, count in worst[:8])
-        more = ", ..." if len(worst) > 8 else ""
-        return f"Dropped {counted(self.n_dropped, 'row')} with missing values ({by_column}{more})."
+        rows = counted(self.n_dropped, "row")
+        return f"Dropped {rows} with missing values ({by_column(self.missing)})."
 
-    def require_rows(self) -> None:
-        """Refuse data that leaves nothing to work with."""
+    def require_rows(self, notes: Sequence[str] = ()) -> None:
+        """Refuse data that leaves nothing to work with. The reader's `notes` may say why."""
         if self.n_rows:
             return
         if self.n_unweighted:
             raise DataError("No rows are left: the weight, count or trials is zero in every row.")
         if self.n_dropped:
-            raise DataError(
-                f"No rows are left. {self.dropped_note()} Leave out or fill in those columns."
-            )
+            cause = f"No rows are left. {self.dropped_note()} Leave out or fill in those columns."
+            raise DataError(" ".join([cause, *notes]))
         raise DataError("The data has no rows. Check that the file or filter is the one you meant.")
 
     def require_squares(self) -> None:
@@ -119,6 +116,13 @@ class Census:
 
 
 NO_ROWS = Census(0, 0.0, 0, 0, {}, {}, 0)
+
+
+def by_column(counts: Mapping[str, int]) -> str:
+    """List the columns with the highest counts, as in "age: 12, town: 3"."""
+    worst = sorted(counts.items(), key=lambda item: -item[1])
+    more = ", ..." if len(worst) > 8 else ""
+    return ", ".join(f"{name}: {count:,}" for name, count in worst[:8]) + more
 
 
 def amount(batch: Batch, name: str | None) -> Floats | None:

@@ -69,7 +69,7 @@ def field_of(expr: Expr, fields: Mapping[str, Field]) -> Field:
     if len(widths) > 1:
         raise FormulaError(f"{expr.text} combines different numbers of columns.")
     if function in FACTOR_FUNCTIONS:
-        return Field("text", found[0].declared)
+        return Field("text", found[0].declared, dated=found[0].kind == "date" or found[0].dated)
     if function == "lower":
         if found[0].kind != "text":
             raise FormulaError(f"{expr.text} needs text, but {operands[0].text} is not text.")
@@ -324,7 +324,7 @@ def as_labels(column: Column) -> Labels:
         return column
     if column.dtype == bool:
         return _truth(column)
-    low, high = (column.min().item(), column.max().item()) if len(column) else (0, np.inf)
+    low, high = (float(column.min()), float(column.max())) if len(column) else (0, np.inf)
     if high - low < _WIDEST_COUNTED_RANGE and max(-low, high) < 2**53:
         whole = column.astype(np.intp)
         if column.dtype.kind != "f" or (whole == column).all():
@@ -335,6 +335,8 @@ def as_labels(column: Column) -> Labels:
     values, codes = np.unique(column, return_inverse=True)
     if len(values) and np.isnan(values[-1]):
         values, codes = values[:-1], np.where(codes == len(values) - 1, -1, codes)
+    if values.dtype.type is np.longdouble:  # long integers that had gaps
+        return Labels(codes, [int(x) if x == np.floor(x) else float(x) for x in values])
     if values.dtype == np.float32:  # so that 0.1 is labelled 0.1
         values = np.where(values == np.rint(values), values, values.astype(str).astype(np.float64))
     return Labels(codes, [_whole_as_int(value) for value in values.tolist()])

@@ -1,5 +1,6 @@
 """Learn the levels of a factor or the classes of a response."""
 
+from collections import defaultdict
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from betahat.arrays import Floats
 from betahat.design.expressions import State, as_labels, evaluate, reference_of
 from betahat.errors import BetahatError, DataError
 from betahat.formula import Expr
-from betahat.levels import Label, find_label, order_labels
+from betahat.levels import Label, date_text, find_label, order_labels
 from betahat.sources.batch import Batch, Field
 
 
@@ -55,6 +56,11 @@ def learn_levels(
 
     totals = (yield count).present()
     levels = list(order_labels(totals, field.declared))
+    if field.kind == "date" or field.dated:
+        named: dict[Label, float] = defaultdict(float)
+        for level in levels:
+            named[date_text(float(level))] += totals[level]
+        totals, levels = named, list(named)
     if field.typed:
         _require_one_spelling(expr, levels)
     if (reference := reference_of(expr)) is not None:

@@ -19,14 +19,16 @@ from betahat.design.head_start import HeadStart
 from betahat.design.layout import MAX_COEFFICIENTS, Term
 from betahat.design.rows import Rows
 from betahat.design.survey import Survey, survey, teach
+from betahat.design.uses import as_response, columns_valued, open_to_learn, uses_of
 from betahat.design.variables import Variable
 from betahat.engine.passes import BATCH_ROWS
 from betahat.errors import BetahatError, DataError, FormulaError, LimitError, listing, warn
 from betahat.formula import Expr, Formula, Name, Terms, columns_of, full_coding, parse
-from betahat.levels import MAX_CLASSES, Label
+from betahat.levels import FEW_LEVELS, MAX_CLASSES, Label
 from betahat.sources import as_source
-from betahat.sources.batch import Batch, Field
+from betahat.sources.batch import EXACT_WHOLE, Batch, Field
 from betahat.sources.table import Source, Table
+from betahat.sources.text_dates import are_dates
 
 _NO_ROLES = Roles()
 _FIRST_PASS = " first pass"  # no variable is spelled so
@@ -55,7 +57,8 @@ def prepare(
     terms, dotted = expand(parsed, source, list(roles.named().values()))
     names = columns_read(parsed, terms, roles)
     learn_from = partial(_learn, parsed, terms, dotted, names, roles, response, whole_counts)
-    with source.open(names) as table:
+    valued = valued_by(parsed, terms, response == "classes") | {*roles.amounts().values()}
+    with open_to_learn(source, names, valued) as table:
         start = HeadStart.of(table, learn_from, first_pass) if first_pass else None
         rows = learn_from(table, start)
         n_rows, width = rows.design.census.n_rows, rows.design.width
@@ -80,6 +83,12 @@ def columns_read(formula: Formula, terms: Terms, roles: Roles = _NO_ROLES) -> li
     exprs = [formula.response, *(expr for term in terms.terms for expr in term), *terms.offsets]
     names = [name for expr in exprs for name in columns_of(expr)]
     return list(dict.fromkeys([*names, *roles.named().values()]))
+
+
+def valued_by(formula: Formula, terms: Terms, classes: bool) -> set[str]:
+    """Name the columns that a formula uses as more than labels."""
+    exprs = [*(expr for term in terms.terms for expr in term), *terms.offsets]
+    return columns_valued([*as_response(formula.response, classes), *exprs])
 
 
 def levels_of(
@@ -155,14 +164,22 @@ def _learn(
         offsets=terms.offsets,
         roles=roles,
         state=state,
-        fields={n: Field(table.fields[n].kind, width=table.fields[n].width) for n in names},
+        fields={name: _remembered(table.fields[name]) for name in names},
         census=found.census,
         centre=np.empty(0),
     )
     _require_levels(design, dotted)
-    notes, centres = _notes(design, found), _centres(design, found.sample.rows())
+    if table.remote:
+        _refuse_text_dates(design, table)
+    sample = found.sample.rows()
+    _refuse_rounded_ids(design, sample)
+    notes, centres = _notes(design, found), _centres(design, sample)
     rows = Rows(replace(design, centre=centres.values), found.table, notes)
     return start.give(rows, found.learned[_FIRST_PASS], centres) if start else rows
+
+
+def _remembered(field: Field) -> Field:
+    return Field(field.kind, width=field.width, convention=field.convention)
 
 
 def _too_many_levels(expr: Expr) -> tuple[int, BetahatError]:
@@ -225,6 +242,30 @@ def _require_levels(design: Design, dotted: Sequence[str]) -> None:
             )
 
 
+def _refuse_rounded_ids(design: Design, sample: Batch) -> None:
+    """Refuse labels that are long integers held as floats, in which neighbours have merged."""
+    for name, (low, high) in design.census.ranges.items():
+        if EXACT_WHOLE <= max(-low, high) <= 2.0**64 and uses_of(design)[name].as_labels:
+            dtype = np.asarray(sample.columns[name]).dtype
+            if dtype.kind == "f" and np.finfo(dtype).nmant < 63:
+                raise DataError(
+                    f"{name!r} holds labels of 16 or more digits as floats, which cannot tell "
+                    "them apart. Read the column as text."
+                )
+
+
+def _refuse_text_dates(design: Design, table: Table) -> None:
+    """Refuse many dates held as text on a cluster, where they are not converted."""
+    for variable in design.variables:
+        expr, levels = variable.expr, variable.levels or ()
+        undeclared = isinstance(expr, Name) and not table.fields[expr.name].declared
+        if undeclared and len(levels) > FEW_LEVELS and are_dates(levels):
+            raise DataError(
+                f"Column {expr.text!r} holds dates as text. Convert it to dates, or write "
+                f"C({expr.source}) for a level for each."
+            )
+
+
 def _centres(design: Design, sample: Batch) -> Centres:
     """Centre a block's stored columns, if some of the design's can take up the shift."""
     layout = design.layout
@@ -242,7 +283,8 @@ def _notes(design: Design, found: Survey) -> tuple[str, ...]:
     if constant := [v.expr.text for v in design.variables if len(v.levels or ()) == 1]:
         alerts.append(f"Only one level of {listing(constant)} occurs, so it explains nothing.")
     warn(*alerts[len(found.table.notes) :])
-    if dates := [name for name, field in design.fields.items() if field.kind == "date"]:
+    uses = uses_of(design) if any(f.kind == "date" for f in design.fields.values()) else {}
+    if dates := [n for n in uses if design.fields[n].kind == "date" and not uses[n].as_labels]:
         alerts.append(f"Dates count as days since 1970-01-01: {listing(dates)}.")
     if durations := [name for name in design.fields if found.table.fields[name].duration]:
         alerts.append(f"Durations count as days: {listing(durations)}.")

@@ -1,32 +1,47 @@
 """Read the columns that some formulas need once, as a table that several fits can share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from betahat.design.census import Roles
-from betahat.design.learning import columns_read, expand
+from betahat.design.learning import columns_read, expand, valued_by
+from betahat.design.uses import open_to_learn
 from betahat.formula import parse
 from betahat.sources import Table, as_source
 
 
 def opened(formula: str, data: object, roles: Roles) -> AbstractContextManager[Table]:
     """Read what a formula needs once, as a table that several fits can share."""
-    return opened_for([formula], data, list(roles.named().values()))
+    labels = [roles.cluster] if roles.cluster else []
+    return opened_for([formula], data, list(roles.named().values()), labels=labels)
 
 
 @contextmanager
-def opened_for(formulas: Sequence[str], data: object, reserved: Sequence[str]) -> Iterator[Table]:
-    """Read what several formulas need, and the `reserved` columns, which `.` leaves out."""
+def opened_for(
+    formulas: Sequence[str],
+    data: object,
+    reserved: Sequence[str],
+    *,
+    labels: Collection[str] = (),
+    classes: bool = False,
+) -> Iterator[Table]:
+    """Read what several formulas need, and the `reserved` columns, which `.` leaves out.
+
+    `labels` are the reserved columns that only tell groups apart, and `classes` says that the
+    response does. Such columns keep their exact text.
+    """
     source, parsed = as_source(data), [parse(formula) for formula in formulas]
     named = [*(name for formula in parsed for name in formula.columns), *reserved]
     spelled = {source.resolve(name): name for name in reversed(named)}
-    needed = set(named)
+    needed, valued = set(named), set(reserved).difference(labels)
     for formula in parsed:
-        needed.update(columns_read(formula, expand(formula, source, reserved)[0]))
+        terms = expand(formula, source, reserved)[0]
+        needed.update(columns_read(formula, terms))
+        valued |= valued_by(formula, terms, classes)
     # In the source's order, so that `.` expands on the table as it would on the source.
     ordered = [name for own in source.names if (name := spelled.get(own, own)) in needed]
     respelled = sorted(needed.difference(ordered))
     hidden = [spelled.get(own, own) for own in (*source.hidden, *map(source.resolve, reserved))]
-    with source.open([*ordered, *respelled]) as table:
+    with open_to_learn(source, [*ordered, *respelled], valued) as table:
         yield replace(table, hidden=(*hidden, *respelled))

@@ -1,8 +1,9 @@
 """Put other rows through a frozen design, to predict them or to judge a fit on them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -10,15 +11,16 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Bools, Floats
 from betahat.design.block import Block
-from betahat.design.census import Checked, Roles, find_gaps, require_finite, usable
+from betahat.design.census import Checked, Roles, by_column, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, field_of
 from betahat.design.frozen import Design
 from betahat.design.rows import Rows
 from betahat.design.survey import survey
+from betahat.design.uses import columns_valued, open_as_fitted, uses_of
 from betahat.errors import DataError, counted, listing, require_choice, warn
-from betahat.formula import FACTOR_FUNCTIONS, Call, Name, columns_of
+from betahat.formula import Name, columns_of
 from betahat.sources import as_source
-from betahat.sources.batch import Batch, Labels
+from betahat.sources.batch import Batch, Labels, is_missing
 from betahat.sources.table import Parts, Source, Table
 
 Unseen: TypeAlias = Literal["error", "missing"]
@@ -36,6 +38,36 @@ _FEW_ROWS = 10
 def require_unseen(unseen: object) -> None:
     """Refuse an unknown way to treat unseen levels."""
     require_choice("unseen", unseen, get_args(Unseen))
+
+
+@dataclass(frozen=True, eq=False)
+class _Blanks:
+    """The rows that could not be scored, and how many of them each cause explains."""
+
+    n_rows: int
+    missing: Counter[str]  # by column
+    unseen: Counter[str]  # by factor, among complete rows
+
+    @classmethod
+    def of(cls, design: Design, batch: Batch, n_scored: int) -> "_Blanks":
+        gaps = find_gaps(batch, design.inputs)[0]
+        missing = Counter({name: int(is_missing(batch.columns[name]).sum()) for name in gaps})
+        complete, unseen = usable(batch, gaps), Counter[str]()
+        if np.count_nonzero(complete) > n_scored:
+            rows = batch[complete]
+            for factor in (v for v in design.variables if v.levels is not None):
+                codes = factor.codes(evaluate(factor.expr, rows, design.state))
+                unseen[factor.expr.text] = int(np.count_nonzero(codes < 0))
+        return cls(len(batch) - n_scored, missing, +unseen)
+
+    def merge(self, other: "_Blanks") -> "_Blanks":
+        n_rows = self.n_rows + other.n_rows
+        return _Blanks(n_rows, self.missing + other.missing, self.unseen + other.unseen)
+
+    def note(self) -> str:
+        causes = {"missing values": self.missing, "unseen levels": self.unseen}
+        why = " and ".join(f"{cause} ({by_column(n)})" for cause, n in causes.items() if n)
+        return f"Left {counted(self.n_rows, 'row')} without a prediction, for {why}."
 
 
 class Scorer(NamedTuple):
@@ -84,16 +116,25 @@ class Scorer(NamedTuple):
         n_rows = _most_rows(table)
         every = max(1, n_rows // (16 * size))
 
-        def work(batch: Batch) -> tuple[Floats, int, Floats | None]:
+        def work(batch: Batch) -> tuple[Floats, int, _Blanks | None, Floats | None]:
             values, tried = self.score(batch)
             n_lost = tried - int(np.count_nonzero(~np.isnan(values[0])))
+            blanks = _Blanks.of(design, batch, tried) if tried < len(batch) else None
             checked = batch.rows[0] // size % every == 0
-            return values, n_lost, _count_outside(design, batch, n_rows) if checked else None
+            return (
+                values,
+                n_lost,
+                blanks,
+                _count_outside(design, batch, n_rows) if checked else None,
+            )
 
-        total_lost, outside = 0, None
-        for values, n_lost, counts in engine.in_order(table, work, size):
+        total_lost, all_blanks, outside = 0, None, None
+        for values, n_lost, blanks, counts in engine.in_order(table, work, size):
             total_lost, outside = total_lost + n_lost, engine.merge(outside, counts)
+            all_blanks = engine.merge(all_blanks, blanks)
             yield values
+        if all_blanks is not None:
+            warn(all_blanks.note())
         if total_lost:
             warn(f"Predicted {counted(total_lost, 'row')} as missing: {LOST_TO_COLLINEARITY}")
         if outside is not None:
@@ -132,12 +173,12 @@ def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
 @contextmanager
 def open_for(design: Design, data: object, names: Sequence[str]) -> Iterator[Table]:
     """Open columns that a design was fitted on, refusing any whose type has changed."""
-    expect = {name: design.fields[name].kind for name in names if name in design.fields}
-    with as_source(data).open(names, expect) as table:
-        for name in expect:
+    with open_as_fitted(design, as_source(data), names) as table:
+        for name in filter(design.fields.__contains__, names):
             then, now = design.fields[name], table.fields[name]
             changed = then.kind in ("number", "date") and now.kind != then.kind
-            if changed and not (now.kind == "text" and _holds_codes(design, name)):
+            # Numbers that serve only as labels may come in any type.
+            if changed and not (now.kind == "text" and uses_of(design)[name].as_labels):
                 raise DataError(
                     f"The model was fitted with {_KIND_WORDS[then.kind]} in {name!r}, but here it "
                     f"holds {_KIND_WORDS[now.kind]}. Convert the column."
@@ -157,20 +198,6 @@ def columns_replayed(design: Design, roles: Roles) -> list[str]:
     """List the columns of the response, the predictors and `roles`."""
     responses = columns_of(design.response.expr)
     return list(dict.fromkeys([*responses, *design.inputs, *roles.named().values()]))
-
-
-def _holds_codes(design: Design, name: str) -> bool:
-    """Whether a column of numbers serves only as labels, which may then come in any type."""
-    exprs = list(design.offsets)
-    for variable in (design.response, *design.variables):
-        expr = variable.expr
-        if isinstance(expr, Call) and expr.function in FACTOR_FUNCTIONS:
-            expr = expr.args[0]
-        if variable.levels is None or not isinstance(expr, Name):
-            exprs.append(expr)
-    computed = [column for expr in exprs for column in columns_of(expr)]
-    numeric = name in computed or name in design.roles.amounts().values()
-    return design.fields[name].kind == "number" and not numeric
 
 
 @contextmanager
@@ -229,12 +256,13 @@ def unchosen_gaps(design: Design, source: Source) -> list[str]:
 
 def open_as_learned(design: Design, source: Source) -> Table:
     """Open every column that decided which rows a design was learned from."""
-    expect = {name: field.kind for name, field in design.fields.items()}
-    return source.open([*expect, *unchosen_gaps(design, source)], expect)
+    return open_as_fitted(design, source, [*design.fields, *unchosen_gaps(design, source)])
 
 
 def _ranged(design: Design) -> list[str]:
-    return [name for name in design.inputs if name in design.census.ranges]
+    """List the numeric inputs that are more than labels."""
+    valued = columns_valued([*(variable.expr for variable in design.variables), *design.offsets])
+    return [name for name in design.inputs if name in design.census.ranges and name in valued]
 
 
 def _count_outside(design: Design, batch: Batch, n_rows: int) -> Floats:

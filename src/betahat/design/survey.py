@@ -46,7 +46,7 @@ def survey(
         return census, Sample.of(batch), ask(batch)
 
     census, sample, answers = engine.reduce(table, look, size) or (NO_ROWS, None, None)
-    census.require_rows()
+    census.require_rows(table.notes)
     assert sample is not None and answers is not None
     if census.n_dropped or census.n_unweighted:
         gaps = tuple(census.missing)

@@ -1,5 +1,6 @@
 """One variable of a formula, frozen: what to compute, and the levels it may take."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +10,11 @@ from betahat.arrays import Array, Ints
 from betahat.design.expressions import State, as_labels, evaluate
 from betahat.errors import UnseenLevelError, listing, suggestion
 from betahat.formula import Expr
-from betahat.levels import Label, label_text, loose_text
+from betahat.levels import Label, date_text, label_text, loose_text
 from betahat.sources.batch import Batch, Column, Labels
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+)?")
+_MOST_DAYS = 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +38,12 @@ class Variable:
         column = evaluate(self.expr, batch, state)
         if self.levels is None:
             assert not isinstance(column, Labels)
-            return column
+            return column.astype(np.float64) if column.dtype.type is np.longdouble else column
         codes = self.codes(column)
         if codes.min() < 0:
             index = int(codes.argmin())
             alone = as_labels(column[index : index + 1])
-            label = alone.labels[alone.codes[0]]
+            label = self._as_written(alone.labels[alone.codes[0]])
             raise UnseenLevelError(
                 f"{self.expr.text!r} has the unseen level {label!r} in {batch.row_name(index)}."
                 f"{suggestion(label_text(label), map(label_text, self.levels))} The model knows "
@@ -69,9 +73,30 @@ class Variable:
     def _find(self, label: Label) -> int:
         place = self._exact.get(label)
         if place is None:
+            label = self._as_written(label)
             numeric = not (self.levels and isinstance(self.levels[0], str))
-            place = self._by_text.get(loose_text(label, numeric=numeric), -1)
-        return place
+            place = self._by_text.get(loose_text(label, numeric=numeric))
+        if place is None and not isinstance(label, str):
+            place = self._by_value.get(label_text(label))
+        return -1 if place is None else place
+
+    def _as_written(self, label: Label) -> Label:
+        """Name a number of days as a date, if the levels are dates."""
+        is_days = not isinstance(label, str) and self._dated and abs(label) < _MOST_DAYS
+        return date_text(float(label)) if is_days else label
+
+    @cached_property
+    def _dated(self) -> bool:
+        return all(_ISO_DATE.fullmatch(str(level)) for level in self.levels or ())
+
+    @cached_property
+    def _by_value(self) -> dict[str, int]:
+        """Find levels such as "0.50" and "007" by their number, unless two have the same."""
+        places: dict[str, int] = {}
+        for level, place in self._exact.items():
+            value = loose_text(level, numeric=True)
+            places[value] = -1 if value in places else place
+        return places
 
     @cached_property
     def _exact(self) -> dict[Label, int]:

@@ -4,7 +4,8 @@ Buffers are read directly, because PyArrow's own conversions import pandas.
 """
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from betahat.arrays import Array, Bools, Ints
 from betahat.sources.batch import Batch, Column, Field, Labels
-from betahat.sources.numpy_columns import in_days, plain_labels, unsupported
+from betahat.sources.numpy_columns import in_days, plain_labels, unsupported, with_gaps
 from betahat.sources.stored import BOOLEANS, Stored, ready
 
 _NUMBERS = {
@@ -72,8 +73,7 @@ def arrow_column(array: pa.Array) -> Column:
         values = _values(array, _NUMBERS[dtype])
         if not array.null_count:
             return values
-        # Whole numbers need float64, which is what a Python float makes of them.
-        return np.where(_present(array), values, np.nan)
+        return with_gaps(values, ~_present(array))
     if dtype in _TEXTS:
         return arrow_column(array.dictionary_encode())
     if pa.types.is_dictionary(dtype):
@@ -84,6 +84,9 @@ def arrow_column(array: pa.Array) -> Column:
     if pa.types.is_null(dtype):
         return np.full(len(array), np.nan)
     if pa.types.is_decimal(dtype):
+        if not dtype.scale and dtype.precision > 15:  # as databases hold ids
+            with suppress(pa.ArrowInvalid):
+                return arrow_column(array.cast(pa.string()).cast(pa.int64()))
         # Through text, since the direct cast is not correctly rounded.
         return arrow_column(array.cast(pa.string()).cast(pa.float64()))
     unit = "D" if dtype == pa.date32() else "ms" if dtype == pa.date64() else dtype.unit
@@ -134,6 +137,14 @@ def _all_labels(array: pa.Array | pa.ChunkedArray) -> Labels:
 
 def _labels(codes: Ints, dictionary: pa.Array) -> Labels:
     return plain_labels([Labels(codes, dictionary.to_pylist())])
+
+
+def text_array(texts: Iterable[str]) -> pa.Array:
+    """Make an Arrow array of Python strings."""
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers).cast(pa.string())
 
 
 def dictionary_codes(indices: pa.Array) -> Ints:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,25 @@ Selection: TypeAlias = slice | Ints | Bools
 
 # On a cluster, partition k numbers its rows from (k + 1) * PARTITION_STRIDE.
 PARTITION_STRIDE = 1 << 40
+EXACT_WHOLE = 2.0**53  # from here on, float64 skips whole numbers
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a column was read from text, which holds for new rows that leave it open."""
+
+    missing: tuple[str, ...] | None = None  # in place of the usual spellings
+    dates: str | None = None  # "dmy" or "mdy"
+    decimal: str | None = None
+    separator: str | None = None  # with another, a file may well have another decimal mark
+
+
+class Use(NamedTuple):
+    """What a model does with a column, for sources that have no types."""
+
+    as_labels: bool = False  # and in no other way, so that 2.1 and 2.10 are two labels
+    levels: Sequence[Label] = ()  # a cell that equals one of them is that level
+    convention: Convention | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +46,8 @@ class Field:
     typed: bool = False  # from a text file or spreadsheet, where letter case may be a slip
     # Counted in days. Only the note made at fitting needs this, so model files leave it out.
     duration: bool = field(default=False, metadata={"saved": False})
+    dated: bool = field(default=False, metadata={"saved": False})  # a factor made of dates
+    convention: Convention | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +66,8 @@ class Labels:
 
 
 # Numbers keep their own dtype and may be views of the caller's memory, so they are never written
-# to. NaN is missing. Dates are float64 days since 1970. A 2-D array has a row for each row.
+# to. NaN is missing; long integers with gaps are held in longdouble, which keeps their digits.
+# Dates are float64 days since 1970. A 2-D array has a row for each row.
 Column: TypeAlias = Array | Labels
 
 
@@ -92,6 +114,12 @@ def is_missing(column: Column) -> Bools:
     return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
 
 
+def has_long_integers(values: Array) -> bool:
+    """Whether some numbers are too large for float64 to tell from their neighbours."""
+    low, high = (pick.reduce(values, None, initial=0) for pick in (np.fmin, np.fmax))
+    return max(-float(low), float(high)) >= EXACT_WHOLE
+
+
 def concatenate(batches: Sequence[Batch]) -> Batch:
     """Join one or more batches, merging levels by label."""
     if len(batches) == 1:
@@ -106,7 +134,12 @@ def join_columns(pieces: Sequence[Column]) -> Column:
     """Join the pieces of one column, merging levels by label."""
     coded = [piece for piece in pieces if isinstance(piece, Labels)]
     if not coded:
-        return np.concatenate([np.asarray(piece) for piece in pieces])
+        arrays = [np.asarray(piece) for piece in pieces]
+        joined = np.concatenate(arrays)
+        integers = (array for array in arrays if array.dtype.kind in "iu")
+        if joined.dtype == np.float64 and any(map(has_long_integers, integers)):
+            return np.concatenate(arrays, dtype=np.longdouble)
+        return joined
     if all(piece.labels is coded[0].labels for piece in coded):
         return replace(coded[0], codes=np.concatenate([piece.codes for piece in coded]))
     places: dict[Label, int] = {}

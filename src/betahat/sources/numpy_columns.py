@@ -11,7 +11,7 @@ import numpy as np
 from betahat.arrays import Array, Floats
 from betahat.errors import DataError
 from betahat.levels import Label
-from betahat.sources.batch import Field, Labels, join_columns
+from betahat.sources.batch import Field, Labels, has_long_integers, join_columns
 from betahat.sources.stored import BOOLEANS, Stored, ready
 
 _NUMBER, _SINGLE, _DATE = Field("number"), Field("number", single=True), Field("date")
@@ -75,9 +75,17 @@ def stored_masked(values: Array, missing: Array, name: str) -> Stored:
         return ready(Labels(np.where(missing, -1, labels.codes), labels.labels), plain.field)
 
     def cut(start: int, stop: int) -> Array:
-        return np.where(missing[start:stop], np.nan, np.asarray(plain.cut(start, stop)))
+        return with_gaps(np.asarray(plain.cut(start, stop)), missing[start:stop])
 
     return Stored(plain.field, plain.length, cut, copies=True)
+
+
+def with_gaps(values: Array, missing: Array) -> Array:
+    """Put NaN where numbers are missing, keeping every digit of long integers such as ids."""
+    filled = np.where(missing, np.nan, values)
+    if values.dtype.kind in "iu" and values.itemsize == 8 and has_long_integers(filled):
+        return np.where(missing, np.nan, values.astype(np.longdouble))
+    return filled
 
 
 def _stored_matrix(values: Array, name: str) -> Stored:
@@ -130,9 +138,11 @@ def stored_objects(values: Sequence[Any], name: str) -> Stored:
     if examples.keys() & {"dates", "durations"}:
         days = np.array([_days(value) for value in values], float)
         return ready(days, _DATE if "dates" in examples else _DURATION)
-    if values and all(issubclass(kind, Integral) for kind in types):
-        whole = np.array(values)
+    if examples and all(issubclass(kind, Integral) for kind in types - {type(None)}):
+        whole = np.array([value or 0 for value in values] if type(None) in types else values)
         if whole.dtype.kind in "iu":
+            if type(None) in types:
+                whole = with_gaps(whole, np.array([value is None for value in values]))
             return ready(whole, _NUMBER)
     try:
         return ready(np.array(values, float), _SINGLE if np.float32 in types else _NUMBER)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from betahat.arrays import Bools
 from betahat.errors import DataError, listing, suggestion
-from betahat.sources.batch import Batch, Field, Kind
+from betahat.sources.batch import Batch, Field, Kind, Use
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -53,10 +53,16 @@ class Source:
         """Open `columns`, which maps the name each will go by to its name in the source."""
         raise NotImplementedError
 
-    def open(self, columns: Iterable[str], expect: Mapping[str, Kind] | None = None) -> "Table":
+    def open(
+        self,
+        columns: Iterable[str],
+        expect: Mapping[str, Kind] | None = None,
+        uses: Mapping[str, Use] | None = None,
+    ) -> "Table":
         """Open some columns for passes, as a context manager.
 
-        `expect` gives the kinds that a model was fitted on, for sources that have no types.
+        `expect` gives the kinds that a model was fitted on, and `uses` what it does with them.
+        Both are for sources that have no types.
         """
         return self.read({name: self.resolve(name) for name in columns}, expect or {})
 

@@ -122,6 +122,10 @@ class TextFile:
             f"header's {counted(width, 'cell')}. Correct it."
         )
 
+    def with_likely_decimal(self, mark: str) -> "TextFile":
+        """Expect a decimal mark, which the columns in use may yet disprove."""
+        return replace(self, layout=replace(self.layout, decimal=mark, decimal_is_sure=False))
+
     def without_header(self) -> "TextFile":
         """Read the top again, taking the line of names as a row."""
         layout = text_file(self.file, replace(self.options, header=0)).layout

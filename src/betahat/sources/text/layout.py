@@ -11,7 +11,7 @@ from betahat.errors import DataError, LimitError, counted
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.text.leading import could_be_a_row, count_subheaders
 from betahat.sources.text.lines import Chunk, Record, not_a_table, records
-from betahat.sources.text.survey import MISSING, NO_NUMBER
+from betahat.sources.text.missing import MISSING, NO_NUMBER
 
 _ABSENT = MISSING | NO_NUMBER
 _SAMPLE_BYTES = 1 << 16
@@ -83,6 +83,7 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
     if not any(any(record.cells) for record in found):
         where = f" from line {options.header} on" if options.header else ""
         raise DataError(f"{name} is empty{where}: it has no header and no rows.")
+    notes: list[str]
     if options.header == 0:
         place = _first_row_place(found)
         titles, below = found[:place], found[place:]
@@ -99,7 +100,7 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
     rows = [r for r in below if any(r.cells) and len(r.cells) == len(names) + spare]
     skip = options.skip
     if skip is None:
-        count = count_subheaders(names, [row.cells for row in rows])
+        count = count_subheaders([row.cells for row in rows])
         # Ragged lines between them are left to be refused.
         is_top = count and [r for r in below if any(r.cells)][:count] == rows[:count]
         skip = below[below.index(rows[count - 1]) + 1].line - first_line if is_top else 0

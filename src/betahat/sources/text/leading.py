@@ -1,10 +1,11 @@
 """Whether a line at the top of a table is a row, judged by the rows below it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
-from betahat.sources.text.survey import is_no_number
+from betahat.sources.text.missing import is_no_number
 
 Rows = Sequence[Sequence[str]]
 
@@ -20,7 +21,9 @@ class _Fit(Enum):
 
     FITS = auto()  # a figure among figures, or a value that recurs
     WORD = auto()  # among figures
-    ODD = auto()  # none of the column's few levels, or the only gap in its figures
+    ODD = auto()  # none of the column's few levels
+    GAP = auto()  # the only one among figures
+    TICK = auto()  # the one answer in a column of a survey, which also heads it
     FREE = auto()  # any text might stand there
 
 
@@ -29,43 +32,43 @@ def could_be_a_row(cells: Sequence[str], below: Rows) -> bool:
     if not below:
         return any(map(_FIGURE.fullmatch, cells))
     fitting = False
-    for fit in _fits(cells, below, range(len(cells))):
+    for fit in _fits(cells, below):
         if fit is _Fit.WORD:
             return False
-        fitting |= fit is _Fit.FITS
+        fitting |= fit in (_Fit.FITS, _Fit.TICK)
     return fitting
 
 
-def count_subheaders(names: Sequence[str], rows: Rows) -> int:
+def count_subheaders(rows: Rows) -> int:
     """Count the first rows in which no cell fits its column: units, or more lines of headings."""
-    # Under an empty heading, a second line may name the column by the one answer that it holds.
-    named = [place for place, name in enumerate(names) if name]
     for count in range(min(_MOST_SUBHEADERS, len(rows) - _FEWEST_ROWS_BELOW), 0, -1):
-        if all(_is_subheader(row, rows[count:], named) for row in rows[:count]):
+        if all(_is_subheader(row, rows[count:]) for row in rows[:count]):
             return count
     return 0
 
 
-def _is_subheader(cells: Sequence[str], below: Rows, places: Sequence[int]) -> bool:
-    found = []
-    for fit in _fits(cells, below, places):
+def _is_subheader(cells: Sequence[str], below: Rows) -> bool:
+    found: Counter[_Fit] = Counter()
+    for fit in _fits(cells, below):
         if fit is _Fit.FITS:
             return False
-        found.append(fit)
-    words, odd = found.count(_Fit.WORD), found.count(_Fit.ODD)
-    # One word beside free text, as in "Ann, absent", is more likely a row with a bad cell.
-    return words + odd > 1 or _Fit.FREE not in found if words else odd > 2
+        found[fit] += 1
+    misfits = found[_Fit.WORD] + found[_Fit.ODD] + found[_Fit.GAP]
+    if found[_Fit.WORD]:
+        # One word beside free text, as in "Ann, absent", is more likely a row with a bad cell.
+        return misfits > 1 or not found[_Fit.FREE]
+    return found[_Fit.ODD] > 1 and misfits > 2
 
 
-def _fits(cells: Sequence[str], below: Rows, places: Sequence[int]) -> Iterator[_Fit]:
-    """Judge the cells at `places`, passing over those that are missing as others may be."""
-    for place in places:
-        cell, column = cells[place], [row[place] for row in below]
+def _fits(cells: Sequence[str], below: Rows) -> Iterator[_Fit]:
+    """Judge each cell, passing over those that are missing as others may be."""
+    for cell, *column in zip(cells, *below, strict=True):
         if is_no_number(cell):
             if not cell and all(map(_FIGURE.fullmatch, column)):
-                yield _Fit.ODD
+                yield _Fit.GAP
         elif cell in column:
-            yield _Fit.FITS
+            is_tick = set(column) == {cell, ""} and not _FIGURE.fullmatch(cell)
+            yield _Fit.TICK if is_tick else _Fit.FITS
         else:
             yield _fit_of_new(cell, [other for other in column if not is_no_number(other)])
 

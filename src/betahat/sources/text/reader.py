@@ -6,7 +6,8 @@ In the rare case that the whole of it favours another reading, the text is parse
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -16,22 +17,23 @@ import numpy as np
 import pyarrow as pa
 
 from betahat.errors import DataError, counted, listing
-from betahat.sources.batch import Column, Kind
+from betahat.sources.arrow_columns import arrow_column
+from betahat.sources.batch import Column, Convention, Kind, Use
 from betahat.sources.progress import track
 from betahat.sources.spool import Spool
 from betahat.sources.table import Source, Table
 from betahat.sources.text import verdict
 from betahat.sources.text.cells import TextFile, split
 from betahat.sources.text.lines import Chunk, block_bytes
+from betahat.sources.text.missing import MISSING, NO_NUMBER, MissingCodes, is_no_number
 from betahat.sources.text.survey import (
     HUNDREDS,
-    MISSING,
-    NO_NUMBER,
+    MARKS,
     PADDED,
     Evidence,
     Survey,
-    is_no_number,
     survey_dates,
+    survey_integers,
     survey_plain,
     survey_text,
 )
@@ -83,6 +85,7 @@ class _Pass:
     totals: Totals = field(default_factory=Totals)
     notes: list[str] = field(default_factory=list)
     n_rows: int = 0
+    decimal: str | None = None  # the mark, if the file or the model settles it
     complete: bool = True  # false once a chunk does not allow a column's reading
 
 
@@ -92,14 +95,15 @@ class TextSource(Source):
     loose_names = True
 
     def __init__(self, files: Sequence[TextFile], notes: Sequence[str] = ()) -> None:
-        self._options = files[0].options
         self._lay_out(files, notes)
         self._as_text = {self.resolve(name) for name in self._options.text}
-        given = self._options.missing
-        self._missing = MISSING if given is None else frozenset(given)
+        self._uses: Mapping[str, Use] = {}
+        self._decimal_before: str | None = None  # of the file that a model was fitted on
 
     def _lay_out(self, files: Sequence[TextFile], notes: Sequence[str]) -> None:
-        self._files, self._notes, self._layout = files, notes, files[0].layout
+        self._files, self._notes = files, notes
+        self._layout, self._options = files[0].layout, files[0].options
+        self._missing = MissingCodes.of(self._options.missing, self._layout.decimal)
         self.names, self.naming_doubt = self._layout.names, self._layout.doubt
         self.hidden = [self.names[place] for place in self._layout.unnamed]
         self._places: dict[TextFile, list[int]] = {}
@@ -110,6 +114,37 @@ class TextSource(Source):
             note = "The first line is read as a row, so the columns are named by their places."
             self._lay_out([file.without_header() for file in self._files], [*self._notes, note])
         return super().find(name)
+
+    def open(
+        self,
+        columns: Iterable[str],
+        expect: Mapping[str, Kind] | None = None,
+        uses: Mapping[str, Use] | None = None,
+    ) -> Table:
+        resolved = {name: self.resolve(name) for name in columns}
+        return (self._for(uses) if uses else self).read(resolved, expect or {})
+
+    def _for(self, uses: Mapping[str, Use]) -> "TextSource":
+        """Make a source that follows a model's conventions, where no option overrules them."""
+        options, layout = self._options, self._layout
+        conventions = [use.convention for use in uses.values() if use.convention]
+        source = copy(self)
+        if options.missing is None:
+            missing = next((c.missing for c in conventions if c.missing is not None), None)
+            options, source._uses = replace(options, missing=missing), uses
+        else:
+            source._uses = {
+                name: use._replace(levels=[x for x in use.levels if x not in options.missing])
+                for name, use in uses.items()
+            }
+        alike = (c for c in conventions if c.separator == layout.separator or len(self.names) == 1)
+        decimal = next((c.decimal for c in alike if c.decimal in MARKS), None)
+        files = [replace(file, options=options) for file in self._files]
+        if decimal and not options.decimal and not layout.from_sheet:
+            source._decimal_before = decimal
+            files = [file.with_likely_decimal(decimal) for file in files]
+        source._lay_out(files, self._notes)
+        return source
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         return self._read(columns, expect, strict=True)
@@ -170,7 +205,10 @@ class TextSource(Source):
             if readings == done.readings and done.complete:
                 break
             done.spool.close()
-        forms = {name: verdict.final_form(done.cases[name], readings[name]) for name in columns}
+        of_file = Convention(self._options.missing)
+        if done.decimal and not self._layout.from_sheet:
+            of_file = replace(of_file, decimal=done.decimal, separator=self._layout.separator)
+        forms = {n: verdict.final_form(done.cases[n], readings[n], of_file) for n in columns}
         parts = done.spool.parts(lambda run: {n: forms[n].apply(run[n]) for n in forms})
         notes = [*self._notes, *filter(None, [self.naming_doubt]), *done.notes]
         for name, case in done.cases.items():
@@ -184,10 +222,12 @@ class TextSource(Source):
             raise self._no_rows()
         if strict and done.complete and self._options.footer is None:
             done.totals.refuse_if_at_an_end(self._files[0].file.name, self._files[-1].file.name)
-        proven = {verdict.proven_mark(case.evidence) for case in done.cases.values()} - {None}
+        valued = (case for case in done.cases.values() if not case.use.as_labels)
+        proven = {verdict.proven_mark(case.evidence) for case in valued} - {None}
         if self._layout.decimal_is_sure:
             proven = {self._layout.decimal}
-        decimal = next(iter(proven)) if len(proven) == 1 else None
+        proven = proven or {self._decimal_before}
+        decimal = done.decimal = next(iter(proven)) if len(proven) == 1 else None
         readings = {}
         for name, case in done.cases.items():
             case = replace(case, decimal=decimal or case.decimal)
@@ -205,13 +245,18 @@ class TextSource(Source):
         self, columns: Mapping[str, str], kinds: Mapping[str, Kind], readings: Mapping[str, str]
     ) -> _Pass:
         of_file = self._options, self._layout.decimal, self._layout.from_sheet
-        cases = {n: verdict.Case(n, Evidence(), kinds.get(n), *of_file) for n in columns}
+        uses = {name: self._uses.get(name, Use()) for name in columns}
+        cases = {n: verdict.Case(n, Evidence(), kinds.get(n), uses[n], *of_file) for n in columns}
         done = _Pass(cases, dict(readings))
         places = {name: self.names.index(own) for name, own in columns.items()}
         # A second parse takes no short cut, so that its evidence is the last word.
         types = {} if readings else {n: self._plain_type(places[n], kinds.get(n)) for n in columns}
         plain = {name: dtype for name, dtype in types.items() if dtype}
-        surveyed = _in_parallel(partial(self._survey, places, plain), self._pieces(done.notes))
+        # The parser would read 007 as 7, so labels come as text even if they look like numbers.
+        integers = {n for n in plain if uses[n].as_labels and plain[n] == pa.float64()}
+        plain = {name: dtype for name, dtype in plain.items() if name not in integers}
+        survey = partial(self._survey, places, plain, integers)
+        surveyed = _in_parallel(survey, self._pieces(done.notes))
         size = sum(file.file.stamp[0] for file in self._files if file.file.stamp)
         n_chunks = size // block_bytes(self._layout.sample) + 1
         n_empty = 0
@@ -233,7 +278,7 @@ class TextSource(Source):
     def _plain_type(self, place: int, kind: Kind | None) -> pa.DataType | None:
         """Find the type that the parser can convert the first rows to by itself, if any."""
         cells = {row[place] for row in self._layout.sample[:50]}
-        cells -= self._missing | {""}
+        cells -= self._missing.spellings
         filled = {cell for cell in cells if not is_no_number(cell)} or cells
         number = re.compile(rf"[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?")
         if kind in (None, "number") and all(map(number.fullmatch, filled)):
@@ -245,7 +290,11 @@ class TextSource(Source):
         return None
 
     def _survey(
-        self, places: Mapping[str, int], plain: Mapping[str, pa.DataType], piece: _Piece
+        self,
+        places: Mapping[str, int],
+        plain: Mapping[str, pa.DataType],
+        integers: Collection[str],
+        piece: _Piece,
     ) -> tuple[_Piece, dict[str, Survey]]:
         layout = piece.file.layout
         own = {name: self._places[piece.file][place] for name, place in places.items()}
@@ -254,7 +303,7 @@ class TextSource(Source):
         # Two names may stand for one column, which is then parsed the way that suits both.
         as_text = {own[name] for name in own if name not in plain}
         typed = {own[name]: dtype for name, dtype in plain.items() if own[name] not in as_text}
-        absent = self._missing | MISSING | NO_NUMBER
+        absent = self._missing.spellings | MISSING | NO_NUMBER
         cells = split(piece.chunk, layout, list(own.values()), typed, absent)
         if cells is None:
             return piece, {}
@@ -264,15 +313,25 @@ class TextSource(Source):
         for name, place in own.items() if table.num_rows else ():
             column = table.column(str(place))
             array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            if pa.types.is_timestamp(array.type):
-                surveys[name] = survey_dates(array, piece.locate)
-            elif array.type != pa.float64():
-                surveys[name] = survey_text(array, self._missing, piece.locate)
-            elif survey := survey_plain(array, layout.decimal, piece.locate):
+            if survey := self._survey_column(name, array, name in integers, piece):
                 surveys[name] = survey
             else:
-                return self._survey(places, {n: plain[n] for n in plain if n != name}, piece)
+                rest = {n: dtype for n, dtype in plain.items() if n != name}
+                return self._survey(places, rest, integers, piece)
         return piece, surveys
+
+    def _survey_column(
+        self, name: str, cells: pa.Array, integers: bool, piece: _Piece
+    ) -> Survey | None:
+        """Survey a column as the parser gave it. None if it must be parsed again, as text."""
+        mark, missing = self._layout.decimal, self._missing
+        if pa.types.is_timestamp(cells.type):
+            return survey_dates(cells, piece.locate)
+        if cells.type == pa.float64():
+            values = missing.blanked(np.asarray(arrow_column(cells)))
+            return survey_plain(values, mark, piece.locate)
+        quick = survey_integers(cells, missing, mark, piece.locate) if integers else None
+        return quick or survey_text(cells, missing, self._uses.get(name, Use()), piece.locate)
 
 
 def _take(done: _Pass, surveys: Mapping[str, Survey], n_rows: int) -> None:

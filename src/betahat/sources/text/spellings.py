@@ -1,6 +1,8 @@
 """Numbers and dates as people write them. Each reading gives NaN where it does not apply."""
 
+import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -94,8 +96,23 @@ def read_signs(cells: pa.Array) -> Labels:
     return signs
 
 
-def read_dates(cells: pa.Array) -> tuple[Floats, Floats, Bools]:
-    """Read days since 1970, day first and month first, and mark the years of two digits."""
+class Dates(NamedTuple):
+    """Days since 1970 under each order of day and month, and the cells that call for remark."""
+
+    day_first: Floats
+    month_first: Floats
+    short_year: Bools
+    month_only: Bools
+
+
+def is_season(text: str) -> bool:
+    """Whether what might be a month may be two years running, as 2011-12 may."""
+    years = re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", text)
+    return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
+
+
+def read_dates(cells: pa.Array) -> Dates:
+    """Read dates, with or without a time, and months."""
     day_first, month_first = np.full((2, len(cells)), np.nan)
     short = np.zeros(len(cells), bool)
     # Every date has two runs of digits, and most other text can be spared the long patterns.
@@ -113,10 +130,15 @@ def read_dates(cells: pa.Array) -> tuple[Floats, Floats, Bools]:
             day_first[found], month_first[found] = _days(parts, two, one), _days(parts, one, two)
         if found.all():
             break
-    return day_first, month_first, short
+    month_only = np.zeros(len(cells), bool)
+    if np.isnan(np.fmax(day_first, month_first)).any():
+        months = _read_months(cells)
+        month_only = months == months
+        day_first[month_only] = month_first[month_only] = months[month_only]
+    return Dates(day_first, month_first, short, month_only)
 
 
-def read_months(cells: pa.Array) -> Floats:
+def _read_months(cells: pa.Array) -> Floats:
     """Read months such as 2021-01 and Jan 2021, as the days from 1970 to their first."""
     days = np.full(len(cells), np.nan)
     for form in _MONTHS_OF_YEARS if matches(cells, _RECENT).any() else ():

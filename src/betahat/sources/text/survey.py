@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -12,43 +13,24 @@ import pyarrow as pa
 
 from betahat.arrays import Array, Bools, Floats
 from betahat.sources.arrow_columns import arrow_column, dictionary_codes
-from betahat.sources.batch import Column, Labels
+from betahat.sources.batch import EXACT_WHOLE, Column, Labels, Use
 from betahat.sources.numpy_columns import relabel
+from betahat.sources.text.missing import MissingCodes, is_no_number
 
 # A reading is "text", a decimal mark, or an order of day and month.
 MARKS = (".", ",")
 ORDERS = ("dmy", "mdy")
 
-MISSING = frozenset(
-    {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", r"\N"}
-    | {"#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
-)
-# Missing among numbers and dates, but possible names of levels.
-# So is any other mark with no letter or digit; see `is_no_number`.
-NO_NUMBER = frozenset(
-    {"None", "Null", "na", "Na", "NAN", "Nan", "N/a", "n.a.", "N.A.", "missing", "Missing"}
-    | {"-", "--", "–", "—", ".", "..", "?"}
-)
-
 # In one column, these two suggest that a point marks thousands.
 PADDED, HUNDREDS = r"^\D*[1-9]\d{0,2}\.\d\d0\D*$", r"^[^\d.,]*[1-9]\d\d[^\d.,]*$"
 
 MOST_DISTINCT = 1000
-_EXACT_WHOLE = 2.0**53
 _MARK_CLUES = {"two marks": r",.*[.,]", "padded": PADDED, "hundreds": HUNDREDS}
 _DIGIT = re.compile(r"\d|^[-+]?(?i:inf)(?i:inity)?$")
-_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
-_YEARS = re.compile(r"\d\d(\d\d)[-/](\d\d)")
-
-
-def is_mark(text: str) -> bool:
-    """Whether a cell has no letter or digit."""
-    return not _LETTER_OR_DIGIT.search(text)
-
-
-def is_no_number(text: str) -> bool:
-    """Whether a cell is missing when it stands among numbers or dates."""
-    return text in MISSING or text in NO_NUMBER or is_mark(text)
+# Numbers that lose nothing as labels, since they would be written again as they are.
+_PLAIN_INTEGER = r"0|-?[1-9]\d{0,14}"
+_LABEL_CLUES = {"bare whole": r"^-?\d+$", "point zero": r"[.,]0$", "long": r"^-?\d{16,}$"}
+_PLAIN_NUMBER = r"^-?(?:0|[1-9]\d*)(?:[.,](?:0|\d*[1-9]))?$"
 
 
 class Place(Protocol):
@@ -104,9 +86,8 @@ Survey = tuple[Evidence, dict[str, Column]]
 Locate = Callable[[int], Place]
 
 
-def survey_plain(cells: pa.Array, mark: str, locate: Locate) -> Survey | None:
+def survey_plain(values: Floats, mark: str, locate: Locate) -> Survey | None:
     """Survey a column that the parser read as floats. None if only its text can settle it."""
-    values = np.asarray(arrow_column(cells))
     present = values == values
     filled = int(np.count_nonzero(present))
     evidence = Evidence(filled, Counter({mark: filled}), lengths={0} if filled else set())
@@ -129,12 +110,29 @@ def survey_plain(cells: pa.Array, mark: str, locate: Locate) -> Survey | None:
         if not marked.any():
             return None
         evidence.firsts[other] = first(marked)
-    elif (np.abs(values) >= _EXACT_WHOLE).any():
+    elif (np.abs(values) >= EXACT_WHOLE).any():
         return None
     elif filled == len(values):
         return evidence, {mark: values.astype(np.int64)}
     evidence.fractional = set(MARKS)
     return evidence, {mark: values}
+
+
+def survey_integers(
+    cells: pa.DictionaryArray, missing: MissingCodes, mark: str, locate: Locate
+) -> Survey | None:
+    """Survey labels quickly if they are all plain integers, as most classes and ids are."""
+    texts = cells.dictionary.to_pylist()
+    present = np.array([text not in missing.spellings for text in texts], bool)
+    filled = list(compress(texts, present.tolist()))
+    if not all(map(re.compile(_PLAIN_INTEGER, re.ASCII).fullmatch, filled)):
+        return None
+    values = np.full(len(texts), np.nan)
+    values[present] = list(map(int, filled))
+    survey = survey_plain(missing.blanked(values)[dictionary_codes(cells.indices)], mark, locate)
+    if survey and survey[0].filled:
+        survey[0].firsts["bare whole"] = survey[0].firsts["dmy"]  # the first of all
+    return survey
 
 
 def survey_dates(cells: pa.Array, locate: Locate) -> Survey:
@@ -152,12 +150,15 @@ def survey_dates(cells: pa.Array, locate: Locate) -> Survey:
     return evidence, dict.fromkeys(ORDERS, days)
 
 
-def survey_text(cells: pa.DictionaryArray, missing: Collection[str], locate: Locate) -> Survey:
+def survey_text(
+    cells: pa.DictionaryArray, missing: MissingCodes, use: Use, locate: Locate
+) -> Survey:
     """Survey a column of text. All the work is done on its distinct values."""
     codes = dictionary_codes(cells.indices)
-    texts = [text.strip() for text in cells.dictionary.to_pylist()]
+    levels = set(use.levels)
+    texts = [text if text in levels else text.strip() for text in cells.dictionary.to_pylist()]
     counts = np.bincount(codes, minlength=len(texts))
-    blank = {"", *missing}
+    blank = missing.among(cells.dictionary, texts) - levels | {""}
     filled = np.array([not (text in blank or is_no_number(text)) for text in texts], bool)
     evidence = Evidence(int(counts[filled].sum()))
     evidence.n_na = int(counts[texts.index("NA")]) if "NA" in texts else 0
@@ -169,6 +170,8 @@ def survey_text(cells: pa.DictionaryArray, missing: Collection[str], locate: Loc
     readings: dict[str, Array] = dict.fromkeys(MARKS + ORDERS, np.full(len(texts), np.nan))
     if any(map(_DIGIT.search, texts)):
         readings = _read(cells.dictionary, texts, filled, evidence, first)
+        if use.as_labels:
+            evidence.firsts |= _label_doubts(cells.dictionary, filled, first)
     elif filled.any():
         evidence.lengths = {0}
     understood = np.zeros(len(texts), bool)
@@ -179,10 +182,13 @@ def survey_text(cells: pa.DictionaryArray, missing: Collection[str], locate: Loc
         if (filled & ~taken).any():
             evidence.firsts[reading] = first(filled & ~taken)
     if "month" in evidence.firsts:
-        evidence.read["season"] = int(counts[list(map(_is_season, texts))].sum())
+        from betahat.sources.text.spellings import is_season
+
+        evidence.read["season"] = int(counts[list(map(is_season, texts))].sum())
     evidence.fractional = {mark for mark in MARKS if readings[mark].dtype.kind == "f" and texts}
     evidence.values = {texts[place] for place in np.flatnonzero(understood)[:MOST_DISTINCT]}
-    labels = [None if text in blank else unicodedata.normalize("NFC", text) for text in texts]
+    composed = (text if text in levels else unicodedata.normalize("NFC", text) for text in texts)
+    labels = [None if text in blank else text for text in composed]
     for place in np.flatnonzero(~understood)[:MOST_DISTINCT]:
         if word := labels[place]:
             evidence.words[word] += int(counts[place])
@@ -193,10 +199,16 @@ def survey_text(cells: pa.DictionaryArray, missing: Collection[str], locate: Loc
     return evidence, columns
 
 
-def _is_season(text: str) -> bool:
-    """Whether it may be two years running, as 2011-12 may."""
-    years = _YEARS.fullmatch(text)
-    return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
+def _label_doubts(
+    distinct: pa.Array, filled: Bools, first: Callable[[Bools], Cell]
+) -> dict[str, Cell]:
+    """Find the cells that, read as numbers, may lose their spelling or merge with others."""
+    from betahat.sources.text.spellings import matches, trimmed
+
+    distinct = trimmed(distinct)
+    doubts = {doubt: matches(distinct, clue) & filled for doubt, clue in _LABEL_CLUES.items()}
+    doubts["respelled"] = ~matches(distinct, _PLAIN_NUMBER) & filled
+    return {doubt: first(where) for doubt, where in doubts.items() if where.any()}
 
 
 def _read(
@@ -219,13 +231,11 @@ def _read(
         doubts[doubt] = spellings.matches(distinct, pattern) & numeric
     readings["dmy"] = readings["mdy"] = np.full(len(texts), np.nan)
     if (filled & ~numeric).any():
-        readings["dmy"], readings["mdy"], doubts["century"] = spellings.read_dates(distinct)
+        dates = spellings.read_dates(distinct)
+        readings["dmy"], readings["mdy"], doubts["century"], doubts["month"] = dates
         # Nobody writes the month first with dots.
         dotted = spellings.matches(distinct, r"^\d\d?\.\d") & ~np.isnan(readings["dmy"])
         doubts["orders"] = (np.abs(readings["dmy"] - readings["mdy"]) > 0) & ~dotted
-        months = spellings.read_months(distinct)
-        doubts["month"] = months == months
-        readings |= {order: np.where(doubts["month"], months, readings[order]) for order in ORDERS}
     evidence.firsts |= {doubt: first(where) for doubt, where in doubts.items() if where.any()}
 
     signs = spellings.read_signs(distinct)
@@ -243,7 +253,7 @@ def _read(
 def _whole_if_possible(values: Floats, texts: list[str]) -> Array:
     if (values != np.rint(values)).any():
         return values
-    if np.abs(values).max() < _EXACT_WHOLE:
+    if np.abs(values).max() < EXACT_WHOLE:
         return values.astype(np.int64)
     try:
         return np.array([int(text) for text in texts], np.int64)

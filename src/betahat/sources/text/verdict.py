@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from betahat.errors import DataError
-from betahat.levels import ANSWERS
-from betahat.sources.batch import Column, Field, Kind, Labels
+from betahat.levels import ANSWERS, FEW_LEVELS, loose_text
+from betahat.sources.batch import Column, Convention, Field, Kind, Labels, Use
 from betahat.sources.numpy_columns import relabel
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.stored import BOOLEANS
-from betahat.sources.text.survey import MARKS, ORDERS, Cell, Evidence, is_mark, is_no_number
+from betahat.sources.text.missing import is_mark, is_no_number
+from betahat.sources.text.survey import MARKS, ORDERS, Cell, Evidence
 
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,]*(\.\d+)?\s*([^\W\d_][\w/²³]*\.?|°\w?)")
 _OPEN_ENDED = re.compile(r"(?i)\d+ ?(?:\+|plus|(?:or )?more|or (?:less|fewer))|[<>≤≥]=? ?\d+")
-_FEW_LEVELS = 12
 _POINTED = {"$", "£"}  # currencies that are written with a decimal point
 # Characters that word processors and web pages put in, and that a reader cannot tell apart.
 _LOOKALIKES = str.maketrans("\u2018’“”–—\u2011", "''\"\"---", "\u200b\ufeff\xad\0")
@@ -29,16 +29,47 @@ class Case:
     name: str
     evidence: Evidence
     expected: Kind | None
+    use: Use
     options: Options
     decimal: str  # the file's mark
     from_sheet: bool
 
+    @property
+    def order(self) -> str | None:
+        """The order of day and month that was given, or else that the model was fitted with."""
+        return self.options.dates or (self.use.convention or Convention()).dates
+
 
 def likeliest(case: Case) -> str:
     """Choose the reading that the evidence favours, whether or not every cell allows it."""
+    reading = _best_reading(case)
+    if case.use.as_labels and reading != "text" and _loses_labels(case, reading):
+        return "text"
+    return reading
+
+
+def _loses_labels(case: Case, reading: str) -> bool:
+    """Whether labels read as numbers or dates would be refused, merged or spelled otherwise."""
+    firsts = case.evidence.firsts
+    if reading in firsts or ("long" in firsts and reading in case.evidence.fractional):
+        return True
+    if case.expected:
+        return False  # the model's levels are numbers or dates
+    if reading in ORDERS:
+        return "month" in firsts or _order_is_open(case)
+    doubts = {"respelled", "marks", f"grouped{reading}"}
+    return bool(firsts.keys() & doubts) or firsts.keys() >= {"bare whole", "point zero"}
+
+
+def _order_is_open(case: Case) -> bool:
+    firsts = case.evidence.firsts
+    return "orders" in firsts and not case.order and not firsts.keys() & ORDERS
+
+
+def _best_reading(case: Case) -> str:
     evidence, options = case.evidence, case.options
     marks = [options.decimal] if options.decimal else sorted(MARKS, key=case.decimal.__ne__)
-    orders = [options.dates] if options.dates else list(ORDERS)
+    orders = [options.dates] if options.dates else sorted(ORDERS, key=lambda o: o != case.order)
     if case.expected in ("number", "date"):
         return max(marks if case.expected == "number" else orders, key=evidence.read.__getitem__)
     if case.expected == "text" or (not evidence.filled and (evidence.words or case.expected)):
@@ -70,7 +101,7 @@ def _is_binned(evidence: Evidence) -> bool:
     words = {word: count for word, count in evidence.words.items() if not is_no_number(word)}
     ends = all(count > 1 and _OPEN_ENDED.fullmatch(word) for word, count in words.items())
     # A value may be there twice, as a number and as text.
-    few = len({str(value).removesuffix(".0") for value in evidence.values}) <= _FEW_LEVELS
+    few = len({str(value).removesuffix(".0") for value in evidence.values}) <= FEW_LEVELS
     return bool(words) and ends and few
 
 
@@ -86,7 +117,7 @@ def objection(case: Case, reading: str, decimal_is_sure: bool) -> DataError | No
     firsts = evidence.firsts
     as_text = f"To read the column as categories, use {how_to_set('text', name)}."
     if reading == "text":
-        if case.expected or not _has_unit(evidence):
+        if case.expected or case.use.as_labels or not _has_unit(evidence):
             return None
         return DataError(
             f"Column {name!r} holds numbers with a unit, such as {_at(firsts['.'])}. "
@@ -102,7 +133,7 @@ def objection(case: Case, reading: str, decimal_is_sure: bool) -> DataError | No
             f"{how_to_set('missing', cell.text[:60])}. {'' if case.expected else as_text}".strip()
         )
     if reading in ORDERS:
-        if "orders" not in firsts or case.options.dates or firsts.keys() & ORDERS:
+        if not _order_is_open(case):
             return None
         return DataError(
             f"Column {name!r} has the date {_at(firsts['orders'])}, which may have the day or "
@@ -149,7 +180,7 @@ def _has_unit(evidence: Evidence) -> bool:
     found = [match for match in map(_WITH_UNIT.fullmatch, evidence.words) if match]
     if 2 * len(found) <= len(evidence.words) or len({match[2] for match in found}) > 1:
         return False
-    return len(found) > _FEW_LEVELS or (len(found) > 2 and any(match[1] for match in found))
+    return len(found) > FEW_LEVELS or (len(found) > 2 and any(match[1] for match in found))
 
 
 def remarks(case: Case, reading: str) -> list[str]:
@@ -158,24 +189,35 @@ def remarks(case: Case, reading: str) -> list[str]:
         return [f"Percentages in {case.name!r} are read as fractions: 5% is 0.05."]
     if reading in ORDERS and "century" in case.evidence.firsts:
         return [f"Two-digit years in {case.name!r} are read as 1969 to 2068."]
+    if reading == "text" and case.use.as_labels and (pair := _equal_in_value(case)):
+        return [f"In {case.name!r}, {pair[0]!r} and {pair[1]!r} are read as two labels."]
     if reading == "text" and not case.expected and _is_long_code(case.evidence):
         return [f"Column {case.name!r} is read as text, to keep all its digits."]
     if reading != "text":
         return []
     notes = [
         f"In {case.name!r}, {word!r} is read as {usual!r}."
-        for word, usual in _usual_spellings(case.evidence).items()
+        for word, usual in _usual_spellings(case).items()
         if word.lower() not in ANSWERS
     ][:3]
     if not case.expected and case.evidence.values and _is_binned(case.evidence):
         notes.append(f"Column {case.name!r} is read as categories, as it has an open-ended one.")
-    return notes + _missing_remarks(case)
+    return notes if case.expected else notes + _missing_remarks(case)
+
+
+def _equal_in_value(case: Case) -> tuple[str, str] | None:
+    """Find two labels that would be one number, when a model is fitted."""
+    firsts: dict[str, str] = {}
+    for text in () if case.expected else sorted(map(str, case.evidence.values)):
+        if (other := firsts.setdefault(loose_text(text, numeric=True), text)) != text:
+            return other, text
+    return None
 
 
 def _missing_remarks(case: Case) -> list[str]:
     """Point out a level that may mean missing, and a missing value that may be a level."""
     evidence, notes = case.evidence, []
-    marks = [word for word in evidence.words if is_mark(word)]
+    marks = [word for word in evidence.words if is_mark(word) and not _holds_figures(case)]
     if "?" in marks or len(marks) == 1 < len(evidence.words):
         mark = "?" if "?" in marks else marks[0]
         notes.append(
@@ -190,16 +232,25 @@ def _missing_remarks(case: Case) -> list[str]:
     return notes
 
 
-def _usual_spellings(evidence: Evidence) -> dict[str, str]:
+def _holds_figures(case: Case) -> bool:
+    """Whether a column is text only to keep its labels, so that a mark among them is missing."""
+    evidence = case.evidence
+    most = max(evidence.read[reading] for reading in MARKS + ORDERS)
+    return case.use.as_labels and most == evidence.filled > 0
+
+
+def _usual_spellings(case: Case) -> dict[str, str]:
     """Map words to their usual form, if they differ only in typography, or as yes and YES do."""
 
     def key(word: str) -> str:
         plain = " ".join(word.translate(_LOOKALIKES).split())
         return plain.lower() if plain.lower() in ANSWERS else plain
 
-    # Of several spellings, the capitalised one wins, and then the commonest.
-    ranked = sorted(evidence.words, key=lambda word: (word.istitle(), evidence.words[word], word))
-    usual = {key(word): word for word in ranked}
+    # Of several spellings, a model's level wins, then the capitalised one, then the commonest.
+    words = case.evidence.words
+    levels = dict.fromkeys(level for level in case.use.levels if isinstance(level, str))
+    ranked = sorted(words.keys() - levels, key=lambda word: (word.istitle(), words[word], word))
+    usual = {key(word): word for word in (*ranked, *levels)} if ranked else {}
     return {word: usual[key(word)] for word in ranked if usual[key(word)] != word}
 
 
@@ -209,7 +260,7 @@ class Form:
 
     field: Field
     floats: bool
-    spelling: Mapping[str, str]  # the usual one, for words that have several
+    spelling: Mapping[str, str | None]  # the usual one, for words that have several, or missing
 
     def apply(self, column: Column) -> Column:
         """Bring one run of the column to this form."""
@@ -223,12 +274,19 @@ class Form:
         return Labels(column.codes, column.labels, typed=True)
 
 
-def final_form(case: Case, reading: str) -> Form:
-    """Describe the column that a reading gives."""
+def final_form(case: Case, reading: str, of_file: Convention) -> Form:
+    """Describe the column that a reading gives. `of_file` is what holds for all columns."""
     evidence = case.evidence
-    if reading != "text":
-        kind: Kind = "number" if reading in MARKS else "date"
-        return Form(Field(kind, typed=True), kind == "date" or reading in evidence.fractional, {})
+    convention = of_file if reading in MARKS else Convention(of_file.missing)
+    if reading in ORDERS and (case.order or evidence.firsts.keys() & ORDERS):
+        convention = replace(convention, dates=reading)
+    field = Field("text", typed=True, convention=None if convention == Convention() else convention)
+    if reading in MARKS:
+        return Form(replace(field, kind="number"), reading in evidence.fractional, {})
+    if reading in ORDERS:
+        return Form(replace(field, kind="date"), True, {})
+    if _holds_figures(case):
+        return Form(field, False, dict.fromkeys(evidence.words.keys() - set(case.use.levels)))
     truths = {word.lower() for word in evidence.words} <= {"true", "false"} and not evidence.values
-    kind = "boolean" if truths and case.expected != "text" else "text"
-    return Form(Field(kind, typed=True), False, _usual_spellings(evidence))
+    kind: Kind = "boolean" if truths and case.expected != "text" else "text"
+    return Form(replace(field, kind=kind), False, _usual_spellings(case))

@@ -1,0 +1,109 @@
+"""Dates that a frame or a typed file holds as text, read as they would be from a text file."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import DataError
+from betahat.levels import FEW_LEVELS, Label
+from betahat.sources.batch import Batch, Convention, Field, Labels, Use
+from betahat.sources.table import Parts, Table
+
+# A year of four digits, or three short numbers. Looking for these spares other text the full test.
+_HINT = re.compile(r"(?<!\d)(?:18|19|20)\d\d(?!\d)|\d\d?[-/.]\w{1,3}[-/.]\d\d")
+_GLANCE = 20
+
+
+def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[str] = ()) -> Table:
+    """Read as dates the columns in `uses` that hold many as text, and the `required` ones."""
+    store = table.store
+    names = [name for name in uses if table.fields[name] == Field("text")]
+    if not names or not isinstance(store, Parts) or not store.loaders:
+        return table
+    top = store.loaders[0]()
+    days: dict[str, dict[Label, float]] = {}
+    fields = dict(table.fields)
+    for name in names:
+        if name in required or _may_be_dates(_labels(top, name)):
+            found = (label for load in store.loaders for label in _labels(load(), name))
+            labels = list(dict.fromkeys(found))
+            many = name in required or len(labels) > FEW_LEVELS
+            if many and (read := _read(name, labels, uses[name].convention)):
+                days[name] = dict(zip(labels, read[0].tolist(), strict=True))
+                fields[name] = Field("date", convention=read[1])
+    if not days:
+        return table
+    loaders: list[Callable[[], Batch]] = [partial(_load, load, days) for load in store.loaders]
+    if store.in_memory:
+        loaders = [partial(Batch, batch.columns, batch.rows) for batch in (f() for f in loaders)]
+    return replace(table, fields=fields, store=replace(store, loaders=loaders))
+
+
+def are_dates(labels: Sequence[Label]) -> bool:
+    """Whether labels are all dates, written as text."""
+    return _may_be_dates(labels) and any(
+        not np.isnan(days).any() for days in _readings(labels).values()
+    )
+
+
+def _labels(batch: Batch, name: str) -> Sequence[Label]:
+    column = batch.columns[name]
+    assert isinstance(column, Labels)
+    return column.labels
+
+
+def _may_be_dates(labels: Sequence[Label]) -> bool:
+    first = labels[:_GLANCE]
+    return 2 * sum(isinstance(x, str) and bool(_HINT.search(x)) for x in first) > len(first)
+
+
+def _readings(labels: Sequence[Label]) -> dict[str, Floats]:
+    from betahat.sources.arrow_columns import text_array
+    from betahat.sources.text.spellings import read_dates, trimmed
+
+    dates = read_dates(trimmed(text_array(map(str, labels))))
+    return {"dmy": dates.day_first, "mdy": dates.month_first}
+
+
+def _read(
+    name: str, labels: Sequence[Label], before: Convention | None
+) -> tuple[Floats, Convention | None] | None:
+    """Give each label's days since 1970, and any order that they show. None if not dates."""
+    from betahat.sources.text.missing import is_no_number
+    from betahat.sources.text.spellings import is_season
+
+    texts = [str(label).strip() for label in labels]
+    filled = np.array([not is_no_number(text) for text in texts], bool)
+    readings = _readings(labels)
+    failures = {order: filled & np.isnan(days) for order, days in readings.items()}
+    usual = before.dates if before and before.dates in readings else None
+    order = min(readings, key=lambda order: (failures[order].sum(), order != usual))
+    if 2 * failures[order].sum() > filled.sum() or all(map(is_season, filter(None, texts))):
+        return None
+    way_out = f"Convert the column to dates, or write C({name}) for a level for each."
+    if failures[order].any():
+        stray = texts[failures[order].argmax()]
+        raise DataError(f"Column {name!r} holds dates as text, but also {stray!r}. {way_out}")
+    if sum(failed.any() for failed in failures.values()):
+        return readings[order], Convention(dates=order)
+    for place in np.flatnonzero(np.abs(readings["dmy"] - readings["mdy"]) > 0):
+        if not usual and "." not in texts[place][:3]:  # nobody writes the month first with dots
+            raise DataError(
+                f"Column {name!r} holds dates as text, such as {texts[place]!r}, which may have "
+                f"the day or the month first. {way_out}"
+            )
+    return readings[order], None
+
+
+def _load(load: Callable[[], Batch], days: Mapping[str, Mapping[Label, float]]) -> Batch:
+    batch = load()
+    columns = dict(batch.columns)
+    for name, own in days.items():
+        column = columns[name]
+        assert isinstance(column, Labels)
+        columns[name] = np.array([*map(own.__getitem__, column.labels), np.nan])[column.codes]
+    return Batch(columns, batch.rows)
