@@ -6,14 +6,16 @@ Run this file as a script for the rates in docs/checks.md.
 import numpy as np
 import polars as pl
 import pytest
+from scipy.signal import lfilter
 from scipy.special import expit
 from support import in_batches, mixed, quietly
 
 import betahat as bh
 from betahat.models.registry import MODELS
 
-SETTINGS = ["ols", "weighted", "robust", "logit", "rare", "trials"]
+SETTINGS = ["ols", "weighted", "robust", "logit", "rare", "trials", "0/1", "multinomial", "lda"]
 FAULTS = ["curvature", "unequal_variance", "outliers", "influential_rows", "dropped_rows"]
+FAULTS += ["serial_correlation"]
 # Facts about the design, which chance has no part in.
 FACTS = {"few_events", "separation"}
 
@@ -24,13 +26,26 @@ def simulate(setting, n, seed, fault=None):
     x, skewed, g = rng.normal(size=n), rng.lognormal(size=n), rng.permutation(n) % 3
     mean = x + 0.2 * skewed + 0.5 * (g == 1) + 0.7 * (x**2 - 1) * (fault == "curvature")
     w = rng.lognormal(size=n) if setting == "weighted" else np.ones(n)
-    y = mean + rng.normal(size=n) / np.sqrt(w) * np.exp(0.6 * x * (fault == "unequal_variance"))
-    model, options = {"weighted": ("ols", {"weights": "w"})}.get(setting, (setting, {}))
+    noise = rng.standard_t(5, n) if setting == "t5" else rng.normal(size=n)
+    if fault == "serial_correlation":
+        noise = lfilter([0.8], [1, -0.6], noise)
+    y = mean + noise / np.sqrt(w) * np.exp(0.6 * x * (fault == "unequal_variance"))
+    model, options = {"weighted": ("ols", {"weights": "w"}), "t5": ("ols", {})}.get(
+        setting, (setting, {})
+    )
     if setting in ("logit", "rare"):
         model, y = "logit", 1.0 * (rng.random(n) < expit(mean - 4.5 * (setting == "rare")))
     elif setting == "trials":
         w = rng.integers(1, 12, n)
         model, options, y = "logit", {"trials": "w"}, rng.binomial(w, expit(mean - 1))
+    elif setting == "0/1":
+        model, options, y = "ols", {"vcov": "HC3"}, 1.0 * (rng.random(n) < 0.1 + 0.1 * (g == 1))
+        y[:2] = 0, 1
+    elif setting == "multinomial":
+        y = (np.array([0 * x, mean - 1, -x]) + rng.gumbel(size=(3, n))).argmax(axis=0)
+    elif setting == "lda":
+        y = rng.permutation(n) % 3
+        x = x * (1 + (y == 2) * (fault == "unequal_variance")) + y
     if fault == "outliers":
         y[3] += 10
     elif fault == "influential_rows":
@@ -47,9 +62,9 @@ def kinds(*arguments):
 
 
 def test_false_alarms_are_rare():
-    runs = [(s, n, seed) for s in SETTINGS for n in (30, 200, 2_000) for seed in range(12)]
+    runs = [(s, n, seed) for s in SETTINGS for n in (30, 200, 2_000) for seed in range(16)]
     alarms = [bool(kinds(*run) - FACTS) for run in runs if run[0] != "rare" or run[1] > 200]
-    assert np.mean(alarms) < 0.05
+    assert np.mean(alarms) < 0.02
 
 
 @pytest.mark.parametrize("setting", ["ols", "robust", "logit"])
@@ -67,7 +82,8 @@ def test_a_bend_too_slight_to_matter_is_not_reported(setting):
     ("setting", "fault"),
     [(setting, fault) for setting in ("ols", "weighted") for fault in FAULTS]
     + [("robust", fault) for fault in FAULTS if fault != "influential_rows"]
-    + [("logit", fault) for fault in ("curvature", "influential_rows", "dropped_rows")],
+    + [("logit", fault) for fault in ("curvature", "influential_rows", "dropped_rows")]
+    + [("multinomial", "curvature"), ("lda", "unequal_variance")],
 )
 def test_a_planted_fault_is_found_and_named(setting, fault):
     found = next(
@@ -77,7 +93,8 @@ def test_a_planted_fault_is_found_and_named(setting, fault):
         assert found.rows == (3,)
         assert "row 4" in found.message
     else:
-        assert found.columns == (("skewed",) if fault == "dropped_rows" else ("x",))
+        named = {"dropped_rows": ("skewed",), "serial_correlation": ()}
+        assert found.columns == named.get(fault, ("x",))
 
 
 def test_unequal_variance_is_not_taken_for_curvature():
@@ -161,11 +178,11 @@ def test_every_model_is_checked_for_dropped_rows(model):
     assert "dropped_rows" in (found.kinds if MODELS[model].classifies else found.checked)
 
 
-@pytest.mark.parametrize("model", ["ols", "robust", "logit"])
+@pytest.mark.parametrize("model", ["ols", "robust", "logit", "multinomial"])
 @pytest.mark.parametrize("right", ["1", "0", "0 + x", "0 + g", "x + I(2 * x)", "C(firm)", "copy"])
 @pytest.mark.parametrize("n", [4, 40])
 def test_degenerate_fits_can_be_checked(model, right, n):
-    name = "b" if model == "logit" else "y"
+    name = "b" if MODELS[model].classifies else "y"
     data = mixed()[-n:].with_columns(b=np.arange(n) % 2).with_columns(copy=name)
     with quietly():
         fit = bh.fit(f"{name} ~ {right}", data, model)
@@ -186,20 +203,6 @@ def test_other_rows_are_refused():
         bh.check(bh.ols("y ~ x", mixed()), mixed()[:100])
 
 
-if __name__ == "__main__":
-    SIZES = {30: 300, 100: 300, 1_000: 300, 30_000: 20, 1_000_000: 1}
-    for setting in SETTINGS:
-        for n, runs in SIZES.items():
-            if setting != "rare" or n >= 1_000:
-                alarms = [own for s in range(runs) if (own := kinds(setting, n, s) - FACTS)]
-                print(setting, n, f"{len(alarms)} of {runs}", *sorted(set().union(*alarms)))
-    for fault in FAULTS:
-        found = [
-            sum(fault in kinds("ols", n, s, fault) for s in range(100)) for n in (30, 100, 1000)
-        ]
-        print(fault, "found in 100 runs:", found)
-
-
 @pytest.mark.parametrize("right", ["m", "0 + m", "0 + g + m", "0 + m + g"])
 def test_collinearity_is_found_within_an_array_and_without_an_intercept(right):
     rng = np.random.default_rng(0)
@@ -210,3 +213,159 @@ def test_collinearity_is_found_within_an_array_and_without_an_intercept(right):
     m[:, 2] = m[:, 0] + m[:, 2] / 20
     found = bh.check(bh.ols(f"y ~ {right}", data), data).findings
     assert [f.columns for f in found if f.kind == "collinearity"] == [("m[1]", "m[3]")]
+
+
+def checked(formula, data, model="ols", **options):
+    with quietly():
+        return bh.check(bh.fit(formula, data, model, **options), data)
+
+
+def words(result):
+    return " ".join(str(result).split())
+
+
+def test_a_clean_result_says_what_was_looked_at():
+    shown = words(checked("b ~ x", mixed(), "knn"))
+    assert shown.endswith("Looked at: dropped rows Found: nothing of concern in these")
+    assert "serial correlation" in words(checked("y ~ x", mixed()))
+
+
+@pytest.mark.parametrize("right", ["arm", "C(arm)", "name", "m"])
+@pytest.mark.parametrize("lost", ["y", "x"])
+def test_attrition_from_one_arm_is_seen(right, lost):
+    rng = np.random.default_rng(2)
+    arm, (x, y, z) = rng.integers(0, 2, 800), rng.normal(size=(3, 800))
+    data = {"arm": arm, "name": np.array(["old", "new"])[arm], "m": np.c_[z, arm], "x": x, "y": y}
+    data[lost][rng.random(800) < 0.05 + 0.25 * arm] = np.nan
+    (found,) = checked(f"y ~ {right} + x", data).findings
+    assert (found.kind, found.columns) == ("dropped_rows", ("m[2]" if right == "m" else right,))
+    assert f"missing '{lost}'" in found.message
+
+
+def test_a_level_that_only_dropped_rows_have_is_judged_like_any_other():
+    rng = np.random.default_rng(3)
+    data = {"unit": np.arange(600) // 3, "y": rng.normal(size=600)}
+    data["y"][rng.random(600) < 0.4] = np.nan
+    assert "dropped_rows" not in checked("y ~ C(unit)", data).kinds
+    data["unit"][:60], data["y"][:60] = -1, np.nan
+    assert "C(unit) is -1 in" in words(checked("y ~ C(unit)", data))
+
+
+def test_a_dropped_row_may_lie_outside_a_transforms_domain():
+    rng = np.random.default_rng(4)
+    data = {"x": rng.lognormal(size=300), "y": rng.normal(size=300)}
+    data["x"][:40], data["y"][:40] = -1, np.nan
+    assert "x averages -1 in 40 dropped rows" in words(checked("y ~ log(x)", data))
+
+
+def test_a_shared_variance_is_asked_only_of_a_model_that_assumes_it():
+    _, data = simulate("lda", 600, 0, "unequal_variance")
+    assert "in '2' as in" in words(checked("y ~ x", data, "lda"))
+    for model in ("qda", "naive_bayes"):
+        assert checked("y ~ x", data, model).checked == ("dropped_rows",)
+    data["x"] = 1.0 * (data["x"] > 2)
+    assert "unequal_variance" not in checked("y ~ x + g", data, "lda").checked
+
+
+def test_curvature_in_any_class_is_found_whatever_the_baseline_until_it_is_fitted():
+    _, data = simulate("multinomial", 1_500, 1, "curvature")
+    found = [checked("y ~ x + skewed + g", data, "multinomial", baseline=k) for k in range(3)]
+    assert found[0].kinds == ["curvature"]
+    assert found[0].findings == found[1].findings == found[2].findings
+    assert checked("y ~ poly(x, 2) + skewed + g", data, "multinomial").kinds == []
+
+
+def test_two_classes_curve_alike_in_logit_and_multinomial():
+    _, data = simulate("logit", 1_000, 0, "curvature")
+    both = [checked("y ~ x + g", data, model).findings[0] for model in ("logit", "multinomial")]
+    assert both[0] == both[1]
+
+
+@pytest.mark.parametrize("rho", [0.7, -0.5])
+def test_serial_correlation_is_that_of_the_residuals_however_rows_are_split(rho):
+    x, e = lfilter([1], [1, -rho], np.random.default_rng(5).normal(size=(2, 200)))
+    data = pl.DataFrame({"x": x, "y": x + e, "block": np.arange(200) // 10})
+    fit = bh.ols("y ~ x", data)
+    left = data["y"].to_numpy() - fit.predict(data)
+    for source in (data, in_batches(data, 1), in_batches(data, 7)):
+        assert f"of {left[1:] @ left[:-1] / (left @ left):.2g}," in words(bh.check(fit, source))
+    assert checked("y ~ x", data.sample(fraction=1.0, shuffle=True, seed=0)).kinds == []
+    assert "serial_correlation" not in checked("y ~ x", data, cluster="block").checked
+
+
+def test_runs_of_events_are_serial_correlation():
+    x, e = lfilter([1], [1, -0.9], np.random.default_rng(6).normal(size=(2, 500)))
+    assert "serial_correlation" in checked("y ~ x", {"x": x, "y": x + e > 0}, "logit").kinds
+
+
+@pytest.mark.parametrize("setting", ["ols", "logit"])
+def test_rows_sorted_by_the_response_are_not_taken_for_a_series(setting):
+    found = checked("y ~ x", pl.DataFrame(simulate(setting, 500, 0)[1]).sort("y"), setting)
+    assert "serial_correlation" not in found.checked
+    assert "sorted by the response" in words(found)
+
+
+def test_a_series_that_only_grows_is_still_a_series():
+    data = {"t": np.arange(200), "y": np.random.default_rng(7).exponential(size=200).cumsum()}
+    assert "serial_correlation" in checked("y ~ t", data).kinds
+
+
+def test_what_fixed_effects_do_to_neighbours_is_not_serial_correlation():
+    data = {"pair": np.arange(400) // 2, "y": np.random.default_rng(8).normal(size=400)}
+    assert "serial_correlation" not in checked("y ~ C(pair)", data).kinds
+
+
+@pytest.mark.parametrize("model", ["ols", "robust", "logit"])
+@pytest.mark.parametrize("values", [(0, 1), (1, 2)])
+def test_events_are_never_called_recording_errors(model, values):
+    rng = np.random.default_rng(9)
+    x = rng.normal(size=3_000)
+    events = rng.random(3_000) < expit(3 * x - 6)
+    x[0], events[0] = -4, True
+    found = checked("y ~ x", {"x": x, "y": np.take(values, events)}, model)
+    assert "recording" not in words(found)
+    assert ("outliers" in found.kinds) == (model == "logit")
+
+
+@pytest.mark.parametrize("n", [100, 1_000, 10_000])
+def test_heavy_tails_are_not_called_recording_errors_but_a_slipped_digit_is(n):
+    for seed in range(10):
+        fit, data = simulate("t5", n, seed)
+        assert "recording" not in words(bh.check(fit, data))
+    data["y"][3] += 300
+    found = next(f for f in checked("y ~ x + skewed + g", data).findings if f.kind == "outliers")
+    assert found.rows[0] == 3
+    assert "recording errors" in found.advice
+
+
+def test_heavy_tails_get_a_note_in_place_of_outliers():
+    found = bh.check(*simulate("t5", 5_000, 0))
+    assert found.kinds == []
+    assert "heavier tails" in words(found)
+
+
+@pytest.mark.parametrize("model", ["ols", "robust"])
+@pytest.mark.parametrize("left", ["y", "log(big)", "log1p(big)", "log_y", "zero", "I(y - 50)"])
+def test_a_log_is_advised_only_for_a_positive_response_that_is_not_logged(model, left):
+    rng = np.random.default_rng(10)
+    a, b = rng.uniform(1, 4, (2, 2_000))
+    y = a * b * np.exp(0.1 * rng.normal(size=2_000))
+    data = {"a": a, "b": b, "y": y, "big": np.exp(y), "log_y": y, "zero": y - y.min()}
+    advice = {f.kind: f.advice for f in checked(f"{left} ~ a + b", data, model).findings}
+    for kind in ("curvature", "unequal_variance"):
+        assert ("log" in advice[kind]) == (left == "y")
+
+
+if __name__ == "__main__":
+    SIZES = {30: 300, 100: 300, 1_000: 300, 30_000: 20}
+    for setting in [*SETTINGS, "t5"]:
+        for n, runs in SIZES.items():
+            if setting != "rare" or n >= 1_000:
+                alarms = [own for s in range(runs) if (own := kinds(setting, n, s) - FACTS)]
+                print(setting, n, f"{len(alarms)} of {runs}", *sorted(set().union(*alarms)))
+    PLANTED = [("ols", fault) for fault in FAULTS]
+    for setting, fault in [*PLANTED, ("multinomial", "curvature"), ("lda", "unequal_variance")]:
+        found = [
+            sum(fault in kinds(setting, n, s, fault) for s in range(100)) for n in (30, 100, 1000)
+        ]
+        print(setting, fault, "found in 100 runs:", found)

@@ -74,6 +74,88 @@ def test_separated_effects_have_no_errors():
     assert np.isnan(found.std_error).tolist() == [False, True, True]
 
 
+@pytest.mark.parametrize(
+    "right",
+    [
+        "t * x",
+        "scale(t) + x + I(t * x)",
+        "C(t) + x + t:x",
+        "t + x + I((t == 1) * x)",
+        "I(t > 0) * x + I(t * x)",
+        "x + I((t == 1 & x > 0) * x) + t",
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.int8, np.float64])
+def test_a_number_of_only_0_and_1_is_changed_from_0_to_1_wherever_it_is_read(right, dtype):
+    rng = np.random.default_rng(4)
+    t, x = (rng.random(600) < 0.2).astype(dtype), rng.normal(size=600)
+    data = {"t": t, "x": x, "y": rng.logistic(size=600) < 3 * t + x - 2}
+    with quietly():
+        fit = bh.logit(f"y ~ {right}", data)
+    off, on = (fit.predict_proba({"t": np.full(600, v), "x": x})[:, 1].mean() for v in (0, 1))
+    found = bh.marginal_effects(fit, data).tidy().filter(pl.col("term") != "x")
+    assert found.select("term", "contrast").rows() == [("t", "1 - 0")]
+    assert_allclose(found["estimate"], on - off)
+
+
+def test_columns_of_an_array_are_judged_apart_and_one_fraction_makes_a_slope():
+    rng = np.random.default_rng(5)
+    m = np.column_stack([rng.integers(0, 2, (300, 2)), rng.normal(size=300)])
+    m[-1, 1] = 0.5
+    data = {"m": m, "y": rng.logistic(size=300) < m.sum(axis=1)}
+    fit = bh.logit("y ~ m", data)
+    found = bh.marginal_effects(fit, data)
+    assert found.contrasts == ("1 - 0", "slope", "slope")
+    off, on = (fit.predict_proba({"m": m * [0, 1, 1] + [v, 0, 0]})[:, 1].mean() for v in (0, 1))
+    assert_allclose(found.estimate[0], on - off)
+
+
+@pytest.mark.parametrize("function", [bh.marginal_effects, bh.confounding, bh.check])
+def test_a_caveat_follows_the_fit(function):
+    fit = bh.ols("y ~ x + z", mixed()).with_note("A remark.").with_caveat("Chosen by eye.")
+    shown = str(function(fit, mixed()))
+    assert "Chosen by eye." in shown
+    assert "A remark." not in shown
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("model", ["ols", "logit"])
+def test_the_term_named_pushes_the_way_that_the_estimate_moved(model, sign):
+    rng = np.random.default_rng(6)
+    x, *rest = rng.normal(size=(5, 4_000))
+    data = {"x": x} | dict(zip("abcd", x + np.array(rest), strict=True))
+    # The largest push, of a, is outweighed by those of the other three.
+    mean = sign * (-1.0 * data["a"] + 0.8 * data["b"] + 0.5 * data["c"] + 0.5 * data["d"])
+    y = mean + rng.logistic(size=4_000)
+    data["y"] = y > 0 if model == "logit" else y
+    found = bh.confounding(bh.fit("y ~ x + a + b + c + d", data, model), data)
+    assert sign * (found.crude[0] - found.adjusted[0]) > 0.3
+    assert found.moved_by[0] == "b"
+
+
+def test_no_term_is_named_for_an_estimate_that_did_not_move():
+    data = {"a": [0, 1] * 10, "b": [0, 0, 1, 1] * 5, "y": np.random.default_rng(7).normal(size=20)}
+    assert bh.confounding(bh.ols("y ~ a + b", data), data).moved_by == (None, None)
+
+
+def test_a_part_of_an_interaction_is_crude_without_it():
+    rng = np.random.default_rng(8)
+    dose, noise = rng.normal(size=(2, 500))
+    data = {"dose": dose, "ill": rng.logistic(size=500) < 2 * dose, "y": 2 * dose + noise}
+    fit = bh.ols("y ~ ill * dose", data)
+    found = bh.confounding(fit, data)
+    alone = [bh.ols(f"y ~ {name}", data).coef[1] for name in ("ill", "dose")]
+    assert_allclose(found.crude, [*alone, fit.coef[3]])
+    assert (found.moved_by[0], found.moved_by[2]) == ("dose", None)
+    assert "baseline" in found.notes[0]
+
+
+def test_a_term_that_would_be_coded_differently_alone_has_no_crude_estimate():
+    found = bh.confounding(bh.ols("y ~ x:g + x:region", mixed()), mixed())
+    assert np.isnan(found.crude).tolist() == ["region" in term for term in found.terms]
+    assert "coded differently" in found.notes[0]
+
+
 @cases("crude")
 def test_crude_estimates_match_r(case):
     fit = fitted(case)

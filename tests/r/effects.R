@@ -30,7 +30,7 @@ effects <- function(model, formula, variables, ...) {
   }
   all_effects <- function(b) c(do.call(rbind, lapply(variables, function(name) {
     own <- found$rows[[name]]
-    if (!is.factor(own) && name != "k") {
+    if (!is.factor(own) && name != "k" && !all(own %in% 0:1)) {
       return(slope(function(h) average(b, name, own + h), 1e-3 * sd(own)))
     }
     means <- do.call(rbind, lapply(sort(unique(own)), function(level) average(b, name, level)))
@@ -43,12 +43,15 @@ effects <- function(model, formula, variables, ...) {
   list(model = model, formula = formula, options = options, estimate = all_effects(found$coef),
        std_error = sqrt(diag(jacobian %*% found$vcov %*% t(jacobian))))
 }
+# Each of `groups` is a crude model, and a coefficient comes from the first that has it.
 crude <- function(model, response, groups, ...) {
   options <- list(...)
   alone <- lapply(paste(response, "~", groups), fitted_by, model = model, options = options)
+  names <- unlist(lapply(alone, function(a) names(coef(a$fit))[-1]))
+  first <- function(values) unname(unlist(values))[!duplicated(names)]
   list(model = model, formula = paste(response, "~", paste(groups, collapse = " + ")),
-       options = options, estimate = unlist(lapply(alone, function(a) a$coef[-1])),
-       std_error = unname(unlist(lapply(alone, function(a) sqrt(diag(a$vcov))[-1]))))
+       options = options, estimate = first(lapply(alone, function(a) a$coef[-1])),
+       std_error = first(lapply(alone, function(a) sqrt(diag(a$vcov))[-1])))
 }
 write_json(list(
   effects = list(
@@ -58,9 +61,11 @@ write_json(list(
     effects("logit", "b ~ x * g + log1p(z) + factor(k)", c("x", "g", "z", "k")),
     effects("logit", "b ~ scale(x) * h + u", c("x", "h", "u"), counts = "k", vcov = "HC0"),
     effects("logit", "b ~ g + x + I(g == 'c'):x", c("g", "x")),
-    effects("multinomial", "three ~ u * region + z", c("u", "region", "z"))),
+    effects("multinomial", "three ~ u * region + z", c("u", "region", "z")),
+    effects("logit", "I(u > 0) ~ b * x + g", c("b", "x", "g")),
+    effects("multinomial", "three ~ b + u + I(b * u)", c("b", "u"))),
   crude = list(
-    crude("ols", "y", c("x + I(x^2)", "g", "z * u"), weights = "w", vcov = "HC3"),
+    crude("ols", "y", c("x + I(x^2)", "g", "z", "u", "z * u"), weights = "w", vcov = "HC3"),
     crude("robust", "y", c("poly(x, 2)", "h", "z")),
     crude("logit", "b", c("x + offset(u)", "g + offset(u)"), counts = "k"))
 ), "tests/r/effects.json", digits = NA, auto_unbox = TRUE)

@@ -1,7 +1,8 @@
 """Crude and adjusted estimates side by side, and the terms that make them differ."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from betahat.design.block import Gram, times
 from betahat.design.layout import Placed
 from betahat.design.subsets import formula_of
 from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, collecting_warnings
-from betahat.inference.term_groups import group_columns, group_name, related_terms
+from betahat.errors import BetahatError, collecting_warnings, listing
+from betahat.inference.term_groups import by_inputs, group_columns, group_name, related_terms
 from betahat.levels import Label, label_text
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
@@ -42,7 +43,7 @@ class Confounding(Displayed):
     crude_std_error: Floats
     adjusted: Floats
     adjusted_std_error: Floats
-    moved_by: tuple[str | None, ...]  # the term that accounts for most of the change
+    moved_by: tuple[str | None, ...]  # the term that pushes hardest the way the estimate moved
     notes: tuple[str, ...]
 
     @property
@@ -84,17 +85,20 @@ class Confounding(Displayed):
         errors = np.array([self.crude_std_error[place], self.adjusted_std_error[place]])
         unclear = (np.abs([crude, adjusted]) < critical_value(0.95, np.inf) * errors).all()
         owner = f"{label_text(self.classes[place])}/" if self.classes else ""
-        return (
+        cause = f", mostly because of {self.moved_by[place]}" if self.moved_by[place] else ""
+        note = (
             f"{owner}{self.terms[place]} changes sign, from {number(crude, 3)} alone to "
-            f"{number(adjusted, 3)} adjusted, mostly because of {self.moved_by[place]}."
-        ) + " Neither differs clearly from zero." * bool(unclear)
+            f"{number(adjusted, 3)} adjusted{cause}."
+        )
+        return f"{note} Neither differs clearly from zero." if unclear else note
 
 
 def confounding(fit: Fit, data: object) -> Confounding:
     """Set each term's estimate when fitted alone beside its estimate in `fit`.
 
-    Terms that share a column, such as `x` and `I(x^2)` or an interaction and its parts, are fitted
-    together. Every fit uses the same rows and options.
+    A crude estimate is adjusted for no column that its term does not read. So `x` and `I(x^2)` are
+    fitted together, and an interaction keeps its parts, but each part is fitted without it. Every
+    fit uses the same rows and options.
 
     Parameters
     ----------
@@ -116,25 +120,33 @@ def confounding(fit: Fit, data: object) -> Confounding:
     0.405 -0.647 balance
     """
     fit = require_coefficients(fit, "confounding")
-    design, groups = fit.design, related_terms(fit.design)
+    design, comparisons = fit.design, list(_comparisons(fit.design))
     shape = fit.centred.shape
     crude, movers = np.full((2, *shape), np.nan), np.full(shape, None)
     notes = [_ODDS_RATIOS_SHIFT] if isinstance(fit, Classifier) else []
-    if len(groups) < 2:
+    adjusted = fit.coef.reshape(shape)
+    if not any(comparison.others for comparison in comparisons):
         notes.append("There are no separate terms to adjust for, so the estimates are the same.")
+    if parts := [group_name(each.own) for each in comparisons if each.interacts]:
+        notes.append(
+            f"The adjusted estimates of {listing(parts)} hold only where what they interact with "
+            "is zero or at its baseline. marginal_effects averages over the rows."
+        )
     with fit.training_rows(data) as rows:
         products = rows.reduce(_products).matrix()
-        for group in groups:
-            columns = group_columns(group)
+        for own, fitted, others, _ in comparisons:
+            columns = group_columns(own)
+            places = np.isin(group_columns(fitted), columns)
             try:
-                crude[..., columns] = _alone(fit, rows, group)
+                crude[..., columns] = _alone(fit, rows, fitted)[..., places]
             except BetahatError as error:
-                notes.append(f"{group_name(group)} could not be fitted alone: {error}")
-            if others := [other for other in groups if other is not group]:
-                shifts = np.abs(_shifts(fit, products, group, others))
-                names = np.array([group_name(other) for other in others], object)
-                movers[:, columns] = names[shifts.argmax(axis=0)]
-    movers[np.isnan(crude[0]) | np.isnan(fit.coef.reshape(shape))] = None
+                notes.append(f"{group_name(own)} could not be fitted alone: {error}")
+            if others:
+                shifts = _shifts(fit, products, fitted, others)[..., places]
+                pushes = shifts * _direction(crude[0][:, columns], adjusted[:, columns])
+                names = np.array([*map(group_name, others), None], object)
+                strongest = np.where(pushes.max(axis=0) > 0, pushes.argmax(axis=0), -1)
+                movers[:, columns] = names[strongest]
     shown = slice(int(design.intercept), None)
     terms = design.names[shown]
     compared = fit.compared if isinstance(fit, MultinomialFit) else []
@@ -145,11 +157,38 @@ def confounding(fit: Fit, data: object) -> Confounding:
         terms=tuple(terms * shape[0]),
         crude=crude[0, :, shown].ravel(),
         crude_std_error=crude[1, :, shown].ravel(),
-        adjusted=fit.coef.reshape(shape)[:, shown].ravel(),
+        adjusted=adjusted[:, shown].ravel(),
         adjusted_std_error=fit.std_error.reshape(shape)[:, shown].ravel(),
         moved_by=tuple(movers[:, shown].ravel()),
-        notes=tuple(notes),
+        notes=(*notes, *fit.caveats),
     )
+
+
+class _Comparison(NamedTuple):
+    """Terms that read the same columns, and how the model's terms stand to them."""
+
+    own: list[Placed]
+    fitted: list[Placed]  # the crude model: these, and the terms that read only some of the columns
+    others: list[list[Placed]]  # the rest, in the groups that may be named for a change
+    interacts: bool  # whether another term reads these columns and more
+
+
+def _comparisons(design: Design) -> Iterator[_Comparison]:
+    groups = related_terms(design)
+    for group in groups:
+        unrelated = [other for other in groups if other is not group]
+        related = by_inputs(design, group)
+        for inputs, own in related.items():
+            within = [item for key, items in related.items() if key <= inputs for item in items]
+            beyond = [items for key, items in related.items() if not key <= inputs]
+            within.sort(key=lambda item: item.columns.start)
+            yield _Comparison(own, within, beyond + unrelated, any(key > inputs for key in related))
+
+
+def _direction(crude: Floats, adjusted: Floats) -> Floats:
+    """Return the sign of crude less adjusted; zero if they differ by rounding, or one is NaN."""
+    moved = ~np.isclose(crude, adjusted, rtol=1e-9, atol=0)
+    return np.asarray(moved * (1.0 * (crude > adjusted) - (crude < adjusted)))
 
 
 def _needs_intercept(design: Design, group: list[Placed]) -> bool:
@@ -161,10 +200,13 @@ def _needs_intercept(design: Design, group: list[Placed]) -> bool:
 def _alone(fit: CoefficientFit, rows: Rows, group: list[Placed]) -> Floats:
     """Fit one group, giving estimates and standard errors as (2, equations, columns)."""
     design = fit.design
-    formula = formula_of(design, [item.term for item in group], _needs_intercept(design, group))
+    intercept = _needs_intercept(design, group)
+    formula = formula_of(design, [item.term for item in group], intercept)
     with collecting_warnings():  # the full fit has given them already
         alone = registry.fit(formula, rows.table, fit.model, **fit.options)
     assert isinstance(alone, CoefficientFit)
+    if alone.design.width != intercept + len(group_columns(group)):
+        raise BetahatError("its factors would be coded differently. Add its parts to the formula.")
 
     # An interaction's variables may come in another order in the shorter formula.
     def key(name: str) -> tuple[str, ...]:

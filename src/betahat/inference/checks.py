@@ -7,10 +7,12 @@ from betahat.design.block import total
 from betahat.design.scoring import open_as_learned, unchosen_gaps
 from betahat.display import number
 from betahat.errors import BetahatError, DataError, counted, listing
+from betahat.inference.class_checks import SharedCovariance, class_curvature, class_variances
 from betahat.inference.dropped_rows import dropped_rows
 from betahat.inference.findings import Checks, Finding
 from betahat.inference.inflation import log_inflation
 from betahat.inference.residual_checks import residual_checks
+from betahat.inference.residual_terms import Checkable
 from betahat.inference.term_groups import inputs_of, related_terms
 from betahat.levels import label_text
 from betahat.models.coefficients import CoefficientFit, separated_terms
@@ -26,7 +28,8 @@ def check(fit: Fit, data: object) -> Checks:
     """Look for curvature, unequal variance, outliers and other faults in a fit.
 
     A pattern is reported only if it is both unlikely by chance and large enough to matter. Any
-    model can be checked; the result's `checked` lists the kinds that applied to it.
+    model can be checked; the result's `checked` lists the kinds that were looked for, and it says
+    nothing of any others.
 
     Parameters
     ----------
@@ -51,7 +54,13 @@ def check(fit: Fit, data: object) -> Checks:
         raise BetahatError(f"check needs a fit, as from ols, not a {type(fit).__name__}.")
     design, notes = fit.design, list[str]()
     with open_as_learned(design, as_source(data)) as table, fit.training_rows(table) as rows:
-        found = residual_checks(fit, rows, notes)
+        found: dict[str, list[Finding]] = {}
+        if isinstance(fit, Checkable):
+            found = residual_checks(fit, rows, notes)
+        elif isinstance(fit, LikelihoodFit):
+            found = class_curvature(fit, rows, notes)
+        elif isinstance(fit, SharedCovariance):
+            found = class_variances(fit, rows)
         if isinstance(fit, CoefficientFit):
             found["collinearity"] = _collinearity(fit)
         if isinstance(fit, LikelihoodFit):
@@ -66,7 +75,7 @@ def check(fit: Fit, data: object) -> Checks:
             except DataError as error:
                 notes.append(f"The dropped rows could not be checked: {error}")
     findings = tuple(finding for own in found.values() for finding in own)
-    return Checks(fit.formula, findings, tuple(found), tuple(notes))
+    return Checks(fit.formula, findings, tuple(found), (*notes, *fit.caveats))
 
 
 def _collinearity(fit: CoefficientFit) -> list[Finding]:

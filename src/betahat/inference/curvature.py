@@ -7,25 +7,38 @@ import numpy as np
 from scipy import special
 
 from betahat.arrays import Floats, Ints
-from betahat.design import Block, Rows
+from betahat.design import Block, Design, Rows
 from betahat.display import number
 from betahat.formula import Name
-from betahat.inference.findings import ALPHA, Finding
-from betahat.inference.residual_terms import Axes, Checkable, scores, totals_by_cluster
-from betahat.models.log_odds.logistic import LogitFit
+from betahat.inference.findings import Finding
+from betahat.inference.residual_terms import (
+    SAMPLE_ROWS,
+    Axes,
+    Equation,
+    Response,
+    totals_by_cluster,
+    weighted_quantiles,
+)
 
 # The root mean square change in the fit, in residual standard deviations or in log odds.
 _LARGE_BEND = 0.15
 _MOST_NAMED = 3
+_NOT_A_FEW_ROWS = 0.01
 
 
-def curvature(fit: Checkable, rows: Rows, axes: Axes, knots: Floats) -> list[Finding]:
-    """Test each axis by its score, in one pass and, if anything shows, a second.
+def bend_sizes(equation: Equation, rows: Rows, axes: Axes, alpha: float) -> Floats:
+    """Return the size of the bend along each axis, or zero where it is slight or may be chance.
 
-    `knots` is (axes, 2), infinite for an axis with no room to bend.
+    Each axis gets a score test, in one pass and, if anything shows, a second. The estimates need
+    only be consistent, since the hinges' scores are adjusted for those of the model's columns.
     """
-    across, own, pulls, squares, information = rows.reduce(partial(_products, fit, axes, knots))
-    slopes = across @ fit.unscaled
+    knots = _knots(equation, rows, axes)
+    across, own, pulls, squares, information = rows.reduce(
+        partial(_products, equation, axes, knots)
+    )
+    if not (information and squares):
+        return np.zeros(len(knots))
+    slopes = across @ equation.unscaled
     lengths = np.sqrt(np.einsum("aii->ai", own))
     lengths[lengths == 0] = 1.0
     units = lengths[:, :, None] * lengths[:, None]
@@ -35,39 +48,76 @@ def curvature(fit: Checkable, rows: Rows, axes: Axes, knots: Floats) -> list[Fin
     roots = directions * (free / np.sqrt(np.where(free, sizes, 1)))[:, None] / lengths[:, :, None]
     bends = np.einsum("ai,aij->aj", pulls[0] - slopes @ pulls[1], roots)
     gains, df = (bends**2).sum(axis=1), np.maximum(free.sum(axis=1), 1)
-    df_residual = fit.df_residual - df
-    if isinstance(fit, LogitFit):
+    if equation.df_dispersion is None:
         effects, p = np.sqrt(gains / information), special.chdtrc(df, gains)
     else:
-        effects = np.sqrt(gains / squares)
+        effects, df_residual = np.sqrt(gains / squares), equation.df_dispersion - df
         left = np.maximum(squares - gains, 1e-14 * squares)
         p = special.fdtrc(df, df_residual, gains / df * df_residual / left)
-    alpha = ALPHA / max(free.any(axis=1).sum(), 1)
+    alpha /= max(free.any(axis=1).sum(), 1)
     suspect = (p < alpha) & (effects >= _LARGE_BEND)
     if not suspect.any():
-        return []
+        return np.zeros(len(knots))
 
     # Unequal variances, rare events and clusters can fool that test, so a sandwich must agree.
-    terms = partial(_score_terms, fit, axes, knots, slopes, roots, bends)
+    terms = partial(_score_terms, equation, axes, knots, slopes, roots, bends)
+    if rows.design.class_totals and not rows.design.roles.cluster:
+        # The variance of a class cannot be wrong, so it need only rule out a few stray events.
+        alpha = _NOT_A_FEW_ROWS
     suspect &= (_sandwich_p(rows, terms, bends, df) < alpha) | (gains > 0.99 * squares)
+    return np.where(suspect, effects, 0.0)
+
+
+def curvature_findings(
+    design: Design, axes: Axes, sizes: Floats, response: Response, *, log_odds: bool
+) -> list[Finding]:
+    """Describe the largest of `bend_sizes`, which are in log odds or else in residual SDs."""
     # The fitted values bend whenever a predictor does.
-    found = np.flatnonzero(suspect[:-1] if suspect[:-1].any() else suspect)
-    worst = found[np.argsort(-effects[found])][:_MOST_NAMED]
-    return [_describe(fit, axes, axis, effects[axis]) for axis in worst]
+    found = np.flatnonzero(sizes[:-1] if sizes[:-1].any() else sizes)
+    findings = []
+    for axis in found[np.argsort(-sizes[found])][:_MOST_NAMED]:
+        size = f"a bend would explain {sizes[axis] ** 2:.0%} of the variance that is left"
+        if log_odds:
+            size = f"a bend would move the log odds by about {number(sizes[axis], 2)}"
+        names = axes.names[axis : axis + 1]
+        along = repr(names[0]) if names else "the fitted values"
+        advice = "Try interactions between the strongest terms"
+        advice += ", or transform the response, as by log()." if response.can_log else "."
+        if names:
+            advice = _advice(design, axes, names[0])
+        message = f"Residuals curve along {along}: {size}."
+        findings.append(Finding("curvature", message, advice, names))
+    return findings
 
 
-def _hinges(fit: Checkable, axes: Axes, knots: Floats, block: Block) -> Floats:
+def _knots(equation: Equation, rows: Rows, axes: Axes) -> Floats:
+    """Return (axes, 2) thirds of a sample's information; infinite where nothing can bend."""
+
+    def gather(block: Block) -> list[Floats]:
+        _, information, counts = equation.scores(block)
+        return [np.vstack([information * counts, axes.values(equation, block)])]
+
+    weights, *values = np.hstack(rows.sample(SAMPLE_ROWS).reduce(gather))
+    knots = np.tile([-np.inf, np.inf], (len(values), 1))
+    for axis, own in enumerate(values):
+        inside = (own > own.min()) & (own < own.max())
+        if inside.any():
+            knots[axis] = weighted_quantiles(own[inside], weights[inside], [1 / 3, 2 / 3])
+    return knots
+
+
+def _hinges(equation: Equation, axes: Axes, knots: Floats, block: Block) -> Floats:
     """Return (axes, 2, rows): the distance below the first knot, and above the second."""
-    values = axes.values(fit, block)
+    values = axes.values(equation, block)
     hinges = np.stack([knots[:, :1] - values, values - knots[:, 1:]], axis=1)
     return np.asarray(np.maximum(hinges, 0.0, out=hinges))
 
 
 def _products(
-    fit: Checkable, axes: Axes, knots: Floats, block: Block
+    equation: Equation, axes: Axes, knots: Floats, block: Block
 ) -> tuple[Floats, Floats, tuple[Floats, Floats], float, float]:
-    score, information, counts = scores(fit, block)
-    hinges, working = _hinges(fit, axes, knots, block), fit.basis.apply(block)
+    score, information, counts = equation.scores(block)
+    hinges, working = _hinges(equation, axes, knots, block), equation.basis.apply(block)
     weighted = hinges * (information * counts)
     return (
         working.tdot(weighted.reshape(-1, len(block))).reshape(len(knots), 2, working.width),
@@ -100,7 +150,7 @@ def _sandwich_p(
 
 
 def _score_terms(
-    fit: Checkable,
+    equation: Equation,
     axes: Axes,
     knots: Floats,
     slopes: Floats,
@@ -109,28 +159,20 @@ def _score_terms(
     block: Block,
 ) -> tuple[Floats, Floats]:
     """Return one copy of each row's part in the bends' scores, as (axes, 2, rows), and counts."""
-    score, information, counts = scores(fit, block)
-    hinges = _hinges(fit, axes, knots, block)
-    hinges -= fit.basis.apply(block).dot(slopes.reshape(2 * len(knots), -1)).reshape(hinges.shape)
+    score, information, counts = equation.scores(block)
+    hinges = _hinges(equation, axes, knots, block)
+    hinges -= (
+        equation.basis.apply(block).dot(slopes.reshape(2 * len(knots), -1)).reshape(hinges.shape)
+    )
     hinges = roots.transpose(0, 2, 1) @ hinges
     left = score - information * (bends[:, None] @ hinges)
     return hinges * left, counts
 
 
-def _describe(fit: Checkable, axes: Axes, axis: int, effect: float) -> Finding:
-    if isinstance(fit, LogitFit):
-        size = f"a bend would move the log odds by about {number(effect, 2)}"
-    else:
-        size = f"a bend would explain {effect**2:.0%} of the variance that is left"
-    if axis == len(axes.names):
-        advice = "Try interactions between the strongest terms"
-        advice += "." if isinstance(fit, LogitFit) else ", or transform the response, as by log()."
-        return Finding("curvature", f"Residuals curve along the fitted values: {size}.", advice)
-    name = axes.names[axis]
+def _advice(design: Design, axes: Axes, name: str) -> str:
     sources = {expr.text: expr.source for expr in axes.exprs}
-    advice = "Pass that column on its own, in poly() or ns()."
-    if name in sources:
-        advice = f"Try ns({sources[name]}, df = 4), or another transform."
-        if any(v.expr == Name(name) for v in fit.design.variables):
-            advice = f"Try poly({sources[name]}, 2) or ns({sources[name]}, df = 4)."
-    return Finding("curvature", f"Residuals curve along {name!r}: {size}.", advice, (name,))
+    if name not in sources:
+        return "Pass that column on its own, in poly() or ns()."
+    if any(variable.expr == Name(name) for variable in design.variables):
+        return f"Try poly({sources[name]}, 2) or ns({sources[name]}, df = 4)."
+    return f"Try ns({sources[name]}, df = 4), or another transform."

@@ -1,8 +1,8 @@
 """Average marginal effects, with standard errors by the delta method.
 
 An effect is a difference between two average predictions, made with one input changed in every
-row: to each level of a factor, or by a small step up and down. So transforms and interactions
-need no rules of their own.
+row: to each level of a factor, from 0 to 1, or by a small step up and down. So transforms and
+interactions need no rules of their own.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.arrays import Bools, Floats
 from betahat.design import Block, Design, Rows
 from betahat.design.block import times
 from betahat.design.learning import levels_of
@@ -81,7 +81,7 @@ class MarginalEffects(Displayed):
 
 
 class _Change(NamedTuple):
-    """One column to change: a number by a step, or a factor to each of `levels`."""
+    """One column to change: a number by a step, or anything to each of `levels`."""
 
     term: str
     column: str
@@ -102,8 +102,9 @@ def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
     """Average, over the training rows, how much each variable changes the prediction.
 
     A number's effect is the slope, through every transform and interaction that it enters. A
-    factor's is the change from its baseline to each level. For `logit` and `multinomial`, effects
-    are changes in probability.
+    factor's is the change from its baseline to each level, and that of a number which takes only 0
+    and 1 is the change from 0 to 1. For `logit` and `multinomial`, effects are changes in
+    probability.
 
     Parameters
     ----------
@@ -167,7 +168,7 @@ def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
         vcov=vcov,
         test_df=fit.test_df,
         errors=fit.errors,
-        notes=tuple(notes),
+        notes=(*notes, *fit.caveats),
     )
 
 
@@ -198,12 +199,15 @@ def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
     """Return `holding_factors` of the design, and the changes to make."""
     design = rows.design
     inputs = [columns_of(variable.expr) for variable in design.variables]
-    # Text that several variables read, or that becomes a number, has to be changed at its source.
+    binary = _binary_columns(rows)
+    discrete = {name for name in design.inputs if design.fields[name].kind in ("text", "boolean")}
+    discrete |= {name for name, marks in binary.items() if marks.all()}
+    # Levels that several variables read, or that become a number, are changed at their source.
     shared = {
         name
         for variable, names in zip(design.variables, inputs, strict=True)
         for name in names
-        if design.fields[name].kind in ("text", "boolean")
+        if name in discrete
         and (variable.levels is None or sum(name in other for other in inputs) > 1)
     }
     factors = [
@@ -213,20 +217,44 @@ def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
     ]
     holding, held = holding_factors(design, factors)
     sloped = {name for v in holding.variables if v.levels is None for name in columns_of(v.expr)}
+
+    def at_source(name: str) -> list[_Change]:
+        if design.fields[name].kind in ("text", "boolean"):
+            return [_Change(name, name, (name,), _levels(rows, name))]
+        return _number_changes(design, name, binary.get(name))
+
     changes: dict[str, list[_Change]] = {}
     for variable in holding.variables:
         for name in (name for name in columns_of(variable.expr) if name not in changes):
             if name in held:
                 own = held[name]
                 names = columns_of(own.expr)
+                changes |= {source: at_source(source) for source in names if source in shared}
                 # The switch of a hinge is no effect of its own beside the slope.
-                if own in factors or sloped.isdisjoint(names):
+                if own in factors or (sloped.isdisjoint(names) and not shared.issuperset(names)):
                     changes[name] = [_Change(own.expr.text, name, names, own.levels or ())]
-            elif name in shared:
-                changes[name] = [_Change(name, name, (name,), _levels(rows, name))]
-            elif variable.levels is None:
-                changes[name] = _slopes(design, name)
+            elif name in shared or variable.levels is None:
+                changes[name] = at_source(name)
     return holding, held, [change for own in changes.values() for change in own if change.contrasts]
+
+
+def _binary_columns(rows: Rows) -> dict[str, Bools]:
+    """For the numbers whose range spans 0 and 1, mark each column that takes no other value."""
+    design = rows.design
+    names = []
+    for name in design.inputs:
+        field = design.fields[name]
+        if field.kind == "number" and name in design.census.ranges:
+            low, high = design.census.ranges[name]
+            if (low, high) == (0, 1) or (field.width and low <= 0 and high >= 1):
+                names.append(name)
+
+    def count_others(batch: Batch) -> tuple[Floats, ...]:
+        columns = (np.asarray(batch.columns[name]).reshape(len(batch), -1) for name in names)
+        return tuple(((column != 0) & (column != 1)).sum(axis=0) for column in columns)
+
+    others = rows.reduce_batches(count_others) if names else ()
+    return {name: count == 0 for name, count in zip(names, others, strict=True)}
 
 
 def _levels(rows: Rows, name: str) -> tuple[Label, ...]:
@@ -236,7 +264,7 @@ def _levels(rows: Rows, name: str) -> tuple[Label, ...]:
     return levels_of(rows, name)
 
 
-def _slopes(design: Design, name: str) -> list[_Change]:
+def _number_changes(design: Design, name: str, binary: Bools | None) -> list[_Change]:
     low, high = design.census.ranges[name]
     spread = (high - low) or abs(high) or 1.0
     calls = (part for v in design.variables for part in walk(v.expr) if isinstance(part, Call))
@@ -244,9 +272,13 @@ def _slopes(design: Design, name: str) -> list[_Change]:
     if any(call.function in _SHARP and name in columns_of(call) for call in calls):
         least = 0.0 if low > 0 else min(spread, 1.0)
     whole = _Change(name, name, (name,), spread=spread, least=least)
+    changes = [whole]
     if width := design.fields[name].width:
-        return [whole._replace(term=f"{name}[{k + 1}]", place=k) for k in range(width)]
-    return [whole]
+        changes = [whole._replace(term=f"{name}[{k + 1}]", place=k) for k in range(width)]
+    if binary is not None:
+        for place in np.flatnonzero(binary):
+            changes[place] = changes[place]._replace(levels=(0, 1))
+    return changes
 
 
 def _changes(
@@ -263,16 +295,18 @@ def _changes(
     for name, variable in held.items():
         columns[name] = Labels(variable.values(block.batch, design.state), variable.levels or ())
 
-    def at(name: str, values: Column, weights: Floats) -> Floats:
+    def at(name: str, values: Column, weights: Floats, through: Design = design) -> Floats:
         batch = Batch({**columns, name: values}, block.batch.rows)
-        return _totals(fit, design.encode(batch, response=False), weights)
+        return _totals(fit, through.encode(batch, response=False), weights)
 
     sums = []
     for change in changes:
         name = change.column
         if change.levels:
-            zeros = np.zeros(len(block), np.intp)
-            base, *rest = (at(name, Labels(zeros, [level]), mass) for level in change.levels)
+            # A change of level at the source must reach the conditions that read it.
+            through = design if name in held else fit.design
+            filled = (_filled(columns[name], change.place, level) for level in change.levels)
+            base, *rest = (at(name, values, mass, through) for values in filled)
             sums += [totals - base for totals in rest]
             continue
         below, above, distance = _stepped(change, np.asarray(columns[name], np.float64))
@@ -284,6 +318,15 @@ def _changes(
                 "Shift it inside the function, or use log1p()."
             ) from error
     return np.array(sums), float(mass.sum())
+
+
+def _filled(column: Column, place: int | None, level: Label) -> Column:
+    """Return a column, or one place of a 2-D array, with the same value in every row."""
+    if isinstance(column, Labels):
+        return Labels(np.zeros(len(column), np.intp), [level])
+    filled = column.copy()
+    filled[np.s_[:] if place is None else np.s_[:, place]] = level
+    return filled
 
 
 def _stepped(change: _Change, column: Floats) -> tuple[Floats, Floats, Floats]:

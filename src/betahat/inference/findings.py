@@ -1,5 +1,6 @@
 """What `check` reports, and the standard of evidence that its tests share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 # The chance that one kind of test raises a false alarm, however many columns or rows it looks at.
-ALPHA = 0.005
+# A fit faces at most six kinds, which keeps the chance of any false alarm under 2%.
+ALPHA = 0.003
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,13 @@ class Checks(Displayed):
 
     def summary(self) -> Summary:
         """Describe the findings as `print` shows them."""
-        facts = [("Found", _in_words(self.kinds) or "nothing of concern")]
+        facts = [("Looked at", _in_words(self.checked) or "nothing")]
+        if self.checked:
+            facts.append(("Found", _in_words(self.kinds) or "nothing of concern in these"))
         return Summary(
             f"Checks: {self.formula}", facts, notes=[*map(str, self.findings), *self.notes]
         )
 
 
-def _in_words(kinds: list[str]) -> str:
+def _in_words(kinds: Sequence[str]) -> str:
     return ", ".join(kind.replace("_", " ") for kind in kinds)

@@ -1,6 +1,6 @@
 """The checks that look at residuals: unequal variance, outliers and influential rows.
 
-A sample places the knots and sets a resistant scale. The tests themselves use every row.
+A sample cuts the axes into thirds and sets a resistant scale. The tests themselves use every row.
 """
 
 from dataclasses import dataclass
@@ -14,35 +14,33 @@ from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.display import number
 from betahat.errors import counted
-from betahat.inference.curvature import curvature
+from betahat.inference.curvature import bend_sizes, curvature_findings
 from betahat.inference.findings import ALPHA, Finding
+from betahat.inference.heavy_tails import Tails, fit_tails
+from betahat.inference.levene import CAPPED_AT, levene
 from betahat.inference.residual_terms import (
-    MOST_AXES,
+    FEWEST_DF,
+    SAMPLE_ROWS,
     Axes,
     Checkable,
+    Equation,
+    Response,
     influence,
-    scores,
     totals_by_cluster,
     weighted_quantiles,
 )
+from betahat.inference.serial_correlation import serial_correlation
 from betahat.levels import label_text
 from betahat.models.coefficients import critical_value, two_sided_p
-from betahat.models.fit import Fit
 from betahat.models.log_odds.logistic import LogitFit
 from betahat.models.regression.least_squares import LeastSquaresFit
 from betahat.models.regression.robust_regression import RobustFit
 from betahat.sources.batch import row_name
 
-_SAMPLE_ROWS = 10_000
-_FEWEST_DF = 5
 # The resistant scale comes from this quantile of the residuals' sizes, as if from half the rows.
 _RESISTANT_SHARE = 0.8
 _RESISTANT_EFFICIENCY = 0.5
 _LEAST_OUTLIER = 2.5
-# The standard deviation, across groups, of the residuals' mean size, over the overall mean.
-_LARGE_SPREAD = 0.15
-_CAPPED_AT = 4.0
-_SMALLEST_GROUP = 8
 _LARGE_DISPERSION = 1.5
 _MOST_KEPT, _MOST_NAMED = 100, 5
 
@@ -68,9 +66,9 @@ class _Worst:
         if not self.count:
             return []
         rows = tuple(self.rows.tolist())
-        named = ", ".join(map(row_name, rows[:_MOST_NAMED])) + " and others" * bool(
-            rows[_MOST_NAMED:]
-        )
+        named = ", ".join(map(row_name, rows[:_MOST_NAMED]))
+        if len(rows) > _MOST_NAMED:
+            named += " and others"
         return [
             Finding(kind, f"Found {counted(self.count, 'row')} {what}: {named}.", advice, rows=rows)
         ]
@@ -79,75 +77,97 @@ class _Worst:
 class _Seen(NamedTuple):
     outliers: _Worst
     influential: _Worst
+    n_in_tails: float  # too far out for normal errors, but not for the tails that were fitted
     # For each axis and factor: the rows, the sum of the residuals' sizes and its square, by group.
     groups: tuple[Floats, ...]
     pearson: float
 
 
-def residual_checks(fit: Fit, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
+def residual_checks(fit: Checkable, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
     """Return the findings of each kind that applies, adding to `notes` what was passed over."""
-    if not isinstance(fit, Checkable):
-        return {}
     exact = isinstance(fit, LeastSquaresFit) and fit.rss <= 1e-20 * fit.tss
-    if fit.df_residual < _FEWEST_DF or exact or not fit.rank:
+    if fit.df_residual < FEWEST_DF or exact or not fit.rank:
         notes.append("The residuals are too few, or too near zero, to be checked.")
         return {}
-    axes = Axes.of(fit.design)
-    if len(axes.names) == MOST_AXES:
-        notes.append(f"Residuals were examined along the first {MOST_AXES} predictors only.")
+    equation, axes, response = Equation.of(fit), Axes.of(fit.design, notes), Response.of(rows)
     rows = rows.holding(8 * (len(axes.names) + 1))
-    knots, cuts, scale = _landmarks(fit, rows, axes)
-    seen = rows.reduce(partial(_look, fit, axes, cuts, scale))
+    cuts, scale, tails = _landmarks(fit, rows, axes)
+    seen = rows.reduce(partial(_look, fit, axes, cuts, scale, tails))
+    binomial = isinstance(fit, LogitFit)
     found: dict[str, list[Finding]] = {}
     if scale and np.isfinite(fit.unscaled).all():
-        found["curvature"] = curvature(fit, rows, axes, knots)
-    if not isinstance(fit, LogitFit):
-        found["unequal_variance"] = _unequal_variance(fit, rows, axes, seen.groups, scale)
-    elif fit.design.roles.trials:
+        bends = bend_sizes(equation, rows, axes, ALPHA)
+        found["curvature"] = curvature_findings(
+            fit.design, axes, bends, response, log_odds=binomial
+        )
+    if not response.events:
+        found["unequal_variance"] = _unequal_variance(fit, rows, axes, seen.groups, scale, response)
+    elif isinstance(fit, LogitFit) and fit.design.roles.trials:
         found["unequal_variance"] = _overdispersion(fit, seen.pearson)
 
-    advice = {
-        "ols": "If there are none, compare with robust, or transform the response.",
-        "logit": "If there are none, a term may be missing.",
-        "robust": "The fit already gives such rows little weight.",
-    }[fit.model]
-    found["outliers"] = seen.outliers.finding(
-        "outliers", "far from the fit", f"Look for recording errors. {advice}"
-    )
+    # By least squares, every event of a rare outcome is far from the fit.
+    if binomial or not response.events:
+        advice = _outlier_advice(fit, response, tails, seen.outliers.sizes.max(initial=0))
+        found["outliers"] = seen.outliers.finding("outliers", "far from the fit", advice)
+        if seen.n_in_tails:
+            notes.append(
+                "The residuals have heavier tails than the normal, so prediction intervals at high "
+                "levels are too narrow. Rows that such tails explain are not counted as outliers."
+            )
+    elif fit.errors == "classical":
+        notes.append(
+            "The response takes two values, so its variance changes with its mean, which these "
+            "standard errors ignore. Use ols with vcov='HC3', or logit."
+        )
     largest = number(seen.influential.sizes.max(initial=0), 2)
     found["influential_rows"] = seen.influential.finding(
         "influential_rows",
         f"pulling the estimates away from what the rest imply (Cook's distance up to {largest})",
-        "Look for recording errors, and compare a fit without such rows.",
+        "Look at their values, and compare a fit without such rows.",
     )
+    if scale:
+        found |= serial_correlation(equation, rows, axes, notes)
     return found
 
 
-def _landmarks(fit: Checkable, rows: Rows, axes: Axes) -> tuple[Floats, Floats, float]:
-    """Return each axis's knots, its cuts into thirds, and the standardised residuals' scale."""
+def _outlier_advice(fit: Checkable, response: Response, tails: Tails, largest: float) -> str:
+    if response.events:
+        return "The model all but rules out their outcomes, so a term may be missing."
+    cause = "Look for recording errors." if largest > tails.farthest else "Heavy tails may be why."
+    if isinstance(fit, RobustFit):
+        return f"{cause} The fit already gives such rows little weight."
+    return f"{cause} Compare with robust, or transform the response."
+
+
+def _landmarks(fit: Checkable, rows: Rows, axes: Axes) -> tuple[Floats, float, Tails]:
+    """Return each axis's cuts into thirds, and the standardised residuals' scale and tails."""
+    if isinstance(fit, LogitFit):
+        return np.empty((0, 2)), 1.0, Tails()
+    equation = Equation.of(fit)
 
     def gather(block: Block) -> list[Floats]:
-        _, information, counts = scores(fit, block)
-        sizes = np.abs(influence(fit, block)[1])
-        return [np.vstack([sizes, counts, information * counts, axes.values(fit, block)])]
+        sizes, counts = np.abs(influence(fit, block)[1]), equation.scores(block).counts
+        return [np.vstack([sizes, counts, axes.values(equation, block)])]
 
-    sizes, counts, weights, *values = np.hstack(rows.sample(_SAMPLE_ROWS).reduce(gather))
-    knots, cuts = np.tile([-np.inf, np.inf], (len(values), 1)), np.empty((len(values), 2))
+    sizes, counts, *values = np.hstack(rows.sample(SAMPLE_ROWS).reduce(gather))
+    cuts = np.empty((len(values), 2))
     for axis, own in enumerate(values):
-        inside = (own > own.min()) & (own < own.max())
-        cuts[axis] = own.min()
-        if inside.any():
-            knots[axis] = weighted_quantiles(own[inside], weights[inside], [1 / 3, 2 / 3])
-            cuts[axis] = weighted_quantiles(own, counts, [1 / 3, 2 / 3])
+        varied = ((own > own.min()) & (own < own.max())).any()
+        cuts[axis] = weighted_quantiles(own, counts, [1 / 3, 2 / 3]) if varied else own.min()
     known = ~np.isnan(sizes)
-    if isinstance(fit, LogitFit) or not known.any():
-        return knots, cuts, float(weights.any())
-    typical = weighted_quantiles(sizes[known], counts[known], [_RESISTANT_SHARE])[0]
-    scale = typical / critical_value(_RESISTANT_SHARE, np.inf)
-    return knots, cuts, float(scale) if np.isfinite(scale) else 0.0
+    sizes, counts = sizes[known], counts[known]
+    typical = weighted_quantiles(sizes, counts, [_RESISTANT_SHARE])[0] if known.any() else 0.0
+    scale = float(typical / critical_value(_RESISTANT_SHARE, np.inf))
+    if not 0 < scale < np.inf:
+        return cuts, 0.0, Tails()
+    # The sample's counts stand for all rows, but it holds only its own share of the evidence.
+    evidence = counts * min(1.0, SAMPLE_ROWS / counts.sum())
+    return cuts, scale, fit_tails(sizes, evidence, scale, _normal_limit(fit, scale), _alpha(fit))
 
 
-def _look(fit: Checkable, axes: Axes, cuts: Floats, scale: float, block: Block) -> _Seen:
+def _look(
+    fit: Checkable, axes: Axes, cuts: Floats, scale: float, tails: Tails, block: Block
+) -> _Seen:
     hat, standard, student, cooks = influence(fit, block)
     sizes, student = np.abs(standard), np.abs(student)
     counts = np.ones(len(block)) if block.counts is None else block.counts
@@ -158,12 +178,14 @@ def _look(fit: Checkable, axes: Axes, cuts: Floats, scale: float, block: Block) 
     def worst(marked: Bools, by: Floats) -> _Worst:
         return _Worst.of(float(counts @ marked), block.batch.row_numbers()[marked], by[marked])
 
-    marked = worst(_outlying(fit, sizes, student, scale), sizes), worst(swaying, cooks)
+    outlying = _outlying(fit, sizes, student, scale)
+    in_tails = outlying & (sizes < tails.reach)
+    marked = worst(outlying & ~in_tails, sizes), worst(swaying, cooks), float(counts @ in_tails)
     if isinstance(fit, LogitFit):
         with np.errstate(over="ignore"):
             return _Seen(*marked, (), float(counts @ fit.both_residuals(block).pearson ** 2))
     moments = _moments(block, sizes, scale)
-    values, design = axes.values(fit, block), fit.design
+    values, design = axes.values(Equation.of(fit), block), fit.design
     groups = [(codes, 3) for codes in np.add(values > cuts[:, :1], values > cuts[:, 1:], dtype=int)]
     groups += [
         (v.values(block.batch, design.state), len(v.levels)) for v in design.variables if v.levels
@@ -177,7 +199,7 @@ def _look(fit: Checkable, axes: Axes, cuts: Floats, scale: float, block: Block) 
 def _moments(block: Block, sizes: Floats, scale: float) -> Floats:
     """Return the zeroth, first and second powers of the residuals' sizes, times the counts."""
     known = ~np.isnan(sizes)
-    capped = np.minimum(np.where(known, sizes, 0.0), _CAPPED_AT * scale)
+    capped = np.minimum(np.where(known, sizes, 0.0), CAPPED_AT * scale)
     powers = np.array([known, capped, capped**2])
     return powers if block.counts is None else powers * block.counts
 
@@ -207,21 +229,35 @@ def _disagrees(fit: Checkable, student: Floats, hat: Floats) -> Bools:
     return np.asarray(two_sided_p(student, df) < ALPHA * hat / fit.rank)
 
 
+def _alpha(fit: Checkable) -> float:
+    """Return one row's share of the false alarms, in each of the two tests for outliers."""
+    return ALPHA / 2 / fit.nobs
+
+
+def _normal_limit(fit: Checkable, scale: float) -> float:
+    """Return the size of standardised residual that normal errors of this scale do not reach."""
+    return max(-float(special.stdtrit(_resistant_df(fit), _alpha(fit) / 2)) * scale, _LEAST_OUTLIER)
+
+
 def _outlying(fit: Checkable, sizes: Floats, student: Floats, scale: float) -> Bools:
-    alpha = ALPHA / 2 / fit.nobs
+    alpha = _alpha(fit)
     if isinstance(fit, LogitFit):
         # Chernoff's bound, since the residuals of a few trials are far from normal.
         return np.asarray(sizes**2 > -2 * np.log(alpha))
     # Several outliers hide each other by swelling sigma, but not the resistant scale.
-    limit = -special.stdtrit(_resistant_df(fit), alpha / 2) * scale
-    outlying = sizes > max(limit, _LEAST_OUTLIER)
+    outlying = sizes > _normal_limit(fit, scale)
     if isinstance(fit, LeastSquaresFit):
         outlying |= student > -special.stdtrit(fit.df_residual - 1, alpha / 2)
     return np.asarray(outlying)
 
 
 def _unequal_variance(
-    fit: Checkable, rows: Rows, axes: Axes, groups: tuple[Floats, ...], scale: float
+    fit: Checkable,
+    rows: Rows,
+    axes: Axes,
+    groups: tuple[Floats, ...],
+    scale: float,
+    response: Response,
 ) -> list[Finding]:
     """Compare the residuals' mean size across groups, as Levene's test does, and name the worst."""
     factors = [variable for variable in fit.design.variables if variable.levels]
@@ -232,31 +268,21 @@ def _unequal_variance(
     swelling, df_clusters = _design_effect(fit, rows, scale)
     found = []
     for name, own_labels, sums in zip(names, labels, groups, strict=True):
-        kept = np.flatnonzero(sums[0] >= _SMALLEST_GROUP)
-        sizes, totals, squares = sums[:, kept]
-        if len(kept) < 2 or not totals.any():
-            continue
-        means, mean = totals / sizes, totals.sum() / sizes.sum()
-        df, df_within = len(kept) - 1, sizes.sum() - len(kept)
-        between = sizes @ (means - mean) ** 2
-        within = max((squares - totals * means).sum() / df_within, 1e-12 * mean**2)
-        effect = np.sqrt(max(between - df * within, 0) / sizes.sum()) / mean
-        p = special.fdtrc(df, min(df_within, df_clusters), between / df / within / swelling)
-        if p < ALPHA / len(groups) and effect >= _LARGE_SPREAD:
-            wide, narrow = (own_labels[kept[place]] for place in (means.argmax(), means.argmin()))
-            ratio = means.max() / max(means.min(), 1e-3 * mean)
+        if spread := levene(sums, ALPHA / len(groups), swelling, df_clusters):
             # A column is a more useful name than the fitted values, unless it says much less.
-            found.append((effect * (1 if name else 0.8), name, ratio, wide, narrow))
+            found.append((spread.effect * (1 if name else 0.8), name, spread, own_labels))
     if not found:
         return []
-    _, name, ratio, wide, narrow = max(found, key=lambda item: item[0])
+    _, name, spread, own_labels = max(found, key=lambda item: item[0])
     message = (
-        f"The variance is unequal: residuals are {number(ratio, 2)} times as large where "
-        f"{repr(name) if name else 'the fitted value'} is {wide} as where it is {narrow}."
+        f"The variance is unequal: residuals are {number(spread.ratio, 2)} times as large where "
+        f"{repr(name) if name else 'the fitted value'} is {own_labels[spread.widest]} as where it "
+        f"is {own_labels[spread.narrowest]}."
     )
-    advice = "Try vcov='HC3' for the standard errors, weights, or a log of the response."
+    or_log = ", or a log of the response" if response.can_log else ""
+    advice = f"Try vcov='HC3' for the standard errors, or weights{or_log}."
     if isinstance(fit, RobustFit):
-        advice = "The standard errors assume otherwise. Try bootstrap, or a log of the response."
+        advice = f"The standard errors assume otherwise. Try bootstrap{or_log}."
     elif fit.errors != "classical":
         advice = "The standard errors allow for it, but prediction intervals do not. Try weights."
     return [Finding("unequal_variance", message, advice, (name,) if name else ())]

@@ -1,7 +1,9 @@
 """What the residual checks need of each row, in one form for `ols`, `logit` and `robust`."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,8 +11,9 @@ import numpy as np
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Design, Rows
 from betahat.design.block import level_sums
-from betahat.design.expressions import evaluate
+from betahat.design.expressions import State, evaluate
 from betahat.formula import Expr, Name, columns_of
+from betahat.models.basis import Basis
 from betahat.models.influence import linear_influence
 from betahat.models.log_odds.logistic import LogitFit
 from betahat.models.regression.least_squares import LeastSquaresFit
@@ -19,7 +22,11 @@ from betahat.models.sandwich import cluster_sums
 
 Checkable: TypeAlias = LeastSquaresFit | LogitFit | RobustFit
 
-MOST_AXES = 500
+SAMPLE_ROWS = 10_000
+FEWEST_DF = 5
+_MOST_AXES = 500
+# A call of log(), or a column named as log_pay and lnwage are.
+_LOGGED = re.compile(r"(?<![a-z])(log|ln)", re.IGNORECASE)
 
 
 class Scores(NamedTuple):
@@ -43,6 +50,46 @@ def scores(fit: Checkable, block: Block) -> Scores:
         return Scores(residuals * fit.row_weights(residuals), ones, counts)
     weights = ones if block.weights is None else block.weights
     return Scores(residuals * weights, weights, counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """One linear predictor and its estimating equations: all that a score test needs."""
+
+    linear: Callable[[Block], Floats]  # gives (1, rows)
+    scores: Callable[[Block], Scores]
+    basis: Basis
+    unscaled: Floats  # the inverse information of the working columns
+    df_dispersion: float | None  # None where the dispersion is known to be one
+
+    @classmethod
+    def of(cls, fit: Checkable) -> "Equation":
+        """Describe a fit of one equation."""
+        df = None if isinstance(fit, LogitFit) else fit.df_residual
+        return cls(fit.linear, partial(scores, fit), fit.basis, fit.unscaled, df)
+
+
+class Response(NamedTuple):
+    """What the response's values say about which checks and advice make sense."""
+
+    events: bool = True  # it takes two values, or counts successes in trials
+    can_log: bool = False
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Response":
+        """Look at the response, in one pass if it is a number."""
+        design = rows.design
+        if design.response.levels or design.roles.trials:
+            return cls()
+
+        def up_to_three(block: Block) -> list[float]:
+            low, high = block.y.min(), block.y.max()
+            return [low, high, *block.y[(block.y > low) & (block.y < high)][:1]]
+
+        values = set(rows.reduce(up_to_three))
+        if len(values) <= 2:
+            return cls()
+        return cls(False, min(values) > 0 and not _LOGGED.search(design.response.expr.text))
 
 
 def totals_by_cluster(rows: Rows, terms: Callable[[Block], Floats]) -> Floats:
@@ -73,9 +120,10 @@ class Axes:
 
     exprs: tuple[Expr, ...]
     names: tuple[str, ...]  # of the predictors
+    state: State
 
     @classmethod
-    def of(cls, design: Design) -> "Axes":
+    def of(cls, design: Design, notes: list[str]) -> "Axes":
         """Take each numeric input once: as the formula first uses it alone, or else as it is."""
         chosen: dict[str, Expr] = {}
         for variable in design.variables:
@@ -88,12 +136,14 @@ class Axes:
         for name, expr in chosen.items():
             width = design.fields[name].width
             names += [f"{name}[{k + 1}]" for k in range(width)] if width else [expr.text]
-        return cls(tuple(chosen.values()), tuple(names[:MOST_AXES]))
+        if len(names) > _MOST_AXES:
+            notes.append(f"Residuals were examined along the first {_MOST_AXES} predictors only.")
+        return cls(tuple(chosen.values()), tuple(names[:_MOST_AXES]), design.state)
 
-    def values(self, fit: Checkable, block: Block) -> Floats:
+    def values(self, equation: Equation, block: Block) -> Floats:
         """Return (predictors + 1, rows)."""
-        columns = (evaluate(expr, block.batch, fit.design.state) for expr in self.exprs)
-        stacked = np.vstack([*(np.asarray(column).T for column in columns), fit.linear(block)])
+        columns = (evaluate(expr, block.batch, self.state) for expr in self.exprs)
+        stacked = np.vstack([*(np.asarray(column).T for column in columns), equation.linear(block)])
         stacked[len(self.names)] = stacked[-1]
         return np.asarray(stacked[: len(self.names) + 1], np.float64)
 

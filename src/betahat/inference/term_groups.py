@@ -25,6 +25,14 @@ def related_terms(design: Design) -> list[list[Placed]]:
     return sorted((members for _, members in groups), key=lambda group: group[0].columns.start)
 
 
+def by_inputs(design: Design, items: list[Placed]) -> dict[frozenset[str], list[Placed]]:
+    """Group the terms that read exactly the same columns: `x` with `I(x^2)`, but not `x:g`."""
+    groups: dict[frozenset[str], list[Placed]] = {}
+    for item in items:
+        groups.setdefault(frozenset(inputs_of(design, item)), []).append(item)
+    return groups
+
+
 def group_columns(group: list[Placed]) -> list[int]:
     """List a group's columns in the design."""
     return [column for item in group for column in item.columns]
