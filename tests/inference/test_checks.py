@@ -258,6 +258,12 @@ def test_a_dropped_row_may_lie_outside_a_transforms_domain():
     assert "x averages -1 in 40 dropped rows" in words(checked("y ~ log(x)", data))
 
 
+def test_the_dates_of_dropped_rows_are_given_as_dates():
+    days = np.datetime64("2021-01-01") + np.arange(200)
+    y = np.where(np.arange(200) < 21, np.nan, np.random.default_rng(4).normal(size=200))
+    assert "day averages 2021-01-11 in 21" in words(checked("y ~ day", {"day": days, "y": y}))
+
+
 def test_a_shared_variance_is_asked_only_of_a_model_that_assumes_it():
     _, data = simulate("lda", 600, 0, "unequal_variance")
     assert "in '2' as in" in words(checked("y ~ x", data, "lda"))

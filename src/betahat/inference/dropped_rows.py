@@ -66,9 +66,10 @@ def dropped_rows(design: Design, table: Table) -> list[Finding]:
 
     compared = [_compare_levels(v.expr.text, own) for v, own in zip(factors, totals, strict=True)]
     for name, own in zip(numbers, moments, strict=True):
+        field, centre = design.fields[name], _middle(design, name)
         for k in range(own.shape[-1]):
-            column = f"{name}[{k + 1}]" if design.fields[name].width else name
-            compared.append(_compare_means(column, own[..., k], _middle(design, name)))
+            column = f"{name}[{k + 1}]" if field.width else name
+            compared.append(_compare_means(column, own[..., k], centre, dated=field.kind == "date"))
     differing = sorted(d for d in compared if d and d.p < ALPHA / 2 / len(compared))[:_MOST_NAMED]
     if differing:
         advice = "If the loss also depends on the outcome, as in attrition, estimates are biased."
@@ -164,7 +165,9 @@ def _compare_levels(name: str, by_level: _Totals) -> _Difference | None:
     return _Difference(float(p[worst]), name, words)
 
 
-def _compare_means(name: str, moments: Floats, centre: float) -> _Difference | None:
+def _compare_means(
+    name: str, moments: Floats, centre: float, *, dated: bool = False
+) -> _Difference | None:
     sizes = moments[:, 0]
     if sizes.min() < 2:
         return None
@@ -177,9 +180,8 @@ def _compare_means(name: str, moments: Floats, centre: float) -> _Difference | N
     # With a skewed column, the pooled error is too small in one tail and Welch's in the other.
     error = max(pooled * (1 / sizes).sum(), (variances / sizes).sum()) ** 0.5
     p = float(two_sided_p(gap / error, sizes.min() - 1)) if error else 0.0
-    before, after = means + centre
-    words = (
-        f"{name} averages {number(after, 4)} in {counted(sizes[1], 'dropped row')}, "
-        f"against {number(before, 4)}"
+    before, after = (
+        np.datetime64(round(mean), "D") if dated else number(mean, 4) for mean in means + centre
     )
+    words = f"{name} averages {after} in {counted(sizes[1], 'dropped row')}, against {before}"
     return _Difference(p, name, words)
