@@ -107,8 +107,7 @@ def residual_checks(fit: Checkable, rows: Rows, notes: list[str]) -> dict[str, l
 
     # By least squares, every event of a rare outcome is far from the fit.
     if binomial or not response.events:
-        advice = _outlier_advice(fit, response, tails, seen.outliers.sizes.max(initial=0))
-        found["outliers"] = seen.outliers.finding("outliers", "far from the fit", advice)
+        found |= _unusual_rows(fit, response, tails, seen)
         if seen.n_in_tails:
             notes.append(
                 "The residuals have heavier tails than the normal, so prediction intervals at high "
@@ -119,15 +118,24 @@ def residual_checks(fit: Checkable, rows: Rows, notes: list[str]) -> dict[str, l
             "The response takes two values, so its variance changes with its mean, which these "
             "standard errors ignore. Use ols with vcov='HC3', or logit."
         )
-    largest = number(seen.influential.sizes.max(initial=0), 2)
-    found["influential_rows"] = seen.influential.finding(
-        "influential_rows",
-        f"pulling the estimates away from what the rest imply (Cook's distance up to {largest})",
-        "Look at their values, and compare a fit without such rows.",
-    )
     if scale:
         found |= serial_correlation(equation, rows, axes, notes)
     return found
+
+
+def _unusual_rows(
+    fit: Checkable, response: Response, tails: Tails, seen: _Seen
+) -> dict[str, list[Finding]]:
+    advice = _outlier_advice(fit, response, tails, seen.outliers.sizes.max(initial=0))
+    cooks = number(seen.influential.sizes.max(initial=0), 2)
+    return {
+        "outliers": seen.outliers.finding("outliers", "far from the fit", advice),
+        "influential_rows": seen.influential.finding(
+            "influential_rows",
+            f"pulling the estimates away from what the rest imply (Cook's distance up to {cooks})",
+            "Look at their values, and compare a fit without such rows.",
+        ),
+    }
 
 
 def _outlier_advice(fit: Checkable, response: Response, tails: Tails, largest: float) -> str:
@@ -162,7 +170,7 @@ def _landmarks(fit: Checkable, rows: Rows, axes: Axes) -> tuple[Floats, float, T
         return cuts, 0.0, Tails()
     # The sample's counts stand for all rows, but it holds only its own share of the evidence.
     evidence = counts * min(1.0, SAMPLE_ROWS / counts.sum())
-    return cuts, scale, fit_tails(sizes, evidence, scale, _normal_limit(fit, scale), _alpha(fit))
+    return cuts, scale, fit_tails(sizes, evidence, scale, _limit(fit, scale), ALPHA / 2 / fit.nobs)
 
 
 def _look(
@@ -178,7 +186,7 @@ def _look(
     def worst(marked: Bools, by: Floats) -> _Worst:
         return _Worst.of(float(counts @ marked), block.batch.row_numbers()[marked], by[marked])
 
-    outlying = _outlying(fit, sizes, student, scale)
+    outlying = sizes > _limit(fit, scale)
     in_tails = outlying & (sizes < tails.reach)
     marked = worst(outlying & ~in_tails, sizes), worst(swaying, cooks), float(counts @ in_tails)
     if isinstance(fit, LogitFit):
@@ -229,26 +237,20 @@ def _disagrees(fit: Checkable, student: Floats, hat: Floats) -> Bools:
     return np.asarray(two_sided_p(student, df) < ALPHA * hat / fit.rank)
 
 
-def _alpha(fit: Checkable) -> float:
-    """Return one row's share of the false alarms, in each of the two tests for outliers."""
-    return ALPHA / 2 / fit.nobs
-
-
-def _normal_limit(fit: Checkable, scale: float) -> float:
-    """Return the size of standardised residual that normal errors of this scale do not reach."""
-    return max(-float(special.stdtrit(_resistant_df(fit), _alpha(fit) / 2)) * scale, _LEAST_OUTLIER)
-
-
-def _outlying(fit: Checkable, sizes: Floats, student: Floats, scale: float) -> Bools:
-    alpha = _alpha(fit)
+def _limit(fit: Checkable, scale: float) -> float:
+    """Return the size of standardised residual that the model's own errors do not reach."""
+    # Half of the false alarms go to each of the two tests below.
+    alpha = ALPHA / 2 / fit.nobs
     if isinstance(fit, LogitFit):
         # Chernoff's bound, since the residuals of a few trials are far from normal.
-        return np.asarray(sizes**2 > -2 * np.log(alpha))
+        return float(np.sqrt(-2 * np.log(alpha)))
     # Several outliers hide each other by swelling sigma, but not the resistant scale.
-    outlying = sizes > _normal_limit(fit, scale)
+    limit = max(-special.stdtrit(_resistant_df(fit), alpha / 2) * scale, _LEAST_OUTLIER)
     if isinstance(fit, LeastSquaresFit):
-        outlying |= student > -special.stdtrit(fit.df_residual - 1, alpha / 2)
-    return np.asarray(outlying)
+        # Where the studentised residual becomes significant.
+        df, t = fit.df_residual, -special.stdtrit(fit.df_residual - 1, alpha / 2)
+        limit = min(limit, t * np.sqrt(df / (df - 1 + t**2)))
+    return float(limit)
 
 
 def _unequal_variance(
