@@ -95,7 +95,7 @@ def test_a_child_forked_during_another_fit_gets_the_same_answer(data):
 
 @pytest.mark.parametrize("model", ["ols", "logit"])
 def test_a_fit_does_not_copy_the_frame(model, monkeypatch):
-    monkeypatch.setattr("betahat.engine.passes.worker_count", lambda: 1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     rng = np.random.default_rng(1)
     data = {f"x{j}": rng.normal(size=1_000_000) for j in range(20)}
     data["y"] = (data["x0"] > rng.logistic(size=1_000_000)) * 1.0

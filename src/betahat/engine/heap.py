@@ -61,6 +61,16 @@ def _glibc() -> Any:
     return ctypes.CDLL(None) if is_glibc and hasattr(ctypes.CDLL(None), "mallopt") else None
 
 
+def _after_fork() -> None:
+    """Replace the lock, which a thread that the child lacks may have held."""
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def _set_thresholds(trim: int, mmap: int) -> None:
     _glibc().mallopt(_TRIM_THRESHOLD, trim)
     _glibc().mallopt(_MMAP_THRESHOLD, mmap)

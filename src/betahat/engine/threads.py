@@ -1,34 +1,21 @@
-"""The worker threads, and holding BLAS to one thread while they run."""
+"""Holding BLAS to one thread while the workers run."""
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from betahat.engine.heap import widen_heap
+from betahat.sources.workers import in_parallel
 
 T = TypeVar("T")
 
-_THREAD_NAME = "betahat"
 _lock = threading.Lock()
 _holders = 0
-_blas_threads: list[int] = []
-
-
-def worker_count() -> int:
-    """Return the number of cores that this process may use."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    widen_heap()
-    return ThreadPoolExecutor(worker_count(), _THREAD_NAME)
+# The limits that the first holder found, of libraries whose limit may be for the whole process.
+_shared_limits: dict[Any, int] = {}
 
 
 @cache
@@ -39,9 +26,9 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-def _set_blas_threads(counts: list[int]) -> None:
-    for library, count in zip(_blas_libraries(), counts, strict=True):
-        library.set_num_threads(count)
+def _set_limits(limits: dict[Any, int]) -> None:
+    for library, limit in limits.items():
+        library.set_num_threads(limit)
         # threadpoolctl heeds only the first thread to set a limit, until that thread lets go.
         if let_go := getattr(library, "clear_controlling_thread", None):
             let_go()
@@ -49,30 +36,42 @@ def _set_blas_threads(counts: list[int]) -> None:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Keep BLAS's own threads from competing with ours. The last holder to leave restores them."""
+    """Keep BLAS's own threads from competing with ours.
+
+    Some builds have one limit for the process, which the last holder to leave restores. Others,
+    such as those on OpenMP, have one for each thread, which each holder restores for itself.
+    """
     global _holders
+    libraries = _blas_libraries()
     with _lock:
-        if not _holders:
-            _blas_threads[:] = [library.get_num_threads() for library in _blas_libraries()]
-            _set_blas_threads([1] * len(_blas_threads))
+        found = {library: n for library in libraries if (n := library.get_num_threads()) != 1}
+        if _holders:
+            for library in found:  # the first holder's limit did not reach this thread
+                _shared_limits.pop(library, None)
+        else:
+            _shared_limits.update(found)
+        _set_limits(dict.fromkeys(found, 1))
         _holders += 1
     try:
         yield
     finally:
         with _lock:
             _holders -= 1
+            _set_limits({each: n for each, n in found.items() if each not in _shared_limits})
             if not _holders:
-                _set_blas_threads(_blas_threads)
+                _restore_shared_limits()
+
+
+def _restore_shared_limits() -> None:
+    _set_limits(_shared_limits)
+    _shared_limits.clear()
 
 
 def _after_fork() -> None:
-    """Forget the parent's threads, which do not exist in the child."""
+    """Forget the parent's holders, whose threads do not exist in the child."""
     global _lock, _holders
-    _lock = threading.Lock()
-    _pool.cache_clear()
-    if _holders:
-        _holders = 0
-        _set_blas_threads(_blas_threads)
+    _lock, _holders = threading.Lock(), 0
+    _restore_shared_limits()
 
 
 if hasattr(os, "register_at_fork"):
@@ -80,19 +79,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def run_in_order(tasks: Iterable[Callable[[], T]], in_flight: int) -> Iterator[T]:
-    """Run tasks on the workers, at most `in_flight` at a time, and yield results in order."""
-    if threading.current_thread().name.startswith(_THREAD_NAME):
-        # A worker that waited for other workers could wait for ever.
-        yield from (task() for task in tasks)
-        return
-    pending: deque[Future[T]] = deque()
+    """Run tasks as `in_parallel` does, with BLAS on one thread in each worker."""
+    widen_heap()
     with single_threaded_blas():
-        try:
-            for task in tasks:
-                pending.append(_pool().submit(task))
-                if len(pending) >= in_flight:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            wait([future for future in pending if not future.cancel()])
+        yield from in_parallel((partial(_with_one_blas_thread, task) for task in tasks), in_flight)
+
+
+def _with_one_blas_thread(task: Callable[[], T]) -> T:
+    with single_threaded_blas():
+        return task()

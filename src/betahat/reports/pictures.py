@@ -2,6 +2,8 @@
 
 import base64
 import io
+import os
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +19,16 @@ from betahat.errors import BetahatError
 
 _SIZE = (5.2, 4.0)
 _MOST_VECTOR_POINTS = 150
+
+# Matplotlib's settings belong to the whole process, so threads that each changed them and put them
+# back would leave one another's behind. A fork waits too, so that its child has the user's.
+_settings_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_settings_lock.acquire,
+        after_in_parent=_settings_lock.release,
+        after_in_child=_settings_lock.release,
+    )
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,7 @@ class Gallery:
 
     @contextmanager
     def _drawing(self, count: int, size: tuple[float, float]) -> Iterator[list[Axes]]:
-        with matplotlib.rc_context(), warnings.catch_warnings():
+        with _settings_lock, matplotlib.rc_context(), warnings.catch_warnings():
             matplotlib.rcdefaults()
             # Text stays text, so the browser draws the letters that Matplotlib's font lacks.
             matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "betahat"})

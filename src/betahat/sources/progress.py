@@ -18,8 +18,7 @@ def track(items: Iterable[T], total: int | None, description: str) -> Iterator[T
 
     Only the outermost of nested or concurrent loops shows one.
     """
-    on_terminal = sys.stderr is not None and not sys.stderr.closed and sys.stderr.isatty()
-    if not on_terminal or not _bar_in_use.acquire(blocking=False):
+    if not _on_terminal() or not _bar_in_use.acquire(blocking=False):
         yield from items
         return
     try:
@@ -31,6 +30,13 @@ def track(items: Iterable[T], total: int | None, description: str) -> Iterator[T
                 yield from _with_bar(remaining, done, total, description)
     finally:
         _bar_in_use.release()
+
+
+def _on_terminal() -> bool:
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, OSError, ValueError):  # it is absent, closed, or a logger's stand-in
+        return False
 
 
 def _with_bar(items: Iterator[T], done: int, total: int | None, description: str) -> Iterator[T]:

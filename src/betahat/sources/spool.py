@@ -1,5 +1,6 @@
 """Keeping rows for later passes: in memory while they are few, then in a temporary file."""
 
+import os
 import pickle
 import threading
 import weakref
@@ -58,13 +59,22 @@ class Scratch:
         return start, len(data)
 
     def read(self, offset: int, size: int) -> Array:
-        """Read up to `size` bytes, from any thread."""
+        """Read up to `size` bytes, from any thread or forked process."""
         data = np.empty(max(min(size, self.size - offset), 0), np.uint8)
+        filled = 0
+        while filled < len(data):
+            if not (count := self._read_into(data.data[filled:], offset + filled)):
+                raise DataError("A temporary file could not be read back. Check the disk.")
+            filled += count
+        return data
+
+    def _read_into(self, buffer: memoryview, offset: int) -> int:
+        # Forked processes share the file's position, so it is used only where none can fork.
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), [buffer], offset)
         with self._lock:
             self._file.seek(offset)
-            if self._file.readinto(data.data) != len(data):
-                raise DataError("A temporary file could not be read back. Check the disk.")
-        return data
+            return self._file.readinto(buffer)
 
 
 def _no_room(error: OSError) -> DataError:
