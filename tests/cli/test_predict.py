@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -142,3 +143,86 @@ def test_other_mistakes_are_refused(shell):
 def test_rows_that_do_not_pair_up_are_refused(n_values):
     with pytest.raises(bh.BetahatError, match="changed"):
         list(side_by_side([pa.record_batch({"x": [1, 2, 3]})], iter([range(n_values)])))
+
+
+@pytest.mark.parametrize("flags", ["", "-o o.csv", "-o o.parquet"])
+def test_scoring_no_row_fails_and_says_why(shell, flags):
+    outcome = shell(f"predict m.json - {flags}", "x,g,id\n,a,1\n,,2\n")
+    assert "'x' is missing in 2 rows; 'g' is missing in 1 row" in outcome.refusal
+    assert "Warning" not in outcome.err
+    assert os.listdir() == ["m.json"]
+
+
+def test_scoring_only_new_levels_fails(shell):
+    refusal = shell("predict m.json - --unseen missing", "x,g\n2,c\n3,d\n").refusal
+    assert "2 rows had a new level of 'g'" in refusal
+
+
+@pytest.mark.parametrize(
+    ("cells", "kept"),
+    [
+        (["2.10", "2.1"], None),
+        (["1", "NA"], None),
+        (["3", "3.0"], None),
+        (["$5", "6%"], None),
+        (["0.1234567890123456789", "1"], None),
+        (["3.0", "-0.25"], [3, -0.25]),
+        (["1e-05", ""], [1e-5, None]),
+    ],
+)
+def test_an_unused_column_becomes_numbers_only_if_nothing_is_lost(shell, cells, kept):
+    shell("predict m.json - -o o.parquet", "x,g,u\n2.50,a,{}\nNA,b,{}\n".format(*cells))
+    found = pl.read_parquet("o.parquet")
+    assert (found["x"].to_list(), found["u"].to_list()) == ([2.5, None], kept or cells)
+
+
+def test_unused_periods_and_categories_stay_so(shell):
+    quarters = pd.PeriodIndex(["2024Q1", None], freq="Q")
+    data = pd.DataFrame({"x": 2, "g": "a", "q": quarters, "c": pd.Categorical(["z", "b"])})
+    data.to_parquet("d.parquet")
+    assert [row[2] for row in shell("predict m.json d.parquet").rows] == ["q", "2024Q1", ""]
+    shell("predict m.json d.parquet -o o.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("o.parquet").drop(columns="fitted"), data)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "refused"),
+    [
+        ("in -o in/new.csv", True),
+        ("in -o link/sub/new.csv", True),
+        ("'in/*.csv' -o in/new.csv", True),
+        ("'i*' -o in/sub/new.csv", True),
+        ("'in/**/*.csv' -o in/sub/new.csv", True),
+        ("'in/*.csv' -o in/new.tsv", False),
+        ("'in/*.csv' -o in/sub/new.csv", False),
+        ("in/d.csv -o in/new.csv", False),
+        ("in -o in/_new.csv", False),
+        ("in -o new.csv", False),
+    ],
+)
+def test_scores_never_join_the_data(shell, arguments, refused):
+    os.makedirs("in/sub")
+    os.symlink("in", "link")
+    Path("in/d.csv").write_text("x,g\n2,a\n")
+    outcome = shell(f"predict m.json {arguments}")
+    assert (outcome.status, "read twice" in outcome.err) == (refused, refused)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="no /dev/fd")
+def test_a_descriptor_is_written_to_and_its_file_not_replaced(shell):
+    with open("log.txt", "ab", buffering=0) as log:
+        log.write(b"before\n")
+        os.symlink(f"/dev/fd/{log.fileno()}", "out")  # as /dev/stdout is
+        assert shell("predict m.json - -o out", "x,g\n2,a\n").status == 0
+        log.write(b"after\n")
+    before, heading, _, after = Path("log.txt").read_text().splitlines()
+    assert (before, heading, after) == ("before", "x,g,fitted", "after")
+
+
+@pytest.mark.parametrize("content", ["x,y\n1,2\n", '{"x": [1, 2]}', "PAR1"])
+def test_save_overwrites_only_a_model(shell, content):
+    Path("other.dat").write_text(content)
+    assert "not a saved model" in shell("fit mpg~year example:auto --save other.dat").refusal
+    assert Path("other.dat").read_text() == content
+    assert shell("fit mpg~year example:auto --save m.json").status == 0
+    assert bh.load("m.json").formula.startswith("mpg")

@@ -25,7 +25,13 @@ from betahat.cli.flags import (
 )
 from betahat.cli.values import model_list
 from betahat.display import Grid, Summary, number
-from betahat.store.destinations import NEVER_A_PAGE, OTHER_DATA_ENDINGS, require_safe
+from betahat.store.destinations import (
+    NEVER_A_PAGE,
+    OTHER_DATA_ENDINGS,
+    require_apart_from,
+    require_model_or_nothing,
+    require_safe,
+)
 
 if TYPE_CHECKING:
     from betahat.assess.comparison import Comparison
@@ -99,8 +105,7 @@ def fit(
     reading: FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
-    if save is not None:
-        require_safe("--save", save, data, writes="a JSON file")
+    _require_model_file(save, data)
     _require_page(report, data, save=save)
     wanted = bh.spec(model, **options.options())
     source = bh.source(data, **given(reading))
@@ -150,6 +155,7 @@ def predict(
     if path != "-":
         never = (".json", *OTHER_DATA_ENDINGS)
         require_safe("--output", path, model, data, writes="CSV, TSV or Parquet", never=never)
+    require_apart_from(data, "--output", path)
     fitted = _with_threshold(bh.load(model), threshold)
     write_predictions(fitted, bh.source(data, **given(reading)), path, cast("Unseen", unseen))
 
@@ -219,8 +225,7 @@ def compare(
     reading: FileFlags,
 ) -> None:
     """Cross-validate several models on the same folds."""
-    if save is not None:
-        require_safe("--save", save, data, writes="a JSON file")
+    _require_model_file(save, data)
     _require_page(report, data, save=save)
     entries = [entry for text in models for entry in model_list(text)] if models else None
     source = bh.source(data, **given(reading))
@@ -258,6 +263,12 @@ def examples(as_json: JsonFlag = False) -> None:
     table = Grid({heading: [row[heading] for row in rows] for heading in rows[0]})
     attempt = ("Try", 'betahat fit "{formula}" {name}'.format(**rows[0]))
     output.show(Summary("Bundled data", grids=[table], closing=[attempt]))
+
+
+def _require_model_file(save: str | None, data: str) -> None:
+    if save is not None:
+        require_safe("--save", save, data, writes="a JSON file")
+        require_model_or_nothing(save)
 
 
 def _require_page(report: str | None, *inputs: str, save: str | None = None) -> None:

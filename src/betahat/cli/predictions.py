@@ -10,20 +10,23 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from betahat.arrays import Floats
-from betahat.design import Unseen
+from betahat import engine
+from betahat.arrays import Floats, Ints
+from betahat.design import Scorer, Unseen
 from betahat.design.scoring import open_for, require_unseen
 from betahat.display import printable
-from betahat.errors import DataError, listing, warn
+from betahat.errors import DataError, counted, listing, warn
+from betahat.formula import columns_of
 from betahat.models.augmentation import Augmenter
 from betahat.models.fit import Classifier, Fit
-from betahat.sources import Source
+from betahat.sources import Batch, Parts, Source, Table, is_missing
 from betahat.sources.copies import as_series, side_by_side, typed_originals
 from betahat.store.atomic import replacing
 from betahat.store.destinations import PARQUET_ENDINGS
 
 Runs: TypeAlias = Iterator[tuple[pa.RecordBatch, pl.DataFrame]]
 
+_MOST_REASONS = 8
 _LIKE_A_FORMULA = r"^[\s\x00-\x1f\x{feff}]*[-=+@＝＋－＠]|^[\t\r]"  # noqa: RUF001
 _SIGNED_NUMBER = r"^\s*[-+]?(?:\p{Sc}?[\d.,'’\pZ]*(?:\d[eE][-+]?\d+)?[%\p{Sc}]?|(?i:inf))\s*$"
 
@@ -36,9 +39,10 @@ def write_predictions(fit: Fit, source: Source, path: str, unseen: Unseen) -> No
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)
     with open_for(fit.design, source, added.columns) as table:
         warn(*table.notes)
-        scores = (values.T for values in added.scorer.stream(table))
+        scores = (values.T for values in _some_scored(added.scorer, table))
+        numbers = [name for name, field in fit.design.fields.items() if field.kind == "number"]
         pairs = side_by_side(
-            typed_originals(source) if as_parquet else source.originals(),
+            typed_originals(source, numbers) if as_parquet else source.originals(),
             chain(scores, [np.empty((0, len(added.names)))]),
         )
         runs = ((batch, _as_frame(values.T, added.names, fit)) for batch, values in pairs)
@@ -50,6 +54,42 @@ def write_predictions(fit: Fit, source: Source, path: str, unseen: Unseen) -> No
                 _write_parquet(runs, stream)
             else:
                 _write_csv(runs, stream, "\t" if path.lower().endswith(".tsv") else ",")
+
+
+def _some_scored(scorer: Scorer, table: Table) -> Iterator[Floats]:
+    """Yield the scores, but refuse at the last of them if every row is blank."""
+    assert isinstance(table.store, Parts)
+    n_blank = 0
+    for values in scorer.stream(table):
+        n_blank += int(np.isnan(values[0]).sum())
+        if n_blank == table.store.n_rows:
+            raise DataError(f"No row could be scored: {_why_blank(scorer, table, n_blank)}")
+        yield values
+
+
+def _why_blank(scorer: Scorer, table: Table, n_rows: int) -> str:
+    names = scorer.design.inputs
+
+    def count(batch: Batch) -> Ints:
+        """Count the missing values of each input, then the rows that have any."""
+        gaps = np.array([is_missing(batch.columns[name]) for name in names], bool)
+        return np.append(gaps.sum(axis=-1), gaps.any(axis=0).sum())
+
+    *n_missing, n_incomplete = engine.reduce(table, count)  # type: ignore[misc]
+    reasons = [
+        f"{name!r} is missing in {counted(int(n), 'row')}"
+        for name, n in sorted(zip(names, n_missing, strict=False), key=lambda pair: -pair[1])
+        if n
+    ][:_MOST_REASONS]
+    if n_complete := n_rows - int(n_incomplete):
+        rows = counted(n_complete, "row")
+        factors = (v.expr for v in scorer.design.variables if v.levels is not None)
+        labelled = list(dict.fromkeys(name for expr in factors for name in columns_of(expr)))
+        cause = "values that break a dependency among the training columns"
+        if labelled and scorer.unseen == "missing":
+            cause = f"a new level of {listing(labelled)}, or {cause}"
+        reasons.append(f"{rows} had {cause}")
+    return f"{'; '.join(reasons)}. Check that this is the data that the model is meant for."
 
 
 def _named_apart(added: Augmenter, model: str, names: Sequence[str]) -> Augmenter:
@@ -77,11 +117,12 @@ def _write_parquet(runs: Runs, stream: IO[bytes]) -> None:
 
     tables = (
         pa.table(
-            [*batch.columns, *new.to_arrow().columns],
-            [*batch.schema.names, *new.columns],
-            metadata=batch.schema.metadata,  # pandas' index and types
+            [*batch.columns, *added.columns],
+            # The metadata has pandas' index and types.
+            schema=pa.schema([*batch.schema, *added.schema], batch.schema.metadata),
         )
         for batch, new in runs
+        for added in [new.to_arrow()]
     )
     first = next(tables)
     try:
@@ -96,7 +137,7 @@ def _write_csv(runs: Runs, stream: IO[bytes], separator: str) -> None:
     for number, (batch, new) in enumerate(runs):
         # Headings may be empty or repeated, so they travel as a row.
         headings = [*batch.schema.names, *new.columns]
-        columns = [*map(_as_cells, batch.columns, headings), *new]
+        columns = [*map(_as_cells, batch.columns, batch.schema), *new]
         frames = [pl.DataFrame({str(place): column for place, column in enumerate(columns)})]
         if not number:
             frames.insert(0, pl.DataFrame([headings], orient="row"))
@@ -116,11 +157,11 @@ def _write_all(stream: IO[bytes], data: bytes) -> None:
         view = view[stream.write(view) :]
 
 
-def _as_cells(column: pa.Array, name: str) -> pl.Series:
-    cells = as_series(column)
-    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+def _as_cells(column: pa.Array, field: pa.Field) -> pl.Series:
+    cells = as_series(column, field)
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         raise DataError(
-            f"Column {name!r} holds {column.type}, which CSV cannot. "
+            f"Column {field.name!r} holds {column.type}, which CSV cannot. "
             "Write Parquet, with --output FILE.parquet."
         )
     if cells.dtype == pl.Duration:

@@ -1,6 +1,5 @@
 """Parquet and Arrow files, alone or as the pieces of one table."""
 
-import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,22 +9,30 @@ from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import csv, parquet
+from pyarrow import parquet
 
 from betahat.errors import DataError, counted
 from betahat.sources import spool
-from betahat.sources.arrow_columns import arrow_batch, cast_to, with_pandas_order
+from betahat.sources.arrow_columns import arrow_batch, with_pandas_order
 from betahat.sources.batch import Batch, Kind, concatenate
+from betahat.sources.common_types import checked_cast, common_types, partition_columns
 from betahat.sources.paths import File
-from betahat.sources.streams import Scanned, no_rows, part_rows, with_declared
+from betahat.sources.periods import frequency
+from betahat.sources.streams import Scanned, dated, no_rows, part_rows, with_declared
 from betahat.sources.table import Parts, Table
 
 _FAULTS = (pa.ArrowException, OSError)
-_CODE = re.compile(r"0\d+|\d+\.\d+0")  # no writer spells a number as 007 or 1.10
+_PROBE_ROWS = 64
 _READ_BUFFER = 1 << 16
 _LOOK_AHEAD = 8  # parts, which threads may ask for slightly out of order
-# In nanoseconds, Spark's timestamps past 2262 would wrap around.
-_parquet_file = partial(parquet.ParquetFile, coerce_int96_timestamp_unit="us")
+_parquet_file = partial(
+    parquet.ParquetFile,
+    # In nanoseconds, Spark's timestamps past 2262 would wrap around.
+    coerce_int96_timestamp_unit="us",
+    # Unbuffered, Arrow would read a whole row group at once, however large.
+    buffer_size=_READ_BUFFER,
+    pre_buffer=False,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,34 +42,81 @@ class _Member:
     file: File
     schema: pa.Schema
     groups: Sequence[int] | None  # the rows in each Parquet row group; None for an Arrow file
-    constants: Mapping[str, pa.Scalar]  # from the names of its folders
+    constants: Mapping[str, pa.Array]  # from the names of its folders, each of one row
 
-    def type_of(self, name: str) -> pa.DataType | None:
+    def field_of(self, name: str) -> pa.Field | None:
         if places := self.schema.get_all_field_indices(name):
-            return self.schema.field(places[0]).type
-        return self.constants[name].type if name in self.constants else None
+            return self.schema.field(places[0])
+        return pa.field(name, self.constants[name].type) if name in self.constants else None
 
-    def batches(self, wanted: pa.Schema, groups: range | None = None) -> Iterator[pa.RecordBatch]:
-        """Yield rows with exactly the `wanted` columns and types."""
-        names = [name for name in wanted.names if self.schema.get_all_field_indices(name)]
+    def batches(
+        self, wanted: pa.Schema, groups: range | None = None, size: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield rows with exactly the `wanted` columns and types, from Parquet `size` at a time."""
+        names = self._stored(wanted)
         with _opened(self.file) as stream:
             if self.groups is None:
                 found = _arrow_batches(stream, self.schema, names)
             else:
-                # Unbuffered, Arrow would read a whole row group at once, however large.
-                reader = _parquet_file(stream, buffer_size=_READ_BUFFER, pre_buffer=False)
-                found = reader.iter_batches(part_rows(len(wanted)), groups, names)
+                size = size or self.batch_rows(wanted)
+                found = _parquet_file(stream).iter_batches(size, groups, names)
             for rows in found:
                 yield pa.record_batch([self._column(rows, f) for f in wanted], schema=wanted)
+
+    def batch_rows(self, wanted: pa.Schema) -> int:
+        """Return how many rows of a Parquet file make a part, which is fewer if they are long."""
+        names = self._stored(wanted)
+        if all(pa.types.is_primitive(wanted.field(name).type) for name in names):
+            return part_rows(len(wanted))
+        with _opened(self.file) as stream:
+            return part_rows(len(wanted), _row_bytes(_parquet_file(stream), names))
+
+    def fits(self, field: pa.Field) -> bool:
+        """Whether the type of `field` can hold every value that this file has in that column."""
+        own = self.field_of(field.name)
+        if own is None or own.type == field.type:
+            return True
+        try:
+            for rows in self.batches(pa.schema([own])):
+                checked_cast(rows.column(0), field.type)
+        except pa.ArrowInvalid:
+            return False
+        return True
+
+    def _stored(self, wanted: pa.Schema) -> list[str]:
+        return [name for name in wanted.names if self.schema.get_all_field_indices(name)]
 
     def _column(self, rows: pa.RecordBatch, field: pa.Field) -> pa.Array:
         if places := rows.schema.get_all_field_indices(field.name):
             column = rows.column(places[0])
         elif field.name in self.constants:
-            column = pa.repeat(self.constants[field.name], rows.num_rows)
+            column = pa.repeat(self.constants[field.name][0], rows.num_rows)
         else:
             return pa.nulls(rows.num_rows, field.type)
-        return cast_to(column, field.type)
+        try:
+            return checked_cast(column, field.type)
+        except pa.ArrowException:
+            raise DataError(
+                f"Column {field.name!r} is {column.type} in {self.file.name}, which cannot be "
+                "joined with its type in the other files. Save it with one type."
+            ) from None
+
+
+def _row_bytes(reader: Any, names: list[str]) -> int:
+    """Estimate the size of a row in memory, in the row group where it is largest."""
+    metadata, chosen = reader.metadata, set(names)
+    paths = (reader.schema.column(place).path for place in range(metadata.num_columns))
+    leaves = [k for k, path in enumerate(paths) if {path, path.partition(".")[0]} & chosen]
+    sizes = [
+        sum(group.column(leaf).total_uncompressed_size for leaf in leaves) // group.num_rows
+        for group in map(metadata.row_group, range(metadata.num_row_groups))
+        if group.num_rows
+    ]
+    # Those sizes count a repeated value once, so the first rows are measured too.
+    top = next(reader.iter_batches(_PROBE_ROWS, columns=names), None)
+    if top:
+        sizes.append(top.nbytes // top.num_rows)
+    return int(max(sizes, default=0))
 
 
 @contextmanager
@@ -92,26 +146,59 @@ class ColumnarSource(Scanned):
     loose_names = True
 
     def __init__(self, files: Sequence[File], is_parquet: bool) -> None:
-        keys = _partition_columns(files)
+        members = [_member(file, is_parquet) for file in files]
+        keys = partition_columns(files, members[0].schema)
         self._members = [
-            _member(file, is_parquet, {key: values[place] for key, values in keys.items()})
-            for place, file in enumerate(files)
+            replace(member, constants={key: values.slice(place, 1) for key, values in keys.items()})
+            for place, member in enumerate(members)
         ]
         first = self._members[0].schema.names
         later = dict.fromkeys([*(n for m in self._members[1:] for n in m.schema.names), *keys])
         names = [*first, *(name for name in later if name not in first)]
-        self._types = {
-            name: _common_type([m.type_of(name) for m in self._members]) for name in names
-        }
-        schema = pa.schema([(name, self._types[name] or pa.string()) for name in names])
-        super().__init__(schema.with_metadata(self._members[0].schema.metadata or {}), self._scan)
+        self._candidates = {name: self._common_fields(name) for name in names}
+        fields = [next(iter(self._candidates[n]), pa.field(n, pa.string())) for n in names]
+        super().__init__(pa.schema(fields, self._members[0].schema.metadata), self._scan)
+
+    def _common_fields(self, name: str) -> list[pa.Field]:
+        """List the ways to hold a column of every file, the most exact first."""
+        own = [field for member in self._members if (field := member.field_of(name)) is not None]
+        typed = [field for field in own if not pa.types.is_null(field.type)] or own
+        if len(set(map(frequency, typed))) > 1:
+            return []
+        types = common_types([field.type for field in typed])
+        return [pa.field(name, dtype, metadata=typed[0].metadata) for dtype in types]
 
     def _wanted(self, places: Sequence[int]) -> pa.Schema:
-        return pa.schema([self.schema.field(place) for place in places], self.schema.metadata)
+        return pa.schema(map(self._settled, places), self.schema.metadata)
+
+    def _settled(self, place: int) -> pa.Field:
+        """Give a column the first of its candidate types in which no value overflows."""
+        name = self.names[place]
+        *exact, last = self._candidates[name] or [self.schema.field(place)]
+        if exact:
+            fitting = (field for field in exact if all(m.fits(field) for m in self._members))
+            last = next(fitting, last)
+            self._candidates[name] = [last]  # since finding it read the column
+        return last
 
     def _scan(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
         wanted = self._wanted(places)
         return (rows for member in self._members for rows in member.batches(wanted))
+
+    def originals(self) -> Iterator[pa.RecordBatch]:
+        # Reading marks every pandas categorical as ordered, to keep its levels in their order.
+        described = (self.schema.pandas_metadata or {}).get("columns", ())
+        unordered = {
+            column.get("field_name")
+            for column in described
+            if (column.get("metadata") or {}).get("ordered") is False
+        }
+        for rows in super().originals():
+            for place, field in enumerate(rows.schema if unordered else ()):
+                if field.name in unordered and pa.types.is_dictionary(field.type):
+                    own = pa.dictionary(field.type.index_type, field.type.value_type)
+                    rows = rows.set_column(place, field.with_type(own), rows[place].cast(own))
+            yield rows
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         notes = tuple(note for own in columns.values() for note in self._check(own))
@@ -131,53 +218,28 @@ class ColumnarSource(Scanned):
 
     def _check(self, name: str) -> list[str]:
         """Refuse a column whose type differs between files, and report one that some lack."""
-        holders = {member.type_of(name): member.file.name for member in self._members}
-        if self._types[name] is None:
-            types = [f"{dtype} in {file}" for dtype, file in holders.items() if dtype is not None]
+        fields = {member.file.name: member.field_of(name) for member in self._members}
+        if not self._candidates[name]:
+            holders = {_type_name(f): file for file, f in fields.items() if f is not None}
+            types = [f"{dtype} in {file}" for dtype, file in holders.items()]
             raise DataError(f"Column {name!r} is {' but '.join(types)}. Save it with one type.")
-        if lacking := sum(member.type_of(name) is None for member in self._members):
-            files = counted(lacking, "file")
-            return [f"Column {name!r} is missing from {files}, such as {holders[None]}."]
+        if lacking := [file for file, field in fields.items() if field is None]:
+            files = counted(len(lacking), "file")
+            return [f"Column {name!r} is missing from {files}, such as {lacking[-1]}."]
         return []
 
 
-def _member(file: File, is_parquet: bool, constants: Mapping[str, pa.Scalar]) -> _Member:
+def _type_name(field: pa.Field) -> str:
+    return f"period[{frequency(field)}]" if frequency(field) else str(field.type)
+
+
+def _member(file: File, is_parquet: bool) -> _Member:
     with _opened(file) as stream:
         if not is_parquet:
-            return _Member(file, with_pandas_order(_arrow_reader(stream).schema), None, constants)
+            return _Member(file, with_pandas_order(_arrow_reader(stream).schema), None, {})
         reader = _parquet_file(stream)
         groups = [reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)]
-        return _Member(file, with_pandas_order(reader.schema_arrow), groups, constants)
-
-
-def _partition_columns(files: Sequence[File]) -> dict[str, pa.ChunkedArray]:
-    """Type the values in folder names, with a row for each file."""
-    columns = {}
-    for key in dict.fromkeys(key for file in files for key in file.partition):
-        values = [file.partition.get(key, "").replace('"', '""') for file in files]
-        text = "".join(f'"{value}"\n' for value in values).encode()
-        options = csv.ConvertOptions(
-            column_types={key: pa.string()} if any(map(_CODE.fullmatch, values)) else {},
-            null_values=["", "__HIVE_DEFAULT_PARTITION__"],
-            strings_can_be_null=True,
-        )
-        table = csv.read_csv(pa.py_buffer(text), csv.ReadOptions(column_names=[key]), None, options)
-        columns[key] = table.column(0)
-    return columns
-
-
-def _common_type(types: Sequence[pa.DataType | None]) -> pa.DataType | None:
-    distinct = {dtype for dtype in types if dtype is not None and dtype != pa.null()}
-    if len(distinct) < 2:
-        return next(iter(distinct), pa.null())
-    plain = [dtype.value_type if pa.types.is_dictionary(dtype) else dtype for dtype in distinct]
-    plain = [pa.large_string() if dtype == pa.string_view() else dtype for dtype in plain]
-    try:
-        schemas = [pa.schema([("column", dtype)]) for dtype in plain]
-        common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        return None
-    return pa.float64() if pa.types.is_floating(common) else common
+        return _Member(file, with_pandas_order(reader.schema_arrow), groups, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +258,7 @@ class _Cursor:
     def __init__(
         self, members: Sequence[_Member], wanted: pa.Schema, columns: Mapping[str, str]
     ) -> None:
-        self.parts = _cut(members, part_rows(len(wanted)))
+        self.parts = _cut(members, wanted)
         self._wanted, self._columns = wanted, columns
         self._lock = threading.Lock()
         self.close()
@@ -214,7 +276,7 @@ class _Cursor:
             except BaseException:
                 self.close()
                 raise
-        joined = concatenate([arrow_batch(rows, self._columns, 0) for rows in pieces])
+        joined = concatenate([arrow_batch(dated(rows), self._columns, 0) for rows in pieces])
         return Batch(joined.columns, part.rows)
 
     def _advance_to(self, number: int) -> list[pa.RecordBatch]:
@@ -236,7 +298,7 @@ class _Cursor:
     def _read_from(self, start: int) -> Iterator[list[pa.RecordBatch]]:
         for number, part in enumerate(self.parts[start:], start):
             if part.first_part == number:
-                batches = part.member.batches(self._wanted, part.groups)
+                batches = part.member.batches(self._wanted, part.groups, len(part.rows))
                 rows = no_rows(self._wanted)
             pieces, needed = [], len(part.rows)
             while needed:
@@ -248,10 +310,11 @@ class _Cursor:
             yield pieces
 
 
-def _cut(members: Sequence[_Member], size: int) -> list[_Part]:
-    """Join small row groups and split large ones, into parts of up to `size` rows."""
+def _cut(members: Sequence[_Member], wanted: pa.Schema) -> list[_Part]:
+    """Join small row groups and split large ones, into parts of the `wanted` columns."""
     parts: list[_Part] = []
     for member in members:
+        size = member.batch_rows(wanted)
         ends = list(accumulate(member.groups or (), initial=parts[-1].rows.stop if parts else 0))
         first = 0
         for stop in range(1, len(ends)):

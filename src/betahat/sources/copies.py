@@ -1,18 +1,24 @@
 """Replay every column of a source in bounded memory, beside values computed from its rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from betahat.errors import DataError
+from betahat.sources.periods import as_text
 from betahat.sources.table import Parts, Source
 from betahat.sources.text.reader import TextSource
 from betahat.sources.text.spellings import matches
 
 # Codes such as 007, +14155550100, 12E3 and 1234-, and those with more digits than a float holds.
 _CODE = r"^\s*(?:0\d|(?:\d{16,}|\+\d{7,}|\d+[eE]\d+|\d+-)\s*$)"
+# A number as programs write one, with no more digits than a float holds: not 1.10, +1 or 1,000.
+_PLAIN_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0|\.\d*[1-9])?|-?[1-9](?:\.\d+)?e[-+]\d+)?$"
+_TOO_MANY_DIGITS = r"[1-9](?:\.?\d){17}"
+_WHOLE_NUMBERS = (r"^-?\d+$", r"^-?\d+\.0$")  # two spellings, which one column must not merge
 
 
 def side_by_side(
@@ -34,20 +40,37 @@ def side_by_side(
         raise changed
 
 
-def as_series(column: pa.Array | pa.ChunkedArray) -> pl.Series:
-    """Convert a column, of a type that Polars has or else of the nearest one."""
+def as_series(column: pa.Array | pa.ChunkedArray, field: pa.Field) -> pl.Series:
+    """Convert a column to its type in Polars, or the nearest one, or else to Python objects."""
+    column = as_text(column, field)
+    if isinstance(column.type, pa.BaseExtensionType):
+        column = column.cast(column.type.storage_type)
     dtype = column.type
-    if isinstance(dtype, pa.BaseExtensionType):
-        column = column.cast(dtype.storage_type)
-    elif pa.types.is_decimal256(dtype):
+    if pa.types.is_run_end_encoded(dtype):
+        from pyarrow import compute
+
+        return as_series(compute.run_end_decode(column), field.with_type(dtype.value_type))
+    if pa.types.is_decimal256(dtype):
         column = column.cast(pa.string())
     elif pa.types.is_timestamp(dtype) and (dtype.tz or "").startswith(("+", "-")):
         column = column.cast(pa.timestamp(dtype.unit, "UTC"))
-    return pl.Series(column)
+    if not _has_decimal256(column.type):  # on which Polars panics
+        with suppress(pl.exceptions.PolarsError):
+            return pl.Series(column)
+    return pl.Series(column.to_pylist(), dtype=pl.Object)
 
 
-def typed_originals(source: Source) -> Iterator[pa.RecordBatch]:
-    """Yield a source's `originals` under distinct names, with a text file's numbers as numbers."""
+def _has_decimal256(dtype: pa.DataType) -> bool:
+    inner = (dtype.field(place).type for place in range(dtype.num_fields))
+    return pa.types.is_decimal256(dtype) or any(map(_has_decimal256, inner))
+
+
+def typed_originals(source: Source, numbers: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
+    """Yield a source's `originals` under distinct names, with a text file's numbers as numbers.
+
+    Other than the columns that a model uses as `numbers`, only those that lose nothing by it are
+    converted.
+    """
     names: list[str] = []
     for name in source.names:
         while name in names:
@@ -55,16 +78,13 @@ def typed_originals(source: Source) -> Iterator[pa.RecordBatch]:
         names.append(name)
     renamed = source.originals()
     if names != list(source.names):
-        renamed = (batch.rename_columns(names) for batch in renamed)
+        renamed = (_renamed(batch, names) for batch in renamed)
     if not isinstance(source, TextSource):
         yield from renamed
         return
-    wanted = [name for name in names if source.names.count(name) == 1]
-    with_digits: set[str] = set()
-    for batch in renamed:
-        wanted = [name for name in wanted if not matches(batch[name], _CODE).any()]
-        with_digits |= {n for n in set(wanted) - with_digits if matches(batch[n], r"\d").any()}
-    with source.read_leniently([name for name in wanted if name in with_digits]) as table:
+    distinct = [name for name in names if source.names.count(name) == 1]
+    used = {own for name in numbers for own in source.find(name)}
+    with source.read_leniently(_convertible(renamed, distinct, used)) as table:
         assert isinstance(table.store, Parts)
         numeric = {name for name, field in table.fields.items() if field.kind == "number"}
         parts = (load() for load in table.store.loaders)
@@ -76,3 +96,28 @@ def typed_originals(source: Source) -> Iterator[pa.RecordBatch]:
                 for name, column in zip(names, batch.columns, strict=True)
             ]
             yield pa.record_batch(columns, names=names)
+
+
+def _renamed(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
+    fields = [field.with_name(name) for field, name in zip(batch.schema, names, strict=True)]
+    return pa.record_batch(batch.columns, schema=pa.schema(fields, batch.schema.metadata))
+
+
+def _convertible(
+    batches: Iterable[pa.RecordBatch], names: list[str], used: Collection[str]
+) -> list[str]:
+    """Choose the columns of text that may be read as numbers."""
+
+    def allows(cells: pa.Array, name: str) -> bool:
+        if name in used:
+            return not matches(cells, _CODE).any()
+        cells = cells.drop_null()
+        return matches(cells, _PLAIN_NUMBER).all() and not matches(cells, _TOO_MANY_DIGITS).any()
+
+    unseen = {name: {r"\d", *_WHOLE_NUMBERS} for name in names}
+    for batch in batches:
+        names = [name for name in names if allows(batch[name], name)]
+        for name in names:
+            unseen[name] = {form for form in unseen[name] if not matches(batch[name], form).any()}
+    # A column needs a digit somewhere, and an unused one must not have both 2 and 2.0.
+    return [name for name in names if r"\d" not in unseen[name] and (name in used or unseen[name])]

@@ -1,6 +1,6 @@
 """Adding columns of results to the caller's kind of table."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from betahat.arrays import Array
@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-def with_columns(data: Any, added: Mapping[str, Array]) -> Any:
+def with_columns(data: Any, added: Mapping[str, Array], numbers: Collection[str] = ()) -> Any:
     """Return a new table of the same kind with `added` at the right, replacing any of their names.
 
     Files, examples, streams and sources give a Polars frame. In arrays of objects, None is missing.
+    `numbers` are the columns of a text file that are known to be numbers, however they are spelled.
     """
     if is_a(data, "pandas", "DataFrame"):
         import pandas as pd
@@ -37,7 +38,7 @@ def with_columns(data: Any, added: Mapping[str, Array]) -> Any:
 
     import polars as pl
 
-    frame = data if isinstance(data, pl.DataFrame) else _polars_frame(as_source(data))
+    frame = data if isinstance(data, pl.DataFrame) else _polars_frame(as_source(data), numbers)
     _require_rows(frame.height, added)
     columns = [
         pl.Series(name, values.tolist() if values.dtype == object else values, nan_to_null=True)
@@ -54,11 +55,11 @@ def _require_rows(n_rows: int, added: Mapping[str, Array]) -> None:
         )
 
 
-def _polars_frame(source: Source) -> "pl.DataFrame":
+def _polars_frame(source: Source, numbers: Collection[str]) -> "pl.DataFrame":
     import polars as pl
     import pyarrow as pa
 
     from betahat.sources.copies import as_series, typed_originals
 
-    table = pa.Table.from_batches(typed_originals(source))
-    return pl.DataFrame({name: as_series(table[name]) for name in table.schema.names})
+    table = pa.Table.from_batches(typed_originals(source, numbers))
+    return pl.DataFrame({field.name: as_series(table[field.name], field) for field in table.schema})

@@ -1,15 +1,17 @@
 """Finding files, and opening them as often as needed."""
 
+import fnmatch
 import glob
 import io
 import os
 import re
 import stat
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
@@ -75,7 +77,40 @@ def find_files(places: Sequence[Any]) -> list[File]:
                 files += _files_at(os.fsdecode(place))
             except OSError as error:
                 raise DataError(f"{place} cannot be read: {error.strerror}.") from None
-    return files
+    return _without_aliases(files)
+
+
+def would_include(place: str, new: str) -> bool:
+    """Whether a folder or glob would take in a file that was written at `new`."""
+    pattern = os.path.expanduser(place)
+    is_glob = not os.path.exists(pattern)
+    folders = {os.path.realpath(match) for match in (_matches(pattern) if is_glob else [pattern])}
+    for path in (Path(os.path.abspath(new)), Path(os.path.realpath(new))):
+        for inner in takewhile(lambda each: not _is_marker(each.name), (path, *path.parents)):
+            if os.path.realpath(inner.parent) in folders:
+                return True
+    if not is_glob:
+        return False
+    parents, last = os.path.split(pattern)
+    folder, name = os.path.split(os.path.realpath(new))
+    beside = map(os.path.realpath, glob.glob(os.path.join(parents or ".", ""), recursive=True))
+    return fnmatch.fnmatch(name, last) and not _is_marker(name) and folder in beside
+
+
+def _without_aliases(files: Sequence[File]) -> list[File]:
+    """Keep a file that links give several names under one of them, its own if that is there."""
+    if len(files) < 2:
+        return list(files)
+    real = {file.path: os.path.realpath(file.path) for file in files if file.path}
+    n_keys = {file.path: len(file.partition) for file in files}
+    chosen: dict[object, str] = {}
+    for path in sorted(real, key=lambda path: (real[path] != path, -n_keys[path])):
+        status = os.stat(path)
+        # Equal files in two partitions hold different rows, even if they share their storage.
+        partition = tuple(part for part in Path(real[path]).parent.parts if "=" in part)
+        chosen.setdefault((status.st_dev, status.st_ino or real[path], partition), path)
+    kept = {None, *chosen.values()}
+    return [file for file in files if file.path in kept]
 
 
 def _files_at(given: str) -> list[File]:
@@ -89,6 +124,8 @@ def _files_at(given: str) -> list[File]:
     else:
         root, matches = os.path.dirname(_WILDCARD.split(path)[0]), _matches(path)
     found = {name for match in matches for name in _beneath(match)}
+    if not os.path.isfile(path):
+        _refuse_delta_tables(found)
     if found:
         return [_file(name, root) for name in sorted(found, key=_natural_order)]
     if matches or _WILDCARD.search(path):
@@ -105,22 +142,30 @@ def _matches(pattern: str) -> list[str]:
     return data or found
 
 
-def _beneath(path: str) -> list[str]:
-    """List the data files in a folder."""
+def _beneath(path: str, above: tuple[str, ...] = ()) -> list[str]:
+    """List the data files in a folder. A link back to a folder `above` it is not followed."""
     if not os.path.isdir(path):
         return [path]
-    if os.path.isdir(os.path.join(path, "_delta_log")):
-        raise DataError(
-            f"{path} is a Delta table, whose files may hold deleted rows. Pass "
-            "polars.scan_delta(path), or a Spark frame."
-        )
-    names = [name for name in os.listdir(path) if not _is_marker(name)]
-    return [found for name in names for found in _beneath(os.path.join(path, name))]
+    if (real := os.path.realpath(path)) in above:
+        return []
+    inside = [os.path.join(path, name) for name in os.listdir(path) if not _is_marker(name)]
+    return [found for each in inside for found in _beneath(each, (*above, real))]
+
+
+def _refuse_delta_tables(files: Iterable[str]) -> None:
+    folders = {Path(os.path.realpath(folder)) for folder in set(map(os.path.dirname, files))}
+    for folder in {each for own in folders for each in (own, *own.parents)}:
+        if os.path.isdir(folder / "_delta_log"):
+            raise DataError(
+                f"{folder} is a Delta table, whose files may hold deleted rows. Pass "
+                "polars.scan_delta(path), or a Spark frame."
+            )
 
 
 def _is_marker(name: str) -> bool:
     """Whether a name is of the markers and checksums that writers leave beside data."""
-    return name[0] in "._" and "=" not in name
+    # A partition's key may start with an underscore.
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _natural_order(path: str) -> tuple[list[str], str]:

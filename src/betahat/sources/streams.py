@@ -9,6 +9,7 @@ import pyarrow as pa
 from betahat.errors import DataError
 from betahat.sources.arrow_columns import arrow_batch, arrow_field, index_columns, stored_arrow
 from betahat.sources.batch import Field, Kind, is_missing
+from betahat.sources.periods import as_dates, dated_type, frequency
 from betahat.sources.progress import track
 from betahat.sources.spool import PART_BYTES, Scratch, Spool
 from betahat.sources.stored import missing_column
@@ -33,7 +34,7 @@ class Scanned(Source):
         spool = Spool()
         try:
             for rows in track(self.scan(self.places(columns)), None, "Reading"):
-                for part in _slices(rows):
+                for part in _slices(dated(rows)):
                     if not spool.n_rows:
                         fields = with_declared(fields, columns, part)
                     run = arrow_batch(part, columns, 0).columns
@@ -49,21 +50,24 @@ class Scanned(Source):
             return {**run, **{name: missing_column(expect[name], len(run[name])) for name in empty}}
 
         if not spool.n_rows:
-            batch = arrow_batch(no_rows(self.schema), columns, 0)
+            used = pa.schema(map(self.schema.field, self.places(columns)))
+            batch = arrow_batch(dated(no_rows(used)), columns, 0)
             return table_of(replace(batch, columns=finish(batch.columns)), fields)
         return Table(fields, spool.parts(finish), spool.close)
 
     def originals(self) -> Iterator[pa.RecordBatch]:
         rows = None
         for rows in self.scan(range(len(self.names))):
-            yield rows
+            step = part_rows(rows.num_columns, rows.nbytes // max(rows.num_rows, 1))
+            yield from (rows.slice(start, step) for start in range(0, rows.num_rows or 1, step))
         if rows is None:
             yield no_rows(self.schema)
 
     def fields(self, columns: Mapping[str, str]) -> dict[str, Field]:
         """Describe columns by their types."""
         return {
-            name: arrow_field(self.schema.field(own).type, name) for name, own in columns.items()
+            name: arrow_field(dated_type(self.schema.field(own)), name)
+            for name, own in columns.items()
         }
 
     def places(self, columns: Mapping[str, str]) -> list[int]:
@@ -88,9 +92,17 @@ def with_declared(
     }
 
 
-def part_rows(n_columns: int) -> int:
-    """Return how many rows of numbers make a part."""
-    return max(PART_BYTES // (8 * max(n_columns, 4)), 1)
+def dated(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Turn any columns of periods into dates."""
+    for place, field in enumerate(rows.schema):
+        if frequency(field):
+            rows = rows.set_column(place, field.name, as_dates(rows.column(place), field))
+    return rows
+
+
+def part_rows(n_columns: int, row_bytes: int = 0) -> int:
+    """Return how many rows make a part: of numbers, or of `row_bytes` each if that is more."""
+    return max(PART_BYTES // max(8 * max(n_columns, 4), row_bytes), 1)
 
 
 def _slices(rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -113,8 +125,19 @@ def lazy_source(frame: Any) -> Scanned:
         except (pl.exceptions.PolarsError, OSError) as error:
             raise refusal(error) from None
 
+    def for_arrow(dtype: Any) -> Any:
+        """Replace 128-bit integers, which Arrow lacks, at any depth."""
+        if isinstance(dtype, pl.Struct):
+            return pl.Struct({field.name: for_arrow(field.dtype) for field in dtype.fields})
+        if isinstance(dtype, pl.List):
+            return pl.List(for_arrow(dtype.inner))
+        if isinstance(dtype, pl.Array):
+            return pl.Array(for_arrow(dtype.inner), dtype.size)
+        return pl.Float64 if dtype in (pl.Int128, pl.UInt128) else dtype
+
     try:
-        frame = frame.cast({pl.Int128: pl.Float64, pl.UInt128: pl.Float64})  # Arrow has neither
+        own = frame.collect_schema()
+        frame = frame.cast({n: for_arrow(t) for n, t in own.items() if for_arrow(t) != t})
         return Scanned(pl.DataFrame(schema=frame.collect_schema()).to_arrow().schema, scan)
     except (pl.exceptions.PolarsError, OSError) as error:
         raise refusal(error) from None

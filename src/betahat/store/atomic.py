@@ -21,15 +21,32 @@ def path_text(path: object) -> str:
     return os.path.expanduser(text)
 
 
+def descriptor_named(path: str) -> int | None:
+    """Return the open descriptor that a path such as /dev/stdout or /dev/fd/3 stands for."""
+    while os.path.exists(path):  # which a loop of links does not
+        folder, name = os.path.split(path)
+        if name.isdecimal() and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None
+
+
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """Open a draft that takes the place of `path` only if the block ends without an error.
 
-    A link is followed, and an existing file keeps its permissions.
+    A link is followed, and an existing file keeps its permissions. A pipe, a device or an open
+    descriptor is written to directly.
     """
     name = path_text(path)
     try:
-        if os.path.exists(name) and not os.path.isfile(name):
+        if (descriptor := descriptor_named(name)) is not None:
+            # Opened again by name, a file behind it would lose what it holds.
+            with open(descriptor, "wb", closefd=False) as stream:
+                yield stream
+        elif os.path.exists(name) and not os.path.isfile(name):
             # A pipe or device has no contents to protect, and must not be replaced by a file.
             with open(name, "wb") as stream:
                 yield stream

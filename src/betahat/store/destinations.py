@@ -1,11 +1,13 @@
 """Refuse, before any work is done, to write where an input would be lost."""
 
 import os
-from collections.abc import Collection, Iterator
+import re
+import stat
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from betahat.errors import BetahatError
-from betahat.store.atomic import FilePath, path_text
+from betahat.store.atomic import FilePath, descriptor_named, path_text
 
 CSV_ENDINGS = (".csv", ".tsv", ".txt")
 PARQUET_ENDINGS = (".parquet", ".pq")
@@ -13,25 +15,69 @@ OTHER_DATA_ENDINGS = (".xlsx", ".xls", ".ods", ".arrow", ".feather", ".gz", ".zi
 DATA_ENDINGS = (*CSV_ENDINGS, *PARQUET_ENDINGS, *OTHER_DATA_ENDINGS)
 NEVER_A_PAGE = (".json", *DATA_ENDINGS)
 
+_MODEL_HEADING = re.compile(rb'"format"\s*:\s*"betahat-model"')
+_HEADING_BYTES = 1 << 16
+
 
 def require_safe(
     flag: str, path: FilePath, *inputs: str, writes: str, never: Collection[str] = DATA_ENDINGS
 ) -> None:
     """Check the path given to `flag`, which `writes` files that `never` have certain endings."""
     name, path = path_text(path), os.fspath(path)
-    if os.path.isfile(name):
-        target = os.stat(name)
-        if any(os.path.samestat(target, used) for place in inputs for used in _files_of(place)):
-            raise BetahatError(
-                f"{flag} {path!r} would overwrite a file that this command reads. "
-                "Choose another name."
-            )
+    if os.path.isfile(name) and _is_read(os.stat(name), inputs):
+        raise BetahatError(
+            f"{flag} {path!r} would overwrite a file that this command reads. Choose another name."
+        )
     if path == "-" or os.path.isdir(name) or name.lower().endswith(tuple(never)):
         raise BetahatError(
             f"{flag} writes {writes}, so it cannot be {path!r}. Choose another name."
         )
     if not os.path.isdir(folder := os.path.dirname(name) or "."):
         raise BetahatError(f"{flag} {path!r} cannot be written: there is no folder {folder!r}.")
+
+
+def require_model_or_nothing(path: FilePath) -> None:
+    """Refuse to save a model in place of a file that holds anything but a model."""
+    name = path_text(path)
+    if not os.path.isfile(name) or descriptor_named(name) is not None:
+        return
+    if os.path.getsize(name) and not _holds_a_model(name):
+        raise BetahatError(
+            f"{name!r} is not a saved model, and saving there would overwrite it. "
+            "Choose another name, or delete the file first."
+        )
+
+
+def require_apart_from(data: str, flag: str, path: str) -> None:
+    """Refuse to write rows to `path`, or stdout if it is "-", where `data` would take them in."""
+    from betahat.sources.paths import would_include
+
+    if path == "-":
+        with suppress(OSError):
+            target = os.fstat(1)
+            if stat.S_ISREG(target.st_mode) and _is_read(target, [data]):
+                raise BetahatError(
+                    f"Standard output goes to a file that is part of {data!r}, which this command "
+                    "reads. Send it somewhere else."
+                )
+    elif would_include(data, path_text(path)):
+        raise BetahatError(
+            f"{flag} {path!r} would become part of {data!r}, whose rows would then be read twice. "
+            "Write to another folder."
+        )
+
+
+def _holds_a_model(name: str) -> bool:
+    with suppress(OSError), open(name, "rb") as stream:
+        start = stream.read(_HEADING_BYTES)
+        # A tool that sorts the keys moves the heading to the end.
+        stream.seek(max(os.path.getsize(name) - _HEADING_BYTES, 0))
+        return b"{" in start[:64] and bool(_MODEL_HEADING.search(start + stream.read()))
+    return False
+
+
+def _is_read(target: os.stat_result, inputs: Iterable[str]) -> bool:
+    return any(os.path.samestat(target, used) for place in inputs for used in _files_of(place))
 
 
 def _files_of(place: str) -> Iterator[os.stat_result]:
