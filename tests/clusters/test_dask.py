@@ -1,7 +1,10 @@
 """What is particular to Dask: lost workers, categoricals, and running with no client."""
 
+import multiprocessing
 import os
 import signal
+import threading
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +17,7 @@ from betahat import engine
 from betahat.errors import DataError
 from betahat.sources import Cluster
 
+dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
 
 
@@ -157,3 +161,29 @@ def test_a_frame_that_fails_is_refused_with_its_reason(dask_cluster, table):
     with pytest.raises(DataError, match=r"Dask could not compute.*no such shop"):
         bh.ols("y ~ x", frame)
     assert dask_cluster.holds_nothing()
+
+
+def test_the_synchronous_scheduler_is_heeded(table):
+    threads = set()
+
+    def part(start):
+        threads.add(threading.get_ident())
+        return table[start : start + 300]
+
+    with dask.config.set(scheduler="synchronous"):
+        bh.ols("y ~ x", dd.from_map(part, [0, 300], meta=table[:0]))
+    assert threads == {threading.get_ident()}
+
+
+def test_a_scheduler_of_processes_is_heeded(table):
+    def part(start):
+        return table[start : start + 300].assign(elsewhere=float(os.getpid() != here))
+
+    here = os.getpid()
+    frame = dd.from_map(part, [0, 300], meta=part(0)[:0])
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        dask.config.set(scheduler="processes", pool=pool),
+    ):
+        assert_allclose(bh.ols("elsewhere ~ 1", frame).coef, [1])
+        assert_allclose(bh.ols("y ~ x + g", frame).coef, bh.ols("y ~ x + g", table).coef, 1e-9)

@@ -48,3 +48,45 @@ def test_a_frame_that_fails_is_refused_with_its_reason(spark, spark_classic):
     with pytest.raises(DataError, match=r"Spark could not compute.*no such shop"):
         bh.ols("id ~ x", frame)
     assert spark_classic.holds_nothing()
+
+
+@pytest.mark.parametrize("engine", ["spark_classic", "spark_connect"], indirect=True)
+def test_failures_in_python_and_in_java_keep_their_reasons(engine, table):
+    def failing(_):
+        raise ValueError("no such shop\nin this town")
+
+    frame = engine.split(table[["g"]], (0, 600))
+    with pytest.raises(DataError, match=r"\(ValueError: no such shop in this town"):
+        bh.ols("x ~ 1", frame.mapInArrow(failing, "x long"))
+    parsed = frame.selectExpr("java_method('java.lang.Integer', 'parseInt', g) as x")
+    with pytest.raises(DataError, match="NumberFormatException: For input string"):
+        bh.ols("x ~ 1", parsed)
+
+
+@pytest.mark.parametrize("engine", ["spark_classic", "spark_connect"], indirect=True)
+def test_unused_columns_may_have_types_that_arrow_lacks(engine, table):
+    odd = ["make_ym_interval(1, 2)", "make_interval(1, 2)", "named_struct('a', 1, 'a', 2)"]
+    frame = engine.split(table[["x", "y"]]).selectExpr("*", *odd)
+    fit = bh.ols("y ~ x", frame)
+    scored = fit.augment(frame.drop("y"))
+    assert scored.dtypes[:4] == frame.drop("y").dtypes
+    assert_allclose(engine.collect(scored.select("fitted"))["fitted"], fit.predict(table))
+
+
+def test_a_session_that_refuses_to_persist(spark_classic, table, monkeypatch):
+    from pyspark.errors import AnalysisException
+
+    def refuse(*_):
+        raise AnalysisException("PERSIST TABLE is not supported on serverless compute")
+
+    frame = spark_classic.split(table[["y", "x"]])
+    monkeypatch.setattr(type(frame), "persist", refuse)
+    monkeypatch.setattr(type(frame), "unpersist", refuse)
+    assert_allclose(bh.ols("y ~ x", frame).coef, bh.ols("y ~ x", table).coef, rtol=1e-9)
+
+
+def test_augment_refuses_a_name_that_differs_only_in_case(spark, spark_classic, table):
+    fit, frame = bh.ols("y ~ x", table), spark.range(3).selectExpr("id as x", "id as Fitted")
+    with pytest.raises(DataError, match=r"'Fitted'.*ignores case"):
+        fit.augment(frame)
+    assert fit.augment(frame, prefix="model_").columns[:3] == ["x", "Fitted", "model_fitted"]

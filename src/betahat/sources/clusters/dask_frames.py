@@ -1,4 +1,4 @@
-"""Dask frames, on a distributed client or on this machine's threads."""
+"""Dask frames, on a distributed client or on whichever scheduler is configured."""
 
 import pickle
 import threading
@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any, TypeAlias
 
 import dask.base
+import dask.local
 import dask.threaded
 import pandas as pd
 
@@ -29,6 +30,7 @@ from betahat.sources.spool import MEMORY_BYTES, Scratch
 
 Key: TypeAlias = tuple[str, int]
 Graph: TypeAlias = dict[Key, Any]
+Get: TypeAlias = Callable[[Graph, list[Key]], Any]  # a scheduler
 
 # These stay the same whether or not a partition has a missing value.
 _DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "string"}
@@ -60,10 +62,13 @@ class DaskFrame(Partitioned):
             for place, key in enumerate(chosen.__dask_keys__())
         }
         graph = {**chosen.__dask_graph__(), **conversions}
-        client = getattr(dask.base.get_scheduler(), "__self__", None)
+        get = dask.base.get_scheduler() or dask.threaded.get
+        client = getattr(get, "__self__", None)
         if is_a(client, "distributed", "Client"):
             return _on_workers(graph, list(conversions), client)
-        return _on_this_machine(graph, list(conversions))
+        if get in (dask.threaded.get, dask.local.get_sync):
+            return _in_this_process(graph, list(conversions), get)
+        return _computed_each_pass(graph, list(conversions), get)
 
     def extend(
         self,
@@ -100,7 +105,19 @@ def _on_workers(graph: Graph, keys: Sequence[Key], client: Any) -> Iterator[Held
 
 
 @contextmanager
-def _on_this_machine(graph: Graph, keys: Sequence[Key]) -> Iterator[Held]:
+def _computed_each_pass(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[Held]:
+    """Keep nothing, for a scheduler such as "processes", whose workers last for one job."""
+
+    def get_from_frame(tasks: Graph, wanted: list[Key]) -> Any:
+        return get(graph | tasks, wanted)
+
+    descriptions = _then(attrgetter("contents"), keys, "describe")
+    contents = pieces.gather(get_from_frame(descriptions, list(descriptions)))
+    yield Held(contents, partial(_reduce, get_from_frame, keys))
+
+
+@contextmanager
+def _in_this_process(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[Held]:
     """Keep pieces in memory while they are few, then on disk, as Dask's threads cannot spill."""
     scratch, lock, room = Scratch(), threading.Lock(), MEMORY_BYTES
     loaders: list[Callable[[], Piece]] = []
@@ -118,13 +135,11 @@ def _on_this_machine(graph: Graph, keys: Sequence[Key]) -> Iterator[Held]:
         def load_and_summarize(loads: Iterable[Any]) -> Any:
             return summarize(load() for load in loads)
 
-        return _reduce(dask.threaded.get, loaders, load_and_summarize, combine)
+        return _reduce(get, loaders, load_and_summarize, combine)
 
     try:
         keepings = _then(keep, keys, "keep")
-        contents, loaders[:] = zip(
-            *dask.threaded.get(graph | keepings, list(keepings)), strict=True
-        )
+        contents, loaders[:] = zip(*get(graph | keepings, list(keepings)), strict=True)
         yield Held(pieces.gather(contents), reduce)
     finally:
         loaders.clear()
@@ -137,9 +152,7 @@ def _then(function: Callable[[Any], Any], arguments: Iterable[Any], verb: str) -
     return {(name, place): (function, argument) for place, argument in enumerate(arguments)}
 
 
-def _reduce(
-    get: Callable[..., Any], held: Sequence[Any], summarize: Summarize, combine: Combine
-) -> Any:
+def _reduce(get: Get, held: Sequence[Any], summarize: Summarize, combine: Combine) -> Any:
     """Summarise each piece and merge up a tree, in one graph."""
     graph = _then(summarize, ([piece] for piece in held), "summarize")
     level = list(graph)

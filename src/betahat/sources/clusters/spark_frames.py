@@ -5,9 +5,10 @@ be turned into Arrow value by value on every pass.
 """
 
 import pickle
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -15,11 +16,11 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.errors import PythonException
-from pyspark.sql import types
+from pyspark.errors import PySparkException
+from pyspark.sql import functions, types
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 
-from betahat.errors import DataError
+from betahat.errors import DataError, listing
 from betahat.sources.batch import Kind
 from betahat.sources.clusters import pieces
 from betahat.sources.clusters.partitioned import (
@@ -37,6 +38,8 @@ _PIECE_BYTES = 8 << 20
 _KEPT = "place long, piece binary, contents binary"
 _RESULTS = "place long, result binary"
 _TYPES = {float: pa.float64(), int: pa.int64(), bool: pa.bool_(), str: pa.string()}
+# The error that ends a Python traceback, or one of the causes in a Java one.
+_CAUSE = re.compile(r'^  File ".*\n(?: .*\n)*(\S.*(?:\n\S.*)*)|^(?:Caused by)?: (.+)', re.MULTILINE)
 
 
 class SparkFrame(Partitioned):
@@ -72,14 +75,15 @@ class SparkFrame(Partitioned):
         # One column is needed even to count rows.
         chosen = self.frame.selectExpr(*dict.fromkeys(plain.values()) or ["0"])
         # Equal plans share one cached copy, which the first fit to end would release.
-        kept = chosen.mapInArrow(partial(_convert, plain, uuid.uuid4().hex), _KEPT).persist()
-        try:
+        kept = chosen.mapInArrow(partial(_convert, plain, uuid.uuid4().hex), _KEPT)
+        with ExitStack() as stack:
+            # Serverless Spark refuses to keep rows. Each pass then computes them again.
+            with suppress(PySparkException):
+                stack.callback(kept.persist().unpersist)
             described = kept.where(kept.contents.isNotNull()).select("place", "contents").collect()
             rows = kept.where(kept.piece.isNotNull()).select("place", "piece")
             n_places = max((place + 1 for place, _ in described), default=0)
             yield Held(pieces.gather(_in_order(described)), partial(_reduce, rows, n_places))
-        finally:
-            kept.unpersist()
 
     def extend(
         self,
@@ -88,24 +92,36 @@ class SparkFrame(Partitioned):
         compute: Compute,
         added: Mapping[str, type],
     ) -> Any:
+        self._require_free(added)
         plain = self._plain_columns(columns)
         new = [types.StructField(name, from_arrow_type(_TYPES[t])) for name, t in added.items()]
 
-        def extended(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for start, rows in _runs(batches):
+        def computed(inputs: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            for start, rows in _runs(map(pa.RecordBatch.from_struct_array, inputs)):
                 values = compute(pieces.open_local(rows, plain, expect, start))
-                for name, kind in added.items():
-                    column = pa.array(values[name], _TYPES[kind], from_pandas=True)
-                    rows = rows.append_column(name, column)
-                yield from rows.to_batches()
+                arrays = [pa.array(values[n], _TYPES[added[n]], from_pandas=True) for n in added]
+                yield pa.StructArray.from_arrays(arrays, list(added))
 
-        schema = types.StructType([*self.frame.schema, *new])
-        return self.frame.mapInArrow(extended, schema).toDF(*self.names, *added)
+        # Only the columns in use go to Python, as Arrow lacks some of Spark's types.
+        used = functions.struct(*dict.fromkeys(plain.values()) or [functions.lit(0)])
+        results = functions.arrow_udf(computed, types.StructType(new))(used).alias("new")
+        extended = self.frame.select("*", results).select(*self.frame.columns, "new.*")
+        return extended.toDF(*self.names, *added)
 
     def reason(self, error: Exception) -> str:
-        if isinstance(error, PythonException):  # its text is the worker's traceback
-            return str(error).strip().rpartition("\n")[2]
-        return super().reason(error)
+        causes = _CAUSE.findall(str(error))
+        # Java's report of a Python error may follow that error.
+        found = [python for python, _ in causes if python] or [java for _, java in causes]
+        return " ".join(found[-1].split())[:500] if found else super().reason(error)
+
+    def _require_free(self, added: Iterable[str]) -> None:
+        new = {name.lower() for name in added}
+        taken = [name for name in self.names if name.lower() in new]
+        if taken and self.frame.sparkSession.conf.get("spark.sql.caseSensitive") != "true":
+            raise DataError(
+                f"The data already has {listing(taken)}, which Spark cannot tell from what augment "
+                "would add, since it ignores case. Drop or rename them, or pass prefix='model_'."
+            )
 
     def _plain_columns(self, columns: Mapping[str, str]) -> dict[str, str]:
         return {name: _plain(self.names.index(own)) for name, own in columns.items()}
