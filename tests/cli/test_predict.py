@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import betahat as bh
+from betahat.errors import BetahatWarning
 from betahat.sources.copies import side_by_side
 
 TRAINING = {"x": [1, 2, 3, 4, 5, 6], "g": list("ababab"), "y": [3, 14, 4, 18, 11, 22]}
@@ -42,13 +43,16 @@ def test_many_batches_stay_aligned(shell, given, written):
     data = pl.DataFrame({"row": range(n), "x": x, "g": rng.choice(["a", "b"], n)})
     data.write_csv("in.csv")
     data.write_parquet("in.parquet", row_group_size=9_999)
-    assert shell(f"predict m.json {given} -o {written}") == (0, "", "")
+    status, out, err = shell(f"predict m.json {given} -o {written}")
+    assert (status, out, "Left 71 rows" in err) == (0, "", True)
     if written.endswith("parquet"):
         found = pl.read_parquet(written)
     else:
         found = pl.read_csv(written, separator="\t" if written.endswith("tsv") else ",")
     assert found.drop("fitted").equals(data)
-    np.testing.assert_allclose(found["fitted"], bh.load("m.json").predict(data), rtol=1e-14)
+    with pytest.warns(BetahatWarning, match="71 rows"):
+        expected = bh.load("m.json").predict(data)
+    np.testing.assert_allclose(found["fitted"], expected, rtol=1e-14)
 
 
 def test_parquet_keeps_codes_as_text_and_formulas_unmarked(shell):
@@ -226,3 +230,8 @@ def test_save_overwrites_only_a_model(shell, content):
     assert Path("other.dat").read_text() == content
     assert shell("fit mpg~year example:auto --save m.json").status == 0
     assert bh.load("m.json").formula.startswith("mpg")
+
+
+def test_blank_rows_are_counted_once(shell):
+    outcome = shell("predict m.json -", "x,g\n,a\n2,b\n")
+    assert (outcome.status, outcome.err.count("Warning"), "1 row" in outcome.err) == (0, 1, True)

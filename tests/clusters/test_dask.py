@@ -177,7 +177,7 @@ def test_the_synchronous_scheduler_is_heeded(table):
 
 def test_a_scheduler_of_processes_is_heeded(table):
     def part(start):
-        return table[start : start + 300].assign(elsewhere=float(os.getpid() != here))
+        return table[start : start + 300].assign(shift=float(os.getpid() != here))
 
     here = os.getpid()
     frame = dd.from_map(part, [0, 300], meta=part(0)[:0])
@@ -185,5 +185,5 @@ def test_a_scheduler_of_processes_is_heeded(table):
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
         dask.config.set(scheduler="processes", pool=pool),
     ):
-        assert_allclose(bh.ols("elsewhere ~ 1", frame).coef, [1])
-        assert_allclose(bh.ols("y ~ x + g", frame).coef, bh.ols("y ~ x + g", table).coef, 1e-9)
+        fit = bh.ols("I(y + shift) ~ x + g", frame)
+    assert_allclose(fit.coef, bh.ols("I(y + 1) ~ x + g", table).coef, 1e-9)

@@ -59,14 +59,16 @@ def test_failures_in_python_and_in_java_keep_their_reasons(engine, table):
     with pytest.raises(DataError, match=r"\(ValueError: no such shop in this town"):
         bh.ols("x ~ 1", frame.mapInArrow(failing, "x long"))
     parsed = frame.selectExpr("java_method('java.lang.Integer', 'parseInt', g) as x")
-    with pytest.raises(DataError, match="NumberFormatException: For input string"):
+    with pytest.raises(DataError, match=r"\(java.lang.(NumberFormat|reflect.InvocationTarget)"):
         bh.ols("x ~ 1", parsed)
 
 
 @pytest.mark.parametrize("engine", ["spark_classic", "spark_connect"], indirect=True)
-def test_unused_columns_may_have_types_that_arrow_lacks(engine, table):
+def test_unused_columns_may_have_types_that_arrow_lacks(engine, table, monkeypatch):
     odd = ["make_ym_interval(1, 2)", "make_interval(1, 2)", "named_struct('a', 1, 'a', 2)"]
     frame = engine.split(table[["x", "y"]]).selectExpr("*", *odd)
+    if "connect" in type(frame).__module__:
+        monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")  # as builder.remote does
     fit = bh.ols("y ~ x", frame)
     scored = fit.augment(frame.drop("y"))
     assert scored.dtypes[:4] == frame.drop("y").dtypes

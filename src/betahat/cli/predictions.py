@@ -40,9 +40,8 @@ def write_predictions(fit: Fit, source: Source, path: str, unseen: Unseen) -> No
     with open_for(fit.design, source, added.columns) as table:
         warn(*table.notes)
         scores = (values.T for values in _some_scored(added.scorer, table))
-        numbers = [name for name, field in fit.design.fields.items() if field.kind == "number"]
         pairs = side_by_side(
-            typed_originals(source, numbers) if as_parquet else source.originals(),
+            typed_originals(source, fit.design.fields) if as_parquet else source.originals(),
             chain(scores, [np.empty((0, len(added.names)))]),
         )
         runs = ((batch, _as_frame(values.T, added.names, fit)) for batch, values in pairs)

@@ -1,6 +1,6 @@
 """Replay every column of a source in bounded memory, beside values computed from its rows."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from betahat.errors import DataError
+from betahat.sources.batch import Field
 from betahat.sources.periods import as_text
 from betahat.sources.table import Parts, Source
 from betahat.sources.text.reader import TextSource
@@ -65,11 +66,11 @@ def _has_decimal256(dtype: pa.DataType) -> bool:
     return pa.types.is_decimal256(dtype) or any(map(_has_decimal256, inner))
 
 
-def typed_originals(source: Source, numbers: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
+def typed_originals(source: Source, used: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
     """Yield a source's `originals` under distinct names, with a text file's numbers as numbers.
 
-    Other than the columns that a model uses as `numbers`, only those that lose nothing by it are
-    converted.
+    Besides the numbers among the columns that a model `used`, only those that lose nothing by it
+    are converted.
     """
     names: list[str] = []
     for name in source.names:
@@ -83,8 +84,8 @@ def typed_originals(source: Source, numbers: Collection[str] = ()) -> Iterator[p
         yield from renamed
         return
     distinct = [name for name in names if source.names.count(name) == 1]
-    used = {own for name in numbers for own in source.find(name)}
-    with source.read_leniently(_convertible(renamed, distinct, used)) as table:
+    numbers = {own for n, field in used.items() if field.kind == "number" for own in source.find(n)}
+    with source.read_leniently(_convertible(renamed, distinct, numbers)) as table:
         assert isinstance(table.store, Parts)
         numeric = {name for name, field in table.fields.items() if field.kind == "number"}
         parts = (load() for load in table.store.loaders)
@@ -104,15 +105,15 @@ def _renamed(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
 
 
 def _convertible(
-    batches: Iterable[pa.RecordBatch], names: list[str], used: Collection[str]
+    batches: Iterable[pa.RecordBatch], names: list[str], numbers: Collection[str]
 ) -> list[str]:
     """Choose the columns of text that may be read as numbers."""
 
     def allows(cells: pa.Array, name: str) -> bool:
-        if name in used:
+        if name in numbers:
             return not matches(cells, _CODE).any()
         cells = cells.drop_null()
-        return matches(cells, _PLAIN_NUMBER).all() and not matches(cells, _TOO_MANY_DIGITS).any()
+        return bool((matches(cells, _PLAIN_NUMBER) & ~matches(cells, _TOO_MANY_DIGITS)).all())
 
     unseen = {name: {r"\d", *_WHOLE_NUMBERS} for name in names}
     for batch in batches:
@@ -120,4 +121,6 @@ def _convertible(
         for name in names:
             unseen[name] = {form for form in unseen[name] if not matches(batch[name], form).any()}
     # A column needs a digit somewhere, and an unused one must not have both 2 and 2.0.
-    return [name for name in names if r"\d" not in unseen[name] and (name in used or unseen[name])]
+    return [
+        name for name in names if r"\d" not in unseen[name] and (name in numbers or unseen[name])
+    ]

@@ -1,10 +1,11 @@
 """Adding columns of results to the caller's kind of table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from betahat.arrays import Array
 from betahat.errors import DataError, counted, listing
+from betahat.sources.batch import Field
 from betahat.sources.columns import is_a
 from betahat.sources.dispatch import as_source
 from betahat.sources.table import Source
@@ -13,11 +14,13 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-def with_columns(data: Any, added: Mapping[str, Array], numbers: Collection[str] = ()) -> Any:
+def with_columns(
+    data: Any, added: Mapping[str, Array], used: Mapping[str, Field] | None = None
+) -> Any:
     """Return a new table of the same kind with `added` at the right, replacing any of their names.
 
     Files, examples, streams and sources give a Polars frame. In arrays of objects, None is missing.
-    `numbers` are the columns of a text file that are known to be numbers, however they are spelled.
+    `used` describes a model's columns, whose numbers in a text file may be spelled in any way.
     """
     if is_a(data, "pandas", "DataFrame"):
         import pandas as pd
@@ -38,7 +41,7 @@ def with_columns(data: Any, added: Mapping[str, Array], numbers: Collection[str]
 
     import polars as pl
 
-    frame = data if isinstance(data, pl.DataFrame) else _polars_frame(as_source(data), numbers)
+    frame = data if isinstance(data, pl.DataFrame) else _polars_frame(as_source(data), used or {})
     _require_rows(frame.height, added)
     columns = [
         pl.Series(name, values.tolist() if values.dtype == object else values, nan_to_null=True)
@@ -55,11 +58,11 @@ def _require_rows(n_rows: int, added: Mapping[str, Array]) -> None:
         )
 
 
-def _polars_frame(source: Source, numbers: Collection[str]) -> "pl.DataFrame":
+def _polars_frame(source: Source, used: Mapping[str, Field]) -> "pl.DataFrame":
     import polars as pl
     import pyarrow as pa
 
     from betahat.sources.copies import as_series, typed_originals
 
-    table = pa.Table.from_batches(typed_originals(source, numbers))
+    table = pa.Table.from_batches(typed_originals(source, used))
     return pl.DataFrame({field.name: as_series(table[field.name], field) for field in table.schema})

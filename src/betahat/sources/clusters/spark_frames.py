@@ -38,8 +38,10 @@ _PIECE_BYTES = 8 << 20
 _KEPT = "place long, piece binary, contents binary"
 _RESULTS = "place long, result binary"
 _TYPES = {float: pa.float64(), int: pa.int64(), bool: pa.bool_(), str: pa.string()}
-# The error that ends a Python traceback, or one of the causes in a Java one.
-_CAUSE = re.compile(r'^  File ".*\n(?: .*\n)*(\S.*(?:\n\S.*)*)|^(?:Caused by)?: (.+)', re.MULTILINE)
+# The error that ends a Python traceback, with any further lines of its message.
+_PYTHON_ERROR = re.compile(r'^  File ".*\n(?: .*\n)*(\S.*(?:\n\S.*)*)', re.MULTILINE)
+# Each cause in a Java stack trace, or the one in a task's failure.
+_JAVA_ERROR = re.compile(r"(?:^Caused by|^(?=:)|^Job aborted.*?executor \w+\)): (.+)", re.MULTILINE)
 
 
 class SparkFrame(Partitioned):
@@ -96,22 +98,34 @@ class SparkFrame(Partitioned):
         plain = self._plain_columns(columns)
         new = [types.StructField(name, from_arrow_type(_TYPES[t])) for name, t in added.items()]
 
-        def computed(inputs: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            for start, rows in _runs(map(pa.RecordBatch.from_struct_array, inputs)):
+        def scored(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
+            for start, rows in _runs(batches):
                 values = compute(pieces.open_local(rows, plain, expect, start))
-                arrays = [pa.array(values[n], _TYPES[added[n]], from_pandas=True) for n in added]
+                yield rows, [pa.array(values[n], _TYPES[added[n]], from_pandas=True) for n in added]
+
+        def whole_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for rows, arrays in scored(batches):
+                names = [*rows.schema.names, *added]
+                yield from pa.table([*rows.columns, *arrays], names).to_batches()
+
+        def new_columns(inputs: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            for _, arrays in scored(map(pa.RecordBatch.from_struct_array, inputs)):
                 yield pa.StructArray.from_arrays(arrays, list(added))
 
-        # Only the columns in use go to Python, as Arrow lacks some of Spark's types.
-        used = functions.struct(*dict.fromkeys(plain.values()) or [functions.lit(0)])
-        results = functions.arrow_udf(computed, types.StructType(new))(used).alias("new")
-        extended = self.frame.select("*", results).select(*self.frame.columns, "new.*")
-        return extended.toDF(*self.names, *added)
+        odd = [field.name for field in self.schema if not _arrow_has(field.dataType)]
+        if not odd:
+            frame = self.frame.mapInArrow(whole_rows, types.StructType([*self.frame.schema, *new]))
+        elif arrow_udf := getattr(functions, "arrow_udf", None):
+            # This sends Python only the columns in use.
+            used = functions.struct(*dict.fromkeys(plain.values()) or [functions.lit(0)])
+            results = arrow_udf(new_columns, types.StructType(new))(used).alias("new")
+            frame = self.frame.select("*", results).select(*self.frame.columns, "new.*")
+        else:
+            raise DataError(f"Scoring beside the type of {listing(odd)} needs Spark 4.1. Drop it.")
+        return frame.toDF(*self.names, *added)
 
     def reason(self, error: Exception) -> str:
-        causes = _CAUSE.findall(str(error))
-        # Java's report of a Python error may follow that error.
-        found = [python for python, _ in causes if python] or [java for _, java in causes]
+        found = _PYTHON_ERROR.findall(str(error)) or _JAVA_ERROR.findall(str(error))
         return " ".join(found[-1].split())[:500] if found else super().reason(error)
 
     def _require_free(self, added: Iterable[str]) -> None:
@@ -125,6 +139,20 @@ class SparkFrame(Partitioned):
 
     def _plain_columns(self, columns: Mapping[str, str]) -> dict[str, str]:
         return {name: _plain(self.names.index(own)) for name, own in columns.items()}
+
+
+def _arrow_has(dtype: types.DataType) -> bool:
+    """Whether Spark can send a type to Python. It cannot send intervals of months, for one."""
+    if isinstance(dtype, types.StructType):
+        distinct = len(set(dtype.names)) == len(dtype)
+        return distinct and all(_arrow_has(field.dataType) for field in dtype)
+    if isinstance(dtype, types.ArrayType):
+        return _arrow_has(dtype.elementType)
+    if isinstance(dtype, types.MapType):
+        return _arrow_has(dtype.keyType) and _arrow_has(dtype.valueType)
+    with suppress(TypeError):
+        return dtype == types.TimestampType() or to_arrow_type(dtype) is not None
+    return False
 
 
 def _plain(place: int) -> str:
