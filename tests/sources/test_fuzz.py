@@ -39,8 +39,11 @@ CELLS = [
 
 
 @SEEDED
-@given(st.binary() | st.lists(st.sampled_from(PIECES), max_size=40).map("".join))
-@example("a,b\n1,2\n")
+@given(
+    st.binary()
+    | st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
+    | st.from_regex(PLAIN_TABLE, fullmatch=True)
+)
 def test_any_content_is_read_consistently_or_refused(content):
     try:
         source = text(content)

@@ -71,6 +71,15 @@ def test_a_late_spelling_is_a_label_of_its_own(small_sizes):
     assert level_means(as_file(columns)) == {"1": 0, "2": 1, "02": 2, "1.0": 3}
 
 
+@pytest.mark.filterwarnings("ignore:Dropped 4 rows")
+@pytest.mark.parametrize("last", ["0042", "NA"])
+def test_one_odd_id_among_thousands(last):
+    ids = list(map(str, range(3000)))
+    expected = bh.ols("y ~ 1", grouped([*ids, None if last == "NA" else last]), cluster="g")
+    fit = bh.ols("y ~ 1", as_file(grouped([*ids, last])), cluster="g")
+    assert_allclose(fit.std_error, expected.std_error, rtol=1e-10)
+
+
 def test_plain_numbers_stay_numbers():
     assert bh.lda("g ~ y", as_file(grouped([10, 9, -1]))).classes == [-1, 9, 10]
     assert bh.lda("g ~ y", as_file(grouped([1.0, 0.0]))).classes == [0, 1]

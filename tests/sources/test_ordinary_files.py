@@ -62,6 +62,7 @@ def test_names_that_look_like_data_are_pointed_out():
     [
         "cm,kg,\n",
         "[m/s],%,-\n",
+        "-,$,\n",
         '"How far,\nin all?",How heavy?,Which?\n"{""Id"":""Q1""}","{""Id"":""Q2""}",Q3\n',
         ",Response,Response\n",
     ],
@@ -85,7 +86,12 @@ def test_a_first_row_with_gaps_or_a_rare_level_is_kept(first):
 
 
 def test_a_bad_cell_in_the_first_row_is_refused():
-    for content in ("x,y,g\nlots,2.5,oak\n" + ROWS, "who,y\nAl,absent\nBo,1\nCy,2\nDi,3\n"):
+    for content in (
+        "x,y,g\nlots,2.5,oak\n" + ROWS,
+        "who,y\nAl,absent\nBo,1\nCy,2\nDi,3\n",
+        "rooms\nstudio\n1\n2\n3\n",
+        "x,y,g\n4b,,\n" + ROWS,
+    ):
         with pytest.raises(bh.BetahatError, match="in row 1 "):
             read(text(content))
 

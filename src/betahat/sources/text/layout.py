@@ -98,12 +98,7 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
     if titles := [record for record in titles if any(record.cells)]:
         notes.insert(0, skipped_note(titles, "above the header"))
     rows = [r for r in below if any(r.cells) and len(r.cells) == len(names) + spare]
-    skip = options.skip
-    if skip is None:
-        count = count_subheaders([row.cells for row in rows])
-        # Ragged lines between them are left to be refused.
-        is_top = count and [r for r in below if any(r.cells)][:count] == rows[:count]
-        skip = below[below.index(rows[count - 1]) + 1].line - first_line if is_top else 0
+    skip = _subheader_lines(below, rows) if options.skip is None else options.skip
     first_line += skip
     if skipped := [r for r in below if r.line < first_line and any(r.cells)]:
         notes.append(skipped_note(skipped, "above the first row"))
@@ -112,10 +107,21 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
     return Layout(separator, names, first_line, skip, spare, sample, decimal, sure, notes, doubt)
 
 
+def _subheader_lines(below: Sequence[Record], rows: Sequence[Record]) -> int:
+    """Count the lines from the header to the first true row. `rows` have the header's width."""
+    count = count_subheaders([row.cells for row in rows])
+    # A ragged line among them is left to be refused.
+    if not count or [r for r in below if any(r.cells)][:count] != rows[:count]:
+        return 0
+    return below[below.index(rows[count - 1]) + 1].line - below[0].line
+
+
 def _require_few_columns(text: bytes, name: str) -> None:
     lines = text.split(b"\n", MARGIN_RECORDS)[:MARGIN_RECORDS]
     for line in (line for line in lines if len(line) > MAX_COLUMNS):
-        if len(line) >= _LONGEST_HEADER or any(line.count(s) >= MAX_COLUMNS for s in b",;|\t "):
+        # Below the first line, so many spaces are more likely those of a long text.
+        marks = max(map(line.count, b",;|\t " if line is lines[0] else b",;|\t"))
+        if len(line) >= _LONGEST_HEADER or marks >= MAX_COLUMNS:
             raise LimitError(
                 f"{name} starts with a line of more than {MAX_COLUMNS:,} cells or "
                 f"{_LONGEST_HEADER >> 20} MB, which is the limit. Save it with a line for each "

@@ -14,6 +14,8 @@ _FEWEST_ROWS_BELOW = 2
 _ROWS_PER_LEVEL = 4  # with fewer, a column is taken for free text
 # A number, date or time, in any spelling that has no words.
 _FIGURE = re.compile(r"\W*\d[\d\WTZeE]*|[-+]?(?i:inf|infinity)")
+_CODE = re.compile(r"\d+[a-zA-Z]")  # as 4b is among 1, 2 and 3
+_UNIT_SIGN = re.compile(r"[%‰°$€£¥]")
 
 
 class _Fit(Enum):
@@ -41,6 +43,8 @@ def could_be_a_row(cells: Sequence[str], below: Rows) -> bool:
 
 def count_subheaders(rows: Rows) -> int:
     """Count the first rows in which no cell fits its column: units, or more lines of headings."""
+    if rows and len(rows[0]) == 1:
+        return 0  # one cell is too little to go by
     for count in range(min(_MOST_SUBHEADERS, len(rows) - _FEWEST_ROWS_BELOW), 0, -1):
         if all(_is_subheader(row, rows[count:]) for row in rows[:count]):
             return count
@@ -63,7 +67,7 @@ def _is_subheader(cells: Sequence[str], below: Rows) -> bool:
 def _fits(cells: Sequence[str], below: Rows) -> Iterator[_Fit]:
     """Judge each cell, passing over those that are missing as others may be."""
     for cell, *column in zip(cells, *below, strict=True):
-        if is_no_number(cell):
+        if is_no_number(cell) and not _UNIT_SIGN.search(cell):
             if not cell and all(map(_FIGURE.fullmatch, column)):
                 yield _Fit.GAP
         elif cell in column:
@@ -78,5 +82,5 @@ def _fit_of_new(cell: str, filled: Sequence[str]) -> _Fit:
     if _FIGURE.fullmatch(cell):
         return _Fit.FITS if n_figures else _Fit.FREE
     if n_figures > 0.9 * len(filled):
-        return _Fit.WORD
+        return _Fit.FREE if _CODE.fullmatch(cell) else _Fit.WORD
     return _Fit.ODD if 0 < _ROWS_PER_LEVEL * len(set(filled)) <= len(filled) else _Fit.FREE

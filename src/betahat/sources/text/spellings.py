@@ -63,6 +63,14 @@ def trimmed(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(cells)
 
 
+def read_matching(cells: pa.Array, pattern: str) -> Floats:
+    """Read the cells that match a pattern of plain numbers."""
+    form = pc.match_substring_regex(cells, pattern)
+    values = np.full(len(cells), np.nan)
+    values[_is_true(form)] = arrow_column(cells.filter(form).cast(pa.float64()))
+    return values
+
+
 def read_numbers(cells: pa.Array, decimal: str) -> Floats:
     """Read numbers with thousands separators, currency, percent signs and accountants' minus."""
     other = "," if decimal == "." else "."

@@ -5,7 +5,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -28,7 +27,7 @@ MOST_DISTINCT = 1000
 _MARK_CLUES = {"two marks": r",.*[.,]", "padded": PADDED, "hundreds": HUNDREDS}
 _DIGIT = re.compile(r"\d|^[-+]?(?i:inf)(?i:inity)?$")
 # Numbers that lose nothing as labels, since they would be written again as they are.
-_PLAIN_INTEGER = r"0|-?[1-9]\d{0,14}"
+_PLAIN_INTEGER = r"^(?:0|-?[1-9][0-9]{0,14})$"
 _LABEL_CLUES = {"bare whole": r"^-?\d+$", "point zero": r"[.,]0$", "long": r"^-?\d{16,}$"}
 _PLAIN_NUMBER = r"^-?(?:0|[1-9]\d*)(?:[.,](?:0|\d*[1-9]))?$"
 
@@ -122,17 +121,24 @@ def survey_integers(
     cells: pa.DictionaryArray, missing: MissingCodes, mark: str, locate: Locate
 ) -> Survey | None:
     """Survey labels quickly if they are all plain integers, as most classes and ids are."""
-    texts = cells.dictionary.to_pylist()
-    present = np.array([text not in missing.spellings for text in texts], bool)
-    filled = list(compress(texts, present.tolist()))
-    if not all(map(re.compile(_PLAIN_INTEGER, re.ASCII).fullmatch, filled)):
+    values = _plain_integers(cells.dictionary)
+    others = (cells.dictionary[place].as_py() for place in np.flatnonzero(values != values))
+    if not all(text in missing.spellings for text in others):
         return None
-    values = np.full(len(texts), np.nan)
-    values[present] = list(map(int, filled))
     survey = survey_plain(missing.blanked(values)[dictionary_codes(cells.indices)], mark, locate)
     if survey and survey[0].filled:
         survey[0].firsts["bare whole"] = survey[0].firsts["dmy"]  # the first of all
     return survey
+
+
+def _plain_integers(distinct: pa.Array) -> Floats:
+    # For a few classes, importing Arrow's kernels would take longer than all the rest.
+    if len(distinct) > MOST_DISTINCT:
+        from betahat.sources.text.spellings import read_matching
+
+        return read_matching(distinct, _PLAIN_INTEGER)
+    texts = distinct.to_pylist()
+    return np.array([float(t) if re.fullmatch(_PLAIN_INTEGER, t) else np.nan for t in texts])
 
 
 def survey_dates(cells: pa.Array, locate: Locate) -> Survey:
