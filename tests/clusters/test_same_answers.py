@@ -200,6 +200,7 @@ def test_what_needs_every_row_is_refused_before_any_job(engine, table):
 @pytest.mark.parametrize(
     ("formula", "model"), [("k ~ x + g", "knn"), ("w ~ z", "lda"), ("I(y > 0) ~ z", "logit")]
 )
+@pytest.mark.filterwarnings("ignore:Left 17 rows without a prediction")
 def test_a_saved_model_scores_lazily_on_the_cluster(engine, table, formula, model, tmp_path):
     bh.save(bh.fit(formula, table, model), tmp_path / "model.json")
     fit = bh.load(tmp_path / "model.json")

@@ -18,7 +18,7 @@ from betahat.sources.text.spellings import matches
 _CODE = r"^\s*(?:0\d|(?:\d{16,}|\+\d{7,}|\d+[eE]\d+|\d+-)\s*$)"
 # A number as programs write one, with no more digits than a float holds: not 1.10, +1 or 1,000.
 _PLAIN_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0|\.\d*[1-9])?|-?[1-9](?:\.\d+)?e[-+]\d+)?$"
-_TOO_MANY_DIGITS = r"[1-9](?:\.?\d){17}"
+_TOO_MANY_DIGITS = r"^[-0.]*[1-9](?:\.?\d){17}"
 _WHOLE_NUMBERS = (r"^-?\d+$", r"^-?\d+\.0$")  # two spellings, which one column must not merge
 
 
