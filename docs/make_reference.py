@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 import betahat as bh
-from betahat.models.discriminants.linear_discriminant import LdaFit
-from betahat.models.fit import Classifier, Fit
-from betahat.models.log_odds.logistic import LogitFit
-from betahat.models.neighbors.nearest_neighbors import KnnFit
+from betahat.models.knn import KnnFit
+from betahat.models.lda import LdaFit
+from betahat.models.logit import LogitFit
+from betahat.models.model import Classifier, Fit
 
 METHODS = {
     Fit: ["tidy", "glance", "predict", "predict_interval", "augment"],

@@ -34,17 +34,17 @@ _HOMES = {
     "regression_metrics": "metrics.losses",
     "calibration": "metrics.calibration",
     "roc": "metrics.roc_curve",
-    "naive_bayes": "models.discriminants.independent_features",
-    "ols": "models.regression.least_squares",
-    "lda": "models.discriminants.linear_discriminant",
-    "logit": "models.log_odds.logistic",
-    "knn": "models.neighbors.nearest_neighbors",
-    "knn_regression": "models.neighbors.nearest_neighbors",
-    "qda": "models.discriminants.quadratic_discriminant",
+    "naive_bayes": "models.naive_bayes",
+    "ols": "models.ols",
+    "lda": "models.lda",
+    "logit": "models.logit",
+    "knn": "models.knn",
+    "knn_regression": "models.knn",
+    "qda": "models.qda",
     "fit": "models.registry",
     "spec": "models.registry",
-    "robust": "models.regression.robust_regression",
-    "multinomial": "models.log_odds.softmax_regression",
+    "robust": "models.robust",
+    "multinomial": "models.multinomial",
     "plot": "plot",
     "report": "reports.assembly",
     "source": "sources.dispatch",
@@ -76,15 +76,15 @@ if TYPE_CHECKING:
     from betahat.metrics.confusion_matrix import confusion
     from betahat.metrics.losses import brier_score, log_loss, regression_metrics
     from betahat.metrics.roc_curve import roc
-    from betahat.models.discriminants.independent_features import naive_bayes
-    from betahat.models.discriminants.linear_discriminant import lda
-    from betahat.models.discriminants.quadratic_discriminant import qda
-    from betahat.models.log_odds.logistic import logit
-    from betahat.models.log_odds.softmax_regression import multinomial
-    from betahat.models.neighbors.nearest_neighbors import knn, knn_regression
+    from betahat.models.knn import knn, knn_regression
+    from betahat.models.lda import lda
+    from betahat.models.logit import logit
+    from betahat.models.multinomial import multinomial
+    from betahat.models.naive_bayes import naive_bayes
+    from betahat.models.ols import ols
+    from betahat.models.qda import qda
     from betahat.models.registry import fit, spec
-    from betahat.models.regression.least_squares import ols
-    from betahat.models.regression.robust_regression import robust
+    from betahat.models.robust import robust
     from betahat.reports.assembly import report
     from betahat.sources.dispatch import source
     from betahat.sources.examples import example

@@ -12,7 +12,7 @@ from support import HERE, in_batches, mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.models.augmentation import Augmenter, plan
-from betahat.models.influence import INFLUENCE
+from betahat.models.linear.influence import INFLUENCE
 from betahat.models.registry import MODELS
 from betahat.sources import as_source
 

@@ -26,11 +26,11 @@ from betahat.errors import (
     warn,
 )
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.coefficients import CoefficientFit, estimates_grid
-from betahat.models.log_odds.logistic import fit_logit
-from betahat.models.log_odds.softmax_regression import fit_multinomial
-from betahat.models.regression.least_squares import fit_ols
-from betahat.models.regression.robust_regression import fit_robust
+from betahat.models.linear.coefficients import CoefficientFit, estimates_grid
+from betahat.models.logit import fit_logit
+from betahat.models.multinomial import fit_multinomial
+from betahat.models.ols import fit_ols
+from betahat.models.robust import fit_robust
 from betahat.sources import Batch, Field, track
 
 if TYPE_CHECKING:
@@ -228,7 +228,7 @@ def _confounded(fit: CoefficientFit, rows: Rows, aliased: Bools) -> Bools:
     order = kept[np.argsort(aliased[kept], kind="stable")]
     n_new = int(aliased[kept].sum())
     dependencies = np.zeros((n_new, design.width))
-    mixes = orthogonalize(gram[np.ix_(order, order)], n_new).mixes
+    mixes = orthogonalize(gram[np.ix_(order, order)], n_new).combinations
     dependencies[:, order] = mixes[:, len(order) - n_new :].T
     parts = np.abs(design.uncentre(dependencies)) * np.sqrt(gram.diagonal())
     return np.asarray(aliased | (parts > 1e-6 * parts.max(axis=1, keepdims=True)).any(axis=0))

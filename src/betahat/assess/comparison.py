@@ -26,7 +26,7 @@ from betahat.errors import BetahatError, DataError, require_choice, warn
 from betahat.levels import Label
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
-from betahat.models.fit import Classifier, Fit
+from betahat.models.model import Classifier, Fit
 from betahat.models.registry import MODELS, Spec, opened_for, option_names
 from betahat.sources import as_source
 

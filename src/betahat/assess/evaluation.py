@@ -25,7 +25,7 @@ from betahat.metrics.class_aucs import ClassAucs
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
-from betahat.models.fit import Classifier, Fit
+from betahat.models.model import Classifier, Fit
 from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:

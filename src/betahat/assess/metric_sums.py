@@ -18,7 +18,7 @@ from betahat.metrics.confusion_matrix import Confusion, confusion_counts
 from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
 from betahat.metrics.ranking import ClassScores, area, class_scores
 from betahat.metrics.roc_curve import Roc
-from betahat.models.fit import Classifier, Fit
+from betahat.models.model import Classifier, Fit
 
 
 class ClassificationSums(NamedTuple):

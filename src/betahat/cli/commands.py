@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from betahat.assess.comparison import Comparison
     from betahat.assess.evaluation import Evaluation
     from betahat.design import Unseen
-    from betahat.models.fit import Fit
+    from betahat.models.model import Fit
 
 # Plain help, so that Rich is never loaded and nothing is read as its markup.
 app = Typer(
@@ -280,7 +280,7 @@ def _require_page(report: str | None, *inputs: str, save: str | None = None) -> 
 
 
 def _with_threshold(fitted: "Fit", threshold: float | None) -> "Fit":
-    from betahat.models.fit import Classifier
+    from betahat.models.model import Classifier
 
     if threshold is None:
         return fitted

@@ -18,7 +18,7 @@ from betahat.display import printable
 from betahat.errors import DataError, counted, listing, warn
 from betahat.formula import columns_of
 from betahat.models.augmentation import Augmenter
-from betahat.models.fit import Classifier, Fit
+from betahat.models.model import Classifier, Fit
 from betahat.sources import Batch, Parts, Source, Table, is_missing
 from betahat.sources.copies import as_series, side_by_side, typed_originals
 from betahat.store.atomic import replacing

@@ -17,9 +17,9 @@ from betahat.inference.term_groups import by_inputs, group_columns, group_name, 
 from betahat.levels import Label, label_text
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
-from betahat.models.coefficients import CoefficientFit, critical_value, require_coefficients
-from betahat.models.fit import Classifier, Fit
-from betahat.models.log_odds.softmax_regression import MultinomialFit
+from betahat.models.linear.coefficients import CoefficientFit, critical_value, require_coefficients
+from betahat.models.model import Classifier, Fit
+from betahat.models.multinomial import MultinomialFit
 
 if TYPE_CHECKING:
     import polars as pl

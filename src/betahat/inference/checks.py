@@ -15,9 +15,9 @@ from betahat.inference.residual_checks import residual_checks
 from betahat.inference.residual_terms import Checkable
 from betahat.inference.term_groups import inputs_of, related_terms
 from betahat.levels import label_text
-from betahat.models.coefficients import CoefficientFit, separated_terms
-from betahat.models.fit import Fit
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
+from betahat.models.linear.coefficients import CoefficientFit, separated_terms
+from betahat.models.model import Fit
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit
 from betahat.sources import as_source
 
 _LARGE_INFLATION = 10

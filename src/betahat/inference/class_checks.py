@@ -24,7 +24,7 @@ from betahat.inference.residual_terms import (
 from betahat.levels import label_text
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.features import Features
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit
 from betahat.sources import Batch
 
 # Each class takes a few passes.
@@ -74,7 +74,7 @@ def _in_classes(design: Design, codes: tuple[int, int], batch: Batch) -> Bools:
 
 def _pair_equation(fit: LikelihoodFit, pair: Rows, reference: int, event: int) -> Equation:
     """Describe the log odds of one class against another, given only the rows of those two."""
-    by_class = np.insert(fit.centred, 0, 0.0, axis=0)[fit.slots]
+    by_class = np.insert(fit.centred, 0, 0.0, axis=0)[fit.class_to_equation]
     coef = by_class[[event]] - by_class[reference]
 
     def scores(block: Block) -> Scores:

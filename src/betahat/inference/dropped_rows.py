@@ -18,8 +18,8 @@ from betahat.errors import counted, listing
 from betahat.formula import columns_of
 from betahat.inference.findings import ALPHA, Finding
 from betahat.levels import label_text
-from betahat.models.coefficients import two_sided_p
 from betahat.models.features import ROUNDING
+from betahat.models.linear.coefficients import two_sided_p
 from betahat.sources import Batch, Labels, Table
 
 # In standard deviations of a column, or in log odds.

@@ -22,15 +22,15 @@ from betahat.formula import Call, Name, columns_of, walk
 from betahat.inference.holding import holding_factors
 from betahat.inference.term_groups import inputs_of
 from betahat.levels import Label, label_text
-from betahat.models.coefficients import (
+from betahat.models.linear.coefficients import (
     CoefficientFit,
     estimates_grid,
     require_coefficients,
     wald_columns,
 )
-from betahat.models.fit import Fit
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
-from betahat.models.log_odds.softmax_regression import MultinomialFit
+from betahat.models.model import Fit
+from betahat.models.multinomial import MultinomialFit
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column
 
@@ -348,7 +348,7 @@ def _totals(fit: CoefficientFit, block: Block, weights: Floats) -> Floats:
     """
     if isinstance(fit, LikelihoodFit):
         chances, outcomes = fit.score(block), _outcomes(fit)
-        equations = np.argsort(fit.slots)[1:]
+        equations = np.argsort(fit.class_to_equation)[1:]
         weighted = chances[outcomes] * weights
         same = np.equal.outer(outcomes, equations)[:, :, None]
         values, slopes = weighted.sum(axis=1), weighted[:, None] * (same - chances[equations])

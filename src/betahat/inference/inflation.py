@@ -9,8 +9,8 @@ from scipy import linalg
 from betahat.arrays import Floats
 from betahat.display import frame
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.coefficients import CoefficientFit, require_coefficients
-from betahat.models.fit import Fit
+from betahat.models.linear.coefficients import CoefficientFit, require_coefficients
+from betahat.models.model import Fit
 
 if TYPE_CHECKING:
     import polars as pl
@@ -47,7 +47,10 @@ def vif(fit: Fit) -> "pl.DataFrame":
 def log_inflation(fit: CoefficientFit, groups: Sequence[range], constant: range) -> Floats:
     """Return the log of each group of columns' factor, centred if `constant` adds up to one."""
     covariance = fit.design_covariance
-    variances, precisions = fit.lift(fit.lift(covariance).T), _precisions(fit, covariance, constant)
+    variances, precisions = (
+        fit.to_design(fit.to_design(covariance).T),
+        _precisions(fit, covariance, constant),
+    )
     logs = []
     for columns in groups:
         own = fit.places(columns)
@@ -67,7 +70,7 @@ def _precisions(fit: CoefficientFit, covariance: Floats, constant: range) -> Flo
     centred = np.eye(design.width)
     if not constant:
         centred[:, : len(design.layout.unit)] += design.column_centres[:, None]
-    lowered = linalg.block_diag(*[fit.basis.lower(centred)] * n_equations)
+    lowered = linalg.block_diag(*[fit.basis.to_working(centred)] * n_equations)
     precisions: Floats = lowered @ orthogonalize(np.nan_to_num(covariance)).inverse() @ lowered.T
     if constant:
         ones = np.kron(np.eye(n_equations), np.isin(np.arange(design.width), constant))

@@ -17,9 +17,9 @@ from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, counted, listing
 from betahat.formula import FACTOR_FUNCTIONS, Call, Expr, Number, setting
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.coefficients import CoefficientFit
-from betahat.models.fit import Classifier
-from betahat.models.wald_tests import require_estimated
+from betahat.models.linear.coefficients import CoefficientFit
+from betahat.models.linear.wald_tests import require_estimated
+from betahat.models.model import Classifier
 from betahat.sources import Table
 
 # A column lies in a span if less than this share of its sum of squares is left over.

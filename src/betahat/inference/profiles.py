@@ -13,12 +13,12 @@ from betahat.design.rows import Reduce
 from betahat.display import frame
 from betahat.errors import BetahatError, ConvergenceError, require_flag
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.coefficients import as_odds_ratios, critical_value, require_coefficients
-from betahat.models.fit import Fit
-from betahat.models.log_odds.firth import penalized
-from betahat.models.log_odds.likelihood import Likelihood, Limit
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit, point
-from betahat.models.log_odds.newton import Point, minimize
+from betahat.models.linear.coefficients import as_odds_ratios, critical_value, require_coefficients
+from betahat.models.model import Fit
+from betahat.models.solvers.firth import penalized
+from betahat.models.solvers.likelihood import Likelihood, Limit
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit, point
+from betahat.models.solvers.newton import Point, minimize
 
 if TYPE_CHECKING:
     import polars as pl
@@ -147,15 +147,15 @@ class _Profiler:
         """Return (places, 2) ends; NaN for an aliased coefficient."""
         fit = self.fit
         shape = len(fit.centred), fit.basis.rank
-        evaluate = partial(point, self.reduce, Likelihood(fit.slots), shape)
+        evaluate = partial(point, self.reduce, Likelihood(fit.class_to_equation), shape)
         flat = evaluate(None, None, np.zeros(fit.rank), True).hessian
         assert flat is not None
         scales, firth = np.sqrt(flat.diagonal() / fit.nobs), bool(fit.options.get("firth"))
         # Finite coefficients are profiled in the limit, where the others need not run off.
         free = np.flatnonzero(fit.covariance.diagonal() > 0)
-        limit = fit.limit and Limit(fit.basis.lower(fit.limit.direction), fit.limit.tolerance)
+        limit = fit.limit and Limit(fit.basis.to_working(fit.limit.direction), fit.limit.tolerance)
         near = _Surface(
-            partial(penalized, self.reduce, Likelihood(fit.slots))
+            partial(penalized, self.reduce, Likelihood(fit.class_to_equation))
             if firth
             else partial(evaluate, limit, free),
             fit.working[free],

@@ -10,9 +10,9 @@ from scipy import special
 from betahat.arrays import Bools, Floats
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, require_count, require_share
-from betahat.models.coefficients import require_coefficients
-from betahat.models.fit import Fit
-from betahat.models.wald_tests import require_estimated, require_regular, rotate, wald_shares
+from betahat.models.linear.coefficients import require_coefficients
+from betahat.models.linear.wald_tests import require_estimated, require_regular, rotate, wald_shares
+from betahat.models.model import Fit
 
 if TYPE_CHECKING:
     import polars as pl

@@ -31,10 +31,10 @@ from betahat.inference.residual_terms import (
 )
 from betahat.inference.serial_correlation import serial_correlation
 from betahat.levels import label_text
-from betahat.models.coefficients import critical_value, two_sided_p
-from betahat.models.log_odds.logistic import LogitFit
-from betahat.models.regression.least_squares import LeastSquaresFit
-from betahat.models.regression.robust_regression import RobustFit
+from betahat.models.linear.coefficients import critical_value, two_sided_p
+from betahat.models.logit import LogitFit
+from betahat.models.ols import LeastSquaresFit
+from betahat.models.robust import RobustFit
 from betahat.sources.batch import row_name
 
 # The resistant scale comes from this quantile of the residuals' sizes, as if from half the rows.

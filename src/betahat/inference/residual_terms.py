@@ -14,11 +14,11 @@ from betahat.design.block import level_sums
 from betahat.design.expressions import State, evaluate
 from betahat.formula import Expr, Name, columns_of
 from betahat.models.basis import Basis
-from betahat.models.influence import linear_influence
-from betahat.models.log_odds.logistic import LogitFit
-from betahat.models.regression.least_squares import LeastSquaresFit
-from betahat.models.regression.robust_regression import RobustFit
-from betahat.models.sandwich import cluster_sums
+from betahat.models.linear.influence import linear_influence
+from betahat.models.linear.sandwich import cluster_sums
+from betahat.models.logit import LogitFit
+from betahat.models.ols import LeastSquaresFit
+from betahat.models.robust import RobustFit
 
 Checkable: TypeAlias = LeastSquaresFit | LogitFit | RobustFit
 

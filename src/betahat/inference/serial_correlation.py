@@ -12,7 +12,7 @@ from betahat.display import number
 from betahat.engine import merge
 from betahat.inference.findings import ALPHA, Finding
 from betahat.inference.residual_terms import Axes, Equation
-from betahat.models.coefficients import two_sided_p
+from betahat.models.linear.coefficients import two_sided_p
 
 _LARGE_CORRELATION = 0.15
 # A column is sorted, perhaps within a few groups, if only this share of its steps go the other way.

@@ -12,10 +12,10 @@ from betahat.design import Design, Rows
 from betahat.design.subsets import with_terms
 from betahat.errors import BetahatError
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.log_odds.likelihood import Likelihood
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit, estimate
-from betahat.models.regression.least_squares import LeastSquaresFit, solve
-from betahat.models.wald_tests import require_estimated, statistic_and_p, wald_shares
+from betahat.models.linear.wald_tests import require_estimated, statistic_and_p, wald_shares
+from betahat.models.ols import LeastSquaresFit, solve
+from betahat.models.solvers.likelihood import Likelihood
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit, estimate
 
 Testable = LeastSquaresFit | LikelihoodFit
 
@@ -97,7 +97,7 @@ def _wald_change(fit: Testable, contrasts: Floats, n_given: int = 0) -> Change:
 
 def _in_sequence(fit: Testable) -> list[Change]:
     # Each working coefficient as it would be were all later columns left out.
-    truncated = orthogonalize(fit.design_covariance[::-1, ::-1]).mixes[::-1, ::-1].T
+    truncated = orthogonalize(fit.design_covariance[::-1, ::-1]).combinations[::-1, ::-1].T
     owned = (np.isin(fit.basis.kept, item.columns) for item in fit.design.layout.terms)
     return [_wald_change(fit, truncated[own]) for own in owned]
 
@@ -132,7 +132,7 @@ def _refit(fit: Testable, rows: Rows, terms: tuple[int, ...]) -> tuple[int, floa
         return solved.span.basis.rank, solved.rss
     start = np.zeros(len(fit.centred))
     if totals := rows.design.class_totals:
-        by_slot = np.log(totals)[np.argsort(fit.slots)]
+        by_slot = np.log(totals)[np.argsort(fit.class_to_equation)]
         start = by_slot[1:] - by_slot[0]
-    found = estimate(rows, Likelihood(fit.slots), start)
+    found = estimate(rows, Likelihood(fit.class_to_equation), start)
     return found.working.size, 2 * found.loss

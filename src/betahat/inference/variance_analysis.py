@@ -11,14 +11,14 @@ from betahat.display import frame
 from betahat.errors import BetahatError, require_choice
 from betahat.inference import nesting
 from betahat.inference.term_tests import Testable, as_chi_squared, needs_wald, term_table
-from betahat.models.fit import Fit
-from betahat.models.regression.least_squares import LeastSquaresFit
-from betahat.models.wald_tests import (
+from betahat.models.linear.wald_tests import (
     require_estimated,
     require_regular,
     statistic_and_p,
     wald_shares,
 )
+from betahat.models.model import Fit
+from betahat.models.ols import LeastSquaresFit
 from betahat.sources import Table, as_source
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ Tolerance: TypeAlias = Callable[[Floats, Ints], Floats]
 class Orthogonal:
     """Each column's residual on the independent columns before it."""
 
-    mixes: Floats  # unit upper triangular: X @ mixes[:, j] is column j's residual
+    combinations: Floats  # unit upper triangular: X @ combinations[:, j] is column j's residual
     squares: Floats  # the residuals' squared lengths
     amplification: Floats  # of rounding errors in the cross-products, for each residual
     independent: Bools  # used to explain later columns
@@ -41,21 +41,25 @@ class Orthogonal:
         )
         size = len(columns)
         leading = np.array_equal(columns, np.arange(size))
-        mixes = self.mixes[:size, :size] if leading else self.mixes[np.ix_(columns, columns)]
-        return Orthogonal(mixes, *(vector[columns] for vector in vectors))
+        combinations = (
+            self.combinations[:size, :size]
+            if leading
+            else self.combinations[np.ix_(columns, columns)]
+        )
+        return Orthogonal(combinations, *(vector[columns] for vector in vectors))
 
     def _precisions(self) -> Floats:
         return self.independent / np.where(self.independent, self.squares, 1.0)
 
     def solve(self, right: Floats) -> Floats:
         """Solve the normal equations, giving zero to columns that are not independent."""
-        return self.mixes @ (self._precisions() * (right @ self.mixes))
+        return self.combinations @ (self._precisions() * (right @ self.combinations))
 
     def inverse(self) -> Floats:
         """Invert the cross-products, with zeros for columns that are not independent."""
         if not len(self.squares):
-            return self.mixes
-        root = self.mixes * np.sqrt(self._precisions())
+            return self.combinations
+        root = self.combinations * np.sqrt(self._precisions())
         upper: Floats = lapack.dlauum(root, overwrite_c=True)[0]
         inverse = upper + upper.T
         np.fill_diagonal(inverse, upper.diagonal())
@@ -73,14 +77,14 @@ def orthogonalize(
     scales = np.where(lengths > 0, lengths, 1.0)
     scaled = gram / scales / scales[:, None]
 
-    def judge(mixes: Floats, squares: Floats, columns: Ints) -> tuple[Floats, Bools]:
-        floor = np.einsum("ij,ij->j", mixes, mixes) / UNRESOLVED
+    def judge(combinations: Floats, squares: Floats, columns: Ints) -> tuple[Floats, Bools]:
+        floor = np.einsum("ij,ij->j", combinations, combinations) / UNRESOLVED
         # An unresolved residual is only known to be below the floor.
         bound = np.maximum(squares, floor)
         amplification = UNRESOLVED * (floor / bound)
         limit: Floats | float = 0.0
         if tolerance:
-            limit = tolerance(mixes / scales[:, None], columns) * scales[columns]
+            limit = tolerance(combinations / scales[:, None], columns) * scales[columns]
         return amplification, np.sqrt(bound) * lengths[columns] <= limit
 
     size = len(gram)
@@ -91,12 +95,12 @@ def orthogonalize(
     if not factored or (eligible & (aliased | (amplification >= UNRESOLVED))).any():
         factored = _one_by_one(scaled, eligible, judge)
         amplification, aliased = judge(*factored, np.arange(size))
-    mixes, squares = factored
-    mixes *= scales
-    mixes /= scales[:, None]
+    combinations, squares = factored
+    combinations *= scales
+    combinations /= scales[:, None]
     independent = eligible & ~aliased & (amplification < UNRESOLVED)
     squares = np.maximum(squares, 0.0) * lengths**2
-    return Orthogonal(mixes, squares, amplification, independent, aliased)
+    return Orthogonal(combinations, squares, amplification, independent, aliased)
 
 
 def _all_at_once(gram: Floats, n_targets: int) -> tuple[Floats, Floats] | None:
@@ -109,12 +113,12 @@ def _all_at_once(gram: Floats, n_targets: int) -> tuple[Floats, Floats] | None:
     if root is None:
         return None
     pivots = 1 / root.diagonal()
-    mixes = np.eye(len(gram), order="F")
-    np.multiply(root, pivots, out=mixes[:lead, :lead])
+    combinations = np.eye(len(gram), order="F")
+    np.multiply(root, pivots, out=combinations[:lead, :lead])
     explained = root.T @ gram[:lead, lead:]
-    mixes[:lead, lead:] = -root @ explained
+    combinations[:lead, lead:] = -root @ explained
     left = gram.diagonal()[lead:] - np.einsum("ij,ij->j", explained, explained)
-    return mixes, np.concatenate([pivots**2, left])
+    return combinations, np.concatenate([pivots**2, left])
 
 
 def _inverse_root(gram: Floats) -> Floats | None:
@@ -154,19 +158,19 @@ def _one_by_one(
 ) -> tuple[Floats, Floats]:
     """Gram-Schmidt in panels, so that nearly all the work is matrix products."""
     size = len(gram)
-    mixes, squares, root = np.eye(size, order="F"), np.zeros(size), np.zeros((size, size))
+    combinations, squares, root = np.eye(size, order="F"), np.zeros(size), np.zeros((size, size))
     for start in range(0, size, _PANEL):
         stop = min(start + _PANEL, size)
         explained = root[:start, :start].T @ gram[:start, start:stop]
-        mixes[:start, start:stop] = -root[:start, :start] @ explained
+        combinations[:start, start:stop] = -root[:start, :start] @ explained
         left = gram[start:stop, start:stop] - explained.T @ explained
         for at, column in enumerate(range(start, stop)):
             square = squares[column] = left[at, at]
             here = np.array([column])
-            amplification, aliased = judge(mixes[:, here], squares[here], here)
+            amplification, aliased = judge(combinations[:, here], squares[here], here)
             if eligible[column] and not aliased[0] and amplification[0] < UNRESOLVED:
-                mix, shares = mixes[:stop, column], left[at, at + 1 :] / square
+                mix, shares = combinations[:stop, column], left[at, at + 1 :] / square
                 root[:stop, column] = mix / np.sqrt(square)
-                mixes[:stop, column + 1 : stop] -= np.outer(mix, shares)
+                combinations[:stop, column + 1 : stop] -= np.outer(mix, shares)
                 left[at + 1 :, at + 1 :] -= np.outer(left[at, at + 1 :], shares)
-    return mixes, squares
+    return combinations, squares

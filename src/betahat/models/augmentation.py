@@ -19,7 +19,7 @@ from betahat.sources.clusters.partitioned import Partitioned
 from betahat.sources.columns import is_a
 
 if TYPE_CHECKING:
-    from betahat.models.fit import Fit
+    from betahat.models.model import Fit
 
 # "response" includes any trials. "training" is a row that the fit used, with its weight and count.
 Needs: TypeAlias = Literal["inputs", "response", "training"]

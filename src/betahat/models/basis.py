@@ -20,7 +20,7 @@ from betahat.linalg.cholesky import Orthogonal, orthogonalize
 # Relative rounding in the data: float64 that has been written with 15 digits, and float32.
 _ROUNDING = 1e-14
 _ROUNDING_SINGLE = 1.2e-7
-_ROUNDING_OF_MIXES = 1e-15
+_ROUNDING_OF_COMBINATIONS = 1e-15
 # The amplification of rounding that is accepted. Small data can afford to be exact.
 _ACCEPTED = 1e5
 _ACCEPTED_WHEN_SMALL = 1e3
@@ -34,10 +34,10 @@ class Basis:
 
     width: int  # of X
     kept: Ints  # the column of X that each working column stands for
-    replaced: Ints  # the working columns that are mixes
-    mixes: Floats  # (replaced, width)
-    # A mix that is near zero where a row obeys the training dependencies, and past one elsewhere.
-    probe: Floats | None = None
+    replaced: Ints  # the working columns that are combinations
+    combinations: Floats  # (replaced, width)
+    # Times a row, this is near zero if it obeys the training dependencies, and past one if not.
+    null_vector: Floats | None = None
 
     @classmethod
     def plain(cls, width: int) -> "Basis":
@@ -67,13 +67,13 @@ class Basis:
             return block.select(self.kept)
         sources = self.kept.copy()
         sources[self.replaced] = self.width + np.arange(len(self.replaced))
-        return block.with_columns(block.dot(self.mixes)).select(sources)
+        return block.with_columns(block.dot(self.combinations)).select(sources)
 
     def view(self, rows: Rows) -> Rows:
         """Show rows in the working columns."""
         return rows if self.is_plain else rows.through(self.apply, len(self.replaced))
 
-    def lift(self, coef: Floats, design: Design | None = None) -> Floats:
+    def to_design(self, coef: Floats, design: Design | None = None) -> Floats:
         """Turn coefficients of Z, along the last axis, into those of X.
 
         Given the design, they are those of the user's uncentred columns.
@@ -86,28 +86,28 @@ class Basis:
         if design:
             lifted = design.uncentre(lifted)
         if len(self.replaced):
-            # Uncentring the mixes first keeps the cancellation out of any product of two lifts.
-            mixes = design.uncentre(self.mixes) if design else self.mixes
-            lifted += coef[..., self.replaced] @ mixes
+            # Uncentring these first keeps the cancellation out of any product of two results.
+            combinations = design.uncentre(self.combinations) if design else self.combinations
+            lifted += coef[..., self.replaced] @ combinations
         return lifted
 
-    def lower(self, coef: Floats) -> Floats:
-        """Undo `lift`: turn coefficients of X, zero where aliased, into those of Z."""
+    def to_working(self, coef: Floats) -> Floats:
+        """Undo `to_design`: turn coefficients of X, zero where aliased, into those of Z."""
         working = coef[..., self.kept]
         # T is unit upper triangular, so this is back substitution.
-        for column, mix in zip(self.replaced[::-1], self.mixes[::-1], strict=True):
+        for column, mix in zip(self.replaced[::-1], self.combinations[::-1], strict=True):
             working[..., :column] -= working[..., column, None] * mix[self.kept[:column]]
         return working
 
     def noise(self, sizes: Floats) -> Floats:
-        """Return the rounding that mixing adds to a value of Z, given the sizes of X's values."""
+        """Return the rounding that combining adds to a value of Z, given the sizes of X's."""
         noise = np.zeros(self.rank)
-        noise[self.replaced] = _ROUNDING_OF_MIXES * np.abs(self.mixes) @ sizes
+        noise[self.replaced] = _ROUNDING_OF_COMBINATIONS * np.abs(self.combinations) @ sizes
         return noise
 
     def undetermined(self, block: Block) -> Bools | None:
         """Mark the rows of X that break a dependency; None if there are no dependencies."""
-        return None if self.probe is None else np.abs(block.dot(self.probe)) > 1
+        return None if self.null_vector is None else np.abs(block.dot(self.null_vector)) > 1
 
     def blank_undetermined(self, block: Block, values: Floats) -> Floats:
         """Set (k, rows) values to NaN, in place, for the rows that break a dependency."""
@@ -156,13 +156,13 @@ def find_basis(rows: Rows, *, response: bool = False) -> Span:
     basis = Basis.plain(width)
     lengths = np.sqrt(gram.diagonal())
     rounding = _Rounding.of(design, lengths, mass, response)
-    probe = np.zeros(width)
+    null_vector = np.zeros(width)
     for _ in range(_MOST_ROUNDS):
         found = orthogonalize(gram, int(response), rounding.tolerance(basis))
         is_response = basis.kept == design.width
         gone = np.flatnonzero(found.aliased & ~is_response)
         if len(gone):
-            probe += rounding.probe(basis.lift(found.mixes[:, gone].T))
+            null_vector += rounding.null_vector(basis.to_design(found.combinations[:, gone].T))
         doubtful = (found.amplification > accepted) & ~found.aliased
         staying = np.flatnonzero(~found.aliased | is_response)
         if len(gone) or doubtful.any():
@@ -179,10 +179,10 @@ def find_basis(rows: Rows, *, response: bool = False) -> Span:
     growth = 1.0
     if len(basis.replaced):
         residuals = np.sqrt(found.squares[basis.replaced]) + np.finfo(float).eps * lengths.max()
-        growth = float((np.abs(basis.mixes) @ lengths / residuals).max())
+        growth = float((np.abs(basis.combinations) @ lengths / residuals).max())
     own = _without_response(basis) if response else basis
     if own.rank < own.width:
-        own = replace(own, probe=probe[: own.width] / np.sqrt(own.width - own.rank))
+        own = replace(own, null_vector=null_vector[: own.width] / np.sqrt(own.width - own.rank))
     return Span(own, found, basis, first[0], mass, growth)
 
 
@@ -204,7 +204,9 @@ def require_no_overflow(squares: Floats) -> None:
 
 def _without_response(joint: Basis) -> Basis:
     own = joint.replaced < joint.rank - 1
-    return Basis(joint.width - 1, joint.kept[:-1], joint.replaced[own], joint.mixes[own, :-1])
+    return Basis(
+        joint.width - 1, joint.kept[:-1], joint.replaced[own], joint.combinations[own, :-1]
+    )
 
 
 @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused once the pass is done
@@ -226,11 +228,11 @@ def _cross_products(rows: Rows, products: Callable[[Block], Gram]) -> tuple[Floa
 
 def _improved(basis: Basis, found: Orthogonal, doubtful: Bools, staying: Ints) -> Basis:
     """Replace the doubtful working columns by their residuals, and keep only those staying."""
-    mixes = dict(zip(basis.replaced.tolist(), basis.mixes, strict=True))
-    residuals = basis.lift(found.mixes[:, doubtful].T)
-    mixes |= zip(np.flatnonzero(doubtful).tolist(), residuals, strict=True)
-    replaced = np.flatnonzero(np.isin(staying, list(mixes)))
-    stacked = np.array([mixes[column] for column in staying[replaced]])
+    combinations = dict(zip(basis.replaced.tolist(), basis.combinations, strict=True))
+    residuals = basis.to_design(found.combinations[:, doubtful].T)
+    combinations |= zip(np.flatnonzero(doubtful).tolist(), residuals, strict=True)
+    replaced = np.flatnonzero(np.isin(staying, list(combinations)))
+    stacked = np.array([combinations[column] for column in staying[replaced]])
     return Basis(basis.width, basis.kept[staying], replaced, stacked.reshape(-1, basis.width))
 
 
@@ -256,20 +258,21 @@ class _Rounding(NamedTuple):
         return cls(stored * _ROUNDING, single, lengths, mass**0.5)
 
     def tolerance(self, basis: Basis) -> Callable[[Floats, Ints], Floats]:
-        def within(mixes: Floats, columns: Ints) -> Floats:
-            sizes = np.abs(basis.lift(mixes.T))
+        def within(combinations: Floats, columns: Ints) -> Floats:
+            sizes = np.abs(basis.to_design(combinations.T))
             if self.single is None:
                 return sizes @ self.double
             # A float32 column with a large offset is coarse, but that alone does not alias it.
             own = (
-                np.abs(mixes[columns, np.arange(len(columns))]) * self.lengths[basis.kept[columns]]
+                np.abs(combinations[columns, np.arange(len(columns))])
+                * self.lengths[basis.kept[columns]]
             )
             coarse = np.minimum(sizes @ self.single, own / 100)
             return np.maximum(sizes @ self.double, coarse)
 
         return within
 
-    def probe(self, dependencies: Floats) -> Floats:
+    def null_vector(self, dependencies: Floats) -> Floats:
         """Combine dependencies, each scaled so that rounding alone keeps a row well below one."""
         noise = 100 * self.double + 1e-8 * self.lengths
         if self.single is not None:

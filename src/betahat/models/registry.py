@@ -17,7 +17,7 @@ from betahat.design.opening import opened_for as opened_for
 from betahat.errors import BetahatError, require_choice, suggestion
 from betahat.formula import parse
 from betahat.levels import Label
-from betahat.models.fit import Fit
+from betahat.models.model import Fit
 from betahat.sources import Batch, Table
 
 
@@ -29,15 +29,15 @@ class Model(NamedTuple):
 
 
 MODELS = {
-    "ols": Model("regression.least_squares", classifies=False),
-    "robust": Model("regression.robust_regression", classifies=False),
-    "logit": Model("log_odds.logistic", classifies=True),
-    "multinomial": Model("log_odds.softmax_regression", classifies=True),
-    "lda": Model("discriminants.linear_discriminant", classifies=True),
-    "qda": Model("discriminants.quadratic_discriminant", classifies=True),
-    "naive_bayes": Model("discriminants.independent_features", classifies=True),
-    "knn": Model("neighbors.nearest_neighbors", classifies=True),
-    "knn_regression": Model("neighbors.nearest_neighbors", classifies=False),
+    "ols": Model("ols", classifies=False),
+    "robust": Model("robust", classifies=False),
+    "logit": Model("logit", classifies=True),
+    "multinomial": Model("multinomial", classifies=True),
+    "lda": Model("lda", classifies=True),
+    "qda": Model("qda", classifies=True),
+    "naive_bayes": Model("naive_bayes", classifies=True),
+    "knn": Model("knn", classifies=True),
+    "knn_regression": Model("knn", classifies=False),
 }
 
 _ROLES = ("weights", "counts", "trials", "cluster")

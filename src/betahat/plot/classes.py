@@ -15,8 +15,8 @@ from betahat.assess.simulation.simulate import BayesClassifier, Simulation
 from betahat.design import Block, Rows, Unseen, prepare
 from betahat.errors import BetahatError, DataError, warn
 from betahat.levels import Label, label_text
-from betahat.models.discriminants.linear_discriminant import LdaFit
-from betahat.models.fit import Classifier
+from betahat.models.lda import LdaFit
+from betahat.models.model import Classifier
 from betahat.plot import canvas
 from betahat.plot.predictors import (
     Predictor,

@@ -16,7 +16,7 @@ from betahat.assess.simulation.bias_variance import BiasVariance
 from betahat.errors import BetahatError, require_choice
 from betahat.levels import label_text
 from betahat.metrics.catalog import METRICS
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit
 from betahat.plot import canvas
 from betahat.plot.estimates import intervals, remark
 

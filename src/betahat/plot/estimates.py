@@ -12,10 +12,10 @@ from betahat.arrays import Array, Floats, Ints
 from betahat.errors import BetahatError
 from betahat.inference.adjustment import Confounding
 from betahat.levels import label_text
-from betahat.models.coefficients import CoefficientFit, critical_value
-from betahat.models.fit import Fit
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
-from betahat.models.log_odds.softmax_regression import MultinomialFit
+from betahat.models.linear.coefficients import CoefficientFit, critical_value
+from betahat.models.model import Fit
+from betahat.models.multinomial import MultinomialFit
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit
 from betahat.plot import canvas
 from betahat.plot.predictions import outcome_name
 

@@ -11,9 +11,9 @@ from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block, Rows, Unseen
 from betahat.errors import BetahatError, DataError, require_share
 from betahat.levels import Label, label_text, positive_index
-from betahat.models.coefficients import CoefficientFit, critical_value
-from betahat.models.fit import Classifier, Fit
-from betahat.models.regression.least_squares import LeastSquaresFit
+from betahat.models.linear.coefficients import CoefficientFit, critical_value
+from betahat.models.model import Classifier, Fit
+from betahat.models.ols import LeastSquaresFit
 from betahat.plot import canvas
 from betahat.plot.predictors import (
     Predictor,

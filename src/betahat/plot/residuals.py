@@ -10,10 +10,10 @@ from scipy import special
 from betahat.arrays import Floats
 from betahat.design import Block, Unseen
 from betahat.errors import DataError
-from betahat.models.fit import Classifier, Fit
-from betahat.models.log_odds.logistic import LogitFit
-from betahat.models.regression.least_squares import LeastSquaresFit
-from betahat.models.regression.robust_regression import RobustFit
+from betahat.models.logit import LogitFit
+from betahat.models.model import Classifier, Fit
+from betahat.models.ols import LeastSquaresFit
+from betahat.models.robust import RobustFit
 from betahat.plot import canvas
 from betahat.plot.predictions import outcome_name
 from betahat.plot.sampling import Sample, rows_of, take_sample
@@ -116,7 +116,7 @@ def _measures(fit: LeastSquaresFit | RobustFit | LogitFit, block: Block) -> list
         sway = hat * standard**2
     else:
         hat, standard, _, sway = fit.influence(block)
-    fitted = fit.chance(block) if isinstance(fit, LogitFit) else fit.score(block)
+    fitted = fit.probability(block) if isinstance(fit, LogitFit) else fit.score(block)
     return [fitted[0], resid, standard, hat, sway]
 
 

@@ -12,7 +12,7 @@ from betahat.assess.evaluation import roles_in
 from betahat.assess.seeds import uniforms
 from betahat.design import Block, Rows, Unseen, replay
 from betahat.errors import warn
-from betahat.models.fit import Fit
+from betahat.models.model import Fit
 from betahat.sources import Batch, as_source, concatenate
 
 SAMPLE_ROWS = 4_000

@@ -14,7 +14,7 @@ from betahat.design.scoring import open_for
 from betahat.display import Displayed, Summary
 from betahat.errors import BetahatError, DataError, collecting_warnings, require_share
 from betahat.formula import columns_of
-from betahat.models.fit import Classifier, Fit
+from betahat.models.model import Classifier, Fit
 from betahat.plot.performance import rows_name
 from betahat.reports import sections
 from betahat.reports.page import Section, render

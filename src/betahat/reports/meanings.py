@@ -12,9 +12,9 @@ from betahat.display import number
 from betahat.formula import Call, Expr, Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
 from betahat.levels import label_text
-from betahat.models.coefficients import CoefficientFit
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
-from betahat.models.log_odds.softmax_regression import MultinomialFit
+from betahat.models.linear.coefficients import CoefficientFit
+from betahat.models.multinomial import MultinomialFit
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit
 from betahat.plot.predictions import outcome_name
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest

@@ -17,10 +17,10 @@ from betahat.inference.effects import marginal_effects
 from betahat.levels import label_text
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
-from betahat.models.coefficients import CoefficientFit
-from betahat.models.discriminants.linear_discriminant import LdaFit
-from betahat.models.fit import Classifier, Fit
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
+from betahat.models.lda import LdaFit
+from betahat.models.linear.coefficients import CoefficientFit
+from betahat.models.model import Classifier, Fit
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit
 from betahat.plot.estimates import MOST_TERMS
 from betahat.plot.performance import rows_name
 from betahat.plot.predictors import predictors_of

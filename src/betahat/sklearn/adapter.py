@@ -23,7 +23,7 @@ from betahat.errors import (
     warn,
 )
 from betahat.formula import Name
-from betahat.models.coefficients import CoefficientFit
+from betahat.models.linear.coefficients import CoefficientFit
 from betahat.sources import Batch, Column, Field, Labels, Table, column_of, table_of
 from betahat.sources.numpy_columns import plain_labels
 
@@ -90,9 +90,9 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "result_")
         X = validate_data(self, X, reset=False, **_CHECKS)
         fit = self.result_
-        if hasattr(fit, "basis") and fit.basis.probe is not None:
+        if hasattr(fit, "basis") and fit.basis.null_vector is not None:
             # Aliased columns count as zero, even in rows that break their dependency.
-            fit = replace(fit, basis=replace(fit.basis, probe=None))
+            fit = replace(fit, basis=replace(fit.basis, null_vector=None))
         values: Floats = getattr(fit, method)(_table(self._predictors(X), len(X)))
         if np.isnan(values).any():
             raise _has_nan([_MATRIX])

@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from betahat.arrays import Array, Floats
 from betahat.errors import BetahatError, require_count
 from betahat.models.discriminants.generative import Priors
-from betahat.models.discriminants.independent_features import fit_naive_bayes
-from betahat.models.discriminants.linear_discriminant import fit_lda
-from betahat.models.discriminants.quadratic_discriminant import fit_qda
-from betahat.models.log_odds.logistic import fit_logit
-from betahat.models.log_odds.softmax_regression import fit_multinomial
-from betahat.models.neighbors.nearest_neighbors import fit_knn
+from betahat.models.knn import fit_knn
+from betahat.models.lda import fit_lda
+from betahat.models.logit import fit_logit
+from betahat.models.multinomial import fit_multinomial
+from betahat.models.naive_bayes import fit_naive_bayes
+from betahat.models.qda import fit_qda
 from betahat.sklearn.adapter import Adapter, equations, require_neighbors
 
 

@@ -6,11 +6,11 @@ from sklearn.base import RegressorMixin
 
 from betahat.arrays import Floats
 from betahat.errors import require_choice
-from betahat.models.coefficients import CoefficientFit
-from betahat.models.neighbors.nearest_neighbors import fit_knn_regression
-from betahat.models.regression.least_squares import fit_ols
-from betahat.models.regression.robust_regression import fit_robust
-from betahat.models.sandwich import require_kind
+from betahat.models.knn import fit_knn_regression
+from betahat.models.linear.coefficients import CoefficientFit
+from betahat.models.linear.sandwich import require_kind
+from betahat.models.ols import fit_ols
+from betahat.models.robust import fit_robust
 from betahat.sklearn.adapter import Adapter, equations, require_neighbors
 
 

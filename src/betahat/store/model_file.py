@@ -9,8 +9,8 @@ import numpy as np
 
 from betahat import __version__
 from betahat.errors import BetahatError, listing
-from betahat.models.fit import Fit
-from betahat.models.neighbors.nearest_neighbors import NeighborFit
+from betahat.models.knn import NeighborFit
+from betahat.models.model import Fit
 from betahat.models.registry import MODELS, model_function
 from betahat.store.atomic import FilePath, path_text, replacing
 from betahat.store.damage import Damage, require

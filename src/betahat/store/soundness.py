@@ -12,11 +12,11 @@ from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.formula import Call, Name, columns_of, parse
 from betahat.levels import MAX_CLASSES
 from betahat.models.basis import Basis
-from betahat.models.coefficients import CoefficientFit
 from betahat.models.features import Features
-from betahat.models.fit import Classifier, Fit
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit
-from betahat.models.neighbors.nearest_neighbors import NeighborFit
+from betahat.models.knn import NeighborFit
+from betahat.models.linear.coefficients import CoefficientFit
+from betahat.models.model import Classifier, Fit
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit
 from betahat.sources import Batch, Column, Labels
 from betahat.store.damage import require
 
@@ -81,7 +81,7 @@ def _check_basis(basis: Basis, width: int) -> None:
     for places, size in ((basis.kept, width), (basis.replaced, basis.rank)):
         distinct = np.unique(places).shape == places.shape
         require(distinct and _are_below(places, size), "basis names columns that do not exist")
-    _check_shapes(basis, mixes=(len(basis.replaced), width), probe=(width,))
+    _check_shapes(basis, combinations=(len(basis.replaced), width), probe=(width,))
 
 
 def _check_coefficients(fit: CoefficientFit) -> None:
@@ -89,7 +89,10 @@ def _check_coefficients(fit: CoefficientFit) -> None:
     square = (equations * fit.basis.rank,) * 2
     _check_shapes(fit, coef=(equations * width,), centred=(equations, width), covariance=square)
     if isinstance(fit, LikelihoodFit):
-        require(sorted(fit.slots.tolist()) == [*range(equations + 1)], "slots repeats a class")
+        require(
+            sorted(fit.class_to_equation.tolist()) == [*range(equations + 1)],
+            "class_to_equation repeats a class",
+        )
     if hasattr(fit, "unscaled"):
         _check_shapes(fit, unscaled=square)
 

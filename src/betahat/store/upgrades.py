@@ -12,7 +12,14 @@ Saved: TypeAlias = dict[str, Any]
 def _from_version_1(model: str, fit: Saved) -> Saved:
     # Version 1 did not mark the note that `select` adds, which now follows a fit around.
     caveats = [note for note in fit["notes"] if note.endswith("so they overstate the evidence.")]
-    return fit | {"caveats": caveats}
+    fit = _renamed(fit, slots="class_to_equation") | {"caveats": caveats}
+    if "basis" in fit:
+        fit["basis"] = _renamed(fit["basis"], mixes="combinations", probe="null_vector")
+    return fit
+
+
+def _renamed(record: Saved, **new_names: str) -> Saved:
+    return {new_names.get(name, name): value for name, value in record.items()}
 
 
 _STEPS: list[Callable[[str, Saved], Saved]] = [_from_version_1]

@@ -30,7 +30,7 @@ from betahat.errors import (
     warn,
 )
 from betahat.metrics.catalog import METRICS
-from betahat.models.fit import Fit
+from betahat.models.model import Fit
 from betahat.models.registry import Spec
 from betahat.sources import Batch, Table, track
 

@@ -29,10 +29,10 @@ from betahat.assess.cross_validation.shortcuts import (
 from betahat.assess.metric_sums import predictions_of, with_log_underflows
 from betahat.design import Block, Rows
 from betahat.errors import BetahatError, DataError, LimitError, collecting_warnings, counted
-from betahat.models.fit import Classifier, Fit, softmax
-from betahat.models.log_odds.likelihood import with_baseline
+from betahat.models.model import Classifier, Fit, softmax
+from betahat.models.ols import LeastSquaresFit, fit_ols
 from betahat.models.registry import MODELS
-from betahat.models.regression.least_squares import LeastSquaresFit, fit_ols
+from betahat.models.solvers.likelihood import with_baseline
 from betahat.sources import Batch, Table, track
 
 # Predictions of a block for each of several settings that one fit serves.

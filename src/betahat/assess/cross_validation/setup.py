@@ -15,7 +15,7 @@ from betahat.formula import parse
 from betahat.levels import Label, positive_index
 from betahat.metrics.catalog import metric_names
 from betahat.models import registry
-from betahat.models.fit import Classifier, Fit
+from betahat.models.model import Classifier, Fit
 from betahat.models.registry import MODELS, Spec
 from betahat.sources import Table
 

@@ -19,8 +19,8 @@ from betahat.design.block import Coded, Gram, times
 from betahat.errors import BetahatError
 from betahat.linalg.cholesky import Orthogonal
 from betahat.models.basis import factor_if_plain
-from betahat.models.log_odds.likelihood import Likelihood
-from betahat.models.log_odds.logistic import fit_logit
+from betahat.models.logit import fit_logit
+from betahat.models.solvers.likelihood import Likelihood
 
 _MOST_FOLDS = 256
 _MOST_SUMMARY_VALUES = 2_000_000
@@ -63,7 +63,7 @@ def least_squares_by_fold(rows: Rows, folds: Folds) -> dict[int, Floats]:
     with_response = rows.through(Block.with_response)
     solved = {}
     for fold, found in _factored(with_response, folds, lambda block: block.mass, response=True):
-        solved[fold] = -found.mixes[:-1, -1]
+        solved[fold] = -found.combinations[:-1, -1]
         solved[fold][: len(design.layout.unit)] += design.response_centre
     return solved
 
@@ -77,7 +77,7 @@ def logit_by_fold(rows: Rows, folds: Folds, event: int) -> dict[int, Floats]:
         return {}
     if whole.limit or not whole.basis.is_plain:
         return {}
-    start, likelihood = whole.centred[0], Likelihood(whole.slots)
+    start, likelihood = whole.centred[0], Likelihood(whole.class_to_equation)
 
     def variances(block: Block) -> Floats | None:
         return times(likelihood.binomial(block, start, None)[2], block.counts)

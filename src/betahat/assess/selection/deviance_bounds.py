@@ -15,8 +15,8 @@ import numpy as np
 from betahat.arrays import Floats, Ints
 from betahat.design import Rows
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.log_odds.likelihood import Likelihood
-from betahat.models.log_odds.logistic import LogitFit
+from betahat.models.logit import LogitFit
+from betahat.models.solvers.likelihood import Likelihood
 
 # Past this amplification of rounding, a step is too inexact to rule a model out.
 _MOST_AMPLIFIED = 1e7
@@ -37,7 +37,7 @@ def least_deviances(rows: Rows, fit: LogitFit, used: Ints, others: Sequence[Ints
     """
     coef = np.zeros((1, rows.design.width))
     coef[:, used] = fit.centred
-    likelihood = Likelihood(fit.slots)
+    likelihood = Likelihood(fit.class_to_equation)
     _, gradient, summary = rows.reduce(lambda block: likelihood.terms(block, coef, None, True))
     hessian = summary.matrix()
     steps, regular = np.repeat(-coef, len(others), axis=0), np.zeros(len(others), bool)

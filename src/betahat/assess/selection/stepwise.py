@@ -25,7 +25,7 @@ from betahat.errors import (
 )
 from betahat.formula import parse
 from betahat.models import registry
-from betahat.models.fit import Fit
+from betahat.models.model import Fit
 from betahat.sources import track
 
 if TYPE_CHECKING:

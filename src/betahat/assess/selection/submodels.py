@@ -17,7 +17,7 @@ from betahat.design.subsets import with_terms
 from betahat.errors import ConvergenceError, collecting_warnings
 from betahat.formula import Terms, full_coding
 from betahat.models.basis import find_basis
-from betahat.models.log_odds.logistic import LogitFit, fit_logit
+from betahat.models.logit import LogitFit, fit_logit
 from betahat.sources import track
 
 Subset: TypeAlias = frozenset[int]  # places in a design's terms
@@ -131,13 +131,13 @@ def _compress(rows: Rows) -> tuple[Floats, bool]:
     if len(basis.replaced):
         # Nearly collinear columns need their residuals taken row by row.
         def exactly(block: Block) -> Floats:
-            residuals = block.dot(basis.mixes)
+            residuals = block.dot(basis.combinations)
             weighted = residuals if block.mass is None else residuals * block.mass
             return block.with_response().tdot(weighted)
 
         products[basis.replaced] = rows.holding(len(basis.replaced)).reduce(exactly)
     compressed = np.zeros((basis.rank + 1, basis.width + 1))
-    compressed[:-1] = (found.mixes[:-1, :-1] / np.sqrt(found.squares[:-1])).T @ products
+    compressed[:-1] = (found.combinations[:-1, :-1] / np.sqrt(found.squares[:-1])).T @ products
     compressed[-1, -1] = np.sqrt(found.squares[-1])
     return compressed, basis.rank == basis.width
 

@@ -26,7 +26,7 @@ from betahat.errors import (
 )
 from betahat.formula import Name, parse
 from betahat.models import registry
-from betahat.models.fit import Classifier, Fit
+from betahat.models.model import Classifier, Fit
 from betahat.sources import as_source, track, with_columns
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Classifiers that model each class's distribution: LDA, QDA and naive Bayes."""
+"""What the models of each class's distribution share: LDA, QDA and naive Bayes."""

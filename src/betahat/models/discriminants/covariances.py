@@ -40,10 +40,10 @@ class Factored(NamedTuple):
     log_determinants: Floats
     alerts: tuple[str, ...]
 
-    def lift(self, slopes: Floats, origins: Floats) -> Floats:
+    def to_design(self, slopes: Floats, origins: Floats) -> Floats:
         """Write slopes @ (working columns − origins) as coefficients of the centred design."""
         constants = -(slopes * origins).sum(axis=-1, keepdims=True)
-        return self.basis.lift(np.concatenate([constants, slopes], axis=-1))
+        return self.basis.to_design(np.concatenate([constants, slopes], axis=-1))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -134,7 +134,9 @@ def factor(
     elif working:
         basis, means, used = working.basis, working.moments.means, _covariances(working.moments)
         noise = noise[basis.kept]
-        noise[basis.replaced] = np.abs(basis.mixes) @ (ROUNDING * _magnitudes(design, moments))
+        noise[basis.replaced] = np.abs(basis.combinations) @ (
+            ROUNDING * _magnitudes(design, moments)
+        )
     if not shrinkage:
         _require_rows(design, moments, basis.rank - 1)
 
@@ -144,7 +146,7 @@ def factor(
         found = orthogonalize(covariance[1:, 1:])
         if (singular := _degenerate(found, noise[1:])).any():
             raise _singular(design, moments, code, covariances[code], basis.kept[1:][singular])
-        roots[code] = (found.mixes / np.sqrt(found.squares)).T
+        roots[code] = (found.combinations / np.sqrt(found.squares)).T
         log_determinants[code] = np.log(found.squares).sum()
     alerts += basis.aliasing_notes(design)
     warn(*alerts)
@@ -177,7 +179,7 @@ def _magnitudes(design: Design, moments: ClassMoments) -> Floats:
 
 def _degenerate(found: Orthogonal, noise: Floats) -> Bools:
     """Mark the columns that vary by no more than rounding, given the earlier ones."""
-    return ~found.independent | (np.sqrt(found.squares) <= noise @ np.abs(found.mixes))
+    return ~found.independent | (np.sqrt(found.squares) <= noise @ np.abs(found.combinations))
 
 
 def _require_rows(design: Design, moments: ClassMoments, size: int) -> None:

@@ -11,7 +11,7 @@ from betahat.design import Block, Design, Scorer, Unseen
 from betahat.display import Grid
 from betahat.errors import BetahatError, DataError, listing, require_share
 from betahat.levels import Label, find_label, label_text, positive_index
-from betahat.models.fit import Classifier, softmax
+from betahat.models.model import Classifier, softmax
 
 Priors = Mapping[Any, float] | None
 

@@ -21,7 +21,7 @@ from betahat.design import Block
 from betahat.design.block import times
 from betahat.design.rows import Reduce
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.log_odds.likelihood import (
+from betahat.models.solvers.likelihood import (
     Likelihood,
     Limit,
     curvature,
@@ -178,7 +178,7 @@ def _null_space(
     """Return the directions that leave the odds among possible classes alone, and their pivots."""
     hessian, mass = _mixing(reduce, possible)
     found = orthogonalize(hessian, tolerance=lambda mixes, _: noise @ np.abs(mixes) * mass**0.5)
-    return found.mixes[:, ~found.independent], ~found.independent
+    return found.combinations[:, ~found.independent], ~found.independent
 
 
 def _widest_margin(space: _Space, guess: Floats) -> tuple[_Space, Floats, Floats, float] | None:

@@ -11,12 +11,12 @@ from betahat.arrays import Floats, Ints
 from betahat.display import Displayed, Grid, Summary, frame, number, p_text
 from betahat.errors import BetahatError, counted, listing
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.hypotheses import independent, read_hypotheses
+from betahat.models.linear.hypotheses import independent, read_hypotheses
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from betahat.models.coefficients import CoefficientFit
+    from betahat.models.linear.coefficients import CoefficientFit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,7 +144,7 @@ def wald_shares(
     if targets is not None:
         departures = departures - linalg.solve_triangular(triangle, targets, trans="T")
     factored = orthogonalize(covariance)
-    return (departures @ factored.mixes) ** 2 / np.where(
+    return (departures @ factored.combinations) ** 2 / np.where(
         factored.independent, factored.squares, np.nan
     )
 

@@ -14,8 +14,8 @@ from betahat.errors import DataError, counted, require_count, require_flag
 from betahat.levels import positive_index
 from betahat.models.discriminants.class_moments import ClassMoments, diagonal_moments
 from betahat.models.features import ROUNDING, Features, as_predictors
-from betahat.models.fit import Classifier, Fit
-from betahat.models.neighbors.neighbor_search import NeighborIndex, Neighbors, build_index
+from betahat.models.model import Classifier, Fit
+from betahat.models.neighbors.search import NeighborIndex, Neighbors, build_index
 from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:

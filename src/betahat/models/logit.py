@@ -22,14 +22,19 @@ from betahat.errors import (
 )
 from betahat.levels import Label, positive_index
 from betahat.models.augmentation import Columns
-from betahat.models.coefficients import separated_terms
-from betahat.models.influence import INFLUENCE, Binomial, binomial_influence, binomial_residuals
-from betahat.models.log_odds.firth import estimate_firth, penalized
-from betahat.models.log_odds.likelihood import Likelihood
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit, estimate, point
-from betahat.models.log_odds.newton import minimize
-from betahat.models.log_odds.separation import Separation
-from betahat.models.sandwich import require_kind, sandwich
+from betahat.models.linear.coefficients import separated_terms
+from betahat.models.linear.influence import (
+    INFLUENCE,
+    Binomial,
+    binomial_influence,
+    binomial_residuals,
+)
+from betahat.models.linear.sandwich import require_kind, sandwich
+from betahat.models.solvers.firth import estimate_firth, penalized
+from betahat.models.solvers.likelihood import Likelihood
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit, estimate, point
+from betahat.models.solvers.newton import minimize
+from betahat.models.solvers.separation import Separation
 from betahat.sources import Batch
 
 
@@ -50,19 +55,19 @@ class LogitFit(LikelihoodFit):
         chances: Floats = special.expit(super().bounds(block, multiple, noise))
         if self.limit:
             # A separated row's probability is a limit, around which Wald's interval means nothing.
-            chances[0] = self.chance(block)[0]
+            chances[0] = self.probability(block)[0]
             chances[1:, self.limit.excluded(block).any(axis=0)] = np.nan
         return chances
 
     def row_columns(self) -> list[Columns]:
         return [
             *super().row_columns(),
-            Columns(["fitted"], self.chance),
+            Columns(["fitted"], self.probability),
             Columns(["resid", "pearson_resid"], self.both_residuals, "response"),
             Columns(INFLUENCE, self.influence, "training"),
         ]
 
-    def chance(self, block: Block) -> Floats:
+    def probability(self, block: Block) -> Floats:
         """Return (1, rows): the probability of the positive class."""
         return self.score(block)[self.event, None]
 
@@ -211,7 +216,7 @@ def fit_logit(
         options=design.roles.named() | options,
         notes=rows.notes,
         event=event,
-        slots=likelihood.slots,
+        class_to_equation=likelihood.class_to_equation,
         unscaled=found.covariance,
         deviance=max(2 * (found.loss + perfect), 0.0),
         null_deviance=2 * (null_loss + perfect),

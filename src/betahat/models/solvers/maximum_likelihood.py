@@ -17,17 +17,17 @@ from betahat.display import frame, number, p_text
 from betahat.errors import ConvergenceError, LimitError, require_flag
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, Span, find_basis
-from betahat.models.coefficients import CoefficientFit, as_odds_ratios, information_criteria
-from betahat.models.fit import Classifier, softmax
-from betahat.models.log_odds.likelihood import (
+from betahat.models.linear.coefficients import CoefficientFit, as_odds_ratios, information_criteria
+from betahat.models.model import Classifier, softmax
+from betahat.models.solvers.likelihood import (
     Likelihood,
     Limit,
     is_stacked,
     log_odds,
     probabilities,
 )
-from betahat.models.log_odds.newton import Descent, Point, Refresh, Step, minimize
-from betahat.models.log_odds.separation import SUSPECT, Separation, find_separation
+from betahat.models.solvers.newton import Descent, Point, Refresh, Step, minimize
+from betahat.models.solvers.separation import SUSPECT, Separation, find_separation
 
 if TYPE_CHECKING:
     import polars as pl
@@ -44,7 +44,7 @@ _STRAINED = 1e7
 class LikelihoodFit(CoefficientFit, Classifier):
     """What logistic and multinomial fits share."""
 
-    slots: Ints  # each class's equation, counting from 1; the baseline has 0
+    class_to_equation: Ints  # each class's equation, counting from 1; the baseline has 0
     limit: Limit | None  # under separation, in the centred columns
     deviance: float
     null_deviance: float
@@ -77,7 +77,7 @@ class LikelihoodFit(CoefficientFit, Classifier):
         return frame(as_odds_ratios(columns) if exponentiate else columns)
 
     def log_odds(self, block: Block) -> Floats:
-        return log_odds(block, self.centred, self.limit)[self.slots]
+        return log_odds(block, self.centred, self.limit)[self.class_to_equation]
 
     def score(self, block: Block) -> Floats:
         return self.basis.blank_undetermined(block, softmax(self.log_odds(block)))
@@ -123,15 +123,17 @@ class Estimate(NamedTuple):
     def fields(self, design: Design) -> dict[str, Any]:
         """Return what a `LikelihoodFit` keeps of this."""
         basis, limit = self.basis, self.limit
-        coef: Floats = np.where(basis.aliased, np.nan, basis.lift(self.working, design)).ravel()
+        coef: Floats = np.where(
+            basis.aliased, np.nan, basis.to_design(self.working, design)
+        ).ravel()
         if self.separation and limit:
-            lifts = basis.lift(np.eye(basis.rank), design).T
+            lifts = basis.to_design(np.eye(basis.rank), design).T
             coef += self.separation.limits(linalg.block_diag(*[lifts] * len(self.working)))
-            limit = replace(limit, direction=basis.lift(limit.direction))
+            limit = replace(limit, direction=basis.to_design(limit.direction))
         return {
             "design": design,
             "coef": coef,
-            "centred": basis.lift(self.working),
+            "centred": basis.to_design(self.working),
             "basis": basis,
             "covariance": self.covariance,
             "test_df": np.inf,
@@ -220,7 +222,7 @@ def descend(
         strained = not end.converged or end.curvature.amplification.max(initial=0) > _STRAINED
         refocusing = strained and not separation and basis is span.basis and stall > 0
         if refocusing and (closer := _refocused(rows, likelihood, basis, coef)):
-            coef[:] = closer.lower(basis.lift(coef))
+            coef[:] = closer.to_working(basis.to_design(coef))
             reduce, basis = closer.view(rows).replayer(), closer
             continue
         if end.converged:
@@ -242,7 +244,7 @@ def _refocused(rows: Rows, likelihood: Likelihood, basis: Basis, coef: Floats) -
     Only they carry information, and a steep transition far from the columns' centres leaves them
     so nearly collinear that it would pass for separation.
     """
-    centred = basis.lift(coef)
+    centred = basis.to_design(coef)
 
     def in_doubt(block: Block) -> Block:
         possible = likelihood.seen(block) | (probabilities(block, centred, None) > SUSPECT)
@@ -253,7 +255,11 @@ def _refocused(rows: Rows, likelihood: Likelihood, basis: Basis, coef: Floats) -
     if not gram.diagonal().all() or orthogonalize(gram).amplification.max() < _STRAINED:
         return None
     closer = find_basis(doubtful).basis
-    return replace(closer, probe=basis.probe) if np.array_equal(closer.kept, basis.kept) else None
+    return (
+        replace(closer, null_vector=basis.null_vector)
+        if np.array_equal(closer.kept, basis.kept)
+        else None
+    )
 
 
 def unsettled(end: Descent) -> ConvergenceError:

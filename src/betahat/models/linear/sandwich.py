@@ -14,7 +14,7 @@ from betahat.design.learning import levels_of
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, counted, require_choice, warn
 from betahat.formula import Name
-from betahat.models.influence import FULL_LEVERAGE
+from betahat.models.linear.influence import FULL_LEVERAGE
 from betahat.sources import Field, Labels
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")

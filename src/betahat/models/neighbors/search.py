@@ -15,7 +15,7 @@ import numpy as np
 
 from betahat.arrays import Array, Bools, Floats, Ints
 from betahat.errors import DataError, counted, require_count
-from betahat.models.neighbors.neighbor_shortlists import (
+from betahat.models.neighbors.shortlists import (
     MISMATCH,
     Points,
     Scan,

@@ -14,9 +14,9 @@ from betahat.display import Grid
 from betahat.errors import BetahatError, DataError, require_share
 from betahat.levels import label_text
 from betahat.models.basis import Basis
-from betahat.models.fit import Fit
-from betahat.models.hypotheses import no_such_coefficient
-from betahat.models.wald_tests import WaldTest, wald_test
+from betahat.models.linear.hypotheses import no_such_coefficient
+from betahat.models.linear.wald_tests import WaldTest, wald_test
+from betahat.models.model import Fit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +58,7 @@ class CoefficientFit(Fit):
     @cached_property
     def vcov(self) -> Floats:
         """The covariance matrix of `coef`; NaN for coefficients that are not finite."""
-        vcov = self.lift(self.lift(self.covariance).T)
+        vcov = self.to_design(self.to_design(self.covariance).T)
         lost = ~np.isfinite(self.coef)
         vcov[lost] = vcov[:, lost] = np.nan
         return vcov
@@ -128,12 +128,12 @@ class CoefficientFit(Fit):
     @property
     def working(self) -> Floats:
         """The working columns' coefficients, which `covariance` describes."""
-        return self.basis.lower(self.centred).ravel()
+        return self.basis.to_working(self.centred).ravel()
 
     @cached_property
     def contrasts(self) -> Floats:
         """Each of `coef` as a row of multiples of `working`."""
-        return self.lift(np.eye(self.rank)).T
+        return self.to_design(np.eye(self.rank)).T
 
     def places(self, columns: Sequence[int]) -> Ints:
         """Return where some of the design's columns are in `coef`, over all equations."""
@@ -156,10 +156,10 @@ class CoefficientFit(Fit):
         """A multiple of what `covariance` would be with classical errors."""
         return self.covariance
 
-    def lift(self, working: Floats) -> Floats:
+    def to_design(self, working: Floats) -> Floats:
         """Turn rows of working coefficients, over all equations, into rows like `coef`."""
         stacked = working.reshape(len(working) * len(self.centred), self.basis.rank)
-        return self.basis.lift(stacked, self.design).reshape(len(working), len(self.coef))
+        return self.basis.to_design(stacked, self.design).reshape(len(working), len(self.coef))
 
     def linear(self, block: Block) -> Floats:
         """Return each equation's value as (equations, rows); NaN where it is not determined."""

@@ -149,7 +149,7 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaFit
     middle = shares @ found.means
     # The class means where the covariance is the identity and their prior mean is the origin.
     sphered = (found.means - middle) @ root.T
-    equations = found.lift(sphered @ root, middle)
+    equations = found.to_design(sphered @ root, middle)
     equations[:, 0] -= (sphered**2).sum(axis=1) / 2
 
     _, spreads, axes = np.linalg.svd(sphered * np.sqrt(shares)[:, None], full_matrices=False)
@@ -165,5 +165,5 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaFit
         shares=spreads**2 / (spreads**2).sum(),
         centroids=sphered @ axes.T,
         equations=equations,
-        projections=found.lift(axes @ root, middle),
+        projections=found.to_design(axes @ root, middle),
     )

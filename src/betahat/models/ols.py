@@ -18,15 +18,15 @@ from betahat.errors import DataError, warn
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.augmentation import Columns
 from betahat.models.basis import Span, find_basis, is_small, joint_products
-from betahat.models.coefficients import (
+from betahat.models.linear.coefficients import (
     CoefficientFit,
     critical_value,
     information_criteria,
     scaled_covariance,
 )
-from betahat.models.influence import INFLUENCE, linear_influence
-from betahat.models.regression.refinement import refine
-from betahat.models.sandwich import require_kind, sandwich
+from betahat.models.linear.influence import INFLUENCE, linear_influence
+from betahat.models.linear.sandwich import require_kind, sandwich
+from betahat.models.solvers.refinement import refine
 from betahat.sources import Batch, as_source
 
 NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
@@ -195,13 +195,13 @@ def solve(rows: Rows) -> Solution:
     design = rows.design
     span = find_basis(rows, response=True)
     found, basis = span.orthogonal, span.basis
-    centred = -span.joint.lift(found.mixes[:, -1])[:-1]
+    centred = -span.joint.to_design(found.combinations[:, -1])[:-1]
     centred[: len(design.layout.unit)] += design.response_centre
     coef, rss = design.uncentre(centred), float(found.squares[-1])
     own = found.select(np.arange(basis.rank))
     at_risk = span.growth > (1 if is_small(design) else _GROWTH_ACCEPTED)
     if at_risk and basis.rank:
-        coef, rss = refine(rows, coef, basis.lift(np.eye(basis.rank), design), own.solve)
+        coef, rss = refine(rows, coef, basis.to_design(np.eye(basis.rank), design), own.solve)
     return Solution(span, centred, coef, own.inverse(), rss, bool(found.aliased[-1]))
 
 
@@ -309,7 +309,7 @@ def _squares_about(rows: Rows, mean: float, mass: float) -> float:
 def _with_robust_errors(
     fit: LeastSquaresFit, rows: Rows, vcov: str, constant: Floats | None
 ) -> LeastSquaresFit:
-    working = fit.basis.lower(fit.centred[0])
+    working = fit.basis.to_working(fit.centred[0])
     unit = fit.sigma or 1.0  # keeps products of four of the user's numbers within range
 
     def terms(block: Block) -> tuple[Floats, Floats | None]:

@@ -8,10 +8,10 @@ import numpy as np
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.errors import FormulaError, listing, warn
 from betahat.levels import Label, find_label, label_text, positive_index
-from betahat.models.coefficients import separated_terms
-from betahat.models.log_odds.likelihood import Likelihood
-from betahat.models.log_odds.maximum_likelihood import LikelihoodFit, estimate
-from betahat.models.log_odds.separation import Separation
+from betahat.models.linear.coefficients import separated_terms
+from betahat.models.solvers.likelihood import Likelihood
+from betahat.models.solvers.maximum_likelihood import LikelihoodFit, estimate
+from betahat.models.solvers.separation import Separation
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -24,12 +24,14 @@ class MultinomialFit(LikelihoodFit):
     @property
     def baseline(self) -> Label:
         """The class that the others are compared with."""
-        return self.classes[int(self.slots.argmin())]
+        return self.classes[int(self.class_to_equation.argmin())]
 
     @property
     def compared(self) -> list[Label]:
         """The classes that have an equation, in the order of `coef`."""
-        return [label for label, slot in zip(self.classes, self.slots, strict=True) if slot]
+        return [
+            label for label, slot in zip(self.classes, self.class_to_equation, strict=True) if slot
+        ]
 
     @property
     def terms(self) -> list[str]:
@@ -43,9 +45,13 @@ class MultinomialFit(LikelihoodFit):
 
     def reproduces(self, rows: Rows) -> bool:
         def loss(block: Block) -> float:
-            return Likelihood(self.slots).terms(block, self.centred, self.limit, False).loss
+            return (
+                Likelihood(self.class_to_equation)
+                .terms(block, self.centred, self.limit, False)
+                .loss
+            )
 
-        deviance = 2 * rows.holding(3 * len(self.slots)).reduce(loss)
+        deviance = 2 * rows.holding(3 * len(self.class_to_equation)).reduce(loss)
         return abs(deviance - self.deviance) <= 1e-7 * (1 + self.deviance)
 
     def facts(self) -> list[tuple[str, str]]:
@@ -95,16 +101,18 @@ def fit_multinomial(rows: Rows, baseline: Label | None = None) -> MultinomialFit
         )
     classes = design.classes
     first = 0 if baseline is None else find_label(baseline, classes, "baseline")
-    slots = np.insert(np.arange(1, len(classes)), first, 0)
+    class_to_equation = np.insert(np.arange(1, len(classes)), first, 0)
     totals = np.array(design.class_totals)
-    found = estimate(rows, Likelihood(slots), np.log(np.delete(totals, first) / totals[first]))
+    found = estimate(
+        rows, Likelihood(class_to_equation), np.log(np.delete(totals, first) / totals[first])
+    )
     shares = totals / totals.sum() if design.intercept else np.full(len(totals), 1 / len(totals))
     fit = MultinomialFit(
         **found.fields(design),
         options={**design.roles.named(), "baseline": baseline},
         notes=rows.notes,
         event=positive_index(classes),
-        slots=slots,
+        class_to_equation=class_to_equation,
         deviance=2 * found.loss,
         null_deviance=-2 * float(totals @ np.log(shares)),
         saturated=0.0,

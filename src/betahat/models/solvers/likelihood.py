@@ -12,7 +12,7 @@ import numpy as np
 from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import Gram, times, total
-from betahat.models.fit import softmax
+from betahat.models.model import softmax
 
 _LARGEST_EXPONENT = 700.0
 _GROUP = 16
@@ -46,23 +46,25 @@ class Terms(NamedTuple):
 class Likelihood:
     """How a block's responses meet the equations."""
 
-    slots: Ints  # each class code's place, with the baseline at 0
+    class_to_equation: Ints  # each class code's place, with the baseline at 0
 
     def seen(self, block: Block) -> Bools:
         """Mark, as (classes, rows), the classes that occur in each row."""
         if block.trials is not None:
             return np.array([block.y < block.trials, block.y > 0])
-        return np.asarray(self.slots.take(block.y) == np.arange(len(self.slots))[:, None])
+        return np.asarray(
+            self.class_to_equation.take(block.y) == np.arange(len(self.class_to_equation))[:, None]
+        )
 
     def terms(self, block: Block, coef: Floats, limit: Limit | None, hessian: bool) -> Terms:
         """Evaluate a block."""
-        if len(self.slots) == 2:
+        if len(self.class_to_equation) == 2:
             loss, residuals, variances = self.binomial(block, coef[0], limit)
             gradient = -block.tdot(residuals if block.counts is None else residuals * block.counts)
             gram = block.gram(times(variances, block.counts)) if hessian else None
             return Terms(loss, gradient, gram)
         scores = log_odds(block, coef, limit)
-        observed = self.slots.take(block.y) * len(block) + np.arange(len(block))
+        observed = self.class_to_equation.take(block.y) * len(block) + np.arange(len(block))
         scores -= scores.max(axis=0)
         own = scores.take(observed)
         np.exp(scores, out=scores)
@@ -84,7 +86,7 @@ class Likelihood:
             excluded = limit.excluded(block)
             eta[excluded[0]], eta[excluded[1]] = _LARGEST_EXPONENT, -_LARGEST_EXPONENT
         if block.trials is None:
-            toward = np.array([-1.0, 1.0])[self.slots].take(block.y)
+            toward = np.array([-1.0, 1.0])[self.class_to_equation].take(block.y)
             eta *= toward
             loss, residuals, variances = _one_side(eta, block.counts)
             residuals *= toward

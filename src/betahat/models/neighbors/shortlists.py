@@ -1,7 +1,7 @@
 """Ways to shortlist the points nearest a query: a k-d tree, and blocked matrix products.
 
 A shortlist may be wrong, but comes with a floor: no point left off it is nearer than that squared
-distance. `neighbor_search` measures the listed points and asks again where the floor is too low.
+distance. `search` measures the listed points and asks again where the floor is too low.
 """
 
 from collections.abc import Callable

@@ -14,8 +14,8 @@ from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.basis import find_basis
-from betahat.models.log_odds.likelihood import Likelihood
-from betahat.models.log_odds.maximum_likelihood import (
+from betahat.models.solvers.likelihood import Likelihood
+from betahat.models.solvers.maximum_likelihood import (
     Estimate,
     column_scales,
     estimate,
@@ -23,8 +23,7 @@ from betahat.models.log_odds.maximum_likelihood import (
     point,
     unsettled,
 )
-from betahat.models.log_odds.newton import Descent, Point, minimize
-
+from betahat.models.solvers.newton import Descent, Point, minimize
 
 # Coefficients that are tried at their value on another peak, the furthest apart first.
 _MOST_CROSSINGS = 20

@@ -12,9 +12,9 @@ from betahat.display import number
 from betahat.errors import DataError, listing, require_choice, warn
 from betahat.models.augmentation import Columns
 from betahat.models.basis import is_small
-from betahat.models.coefficients import CoefficientFit, scaled_covariance
-from betahat.models.regression.least_squares import NO_RESIDUAL_DF, Solution, solve
-from betahat.models.regression.m_estimation import (
+from betahat.models.linear.coefficients import CoefficientFit, scaled_covariance
+from betahat.models.ols import NO_RESIDUAL_DF, Solution, solve
+from betahat.models.solvers.m_estimation import (
     BISQUARE,
     HUBER,
     Problem,
@@ -111,7 +111,7 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustFit:
     basis, nobs = start.span.basis, design.census.nobs
     shift = design.response_centre * (np.arange(design.width) < len(design.layout.unit))
     problem = _problem(rows, start, psi)
-    found = _estimate(rows, problem, start, basis.lower(start.centred - shift))
+    found = _estimate(rows, problem, start, basis.to_working(start.centred - shift))
     if psi == "bisquare" and not found.supported.all():
         names = [design.names[column] for column in basis.kept[~found.supported]]
         raise DataError(
@@ -128,13 +128,13 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustFit:
             "zero, and any other rows get no weight."
         )
     warn(*alerts)
-    coef = basis.lift(found.coef, design) + shift
+    coef = basis.to_design(found.coef, design) + shift
     return RobustFit(
         design=design,
         options={**design.roles.named(), "psi": psi},
         notes=(*rows.notes, *alerts),
         coef=np.where(basis.aliased, np.nan, coef),
-        centred=(basis.lift(found.coef) + shift)[None],
+        centred=(basis.to_design(found.coef) + shift)[None],
         basis=basis,
         covariance=scaled_covariance(start.unscaled, _error_variance(problem, found)),
         test_df=nobs - basis.rank,

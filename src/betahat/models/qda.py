@@ -116,5 +116,5 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaFit
         basis=found.basis,
         covariances=found.covariances,
         log_determinants=found.log_determinants,
-        sphering=found.lift(found.roots, found.means[:, None]),
+        sphering=found.to_design(found.roots, found.means[:, None]),
     )

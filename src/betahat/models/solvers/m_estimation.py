@@ -19,7 +19,7 @@ from betahat.design.quantiles import quantiles
 from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.regression.least_squares import target
+from betahat.models.ols import target
 
 # Given residuals over the scale u, the weights psi(u) / u and the slopes psi'(u).
 Psi: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
@@ -91,8 +91,8 @@ def settle_quickly(
     if scale <= problem.negligible(coef):
         return None
     if sample:
-        coef, scale = _hurry(sample, coef, scale, inverse, 0.0, 1e-3) or (coef, scale)
-    found = _hurry(problem, coef, scale, inverse, 0.03, tolerance)
+        coef, scale = _anderson(sample, coef, scale, inverse, 0.0, 1e-3) or (coef, scale)
+    found = _anderson(problem, coef, scale, inverse, 0.03, tolerance)
     return Settled(*found, np.ones(len(coef), bool)) if found else None
 
 
@@ -119,7 +119,7 @@ def settle(problem: Problem, coef: Floats, next_try: float, tolerance: float) ->
         if moved <= tolerance * scale + problem.rounding(coef):
             return Settled(coef, scale if scale > problem.negligible(coef) else 0.0, supported)
         if moved < next_try * scale:
-            found = _hurry(
+            found = _anderson(
                 problem, coef, scale, factored.inverse() * mass, moved / scale, tolerance
             )
             # A solution behind the path is one that it is leaving.
@@ -138,7 +138,7 @@ def settle(problem: Problem, coef: Floats, next_try: float, tolerance: float) ->
     )
 
 
-def _hurry(
+def _anderson(
     problem: Problem, coef: Floats, scale: float, inverse: Floats, stride: float, tolerance: float
 ) -> tuple[Floats, float] | None:
     """Take Newton steps with a fixed Hessian and Anderson's mixing; None if they do not settle.

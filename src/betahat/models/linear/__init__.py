@@ -1,0 +1,1 @@
+"""What models with a linear predictor share: families, links, Wald inference and influence."""

@@ -1,1 +1,0 @@
-"""Logistic and multinomial regression: their likelihood, its solvers, and separation."""

@@ -1,0 +1,1 @@
+"""Numerical methods. They work on rows and likelihoods, and know no model."""
