@@ -9,7 +9,15 @@ from importlib import import_module
 
 from benchmarks.harness import WORKLOADS, Race, run_race
 
-MODULES = ("regression", "classification", "inference", "files", "shapes", "clusters")
+MODULES = (
+    "regression",
+    "classification",
+    "generalized",
+    "inference",
+    "files",
+    "shapes",
+    "clusters",
+)
 RACE_HEADER = (
     "| Workload | betahat, ms | Peer | Peer, ms | Ratio | Target |\n|---|--:|---|--:|--:|---|"
 )

@@ -5,19 +5,22 @@ import re
 from pathlib import Path
 
 import betahat as bh
-from betahat.models.knn import KnnFit
+from betahat.models.discriminants.generative import GenerativeFit
+from betahat.models.fit import Classifier, Fit
+from betahat.models.knn import NeighborFit
 from betahat.models.lda import LdaFit
-from betahat.models.logit import LogitFit
-from betahat.models.model import Classifier, Fit
+from betahat.models.linear.fits import CoefficientFit
 
 METHODS = {
-    Fit: ["tidy", "glance", "predict", "predict_interval", "augment"],
-    Classifier: ["predict", "predict_proba", "with_threshold"],
-    LogitFit: ["tidy", "test"],
-    LdaFit: ["discriminant_scores", "boundary", "project"],
-    KnnFit: ["neighbors"],
+    Fit: ["tidy", "glance", "predict", "predict_interval", "augment", "residuals"],
+    Classifier: ["predict", "predict_proba", "probability", "with_threshold"],
+    CoefficientFit: ["tidy", "test"],
+    GenerativeFit: ["discriminant_scores"],
+    LdaFit: ["boundary", "project"],
+    NeighborFit: ["neighbors"],
 }
-OWNERS = dict(zip(METHODS, ["fit", "classifier", "logit_fit", "lda_fit", "knn_fit"], strict=True))
+NAMES = ["fit", "classifier", "linear_fit", "discriminant_fit", "lda_fit", "knn_fit"]
+OWNERS = dict(zip(METHODS, NAMES, strict=True))
 
 
 def entry(name: str, function: object) -> str:

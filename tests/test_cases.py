@@ -1,6 +1,7 @@
 """The inputs in `cases`, each of which some other tool gets wrong."""
 
 import json
+from contextlib import nullcontext
 import re
 import warnings
 
@@ -31,6 +32,12 @@ def check_table(fit, expect, tolerance):
 
 
 def check_predictions(fit, new, expect, tolerance):
+    blanks = None in expect.get("predict", ())
+    with pytest.warns(bh.BetahatWarning, match="without a prediction") if blanks else nullcontext():
+        compare_predictions(fit, new, expect, tolerance)
+
+
+def compare_predictions(fit, new, expect, tolerance):
     if "predict_refuses" in expect:
         with pytest.raises(bh.BetahatError, match=words(expect["predict_refuses"])):
             fit.predict(new)

@@ -1,11 +1,13 @@
 """Refusals and warnings, and the phrases they share."""
 
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
+from os.path import commonprefix
 from types import FrameType
 
 
@@ -78,12 +80,34 @@ def counted(count: float, noun: str) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """Return " Did you mean 'x'?" for the nearest known name, or nothing if none is near."""
-    from difflib import get_close_matches
+    """Return " Did you mean 'x'?" if `name` is a likely typo of just one known name, else nothing.
 
-    folded = {candidate.casefold(): candidate for candidate in known}
-    nearest = get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)
-    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    A merely similar name, as mean is to median, would send the user to something else.
+    """
+    typed = _letters(name)
+    allowed = 0 if len(typed) < 3 else 1 if len(typed) < 7 else 2
+    slips = {candidate: _slips(typed, _letters(candidate), allowed) for candidate in known}
+    fewest = min([allowed, *slips.values()])
+    nearest = [candidate for candidate, count in slips.items() if count == fewest]
+    return f" Did you mean {nearest[0]!r}?" if len(nearest) == 1 else ""
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_.-]", "", name).casefold()
+
+
+def _slips(typed: str, meant: str, allowed: int) -> int:
+    """Count the letters added, dropped, changed or swapped, stopping at one more than `allowed`."""
+    start = len(commonprefix([typed, meant]))
+    typed, meant = typed[start:], meant[start:]
+    if typed == meant:
+        return 0
+    if not allowed or abs(len(typed) - len(meant)) > allowed:
+        return allowed + 1
+    mended = [(typed[1:], meant), (typed, meant[1:]), (typed[1:], meant[1:])]
+    if typed[:2] == meant[1::-1]:
+        mended.append((typed[2:], meant[2:]))
+    return 1 + min(_slips(*pair, allowed - 1) for pair in mended)
 
 
 def require_choice(option: str, value: object, choices: Collection[str]) -> None:

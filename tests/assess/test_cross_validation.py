@@ -9,7 +9,7 @@ from support import in_batches, mixed, quietly, r_answers
 import betahat as bh
 from betahat.assess.cross_validation import out_of_fold
 from betahat.errors import LimitError
-from betahat.models.registry import MODELS
+from betahat.models.registry import MODELS, response_of
 
 
 def refitting(formula, data, model, folds, forward=False, **options):
@@ -18,7 +18,7 @@ def refitting(formula, data, model, folds, forward=False, **options):
     for fold in np.unique(folds[folds > 0]):
         training = data.filter(folds < fold if forward else folds != fold)
         fit = bh.fit(formula, training, model, **options)
-        predict = fit.predict_proba if MODELS[model].classifies else fit.predict
+        predict = fit.predict_proba if response_of(bh.spec(model)) == "classes" else fit.predict
         values = predict(data.filter(folds == fold), unseen="missing")
         if (lost := np.isnan(values.reshape(len(values), -1)[:, 0])).any():
             y = training[formula.split()[0]].to_numpy()
@@ -43,7 +43,9 @@ def assert_equals_refitting(formula, data, model, folds=5, time=None, **options)
 @pytest.mark.parametrize("terms", ["x + z + g", "ns(x, 3) + scale(z) + g"])
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_equals_a_refitting_loop(model, terms):
-    response = "b" if model == "logit" else "three" if MODELS[model].classifies else "y"
+    response = (
+        "b" if model == "logit" else "three" if response_of(bh.spec(model)) == "classes" else "y"
+    )
     assert_equals_refitting(f"{response} ~ {terms}", mixed(), model)
 
 
@@ -245,7 +247,9 @@ def test_folds_of_one_class_do_not_bias_the_auc_of_noise():
 
 @pytest.mark.parametrize("model", MODELS)
 def test_rows_that_cannot_be_predicted_get_the_training_mean(model):
-    response = "b" if model == "logit" else "three" if MODELS[model].classifies else "y"
+    response = (
+        "b" if model == "logit" else "three" if response_of(bh.spec(model)) == "classes" else "y"
+    )
     data = mixed().with_columns(g=pl.Series([*"ABCDEF", *mixed()["g"][6:]]))
     options = {"shrinkage": 0.5} if model == "qda" else {}
     cv = assert_equals_refitting(f"{response} ~ x + g", data, model, **options)

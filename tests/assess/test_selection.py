@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
-from betahat.assess.selection.deviance_bounds import least_deviances
 from betahat.design import prepare
+from betahat.models.linear.deviance_bounds import least_deviances
 
 
 def unordered(term):
@@ -14,7 +14,7 @@ def unordered(term):
 
 
 def terms_of(fit):
-    return {unordered(item.name) for item in fit.design.layout.terms}
+    return {unordered(item.name) for item in fit._model.design.layout.terms}
 
 
 @pytest.mark.parametrize(
@@ -49,14 +49,14 @@ def test_every_step_matches_r(case):
 def test_each_model_on_the_path_is_the_one_its_formula_fits(formula, direction):
     with quietly():
         path = bh.selection_path(formula, mixed(), direction=direction, criterion="bic")
-        names = [item.name for item in bh.fit(formula, mixed()).design.layout.terms]
+        names = [item.name for item in bh.fit(formula, mixed())._model.design.layout.terms]
         present = set(names if direction == "backward" else ())
         for move in path.moves:
             present ^= {move.term} - {None}
             right = ["0" if "~ 0" in formula else "1", *(n for n in names if n in present)]
             fit = bh.fit(f"{formula[0]} ~ {' + '.join(right)}", mixed())
             assert move.n_coefficients == fit.rank
-            assert_allclose(move.criterion, fit.statistics()["bic"], rtol=1e-8)
+            assert_allclose(move.criterion, fit.bic, rtol=1e-8)
 
 
 @pytest.mark.parametrize("response", ["y", "b"])
@@ -78,7 +78,9 @@ def test_bounds_never_exceed_the_fitted_deviances(seed):
         bh.logit("y ~ " + " + ".join(f"x{k}" for k in own), data) for own in [[1, 2, 3], *others]
     )
     with prepare("y ~ .", data, response="classes") as rows:
-        floors = least_deviances(rows, fit, np.arange(4), [np.array([0, *o]) for o in others])
+        floors = least_deviances(
+            rows, fit._model, np.arange(4), [np.array([0, *o]) for o in others]
+        )
     deviances = np.array([other.deviance for other in fits])
     assert (floors <= deviances + 1e-9).all()
     assert (floors[:3] > fit.deviance).all()

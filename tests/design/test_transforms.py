@@ -13,12 +13,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline
 from support import r_answers
 
+from betahat.design import prepare
 from betahat.design.expressions import (
     as_labels,
     evaluate,
     field_of,
     learn,
-    reference_of,
     stateful_calls,
 )
 from betahat.errors import BetahatError, DataError, FormulaError
@@ -221,9 +221,15 @@ def test_an_infinite_input_is_refused_even_where_the_result_is_finite():
 def test_fields_of_factors():
     assert field_of(parse_expression("C(g)"), FIELDS) == Field("text", ("Yes", "yes", "No"))
     assert field_of(parse_expression("lower(g)"), FIELDS) == Field("text", ("yes", "no"))
-    texts = ["C(g, ref='No')", "factor(x, -2)", "C(flag, ref=True)", "C(g)", "g"]
-    found = [reference_of(parse_expression(text)) for text in texts]
-    assert repr(found) == "['No', -2, True, None, None]"
+
+
+@pytest.mark.parametrize(
+    ("term", "baseline"),
+    [("C(g, ref='c')", "c"), ("I(factor(k, 10))", 10), ("C(flag, ref=True)", True), ("C(g)", "a")],
+)
+def test_a_chosen_baseline_comes_first(term, baseline):
+    with prepare(f"y ~ {term}", R["data"]) as rows:
+        assert repr(rows.design.variables[0].levels[0]) == repr(baseline)
 
 
 @pytest.mark.parametrize(

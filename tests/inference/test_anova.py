@@ -105,14 +105,15 @@ def test_formulas_show_nesting_just_when_the_columns_do():
     every = fits(*(f"y ~ {side}" for side in RIGHT_SIDES))
     columns = {}
     for fit in every:
-        with fit.training_rows(mixed()) as rows:
+        with fit._model.training_rows(mixed()) as rows:
             columns[fit] = design_matrix(rows)
+    rank = {fit: np.linalg.matrix_rank(columns[fit]) for fit in every}
     for small in every:
-        for big in (fit for fit in every if fit.rank > small.rank):
-            nested = np.linalg.matrix_rank(np.hstack([columns[small], columns[big]])) == big.rank
+        for big in (fit for fit in every if rank[fit] > rank[small]):
+            nested = np.linalg.matrix_rank(np.hstack([columns[small], columns[big]])) == rank[big]
             for data in (None, mixed()):
                 if nested:
-                    assert bh.anova(small, big, data=data)["df"][1] == big.rank - small.rank
+                    assert bh.anova(small, big, data=data)["df"][1] == rank[big] - rank[small]
                 else:
                     with pytest.raises(bh.BetahatError, match="not nested"):
                         bh.anova(small, big, data=data)

@@ -6,12 +6,13 @@ Run this file as a script for the rates in docs/checks.md.
 import numpy as np
 import polars as pl
 import pytest
+from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 from scipy.special import expit
 from support import in_batches, mixed, quietly
 
 import betahat as bh
-from betahat.models.registry import MODELS
+from betahat.models.registry import MODELS, response_of
 
 SETTINGS = ["ols", "weighted", "robust", "logit", "rare", "trials", "0/1", "multinomial", "lda"]
 FAULTS = ["curvature", "unequal_variance", "outliers", "influential_rows", "dropped_rows"]
@@ -55,6 +56,10 @@ def simulate(setting, n, seed, fault=None):
     data = {"y": y, "x": x, "skewed": skewed, "g": np.array(["a", "b", "c"])[g], "w": w}
     with quietly():
         return bh.fit("y ~ x + skewed + g", data, model, **options), data
+
+
+def classifies(model):
+    return response_of(bh.spec(model)) == "classes"
 
 
 def kinds(*arguments):
@@ -151,7 +156,7 @@ def test_few_events_separation_and_overdispersion():
     data = mixed().with_columns(b=pl.col("b") * (pl.col("g") != "b"), s=pl.col("b") * pl.col("m"))
     with quietly():
         assert bh.check(bh.logit("b ~ x + g", data), data).kinds == ["separation"]
-    assert "unequal_variance" in bh.check(bh.logit("s ~ x", data, trials="m"), data).kinds
+    assert "overdispersion" in bh.check(bh.logit("s ~ x", data, trials="m"), data).kinds
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -173,16 +178,16 @@ def test_counts_act_as_repeated_rows():
 def test_every_model_is_checked_for_dropped_rows(model):
     data = mixed().with_columns(x=pl.when((pl.col("b") == 0) | (pl.col("u") < 0)).then("x"))
     with quietly():
-        fit = bh.fit("b ~ x" if MODELS[model].classifies else "s ~ x", data, model)
+        fit = bh.fit("b ~ x" if classifies(model) else "s ~ x", data, model)
     found = bh.check(fit, data)
-    assert "dropped_rows" in (found.kinds if MODELS[model].classifies else found.checked)
+    assert "dropped_rows" in (found.kinds if classifies(model) else found.checked)
 
 
 @pytest.mark.parametrize("model", ["ols", "robust", "logit", "multinomial"])
 @pytest.mark.parametrize("right", ["1", "0", "0 + x", "0 + g", "x + I(2 * x)", "C(firm)", "copy"])
 @pytest.mark.parametrize("n", [4, 40])
 def test_degenerate_fits_can_be_checked(model, right, n):
-    name = "b" if MODELS[model].classifies else "y"
+    name = "b" if classifies(model) else "y"
     data = mixed()[-n:].with_columns(b=np.arange(n) % 2).with_columns(copy=name)
     with quietly():
         fit = bh.fit(f"{name} ~ {right}", data, model)
@@ -196,6 +201,18 @@ def test_rows_off_an_exact_robust_fit_are_outliers():
     with quietly():
         fit = bh.robust("y ~ x", data)
     assert [(f.kind, f.rows) for f in bh.check(fit, data).findings] == [("outliers", (5,))]
+
+
+def test_robust_residuals_are_over_the_scale_and_pull_by_their_weights():
+    fit = bh.robust("y ~ x + z", mixed())
+    with fit._model.training_rows(mixed()) as rows:
+        hat, standard, student, cooks = np.hstack(list(rows.map(fit._model.influence)))
+    added = fit.augment(mixed())
+    assert_allclose(hat, bh.ols("y ~ x + z", mixed()).augment(mixed())["hat"])
+    assert_allclose([standard, student], [added["resid"] / fit.sigma / np.sqrt(1 - hat)] * 2)
+    assert_allclose(
+        cooks, (standard * added["robust_weight"].to_numpy()) ** 2 * hat / (1 - hat) / 3
+    )
 
 
 def test_other_rows_are_refused():

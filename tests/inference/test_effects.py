@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
+from betahat.models.fit import as_fit
 
 
 def cases(kind):
@@ -112,7 +113,8 @@ def test_columns_of_an_array_are_judged_apart_and_one_fraction_makes_a_slope():
 
 @pytest.mark.parametrize("function", [bh.marginal_effects, bh.confounding, bh.check])
 def test_a_caveat_follows_the_fit(function):
-    fit = bh.ols("y ~ x + z", mixed()).with_note("A remark.").with_caveat("Chosen by eye.")
+    model = bh.ols("y ~ x + z", mixed())._model
+    fit = as_fit(model.with_note("A remark.").with_caveat("Chosen by eye."))
     shown = str(function(fit, mixed()))
     assert "Chosen by eye." in shown
     assert "A remark." not in shown

@@ -32,14 +32,16 @@ def test_textbook_intervals(name, kind):
     ],
 )
 def test_prediction_intervals_match_r(name, formula, options, kind):
-    fit = bh.fit(formula, mixed(), **options)
+    with quietly():  # of few clusters
+        fit = bh.fit(formula, mixed(), **options)
     found = fit.predict_interval(in_batches(mixed()[::37], 3), kind, 0.9)
     assert_allclose(found, R["intervals"][name], rtol=1e-8)
 
 
 def test_a_prediction_interval_is_for_the_rows_own_weight():
     fit = bh.ols("y ~ x", mixed(), weights="w")
-    found = fit.predict_interval({"x": [50, 50, 50, np.nan], "w": [1, 0, np.nan, 1]})
+    with pytest.warns(bh.BetahatWarning, match="1 row without a prediction"):
+        found = fit.predict_interval({"x": [50, 50, 50, np.nan], "w": [1, 0, np.nan, 1]})
     assert_allclose(found["high"][1:], [np.inf, np.nan, np.nan])
     with pytest.warns(bh.BetahatWarning, match="weight 1"):
         assert fit.predict_interval({"x": [50]}).row(0) == pytest.approx(found.row(0))
@@ -96,7 +98,7 @@ def test_the_boundary_is_where_the_joint_test_rejects():
     fit = bh.ols("y ~ x + z", mixed().with_columns(pl.col("x") + 1e7), cluster="firm")
     for a, b in bh.confidence_region(fit, "Intercept", "x", 0.9).tidy(7).rows():
         assert fit.test(f"Intercept = {a!r}", f"x = {b!r}").p_value == pytest.approx(0.1, rel=1e-6)
-    for a, b, message in [("x", "x", "two different"), ("x", "zz", "Did you mean 'z'")]:
+    for a, b, message in [("x", "x", "two different"), ("x", "zz", "no coefficient 'zz'")]:
         with pytest.raises(bh.BetahatError, match=message):
             bh.confidence_region(fit, a, b)
 
@@ -173,7 +175,7 @@ def test_vif_at_the_extremes():
     data = mixed().with_columns(pl.col("x").round() + 1e6)
     auxiliary = bh.ols("I(x^2) ~ x", data)
     found = bh.vif(bh.ols("y ~ x + I(x^2)", data))["vif"]
-    assert_allclose(found, auxiliary.tss / auxiliary.rss, rtol=1e-5)
+    assert_allclose(found, auxiliary._model.null_deviance / auxiliary.deviance, rtol=1e-5)
     x, z = mixed().select("x", "z").to_numpy().T
     uncentred = 1 / (1 - (x @ z) ** 2 / (x @ x) / (z @ z))
     assert_allclose(bh.vif(bh.ols("y ~ 0 + x + z", mixed()))["vif"], uncentred)

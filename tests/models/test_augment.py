@@ -13,7 +13,7 @@ from support import HERE, in_batches, mixed, quietly, r_answers
 import betahat as bh
 from betahat.models.augmentation import Augmenter, plan
 from betahat.models.linear.influence import INFLUENCE
-from betahat.models.registry import MODELS
+from betahat.models.registry import MODELS, response_of
 from betahat.sources import as_source
 
 FITS = {
@@ -35,7 +35,7 @@ def test_matches_r_however_rows_are_batched(name):
     with quietly():
         fit = bh.fit(formula, mixed(), model, **options)
     whole = fit.augment(mixed())
-    batched = Augmenter.of(fit, "training").run(in_batches(mixed(), 7))
+    batched = Augmenter.of(fit._model, "training").run(in_batches(mixed(), 7))
     for column, expected in r_answers("inference")["augment"][name].items():
         assert_allclose(whole[column][::37], expected, rtol=1e-7, err_msg=column)
         assert_allclose(batched[column], whole[column], rtol=1e-9, atol=1e-12)
@@ -55,8 +55,9 @@ def test_influence_is_what_leaving_the_row_out_does():
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_adds_its_predictions(model):
-    data, classifies = mixed(), MODELS[model].classifies
-    fit = bh.fit(("region" if classifies else "y") + " ~ x + z", data, model)
+    data, classifies = mixed(), response_of(bh.spec(model)) == "classes"
+    options = {"order": sorted(data["region"].unique())} if model == "ordinal" else {}
+    fit = bh.fit(("region" if classifies else "k") + " ~ x + z", data, model, **options)
     rows = fit.augment(data.select("x", "z"))
     assert rows["predicted" if classifies else "fitted"].to_list() == fit.predict(data).tolist()
     assert "resid" not in rows.columns
@@ -105,7 +106,8 @@ def test_unknown_and_missing_responses_and_levels():
     new = {"x": [50.0, 45, 55, 50], "g": ["a", "b", "c", "d"], "region": ["north", None, "?", "?"]}
     with pytest.raises(bh.BetahatError, match="unseen level"):
         fit.augment(new)
-    rows = fit.augment(new, unseen="missing")
+    with pytest.warns(bh.BetahatWarning, match="Left 1 row without a prediction"):
+        rows = fit.augment(new, unseen="missing")
     assert np.isnan(rows["resid"]).tolist() == [False, True, True, True]
     assert [label is None for label in rows["predicted"]] == [False, False, False, True]
     assert fit.augment(mixed().with_columns(region=None))["resid"].null_count() == 400
@@ -152,7 +154,7 @@ def test_the_kind_of_table_is_kept(convert, kind):
 
 def test_an_augmenter_can_be_sent_elsewhere():
     fit, source = bh.logit("region ~ x", mixed()), as_source(mixed())
-    augmenter = pickle.loads(pickle.dumps(plan(fit, source)))
+    augmenter = pickle.loads(pickle.dumps(plan(fit._model, source)))
     found = augmenter.run(source.open(augmenter.columns))
     assert {name: values.tolist() for name, values in found.items()} == added(fit, mixed()).to_dict(
         as_series=False

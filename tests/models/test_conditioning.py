@@ -127,7 +127,7 @@ def test_sandwich_errors_ignore_units_and_impossible_variances_are_refused(unit)
     x, y = np.random.default_rng(0).normal(size=(2, 50))
     plain, scaled = (bh.ols("y ~ x", {"x": x * u, "y": y * u}, vcov="HC3") for u in (1, unit))
     assert_allclose(scaled.tidy()["statistic"], plain.tidy()["statistic"], rtol=1e-10)
-    assert_allclose(scaled.wald_f, plain.wald_f, rtol=1e-10)
+    assert_allclose(scaled.statistic, plain.statistic, rtol=1e-10)
     for model in (bh.ols, bh.robust):
         with pytest.raises(bh.BetahatError, match="Rescale"):
             model("y ~ x", {"x": x / unit, "y": y * unit})

@@ -12,7 +12,7 @@ from support import in_batches, mixed, quietly
 
 import betahat as bh
 from betahat.errors import UnseenLevelError
-from betahat.models.registry import MODELS, option_names
+from betahat.models.registry import MODELS, option_names, response_of
 
 pytestmark = pytest.mark.parametrize("model", MODELS)
 
@@ -26,8 +26,16 @@ KINDS = {
 }
 
 
+def classifies(model):
+    return response_of(bh.spec(model)) == "classes"
+
+
 def rows_for(model):
-    target = pl.col("three" if MODELS[model].classifies else "y")
+    target = pl.col("three" if classifies(model) else "y")
+    if model == "poisson":
+        target = pl.col("y").abs().floor()
+    if model == "ordinal":
+        target = target.rank("dense")
     if model == "logit":
         target = pl.col("b").replace_strict({0: "no", 1: "yes"})
     return mixed().select("x", "z", "g", "h", "k", target=target)
@@ -40,7 +48,7 @@ def fitted(model):
 
 def scores(fit, data, **options):
     """Return (rows, values): probabilities, or the one prediction."""
-    if MODELS[fit.model].classifies:
+    if classifies(fit.model):
         return fit.predict_proba(data, **options)
     return fit.predict(data, **options)[:, None]
 
@@ -64,7 +72,7 @@ def test_predicts_a_value_for_each_row(model):
     assert predicted.shape == (400,) and np.isfinite(values).all()
     assert_allclose(scores(fit, data[7]), values[7:8])
     assert fit.predict(data[:0]).shape == (0,)
-    if MODELS[model].classifies:
+    if classifies(model):
         assert values.shape == (400, len(fit.classes)) and values.min() >= 0
         assert_allclose(values.sum(axis=1), 1)
         chosen = [fit.classes.index(label) for label in predicted]
@@ -73,15 +81,19 @@ def test_predicts_a_value_for_each_row(model):
 
 def test_survives_pickling_and_refits_from_its_options(model):
     fit, data = fitted(model), rows_for(model)
-    for copy in (pickle.loads(pickle.dumps(fit)), bh.fit(fit.formula, data, model, **fit.options)):
+    for copy in (
+        pickle.loads(pickle.dumps(fit)),
+        bh.fit(fit.formula, data, model, **fit._model.options),
+    ):
         assert_array_equal(scores(copy, data), scores(fit, data))
         assert str(copy) == str(fit)
 
 
 def test_names_and_labels_stay_text(model):
     data = rows_for(model).rename({"x": "<img src=x>"}).with_columns(g="<b>\x1b[2J" + pl.col("g"))
-    if MODELS[model].classifies:
-        data = data.with_columns(target="<script>\x1b" + pl.col("target"))
+    if classifies(model):
+        labels = "<script>\x1b" + data["target"].cast(pl.String)
+        data = data.with_columns(target=labels.cast(pl.Enum(labels.unique().sort())))
     fit = bh.fit("target ~ `<img src=x>` + g", data, model)
     page = fit._repr_html_()
     assert "&lt;img" in page
@@ -94,20 +106,23 @@ def test_missing_values_drop_rows_in_a_fit_and_keep_them_in_a_prediction(model):
     data = rows_for(model).with_columns(pl.when(row != 3).then("x"), pl.when(row != 5).then("g"))
     with pytest.warns(bh.BetahatWarning, match="Dropped 2 rows"):
         fit = bh.fit(FORMULA, data, model)
-    assert np.flatnonzero(pd.isna(fit.predict(data))).tolist() == [3, 5]
-    values, complete = scores(fit, data), data.drop_nulls()
+    with pytest.warns(bh.BetahatWarning, match="Left 2 rows without a prediction"):
+        predicted, values, complete = fit.predict(data), scores(fit, data), data.drop_nulls()
+    assert np.flatnonzero(pd.isna(predicted)).tolist() == [3, 5]
     assert np.isnan(values[[3, 5]]).all()
     assert_allclose(
         np.delete(values, [3, 5], 0), scores(bh.fit(FORMULA, complete, model), complete)
     )
-    assert np.isnan(scores(fit, data[3])).all()
+    with quietly():
+        assert np.isnan(scores(fit, data[3])).all()
 
 
 def test_unseen_levels_and_unusable_columns_at_prediction(model):
     fit, new = fitted(model), {"x": [50, 50], "z": [1, 1], "g": ["a", "bb"]}
     with pytest.raises(UnseenLevelError, match=r"'bb'.*'b'"):
         fit.predict(new)
-    assert np.isnan(scores(fit, new, unseen="missing")[:, 0]).tolist() == [False, True]
+    with pytest.warns(bh.BetahatWarning, match="unseen levels"):
+        assert np.isnan(scores(fit, new, unseen="missing")[:, 0]).tolist() == [False, True]
     for broken in ({"z": [1]}, {"x": [np.inf], "z": [1]}, {"x": ["many"], "z": [1]}):
         with pytest.raises(bh.BetahatError, match="'x'"):
             fit.predict({"g": ["a"], **broken})
@@ -176,7 +191,7 @@ def test_a_model_with_no_predictors_predicts_a_constant(model):
     values = scores(fit, data)
     assert "400 used" in str(fit) and fit.tidy().width and fit.glance().height == 1
     assert_allclose(values, values[[0] * 400])
-    if MODELS[model].classifies:
+    if classifies(model):
         assert_allclose(values[0], [(data["target"] == label).mean() for label in fit.classes])
     else:
         assert values[0, 0] == pytest.approx(data["target"].mean(), rel=0.02)

@@ -27,7 +27,7 @@ def test_matches_r(case, batch_rows):
     fit, new = bh.fit(case["formula"], data, case["model"], **dict(case["options"])), mixed()[:12]
     assert_allclose(fit.predict_proba(new), case["proba"], rtol=1e-9)
     for name in case.keys() & {"priors", "means", "shares", "log_determinants"}:
-        assert_allclose(getattr(fit, name), case[name], rtol=1e-9, atol=1e-13, err_msg=name)
+        assert_allclose(getattr(fit._model, name), case[name], rtol=1e-9, atol=1e-13, err_msg=name)
     if case["model"] == "lda":
         signs = np.sign(fit.scaling[0] * case["scaling"][0])
         assert_allclose(fit.scaling * signs, case["scaling"], rtol=1e-8)
@@ -187,7 +187,7 @@ def test_naive_bayes_floors_variances_and_ignores_constants():
 def test_naive_bayes_gives_a_lone_row_the_pooled_variance():
     with pytest.warns(bh.BetahatWarning, match="one row.*'c'"):
         fit = bh.naive_bayes("y ~ x", {"x": [0, 2, 5, 9, 20], "y": list("aabbc")})
-    assert_allclose(fit.variances[:, 0], [2, 8, 5])
+    assert_allclose(fit._model.variances[:, 0], [2, 8, 5])
 
 
 @pytest.mark.parametrize("model", GENERATIVE)

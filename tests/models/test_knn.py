@@ -79,25 +79,28 @@ def test_a_threshold_replaces_the_tie_rule():
 def test_one_search_serves_every_k():
     data, ks = mixed(), [7, 1, 20]
     fit = bh.knn("three ~ m + g", data)
-    with replay(fit.design, data) as rows:
-        ((scores, decided),) = rows.map(lambda b: (fit.score_each(b, ks), fit.decide_each(b, ks)))
+    with replay(fit._model.design, data) as rows:
+        ((scores, decided),) = rows.map(
+            lambda b: (fit._model.score_each(b, ks), fit._model.decide_each(b, ks))
+        )
     for k, shares, (codes, *_) in zip(ks, scores, decided, strict=True):
         alone = bh.knn("three ~ m + g", data, k=k)
         assert_array_equal(shares.T, alone.predict_proba(data))
-        assert_array_equal(fit.labels(codes), alone.predict(data))
+        assert_array_equal(fit._model.labels(codes), alone.predict(data))
 
 
 def test_neighbours_are_numbered_as_given_despite_missing_rows():
     with quietly():
         fit = bh.knn("y ~ x", {"x": [None, 1.0, 5.0], "y": ["a", "a", "b"]}, k=1)
-    assert fit.neighbors({"x": [None, 5.0]}).rows() == [(1, 2, 0.0, "b")]
+    with pytest.warns(bh.BetahatWarning, match="Left 1 row"):
+        assert fit.neighbors({"x": [None, 5.0]}).rows() == [(1, 2, 0.0, "b")]
     assert fit.neighbors(pl.DataFrame({"x": [1.0]})[:0]).is_empty()
 
 
 def test_the_index_stays_out_of_pickles_and_the_summary_owns_up():
     fit = bh.knn("b ~ x + z", mixed())
     fit.predict(mixed())
-    assert "index" not in vars(pickle.loads(pickle.dumps(fit)))
+    assert "index" not in vars(pickle.loads(pickle.dumps(fit))._model)
     assert "holds the training rows" in str(fit)
 
 

@@ -12,6 +12,16 @@ import betahat as bh
 NIST = json.loads((HERE / "figures" / "nist.json").read_text())
 COLUMNS = {"t": "statistic", "z": "statistic", "ci95_low": "conf_low", "ci95_high": "conf_high"}
 GLANCE = {"n": "nobs", "rss": "deviance", "residual_sd": "sigma", "f": "statistic"}
+GLANCE["f_p_value"] = "p_value"
+SAME_NAME = (
+    "r_squared",
+    "adj_r_squared",
+    "df_residual",
+    "deviance",
+    "null_deviance",
+    "log_likelihood",
+    "aic",
+)
 TABLES = [
     (group, name)
     for group, entries in textbook().items()
@@ -41,7 +51,8 @@ def test_textbook_table(group, name):
         found = {key: rows[term][COLUMNS.get(key, key)] for key in figures}
         assert found == pytest.approx(figures, rel=1e-6, abs=1e-300), term
     glance = fit.glance().row(0, named=True)
-    shared = {key: glance[GLANCE.get(key, key)] for key in entry if GLANCE.get(key, key) in glance}
+    shared = {key: glance[GLANCE.get(key, key)] for key in entry.keys() & {*GLANCE, *SAME_NAME}}
+    assert shared
     assert shared == pytest.approx({key: entry[key] for key in shared}, rel=1e-6)
     endless = [term for term, row in rows.items() if not np.isfinite(row["estimate"])]
     assert endless == entry.get("terms_without_finite_estimate", [])

@@ -11,7 +11,7 @@ import pytest
 from support import quietly
 
 import betahat as bh
-from betahat.models.registry import MODELS
+from betahat.models.registry import MODELS, entry
 from betahat.reports.meanings import NOT_ALONE, meanings
 
 
@@ -21,7 +21,7 @@ def text_of(report):
 
 def said(formula, data, model="auto"):
     with quietly():
-        return dict(meanings(bh.fit(formula, data, model)))
+        return dict(meanings(bh.fit(formula, data, model)._model))
 
 
 def run(*arguments, cwd):
@@ -32,7 +32,7 @@ def run(*arguments, cwd):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_has_a_report_with_all_its_plots(model):
     iris = bh.example("iris").with_columns(long=pl.col("Sepal.Length") > 6)
-    response = "Species" if MODELS[model].classifies else "Petal.Width"
+    response = "Species" if entry(model).response == "classes" else "Petal.Width"
     fit = bh.fit(f"{'long' if model == 'logit' else response} ~ Sepal.Width", iris, model)
     report = bh.report(fit, iris)
     assert "fitted on 150 rows" in text_of(report)
@@ -48,11 +48,14 @@ def test_meanings_agree_with_differences_of_predictions():
     base, heavier = np.exp(fit.predict({"weight": [2000, 2200], "year": [76, 76]}))
     assert (
         f"10% more weight goes with {heavier / base:.4g} times"
-        in dict(meanings(fit))["log2(weight)"]
+        in dict(meanings(fit._model))["log2(weight)"]
     )
     fit = bh.ols("mpg ~ weight", auto)
     change = -np.diff(fit.predict({"weight": [2000, 2100]}))[0]
-    assert f"100 in weight goes with a difference of −{change:.3g}" in dict(meanings(fit))["weight"]
+    assert (
+        f"100 in weight goes with a difference of −{change:.3g}"
+        in dict(meanings(fit._model))["weight"]
+    )
 
 
 def test_odds_ratios_are_the_textbooks():

@@ -181,6 +181,8 @@ def test_doubtful_dates_held_as_text_are_refused():
     unclear = [f"0{a}/0{b}/2024" for a in range(1, 6) for b in range(1, 6)]
     with pytest.raises(bh.BetahatError, match="day or the month first"):
         bh.ols("y ~ g", grouped(unclear))
+    with pytest.raises(bh.BetahatError, match="--dates"):
+        bh.ols("y ~ C(g)", as_file(grouped(unclear)))
     with pytest.raises(bh.BetahatError, match="but also 'soon'"):
         bh.ols("y ~ g", grouped([*map(str, DAYS), "soon"]))
 

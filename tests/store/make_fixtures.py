@@ -25,6 +25,7 @@ NEW_ROWS = {
     "x": [0.5, -1.25, 2.0, None, 0.0],
     "z": [1.5, 2.0, 0.75, 1.0, 2.5],
     "twice": [1.0, -2.5, 4.0, 0.0, 7.0],  # the last row breaks the dependency on x
+    "n": [1, 2, 3, 4, 2],
     "g": ["a", "Zürich", "c", "a", "f"],
     "flag": [True, False, True, False, False],
 }
@@ -47,6 +48,12 @@ CASES = {
     "logit_hc3": ("won ~ x", "logit", {"vcov": "HC3"}),
     "multinomial": ("kind ~ x + flag", "multinomial", {"baseline": 2}),
     "multinomial_separated": ("g ~ I(g == 'a') + x", "multinomial", {}),
+    "multinomial_clustered": ("kind ~ x", "multinomial", {"weights": "z", "cluster": "g"}),
+    "ordinal": ("kind ~ x + flag", "ordinal", {"link": "probit", "order": [3, 2, 1]}),
+    "poisson": ("hits ~ x + offset(log(n))", "poisson", {"vcov": "HC0"}),
+    "glm": ("z ~ x + g", "glm", {"family": "gamma", "weights": "n"}),
+    "glm_probit": ("won ~ x", "glm", {"family": "binomial", "link": "probit"}),
+    "glm_negative_binomial": ("I(hits^2) ~ x", "glm", {"family": "negative_binomial"}),
     "lda": ("kind ~ x + twice + z", "lda", {"priors": {1: 0.2, 2: 0.3, 3: 0.5}}),
     "qda": ("won ~ x + z", "qda", {"shrinkage": 0.1}),
     "naive_bayes": ("kind ~ x + g", "naive_bayes", {}),

@@ -1,7 +1,6 @@
 """The bootstrap, with each resample given as counts of the original rows."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -25,23 +24,18 @@ from betahat.errors import (
     require_share,
     warn,
 )
+from betahat.keywords import checks_keywords
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.linear.coefficients import CoefficientFit, estimates_grid
-from betahat.models.logit import fit_logit
-from betahat.models.multinomial import fit_multinomial
-from betahat.models.ols import fit_ols
-from betahat.models.robust import fit_robust
+from betahat.models import registry
+from betahat.models.fit import Fit
+from betahat.models.linear.fits import linear_model_of
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.wald import estimates_grid
 from betahat.sources import Batch, Field, track
 
 if TYPE_CHECKING:
     import polars as pl
 
-_REFITS: dict[str, Callable[[Rows, Mapping[str, Any]], CoefficientFit]] = {
-    "ols": lambda rows, options: fit_ols(rows),
-    "robust": lambda rows, options: fit_robust(rows, options["psi"]),
-    "logit": lambda rows, options: fit_logit(rows, options["positive"], options["firth"]),
-    "multinomial": lambda rows, options: fit_multinomial(rows, options["baseline"]),
-}
 _DRAWN = " times drawn"
 _MOST_ESTIMATES = 100_000_000
 
@@ -50,7 +44,7 @@ _MOST_ESTIMATES = 100_000_000
 class Bootstrap(Displayed):
     """A fit's coefficients over many resamples; see `bootstrap`."""
 
-    fit: CoefficientFit
+    fit: Fit
     estimates: Floats  # (replicates, coefficients); NaN if undetermined, infinite if separated
     n_failed: int  # replicates that could not be fitted at all
     n_incomplete: int  # others that lost a coefficient which the fit has
@@ -65,7 +59,7 @@ class Bootstrap(Displayed):
         return frame(self._columns(level))
 
     def summary(self) -> Summary:
-        cluster = self.fit.design.roles.cluster
+        cluster = self.fit._model.design.roles.cluster
         facts = [
             ("Replicates", f"{len(self.estimates):,}"),
             ("Resampled", f"clusters of {cluster}" if cluster else "rows"),
@@ -77,10 +71,10 @@ class Bootstrap(Displayed):
         require_share("level", level)
         described = [_describe(values, (1 - level) / 2) for values in self.estimates.T]
         mean, std_error, low, high = np.reshape(described, (-1, 4)).T
-        own = self.fit.tidy_columns()
+        own = self.fit._model.tidy_columns()
         return {
             **{name: own[name] for name in own if name in ("class", "term", "estimate")},
-            "bias": mean - self.fit.coef,
+            "bias": mean - own["estimate"],
             "std_error": std_error,
             "conf_low": low,
             "conf_high": high,
@@ -88,9 +82,8 @@ class Bootstrap(Displayed):
         }
 
 
-def bootstrap(
-    fit: CoefficientFit, data: object, *, replicates: int = 1000, rng: Rng = 0
-) -> Bootstrap:
+@checks_keywords
+def bootstrap(fit: Fit, data: object, *, replicates: int = 1000, rng: Rng = 0) -> Bootstrap:
     """Estimate the spread of a fit's coefficients by refitting it on resampled rows.
 
     Each row is drawn a Poisson number of times, once on average, so rows stream from any source.
@@ -100,7 +93,7 @@ def bootstrap(
     Parameters
     ----------
     fit
-        From `ols`, `robust`, `logit` or `multinomial`.
+        Any fit with coefficients.
     data : frame, dict, path or source
         The rows it was fitted on.
     replicates : int
@@ -118,25 +111,21 @@ def bootstrap(
     >>> bh.bootstrap(fit, "example:auto", replicates=200).estimates.shape
     (200, 2)
     """
-    if not isinstance(fit, CoefficientFit) or fit.model not in _REFITS:
-        raise BetahatError(
-            f"bootstrap needs a fit with coefficients, from {listing(_REFITS)}, and then its "
-            "data: bootstrap(bh.ols(formula, data), data)."
-        )
+    model = linear_model_of(fit, "bootstrap")
     require_count("replicates", replicates, 2)
-    if int(replicates) * max(len(fit.coef), 10) > _MOST_ESTIMATES:
+    if int(replicates) * max(len(model.coef), 10) > _MOST_ESTIMATES:
         raise LimitError(
             f"{replicates:,} replicates are past the limit of {_MOST_ESTIMATES:,} estimates. Ask "
             "for fewer; a few thousand settle an interval."
         )
     seeds = np.random.default_rng(seed_of(rng)).integers(2**63, size=replicates)
-    estimates = np.full((replicates, len(fit.coef)), np.nan)
+    estimates = np.full((replicates, len(model.coef)), np.nan)
     failed, reasons = np.zeros(replicates, bool), Counter[str]()
-    with fit.training_rows(data) as rows, engine.single_threaded_blas():
+    with model.training_rows(data) as rows, engine.single_threaded_blas():
         for index in track(range(replicates), replicates, "Resampling"):
             try:
                 with collecting_warnings():
-                    estimates[index] = _estimate(fit, _resample(rows, int(seeds[index])))
+                    estimates[index] = _estimate(model, _resample(rows, int(seeds[index])))
             except BetahatError as error:
                 failed[index] = True
                 reasons[str(error)] += 1
@@ -148,9 +137,9 @@ def bootstrap(
         )
     if failed.all():
         raise DataError(notes[0])
-    lost = ~np.isfinite(estimates[~failed]) & np.isfinite(fit.coef)
+    lost = ~np.isfinite(estimates[~failed]) & np.isfinite(model.coef)
     if n_incomplete := int(lost.any(axis=1).sum()):
-        terms = fit.tidy_columns()["term"]
+        terms = model.tidy_columns()["term"]
         names = dict.fromkeys(terms[index] for index in np.flatnonzero(lost.any(axis=0)))
         notes.append(
             f"{counted(n_incomplete, 'replicate')} of {replicates:,} had no finite estimate for "
@@ -158,7 +147,7 @@ def bootstrap(
             "separated. Those standard errors leave such replicates out, and may be too small."
         )
     warn(*notes)
-    return Bootstrap(fit, estimates, int(failed.sum()), n_incomplete, (*fit.caveats, *notes))
+    return Bootstrap(fit, estimates, int(failed.sum()), n_incomplete, (*model.caveats, *notes))
 
 
 def _describe(values: Floats, tail: float) -> list[float]:
@@ -209,20 +198,23 @@ def _tally(design: Design, batch: Batch) -> tuple[int, Floats]:
     return int(np.count_nonzero(draws)), totals
 
 
-def _estimate(fit: CoefficientFit, rows: Rows) -> Floats:
-    again = _REFITS[fit.model](rows, fit.options)
-    if again.basis.rank == fit.basis.rank:
+def _estimate(model: LinearModel, rows: Rows) -> Floats:
+    again = registry.refit(registry.spec_of(model), rows)
+    assert isinstance(again, LinearModel)
+    if again.basis.rank == model.basis.rank:
         return again.coef
-    confounded = _confounded(fit, rows, again.basis.aliased)
-    return np.where(np.tile(confounded, len(fit.centred)), np.nan, again.coef)
+    confounded = np.flatnonzero(_confounded(model, rows, again.basis.aliased))
+    coef = again.coef.copy()
+    coef[model.places(confounded.tolist())] = np.nan
+    return coef
 
 
-def _confounded(fit: CoefficientFit, rows: Rows, aliased: Bools) -> Bools:
+def _confounded(model: LinearModel, rows: Rows, aliased: Bools) -> Bools:
     """Mark the columns in dependencies that only this resample has.
 
     Their coefficients change meaning, as a factor's all do when its baseline is not drawn.
     """
-    design, kept = fit.design, fit.basis.kept
+    design, kept = model.design, model.basis.kept
     gram = rows.reduce(lambda block: block.gram(block.mass)).matrix()
     # With the newly aliased columns last, their residuals are the dependencies.
     order = kept[np.argsort(aliased[kept], kind="stable")]

@@ -18,6 +18,7 @@ from betahat.design.census import Census
 from betahat.design.scoring import LOST_TO_COLLINEARITY, unchosen_gaps
 from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
+from betahat.keywords import checks_keywords
 from betahat.levels import Label, positive_index
 from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.catalog import METRICS
@@ -25,7 +26,8 @@ from betahat.metrics.class_aucs import ClassAucs
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
-from betahat.models.model import Classifier, Fit
+from betahat.models.fit import Fit, model_of
+from betahat.models.model import ClassModel, Model
 from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:
@@ -76,6 +78,7 @@ class Evaluation(Displayed):
         return Summary(title, [*facts, *shown.facts[1:]], shown.grids, closing, self.notes)
 
 
+@checks_keywords
 def evaluate(
     fit: Fit,
     data: object,
@@ -113,18 +116,19 @@ def evaluate(
     >>> round(bh.evaluate(fit, "example:default").roc.auc, 3)
     0.948
     """
-    if not isinstance(fit, Fit):
-        raise BetahatError(f"evaluate takes a fitted model first, not a {type(fit).__name__}.")
+    model = model_of(fit, "evaluate")
     if positive is not None:
-        fit = _with_positive(fit, positive, threshold)
+        model = _with_positive(model, positive, threshold)
     if threshold is not None:
-        if not isinstance(fit, Classifier):
-            raise BetahatError(f"{fit.model} predicts numbers, so it takes no threshold.")
-        fit = fit.with_threshold(threshold)
-    event, n_classes = (fit.event, len(fit.classes)) if isinstance(fit, Classifier) else (0, 0)
+        if not isinstance(model, ClassModel):
+            raise BetahatError(f"{model.name} predicts numbers, so it takes no threshold.")
+        model = model.with_threshold(threshold)
+    event, n_classes = (
+        (model.event, len(model.classes)) if isinstance(model, ClassModel) else (0, 0)
+    )
 
     def judge(block: Block) -> tuple[MetricSums | None, int, float]:
-        values, observed = predictions_of(fit, block), Observed.of(block)
+        values, observed = predictions_of(model, block), Observed.of(block)
         lost = np.isnan(values[0])
         if lost.any():
             values, observed = values[:, ~lost], observed.at(~lost)
@@ -133,32 +137,32 @@ def evaluate(
         return sums, int(lost.sum()), nobs
 
     source = as_source(data)
-    fit.scorer()  # builds whatever the fit predicts from once, before the threads start
-    roles, notes = roles_in(source, fit.design)
-    with replay(fit.design, source, roles=roles, unseen=unseen) as rows:
+    model.scorer()  # builds whatever the fit predicts from once, before the threads start
+    roles, notes = roles_in(source, model.design)
+    with replay(model.design, source, roles=roles, unseen=unseen) as rows:
         census = rows.design.census
         sums, n_lost, nobs = rows.holding(4 * n_classes).reduce(judge)
     if sums is None:
         raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
     warnings = _left_out(census, n_lost, unseen)
     warn(*warnings)
-    trained = fit.design.census.same_rows(census) or _was_selected_on(fit, source)
+    trained = model.design.census.same_rows(census) or _was_selected_on(model, source)
     if trained:
         notes.append(
             "These are the training rows, so the errors are optimistic. Use other rows, or "
             "cross_validate."
         )
     found = Evaluation(
-        model=fit.model,
-        formula=fit.formula,
+        model=model.name,
+        formula=model.formula,
         nobs=int(nobs),
         n_dropped=census.n_dropped + n_lost,
         on_training_rows=trained,
         metrics={},
         notes=(*rows.notes, *warnings, *notes),
     )
-    if isinstance(fit, Classifier) and isinstance(sums, ClassificationSums):
-        return _of_classes(found, fit, sums, positive)
+    if isinstance(model, ClassModel) and isinstance(sums, ClassificationSums):
+        return _of_classes(found, model, sums, positive)
     return replace(found, metrics=metrics_of(sums))
 
 
@@ -173,16 +177,16 @@ def roles_in(source: Source, design: Design) -> tuple[Roles, list[str]]:
     return Roles(**kept), notes
 
 
-def _with_positive(fit: Fit, positive: Label, threshold: float | None) -> Classifier:
-    if not isinstance(fit, Classifier) or len(fit.classes) != 2:
+def _with_positive(model: Model, positive: Label, threshold: float | None) -> ClassModel:
+    if not isinstance(model, ClassModel) or len(model.classes) != 2:
         raise BetahatError("positive= is for a response of two classes. Leave it out.")
-    event = positive_index(fit.classes, positive)
-    if event != fit.event and fit.threshold is not None and threshold is None:
+    event = positive_index(model.classes, positive)
+    if event != model.event and model.threshold is not None and threshold is None:
         raise BetahatError(
-            f"The fit's threshold is for {fit.positive!r}. Give a threshold= for {positive!r}, or "
-            "leave positive= out."
+            f"The fit's threshold is for {model.positive!r}. Give a threshold= for {positive!r}, "
+            "or leave positive= out."
         )
-    return replace(fit, event=event)
+    return replace(model, event=event)
 
 
 def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
@@ -197,32 +201,32 @@ def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
     return warnings
 
 
-def _was_selected_on(fit: Fit, source: Source) -> bool:
+def _was_selected_on(model: Model, source: Source) -> bool:
     """Whether this is the data of a selection that left rows out for terms it did not choose."""
-    if not unchosen_gaps(fit.design, source):
+    if not unchosen_gaps(model.design, source):
         return False
     try:
-        with fit.training_rows(source):
+        with model.training_rows(source):
             return True
     except DataError:
         return False
 
 
 def _of_classes(
-    found: Evaluation, fit: Classifier, sums: ClassificationSums, positive: Label | None
+    found: Evaluation, model: ClassModel, sums: ClassificationSums, positive: Label | None
 ) -> Evaluation:
-    classes = tuple(fit.classes)
+    classes = tuple(model.classes)
     if sums.bins is None:
         confusion, aucs = Confusion(sums.matrix, classes), ClassAucs.of(sums.scores, classes)
         metrics = metrics_of(sums, aucs.macro) | {"null_error_rate": confusion.null_error_rate}
         return replace(found, metrics=metrics, confusion=confusion, class_aucs=aucs)
-    pair = classes[1 - fit.event], classes[fit.event]
+    pair = classes[1 - model.event], classes[model.event]
     # Without a threshold, neighbours break a tied vote by distance.
-    cut = 0.5 if fit.threshold is None and fit.model != "knn" else fit.threshold
+    cut = 0.5 if model.threshold is None and not model.holds_rows else model.threshold
     confusion = Confusion(sums.matrix, classes, pair[1], cut)
-    named = fit.options.get("positive") if positive is None else positive
+    named = model.options.get("positive") if positive is None else positive
     roc = sums.roc(
-        *pair, fit.event == positive_index(classes) and is_alphabetical_guess(classes, named)
+        *pair, model.event == positive_index(classes) and is_alphabetical_guess(classes, named)
     )
     rates = {name: getattr(confusion, name) for name in ("null_error_rate", *_RATES)}
     return replace(

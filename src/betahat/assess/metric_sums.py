@@ -18,7 +18,7 @@ from betahat.metrics.confusion_matrix import Confusion, confusion_counts
 from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
 from betahat.metrics.ranking import ClassScores, area, class_scores
 from betahat.metrics.roc_curve import Roc
-from betahat.models.model import Classifier, Fit
+from betahat.models.model import ClassModel, Model
 
 
 class ClassificationSums(NamedTuple):
@@ -62,11 +62,11 @@ class Observed(NamedTuple):
         return Observed(y[rows], *(None if x is None else x[rows] for x in (mass, trials)))
 
 
-def predictions_of(fit: Fit, block: Block) -> Floats:
+def predictions_of(model: Model, block: Block) -> Floats:
     """Return (1, rows) numbers, or a classifier's class codes above its probabilities."""
-    if isinstance(fit, Classifier):
-        return with_log_underflows(fit.decide(block), lambda: fit.log_odds(block))
-    return fit.score(block)
+    if isinstance(model, ClassModel):
+        return with_log_underflows(model.decide(block), lambda: model.log_odds(block))
+    return model.score(block)
 
 
 def with_log_underflows(values: Floats, log_odds: Callable[[], Floats | None]) -> Floats:

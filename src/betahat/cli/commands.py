@@ -34,10 +34,11 @@ from betahat.store.destinations import (
 )
 
 if TYPE_CHECKING:
-    from betahat.assess.comparison import Comparison
+    from betahat.assess.cross_validation.compare import Comparison
     from betahat.assess.evaluation import Evaluation
     from betahat.design import Unseen
-    from betahat.models.model import Fit
+    from betahat.models.fit import Fit
+    from betahat.models.model import Model
 
 # Plain help, so that Rich is never loaded and nothing is read as its markup.
 app = Typer(
@@ -120,8 +121,8 @@ def fit(
         return
     result = {
         **_identity(fitted),
-        "glance": fitted.statistics(),
-        **_tidy_and_notes(fitted),
+        "glance": fitted._model.statistics(),
+        **_tidy_and_notes(fitted._model),
     }
     if findings is not None:
         result["check"] = findings.tidy().to_dicts()
@@ -157,7 +158,9 @@ def predict(
         require_safe("--output", path, model, data, writes="CSV, TSV or Parquet", never=never)
     require_apart_from(data, "--output", path)
     fitted = _with_threshold(bh.load(model), threshold)
-    write_predictions(fitted, bh.source(data, **given(reading)), path, cast("Unseen", unseen))
+    write_predictions(
+        fitted._model, bh.source(data, **given(reading)), path, cast("Unseen", unseen)
+    )
 
 
 @app.command(epilog=_examples("evaluate model.json example:default --threshold 0.2 --json"))
@@ -280,7 +283,7 @@ def _require_page(report: str | None, *inputs: str, save: str | None = None) -> 
 
 
 def _with_threshold(fitted: "Fit", threshold: float | None) -> "Fit":
-    from betahat.models.model import Classifier
+    from betahat.models.fit import Classifier
 
     if threshold is None:
         return fitted
@@ -297,7 +300,7 @@ def _identity(fitted: "Fit") -> dict[str, Any]:
     return {name: getattr(fitted, name) for name in names if hasattr(fitted, name)}
 
 
-def _tidy_and_notes(result: "Fit | Evaluation | Comparison") -> dict[str, Any]:
+def _tidy_and_notes(result: "Model | Evaluation | Comparison") -> dict[str, Any]:
     """Give the parts that every JSON result has."""
     rows, notes = output.rows_of(result.tidy_columns()), map(output.with_flags, result.notes)
     return {"tidy": rows, "notes": list(notes)}

@@ -18,7 +18,7 @@ from betahat.display import printable
 from betahat.errors import DataError, counted, listing, warn
 from betahat.formula import columns_of
 from betahat.models.augmentation import Augmenter
-from betahat.models.model import Classifier, Fit
+from betahat.models.model import ClassModel, Model
 from betahat.sources import Batch, Parts, Source, Table, is_missing
 from betahat.sources.copies import as_series, side_by_side, typed_originals
 from betahat.store.atomic import replacing
@@ -31,20 +31,20 @@ _LIKE_A_FORMULA = r"^[\s\x00-\x1f\x{feff}]*[-=+@＝＋－＠]|^[\t\r]"  # noqa: 
 _SIGNED_NUMBER = r"^\s*[-+]?(?:\p{Sc}?[\d.,'’\pZ]*(?:\d[eE][-+]?\d+)?[%\p{Sc}]?|(?i:inf))\s*$"
 
 
-def write_predictions(fit: Fit, source: Source, path: str, unseen: Unseen) -> None:
+def write_predictions(model: Model, source: Source, path: str, unseen: Unseen) -> None:
     """Write to `path` in the format its name asks for, or to stdout as CSV if it is "-"."""
     require_unseen(unseen)
-    predictions = Augmenter((fit.row_columns()[0],), fit.scorer(unseen))
-    added = _named_apart(predictions, fit.model, source.names)
+    predictions = Augmenter((model.row_columns()[0],), model.scorer(unseen))
+    added = _named_apart(predictions, model.name, source.names)
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)
-    with open_for(fit.design, source, added.columns) as table:
+    with open_for(model.design, source, added.columns) as table:
         warn(*table.notes)
         scores = (values.T for values in _some_scored(added.scorer, table))
         pairs = side_by_side(
-            typed_originals(source, fit.design.fields) if as_parquet else source.originals(),
+            typed_originals(source, model.design.fields) if as_parquet else source.originals(),
             chain(scores, [np.empty((0, len(added.names)))]),
         )
-        runs = ((batch, _as_frame(values.T, added.names, fit)) for batch, values in pairs)
+        runs = ((batch, _as_frame(values.T, added.names, model)) for batch, values in pairs)
         if path == "-":
             _write_csv(runs, sys.stdout.buffer, ",")
             return
@@ -91,11 +91,11 @@ def _why_blank(scorer: Scorer, table: Table, n_rows: int) -> str:
     return f"{'; '.join(reasons)}. Check that this is the data that the model is meant for."
 
 
-def _named_apart(added: Augmenter, model: str, names: Sequence[str]) -> Augmenter:
+def _named_apart(added: Augmenter, model_name: str, names: Sequence[str]) -> Augmenter:
     """Prefix the new columns if the data has any of their names, in any letter case."""
     taken = {name.casefold() for name in names}
     clashes = [name for name in added.names if name.casefold() in taken]
-    prefixes = chain([f"{model}_"], (f"{model}{number}_" for number in count(2)))
+    prefixes = chain([f"{model_name}_"], (f"{model_name}{number}_" for number in count(2)))
     while any(name.casefold() in taken for name in added.names):
         added = replace(added, prefix=next(prefixes))
     if clashes:
@@ -103,10 +103,10 @@ def _named_apart(added: Augmenter, model: str, names: Sequence[str]) -> Augmente
     return added
 
 
-def _as_frame(values: Floats, names: Sequence[str], fit: Fit) -> pl.DataFrame:
+def _as_frame(values: Floats, names: Sequence[str], model: Model) -> pl.DataFrame:
     columns = [pl.Series(*column, nan_to_null=True) for column in zip(names, values, strict=True)]
-    if isinstance(fit, Classifier):
-        labels = pl.Series(names[0], fit.classes, strict=False)
+    if isinstance(model, ClassModel):
+        labels = pl.Series(names[0], model.classes, strict=False)
         columns[0] = labels.gather(columns[0].cast(pl.UInt32))
     return pl.DataFrame(columns)
 

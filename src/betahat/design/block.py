@@ -54,6 +54,28 @@ class Block:
         """How much each row adds to a sum over rows: its weight times its count."""
         return times(self.weights, self.counts)
 
+    def scaled_weights(self, scale: float) -> Floats | None:
+        """Return the weights times `scale`; None if all of them are one."""
+        if self.weights is None:
+            return None if scale == 1 else np.full(len(self), scale)
+        return self.weights * scale
+
+    def take(self, rows: Ints) -> "Block":
+        """Return some rows, which may repeat. The batch is left as it is."""
+
+        def some(values: Any) -> Any:
+            return None if values is None else values[rows]
+
+        return Block(
+            self.dense.take(rows, axis=1),
+            self.places,
+            tuple(Coded(part.codes[rows], some(part.values), part.places) for part in self.coded),
+            self.width,
+            self.batch,
+            self.y[rows] if len(self.y) else self.y,
+            *map(some, (self.offset, self.weights, self.counts, self.trials)),
+        )
+
     def moved(self, destinations: Ints, width: int) -> "Block":
         """Send column j to `destinations[j]`. The extra last entry is for columns left out."""
         coded = tuple(Coded(c.codes, c.values, destinations[c.places]) for c in self.coded)

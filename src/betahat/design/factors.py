@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design.expressions import State, as_labels, evaluate, reference_of
+from betahat.design.expressions import State, as_labels, evaluate, with_state
 from betahat.errors import BetahatError, DataError
-from betahat.formula import Expr
-from betahat.levels import Label, date_text, find_label, order_labels
+from betahat.formula import Call, Expr, unwrapped, wrappers
+from betahat.levels import Label, date_text, order_labels
 from betahat.sources.batch import Batch, Field
 
 
@@ -63,8 +63,9 @@ def learn_levels(
         totals, levels = named, list(named)
     if field.typed:
         _require_one_spelling(expr, levels)
-    if (reference := reference_of(expr)) is not None:
-        levels.insert(0, levels.pop(find_label(reference, levels, "ref")))
+    for part in (unwrapped(expr), *(call.expr for call in reversed(wrappers(expr)))):
+        if isinstance(part, Call) and (call := with_state(part, state)).function.order:
+            levels = call.function.order(call, levels, [])
     return {level: totals[level] for level in levels}
 
 

@@ -29,7 +29,7 @@ class Survey:
 def survey(
     table: Table,
     names: Sequence[str],
-    checked: Checked | Sequence[str],
+    checked: Checked,
     roles: Roles,
     learners: Learners,
     whole_counts: bool = True,
@@ -40,7 +40,7 @@ def survey(
     ask = _asker(questions, roles)
 
     def look(batch: Batch) -> tuple[Census, Sample | None, tuple[Any, ...] | None]:
-        census, batch = take_census(batch, names, Checked(*checked), roles, whole_counts)
+        census, batch = take_census(batch, names, checked, roles, whole_counts)
         if not len(batch):
             return census, None, None
         return census, Sample.of(batch), ask(batch)

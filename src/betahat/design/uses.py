@@ -3,21 +3,21 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from betahat.design.frozen import Design
-from betahat.formula import FACTOR_FUNCTIONS, Call, Expr, Name, columns_of
+from betahat.formula import Call, Expr, Name, bind, columns_of, unwrapped
 from betahat.sources.batch import Use
 from betahat.sources.table import Source, Table
 from betahat.sources.text_dates import with_text_dates
 
 
-def factored(expr: Expr) -> Expr:
-    """Return what `C()` makes a factor of, or any other expression as it is."""
-    return expr.args[0] if isinstance(expr, Call) and expr.function in FACTOR_FUNCTIONS else expr
-
-
 def columns_valued(exprs: Iterable[Expr]) -> set[str]:
     """Name the columns whose values matter, unlike those that only `C()` takes as labels."""
-    valued = (e for e in exprs if isinstance(e, Name) or not isinstance(factored(e), Name))
-    return {name for expr in valued for name in columns_of(expr)}
+    valued: set[str] = set()
+    for expr in exprs:
+        if isinstance(expr, Call) and (call := bind(expr)).function.as_labels:
+            valued |= columns_valued(x for x in call.operands if not isinstance(x, Name))
+        else:
+            valued.update(columns_of(expr))
+    return valued
 
 
 def as_response(expr: Expr, classes: bool) -> list[Expr]:
@@ -52,7 +52,7 @@ def uses_of(design: Design) -> dict[str, Use]:
     levels = {
         column.name: variable.levels
         for variable in (response, *design.variables)
-        if variable.levels and isinstance(column := factored(variable.expr), Name)
+        if variable.levels and isinstance(column := unwrapped(variable.expr), Name)
     }
     return {
         name: Use(name not in valued, levels.get(name, ()), field.convention)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from betahat.errors import FormulaError
-from betahat.formula.functions import call_problem, is_constant_parameter, name_problem
+from betahat.formula.calls import call_problem, name_problem, takes_constant
 from betahat.formula.nodes import TRUTHS, Call, Expr, Name, Number, Text, columns_of
 from betahat.formula.syntax import COMPARISONS, Node, Reader, error_at
 from betahat.formula.terms import DOT, Combination, Part, Terms, expand, leaves
@@ -163,21 +163,23 @@ def _call(node: Node, text: str) -> Call:
     for child in node.children:
         if child.kind == "option":
             name = child.token.text
-            options.append((name, _argument(child.children[0], text, function, name)))
+            read = _constant if takes_constant(function, name) else _expression
+            options.append((name, read(child.children[0], text)))
         else:
-            args.append(_argument(child, text, function) if args else _expression(child, text))
+            read = _constant if takes_constant(function, len(args)) else _expression
+            args.append(read(child, text))
     call = Call(function, tuple(args), tuple(options))
     if problem := call_problem(call):
         raise error_at(text, at, problem)
     return call
 
 
-def _argument(node: Node, text: str, function: str, name: str = "") -> Expr:
-    """Read an argument after the first, where c(1, 2) and R's T and F may appear."""
+def _constant(node: Node, text: str) -> Expr:
+    """Read an argument that is the same in every row, where c(1, 2), T and F may appear."""
     word = node.token.text
-    if node.kind == "name" and word in ("T", "F") and is_constant_parameter(function, name):
+    if node.kind == "name" and word in ("T", "F"):
         return Call("TRUE" if word == "T" else "FALSE", ())
-    is_list = node.kind == "call" and word == "c" and function in ("ns", "bs")
+    is_list = node.kind == "call" and word == "c"
     if is_list and all(child.kind != "option" for child in node.children):
         return Call("c", tuple(_expression(child, text) for child in node.children))
     return _expression(node, text)

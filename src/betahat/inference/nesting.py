@@ -17,9 +17,9 @@ from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, counted, listing
 from betahat.formula import FACTOR_FUNCTIONS, Call, Expr, Number, setting
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.linear.coefficients import CoefficientFit
+from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.wald_tests import require_estimated
-from betahat.models.model import Classifier
+from betahat.models.model import ClassModel
 from betahat.sources import Table
 
 # A column lies in a span if less than this share of its sum of squares is left over.
@@ -28,16 +28,11 @@ _LEFT_OVER = 1e-12
 _Atom = frozenset[Hashable]
 
 
-def require_comparable(small: CoefficientFit, big: CoefficientFit) -> None:
+def require_comparable(small: LinearModel, big: LinearModel) -> None:
     """Refuse two fits that do not model the same responses of the same rows in the same way."""
-    one, other = small.design, big.design
-    aspects: dict[str, list[object]] = {
-        "models": [fit.model + " (Firth)" * bool(fit.options.get("firth")) for fit in (small, big)],
-        "responses": [design.response.expr.text for design in (one, other)],
-        "offsets": [" + ".join(sorted(e.text for e in d.offsets)) or "none" for d in (one, other)],
-        "positive classes": [f.positive if isinstance(f, Classifier) else 0 for f in (small, big)],
-    }
-    for aspect, (first, second) in aspects.items():
+    ours, theirs = _aspects(small), _aspects(big)
+    for aspect in [aspect for aspect in ours if aspect in theirs]:
+        first, second = ours[aspect], theirs[aspect]
         if first != second:
             raise BetahatError(
                 f"The fits have different {aspect}, {first!r} and {second!r}, so anova cannot "
@@ -49,11 +44,27 @@ def require_comparable(small: CoefficientFit, big: CoefficientFit) -> None:
             f"{counted(big.nobs, 'row')}. If one dropped rows with missing values, drop those "
             "from the data and refit both."
         )
-    if difference := one.census.difference(other.census):
+    if difference := small.design.census.difference(big.design.census):
         raise DataError(f"The fits used different rows: {difference}. Refit both on the same data.")
 
 
-def not_nested(small: CoefficientFit, big: CoefficientFit, cause: str) -> BetahatError:
+def _aspects(model: LinearModel) -> dict[str, object]:
+    """List what nested fits must share, each under its name in the plural."""
+    design = model.design
+    aspects: dict[str, object] = {
+        "models": f"{model.title} (Firth)" if model.options.get("firth") else model.title,
+        "links": model.link.name,
+        "powers": model.options.get("power"),
+        "responses": design.response.expr.text,
+        "offsets": " + ".join(sorted(expr.text for expr in design.offsets)) or "none",
+        "orders of classes": model.options.get("order"),
+    }
+    if isinstance(model, ClassModel):
+        aspects["positive classes"] = model.positive
+    return aspects
+
+
+def not_nested(small: LinearModel, big: LinearModel, cause: str) -> BetahatError:
     """Return the refusal for fits that are not nested."""
     return BetahatError(
         f"{small.formula!r} is not nested in {big.formula!r}: {cause}. To choose between fits "
@@ -61,7 +72,7 @@ def not_nested(small: CoefficientFit, big: CoefficientFit, cause: str) -> Betaha
     )
 
 
-def require_nested_terms(small: CoefficientFit, big: CoefficientFit) -> None:
+def require_nested_terms(small: LinearModel, big: LinearModel) -> None:
     """Refuse unless the formulas alone show that `big` spans `small`."""
     spanned: set[_Atom] = {frozenset()} if big.design.intercept else set()
     for term in big.design.terms:
@@ -69,7 +80,7 @@ def require_nested_terms(small: CoefficientFit, big: CoefficientFit) -> None:
         spanned |= own.literal
         if own.margins <= spanned:
             spanned |= own.atoms
-    lacking = ["Intercept"] * (small.design.intercept and frozenset() not in spanned)
+    lacking = ["Intercept"] if small.design.intercept and frozenset() not in spanned else []
     for item in small.design.layout.terms:
         own = _pieces(small.design, item.term)
         if not (own.literal <= spanned or own.atoms | own.margins <= spanned):
@@ -80,7 +91,10 @@ def require_nested_terms(small: CoefficientFit, big: CoefficientFit) -> None:
 
 
 class _Pieces(NamedTuple):
-    """What a term spans. An atom is a product of parts of variables; the empty one is constant."""
+    """The columns that a term spans, each as the set of parts that it multiplies together.
+
+    A part is a power of a number, or a factor's contrasts. The empty set is the constant.
+    """
 
     literal: set[_Atom]  # just as it is written
     atoms: set[_Atom]  # whatever the way of writing them, provided that `margins` are spanned
@@ -93,10 +107,10 @@ def _pieces(design: Design, term: Term) -> _Pieces:
     for index, full in zip(term.variables, term.full, strict=True):
         variable = design.variables[index]
         parts, shifted = _parts(variable)
-        constant: list[Hashable] = [None] * bool(variable.levels and full)
+        constant: list[Hashable] = [None] if variable.levels and full else []
         literal.append([variable.expr.source] if shifted and not constant else parts + constant)
         atoms.append(parts + constant)
-        padded.append(parts + [None] * shifted)
+        padded.append([*parts, None] if shifted else parts)
 
     def products(choices: Iterable[list[Hashable]]) -> set[_Atom]:
         return {frozenset(chosen) - {None} for chosen in product(*choices)}
@@ -127,11 +141,12 @@ def _as_power(expr: Expr) -> tuple[Expr, float]:
     return expr, 1
 
 
-def dropped_columns(small: CoefficientFit, big: CoefficientFit) -> Floats:
+def dropped_columns(small: LinearModel, big: LinearModel) -> Floats:
     """Return the working contrasts that `small` sets to zero, going by the columns' names."""
     plain = partial(_plain, centred=small.design.intercept)
-    kept = {plain(name) for name, gone in zip(small.terms, small.aliased, strict=True) if not gone}
-    dropped = np.flatnonzero(~big.aliased & [plain(name) not in kept for name in big.terms])
+    kept = {plain(small.design.names[column]) for column in small.basis.kept}
+    names = big.design.names
+    dropped = big.places([j for j in big.basis.kept.tolist() if plain(names[j]) not in kept])
     if len(dropped) != big.rank - small.rank:
         raise BetahatError(
             f"A Wald test needs to know how the columns of {small.formula!r} are made from those "
@@ -151,8 +166,8 @@ def _plain(name: str, centred: bool) -> str:
     return re.sub(r"poly\(([^,:]+), \d+\)", r"poly(\1)", name)
 
 
-def restrictions(small: CoefficientFit, big: CoefficientFit, table: Table) -> Floats:
-    """Return the contrasts of one equation's working coefficients that `small` sets to zero.
+def restrictions(small: LinearModel, big: LinearModel, table: Table) -> Floats:
+    """Return the contrasts of the working coefficients that `small` sets to zero.
 
     They are found from the rows, refusing unless the columns of `big` span those of `small`.
     """
@@ -163,15 +178,18 @@ def restrictions(small: CoefficientFit, big: CoefficientFit, table: Table) -> Fl
                 "The fits dropped different rows for missing values. Drop all those rows from the "
                 "data and refit both."
             )
-        mixes, lengths, left = _regress(small, big.basis.view(own).holding(3 * small.basis.rank))
+        combinations, lengths, left = _regress(
+            small, big.basis.view(own).holding(3 * small.basis.rank)
+        )
     if (outside := small.basis.kept[left > _LEFT_OVER]).size:
         names = [small.design.names[column] for column in outside]
         raise not_nested(small, big, f"the columns of the second do not span {listing(names)}")
-    axes = np.linalg.qr((mixes * lengths).T, mode="complete")[0]
-    return np.asarray(axes[:, len(mixes) :].T * lengths)
+    axes = np.linalg.qr((combinations * lengths).T, mode="complete")[0]
+    contrasts = np.kron(np.eye(len(big.centred)), axes[:, len(combinations) :].T * lengths)
+    return np.pad(contrasts, [(0, 0), (0, big.rank - contrasts.shape[1])])  # cutpoints stay free
 
 
-def _regress(small: CoefficientFit, rows: Rows) -> tuple[Floats, Floats, Floats]:
+def _regress(small: LinearModel, rows: Rows) -> tuple[Floats, Floats, Floats]:
     """Regress a fit's working columns on those of `rows`.
 
     Return the coefficients, the lengths of the latter, and the share left of each of the former.
@@ -189,11 +207,11 @@ def _regress(small: CoefficientFit, rows: Rows) -> tuple[Floats, Floats, Floats]
 
     summary, across = rows.reduce(products)
     gram = summary.matrix()
-    mixes = across @ orthogonalize(gram).inverse()
+    combinations = across @ orthogonalize(gram).inverse()
 
     def squares(block: Block) -> tuple[Floats, Floats]:
         values, weights = columns(block)
-        return (values - block.dot(mixes)) ** 2 @ weights, values**2 @ weights
+        return (values - block.dot(combinations)) ** 2 @ weights, values**2 @ weights
 
     left, whole = rows.reduce(squares)
-    return mixes, np.sqrt(gram.diagonal()), left / whole
+    return combinations, np.sqrt(gram.diagonal()), left / whole

@@ -10,9 +10,10 @@ from scipy import special
 from betahat.arrays import Bools, Floats
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, require_count, require_share
-from betahat.models.linear.coefficients import require_coefficients
+from betahat.keywords import checks_keywords
+from betahat.models.fit import Fit
+from betahat.models.linear.fits import linear_model_of
 from betahat.models.linear.wald_tests import require_estimated, require_regular, rotate, wald_shares
-from betahat.models.model import Fit
 
 if TYPE_CHECKING:
     import polars as pl
@@ -58,10 +59,12 @@ class ConfidenceRegion(Displayed):
         )
 
 
+@checks_keywords
 def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> ConfidenceRegion:
-    """Return the ellipse that holds the coefficients `a` and `b` together with chance `level`.
+    """Return the ellipse that holds the coefficients `a` and `b` together, at `level`.
 
-    It uses the fit's own covariance, with F on 2 degrees of freedom, or chi-squared after `logit`.
+    It uses the fit's own covariance, with F on 2 degrees of freedom, or chi-squared if the
+    dispersion is known.
 
     Examples
     --------
@@ -70,16 +73,16 @@ def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> Confiden
     >>> bh.confidence_region(fit, "weight", "horsepower").contains(-0.006, 0)
     False
     """
-    fit = require_coefficients(fit, "confidence_region")
+    model = linear_model_of(fit, "confidence_region")
     require_share("level", level)
-    places = fit.find([a, b])
+    places = model.find([a, b])
     if a == b:
         raise BetahatError(f"A region needs two different terms. For {a!r} alone, see fit.tidy().")
-    require_estimated(fit, places)
-    contrasts = fit.contrasts[places]
-    require_regular(fit, wald_shares(fit, contrasts).sum(), 2)
-    _, covariance, triangle = rotate(fit, contrasts, fit.covariance)
-    df = fit.test_df
+    require_estimated(model, places)
+    contrasts = model.contrasts[places]
+    require_regular(model, wald_shares(model, contrasts).sum(), 2)
+    _, covariance, triangle = rotate(model, contrasts, model.wald.covariance)
+    df = model.wald.df
     squared = special.chdtri(2, 1 - level) if np.isinf(df) else 2 * special.fdtri(2, df, level)
     root = triangle.T @ np.linalg.cholesky(covariance)
-    return ConfidenceRegion((a, b), level, fit.coef[places], root, float(np.sqrt(squared)))
+    return ConfidenceRegion((a, b), level, model.coef[places], root, float(np.sqrt(squared)))

@@ -9,15 +9,14 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Design, Rows
+from betahat.design.layout import Placed
 from betahat.design.subsets import with_terms
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, collecting_warnings
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.linear.wald_tests import require_estimated, statistic_and_p, wald_shares
-from betahat.models.ols import LeastSquaresFit, solve
-from betahat.models.solvers.likelihood import Likelihood
-from betahat.models.solvers.maximum_likelihood import LikelihoodFit, estimate
-
-Testable = LeastSquaresFit | LikelihoodFit
+from betahat.models import registry
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.wald import statistic_and_p
+from betahat.models.linear.wald_tests import require_estimated, wald_shares
 
 
 class Change(NamedTuple):
@@ -28,51 +27,51 @@ class Change(NamedTuple):
     chi_squared: float
 
 
-def needs_wald(fit: Testable) -> bool:
-    """Whether a difference in deviance would be no test, as with robust errors or a penalty."""
-    return fit.errors != "classical" or bool(fit.options.get("firth"))
-
-
-def as_chi_squared(gain: float, fit: Testable) -> float:
+def as_chi_squared(gain: float, model: LinearModel) -> float:
     """Put a fall in deviance on the scale of chi-squared."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float(np.divide(gain, fit.sigma**2)) if isinstance(fit, LeastSquaresFit) else gain
+        return float(np.divide(gain, model.dispersion))
 
 
-def term_table(fit: Testable, sequential: bool, data: object) -> dict[str, Sequence[Any]]:
+def term_table(model: LinearModel, sequential: bool, data: object) -> dict[str, Sequence[Any]]:
     """Return the columns of `anova` for one fit."""
     # Dropping a term can free a column that it aliased, which only a refit shows.
-    freeing = not sequential and fit.aliased.any()
-    if needs_wald(fit) and freeing:
+    freeing = not sequential and model.aliased.any()
+    if not model.tests_by_deviance and freeing:
         raise BetahatError(
             "Type II Wald tests need a fit with no aliased columns. Drop those, or use "
             "kind='sequential'."
         )
-    if needs_wald(fit) or (isinstance(fit, LeastSquaresFit) and not freeing):
-        require_estimated(fit, np.flatnonzero(~fit.aliased))
-        changes = _in_sequence(fit) if sequential else _each_last(fit)
+    if not model.tests_by_deviance or (model.is_least_squares and not freeing):
+        require_estimated(model, np.flatnonzero(~model.aliased))
+        changes = _in_sequence(model) if sequential else _each_last(model)
     elif data is None:
-        cause = "has aliased columns" if isinstance(fit, LeastSquaresFit) else f"is a {fit.model}"
+        cause = "has aliased columns" if model.is_least_squares else f"is from {model.name}"
         raise BetahatError(
             f"This fit {cause}, so testing its terms takes refits. Pass data=, the rows it was "
             "fitted on."
         )
     else:
-        with fit.training_rows(data) as rows:
-            changes = _by_refits(fit, rows, sequential)
+        with model.training_rows(data) as rows:
+            changes = _by_refits(model, rows, sequential)
     table: list[tuple[Any, ...]] = [
         (
             item.name,
             change.df,
             change.gain,
-            *statistic_and_p(change.chi_squared, change.df, fit.test_df),
+            *statistic_and_p(change.chi_squared, change.df, model.wald.df),
         )
-        for item, change in zip(fit.design.layout.terms, changes, strict=True)
+        for item, change in zip(model.design.layout.terms, changes, strict=True)
     ]
-    linear = isinstance(fit, LeastSquaresFit)
-    if isinstance(fit, LeastSquaresFit):
-        table.append(("Residuals", fit.df_residual, fit.rss, np.nan, np.nan))
-    names = ("term", "df", "sum_sq" if linear else "deviance", "statistic", "p_value")
+    if model.is_least_squares:
+        table.append(("Residuals", model.df_residual, model.deviance, np.nan, np.nan))
+    names = (
+        "term",
+        "df",
+        "sum_sq" if model.is_least_squares else "deviance",
+        "statistic",
+        "p_value",
+    )
     return {name: [row[place] for row in table] for place, name in enumerate(names)}
 
 
@@ -82,57 +81,66 @@ def _containing(design: Design, index: int) -> list[int]:
     return [other for other, term in enumerate(design.terms) if own < set(term.variables)]
 
 
-def _wald_change(fit: Testable, contrasts: Floats, n_given: int = 0) -> Change:
-    """Test contrasts, taking the first `n_given` of them to be zero."""
+def _wald_change(model: LinearModel, item: Placed, contrasts: Floats, n_given: int = 0) -> Change:
+    """Test a term's contrasts, taking the first `n_given` of them to be zero."""
     gain = np.nan
-    if isinstance(fit, LeastSquaresFit):
-        gain = wald_shares(fit, contrasts, covariance=fit.unscaled)[n_given:].sum()
-    chi_squared = (
-        wald_shares(fit, contrasts)[n_given:].sum()
-        if needs_wald(fit)
-        else as_chi_squared(gain, fit)
-    )
+    if model.is_least_squares:
+        gain = wald_shares(model, contrasts, covariance=model.wald.inverse_information)[
+            n_given:
+        ].sum()
+    if model.tests_by_deviance:
+        chi_squared = as_chi_squared(gain, model)
+    elif np.isin(model.places(item.columns), model.wald.untestable).any():
+        chi_squared = np.nan
+    else:
+        chi_squared = wald_shares(model, contrasts)[n_given:].sum()
     return Change(len(contrasts) - n_given, float(gain), float(chi_squared))
 
 
-def _in_sequence(fit: Testable) -> list[Change]:
-    # Each working coefficient as it would be were all later columns left out.
-    truncated = orthogonalize(fit.design_covariance[::-1, ::-1]).combinations[::-1, ::-1].T
-    owned = (np.isin(fit.basis.kept, item.columns) for item in fit.design.layout.terms)
-    return [_wald_change(fit, truncated[own]) for own in owned]
+def _in_sequence(model: LinearModel) -> list[Change]:
+    n_equations, width = len(model.centred), model.basis.rank
+    # The working coefficients from the last column to the first, over all equations.
+    backwards = np.arange(n_equations * width).reshape(n_equations, width).T.ravel()[::-1]
+    covariance = model.wald.inverse_information[np.ix_(backwards, backwards)]
+    # Each as it would be were all later columns left out.
+    truncated = np.zeros((len(backwards), model.rank))
+    truncated[:, backwards] = orthogonalize(covariance).combinations.T[::-1]
+    columns = model.basis.kept.repeat(n_equations)
+    return [
+        _wald_change(model, item, truncated[np.isin(columns, item.columns)])
+        for item in model.design.layout.terms
+    ]
 
 
-def _each_last(fit: Testable) -> list[Change]:
-    terms, changes = fit.design.layout.terms, []
+def _each_last(model: LinearModel) -> list[Change]:
+    terms, changes = model.design.layout.terms, []
     for index, item in enumerate(terms):
-        given = [j for other in _containing(fit.design, index) for j in terms[other].columns]
-        changes.append(_wald_change(fit, fit.contrasts[[*given, *item.columns]], len(given)))
+        containing = _containing(model.design, index)
+        given = model.places([j for other in containing for j in terms[other].columns])
+        contrasts = model.contrasts[np.append(given, model.places(item.columns))]
+        changes.append(_wald_change(model, item, contrasts, len(given)))
     return changes
 
 
-def _by_refits(fit: Testable, rows: Rows, sequential: bool) -> list[Change]:
-    refit: Callable[[tuple[int, ...]], tuple[int, float]] = cache(partial(_refit, fit, rows))
-    everything, changes = range(len(fit.design.terms)), []
+def _by_refits(model: LinearModel, rows: Rows, sequential: bool) -> list[Change]:
+    refit: Callable[[tuple[int, ...]], tuple[int, float]] = cache(partial(_refit, model, rows))
+    everything, changes = range(len(model.design.terms)), []
     for index in everything:
-        absent = everything[index + 1 :] if sequential else _containing(fit.design, index)
+        absent = everything[index + 1 :] if sequential else _containing(model.design, index)
         present = tuple(other for other in everything if other not in absent)
-        rank, deviance = refit(present)
+        rank, misfit = refit(present)
         fewer, worse = refit(tuple(other for other in present if other != index))
-        gain = max(worse - deviance, 0.0) if rank > fewer else 0.0
-        changes.append(Change(rank - fewer, gain, as_chi_squared(gain, fit)))
+        gain = max(worse - misfit, 0.0) if rank > fewer else 0.0
+        changes.append(Change(rank - fewer, gain, as_chi_squared(gain, model)))
     return changes
 
 
-def _refit(fit: Testable, rows: Rows, terms: tuple[int, ...]) -> tuple[int, float]:
-    """Return the rank and, up to a constant, the deviance with only some terms."""
-    kept = [rows.design.terms[index] for index in terms]
-    rows = replace(rows, design=with_terms(rows.design, kept))
-    if isinstance(fit, LeastSquaresFit):
-        solved = solve(rows)
-        return solved.span.basis.rank, solved.rss
-    start = np.zeros(len(fit.centred))
-    if totals := rows.design.class_totals:
-        by_slot = np.log(totals)[np.argsort(fit.class_to_equation)]
-        start = by_slot[1:] - by_slot[0]
-    found = estimate(rows, Likelihood(fit.class_to_equation), start)
-    return found.working.size, 2 * found.loss
+def _refit(model: LinearModel, rows: Rows, terms: tuple[int, ...]) -> tuple[int, float]:
+    """Return the rank and the misfit with only some terms."""
+    if len(terms) < len(model.design.terms):
+        design = with_terms(rows.design, [rows.design.terms[index] for index in terms])
+        with collecting_warnings():  # of aliasing and separation, which the whole fit has given
+            smaller = registry.refit(registry.spec_of(model), replace(rows, design=design))
+        assert isinstance(smaller, LinearModel)
+        return smaller.rank, smaller.misfit
+    return model.rank, model.misfit

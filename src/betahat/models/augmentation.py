@@ -1,8 +1,8 @@
 """The columns that `augment` adds to each row, whatever the model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -14,24 +14,10 @@ from betahat.design.expressions import evaluate
 from betahat.design.scoring import open_for, require_unseen, unchosen_gaps
 from betahat.errors import BetahatError, DataError, listing
 from betahat.formula import columns_of
+from betahat.models.model import Columns, Model, Needs
 from betahat.sources import Source, Table, as_source, with_columns
 from betahat.sources.clusters.partitioned import Partitioned
 from betahat.sources.columns import is_a
-
-if TYPE_CHECKING:
-    from betahat.models.model import Fit
-
-# "response" includes any trials. "training" is a row that the fit used, with its weight and count.
-Needs: TypeAlias = Literal["inputs", "response", "training"]
-
-
-class Columns(NamedTuple):
-    """Some of the columns that a model adds to each row; see `Fit.row_columns`."""
-
-    names: Sequence[str]
-    compute: Callable[[Block], Floats | Sequence[Floats]]  # a vector for each name
-    needs: Needs = "inputs"
-    labels: Callable[[Floats], Array] | None = None  # turns the first vector's codes into classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +31,9 @@ class Augmenter:
     unchosen: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, fit: "Fit", needs: Needs, unseen: Unseen = "error") -> "Augmenter":
+    def of(cls, fit: Model, needs: Needs, unseen: Unseen = "error") -> "Augmenter":
         """Take the fit's columns that need no more than `needs`."""
-        order = ("inputs", "response", "training")
+        order = get_args(Needs)
         groups = (g for g in fit.row_columns() if order.index(g.needs) <= order.index(needs))
         return cls(tuple(groups), fit.scorer(unseen))
 
@@ -113,11 +99,7 @@ class Augmenter:
         """Give a block its response and amounts, with stand-ins in the rows that lack them."""
         design, batch = self.base.design, block.batch
         names = _extra_columns(design, needs)
-        roles = {
-            role: name
-            for role, name in design.roles.amounts().items()
-            if needs == "training" or role == "trials"
-        }
+        roles = _roles(design.roles.amounts(), needs)
         present = usable(batch, self._extra_columns(needs), roles.values())
         if not present.all():
             batch = batch[present]
@@ -143,25 +125,28 @@ class Augmenter:
 def _extra_columns(design: Design, needs: Needs) -> list[str]:
     if needs == "inputs":
         return []
-    roles = design.roles.named()
-    wanted = [name for role, name in roles.items() if needs == "training" or role == "trials"]
-    return [*columns_of(design.response.expr), *wanted]
+    return [*columns_of(design.response.expr), *_roles(design.roles.named(), needs).values()]
 
 
-def plan(fit: "Fit", source: Source, unseen: Unseen = "error", prefix: str = "") -> Augmenter:
+def _roles(roles: Mapping[str, str], needs: Needs) -> dict[str, str]:
+    wanted = {"response": ["trials"], "weights": ["trials", "weights"]}.get(needs, roles)
+    return {role: name for role, name in roles.items() if role in wanted}
+
+
+def plan(fit: Model, source: Source, unseen: Unseen = "error", prefix: str = "") -> Augmenter:
     """Choose every column that the source's own columns allow, without reading a row."""
     require_unseen(unseen)
     if not isinstance(prefix, str):
         raise BetahatError(f"prefix must be text, such as 'model_', not {prefix!r}.")
     needs: Needs = "inputs"
-    for more in ("response", "training"):
+    for more in get_args(Needs)[1:]:
         if all(map(source.find, _extra_columns(fit.design, more))):
             needs = more
     unchosen = tuple(unchosen_gaps(fit.design, source))
     return replace(Augmenter.of(fit, needs, unseen), prefix=prefix, unchosen=unchosen)
 
 
-def settle(planned: Augmenter, fit: "Fit", source: Source, table: Table) -> Augmenter:
+def settle(planned: Augmenter, fit: Model, source: Source, table: Table) -> Augmenter:
     """Drop the columns that need the training rows, unless a look at `table` shows these are they.
 
     Refuse names that the source already has.
@@ -175,12 +160,12 @@ def settle(planned: Augmenter, fit: "Fit", source: Source, table: Table) -> Augm
     if taken := [name for name in planned.names if name in source.names]:
         raise DataError(
             f"The data already has {listing(taken)}, which augment would add. Drop or rename "
-            f"them, or pass prefix={planned.prefix + fit.model + '_'!r}."
+            f"them, or pass prefix={planned.prefix + fit.name + '_'!r}."
         )
     return planned
 
 
-def _training_census(fit: "Fit", table: Table) -> Census | None:
+def _training_census(fit: Model, table: Table) -> Census | None:
     """Count the table's rows if the usable ones are those that the fit used."""
     try:
         with fit.training_rows(table) as rows:
@@ -189,7 +174,7 @@ def _training_census(fit: "Fit", table: Table) -> Census | None:
         return None
 
 
-def _augment_lazily(planned: Augmenter, fit: "Fit", source: Partitioned) -> Any:
+def _augment_lazily(planned: Augmenter, fit: Model, source: Partitioned) -> Any:
     """Score on the cluster, later. Only telling whether these are the training rows runs now."""
     design = fit.design
     columns = {name: source.resolve(name) for name in planned.columns}
@@ -208,7 +193,7 @@ def _augment_lazily(planned: Augmenter, fit: "Fit", source: Partitioned) -> Any:
     return source.extend({name: columns[name] for name in names}, expect, compute, settled.types)
 
 
-def augment(fit: "Fit", data: object, unseen: Unseen, prefix: str) -> Any:
+def augment(fit: Model, data: object, unseen: Unseen, prefix: str) -> Any:
     """Add a fit's columns to the data; see `Fit.augment`."""
     if is_a(data, "polars", "LazyFrame"):
         # Computed twice, a query may give its rows in two orders.
@@ -220,7 +205,7 @@ def augment(fit: "Fit", data: object, unseen: Unseen, prefix: str) -> Any:
     with open_for(fit.design, source, planned.columns) as table:
         added = settle(planned, fit, source, table).run(table)
     # A stream can be read only once, and its source has kept the rows.
-    return with_columns(data if _is_frame(data) else source, added)
+    return with_columns(data if _is_frame(data) else source, added, fit.design.fields)
 
 
 def _is_frame(data: object) -> bool:
@@ -230,3 +215,17 @@ def _is_frame(data: object) -> bool:
         or is_a(data, "polars", "DataFrame")
         or is_a(data, "pyarrow", "Table", "RecordBatch")
     )
+
+
+def residuals(fit: Model, data: object, unseen: Unseen) -> Floats:
+    """Return the column `resid` alone; see `Fit.residuals`."""
+    require_unseen(unseen)
+    groups = tuple(group for group in fit.row_columns() if "resid" in group.names)
+    if not groups:
+        raise BetahatError(
+            f"{fit.name} has no residuals. Judge its predictions with bh.evaluate(fit, data)."
+        )
+    augmenter, source = Augmenter(groups, fit.scorer(unseen)), as_source(data)
+    engine.require_local(source)
+    with open_for(fit.design, source, augmenter.columns) as table:
+        return augmenter.run(table)["resid"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from betahat.errors import DataError, counted, require_count, require_flag
 from betahat.levels import positive_index
 from betahat.models.discriminants.class_moments import ClassMoments, diagonal_moments
 from betahat.models.features import ROUNDING, Features, as_predictors
-from betahat.models.model import Classifier, Fit
+from betahat.models.fit import Classifier, Fit, as_fit
+from betahat.models.model import ClassModel, Model
 from betahat.models.neighbors.search import NeighborIndex, Neighbors, build_index
+from betahat.models.registry import Entry, model_function
+from betahat.models.shortcuts import Path, Tuning
 from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:
@@ -28,8 +31,10 @@ _FEW_CLASSES = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class NeighborFit(Fit):
+class NeighborModel(Model):
     """What the two nearest-neighbour models share. Unlike other fits, it holds the rows."""
+
+    holds_rows: ClassVar[bool] = True
 
     k: int
     means: Floats  # of the numeric columns
@@ -64,15 +69,8 @@ class NeighborFit(Fit):
         """The numeric columns, then the factors."""
         return self._features.names + [factor.expr.text for factor in self._features.factors]
 
-    def neighbors(self, data: object, *, unseen: Unseen = "error") -> "pl.DataFrame":
-        """List each row's neighbours, nearest first. Ties give a row more than k.
-
-        Returns
-        -------
-        polars.DataFrame
-            `row` in `data` and `neighbor` in the training data, both from 0; their `distance`;
-            and the neighbour's `response`. A row with a missing input has no neighbours.
-        """
+    def neighbors(self, data: object, unseen: Unseen) -> "pl.DataFrame":
+        """List each row's neighbours; see `NeighborFit.neighbors`."""
         size = self.numbers.shape[1]
 
         def coordinates(block: Block) -> Floats:
@@ -151,11 +149,12 @@ class NeighborFit(Fit):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class KnnRegressionFit(NeighborFit):
+class KnnRegressionModel(NeighborModel):
     """The mean response of the nearest training rows; see `knn_regression`."""
 
-    model: ClassVar[str] = "knn_regression"
-    title: ClassVar[str] = "Nearest-neighbour regression"
+    @property
+    def title(self) -> str:
+        return "Nearest-neighbour regression"
 
     @cached_property
     def _totals(self) -> Any:
@@ -164,11 +163,12 @@ class KnnRegressionFit(NeighborFit):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class KnnFit(NeighborFit, Classifier):
+class KnnModel(NeighborModel, ClassModel):
     """A vote of the nearest training rows; see `knn`."""
 
-    model: ClassVar[str] = "knn"
-    title: ClassVar[str] = "Nearest-neighbour classification"
+    @property
+    def title(self) -> str:
+        return "Nearest-neighbour classification"
 
     @cached_property
     def _totals(self) -> Any:
@@ -178,11 +178,6 @@ class KnnFit(NeighborFit, Classifier):
         counts = np.ones(n_rows) if self.counts is None else self.counts
         votes = csr_array((counts, self.outcomes, np.arange(n_rows + 1)), (n_rows, n_classes))
         return self.index.collapse(votes.toarray() if n_classes <= _FEW_CLASSES else votes)
-
-    def with_threshold(self, threshold: float) -> Self:
-        fit = super().with_threshold(threshold)
-        vars(fit).update(vars(self) | vars(fit))  # keeps any index already built
-        return fit
 
     def decide(self, block: Block) -> Floats:
         if self.threshold is not None:
@@ -228,6 +223,34 @@ class KnnFit(NeighborFit, Classifier):
         return self.labels(outcomes.astype(np.float64)).tolist()
 
 
+class NeighborFit(Fit):
+    """A nearest-neighbour model. Unlike other fits, it holds its training rows."""
+
+    _model: NeighborModel
+
+    def neighbors(self, data: object, *, unseen: Unseen = "error") -> "pl.DataFrame":
+        """List each row's neighbours, nearest first. Ties give a row more than k.
+
+        Returns
+        -------
+        polars.DataFrame
+            `row` in `data` and `neighbor` in the training data, both from 0; their `distance`;
+            and the neighbour's `response`. A row with a missing input has no neighbours.
+        """
+        return self._model.neighbors(data, unseen)
+
+
+class KnnFit(NeighborFit, Classifier):
+    """A vote of the nearest training rows; see `knn`."""
+
+    _model: KnnModel
+
+
+as_fit.register(NeighborModel, NeighborFit)
+as_fit.register(KnnModel, KnnFit)
+
+
+@model_function
 def knn(
     formula: str, data: object, *, k: int = 5, standardize: bool = True, counts: str | None = None
 ) -> KnnFit:
@@ -260,19 +283,20 @@ def knn(
     ['setosa']
     """
     with prepare(formula, _local(data), Roles(counts=counts), response="classes") as rows:
-        return fit_knn(rows, k, standardize)
+        return KnnFit(fit_knn(rows, k, standardize))
 
 
+@model_function
 def knn_regression(
     formula: str, data: object, *, k: int = 5, standardize: bool = True, counts: str | None = None
-) -> KnnRegressionFit:
+) -> NeighborFit:
     """Predict the mean response of the k nearest training rows, and of any tied with the k-th.
 
     The parameters are those of `knn`.
 
     Returns
     -------
-    KnnRegressionFit
+    NeighborFit
 
     Examples
     --------
@@ -281,18 +305,41 @@ def knn_regression(
     array([1.5])
     """
     with prepare(formula, _local(data), Roles(counts=counts)) as rows:
-        return fit_knn_regression(rows, k, standardize)
+        return NeighborFit(fit_knn_regression(rows, k, standardize))
 
 
-def fit_knn(rows: Rows, k: int = 5, standardize: bool = True) -> KnnFit:
+def fit_knn(rows: Rows, k: int = 5, standardize: bool = True) -> KnnModel:
     """Fit a nearest-neighbour classifier to rows already prepared."""
     event = positive_index(rows.design.classes)
-    return KnnFit(**_remember(as_predictors(rows, "knn"), k, standardize), event=event)
+    return KnnModel(**_remember(rows, "knn", k, standardize), event=event)
 
 
-def fit_knn_regression(rows: Rows, k: int = 5, standardize: bool = True) -> KnnRegressionFit:
+def fit_knn_regression(rows: Rows, k: int = 5, standardize: bool = True) -> KnnRegressionModel:
     """Fit a nearest-neighbour regression to rows already prepared."""
-    return KnnRegressionFit(**_remember(as_predictors(rows, "knn_regression"), k, standardize))
+    return KnnRegressionModel(**_remember(rows, "knn_regression", k, standardize))
+
+
+def _largest(ks: Sequence[int]) -> int:
+    """Return the k to search for, whose neighbours include those of every other."""
+    for k in ks:
+        require_count("k", k)
+    return max(ks)
+
+
+KNN = Entry(
+    knn,
+    fit_knn,
+    "classes",
+    holds_rows=True,
+    tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, KnnModel.decide_each)),
+)
+KNN_REGRESSION = Entry(
+    knn_regression,
+    fit_knn_regression,
+    "numbers",
+    holds_rows=True,
+    tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, NeighborModel.score_each)),
+)
 
 
 def _local(data: object) -> Source:
@@ -305,10 +352,11 @@ def _local(data: object) -> Source:
     return source
 
 
-def _remember(rows: Rows, k: int, standardize: bool) -> dict[str, Any]:
-    """Gather and scale the training rows, as the fields of a `NeighborFit`."""
+def _remember(rows: Rows, name: str, k: int, standardize: bool) -> dict[str, Any]:
+    """Gather and scale the training rows, as the fields of a `NeighborModel`."""
     require_count("k", k)
     require_flag("standardize", standardize)
+    rows = as_predictors(rows, name)
     design, features = rows.design, Features.of(rows.design)
 
     def keep(block: Block) -> list[tuple[Any, ...]]:
@@ -326,6 +374,7 @@ def _remember(rows: Rows, k: int, standardize: bool) -> dict[str, Any]:
     means, scales = features.centres + merged.means[0], np.sqrt(merged.pooled_variances())
     scales = np.where(scales > ROUNDING * np.abs(means), scales if standardize else 1.0, 0.0)
     return {
+        "name": name,
         "design": design,
         "options": {**design.roles.named(), "k": int(k), "standardize": bool(standardize)},
         "notes": rows.notes,

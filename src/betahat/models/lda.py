@@ -1,7 +1,7 @@
 """Linear discriminant analysis: normal classes that share one covariance."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,14 +12,17 @@ from betahat.errors import DataError
 from betahat.levels import Label, find_label
 from betahat.models.discriminants.class_moments import pooled_moments
 from betahat.models.discriminants.covariances import (
-    GaussianFit,
+    GaussianModel,
     class_means,
     factor,
     require_room,
     summarize,
 )
-from betahat.models.discriminants.generative import Priors, generative_fields
+from betahat.models.discriminants.generative import GenerativeFit, Priors, generative_fields
 from betahat.models.features import as_predictors
+from betahat.models.fit import as_fit, shown
+from betahat.models.registry import Entry, model_function
+from betahat.models.shortcuts import Tuning
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,11 +35,8 @@ _MOST_SHOWN = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class LdaFit(GaussianFit):
+class LdaModel(GaussianModel):
     """A linear discriminant analysis; see `lda`."""
-
-    model: ClassVar[str] = "lda"
-    title: ClassVar[str] = "Linear discriminant analysis"
 
     covariance: Floats  # (terms, terms), after any shrinkage
     shares: Floats  # of the variance between classes, for each of Fisher's discriminants
@@ -46,38 +46,13 @@ class LdaFit(GaussianFit):
     projections: Floats  # each of Fisher's discriminants
 
     @property
+    def title(self) -> str:
+        return "Linear discriminant analysis"
+
+    @property
     def scaling(self) -> Floats:
         """Fisher's discriminants as (terms, discriminants), of variance one within classes."""
         return np.where(self.basis.aliased, np.nan, self.projections)[:, 1:].T
-
-    def boundary(self, baseline: Label | None = None) -> "pl.DataFrame":
-        """Return each class's log odds against `baseline`, as `class`, `term` and `estimate`.
-
-        The boundary between the two classes is where that linear function is zero. The default
-        baseline is the first class, or of two the one that is not positive.
-        """
-        classes, names = self.classes, self.design.names
-        first = 1 - self.event if len(classes) == 2 else 0
-        if baseline is not None:
-            first = find_label(baseline, classes, "baseline")
-        others = np.delete(np.arange(len(classes)), first)
-        coef = self.design.uncentre(self.equations[others] - self.equations[first])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            coef[:, 0] += np.log(self.priors[others] / self.priors[first])
-        coef[:, self.basis.aliased] = np.nan
-        labels = [classes[code] for code in others for _ in names]
-        return frame({"class": labels, "term": names * len(others), "estimate": coef.ravel()})
-
-    def project(self, data: object, *, unseen: Unseen = "error") -> Floats:
-        """Return each row's place on Fisher's discriminants, as (rows, discriminants)."""
-
-        def places(block: Block) -> Floats:
-            return self.determined(block, block.dot(self.projections))
-
-        if not len(self.shares):
-            raise DataError("The class means coincide, so there is no discriminant. Add terms.")
-        scorer = Scorer(self.design, places, len(self.shares), unseen)
-        return scorer.run(data).T
 
     def log_densities(self, block: Block) -> Floats:
         if np.abs(self.centroids).max(initial=0) <= _FAR:
@@ -91,15 +66,61 @@ class LdaFit(GaussianFit):
         return self.by_class(self.terms, self.means, np.sqrt(np.abs(self.covariance.diagonal())))
 
     def grids(self) -> list[Grid]:
-        shown = {f"LD{j + 1}": column for j, column in enumerate(self.scaling.T[:_MOST_SHOWN])}
-        fisher = Grid({"term": self.terms, **shown}, "Fisher's discriminants")
-        return super().grids() + [fisher] * bool(shown)
+        columns = {f"LD{j + 1}": column for j, column in enumerate(self.scaling.T[:_MOST_SHOWN])}
+        fisher = Grid({"term": self.terms, **columns}, "Fisher's discriminants")
+        return [*super().grids(), fisher] if columns else super().grids()
 
     def closing(self) -> list[tuple[str, str]]:
         shares = [f"LD{j + 1} {share:.2%}" for j, share in enumerate(self.shares[:_MOST_SHOWN])]
-        return [("Between-class variance", ", ".join(shares))] * (len(shares) > 1)
+        return [("Between-class variance", ", ".join(shares))] if len(shares) > 1 else []
 
 
+class LdaFit(GenerativeFit):
+    """A linear discriminant analysis; see `lda`."""
+
+    _model: LdaModel
+
+    covariance = shown("covariance", "The covariance within classes, after any shrinkage.")
+    scaling = shown("scaling", "Fisher's discriminants as (terms, discriminants).")
+    shares = shown("shares", "Each discriminant's share of the variance between classes.")
+    centroids = shown("centroids", "The class means on the discriminants.")
+
+    def boundary(self, baseline: Label | None = None) -> "pl.DataFrame":
+        """Return each class's log odds against `baseline`, as `class`, `term` and `estimate`.
+
+        The boundary between the two classes is where that linear function is zero. The default
+        baseline is the first class, or of two the one that is not positive.
+        """
+        model = self._model
+        classes, names = self.classes, model.design.names
+        first = 1 - model.event if len(classes) == 2 else 0
+        if baseline is not None:
+            first = find_label(baseline, classes, "baseline")
+        others = np.delete(np.arange(len(classes)), first)
+        coef = model.design.uncentre(model.equations[others] - model.equations[first])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            coef[:, 0] += np.log(model.priors[others] / model.priors[first])
+        coef[:, model.basis.aliased] = np.nan
+        labels = [classes[code] for code in others for _ in names]
+        return frame({"class": labels, "term": names * len(others), "estimate": coef.ravel()})
+
+    def project(self, data: object, *, unseen: Unseen = "error") -> Floats:
+        """Return each row's place on Fisher's discriminants, as (rows, discriminants)."""
+        model = self._model
+
+        def places(block: Block) -> Floats:
+            return model.determined(block, block.dot(model.projections))
+
+        if not len(self.shares):
+            raise DataError("The class means coincide, so there is no discriminant. Add terms.")
+        scorer = Scorer(model.design, places, len(self.shares), unseen)
+        return scorer.run(data).T
+
+
+as_fit.register(LdaModel, LdaFit)
+
+
+@model_function
 def lda(
     formula: str,
     data: object,
@@ -134,16 +155,16 @@ def lda(
     [0.9912, 0.0088]
     """
     with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
-        return fit_lda(rows, priors, shrinkage)
+        return LdaFit(fit_lda(rows, priors, shrinkage))
 
 
-def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaFit:
+def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaModel:
     """Fit a linear discriminant analysis to rows already prepared."""
     rows = as_predictors(rows, "lda")
     design = rows.design
     require_room(design, shrinkage, design.census.nobs - len(design.class_totals), "There are")
     moments, working = summarize(rows, pooled_moments, shrinkage)
-    fields = generative_fields(design, moments.sizes, priors, shrinkage=float(shrinkage))
+    fields = generative_fields("lda", design, moments.sizes, priors, shrinkage=float(shrinkage))
     found = factor(design, moments, shrinkage, working)
     shares, root = fields["priors"], found.roots[0]
     middle = shares @ found.means
@@ -156,7 +177,7 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaFit
     spreads = spreads[spreads > _LEAST_SPREAD * spreads.max(initial=0)][: len(shares) - 1]
     axes = axes[: len(spreads)]
     axes *= np.where(axes @ sphered[fields["event"]] < 0, -1.0, 1.0)[:, None]
-    return LdaFit(
+    return LdaModel(
         **fields,
         notes=rows.notes + found.alerts,
         means=class_means(design, moments),
@@ -167,3 +188,6 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaFit
         equations=equations,
         projections=found.to_design(axes @ root, middle),
     )
+
+
+LDA = Entry(lda, fit_lda, "classes", tuning=Tuning("shrinkage", larger_is_simpler=True))

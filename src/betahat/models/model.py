@@ -1,35 +1,48 @@
-"""What every fit offers, and what every classifier adds."""
+"""A fitted model as the other layers see it. Users see it through `fit.Fit`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from betahat.arrays import Array, Floats
 from betahat.design import Block, Design, Rows, Scorer, Unseen, training_rows
-from betahat.design.scoring import require_unseen
-from betahat.display import Displayed, Grid, Summary, frame
-from betahat.errors import BetahatError, DataError, counted, require_choice, require_share
+from betahat.display import Grid, Summary
+from betahat.errors import BetahatError, DataError, counted, require_share
 from betahat.levels import Label, label_array, label_text, positive_index
-from betahat.models.augmentation import Columns, augment
 
-if TYPE_CHECKING:
-    import polars as pl
+# Each includes those before it. "response" includes any trials, and "training" is a row that the fit
+# used, with its count.
+Needs: TypeAlias = Literal["inputs", "response", "weights", "training"]
+
+
+class Columns(NamedTuple):
+    """Some of the columns that a model adds to each row; see `Model.row_columns`."""
+
+    names: Sequence[str]
+    compute: Callable[[Block], Floats | Sequence[Floats]]  # a vector for each name
+    needs: Needs = "inputs"
+    labels: Callable[[Floats], Array] | None = None  # turns the first vector's codes into classes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(Displayed):
+class Model:
     """A fitted model. It holds no rows, so whatever needs rows takes `data` again."""
 
-    model: ClassVar[str]  # the name of the function that fits it
-    title: ClassVar[str]
+    holds_rows: ClassVar[bool] = False
 
+    name: str  # of the function that fits it
     design: Design
     options: Mapping[str, Any]  # the keywords that fit the same model again
     notes: tuple[str, ...]
     caveats: tuple[str, ...] = ()  # those of the notes that hold for anything computed from it
+
+    @property
+    def title(self) -> str:
+        """What heads the summary."""
+        raise NotImplementedError
 
     @property
     def formula(self) -> str:
@@ -47,109 +60,18 @@ class Fit(Displayed):
         nobs = self.design.census.nobs
         return int(nobs) if float(nobs).is_integer() else nobs
 
-    def tidy(self, level: float = 0.95) -> "pl.DataFrame":
-        """Return a Polars frame of what was estimated, with any intervals at `level`."""
-        require_share("level", level)
-        return frame(self.tidy_columns(level))
-
-    def glance(self) -> "pl.DataFrame":
-        """Return a Polars frame with one row of statistics about the whole fit."""
-        return frame({name: [value] for name, value in self.statistics().items()})
-
-    def predict(self, data: object, *, unseen: Unseen = "error") -> Array:
-        """Predict the response for each row.
-
-        Parameters
-        ----------
-        data : frame, dict, path or source
-            Columns are matched by name; others are ignored.
-        unseen : {"error", "missing"}
-            What to do with a level that the model was not fitted on.
-
-        Returns
-        -------
-        numpy.ndarray
-            One value for each row of `data`, NaN where an input is missing.
-        """
-        return np.asarray(self.scorer(unseen).run(data)[0])
-
-    def predict_interval(
-        self,
-        data: object,
-        kind: str | None = None,
-        level: float = 0.95,
-        *,
-        unseen: Unseen = "error",
-    ) -> "pl.DataFrame":
-        """Predict each row, with an interval.
-
-        Parameters
-        ----------
-        data : frame, dict, path or source
-            Columns are matched by name. After a weighted fit, a prediction interval is for the
-            weight in the row's own column of weights.
-        kind : {"prediction", "confidence"}, optional
-            For one new response, or for the mean response. The default is "prediction" for `ols`;
-            other models have only "confidence", which for `logit` is of the probability.
-        level : float
-            The share of such intervals that hold the truth.
-        unseen : {"error", "missing"}
-            What to do with a level that the model was not fitted on.
-
-        Returns
-        -------
-        polars.DataFrame
-            `estimate`, `low` and `high` for each row of `data`; NaN where an input is missing.
-
-        Examples
-        --------
-        >>> import betahat as bh
-        >>> fit = bh.ols("mpg ~ horsepower", "example:auto")
-        >>> [round(x, 2) for x in fit.predict_interval({"horsepower": [98]}).row(0)]
-        [24.47, 14.81, 34.12]
-        """
-        require_share("level", level)
-        require_unseen(unseen)
-        if kind is not None:
-            require_choice("kind", kind, ("prediction", "confidence"))
-        values = self.intervals(data, kind, level, unseen)
-        return frame(dict(zip(("estimate", "low", "high"), values, strict=True)))
-
-    def augment(self, data: object, *, unseen: Unseen = "error", prefix: str = "") -> Any:
-        """Return the data with the fit's values for each row added.
-
-        Any data gets `fitted`, or from a classifier `predicted` and a `prob_` column for each
-        class. Regressions and `logit` add `resid` if the response is there. Only on the rows they
-        were fitted to, `ols` and `logit` add `hat`, `std_resid`, `student_resid` and `cooks_d`.
-
-        Parameters
-        ----------
-        data : frame, dict, path or source
-            It is not changed. Values are missing in rows that lack what they need.
-        unseen : {"error", "missing"}
-            What to do with a level that the model was not fitted on.
-        prefix : str
-            Put before each new name. A name that the data already has is refused.
-
-        Returns
-        -------
-        frame
-            Of the same kind as `data`, with any index kept; Polars for a file.
-
-        Examples
-        --------
-        >>> import betahat as bh
-        >>> bh.ols("mpg ~ weight", "example:auto").augment("example:auto").columns[-6:]
-        ['fitted', 'resid', 'hat', 'std_resid', 'student_resid', 'cooks_d']
-        """
-        return augment(self, data, unseen, prefix)
+    @property
+    def has_sampling_weights(self) -> bool:
+        """Whether weights say how many a row stands for in a population, and not its precision."""
+        return False
 
     @contextmanager
     def training_rows(self, data: object) -> Iterator[Rows]:
         """Give the rows that the model was fitted on, refusing data that holds others."""
         with training_rows(self.design, data) as rows:
             # A model file of format version 1 has no checksums of the predictors.
-            if not self.design.census.checksums and not self.reproduces(rows):
+            unchecked = self.design.inputs and not self.design.census.checksums
+            if unchecked and not self.reproduces(rows):
                 raise DataError(
                     "This needs the data the model was fitted on. These rows have its responses, "
                     "but other values of the predictors. Pass the training data."
@@ -157,11 +79,11 @@ class Fit(Displayed):
             yield rows
 
     def with_note(self, note: str) -> Self:
-        """Return the same fit with one more note in its summary."""
+        """Return the same model with one more note in its summary."""
         return replace(self, notes=(*self.notes, note))
 
     def with_caveat(self, note: str) -> Self:
-        """Return the same fit with a note that also follows it into whatever it is used for."""
+        """Return the same model with a note that also follows it into whatever it is used for."""
         return replace(self.with_note(note), caveats=(*self.caveats, note))
 
     def summary(self) -> Summary:
@@ -169,7 +91,7 @@ class Fit(Displayed):
         title = f"{self.title}: {self.formula}"
         return Summary(title, self.facts(), self.grids(), self.closing(), self.notes)
 
-    # A model defines `score` and `tidy_columns`, and extends the rest as it needs.
+    # A model defines `title`, `score` and `tidy_columns`, and extends the rest as it needs.
 
     def score(self, block: Block) -> Floats:
         """Predict a block: (1, rows) values, or (classes, rows) probabilities."""
@@ -205,7 +127,7 @@ class Fit(Displayed):
     def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
         """Return the columns of `predict_interval` as (3, rows)."""
         raise BetahatError(
-            f"{self.model} gives no intervals for its predictions. Use ols for a number, or logit "
+            f"{self.name} gives no intervals for its predictions. Use ols for a number, or logit "
             "for the probability of one class."
         )
 
@@ -224,7 +146,10 @@ class Fit(Displayed):
         if (levels := design.response.levels) and not design.class_totals:
             event = label_text(levels[positive_index(levels)])
             facts.insert(0, ("Positive", f"{design.response.expr.text} = {event} counts as 1"))
-        return facts + [(role.title(), name) for role, name in design.roles.amounts().items()]
+        for role, name in design.roles.amounts().items():
+            meaning = "sampling weights" if self.has_sampling_weights else "precisions"
+            facts.append((role.title(), f"{name}, as {meaning}" if role == "weights" else name))
+        return facts
 
     def grids(self) -> list[Grid]:
         """Return the summary's tables."""
@@ -236,8 +161,8 @@ class Fit(Displayed):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Classifier(Fit):
-    """A fit that predicts classes."""
+class ClassModel(Model):
+    """A model that predicts classes."""
 
     event: int  # the place in `classes` of the positive class, when there are two
     threshold: float | None = None  # chosen by the user; else the likeliest class is predicted
@@ -253,42 +178,12 @@ class Classifier(Fit):
         classes = self.classes
         return classes[self.event] if len(classes) == 2 else None
 
-    def predict_proba(self, data: object, *, unseen: Unseen = "error") -> Floats:
-        """Return each row's probability of each class.
-
-        Returns
-        -------
-        numpy.ndarray
-            Shape (rows, classes), in the order of `classes`; NaN where an input is missing.
-        """
-        return self.scorer(unseen).run(data).T
-
-    def predict(
-        self, data: object, threshold: float | None = None, *, unseen: Unseen = "error"
-    ) -> Array:
-        """Predict each row's class.
-
-        Parameters
-        ----------
-        data : frame, dict, path or source
-            Columns are matched by name; others are ignored.
-        threshold : float, optional
-            With two classes, a row is positive when its probability exceeds this. The default is
-            the one given to `with_threshold`, or else 0.5.
-        unseen : {"error", "missing"}
-            What to do with a level that the model was not fitted on.
-
-        Returns
-        -------
-        numpy.ndarray
-            One label for each row of `data`; None or NaN where an input is missing.
-        """
-        fit = self if threshold is None else self.with_threshold(threshold)
-        scorer = fit.scorer(unseen)._replace(compute=lambda block: fit.decide(block)[:1], size=1)
-        return self.labels(scorer.run(data, added=len(self.classes))[0])
+    @property
+    def has_sampling_weights(self) -> bool:
+        return self.design.roles.weights is not None
 
     def with_threshold(self, threshold: float) -> Self:
-        """Return the same fit, predicting the positive class above `threshold` from now on."""
+        """Return the same model, predicting the positive class above `threshold` from now on."""
         require_share("threshold", threshold, ends=True)
         if len(self.classes) != 2:
             raise BetahatError(

@@ -1,25 +1,48 @@
 """Multinomial logistic regression."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from betahat.arrays import Floats, Ints
 from betahat.design import Block, Roles, Rows, prepare
-from betahat.errors import FormulaError, listing, warn
+from betahat.errors import FormulaError, listing
 from betahat.levels import Label, find_label, label_text, positive_index
-from betahat.models.linear.coefficients import separated_terms
-from betahat.models.solvers.likelihood import Likelihood
-from betahat.models.solvers.maximum_likelihood import LikelihoodFit, estimate
+from betahat.models.fit import as_fit, shown
+from betahat.models.linear.fits import LikelihoodClassifier
+from betahat.models.linear.likelihood_model import (
+    LikelihoodModel,
+    class_weights,
+    fields_of,
+    finished,
+)
+from betahat.models.linear.links import LOGIT, Link
+from betahat.models.linear.sandwich import require_kind
+from betahat.models.model import ClassModel, softmax
+from betahat.models.registry import Entry, model_function
+from betahat.models.solvers.maximum_likelihood import maximize
 from betahat.models.solvers.separation import Separation
+from betahat.models.solvers.softmax import SoftmaxLikelihood, log_odds
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MultinomialFit(LikelihoodFit):
-    """Log odds of each class against a baseline; see `multinomial`."""
+class MultinomialModel(LikelihoodModel, ClassModel):
+    """Log odds of each class against a baseline."""
 
-    model: ClassVar[str] = "multinomial"
-    title: ClassVar[str] = "Multinomial regression"
+    class_to_equation: Ints  # counting from 1; the baseline has 0
+
+    @property
+    def title(self) -> str:
+        return "Multinomial regression"
+
+    @property
+    def link(self) -> Link:
+        return LOGIT
+
+    @property
+    def likelihood(self) -> SoftmaxLikelihood:
+        return SoftmaxLikelihood(self.class_to_equation, self.weight_scale)
 
     @property
     def baseline(self) -> Label:
@@ -27,32 +50,43 @@ class MultinomialFit(LikelihoodFit):
         return self.classes[int(self.class_to_equation.argmin())]
 
     @property
-    def compared(self) -> list[Label]:
-        """The classes that have an equation, in the order of `coef`."""
-        return [
-            label for label, slot in zip(self.classes, self.class_to_equation, strict=True) if slot
-        ]
+    def equation_labels(self) -> list[Label]:
+        pairs = zip(self.classes, self.class_to_equation, strict=True)
+        return [label for label, equation in pairs if equation]
+
+    @property
+    def mean_labels(self) -> list[Label]:
+        return self.classes
 
     @property
     def terms(self) -> list[str]:
         """The names of `coef`, as ``class/term``."""
-        return [f"{label_text(k)}/{name}" for k in self.compared for name in self.design.names]
+        return [
+            f"{label_text(k)}/{name}" for k in self.equation_labels for name in self.design.names
+        ]
+
+    def log_odds(self, block: Block) -> Floats:
+        return log_odds(block, self.centred, self.limit)[self.class_to_equation]
+
+    def score(self, block: Block) -> Floats:
+        return self.basis.blank_undetermined(block, softmax(self.log_odds(block)))
+
+    def mean(self, block: Block) -> Floats:
+        return self.score(block)
+
+    def mean_gradient(self, block: Block, weights: Floats) -> Floats:
+        probabilities, working = self.score(block), self.basis.apply(block)
+        compared = probabilities[self.class_to_equation > 0]
+        gradients = -np.array([working.tdot(compared * (own * weights)) for own in probabilities])
+        gradients[self.class_to_equation > 0, np.arange(len(compared))] += working.tdot(
+            compared * weights
+        )
+        return gradients.reshape(len(probabilities), -1)
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
-        names, compared = self.design.names, self.compared
+        names, compared = self.design.names, self.equation_labels
         classes = [label for label in compared for _ in names]
         return {"class": classes} | super().tidy_columns(level) | {"term": names * len(compared)}
-
-    def reproduces(self, rows: Rows) -> bool:
-        def loss(block: Block) -> float:
-            return (
-                Likelihood(self.class_to_equation)
-                .terms(block, self.centred, self.limit, False)
-                .loss
-            )
-
-        deviance = 2 * rows.holding(3 * len(self.class_to_equation)).reduce(loss)
-        return abs(deviance - self.deviance) <= 1e-7 * (1 + self.deviance)
 
     def facts(self) -> list[tuple[str, str]]:
         outcome, *rest = super().facts()
@@ -61,9 +95,42 @@ class MultinomialFit(LikelihoodFit):
             baseline += ", so the estimates are log odds against the positive class"
         return [outcome, ("Baseline class", baseline), *rest]
 
+    def separation_note(self, separation: Separation) -> str:
+        labels = [self.baseline, *self.equation_labels]
+        apart = (separation.pairs + separation.pairs.T) > 0
+        # The class that is ruled out against the most others, in the most rows.
+        involved = separation.pairs.sum(axis=0) + separation.pairs.sum(axis=1)
+        worst = int(np.lexsort((involved, apart.sum(axis=0)))[-1])
+        others = [label for label, is_apart in zip(labels, apart[worst], strict=True) if is_apart]
+        names = self.separated_terms
+        way_out = "Merge classes or levels, or drop terms."
+        if worst == 0 and len(labels) > 2:
+            way_out = f"It is the baseline; baseline={others[0]!r} may give the others finite ones."
+        return (
+            f"Separation: class {labels[worst]!r} can be told perfectly from {listing(others)} in "
+            f"some or all rows, so there is no finite estimate for {listing(names, 12)}. {way_out}"
+        )
 
+
+class MultinomialFit(LikelihoodClassifier):
+    """A multinomial regression; see `multinomial`."""
+
+    baseline = shown("baseline", "The class that the others are compared with.")
+
+
+as_fit.register(MultinomialModel, MultinomialFit)
+
+
+@model_function
 def multinomial(
-    formula: str, data: object, *, baseline: Label | None = None, counts: str | None = None
+    formula: str,
+    data: object,
+    *,
+    baseline: Label | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    vcov: str = "classical",
+    cluster: str | None = None,
 ) -> MultinomialFit:
     """Fit the log odds of each class against a baseline class, jointly.
 
@@ -75,8 +142,14 @@ def multinomial(
         The rows. Those with a missing value are dropped, with a warning.
     baseline : label, optional
         The class to compare with; by default the first level.
+    weights : str, optional
+        A column of sampling weights. Their scale does not matter, and errors allow for them.
     counts : str, optional
         A column saying how many times each row occurred.
+    vcov : {"classical", "HC0", "HC1"}
+        The HC kinds allow for a misspecified model.
+    cluster : str, optional
+        A column of groups, within which outcomes may be dependent.
 
     Returns
     -------
@@ -88,11 +161,16 @@ def multinomial(
     >>> bh.multinomial("ShelveLoc ~ Sales", "example:carseats").terms
     ['Good/Intercept', 'Good/Sales', 'Medium/Intercept', 'Medium/Sales']
     """
-    with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
-        return fit_multinomial(rows, baseline)
+    require_kind(vcov, cluster, leverages=False)
+    with prepare(
+        formula, data, Roles(weights, counts, cluster=cluster), response="classes"
+    ) as rows:
+        return MultinomialFit(fit_multinomial(rows, baseline, vcov))
 
 
-def fit_multinomial(rows: Rows, baseline: Label | None = None) -> MultinomialFit:
+def fit_multinomial(
+    rows: Rows, baseline: Label | None = None, vcov: str = "classical"
+) -> MultinomialModel:
     """Fit a multinomial regression to rows already prepared."""
     design = rows.design
     if design.offsets:
@@ -102,40 +180,21 @@ def fit_multinomial(rows: Rows, baseline: Label | None = None) -> MultinomialFit
     classes = design.classes
     first = 0 if baseline is None else find_label(baseline, classes, "baseline")
     class_to_equation = np.insert(np.arange(1, len(classes)), first, 0)
-    totals = np.array(design.class_totals)
-    found = estimate(
-        rows, Likelihood(class_to_equation), np.log(np.delete(totals, first) / totals[first])
-    )
+    totals, weight_scale = class_weights(rows)
+    constants = np.log(np.delete(totals, first) / totals[first])
+    found = maximize(rows, SoftmaxLikelihood(class_to_equation, weight_scale), constants)
     shares = totals / totals.sum() if design.intercept else np.full(len(totals), 1 / len(totals))
-    fit = MultinomialFit(
-        **found.fields(design),
-        options={**design.roles.named(), "baseline": baseline},
-        notes=rows.notes,
+    model = MultinomialModel(
+        **fields_of(found, rows, len(constants)),
+        name="multinomial",
+        options={**design.roles.named(), "baseline": baseline, "vcov": vcov},
         event=positive_index(classes),
         class_to_equation=class_to_equation,
-        deviance=2 * found.loss,
         null_deviance=-2 * float(totals @ np.log(shares)),
-        saturated=0.0,
+        log_likelihood=np.nan if design.roles.weights else -found.loss,
+        weight_scale=weight_scale,
     )
-    alerts = found.basis.aliasing_notes(design)
-    if found.separation:
-        alerts.append(_separation_note(fit, found.separation))
-    warn(*alerts)
-    return replace(fit, notes=(*fit.notes, *alerts))
+    return finished(model, found, rows, vcov)
 
 
-def _separation_note(fit: MultinomialFit, separation: Separation) -> str:
-    labels = [fit.baseline, *fit.compared]
-    apart = (separation.pairs + separation.pairs.T) > 0
-    # The class that is ruled out against the most others, in the most rows.
-    involved = separation.pairs.sum(axis=0) + separation.pairs.sum(axis=1)
-    worst = int(np.lexsort((involved, apart.sum(axis=0)))[-1])
-    others = [label for label, is_apart in zip(labels, apart[worst], strict=True) if is_apart]
-    names = separated_terms(fit)
-    way_out = "Merge classes or levels, or drop terms."
-    if worst == 0 and len(labels) > 2:
-        way_out = f"It is the baseline; baseline={others[0]!r} may give the others finite ones."
-    return (
-        f"Separation: class {labels[worst]!r} can be told perfectly from {listing(others)} in some "
-        f"or all rows, so there is no finite estimate for {listing(names, 12)}. {way_out}"
-    )
+MULTINOMIAL = Entry(multinomial, fit_multinomial, "classes")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from betahat.models.discriminants.class_moments import ClassMoments, diagonal_mo
 from betahat.models.discriminants.generative import (
     VARIANCE_FLOOR,
     GenerativeFit,
+    GenerativeModel,
     Priors,
     generative_fields,
 )
 from betahat.models.features import ROUNDING, Features, as_predictors
+from betahat.models.registry import Entry, model_function
 
 # Expanding (x − mean)² / variance into powers of x loses this factor of accuracy at most.
 _MOST_CANCELLED = 1e3
@@ -30,15 +32,16 @@ class _Tallies(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class NaiveBayesFit(GenerativeFit):
+class NaiveBayesModel(GenerativeModel):
     """A naive Bayes classifier; see `naive_bayes`."""
-
-    model: ClassVar[str] = "naive_bayes"
-    title: ClassVar[str] = "Naive Bayes"
 
     centred_means: Floats  # (classes, numeric columns), of the columns as blocks hold them
     variances: Floats  # the same shape; zero for a constant column, which is ignored
     frequencies: tuple[Floats, ...]  # for each factor, smoothed shares by (class, level)
+
+    @property
+    def title(self) -> str:
+        return "Naive Bayes"
 
     @cached_property
     def _features(self) -> Features:
@@ -83,10 +86,11 @@ class NaiveBayesFit(GenerativeFit):
         return self.by_class(self.terms, means, np.hstack([np.sqrt(self.variances), *blanks]))
 
 
+@model_function
 def naive_bayes(
     formula: str, data: object, *, priors: Priors = None, counts: str | None = None
-) -> NaiveBayesFit:
-    """Fit a naive Bayes classifier, as R's `e1071::naiveBayes` does with ``laplace = 1``.
+) -> GenerativeFit:
+    """Model a naive Bayes classifier, as R's `e1071::naiveBayes` does with ``laplace = 1``.
 
     Parameters
     ----------
@@ -102,7 +106,7 @@ def naive_bayes(
 
     Returns
     -------
-    NaiveBayesFit
+    GenerativeFit
 
     Examples
     --------
@@ -111,11 +115,11 @@ def naive_bayes(
     [[804.0], [1748.0]]
     """
     with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
-        return fit_naive_bayes(rows, priors)
+        return GenerativeFit(fit_naive_bayes(rows, priors))
 
 
-def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesFit:
-    """Fit a naive Bayes classifier to rows already prepared."""
+def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
+    """Model a naive Bayes classifier to rows already prepared."""
     rows = as_predictors(rows, "naive_bayes")
     for item in rows.design.layout.terms:
         if len(item.n_levels) > 1 and any(item.n_levels):
@@ -127,7 +131,7 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesFit:
     moments, tables = rows.reduce(partial(_tally, features))
     moments.require_finite()
     sizes = moments.sizes[:, None]
-    fields = generative_fields(design, moments.sizes, priors)
+    fields = generative_fields("naive_bayes", design, moments.sizes, priors)
     pooled, between = moments.pooled_variances(), moments.between_variances()
     means = np.where(sizes > 0, moments.means, 0.0)
     noise = (ROUNDING * (np.abs(features.centres) + np.abs(means).max(axis=0))) ** 2
@@ -149,13 +153,16 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesFit:
     }
     alerts = tuple(f"{what}: {listing(which)}." for what, which in findings.items() if len(which))
     warn(*alerts)
-    return NaiveBayesFit(
+    return NaiveBayesModel(
         **fields,
         notes=rows.notes + alerts,
         centred_means=means,
         variances=np.where(flat, floor, own) * ~constant,
         frequencies=tuple((table + 1) / (sizes + table.shape[1]) for table in tables),
     )
+
+
+NAIVE_BAYES = Entry(naive_bayes, fit_naive_bayes, "classes")
 
 
 def _tally(features: Features, block: Block) -> _Tallies:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -10,80 +10,71 @@ from scipy import special
 from betahat import engine
 from betahat.arrays import Floats
 from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
-from betahat.design.block import times, total
+from betahat.design.block import total
 from betahat.design.census import amount
 from betahat.design.scoring import open_for
 from betahat.display import number, p_text
 from betahat.errors import DataError, warn
-from betahat.linalg.cholesky import orthogonalize
-from betahat.models.augmentation import Columns
-from betahat.models.basis import Span, find_basis, is_small, joint_products
-from betahat.models.linear.coefficients import (
-    CoefficientFit,
+from betahat.models.basis import Basis, joint_products
+from betahat.models.linear.families import Family, Gaussian
+from betahat.models.linear.fits import CoefficientFit
+from betahat.models.linear.fold_solvers import least_squares_by_fold, leave_one_out_errors
+from betahat.models.linear.links import IDENTITY
+from betahat.models.linear.predictor import information_criteria
+from betahat.models.linear.sandwich import require_kind, with_errors
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.linear.subset_scores import least_squares_scorer
+from betahat.models.linear.wald import (
+    NO_RESIDUAL_DF,
+    Wald,
     critical_value,
-    information_criteria,
     scaled_covariance,
+    wald_statistic,
 )
-from betahat.models.linear.influence import INFLUENCE, linear_influence
-from betahat.models.linear.sandwich import require_kind, sandwich
-from betahat.models.solvers.refinement import refine
+from betahat.models.registry import Entry, model_function
+from betahat.models.shortcuts import Partition, Refit
+from betahat.models.solvers.least_squares import GROWTH_ACCEPTED, Solution, solve, target
 from betahat.sources import Batch, as_source
 
-NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
-
-# Large data is refined only where QR alone would leave fewer than about eleven digits.
-_GROWTH_ACCEPTED = 1e5
+_FAMILY = Gaussian(IDENTITY)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class LeastSquaresFit(CoefficientFit):
+class LeastSquaresModel(SingleEquationModel):
     """A linear model fitted by least squares; see `ols`."""
 
-    model: ClassVar[str] = "ols"
-    title: ClassVar[str] = "Least squares"
-
-    unscaled: Floats  # the inverse of the working columns' cross-products
-    rss: float
-    tss: float  # about the mean if `has_constant`, else about zero
+    # The null deviance is about the mean if `has_constant`, and otherwise about zero.
     has_constant: bool
     log_weights: float  # their sum, for the likelihood
     wald_f: float | None = None  # the overall test under robust errors
 
     @property
-    def sigma(self) -> float:
-        """The residual standard deviation."""
-        return float(np.sqrt(self.rss / self.df_residual)) if self.df_residual > 0 else np.nan
+    def title(self) -> str:
+        return "Least squares"
 
     @property
-    def design_covariance(self) -> Floats:
-        return self.unscaled
+    def family(self) -> Family:
+        return _FAMILY
 
-    def row_columns(self) -> list[Columns]:
-        return [*super().row_columns(), Columns(INFLUENCE, self.influence, "training")]
+    @property
+    def is_least_squares(self) -> bool:
+        return True
 
-    def influence(self, block: Block) -> list[Floats]:
-        """Return `INFLUENCE` for a block of training rows."""
-        hat = self.basis.apply(block).quadratic(self.unscaled)
-        scaled = self.residuals(block)[0] / (self.sigma or np.nan)
-        if block.weights is not None:
-            hat *= block.weights
-            scaled *= np.sqrt(block.weights)
-        return linear_influence(scaled, hat, self.rank, self.df_residual)
+    @property
+    def dispersion(self) -> float:
+        return self.deviance / self.df_residual if self.df_residual > 0 else np.nan
 
-    def reproduces(self, rows: Rows) -> bool:
-        def squares(block: Block) -> tuple[float, float]:
-            return total(self.residuals(block)[0] ** 2, block.mass), total(block.y**2, block.mass)
-
-        rss, size = rows.reduce(squares)
-        rounding = 1e-6 * max(self.tss, self.rss) ** 0.5 + 1e-13 * size**0.5
-        return bool(abs(rss**0.5 - self.rss**0.5) <= rounding)
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation."""
+        return float(np.sqrt(self.dispersion))
 
     def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
         if kind == "confidence":
             return super().intervals(data, kind, level, unseen)
         design, source = self.design, as_source(data)
         engine.require_local(source)
-        multiple, weights = critical_value(level, self.test_df), design.roles.weights
+        multiple, weights = critical_value(level, self.wald.df), design.roles.weights
         if weights and not source.find(weights):
             warn(
                 f"The data has no column {weights!r}, so these prediction intervals are for rows "
@@ -92,7 +83,7 @@ class LeastSquaresFit(CoefficientFit):
             weights = None
 
         def bounds(block: Block) -> Floats:
-            return self.bounds(block, multiple, self.sigma**2 * _spreads(block.batch, weights))
+            return self.bounds(block, multiple, self.dispersion * _spreads(block.batch, weights))
 
         names = list(dict.fromkeys([*design.inputs, *filter(None, [weights])]))
         with open_for(design, source, names) as table:
@@ -100,7 +91,10 @@ class LeastSquaresFit(CoefficientFit):
 
     def statistics(self) -> dict[str, Any]:
         nobs, df = self.nobs, self.rank - self.has_constant
-        rss, tss = np.float64(self.rss), np.float64(self.tss if df else self.rss)
+        rss, tss = (
+            np.float64(self.deviance),
+            np.float64(self.null_deviance if df else self.deviance),
+        )
         explained, variance = max(tss - rss, np.float64(0)), np.float64(self.sigma) ** 2
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = explained / df / variance if self.wald_f is None else self.wald_f
@@ -112,9 +106,9 @@ class LeastSquaresFit(CoefficientFit):
                 "sigma": self.sigma,
                 "statistic": float(statistic),
                 "df": df,
-                "p_value": float(special.fdtrc(df, self.test_df, statistic)),
+                "p_value": float(special.fdtrc(df, self.wald.df, statistic)),
                 **information_criteria(float(twice / 2), self.rank + 1, nobs),
-                "deviance": self.rss,
+                "deviance": self.deviance,
             }
 
     def closing(self) -> list[tuple[str, str]]:
@@ -131,12 +125,13 @@ class LeastSquaresFit(CoefficientFit):
             ),
         ]
         if found["df"]:
-            test = f"{shown['statistic']} on {found['df']:,} and {self.test_df:,.15g} df"
+            test = f"{shown['statistic']} on {found['df']:,} and {self.wald.df:,.15g} df"
             name = "F" if self.wald_f is None else "Wald F"
             lines.append((name, f"{test}, p {p_text(found['p_value'])}"))
         return [*lines, ("AIC, BIC", f"{shown['aic']}, {shown['bic']}")]
 
 
+@model_function
 def ols(
     formula: str,
     data: object,
@@ -145,7 +140,7 @@ def ols(
     counts: str | None = None,
     vcov: str = "classical",
     cluster: str | None = None,
-) -> LeastSquaresFit:
+) -> CoefficientFit:
     """Fit a linear model by least squares, as R's `lm` does.
 
     Parameters
@@ -165,7 +160,7 @@ def ols(
 
     Returns
     -------
-    LeastSquaresFit
+    CoefficientFit
 
     Examples
     --------
@@ -176,36 +171,10 @@ def ols(
     require_kind(vcov, cluster)
     roles = Roles(weights, counts, cluster=cluster)
     with prepare(formula, data, roles, first_pass=joint_products) as rows:
-        return fit_ols(rows, vcov)
+        return CoefficientFit(fit_ols(rows, vcov))
 
 
-class Solution(NamedTuple):
-    """Least squares estimates for rows already prepared."""
-
-    span: Span
-    centred: Floats  # the coefficients of the centred columns
-    coef: Floats  # the user's, with zero for aliased columns
-    unscaled: Floats
-    rss: float
-    exact: bool  # the residuals are no more than rounding
-
-
-def solve(rows: Rows) -> Solution:
-    """Solve the least squares problem, spending passes on digits only where they are at risk."""
-    design = rows.design
-    span = find_basis(rows, response=True)
-    found, basis = span.orthogonal, span.basis
-    centred = -span.joint.to_design(found.combinations[:, -1])[:-1]
-    centred[: len(design.layout.unit)] += design.response_centre
-    coef, rss = design.uncentre(centred), float(found.squares[-1])
-    own = found.select(np.arange(basis.rank))
-    at_risk = span.growth > (1 if is_small(design) else _GROWTH_ACCEPTED)
-    if at_risk and basis.rank:
-        coef, rss = refine(rows, coef, basis.to_design(np.eye(basis.rank), design), own.solve)
-    return Solution(span, centred, coef, own.inverse(), rss, bool(found.aliased[-1]))
-
-
-def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresFit:
+def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresModel:
     """Fit least squares to rows already prepared."""
     design, solved = rows.design, solve(rows)
     basis = solved.span.basis
@@ -218,33 +187,56 @@ def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresFit:
     elif solved.exact:
         alerts.append("The fit is exact, so standard errors and tests reflect only rounding.")
     warn(*alerts)
-    fit = LeastSquaresFit(
+    covariance = scaled_covariance(
+        solved.unscaled, rss / df_residual if df_residual > 0 else np.nan
+    )
+    model = LeastSquaresModel(
+        name="ols",
         design=design,
         options={**design.roles.named(), "vcov": vcov},
         notes=(*rows.notes, *alerts),
         coef=np.where(basis.aliased, np.nan, solved.coef + 0.0),
         centred=solved.centred[None],
         basis=basis,
-        covariance=scaled_covariance(
-            solved.unscaled, rss / df_residual if df_residual > 0 else np.nan
-        ),
-        test_df=df_residual,
-        unscaled=solved.unscaled,
-        rss=rss,
-        tss=tss,
+        inference=Wald(covariance, df_residual, unscaled=solved.unscaled),
+        deviance=rss,
+        null_deviance=tss,
         has_constant=constant is not None,
         log_weights=rows.reduce_batches(partial(_log_weights, design.roles))
         if design.roles.weights
         else 0.0,
     )
-    if df_residual > 0 and (vcov != "classical" or design.roles.cluster):
-        return _with_robust_errors(fit, rows, vcov, constant)
-    return fit
+    model = with_errors(model, rows, vcov)
+    return model if model.wald.is_classical else replace(model, wald_f=_wald_f(model, constant))
 
 
-def target(block: Block) -> Floats:
-    """Return the response less any offset."""
-    return np.asarray(block.y if block.offset is None else block.y - block.offset)
+def _by_fold(rows: Rows, folds: Partition, refit: Refit) -> dict[int, LeastSquaresModel]:
+    design = rows.design
+    return {
+        fold: LeastSquaresModel(
+            name="ols",
+            design=design,
+            options={},
+            notes=(),
+            coef=design.uncentre(centred),
+            centred=centred[None],
+            basis=Basis.plain(design.width),
+            inference=None,
+            has_constant=design.intercept,
+            log_weights=np.nan,
+        )
+        for fold, centred in least_squares_by_fold(rows, folds).items()
+    }
+
+
+OLS = Entry(
+    ols,
+    fit_ols,
+    "numbers",
+    solve_folds=_by_fold,
+    leave_one_out=leave_one_out_errors,
+    score_subsets=least_squares_scorer,
+)
 
 
 def _spreads(batch: Batch, name: str | None) -> Floats | float:
@@ -271,7 +263,7 @@ def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, fl
     if unit := len(rows.design.layout.unit):
         mean = gram[:unit, -1].sum() / mass
         tss = gram[-1, -1] - mean**2 * mass
-        if tss < gram[-1, -1] / _GROWTH_ACCEPTED:  # a few heavy rows hold the mean off centre
+        if tss < gram[-1, -1] / GROWTH_ACCEPTED:  # a few heavy rows hold the mean off centre
             tss = _squares_about(rows, rows.design.response_centre + mean, mass)
         return (span.basis.kept < unit).astype(np.float64), max(float(tss), 0.0)
 
@@ -306,22 +298,14 @@ def _squares_about(rows: Rows, mean: float, mass: float) -> float:
     return squares - excess / mass * excess
 
 
-def _with_robust_errors(
-    fit: LeastSquaresFit, rows: Rows, vcov: str, constant: Floats | None
-) -> LeastSquaresFit:
-    working = fit.basis.to_working(fit.centred[0])
-    unit = fit.sigma or 1.0  # keeps products of four of the user's numbers within range
-
-    def terms(block: Block) -> tuple[Floats, Floats | None]:
-        scores: Any = times((target(block) - block.dot(working)) / unit, block.weights)
-        return scores, block.weights
-
-    kind = "HC1" if vcov == "classical" else vcov
-    found = sandwich(fit.basis.view(rows), fit.unscaled, terms, kind)
-    slopes, covariance = working / unit, found.covariance
+def _wald_f(model: LeastSquaresModel, constant: Floats | None) -> float:
+    """Test every direction but the constant's."""
+    wald, unit = model.wald, model.sigma or 1.0
+    if set(wald.untestable) - set(range(model.design.intercept)):
+        return np.nan
+    slopes, covariance = model.working / unit, wald.covariance / unit**2
     if constant is not None:
-        # Test every direction but the constant's, by taking out its largest column.
-        pivot = int((np.abs(constant) / np.sqrt(fit.unscaled.diagonal())).argmax())
+        pivot = int((np.abs(constant) / np.sqrt(wald.inverse_information.diagonal())).argmax())
 
         def without_constant(values: Floats) -> Floats:
             shares = np.multiply.outer(constant / constant[pivot], values[pivot])
@@ -329,19 +313,4 @@ def _with_robust_errors(
 
         slopes = without_constant(slopes)
         covariance = without_constant(without_constant(covariance).T)
-    return replace(
-        fit,
-        covariance=found.covariance * unit**2,
-        errors=found.name,
-        notes=fit.notes + found.notes,
-        test_df=found.n_clusters - 1 if found.n_clusters else fit.test_df,
-        wald_f=_wald_statistic(slopes, covariance) / max(len(slopes), 1),
-    )
-
-
-def _wald_statistic(departures: Floats, covariance: Floats) -> float:
-    """Return d' V⁻¹ d; NaN if V is singular, as with fewer clusters than departures."""
-    if not len(departures) or not np.isfinite(covariance).all():
-        return np.nan
-    factored = orthogonalize(covariance)
-    return float(departures @ factored.solve(departures)) if factored.independent.all() else np.nan
+    return wald_statistic(slopes, covariance) / max(len(slopes), 1)

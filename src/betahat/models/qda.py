@@ -1,7 +1,7 @@
 """Quadratic discriminant analysis: normal classes, each with its own covariance."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +10,17 @@ from betahat.design import Block, Roles, Rows, prepare
 from betahat.errors import LimitError
 from betahat.models.discriminants.class_moments import full_moments
 from betahat.models.discriminants.covariances import (
-    GaussianFit,
+    GaussianModel,
     class_means,
     factor,
     require_room,
     summarize,
 )
-from betahat.models.discriminants.generative import Priors, generative_fields
+from betahat.models.discriminants.generative import GenerativeFit, Priors, generative_fields
 from betahat.models.features import as_predictors
+from betahat.models.fit import as_fit, shown
+from betahat.models.registry import Entry, model_function
+from betahat.models.shortcuts import Tuning
 
 MAX_COVARIANCE_CELLS = 20_000_000
 
@@ -27,16 +30,17 @@ _COORDINATES = 48
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class QdaFit(GaussianFit):
+class QdaModel(GaussianModel):
     """A quadratic discriminant analysis; see `qda`."""
-
-    model: ClassVar[str] = "qda"
-    title: ClassVar[str] = "Quadratic discriminant analysis"
 
     covariances: Floats  # (classes, terms, terms), after any shrinkage
     log_determinants: Floats
     # (classes, coordinates, centred design columns): each makes its own class standard normal.
     sphering: Floats
+
+    @property
+    def title(self) -> str:
+        return "Quadratic discriminant analysis"
 
     def log_densities(self, block: Block) -> Floats:
         scores = np.repeat(self.log_determinants[:, None], len(block), axis=1)
@@ -54,6 +58,16 @@ class QdaFit(GaussianFit):
         return self.by_class(self.terms, self.means, np.sqrt(variances))
 
 
+class QdaFit(GenerativeFit):
+    """A quadratic discriminant analysis; see `qda`."""
+
+    covariances = shown("covariances", "Each class's covariance, after any shrinkage.")
+
+
+as_fit.register(QdaModel, QdaFit)
+
+
+@model_function
 def qda(
     formula: str,
     data: object,
@@ -88,10 +102,10 @@ def qda(
     (3, 4, 4)
     """
     with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
-        return fit_qda(rows, priors, shrinkage)
+        return QdaFit(fit_qda(rows, priors, shrinkage))
 
 
-def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaFit:
+def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaModel:
     """Fit a quadratic discriminant analysis to rows already prepared."""
     rows = as_predictors(rows, "qda")
     design = rows.design
@@ -107,9 +121,9 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaFit
     require_room(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
     held = rows.holding(size) if design.layout.coded else rows
     moments, working = summarize(held, full_moments, shrinkage)
-    fields = generative_fields(design, moments.sizes, priors, shrinkage=float(shrinkage))
+    fields = generative_fields("qda", design, moments.sizes, priors, shrinkage=float(shrinkage))
     found = factor(design, moments, shrinkage, working)
-    return QdaFit(
+    return QdaModel(
         **fields,
         notes=rows.notes + found.alerts,
         means=class_means(design, moments),
@@ -118,3 +132,6 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaFit
         log_determinants=found.log_determinants,
         sphering=found.to_design(found.roots, found.means[:, None]),
     )
+
+
+QDA = Entry(qda, fit_qda, "classes", tuning=Tuning("shrinkage", larger_is_simpler=True))

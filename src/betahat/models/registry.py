@@ -1,60 +1,86 @@
-"""The models by name, and choosing one from the response."""
+"""The models by name: how each is fitted and refitted, and which suits a response."""
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
-import numpy as np
+from betahat.arrays import Floats
+from betahat.design import Block, Roles, Rows, prepare
+from betahat.design.opening import opened
+from betahat.errors import require_choice
+from betahat.keywords import checks_keywords, unknown_keyword
+from betahat.models.fit import Fit, as_fit
+from betahat.models.linear.families import Family
+from betahat.models.model import Model
+from betahat.models.responses import choose_model, holds_shares
+from betahat.models.shortcuts import FoldSolver, SubsetScoring, Tuning
+from betahat.sources import Table
 
-from betahat import engine
-from betahat.design.census import Roles, usable
-from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
-from betahat.design.learning import columns_read, expand
-from betahat.design.opening import opened as opened
-from betahat.design.opening import opened_for as opened_for
-from betahat.errors import BetahatError, require_choice, suggestion
-from betahat.formula import parse
-from betahat.levels import Label
-from betahat.models.model import Fit
-from betahat.sources import Batch, Table
+P = ParamSpec("P")
+T = TypeVar("T")
+# "either" is numbers if the response holds more than two of them, and otherwise classes.
+Response: TypeAlias = Literal["numbers", "classes", "either"]
 
-
-class Model(NamedTuple):
-    """Where a model's function lives, and whether it predicts classes."""
-
-    module: str
-    classifies: bool
-
-
+# Each model's module, which holds its `Entry` under its name in capitals.
 MODELS = {
-    "ols": Model("ols", classifies=False),
-    "robust": Model("robust", classifies=False),
-    "logit": Model("logit", classifies=True),
-    "multinomial": Model("multinomial", classifies=True),
-    "lda": Model("lda", classifies=True),
-    "qda": Model("qda", classifies=True),
-    "naive_bayes": Model("naive_bayes", classifies=True),
-    "knn": Model("knn", classifies=True),
-    "knn_regression": Model("knn", classifies=False),
+    "ols": "ols",
+    "robust": "robust",
+    "glm": "glm",
+    "poisson": "glm",
+    "logit": "logit",
+    "multinomial": "multinomial",
+    "ordinal": "ordinal",
+    "lda": "lda",
+    "qda": "qda",
+    "naive_bayes": "naive_bayes",
+    "knn": "knn",
+    "knn_regression": "knn",
 }
 
 _ROLES = ("weights", "counts", "trials", "cluster")
+# The options that say how the response is distributed about its linear predictor.
+DISTRIBUTION_OPTIONS = ("family", "link", "power", "order")
 
 
-def model_function(name: str) -> Callable[..., Fit]:
-    """Return the function that fits the model called `name`."""
+@dataclass(frozen=True)
+class Entry:
+    """What the other layers know of a kind of model."""
+
+    function: Callable[..., Fit]  # the public one
+    fit_rows: Callable[..., Model]  # takes prepared rows, then the options that name no column
+    response: Response | Callable[[Mapping[str, Any]], Response]  # which may depend on the options
+    family: Callable[[Mapping[str, Any]], Family] | None = None  # where the options choose one
+    holds_rows: bool = False  # as `Model.holds_rows`
+    tuning: Tuning | None = None
+    # Shortcuts, without which the model is refitted for each fold or row:
+    solve_folds: FoldSolver | None = None
+    leave_one_out: Callable[[Any, Block], Floats] | None = None  # errors, from the fit to all rows
+    score_subsets: SubsetScoring | None = None  # without this or a link, `select` refuses the model
+
+
+def entry(name: str) -> Entry:
+    """Look up the model called `name`, loading its module only now."""
     require_choice("model", name, MODELS)
-    function: Callable[..., Fit] = getattr(
-        import_module(f"betahat.models.{MODELS[name].module}"), name
-    )
-    return function
+    found: Entry = getattr(import_module(f"betahat.models.{MODELS[name]}"), name.upper())
+    return found
 
 
 def option_names(name: str) -> list[str]:
     """List the keywords that a model takes."""
-    return list(inspect.signature(model_function(name)).parameters)[2:]
+    return list(inspect.signature(entry(name).function).parameters)[2:]
+
+
+def model_function(function: Callable[P, T]) -> Callable[P, T]:
+    """Make a model's public function say which models take a keyword that it lacks."""
+    return checks_keywords(function, _whose_option)
+
+
+def _whose_option(name: str) -> str:
+    owners = ", ".join(model for model in MODELS if name in option_names(model))
+    return f" {name}= is for {owners}." if owners else ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,11 +115,7 @@ def spec(model: str | Spec = "auto", **options: Any) -> Spec:
     if model != "auto":
         known = option_names(model)
         for name in options.keys() - known:
-            owners = ", ".join(other for other in MODELS if name in option_names(other))
-            hint = f" {name}= is for {owners}." if owners else suggestion(name, known)
-            raise BetahatError(
-                f"{model} has no option {name!r}.{hint} {model} takes {'=, '.join(known)}=."
-            )
+            raise unknown_keyword(model, name, known, _whose_option(name))
     return Spec(model, options)
 
 
@@ -108,7 +130,8 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
         The rows.
     model : str or Spec
         The name of a model's function, or a `spec`. ``"auto"`` is `logit` for a response with two
-        values, `ols` for other numbers and `multinomial` for other text.
+        values, `poisson` for counts with ``offset(log(...))``, `ols` for other numbers and
+        `multinomial` for other text.
     **options
         Passed to that function.
 
@@ -118,53 +141,79 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
     >>> bh.fit("default ~ balance", "example:default").model
     'logit'
     """
-    wanted = spec(model, **options)
+    return as_fit(fit_model(formula, data, spec(model, **options)))
+
+
+def fit_model(formula: str, data: object, wanted: Spec) -> Model:
+    """Fit a model from its formula, learning levels and transforms afresh."""
     if wanted.model != "auto":
-        return model_function(wanted.model)(formula, data, **wanted.options)
+        return entry(wanted.model).function(formula, data, **wanted.options)._model
     with opened(formula, data, wanted.roles) as table:
         name, reason = choose_model(formula, table, wanted.roles)
-        fitted = fit(formula, table, name, **wanted.options)
-    return fitted.with_note(f"Chose {name} because {reason}.")
+        model = fit_model(formula, table, spec(name, **wanted.options))
+    return model.with_note(f"Chose {name} because {reason}.")
 
 
-@dataclass(frozen=True)
-class _Few:
-    """Up to three of the values in a column."""
-
-    values: frozenset[Label]
-
-    def merge(self, other: "_Few") -> "_Few":
-        return self if len(self.values) > 2 else _Few(self.values | other.values)
+def spec_of(model: Model) -> Spec:
+    """Return what fits the same model to another formula or other data."""
+    return Spec(model.name, model.options)
 
 
-def choose_model(formula: str, table: Table, roles: Roles) -> tuple[str, str]:
-    """Return the model that suits the response in the usable rows, and why."""
-    if roles.trials:
-        return "logit", "trials are given"
-    parsed = parse(formula)
-    response = parsed.response
-    names = columns_read(parsed, expand(parsed, table, list(roles.named().values()))[0], roles)
-    numeric = field_of(response, table.fields).kind in ("number", "date")
-    amounts = tuple(roles.amounts().values())
+def refit(wanted: Spec, rows: Rows) -> Model:
+    """Fit a model to prepared rows, such as a resample or fewer terms, for its estimates alone.
 
-    def few(batch: Batch) -> _Few:
-        # A measurement shows itself in the first rows, which saves looking at the rest.
-        for rows in (batch[:64], batch):
-            rows = rows[usable(rows, names, amounts)]
-            values: set[Label] = set()
-            if len(rows):
-                column = as_labels(evaluate(response, rows, {}))
-                values = {column.labels[code] for code in np.unique(column.codes)[:3]}
-            if len(values) > 2:
-                break
-        return _Few(frozenset(values))
+    Robust and clustered errors are left out.
+    """
+    options = {name: x for name, x in wanted.options.items() if name not in (*_ROLES, "vcov")}
+    if rows.design.roles.cluster:
+        roles = replace(rows.design.roles, cluster=None)
+        rows = replace(rows, design=replace(rows.design, roles=roles))
+    return entry(wanted.model).fit_rows(rows, **options)
 
-    if stateful_calls([response]):
-        n_values = 3 if numeric else 2
-    else:
-        n_values = len((engine.reduce(table, few) or _Few(frozenset())).values)
-    if n_values == 2:
-        return "logit", f"{response.text} has two values"
-    if numeric:
-        return "ols", f"{response.text} is a number"
-    return "multinomial", f"{response.text} has more than two classes"
+
+def response_of(wanted: Spec) -> Response:
+    """Say what a model, with these options, predicts."""
+    response = entry(wanted.model).response
+    return response(wanted.options) if callable(response) else response
+
+
+def predicts_classes(wanted: Spec, formula: str, table: Table) -> bool:
+    """Whether a model of this formula and data would be a classifier."""
+    if (response := response_of(wanted)) == "either":
+        return bool(wanted.roles.trials) or not holds_shares(formula, table, wanted.roles)
+    return response == "classes"
+
+
+def prepared(
+    formula: str, table: Table, roles: Roles, *, classifies: bool
+) -> AbstractContextManager[Rows]:
+    """Prepare rows for `refit`. A classifier of trials takes its response as a number."""
+    classes = classifies and not roles.trials
+    return prepare(formula, table, roles, response="classes" if classes else "number")
+
+
+def has_link(wanted: Spec) -> bool:
+    """Whether the user chooses how the model's response is distributed."""
+    return "link" in option_names(wanted.model)
+
+
+def plain_model(n_classes: int) -> str:
+    """Name the linear model of a response with so many classes; none for a number."""
+    return "ols" if not n_classes else "logit" if n_classes == 2 else "multinomial"
+
+
+def null_spec(wanted: Spec, n_classes: int) -> Spec:
+    """Return the model that stands for `wanted` when there are no predictors."""
+    if not has_link(wanted):
+        return Spec(plain_model(n_classes), wanted.roles.amounts())
+    own = {name: x for name, x in wanted.options.items() if name in DISTRIBUTION_OPTIONS}
+    return Spec(wanted.model, own | wanted.roles.amounts())
+
+
+def rivals(model: str) -> list[Spec]:
+    """List the models worth comparing with one that "auto" chose."""
+    if model == "poisson":
+        return [Spec("glm", {"family": "negative_binomial"})]
+    if model == "ols":
+        return [Spec("robust"), Spec("knn_regression")]
+    return [Spec(name) for name in ("lda", "qda", "naive_bayes", "knn")]

@@ -1,7 +1,7 @@
 """Huber and bisquare regression, which give less weight to rows far from the fit."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +10,20 @@ from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
 from betahat.display import number
 from betahat.errors import DataError, listing, require_choice, warn
-from betahat.models.augmentation import Columns
 from betahat.models.basis import is_small
-from betahat.models.linear.coefficients import CoefficientFit, scaled_covariance
-from betahat.models.ols import NO_RESIDUAL_DF, Solution, solve
+from betahat.models.linear.families import Family, Gaussian
+from betahat.models.linear.fits import CoefficientFit
+from betahat.models.linear.influence import influence
+from betahat.models.linear.links import IDENTITY
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.linear.wald import (
+    NO_RESIDUAL_DF,
+    Wald,
+    scaled_covariance,
+)
+from betahat.models.model import Columns
+from betahat.models.registry import Entry, model_function
+from betahat.models.solvers.least_squares import Solution, solve
 from betahat.models.solvers.m_estimation import (
     BISQUARE,
     HUBER,
@@ -36,15 +46,23 @@ _TOLERANCE_WHEN_SMALL = 1e-13
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RobustFit(CoefficientFit):
+class RobustModel(SingleEquationModel):
     """A linear model fitted by M-estimation; see `robust`."""
 
-    model: ClassVar[str] = "robust"
-    title: ClassVar[str] = "Robust regression"
-
-    unscaled: Floats  # the inverse of the working columns' unweighted cross-products
     sigma: float  # the scale: the median absolute residual over 0.6745
     rounding: float  # residuals within this count as zero when the scale is zero
+
+    @property
+    def title(self) -> str:
+        return "Robust regression"
+
+    @property
+    def family(self) -> Family:
+        return Gaussian(IDENTITY)
+
+    @property
+    def dispersion(self) -> float:
+        return self.sigma**2
 
     def row_weights(self, residuals: Floats) -> Floats:
         """Return the weight, from 0 to 1, that the fit gives to rows with these residuals."""
@@ -52,11 +70,30 @@ class RobustFit(CoefficientFit):
             return _PSI[self.options["psi"]](residuals / self.sigma)[0]
         return np.heaviside(self.rounding - np.abs(residuals), 1.0)
 
+    @property
+    def has_influence(self) -> bool:
+        return True
+
+    def influence(self, block: Block) -> list[Floats]:
+        """Return `INFLUENCE`, with residuals over the robust scale and least squares' leverages.
+
+        The scale already resists each row, so the studentised residual is the standardised one.
+        Cook's distance is that of the weighted residual, which is all that pulls on the fit.
+        """
+        residuals = self.residuals(block)[0]
+        weights = self.row_weights(residuals)
+        hat = self.basis.apply(block).quadratic(self.wald.inverse_information)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scaled = residuals / self.sigma if self.sigma else np.where(weights, 0, residuals / 0)
+            pulls = (scaled * weights) ** 2 * hat
+        hat, standard, _, cooks = influence(scaled, pulls, hat, self.rank, None)
+        return [hat, standard, standard, cooks]
+
     def row_columns(self) -> list[Columns]:
         def weights(block: Block) -> Floats:
             return self.row_weights(self.residuals(block))
 
-        return [*super().row_columns(), Columns(["robust_weight"], weights, "response")]
+        return [*self.fitted_columns(), Columns(["robust_weight"], weights, "response")]
 
     def statistics(self) -> dict[str, Any]:
         return super().statistics() | {"df_residual": self.df_residual, "sigma": self.sigma}
@@ -68,9 +105,10 @@ class RobustFit(CoefficientFit):
         return [("Scale", f"{number(self.sigma)} on {self.df_residual:,} degrees of freedom")]
 
 
+@model_function
 def robust(
     formula: str, data: object, *, psi: str = "huber", counts: str | None = None
-) -> RobustFit:
+) -> CoefficientFit:
     """Fit a linear model that resists outlying responses, as R's `MASS::rlm` does.
 
     Parameters
@@ -86,7 +124,7 @@ def robust(
 
     Returns
     -------
-    RobustFit
+    CoefficientFit
 
     Examples
     --------
@@ -96,10 +134,10 @@ def robust(
     """
     require_choice("psi", psi, _PSI)
     with prepare(formula, data, Roles(counts=counts)) as rows:
-        return fit_robust(rows, psi)
+        return CoefficientFit(fit_robust(rows, psi))
 
 
-def fit_robust(rows: Rows, psi: str = "huber") -> RobustFit:
+def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
     """Fit a robust regression to rows already prepared."""
     design = rows.design
     if design.response.levels:
@@ -129,19 +167,22 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustFit:
         )
     warn(*alerts)
     coef = basis.to_design(found.coef, design) + shift
-    return RobustFit(
+    covariance = scaled_covariance(start.unscaled, _error_variance(problem, found))
+    return RobustModel(
+        name="robust",
         design=design,
         options={**design.roles.named(), "psi": psi},
         notes=(*rows.notes, *alerts),
         coef=np.where(basis.aliased, np.nan, coef),
         centred=(basis.to_design(found.coef) + shift)[None],
         basis=basis,
-        covariance=scaled_covariance(start.unscaled, _error_variance(problem, found)),
-        test_df=nobs - basis.rank,
-        unscaled=start.unscaled,
+        inference=Wald(covariance, nobs - basis.rank, unscaled=start.unscaled),
         sigma=found.scale,
         rounding=_ON_THE_SURFACE * problem.negligible(found.coef),
     )
+
+
+ROBUST = Entry(robust, fit_robust, "numbers")
 
 
 def _problem(rows: Rows, start: Solution, psi: str) -> Problem:

@@ -17,6 +17,7 @@ from matplotlib.lines import Line2D
 from betahat.display import printable
 from betahat.errors import BetahatError
 from betahat.levels import Label, label_text
+from betahat.models.fit import Fit, model_of
 
 T = TypeVar("T")
 
@@ -199,8 +200,14 @@ def require(value: object, kind: type[T], plot: str, wanted: str) -> T:
     return value
 
 
+def require_model(fit: object, kind: type[T], plot: str, wanted: str) -> T:
+    """Return the model behind the fit that a plot was given, refusing it unless it is of `kind`."""
+    if not isinstance(fit, Fit) or not isinstance(model := model_of(fit, plot), kind):
+        raise refusal(fit, plot, wanted)
+    return model
+
+
 def refusal(value: object, plot: str, wanted: str) -> BetahatError:
     """Say that a plot does not apply to what it was given."""
-    model = getattr(type(value), "model", None)
-    given = f"a fit from {model}" if isinstance(model, str) else f"a {type(value).__name__}"
+    given = f"a fit from {value.model}" if isinstance(value, Fit) else f"a {type(value).__name__}"
     return BetahatError(f"plot.{plot} needs {wanted}, but was given {given}.")

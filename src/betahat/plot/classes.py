@@ -14,9 +14,10 @@ from betahat.arrays import Floats, Ints
 from betahat.assess.simulation.simulate import BayesClassifier, Simulation
 from betahat.design import Block, Rows, Unseen, prepare
 from betahat.errors import BetahatError, DataError, warn
+from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
-from betahat.models.lda import LdaFit
-from betahat.models.model import Classifier
+from betahat.models.fit import Classifier, model_of
+from betahat.models.model import ClassModel
 from betahat.plot import canvas
 from betahat.plot.predictors import (
     Predictor,
@@ -35,6 +36,7 @@ _MOST_OUTLINED = 20
 _MOST_MESH_VALUES = 4_000_000
 
 
+@checks_keywords
 def distributions(
     fit: Classifier | str,
     data: object,
@@ -61,8 +63,8 @@ def distributions(
     if isinstance(fit, str):
         opened = prepare(fit, data, response="classes")
     else:
-        canvas.require(fit, Classifier, "distributions", "a classifier or a formula")
-        opened = rows_of(fit, data, unseen)
+        model = canvas.require_model(fit, ClassModel, "distributions", "a classifier or a formula")
+        opened = rows_of(model, data, unseen)
     with opened as rows:
         design, classes = rows.design, _classes(rows)
         chosen = known = predictors_of(design)
@@ -89,6 +91,7 @@ def distributions(
     return figure
 
 
+@checks_keywords
 def regions(
     fit: Classifier,
     data: object,
@@ -116,23 +119,25 @@ def regions(
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.
     """
-    canvas.require(fit, Classifier, "regions", "a classifier")
+    model = canvas.require_model(fit, ClassModel, "regions", "a classifier")
     if isinstance(data, Simulation):
         bayes = bayes or data
         data = data.data
-    across, up = _plane(fit, x, y)
-    with rows_of(fit, data, unseen) as rows:
+    across, up = _plane(model, x, y)
+    with rows_of(model, data, unseen) as rows:
         classes = _classes(rows)
         sample = take_sample(rows, lambda b: [across.numbers(b.batch), up.numbers(b.batch)])
-    side = int(np.clip((_MOST_MESH_VALUES / max(len(classes), fit.design.width)) ** 0.5, 30, _MESH))
+    side = int(
+        np.clip((_MOST_MESH_VALUES / max(len(classes), model.design.width)) ** 0.5, 30, _MESH)
+    )
     xs, ys = np.meshgrid(*(_span(values, side) for values in sample.values))
-    held, varied = typical_values(fit.design, sample), {across: xs.ravel(), up: ys.ravel()}
+    held, varied = typical_values(model.design, sample), {across: xs.ravel(), up: ys.ravel()}
     try:
-        mesh = made_up(fit.design, sample, held, varied)
+        mesh = made_up(model.design, sample, held, varied)
     except DataError:  # the margin left a transform's domain, as below zero for log
         xs, ys = np.meshgrid(*(np.linspace(v.min(), v.max(), side) for v in sample.values))
-        mesh = made_up(fit.design, sample, held, {across: xs.ravel(), up: ys.ravel()})
-    decided = fit.decide(mesh)[0].reshape(xs.shape)
+        mesh = made_up(model.design, sample, held, {across: xs.ravel(), up: ys.ravel()})
+    decided = model.decide(mesh)[0].reshape(xs.shape)
     if np.isnan(decided).mean() > 0.9:
         raise DataError(
             f"The fit cannot predict over {across.name!r} and {up.name!r}, as one is collinear "
@@ -156,46 +161,49 @@ def regions(
         entries.append((Line2D([], [], color="black", linestyle="--"), "Bayes boundary"))
     across.mark(ax.xaxis)
     up.mark(ax.yaxis)
-    canvas.legend(ax, entries, fit.design.response.expr.text)
-    cut = "" if fit.threshold is None else f"Threshold {fit.threshold:.4g}."
+    canvas.legend(ax, entries, model.design.response.expr.text)
+    cut = "" if model.threshold is None else f"Threshold {model.threshold:.4g}."
     notes = cut, held_note(held, [across, up]), sample.note
-    return canvas.finish(ax, f"Classes predicted by {fit.model}", across.name, up.name, *notes)
+    return canvas.finish(ax, f"Classes predicted by {model.name}", across.name, up.name, *notes)
 
 
+@checks_keywords
 def projection(
-    fit: LdaFit, data: object, *, unseen: Unseen = "error", ax: Axes | None = None
+    fit: Classifier, data: object, *, unseen: Unseen = "error", ax: Axes | None = None
 ) -> Figure:
     """Draw an `lda` fit's rows on the first two discriminants, or as histograms on the only one."""
-    canvas.require(fit, LdaFit, "projection", "a fit from lda")
-    if not len(fit.shares):
+    if not hasattr(fit, "project"):
+        raise canvas.refusal(fit, "projection", "a fit from lda")
+    model: Any = model_of(fit, "plot.projection")
+    if not len(model.shares):
         raise DataError("The class means coincide, so there is no discriminant. Add terms.")
 
     def places(block: Block) -> Floats:
-        return fit.determined(block, block.dot(fit.projections[:2]))
+        return np.asarray(model.determined(block, block.dot(model.projections[:2])))
 
-    with rows_of(fit, data, unseen) as rows:
+    with rows_of(model, data, unseen) as rows:
         sample = take_sample(rows, places)
         known = sample.values[0][np.isfinite(sample.values[0])]
         if not len(known):
             raise DataError("No row can be projected: each breaks a dependency among the columns.")
         edges = np.histogram_bin_edges(known, int(np.clip(len(known) ** 0.5, 10, 50)))
-        counts = _histograms(rows, places, edges) if len(fit.shares) == 1 else None
+        counts = _histograms(rows, places, edges) if len(model.shares) == 1 else None
     ax = canvas.panel(ax)
-    names = [f"LD{k + 1} ({share:.1%} of the separation)" for k, share in enumerate(fit.shares)]
+    names = [f"LD{k + 1} ({share:.1%} of the separation)" for k, share in enumerate(model.shares)]
     if counts is None:
-        entries, note = _draw_points(ax, sample, fit.classes), sample.note
+        entries, note = _draw_points(ax, sample, model.classes), sample.note
         ax.scatter(
-            fit.centroids[:, 0], fit.centroids[:, 1], marker="+", color="black", s=90, zorder=4
+            model.centroids[:, 0], model.centroids[:, 1], marker="+", color="black", s=90, zorder=4
         )
         note = f"Crosses are the class means. {note}"
     else:
         entries, note, names = [], "", ["LD1", "Share of the class"]
         for label, own, stroke in zip(
-            fit.classes, counts, canvas.strokes(len(counts)), strict=True
+            model.classes, counts, canvas.strokes(len(counts)), strict=True
         ):
             ax.stairs(own, edges, fill=True, color=stroke["color"], alpha=0.2)
             entries.append((ax.stairs(own, edges, linewidth=1.5, **stroke), label_text(label)))
-    canvas.legend(ax, entries, fit.design.response.expr.text)
+    canvas.legend(ax, entries, model.design.response.expr.text)
     return canvas.finish(ax, "Fisher's discriminants", names[0], names[1], note)
 
 
@@ -205,8 +213,8 @@ def _classes(rows: Rows) -> Sequence[Label]:
     return rows.design.response.levels or ()
 
 
-def _plane(fit: Classifier, x: str | None, y: str | None) -> tuple[Predictor, Predictor]:
-    numeric = [each for each in predictors_of(fit.design) if not each.discrete]
+def _plane(model: ClassModel, x: str | None, y: str | None) -> tuple[Predictor, Predictor]:
+    numeric = [each for each in predictors_of(model.design) if not each.discrete]
     if len(numeric) < 2 or (x is not None and x == y):
         raise BetahatError("plot.regions needs two numeric predictors. For one, use plot.fitted.")
     spare = (each for each in numeric if each.name not in (x, y))

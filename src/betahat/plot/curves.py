@@ -10,17 +10,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from betahat.arrays import Floats
-from betahat.assess.comparison import BASELINE, Comparison
+from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.curves import Curve, Flexibility
 from betahat.assess.simulation.bias_variance import BiasVariance
 from betahat.errors import BetahatError, require_choice
+from betahat.keywords import checks_keywords
 from betahat.levels import label_text
 from betahat.metrics.catalog import METRICS
-from betahat.models.solvers.maximum_likelihood import LikelihoodFit
+from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.plot import canvas
 from betahat.plot.estimates import intervals, remark
 
 
+@checks_keywords
 def comparison(result: Comparison, by: str | None = None, *, ax: Axes | None = None) -> Figure:
     """Draw each model's out-of-fold metric `by`, by default the one that ranked them."""
     canvas.require(result, Comparison, "comparison", "the result of bh.compare")
@@ -46,6 +48,7 @@ def comparison(result: Comparison, by: str | None = None, *, ax: Axes | None = N
     return canvas.finish(ax, "Models compared (out-of-fold rows)", along, "", note)
 
 
+@checks_keywords
 def flexibility(result: Flexibility, *, ax: Axes | None = None) -> Figure:
     """Draw training and out-of-fold error along a setting, from `bh.flexibility`."""
     canvas.require(result, Flexibility, "flexibility", "the result of bh.flexibility")
@@ -61,6 +64,7 @@ def flexibility(result: Flexibility, *, ax: Axes | None = None) -> Figure:
     return canvas.finish(ax, title, result.parameter, METRICS[result.by].title)
 
 
+@checks_keywords
 def learning_curve(result: Curve, *, ax: Axes | None = None) -> Figure:
     """Draw training and out-of-fold error against the training size, from `bh.learning_curve`."""
     if not isinstance(result, Curve) or isinstance(result, Flexibility):
@@ -71,6 +75,7 @@ def learning_curve(result: Curve, *, ax: Axes | None = None) -> Figure:
     return canvas.finish(ax, title, "Training rows", METRICS[result.by].title)
 
 
+@checks_keywords
 def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
     """Draw squared bias, variance, noise and their sum, from `bh.bias_variance`."""
     canvas.require(result, BiasVariance, "bias_variance", "the result of bh.bias_variance")
@@ -93,6 +98,7 @@ def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
     return canvas.finish(ax, "Bias and variance", along or "Model", METRICS["mse"].title)
 
 
+@checks_keywords
 def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
     """Draw the loss left to shed at each iteration of `logit` or `multinomial`.
 
@@ -100,7 +106,10 @@ def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
     """
     named = fits if isinstance(fits, Mapping) else {"": fits}
     wanted = "a fit from logit or multinomial, or a dict of them"
-    steps = [canvas.require(x, LikelihoodFit, "convergence", wanted).steps for x in named.values()]
+    steps = [
+        canvas.require_model(x, LikelihoodModel, "convergence", wanted).steps
+        for x in named.values()
+    ]
     if not any(steps):
         raise BetahatError("There are no iterations to draw. Pass a fit that has coefficients.")
     ax, entries = canvas.panel(ax), list[tuple[Any, str]]()

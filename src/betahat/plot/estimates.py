@@ -10,12 +10,12 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 
 from betahat.arrays import Array, Floats, Ints
 from betahat.errors import BetahatError
-from betahat.inference.adjustment import Confounding
-from betahat.levels import label_text
-from betahat.models.linear.coefficients import CoefficientFit, critical_value
-from betahat.models.model import Fit
-from betahat.models.multinomial import MultinomialFit
-from betahat.models.solvers.maximum_likelihood import LikelihoodFit
+from betahat.inference.confounding import Confounding
+from betahat.keywords import checks_keywords
+from betahat.levels import Label, label_text
+from betahat.models.fit import Fit
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.wald import critical_value
 from betahat.plot import canvas
 from betahat.plot.predictions import outcome_name
 
@@ -23,6 +23,7 @@ MOST_TERMS = 30
 _MOST_LOG_ODDS = 100.0  # an axis of odds ratios goes no further
 
 
+@checks_keywords
 def coefficients(
     fit: Fit,
     terms: str | Sequence[str] | None = None,
@@ -47,32 +48,31 @@ def coefficients(
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.
     """
-    fit = canvas.require(
-        fit, CoefficientFit, "coefficients", "a fit with coefficients, as from ols"
-    )
-    if exponentiate and not isinstance(fit, LikelihoodFit):
-        raise BetahatError(f"{fit.model} has no odds ratios. Leave exponentiate out.")
-    table, cut = fit.tidy_columns(level), ""
+    wanted = "a fit with coefficients, as from ols"
+    model = canvas.require_model(fit, LinearModel, "coefficients", wanted)
+    if exponentiate and model.ratio is None:
+        raise BetahatError(f"{model.name} has no odds ratios. Leave exponentiate out.")
+    table, cut = model.tidy_columns(level), ""
     if terms is None:
-        skipped = fit.design.intercept and fit.design.width > 1
-        places = fit.places(range(skipped, fit.design.width))
-        strength = np.where(np.isinf(fit.coef), np.inf, np.abs(table["statistic"]))
+        skipped = model.design.intercept and model.design.width > 1
+        places = model.places(range(skipped, model.design.width))
+        strength = np.where(np.isinf(model.coef), np.inf, np.abs(table["statistic"]))
         strongest, cut = _strongest(strength[places], "are most standard errors from zero")
         places = places[strongest]
     else:
-        places = fit.find(terms)
+        places = model.find(terms)
     if not len(places):
         raise BetahatError("There is no coefficient to draw. Add a term, or name one.")
     values = np.array([table[name][places] for name in ("estimate", "conf_low", "conf_high")])
     if exponentiate:
         values = np.exp(np.clip(values, -_MOST_LOG_ODDS, _MOST_LOG_ODDS))
-        values[:, ~np.isfinite(fit.coef[places])] = np.nan
+        values[:, ~np.isfinite(model.coef[places])] = np.nan
 
-    ax, names, aliased = canvas.panel(ax, canvas.rows_size(len(places))), fit.terms, fit.aliased
+    ax, names, aliased = canvas.panel(ax, canvas.rows_size(len(places))), model.terms, model.aliased
     ax.axvline(float(exponentiate), **canvas.GUIDE)
     intervals(ax, np.arange(len(places)), values, canvas.BLUE, "o")
     for row, place in enumerate(places):
-        if not np.isfinite(value := fit.coef[place]):
+        if not np.isfinite(value := model.coef[place]):
             sign = "" if np.isnan(value) else ": +∞" if value > 0 else ": −∞"
             remark(ax, row, "no estimate: collinear" if aliased[place] else f"separated{sign}")
         else:
@@ -81,16 +81,17 @@ def coefficients(
     if exponentiate:
         _ratio_axis(ax)
     canvas.name_rows(ax, [names[place] for place in places])
-    title, unit = outcome_name(fit), "Coefficient"
-    if isinstance(fit, LikelihoodFit):
+    title, unit = outcome_name(model), "Coefficient"
+    if model.ratio:
         title = title.replace("Probability", "Odds", 1)
         unit = "Odds ratio" if exponentiate else "Log odds"
-    if isinstance(fit, MultinomialFit):
-        title = f"Odds against {fit.design.response.expr.text} = {label_text(fit.baseline)}"
+    if model.equation_labels:
+        title = f"Odds against {model.design.response.expr.text} = {label_text(baseline(model))}"
     units = "Each is per unit of its own term, so sizes are not comparable."
     return canvas.finish(ax, title, f"{unit}, with {level * 100:g}% interval", "", units, cut)
 
 
+@checks_keywords
 def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = None) -> Figure:
     """Draw each crude estimate above its adjusted one, from the result of `bh.confounding`.
 
@@ -124,6 +125,11 @@ def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = N
     note = f"{level * 100:g}% intervals. The numbers are the coefficients."
     along = "Estimate, in adjusted standard errors"
     return canvas.finish(ax, "Alone, and adjusted for the other terms", along, "", note, cut)
+
+
+def baseline(model: LinearModel) -> Label:
+    """Return the class that a model with an equation for each other class compares them with."""
+    return next(label for label in model.mean_labels if label not in model.equation_labels)
 
 
 def intervals(ax: Axes, rows: Array, values: Floats, colour: str, shape: str) -> Any:

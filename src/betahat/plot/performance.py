@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from betahat.arrays import Floats
-from betahat.assess.comparison import BASELINE, Comparison
+from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
 from betahat.errors import BetahatError, DataError
+from betahat.keywords import checks_keywords
 from betahat.levels import label_text
 from betahat.metrics.calibration import Calibration
 from betahat.metrics.confusion_matrix import Confusion
@@ -28,6 +29,7 @@ _MOST_WRITTEN_CLASSES = 12
 _SQUARE = (5.0, 4.8)
 
 
+@checks_keywords
 def roc(results: object, *, ax: Axes | None = None) -> Figure:
     """Draw ROC curves, with each one's AUC.
 
@@ -61,6 +63,7 @@ def roc(results: object, *, ax: Axes | None = None) -> Figure:
     return canvas.finish(ax, f"ROC curve{rows}", across, up, note)
 
 
+@checks_keywords
 def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
     """Draw precision against recall, with average precisions. It takes what `roc` takes."""
     curves, rows = _several(results, Roc, "precision_recall")
@@ -80,6 +83,7 @@ def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
     return canvas.finish(ax, title, f"Recall{_event(curves)}", "Precision", note)
 
 
+@checks_keywords
 def thresholds(result: object, *, ax: Axes | None = None) -> Figure:
     """Draw the error rates against the threshold; for a comparison, those of the best model."""
     curve, rows = _one(result, Roc, "thresholds")
@@ -106,6 +110,7 @@ def thresholds(result: object, *, ax: Axes | None = None) -> Figure:
     return canvas.finish(ax, f"Errors by threshold{rows}", "Threshold", "Error rate")
 
 
+@checks_keywords
 def confusion(result: object, *, ax: Axes | None = None) -> Figure:
     """Draw a confusion matrix, shaded by each cell's share of its true class."""
     found, rows = _one(result, Confusion, "confusion")
@@ -136,6 +141,7 @@ def confusion(result: object, *, ax: Axes | None = None) -> Figure:
     return canvas.finish(ax, f"Confusion matrix{rows}", "Predicted", "True", note, cut)
 
 
+@checks_keywords
 def calibration(results: object, *, ax: Axes | None = None) -> Figure:
     """Draw observed rates against predicted probabilities, for calibrations or evaluations."""
     curves, rows = _several(results, Calibration, "calibration")

@@ -10,10 +10,12 @@ from matplotlib.figure import Figure
 from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block, Rows, Unseen
 from betahat.errors import BetahatError, DataError, require_share
+from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text, positive_index
-from betahat.models.linear.coefficients import CoefficientFit, critical_value
-from betahat.models.model import Classifier, Fit
-from betahat.models.ols import LeastSquaresFit
+from betahat.models.fit import Fit
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.linear.wald import critical_value
+from betahat.models.model import ClassModel, Model
 from betahat.plot import canvas
 from betahat.plot.predictors import (
     Predictor,
@@ -39,6 +41,7 @@ class _Trace(NamedTuple):
     bands: list[Floats]
 
 
+@checks_keywords
 def fitted(
     fit: Fit,
     data: object,
@@ -80,20 +83,20 @@ def fitted(
     >>> bh.plot.fitted(fit, "example:default").axes[0].get_xlabel()
     'balance'
     """
-    canvas.require(fit, Fit, "fitted", "a fitted model")
+    model = canvas.require_model(fit, Model, "fitted", "a fitted model")
     require_share("level", level)
-    known = predictors_of(fit.design)
+    known = predictors_of(model.design)
     if not known:
         raise BetahatError("The model has no predictor to draw along. Add a term.")
     along = min(known, key=lambda p: p.discrete) if x is None else find_predictor(known, x, "x")
-    with rows_of(fit, data, unseen) as rows:
+    with rows_of(model, data, unseen) as rows:
         sample = take_sample(
             rows, lambda b: [b.y] if along.discrete else [b.y, along.numbers(b.batch)]
         )
         levels = along.levels(rows) if along.discrete else ()
         crowded = by is None and len(levels) > _MOST_GROUPS
-        group, groups = _grouping(fit, rows, sample, along, False if crowded else by)
-    batch, held = sample.block.batch, typical_values(fit.design, sample)
+        group, groups = _grouping(model, rows, sample, along, False if crowded else by)
+    batch, held = sample.block.batch, typical_values(model.design, sample)
     if along.discrete:
         grid, xs = np.arange(len(levels)), along.codes(batch, levels).astype(float)
         column = column_of(levels, grid, batch.columns[along.column])
@@ -104,7 +107,7 @@ def fitted(
         column = grid = np.union1d(np.linspace(xs.min(), xs.max(), _POINTS), dense)
     traces = []
     for place in [held | {group: value} for value in groups] if group else [held]:
-        found = _traces(fit, made_up(fit.design, sample, place, {along: column}), level)
+        found = _traces(model, made_up(model.design, sample, place, {along: column}), level)
         if group:
             value = place[group]
             name = label_text(value) if group.discrete else group.written(float(value))
@@ -125,48 +128,48 @@ def fitted(
     else:
         along.mark(ax.xaxis)
     owners = group.codes(batch, groups) if group and group.discrete else None
-    many = isinstance(fit, Classifier) and len(fit.classes) > 2
-    _draw_rows(ax, fit, sample, xs, sample.block.y if many else owners, shifts)
+    many = isinstance(model, ClassModel) and len(model.classes) > 2
+    _draw_rows(ax, model, sample, xs, sample.block.y if many else owners, shifts)
     entries = _draw_traces(ax, grid, traces, shifts if along.discrete else None)
     if len(entries) > 1:
-        title = group.name if group else fit.design.response.expr.text
+        title = group.name if group else model.design.response.expr.text
         canvas.legend(ax, entries, title, beside=along.discrete)
     kinds = ["confidence", "confidence (dark) and prediction (light)"]
     bands = len(traces[0].bands)
     return canvas.finish(
         ax,
-        fit.title,
+        model.title,
         along.name,
-        outcome_name(fit),
+        outcome_name(model),
         f"{level * 100:g}% {kinds[bands - 1]} intervals." if bands else "",
         held_note(held, [along, group]),
         sample.note,
     )
 
 
-def outcome_name(fit: Fit) -> str:
+def outcome_name(model: Model) -> str:
     """Name what a fit predicts."""
-    design = fit.design
+    design = model.design
     name, levels = design.response.expr.text, design.response.levels
-    if isinstance(fit, Classifier):
+    if isinstance(model, ClassModel):
         if design.roles.trials:
             return f"{name} / {design.roles.trials}"
-        if fit.positive is None:
+        if model.positive is None:
             return "Probability"
-        return f"Probability of {name} = {label_text(fit.positive)}"
+        return f"Probability of {name} = {label_text(model.positive)}"
     if levels:
         return f"Share with {name} = {label_text(levels[positive_index(levels)])}"
     return name
 
 
 def _grouping(
-    fit: Fit, rows: Rows, sample: Sample, along: Predictor, by: object
+    model: Model, rows: Rows, sample: Sample, along: Predictor, by: object
 ) -> tuple[Predictor | None, Sequence[Label]]:
     """Choose the predictor that has a curve for each of some values."""
-    others = [each for each in predictors_of(fit.design) if each != along]
+    others = [each for each in predictors_of(model.design) if each != along]
     if by is False:
         return None, ()
-    if isinstance(fit, Classifier) and len(fit.classes) > 2:
+    if isinstance(model, ClassModel) and len(model.classes) > 2:
         if by is not None:
             raise BetahatError("With more than two classes each has a curve, so leave by= out.")
         return None, ()
@@ -185,39 +188,38 @@ def _grouping(
     return group, levels
 
 
-def _traces(fit: Fit, block: Block, level: float) -> list[_Trace]:
-    scores = fit.score(block)
-    if isinstance(fit, Classifier):
+def _traces(model: Model, block: Block, level: float) -> list[_Trace]:
+    scores = model.score(block)
+    if isinstance(model, ClassModel):
         if len(scores) > 2:
-            return [_Trace(label_text(c), p, []) for c, p in zip(fit.classes, scores, strict=True)]
-        scores = scores[fit.event, None]
+            return [
+                _Trace(label_text(c), p, []) for c, p in zip(model.classes, scores, strict=True)
+            ]
+        scores = scores[model.event, None]
     bands = []
-    if isinstance(fit, CoefficientFit):
-        multiple = critical_value(level, fit.test_df)
-        bands.append(fit.bounds(block, multiple)[1:])
-        design = fit.design
-        if isinstance(fit, LeastSquaresFit) and not (
-            design.roles.weights or design.response.levels
-        ):
-            bands.append(fit.bounds(block, multiple, fit.sigma**2)[1:])
+    if isinstance(model, SingleEquationModel) and model.inference:
+        multiple, design = critical_value(level, model.wald.df), model.design
+        bands.append(model.bounds(block, multiple)[1:])
+        if model.is_least_squares and not (design.roles.weights or design.response.levels):
+            bands.append(model.bounds(block, multiple, model.dispersion)[1:])
     return [_Trace("", scores[0], [band for band in bands if np.isfinite(band).any()])]
 
 
 def _draw_rows(
-    ax: Axes, fit: Fit, sample: Sample, xs: Floats, owners: Ints | None, shifts: Floats
+    ax: Axes, model: Model, sample: Sample, xs: Floats, owners: Ints | None, shifts: Floats
 ) -> None:
     """Draw the data: points, or for classes ticks outside the range of probabilities."""
     block, style = sample.block, canvas.dots(len(xs))
     colours: Any = canvas.GREY
     if owners is not None:
         colours, xs = np.array(canvas.palette(len(shifts)))[owners], xs + shifts[owners]
-    if not isinstance(fit, Classifier) or block.trials is not None:
+    if not isinstance(model, ClassModel) or block.trials is not None:
         ys = block.y if block.trials is None else block.y / block.trials
         ax.scatter(xs, ys, c=colours, **style | {"alpha": style["alpha"] * 0.5})
         return
     # Each group has its own strip of ticks, so that none hides another.
     strip = 0.0 if owners is None else owners / len(shifts) * 0.04 * min(len(shifts), 4)
-    above = (block.y == fit.event) & (len(fit.classes) == 2)
+    above = (block.y == model.event) & (len(model.classes) == 2)
     ys = np.where(above, 1.04 + strip, -0.04 - strip)
     ax.scatter(xs, ys, c=colours, marker="|", s=26, linewidths=0.7, alpha=style["alpha"])
     ax.set_yticks(np.linspace(0, 1, 6))

@@ -10,19 +10,19 @@ from scipy import special
 from betahat.arrays import Floats
 from betahat.design import Block, Unseen
 from betahat.errors import DataError
-from betahat.models.logit import LogitFit
-from betahat.models.model import Classifier, Fit
-from betahat.models.ols import LeastSquaresFit
-from betahat.models.robust import RobustFit
+from betahat.keywords import checks_keywords
+from betahat.models.fit import Classifier, Fit, model_of
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.model import ClassModel, Model
 from betahat.plot import canvas
 from betahat.plot.predictions import outcome_name
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.sources.batch import row_name
 
-DIAGNOSABLE = (LeastSquaresFit, RobustFit, LogitFit)
 _NAMED_ROWS = 3
 
 
+@checks_keywords
 def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     """Draw residuals against fitted values, their quantiles, their spread, and their leverage.
 
@@ -45,19 +45,19 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     >>> len(bh.plot.diagnostics(fit, "example:auto").axes)
     4
     """
-    if not isinstance(fit, DIAGNOSABLE):
-        raise canvas.refusal(fit, "diagnostics", "a fit from ols, robust or logit")
-    with fit.training_rows(data) as rows:
-        sample = take_sample(rows, partial(_measures, fit))
+    wanted = "a fit from ols, robust or logit"
+    model = canvas.require_model(fit, SingleEquationModel, "diagnostics", wanted)
+    with model.training_rows(data) as rows:
+        sample = take_sample(rows, partial(_measures, model))
     fitted, resid, standard, hat, sway = sample.values
     if not np.isfinite(standard).any():
         raise DataError("The fit passes through every row, so it leaves no residuals to draw.")
     first, second, third, fourth = canvas.panels(axes, 4, (4.8, 3.7))
-    along, kind = f"Fitted {outcome_name(fit)}", "residual"
+    along, kind = f"Fitted {outcome_name(model)}", "residual"
     centred, trend = resid, "The line joins the means of bins."
-    if isinstance(fit, LogitFit):
+    if isinstance(model, ClassModel):
         along, kind = "Fitted probability", "deviance residual"
-        centred = fit.both_residuals(sample.block).pearson
+        centred = model.both_residuals(sample.block).pearson
         trend = "The line joins mean Pearson residuals."
     scaled = f"Standardised {kind}"
 
@@ -70,7 +70,7 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
         second, sample, _normal_scores(standard, sample.stands_for), standard, np.abs(standard)
     )
     second.axline((0, 0), slope=1, **canvas.GUIDE)
-    binary = isinstance(fit, LogitFit) and sample.block.trials is None
+    binary = isinstance(model, ClassModel) and sample.block.trials is None
     caveat = "Residuals of two classes need not be normal." if binary else ""
     canvas.finish(second, "Normal quantiles", "Normal quantile", scaled, caveat)
 
@@ -82,42 +82,37 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     _scatter(fourth, sample, hat, standard, sway)
     fourth.axhline(0, **canvas.GUIDE)
     fourth.set_xlim(left=0)
-    contours = isinstance(fit, LeastSquaresFit) and _cooks_contours(fourth, fit.rank)
+    contours = model.is_least_squares and _cooks_contours(fourth, model.rank)
     notes = ["Dashes: Cook's distance 0.5 and 1." if contours else ""]
     if np.any(hat == 1):
         notes.append("Rows with a leverage of 1 have no residual to draw.")
     return canvas.finish(fourth, "Residuals against leverage", "Leverage", scaled, *notes)
 
 
+@checks_keywords
 def observed(fit: Fit, data: object, *, unseen: Unseen = "error", ax: Axes | None = None) -> Figure:
     """Draw any regression's responses against its predictions, on training or other rows."""
     if not isinstance(fit, Fit) or isinstance(fit, Classifier):
         raise canvas.refusal(fit, "observed", "a regression; for classes, use plot.calibration")
-    with rows_of(fit, data, unseen) as rows:
-        sample = take_sample(rows, partial(_misses, fit))
+    model = model_of(fit, "plot.observed")
+    with rows_of(model, data, unseen) as rows:
+        sample = take_sample(rows, partial(_misses, model))
     predicted, actual, errors = sample.values
-    ax, name = canvas.panel(ax), outcome_name(fit)
+    ax, name = canvas.panel(ax), outcome_name(model)
     _scatter(ax, sample, predicted, actual, np.abs(errors))
     ax.axline((actual[0], actual[0]), slope=1, **canvas.GUIDE)
     return canvas.finish(ax, "Observed against predicted", f"Predicted {name}", name, sample.note)
 
 
-def _misses(fit: Fit, block: Block) -> list[Floats]:
-    predicted = fit.score(block)[0]
+def _misses(model: Model, block: Block) -> list[Floats]:
+    predicted = model.score(block)[0]
     return [predicted, block.y, block.y - predicted]
 
 
-def _measures(fit: LeastSquaresFit | RobustFit | LogitFit, block: Block) -> list[Floats]:
+def _measures(model: SingleEquationModel, block: Block) -> list[Floats]:
     """Return fitted values, residuals, standardised residuals, leverages, and influence."""
-    resid = fit.residuals(block)[0]
-    if isinstance(fit, RobustFit):
-        hat = fit.basis.apply(block).quadratic(fit.unscaled)
-        standard = resid / (fit.sigma or np.nan)
-        sway = hat * standard**2
-    else:
-        hat, standard, _, sway = fit.influence(block)
-    fitted = fit.probability(block) if isinstance(fit, LogitFit) else fit.score(block)
-    return [fitted[0], resid, standard, hat, sway]
+    hat, standard, _, sway = model.influence(block)
+    return [model.mean(block)[0], model.residuals(block)[0], standard, hat, sway]
 
 
 def _scatter(ax: Axes, sample: Sample, xs: Floats, ys: Floats, extremity: Floats) -> None:

@@ -12,7 +12,7 @@ from betahat.assess.evaluation import roles_in
 from betahat.assess.seeds import uniforms
 from betahat.design import Block, Rows, Unseen, replay
 from betahat.errors import warn
-from betahat.models.model import Fit
+from betahat.models.model import Model
 from betahat.sources import Batch, as_source, concatenate
 
 SAMPLE_ROWS = 4_000
@@ -97,12 +97,14 @@ def take_sample(rows: Rows, measure: Callable[[Block], Any]) -> Sample:
 
 
 @contextmanager
-def rows_of(fit: Fit, data: object, unseen: Unseen) -> Iterator[Rows]:
+def rows_of(model: Model, data: object, unseen: Unseen) -> Iterator[Rows]:
     """Give the usable rows of any data that has the fit's columns, response included."""
     source = as_source(data)
-    fit.scorer()  # builds whatever the fit predicts from once, before the threads start
-    with replay(fit.design, source, roles=roles_in(source, fit.design)[0], unseen=unseen) as rows:
+    model.scorer()  # builds whatever the fit predicts from once, before the threads start
+    with replay(
+        model.design, source, roles=roles_in(source, model.design)[0], unseen=unseen
+    ) as rows:
         census = rows.design.census
-        if census.n_dropped not in (0, fit.design.census.n_dropped):
+        if census.n_dropped not in (0, model.design.census.n_dropped):
             warn(census.dropped_note())
         yield rows

@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from html import escape
 
 from betahat import plot
-from betahat.assess.comparison import Comparison
+from betahat.assess.cross_validation.compare import Comparison
 from betahat.assess.evaluation import Evaluation, evaluate
 from betahat.design import Unseen
 from betahat.design.scoring import open_for
 from betahat.display import Displayed, Summary
 from betahat.errors import BetahatError, DataError, collecting_warnings, require_share
 from betahat.formula import columns_of
-from betahat.models.model import Classifier, Fit
+from betahat.keywords import checks_keywords
+from betahat.models.fit import Fit, as_fit, model_of
+from betahat.models.model import ClassModel, Model
 from betahat.plot.performance import rows_name
 from betahat.reports import sections
 from betahat.reports.page import Section, render
@@ -48,6 +50,7 @@ class Report(Displayed):
         )
 
 
+@checks_keywords
 def report(
     result: Fit | Evaluation | Comparison,
     data: object = None,
@@ -108,8 +111,9 @@ def report(
     # The page carries the warnings, as the notes of the results that it shows.
     with collecting_warnings():
         if isinstance(result, Fit):
-            heading = f"{result.title} for {result.design.response.expr.text}"
-            parts = _of_fit(_with_threshold(result, threshold), data, test, unseen)
+            model = model_of(result, "report")
+            heading = f"{model.title} for {model.design.response.expr.text}"
+            parts = _of_fit(_with_threshold(model, threshold), data, test, unseen)
         elif isinstance(result, Evaluation):
             heading, parts = f"Evaluation of {result.model}", _of_evaluation(result, threshold)
         else:
@@ -127,63 +131,63 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _with_threshold(fit: Fit, threshold: float | None) -> Fit:
+def _with_threshold(model: Model, threshold: float | None) -> Model:
     if threshold is None:
-        return fit
-    if not isinstance(fit, Classifier):
-        raise BetahatError(f"{fit.model} predicts numbers, so it takes no threshold.")
-    return fit.with_threshold(threshold)
+        return model
+    if not isinstance(model, ClassModel):
+        raise BetahatError(f"{model.name} predicts numbers, so it takes no threshold.")
+    return model.with_threshold(threshold)
 
 
 @contextmanager
-def _read_once(fit: Fit, data: object) -> Iterator[Table]:
+def _read_once(model: Model, data: object) -> Iterator[Table]:
     """Open all the columns that any part of the report needs."""
-    design, source = fit.design, as_source(data)
+    design, source = model.design, as_source(data)
     needed = [*columns_of(design.response.expr), *design.inputs]
     optional = [name for name in design.roles.named().values() if source.find(name)]
     with open_for(design, source, list(dict.fromkeys([*needed, *optional]))) as table:
         yield table
 
 
-def _of_fit(fit: Fit, data: object, test: object, unseen: Unseen) -> list[Section]:
+def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Section]:
     if data is None:
         data, test = test, None
     if data is None:
         return [
-            sections.what_was_fitted(fit),
-            sections.estimates(fit, None),
-            sections.checks(fit, None),
+            sections.what_was_fitted(model),
+            sections.estimates(model, None),
+            sections.checks(model, None),
         ]
     with ExitStack() as stack:
-        table = stack.enter_context(_read_once(fit, data))
-        judged = evaluate(fit, table, unseen=unseen)
-        if judged.nobs > fit.nobs:
+        table = stack.enter_context(_read_once(model, data))
+        judged = evaluate(as_fit(model), table, unseen=unseen)
+        if judged.nobs > model.nobs:
             # A selected model leaves out rows for gaps in columns that it does not read.
             with suppress(DataError):
-                table = stack.enter_context(fit.training_rows(data)).table
-                judged = evaluate(fit, table)
+                table = stack.enter_context(model.training_rows(data)).table
+                judged = evaluate(as_fit(model), table)
         training = table if judged.on_training_rows else None
         if test is None:
-            judgements = [_performance(fit, judged, table, unseen), *_slider(judged, None)]
+            judgements = [_performance(model, judged, table, unseen), *_slider(judged, None)]
         else:
-            with _read_once(fit, test) as others:
-                fair = evaluate(fit, others, unseen=unseen)
-                judgements = [_performance(fit, fair, others, unseen), *_slider(fair, None)]
-            judgements.append(_performance(fit, judged, table, unseen))
-        drawn = sections.shapes(fit, table, rows_name(judged), unseen)
+            with _read_once(model, test) as others:
+                fair = evaluate(as_fit(model), others, unseen=unseen)
+                judgements = [_performance(model, fair, others, unseen), *_slider(fair, None)]
+            judgements.append(_performance(model, judged, table, unseen))
+        drawn = sections.shapes(model, table, rows_name(judged), unseen)
         return [
-            sections.what_was_fitted(fit),
+            sections.what_was_fitted(model),
             *judgements,
-            sections.estimates(fit, training),
+            sections.estimates(model, training),
             *([drawn] if drawn.pictures or drawn.notes else []),
-            sections.checks(fit, training),
+            sections.checks(model, training),
         ]
 
 
-def _performance(fit: Fit, judged: Evaluation, table: Table, unseen: Unseen) -> Section:
+def _performance(model: Model, judged: Evaluation, table: Table, unseen: Unseen) -> Section:
     gallery = Gallery(rows_name(judged))
-    if not isinstance(fit, Classifier):
-        gallery.add(plot.observed, fit, table, unseen=unseen)
+    if not isinstance(model, ClassModel):
+        gallery.add(plot.observed, as_fit(model), table, unseen=unseen)
     return sections.performance(judged, gallery)
 
 
@@ -205,11 +209,11 @@ def _of_comparison(compared: Comparison, data: object, threshold: float | None) 
     if data is None:
         return parts
     source = as_source(data)
-    fit = _with_threshold(compared.refit(source), threshold)
+    model = _with_threshold(model_of(compared.refit(source), "report"), threshold)
     return [
         *parts,
-        replace(sections.what_was_fitted(fit), heading="The best model, refitted to all rows"),
-        sections.estimates(fit, source),
-        sections.shapes(fit, source, sections.TRAINING, "error"),
-        sections.checks(fit, source),
+        replace(sections.what_was_fitted(model), heading="The best model, refitted to all rows"),
+        sections.estimates(model, source),
+        sections.shapes(model, source, sections.TRAINING, "error"),
+        sections.checks(model, source),
     ]

@@ -12,9 +12,9 @@ from betahat.display import number
 from betahat.formula import Call, Expr, Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
 from betahat.levels import label_text
-from betahat.models.linear.coefficients import CoefficientFit
-from betahat.models.multinomial import MultinomialFit
-from betahat.models.solvers.maximum_likelihood import LikelihoodFit
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.model import ClassModel
+from betahat.plot.estimates import baseline
 from betahat.plot.predictions import outcome_name
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
@@ -25,16 +25,16 @@ NOT_ALONE = (
 )
 
 
-def meanings(fit: CoefficientFit) -> Iterator[tuple[str, str]]:
+def meanings(model: LinearModel) -> Iterator[tuple[str, str]]:
     """Yield each term's name with a sentence on what the fit says of it."""
-    design, table = fit.design, fit.tidy_columns()
+    design, table = model.design, model.tidy_columns()
     offsets = {name for expr in design.offsets for name in columns_of(expr)}
-    outcomes = _outcomes(fit)
+    outcomes = _outcomes(model)
     for group in related_terms(design):
         item = group[0]
         alone = len(group) == 1 and offsets.isdisjoint(inputs_of(design, item))
         changes = _changes(design, item) if alone else None
-        lost = fit.basis.aliased[group_columns(group)]
+        lost = model.basis.aliased[group_columns(group)]
         if lost.all():
             yield group_name(group), "No estimate: it is constant, or repeats earlier terms."
         elif lost.any():
@@ -45,8 +45,11 @@ def meanings(fit: CoefficientFit) -> Iterator[tuple[str, str]]:
             yield item.name, f"It has {len(changes):,} estimates, which are left to the table."
         else:
             for column, (change, step) in zip(item.columns, changes, strict=True):
-                for place, outcome in zip(fit.places([column]), outcomes, strict=True):
-                    yield table["term"][place], _sentence(fit, table, place, change, step, outcome)
+                for place, outcome in zip(model.places([column]), outcomes, strict=True):
+                    yield (
+                        table["term"][place],
+                        _sentence(model, table, place, change, step, outcome),
+                    )
 
 
 def _changes(design: Design, item: Placed) -> list[tuple[str, float]] | None:
@@ -95,21 +98,23 @@ def _logged(expr: Expr) -> tuple[str, float] | None:
     return None
 
 
-def _outcomes(fit: CoefficientFit) -> list[str]:
+def _outcomes(model: LinearModel) -> list[str]:
     """Name what each equation describes."""
-    name = fit.design.response.expr.text
-    if isinstance(fit, MultinomialFit):
-        against = label_text(fit.baseline)
-        return [f"{name} = {label_text(label)} rather than {against}" for label in fit.compared]
-    if not isinstance(fit, LikelihoodFit):
+    name = model.design.response.expr.text
+    if model.equation_labels:
+        against = label_text(baseline(model))
+        return [
+            f"{name} = {label_text(label)} rather than {against}" for label in model.equation_labels
+        ]
+    if not isinstance(model, ClassModel):
         return [name]
-    if fit.design.roles.trials:
+    if model.design.roles.trials:
         return [f"a success in {name}"]
-    return [f"{name} = {label_text(fit.classes[fit.event])}"]
+    return [f"{name} = {label_text(model.classes[model.event])}"]
 
 
 def _sentence(
-    fit: CoefficientFit, table: dict[str, Any], place: int, change: str, step: float, outcome: str
+    model: LinearModel, table: dict[str, Any], place: int, change: str, step: float, outcome: str
 ) -> str:
     values = step * np.array([table[k][place] for k in ("estimate", "conf_low", "conf_high")])
     if not np.isfinite(values[0]):
@@ -119,9 +124,9 @@ def _sentence(
         )
     spans_zero = values[1] <= 0 <= values[2]
     unclear = " The data is also consistent with no difference." if spans_zero else ""
-    response = fit.design.response
+    response = model.design.response
     with np.errstate(over="ignore"):
-        if isinstance(fit, LikelihoodFit):
+        if model.ratio:
             estimate, low, high = _ratios(np.exp(values))
             effect = f"{estimate} times the odds of {outcome}"
         elif logged := _logged(response.expr):
@@ -129,7 +134,7 @@ def _sentence(
             effect = f"{estimate} times the typical (geometric mean) {logged[0]}"
         elif response.levels:
             estimate, low, high = map(_signed, 100 * values)
-            share = outcome_name(fit).removeprefix("Share")
+            share = outcome_name(model).removeprefix("Share")
             effect = f"a difference of {estimate} percentage points in the share{share}"
         else:
             estimate, low, high = map(_signed, values)

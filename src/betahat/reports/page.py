@@ -4,12 +4,12 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from betahat import __version__
 from betahat.display import Grid, grid_html, printable
 from betahat.reports.pictures import Picture
 from betahat.reports.slider import Slider
@@ -48,7 +48,7 @@ def render(title: str, subtitle: str, sections: Sequence[Section]) -> str:
         title=title,
         subtitle=subtitle,
         sections=sections,
-        version=__version__,
+        version=version("betahat"),
         style=Markup(style),
         script=Markup(script),
         style_hash=_digest(style),

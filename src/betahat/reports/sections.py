@@ -6,25 +6,24 @@ from itertools import islice
 import numpy as np
 
 from betahat import plot
-from betahat.assess.comparison import BASELINE, Comparison
+from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
 from betahat.design import Unseen
 from betahat.display import Grid, number
 from betahat.errors import BetahatError, counted
 from betahat.inference.checks import check
-from betahat.inference.effects import marginal_effects
+from betahat.inference.marginal_effects import marginal_effects
 from betahat.levels import label_text
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
-from betahat.models.lda import LdaFit
-from betahat.models.linear.coefficients import CoefficientFit
-from betahat.models.model import Classifier, Fit
-from betahat.models.solvers.maximum_likelihood import LikelihoodFit
+from betahat.models.fit import as_fit
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.model import ClassModel, Model
 from betahat.plot.estimates import MOST_TERMS
 from betahat.plot.performance import rows_name
 from betahat.plot.predictors import predictors_of
-from betahat.plot.residuals import DIAGNOSABLE
 from betahat.reports.meanings import NOT_ALONE, meanings
 from betahat.reports.page import Section
 from betahat.reports.pictures import Gallery
@@ -52,40 +51,40 @@ _WHICH_ROWS = {
 }
 
 
-def what_was_fitted(fit: Fit) -> Section:
+def what_was_fitted(model: Model) -> Section:
     """Say which model was fitted to which rows."""
-    design = fit.design
+    design = model.design
     words = (
         f"This model predicts {design.response.expr.text} from "
         f"{counted(len(predictors_of(design)), 'predictor')}. "
-        f"It was fitted on {counted(fit.nobs, 'row')}."
+        f"It was fitted on {counted(model.nobs, 'row')}."
     )
-    options = ", ".join(f"{k}={v!r}" for k, v in fit.options.items() if v is not None)
-    facts = [("Model", f"{fit.title} ({fit.model})"), *fit.facts()]
+    options = ", ".join(f"{k}={v!r}" for k, v in model.options.items() if v is not None)
+    facts = [("Model", f"{model.title} ({model.name})"), *model.facts()]
     if options:
         facts.append(("Options", options))
-    return Section("What was fitted", paragraphs=[words], facts=facts, notes=fit.notes)
+    return Section("What was fitted", paragraphs=[words], facts=facts, notes=model.notes)
 
 
-def estimates(fit: Fit, training: object) -> Section:
+def estimates(model: Model, training: object) -> Section:
     """Give the estimates in words and in full. `training` is None without the training data."""
-    shown, gallery = fit.summary(), Gallery(TRAINING)
+    shown, gallery = model.summary(), Gallery(TRAINING)
     section = Section("Estimates", TRAINING, facts=shown.closing, grids=shown.grids)
-    if not isinstance(fit, CoefficientFit):
+    if not isinstance(model, LinearModel):
         words = "This kind of model has no coefficients that can be read one at a time."
         return replace(section, paragraphs=[words])
-    points, odds = list(islice(meanings(fit), _MOST_MEANINGS + 1)), isinstance(fit, LikelihoodFit)
+    points, odds = list(islice(meanings(model), _MOST_MEANINGS + 1)), bool(model.ratio)
     grids, notes = list(shown.grids), []
     grids[0] = replace(grids[0], caption="Coefficients, as log odds" if odds else "Coefficients")
     if len(points) > _MOST_MEANINGS:
         notes.append(f"Only the first {_MOST_MEANINGS} estimates are put into words.")
-    if fit.aliased.any():
+    if model.aliased.any():
         notes.append("A term with no estimate is folded into the estimates of those it repeats.")
     curved = any(sentence == NOT_ALONE for _, sentence in points)
-    small = len(fit.coef) <= _MOST_AVERAGED_COEFFICIENTS
+    small = len(model.coef) <= _MOST_AVERAGED_COEFFICIENTS
     if training is not None and points and small and (odds or curved):
         try:
-            effects = marginal_effects(fit, training)
+            effects = marginal_effects(as_fit(model), training)
         except BetahatError as error:
             notes.append(f"Average effects are left out. {error}")
         else:
@@ -93,7 +92,12 @@ def estimates(fit: Fit, training: object) -> Section:
             grids.append(replace(effects.summary().grids[0], caption=caption))
             notes += effects.notes
     if points:
-        gallery.add(plot.coefficients, fit, exponentiate=odds, lines=min(len(fit.coef), MOST_TERMS))
+        gallery.add(
+            plot.coefficients,
+            as_fit(model),
+            exponentiate=odds,
+            lines=min(len(model.coef), MOST_TERMS),
+        )
     return replace(
         section,
         paragraphs=[_ASSOCIATION, _ODDS][: 1 + odds] if points else [],
@@ -104,16 +108,16 @@ def estimates(fit: Fit, training: object) -> Section:
     )
 
 
-def shapes(fit: Fit, data: object, rows: str, unseen: Unseen) -> Section:
+def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
     """Draw the model over the data, along its first few predictors."""
-    gallery, known = Gallery(rows), predictors_of(fit.design)
-    first = known[:_MOST_PREDICTORS]
+    gallery, known = Gallery(rows), predictors_of(model.design)
+    fit, first = as_fit(model), known[:_MOST_PREDICTORS]
     for each in first:
         gallery.add(plot.fitted, fit, data, each.name, unseen=unseen)
-    if first and isinstance(fit, Classifier) and not fit.design.roles.trials:
+    if first and isinstance(model, ClassModel) and not model.design.roles.trials:
         if sum(not each.discrete for each in known) == 2:
             gallery.add(plot.regions, fit, data, unseen=unseen)
-        if isinstance(fit, LdaFit):
+        if hasattr(fit, "project"):
             gallery.add(plot.projection, fit, data, unseen=unseen)
         names = [each.name for each in first]
         gallery.add_panels(plot.distributions, len(names), fit, data, names, unseen=unseen)
@@ -122,18 +126,18 @@ def shapes(fit: Fit, data: object, rows: str, unseen: Unseen) -> Section:
     return Section("The model and the data", rows, pictures=gallery.pictures, notes=notes)
 
 
-def checks(fit: Fit, training: object) -> Section:
+def checks(model: Model, training: object) -> Section:
     """Give the findings of `check`, and the residual plots."""
     if training is None:
         words = "The fit was not checked, as that needs the rows that it was fitted on."
         return Section("Checks", paragraphs=[words])
     gallery = Gallery(TRAINING)
     try:
-        found = check(fit, training)
+        found = check(as_fit(model), training)
     except BetahatError as error:
         return Section("Checks", paragraphs=[f"The fit could not be checked. {error}"])
-    if isinstance(fit, DIAGNOSABLE):
-        gallery.add_panels(plot.diagnostics, 4, fit, training)
+    if isinstance(model, SingleEquationModel):
+        gallery.add_panels(plot.diagnostics, 4, as_fit(model), training)
     verdict = counted(len(found.findings), "concern") if found.findings else "nothing of concern"
     looked = ", ".join(kind.replace("_", " ") for kind in found.checked)
     return Section(

@@ -23,7 +23,8 @@ from betahat.errors import (
     warn,
 )
 from betahat.formula import Name
-from betahat.models.linear.coefficients import CoefficientFit
+from betahat.models.fit import as_fit, model_of
+from betahat.models.linear.predictor import LinearModel
 from betahat.sources import Batch, Column, Field, Labels, Table, column_of, table_of
 from betahat.sources.numpy_columns import plain_labels
 
@@ -89,20 +90,20 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         """Validate new rows and call one of the fit's methods on them."""
         check_is_fitted(self, "result_")
         X = validate_data(self, X, reset=False, **_CHECKS)
-        fit = self.result_
-        if hasattr(fit, "basis") and fit.basis.null_vector is not None:
+        model = model_of(self.result_, method)
+        if hasattr(model, "basis") and model.basis.null_vector is not None:
             # Aliased columns count as zero, even in rows that break their dependency.
-            fit = replace(fit, basis=replace(fit.basis, null_vector=None))
-        values: Floats = getattr(fit, method)(_table(self._predictors(X), len(X)))
+            model = replace(model, basis=replace(model.basis, null_vector=None))  # type: ignore[call-arg]
+        values: Floats = getattr(as_fit(model), method)(_table(self._predictors(X), len(X)))
         if np.isnan(values).any():
             raise _has_nan([_MATRIX])
         return values
 
 
-def equations(fit: CoefficientFit) -> Floats:
+def equations(model: LinearModel) -> Floats:
     """Return a row for each equation: its intercept, then its slopes, with zero where aliased."""
-    coef = np.where(fit.basis.aliased, 0.0, fit.coef.reshape(len(fit.centred), -1))
-    return coef if fit.design.intercept else np.insert(coef, 0, 0.0, axis=1)
+    coef = np.where(model.basis.aliased, 0.0, model.coef.reshape(len(model.centred), -1))
+    return coef if model.design.intercept else np.insert(coef, 0, 0.0, axis=1)
 
 
 def require_neighbors(rows: Rows, n_neighbors: Any) -> None:

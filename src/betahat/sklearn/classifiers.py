@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from betahat.arrays import Array, Floats
 from betahat.errors import BetahatError, require_count
 from betahat.models.discriminants.generative import Priors
+from betahat.models.fit import as_fit
 from betahat.models.knn import fit_knn
 from betahat.models.lda import fit_lda
 from betahat.models.logit import fit_logit
@@ -82,7 +83,7 @@ class LogisticRegression(_LinearClassifier):
     coef_ : array of shape (1, n_features) or (n_classes, n_features)
         Zero for a column that the earlier ones explain; not finite where classes are separated.
     intercept_ : array of shape (1,) or (n_classes,)
-    result_ : LogitFit or MultinomialFit
+    result_ : LikelihoodClassifier
 
     Examples
     --------
@@ -101,13 +102,14 @@ class LogisticRegression(_LinearClassifier):
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
         with self._rows(X, y, sample_weight, self.fit_intercept) as rows:
             if len(self.classes_) == 2:
-                self.result_ = fit_logit(rows, self._labels[1], bool(self.firth))
-                coef = equations(self.result_)
+                binary = fit_logit(rows, self._labels[1], bool(self.firth))
+                self.result_, coef = as_fit(binary), equations(binary)
             elif self.firth:
                 raise BetahatError("Firth's penalty needs two classes. Set firth=False.")
             else:
-                self.result_ = fit_multinomial(rows)
-                coef = self._symmetric(equations(self.result_))
+                model = fit_multinomial(rows)
+                self.result_ = as_fit(model)
+                coef = self._symmetric(equations(model))
         self.intercept_, self.coef_ = coef[:, 0], coef[:, 1:]
         return self
 
@@ -159,13 +161,14 @@ class LinearDiscriminantAnalysis(
         if self.n_components is not None:
             require_count("n_components", self.n_components)
         with self._rows(X, y) as rows:
-            self.result_ = fit = fit_lda(rows, self._priors(self.priors), self.shrinkage)
-        self.priors_, self.means_, self.covariance_ = fit.priors, fit.means, fit.covariance
-        self.explained_variance_ratio_ = fit.shares[: self.n_components]
+            model = fit_lda(rows, self._priors(self.priors), self.shrinkage)
+        self.result_ = as_fit(model)
+        self.priors_, self.means_, self.covariance_ = model.priors, model.means, model.covariance
+        self.explained_variance_ratio_ = model.shares[: self.n_components]
         self._n_features_out = len(self.explained_variance_ratio_)
-        coef = fit.design.uncentre(fit.equations)
+        coef = model.design.uncentre(model.equations)
         with np.errstate(divide="ignore"):
-            coef[:, 0] += np.log(fit.priors)
+            coef[:, 0] += np.log(model.priors)
         coef = np.diff(coef, axis=0) if len(coef) == 2 else coef
         self.intercept_, self.coef_ = coef[:, 0], coef[:, 1:]
         return self
@@ -199,8 +202,9 @@ class QuadraticDiscriminantAnalysis(_Classifier):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
         with self._rows(X, y) as rows:
-            self.result_ = fit = fit_qda(rows, self._priors(self.priors), self.shrinkage)
-        self.priors_, self.means_, self.covariance_ = fit.priors, fit.means, fit.covariances
+            model = fit_qda(rows, self._priors(self.priors), self.shrinkage)
+        self.result_ = as_fit(model)
+        self.priors_, self.means_, self.covariance_ = model.priors, model.means, model.covariances
         return self
 
 
@@ -216,7 +220,7 @@ class NaiveBayes(_Classifier):
     classes_, class_prior_ : arrays of shape (n_classes,)
     theta_, var_ : arrays of shape (n_classes, n_features)
         The means and variances.
-    result_ : NaiveBayesFit
+    result_ : GenerativeFit
     """
 
     def __init__(self, *, priors: Any = None) -> None:
@@ -225,8 +229,9 @@ class NaiveBayes(_Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
         with self._rows(X, y, sample_weight) as rows:
-            self.result_ = fit = fit_naive_bayes(rows, self._priors(self.priors))
-        learned = map(self._by_class, (fit.priors, fit.means, fit.variances))
+            model = fit_naive_bayes(rows, self._priors(self.priors))
+        self.result_ = as_fit(model)
+        learned = map(self._by_class, (model.priors, model.means, model.variances))
         self.class_prior_, self.theta_, self.var_ = learned
         return self
 
@@ -254,5 +259,5 @@ class KNeighborsClassifier(_Classifier):
         """Keep X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
         with self._rows(X, y) as rows:
             require_neighbors(rows, self.n_neighbors)
-            self.result_ = fit_knn(rows, self.n_neighbors, self.standardize)
+            self.result_ = as_fit(fit_knn(rows, self.n_neighbors, self.standardize))
         return self

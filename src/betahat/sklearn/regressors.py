@@ -6,8 +6,9 @@ from sklearn.base import RegressorMixin
 
 from betahat.arrays import Floats
 from betahat.errors import require_choice
+from betahat.models.fit import as_fit
 from betahat.models.knn import fit_knn_regression
-from betahat.models.linear.coefficients import CoefficientFit
+from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.sandwich import require_kind
 from betahat.models.ols import fit_ols
 from betahat.models.robust import fit_robust
@@ -19,9 +20,9 @@ class _Regressor(RegressorMixin, Adapter):  # type: ignore[misc]
         """Predict the response for each row of X."""
         return self._apply("predict", X)
 
-    def _keep_linear(self, fit: CoefficientFit) -> Self:
-        coef = equations(fit)[0]
-        self.result_, self.intercept_, self.coef_ = fit, float(coef[0]), coef[1:]
+    def _keep_linear(self, model: LinearModel) -> Self:
+        coef = equations(model)[0]
+        self.result_, self.intercept_, self.coef_ = as_fit(model), float(coef[0]), coef[1:]
         return self
 
 
@@ -39,7 +40,7 @@ class LinearRegression(_Regressor):
     coef_ : array of shape (n_features,)
         Zero for a column that the earlier ones explain.
     intercept_ : float
-    result_ : LeastSquaresFit
+    result_ : CoefficientFit
 
     Examples
     --------
@@ -73,7 +74,7 @@ class RobustRegression(_Regressor):
     coef_ : array of shape (n_features,)
     intercept_ : float
     scale_ : float
-    result_ : RobustFit
+    result_ : CoefficientFit
     """
 
     def __init__(self, *, psi: str = "huber", fit_intercept: bool = True) -> None:
@@ -84,9 +85,9 @@ class RobustRegression(_Regressor):
         """Fit to X of shape (n_samples, n_features) and y of shape (n_samples,)."""
         require_choice("psi", self.psi, ("huber", "bisquare"))
         with self._rows(X, y, sample_weight, self.fit_intercept) as rows:
-            fit = fit_robust(rows, self.psi)
-        self.scale_ = fit.sigma
-        return self._keep_linear(fit)
+            model = fit_robust(rows, self.psi)
+        self.scale_ = model.sigma
+        return self._keep_linear(model)
 
 
 class KNeighborsRegressor(_Regressor):
@@ -100,7 +101,7 @@ class KNeighborsRegressor(_Regressor):
 
     Attributes
     ----------
-    result_ : KnnRegressionFit
+    result_ : NeighborFit
     """
 
     def __init__(self, n_neighbors: int = 5, *, standardize: bool = True) -> None:
@@ -111,5 +112,5 @@ class KNeighborsRegressor(_Regressor):
         """Keep X of shape (n_samples, n_features) and y of shape (n_samples,)."""
         with self._rows(X, y) as rows:
             require_neighbors(rows, self.n_neighbors)
-            self.result_ = fit_knn_regression(rows, self.n_neighbors, self.standardize)
+            self.result_ = as_fit(fit_knn_regression(rows, self.n_neighbors, self.standardize))
         return self

@@ -59,6 +59,16 @@ def with_pandas_order(schema: pa.Schema) -> pa.Schema:
     return schema
 
 
+def unordered_categoricals(schema: pa.Schema) -> set[str]:
+    """Name the columns that `with_pandas_order` marks as ordered though pandas did not."""
+    columns = (schema.pandas_metadata or {}).get("columns", ())
+    return {
+        column.get("field_name")
+        for column in columns
+        if (column.get("metadata") or {}).get("ordered") is False
+    }
+
+
 def cast_to(column: pa.Array, dtype: pa.DataType) -> pa.Array:
     """Convert a column to the type that it has in other files, or in `with_pandas_order`."""
     if pa.types.is_dictionary(dtype) and column.type in _NUMBERS:
@@ -106,8 +116,9 @@ def stored_arrow(array: pa.Array | pa.ChunkedArray, name: str) -> Stored:
     field = arrow_field(array.type, name)
     if field.kind == "text":
         labels = _all_labels(array)
-        ordered = pa.types.is_dictionary(array.type) and array.type.ordered
-        return ready(labels, Field("text", tuple(labels.labels)) if ordered else field)
+        if pa.types.is_dictionary(array.type) and array.type.ordered:
+            field = Field("text", tuple(labels.labels), ordered=True)
+        return ready(labels, field)
     chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
     chunks = [chunk for chunk in chunks if len(chunk)] or [pa.nulls(0, array.type)]
     starts = [0, *accumulate(map(len, chunks[:-1]))]

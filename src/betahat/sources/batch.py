@@ -47,6 +47,8 @@ class Field:
     # Counted in days. Only the note made at fitting needs this, so model files leave it out.
     duration: bool = field(default=False, metadata={"saved": False})
     dated: bool = field(default=False, metadata={"saved": False})  # a factor made of dates
+    # Whether `declared` ranks the levels from low to high, and does not merely list them.
+    ordered: bool = field(default=False, metadata={"saved": False})
     convention: Convention | None = None
 
 

@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from betahat.errors import DataError, counted
 from betahat.sources import spool
-from betahat.sources.arrow_columns import arrow_batch, with_pandas_order
+from betahat.sources.arrow_columns import arrow_batch, unordered_categoricals, with_pandas_order
 from betahat.sources.batch import Batch, Kind, concatenate
 from betahat.sources.common_types import checked_cast, common_types, partition_columns
 from betahat.sources.paths import File
@@ -187,12 +187,7 @@ class ColumnarSource(Scanned):
 
     def originals(self) -> Iterator[pa.RecordBatch]:
         # Reading marks every pandas categorical as ordered, to keep its levels in their order.
-        described = (self.schema.pandas_metadata or {}).get("columns", ())
-        unordered = {
-            column.get("field_name")
-            for column in described
-            if (column.get("metadata") or {}).get("ordered") is False
-        }
+        unordered = unordered_categoricals(self.schema)
         for rows in super().originals():
             for place, field in enumerate(rows.schema if unordered else ()):
                 if field.name in unordered and pa.types.is_dictionary(field.type):

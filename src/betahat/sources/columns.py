@@ -78,7 +78,7 @@ def _stored_pandas(array: Any, name: str) -> Stored:
         return _stored_arrow(array.__arrow_array__(), name)
     if isinstance(array, pandas.Categorical):
         labels = plain_labels([Labels(array.codes, array.categories.tolist())])
-        return ready(labels, Field("text", tuple(labels.labels)))
+        return ready(labels, Field("text", tuple(labels.labels), ordered=bool(array.ordered)))
     if isinstance(array, pandas.arrays.PeriodArray):
         array = array.to_timestamp()
     if isinstance(array, pandas.arrays.DatetimeArray) and array.tz is not None:

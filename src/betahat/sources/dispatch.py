@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from betahat.errors import DataError
+from betahat.keywords import checks_keywords
 from betahat.sources.columns import is_a
 from betahat.sources.examples import PREFIX, example_table
 from betahat.sources.files import file_source, require_no_options
@@ -50,6 +51,7 @@ def as_source(data: object) -> Source:
     )
 
 
+@checks_keywords
 def source(
     path: object,
     *,

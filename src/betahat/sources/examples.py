@@ -5,6 +5,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from betahat.errors import DataError, listing, suggestion
+from betahat.keywords import checks_keywords
 
 if TYPE_CHECKING:
     import polars as pl
@@ -38,6 +39,7 @@ EXAMPLES = (
 )
 
 
+@checks_keywords
 def example(name: str) -> "pl.DataFrame":
     """Load a bundled data set.
 

@@ -1,7 +1,7 @@
 """Tables in memory: pandas, Polars and Arrow frames, and dicts of arrays."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -25,12 +25,15 @@ class Frame(Source):
     fetch: Callable[[int], Any]
     n_rows: int | None = None  # a dict does not know
     hidden: Sequence[str] = ()
+    unordered: Collection[str] = ()  # columns whose type ranks levels only to keep their order
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         held = {
             name: as_expected(stored(self.fetch(self.names.index(own)), name), expect.get(name))
             for name, own in columns.items()
         }
+        for name in (name for name, own in columns.items() if own in self.unordered):
+            held[name] = replace(held[name], field=replace(held[name].field, ordered=False))
         n_rows = self.n_rows
         if n_rows is None and held:
             n_rows = next(iter(held.values())).length
@@ -80,14 +83,21 @@ def frame_source(data: Any) -> Frame | None:
     if is_a(data, "polars", "DataFrame"):
         return Frame(data.columns, data.to_series, data.height)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
-        from betahat.sources.arrow_columns import cast_to, index_columns, with_pandas_order
+        from betahat.sources.arrow_columns import (
+            cast_to,
+            index_columns,
+            unordered_categoricals,
+            with_pandas_order,
+        )
 
         schema = with_pandas_order(data.schema)
 
         def column(place: int) -> Any:
             return cast_to(data.column(place), schema.field(place).type)
 
-        return Frame(schema.names, column, data.num_rows, index_columns(schema))
+        ranked = {f.name for f in data.schema if getattr(f.type, "ordered", False)}
+        unordered = unordered_categoricals(schema) - ranked
+        return Frame(schema.names, column, data.num_rows, index_columns(schema), unordered)
     if isinstance(data, Mapping):
         _require_one_index(data)
         return Frame(list(map(str, data)), list(data.values()).__getitem__)

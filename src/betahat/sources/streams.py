@@ -7,7 +7,13 @@ from typing import Any
 import pyarrow as pa
 
 from betahat.errors import DataError
-from betahat.sources.arrow_columns import arrow_batch, arrow_field, index_columns, stored_arrow
+from betahat.sources.arrow_columns import (
+    arrow_batch,
+    arrow_field,
+    index_columns,
+    stored_arrow,
+    unordered_categoricals,
+)
 from betahat.sources.batch import Field, Kind, is_missing
 from betahat.sources.periods import as_dates, dated_type, frequency
 from betahat.sources.progress import track
@@ -84,12 +90,11 @@ def with_declared(
     fields: Mapping[str, Field], columns: Mapping[str, str], rows: pa.RecordBatch
 ) -> dict[str, Field]:
     """Add the order of levels that the dictionaries in `rows` declare."""
-    return {
-        name: stored_arrow(rows.column(columns[name]).slice(0, 0), name).field
-        if field.kind == "text"
-        else field
-        for name, field in fields.items()
-    }
+    unordered, declared = unordered_categoricals(rows.schema), dict(fields)
+    for name in (name for name in fields if fields[name].kind == "text"):
+        field = stored_arrow(rows.column(columns[name]).slice(0, 0), name).field
+        declared[name] = replace(field, ordered=False) if columns[name] in unordered else field
+    return declared
 
 
 def dated(rows: pa.RecordBatch) -> pa.RecordBatch:

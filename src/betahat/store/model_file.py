@@ -9,11 +9,13 @@ import numpy as np
 
 from betahat import __version__
 from betahat.errors import BetahatError, listing
-from betahat.models.knn import NeighborFit
-from betahat.models.model import Fit
-from betahat.models.registry import MODELS, model_function
+from betahat.keywords import checks_keywords
+from betahat.models.fit import Fit, as_fit
+from betahat.models.model import Model
+from betahat.models.registry import MODELS, entry
 from betahat.store.atomic import FilePath, path_text, replacing
 from betahat.store.damage import Damage, require
+from betahat.store.destinations import require_model_or_nothing
 from betahat.store.records import Codec, codec
 from betahat.store.soundness import require_sound
 from betahat.store.upgrades import VERSION, upgrade
@@ -25,6 +27,7 @@ _HOLDS_ROWS = "This file holds the training rows. Share it as you would the data
 _GET_ANOTHER = "Copy it again, or refit the model and save it."
 
 
+@checks_keywords
 def save(fit: Fit, path: FilePath) -> None:
     """Write a fit to a JSON file, from which `load` restores it exactly.
 
@@ -36,7 +39,7 @@ def save(fit: Fit, path: FilePath) -> None:
     fit : Fit
         Any fitted model, with any threshold from `with_threshold`.
     path : str or path
-        Where to write.
+        Where to write. An existing file is replaced only if it is a saved model.
 
     Examples
     --------
@@ -51,8 +54,9 @@ def save(fit: Fit, path: FilePath) -> None:
         raise BetahatError(
             f"save takes a fitted model and then a path, but was given a {type(fit).__name__}."
         )
+    require_model_or_nothing(path)
     try:
-        saved = codec_of(fit.model).write(_without_unused_labels(fit))
+        saved = codec_of(fit.model).write(_without_unused_labels(fit._model))
     except TypeError as error:
         raise BetahatError(f"This fit cannot be saved: {error}.") from None
     heading = {
@@ -60,7 +64,7 @@ def save(fit: Fit, path: FilePath) -> None:
         "version": VERSION,
         "model": fit.model,
         "formula": fit.formula,
-        **({"privacy": _HOLDS_ROWS} if isinstance(fit, NeighborFit) else {}),
+        **({"privacy": _HOLDS_ROWS} if fit._model.holds_rows else {}),
         "written_by": f"betahat {__version__}",
         "sha256": checksum(saved),
     }
@@ -69,6 +73,7 @@ def save(fit: Fit, path: FilePath) -> None:
         stream.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
+@checks_keywords
 def load(path: FilePath) -> Fit:
     """Read a fit that `save` wrote. Nothing in the file is run as code.
 
@@ -88,19 +93,22 @@ def load(path: FilePath) -> Fit:
     try:
         require(document.get("sha256") == checksum(document.get("fit")), "its checksum is wrong")
         with np.errstate(all="ignore"):
-            fit: Fit = fields.read(upgrade(document["model"], document["fit"], document["version"]))
+            fit: Model = fields.read(
+                upgrade(document["model"], document["fit"], document["version"])
+            )
             require_sound(fit)
         require(document.get("formula") == fit.formula, "its heading has another formula")
+        require(document["model"] == fit.name, "its heading has another model")
     except Exception as error:  # whatever a record trips over, the cause is in the file
         known = isinstance(error, Damage | BetahatError)
         problem = str(error).partition("\n")[0][:200] if known else "its parts do not fit together"
         raise BetahatError(f"{name!r} is damaged: {problem.rstrip('.')}. {_GET_ANOTHER}") from error
-    return fit
+    return as_fit(fit)
 
 
 def codec_of(model: str) -> Codec:
-    """Work out how to save the record that a registered model's function returns."""
-    return codec(get_type_hints(model_function(model))["return"])
+    """Work out how to save the record that a registered model is fitted as."""
+    return codec(get_type_hints(entry(model).fit_rows)["return"])
 
 
 def checksum(saved: object) -> str:
@@ -109,7 +117,7 @@ def checksum(saved: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _without_unused_labels(fit: Fit) -> Fit:
+def _without_unused_labels(fit: Model) -> Model:
     # A categorical declares labels of rows that were never used. The levels keep their order.
     fields = {name: replace(field, declared=()) for name, field in fit.design.fields.items()}
     return replace(fit, design=replace(fit.design, fields=fields))

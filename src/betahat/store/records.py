@@ -26,7 +26,7 @@ class Codec(NamedTuple):
 
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
-    outline: object
+    outline: Any
 
 
 @cache
@@ -90,6 +90,8 @@ def _union(members: tuple[Any, ...]) -> Codec:
         )
     if set(members) <= set(get_args(Expr)):
         return _expression(members)
+    if all(map(dataclasses.is_dataclass, members)):
+        return _one_record_of(members)
     if not set(members) <= set(_PLAIN):
         raise TypeError(f"a field that is one of {members} cannot be saved")
 
@@ -99,6 +101,19 @@ def _union(members: tuple[Any, ...]) -> Codec:
         return value
 
     return Codec(_write_any, read, sorted(member.__name__ for member in members))
+
+
+def _one_record_of(records: tuple[type, ...]) -> Codec:
+    """Save one of some records, each with more fields than the last, and tell which by those."""
+    codecs = {record: codec(record) for record in records}
+
+    def read(saved: Any) -> Any:
+        require(isinstance(saved, dict), "is not an object")
+        fitting = (own for own in codecs.values() if saved.keys() <= own.outline.keys())
+        return next(fitting, codecs[records[-1]]).read(saved)
+
+    outlines = [own.outline for own in codecs.values()]
+    return Codec(lambda value: codecs[type(value)].write(value), read, {"one of": outlines})
 
 
 def _expression(nodes: tuple[type, ...]) -> Codec:

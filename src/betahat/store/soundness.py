@@ -13,10 +13,9 @@ from betahat.formula import Call, Name, columns_of, parse
 from betahat.levels import MAX_CLASSES
 from betahat.models.basis import Basis
 from betahat.models.features import Features
-from betahat.models.knn import NeighborFit
-from betahat.models.linear.coefficients import CoefficientFit
-from betahat.models.model import Classifier, Fit
-from betahat.models.solvers.maximum_likelihood import LikelihoodFit
+from betahat.models.knn import NeighborModel
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.model import ClassModel, Model
 from betahat.sources import Batch, Column, Labels
 from betahat.store.damage import require
 
@@ -24,17 +23,17 @@ from betahat.store.damage import require
 _TRIAL_ROWS = (2, 3)
 
 
-def require_sound(fit: Fit) -> None:
+def require_sound(fit: Model) -> None:
     """Check the sizes and indices that fits share, then try out whatever a model adds."""
     _check_design(fit.design)
-    if isinstance(fit, Classifier):
+    if isinstance(fit, ClassModel):
         _check_classes(fit)
     for part in vars(fit).values():
         if isinstance(part, Basis):
             _check_basis(part, fit.design.width)
-    if isinstance(fit, CoefficientFit):
+    if isinstance(fit, LinearModel):
         _check_coefficients(fit)
-    if isinstance(fit, NeighborFit):
+    if isinstance(fit, NeighborModel):
         _check_training_rows(fit)
     _try_out(fit)
 
@@ -67,7 +66,7 @@ def _check_design(design: Design) -> None:
     require(census.n_rows > 0 and 0 < census.nobs < np.inf, "it was fitted on no rows")
 
 
-def _check_classes(fit: Classifier) -> None:
+def _check_classes(fit: ClassModel) -> None:
     n_classes = len(fit.classes)
     require(2 <= n_classes <= MAX_CLASSES, "it has an impossible number of classes")
     require(0 <= fit.event < n_classes, "the positive class is not one of the classes")
@@ -81,23 +80,24 @@ def _check_basis(basis: Basis, width: int) -> None:
     for places, size in ((basis.kept, width), (basis.replaced, basis.rank)):
         distinct = np.unique(places).shape == places.shape
         require(distinct and _are_below(places, size), "basis names columns that do not exist")
-    _check_shapes(basis, combinations=(len(basis.replaced), width), probe=(width,))
+    _check_shapes(basis, combinations=(len(basis.replaced), width), null_vector=(width,))
 
 
-def _check_coefficients(fit: CoefficientFit) -> None:
-    width, equations = fit.design.width, len(fit.classes) - 1 if isinstance(fit, Classifier) else 1
-    square = (equations * fit.basis.rank,) * 2
-    _check_shapes(fit, coef=(equations * width,), centred=(equations, width), covariance=square)
-    if isinstance(fit, LikelihoodFit):
-        require(
-            sorted(fit.class_to_equation.tolist()) == [*range(equations + 1)],
-            "class_to_equation repeats a class",
-        )
-    if hasattr(fit, "unscaled"):
-        _check_shapes(fit, unscaled=square)
+def _check_coefficients(fit: LinearModel) -> None:
+    n_equations, n_extra = fit.likelihood.shape
+    width, square = fit.design.width, (n_equations * fit.basis.rank + n_extra,) * 2
+    _check_shapes(fit, coef=(n_equations * width + n_extra,), centred=(n_equations, width))
+    require(fit.working.shape == square[:1], "its parameters have the wrong shape")
+    if fit.inference:
+        _check_shapes(fit.inference, covariance=square, unscaled=square)
+        untestable = np.array(fit.inference.untestable, np.intp)
+        require(_are_below(untestable, len(fit.coef)), "untestable names no coefficient")
+    if (equations := getattr(fit, "class_to_equation", None)) is not None:
+        each_once = sorted(equations.tolist()) == [*range(len(fit.design.classes))]
+        require(each_once, "class_to_equation repeats a class")
 
 
-def _check_training_rows(fit: NeighborFit) -> None:
+def _check_training_rows(fit: NeighborModel) -> None:
     """Check every row, as a trial reaches only a few of them."""
     n_rows, factors = len(fit.numbers), Features.of(fit.design).factors
     each = (n_rows,)
@@ -107,7 +107,7 @@ def _check_training_rows(fit: NeighborFit) -> None:
     require(np.isfinite(fit.numbers).all(), "a training row is not finite")
     require(fit.counts is None or (fit.counts > 0).all(), "a training row has no count")
     require(0 < fit.k <= (n_rows if fit.counts is None else fit.counts.sum()), "k is impossible")
-    if isinstance(fit, Classifier):
+    if isinstance(fit, ClassModel):
         require(_are_below(fit.outcomes, len(fit.classes)), "a training row has no class")
 
 
@@ -121,9 +121,9 @@ def _are_below(places: Array, sizes: int | Array) -> bool:
     return places.dtype.kind in "iu" and bool(((places >= 0) & (places < sizes)).all())
 
 
-def _try_out(fit: Fit) -> None:
+def _try_out(fit: Model) -> None:
     """Print the fit, and score made-up rows."""
-    str(fit)
+    str(fit.summary())
     fit.statistics()
     require(len(set(map(len, fit.tidy_columns().values()))) <= 1, "its table is ragged")
     for n_rows in _TRIAL_ROWS:

@@ -12,10 +12,20 @@ Saved: TypeAlias = dict[str, Any]
 def _from_version_1(model: str, fit: Saved) -> Saved:
     # Version 1 did not mark the note that `select` adds, which now follows a fit around.
     caveats = [note for note in fit["notes"] if note.endswith("so they overstate the evidence.")]
-    fit = _renamed(fit, slots="class_to_equation") | {"caveats": caveats}
+    fit = fit | {"name": model, "caveats": caveats}
     if "basis" in fit:
         fit["basis"] = _renamed(fit["basis"], mixes="combinations", probe="null_vector")
-    return fit
+    if "test_df" in fit:
+        wald = {
+            name: fit.pop(name, None) for name in ("covariance", "test_df", "errors", "unscaled")
+        }
+        fit["inference"] = _renamed(wald, test_df="df")
+    if "saturated" in fit:
+        fit["log_likelihood"] = fit.pop("saturated") - fit["deviance"] / 2
+    if model == "logit":
+        del fit["slots"]
+        fit |= {"family_name": "binomial", "link_name": "logit"}
+    return _renamed(fit, slots="class_to_equation", rss="deviance", tss="null_deviance")
 
 
 def _renamed(record: Saved, **new_names: str) -> Saved:

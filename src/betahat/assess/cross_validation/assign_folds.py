@@ -17,6 +17,7 @@ from betahat.arrays import Floats, Ints
 from betahat.design import Design
 from betahat.design.census import amount
 from betahat.engine.passes import after_steps
+from betahat.models.shortcuts import rows_by_code
 from betahat.sources import Batch, Cluster, Field, Parts, Table, concatenate
 
 FOLD = " fold"  # the column that holds each row's fold
@@ -137,11 +138,6 @@ class RowPositions:
             chunk -= chunk // n_folds * n_folds  # several times quicker than %
             np.random.default_rng([seed, first]).shuffle(chunk)
             yield chunk[max(start - first, 0) : start + size - first]
-
-
-def rows_by_code(codes: Ints) -> list[Ints]:
-    """List the rows that have each code from 0 up, in their order."""
-    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
 
 
 def _cells(

@@ -15,7 +15,7 @@ from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_ac
 from betahat.assess.cross_validation.fold_metrics import FoldScorer, count_unscored, estimate_of
 from betahat.assess.cross_validation.folds import Splitting
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run, score_fit
-from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
+from betahat.assess.cross_validation.setup import CvSetup, candidate_of, open_setup
 from betahat.assess.metric_sums import metrics_of
 from betahat.assess.parameter_grid import distinct_values, in_braces, varied_setting, with_setting
 from betahat.assess.seeds import Rng, uniforms
@@ -26,18 +26,17 @@ from betahat.errors import (
     BetahatError,
     DataError,
     collecting_warnings,
-    require_count,
     warn,
 )
 from betahat.metrics.catalog import METRICS
-from betahat.models.model import Fit
+from betahat.models import registry
+from betahat.models.model import Model
 from betahat.models.registry import Spec
+from betahat.models.shortcuts import Path
 from betahat.sources import Batch, Table, track
 
 if TYPE_CHECKING:
     import polars as pl
-
-_SMOOTHER_WHEN_LARGER = ("k", "shrinkage")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,8 +135,11 @@ def flexibility(
     wanted = [candidate_of(text, model, options | own) for text, own in settled]
     with open_setup(wanted, data, splitting, options.get("positive")) as setup:
         by, spec = _metric(setup, by), setup.candidates[0].spec
-        if parameter == "k" and not in_formula:
-            rows, results, warnings = _along_k(setup, values, by)
+        tuning = registry.entry(spec.model).tuning
+        if in_formula or (tuning and tuning.name != parameter):
+            tuning = None
+        if tuning and tuning.path:
+            rows, results, warnings = _along_path(setup, tuning.path, values, by)
         else:
             rows, results, warnings = _along(
                 setup, [f"{parameter}={value}" for value in values], by
@@ -147,7 +149,7 @@ def flexibility(
 
     order = list(range(len(values)))  # the simplest first
     if all(isinstance(value, Real) for value in values):
-        falling = not in_formula and parameter in _SMOOTHER_WHEN_LARGER
+        falling = tuning is not None and tuning.larger_is_simpler
         order.sort(key=values.__getitem__, reverse=falling)
     losses = -held_out if METRICS[by].higher_is_better else held_out
     order = [place for place in order if not np.isnan(losses[place])] or order
@@ -247,7 +249,7 @@ def _metric(setup: CvSetup, by: str | None) -> str:
     return setup.metric(by, for_classes="error_rate", for_numbers="mse")
 
 
-def _training_errors(task: CvTask, fit: Fit, table: Table, by: str) -> list[float]:
+def _training_errors(task: CvTask, fit: Model, table: Table, by: str) -> list[float]:
     held = score_fit(task, fit, table, FoldScorer(task.setup.design, task.setup.event))
     return [metrics_of(each.sums)[by] if each.sums else np.nan for each in held or ()]
 
@@ -271,20 +273,18 @@ def _along(
     return [points.get(name, [np.nan] * 3) for name in names], results, warnings
 
 
-def _along_k(
-    setup: CvSetup, ks: Sequence[int], by: str
+def _along_path(
+    setup: CvSetup, path: Path, values: Sequence[Any], by: str
 ) -> tuple[list[list[float]], dict[str, CvResult], list[str]]:
-    """Search each fold once, for the largest k: its neighbours include those of every other."""
-    for k in ks:
-        require_count("k", k)
-    widest: Candidate = setup.candidates[ks.index(max(ks))]
-    task = CvTask(setup, widest, predict=partial(_for_each_k, ks), n_settings=len(ks))
+    """Fit each fold once, and predict from that fit at every value."""
+    candidate = setup.candidates[values.index(path.value_to_fit(values))]
+    task = CvTask(setup, candidate, predict=partial(_at_each, path, values), n_settings=len(values))
     result = run(task)
     return _points(task, result, by), {"": result}, result.warnings
 
 
-def _for_each_k(ks: Sequence[int], fit: Any, block: Block) -> list[Floats]:
-    return list((fit.decide_each if fit.model == "knn" else fit.score_each)(block, ks))
+def _at_each(path: Path, values: Sequence[Any], model: Model, block: Block) -> list[Floats]:
+    return list(path.predict(model, block, values))
 
 
 def _warnings(results: Mapping[str, CvResult], failures: Mapping[str, str]) -> list[str]:
@@ -305,7 +305,7 @@ def _row_facts(setup: CvSetup, results: Mapping[str, CvResult]) -> list[tuple[st
 
 def _train_on(
     task: CvTask, share: float, by: str, trained: list[tuple[float, float]], table: Table, seed: int
-) -> tuple[Fit, Table]:
+) -> tuple[Model, Table]:
     """Fit a share of a fold's training rows, and add their number and error to `trained`."""
     counts = task.setup.design.roles.counts
 

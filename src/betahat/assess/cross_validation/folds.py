@@ -26,6 +26,7 @@ from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, LimitError, counted, require_count
 from betahat.formula import Name
 from betahat.levels import Label
+from betahat.models.shortcuts import Partition
 from betahat.sources import Batch, Table
 
 MOST_FITS = 20_000
@@ -87,6 +88,11 @@ class Folds:
     def held(self) -> range:
         """The folds that are held out in turn."""
         return range(self.kind == "forward", self.size)
+
+    @property
+    def partition(self) -> Partition:
+        """What a model needs to know to solve the folds together."""
+        return Partition(self.size, folds_of, self.kind == "forward")
 
     def name(self, fold: int) -> Label:
         """Name a fold as the user knows it: by its label, or counting from 1."""

@@ -19,32 +19,23 @@ from betahat.assess.cross_validation.fold_metrics import (
 )
 from betahat.assess.cross_validation.folds import MOST_FITS
 from betahat.assess.cross_validation.setup import SHARED_OPTIONS, Candidate, CvSetup, null_model
-from betahat.assess.cross_validation.shortcuts import (
-    ByFold,
-    can_solve_together,
-    least_squares_by_fold,
-    logit_by_fold,
-    split_by_fold,
-)
-from betahat.assess.metric_sums import predictions_of, with_log_underflows
+from betahat.assess.metric_sums import predictions_of
 from betahat.design import Block, Rows
 from betahat.errors import BetahatError, DataError, LimitError, collecting_warnings, counted
-from betahat.models.model import Classifier, Fit, softmax
-from betahat.models.ols import LeastSquaresFit, fit_ols
-from betahat.models.registry import MODELS
-from betahat.models.solvers.likelihood import with_baseline
+from betahat.models import registry
+from betahat.models.model import ClassModel, Model
+from betahat.models.shortcuts import ByFold, FoldSolver, Partition
 from betahat.sources import Batch, Table, track
 
 # Predictions of a block for each of several settings that one fit serves.
-Predict: TypeAlias = Callable[[Fit, Block], Sequence[Floats]]
+Predict: TypeAlias = Callable[[Model, Block], Sequence[Floats]]
 
-# A row with more leverage is left out by refitting, as 1 / (1 - leverage) loses its digits.
-_MOST_LEVERAGE = 1 - 1e-4
 # Leaving one out keeps the errors of at most this many rows, for the standard errors.
 _MOST_ROW_ERRORS = 1_000_000
+_OPTIONS_OF_SHORTCUTS = {*SHARED_OPTIONS, *registry.DISTRIBUTION_OPTIONS}
 
 
-def _predict_once(fit: Fit, block: Block) -> list[Floats]:
+def _predict_once(fit: Model, block: Block) -> list[Floats]:
     return [predictions_of(fit, block)]
 
 
@@ -58,7 +49,7 @@ class CvTask:
     predict: Predict = _predict_once
     n_settings: int = 1
     # Given a fold's training rows and a seed, returns a fit to a sample of them, and that sample.
-    train: Callable[[Table, int], tuple[Fit, Table]] | None = None
+    train: Callable[[Table, int], tuple[Model, Table]] | None = None
 
 
 class CvResult(NamedTuple):
@@ -77,10 +68,12 @@ class _Warnings(NamedTuple):
 
 def run(task: CvTask) -> CvResult:
     """Hold out every fold of every repeat."""
-    setup, model = task.setup, task.candidate.spec.model
-    if MODELS[model].classifies != bool(setup.classes):
+    setup, (formula, spec) = task.setup, task.candidate
+    if registry.predicts_classes(spec, formula, setup.rows.table) != setup.classifies:
         kinds = ("numbers", "classes") if setup.classes else ("classes", "numbers")
-        raise DataError(f"{model} predicts {kinds[0]}, and the other models predict {kinds[1]}.")
+        raise DataError(
+            f"{spec.model} predicts {kinds[0]}, and the other models predict {kinds[1]}."
+        )
     warned = _Warnings([], [])
     repeats = range(len(setup.folds.assigners))
     steps = track(repeats, len(repeats), "Repeats") if len(repeats) > 1 else repeats
@@ -104,14 +97,14 @@ def run(task: CvTask) -> CvResult:
 
 
 def score_fit(
-    task: CvTask, fit: Fit, table: Table, fold_scorer: FoldScorer, null: Fit | None = None
+    task: CvTask, fit: Model, table: Table, fold_scorer: FoldScorer, null: Model | None = None
 ) -> tuple[FoldResult, ...] | None:
     """Score a fit's predictions of `table` for each setting; None if it has no rows.
 
     The model `null` predicts the rows that the fit cannot.
     """
     classes, predict, n_settings = task.setup.classes, task.predict, task.n_settings
-    own = fit.classes if isinstance(fit, Classifier) else []
+    own = fit.classes if isinstance(fit, ClassModel) else []
     places = np.array([classes.index(label) for label in own], np.intp)
     # The response may learn from the training rows too, as in scale(y).
     responses = replace(fold_scorer.design, state=fit.design.state)
@@ -166,16 +159,20 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
                 yield fold, held
 
     found: dict[int, Sequence[FoldResult]] = {}
-    model, options = candidate.spec.model, candidate.spec.options
-    if model in ("ols", "logit") and not task.train and set(options) <= set(SHARED_OPTIONS):
+    entry, spec = registry.entry(candidate.spec.model), candidate.spec_for(setup.positive)
+    has_shortcuts = not task.train and set(spec.options) <= _OPTIONS_OF_SHORTCUTS
+    if has_shortcuts and folds.kind != "loo" and entry.solve_folds:
         with collecting_warnings():  # a fold in trouble is refitted, and warns then
             rows = setup.rows_for(candidate, assigned)
-            found = {} if folds.kind == "loo" else _solve_together(task, rows, fold_scorer)
-        if folds.kind == "loo" and model == "ols" and not rows.design.state:
+            found = _solve_together(entry.solve_folds, spec, rows, folds.partition, fold_scorer)
+    elif has_shortcuts and folds.kind == "loo" and entry.leave_one_out:
+        with collecting_warnings():
+            rows = setup.rows_for(candidate, assigned)
+        if not rows.design.state:
             with collecting_warnings() as messages:
-                whole = fit_ols(rows)
+                errors_of = partial(entry.leave_one_out, registry.refit(spec, rows))
             warned.by_all.extend(messages)
-            return [_by_leverages(whole, rows, fold_scorer, refit)]
+            return [_leave_one_out(errors_of, rows, fold_scorer, refit)]
     found |= refit([fold for fold in folds.held if fold not in found] if found else folds.held)
     loo = folds.kind == "loo"
     return [
@@ -201,7 +198,7 @@ def _refit(
         if held and held[0].n_unscored:
             # Leaving such rows out would flatter the model, as they are often the hardest.
             with collecting_warnings():
-                null = null_model(fit.design, isinstance(fit, Classifier)).fit(
+                null = null_model(fit.design, task.candidate.spec, setup.classifies).fit(
                     training, setup.positive
                 )
             held = score_fit(task, fit, held_out, fold_scorer, null)
@@ -211,52 +208,38 @@ def _refit(
 
 
 def _solve_together(
-    task: CvTask, rows: Rows, fold_scorer: FoldScorer
+    solve: FoldSolver, spec: registry.Spec, rows: Rows, folds: Partition, fold_scorer: FoldScorer
 ) -> dict[int, Sequence[FoldResult]]:
     """Solve the folds together, then score all that were solved in one pass."""
-    folds, event, n_classes = task.setup.folds, fold_scorer.event, len(task.setup.classes)
-    if n_classes > 2 or not rows.design.width or not can_solve_together(rows, folds):
+    if not (models := solve(rows, folds, partial(registry.refit, spec))):
         return {}
-    solved = logit_by_fold(rows, folds, event) if n_classes else least_squares_by_fold(rows, folds)
-    if not solved:
-        return {}
-    coef = np.array([solved.get(fold, np.zeros(rows.design.width)) for fold in range(folds.size)])
 
     def score(block: Block) -> ByFold:
-        batch = block.batch
-        values = block.dot(coef)[folds_of(batch), np.arange(len(block))][None]
-        if block.offset is not None:
-            values += block.offset
-        if n_classes:
-            scores = with_baseline(values)[[1 - event, event]]
-            probabilities = softmax(scores.copy())
-            codes = np.where(probabilities[event] > 0.5, event, 1 - event)
-            values = with_log_underflows(np.vstack([codes, probabilities]), lambda: scores)
-        observed = fold_scorer.observed(batch)
-        mine = ((fold, own) for fold, own in split_by_fold(block) if fold in solved)
-        return ByFold(
-            {k: (fold_scorer.score(batch, own, observed, values[:, own]),) for k, own in mine}
-        )
+        observed, held = fold_scorer.observed(block.batch), {}
+        for fold, own in folds.split(block):
+            if fold in models:
+                values = predictions_of(models[fold], block.take(own))
+                held[fold] = (fold_scorer.score(block.batch, own, observed, values),)
+        return ByFold(held)
 
-    return dict(rows.holding(folds.size).reduce(score).summaries)
+    return dict(rows.reduce(score).summaries)
 
 
-def _by_leverages(
-    fit: LeastSquaresFit,
+def _leave_one_out(
+    errors_of: Callable[[Block], Floats],
     rows: Rows,
     fold_scorer: FoldScorer,
     refit: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[FoldResult]]]],
 ) -> RepeatResult:
-    """Leave out each row of a least squares fit: its residual grows by 1 / (1 - leverage)."""
+    """Leave out each row by a shortcut, and by refitting where that gives NaN."""
     census = rows.design.census
     stride = -(-census.n_rows // _MOST_ROW_ERRORS)
 
     def score(block: Block) -> tuple[FoldResult, list[Floats], list[int]]:
-        leverages = fit.basis.apply(block).quadratic(fit.unscaled)
-        leverages *= 1.0 if block.weights is None else block.weights
-        safe, places = leverages < _MOST_LEVERAGE, folds_of(block.batch)
+        errors, places = errors_of(block), folds_of(block.batch)
+        safe = ~np.isnan(errors)
         own, observed = np.flatnonzero(safe), fold_scorer.observed(block.batch)
-        errors = (block.y - fit.score(block)[0])[own] / (1 - leverages[own])
+        errors = errors[own]
         held = fold_scorer.score(block.batch, own, observed, (block.y[own] - errors)[None])
         shares = np.ones(len(own)) if observed.mass is None else observed.mass[own]
         sample = np.array([places[own], errors, shares])[:, places[own] % stride == 0]

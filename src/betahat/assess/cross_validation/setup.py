@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from betahat.assess.cross_validation.folds import Folds, Splitting, make_folds
-from betahat.design import Design, Roles, Rows, prepare
+from betahat.design import Design, Roles, Rows
+from betahat.design.census import Checked
 from betahat.design.learning import columns_read, expand
+from betahat.design.opening import opened_for
 from betahat.design.subsets import formula_of
 from betahat.design.survey import survey
 from betahat.errors import BetahatError, require_choice, warn
@@ -15,8 +17,9 @@ from betahat.formula import parse
 from betahat.levels import Label, positive_index
 from betahat.metrics.catalog import metric_names
 from betahat.models import registry
-from betahat.models.model import Classifier, Fit
-from betahat.models.registry import MODELS, Spec
+from betahat.models.model import ClassModel, Model
+from betahat.models.registry import Spec
+from betahat.models.responses import choose_model
 from betahat.sources import Table
 
 # Options that say what the rows mean, and so hold for every model alike.
@@ -29,13 +32,16 @@ class Candidate(NamedTuple):
     formula: str
     spec: Spec
 
-    def fit(self, data: object, positive: Label | None = None) -> Fit:
+    def spec_for(self, positive: Label | None) -> Spec:
+        """Return its spec, with `positive` among the options if the model takes it."""
+        if positive is not None and "positive" in registry.option_names(self.spec.model):
+            return registry.spec(self.spec, positive=positive)
+        return registry.spec(self.spec)
+
+    def fit(self, data: object, positive: Label | None = None) -> Model:
         """Fit it. With two classes, `positive` is the event, whether or not it is an option."""
-        model, options = self.spec.model, dict(self.spec.options)
-        if positive is not None and "positive" in registry.option_names(model):
-            options["positive"] = positive
-        fit = registry.fit(self.formula, data, model, **options)
-        if positive is not None and isinstance(fit, Classifier) and len(fit.classes) == 2:
+        fit = registry.fit_model(self.formula, data, self.spec_for(positive))
+        if positive is not None and isinstance(fit, ClassModel) and len(fit.classes) == 2:
             return replace(fit, event=positive_index(fit.classes, positive))
         return fit
 
@@ -47,7 +53,7 @@ class CvSetup:
     rows: Rows
     folds: Folds
     candidates: list[Candidate]  # with "auto" resolved to a model
-    default_model: str  # the model that suits the response
+    classifies: bool
     positive: Label | None  # as the user gave it
     notes: tuple[str, ...]
 
@@ -59,9 +65,7 @@ class CvSetup:
     @property
     def classes(self) -> tuple[Label, ...]:
         """The response's classes; none if it is a number."""
-        if not MODELS[self.default_model].classifies:
-            return ()
-        return self.design.classes
+        return self.design.classes if self.classifies else ()
 
     @property
     def event(self) -> int:
@@ -80,19 +84,14 @@ class CvSetup:
         design, roles = self.design, candidate.spec.roles
         if (design.formula, design.roles) == (candidate.formula, roles):
             return Rows(design, table)
-        classes = bool(design.class_totals)
-        with prepare(
-            candidate.formula, table, roles, response="classes" if classes else "number"
-        ) as rows:
+        with registry.prepared(candidate.formula, table, roles, classifies=self.classifies) as rows:
             return rows
 
 
-def null_model(design: Design, classifies: bool) -> Candidate:
+def null_model(design: Design, wanted: Spec, classifies: bool) -> Candidate:
     """Return the model of a design's response that has only an intercept and any offsets."""
-    model = "ols"
-    if classifies:
-        model = "multinomial" if len(design.classes) > 2 else "logit"
-    return Candidate(formula_of(design, (), intercept=True), Spec(model, design.roles.amounts()))
+    null = registry.null_spec(wanted, len(design.classes) if classifies else 0)
+    return Candidate(formula_of(design, (), intercept=True), null)
 
 
 def candidate_of(formula: str, model: str | Spec, options: Mapping[str, Any]) -> Candidate:
@@ -122,20 +121,20 @@ def open_setup(
             )
     roles = _shared_roles(candidates)
     reserved = reserved_columns(candidates, splitting)
-    with registry.opened_for(formulas, data, reserved) as table:
+    with opened_for(formulas, data, reserved) as table:
         notes: tuple[str, ...] = ()
         if len(formulas) > 1 or set(reserved) != set(roles.named().values()):
             table, notes = _complete_rows(table, formulas, reserved)
         formula = formulas[0] if len(formulas) == 1 else f"{response.source} ~ 1"
-        default_model, settled = _resolve_auto(candidates, formula, table, roles)
-        classes = MODELS[default_model].classifies and not roles.trials
-        with prepare(formula, table, roles, response="classes" if classes else "number") as rows:
+        settled = _resolve_auto(candidates, table, roles)
+        classifies = _classifies(settled, formula, table, roles)
+        with registry.prepared(formula, table, roles, classifies=classifies) as rows:
             given = (each.spec.options.get("positive") for each in candidates)
             positive = next((x for x in (positive, *given) if x is not None), None)
             if positive is not None and len(rows.design.class_totals) != 2:
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
             folds = make_folds(_whole_clusters(splitting, candidates), rows)
-            yield CvSetup(rows, folds, settled, default_model, positive, (*notes, *rows.notes))
+            yield CvSetup(rows, folds, settled, classifies, positive, (*notes, *rows.notes))
 
 
 def _whole_clusters(splitting: Splitting, candidates: Sequence[Candidate]) -> Splitting:
@@ -165,24 +164,28 @@ def _complete_rows(
 ) -> tuple[Table, tuple[str, ...]]:
     parsed = [parse(formula) for formula in formulas]
     read = [name for each in parsed for name in columns_read(each, expand(each, table, ())[0])]
-    found = survey(table, list(dict.fromkeys([*read, *reserved])), (), Roles(), {})
+    found = survey(table, list(dict.fromkeys([*read, *reserved])), Checked(), Roles(), {})
     if not found.census.n_dropped:
         return found.table, ()
     warn(found.census.dropped_note())
     return found.table, (found.census.dropped_note(),)
 
 
-def _resolve_auto(
-    candidates: Sequence[Candidate], formula: str, table: Table, roles: Roles
-) -> tuple[str, list[Candidate]]:
-    """Return the model that suits the response, and the candidates with "auto" resolved."""
-    names = [each.spec.model for each in candidates]
-    if "auto" not in names and len({MODELS[name].classifies for name in names}) == 1:
-        return names[0], list(candidates)
-    default_model = registry.choose_model(formula, table, roles)[0]
-    return default_model, [
-        each._replace(spec=registry.spec(default_model, **each.spec.options))
-        if name == "auto"
+def _resolve_auto(candidates: Sequence[Candidate], table: Table, roles: Roles) -> list[Candidate]:
+    """Give each candidate that names no model the one that suits its formula."""
+    return [
+        each._replace(
+            spec=registry.spec(choose_model(each.formula, table, roles)[0], **each.spec.options)
+        )
+        if each.spec.model == "auto"
         else each
-        for name, each in zip(names, candidates, strict=True)
+        for each in candidates
     ]
+
+
+def _classifies(candidates: Sequence[Candidate], formula: str, table: Table, roles: Roles) -> bool:
+    """Whether the models predict classes; where they differ, whether the response suggests it."""
+    kinds = {registry.predicts_classes(each.spec, each.formula, table) for each in candidates}
+    if len(kinds) == 1:
+        return kinds.pop()
+    return registry.predicts_classes(Spec(choose_model(formula, table, roles)[0]), formula, table)

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from betahat import engine
-from betahat.assess.selection.submodels import Score, Subset, SubsetScorer, logit_scorer, ols_scorer
-from betahat.design import Design, Rows, prepare
+from betahat.design import Design, Rows
+from betahat.design.opening import opened
 from betahat.design.subsets import formula_of
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import (
@@ -25,7 +26,11 @@ from betahat.errors import (
 )
 from betahat.formula import parse
 from betahat.models import registry
-from betahat.models.model import Fit
+from betahat.models.fit import Fit, as_fit
+from betahat.models.linear.subset_scores import likelihood_scorer
+from betahat.models.model import Model
+from betahat.models.responses import choose_model
+from betahat.models.shortcuts import Score, Subset, SubsetScorer, SubsetScoring
 from betahat.sources import track
 
 if TYPE_CHECKING:
@@ -92,7 +97,8 @@ def select(
         The largest model to consider. Its intercept and offsets are in every model.
     data : frame, dict, path or source
         Every model uses the rows that are complete for the largest.
-    model : {"auto", "ols", "logit"} or Spec
+    model : str or Spec
+        As in `fit`. It must have a likelihood, which quasi families and sampling weights lack.
     direction : {"both", "forward", "backward"}
         Forward starts from no terms and adds; backward starts from all and drops; both starts
         from all and may do either.
@@ -151,26 +157,20 @@ def selection_path(
         require_count("steps", steps)
     wanted = registry.spec(model, **options)
     roles, name = wanted.roles, wanted.model
-    with registry.opened(formula, data, roles) as table:
+    with opened(formula, data, roles) as table:
         if name == "auto":
-            name, _ = registry.choose_model(formula, table, roles)
-        if name not in ("ols", "logit"):
-            raise BetahatError(
-                f"Selection works for ols and logit, not {name}. Name one of those as the model, "
-                "or choose among formulas with compare."
-            )
+            name, _ = choose_model(formula, table, roles)
         wanted = registry.spec(name, **wanted.options)
-        classes = name == "logit" and not roles.trials
-        with prepare(formula, table, roles, response="classes" if classes else "number") as rows:
+        scoring = _scoring(wanted)
+        classifies = registry.predicts_classes(wanted, formula, table)
+        with registry.prepared(formula, table, roles, classifies=classifies) as rows:
             design = rows.design
             kept = _named_terms(design, keep, "keep")
             first = frozenset(() if direction == "forward" else range(len(design.terms)))
             if start is not None:
                 first = _named_terms(design, start, "start")
             penalty = 2.0 if criterion == "aic" else float(np.log(design.census.nobs))
-            score_subsets = (
-                ols_scorer(rows) if name == "ols" else logit_scorer(rows, wanted.options, penalty)
-            )
+            score_subsets = scoring(rows, partial(registry.refit, wanted), penalty)
             search = _search(design, score_subsets, first | kept, kept, direction, penalty)
             search = (
                 _short_of_saturation(design, search) if steps is None else islice(search, steps + 1)
@@ -192,7 +192,18 @@ def selection_path(
         "ignore the selection, so they overstate the evidence."
     )
     moves = _moves(design, visits, penalty, fit.statistics()[criterion])
-    return Selection(fit, direction, criterion, moves)
+    return Selection(as_fit(fit), direction, criterion, moves)
+
+
+def _scoring(wanted: registry.Spec) -> SubsetScoring:
+    if own := registry.entry(wanted.model).score_subsets:
+        return own
+    if registry.has_link(wanted):
+        return likelihood_scorer
+    raise BetahatError(
+        f"Selection works for ols, logit, glm, poisson and ordinal, not {wanted.model}. Name one "
+        "of those as the model, or choose among formulas with compare."
+    )
 
 
 class _Visit(NamedTuple):
@@ -307,11 +318,11 @@ def _named_terms(design: Design, given: str | Sequence[str], option: str) -> Sub
     return frozenset(found).union(*(margins[term] for term in found))
 
 
-def _refit(rows: Rows, subset: Subset, wanted: registry.Spec) -> Fit:
+def _refit(rows: Rows, subset: Subset, wanted: registry.Spec) -> Model:
     """Fit the chosen terms as a model of their own, on the rows that the search used."""
     design = rows.design
     terms = [design.terms[index] for index in sorted(subset)]
-    fit = registry.fit(formula_of(design, terms, design.intercept), rows.table, wanted)
+    fit = registry.fit_model(formula_of(design, terms, design.intercept), rows.table, wanted)
     # The fit saw only the usable rows, so it is told how many the search left out.
     own = fit.design.census
     census = replace(design.census, ranges=own.ranges, checksums=own.checksums)

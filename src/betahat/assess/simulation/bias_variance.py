@@ -26,7 +26,7 @@ from betahat.errors import (
 )
 from betahat.formula import Name, parse
 from betahat.models import registry
-from betahat.models.model import Classifier, Fit
+from betahat.models.fit import Classifier, Fit
 from betahat.sources import as_source, track, with_columns
 
 if TYPE_CHECKING:
@@ -139,7 +139,9 @@ def bias_variance(
     response, spread = _response(candidates), _noise(truth, noise)
     generator = np.random.default_rng(seed_of(rng))
 
-    weights = truth.design.roles.weights if isinstance(truth, Fit) and noise is None else None
+    weights = (
+        truth._model.design.roles.weights if isinstance(truth, Fit) and noise is None else None
+    )
 
     def points(source: object) -> tuple["pl.DataFrame", Floats, Floats]:
         given = source(generator) if callable(source) else source
@@ -166,7 +168,7 @@ def bias_variance(
     bias_squared = np.maximum(((means - target) ** 2).mean(axis=1) - variance / replicates, 0.0)
     notes = [f"The fits gave {counted(len(alerts), 'warning')}, first: {a}" for a in alerts[:1]]
     warn(*notes)
-    if isinstance(truth, Fit) and (own := truth.design.response.expr.text) != response:
+    if isinstance(truth, Fit) and (own := truth._model.design.response.expr.text) != response:
         notes.append(f"{response} is simulated as the reference fit's {own}, and in its units.")
     return BiasVariance(
         models=tuple(candidate.name for candidate in candidates),
@@ -195,7 +197,7 @@ def _candidates(
     for text, own, value in product(formulas, models, values):
         text, options = with_setting(text, parameter, value) if parameter else (text, {})
         spec = registry.spec("ols" if own == "auto" else own, **options)
-        if spec.model == "auto" or registry.MODELS[spec.model].classifies:
+        if spec.model == "auto" or registry.response_of(spec) != "numbers":
             raise BetahatError(
                 f"Bias and variance split a squared error, so {spec.model} does not apply. Use "
                 "ols, robust or knn_regression; to judge classifiers, see simulate."

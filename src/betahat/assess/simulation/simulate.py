@@ -14,6 +14,7 @@ from betahat.assess.simulation.scenarios import SCENARIOS, Mixture, gaussian_cla
 from betahat.design.census import find_gaps, require_finite, usable
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, LimitError, require_choice, require_count
+from betahat.keywords import checks_keywords
 from betahat.levels import label_array
 from betahat.sources import Batch, as_source
 
@@ -130,6 +131,7 @@ class Simulation(Displayed):
         }
 
 
+@checks_keywords
 def simulate(
     scenario: str | None = None,
     n: int = 200,

@@ -13,7 +13,7 @@ from betahat.errors import DataError, counted, listing, require_share, warn
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, find_basis
 from betahat.models.discriminants.class_moments import ClassMoments
-from betahat.models.discriminants.generative import VARIANCE_FLOOR, GenerativeFit
+from betahat.models.discriminants.generative import VARIANCE_FLOOR, GenerativeModel
 from betahat.models.features import ROUNDING
 
 # Past this amplification of rounding, the design's own columns are not used as they are.
@@ -47,7 +47,7 @@ class Factored(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GaussianFit(GenerativeFit):
+class GaussianModel(GenerativeModel):
     """Classes as multivariate normal distributions."""
 
     means: Floats  # (classes, terms)
@@ -71,7 +71,10 @@ class GaussianFit(GenerativeFit):
         return super().statistics() | {"shrinkage": self.shrinkage}
 
     def facts(self) -> list[tuple[str, str]]:
-        return super().facts() + [("Shrinkage", f"{self.shrinkage:g}")] * bool(self.shrinkage)
+        facts = super().facts()
+        if self.shrinkage:
+            facts.append(("Shrinkage", f"{self.shrinkage:g}"))
+        return facts
 
 
 def require_room(design: Design, shrinkage: float, df: float, whose: str) -> None:

@@ -11,7 +11,8 @@ from betahat.design import Block, Design, Scorer, Unseen
 from betahat.display import Grid
 from betahat.errors import BetahatError, DataError, listing, require_share
 from betahat.levels import Label, find_label, label_text, positive_index
-from betahat.models.model import Classifier, softmax
+from betahat.models.fit import Classifier, as_fit, shown
+from betahat.models.model import ClassModel, softmax
 
 Priors = Mapping[Any, float] | None
 
@@ -20,7 +21,7 @@ VARIANCE_FLOOR = 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GenerativeFit(Classifier):
+class GenerativeModel(ClassModel):
     """A classifier made of a prior and a density for each class."""
 
     priors: Floats  # in the order of `classes`
@@ -45,15 +46,6 @@ class GenerativeFit(Classifier):
     def score(self, block: Block) -> Floats:
         return softmax(self.log_odds(block))
 
-    def discriminant_scores(self, data: object, *, unseen: Unseen = "error") -> Floats:
-        """Return each row's score for each class, as (rows, classes).
-
-        The largest score wins, and the difference of two is the log odds between their classes,
-        even where a probability is too small to represent.
-        """
-        scorer = Scorer(self.design, self.log_odds, len(self.priors), unseen)
-        return scorer.run(data).T
-
     def statistics(self) -> dict[str, Any]:
         return super().statistics() | {"n_classes": len(self.priors)}
 
@@ -76,10 +68,31 @@ class GenerativeFit(Classifier):
         }
 
 
+class GenerativeFit(Classifier):
+    """A classifier made of a prior and a density for each class."""
+
+    _model: GenerativeModel
+
+    priors = shown("priors", "Each class's probability, in the order of `classes`.")
+    means = shown("means", "The means of the numeric columns, as (classes, terms).")
+
+    def discriminant_scores(self, data: object, *, unseen: Unseen = "error") -> Floats:
+        """Return each row's score for each class, as (rows, classes).
+
+        The largest score wins, and the difference of two is the log odds between their classes,
+        even where a probability is too small to represent.
+        """
+        scorer = Scorer(self._model.design, self._model.log_odds, len(self.priors), unseen)
+        return scorer.run(data).T
+
+
+as_fit.register(GenerativeModel, GenerativeFit)
+
+
 def generative_fields(
-    design: Design, sizes: Floats, priors: Priors, **options: object
+    name: str, design: Design, sizes: Floats, priors: Priors, **options: object
 ) -> dict[str, Any]:
-    """Return the fields of a `GenerativeFit`, other than its notes."""
+    """Return the fields of a `GenerativeModel`, other than its notes."""
     classes = design.classes
     shares, given = sizes, None
     if priors is not None:
@@ -89,6 +102,7 @@ def generative_fields(
         if not shares.any():
             raise DataError("No class with a prior above zero has any rows. Change the priors.")
     return {
+        "name": name,
         "design": design,
         "options": {**design.roles.named(), "priors": given, **options},
         "event": positive_index(classes),

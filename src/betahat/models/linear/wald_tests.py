@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from betahat.arrays import Floats, Ints
 from betahat.display import Displayed, Grid, Summary, frame, number, p_text
 from betahat.errors import BetahatError, counted, listing
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.linear.hypotheses import independent, read_hypotheses
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.wald import statistic_and_p
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from betahat.models.linear.coefficients import CoefficientFit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,17 +52,19 @@ class WaldTest(Displayed):
         name, df = "Chi-squared", f"{self.df:,}"
         if np.isfinite(self.df_residual):
             name, df = "F", f"{df} and {self.df_residual:,.15g}"
-        implied = len(self.hypotheses) - self.df
+        notes = []
+        if implied := len(self.hypotheses) - self.df:
+            notes.append(f"Left out {counted(implied, 'equation')} that the others imply.")
         return Summary(
             "Wald test",
             [("Std. errors", self.errors)],
             [Grid({"hypothesis": self.hypotheses, **columns})],
             [(name, f"{number(self.statistic)} on {df} df, p {p_text(self.p_value)}")],
-            [f"Left out {counted(implied, 'equation')} that the others imply."] * bool(implied),
+            notes,
         )
 
 
-def wald_test(fit: "CoefficientFit", texts: Sequence[str]) -> WaldTest:
+def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
     """Test hypotheses given as text; see `CoefficientFit.test`."""
     groups = {
         item.name: [j for j in fit.places(item.columns) if not fit.aliased[j]] or item.columns
@@ -76,20 +78,20 @@ def wald_test(fit: "CoefficientFit", texts: Sequence[str]) -> WaldTest:
     contrasts = read.contrasts[:, used] @ fit.contrasts[used]
     chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
     require_regular(fit, chi_squared, len(kept))
-    statistic, p_value = statistic_and_p(chi_squared, len(kept), fit.test_df)
+    statistic, p_value = statistic_and_p(chi_squared, len(kept), fit.wald.df)
     return WaldTest(
         tuple(read.texts),
         read.contrasts[:, used] @ fit.coef[used] - read.targets,
-        np.sqrt(np.abs(np.einsum("ij,ij->i", contrasts @ fit.covariance, contrasts))),
+        np.sqrt(fit.variances(contrasts)),
         statistic,
         len(kept),
-        fit.test_df,
+        fit.wald.df,
         p_value,
-        fit.errors,
+        fit.wald.errors,
     )
 
 
-def require_estimated(fit: "CoefficientFit", places: Ints) -> None:
+def require_estimated(fit: LinearModel, places: Ints) -> None:
     """Refuse coefficients that are aliased or not finite."""
     terms = fit.terms
     if aliased := [terms[j] for j in places[fit.aliased[places]]]:
@@ -104,12 +106,13 @@ def require_estimated(fit: "CoefficientFit", places: Ints) -> None:
         )
 
 
-def require_regular(fit: "CoefficientFit", chi_squared: float, df: int) -> None:
+def require_regular(fit: LinearModel, chi_squared: float, df: int) -> None:
     """Refuse a Wald statistic that could not be computed."""
     if np.isnan(chi_squared):
         raise BetahatError(
-            f"The fit's errors ({fit.errors}) cannot judge {counted(df, 'restriction')} at once. "
-            "There are too few rows or clusters, or the fit is exact. Test fewer, or add data."
+            f"The fit's errors ({fit.wald.errors}) cannot judge {counted(df, 'restriction')} at "
+            "once. There are too few rows or clusters, or the fit is exact. Test fewer, or add "
+            "data."
         )
 
 
@@ -121,9 +124,9 @@ class Rotated(NamedTuple):
     triangle: Floats
 
 
-def rotate(fit: "CoefficientFit", contrasts: Floats, covariance: Floats) -> Rotated:
+def rotate(fit: LinearModel, contrasts: Floats, covariance: Floats) -> Rotated:
     """Orthogonalise contrasts of the working coefficients, which offsets make nearly parallel."""
-    scales = np.sqrt(fit.design_covariance.diagonal())
+    scales = np.sqrt(fit.wald.inverse_information.diagonal())
     scales = np.where(scales > 0, scales, 1.0)
     axes, triangle = np.linalg.qr((contrasts * scales).T)
     axes = axes / scales[:, None]
@@ -131,14 +134,15 @@ def rotate(fit: "CoefficientFit", contrasts: Floats, covariance: Floats) -> Rota
 
 
 def wald_shares(
-    fit: "CoefficientFit",
+    fit: LinearModel,
     contrasts: Floats,
     targets: Floats | None = None,
     covariance: Floats | None = None,
 ) -> Floats:
     """Return what each contrast adds to the Wald statistic of those before it; NaN if singular."""
-    covariance = fit.covariance if covariance is None else covariance
-    if not len(contrasts) or not np.isfinite(covariance).all():
+    untestable = covariance is None and fit.is_untestable(contrasts).any()
+    covariance = fit.wald.covariance if covariance is None else covariance
+    if untestable or not len(contrasts) or not np.isfinite(covariance).all():
         return np.full(len(contrasts), np.nan)
     departures, covariance, triangle = rotate(fit, contrasts, covariance)
     if targets is not None:
@@ -147,12 +151,3 @@ def wald_shares(
     return (departures @ factored.combinations) ** 2 / np.where(
         factored.independent, factored.squares, np.nan
     )
-
-
-def statistic_and_p(chi_squared: float, df: int, df_residual: float) -> tuple[float, float]:
-    """Return the statistic and its p-value: F, or chi-squared if `df_residual` is infinite."""
-    if not df:
-        return np.nan, np.nan
-    if np.isinf(df_residual):
-        return float(chi_squared), float(special.chdtrc(df, chi_squared))
-    return float(chi_squared / df), float(special.fdtrc(df, df_residual, chi_squared / df))

@@ -19,7 +19,7 @@ from betahat.design.quantiles import quantiles
 from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.ols import target
+from betahat.models.solvers.least_squares import target
 
 # Given residuals over the scale u, the weights psi(u) / u and the slopes psi'(u).
 Psi: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]

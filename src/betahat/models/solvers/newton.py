@@ -35,6 +35,10 @@ class Step:
     decrement: float  # g' H⁻¹ g, about twice the loss still to be shed
     newton: bool  # whether it had a Hessian for this point
 
+    def times(self, unit: float) -> "Step":
+        """Return the step as it would be were the loss multiplied by `unit`."""
+        return Step(self.loss * unit, self.decrement * unit, self.newton)
+
 
 class Descent(NamedTuple):
     """Where a descent ended."""
@@ -64,8 +68,8 @@ def minimize(
     evaluate
         Gives the `Point` at some coefficients, with the Hessian if the second argument is true.
     scales
-        The size of each column. A step's drift, its largest effect on the log odds through one
-        column, has no units, and bounds how stale the last Hessian is.
+        The size of each column. A step's drift, its largest effect on a linear predictor through
+        one column, has no units, and bounds how stale the last Hessian is.
     curvature
         A factored stand-in for the Hessian to begin with. Between Hessians, L-BFGS corrects it.
     exact
@@ -95,7 +99,8 @@ def minimize(
         if fresh:
             regular = bool(curvature.independent.all())
             if regular and drift <= enough:
-                return Descent(coef + step, point.loss, curvature, history, converged=True)
+                loss = point.loss - decrement / 2
+                return Descent(coef + step, loss, curvature, history, converged=True)
             stuck = decrement < stall and (drift > last_drift / 2 or not regular)
             if stuck or drift <= enough or n_hessians >= _MOST_HESSIANS:
                 break

@@ -1,4 +1,4 @@
-"""Find out exactly which coefficients of a logistic model have no finite estimate.
+"""Find out exactly which coefficients of a model for classes or counts have no finite estimate.
 
 A cell is a row together with a class it does not belong to. A direction separates if it lowers
 some cells' probabilities and raises none. Only cells that are already fitted almost perfectly can
@@ -21,15 +21,9 @@ from betahat.design import Block
 from betahat.design.block import times
 from betahat.design.rows import Reduce
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.solvers.likelihood import (
-    Likelihood,
-    Limit,
-    curvature,
-    probabilities,
-    with_baseline,
-)
+from betahat.models.solvers.objective import Likelihood, Limit, with_baseline
+from betahat.models.solvers.softmax import softmax_information
 
-SUSPECT = 1e-2  # a cell with a lower probability may be separated
 _TIED = 1e-9  # the least that is allowed for rounding in a margin
 _CLOSE = 1e-7  # between vectors of length one
 _MOST_ROUNDS = 60
@@ -114,7 +108,7 @@ class Separation(NamedTuple):
     """A separating direction in working columns, and what it leaves to be estimated."""
 
     limit: Limit
-    free: Ints  # the coefficients to go on estimating; the rest stay at zero
+    free: Bools  # the coefficients to go on estimating; the rest stay at zero
     start: Floats  # the same fit of the other rows, with only those coefficients
     pairs: Ints  # (classes, classes): rows of the first class that rule out the second
     n_rows: int
@@ -131,7 +125,7 @@ def find_separation(
     noise = np.tile(noise, len(coef))
 
     def unsuspected(block: Block) -> Bools:
-        return likelihood.seen(block) | (probabilities(block, coef, limit) > SUSPECT)
+        return likelihood.possible(block, coef, limit)
 
     null, _ = _null_space(reduce, unsuspected, noise)
     if not null.shape[1]:
@@ -157,7 +151,7 @@ def find_separation(
     start = coef.ravel() - null @ coef.ravel()[fixed]
     limits = partial(_limits, space, cells, direction, orthogonalize(metric).inverse())
     pairs, n_rows = reduce(count)
-    return Separation(wider, np.flatnonzero(~fixed), start, pairs, n_rows, limits)
+    return Separation(wider, ~fixed, start, pairs, n_rows, limits)
 
 
 def _mixing(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Floats, float]:
@@ -166,7 +160,7 @@ def _mixing(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Floats,
     def summarize(block: Block) -> tuple[Any, float]:
         marks, weights = possible(block), times(block.counts, block.trials)
         mass = len(block) if weights is None else weights.sum()
-        return curvature(block, marks / marks.sum(axis=0), weights), float(mass)
+        return softmax_information(block, marks / marks.sum(axis=0), weights), float(mass)
 
     summary, mass = reduce(summarize)
     return summary.matrix(), mass

@@ -41,7 +41,12 @@ class Contents:
                     "in another. Convert it to one type."
                 )
             declared = _common_order(known.declared, field.declared)
-            fields[name] = replace(known, declared=declared, single=known.single or field.single)
+            fields[name] = replace(
+                known,
+                declared=declared,
+                ordered=known.ordered and field.ordered and bool(declared),
+                single=known.single or field.single,
+            )
         return Contents(fields, self.checksum + other.checksum)
 
 

@@ -56,14 +56,9 @@ def _loses_labels(case: Case, reading: str) -> bool:
     if case.expected:
         return False  # the model's levels are numbers or dates
     if reading in ORDERS:
-        return "month" in firsts or _order_is_open(case)
+        return "month" in firsts
     doubts = {"respelled", "marks", f"grouped{reading}"}
     return bool(firsts.keys() & doubts) or firsts.keys() >= {"bare whole", "point zero"}
-
-
-def _order_is_open(case: Case) -> bool:
-    firsts = case.evidence.firsts
-    return "orders" in firsts and not case.order and not firsts.keys() & ORDERS
 
 
 def _best_reading(case: Case) -> str:
@@ -133,7 +128,7 @@ def objection(case: Case, reading: str, decimal_is_sure: bool) -> DataError | No
             f"{how_to_set('missing', cell.text[:60])}. {'' if case.expected else as_text}".strip()
         )
     if reading in ORDERS:
-        if not _order_is_open(case):
+        if "orders" not in firsts or case.order or firsts.keys() & ORDERS:
             return None
         return DataError(
             f"Column {name!r} has the date {_at(firsts['orders'])}, which may have the day or "

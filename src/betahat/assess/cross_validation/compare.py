@@ -1,0 +1,340 @@
+"""Cross-validate several models on the same rows and folds."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from betahat.assess.cross_validation.candidates import run_candidates
+from betahat.assess.cross_validation.cross_validate import CrossValidation
+from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_across_models
+from betahat.assess.cross_validation.fold_metrics import estimate_of, metric_notes, over_repeats
+from betahat.assess.cross_validation.folds import Splitting
+from betahat.assess.cross_validation.setup import (
+    Candidate,
+    CvSetup,
+    candidate_of,
+    null_model,
+    open_setup,
+    reserved_columns,
+)
+from betahat.assess.seeds import Rng
+from betahat.design import Roles
+from betahat.design.opening import opened_for
+from betahat.display import Displayed, Grid, Summary, frame, number
+from betahat.errors import BetahatError, DataError, require_choice, warn
+from betahat.keywords import checks_keywords
+from betahat.levels import Label
+from betahat.metrics.catalog import METRICS
+from betahat.metrics.roc_curve import Roc
+from betahat.models import registry
+from betahat.models.fit import Fit, as_fit
+from betahat.models.model import ClassModel
+from betahat.models.registry import Spec
+from betahat.sources import as_source
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# A name, a spec, a formula, or a formula with a name or spec.
+Entry: TypeAlias = str | Spec | tuple[str, str | Spec]
+
+BASELINE = "baseline"
+# Past this many rows, a search for neighbours is run only when it is asked for by name.
+_MOST_NEIGHBOR_ROWS = 200_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Displayed):
+    """Several models' errors on the same held-out rows; see `compare`."""
+
+    formula: str
+    by: str  # the metric that ranks them
+    best: str  # never the baseline
+    results: Mapping[str, CrossValidation]  # the best first, the baseline among them
+    differences: Mapping[str, tuple[float, float]]  # from the best, with paired standard errors
+    failures: Mapping[str, str]  # why each other model could not be fitted
+    reserved: tuple[str, ...]  # the columns that `.` left out
+    positive: Label | None  # as the user gave it
+    notes: tuple[str, ...]
+
+    @property
+    def best_spec(self) -> Spec:
+        """The best model and its options."""
+        return self.results[self.best].spec
+
+    @property
+    def best_formula(self) -> str:
+        """The best model's formula."""
+        return self.results[self.best].formula
+
+    @property
+    def rocs(self) -> dict[str, Roc]:
+        """For two classes, each model's out-of-fold ROC curve."""
+        found = {name: each.roc for name, each in self.results.items() if name != BASELINE}
+        return {name: roc for name, roc in found.items() if roc}
+
+    @property
+    def within_2_se(self) -> list[str]:
+        """The other models whose difference from the best is within two standard errors."""
+        gaps = self.differences.items()
+        return [name for name, (gap, error) in gaps if name != self.best and abs(gap) <= 2 * error]
+
+    def roc(self, model: str | None = None) -> Roc:
+        """Return the out-of-fold ROC curve of `model`, by default the best."""
+        if (roc := self._result(model).roc) is None:
+            raise DataError(
+                "A ROC curve, or a threshold by costs, needs a response of two classes, and "
+                f"{self.best_formula!r} has none. Leave out any costs or threshold."
+            )
+        return roc
+
+    def threshold(
+        self,
+        model: str | None = None,
+        *,
+        cost_fp: float | None = None,
+        cost_fn: float | None = None,
+        sensitivity: float | None = None,
+    ) -> float:
+        """Choose a threshold from 0 to 1 from out-of-fold predictions; see `Roc.best_threshold`."""
+        roc = self.roc(model)
+        best = roc.best_threshold(cost_fp=cost_fp, cost_fn=cost_fn, sensitivity=sensitivity)
+        if best < 0 and not (roc.negatives.values[0] > 0 and roc.positives.values[0] > 0):
+            # No threshold calls a probability of 0 positive, so take the best of those that exist.
+            if sensitivity is not None:
+                raise DataError(
+                    f"No threshold reaches a sensitivity of {sensitivity}, as this model gives "
+                    "some positive rows a probability of 0. Ask for less, or name another model."
+                )
+            sides = (roc.negatives, roc.positives)
+            low, high = (
+                replace(s, values=np.where(s.values > 0, s.values, -np.inf)) for s in sides
+            )
+            bounded = replace(roc, negatives=low, positives=high)
+            best = bounded.best_threshold(cost_fp=cost_fp, cost_fn=cost_fn)
+        return min(max(best, 0.0), 1.0)
+
+    def refit(
+        self,
+        data: object,
+        model: str | None = None,
+        *,
+        cost_fp: float | None = None,
+        cost_fn: float | None = None,
+        sensitivity: float | None = None,
+    ) -> Fit:
+        """Fit `model`, by default the best, to all of `data`.
+
+        Given costs or a sensitivity, the fit keeps the `threshold` chosen for them.
+        """
+        result = self._result(model)
+        aims = {"cost_fp": cost_fp, "cost_fn": cost_fn, "sensitivity": sensitivity}
+        aimed = any(aim is not None for aim in aims.values())
+        threshold = self.threshold(model, **aims) if aimed else None
+        source = as_source(data)
+        reserved = [name for name in self.reserved if source.find(name)]
+        with opened_for([result.formula], source, reserved) as table:
+            fit = Candidate(result.formula, result.spec).fit(table, self.positive)
+        if threshold is None or not isinstance(fit, ClassModel):
+            return as_fit(fit)
+        aim = ", ".join(f"{name}={value}" for name, value in aims.items() if value is not None)
+        note = f"The threshold was chosen from out-of-fold predictions, for {aim}."
+        return as_fit(fit.with_threshold(threshold).with_note(note))
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a Polars frame with a row for each model, the best first.
+
+        After `model` and the metrics come the `std_error` of the metric `by`, its `difference`
+        from the best, the paired `difference_std_error`, and the `reason` for any failure.
+        """
+        import polars as pl
+
+        return frame(self.tidy_columns()).with_columns(pl.col("reason").cast(pl.String))
+
+    def tidy_columns(self) -> dict[str, Any]:
+        """Return the columns of `tidy`, without loading Polars."""
+        results, blanks = self.results.values(), [None] * len(self.failures)
+        columns = {k: [each.metrics[k] for each in results] for k in self._result(None).metrics}
+        columns["std_error"] = [each.std_errors[self.by] for each in results]
+        for place, heading in enumerate(("difference", "difference_std_error")):
+            columns[heading] = [self.differences[name][place] for name in self.results]
+        return {
+            "model": [*self.results, *self.failures],
+            **{heading: [*values, *blanks] for heading, values in columns.items()},
+            "reason": [*[None] * len(results), *self.failures.values()],
+        }
+
+    def summary(self) -> Summary:
+        """Describe the folds, the table and the best model."""
+        columns = {k: v[: len(self.results)] for k, v in self.tidy_columns().items()}
+        columns["paired SE"] = columns.pop("difference_std_error")
+        shown = {k: v for k, v in columns.items() if k not in ("reason", "std_error", "mse")}
+        best = self.results[self.best]
+        closing = [("Best", f"{self.best}, with {self.by} {number(best.metrics[self.by])}")]
+        if close := self.within_2_se:
+            closing.append(("Within 2 SE", ", ".join(close)))
+        failed = failure_notes(self.failures)
+        title = f"Comparison of models: {self.formula}"
+        facts = best.facts({name: each.n_unscored for name, each in self.results.items()})
+        return Summary(title, facts, [Grid(shown)], closing, [*failed, *self.notes])
+
+    def _result(self, model: str | None) -> CrossValidation:
+        if model is not None:
+            require_choice("model", model, self.results)
+        return self.results[self.best if model is None else model]
+
+
+@checks_keywords
+def compare(
+    formula: str,
+    data: object,
+    models: Iterable[Entry] | Mapping[str, Entry] | None = None,
+    *,
+    folds: int | str = 10,
+    repeats: int = 1,
+    groups: str | None = None,
+    time: str | None = None,
+    by: str | None = None,
+    positive: Label | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    trials: str | None = None,
+    rng: Rng = 0,
+) -> Comparison:
+    """Cross-validate models on the same rows and folds, beside a baseline with no predictors.
+
+    Parameters
+    ----------
+    formula : str
+        Used by each model that does not bring its own.
+    data : frame, dict, path or source
+        The rows. One that any model lacks a value for is left out for all.
+    models : list or dict, optional
+        Names, specs, formulas or (formula, model) pairs; a dict names them. By default, the
+        models that suit the response.
+    folds, repeats, groups, time, rng
+        As in `cross_validate`.
+    by : str, optional
+        The metric that ranks the models: by default "brier_score" for classes, else "rmse".
+    positive : label, optional
+        The event, of two classes.
+    weights, counts, trials : str, optional
+        Columns given to every model.
+
+    Returns
+    -------
+    Comparison
+        With `tidy()`, `best`, `threshold(cost_fn=...)` and `refit(data, cost_fn=...)`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.compare("mpg ~ weight", "example:auto", ["ols", "mpg ~ weight + year"]).best
+    'mpg ~ weight + year'
+    """
+    splitting = Splitting(folds, repeats, groups, time, rng)
+    shared = Roles(weights, counts, trials).named()
+    named = _named(formula, ["auto"] if models is None else models)
+    # Options are checked model by model, so that one that lacks them is listed with the reason.
+    wanted = [
+        c._replace(spec=Spec(c.spec.model, {**shared, **c.spec.options})) for c in named.values()
+    ]
+    with open_setup(wanted, data, splitting, positive) as setup:
+        by = setup.metric(by, for_classes="brier_score", for_numbers="rmse")
+        names = [
+            candidate.spec.model if name == "auto" else name
+            for name, candidate in zip(named, setup.candidates, strict=True)
+        ]
+        candidates, notes = dict(zip(names, setup.candidates, strict=True)), list(setup.notes)
+        if models is None:
+            candidates |= _default_models(setup, formula, shared, notes)
+        found, failures = run_candidates(setup, {**candidates, BASELINE: _baseline(setup)})
+        results = {k: CrossValidation.of(setup, c, result) for k, (c, result) in found.items()}
+    if not results.keys() - {BASELINE}:
+        reasons = " ".join(f"{name}: {why}" for name, why in failures.items() if name != BASELINE)
+        raise DataError(f"No model could be fitted. {reasons}")
+    warnings = merge_across_models(
+        {name: result.warnings for name, (_, result) in found.items()}, len(found)
+    )
+    warn(*warnings)
+    remarks = {name: metric_notes(each.repeat_results) for name, each in results.items()}
+    notes += [*warnings, *merge_across_models(remarks, len(found))]
+
+    sign = -1 if METRICS[by].higher_is_better else 1
+    estimates = [estimate_of(each.repeat_results, by)[0] for each in results.values()]
+    losses = np.nan_to_num(sign * np.array(estimates), nan=np.inf)
+    order = [list(results)[place] for place in np.argsort(losses, kind="stable")]
+    best = next(name for name in order if name != BASELINE)
+    if order[0] == BASELINE:
+        notes.append("No model beats the baseline, which ignores the predictors.")
+    return Comparison(
+        formula=formula,
+        by=by,
+        best=best,
+        results={name: results[name] for name in order},
+        differences={name: _difference(results[name], results[best], by) for name in order},
+        failures=failures,
+        reserved=tuple(reserved_columns(wanted, splitting)),
+        positive=setup.positive,
+        notes=tuple(notes),
+    )
+
+
+def _named(formula: str, models: object) -> dict[str, Candidate]:
+    if isinstance(models, str | Spec):
+        models = [models]
+    if not isinstance(models, Iterable):
+        raise BetahatError(f"models must be a list of names, specs or formulas, not {models!r}.")
+    entries = models.items() if isinstance(models, Mapping) else [(None, x) for x in models]
+    named: dict[str, Candidate] = {}
+    for key, entry in entries:
+        if isinstance(entry, tuple) and len(entry) == 2:
+            candidate = candidate_of(entry[0], entry[1], {})
+            name = f"{candidate.spec!r}: {candidate.formula}"
+        elif isinstance(entry, str) and "~" in entry:
+            candidate, name = candidate_of(entry, "auto", {}), entry
+        else:
+            candidate = candidate_of(formula, entry, {})
+            name = repr(candidate.spec)
+        name = name if key is None else str(key)
+        if name in named or name == BASELINE:
+            raise BetahatError(f"The name {name!r} is taken. List each model once, or use a dict.")
+        named[name] = candidate
+    if not named:
+        raise BetahatError("models is empty. Name some, or leave it out for those that suit.")
+    return named
+
+
+def _default_models(
+    setup: CvSetup, formula: str, shared: Mapping[str, str], notes: list[str]
+) -> dict[str, Candidate]:
+    """List the other models that suit the response, and note any that are too costly."""
+    others = {}
+    large = setup.design.census.n_rows > _MOST_NEIGHBOR_ROWS
+    for rival in registry.rivals(setup.candidates[0].spec.model):
+        name = repr(rival)
+        if registry.entry(rival.model).holds_rows and (large or setup.rows.table.remote):
+            notes.append(f"{name} holds every row in memory, so it is left out. Name it to try it.")
+        elif shared.keys() <= set(registry.option_names(rival.model)):
+            others[name] = Candidate(formula, registry.spec(rival, **shared))
+    return others
+
+
+def _baseline(setup: CvSetup) -> Candidate:
+    design = replace(setup.design, offsets=())
+    plain = Spec(registry.plain_model(len(setup.classes)), design.roles.amounts())
+    return null_model(design, plain, setup.classifies)
+
+
+def _difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[float, float]:
+    """Return how a metric differs from the best, with a standard error from paired folds."""
+    gap = one.metrics[by] - best.metrics[by]
+    if by == "r_squared":
+        return gap, np.nan
+    metric = "mse" if by == "rmse" else by
+    pairs = zip(one.repeat_results, best.repeat_results, strict=True)
+    _, error = over_repeats([own.mean(metric, minus=other) for own, other in pairs])
+    # A difference of roots is the difference of their squares over their sum.
+    return gap, error / (one.metrics[by] + best.metrics[by]) if by == "rmse" and error else error

@@ -1,0 +1,147 @@
+"""Match a call's arguments to its function's parameters, and say what is wrong with them."""
+
+from functools import lru_cache
+from typing import Any
+
+from betahat.errors import listing, suggestion
+from betahat.formula.functions import FUNCTIONS
+from betahat.formula.functions.record import Bound, Span
+from betahat.formula.nodes import TRUTHS, Call, Expr, Number, Text
+from betahat.formula.syntax import BACKTICKS, is_plain_name
+
+_NAMED = [name for name in FUNCTIONS if is_plain_name(name) and name not in TRUTHS]
+_ADVICE = {
+    "cbind": "For successes out of several trials, write 'successes ~ ...' and name the column "
+    "of totals with trials=.",
+    "c": "c() only lists the knots of ns() and bs(). To treat a column as categories, write C(x).",
+    "Q": BACKTICKS,
+    "relevel": 'To choose the baseline, write C(x, ref="label").',
+    "Treatment": 'To choose the baseline, write C(x, ref="label").',
+    "ifelse": "A comparison counts as 0 or 1, as in I((x > 0) * x).",
+    "ln": "The natural logarithm is log().",
+    "s": "For a smooth curve, write ns(x, df=4).",
+}
+
+
+def _arguments(call: Call) -> tuple[dict[str, Expr], list[Expr]]:
+    """Name a call's arguments; also return those for which no name is left."""
+    function, named, unnamed = FUNCTIONS[call.function], dict(call.options), list(call.args)
+    if function.variadic:
+        return named, unnamed
+    for name in (*function.operands, *function.parameters):
+        if unnamed and name not in named:
+            parameter = function.parameters.get(name)
+            if not (parameter and parameter.skippable) or parameter.accepts(_constant(unnamed[0])):
+                named[name] = unnamed.pop(0)
+    return named, unnamed
+
+
+@lru_cache(maxsize=4096)
+def bind(call: Call) -> Bound:
+    """Look up a call's function, and sort its arguments into operands and settings."""
+    function = FUNCTIONS[call.function]
+    named, operands = _arguments(call)
+    operands += [named[name] for name in function.operands if name in named]
+    for place, operand in enumerate(operands[1:], start=1):
+        if isinstance(operand, Call) and operand.function == function.inverse:
+            operands[place] = operand.args[0]
+    settings = {
+        name: _constant(named[name]) if name in named else parameter.default
+        for name, parameter in function.parameters.items()
+    }
+    return Bound(call, function, tuple(operands), settings)
+
+
+def setting(call: Call, name: str) -> Any:
+    """Return a constant argument's value, else its default, else None."""
+    return bind(call).settings.get(name)
+
+
+def wrappers(expr: Expr) -> list[Bound]:
+    """List the calls around an expression, such as I() and C(), that leave its values alone."""
+    calls = []
+    while isinstance(expr, Call) and (call := bind(expr)).function.wraps(call):
+        calls.append(call)
+        expr = call.operands[0]
+    return calls
+
+
+def unwrapped(expr: Expr) -> Expr:
+    """Return what is inside an expression's `wrappers`."""
+    calls = wrappers(expr)
+    return calls[-1].operands[0] if calls else expr
+
+
+def span_of(expr: Expr, width: int | None, is_factor: bool) -> Span:
+    """Say what a variable's columns span."""
+    if is_factor:
+        return Span([("levels", unwrapped(expr))], True)
+    if isinstance(expr, Call) and (span := bind(expr).function.span):
+        return span(bind(expr), width or 1)
+    return Span([(expr, 1)], False)
+
+
+def _constant(expr: Expr) -> Any:
+    """Return the value of an argument that is the same in every row, or None."""
+    match expr:
+        case Number(value):
+            return float(value)
+        case Text(words):
+            return words
+        case Call("TRUE" | "FALSE" as truth):
+            return truth == "TRUE"
+        case Call("-", (Number(value),)):
+            return -float(value)
+        case Call("c", args, ()):
+            numbers = tuple(value for value in map(_constant, args) if isinstance(value, float))
+            return numbers if len(numbers) == len(args) else None
+    return None
+
+
+def takes_constant(name: str, argument: str | int) -> bool:
+    """Say whether a function's argument, given by name or by place, is a constant."""
+    function = FUNCTIONS[name]
+    if isinstance(argument, str):
+        return argument in function.parameters
+    return (
+        bool(function.parameters) and not function.variadic and argument >= len(function.operands)
+    )
+
+
+def name_problem(function: str) -> str | None:
+    """Say what is wrong with a function's name, if anything."""
+    if function in _NAMED:
+        return None
+    unqualified = function.rpartition(".")[2]
+    if function in _ADVICE:
+        advice = _ADVICE[function]
+    elif unqualified in _NAMED:
+        advice = f"Write {unqualified}(), with no prefix."
+    else:
+        known = ", ".join(sorted(_NAMED, key=str.casefold))
+        advice = f"The functions are {known}.{suggestion(function[:40], _NAMED)}"
+    return f"{function[:40]}() is not a function that formulas know. {advice}"
+
+
+def call_problem(call: Call) -> str | None:
+    """Say what is wrong with the arguments of a known function, if anything."""
+    name, function = call.function, FUNCTIONS[call.function]
+    known, given = [*function.operands[1:], *function.parameters], [key for key, _ in call.options]
+    options = f"Its options are {listing(known)}." if known else "It has no options."
+    if function.operands and not call.args:
+        return f"{name}() needs a column first, as in {name}(x)."
+    for key in given:
+        if key not in known:
+            hint = suggestion(key, known) or (" To compare, write ==." if name == "I" else "")
+            return f"{name}() has no option {key!r}. {options}{hint}"
+    if len(set(given)) < len(given):
+        return f"{name}() is given the same option twice."
+    named, others = _arguments(call)
+    if others and not function.variadic:
+        return f"{name}() is given too many arguments, or one that it cannot take. {options}"
+    if len(bind(call).operands) < len(function.operands) - function.optional:
+        return f"{name}() needs more arguments: {name}({', '.join(function.operands)})."
+    for key, parameter in function.parameters.items():
+        if key in named and not parameter.accepts(_constant(named[key])):
+            return f"In {name}(), {key} must be {parameter.wanted}, not {named[key].text[:40]}."
+    return function.problem(bind(call))

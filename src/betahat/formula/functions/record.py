@@ -1,0 +1,141 @@
+"""The record that describes a formula function, and a call matched to it."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+
+from betahat.arrays import Bools, Floats
+from betahat.errors import FormulaError
+from betahat.formula.functions.quantiles import Learner, Values
+from betahat.formula.nodes import Call, Expr
+from betahat.levels import Label
+from betahat.sources.batch import Column, Field
+
+_Learned = TypeVar("_Learned")
+
+# When a function's value is missing:
+#   "spreads"  exactly where an operand is
+#   "adds"     there, and for some other values, as outside the breaks of cut()
+#   "decides"  only where an operand is, but not in all such rows, as with TRUE | NA
+#   "never"    nowhere, as with is.na()
+Missing: TypeAlias = Literal["spreads", "adds", "decides", "never"]
+
+
+class Parameter(NamedTuple):
+    """An argument that is the same in every row: what it must be, in words and as a test."""
+
+    wanted: str
+    accepts: Callable[[Any], bool]
+    default: Any = None
+    skippable: bool = False  # an unnamed argument that does not suit it goes to the next
+
+
+class Span(NamedTuple):
+    """What a variable's columns span, as parts that compare equal however they are written."""
+
+    parts: list[Hashable]  # (x, k) stands for the kth power of x
+    shifted: bool  # they span those only together with a constant
+
+
+class Learning(NamedTuple, Generic[_Learned]):
+    """What a function learns from its first operand: an array, or a named tuple of numbers.
+
+    It is kept and saved as those numbers end to end, from which `restore` makes it again.
+    """
+
+    learn: Callable[["Bound", Values], Learner[_Learned]]
+    restore: Callable[[Floats], _Learned]
+    needed: Callable[["Bound"], bool] = lambda call: True
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A call with its arguments matched to its function's parameters."""
+
+    expr: Call
+    function: "Function"
+    operands: tuple[Expr, ...]  # the arguments that have a value in each row
+    settings: Mapping[str, Any]  # the others, with defaults filled in
+    learned: Any = None
+
+    @property
+    def text(self) -> str:
+        """The call as it is named in terms and messages."""
+        return self.expr.text
+
+    @property
+    def missing(self) -> Missing:
+        """The rule for missing values."""
+        rule = self.function.missing
+        return rule(self) if callable(rule) else rule
+
+    @property
+    def learning(self) -> Learning[Any] | None:
+        """What must be learned before the call can be computed, if anything."""
+        learning = self.function.learning
+        return learning if learning and learning.needed(self) else None
+
+
+def number(call: Bound, *fields: Field) -> Field:
+    """Give the type of a function from numbers to numbers."""
+    for operand, own in zip(call.operands, fields, strict=True):
+        if own.kind == "text":
+            raise FormulaError(
+                f"{call.text} needs numbers, but {operand.text} holds text or categories. "
+                f'Use it as a term by itself, or compare it: I({operand.source} == "label").'
+            )
+    width = next((own.width for own in fields if own.width is not None), None)
+    return Field("number", single=any(own.single for own in fields), width=width)
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """All that is known of a function or operator."""
+
+    # Takes the call and each operand's value. Rows lie along the last axis, and a constant has one.
+    compute: Callable[..., Column]
+    # Takes the call and each operand's field. Gives the type and width of the result, or refuses.
+    result: Callable[..., Field] = number
+
+    # Its arguments, in R's order: operands, then parameters.
+    operands: tuple[str, ...] = ("x",)
+    optional: int = 0  # how many of the last operands may be left out
+    variadic: bool = False  # it takes any number of operands
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    problem: Callable[[Bound], str | None] = lambda call: None  # with the arguments together
+    inverse: str | None = None  # the operator that marks an operand as subtracted, or a divisor
+    matrices: bool = False  # an operand may have several columns
+
+    learning: Learning[Any] | None = None
+    missing: Missing | Callable[[Bound], Missing] = "spreads"
+    # From the first operand, the rows in which each of the others is used. Elsewhere they may be
+    # undefined.
+    uses: Callable[[Column], Sequence[Bools]] | None = None
+
+    # For factors.
+    as_labels: bool = False  # its operands serve only to tell rows apart
+    wraps: Callable[[Bound], bool] = lambda call: False  # its values are its operand's
+    # Takes the call, the labels that occur, and the levels of each operand that it crosses.
+    order: Callable[[Bound, list[Label], list[list[Label]]], list[Label]] | None = None
+
+    # For nesting and marginal effects.
+    span: Callable[[Bound, int], Span] | None = None  # from the call and its width
+    condition: bool = False  # it is true or false
+    steep: bool = False  # its slope may grow without bound near zero
+
+
+FLAG = Parameter("TRUE or FALSE", lambda value: isinstance(value, bool), False)
+
+
+def whole(least: int, most: int, default: int | None = None) -> Parameter:
+    """Describe a parameter that is a whole number."""
+    return Parameter(
+        f"a whole number from {least:,} to {most:,}",
+        lambda value: isinstance(value, float) and value.is_integer() and least <= value <= most,
+        default,
+    )
+
+
+def as_tuple(setting: Any) -> tuple[Any, ...]:
+    """Take a lone value as a list of one, as R does."""
+    return setting if isinstance(setting, tuple) else (setting,)

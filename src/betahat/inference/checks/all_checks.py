@@ -1,0 +1,174 @@
+"""Look for what commonly goes wrong with a fit, and say so in plain words."""
+
+import numpy as np
+
+from betahat.design import Rows
+from betahat.design.block import total
+from betahat.design.scoring import open_as_learned, unchosen_gaps
+from betahat.display import number
+from betahat.errors import DataError, counted, listing
+from betahat.inference.checks.class_checks import SharedCovariance, class_curvature, class_variances
+from betahat.inference.checks.dropped_rows import dropped_rows
+from betahat.inference.checks.findings import Checks, Finding
+from betahat.inference.checks.ordinal_checks import ordinal_checks
+from betahat.inference.checks.residual_checks import residual_checks
+from betahat.inference.term_groups import inputs_of, related_terms
+from betahat.inference.vif import log_inflation
+from betahat.keywords import checks_keywords
+from betahat.levels import label_text
+from betahat.models.fit import Fit, model_of
+from betahat.models.linear.likelihood_model import LikelihoodModel
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.model import ClassModel, Model
+from betahat.sources import as_source
+
+_LARGE_INFLATION = 10
+_EVENTS_A_COEFFICIENT = 10
+
+
+@checks_keywords
+def check(fit: Fit, data: object) -> Checks:
+    """Look for curvature, unequal variance, overdispersion, outliers and other faults in a fit.
+
+    A pattern is reported only if it is both unlikely by chance and large enough to matter. Any
+    model can be checked; the result's `checked` lists the kinds that were looked for, and it says
+    nothing of any others.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fitted model.
+    data : frame, dict, path or source
+        The data it was fitted on, with any rows that it dropped.
+
+    Returns
+    -------
+    Checks
+        Its `findings` each have a `kind`, `columns` or `rows`, a `message` and `advice`.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> found = bh.check(bh.ols("mpg ~ horsepower", "example:auto"), "example:auto")
+    >>> found.findings[0].kind, found.findings[0].columns
+    ('curvature', ('horsepower',))
+    """
+    model = model_of(fit, "check")
+    design, notes = model.design, list[str]()
+    with open_as_learned(design, as_source(data)) as table, model.training_rows(table) as rows:
+        found = _model_checks(model, rows, notes)
+        selected = bool(unchosen_gaps(design, table))
+        if not selected and design.census.n_dropped > rows.design.census.n_dropped:
+            notes.append("The rows that the fit dropped are not in this data, so go unchecked.")
+        else:
+            try:
+                found["dropped_rows"] = dropped_rows(design if selected else rows.design, table)
+            except DataError as error:
+                notes.append(f"The dropped rows could not be checked: {error}")
+    findings = tuple(finding for own in found.values() for finding in own)
+    return Checks(model.formula, findings, tuple(found), (*notes, *model.caveats))
+
+
+def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
+    """Test what the model assumes, adding to `notes` what was passed over."""
+    if not isinstance(model, LinearModel):
+        return class_variances(model, rows) if isinstance(model, SharedCovariance) else {}
+    if model.inference is None:
+        return {}
+    found: dict[str, list[Finding]] = {}
+    if isinstance(model, SingleEquationModel):
+        found = residual_checks(model, rows, notes)
+    elif model.equation_labels:
+        found = class_curvature(model, rows, notes)
+    elif model.mean_labels:
+        found = ordinal_checks(model, rows, notes)
+    found["collinearity"] = _collinearity(model)
+    if isinstance(model, LikelihoodModel):
+        if isinstance(model, ClassModel):
+            found["few_events"] = _few_events(model, rows)
+        found["separation"] = _separation(model)
+    return found
+
+
+def _collinearity(model: LinearModel) -> list[Finding]:
+    design, findings = model.design, []
+    if aliased := [design.names[column] for column in np.flatnonzero(model.basis.aliased)]:
+        message = f"No estimate for {listing(aliased)}: constant, or collinear with earlier terms."
+        advice = "Drop them, or the terms that they repeat."
+        findings.append(Finding("collinearity", message, advice, tuple(aliased)))
+    large = {
+        name: factor
+        for name, factor in _inflation_by_part(model).items()
+        if _LARGE_INFLATION <= factor < np.inf
+    }
+    if large:
+        names, worst = list(large), max(large.values())
+        message = (
+            f"Other terms nearly repeat {listing(names)}, which makes standard errors up to "
+            f"{number(worst**0.5, 2)} times as large (variance inflation {number(worst, 3)})."
+        )
+        advice = "Predictions do not suffer. To read the coefficients, drop or combine such terms."
+        findings.append(Finding("collinearity", message, advice, tuple(names)))
+    return findings
+
+
+def _inflation_by_part(model: LinearModel) -> dict[str, float]:
+    """Give the variance inflation, per coefficient, of each term or column of a 2-D array."""
+    design, constant = model.design, model.design.layout.constant
+    parts: dict[str, range] = {}
+    # Powers and interactions resemble their own parts, which does no harm.
+    for item in (group[0] for group in related_terms(design) if len(group) == 1):
+        if any(design.fields[name].width for name in inputs_of(design, item)):
+            parts |= {design.names[column]: range(column, column + 1) for column in item.columns}
+        elif item.columns != constant:
+            parts[item.name] = item.columns
+    sizes = [len(model.places(columns)) for columns in parts.values()]
+    factors = np.exp(log_inflation(model, list(parts.values()), constant) / sizes)
+    return dict(zip(parts, factors.tolist(), strict=True))
+
+
+def _few_events(model: LikelihoodModel, rows: Rows) -> list[Finding]:
+    design = model.design
+    name = design.response.expr.text
+    if design.roles.trials:
+        successes, trials = rows.reduce(
+            lambda block: tuple(total(np.asarray(v), block.counts) for v in (block.y, block.trials))
+        )
+        totals = {"successes": successes, "failures": trials - successes}
+    elif model.mean_labels and not model.equation_labels:
+        # Ordered classes share their slopes, so the most even split of them is what counts.
+        below = np.cumsum(design.class_totals)
+        cut = int(np.abs(below - model.nobs / 2)[:-1].argmin())
+        label = label_text(design.classes[cut])
+        totals = {f"{name} <= {label}": below[cut], f"{name} > {label}": model.nobs - below[cut]}
+    else:
+        labels = (f"{name} = {label_text(label)}" for label in design.classes)
+        totals = dict(zip(labels, design.class_totals, strict=True))
+    rarest = min(totals, key=totals.__getitem__)
+    size = model.basis.rank - bool(design.layout.unit)
+    if totals[rarest] >= _EVENTS_A_COEFFICIENT * size:
+        return []
+    message = (
+        f"The rarest outcome ({rarest}) has {counted(totals[rarest], 'event')} for "
+        f"{counted(size, 'coefficient')}. With under {_EVENTS_A_COEFFICIENT} for each, estimates "
+        "tend to be too large."
+    )
+    advice = "Use fewer terms."
+    if model.equation_labels:
+        advice = "Use fewer terms, or merge classes."
+    elif model.is_penalized:
+        advice = "Use fewer terms; Firth's penalty already removes most of the bias."
+    elif "firth" in model.options:
+        advice = "Use fewer terms, or firth=True."
+    return [Finding("few_events", message, advice, (name,))]
+
+
+def _separation(model: LikelihoodModel) -> list[Finding]:
+    if not model.limit:
+        return []
+    names = model.separated_terms
+    message = f"Some rows are predicted perfectly, leaving no finite estimate for {listing(names)}."
+    or_firth = ", or use firth=True" if "firth" in model.options else ""
+    advice = f"Merge levels or drop terms{or_firth}."
+    return [Finding("separation", message, advice, tuple(names))]

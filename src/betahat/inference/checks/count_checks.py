@@ -1,0 +1,112 @@
+"""The checks of counts, of events or of successes: overdispersion, and more zeros than expected."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from betahat.arrays import Floats
+from betahat.design import Block, Rows
+from betahat.display import number
+from betahat.errors import counted
+from betahat.inference.checks.findings import ALPHA, Finding
+from betahat.inference.checks.residual_terms import counts_of, sampling_weights
+from betahat.models.linear.generalized import GlmModel
+from betahat.models.linear.single_equation import SingleEquationModel
+
+_LARGE_DISPERSION = 1.25
+# Zeros beyond those expected: as a share of that number, and of all the rows.
+_LARGE_EXCESS, _LEAST_SHARE = 0.05, 0.01
+# The most that one row adds to the test of dispersion, so that an outlier cannot pass for it.
+_CAP = 12.0
+
+
+def count_checks(model: SingleEquationModel, rows: Rows) -> tuple[dict[str, list[Finding]], float]:
+    """Return the findings, and how many times the variance is the family's; one if not clearly."""
+    if model.family.estimates_dispersion or model.design.class_totals:
+        return {}, 1.0
+    found: dict[str, list[Finding]] = {}
+    dispersion = 1.0
+    if not _estimates_theta(model):
+        dispersion = _clear_dispersion(model, rows)
+        if model.wald.is_classical:
+            found["overdispersion"] = [_overdispersion(model, dispersion)] if dispersion > 1 else []
+    # Robust errors ask only that the mean be right.
+    if model.family.counts_events and model.wald.is_classical:
+        found["excess_zeros"] = _excess_zeros(model, rows)
+    return found, dispersion
+
+
+def _estimates_theta(model: SingleEquationModel) -> bool:
+    return isinstance(model, GlmModel) and model.theta_std_error is not None
+
+
+def _clear_dispersion(model: SingleEquationModel, rows: Rows) -> float:
+    """Return Pearson's dispersion if it is both large and significant, and otherwise one."""
+    pearson, adjusted = rows.reduce(partial(_pearson_sums, model))
+    df = model.df_residual
+    if min(pearson, adjusted) < _LARGE_DISPERSION * df or special.chdtrc(df, adjusted) >= ALPHA:
+        return 1.0
+    return float(pearson / df)
+
+
+@np.errstate(all="ignore")
+def _pearson_sums(model: SingleEquationModel, block: Block) -> Floats:
+    """Sum the squared Pearson residuals, as they are and as Dean's score test adjusts them.
+
+    Taking out the part that goes with the residual itself keeps the sum near chi-squared where
+    means are small.
+    """
+    variance, mean = model.family.variance, model.mean(block)[0]
+    squares = model.both_residuals(block).pearson ** 2 / sampling_weights(model, block)
+    slope = variance(mean + 0.5) - variance(mean - 0.5)  # exact, as these variances are quadratic
+    adjusted = squares - slope * (model.likelihood.response(block) - mean) / variance(mean)
+    # A separated row has no variance to compare.
+    terms = np.where(variance(mean) > 0, [squares, np.minimum(adjusted, _CAP)], 0.0)
+    return np.asarray(terms @ counts_of(block))
+
+
+def _overdispersion(model: SingleEquationModel, dispersion: float) -> Finding:
+    name, family = model.design.response.expr.text, model.family
+    message = (
+        f"The variance of {name!r} is {number(dispersion, 2)} times what the {family.name} family "
+        f"allows, so the standard errors should be about {number(dispersion**0.5, 2)} times as "
+        "large."
+    )
+    families = (
+        "'negative_binomial' or 'quasipoisson'" if family.counts_events else "'quasibinomial'"
+    )
+    advice = f"Use glm with family={families}, or vcov='HC3', or look for a missing term."
+    if family.counts_events and model.design.roles.weights:
+        advice += " If the weights say how often each row occurred, pass them as counts=."
+    return Finding("overdispersion", message, advice, (name,))
+
+
+def _excess_zeros(model: SingleEquationModel, rows: Rows) -> list[Finding]:
+    """Compare the number of zeros with the sum of their fitted probabilities."""
+    (seen, expected, variance), shared = rows.reduce(partial(_zero_sums, model))
+    # The estimates follow the zeros, which leaves their excess less room to vary.
+    variance = max(variance - shared @ model.wald.inverse_information @ shared, 1e-300)
+    excess = seen - expected
+    if excess < max(_LARGE_EXCESS * expected, _LEAST_SHARE * model.nobs):
+        return []
+    # The tail of a Poisson count with that variance, which also holds where zeros are rare.
+    if special.gammainc(variance + excess, variance) >= ALPHA:
+        return []
+    name = model.design.response.expr.text
+    message = f"{name!r} is zero in {counted(seen, 'row')}, where the fit expects {expected:,.0f}."
+    advice = "For the mean alone, use vcov='HC3'; or model the zeros apart, by logit."
+    if not _estimates_theta(model):
+        advice = f"Try glm with family='negative_binomial', which expects more. {advice}"
+    return [Finding("excess_zeros", message, advice, (name,))]
+
+
+def _zero_sums(model: SingleEquationModel, block: Block) -> tuple[Floats, Floats]:
+    """Sum the zeros, their expectation and variance; and their covariance with the score."""
+    zeros, counts = replace(block, y=np.zeros(len(block))), counts_of(block)
+    # A mean of zero makes a zero certain, so the deviance there gives its probability.
+    probability = np.exp(-(model.both_residuals(zeros).deviance ** 2) / 2)
+    score = model.likelihood.scores(zeros, model.centred[0], model.limit).equations[0]
+    terms = np.array([block.y == 0, probability, probability * (1 - probability)])
+    return terms @ counts, model.basis.apply(block).tdot(score * probability * counts)

@@ -1,0 +1,186 @@
+"""Whether letting the fit bend at two knots along an axis would improve it by much."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from betahat.arrays import Floats, Ints
+from betahat.design import Block, Design, Rows
+from betahat.display import number
+from betahat.formula import Name
+from betahat.inference.checks.findings import NOT_A_FEW_ROWS, Finding
+from betahat.inference.checks.residual_terms import (
+    SAMPLE_ROWS,
+    Axes,
+    Equation,
+    Response,
+    totals_by_cluster,
+    weighted_quantiles,
+)
+from betahat.models.linear.predictor import LinearModel
+
+# The root mean square change in the fit, in residual standard deviations or on the link's scale.
+_LARGE_BEND = 0.15
+_MOST_NAMED = 3
+
+
+def bend_sizes(equation: Equation, rows: Rows, axes: Axes, alpha: float) -> Floats:
+    """Return the size of the bend along each axis, or zero where it is slight or may be chance.
+
+    Each axis gets a score test, in one pass and, if anything shows, a second. The estimates need
+    only be consistent, since the hinges' scores are adjusted for those of the model's columns.
+    """
+    knots = _knots(equation, rows, axes)
+    across, own, pulls, squares, information, variance = rows.reduce(
+        partial(_products, equation, axes, knots)
+    )
+    if not (information and squares):
+        return np.zeros(len(knots))
+    slopes = across @ equation.unscaled
+    lengths = np.sqrt(np.einsum("aii->ai", own))
+    lengths[lengths == 0] = 1.0
+    units = lengths[:, :, None] * lengths[:, None]
+    # What is left of the hinges beside the model's own columns, dropping any that it spans.
+    sizes, directions = np.linalg.eigh((own - slopes @ across.transpose(0, 2, 1)) / units)
+    free = sizes > 1e-7
+    roots = directions * (free / np.sqrt(np.where(free, sizes, 1)))[:, None] / lengths[:, :, None]
+    bends = np.einsum("ai,aij->aj", pulls[0] - slopes @ pulls[1], roots)
+    gains, df = (bends**2).sum(axis=1), np.maximum(free.sum(axis=1), 1)
+    effects = np.sqrt(gains / (information if equation.scale else squares))
+    design = rows.design
+    plain_classes = bool(design.class_totals) and not design.roles.weights
+    if equation.df_dispersion is None:
+        # Overdispersion and sampling weights make the scores vary more than the information says.
+        p = special.chdtrc(df, gains / (1.0 if plain_classes else max(variance / information, 1.0)))
+    else:
+        df_residual = equation.df_dispersion - df
+        left = np.maximum(squares - gains, 1e-14 * squares)
+        p = special.fdtrc(df, df_residual, gains / df * df_residual / left)
+    alpha /= max(free.any(axis=1).sum(), 1)
+    suspect = (p < alpha) & (np.maximum(effects, np.sqrt(gains / squares)) >= _LARGE_BEND)
+    if not suspect.any():
+        return np.zeros(len(knots))
+
+    # Unequal variances, rare events and clusters can fool that test, so a sandwich must agree.
+    terms = partial(_score_terms, equation, axes, knots, slopes, roots, bends)
+    if plain_classes and not design.roles.cluster:
+        # The variance of a class cannot be wrong, so it need only rule out a few stray events.
+        alpha = NOT_A_FEW_ROWS
+    suspect &= (_sandwich_p(rows, terms, bends, df) < alpha) | (gains > 0.99 * squares)
+    return np.where(suspect, effects, 0.0)
+
+
+def curvature_findings(
+    model: LinearModel, axes: Axes, sizes: Floats, response: Response, scale: str | None
+) -> list[Finding]:
+    """Describe the largest of `bend_sizes`, which are on `scale` or else in residual SDs."""
+    # The fitted values bend whenever a predictor does.
+    found = np.flatnonzero(sizes[:-1] if sizes[:-1].any() else sizes)
+    findings = []
+    for axis in found[np.argsort(-sizes[found])][:_MOST_NAMED]:
+        size = f"a bend would explain {sizes[axis] ** 2:.0%} of the variance that is left"
+        if scale:
+            size = f"a bend would move the {scale} by about {number(sizes[axis], 2)}"
+        names = axes.names[axis : axis + 1]
+        along = repr(names[0]) if names else "the fitted values"
+        advice = "Try interactions between the strongest terms"
+        if response.can_log:
+            advice += ", or transform the response, as by log()."
+        else:
+            advice += ", or another link=." if "link" in model.options else "."
+        if names:
+            advice = _advice(model.design, axes, names[0])
+        message = f"Residuals curve along {along}: {size}."
+        findings.append(Finding("curvature", message, advice, names))
+    return findings
+
+
+def _knots(equation: Equation, rows: Rows, axes: Axes) -> Floats:
+    """Return (axes, 2) knots at the weighted terciles; infinite for an axis of two values."""
+
+    def gather(block: Block) -> list[Floats]:
+        _, information, counts = equation.scores(block)
+        return [np.vstack([information * counts, axes.values(equation, block)])]
+
+    weights, *values = np.hstack(rows.sample(SAMPLE_ROWS).reduce(gather))
+    knots = np.tile([-np.inf, np.inf], (len(values), 1))
+    for axis, own in enumerate(values):
+        inside = (own > own.min()) & (own < own.max())
+        if inside.any():
+            knots[axis] = weighted_quantiles(own[inside], weights[inside], [1 / 3, 2 / 3])
+    return knots
+
+
+def _hinges(equation: Equation, axes: Axes, knots: Floats, block: Block) -> Floats:
+    """Return (axes, 2, rows): the distance below the first knot, and above the second."""
+    values = axes.values(equation, block)
+    hinges = np.stack([knots[:, :1] - values, values - knots[:, 1:]], axis=1)
+    return np.asarray(np.maximum(hinges, 0.0, out=hinges))
+
+
+def _products(
+    equation: Equation, axes: Axes, knots: Floats, block: Block
+) -> tuple[Floats, Floats, tuple[Floats, Floats], float, float, float]:
+    score, information, counts = equation.scores(block)
+    hinges, working = _hinges(equation, axes, knots, block), equation.basis.apply(block)
+    weighted = hinges * (information * counts)
+    return (
+        working.tdot(weighted.reshape(-1, len(block))).reshape(len(knots), 2, working.width),
+        weighted @ hinges.transpose(0, 2, 1),
+        (hinges @ (score * counts), working.tdot(score * counts)),
+        float(counts @ (score**2 / np.where(information > 0, information, 1.0))),
+        float(counts @ information),
+        float(counts @ score**2),
+    )
+
+
+def _sandwich_p(
+    rows: Rows, terms: Callable[[Block], tuple[Floats, Floats]], bends: Floats, df: Ints
+) -> Floats:
+    def walds(meat: Floats) -> Floats:
+        inverse = np.linalg.pinv(meat, hermitian=True)
+        return np.asarray(np.einsum("ai,aij,aj->a", bends, inverse, bends))
+
+    def by_row(block: Block) -> Floats:
+        own, counts = terms(block)
+        return (own * counts) @ own.transpose(0, 2, 1)
+
+    if not rows.design.roles.cluster:
+        return np.asarray(special.chdtrc(df, walds(rows.reduce(by_row))))
+    sums = totals_by_cluster(rows, lambda block: np.multiply(*terms(block)).reshape(-1, len(block)))
+    sums, n_clusters = sums.reshape(len(bends), 2, -1), sums.shape[1]
+    # Hotelling's distribution, as if from half the clusters: with few, the sandwich is too small.
+    spare = np.maximum(n_clusters / 2 - df, 1)
+    ratios = walds(sums @ sums.transpose(0, 2, 1)) / df * spare / (spare + df)
+    return np.asarray(special.fdtrc(df, spare, ratios))
+
+
+def _score_terms(
+    equation: Equation,
+    axes: Axes,
+    knots: Floats,
+    slopes: Floats,
+    roots: Floats,
+    bends: Floats,
+    block: Block,
+) -> tuple[Floats, Floats]:
+    """Return one copy of each row's part in the bends' scores, as (axes, 2, rows), and counts."""
+    score, information, counts = equation.scores(block)
+    hinges = _hinges(equation, axes, knots, block)
+    hinges -= (
+        equation.basis.apply(block).dot(slopes.reshape(2 * len(knots), -1)).reshape(hinges.shape)
+    )
+    hinges = roots.transpose(0, 2, 1) @ hinges
+    left = score - information * (bends[:, None] @ hinges)
+    return hinges * left, counts
+
+
+def _advice(design: Design, axes: Axes, name: str) -> str:
+    sources = {expr.text: expr.source for expr in axes.exprs}
+    if name not in sources:
+        return "Pass that column on its own, in poly() or ns()."
+    if any(variable.expr == Name(name) for variable in design.variables):
+        return f"Try poly({sources[name]}, 2) or ns({sources[name]}, df = 4)."
+    return f"Try ns({sources[name]}, df = 4), or another transform."

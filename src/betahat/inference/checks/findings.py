@@ -1,0 +1,73 @@
+"""What `check` reports, and the standard of evidence that its tests share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from betahat.display import Displayed, Summary, frame
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# The significance level of each kind of test, Bonferroni-corrected over its columns or rows. Most
+# stay well below it, which keeps the rate of fits with any false alarm under 2%.
+ALPHA = 0.003
+# The level of a second test, by the sandwich, that only has to rule out a few stray rows.
+NOT_A_FEW_ROWS = 0.01
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that may be wrong with a fit."""
+
+    kind: str
+    message: str
+    advice: str
+    columns: tuple[str, ...] = ()  # columns or terms; none for the fitted values
+    rows: tuple[int, ...] = ()  # the worst, by place in the data from 0; messages count from 1
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.advice}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checks(Displayed):
+    """The findings of `check`."""
+
+    formula: str
+    findings: tuple[Finding, ...]
+    checked: tuple[str, ...]  # the kinds that were looked for
+    notes: tuple[str, ...] = ()
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds that were found."""
+        return list(dict.fromkeys(finding.kind for finding in self.findings))
+
+    def tidy(self) -> "pl.DataFrame":
+        """Return a row for each finding: `kind`, `columns`, `rows`, `message` and `advice`."""
+        import polars as pl
+
+        types = {
+            "kind": pl.String(),
+            "columns": pl.List(pl.String),
+            "rows": pl.List(pl.Int64),
+            "message": pl.String(),
+            "advice": pl.String(),
+        }
+        return frame({name: [getattr(f, name) for f in self.findings] for name in types}).cast(
+            pl.Schema(types)
+        )
+
+    def summary(self) -> Summary:
+        """Describe the findings as `print` shows them."""
+        facts = [("Looked at", _in_words(self.checked) or "nothing")]
+        if self.checked:
+            facts.append(("Found", _in_words(self.kinds) or "nothing of concern in these"))
+        return Summary(
+            f"Checks: {self.formula}", facts, notes=[*map(str, self.findings), *self.notes]
+        )
+
+
+def _in_words(kinds: Sequence[str]) -> str:
+    return ", ".join(kind.replace("_", " ") for kind in kinds)

@@ -1,0 +1,340 @@
+"""The checks that look at residuals: unequal variance, outliers and influential rows.
+
+A sample cuts the axes into thirds and sets a resistant scale. The tests themselves use every row.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from betahat.arrays import Bools, Floats, Ints
+from betahat.design import Block, Rows
+from betahat.display import number
+from betahat.errors import counted
+from betahat.inference.checks.count_checks import count_checks
+from betahat.inference.checks.curvature import bend_sizes, curvature_findings
+from betahat.inference.checks.findings import ALPHA, Finding
+from betahat.inference.checks.heavy_tails import Tails, fit_tails
+from betahat.inference.checks.levene import CAPPED_AT, levene
+from betahat.inference.checks.residual_terms import (
+    FEWEST_DF,
+    SAMPLE_ROWS,
+    Axes,
+    DownWeighting,
+    Equation,
+    Response,
+    counts_of,
+    sampling_weights,
+    totals_by_cluster,
+    weighted_quantiles,
+)
+from betahat.inference.checks.serial_correlation import serial_correlation
+from betahat.levels import label_text
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.linear.wald import critical_value, two_sided_p
+from betahat.sources.batch import row_name
+
+# The resistant scale comes from this quantile of the residuals' sizes, as if from half the rows.
+_RESISTANT_SHARE = 0.8
+_RESISTANT_EFFICIENCY = 0.5
+_LEAST_OUTLIER = 2.5
+_ALLOWANCE_FOR_TAILS = 2.0
+_MOST_KEPT, _MOST_NAMED = 100, 5
+
+
+@dataclass(frozen=True, eq=False)
+class _Worst:
+    """How many rows were marked, and the worst of them."""
+
+    count: float
+    rows: Ints
+    sizes: Floats
+
+    @classmethod
+    def of(cls, count: float, rows: Ints, sizes: Floats) -> "_Worst":
+        order = np.lexsort((rows, -sizes))[:_MOST_KEPT]
+        return cls(count, rows[order], sizes[order])
+
+    def merge(self, other: "_Worst") -> "_Worst":
+        rows, sizes = np.append(self.rows, other.rows), np.append(self.sizes, other.sizes)
+        return _Worst.of(self.count + other.count, rows, sizes)
+
+    def finding(self, kind: str, what: str, advice: str) -> list[Finding]:
+        if not self.count:
+            return []
+        rows = tuple(self.rows.tolist())
+        named = ", ".join(map(row_name, rows[:_MOST_NAMED]))
+        if len(rows) > _MOST_NAMED:
+            named += " and others"
+        return [
+            Finding(kind, f"Found {counted(self.count, 'row')} {what}: {named}.", advice, rows=rows)
+        ]
+
+
+class _Seen(NamedTuple):
+    outliers: _Worst
+    influential: _Worst
+    n_in_tails: float  # too far out for normal errors, but not for the tails that were fitted
+
+
+def residual_checks(
+    model: SingleEquationModel, rows: Rows, notes: list[str]
+) -> dict[str, list[Finding]]:
+    """Return the findings of each kind that applies, adding to `notes` what was passed over."""
+    exact = model.family.estimates_dispersion and model.deviance <= 1e-20 * model.null_deviance
+    if model.df_residual < FEWEST_DF or exact or not model.rank:
+        notes.append("The residuals are too few, or too near zero, to be checked.")
+        return {}
+    if not np.isfinite(model.wald.inverse_information).all():
+        notes.append("The maximum is on the boundary, where the residuals cannot be checked.")
+        return {}
+    equation, axes, response = Equation.of(model), Axes.of(model.design, notes), Response.of(rows)
+    # A model with a choice of links needs no transform.
+    response = response._replace(can_log=response.can_log and "link" not in model.options)
+    rows = rows.holding(8 * (len(axes.names) + 1))
+    if _is_discrete(model):
+        scale, found = 1.0, _discrete_checks(model, rows)
+    else:
+        scale, found = _continuous_checks(model, rows, axes, response, notes)
+    if not scale:
+        return found
+    bends = bend_sizes(equation, rows, axes, ALPHA)
+    curvature = curvature_findings(model, axes, bends, response, equation.scale)
+    return {"curvature": curvature} | found | serial_correlation(equation, rows, axes, notes)
+
+
+def _discrete_checks(model: SingleEquationModel, rows: Rows) -> dict[str, list[Finding]]:
+    """Check classes, counts, or amounts with exact zeros."""
+    found, dispersion = count_checks(model, rows)
+    # A mean and a variance alone do not say how far out a count may lie.
+    tails_unknown = dispersion > 1 or (
+        model.family.estimates_dispersion and not model.design.class_totals
+    )
+
+    def look(block: Block) -> _Seen:
+        hat, standard, student, cooks = model.influence(block)
+        if tails_unknown:
+            student = student / _ALLOWANCE_FOR_TAILS
+        elif model.family.counts_events:
+            student = standard  # the other leans on Pearson's residual, which small means skew
+        # A large sampling weight makes a row's outcome no less likely.
+        unit = np.sqrt(dispersion * sampling_weights(model, block))
+        measures = [hat, standard / unit, student / unit, cooks / dispersion]
+        return _marked(model, 1.0, Tails(), block, measures)
+
+    advice = "The model all but rules out their outcomes, so a term may be missing."
+    found |= _unusual_rows(rows.reduce(look), advice)
+    if tails_unknown:
+        del found["outliers"]
+    return found
+
+
+def _continuous_checks(
+    model: SingleEquationModel, rows: Rows, axes: Axes, response: Response, notes: list[str]
+) -> tuple[float, dict[str, list[Finding]]]:
+    """Check residuals that should be near normal. Also return their resistant scale."""
+    cuts, scale, tails = _sample_summary(model, rows, axes)
+    # Every event of a rare outcome is far from such a fit.
+    if response.events:
+        if model.wald.is_classical:
+            notes.append(
+                "The response takes two values, so its variance changes with its mean, which these "
+                "standard errors ignore. Use ols with vcov='HC3', or logit."
+            )
+        return scale, {}
+    seen, groups = rows.reduce(partial(_look, model, axes, cuts, scale, tails))
+    if seen.n_in_tails:
+        notes.append(
+            "The residuals have heavier tails than the normal, so prediction intervals at high "
+            "levels are too narrow. Rows that such tails explain are not counted as outliers."
+        )
+    advice = _outlier_advice(model, tails, seen.outliers.sizes.max(initial=0))
+    unequal = _unequal_variance(model, rows, axes, groups, scale, response)
+    return scale, {"unequal_variance": unequal} | _unusual_rows(seen, advice)
+
+
+def _is_discrete(model: SingleEquationModel) -> bool:
+    """Whether the response has values that recur exactly, which keeps residuals far from normal."""
+    family = model.family
+    return bool(np.isfinite(family.means[0]) and family.responses[1](np.zeros(1)).all())
+
+
+def _unusual_rows(seen: _Seen, advice: str) -> dict[str, list[Finding]]:
+    cooks = number(seen.influential.sizes.max(initial=0), 2)
+    return {
+        "outliers": seen.outliers.finding("outliers", "far from the fit", advice),
+        "influential_rows": seen.influential.finding(
+            "influential_rows",
+            f"pulling the estimates away from what the rest imply (Cook's distance up to {cooks})",
+            "Look at their values, and compare a fit without such rows.",
+        ),
+    }
+
+
+def _outlier_advice(model: SingleEquationModel, tails: Tails, largest: float) -> str:
+    cause = "Look for recording errors." if largest > tails.farthest else "Heavy tails may be why."
+    if isinstance(model, DownWeighting):
+        return f"{cause} The fit already gives such rows little weight."
+    if "family" in model.options:
+        return f"{cause} Compare a fit without them, or with another family=."
+    return f"{cause} Compare with robust, or transform the response."
+
+
+def _sample_summary(
+    model: SingleEquationModel, rows: Rows, axes: Axes
+) -> tuple[Floats, float, Tails]:
+    """From a sample, return each axis's cuts into thirds, and the residuals' scale and tails."""
+    equation = Equation.of(model)
+
+    def gather(block: Block) -> list[Floats]:
+        sizes, counts = np.abs(model.influence(block)[1]), equation.scores(block).counts
+        return [np.vstack([sizes, counts, axes.values(equation, block)])]
+
+    sizes, counts, *values = np.hstack(rows.sample(SAMPLE_ROWS).reduce(gather))
+    cuts = np.empty((len(values), 2))
+    for axis, own in enumerate(values):
+        varied = ((own > own.min()) & (own < own.max())).any()
+        cuts[axis] = weighted_quantiles(own, counts, [1 / 3, 2 / 3]) if varied else own.min()
+    known = ~np.isnan(sizes)
+    sizes, counts = sizes[known], counts[known]
+    typical = weighted_quantiles(sizes, counts, [_RESISTANT_SHARE])[0] if known.any() else 0.0
+    scale = float(typical / critical_value(_RESISTANT_SHARE, np.inf))
+    if not 0 < scale < np.inf:
+        return cuts, 0.0, Tails()
+    # The sample's counts stand for all rows, but it holds only its own share of the evidence.
+    evidence = counts * min(1.0, SAMPLE_ROWS / counts.sum())
+    return (
+        cuts,
+        scale,
+        fit_tails(sizes, evidence, scale, _limit(model, scale), ALPHA / 2 / model.nobs),
+    )
+
+
+def _marked(
+    model: SingleEquationModel, scale: float, tails: Tails, block: Block, influence: list[Floats]
+) -> _Seen:
+    """Find a block's outlying and influential rows."""
+    hat, standard, student, cooks = influence
+    sizes, student = np.abs(standard), np.abs(student)
+    counts = counts_of(block)
+    swaying = cooks * model.rank >= 1  # some mix of the estimates moves by a standard error
+    # Any extreme predictor sways a fit, so that alone is no fault.
+    swaying[swaying] = _disagrees(model, student[swaying], hat[swaying])
+
+    def worst(marked: Bools, by: Floats) -> _Worst:
+        return _Worst.of(float(counts @ marked), block.batch.row_numbers()[marked], by[marked])
+
+    outlying = sizes > _limit(model, scale)
+    in_tails = outlying & (sizes < tails.reach)
+    return _Seen(
+        worst(outlying & ~in_tails, sizes), worst(swaying, cooks), float(counts @ in_tails)
+    )
+
+
+def _look(
+    model: SingleEquationModel, axes: Axes, cuts: Floats, scale: float, tails: Tails, block: Block
+) -> tuple[_Seen, tuple[Floats, ...]]:
+    """Return a block's unusual rows, and the sums that `levene` takes for each axis and factor."""
+    influence = model.influence(block)
+    moments = _moments(block, np.abs(influence[1]), scale)
+    values, design = axes.values(Equation.of(model), block), model.design
+    groups = [(codes, 3) for codes in np.add(values > cuts[:, :1], values > cuts[:, 1:], dtype=int)]
+    groups += [
+        (v.values(block.batch, design.state), len(v.levels)) for v in design.variables if v.levels
+    ]
+    sums = (
+        np.array([np.bincount(codes, m, size) for m in moments], float) for codes, size in groups
+    )
+    return _marked(model, scale, tails, block, influence), tuple(sums)
+
+
+def _moments(block: Block, sizes: Floats, scale: float) -> Floats:
+    """Return the zeroth, first and second powers of the residuals' sizes, times the counts."""
+    known = ~np.isnan(sizes)
+    capped = np.minimum(np.where(known, sizes, 0.0), CAPPED_AT * scale)
+    powers = np.array([known, capped, capped**2])
+    return powers if block.counts is None else powers * block.counts
+
+
+def _design_effect(model: SingleEquationModel, rows: Rows, scale: float) -> tuple[float, float]:
+    """Return how many times clusters swell the variance of a mean size, and the df they leave."""
+    if not model.design.roles.cluster:
+        return 1.0, np.inf
+    counts, totals, squares = totals_by_cluster(
+        rows, lambda block: _moments(block, np.abs(model.influence(block)[1]), scale)
+    )
+    mean = totals.sum() / counts.sum()
+    between, overall = ((totals - mean * counts) ** 2).sum(), (squares - mean * totals).sum()
+    return (max(between / overall, 1.0) if overall > 0 else 1.0), len(counts) - 1
+
+
+def _resistant_df(model: SingleEquationModel) -> float:
+    return _RESISTANT_EFFICIENCY * model.df_residual
+
+
+def _disagrees(model: SingleEquationModel, student: Floats, hat: Floats) -> Bools:
+    """Mark the rows, among a few that sway the fit, whose outcome the others would not predict."""
+    if _is_discrete(model):
+        return np.asarray(student**2 > -2 * np.log(ALPHA / model.rank))
+    df = _resistant_df(model) / 2 if isinstance(model, DownWeighting) else model.df_residual - 1
+    # The significance level is divided among the rows by their leverage.
+    return np.asarray(two_sided_p(student, df) < ALPHA * hat / model.rank)
+
+
+def _limit(model: SingleEquationModel, scale: float) -> float:
+    """Return the size of standardised residual that the model's own errors do not reach."""
+    # The significance level is divided among the rows, and between the two tests below.
+    alpha = ALPHA / 2 / model.nobs
+    if _is_discrete(model):
+        # Chernoff's bound, since the residuals of small counts are far from normal.
+        return float(np.sqrt(-2 * np.log(alpha)))
+    # Several outliers hide each other by swelling sigma, but not the resistant scale.
+    limit = max(-special.stdtrit(_resistant_df(model), alpha / 2) * scale, _LEAST_OUTLIER)
+    if model.is_least_squares:
+        # Where the studentised residual becomes significant.
+        df, t = model.df_residual, -special.stdtrit(model.df_residual - 1, alpha / 2)
+        limit = min(limit, t * np.sqrt(df / (df - 1 + t**2)))
+    return float(limit)
+
+
+def _unequal_variance(
+    model: SingleEquationModel,
+    rows: Rows,
+    axes: Axes,
+    groups: tuple[Floats, ...],
+    scale: float,
+    response: Response,
+) -> list[Finding]:
+    """Compare the residuals' mean size across groups, as Levene's test does, and name the worst."""
+    factors = [variable for variable in model.design.variables if variable.levels]
+    names = [*axes.names, None, *(variable.expr.text for variable in factors)]
+    thirds = ["low", "middle", "high"]
+    labels = [thirds] * (len(axes.names) + 1)
+    labels += [[repr(label_text(level)) for level in v.levels or ()] for v in factors]
+    swelling, df_clusters = _design_effect(model, rows, scale)
+    found = []
+    for name, own_labels, sums in zip(names, labels, groups, strict=True):
+        if spread := levene(sums, ALPHA / len(groups), swelling, df_clusters):
+            # A column is a more useful name than the fitted values, unless it says much less.
+            found.append((spread.effect * (1 if name else 0.8), name, spread, own_labels))
+    if not found:
+        return []
+    _, name, spread, own_labels = max(found, key=lambda item: item[0])
+    message = (
+        f"The variance is unequal: residuals are {number(spread.ratio, 2)} times as large where "
+        f"{repr(name) if name else 'the fitted value'} is {own_labels[spread.widest]} as where it "
+        f"is {own_labels[spread.narrowest]}."
+    )
+    or_log = ", or a log of the response" if response.can_log else ""
+    advice = f"Try vcov='HC3' for the standard errors, or weights{or_log}."
+    if isinstance(model, DownWeighting):
+        advice = f"The standard errors assume otherwise. Try bootstrap{or_log}."
+    elif "family" in model.options:
+        start = "Try vcov='HC3'" if model.wald.is_classical else "The standard errors allow for it"
+        advice = f"{start}. Another family= may suit how the variance changes with the mean."
+    elif not model.wald.is_classical:
+        advice = "The standard errors allow for it, but prediction intervals do not. Try weights."
+    return [Finding("unequal_variance", message, advice, (name,) if name else ())]

@@ -1,0 +1,182 @@
+"""What the residual checks need of each row, in one form for every model."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.design import Block, Design, Rows
+from betahat.design.block import Gram, level_sums
+from betahat.design.expressions import State, evaluate
+from betahat.formula import Expr, Name, columns_of
+from betahat.linalg.cholesky import orthogonalize
+from betahat.models.basis import Basis
+from betahat.models.linear.clusters import cluster_sums
+from betahat.models.linear.likelihood_model import LikelihoodModel
+from betahat.models.linear.links import Link
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.single_equation import SingleEquationModel
+
+SAMPLE_ROWS = 10_000
+FEWEST_DF = 5
+_MOST_AXES = 500
+# A call of log(), or a column named as log_pay and lnwage are.
+_LOGGED = re.compile(r"(?<![a-z])(log|ln)", re.IGNORECASE)
+
+
+@runtime_checkable
+class DownWeighting(Protocol):
+    """A model that gives less weight to rows far from the fit."""
+
+    def row_weights(self, residuals: Floats) -> Floats:
+        """Return the weight, from 0 to 1, of rows with these residuals."""
+
+
+class Scores(NamedTuple):
+    """What multiplies x in one copy of each row's gradient and information."""
+
+    score: Floats
+    information: Floats
+    counts: Floats
+
+
+def scores(model: SingleEquationModel, block: Block) -> Scores:
+    """Return a block's terms of the estimating equations."""
+    if isinstance(model, DownWeighting):
+        residuals = model.residuals(block)[0]
+        return Scores(residuals * model.row_weights(residuals), block.dense[0], counts_of(block))
+    found = model.likelihood.scores(block, model.centred[0], model.limit)
+    assert found.information is not None
+    return Scores(found.equations[0], found.information, counts_of(block))
+
+
+def counts_of(block: Block) -> Floats:
+    """Return how many times each row occurred."""
+    return np.ones(len(block)) if block.counts is None else block.counts
+
+
+def sampling_weights(model: LinearModel, block: Block) -> Floats | float:
+    """Return each row's sampling weight, with a mean of one; or one, if there are none."""
+    if isinstance(model, LikelihoodModel) and model.has_sampling_weights:
+        return np.asarray(block.scaled_weights(model.weight_scale))
+    return 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """One linear predictor and its estimating equations: all that a score test needs."""
+
+    linear: Callable[[Block], Floats]  # gives (1, rows)
+    scores: Callable[[Block], Scores]
+    basis: Basis
+    unscaled: Floats  # the inverse information of the working columns
+    df_dispersion: float | None  # None where the dispersion is known to be one
+    link: Link
+
+    @classmethod
+    def of(cls, model: SingleEquationModel) -> "Equation":
+        """Describe a model of one equation."""
+        df = model.df_residual if model.family.estimates_dispersion else None
+        unscaled = model.wald.inverse_information
+        return cls(model.linear, partial(scores, model), model.basis, unscaled, df, model.link)
+
+    @classmethod
+    def of_scores(
+        cls,
+        model: LinearModel,
+        rows: Rows,
+        linear: Callable[[Block], Floats],
+        scores: Callable[[Block], Scores],
+    ) -> "Equation":
+        """Describe a binary regression that a model of several classes implies, in one pass."""
+
+        def information(block: Block) -> Gram:
+            _, weights, counts = scores(block)
+            return model.basis.apply(block).gram(weights * counts)
+
+        unscaled = orthogonalize(rows.reduce(information).matrix()).inverse()
+        return cls(linear, scores, model.basis, unscaled, None, model.link)
+
+    @property
+    def scale(self) -> str | None:
+        """What the linear predictor is called, if it has no units, as log odds have none."""
+        with np.errstate(divide="ignore"):
+            return self.link.scale if np.isneginf(self.link.apply(np.zeros(1))).all() else None
+
+
+class Response(NamedTuple):
+    """What the response's values say about which checks and advice make sense."""
+
+    events: bool = True  # it takes two values, or counts successes in trials
+    can_log: bool = False
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Response":
+        """Look at the response, in one pass if it is a number."""
+        design = rows.design
+        if design.response.levels or design.roles.trials:
+            return cls()
+
+        def up_to_three(block: Block) -> list[float]:
+            low, high = block.y.min(), block.y.max()
+            return [low, high, *block.y[(block.y > low) & (block.y < high)][:1]]
+
+        values = set(rows.reduce(up_to_three))
+        if len(values) <= 2:
+            return cls()
+        return cls(False, min(values) > 0 and not _LOGGED.search(design.response.expr.text))
+
+
+def totals_by_cluster(rows: Rows, terms: Callable[[Block], Floats]) -> Floats:
+    """Add up a block's (k, rows) terms within the fit's clusters, as (k, clusters)."""
+
+    def add_up(block: Block, groups: Ints, n_groups: int) -> Floats:
+        return level_sums(groups, n_groups, None, terms(block))
+
+    return cluster_sums(rows, add_up).T
+
+
+@dataclass(frozen=True, eq=False)
+class Axes:
+    """The numbers along which residuals are examined: the predictors, then the fitted values."""
+
+    exprs: tuple[Expr, ...]
+    names: tuple[str, ...]  # of the predictors
+    state: State
+
+    @classmethod
+    def of(cls, design: Design, notes: list[str]) -> "Axes":
+        """Take each numeric input once: as the formula first uses it alone, or else as it is."""
+        chosen: dict[str, Expr] = {}
+        for variable in design.variables:
+            inputs = columns_of(variable.expr)
+            alone = len(inputs) == 1 and variable.width is None
+            for name in inputs:
+                if variable.levels is None and design.fields[name].kind in ("number", "date"):
+                    chosen.setdefault(name, variable.expr if alone else Name(name))
+        names = []
+        for name, expr in chosen.items():
+            width = design.fields[name].width
+            names += [f"{name}[{k + 1}]" for k in range(width)] if width else [expr.text]
+        if len(names) > _MOST_AXES:
+            notes.append(f"Residuals were examined along the first {_MOST_AXES} predictors only.")
+        return cls(tuple(chosen.values()), tuple(names[:_MOST_AXES]), design.state)
+
+    def values(self, equation: Equation, block: Block) -> Floats:
+        """Return (predictors + 1, rows)."""
+        columns = (evaluate(expr, block.batch, self.state) for expr in self.exprs)
+        stacked = np.vstack([*(np.asarray(column).T for column in columns), equation.linear(block)])
+        stacked[len(self.names)] = stacked[-1]
+        return np.asarray(stacked[: len(self.names) + 1], np.float64)
+
+
+def weighted_quantiles(values: Floats, weights: Floats, shares: list[float]) -> Floats:
+    """Return the values below which the given shares of the weight lie."""
+    order = np.argsort(values)
+    ends = np.cumsum(weights[order])
+    places = np.searchsorted(ends, ends[-1] * np.array(shares) * (1 - 1e-9))
+    return np.asarray(values[order[places]])

@@ -1,0 +1,340 @@
+"""Average marginal effects, with standard errors by the delta method.
+
+An effect is a difference between two average predictions, made with one input changed in every
+row: to each level of a factor, from 0 to 1, or by a small step up and down. So transforms and
+interactions need no rules of their own.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Bools, Floats
+from betahat.design import Block, Design, Rows
+from betahat.design.learning import levels_of
+from betahat.design.variables import Variable
+from betahat.display import Displayed, Summary, frame
+from betahat.errors import BetahatError, DataError, listing, warn
+from betahat.formula import Call, Name, columns_of, walk
+from betahat.inference.average_predictions import (
+    averaging_weights,
+    delta_method,
+    estimates_and_gradients,
+    prediction_sums,
+)
+from betahat.inference.held_factors import holding_factors
+from betahat.inference.term_groups import inputs_of
+from betahat.keywords import checks_keywords
+from betahat.levels import Label, label_text
+from betahat.models.fit import Fit
+from betahat.models.linear.fits import linear_model_of
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.wald import estimates_grid, wald_columns
+from betahat.models.model import ClassModel
+from betahat.sources import Batch, Labels
+from betahat.sources.batch import Column
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_STEP = 1e-6
+# Functions that bend ever more sharply near zero, where a step must shrink with the value.
+_SHARP = ("log", "log2", "log10", "log1p", "sqrt", "^", "/")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MarginalEffects(Displayed):
+    """Average changes in a prediction; see `marginal_effects`."""
+
+    formula: str
+    outcome: str  # what changes, in words
+    classes: tuple[Label, ...]  # for each entry, if every class has its own effects; else empty
+    terms: tuple[str, ...]
+    contrasts: tuple[str, ...]  # "slope", or one level less the baseline
+    estimate: Floats
+    vcov: Floats
+    test_df: float
+    errors: str
+    notes: tuple[str, ...]
+
+    @property
+    def std_error(self) -> Floats:
+        """The standard errors of `estimate`."""
+        return np.sqrt(np.abs(self.vcov.diagonal()))
+
+    def tidy(self, level: float = 0.95) -> "pl.DataFrame":
+        """Return a row for each effect, with intervals at `level`."""
+        return frame(self._columns(level))
+
+    def summary(self) -> Summary:
+        """Describe the effects as `print` shows them."""
+        grid = estimates_grid(self._columns(0.95), self.test_df)
+        facts = [("Change in", self.outcome), ("Std. errors", f"delta method, {self.errors}")]
+        return Summary(f"Average marginal effects: {self.formula}", facts, [grid], (), self.notes)
+
+    def _columns(self, level: float) -> dict[str, Any]:
+        return ({"class": list(self.classes)} if self.classes else {}) | {
+            "term": list(self.terms),
+            "contrast": list(self.contrasts),
+            **wald_columns(self.estimate, self.std_error, self.test_df, level),
+        }
+
+
+class _Change(NamedTuple):
+    """One column to change: a number by a step, or anything to each of `levels`."""
+
+    term: str
+    column: str
+    inputs: tuple[str, ...]  # the columns of the data that it stands for
+    levels: tuple[Label, ...] = ()
+    place: int | None = None  # within a 2-D array
+    spread: float = 1.0
+    least: float = np.inf  # steps go with the value's size, or this if it is more
+
+    @property
+    def contrasts(self) -> list[str]:
+        if not self.levels:
+            return ["slope"]
+        return [f"{label_text(level)} - {label_text(self.levels[0])}" for level in self.levels[1:]]
+
+
+@checks_keywords
+def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
+    """Average, over the training rows, how much each variable changes the prediction.
+
+    A number's effect is the slope, through every transform and interaction that it enters. A
+    factor's is the change from its baseline to each level, and that of a number which takes only 0
+    and 1 is the change from 0 to 1. Effects are changes in the mean, which for classes is a
+    probability. Counts, trials and sampling weights weight the average.
+
+    Parameters
+    ----------
+    fit : Fit
+        Any fit with coefficients. Its covariance gives the standard errors.
+    data : frame, dict, path or source
+        The data it was fitted on.
+
+    Returns
+    -------
+    MarginalEffects
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.logit("default ~ balance + student", "example:default")
+    >>> bh.marginal_effects(fit, "example:default").estimate[1].round(3).item()
+    -0.015
+    """
+    model = linear_model_of(fit, "marginal_effects")
+    wald, n_means = model.wald, len(model.mean_labels) or 1
+    with model.training_rows(data) as rows:
+        design, held, changes = _plan(rows)
+        if not changes:
+            raise BetahatError("The model has no variables, so no effects. Add a term.")
+        average = partial(_changes, model, design, held, changes)
+        sums, mass = rows.holding(3 * n_means).reduce(average)
+    by_class = (sums / mass).transpose(1, 0, 2).reshape(-1, sums.shape[-1])
+    estimate, gradients = estimates_and_gradients(model, by_class)
+    owners = [change for change in changes for _ in change.contrasts] * n_means
+    vcov = delta_method(model, gradients)
+    endless = _separated_inputs(model)
+    separated = np.array([not endless.isdisjoint(own.inputs) for own in owners])
+    vcov[separated] = vcov[:, separated] = np.nan
+    terms, notes = np.array([own.term for own in owners], object), []
+    if lost := dict.fromkeys(terms[np.isnan(estimate) & ~separated]):
+        notes.append(
+            f"No estimate for some effects of {listing(lost)}: the data cannot tell them from "
+            "other terms or lacks a combination of levels, or the link gives no mean there. Drop "
+            "terms or merge levels."
+        )
+    if separated.any():
+        # The mean is a step there: flat at every row, and infinitely steep between two.
+        estimate[separated & [not own.levels for own in owners]] = np.nan
+        names = listing(dict.fromkeys(terms[separated]))
+        notes.append(
+            f"Separation leaves the effects of {names} without standard errors, and a number "
+            "among them without a slope. Drop terms, or for logit use firth=True."
+        )
+    if untestable := dict.fromkeys(terms[model.is_untestable(gradients)]):
+        notes.append(
+            f"No standard error for some effects of {listing(untestable)}: they rest on only one "
+            "or two clusters. Testing them takes more clusters."
+        )
+    warn(*notes)
+    return MarginalEffects(
+        formula=model.formula,
+        outcome=_outcome_text(model),
+        classes=tuple(label for label in model.mean_labels for _ in range(len(sums))),
+        terms=tuple(terms),
+        contrasts=tuple(text for change in changes for text in change.contrasts) * n_means,
+        estimate=estimate,
+        vcov=vcov,
+        test_df=wald.df,
+        errors=wald.errors,
+        notes=(*notes, *model.caveats),
+    )
+
+
+def _outcome_text(model: LinearModel) -> str:
+    name = model.design.response.expr.text
+    if model.mean_labels:
+        return f"the probability of each class of {name}"
+    if not isinstance(model, ClassModel):
+        return name
+    event = "a success" if model.design.roles.trials else f"{name} = {model.positive}"
+    return f"the probability of {event}"
+
+
+def _separated_inputs(model: LinearModel) -> set[str]:
+    endless = ~np.isfinite(model.coef) & ~model.aliased
+    terms = model.design.layout.terms
+    items = (item for item in terms if endless[model.places(item.columns)].any())
+    return {name for item in items for name in inputs_of(model.design, item)}
+
+
+def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
+    """Return the design and columns that `holding_factors` gives, and the changes to make."""
+    design = rows.design
+    inputs = [columns_of(variable.expr) for variable in design.variables]
+    binary = _binary_columns(rows)
+    discrete = {name for name in design.inputs if design.fields[name].kind in ("text", "boolean")}
+    discrete |= {name for name, marks in binary.items() if marks.all()}
+    # Levels that several variables read, or that become a number, are changed at their source.
+    shared = {
+        name
+        for variable, names in zip(design.variables, inputs, strict=True)
+        for name in names
+        if name in discrete
+        and (variable.levels is None or sum(name in other for other in inputs) > 1)
+    }
+    factors = [
+        variable
+        for variable, names in zip(design.variables, inputs, strict=True)
+        if variable.levels and shared.isdisjoint(names)
+    ]
+    holding, held = holding_factors(design, factors)
+    sloped = {name for v in holding.variables if v.levels is None for name in columns_of(v.expr)}
+
+    def at_source(name: str) -> list[_Change]:
+        if design.fields[name].kind in ("text", "boolean"):
+            return [_Change(name, name, (name,), _levels(rows, name))]
+        return _number_changes(design, name, binary.get(name))
+
+    changes: dict[str, list[_Change]] = {}
+    for variable in holding.variables:
+        for name in (name for name in columns_of(variable.expr) if name not in changes):
+            if name in held:
+                own = held[name]
+                names = columns_of(own.expr)
+                changes |= {source: at_source(source) for source in names if source in shared}
+                # The switch of a hinge is no effect of its own beside the slope.
+                if own in factors or (sloped.isdisjoint(names) and not shared.issuperset(names)):
+                    changes[name] = [_Change(own.expr.text, name, names, own.levels or ())]
+            elif name in shared or variable.levels is None:
+                changes[name] = at_source(name)
+    return holding, held, [change for own in changes.values() for change in own if change.contrasts]
+
+
+def _binary_columns(rows: Rows) -> dict[str, Bools]:
+    """For the numbers whose range spans 0 and 1, mark each column that takes no other value."""
+    design = rows.design
+    names = []
+    for name in design.inputs:
+        field = design.fields[name]
+        if field.kind == "number" and name in design.census.ranges:
+            low, high = design.census.ranges[name]
+            if (low, high) == (0, 1) or (field.width and low <= 0 and high >= 1):
+                names.append(name)
+
+    def count_others(batch: Batch) -> tuple[Floats, ...]:
+        columns = (np.asarray(batch.columns[name]).reshape(len(batch), -1) for name in names)
+        return tuple(((column != 0) & (column != 1)).sum(axis=0) for column in columns)
+
+    others = rows.reduce_batches(count_others) if names else ()
+    return {name: count == 0 for name, count in zip(names, others, strict=True)}
+
+
+def _levels(rows: Rows, name: str) -> tuple[Label, ...]:
+    for variable in rows.design.variables:
+        if variable.expr == Name(name):
+            return variable.levels or ()
+    return levels_of(rows, name)
+
+
+def _number_changes(design: Design, name: str, binary: Bools | None) -> list[_Change]:
+    low, high = design.census.ranges[name]
+    spread = (high - low) or abs(high) or 1.0
+    exprs = [*(variable.expr for variable in design.variables), *design.offsets]
+    calls = (part for expr in exprs for part in walk(expr) if isinstance(part, Call))
+    least = np.inf
+    if any(call.function in _SHARP and name in columns_of(call) for call in calls):
+        least = 0.0 if low > 0 else min(spread, 1.0)
+    whole = _Change(name, name, (name,), spread=spread, least=least)
+    changes = [whole]
+    if width := design.fields[name].width:
+        changes = [whole._replace(term=f"{name}[{k + 1}]", place=k) for k in range(width)]
+    if binary is not None:
+        for place in np.flatnonzero(binary):
+            changes[place] = changes[place]._replace(levels=(0, 1))
+    return changes
+
+
+def _changes(
+    model: LinearModel,
+    design: Design,
+    held: dict[str, Variable],
+    changes: list[_Change],
+    block: Block,
+) -> tuple[Floats, float]:
+    """Sum a block's changes as (effects, means, 1 + parameters), and its weight."""
+    mass = averaging_weights(model, block)
+    columns = dict(block.batch.columns)
+    for name, variable in held.items():
+        columns[name] = Labels(variable.values(block.batch, design.state), variable.levels or ())
+
+    def at(name: str, values: Column, weights: Floats, through: Design = design) -> Floats:
+        batch = Batch({**columns, name: values}, block.batch.rows)
+        return prediction_sums(model, through.encode(batch, response=False), weights)
+
+    sums = []
+    for change in changes:
+        name = change.column
+        if change.levels:
+            # A change of level at the source must reach the conditions that read it.
+            through = design if name in held else model.design
+            filled = (_filled(columns[name], change.place, level) for level in change.levels)
+            base, *rest = (at(name, values, mass, through) for values in filled)
+            sums += [totals - base for totals in rest]
+            continue
+        below, above, distance = _stepped(change, np.asarray(columns[name], np.float64))
+        try:
+            sums.append(at(name, above, mass / distance) - at(name, below, mass / distance))
+        except DataError as error:
+            raise DataError(
+                f"{name!r} has no slope at the edge of a function's domain, as with sqrt(0). "
+                "Shift it inside the function, or use log1p()."
+            ) from error
+    return np.array(sums), float(mass.sum())
+
+
+def _filled(column: Column, place: int | None, level: Label) -> Column:
+    """Return a column, or one place of a 2-D array, with the same value in every row."""
+    if isinstance(column, Labels):
+        return Labels(np.zeros(len(column), np.intp), [level])
+    filled = column.copy()
+    filled[np.s_[:] if place is None else np.s_[:, place]] = level
+    return filled
+
+
+def _stepped(change: _Change, column: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return a column a step lower and a step higher, and the distance after rounding."""
+    own = np.s_[:] if change.place is None else np.s_[:, change.place]
+    sizes = np.abs(column[own])
+    steps = _STEP * np.minimum(np.maximum(sizes, change.least), change.spread)
+    steps = np.maximum(steps, 4 * np.spacing(sizes))
+    below, above = column.copy(), column.copy()
+    below[own] -= steps
+    above[own] += steps
+    return below, above, above[own] - below[own]

@@ -1,0 +1,141 @@
+"""Find every fold's coefficients together, where that gives what refitting would."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Floats
+from betahat.design import Block, Rows
+from betahat.design.block import times
+from betahat.errors import BetahatError
+from betahat.linalg.cholesky import Orthogonal
+from betahat.models.basis import factor_if_plain
+from betahat.models.linear.family_likelihood import FamilyLikelihood
+from betahat.models.linear.generalized import GlmModel
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.shortcuts import ByFold, Partition, Refit
+
+_MOST_FOLDS = 256
+_MOST_SUMMARY_VALUES = 2_000_000
+# Steps are measured by their typical effect in units of the noise, and must shrink this quickly.
+_TOLERANCE = 1e-10
+_SLOWEST_RATE = 0.7
+_MOST_STEPS = 60
+_NUMBERS_PER_FOLD = 8  # that a step holds for each row
+# A fold that inflates a variance more than this holds nearly all that is known of some term.
+_MOST_INFLATION = 100
+# A row with more leverage is left out by refitting, as 1 / (1 - leverage) loses its digits.
+_MOST_LEVERAGE = 1 - 1e-4
+
+
+def least_squares_by_fold(rows: Rows, folds: Partition) -> dict[int, Floats]:
+    """Solve each fold's least squares from the other folds' cross-products, in one pass."""
+    if not _can_solve_together(rows, folds):
+        return {}
+    design = rows.design
+    with_response = rows.through(Block.with_response)
+    solved = {}
+    for fold, found in _factored(with_response, folds, lambda block: block.mass, response=True):
+        solved[fold] = -found.combinations[:-1, -1]
+        solved[fold][: len(design.layout.unit)] += design.response_centre
+    return solved
+
+
+def leave_one_out_errors(model: SingleEquationModel, block: Block) -> Floats:
+    """Return each row's error under least squares without it; NaN where a refit must tell."""
+    leverages = model.basis.apply(block).quadratic(model.wald.inverse_information)
+    if block.weights is not None:
+        leverages *= block.weights
+    leverages[leverages >= _MOST_LEVERAGE] = np.nan
+    return np.asarray(model.residuals(block)[0] / (1 - leverages))
+
+
+def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> dict[int, GlmModel]:
+    """Step all folds at once from the fit to all rows, each with its own Hessian at that start."""
+    if not _can_solve_together(rows, folds):
+        return {}
+    try:
+        whole = refit(rows)
+    except BetahatError:
+        return {}
+    assert isinstance(whole, GlmModel)
+    has_own_theta = whole.theta_std_error is not None
+    if whole.limit or not whole.basis.is_plain or has_own_theta or not whole.dispersion > 0:
+        return {}
+    start, likelihood = whole.centred[0], whole.likelihood
+
+    def information(block: Block) -> Floats | None:
+        return times(likelihood.scores(block, start, None).information, block.counts)
+
+    hessians = dict(_factored(rows, folds, information, response=False))
+    most = _MOST_INFLATION * whole.wald.inverse_information.diagonal()
+    moving = {k: start.copy() for k, c in hessians.items() if (c.inverse().diagonal() < most).all()}
+    drifts = dict.fromkeys(moving, np.inf)
+    reduce = rows.holding(_NUMBERS_PER_FOLD * folds.size).replayer()
+    solved = {}
+    for _ in range(_MOST_STEPS):
+        if not moving:
+            break
+        gradients = reduce(partial(_gradients, likelihood, folds, moving))
+        for fold, gradient in zip(list(moving), gradients, strict=True):
+            step = hessians[fold].solve(gradient)
+            moving[fold] += step
+            drift = float(np.sqrt(abs(step @ gradient) / whole.dispersion / whole.nobs))
+            rate, drifts[fold] = drift / drifts[fold], drift
+            if drift <= _TOLERANCE or 0 < drift * rate <= _TOLERANCE:
+                solved[fold] = replace(whole, centred=moving.pop(fold)[None], inference=None)
+            elif not rate <= _SLOWEST_RATE:
+                del moving[fold]
+    return solved
+
+
+def _can_solve_together(rows: Rows, folds: Partition) -> bool:
+    """Whether no transform learns from the rows, and all folds' cross-products fit in memory."""
+    design = rows.design
+    values = folds.size * design.width * len(design.layout.places)
+    return not design.state and folds.size <= _MOST_FOLDS and 0 < values <= _MOST_SUMMARY_VALUES
+
+
+def _gradients(
+    likelihood: FamilyLikelihood, folds: Partition, coef: Mapping[int, Floats], block: Block
+) -> Floats:
+    """Return each fold's score over its training rows; NaN if it gives an impossible mean."""
+    eta = likelihood.eta(block, np.array(list(coef.values())), None)
+    loss, scores, _ = likelihood.family.terms(likelihood.response(block), eta)
+    held, own = np.array(list(coef), np.uint8)[:, None], folds.folds_of(block.batch)
+    with np.errstate(invalid="ignore", over="ignore"):
+        scores *= own < held if folds.is_forward else own != held
+        if (mass := times(likelihood.weights(block), block.counts)) is not None:
+            scores *= mass
+        return np.where(np.isfinite(loss)[:, None], block.tdot(scores), np.nan)
+
+
+def _factored(
+    rows: Rows, folds: Partition, weigh: Callable[[Block], Floats | None], response: bool
+) -> Iterator[tuple[int, Orthogonal]]:
+    """Factor the cross-products of each fold's training rows, where they are well conditioned."""
+
+    def products(block: Block) -> ByFold:
+        weights = weigh(block)
+        return ByFold(
+            {
+                fold: block.take(own).gram(None if weights is None else weights[own])
+                for fold, own in folds.split(block)
+            }
+        )
+
+    found = rows.reduce(products).summaries
+    grams = [found.get(fold) for fold in range(folds.size)]
+    # Sums of the other folds, since taking one from the total could cancel.
+    before = [None, *accumulate(grams, engine.merge)]
+    after = [*reversed(list(accumulate(reversed(grams), engine.merge))), None]
+    for fold in range(folds.size):
+        gram = engine.merge(before[fold], None if folds.is_forward else after[fold + 1])
+        if gram is None or not gram.mass > 0:
+            continue
+        if factors := factor_if_plain(rows.design, gram.matrix(), gram.mass, response):
+            yield fold, factors

@@ -1,0 +1,288 @@
+"""Fit a generalised linear model: check the response, find the maximum, and measure the fit."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design import Block, Rows
+from betahat.design.block import times, total
+from betahat.errors import BetahatError, ConvergenceError, DataError, listing, warn
+from betahat.levels import Label, positive_index
+from betahat.models.linear.families import Family, NegativeBinomial
+from betahat.models.linear.family_likelihood import FamilyLikelihood
+from betahat.models.linear.generalized import BinomialModel, GlmModel
+from betahat.models.linear.likelihood_model import fields_of, finished, without_terms
+from betahat.models.linear.negative_binomial import maximize_with_theta
+from betahat.models.linear.wald import NO_RESIDUAL_DF, Wald, scaled_covariance
+from betahat.models.solvers.firth import maximize_firth
+from betahat.models.solvers.maximum_likelihood import Maximum, maximize
+from betahat.models.solvers.objective import Objective
+
+
+@dataclass(frozen=True)
+class _Range:
+    low: float = 0.0
+    high: float = 0.0
+
+    def merge(self, other: "_Range") -> "_Range":
+        return _Range(min(self.low, other.low), max(self.high, other.high))
+
+
+class Tally(NamedTuple):
+    """What one look at the response finds."""
+
+    mass: float  # the total weight, trials included
+    weight: float  # the total weight without them
+    total: float  # of the weighted response
+    squares: float
+    n_on_boundary: int = 0
+    offset_total: float = 0.0
+    offsets: _Range = _Range()
+
+    @property
+    def mean(self) -> float:
+        """The weighted mean of the response."""
+        return self.total / self.mass
+
+
+def fit_generalized(
+    rows: Rows,
+    name: str,
+    family: Family,
+    options: dict[str, Any],
+    *,
+    whole_counts: bool = False,
+) -> GlmModel:
+    """Fit a generalised linear model to rows already prepared.
+
+    `options` may hold `positive`, `firth`, `solver` and `vcov`. With `whole_counts`, a response
+    whose variance the family fixes must count something.
+    """
+    design, plain = rows.design, without_terms(rows)
+    event = _event(rows, options.get("positive"))
+    likelihood = FamilyLikelihood(family, event)
+    tally = _tally(plain, likelihood, whole_counts)
+    sampling = event is not None and design.roles.weights is not None
+    scale = design.census.nobs / tally.weight if sampling else 1.0
+    likelihood = replace(
+        likelihood,
+        weight_scale=scale,
+        typical_mean=_typical_mean(family, tally, design.response.expr.text),
+        meets_boundary=tally.n_on_boundary > 0,
+    )
+    # The solver's tolerances take the loss to be a log likelihood, so its units are divided out.
+    unit = _rough_dispersion(family, tally, likelihood.typical_mean, design.census.nobs) * scale
+    unit = unit if family.estimates_dispersion else 1.0
+    solving = replace(likelihood, weight_scale=scale / unit)
+    found, family, theta_std_error = _maximize(rows, solving, tally, options)
+    likelihood, solving = replace(likelihood, family=family), replace(solving, family=family)
+
+    fields = fields_of(found, rows)
+    fields |= {
+        "name": name,
+        "options": design.roles.named() | options,
+        "family_name": family.name,
+        "link_name": family.link.name,
+        "family_parameter": family.parameter,
+        "theta_std_error": theta_std_error,
+        "weight_scale": scale,
+        "steps": tuple(step.times(unit) for step in found.history),
+    }
+    deviance = fields["deviance"] = fields["deviance"] * unit
+    fields["inference"] = Wald(fields["inference"].covariance / unit, np.inf)
+    firth = bool(options.get("firth"))
+    fields["null_deviance"] = 2 * unit * _null_loss(rows, solving, tally, firth)
+    fields["log_likelihood"] = np.nan
+    if family.has_likelihood and not sampling:
+        fields["log_likelihood"] = _log_likelihood(plain, likelihood, tally, deviance)
+    model = GlmModel(**fields) if event is None else BinomialModel(**fields, event=event)
+    if family.estimates_dispersion:
+        model = _with_dispersion(model, rows)
+    if theta_std_error is not None and np.isinf(family.parameter):
+        note = (
+            "The counts vary no more than Poisson's, so theta is infinite and the fit is Poisson."
+        )
+        warn(note)
+        model = model.with_note(note)
+    return finished(model, found, rows, options.get("vcov", "classical"))
+
+
+def require_one_outcome(positive: Label | None, trials: str | None) -> None:
+    """Refuse a positive class for a response that counts successes."""
+    if trials is not None and positive is not None:
+        raise BetahatError("With trials=, the response counts successes. Leave positive out.")
+
+
+def _event(rows: Rows, positive: Label | None) -> int | None:
+    """Return the class code of a success; None for a response of numbers."""
+    design = rows.design
+    if design.roles.trials:
+        return 1
+    if not design.class_totals:
+        return None
+    if len(classes := design.classes) > 2:
+        raise DataError(
+            f"This model needs two classes, but {design.response.expr.text!r} has {len(classes)}: "
+            f"{listing(classes)}. Use multinomial; or, for counts of successes, give trials=."
+        )
+    return positive_index(classes, positive)
+
+
+def _tally(plain: Rows, likelihood: FamilyLikelihood, whole_counts: bool) -> Tally:
+    design = plain.design
+    if design.class_totals and not (design.offsets or design.roles.weights):
+        assert likelihood.event is not None
+        nobs, events = design.census.nobs, design.class_totals[likelihood.event]
+        return Tally(nobs, nobs, events, events, len(likelihood.family.boundary))
+    name = design.response.expr.text
+
+    def look(block: Block) -> Tally:
+        y, mass = likelihood.response(block) + 0.0, times(block.mass, block.trials)
+        _require_possible(likelihood.family, name, block, y, whole_counts)
+        ones, offset = block.dense[0], np.zeros(1) if block.offset is None else block.offset
+        return Tally(
+            total(ones, mass),
+            total(ones, block.mass),
+            total(y, mass),
+            total(y * y, mass),
+            sum(int((y == end).sum()) for end in likelihood.family.boundary),
+            0.0 if block.offset is None else total(offset, mass),
+            _Range(float(offset.min()), float(offset.max())),
+        )
+
+    return plain.reduce(look)
+
+
+def _require_possible(family: Family, name: str, block: Block, y: Floats, whole: bool) -> None:
+    """Refuse a response that the family cannot give, naming a row."""
+    words, possible = family.responses
+    if block.trials is not None:
+        if (wrong := ~possible(y) | (block.y != np.floor(block.y))).any():
+            index = int(wrong.argmax())
+            raise DataError(
+                f"With trials=, {name!r} must count successes, from 0 to the number of trials, but "
+                f"{block.batch.row_name(index)} has {block.y[index]:g} of "
+                f"{block.trials[index]:g}. For a proportion, multiply it by the trials."
+            )
+    elif (wrong := ~possible(y)).any():
+        index = int(wrong.argmax())
+        raise DataError(
+            f"The {family.name} family needs a response that is {words}, but {name!r} is "
+            f"{y[index]:g} in {block.batch.row_name(index)}. Correct it, or choose another family."
+        )
+    elif whole and not family.estimates_dispersion and (wrong := y != np.floor(y)).any():
+        # A rate or a share will do, if its weight is the exposure or the number of trials.
+        counts = y if block.weights is None else y * block.weights
+        if (wrong := wrong & (np.abs(counts - np.rint(counts)) > 1e-3)).any():
+            index = int(wrong.argmax())
+            quasi = "quasipoisson" if family.counts_events else "quasibinomial"
+            raise DataError(
+                f"The {family.name} family's standard errors need counts, but {name!r} is "
+                f"{y[index]:g} in {block.batch.row_name(index)}. Use family={quasi!r}, or "
+                "vcov='HC0'."
+            )
+
+
+def _typical_mean(family: Family, tally: Tally, name: str) -> float:
+    """Return the response's mean; or its size, where the link has no value for that mean."""
+    mean, size = tally.mean, float(np.sqrt(tally.squares / tally.mass))
+    if not family.means[0] < mean < family.means[1]:
+        if family.means[1] == 1:
+            raise DataError("Every trial has the same outcome, so there is only 1 class to model.")
+        raise DataError(f"{name!r} is 0 in every row, so there is nothing to model.")
+    with np.errstate(all="ignore"):
+        usable = np.isfinite(family.link.apply(np.array(mean))) and abs(mean) > size / 1e3
+    return mean if usable or np.isfinite(family.means[0]) else size or 1.0
+
+
+def _rough_dispersion(family: Family, tally: Tally, typical: float, nobs: float) -> float:
+    """Return the dispersion of the null model, to within an order of magnitude."""
+    spread = max(tally.squares - tally.total * tally.mean, 1e-14 * tally.mass * typical**2)
+    return float(spread / nobs / family.variance(np.array(typical)))
+
+
+def _maximize(
+    rows: Rows, likelihood: FamilyLikelihood, tally: Tally, options: dict[str, Any]
+) -> tuple[Maximum, Family, float | None]:
+    """Return the maximum, the family there, and the standard error of any θ."""
+    constant = _first_constant(without_terms(rows), likelihood, tally)
+    if isinstance(likelihood.family, NegativeBinomial):
+        return maximize_with_theta(rows, likelihood, constant)
+    if options.get("firth"):
+        return maximize_firth(rows, likelihood, constant), likelihood.family, None
+    found = maximize(rows, likelihood, constant, options.get("solver", "newton"))
+    return found, likelihood.family, None
+
+
+def _first_constant(plain: Rows, likelihood: FamilyLikelihood, tally: Tally) -> Floats:
+    """Return a constant that, with any offsets, gives every row a possible mean."""
+    eta = likelihood.family.link.apply(np.array([likelihood.typical_mean]))
+    constants = [
+        eta - shift
+        for shift in (tally.offset_total / tally.mass, tally.offsets.low, tally.offsets.high)
+    ]
+    if plain.design.offsets and likelihood.is_restricted:
+        objective = Objective(plain.reduce, likelihood)
+        return min(constants, key=lambda constant: objective(constant, False).loss)
+    return constants[0]
+
+
+def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bool) -> float:
+    """Return the loss with no terms but any intercept and offsets."""
+    design, plain, family = rows.design, without_terms(rows), likelihood.family
+    if design.offsets and design.intercept:
+        solve = maximize_firth if firth else maximize
+        with suppress(ConvergenceError):
+            return solve(plain, likelihood, _first_constant(plain, likelihood, tally)).loss
+        return np.nan
+    if not design.intercept:
+        loss = Objective(plain.reduce, likelihood)(np.zeros(1), False).loss
+        return loss if np.isfinite(loss) else np.nan
+    scale = likelihood.weight_scale
+    mean = np.array([(tally.total * scale + firth / 2) / (tally.mass * scale + firth)])
+    if design.class_totals:
+        sizes = np.array([tally.mass - tally.total, tally.total]) * scale
+        return total(family.half_deviance(np.array([False, True]), mean), sizes)
+
+    def loss_at_mean(block: Block) -> float:
+        halves = family.half_deviance(likelihood.response(block), mean)
+        return total(halves, times(likelihood.weights(block), block.counts))
+
+    return plain.reduce(loss_at_mean)
+
+
+def _log_likelihood(
+    plain: Rows, likelihood: FamilyLikelihood, tally: Tally, deviance: float
+) -> float:
+    design, family = plain.design, likelihood.family
+    if design.class_totals:
+        return -deviance / 2
+    if not (dispersion := family.fitted_dispersion(deviance, design.census.nobs, tally.mass)):
+        return np.inf
+
+    def saturated(block: Block) -> float:
+        y, weights = likelihood.response(block), likelihood.weights(block)
+        return total(family.saturated(y, weights, dispersion), block.counts)
+
+    return plain.reduce(saturated) - deviance / (2 * dispersion)
+
+
+def _with_dispersion(model: GlmModel, rows: Rows) -> GlmModel:
+    """Estimate the dispersion from Pearson's residuals, and scale the covariance by it."""
+    df, dispersion = model.df_residual, np.nan
+    if df > 0:
+        dispersion = rows.reduce(partial(_pearson_squares, model)) / df
+    else:
+        warn(NO_RESIDUAL_DF)
+        model = model.with_note(NO_RESIDUAL_DF)
+    unscaled = model.wald.covariance
+    wald = Wald(scaled_covariance(unscaled, dispersion), df, unscaled=unscaled)
+    return replace(model, pearson_dispersion=dispersion, inference=wald)
+
+
+def _pearson_squares(model: GlmModel, block: Block) -> float:
+    return total(np.nan_to_num(model.both_residuals(block).pearson) ** 2, block.counts)

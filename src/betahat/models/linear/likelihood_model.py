@@ -1,0 +1,174 @@
+"""What models that are fitted by maximum likelihood share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design import Block, Design, Rows
+from betahat.display import number, p_text
+from betahat.errors import counted, listing, warn
+from betahat.models.linear.predictor import LinearModel, information_criteria
+from betahat.models.linear.sandwich import with_errors
+from betahat.models.linear.wald import Wald, statistic_and_p
+from betahat.models.linear.wald_tests import wald_shares
+from betahat.models.solvers.maximum_likelihood import Maximum
+from betahat.models.solvers.newton import Step
+from betahat.models.solvers.objective import Limit
+from betahat.models.solvers.separation import Separation
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LikelihoodModel(LinearModel):
+    """A linear model at the maximum of its likelihood."""
+
+    log_likelihood: float  # NaN if there is none, as under a quasi family or sampling weights
+    steps: tuple[Step, ...]
+    weight_scale: float = 1.0  # brings sampling weights to a mean of one
+
+    @property
+    def n_parameters(self) -> int:
+        """The number that AIC and BIC charge for."""
+        return self.rank
+
+    @property
+    def is_penalized(self) -> bool:
+        """Whether Firth's penalty was maximised with the likelihood."""
+        return bool(self.options.get("firth"))
+
+    @property
+    def tests_by_deviance(self) -> bool:
+        return super().tests_by_deviance and not self.is_penalized
+
+    def history_columns(self) -> dict[str, Any]:
+        """Return the columns of the fit's `history`."""
+        return {
+            "iteration": range(len(self.steps)),
+            "loss": [step.loss for step in self.steps],
+            "decrement": [step.decrement for step in self.steps],
+            "method": ["newton" if step.newton else "gradient" for step in self.steps],
+        }
+
+    def separation_note(self, separation: Separation) -> str:
+        """Say what separation does to the estimates, and the way out."""
+        return (
+            f"Separation: {counted(separation.n_rows, 'row')} can be predicted perfectly, so there "
+            f"is no finite estimate for {listing(self.separated_terms, 30)}. Any other estimates "
+            f"come from the remaining rows. {self.separation_remedy}"
+        )
+
+    @property
+    def separation_remedy(self) -> str:
+        """The way to finite estimates."""
+        return "For finite ones, merge levels or drop terms."
+
+    @cached_property
+    def overall_test(self) -> tuple[float, int, float]:
+        """The statistic, degrees of freedom and p-value of all terms against the null model."""
+        slopes = ~self.aliased
+        slopes[self.places(range(self.design.intercept))] = False
+        df = int(slopes.sum())
+        if self.wald.is_classical:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                chi_squared = np.maximum(self.null_deviance - self.deviance, 0.0) / self.dispersion
+        elif np.isfinite(self.coef[slopes]).all():
+            chi_squared = wald_shares(self, self.contrasts[slopes]).sum()
+        else:
+            chi_squared = np.nan
+        statistic, p_value = statistic_and_p(chi_squared, df, self.wald.df)
+        return statistic, df, p_value
+
+    def statistics(self) -> dict[str, Any]:
+        return super().statistics() | {
+            "df_residual": self.df_residual,
+            **dict(zip(("statistic", "df", "p_value"), self.overall_test, strict=True)),
+            **information_criteria(self.log_likelihood, self.n_parameters, self.nobs),
+            "deviance": self.deviance,
+            "null_deviance": self.null_deviance,
+        }
+
+    def closing(self) -> list[tuple[str, str]]:
+        found, wald = self.statistics(), self.wald
+        left = f"{number(self.deviance)} on {self.df_residual:,} degrees of freedom"
+        lines = [("Deviance", f"{left} (null {number(self.null_deviance)})")]
+        if found["df"]:
+            name, df = "Likelihood ratio" if wald.is_classical else "Wald chi-squared", ""
+            if np.isfinite(wald.df):
+                name, df = "F" if wald.is_classical else "Wald F", f" and {wald.df:,.15g}"
+            test = f"{number(found['statistic'])} on {found['df']:,}{df} df"
+            lines.append((name, f"{test}, p {p_text(found['p_value'])}"))
+        if not np.isnan(self.log_likelihood):
+            lines.append(("AIC, BIC", f"{number(found['aic'])}, {number(found['bic'])}"))
+        return lines
+
+
+M = TypeVar("M", bound=LikelihoodModel)
+
+
+def fields_of(found: Maximum, rows: Rows, n_equations: int = 1) -> dict[str, Any]:
+    """Return the fields of a `LikelihoodModel` that a maximum gives. `finished` completes them."""
+    basis = found.basis
+
+    def in_centred_columns(parameters: Floats) -> list[Floats]:
+        coef, extra = np.hsplit(parameters.reshape(n_equations, -1), [basis.rank])
+        return [basis.to_design(coef), extra]
+
+    limit = found.limit
+    if limit:
+        limit = Limit(np.hstack(in_centred_columns(limit.direction)), limit.tolerance)
+    centred, extra = in_centred_columns(found.parameters)
+    return {
+        "design": rows.design,
+        "notes": rows.notes,
+        "coef": np.full(centred.size + extra.size, np.nan),
+        "centred": centred,
+        "basis": basis,
+        "inference": Wald(found.inverse_information(), np.inf),
+        "limit": limit,
+        "deviance": max(2 * found.loss, 0.0),
+        "steps": found.history,
+    }
+
+
+def finished(model: M, found: Maximum, rows: Rows, vcov: str) -> M:
+    """Work out the user's coefficients, warn of those that are not finite, and add any sandwich."""
+    coef = np.where(model.aliased, np.nan, model.to_coef(found.parameters[None])[0])
+    if found.separation:
+        coef += found.separation.limits(model.contrasts)
+    model = replace(model, coef=coef)
+    alerts = found.basis.aliasing_notes(model.design)
+    if found.separation:
+        alerts.append(model.separation_note(found.separation))
+    if found.n_on_boundary:
+        alerts.append(
+            f"The maximum is on the boundary: the {model.link.name} link takes the mean of "
+            f"{counted(found.n_on_boundary, 'row')} to the end of its range. Standard errors do "
+            "not apply there, and none is given. Use bootstrap, or the family's default link."
+        )
+        unknown = np.full_like(model.wald.covariance, np.nan)
+        model = replace(model, inference=replace(model.wald, covariance=unknown, unscaled=None))
+    warn(*alerts)
+    return with_errors(replace(model, notes=(*model.notes, *alerts)), rows, vcov)
+
+
+def class_weights(rows: Rows) -> tuple[Floats, float]:
+    """Return each class's total weight with weights brought to a mean of one, and that factor."""
+    design = rows.design
+    totals = np.array(design.class_totals)
+    if not design.roles.weights:
+        return totals, 1.0
+
+    def weigh(block: Block) -> Floats:
+        return np.asarray(np.bincount(block.y, block.mass, len(totals)), np.float64)
+
+    weighted = without_terms(rows).reduce(weigh)
+    scale = design.census.nobs / float(weighted.sum())
+    return weighted * scale, scale
+
+
+def without_terms(rows: Rows) -> Rows:
+    """Return the same rows with a constant as their only column, for passes over the response."""
+    design = replace(rows.design, variables=(), terms=(), intercept=True, centre=np.empty(0))
+    return Rows(design, rows.table)

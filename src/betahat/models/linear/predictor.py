@@ -1,0 +1,307 @@
+"""What models with a table of coefficients share: a linear predictor, its mean and errors."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Bools, Floats, Ints
+from betahat.design import Block, Rows, Scorer, Unseen
+from betahat.display import Grid
+from betahat.errors import BetahatError, require_flag
+from betahat.levels import Label, label_text
+from betahat.models.basis import Basis
+from betahat.models.linear.hypotheses import no_such_coefficient
+from betahat.models.linear.links import Link
+from betahat.models.linear.wald import (
+    Wald,
+    critical_value,
+    estimates_grid,
+    exponentiated,
+    wald_columns,
+)
+from betahat.models.model import Model
+from betahat.models.solvers.objective import Likelihood, Limit
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinearModel(Model):
+    """A model of one linear equation, or of several over the same columns.
+
+    There are three sets of coefficients. `coef` is the user's. `centred` multiplies the columns
+    as blocks hold them. `working` multiplies the well-conditioned columns of `basis`, where large
+    offsets and near-collinearity cost no digits, so variances are computed there.
+    """
+
+    coef: Floats  # by equation, then term; NaN if aliased, and not finite if separated
+    centred: Floats  # (equations, terms), all finite
+    basis: Basis
+    inference: Wald | None  # None where there are estimates but no standard errors
+    limit: Limit | None = None  # under separation, in the centred columns
+    deviance: float = np.nan
+    null_deviance: float = np.nan
+
+    # What each model says of itself.
+
+    @property
+    def link(self) -> Link:
+        """The scale of the coefficients."""
+        raise NotImplementedError
+
+    @property
+    def ratio(self) -> str | None:
+        """What exp(coefficient) is called, if it means anything."""
+        return self.link.ratio
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """What gives each row's loss and score."""
+        raise NotImplementedError
+
+    @property
+    def dispersion(self) -> float:
+        """What a fall in deviance is divided by to make it chi-squared."""
+        return 1.0
+
+    @property
+    def tests_by_deviance(self) -> bool:
+        """Whether nested fits are compared by their deviances, and not by Wald's test."""
+        return self.wald.is_classical and bool(np.isfinite(self.deviance))
+
+    @property
+    def misfit(self) -> float:
+        """What nested fits are compared by: the deviance, if that means the same in each."""
+        return self.deviance
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the deviance is a sum of squares, so that Wald's parabola is exact."""
+        return False
+
+    @property
+    def equation_labels(self) -> list[Label]:
+        """The class that each equation is for, if there are several kinds to tell apart."""
+        return []
+
+    @property
+    def mean_labels(self) -> list[Label]:
+        """The class that each row of `mean` is the probability of; none if there is one row."""
+        return []
+
+    def mean(self, block: Block) -> Floats:
+        """Return (means, rows): the expected response, or the probability of each class."""
+        raise NotImplementedError
+
+    def mean_gradient(self, block: Block, weights: Floats) -> Floats:
+        """Return (means, rank): how the weighted sum of each `mean` moves with `working`."""
+        raise NotImplementedError
+
+    # The three sets of coefficients.
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that are not aliased."""
+        return self.basis.rank * len(self.centred)
+
+    @property
+    def df_residual(self) -> float:
+        """The number of rows less the number of coefficients estimated."""
+        return self.nobs - self.rank
+
+    @property
+    def aliased(self) -> Bools:
+        """Which of `coef` belong to columns that earlier ones explain."""
+        aliased = np.zeros(len(self.coef), bool)
+        aliased[self.places(np.flatnonzero(self.basis.aliased).tolist())] = True
+        return aliased
+
+    @property
+    def working(self) -> Floats:
+        """The parameters that `wald` describes."""
+        return self.basis.to_working(self.centred).ravel()
+
+    @property
+    def working_limit(self) -> Limit | None:
+        """The direction of any separation, in the working columns."""
+        if self.limit is None:
+            return None
+        coef, extra = np.hsplit(self.limit.direction, [self.design.width])
+        return Limit(np.hstack([self.basis.to_working(coef), extra]), self.limit.tolerance)
+
+    def to_coef(self, working: Floats) -> Floats:
+        """Turn rows like `working` into rows like `coef`."""
+        stacked = working.reshape(len(working) * len(self.centred), self.basis.rank)
+        return self.basis.to_design(stacked, self.design).reshape(len(working), len(self.coef))
+
+    @cached_property
+    def contrasts(self) -> Floats:
+        """Each of `coef` as a row of multiples of `working`."""
+        return self.to_coef(np.eye(self.rank)).T
+
+    def places(self, columns: Sequence[int]) -> Ints:
+        """Return where some of the design's columns are in `coef`, over all equations."""
+        starts = np.arange(len(self.centred)) * self.design.width
+        return np.add.outer(starts, np.array(columns, np.intp)).ravel()
+
+    def find(self, names: str | Sequence[str]) -> Ints:
+        """Return where the named coefficients are in `coef`, or refuse."""
+        known = {name: place for place, name in enumerate(self.terms)}
+        wanted = (
+            list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        )
+        for name in wanted:
+            if not isinstance(name, str) or name not in known:
+                raise no_such_coefficient(name, known)
+        return np.array([known[name] for name in wanted], np.intp)
+
+    @property
+    def separated_terms(self) -> list[str]:
+        """The names of the coefficients that separation leaves without a finite estimate."""
+        terms = self.terms
+        return [terms[place] for place in np.flatnonzero(~np.isfinite(self.coef) & ~self.aliased)]
+
+    # Wald inference.
+
+    @property
+    def wald(self) -> Wald:
+        """The uncertainty of `working`. Asking a model that has none is refused."""
+        if self.inference is None:
+            raise BetahatError(
+                f"{self.name} gives estimates without standard errors, so it has no tests or "
+                "intervals. Judge it by cross-validation."
+            )
+        return self.inference
+
+    @cached_property
+    def vcov(self) -> Floats:
+        """The covariance matrix of `coef`; NaN for those that are not finite or have no test."""
+        vcov = self.to_coef(self.to_coef(self.wald.covariance).T)
+        lost = ~np.isfinite(self.coef)
+        lost[list(self.wald.untestable)] = True
+        vcov[lost] = vcov[:, lost] = np.nan
+        return vcov
+
+    @property
+    def std_error(self) -> Floats:
+        """The standard errors of `coef`."""
+        return np.sqrt(np.abs(self.vcov.diagonal()))
+
+    def variances(self, contrasts: Floats) -> Floats:
+        """Return the variance of each row of `contrasts @ working`; NaN where there is no test."""
+        variances = np.abs(np.einsum("ij,ij->i", contrasts @ self.wald.covariance, contrasts))
+        return np.where(self.is_untestable(contrasts), np.nan, variances)
+
+    def is_untestable(self, contrasts: Floats) -> Bools:
+        """Mark the rows of `contrasts` that rest mostly on coefficients which have no test."""
+        if not self.wald.untestable:
+            return np.zeros(len(contrasts), bool)
+        return np.asarray(np.einsum("ij,ij->i", contrasts @ self._untestable_excess, contrasts) > 0)
+
+    @cached_property
+    def _untestable_excess(self) -> Floats:
+        """A quadratic form: positive where untestable coefficients give over half the variance."""
+        estimated, inverse = np.flatnonzero(~self.aliased), self.wald.inverse_information
+        own = np.isin(estimated, self.wald.untestable)
+        contrasts = self.contrasts[estimated]
+        projection = np.linalg.solve(contrasts, np.eye(self.rank)[:, own]) @ contrasts[own]
+        return np.asarray(projection @ inverse @ projection.T - inverse / 2)
+
+    # Predictions.
+
+    def reproduces(self, rows: Rows) -> bool:
+        if not np.isfinite(self.deviance):
+            return True
+        likelihood, coef, limit = self.likelihood, self.centred.ravel(), self.limit
+
+        def sums(block: Block) -> tuple[float, Floats]:
+            loss = likelihood.derivatives(block, coef, limit, False).loss
+            return loss, block.tdot(block.dense[0] if block.mass is None else block.mass)
+
+        loss, columns = rows.holding(3 * len(self.centred)).reduce(sums)
+        # Interactions are not centred, so a large offset in one cancels in the linear predictor.
+        cancelled = float(np.abs(self.centred).sum(axis=0) @ np.abs(columns))
+        rounding = 1e-6 * max(self.deviance, self.null_deviance) + 1e-15 * cancelled
+        return abs(2 * loss - self.deviance) <= rounding
+
+    def linear(self, block: Block, *, keep_ties: bool = False) -> Floats:
+        """Return each equation's value as (equations, rows); NaN where it is not determined."""
+        values = block.dot(self.centred, keep_ties=keep_ties)
+        if block.offset is not None:
+            values += block.offset
+        return self.basis.blank_undetermined(block, values)
+
+    def linear_variance(self, block: Block) -> Floats:
+        """Return the variance of one equation's value in each row."""
+        working = self.basis.apply(block)
+        variance = np.maximum(working.quadratic(self.wald.covariance), 0.0)
+        if self.wald.untestable:
+            variance[working.quadratic(self._untestable_excess) > 0] = np.nan
+        return variance
+
+    def bounds(self, block: Block, multiple: float) -> Floats:
+        """Return the mean, and an interval of `multiple` standard errors, as (3, rows)."""
+        raise NotImplementedError
+
+    def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
+        if self.mean_labels:
+            return super().intervals(data, kind, level, unseen)
+        if kind == "prediction":
+            raise BetahatError(
+                f"A prediction interval needs normal errors, which {self.name} does not assume. "
+                "Use kind='confidence' for the uncertainty of the prediction itself."
+            )
+        multiple = critical_value(level, self.wald.df)
+        return Scorer(self.design, lambda block: self.bounds(block, multiple), 3, unseen).run(data)
+
+    # Tables.
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        if self.inference is None:
+            return {"term": self.terms, "estimate": self.coef}
+        return {"term": self.terms, **wald_columns(self.coef, self.std_error, self.wald.df, level)}
+
+    def as_ratios(self, columns: dict[str, Any], exponentiate: bool) -> dict[str, Any]:
+        """Exponentiate a table's estimates if asked to, refusing where that gives no ratio."""
+        require_flag("exponentiate", exponentiate)
+        if exponentiate and self.ratio is None:
+            raise BetahatError(
+                f"exp(coefficient) is no ratio under the {self.link.name} link of this "
+                f"{self.name}. Leave exponentiate out, or use a log or logit link."
+            )
+        return exponentiated(columns) if exponentiate else columns
+
+    def facts(self) -> list[tuple[str, str]]:
+        design = self.design
+        contrasted = {
+            index
+            for term in design.terms
+            for index, full in zip(term.variables, term.full, strict=True)
+            if not full
+        }
+        baselines = [
+            f"{variable.expr.text} = {label_text(variable.levels[0])}"
+            for index, variable in enumerate(design.variables)
+            if variable.levels and index in contrasted
+        ]
+        facts = super().facts()
+        if baselines:
+            facts.append(("Baselines", ", ".join(baselines)))
+        if self.inference and not self.wald.is_classical:
+            facts.append(("Std. errors", self.wald.errors))
+        return facts
+
+    def grids(self) -> list[Grid]:
+        return [
+            estimates_grid(self.tidy_columns(), self.inference.df if self.inference else np.inf)
+        ]
+
+
+def information_criteria(log_likelihood: float, size: int, nobs: float) -> dict[str, float]:
+    """Return the log likelihood, AIC and BIC of a model with `size` parameters."""
+    return {
+        "log_likelihood": log_likelihood,
+        "aic": 2 * size - 2 * log_likelihood,
+        "bic": float(np.log(nobs)) * size - 2 * log_likelihood,
+    }

@@ -1,0 +1,200 @@
+"""Profile a model's likelihood: hold one coefficient at a value, and maximise over the others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Bools, Floats
+from betahat.design import Rows
+from betahat.design.rows import Reduce
+from betahat.errors import ConvergenceError
+from betahat.linalg.cholesky import orthogonalize
+from betahat.models.linear.family_likelihood import FamilyLikelihood
+from betahat.models.linear.likelihood_model import LikelihoodModel
+from betahat.models.solvers.firth import penalized
+from betahat.models.solvers.newton import Descent, Point, minimize
+from betahat.models.solvers.objective import Likelihood, Limit, Objective
+
+Loss: TypeAlias = Callable[[Floats, bool], Point]
+
+_MOST_WIDENINGS = 60
+_MOST_STEPS = 60
+# A descent that runs off along a separating direction is this close to its limit in loss.
+_SETTLED = 1e-9
+
+
+def profile_ends(
+    model: LikelihoodModel, rows: Rows, places: Sequence[int], height: float
+) -> Floats:
+    """Return (places, 2): where the signed root of the likelihood ratio statistic is ±`height`.
+
+    `places` are in `coef`. The ends of an aliased coefficient are NaN.
+    """
+    ends = np.full((len(places), 2), np.nan)
+    # BLAS's threads cost more than they gain over so many small steps.
+    with engine.single_threaded_blas():
+        held = model.likelihood.numbers_held(model.basis.rank)
+        reduce = model.basis.view(rows).holding(held).replayer()
+        free = model.wald.inverse_information.diagonal() > 0
+        near, whole = _surfaces(model, reduce, free)
+        best = near.loss(near.origin, False).loss
+        for own, place in zip(ends, places, strict=True):
+            estimate, contrast = model.coef[place], model.contrasts[place]
+            if np.isfinite(estimate):
+                own[:] = [near.crossing(contrast[free], best, side * height) for side in (-1, 1)]
+                own += estimate
+            elif not model.aliased[place]:
+                own[:] = -np.inf, np.inf
+                if np.isinf(estimate):
+                    shift = whole.crossing(contrast, best, -np.sign(estimate) * height)
+                    own[int(estimate < 0)] = contrast @ whole.origin + shift
+    return ends
+
+
+@dataclass(frozen=True, eq=False)
+class _Surface:
+    """A loss over some working parameters, and a point from which to approach its minima."""
+
+    loss: Loss
+    barriers: Sequence[Loss]  # whose minima tend to its own from inside the possible means
+    is_exact: bool
+    origin: Floats
+    inverse: Floats  # of the Hessian there
+    scales: Floats
+    starts_at_minimum: bool
+
+    def crossing(self, contrast: Floats, best: float, height: float) -> float:
+        """Return the change in a contrast, from the origin, at which the profile reaches `height`.
+
+        The profile is the root of twice the loss over `best`. The sign of `height` gives the side.
+        """
+        from scipy.optimize import brentq
+
+        unit = height * float(np.sqrt(contrast @ self.inverse @ contrast))
+
+        @cache
+        def excess(distance: float) -> float:
+            if distance == 0 and self.starts_at_minimum:
+                return -1.0
+            lost = self._least(contrast, distance * unit) - best
+            # The root finder needs a finite value where no parameters are possible.
+            return float(np.sqrt(np.clip(2 * lost / height**2, 0.0, 1e6))) - 1
+
+        inside = excess(0.0) < 0
+        last, distance = 0.0, 1.0 if inside else -1.0
+        for _ in range(_MOST_WIDENINGS):
+            if (excess(distance) < 0) != inside:
+                return float(brentq(excess, last, distance, xtol=1e-8, rtol=1e-8) * unit)
+            last, distance = distance, distance * 1.5
+        raise ConvergenceError(
+            "The profile likelihood is too flat to find the end of an interval. Leave the "
+            "coefficient out with terms=, or for logit try firth=True."
+        )
+
+    def _least(self, contrast: Floats, shift: float) -> float:
+        """Return the least loss where the contrast exceeds its value at the origin by `shift`."""
+        first = self.barriers[0] if self.barriers else self.loss
+        slope = self.inverse @ contrast / (contrast @ self.inverse @ contrast)
+        point, left, step = self.origin, shift, shift
+        # A straight line may lead to impossible means, so follow the minima in shorter steps.
+        for _ in range(_MOST_STEPS):
+            end = self._descend(first, contrast, point + slope * step)
+            if not np.isfinite(end.loss):
+                step /= 2
+            elif step == left:
+                break
+            else:
+                slope, point = (end.coef - point) / step, end.coef
+                left = step = left - step
+        else:
+            return np.inf
+        decrement = end.history[-1].decrement
+        if not end.converged and not decrement < 1e3 * _SETTLED:
+            raise ConvergenceError(
+                "The profile likelihood did not converge. Check for extreme values, or leave the "
+                "coefficient out with terms=."
+            )
+        if not self.barriers:
+            return end.loss - decrement / 2
+        for barrier in self.barriers[1:]:
+            end = self._descend(barrier, contrast, end.coef)
+        return self.loss(end.coef, False).loss
+
+    def _descend(self, loss: Loss, contrast: Floats, start: Floats) -> Descent:
+        """Minimise a loss over the parameters that give the contrast its value at `start`."""
+        # One parameter makes up for the moves of all the others.
+        pivot = int(np.abs(contrast / self.scales).argmax())
+        moves = np.eye(len(start))
+        moves[:, pivot] = -contrast / contrast[pivot]
+        moves = np.delete(moves, pivot, axis=0)
+
+        def within(steps: Floats, hessian: bool) -> Point:
+            value, gradient, matrix = loss(start + steps @ moves, hessian)
+            return Point(
+                value, moves @ gradient, None if matrix is None else moves @ matrix @ moves.T
+            )
+
+        end = minimize(
+            within,
+            np.zeros(len(moves)),
+            np.delete(self.scales, pivot),
+            exact=self.is_exact,
+            tolerance=1e-9 if self.barriers else 1e-5,
+            stall=0.0 if self.barriers else _SETTLED,
+        )
+        return end._replace(coef=start + end.coef @ moves)
+
+
+def _surfaces(model: LikelihoodModel, reduce: Reduce, free: Bools) -> tuple[_Surface, _Surface]:
+    """Return the surface for finite coefficients, and that for any which separation makes infinite.
+
+    The first is taken in the limit, where the infinite ones need not run off.
+    """
+    likelihood, barriers = model.likelihood, _barriers(model, reduce)
+
+    def losses(limit: Limit | None, free: Bools | None) -> tuple[Loss, list[Loss]]:
+        objectives = [Objective(reduce, own, limit, free) for own in (likelihood, *barriers)]
+        if model.is_penalized:
+            return partial(penalized, objectives[0]), []
+        scaled: list[Loss] = [partial(_scaled_loss, o, model.dispersion) for o in objectives]
+        return scaled[0], scaled[1:]
+
+    unlimited, origin = losses(None, None), model.working
+    if model.limit and not likelihood.is_restricted:
+        # No row is near certain where the coefficients are zero and any cutpoints evenly spaced.
+        n_extra = likelihood.shape[1]
+        origin = np.append(np.zeros(model.rank - n_extra), np.arange(1.0, n_extra + 1))
+    hessian = unlimited[0](origin, True).hessian
+    assert hessian is not None
+    scales = np.sqrt(hessian.diagonal() / model.nobs)
+    is_exact = (likelihood.is_exact or bool(barriers)) and not model.is_penalized
+    near = _Surface(
+        *losses(model.working_limit, free),
+        is_exact,
+        model.working[free],
+        model.wald.covariance[np.ix_(free, free)],
+        scales[free],
+        starts_at_minimum=True,
+    )
+    inverse = orthogonalize(hessian).inverse()
+    return near, _Surface(*unlimited, is_exact, origin, inverse, scales, starts_at_minimum=False)
+
+
+def _barriers(model: LikelihoodModel, reduce: Reduce) -> Sequence[Likelihood]:
+    """Return the barriers of a link that can take a mean to the end of its range."""
+    likelihood = model.likelihood
+    if not (isinstance(likelihood, FamilyLikelihood) and likelihood.family.boundary):
+        return ()
+    total, n_rows = reduce(lambda block: (float(likelihood.response(block).sum()), len(block)))
+    return replace(likelihood, typical_mean=total / n_rows, meets_boundary=True).barriers()
+
+
+def _scaled_loss(objective: Objective, dispersion: float, at: Floats, hessian: bool) -> Point:
+    loss, gradient, matrix = objective(at, hessian)
+    return Point(
+        loss / dispersion, gradient / dispersion, None if matrix is None else matrix / dispersion
+    )

@@ -1,0 +1,110 @@
+"""Wald inference: a covariance of the estimates, and the tables and tests that follow from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from betahat.arrays import Floats
+from betahat.display import Grid
+from betahat.errors import DataError, require_share
+from betahat.linalg.cholesky import orthogonalize
+
+NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
+
+_LARGEST_POWER = 300  # of ten, with room to spare in a float64
+
+
+@dataclass(frozen=True, eq=False)
+class Wald:
+    """How uncertain a model's working parameters are."""
+
+    covariance: Floats
+    df: float  # of t statistics; infinite for z
+    errors: str = "classical"  # how `covariance` was estimated, in words
+    unscaled: Floats | None = None  # the inverse information, unless `covariance` is that
+    untestable: tuple[int, ...] = ()  # coefficients whose clustered errors rest on too few clusters
+
+    @property
+    def inverse_information(self) -> Floats:
+        """What `covariance` would be with classical errors and a dispersion of one."""
+        return self.covariance if self.unscaled is None else self.unscaled
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether the errors take the model's own variance as true."""
+        return self.errors == "classical"
+
+
+def scaled_covariance(unscaled: Floats, variance: float) -> Floats:
+    """Multiply by the errors' variance, refusing units in which that overflows or vanishes."""
+    if 0 < variance < np.inf and len(unscaled):
+        diagonal = unscaled.diagonal()
+        powers = np.log10(diagonal[diagonal > 0]) + np.log10(variance)
+        if np.abs(powers).max(initial=0) > _LARGEST_POWER:
+            raise DataError(
+                "The units of the response and the predictors are too far apart for the "
+                "coefficients' variances to be represented. Rescale one or the other."
+            )
+    return unscaled * variance
+
+
+def critical_value(level: float, df: float) -> float:
+    """Return the multiple of a standard error that gives an interval at `level`."""
+    require_share("level", level)
+    tail = (1 - level) / 2
+    return -float(special.ndtri(tail) if np.isinf(df) else special.stdtrit(df, tail))
+
+
+def two_sided_p(statistic: Floats, df: float) -> Floats:
+    """Return p-values of t statistics, from the lower tail, where tiny ones keep their digits."""
+    below = -np.abs(statistic)
+    return np.asarray(2 * (special.ndtr(below) if np.isinf(df) else special.stdtr(df, below)))
+
+
+def wald_columns(estimate: Floats, std_error: Floats, df: float, level: float) -> dict[str, Floats]:
+    """Return estimates with their t or z tests and their intervals, as columns of `tidy`."""
+    margin = critical_value(level, df) * std_error
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = estimate / std_error
+    return {
+        "estimate": estimate,
+        "std_error": std_error,
+        "statistic": statistic,
+        "p_value": two_sided_p(statistic, df),
+        "conf_low": estimate - margin,
+        "conf_high": estimate + margin,
+    }
+
+
+def estimates_grid(columns: Mapping[str, Any], df: float = np.inf) -> Grid:
+    """Head columns of `tidy`, with intervals at 95%, as a summary shows them."""
+    headings = {"statistic": "z" if np.isinf(df) else "t", "conf_low": "2.5%", "conf_high": "97.5%"}
+    return Grid({headings.get(name, name): values for name, values in columns.items()})
+
+
+def exponentiated(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Exponentiate the estimates and intervals among columns of `tidy`."""
+    with np.errstate(over="ignore"):
+        names = columns.keys() & {"estimate", "conf_low", "conf_high"}
+        ratios = {name: np.exp(columns[name]) for name in names}
+    return {**columns, **ratios}
+
+
+def wald_statistic(departures: Floats, covariance: Floats) -> float:
+    """Return d' V⁻¹ d; NaN if V is singular, as with fewer clusters than departures."""
+    if not len(departures) or not np.isfinite(covariance).all():
+        return np.nan
+    factored = orthogonalize(covariance)
+    return float(departures @ factored.solve(departures)) if factored.independent.all() else np.nan
+
+
+def statistic_and_p(chi_squared: float, df: int, df_residual: float) -> tuple[float, float]:
+    """Return the statistic and its p-value: F, or chi-squared if `df_residual` is infinite."""
+    if not df:
+        return np.nan, np.nan
+    if np.isinf(df_residual):
+        return float(chi_squared), float(special.chdtrc(df, chi_squared))
+    return float(chi_squared / df), float(special.fdtrc(df, df_residual, chi_squared / df))

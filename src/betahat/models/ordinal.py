@@ -1,0 +1,233 @@
+"""Ordinal regression: cumulative link models, of which proportional odds is the commonest."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.design import Block, Roles, Rows, prepare
+from betahat.design.expressions import field_of
+from betahat.errors import BetahatError, DataError, listing, require_choice
+from betahat.levels import Label, label_place, label_text, order_labels, positive_index
+from betahat.models.linear.cumulative import CumulativeLikelihood
+from betahat.models.linear.fits import LikelihoodClassifier
+from betahat.models.linear.likelihood_model import (
+    LikelihoodModel,
+    class_weights,
+    fields_of,
+    finished,
+    without_terms,
+)
+from betahat.models.linear.links import LINKS, LOGIT, Link
+from betahat.models.linear.sandwich import require_kind
+from betahat.models.model import ClassModel
+from betahat.models.registry import Entry, model_function
+from betahat.models.solvers.maximum_likelihood import maximize
+from betahat.models.solvers.separation import Separation
+
+_LINKS = ("logit", "probit", "cloglog")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OrdinalModel(LikelihoodModel, ClassModel):
+    """Slopes, then cutpoints. In `centred`, the intercept stands in for the first cutpoint."""
+
+    gaps: Floats  # from the first cutpoint to each later one
+
+    @property
+    def title(self) -> str:
+        return "Ordinal regression"
+
+    @property
+    def link(self) -> Link:
+        return LINKS[self.options["link"]]
+
+    @property
+    def ratio(self) -> str | None:
+        return LOGIT.ratio if self.link is LOGIT else None
+
+    @property
+    def likelihood(self) -> CumulativeLikelihood:
+        return CumulativeLikelihood(self.link, len(self.classes), self.weight_scale)
+
+    @property
+    def terms(self) -> list[str]:
+        """The slopes' names, then the cutpoints', such as ``low|mid``."""
+        cutpoints = (f"{a}|{b}" for a, b in pairwise(map(label_text, self.classes)))
+        return [*self.design.names[1:], *cutpoints]
+
+    @property
+    def mean_labels(self) -> list[Label]:
+        return self.classes
+
+    @property
+    def rank(self) -> int:
+        return self.basis.rank + len(self.gaps)
+
+    @property
+    def working(self) -> Floats:
+        return np.append(super().working, self.gaps)
+
+    def to_coef(self, working: Floats) -> Floats:
+        coef, gaps = np.hsplit(working, [self.basis.rank])
+        intercept, slopes = np.hsplit(self.basis.to_design(coef, self.design), [1])
+        return np.hstack([slopes, -intercept, gaps - intercept])
+
+    def places(self, columns: Sequence[int]) -> Ints:
+        cutpoints = range(self.design.width - 1, len(self.coef))
+        return np.array([j for c in columns for j in ([c - 1] if c else cutpoints)], np.intp)
+
+    def score(self, block: Block) -> Floats:
+        probabilities = self.likelihood.class_probabilities(self._distances(block))
+        return self.basis.blank_undetermined(block, probabilities)
+
+    def mean(self, block: Block) -> Floats:
+        return self.score(block)
+
+    def mean_gradient(self, block: Block, weights: Floats) -> Floats:
+        distances = self._distances(block)
+        densities = self.link.slope(distances, self.link.inverse(distances)) * weights
+        slopes = self.basis.apply(block).tdot(-np.diff(densities, axis=0))
+        gaps = np.diff(np.diag(densities.sum(axis=1)), axis=0)[:, 2:-1]
+        return np.hstack([slopes, gaps])
+
+    def _distances(self, block: Block) -> Floats:
+        cuts = np.arange(len(self.classes) + 1)[:, None]
+        return self.likelihood.distances(
+            block, np.append(self.centred, self.gaps), self.limit, cuts
+        )
+
+    def facts(self) -> list[tuple[str, str]]:
+        outcome, *rest = super().facts()
+        order = " < ".join(map(label_text, self.classes[:12])) + (
+            " < ..." if self.classes[12:] else ""
+        )
+        link = f"{self.link.name}; a positive slope favours the higher classes"
+        return [outcome, ("Order", order), *rest, ("Link", link)]
+
+    def separation_note(self, separation: Separation) -> str:
+        return (
+            "Separation: some classes can be ruled out perfectly in some rows, so there is no "
+            f"finite estimate for {listing(self.separated_terms, 30)}. {self.separation_remedy}"
+        )
+
+
+@model_function
+def ordinal(
+    formula: str,
+    data: object,
+    *,
+    link: str = "logit",
+    order: Sequence[Label] | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    vcov: str = "classical",
+    cluster: str | None = None,
+) -> LikelihoodClassifier:
+    """Fit a cumulative link model to ordered classes, as R's `ordinal::clm` does.
+
+    The probability of class k or a lower one is F(cutpoint_k − xβ), where F inverts the link.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"rating ~ price + brand"``.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    link : {"logit", "probit", "cloglog"}
+        "logit" is the proportional odds model.
+    order : sequence of labels, optional
+        The classes from lowest to highest. Numbers and ordered categoricals do not need it.
+    weights : str, optional
+        A column of sampling weights. Their scale does not matter, and errors allow for them.
+    counts : str, optional
+        A column saying how many times each row occurred.
+    vcov : {"classical", "HC0", "HC1"}
+        The HC kinds allow for a misspecified model.
+    cluster : str, optional
+        A column of groups, within which outcomes may be dependent.
+
+    Returns
+    -------
+    LikelihoodClassifier
+        Its `tidy` has the slopes, then the cutpoints.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.ordinal("ShelveLoc ~ Sales", "example:carseats", order=["Bad", "Medium", "Good"]).terms
+    ['Sales', 'Bad|Medium', 'Medium|Good']
+    """
+    require_kind(vcov, cluster, leverages=False)
+    require_choice("link", link, _LINKS)
+    with prepare(
+        formula, data, Roles(weights, counts, cluster=cluster), response="classes"
+    ) as rows:
+        return LikelihoodClassifier(fit_ordinal(rows, link, order, vcov))
+
+
+def fit_ordinal(
+    rows: Rows, link: str = "logit", order: Sequence[Label] | None = None, vcov: str = "classical"
+) -> OrdinalModel:
+    """Fit an ordinal regression to rows already prepared."""
+    if not rows.design.intercept:  # the cutpoints are intercepts, whatever the formula says
+        rows = replace(rows, design=replace(rows.design, intercept=True))
+    rows = _in_order(rows, order)
+    design, (totals, weight_scale) = rows.design, class_weights(rows)
+    likelihood = CumulativeLikelihood(LINKS[link], len(totals), weight_scale)
+    cutpoints = LINKS[link].apply(np.cumsum(totals)[:-1] / totals.sum())
+    constants = np.append(-cutpoints[0], cutpoints[1:] - cutpoints[0])
+    null_loss = -float(totals @ np.log(totals / totals.sum()))
+    if design.offsets:
+        plain = without_terms(rows)
+        constants[0] -= (
+            plain.reduce(lambda block: float(np.asarray(block.offset).sum())) / design.census.n_rows
+        )
+        null_loss = maximize(plain, likelihood, constants).loss
+    found = maximize(rows, likelihood, constants)
+    model = OrdinalModel(
+        **fields_of(found, rows),
+        name="ordinal",
+        options={**design.roles.named(), "link": link, "order": list(design.classes), "vcov": vcov},
+        event=positive_index(design.classes),
+        gaps=found.parameters[found.basis.rank :],
+        null_deviance=2 * null_loss,
+        log_likelihood=np.nan if design.roles.weights else -found.loss,
+        weight_scale=weight_scale,
+    )
+    return finished(model, found, rows, vcov)
+
+
+ORDINAL = Entry(ordinal, fit_ordinal, "classes")
+
+
+def _in_order(rows: Rows, order: Sequence[Label] | None) -> Rows:
+    """Number the classes from lowest to highest, refusing to guess that order."""
+    design = rows.design
+    name, classes = design.response.expr.text, design.classes
+    if order is None:
+        field = field_of(design.response.expr, rows.table.fields)
+        # Categories that are merely in alphabetical order were not put in order by anyone.
+        chosen = field.ordered or field.declared != order_labels(field.declared)
+        if not (chosen or all(map(_is_number, classes))):
+            raise DataError(
+                f"The classes of {name!r} have no order: {listing(classes)}. List them from lowest "
+                "to highest in order=."
+            )
+        return rows
+    if isinstance(order, str) or not np.iterable(order):
+        raise BetahatError(f"order must list the classes from lowest to highest, not {order!r}.")
+    # It may name classes that these rows lack, as a fold's can.
+    places = [place for label in order if (place := label_place(label, classes)) >= 0]
+    if sorted(places) != list(range(len(classes))):
+        raise DataError(f"order must name each class of {name!r} once: {listing(classes, 20)}.")
+    response = replace(design.response, levels=tuple(classes[place] for place in places))
+    totals = tuple(design.class_totals[place] for place in places)
+    return replace(rows, design=replace(design, response=response, class_totals=totals))
+
+
+def _is_number(label: Label) -> bool:
+    return not isinstance(label, str) or bool(re.fullmatch(r"[-+]?\d+(\.\d*)?", label))

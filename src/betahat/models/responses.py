@@ -1,0 +1,91 @@
+"""Look at a response, to choose the model that suits it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat import engine
+from betahat.design.census import Roles, usable
+from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
+from betahat.design.learning import columns_read, expand
+from betahat.formula import Call, Formula, Terms, parse
+from betahat.levels import Label
+from betahat.sources import Batch, Table
+
+
+@dataclass(frozen=True)
+class _Few:
+    """Up to three of the values in a column."""
+
+    values: frozenset[Label]
+
+    def merge(self, other: "_Few") -> "_Few":
+        return self if len(self.values) > 2 else _Few(self.values | other.values)
+
+
+def choose_model(formula: str, table: Table, roles: Roles) -> tuple[str, str]:
+    """Return the model that suits the response in the usable rows, and why."""
+    if roles.trials:
+        return "logit", "trials are given"
+    parsed = parse(formula)
+    name, field = parsed.response.text, field_of(parsed.response, table.fields)
+    offsets = _terms(parsed, table, roles).offsets
+    has_exposure = any(isinstance(expr, Call) and expr.function == "log" for expr in offsets)
+    if has_exposure and field.kind == "number" and _holds_counts(parsed, table, roles):
+        return "poisson", f"{name} holds counts, and the offset is the log of an exposure"
+    if has_two_values(formula, table, roles):
+        return "logit", f"{name} has two values"
+    if field.kind in ("number", "date"):
+        return "ols", f"{name} is a number"
+    return "multinomial", f"{name} has more than two classes"
+
+
+def has_two_values(formula: str, table: Table, roles: Roles) -> bool:
+    """Whether the response takes just two values in the usable rows."""
+    parsed = parse(formula)
+    response, in_use = parsed.response, _usable_rows(parsed, table, roles)
+    if stateful_calls([response]):
+        return field_of(response, table.fields).kind not in ("number", "date")
+
+    def few(batch: Batch) -> _Few:
+        # A measurement shows itself in the first rows, which saves looking at the rest.
+        for rows in (batch[:64], batch):
+            rows = in_use(rows)
+            values: set[Label] = set()
+            if len(rows):
+                column = as_labels(evaluate(response, rows, {}))
+                values = {column.labels[code] for code in np.unique(column.codes)[:3]}
+            if len(values) > 2:
+                break
+        return _Few(frozenset(values))
+
+    return len((engine.reduce(table, few) or _Few(frozenset())).values) == 2
+
+
+def holds_shares(formula: str, table: Table, roles: Roles) -> bool:
+    """Whether a binomial model takes the response as shares of successes, and not as classes."""
+    is_number = field_of(parse(formula).response, table.fields).kind == "number"
+    return is_number and not has_two_values(formula, table, roles)
+
+
+def _holds_counts(formula: Formula, table: Table, roles: Roles) -> bool:
+    if stateful_calls([formula.response]):
+        return False
+    in_use = _usable_rows(formula, table, roles)
+
+    def n_others(batch: Batch) -> int:
+        y = np.asarray(evaluate(formula.response, in_use(batch), {}))
+        return int(np.count_nonzero((y < 0) | (y != np.floor(y))))
+
+    return not engine.reduce(table, n_others)
+
+
+def _terms(formula: Formula, table: Table, roles: Roles) -> Terms:
+    return expand(formula, table, list(roles.named().values()))[0]
+
+
+def _usable_rows(formula: Formula, table: Table, roles: Roles) -> Callable[[Batch], Batch]:
+    names = columns_read(formula, _terms(formula, table, roles), roles)
+    amounts = tuple(roles.amounts().values())
+    return lambda batch: batch[usable(batch, names, amounts)]

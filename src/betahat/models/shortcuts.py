@@ -1,0 +1,87 @@
+"""What a model may offer to be tuned, cross-validated and selected faster than by refitting.
+
+Each shortcut gives what refitting would. A model's `registry.Entry` lists those that it has.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Floats, Ints
+from betahat.design import Block, Rows
+from betahat.models.model import Model
+from betahat.sources import Batch
+
+Refit: TypeAlias = Callable[[Rows], Model]
+Subset: TypeAlias = frozenset[int]  # places in a design's terms
+
+
+class Path(NamedTuple):
+    """How one fit predicts at many values of a tuning parameter."""
+
+    value_to_fit: Callable[[Sequence[Any]], Any]  # the value whose fit serves all of these
+    # Given that fit, a block and the values: for each, a classifier's `decide`, or else `score`.
+    predict: Callable[[Any, Block, Sequence[Any]], Floats]
+
+
+class Tuning(NamedTuple):
+    """The option that sets how flexible a model is."""
+
+    name: str
+    larger_is_simpler: bool
+    path: Path | None = None
+
+
+class Partition(NamedTuple):
+    """Rows' folds, numbered from 0. It is small enough to send to a cluster."""
+
+    size: int
+    folds_of: Callable[[Batch], Ints]
+    is_forward: bool  # a fold is predicted from the earlier ones, and not from all the others
+
+    def split(self, block: Block) -> Iterator[tuple[int, Ints]]:
+        """Yield each fold that occurs in a block, with its rows."""
+        folds = enumerate(rows_by_code(self.folds_of(block.batch)))
+        return ((fold, rows) for fold, rows in folds if len(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class ByFold:
+    """A summary for each fold that has rows."""
+
+    summaries: Mapping[int, Any]
+
+    def merge(self, other: "ByFold") -> "ByFold":
+        """Merge fold by fold."""
+        mine, theirs = self.summaries, other.summaries
+        return ByFold({**mine, **{k: engine.merge(mine.get(k), v) for k, v in theirs.items()}})
+
+
+class Score(NamedTuple):
+    """How well a model of some terms fits, and how many coefficients that takes."""
+
+    deviance: float  # NaN if it could not be fitted
+    rank: int
+    minus_2_log_lik: float  # up to a constant
+    separated: bool = False  # whether it tells the classes apart without error
+
+    def criterion(self, penalty: float) -> float:
+        """Return AIC or BIC, up to a constant, given what each coefficient costs."""
+        return self.minus_2_log_lik + penalty * self.rank
+
+
+# Fits the training rows of many folds together, giving models that are good only for predicting.
+# The folds that it leaves out, such as one that loses a level or is separated, are refitted.
+FoldSolver: TypeAlias = Callable[[Rows, Partition, Refit], Mapping[int, Model]]
+# Scores some subsets, given the one of them that each differs from by at most one term.
+SubsetScorer: TypeAlias = Callable[[Subset, Sequence[Subset]], list[Score]]
+# Makes one for some rows, given what a coefficient costs.
+SubsetScoring: TypeAlias = Callable[[Rows, Refit, float], SubsetScorer]
+
+
+def rows_by_code(codes: Ints) -> list[Ints]:
+    """List the rows that have each code from 0 up, in their order."""
+    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
