@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import discriminant_analysis, linear_model, neighbors
@@ -19,10 +20,15 @@ import betahat.sklearn as adapters
 
 FRAME = mixed().select("x", "z", "u")
 X = FRAME.to_numpy()
+ORDER = ["low", "mid", "top"]
 # Each estimator's model, and a setting to search over.
 MODELS = {
     "LinearRegression": ("ols", {"fit_intercept": [True, False]}),
     "RobustRegression": ("robust", {"psi": ["huber", "bisquare"]}),
+    "PoissonRegressor": ("poisson", {"fit_intercept": [True, False]}),
+    "GammaRegressor": (bh.spec("glm", family="gamma"), {"fit_intercept": [True, False]}),
+    "TweedieRegressor": ("glm", {"fit_intercept": [True, False]}),
+    "OrdinalRegression": (bh.spec("ordinal", order=ORDER), {"link": ["logit", "cloglog"]}),
     "KNeighborsRegressor": ("knn_regression", {"n_neighbors": [1, 25]}),
     "LogisticRegression": ("multinomial", {"fit_intercept": [True, False]}),
     "LinearDiscriminantAnalysis": ("lda", {"priors": [None, [0.1, 0.1, 0.8]]}),
@@ -35,10 +41,19 @@ every_estimator = pytest.mark.parametrize("name", adapters.__all__)
 
 def made(name):
     estimator = getattr(adapters, name)()
+    if name == "OrdinalRegression":
+        estimator.set_params(order=ORDER)
+    if name in ("PoissonRegressor", "GammaRegressor"):
+        return estimator, mixed()["k"]
     return estimator, mixed()["three" if is_classifier(estimator) else "y"]
 
 
-@parametrize_with_checks([getattr(adapters, name)() for name in adapters.__all__])
+@parametrize_with_checks(
+    [
+        *(getattr(adapters, name)() for name in adapters.__all__),
+        adapters.TweedieRegressor(power=1.5),
+    ]
+)
 def test_scikit_learns_contract(estimator, check):
     with quietly():
         check(estimator)
@@ -47,7 +62,7 @@ def test_scikit_learns_contract(estimator, check):
 @every_estimator
 def test_column_names_are_checked(name):
     with quietly():
-        check_dataframe_column_names_consistency(name, made(name)[0])
+        check_dataframe_column_names_consistency(name, getattr(adapters, name)())
 
 
 @every_estimator
@@ -152,3 +167,79 @@ def test_any_column_names_will_do():
     model.fit(pd.DataFrame(X, columns=names), mixed()["y"], mixed()["k"])
     assert model.result_.terms == ["Intercept", *names]
     assert model.fit(X, mixed()["y"]).result_.terms == ["Intercept", "X[1]", "X[2]", "X[3]"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("PoissonRegressor", {}),
+        ("GammaRegressor", {"fit_intercept": False}),
+        ("TweedieRegressor", {}),
+        ("TweedieRegressor", {"power": 0, "link": "log"}),
+        ("TweedieRegressor", {"power": 1.5}),
+        ("TweedieRegressor", {"power": 3}),
+    ],
+)
+def test_generalized_estimates_and_d_squared_are_scikit_learns(name, options):
+    seats = bh.example("carseats")
+    inputs, y = seats["Price", "Age"].to_numpy() / 100, seats["Sales"].to_numpy() + 0.5
+    weights = seats["Income"].to_numpy() / 7
+    ours = getattr(adapters, name)(**options).fit(inputs, y, weights)
+    theirs = getattr(linear_model, name)(alpha=0, solver="newton-cholesky", tol=1e-12, **options)
+    theirs.fit(inputs, y, weights)
+    assert_allclose([ours.intercept_, *ours.coef_], [theirs.intercept_, *theirs.coef_], rtol=1e-6)
+    some = inputs[:90], y[:90], weights[:90]
+    assert ours.score(*some) == pytest.approx(theirs.score(*some), rel=1e-6)
+
+
+def test_poisson_errors_suit_rates_and_responses_that_count_nothing():
+    rates = adapters.PoissonRegressor().fit(X, mixed()["k"] / mixed()["w"], mixed()["w"])
+    expected = bh.poisson("k ~ x + z + u + offset(log(w))", mixed())
+    assert_allclose(rates.result_.std_error, expected.std_error, rtol=1e-6)
+    expected = bh.glm("w ~ x + z + u", mixed(), "quasipoisson")
+    amounts = adapters.PoissonRegressor().fit(X, mixed()["w"])
+    assert_allclose(amounts.result_.std_error, expected.std_error, rtol=1e-6)
+
+
+def test_a_group_of_only_zeros_can_be_scored():
+    inputs, y = [[0], [0], [1], [1]], [0, 0, 3, 3]
+    with pytest.warns(bh.BetahatWarning, match="Separation"):
+        assert adapters.PoissonRegressor().fit(inputs, y).score(inputs, y) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (adapters.GammaRegressor(), "positive, but 'y' is 0 in row 2"),
+        (adapters.TweedieRegressor(power=0.5), "power must be 0, or 1 or more"),
+        (adapters.TweedieRegressor(link="logit"), "no logit link"),
+        (adapters.OrdinalRegression(link="log"), "link"),
+        (adapters.OrdinalRegression(order=[0, 1]), "each class"),
+    ],
+)
+def test_generalized_estimators_refuse_by_name(estimator, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        estimator.fit([[0], [1], [2], [3]], [1, 0, 2, 1])
+
+
+def test_fractional_weights_on_classes_are_sampling_weights():
+    fit = adapters.LogisticRegression().fit(X, mixed()["b"], mixed()["w"]).result_
+    assert_allclose(fit.std_error, bh.logit("b ~ x + z + u", mixed(), weights="w").std_error)
+
+
+def test_ordered_classes_keep_their_order_and_scikit_learns_columns():
+    seats, order = bh.example("carseats"), ["Bad", "Medium", "Good"]
+    inputs, y = seats["Sales", "Price"], seats["ShelveLoc"].to_list()
+    fit = bh.ordinal("ShelveLoc ~ Sales + Price", seats, order=order)
+    declared = pd.Series(pd.Categorical(y, order, ordered=True))
+    for model in (
+        adapters.OrdinalRegression(order=order).fit(inputs, y),
+        adapters.OrdinalRegression().fit(inputs, declared),
+        adapters.OrdinalRegression().fit(inputs, pl.Series(y, dtype=pl.Enum(order))),
+    ):
+        assert_array_equal(model.classes_, ["Bad", "Good", "Medium"])
+        assert_allclose([*model.coef_, *model.cutpoints_], fit.coef)
+        assert_allclose(model.predict_proba(inputs), fit.predict_proba(seats)[:, [0, 2, 1]])
+        assert_array_equal(model.predict(inputs), fit.predict(seats))
+    with pytest.warns(bh.BetahatWarning, match="alphabetical order"):
+        adapters.OrdinalRegression().fit(inputs, y)

@@ -13,17 +13,23 @@ from betahat.sklearn.classifiers import (
     LinearDiscriminantAnalysis,
     LogisticRegression,
     NaiveBayes,
+    OrdinalRegression,
     QuadraticDiscriminantAnalysis,
 )
+from betahat.sklearn.generalized import GammaRegressor, PoissonRegressor, TweedieRegressor
 from betahat.sklearn.regressors import KNeighborsRegressor, LinearRegression, RobustRegression
 
 __all__ = [
+    "GammaRegressor",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "LinearDiscriminantAnalysis",
     "LinearRegression",
     "LogisticRegression",
     "NaiveBayes",
+    "OrdinalRegression",
+    "PoissonRegressor",
     "QuadraticDiscriminantAnalysis",
     "RobustRegression",
+    "TweedieRegressor",
 ]

@@ -40,9 +40,19 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
 
     @contextmanager
     def _rows(
-        self, X: Any, y: Any, sample_weight: Any = None, intercept: object = True
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        intercept: object = True,
+        *,
+        takes_weights: bool = False,
     ) -> Iterator[Rows]:
-        """Validate the training data, and prepare it for a model's `fit_NAME`."""
+        """Validate the training data, and prepare it for a model's `fit_NAME`.
+
+        Whole sample weights are counts. Others are weights if the model takes those, and otherwise
+        counts that average one.
+        """
         if not isinstance(intercept, bool | np.bool_):
             raise BetahatError(f"fit_intercept must be True or False, not {intercept!r}.")
         classifies, name = is_classifier(self), getattr(y, "name", None)
@@ -50,17 +60,23 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         columns = self._predictors(X)
         response = _unused(name if name and isinstance(name, str) else "y", columns)
         columns[response] = self._encode(y) if classifies else _numbers(y, response)
-        counts = None
+        roles = Roles()
         if sample_weight is not None:
-            counts = _unused("sample_weight", columns)
-            columns[counts] = column_of(_as_counts(sample_weight, len(y)), counts)
+            name, weights = _unused("sample_weight", columns), _weights(sample_weight, len(y))
+            roles = Roles(counts=name)
+            if (weights != np.floor(weights)).any():
+                if takes_weights:
+                    roles = Roles(weights=name)
+                else:
+                    weights = weights / weights[weights > 0].mean()
+            columns[name] = column_of(weights, name)
         formula = f"{Name(response).source} ~ {'.' if intercept else '0 + .'}"
         with (
             collecting_warnings() as alerts,
             prepare(
                 formula,
                 _table(columns, len(y)),
-                Roles(counts=counts),
+                roles,
                 response="classes" if classifies else "number",
                 whole_counts=False,
             ) as rows,
@@ -132,17 +148,14 @@ def _unused(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def _as_counts(sample_weight: Any, n_rows: int) -> Floats:
-    """Take whole weights as repeats, and scale others to average one, as their units are free."""
+def _weights(sample_weight: Any, n_rows: int) -> Floats:
     given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
     weights: Floats = check_array(
         given, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
     )
     if weights.shape != (n_rows,) or weights.min() < 0:
         raise DataError(f"sample_weight must be {n_rows:,} numbers, none negative, one a row.")
-    if (weights == np.floor(weights)).all():
-        return weights
-    return np.asarray(weights / weights[weights > 0].mean())
+    return weights
 
 
 def _has_nan(names: Collection[str]) -> DataError:

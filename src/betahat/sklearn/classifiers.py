@@ -1,6 +1,6 @@
 """Estimators that predict a class."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,8 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from betahat.arrays import Array, Floats
-from betahat.errors import BetahatError, require_count
+from betahat.errors import BetahatError, listing, require_choice, require_count, warn
+from betahat.levels import Label
 from betahat.models.discriminants.generative import Priors
 from betahat.models.fit import as_fit
 from betahat.models.knn import fit_knn
@@ -16,8 +17,10 @@ from betahat.models.lda import fit_lda
 from betahat.models.logit import fit_logit
 from betahat.models.multinomial import fit_multinomial
 from betahat.models.naive_bayes import fit_naive_bayes
+from betahat.models.ordinal import fit_ordinal
 from betahat.models.qda import fit_qda
 from betahat.sklearn.adapter import Adapter, equations, require_neighbors
+from betahat.sources import column_of
 
 
 class _Classifier(ClassifierMixin, Adapter):  # type: ignore[misc]
@@ -36,8 +39,8 @@ class _Classifier(ClassifierMixin, Adapter):  # type: ignore[misc]
         return np.asarray(self.classes_[codes])
 
     def _by_class(self, values: Floats) -> Floats:
-        """Add a row of zeros for each class that the fit lacks, as all its weights were zero."""
-        if len(values) == len(self.classes_):
+        """Put rows in the order of `classes_`, with zeros for a class whose weights were all 0."""
+        if self.result_.classes == self._labels:
             return values
         padded = np.zeros((len(self.classes_), *values.shape[1:]))
         padded[[self._labels.index(label) for label in self.result_.classes]] = values
@@ -100,7 +103,8 @@ class LogisticRegression(_LinearClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
-        with self._rows(X, y, sample_weight, self.fit_intercept) as rows:
+        weighs = not self.firth
+        with self._rows(X, y, sample_weight, self.fit_intercept, takes_weights=weighs) as rows:
             if len(self.classes_) == 2:
                 binary = fit_logit(rows, self._labels[1], bool(self.firth))
                 self.result_, coef = as_fit(binary), equations(binary)
@@ -121,6 +125,70 @@ class LogisticRegression(_LinearClassifier):
         padded = self._by_class(coef)
         padded[self._by_class(np.ones(len(coef))) == 0, 0] = -np.inf
         return padded
+
+
+class OrdinalRegression(_Classifier):
+    """A cumulative link model of ordered classes, with no penalty; see `betahat.ordinal`.
+
+    Parameters
+    ----------
+    link : {"logit", "probit", "cloglog"}
+    order : sequence of labels, optional
+        The classes from lowest to highest. By default the order of an ordered categorical, or else
+        that of `classes_`, with a warning if they are text.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+        Sorted, as the columns of `predict_proba` are. `result_.classes` is in the model's order.
+    coef_ : array of shape (n_features,)
+        A positive one favours the higher classes.
+    cutpoints_ : array of shape (n_classes - 1,)
+    result_ : LikelihoodClassifier
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> from betahat.sklearn import OrdinalRegression
+    >>> data, model = bh.example("carseats"), OrdinalRegression(order=["Bad", "Medium", "Good"])
+    >>> model.fit(data[["Sales"]], data["ShelveLoc"]).result_.terms
+    ['Sales', 'Bad|Medium', 'Medium|Good']
+    """
+
+    def __init__(self, *, link: str = "logit", order: Any = None) -> None:
+        self.link = link
+        self.order = order
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
+        require_choice("link", self.link, ("logit", "probit", "cloglog"))
+        with self._rows(X, y, sample_weight, takes_weights=True) as rows:
+            order = self._own_order(y) if self.order is None else self.order
+            model = fit_ordinal(rows, self.link, order)
+        self.result_ = as_fit(model)
+        coef = np.where(model.aliased, 0.0, model.coef)
+        self.coef_, self.cutpoints_ = np.split(coef, [self.n_features_in_])
+        return self
+
+    def _own_order(self, y: Any) -> Sequence[Label]:
+        """Return the order that y declares, or else the sorted one."""
+        if hasattr(getattr(y, "dtype", None), "categories"):
+            _, field = column_of(y, "y")
+            if field.ordered:
+                return field.declared
+        if len(self._labels) > 2 and isinstance(self._labels[0], str):
+            warn(
+                f"The classes are taken in alphabetical order: {listing(self._labels)}. List them "
+                "from lowest to highest in order=."
+            )
+        return self._labels
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = (
+            True  # on scikit-learn's test classes, which have no order
+        )
+        return tags
 
 
 class LinearDiscriminantAnalysis(

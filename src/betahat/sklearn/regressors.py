@@ -15,7 +15,9 @@ from betahat.models.robust import fit_robust
 from betahat.sklearn.adapter import Adapter, equations, require_neighbors
 
 
-class _Regressor(RegressorMixin, Adapter):  # type: ignore[misc]
+class Regressor(RegressorMixin, Adapter):  # type: ignore[misc]
+    """The base of the estimators that predict a number."""
+
     def predict(self, X: Any) -> Floats:
         """Predict the response for each row of X."""
         return self._apply("predict", X)
@@ -26,7 +28,7 @@ class _Regressor(RegressorMixin, Adapter):  # type: ignore[misc]
         return self
 
 
-class LinearRegression(_Regressor):
+class LinearRegression(Regressor):
     """Least squares; see `betahat.ols`.
 
     Parameters
@@ -61,7 +63,7 @@ class LinearRegression(_Regressor):
             return self._keep_linear(fit_ols(rows, self.vcov))
 
 
-class RobustRegression(_Regressor):
+class RobustRegression(Regressor):
     """A linear model that resists outlying responses; see `betahat.robust`.
 
     Parameters
@@ -90,7 +92,7 @@ class RobustRegression(_Regressor):
         return self._keep_linear(model)
 
 
-class KNeighborsRegressor(_Regressor):
+class KNeighborsRegressor(Regressor):
     """The mean response of the nearest rows, ties included; see `betahat.knn_regression`.
 
     Parameters
