@@ -1,6 +1,7 @@
 """fit, evaluate, compare and examples say what the library says."""
 
 import inspect
+import math
 import re
 from pathlib import Path
 
@@ -8,8 +9,8 @@ import pytest
 
 import betahat as bh
 from betahat.cli import output
-from betahat.cli.flags import FileFlags, ModelFlags, StudyFlags
-from betahat.cli.values import model_list, read_priors
+from betahat.cli.flags import FamilyFlags, FileFlags, ModelFlags, StudyFlags
+from betahat.cli.values import model_list, read_order, read_priors
 from betahat.models.registry import MODELS, option_names
 
 SEPARATED = "x,y\n1,0\n2,0\n3,1\n4,1\n"
@@ -42,6 +43,15 @@ def test_fit_gives_the_textbooks_table(shell):
         ("ShelveLoc", "multinomial --baseline Good", {"baseline": "Good"}),
         ("US", "lda --priors 'No=0.9, Yes=0.1'", {"priors": {"No": 0.9, "Yes": 0.1}}),
         ("US", "qda --shrinkage 0.5", {"shrinkage": 0.5}),
+        ("US", "logit --weights Age", {"weights": "Age"}),
+        ("US", "glm --family binomial --link probit", {"family": "binomial", "link": "probit"}),
+        ("Sales", "glm --family tweedie --power 1.5", {"family": "tweedie", "power": 1.5}),
+        ("Advertising", "poisson --link sqrt --vcov HC0", {"link": "sqrt", "vcov": "HC0"}),
+        (
+            "ShelveLoc",
+            "ordinal --order 'Bad, Medium, Good' --cluster Age",
+            {"order": ["Bad", "Medium", "Good"], "cluster": "Age"},
+        ),
         ("US", "naive_bayes", {}),
         ("US", "knn --k 9 --no-standardize", {"k": 9, "standardize": False}),
         ("Sales", "knn_regression -k 3", {"k": 3}),
@@ -55,7 +65,8 @@ def test_each_model_takes_its_options_and_saves(shell, response, flags, options)
 
 
 def test_every_keyword_has_a_flag(shell):
-    assert {name for m in MODELS for name in option_names(m)} == set(ModelFlags.__annotations__)
+    flags = {*ModelFlags.__annotations__, *FamilyFlags.__annotations__}
+    assert {name for m in MODELS for name in option_names(m)} == flags
     assert set(list(inspect.signature(bh.source).parameters)[1:]) == set(FileFlags.__annotations__)
     assert set(list(inspect.signature(bh.compare).parameters)[3:]) == set(
         StudyFlags.__annotations__
@@ -70,6 +81,11 @@ def test_every_keyword_has_a_flag(shell):
             "--model ols --firth",
             "ols has no option 'firth'. --firth is for logit. ols takes --weights",
         ),
+        ("--exponentiate --save m.json", "no ratio under the identity link"),
+        ("--model knn_regression --exponentiate", "--exponentiate needs a fit with coefficients"),
+        ("--link log", "--link is for glm, poisson, ordinal"),
+        ("--family tweedie", "try --power 1.5"),
+        ("--order '1,\"2'", "--order lists the classes"),
         ("--k 3", "--k is for knn, knn_regression"),
         ("--model old", "Did you mean 'ols'?"),
         ("--threshold 0.2", "--threshold is for classifiers"),
@@ -84,6 +100,7 @@ def test_a_wrong_flag_is_refused_by_name(shell, flags, phrase):
     Path("d.csv").write_text(LINE)
     assert phrase in shell(f"fit 'y ~ x' d.csv {flags}").refusal
     assert Path("d.csv").read_text() == LINE
+    assert not Path("m.json").exists()
 
 
 def test_misuse_points_to_the_help(shell):
@@ -166,6 +183,55 @@ def test_compare_saves_the_winner_with_its_threshold(shell):
     saved = bh.load("m.json")
     assert saved.model == result.json["model"] == expected.best
     assert saved.threshold == result.json["threshold"] == expected.threshold(cost_fp=1, cost_fn=9)
+
+
+def test_a_family_implies_glm_and_exponentiate_gives_ratios(shell):
+    Path("d.csv").write_text("cases,years,arm\n12,400,control\n30,500,exposed\n")
+    line = "fit 'cases ~ arm + offset(log(years))' d.csv --family poisson --exponentiate"
+    result = shell(f"{line} --json").json
+    assert (result["model"], result["ratio"]) == ("glm", "rate ratio")
+    row, error = result["tidy"][1], math.sqrt(1 / 12 + 1 / 30)
+    expected = [2, error, 2 * math.exp(-1.959964 * error)]
+    assert [row["estimate"], row["std_error"], row["conf_low"]] == pytest.approx(expected)
+    assert re.search(r"its rate ratio.*arm\[exposed\] +2(\.0+)? ", shell(line).out, re.DOTALL)
+
+
+def test_new_models_predict_and_are_evaluated_from_their_files(shell):
+    seats = bh.example("carseats")
+    shell("fit 'Advertising ~ Price' example:carseats --family negative_binomial --save m.json")
+    fitted = [float(row[-1]) for row in shell("predict m.json example:carseats").rows[1:]]
+    assert fitted == pytest.approx(bh.load("m.json").predict(seats))
+    shell("fit 'ShelveLoc ~ Sales' example:carseats --order Bad,Medium,Good --save m.json")
+    headings = shell("predict m.json example:carseats").rows[0]
+    assert headings[-3:] == ["prob_Bad", "prob_Medium", "prob_Good"]
+    assert shell("evaluate m.json example:carseats --json").json["model"] == "ordinal"
+
+
+def test_an_order_may_have_numbers_and_quoted_commas(shell):
+    assert read_order('low, "1,000 or more"') == ["low", "1,000 or more"]
+    result = shell("fit 'origin ~ weight' example:auto --order 3,2,1 --json").json
+    assert [row["term"] for row in result["tidy"]] == ["weight", "3|2", "2|1"]
+
+
+def test_compare_gives_family_flags_to_the_models_that_take_them(shell):
+    line = "compare 'mpg ~ weight' example:auto --folds 3 --family gamma --json"
+    assert shell(line).json["model"] == "glm(family='gamma')"
+    models = "-m 'ols, glm, glm(family=gaussian, link=log)' -m 'mpg ~ weight + year'"
+    rows = {row["model"]: row for row in shell(f"{line} {models} --save m.json").json["tidy"]}
+    assert {"ols", "glm(family='gamma')", "glm(family='gaussian', link='log')"} < set(rows)
+    assert str(bh.load("m.json")) == str(bh.glm("mpg ~ weight + year", "example:auto", "gamma"))
+    assert "--family applies to none" in shell(f"{line} -m ols").refusal
+
+
+def test_evaluate_takes_the_other_class_as_positive(shell):
+    shell("fit 'US ~ Advertising' example:carseats --save m.json")
+    own, other = (
+        shell(f"evaluate m.json example:carseats --json {flags}").json
+        for flags in ("", "--positive No --report r.html")
+    )
+    assert (own["positive"], other["positive"]) == ("Yes", "No")
+    assert other["glance"]["sensitivity"] == own["glance"]["specificity"]
+    assert "Predict No when" in Path("r.html").read_text(encoding="utf-8")
 
 
 def test_compare_prints_a_table(shell):

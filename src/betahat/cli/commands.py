@@ -11,11 +11,13 @@ from betahat.cli import output
 from betahat.cli.flags import (
     AimFlags,
     DataArgument,
+    FamilyFlags,
     FileFlags,
     FormulaArgument,
     JsonFlag,
     ModelArgument,
     ModelFlags,
+    PositiveFlag,
     ReportFlag,
     StudyFlags,
     ThresholdFlag,
@@ -79,6 +81,8 @@ def betahat(
     epilog=_examples(
         'fit "mpg ~ poly(horsepower, 2) + year" example:auto --vcov HC3 --check',
         'fit "default ~ balance + student" example:default --threshold 0.2 --save model.json',
+        'fit "mpg ~ weight + year" example:auto --family gamma --exponentiate',
+        'fit "ShelveLoc ~ Sales + Price" example:carseats --order Bad,Medium,Good',
         'fit "Species ~ ." example:iris --model knn --k 9 --json',
     )
 )
@@ -93,36 +97,42 @@ def fit(
             "--model",
             "-m",
             metavar="NAME",
-            help="ols, robust, logit, multinomial, lda, qda, naive_bayes, knn or knn_regression. "
-            "auto goes by the response.",
+            help="ols, robust, glm, poisson, logit, multinomial, ordinal, lda, qda, naive_bayes, "
+            "knn or knn_regression. auto goes by the response.",
         ),
     ] = "auto",
     save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
     report: ReportFlag = None,
     threshold: ThresholdFlag = None,
     check: Annotated[bool, Option("--check", help="Look for problems with the fit.")] = False,
+    exponentiate: Annotated[
+        bool, Option("--exponentiate", help="Give odds, rate or risk ratios, as the link allows.")
+    ] = False,
     as_json: JsonFlag = False,
+    family: FamilyFlags,
     options: ModelFlags,
     reading: FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
     _require_model_file(save, data)
     _require_page(report, data, save=save)
-    wanted = bh.spec(model, **options.options())
+    wanted = bh.spec(family.resolve(model), **family.options(), **options.options())
     source = bh.source(data, **given(reading))
     fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
+    summary, ratios = _as_ratios(fitted) if exponentiate else (fitted.summary(), {})
     findings = bh.check(fitted, source) if check else None
     if save is not None:
         bh.save(fitted, save)
     if report is not None:
         bh.report(fitted, source, report)
     if not as_json:
-        output.show(fitted.summary(), *([] if findings is None else [findings.summary()]))
+        output.show(summary, *([] if findings is None else [findings.summary()]))
         return
     result = {
         **_identity(fitted),
         "glance": fitted._model.statistics(),
         **_tidy_and_notes(fitted._model),
+        **ratios,
     }
     if findings is not None:
         result["check"] = findings.tidy().to_dicts()
@@ -170,6 +180,7 @@ def evaluate(
     data: DataArgument,
     *,
     threshold: ThresholdFlag = None,
+    positive: PositiveFlag = None,
     unseen: UnseenFlag = "error",
     report: ReportFlag = None,
     as_json: JsonFlag = False,
@@ -179,14 +190,22 @@ def evaluate(
     _require_page(report, model, data)
     fitted = _with_threshold(bh.load(model), threshold)
     source = bh.source(data, **given(reading))
-    judged = bh.evaluate(fitted, source, unseen=cast("Unseen", unseen))
-    if report is not None:
+    judged = bh.evaluate(
+        fitted, source, threshold=threshold, positive=positive, unseen=cast("Unseen", unseen)
+    )
+    event = {}
+    if judged.confusion is not None and judged.confusion.positive is not None:
+        event = {"positive": judged.confusion.positive}
+    if report is not None and positive is not None:
+        bh.report(judged, report)  # the fit's own sections would be about its own positive class
+    elif report is not None:
         bh.report(fitted, source, report, unseen=cast("Unseen", unseen))
     if not as_json:
         output.show(judged.summary())
         return
     result = {
         **_identity(fitted),
+        **event,
         "glance": {"nobs": judged.nobs, "n_dropped": judged.n_dropped, **judged.metrics},
         **_tidy_and_notes(judged),
     }
@@ -198,6 +217,7 @@ def evaluate(
 @app.command(
     epilog=_examples(
         'compare "Direction ~ Lag1 + Lag2" example:smarket --models "logit, qda, knn(k=9)"',
+        'compare "mpg ~ weight" example:auto --family gamma -m glm -m "mpg ~ log(weight)"',
         'compare "default ~ ." example:default --cost-fp 1 --cost-fn 10 --save best.json',
     )
 )
@@ -223,6 +243,7 @@ def compare(
     ] = None,
     report: ReportFlag = None,
     as_json: JsonFlag = False,
+    family: FamilyFlags,
     aims: AimFlags,
     study: StudyFlags,
     reading: FileFlags,
@@ -230,7 +251,7 @@ def compare(
     """Cross-validate several models on the same folds."""
     _require_model_file(save, data)
     _require_page(report, data, save=save)
-    entries = [entry for text in models for entry in model_list(text)] if models else None
+    entries = _candidates(models or [], family)
     source = bh.source(data, **given(reading))
     compared = bh.compare(formula, source, entries, **study.options())
     threshold = compared.threshold(**given(aims)) if given(aims) else None
@@ -268,6 +289,34 @@ def examples(as_json: JsonFlag = False) -> None:
     output.show(Summary("Bundled data", grids=[table], closing=[attempt]))
 
 
+def _candidates(models: list[str], family: FamilyFlags) -> dict[str, Any] | list[Any] | None:
+    """Read `--models`, giving each model the family flags that it takes and does not set."""
+    from betahat.models.registry import option_names
+
+    entries, options = [entry for text in models for entry in model_list(text)], family.options()
+    if not options:
+        return entries or None
+    named, unused = dict[str, Any](), set(options)
+    for entry in entries or [bh.spec()]:
+        own = bh.spec() if isinstance(entry, str) else entry
+        model = family.resolve(own.model)
+        taken = options.keys() & ([] if model == "auto" else option_names(model))
+        unused -= taken
+        wanted = bh.spec(
+            model, **{k: x for k, x in options.items() if k in taken} | {**own.options}
+        )
+        if isinstance(entry, str):
+            named[entry] = (entry, wanted)
+        else:
+            named[repr(wanted)] = wanted
+    if unused:
+        raise bh.BetahatError(
+            f"--{min(unused)} applies to none of these models. Name glm, poisson or ordinal in "
+            "--models, or leave it out."
+        )
+    return named
+
+
 def _require_model_file(save: str | None, data: str) -> None:
     if save is not None:
         require_safe("--save", save, data, writes="a JSON file")
@@ -292,6 +341,19 @@ def _with_threshold(fitted: "Fit", threshold: float | None) -> "Fit":
             f"--threshold is for classifiers, and {fitted.model} predicts numbers. Leave it out."
         )
     return fitted.with_threshold(threshold)
+
+
+def _as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
+    """Return the summary, and the parts of the JSON result, with the estimates exponentiated."""
+    from betahat.models.linear.fits import linear_model_of
+    from betahat.models.linear.wald import estimates_grid
+
+    model = linear_model_of(fitted, "--exponentiate")
+    columns, summary = model.as_ratios(model.tidy_columns(), True), fitted.summary()
+    caption = f"Exponentiated, so that each slope is its {model.ratio}; std_error is not"
+    grid = replace(estimates_grid(columns, model.wald.df), caption=caption)
+    parts = {"tidy": output.rows_of(columns), "ratio": model.ratio}
+    return replace(summary, grids=[grid, *summary.grids[1:]]), parts
 
 
 def _identity(fitted: "Fit") -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeAlias
 
 from typer import Argument, Option
 
-from betahat.cli.values import read_priors
+from betahat.cli.values import read_order, read_priors
 
 FormulaArgument: TypeAlias = Annotated[
     str, Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ x + log(z)".')
@@ -28,6 +28,9 @@ JsonFlag: TypeAlias = Annotated[bool, Option("--json", help="Print one strict JS
 ReportFlag: TypeAlias = Annotated[
     str | None, Option(metavar="FILE", help="Write a self-contained HTML page.")
 ]
+PositiveFlag: TypeAlias = Annotated[
+    str | None, Option(metavar="LABEL", help="The class that counts as the event.")
+]
 ThresholdFlag: TypeAlias = Annotated[
     float | None,
     Option(metavar="P", help="With two classes, predict the positive one above this probability."),
@@ -35,6 +38,8 @@ ThresholdFlag: TypeAlias = Annotated[
 UnseenFlag: TypeAlias = Annotated[
     str, Option(metavar="error|missing", help="What a level that is new to the model gives.")
 ]
+
+_WEIGHTS = "Precisions; for a response of classes, sampling weights."
 
 
 def _flag(metavar: str, meaning: str, *names: str) -> Any:
@@ -60,15 +65,52 @@ class FileFlags:
 
 
 @dataclass(frozen=True)
-class ModelFlags:
-    """The options of every model. Those left out keep the model's own defaults."""
+class FamilyFlags:
+    """How the response is modelled, which can settle the model itself."""
 
-    weights: Annotated[str | None, _flag("COLUMN", "ols: precision weights.")] = None
+    family: Annotated[
+        str | None,
+        _flag(
+            "NAME",
+            "glm: gaussian, binomial, quasibinomial, poisson, quasipoisson, negative_binomial, "
+            "gamma, inverse_gaussian or tweedie. Implies glm.",
+        ),
+    ] = None
+    link: Annotated[
+        str | None,
+        _flag(
+            "NAME", "glm, poisson, ordinal: identity, log, inverse, sqrt, logit, probit or cloglog."
+        ),
+    ] = None
+    power: Annotated[float | None, _flag("P", "glm: the tweedie family's power.")] = None
+    order: Annotated[
+        str | None, _flag("A,B,C", "ordinal: the classes, lowest first. Implies ordinal.")
+    ] = None
+
+    def options(self) -> dict[str, Any]:
+        """Return the keywords that were given."""
+        options = given(self)
+        if self.order is not None:
+            options["order"] = read_order(self.order)
+        return options
+
+    def resolve(self, model: str) -> str:
+        """Return `model`; or if that is auto, any model that these flags imply."""
+        if model == "auto" and self.family is not None:
+            return "glm"
+        return "ordinal" if model == "auto" and self.order is not None else model
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """The other options of every model. Those left out keep the model's own defaults."""
+
+    weights: Annotated[str | None, _flag("COLUMN", _WEIGHTS)] = None
     counts: Annotated[str | None, _flag("COLUMN", "How many times each row occurred.")] = None
-    trials: Annotated[str | None, _flag("COLUMN", "logit: trials behind each response.")] = None
-    vcov: Annotated[str | None, _flag("KIND", "ols, logit: classical, or HC0 to HC3.")] = None
-    cluster: Annotated[str | None, _flag("COLUMN", "ols, logit: cluster the errors.")] = None
-    positive: Annotated[str | None, _flag("LABEL", "The class that counts as the event.")] = None
+    trials: Annotated[str | None, _flag("COLUMN", "logit, glm: trials behind each count.")] = None
+    vcov: Annotated[str | None, _flag("KIND", "Standard errors: classical, or HC0 to HC3.")] = None
+    cluster: Annotated[str | None, _flag("COLUMN", "Cluster the standard errors.")] = None
+    positive: PositiveFlag = None
     firth: Annotated[bool | None, Option("--firth", help="logit: use Firth's penalty.")] = None
     solver: Annotated[str | None, _flag("NAME", "logit: newton or gradient.")] = None
     baseline: Annotated[str | None, _flag("LABEL", "multinomial: the reference class.")] = None
@@ -96,8 +138,8 @@ class StudyFlags:
     groups: Annotated[str | None, _flag("COLUMN", "Keep each group in one fold.")] = None
     time: Annotated[str | None, _flag("COLUMN", "Predict only later rows.")] = None
     by: Annotated[str | None, _flag("METRIC", "What ranks the models.")] = None
-    positive: Annotated[str | None, _flag("LABEL", "The class that counts as the event.")] = None
-    weights: Annotated[str | None, _flag("COLUMN", "Precision weights.")] = None
+    positive: PositiveFlag = None
+    weights: Annotated[str | None, _flag("COLUMN", _WEIGHTS)] = None
     counts: Annotated[str | None, _flag("COLUMN", "How many times each row occurred.")] = None
     trials: Annotated[str | None, _flag("COLUMN", "Trials behind each response.")] = None
 

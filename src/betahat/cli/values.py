@@ -1,6 +1,7 @@
 """Flag values that are more than a word or a number."""
 
 import ast
+import csv
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,16 @@ def read_priors(text: str) -> dict[str, float]:
     if pending:
         raise bh.BetahatError(f"--priors lists each class once, as 'No=0.9,Yes=0.1', not {text!r}.")
     return priors
+
+
+def read_order(text: str) -> list[str]:
+    """Read `low,mid,high` as a line of CSV, so that a label in double quotes may hold commas."""
+    try:
+        return next(csv.reader([text], skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise bh.BetahatError(
+            f"--order lists the classes from lowest to highest, as 'low,mid,high', not {text!r}."
+        ) from None
 
 
 def model_list(text: str) -> "list[str | Spec]":
