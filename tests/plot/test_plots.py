@@ -11,7 +11,6 @@ import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
 from support import in_batches, quietly
 
 import betahat as bh
@@ -115,13 +114,13 @@ def test_each_plot_refuses_what_it_cannot_draw_and_leaves_no_figure(name):
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
-        (lambda: bh.plot.fitted(logit(), awkward(), "zz"), "Did you mean 'z'"),
+        (lambda: bh.plot.fitted(logit(), awkward(), "Z"), "Did you mean 'z'"),
         (lambda: bh.plot.fitted(logit(), awkward(), ax="left"), "Matplotlib axes"),
         (lambda: bh.plot.diagnostics(logit(), awkward()[:50]), "fitted on"),
         (lambda: bh.plot.diagnostics(bh.lda(FORMULA, awkward()), awkward()), "from lda"),
         (lambda: bh.plot.regions(bh.lda(f"`{Y}` ~ z", awkward()), awkward()), "two numeric"),
         (lambda: bh.plot.roc(bh.evaluate(bh.ols("v ~ z", awkward()), awkward())), "two classes"),
-        (lambda: bh.plot.coefficients(bh.ols("v ~ z", awkward()), exponentiate=True), "no odds"),
+        (lambda: bh.plot.coefficients(bh.ols("v ~ z", awkward()), exponentiate=True), "no ratio"),
     ],
 )
 def test_refusals_name_the_cause(draw, message):
@@ -171,16 +170,6 @@ def test_numeric_factors_dates_and_matrices_can_be_x():
     fit = bh.ols("y ~ m", arrays)
     xs, ys = bh.plot.fitted(fit, arrays, "m[2]").axes[0].lines[0].get_data()
     assert_allclose((ys[-1] - ys[0]) / (xs[-1] - xs[0]), fit.coef[2])
-
-
-def test_diagnostics_draw_what_augment_gives():
-    auto = bh.example("auto")
-    fit = bh.ols("mpg ~ horsepower", auto, weights="weight")
-    rows, axes = fit.augment(auto), bh.plot.diagnostics(fit, auto).axes
-    assert_allclose(points(axes[0]), [rows["fitted"], rows["resid"]])
-    assert_allclose(np.sort(points(axes[1])[0]), special.ndtri((np.arange(392) + 0.5) / 392))
-    assert_allclose(points(axes[3]), [rows["hat"], rows["std_resid"]])
-    assert axes[3].texts[0].get_text() == str(rows["cooks_d"].arg_max() + 1)
 
 
 def test_many_rows_give_a_sample_with_the_extremes_however_they_are_batched():

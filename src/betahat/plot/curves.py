@@ -100,16 +100,16 @@ def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
-    """Draw the loss left to shed at each iteration of `logit` or `multinomial`.
+    """Draw the loss left to shed at each iteration of a fit by maximum likelihood.
 
     A dict of fits, such as one for each solver, gives a curve for each.
     """
     named = fits if isinstance(fits, Mapping) else {"": fits}
-    wanted = "a fit from logit or multinomial, or a dict of them"
-    steps = [
-        canvas.require_model(x, LikelihoodModel, "convergence", wanted).steps
-        for x in named.values()
+    wanted = "a fit by maximum likelihood, as from logit or glm, or a dict of them"
+    models = [
+        canvas.require_model(x, LikelihoodModel, "convergence", wanted) for x in named.values()
     ]
+    steps = [model.steps for model in models]
     if not any(steps):
         raise BetahatError("There are no iterations to draw. Pass a fit that has coefficients.")
     ax, entries = canvas.panel(ax), list[tuple[Any, str]]()
@@ -123,7 +123,11 @@ def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
     if len(entries) > 1:
         canvas.legend(ax, entries)
     note = "The solver's own estimate: half its Newton decrement."
-    return canvas.finish(ax, "Convergence", "Iteration", "Log likelihood still to gain", note)
+    if any("theta" in model.statistics() for model in models):
+        note += " It rises when θ is updated."
+    is_scaled = any(model.dispersion != 1 for model in models)
+    left_to_do = "Half the deviance still to shed" if is_scaled else "Log likelihood still to gain"
+    return canvas.finish(ax, "Convergence", "Iteration", left_to_do, note)
 
 
 def _places(ax: Axes, values: Sequence[Any]) -> Floats:

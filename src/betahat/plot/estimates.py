@@ -12,15 +12,17 @@ from betahat.arrays import Array, Floats, Ints
 from betahat.errors import BetahatError
 from betahat.inference.confounding import Confounding
 from betahat.keywords import checks_keywords
-from betahat.levels import Label, label_text
+from betahat.levels import label_text
 from betahat.models.fit import Fit
+from betahat.models.linear.links import IDENTITY, LOG, LOGIT
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.wald import critical_value
+from betahat.models.model import ClassModel
 from betahat.plot import canvas
-from betahat.plot.predictions import outcome_name
+from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 
 MOST_TERMS = 30
-_MOST_LOG_ODDS = 100.0  # an axis of odds ratios goes no further
+_LARGEST_RATIO = 1e43  # an axis of ratios goes no further
 
 
 @checks_keywords
@@ -32,17 +34,17 @@ def coefficients(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draw coefficients or odds ratios, with intervals. One that is not finite says why.
+    """Draw coefficients or their ratios, with intervals. One that is not finite says why.
 
     Parameters
     ----------
     fit : Fit
-        From `ols`, `robust`, `logit` or `multinomial`.
+        Any fit with coefficients.
     terms : str or list of str, optional
-        Names from `fit.terms`. By default all but the intercept; of more than 30, those that are
-        most standard errors from zero.
+        Names from `fit.terms`. By default all but the intercept or cutpoints; of more than 30,
+        those that are most standard errors from zero.
     exponentiate : bool
-        Draw odds ratios, on a log axis.
+        Draw odds, rate or risk ratios, or whichever the link gives, on a log axis.
     level : float
         Of the intervals.
     ax : matplotlib.axes.Axes, optional
@@ -50,22 +52,23 @@ def coefficients(
     """
     wanted = "a fit with coefficients, as from ols"
     model = canvas.require_model(fit, LinearModel, "coefficients", wanted)
-    if exponentiate and model.ratio is None:
-        raise BetahatError(f"{model.name} has no odds ratios. Leave exponentiate out.")
-    table, cut = model.tidy_columns(level), ""
+    table, cut = model.as_ratios(model.tidy_columns(level), exponentiate), ""
+    blank = np.full(len(model.coef), np.nan)  # for a fit without standard errors
     if terms is None:
         skipped = model.design.intercept and model.design.width > 1
         places = model.places(range(skipped, model.design.width))
-        strength = np.where(np.isinf(model.coef), np.inf, np.abs(table["statistic"]))
+        strength = np.where(np.isinf(model.coef), np.inf, np.abs(table.get("statistic", blank)))
         strongest, cut = _strongest(strength[places], "are most standard errors from zero")
         places = places[strongest]
     else:
         places = model.find(terms)
     if not len(places):
         raise BetahatError("There is no coefficient to draw. Add a term, or name one.")
-    values = np.array([table[name][places] for name in ("estimate", "conf_low", "conf_high")])
+    values = np.array(
+        [table.get(name, blank)[places] for name in ("estimate", "conf_low", "conf_high")]
+    )
     if exponentiate:
-        values = np.exp(np.clip(values, -_MOST_LOG_ODDS, _MOST_LOG_ODDS))
+        values = values.clip(1 / _LARGEST_RATIO, _LARGEST_RATIO)
         values[:, ~np.isfinite(model.coef[places])] = np.nan
 
     ax, names, aliased = canvas.panel(ax, canvas.rows_size(len(places))), model.terms, model.aliased
@@ -81,12 +84,7 @@ def coefficients(
     if exponentiate:
         _ratio_axis(ax)
     canvas.name_rows(ax, [names[place] for place in places])
-    title, unit = outcome_name(model), "Coefficient"
-    if model.ratio:
-        title = title.replace("Probability", "Odds", 1)
-        unit = "Odds ratio" if exponentiate else "Log odds"
-    if model.equation_labels:
-        title = f"Odds against {model.design.response.expr.text} = {label_text(baseline(model))}"
+    title, unit = _captions(model, exponentiate)
     units = "Each is per unit of its own term, so sizes are not comparable."
     return canvas.finish(ax, title, f"{unit}, with {level * 100:g}% interval", "", units, cut)
 
@@ -127,9 +125,20 @@ def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = N
     return canvas.finish(ax, "Alone, and adjusted for the other terms", along, "", note, cut)
 
 
-def baseline(model: LinearModel) -> Label:
-    """Return the class that a model with an equation for each other class compares them with."""
-    return next(label for label in model.mean_labels if label not in model.equation_labels)
+def _captions(model: LinearModel, exponentiate: bool) -> tuple[str, str]:
+    """Say what the coefficients are about, and what scale they are on."""
+    name, link = model.design.response.expr.text, model.link
+    title, unit = outcome_name(model), "coefficient" if link is IDENTITY else link.scale
+    if model.equation_labels:
+        title = f"Odds against {name} = {label_text(baseline(model))}"
+    elif has_cutpoints(model):
+        title = f"{'Odds of' if model.ratio else 'Shift towards'} a higher {name}"
+        unit = unit if model.ratio else f"slope under the {link.name} link"
+    elif link is LOGIT and isinstance(model, ClassModel):
+        title = title.replace("Probability", "Odds", 1)
+    elif link is LOG:
+        unit = f"log {model.ratio}"
+    return title, (str(model.ratio) if exponentiate else unit).capitalize()
 
 
 def intervals(ax: Axes, rows: Array, values: Floats, colour: str, shape: str) -> Any:

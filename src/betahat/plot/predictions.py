@@ -1,6 +1,6 @@
 """What a fit predicts along one predictor, over the data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,14 +9,20 @@ from matplotlib.figure import Figure
 
 from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block, Rows, Unseen
+from betahat.display import number
 from betahat.errors import BetahatError, DataError, require_share
+from betahat.formula import columns_of
 from betahat.keywords import checks_keywords
-from betahat.levels import Label, label_text, positive_index
+from betahat.levels import Label, label_text
 from betahat.models.fit import Fit
+from betahat.models.linear.likelihood_model import LikelihoodModel
+from betahat.models.linear.links import LOG, LOGIT
+from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.linear.wald import critical_value
 from betahat.models.model import ClassModel, Model
 from betahat.plot import canvas
+from betahat.plot.outcomes import outcome_name
 from betahat.plot.predictors import (
     Predictor,
     column_of,
@@ -54,9 +60,10 @@ def fitted(
 ) -> Figure:
     """Draw the fitted line or probability curve along one predictor, over the data.
 
-    Other predictors are held at their median or commonest level. `ols`, `robust` and `logit` get
-    a confidence band, and unweighted `ols` a prediction band too. With more than two classes
-    there is a curve for each.
+    Other predictors are held at their median or commonest level. Fits with standard errors get a
+    confidence band, made on the link's scale, and unweighted `ols` a prediction band too. With
+    more than two classes there is a curve for each. Under a log link with an offset, the points
+    are scaled to the exposure at which the curve is drawn.
 
     Parameters
     ----------
@@ -88,7 +95,11 @@ def fitted(
     known = predictors_of(model.design)
     if not known:
         raise BetahatError("The model has no predictor to draw along. Add a term.")
-    along = min(known, key=lambda p: p.discrete) if x is None else find_predictor(known, x, "x")
+    along = (
+        min(known, key=lambda p: (p.is_offset, p.discrete))
+        if x is None
+        else find_predictor(known, x, "x")
+    )
     with rows_of(model, data, unseen) as rows:
         sample = take_sample(
             rows, lambda b: [b.y] if along.discrete else [b.y, along.numbers(b.batch)]
@@ -129,13 +140,16 @@ def fitted(
         along.mark(ax.xaxis)
     owners = group.codes(batch, groups) if group and group.discrete else None
     many = isinstance(model, ClassModel) and len(model.classes) > 2
-    _draw_rows(ax, model, sample, xs, sample.block.y if many else owners, shifts)
+    ys, scaled = _responses(model, sample, held, [along, group])
+    _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)
+    if isinstance(model, LikelihoodModel) and not isinstance(model, ClassModel):
+        traces = _within_reach(ax, traces, ys)
     entries = _draw_traces(ax, grid, traces, shifts if along.discrete else None)
     if len(entries) > 1:
         title = group.name if group else model.design.response.expr.text
         canvas.legend(ax, entries, title, beside=along.discrete)
     kinds = ["confidence", "confidence (dark) and prediction (light)"]
-    bands = len(traces[0].bands)
+    bands = max(len(trace.bands) for trace in traces)
     return canvas.finish(
         ax,
         model.title,
@@ -143,23 +157,9 @@ def fitted(
         outcome_name(model),
         f"{level * 100:g}% {kinds[bands - 1]} intervals." if bands else "",
         held_note(held, [along, group]),
+        scaled,
         sample.note,
     )
-
-
-def outcome_name(model: Model) -> str:
-    """Name what a fit predicts."""
-    design = model.design
-    name, levels = design.response.expr.text, design.response.levels
-    if isinstance(model, ClassModel):
-        if design.roles.trials:
-            return f"{name} / {design.roles.trials}"
-        if model.positive is None:
-            return "Probability"
-        return f"Probability of {name} = {label_text(model.positive)}"
-    if levels:
-        return f"Share with {name} = {label_text(levels[positive_index(levels)])}"
-    return name
 
 
 def _grouping(
@@ -189,24 +189,83 @@ def _grouping(
 
 
 def _traces(model: Model, block: Block, level: float) -> list[_Trace]:
-    scores = model.score(block)
+    scores, bands = model.score(block), _bands(model, block, level)
+    drawn = {0: ""}
     if isinstance(model, ClassModel):
-        if len(scores) > 2:
-            return [
-                _Trace(label_text(c), p, []) for c, p in zip(model.classes, scores, strict=True)
-            ]
-        scores = scores[model.event, None]
-    bands = []
-    if isinstance(model, SingleEquationModel) and model.inference:
-        multiple, design = critical_value(level, model.wald.df), model.design
-        bands.append(model.bounds(block, multiple)[1:])
-        if model.is_least_squares and not (design.roles.weights or design.response.levels):
-            bands.append(model.bounds(block, multiple, model.dispersion)[1:])
-    return [_Trace("", scores[0], [band for band in bands if np.isfinite(band).any()])]
+        drawn = dict(enumerate(map(label_text, model.classes)))
+        drawn = drawn if len(drawn) > 2 else {model.event: ""}
+    traces = []
+    for place, name in drawn.items():
+        own = (band[:, place] if band.ndim == 3 else band for band in bands)
+        traces.append(_Trace(name, scores[place], [x for x in own if np.isfinite(x).any()]))
+    return traces
+
+
+def _bands(model: Model, block: Block, level: float) -> list[Floats]:
+    """Return (low, high) for each kind of interval: by row, or by class and then row."""
+    if not isinstance(model, LinearModel) or model.inference is None:
+        return []
+    multiple, design = critical_value(level, model.wald.df), model.design
+    if not isinstance(model, SingleEquationModel):
+        clear = len(model.mean_labels) <= _MOST_GROUPS_UNASKED and not model.limit
+        return [_class_bounds(model, block, multiple)] if clear else []
+    bands = [model.bounds(block, multiple)[1:]]
+    if model.is_least_squares and not (design.roles.weights or design.response.levels):
+        bands.append(model.bounds(block, multiple, model.dispersion)[1:])
+    return bands
+
+
+def _class_bounds(model: LinearModel, block: Block, multiple: float) -> Floats:
+    """Return (2, classes, rows) intervals, by the delta method on each class's log odds."""
+    rows = (model.design.encode(block.batch[k : k + 1], response=False) for k in range(len(block)))
+    gradients = np.vstack([model.mean_gradient(row, np.ones(1)) for row in rows])
+    errors, means = np.sqrt(model.variances(gradients)).reshape(len(block), -1).T, model.mean(block)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        margin, log_odds = multiple * errors / (means * (1 - means)), LOGIT.apply(means)
+        return LOGIT.inverse(np.array([log_odds - margin, log_odds + margin]))
+
+
+def _responses(
+    model: Model,
+    sample: Sample,
+    held: Mapping[Predictor, Label],
+    varied: Sequence[Predictor | None],
+) -> tuple[Floats, str]:
+    """Return the responses to draw, and a note if they are scaled to the exposure that is held."""
+    block, design = sample.block, model.design
+    if block.trials is not None:
+        return block.y / block.trials, ""
+    in_offsets = {name for expr in design.offsets for name in columns_of(expr)}
+    is_log = isinstance(model, LinearModel) and model.link is LOG
+    moves = any(each.column in in_offsets for each in varied if each)
+    if block.offset is None or not is_log or moves or isinstance(model, ClassModel):
+        return block.y, ""
+    offset = np.asarray(made_up(design, sample, held, {}).offset)
+    scaled, reach = block.y * np.exp(offset - block.offset), 3 * np.abs(block.y).max()
+    # One event in a tiny exposure would be so far up as to flatten all else.
+    cut = f", and capped at {number(reach, 3)}" if scaled.max() > reach else ""
+    return np.minimum(scaled, reach), f"Points are scaled to that exposure{cut}."
+
+
+def _within_reach(ax: Axes, traces: Sequence[_Trace], ys: Floats) -> list[_Trace]:
+    """Cut off bands that a link takes so far, even to infinity, that all else would look flat."""
+    values = np.concatenate([ys, *(trace.values for trace in traces)])
+    low, high = (end(values[np.isfinite(values)]) for end in (np.min, np.max))
+    top = high + ((high - low) or abs(high))
+    if not any((band[1] > top).any() for trace in traces for band in trace.bands):
+        return list(traces)
+    ax.set_ylim(min(low, 0.0) - 0.03 * (top - low), top)
+    return [trace._replace(bands=[np.minimum(x, top) for x in trace.bands]) for trace in traces]
 
 
 def _draw_rows(
-    ax: Axes, model: Model, sample: Sample, xs: Floats, owners: Ints | None, shifts: Floats
+    ax: Axes,
+    model: Model,
+    sample: Sample,
+    xs: Floats,
+    ys: Floats,
+    owners: Ints | None,
+    shifts: Floats,
 ) -> None:
     """Draw the data: points, or for classes ticks outside the range of probabilities."""
     block, style = sample.block, canvas.dots(len(xs))
@@ -214,7 +273,6 @@ def _draw_rows(
     if owners is not None:
         colours, xs = np.array(canvas.palette(len(shifts)))[owners], xs + shifts[owners]
     if not isinstance(model, ClassModel) or block.trials is not None:
-        ys = block.y if block.trials is None else block.y / block.trials
         ax.scatter(xs, ys, c=colours, **style | {"alpha": style["alpha"] * 0.5})
         return
     # Each group has its own strip of ticks, so that none hides another.

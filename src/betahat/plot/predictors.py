@@ -13,7 +13,7 @@ from betahat.design import Block, Design, Rows
 from betahat.design.expressions import as_labels
 from betahat.display import number
 from betahat.errors import BetahatError, listing, suggestion
-from betahat.formula import Call, Name
+from betahat.formula import Call, Name, columns_of
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import walk
 from betahat.levels import Label, order_labels
@@ -34,6 +34,7 @@ class Predictor:
     place: int | None
     discrete: bool
     date: bool
+    is_offset: bool = False  # only an offset reads it, so it has no coefficient
 
     def numbers(self, batch: Batch) -> Floats:
         """Return the values of a numeric predictor."""
@@ -70,7 +71,7 @@ class Predictor:
 
 
 def predictors_of(design: Design) -> list[Predictor]:
-    """List a design's predictors, in the formula's order."""
+    """List a design's predictors, in the formula's order, and then the columns of its offsets."""
     as_factors = {
         node.args[0].name
         for variable in design.variables
@@ -78,12 +79,14 @@ def predictors_of(design: Design) -> list[Predictor]:
         if isinstance(node, Call) and node.function in FACTOR_FUNCTIONS
         if isinstance(node.args[0], Name)
     }
+    in_terms = {name for variable in design.variables for name in columns_of(variable.expr)}
     found = []
     for name in design.inputs:
         field = design.fields[name]
         if field.width is None:
             discrete = field.kind in ("text", "boolean") or name in as_factors
-            found.append(Predictor(name, name, None, discrete, field.kind == "date"))
+            date, is_offset = field.kind == "date", name not in in_terms
+            found.append(Predictor(name, name, None, discrete, date, is_offset))
         else:
             found += [
                 Predictor(f"{name}[{k + 1}]", name, k, False, False) for k in range(field.width)
@@ -126,7 +129,7 @@ def made_up(
     varied: Mapping[Predictor, Column],
 ) -> Block:
     """Encode rows in which the `varied` predictors have the given values, and the rest are held."""
-    size, like = len(next(iter(varied.values()))), sample.block.batch.columns
+    size, like = max(map(len, varied.values()), default=1), sample.block.batch.columns
     first = np.zeros(size, np.intp)
     columns: dict[str, Column] = {}
     matrices: dict[str, list[Array]] = {}

@@ -12,10 +12,11 @@ from betahat.design import Block, Unseen
 from betahat.errors import DataError
 from betahat.keywords import checks_keywords
 from betahat.models.fit import Classifier, Fit, model_of
+from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.model import ClassModel, Model
 from betahat.plot import canvas
-from betahat.plot.predictions import outcome_name
+from betahat.plot.outcomes import outcome_name
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.sources.batch import row_name
 
@@ -26,13 +27,14 @@ _NAMED_ROWS = 3
 def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     """Draw residuals against fitted values, their quantiles, their spread, and their leverage.
 
-    The three most extreme rows in each panel are numbered, counting from 1. Residuals of `logit`
-    are deviance residuals, and their trend is that of Pearson residuals, which average zero.
+    The three most extreme rows in each panel are numbered, counting from 1. Residuals of `logit`,
+    `poisson` and `glm` are deviance residuals, and their trend is that of Pearson residuals, which
+    average zero.
 
     Parameters
     ----------
     fit : Fit
-        From `ols`, `robust` or `logit`.
+        From `ols`, `robust`, `logit`, `poisson` or `glm`.
     data : frame, dict, path or source
         The data it was fitted on.
     axes : four matplotlib.axes.Axes, optional
@@ -45,18 +47,23 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     >>> len(bh.plot.diagnostics(fit, "example:auto").axes)
     4
     """
-    wanted = "a fit from ols, robust or logit"
+    wanted = "a fit with one residual a row, from ols, robust, logit, poisson or glm"
     model = canvas.require_model(fit, SingleEquationModel, "diagnostics", wanted)
     with model.training_rows(data) as rows:
         sample = take_sample(rows, partial(_measures, model))
     fitted, resid, standard, hat, sway = sample.values
     if not np.isfinite(standard).any():
-        raise DataError("The fit passes through every row, so it leaves no residuals to draw.")
+        raise DataError(
+            "No residual can be standardised: the fit passes through every row, or has no "
+            "standard errors. Use plot.fitted."
+        )
     first, second, third, fourth = canvas.panels(axes, 4, (4.8, 3.7))
     along, kind = f"Fitted {outcome_name(model)}", "residual"
     centred, trend = resid, "The line joins the means of bins."
     if isinstance(model, ClassModel):
-        along, kind = "Fitted probability", "deviance residual"
+        along = "Fitted probability"
+    if isinstance(model, LikelihoodModel):
+        kind = "deviance residual"
         centred = model.both_residuals(sample.block).pearson
         trend = "The line joins mean Pearson residuals."
     scaled = f"Standardised {kind}"
@@ -70,8 +77,11 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
         second, sample, _normal_scores(standard, sample.stands_for), standard, np.abs(standard)
     )
     second.axline((0, 0), slope=1, **canvas.GUIDE)
-    binary = isinstance(model, ClassModel) and sample.block.trials is None
-    caveat = "Residuals of two classes need not be normal." if binary else ""
+    caveat = ""
+    if isinstance(model, ClassModel) and sample.block.trials is None:
+        caveat = "Residuals of two classes need not be normal."
+    elif model.family.counts_events:
+        caveat = "Residuals of small counts need not be normal."
     canvas.finish(second, "Normal quantiles", "Normal quantile", scaled, caveat)
 
     spread = np.sqrt(np.abs(standard))

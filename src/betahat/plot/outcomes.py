@@ -1,0 +1,30 @@
+"""What a fit's predictions and coefficients are about, for plots and reports to name them."""
+
+from betahat.levels import Label, label_text, positive_index
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.model import ClassModel, Model
+
+
+def outcome_name(model: Model) -> str:
+    """Name what a fit predicts."""
+    design = model.design
+    name, levels = design.response.expr.text, design.response.levels
+    if isinstance(model, ClassModel):
+        if design.roles.trials:
+            return f"{name} / {design.roles.trials}"
+        if model.positive is None:
+            return "Probability"
+        return f"Probability of {name} = {label_text(model.positive)}"
+    if levels:
+        return f"Share with {name} = {label_text(levels[positive_index(levels)])}"
+    return name
+
+
+def baseline(model: LinearModel) -> Label:
+    """Return the class that a model with an equation for each other class compares them with."""
+    return next(label for label in model.mean_labels if label not in model.equation_labels)
+
+
+def has_cutpoints(model: LinearModel) -> bool:
+    """Whether one equation serves all the classes, which cutpoints then divide in order."""
+    return bool(model.mean_labels) and not model.equation_labels
