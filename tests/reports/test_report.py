@@ -33,7 +33,9 @@ def run(*arguments, cwd):
 def test_every_model_has_a_report_with_all_its_plots(model):
     iris = bh.example("iris").with_columns(long=pl.col("Sepal.Length") > 6)
     response = "Species" if entry(model).response == "classes" else "Petal.Width"
-    fit = bh.fit(f"{'long' if model == 'logit' else response} ~ Sepal.Width", iris, model)
+    response = {"logit": "long", "poisson": "count", "ordinal": "size"}.get(model, response)
+    iris = iris.with_columns(count=pl.col("Petal.Length").round(), size=pl.col("Petal.Width") // 1)
+    fit = bh.fit(f"{response} ~ Sepal.Width", iris, model)
     report = bh.report(fit, iris)
     assert "fitted on 150 rows" in text_of(report)
     assert "The checks found" in text_of(report)
@@ -90,6 +92,12 @@ def test_held_out_rows_are_called_so_and_are_not_checked():
     assert "How well it predicts held-out rows" in both
     assert "How well it predicts training rows" in both
     assert "Curvature." in both
+
+
+@pytest.mark.parametrize("model", [bh.spec("knn", k=4), "lda"], ids=str)
+def test_only_a_vote_has_a_note_on_ties(model):
+    compared = bh.compare("US ~ Advertising + Price", "example:carseats", [model], folds=3)
+    assert ("tied vote" in text_of(bh.report(compared))) == (model != "lda")
 
 
 def test_the_page_stays_small_on_many_rows():

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from betahat.arrays import Floats
 from betahat.design import Design
 from betahat.design.layout import Placed
 from betahat.display import number
 from betahat.formula import Call, Expr, Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
 from betahat.levels import label_text
+from betahat.models.linear.links import IDENTITY, LOG
 from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.model import ClassModel
-from betahat.plot.estimates import baseline
-from betahat.plot.predictions import outcome_name
+from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
 _LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
@@ -23,6 +25,80 @@ NOT_ALONE = (
     "No one coefficient gives the difference that goes with this, as it depends on the values "
     "compared. Read it from the fitted curves or the average changes."
 )
+UNTESTED = "It has no standard error or test, so its estimate is left to the table."
+_ASSOCIATION = (
+    "Each statement compares rows that are alike in the model's other terms. It describes an "
+    "association, and does not show that changing one thing would change the other."
+)
+# By the name of exp(coefficient): what it multiplies, and what a reader must know of that.
+_RATIOS = {
+    "odds ratio": (
+        "odds of",
+        "Odds are the chance of an outcome divided by the chance of the alternative. Twice the "
+        "odds is nearly twice the chance only when the outcome is rare.",
+    ),
+    "risk ratio": (
+        "risk of",
+        "The risk of an outcome is its probability, so each risk ratio multiplies that directly.",
+    ),
+    "rate ratio": (
+        "rate of",
+        "A rate is the mean count for a given exposure, so each rate ratio multiplies that mean.",
+    ),
+    "hazard ratio": (
+        "hazard of",
+        "The hazard here is −log(1 − probability): the rate of events, if the outcome is that at "
+        "least one occurs. A hazard ratio is near the ratio of probabilities only when they are "
+        "small.",
+    ),
+}
+
+
+def explanations(model: LinearModel) -> list[str]:
+    """Say how to read the sentences of `meanings`."""
+    words = [_ASSOCIATION]
+    if model.design.offsets:
+        words[0] += " The rows compared also have the same offset."
+    if model.ratio in _RATIOS:
+        words.append(_RATIOS[model.ratio][1])
+    elif model.ratio is None and model.link is not IDENTITY:
+        words.append(
+            f"Under the {model.link.name} link a coefficient gives a direction, but no ratio and "
+            "no fixed difference in the outcome. Read sizes from the curves or the average changes."
+        )
+    if has_cutpoints(model):
+        words.append(
+            "The model takes each slope to be the same wherever the classes are split into lower "
+            "and higher. The cutpoints only place those splits, and are not effects."
+        )
+    return words
+
+
+def variation(model: LinearModel) -> list[str]:
+    """Say what any θ or dispersion tells of the spread about the fitted means."""
+    found = model.statistics()
+    if np.isfinite(theta := found.get("theta", np.nan)):
+        return [
+            f"A count with mean m has variance m + m²/θ, and θ is estimated as {number(theta, 3)}. "
+            "The smaller θ is, the more the counts vary beyond Poisson's variance of m."
+        ]
+    if isinstance(model, SingleEquationModel) and np.isfinite(found.get("dispersion", np.nan)):
+        weighted = "At a weight of 1, the" if model.design.roles.weights else "The"
+        return [
+            f"{weighted} variance about a fitted mean is estimated as {number(model.dispersion, 3)}"
+            f" (the dispersion){_variance_function(model)}."
+        ]
+    return []
+
+
+def _variance_function(model: SingleEquationModel) -> str:
+    """Say what the dispersion multiplies, where that is a power of the mean."""
+    means = np.array([0.125, 0.25, 0.5])
+    powers = np.log(model.family.variance(means)) / np.log(means)
+    if not np.allclose(powers, power := powers[0]):
+        return f" times the {model.family.title.lower().removeprefix('quasi-')} variance"
+    plain = {0.0: "", 1.0: " times the mean", 2.0: " times the square of the mean"}
+    return plain.get(round(power, 9), f" times the mean to the power {power:g}")
 
 
 def meanings(model: LinearModel) -> Iterator[tuple[str, str]]:
@@ -106,45 +182,75 @@ def _outcomes(model: LinearModel) -> list[str]:
         return [
             f"{name} = {label_text(label)} rather than {against}" for label in model.equation_labels
         ]
-    if not isinstance(model, ClassModel):
+    if has_cutpoints(model) or not _is_of_chances(model):
         return [name]
-    if model.design.roles.trials:
+    if model.design.roles.trials or not isinstance(model, ClassModel):
         return [f"a success in {name}"]
     return [f"{name} = {label_text(model.classes[model.event])}"]
+
+
+def _is_of_chances(model: LinearModel) -> bool:
+    """Whether the model's mean is a probability, even where the response holds shares."""
+    return not isinstance(model, SingleEquationModel) or model.family.means == (0, 1)
 
 
 def _sentence(
     model: LinearModel, table: dict[str, Any], place: int, change: str, step: float, outcome: str
 ) -> str:
-    values = step * np.array([table[k][place] for k in ("estimate", "conf_low", "conf_high")])
-    if not np.isfinite(values[0]):
+    if not np.isfinite(model.coef[place]):
         return (
             f"It helps to predict {outcome} perfectly in some rows (separation), so the data gives "
             "no finite estimate of its size."
         )
+    if model.inference is None or np.isnan(model.std_error[place]):
+        return UNTESTED
+    values = step * np.array([table[k][place] for k in ("estimate", "conf_low", "conf_high")])
     spans_zero = values[1] <= 0 <= values[2]
     unclear = " The data is also consistent with no difference." if spans_zero else ""
-    response = model.design.response
     with np.errstate(over="ignore"):
-        if model.ratio:
-            estimate, low, high = _ratios(np.exp(values))
-            effect = f"{estimate} times the odds of {outcome}"
-        elif logged := _logged(response.expr):
-            estimate, low, high = _ratios(logged[1] ** values)
-            effect = f"{estimate} times the typical (geometric mean) {logged[0]}"
-        elif response.levels:
-            estimate, low, high = map(_signed, 100 * values)
-            share = outcome_name(model).removeprefix("Share")
-            effect = f"a difference of {estimate} percentage points in the share{share}"
-        else:
-            estimate, low, high = map(_signed, values)
-            effect = f"a difference of {estimate} in {outcome}"
-    interval = f" (95% interval {low} to {high})" if np.isfinite(values).all() else ""
-    return f"{change} goes with {effect}{interval}.{unclear}"
+        effect, (estimate, low, high) = _effect(model, values, outcome)
+    before, after = effect
+    return f"{change} goes with {before}{estimate} {after} (95% interval {low} to {high}).{unclear}"
 
 
-def _signed(value: float) -> str:
-    return ("−" if value < 0 else "+") + number(abs(value), 3).removeprefix("+")
+def _effect(model: LinearModel, values: Floats, outcome: str) -> tuple[tuple[str, str], list[str]]:
+    """Return the words before and after an estimate, then it and its bounds as they are said."""
+    response, link = model.design.response, model.link
+    if has_cutpoints(model) and model.ratio:
+        return ("", f"times the odds of a higher rather than a lower {outcome}"), _ratios(
+            np.exp(values)
+        )
+    if model.ratio:
+        quantity = _RATIOS[model.ratio][0] if model.ratio in _RATIOS else "mean"
+        return ("", f"times the {quantity} {outcome}{_per_exposure(model)}"), _ratios(
+            np.exp(values)
+        )
+    if link is not IDENTITY:
+        way = "higher" if (values[0] > 0) == link.is_increasing else "lower"
+        subject = f"a {way} {'probability' if _is_of_chances(model) else 'mean'} of {outcome}"
+        subject = f"{way} classes of {outcome}" if has_cutpoints(model) else subject
+        return (f"{subject}: a difference of ", f"on the {link.name} scale"), _signed(values)
+    if _is_of_chances(model):
+        points = f"percentage points in the probability of {outcome}"
+        return ("a difference of ", points), _signed(100 * values)
+    if logged := _logged(response.expr):
+        return ("", f"times the typical (geometric mean) {logged[0]}"), _ratios(logged[1] ** values)
+    if response.levels:
+        share = outcome_name(model).removeprefix("Share")
+        return ("a difference of ", f"percentage points in the share{share}"), _signed(100 * values)
+    return ("a difference of ", f"in {outcome}"), _signed(values)
+
+
+def _per_exposure(model: LinearModel) -> str:
+    """Name the exposure that a mean is proportional to, if the only offset is its natural log."""
+    logs = [_logged(expr) for expr in model.design.offsets]
+    if model.link is LOG and len(logs) == 1 and logs[0] and logs[0][1] == math.e:
+        return f" per unit of {logs[0][0]}"
+    return ""
+
+
+def _signed(values: Floats) -> list[str]:
+    return [("−" if x < 0 else "+") + number(abs(x), 3).removeprefix("+") for x in values]
 
 
 def _ratios(values: Any) -> list[str]:

@@ -1,5 +1,6 @@
 """What a report says about a fit, about its predictions, and about a comparison."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -18,13 +19,15 @@ from betahat.levels import label_text
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import as_fit
+from betahat.models.linear.links import IDENTITY, LOGIT
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.model import ClassModel, Model
 from betahat.plot.estimates import MOST_TERMS
+from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.performance import rows_name
-from betahat.plot.predictors import predictors_of
-from betahat.reports.meanings import NOT_ALONE, meanings
+from betahat.plot.predictors import Predictor, predictors_of
+from betahat.reports.meanings import NOT_ALONE, explanations, meanings, variation
 from betahat.reports.page import Section
 from betahat.reports.pictures import Gallery
 from betahat.reports.slider import Slider, percent
@@ -35,14 +38,6 @@ _MOST_MEANINGS = 20
 _MOST_PREDICTORS = 4
 _MOST_AVERAGED_COEFFICIENTS = 60
 _MOST_TABULATED_CLASSES = 20
-_ASSOCIATION = (
-    "Each statement compares rows that are alike in the model's other terms. It describes an "
-    "association, and does not show that changing one thing would change the other."
-)
-_ODDS = (
-    "Odds are the chance of an outcome divided by the chance of the alternative. Twice the odds is "
-    "nearly twice the chance only when the outcome is rare."
-)
 _WHICH_ROWS = {
     TRAINING: "The model was fitted on these same rows, so expect it to do worse on new ones.",
     "held-out rows": "These rows differ from the training data, but overlap cannot be detected. "
@@ -54,9 +49,11 @@ _WHICH_ROWS = {
 def what_was_fitted(model: Model) -> Section:
     """Say which model was fitted to which rows."""
     design = model.design
+    offsets = " + ".join(expr.text for expr in design.offsets)
     words = (
         f"This model predicts {design.response.expr.text} from "
-        f"{counted(len(predictors_of(design)), 'predictor')}. "
+        f"{counted(len(_predictors(model)), 'predictor')}"
+        f"{f', with the offset {offsets}' if offsets else ''}. "
         f"It was fitted on {counted(model.nobs, 'row')}."
     )
     options = ", ".join(f"{k}={v!r}" for k, v in model.options.items() if v is not None)
@@ -73,16 +70,16 @@ def estimates(model: Model, training: object) -> Section:
     if not isinstance(model, LinearModel):
         words = "This kind of model has no coefficients that can be read one at a time."
         return replace(section, paragraphs=[words])
-    points, odds = list(islice(meanings(model), _MOST_MEANINGS + 1)), bool(model.ratio)
+    points = list(islice(meanings(model), _MOST_MEANINGS + 1))
     grids, notes = list(shown.grids), []
-    grids[0] = replace(grids[0], caption="Coefficients, as log odds" if odds else "Coefficients")
+    grids[0] = replace(grids[0], caption=_table_caption(model))
     if len(points) > _MOST_MEANINGS:
         notes.append(f"Only the first {_MOST_MEANINGS} estimates are put into words.")
     if model.aliased.any():
         notes.append("A term with no estimate is folded into the estimates of those it repeats.")
-    curved = any(sentence == NOT_ALONE for _, sentence in points)
+    curved = model.link is not IDENTITY or any(words == NOT_ALONE for _, words in points)
     small = len(model.coef) <= _MOST_AVERAGED_COEFFICIENTS
-    if training is not None and points and small and (odds or curved):
+    if training is not None and points and small and curved:
         try:
             effects = marginal_effects(as_fit(model), training)
         except BetahatError as error:
@@ -90,17 +87,17 @@ def estimates(model: Model, training: object) -> Section:
         else:
             caption = f"Average change in {effects.outcome}, per unit or between levels"
             grids.append(replace(effects.summary().grids[0], caption=caption))
-            notes += effects.notes
+            notes += _new_notes(effects.notes, model)
     if points:
         gallery.add(
             plot.coefficients,
             as_fit(model),
-            exponentiate=odds,
+            exponentiate=bool(model.ratio),
             lines=min(len(model.coef), MOST_TERMS),
         )
     return replace(
         section,
-        paragraphs=[_ASSOCIATION, _ODDS][: 1 + odds] if points else [],
+        paragraphs=[*(explanations(model) if points else []), *variation(model)],
         points=points[:_MOST_MEANINGS],
         grids=grids,
         pictures=gallery.pictures,
@@ -110,7 +107,7 @@ def estimates(model: Model, training: object) -> Section:
 
 def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
     """Draw the model over the data, along its first few predictors."""
-    gallery, known = Gallery(rows), predictors_of(model.design)
+    gallery, known = Gallery(rows), _predictors(model)
     fit, first = as_fit(model), known[:_MOST_PREDICTORS]
     for each in first:
         gallery.add(plot.fitted, fit, data, each.name, unseen=unseen)
@@ -146,7 +143,7 @@ def checks(model: Model, training: object) -> Section:
         paragraphs=[f"The checks found {verdict}. They looked at: {looked}."],
         points=[(f.kind.replace("_", " ").capitalize(), str(f)) for f in found.findings],
         pictures=gallery.pictures,
-        notes=[*found.notes, *gallery.refusals],
+        notes=[*_new_notes(found.notes, model), *gallery.refusals],
     )
 
 
@@ -213,14 +210,32 @@ def threshold_choice(roc: Roc, start: float | None, rows: str, model: str) -> Se
         f"A lower threshold makes {model} find more cases of {label_text(roc.positive)}, and raise "
         "more false alarms. Move the slider to see the trade; each stop counts every row."
     )
+    is_tied = 0.5 in roc.negatives.values or 0.5 in roc.positives.values
     ties = "Given no threshold, knn settles a tied vote by distance. Here a tie is not above 0.5."
     return Section(
         "Choosing a threshold",
         rows,
         paragraphs=[words],
         slider=Slider.of(roc, 0.5 if start is None else start),
-        notes=[ties] if start is None and model.startswith("knn") else [],
+        notes=[ties] if start is None and is_tied else [],
     )
+
+
+def _table_caption(model: LinearModel) -> str:
+    heading = "Slopes, then cutpoints" if has_cutpoints(model) else "Coefficients"
+    if model.link is IDENTITY:
+        return heading
+    scale = "as log odds" if model.link is LOGIT else f"on the {model.link.name} scale"
+    return f"{heading}, {scale}"
+
+
+def _new_notes(notes: Sequence[str], model: Model) -> list[str]:
+    """Leave out the fit's own notes, which `what_was_fitted` shows."""
+    return [note for note in notes if note not in model.notes]
+
+
+def _predictors(model: Model) -> list[Predictor]:
+    return [each for each in predictors_of(model.design) if not each.is_offset]
 
 
 def _verdict(result: Evaluation | CrossValidation) -> str:
