@@ -9,6 +9,9 @@ from .assess.selection.stepwise import select as select
 from .assess.selection.stepwise import selection_path as selection_path
 from .assess.simulation.bias_variance import bias_variance as bias_variance
 from .assess.simulation.simulate import simulate as simulate
+from .assess.split import split as split
+from .design.model_matrix import model_matrix as model_matrix
+from .design.source import source as source
 from .errors import BetahatError as BetahatError
 from .errors import BetahatWarning as BetahatWarning
 from .inference.anova import anova as anova
@@ -41,7 +44,6 @@ from .models.registry import fit as fit
 from .models.registry import spec as spec
 from .models.robust import robust as robust
 from .reports.assembly import report as report
-from .sources.dispatch import source as source
 from .sources.examples import example as example
 from .store.model_file import load as load
 from .store.model_file import save as save

@@ -11,7 +11,7 @@ from betahat.sources.batch import (
     row_name,
 )
 from betahat.sources.columns import column_of
-from betahat.sources.dispatch import as_source, source
+from betahat.sources.dispatch import as_source
 from betahat.sources.examples import EXAMPLES, example
 from betahat.sources.extend import with_columns
 from betahat.sources.progress import track
@@ -34,7 +34,6 @@ __all__ = [
     "example",
     "is_missing",
     "row_name",
-    "source",
     "table_of",
     "track",
     "with_columns",

@@ -24,6 +24,13 @@ def is_a(value: object, library: str, *classes: str) -> bool:
     return module is not None and any(isinstance(value, getattr(module, c, ())) for c in classes)
 
 
+def is_lone(value: object) -> bool:
+    """Whether something is one value, and not a vector of them."""
+    if isinstance(value, np.ndarray):
+        return not value.ndim
+    return isinstance(value, str | bytes | np.generic) or not isinstance(value, Iterable)
+
+
 def column_of(values: object, name: str) -> tuple[Column, Field]:
     """Convert a list, a NumPy or Arrow array, or a pandas or Polars series.
 
@@ -46,7 +53,7 @@ def stored(values: Any, name: str) -> Stored:
         return _stored_pandas(values, name)
     if is_a(values, "pyarrow", "Array", "ChunkedArray"):
         return _stored_arrow(values, name)
-    if isinstance(values, str | bytes | np.generic) or not isinstance(values, Iterable):
+    if is_lone(values):
         return stored_objects([values], name)
     if hasattr(values, "__array__"):
         return stored(np.asarray(values), name)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from betahat.errors import DataError
 from betahat.sources.batch import Field
 from betahat.sources.periods import as_text
+from betahat.sources.subset import Subset
 from betahat.sources.table import Parts, Source
 from betahat.sources.text.reader import TextSource
 from betahat.sources.text.spellings import matches
@@ -72,6 +73,9 @@ def typed_originals(source: Source, used: Mapping[str, Field]) -> Iterator[pa.Re
     Besides the numbers among the columns that a model `used`, only those that lose nothing by it
     are converted.
     """
+    if isinstance(source, Subset):
+        yield from source.kept_of(typed_originals(source.whole.in_fixed_order(), used))
+        return
     names: list[str] = []
     for name in source.names:
         while name in names:

@@ -1,6 +1,7 @@
 """Which reader suits which file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from betahat.errors import DataError
@@ -15,7 +16,16 @@ _SIGNATURES = {
     b"\xff\xff\xff\xff": "Arrow",
     b"PK\x03\x04": "a spreadsheet",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"<stata_dta>": "Stata",
+    # Before Stata 13: the version, the byte order, then 1.
+    **{bytes([version, order, 1]): "Stata" for version in range(104, 116) for order in (1, 2)},
+    b"$FL2": "SPSS",
+    b"$FL3": "SPSS",
+    bytes(12) + b"\xc2\xea\x81\x60": "SAS",
+    b"HEADER RECORD*******LIB": "SAS transport",
 }
+_PORTABLE = b"ASCII SPSS PORT FILE"  # the second of five titles, each in another encoding
+_TYPED_BY_PACKAGE = ("Stata", "SPSS", "SPSS portable", "SAS", "SAS transport")
 
 
 def file_source(places: Sequence[Any], options: Options) -> Source:
@@ -31,6 +41,12 @@ def file_source(places: Sequence[Any], options: Options) -> Source:
 
         require_no_options(options, form)
         return ColumnarSource(files, form == "Parquet")
+    if form in _TYPED_BY_PACKAGE:
+        from betahat.sources.stat_files import StatFiles
+
+        encoding = options.encoding if form == "SPSS portable" else None
+        require_no_options(replace(options, text=(), missing=None, encoding=encoding), form)
+        return StatFiles(files, form, options)
 
     from betahat.sources.text.cells import text_file
     from betahat.sources.text.reader import TextSource
@@ -56,5 +72,7 @@ def require_no_options(options: Options, form: str) -> None:
 
 def _format(file: File) -> str:
     with file.open() as stream:
-        start = stream.read(8)
+        start = stream.read(64)
+    if start[40:].startswith(_PORTABLE):
+        return "SPSS portable"
     return next((form for magic, form in _SIGNATURES.items() if start.startswith(magic)), "text")

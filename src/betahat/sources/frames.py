@@ -1,15 +1,15 @@
-"""Tables in memory: pandas, Polars and Arrow frames, and dicts of arrays."""
+"""Tables in memory: pandas, Polars and Arrow frames, dicts of arrays and lists of records."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat.errors import DataError
 from betahat.sources.batch import Kind
-from betahat.sources.columns import is_a, stored
+from betahat.sources.columns import is_a, is_lone, stored
 from betahat.sources.stored import as_expected, stored_table
 from betahat.sources.table import Source, Table
 
@@ -74,6 +74,35 @@ def _require_one_index(columns: Mapping[Any, Any]) -> None:
             )
 
 
+def _dict_source(columns: Mapping[Any, Any]) -> Frame:
+    """Wrap a dict of columns, in which a lone value stands for that value in every row."""
+    names, values = list(map(str, columns)), list(columns.values())
+
+    def fetch(place: int) -> Any:
+        if not is_lone(value := values[place]):
+            return value
+        vectors = (x for x in values if not is_lone(x) and isinstance(x, Sized))
+        n_rows = len(next(vectors, [value]))
+        return np.repeat(value, n_rows) if isinstance(value, np.ndarray) else [value] * n_rows
+
+    return Frame(names, fetch)
+
+
+def _records_source(records: Sequence[Any]) -> Frame:
+    """Wrap a list of dicts, one for each row. A key that a row lacks is a missing value."""
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, Mapping):
+            raise DataError(
+                f"Row {number} of the list is a {type(record).__name__}. Give a dict for every row."
+            )
+    keys = list(dict.fromkeys(chain.from_iterable(records)))
+
+    def fetch(place: int) -> list[Any]:
+        return [record.get(keys[place]) for record in records]
+
+    return Frame(list(map(str, keys)), fetch, len(records))
+
+
 def frame_source(data: Any) -> Frame | None:
     """Wrap a table in memory, or return None for anything else."""
     if is_a(data, "pandas", "DataFrame"):
@@ -100,7 +129,9 @@ def frame_source(data: Any) -> Frame | None:
         return Frame(schema.names, column, data.num_rows, index_columns(schema), unordered)
     if isinstance(data, Mapping):
         _require_one_index(data)
-        return Frame(list(map(str, data)), list(data.values()).__getitem__)
+        return _dict_source(data)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        return _records_source(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return frame_source({name: data[name] for name in data.dtype.names})
     return None

@@ -81,6 +81,16 @@ class Scanned(Source):
         return sorted({self.names.index(own) for own in columns.values()}) or [0]
 
 
+class _Query(Scanned):
+    """A lazy frame. Computed twice, it may give other rows or another order."""
+
+    _copy: Scanned | None = None
+
+    def in_fixed_order(self) -> Source:
+        self._copy = self._copy or _copied(self.schema, self.originals())
+        return self._copy or self
+
+
 def no_rows(schema: pa.Schema) -> pa.RecordBatch:
     """Make an empty batch."""
     return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
@@ -143,29 +153,35 @@ def lazy_source(frame: Any) -> Scanned:
     try:
         own = frame.collect_schema()
         frame = frame.cast({n: for_arrow(t) for n, t in own.items() if for_arrow(t) != t})
-        return Scanned(pl.DataFrame(schema=frame.collect_schema()).to_arrow().schema, scan)
+        return _Query(pl.DataFrame(schema=frame.collect_schema()).to_arrow().schema, scan)
     except (pl.exceptions.PolarsError, OSError) as error:
         raise refusal(error) from None
 
 
 def stream_source(stream: Any) -> Scanned:
     """Copy a stream to a temporary file, since a second reading of it may give no rows."""
-    scratch, spans = Scratch(), []
     try:
         reader = pa.RecordBatchReader.from_stream(stream)
-        with scratch.filling():
-            for rows in track(reader, None, "Reading"):
-                spans += [scratch.append(_packed(part)) for part in _slices(rows)]
+        copy = _copied(reader.schema, reader)
     except (pa.ArrowException, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise DataError(
             f"The {type(stream).__name__} cannot be read as a table: {reason}"
         ) from None
-    if not spans:
+    if copy is None:
         raise DataError(
             "The stream has no rows. If it was read before, wrap it once with "
             "data = bh.source(stream), which can be used many times."
         )
+    return copy
+
+
+def _copied(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Scanned | None:
+    """Keep batches in a temporary file. None if they have no rows."""
+    scratch, spans = Scratch(), []
+    with scratch.filling():
+        for rows in track(batches, None, "Reading"):
+            spans += [scratch.append(_packed(part)) for part in _slices(rows)]
 
     def scan(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
         for span in spans:
@@ -173,7 +189,7 @@ def stream_source(stream: Any) -> Scanned:
                 # Copied, so that columns kept in memory do not hold on to the others.
                 yield pa.concat_batches([rows.select(list(places))])
 
-    return Scanned(reader.schema, scan)
+    return Scanned(schema, scan) if spans else None
 
 
 def _packed(rows: pa.RecordBatch) -> memoryview:

@@ -11,6 +11,8 @@ from betahat.sources.batch import Batch, Field, Kind, Use
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from betahat.sources.subset import Rule
+
 
 @dataclass(frozen=True, eq=False)
 class Parts:
@@ -48,6 +50,20 @@ class Source:
     remote: bool = False
     # Why `names` may not be the ones that the data's author meant.
     naming_doubt: str = ""
+
+    @property
+    def whole(self) -> "Source":
+        """The source of all the rows, of which this one may hold only some."""
+        return self
+
+    @property
+    def rules(self) -> "tuple[Rule, ...]":
+        """What chose these rows from `whole`, in order."""
+        return ()
+
+    def in_fixed_order(self) -> "Source":
+        """Return a source that gives these rows in the same order each time it is read."""
+        return self
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
         """Open `columns`, which maps the name each will go by to its name in the source."""

@@ -90,6 +90,12 @@ class DaskFrame(Partitioned):
         meta = extended(self.frame._meta, {})
         return self.frame.map_partitions(extended, meta=meta, enforce_metadata=False)
 
+    def only_flagged(self, frame: Any, flag: str) -> Any:
+        def flagged(rows: Any) -> Any:
+            return rows[rows[flag].to_numpy(bool)].drop(columns=flag)
+
+        return frame.map_partitions(flagged, meta=flagged(frame._meta), enforce_metadata=False)
+
 
 @contextmanager
 def _on_workers(graph: Graph, keys: Sequence[Key], client: Any) -> Iterator[Held]:

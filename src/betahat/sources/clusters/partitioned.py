@@ -58,6 +58,10 @@ class Partitioned(Source):
         """
         raise NotImplementedError
 
+    def only_flagged(self, frame: Any, flag: str) -> Any:
+        """Keep the rows of a result of `extend` whose column `flag` is true, and drop it."""
+        raise NotImplementedError
+
     def outline(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         """Describe columns by their types alone, as a table with no rows. No job is run."""
         open_to = {name: kind for name, kind in expect.items() if columns.get(name) in self.untyped}

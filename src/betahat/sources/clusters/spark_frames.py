@@ -124,6 +124,9 @@ class SparkFrame(Partitioned):
             raise DataError(f"Scoring beside the type of {listing(odd)} needs Spark 4.1. Drop it.")
         return frame.toDF(*self.names, *added)
 
+    def only_flagged(self, frame: Any, flag: str) -> Any:
+        return frame.where(functions.col(flag)).drop(flag)
+
     def reason(self, error: Exception) -> str:
         found = _PYTHON_ERROR.findall(str(error)) or _JAVA_ERROR.findall(str(error))
         return " ".join(found[-1].split())[:500] if found else super().reason(error)

@@ -1,0 +1,251 @@
+"""Training and test sources.
+
+Each row gets a random number from the seed and its place in the data, and a stratum's test rows
+are those with its smallest numbers. A batch can so be split on its own, however rows are batched.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Array, Bools, Floats, Ints
+from betahat.assess.seeds import Rng, label_keys, seed_of, uniforms
+from betahat.design import Roles
+from betahat.design.survey import teach
+from betahat.errors import BetahatError, DataError, LimitError, counted, require_share
+from betahat.formula.functions.quantiles import quantiles
+from betahat.keywords import checks_keywords
+from betahat.levels import FEW_LEVELS, MAX_CLASSES
+from betahat.sources import Batch, Column, Source, Table, as_source, is_missing
+from betahat.sources.batch import PARTITION_STRIDE, Use
+from betahat.sources.dispatch import subset
+from betahat.sources.subset import Keep, Rule
+
+Keys: TypeAlias = Callable[[Batch], Array]  # gives each row a number
+
+# Groups are pooled at random into this many lots, so that they need not be remembered.
+_LOTS = 1 << 18
+_MOST_BINS = 10
+_LEAST_ROWS_A_VALUE = 5  # on average, for numbers to be classes
+# The k-th smallest of n draws strays from k/n by this over √n with a chance under 1e-21.
+_MARGIN = 5.0
+
+
+@checks_keywords
+def split(
+    data: object,
+    test: float = 0.25,
+    *,
+    stratify: str | None = None,
+    groups: str | None = None,
+    rng: Rng = 0,
+) -> tuple[Source, Source]:
+    """Split rows at random into a training and a test source, without loading them.
+
+    Every row is in exactly one of the two, which can be passed as `data` any number of times. The
+    same rows in the same order give the same split, in a frame, in files or on a cluster.
+
+    Parameters
+    ----------
+    data
+        Any data.
+    test
+        The share of the rows to hold out, between 0 and 1.
+    stratify
+        A column, usually the response, each of whose classes is split in that share to within a
+        row. Missing values are a class, and a measurement is cut at its deciles. With none, the
+        test rows are a simple random sample.
+    groups
+        A column whose groups are kept whole. Shares are then as near as whole groups allow. A row
+        with no group is a group of its own.
+    rng
+        A seed, or a NumPy Generator.
+
+    Returns
+    -------
+    train, test
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> train, test = bh.split("example:default", test=0.25, stratify="default")
+    >>> fit = bh.logit("default ~ balance", train)
+    >>> fit.nobs, len(fit.predict(test))
+    (7500, 2500)
+    """
+    require_share("test", test)
+    source = as_source(data)
+    named = [source.resolve(name) for name in (stratify, groups) if name is not None]
+    if len(set(named)) < len(named):
+        raise BetahatError("stratify and groups name one column, which cannot be both. Drop one.")
+    uses = {name: Use(as_labels=name == groups) for name in (stratify, groups) if name is not None}
+    # Splitting the training rows again with the same seed must draw other numbers.
+    generator = np.random.default_rng([seed_of(rng), len(source.rules)])
+    seed, places = seed_of(generator), _places(source.whole)
+    with source.in_fixed_order().open(uses, uses=uses) as table:
+        for name in (name for name in uses if table.fields[name].width is not None):
+            raise DataError(f"{name!r} is a matrix, so it cannot split rows. Name one column.")
+        strata, sizes = _strata(table, stratify)
+        if groups is None:
+            held = _hold_rows(table, strata, sizes, test, lambda b: uniforms(places(b), seed), seed)
+        else:
+            held = _hold_groups(table, strata, sizes, test, partial(_lots, groups, places, seed))
+    how = f", stratified by {stratify}" if stratify else ""
+    how += f", keeping each {groups} whole" if groups else ""
+
+    def part(name: str, keep: Keep) -> Source:
+        note = f"Used the {name} rows of a split that holds out {100 * test:g}%{how}."
+        if_empty = f"The data has changed since it was split, and has no {name} rows. Split again."
+        return subset(source, Rule(uses, lambda table: (table, keep), note, if_empty))
+
+    return part("training", lambda batch: ~held(batch)), part("test", held)
+
+
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    """How many rows have each key. Past `limit` keys, only some are kept."""
+
+    keys: Array  # sorted
+    counts: Ints
+    limit: int | None = None
+
+    @classmethod
+    def of(cls, table: Table, keys: Keys, limit: int | None = None) -> "_Tally":
+        def count(batch: Batch) -> _Tally:
+            distinct, counts = np.unique(keys(batch), return_counts=True)
+            return cls(distinct[:limit], counts[:limit], limit)
+
+        tally = engine.reduce(table, count)
+        if tally is None:
+            raise DataError("The data has no rows to split.")
+        return tally
+
+    def merge(self, other: "_Tally") -> "_Tally":
+        keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
+        counts = np.bincount(places, np.append(self.counts, other.counts)).astype(np.int64)
+        return _Tally(keys[: self.limit], counts[: self.limit], self.limit)
+
+
+def _places(whole: Source) -> Keys:
+    """Return what numbers rows from 0, straight through any partitions."""
+    if not whole.remote:
+        return Batch.row_numbers
+    with whole.open([]) as table:
+        sizes = _Tally.of(table, lambda batch: batch.row_numbers() // PARTITION_STRIDE)
+    before = sizes.counts.cumsum() - sizes.counts
+
+    def places(batch: Batch) -> Array:
+        partition, within = np.divmod(batch.row_numbers(), PARTITION_STRIDE)
+        return np.asarray(before.take(sizes.keys.searchsorted(partition), mode="clip") + within)
+
+    return places
+
+
+def _hashed(column: Column) -> Array:
+    """Give each value a key that is alike in every batch, and missing ones 0."""
+    present = np.flatnonzero(~is_missing(column))
+    hashed = np.zeros(len(column), np.uint64)
+    keys, codes = label_keys(column[present])
+    hashed[present] = keys[codes]
+    return hashed
+
+
+def _strata(table: Table, name: str | None) -> tuple[Keys, _Tally]:
+    """Return what gives each row's stratum, from 0, and the tally of the strata."""
+    is_number = name is not None and table.fields[name].kind in ("number", "date")
+
+    def values(batch: Batch) -> Array:
+        if name is None:
+            return np.zeros(len(batch), np.uint8)
+        column = batch.columns[name]
+        return np.asarray(column, np.float64) if is_number else _hashed(column)
+
+    keys: Keys = values
+    tally = _Tally.of(table, keys, MAX_CLASSES + 2)
+    n_values, n_rows = len(tally.keys), int(tally.counts.sum())
+    too_many = n_values > MAX_CLASSES + 1
+    if is_number and (too_many or n_values > max(FEW_LEVELS, n_rows / _LEAST_ROWS_A_VALUE)):
+        keys = _binned(table, values, min(_MOST_BINS, n_rows // _LEAST_ROWS_A_VALUE))
+        tally = _Tally.of(table, keys)
+    elif too_many:
+        raise LimitError(
+            f"{name!r} has more than {MAX_CLASSES:,} classes, too many to stratify by. To keep "
+            "the rows of each together, pass it as groups=."
+        )
+    return lambda batch: tally.keys.searchsorted(keys(batch)).clip(0, len(tally.keys) - 1), tally
+
+
+def _binned(table: Table, values: Keys, n_bins: int) -> Keys:
+    """Cut numbers at their quantiles. Missing ones get a bin of their own."""
+    learner = quantiles(lambda batch, counts: (values(batch), None), np.arange(1, n_bins) / n_bins)
+    finite = table.where(lambda batch: np.isfinite(values(batch)))
+    edges = np.append(teach(finite, Roles(), {"edges": learner})["edges"], np.inf)
+    return lambda batch: edges.searchsorted(values(batch))
+
+
+def _hold_rows(
+    table: Table, strata: Keys, tally: _Tally, test: float, draw: Keys, seed: int
+) -> Keep:
+    """Find the draw below which each stratum has its share of the rows."""
+    sizes = tally.counts
+    n_rows = int(sizes.sum())
+    n_held = int(test * n_rows + 0.5)
+    if not 0 < n_held < n_rows:
+        lacking = "training" if n_held else "test"
+        raise DataError(
+            f"test={test!r} of {counted(n_rows, 'row')} leaves no {lacking} rows. Choose another "
+            "share, or give more rows."
+        )
+    # Rows left over by rounding down go to the strata that lost most, and ties by chance.
+    wanted = np.floor(test * sizes).astype(np.int64)
+    turns = np.lexsort([uniforms(np.arange(len(sizes)), seed), wanted - test * sizes])
+    wanted[turns[: n_held - wanted.sum()]] += 1
+    low, high = (wanted / sizes + sign * _MARGIN / np.sqrt(sizes) for sign in (-1, 1))
+
+    def near_the_cut(batch: Batch) -> tuple[Ints, list[Ints], list[Floats]]:
+        own, draws = strata(batch), draw(batch)
+        below = draws < low[own]
+        near = ~below & (draws <= high[own])
+        return np.bincount(own[below], minlength=len(sizes)), [own[near]], [draws[near]]
+
+    found = engine.reduce(table, near_the_cut)
+    assert found is not None
+    own, draws = np.concatenate(found[1]), np.concatenate(found[2])
+    order = np.lexsort([draws, own])
+    last_held = own[order].searchsorted(np.arange(len(sizes))) + wanted - found[0] - 1
+    cuts = np.where(wanted > 0, draws[order][last_held], 0.0)
+    return lambda batch: draw(batch) <= cuts[strata(batch)]
+
+
+def _lots(groups: str, places: Keys, seed: int, batch: Batch) -> Ints:
+    keys = _hashed(batch.columns[groups])
+    keys = np.where(keys == 0, places(batch).astype(np.uint64), keys)
+    return (uniforms(keys, seed) * _LOTS).astype(np.int64)
+
+
+def _hold_groups(table: Table, strata: Keys, tally: _Tally, test: float, lots: Keys) -> Keep:
+    """Take groups in random order, holding out each that brings its stratum nearer the share."""
+    n_strata = len(tally.keys)
+    cells = _Tally.of(table, lambda batch: lots(batch) * n_strata + strata(batch))
+    cell_lots, cell_strata = np.divmod(cells.keys, n_strata)
+    used, starts = np.unique(cell_lots, return_index=True)
+    if len(used) < 2:
+        raise DataError("There is only one group, so none can be held out. Name another column.")
+    sizes = np.add.reduceat(cells.counts, starts)
+    # A group belongs to the stratum of whose rows it has the largest share.
+    own = cell_strata[np.lexsort([-cells.counts / tally.counts[cell_strata], cell_lots])[starts]]
+    held: Bools = np.zeros(_LOTS, bool)
+    # Strata of few groups may each fall short, which a second round over all makes up for.
+    for pools in (own, np.zeros_like(own)):
+        lacking = np.bincount(pools, (test - held[used]) * sizes).tolist()
+        for lot, pool, size in zip(used.tolist(), pools.tolist(), sizes.tolist(), strict=True):
+            if size < 2 * lacking[pool] and not held[lot]:
+                held[lot] = True
+                lacking[pool] -= size
+    if held.sum() in (0, len(used)):
+        held[used[sizes.argmin()]] ^= True
+    return lambda batch: held[lots(batch)]

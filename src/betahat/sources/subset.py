@@ -1,0 +1,169 @@
+"""Some of a source's rows, chosen by a rule. They keep their numbers."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from betahat.arrays import Array, Bools, Ints
+from betahat.errors import DataError
+from betahat.sources.batch import Batch, Kind, Use
+from betahat.sources.frames import Frame
+from betahat.sources.stored import PART_VALUES
+from betahat.sources.table import Parts, Source, Table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Keep: TypeAlias = Callable[[Batch], Bools]
+
+_MARKED_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """Which rows to keep."""
+
+    uses: Mapping[str, Use]  # the columns that decide
+    # Takes a table of those columns. Gives it as the test of a batch needs it, and that test.
+    prepare: Callable[[Table], tuple[Table, Keep]]
+    note: str  # for the summary
+    if_empty: str  # the refusal
+
+
+@dataclass(frozen=True, eq=False)
+class _Marks:
+    """A bit for each row number, set if the row is kept."""
+
+    bits: Array
+    n_kept: int
+
+    @classmethod
+    def of(cls, kept: Iterable[Ints]) -> "_Marks":
+        """Mark runs of rising row numbers."""
+        packed, n_kept = bytearray(), 0
+        for rows in filter(len, kept):
+            first, stop = int(rows[0]) // 8, int(rows[-1]) // 8 + 1
+            packed.extend(bytes(stop - len(packed)))
+            span = np.zeros(8 * (stop - first), bool)
+            span[rows - 8 * first] = True
+            packed[first:] = (np.packbits(span) | np.array(packed[first:], np.uint8)).tobytes()
+            n_kept += len(rows)
+        return cls(np.frombuffer(packed, np.uint8), n_kept)
+
+    def at(self, rows: range) -> Bools:
+        """Tell which of some consecutive rows are kept."""
+        first, spare = divmod(rows.start, 8)
+        span = np.zeros(spare + len(rows), bool)
+        known = np.unpackbits(self.bits[first : rows.stop // 8 + 1])[: len(span)]
+        span[: len(known)] = known
+        return span[spare:]
+
+    def kept(self, load: Callable[[], Batch]) -> Batch:
+        """Load the rows of a part that are kept."""
+        batch = load()
+        assert isinstance(batch.rows, range)
+        return batch[self.at(batch.rows)]
+
+
+class Subset(Source):
+    """Rows on this machine that a rule keeps.
+
+    The rule's columns are read on their own, so the same rows are kept whatever else is read, and
+    however a model reads it.
+    """
+
+    def __init__(self, base: Source, rule: Rule) -> None:
+        self._base, self._rule = base, rule
+        self._marked: _Marks | None = None
+        self._notes: tuple[str, ...] = ()  # of this rule and earlier ones, and their columns
+        self.loose_names = base.loose_names
+
+    @property
+    def whole(self) -> Source:
+        return self._base.whole
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return (*self._base.rules, self._rule)
+
+    # A text file may change these when it is asked for column1.
+    @property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return list(self.whole.names)
+
+    @property
+    def hidden(self) -> list[str]:  # type: ignore[override]
+        return list(self.whole.hidden)
+
+    def find(self, name: str) -> list[str]:
+        return self.whole.find(name)
+
+    def resolve(self, name: str) -> str:
+        return self.whole.resolve(name)
+
+    def open(
+        self,
+        columns: Iterable[str],
+        expect: Mapping[str, Kind] | None = None,
+        uses: Mapping[str, Use] | None = None,
+    ) -> Table:
+        names = list(columns)
+        for name in names:  # a misspelt one is refused before any row is read
+            self.resolve(name)
+        marks = self._marks()
+        table = self.whole.in_fixed_order().open(names, expect, uses)
+        assert isinstance(table.store, Parts)
+        width = sum(field.width or 1 for field in table.fields.values())
+        notes = tuple(dict.fromkeys([*table.notes, *self._notes]))
+        return replace(table, store=_kept_parts(table.store, marks, width), notes=notes)
+
+    def originals(self) -> "Iterator[pa.RecordBatch]":
+        return self.kept_of(self.whole.in_fixed_order().originals())
+
+    def kept_of(self, batches: "Iterable[pa.RecordBatch]") -> "Iterator[pa.RecordBatch]":
+        """Yield the kept rows of batches that hold all the rows of `whole`."""
+        import pyarrow as pa
+
+        marks, start = self._marks(), 0
+        for batch in batches:
+            kept = marks.at(range(start, start + len(batch)))
+            start += len(batch)
+            try:
+                yield batch.filter(kept)
+            except pa.ArrowNotImplementedError:  # for a few types, such as views of text
+                runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
+                yield pa.concat_batches([batch[:0], *(batch[a:b] for a, b in runs.tolist())])
+
+    def _marks(self) -> _Marks:
+        # A frame may have been changed in place since it was last used.
+        if self._marked is None or isinstance(self.whole, Frame):
+            rule = self._rule
+            with self._base.in_fixed_order().open(rule.uses, uses=rule.uses) as opened:
+                table, keep = rule.prepare(opened)
+                assert isinstance(table.store, Parts)
+                self._notes = (*table.notes, rule.note)
+                batches = _sliced((load() for load in table.store.loaders), _MARKED_AT_ONCE)
+                self._marked = _Marks.of(batch.row_numbers()[keep(batch)] for batch in batches)
+        if not self._marked.n_kept:
+            raise DataError(self._rule.if_empty)
+        return self._marked
+
+
+def _sliced(runs: Iterable[Batch], size: int) -> Iterator[Batch]:
+    return (run[start : start + size] for run in runs for start in range(0, len(run), size))
+
+
+def _kept_parts(parts: Parts, marks: _Marks, width: int) -> Parts:
+    """Filter parts. Few rows are copied once and for all, and others a part at a time."""
+    loaders = parts.loaders
+    if parts.in_memory:
+        runs = _sliced((load() for load in loaders), max(PART_VALUES // max(width, 1), 1))
+        loaders = [partial(Batch, run.columns, run.rows) for run in runs]
+    loaders = [partial(marks.kept, load) for load in loaders]
+    if marks.n_kept * width > PART_VALUES:
+        return Parts(loaders, marks.n_kept, in_memory=False)
+    batches = filter(len, (load() for load in loaders))
+    return Parts([partial(Batch, b.columns, b.rows) for b in batches], marks.n_kept, in_memory=True)

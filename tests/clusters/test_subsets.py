@@ -1,0 +1,27 @@
+"""`where` and `split` choose the same rows on a cluster as in a frame."""
+
+import pytest
+from numpy.testing import assert_allclose
+
+import betahat as bh
+
+pytestmark = pytest.mark.parametrize("engine", ["dask_threads", "spark_classic"], indirect=True)
+
+
+def test_a_filter_keeps_the_same_rows(engine, table):
+    table = table.assign(u=table["z"].where(table.index % 5 > 0))
+    source = bh.source(engine.split(table), where='u > mean(u) | g == "rare"')
+    kept = table[(table["u"] > table["u"].mean()) | (table["g"] == "rare")]
+    fit = bh.lda("b ~ x", source)
+    scored, expected = engine.collect(fit.augment(source)), bh.lda("b ~ x", kept).augment(kept)
+    assert list(scored) == list(expected)
+    assert_allclose(scored.select_dtypes(float), expected.select_dtypes(float))
+    with pytest.raises(bh.BetahatError, match="No row is left"):
+        bh.ols("y ~ x", bh.source(engine.split(table), where="z < 0"))
+
+
+def test_a_split_does_not_depend_on_partitions(engine, table):
+    sources = (bh.source(rows, where="w > 1") for rows in (engine.split(table), table))
+    (train, test), (local_train, local_test) = (bh.split(rows, stratify="k") for rows in sources)
+    fit, expected = bh.ols("y ~ x", train), bh.ols("y ~ x", local_train)
+    assert_allclose(engine.collect(fit.augment(test))["fitted"], expected.predict(local_test))

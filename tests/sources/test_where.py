@@ -1,0 +1,125 @@
+"""`bh.source(data, where=...)` is the same as filtering the data first."""
+
+import datetime as dt
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal
+
+import betahat as bh
+from betahat.sources import subset
+
+ROUTES = ["polars", "pandas", "arrow", "dict", "records", "lazy", "stream", "csv", "parquet"]
+X, U, G = pl.col("x"), pl.col("u"), pl.col("g")
+# Polars has R's rules for missing values.
+CONDITIONS = {
+    "u > 0": U > 0,
+    "!(u > 0)": ~(U > 0),
+    'u > 0 | g == "a"': (U > 0) | (G == "a"),
+    '!(u > 0 & g != "a")': ~((U > 0) & (G != "a")),
+    'is.na(u) | g %in% c("a", "b")': U.is_null() | G.is_in(["a", "b"]),
+    "year(day) == 2024 & u > median(u)": U.median() < U,
+    "flag": pl.col("flag"),
+    "x > mean(x) & u < mean(u)": (X.mean() < X) & (U.mean() > U),
+    'day >= "2024-01-04"': pl.col("day") >= dt.date(2024, 1, 4),
+}
+
+
+@pytest.fixture(scope="module")
+def frame():
+    rng, n = np.random.default_rng(3), 203
+    x = rng.normal(size=n).round(4)
+    return pl.DataFrame(
+        {
+            "y": (x + rng.normal(size=n)).round(4),
+            "x": x,
+            "u": [None if i % 7 == 0 else v for i, v in enumerate(rng.normal(size=n).round(3))],
+            "g": [None if i % 11 == 0 else "abc"[i % 3] for i in range(n)],
+            "flag": [None if i % 13 == 0 else i % 2 == 0 for i in range(n)],
+            "day": [dt.date(2024, 1, 1 + i % 6) for i in range(n)],
+        }
+    )
+
+
+def by_route(frame, route, folder):
+    if route in ("csv", "parquet"):
+        getattr(frame, f"write_{route}")(folder / "rows")
+        return folder / "rows"
+    routes = {
+        "polars": lambda: frame,
+        "pandas": frame.to_pandas,
+        "arrow": lambda: pa.table(frame),
+        "dict": lambda: frame.to_dict(as_series=False),
+        "records": frame.to_dicts,
+        "lazy": frame.lazy,
+        "stream": lambda: frame.to_arrow().to_reader(17),
+    }
+    return routes[route]()
+
+
+@pytest.mark.parametrize("where", CONDITIONS)
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_filtered_source_is_the_filtered_frame(frame, route, where, tmp_path):
+    source = bh.source(by_route(frame, route, tmp_path), where=where)
+    kept = frame.filter(CONDITIONS[where])
+    fit, expected = bh.ols("y ~ x", source), bh.ols("y ~ x", kept)
+    assert fit.nobs == len(kept)
+    assert_allclose(fit.predict(source), expected.predict(kept), rtol=1e-10)
+    columns = ["y", "u", "fitted", "hat"]
+    assert_frame_equal(fit.augment(source)[columns], expected.augment(kept)[columns])
+
+
+def test_rows_filtered_a_part_at_a_time_give_the_same(frame, monkeypatch):
+    monkeypatch.setattr(subset, "PART_VALUES", 26)
+    monkeypatch.setattr(subset, "_MARKED_AT_ONCE", 5)
+    source = bh.source(bh.source(frame.sort("x"), where="x > 0"), where="u > 0")
+    kept = frame.sort("x").filter(X > 0, U > 0)
+    assert_allclose(bh.ols("y ~ x", source).predict(source), bh.ols("y ~ x", kept).predict(kept))
+    ours, theirs = (bh.cross_validate("y ~ x", rows, folds=3) for rows in (source, kept))
+    assert ours.metrics == pytest.approx(theirs.metrics)
+
+
+def test_the_summary_names_the_filter_and_a_dot_takes_no_more_columns(frame):
+    fit = bh.ols("y ~ . - u", bh.source(frame["y", "x", "u"], where="u>0"))
+    assert "rows where u > 0" in str(fit.summary())
+    assert list(fit.tidy()["term"]) == ["Intercept", "x"]
+
+
+def test_rows_keep_their_numbers_in_messages():
+    data = {"y": [1, 2, 3, 4, 5], "x": [-1, 1, 2, 0, 3], "t": [0, 0, 1, 1, 1]}
+    with pytest.raises(bh.BetahatError, match="in row 4"):
+        bh.ols("y ~ log(x)", bh.source(data, where="t == 1"))
+
+
+def test_dates_held_as_text_can_be_compared_and_stay_levels(frame):
+    source = bh.source(frame.cast({"day": pl.String}), where='day > "2024-01-04"')
+    assert list(bh.ols("y ~ day", source).tidy()["term"]) == ["Intercept", "day[2024-01-06]"]
+
+
+def test_a_frame_changed_in_place_is_filtered_afresh(frame):
+    rows = frame.to_pandas()
+    source = bh.source(rows, where="x > 0")
+    before = bh.ols("y ~ 1", source).nobs
+    rows["x"] = -rows["x"]
+    assert before + bh.ols("y ~ 1", source).nobs == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("x > 99", "No row is left by where='x > 99'"),
+        ("x + 1", "true or false"),
+        ("g", "true or false"),
+        ("1 < 2", "names no column"),
+        ("flagg", "no column 'flagg'.*flag"),
+        ("", "must be a condition"),
+        (X > 0, "must be a condition"),
+        ("x = 1", "=="),
+    ],
+)
+def test_a_bad_condition_is_refused(frame, where, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.ols("y ~ x", bh.source(frame, where=where))
