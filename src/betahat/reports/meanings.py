@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -208,37 +208,44 @@ def _sentence(
     spans_zero = values[1] <= 0 <= values[2]
     unclear = " The data is also consistent with no difference." if spans_zero else ""
     with np.errstate(over="ignore"):
-        effect, (estimate, low, high) = _effect(model, values, outcome)
-    before, after = effect
-    return f"{change} goes with {before}{estimate} {after} (95% interval {low} to {high}).{unclear}"
+        effect = _effect(model, values, outcome)
+    estimate, low, high = effect.figures
+    words = f"{effect.before}{estimate} {effect.after}"
+    return f"{change} goes with {words} (95% interval {low} to {high}).{unclear}"
 
 
-def _effect(model: LinearModel, values: Floats, outcome: str) -> tuple[tuple[str, str], list[str]]:
-    """Return the words before and after an estimate, then it and its bounds as they are said."""
-    response, link = model.design.response, model.link
-    if has_cutpoints(model) and model.ratio:
-        return ("", f"times the odds of a higher rather than a lower {outcome}"), _ratios(
-            np.exp(values)
-        )
+class _Effect(NamedTuple):
+    """An estimate and its bounds as they are said, and the words around the estimate."""
+
+    figures: list[str]
+    after: str
+    before: str = ""
+
+
+def _effect(model: LinearModel, values: Floats, outcome: str) -> _Effect:
+    response, link, difference = model.design.response, model.link, "a difference of "
     if model.ratio:
         quantity = _RATIOS[model.ratio][0] if model.ratio in _RATIOS else "mean"
-        return ("", f"times the {quantity} {outcome}{_per_exposure(model)}"), _ratios(
-            np.exp(values)
+        if has_cutpoints(model):
+            quantity += " a higher rather than a lower"
+        return _Effect(
+            _ratios(np.exp(values)), f"times the {quantity} {outcome}{_per_exposure(model)}"
         )
     if link is not IDENTITY:
         way = "higher" if (values[0] > 0) == link.is_increasing else "lower"
         subject = f"a {way} {'probability' if _is_of_chances(model) else 'mean'} of {outcome}"
         subject = f"{way} classes of {outcome}" if has_cutpoints(model) else subject
-        return (f"{subject}: a difference of ", f"on the {link.name} scale"), _signed(values)
+        return _Effect(_signed(values), f"on the {link.name} scale", f"{subject}: {difference}")
     if _is_of_chances(model):
         points = f"percentage points in the probability of {outcome}"
-        return ("a difference of ", points), _signed(100 * values)
+        return _Effect(_signed(100 * values), points, difference)
     if logged := _logged(response.expr):
-        return ("", f"times the typical (geometric mean) {logged[0]}"), _ratios(logged[1] ** values)
+        typical = f"times the typical (geometric mean) {logged[0]}"
+        return _Effect(_ratios(logged[1] ** values), typical)
     if response.levels:
         share = outcome_name(model).removeprefix("Share")
-        return ("a difference of ", f"percentage points in the share{share}"), _signed(100 * values)
-    return ("a difference of ", f"in {outcome}"), _signed(values)
+        return _Effect(_signed(100 * values), f"percentage points in the share{share}", difference)
+    return _Effect(_signed(values), f"in {outcome}", difference)
 
 
 def _per_exposure(model: LinearModel) -> str:
