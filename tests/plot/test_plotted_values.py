@@ -96,6 +96,14 @@ def test_weighted_diagnostics_draw_what_augment_gives():
     assert_allclose(points(axes[3]), [rows["hat"], rows["std_resid"]])
 
 
+def test_robust_residuals_are_over_the_robust_scale():
+    fit = bh.robust("amount ~ Price", seats())
+    hat = (np.linalg.qr(np.column_stack([np.ones(400), seats()["Price"]]))[0] ** 2).sum(axis=1)
+    resid = seats()["amount"].to_numpy() - fit.predict(seats())
+    drawn = points(bh.plot.diagnostics(fit, seats()).axes[3])
+    assert_allclose(drawn, [hat, resid / (fit.sigma * np.sqrt(1 - hat))])
+
+
 def test_the_trend_joins_mean_pearson_residuals():
     data = {"g": np.repeat(["a", "b", "c"], 40), "y": np.tile([0, 0, 1, 7], 30)}
     data["y"] += np.repeat([0, 5, 12], 40)
