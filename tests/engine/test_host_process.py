@@ -37,6 +37,18 @@ def test_forked_processes_share_a_temporary_file():
     assert [child.exitcode for child in children] == [0, 0, 0]
 
 
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_reports_after_its_parent_used_polars():
+    fit = bh.logit("default ~ balance", "example:default")
+    fit.tidy().unique().sort("term")
+    context = multiprocessing.get_context("fork")
+    child = context.Process(target=bh.report, args=(fit, "example:default"), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
 class Logger:
     def write(self, text):
         return len(text)
@@ -54,9 +66,12 @@ def test_progress_needs_no_real_stderr(stderr, monkeypatch):
 
 
 LATE_FIT = """
-import threading, numpy as np, betahat as bh
+import io, threading, numpy as np, betahat as bh
 x = np.arange(300_000.0)
+text = "x,y\\n" + "1.0000001,2\\n3,4\\n" * 900_000
 def fit():
+    bh.ols("y ~ 1", io.StringIO(text))
+    bh.roc(x % 2, x).thresholds([0.5])
     return round(bh.ols("y ~ x", {"x": x, "y": 2 * x + x % 2}).coef[1])
 def late():
     threading.main_thread().join()

@@ -1,7 +1,7 @@
 """How well classifiers do. Each plot takes a metric, an evaluation or a cross-validation."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,9 +18,6 @@ from betahat.metrics.calibration import Calibration
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.roc_curve import Roc
 from betahat.plot import canvas
-
-if TYPE_CHECKING:
-    import polars as pl
 
 T = TypeVar("T", Roc, Confusion, Calibration)
 
@@ -70,8 +67,8 @@ def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
     ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
         table = corners(curve)
-        found = table.filter(table["tp"] + table["fp"] > 0)
-        recall, precision = (found[column].to_numpy() for column in ("sensitivity", "precision"))
+        found = table["tp"] + table["fp"] > 0
+        recall, precision = table["sensitivity"][found], table["precision"][found]
         xs, ys = np.append(0.0, recall), np.append(precision[:1], precision)
         (line,) = ax.plot(xs[: len(ys)], ys, drawstyle="steps-pre", **stroke)
         entries.append((line, f"{name}  AP {curve.average_precision:.3f}".strip()))
@@ -87,9 +84,10 @@ def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
 def thresholds(result: object, *, ax: Axes | None = None) -> Figure:
     """Draw the error rates against the threshold; for a comparison, those of the best model."""
     curve, rows = _one(result, Roc, "thresholds")
-    table = corners(curve).reverse()
-    table = table.filter(table["threshold"].is_finite())
-    if not table.height:
+    table = corners(curve)
+    rising = np.flatnonzero(np.isfinite(table["threshold"]))[::-1]
+    table = {name: column[rising] for name, column in table.items()}
+    if not len(rising):
         raise DataError("Every score is infinite, so there is no threshold to draw.")
     negative, positive = (canvas.text(label, 16) for label in curve.classes)
     rates = {
@@ -160,7 +158,7 @@ def calibration(results: object, *, ax: Axes | None = None) -> Figure:
     return canvas.finish(ax, f"Calibration{rows}", across, "Observed rate", note)
 
 
-def corners(curve: Roc) -> "pl.DataFrame":
+def corners(curve: Roc) -> dict[str, Floats]:
     """Return `Roc.thresholds` at enough falling thresholds to draw it, however many rows it has."""
     cuts = [np.array([-np.inf, np.inf])]
     for side in (curve.negatives, curve.positives):
@@ -169,13 +167,17 @@ def corners(curve: Roc) -> "pl.DataFrame":
         tops = np.append(np.linspace(1, size, _CUTS), np.geomspace(1, size, _CUTS // 4))
         scores = side.values[size - np.rint(tops).astype(np.intp)]
         cuts += [scores, np.nextafter(scores, -np.inf)]  # either side of a run of ties
-    return curve.thresholds(np.unique(np.concatenate(cuts))[::-1])
+    table = curve.thresholds(np.unique(np.concatenate(cuts))[::-1])
+    # As arrays, since a Polars query in a forked process waits for ever on its parent's threads.
+    return {column.name: column.to_numpy() for column in table}
 
 
 def roc_points(curve: Roc) -> tuple[Floats, Floats]:
     """Return the false positive rates and sensitivities to draw, from (0, 0) to (1, 1)."""
-    table = corners(curve).select("false_positive_rate", "sensitivity").unique(maintain_order=True)
-    return np.append(table["false_positive_rate"], 1.0), np.append(table["sensitivity"], 1.0)
+    table = corners(curve)
+    xs, ys = table["false_positive_rate"], table["sensitivity"]
+    moves = np.append(True, (np.diff(xs) != 0) | (np.diff(ys) != 0))
+    return np.append(xs[moves], 1.0), np.append(ys[moves], 1.0)
 
 
 def rows_name(result: object) -> str:

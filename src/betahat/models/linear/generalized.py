@@ -9,6 +9,7 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.design import Block
 from betahat.display import number
+from betahat.levels import positive_index
 from betahat.models.linear.families import FAMILIES, Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.likelihood_model import LikelihoodModel
@@ -96,6 +97,13 @@ class GlmModel(SingleEquationModel, LikelihoodModel):
 class BinomialModel(GlmModel, ClassModel):
     """A generalised linear model of the positive class, or of successes in a number of trials."""
 
+    @cached_property
+    def success(self) -> int:
+        """The class whose probability η gives, whichever an evaluation takes as positive."""
+        if self.design.roles.trials:
+            return 1
+        return positive_index(self.classes, self.options.get("positive"))
+
     @property
     def is_logistic(self) -> bool:
         """Whether this is plain logistic regression."""
@@ -107,7 +115,7 @@ class BinomialModel(GlmModel, ClassModel):
 
     @property
     def likelihood(self) -> FamilyLikelihood:
-        return FamilyLikelihood(self.family, self.event, self.weight_scale)
+        return FamilyLikelihood(self.family, self.success, self.weight_scale)
 
     @property
     def separation_remedy(self) -> str:
@@ -121,15 +129,17 @@ class BinomialModel(GlmModel, ClassModel):
         # A ROC curve must see equal rows as tied.
         eta, probabilities = self.eta(block, keep_ties=True), np.empty((2, len(block)))
         with np.errstate(over="ignore"):
-            probabilities[self.event] = self.link.inverse(eta)
-            probabilities[1 - self.event] = self.link.complement(eta)
+            probabilities[self.success] = self.link.inverse(eta)
+            probabilities[1 - self.success] = self.link.complement(eta)
         return probabilities.clip(0.0, 1.0) if self.family.is_restricted else probabilities
 
     def log_odds(self, block: Block) -> Floats | None:
         if self.link is not LOGIT:
             return None
         eta = self.eta(block, keep_ties=True)
-        return np.array([np.minimum(-eta, 0.0), np.minimum(eta, 0.0)])[[1 - self.event, self.event]]
+        return np.array([np.minimum(-eta, 0.0), np.minimum(eta, 0.0)])[
+            [1 - self.success, self.success]
+        ]
 
     def fitted_columns(self) -> list[Columns]:
         return [*ClassModel.row_columns(self), *super().fitted_columns()]
