@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from support import HERE, mixed, quietly
 
@@ -78,8 +79,10 @@ def works(call, fit, name):
         with quietly():
             return call()
     except bh.BetahatError as refusal:
-        assert fit.model in str(refusal) or name in str(refusal), refusal
+        assert fit.model in str(refusal) or name in str(refusal).lower(), refusal
         return None
+    finally:
+        pyplot.close("all")
 
 
 def test_an_intervals_estimate_is_the_prediction(case):
