@@ -3,7 +3,7 @@
 import re
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
@@ -39,13 +39,19 @@ class BetahatWarning(UserWarning):
     """Something about a result that its reader should know."""
 
 
-_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+class Alert(str):
+    """The text of a gathered warning. Those of one `kind` differ only in their details."""
+
+    kind: Hashable
+
+
+_collected: ContextVar[list[Alert] | None] = ContextVar("collected", default=None)
 
 
 @contextmanager
-def collecting_warnings() -> Iterator[list[str]]:
+def collecting_warnings() -> Iterator[list[Alert]]:
     """Gather this thread's warnings in a list instead of issuing them, as for inner fits."""
-    messages: list[str] = []
+    messages: list[Alert] = []
     token = _collected.set(messages)
     try:
         yield messages
@@ -54,9 +60,15 @@ def collecting_warnings() -> Iterator[list[str]]:
 
 
 def warn(*messages: str) -> None:
-    """Issue a `BetahatWarning` for each message, pointing at the caller's own line."""
+    """Issue a `BetahatWarning` for each message, pointing at the caller's own line.
+
+    A message's kind is this call and its place in it, so give each kind a call of its own.
+    """
     if (collected := _collected.get()) is not None:
-        collected.extend(messages)
+        caller = sys._getframe(1)
+        for place, alert in enumerate(map(Alert, messages)):
+            alert.kind = caller.f_code.co_filename, caller.f_lineno, place
+            collected.append(alert)
         return
     frame: FrameType | None = sys._getframe()
     depth = 1

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import polars as pl
 import pytest
@@ -31,7 +33,9 @@ def test_spread_agrees_with_the_analytic_errors(model, formula, options):
 
 @pytest.mark.parametrize("options", [{}, {"counts": "k"}, {"cluster": "h"}, {"cluster": "firm"}])
 def test_replicates_depend_on_the_seed_and_not_on_batching(options):
-    fit = bh.ols("y ~ x + g", mixed(), **options)
+    has_few = options.get("cluster") == "h"
+    with pytest.warns(bh.BetahatWarning, match="few clusters") if has_few else nullcontext():
+        fit = bh.ols("y ~ x + g", mixed(), **options)
     whole = bh.bootstrap(fit, mixed(), replicates=4).estimates
     assert_allclose(bh.bootstrap(fit, in_batches(mixed(), 33), replicates=4).estimates, whole)
     assert not np.allclose(bh.bootstrap(fit, mixed(), replicates=4, rng=1).estimates, whole)

@@ -11,6 +11,13 @@ from betahat.assess.cross_validation import out_of_fold
 from betahat.errors import LimitError
 from betahat.models.registry import MODELS, response_of
 
+OPTIONS = {"ordinal": {"order": ["top", "mid", "low"]}}
+
+
+def response_for(model):
+    usual = "three" if response_of(bh.spec(model)) == "classes" else "y"
+    return {"logit": "b", "poisson": "s"}.get(model, usual)
+
 
 def refitting(formula, data, model, folds, forward=False, **options):
     """Predict each fold from the others with nothing but `fit` and `predict`."""
@@ -18,7 +25,7 @@ def refitting(formula, data, model, folds, forward=False, **options):
     for fold in np.unique(folds[folds > 0]):
         training = data.filter(folds < fold if forward else folds != fold)
         fit = bh.fit(formula, training, model, **options)
-        predict = fit.predict_proba if response_of(bh.spec(model)) == "classes" else fit.predict
+        predict = fit.predict_proba if hasattr(fit, "classes") else fit.predict
         values = predict(data.filter(folds == fold), unseen="missing")
         if (lost := np.isnan(values.reshape(len(values), -1)[:, 0])).any():
             y = training[formula.split()[0]].to_numpy()
@@ -43,10 +50,8 @@ def assert_equals_refitting(formula, data, model, folds=5, time=None, **options)
 @pytest.mark.parametrize("terms", ["x + z + g", "ns(x, 3) + scale(z) + g"])
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_equals_a_refitting_loop(model, terms):
-    response = (
-        "b" if model == "logit" else "three" if response_of(bh.spec(model)) == "classes" else "y"
-    )
-    assert_equals_refitting(f"{response} ~ {terms}", mixed(), model)
+    response = response_for(model)
+    assert_equals_refitting(f"{response} ~ {terms}", mixed(), model, **OPTIONS.get(model, {}))
 
 
 @pytest.mark.parametrize(
@@ -59,6 +64,12 @@ def test_every_model_equals_a_refitting_loop(model, terms):
         ("b ~ x * g + offset(u)", "logit", {"positive": 0}),
         ("s ~ x + g", "logit", {"trials": "m"}),
         ("s ~ x + z", "logit", {"trials": "m", "time": "u"}),
+        ("b ~ x + g", "logit", {"weights": "w"}),
+        ("s ~ x + g + offset(log(m))", "poisson", {"weights": "w"}),
+        ("s ~ x + g", "glm", {"family": "tweedie", "power": 1.5}),
+        ("w ~ x + g", "glm", {"family": "gamma", "link": "inverse"}),
+        ("w ~ x + g", "glm", {"family": "inverse_gaussian"}),
+        ("s ~ x + g", "glm", {"family": "quasibinomial", "link": "probit", "trials": "m"}),
     ],
 )
 def test_shortcuts_refit_nothing_and_equal_refitting(monkeypatch, formula, model, options):
@@ -247,11 +258,9 @@ def test_folds_of_one_class_do_not_bias_the_auc_of_noise():
 
 @pytest.mark.parametrize("model", MODELS)
 def test_rows_that_cannot_be_predicted_get_the_training_mean(model):
-    response = (
-        "b" if model == "logit" else "three" if response_of(bh.spec(model)) == "classes" else "y"
-    )
+    response = response_for(model)
     data = mixed().with_columns(g=pl.Series([*"ABCDEF", *mixed()["g"][6:]]))
-    options = {"shrinkage": 0.5} if model == "qda" else {}
+    options = {"shrinkage": 0.5} if model == "qda" else OPTIONS.get(model, {})
     cv = assert_equals_refitting(f"{response} ~ x + g", data, model, **options)
     assert cv.n_unscored == 6
     assert dict(cv.facts())["Not predicted"].startswith("6 rows")

@@ -55,7 +55,7 @@ def test_each_model_on_the_path_is_the_one_its_formula_fits(formula, direction):
             present ^= {move.term} - {None}
             right = ["0" if "~ 0" in formula else "1", *(n for n in names if n in present)]
             fit = bh.fit(f"{formula[0]} ~ {' + '.join(right)}", mixed())
-            assert move.n_coefficients == fit.rank
+            assert move.n_coefficients == fit._model.rank
             assert_allclose(move.criterion, fit.bic, rtol=1e-8)
 
 
@@ -127,7 +127,7 @@ def test_more_columns_than_rows_need_a_forward_search():
     with quietly():
         path = bh.selection_path("y ~ .", data, direction="forward", steps=2)
     assert path.moves[1].term == "x25"
-    assert path.fit.rank == len(path.moves) == 3
+    assert path.fit._model.rank == len(path.moves) == 3
 
 
 @pytest.mark.parametrize("search", [{"direction": "forward"}, {"start": "1"}])
@@ -151,7 +151,7 @@ def test_a_wide_search_that_stops_by_itself_is_kept():
     [
         ({"direction": "forwards"}, "'forward'"),
         ({"criterion": "cp"}, "aic"),
-        ({"model": "multinomial"}, "ols and logit"),
+        ({"model": "multinomial"}, "not multinomial"),
         ({"keep": "u"}, "not a term"),
         ({"steps": 0}, "steps"),
         ({"start": 3}, "as terms"),

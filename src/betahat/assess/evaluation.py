@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat.assess.deviance import INFINITE_DEVIANCE, own_deviance
 from betahat.assess.metric_sums import (
     ClassificationSums,
     MetricSums,
@@ -27,6 +28,7 @@ from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Fit, model_of
+from betahat.models.linear.families import Family
 from betahat.models.model import ClassModel, Model
 from betahat.sources import Source, as_source
 
@@ -51,6 +53,7 @@ class Evaluation(Displayed):
     calibration: Calibration | None = None  # for two classes
     class_aucs: ClassAucs | None = None  # for more classes
     notes: tuple[str, ...] = ()
+    deviance_name: str | None = None  # which deviance `metrics` has
 
     def tidy(self) -> "pl.DataFrame":
         """Return a Polars frame of `metric` and `estimate`."""
@@ -65,6 +68,8 @@ class Evaluation(Displayed):
         title = f"Evaluation of {self.model}: {self.formula}"
         dropped = f", {self.n_dropped:,} left out" if self.n_dropped else ""
         facts = [("Rows", f"{self.nobs:,}{dropped}")]
+        if self.deviance_name:
+            facts.append(("Deviance", self.deviance_name))
         lines = {METRICS[k].short_title: number(v) for k, v in self.metrics.items() if k in METRICS}
         if self.roc:
             lines["AUC"] = dict(self.roc.summary().facts)["AUC"]
@@ -85,6 +90,7 @@ def evaluate(
     *,
     threshold: float | None = None,
     positive: Label | None = None,
+    weights: str | None = None,
     unseen: Unseen = "error",
 ) -> Evaluation:
     """Measure a fit's predictions against the responses in `data`.
@@ -101,6 +107,8 @@ def evaluate(
         fit's own, or else 0.5.
     positive : label, optional
         The event, of two classes. The default is the fit's own.
+    weights : str, optional
+        A column to average the errors with, in place of any that the fit has.
     unseen : {"error", "missing"}
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
 
@@ -127,18 +135,24 @@ def evaluate(
         (model.event, len(model.classes)) if isinstance(model, ClassModel) else (0, 0)
     )
 
+    deviance = own_deviance(model)
+
     def judge(block: Block) -> tuple[MetricSums | None, int, float]:
+        if deviance and deviance.family:
+            _require_possible(deviance.family, block)
         values, observed = predictions_of(model, block), Observed.of(block)
         lost = np.isnan(values[0])
         if lost.any():
             values, observed = values[:, ~lost], observed.at(~lost)
-        sums = None if lost.all() else sum_metrics(observed, values, event, calibrate=True)
+        sums = (
+            None if lost.all() else sum_metrics(observed, values, event, deviance, calibrate=True)
+        )
         nobs = len(observed.y) if block.counts is None else block.counts[~lost].sum()
         return sums, int(lost.sum()), nobs
 
     source = as_source(data)
     model.scorer()  # builds whatever the fit predicts from once, before the threads start
-    roles, notes = roles_in(source, model.design)
+    roles, notes = roles_in(source, model.design, weights)
     with replay(model.design, source, roles=roles, unseen=unseen) as rows:
         census = rows.design.census
         sums, n_lost, nobs = rows.holding(4 * n_classes).reduce(judge)
@@ -146,7 +160,11 @@ def evaluate(
         raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
     warnings = _left_out(census, n_lost, unseen)
     warn(*warnings)
-    trained = model.design.census.same_rows(census) or _was_selected_on(model, source)
+    if sums.deviance == np.inf:
+        notes.append(INFINITE_DEVIANCE)
+    trained = model.design.census.same_rows(census)
+    if weights is not None or unchosen_gaps(model.design, source):
+        trained = trained or _holds_training_rows(model, source)
     if trained:
         notes.append(
             "These are the training rows, so the errors are optimistic. Use other rows, or "
@@ -160,16 +178,19 @@ def evaluate(
         on_training_rows=trained,
         metrics={},
         notes=(*rows.notes, *warnings, *notes),
+        deviance_name=deviance.name if deviance else None,
     )
     if isinstance(model, ClassModel) and isinstance(sums, ClassificationSums):
         return _of_classes(found, model, sums, positive)
     return replace(found, metrics=metrics_of(sums))
 
 
-def roles_in(source: Source, design: Design) -> tuple[Roles, list[str]]:
+def roles_in(source: Source, design: Design, weights: str | None = None) -> tuple[Roles, list[str]]:
     """Keep the fit's counts and weights where the data has them. Trials it must have."""
     amounts = design.roles.amounts()
     kept = {role: name for role, name in amounts.items() if role == "trials" or source.find(name)}
+    if weights is not None:
+        kept["weights"] = weights
     absent = [name for role, name in amounts.items() if role not in kept]
     notes = [f"There is no column {name!r} here, so rows count equally." for name in absent]
     if "weights" in kept:
@@ -201,10 +222,18 @@ def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
     return warnings
 
 
-def _was_selected_on(model: Model, source: Source) -> bool:
-    """Whether this is the data of a selection that left rows out for terms it did not choose."""
-    if not unchosen_gaps(model.design, source):
-        return False
+def _require_possible(family: Family, block: Block) -> None:
+    words, possible = family.responses
+    if (wrong := ~possible(block.y)).any():
+        index = int(wrong.argmax())
+        raise DataError(
+            f"The {family.name} family needs a response that is {words}, but it is "
+            f"{block.y[index]:g} in {block.batch.row_name(index)}. Correct it, or drop the row."
+        )
+
+
+def _holds_training_rows(model: Model, source: Source) -> bool:
+    """Look again with the fit's own weights, and without any rows that a selection left out."""
     try:
         with model.training_rows(source):
             return True
@@ -217,13 +246,13 @@ def _of_classes(
 ) -> Evaluation:
     classes = tuple(model.classes)
     if sums.bins is None:
-        confusion, aucs = Confusion(sums.matrix, classes), ClassAucs.of(sums.scores, classes)
+        confusion, aucs = Confusion(sums.scaled_matrix, classes), ClassAucs.of(sums.scores, classes)
         metrics = metrics_of(sums, aucs.macro) | {"null_error_rate": confusion.null_error_rate}
         return replace(found, metrics=metrics, confusion=confusion, class_aucs=aucs)
     pair = classes[1 - model.event], classes[model.event]
     # Without a threshold, neighbours break a tied vote by distance.
     cut = 0.5 if model.threshold is None and not model.holds_rows else model.threshold
-    confusion = Confusion(sums.matrix, classes, pair[1], cut)
+    confusion = Confusion(sums.scaled_matrix, classes, pair[1], cut)
     named = model.options.get("positive") if positive is None else positive
     roc = sums.roc(
         *pair, model.event == positive_index(classes) and is_alphabetical_guess(classes, named)

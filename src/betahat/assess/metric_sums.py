@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Array, Floats, Ints
+from betahat.arrays import Array, Floats
+from betahat.assess.deviance import Deviance
 from betahat.design import Block
-from betahat.design.block import times
+from betahat.design.block import times, total
 from betahat.errors import DataError
 from betahat.levels import Label
 from betahat.metrics.calibration import BinSums, bin_sums, equal_edges
@@ -24,10 +25,23 @@ from betahat.models.model import ClassModel, Model
 class ClassificationSums(NamedTuple):
     """A classifier's confusion counts, losses and scores on some rows."""
 
-    matrix: Ints
+    matrix: Array
     losses: LossSums
     scores: tuple[ClassScores, ...]  # the positive class's, or each class's if there are more
     bins: BinSums | None
+    nobs: float  # whatever their weights, and each trial as a row
+    deviance: float | None
+
+    @property
+    def mass(self) -> float:
+        """The total weight."""
+        return self.losses.nobs
+
+    @property
+    def scaled_matrix(self) -> Array:
+        """The confusion matrix, with any weights brought to a mean of one."""
+        is_weighted = self.matrix.dtype.kind == "f"
+        return self.matrix * (self.nobs / self.mass) if is_weighted else self.matrix
 
     @property
     def has_every_class(self) -> bool:
@@ -41,7 +55,19 @@ class ClassificationSums(NamedTuple):
         return Roc.of(self.scores[0], (negative, positive), positive_is_guess=is_guess)
 
 
-MetricSums: TypeAlias = ClassificationSums | RegressionMetrics
+class RegressionSums(NamedTuple):
+    """The errors of predicted numbers on some rows."""
+
+    errors: RegressionMetrics
+    deviance: float | None
+
+    @property
+    def mass(self) -> float:
+        """The total weight."""
+        return self.errors.nobs
+
+
+MetricSums: TypeAlias = ClassificationSums | RegressionSums
 
 
 class Observed(NamedTuple):
@@ -50,16 +76,17 @@ class Observed(NamedTuple):
     y: Array  # numbers, class codes or successes
     mass: Floats | None
     trials: Floats | None
+    weights: Floats | None
 
     @classmethod
     def of(cls, block: Block) -> "Observed":
         """Take it from a block."""
-        return cls(block.y, block.mass, block.trials)
+        return cls(block.y, block.mass, block.trials, block.weights)
 
     def at(self, rows: Array | slice) -> "Observed":
         """Keep some rows."""
-        y, mass, trials = self
-        return Observed(y[rows], *(None if x is None else x[rows] for x in (mass, trials)))
+        y, *amounts = self
+        return Observed(y[rows], *(None if x is None else x[rows] for x in amounts))
 
 
 def predictions_of(model: Model, block: Block) -> Floats:
@@ -86,40 +113,57 @@ def without_log_underflows(values: Floats) -> Floats:
 
 
 def sum_metrics(
-    observed: Observed, values: Floats, event: int, *, calibrate: bool = False
+    observed: Observed,
+    values: Floats,
+    event: int,
+    deviance: Deviance | None,
+    *,
+    calibrate: bool = False,
 ) -> MetricSums:
     """Sum the errors of predictions, none of them NaN, laid out as in `predictions_of`."""
-    y, counts, trials = observed
+    y, mass, trials, weights = observed
     if len(values) == 1:
-        return RegressionMetrics.of(y, values[0], counts)
+        summed = total(deviance.of_numbers(y, values[0]), mass) if deviance else None
+        return RegressionSums(RegressionMetrics.of(y, values[0], mass), summed)
+    least_loss = 0.0
     if trials is not None:
         # A row of trials is its failures and its successes.
         outcomes = np.array([trials - y, y])
         if outcomes.min() < 0 or (y != np.floor(y)).any():
             raise DataError("The response must count successes, from 0 to the number of trials.")
+        if deviance:
+            least_loss = -total(special.xlogy(outcomes, outcomes / trials).sum(axis=0), mass)
         y, rows = np.nonzero(outcomes)
-        counts = times(outcomes[y, rows], None if counts is None else counts[rows])
-        values = values[:, rows]
+        mass = times(outcomes[y, rows], None if mass is None else mass[rows])
+        values, weights = values[:, rows], None if weights is None else weights[rows]
     n_classes, probabilities = len(values) - 1, without_log_underflows(values)[1:]
-    matrix = confusion_counts(y, values[0].astype(np.intp), n_classes, counts)
-    losses = loss_sums(y, values[1:].T, counts)
+    matrix = confusion_counts(y, values[0].astype(np.intp), n_classes, mass, weights)
+    losses, bins = loss_sums(y, values[1:].T, mass), None
     if n_classes > 2:
-        return ClassificationSums(matrix, losses, scores_by_class(y, probabilities.T, counts), None)
-    events, probability = y == event, probabilities[event]
-    bins = bin_sums(events, probability, equal_edges(), counts) if calibrate else None
-    return ClassificationSums(matrix, losses, (class_scores(events, probability, counts),), bins)
+        scores = scores_by_class(y, probabilities.T, mass, weights)
+    else:
+        events, probability = y == event, probabilities[event]
+        scores = (class_scores(events, probability, mass, weights),)
+        bins = bin_sums(events, probability, equal_edges(), mass, weights) if calibrate else None
+    nobs = losses.nobs if weights is None else total(1 / weights, mass)
+    summed = 2 * (losses.log - least_loss) if deviance else None
+    return ClassificationSums(matrix, losses, scores, bins, nobs, summed)
 
 
 def metrics_of(sums: MetricSums, auc: float | None = None) -> dict[str, float]:
     """Return the metrics by name. Give `auc` if it is known, to save sorting the scores."""
-    if isinstance(sums, RegressionMetrics):
-        return {name: getattr(sums, name) for name in metric_names(for_classes=False)}
-    return {
-        "error_rate": Confusion(sums.matrix, ()).error_rate,
-        "auc": auc_of(sums) if auc is None else auc,
-        "log_loss": sums.losses.log_loss,
-        "brier_score": sums.losses.brier_score,
-    }
+    if isinstance(sums, RegressionSums):
+        found = {name: getattr(sums.errors, name) for name in metric_names(for_classes=False)}
+    else:
+        found = {
+            "error_rate": Confusion(sums.matrix, ()).error_rate,
+            "auc": auc_of(sums) if auc is None else auc,
+            "log_loss": sums.losses.log_loss,
+            "brier_score": sums.losses.brier_score,
+        }
+    if sums.deviance is not None:
+        found["deviance"] = sums.deviance / sums.mass
+    return found
 
 
 def auc_of(sums: ClassificationSums) -> float:

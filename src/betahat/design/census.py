@@ -1,7 +1,7 @@
 """Which rows a model can use, and what is remembered of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +67,11 @@ class Census:
             (self.fingerprint + other.fingerprint) % 2**64,
             {key: merge(self.checksums.get(key), other.checksums.get(key)) for key in keys},
         )
+
+    def after(self, earlier: "Census") -> "Census":
+        """Also count the rows that an `earlier` look left out, before this one saw the rest."""
+        left_out = replace(earlier, n_rows=0, nobs=0.0, ranges={}, fingerprint=0, checksums={})
+        return self.merge(left_out)
 
     def same_responses(self, other: "Census") -> bool:
         """Whether both saw the same responses and weights, in any order."""

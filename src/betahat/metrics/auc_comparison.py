@@ -7,8 +7,9 @@ import numpy as np
 
 from betahat.arrays import Array, Bools, Floats
 from betahat.display import Displayed, Summary, number, p_text
+from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
-from betahat.metrics.inputs import binary, complete_rows
+from betahat.metrics.inputs import Vectors, binary, complete_rows
 from betahat.metrics.ranking import area, class_scores, variance_of_mean
 from betahat.metrics.rates import normal_margin, ratio
 from betahat.metrics.roc_curve import varied_truth
@@ -44,6 +45,7 @@ class RocTest(Displayed):
         return Summary("DeLong's paired test of two ROC curves", facts, notes=self.notes)
 
 
+@checks_keywords
 def roc_test(
     truth: object,
     first: object,
@@ -52,21 +54,24 @@ def roc_test(
     positive: Label | None = None,
     classes: object = None,
     counts: object = None,
+    weights: object = None,
 ) -> RocTest:
     """Test whether two scores for the same rows have the same AUC, two-sided, after DeLong.
 
     The arguments are as in `roc`. A row that lacks either score is dropped from both.
     """
-    rows = complete_rows(counts, truth=truth, first=first, second=second)
+    rows = complete_rows(counts, weights, truth=truth, first=first, second=second)
     events, names = binary(varied_truth(rows), positive)
     (auc, placed), (other_auc, other_placed) = (
-        _placements(events, rows.scores_for(name, names[1], classes), rows.counts)
+        _placements(events, rows.scores_for(name, names[1], classes), rows)
         for name in ("first", "second")
     )
     gaps, difference = placed - other_placed, auc - other_auc
     std_error = sqrt(
         sum(
-            variance_of_mean(gaps[side], None if rows.counts is None else rows.counts[side])
+            variance_of_mean(
+                gaps[side], *(None if x is None else x[side] for x in (rows.mass, rows.weights))
+            )
             for side in (events, ~events)
         )
     )
@@ -75,9 +80,9 @@ def roc_test(
     return RocTest((auc, other_auc), difference, std_error, z, p_value, names[1], rows.notes)
 
 
-def _placements(events: Bools, score: Array, counts: Floats | None) -> tuple[float, Floats]:
+def _placements(events: Bools, score: Array, rows: Vectors) -> tuple[float, Floats]:
     """Return the AUC and, for each row, the share of the other class that it outscores."""
-    negatives, positives = class_scores(events, score, counts).ranked()
+    negatives, positives = class_scores(events, score, rows.mass, rows.weights).ranked()
     order = np.argsort(score)
     placed = np.empty(len(score))
     for side, own, other in ((events, positives, negatives), (~events, negatives, positives)):

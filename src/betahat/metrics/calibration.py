@@ -8,6 +8,7 @@ import numpy as np
 from betahat.arrays import Array, Bools, Floats
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import LimitError, require_choice, require_count
+from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
 from betahat.metrics.inputs import binary, complete_rows
 from betahat.metrics.losses import require_probabilities
@@ -20,11 +21,13 @@ _MOST_BINS = 10_000
 
 
 class BinSums(NamedTuple):
-    """Each bin's rows, events and summed probability. They merge element by element."""
+    """Each bin's rows, events and probability, all weighted. They merge element by element."""
 
     rows: Floats
     events: Floats
     expected: Floats
+    nobs: Floats  # the rows, whatever their weights
+    squared_weights: Floats
 
 
 def equal_edges(bins: int = 10) -> Floats:
@@ -33,12 +36,16 @@ def equal_edges(bins: int = 10) -> Floats:
 
 
 def bin_sums(
-    events: Bools, probability: Array, edges: Floats, counts: Floats | None = None
+    events: Bools,
+    probability: Array,
+    edges: Floats,
+    mass: Floats | None = None,
+    weights: Floats | None = None,
 ) -> BinSums:
     """Sum rows by bin. A bin includes its upper edge, and the first its lower edge too."""
     bins = np.searchsorted(edges[1:-1], probability)
-    weights = np.ones(len(bins)) if counts is None else counts
-    columns = weights, weights * events, weights * probability
+    mass, unit = np.ones(len(bins)) if mass is None else mass, 1.0 if weights is None else weights
+    columns = mass, mass * events, mass * probability, mass / unit, mass * unit
     return BinSums(*(np.bincount(bins, x, len(edges) - 1).astype(np.float64) for x in columns))
 
 
@@ -54,7 +61,7 @@ class Calibration(Displayed):
     @property
     def expected_error(self) -> float:
         """The mean gap between predicted and observed, with bins weighted by their rows."""
-        rows, events, expected = self.sums
+        rows, events, expected, *_ = self.sums
         return float(ratio(np.abs(events - expected).sum(), rows.sum()))
 
     def table(self, level: float = 0.95) -> "pl.DataFrame":
@@ -64,7 +71,7 @@ class Calibration(Displayed):
     def summary(self) -> Summary:
         """Describe the bins."""
         facts = [
-            ("Rows", f"{int(self.sums.rows.sum()):,}"),
+            ("Rows", f"{self.sums.nobs.sum():,.0f}"),
             ("Positive class", label_text(self.positive)),
         ]
         closing = [("Expected calibration error", number(self.expected_error, 4))]
@@ -72,14 +79,16 @@ class Calibration(Displayed):
 
     def _table(self, level: float) -> dict[str, Any]:
         used = self.sums.rows > 0
-        rows, events, expected = (sums[used] for sums in self.sums)
+        rows, events, expected, nobs, squared_weights = (sums[used] for sums in self.sums)
+        # Unequal weights are worth Kish's effective number of rows.
+        rows, events, expected = np.array([rows, events, expected]) * (rows / squared_weights)
         z = normal_margin(level)
         centre = events + z**2 / 2
         margin = z * np.sqrt(events * (rows - events) / rows + z**2 / 4)
         return {
             "bin_low": self.edges[:-1][used],
             "bin_high": self.edges[1:][used],
-            "n": rows.astype(np.int64),
+            "n": np.rint(nobs).astype(np.int64),
             "predicted": expected / rows,
             "observed": events / rows,
             "conf_low": np.where(events > 0, (centre - margin) / (rows + z**2), 0.0),
@@ -87,6 +96,7 @@ class Calibration(Displayed):
         }
 
 
+@checks_keywords
 def calibration(
     truth: object,
     probability: object,
@@ -96,12 +106,13 @@ def calibration(
     positive: Label | None = None,
     classes: object = None,
     counts: object = None,
+    weights: object = None,
 ) -> Calibration:
     """Compare the positive class's predicted probability with its observed rate, in bins.
 
     Parameters
     ----------
-    truth, probability, positive, classes, counts
+    truth, probability, positive, classes, counts, weights
         As in `log_loss`.
     bins : int
     equal : "width" or "rows"
@@ -116,11 +127,13 @@ def calibration(
     if bins > _MOST_BINS:
         raise LimitError(f"bins={bins} is past the limit of {_MOST_BINS:,}. Use fewer.")
     require_choice("equal", equal, ("width", "rows"))
-    rows = complete_rows(counts, truth=truth, probability=probability)
+    rows = complete_rows(counts, weights, truth=truth, probability=probability)
     require_probabilities(rows.numbers("probability", matrix=True))
     events, names = binary(rows.labels("truth"), positive)
     values = rows.scores_for("probability", names[1], classes)
     edges = equal_edges(bins)
     if equal == "rows":
-        edges[1:-1] = np.quantile(values, edges[1:-1], method="inverted_cdf", weights=rows.counts)
-    return Calibration(bin_sums(events, values, edges, rows.counts), edges, names[1], rows.notes)
+        edges[1:-1] = np.quantile(values, edges[1:-1], method="inverted_cdf", weights=rows.mass)
+    return Calibration(
+        bin_sums(events, values, edges, rows.mass, rows.weights), edges, names[1], rows.notes
+    )

@@ -8,7 +8,7 @@ class Metric(NamedTuple):
 
     title: str  # on an axis, or in a sentence
     short_title: str  # in a summary
-    for_classes: bool
+    for_classes: bool | None  # None for one that only some models of either kind have
     higher_is_better: bool = False
 
 
@@ -21,9 +21,10 @@ METRICS = {
     "auc": Metric("AUC", "AUC", for_classes=True, higher_is_better=True),
     "log_loss": Metric("Log loss", "Log loss", for_classes=True),
     "brier_score": Metric("Brier score", "Brier score", for_classes=True),
+    "deviance": Metric("Mean deviance", "Mean deviance", for_classes=None),
 }
 
 
 def metric_names(*, for_classes: bool) -> list[str]:
-    """List the metrics of a classifier, or those of a regression."""
+    """List the metrics of every classifier, or those of every regression."""
     return [name for name, metric in METRICS.items() if metric.for_classes == for_classes]

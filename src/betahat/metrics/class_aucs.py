@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.arrays import Array, Floats, Ints
 from betahat.display import Displayed, Grid, Summary, frame, number
+from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
 from betahat.metrics.inputs import complete_rows
 from betahat.metrics.ranking import ClassScores, area, class_scores
@@ -19,10 +20,12 @@ if TYPE_CHECKING:
 
 
 def scores_by_class(
-    truth: Ints, scores: Array, counts: Floats | None = None
+    truth: Ints, scores: Array, mass: Floats | None = None, weights: Floats | None = None
 ) -> tuple[ClassScores, ...]:
     """Split each class's column of scores into that class and the rest."""
-    return tuple(class_scores(truth == k, column, counts) for k, column in enumerate(scores.T))
+    return tuple(
+        class_scores(truth == k, column, mass, weights) for k, column in enumerate(scores.T)
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +34,7 @@ class ClassAucs(Displayed):
 
     classes: tuple[Label, ...]
     aucs: Floats
-    sizes: Ints
+    sizes: Array
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -69,15 +72,21 @@ class ClassAucs(Displayed):
         return {"class": list(map(label_text, self.classes)), "n": self.sizes, "auc": self.aucs}
 
 
+@checks_keywords
 def auc_by_class(
-    truth: object, score: object, *, classes: object = None, counts: object = None
+    truth: object,
+    score: object,
+    *,
+    classes: object = None,
+    counts: object = None,
+    weights: object = None,
 ) -> ClassAucs:
     """Measure each class's AUC against the rest, from a matrix with a column a class.
 
     The arguments are as in `roc`.
     """
-    rows = complete_rows(counts, truth=truth, score=score)
+    rows = complete_rows(counts, weights, truth=truth, score=score)
     varied_truth(rows)
     labels, matrix = rows.by_class("score", classes)
-    scores = scores_by_class(labels.codes, matrix, rows.counts)
+    scores = scores_by_class(labels.codes, matrix, rows.mass, rows.weights)
     return ClassAucs.of(scores, labels.labels, rows.notes)

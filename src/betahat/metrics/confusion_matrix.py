@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.arrays import Bools, Floats, Ints
+from betahat.arrays import Array, Bools, Floats, Ints
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import DataError, LimitError, listing
+from betahat.keywords import checks_keywords
 from betahat.levels import MAX_CLASSES, Label, label_place, label_text, order_labels, positive_index
 from betahat.metrics.inputs import (
     Vectors,
@@ -24,13 +25,21 @@ if TYPE_CHECKING:
 
 
 def confusion_counts(
-    truth: Ints | Bools, predicted: Ints | Bools, n_classes: int, counts: Floats | None = None
-) -> Ints:
-    """Count class codes into a matrix with the truth in rows. Matrices merge by `+`."""
+    truth: Ints | Bools,
+    predicted: Ints | Bools,
+    n_classes: int,
+    mass: Floats | None = None,
+    weights: Floats | None = None,
+) -> Array:
+    """Count class codes into a matrix with the truth in rows. Matrices merge by `+`.
+
+    `mass` is each row's count times its weight. Without `weights`, the matrix is of integers.
+    """
     cells = truth.astype(np.intp)
     cells *= n_classes
     cells += predicted
-    return np.bincount(cells, counts, n_classes**2).astype(np.int64).reshape(n_classes, n_classes)
+    matrix = np.bincount(cells, mass, n_classes**2).reshape(n_classes, n_classes)
+    return matrix.astype(np.int64) if weights is None else matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,11 +50,12 @@ class Confusion(Displayed):
     ----------
     matrix : (K, K) array
         Counts, with the truth in rows and the prediction in columns, in the order of `classes`.
+        Under sampling weights they are sums of weights, scaled to add up to the number of rows.
     positive : label or None
         The class that `tp`, `sensitivity` and the like are about, against all the others.
     """
 
-    matrix: Ints
+    matrix: Array
     classes: tuple[Label, ...]
     positive: Label | None = None
     threshold: float | None = None
@@ -54,42 +64,42 @@ class Confusion(Displayed):
     @property
     def nobs(self) -> int:
         """The number of rows."""
-        return int(self.matrix.sum())
+        return round(float(self.matrix.sum()))
 
     @property
     def accuracy(self) -> float:
         """The share of rows predicted rightly."""
-        return float(ratio(self.matrix.trace(), self.nobs))
+        return float(ratio(self.matrix.trace(), self.matrix.sum()))
 
     @property
     def error_rate(self) -> float:
         """The share of rows predicted wrongly."""
-        return float(ratio(self.nobs - self.matrix.trace(), self.nobs))
+        return float(ratio(self.matrix.sum() - self.matrix.trace(), self.matrix.sum()))
 
     @property
     def null_error_rate(self) -> float:
         """The error rate of always guessing the commonest class."""
-        return float(ratio(self.nobs - self.matrix.sum(axis=1).max(), self.nobs))
+        return float(ratio(self.matrix.sum() - self.matrix.sum(axis=1).max(), self.matrix.sum()))
 
     @property
-    def tp(self) -> int:
+    def tp(self) -> float:
         """Positive rows predicted positive."""
-        return int(self._outcomes().tp[self._event()])
+        return self._count(self._outcomes().tp)
 
     @property
-    def fp(self) -> int:
+    def fp(self) -> float:
         """Negative rows predicted positive."""
-        return int(self._outcomes().fp[self._event()])
+        return self._count(self._outcomes().fp)
 
     @property
-    def tn(self) -> int:
+    def tn(self) -> float:
         """Negative rows predicted negative."""
-        return int(self._outcomes().tn[self._event()])
+        return self._count(self._outcomes().tn)
 
     @property
-    def fn(self) -> int:
+    def fn(self) -> float:
         """Positive rows predicted negative."""
-        return int(self._outcomes().fn[self._event()])
+        return self._count(self._outcomes().fn)
 
     @property
     def sensitivity(self) -> float:
@@ -170,10 +180,14 @@ class Confusion(Displayed):
             )
         return self.classes.index(self.positive)
 
+    def _count(self, by_class: Array) -> float:
+        count: float = by_class[self._event()].item()
+        return count
+
     def _outcomes(self) -> Outcomes:
         tp = self.matrix.diagonal()
         fp, fn = self.matrix.sum(axis=0) - tp, self.matrix.sum(axis=1) - tp
-        return Outcomes(tp, fp, self.nobs - tp - fp - fn, fn)
+        return Outcomes(tp, fp, np.maximum(self.matrix.sum() - tp - fp - fn, 0), fn)
 
     def _rates(self) -> dict[str, float]:
         return {name: float(rate[self._event()]) for name, rate in self._outcomes().rates().items()}
@@ -195,6 +209,7 @@ class Confusion(Displayed):
         }
 
 
+@checks_keywords
 def confusion(
     truth: object,
     predicted: object,
@@ -202,6 +217,7 @@ def confusion(
     *,
     positive: Label | None = None,
     counts: object = None,
+    weights: object = None,
 ) -> Confusion:
     """Count predictions against the truth, for two or more classes.
 
@@ -215,13 +231,15 @@ def confusion(
         The event. Of two classes it defaults to 1, True or yes, else the last.
     counts : vector, optional
         How often each row occurs.
+    weights : vector, optional
+        Sampling weights. Their scale does not matter: they are brought to a mean of one.
 
     Examples
     --------
     >>> confusion(["no", "no", "yes", "yes"], [0.1, 0.3, 0.15, 0.9], threshold=0.2).sensitivity
     0.5
     """
-    rows = complete_rows(counts, truth=truth, predicted=predicted)
+    rows = complete_rows(counts, weights, truth=truth, predicted=predicted)
     if threshold is None:
         return _of_labels(rows, positive)
     threshold = require_threshold(threshold)
@@ -229,7 +247,7 @@ def confusion(
     events, classes = binary(labels, positive)
     # A Python float would be rounded to the precision of float32 scores.
     called = rows.numbers("predicted") > np.float64(threshold)
-    matrix = confusion_counts(events, called, 2, rows.counts)
+    matrix = confusion_counts(events, called, 2, rows.mass, rows.weights)
     levels = order_labels(classes, rows.fields["truth"].declared)
     if levels != classes and len(labels.labels) <= 2:
         matrix = matrix[::-1, ::-1]
@@ -263,5 +281,5 @@ def _of_labels(rows: Vectors, positive: Label | None) -> Confusion:
     codes = recode(truth, classes).codes, recode(predicted, classes).codes
     if positive is not None or len(classes) == 2:
         positive = classes[positive_index(classes, positive)]
-    matrix = confusion_counts(*codes, len(classes), rows.counts)
+    matrix = confusion_counts(*codes, len(classes), rows.mass, rows.weights)
     return Confusion(matrix, classes, positive, notes=rows.notes)

@@ -36,7 +36,8 @@ class Vectors:
     columns: Mapping[str, Column]
     fields: Mapping[str, Field]
     headings: Mapping[str, Sequence[str]]  # of the arguments that were data frames
-    counts: Floats | None
+    mass: Floats | None  # each row's count times its weight
+    weights: Floats | None  # brought to a mean of one
     notes: tuple[str, ...]
 
     def numbers(self, name: str, *, matrix: bool = False) -> Array:
@@ -87,10 +88,10 @@ class Vectors:
         return recode(truth, classes), matrix
 
 
-def complete_rows(counts: object = None, **vectors: object) -> Vectors:
+def complete_rows(counts: object, weights: object, **vectors: object) -> Vectors:
     """Read vectors by position, and drop with a warning the rows where any is missing."""
-    if counts is not None:
-        vectors["counts"] = counts
+    amounts = {k: v for k, v in {"counts": counts, "weights": weights}.items() if v is not None}
+    vectors |= amounts
     columns, fields, headings = {}, {}, {}
     for name, values in vectors.items():
         columns[name], fields[name], headings[name] = _read(values, name)
@@ -104,15 +105,20 @@ def complete_rows(counts: object = None, **vectors: object) -> Vectors:
         where = ", ".join(f"{name}: {marks.sum():,}" for name, marks in missing.items())
         notes = [f"Dropped {counted(int((~keep).sum()), 'row')} with missing values ({where})."]
         columns = {name: column[keep] for name, column in columns.items()}
-    weights = None
-    if counts is not None:
-        weights = _counts(columns.pop("counts"), fields["counts"])
-        columns = {name: column[weights > 0] for name, column in columns.items()}
-        weights = weights[weights > 0]
+    for name in amounts:
+        columns[name] = _amounts(columns[name], fields[name], name)
+    for name in amounts:
+        used = np.asarray(columns[name]) > 0
+        columns = {name: column[used] for name, column in columns.items()}
     if not len(columns["truth"]):
         raise DataError(" ".join(["There are no rows to judge.", *notes]))
     warn(*notes)
-    return Vectors(columns, fields, headings, weights, tuple(notes))
+    mass, scaled = (np.asarray(columns[k]) if k in amounts else None for k in ("counts", "weights"))
+    if scaled is not None:
+        scaled = scaled / scaled.max()
+        scaled /= np.average(scaled, weights=mass)
+        mass = scaled if mass is None else mass * scaled
+    return Vectors(columns, fields, headings, mass, scaled, tuple(notes))
 
 
 def binary(truth: Labels, positive: Label | None) -> tuple[Bools, tuple[Label, Label]]:
@@ -232,11 +238,17 @@ def _vector(column: Array, name: str) -> Array:
     return column
 
 
-def _counts(column: Column, field: Field) -> Floats:
-    counts = _vector(_numeric(column, field, "counts"), "counts").astype(np.float64)
-    if not (np.isfinite(counts) & (counts >= 0) & (counts == np.floor(counts))).all():
-        raise DataError("'counts' must hold whole numbers of 0 or more: how often each row occurs.")
-    return counts
+def _amounts(column: Column, field: Field, name: str) -> Floats:
+    values = _vector(_numeric(column, field, name), name).astype(np.float64)
+    possible = (np.isfinite(values) & (values >= 0)).all()
+    if name == "counts" and not (possible and (values == np.floor(values)).all()):
+        raise DataError(
+            "'counts' must hold whole numbers of 0 or more: how often each row occurs. For "
+            "sampling weights, use weights=."
+        )
+    if not possible:
+        raise DataError(f"{name!r} must hold finite numbers of 0 or more. Correct them.")
+    return values
 
 
 def _coded(values: Array) -> Labels:

@@ -9,6 +9,7 @@ import numpy as np
 from betahat.arrays import Array, Bools, Floats, Ints
 from betahat.display import Displayed, Summary, number
 from betahat.errors import DataError
+from betahat.keywords import checks_keywords
 from betahat.levels import Label
 from betahat.metrics.inputs import binary, complete_rows
 from betahat.metrics.rates import ratio
@@ -79,17 +80,23 @@ def require_probabilities(values: Array) -> None:
 
 
 def _losses(
-    truth: object, probability: object, positive: Label | None, classes: object, counts: object
+    truth: object,
+    probability: object,
+    positive: Label | None,
+    classes: object,
+    counts: object,
+    weights: object,
 ) -> LossSums:
-    rows = complete_rows(counts, truth=truth, probability=probability)
+    rows = complete_rows(counts, weights, truth=truth, probability=probability)
     values = rows.numbers("probability", matrix=True)
     require_probabilities(values)
     if values.ndim == 2 and positive is None:
-        return loss_sums(rows.by_class("probability", classes)[0].codes, values, rows.counts)
+        return loss_sums(rows.by_class("probability", classes)[0].codes, values, rows.mass)
     events, names = binary(rows.labels("truth"), positive)
-    return loss_sums(events, rows.scores_for("probability", names[1], classes), rows.counts)
+    return loss_sums(events, rows.scores_for("probability", names[1], classes), rows.mass)
 
 
+@checks_keywords
 def log_loss(
     truth: object,
     probability: object,
@@ -97,6 +104,7 @@ def log_loss(
     positive: Label | None = None,
     classes: object = None,
     counts: object = None,
+    weights: object = None,
 ) -> float:
     """Return the mean of −log(probability given to the true class).
 
@@ -106,7 +114,7 @@ def log_loss(
     ----------
     truth : vector of labels
     probability : vector for the positive class, or matrix with a column a class
-    positive, classes, counts
+    positive, classes, counts, weights
         As in `roc`.
 
     Examples
@@ -114,9 +122,10 @@ def log_loss(
     >>> round(log_loss([0, 1], [0.5, 0.5]), 4)
     0.6931
     """
-    return _losses(truth, probability, positive, classes, counts).log_loss
+    return _losses(truth, probability, positive, classes, counts, weights).log_loss
 
 
+@checks_keywords
 def brier_score(
     truth: object,
     probability: object,
@@ -124,13 +133,14 @@ def brier_score(
     positive: Label | None = None,
     classes: object = None,
     counts: object = None,
+    weights: object = None,
 ) -> float:
     """Return the mean squared error of probabilities. The arguments are as in `log_loss`.
 
     For two classes it is that of one class's probability, from 0 to 1. For more it is summed over
     the classes, from 0 to 2.
     """
-    return _losses(truth, probability, positive, classes, counts).brier_score
+    return _losses(truth, probability, positive, classes, counts, weights).brier_score
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -204,12 +214,13 @@ class RegressionMetrics(Displayed):
     def summary(self) -> Summary:
         """Describe the errors."""
         measures = {"RMSE": self.rmse, "MAE": self.mae, "R²": self.r_squared}
-        facts = [("Rows", f"{self.nobs:,}"), *((k, number(v)) for k, v in measures.items())]
+        facts = [("Rows", f"{self.nobs:,.0f}"), *((k, number(v)) for k, v in measures.items())]
         return Summary("Prediction errors", facts, notes=self.notes)
 
 
+@checks_keywords
 def regression_metrics(
-    truth: object, predicted: object, *, counts: object = None
+    truth: object, predicted: object, *, counts: object = None, weights: object = None
 ) -> RegressionMetrics:
     """Measure predicted numbers: `.mse`, `.rmse`, `.mae` and `.r_squared`.
 
@@ -218,9 +229,9 @@ def regression_metrics(
     >>> regression_metrics([1, 2, 3, 6], [2, 2, 3, 5]).mae
     0.5
     """
-    rows = complete_rows(counts, truth=truth, predicted=predicted)
+    rows = complete_rows(counts, weights, truth=truth, predicted=predicted)
     vectors = {name: rows.numbers(name) for name in ("truth", "predicted")}
     for name, values in vectors.items():
         if np.isinf(values).any():
             raise DataError(f"{name!r} has an infinite value. Drop or correct those rows.")
-    return RegressionMetrics.of(vectors["truth"], vectors["predicted"], rows.counts, rows.notes)
+    return RegressionMetrics.of(vectors["truth"], vectors["predicted"], rows.mass, rows.notes)

@@ -22,21 +22,25 @@ _WINDOW = 8192
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """The scores of one class, in pieces. The counts are absent if every row counts once."""
+    """The scores of one class, in pieces. The mass is absent if every row counts once."""
 
     pieces: tuple[Array, ...]
-    counts: tuple[Floats, ...] = ()
+    mass: tuple[Floats, ...] = ()  # each row's count times its weight
+    weights: tuple[Floats, ...] = ()
 
     def merge(self, other: "Scores") -> "Scores":
         """Join two sets of rows, without copying them."""
-        return Scores(self.pieces + other.pieces, self.counts + other.counts)
+        return Scores(
+            self.pieces + other.pieces, self.mass + other.mass, self.weights + other.weights
+        )
 
     def ranked(self) -> "Ranked":
         """Sort the scores."""
         values = np.concatenate(self.pieces, dtype=np.float64)
-        if self.counts:
+        if self.mass:
             order = np.argsort(values)
-            return Ranked(values[order], np.concatenate(self.counts)[order])
+            weights = np.concatenate(self.weights)[order] if self.weights else None
+            return Ranked(values[order], np.concatenate(self.mass)[order], weights)
         values.sort()
         return Ranked(values, None)
 
@@ -48,9 +52,13 @@ class ClassScores(NamedTuple):
     positive: Scores
 
     def ranked(self) -> tuple["Ranked", "Ranked"]:
-        """Sort both classes, side by side if they are large."""
+        """Sort both classes, side by side if they are large. Weights get a mean of one."""
         n_rows = sum(len(piece) for scores in self for piece in scores.pieces)
-        return _both(Scores.ranked, self.negative, self.positive, n_rows)
+        negatives, positives = _both(Scores.ranked, self.negative, self.positive, n_rows)
+        if negatives.weights is None:
+            return negatives, positives
+        scale = (negatives.nobs + positives.nobs) / (negatives.size + positives.size)
+        return negatives.times(scale), positives.times(scale)
 
 
 def _both(work: Callable[[_In], _Out], one: _In, other: _In, n_rows: int) -> tuple[_Out, _Out]:
@@ -61,16 +69,18 @@ def _both(work: Callable[[_In], _Out], one: _In, other: _In, n_rows: int) -> tup
         return work(one), second.result()
 
 
-def class_scores(events: Bools, score: Array, counts: Floats | None = None) -> ClassScores:
+def class_scores(
+    events: Bools, score: Array, mass: Floats | None = None, weights: Floats | None = None
+) -> ClassScores:
     """Split scores, none of them NaN, by whether their row is of the positive class."""
     spans = [slice(start, start + _PIECE) for start in range(0, max(1, len(score)), _PIECE)]
 
     def where(keep: Bools) -> Scores:
-        if counts is not None:
-            keep = keep & (counts > 0)
+        if mass is not None:
+            keep = keep & (mass > 0)
         return Scores(
             tuple(score[span].compress(keep[span]) for span in spans),
-            () if counts is None else (counts.compress(keep),),
+            *(() if x is None else (x.compress(keep),) for x in (mass, weights)),
         )
 
     return ClassScores(where(~events), where(events))
@@ -81,14 +91,26 @@ class Ranked:
     """One class's scores in rising order."""
 
     values: Floats
-    counts: Floats | None
+    mass: Floats | None
+    weights: Floats | None = None
 
     @cached_property
-    def size(self) -> int:
-        """The number of rows."""
-        return len(self.values) if self.counts is None else int(self.counts.sum())
+    def size(self) -> float:
+        """The number of rows, or their total weight."""
+        return len(self.values) if self.mass is None else self._running[-1].item()
 
-    def at_most(self, thresholds: Floats) -> Ints:
+    @property
+    def nobs(self) -> int:
+        """The number of rows, whatever their weights."""
+        return _nobs(len(self.values), self.mass, self.weights)
+
+    def times(self, scale: float) -> "Ranked":
+        """Multiply any weights by `scale`."""
+        if self.mass is None or self.weights is None:
+            return self
+        return Ranked(self.values, self.mass * scale, self.weights * scale)
+
+    def at_most(self, thresholds: Floats) -> Array:
         """Count the rows that score no more than each threshold."""
         return self._rows(np.searchsorted(self.values, thresholds, "right"))
 
@@ -107,12 +129,13 @@ class Ranked:
                 beaten[span] /= 2
         return beaten
 
-    def _rows(self, places: Ints) -> Ints:
-        return places if self.counts is None else self._running[places]
+    def _rows(self, places: Ints) -> Array:
+        return places if self.mass is None else self._running[places]
 
     @cached_property
-    def _running(self) -> Ints:
-        return np.concatenate([[0], np.cumsum(np.asarray(self.counts, np.int64))])
+    def _running(self) -> Array:
+        dtype = np.int64 if self.weights is None else np.float64
+        return np.concatenate([[0], np.cumsum(np.asarray(self.mass, dtype))])
 
 
 def area(negative: Ranked, positive: Ranked) -> float:
@@ -122,15 +145,28 @@ def area(negative: Ranked, positive: Ranked) -> float:
 
     def wins_of(span: slice) -> float:
         beaten = more.beaten_by(fewer.values[span])
-        return float(beaten.sum() if fewer.counts is None else beaten @ fewer.counts[span])
+        return float(beaten.sum() if fewer.mass is None else beaten @ fewer.mass[span])
 
     half = len(fewer.values) // 2
     wins = sum(_both(wins_of, slice(half), slice(half, None), len(fewer.values)))
     return float(ratio(wins if fewer is positive else pairs - wins, float(pairs)))
 
 
-def variance_of_mean(values: Floats, counts: Floats | None) -> float:
-    """Return one class's part of DeLong's variance, given its placements; NaN for one row."""
-    size = len(values) if counts is None else counts.sum()
-    spread = np.average((values - np.average(values, weights=counts)) ** 2, weights=counts)
-    return float(spread / (size - 1)) if size > 1 else np.nan
+def variance_of_mean(values: Floats, mass: Floats | None, weights: Floats | None) -> float:
+    """Return one class's part of DeLong's variance, given its placements; NaN for one row.
+
+    With sampling weights it is the linearised variance of their weighted mean.
+    """
+    nobs, squares = (
+        _nobs(len(values), mass, weights),
+        (values - np.average(values, weights=mass)) ** 2,
+    )
+    if mass is not None and weights is not None:
+        squares *= weights * (nobs / mass.sum())
+    return float(np.average(squares, weights=mass) / (nobs - 1)) if nobs > 1 else np.nan
+
+
+def _nobs(n_rows: int, mass: Floats | None, weights: Floats | None) -> int:
+    if mass is None:
+        return n_rows
+    return round(float(mass.sum() if weights is None else (mass / weights).sum()))

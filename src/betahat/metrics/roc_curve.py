@@ -11,6 +11,7 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, require_share
+from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import (
@@ -69,7 +70,7 @@ class Roc(Displayed):
         pairs = (self.negatives, self.positives), (self.positives, self.negatives)
         return sqrt(
             sum(
-                variance_of_mean(other.beaten_by(own.values) / other.size, own.counts)
+                variance_of_mean(other.beaten_by(own.values) / other.size, own.mass, own.weights)
                 for own, other in pairs
             )
         )
@@ -170,8 +171,8 @@ class Roc(Displayed):
         low, high = self.auc_interval()
         interval = "" if isnan(low) else f" (95% interval {number(low, 4)} to {number(high, 4)})"
         facts = [
-            ("Rows", f"{self.negatives.size + self.positives.size:,}"),
-            ("Positive class", f"{label_text(self.positive)} ({self.positives.size:,})"),
+            ("Rows", f"{self.negatives.nobs + self.positives.nobs:,}"),
+            ("Positive class", f"{label_text(self.positive)} ({self.positives.nobs:,})"),
             ("AUC", number(self.auc, 4) + interval),
         ]
         notes = list(self.notes)
@@ -196,6 +197,7 @@ class Roc(Displayed):
         return Outcomes(self.positives.size - fn, self.negatives.size - tn, tn, fn)
 
 
+@checks_keywords
 def roc(
     truth: object,
     score: object,
@@ -203,6 +205,7 @@ def roc(
     positive: Label | None = None,
     classes: object = None,
     counts: object = None,
+    weights: object = None,
 ) -> Roc:
     """Judge a score at every threshold. The curve is never flipped.
 
@@ -218,19 +221,24 @@ def roc(
         `truth` in sorted order; labels whose level order differs from that are refused.
     counts : vector, optional
         How often each row occurs.
+    weights : vector, optional
+        Sampling weights. Their scale does not matter: they are brought to a mean of one.
 
     Examples
     --------
     >>> roc(["no", "no", "yes", "yes"], [0.1, 0.3, 0.15, 0.9]).auc
     0.75
     """
-    rows = complete_rows(counts, truth=truth, score=score)
+    rows = complete_rows(counts, weights, truth=truth, score=score)
     labels = varied_truth(rows)
     events, names = binary(labels, positive)
     guess = is_alphabetical_guess(labels.labels, positive)
     values = rows.scores_for("score", names[1], classes)
     return Roc.of(
-        class_scores(events, values, rows.counts), names, rows.notes, positive_is_guess=guess
+        class_scores(events, values, rows.mass, rows.weights),
+        names,
+        rows.notes,
+        positive_is_guess=guess,
     )
 
 

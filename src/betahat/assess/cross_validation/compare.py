@@ -21,9 +21,11 @@ from betahat.assess.cross_validation.setup import (
 )
 from betahat.assess.seeds import Rng
 from betahat.design import Roles
+from betahat.design.learning import expand
 from betahat.design.opening import opened_for
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, require_choice, warn
+from betahat.formula import parse
 from betahat.keywords import checks_keywords
 from betahat.levels import Label
 from betahat.metrics.catalog import METRICS
@@ -217,7 +219,9 @@ def compare(
     folds, repeats, groups, time, rng
         As in `cross_validate`.
     by : str, optional
-        The metric that ranks the models: by default "brier_score" for classes, else "rmse".
+        The metric that ranks the models: by default "deviance" if some are `glm`, `poisson` or
+        `ordinal` and all share one deviance; otherwise "brier_score" for classes and "rmse"
+        for numbers.
     positive : label, optional
         The event, of two classes.
     weights, counts, trials : str, optional
@@ -241,7 +245,7 @@ def compare(
     wanted = [
         c._replace(spec=Spec(c.spec.model, {**shared, **c.spec.options})) for c in named.values()
     ]
-    with open_setup(wanted, data, splitting, positive) as setup:
+    with open_setup(wanted, data, splitting, positive, by) as setup:
         by = setup.metric(by, for_classes="brier_score", for_numbers="rmse")
         names = [
             candidate.spec.model if name == "auto" else name
@@ -323,9 +327,18 @@ def _default_models(
 
 
 def _baseline(setup: CvSetup) -> Candidate:
+    """Return the model with no predictors. Under a link, it keeps offsets that all models have."""
     design = replace(setup.design, offsets=())
-    plain = Spec(registry.plain_model(len(setup.classes)), design.roles.amounts())
-    return null_model(design, plain, setup.classifies)
+    amounts = design.roles.amounts()
+    spec = Spec(registry.plain_model(len(setup.classes)), amounts)
+    linked = [each.spec for each in setup.candidates if registry.has_link(each.spec)]
+    if linked and setup.common.is_shown:
+        table = setup.rows.table
+        first, *others = (expand(parse(c.formula), table, ())[0].offsets for c in setup.candidates)
+        if shared := tuple(offset for offset in first if all(offset in own for own in others)):
+            own = {k: v for k, v in linked[0].options.items() if k not in linked[0].roles.named()}
+            design, spec = replace(design, offsets=shared), Spec(linked[0].model, own | amounts)
+    return null_model(design, spec, setup.classifies)
 
 
 def _difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[float, float]:

@@ -16,6 +16,7 @@ from betahat.assess.cross_validation.fold_metrics import (
 from betahat.assess.cross_validation.folds import Splitting
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
 from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
+from betahat.assess.deviance import own_deviance_name
 from betahat.assess.metric_sums import ClassificationSums
 from betahat.assess.seeds import Rng
 from betahat.display import Displayed, Grid, Summary, frame
@@ -58,6 +59,7 @@ class CrossValidation(Displayed):
     fold_names: Sequence[Label]
     predictions: "pl.DataFrame | None"
     notes: tuple[str, ...]
+    deviance_name: str | None  # which deviance `metrics` has
 
     @classmethod
     def of(
@@ -83,6 +85,7 @@ class CrossValidation(Displayed):
             fold_names=names,
             predictions=_predictions(setup, repeat_results) if keep else None,
             notes=(*setup.notes, *result.warnings, *metric_notes(repeat_results)),
+            deviance_name=setup.deviance_name,
         )
 
     @cached_property
@@ -107,7 +110,7 @@ class CrossValidation(Displayed):
         sums = self.repeat_results[0].pooled.sums
         if not isinstance(sums, ClassificationSums):
             return None
-        return Confusion(sums.matrix, self.classes, self.positive)
+        return Confusion(sums.scaled_matrix, self.classes, self.positive)
 
     def tidy(self) -> "pl.DataFrame":
         """Return a Polars frame of `metric`, `estimate` and `std_error`."""
@@ -141,6 +144,8 @@ class CrossValidation(Displayed):
             facts.append(("Positive class", label_text(self.positive)))
         if not np.isnan(self.metrics.get("auc", np.nan)):
             facts.append(("AUC", "mean over folds, not pooled"))
+        if self.deviance_name:
+            facts.append(("Deviance", self.deviance_name))
         return facts
 
     def summary(self) -> Summary:
@@ -207,9 +212,10 @@ def cross_validate(
                 "predictions=True would bring every row of a Dask or Spark frame to one machine. "
                 "Leave it out, or collect the rows first."
             )
-        result = run(CvTask(setup, setup.candidates[0], keep=predictions))
+        result = run(CvTask(setup, setup.candidates[0], keep=predictions, by_own_deviance=True))
         warn(*result.warnings)
-        return CrossValidation.of(setup, setup.candidates[0], result, predictions)
+        found = CrossValidation.of(setup, setup.candidates[0], result, predictions)
+    return replace(found, deviance_name=own_deviance_name(found.spec) or found.deviance_name)
 
 
 def row_facts(
@@ -250,6 +256,6 @@ def _predictions(setup: CvSetup, repeat_results: Sequence[RepeatResult]) -> "pl.
         columns["predicted"] = labels.gather(pl.Series(values[0], nan_to_null=True).cast(pl.Int64))
         columns["truth"] = observed if setup.design.roles.trials else labels[observed]
         columns |= {f"p_{label_text(x)}": p for x, p in zip(classes, values[1:], strict=True)}
-    if counts:
+    if counts or (classes and setup.design.roles.weights):
         columns["weight"] = np.concatenate([np.asarray(kept.observed.mass) for _, kept in pieces])
     return pl.DataFrame(columns).sort("repeat", "row", maintain_order=True)

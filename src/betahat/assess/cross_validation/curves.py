@@ -106,7 +106,8 @@ def flexibility(
     formula, data, model, folds, repeats, groups, time, rng
         As in `cross_validate`.
     by : str, optional
-        The metric: by default "error_rate" for classes, else "mse".
+        The metric: by default "deviance" for `glm`, `poisson` and `ordinal`; otherwise
+        "error_rate" for classes and "mse" for numbers.
     **settings
         One list of values: for an option of the model, as in ``k=[1, 5, 25]``, or for a name that
         the formula has in braces, as in ``"y ~ poly(x, {degree})"``. The rest are fixed options.
@@ -133,7 +134,7 @@ def flexibility(
         )
     settled = (with_setting(formula, parameter, value) for value in values)
     wanted = [candidate_of(text, model, options | own) for text, own in settled]
-    with open_setup(wanted, data, splitting, options.get("positive")) as setup:
+    with open_setup(wanted, data, splitting, options.get("positive"), by) as setup:
         by, spec = _metric(setup, by), setup.candidates[0].spec
         tuning = registry.entry(spec.model).tuning
         if in_formula or (tuning and tuning.name != parameter):
@@ -195,7 +196,8 @@ def learning_curve(
     sizes : list of float
         Each training row's chance of being used, above 0 and up to 1. The samples are nested.
     by : str, optional
-        The metric: by default "error_rate" for classes, else "mse".
+        The metric: by default "deviance" for `glm`, `poisson` and `ordinal`; otherwise
+        "error_rate" for classes and "mse" for numbers.
 
     Returns
     -------
@@ -216,7 +218,7 @@ def learning_curve(
         raise BetahatError("sizes are shares of the training rows, above 0 and up to 1.")
     wanted = candidate_of(formula, model, options)
     rows, results, failures = [], {}, {}
-    with open_setup([wanted], data, splitting, options.get("positive")) as setup:
+    with open_setup([wanted], data, splitting, options.get("positive"), by) as setup:
         by, task = _metric(setup, by), CvTask(setup, setup.candidates[0])
         for share in track(shares, len(shares), "Training sizes"):
             name, trained = f"size {share:g}", list[tuple[float, float]]()
@@ -250,7 +252,9 @@ def _metric(setup: CvSetup, by: str | None) -> str:
 
 
 def _training_errors(task: CvTask, fit: Model, table: Table, by: str) -> list[float]:
-    held = score_fit(task, fit, table, FoldScorer(task.setup.design, task.setup.event))
+    held = score_fit(
+        task, fit, table, FoldScorer(task.setup.design, task.setup.event, task.setup.deviance)
+    )
     return [metrics_of(each.sums)[by] if each.sums else np.nan for each in held or ()]
 
 
@@ -300,7 +304,8 @@ def _row_facts(setup: CvSetup, results: Mapping[str, CvResult]) -> list[tuple[st
         name: count_unscored(result.repeat_results[0]) for name, result in results.items()
     }
     n_held_out = next(iter(results.values())).repeat_results[0][0].pooled.nobs
-    return row_facts(setup.design.census.nobs, n_held_out, n_unscored)
+    facts = row_facts(setup.design.census.nobs, n_held_out, n_unscored)
+    return [*facts, ("Deviance", setup.deviance_name)] if setup.deviance_name else facts
 
 
 def _train_on(

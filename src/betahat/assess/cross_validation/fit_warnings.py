@@ -1,14 +1,15 @@
 """Merge the warnings of many fits, across folds or across models."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+
+from betahat.errors import Alert
 
 
-def merge_across_fits(warned: Sequence[Sequence[str]], n_fits: int) -> list[str]:
-    """Give one example of each kind of warning, known by its first words, and count the fits."""
-    kinds: dict[str, list[str]] = {}
+def merge_across_fits(warned: Sequence[Sequence[Alert]], n_fits: int) -> list[str]:
+    """Give one example of each kind of warning, and count the fits."""
+    kinds: dict[Hashable, list[str]] = {}
     for messages in warned:
-        for kind, message in {re.sub(r"[\d,.]+|'.*", "", m)[:12]: m for m in messages}.items():
+        for kind, message in {m.kind: m for m in messages}.items():
             kinds.setdefault(kind, []).append(message)
     return [
         f"In {len(found):,} of {n_fits:,} fits{', for example' if len(set(found)) > 1 else ''}: "

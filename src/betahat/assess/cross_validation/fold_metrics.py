@@ -10,6 +10,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats, Ints
 from betahat.assess.cross_validation.assign_folds import folds_of
+from betahat.assess.deviance import INFINITE_DEVIANCE, Deviance
 from betahat.assess.metric_sums import (
     ClassificationSums,
     MetricSums,
@@ -22,7 +23,7 @@ from betahat.design import Design
 from betahat.design.block import times
 from betahat.design.census import amount
 from betahat.errors import BetahatError
-from betahat.metrics.catalog import metric_names
+from betahat.metrics.catalog import METRICS
 from betahat.sources import Batch
 
 # A fold that holds more of a class leaves less of it to train on, so its scores run low: ranking
@@ -56,13 +57,15 @@ class FoldScorer(NamedTuple):
 
     design: Design
     event: int
+    deviance: Deviance | None
     keep: bool = False
 
     def observed(self, batch: Batch, design: Design | None = None) -> Observed:
         """Read the responses, transformed as the fold's own `design` learned, as for scale(y)."""
         roles = self.design.roles
-        mass = times(amount(batch, roles.weights), amount(batch, roles.counts))
-        return Observed((design or self.design).outcome(batch), mass, amount(batch, roles.trials))
+        weights, trials = amount(batch, roles.weights), amount(batch, roles.trials)
+        mass = times(weights, amount(batch, roles.counts))
+        return Observed((design or self.design).outcome(batch), mass, trials, weights)
 
     def score(
         self,
@@ -85,7 +88,7 @@ class FoldScorer(NamedTuple):
             kept = [Predictions(batch.row_numbers()[rows], folds_of(batch)[rows], observed, shown)]
         if (lost := np.isnan(values[0])).any():
             observed, values = observed.at(~lost), values[:, ~lost]
-        sums = None if lost.all() else sum_metrics(observed, values, self.event)
+        sums = None if lost.all() else sum_metrics(observed, values, self.event, self.deviance)
         if (counts := amount(batch, self.design.roles.counts)) is None:
             return FoldResult(sums, len(rows), int(unscored.sum()), kept)
         return FoldResult(sums, counts[rows].sum(), counts[rows[unscored]].sum(), kept)
@@ -111,7 +114,7 @@ class RepeatResult:
         if "auc" in by_fold and (one_row_each or not _supports_auc(sums, by_fold["auc"])):
             by_fold["auc"][:] = np.nan
         if one_row_each:
-            shares = np.array([_mass(each) if each else 0.0 for each in sums])
+            shares = np.array([each.mass if each else 0.0 for each in sums])
         else:
             shares = np.array([bool(each) for each in sums], np.float64)
         return cls(pooled, by_fold, shares, one_row_each)
@@ -144,8 +147,8 @@ class RepeatResult:
         if isinstance(sums, ClassificationSums):
             return found
         if self.one_row_each:  # the values may be those of a sample
-            found |= {name: (getattr(sums, name), found[name][1]) for name in ("mse", "mae")}
-        return found | {"r_squared": (sums.r_squared, np.nan)}
+            found |= {name: (getattr(sums.errors, name), found[name][1]) for name in ("mse", "mae")}
+        return found | {"r_squared": (sums.errors.r_squared, np.nan)}
 
 
 def over_repeats(found: Sequence[tuple[float, float]]) -> tuple[float, float]:
@@ -162,7 +165,7 @@ def estimates_of(repeat_results: Sequence[RepeatResult]) -> dict[str, tuple[floa
         return found
     rmse = found["mse"][0] ** 0.5
     found["rmse"] = rmse, found["mse"][1] / (2 * rmse) if rmse else 0.0
-    return {name: found[name] for name in metric_names(for_classes=False)}
+    return {name: found[name] for name in METRICS if name in found}
 
 
 def estimate_of(repeat_results: Sequence[RepeatResult], metric: str) -> tuple[float, float]:
@@ -174,10 +177,10 @@ def estimate_of(repeat_results: Sequence[RepeatResult], metric: str) -> tuple[fl
 
 
 def metric_notes(repeat_results: Sequence[RepeatResult]) -> list[str]:
-    """Explain the estimates of a classifier that are not plain means over the folds."""
-    if not isinstance(repeat_results[0].pooled.sums, ClassificationSums):
-        return []
+    """Explain the estimates that are not plain, finite means over the folds."""
     notes, found = [], estimates_of(repeat_results)
+    if not isinstance(repeat_results[0].pooled.sums, ClassificationSums):
+        return [INFINITE_DEVIANCE] if "deviance" in found and np.isinf(found["deviance"][0]) else []
     if np.isnan(found["auc"][0]):
         notes.append(NO_AUC)
     elif not all(one.every_fold_has_auc for one in repeat_results):
@@ -200,10 +203,6 @@ def _supports_auc(sums: Sequence[MetricSums | None], aucs: Floats) -> bool:
     commonest = np.sum(list(sizes.values()), axis=0).argmax()
     rarer = np.array([size.sum() - size[commonest] for size in sizes.values()])
     return bool(rarer[~np.isnan(aucs[list(sizes)])].sum() >= rarer.sum() / 2)
-
-
-def _mass(sums: MetricSums) -> float:
-    return sums.losses.nobs if isinstance(sums, ClassificationSums) else sums.nobs
 
 
 def _merged(held: Sequence[FoldResult]) -> FoldResult:

@@ -19,9 +19,10 @@ from betahat.assess.cross_validation.fold_metrics import (
 )
 from betahat.assess.cross_validation.folds import MOST_FITS
 from betahat.assess.cross_validation.setup import SHARED_OPTIONS, Candidate, CvSetup, null_model
+from betahat.assess.deviance import own_deviance
 from betahat.assess.metric_sums import predictions_of
 from betahat.design import Block, Rows
-from betahat.errors import BetahatError, DataError, LimitError, collecting_warnings, counted
+from betahat.errors import Alert, BetahatError, DataError, LimitError, collecting_warnings, counted
 from betahat.models import registry
 from betahat.models.model import ClassModel, Model
 from betahat.models.shortcuts import ByFold, FoldSolver, Partition
@@ -46,6 +47,7 @@ class CvTask:
     setup: CvSetup
     candidate: Candidate
     keep: bool = False  # whether to keep the predictions
+    by_own_deviance: bool = False  # each fit's, and not the one that models are compared by
     predict: Predict = _predict_once
     n_settings: int = 1
     # Given a fold's training rows and a seed, returns a fit to a sample of them, and that sample.
@@ -62,8 +64,8 @@ class CvResult(NamedTuple):
 class _Warnings(NamedTuple):
     """The warnings gathered so far."""
 
-    by_fit: list[list[str]]
-    by_all: list[str]  # of a fit to all rows that stands in for the refits
+    by_fit: list[list[Alert]]
+    by_all: list[Alert]  # of a fit to all rows that stands in for the refits
 
 
 def run(task: CvTask) -> CvResult:
@@ -84,9 +86,8 @@ def run(task: CvTask) -> CvResult:
             "No held-out row could be predicted: each has a level that its training rows lack, or "
             "breaks a dependency among their columns. Drop the terms that identify folds or rows."
         )
-    warnings = warned.by_all + merge_across_fits(
-        warned.by_fit, len(setup.folds.held) * len(repeats)
-    )
+    n_fits = len(setup.folds.held) * len(repeats)
+    warnings = [*warned.by_all, *merge_across_fits(warned.by_fit, n_fits)]
     if n_unscored := count_unscored(repeat_results[0]):
         warnings.append(
             f"Judged {counted(n_unscored, 'held-out row')} by the model with no predictors: a fold "
@@ -143,7 +144,7 @@ def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
 def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResult]:
     setup, candidate, folds = task.setup, task.candidate, task.setup.folds
     assigned = folds.assigned(setup.rows.table, repeat)
-    fold_scorer = FoldScorer(setup.design, setup.event, task.keep)
+    fold_scorer = FoldScorer(setup.design, setup.event, setup.deviance, task.keep)
 
     def refit(wanted: Sequence[int]) -> Iterator[tuple[int, Sequence[FoldResult]]]:
         if len(wanted) > MOST_FITS:
@@ -165,7 +166,7 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
         with collecting_warnings():  # a fold in trouble is refitted, and warns then
             rows = setup.rows_for(candidate, assigned)
             found = _solve_together(entry.solve_folds, spec, rows, folds.partition, fold_scorer)
-    elif has_shortcuts and folds.kind == "loo" and entry.leave_one_out:
+    elif has_shortcuts and folds.kind == "loo" and entry.leave_one_out and not setup.deviance:
         with collecting_warnings():
             rows = setup.rows_for(candidate, assigned)
         if not rows.design.state:
@@ -193,6 +194,10 @@ def _refit(
             fit, training = task.train(training, seed)
         else:
             fit = task.candidate.fit(training, setup.positive)
+        if isinstance(fit, ClassModel) != setup.classifies:
+            raise DataError("Only two values of the response are left. Give trials=, or more rows.")
+        if task.by_own_deviance:
+            fold_scorer = fold_scorer._replace(deviance=own_deviance(fit))
         held_out = assigned.where(lambda batch: folds_of(batch) == fold)
         held = score_fit(task, fit, held_out, fold_scorer)
         if held and held[0].n_unscored:

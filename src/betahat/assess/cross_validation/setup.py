@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from betahat.assess.cross_validation.folds import Folds, Splitting, make_folds
+from betahat.assess.deviance import CommonDeviance, Deviance
 from betahat.design import Design, Roles, Rows
 from betahat.design.census import Checked
 from betahat.design.learning import columns_read, expand
@@ -17,6 +18,7 @@ from betahat.formula import parse
 from betahat.levels import Label, positive_index
 from betahat.metrics.catalog import metric_names
 from betahat.models import registry
+from betahat.models.linear.likelihood_model import without_terms
 from betahat.models.model import ClassModel, Model
 from betahat.models.registry import Spec
 from betahat.models.responses import choose_model
@@ -54,6 +56,8 @@ class CvSetup:
     folds: Folds
     candidates: list[Candidate]  # with "auto" resolved to a model
     classifies: bool
+    common: CommonDeviance
+    deviance: Deviance | None  # the common one, if it is to be measured
     positive: Label | None  # as the user gave it
     notes: tuple[str, ...]
 
@@ -68,15 +72,22 @@ class CvSetup:
         return self.design.classes if self.classifies else ()
 
     @property
+    def deviance_name(self) -> str | None:
+        """Which deviance is measured, if any is."""
+        return self.deviance.name if self.deviance else None
+
+    @property
     def event(self) -> int:
         """The place of the positive class, where there are two."""
         return positive_index(self.classes, self.positive) if len(self.classes) == 2 else 0
 
     def metric(self, by: str | None, *, for_classes: str, for_numbers: str) -> str:
         """Check the metric `by`, or return the default for this kind of response."""
+        if by is None and self.common.is_shared:
+            return "deviance"
         if by is None:
             return for_classes if self.classes else for_numbers
-        require_choice("by", by, metric_names(for_classes=bool(self.classes)))
+        require_choice("by", by, [*metric_names(for_classes=self.classifies), "deviance"])
         return by
 
     def rows_for(self, candidate: Candidate, table: Table) -> Rows:
@@ -108,7 +119,11 @@ def reserved_columns(candidates: Sequence[Candidate], splitting: Splitting) -> l
 
 @contextmanager
 def open_setup(
-    candidates: Sequence[Candidate], data: object, splitting: Splitting, positive: Label | None
+    candidates: Sequence[Candidate],
+    data: object,
+    splitting: Splitting,
+    positive: Label | None,
+    by: str | None = None,
 ) -> Iterator[CvSetup]:
     """Read the data once, keep the rows that all candidates can use, and choose the folds."""
     formulas = list(dict.fromkeys(parse(each.formula).text for each in candidates))
@@ -134,7 +149,29 @@ def open_setup(
             if positive is not None and len(rows.design.class_totals) != 2:
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
             folds = make_folds(_whole_clusters(splitting, candidates), rows)
-            yield CvSetup(rows, folds, settled, classifies, positive, (*notes, *rows.notes))
+            rows = _in_order(rows, settled) if classifies else rows
+            n_classes = len(rows.design.classes) if classifies else 0
+            common = CommonDeviance.of([each.spec for each in settled], n_classes)
+            yield CvSetup(
+                rows=rows,
+                folds=folds,
+                candidates=settled,
+                classifies=classifies,
+                common=common,
+                deviance=common.measure if common.is_shown or by == "deviance" else None,
+                positive=positive,
+                notes=(*notes, *rows.notes),
+            )
+
+
+def _in_order(rows: Rows, candidates: Sequence[Candidate]) -> Rows:
+    """List the classes as the first model that is told their order does."""
+    for _, spec in candidates:
+        if spec.options.get("order") is not None:
+            null = registry.refit(registry.null_spec(spec, 0), without_terms(rows)).design
+            design = replace(rows.design, response=null.response, class_totals=null.class_totals)
+            return replace(rows, design=design)
+    return rows
 
 
 def _whole_clusters(splitting: Splitting, candidates: Sequence[Candidate]) -> Splitting:

@@ -323,9 +323,7 @@ def _refit(rows: Rows, subset: Subset, wanted: registry.Spec) -> Model:
     design = rows.design
     terms = [design.terms[index] for index in sorted(subset)]
     fit = registry.fit_model(formula_of(design, terms, design.intercept), rows.table, wanted)
-    # The fit saw only the usable rows, so it is told how many the search left out.
-    own = fit.design.census
-    census = replace(design.census, ranges=own.ranges, checksums=own.checksums)
+    census = fit.design.census.after(design.census)
     fit = replace(fit, design=replace(fit.design, census=census))
     return fit.with_note(census.dropped_note()) if census.n_dropped else fit
 

@@ -63,6 +63,8 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> dict[int, GlmMode
     except BetahatError:
         return {}
     assert isinstance(whole, GlmModel)
+    if rows.design.roles.trials and whole.family.means[1] != 1:
+        return {}  # refitting says that this family takes no trials
     has_own_theta = whole.theta_std_error is not None
     if whole.limit or not whole.basis.is_plain or has_own_theta or not whole.dispersion > 0:
         return {}

@@ -1,0 +1,97 @@
+"""The deviance of held-out rows, and which one several models can all be judged by."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.models import registry
+from betahat.models.linear.families import Family, Gaussian, NegativeBinomial, Poisson
+from betahat.models.linear.links import IDENTITY
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.model import ClassModel, Model
+
+INFINITE_DEVIANCE = (
+    "The deviance is infinite: some row's response or prediction is outside the family's range, or "
+    "what happened was predicted to be impossible."
+)
+# Deviances that agree on these responses and means are the same one.
+_PROBE = np.array([0.2, 0.7]), np.array([0.5, 0.1])
+
+
+class Deviance(NamedTuple):
+    """A measure of loss: a family's unit deviance, or for classes −2 log(probability)."""
+
+    family: Family | None = None  # None for classes
+
+    @property
+    def name(self) -> str:
+        """What a summary calls it."""
+        if self.family is None:
+            return "of the classes' probabilities"
+        parameter = self.family.parameter
+        return self.family.title + ("" if np.isnan(parameter) else f" ({parameter:.4g})")
+
+    def is_same(self, other: "Deviance") -> bool:
+        """Whether both give every row the same loss, as Poisson's and quasi-Poisson's do."""
+        if self.family is None or other.family is None:
+            return self.family is other.family
+        return np.allclose(self.family.half_deviance(*_PROBE), other.family.half_deviance(*_PROBE))
+
+    @np.errstate(all="ignore")
+    def of_numbers(self, y: Floats, mean: Floats) -> Floats:
+        """Return each row's deviance; infinite where the family rules out its response or mean."""
+        family = self.family
+        assert family is not None
+        possible = family.responses[1](y) & (family.means[0] <= mean) & (mean <= family.means[1])
+        halves = np.where(y == mean, 0.0, family.half_deviance(y, mean))
+        return np.where(possible & ~np.isnan(halves), 2 * halves, np.inf)
+
+
+def own_deviance(model: Model) -> Deviance | None:
+    """Return a fit's deviance, if the user chose how its response is distributed."""
+    if not registry.has_link(registry.spec_of(model)):
+        return None
+    if isinstance(model, SingleEquationModel) and not isinstance(model, ClassModel):
+        return Deviance(model.family)
+    return Deviance()
+
+
+def own_deviance_name(spec: registry.Spec) -> str | None:
+    """Name a model's deviance, if it changes from fit to fit."""
+    if isinstance(family := _family(spec), NegativeBinomial):
+        return f"{family.title}, at each fit's own theta; rank models with compare"
+    return None
+
+
+class CommonDeviance(NamedTuple):
+    """The one deviance that several models are judged by."""
+
+    measure: Deviance
+    is_shown: bool  # some models chose a distribution, and all of those have this deviance
+    is_shared: bool  # and so does every other model
+
+    @classmethod
+    def of(cls, specs: Sequence[registry.Spec], n_classes: int) -> "CommonDeviance":
+        """Take the deviance of the first model that has a choice of distribution."""
+        plain = Deviance(None if n_classes else Gaussian(IDENTITY))
+        chosen = [plain if n_classes else _fixed(spec) for spec in filter(registry.has_link, specs)]
+        if not chosen:
+            return cls(plain, is_shown=False, is_shared=False)
+        measure, is_shown = chosen[0], all(map(chosen[0].is_same, chosen))
+        others = {spec.model for spec in specs if not registry.has_link(spec)}
+        sharing = {registry.plain_model(n_classes)} if measure.is_same(plain) else set()
+        return cls(measure, is_shown, is_shown and others <= sharing)
+
+
+def _fixed(spec: registry.Spec) -> Deviance:
+    """Return a deviance that is the same for every fit of a model."""
+    family = _family(spec) or Gaussian(IDENTITY)
+    # A worse fit has a smaller θ, which would shrink its own deviance.
+    return Deviance(Poisson(family.link) if isinstance(family, NegativeBinomial) else family)
+
+
+def _family(spec: registry.Spec) -> Family | None:
+    family_of = registry.entry(spec.model).family
+    return family_of(spec.options) if family_of else None
