@@ -17,8 +17,8 @@ DataArgument: TypeAlias = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet, Arrow or xlsx file, a folder or quoted glob of them, "
-        "example:NAME, or - for standard input.",
+        help="A CSV, TSV, Parquet, Arrow, xlsx, Stata, SPSS or SAS file, a folder or quoted glob "
+        "of them, example:NAME, or - for standard input.",
     ),
 ]
 ModelArgument: TypeAlias = Annotated[
@@ -50,6 +50,7 @@ def _flag(metavar: str, meaning: str, *names: str) -> Any:
 class FileFlags:
     """The options of `bh.source`."""
 
+    where: Annotated[str | None, _flag("CONDITION", 'Use only rows such as "year < 2005".')] = None
     separator: Annotated[str | None, _flag("CHAR", "Between cells: a character, tab or space.")] = (
         None
     )
