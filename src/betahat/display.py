@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import compress
 from numbers import Integral, Real
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 200
 _WIDTH = 100
+_LEAST_DIGITS, _MOST_DIGITS = 3, 10  # of a number in a table that is written without an exponent
 _STYLE = (
     "<style>.betahat table{border-collapse:collapse;margin:.6em 0}"
     ".betahat td,.betahat th{padding:.15em .7em;text-align:right;"
@@ -113,22 +115,49 @@ def p_text(p: float) -> str:
     return "<1e-300" if p < 1e-300 else number(p, 3)
 
 
-def _cell(heading: str, value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, Real) and not isinstance(value, Integral):
-        return p_text(float(value)) if heading == "p_value" else number(float(value))
-    return printable(str(value))
+def _aligned(values: Sequence[float], digits: int, most_decimals: int) -> list[str]:
+    """Write numbers with the same decimals: `digits` of the largest, and nearly as many of each.
+
+    One that is too small or too large for that has an exponent.
+    """
+    powers = [math.floor(math.log10(abs(x))) if 0 < abs(x) < 1e10 else None for x in values]
+    top = max((power for power in powers if power is not None), default=0)
+    room = min(most_decimals, _MOST_DIGITS - 1 - max(top, 0))
+    fixed = {power for power in powers if power is not None and _LEAST_DIGITS - 1 - power <= room}
+    decimals = 0
+    if fixed:
+        wanted = max(digits - 1 - top, max(digits - 1, _LEAST_DIGITS) - 1 - min(fixed))
+        decimals = min(max(wanted, 0), room)
+    plain = [x == 0 or power in fixed for x, power in zip(values, powers, strict=True)]
+    fractions = (f"{x:.{decimals}f}".partition(".")[2] for x in compress(values, plain))
+    decimals = max((len(fraction.rstrip("0")) for fraction in fractions), default=0)
+    return [
+        f"{x + 0.0:.{decimals}f}" if is_plain else _with_exponent(x, digits)
+        for x, is_plain in zip(values, plain, strict=True)
+    ]
 
 
-def _cells(grid: Grid) -> tuple[list[list[str]], list[bool], str]:
+def _with_exponent(value: float, digits: int) -> str:
+    return f"{value:.{digits - 1}e}" if math.isfinite(value) else number(value)
+
+
+def _column(heading: str, values: Sequence[Any]) -> list[str]:
+    texts = ["" if value is None else printable(str(value)) for value in values]
+    places = [
+        k for k, x in enumerate(values) if isinstance(x, Real) and not isinstance(x, Integral)
+    ]
+    is_p = heading == "p_value"
+    figures = _aligned([float(values[k]) for k in places], *((3, 6) if is_p else (5, 9)))
+    for place, figure in zip(places, figures, strict=True):
+        texts[place] = p_text(0) if is_p and values[place] < 1e-300 else figure
+    return [printable(heading), *texts]
+
+
+def cells_of(grid: Grid, most_rows: int = MOST_ROWS) -> tuple[list[list[str]], list[bool], str]:
     """Return the columns as text under their headings, which hold words, and a note of any cut."""
     columns = {heading: list(values) for heading, values in grid.columns.items()}
-    hidden = max(map(len, columns.values()), default=0) - MOST_ROWS
-    texts = [
-        [printable(heading), *(_cell(heading, value) for value in values[:MOST_ROWS])]
-        for heading, values in columns.items()
-    ]
+    hidden = max(map(len, columns.values()), default=0) - most_rows
+    texts = [_column(heading, values[:most_rows]) for heading, values in columns.items()]
     words = [any(isinstance(value, str) for value in values) for values in columns.values()]
     return texts, words, f"... and {hidden:,} more rows" if hidden > 0 else ""
 
@@ -141,7 +170,7 @@ def _width(text: str) -> int:
 
 
 def _grid_lines(grid: Grid) -> Iterator[str]:
-    texts, words, cut = _cells(grid)
+    texts, words, cut = cells_of(grid)
     widths = [max(map(_width, column)) for column in texts]
     if grid.caption:
         yield printable(grid.caption)
@@ -160,7 +189,7 @@ def _fact_lines(facts: Sequence[tuple[str, str]]) -> list[str]:
 
 def grid_html(grid: Grid) -> str:
     """Write a grid as an HTML table, with all text escaped."""
-    texts, words, cut = _cells(grid)
+    texts, words, cut = cells_of(grid)
     classes = [' class="text"' if left else "" for left in words]
     rows = []
     for index, row in enumerate(zip(*texts, strict=True)):

@@ -13,6 +13,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import AutoLocator
 
 from betahat.display import printable
 from betahat.errors import BetahatError
@@ -33,6 +34,7 @@ SIZE = (6.0, 4.2)
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "o^sDvPX<>*"
 _MOST_ENTRIES = 12
+_LEAST_LINE = 7.5  # in points, from one name on an axis to the next
 
 
 class _ShownOnce(Figure):
@@ -44,6 +46,21 @@ class _ShownOnce(Figure):
         if "inline" in matplotlib.get_backend():
             pyplot.close(self)
         return super()._repr_html_()
+
+
+class _RoomyLocator(AutoLocator):
+    """Matplotlib leaves room for labels of four digits along x, so longer ones run together."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        assert isinstance(self.axis, Axis)
+        ems = 3 * self.axis.get_tick_space()
+        for bins in range(min(ems // 3, 9), 0, -1):
+            self.set_params(nbins=bins)
+            ticks = np.asarray(super().tick_values(vmin, vmax))
+            longest = max(len(f"{tick:.7g}") for tick in ticks.round(12))
+            if ems * (ticks[1] - ticks[0]) >= (0.65 * longest + 1) * abs(vmax - vmin):
+                break
+        return ticks if ems else super().tick_values(vmin, vmax)
 
 
 def panels(given: object, count: int, size: tuple[float, float], across: int = 2) -> list[Axes]:
@@ -76,12 +93,18 @@ def panel(given: object, size: tuple[float, float] = SIZE) -> Axes:
 
 def finish(ax: Axes, title: str, x: str, y: str, *notes: str) -> Figure:
     """Label the axes, put any notes under them, and return the whole figure."""
-    ax.set_title(fill(text(title, 90), 46), loc="left", fontsize="medium", weight="bold", **PLAIN)
-    ax.set_xlabel(text(x, 56), **PLAIN)
+    # Long names beside the axes leave less room above and below them.
+    names = ax.yaxis.get_majorticklabels() if not y else []
+    lost = max(0, max((len(name.get_text()) for name in names), default=0) - 8) * 2 // 3
+    heading = fill(text(title, 90), 46 - lost)
+    ax.set_title(heading, loc="left", fontsize="medium", weight="bold", **PLAIN)
+    ax.set_xlabel(fill(text(x, 84), 48 - lost), **PLAIN)
+    if type(ax.xaxis.get_major_locator()) is AutoLocator:
+        ax.xaxis.set_major_locator(_RoomyLocator())
     ax.set_ylabel(fill(text(y, 64), 36), **PLAIN)
     if note := " ".join(filter(None, notes)):
         ax.annotate(
-            fill(text(note, 300), 62),
+            fill(text(note, 300), 62 - 4 * lost // 3),
             (0.5, 0),
             (0, -4),
             xycoords=ax.xaxis.label,
@@ -116,19 +139,26 @@ def texts(labels: Sequence[Label], most: int = 28) -> list[str]:
     return short
 
 
-def name_ticks(axis: Axis, names: Sequence[Label], most: int = 30) -> None:
-    """Name the places 0, 1, ... of an axis; of more than `most`, only some."""
-    places = range(0, len(names), -(-len(names) // most))
-    shown = texts([names[place] for place in places], 20 if axis is axis.axes.xaxis else 28)
-    style: dict[str, Any] = {"fontsize": "small"} if len(shown) > 12 else {}
-    if axis is axis.axes.xaxis and len(shown) * max(map(len, shown)) > 40:
-        style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+def name_ticks(axis: Axis, names: Sequence[Label]) -> None:
+    """Name the places 0, 1, ... of an axis, in type as small as it takes; of too many, only some."""
+    box, across = axis.axes.bbox, axis is axis.axes.xaxis
+    points = (box.width if across else box.height) * 72 / axis.axes.figure.dpi
+    places = range(0, len(names), -(-len(names) // max(1, int(points / _LEAST_LINE))))
+    shown = texts([names[place] for place in places], 20 if across else 34)
+    usual, room = axis.get_major_ticks(1)[0].label1.get_fontsize(), points / len(shown)
+    style: dict[str, Any] = {"fontsize": min(float(usual), 0.8 * room)}
+    if across and 0.7 * float(usual) * max(map(len, shown)) > room:
+        steep = room < 2 * float(usual)
+        style |= {"rotation": 90 if steep else 45, "rotation_mode": "anchor", "ha": "right"}
+        style["va"] = "center" if steep else "top"
+    elif not across and max(map(len, shown)) > 20:
+        style["fontsize"] = min(style["fontsize"], 0.8 * float(usual))
     axis.set_ticks(list(places), shown, **style, **PLAIN)
 
 
 def name_rows(ax: Axes, names: Sequence[Label]) -> None:
     """Give each name a row, from the top down."""
-    name_ticks(ax.yaxis, names, 40)
+    name_ticks(ax.yaxis, names)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
 

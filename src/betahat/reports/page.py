@@ -10,9 +10,10 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from betahat.display import Grid, grid_html, printable
+from betahat.display import Grid, printable
 from betahat.reports.pictures import Picture
 from betahat.reports.slider import Slider
+from betahat.reports.tables import tables_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Section:
     points: Sequence[tuple[str, str]] = ()  # each with its subject
     facts: Sequence[tuple[str, str]] = ()
     grids: Sequence[Grid] = ()
+    definitions: Sequence[tuple[str, str]] = ()
     slider: Slider | None = None
     pictures: Sequence[Picture] = ()
     notes: Sequence[str] = ()
@@ -43,7 +45,7 @@ def render(title: str, subtitle: str, sections: Sequence[Section]) -> str:
         lstrip_blocks=True,
         finalize=_visible,
     )
-    environment.filters["table"] = lambda grid: Markup(grid_html(grid))
+    environment.filters["tables"] = tables_of
     return environment.from_string(template).render(
         title=title,
         subtitle=subtitle,
