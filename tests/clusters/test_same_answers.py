@@ -23,6 +23,9 @@ ENGINES = [*CLUSTERS, "dask_threads", "spark_connect"]
 FITS = {
     "ols": ("y", 3),
     "robust": ("y", 40),
+    "glm": ("w", 14),
+    "poisson": ("w", 14),
+    "ordinal": ("w", 14),
     "logit": ("b", 10),
     "multinomial": ("k", 14),
     "lda": ("k", 3),
@@ -48,6 +51,11 @@ def formula_of(model):
     return f"{FITS[model][0]} ~ x + z + g"
 
 
+def fit_of(model, data):
+    options = {"family": "gamma"} if model == "glm" else {}
+    return bh.fit(formula_of(model), data, bh.spec(model, **options))
+
+
 def test_every_model_but_knn_is_covered():
     assert set(MODELS) - set(FITS) == {"knn", "knn_regression"}
 
@@ -56,9 +64,9 @@ def test_every_model_but_knn_is_covered():
 def test_files_give_the_frames_answer(table, model, tmp_path):
     table.to_csv(tmp_path / "rows.csv", index=False)
     table.to_parquet(tmp_path / "rows.parquet", row_group_size=250)
-    expected = bh.fit(formula_of(model), table, model)
+    expected = fit_of(model, table)
     for name in ("rows.csv", "rows.parquet"):
-        assert_same_fit(bh.fit(formula_of(model), tmp_path / name, model), expected)
+        assert_same_fit(fit_of(model, tmp_path / name), expected)
 
 
 @on(*CLUSTERS)
@@ -66,11 +74,11 @@ def test_files_give_the_frames_answer(table, model, tmp_path):
 def test_clusters_give_the_frames_answer_in_few_jobs(engine, table, model):
     frame, jobs = engine.split(table), engine.jobs or int
     before = jobs()
-    fit = bh.fit(formula_of(model), frame, model)
+    fit = fit_of(model, frame)
     assert jobs() - before <= FITS[model][1]
-    expected = bh.fit(formula_of(model), table, model)
+    expected = fit_of(model, table)
     assert_same_fit(fit, expected)
-    assert_allclose(fit.scorer().run(table), expected.scorer().run(table), rtol=1e-9, atol=1e-12)
+    assert_allclose(*(f._model.scorer().run(table) for f in (fit, expected)), rtol=1e-9, atol=1e-12)
 
 
 @on("dask_cluster", "spark_classic")
