@@ -32,7 +32,7 @@ from betahat.models.linear.wald import (
     wald_statistic,
 )
 from betahat.models.registry import Entry, model_function
-from betahat.models.shortcuts import Partition, Refit
+from betahat.models.shortcuts import FoldFits, Partition, Refit
 from betahat.models.solvers.least_squares import GROWTH_ACCEPTED, Solution, solve, target
 from betahat.sources import Batch, as_source
 
@@ -210,23 +210,21 @@ def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresModel:
     return model if model.wald.is_classical else replace(model, wald_f=_wald_f(model, constant))
 
 
-def _by_fold(rows: Rows, folds: Partition, refit: Refit) -> dict[int, LeastSquaresModel]:
+def _by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits:
     design = rows.design
-    return {
-        fold: LeastSquaresModel(
-            name="ols",
-            design=design,
-            options={},
-            notes=(),
-            coef=design.uncentre(centred),
-            centred=centred[None],
-            basis=Basis.plain(design.width),
-            inference=None,
-            has_constant=design.intercept,
-            log_weights=np.nan,
-        )
-        for fold, centred in least_squares_by_fold(rows, folds).items()
-    }
+    model = LeastSquaresModel(
+        name="ols",
+        design=design,
+        options={},
+        notes=(),
+        coef=np.zeros(design.width),
+        centred=np.zeros((1, design.width)),
+        basis=Basis.plain(design.width),
+        inference=None,
+        has_constant=design.intercept,
+        log_weights=np.nan,
+    )
+    return FoldFits(model, least_squares_by_fold(rows, folds))
 
 
 OLS = Entry(

@@ -4,7 +4,7 @@ Each shortcut gives what refitting would. A model's `registry.Entry` lists those
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -60,6 +60,21 @@ class ByFold:
         return ByFold({**mine, **{k: engine.merge(mine.get(k), v) for k, v in theirs.items()}})
 
 
+class FoldFits(NamedTuple):
+    """The fits of one linear equation to the training rows of some folds."""
+
+    model: Model  # turns an offset into a prediction, as all its own coefficients are zero
+    centred: Mapping[int, Floats]  # each fold's coefficients
+
+    def as_offsets(self, block: Block, folds: Partition) -> Block:
+        """Put each row's out-of-fold linear predictor in place of its columns and offset."""
+        coef = np.array([self.centred.get(k, np.zeros(block.width)) for k in range(folds.size)])
+        eta = block.dot(coef)[folds.folds_of(block.batch), np.arange(len(block))]
+        if block.offset is not None:
+            eta += block.offset
+        return replace(block, dense=block.dense[:1], places=block.places[:1], coded=(), offset=eta)
+
+
 class Score(NamedTuple):
     """How well a model of some terms fits, and how many coefficients that takes."""
 
@@ -73,9 +88,9 @@ class Score(NamedTuple):
         return self.minus_2_log_lik + penalty * self.rank
 
 
-# Fits the training rows of many folds together, giving models that are good only for predicting.
-# The folds that it leaves out, such as one that loses a level or is separated, are refitted.
-FoldSolver: TypeAlias = Callable[[Rows, Partition, Refit], Mapping[int, Model]]
+# Fits the training rows of many folds together. Those that it leaves out, such as one that loses a
+# level or is separated, are refitted.
+FoldSolver: TypeAlias = Callable[[Rows, Partition, Refit], FoldFits | None]
 # Scores some subsets, given the one of them that each differs from by at most one term.
 SubsetScorer: TypeAlias = Callable[[Subset, Sequence[Subset]], list[Score]]
 # Makes one for some rows, given what a coefficient costs.

@@ -216,18 +216,19 @@ def _solve_together(
     solve: FoldSolver, spec: registry.Spec, rows: Rows, folds: Partition, fold_scorer: FoldScorer
 ) -> dict[int, Sequence[FoldResult]]:
     """Solve the folds together, then score all that were solved in one pass."""
-    if not (models := solve(rows, folds, partial(registry.refit, spec))):
+    fits = solve(rows, folds, partial(registry.refit, spec))
+    if fits is None or not fits.centred:
         return {}
 
     def score(block: Block) -> ByFold:
-        observed, held = fold_scorer.observed(block.batch), {}
-        for fold, own in folds.split(block):
-            if fold in models:
-                values = predictions_of(models[fold], block.take(own))
-                held[fold] = (fold_scorer.score(block.batch, own, observed, values),)
-        return ByFold(held)
+        batch, observed = block.batch, fold_scorer.observed(block.batch)
+        values = predictions_of(fits.model, fits.as_offsets(block, folds))
+        solved = ((fold, own) for fold, own in folds.split(block) if fold in fits.centred)
+        return ByFold(
+            {k: (fold_scorer.score(batch, own, observed, values[:, own]),) for k, own in solved}
+        )
 
-    return dict(rows.reduce(score).summaries)
+    return dict(rows.holding(folds.size).reduce(score).summaries)
 
 
 def _leave_one_out(

@@ -17,7 +17,7 @@ from betahat.models.basis import factor_if_plain
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.generalized import GlmModel
 from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.shortcuts import ByFold, Partition, Refit
+from betahat.models.shortcuts import ByFold, FoldFits, Partition, Refit
 
 _MOST_FOLDS = 256
 _MOST_SUMMARY_VALUES = 2_000_000
@@ -54,20 +54,20 @@ def leave_one_out_errors(model: SingleEquationModel, block: Block) -> Floats:
     return np.asarray(model.residuals(block)[0] / (1 - leverages))
 
 
-def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> dict[int, GlmModel]:
+def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
     """Step all folds at once from the fit to all rows, each with its own Hessian at that start."""
     if not _can_solve_together(rows, folds):
-        return {}
+        return None
     try:
         whole = refit(rows)
     except BetahatError:
-        return {}
+        return None
     assert isinstance(whole, GlmModel)
     if rows.design.roles.trials and whole.family.means[1] != 1:
-        return {}  # refitting says that this family takes no trials
+        return None  # refitting says that this family takes no trials
     has_own_theta = whole.theta_std_error is not None
     if whole.limit or not whole.basis.is_plain or has_own_theta or not whole.dispersion > 0:
-        return {}
+        return None
     start, likelihood = whole.centred[0], whole.likelihood
 
     def information(block: Block) -> Floats | None:
@@ -89,10 +89,10 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> dict[int, GlmMode
             drift = float(np.sqrt(abs(step @ gradient) / whole.dispersion / whole.nobs))
             rate, drifts[fold] = drift / drifts[fold], drift
             if drift <= _TOLERANCE or 0 < drift * rate <= _TOLERANCE:
-                solved[fold] = replace(whole, centred=moving.pop(fold)[None], inference=None)
+                solved[fold] = moving.pop(fold)
             elif not rate <= _SLOWEST_RATE:
                 del moving[fold]
-    return solved
+    return FoldFits(replace(whole, centred=np.zeros_like(whole.centred), inference=None), solved)
 
 
 def _can_solve_together(rows: Rows, folds: Partition) -> bool:
