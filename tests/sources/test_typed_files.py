@@ -184,3 +184,20 @@ def test_no_folder_or_glob_reads_a_delta_table(tmp_path, place):
     with pytest.raises(bh.BetahatError, match="is a Delta table"):
         read(tmp_path / place)
     assert read(tmp_path / "k=1" / "0.parquet") == {"v": [1]}
+
+
+def test_periods_in_an_arrow_table_are_dates():
+    frame = pd.DataFrame({"v": pd.period_range("2020-01", periods=3, freq="M")})
+    assert read(pa.table(frame)) == read(frame)
+
+
+def test_augment_converts_only_the_numbers_that_lose_nothing_or_are_used(saved):
+    path = saved("x,y,code\n1.50,2,1.10\n2.50,4,1.1\n3.00,9,1.2\n")
+    assert bh.ols("y ~ x", path).augment(path).row(0)[:3] == (1.5, 2, "1.10")
+
+
+def test_a_model_is_not_saved_over_a_table(saved):
+    path = saved("x,y\n1,2\n2,4\n3,5\n")
+    with pytest.raises(bh.BetahatError, match="not a saved model"):
+        bh.save(bh.ols("y ~ x", path), path)
+    assert path.read_text().startswith("x,y")

@@ -11,8 +11,7 @@ from betahat.design.survey import teach
 from betahat.errors import FormulaError
 from betahat.formula import Expr, columns_of, parse_expression
 from betahat.sources.batch import Batch, Labels, Use
-from betahat.sources.subset import Keep, Rule
-from betahat.sources.table import Source, Table
+from betahat.sources.table import Keep, Rule, Source, Table
 from betahat.sources.text_dates import with_text_dates
 
 _EXAMPLE = """as in where='year < 2005 & region == "north"'"""

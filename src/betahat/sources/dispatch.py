@@ -11,8 +11,8 @@ from betahat.sources.examples import PREFIX, example_table
 from betahat.sources.files import file_source, require_no_options
 from betahat.sources.frames import frame_source
 from betahat.sources.options import Options
-from betahat.sources.subset import Rule, Subset
-from betahat.sources.table import Source
+from betahat.sources.subset import Subset
+from betahat.sources.table import Rule, Source
 
 
 def as_source(data: object) -> Source:

@@ -118,11 +118,13 @@ def frame_source(data: Any) -> Frame | None:
             unordered_categoricals,
             with_pandas_order,
         )
+        from betahat.sources.periods import as_dates
 
         schema = with_pandas_order(data.schema)
 
         def column(place: int) -> Any:
-            return cast_to(data.column(place), schema.field(place).type)
+            field = schema.field(place)
+            return as_dates(cast_to(data.column(place), field.type), field)
 
         ranked = {f.name for f in data.schema if getattr(f.type, "ordered", False)}
         unordered = unordered_categoricals(schema) - ranked

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,25 +12,12 @@ from betahat.errors import DataError
 from betahat.sources.batch import Batch, Kind, Use
 from betahat.sources.frames import Frame
 from betahat.sources.stored import PART_VALUES
-from betahat.sources.table import Parts, Source, Table
+from betahat.sources.table import Parts, Rule, Source, Table
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Keep: TypeAlias = Callable[[Batch], Bools]
-
 _MARKED_AT_ONCE = 1 << 16
-
-
-@dataclass(frozen=True, eq=False)
-class Rule:
-    """Which rows to keep."""
-
-    uses: Mapping[str, Use]  # the columns that decide
-    # Takes a table of those columns. Gives it as the test of a batch needs it, and that test.
-    prepare: Callable[[Table], tuple[Table, Keep]]
-    note: str  # for the summary
-    if_empty: str  # the refusal
 
 
 @dataclass(frozen=True, eq=False)

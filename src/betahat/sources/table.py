@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from betahat.arrays import Bools
 from betahat.errors import DataError, listing, suggestion
@@ -11,7 +11,7 @@ from betahat.sources.batch import Batch, Field, Kind, Use
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from betahat.sources.subset import Rule
+Keep: TypeAlias = Callable[[Batch], Bools]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,17 @@ class Cluster:
     """
 
     run: Callable[[Callable[[Iterable[Batch]], Any], Callable[[Any, Any], Any]], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """Which rows to keep."""
+
+    uses: Mapping[str, Use]  # the columns that decide
+    # Takes a table of those columns. Gives it as the test of a batch needs it, and that test.
+    prepare: Callable[["Table"], tuple["Table", Keep]]
+    note: str  # for the summary
+    if_empty: str  # the refusal
 
 
 def _nothing() -> None:
@@ -57,7 +68,7 @@ class Source:
         return self
 
     @property
-    def rules(self) -> "tuple[Rule, ...]":
+    def rules(self) -> tuple[Rule, ...]:
         """What chose these rows from `whole`, in order."""
         return ()
 

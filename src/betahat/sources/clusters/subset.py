@@ -11,8 +11,7 @@ from betahat.arrays import Array
 from betahat.errors import DataError
 from betahat.sources.batch import Batch, Kind, concatenate
 from betahat.sources.clusters.partitioned import Compute, Partitioned
-from betahat.sources.subset import Keep, Rule
-from betahat.sources.table import Cluster, Parts, Table, table_of
+from betahat.sources.table import Cluster, Keep, Parts, Rule, Table, table_of
 
 _KEPT = "betahat_keeps_this_row"
 

@@ -5,7 +5,6 @@ In the rare case that the whole of it favours another reading, the text is parse
 """
 
 import re
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -38,6 +37,7 @@ from betahat.sources.text.survey import (
     survey_text,
 )
 from betahat.sources.text.totals import Totals, refuse_subtotals
+from betahat.sources.workers import in_parallel, worker_count
 
 T = TypeVar("T")
 
@@ -359,14 +359,5 @@ def _in_parallel(work: Callable[[_Piece], T], pieces: Iterable[_Piece]) -> Itera
     if len(first) < 2:
         yield from map(work, first)
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    n_threads = min(pa.cpu_count(), _MOST_THREADS)
-    with ThreadPoolExecutor(n_threads) as pool:
-        running: deque[Future[T]] = deque()
-        for piece in chain(first, pieces):
-            running.append(pool.submit(work, piece))
-            if len(running) > n_threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+    tasks = (partial(work, piece) for piece in chain(first, pieces))
+    yield from in_parallel(tasks, min(worker_count() + 1, _MOST_THREADS))
