@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
 from numbers import Integral, Real
-from os.path import commonprefix
 from types import FrameType
 
 
@@ -110,7 +110,7 @@ def _letters(name: str) -> str:
 
 def _slips(typed: str, meant: str, allowed: int) -> int:
     """Count the letters added, dropped, changed or swapped, stopping at one more than `allowed`."""
-    start = len(commonprefix([typed, meant]))
+    start = sum(takewhile(bool, map(str.__eq__, typed, meant)))
     typed, meant = typed[start:], meant[start:]
     if typed == meant:
         return 0

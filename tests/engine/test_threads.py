@@ -28,7 +28,7 @@ def data():
 
 
 def estimates(model, data):
-    return bh.fit("y ~ x + g", data, model).tidy_columns()["estimate"].tolist()
+    return bh.fit("y ~ x + g", data, model).coef.tolist()
 
 
 def blas_threads():

@@ -65,6 +65,15 @@ def test_clusters_in_a_file_keep_their_text(model):
     assert_allclose(bh.fit("y ~ 1", as_file(columns), model, cluster="g").std_error, expected)
 
 
+def test_groups_in_a_file_keep_their_text():
+    columns = grouped(["7.1", "7.10", "7.2"])
+    found, expected = (
+        bh.cross_validate("y ~ 1", data, groups="g", folds=3).tidy()
+        for data in (as_file(columns), columns)
+    )
+    assert found.equals(expected)
+
+
 def test_a_late_spelling_is_a_label_of_its_own(small_sizes):
     columns = {"g": ["1", "2"] * 4000 + ["02", "1.0"], "y": [0, 1] * 4000 + [2, 3]}
     columns["y"][:4] = [-1, 0, 1, 2]

@@ -180,6 +180,6 @@ def test_whatever_loads_also_prints_and_predicts(path, data):
             return
         assert fit.formula in str(fit)
         assert fit._repr_html_().startswith("<div")
-        assert (fit.glance().height, fit.tidy().columns) == (1, list(fit.tidy_columns()))
+        assert (fit.glance().height, fit.tidy().columns) == (1, list(fit._model.tidy_columns()))
         with suppress(bh.BetahatError):
             assert len(fit.predict(NEW_ROWS, unseen="missing")) == len(NEW_ROWS["x"])

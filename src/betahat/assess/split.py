@@ -23,7 +23,7 @@ from betahat.levels import FEW_LEVELS, MAX_CLASSES
 from betahat.sources import Batch, Column, Source, Table, as_source, is_missing
 from betahat.sources.batch import PARTITION_STRIDE, Use
 from betahat.sources.dispatch import subset
-from betahat.sources.subset import Keep, Rule
+from betahat.sources.table import Keep, Rule
 
 Keys: TypeAlias = Callable[[Batch], Array]  # gives each row a number
 

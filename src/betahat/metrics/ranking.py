@@ -1,15 +1,15 @@
 """Scores sorted within each class, from which AUC, its variance and the ROC curve are counted."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from betahat.arrays import Array, Bools, Floats, Ints
 from betahat.metrics.rates import ratio
+from betahat.sources.workers import in_parallel
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -64,9 +64,8 @@ class ClassScores(NamedTuple):
 def _both(work: Callable[[_In], _Out], one: _In, other: _In, n_rows: int) -> tuple[_Out, _Out]:
     if n_rows < _THREADED:
         return work(one), work(other)
-    with ThreadPoolExecutor(1) as pool:
-        second = pool.submit(work, other)
-        return work(one), second.result()
+    first, second = in_parallel([partial(work, one), partial(work, other)], 2)
+    return first, second
 
 
 def class_scores(

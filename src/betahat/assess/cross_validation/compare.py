@@ -137,8 +137,12 @@ class Comparison(Displayed):
         threshold = self.threshold(model, **aims) if aimed else None
         source = as_source(data)
         reserved = [name for name in self.reserved if source.find(name)]
-        with opened_for([result.formula], source, reserved) as table:
-            fit = Candidate(result.formula, result.spec).fit(table, self.positive)
+        candidate = Candidate(result.formula, result.spec)
+        labels = set(reserved).difference(result.spec.roles.amounts().values())
+        with opened_for(
+            [result.formula], source, reserved, labels=labels, classes=candidate.has_classes
+        ) as table:
+            fit = candidate.fit(table, self.positive)
         if threshold is None or not isinstance(fit, ClassModel):
             return as_fit(fit)
         aim = ", ".join(f"{name}={value}" for name, value in aims.items() if value is not None)

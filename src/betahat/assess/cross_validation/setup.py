@@ -34,6 +34,16 @@ class Candidate(NamedTuple):
     formula: str
     spec: Spec
 
+    @property
+    def has_classes(self) -> bool:
+        """Whether the model is named, and takes its response as classes whatever the data."""
+        spec = self.spec
+        return (
+            spec.model != "auto"
+            and registry.response_of(spec) == "classes"
+            and not spec.roles.trials
+        )
+
     def spec_for(self, positive: Label | None) -> Spec:
         """Return its spec, with `positive` among the options if the model takes it."""
         if positive is not None and "positive" in registry.option_names(self.spec.model):
@@ -136,7 +146,10 @@ def open_setup(
             )
     roles = _shared_roles(candidates)
     reserved = reserved_columns(candidates, splitting)
-    with opened_for(formulas, data, reserved) as table:
+    clusters = (each.spec.roles.cluster for each in candidates)
+    labels = [name for name in (*clusters, splitting.groups, splitting.column) if name]
+    of_classes = all(each.has_classes for each in candidates)
+    with opened_for(formulas, data, reserved, labels=labels, classes=of_classes) as table:
         notes: tuple[str, ...] = ()
         if len(formulas) > 1 or set(reserved) != set(roles.named().values()):
             table, notes = _complete_rows(table, formulas, reserved)
