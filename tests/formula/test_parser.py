@@ -30,6 +30,9 @@ def shape(expr):
         ("((a))-(b-c)/d*e", "a - (b - c)/d * e"),
         ("(-a)^2 + -a^-2", "(-a)^2 - a^-2"),
         ("!a>1&&b==True", "!a > 1 & b == TRUE"),
+        ("2*x %% 3 %/% -z", "2 * (x%%3)%/%-z"),
+        ("C(g,Sum)", "C(g, contr.sum)"),
+        ("cut(x,c(-Inf,1:3))", "cut(x, c(-Inf, 1:3))"),
         ("`unit price`", "unit price"),
         ("log(`unit price`)", "log(`unit price`)"),
         ("Sepal.Length+größe+आयु", "Sepal.Length + größe + आयु"),
@@ -68,7 +71,13 @@ def test_chains_are_flat():
         ("y ~ log(", ".)", "only as a term"),
         ("y ~ I(x * ", "1e999)", "too large"),
         ("y ~ x + (1 ", "| g)", "Random effects"),
-        ("", "cbind(s, f) ~ x", "trials="),
+        ("y ~ ", "cbind(s, f)", "only as the whole response"),
+        ("y ~ x + (x ", "| g)", "Random effects"),
+        ("y ~ ", "ifelse(x, 1)", "ifelse(test, yes, no)"),
+        ("y ~ ", "cut(x)", "needs breaks"),
+        ("y ~ ", "cut(x, seq(0, 1e9))", "breaks must be"),
+        ("y ~ ", "factor(g, c(1, 1))", "listed twice"),
+        ("y ~ I(g ", "%in% h)", "list of values"),
         ("y ~ ", "np.log(x)", "Write log()"),
         ("y ~ ", "sqr(x)", "Did you mean 'sqrt'"),
         ("y ~ ", "__import__('os')", "not a function"),
@@ -114,6 +123,7 @@ def test_a_formula_must_be_text(formula):
         "I(" + "x^" * 5_000 + "x)",
         "I(" + "a|b&c>d+e*(" * 90 + "x" + ")" * 91,
         "I(" + "(" * 90 + "x" + ")^2*a+b>c&d|e" * 90 + ")",
+        "I(" + "x %% " * 5_000 + "x)",
         "x + " * 25_000 + "x",
     ],
     ids=lambda right: right[:12],
@@ -141,14 +151,23 @@ def test_formulas_at_the_limits_parse_and_pickle(right):
 
 
 WORDS = "x y . 0 1 2 1e9 TRUE 'a' `b` log( I( C( poly( ns( bs( c( offset( df= knots= ref= ( ) ) ,"
-OPERATORS = ["+", "-", "*", "/", "^", ":", "%in%", "<", "==", "&", "|"]
+WORDS += " cut( ifelse( is.na( seq( quantile( interaction( cbind( levels= Inf sum pi NA"
+OPERATORS = ["+", "-", "*", "/", "^", ":", "%in%", "%%", "%/%", "<", "==", "&", "|"]
+
+
+TWO_ARGUMENTS = ["poly", "bs", "scale", "cut", "C", "pmin", "round", "interaction", "relevel"]
+LISTS = st.sampled_from(
+    ["c(-Inf, 1)", "c('a', T)", "-1:3", "seq(0, 1, by=.5)", "quantile(x)", "sum"]
+)
 
 
 def grow(inner):
     return (
         st.tuples(inner, st.sampled_from(OPERATORS), inner).map(" ".join)
         | st.builds("{}({})".format, st.sampled_from(["", "", "-", "!", "I", "log", "C"]), inner)
-        | st.builds("{}({}, {})".format, st.sampled_from(["poly", "bs", "scale"]), inner, inner)
+        | st.builds("{}({}, {})".format, st.sampled_from(TWO_ARGUMENTS), inner, inner | LISTS)
+        | st.builds("ifelse(is.na({}), {}, {})".format, inner, inner, inner)
+        | st.builds("({} %in% {})".format, inner, LISTS)
     )
 
 

@@ -90,9 +90,63 @@ coded <- quietly(function(formula, text) {
   list(terms = I(labels), widths = I(widths))
 })
 
+# Functions on rows with gaps. As in lm(), incomplete rows and unused levels are dropped. What
+# learns is given only in formulas where no row is dropped first, since R learns from all rows.
+set.seed(2)
+blanked <- function(values) replace(values, sample(n, 4), NA)
+untidy <- cbind(
+  data, a = blanked(round(runif(n, 0, 10), 1)), b = blanked(round(rnorm(n), 2)),
+  m = blanked(shuffled(c("p", "q", "r"))), w = shuffled(c(0.15, 0.25, 0.35, 2.5, -1.45, 2.675, 15)),
+  code = shuffled(c("1", "20", "3.5", "none")),
+  day = format(as.POSIXct("1968-12-29", tz = "UTC") + 3600 * sample(30000, n), "%Y-%m-%dT%H:%M")
+)
+part <- function(code) function(day) {
+  as.numeric(format(as.POSIXct(day, "UTC", format = "%Y-%m-%dT%H:%M"), code))
+}
+year <- part("%Y"); month <- part("%m"); weekday <- part("%u"); hour <- part("%H")
+functions <- paste("y ~", c(
+  "ifelse(x > 5, x, z)", "ifelse(z > 0, log(z), 0)", 'ifelse(x > 5, "high", "low")',
+  'ifelse(a > 5, "high", ifelse(a > 2, "mid", m))', "ifelse(flag, a, b)", "ifelse(x > 7, NA, x)",
+  "ifelse(flag, x > 3, b > 0)", "ifelse(is.na(a), 0, a) + is.na(a)", "is.na(m) + is.na(a + b)",
+  "ifelse(is.na(a), median(a, na.rm = TRUE), a)", 'ifelse(is.na(m), "none", m)',
+  "poly(ifelse(is.na(a), mean(a, na.rm = TRUE), a), 2)", "I(a > 5 | b > 0)", "I(a > 5 & b > 0)",
+  'I(!(m == "p" & a < 5))', "cut(x, 3)", "cut(a, 4) + x", "cut(x * 1e4, 3, right = FALSE)",
+  "cut(x, c(2, 4, 8))", "cut(k, c(1, 2, 10))", "cut(k, c(1, 2, 10), right = FALSE) + 0",
+  "cut(k, c(1, 2, 10), include.lowest = TRUE)", "cut(z, c(-Inf, 0, Inf)) * h",
+  "cut(k, c(1, 2, 10), right = FALSE, include.lowest = TRUE)", "cut(x, seq(0, 10, by = 2.5))",
+  'cut(a, breaks = c(0, 3, 6, 10), labels = c("low", "mid", "high"))', "cut(x, 4, labels = FALSE)",
+  "cut(x, quantile(x))", "cut(x, quantile(x, seq(0, 1, 0.2)), include.lowest = TRUE)",
+  "cut(x, c(-Inf, median(x), Inf))", "cut(1 + x/1e4, 3)", "I(x > median(x))",
+  "I((x - min(x))/(max(x) - min(x))) + I(z/sd(z)) + I(x/var(x))", "pmin(x, quantile(x, 0.9))",
+  "pmax(x, z, 3) + pmin(a, b)", "pmax(a, b, na.rm = TRUE)", "floor(z) + ceiling(z) + trunc(z)",
+  "round(w) + round(w, 1) + round(w, 2) + round(w, -1) + sign(z)", 'I(g %in% c("a", "c"))',
+  'I(m %in% c("p", "q")) + I(k %in% 1:2) + I(!k %in% c(10))', "I(z%%2) + I(z%/%0.5) + I(k%%-3)",
+  "I(2 * k%%3%/%2)", "as.numeric(flag) + as.integer(z * 3)", "as.numeric(code)",
+  "as.numeric(as.character(factor(k)))", 'relevel(factor(g), ref = "c") * x',
+  "relevel(factor(k), 2)", 'relevel(cut(x, c(0, 3, 6, 10)), "(3,6]")',
+  'factor(g, levels = c("c", "a", "b"))', 'factor(g, c("c", "a", "unused")) + x',
+  'factor(k, levels = c(10, 1, 2), labels = c("many", "few", "few"))', "interaction(g, h)",
+  'interaction(k, m, sep = "_")', 'interaction(relevel(factor(h), "v"), cut(x, 2), g)',
+  "C(factor(g), sum)", "C(factor(g), contr.sum) * x", "C(factor(g), sum) * C(factor(h), sum)",
+  "C(factor(g), sum) * factor(k)", "0 + C(factor(g), sum) + C(factor(k), sum)",
+  "h/C(factor(g), sum)", "C(factor(h), sum)", "sin(2 * pi * x/12) + cos(2 * pi * x/12)",
+  "asinh(z) + tan(z) + tanh(z) + expm1(z) + atan(z)", "(x > 5) + z", '(g == "a"):z + (a < 2 | b > 0)',
+  "year(day) + month(day) + weekday(day) + hour(day)", "factor(weekday(day))"
+))
+with_gaps <- quietly(function(formula, text) {
+  frame <- model.frame(formula, untidy, drop.unused.levels = TRUE)
+  matrix <- model.matrix(formula, frame)
+  first <- if (is.logical(frame[[2]])) NULL else frame[[2]]
+  list(
+    rows = I(as.integer(rownames(matrix)) - 1), columns = columns(matrix),
+    levels = I(if (is.factor(first) || is.character(first)) levels(as.factor(first)) else list())
+  )
+})
+
 each <- function(texts, answer) sapply(texts, answer, simplify = FALSE)
 answers <- list(
   data = as.list(data), fresh = as.list(fresh), matrices = each(formulas, design),
-  transforms = each(transforms, replayed), random = each(random, coded)
+  transforms = each(transforms, replayed), random = each(random, coded),
+  untidy = as.list(untidy), functions = each(functions, with_gaps)
 )
-writeLines(toJSON(answers, digits = I(15), auto_unbox = TRUE), "model_matrix.json")
+writeLines(toJSON(answers, digits = I(15), auto_unbox = TRUE, na = "null"), "model_matrix.json")

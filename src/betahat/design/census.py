@@ -1,15 +1,18 @@
 """Which rows a model can use, and what is remembered of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Bools, Floats
 from betahat.design.checksums import Checksums, checksums, differing, row_hashes
+from betahat.design.expressions import evaluate
+from betahat.design.missing import Completeness, either, with_stand_ins
 from betahat.engine import merge
 from betahat.errors import DataError, counted, listing
+from betahat.formula import parse_expression
 from betahat.sources.batch import Batch, Labels, is_missing
 
 # Squares of numbers outside this range overflow or vanish.
@@ -25,10 +28,13 @@ class Roles:
     counts: str | None = None
     trials: str | None = None
     cluster: str | None = None
+    paired: bool = False  # `trials` is no column, but the sum of successes and failures
 
     def named(self) -> dict[str, str]:
         """Return the roles in use, with their columns."""
-        return {f.name: name for f in fields(self) if (name := getattr(self, f.name)) is not None}
+        roles = {"weights": self.weights, "counts": self.counts}
+        roles |= {"trials": None if self.paired else self.trials, "cluster": self.cluster}
+        return {role: name for role, name in roles.items() if name is not None}
 
     def amounts(self) -> dict[str, str]:
         """Return the roles that are amounts, for which zero leaves a row out."""
@@ -43,7 +49,7 @@ class Census:
     nobs: float  # used, each as often as its count
     n_dropped: int  # for a missing value
     n_unweighted: int  # complete, but with a weight, count or number of trials of zero
-    missing: Mapping[str, int]  # by column
+    missing: Mapping[str, int]  # by column, or by a call that has no value, such as cut()
     ranges: Mapping[str, tuple[float, float]]  # of the numeric columns, in the rows used
     fingerprint: int  # of the responses and weights, in any order
     checksums: Checksums = field(default_factory=dict)  # of the predictors
@@ -132,7 +138,11 @@ def by_column(counts: Mapping[str, int]) -> str:
 
 def amount(batch: Batch, name: str | None) -> Floats | None:
     """Return a column of weights, counts or trials as floats, if there is one."""
-    return None if name is None else np.asarray(batch.columns[name], np.float64)
+    if name is None:
+        return None
+    if name in batch.columns:
+        return np.asarray(batch.columns[name], np.float64)
+    return np.asarray(evaluate(parse_expression(name), batch, {}))  # see `Roles.paired`
 
 
 def usable(batch: Batch, gaps: Iterable[str], amounts: Iterable[str] = ()) -> Bools:
@@ -182,21 +192,28 @@ class Checked(NamedTuple):
 
 
 def take_census(
-    batch: Batch, names: Sequence[str], checked: Checked, roles: Roles, whole_counts: bool
+    batch: Batch,
+    names: Sequence[str],
+    checked: Checked,
+    roles: Roles,
+    whole_counts: bool,
+    rule: Completeness,
 ) -> tuple[Census, Batch]:
     """Count a batch's rows, and return with the count those that a model can use."""
     gaps, ranges = find_gaps(batch, names)
-    missing, incomplete = {}, np.zeros(len(batch), bool)
-    for name in gaps:
-        absent = is_missing(batch.columns[name])
-        missing[name] = int(np.count_nonzero(absent))
-        incomplete |= absent
+    absent = rule.absent(batch, gaps)
+    missing = {cause: int(np.count_nonzero(rows)) for cause, rows in absent.items()}
     amounts = roles.amounts()
     n_read = n_complete = len(batch)
-    if gaps or any(ranges[name][0] <= 0 for name in amounts.values()):
+    if absent or any(ranges[name][0] <= 0 for name in amounts.values()):
+        incomplete = either(absent.values(), n_read)
         n_complete -= int(np.count_nonzero(incomplete))
         batch = batch[usable(batch, (), amounts.values()) & ~incomplete]
-        ranges = find_gaps(batch, names)[1] if len(batch) else {}
+        gaps, ranges = find_gaps(batch, names) if len(batch) else ([], {})
+    # Any gaps that are left are in columns that may have them, as in is.na(x).
+    filled = with_stand_ins(batch, gaps)
+    extremes = ranges | find_gaps(filled, gaps)[1]
+    ranges |= _ranges_between_gaps(batch, gaps)
     require_finite(batch, ranges)
     for role, name in amounts.items():
         whole = role == "trials" or (role == "counts" and whole_counts)
@@ -204,7 +221,7 @@ def take_census(
     counts = amount(batch, roles.counts)
     nobs = float(len(batch) if counts is None else counts.sum())
     weights = [name for role, name in amounts.items() if role != "counts"]
-    hashes = row_hashes(batch, [*checked.responses, *weights])
+    hashes = row_hashes(filled, [*checked.responses, *weights])
     census = Census(
         n_rows=len(batch),
         nobs=nobs,
@@ -214,10 +231,19 @@ def take_census(
         ranges=ranges,
         fingerprint=int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum()),
         checksums=checksums(
-            batch, checked.predictors, ranges, hashes, counts, checked.tied_responses
+            filled, checked.predictors, extremes, hashes, counts, checked.tied_responses
         ),
     )
     return census, batch
+
+
+def _ranges_between_gaps(batch: Batch, names: Iterable[str]) -> dict[str, tuple[float, float]]:
+    ranges: dict[str, tuple[float, float]] = {}
+    for name in names:
+        present = batch[~is_missing(batch.columns[name])]
+        if len(present):
+            ranges |= find_gaps(present, [name])[1]
+    return ranges
 
 
 def _require_amount(batch: Batch, role: str, name: str, whole: bool) -> None:

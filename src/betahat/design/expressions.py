@@ -1,6 +1,6 @@
 """The type of an expression, what it must learn from the rows, and its value on a batch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
 from typing import TypeAlias
@@ -11,6 +11,7 @@ from betahat.arrays import Array, Bools, Floats
 from betahat.errors import DataError, FormulaError, suggestion
 from betahat.formula import Bound, Call, Expr, Name, Number, Text, bind
 from betahat.formula.functions.quantiles import Learner
+from betahat.formula.functions.record import as_tuple
 from betahat.formula.functions.values import as_labels, as_numbers
 from betahat.sources.batch import Batch, Column, Field, Labels, is_missing
 
@@ -39,6 +40,8 @@ def field_of(expr: Expr, fields: Mapping[str, Field]) -> Field:
         return Field("number" if isinstance(expr, Number) else "text")
     call = bind(expr)
     found = [field_of(operand, fields) for operand in call.operands]
+    for summary in map(bind, call.summaries):
+        field_of(Call("mean", summary.operands), fields)  # all summaries take what a mean does
     widths = {field.width for field in found} - {None}
     if widths and not call.function.matrices:
         raise FormulaError(f"{expr.text} needs a single column, not several.")
@@ -52,16 +55,19 @@ def is_condition(expr: Expr) -> bool:
     return isinstance(expr, Call) and bind(expr).function.condition
 
 
-def stateful_calls(exprs: Iterable[Expr]) -> list[list[Call]]:
-    """Group the distinct calls that must learn into rounds, each needing only earlier ones."""
+def stateful_calls(exprs: Iterable[Expr], known: Container[str] = ()) -> list[list[Call]]:
+    """Group the distinct calls that must learn into rounds, each needing only earlier ones.
+
+    Calls whose source is `known` have learned already.
+    """
     rounds: dict[int, dict[Call, None]] = {}
 
     def rounds_needed(expr: Expr) -> int:
         if not isinstance(expr, Call):
             return 0
         call = bind(expr)
-        inner = max(map(rounds_needed, call.operands), default=0)
-        if not call.learning:
+        inner = max(map(rounds_needed, (*call.operands, *call.summaries)), default=0)
+        if not call.learning or expr.source in known:
             return inner
         rounds.setdefault(inner, {})[expr] = None
         return inner + 1
@@ -100,6 +106,15 @@ def _sample(
 def with_state(expr: Call, state: State) -> Bound:
     """Bind a call, and give it what it has learned."""
     call = bind(expr)
+
+    def filled(setting: object) -> object:
+        parts = as_tuple(setting)
+        if not any(isinstance(part, Call) for part in parts):
+            return setting
+        return tuple(x for p in parts for x in (state[p.source] if isinstance(p, Call) else (p,)))
+
+    if call.summaries:
+        call = replace(call, settings={name: filled(x) for name, x in call.settings.items()})
     if learning := call.learning:
         call = replace(call, learned=learning.restore(np.array(state[expr.source])))
     return call
@@ -160,6 +175,8 @@ def _apply(
 ) -> tuple[Column, Bools | bool]:
     """Compute a call, and say where its function's rule lets it be missing."""
     function = call.function
+    if function.summary:
+        return call.learned, False
     found = [_value(operand, batch, state, used) for operand in call.operands[:1]]
     uses = function.uses(found[0][0]) if function.uses else None
     for place, operand in enumerate(call.operands[1:]):

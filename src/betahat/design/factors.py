@@ -1,16 +1,16 @@
 """Learn the levels of a factor or the classes of a response."""
 
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design.expressions import State, as_labels, evaluate, with_state
+from betahat.design.expressions import State, as_labels, evaluate, field_of, with_state
 from betahat.errors import BetahatError, DataError
-from betahat.formula import Call, Expr, unwrapped, wrappers
+from betahat.formula import Call, Expr, bind, unwrapped, wrappers
 from betahat.levels import Label, date_text, order_labels
 from betahat.sources.batch import Batch, Field
 
@@ -45,16 +45,51 @@ class Tally:
 
 
 def learn_levels(
-    expr: Expr, state: State, field: Field, limit: float, refusal: BetahatError | None
+    expr: Expr,
+    state: State,
+    field: Field,
+    limit: float,
+    refusal: BetahatError | None,
+    fields: Mapping[str, Field] | None = None,
 ) -> Generator[Any, Any, dict[Label, float]]:
-    """Learn the labels that occur, in order, with their totals; raise `refusal` past `limit`."""
+    """Learn the labels that occur, in order, with their totals; raise `refusal` past `limit`.
 
-    def count(batch: Batch, counts: Floats | None) -> Tally:
-        column = as_labels(evaluate(expr, batch, state))
-        totals = np.bincount(column.codes, counts, len(column.labels))
-        return Tally(column.labels, np.asarray(totals, np.float64), limit, refusal)
+    `fields` describes the columns, for an expression that crosses factors.
+    """
+    kinds = {part: field_of(part, fields or {}) for part in _crossed(expr)} | {expr: field}
 
-    totals = (yield count).present()
+    def count(batch: Batch, counts: Floats | None) -> tuple[Tally, ...]:
+        tallies = []
+        for part in kinds:
+            column = as_labels(evaluate(part, batch, state))
+            codes, size = column.codes, len(column.labels)
+            if codes.min(initial=0) < 0:  # a column may keep its gaps, as in is.na(g)
+                codes = np.where(codes < 0, np.intp(size), codes)
+            totals = np.bincount(codes, counts, size)[:size]
+            tallies.append(Tally(column.labels, np.asarray(totals, np.float64), limit, refusal))
+        return tuple(tallies)
+
+    found: dict[Expr, dict[Label, float]] = {}
+    for (part, kind), tally in zip(kinds.items(), (yield count), strict=True):
+        found[part] = _in_order(part, kind, tally.present(), state, found)
+    return found[expr]
+
+
+def _crossed(expr: Expr) -> Iterator[Expr]:
+    """Yield the factors that an expression crosses, each after those that it crosses in turn."""
+    if isinstance(core := unwrapped(expr), Call) and bind(core).function.crosses:
+        for operand in bind(core).operands:
+            yield from _crossed(operand)
+            yield operand
+
+
+def _in_order(
+    expr: Expr,
+    field: Field,
+    totals: dict[Label, float],
+    state: State,
+    crossed: Mapping[Expr, Mapping[Label, float]],
+) -> dict[Label, float]:
     levels = list(order_labels(totals, field.declared))
     if field.kind == "date" or field.dated:
         named: dict[Label, float] = defaultdict(float)
@@ -65,7 +100,8 @@ def learn_levels(
         _require_one_spelling(expr, levels)
     for part in (unwrapped(expr), *(call.expr for call in reversed(wrappers(expr)))):
         if isinstance(part, Call) and (call := with_state(part, state)).function.order:
-            levels = call.function.order(call, levels, [])
+            orders = [list(crossed[x]) for x in call.operands if call.function.crosses]
+            levels = call.function.order(call, levels, orders)
     return {level: totals[level] for level in levels}
 
 

@@ -11,6 +11,7 @@ from betahat.design.block import Block
 from betahat.design.census import Census, Roles, amount
 from betahat.design.expressions import State, evaluate
 from betahat.design.layout import Layout, Term, lay_out
+from betahat.design.missing import Completeness
 from betahat.design.variables import Variable
 from betahat.formula import Expr, columns_of
 from betahat.levels import Label, positive_index
@@ -69,6 +70,16 @@ class Design:
         exprs = [*(variable.expr for variable in self.variables), *self.offsets]
         return tuple(dict.fromkeys(name for expr in exprs for name in columns_of(expr)))
 
+    @cached_property
+    def scorable(self) -> Completeness:
+        """What a row must have to get a prediction."""
+        return Completeness.of([*(v.expr for v in self.variables), *self.offsets], self.state)
+
+    def completeness(self, roles: Roles) -> Completeness:
+        """Say what a row must have to be fitted or judged, with the columns of `roles`."""
+        exprs = [self.response.expr, *(v.expr for v in self.variables), *self.offsets]
+        return Completeness.of(exprs, self.state, roles.named().values())
+
     @property
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
@@ -118,7 +129,7 @@ class Design:
         dense[0] = 1.0
         for item, row in layout.dense:
             first = values[item.term.variables[0]]
-            if item.n_levels == (0,) and first.ndim == 1:
+            if item.n_levels == item.n_summed == (0,) and first.ndim == 1:
                 np.subtract(first, shifts[row], dense[row])
             else:
                 rows = slice(row, row + len(item.columns))

@@ -35,17 +35,22 @@ class Placed:
     name: str
     columns: range
     term: Term
-    n_levels: tuple[int, ...]  # for each variable; 0 for numbers
+    n_levels: tuple[int, ...]  # for each variable that is coded as indicators; else 0
+    n_summed: tuple[int, ...]  # the levels of each variable that has sum contrasts; else 0
 
     def written_out(self, values: Sequence[Array]) -> Floats:
         """Return the term's columns as (columns, rows)."""
-        parts = zip(self.term.variables, self.n_levels, self.term.full, strict=True)
-        return _products(
-            [
-                values[index] == np.arange(not full, size)[:, None] if size else values[index].T
-                for index, size, full in parts
-            ]
-        )
+        parts = []
+        sizes = zip(self.n_levels, self.n_summed, strict=True)
+        for index, full, (size, summed) in zip(
+            self.term.variables, self.term.full, sizes, strict=True
+        ):
+            own = values[index]
+            if summed:
+                parts.append((own == np.arange(summed - 1)[:, None]) - 1.0 * (own == summed - 1))
+            else:
+                parts.append(own == np.arange(not full, size)[:, None] if size else own.T)
+        return _products(parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +113,12 @@ def lay_out(
                 f"limit of {MAX_COEFFICIENTS:,} coefficients. Leave out ID columns, merge rare "
                 "levels or use fewer interactions."
             )
-        placed.append(Placed(name, range(width, width + size), term, n_levels))
+        n_summed = tuple(
+            count if count and not full and variable.sums_to_zero else 0
+            for variable, count, full in zip(own, n_levels, term.full, strict=True)
+        )
+        n_levels = tuple(count - summed for count, summed in zip(n_levels, n_summed, strict=True))
+        placed.append(Placed(name, range(width, width + size), term, n_levels, n_summed))
         width += size
 
     names = ["Intercept"] * intercept
@@ -116,7 +126,7 @@ def lay_out(
     dense, coded = [], []
     for item in placed:
         names += _names(item, variables)
-        if any(item.n_levels) and len(item.columns) > _MOST_INDICATORS:
+        if any(item.n_levels) and not any(item.n_summed) and len(item.columns) > _MOST_INDICATORS:
             coded.append(_code(item, variables, width))
         elif item.columns:
             dense.append((item, len(places)))
@@ -128,8 +138,8 @@ def lay_out(
 
 
 def _names(item: Placed, variables: Sequence[Variable]) -> list[str]:
-    parts = zip(item.term.variables, item.n_levels, item.term.full, strict=True)
-    choices = [variables[i].column_names()[bool(size) and not full :] for i, size, full in parts]
+    own = zip((variables[i] for i in item.term.variables), item.term.full, strict=True)
+    choices = [v.contrast_names() if v.levels and not full else v.column_names() for v, full in own]
     # The first variable varies fastest.
     return [":".join(reversed(chosen)) for chosen in product(*reversed(choices))]
 

@@ -12,18 +12,31 @@ from betahat import engine
 from betahat.design.block import Block
 from betahat.design.census import Checked, Roles
 from betahat.design.centres import Centres
-from betahat.design.expressions import field_of, learn, stateful_calls
+from betahat.design.expressions import State, field_of, learn, stateful_calls
 from betahat.design.factors import learn_levels
 from betahat.design.frozen import Design
 from betahat.design.head_start import HeadStart
 from betahat.design.layout import MAX_COEFFICIENTS, Term
+from betahat.design.missing import Completeness
 from betahat.design.rows import Rows
 from betahat.design.survey import Survey, survey, teach
+from betahat.design.trials import refuse_pair
 from betahat.design.uses import as_response, columns_valued, open_to_learn, uses_of
 from betahat.design.variables import Variable
 from betahat.engine.passes import BATCH_ROWS
 from betahat.errors import BetahatError, DataError, FormulaError, LimitError, listing, warn
-from betahat.formula import Expr, Formula, Name, Terms, columns_of, full_coding, parse
+from betahat.formula import (
+    CONSTANTS,
+    Call,
+    Expr,
+    Formula,
+    Name,
+    Terms,
+    columns_of,
+    full_coding,
+    parse,
+    with_constants,
+)
 from betahat.levels import FEW_LEVELS, MAX_CLASSES, Label
 from betahat.sources import as_source
 from betahat.sources.batch import EXACT_WHOLE, Batch, Field
@@ -53,6 +66,10 @@ def prepare(
     `first_pass` is a function that the model will give to `Rows.reduce`; see `head_start`.
     """
     parsed = parse(formula)
+    if roles.paired:
+        response = "number"
+    else:
+        refuse_pair(parsed.response)
     source = as_source(data)
     terms, dotted = expand(parsed, source, list(roles.named().values()))
     names = columns_read(parsed, terms, roles)
@@ -71,18 +88,62 @@ def expand(formula: Formula, source: Source, reserved: Sequence[str]) -> tuple[T
     """Expand a formula on a source's columns; also return those that only `.` brought in."""
     spelled = {source.resolve(name): name for name in formula.columns}
     taken = {source.resolve(name) for name in (*columns_of(formula.response), *reserved)}
-    if not formula.has_dot:
-        return formula.expand(()), []
-    dot = [name for name in source.names if name not in taken and name not in source.hidden]
+    dot = []
+    if formula.has_dot:
+        dot = [name for name in source.names if name not in taken and name not in source.hidden]
     terms = formula.expand(tuple(spelled.get(name, name) for name in dot))
+    if constants := [name for name in CONSTANTS if name in formula.text and not source.find(name)]:
+        filled = partial(with_constants, names=constants)
+        terms = replace(
+            terms,
+            terms=tuple(tuple(map(filled, term)) for term in terms.terms),
+            offsets=tuple(map(filled, terms.offsets)),
+        )
     return terms, [name for name in dot if name not in spelled]
 
 
+def _expressions(formula: Formula, terms: Terms) -> list[Expr]:
+    return [formula.response, *(expr for term in terms.terms for expr in term), *terms.offsets]
+
+
 def columns_read(formula: Formula, terms: Terms, roles: Roles = _NO_ROLES) -> list[str]:
-    """List the columns in which a missing value drops a row."""
-    exprs = [formula.response, *(expr for term in terms.terms for expr in term), *terms.offsets]
-    names = [name for expr in exprs for name in columns_of(expr)]
+    """List the columns that a fit reads."""
+    names = [name for expr in _expressions(formula, terms) for name in columns_of(expr)]
     return list(dict.fromkeys([*names, *roles.named().values()]))
+
+
+def completeness_of(
+    formulas: Sequence[Formula], table: Table, roles: Roles, reserved: Sequence[str] = ()
+) -> Completeness:
+    """Say what a row must have for all of some formulas, and for the `reserved` columns."""
+    columns = [*roles.named().values(), *reserved]
+    exprs = [x for each in formulas for x in _expressions(each, expand(each, table, columns)[0])]
+    for expr in exprs:
+        field_of(expr, table.fields)
+    return _learn_completeness(exprs, columns, table, roles)
+
+
+def _learn_completeness(
+    exprs: Sequence[Expr], columns: Sequence[str], table: Table, roles: Roles
+) -> Completeness:
+    """Learn whatever decides which rows are usable, as quantiles do when they are breaks."""
+    rule = Completeness.of(exprs, {}, columns)
+    if not (rounds := stateful_calls(rule.computed)):
+        return rule
+    plain = rule.before_learning()
+    table = survey(table, plain.required, Checked(), roles, {}, False, rule=plain).table
+    return replace(rule, state=_learn_in_turn(rounds, {}, table, roles))
+
+
+def _learn_in_turn(
+    rounds: Sequence[Sequence[Call]], state: State, table: Table, roles: Roles
+) -> State:
+    for calls in rounds:
+        state = {
+            **state,
+            **teach(table, roles, {call.source: learn(call, state) for call in calls}),
+        }
+    return state
 
 
 def valued_by(formula: Formula, terms: Terms, classes: bool) -> set[str]:
@@ -123,24 +184,25 @@ def _learn(
         factors[formula.response] = _too_many_classes(formula.response, response)
 
     # What a transform learns may be needed to learn the next, and levels come last of all.
-    state: dict[str, tuple[float, ...]] = {}
+    every = [*kinds, *terms.offsets]
+    rule = _learn_completeness(every, list(roles.named().values()), table, roles)
+    state = dict(rule.state)
     levels = {
-        expr.source: learn_levels(expr, state, kinds[expr], *limit)
+        expr.source: learn_levels(expr, state, kinds[expr], *limit, table.fields)
         for expr, limit in factors.items()
     }
-    calls = stateful_calls([*kinds, *terms.offsets])
+    calls = stateful_calls(every, known=state)
     first = {call.source: learn(call, state) for call in calls[0]} if calls else {}
-    late = bool(calls and stateful_calls(list(factors)))
+    late = bool(calls and stateful_calls(factors, known=state))
     learners, size = first if late else first | levels, BATCH_ROWS
     if start:
         learners, size = learners | {_FIRST_PASS: start.learner()}, start.guess.block_rows
     inputs = {name for expr in (*exprs, *terms.offsets) for name in columns_of(expr)}
     checked = Checked(columns_of(formula.response), list(inputs), formula.response in factors)
-    found = survey(table, names, checked, roles, learners, whole_counts, size)
+    found = survey(table, names, checked, roles, learners, whole_counts, size, rule)
     found.census.require_squares()
     state |= {key: found.learned[key] for key in first}
-    for batch in calls[1:]:
-        state |= teach(found.table, roles, {call.source: learn(call, state) for call in batch})
+    state |= _learn_in_turn(calls[1:], state, found.table, roles)
     learned = teach(found.table, roles, levels) if late else found.learned
 
     def frozen(expr: Expr) -> Variable:

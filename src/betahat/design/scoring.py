@@ -14,13 +14,15 @@ from betahat.design.block import Block
 from betahat.design.census import Checked, Roles, by_column, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, field_of
 from betahat.design.frozen import Design
+from betahat.design.missing import either
 from betahat.design.rows import Rows
 from betahat.design.survey import survey
+from betahat.design.trials import with_trials
 from betahat.design.uses import columns_valued, open_as_fitted, uses_of
 from betahat.errors import DataError, counted, listing, require_choice, warn
 from betahat.formula import Name, columns_of
 from betahat.sources import as_source
-from betahat.sources.batch import Batch, Labels, is_missing
+from betahat.sources.batch import Batch, Labels
 from betahat.sources.table import Parts, Source, Table
 
 Unseen: TypeAlias = Literal["error", "missing"]
@@ -50,9 +52,9 @@ class _Blanks:
 
     @classmethod
     def of(cls, design: Design, batch: Batch, n_scored: int) -> "_Blanks":
-        gaps = find_gaps(batch, design.inputs)[0]
-        missing = Counter({name: int(is_missing(batch.columns[name]).sum()) for name in gaps})
-        complete, unseen = usable(batch, gaps), Counter[str]()
+        absent = design.scorable.absent(batch)
+        missing = Counter({cause: int(rows.sum()) for cause, rows in absent.items()})
+        complete, unseen = ~either(absent.values(), len(batch)), Counter[str]()
         if np.count_nonzero(complete) > n_scored:
             rows = batch[complete]
             for factor in (v for v in design.variables if v.levels is not None):
@@ -84,8 +86,9 @@ class Scorer(NamedTuple):
         names = self.design.inputs
         gaps, ranges = find_gaps(batch, names)
         whole, chosen = batch, np.arange(0)
-        if gaps or self.unseen == "missing":
-            chosen = np.flatnonzero(usable(batch, gaps))
+        rule = self.design.scorable
+        if gaps or rule.computed or self.unseen == "missing":
+            chosen = np.flatnonzero(rule.usable(batch, gaps))
             batch = batch[chosen]
             ranges = find_gaps(batch, names)[1] if len(batch) else {}
         require_finite(batch, ranges)
@@ -210,15 +213,16 @@ def replay(
     the result describes these rows; its class totals still describe the training rows.
     """
     require_unseen(unseen)
-    roles = design.roles if roles is None else roles
+    roles = design.roles if roles is None else with_trials(design.response.expr, roles)
+    rule = design.completeness(roles)
     tied = any(len(key) > 1 for key in design.census.checksums)
     checked = Checked(columns_of(design.response.expr), design.inputs, tied)
     names = columns_replayed(design, roles)
     with open_for(design, data, names) as table:
-        found = survey(table, names, checked, roles, {})
+        found = survey(table, names, checked, roles, {}, rule=rule)
         if unseen == "missing":
             known = found.table.where(lambda batch: known_levels(design, batch, response=True))
-            again = survey(known, names, checked, roles, {})
+            again = survey(known, names, checked, roles, {}, rule=rule)
             before = found.census
             n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
             census = replace(again.census, n_dropped=n_dropped, missing=before.missing)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from betahat import engine
 from betahat.design.census import NO_ROWS, Census, Checked, Roles, amount, take_census, usable
 from betahat.design.centres import Sample
+from betahat.design.missing import Completeness
 from betahat.engine.passes import BATCH_ROWS
 from betahat.sources.batch import Batch
 from betahat.sources.table import Table
@@ -34,13 +35,18 @@ def survey(
     learners: Learners,
     whole_counts: bool = True,
     size: int = BATCH_ROWS,
+    rule: Completeness | None = None,
 ) -> Survey:
-    """Take the census of the columns `names`, and run `learners` on the rows it leaves."""
+    """Take the census of the columns `names`, and run `learners` on the rows it leaves.
+
+    `rule` says which rows are usable; by default, those with a value in all of `names`.
+    """
+    rule = rule or Completeness.of((), {}, names)
     questions, learned = _advance(learners, dict.fromkeys(learners))
     ask = _asker(questions, roles)
 
     def look(batch: Batch) -> tuple[Census, Sample | None, tuple[Any, ...] | None]:
-        census, batch = take_census(batch, names, checked, roles, whole_counts)
+        census, batch = take_census(batch, names, checked, roles, whole_counts, rule)
         if not len(batch):
             return census, None, None
         return census, Sample.of(batch), ask(batch)
@@ -49,9 +55,9 @@ def survey(
     census.require_rows(table.notes)
     assert sample is not None and answers is not None
     if census.n_dropped or census.n_unweighted:
-        gaps = tuple(census.missing)
+        causes = rule.only(census.missing)
         amounts = tuple(roles.amounts().values()) if census.n_unweighted else ()
-        table = table.where(lambda batch: usable(batch, gaps, amounts))
+        table = table.where(lambda batch: causes.usable(batch) & usable(batch, (), amounts))
     learned |= teach(table, roles, learners, dict(zip(questions, answers, strict=True)))
     return Survey(census, table, sample, learned)
 

@@ -9,7 +9,7 @@ import numpy as np
 from betahat.arrays import Array, Ints
 from betahat.design.expressions import State, as_labels, evaluate
 from betahat.errors import UnseenLevelError, listing, suggestion
-from betahat.formula import Expr
+from betahat.formula import Call, Expr, bind, unwrapped, wrappers
 from betahat.levels import Label, date_text, label_text, loose_text
 from betahat.sources.batch import Batch, Column, Labels
 
@@ -25,6 +25,21 @@ class Variable:
     levels: tuple[Label, ...] | None = None
     width: int | None = None
     single: bool = False  # computed from float32 data
+
+    @property
+    def sums_to_zero(self) -> bool:
+        """Whether a factor has sum contrasts, and so no baseline."""
+        calls = wrappers(self.expr)
+        if isinstance(core := unwrapped(self.expr), Call):
+            calls.append(bind(core))
+        chosen = (call.settings.get("contr") for call in calls)
+        return next(filter(None, chosen), None) == "contr.sum"
+
+    def contrast_names(self) -> list[str]:
+        """Name a factor's columns where it has one fewer than its levels."""
+        if not self.sums_to_zero:
+            return self.column_names()[1:]
+        return [f"{self.expr.text}[S.{label_text(level)}]" for level in self.levels or ()][:-1]
 
     def column_names(self) -> list[str]:
         """Name every column that the variable can give, one for each level of a factor."""

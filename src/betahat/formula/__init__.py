@@ -1,13 +1,24 @@
 """R's formula language: text to terms and expression trees. Nothing is ever run as code."""
 
-from betahat.formula.calls import bind, setting, span_of, unwrapped, wrappers
+from betahat.formula.calls import bind, is_steep_in, setting, span_of, unwrapped, wrappers
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.functions.record import Bound
-from betahat.formula.nodes import Call, Expr, Name, Number, Text, columns_of, walk
+from betahat.formula.nodes import (
+    CONSTANTS,
+    Call,
+    Expr,
+    Name,
+    Number,
+    Text,
+    columns_of,
+    walk,
+    with_constants,
+)
 from betahat.formula.parser import Formula, parse, parse_expression
 from betahat.formula.terms import Terms, full_coding
 
 __all__ = [
+    "CONSTANTS",
     "FACTOR_FUNCTIONS",
     "Bound",
     "Call",
@@ -20,11 +31,13 @@ __all__ = [
     "bind",
     "columns_of",
     "full_coding",
+    "is_steep_in",
     "parse",
     "parse_expression",
     "setting",
     "span_of",
     "unwrapped",
     "walk",
+    "with_constants",
     "wrappers",
 ]

@@ -4,20 +4,19 @@ from functools import lru_cache
 from typing import Any
 
 from betahat.errors import listing, suggestion
+from betahat.formula.constants import constant_of
 from betahat.formula.functions import FUNCTIONS
 from betahat.formula.functions.record import Bound, Span
-from betahat.formula.nodes import TRUTHS, Call, Expr, Number, Text
+from betahat.formula.nodes import TRUTHS, Call, Expr, columns_of, walk
 from betahat.formula.syntax import BACKTICKS, is_plain_name
 
 _NAMED = [name for name in FUNCTIONS if is_plain_name(name) and name not in TRUTHS]
 _ADVICE = {
-    "cbind": "For successes out of several trials, write 'successes ~ ...' and name the column "
-    "of totals with trials=.",
-    "c": "c() only lists the knots of ns() and bs(). To treat a column as categories, write C(x).",
+    "c": "c() only lists constants, as in x %in% c(1, 2). For categories, write C(x).",
+    "ordered": "To order the levels, write factor(x, levels=c(...)).",
+    "wday": "Write weekday(), which counts from 1 on Monday.",
     "Q": BACKTICKS,
-    "relevel": 'To choose the baseline, write C(x, ref="label").',
     "Treatment": 'To choose the baseline, write C(x, ref="label").',
-    "ifelse": "A comparison counts as 0 or 1, as in I((x > 0) * x).",
     "ln": "The natural logarithm is log().",
     "s": "For a smooth curve, write ns(x, df=4).",
 }
@@ -31,7 +30,9 @@ def _arguments(call: Call) -> tuple[dict[str, Expr], list[Expr]]:
     for name in (*function.operands, *function.parameters):
         if unnamed and name not in named:
             parameter = function.parameters.get(name)
-            if not (parameter and parameter.skippable) or parameter.accepts(_constant(unnamed[0])):
+            if not (parameter and parameter.skippable) or parameter.accepts(
+                constant_of(unnamed[0])
+            ):
                 named[name] = unnamed.pop(0)
     return named, unnamed
 
@@ -46,7 +47,7 @@ def bind(call: Call) -> Bound:
         if isinstance(operand, Call) and operand.function == function.inverse:
             operands[place] = operand.args[0]
     settings = {
-        name: _constant(named[name]) if name in named else parameter.default
+        name: constant_of(named[name]) if name in named else parameter.default
         for name, parameter in function.parameters.items()
     }
     return Bound(call, function, tuple(operands), settings)
@@ -81,21 +82,10 @@ def span_of(expr: Expr, width: int | None, is_factor: bool) -> Span:
     return Span([(expr, 1)], False)
 
 
-def _constant(expr: Expr) -> Any:
-    """Return the value of an argument that is the same in every row, or None."""
-    match expr:
-        case Number(value):
-            return float(value)
-        case Text(words):
-            return words
-        case Call("TRUE" | "FALSE" as truth):
-            return truth == "TRUE"
-        case Call("-", (Number(value),)):
-            return -float(value)
-        case Call("c", args, ()):
-            numbers = tuple(value for value in map(_constant, args) if isinstance(value, float))
-            return numbers if len(numbers) == len(args) else None
-    return None
+def is_steep_in(expr: Expr, column: str) -> bool:
+    """Whether an expression's slope in a column may grow without bound near zero."""
+    calls = (part for part in walk(expr) if isinstance(part, Call) and part.function in FUNCTIONS)
+    return any(FUNCTIONS[call.function].steep and column in columns_of(call) for call in calls)
 
 
 def takes_constant(name: str, argument: str | int) -> bool:
@@ -142,6 +132,7 @@ def call_problem(call: Call) -> str | None:
     if len(bind(call).operands) < len(function.operands) - function.optional:
         return f"{name}() needs more arguments: {name}({', '.join(function.operands)})."
     for key, parameter in function.parameters.items():
-        if key in named and not parameter.accepts(_constant(named[key])):
-            return f"In {name}(), {key} must be {parameter.wanted}, not {named[key].text[:40]}."
+        if key in named and not parameter.accepts(constant_of(named[key])):
+            where = f"In {name}(), {key}" if name in _NAMED else f"What follows {name}"
+            return f"{where} must be {parameter.wanted}, not {named[key].text[:40]}."
     return function.problem(bind(call))

@@ -1,13 +1,20 @@
 """Expression trees, and how they are written."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
 from typing import TypeAlias
 
 from betahat.formula.syntax import INFIX, PREFIX, is_plain_name
 from betahat.levels import label_text
 
 TRUTHS = {"TRUE": "TRUE", "True": "TRUE", "FALSE": "FALSE", "False": "FALSE"}
+# Words that an option takes without brackets or quotes.
+WORDS = ("Inf", "contr.sum", "contr.treatment")
+# Names that stand for a value where the data has no such column; pi() and NA() always do.
+CONSTANTS = ("pi", "NA")
+_UNSPACED = (":", "%%", "%/%")
 _TIGHTEST = max(INFIX.values()) + 1
 
 
@@ -72,7 +79,7 @@ class Call:
     source: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "source", _write(self))
+        object.__setattr__(self, "source", _write(self, attrgetter("source")))
 
     def __reduce__(self) -> tuple[object, ...]:
         # Pickling a deep tree node by node would overflow the stack.
@@ -81,7 +88,11 @@ class Call:
     @property
     def text(self) -> str:
         """The form used in the names of terms."""
-        return self.source
+        if self.function in CONSTANTS:
+            return self.function
+        if not any(f"{name}()" in self.source for name in CONSTANTS):
+            return self.source
+        return _write(self, lambda part: part.text if isinstance(part, Call) else part.source)
 
 
 Expr: TypeAlias = Name | Number | Text | Call
@@ -101,6 +112,14 @@ def walk(expr: Expr) -> Iterator[Expr]:
 def columns_of(expr: Expr) -> tuple[str, ...]:
     """List the distinct columns that an expression reads, in the order written."""
     return tuple(dict.fromkeys(part.name for part in walk(expr) if isinstance(part, Name)))
+
+
+def with_constants(expr: Expr, names: Collection[str]) -> Expr:
+    """Take `names` as constants and not columns, unless that would leave no column."""
+    if set(columns_of(expr)) <= set(names):
+        return expr
+    parts = (Call(p.name, ()) if isinstance(p, Name) and p.name in names else p for p in walk(expr))
+    return _rebuild(list(map(_flatten, parts)))
 
 
 def _flatten(part: Expr) -> _Flat:
@@ -125,33 +144,34 @@ def _quote(text: str, mark: str) -> str:
     return mark + text.replace("\\", "\\\\").replace(mark, "\\" + mark) + mark
 
 
-def _bracket(expr: Expr, above: int) -> str:
+def _bracket(spell: Callable[[Expr], str], expr: Expr, above: int) -> str:
     """Write an operand, in brackets unless it binds more tightly than `above`."""
     level = _TIGHTEST
     if isinstance(expr, Call):
         level = PREFIX.get(expr.function, level) if len(expr.args) == 1 else level
         level = INFIX.get(expr.function, level) if len(expr.args) > 1 else level
-    return expr.source if level > above else f"({expr.source})"
+    return spell(expr) if level > above else f"({spell(expr)})"
 
 
-def _write(call: Call) -> str:
+def _write(call: Call, spell: Callable[[Expr], str]) -> str:
     function, args = call.function, call.args
-    if function in TRUTHS:
+    bracket = partial(_bracket, spell)
+    if function in TRUTHS or function in WORDS:
         return function
     if function in PREFIX and len(args) == 1:
-        return function + _bracket(args[0], PREFIX[function] - 1)
+        return function + bracket(args[0], PREFIX[function] - 1)
     if function not in INFIX:
-        options = [f"{name} = {value.source}" for name, value in call.options]
-        return f"{function}({', '.join([*(arg.source for arg in args), *options])})"
+        options = [f"{name} = {spell(value)}" for name, value in call.options]
+        return f"{function}({', '.join([*map(spell, args), *options])})"
     level = INFIX[function]
     if function == "/":
-        return "1/" + _bracket(args[0], level)
+        return "1/" + bracket(args[0], level)
     if function == "^":
-        return f"{_bracket(args[0], level)}^{_bracket(args[1], PREFIX['-'] - 1)}"
-    pieces = [_bracket(args[0], level)]
+        return f"{bracket(args[0], level)}^{bracket(args[1], PREFIX['-'] - 1)}"
+    pieces = [bracket(args[0], level)]
     for arg in args[1:]:
         if isinstance(arg, Call) and (function, arg.function) in (("+", "-"), ("*", "/")):
-            pieces += [" - " if function == "+" else "/", _bracket(arg.args[0], level)]
+            pieces += [" - " if function == "+" else "/", bracket(arg.args[0], level)]
         else:
-            pieces += [f" {function} ", _bracket(arg, level)]
+            pieces += [function if function in _UNSPACED else f" {function} ", bracket(arg, level)]
     return "".join(pieces)

@@ -7,16 +7,33 @@ from functools import lru_cache
 
 from betahat.errors import FormulaError
 from betahat.formula.calls import call_problem, name_problem, takes_constant
-from betahat.formula.nodes import TRUTHS, Call, Expr, Name, Number, Text, columns_of
+from betahat.formula.nodes import (
+    CONSTANTS,
+    TRUTHS,
+    Call,
+    Expr,
+    Name,
+    Number,
+    Text,
+    columns_of,
+    with_constants,
+)
 from betahat.formula.syntax import COMPARISONS, Node, Reader, error_at
 from betahat.formula.terms import DOT, Combination, Part, Terms, expand, leaves
 
+_WORDS = {
+    "T": "TRUE",
+    "F": "FALSE",
+    "Inf": "Inf",
+    **dict.fromkeys(("contr.sum", "sum", "Sum"), "contr.sum"),
+    **dict.fromkeys(("contr.treatment", "treatment", "Treatment"), "contr.treatment"),
+}
 _SHAPE = "A formula reads 'response ~ predictors', as in 'y ~ x + z'."
 
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. `columns` lists every column it names, removed ones too."""
+    """A parsed formula. `columns` lists every column it must have, removed ones too."""
 
     text: str
     response: Expr = field(compare=False, repr=False)
@@ -60,10 +77,10 @@ def _parse(text: str) -> Formula:
     reader.expect("~", f"The ~ is missing. {_SHAPE}")
     right_syntax = reader.expression()
     reader.expect("end", "")
-    response, right = _expression(left, text), _part(right_syntax, text)
+    response, right = _whole(left, text), _part(right_syntax, text)
     if not columns_of(response):
         raise error_at(text, left.token.at, f"The response must name a column. {_SHAPE}")
-    variables = [response, *leaves(right)]
+    variables = [response, *(with_constants(leaf, CONSTANTS) for leaf in leaves(right))]
     columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
     return Formula(text, response, DOT in variables, tuple(columns), right)
 
@@ -73,7 +90,13 @@ def parse_expression(text: str) -> Expr:
     reader = Reader(text)
     node = reader.expression()
     reader.expect("end", "")
-    return _expression(node, text)
+    return _whole(node, text)
+
+
+def _whole(node: Node, text: str) -> Expr:
+    """Read an expression that is inside no other, as a response is."""
+    is_pair = node.kind == "call" and node.token.text == "cbind"
+    return _call(node, text) if is_pair else _expression(node, text)
 
 
 def _part(node: Node, text: str) -> Part:
@@ -84,7 +107,8 @@ def _part(node: Node, text: str) -> Part:
             problem = "The only numbers that are terms are 0 and 1. Arithmetic goes inside I(), "
             raise error_at(text, at, problem + "and a column named by a number in backticks.")
         return float(word) == 1
-    if node.kind in ("prefix", "chain"):
+    is_operation = node.kind in ("prefix", "chain")
+    if is_operation and not _is_variable(node):
         return _combination(node, text)
     if node.kind == "name" and word == ".":
         return DOT
@@ -92,7 +116,33 @@ def _part(node: Node, text: str) -> Part:
     variable = _call(node, text) if is_offset else _expression(node, text)
     if not is_offset and not columns_of(variable):
         raise error_at(text, at, "A term must name a column. Names go in backticks, not quotes.")
-    return variable
+    return Call("I", (variable,)) if is_operation else variable
+
+
+def _is_variable(node: Node) -> bool:
+    """Whether an operation among terms can only be a value, as (x > 0) and x %% 2 are."""
+    if any(operator.text in ("%%", "%/%") for operator in node.operators):
+        return True
+    return _is_condition(node) and (node.bracketed or node.token.text == "%in%")
+
+
+def _is_condition(node: Node) -> bool:
+    if node.kind not in ("prefix", "chain"):
+        return False
+    if node.token.text == "%in%":
+        last = node.children[-1]
+        return last.kind == "text" or _is_list(last)
+    if node.token.text == "|":  # unlike (1 | g) and (x | g), which ask for random effects
+        return any(_is_condition(child) or child.token.text == "is.na" for child in node.children)
+    return node.token.text in (*COMPARISONS, "&", "!")
+
+
+def _is_list(node: Node) -> bool:
+    """Whether syntax is c(...), seq(...) or a range such as 1:3."""
+    if node.kind == "call":
+        return node.token.text in ("c", "seq")
+    ends = [child.kind in ("number", "prefix") for child in node.children]
+    return node.kind == "chain" and node.token.text == ":" and ends == [True, True]
 
 
 def _combination(node: Node, text: str) -> Combination:
@@ -105,7 +155,7 @@ def _combination(node: Node, text: str) -> Combination:
             "each group, or pass cluster= for clustered errors. A logical 'or' goes inside I().",
         )
     if operator in (*COMPARISONS, "&", "!"):
-        raise error_at(text, at, "A condition goes inside I(), as in I(x > 0).")
+        raise error_at(text, at, "A condition goes in brackets or inside I(), as in I(x > 0).")
     if node.kind == "prefix":
         return Combination(None, ((operator, _part(node.children[0], text)),))
     if operator == "^":
@@ -140,11 +190,17 @@ def _expression(node: Node, text: str) -> Expr:
             return operand if word == "+" else Call(word, (operand,))
         case "call" if word == "offset":
             raise error_at(text, at, "offset() is a term of its own, on the right side.")
+        case "call" if word == "cbind":
+            raise error_at(
+                text, at, "cbind(successes, failures) serves only as the whole response."
+            )
         case "call":
             return _call(node, text)
-    if word in (":", "%in%"):
-        problem = f"{word} combines terms, so it cannot go in a function or in the response. "
-        raise error_at(text, at, problem + "Multiply with *, and join comparisons with |.")
+    if word == ":":
+        problem = "The : combines terms, so it cannot go in a function or in the response. "
+        raise error_at(text, at, problem + "Multiply with *, or use interaction().")
+    if word in ("%in%", "%%", "%/%"):
+        return _nested(node, text)
     if word in COMPARISONS and len(node.operators) > 1:
         raise error_at(text, node.operators[1].at, "Join comparisons with &, as in a < x & x < b.")
     operands = [_expression(child, text) for child in node.children]
@@ -152,6 +208,19 @@ def _expression(node: Node, text: str) -> Expr:
         if operator.text in ("-", "/"):
             operands[place] = Call(operator.text, (operands[place],))
     return Call({"-": "+", "/": "*"}.get(word, word), tuple(operands))
+
+
+def _nested(node: Node, text: str) -> Expr:
+    """Read a chain whose operators each apply to the result so far."""
+    left = _expression(node.children[0], text)
+    for operator, child in zip(node.operators, node.children[1:], strict=True):
+        is_list = takes_constant(operator.text, 1)
+        if is_list and operator is not node.operators[-1]:
+            raise error_at(text, operator.at, "Put this %in% and its two sides in brackets.")
+        left = Call(operator.text, (left, (_constant if is_list else _expression)(child, text)))
+        if problem := call_problem(left):
+            raise error_at(text, operator.at, problem)
+    return left
 
 
 def _call(node: Node, text: str) -> Call:
@@ -175,11 +244,16 @@ def _call(node: Node, text: str) -> Call:
 
 
 def _constant(node: Node, text: str) -> Expr:
-    """Read an argument that is the same in every row, where c(1, 2), T and F may appear."""
-    word = node.token.text
-    if node.kind == "name" and word in ("T", "F"):
-        return Call("TRUE" if word == "T" else "FALSE", ())
-    is_list = node.kind == "call" and word == "c"
-    if is_list and all(child.kind != "option" for child in node.children):
-        return Call("c", tuple(_expression(child, text) for child in node.children))
+    """Read an argument that is the same in every row, where c(), seq(), 1:3 and Inf may appear."""
+    word, children = node.token.text, node.children
+    if node.kind == "name" and word in _WORDS:
+        return Call(_WORDS[word], ())
+    if node.kind == "prefix" and word == "-":
+        return Call("-", (_constant(children[0], text),))
+    if _is_list(node):
+        args = tuple(_constant(child, text) for child in children if child.kind != "option")
+        named = (child for child in children if child.kind == "option")
+        return Call(
+            word, args, tuple((n.token.text, _constant(n.children[0], text)) for n in named)
+        )
     return _expression(node, text)

@@ -18,7 +18,7 @@ INFIX = {
     **dict.fromkeys(COMPARISONS, 4),
     **dict.fromkeys("+-", 5),
     **dict.fromkeys("*/", 6),
-    "%in%": 7,
+    **dict.fromkeys(("%in%", "%%", "%/%"), 7),
     ":": 8,
     "^": 10,
 }
@@ -31,7 +31,7 @@ _TOKEN = re.compile(
       | (?P<name>(?:[\w.]|[^\x00-\x7f\s])+)
       | (?P<quoted>`(?:[^`\\]|\\.)*`)
       | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
-      | (?P<symbol>\*\*|&&|\|\||%in%|[=!<>]=|[-+*/:^~(),=<>!&|])
+      | (?P<symbol>\*\*|&&|\|\||%in%|%%|%/%|[=!<>]=|[-+*/:^~(),=<>!&|])
       | (?P<stray>.)""",
     re.VERBOSE | re.DOTALL,
 )
@@ -54,6 +54,7 @@ class Node(NamedTuple):
     children: tuple["Node", ...] = ()
     operators: tuple[Token, ...] = ()  # between the children of a chain
     height: int = 0
+    bracketed: bool = False
 
 
 def error_at(text: str, at: int, problem: str) -> FormulaError:
@@ -100,6 +101,8 @@ def _tokens(text: str) -> Iterator[Token]:
 
 def _branch(kind: str, token: Token, children: list[Node], *operators: Token) -> Node:
     height = 1 + max((child.height for child in children), default=0)
+    # Remainders do not stay flat: each is nested in the next.
+    height += sum(operator.kind in ("%%", "%/%") for operator in operators[1:])
     if height > MAX_HEIGHT:
         raise _too_deep()
     return Node(kind, token, tuple(children), operators, height)
@@ -159,7 +162,7 @@ class Reader:
         if token.kind == "(":
             inside = self.expression(0, depth)
             self.expect(")", "A closing bracket is missing.")
-            return inside
+            return inside._replace(bracketed=True)
         if token.kind == "name" and self.ahead.kind == "(":
             return _branch("call", token, self._arguments(depth))
         if token.kind in ("name", "number", "quoted", "text"):

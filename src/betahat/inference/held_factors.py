@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from betahat.design import Design
-from betahat.design.expressions import is_condition
+from betahat.design.expressions import field_of, is_condition
 from betahat.design.variables import Variable
-from betahat.formula import FACTOR_FUNCTIONS, Call, Expr, Name, columns_of
+from betahat.formula import Call, Expr, Name, bind, columns_of, unwrapped
+from betahat.formula.calls import takes_constant
 
 
 def holding_factors(
     design: Design, factors: Sequence[Variable]
 ) -> tuple[Design, dict[str, Variable]]:
-    """Read each of `factors`, and each condition on numbers, from a new column.
+    """Read each of `factors`, each condition on numbers and each step function from a new column.
 
     Returns the design and what each new column holds. A condition that is written in several
     terms gets one column, so that it changes in all of them at once.
@@ -24,17 +25,28 @@ def holding_factors(
     state = dict(design.state)
 
     def hold(variable: Variable) -> Name:
-        core = _unwrapped(variable.expr)
+        core = unwrapped(variable.expr)
         name = f" held {(core if is_condition(core) else variable.expr).source}"
         held.setdefault(name, variable)
         return Name(name)
 
     def rewrite(expr: Expr) -> Expr:
-        if not isinstance(expr, Call):
+        if not isinstance(expr, Call) or (call := bind(expr)).function.summary:
             return expr
         if is_condition(expr) and _reads_only_numbers(design, expr):
             return hold(Variable(expr, (False, True)))
-        new = replace(expr, args=tuple(map(rewrite, expr.args)))
+        if call.function.jumps and columns_of(expr):
+            field = field_of(expr, design.fields)
+            if field.kind == "number":
+                return hold(Variable(expr, width=field.width))
+            return expr
+        args = (
+            x if takes_constant(expr.function, k) else rewrite(x) for k, x in enumerate(expr.args)
+        )
+        options = (
+            (k, x if takes_constant(expr.function, k) else rewrite(x)) for k, x in expr.options
+        )
+        new = replace(expr, args=tuple(args), options=tuple(options))
         if expr.source in state:
             state[new.source] = state[expr.source]
         return new
@@ -48,9 +60,3 @@ def holding_factors(
 def _reads_only_numbers(design: Design, expr: Expr) -> bool:
     kinds = {design.fields[name].kind for name in columns_of(expr)}
     return bool(kinds) and kinds <= {"number", "date"}
-
-
-def _unwrapped(expr: Expr) -> Expr:
-    while isinstance(expr, Call) and expr.function in ("I", *FACTOR_FUNCTIONS):
-        expr = expr.args[0]
-    return expr

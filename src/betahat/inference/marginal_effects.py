@@ -13,11 +13,12 @@ import numpy as np
 
 from betahat.arrays import Bools, Floats
 from betahat.design import Block, Design, Rows
+from betahat.design.expressions import evaluate
 from betahat.design.learning import levels_of
 from betahat.design.variables import Variable
 from betahat.display import Displayed, Summary, frame
 from betahat.errors import BetahatError, DataError, listing, warn
-from betahat.formula import Call, Name, columns_of, walk
+from betahat.formula import Name, columns_of, is_steep_in
 from betahat.inference.average_predictions import (
     averaging_weights,
     delta_method,
@@ -40,8 +41,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 _STEP = 1e-6
-# Functions that bend ever more sharply near zero, where a step must shrink with the value.
-_SHARP = ("log", "log2", "log10", "log1p", "sqrt", "^", "/")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -230,7 +229,9 @@ def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
                 names = columns_of(own.expr)
                 changes |= {source: at_source(source) for source in names if source in shared}
                 # The switch of a hinge is no effect of its own beside the slope.
-                if own in factors or (sloped.isdisjoint(names) and not shared.issuperset(names)):
+                if own.levels is None:  # such as round(x), whose slope is for one unit of itself
+                    changes[name] = [_Change(own.expr.text, name, names)]
+                elif own in factors or (sloped.isdisjoint(names) and not shared.issuperset(names)):
                     changes[name] = [_Change(own.expr.text, name, names, own.levels or ())]
             elif name in shared or variable.levels is None:
                 changes[name] = at_source(name)
@@ -250,7 +251,9 @@ def _binary_columns(rows: Rows) -> dict[str, Bools]:
 
     def count_others(batch: Batch) -> tuple[Floats, ...]:
         columns = (np.asarray(batch.columns[name]).reshape(len(batch), -1) for name in names)
-        return tuple(((column != 0) & (column != 1)).sum(axis=0) for column in columns)
+        return tuple(
+            ((column > 0) & (column != 1) | (column < 0)).sum(axis=0) for column in columns
+        )
 
     others = rows.reduce_batches(count_others) if names else ()
     return {name: count == 0 for name, count in zip(names, others, strict=True)}
@@ -267,9 +270,8 @@ def _number_changes(design: Design, name: str, binary: Bools | None) -> list[_Ch
     low, high = design.census.ranges[name]
     spread = (high - low) or abs(high) or 1.0
     exprs = [*(variable.expr for variable in design.variables), *design.offsets]
-    calls = (part for expr in exprs for part in walk(expr) if isinstance(part, Call))
     least = np.inf
-    if any(call.function in _SHARP and name in columns_of(call) for call in calls):
+    if any(is_steep_in(expr, name) for expr in exprs):  # a step must shrink with the value
         least = 0.0 if low > 0 else min(spread, 1.0)
     whole = _Change(name, name, (name,), spread=spread, least=least)
     changes = [whole]
@@ -292,7 +294,10 @@ def _changes(
     mass = averaging_weights(model, block)
     columns = dict(block.batch.columns)
     for name, variable in held.items():
-        columns[name] = Labels(variable.values(block.batch, design.state), variable.levels or ())
+        column = evaluate(variable.expr, block.batch, design.state)
+        columns[name] = (
+            Labels(variable.codes(column), variable.levels) if variable.levels else column
+        )
 
     def at(name: str, values: Column, weights: Floats, through: Design = design) -> Floats:
         batch = Batch({**columns, name: values}, block.batch.rows)
@@ -309,8 +314,9 @@ def _changes(
             sums += [totals - base for totals in rest]
             continue
         below, above, distance = _stepped(change, np.asarray(columns[name], np.float64))
+        weights = np.nan_to_num(mass / distance)  # a value that is missing does not move
         try:
-            sums.append(at(name, above, mass / distance) - at(name, below, mass / distance))
+            sums.append(at(name, above, weights) - at(name, below, weights))
         except DataError as error:
             raise DataError(
                 f"{name!r} has no slope at the edge of a function's domain, as with sqrt(0). "

@@ -11,11 +11,9 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.design import Block, Design, Rows
 from betahat.design.block import Gram, times
-from betahat.design.census import usable
 from betahat.design.layout import Term
-from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, counted, listing
-from betahat.formula import FACTOR_FUNCTIONS, Call, Expr, Number, setting
+from betahat.formula import span_of
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.wald_tests import require_estimated
@@ -106,7 +104,7 @@ def _pieces(design: Design, term: Term) -> _Pieces:
     atoms, padded = [], []
     for index, full in zip(term.variables, term.full, strict=True):
         variable = design.variables[index]
-        parts, shifted = _parts(variable)
+        parts, shifted = span_of(variable.expr, variable.width, bool(variable.levels))
         constant: list[Hashable] = [None] if variable.levels and full else []
         literal.append([variable.expr.source] if shifted and not constant else parts + constant)
         atoms.append(parts + constant)
@@ -116,29 +114,6 @@ def _pieces(design: Design, term: Term) -> _Pieces:
         return {frozenset(chosen) - {None} for chosen in product(*choices)}
 
     return _Pieces(products(literal), products(atoms), products(padded) - products(atoms))
-
-
-def _parts(variable: Variable) -> tuple[list[Hashable], bool]:
-    """List the parts that a variable spans, and say if it does so only up to a constant."""
-    expr = variable.expr
-    function, inner = (expr.function, expr.args[0]) if isinstance(expr, Call) else ("", expr)
-    if variable.levels:
-        return [("levels", inner if function in FACTOR_FUNCTIONS else expr)], True
-    if function == "poly":
-        return [(inner, degree + 1) for degree in range(variable.width or 1)], True
-    if isinstance(expr, Call) and function in ("ns", "bs"):
-        highest = setting(expr, "degree") if function == "bs" else 1.0
-        assert isinstance(highest, float | int)
-        return [*((inner, degree + 1) for degree in range(int(highest))), (expr, 1)], True
-    if function in ("scale", "center"):
-        return [(inner, 1)], True
-    return [_as_power(inner) if function == "I" else (expr, 1)], False
-
-
-def _as_power(expr: Expr) -> tuple[Expr, float]:
-    if isinstance(expr, Call) and expr.function == "^" and isinstance(expr.args[1], Number):
-        return expr.args[0], expr.args[1].value
-    return expr, 1
 
 
 def dropped_columns(small: LinearModel, big: LinearModel) -> Floats:
@@ -172,8 +147,8 @@ def restrictions(small: LinearModel, big: LinearModel, table: Table) -> Floats:
     They are found from the rows, refusing unless the columns of `big` span those of `small`.
     """
     with small.training_rows(table), big.training_rows(table) as own:
-        inputs = small.design.inputs
-        if own.reduce_batches(lambda batch: int((~usable(batch, inputs)).sum())):
+        rule = small.design.scorable
+        if own.reduce_batches(lambda batch: int((~rule.usable(batch)).sum())):
             raise DataError(
                 "The fits dropped different rows for missing values. Drop all those rows from the "
                 "data and refit both."

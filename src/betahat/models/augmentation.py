@@ -11,6 +11,7 @@ from betahat.arrays import Array, Bools, Floats
 from betahat.design import Block, Design, Scorer, Unseen
 from betahat.design.census import Census, amount, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate
+from betahat.design.missing import Completeness
 from betahat.design.scoring import open_for, require_unseen, unchosen_gaps
 from betahat.errors import BetahatError, DataError, listing
 from betahat.formula import columns_of
@@ -100,7 +101,13 @@ class Augmenter:
         design, batch = self.base.design, block.batch
         names = _extra_columns(design, needs)
         roles = _roles(design.roles.amounts(), needs)
-        present = usable(batch, self._extra_columns(needs), roles.values())
+        others = [*_roles(design.roles.named(), needs).values()]
+        if needs == "training":
+            others += self.unchosen
+        rule = Completeness.of([design.response.expr], design.state, others)
+        present = rule.usable(batch) & usable(batch, (), roles.values())
+        if design.roles.trials:
+            roles["trials"] = design.roles.trials
         if not present.all():
             batch = batch[present]
         if len(batch) and self.base.unseen == "missing" and design.response.levels:

@@ -46,7 +46,7 @@ class Features:
         columns: list[int] = []
         factors = []
         for item in design.layout.terms:
-            if len(item.n_levels) == 1 and item.n_levels[0]:
+            if len(item.n_levels) == 1 and (item.n_levels[0] or item.n_summed[0]):
                 factors.append(design.variables[item.term.variables[0]])
             else:
                 columns += item.columns

@@ -10,7 +10,9 @@ import numpy as np
 
 from betahat.design import Roles, Rows, prepare
 from betahat.design.opening import opened
+from betahat.design.trials import with_trials
 from betahat.errors import BetahatError, DataError, listing, require_choice
+from betahat.formula import parse
 from betahat.levels import Label
 from betahat.models.fit import as_fit
 from betahat.models.linear.families import FAMILIES, Binomial, Family, Tweedie
@@ -210,6 +212,7 @@ def _prepared(
         with prepare(formula, data, roles) as rows:
             yield rows
         return
+    roles = with_trials(parse(formula).response, roles)
     require_one_outcome(positive, roles.trials)
     with opened(formula, data, roles) as table:
         numbers = roles.trials is not None or holds_shares(formula, table, roles)

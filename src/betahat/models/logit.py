@@ -1,7 +1,9 @@
 """Logistic regression of two classes, or of successes in a number of trials."""
 
 from betahat.design import Roles, Rows, prepare
+from betahat.design.trials import with_trials
 from betahat.errors import BetahatError, require_choice, require_flag
+from betahat.formula import parse
 from betahat.levels import Label
 from betahat.models.linear.families import Binomial
 from betahat.models.linear.fits import LikelihoodClassifier
@@ -68,9 +70,11 @@ def logit(
     require_flag("firth", firth)
     if firth and solver != "newton":
         raise BetahatError("Firth's penalty needs the Hessian at each step. Leave solver out.")
-    require_one_outcome(positive, trials)
-    roles = Roles(weights, counts, trials, cluster)
-    with prepare(formula, data, roles, response="classes" if trials is None else "number") as rows:
+    roles = with_trials(parse(formula).response, Roles(weights, counts, trials, cluster))
+    require_one_outcome(positive, roles.trials)
+    with prepare(
+        formula, data, roles, response="classes" if roles.trials is None else "number"
+    ) as rows:
         return LikelihoodClassifier(fit_logit(rows, positive, bool(firth), solver, vcov))
 
 

@@ -10,7 +10,9 @@ from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 from betahat.arrays import Floats
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.opening import opened
+from betahat.design.trials import is_pair, refuse_pair, with_trials
 from betahat.errors import require_choice
+from betahat.formula import parse
 from betahat.keywords import checks_keywords, unknown_keyword
 from betahat.models.fit import Fit, as_fit
 from betahat.models.linear.families import Family
@@ -179,6 +181,10 @@ def response_of(wanted: Spec) -> Response:
 
 def predicts_classes(wanted: Spec, formula: str, table: Table) -> bool:
     """Whether a model of this formula and data would be a classifier."""
+    if "trials" not in option_names(wanted.model):
+        refuse_pair(parse(formula).response)
+    if is_pair(parse(formula).response):
+        return response_of(wanted) != "numbers"
     if (response := response_of(wanted)) == "either":
         return bool(wanted.roles.trials) or not holds_shares(formula, table, wanted.roles)
     return response == "classes"
@@ -188,6 +194,8 @@ def prepared(
     formula: str, table: Table, roles: Roles, *, classifies: bool
 ) -> AbstractContextManager[Rows]:
     """Prepare rows for `refit`. A classifier of trials takes its response as a number."""
+    if classifies:
+        roles = with_trials(parse(formula).response, roles)
     classes = classifies and not roles.trials
     return prepare(formula, table, roles, response="classes" if classes else "number")
 

@@ -8,7 +8,8 @@ import numpy as np
 from betahat import engine
 from betahat.design.census import Roles, usable
 from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
-from betahat.design.learning import columns_read, expand
+from betahat.design.learning import completeness_of, expand
+from betahat.design.trials import is_pair
 from betahat.formula import Call, Formula, Terms, parse
 from betahat.levels import Label
 from betahat.sources import Batch, Table
@@ -26,9 +27,9 @@ class _Few:
 
 def choose_model(formula: str, table: Table, roles: Roles) -> tuple[str, str]:
     """Return the model that suits the response in the usable rows, and why."""
-    if roles.trials:
-        return "logit", "trials are given"
     parsed = parse(formula)
+    if roles.trials or is_pair(parsed.response):
+        return "logit", "trials are given"
     name, field = parsed.response.text, field_of(parsed.response, table.fields)
     offsets = _terms(parsed, table, roles).offsets
     has_exposure = any(isinstance(expr, Call) and expr.function == "log" for expr in offsets)
@@ -86,6 +87,6 @@ def _terms(formula: Formula, table: Table, roles: Roles) -> Terms:
 
 
 def _usable_rows(formula: Formula, table: Table, roles: Roles) -> Callable[[Batch], Batch]:
-    names = columns_read(formula, _terms(formula, table, roles), roles)
+    rule = completeness_of([formula], table, roles)
     amounts = tuple(roles.amounts().values())
-    return lambda batch: batch[usable(batch, names, amounts)]
+    return lambda batch: batch[rule.usable(batch) & usable(batch, (), amounts)]

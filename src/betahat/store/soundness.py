@@ -9,7 +9,8 @@ from betahat.arrays import Array, Floats
 from betahat.design import Design
 from betahat.design.expressions import evaluate, field_of, stateful_calls
 from betahat.design.layout import MAX_COEFFICIENTS
-from betahat.formula import Call, Name, columns_of, parse
+from betahat.formula import Call, Name, bind, columns_of, parse, setting
+from betahat.formula.functions.record import as_tuple
 from betahat.levels import MAX_CLASSES
 from betahat.models.basis import Basis
 from betahat.models.features import Features
@@ -151,11 +152,16 @@ def _check_transform(call: Call, design: Design) -> None:
     """Apply what a transform learned to the first number it learned, a centre or a knot."""
     learned = design.state.get(call.source, ())
     require(learned and np.isfinite(learned).all(), f"{call.text} has learned nothing usable")
+    if bind(call).function.summary:
+        size = len(as_tuple(setting(call, "probs")))
+        require(len(learned) == size, f"{call.text} has learned the wrong number of values")
+        return
     alone = Call(call.function, (Name("x"), *call.args[1:]), call.options)
     n_rows, width = _TRIAL_ROWS[-1], field_of(call, design.fields).width
     x = _filled(learned[0], n_rows, field_of(call.args[0], design.fields).width)
-    values = np.asarray(evaluate(alone, Batch({"x": x}, range(n_rows)), {alone.source: learned}))
-    require(values.size == n_rows * (width or 1), f"{call.text} has the wrong number of columns")
+    column = evaluate(alone, Batch({"x": x}, range(n_rows)), {alone.source: learned})
+    size = len(column) if isinstance(column, Labels) else column.size
+    require(size == n_rows * (width or 1), f"{call.text} has the wrong number of columns")
 
 
 def _filled(value: float, n_rows: int, width: int | None) -> Floats:

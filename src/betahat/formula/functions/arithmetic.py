@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.formula.functions.record import Bound, Function, Span
+from betahat.formula.functions.record import FLAG, Bound, Function, Span, number, whole
 from betahat.formula.functions.values import as_numbers
 from betahat.formula.nodes import Call, Number
-from betahat.sources.batch import Column
+from betahat.sources.batch import Column, Field
 
 
 def _of_numbers(compute: Callable[..., Floats]) -> Function:
@@ -19,6 +19,10 @@ def _of_numbers(compute: Callable[..., Floats]) -> Function:
 
 def _steep(compute: Callable[..., Floats]) -> Function:
     return replace(_of_numbers(compute), steep=True)
+
+
+def _stepped(compute: Callable[..., Floats]) -> Function:
+    return replace(_of_numbers(compute), jumps=True)
 
 
 def _chain(forward: np.ufunc, backward: np.ufunc, call: Bound, *values: Column) -> Floats:
@@ -39,6 +43,38 @@ def power(base: Floats, exponent: Floats) -> Floats:
 def _log(values: Floats, base: Floats | None = None) -> Floats:
     logs: Floats = np.log(values)
     return logs if base is None else logs / np.log(np.where(base > 0, base, np.nan))
+
+
+def _round(call: Bound, value: Column) -> Floats:
+    """Round as R does: to the nearer of the two candidates as floats, or to the even one."""
+    numbers, digits = as_numbers(value), int(call.settings["digits"])
+    if not digits:
+        return np.rint(numbers)
+    sizes, unit = np.abs(numbers), 10.0**digits
+    scaled = sizes * unit
+    below, above = np.floor(scaled) / unit, np.ceil(scaled) / unit
+    down, up = sizes - below, above - sizes
+    nearer = np.where((down < up) | ((down == up) & (np.floor(scaled) % 2 == 0)), below, above)
+    return np.where(scaled < 1e15, np.copysign(nearer, numbers), numbers)
+
+
+def same_kind(call: Bound, *fields: Field) -> Field:
+    """Give the type of a function whose value is a date if its operands are."""
+    result = number(call, *fields)
+    return replace(result, kind="date") if all(own.kind == "date" for own in fields) else result
+
+
+def _extreme(strict: np.ufunc, lenient: np.ufunc) -> Function:
+    def compute(call: Bound, *values: Column) -> Floats:
+        return reduce(lenient if call.settings["na.rm"] else strict, map(as_numbers, values))
+
+    return Function(
+        compute,
+        same_kind,
+        variadic=True,
+        parameters={"na.rm": FLAG},
+        missing=lambda call: "decides" if call.settings["na.rm"] else "spreads",
+    )
 
 
 def _power_span(call: Bound, width: int) -> Span:
@@ -70,5 +106,29 @@ ARITHMETIC = {
     "log1p": _steep(np.log1p),
     "sqrt": _steep(np.sqrt),
     "exp": _of_numbers(np.exp),
+    "expm1": _of_numbers(np.expm1),
     "abs": _of_numbers(np.abs),
+    "sin": _of_numbers(np.sin),
+    "cos": _of_numbers(np.cos),
+    "tan": _of_numbers(np.tan),
+    "asin": _of_numbers(np.arcsin),
+    "acos": _of_numbers(np.arccos),
+    "atan": _of_numbers(np.arctan),
+    "sinh": _of_numbers(np.sinh),
+    "cosh": _of_numbers(np.cosh),
+    "tanh": _of_numbers(np.tanh),
+    "asinh": _of_numbers(np.arcsinh),
+    "acosh": _of_numbers(np.arccosh),
+    "atanh": _of_numbers(np.arctanh),
+    "floor": _stepped(np.floor),
+    "ceiling": _stepped(np.ceil),
+    "trunc": _stepped(np.trunc),
+    "sign": _stepped(np.sign),
+    "round": Function(_round, parameters={"digits": whole(-22, 22, 0)}, matrices=True, jumps=True),
+    "%%": replace(_stepped(np.remainder), operands=("x", "y")),
+    "%/%": replace(_stepped(np.floor_divide), operands=("x", "y")),
+    "pmin": _extreme(np.minimum, np.fmin),
+    "pmax": _extreme(np.maximum, np.fmax),
+    "pi": Function(lambda call: np.array([np.pi]), operands=()),
+    "NA": Function(lambda call: np.array([np.nan]), operands=(), missing="adds"),
 }

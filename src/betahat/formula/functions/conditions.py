@@ -1,7 +1,8 @@
 """Comparisons, and logic with R's three values: true, false and missing."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial, reduce
 
@@ -9,11 +10,11 @@ import numpy as np
 
 from betahat.arrays import Array, Bools
 from betahat.errors import FormulaError
-from betahat.formula.functions.record import Bound, Function, number
+from betahat.formula.functions.record import Bound, Function, Parameter, as_tuple, number
 from betahat.formula.functions.values import as_labels, as_numbers, recode, truth
-from betahat.formula.nodes import Text
+from betahat.formula.nodes import Call, Text
 from betahat.levels import Label, label_text, loose_text
-from betahat.sources.batch import Column, Field, Labels
+from betahat.sources.batch import Column, Field, Labels, is_missing
 
 _COMPARISONS: dict[str, Callable[[Array, Array], Bools]] = {
     "==": operator.eq,
@@ -85,15 +86,91 @@ def _join(decisive: bool, call: Bound, *values: Column) -> Labels:
     return result
 
 
+def _membership_field(call: Bound, field: Field) -> Field:
+    for word in (x for x in as_tuple(call.settings["table"]) if isinstance(x, str)):
+        if field.kind == "date":
+            _days(word)
+        elif field.kind != "text":
+            raise FormulaError(
+                f"{call.text} compares {call.operands[0].text}, which is not text, with quoted "
+                "text. Write a number, TRUE or FALSE without quotes."
+            )
+    return Field("boolean")
+
+
+def _is_in(call: Bound, value: Column) -> Labels:
+    table = as_tuple(call.settings["table"])
+    if not isinstance(value, Labels):
+        return truth(np.isin(value, [_days(x) if isinstance(x, str) else x for x in table]))
+    return truth(matched(value, table).codes >= 0)
+
+
+def matched(column: Labels, wanted: Sequence[Label]) -> Labels:
+    """Recode a column to places in `wanted`, matching as == does; other values become missing."""
+    numeric = not all(isinstance(x, str) for x in (*wanted, *column.labels))
+    key = partial(loose_text, numeric=numeric) if numeric or column.typed else label_text
+    places = {key(label): place for place, label in enumerate(wanted)}
+    lookup = [places.get(key(label), -1) for label in column.labels]
+    return Labels(np.array([*lookup, -1]).take(column.codes), wanted)
+
+
+def _branches(test: Column) -> tuple[Bools, Bools]:
+    numbers = as_numbers(test)
+    return np.abs(numbers) > 0, numbers == 0
+
+
+def _choice_field(call: Bound, test: Field, *branches: Field) -> Field:
+    number(replace(call, operands=call.operands[:1]), test)
+    pairs = zip(call.operands[1:], branches, strict=True)
+    kinds = {field.kind for operand, field in pairs if operand != Call("NA", ())}
+    if "text" in kinds:
+        return Field("text")
+    single = any(field.single for field in branches)
+    return Field(kinds.pop() if len(kinds) == 1 else "number", single=single)
+
+
+def _choose(call: Bound, test: Column, *branches: Column) -> Column:
+    given = [
+        x
+        for operand, x in zip(call.operands[1:], branches, strict=True)
+        if operand != Call("NA", ())
+    ]
+    has_text = any(map(_is_text, given))
+    if not has_text and not (given and all(isinstance(x, Labels) for x in given)):
+        return np.select(_branches(test), list(map(as_numbers, branches)), np.nan)
+    places: dict[Label, int] = {}
+    rename = label_text if has_text else lambda label: label
+    codes = [recode(as_labels(branch), rename, places).codes for branch in branches]
+    return Labels(np.select(_branches(test), codes, -1), list(places))
+
+
 def _constant(value: bool) -> Function:
     return Function(lambda call: truth(np.array([value])), _logical, (), condition=True)
 
 
+VALUES = Parameter(
+    'a list of values, as in c("a", "b") or c(1, 2)',
+    lambda value: value != () and all(isinstance(x, str | float | bool) for x in as_tuple(value)),
+)
+
 CONDITIONS = {
+    "%in%": Function(
+        _is_in, _membership_field, parameters={"table": VALUES}, missing="never", condition=True
+    ),
+    "is.na": Function(
+        lambda call, value: truth(is_missing(value)),
+        lambda call, field: Field("boolean"),
+        missing="never",
+    ),
+    "ifelse": Function(
+        _choose, _choice_field, ("test", "yes", "no"), missing="decides", uses=_branches
+    ),
     **dict.fromkeys(_COMPARISONS, Function(_compare, _comparable, ("x", "y"), condition=True)),
     "!": Function(lambda call, x: truth(as_numbers(x) == 0), _logical, condition=True),
-    "&": Function(partial(_join, False), _logical, variadic=True, condition=True),
-    "|": Function(partial(_join, True), _logical, variadic=True, condition=True),
+    "&": Function(
+        partial(_join, False), _logical, variadic=True, missing="decides", condition=True
+    ),
+    "|": Function(partial(_join, True), _logical, variadic=True, missing="decides", condition=True),
     "TRUE": _constant(True),
     "FALSE": _constant(False),
 }

@@ -1,22 +1,114 @@
 """Functions that make factors, and order their levels."""
 
-from betahat.errors import FormulaError
-from betahat.formula.functions.record import Bound, Function, Parameter
-from betahat.formula.functions.values import as_labels, recode, whole_as_int
-from betahat.levels import Label, find_label
-from betahat.sources.batch import Field
+from dataclasses import replace
+from itertools import product
+from math import prod
 
-_REF = Parameter("a quoted label or a number", lambda value: isinstance(value, str | float | bool))
+import numpy as np
+
+from betahat.errors import DataError, FormulaError, LimitError, counted
+from betahat.formula.functions.conditions import VALUES, matched
+from betahat.formula.functions.record import FLAG, Bound, Function, Parameter, as_tuple
+from betahat.formula.functions.values import as_labels, recode, whole_as_int
+from betahat.levels import Label, find_label, label_text, order_labels
+from betahat.sources.batch import Column, Field, Labels
+
+_MOST_COMBINATIONS = 1_000_000
+_CONTRASTS = ("contr.treatment", "contr.sum")
+_CONTRAST = Parameter("sum or treatment", _CONTRASTS.__contains__, skippable=True)
+_REF = Parameter(
+    "a quoted label or a number",
+    lambda value: isinstance(value, str | float | bool),
+    skippable=True,
+)
+
+
+def _listed(call: Bound, name: str) -> list[Label]:
+    given = call.settings.get(name)
+    return [] if given is None else list(map(whole_as_int, as_tuple(given)))
+
+
+def _factor(call: Bound, value: Column) -> Labels:
+    column, levels = as_labels(value), _listed(call, "levels")
+    if not levels:
+        return column
+    renamed = dict(zip(levels, _listed(call, "labels") or levels, strict=True))
+    return recode(matched(column, levels), renamed.get, {})
+
+
+def _refuse_dates(call: Bound, *fields: Field) -> None:
+    if any(field.kind == "date" or field.dated for field in fields):
+        raise FormulaError(f"{call.text} cannot take dates. Use C(), year(), month() or weekday().")
 
 
 def _factor_field(call: Bound, field: Field) -> Field:
+    if levels := _listed(call, "labels") or _listed(call, "levels"):
+        _refuse_dates(call, field)
+        return Field("text", tuple(dict.fromkeys(levels)))
     return Field("text", field.declared, dated=field.kind == "date" or field.dated)
 
 
+def _factor_problem(call: Bound) -> str | None:
+    levels, labels, name = _listed(call, "levels"), _listed(call, "labels"), call.expr.function
+    if len(set(levels)) < len(levels):
+        return f"In {name}(), a level is listed twice."
+    if labels and len(labels) != len(levels):
+        return f"In {name}(), labels needs levels too, with one level for each label."
+    if call.settings["contr"] == "contr.sum" and call.settings["ref"] is not None:
+        return "Sum contrasts have no baseline. Leave out ref, or order the levels with levels=."
+    return None
+
+
 def _baseline_first(call: Bound, levels: list[Label], crossed: object) -> list[Label]:
+    if listed := _listed(call, "labels") or _listed(call, "levels"):
+        levels = list(order_labels(levels, list(dict.fromkeys(listed))))
     if (ref := call.settings["ref"]) is not None:
         levels.insert(0, levels.pop(find_label(whole_as_int(ref), levels, "ref")))
     return levels
+
+
+def _relevel(call: Bound, levels: list[Label], crossed: object) -> list[Label]:
+    """Move a level to the front. As in R, a number is a place among the levels."""
+    ref = call.settings["ref"]
+    if not isinstance(ref, float):
+        return _baseline_first(call, levels, crossed)
+    if ref not in range(1, len(levels) + 1):
+        raise DataError(
+            f"In {call.text}, a number is a place among the {counted(len(levels), 'level')}. "
+            f'To name a level, quote it: ref="{label_text(ref)}".'
+        )
+    return [levels.pop(int(ref) - 1), *levels]
+
+
+def _interaction(call: Bound, *values: Column) -> Labels:
+    first, *rest = map(as_labels, values)
+    codes, labels = first.codes.astype(np.intp), list(map(label_text, first.labels))
+    for column in rest:
+        size = len(column.labels)
+        absent = (codes < 0) | (column.codes < 0)
+        cells = as_labels(np.where(absent, np.nan, codes * size + column.codes))
+        pairs = (divmod(int(cell), size) for cell in cells.labels)
+        labels = [labels[i] + call.settings["sep"] + label_text(column.labels[j]) for i, j in pairs]
+        codes = cells.codes.astype(np.intp)
+    return recode(Labels(codes, labels), lambda label: label, {})
+
+
+def _interaction_field(call: Bound, *fields: Field) -> Field:
+    _refuse_dates(call, *fields)
+    return Field("text")
+
+
+def _first_fastest(call: Bound, levels: list[Label], crossed: list[list[Label]]) -> list[Label]:
+    if prod(map(len, crossed)) > _MOST_COMBINATIONS:
+        raise LimitError(
+            f"{call.text} crosses past the limit of {_MOST_COMBINATIONS:,} combinations. Merge "
+            "rare levels, or cross fewer columns."
+        )
+    sep = call.settings["sep"]
+    cells = [sep.join(map(label_text, reversed(cell))) for cell in product(*reversed(crossed))]
+    if len(set(cells)) < len(cells):
+        raise DataError(f'{call.text} gives two combinations one name. Add sep="|".')
+    return list(order_labels(levels, cells))
 
 
 def _lower(label: Label) -> Label:
@@ -30,15 +122,35 @@ def _lower_field(call: Bound, field: Field) -> Field:
 
 
 _FACTOR = Function(
-    lambda call, value: as_labels(value),
+    _factor,
     _factor_field,
-    parameters={"ref": _REF},
+    parameters={"contr": _CONTRAST, "ref": _REF, "levels": VALUES, "labels": VALUES},
+    problem=_factor_problem,
+    missing=lambda call: "adds" if _listed(call, "levels") else "spreads",
     as_labels=True,
-    wraps=lambda call: True,
+    wraps=lambda call: not _listed(call, "levels"),
     order=_baseline_first,
 )
 
 FACTORS = {
     **dict.fromkeys(("C", "factor", "as.factor"), _FACTOR),
+    "relevel": replace(
+        _FACTOR,
+        parameters={"ref": _REF._replace(skippable=False)},
+        problem=lambda call: None if _listed(call, "ref") else 'relevel() needs ref="label".',
+        order=_relevel,
+    ),
+    "interaction": Function(
+        _interaction,
+        _interaction_field,
+        variadic=True,
+        parameters={
+            "drop": FLAG,
+            "sep": Parameter("quoted text", lambda value: isinstance(value, str), "."),
+        },
+        as_labels=True,
+        order=_first_fastest,
+        crosses=True,
+    ),
     "lower": Function(lambda call, value: recode(as_labels(value), _lower, {}), _lower_field),
 }

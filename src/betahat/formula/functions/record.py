@@ -70,6 +70,13 @@ class Bound:
         return rule(self) if callable(rule) else rule
 
     @property
+    def summaries(self) -> list[Call]:
+        """The calls among the settings, such as median(x), that must be learned first."""
+        return [
+            x for value in self.settings.values() for x in as_tuple(value) if isinstance(x, Call)
+        ]
+
+    @property
     def learning(self) -> Learning[Any] | None:
         """What must be learned before the call can be computed, if anything."""
         learning = self.function.learning
@@ -107,6 +114,7 @@ class Function:
     matrices: bool = False  # an operand may have several columns
 
     learning: Learning[Any] | None = None
+    summary: bool = False  # what it learns is its value, the same in every row
     missing: Missing | Callable[[Bound], Missing] = "spreads"
     # From the first operand, the rows in which each of the others is used. Elsewhere they may be
     # undefined.
@@ -117,10 +125,12 @@ class Function:
     wraps: Callable[[Bound], bool] = lambda call: False  # its values are its operand's
     # Takes the call, the labels that occur, and the levels of each operand that it crosses.
     order: Callable[[Bound, list[Label], list[list[Label]]], list[Label]] | None = None
+    crosses: bool = False  # its levels are combinations of its operands' levels
 
     # For nesting and marginal effects.
     span: Callable[[Bound, int], Span] | None = None  # from the call and its width
-    condition: bool = False  # it is true or false
+    condition: bool = False  # it is true or false, and a small step in a number may flip it
+    jumps: bool = False  # it is a number that moves in steps, as floor() does
     steep: bool = False  # its slope may grow without bound near zero
 
 

@@ -12,6 +12,7 @@ from betahat.arrays import Bools, Floats
 from betahat.design import Design
 from betahat.design.census import amount, usable
 from betahat.design.expressions import as_labels, evaluate
+from betahat.design.missing import Completeness
 from betahat.design.variables import Variable
 from betahat.display import number
 from betahat.errors import counted, listing
@@ -98,10 +99,11 @@ def _tally(
     batch = batch[usable(batch, filter(None, [roles.counts]), roles.amounts().values())]
     counts = amount(batch, roles.counts)
     counts = np.ones(len(batch)) if counts is None else counts
-    dropped = ~usable(batch, gaps)
+    columns = [name for name in gaps if name in batch.columns]
+    dropped = ~(design.completeness(roles).usable(batch) & usable(batch, columns))
 
     def by_level(variable: Variable) -> _Totals:
-        known = usable(batch, columns_of(variable.expr))
+        known = Completeness.of([variable.expr], design.state).usable(batch)
         if not known.any():
             return Counter()
         column = as_labels(evaluate(variable.expr, batch[known], design.state))
@@ -111,7 +113,10 @@ def _tally(
     if response.levels:
         outcome = by_level(response)
     else:
-        y, known = np.full(len(batch), np.nan), usable(batch, columns_of(response.expr))
+        y, known = (
+            np.full(len(batch), np.nan),
+            Completeness.of([response.expr], design.state).usable(batch),
+        )
         if known.any():
             y[known] = design.outcome(batch[known])
         trials = amount(batch, roles.trials)

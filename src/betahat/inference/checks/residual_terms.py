@@ -155,7 +155,8 @@ class Axes:
         for variable in design.variables:
             inputs = columns_of(variable.expr)
             alone = len(inputs) == 1 and variable.width is None
-            for name in inputs:
+            # A column that keeps its gaps is complete only as the formula uses it.
+            for name in (n for n in inputs if alone or n in design.scorable.required):
                 if variable.levels is None and design.fields[name].kind in ("number", "date"):
                     chosen.setdefault(name, variable.expr if alone else Name(name))
         names = []

@@ -1,0 +1,72 @@
+"""Functions that change a column's type, and cbind() for successes and failures."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import DataError, FormulaError
+from betahat.formula.functions.record import Bound, Function, Span
+from betahat.formula.functions.values import as_labels, as_numbers, recode
+from betahat.formula.nodes import Call
+from betahat.levels import Label, label_text
+from betahat.sources.batch import Column, Field, Labels
+
+
+def _number_field(call: Bound, field: Field) -> Field:
+    (operand,) = call.operands
+    made = isinstance(operand, Call) and operand.function != "as.character"
+    if field.kind == "text" and (field.declared or made):
+        raise FormulaError(
+            f"In R, {call.text} numbers the levels of a factor. For the numbers that its labels "
+            f"spell, write as.numeric(as.character({operand.source})); for the numbers of "
+            "intervals, cut(x, breaks, labels=FALSE)."
+        )
+    return Field("number", single=field.single)
+
+
+def _spelled(label: Label) -> float:
+    try:
+        return float(label)
+    except ValueError:
+        return math.nan
+
+
+def _as_numeric(call: Bound, value: Column) -> Floats:
+    if isinstance(value, Labels):
+        value = Labels(value.codes, list(map(_spelled, value.labels)))
+    return as_numbers(value)
+
+
+def _text_field(call: Bound, field: Field) -> Field:
+    if field.kind == "date" or field.dated:
+        raise FormulaError(f"For a level for each date, write C({call.operands[0].source}).")
+    return Field("text")
+
+
+def _successes(call: Bound, *values: Column) -> Floats:
+    counts = np.array(np.broadcast_arrays(*map(as_numbers, values)))
+    wrong = ((counts < 0) | (counts % 1 > 0)).any(axis=0)
+    if wrong.any():
+        successes, failures = counts[:, wrong.argmax()]
+        raise DataError(
+            f"{call.text} is {successes:g} and {failures:g} in a row, but successes and failures "
+            "must be whole numbers and not negative. Correct the columns."
+        )
+    return np.where(counts.any(axis=0), counts[0], np.nan)
+
+
+_to_number = partial(Function, result=_number_field, missing="adds")
+
+CONVERSIONS = {
+    "cbind": Function(_successes, operands=("successes", "failures"), missing="adds"),
+    **dict.fromkeys(
+        ("as.numeric", "as.double"),
+        _to_number(_as_numeric, span=lambda call, width: Span([(call.operands[0], 1)], False)),
+    ),
+    "as.integer": _to_number(lambda call, x: np.trunc(_as_numeric(call, x)), jumps=True),
+    "as.character": Function(
+        lambda call, value: recode(as_labels(value), label_text, {}), _text_field
+    ),
+}
