@@ -95,7 +95,7 @@ class Spec:
     @property
     def roles(self) -> Roles:
         """The columns that the options name."""
-        return Roles(*map(self.options.get, _ROLES))
+        return Roles(**{role: self.options[role] for role in _ROLES if role in self.options})
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
