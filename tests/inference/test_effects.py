@@ -196,11 +196,14 @@ def test_crude_multinomial_estimates_run_by_class():
 
 
 @pytest.mark.parametrize("function", [bh.confounding, bh.marginal_effects])
-def test_other_models_and_other_rows_are_refused(function):
+def test_other_models_are_refused(function):
     with pytest.raises(bh.BetahatError, match="coefficients"):
         function(bh.lda("b ~ x", mixed()), mixed())
+
+
+def test_confounding_refuses_other_rows():
     with pytest.raises(bh.BetahatError, match="training data"):
-        function(bh.ols("y ~ x + z", mixed()), mixed()[:100])
+        bh.confounding(bh.ols("y ~ x + z", mixed()), mixed()[:100])
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,9 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     data : frame, dict, path or source, optional
         The rows they were fitted on. With several fits, nesting is then judged by what the columns
         span, not by the formulas. One fit by maximum likelihood needs it, for refits.
-    kind : {"sequential", "II"}
-        For one fit: test each term after those before it, or after all that do not contain it.
+    kind : {"sequential", "II", "III"}
+        For one fit: test each term after those before it, after all that do not contain it, or
+        after all others with factors coded to sum to zero, whatever their baselines.
 
     Returns
     -------
@@ -54,16 +55,18 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     >>> round(bh.anova(line, curve)["statistic"][1], 1)
     101.6
     """
-    require_choice("kind", kind, ("sequential", "II"))
+    require_choice("kind", kind, ("sequential", "II", "III"))
     if not fits:
         raise BetahatError("anova needs a fit, or several nested ones.")
     ordered = sorted(map(_testable, fits), key=lambda model: model.rank)
     if len(ordered) == 1:
-        columns = term_table(ordered[0], kind == "sequential", data)
+        columns = term_table(ordered[0], kind, data)
     elif kind == "sequential":
         columns = _model_table(ordered, data)
     else:
-        raise BetahatError("kind='II' tests the terms of one fit. Leave it out to compare fits.")
+        raise BetahatError(
+            f"kind={kind!r} tests the terms of one fit. Leave it out to compare fits."
+        )
     return frame(columns).fill_nan(None)
 
 

@@ -3,20 +3,21 @@
 That lets `C(x)` be changed directly, and keeps `x > 0` from jumping as `x` takes a small step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from betahat.design import Design
-from betahat.design.expressions import field_of, is_condition
+from betahat.design.expressions import State, evaluate, field_of, is_condition
 from betahat.design.variables import Variable
 from betahat.formula import Call, Expr, Name, bind, columns_of, unwrapped
 from betahat.formula.calls import takes_constant
+from betahat.sources import Batch, Labels
 
 
 def holding_factors(
-    design: Design, factors: Sequence[Variable]
+    design: Design, factors: Sequence[Variable], *, steps: bool = True
 ) -> tuple[Design, dict[str, Variable]]:
-    """Read each of `factors`, each condition on numbers and each step function from a new column.
+    """Read `factors` from new columns; with `steps`, conditions and step functions of numbers too.
 
     Returns the design and what each new column holds. A condition that is written in several
     terms gets one column, so that it changes in all of them at once.
@@ -33,9 +34,9 @@ def holding_factors(
     def rewrite(expr: Expr) -> Expr:
         if not isinstance(expr, Call) or (call := bind(expr)).function.summary:
             return expr
-        if is_condition(expr) and _reads_only_numbers(design, expr):
+        if steps and is_condition(expr) and _reads_only_numbers(design, expr):
             return hold(Variable(expr, (False, True)))
-        if call.function.jumps and columns_of(expr):
+        if steps and call.function.jumps and columns_of(expr):
             field = field_of(expr, design.fields)
             if field.kind == "number":
                 return hold(Variable(expr, width=field.width))
@@ -55,6 +56,15 @@ def holding_factors(
     variables = [replace(v, expr=columns.get(v.expr) or rewrite(v.expr)) for v in design.variables]
     offsets = tuple(map(rewrite, design.offsets))
     return replace(design, variables=tuple(variables), offsets=offsets, state=state), held
+
+
+def with_held(batch: Batch, held: Mapping[str, Variable], state: State) -> Batch:
+    """Add to rows of the data the new columns of `holding_factors`."""
+    added = {
+        name: Labels(own.values(batch, state), own.levels) if own.levels else evaluate(own.expr, batch, state)
+        for name, own in held.items()
+    }
+    return Batch({**batch.columns, **added}, batch.rows)
 
 
 def _reads_only_numbers(design: Design, expr: Expr) -> bool:

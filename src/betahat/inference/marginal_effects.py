@@ -2,38 +2,43 @@
 
 An effect is a difference between two average predictions, made with one input changed in every
 row: to each level of a factor, from 0 to 1, or by a small step up and down. So transforms and
-interactions need no rules of their own.
+interactions need no rules of their own. A ratio is such a difference between their logs.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Bools, Floats
-from betahat.design import Block, Design, Rows
-from betahat.design.expressions import evaluate
-from betahat.design.learning import levels_of
+from betahat.design import Design, Rows
 from betahat.design.variables import Variable
 from betahat.display import Displayed, Summary, frame
-from betahat.errors import BetahatError, DataError, listing, warn
-from betahat.formula import Name, columns_of, is_steep_in
+from betahat.errors import BetahatError, DataError, listing, require_choice, warn
+from betahat.formula import columns_of, is_steep_in
 from betahat.inference.average_predictions import (
-    averaging_weights,
     delta_method,
     estimates_and_gradients,
+    outcome_text,
     prediction_sums,
 )
-from betahat.inference.held_factors import holding_factors
+from betahat.inference.held_factors import holding_factors, with_held
+from betahat.inference.subgroups import (
+    average_by,
+    column_levels,
+    names_in,
+    predictor_rows,
+    with_groups,
+)
 from betahat.inference.term_groups import inputs_of
 from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
 from betahat.models.fit import Fit
 from betahat.models.linear.fits import linear_model_of
 from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.wald import estimates_grid, wald_columns
-from betahat.models.model import ClassModel
+from betahat.models.linear.wald import estimates_grid, exponentiated, wald_columns
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column
 
@@ -51,34 +56,51 @@ class MarginalEffects(Displayed):
     outcome: str  # what changes, in words
     classes: tuple[Label, ...]  # for each entry, if every class has its own effects; else empty
     terms: tuple[str, ...]
-    contrasts: tuple[str, ...]  # "slope", or one level less the baseline
+    contrasts: tuple[str, ...]  # "slope", one level less or over the baseline, or "+1"
+    groups: Mapping[str, tuple[Label, ...]]  # each entry's level in each column of `by`
+    scale: str
     estimate: Floats
-    vcov: Floats
+    std_error: Floats
     test_df: float
     errors: str
     notes: tuple[str, ...]
+    _model: LinearModel
+    _gradients: Floats
 
-    @property
-    def std_error(self) -> Floats:
-        """The standard errors of `estimate`."""
-        return np.sqrt(np.abs(self.vcov.diagonal()))
+    @cached_property
+    def vcov(self) -> Floats:
+        """The covariance matrix of `estimate`."""
+        vcov, lost = delta_method(self._model, self._gradients), np.isnan(self.std_error)
+        vcov[lost] = vcov[:, lost] = np.nan
+        return vcov
 
     def tidy(self, level: float = 0.95) -> "pl.DataFrame":
-        """Return a row for each effect, with intervals at `level`."""
+        """Return a row for each effect, with intervals at `level`.
+
+        A ratio's test and interval are made on the log scale.
+        """
         return frame(self._columns(level))
 
     def summary(self) -> Summary:
         """Describe the effects as `print` shows them."""
         grid = estimates_grid(self._columns(0.95), self.test_df)
-        facts = [("Change in", self.outcome), ("Std. errors", f"delta method, {self.errors}")]
+        facts = [
+            ("Ratio of" if self.scale == "ratio" else "Change in", self.outcome),
+            ("Std. errors", f"delta method, {self.errors}"),
+        ]
         return Summary(f"Average marginal effects: {self.formula}", facts, [grid], (), self.notes)
 
+    @np.errstate(divide="ignore", invalid="ignore")
     def _columns(self, level: float) -> dict[str, Any]:
-        return ({"class": list(self.classes)} if self.classes else {}) | {
-            "term": list(self.terms),
-            "contrast": list(self.contrasts),
-            **wald_columns(self.estimate, self.std_error, self.test_df, level),
-        }
+        estimate, error = self.estimate, self.std_error
+        if self.scale == "ratio":
+            logs = wald_columns(np.log(estimate), error / estimate, self.test_df, level)
+            tests = exponentiated(logs) | {"estimate": estimate, "std_error": error}
+        else:
+            tests = wald_columns(estimate, error, self.test_df, level)
+        names = {"term": list(self.terms), "contrast": list(self.contrasts)}
+        classes = {"class": list(self.classes)} if self.classes else {}
+        return with_groups(self.groups, classes | names | tests)
 
 
 class _Change(NamedTuple):
@@ -92,16 +114,18 @@ class _Change(NamedTuple):
     spread: float = 1.0
     least: float = np.inf  # steps go with the value's size, or this if it is more
 
-    @property
-    def contrasts(self) -> list[str]:
+    def contrasts(self, scale: str) -> list[str]:
         if not self.levels:
-            return ["slope"]
-        return [f"{label_text(level)} - {label_text(self.levels[0])}" for level in self.levels[1:]]
+            return ["+1" if scale == "ratio" else "slope"]
+        base, sign = label_text(self.levels[0]), "/" if scale == "ratio" else "-"
+        return [f"{label_text(level)} {sign} {base}" for level in self.levels[1:]]
 
 
 @checks_keywords
-def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
-    """Average, over the training rows, how much each variable changes the prediction.
+def marginal_effects(
+    fit: Fit, data: object, *, by: str | Sequence[str] | None = None, scale: str = "difference"
+) -> MarginalEffects:
+    """Average, over some rows, how much each variable changes the prediction.
 
     A number's effect is the slope, through every transform and interaction that it enters. A
     factor's is the change from its baseline to each level, and that of a number which takes only 0
@@ -113,7 +137,12 @@ def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
     fit : Fit
         Any fit with coefficients. Its covariance gives the standard errors.
     data : frame, dict, path or source
-        The data it was fitted on.
+        Rows with the predictors: those it was fitted on, a subgroup such as the treated, or others.
+    by : str or list of str, optional
+        Columns of `data`, within each of whose groups to average.
+    scale : {"difference", "ratio"}
+        "ratio" divides one average prediction by the other, which for a probability is a risk
+        ratio. A number's is for one unit more in every row.
 
     Returns
     -------
@@ -127,26 +156,29 @@ def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
     -0.015
     """
     model = linear_model_of(fit, "marginal_effects")
-    wald, n_means = model.wald, len(model.mean_labels) or 1
-    with model.training_rows(data) as rows:
+    wald, within = model.wald, names_in("by", by)
+    require_choice("scale", scale, ("difference", "ratio"))
+    with predictor_rows(model, data, within) as rows:
         design, held, changes = _plan(rows)
         if not changes:
             raise BetahatError("The model has no variables, so no effects. Add a term.")
-        average = partial(_changes, model, design, held, changes)
-        sums, mass = rows.holding(3 * n_means).reduce(average)
-    by_class = (sums / mass).transpose(1, 0, 2).reshape(-1, sums.shape[-1])
-    estimate, gradients = estimates_and_gradients(model, by_class)
-    owners = [change for change in changes for _ in change.contrasts] * n_means
-    vcov = delta_method(model, gradients)
+        total = partial(_changes, model, design, held, changes, scale)
+        groups, averages = average_by(model, rows, within, total)
+    # From (groups, effects, after and before, classes, ...) to entries in order of class.
+    sides = averages.transpose(2, 3, 0, 1, 4).reshape(2, -1, averages.shape[-1])
+    estimate, gradients = _compared(model, sides, scale)
+    n_families = len(groups) * (len(model.mean_labels) or 1)
+    contrasts = [text for change in changes for text in change.contrasts(scale)]
+    owners = [change for change in changes for _ in change.contrasts(scale)] * n_families
     endless = _separated_inputs(model)
     separated = np.array([not endless.isdisjoint(own.inputs) for own in owners])
-    vcov[separated] = vcov[:, separated] = np.nan
+    std_error = np.where(separated, np.nan, np.sqrt(model.variances(gradients)))
     terms, notes = np.array([own.term for own in owners], object), []
     if lost := dict.fromkeys(terms[np.isnan(estimate) & ~separated]):
         notes.append(
             f"No estimate for some effects of {listing(lost)}: the data cannot tell them from "
-            "other terms or lacks a combination of levels, or the link gives no mean there. Drop "
-            "terms or merge levels."
+            "other terms or lacks a combination of levels, or the link or the scale has no "
+            "value there. Drop terms or merge levels."
         )
     if separated.any():
         # The mean is a step there: flat at every row, and infinitely steep between two.
@@ -162,28 +194,34 @@ def marginal_effects(fit: Fit, data: object) -> MarginalEffects:
             "or two clusters. Testing them takes more clusters."
         )
     warn(*notes)
+    labels = [group for group in groups for _ in contrasts] * (len(model.mean_labels) or 1)
     return MarginalEffects(
         formula=model.formula,
-        outcome=_outcome_text(model),
-        classes=tuple(label for label in model.mean_labels for _ in range(len(sums))),
+        outcome=outcome_text(model),
+        classes=tuple(k for k in model.mean_labels for _ in range(len(groups) * len(contrasts))),
         terms=tuple(terms),
-        contrasts=tuple(text for change in changes for text in change.contrasts) * n_means,
+        contrasts=tuple(contrasts) * n_families,
+        groups=dict(zip(within, zip(*labels, strict=True), strict=True)),
+        scale=scale,
         estimate=estimate,
-        vcov=vcov,
+        std_error=std_error,
         test_df=wald.df,
         errors=wald.errors,
         notes=(*notes, *model.caveats),
+        _model=model,
+        _gradients=gradients,
     )
 
 
-def _outcome_text(model: LinearModel) -> str:
-    name = model.design.response.expr.text
-    if model.mean_labels:
-        return f"the probability of each class of {name}"
-    if not isinstance(model, ClassModel):
-        return name
-    event = "a success" if model.design.roles.trials else f"{name} = {model.positive}"
-    return f"the probability of {event}"
+@np.errstate(divide="ignore", invalid="ignore")
+def _compared(model: LinearModel, sides: Floats, scale: str) -> tuple[Floats, Floats]:
+    """Return the difference or ratio of averages after and before a change, and its gradient."""
+    if scale == "difference":
+        return estimates_and_gradients(model, sides[0] - sides[1])
+    means, gradients = estimates_and_gradients(model, sides)
+    after, before = np.where(means < 0, np.nan, means)[..., None]
+    ratios = after / before
+    return ratios[:, 0], (gradients[0] - ratios * gradients[1]) / before
 
 
 def _separated_inputs(model: LinearModel) -> set[str]:
@@ -218,7 +256,7 @@ def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
 
     def at_source(name: str) -> list[_Change]:
         if design.fields[name].kind in ("text", "boolean"):
-            return [_Change(name, name, (name,), _levels(rows, name))]
+            return [_Change(name, name, (name,), column_levels(rows, name))]
         return _number_changes(design, name, binary.get(name))
 
     changes: dict[str, list[_Change]] = {}
@@ -235,7 +273,7 @@ def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
                     changes[name] = [_Change(own.expr.text, name, names, own.levels or ())]
             elif name in shared or variable.levels is None:
                 changes[name] = at_source(name)
-    return holding, held, [change for own in changes.values() for change in own if change.contrasts]
+    return holding, held, [c for own in changes.values() for c in own if len(c.levels) != 1]
 
 
 def _binary_columns(rows: Rows) -> dict[str, Bools]:
@@ -257,13 +295,6 @@ def _binary_columns(rows: Rows) -> dict[str, Bools]:
 
     others = rows.reduce_batches(count_others) if names else ()
     return {name: count == 0 for name, count in zip(names, others, strict=True)}
-
-
-def _levels(rows: Rows, name: str) -> tuple[Label, ...]:
-    for variable in rows.design.variables:
-        if variable.expr == Name(name):
-            return variable.levels or ()
-    return levels_of(rows, name)
 
 
 def _number_changes(design: Design, name: str, binary: Bools | None) -> list[_Change]:
@@ -288,21 +319,19 @@ def _changes(
     design: Design,
     held: dict[str, Variable],
     changes: list[_Change],
-    block: Block,
-) -> tuple[Floats, float]:
-    """Sum a block's changes as (effects, means, 1 + parameters), and its weight."""
-    mass = averaging_weights(model, block)
-    columns = dict(block.batch.columns)
-    for name, variable in held.items():
-        column = evaluate(variable.expr, block.batch, design.state)
-        columns[name] = (
-            Labels(variable.codes(column), variable.levels) if variable.levels else column
-        )
+    scale: str,
+    batch: Batch,
+    mass: Floats,
+) -> Floats:
+    """Sum predictions after and before each change, as (effects, 2, means, 1 + parameters)."""
+    columns = with_held(batch, held, design.state).columns
 
-    def at(name: str, values: Column, weights: Floats, through: Design = design) -> Floats:
-        batch = Batch({**columns, name: values}, block.batch.rows)
-        return prediction_sums(model, through.encode(batch, response=False), weights)
+    def at(changed: Mapping[str, Column], weights: Floats, through: Design = design) -> Floats:
+        block = through.encode(Batch({**columns, **changed}, batch.rows), response=False)
+        return prediction_sums(model, block, weights)
 
+    unchanged = at({}, mass) if scale == "ratio" else None
+    steps = {name: own for name, own in held.items() if own.levels in (None, (False, True))}
     sums = []
     for change in changes:
         name = change.column
@@ -310,19 +339,27 @@ def _changes(
             # A change of level at the source must reach the conditions that read it.
             through = design if name in held else model.design
             filled = (_filled(columns[name], change.place, level) for level in change.levels)
-            base, *rest = (at(name, values, mass, through) for values in filled)
-            sums += [totals - base for totals in rest]
-            continue
-        below, above, distance = _stepped(change, np.asarray(columns[name], np.float64))
-        weights = np.nan_to_num(mass / distance)  # a value that is missing does not move
-        try:
-            sums.append(at(name, above, weights) - at(name, below, weights))
-        except DataError as error:
-            raise DataError(
-                f"{name!r} has no slope at the edge of a function's domain, as with sqrt(0). "
-                "Shift it inside the function, or use log1p()."
-            ) from error
-    return np.array(sums), float(mass.sum())
+            base, *rest = (at({name: values}, mass, through) for values in filled)
+            sums += [(totals, base) for totals in rest]
+        elif unchanged is not None:
+            # A whole unit may cross a condition or a step, so those are not held still.
+            raised = np.array(columns[name], np.float64)
+            raised[np.s_[:] if change.place is None else np.s_[:, change.place]] += 1
+            moved = Batch({**columns, name: raised}, batch.rows)
+            after = {**with_held(moved, steps, design.state).columns, name: raised}
+            sums.append((at(after, mass), unchanged))
+        else:
+            below, above, distance = _stepped(change, np.asarray(columns[name], np.float64))
+            try:
+                weights = np.nan_to_num(mass / distance)  # a value that is missing does not move
+                sums.append((at({name: above}, weights), at({name: below}, weights)))
+            except DataError as error:
+                at({}, mass)  # the rows themselves may be at fault, not the step
+                raise DataError(
+                    f"{name!r} has no slope at the edge of a function's domain, as with sqrt(0). "
+                    "Shift it inside the function, or use log1p()."
+                ) from error
+    return np.array(sums)
 
 
 def _filled(column: Column, place: int | None, level: Label) -> Column:

@@ -1,8 +1,8 @@
 """Test the terms of one fit, each factor as a whole."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ from betahat.arrays import Floats
 from betahat.design import Design, Rows
 from betahat.design.layout import Placed
 from betahat.design.subsets import with_terms
-from betahat.errors import BetahatError, collecting_warnings
+from betahat.errors import BetahatError, collecting_warnings, listing
+from betahat.inference.sum_contrasts import sum_contrasts, without_term
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
 from betahat.models.linear.predictor import LinearModel
@@ -33,10 +34,15 @@ def as_chi_squared(gain: float, model: LinearModel) -> float:
         return float(np.divide(gain, model.dispersion))
 
 
-def term_table(model: LinearModel, sequential: bool, data: object) -> dict[str, Sequence[Any]]:
+def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequence[Any]]:
     """Return the columns of `anova` for one fit."""
+    if kind == "III" and model.aliased.any():
+        raise BetahatError(
+            "Type III tests need every coefficient, but empty cells or collinearity leave none for "
+            f"{listing(np.array(model.terms)[model.aliased].tolist())}. Drop terms, or use kind='II'."
+        )
     # Dropping a term can free a column that it aliased, which only a refit shows.
-    freeing = not sequential and model.aliased.any()
+    freeing = kind == "II" and model.aliased.any()
     if not model.tests_by_deviance and freeing:
         raise BetahatError(
             "Type II Wald tests need a fit with no aliased columns. Drop those, or use "
@@ -44,7 +50,7 @@ def term_table(model: LinearModel, sequential: bool, data: object) -> dict[str, 
         )
     if not model.tests_by_deviance or (model.is_least_squares and not freeing):
         require_estimated(model, np.flatnonzero(~model.aliased))
-        changes = _in_sequence(model) if sequential else _each_last(model)
+        changes = {"sequential": _in_sequence, "II": _each_last, "III": _sum_coded}[kind](model)
     elif data is None:
         cause = "has aliased columns" if model.is_least_squares else f"is from {model.name}"
         raise BetahatError(
@@ -53,7 +59,7 @@ def term_table(model: LinearModel, sequential: bool, data: object) -> dict[str, 
         )
     else:
         with model.training_rows(data) as rows:
-            changes = _by_refits(model, rows, sequential)
+            changes = _by_refits(model, rows, kind)
     table: list[tuple[Any, ...]] = [
         (
             item.name,
@@ -122,25 +128,45 @@ def _each_last(model: LinearModel) -> list[Change]:
     return changes
 
 
-def _by_refits(model: LinearModel, rows: Rows, sequential: bool) -> list[Change]:
-    refit: Callable[[tuple[int, ...]], tuple[int, float]] = cache(partial(_refit, model, rows))
-    everything, changes = range(len(model.design.terms)), []
+def _sum_coded(model: LinearModel) -> list[Change]:
+    changes = []
+    for item in model.design.layout.terms:
+        shares = sum_contrasts(model.design, item)
+        used = np.flatnonzero(shares.any(axis=0))
+        shape = len(model.centred), len(used), model.rank
+        by_equation = shares[:, used] @ model.contrasts[model.places(used.tolist())].reshape(shape)
+        changes.append(_wald_change(model, item, by_equation.reshape(-1, model.rank)))
+    return changes
+
+
+def _by_refits(model: LinearModel, rows: Rows, kind: str) -> list[Change]:
+    terms = rows.design.terms
+
+    @cache
+    def with_only(kept: tuple[int, ...]) -> tuple[int, float]:
+        if len(kept) == len(terms):
+            return model.rank, model.misfit
+        design = with_terms(rows.design, [terms[index] for index in kept])
+        return _refit(model, replace(rows, design=design))
+
+    everything, changes = range(len(terms)), []
     for index in everything:
-        absent = everything[index + 1 :] if sequential else _containing(model.design, index)
-        present = tuple(other for other in everything if other not in absent)
-        rank, misfit = refit(present)
-        fewer, worse = refit(tuple(other for other in present if other != index))
+        if kind == "III":
+            rank, misfit = model.rank, model.misfit
+            fewer, worse = _refit(model, without_term(rows, index))
+        else:
+            absent = _containing(model.design, index) if kind == "II" else everything[index + 1 :]
+            present = tuple(other for other in everything if other not in absent)
+            rank, misfit = with_only(present)
+            fewer, worse = with_only(tuple(other for other in present if other != index))
         gain = max(worse - misfit, 0.0) if rank > fewer else 0.0
         changes.append(Change(rank - fewer, gain, as_chi_squared(gain, model)))
     return changes
 
 
-def _refit(model: LinearModel, rows: Rows, terms: tuple[int, ...]) -> tuple[int, float]:
-    """Return the rank and the misfit with only some terms."""
-    if len(terms) < len(model.design.terms):
-        design = with_terms(rows.design, [rows.design.terms[index] for index in terms])
-        with collecting_warnings():  # of aliasing and separation, which the whole fit has given
-            smaller = registry.refit(registry.spec_of(model), replace(rows, design=design))
-        assert isinstance(smaller, LinearModel)
-        return smaller.rank, smaller.misfit
-    return model.rank, model.misfit
+def _refit(model: LinearModel, rows: Rows) -> tuple[int, float]:
+    """Return the rank and the misfit of the same model on fewer columns."""
+    with collecting_warnings():  # of aliasing and separation, which the whole fit has given
+        smaller = registry.refit(registry.spec_of(model), rows)
+    assert isinstance(smaller, LinearModel)
+    return smaller.rank, smaller.misfit

@@ -13,7 +13,7 @@ from betahat.errors import BetahatError, counted, listing
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.linear.hypotheses import independent, read_hypotheses
 from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.wald import statistic_and_p
+from betahat.models.linear.wald import statistic_and_p, wald_columns
 
 if TYPE_CHECKING:
     import polars as pl
@@ -41,18 +41,25 @@ class WaldTest(Displayed):
     df_residual: float
     p_value: float
     errors: str
+    _model: LinearModel
 
-    def tidy(self) -> "pl.DataFrame":
-        """Return a row for each hypothesis: `hypothesis`, `estimate` and `std_error`."""
-        columns = {"estimate": self.estimate, "std_error": self.std_error}
-        return frame({"hypothesis": self.hypotheses, **columns})
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
+        """Return a row for each `hypothesis`, with its own test and an interval at `level`.
+
+        With `exponentiate`, estimates and intervals are odds, rate or risk ratios, as the link
+        makes them. Standard errors stay on the link's scale.
+        """
+        columns = wald_columns(self.estimate, self.std_error, self.df_residual, level)
+        return frame(
+            {"hypothesis": self.hypotheses, **self._model.as_ratios(columns, exponentiate)}
+        )
 
     def summary(self) -> Summary:
         columns = {"left - right": self.estimate, "std_error": self.std_error}
         name, df = "Chi-squared", f"{self.df:,}"
         if np.isfinite(self.df_residual):
             name, df = "F", f"{df} and {self.df_residual:,.15g}"
-        notes = []
+        notes = list(self._model.caveats)
         if implied := len(self.hypotheses) - self.df:
             notes.append(f"Left out {counted(implied, 'equation')} that the others imply.")
         return Summary(
@@ -88,6 +95,7 @@ def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
         fit.wald.df,
         p_value,
         fit.wald.errors,
+        fit,
     )
 
 

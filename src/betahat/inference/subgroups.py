@@ -1,0 +1,164 @@
+"""Any rows that hold a model's predictors, and sums over their subgroups."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Floats
+from betahat.design import Design, Roles, Rows
+from betahat.design.block import times
+from betahat.design.census import Checked, amount, usable
+from betahat.design.layout import MAX_COEFFICIENTS
+from betahat.design.learning import levels_of
+from betahat.design.scoring import open_for
+from betahat.design.survey import survey
+from betahat.design.variables import Variable
+from betahat.errors import BetahatError, LimitError, warn
+from betahat.formula import Name
+from betahat.levels import Label
+from betahat.models.linear.predictor import LinearModel
+from betahat.sources import Batch, Table, as_source
+
+MOST_GROUPS = 1_000
+
+
+def names_in(option: str, given: object) -> list[str]:
+    """Read an option that takes one name, several or None."""
+    names = [] if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise BetahatError(f"{option} must be a column's name or a list of names, not {given!r}.")
+    if len(set(names)) < len(names):
+        raise BetahatError(f"{option} names a column twice: {given!r}. Name each once.")
+    return list(names)
+
+
+@contextmanager
+def predictor_rows(model: LinearModel, data: object, by: Sequence[str] = ()) -> Iterator[Rows]:
+    """Give the rows of `data` that hold the predictors and `by`, for passes over batches.
+
+    Of the training data, these are the rows that the fit used. The design is the fit's, with the
+    amounts that this data has, and ranges that take in its values.
+    """
+    design, source = model.design, as_source(data)
+    census, amounts = design.census, design.roles.amounts()
+    roles = Roles(**{role: name for role, name in amounts.items() if source.find(name)})
+    if model.has_sampling_weights and roles.weights is None:
+        warn(f"The data has no column {amounts['weights']!r}, so its rows count equally.")
+    needed = [*design.inputs, *roles.amounts().values()]
+    groups = [name for name in by if not _factor_named(design, name)]
+    # Such as the response, whose gaps cost the fit rows that could still be predicted.
+    gaps = [name for name in census.missing if name not in needed and source.find(name)]
+    with open_for(design, source, list(dict.fromkeys([*needed, *groups, *gaps]))) as table:
+        is_training = False
+        if gaps:
+            complete = table.where(lambda batch: usable(batch, gaps))
+            is_training = _count_usable(complete, needed, roles) == census.n_rows
+        names = list(dict.fromkeys([*needed, *groups]))
+        found = survey(complete if is_training else table, names, Checked(), roles, {}, False)
+        if found.census.n_dropped and found.census.n_rows != census.n_rows:
+            warn(found.census.dropped_note())
+        ranges = replace(census, checksums={}).merge(found.census).ranges
+        yield Rows(replace(design, roles=roles, census=replace(census, ranges=ranges)), found.table)
+
+
+def _count_usable(table: Table, names: Sequence[str], roles: Roles) -> int | None:
+    amounts = list(roles.amounts().values())
+    return engine.reduce(table, lambda batch: int(usable(batch, names, amounts).sum()))
+
+
+def _factor_named(design: Design, name: str) -> Variable | None:
+    return next((v for v in design.variables if v.levels and v.expr.text == name), None)
+
+
+def column_levels(rows: Rows, name: str, limit: int = MAX_COEFFICIENTS) -> tuple[Label, ...]:
+    """List a column's labels: the model's if it is one of its factors, else those in the rows."""
+    if factor := _factor_named(rows.design, name):
+        return factor.levels or ()
+    refusal = LimitError(
+        f"{name!r} has more than {limit:,} values, which is the limit. Group them first."
+    )
+    return levels_of(rows, name, limit=limit, refusal=refusal)
+
+
+class Subgroups(NamedTuple):
+    """Averages over the rows of each group that occurs. The first column of `by` varies fastest."""
+
+    labels: list[tuple[Label, ...]]
+    averages: Floats  # with the groups along the first axis
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """Each group's sums and weight, by its level codes."""
+
+    groups: Mapping[tuple[int, ...], tuple[Floats, float]]
+
+    def merge(self, other: "_Sums") -> "_Sums":
+        keys = self.groups.keys() | other.groups.keys()
+        _require_few(len(keys))
+        return _Sums({k: engine.merge(self.groups.get(k), other.groups.get(k)) for k in keys})
+
+
+def _require_few(n_groups: int) -> None:
+    if n_groups > MOST_GROUPS:
+        raise LimitError(f"by makes more than {MOST_GROUPS:,} groups, the limit. Merge some.")
+
+
+def average_by(
+    model: LinearModel, rows: Rows, by: Sequence[str], total: Callable[[Batch, Floats], Floats]
+) -> Subgroups:
+    """Average within groups what `total` sums over a batch, given each row's weight.
+
+    Counts, trials and sampling weights weight the average. Weights that are precisions do not.
+    """
+    design = rows.design
+    if wide := [name for name in by if name in rows.table.fields and rows.table.fields[name].width]:
+        raise BetahatError(f"by needs single columns, but {wide[0]!r} is a matrix. Name another.")
+    factors = [
+        _factor_named(design, name) or Variable(Name(name), column_levels(rows, name, MOST_GROUPS))
+        for name in by
+    ]
+    roles = design.roles
+    amounts = roles.counts, roles.trials, roles.weights if model.has_sampling_weights else None
+
+    def sums(batch: Batch) -> tuple[Floats, float]:
+        weights = times(*(amount(batch, name) for name in amounts))
+        weights = np.ones(len(batch)) if weights is None else weights
+        return total(batch, weights), float(weights.sum())
+
+    def by_group(batch: Batch) -> _Sums:
+        if not factors:
+            return _Sums({(): sums(batch)})
+        codes = np.array([factor.values(batch, design.state) for factor in factors])
+        order = np.lexsort(codes)
+        starts = 1 + np.flatnonzero(np.diff(codes[:, order]).any(axis=0))
+        _require_few(1 + len(starts))
+        members = np.split(order, starts)
+        return _Sums({tuple(codes[:, own[0]].tolist()): sums(batch[own]) for own in members})
+
+    groups = rows.reduce_batches(by_group, batch_rows(model)).groups
+    keys = sorted(groups, key=lambda key: key[::-1])
+    levels = [factor.levels or () for factor in factors]
+    return Subgroups(
+        [tuple(own[code] for own, code in zip(levels, key, strict=True)) for key in keys],
+        np.array([groups[key][0] / groups[key][1] for key in keys]),
+    )
+
+
+def batch_rows(model: LinearModel) -> int:
+    """Return how many rows to predict at a time."""
+    return min(model.design.block_rows, max(256, 600_000 // (len(model.mean_labels) or 1)))
+
+
+def with_groups(groups: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Put columns that users named before a table's own. A name that is taken gains a _."""
+    named: dict[str, Any] = {}
+    for name, values in groups.items():
+        while name in columns or name in named:
+            name += "_"
+        named[name] = list(values)
+    return named | dict(columns)
