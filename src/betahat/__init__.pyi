@@ -18,6 +18,7 @@ from .inference.anova import anova as anova
 from .inference.checks import check as check
 from .inference.confounding import confounding as confounding
 from .inference.marginal_effects import marginal_effects as marginal_effects
+from .inference.means import means as means
 from .inference.profiles import profile_intervals as profile_intervals
 from .inference.regions import confidence_region as confidence_region
 from .inference.vif import vif as vif

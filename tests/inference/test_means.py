@@ -58,7 +58,9 @@ def test_comparisons_with_a_control_and_of_the_means_themselves_match_emmeans(ca
     found = means_of(case)
     control = found.tidy().select(case["factors"]).row(0)
     assert_like_r(found.pairs(control=control).tidy(), case["control"], case)
-    assert_like_r(found.pairs("none", scale="difference").tidy(), case["differences"], case)
+    # With no link to undo, emmeans' regrid only loses the differences of undetermined means.
+    expected = case["pairs"]["none"] if case["fit"]["model"] == "ols" else case["differences"]
+    assert_like_r(found.pairs("none", scale="difference").tidy(), expected, case)
 
 
 def test_a_logged_response_stays_logged_unless_asked():
