@@ -224,6 +224,29 @@ def test_type_3_matches_car_whatever_the_baselines(case, baselines):
     assert_allclose(found["p_value"].drop_nulls(), case["p_value"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("model", ["ols", "poisson"])
+def test_type_3_is_the_same_under_sum_contrasts(model):
+    formulas = ["Price ~ ShelveLoc * US * Urban", "Price ~ C(ShelveLoc, contr.sum) * US * Urban"]
+    plain, summed = (bh.anova(bh.fit(f, SEATS, model), data=SEATS, kind="III") for f in formulas)
+    assert_allclose(plain["statistic"], summed["statistic"], rtol=1e-6)
+
+
+def test_trials_weight_an_observed_average():
+    data = SEATS.with_columns(n=pl.col("Advertising") + pl.col("Age"))
+    fits = [
+        bh.logit("Advertising ~ US + Price", data, trials="n"),
+        bh.logit("cbind(Advertising, Age) ~ US + Price", data),
+    ]
+    for fit in fits:
+        share = data["Advertising"].sum() / data["n"].sum()
+        assert_allclose(bh.means(fit, data, average="observed").estimate, share)
+
+
+def test_one_row_sets_the_numbers():
+    fit, row = bh.ols("Sales ~ US + Price", SEATS), {"US": ["No"], "Price": [200]}
+    assert bh.means(fit, row, "US").estimate[0] == pytest.approx(fit.coef @ [1, 0, 200])
+
+
 def test_type_3_refuses_an_empty_cell():
     with quietly(), pytest.raises(bh.BetahatError, match=r"empty cells.*kind='II'"):
         bh.anova(bh.ols("Sales ~ ShelveLoc * US", TABLES["gappy"]), kind="III")

@@ -61,7 +61,9 @@ def holding_factors(
 def with_held(batch: Batch, held: Mapping[str, Variable], state: State) -> Batch:
     """Add to rows of the data the new columns of `holding_factors`."""
     added = {
-        name: Labels(own.values(batch, state), own.levels) if own.levels else evaluate(own.expr, batch, state)
+        name: Labels(own.values(batch, state), own.levels)
+        if own.levels
+        else evaluate(own.expr, batch, state)
         for name, own in held.items()
     }
     return Batch({**batch.columns, **added}, batch.rows)

@@ -250,13 +250,21 @@ def _typical_values(rows: Rows, names: Sequence[str]) -> dict[str, Floats]:
             column, (low, high) = np.asarray(batch.columns[name], np.float64), ranges[name]
             known, between = ~np.isnan(column), (low < column) & (column < high)
             above = np.where(known, column - low, 0.0)
-            sums.append(np.array([counts @ above, counts @ known, counts @ between]))
+            sums.append(
+                np.array(
+                    [counts @ above, counts @ known, counts @ between, counts @ (column == low)]
+                )
+            )
         return tuple(sums)
 
     typical = {}
     found = rows.reduce_batches(summarize) if names else ()
-    for name, (above, count, between) in zip(names, found, strict=True):
-        is_two_valued = not between.any() and not rows.design.fields[name].width
-        mean = ranges[name][0] + above / count
-        typical[name] = np.unique(ranges[name]) if is_two_valued else np.array([mean])
+    for name, (above, count, between, lowest) in zip(names, found, strict=True):
+        low, high = ranges[name]
+        mean = low + above / count
+        # Rows that all lie at one end say nothing of the training values, unless those are 0 and 1.
+        is_two_valued = (
+            mean.ndim == 0 and not between and (0 < lowest < count or (low, high) == (0, 1))
+        )
+        typical[name] = np.array([low, high] if is_two_valued else [mean])
     return typical

@@ -16,12 +16,14 @@ from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.learning import levels_of
 from betahat.design.scoring import open_for
 from betahat.design.survey import survey
+from betahat.design.trials import with_trials
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, LimitError, warn
-from betahat.formula import Name
+from betahat.formula import Name, columns_of
 from betahat.levels import Label
 from betahat.models.linear.predictor import LinearModel
-from betahat.sources import Batch, Table, as_source
+from betahat.sources import Batch, as_source
+from betahat.sources.table import Source
 
 MOST_GROUPS = 1_000
 
@@ -44,30 +46,38 @@ def predictor_rows(model: LinearModel, data: object, by: Sequence[str] = ()) -> 
     amounts that this data has, and ranges that take in its values.
     """
     design, source = model.design, as_source(data)
-    census, amounts = design.census, design.roles.amounts()
-    roles = Roles(**{role: name for role, name in amounts.items() if source.find(name)})
+    census, roles = design.census, _roles_in(design, source)
     if model.has_sampling_weights and roles.weights is None:
-        warn(f"The data has no column {amounts['weights']!r}, so its rows count equally.")
-    needed = [*design.inputs, *roles.amounts().values()]
-    groups = [name for name in by if not _factor_named(design, name)]
-    # Such as the response, whose gaps cost the fit rows that could still be predicted.
-    gaps = [name for name in census.missing if name not in needed and source.find(name)]
-    with open_for(design, source, list(dict.fromkeys([*needed, *groups, *gaps]))) as table:
-        is_training = False
+        warn(f"The data has no column {design.roles.weights!r}, so its rows count equally.")
+    extra = [*roles.named().values(), *(name for name in by if not _factor_named(design, name))]
+    if roles.paired:
+        extra += columns_of(design.response.expr)
+    names = list(dict.fromkeys([*design.inputs, *extra]))
+    # Gaps in these, such as the response, cost the fit rows that could still be predicted.
+    gaps = [name for name in census.missing if name not in names and source.find(name)]
+    with open_for(design, source, [*names, *gaps]) as table:
         if gaps:
-            complete = table.where(lambda batch: usable(batch, gaps))
-            is_training = _count_usable(complete, needed, roles) == census.n_rows
-        names = list(dict.fromkeys([*needed, *groups]))
-        found = survey(complete if is_training else table, names, Checked(), roles, {}, False)
+            complete, scorable = table.where(lambda batch: usable(batch, gaps)), design.scorable
+            amounts = list(roles.amounts().values())
+
+            def count(batch: Batch) -> int:
+                return int(np.sum(scorable.usable(batch) & usable(batch, amounts, amounts)))
+
+            if engine.reduce(complete, count) == census.n_rows:
+                table = complete
+        rule = replace(design.scorable, required=(*design.scorable.required, *extra))
+        found = survey(table, names, Checked(), roles, {}, whole_counts=False, rule=rule)
         if found.census.n_dropped and found.census.n_rows != census.n_rows:
             warn(found.census.dropped_note())
         ranges = replace(census, checksums={}).merge(found.census).ranges
         yield Rows(replace(design, roles=roles, census=replace(census, ranges=ranges)), found.table)
 
 
-def _count_usable(table: Table, names: Sequence[str], roles: Roles) -> int | None:
-    amounts = list(roles.amounts().values())
-    return engine.reduce(table, lambda batch: int(usable(batch, names, amounts).sum()))
+def _roles_in(design: Design, source: Source) -> Roles:
+    """Return the design's weights, counts and trials, where the data has them."""
+    roles = Roles(**{k: name for k, name in design.roles.amounts().items() if source.find(name)})
+    has_response = all(map(source.find, columns_of(design.response.expr)))
+    return with_trials(design.response.expr, roles) if has_response else roles
 
 
 def _factor_named(design: Design, name: str) -> Variable | None:

@@ -43,7 +43,11 @@ def _share(design: Design, item: Placed, other: Placed) -> Floats | None:
             if index not in own:
                 values = values.mean(axis=0, keepdims=True)
             elif not own[index]:
-                values = (values - values.mean(axis=0))[:-1] if variable.sums_to_zero else values[1:] - values[0]
+                values = (
+                    (values - values.mean(axis=0))[:-1]
+                    if variable.sums_to_zero
+                    else values[1:] - values[0]
+                )
         parts[index] = values
     # Each term numbers its columns with its own first variable fastest.
     rows, columns = (
