@@ -28,7 +28,7 @@ def data():
 
 
 def estimates(model, data):
-    return bh.fit("y ~ x + g", data, model).coef.tolist()
+    return bh.fit("y ~ x + g", data, model).tidy()["estimate"].to_list()
 
 
 def blas_threads():

@@ -28,6 +28,7 @@ def path(tmp_path_factory):
 
 
 def document_of(name, path):
+    path.unlink(missing_ok=True)
     bh.save(fitted(name), path)
     return json.loads(path.read_text())
 
@@ -86,7 +87,7 @@ BOMB = base64.b64encode(zlib.compress(bytes(8_000_000))).decode()
         ("ols", "model", "os.system", "knows only"),
         ("ols", "model", "logit", "fields"),
         ("ols", "formula", "y ~ 1", "another formula"),
-        ("ols", "fit.rss", "many", "rss is not a number"),
+        ("ols", "fit.deviance", "many", "deviance is not a number"),
         ("ols", "fit.coef.shape", [10**9, 10**9], "coef has other values"),
         ("ols", "fit.coef.dtype", "object", "coef is not an array"),
         ("ols", "fit.basis.width", 10**12, "wrong width"),
@@ -103,7 +104,7 @@ BOMB = base64.b64encode(zlib.compress(bytes(8_000_000))).decode()
         ("knn", "fit.k", 10**12, "k is impossible"),
         (
             "ols",
-            "fit.covariance",
+            "fit.inference.covariance",
             {"dtype": "float64", "shape": [1000, 1000], "order": "rows", "packed": BOMB},
             "claims more values",
         ),

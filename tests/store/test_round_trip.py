@@ -105,7 +105,7 @@ def test_a_wide_model_is_packed(path):
     data = {"g": np.arange(3000) % 300, "x": rng.normal(size=3000), "y": rng.normal(size=3000)}
     fit = bh.ols("y ~ x + C(g)", data)
     assert_identical(fit, reloaded(fit, path))
-    assert path.stat().st_size < fit.covariance.nbytes + fit.unscaled.nbytes
+    assert path.stat().st_size < 2 * fit.vcov.nbytes
 
 
 def test_no_training_row_is_saved(path):
@@ -123,7 +123,7 @@ def test_labels_of_unused_rows_and_clusters_are_not_saved(model, path):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=40), "y": rng.integers(0, 2, 40)})
     data["g"] = pd.Categorical(["b", "a"] * 20, ["CANARY1", "b", "a", "CANARY2"])
-    data["who"] = pd.Categorical([f"CANARY-{n % 8}" for n in range(40)])
+    data["who"] = pd.Categorical([f"CANARY-{n}" for n in range(40)])
     data.loc[0, ["x", "g"]] = np.nan, "CANARY2"
     options = {"cluster": "who"} if model in ("ols", "logit") else {}
     with pytest.warns(bh.BetahatWarning, match="missing"):

@@ -66,7 +66,7 @@ def profile_intervals(
         )
     if not model.wald.is_classical:
         raise BetahatError(
-            f"A profile likelihood cannot allow for the fit's errors ({model.wald.errors}). Use "
+            f"profile_intervals cannot allow for the fit's errors ({model.wald.errors}). Use "
             "fit.tidy(), whose intervals do, or refit with classical errors."
         )
     if not (np.isfinite(model.wald.covariance).all() and model.dispersion > 0):
