@@ -13,7 +13,8 @@ import betahat as bh
 from betahat.reports.meanings import UNTESTED, meanings
 
 ORDER = ["Bad", "Medium", "Good"]
-PAIR = {"Price": [100, 110], "Population": [50, 50]}
+# With no rows, the step in Price is 50: about three tenths of its range.
+PAIR = {"Price": [100, 150], "Population": [50, 50]}
 
 
 @cache
@@ -24,7 +25,7 @@ def seats():
 
 
 def said(fit):
-    return dict(meanings(fit._model))
+    return {each.name: each.words for each in meanings(fit._model)}
 
 
 def number_before(words, sentence):
@@ -91,7 +92,7 @@ def test_other_links_give_a_direction_and_no_ratio(response, family, link):
     sentence = said(fit)["Price"]
     assert "goes with a lower" in sentence
     change = number_before(f"on the {link} scale", sentence)
-    assert change == pytest.approx(10 * fit.coef[1], rel=0.005)
+    assert change == pytest.approx(50 * fit.coef[1], rel=0.005)
     text = page(fit, seats())
     assert not re.search(r"(?i)\bodds\b|\d times the (rate|risk|mean)", text.split("Estimates")[1])
     assert "Average change in" in text
@@ -102,7 +103,7 @@ def test_ordinal_slopes_are_cumulative_odds_and_cutpoints_get_no_words():
     (term, sentence), *others = said(fit).items()
     assert (term, others) == ("Sales", [])
     ratio = number_before("times the odds of a higher rather than a lower ShelveLoc", sentence)
-    before, after = odds(1 - fit.predict_proba({"Sales": [5, 6]}).cumsum(axis=1)[:, :2])
+    before, after = odds(1 - fit.predict_proba({"Sales": [5, 9.9]}).cumsum(axis=1)[:, :2])
     assert after / before == pytest.approx([ratio, ratio], rel=0.005)
     for link in ("probit", "cloglog"):
         sentence = said(bh.ordinal("ShelveLoc ~ Sales", seats(), order=ORDER, link=link))["Sales"]

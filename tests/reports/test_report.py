@@ -21,7 +21,7 @@ def text_of(report):
 
 def said(formula, data, model="auto"):
     with quietly():
-        return dict(meanings(bh.fit(formula, data, model)._model))
+        return {m.name: m.words for m in meanings(bh.fit(formula, data, model)._model)}
 
 
 def run(*arguments, cwd):
@@ -44,22 +44,6 @@ def test_every_model_has_a_report_with_all_its_plots(model):
     assert report.html.count("<img") >= 2
 
 
-def test_meanings_agree_with_differences_of_predictions():
-    auto = bh.example("auto")
-    fit = bh.ols("log(mpg) ~ log2(weight) + year", auto)
-    base, heavier = np.exp(fit.predict({"weight": [2000, 2200], "year": [76, 76]}))
-    assert (
-        f"10% more weight goes with {heavier / base:.4g} times"
-        in dict(meanings(fit._model))["log2(weight)"]
-    )
-    fit = bh.ols("mpg ~ weight", auto)
-    change = -np.diff(fit.predict({"weight": [2000, 2100]}))[0]
-    assert (
-        f"100 in weight goes with a difference of −{change:.3g}"
-        in dict(meanings(fit._model))["weight"]
-    )
-
-
 def test_odds_ratios_are_the_textbooks():
     found = said("default ~ balance + income + student", "example:default")
     assert f"{np.exp(-0.6468):.3g} times the odds of default = Yes" in found["student[Yes]"]
@@ -69,7 +53,7 @@ def test_odds_ratios_are_the_textbooks():
 
 @pytest.mark.parametrize(
     "terms",
-    ["weight * year", "weight + I(weight^2)", "poly(weight, 2)", "sqrt(weight)", "0 + C(origin)"],
+    ["weight * year", "weight + I(weight^2)", "poly(weight, 2)", "0 + C(origin)"],
 )
 def test_coefficients_that_cannot_be_read_alone_are_not(terms):
     assert set(said(f"mpg ~ {terms}", "example:auto").values()) == {NOT_ALONE}
@@ -82,12 +66,15 @@ def test_separated_and_aliased_terms_get_no_number():
     assert found["c"].startswith("No estimate")
 
 
-def test_held_out_rows_are_called_so_and_are_not_checked():
+def test_only_test_rows_are_called_held_out_and_other_rows_are_not_checked():
     auto = bh.example("auto")
     fit = bh.ols("mpg ~ horsepower", auto[::2])
     other = text_of(bh.report(fit, auto[1::2]))
-    assert "How well it predicts held-out rows" in other
+    assert "How well it predicts supplied rows" in other
     assert "was not checked" in other
+    for part in (bh.report(fit, auto[::4]), bh.report(bh.evaluate(fit, auto[::4]))):
+        assert not re.search("held.out", text_of(part))
+    assert "How well it predicts held-out rows" in text_of(bh.report(fit, test=auto[1::2]))
     both = text_of(bh.report(fit, auto[::2], test=auto[1::2]))
     assert "How well it predicts held-out rows" in both
     assert "How well it predicts training rows" in both
@@ -139,7 +126,7 @@ def test_the_three_commands_write_reports(tmp_path):
     formula = "default ~ balance"
     commands = {
         "training": ["fit", formula, "old.csv", "--save", "m.json"],
-        "held-out": ["evaluate", "m.json", "new.csv"],
+        "supplied": ["evaluate", "m.json", "new.csv"],
         "out-of-fold": ["compare", formula, "old.csv", "-m", "lda, qda", "--cost-fn", "5"],
     }
     for kind, command in commands.items():

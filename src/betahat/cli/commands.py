@@ -258,7 +258,7 @@ def compare(
     if save is not None:
         bh.save(compared.refit(source, **given(aims)), save)
     if report is not None:
-        bh.report(compared, source, report, threshold=threshold)
+        bh.report(compared, source, report, **given(aims))
     if not as_json:
         summary = compared.summary()
         chosen = [] if threshold is None else [("Threshold", number(threshold))]

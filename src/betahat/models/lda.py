@@ -68,7 +68,15 @@ class LdaModel(GaussianModel):
     def grids(self) -> list[Grid]:
         columns = {f"LD{j + 1}": column for j, column in enumerate(self.scaling.T[:_MOST_SHOWN])}
         fisher = Grid({"term": self.terms, **columns}, "Fisher's discriminants")
-        return [*super().grids(), fisher] if columns else super().grids()
+        priors, *means = super().grids()
+        pooled = [
+            Grid(
+                {"pooled_std_dev" if k == "std_dev" else k: v for k, v in grid.columns.items()},
+                f"{grid.caption}, and the standard deviation that they all share",
+            )
+            for grid in means
+        ]
+        return [priors, *pooled, fisher] if columns else [priors, *pooled]
 
     def closing(self) -> list[tuple[str, str]]:
         shares = [f"LD{j + 1} {share:.2%}" for j, share in enumerate(self.shares[:_MOST_SHOWN])]

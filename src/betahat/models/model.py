@@ -13,8 +13,8 @@ from betahat.display import Grid, Summary
 from betahat.errors import BetahatError, DataError, counted, require_share
 from betahat.levels import Label, label_array, label_text, positive_index
 
-# Each includes those before it. "response" includes any trials, and "training" is a row that the fit
-# used, with its count.
+# Each includes those before it. "response" includes any trials, and "training" is a row that the
+# fit used, with its count.
 Needs: TypeAlias = Literal["inputs", "response", "weights", "training"]
 
 
@@ -166,6 +166,7 @@ class ClassModel(Model):
 
     event: int  # the place in `classes` of the positive class, when there are two
     threshold: float | None = None  # chosen by the user; else the likeliest class is predicted
+    threshold_note: str = ""  # the one of `notes` that says how it was chosen, if any does
 
     @property
     def classes(self) -> list[Label]:
@@ -182,7 +183,7 @@ class ClassModel(Model):
     def has_sampling_weights(self) -> bool:
         return self.design.roles.weights is not None
 
-    def with_threshold(self, threshold: float) -> Self:
+    def with_threshold(self, threshold: float, note: str = "") -> Self:
         """Return the same model, predicting the positive class above `threshold` from now on."""
         require_share("threshold", threshold, ends=True)
         if len(self.classes) != 2:
@@ -190,7 +191,9 @@ class ClassModel(Model):
                 f"A threshold needs two classes, and this model has {len(self.classes)}. Leave it "
                 "out, or decide from predict_proba."
             )
-        return replace(self, threshold=float(threshold))
+        kept = (each for each in self.notes if each != self.threshold_note)
+        notes = (*kept, note) if note else tuple(kept)
+        return replace(self, threshold=float(threshold), threshold_note=note, notes=notes)
 
     def log_odds(self, block: Block) -> Floats | None:
         """Return (classes, rows) scores whose `softmax` is `score`, if the model has any."""

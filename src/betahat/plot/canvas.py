@@ -140,7 +140,7 @@ def texts(labels: Sequence[Label], most: int = 28) -> list[str]:
 
 
 def name_ticks(axis: Axis, names: Sequence[Label]) -> None:
-    """Name the places 0, 1, ... of an axis, in type as small as it takes; of too many, only some."""
+    """Name the places 0, 1, ... of an axis, in smaller type if need be; of too many, only some."""
     box, across = axis.axes.bbox, axis is axis.axes.xaxis
     points = (box.width if across else box.height) * 72 / axis.axes.figure.dpi
     places = range(0, len(names), -(-len(names) // max(1, int(points / _LEAST_LINE))))

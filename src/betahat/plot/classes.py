@@ -131,7 +131,7 @@ def regions(
         np.clip((_MOST_MESH_VALUES / max(len(classes), model.design.width)) ** 0.5, 30, _MESH)
     )
     xs, ys = np.meshgrid(*(_span(values, side) for values in sample.values))
-    held, varied = typical_values(model.design, sample), {across: xs.ravel(), up: ys.ravel()}
+    held, varied = typical_values(model, sample), {across: xs.ravel(), up: ys.ravel()}
     try:
         mesh = made_up(model.design, sample, held, varied)
     except DataError:  # the margin left a transform's domain, as below zero for log

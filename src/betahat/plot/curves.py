@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from betahat.arrays import Floats
-from betahat.assess.cross_validation.compare import BASELINE, Comparison
+from betahat.assess.cross_validation.compare import BASELINE, Comparison, paired_difference
 from betahat.assess.cross_validation.curves import Curve, Flexibility
 from betahat.assess.simulation.bias_variance import BiasVariance
 from betahat.errors import BetahatError, require_choice
@@ -24,27 +24,36 @@ from betahat.plot.estimates import intervals, remark
 
 @checks_keywords
 def comparison(result: Comparison, by: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """Draw each model's out-of-fold metric `by`, by default the one that ranked them."""
+    """Draw each model's out-of-fold metric `by`, by default the one that ranked them.
+
+    Each bar is two standard errors of the model's differences from the best on the same folds, so
+    chance could explain the gap where a bar reaches the best model's line.
+    """
     canvas.require(result, Comparison, "comparison", "the result of bh.compare")
     by = result.by if by is None else by
     require_choice("by", by, result.results[result.best].metrics)
     ax = canvas.panel(ax, canvas.rows_size(len(result.results) + len(result.failures) + 2))
+    best = result.results[result.best]
+    if np.isfinite(best.metrics[by]):
+        ax.axvline(best.metrics[by], **canvas.GUIDE)
     for row, (name, each) in enumerate(result.results.items()):
-        estimate, error = each.metrics[by], each.std_errors[by]
+        estimate, margin = each.metrics[by], 2 * paired_difference(each, best, by)[1]
         if not np.isfinite(estimate):
             remark(ax, row, "infinite" if np.isinf(estimate) else "undefined")
             continue
         looks = {result.best: (canvas.ORANGE, "D"), BASELINE: (canvas.GREY, "s")}
-        values = np.array([[estimate], [estimate - error], [estimate + error]])
+        values = np.array([[estimate], [estimate - margin], [estimate + margin]])
         intervals(ax, np.array([row]), values, *looks.get(name, (canvas.BLUE, "o")))
     for row in range(len(result.failures)):
         remark(ax, len(result.results) + row, "could not be fitted")
     canvas.name_rows(ax, [*result.results, *result.failures])
-    ax.xaxis.set_major_locator(MaxNLocator(5))
     along = (
         f"{METRICS[by].title} ({'higher' if METRICS[by].higher_is_better else 'lower'} is better)"
     )
-    note = "Bars are one standard error each way. The baseline ignores the predictors."
+    note = (
+        "Paired intervals: chance could explain the gap where a bar reaches the best model's line. "
+        "The baseline ignores the predictors."
+    )
     return canvas.finish(ax, "Models compared (out-of-fold rows)", along, "", note)
 
 

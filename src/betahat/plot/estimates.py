@@ -79,8 +79,7 @@ def coefficients(
             sign = "" if np.isnan(value) else ": +∞" if value > 0 else ": −∞"
             remark(ax, row, "no estimate: collinear" if aliased[place] else f"separated{sign}")
         else:
-            shown = f" {values[0, row]:#.4g}".removesuffix(".")
-            ax.text(1, row, shown, transform=ax.get_yaxis_transform(), va="center", size="small")
+            _write_beside(ax, row, values[0, row])
     if exponentiate:
         _ratio_axis(ax)
     canvas.name_rows(ax, [names[place] for place in places])
@@ -123,6 +122,29 @@ def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = N
     note = f"{level * 100:g}% intervals. The numbers are the coefficients."
     along = "Estimate, in adjusted standard errors"
     return canvas.finish(ax, "Alone, and adjusted for the other terms", along, "", note, cut)
+
+
+def changes(
+    labels: Sequence[str], values: Floats, scale: str, is_ratio: bool, *, ax: Axes | None = None
+) -> Figure:
+    """Draw the (estimate, low, high) differences or ratios that go with some named changes."""
+    ax = canvas.panel(ax, canvas.rows_size(len(labels)))
+    ax.axvline(float(is_ratio), **canvas.GUIDE)
+    drawn = values.clip(1 / _LARGEST_RATIO, _LARGEST_RATIO) if is_ratio else values
+    intervals(ax, np.arange(len(labels)), drawn, canvas.BLUE, "o")
+    for row, value in enumerate(values[0]):
+        _write_beside(ax, row, value, 3)
+    if is_ratio:
+        _ratio_axis(ax)
+    canvas.name_rows(ax, labels)
+    note = "Bars are 95% intervals." if np.isfinite(values[1]).any() else ""
+    return canvas.finish(ax, "What goes with each change", scale, "", note)
+
+
+def _write_beside(ax: Axes, row: int, value: float, digits: int = 4) -> None:
+    shown = f"{value:,.0f}" if 1000 <= abs(value) < 1e10 else f"{value:#.{digits}g}"
+    at = ax.get_yaxis_transform()
+    ax.text(1, row, f" {shown.removesuffix('.')}", transform=at, va="center", size="small")
 
 
 def _captions(model: LinearModel, exponentiate: bool) -> tuple[str, str]:

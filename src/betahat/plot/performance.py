@@ -183,7 +183,7 @@ def roc_points(curve: Roc) -> tuple[Floats, Floats]:
 def rows_name(result: object) -> str:
     """Say which rows a result was measured on, if it knows."""
     if isinstance(result, Evaluation):
-        return "training rows" if result.on_training_rows else "held-out rows"
+        return "training rows" if result.on_training_rows else "supplied rows"
     return "out-of-fold rows" if isinstance(result, CrossValidation | Comparison) else ""
 
 

@@ -60,10 +60,10 @@ def fitted(
 ) -> Figure:
     """Draw the fitted line or probability curve along one predictor, over the data.
 
-    Other predictors are held at their median or commonest level. Fits with standard errors get a
-    confidence band, made on the link's scale, and unweighted `ols` a prediction band too. With
-    more than two classes there is a curve for each. Under a log link with an offset, the points
-    are scaled to the exposure at which the curve is drawn.
+    Other predictors are held at their median or commonest level; or, if some are collinear, at the
+    nearest real row. Fits with standard errors get a confidence band, made on the link's scale,
+    and unweighted `ols` a prediction band too. With more than two classes there is a curve for
+    each. Under a log link with an offset, the points are scaled to the curve's exposure.
 
     Parameters
     ----------
@@ -106,8 +106,10 @@ def fitted(
         )
         levels = along.levels(rows) if along.discrete else ()
         crowded = by is None and len(levels) > _MOST_GROUPS
+        batch, held = sample.block.batch, typical_values(model, sample)
         group, groups = _grouping(model, rows, sample, along, False if crowded else by)
-    batch, held = sample.block.batch, typical_values(model.design, sample)
+    if by is None and group and not _can_vary(model, sample, held, group, groups):
+        group = None
     if along.discrete:
         grid, xs = np.arange(len(levels)), along.codes(batch, levels).astype(float)
         column = column_of(levels, grid, batch.columns[along.column])
@@ -148,7 +150,7 @@ def fitted(
     if len(entries) > 1:
         title = group.name if group else model.design.response.expr.text
         canvas.legend(ax, entries, title, beside=along.discrete)
-    kinds = ["confidence", "confidence (dark) and prediction (light)"]
+    kinds = ["confidence", "confidence (inner) and prediction (outer)"]
     bands = max(len(trace.bands) for trace in traces)
     return canvas.finish(
         ax,
@@ -186,6 +188,18 @@ def _grouping(
             "told apart. Pass it as x, or pass fewer rows."
         )
     return group, levels
+
+
+def _can_vary(
+    model: Model,
+    sample: Sample,
+    held: Mapping[Predictor, Label],
+    factor: Predictor,
+    levels: Sequence[Label],
+) -> bool:
+    """Whether the model predicts at each of a factor's levels while the rest are held."""
+    column = column_of(levels, np.arange(len(levels)), sample.block.batch.columns[factor.column])
+    return not np.isnan(model.score(made_up(model.design, sample, held, {factor: column}))).any()
 
 
 def _traces(model: Model, block: Block, level: float) -> list[_Trace]:

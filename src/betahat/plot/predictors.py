@@ -17,6 +17,7 @@ from betahat.formula import Call, Name, columns_of
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import walk
 from betahat.levels import Label, order_labels
+from betahat.models.model import Model
 from betahat.plot.canvas import text
 from betahat.plot.sampling import Sample
 from betahat.sources import Batch, Labels
@@ -40,6 +41,13 @@ class Predictor:
         """Return the values of a numeric predictor."""
         values = np.asarray(batch.columns[self.column], np.float64)
         return values if self.place is None else values[:, self.place]
+
+    def value(self, batch: Batch, row: int) -> Label:
+        """Return one row's number or level."""
+        if not self.discrete:
+            return float(self.numbers(batch)[row])
+        coded = as_labels(batch.columns[self.column])
+        return coded.labels[int(coded.codes[row])]
 
     def codes(self, batch: Batch, levels: Sequence[Label]) -> Ints:
         """Return each row's place in `levels`, or -1."""
@@ -110,16 +118,28 @@ def column_of(values: Sequence[Label], codes: Ints, like: Column) -> Column:
     return Labels(codes, list(values)) if isinstance(like, Labels) else np.array(values)[codes]
 
 
-def typical_values(design: Design, sample: Sample) -> dict[Predictor, Label]:
-    """Return each number's median and each factor's commonest level."""
+def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:
+    """Hold numbers at their medians and factors at their commonest levels.
+
+    If the model cannot predict there, as that breaks a dependency among the columns, hold them at
+    the real row that is nearest.
+    """
     batch, found = sample.block.batch, dict[Predictor, Label]()
-    for each in predictors_of(design):
+    distances = np.zeros(len(batch))
+    for each in predictors_of(model.design):
         if each.discrete:
             coded = as_labels(batch.columns[each.column])
-            found[each] = coded.labels[int(np.bincount(coded.codes, sample.stands_for).argmax())]
+            commonest = int(np.bincount(coded.codes, sample.stands_for).argmax())
+            found[each] = coded.labels[commonest]
+            distances += coded.codes != commonest
         else:
-            found[each] = float(sample.quantiles(each.numbers(batch), 0.5))
-    return found
+            values = each.numbers(batch)
+            found[each] = median = float(sample.quantiles(values, 0.5))
+            distances += np.abs(values - median) / (values.std() or 1.0)
+    if not np.isnan(model.score(made_up(model.design, sample, found, {}))).any():
+        return found
+    row = int(np.where(np.isnan(model.score(sample.block)[0]), np.inf, distances).argmin())
+    return {each: each.value(batch, row) for each in found}
 
 
 def made_up(
@@ -147,7 +167,7 @@ def held_note(held: Mapping[Predictor, Label], varied: Sequence[Predictor | None
     """Say where the predictors that are not drawn were held."""
     rest = {each: value for each, value in held.items() if each not in varied}
     if len(rest) > _MOST_HELD_NAMED:
-        return f"The other {len(rest):,} predictors are held at their median or commonest level."
+        return f"The other {len(rest):,} predictors are held at typical values."
     places = [
         f"{text(each.name)} = {text(value) if each.discrete else each.written(float(value))}"
         for each, value in rest.items()

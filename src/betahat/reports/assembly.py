@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from html import escape
 
 from betahat import plot
-from betahat.assess.cross_validation.compare import Comparison
+from betahat.assess.cross_validation.compare import Comparison, threshold_note
 from betahat.assess.evaluation import Evaluation, evaluate
 from betahat.design import Unseen
 from betahat.design.scoring import open_for
@@ -21,9 +21,13 @@ from betahat.plot.performance import rows_name
 from betahat.reports import sections
 from betahat.reports.page import Section, render
 from betahat.reports.pictures import Gallery
+from betahat.reports.ranking import ranking
+from betahat.reports.verdicts import HELD_OUT, TRAINING, Threshold
 from betahat.sources import Table, as_source
 from betahat.store.atomic import FilePath, replacing
 from betahat.store.destinations import NEVER_A_PAGE, require_safe
+
+_GIVEN = "The threshold was given for this report."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,6 +62,9 @@ def report(
     *,
     test: object = None,
     threshold: float | None = None,
+    cost_fp: float | None = None,
+    cost_fn: float | None = None,
+    sensitivity: float | None = None,
     title: str | None = None,
     unseen: Unseen = "error",
 ) -> Report:
@@ -76,7 +83,9 @@ def report(
     test : frame, dict, path or source, optional
         Held-out rows, to judge a fit on as well as `data`.
     threshold : float, optional
-        Where the slider starts, for two classes. By default the fit's own, or else 0.5.
+        At which two classes are judged, and the slider starts. By default the fit's own, or 0.5.
+    cost_fp, cost_fn, sensitivity : float, optional
+        For a comparison, choose the threshold for these, as its `threshold` and `refit` do.
     title : str, optional
         The page's heading.
     unseen : {"error", "missing"}
@@ -104,8 +113,8 @@ def report(
     if path is not None:
         inputs = (str(each) for each in (data, test) if _is_path(each))
         require_safe("report", path, *inputs, writes="an HTML page", never=NEVER_A_PAGE)
-    if threshold is not None:
-        require_share("threshold", threshold, ends=True)
+    aims = {"cost_fp": cost_fp, "cost_fn": cost_fn, "sensitivity": sensitivity}
+    chosen = _chosen(result, threshold, {k: v for k, v in aims.items() if v is not None})
     if test is not None and not isinstance(result, Fit):
         raise BetahatError("test= judges a fit. Pass the fit itself, or leave test out.")
     # The page carries the warnings, as the notes of the results that it shows.
@@ -113,11 +122,12 @@ def report(
         if isinstance(result, Fit):
             model = model_of(result, "report")
             heading = f"{model.title} for {model.design.response.expr.text}"
-            parts = _of_fit(_with_threshold(model, threshold), data, test, unseen)
+            parts = _of_fit(_with_threshold(model, chosen), data, test, unseen)
         elif isinstance(result, Evaluation):
-            heading, parts = f"Evaluation of {result.model}", _of_evaluation(result, threshold)
+            heading = f"Evaluation of {result.model}"
+            parts = _of_evaluation(result, chosen, Gallery(rows_name(result)))
         else:
-            heading, parts = "Comparison of models", _of_comparison(result, data, threshold)
+            heading, parts = "Comparison of models", _of_comparison(result, data, chosen)
     if threshold is not None and not isinstance(result, Fit) and not any(p.slider for p in parts):
         raise BetahatError("A threshold needs two classes among the rows. Leave it out.")
     heading = heading if title is None else str(title)
@@ -131,12 +141,35 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _with_threshold(model: Model, threshold: float | None) -> Model:
+def _chosen(result: object, threshold: float | None, aims: dict[str, float]) -> Threshold | None:
+    """Return the threshold that the report's own options give, if any."""
+    if not aims:
+        if threshold is None:
+            return None
+        require_share("threshold", threshold, ends=True)
+        return Threshold(threshold, _GIVEN)
+    if threshold is not None:
+        raise BetahatError("Give either a threshold, or costs or a sensitivity to choose one for.")
+    if not isinstance(result, Comparison):
+        raise BetahatError(
+            "Costs and a sensitivity choose a threshold from a comparison's out-of-fold "
+            "predictions. Pass the result of compare, or give threshold=."
+        )
+    return Threshold(result.threshold(None, **aims), threshold_note(**aims))
+
+
+def _threshold_of(model: Model) -> Threshold | None:
+    if not isinstance(model, ClassModel) or model.threshold is None:
+        return None
+    return Threshold(model.threshold, model.threshold_note or "The threshold is the model's own.")
+
+
+def _with_threshold(model: Model, threshold: Threshold | None) -> Model:
     if threshold is None:
         return model
     if not isinstance(model, ClassModel):
         raise BetahatError(f"{model.name} predicts numbers, so it takes no threshold.")
-    return model.with_threshold(threshold)
+    return model.with_threshold(threshold.value, threshold.origin)
 
 
 @contextmanager
@@ -150,7 +183,8 @@ def _read_once(model: Model, data: object) -> Iterator[Table]:
 
 
 def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Section]:
-    if data is None:
+    is_test = data is None
+    if is_test:
         data, test = test, None
     if data is None:
         return [
@@ -167,14 +201,15 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
                 table = stack.enter_context(model.training_rows(data)).table
                 judged = evaluate(as_fit(model), table)
         training = table if judged.on_training_rows else None
+        rows = _rows_name(judged, is_test)
         if test is None:
-            judgements = [_performance(model, judged, table, unseen), *_slider(judged, None)]
+            judgements = _performance(model, judged, table, rows, unseen)
         else:
             with _read_once(model, test) as others:
                 fair = evaluate(as_fit(model), others, unseen=unseen)
-                judgements = [_performance(model, fair, others, unseen), *_slider(fair, None)]
-            judgements.append(_performance(model, judged, table, unseen))
-        drawn = sections.shapes(model, table, rows_name(judged), unseen)
+                judgements = _performance(model, fair, others, _rows_name(fair, True), unseen)
+            judgements.append(_performance(model, judged, table, rows, unseen)[0])
+        drawn = sections.shapes(model, table, rows, unseen)
         return [
             sections.what_was_fitted(model),
             *judgements,
@@ -184,28 +219,37 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
         ]
 
 
-def _performance(model: Model, judged: Evaluation, table: Table, unseen: Unseen) -> Section:
-    gallery = Gallery(rows_name(judged))
+def _rows_name(judged: Evaluation, is_test: bool) -> str:
+    """Only the user knows that rows were held out, since a fit keeps none to compare them with."""
+    return HELD_OUT if is_test and not judged.on_training_rows else rows_name(judged)
+
+
+def _performance(
+    model: Model, judged: Evaluation, table: Table, rows: str, unseen: Unseen
+) -> list[Section]:
+    gallery = Gallery(rows)
     if not isinstance(model, ClassModel):
         gallery.add(plot.observed, as_fit(model), table, unseen=unseen)
-    return sections.performance(judged, gallery)
+    return _of_evaluation(judged, _threshold_of(model), gallery)
 
 
-def _slider(judged: Evaluation, start: float | None) -> list[Section]:
-    if judged.roc is None or judged.confusion is None:
-        return []
-    start = judged.confusion.threshold if start is None else start
-    return [sections.threshold_choice(judged.roc, start, rows_name(judged), judged.model)]
+def _of_evaluation(
+    judged: Evaluation, threshold: Threshold | None, gallery: Gallery
+) -> list[Section]:
+    parts = [sections.performance(judged, threshold, gallery)]
+    if judged.roc and judged.confusion:
+        start = threshold.value if threshold else judged.confusion.threshold
+        parts.append(sections.threshold_choice(judged.roc, start, gallery.rows, judged.model))
+    return parts
 
 
-def _of_evaluation(judged: Evaluation, threshold: float | None) -> list[Section]:
-    return [sections.performance(judged, Gallery(rows_name(judged))), *_slider(judged, threshold)]
-
-
-def _of_comparison(compared: Comparison, data: object, threshold: float | None) -> list[Section]:
-    parts = [sections.ranking(compared)]
+def _of_comparison(
+    compared: Comparison, data: object, threshold: Threshold | None
+) -> list[Section]:
+    parts = [ranking(compared, threshold)]
     if roc := compared.results[compared.best].roc:
-        parts.append(sections.threshold_choice(roc, threshold, rows_name(compared), compared.best))
+        start = threshold.value if threshold else None
+        parts.append(sections.threshold_choice(roc, start, rows_name(compared), compared.best))
     if data is None:
         return parts
     source = as_source(data)
@@ -214,6 +258,6 @@ def _of_comparison(compared: Comparison, data: object, threshold: float | None) 
         *parts,
         replace(sections.what_was_fitted(model), heading="The best model, refitted to all rows"),
         sections.estimates(model, source),
-        sections.shapes(model, source, sections.TRAINING, "error"),
+        sections.shapes(model, source, TRAINING, "error"),
         sections.checks(model, source),
     ]

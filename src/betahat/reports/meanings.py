@@ -1,177 +1,187 @@
 """Coefficients in words and in the data's units, only where one can be read on its own."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design import Design
-from betahat.design.layout import Placed
-from betahat.display import number
-from betahat.formula import Call, Expr, Name, columns_of
-from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
+from betahat.design import Rows
+from betahat.design.variables import Variable
+from betahat.display import number, p_text
+from betahat.errors import counted
+from betahat.formula import Call, Expr, Number
+from betahat.inference.anova import anova
 from betahat.levels import label_text
+from betahat.models.fit import as_fit
 from betahat.models.linear.links import IDENTITY, LOG
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.linear.wald import statistic_and_p
+from betahat.models.linear.wald_tests import wald_shares
 from betahat.models.model import ClassModel
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
+from betahat.plot.sampling import Sample
+from betahat.reports.explanations import RATIOS
+from betahat.reports.steps import Step, Subject, subjects_of
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
+_RARE_BASELINE = 0.2  # as a share of the average level's rows
 _LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 NOT_ALONE = (
     "No one coefficient gives the difference that goes with this, as it depends on the values "
     "compared. Read it from the fitted curves or the average changes."
 )
 UNTESTED = "It has no standard error or test, so its estimate is left to the table."
-_ASSOCIATION = (
-    "Each statement compares rows that are alike in the model's other terms. It describes an "
-    "association, and does not show that changing one thing would change the other."
+TIED = (
+    "It is constant, or moves in step with other terms, so the data cannot tell its own effect "
+    "from theirs."
 )
-# By the name of exp(coefficient): what it multiplies, and what a reader must know of that.
-_RATIOS = {
-    "odds ratio": (
-        "odds of",
-        "Odds are the chance of an outcome divided by the chance of the alternative. Twice the "
-        "odds is nearly twice the chance only when the outcome is rare.",
-    ),
-    "risk ratio": (
-        "risk of",
-        "The risk of an outcome is its probability, so each risk ratio multiplies that directly.",
-    ),
-    "rate ratio": (
-        "rate of",
-        "A rate is the mean count for a given exposure, so each rate ratio multiplies that mean.",
-    ),
-    "hazard ratio": (
-        "hazard of",
-        "The hazard here is −log(1 − probability): the rate of events, if the outcome is that at "
-        "least one occurs. A hazard ratio is near the ratio of probabilities only when they are "
-        "small.",
-    ),
-}
 
 
-def explanations(model: LinearModel) -> list[str]:
-    """Say how to read the sentences of `meanings`."""
-    words = [_ASSOCIATION]
-    if model.design.offsets:
-        words[0] += " The rows compared also have the same offset."
-    if model.ratio in _RATIOS:
-        words.append(_RATIOS[model.ratio][1])
-    elif model.ratio is None and model.link is not IDENTITY:
-        words.append(
-            f"Under the {model.link.name} link a coefficient gives a direction, but no ratio and "
-            "no fixed difference in the outcome. Read sizes from the curves or the average changes."
-        )
-    if has_cutpoints(model):
-        words.append(
-            "The model takes each slope to be the same wherever the classes are split into lower "
-            "and higher. The cutpoints only place those splits, and are not effects."
-        )
-    return words
+class Estimate(NamedTuple):
+    """What a sentence says, for a plot."""
+
+    label: str
+    values: Floats  # the estimate and its bounds, as they are said
+    is_ratio: bool
+    scale: str
 
 
-def variation(model: LinearModel) -> list[str]:
-    """Say what any θ or dispersion tells of the spread about the fitted means."""
-    found = model.statistics()
-    if np.isfinite(theta := found.get("theta", np.nan)):
-        return [
-            f"A count with mean m has variance m + m²/θ, and θ is estimated as {number(theta, 3)}. "
-            "The smaller θ is, the more the counts vary beyond Poisson's variance of m."
-        ]
-    if isinstance(model, SingleEquationModel) and np.isfinite(found.get("dispersion", np.nan)):
-        weighted = "At a weight of 1, the" if model.design.roles.weights else "The"
-        return [
-            f"{weighted} variance about a fitted mean is estimated as {number(model.dispersion, 3)}"
-            f" (the dispersion){_variance_function(model)}."
-        ]
-    return []
+class Meaning(NamedTuple):
+    """A sentence on what a fit says of something."""
+
+    name: str
+    words: str
+    estimate: Estimate | None = None
 
 
-def _variance_function(model: SingleEquationModel) -> str:
-    """Say what the dispersion multiplies, where that is a power of the mean."""
-    means = np.array([0.125, 0.25, 0.5])
-    powers = np.log(model.family.variance(means)) / np.log(means)
-    if not np.allclose(powers, power := powers[0]):
-        return f" times the {model.family.title.lower().removeprefix('quasi-')} variance"
-    plain = {0.0: "", 1.0: " times the mean", 2.0: " times the square of the mean"}
-    return plain.get(round(power, 9), f" times the mean to the power {power:g}")
+class Training(NamedTuple):
+    """The rows that a model was fitted on."""
+
+    rows: Rows
+    sample: Sample
 
 
-def meanings(model: LinearModel) -> Iterator[tuple[str, str]]:
-    """Yield each term's name with a sentence on what the fit says of it."""
-    design, table = model.design, model.tidy_columns()
-    offsets = {name for expr in design.offsets for name in columns_of(expr)}
-    outcomes = _outcomes(model)
-    for group in related_terms(design):
-        item = group[0]
-        alone = len(group) == 1 and offsets.isdisjoint(inputs_of(design, item))
-        changes = _changes(design, item) if alone else None
-        lost = model.basis.aliased[group_columns(group)]
-        if lost.all():
-            yield group_name(group), "No estimate: it is constant, or repeats earlier terms."
-        elif lost.any():
-            yield group_name(group), "Part of it repeats other terms, so it cannot be read alone."
-        elif changes is None:
-            yield group_name(group), NOT_ALONE
-        elif len(changes) > _MOST_COLUMNS:
-            yield item.name, f"It has {len(changes):,} estimates, which are left to the table."
+def meanings(model: LinearModel, training: Training | None = None) -> Iterator[Meaning]:
+    """Say what the fit says of each predictor, the strongest first."""
+    table = model.tidy_columns()
+    by_refits = cache(lambda: _tests_by_refits(model, training))
+    for subject in subjects_of(model, training.sample if training else None):
+        if model.basis.aliased[subject.columns].all():
+            yield Meaning(subject.name, "No estimate: it is constant, or repeats earlier terms.")
+        elif subject.is_tied.all():
+            yield Meaning(subject.name, TIED)
+        elif subject.is_tied.any():
+            yield Meaning(
+                subject.name, "Part of it repeats other terms, so it cannot be read alone."
+            )
+        elif subject.steps is None:
+            yield Meaning(subject.name, NOT_ALONE)
+        elif len(subject.steps) == 1:
+            yield from _each_column(model, table, subject)
         else:
-            for column, (change, step) in zip(item.columns, changes, strict=True):
-                for place, outcome in zip(model.places([column]), outcomes, strict=True):
-                    yield (
-                        table["term"][place],
-                        _sentence(model, table, place, change, step, outcome),
-                    )
+            yield from _of_factor(model, table, subject, training, by_refits)
 
 
-def _changes(design: Design, item: Placed) -> list[tuple[str, float]] | None:
-    """Describe a comparison for each column, with how far it moves the column; None if none can."""
-    if len(item.term.variables) > 1:
-        return None
-    variable = design.variables[item.term.variables[0]]
-    expr, name = variable.expr, variable.expr.text
-    if variable.levels is not None:
-        if item.term.full[0]:
-            return None
-        first, *rest = map(label_text, variable.levels)
-        return [(f"{name} = {level}, compared with {first},", 1.0) for level in rest]
-    if logged := _logged(expr):
-        return [(f"10% more {logged[0]}", math.log(1.1, logged[1]))]
-    if _column_in(expr) is None and not isinstance(expr, Name):
-        return None
-    if isinstance(expr, Call) and expr.function == "scale":
-        return [(f"One standard deviation more {_column_in(expr)}", 1.0)]
-    if isinstance(expr, Call) and expr.function not in ("center", "I"):
-        return None
-    name = _column_in(expr) or name
-    if variable.width is not None:
-        return [(f"An increase of 1 in {column}", 1.0) for column in variable.column_names()]
-    low, high = design.census.ranges.get(name, (0.0, 1.0))
-    # A round step that is small beside the column's range, since one unit may be tiny or vast.
-    step = 10.0 ** math.floor(math.log10((high - low) / 5)) if high > low else 1.0
-    if 1 <= high - low < 5:
-        step = 1.0
-    days = " day" if step == 1 else " days"
-    unit = days if design.fields[name].kind == "date" else ""
-    return [(f"An increase of {step:,.15g}{unit} in {name}", step)]
+def _each_column(model: LinearModel, table: dict[str, Any], subject: Subject) -> Iterator[Meaning]:
+    for column, step in zip(subject.columns, subject.steps or (), strict=True):
+        for place, outcome in zip(model.places([column]), _outcomes(model), strict=True):
+            yield _of_coefficient(model, table, place, step, outcome)
 
 
-def _column_in(expr: Expr) -> str | None:
-    """Return the column that a call takes as its only argument."""
-    if isinstance(expr, Call) and len(expr.args) == 1 and not expr.options:
-        return expr.args[0].name if isinstance(expr.args[0], Name) else None
-    return None
+def _of_factor(
+    model: LinearModel,
+    table: dict[str, Any],
+    subject: Subject,
+    training: Training | None,
+    by_refits: Callable[[], dict[str, float]],
+) -> Iterator[Meaning]:
+    """Test a factor as a whole and give its extremes; then its levels, if few and telling."""
+    assert subject.factor is not None
+    places, n_levels = model.places(subject.columns), len(subject.columns) + 1
+    counts = _level_counts(subject.factor, training.rows) if training else None
+    p_value = np.nan
+    if model.inference and np.isfinite(model.coef[places]).all():
+        chi_squared = wald_shares(model, model.contrasts[places]).sum()
+        p_value = statistic_and_p(chi_squared, len(places), model.wald.df)[1]
+    elif model.inference:
+        p_value = by_refits().get(subject.name, np.nan)
+    # Against a rare baseline every comparison is vague, however much the other levels differ.
+    is_vague = counts is not None and counts[0] < _RARE_BASELINE * counts.mean()
+    if p_value < 0.05 and not (table["p_value"][places] < 0.05).any():
+        is_vague = True
+    by_level = len(subject.columns) <= _MOST_COLUMNS and not is_vague
+    joint = f"It has {n_levels:,} levels."
+    if not np.isnan(p_value):
+        amount = "more than" if p_value < 0.05 else "no more than"
+        joint = (
+            f"Taken together, its {n_levels:,} levels differ by {amount} chance could explain "
+            f"(joint test: p {p_text(p_value)})."
+        )
+    for equation in range(len(model.centred)):
+        extremes = _extremes(model, subject, equation, counts)
+        words = extremes.words if equation else f"{joint} {extremes.words}"
+        yield Meaning(subject.name, words, None if by_level else extremes.estimate)
+    if by_level:
+        yield from _each_column(model, table, subject)
+
+
+def _level_counts(factor: Variable, rows: Rows) -> Floats:
+    state, size = rows.design.state, len(factor.levels or ())
+    counts = rows.reduce(lambda b: np.bincount(factor.values(b.batch, state), b.counts, size))
+    return counts.astype(np.float64)
+
+
+def _tests_by_refits(model: LinearModel, training: Training | None) -> dict[str, float]:
+    """Return each term's p-value from likelihood ratios, which separation does not spoil."""
+    if training is None or not model.tests_by_deviance:
+        return {}
+    table = anova(as_fit(model), kind="II", data=training.rows.table)
+    return dict(zip(table["term"], table["p_value"], strict=True))
+
+
+def _extremes(
+    model: LinearModel, subject: Subject, equation: int, counts: Floats | None
+) -> Meaning:
+    """Compare a factor's highest level with its lowest. Chosen so, they have no honest interval."""
+    assert subject.factor is not None
+    levels = [label_text(level) for level in subject.factor.levels or ()]
+    places = model.places(subject.columns).reshape(len(model.centred), -1)[equation]
+    coef = np.append(0.0, model.coef[places])
+    # Levels that separation sends to the same infinity still differ by a finite amount.
+    order = np.lexsort((np.append(0.0, model.centred[equation, subject.columns]), coef))
+    order = order[~np.isnan(coef[order])]
+    low, high = order[[0, -1] if model.link.is_increasing else [-1, 0]]
+    if low == high:
+        return Meaning(subject.name, "No level stands apart from the others.")
+    top, bottom = (
+        levels[k] + ("" if counts is None else f" ({counted(counts[k], 'row')})")
+        for k in (high, low)
+    )
+    outcome = _outcomes(model)[equation]
+    words = f"The highest level is {top} and the lowest is {bottom}"
+    if not np.isfinite(coef[[high, low]]).all():
+        return Meaning(subject.name, f"{words}; the gap in {outcome} has no finite estimate.")
+    effect = _effect(model, np.array([coef[high] - coef[low], np.nan, np.nan]), outcome)
+    return Meaning(
+        subject.name,
+        f"{words}: the first, compared with the second, goes with {effect.words}.",
+        _estimate(model, places[0], f"{subject.name}: highest vs lowest", effect),
+    )
 
 
 def _logged(expr: Expr) -> tuple[str, float] | None:
-    """Return the column and the base of a plain logarithm."""
-    if isinstance(expr, Call) and expr.function in _LOG_BASES and (name := _column_in(expr)):
-        return name, _LOG_BASES[expr.function]
-    return None
+    """Return what a logarithm is taken of, and its base."""
+    if not isinstance(expr, Call) or expr.function not in _LOG_BASES:
+        return None
+    inner, *bases = [*expr.args, *dict(expr.options).values()]
+    if not bases:
+        return inner.text, _LOG_BASES[expr.function]
+    base = bases[0].value if isinstance(bases[0], Number) else 0.0
+    return (inner.text, base) if base > 1 else None
 
 
 def _outcomes(model: LinearModel) -> list[str]:
@@ -194,58 +204,76 @@ def _is_of_chances(model: LinearModel) -> bool:
     return not isinstance(model, SingleEquationModel) or model.family.means == (0, 1)
 
 
-def _sentence(
-    model: LinearModel, table: dict[str, Any], place: int, change: str, step: float, outcome: str
-) -> str:
+def _of_coefficient(
+    model: LinearModel, table: dict[str, Any], place: int, step: Step, outcome: str
+) -> Meaning:
+    name = table["term"][place]
     if not np.isfinite(model.coef[place]):
-        return (
+        return Meaning(
+            name,
             f"It helps to predict {outcome} perfectly in some rows (separation), so the data gives "
-            "no finite estimate of its size."
+            "no finite estimate of its size.",
         )
-    if model.inference is None or np.isnan(model.std_error[place]):
-        return UNTESTED
-    values = step * np.array([table[k][place] for k in ("estimate", "conf_low", "conf_high")])
+    ends = [table[k][place] if k in table else np.nan for k in ("conf_low", "conf_high")]
+    values = np.append(model.coef[place] * step.size, np.sort(np.multiply(ends, step.size)))
+    effect = _effect(model, values, outcome)
+    estimate = _estimate(model, place, step.label, effect)
+    if np.isnan(ends).any():
+        return Meaning(name, UNTESTED, estimate)
     spans_zero = values[1] <= 0 <= values[2]
     unclear = " The data is also consistent with no difference." if spans_zero else ""
-    with np.errstate(over="ignore"):
-        effect = _effect(model, values, outcome)
-    estimate, low, high = effect.figures
-    words = f"{effect.before}{estimate} {effect.after}"
-    return f"{change} goes with {words} (95% interval {low} to {high}).{unclear}"
+    low, high = effect.figures[1:]
+    words = f"{step.words} goes with {effect.words} (95% interval {low} to {high}).{unclear}"
+    return Meaning(name, words, estimate)
 
 
 class _Effect(NamedTuple):
     """An estimate and its bounds as they are said, and the words around the estimate."""
 
-    figures: list[str]
+    values: Floats
     after: str
-    before: str = ""
+    before: str = ""  # a ratio has none
+
+    @property
+    def figures(self) -> list[str]:
+        return _signed(self.values) if self.before else _ratios(self.values)
+
+    @property
+    def words(self) -> str:
+        return f"{self.before}{self.figures[0]} {self.after}"
 
 
+def _estimate(model: LinearModel, place: int, label: str, effect: _Effect) -> Estimate:
+    is_ratio = not effect.before
+    scale = effect.after if is_ratio else f"difference {effect.after}"
+    if model.equation_labels:
+        label += f" → {label_text(model.equation_labels[place // model.design.width])}"
+        scale = f"times the odds against {label_text(baseline(model))}"
+    return Estimate(label, effect.values, is_ratio, scale[0].upper() + scale[1:])
+
+
+@np.errstate(over="ignore")
 def _effect(model: LinearModel, values: Floats, outcome: str) -> _Effect:
     response, link, difference = model.design.response, model.link, "a difference of "
     if model.ratio:
-        quantity = _RATIOS[model.ratio][0] if model.ratio in _RATIOS else "mean"
+        quantity = RATIOS[model.ratio][0] if model.ratio in RATIOS else "mean"
         if has_cutpoints(model):
             quantity += " a higher rather than a lower"
-        return _Effect(
-            _ratios(np.exp(values)), f"times the {quantity} {outcome}{_per_exposure(model)}"
-        )
+        return _Effect(np.exp(values), f"times the {quantity} {outcome}{_per_exposure(model)}")
     if link is not IDENTITY:
         way = "higher" if (values[0] > 0) == link.is_increasing else "lower"
         subject = f"a {way} {'probability' if _is_of_chances(model) else 'mean'} of {outcome}"
         subject = f"{way} classes of {outcome}" if has_cutpoints(model) else subject
-        return _Effect(_signed(values), f"on the {link.name} scale", f"{subject}: {difference}")
+        return _Effect(values, f"on the {link.name} scale", f"{subject}: {difference}")
     if _is_of_chances(model):
         points = f"percentage points in the probability of {outcome}"
-        return _Effect(_signed(100 * values), points, difference)
+        return _Effect(100 * values, points, difference)
     if logged := _logged(response.expr):
-        typical = f"times the typical (geometric mean) {logged[0]}"
-        return _Effect(_ratios(logged[1] ** values), typical)
+        return _Effect(logged[1] ** values, f"times the typical (geometric mean) {logged[0]}")
     if response.levels:
         share = outcome_name(model).removeprefix("Share")
-        return _Effect(_signed(100 * values), f"percentage points in the share{share}", difference)
-    return _Effect(_signed(values), f"in {outcome}", difference)
+        return _Effect(100 * values, f"percentage points in the share{share}", difference)
+    return _Effect(values, f"in {outcome}", difference)
 
 
 def _per_exposure(model: LinearModel) -> str:

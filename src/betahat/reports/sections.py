@@ -7,43 +7,35 @@ from itertools import islice
 import numpy as np
 
 from betahat import plot
-from betahat.assess.cross_validation.compare import BASELINE, Comparison
-from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
 from betahat.design import Unseen
-from betahat.display import Grid, number
-from betahat.errors import BetahatError, counted
+from betahat.display import Grid
+from betahat.errors import BetahatError, counted, listing
 from betahat.inference.checks import check
 from betahat.inference.marginal_effects import marginal_effects
 from betahat.levels import label_text
-from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import as_fit
 from betahat.models.linear.links import IDENTITY, LOGIT
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.model import ClassModel, Model
-from betahat.plot.estimates import MOST_TERMS
+from betahat.plot.estimates import changes
 from betahat.plot.outcomes import has_cutpoints
-from betahat.plot.performance import rows_name
 from betahat.plot.predictors import Predictor, predictors_of
-from betahat.reports.meanings import NOT_ALONE, explanations, meanings, variation
+from betahat.plot.sampling import rows_of, take_sample
+from betahat.reports.explanations import explanations, variation
+from betahat.reports.meanings import NOT_ALONE, Meaning, Training, meanings
 from betahat.reports.page import Section
 from betahat.reports.pictures import Gallery
-from betahat.reports.slider import Slider, percent
-
-TRAINING = "training rows"
+from betahat.reports.slider import Slider
+from betahat.reports.steps import by_strength
+from betahat.reports.verdicts import TRAINING, WHICH_ROWS, Threshold, definitions, verdict
 
 _MOST_MEANINGS = 20
 _MOST_PREDICTORS = 4
 _MOST_AVERAGED_COEFFICIENTS = 60
 _MOST_TABULATED_CLASSES = 20
-_WHICH_ROWS = {
-    TRAINING: "The model was fitted on these same rows, so expect it to do worse on new ones.",
-    "held-out rows": "These rows differ from the training data, but overlap cannot be detected. "
-    "They are a fair test only if none was used to fit the model or to choose it.",
-    "out-of-fold rows": "Each row was predicted by a model fitted without it.",
-}
 
 
 def what_was_fitted(model: Model) -> Section:
@@ -70,14 +62,14 @@ def estimates(model: Model, training: object) -> Section:
     if not isinstance(model, LinearModel):
         words = "This kind of model has no coefficients that can be read one at a time."
         return replace(section, paragraphs=[words])
-    points = list(islice(meanings(model), _MOST_MEANINGS + 1))
+    points = _first_meanings(model, training)
     grids, notes = list(shown.grids), []
     grids[0] = replace(grids[0], caption=_table_caption(model))
     if len(points) > _MOST_MEANINGS:
-        notes.append(f"Only the first {_MOST_MEANINGS} estimates are put into words.")
+        notes.append(f"Only the {_MOST_MEANINGS} strongest are put into words; the table has all.")
     if model.aliased.any():
         notes.append("A term with no estimate is folded into the estimates of those it repeats.")
-    curved = model.link is not IDENTITY or any(words == NOT_ALONE for _, words in points)
+    curved = model.link is not IDENTITY or any(each.words == NOT_ALONE for each in points)
     small = len(model.coef) <= _MOST_AVERAGED_COEFFICIENTS
     if training is not None and points and small and curved:
         try:
@@ -88,17 +80,17 @@ def estimates(model: Model, training: object) -> Section:
             caption = f"Average change in {effects.outcome}, per unit or between levels"
             grids.append(replace(effects.summary().grids[0], caption=caption))
             notes += _new_notes(effects.notes, model)
-    if points:
-        gallery.add(
-            plot.coefficients,
-            as_fit(model),
-            exponentiate=bool(model.ratio),
-            lines=min(len(model.coef), MOST_TERMS),
-        )
+    if drawn := [each.estimate for each in points[:_MOST_MEANINGS] if each.estimate]:
+        labels, values = [each.label for each in drawn], np.array([each.values for each in drawn])
+        scale, is_ratio = drawn[0].scale, drawn[0].is_ratio
+        gallery.add(changes, labels, values.T, scale, is_ratio, lines=len(drawn))
     return replace(
         section,
-        paragraphs=[*(explanations(model) if points else []), *variation(model)],
-        points=points[:_MOST_MEANINGS],
+        paragraphs=[
+            *(explanations(model, training is not None) if points else []),
+            *variation(model),
+        ],
+        points=[(each.name, each.words) for each in points[:_MOST_MEANINGS]],
         grids=grids,
         pictures=gallery.pictures,
         notes=notes + gallery.refusals,
@@ -106,9 +98,12 @@ def estimates(model: Model, training: object) -> Section:
 
 
 def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
-    """Draw the model over the data, along its first few predictors."""
+    """Draw the model over the data, along its few strongest predictors."""
     gallery, known = Gallery(rows), _predictors(model)
-    fit, first = as_fit(model), known[:_MOST_PREDICTORS]
+    with rows_of(model, data, unseen) as opened:
+        sample = take_sample(opened, lambda block: [block.y])
+    ranked = by_strength(model, known, sample)
+    fit, first = as_fit(model), ranked[:_MOST_PREDICTORS]
     for each in first:
         gallery.add(plot.fitted, fit, data, each.name, unseen=unseen)
     if first and isinstance(model, ClassModel) and not model.design.roles.trials:
@@ -118,8 +113,11 @@ def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
             gallery.add(plot.projection, fit, data, unseen=unseen)
         names = [each.name for each in first]
         gallery.add_panels(plot.distributions, len(names), fit, data, names, unseen=unseen)
-    cut = f"Only the first {len(first)} of {len(known):,} predictors are drawn."
-    notes = [cut, *gallery.refusals] if len(first) < len(known) else gallery.refusals
+    notes = list(gallery.refusals)
+    if len(first) < len(ranked):
+        notes.append(f"Only the {len(first)} strongest of {len(known):,} predictors are drawn.")
+    if tied := sorted(each.name for each in set(known).difference(ranked)):
+        notes.append(f"There is no curve for {listing(tied)}: constant, or tied to other terms.")
     return Section("The model and the data", rows, pictures=gallery.pictures, notes=notes)
 
 
@@ -147,58 +145,26 @@ def checks(model: Model, training: object) -> Section:
     )
 
 
-def performance(judged: Evaluation, gallery: Gallery) -> Section:
+def performance(judged: Evaluation, threshold: Threshold | None, gallery: Gallery) -> Section:
     """Say how well a fit predicts some rows, after any pictures already in the `gallery`."""
-    shown, rows = judged.summary(), rows_name(judged)
+    if threshold and judged.roc:
+        judged = replace(judged, confusion=judged.roc.confusion(threshold.value))
+    shown, rows = judged.summary(), gallery.rows
     grids = shown.grids
     if judged.roc:
-        gallery.add(plot.precision_recall, judged)
-        gallery.add(plot.calibration, judged)
+        gallery.add(plot.precision_recall, judged.roc)
+        gallery.add(plot.calibration, judged.calibration)
     elif judged.confusion:
-        gallery.add(plot.confusion, judged)
+        gallery.add(plot.confusion, judged.confusion)
         if len(judged.confusion.classes) > _MOST_TABULATED_CLASSES:
             grids = [Grid.of(judged.confusion.by_class())]
     return Section(
         "How well it predicts",
         rows,
-        paragraphs=[_verdict(judged), _WHICH_ROWS[rows]],
+        paragraphs=[*verdict(judged, threshold), WHICH_ROWS[rows]],
         facts=[*shown.facts, *shown.closing],
         grids=[] if judged.roc else grids,  # the slider shows that matrix
-        pictures=gallery.pictures,
-        notes=[*shown.notes, *gallery.refusals],
-    )
-
-
-def ranking(compared: Comparison) -> Section:
-    """Say which model did best, and by how much."""
-    shown, rows = compared.summary(), rows_name(compared)
-    best, gallery = compared.results[compared.best], Gallery(rows)
-    words = (
-        f"Of {counted(len(compared.results.keys() - {BASELINE}), 'model')}, {compared.best} did "
-        f"best ({METRICS[compared.by].title} {number(best.metrics[compared.by], 4)})."
-    )
-    if close := ", ".join(compared.within_2_se):
-        words += f" Chance could explain its lead over {close}."
-    caveat = "The best of several looks a little better here than it will on new rows."
-    if best.confusion and len(best.repeat_results) > 1:
-        caveat += " Curves and counts are from the first repeat."
-    gallery.add(plot.comparison, compared, lines=len(compared.results) + len(compared.failures) + 3)
-    if best.roc:
-        gallery.add(plot.roc, compared)
-        gallery.add(plot.precision_recall, compared)
-    elif best.confusion:
-        gallery.add(plot.confusion, compared)
-    models = {
-        "name": list(compared.results),
-        "model": [repr(each.spec) for each in compared.results.values()],
-        "formula": [each.formula for each in compared.results.values()],
-    }
-    return Section(
-        "Which model predicts best",
-        rows,
-        paragraphs=[words, _verdict(best), f"{_WHICH_ROWS[rows]} {caveat}"],
-        facts=shown.facts,
-        grids=[*shown.grids, Grid(models, "What was fitted")],
+        definitions=definitions(judged.metrics),
         pictures=gallery.pictures,
         notes=[*shown.notes, *gallery.refusals],
     )
@@ -221,6 +187,15 @@ def threshold_choice(roc: Roc, start: float | None, rows: str, model: str) -> Se
     )
 
 
+def _first_meanings(model: LinearModel, training: object) -> list[Meaning]:
+    """Return one more than are shown, if there are that many."""
+    if training is None:
+        return list(islice(meanings(model), _MOST_MEANINGS + 1))
+    with model.training_rows(training) as rows:
+        seen = Training(rows, take_sample(rows, lambda block: [block.y]))
+        return list(islice(meanings(model, seen), _MOST_MEANINGS + 1))
+
+
 def _table_caption(model: LinearModel) -> str:
     heading = "Slopes, then cutpoints" if has_cutpoints(model) else "Coefficients"
     if model.link is IDENTITY:
@@ -236,27 +211,3 @@ def _new_notes(notes: Sequence[str], model: Model) -> list[str]:
 
 def _predictors(model: Model) -> list[Predictor]:
     return [each for each in predictors_of(model.design) if not each.is_offset]
-
-
-def _verdict(result: Evaluation | CrossValidation) -> str:
-    metrics, confusion = result.metrics, result.confusion
-    if confusion is None:
-        words = f"Its predictions miss by {number(metrics['mae'], 3)} on average."
-        if np.isnan(explained := metrics["r_squared"]):
-            return words
-        if explained <= 0:
-            return f"{words} That is no better than always predicting these rows' mean."
-        return f"{words} They account for {percent(explained)} of the variation."
-    cut = confusion.threshold
-    rule = "Taking the likeliest class" if cut is None else f"At a threshold of {cut:.6g}"
-    words = (
-        f"{rule}, it is wrong for {percent(metrics['error_rate'])} of cases; always guessing "
-        f"the commonest class is wrong for {percent(confusion.null_error_rate)}."
-    )
-    if result.roc is None or np.isnan(metrics["auc"]):
-        return words
-    negative, positive = map(label_text, result.roc.classes)
-    return (
-        f"{words} Given one case of {positive} and one of {negative}, it ranks them rightly "
-        f"{percent(metrics['auc'])} of the time (the AUC; guessing gives 50%)."
-    )

@@ -13,6 +13,7 @@ _COUNTS = ("tn", "fp", "fn", "tp")
 _RATES = (
     ("sensitivity", "Sensitivity", "of the truly {1}, the share found"),
     ("specificity", "Specificity", "of the truly {0}, the share predicted {0}"),
+    ("false_positive_rate", "False alarm rate", "of the truly {0}, the share predicted {1}"),
     ("precision", "Precision", "of those predicted {1}, the share that are"),
     ("npv", "Negative predictive value", "of those predicted {0}, the share that are"),
     ("error_rate", "Error rate", "of all cases, the share predicted wrongly"),

@@ -145,9 +145,7 @@ class Comparison(Displayed):
             fit = candidate.fit(table, self.positive)
         if threshold is None or not isinstance(fit, ClassModel):
             return as_fit(fit)
-        aim = ", ".join(f"{name}={value}" for name, value in aims.items() if value is not None)
-        note = f"The threshold was chosen from out-of-fold predictions, for {aim}."
-        return as_fit(fit.with_threshold(threshold).with_note(note))
+        return as_fit(fit.with_threshold(threshold, threshold_note(**aims)))
 
     def tidy(self) -> "pl.DataFrame":
         """Return a Polars frame with a row for each model, the best first.
@@ -282,12 +280,26 @@ def compare(
         by=by,
         best=best,
         results={name: results[name] for name in order},
-        differences={name: _difference(results[name], results[best], by) for name in order},
+        differences={name: paired_difference(results[name], results[best], by) for name in order},
         failures=failures,
         reserved=tuple(reserved_columns(wanted, splitting)),
         positive=setup.positive,
         notes=tuple(notes),
     )
+
+
+def threshold_note(
+    cost_fp: float | None = None, cost_fn: float | None = None, sensitivity: float | None = None
+) -> str:
+    """Say how `Comparison.threshold` chooses for some aims."""
+    if sensitivity is not None:
+        aim = f"to find {100 * sensitivity:g}% of the positive cases with the fewest false alarms"
+    else:
+        missed, alarm = (1 if cost is None else cost for cost in (cost_fn, cost_fp))
+        aim = f"for the least cost when a missed case costs {missed:g} and a false alarm {alarm:g}"
+    aims = {"cost_fp": cost_fp, "cost_fn": cost_fn, "sensitivity": sensitivity}
+    given = ", ".join(f"{name}={value}" for name, value in aims.items() if value is not None)
+    return f"The threshold was chosen from out-of-fold predictions, {aim} ({given})."
 
 
 def _named(formula: str, models: object) -> dict[str, Candidate]:
@@ -345,7 +357,7 @@ def _baseline(setup: CvSetup) -> Candidate:
     return null_model(design, spec, setup.classifies)
 
 
-def _difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[float, float]:
+def paired_difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[float, float]:
     """Return how a metric differs from the best, with a standard error from paired folds."""
     gap = one.metrics[by] - best.metrics[by]
     if by == "r_squared":

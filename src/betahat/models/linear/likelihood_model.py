@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Rows
 from betahat.display import number, p_text
 from betahat.errors import counted, listing, warn
 from betahat.models.linear.predictor import LinearModel, information_criteria

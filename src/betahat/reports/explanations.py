@@ -1,0 +1,89 @@
+"""What a reader must know to read a model's estimates."""
+
+import numpy as np
+
+from betahat.display import number
+from betahat.models.linear.links import IDENTITY
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.plot.outcomes import has_cutpoints
+
+_ASSOCIATION = (
+    "Each statement compares rows that are alike in the model's other terms. It describes an "
+    "association, and does not show that changing one thing would change the other."
+)
+# By the name of exp(coefficient): what it multiplies, and what a reader must know of that.
+RATIOS = {
+    "odds ratio": (
+        "odds of",
+        "Odds are the chance of an outcome divided by the chance of the alternative. Twice the "
+        "odds is nearly twice the chance only when the outcome is rare.",
+    ),
+    "risk ratio": (
+        "risk of",
+        "The risk of an outcome is its probability, so each risk ratio multiplies that directly.",
+    ),
+    "rate ratio": (
+        "rate of",
+        "A rate is the mean count for a given exposure, so each rate ratio multiplies that mean.",
+    ),
+    "hazard ratio": (
+        "hazard of",
+        "The hazard here is −log(1 − probability): the rate of events, if the outcome is that at "
+        "least one occurs. A hazard ratio is near the ratio of probabilities only when they are "
+        "small.",
+    ),
+}
+
+
+def explanations(model: LinearModel, has_rows: bool) -> list[str]:
+    """Say how to read the sentences of `meanings`."""
+    words = [_ASSOCIATION]
+    if model.design.offsets:
+        words[0] += " The rows compared also have the same offset."
+    if any(variable.levels is None for variable in model.design.variables):
+        step = "one standard deviation" if has_rows else "three tenths of its range"
+        words.append(
+            f"So that sizes can be compared, each number is moved by about {step}. The predictors "
+            "that move the predictions most come first."
+        )
+    if model.ratio in RATIOS:
+        words.append(RATIOS[model.ratio][1])
+    elif model.ratio is None and model.link is not IDENTITY:
+        words.append(
+            f"Under the {model.link.name} link a coefficient gives a direction, but no ratio and "
+            "no fixed difference in the outcome. Read sizes from the curves or the average changes."
+        )
+    if has_cutpoints(model):
+        words.append(
+            "The model takes each slope to be the same wherever the classes are split into lower "
+            "and higher. The cutpoints only place those splits, and are not effects."
+        )
+    return words
+
+
+def variation(model: LinearModel) -> list[str]:
+    """Say what any θ or dispersion tells of the spread about the fitted means."""
+    found = model.statistics()
+    if np.isfinite(theta := found.get("theta", np.nan)):
+        return [
+            f"A count with mean m has variance m + m²/θ, and θ is estimated as {number(theta, 3)}. "
+            "The smaller θ is, the more the counts vary beyond Poisson's variance of m."
+        ]
+    if isinstance(model, SingleEquationModel) and np.isfinite(found.get("dispersion", np.nan)):
+        weighted = "At a weight of 1, the" if model.design.roles.weights else "The"
+        return [
+            f"{weighted} variance about a fitted mean is estimated as {number(model.dispersion, 3)}"
+            f" (the dispersion){_variance_function(model)}."
+        ]
+    return []
+
+
+def _variance_function(model: SingleEquationModel) -> str:
+    """Say what the dispersion multiplies, where that is a power of the mean."""
+    means = np.array([0.125, 0.25, 0.5])
+    powers = np.log(model.family.variance(means)) / np.log(means)
+    if not np.allclose(powers, power := powers[0]):
+        return f" times the {model.family.title.lower().removeprefix('quasi-')} variance"
+    plain = {0.0: "", 1.0: " times the mean", 2.0: " times the square of the mean"}
+    return plain.get(round(power, 9), f" times the mean to the power {power:g}")

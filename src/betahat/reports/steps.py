@@ -1,0 +1,199 @@
+"""Comparable changes in a model's predictors, and which predictors matter most."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Bools, Floats
+from betahat.design import Design
+from betahat.design.expressions import as_labels
+from betahat.design.layout import Placed
+from betahat.design.variables import Variable
+from betahat.errors import DataError
+from betahat.formula import Name, columns_of
+from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
+from betahat.levels import label_text
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.model import Model
+from betahat.plot.predictors import Predictor
+from betahat.plot.sampling import Sample
+from betahat.sources import Batch
+
+# Shares of a column's range. They are uneven, so that nothing periodic passes for a line.
+_GRID = np.linspace(0, 1, 33) ** 1.1
+_BINS = 8
+
+
+class Step(NamedTuple):
+    """A change in a predictor that moves one of the design's columns, and no other."""
+
+    words: str  # to start a sentence
+    label: str  # for a plot
+    size: float  # how far the column moves
+
+
+class Subject(NamedTuple):
+    """What a report speaks of as one: a number, a factor, or terms that share predictors."""
+
+    name: str
+    predictors: list[str]
+    columns: list[int]
+    steps: list[Step] | None  # for each column, if its coefficient can be read alone
+    is_tied: Bools  # which columns cannot move without breaking a dependency
+    strength: float  # the standard deviation of what it adds to the linear predictor
+    factor: Variable | None = None
+
+
+def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
+    """List a model's subjects, the strongest first. With no rows, spreads come from the ranges."""
+    design, found = model.design, list[Subject]()
+    offsets = {name for expr in design.offsets for name in columns_of(expr)}
+    for group in related_terms(design):
+        item, variable = group[0], design.variables[group[0].term.variables[0]]
+        is_alone = len(group) == len(item.term.variables) == 1
+        is_alone = is_alone and offsets.isdisjoint(inputs_of(design, item))
+        is_basis = variable.width is not None and not isinstance(variable.expr, Name)
+        if is_alone and variable.levels is None and not is_basis:
+            found += _numbers(model, item, variable, sample)
+            continue
+        columns, steps, factor = group_columns(group), None, None
+        if is_alone and variable.levels is not None and not item.term.full[0]:
+            first, *rest = map(label_text, variable.levels)
+            name, factor = variable.expr.text, variable
+            steps = [
+                Step(f"{name} = {level}, compared with {first},", f"{name}: {level} vs {first}", 1)
+                for level in rest
+            ]
+        names = list(dict.fromkeys(name for each in group for name in inputs_of(design, each)))
+        if sample is not None:
+            parts = sample.block.select(np.array(columns)).dot(model.centred[:, columns])
+            strength = max(_spread(part, sample.stands_for) for part in parts)
+        elif factor:  # whose levels are taken as equally common
+            strength = float(np.pad(model.centred[:, columns], ((0, 0), (1, 0))).std(axis=1).max())
+        else:
+            strength = math.inf
+        tied = _tied(model, columns, 1.0)
+        found.append(Subject(group_name(group), names, columns, steps, tied, strength, factor))
+    return sorted(found, key=lambda each: (bool(each.is_tied.all()), -each.strength))
+
+
+def by_strength(model: Model, known: list[Predictor], sample: Sample) -> list[Predictor]:
+    """Order predictors by their part in a linear model, or else by their ties to the response.
+
+    Those that a linear model cannot vary alone, as they are collinear, are left out.
+    """
+    if not isinstance(model, LinearModel):
+        return sorted(known, key=lambda each: -_association(model.design, each, sample))
+    named = defaultdict(list)  # a 2-D array's name stands for all its columns
+    for each in known:
+        for name in {each.name, each.column}:
+            named[name].append(each)
+    free = (each for each in subjects_of(model, sample) if not each.is_tied.all())
+    return [each for subject in free for name in subject.predictors for each in named[name]]
+
+
+def _numbers(
+    model: LinearModel, item: Placed, variable: Variable, sample: Sample | None
+) -> Iterator[Subject]:
+    """Give each numeric column a step of about one standard deviation."""
+    design, inputs = model.design, inputs_of(model.design, item)
+    weights, values = None, None
+    if sample is not None:
+        weights, values = sample.stands_for, variable.values(sample.block.batch, design.state)
+    for place, (column, name) in enumerate(zip(item.columns, variable.column_names(), strict=True)):
+        own = values if values is None or variable.width is None else values[:, place]
+        step = _in_own_units(design, variable, sample) if variable.width is None else None
+        if step is None:
+            step = _increase(name, 1.0 if own is None else _round_spread(own, weights))
+        spread = abs(step.size) if own is None else _spread(own, weights)
+        slopes = np.nan_to_num(model.coef[model.places([column])], posinf=np.inf, neginf=np.inf)
+        strength = float(np.abs(slopes).max() * spread) if spread else 0.0
+        names = inputs if variable.width is None else [name]
+        yield Subject(name, names, [column], [step], _tied(model, [column], step.size), strength)
+
+
+def _in_own_units(design: Design, variable: Variable, sample: Sample | None) -> Step | None:
+    """Step the one column that a variable reads, if it is a line in that or in its logarithm."""
+    name, *others = columns_of(variable.expr)
+    low, high = design.census.ranges.get(name, (0.0, 0.0))
+    if others or low == high or design.fields[name].width is not None:
+        return None
+    grid, weights = low + (high - low) * _GRID, None
+    if sample is not None:
+        values, weights = np.asarray(sample.block.batch.columns[name], float), sample.stands_for
+    else:
+        is_small_count = high - low < 5 and low % 1 == high % 1 == 0
+        values = np.arange(low, high + 1) if is_small_count else grid
+    made = np.full(len(grid), np.nan)
+    with suppress(DataError), np.errstate(all="ignore"):  # the grid may leave a function's domain
+        made = variable.values(Batch({name: grid}, range(len(grid))), design.state) + 0.0
+    if slope := _slope(grid, made):
+        size = _round_spread(values, weights)
+        unit = (" day" if size == 1 else " days") if design.fields[name].kind == "date" else ""
+        return _increase(name, size, unit)._replace(size=slope * size)
+    if low > 0 and (slope := _slope(np.log(grid), made)):
+        ratio = math.exp(_spread(np.log(values), weights)) if np.ptp(values) else 1.1
+        if ratio >= 2:
+            ratio = _rounded(ratio)
+            words = f"{ratio:,.15g} times as much {name}"
+            return Step(words, f"{name} ×{ratio:,.15g}", slope * math.log(ratio))
+        more = _rounded(100 * (ratio - 1))
+        return Step(f"{more:g}% more {name}", f"{name} +{more:g}%", slope * math.log1p(more / 100))
+    return None
+
+
+def _increase(name: str, size: float, unit: str = "") -> Step:
+    amount = f"{size:,.15g}{unit}"
+    return Step(f"An increase of {amount} in {name}", f"{name} +{amount}", size)
+
+
+def _slope(xs: Floats, ys: Floats) -> float | None:
+    """Return the slope of points that lie on a line."""
+    if not np.isfinite(ys).all():
+        return None
+    slope = float((ys[-1] - ys[0]) / (xs[-1] - xs[0]))
+    is_line = np.abs(ys - ys[0] - slope * (xs - xs[0])).max() <= 1e-6 * np.ptp(ys)
+    return slope if is_line else None
+
+
+def _spread(values: Floats, weights: Floats | None) -> float:
+    departures = values - np.average(values, weights=weights)
+    return float(np.sqrt(np.average(departures**2, weights=weights)))
+
+
+def _round_spread(values: Floats, weights: Floats | None) -> float:
+    """Return a round number near the standard deviation; for whole numbers, a whole one."""
+    size = _rounded(_spread(values + 0.0, weights)) or 1.0
+    return max(1.0, float(round(size))) if (values % 1 == 0).all() else size
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def _tied(model: LinearModel, columns: list[int], size: float) -> Bools:
+    """Mark columns whose coefficients are not identified, as they are part of a dependency."""
+    null = model.basis.null_vector
+    if null is None:
+        return np.zeros(len(columns), bool)
+    return np.asarray(model.basis.aliased[columns] | (np.abs(null[columns] * size) > 1))
+
+
+def _association(design: Design, predictor: Predictor, sample: Sample) -> float:
+    """Return the share of the response's variance between a predictor's bins, less chance's."""
+    block, weights = sample.block, sample.stands_for
+    if predictor.discrete:
+        bins = as_labels(block.batch.columns[predictor.column]).codes
+    else:
+        values = predictor.numbers(block.batch)
+        bins = np.searchsorted(sample.quantiles(values, np.arange(1, _BINS) / _BINS), values)
+    ys = block.y == np.unique(block.y)[:, None] if design.class_totals else block.y[None]
+    ys = ys - np.average(ys, axis=1, weights=weights)[:, None]
+    mass = np.bincount(bins, weights)
+    sums = np.array([np.bincount(bins, weights * y) for y in ys])[:, mass > 0]
+    between = (sums**2 / mass[mass > 0]).sum() / ((ys**2 @ weights).sum() or 1.0)
+    return float(between - (sums.shape[1] - 1) / len(bins))
