@@ -13,13 +13,13 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Array, Bools, Floats, Ints
-from betahat.assess.seeds import Rng, label_keys, seed_of, uniforms
 from betahat.design import Roles
 from betahat.design.survey import teach
 from betahat.errors import BetahatError, DataError, LimitError, counted, require_share
 from betahat.formula.functions.quantiles import quantiles
 from betahat.keywords import checks_keywords
 from betahat.levels import FEW_LEVELS, MAX_CLASSES
+from betahat.models.folds.seeds import Rng, label_keys, seed_of, uniforms
 from betahat.sources import Batch, Column, Source, Table, as_source, is_missing
 from betahat.sources.batch import PARTITION_STRIDE, Use
 from betahat.sources.dispatch import subset

@@ -9,9 +9,9 @@ import numpy as np
 
 from betahat.arrays import Array, Bools, Floats
 from betahat.assess.evaluation import roles_in
-from betahat.assess.seeds import uniforms
 from betahat.design import Block, Rows, Unseen, replay
 from betahat.errors import warn
+from betahat.models.folds.seeds import uniforms
 from betahat.models.model import Model
 from betahat.sources import Batch, as_source, concatenate
 

@@ -13,12 +13,10 @@ from betahat.assess.cross_validation.candidates import run_candidates
 from betahat.assess.cross_validation.cross_validate import row_facts
 from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_across_models
 from betahat.assess.cross_validation.fold_metrics import FoldScorer, count_unscored, estimate_of
-from betahat.assess.cross_validation.folds import Splitting
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run, score_fit
 from betahat.assess.cross_validation.setup import CvSetup, candidate_of, open_setup
 from betahat.assess.metric_sums import metrics_of
 from betahat.assess.parameter_grid import distinct_values, in_braces, varied_setting, with_setting
-from betahat.assess.seeds import Rng, uniforms
 from betahat.design import Block
 from betahat.design.census import amount
 from betahat.display import Displayed, Grid, Summary, frame
@@ -30,6 +28,8 @@ from betahat.errors import (
 )
 from betahat.metrics.catalog import METRICS
 from betahat.models import registry
+from betahat.models.folds.seeds import Rng, uniforms
+from betahat.models.folds.splitting import Splitting
 from betahat.models.model import Model
 from betahat.models.registry import Spec
 from betahat.models.shortcuts import Path

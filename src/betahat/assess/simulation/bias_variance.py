@@ -11,7 +11,6 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats
 from betahat.assess.parameter_grid import one_or_more, with_setting
-from betahat.assess.seeds import Rng, seed_of
 from betahat.design.census import usable
 from betahat.design.learning import columns_read, expand
 from betahat.display import Displayed, Grid, Summary, frame
@@ -27,6 +26,7 @@ from betahat.errors import (
 from betahat.formula import Name, parse
 from betahat.models import registry
 from betahat.models.fit import Classifier, Fit
+from betahat.models.folds.seeds import Rng, seed_of
 from betahat.sources import as_source, track, with_columns
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from scipy import linalg, special
 
 from betahat import engine
 from betahat.arrays import Array, Floats
-from betahat.assess.seeds import Rng, seed_of
 from betahat.assess.simulation.scenarios import SCENARIOS, Mixture, gaussian_classes, shares
 from betahat.design.census import find_gaps, require_finite, usable
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, LimitError, require_choice, require_count
 from betahat.keywords import checks_keywords
 from betahat.levels import label_array
+from betahat.models.folds.seeds import Rng, seed_of
 from betahat.sources import Batch, as_source
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Array, Floats, Ints
-from betahat.assess.cross_validation.assign_folds import FoldAssigner, with_fold
-from betahat.assess.seeds import label_keys, uniforms
 from betahat.design import Design
 from betahat.design.census import amount
+from betahat.models.folds.assign_folds import FoldAssigner, with_fold
+from betahat.models.folds.seeds import label_keys, uniforms
 from betahat.sources import Batch, Table
 
 # With more groups than this, chance balances the folds, and groups need not be remembered.

@@ -1,0 +1,212 @@
+"""The ways to split rows into training and held-out parts."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.design import Rows
+from betahat.design.census import amount
+from betahat.design.learning import levels_of
+from betahat.design.quantiles import quantiles
+from betahat.design.survey import teach
+from betahat.design.variables import Variable
+from betahat.errors import BetahatError, DataError, LimitError, counted, require_count
+from betahat.formula import Name
+from betahat.levels import Label
+from betahat.models.folds.assign_folds import (
+    FoldAssigner,
+    RowPositions,
+    folds_of,
+    with_fold,
+    with_fold_column,
+)
+from betahat.models.folds.group_folds import Groups
+from betahat.models.folds.seeds import Rng, seed_of
+from betahat.models.shortcuts import Partition
+from betahat.sources import Batch, Table
+
+MOST_FITS = 20_000
+_MOST_COPIES = 200_000_000
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """How the user asked for rows to be split."""
+
+    folds: int | str = 10
+    repeats: int = 1
+    groups: str | None = None
+    time: str | None = None
+    rng: Rng = 0
+
+    def __post_init__(self) -> None:
+        require_count("repeats", self.repeats)
+        if not isinstance(self.folds, str):
+            require_count("folds", self.folds, 2 if self.time is None else 1)
+            if self.folds * self.repeats > MOST_FITS:
+                raise LimitError(f"folds times repeats is past the limit of {MOST_FITS:,} fits.")
+        if self.time is not None and (self.groups is not None or isinstance(self.folds, str)):
+            raise BetahatError("time= takes a number of folds, and no groups. Leave those out.")
+        if self.groups is not None and self.column is not None:
+            raise BetahatError("A column of folds already says what stays together. Drop groups=.")
+        if self.repeats > 1 and (isinstance(self.folds, str) or self.time is not None):
+            raise BetahatError("These folds are not random, so repeats would be alike. Drop it.")
+
+    @property
+    def column(self) -> str | None:
+        """The column that gives the folds, if one does."""
+        return self.folds if isinstance(self.folds, str) and self.folds != "loo" else None
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that splitting reads."""
+        return [name for name in (self.column, self.groups, self.time) if name is not None]
+
+    def seeds(self) -> list[int]:
+        """Draw a seed for each repeat."""
+        generator = np.random.default_rng(seed_of(self.rng))
+        return [seed_of(generator) for _ in range(self.repeats)]
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Rows' folds, numbered from 0. Forward in time, fold 0 is only ever trained on."""
+
+    size: int
+    description: str
+    assigners: Sequence[FoldAssigner]  # for each repeat
+    seeds: Sequence[int]
+    kind: Literal["folds", "forward", "loo"] = "folds"
+    labels: Sequence[Label] = ()  # of folds from a column
+    most_rows: int = 0  # the most rows there can be once those with counts are split
+
+    @property
+    def held(self) -> range:
+        """The folds that are held out in turn."""
+        return range(self.kind == "forward", self.size)
+
+    @property
+    def partition(self) -> Partition:
+        """What a model needs to know to solve the folds together."""
+        return Partition(self.size, folds_of, self.kind == "forward")
+
+    def name(self, fold: int) -> Label:
+        """Name a fold as the user knows it: by its label, or counting from 1."""
+        return self.labels[fold] if self.labels else fold + (self.kind != "forward")
+
+    def assigned(self, table: Table, repeat: int) -> Table:
+        """Return the rows with their folds."""
+        return with_fold_column(table, self.assigners[repeat], self.most_rows)
+
+    def training(self, assigned: Table, fold: int, counts: str | None) -> Table:
+        """Return the rows that `fold` is predicted from."""
+        if self.kind == "forward":
+            return assigned.where(lambda batch: folds_of(batch) < fold)
+        if self.kind == "loo" and counts is not None:
+            return assigned.then(partial(_less_one_copy, fold, counts))
+        return assigned.where(lambda batch: folds_of(batch) != fold)
+
+
+def make_folds(splitting: Splitting, rows: Rows) -> Folds:
+    """Look at the usable rows, and choose their folds."""
+    for name in splitting.columns:
+        if rows.table.fields[name].width is not None:
+            raise DataError(f"{name!r} is a matrix, so it cannot split rows. Name one column.")
+    seeds = splitting.seeds()
+    if splitting.column is not None:
+        return _from_column(rows, splitting.column, seeds)
+    if splitting.groups is not None:
+        return _by_group(rows, splitting.groups, splitting.folds, seeds)
+    if isinstance(splitting.folds, str):
+        if rows.design.census.nobs < 2:
+            raise DataError("Leaving one out needs at least 2 rows.")
+        assigners = [RowPositions.of(rows.table, None, None).in_order]
+        return Folds(rows.design.census.n_rows, "leave one out", assigners, seeds, "loo")
+    if splitting.time is not None:
+        return _forward(rows, splitting.time, int(splitting.folds), seeds)
+    return _shuffled(rows, int(splitting.folds), seeds)
+
+
+def _shuffled(rows: Rows, size: int, seeds: list[int]) -> Folds:
+    design, census = rows.design, rows.design.census
+    if size > census.nobs:
+        raise DataError(
+            f"folds={size} is more than the {counted(census.nobs, 'row')}. Use fewer, or 'loo'."
+        )
+    if census.nobs - census.n_rows > _MOST_COPIES:
+        raise LimitError(
+            f"The counts stand for more than {_MOST_COPIES:,} rows, the most that can be dealt to "
+            "folds. Give a column of folds."
+        )
+    positions = RowPositions.of(
+        rows.table, design if design.class_totals else None, design.roles.counts
+    )
+    assigners = [partial(positions.shuffled, size, seed) for seed in seeds]
+    text = f"{size:,}, shuffled" + (" and stratified" if design.class_totals else "")
+    most_rows = int(min(census.nobs, census.n_rows * size))
+    return Folds(size, text + _repeated(seeds), assigners, seeds, most_rows=most_rows)
+
+
+def _by_group(rows: Rows, column: str, folds: int | str, seeds: list[int]) -> Folds:
+    groups = Groups.of(rows.table, column, rows.design)
+    n_groups = len(groups.keys)
+    size = n_groups if isinstance(folds, str) else int(folds)
+    if not size:
+        raise LimitError(f"{column!r} has too many groups to leave out one by one. Use folds=10.")
+    if 0 < n_groups < max(size, 2):
+        raise DataError(
+            f"{column!r} has {counted(n_groups, 'group')}, too few for {max(size, 2)} folds. Use "
+            "fewer folds, or folds='loo' to leave out one group at a time."
+        )
+    assigners = [groups.assigner(column, size, seed) for seed in seeds]
+    return Folds(size, f"{size:,}, keeping each {column} whole{_repeated(seeds)}", assigners, seeds)
+
+
+def _from_column(rows: Rows, column: str, seeds: list[int]) -> Folds:
+    refusal = LimitError(f"{column!r} makes more than {MOST_FITS:,} folds. Pass it as groups=.")
+    labels = levels_of(rows, column, limit=MOST_FITS, refusal=refusal)
+    if len(labels) < 2:
+        raise DataError(f"{column!r} has only one value, so it makes no folds. Name another.")
+    variable = Variable(Name(column), labels)
+    assigners = partial(_each, lambda batch: variable.values(batch, {}))
+    return Folds(len(labels), f"{len(labels):,}, from {column}", [assigners], seeds, labels=labels)
+
+
+def _forward(rows: Rows, column: str, size: int, seeds: list[int]) -> Folds:
+    if rows.table.fields[column].kind not in ("number", "date"):
+        raise DataError(f"time={column!r} must hold numbers or dates. Convert it.")
+
+    def times(batch: Batch, counts: Floats | None = None) -> tuple[Floats, Floats | None]:
+        return np.asarray(batch.columns[column], np.float64), counts
+
+    def spans(edges: Floats, batch: Batch) -> Ints:
+        return np.searchsorted(edges, times(batch)[0])
+
+    learner = quantiles(times, np.arange(1, size + 1) / (size + 1))
+    cuts = teach(rows.table, rows.design.roles, {column: learner})[column]
+    # Rows of one time stay together, which can leave a span empty.
+    filled = rows.reduce_batches(lambda batch: np.bincount(spans(cuts, batch), None, size + 1))
+    edges = cuts[np.flatnonzero(filled)[:-1]]
+    if not len(edges):
+        raise DataError(f"Nearly all rows have the same {column!r}, so none can be held out later.")
+    assigners = partial(_each, partial(spans, edges))
+    return Folds(
+        len(edges) + 1, f"{len(edges):,}, forward in {column}", [assigners], seeds, "forward"
+    )
+
+
+def _each(fold: Callable[[Batch], Ints], batches: Iterable[Batch]) -> Iterator[Batch]:
+    return (with_fold(batch, fold(batch).astype(np.uint16)) for batch in batches)
+
+
+def _less_one_copy(fold: int, counts: str, batch: Batch) -> Batch:
+    copies: Any = amount(batch, counts)
+    return Batch({**batch.columns, counts: copies - (folds_of(batch) == fold)}, batch.rows)
+
+
+def _repeated(seeds: Sequence[int]) -> str:
+    return f", repeated {len(seeds):,} times" if len(seeds) > 1 else ""
