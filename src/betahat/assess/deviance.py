@@ -53,9 +53,9 @@ def own_deviance(model: Model) -> Deviance | None:
     """Return a fit's deviance, if the user chose how its response is distributed."""
     if not registry.has_link(registry.spec_of(model)):
         return None
-    if isinstance(model, SingleEquationModel) and not isinstance(model, ClassModel):
-        return Deviance(model.family)
-    return Deviance()
+    if isinstance(model, ClassModel):
+        return Deviance()
+    return Deviance(model.family) if isinstance(model, SingleEquationModel) else None
 
 
 def own_deviance_name(spec: registry.Spec) -> str | None:

@@ -19,6 +19,7 @@ from betahat.design.census import Census
 from betahat.design.scoring import LOST_TO_COLLINEARITY, unchosen_gaps
 from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
+from betahat.formula import Expr
 from betahat.keywords import checks_keywords
 from betahat.levels import Label, positive_index
 from betahat.metrics.calibration import Calibration, equal_edges
@@ -30,6 +31,7 @@ from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Fit, model_of
 from betahat.models.linear.families import Family
 from betahat.models.model import ClassModel, Model
+from betahat.models.original_scale import Scale, on_scale
 from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:
@@ -54,6 +56,7 @@ class Evaluation(Displayed):
     class_aucs: ClassAucs | None = None  # for more classes
     notes: tuple[str, ...] = ()
     deviance_name: str | None = None  # which deviance `metrics` has
+    scale_name: str | None = None  # what the errors are of, if not the formula's left side
 
     def tidy(self) -> "pl.DataFrame":
         """Return a Polars frame of `metric` and `estimate`."""
@@ -68,6 +71,8 @@ class Evaluation(Displayed):
         title = f"Evaluation of {self.model}: {self.formula}"
         dropped = f", {self.n_dropped:,} left out" if self.n_dropped else ""
         facts = [("Rows", f"{self.nobs:,}{dropped}")]
+        if self.scale_name:
+            facts.append(("Scale", self.scale_name))
         if self.deviance_name:
             facts.append(("Deviance", self.deviance_name))
         lines = {METRICS[k].short_title: number(v) for k, v in self.metrics.items() if k in METRICS}
@@ -91,6 +96,7 @@ def evaluate(
     threshold: float | None = None,
     positive: Label | None = None,
     weights: str | None = None,
+    scale: Scale = "response",
     unseen: Unseen = "error",
 ) -> Evaluation:
     """Measure a fit's predictions against the responses in `data`.
@@ -109,6 +115,8 @@ def evaluate(
         The event, of two classes. The default is the fit's own.
     weights : str, optional
         A column to average the errors with, in place of any that the fit has.
+    scale : {"response", "original"}
+        After a fit to log(y) and the like, "original" judges its predictions of y itself.
     unseen : {"error", "missing"}
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
 
@@ -124,7 +132,9 @@ def evaluate(
     >>> round(bh.evaluate(fit, "example:default").roc.auc, 3)
     0.948
     """
-    model = model_of(fit, "evaluate")
+    fitted = model_of(fit, "evaluate")
+    model = on_scale(fitted, scale)
+    scale_name = None if model is fitted else original_scale_name(model.design.response.expr)
     if positive is not None:
         model = _with_positive(model, positive, threshold)
     if threshold is not None:
@@ -164,7 +174,7 @@ def evaluate(
         notes.append(INFINITE_DEVIANCE)
     trained = model.design.census.same_rows(census)
     if weights is not None or unchosen_gaps(model.design, source):
-        trained = trained or _holds_training_rows(model, source)
+        trained = trained or _holds_training_rows(fitted, source)
     if trained:
         notes.append(
             "These are the training rows, so the errors are optimistic. Use other rows, or "
@@ -179,10 +189,16 @@ def evaluate(
         metrics={},
         notes=(*rows.notes, *warnings, *notes),
         deviance_name=deviance.name if deviance else None,
+        scale_name=scale_name,
     )
     if isinstance(model, ClassModel) and isinstance(sums, ClassificationSums):
         return _of_classes(found, model, sums, positive)
     return replace(found, metrics=metrics_of(sums))
+
+
+def original_scale_name(column: Expr) -> str:
+    """Say, for a summary, that errors are in a column's own units."""
+    return f"{column.text} in its own units, with transforms undone by Duan's smearing"
 
 
 def roles_in(source: Source, design: Design, weights: str | None = None) -> tuple[Roles, list[str]]:

@@ -18,7 +18,8 @@ from betahat.display import printable
 from betahat.errors import DataError, counted, listing, warn
 from betahat.formula import columns_of
 from betahat.models.augmentation import Augmenter
-from betahat.models.model import ClassModel, Model
+from betahat.models.model import ClassModel, Columns, Model
+from betahat.models.original_scale import is_transformed, original_columns
 from betahat.sources import Batch, Parts, Source, Table, is_missing
 from betahat.sources.copies import as_series, side_by_side, typed_originals
 from betahat.store.atomic import replacing
@@ -34,7 +35,7 @@ _SIGNED_NUMBER = r"^\s*[-+]?(?:\p{Sc}?[\d.,'’\pZ]*(?:\d[eE][-+]?\d+)?[%\p{Sc}]
 def write_predictions(model: Model, source: Source, path: str, unseen: Unseen) -> None:
     """Write to `path` in the format its name asks for, or to stdout as CSV if it is "-"."""
     require_unseen(unseen)
-    predictions = Augmenter((model.row_columns()[0],), model.scorer(unseen))
+    predictions = Augmenter(_columns(model), model.scorer(unseen))
     added = _named_apart(predictions, model.name, source.names)
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)
     with open_for(model.design, source, added.columns) as table:
@@ -53,6 +54,14 @@ def write_predictions(model: Model, source: Source, path: str, unseen: Unseen) -
                 _write_parquet(runs, stream)
             else:
                 _write_csv(runs, stream, "\t" if path.lower().endswith(".tsv") else ",")
+
+
+def _columns(model: Model) -> tuple[Columns, ...]:
+    """Choose the predictions. The file travels without its model, so it says what they are of."""
+    groups = [model.row_columns()[0], *original_columns(model)]
+    if is_transformed(model):
+        groups.append(Columns(["scale_of_fitted"], lambda block: np.zeros((1, len(block)))))
+    return tuple(groups)
 
 
 def _some_scored(scorer: Scorer, table: Table) -> Iterator[Floats]:
@@ -108,6 +117,9 @@ def _as_frame(values: Floats, names: Sequence[str], model: Model) -> pl.DataFram
     if isinstance(model, ClassModel):
         labels = pl.Series(names[0], model.classes, strict=False)
         columns[0] = labels.gather(columns[0].cast(pl.UInt32))
+    if is_transformed(model):
+        scale = pl.Series(names[-1], [model.design.response.expr.text])
+        columns[-1] = scale.gather(columns[-1].cast(pl.UInt32))
     return pl.DataFrame(columns)
 
 

@@ -16,6 +16,7 @@ from betahat.design.scoring import open_for, require_unseen, unchosen_gaps
 from betahat.errors import BetahatError, DataError, listing
 from betahat.formula import columns_of
 from betahat.models.model import Columns, Model, Needs
+from betahat.models.original_scale import original_columns
 from betahat.sources import Source, Table, as_source, with_columns
 from betahat.sources.clusters.partitioned import Partitioned
 from betahat.sources.columns import is_a
@@ -35,7 +36,9 @@ class Augmenter:
     def of(cls, fit: Model, needs: Needs, unseen: Unseen = "error") -> "Augmenter":
         """Take the fit's columns that need no more than `needs`."""
         order = get_args(Needs)
-        groups = (g for g in fit.row_columns() if order.index(g.needs) <= order.index(needs))
+        predictions, *others = fit.row_columns()
+        offered = [predictions, *original_columns(fit), *others]
+        groups = (g for g in offered if order.index(g.needs) <= order.index(needs))
         return cls(tuple(groups), fit.scorer(unseen))
 
     @property

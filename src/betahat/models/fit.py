@@ -15,6 +15,7 @@ from betahat.levels import label_text
 from betahat.models.augmentation import augment, residuals
 from betahat.models.linear.hypotheses import no_such_coefficient
 from betahat.models.model import ClassModel, Model
+from betahat.models.original_scale import Scale, on_scale, original_intervals, require_scale
 
 if TYPE_CHECKING:
     import polars as pl
@@ -49,13 +50,18 @@ class Fit(Displayed):
         """Return a Polars frame with one row of statistics about the whole fit."""
         return frame({name: [value] for name, value in self._model.statistics().items()})
 
-    def predict(self, data: object, *, unseen: Unseen = "error") -> Array:
+    def predict(
+        self, data: object, *, scale: Scale = "response", unseen: Unseen = "error"
+    ) -> Array:
         """Predict the response for each row.
 
         Parameters
         ----------
         data : frame, dict, path or source
             Columns are matched by name; others are ignored.
+        scale : {"response", "original"}
+            After a fit to log(y), sqrt(y) and the like, "original" gives the mean of y itself, by
+            Duan's smearing from the training residuals.
         unseen : {"error", "missing"}
             What to do with a level that the model was not fitted on.
 
@@ -64,7 +70,7 @@ class Fit(Displayed):
         numpy.ndarray
             One value for each row of `data`, NaN where an input is missing.
         """
-        return np.asarray(self._model.scorer(unseen).run(data)[0])
+        return np.asarray(on_scale(self._model, scale).scorer(unseen).run(data)[0])
 
     def predict_interval(
         self,
@@ -72,6 +78,7 @@ class Fit(Displayed):
         kind: str | None = None,
         level: float = 0.95,
         *,
+        scale: Scale = "response",
         unseen: Unseen = "error",
     ) -> "pl.DataFrame":
         """Predict each row, with an interval.
@@ -86,6 +93,10 @@ class Fit(Displayed):
             other models have only "confidence", which for `logit` is of the probability.
         level : float
             The share of such intervals that hold the truth.
+        scale : {"response", "original"}
+            "original" undoes a transform such as log(y) at both ends. A prediction interval then
+            holds a new y, and its estimate is the mean. A confidence interval and its estimate
+            are for the median of y (after a logarithm, its geometric mean), and not for its mean.
         unseen : {"error", "missing"}
             What to do with a level that the model was not fitted on.
 
@@ -105,7 +116,11 @@ class Fit(Displayed):
         require_unseen(unseen)
         if kind is not None:
             require_choice("kind", kind, ("prediction", "confidence"))
-        values = self._model.intervals(data, kind, level, unseen)
+        require_scale(scale)
+        if scale == "original":
+            values = original_intervals(self._model, data, kind, level, unseen)
+        else:
+            values = self._model.intervals(data, kind, level, unseen)
         return frame(dict(zip(("estimate", "low", "high"), values, strict=True)))
 
     def augment(self, data: object, *, unseen: Unseen = "error", prefix: str = "") -> Any:
@@ -114,7 +129,8 @@ class Fit(Displayed):
         Any data gets `fitted`, or from a classifier `predicted` and a `prob_` column for each
         class. Regressions and `logit` add `resid` if the response is there. Only on the rows they
         were fitted to, `ols`, `glm` and `logit` add `hat`, `std_resid`, `student_resid` and
-        `cooks_d`.
+        `cooks_d`. After a fit to log(y) and the like, `fitted` and `resid` are of log(y), and
+        `fitted_y` is the mean of y in its own units.
 
         Parameters
         ----------

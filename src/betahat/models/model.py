@@ -38,6 +38,9 @@ class Model:
     options: Mapping[str, Any]  # the keywords that fit the same model again
     notes: tuple[str, ...]
     caveats: tuple[str, ...] = ()  # those of the notes that hold for anything computed from it
+    # After log(y) or sqrt(y): what the residuals add to a prediction before the transform is
+    # undone, and for sqrt their variance, which is added after. See `original_scale`.
+    smearing: tuple[float, float] | None = None
 
     @property
     def title(self) -> str:

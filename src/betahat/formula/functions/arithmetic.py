@@ -1,13 +1,13 @@
 """Arithmetic, and the functions of one number."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.formula.functions.record import FLAG, Bound, Function, Span, number, whole
+from betahat.formula.functions.record import FLAG, Bound, Function, Span, Undo, number, whole
 from betahat.formula.functions.values import as_numbers
 from betahat.formula.nodes import Call, Number
 from betahat.sources.batch import Column, Field
@@ -77,6 +77,40 @@ def _extreme(strict: np.ufunc, lenient: np.ufunc) -> Function:
     )
 
 
+def _undone_by(step: Undo, function: Function) -> Function:
+    return replace(function, undo=lambda call, constants: step)
+
+
+def _signs(call: Bound) -> list[int]:
+    """Give -1 for each operand of a chain that is subtracted or divides, and 1 for the others."""
+    pairs = zip(call.expr.args, call.operands, strict=True)
+    return [1 if written == operand else -1 for written, operand in pairs]
+
+
+def _undo_sum(call: Bound, constants: Sequence[float | None]) -> Undo:
+    signs = _signs(call)
+    rest = sum(sign * x for sign, x in zip(signs, constants, strict=True) if x is not None)
+    own = signs[constants.index(None)]
+    return Undo("line", own, -own * rest)
+
+
+def _undo_product(call: Bound, constants: Sequence[float | None]) -> Undo | None:
+    signs = _signs(call)
+    if signs[constants.index(None)] < 0:
+        return None
+    pairs = zip(signs, constants, strict=True)
+    return Undo("line", np.prod([np.float_power(x, -sign) for sign, x in pairs if x is not None]))
+
+
+def _undo_log(call: Bound, constants: Sequence[float | None]) -> Undo | None:
+    base = constants[1] if len(constants) > 1 else np.e
+    return None if base is None else Undo("exp", np.log(base))
+
+
+def _undo_power(call: Bound, constants: Sequence[float | None]) -> Undo | None:
+    return Undo("square") if constants[1] == 0.5 else None
+
+
 def _power_span(call: Bound, width: int) -> Span:
     (inner,) = call.operands
     if isinstance(inner, Call) and inner.function == "^" and isinstance(inner.args[1], Number):
@@ -91,20 +125,31 @@ ARITHMETIC = {
         matrices=True,
         wraps=lambda call: True,
         span=_power_span,
+        undo=lambda call, constants: Undo("line"),
     ),
     "offset": _of_numbers(np.positive),
-    "+": Function(partial(_chain, np.add, np.subtract), variadic=True, inverse="-", matrices=True),
-    "*": Function(
-        partial(_chain, np.multiply, np.divide), variadic=True, inverse="/", matrices=True
+    "+": Function(
+        partial(_chain, np.add, np.subtract),
+        variadic=True,
+        inverse="-",
+        matrices=True,
+        undo=_undo_sum,
     ),
-    "-": _of_numbers(np.negative),
+    "*": Function(
+        partial(_chain, np.multiply, np.divide),
+        variadic=True,
+        inverse="/",
+        matrices=True,
+        undo=_undo_product,
+    ),
+    "-": _undone_by(Undo("line", -1), _of_numbers(np.negative)),
     "/": _steep(np.reciprocal),
-    "^": replace(_steep(power), operands=("x", "y")),
-    "log": replace(_steep(_log), operands=("x", "base"), optional=1),
-    "log2": _steep(np.log2),
-    "log10": _steep(np.log10),
-    "log1p": _steep(np.log1p),
-    "sqrt": _steep(np.sqrt),
+    "^": replace(_steep(power), operands=("x", "y"), undo=_undo_power),
+    "log": replace(_steep(_log), operands=("x", "base"), optional=1, undo=_undo_log),
+    "log2": _undone_by(Undo("exp", np.log(2)), _steep(np.log2)),
+    "log10": _undone_by(Undo("exp", np.log(10)), _steep(np.log10)),
+    "log1p": _undone_by(Undo("exp", shift=-1), _steep(np.log1p)),
+    "sqrt": _undone_by(Undo("square"), _steep(np.sqrt)),
     "exp": _of_numbers(np.exp),
     "expm1": _of_numbers(np.expm1),
     "abs": _of_numbers(np.abs),

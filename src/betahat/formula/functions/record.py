@@ -37,6 +37,14 @@ class Span(NamedTuple):
     shifted: bool  # they span those only together with a constant
 
 
+class Undo(NamedTuple):
+    """How a call's value z gives back its one operand that varies: curve(rate * z) + shift."""
+
+    curve: Literal["line", "exp", "square"]
+    rate: float = 1.0
+    shift: float = 0.0
+
+
 class Learning(NamedTuple, Generic[_Learned]):
     """What a function learns from its first operand: an array, or a named tuple of numbers.
 
@@ -119,6 +127,9 @@ class Function:
     # From the first operand, the rows in which each of the others is used. Elsewhere they may be
     # undefined.
     uses: Callable[[Column], Sequence[Bools]] | None = None
+
+    # For responses. Takes the call and its operands' values, None for the one that varies.
+    undo: Callable[[Bound, Sequence[float | None]], Undo | None] | None = None
 
     # For factors.
     as_labels: bool = False  # its operands serve only to tell rows apart

@@ -1,0 +1,72 @@
+"""Undo a transform of one column, such as log(y + 1), from its functions' records."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.formula.calls import bind
+from betahat.formula.functions.record import Undo
+from betahat.formula.nodes import Call, Expr, Name, Number, columns_of, walk
+
+
+class Inverse(NamedTuple):
+    """The steps from an expression's value back to its column, outermost first."""
+
+    column: Name
+    steps: tuple[Undo, ...]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it takes a mean to a mean."""
+        return all(step.curve == "line" for step in self.steps)
+
+    def split(self) -> tuple[tuple[Undo, ...], Undo, tuple[Undo, ...]]:
+        """Return the steps before the one curved step, that step, and those after it."""
+        place = next(k for k, step in enumerate(self.steps) if step.curve != "line")
+        return self.steps[:place], self.steps[place], self.steps[place + 1 :]
+
+
+def inverse_of(expr: Expr) -> Inverse | None:
+    """Undo constant sums and multiples around at most one logarithm or square root."""
+    steps = []
+    while isinstance(expr, Call):
+        call = bind(expr)
+        varying = [operand for operand in call.operands if columns_of(operand)]
+        if call.function.undo is None or len(varying) != 1:
+            return None
+        constants = [None if x is varying[0] else _number(x) for x in call.operands]
+        with np.errstate(all="ignore"):
+            step = call.function.undo(call, constants)
+        if step is None or not step.rate or not np.isfinite([step.rate, step.shift]).all():
+            return None
+        steps.append(step)
+        expr = varying[0]
+    n_curved = sum(step.curve != "line" for step in steps)
+    return Inverse(expr, tuple(steps)) if isinstance(expr, Name) and n_curved <= 1 else None
+
+
+@np.errstate(over="ignore")
+def undone(steps: tuple[Undo, ...], values: Floats) -> Floats:
+    """Take values through some steps. No square root is negative, so such a value counts as 0."""
+    for curve, rate, shift in steps:
+        values = values * rate
+        if curve == "exp":
+            values = np.expm1(values) if shift == -1 else np.exp(values) + shift
+        else:
+            values = (np.maximum(values, 0) ** 2 if curve == "square" else values) + shift
+    return values
+
+
+def _number(expr: Expr) -> float:
+    """Compute an expression of constants; NaN if it is anything but a plain number."""
+    if isinstance(expr, Number):
+        return expr.value
+    if not isinstance(expr, Call) or not all(isinstance(x, Call | Number) for x in walk(expr)):
+        return np.nan
+    call = bind(expr)
+    if call.learning or call.function.as_labels:
+        return np.nan
+    with np.errstate(all="ignore"):
+        value = call.function.compute(call, *(np.array([_number(x)]) for x in call.operands))
+    return float(value[0]) if isinstance(value, np.ndarray) else np.nan
