@@ -259,8 +259,17 @@ def test_scoring_refuses_an_unseen_level_when_computed(engine, table):
         lambda fit, rows: bh.anova(fit, data=rows),
         lambda fit, rows: bh.marginal_effects(fit, rows).tidy(),
         lambda fit, rows: bh.confounding(fit, rows).tidy(),
+        lambda fit, rows: bh.means(fit, rows, by="fold", average="observed").tidy(),
     ],
-    ids=["evaluate", "cross_validate", "check", "anova", "marginal_effects", "confounding"],
+    ids=[
+        "evaluate",
+        "cross_validate",
+        "check",
+        "anova",
+        "marginal_effects",
+        "confounding",
+        "means",
+    ],
 )
 def test_questions_about_a_fit_work_unchanged(engine, table, formula, model, ask):
     fit = bh.fit(formula, table, model)

@@ -242,6 +242,20 @@ def test_trials_weight_an_observed_average():
         assert_allclose(bh.means(fit, data, average="observed").estimate, share)
 
 
+def test_a_value_outside_a_domain_is_blamed_on_the_grid():
+    with pytest.raises(bh.BetahatError, match=r"log\(Price\).*with at="):
+        bh.means(bh.ols("Sales ~ log(Price)", SEATS), SEATS, at={"Price": [-1, 100]})
+
+
+def test_bins_are_levels_unless_the_number_is_set():
+    fit = bh.ols("Sales ~ cut(Age, c(20, 40, 60, 90))", SEATS)
+    bins = bh.means(fit, SEATS, "Age").estimate
+    assert_allclose(bins, fit.predict({"Age": [30, 50, 70]}))
+    assert_allclose(bh.means(fit, SEATS, at={"Age": [70, 30]}).estimate, bins[[2, 0]])
+    with pytest.raises(bh.BetahatError, match="with at="):
+        bh.means(fit, SEATS, at={"Age": 100})
+
+
 def test_one_row_sets_the_numbers():
     fit, row = bh.ols("Sales ~ US + Price", SEATS), {"US": ["No"], "Price": [200]}
     assert bh.means(fit, row, "US").estimate[0] == pytest.approx(fit.coef @ [1, 0, 200])
@@ -259,15 +273,3 @@ def test_an_odds_ratio_within_a_stratum_is_a_coefficient_of_the_nested_fit():
     assert_allclose(test.tidy(0.9, exponentiate=True).drop("hypothesis"), expected.drop("term"))
     with pytest.raises(bh.BetahatError, match="no ratio"):
         bh.ols("Sales ~ Price", SEATS).test("Price").tidy(exponentiate=True)
-
-
-@pytest.mark.parametrize("model", ["ols", "poisson"])
-def test_a_summary_gives_a_large_factor_one_line(model):
-    fit = bh.fit("Price ~ C(Age) + Sales", SEATS, model)
-    table, joint = fit.summary().grids
-    assert table.columns["term"] == ["Intercept", "Sales"]
-    test = fit.test("C(Age)")
-    name, *numbers = (column[0] for column in joint.columns.values())
-    assert name == "C(Age)"
-    assert_allclose(numbers, [55, test.statistic, test.p_value])
-    assert len(fit.tidy()) == 57

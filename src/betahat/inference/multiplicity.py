@@ -71,7 +71,7 @@ def range_tail(ranges: Floats, n_means: float, df: float) -> Floats:
     log_tail = _normal_range(n_means)
     ranges = np.minimum(ranges, 1e150)
     if np.isinf(df):
-        return np.exp(log_tail(np.minimum(ranges, _WIDEST_RANGE)))
+        return np.asarray(np.exp(log_tail(np.minimum(ranges, _WIDEST_RANGE))))
     # The trapezoidal rule over the log of the estimated scale, around the integrand's peak.
     width = 1 / np.sqrt(2 * df)
     reach = 9 * width + 30 / df

@@ -65,7 +65,7 @@ class MeanLabels:
 
     def find(self, control: Label | Sequence[Label]) -> int:
         """Return the place of the cell that a user named, or refuse."""
-        wanted = list(control) if isinstance(control, list | tuple) else [control]
+        wanted: list[Any] = list(control) if isinstance(control, list | tuple) else [control]
         if len(wanted) != len(self.factors):
             raise BetahatError(f"control needs one level for each of {listing(self.factors)}.")
         levels = [list(dict.fromkeys(own)) for own in zip(*self.cells, strict=True)]

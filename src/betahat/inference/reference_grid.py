@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,13 @@ class ReferenceGrid:
 
     def encode(self, batch: Batch) -> Block:
         """Encode points of the grid."""
-        return self.design.encode(batch, response=False)
+        try:
+            return self.design.encode(batch, response=False)
+        except DataError as error:
+            raise DataError(
+                f"{error} The rows here are the settings at which means are taken: choose others "
+                "with at=."
+            ) from error
 
     def with_held(self, batch: Batch) -> Batch:
         """Add to rows of the data the columns that the grid's design reads."""
@@ -212,8 +218,8 @@ def _number_axis(design: Design, name: str, values: Floats) -> Axis:
     return Axis(name, name, tuple(labels), values)
 
 
-def _list(name: str, given: object) -> list[Label]:
-    values = list(given) if np.iterable(given) and not isinstance(given, str) else [given]  # type: ignore[call-overload]
+def _list(name: str, given: object) -> list[Any]:
+    values = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
     if not values:
         raise BetahatError(f"at[{name!r}] is empty. Give a value, or a list of them.")
     return values

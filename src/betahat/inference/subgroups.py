@@ -75,7 +75,8 @@ def predictor_rows(model: LinearModel, data: object, by: Sequence[str] = ()) -> 
 
 def _roles_in(design: Design, source: Source) -> Roles:
     """Return the design's weights, counts and trials, where the data has them."""
-    roles = Roles(**{k: name for k, name in design.roles.amounts().items() if source.find(name)})
+    found = {role: name for role, name in design.roles.amounts().items() if source.find(name)}
+    roles = Roles(found.get("weights"), found.get("counts"), found.get("trials"))
     has_response = all(map(source.find, columns_of(design.response.expr)))
     return with_trials(design.response.expr, roles) if has_response else roles
 

@@ -59,7 +59,7 @@ def _share(design: Design, item: Placed, other: Placed) -> Floats | None:
         dict(zip(theirs | parts, columns, strict=True)),
     )
     spread = (part[np.ix_(down[i].ravel(), across[i].ravel())] for i, part in parts.items())
-    return reduce(np.multiply, spread)
+    return np.asarray(reduce(np.multiply, spread))
 
 
 def without_term(rows: Rows, index: int) -> Rows:

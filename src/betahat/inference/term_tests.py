@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +38,10 @@ def as_chi_squared(gain: float, model: LinearModel) -> float:
 def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequence[Any]]:
     """Return the columns of `anova` for one fit."""
     if kind == "III" and model.aliased.any():
+        aliased = compress(model.terms, model.aliased)
         raise BetahatError(
             "Type III tests need every coefficient, but empty cells or collinearity leave none for "
-            f"{listing(np.array(model.terms)[model.aliased].tolist())}. Drop terms, or use kind='II'."
+            f"{listing(aliased)}. Drop terms, or use kind='II'."
         )
     # Dropping a term can free a column that it aliased, which only a refit shows.
     freeing = kind == "II" and model.aliased.any()
