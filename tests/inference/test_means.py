@@ -231,6 +231,19 @@ def test_type_3_is_the_same_under_sum_contrasts(model):
     assert_allclose(plain["statistic"], summed["statistic"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("n_rows", [300, 160_000])  # large data starts from a sample
+def test_type_3_refits_are_those_of_columns_coded_by_hand(n_rows):
+    rng = np.random.default_rng(1)
+    a, b = rng.choice(7, n_rows), rng.choice([-1, 1, 1], n_rows)
+    x = rng.normal(50, 1, n_rows)
+    data = {"a": a, "b": b, "x": x, "y": rng.poisson(np.exp(1 + 0.05 * b * (a == 2)))}
+    data["s"] = (a[:, None] == np.arange(6)) - 1.0 * (a[:, None] == 6)
+    fit = bh.poisson("y ~ C(a) * C(b) + C(b) * x", data)
+    smaller = ["b + x + s:b + b:x", "s + x + s:b + b:x", "s + b + s:b + b:x"]
+    expected = [bh.poisson(f"y ~ {terms}", data).deviance - fit.deviance for terms in smaller]
+    assert_allclose(bh.anova(fit, data=data, kind="III")["deviance"][:3], expected, atol=1e-6)
+
+
 def test_trials_weight_an_observed_average():
     data = SEATS.with_columns(n=pl.col("Advertising") + pl.col("Age"))
     fits = [

@@ -169,6 +169,10 @@ def compare_pairs(
     if scale != "link":
         estimates = estimates.on_scale(LOG if scale == "ratio" else IDENTITY)
     first, second = _pairs(labels, control)
+    if len(first) == 1:
+        adjust = "none"
+    elif control is not None and adjust == "tukey":
+        adjust = "sidak"  # the studentized range describes all pairs, not those with one level
     starts = len(labels.cells) * np.arange(labels.n_families)[:, None]
     left, right = (starts + first).ravel(), (starts + second).ravel()
     differences, errors = [], []
@@ -189,8 +193,7 @@ def compare_pairs(
         _errors=np.concatenate(errors).reshape(-1, len(first)),
         _contrasts=tuple((names[a], names[b]) for a, b in zip(first, second, strict=True)),
         _facts=facts,
-        # The studentized range describes all pairs, not those with one level.
-        adjust="sidak" if control is not None and adjust == "tukey" else adjust,
+        adjust=adjust,
         notes=(*notes, *estimates.model.caveats),
     )
 
