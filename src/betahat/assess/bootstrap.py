@@ -111,7 +111,8 @@ def bootstrap(fit: Fit, data: object, *, replicates: int = 1000, rng: Rng = 0) -
     >>> bh.bootstrap(fit, "example:auto", replicates=200).estimates.shape
     (200, 2)
     """
-    model = linear_model_of(fit, "bootstrap")
+    model = linear_model_of(fit, "bootstrap", absorbed=True)
+    _require_resamplable(model)
     require_count("replicates", replicates, 2)
     if int(replicates) * max(len(model.coef), 10) > _MOST_ESTIMATES:
         raise LimitError(
@@ -148,6 +149,20 @@ def bootstrap(fit: Fit, data: object, *, replicates: int = 1000, rng: Rng = 0) -
         )
     warn(*notes)
     return Bootstrap(fit, estimates, int(failed.sum()), n_incomplete, (*model.caveats, *notes))
+
+
+def _require_resamplable(model: LinearModel) -> None:
+    clusters = model.design.roles.clusters
+    if len(clusters) > 1:
+        raise BetahatError(
+            f"bootstrap draws whole clusters of one column, and this fit has {listing(clusters)}. "
+            "Use its own errors, or refit with one."
+        )
+    if model.effects and not clusters:
+        raise BetahatError(
+            "bootstrap would break up the levels of the fixed effects by drawing single rows, "
+            "which overstates the errors. Refit with cluster=, to draw whole units."
+        )
 
 
 def _describe(values: Floats, tail: float) -> list[float]:

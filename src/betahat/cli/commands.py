@@ -348,7 +348,7 @@ def _as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
     from betahat.models.linear.fits import linear_model_of
     from betahat.models.linear.wald import estimates_grid
 
-    model = linear_model_of(fitted, "--exponentiate")
+    model = linear_model_of(fitted, "--exponentiate", absorbed=True)
     columns, summary = model.as_ratios(model.tidy_columns(), True), fitted.summary()
     caption = f"Exponentiated, so that each slope is its {model.ratio}; std_error is not"
     grid = replace(estimates_grid(columns, model.wald.df), caption=caption)

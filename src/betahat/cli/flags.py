@@ -109,8 +109,13 @@ class ModelFlags:
     weights: Annotated[str | None, _flag("COLUMN", _WEIGHTS)] = None
     counts: Annotated[str | None, _flag("COLUMN", "How many times each row occurred.")] = None
     trials: Annotated[str | None, _flag("COLUMN", "logit, glm: trials behind each count.")] = None
-    vcov: Annotated[str | None, _flag("KIND", "Standard errors: classical, or HC0 to HC3.")] = None
-    cluster: Annotated[str | None, _flag("COLUMN", "Cluster the standard errors.")] = None
+    vcov: Annotated[
+        str | None, _flag("KIND", "Standard errors: classical, HC0 to HC3, or HAC.")
+    ] = None
+    lags: Annotated[int | None, _flag("COUNT", "For HAC errors; by default, chosen.")] = None
+    cluster: Annotated[
+        list[str] | None, _flag("COLUMN", "Cluster the standard errors. Repeatable.")
+    ] = None
     positive: PositiveFlag = None
     firth: Annotated[bool | None, Option("--firth", help="logit: use Firth's penalty.")] = None
     solver: Annotated[str | None, _flag("NAME", "logit: newton or gradient.")] = None

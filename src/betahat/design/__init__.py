@@ -1,7 +1,7 @@
 """Learn a formula's levels and transforms, freeze them, and encode batches as blocks."""
 
 from betahat.design.block import Block
-from betahat.design.census import Roles
+from betahat.design.census import Cluster, Roles
 from betahat.design.frozen import Design
 from betahat.design.learning import prepare
 from betahat.design.rows import Rows
@@ -9,6 +9,7 @@ from betahat.design.scoring import Scorer, Unseen, replay, training_rows
 
 __all__ = [
     "Block",
+    "Cluster",
     "Design",
     "Roles",
     "Rows",

@@ -45,6 +45,7 @@ class Block:
     weights: Floats | None = None
     counts: Floats | None = None
     trials: Floats | None = None
+    groups: tuple[Ints, ...] = ()  # each absorbed factor's level; -1 for an unseen combination
 
     def __len__(self) -> int:
         return int(self.dense.shape[1])
@@ -66,6 +67,9 @@ class Block:
         def some(values: Any) -> Any:
             return None if values is None else values[rows]
 
+        offset, weights, counts, trials = map(
+            some, (self.offset, self.weights, self.counts, self.trials)
+        )
         return Block(
             self.dense.take(rows, axis=1),
             self.places,
@@ -73,7 +77,11 @@ class Block:
             self.width,
             self.batch,
             self.y[rows] if len(self.y) else self.y,
-            *map(some, (self.offset, self.weights, self.counts, self.trials)),
+            offset,
+            weights,
+            counts,
+            trials,
+            tuple(codes[rows] for codes in self.groups),
         )
 
     def moved(self, destinations: Ints, width: int) -> "Block":

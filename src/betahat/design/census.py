@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -11,13 +11,16 @@ from betahat.design.checksums import Checksums, checksums, differing, row_hashes
 from betahat.design.expressions import evaluate
 from betahat.design.missing import Completeness, either, with_stand_ins
 from betahat.engine import merge
-from betahat.errors import DataError, counted, listing
+from betahat.errors import BetahatError, DataError, counted, listing
 from betahat.formula import parse_expression
 from betahat.sources.batch import Batch, Labels, is_missing
 
 # Squares of numbers outside this range overflow or vanish.
 _LARGEST = 1e140
 _SAME_RANGE = 2e-7  # allows for float32
+_MOST_CLUSTER_COLUMNS = 5  # each one doubles the work
+
+Cluster: TypeAlias = str | Sequence[str] | None  # as users give it
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,56 @@ class Roles:
     trials: str | None = None
     cluster: str | None = None
     paired: bool = False  # `trials` is no column, but the sum of successes and failures
+    crossed: tuple[str, ...] = ()  # further columns of clusters, which count only with `cluster`
+
+    @classmethod
+    def of(
+        cls,
+        weights: str | None = None,
+        counts: str | None = None,
+        trials: str | None = None,
+        cluster: Cluster = None,
+    ) -> "Roles":
+        """Take a model's options, in which `cluster` may list several columns."""
+        if not isinstance(cluster, list | tuple):
+            return cls(weights, counts, trials, cast(str | None, cluster))
+        distinct = {name for name in cluster if isinstance(name, str)}
+        if not 0 < len(cluster) == len(distinct) <= _MOST_CLUSTER_COLUMNS:
+            raise BetahatError(
+                f"cluster= takes the name of a column, or a list of up to {_MOST_CLUSTER_COLUMNS} "
+                "different names."
+            )
+        return cls(weights, counts, trials, cluster[0], crossed=tuple(cluster[1:]))
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        """The columns of clusters."""
+        return () if self.cluster is None else (self.cluster, *self.crossed)
 
     def named(self) -> dict[str, str]:
         """Return the roles in use, with their columns."""
-        roles = {"weights": self.weights, "counts": self.counts}
-        roles |= {"trials": None if self.paired else self.trials, "cluster": self.cluster}
-        return {role: name for role, name in roles.items() if name is not None}
+        numbered = enumerate(self.clusters)
+        return self.amounts() | {f"cluster {at + 1}" if at else "cluster": n for at, n in numbered}
+
+    def options(self) -> dict[str, Any]:
+        """Return the keywords that give a model these roles."""
+        if len(self.clusters) < 2:
+            return dict(self.named())
+        return {**self.amounts(), "cluster": list(self.clusters)}
 
     def amounts(self) -> dict[str, str]:
         """Return the roles that are amounts, for which zero leaves a row out."""
-        return {role: name for role, name in self.named().items() if role != "cluster"}
+        trials = None if self.paired else self.trials
+        roles = {"weights": self.weights, "counts": self.counts, "trials": trials}
+        return {role: name for role, name in roles.items() if name is not None}
+
+
+class Pruned(NamedTuple):
+    """The complete rows that were dropped because fixed effects fit them perfectly."""
+
+    n_singletons: int = 0
+    n_separated: int = 0
+    nobs: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +96,8 @@ class Census:
     ranges: Mapping[str, tuple[float, float]]  # of the numeric columns, in the rows used
     fingerprint: int  # of the responses and weights, in any order
     checksums: Checksums = field(default_factory=dict)  # of the predictors
+    # These rows are not in `n_rows` or `nobs`, but are in the ranges, fingerprint and checksums.
+    pruned: Pruned = field(default=Pruned())
 
     def merge(self, other: "Census") -> "Census":
         """Count other rows too."""
@@ -81,12 +126,14 @@ class Census:
 
     def same_responses(self, other: "Census") -> bool:
         """Whether both saw the same responses and weights, in any order."""
-        return (self.nobs, self.fingerprint) == (other.nobs, other.fingerprint)
+        same_size = self.nobs + self.pruned.nobs == other.nobs + other.pruned.nobs
+        return same_size and self.fingerprint == other.fingerprint
 
     def difference(self, other: "Census") -> str | None:
         """Say how other rows differ from these, in the columns that both saw; None if not."""
-        if self.nobs != other.nobs:
-            return f"there are {counted(other.nobs, 'row')} in place of {self.nobs:,.15g}"
+        ours, theirs = (census.nobs + census.pruned.nobs for census in (self, other))
+        if ours != theirs:
+            return f"there are {counted(theirs, 'row')} in place of {ours:,.15g}"
         if self.fingerprint != other.fingerprint:
             return "the responses or weights differ"
         moved = [

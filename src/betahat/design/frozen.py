@@ -1,7 +1,7 @@
 """The design: all that a formula learned from the training rows, and how it encodes any rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +10,11 @@ from betahat.arrays import Array, Floats, Ints
 from betahat.design.block import Block
 from betahat.design.census import Census, Roles, amount
 from betahat.design.expressions import State, evaluate
+from betahat.design.groups import Grouping, Key
 from betahat.design.layout import Layout, Term, lay_out
 from betahat.design.missing import Completeness
 from betahat.design.variables import Variable
-from betahat.formula import Expr, columns_of
+from betahat.formula import Expr, Name, columns_of, effects_refused
 from betahat.levels import Label, positive_index
 from betahat.sources.batch import Batch, Field
 
@@ -43,11 +44,13 @@ class Design:
     fields: Mapping[str, Field]  # the kind and width of each column read
     census: Census
     centre: Floats  # for each of a block's stored dense columns; empty for no centring
+    absorbed: tuple[Grouping, ...] = ()  # factors with fixed effects, which stand for the intercept
 
     @cached_property
     def layout(self) -> Layout:
         """The design's columns."""
-        return lay_out(self.variables, self.terms, self.intercept, not self.class_totals)
+        layout = lay_out(self.variables, self.terms, self.intercept, not self.class_totals)
+        return replace(layout, unit=range(0)) if self.absorbed else layout
 
     @property
     def names(self) -> list[str]:
@@ -67,17 +70,30 @@ class Design:
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The columns of the data that a prediction needs."""
-        exprs = [*(variable.expr for variable in self.variables), *self.offsets]
-        return tuple(dict.fromkeys(name for expr in exprs for name in columns_of(expr)))
+        return tuple(dict.fromkeys(name for expr in self._read for name in columns_of(expr)))
+
+    @cached_property
+    def keys(self) -> dict[str, Key]:
+        """The columns of the absorbed factors, with their values."""
+        return {key.name: key for factor in self.absorbed for key in factor.keys}
+
+    @property
+    def _read(self) -> list[Expr]:
+        return [*(v.expr for v in self.variables), *self.offsets, *map(Name, self.keys)]
+
+    def require_no_effects(self, action: str) -> None:
+        """Refuse what would ignore absorbed fixed effects, or would need their uncertainty."""
+        if self.absorbed:
+            raise effects_refused(action)
 
     @cached_property
     def scorable(self) -> Completeness:
         """What a row must have to get a prediction."""
-        return Completeness.of([*(v.expr for v in self.variables), *self.offsets], self.state)
+        return Completeness.of(self._read, self.state)
 
     def completeness(self, roles: Roles) -> Completeness:
         """Say what a row must have to be fitted or judged, with the columns of `roles`."""
-        exprs = [self.response.expr, *(v.expr for v in self.variables), *self.offsets]
+        exprs = [self.response.expr, *self._read]
         return Completeness.of(exprs, self.state, roles.named().values())
 
     @property
@@ -145,8 +161,10 @@ class Design:
         if not self.class_totals:
             dense[-1] = (y if offset is None else y - offset) - shifts[-1] if response else 0.0
         roles = self.roles if response else Roles()
-        amounts = (amount(batch, name) for name in (roles.weights, roles.counts, roles.trials))
-        return Block(dense, layout.places, coded, self.width, batch, y, offset, *amounts)
+        weights, counts = amount(batch, roles.weights), amount(batch, roles.counts)
+        amounts = weights, counts, amount(batch, roles.trials)
+        groups = tuple(factor.known_codes(batch) for factor in self.absorbed)
+        return Block(dense, layout.places, coded, self.width, batch, y, offset, *amounts, groups)
 
     def _by_row(self, values: list[Array]) -> bool:
         """Whether most columns come from one row-major array, whose order is quickest to keep."""

@@ -15,6 +15,7 @@ from betahat.design.centres import Centres
 from betahat.design.expressions import State, field_of, learn, stateful_calls
 from betahat.design.factors import learn_levels
 from betahat.design.frozen import Design
+from betahat.design.groups import learn_groupings, learn_key
 from betahat.design.head_start import HeadStart
 from betahat.design.layout import MAX_COEFFICIENTS, Term
 from betahat.design.missing import Completeness
@@ -45,6 +46,7 @@ from betahat.sources.text_dates import are_dates
 
 _NO_ROLES = Roles()
 _FIRST_PASS = " first pass"  # no variable is spelled so
+_KEY = " key "
 _FACTOR_KINDS = ("text", "boolean")
 # Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
 _WIDE = 1_500
@@ -60,12 +62,18 @@ def prepare(
     response: Literal["number", "classes"] = "number",
     whole_counts: bool = True,
     first_pass: Callable[[Block], object] | None = None,
+    absorbs: bool = False,
 ) -> Iterator[Rows]:
     """Open the data, learn the design, and give the usable rows until the block is left.
 
-    `first_pass` is a function that the model will give to `Rows.reduce`; see `head_start`.
+    `first_pass` is a function that the model will give to `Rows.reduce`; see `head_start`. Fixed
+    effects are refused, unless the caller says that it `absorbs` them.
     """
     parsed = parse(formula)
+    if not absorbs:
+        parsed.require_no_effects("This")
+    if parsed.absorbed:
+        first_pass = None
     if roles.paired:
         response = "number"
     else:
@@ -87,7 +95,8 @@ def prepare(
 def expand(formula: Formula, source: Source, reserved: Sequence[str]) -> tuple[Terms, list[str]]:
     """Expand a formula on a source's columns; also return those that only `.` brought in."""
     spelled = {source.resolve(name): name for name in formula.columns}
-    taken = {source.resolve(name) for name in (*columns_of(formula.response), *reserved)}
+    unavailable = (*columns_of(formula.response), *formula.absorbed_columns, *reserved)
+    taken = set(map(source.resolve, unavailable))
     dot = []
     if formula.has_dot:
         dot = [name for name in source.names if name not in taken and name not in source.hidden]
@@ -103,7 +112,8 @@ def expand(formula: Formula, source: Source, reserved: Sequence[str]) -> tuple[T
 
 
 def _expressions(formula: Formula, terms: Terms) -> list[Expr]:
-    return [formula.response, *(expr for term in terms.terms for expr in term), *terms.offsets]
+    variables = (expr for term in terms.terms for expr in term)
+    return [formula.response, *variables, *terms.offsets, *map(Name, formula.absorbed_columns)]
 
 
 def columns_read(formula: Formula, terms: Terms, roles: Roles = _NO_ROLES) -> list[str]:
@@ -185,7 +195,8 @@ def _learn(
 
     # What a transform learns may be needed to learn the next, and levels come last of all.
     every = [*kinds, *terms.offsets]
-    rule = _learn_completeness(every, list(roles.named().values()), table, roles)
+    ids = formula.absorbed_columns
+    rule = _learn_completeness(every, [*ids, *roles.named().values()], table, roles)
     state = dict(rule.state)
     levels = {
         expr.source: learn_levels(expr, state, kinds[expr], *limit, table.fields)
@@ -194,7 +205,8 @@ def _learn(
     calls = stateful_calls(every, known=state)
     first = {call.source: learn(call, state) for call in calls[0]} if calls else {}
     late = bool(calls and stateful_calls(factors, known=state))
-    learners, size = first if late else first | levels, BATCH_ROWS
+    of_ids = {_KEY + name: learn_key(name, table.fields[name]) for name in ids}
+    learners, size = of_ids | (first if late else first | levels), BATCH_ROWS
     if start:
         learners, size = learners | {_FIRST_PASS: start.learner()}, start.guess.block_rows
     inputs = {name for expr in (*exprs, *terms.offsets) for name in columns_of(expr)}
@@ -210,7 +222,9 @@ def _learn(
         return Variable(expr, own, kinds[expr].width, kinds[expr].single)
 
     places = {expr: place for place, expr in enumerate(exprs)}
-    coding = full_coding(terms, factors.__contains__)
+    # Fixed effects hold a constant, so factors lose their baselines as they do beside one.
+    coding = full_coding(replace(terms, intercept=True) if ids else terms, factors.__contains__)
+    keys = {name: found.learned[_KEY + name] for name in ids}
     design = Design(
         formula=formula.text,
         response=frozen(formula.response),
@@ -222,13 +236,14 @@ def _learn(
             Term(tuple(places[expr] for expr in term), full)
             for term, full in zip(terms.terms, coding, strict=True)
         ),
-        intercept=terms.intercept,
+        intercept=terms.intercept and not ids,
         offsets=terms.offsets,
         roles=roles,
         state=state,
         fields={name: _remembered(table.fields[name]) for name in names},
         census=found.census,
         centre=np.empty(0),
+        absorbed=learn_groupings(found.table, formula.absorbed, keys),
     )
     _require_levels(design, dotted)
     if table.remote:
@@ -247,7 +262,8 @@ def _remembered(field: Field) -> Field:
 def _too_many_levels(expr: Expr) -> tuple[int, BetahatError]:
     return MAX_COEFFICIENTS, LimitError(
         f"{expr.text!r} has more than {MAX_COEFFICIENTS:,} levels, the limit on coefficients. If "
-        f"it is an ID column, leave it out, as in `. - {expr.source}`; else merge rare levels."
+        f"it is an ID column, leave it out, as in `. - {expr.source}`, or absorb it as fixed "
+        "effects, as in `y ~ x | id`; else merge rare levels."
     )
 
 
@@ -329,9 +345,9 @@ def _refuse_text_dates(design: Design, table: Table) -> None:
 
 
 def _centres(design: Design, sample: Batch) -> Centres:
-    """Centre a block's stored columns, if some of the design's can take up the shift."""
+    """Centre a block's stored columns, if a constant or fixed effects can take up the shift."""
     layout = design.layout
-    if not layout.unit:
+    if not (layout.unit or design.absorbed):
         return Centres(np.empty(0), np.empty(0))
     centres = Centres.of(design.encode(sample).dense)
     centres.values[0] = centres.values[layout.places < len(layout.unit)] = 0.0

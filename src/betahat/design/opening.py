@@ -13,8 +13,7 @@ from betahat.sources import Table, as_source
 
 def opened(formula: str, data: object, roles: Roles) -> AbstractContextManager[Table]:
     """Read what a formula needs once, as a table that several fits can share."""
-    labels = [roles.cluster] if roles.cluster else []
-    return opened_for([formula], data, list(roles.named().values()), labels=labels)
+    return opened_for([formula], data, list(roles.named().values()), labels=roles.clusters)
 
 
 @contextmanager

@@ -37,6 +37,16 @@ _RANGE_CHECK_ROWS = 200
 _FEW_ROWS = 10
 
 
+def why_undetermined(design: Design) -> str:
+    """Say why some complete rows, whose levels are all known, have no prediction."""
+    if design.absorbed:
+        return (
+            "the data does not identify their fixed effects. A level was dropped, no rows connect "
+            "their levels, or they change a column that the effects absorbed."
+        )
+    return LOST_TO_COLLINEARITY
+
+
 def require_unseen(unseen: object) -> None:
     """Refuse an unknown way to treat unseen levels."""
     require_choice("unseen", unseen, get_args(Unseen))
@@ -60,6 +70,8 @@ class _Blanks:
             for factor in (v for v in design.variables if v.levels is not None):
                 codes = factor.codes(evaluate(factor.expr, rows, design.state))
                 unseen[factor.expr.text] = int(np.count_nonzero(codes < 0))
+            for name, key in design.keys.items():
+                unseen[name] = int(np.count_nonzero(key.codes(rows.columns[name]) < 0))
         return cls(len(batch) - n_scored, missing, +unseen)
 
     def merge(self, other: "_Blanks") -> "_Blanks":
@@ -139,7 +151,7 @@ class Scorer(NamedTuple):
         if all_blanks is not None:
             warn(all_blanks.note())
         if total_lost:
-            warn(f"Predicted {counted(total_lost, 'row')} as missing: {LOST_TO_COLLINEARITY}")
+            warn(f"Predicted {counted(total_lost, 'row')} as missing: {why_undetermined(design)}")
         if outside is not None:
             _warn_outside(design, outside)
 
@@ -170,6 +182,8 @@ def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
     for variable in (*design.variables, *[design.response] * response):
         if variable.levels is not None:
             known &= variable.codes(evaluate(variable.expr, batch, design.state)) >= 0
+    for name, key in design.keys.items():
+        known &= key.codes(batch.columns[name]) >= 0
     return known
 
 
@@ -216,7 +230,8 @@ def replay(
     roles = design.roles if roles is None else with_trials(design.response.expr, roles)
     rule = design.completeness(roles)
     tied = any(len(key) > 1 for key in design.census.checksums)
-    checked = Checked(columns_of(design.response.expr), design.inputs, tied)
+    summed = [n for n in design.inputs if n not in design.keys or (n,) in design.census.checksums]
+    checked = Checked(columns_of(design.response.expr), summed, tied)
     names = columns_replayed(design, roles)
     with open_for(design, data, names) as table:
         found = survey(table, names, checked, roles, {}, rule=rule)

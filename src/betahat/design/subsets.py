@@ -19,7 +19,7 @@ def with_terms(design: Design, terms: Sequence[Term]) -> Design:
         terms=tuple(Term(tuple(places[i] for i in term.variables), term.full) for term in terms),
         centre=np.empty(0),
     )
-    if not design.intercept:  # a factor that stood in for it may have gone
+    if not (design.intercept or design.absorbed):  # a factor that stood in for it may have gone
         return changed
     known = dict(zip(design.names, design.column_centres, strict=True))
     centres = np.array([*(known.get(name, 0.0) for name in changed.names), design.response_centre])

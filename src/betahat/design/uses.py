@@ -54,6 +54,7 @@ def uses_of(design: Design) -> dict[str, Use]:
         for variable in (response, *design.variables)
         if variable.levels and isinstance(column := unwrapped(variable.expr), Name)
     }
+    levels = {name: key.labels for name, key in design.keys.items()} | levels
     return {
         name: Use(name not in valued, levels.get(name, ()), field.convention)
         for name, field in design.fields.items()

@@ -14,10 +14,11 @@ from betahat.formula.nodes import (
     walk,
     with_constants,
 )
-from betahat.formula.parser import Formula, parse, parse_expression
+from betahat.formula.parser import ABSORBING, Formula, effects_refused, parse, parse_expression
 from betahat.formula.terms import Terms, full_coding
 
 __all__ = [
+    "ABSORBING",
     "CONSTANTS",
     "FACTOR_FUNCTIONS",
     "Bound",
@@ -30,6 +31,7 @@ __all__ = [
     "Text",
     "bind",
     "columns_of",
+    "effects_refused",
     "full_coding",
     "is_steep_in",
     "parse",

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from betahat.errors import FormulaError
 from betahat.formula.calls import call_problem, name_problem, takes_constant
+from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import (
     CONSTANTS,
     TRUTHS,
@@ -18,7 +19,7 @@ from betahat.formula.nodes import (
     columns_of,
     with_constants,
 )
-from betahat.formula.syntax import COMPARISONS, Node, Reader, error_at
+from betahat.formula.syntax import COMPARISONS, INFIX, Node, Reader, error_at
 from betahat.formula.terms import DOT, Combination, Part, Terms, expand, leaves
 
 _WORDS = {
@@ -30,6 +31,8 @@ _WORDS = {
 }
 _SHAPE = "A formula reads 'response ~ predictors', as in 'y ~ x + z'."
 
+ABSORBING = ("ols", "glm", "poisson", "logit")  # the models that take fixed effects after a bar
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -40,6 +43,18 @@ class Formula:
     has_dot: bool = field(compare=False, repr=False)
     columns: tuple[str, ...] = field(compare=False, repr=False)
     right: Part = field(compare=False, repr=False)
+    # The columns of each factor after the bar.
+    absorbed: tuple[tuple[str, ...], ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def absorbed_columns(self) -> tuple[str, ...]:
+        """The columns after the bar, once each."""
+        return tuple(dict.fromkeys(name for factor in self.absorbed for name in factor))
+
+    def require_no_effects(self, action: str) -> None:
+        """Refuse fixed effects on behalf of what does not absorb them."""
+        if self.absorbed:
+            raise effects_refused(action, f" Only {', '.join(ABSORBING)} absorb them.")
 
     def __reduce__(self) -> tuple[object, ...]:
         return parse, (self.text,)
@@ -47,6 +62,14 @@ class Formula:
     def expand(self, dot: Sequence[str] = ()) -> Terms:
         """Multiply out the right side, with `.` standing for the columns `dot`."""
         return _expand(self, tuple(dot) if self.has_dot else ())
+
+
+def effects_refused(action: str, detail: str = "") -> FormulaError:
+    """Return the refusal by something that cannot allow for fixed effects."""
+    return FormulaError(
+        f"{action} cannot allow for the fixed effects after the |.{detail} Give those factors as "
+        "terms, as in y ~ x + C(firm)."
+    )
 
 
 @lru_cache(maxsize=64)
@@ -75,14 +98,40 @@ def _parse(text: str) -> Formula:
         raise error_at(text, reader.ahead.at, f"The response is missing. {_SHAPE}")
     left = reader.expression()
     reader.expect("~", f"The ~ is missing. {_SHAPE}")
-    right_syntax = reader.expression()
+    right_syntax = reader.expression(INFIX["|"])
+    absorbed: dict[frozenset[str], tuple[str, ...]] = {}
+    if reader.ahead.kind == "|":
+        reader.expect("|", "")
+        for factor in _joined(reader.expression(INFIX["|"]), "+"):
+            names = dict.fromkeys(_absorbed_column(part, text) for part in _joined(factor, ":"))
+            absorbed.setdefault(frozenset(names), tuple(names))
     reader.expect("end", "")
     response, right = _whole(left, text), _part(right_syntax, text)
     if not columns_of(response):
         raise error_at(text, left.token.at, f"The response must name a column. {_SHAPE}")
     variables = [response, *(with_constants(leaf, CONSTANTS) for leaf in leaves(right))]
     columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
-    return Formula(text, response, DOT in variables, tuple(columns), right)
+    columns |= dict.fromkeys(name for factor in absorbed.values() for name in factor)
+    return Formula(text, response, DOT in variables, tuple(columns), right, (*absorbed.values(),))
+
+
+def _joined(node: Node, operator: str) -> tuple[Node, ...]:
+    """List what `operator` joins, or else the node alone."""
+    is_chain = node.kind == "chain" and all(own.text == operator for own in node.operators)
+    return node.children if is_chain else (node,)
+
+
+def _absorbed_column(node: Node, text: str) -> str:
+    if node.kind == "call" and node.token.text in FACTOR_FUNCTIONS and len(node.children) == 1:
+        node = node.children[0]
+    if node.kind == "quoted" or (node.kind == "name" and node.token.text != "."):
+        return node.token.text
+    raise error_at(
+        text,
+        node.token.at,
+        "Fixed effects are columns, joined by + or combined by :, as in | firm + state:year. "
+        "Compute anything else as a column first.",
+    )
 
 
 def parse_expression(text: str) -> Expr:
@@ -151,7 +200,7 @@ def _combination(node: Node, text: str) -> Combination:
         raise error_at(
             text,
             at,
-            "Random effects such as (1 | g) are not fitted. Add g as a term for an intercept in "
+            "Random effects such as (1 | g) are not fitted. Write y ~ x | g for a fixed effect of "
             "each group, or pass cluster= for clustered errors. A logical 'or' goes inside I().",
         )
     if operator in (*COMPARISONS, "&", "!"):

@@ -39,7 +39,7 @@ def prediction_sums(model: LinearModel, block: Block, weights: Floats) -> Floats
         values = np.array([0.0 if block.offset is None else block.offset @ weights])
     else:
         values = model.mean(block) @ weights
-    undetermined = model.basis.undetermined(block)
+    undetermined = model.undetermined(block)
     if not np.isfinite(values).all() or (undetermined is not None and undetermined.any()):
         return np.full((len(values), 1 + model.rank), np.nan)
     return np.column_stack([values, model.mean_gradient(block, weights)])

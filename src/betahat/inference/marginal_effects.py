@@ -37,6 +37,7 @@ from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
 from betahat.models.fit import Fit
 from betahat.models.linear.fits import linear_model_of
+from betahat.models.linear.links import IDENTITY
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.wald import estimates_grid, exponentiated, wald_columns
 from betahat.sources import Batch, Labels
@@ -155,11 +156,14 @@ def marginal_effects(
     >>> bh.marginal_effects(fit, "example:default").estimate[1].round(3).item()
     -0.015
     """
-    model = linear_model_of(fit, "marginal_effects")
+    model = linear_model_of(fit, "marginal_effects", absorbed=True)
     wald, within = model.wald, names_in("by", by)
     require_choice("scale", scale, ("difference", "ratio"))
+    if model.link is not IDENTITY or scale == "ratio":  # otherwise, fixed effects cancel
+        model.design.require_no_effects("marginal_effects, but for differences in a linear model,")
     with predictor_rows(model, data, within) as rows:
         design, held, changes = _plan(rows)
+        changes = [own for own in changes if design.keys.keys().isdisjoint(own.inputs)]
         if not changes:
             raise BetahatError("The model has no variables, so no effects. Add a term.")
         total = partial(_changes, model, design, held, changes, scale)

@@ -36,6 +36,14 @@ def require_comparable(small: LinearModel, big: LinearModel) -> None:
                 f"The fits have different {aspect}, {first!r} and {second!r}, so anova cannot "
                 "compare them. Refit them alike."
             )
+    ours_absorbed, theirs_absorbed = (
+        {frozenset(factor.columns) for factor in model.design.absorbed} for model in (small, big)
+    )
+    if ours_absorbed != theirs_absorbed:
+        raise BetahatError(
+            "anova compares only fits that absorb the same fixed effects. To test a factor, give "
+            "it as a term."
+        )
     if small.nobs != big.nobs:
         raise DataError(
             f"The fits used different rows: {counted(small.nobs, 'row')} and "

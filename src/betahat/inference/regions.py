@@ -73,7 +73,7 @@ def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> Confiden
     >>> bh.confidence_region(fit, "weight", "horsepower").contains(-0.006, 0)
     False
     """
-    model = linear_model_of(fit, "confidence_region")
+    model = linear_model_of(fit, "confidence_region", absorbed=True)
     require_share("level", level)
     places = model.find([a, b])
     if a == b:

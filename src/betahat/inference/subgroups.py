@@ -21,6 +21,7 @@ from betahat.design.variables import Variable
 from betahat.errors import BetahatError, LimitError, warn
 from betahat.formula import Name, columns_of
 from betahat.levels import Label
+from betahat.models.linear.fixed_effects import in_levels
 from betahat.models.linear.predictor import LinearModel
 from betahat.sources import Batch, as_source
 from betahat.sources.table import Source
@@ -70,7 +71,9 @@ def predictor_rows(model: LinearModel, data: object, by: Sequence[str] = ()) -> 
         if found.census.n_dropped and found.census.n_rows != census.n_rows:
             warn(found.census.dropped_note())
         ranges = replace(census, checksums={}).merge(found.census).ranges
-        yield Rows(replace(design, roles=roles, census=replace(census, ranges=ranges)), found.table)
+        design = replace(design, roles=roles, census=replace(census, ranges=ranges))
+        rows = Rows(design, found.table)
+        yield in_levels(rows, model.effects.kept) if model.effects else rows
 
 
 def _roles_in(design: Design, source: Source) -> Roles:

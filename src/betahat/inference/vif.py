@@ -24,6 +24,7 @@ def vif(fit: Fit) -> "pl.DataFrame":
 
     It describes the design, so it is the same under any kind of standard error. Without an
     intercept it is uncentred, and large for any columns whose means are far from zero.
+    With absorbed fixed effects, it is that of the columns less their effects.
 
     Returns
     -------
@@ -37,7 +38,7 @@ def vif(fit: Fit) -> "pl.DataFrame":
     >>> bh.vif(bh.ols("mpg ~ weight + year", "example:auto"))["vif"].round(2).to_list()
     [1.11, 1.11]
     """
-    model = linear_model_of(fit, "vif")
+    model = linear_model_of(fit, "vif", absorbed=True)
     terms = [item for item in model.design.layout.terms if item.columns]
     columns = [item.columns for item in terms]
     df = np.array([len(model.places(own)) for own in columns], np.int64)

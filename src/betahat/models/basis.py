@@ -121,7 +121,9 @@ class Basis:
             return []
         names = [design.names[column] for column in np.flatnonzero(self.aliased)]
         cause = "constant, empty or collinear with earlier columns"
-        if design.census.n_rows < self.width:
+        if design.absorbed:
+            cause = "absorbed by the fixed effects, or collinear with them and earlier columns"
+        elif design.census.n_rows < self.width:
             cause += " (there are more columns than rows)"
         return [f"No estimate for {listing(names)}: {cause}. The other estimates leave them out."]
 
@@ -142,10 +144,11 @@ def is_small(design: Design) -> bool:
     return design.census.n_rows * design.width <= _SMALL_VALUES
 
 
-def find_basis(rows: Rows, *, response: bool = False) -> Span:
+def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.0) -> Span:
     """Orthogonalise the design's columns, weighted by the rows' weights, counts and trials.
 
-    With `response`, the numeric response follows them, which solves least squares.
+    With `response`, the numeric response follows them, which solves least squares. `noise` is
+    the length of any error that the rows' views have added to each column.
     """
     design = rows.design
     width = design.width + response
@@ -156,6 +159,7 @@ def find_basis(rows: Rows, *, response: bool = False) -> Span:
     basis = Basis.plain(width)
     lengths = np.sqrt(gram.diagonal())
     rounding = _Rounding.of(design, lengths, mass, response)
+    rounding = rounding._replace(double=rounding.double + noise)
     null_vector = np.zeros(width)
     for _ in range(_MOST_ROUNDS):
         found = orthogonalize(gram, int(response), rounding.tolerance(basis))

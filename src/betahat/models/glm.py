@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.design import Roles, Rows, prepare
+from betahat.design import Cluster, Roles, Rows, prepare
 from betahat.design.opening import opened
 from betahat.design.trials import with_trials
 from betahat.errors import BetahatError, DataError, listing, require_choice
@@ -21,7 +21,7 @@ from betahat.models.linear.fold_solvers import glm_by_fold
 from betahat.models.linear.generalized import BinomialModel, GlmModel
 from betahat.models.linear.glm_fitting import fit_generalized, require_one_outcome
 from betahat.models.linear.links import LINKS
-from betahat.models.linear.sandwich import require_kind
+from betahat.models.linear.sandwich import error_options, require_kind
 from betahat.models.registry import Entry, Response, model_function
 from betahat.models.responses import holds_shares
 
@@ -39,14 +39,16 @@ def glm(
     trials: str | None = None,
     positive: Label | None = None,
     vcov: str = "classical",
-    cluster: str | None = None,
+    lags: int | None = None,
+    cluster: Cluster = None,
 ) -> LikelihoodFit:
     """Fit a generalised linear model, as R's `glm` and `MASS::glm.nb` do.
 
     Parameters
     ----------
     formula : str
-        Such as ``"claims ~ age + region + offset(log(years))"``.
+        Such as ``"claims ~ age + region + offset(log(years))"``. Fixed effects follow a bar, as in
+        ``"y ~ x | firm + year"``.
     data : frame, dict, path or source
         The rows. Those with a missing value are dropped, with a warning.
     family : str
@@ -65,10 +67,13 @@ def glm(
         For the binomial families, a column of numbers of trials. The response counts successes.
     positive : label, optional
         For a response of two classes, the one whose probability is modelled.
-    vcov : {"classical", "HC0", "HC1", "HC2", "HC3"}
-        The HC kinds allow for a misspecified variance.
-    cluster : str, optional
-        A column of groups, within which responses may be dependent.
+    vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
+        The HC kinds allow for a misspecified variance, and "HAC" for serial correlation too.
+    lags : int, optional
+        For "HAC", how many rows apart errors may be correlated. By default the data decides.
+    cluster : str or sequence of str, optional
+        One or more columns of groups, within which responses may be dependent. With "HC3", the
+        errors are the cluster jackknife's.
 
     Returns
     -------
@@ -82,12 +87,12 @@ def glm(
     >>> round(1000 * fit["weight"]["estimate"], 3), round(fit.dispersion, 4)
     (-0.35, 0.0283)
     """
-    require_kind(vcov, cluster)
+    require_kind(vcov, cluster, lags)
     chosen = make_family(family, link, power)
     with _prepared(
-        formula, data, Roles(weights, counts, trials, cluster), chosen, positive
+        formula, data, Roles.of(weights, counts, trials, cluster), chosen, positive
     ) as rows:
-        options = _options(chosen, positive) | {"vcov": vcov}
+        options = _options(chosen, positive) | error_options(vcov, lags)
         return _fitted(rows, "glm", chosen, options)
 
 
@@ -100,7 +105,8 @@ def poisson(
     weights: str | None = None,
     counts: str | None = None,
     vcov: str = "classical",
-    cluster: str | None = None,
+    lags: int | None = None,
+    cluster: Cluster = None,
 ) -> LikelihoodFit:
     """Fit a Poisson regression of counts. This is `glm` with ``family="poisson"``.
 
@@ -119,10 +125,11 @@ def poisson(
     >>> round(fit.tidy(exponentiate=True)["estimate"][1], 6)
     2.0
     """
-    require_kind(vcov, cluster)
+    require_kind(vcov, cluster, lags)
     family = make_family("poisson", link)
-    with _prepared(formula, data, Roles(weights, counts, cluster=cluster), family) as rows:
-        return _fitted(rows, "poisson", family, {"link": family.link.name, "vcov": vcov})
+    with _prepared(formula, data, Roles.of(weights, counts, cluster=cluster), family) as rows:
+        options = {"link": family.link.name, **error_options(vcov, lags)}
+        return _fitted(rows, "poisson", family, options)
 
 
 def fit_glm(
@@ -209,7 +216,7 @@ def _prepared(
                 f"trials= and positive= are for the binomial families, not {family.name}. For an "
                 "exposure, add offset(log(...)) to the formula."
             )
-        with prepare(formula, data, roles) as rows:
+        with prepare(formula, data, roles, absorbs=True) as rows:
             yield rows
         return
     roles = with_trials(parse(formula).response, roles)
@@ -218,5 +225,7 @@ def _prepared(
         numbers = roles.trials is not None or holds_shares(formula, table, roles)
         if numbers and positive is not None:
             raise DataError("positive= needs two classes, but the response holds shares.")
-        with prepare(formula, table, roles, response="number" if numbers else "classes") as rows:
+        with prepare(
+            formula, table, roles, response="number" if numbers else "classes", absorbs=True
+        ) as rows:
             yield rows

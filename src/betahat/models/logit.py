@@ -1,6 +1,6 @@
 """Logistic regression of two classes, or of successes in a number of trials."""
 
-from betahat.design import Roles, Rows, prepare
+from betahat.design import Cluster, Roles, Rows, prepare
 from betahat.design.trials import with_trials
 from betahat.errors import BetahatError, require_choice, require_flag
 from betahat.formula import parse
@@ -11,7 +11,7 @@ from betahat.models.linear.fold_solvers import glm_by_fold
 from betahat.models.linear.generalized import BinomialModel
 from betahat.models.linear.glm_fitting import fit_generalized, require_one_outcome
 from betahat.models.linear.links import LOGIT as LOGIT_LINK
-from betahat.models.linear.sandwich import require_kind
+from betahat.models.linear.sandwich import error_options, require_kind
 from betahat.models.linear.subset_scores import likelihood_scorer
 from betahat.models.registry import Entry, model_function
 
@@ -28,14 +28,16 @@ def logit(
     firth: bool = False,
     solver: str = "newton",
     vcov: str = "classical",
-    cluster: str | None = None,
+    lags: int | None = None,
+    cluster: Cluster = None,
 ) -> LikelihoodClassifier:
     """Fit a logistic regression, as R's `glm` does with the binomial family.
 
     Parameters
     ----------
     formula : str
-        Such as ``"default ~ balance + student"``. The response has two classes.
+        Such as ``"default ~ balance + student"``. The response has two classes. Fixed effects
+        follow a bar, as in ``"y ~ x | firm + year"``.
     data : frame, dict, path or source
         The rows. Those with a missing value are dropped, with a warning.
     positive : label, optional
@@ -50,10 +52,13 @@ def logit(
         Use Firth's penalty, which gives finite estimates where classes are separated.
     solver : {"newton", "gradient"}
         Both reach the same answer; `history` shows how.
-    vcov : {"classical", "HC0", "HC1", "HC2", "HC3"}
-        The HC kinds allow for a misspecified variance.
-    cluster : str, optional
-        A column of groups, within which outcomes may be dependent.
+    vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
+        The HC kinds allow for a misspecified variance, and "HAC" for serial correlation too.
+    lags : int, optional
+        For "HAC", how many rows apart errors may be correlated. By default the data decides.
+    cluster : str or sequence of str, optional
+        One or more columns of groups, within which outcomes may be dependent. With "HC3", the
+        errors are the cluster jackknife's.
 
     Returns
     -------
@@ -65,17 +70,17 @@ def logit(
     >>> bh.logit("default ~ balance", "example:default").coef.round(4).tolist()
     [-10.6513, 0.0055]
     """
-    require_kind(vcov, cluster)
+    require_kind(vcov, cluster, lags)
     require_choice("solver", solver, ("newton", "gradient"))
     require_flag("firth", firth)
     if firth and solver != "newton":
         raise BetahatError("Firth's penalty needs the Hessian at each step. Leave solver out.")
-    roles = with_trials(parse(formula).response, Roles(weights, counts, trials, cluster))
+    roles = with_trials(parse(formula).response, Roles.of(weights, counts, trials, cluster))
     require_one_outcome(positive, roles.trials)
     with prepare(
-        formula, data, roles, response="classes" if roles.trials is None else "number"
+        formula, data, roles, response="classes" if roles.trials is None else "number", absorbs=True
     ) as rows:
-        return LikelihoodClassifier(fit_logit(rows, positive, bool(firth), solver, vcov))
+        return LikelihoodClassifier(fit_logit(rows, positive, bool(firth), solver, vcov, lags))
 
 
 def fit_logit(
@@ -84,9 +89,10 @@ def fit_logit(
     firth: bool = False,
     solver: str = "newton",
     vcov: str = "classical",
+    lags: int | None = None,
 ) -> BinomialModel:
     """Fit a logistic regression to rows already prepared."""
-    options = {"positive": positive, "firth": firth, "solver": solver, "vcov": vcov}
+    options = {"positive": positive, "firth": firth, "solver": solver, **error_options(vcov, lags)}
     model = fit_generalized(rows, "logit", Binomial(LOGIT_LINK), options)
     assert isinstance(model, BinomialModel)
     return model

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.design import Block, Roles, Rows, prepare
+from betahat.design import Block, Cluster, Roles, Rows, prepare
 from betahat.errors import FormulaError, listing
 from betahat.levels import Label, find_label, label_text, positive_index
 from betahat.models.fit import as_fit, shown
@@ -18,7 +18,7 @@ from betahat.models.linear.likelihood_model import (
     finished,
 )
 from betahat.models.linear.links import LOGIT, Link
-from betahat.models.linear.sandwich import require_kind
+from betahat.models.linear.sandwich import error_options, require_kind
 from betahat.models.model import ClassModel, softmax
 from betahat.models.registry import Entry, model_function
 from betahat.models.solvers.maximum_likelihood import maximize
@@ -130,7 +130,8 @@ def multinomial(
     weights: str | None = None,
     counts: str | None = None,
     vcov: str = "classical",
-    cluster: str | None = None,
+    lags: int | None = None,
+    cluster: Cluster = None,
 ) -> MultinomialFit:
     """Fit the log odds of each class against a baseline class, jointly.
 
@@ -146,10 +147,12 @@ def multinomial(
         A column of sampling weights. Their scale does not matter, and errors allow for them.
     counts : str, optional
         A column saying how many times each row occurred.
-    vcov : {"classical", "HC0", "HC1"}
-        The HC kinds allow for a misspecified model.
-    cluster : str, optional
-        A column of groups, within which outcomes may be dependent.
+    vcov : {"classical", "HC0", "HC1", "HAC"}
+        The HC kinds allow for a misspecified model, and "HAC" for serial correlation too.
+    lags : int, optional
+        For "HAC", how many rows apart errors may be correlated. By default the data decides.
+    cluster : str or sequence of str, optional
+        One or more columns of groups, within which outcomes may be dependent.
 
     Returns
     -------
@@ -161,15 +164,15 @@ def multinomial(
     >>> bh.multinomial("ShelveLoc ~ Sales", "example:carseats").terms
     ['Good/Intercept', 'Good/Sales', 'Medium/Intercept', 'Medium/Sales']
     """
-    require_kind(vcov, cluster, leverages=False)
+    require_kind(vcov, cluster, lags, leverages=False)
     with prepare(
-        formula, data, Roles(weights, counts, cluster=cluster), response="classes"
+        formula, data, Roles.of(weights, counts, cluster=cluster), response="classes"
     ) as rows:
-        return MultinomialFit(fit_multinomial(rows, baseline, vcov))
+        return MultinomialFit(fit_multinomial(rows, baseline, vcov, lags))
 
 
 def fit_multinomial(
-    rows: Rows, baseline: Label | None = None, vcov: str = "classical"
+    rows: Rows, baseline: Label | None = None, vcov: str = "classical", lags: int | None = None
 ) -> MultinomialModel:
     """Fit a multinomial regression to rows already prepared."""
     design = rows.design
@@ -187,14 +190,14 @@ def fit_multinomial(
     model = MultinomialModel(
         **fields_of(found, rows, len(constants)),
         name="multinomial",
-        options={**design.roles.named(), "baseline": baseline, "vcov": vcov},
+        options={**design.roles.options(), "baseline": baseline, **error_options(vcov, lags)},
         event=positive_index(classes),
         class_to_equation=class_to_equation,
         null_deviance=-2 * float(totals @ np.log(shares)),
         log_likelihood=np.nan if design.roles.weights else -found.loss,
         weight_scale=weight_scale,
     )
-    return finished(model, found, rows, vcov)
+    return finished(model, found, rows)
 
 
 MULTINOMIAL = Entry(multinomial, fit_multinomial, "classes")

@@ -9,7 +9,7 @@ from scipy import special
 
 from betahat import engine
 from betahat.arrays import Floats
-from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
+from betahat.design import Block, Cluster, Roles, Rows, Scorer, Unseen, prepare
 from betahat.design.block import total
 from betahat.design.census import amount
 from betahat.design.scoring import open_for
@@ -18,10 +18,11 @@ from betahat.errors import DataError, warn
 from betahat.models.basis import Basis, joint_products
 from betahat.models.linear.families import Family, Gaussian
 from betahat.models.linear.fits import CoefficientFit
+from betahat.models.linear.fixed_effects import FixedEffects, pruned
 from betahat.models.linear.fold_solvers import least_squares_by_fold, leave_one_out_errors
 from betahat.models.linear.links import IDENTITY
 from betahat.models.linear.predictor import information_criteria
-from betahat.models.linear.sandwich import require_kind, with_errors
+from betahat.models.linear.sandwich import error_options, require_kind, with_errors
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.linear.subset_scores import least_squares_scorer
 from betahat.models.linear.wald import (
@@ -34,6 +35,7 @@ from betahat.models.linear.wald import (
 from betahat.models.registry import Entry, model_function
 from betahat.models.shortcuts import FoldFits, Partition, Refit
 from betahat.models.solvers.least_squares import GROWTH_ACCEPTED, Solution, solve, target
+from betahat.models.solvers.within import absorb
 from betahat.sources import Batch, as_source
 
 _FAMILY = Gaussian(IDENTITY)
@@ -47,6 +49,7 @@ class LeastSquaresModel(SingleEquationModel):
     has_constant: bool
     log_weights: float  # their sum, for the likelihood
     wald_f: float | None = None  # the overall test under robust errors
+    within_deviance: float = np.nan  # with absorbed fixed effects and no other terms
 
     @property
     def title(self) -> str:
@@ -70,7 +73,7 @@ class LeastSquaresModel(SingleEquationModel):
         return float(np.sqrt(self.dispersion))
 
     def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
-        if kind == "confidence":
+        if kind == "confidence" or self.effects:
             return super().intervals(data, kind, level, unseen)
         design, source = self.design, as_source(data)
         engine.require_local(source)
@@ -90,24 +93,30 @@ class LeastSquaresModel(SingleEquationModel):
             return Scorer(design, bounds, 3, unseen).gather(table)
 
     def statistics(self) -> dict[str, Any]:
-        nobs, df = self.nobs, self.rank - self.has_constant
+        nobs, size = self.nobs, self.rank + self.n_effects
+        df = self.rank if self.effects else self.rank - self.has_constant
         rss, tss = (
             np.float64(self.deviance),
-            np.float64(self.null_deviance if df else self.deviance),
+            np.float64(self.null_deviance if size > self.has_constant else self.deviance),
         )
         explained, variance = max(tss - rss, np.float64(0)), np.float64(self.sigma) ** 2
         with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = explained / df / variance if self.wald_f is None else self.wald_f
+            tested, within = explained, {}
+            if self.effects:  # the overall test is of the other terms, given the effects
+                tested = np.maximum(self.within_deviance - rss, 0.0)
+                within = {"within_r_squared": float(tested / self.within_deviance)}
+            statistic = tested / df / variance if self.wald_f is None else self.wald_f
             twice = self.log_weights - nobs * (np.log(2 * np.pi * rss / nobs) + 1)
             return super().statistics() | {
                 "df_residual": self.df_residual,
                 "r_squared": float(explained / tss),
                 "adj_r_squared": float(1 - variance * (nobs - self.has_constant) / tss),
+                **within,
                 "sigma": self.sigma,
                 "statistic": float(statistic),
                 "df": df,
                 "p_value": float(special.fdtrc(df, self.wald.df, statistic)),
-                **information_criteria(float(twice / 2), self.rank + 1, nobs),
+                **information_criteria(float(twice / 2), size + 1, nobs),
                 "deviance": self.deviance,
             }
 
@@ -124,6 +133,8 @@ class LeastSquaresModel(SingleEquationModel):
                 f"{shown['r_squared']}, adjusted {shown['adj_r_squared']}",
             ),
         ]
+        if self.effects:
+            lines.append(("Within R²", shown["within_r_squared"]))
         if found["df"]:
             test = f"{shown['statistic']} on {found['df']:,} and {self.wald.df:,.15g} df"
             name = "F" if self.wald_f is None else "Wald F"
@@ -139,7 +150,8 @@ def ols(
     weights: str | None = None,
     counts: str | None = None,
     vcov: str = "classical",
-    cluster: str | None = None,
+    lags: int | None = None,
+    cluster: Cluster = None,
 ) -> CoefficientFit:
     """Fit a linear model by least squares, as R's `lm` does.
 
@@ -147,16 +159,20 @@ def ols(
     ----------
     formula : str
         Such as ``"mpg ~ weight + poly(year, 2)"``. A response of two classes counts as 0 and 1.
+        Fixed effects follow a bar, as in ``"y ~ x | firm + year"``.
     data : frame, dict, path or source
         The rows. Those with a missing value are dropped, with a warning.
     weights : str, optional
         A column of precisions: a row's variance is inversely proportional to its weight.
     counts : str, optional
         A column saying how many times each row occurred.
-    vcov : {"classical", "HC0", "HC1", "HC2", "HC3"}
-        The HC kinds allow for unequal variances.
-    cluster : str, optional
-        A column of groups, within which errors may be dependent.
+    vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
+        The HC kinds allow for unequal variances, and "HAC" for serial correlation too.
+    lags : int, optional
+        For "HAC", how many rows apart errors may be correlated. By default the data decides.
+    cluster : str or sequence of str, optional
+        One or more columns of groups, within which errors may be dependent. With "HC3", the
+        errors are the cluster jackknife's.
 
     Returns
     -------
@@ -168,19 +184,28 @@ def ols(
     >>> bh.ols("mpg ~ horsepower", "example:auto").coef.round(3).tolist()
     [39.936, -0.158]
     """
-    require_kind(vcov, cluster)
-    roles = Roles(weights, counts, cluster=cluster)
-    with prepare(formula, data, roles, first_pass=joint_products) as rows:
-        return CoefficientFit(fit_ols(rows, vcov))
+    require_kind(vcov, cluster, lags)
+    roles = Roles.of(weights, counts, cluster=cluster)
+    with prepare(formula, data, roles, first_pass=joint_products, absorbs=True) as rows:
+        return CoefficientFit(fit_ols(rows, vcov, lags))
 
 
-def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresModel:
+def fit_ols(rows: Rows, vcov: str = "classical", lags: int | None = None) -> LeastSquaresModel:
     """Fit least squares to rows already prepared."""
-    design, solved = rows.design, solve(rows)
-    basis = solved.span.basis
-    df_residual = design.census.nobs - basis.rank
-    rss = solved.rss if df_residual > 0 else 0.0
-    constant, tss = _constant_and_total(rows, solved)
+    effects, constant, shown, within_deviance = None, None, rows, np.nan
+    if rows.design.absorbed:
+        rows = pruned(rows)
+        absorbed = absorb(rows)
+        solved, shown, tss = absorbed.solution, absorbed.within, absorbed.total_squares
+        effects = FixedEffects.of(absorbed, rows.design.response_centre)
+        within_deviance = float(solved.span.gram[-1, -1])
+    else:
+        solved = solve(rows)
+        constant, tss = _constant_and_total(rows, solved)
+    design, basis = rows.design, solved.span.basis
+    df_residual = design.census.nobs - basis.rank - (effects.n_parameters if effects else 0)
+    # Effects that repeat each other are all counted, so residuals may be left with no df.
+    rss = solved.rss if df_residual > 0 or effects else 0.0
     alerts = basis.aliasing_notes(design)
     if df_residual <= 0:
         alerts.append(NO_RESIDUAL_DF)
@@ -193,7 +218,7 @@ def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresModel:
     model = LeastSquaresModel(
         name="ols",
         design=design,
-        options={**design.roles.named(), "vcov": vcov},
+        options=design.roles.options() | error_options(vcov, lags),
         notes=(*rows.notes, *alerts),
         coef=np.where(basis.aliased, np.nan, solved.coef + 0.0),
         centred=solved.centred[None],
@@ -201,12 +226,14 @@ def fit_ols(rows: Rows, vcov: str = "classical") -> LeastSquaresModel:
         inference=Wald(covariance, df_residual, unscaled=solved.unscaled),
         deviance=rss,
         null_deviance=tss,
-        has_constant=constant is not None,
+        effects=effects,
+        within_deviance=within_deviance,
+        has_constant=constant is not None or effects is not None,
         log_weights=rows.reduce_batches(partial(_log_weights, design.roles))
         if design.roles.weights
         else 0.0,
     )
-    model = with_errors(model, rows, vcov)
+    model = with_errors(model, basis.view(shown))
     return model if model.wald.is_classical else replace(model, wald_f=_wald_f(model, constant))
 
 

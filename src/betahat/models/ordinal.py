@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.design import Block, Roles, Rows, prepare
+from betahat.design import Block, Cluster, Roles, Rows, prepare
 from betahat.design.expressions import field_of
 from betahat.errors import BetahatError, DataError, listing, require_choice
 from betahat.levels import Label, label_place, label_text, order_labels, positive_index
@@ -22,7 +22,7 @@ from betahat.models.linear.likelihood_model import (
     without_terms,
 )
 from betahat.models.linear.links import LINKS, LOGIT, Link
-from betahat.models.linear.sandwich import require_kind
+from betahat.models.linear.sandwich import error_options, require_kind
 from betahat.models.model import ClassModel
 from betahat.models.registry import Entry, model_function
 from betahat.models.solvers.maximum_likelihood import maximize
@@ -125,7 +125,8 @@ def ordinal(
     weights: str | None = None,
     counts: str | None = None,
     vcov: str = "classical",
-    cluster: str | None = None,
+    lags: int | None = None,
+    cluster: Cluster = None,
 ) -> LikelihoodClassifier:
     """Fit a cumulative link model to ordered classes, as R's `ordinal::clm` does.
 
@@ -145,10 +146,12 @@ def ordinal(
         A column of sampling weights. Their scale does not matter, and errors allow for them.
     counts : str, optional
         A column saying how many times each row occurred.
-    vcov : {"classical", "HC0", "HC1"}
-        The HC kinds allow for a misspecified model.
-    cluster : str, optional
-        A column of groups, within which outcomes may be dependent.
+    vcov : {"classical", "HC0", "HC1", "HAC"}
+        The HC kinds allow for a misspecified model, and "HAC" for serial correlation too.
+    lags : int, optional
+        For "HAC", how many rows apart errors may be correlated. By default the data decides.
+    cluster : str or sequence of str, optional
+        One or more columns of groups, within which outcomes may be dependent.
 
     Returns
     -------
@@ -161,16 +164,20 @@ def ordinal(
     >>> bh.ordinal("ShelveLoc ~ Sales", "example:carseats", order=["Bad", "Medium", "Good"]).terms
     ['Sales', 'Bad|Medium', 'Medium|Good']
     """
-    require_kind(vcov, cluster, leverages=False)
+    require_kind(vcov, cluster, lags, leverages=False)
     require_choice("link", link, _LINKS)
     with prepare(
-        formula, data, Roles(weights, counts, cluster=cluster), response="classes"
+        formula, data, Roles.of(weights, counts, cluster=cluster), response="classes"
     ) as rows:
-        return LikelihoodClassifier(fit_ordinal(rows, link, order, vcov))
+        return LikelihoodClassifier(fit_ordinal(rows, link, order, vcov, lags))
 
 
 def fit_ordinal(
-    rows: Rows, link: str = "logit", order: Sequence[Label] | None = None, vcov: str = "classical"
+    rows: Rows,
+    link: str = "logit",
+    order: Sequence[Label] | None = None,
+    vcov: str = "classical",
+    lags: int | None = None,
 ) -> OrdinalModel:
     """Fit an ordinal regression to rows already prepared."""
     if not rows.design.intercept:  # the cutpoints are intercepts, whatever the formula says
@@ -191,14 +198,19 @@ def fit_ordinal(
     model = OrdinalModel(
         **fields_of(found, rows),
         name="ordinal",
-        options={**design.roles.named(), "link": link, "order": list(design.classes), "vcov": vcov},
+        options={
+            **design.roles.options(),
+            "link": link,
+            "order": list(design.classes),
+            **error_options(vcov, lags),
+        },
         event=positive_index(design.classes),
         gaps=found.parameters[found.basis.rank :],
         null_deviance=2 * null_loss,
         log_likelihood=np.nan if design.roles.weights else -found.loss,
         weight_scale=weight_scale,
     )
-    return finished(model, found, rows, vcov)
+    return finished(model, found, rows)
 
 
 ORDINAL = Entry(ordinal, fit_ordinal, "classes")

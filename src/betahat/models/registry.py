@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from importlib import import_module
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
@@ -12,7 +13,7 @@ from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.opening import opened
 from betahat.design.trials import is_pair, refuse_pair, with_trials
 from betahat.errors import require_choice
-from betahat.formula import parse
+from betahat.formula import ABSORBING, parse
 from betahat.keywords import checks_keywords, unknown_keyword
 from betahat.models.fit import Fit, as_fit
 from betahat.models.linear.families import Family
@@ -77,7 +78,15 @@ def option_names(name: str) -> list[str]:
 
 def model_function(function: Callable[P, T]) -> Callable[P, T]:
     """Make a model's public function say which models take a keyword that it lacks."""
-    return checks_keywords(function, _whose_option)
+    checked = checks_keywords(function, _whose_option)
+
+    @wraps(function)
+    def refusing_effects(*args: P.args, **keywords: P.kwargs) -> T:
+        if isinstance(formula := args[0] if args else keywords.get("formula"), str):
+            parse(formula).require_no_effects(function.__name__)
+        return checked(*args, **keywords)
+
+    return checked if function.__name__ in ABSORBING else refusing_effects
 
 
 def _whose_option(name: str) -> str:
@@ -95,7 +104,7 @@ class Spec:
     @property
     def roles(self) -> Roles:
         """The columns that the options name."""
-        return Roles(**{role: self.options[role] for role in _ROLES if role in self.options})
+        return Roles.of(**{role: self.options[role] for role in _ROLES if role in self.options})
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
@@ -166,7 +175,9 @@ def refit(wanted: Spec, rows: Rows) -> Model:
 
     Robust and clustered errors are left out.
     """
-    options = {name: x for name, x in wanted.options.items() if name not in (*_ROLES, "vcov")}
+    options = {
+        name: x for name, x in wanted.options.items() if name not in (*_ROLES, "vcov", "lags")
+    }
     if rows.design.roles.cluster:
         roles = replace(rows.design.roles, cluster=None)
         rows = replace(rows, design=replace(rows.design, roles=roles))
@@ -197,7 +208,7 @@ def prepared(
     if classifies:
         roles = with_trials(parse(formula).response, roles)
     classes = classifies and not roles.trials
-    return prepare(formula, table, roles, response="classes" if classes else "number")
+    return prepare(formula, table, roles, response="classes" if classes else "number", absorbs=True)
 
 
 def has_link(wanted: Spec) -> bool:

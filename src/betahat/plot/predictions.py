@@ -91,6 +91,7 @@ def fitted(
     'balance'
     """
     model = canvas.require_model(fit, Model, "fitted", "a fitted model")
+    model.design.require_no_effects("plot.fitted")
     require_share("level", level)
     known = predictors_of(model.design)
     if not known:

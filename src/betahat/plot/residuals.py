@@ -49,6 +49,7 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     """
     wanted = "a fit with one residual a row, from ols, robust, logit, poisson or glm"
     model = canvas.require_model(fit, SingleEquationModel, "diagnostics", wanted)
+    model.design.require_no_effects("plot.diagnostics")
     with model.training_rows(data) as rows:
         sample = take_sample(rows, partial(_measures, model))
     fitted, resid, standard, hat, sway = sample.values

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from itertools import chain
+from math import prod
 
 import numpy as np
 
 from betahat.arrays import Array, Floats
 from betahat.design import Design
 from betahat.design.expressions import evaluate, field_of, stateful_calls
+from betahat.design.groups import Grouping
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.formula import Call, Name, bind, columns_of, parse, setting
 from betahat.formula.functions.record import as_tuple
@@ -34,6 +36,7 @@ def require_sound(fit: Model) -> None:
             _check_basis(part, fit.design.width)
     if isinstance(fit, LinearModel):
         _check_coefficients(fit)
+        _check_effects(fit)
     if isinstance(fit, NeighborModel):
         _check_training_rows(fit)
     _try_out(fit)
@@ -63,8 +66,36 @@ def _check_design(design: Design) -> None:
     exprs = [variable.expr for variable in (design.response, *design.variables)]
     for call in chain(*stateful_calls([*exprs, *design.offsets])):
         _check_transform(call, design)
+    for factor in design.absorbed:
+        _check_grouping(factor)
     census = design.census
     require(census.n_rows > 0 and 0 < census.nobs < np.inf, "it was fitted on no rows")
+
+
+def _check_grouping(factor: Grouping) -> None:
+    require(
+        len(factor.keys) and (factor.cells is None) == (len(factor.keys) == 1), "cells are amiss"
+    )
+    for ids in filter(None, [factor.cells, *(key.ids for key in factor.keys)]):
+        values = ids.values
+        ascending = values.ndim == 1 and (values[1:] > values[:-1]).all()
+        sound = ascending and values.dtype.name in ("int64", "uint64", "float64")
+        require(sound and np.isfinite(values).all(), "an absorbed factor's ids are not in order")
+    for key in factor.keys:
+        distinct = len(key) and len(set(key.labels)) == len(key.labels)
+        require(distinct, "an absorbed factor's levels are not distinct")
+    if factor.cells:
+        n_cells = prod(map(len, factor.keys))
+        exist = len(factor) and n_cells < 2**62 and _are_below(factor.cells.values, n_cells)
+        require(exist, "an absorbed factor has cells that do not exist")
+
+
+def _check_effects(fit: LinearModel) -> None:
+    shapes, effects = [(len(factor),) for factor in fit.design.absorbed], fit.effects
+    require((effects is None) == (not shapes), "its fixed effects do not match its design")
+    for arrays in (effects.values, effects.null) if effects else ():
+        require([own.shape for own in arrays] == shapes, "its fixed effects have the wrong shape")
+    require(not effects or all(effects.n_levels), "an absorbed factor has no estimates")
 
 
 def _check_classes(fit: ClassModel) -> None:
@@ -130,7 +161,8 @@ def _try_out(fit: Model) -> None:
     for n_rows in _TRIAL_ROWS:
         design, batch = _stand_ins(fit.design, n_rows)
         scorer = replace(fit, design=design).scorer()
-        scores = scorer.compute(design.encode(batch, response=False))
+        groups = (np.zeros(n_rows, np.intp),) * len(fit.design.absorbed)
+        scores = scorer.compute(replace(design.encode(batch, response=False), groups=groups))
         require(scores.shape == (scorer.size, n_rows), "its predictions have the wrong shape")
 
 
@@ -145,7 +177,8 @@ def _stand_ins(design: Design, n_rows: int) -> tuple[Design, Batch]:
             columns[name] = Labels(np.arange(n_rows) % len(variable.levels), variable.levels)
         else:
             columns[name] = _filled(0.0, n_rows, variable.width)
-    return replace(design, variables=tuple(variables), offsets=()), Batch(columns, range(n_rows))
+    plain = replace(design, variables=tuple(variables), offsets=(), absorbed=())
+    return plain, Batch(columns, range(n_rows))
 
 
 def _check_transform(call: Call, design: Design) -> None:

@@ -23,6 +23,7 @@ from betahat.assess.deviance import own_deviance
 from betahat.assess.metric_sums import predictions_of
 from betahat.design import Block, Rows
 from betahat.errors import Alert, BetahatError, DataError, LimitError, collecting_warnings, counted
+from betahat.formula import parse
 from betahat.models import registry
 from betahat.models.model import ClassModel, Model
 from betahat.models.shortcuts import ByFold, FoldSolver, Partition
@@ -162,6 +163,7 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
     found: dict[int, Sequence[FoldResult]] = {}
     entry, spec = registry.entry(candidate.spec.model), candidate.spec_for(setup.positive)
     has_shortcuts = not task.train and set(spec.options) <= _OPTIONS_OF_SHORTCUTS
+    has_shortcuts &= not parse(candidate.formula).absorbed
     if has_shortcuts and folds.kind != "loo" and entry.solve_folds:
         with collecting_warnings():  # a fold in trouble is refitted, and warns then
             rows = setup.rows_for(candidate, assigned)

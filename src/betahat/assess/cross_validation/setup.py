@@ -146,7 +146,7 @@ def open_setup(
             )
     roles = _shared_roles(candidates)
     reserved = reserved_columns(candidates, splitting)
-    clusters = (each.spec.roles.cluster for each in candidates)
+    clusters = (name for each in candidates for name in each.spec.roles.clusters)
     labels = [name for name in (*clusters, splitting.groups, splitting.column) if name]
     of_classes = all(each.has_classes for each in candidates)
     with opened_for(formulas, data, reserved, labels=labels, classes=of_classes) as table:
@@ -189,11 +189,13 @@ def _in_order(rows: Rows, candidates: Sequence[Candidate]) -> Rows:
 
 def _whole_clusters(splitting: Splitting, candidates: Sequence[Candidate]) -> Splitting:
     """Keep clusters whole unless told how to split, since a split cluster leaks into training."""
-    clusters = {each.spec.roles.cluster for each in candidates} - {None}
+    clusters = {name for each in candidates for name in each.spec.roles.clusters}
     if splitting.columns or not clusters:
         return splitting
     if len(clusters) > 1:
-        raise BetahatError("The models differ in cluster. Pass groups= to say what stays together.")
+        raise BetahatError(
+            "There is more than one column of clusters. Pass groups= to say what stays together."
+        )
     return replace(splitting, groups=clusters.pop())
 
 

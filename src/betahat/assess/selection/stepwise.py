@@ -155,6 +155,7 @@ def selection_path(
     require_choice("criterion", criterion, ("aic", "bic"))
     if steps is not None:
         require_count("steps", steps)
+    parse(formula).require_no_effects("select")
     wanted = registry.spec(model, **options)
     roles, name = wanted.roles, wanted.model
     with opened(formula, data, roles) as table:

@@ -77,7 +77,12 @@ def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[
     if model.inference is None:
         return {}
     found: dict[str, list[Finding]] = {}
-    if isinstance(model, SingleEquationModel):
+    if model.effects:
+        notes.append(
+            "With absorbed fixed effects, the residuals go unchecked. To check them, give those "
+            "factors as terms. In a panel, cluster= allows for serial correlation within units."
+        )
+    elif isinstance(model, SingleEquationModel):
         found = residual_checks(model, rows, notes)
     elif model.equation_labels:
         found = class_curvature(model, rows, notes)
@@ -165,10 +170,9 @@ def _few_events(model: LikelihoodModel, rows: Rows) -> list[Finding]:
 
 
 def _separation(model: LikelihoodModel) -> list[Finding]:
-    if not model.limit:
+    if not (names := model.separated_terms):
         return []
-    names = model.separated_terms
     message = f"Some rows are predicted perfectly, leaving no finite estimate for {listing(names)}."
-    or_firth = ", or use firth=True" if "firth" in model.options else ""
+    or_firth = ", or use firth=True" if "firth" in model.options and not model.effects else ""
     advice = f"Merge levels or drop terms{or_firth}."
     return [Finding("separation", message, advice, tuple(names))]

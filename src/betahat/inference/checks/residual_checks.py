@@ -103,6 +103,8 @@ def residual_checks(
         return found
     bends = bend_sizes(equation, rows, axes, ALPHA)
     curvature = curvature_findings(model, axes, bends, response, equation.scale)
+    if model.options.get("vcov") == "HAC":  # such errors allow for serial correlation
+        return {"curvature": curvature} | found
     return {"curvature": curvature} | found | serial_correlation(equation, rows, axes, notes)
 
 

@@ -70,8 +70,8 @@ def serial_correlation(
         "standard errors assume independent rows."
     )
     advice = (
-        "If the rows are in order of time, add lags or a trend, or cluster by blocks of time. If "
-        "they are sorted by a group or a predictor, cluster by the group or add a term."
+        "If the rows are in order of time, use vcov='HAC', or add lags or a trend. If they are "
+        "sorted by a group or a predictor, cluster by the group or add a term."
     )
     return {"serial_correlation": [Finding("serial_correlation", message, advice)]}
 

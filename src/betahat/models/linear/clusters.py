@@ -1,101 +1,124 @@
-"""Sums by cluster, and how many clusters each coefficient really rests on."""
+"""Sums by cluster, what is nested in clusters, and how many each coefficient really rests on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
-from betahat.design import Block, Rows
+from betahat.arrays import Floats, Ints
+from betahat.design import Block, Design, Rows
 from betahat.design.block import Coded, level_sums, times
-from betahat.design.learning import levels_of
-from betahat.design.variables import Variable
-from betahat.formula import Name
+from betahat.design.group_sums import GroupSums
+from betahat.design.groups import Grouping, learn_groupings
+from betahat.design.layout import Placed
 from betahat.models.basis import Basis
-from betahat.sources import Field, Labels
+from betahat.sources import Batch
 
 # Past this many rows times columns, a factor's partial leverages ignore the other terms.
 _MOST_EXACT_VALUES = 20_000_000
 _FEW_LEVELS = 50
 
 
-@dataclass(frozen=True, eq=False)
-class _Totals:
-    """Sums by cluster, in pieces that are added up once they outgrow the first."""
+def clusterings(rows: Rows) -> tuple[Grouping, ...]:
+    """Group the rows by each column of clusters, then by each combination of those columns."""
+    names = rows.design.roles.clusters
+    terms = [term for size in range(len(names)) for term in combinations(names, size + 1)]
+    return learn_groupings(rows.table, terms, rows.design.keys)
 
-    pieces: tuple[tuple[Array, Floats], ...]
 
-    def merge(self, other: "_Totals") -> "_Totals":
-        pieces = self.pieces + other.pieces
-        first, *rest = (len(keys) for keys, _ in pieces)
-        return _Totals(pieces).added() if sum(rest) > max(first, 50_000) else _Totals(pieces)
-
-    def added(self) -> "_Totals":
-        keys = np.unique(np.concatenate([keys for keys, _ in self.pieces]))
-        totals = np.zeros((len(keys), self.pieces[0][1].shape[1]))
-        for own, sums in self.pieces:
-            totals[np.searchsorted(keys, own)] += sums
-        return _Totals(((keys, totals),))
+def sums_by(clusters: Grouping, block: Block, add_up: Callable[[Ints, int], Floats]) -> GroupSums:
+    """Summarise a block by the row of totals that `add_up(groups, n_groups)` gives each cluster."""
+    return GroupSums.by(clusters.codes(block.batch), len(clusters), add_up)
 
 
 def cluster_sums(rows: Rows, add_up: Callable[[Block, Ints, int], Floats]) -> Floats:
-    """Give a row of totals for each cluster, from `add_up(block, groups, n_groups)`."""
-    name = rows.design.roles.cluster
-    assert name is not None
-    variable = Variable(Name(name))
-    if rows.table.fields[name].kind in ("text", "boolean"):
-        variable = Variable(variable.expr, levels_of(rows, name, Field("text")))
+    """Give a row of totals for each cluster, from `add_up(block, groups, n_groups)`.
 
-    def summarize(block: Block) -> _Totals:
-        column = block.batch.columns[name]
-        values = variable.codes(column) if isinstance(column, Labels) else column
-        keys, groups = np.unique(values, return_inverse=True)
-        return _Totals(((keys, add_up(block, groups, len(keys))),))
-
-    return rows.reduce(summarize).added().pieces[0][1]
+    Of several columns of clusters, the one with the fewest is used.
+    """
+    columns = [[name] for name in rows.design.roles.clusters]
+    clusters = min(learn_groupings(rows.table, columns, {}), key=len)
+    return rows.reduce(lambda block: sums_by(clusters, block, partial(add_up, block))).total()
 
 
-def effective_clusters(
-    rows: Rows, basis: Basis, inverse: Floats, weigh: Callable[[Block], Floats | None]
-) -> Floats:
-    """Return, for each of the design's columns, the number of equal clusters that it rests on.
+def nested_effects(rows: Rows, clusters: Grouping) -> list[bool]:
+    """Mark the absorbed factors each of whose levels lies within one cluster."""
+    return [
+        set(clusters.columns) <= set(factor.columns)
+        or is_nested(rows, factor.codes, len(factor), clusters)
+        for factor in rows.design.absorbed
+    ]
+
+
+def is_nested(
+    rows: Rows, codes: Callable[[Batch], Ints], n_levels: int, clusters: Grouping
+) -> bool:
+    """Whether each level of a factor lies within one cluster."""
+    # Give each cluster a random mark, and see whether the marks vary within any level.
+    marks = np.random.default_rng(0).random(len(clusters))
+
+    def moments(batch: Batch) -> GroupSums:
+        own = marks.take(clusters.codes(batch))
+        return GroupSums.of(codes(batch), n_levels, np.array([np.ones(len(own)), own, own * own]))
+
+    counts, sums, squares = rows.reduce_batches(moments).total().T
+    return bool((squares * counts - sums**2 <= 1e-11 * counts**2).all())
+
+
+@dataclass(frozen=True, eq=False)
+class PartialLeverages:
+    """How to find the number of equal clusters that each of the design's columns rests on.
 
     An estimate is a weighted sum of the responses. A cluster's share of those weights' squares is
-    its partial leverage, and the result is one over the sum of
-    the squared shares. `rows` are in working columns, and `inverse` inverts their cross-products
-    under the weights that `weigh` gives. NaN marks a column with no estimate.
+    its partial leverage, and the number is one over the sum of the squared shares.
     """
-    design = rows.design
-    large = [
-        item
-        for item in design.layout.terms
-        if any(item.n_levels)
-        and len(item.columns) > max(_FEW_LEVELS, _MOST_EXACT_VALUES / design.census.n_rows)
-    ]
-    exact = np.setdiff1d(basis.kept, [column for item in large for column in item.columns])
-    directions = basis.to_design(inverse, design).T[exact]
-    directions /= np.abs(directions).max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
 
-    def add_up(block: Block, groups: Ints, n_groups: int) -> Floats:
-        weights = times(weigh(block), block.counts)
-        sums = [level_sums(groups, n_groups, weights, np.square(block.dot(directions)))]
-        if large:
-            sums.append(level_sums(groups, n_groups, weights, block.dense[:1]))
-            sums.append(_squared(block).group_sums(groups, n_groups, weights))
-        return np.hstack(sums)
+    basis: Basis
+    exact: Ints  # the columns that are not those of a large factor
+    directions: Floats  # (exact, working columns): a row times these is its weight in each estimate
+    large: Sequence[Placed]
 
-    held = rows.holding(len(exact) + bool(large) * design.width)
-    exact_sums, sizes, squares = np.hsplit(cluster_sums(held, add_up), [len(exact), len(exact) + 1])
-    effective = np.full(design.width, np.nan)
-    effective[exact] = _effective_number(exact_sums)
-    for item in large:
-        working = np.flatnonzero(np.isin(basis.kept, item.columns))
-        leverages = _precision_shares(squares[:, working])
-        if item.n_levels == (len(item.columns) + 1,):  # each level is compared with the baseline
-            baseline = sizes - squares[:, working].sum(axis=1, keepdims=True)
-            leverages += _precision_shares(np.where(baseline > 1e-9 * sizes, baseline, 0.0))
-        effective[basis.kept[working]] = _effective_number(leverages)
-    return effective
+    @classmethod
+    def of(cls, design: Design, basis: Basis, inverse: Floats) -> "PartialLeverages":
+        """Plan the sums, given the inverse of the working columns' weighted cross-products."""
+        most = max(_FEW_LEVELS, _MOST_EXACT_VALUES / design.census.n_rows)
+        # Less their fixed effects, a factor's columns are indicators no longer.
+        coded = [] if design.absorbed else [t for t in design.layout.terms if any(t.n_levels)]
+        large = [item for item in coded if len(item.columns) > most]
+        exact = np.setdiff1d(basis.kept, [column for item in large for column in item.columns])
+        directions = basis.to_design(inverse, design).T[exact]
+        directions /= np.abs(directions).max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
+        return cls(basis, exact, directions, large)
+
+    @property
+    def numbers_held(self) -> int:
+        """How many numbers `add_up` holds for each row."""
+        return len(self.exact) + (self.basis.width if self.large else 0)
+
+    def add_up(self, block: Block, weights: Floats | None, groups: Ints, n_groups: int) -> Floats:
+        """Sum by cluster over a block of working columns."""
+        sums = level_sums(groups, n_groups, weights, np.square(block.dot(self.directions)))
+        if not self.large:
+            return sums
+        sizes = level_sums(groups, n_groups, weights, block.dense[:1])
+        return np.hstack([sums, sizes, _squared(block).group_sums(groups, n_groups, weights)])
+
+    def effective_numbers(self, sums: Floats) -> Floats:
+        """Return the number of clusters for each column; NaN for one with no estimate."""
+        n_exact, kept = len(self.exact), self.basis.kept
+        exact_sums, sizes, squares = np.hsplit(sums, [n_exact, n_exact + 1])
+        effective = np.full(self.basis.width, np.nan)
+        effective[self.exact] = _effective_number(exact_sums)
+        for item in self.large:
+            working = np.flatnonzero(np.isin(kept, item.columns))
+            leverages = _precision_shares(squares[:, working])
+            if item.n_levels == (len(item.columns) + 1,):  # each is compared with the baseline
+                baseline = sizes - squares[:, working].sum(axis=1, keepdims=True)
+                leverages += _precision_shares(np.where(baseline > 1e-9 * sizes, baseline, 0.0))
+            effective[kept[working]] = _effective_number(leverages)
+        return effective
 
 
 def _squared(block: Block) -> Block:

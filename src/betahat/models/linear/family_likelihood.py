@@ -81,6 +81,18 @@ class FamilyLikelihood(Likelihood):
             score, information = score * weights, information * weights
         return Scores(score[None], information=information)
 
+    def row_terms(self, block: Block, coef: Floats, observed: bool) -> Terms:
+        """Return the loss, and each row's score and information with its weight and count."""
+        mass = times(self.weights(block), block.counts)
+        loss, score, information = self._terms(block, coef, None, mass)
+        if observed and not self.is_exact:
+            eta = self.eta(block, coef, None)
+            curvature = self.family.observed_information(self.response(block), eta)
+            information = np.fmax(curvature, information / 100)
+        if mass is None:
+            return Terms(loss, score, information)
+        return Terms(loss, score * mass, information * mass)
+
     def _terms(self, block: Block, coef: Floats, limit: Limit | None, mass: Floats | None) -> Terms:
         y, eta = self.response(block), self.eta(block, coef, limit)
         separated = None

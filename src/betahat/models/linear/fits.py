@@ -7,7 +7,7 @@ import numpy as np
 from betahat.arrays import Array
 from betahat.design import Unseen
 from betahat.display import frame
-from betahat.errors import BetahatError, require_share
+from betahat.errors import BetahatError, require_share, warn
 from betahat.models.fit import Classifier, Fit, as_fit, model_of, shown
 from betahat.models.linear.generalized import BinomialModel
 from betahat.models.linear.likelihood_model import LikelihoodModel
@@ -32,6 +32,7 @@ _TABLE_STATISTICS = {
     "N": "nobs",
     "r2": "r_squared",
     "adj_r2": "adj_r_squared",
+    "r2_within": "within_r_squared",
     "ll": "log_likelihood",
 }
 
@@ -76,6 +77,35 @@ class CoefficientFit(Fit):
         2
         """
         return wald_test(self._model, hypotheses)
+
+    def fixed_effects(self) -> "pl.DataFrame":
+        """List the absorbed fixed effects: `factor`, `level` and `estimate`.
+
+        The first level of each factor but the first is zero. There are no standard errors.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> bh.ols("mpg ~ weight | year + origin", "example:auto").fixed_effects().shape
+        (16, 3)
+        """
+        model = self._model
+        if not model.effects:
+            raise BetahatError(
+                f"{model.formula!r} absorbs no fixed effects. Name them after a bar, as in "
+                "'y ~ x | firm + year'."
+            )
+        if not model.effects.is_connected:
+            warn(
+                "The data identifies these effects only up to more than one constant, since some "
+                "levels are not connected by any rows or one factor repeats another. Compare "
+                "only levels that are connected. Predictions do not depend on this."
+            )
+        return model.effects.table(model.design, model.centred[0])
+
+    @property
+    def __maketables_fixef_string__(self) -> str | None:
+        return "+".join(factor.name for factor in self._model.design.absorbed) or None
 
     @property
     def __maketables_coef_table__(self) -> "pd.DataFrame":
@@ -140,11 +170,16 @@ def _as_likelihood_fit(model: LikelihoodModel) -> Fit:
 as_fit.register(LinearModel, CoefficientFit)
 
 
-def linear_model_of(fit: object, action: str) -> LinearModel:
-    """Return what is behind a user's fit, refusing one that has no coefficients."""
+def linear_model_of(fit: object, action: str, *, absorbed: bool = False) -> LinearModel:
+    """Return what is behind a user's fit, refusing one that has no coefficients.
+
+    One with absorbed fixed effects is refused too, unless the caller allows for them.
+    """
     if not isinstance(model := model_of(fit, action), LinearModel):
         raise BetahatError(
             f"{action} needs a fit with coefficients, as from ols or logit, but was given "
             f"{model.name}."
         )
+    if not absorbed:
+        model.design.require_no_effects(action)
     return model

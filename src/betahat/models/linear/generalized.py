@@ -121,7 +121,7 @@ class BinomialModel(GlmModel, ClassModel):
     def separation_remedy(self) -> str:
         return (
             "Use firth=True for finite ones."
-            if "firth" in self.options
+            if "firth" in self.options and not self.effects
             else super().separation_remedy
         )
 

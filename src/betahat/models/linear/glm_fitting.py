@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.arrays import Bools, Floats
 from betahat.design import Block, Rows
 from betahat.design.block import times, total
 from betahat.errors import BetahatError, ConvergenceError, DataError, listing, warn
 from betahat.levels import Label, positive_index
+from betahat.models.linear.absorbed_glm import maximize_absorbed, resume_absorbed
 from betahat.models.linear.families import Family, NegativeBinomial
 from betahat.models.linear.family_likelihood import FamilyLikelihood
+from betahat.models.linear.fixed_effects import pruned
 from betahat.models.linear.generalized import BinomialModel, GlmModel
 from betahat.models.linear.likelihood_model import fields_of, finished, without_terms
 from betahat.models.linear.negative_binomial import maximize_with_theta
 from betahat.models.linear.wald import NO_RESIDUAL_DF, Wald, scaled_covariance
 from betahat.models.solvers.firth import maximize_firth
-from betahat.models.solvers.maximum_likelihood import Maximum, maximize
+from betahat.models.solvers.maximum_likelihood import Maximum, maximize, resume
 from betahat.models.solvers.objective import Objective
 
 
@@ -59,12 +61,15 @@ def fit_generalized(
 ) -> GlmModel:
     """Fit a generalised linear model to rows already prepared.
 
-    `options` may hold `positive`, `firth`, `solver` and `vcov`. With `whole_counts`, a response
-    whose variance the family fixes must count something.
+    `options` may hold `positive`, `firth`, `solver`, `vcov` and `lags`. With `whole_counts`, a
+    response whose variance the family fixes must count something.
     """
-    design, plain = rows.design, without_terms(rows)
     event = _event(rows, options.get("positive"))
     likelihood = FamilyLikelihood(family, event)
+    if rows.design.absorbed:
+        _require_plain_newton(options)
+        rows = pruned(rows, partial(_at_ends, likelihood))
+    design, plain = rows.design, without_terms(rows)
     tally = _tally(plain, likelihood, whole_counts)
     sampling = event is not None and design.roles.weights is not None
     scale = design.census.nobs / tally.weight if sampling else 1.0
@@ -84,7 +89,7 @@ def fit_generalized(
     fields = fields_of(found, rows)
     fields |= {
         "name": name,
-        "options": design.roles.named() | options,
+        "options": design.roles.options() | options,
         "family_name": family.name,
         "link_name": family.link.name,
         "family_parameter": family.parameter,
@@ -102,19 +107,44 @@ def fit_generalized(
     model = GlmModel(**fields) if event is None else BinomialModel(**fields, event=event)
     if family.estimates_dispersion:
         model = _with_dispersion(model, rows)
+    if design.absorbed:
+        model = _with_fixests_correction(model)
     if theta_std_error is not None and np.isinf(family.parameter):
         note = (
             "The counts vary no more than Poisson's, so theta is infinite and the fit is Poisson."
         )
         warn(note)
         model = model.with_note(note)
-    return finished(model, found, rows, options.get("vcov", "classical"))
+    return finished(model, found, rows)
 
 
 def require_one_outcome(positive: Label | None, trials: str | None) -> None:
     """Refuse a positive class for a response that counts successes."""
     if trials is not None and positive is not None:
         raise BetahatError("With trials=, the response counts successes. Leave positive out.")
+
+
+def _require_plain_newton(options: dict[str, Any]) -> None:
+    if options.get("firth") or options.get("solver", "newton") != "newton":
+        option = "firth=True" if options.get("firth") else "solver='gradient'"
+        raise BetahatError(
+            f"{option} cannot absorb fixed effects. Leave it out, or give the factors as terms."
+        )
+
+
+def _at_ends(likelihood: FamilyLikelihood, block: Block) -> list[Bools]:
+    """Mark the responses at each end of the possible means."""
+    y = likelihood.response(block)
+    return [y == end for end in likelihood.family.means if np.isfinite(end)]
+
+
+def _with_fixests_correction(model: GlmModel) -> GlmModel:
+    """Multiply the classical covariance by (n − 1)/(n − k), where k counts the fixed effects."""
+    wald, df = model.wald, model.df_residual
+    covariance = wald.covariance * ((model.nobs - 1) / df if df > 0 else np.nan)
+    return replace(
+        model, inference=replace(wald, covariance=covariance, unscaled=wald.inverse_information)
+    )
 
 
 def _event(rows: Rows, positive: Label | None) -> int | None:
@@ -210,12 +240,21 @@ def _maximize(
 ) -> tuple[Maximum, Family, float | None]:
     """Return the maximum, the family there, and the standard error of any θ."""
     constant = _first_constant(without_terms(rows), likelihood, tally)
+
+    def search(own: FamilyLikelihood, near: Maximum | None = None) -> Maximum:
+        if rows.design.absorbed:
+            return (
+                resume_absorbed(rows, own, near) if near else maximize_absorbed(rows, own, constant)
+            )
+        if near:
+            return resume(rows, own, near)
+        return maximize(rows, own, constant, options.get("solver", "newton"))
+
     if isinstance(likelihood.family, NegativeBinomial):
-        return maximize_with_theta(rows, likelihood, constant)
+        return maximize_with_theta(rows, likelihood, search)
     if options.get("firth"):
         return maximize_firth(rows, likelihood, constant), likelihood.family, None
-    found = maximize(rows, likelihood, constant, options.get("solver", "newton"))
-    return found, likelihood.family, None
+    return search(likelihood), likelihood.family, None
 
 
 def _first_constant(plain: Rows, likelihood: FamilyLikelihood, tally: Tally) -> Floats:
@@ -234,12 +273,13 @@ def _first_constant(plain: Rows, likelihood: FamilyLikelihood, tally: Tally) -> 
 def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bool) -> float:
     """Return the loss with no terms but any intercept and offsets."""
     design, plain, family = rows.design, without_terms(rows), likelihood.family
-    if design.offsets and design.intercept:
+    has_constant = design.intercept or bool(design.absorbed)
+    if design.offsets and has_constant:
         solve = maximize_firth if firth else maximize
         with suppress(ConvergenceError):
             return solve(plain, likelihood, _first_constant(plain, likelihood, tally)).loss
         return np.nan
-    if not design.intercept:
+    if not has_constant:
         loss = Objective(plain.reduce, likelihood)(np.zeros(1), False).loss
         return loss if np.isfinite(loss) else np.nan
     scale = likelihood.weight_scale

@@ -10,6 +10,7 @@ from betahat.arrays import Floats
 from betahat.design import Block, Rows
 from betahat.display import number, p_text
 from betahat.errors import counted, listing, warn
+from betahat.models.linear.absorbed_glm import AbsorbedMaximum
 from betahat.models.linear.predictor import LinearModel, information_criteria
 from betahat.models.linear.sandwich import with_errors
 from betahat.models.linear.wald import Wald, statistic_and_p
@@ -64,13 +65,17 @@ class LikelihoodModel(LinearModel):
         """The way to finite estimates."""
         return "For finite ones, merge levels or drop terms."
 
+    @property
+    def _tests_by_null_deviance(self) -> bool:
+        return self.wald.is_classical and not self.effects  # the null deviance has no effects
+
     @cached_property
     def overall_test(self) -> tuple[float, int, float]:
         """The statistic, degrees of freedom and p-value of all terms against the null model."""
         slopes = ~self.aliased
         slopes[self.places(range(self.design.intercept))] = False
         df = int(slopes.sum())
-        if self.wald.is_classical:
+        if self._tests_by_null_deviance:
             with np.errstate(divide="ignore", invalid="ignore"):
                 chi_squared = np.maximum(self.null_deviance - self.deviance, 0.0) / self.dispersion
         elif np.isfinite(self.coef[slopes]).all():
@@ -84,7 +89,9 @@ class LikelihoodModel(LinearModel):
         return super().statistics() | {
             "df_residual": self.df_residual,
             **dict(zip(("statistic", "df", "p_value"), self.overall_test, strict=True)),
-            **information_criteria(self.log_likelihood, self.n_parameters, self.nobs),
+            **information_criteria(
+                self.log_likelihood, self.n_parameters + self.n_effects, self.nobs
+            ),
             "deviance": self.deviance,
             "null_deviance": self.null_deviance,
         }
@@ -94,9 +101,10 @@ class LikelihoodModel(LinearModel):
         left = f"{number(self.deviance)} on {self.df_residual:,} degrees of freedom"
         lines = [("Deviance", f"{left} (null {number(self.null_deviance)})")]
         if found["df"]:
-            name, df = "Likelihood ratio" if wald.is_classical else "Wald chi-squared", ""
+            by_deviance = self._tests_by_null_deviance
+            name, df = "Likelihood ratio" if by_deviance else "Wald chi-squared", ""
             if np.isfinite(wald.df):
-                name, df = "F" if wald.is_classical else "Wald F", f" and {wald.df:,.15g}"
+                name, df = "F" if by_deviance else "Wald F", f" and {wald.df:,.15g}"
             test = f"{number(found['statistic'])} on {found['df']:,}{df} df"
             lines.append((name, f"{test}, p {p_text(found['p_value'])}"))
         if not np.isnan(self.log_likelihood):
@@ -129,18 +137,24 @@ def fields_of(found: Maximum, rows: Rows, n_equations: int = 1) -> dict[str, Any
         "limit": limit,
         "deviance": max(2 * found.loss, 0.0),
         "steps": found.history,
+        "effects": found.fixed_effects() if isinstance(found, AbsorbedMaximum) else None,
     }
 
 
-def finished(model: M, found: Maximum, rows: Rows, vcov: str) -> M:
+def finished(model: M, found: Maximum, rows: Rows) -> M:
     """Work out the user's coefficients, warn of those that are not finite, and add any sandwich."""
     coef = np.where(model.aliased, np.nan, model.to_coef(found.parameters[None])[0])
-    if found.separation:
-        coef += found.separation.limits(model.contrasts)
+    if not found.is_finite:
+        coef += found.limits(model.contrasts)
     model = replace(model, coef=coef)
     alerts = found.basis.aliasing_notes(model.design)
     if found.separation:
         alerts.append(model.separation_note(found.separation))
+    elif names := model.separated_terms:
+        alerts.append(
+            "Separation: with the fixed effects, some rows can be predicted perfectly, so there is "
+            f"no finite estimate for {listing(names, 30)}. {model.separation_remedy}"
+        )
     if found.n_on_boundary:
         alerts.append(
             f"The maximum is on the boundary: the {model.link.name} link takes the mean of "
@@ -150,7 +164,7 @@ def finished(model: M, found: Maximum, rows: Rows, vcov: str) -> M:
         unknown = np.full_like(model.wald.covariance, np.nan)
         model = replace(model, inference=replace(model.wald, covariance=unknown, unscaled=None))
     warn(*alerts)
-    return with_errors(replace(model, notes=(*model.notes, *alerts)), rows, vcov)
+    return with_errors(replace(model, notes=(*model.notes, *alerts)), found.working(rows))
 
 
 def class_weights(rows: Rows) -> tuple[Floats, float]:
@@ -170,5 +184,7 @@ def class_weights(rows: Rows) -> tuple[Floats, float]:
 
 def without_terms(rows: Rows) -> Rows:
     """Return the same rows with a constant as their only column, for passes over the response."""
-    design = replace(rows.design, variables=(), terms=(), intercept=True, centre=np.empty(0))
+    design = replace(
+        rows.design, variables=(), terms=(), intercept=True, absorbed=(), centre=np.empty(0)
+    )
     return Rows(design, rows.table)

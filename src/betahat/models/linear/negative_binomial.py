@@ -16,9 +16,11 @@ from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.models.linear.families import Family, by_value, weighted_sum
 from betahat.models.linear.family_likelihood import FamilyLikelihood
-from betahat.models.solvers.maximum_likelihood import Maximum, maximize, resume, unsettled
+from betahat.models.solvers.maximum_likelihood import Maximum, unsettled
 
 Means: TypeAlias = Callable[[Block], tuple[Floats, Floats | None]]
+# Finds a likelihood's maximum, from that of a similar one if it is given.
+Search: TypeAlias = Callable[[FamilyLikelihood, Maximum | None], Maximum]
 
 _MOST_ROUNDS = 200
 _MOST_STEPS = 100
@@ -28,7 +30,7 @@ _LEAST_EXCESS = 1e-7
 
 
 def maximize_with_theta(
-    rows: Rows, likelihood: FamilyLikelihood, constant: Floats
+    rows: Rows, likelihood: FamilyLikelihood, search: Search
 ) -> tuple[Maximum, Family, float]:
     """Return the maximum, the family with its θ, and the standard error of θ."""
 
@@ -36,10 +38,8 @@ def maximize_with_theta(
         return replace(likelihood, family=replace(likelihood.family, parameter=theta))
 
     poisson = with_theta(np.inf)
-    found = maximize(rows, poisson, constant)
-    excess, squares, means = found.basis.view(rows).reduce(
-        partial(_moments, _means(poisson, found))
-    )
+    found = search(poisson, None)
+    excess, squares, means = found.working(rows).reduce(partial(_moments, _means(poisson, found)))
     if excess <= _LEAST_EXCESS * means:
         return found, poisson.family, np.nan
     theta = squares / excess
@@ -48,7 +48,7 @@ def maximize_with_theta(
         theta, information = _best_theta(rows, poisson, found, theta)
         if n_rounds and abs(np.log(theta / before)) < _SETTLED * max(1.0, theta * means / squares):
             return found, with_theta(before).family, float(1 / np.sqrt(information))
-        found = resume(rows, with_theta(theta), replace(found, curvature=None))
+        found = search(with_theta(theta), replace(found, curvature=None))
     raise unsettled()
 
 
@@ -56,7 +56,7 @@ def _best_theta(
     rows: Rows, likelihood: FamilyLikelihood, found: Maximum, theta: float
 ) -> tuple[float, float]:
     """Take Newton steps in log θ with the means held still. Return θ and its information."""
-    reduce = found.basis.view(rows).replayer()
+    reduce = found.working(rows).replayer()
     for _ in range(_MOST_STEPS):
         score, information = reduce(partial(_derivatives, _means(likelihood, found), theta))
         curvature = theta * information - score

@@ -1,7 +1,8 @@
 """What models with a table of coefficients share: a linear predictor, its mean and errors."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows, Scorer, Unseen
 from betahat.display import Grid
-from betahat.errors import BetahatError, require_flag
+from betahat.errors import BetahatError, DataError, counted, require_flag
 from betahat.levels import Label, label_text
 from betahat.models.basis import Basis
+from betahat.models.linear.fixed_effects import FixedEffects, in_levels
 from betahat.models.linear.hypotheses import no_such_coefficient
 from betahat.models.linear.links import Link
 from betahat.models.linear.wald import (
@@ -42,6 +44,7 @@ class LinearModel(Model):
     limit: Limit | None = None  # under separation, in the centred columns
     deviance: float = np.nan
     null_deviance: float = np.nan
+    effects: FixedEffects | None = None  # of the design's absorbed factors
 
     # What each model says of itself.
 
@@ -106,9 +109,14 @@ class LinearModel(Model):
         return self.basis.rank * len(self.centred)
 
     @property
+    def n_effects(self) -> int:
+        """The degrees of freedom that absorbed fixed effects take."""
+        return self.effects.n_parameters if self.effects else 0
+
+    @property
     def df_residual(self) -> float:
-        """The number of rows less the number of coefficients estimated."""
-        return self.nobs - self.rank
+        """The number of rows less the number of coefficients and fixed effects estimated."""
+        return self.nobs - self.rank - self.n_effects
 
     @property
     def aliased(self) -> Bools:
@@ -210,12 +218,35 @@ class LinearModel(Model):
 
     # Predictions.
 
+    @contextmanager
+    def training_rows(self, data: object) -> Iterator[Rows]:
+        with super().training_rows(data) as rows:
+            yield self._among_effects(rows, self.effects) if self.effects else rows
+
+    def _among_effects(self, rows: Rows, effects: FixedEffects) -> Rows:
+        """Drop the rows that the fit did. Absorbed columns have no checksum, so try the fit."""
+        used = self.design.census
+        census = replace(rows.design.census, n_rows=used.n_rows, nobs=used.nobs, pruned=used.pruned)
+        rows = replace(in_levels(rows, effects.kept), design=replace(rows.design, census=census))
+        if not self.reproduces(rows):
+            raise DataError(
+                "This needs the data the model was fitted on, but these rows are in other levels "
+                "of the fixed effects. Pass the training data."
+            )
+        return rows
+
     def reproduces(self, rows: Rows) -> bool:
         if not np.isfinite(self.deviance):
             return True
         likelihood, coef, limit = self.likelihood, self.centred.ravel(), self.limit
+        effects, null_vector = self.effects, self.basis.null_vector
 
         def sums(block: Block) -> tuple[float, Floats]:
+            if effects:
+                offset = effects.of_rows(block, null_vector)
+                block = replace(
+                    block, offset=offset + (0 if block.offset is None else block.offset)
+                )
             loss = likelihood.derivatives(block, coef, limit, False).loss
             return loss, block.tdot(block.dense[0] if block.mass is None else block.mass)
 
@@ -225,15 +256,24 @@ class LinearModel(Model):
         rounding = 1e-6 * max(self.deviance, self.null_deviance) + 1e-15 * cancelled
         return abs(2 * loss - self.deviance) <= rounding
 
+    def undetermined(self, block: Block) -> Bools | None:
+        """Mark the rows whose prediction the training data does not determine; None if none."""
+        if self.effects:
+            return np.isnan(self.effects.of_rows(block, self.basis.null_vector))
+        return self.basis.undetermined(block)
+
     def linear(self, block: Block, *, keep_ties: bool = False) -> Floats:
         """Return each equation's value as (equations, rows); NaN where it is not determined."""
         values = block.dot(self.centred, keep_ties=keep_ties)
         if block.offset is not None:
             values += block.offset
+        if self.effects:
+            return values + self.effects.of_rows(block, self.basis.null_vector)
         return self.basis.blank_undetermined(block, values)
 
     def linear_variance(self, block: Block) -> Floats:
         """Return the variance of one equation's value in each row."""
+        self.design.require_no_effects("An interval for a prediction")
         working = self.basis.apply(block)
         variance = np.maximum(working.quadratic(self.wald.covariance), 0.0)
         if self.wald.untestable:
@@ -245,6 +285,7 @@ class LinearModel(Model):
         raise NotImplementedError
 
     def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
+        self.design.require_no_effects("predict_interval")
         if self.mean_labels:
             return super().intervals(data, kind, level, unseen)
         if kind == "prediction":
@@ -272,6 +313,13 @@ class LinearModel(Model):
             )
         return exponentiated(columns) if exponentiate else columns
 
+    def statistics(self) -> dict[str, Any]:
+        found = super().statistics()
+        if self.effects:
+            pruned = self.design.census.pruned
+            found |= {"n_singletons": pruned.n_singletons, "n_separated": pruned.n_separated}
+        return found
+
     def facts(self) -> list[tuple[str, str]]:
         design = self.design
         contrasted = {
@@ -286,6 +334,10 @@ class LinearModel(Model):
             if variable.levels and index in contrasted
         ]
         facts = super().facts()
+        if self.effects:
+            sizes = zip(design.absorbed, self.effects.n_levels, strict=True)
+            levels = (f"{factor.name} ({counted(size, 'level')})" for factor, size in sizes)
+            facts.append(("Fixed effects", ", ".join(levels)))
         if baselines:
             facts.append(("Baselines", ", ".join(baselines)))
         if self.inference and not self.wald.is_classical:

@@ -1,58 +1,65 @@
-"""Standard errors that allow for unequal variances, sampling weights or dependence in clusters."""
+"""Standard errors that allow for unequal variances, sampling weights or dependent rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Floats
 from betahat.design import Block, Rows
-from betahat.design.block import Gram, level_sums, times
-from betahat.errors import BetahatError, DataError, counted, listing, require_choice, warn
-from betahat.linalg.cholesky import orthogonalize
+from betahat.design.block import Gram, times
+from betahat.design.census import Cluster
+from betahat.errors import BetahatError, counted, require_choice, require_count, warn
 from betahat.linalg.products import symmetric_product
-from betahat.models.linear.clusters import cluster_sums, effective_clusters
+from betahat.models.linear.clustered_errors import clustered
 from betahat.models.linear.influence import FULL_LEVERAGE
+from betahat.models.linear.newey_west import automatic_lags, long_run_products
 from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.wald import Wald
-from betahat.models.solvers.objective import Scores
+from betahat.models.solvers.objective import RowScores, Scores
 
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
-
-# Effective numbers of clusters. Two equal ones, or two among many untreated, fall below the first.
-_NO_TEST = 2.5
-_FEW_CLUSTERS = 10
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
 
 M = TypeVar("M", bound=LinearModel)
-RowScores: TypeAlias = Callable[[Block], Scores]
 
 
-def require_kind(vcov: str, cluster: str | None, *, leverages: bool = True) -> None:
+def require_kind(
+    vcov: str, cluster: Cluster, lags: int | None = None, *, leverages: bool = True
+) -> None:
     """Refuse an unknown kind of standard error, or one that clusters or the model rule out."""
     require_choice("vcov", vcov, KINDS)
-    if cluster is not None and vcov in ("HC2", "HC3"):
-        raise BetahatError(f"Clustered errors have no {vcov} form. Leave vcov out, or use HC1.")
+    if cluster is not None and vcov == "HC2":
+        raise BetahatError("Clustered errors have no HC2 form. Leave vcov out, or use HC3.")
+    if cluster is not None and vcov == "HAC":
+        raise BetahatError(
+            "HAC errors are for one series, and clustered errors already allow for any serial "
+            "correlation within clusters. Leave out vcov or cluster."
+        )
     if not leverages and vcov in ("HC2", "HC3"):
         raise BetahatError(f"{vcov} needs each row's leverage, which this model lacks. Use HC1.")
+    if lags is not None:
+        if vcov != "HAC":
+            raise BetahatError(f"lags= is for vcov='HAC', not {vcov!r}. Add that, or leave it out.")
+        require_count("lags", lags, 0)
 
 
-def with_errors(model: M, rows: Rows, vcov: str) -> M:
-    """Give a model the errors that `vcov`, its clusters and its weights call for, as R would."""
-    design, classical = model.design, model.wald
-    cluster, nobs = design.roles.cluster, design.census.nobs
-    wanted = vcov != "classical" or cluster or model.has_sampling_weights
+def error_options(vcov: str, lags: int | None) -> dict[str, Any]:
+    """Return the options by which a model remembers its kind of errors."""
+    return {"vcov": vcov} if lags is None else {"vcov": vcov, "lags": int(lags)}
+
+
+def with_errors(model: M, working: Rows) -> M:
+    """Give a model the errors that its options, clusters and weights call for, as R would.
+
+    The rows are in the model's working columns, with any fixed effects taken out.
+    """
+    design, classical, vcov = model.design, model.wald, model.options.get("vcov", "classical")
+    clusters, nobs = design.roles.clusters, design.census.nobs
+    wanted = vcov != "classical" or clusters or model.has_sampling_weights
     if not wanted or not np.isfinite(classical.covariance).all():
         return model
     kind = vcov
     if vcov == "classical":
-        kind = "HC1" if model.is_least_squares else "HC0"
-    correction, name = 1.0, kind
-    if kind == "HC1":
-        correction = (nobs - bool(cluster)) / model.df_residual if model.df_residual > 0 else np.nan
-    elif vcov == "classical" and not cluster:
-        correction, name = nobs / (nobs - 1), "for sampling weights (HC0 times n/(n − 1))"
-
+        kind = "HC1" if model.is_least_squares or design.absorbed else "HC0"
     likelihood, parameters, limit = model.likelihood, model.working, model.working_limit
     unit = np.sqrt(model.dispersion) or 1.0  # keeps products of four of the user's numbers in range
 
@@ -60,16 +67,32 @@ def with_errors(model: M, rows: Rows, vcov: str) -> M:
         found = likelihood.scores(block, parameters, limit)
         return found._replace(equations=found.equations / unit)
 
-    bread, working = classical.inverse_information, model.basis.view(rows)
-    wald = replace(classical, errors=name, unscaled=bread)
-    if cluster:
-        covariance, wald, alerts = _clustered(model, working, wald, scores)
+    bread = classical.inverse_information
+    wald = replace(classical, errors=kind, unscaled=bread)
+    alerts: list[str] = []
+    notes: list[str] = []
+    if clusters:
+        wald, alerts, notes = clustered(model, working, wald, scores)
+    elif kind == "HAC":
+        meat, lags = _newey_west(model, working, scores)
+        name = f"HAC (Newey-West, {counted(lags, 'lag')})"
+        wald = replace(wald, covariance=bread @ meat @ bread, errors=name)
     else:
+        if design.absorbed and kind in ("HC2", "HC3"):
+            raise BetahatError(
+                f"{kind} needs each row's leverage, which absorbed fixed effects do not give. Use "
+                "HC1, or cluster=."
+            )
         meat, alerts = _meat(working, bread, scores, kind, likelihood.shape == (1, 0))
-        covariance = bread @ meat @ bread
+        if kind == "HC1":
+            meat *= nobs / model.df_residual if model.df_residual > 0 else np.nan
+        elif vcov == "classical":
+            meat *= nobs / (nobs - 1)
+            wald = replace(wald, errors="for sampling weights (HC0 times n/(n − 1))")
+        wald = replace(wald, covariance=bread @ meat @ bread)
     warn(*alerts)
-    wald = replace(wald, covariance=covariance * correction * unit**2)
-    return replace(model, inference=wald, notes=(*model.notes, *alerts))
+    wald = replace(wald, covariance=wald.covariance * unit**2)
+    return replace(model, inference=wald, notes=(*model.notes, *alerts, *notes))
 
 
 def _meat(
@@ -77,7 +100,8 @@ def _meat(
 ) -> tuple[Floats, list[str]]:
     """Sum the outer products of the rows' scores."""
     if not one_equation:
-        return rows.holding(len(bread)).reduce(lambda b: _outer_products(b, scores(b))), []
+        held = rows.holding(len(bread))
+        return held.reduce(lambda b: symmetric_product(_written_out(b, scores(b)), b.counts)), []
     power = {"HC2": 1, "HC3": 2}.get(kind, 0)
 
     def summarize(block: Block) -> tuple[Gram, int]:
@@ -101,71 +125,32 @@ def _meat(
     return meat.matrix(), alerts
 
 
-def _outer_products(block: Block, scores: Scores) -> Floats:
-    written_out = (scores.equations[:, None] * block.toarray().T).reshape(-1, len(block))
-    if scores.extra is not None:
-        written_out = np.vstack([written_out, scores.extra])
-    return symmetric_product(written_out, block.counts)
-
-
-def _clustered(
-    model: LinearModel, rows: Rows, wald: Wald, scores: RowScores
-) -> tuple[Floats, Wald, list[str]]:
-    """Return the clustered covariance, what is known of its tests, and any warnings."""
-    cluster = model.design.roles.cluster
-
-    def add_up(block: Block, groups: Ints, n_groups: int) -> Floats:
-        found = scores(block)
-        sums = [block.group_sums(groups, n_groups, times(s, block.counts)) for s in found.equations]
-        if found.extra is not None and len(found.extra):
-            sums.append(level_sums(groups, n_groups, block.counts, found.extra))
-        return np.hstack(sums)
-
-    sums = cluster_sums(rows.holding(model.rank), add_up) @ wald.inverse_information
-    if (n_clusters := len(sums)) < 2:
-        raise DataError(
-            f"cluster={cluster!r} has one value, and clustered errors need at least two. Name "
-            "another column, or use vcov='HC3'."
+def _newey_west(model: LinearModel, rows: Rows, scores: RowScores) -> tuple[Floats, int]:
+    """Sum the products of nearby rows' scores. Return them, and the number of lags."""
+    design, lags = model.design, model.options.get("lags")
+    if design.roles.counts:
+        raise BetahatError(
+            "HAC errors follow the order of the rows, in which a row with a count has no one "
+            "place. Give each observation its own row, or use cluster=."
         )
-    effective = _effective_clusters(model, rows, scores)
-    wald = replace(
-        wald,
-        df=n_clusters - 1 if np.isfinite(wald.df) else wald.df,
-        errors=f"clustered by {cluster} ({counted(n_clusters, 'cluster')}, {wald.errors})",
-        untestable=tuple(np.flatnonzero(effective < _NO_TEST).tolist()),
-    )
-    covariance = sums.T @ sums * (n_clusters / (n_clusters - 1))
-    return covariance, wald, _few_cluster_alerts(model.terms, effective)
-
-
-def _effective_clusters(model: LinearModel, rows: Rows, scores: RowScores) -> Floats:
-    """Return the effective number of clusters behind each of `coef`."""
-    if model.likelihood.shape == (1, 0):
-        inverse = model.wald.inverse_information
-        by_column = effective_clusters(rows, model.basis, inverse, lambda b: scores(b).information)
-    else:  # a row has no one working weight, so the design alone decides
-        inverse = orthogonalize(
-            rows.reduce(lambda block: block.gram(block.mass)).matrix()
-        ).inverse()
-        by_column = effective_clusters(rows, model.basis, inverse, lambda block: block.weights)
-    effective = np.full(len(model.coef), np.nan)
-    for column, number in enumerate(by_column.tolist()):
-        effective[model.places([column])] = number
-    return np.where(np.isfinite(model.coef), effective, np.nan)
-
-
-def _few_cluster_alerts(terms: list[str], effective: Floats) -> list[str]:
-    alerts = []
-    if names := [terms[place] for place in np.flatnonzero(effective < _NO_TEST)]:
-        alerts.append(
-            f"No standard error or test for {listing(names)}: each rests on only one or two "
-            "clusters, which cannot show how clusters vary. Testing them takes more clusters."
+    if lags is not None and lags >= design.census.n_rows:
+        raise BetahatError(
+            f"lags={lags} is too many for {counted(design.census.n_rows, 'row')}. Use fewer, or "
+            "leave lags out to have it chosen."
         )
-    few = np.flatnonzero((effective >= _NO_TEST) & (effective < _FEW_CLUSTERS - 1e-6))
-    if len(few):
-        alerts.append(
-            f"The errors of {listing(terms[place] for place in few)} rest on few clusters (in "
-            f"effect, as few as {effective[few].min():.1f}), so they may be too small. Take "
-            "borderline p-values as weak evidence."
-        )
-    return alerts
+    held = rows.holding(3 * model.rank)
+    if lags is None:
+        # As in R, the choice looks at the sum of the scores of all but the intercept.
+        chosen = np.ones(len(model.coef))
+        if model.basis.rank > 1:
+            chosen[model.places(range(design.intercept))] = 0.0
+        estimated = ~model.aliased
+        mix = np.linalg.solve(model.contrasts[estimated], chosen[estimated])
+        lags = automatic_lags(held, lambda block: mix @ _written_out(block, scores(block)))
+    return long_run_products(held, lambda block: _written_out(block, scores(block)), lags), lags
+
+
+def _written_out(block: Block, scores: Scores) -> Floats:
+    """Return each row's score in every parameter, as (parameters, rows)."""
+    by_column = (scores.equations[:, None] * block.toarray().T).reshape(-1, len(block))
+    return by_column if scores.extra is None else np.vstack([by_column, scores.extra])

@@ -86,6 +86,7 @@ class SingleEquationModel(LinearModel):
 
     def influence(self, block: Block) -> list[Floats]:
         """Return `INFLUENCE` for a block of training rows."""
+        self.design.require_no_effects("A row's influence")
         unit = np.sqrt(self.dispersion) or np.nan
         spread = self.basis.apply(block).quadratic(self.wald.inverse_information)
         scores = self.likelihood.scores(block, self.centred[0], self.limit)
@@ -102,7 +103,7 @@ class SingleEquationModel(LinearModel):
     @property
     def has_influence(self) -> bool:
         """Whether `influence` describes this model."""
-        return self.inference is not None and bool(np.isfinite(self.deviance))
+        return bool(self.inference and not self.effects and np.isfinite(self.deviance))
 
     def row_columns(self) -> list[Columns]:
         groups = self.fitted_columns()

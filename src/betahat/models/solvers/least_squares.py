@@ -24,17 +24,17 @@ class Solution(NamedTuple):
     exact: bool  # the residuals are no more than rounding
 
 
-def solve(rows: Rows) -> Solution:
-    """Solve the least squares problem."""
+def solve(rows: Rows, noise: Floats | float = 0.0) -> Solution:
+    """Solve the least squares problem; see `find_basis` for `noise`."""
     design = rows.design
-    span = find_basis(rows, response=True)
+    span = find_basis(rows, response=True, noise=noise)
     found, basis = span.orthogonal, span.basis
     centred = -span.joint.to_design(found.combinations[:, -1])[:-1]
     centred[: len(design.layout.unit)] += design.response_centre
     coef, rss = design.uncentre(centred), float(found.squares[-1])
     own = found.select(np.arange(basis.rank))
     at_risk = span.growth > (1 if is_small(design) else GROWTH_ACCEPTED)
-    if at_risk and basis.rank:
+    if at_risk and basis.rank and not design.absorbed:  # refining would leave out the effects
         coef, rss = refine(rows, coef, basis.to_design(np.eye(basis.rank), design), own.solve)
     return Solution(span, centred, coef, own.inverse(), rss, bool(found.aliased[-1]))
 

@@ -53,6 +53,19 @@ class Maximum:
         """The direction in which the estimates are infinite, if there is one."""
         return self.separation.limit if self.separation else None
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether `limits` are all zero."""
+        return self.separation is None
+
+    def working(self, rows: Rows) -> Rows:
+        """Show rows in the columns that `parameters` multiply."""
+        return self.basis.view(rows)
+
+    def limits(self, contrasts: Floats) -> Floats:
+        """Return, for each row of `contrasts`, zero if it is finite, and otherwise its limit."""
+        return self.separation.limits(contrasts) if self.separation else np.zeros(len(contrasts))
+
     def inverse_information(self) -> Floats:
         """Invert the information, with zeros for the parameters that separation holds still."""
         assert self.curvature is not None

@@ -1,8 +1,8 @@
 """What a solver needs of a model: a likelihood on blocks, and its sum over all the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -46,6 +46,9 @@ class Scores(NamedTuple):
     equations: Floats  # (equations, rows): what multiplies the row's columns
     extra: Floats | None = None  # (extra parameters, rows)
     information: Floats | None = None  # with one equation, the row's working weight
+
+
+RowScores: TypeAlias = Callable[[Block], Scores]
 
 
 @dataclass(frozen=True, eq=False)

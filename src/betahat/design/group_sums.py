@@ -1,0 +1,102 @@
+"""Summaries by group whose cost goes with the rows, however many groups there are.
+
+A block may touch few of millions of groups. Its rows then wait, and are added to one shared total.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.design.block import level_sums
+
+# Rows wait until there is one for this many groups.
+_SPARSEST = 4
+_PENDING_PAIRS = 1 << 22
+
+
+@dataclass(eq=False)
+class GroupSums:
+    """Sums of some columns within groups."""
+
+    n_groups: int
+    pending: list[tuple[Ints, Floats]]  # groups, and (columns, rows) of values
+    sums: Floats | None = None
+    # Whether merging may add to `sums` in place. A cluster may run a merge again, so there it may
+    # not; see `__reduce__`.
+    owned: bool = True
+
+    @classmethod
+    def of(
+        cls, groups: Ints, n_groups: int, columns: Floats, weights: Floats | None = None
+    ) -> "GroupSums":
+        """Sum weighted columns, given as (k, rows)."""
+        if n_groups > _SPARSEST * len(groups):
+            return cls(n_groups, [(groups, columns if weights is None else columns * weights)])
+        return cls(n_groups, [], level_sums(groups, n_groups, weights, columns))
+
+    @classmethod
+    def by(cls, groups: Ints, n_groups: int, add_up: Callable[[Ints, int], Floats]) -> "GroupSums":
+        """Take the sums from `add_up(groups, n_groups)`, which may get only the groups present."""
+        if n_groups > _SPARSEST * len(groups):
+            present, places = np.unique(groups, return_inverse=True)
+            return cls(n_groups, [(present, add_up(places, len(present)).T)])
+        return cls(n_groups, [], add_up(groups, n_groups))
+
+    def merge(self, other: "GroupSums") -> "GroupSums":
+        """Add the sums of other rows."""
+        sums = self._writable() if self.sums is not None else other._writable()
+        if sums is not None and self.sums is not None and other.sums is not None:
+            sums += other.sums
+        both = GroupSums(self.n_groups, self.pending + other.pending, sums)
+        n_pending = sum(len(groups) for groups, _ in both.pending)
+        if sums is not None or _SPARSEST * n_pending >= self.n_groups:
+            both.total()
+        return both
+
+    def total(self) -> Floats:
+        """Return the sums as (groups, columns)."""
+        if self.sums is None:
+            self.sums = np.zeros((self.n_groups, len(self.pending[0][1])))
+        while self.pending:
+            groups, columns = self.pending.pop(0)
+            for sums, values in zip(self.sums.T, columns, strict=True):
+                np.add.at(sums, groups, values)
+        return self.sums
+
+    def _writable(self) -> Floats | None:
+        return self.sums if self.owned or self.sums is None else self.sums.copy()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return GroupSums, (self.n_groups, self.pending, self.sums, False)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseTable:
+    """The total weight of the rows in each pair of two kinds of group, where most have none."""
+
+    shape: tuple[int, int]
+    pending: tuple[tuple[Ints, Ints, Floats], ...]
+    table: Any = None
+
+    def merge(self, other: "SparseTable") -> "SparseTable":
+        """Add the weights of other rows."""
+        tables = [own.table for own in (self, other) if own.table is not None]
+        table = sum(tables[1:], tables[0]) if tables else None
+        both = SparseTable(self.shape, self.pending + other.pending, table)
+        n_pending = sum(len(weights) for *_, weights in both.pending)
+        is_due = n_pending > max(_PENDING_PAIRS, 0 if table is None else table.nnz // 4)
+        return SparseTable(self.shape, (), both.total()) if is_due else both
+
+    def total(self) -> Any:
+        """Return the table, as a sparse array."""
+        from scipy.sparse import csr_array
+
+        if not self.pending:
+            return self.table
+        left, right, weights = zip(*self.pending, strict=True)
+        places = tuple(np.concatenate(codes, dtype=np.int32) for codes in (left, right))
+        table = csr_array((np.concatenate(weights), places), shape=self.shape)
+        return table if self.table is None else table + self.table

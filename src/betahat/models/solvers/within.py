@@ -1,0 +1,134 @@
+"""Least squares within fixed effects: take the effects out of each column, and fit what is left."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.design import Block, Rows
+from betahat.errors import LimitError
+from betahat.models.basis import require_no_overflow
+from betahat.models.features import written_out
+from betahat.models.solvers.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
+from betahat.models.solvers.least_squares import Solution, solve
+
+# A column is absorbed if the effects leave less than this share of its length.
+_ABSORBED = 1e-8
+_PROBE_SIZE = 1e4  # so that rounding stays well below one, and chance seldom does
+_MOST_VALUES = 500_000_000
+
+
+class Projection(NamedTuple):
+    """The regression of some columns on the indicators of some factors."""
+
+    effects: ByLevel
+    masses: tuple[Floats, ...]  # the total weight of each level
+    sums: Floats  # of each weighted column
+    squares: Floats
+    # Effects that add up to zero in just those combinations of levels that the rows identify.
+    null: tuple[Floats, ...]
+
+
+class Absorbed(NamedTuple):
+    """Least squares estimates within fixed effects."""
+
+    solution: Solution
+    projection: Projection  # of the design's columns, then the response
+    within: Rows  # those columns, less their effects
+
+    @property
+    def effects(self) -> tuple[Floats, ...]:
+        """The fixed effects that go with the centred columns and response."""
+        coef = np.append(-self.solution.centred, 1.0)
+        return tuple(own @ coef for own in self.projection.effects)
+
+    @property
+    def total_squares(self) -> float:
+        """The response's sum of squares about its mean."""
+        projection = self.projection
+        explained = projection.sums[-1] ** 2 / self.solution.span.mass
+        return max(float(projection.squares[-1] - explained), 0.0)
+
+    @property
+    def null(self) -> tuple[Floats, ...]:
+        """The levels' part of the basis's `null_vector`, made for columns less their effects."""
+        projection, null_vector = self.projection, self.solution.span.basis.null_vector
+        if null_vector is None:
+            return projection.null
+        pairs = zip(projection.null, projection.effects, strict=True)
+        return tuple(null - effects[:, :-1] @ null_vector for null, effects in pairs)
+
+
+def absorb(rows: Rows) -> Absorbed:
+    """Fit least squares with the design's fixed effects, to blocks that store their response."""
+    design = rows.design
+    sizes = [len(factor) for factor in design.absorbed]
+    if sum(sizes) * design.width > _MOST_VALUES:
+        raise LimitError(
+            f"{sum(sizes):,} fixed effects times {design.width:,} columns is past the limit of "
+            f"{_MOST_VALUES:,}. Move any large factor after the | too."
+        )
+    shown = rows.through(_with_dense_columns, design.width)
+    projection = project(shown, sizes)
+    within = shown.through(partial(_within, projection.effects))
+    return Absorbed(solve(within, _ABSORBED * np.sqrt(projection.squares)), projection, within)
+
+
+def project(rows: Rows, sizes: Sequence[int]) -> Projection:
+    """Regress the stored columns that follow the ones on the indicators of each block's groups."""
+    n_rows = rows.design.census.n_rows
+
+    @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused once the pass is done
+    def summarize(block: Block) -> tuple[Tabulation, Floats]:
+        weights, columns = block.dense[0] if block.mass is None else block.mass, block.dense[1:]
+        squares = np.einsum("ij,ij,j->i", columns, columns, weights)
+        return tabulate(block.groups, sizes, block.dense, weights, n_rows), squares
+
+    found, squares = rows.reduce(summarize)
+    require_no_overflow(squares)
+    equations, sums = LevelEquations.of(found)
+    totals = sums[0].sum(axis=0)
+    if len(sizes) == 1:
+        null = (np.zeros(sizes[0]),)
+        return Projection(equations.solve(sums, squares), equations.masses, totals, squares, null)
+    # Random effects, less those recovered from the column they make, are in the null space.
+    rng = np.random.default_rng(0)
+    probe = tuple(rng.normal(0.0, _PROBE_SIZE, (size, 1)) for size in sizes)
+    made = equations.times(probe)
+    length = sum(float(own[:, 0] @ sums[:, 0]) for own, sums in zip(probe, made, strict=True))
+    solved = equations.solve(
+        tuple(map(np.hstack, zip(sums, made, strict=True))), np.append(squares, length)
+    )
+    effects = tuple(np.ascontiguousarray(own[:, :-1]) for own in solved)
+    left = tuple(given[:, 0] - own[:, -1] for given, own in zip(probe, solved, strict=True))
+    return Projection(effects, equations.masses, totals, squares, left)
+
+
+def less_effects(columns: Floats, effects: ByLevel, groups: Sequence[Ints]) -> Floats:
+    """Subtract each row's effects from (k, rows) columns, in place."""
+    first, *others = (own.take(codes, axis=0) for own, codes in zip(effects, groups, strict=True))
+    for own in others:
+        first += own
+    columns -= first.T
+    return columns
+
+
+def with_columns(block: Block, dense: Floats) -> Block:
+    """Give a block the stored columns `dense`: ones, then all of X, then one that X leaves out."""
+    width = len(dense) - 2
+    places = np.array([width, *range(width), width])
+    return replace(block, dense=dense, places=places, coded=(), width=width)
+
+
+def _with_dense_columns(block: Block) -> Block:
+    if not block.coded and len(block.dense) == block.width + 2:
+        return block
+    return with_columns(block, np.vstack([block.dense[:1], written_out(block), block.dense[-1:]]))
+
+
+def _within(effects: ByLevel, block: Block) -> Block:
+    less_effects(block.dense[1:], effects, block.groups)
+    return replace(block, y=block.dense[-1], offset=None)
