@@ -286,3 +286,22 @@ def test_an_odds_ratio_within_a_stratum_is_a_coefficient_of_the_nested_fit():
     assert_allclose(test.tidy(0.9, exponentiate=True).drop("hypothesis"), expected.drop("term"))
     with pytest.raises(bh.BetahatError, match="no ratio"):
         bh.ols("Sales ~ Price", SEATS).test("Price").tidy(exponentiate=True)
+
+
+@pytest.mark.parametrize("model", ["ols", "poisson"])
+def test_a_summary_gives_a_large_factor_one_line(model):
+    fit = bh.fit("Price ~ C(Age) + Sales", SEATS, model)
+    table, joint = fit.summary().grids
+    assert table.columns["term"] == ["Intercept", "Sales"]
+    test = fit.test("C(Age)")
+    name, *numbers = (column[0] for column in joint.columns.values())
+    assert name == "C(Age)"
+    assert_allclose(numbers, [55, test.statistic, test.p_value])
+    assert len(fit.tidy()) == 57
+
+
+def test_a_saturated_multinomial_has_the_errors_of_proportions():
+    fit = bh.multinomial("C(Education) ~ US", SEATS)  # more classes than columns
+    table = bh.means(fit, SEATS, "US").tidy().join(SEATS.group_by("US").len(), on="US")
+    expected = (table["estimate"] * (1 - table["estimate"]) / table["len"]).sqrt()
+    assert_allclose(table["std_error"], expected, rtol=1e-6)

@@ -77,7 +77,13 @@ class MultinomialModel(LikelihoodModel, ClassModel):
     def mean_gradient(self, block: Block, weights: Floats) -> Floats:
         probabilities, working = self.score(block), self.basis.apply(block)
         compared = probabilities[self.class_to_equation > 0]
-        gradients = -np.array([working.tdot(compared * (own * weights)) for own in probabilities])
+        # Every class moves with every equation. Looping over the fewer of classes and columns
+        # leaves the products of all pairs of classes to BLAS.
+        if 0 < working.width < len(probabilities):
+            columns = working.toarray().T * weights
+            gradients = -np.stack([probabilities @ (compared * own).T for own in columns], axis=-1)
+        else:
+            gradients = -np.array([working.tdot(compared * (p * weights)) for p in probabilities])
         gradients[self.class_to_equation > 0, np.arange(len(compared))] += working.tdot(
             compared * weights
         )

@@ -1,6 +1,6 @@
 """What models with a table of coefficients share: a linear predictor, its mean and errors."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,10 +22,14 @@ from betahat.models.linear.wald import (
     critical_value,
     estimates_grid,
     exponentiated,
+    statistic_and_p,
     wald_columns,
+    wald_statistic,
 )
 from betahat.models.model import Model
 from betahat.models.solvers.objective import Likelihood, Limit
+
+_MOST_LEVELS_SHOWN = 20  # past this many columns, a summary gives a factor one line
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -345,9 +349,31 @@ class LinearModel(Model):
         return facts
 
     def grids(self) -> list[Grid]:
-        return [
-            estimates_grid(self.tidy_columns(), self.inference.df if self.inference else np.inf)
-        ]
+        columns = self.tidy_columns()
+        if self.inference is None:
+            return [estimates_grid(columns)]
+        large = {
+            item.name: self.places(item.columns)
+            for item in self.design.layout.terms
+            if any(item.n_levels + item.n_summed) and len(item.columns) > _MOST_LEVELS_SHOWN
+        }
+        if not large:
+            return [estimates_grid(columns, self.wald.df)]
+        shown = np.delete(np.arange(len(self.coef)), np.concatenate(list(large.values())))
+        rest = {name: [values[j] for j in shown] for name, values in columns.items()}
+        grids = [estimates_grid(rest, self.wald.df)] if len(shown) else []
+        return [*grids, self._joint_tests(large)]
+
+    def _joint_tests(self, terms: Mapping[str, Ints]) -> Grid:
+        """Test that all of each term's estimated coefficients are zero; NaN if one has no test."""
+        rows = []
+        for name, places in terms.items():
+            own = places[~self.aliased[places]]
+            chi_squared = wald_statistic(self.coef[own], self.vcov[np.ix_(own, own)])
+            rows.append((name, len(own), *statistic_and_p(chi_squared, len(own), self.wald.df)))
+        headings = ("term", "df", "chi-squared" if np.isinf(self.wald.df) else "F", "p_value")
+        caption = "Joint Wald tests of large factors, whose coefficients are in tidy()"
+        return Grid(dict(zip(headings, zip(*rows, strict=True), strict=True)), caption)
 
 
 def information_criteria(log_likelihood: float, size: int, nobs: float) -> dict[str, float]:
