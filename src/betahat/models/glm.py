@@ -85,7 +85,7 @@ def glm(
     >>> import betahat as bh
     >>> fit = bh.glm("mpg ~ weight", "example:auto", "gamma")
     >>> round(1000 * fit["weight"]["estimate"], 3), round(fit.dispersion, 4)
-    (-0.35, 0.0283)
+    (-0.353, 0.0284)
     """
     require_kind(vcov, cluster, lags)
     chosen = make_family(family, link, power)

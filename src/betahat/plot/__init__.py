@@ -1,5 +1,6 @@
 """Pictures of data, fits and their assessment. Each function returns a Matplotlib figure."""
 
+from betahat.plot.adjusted_means import means
 from betahat.plot.classes import distributions, projection, regions
 from betahat.plot.curves import bias_variance, comparison, convergence, flexibility, learning_curve
 from betahat.plot.estimates import coefficients, confounding
@@ -20,6 +21,7 @@ __all__ = [
     "fitted",
     "flexibility",
     "learning_curve",
+    "means",
     "observed",
     "precision_recall",
     "projection",
