@@ -1,12 +1,15 @@
 """Reports in headless Chromium."""
 
 import base64
+import io
 import os
 import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 
 import betahat as bh
 
@@ -120,3 +123,76 @@ def test_a_comparisons_slider_counts_out_of_fold_predictions(show):
     expected = compared.roc().confusion(0.52)
     assert page.inner_text("[data-show=fp]") == f"{expected.fp:,}"
     assert set(page.locator(".rows").all_inner_texts()) == {"out-of-fold rows"}
+
+
+@pytest.fixture(scope="module")
+def large():
+    """A report with a table of over 200 rows, long names, a wide plot and a slider."""
+    rng = np.random.default_rng(0)
+    towns = [f"Northridge_Heights_and_the_Meadows_{k:03}" for k in range(210)]
+    data = {"Neighborhood": np.repeat(towns, 12), "income": rng.normal(4e5, 1e5, 2520)}
+    data["sold"] = np.arange(2520) % 12 < rng.integers(3, 9, 210).repeat(12)
+    return bh.report(bh.logit("sold ~ .", data), data)
+
+
+@pytest.fixture(scope="module")
+def broad():
+    """A report whose confusion matrix is far wider than paper."""
+    rng = np.random.default_rng(0)
+    codes = np.arange(900) % 18
+    data = {"kind": [f"species_number_{k}" for k in codes], "x": rng.normal(codes)}
+    return bh.report(bh.lda("kind ~ x", data), data)
+
+
+def pixels(element):
+    return imread(io.BytesIO(element.screenshot()))[..., :3].mean(axis=2)
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="Poppler is not installed")
+@pytest.mark.parametrize(("which", "least"), [("large", 211 * 7), ("broad", 18 * 19)])
+def test_every_cell_and_plot_is_printed_whole(show, tmp_path, request, which, least):
+    page = show(request.getfixturevalue(which))
+    rows = page.evaluate(
+        "[...document.querySelectorAll('.scroll tbody tr')]"
+        ".map(row => [...row.cells].map(cell => cell.textContent))"
+    )
+    assert sum(map(len, rows)) >= least
+    page.emulate_media(color_scheme="dark")
+    page.pdf(path=tmp_path / "report.pdf", format="A4")
+    command = ["pdftotext", "-raw", tmp_path / "report.pdf", "-"]
+    printed = "".join(subprocess.check_output(command, encoding="utf-8").split())
+    assert [row for row in rows if "".join("".join(row).split()) not in printed] == []
+
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 688, "height": 1016})  # A4 within the margins
+    boxes = page.evaluate(
+        "[...document.querySelectorAll('table, img, svg')].map(x => x.getBoundingClientRect())"
+    )
+    assert max(box["right"] for box in boxes) <= 688
+    assert pixels(page.locator("img").first)[0, 0] == 1  # white, whatever the screen's theme
+
+
+def test_a_narrow_table_shows_each_name_beside_any_of_its_numbers(show, large):
+    page = show(large)
+    page.set_viewport_size({"width": 390, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    table = page.locator(".scroll").first
+    row = table.locator("tbody tr").nth(1)
+    for scroll, cell in [(0, row.locator("td").first), (9999, row.locator("td").last)]:
+        table.evaluate("(table, left) => { table.scrollLeft = left; }", scroll)
+        name, number = row.locator("th").bounding_box(), cell.bounding_box()
+        assert 0 <= name["x"] < name["x"] + name["width"] <= number["x"] + 1
+        assert number["x"] + number["width"] <= 390
+    assert row.locator("th").evaluate("name => name.scrollWidth <= name.clientWidth")
+
+
+@pytest.mark.parametrize("forced", ["none", "active"])
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_text_and_plots_stand_out_in_every_theme(show, large, theme, forced):
+    page = show(large)
+    page.emulate_media(color_scheme=theme, forced_colors=forced)
+    for part in ["h1", ".rows", ".wrong", ".scroll tbody th", "svg text", "polyline", "img"]:
+        shades = pixels(page.locator(part).first)
+        ground = np.median(shades)
+        assert (ground < 0.3) if theme == "dark" else (ground > 0.8), part
+        assert np.abs(shades - ground).max() > 0.4, part

@@ -37,7 +37,7 @@ def test_a_lead_is_given_with_its_size_and_its_paired_interval():
     gap, error = compared.differences["lda"]
     assert (
         f"It leads the next model, lda, by {gap:.3g}, or 1.4%, more than chance could explain "
-        f"(paired interval {gap - 2 * error:.3g} to {gap + 2 * error:.3g})."
+        f"(paired interval {gap - 2 * error:.7f} to {gap + 2 * error:.3g})."
     ) in paragraphs(report)[0]
     assert "Brier score:</strong>" in report.html
     assert "paired SE" not in report.html

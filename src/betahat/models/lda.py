@@ -1,5 +1,6 @@
 """Linear discriminant analysis: normal classes that share one covariance."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -61,6 +62,11 @@ class LdaModel(GaussianModel):
         places = block.dot(self.projections)
         squares = [np.square(places - centroid[:, None]).sum(axis=0) for centroid in self.centroids]
         return self.determined(block, -0.5 * np.array(squares))
+
+    def normals(self, places: Sequence[int]) -> tuple[Floats, Floats]:
+        """Return each class's means and covariance for some of `terms`."""
+        shared = self.covariance[np.ix_(places, places)]
+        return self.means[:, places], np.tile(shared, (len(self.means), 1, 1))
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         return self.by_class(self.terms, self.means, np.sqrt(np.abs(self.covariance.diagonal())))

@@ -1,5 +1,6 @@
 """Naive Bayes: within a class, numbers are independent normals and factors independent draws."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -79,6 +80,10 @@ class NaiveBayesModel(GenerativeModel):
     @cached_property
     def _log_frequencies(self) -> list[Floats]:
         return [np.log(shares) for shares in self.frequencies]
+
+    def normals(self, places: Sequence[int]) -> tuple[Floats, Floats]:
+        """Return each class's means and covariance for some of the numeric `terms`."""
+        return self.means[:, places], self.variances[:, places, None] * np.eye(len(places))
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         blanks = [np.full(shares.shape, np.nan) for shares in self.frequencies]

@@ -1,5 +1,6 @@
 """Quadratic discriminant analysis: normal classes, each with its own covariance."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,10 @@ class QdaModel(GaussianModel):
             scores += np.einsum("kij,kij->kj", sphered, sphered)
         scores *= -0.5
         return self.determined(block, scores)
+
+    def normals(self, places: Sequence[int]) -> tuple[Floats, Floats]:
+        """Return each class's means and covariance for some of `terms`."""
+        return self.means[:, places], self.covariances[:, places][:, :, places]
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         variances = np.abs(self.covariances.diagonal(0, 1, 2))

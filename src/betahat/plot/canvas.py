@@ -1,8 +1,8 @@
 """Axes, colours and labels. Every piece of a user's text reaches a figure through here."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, takewhile
 from textwrap import fill
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":", "zor
 # Neither mathtext nor TeX may read a name such as "$ per $".
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 SIZE = (6.0, 4.2)
+_WIDE = 11.0
 
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "o^sDvPX<>*"
@@ -147,7 +148,8 @@ def name_ticks(axis: Axis, names: Sequence[Label]) -> None:
     shown = texts([names[place] for place in places], 20 if across else 34)
     usual, room = axis.get_major_ticks(1)[0].label1.get_fontsize(), points / len(shown)
     style: dict[str, Any] = {"fontsize": min(float(usual), 0.8 * room)}
-    if across and 0.7 * float(usual) * max(map(len, shown)) > room:
+    widest = max((len(a) + len(b) for a, b in pairwise(shown)), default=0) / 2
+    if across and 0.7 * float(usual) * widest > room:
         steep = room < 2 * float(usual)
         style |= {"rotation": 90 if steep else 45, "rotation_mode": "anchor", "ha": "right"}
         style["va"] = "center" if steep else "top"
@@ -166,6 +168,11 @@ def name_rows(ax: Axes, names: Sequence[Label]) -> None:
 def rows_size(count: int) -> tuple[float, float]:
     """Return a size of figure that suits `count` named rows."""
     return SIZE[0], 1.9 + 0.26 * min(count, 40)
+
+
+def columns_size(count: int) -> tuple[float, float]:
+    """Return a size of figure that suits `count` names along x."""
+    return (_WIDE, 5.0) if count > 24 else SIZE
 
 
 def legend(
@@ -235,6 +242,21 @@ def require_model(fit: object, kind: type[T], plot: str, wanted: str) -> T:
     if not isinstance(fit, Fit) or not isinstance(model := model_of(fit, plot), kind):
         raise refusal(fit, plot, wanted)
     return model
+
+
+def named_models(fits: object, kind: type[T], plot: str, wanted: str) -> dict[str, T]:
+    """Return the models behind a dict of fits, or behind one or a list, which are named here."""
+    if isinstance(fits, Mapping):
+        named = {label_text(name): fit for name, fit in fits.items()}
+    else:
+        listed = list(fits) if isinstance(fits, list | tuple) else [fits]
+        names = [fit.model if isinstance(fit, Fit) else "" for fit in listed]
+        if len(set(names)) < len(names):
+            names = [f"{place}. {name}" for place, name in enumerate(names, 1)]
+        named = dict(zip(names, listed, strict=True))
+    if not named:
+        raise BetahatError(f"plot.{plot} was given nothing to draw. Pass at least one fit.")
+    return {name: require_model(fit, kind, plot, wanted) for name, fit in named.items()}
 
 
 def refusal(value: object, plot: str, wanted: str) -> BetahatError:

@@ -1,17 +1,14 @@
-"""Where the classes lie: along each predictor, in a plane, and on Fisher's discriminants."""
+"""Where the classes lie: along each predictor, and on Fisher's discriminants."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from betahat.arrays import Floats, Ints
-from betahat.assess.simulation.simulate import BayesClassifier, Simulation
+from betahat.arrays import Floats
 from betahat.design import Block, Rows, Unseen, prepare
 from betahat.errors import BetahatError, DataError, warn
 from betahat.keywords import checks_keywords
@@ -19,21 +16,17 @@ from betahat.levels import Label, label_text
 from betahat.models.fit import Classifier, model_of
 from betahat.models.model import ClassModel
 from betahat.plot import canvas
+from betahat.plot.by_class import class_shares, classes_of, draw_points, histograms
+from betahat.plot.planes import regions as regions
 from betahat.plot.predictors import (
     Predictor,
     find_predictor,
-    held_note,
-    made_up,
     predictors_of,
-    typical_values,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
 
 MOST_PANELS = 12
 _MOST_LEVELS = 7  # in a stacked bar; the rest are joined
-_MESH = 280
-_MOST_OUTLINED = 20
-_MOST_MESH_VALUES = 4_000_000
 
 
 @checks_keywords
@@ -66,7 +59,7 @@ def distributions(
         model = canvas.require_model(fit, ClassModel, "distributions", "a classifier or a formula")
         opened = rows_of(model, data, unseen)
     with opened as rows:
-        design, classes = rows.design, _classes(rows)
+        design, classes = rows.design, classes_of(rows)
         chosen = known = predictors_of(design)
         if columns is not None:
             chosen = [find_predictor(known, name, "columns") for name in np.ravel(columns).tolist()]
@@ -92,82 +85,6 @@ def distributions(
 
 
 @checks_keywords
-def regions(
-    fit: Classifier,
-    data: object,
-    x: str | None = None,
-    y: str | None = None,
-    *,
-    bayes: BayesClassifier | Simulation | None = None,
-    unseen: Unseen = "error",
-    ax: Axes | None = None,
-) -> Figure:
-    """Shade the plane of two numeric predictors by the class that is predicted, under the data.
-
-    Parameters
-    ----------
-    fit : Classifier
-        Any classifier. Its threshold is used, and other predictors are held at typical values.
-    data : frame, dict, path, source or Simulation
-        Rows with their classes. A simulation brings its own Bayes boundary.
-    x, y : str, optional
-        By default, the first two numeric predictors.
-    bayes : BayesClassifier or Simulation, optional
-        The truth, whose boundary is drawn dashed.
-    unseen : {"error", "missing"}
-        Whether to refuse or to leave out rows with a level that the model was not fitted on.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw; by default a new figure.
-    """
-    model = canvas.require_model(fit, ClassModel, "regions", "a classifier")
-    if isinstance(data, Simulation):
-        bayes = bayes or data
-        data = data.data
-    across, up = _plane(model, x, y)
-    with rows_of(model, data, unseen) as rows:
-        classes = _classes(rows)
-        sample = take_sample(rows, lambda b: [across.numbers(b.batch), up.numbers(b.batch)])
-    side = int(
-        np.clip((_MOST_MESH_VALUES / max(len(classes), model.design.width)) ** 0.5, 30, _MESH)
-    )
-    xs, ys = np.meshgrid(*(_span(values, side) for values in sample.values))
-    held, varied = typical_values(model, sample), {across: xs.ravel(), up: ys.ravel()}
-    try:
-        mesh = made_up(model.design, sample, held, varied)
-    except DataError:  # the margin left a transform's domain, as below zero for log
-        xs, ys = np.meshgrid(*(np.linspace(v.min(), v.max(), side) for v in sample.values))
-        mesh = made_up(model.design, sample, held, {across: xs.ravel(), up: ys.ravel()})
-    decided = model.decide(mesh)[0].reshape(xs.shape)
-    if np.isnan(decided).mean() > 0.9:
-        raise DataError(
-            f"The fit cannot predict over {across.name!r} and {up.name!r}, as one is collinear "
-            "with other terms. Drop the terms that have no estimate."
-        )
-    truth = None if bayes is None else _true_chances(bayes, mesh)
-
-    ax = canvas.panel(ax, (6.0, 5.0))
-    colours = ListedColormap(canvas.palette(len(classes)))
-    shade: dict[str, Any] = {"vmin": -0.5, "vmax": len(classes) - 0.5, "alpha": 0.17}
-    extent = xs.min(), xs.max(), ys.min(), ys.max()
-    ax.imshow(decided, colours, origin="lower", extent=extent, aspect="auto", **shade)
-    present = np.unique(decided[np.isfinite(decided)])
-    for code in present[1:] if len(present) <= _MOST_OUTLINED else ():
-        _contour(ax, xs, ys, (decided == code) - 0.5, colors=canvas.GREY, linewidths=0.8)
-    entries = _draw_points(ax, sample, classes)
-    if truth is not None:
-        for code in range(len(truth) - 1):
-            lead = truth[code] - np.delete(truth, code, axis=0).max(axis=0)
-            _contour(ax, xs, ys, lead.reshape(xs.shape), colors="black", linestyles="--")
-        entries.append((Line2D([], [], color="black", linestyle="--"), "Bayes boundary"))
-    across.mark(ax.xaxis)
-    up.mark(ax.yaxis)
-    canvas.legend(ax, entries, model.design.response.expr.text)
-    cut = "" if model.threshold is None else f"Threshold {model.threshold:.4g}."
-    notes = cut, held_note(held, [across, up]), sample.note
-    return canvas.finish(ax, f"Classes predicted by {model.name}", across.name, up.name, *notes)
-
-
-@checks_keywords
 def projection(
     fit: Classifier, data: object, *, unseen: Unseen = "error", ax: Axes | None = None
 ) -> Figure:
@@ -187,11 +104,11 @@ def projection(
         if not len(known):
             raise DataError("No row can be projected: each breaks a dependency among the columns.")
         edges = np.histogram_bin_edges(known, int(np.clip(len(known) ** 0.5, 10, 50)))
-        counts = _histograms(rows, places, edges) if len(model.shares) == 1 else None
+        counts = histograms(rows, places, edges) if len(model.shares) == 1 else None
     ax = canvas.panel(ax)
     names = [f"LD{k + 1} ({share:.1%} of the separation)" for k, share in enumerate(model.shares)]
     if counts is None:
-        entries, note = _draw_points(ax, sample, model.classes), sample.note
+        entries, note = draw_points(ax, sample, model.classes), sample.note
         ax.scatter(
             model.centroids[:, 0], model.centroids[:, 1], marker="+", color="black", s=90, zorder=4
         )
@@ -207,65 +124,8 @@ def projection(
     return canvas.finish(ax, "Fisher's discriminants", names[0], names[1], note)
 
 
-def _classes(rows: Rows) -> Sequence[Label]:
-    if not rows.design.class_totals:
-        raise DataError("This plot needs one class a row, not counts of trials. Use plot.fitted.")
-    return rows.design.response.levels or ()
-
-
-def _plane(model: ClassModel, x: str | None, y: str | None) -> tuple[Predictor, Predictor]:
-    numeric = [each for each in predictors_of(model.design) if not each.discrete]
-    if len(numeric) < 2 or (x is not None and x == y):
-        raise BetahatError("plot.regions needs two numeric predictors. For one, use plot.fitted.")
-    spare = (each for each in numeric if each.name not in (x, y))
-    across = next(spare) if x is None else find_predictor(numeric, x, "x")
-    return across, next(spare) if y is None else find_predictor(numeric, y, "y")
-
-
-def _span(values: Floats, count: int) -> Floats:
-    margin = 0.04 * (np.ptp(values) or 1.0)
-    return np.linspace(values.min() - margin, values.max() + margin, count)
-
-
-def _true_chances(bayes: object, mesh: Block) -> Floats:
-    given = bayes.bayes if isinstance(bayes, Simulation) else bayes
-    truth = canvas.require(given, BayesClassifier, "regions", "a simulation as bayes=")
-    if not set(truth.inputs) <= set(mesh.batch.columns):
-        raise BetahatError(
-            "The Bayes boundary depends on columns that the model lacks. Fit them all, or pass the "
-            "simulation's data alone."
-        )
-    return truth.predict_proba({name: mesh.batch.columns[name] for name in truth.inputs}).T
-
-
-def _contour(ax: Axes, xs: Floats, ys: Floats, heights: Floats, **style: Any) -> None:
-    if heights.min() < 0 < heights.max():
-        ax.contour(xs, ys, heights, [0.0], **style)
-
-
-def _class_shares(rows: Rows, width: int, cells: Callable[[Block], Ints]) -> Floats:
-    """Return the share of each class's rows in each of `width` cells; cell -1 is left out."""
-    shape = len(rows.design.class_totals), width + 1
-
-    def count(block: Block) -> Floats:
-        places = block.y * shape[1] + cells(block) + 1
-        return np.bincount(places, block.counts, shape[0] * shape[1]).astype(np.float64)
-
-    table = rows.reduce(count).reshape(shape)[:, 1:]
-    totals = table.sum(axis=1, keepdims=True)
-    return np.asarray(table / np.where(totals > 0, totals, 1))
-
-
 def _by_class(rows: Rows, predictor: Predictor, levels: Sequence[Label]) -> Floats:
-    return _class_shares(rows, len(levels), lambda block: predictor.codes(block.batch, levels))
-
-
-def _histograms(rows: Rows, places: Callable[[Block], Floats], edges: Floats) -> Floats:
-    def bins(block: Block) -> Ints:
-        values = places(block)[0]
-        return np.where(np.isnan(values), -1, np.searchsorted(edges[1:-1], values))
-
-    return _class_shares(rows, len(edges) - 1, bins)
+    return class_shares(rows, len(levels), lambda block: predictor.codes(block.batch, levels))
 
 
 def _draw_shares(ax: Axes, shares: Floats, levels: Sequence[Label]) -> None:
@@ -299,14 +159,3 @@ def _draw_boxes(ax: Axes, sample: Sample, predictor: Predictor, n_classes: int) 
         ax.scatter(far, np.full(len(far), code), color=colour, s=9, alpha=0.5, linewidths=0)
     ax.use_sticky_edges = False
     predictor.mark(ax.xaxis)
-
-
-def _draw_points(ax: Axes, sample: Sample, classes: Sequence[Label]) -> list[tuple[Any, str]]:
-    codes, entries = sample.block.y, []
-    for code, (label, colour) in enumerate(zip(classes, canvas.palette(len(classes)), strict=True)):
-        own, shape = sample.values[:, codes == code], canvas.marker(code)
-        # Rare classes go on top.
-        above = 3 - own.shape[1] / len(codes)
-        ax.scatter(*own, color=colour, marker=shape, zorder=above, **canvas.dots(len(codes)))
-        entries.append((Line2D([], [], color=colour, marker=shape, ls=""), label_text(label)))
-    return entries

@@ -13,6 +13,7 @@ from betahat.arrays import Floats
 from betahat.assess.cross_validation.compare import BASELINE, Comparison, paired_difference
 from betahat.assess.cross_validation.curves import Curve, Flexibility
 from betahat.assess.simulation.bias_variance import BiasVariance
+from betahat.assess.simulation.simulated_errors import SimulatedErrors
 from betahat.errors import BetahatError, require_choice
 from betahat.keywords import checks_keywords
 from betahat.levels import label_text
@@ -20,6 +21,7 @@ from betahat.metrics.catalog import METRICS
 from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.plot import canvas
 from betahat.plot.estimates import intervals, remark
+from betahat.plot.truth import BAYES_LINE
 
 
 @checks_keywords
@@ -105,6 +107,28 @@ def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
     entries.append((ax.axhline(result.noise, **canvas.GUIDE), "Noise"))
     canvas.legend(ax, entries)
     return canvas.finish(ax, "Bias and variance", along or "Model", METRICS["mse"].title)
+
+
+@checks_keywords
+def simulated_errors(result: SimulatedErrors, *, ax: Axes | None = None) -> Figure:
+    """Draw a box plot of each model's test errors, from `bh.simulate_errors`."""
+    canvas.require(result, SimulatedErrors, "simulated_errors", "the result of bh.simulate_errors")
+    ax, count = canvas.panel(ax), len(result.models)
+    boxes = ax.boxplot(
+        [errors[~np.isnan(errors)] for errors in result.errors.T],
+        positions=range(count),
+        widths=0.6,
+        patch_artist=True,
+        medianprops={"color": "black", "linewidth": 1.5},
+        flierprops={"markersize": 3},
+    )
+    for box, colour in zip(boxes["boxes"], canvas.palette(count), strict=True):
+        box.set_facecolor((colour, 0.55))
+    ax.axhline(result.bayes_error, **BAYES_LINE)
+    canvas.name_ticks(ax.xaxis, result.models)
+    sets = f"{len(result.errors):,} training sets of {result.n_train:,} rows."
+    note = f"{sets} The dashed line is the Bayes error, {result.bayes_error:.3g}."
+    return canvas.finish(ax, f"Test errors: {result.scenario}", "Model", "Error rate", note)
 
 
 @checks_keywords

@@ -11,6 +11,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 from betahat.arrays import Array, Floats, Ints
 from betahat.errors import BetahatError
 from betahat.inference.confounding import Confounding
+from betahat.inference.regions import ConfidenceRegion
 from betahat.keywords import checks_keywords
 from betahat.levels import label_text
 from betahat.models.fit import Fit
@@ -124,6 +125,23 @@ def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = N
     return canvas.finish(ax, "Alone, and adjusted for the other terms", along, "", note, cut)
 
 
+@checks_keywords
+def confidence_region(result: ConfidenceRegion, *, ax: Axes | None = None) -> Figure:
+    """Draw the ellipse from `bh.confidence_region`, with the estimate and any zero in view."""
+    wanted = "the result of bh.confidence_region(fit, a, b)"
+    canvas.require(result, ConfidenceRegion, "confidence_region", wanted)
+    ax, edge = canvas.panel(ax, (5.4, 4.6)), [column.to_numpy() for column in result.tidy()]
+    ax.fill(*edge, color=canvas.BLUE, alpha=0.2, linewidth=0)
+    ax.plot(*edge, color=canvas.BLUE)
+    ax.plot(*result.estimate, "o", color="black")
+    for (low, high), draw in [(ax.get_xlim(), ax.axvline), (ax.get_ylim(), ax.axhline)]:
+        if low < 0 < high:
+            draw(0, **canvas.GUIDE)
+    title = f"{100 * result.level:g}% joint confidence region"
+    across, up = (f"Coefficient of {term}" for term in result.terms)
+    return canvas.finish(ax, title, across, up, "The point is the estimate.")
+
+
 def changes(
     labels: Sequence[str], values: Floats, scale: str, is_ratio: bool, *, ax: Axes | None = None
 ) -> Figure:
@@ -187,6 +205,8 @@ def _ratio_axis(ax: Axes) -> None:
     ax.set_xscale("log")
     low, high = ax.get_xlim()
     steps = (1.0,) if high > 300 * low else (1.0, 2.0, 5.0)
-    ax.xaxis.set_major_locator(LogLocator(subs=steps) if high > 8 * low else MaxNLocator(5))
+    ax.xaxis.set_major_locator(
+        LogLocator(subs=steps) if high > 8 * low else MaxNLocator(5, steps=[1, 2, 5])
+    )
     ax.xaxis.set_minor_locator(NullLocator())
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))

@@ -16,6 +16,7 @@ from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 
 from betahat.errors import BetahatError
+from betahat.plot.canvas import SIZE, columns_size
 
 _SIZE = (5.2, 4.0)
 _MOST_VECTOR_POINTS = 150
@@ -38,6 +39,7 @@ class Picture:
     source: str
     description: str
     rows: str
+    is_wide: bool
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,17 @@ class Gallery:
     refusals: list[str] = field(default_factory=list)
 
     def add(
-        self, draw: Callable[..., object], *args: object, lines: int = 0, **options: object
+        self,
+        draw: Callable[..., object],
+        *args: object,
+        lines: int = 0,
+        columns: int = 0,
+        **options: object,
     ) -> None:
-        """Add a plot that takes `ax`, tall enough for any named `lines`."""
+        """Add a plot that takes `ax`, with room for any named `lines` or `columns`."""
         size = (_SIZE[0], max(2.6, 1.7 + 0.24 * min(lines, 40))) if lines else _SIZE
+        if columns_size(columns) != SIZE:
+            size = columns_size(columns)
         with self._drawing(1, size) as (ax,):
             draw(*args, ax=ax, **options)
 
@@ -90,4 +99,4 @@ def _picture(ax: Axes, rows: str) -> Picture:
     names = " against ".join(filter(None, (ax.get_ylabel(), ax.get_xlabel())))
     description = f"{' '.join(ax.get_title('left').split())}: {names}"
     source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-    return Picture(source, description, rows)
+    return Picture(source, description, rows, ax.figure.figure.get_figwidth() > _SIZE[0])

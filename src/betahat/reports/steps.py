@@ -26,6 +26,7 @@ from betahat.sources import Batch
 # Shares of a column's range. They are uneven, so that nothing periodic passes for a line.
 _GRID = np.linspace(0, 1, 33) ** 1.1
 _BINS = 8
+_LONGEST_LABEL = 34
 
 
 class Step(NamedTuple):
@@ -65,7 +66,9 @@ def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
             first, *rest = map(label_text, variable.levels)
             name, factor = variable.expr.text, variable
             steps = [
-                Step(f"{name} = {level}, compared with {first},", f"{name}: {level} vs {first}", 1)
+                Step(
+                    f"{name} = {level}, compared with {first},", _level_label(name, level, first), 1
+                )
                 for level in rest
             ]
         names = list(dict.fromkeys(name for each in group for name in inputs_of(design, each)))
@@ -144,6 +147,11 @@ def _in_own_units(design: Design, variable: Variable, sample: Sample | None) -> 
         more = _rounded(100 * (ratio - 1))
         return Step(f"{more:g}% more {name}", f"{name} +{more:g}%", slope * math.log1p(more / 100))
     return None
+
+
+def _level_label(name: str, level: str, baseline: str) -> str:
+    whole = f"{name}: {level} vs {baseline}"
+    return whole if len(whole) <= _LONGEST_LABEL else f"{name}: {level}"
 
 
 def _increase(name: str, size: float, unit: str = "") -> Step:
