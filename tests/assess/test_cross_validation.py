@@ -308,7 +308,6 @@ def test_a_response_learns_from_the_training_rows_only():
         ({"folds": "loo", "repeats": 2}, "not random"),
         ({"groups": "g"}, "3 groups"),
         ({"time": "g"}, "numbers or dates"),
-        ({"time": "x", "groups": "g"}, "no groups"),
         ({"rng": "x"}, "rng must"),
         ({"k": 3}, "no option"),
         ({"positive": 1}, "two classes"),

@@ -1,10 +1,12 @@
 """Judge one fit on some rows."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from betahat.arrays import Ints
 from betahat.assess.deviance import INFINITE_DEVIANCE, own_deviance
 from betahat.assess.metric_sums import (
     ClassificationSums,
@@ -14,18 +16,20 @@ from betahat.assess.metric_sums import (
     predictions_of,
     sum_metrics,
 )
+from betahat.assess.row_groups import ByGroup, group_field, grouping, split_by
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
-from betahat.design.scoring import LOST_TO_COLLINEARITY, unchosen_gaps
-from betahat.display import Displayed, Summary, frame, number
+from betahat.design.scoring import LOST_TO_COLLINEARITY, columns_replayed, open_for, unchosen_gaps
+from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
-from betahat.formula import Expr
+from betahat.formula import Expr, columns_of
+from betahat.inference.subgroups import with_groups
 from betahat.keywords import checks_keywords
-from betahat.levels import Label, positive_index
+from betahat.levels import Label, label_text, positive_index
 from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.class_aucs import ClassAucs
-from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.confusion_matrix import Confusion, guessed_positive, require_cost
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Fit, model_of
@@ -38,6 +42,45 @@ if TYPE_CHECKING:
     import polars as pl
 
 _RATES = ("sensitivity", "specificity", "precision", "npv", "f1")
+_LINES = {"gini": "Gini", "ks": "KS", "cost": "Mean cost per row"}
+# Left out of the printed table of groups, to keep it narrow.
+_NOT_SHOWN_BY_GROUP = {"mse", "gini", "log_loss", "null_error_rate", *_RATES[1:]}
+
+
+class Costs(NamedTuple):
+    """What a false positive and a false negative cost, where the user has said."""
+
+    cost_fp: float | None = None
+    cost_fn: float | None = None
+
+    @property
+    def are_given(self) -> bool:
+        """Whether either is."""
+        return self.cost_fp is not None or self.cost_fn is not None
+
+    def check(self, classes: tuple[Label, ...], event: int, is_guess: bool) -> None:
+        """Refuse costs that are impossible, or that have no positive class to be about."""
+        for option, value in self._asdict().items():
+            require_cost(option, value)
+        if self.are_given and len(classes) != 2:
+            raise BetahatError("Costs are for a response of two classes. Leave them out.")
+        if self.are_given and is_guess:
+            raise guessed_positive(classes[1 - event], classes[event])
+
+    def rates(self, confusion: Confusion) -> dict[str, float]:
+        """Return the rates of a matrix of two classes, and any cost."""
+        rates = {name: getattr(confusion, name) for name in ("null_error_rate", *_RATES)}
+        if self.are_given:
+            rates["cost"] = confusion.cost(cost_fp=self.cost_fp, cost_fn=self.cost_fn)
+        return rates
+
+
+class _Tally(NamedTuple):
+    """The metric sums of some rows, which merge element by element."""
+
+    sums: MetricSums | None
+    n_lost: int
+    nobs: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +100,37 @@ class Evaluation(Displayed):
     notes: tuple[str, ...] = ()
     deviance_name: str | None = None  # which deviance `metrics` has
     scale_name: str | None = None  # what the errors are of, if not the formula's left side
+    by: str | None = None
+    groups: Mapping[Label, "Evaluation"] = field(default_factory=dict)  # for each value of `by`
+
+    def by_group(self) -> "pl.DataFrame":
+        """Return a row for each value of `by`, with `nobs` and the metrics.
+
+        Two classes also have the `observed` rate of events and the mean `predicted` probability.
+        """
+        return frame(self.group_columns())
+
+    def group_columns(self) -> dict[str, Any]:
+        """Return the columns of `by_group`, without loading Polars."""
+        if self.by is None:
+            raise BetahatError("This evaluation has no groups. Pass by= to evaluate.")
+        each, labels = list(self.groups.values()), list(self.groups)
+        columns: dict[str, Any] = {"nobs": [own.nobs for own in each]}
+        if bins := [own.calibration.sums for own in each if own.calibration]:
+            columns["observed"] = [float(own.events.sum() / own.rows.sum()) for own in bins]
+            columns["predicted"] = [float(own.expected.sum() / own.rows.sum()) for own in bins]
+        columns |= {name: [own.metrics[name] for own in each] for name in self.metrics}
+        if any(isinstance(label, str) for label in labels):
+            labels = list(map(label_text, labels))
+        return with_groups({self.by: labels}, columns)
+
+    def group_grids(self) -> list[Grid]:
+        """Return the table of groups to show, if there are any."""
+        if self.by is None:
+            return []
+        first, *others = self.group_columns().items()
+        shown = [first, *(pair for pair in others if pair[0] not in _NOT_SHOWN_BY_GROUP)]
+        return [Grid(dict(shown), f"By {self.by}")]
 
     def tidy(self) -> "pl.DataFrame":
         """Return a Polars frame of `metric` and `estimate`."""
@@ -80,12 +154,17 @@ class Evaluation(Displayed):
             lines["AUC"] = dict(self.roc.summary().facts)["AUC"]
         elif self.class_aucs:
             lines["AUC"] += " (mean of each class against the rest)"
+        lines |= {
+            text: number(self.metrics[k], 4) for k, text in _LINES.items() if k in self.metrics
+        }
+        grids = [*([self.roc.deciles()] if self.roc else []), *self.group_grids()]
         if self.confusion is None:
-            return Summary(title, facts, (), list(lines.items()), self.notes)
+            return Summary(title, facts, grids, list(lines.items()), self.notes)
         shown = self.confusion.summary()
         del lines[METRICS["error_rate"].short_title]  # the matrix gives it beside that of guessing
         closing = [*shown.closing, *lines.items()]
-        return Summary(title, [*facts, *shown.facts[1:]], shown.grids, closing, self.notes)
+        grids = [*shown.grids, *grids]
+        return Summary(title, [*facts, *shown.facts[1:]], grids, closing, self.notes)
 
 
 @checks_keywords
@@ -94,7 +173,10 @@ def evaluate(
     data: object,
     *,
     threshold: float | None = None,
+    cost_fp: float | None = None,
+    cost_fn: float | None = None,
     positive: Label | None = None,
+    by: str | None = None,
     weights: str | None = None,
     scale: Scale = "response",
     unseen: Unseen = "error",
@@ -111,8 +193,13 @@ def evaluate(
     threshold : float, optional
         With two classes, a row is positive when its probability exceeds this. The default is the
         fit's own, or else 0.5.
+    cost_fp, cost_fn : float, optional
+        What a false positive and a false negative cost; one left out is 1. The metric `cost` is
+        then the mean for a row, at the threshold.
     positive : label, optional
         The event, of two classes. The default is the fit's own.
+    by : str, optional
+        A column, or an expression such as ``"year(date)"``, whose groups are also judged apart.
     weights : str, optional
         A column to average the errors with, in place of any that the fit has.
     scale : {"response", "original"}
@@ -123,7 +210,8 @@ def evaluate(
     Returns
     -------
     Evaluation
-        `metrics` and `tidy()`; for a classifier also `confusion`, `roc` and `calibration`.
+        `metrics` and `tidy()`; for a classifier also `confusion`, `roc` and `calibration`;
+        with `by`, `by_group()` and an evaluation of each in `groups`.
 
     Examples
     --------
@@ -145,27 +233,45 @@ def evaluate(
         (model.event, len(model.classes)) if isinstance(model, ClassModel) else (0, 0)
     )
 
-    deviance = own_deviance(model)
+    deviance, costs, source = own_deviance(model), Costs(cost_fp, cost_fn), as_source(data)
+    classes = tuple(model.classes) if isinstance(model, ClassModel) else ()
+    named = model.options.get("positive") if positive is None else positive
+    is_guess = (
+        n_classes == 2
+        and event == positive_index(classes)
+        and is_alphabetical_guess(classes, named)
+    )
+    costs.check(classes, event, is_guess)
+    groups = None if by is None else grouping(by, source)
 
-    def judge(block: Block) -> tuple[MetricSums | None, int, float]:
+    def judge(block: Block) -> tuple[_Tally, ByGroup]:
         if deviance and deviance.family:
             _require_possible(deviance.family, block)
         values, observed = predictions_of(model, block), Observed.of(block)
-        lost = np.isnan(values[0])
-        if lost.any():
-            values, observed = values[:, ~lost], observed.at(~lost)
-        sums = (
-            None if lost.all() else sum_metrics(observed, values, event, deviance, calibrate=True)
-        )
-        nobs = len(observed.y) if block.counts is None else block.counts[~lost].sum()
-        return sums, int(lost.sum()), nobs
 
-    source = as_source(data)
+        def tally(rows: Ints | slice) -> _Tally:
+            lost = np.isnan(values[0, rows])
+            if lost.all():
+                return _Tally(None, len(lost), 0)
+            if lost.any():
+                rows = np.arange(len(block))[rows][~lost]
+            own = observed.at(rows)
+            sums = sum_metrics(own, values[:, rows], event, deviance, calibrate=True)
+            nobs = len(own.y) if block.counts is None else block.counts[rows].sum()
+            return _Tally(sums, int(lost.sum()), nobs)
+
+        members = () if groups is None else split_by(groups, block.batch)
+        return tally(slice(None)), ByGroup({label: tally(rows) for label, rows in members})
+
     model.scorer()  # builds whatever the fit predicts from once, before the threads start
     roles, notes = roles_in(source, model.design, weights)
-    with replay(model.design, source, roles=roles, unseen=unseen) as rows:
-        census = rows.design.census
-        sums, n_lost, nobs = rows.holding(4 * n_classes).reduce(judge)
+    names = [*columns_replayed(model.design, roles), *(columns_of(groups) if groups else ())]
+    with (
+        open_for(model.design, source, list(dict.fromkeys(names))) as table,
+        replay(model.design, table, roles=roles, unseen=unseen) as rows,
+    ):
+        census, labels = rows.design.census, groups and group_field(groups, table.fields)
+        (sums, n_lost, nobs), by_group = rows.holding(4 * n_classes).reduce(judge)
     if sums is None:
         raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
     warnings = _left_out(census, n_lost, unseen)
@@ -191,9 +297,20 @@ def evaluate(
         deviance_name=deviance.name if deviance else None,
         scale_name=scale_name,
     )
-    if isinstance(model, ClassModel) and isinstance(sums, ClassificationSums):
-        return _of_classes(found, model, sums, positive)
-    return replace(found, metrics=metrics_of(sums))
+
+    def measured(rows: Evaluation, sums: MetricSums) -> Evaluation:
+        if isinstance(model, ClassModel) and isinstance(sums, ClassificationSums):
+            return _of_classes(rows, model, sums, is_guess, costs)
+        return replace(rows, metrics=metrics_of(sums))
+
+    each = {
+        label: measured(
+            replace(found, nobs=int(own.nobs), n_dropped=own.n_lost, notes=()), own.sums
+        )
+        for label, own in (by_group.in_order(labels) if labels else {}).items()
+        if own.sums
+    }
+    return replace(measured(found, sums), by=by, groups=each)
 
 
 def original_scale_name(column: Expr) -> str:
@@ -258,7 +375,7 @@ def _holds_training_rows(model: Model, source: Source) -> bool:
 
 
 def _of_classes(
-    found: Evaluation, model: ClassModel, sums: ClassificationSums, positive: Label | None
+    found: Evaluation, model: ClassModel, sums: ClassificationSums, is_guess: bool, costs: Costs
 ) -> Evaluation:
     classes = tuple(model.classes)
     if sums.bins is None:
@@ -269,14 +386,11 @@ def _of_classes(
     # Without a threshold, neighbours break a tied vote by distance.
     cut = 0.5 if model.threshold is None and not model.holds_rows else model.threshold
     confusion = Confusion(sums.scaled_matrix, classes, pair[1], cut)
-    named = model.options.get("positive") if positive is None else positive
-    roc = sums.roc(
-        *pair, model.event == positive_index(classes) and is_alphabetical_guess(classes, named)
-    )
-    rates = {name: getattr(confusion, name) for name in ("null_error_rate", *_RATES)}
+    roc = sums.roc(*pair, is_guess)
+    ranks = {"gini": roc.gini if roc else np.nan, "ks": roc.ks if roc else np.nan}
     return replace(
         found,
-        metrics=metrics_of(sums, roc.auc if roc else np.nan) | rates,
+        metrics=metrics_of(sums, roc.auc if roc else np.nan) | costs.rates(confusion) | ranks,
         confusion=confusion,
         roc=roc,
         calibration=Calibration(sums.bins, equal_edges(), pair[1]),

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast
 
 from typer import Exit, Option, Typer
 
@@ -41,6 +41,16 @@ if TYPE_CHECKING:
     from betahat.design import Unseen
     from betahat.models.fit import Fit
     from betahat.models.model import Model
+    from betahat.models.original_scale import Scale
+
+_SHOWN_RATES = ("sensitivity", "specificity", "precision", "cost")
+_ExponentiateFlag: TypeAlias = Annotated[
+    bool, Option("--exponentiate", help="Give odds, rate or risk ratios, as the link allows.")
+]
+_ScaleFlag: TypeAlias = Annotated[
+    str | None,
+    Option(metavar="response|original", help="original judges a fit to log(y) by y itself."),
+]
 
 # Plain help, so that Rich is never loaded and nothing is read as its markup.
 app = Typer(
@@ -105,9 +115,7 @@ def fit(
     report: ReportFlag = None,
     threshold: ThresholdFlag = None,
     check: Annotated[bool, Option("--check", help="Look for problems with the fit.")] = False,
-    exponentiate: Annotated[
-        bool, Option("--exponentiate", help="Give odds, rate or risk ratios, as the link allows.")
-    ] = False,
+    exponentiate: _ExponentiateFlag = False,
     as_json: JsonFlag = False,
     family: FamilyFlags,
     options: ModelFlags,
@@ -128,15 +136,23 @@ def fit(
     if not as_json:
         output.show(summary, *([] if findings is None else [findings.summary()]))
         return
-    result = {
-        **_identity(fitted),
-        "glance": fitted._model.statistics(),
-        **_tidy_and_notes(fitted._model),
-        **ratios,
-    }
+    result = _described(fitted) | ratios
     if findings is not None:
         result["check"] = findings.tidy().to_dicts()
     output.show_json(result)
+
+
+@app.command(epilog=_examples("show model.json --exponentiate"))
+def show(
+    model: ModelArgument, *, exponentiate: _ExponentiateFlag = False, as_json: JsonFlag = False
+) -> None:
+    """Print a saved model's summary."""
+    fitted = bh.load(model)
+    summary, ratios = _as_ratios(fitted) if exponentiate else (fitted.summary(), {})
+    if as_json:
+        output.show_json(_described(fitted) | ratios)
+    else:
+        output.show(summary)
 
 
 @app.command(
@@ -180,7 +196,11 @@ def evaluate(
     data: DataArgument,
     *,
     threshold: ThresholdFlag = None,
+    cost_fp: Annotated[float | None, Option(metavar="COST", help="Of a false positive.")] = None,
+    cost_fn: Annotated[float | None, Option(metavar="COST", help="Of a false negative.")] = None,
     positive: PositiveFlag = None,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Also judge each group.")] = None,
+    scale: _ScaleFlag = "response",
     unseen: UnseenFlag = "error",
     report: ReportFlag = None,
     as_json: JsonFlag = False,
@@ -191,13 +211,22 @@ def evaluate(
     fitted = _with_threshold(bh.load(model), threshold)
     source = bh.source(data, **given(reading))
     judged = bh.evaluate(
-        fitted, source, threshold=threshold, positive=positive, unseen=cast("Unseen", unseen)
+        fitted,
+        source,
+        threshold=threshold,
+        cost_fp=cost_fp,
+        cost_fn=cost_fn,
+        positive=positive,
+        by=by,
+        scale=cast("Scale", scale),
+        unseen=cast("Unseen", unseen),
     )
     event = {}
     if judged.confusion is not None and judged.confusion.positive is not None:
         event = {"positive": judged.confusion.positive}
-    if report is not None and positive is not None:
-        bh.report(judged, report)  # the fit's own sections would be about its own positive class
+    asked = (positive, by, cost_fp, cost_fn, judged.scale_name)
+    if report is not None and any(option is not None for option in asked):
+        bh.report(judged, report)  # a report on the fit would judge it without these options
     elif report is not None:
         bh.report(fitted, source, report, unseen=cast("Unseen", unseen))
     if not as_json:
@@ -211,6 +240,12 @@ def evaluate(
     }
     if judged.confusion is not None:
         result["confusion"] = judged.confusion.matrix
+    if judged.roc is not None:
+        result["gains"] = output.rows_of(judged.roc.deciles().columns)
+    if by is not None:
+        result["groups"] = output.rows_of(judged.group_columns())
+    if judged.scale_name is not None:
+        result["scale"] = "original"
     output.show_json(result)
 
 
@@ -255,6 +290,7 @@ def compare(
     source = bh.source(data, **given(reading))
     compared = bh.compare(formula, source, entries, **study.options())
     threshold = compared.threshold(**given(aims)) if given(aims) else None
+    rates = {} if threshold is None else _rates_at(compared, threshold, aims)
     if save is not None:
         bh.save(compared.refit(source, **given(aims)), save)
     if report is not None:
@@ -262,6 +298,9 @@ def compare(
     if not as_json:
         summary = compared.summary()
         chosen = [] if threshold is None else [("Threshold", number(threshold))]
+        if rates:
+            shown = (f"{k} {number(x, 4)}" for k, x in rates.items() if k in _SHOWN_RATES)
+            chosen.append(("At that threshold", ", ".join(shown) + " (out of fold)"))
         output.show(replace(summary, closing=[*summary.closing, *chosen]))
         return
     result = {
@@ -269,6 +308,8 @@ def compare(
         "formula": compared.best_formula,
         "by": compared.by,
         "threshold": threshold,
+        **({"at_threshold": rates} if rates else {}),
+        **({"scale": "original"} if compared.results[compared.best].scale_name else {}),
         "glance": compared.results[compared.best].metrics,
         **_tidy_and_notes(compared),
     }
@@ -354,6 +395,19 @@ def _as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
     grid = replace(estimates_grid(columns, model.wald.df), caption=caption)
     parts = {"tidy": output.rows_of(columns), "ratio": model.ratio}
     return replace(summary, grids=[grid, *summary.grids[1:]]), parts
+
+
+def _rates_at(compared: "Comparison", threshold: float, aims: AimFlags) -> dict[str, float]:
+    """Return the best model's out-of-fold rates at a threshold, and any cost."""
+    from betahat.assess.evaluation import Costs
+
+    return Costs(aims.cost_fp, aims.cost_fn).rates(compared.roc().confusion(threshold))
+
+
+def _described(fitted: "Fit") -> dict[str, Any]:
+    """Give a fit as a JSON result."""
+    model = fitted._model
+    return {**_identity(fitted), "glance": model.statistics(), **_tidy_and_notes(model)}
 
 
 def _identity(fitted: "Fit") -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """Predicted classes counted against the true ones."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat.arrays import Array, Bools, Floats, Ints
 from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import DataError, LimitError, listing
+from betahat.errors import BetahatError, DataError, LimitError, listing
 from betahat.keywords import checks_keywords
 from betahat.levels import MAX_CLASSES, Label, label_place, label_text, order_labels, positive_index
 from betahat.metrics.inputs import (
@@ -136,6 +137,11 @@ class Confusion(Displayed):
         """The harmonic mean of precision and sensitivity."""
         return self._rates()["f1"]
 
+    def cost(self, *, cost_fp: float | None = None, cost_fn: float | None = None) -> float:
+        """Return the mean cost of a row's false positives and negatives. A cost left out is 1."""
+        alarm, miss = require_cost("cost_fp", cost_fp), require_cost("cost_fn", cost_fn)
+        return float(ratio(alarm * self.fp + miss * self.fn, self.matrix.sum()))
+
     def table(self) -> "pl.DataFrame":
         """Return the matrix with its labels: `truth`, then a column for each predicted class."""
         return frame(self._table())
@@ -207,6 +213,24 @@ class Confusion(Displayed):
             name: [average(rate, 1), float(pooled[name]), average(rate, sizes)]
             for name, rate in outcomes.rates().items()
         }
+
+
+def require_cost(option: str, value: object) -> float:
+    """Return the cost of one mistake, which is 1 unless it is given."""
+    if value is None:
+        return 1.0
+    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise BetahatError(f"{option} must be a positive number, not {value!r}.")
+    return float(value)
+
+
+def guessed_positive(negative: Label, positive: Label) -> BetahatError:
+    """Return the refusal of costs for a positive class that nobody chose."""
+    return BetahatError(
+        f"Costs and sensitivity depend on which of {negative!r} and {positive!r} is the positive "
+        f"class, and only the alphabet suggests {positive!r}. Name the class to be detected with "
+        "positive=."
+    )
 
 
 @checks_keywords

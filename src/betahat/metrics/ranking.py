@@ -113,6 +113,14 @@ class Ranked:
         """Count the rows that score no more than each threshold."""
         return self._rows(np.searchsorted(self.values, thresholds, "right"))
 
+    def under(self, thresholds: Floats) -> Array:
+        """Count the rows that score less than each threshold."""
+        return self._rows(np.searchsorted(self.values, thresholds))
+
+    def running(self) -> Array:
+        """Count the rows before each of `values`, and then all of them."""
+        return self._rows(np.arange(len(self.values) + 1))
+
     def beaten_by(self, keys: Floats) -> Floats:
         """Count the rows under each of the rising `keys`, ties counting half."""
         beaten = np.empty(len(keys))

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf, isnan, sqrt
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.display import Displayed, Summary, frame, number
-from betahat.errors import BetahatError, DataError, require_share
+from betahat.display import Displayed, Grid, Summary, frame, number
+from betahat.errors import BetahatError, DataError, LimitError, require_count, require_share
 from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
-from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.confusion_matrix import Confusion, guessed_positive, require_cost
+from betahat.metrics.gains import gains_columns, ks_statistic
 from betahat.metrics.inputs import (
     Vectors,
     binary,
@@ -27,6 +27,8 @@ from betahat.sources import Labels
 
 if TYPE_CHECKING:
     import polars as pl
+
+_MOST_BINS = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,6 +82,34 @@ class Roc(Displayed):
         """The area under the precision-recall steps, without interpolation."""
         tp, fp, _, _ = self._outcomes(self._cuts())
         return float(np.diff(tp) @ (tp[1:] / (tp + fp)[1:]) / self.positives.size)
+
+    @property
+    def gini(self) -> float:
+        """The Gini coefficient, 2 AUC − 1."""
+        return 2 * self.auc - 1
+
+    @cached_property
+    def ks(self) -> float:
+        """The Kolmogorov-Smirnov statistic: the widest gap between the classes' distributions."""
+        return ks_statistic(self.negatives, self.positives)
+
+    def gains(self, bins: int = 10) -> "pl.DataFrame":
+        """Return gains and lift in equal shares of the rows, from the highest scores down.
+
+        Each `bin` has its `min_score`, `n` rows, `events`, their `rate`, and `lift` over the rate
+        in all rows. Down to that bin come the `share` of rows, the `gain` (share of events) and
+        `cumulative_lift`. Tied rows are divided between bins in proportion.
+        """
+        require_count("bins", bins)
+        if bins > _MOST_BINS:
+            raise LimitError(f"bins={bins} is past the limit of {_MOST_BINS:,}. Use fewer.")
+        return frame(gains_columns(self.negatives, self.positives, int(bins)))
+
+    def deciles(self) -> Grid:
+        """Return `gains` by tenths as a table to show."""
+        columns = gains_columns(self.negatives, self.positives, 10)
+        shown = {"decile": columns.pop("bin")} | {k: x for k, x in columns.items() if k != "share"}
+        return Grid(shown, "Gains by decile, from the highest scores down")
 
     def auc_interval(self, level: float = 0.95) -> tuple[float, float]:
         """Return DeLong's confidence interval for the AUC, cut to [0, 1]."""
@@ -140,11 +170,7 @@ class Roc(Displayed):
         """
         by_cost = cost_fp is not None or cost_fn is not None
         if self.positive_is_guess and (by_cost or sensitivity is not None):
-            raise BetahatError(
-                f"Costs and sensitivity depend on which of {self.classes[0]!r} and "
-                f"{self.positive!r} is the positive class, and only the alphabet suggests "
-                f"{self.positive!r}. Name the class to be detected with positive=."
-            )
+            raise guessed_positive(*self.classes)
         cuts = self._cuts()
         cuts = cuts[~np.isnan(cuts)]
         outcomes = self._outcomes(cuts)
@@ -162,7 +188,7 @@ class Roc(Displayed):
             return float(cuts[fewest][-1])
         costs = [float(self.positives.size), float(self.negatives.size)]
         if by_cost:
-            costs = [_cost("cost_fp", cost_fp), _cost("cost_fn", cost_fn)]
+            costs = [require_cost("cost_fp", cost_fp), require_cost("cost_fn", cost_fn)]
         total = costs[0] / max(costs) * outcomes.fp + costs[1] / max(costs) * outcomes.fn
         return float(cuts[(total <= total.min() * (1 + 1e-15)).argmax()])
 
@@ -255,11 +281,3 @@ def _one_class(label: Label) -> DataError:
         f"A ROC curve needs rows of both classes, but every row is of the one class {label!r}. "
         "Use more rows, or confusion() for the rates that are defined."
     )
-
-
-def _cost(option: str, value: object) -> float:
-    if value is None:
-        return 1.0
-    if not isinstance(value, Real) or not 0 < float(value) < inf:
-        raise BetahatError(f"{option} must be a positive number, not {value!r}.")
-    return float(value)

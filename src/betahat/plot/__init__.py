@@ -4,7 +4,14 @@ from betahat.plot.adjusted_means import means
 from betahat.plot.classes import distributions, projection, regions
 from betahat.plot.curves import bias_variance, comparison, convergence, flexibility, learning_curve
 from betahat.plot.estimates import coefficients, confounding
-from betahat.plot.performance import calibration, confusion, precision_recall, roc, thresholds
+from betahat.plot.performance import (
+    calibration,
+    confusion,
+    gains,
+    precision_recall,
+    roc,
+    thresholds,
+)
 from betahat.plot.predictions import fitted
 from betahat.plot.residuals import diagnostics, observed
 
@@ -20,6 +27,7 @@ __all__ = [
     "distributions",
     "fitted",
     "flexibility",
+    "gains",
     "learning_curve",
     "means",
     "observed",

@@ -11,11 +11,12 @@ from betahat.arrays import Floats
 from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
-from betahat.errors import BetahatError, DataError
+from betahat.errors import BetahatError, DataError, require_flag
 from betahat.keywords import checks_keywords
 from betahat.levels import label_text
 from betahat.metrics.calibration import Calibration
 from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.gains import gains_columns
 from betahat.metrics.roc_curve import Roc
 from betahat.plot import canvas
 
@@ -141,7 +142,7 @@ def confusion(result: object, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def calibration(results: object, *, ax: Axes | None = None) -> Figure:
-    """Draw observed rates against predicted probabilities, for calibrations or evaluations."""
+    """Draw observed rates against predicted probabilities, for calibrations or as `roc`."""
     curves, rows = _several(results, Calibration, "calibration")
     ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     ax.plot([0, 1], [0, 1], **canvas.GUIDE)
@@ -156,6 +157,31 @@ def calibration(results: object, *, ax: Axes | None = None) -> Figure:
         canvas.legend(ax, entries, loc="upper left")
     across, note = f"Predicted probability{_event(curves)}", "Bins of rows, with 95% intervals."
     return canvas.finish(ax, f"Calibration{rows}", across, "Observed rate", note)
+
+
+@checks_keywords
+def gains(results: object, *, lift: bool = False, ax: Axes | None = None) -> Figure:
+    """Draw the share of events among the highest scores, or with `lift` their rate over the mean.
+
+    It takes what `roc` does.
+    """
+    require_flag("lift", lift)
+    curves, rows = _several(results, Roc, "gains")
+    ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
+    ax.plot([0, 1], [lift, 1], **canvas.GUIDE)
+    for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
+        table = gains_columns(curve.negatives, curve.positives, 100)
+        shares, heights = np.append(0, table["share"]), np.append(0, table["gain"])
+        if lift:
+            shares, heights = table["share"], table["cumulative_lift"]
+        (line,) = ax.plot(shares, heights, **stroke)
+        entries.append((line, f"{name}  KS {curve.ks:.3f}".strip()))
+    if not lift:
+        _unit_square(ax)
+    canvas.legend(ax, entries, loc="upper right" if lift else "lower right")
+    title, up = ("Lift", "Cumulative lift") if lift else ("Gains", "Share found")
+    across = "Share of rows, from the highest score down"
+    return canvas.finish(ax, title + rows, across, up + _event(curves))
 
 
 def corners(curve: Roc) -> dict[str, Floats]:
@@ -194,11 +220,6 @@ def _one(result: object, kind: type[T], plot: str) -> tuple[T, str]:
     name = kind.__name__.lower()
     if isinstance(result, kind):
         return result, ""
-    if kind is Calibration and isinstance(result, CrossValidation):
-        raise BetahatError(
-            "Cross-validation keeps no calibration table. Run cross_validate with "
-            "predictions=True, and give their truth and probability to bh.calibration."
-        )
     if not isinstance(result, Evaluation | CrossValidation) or not hasattr(result, name):
         raise canvas.refusal(result, plot, f"the result of bh.evaluate(fit, data) or bh.{name}")
     if (found := getattr(result, name)) is None:

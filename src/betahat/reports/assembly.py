@@ -8,6 +8,7 @@ from html import escape
 
 from betahat import plot
 from betahat.assess.cross_validation.compare import Comparison, threshold_note
+from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation, evaluate
 from betahat.design import Unseen
 from betahat.design.scoring import open_for
@@ -56,7 +57,7 @@ class Report(Displayed):
 
 @checks_keywords
 def report(
-    result: Fit | Evaluation | Comparison,
+    result: Fit | Evaluation | CrossValidation | Comparison,
     data: object = None,
     path: FilePath | None = None,
     *,
@@ -68,11 +69,11 @@ def report(
     title: str | None = None,
     unseen: Unseen = "error",
 ) -> Report:
-    """Make one self-contained HTML page about a fit, an evaluation or a comparison.
+    """Make one self-contained HTML page about a fit, or about how models were judged.
 
     Parameters
     ----------
-    result : Fit, Evaluation or Comparison
+    result : Fit, Evaluation, CrossValidation or Comparison
         What to report on.
     data : frame, dict, path or source, optional
         For a fit, the rows it was fitted on, or else other rows to judge it on. For a comparison,
@@ -105,9 +106,9 @@ def report(
     """
     if path is None and _is_path(data) and str(data).lower().endswith((".html", ".htm")):
         data, path = None, str(data)
-    if not isinstance(result, Fit | Evaluation | Comparison):
+    if not isinstance(result, Fit | Evaluation | CrossValidation | Comparison):
         raise BetahatError(
-            "report takes a fit, or the result of evaluate or compare, not a "
+            "report takes a fit, or the result of evaluate, cross_validate or compare, not a "
             f"{type(result).__name__}."
         )
     if path is not None:
@@ -126,6 +127,8 @@ def report(
         elif isinstance(result, Evaluation):
             heading = f"Evaluation of {result.model}"
             parts = _of_evaluation(result, chosen, Gallery(rows_name(result)))
+        elif isinstance(result, CrossValidation):
+            heading, parts = f"Cross-validation of {result.spec!r}", _of_folds(result, chosen)
         else:
             heading, parts = "Comparison of models", _of_comparison(result, data, chosen)
     if threshold is not None and not isinstance(result, Fit) and not any(p.slider for p in parts):
@@ -241,6 +244,14 @@ def _of_evaluation(
         start = threshold.value if threshold else judged.confusion.threshold
         parts.append(sections.threshold_choice(judged.roc, start, gallery.rows, judged.model))
     return parts
+
+
+def _of_folds(result: CrossValidation, threshold: Threshold | None) -> list[Section]:
+    shown, rows = result.summary(), rows_name(result)
+    return [
+        *_of_evaluation(result.as_evaluation(), threshold, Gallery(rows)),
+        Section("Over the folds", rows, facts=shown.facts, grids=shown.grids, notes=shown.notes),
+    ]
 
 
 def _of_comparison(

@@ -154,16 +154,17 @@ def performance(judged: Evaluation, threshold: Threshold | None, gallery: Galler
     if judged.roc:
         gallery.add(plot.precision_recall, judged.roc)
         gallery.add(plot.calibration, judged.calibration)
+        gallery.add(plot.gains, judged.roc)
     elif judged.confusion:
         gallery.add(plot.confusion, judged.confusion)
         if len(judged.confusion.classes) > _MOST_TABULATED_CLASSES:
-            grids = [Grid.of(judged.confusion.by_class())]
+            grids = [Grid.of(judged.confusion.by_class()), *judged.group_grids()]
     return Section(
         "How well it predicts",
         rows,
         paragraphs=[*verdict(judged, threshold), WHICH_ROWS[rows]],
         facts=[*shown.facts, *shown.closing],
-        grids=[] if judged.roc else grids,  # the slider shows that matrix
+        grids=grids[1:] if judged.roc else grids,  # the slider shows that matrix
         definitions=definitions(judged.metrics),
         pictures=gallery.pictures,
         notes=[*shown.notes, *gallery.refusals],

@@ -15,7 +15,9 @@ from betahat.metrics.confusion_matrix import Confusion
 from betahat.reports.slider import percent
 
 TRAINING, SUPPLIED, HELD_OUT = "training rows", "supplied rows", "held-out rows"
+OUT_OF_FOLD = "out-of-fold rows"
 WHICH_ROWS = {
+    OUT_OF_FOLD: "Each row was predicted by a model that was fitted without it.",
     TRAINING: "The model was fitted on these same rows, so expect it to do worse on new ones.",
     SUPPLIED: "These are not exactly the training data, but may include some of it. They are a "
     "fair test only if none was used to fit the model or to choose it.",

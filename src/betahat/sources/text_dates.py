@@ -50,6 +50,12 @@ def are_dates(labels: Sequence[Label]) -> bool:
     )
 
 
+def days_of(name: str, labels: Sequence[Label]) -> Floats | None:
+    """Give each label's days since 1970; None unless all are dates, written as text."""
+    read = _read(name, labels, None) if _may_be_dates(labels) else None
+    return None if read is None or np.isnan(read[0]).any() else read[0]
+
+
 def _labels(batch: Batch, name: str) -> Sequence[Label]:
     column = batch.columns[name]
     assert isinstance(column, Labels)

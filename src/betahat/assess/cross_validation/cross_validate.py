@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat import engine
 from betahat.assess.cross_validation.fold_metrics import (
     RepeatResult,
     count_unscored,
@@ -17,11 +18,13 @@ from betahat.assess.cross_validation.folds import Splitting
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
 from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
 from betahat.assess.deviance import own_deviance_name
+from betahat.assess.evaluation import Costs, Evaluation
 from betahat.assess.metric_sums import ClassificationSums
 from betahat.assess.seeds import Rng
 from betahat.display import Displayed, Grid, Summary, frame
-from betahat.errors import BetahatError, DataError, counted, require_flag, warn
+from betahat.errors import BetahatError, DataError, counted, require_flag, require_share, warn
 from betahat.levels import Label, label_text
+from betahat.metrics.calibration import Calibration, bin_sums, equal_edges
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
@@ -60,6 +63,8 @@ class CrossValidation(Displayed):
     predictions: "pl.DataFrame | None"
     notes: tuple[str, ...]
     deviance_name: str | None  # which deviance `metrics` has
+    scale_name: str | None = None  # what the errors are of, if not the formula's left side
+    threshold: float | None = None  # as the user gave it
 
     @classmethod
     def of(
@@ -85,7 +90,7 @@ class CrossValidation(Displayed):
             fold_names=names,
             predictions=_predictions(setup, repeat_results) if keep else None,
             notes=(*setup.notes, *result.warnings, *metric_notes(repeat_results)),
-            deviance_name=setup.deviance_name,
+            deviance_name=setup.deviance_name if "deviance" in found else None,
         )
 
     @cached_property
@@ -104,13 +109,49 @@ class CrossValidation(Displayed):
             return replace(roc, notes=(_POOLED,))
         return replace(roc, auc=np.nan, notes=(_POOLED_WITHOUT_AUC,))
 
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """For two classes, how well the first repeat's out-of-fold probabilities come true."""
+        if (roc := self.roc) is None:
+            return None
+        edges = equal_edges()
+        sums = (
+            bin_sums(
+                np.full(len(side.values), is_event), side.values, edges, side.mass, side.weights
+            )
+            for is_event, side in ((False, roc.negatives), (True, roc.positives))
+        )
+        return Calibration(engine.merge(*sums), edges, roc.positive)
+
     @property
     def confusion(self) -> Confusion | None:
         """For classes, the confusion matrix of the first repeat's out-of-fold predictions."""
         sums = self.repeat_results[0].pooled.sums
         if not isinstance(sums, ClassificationSums):
             return None
-        return Confusion(sums.scaled_matrix, self.classes, self.positive)
+        return Confusion(sums.scaled_matrix, self.classes, self.positive, self.threshold)
+
+    def as_evaluation(self) -> Evaluation:
+        """Present the out-of-fold predictions as `evaluate` does those of one fit."""
+        metrics, roc, confusion = dict(self.metrics), self.roc, self.confusion
+        if confusion:
+            metrics["null_error_rate"] = confusion.null_error_rate
+        if roc and confusion:
+            metrics |= Costs().rates(confusion) | {"auc": roc.auc, "gini": roc.gini, "ks": roc.ks}
+        return Evaluation(
+            model=repr(self.spec),
+            formula=self.formula,
+            nobs=self.n_held_out,
+            n_dropped=0,
+            on_training_rows=False,
+            metrics=metrics,
+            confusion=confusion,
+            roc=roc,
+            calibration=self.calibration,
+            notes=roc.notes if roc else (),
+            deviance_name=self.deviance_name,
+            scale_name=self.scale_name,
+        )
 
     def tidy(self) -> "pl.DataFrame":
         """Return a Polars frame of `metric`, `estimate` and `std_error`."""
@@ -142,8 +183,12 @@ class CrossValidation(Displayed):
         facts.append(("Folds", self.folds))
         if self.positive is not None:
             facts.append(("Positive class", label_text(self.positive)))
+        if self.threshold is not None:
+            facts.append(("Threshold", f"{self.threshold:.6g}"))
         if not np.isnan(self.metrics.get("auc", np.nan)):
             facts.append(("AUC", "mean over folds, not pooled"))
+        if self.scale_name:
+            facts.append(("Scale", self.scale_name))
         if self.deviance_name:
             facts.append(("Deviance", self.deviance_name))
         return facts
@@ -163,6 +208,9 @@ def cross_validate(
     repeats: int = 1,
     groups: str | None = None,
     time: str | None = None,
+    threshold: float | None = None,
+    cost_fp: float | None = None,
+    cost_fn: float | None = None,
     predictions: bool = False,
     rng: Rng = 0,
     **options: Any,
@@ -186,6 +234,10 @@ def cross_validate(
         A column whose equal values stay in one fold; by default, the model's `cluster`.
     time : str, optional
         A column of numbers or dates. Each fold is then predicted from earlier rows only.
+        With `groups`, each group is held out whole, in the fold in which it first appears.
+    threshold, cost_fp, cost_fn : float, optional
+        With two classes, call a row positive above this probability, and not above 0.5. Any of
+        them adds sensitivity and the other rates to the metrics, and costs add the mean `cost`.
     predictions : bool
         Keep the out-of-fold predictions, as the Polars frame `predictions`.
     rng : int or numpy.random.Generator
@@ -204,6 +256,9 @@ def cross_validate(
     24.23
     """
     require_flag("predictions", predictions)
+    if threshold is not None:
+        require_share("threshold", threshold, ends=True)
+    costs = Costs(cost_fp, cost_fn)
     splitting = Splitting(folds, repeats, groups, time, rng)
     wanted = candidate_of(formula, model, options)
     with open_setup([wanted], data, splitting, options.get("positive")) as setup:
@@ -212,10 +267,30 @@ def cross_validate(
                 "predictions=True would bring every row of a Dask or Spark frame to one machine. "
                 "Leave it out, or collect the rows first."
             )
-        result = run(CvTask(setup, setup.candidates[0], keep=predictions, by_own_deviance=True))
+        classes = setup.classes
+        if threshold is not None and len(classes) != 2:
+            raise BetahatError("A threshold is for a response of two classes. Leave it out.")
+        is_guess = len(classes) == 2 and is_alphabetical_guess(classes, setup.positive)
+        costs.check(classes, setup.event, is_guess)
+        task = CvTask(setup, setup.candidates[0], keep=predictions, by_own_deviance=True)
+        result = run(replace(task, threshold=threshold))
         warn(*result.warnings)
         found = CrossValidation.of(setup, setup.candidates[0], result, predictions)
+    if threshold is not None or costs.are_given:
+        found = _with_rates(replace(found, threshold=threshold), costs)
     return replace(found, deviance_name=own_deviance_name(found.spec) or found.deviance_name)
+
+
+def _with_rates(found: CrossValidation, costs: Costs) -> CrossValidation:
+    """Add the rates of each repeat's pooled predictions, averaged over the repeats."""
+    matrices = (replace(found, repeat_results=[one]).confusion for one in found.repeat_results)
+    each = [costs.rates(confusion) for confusion in matrices if confusion]
+    rates = {name: float(np.mean([own[name] for own in each])) for name in each[0]}
+    return replace(
+        found,
+        metrics={**found.metrics, **rates},
+        std_errors={**found.std_errors, **dict.fromkeys(rates, np.nan)},
+    )
 
 
 def row_facts(

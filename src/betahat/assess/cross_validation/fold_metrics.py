@@ -59,6 +59,7 @@ class FoldScorer(NamedTuple):
     event: int
     deviance: Deviance | None
     keep: bool = False
+    threshold: float | None = None
 
     def observed(self, batch: Batch, design: Design | None = None) -> Observed:
         """Read the responses, transformed as the fold's own `design` learned, as for scale(y)."""
@@ -82,6 +83,10 @@ class FoldScorer(NamedTuple):
         observed, unscored = observed.at(rows), np.isnan(values[0])
         if fallback is not None:
             values = np.where(unscored, fallback, values)
+        if self.threshold is not None:
+            probability = values[1 + self.event]
+            called = np.where(probability.clip(0) > self.threshold, self.event, 1 - self.event)
+            values = np.vstack([np.where(np.isnan(probability), np.nan, called), values[1:]])
         kept = []
         if self.keep:
             shown = without_log_underflows(values)

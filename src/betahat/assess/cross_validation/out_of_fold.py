@@ -51,6 +51,7 @@ class CvTask:
     by_own_deviance: bool = False  # each fit's, and not the one that models are compared by
     predict: Predict = _predict_once
     n_settings: int = 1
+    threshold: float | None = None  # above which a row is called positive
     # Given a fold's training rows and a seed, returns a fit to a sample of them, and that sample.
     train: Callable[[Table, int], tuple[Model, Table]] | None = None
 
@@ -145,7 +146,7 @@ def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
 def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResult]:
     setup, candidate, folds = task.setup, task.candidate, task.setup.folds
     assigned = folds.assigned(setup.rows.table, repeat)
-    fold_scorer = FoldScorer(setup.design, setup.event, setup.deviance, task.keep)
+    fold_scorer = FoldScorer(setup.design, setup.event, setup.deviance, task.keep, task.threshold)
 
     def refit(wanted: Sequence[int]) -> Iterator[tuple[int, Sequence[FoldResult]]]:
         if len(wanted) > MOST_FITS:
@@ -164,6 +165,7 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
     entry, spec = registry.entry(candidate.spec.model), candidate.spec_for(setup.positive)
     has_shortcuts = not task.train and set(spec.options) <= _OPTIONS_OF_SHORTCUTS
     has_shortcuts &= not parse(candidate.formula).absorbed
+    has_shortcuts &= folds.is_partition
     if has_shortcuts and folds.kind != "loo" and entry.solve_folds:
         with collecting_warnings():  # a fold in trouble is refitted, and warns then
             rows = setup.rows_for(candidate, assigned)

@@ -1,6 +1,6 @@
 """Assign whole groups of rows to folds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from betahat.design import Design
 from betahat.design.census import amount
 from betahat.models.folds.assign_folds import FoldAssigner, with_fold
 from betahat.models.folds.seeds import label_keys, uniforms
-from betahat.sources import Batch, Table
+from betahat.sources import Batch, Column, Table
 
 # With more groups than this, chance balances the folds, and groups need not be remembered.
 _MOST_BALANCED = 20_000
@@ -72,6 +72,41 @@ class Groups:
             folds[group] = turn if turn < n_folds else (loads @ shares[group]).argmin()
             loads[folds[group]] += shares[group]
         return folds
+
+
+@dataclass(frozen=True, eq=False)
+class FirstTimes:
+    """The time of each group's earliest row."""
+
+    keys: Array  # sorted
+    times: Floats
+
+    @classmethod
+    def of(cls, table: Table, groups: str, time_of: Callable[[Batch], Floats]) -> "FirstTimes":
+        """Find them in one pass."""
+
+        def earliest(batch: Batch) -> FirstTimes:
+            return _earliest(*label_keys(batch.columns[groups]), time_of(batch))
+
+        found = engine.reduce(table, earliest)
+        assert found is not None
+        return found
+
+    def merge(self, other: "FirstTimes") -> "FirstTimes":
+        """Add the groups of other rows."""
+        keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
+        return _earliest(keys, places, np.append(self.times, other.times))
+
+    def of_rows(self, groups: Column) -> Floats:
+        """Return the time at which each row's group starts."""
+        keys, places = label_keys(groups)
+        return self.times[np.searchsorted(self.keys, keys)][places]
+
+
+def _earliest(keys: Array, places: Ints, times: Floats) -> FirstTimes:
+    first, order = np.full(len(keys), np.inf), np.argsort(keys)
+    np.minimum.at(first, places, times)
+    return FirstTimes(keys[order], first[order])
 
 
 def _totalled(keys: Array, sizes: Array) -> Groups:

@@ -1,13 +1,13 @@
 """The ways to split rows into training and held-out parts."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Rows
 from betahat.design.census import amount
 from betahat.design.learning import levels_of
@@ -24,10 +24,11 @@ from betahat.models.folds.assign_folds import (
     with_fold,
     with_fold_column,
 )
-from betahat.models.folds.group_folds import Groups
+from betahat.models.folds.group_folds import FirstTimes, Groups
 from betahat.models.folds.seeds import Rng, seed_of
 from betahat.models.shortcuts import Partition
 from betahat.sources import Batch, Table
+from betahat.sources.text_dates import days_of
 
 MOST_FITS = 20_000
 _MOST_COPIES = 200_000_000
@@ -49,8 +50,8 @@ class Splitting:
             require_count("folds", self.folds, 2 if self.time is None else 1)
             if self.folds * self.repeats > MOST_FITS:
                 raise LimitError(f"folds times repeats is past the limit of {MOST_FITS:,} fits.")
-        if self.time is not None and (self.groups is not None or isinstance(self.folds, str)):
-            raise BetahatError("time= takes a number of folds, and no groups. Leave those out.")
+        if self.time is not None and isinstance(self.folds, str):
+            raise BetahatError("time= takes a number of folds. Give one, such as folds=5.")
         if self.groups is not None and self.column is not None:
             raise BetahatError("A column of folds already says what stays together. Drop groups=.")
         if self.repeats > 1 and (isinstance(self.folds, str) or self.time is not None):
@@ -83,6 +84,13 @@ class Folds:
     kind: Literal["folds", "forward", "loo"] = "folds"
     labels: Sequence[Label] = ()  # of folds from a column
     most_rows: int = 0  # the most rows there can be once those with counts are split
+    # Forward in time with groups: whether each row comes before the start of a fold.
+    is_before: Callable[[int, Batch], Bools] | None = None
+
+    @property
+    def is_partition(self) -> bool:
+        """Whether training rows are whole folds, as the shortcuts need."""
+        return self.is_before is None
 
     @property
     def held(self) -> range:
@@ -104,6 +112,8 @@ class Folds:
 
     def training(self, assigned: Table, fold: int, counts: str | None) -> Table:
         """Return the rows that `fold` is predicted from."""
+        if self.is_before:
+            return assigned.where(partial(self.is_before, fold))
         if self.kind == "forward":
             return assigned.where(lambda batch: folds_of(batch) < fold)
         if self.kind == "loo" and counts is not None:
@@ -119,6 +129,8 @@ def make_folds(splitting: Splitting, rows: Rows) -> Folds:
     seeds = splitting.seeds()
     if splitting.column is not None:
         return _from_column(rows, splitting.column, seeds)
+    if splitting.time is not None:
+        return _forward(rows, splitting.time, splitting.groups, int(splitting.folds), seeds)
     if splitting.groups is not None:
         return _by_group(rows, splitting.groups, splitting.folds, seeds)
     if isinstance(splitting.folds, str):
@@ -126,8 +138,6 @@ def make_folds(splitting: Splitting, rows: Rows) -> Folds:
             raise DataError("Leaving one out needs at least 2 rows.")
         assigners = [RowPositions.of(rows.table, None, None).in_order]
         return Folds(rows.design.census.n_rows, "leave one out", assigners, seeds, "loo")
-    if splitting.time is not None:
-        return _forward(rows, splitting.time, int(splitting.folds), seeds)
     return _shuffled(rows, int(splitting.folds), seeds)
 
 
@@ -176,12 +186,15 @@ def _from_column(rows: Rows, column: str, seeds: list[int]) -> Folds:
     return Folds(len(labels), f"{len(labels):,}, from {column}", [assigners], seeds, labels=labels)
 
 
-def _forward(rows: Rows, column: str, size: int, seeds: list[int]) -> Folds:
-    if rows.table.fields[column].kind not in ("number", "date"):
-        raise DataError(f"time={column!r} must hold numbers or dates. Convert it.")
+def _forward(rows: Rows, column: str, groups: str | None, size: int, seeds: list[int]) -> Folds:
+    """Cut time into spans. A group belongs, with all its rows, to the span in which it starts."""
+    time_of = _clock(rows, column)
+    first = None if groups is None else FirstTimes.of(rows.table, groups, time_of)
 
     def times(batch: Batch, counts: Floats | None = None) -> tuple[Floats, Floats | None]:
-        return np.asarray(batch.columns[column], np.float64), counts
+        if first is not None and groups is not None:
+            return first.of_rows(batch.columns[groups]), counts
+        return time_of(batch), counts
 
     def spans(edges: Floats, batch: Batch) -> Ints:
         return np.searchsorted(edges, times(batch)[0])
@@ -191,12 +204,39 @@ def _forward(rows: Rows, column: str, size: int, seeds: list[int]) -> Folds:
     # Rows of one time stay together, which can leave a span empty.
     filled = rows.reduce_batches(lambda batch: np.bincount(spans(cuts, batch), None, size + 1))
     edges = cuts[np.flatnonzero(filled)[:-1]]
+    if not len(edges) and groups is not None:
+        raise DataError(
+            f"Nearly every {groups!r} starts at the same {column!r}, so there are no later groups "
+            "to hold out. Drop groups= to predict later rows of the same groups, or time= to "
+            "predict other groups."
+        )
     if not len(edges):
         raise DataError(f"Nearly all rows have the same {column!r}, so none can be held out later.")
     assigners = partial(_each, partial(spans, edges))
-    return Folds(
+    folds = Folds(
         len(edges) + 1, f"{len(edges):,}, forward in {column}", [assigners], seeds, "forward"
     )
+    if first is None:
+        return folds
+    ordered = np.sort(first.times)
+    starts = ordered[np.searchsorted(ordered, edges, "right")]
+    return replace(
+        folds,
+        description=f"{folds.description}, holding out each {groups} whole when it first appears",
+        is_before=lambda fold, batch: time_of(batch) < starts[fold - 1],
+    )
+
+
+def _clock(rows: Rows, column: str) -> Callable[[Batch], Floats]:
+    """Return what reads each row's time. A column of few dates is still text here."""
+    if rows.table.fields[column].kind in ("number", "date"):
+        return lambda batch: np.asarray(batch.columns[column], np.float64)
+    refusal = DataError(f"time={column!r} must hold numbers or dates. Convert it.")
+    labels = levels_of(rows, column, limit=MOST_FITS, refusal=refusal)
+    if (days := days_of(column, labels)) is None:
+        raise refusal
+    variable = Variable(Name(column), labels)
+    return lambda batch: days[variable.values(batch, {})]
 
 
 def _each(fold: Callable[[Batch], Ints], batches: Iterable[Batch]) -> Iterator[Batch]:

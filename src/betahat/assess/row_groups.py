@@ -1,0 +1,84 @@
+"""The groups of rows that `evaluate` judges one by one."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Ints
+from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
+from betahat.errors import BetahatError, FormulaError, LimitError
+from betahat.formula import Call, Expr, Name, parse_expression
+from betahat.inference.subgroups import MOST_GROUPS
+from betahat.levels import Label, date_text, order_labels
+from betahat.models.shortcuts import rows_by_code
+from betahat.sources import Batch, Field, Source, is_missing
+
+MISSING = "(missing)"
+
+
+@dataclass(frozen=True, eq=False)
+class ByGroup:
+    """A summary for each label, with None for the rows that have none."""
+
+    summaries: Mapping[Label | None, Any]
+
+    def __post_init__(self) -> None:
+        _require_few(len(self.summaries))
+
+    def merge(self, other: "ByGroup") -> "ByGroup":
+        """Merge group by group."""
+        mine, theirs = self.summaries, other.summaries
+        return ByGroup({**mine, **{k: engine.merge(mine.get(k), v) for k, v in theirs.items()}})
+
+    def in_order(self, field: Field) -> dict[Label, Any]:
+        """Sort the groups as levels are, and name them as users know them."""
+        labels = order_labels([x for x in self.summaries if x is not None], field.declared)
+        is_dated = field.kind == "date"
+        named: dict[Label, Any] = {
+            date_text(x) if is_dated and not isinstance(x, str) else x: self.summaries[x]
+            for x in labels
+        }
+        if None in self.summaries:
+            named[MISSING] = engine.merge(named.get(MISSING), self.summaries[None])
+        return named
+
+
+def grouping(by: object, source: Source) -> Expr:
+    """Read `by` as a column's name, or else as an expression such as month(date)."""
+    if not isinstance(by, str):
+        raise BetahatError(f"by must be the name of one column, not {by!r}.")
+    if not source.find(by) and "(" in by and isinstance(expr := parse_expression(by), Call):
+        if stateful_calls([expr]):
+            raise FormulaError(f"by={by!r} would have to learn from the rows. Give it numbers.")
+        return expr
+    source.resolve(by)
+    return Name(by)
+
+
+def group_field(by: Expr, fields: Mapping[str, Field]) -> Field:
+    """Return the type of the groups' labels."""
+    if (field := field_of(by, fields)).width is not None:
+        raise BetahatError(f"by needs a single column, but {by.text!r} has several. Name another.")
+    return field
+
+
+def split_by(by: Expr, batch: Batch) -> Iterator[tuple[Label | None, Ints]]:
+    """Yield each group that occurs in a batch, with its rows."""
+    column = evaluate(by, batch, {})
+    is_absent = is_missing(column)
+    if is_absent.any():
+        yield None, np.flatnonzero(is_absent)
+    if len(present := np.flatnonzero(~is_absent)):
+        coded = as_labels(column[present])
+        used, codes = np.unique(coded.codes, return_inverse=True)
+        _require_few(len(used))
+        for code, rows in zip(used, rows_by_code(codes), strict=True):
+            yield coded.labels[code], present[rows]
+
+
+def _require_few(n_groups: int) -> None:
+    if n_groups > MOST_GROUPS:
+        raise LimitError(f"by makes more than {MOST_GROUPS:,} groups, the limit. Merge some.")
