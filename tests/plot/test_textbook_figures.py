@@ -14,6 +14,7 @@ from betahat.assess.simulation.simulated_errors import simulate_errors
 from betahat.plot.class_densities import densities
 from betahat.plot.curves import simulated_errors
 from betahat.plot.estimates import confidence_region
+from betahat.plot.paths import descent
 from betahat.plot.planes import boundaries, scatter
 
 
@@ -149,3 +150,16 @@ def test_long_labels_neither_collide_nor_leave_the_figure():
         for axis in (ax.xaxis, ax.yaxis):
             boxes = [label.get_window_extent() for label in axis.get_majorticklabels()]
             assert not any(a.overlaps(b) for a, b in pairwise(boxes))
+
+
+def test_solvers_are_drawn_over_contours_of_the_loss():
+    data = bh.simulate(means=[1, 3]).data
+    fits = {"IRLS": bh.logit("y ~ x1", data), "plain": bh.logit("y ~ x1", data, step_size=1)}
+    (ax,) = descent(fits, data).axes
+    for line, fit in zip(ax.lines, fits.values(), strict=False):
+        assert_allclose(line.get_xydata(), fit.history["coef_Intercept", "coef_x1"].to_numpy())
+    (contours,) = ax.collections
+    a, b = np.vstack(contours.allsegs[5]).T
+    signs = np.where(data["y"] == "B", -1, 1)[:, None]
+    losses = np.logaddexp(0, signs * (a + b * data["x1"].to_numpy()[:, None])).sum(axis=0)
+    assert_allclose(losses, fits["IRLS"].deviance / 2 + contours.levels[5] ** 2, rtol=0.01)

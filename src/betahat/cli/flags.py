@@ -119,6 +119,7 @@ class ModelFlags:
     positive: PositiveFlag = None
     firth: Annotated[bool | None, Option("--firth", help="logit: use Firth's penalty.")] = None
     solver: Annotated[str | None, _flag("NAME", "logit: newton or gradient.")] = None
+    step_size: Annotated[float | None, _flag("SIZE", "logit: plain gradient descent.")] = None
     baseline: Annotated[str | None, _flag("LABEL", "multinomial: the reference class.")] = None
     psi: Annotated[str | None, _flag("NAME", "robust: huber or bisquare.")] = None
     priors: Annotated[str | None, _flag("A=P,B=P", "lda, qda, naive_bayes: class shares.")] = None

@@ -1,5 +1,7 @@
 """Logistic regression of two classes, or of successes in a number of trials."""
 
+from numbers import Real
+
 from betahat.design import Cluster, Roles, Rows, prepare
 from betahat.design.trials import with_trials
 from betahat.errors import BetahatError, require_choice, require_flag
@@ -10,6 +12,7 @@ from betahat.models.linear.fits import LikelihoodClassifier
 from betahat.models.linear.fold_solvers import glm_by_fold
 from betahat.models.linear.generalized import BinomialModel
 from betahat.models.linear.glm_fitting import fit_generalized, require_one_outcome
+from betahat.models.linear.gradient_descent import with_plain_descent
 from betahat.models.linear.links import LOGIT as LOGIT_LINK
 from betahat.models.linear.sandwich import error_options, require_kind
 from betahat.models.linear.subset_scores import likelihood_scorer
@@ -27,6 +30,7 @@ def logit(
     counts: str | None = None,
     firth: bool = False,
     solver: str = "newton",
+    step_size: float | None = None,
     vcov: str = "classical",
     lags: int | None = None,
     cluster: Cluster = None,
@@ -51,7 +55,11 @@ def logit(
     firth : bool
         Use Firth's penalty, which gives finite estimates where classes are separated.
     solver : {"newton", "gradient"}
-        Both reach the same answer; `history` shows how.
+        Newton's method (IRLS), or L-BFGS. Both reach the same answer; `history` shows how.
+    step_size : float, optional
+        Makes `history` that of plain gradient descent: from zero, each step is this multiple of
+        the gradient of the mean log loss. If that has not converged in 10,000 steps there is a
+        warning, and the estimates are still the maximum.
     vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
         The HC kinds allow for a misspecified variance, and "HAC" for serial correlation too.
     lags : int, optional
@@ -75,12 +83,15 @@ def logit(
     require_flag("firth", firth)
     if firth and solver != "newton":
         raise BetahatError("Firth's penalty needs the Hessian at each step. Leave solver out.")
+    if step_size is not None:
+        _require_step_size(step_size, firth)
     roles = with_trials(parse(formula).response, Roles.of(weights, counts, trials, cluster))
     require_one_outcome(positive, roles.trials)
     with prepare(
         formula, data, roles, response="classes" if roles.trials is None else "number", absorbs=True
     ) as rows:
-        return LikelihoodClassifier(fit_logit(rows, positive, bool(firth), solver, vcov, lags))
+        model = fit_logit(rows, positive, bool(firth), solver, vcov, lags, step_size)
+    return LikelihoodClassifier(model)
 
 
 def fit_logit(
@@ -90,12 +101,27 @@ def fit_logit(
     solver: str = "newton",
     vcov: str = "classical",
     lags: int | None = None,
+    step_size: float | None = None,
 ) -> BinomialModel:
     """Fit a logistic regression to rows already prepared."""
     options = {"positive": positive, "firth": firth, "solver": solver, **error_options(vcov, lags)}
+    if step_size is not None:
+        rows.design.require_no_effects("step_size=")
+        options["solver"] = "newton"  # which finds the minimum that the descent is measured from
     model = fit_generalized(rows, "logit", Binomial(LOGIT_LINK), options)
     assert isinstance(model, BinomialModel)
-    return model
+    return model if step_size is None else with_plain_descent(model, rows, float(step_size))
+
+
+def _require_step_size(step_size: object, firth: bool) -> None:
+    if (
+        isinstance(step_size, bool)
+        or not isinstance(step_size, Real)
+        or not 0 < float(step_size) < 1e100
+    ):
+        raise BetahatError(f"step_size must be a positive number, such as 0.5, not {step_size!r}.")
+    if firth:
+        raise BetahatError("Firth's penalty needs the Hessian at each step. Leave step_size out.")
 
 
 LOGIT = Entry(logit, fit_logit, "classes", solve_folds=glm_by_fold, score_subsets=likelihood_scorer)

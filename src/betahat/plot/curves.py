@@ -1,6 +1,6 @@
 """Errors across models, flexibility, training size and a solver's iterations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -16,7 +16,6 @@ from betahat.assess.simulation.bias_variance import BiasVariance
 from betahat.assess.simulation.simulated_errors import SimulatedErrors
 from betahat.errors import BetahatError, require_choice
 from betahat.keywords import checks_keywords
-from betahat.levels import label_text
 from betahat.metrics.catalog import METRICS
 from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.plot import canvas
@@ -137,11 +136,9 @@ def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
 
     A dict of fits, such as one for each solver, gives a curve for each.
     """
-    named = fits if isinstance(fits, Mapping) else {"": fits}
     wanted = "a fit by maximum likelihood, as from logit or glm, or a dict of them"
-    models = [
-        canvas.require_model(x, LikelihoodModel, "convergence", wanted) for x in named.values()
-    ]
+    named = canvas.named_models(fits, LikelihoodModel, "convergence", wanted)
+    models = named.values()
     steps = [model.steps for model in models]
     if not any(steps):
         raise BetahatError("There are no iterations to draw. Pass a fit that has coefficients.")
@@ -150,12 +147,12 @@ def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
         # Below this, a difference of losses is only rounding.
         left = np.maximum([step.decrement / 2 for step in own], 1e-30)
         shape = canvas.marker(len(entries)) if len(own) <= 40 else ""
-        entries.append((ax.plot(left, marker=shape, markersize=4, **stroke)[0], label_text(name)))
+        entries.append((ax.plot(left, marker=shape, markersize=4, **stroke)[0], name))
     ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(entries) > 1:
         canvas.legend(ax, entries)
-    note = "The solver's own estimate: half its Newton decrement."
+    note = "Half the decrement in the fit's history."
     if any("theta" in model.statistics() for model in models):
         note += " It rises when θ is updated."
     is_scaled = any(model.dispersion != 1 for model in models)

@@ -133,7 +133,7 @@ def fitted(
             "terms. Drop the terms that have no estimate."
         )
 
-    ax = canvas.panel(ax)
+    ax = canvas.panel(ax, canvas.columns_size(len(levels)))
     shifts = np.zeros(len(traces))
     if along.discrete:
         shifts = (np.arange(len(traces)) - (len(traces) - 1) / 2) * 0.7 / len(traces)

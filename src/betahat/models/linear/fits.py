@@ -135,7 +135,7 @@ class LikelihoodFit(CoefficientFit):
 
     @property
     def history(self) -> "pl.DataFrame":
-        """The solver's iterations: `iteration`, `loss`, `decrement` and `method`.
+        """The solver's iterations: `iteration`, `loss`, `decrement`, `method` and `coef_<term>`.
 
         The loss is minus the log likelihood, without constants and with any penalty.
         """

@@ -16,7 +16,7 @@ from betahat.models.linear.sandwich import with_errors
 from betahat.models.linear.wald import Wald, statistic_and_p
 from betahat.models.linear.wald_tests import wald_shares
 from betahat.models.solvers.maximum_likelihood import Maximum
-from betahat.models.solvers.newton import Step
+from betahat.models.solvers.newton import Step, moved
 from betahat.models.solvers.objective import Limit
 from betahat.models.solvers.separation import Separation
 
@@ -43,13 +43,21 @@ class LikelihoodModel(LinearModel):
     def tests_by_deviance(self) -> bool:
         return super().tests_by_deviance and not self.is_penalized
 
+    @property
+    def path(self) -> Floats | None:
+        """Each iteration's `coef`, as (steps, coefficients), if the solver kept them."""
+        path = [step.coef for step in self.steps if step.coef is not None]
+        return np.array(path) if path else None
+
     def history_columns(self) -> dict[str, Any]:
         """Return the columns of the fit's `history`."""
+        by_term = () if (path := self.path) is None else zip(self.terms, path.T, strict=True)
         return {
             "iteration": range(len(self.steps)),
             "loss": [step.loss for step in self.steps],
             "decrement": [step.decrement for step in self.steps],
             "method": ["newton" if step.newton else "gradient" for step in self.steps],
+            **{f"coef_{term}": values for term, values in by_term},
         }
 
     def separation_note(self, separation: Separation) -> str:
@@ -146,7 +154,7 @@ def finished(model: M, found: Maximum, rows: Rows) -> M:
     coef = np.where(model.aliased, np.nan, model.to_coef(found.parameters[None])[0])
     if not found.is_finite:
         coef += found.limits(model.contrasts)
-    model = replace(model, coef=coef)
+    model = replace(model, coef=coef, steps=moved(model.steps, model.to_coef))
     alerts = found.basis.aliasing_notes(model.design)
     if found.separation:
         alerts.append(model.separation_note(found.separation))

@@ -15,7 +15,7 @@ from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, find_basis
-from betahat.models.solvers.newton import Descent, Refresh, Step, minimize
+from betahat.models.solvers.newton import Descent, Refresh, Step, minimize, moved
 from betahat.models.solvers.objective import Likelihood, Limit, Objective
 from betahat.models.solvers.separation import Separation, find_separation
 from betahat.models.solvers.start import Start, first_guess
@@ -161,7 +161,13 @@ def _step(
         exact=likelihood.is_exact,
     )
     parameters[moving] = end.coef
-    history = (*found.history, *end.history)
+
+    def with_held(path: Floats) -> Floats:
+        whole = np.tile(parameters, (len(path), 1))
+        whole[:, moving] = path
+        return whole
+
+    history = (*found.history, *moved(end.history, with_held))
     return replace(
         found, parameters=parameters, curvature=None, loss=end.loss, history=history
     ), end
@@ -200,7 +206,13 @@ def _refocused(rows: Rows, likelihood: Likelihood, found: Maximum) -> Maximum | 
     closer = replace(find_basis(doubtful).basis, null_vector=basis.null_vector)
     if not np.array_equal(closer.kept, basis.kept):
         return None
-    return replace(found, basis=closer, parameters=closer.to_working(centred).ravel())
+
+    def in_closer(path: Floats) -> Floats:
+        by_equation = path.reshape(len(path), n_equations, -1)
+        return closer.to_working(basis.to_design(by_equation)).reshape(path.shape)
+
+    parameters, history = closer.to_working(centred).ravel(), moved(found.history, in_closer)
+    return replace(found, basis=closer, parameters=parameters, history=history)
 
 
 def unsettled() -> ConvergenceError:

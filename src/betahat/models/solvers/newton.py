@@ -1,8 +1,8 @@
 """Minimise a smooth loss by Newton's method, reusing a Hessian while that is cheaper."""
 
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,17 +27,26 @@ class Point(NamedTuple):
     hessian: Floats | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     """One iteration, as the fit's history shows it."""
 
     loss: float
     decrement: float  # g' H⁻¹ g, about twice the loss still to be shed
     newton: bool  # whether it had a Hessian for this point
+    coef: Floats | None = None  # the solver's own parameters; in a finished fit, the user's
 
     def times(self, unit: float) -> "Step":
         """Return the step as it would be were the loss multiplied by `unit`."""
-        return Step(self.loss * unit, self.decrement * unit, self.newton)
+        return replace(self, loss=self.loss * unit, decrement=self.decrement * unit)
+
+
+def moved(steps: Sequence[Step], move: Callable[[Floats], Floats]) -> tuple[Step, ...]:
+    """Rewrite the steps' coefficients by a function of all of them, as (steps, coefficients)."""
+    path = [step.coef for step in steps if step.coef is not None]
+    if not path:
+        return tuple(steps)
+    return tuple(replace(s, coef=c) for s, c in zip(steps, move(np.array(path)), strict=True))
 
 
 class Descent(NamedTuple):
@@ -91,7 +100,7 @@ def minimize(
         assert curvature is not None
         step = -_corrected(curvature, memory, point.gradient, rescale=refresh == "last")
         decrement = -float(step @ point.gradient)
-        history.append(Step(point.loss, decrement, fresh or refresh == "always"))
+        history.append(Step(point.loss, decrement, fresh or refresh == "always", coef.copy()))
         drift = float(np.abs(step * scales).max(initial=0.0))
         size = 1 + float(np.abs(coef * scales).max(initial=0.0))
         # Huge coefficients cannot be pinned down more finely than their own rounding.
