@@ -50,3 +50,6 @@ from .store.model_file import load as load
 from .store.model_file import save as save
 
 __version__: str
+from .models.penalized import elastic_net as elastic_net
+from .models.penalized import lasso as lasso
+from .models.penalized import ridge as ridge

@@ -26,6 +26,9 @@ KINDS = {
 }
 
 
+PENALIZED = ("ridge", "lasso", "elastic_net")
+
+
 def classifies(model):
     return response_of(bh.spec(model)) == "classes"
 
@@ -119,10 +122,12 @@ def test_missing_values_drop_rows_in_a_fit_and_keep_them_in_a_prediction(model):
 
 def test_unseen_levels_and_unusable_columns_at_prediction(model):
     fit, new = fitted(model), {"x": [50, 50], "z": [1, 1], "g": ["a", "bb"]}
-    with pytest.raises(UnseenLevelError, match=r"'bb'.*'b'"):
-        fit.predict(new)
+    if model not in PENALIZED:  # which give such a level no effect
+        with pytest.raises(UnseenLevelError, match=r"'bb'.*'b'"):
+            fit.predict(new)
     with pytest.warns(bh.BetahatWarning, match="unseen levels"):
-        assert np.isnan(scores(fit, new, unseen="missing")[:, 0]).tolist() == [False, True]
+        blank = np.isnan(scores(fit, new, unseen="missing")[:, 0])
+    assert blank.tolist() == [False, model not in PENALIZED]
     for broken in ({"z": [1]}, {"x": [np.inf], "z": [1]}, {"x": ["many"], "z": [1]}):
         with pytest.raises(bh.BetahatError, match="'x'"):
             fit.predict({"g": ["a"], **broken})
@@ -131,7 +136,10 @@ def test_unseen_levels_and_unusable_columns_at_prediction(model):
 @pytest.mark.parametrize("size", [3, 77])
 def test_splitting_and_ordering_the_rows_changes_nothing(model, size):
     data = rows_for(model)
-    fit = bh.fit(FORMULA, in_batches(data.sort("target", "g", descending=True), size), model)
+    # Shuffled folds follow the order of the rows.
+    options = {"penalty": fitted(model).penalty} if model in PENALIZED else {}
+    ordered = in_batches(data.sort("target", "g", descending=True), size)
+    fit = bh.fit(FORMULA, ordered, model, **options)
     assert_same_as_plain(fit, in_batches(data, size))
 
 
@@ -220,7 +228,7 @@ def test_a_rounded_sum_is_named_as_collinear_where_that_matters(model, dtype, un
     data = data.with_columns(total=pl.col("x") + pl.col("z"))
     with quietly():
         fit = bh.fit(FORMULA + " + total", data, model)
-    if model in ("naive_bayes", "knn", "knn_regression"):
+    if model in ("naive_bayes", "knn", "knn_regression", *PENALIZED):
         assert not fit.notes
     else:
         assert "No estimate for 'total'" in fit.notes[0]

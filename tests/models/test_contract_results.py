@@ -33,6 +33,8 @@ CASES |= {
     "gamma": ("amount", "glm", {"family": "gamma", "weights": "w"}),
     "inverse link": ("amount", "glm", {"family": "inverse_gaussian", "link": "inverse"}),
     "tweedie": ("events", "glm", {"family": "tweedie", "power": 1.5, "link": "sqrt"}),
+    "logistic lasso": ("b", "lasso", {"penalty": [0.1, 0.01], "folds": 3}),
+    "Poisson ridge": ("events", "ridge", {"family": "poisson", "penalty": 0.1, "weights": "w"}),
     "new family": ("events", "glm", {"family": "geometric"}),
 }
 pytestmark = pytest.mark.parametrize("case", CASES)
@@ -88,7 +90,8 @@ def works(call, fit, name):
 def test_an_intervals_estimate_is_the_prediction(case):
     fit = fitted(case)
     found = works(lambda: fit.predict_interval(rows(), "confidence"), fit, "interval")
-    assert (found is not None) == (hasattr(fit, "coef") and means(fit, rows()).shape[1] == 1)
+    has_errors = "std_error" in fit.tidy().columns
+    assert (found is not None) == (has_errors and means(fit, rows()).shape[1] == 1)
     if found is not None:
         assert_allclose(found["estimate"], means(fit, rows())[:, 0], rtol=1e-12)
         assert (found["low"] < found["estimate"]).all() and (

@@ -26,6 +26,53 @@ class Coded:
     values: Floats | None  # None is all ones
     places: Ints  # each level's column in the design
 
+    def take(self, rows: Ints) -> "Coded":
+        """Return some rows."""
+        values = None if self.values is None else self.values[rows]
+        return Coded(self.codes[rows], values, self.places)
+
+    def squared(self) -> "Coded":
+        """Return the squares of the values."""
+        return Coded(self.codes, times(self.values, self.values), self.places)
+
+    def dot(self, coef: Floats) -> Floats:
+        """Multiply by the levels' coefficients, along the last axis."""
+        effects = coef.take(self.codes, axis=-1)
+        return effects if self.values is None else effects * self.values
+
+    def sums(self, columns: Floats, weights: Floats | None = None) -> Floats:
+        """Return the weighted products with (k, rows) columns, as (levels, k)."""
+        return level_sums(self.codes, len(self.places), times(weights, self.values), columns)
+
+    @property
+    def matrix(self) -> Any:
+        """The columns as a sparse matrix."""
+        return _one_a_row(self.codes, len(self.places), self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class Scattered:
+    """The columns of a sparse matrix, with the methods of `Coded`."""
+
+    matrix: Any  # a `csr_array`, (rows, columns)
+    places: Ints
+
+    def take(self, rows: Ints) -> "Scattered":
+        """Return some rows."""
+        return Scattered(self.matrix[rows], self.places)
+
+    def squared(self) -> "Scattered":
+        """Return the squares of the values."""
+        return Scattered(self.matrix.power(2), self.places)
+
+    def dot(self, coef: Floats) -> Floats:
+        """Multiply by the columns' coefficients, along the last axis."""
+        return np.asarray((self.matrix @ coef.T).T)
+
+    def sums(self, columns: Floats, weights: Floats | None = None) -> Floats:
+        """Return the weighted products with (k, rows) columns, as (columns, k)."""
+        return np.asarray(self.matrix.T @ (columns if weights is None else columns * weights).T)
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -37,7 +84,7 @@ class Block:
 
     dense: Floats  # a stored column in each row; the first is all ones
     places: Ints
-    coded: tuple[Coded, ...]
+    coded: tuple[Coded | Scattered, ...]
     width: int
     batch: Batch  # the same rows, as read
     y: Array  # float64 numbers, or class codes; empty when only predicting
@@ -73,7 +120,7 @@ class Block:
         return Block(
             self.dense.take(rows, axis=1),
             self.places,
-            tuple(Coded(part.codes[rows], some(part.values), part.places) for part in self.coded),
+            tuple(part.take(rows) for part in self.coded),
             self.width,
             self.batch,
             self.y[rows] if len(self.y) else self.y,
@@ -86,7 +133,7 @@ class Block:
 
     def moved(self, destinations: Ints, width: int) -> "Block":
         """Send column j to `destinations[j]`. The extra last entry is for columns left out."""
-        coded = tuple(Coded(c.codes, c.values, destinations[c.places]) for c in self.coded)
+        coded = tuple(replace(part, places=destinations[part.places]) for part in self.coded)
         return replace(self, places=destinations[self.places], coded=coded, width=width)
 
     def select(self, columns: Ints) -> "Block":
@@ -133,8 +180,7 @@ class Block:
             used = 1 + own.nonzero()[-1].max(initial=0) if own.ndim > 1 else len(own)
             result = own[..., :used] @ self.dense[:used]
         for part in self.coded:
-            effects = padded[..., part.places].take(part.codes, axis=-1)
-            result += effects if part.values is None else effects * part.values
+            result += part.dot(padded[..., part.places])
         return result
 
     def tdot(self, vectors: Floats) -> Floats:
@@ -142,8 +188,7 @@ class Block:
         result = np.zeros((*vectors.shape[:-1], self.width + 1))
         result[..., self.places] = inner(vectors, self.dense)
         for part in self.coded:
-            sums = level_sums(part.codes, len(part.places), part.values, np.atleast_2d(vectors))
-            result[..., part.places] = sums.T
+            result[..., part.places] = part.sums(np.atleast_2d(vectors)).T
         return result[..., :-1]
 
     def group_sums(self, groups: Ints, n_groups: int, weights: Floats | None) -> Floats:
@@ -151,6 +196,10 @@ class Block:
         result = np.zeros((n_groups, self.width + 1))
         result[:, self.places] = level_sums(groups, n_groups, weights, self.dense)
         for part in self.coded:
+            if isinstance(part, Scattered):
+                members = _one_a_row(groups, n_groups, weights)
+                result[:, part.places] = (members.T @ part.matrix).toarray()
+                continue
             values = times(weights, part.values)
             np.add.at(result, (groups, part.places[part.codes]), 1 if values is None else values)
         return result[:, :-1]
@@ -160,11 +209,9 @@ class Block:
         pieces: list[Any] = [symmetric_product(self.dense, weights)]
         if self.coded:
             by_row = np.asfortranarray(self.dense) if self.dense.size > _FEW_VALUES else self.dense
-            for part in self.coded:
-                values = times(weights, part.values)
-                pieces.append(level_sums(part.codes, len(part.places), values, by_row))
+            pieces += [part.sums(by_row, weights) for part in self.coded]
             for left, right in combinations_with_replacement(self.coded, 2):
-                pieces.append(_cross(left, right, times(weights, left.values, right.values)))
+                pieces.append(_cross(left, right, weights))
         places = (self.places, *(part.places for part in self.coded))
         return Gram(tuple(pieces), places, self.width)
 
@@ -177,6 +224,8 @@ class Block:
         across = matrix[:, places] * inside
         product = (across[places] * inside[:, None]) @ self.dense
         result: Floats = np.einsum("ij,ij->j", product, self.dense)
+        if any(isinstance(part, Scattered) for part in self.coded):
+            return result + self._sparse_quadratic(matrix, across)
         entries = list(self._entries())
         for columns, values in entries:
             with_dense = np.einsum("ji,ij->j", across[columns], self.dense)
@@ -185,9 +234,29 @@ class Block:
             result += 2 * left_values * right_values * matrix[left, right]
         return result
 
+    def _sparse_quadratic(self, matrix: Floats, across: Floats) -> Floats:
+        """Return what the coded columns add to `quadratic`, given A's columns for dense ones."""
+        rest, step = self.sparse_columns(), _MOST_DENSE_CELLS // self.width + 1
+        result = 2 * np.einsum("ji,ij->j", rest @ across, self.dense)
+        for start in range(0, len(self), step):
+            run = rest[start : start + step]
+            result[start : start + step] += run.multiply(run @ matrix).sum(axis=1)
+        return np.asarray(result)
+
+    def sparse_columns(self) -> Any:
+        """Return X as a `csr_array`, with zeros in place of its dense columns."""
+        from scipy.sparse import csr_array
+
+        result = csr_array((len(self), self.width + 1))
+        for part in self.coded:
+            own = part.matrix
+            result += csr_array((own.data, part.places[own.indices], own.indptr), result.shape)
+        return result[:, :-1]
+
     def _entries(self) -> Iterator[tuple[Ints, Array]]:
         """Yield each coded part's column and value for every row; zero where it is left out."""
         for part in self.coded:
+            assert isinstance(part, Coded)
             columns = part.places[part.codes]
             inside = columns < self.width
             yield columns * inside, inside * (1.0 if part.values is None else part.values)
@@ -199,6 +268,9 @@ class Block:
         result = np.zeros((self.width + 1, dense.shape[1]))
         result[self.places] = dense
         for part in self.coded:
+            if isinstance(part, Scattered):
+                result[part.places] = part.matrix[chosen].toarray().T
+                continue
             values = 1.0 if part.values is None else part.values[chosen]
             result[part.places[part.codes[chosen]], np.arange(dense.shape[1])] = values
         return result[:-1].T
@@ -266,8 +338,20 @@ def level_sums(codes: Ints, n_levels: int, weights: Floats | None, columns: Floa
     return sums
 
 
-def _cross(left: Coded, right: Coded, weights: Floats | None) -> Any:
+def _one_a_row(codes: Ints, n_levels: int, values: Floats | None) -> Any:
+    """Return the sparse matrix whose rows each have one value, in the column of their code."""
+    from scipy.sparse import csr_array
+
+    entries = np.ones(len(codes)) if values is None else values, codes, np.arange(len(codes) + 1)
+    return csr_array(entries, shape=(len(codes), n_levels))
+
+
+def _cross(left: Coded | Scattered, right: Coded | Scattered, weights: Floats | None) -> Any:
     """Tabulate two coded parts: a diagonal, a table or a sparse table."""
+    if isinstance(left, Scattered) or isinstance(right, Scattered):
+        weighted = right.matrix if weights is None else right.matrix.multiply(weights[:, None])
+        return left.matrix.T @ weighted
+    weights = times(weights, left.values, right.values)
     shape = len(left.places), len(right.places)
     if left.codes is right.codes:
         return np.bincount(left.codes, weights, shape[0])

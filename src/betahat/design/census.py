@@ -14,6 +14,7 @@ from betahat.engine import merge
 from betahat.errors import BetahatError, DataError, counted, listing
 from betahat.formula import parse_expression
 from betahat.sources.batch import Batch, Labels, is_missing
+from betahat.sources.sparse_rows import SparseRows
 
 # Squares of numbers outside this range overflow or vanish.
 _LARGEST = 1e140
@@ -223,7 +224,10 @@ def require_finite(batch: Batch, ranges: Mapping[str, tuple[float, float]]) -> N
     """Refuse an infinite value, naming its column and row."""
     for name, (low, high) in ranges.items():
         if low == -np.inf or high == np.inf:
-            index = int(np.nonzero(np.isinf(np.asarray(batch.columns[name])))[0][0])
+            if isinstance(column := batch.columns[name], SparseRows):
+                index = int(column.rows_with(np.isinf(column.matrix.data)).argmax())
+            else:
+                index = int(np.nonzero(np.isinf(np.asarray(column)))[0][0])
             raise DataError(
                 f"{name!r} is infinite in {batch.row_name(index)}. Correct the value, or make it "
                 "missing to leave the row out."

@@ -21,6 +21,7 @@ from betahat.sources.batch import Batch, Field
 # A block's stored columns hold about this many numbers. Fewer would sit better in cache, but
 # threads would then spend their time handing each other the interpreter lock.
 _BLOCK_VALUES = 1_300_000
+_MOST_BLOCK_VALUES = 25_000_000
 _NO_RESPONSE = np.empty(0)
 
 
@@ -97,10 +98,15 @@ class Design:
         return Completeness.of(exprs, self.state, roles.named().values())
 
     @property
+    def values_a_row(self) -> int:
+        """How many numbers a block stores for each row."""
+        return len(self.layout.places) + sum(len(term.places) for term in self.layout.coded)
+
+    @property
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
-        stored = len(self.layout.places) + sum(len(term.places) for term in self.layout.coded)
-        return min(65_536, max(2_048, _BLOCK_VALUES // stored))
+        fewest = min(2_048, _MOST_BLOCK_VALUES // self.values_a_row + 1)
+        return min(65_536, max(fewest, _BLOCK_VALUES // self.values_a_row))
 
     @cached_property
     def _shifts(self) -> Floats:
@@ -169,7 +175,8 @@ class Design:
     def _by_row(self, values: list[Array]) -> bool:
         """Whether most columns come from one row-major array, whose order is quickest to keep."""
         index = self._main_matrix
-        return index is not None and values[index].strides[0] > values[index].strides[1]
+        strides = (0, 0) if index is None else getattr(values[index], "strides", (0, 0))
+        return strides[0] > strides[1]
 
     @cached_property
     def _main_matrix(self) -> int | None:

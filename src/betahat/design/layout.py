@@ -5,19 +5,22 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Array, Floats, Ints
-from betahat.design.block import Coded
+from betahat.design.block import Coded, Scattered
 from betahat.design.variables import Variable
 from betahat.errors import LimitError, counted
+from betahat.sources.sparse_rows import SparseRows
 
 MAX_COEFFICIENTS = 10_000
+MAX_PENALIZED = 1_000_000  # columns beside the intercept, for models that form no p x p matrix
 
 # A term with factors is written out as indicators up to this many columns, and coded past it.
 _MOST_INDICATORS = 4
-_MOST_CELLS = 1_000_000
+_MOST_CELLS = MAX_PENALIZED
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Placed:
             if summed:
                 parts.append((own == np.arange(summed - 1)[:, None]) - 1.0 * (own == summed - 1))
             else:
-                parts.append(own == np.arange(not full, size)[:, None] if size else own.T)
+                parts.append(_indicators(own, size, full) if size else own.T)
         return _products(parts)
 
 
@@ -60,6 +63,7 @@ class CodedTerm:
     factors: tuple[tuple[int, int], ...]  # each factor's variable and number of levels
     numbers: tuple[int, ...]
     places: Ints  # (products of numbers, cells)
+    takes_unseen: bool  # so that a code may be -1
 
     def parts(self, values: Sequence[Array], cells: dict[object, Ints]) -> list[Coded]:
         """Encode the term. Terms with the same factors share their codes through `cells`."""
@@ -69,10 +73,26 @@ class CodedTerm:
                 codes = codes * size + values[index]
             cells[self.factors] = codes
         codes = cells[self.factors]
-        if not self.numbers:
+        numbers: Any = [values[index].T for index in self.numbers]
+        if self.takes_unseen and min(values[index].min() for index, _ in self.factors) < 0:
+            numbers.append(np.all([values[index] >= 0 for index, _ in self.factors], axis=0))
+            codes = codes * numbers[-1]
+        if not numbers:
             return [Coded(codes, None, self.places[0])]
-        numbers = _products([values[index].T for index in self.numbers])
+        numbers = _products(numbers)
         return [Coded(codes, row, places) for row, places in zip(numbers, self.places, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class SparseTerm:
+    """A term that is one sparse matrix."""
+
+    variable: int
+    places: Ints  # (1, columns)
+
+    def parts(self, values: Sequence[Array], cells: dict[object, Ints]) -> list[Scattered]:
+        """Encode the term."""
+        return [Scattered(SparseRows.of(values[self.variable]).matrix, self.places[0])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +102,7 @@ class Layout:
     names: list[str]
     terms: list[Placed]
     dense: list[tuple[Placed, int]]  # each with its first row in a block's `dense`
-    coded: list[CodedTerm]
+    coded: list[CodedTerm | SparseTerm]
     places: Ints  # of the rows of `dense`: ones, the dense terms, then any numeric response
     unit: range  # leading columns that add up to one in every row, so that others can be centred
 
@@ -93,12 +113,12 @@ class Layout:
         return self.unit or next(whole, range(0))
 
 
-def lay_out(
-    variables: Sequence[Variable], terms: Sequence[Term], intercept: bool, stores_response: bool
-) -> Layout:
-    """Name and place the columns, refusing too many before any is made."""
+def place_terms(
+    variables: Sequence[Variable], terms: Sequence[Term], intercept: bool, most: int = MAX_PENALIZED
+) -> list[Placed]:
+    """Give each term its columns, refusing more than `most` before any is made."""
     placed: list[Placed] = []
-    width = int(intercept)
+    width, limit = int(intercept), most + (intercept and most == MAX_PENALIZED)
     for term in terms:
         own = [variables[index] for index in term.variables]
         n_levels = tuple(len(variable.levels or ()) for variable in own)
@@ -107,11 +127,11 @@ def lay_out(
             for variable, count, full in zip(own, n_levels, term.full, strict=True)
         )
         name = ":".join(variable.expr.text for variable in own)
-        if width + size > MAX_COEFFICIENTS or prod(filter(None, n_levels)) > _MOST_CELLS:
+        if width + size > limit or prod(filter(None, n_levels)) > _MOST_CELLS:
             raise LimitError(
                 f"The term {name!r} adds {counted(size, 'column')}, which takes the model past the "
-                f"limit of {MAX_COEFFICIENTS:,} coefficients. Leave out ID columns, merge rare "
-                "levels or use fewer interactions."
+                f"limit of {most:,} coefficients. Leave out ID columns, merge rare "
+                f"levels or use fewer interactions.{remedy(most)}"
             )
         n_summed = tuple(
             count if count and not full and variable.sums_to_zero else 0
@@ -120,14 +140,31 @@ def lay_out(
         n_levels = tuple(count - summed for count, summed in zip(n_levels, n_summed, strict=True))
         placed.append(Placed(name, range(width, width + size), term, n_levels, n_summed))
         width += size
+    return placed
 
+
+def remedy(most: int) -> str:
+    """Name the models that take more than `most` coefficients, if there are any."""
+    return f" ridge and lasso take {MAX_PENALIZED:,}." if most < MAX_PENALIZED else ""
+
+
+def lay_out(
+    variables: Sequence[Variable], terms: Sequence[Term], intercept: bool, stores_response: bool
+) -> Layout:
+    """Name and place the columns."""
+    placed = place_terms(variables, terms, intercept)
+    width = placed[-1].columns.stop if placed else int(intercept)
     names = ["Intercept"] * intercept
     places = [0 if intercept else width]
-    dense, coded = [], []
+    dense = []
+    coded: list[CodedTerm | SparseTerm] = []
     for item in placed:
         names += _names(item, variables)
         if any(item.n_levels) and not any(item.n_summed) and len(item.columns) > _MOST_INDICATORS:
             coded.append(_code(item, variables, width))
+        elif [variables[index].sparse for index in item.term.variables] == [True]:
+            columns = np.arange(item.columns.start, item.columns.stop)
+            coded.append(SparseTerm(item.term.variables[0], columns[None]))
         elif item.columns:
             dense.append((item, len(places)))
             places += item.columns
@@ -158,7 +195,14 @@ def _code(item: Placed, variables: Sequence[Variable], width: int) -> CodedTerm:
         tuple((indices[axis], n_levels[axis]) for axis in factors),
         tuple(indices[axis] for axis in numbers),
         grid.transpose(numbers + factors).reshape((-1, cells), order="F").copy(),
+        any(variables[index].takes_unseen for index in indices),
     )
+
+
+def _indicators(codes: Ints, size: int, full: bool) -> Array:
+    """Return (columns, rows). Against a baseline, an unseen level is the mean of all levels."""
+    marks = codes == np.arange(not full, size)[:, None]
+    return marks if full or codes.min(initial=0) >= 0 else np.where(codes < 0, 1 / size, marks)
 
 
 def _products(parts: Sequence[Array]) -> Floats:

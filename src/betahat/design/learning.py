@@ -17,7 +17,7 @@ from betahat.design.factors import learn_levels
 from betahat.design.frozen import Design
 from betahat.design.groups import learn_groupings, learn_key
 from betahat.design.head_start import HeadStart
-from betahat.design.layout import MAX_COEFFICIENTS, Term
+from betahat.design.layout import MAX_COEFFICIENTS, Term, place_terms, remedy
 from betahat.design.missing import Completeness
 from betahat.design.rows import Rows
 from betahat.design.survey import Survey, survey, teach
@@ -62,12 +62,14 @@ def prepare(
     response: Literal["number", "classes"] = "number",
     whole_counts: bool = True,
     first_pass: Callable[[Block], object] | None = None,
+    most: int = MAX_COEFFICIENTS,
     absorbs: bool = False,
 ) -> Iterator[Rows]:
     """Open the data, learn the design, and give the usable rows until the block is left.
 
     `first_pass` is a function that the model will give to `Rows.reduce`; see `head_start`. Fixed
-    effects are refused, unless the caller says that it `absorbs` them.
+    effects are refused, unless the caller says that it `absorbs` them, and so are coefficients
+    past the `most` that it takes.
     """
     parsed = parse(formula)
     if not absorbs:
@@ -81,7 +83,7 @@ def prepare(
     source = as_source(data)
     terms, dotted = expand(parsed, source, list(roles.named().values()))
     names = columns_read(parsed, terms, roles)
-    learn_from = partial(_learn, parsed, terms, dotted, names, roles, response, whole_counts)
+    learn_from = partial(_learn, parsed, terms, dotted, names, roles, response, whole_counts, most)
     valued = valued_by(parsed, terms, response == "classes") | {*roles.amounts().values()}
     with open_to_learn(source, names, valued) as table:
         start = HeadStart.of(table, learn_from, first_pass) if first_pass else None
@@ -183,13 +185,16 @@ def _learn(
     roles: Roles,
     response: str,
     whole_counts: bool,
+    most: int,
     table: Table,
     start: HeadStart | None = None,
 ) -> Rows:
     exprs = list(dict.fromkeys(expr for term in terms.terms for expr in term))
     kinds = {expr: field_of(expr, table.fields) for expr in [formula.response, *exprs]}
     _require_suitable(formula, terms, kinds, table.fields, roles)
-    factors = {expr: _too_many_levels(expr) for expr in exprs if kinds[expr].kind in _FACTOR_KINDS}
+    factors = {
+        expr: _too_many_levels(expr, most) for expr in exprs if kinds[expr].kind in _FACTOR_KINDS
+    }
     if response == "classes" or kinds[formula.response].kind in _FACTOR_KINDS:
         factors[formula.response] = _too_many_classes(formula.response, response)
 
@@ -219,7 +224,8 @@ def _learn(
 
     def frozen(expr: Expr) -> Variable:
         own = tuple(learned[expr.source]) if expr in factors else None
-        return Variable(expr, own, kinds[expr].width, kinds[expr].single)
+        sparse = isinstance(expr, Name) and kinds[expr].sparse
+        return Variable(expr, own, kinds[expr].width, kinds[expr].single, sparse)
 
     places = {expr: place for place, expr in enumerate(exprs)}
     # Fixed effects hold a constant, so factors lose their baselines as they do beside one.
@@ -245,6 +251,7 @@ def _learn(
         centre=np.empty(0),
         absorbed=learn_groupings(found.table, formula.absorbed, keys),
     )
+    place_terms(design.variables, design.terms, design.intercept, most)
     _require_levels(design, dotted)
     if table.remote:
         _refuse_text_dates(design, table)
@@ -259,11 +266,11 @@ def _remembered(field: Field) -> Field:
     return Field(field.kind, width=field.width, convention=field.convention)
 
 
-def _too_many_levels(expr: Expr) -> tuple[int, BetahatError]:
-    return MAX_COEFFICIENTS, LimitError(
-        f"{expr.text!r} has more than {MAX_COEFFICIENTS:,} levels, the limit on coefficients. If "
+def _too_many_levels(expr: Expr, most: int) -> tuple[int, BetahatError]:
+    return most, LimitError(
+        f"{expr.text!r} has more than {most:,} levels, the limit on coefficients. If "
         f"it is an ID column, leave it out, as in `. - {expr.source}`, or absorb it as fixed "
-        "effects, as in `y ~ x | id`; else merge rare levels."
+        "effects, as in `y ~ x | id`; else merge rare levels." + remedy(most)
     )
 
 

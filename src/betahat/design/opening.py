@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
-from betahat.design.census import Roles
-from betahat.design.learning import columns_read, expand, valued_by
+from betahat.design.census import Checked, Roles
+from betahat.design.learning import columns_read, completeness_of, expand, valued_by
+from betahat.design.survey import survey
 from betahat.design.uses import open_to_learn
+from betahat.errors import warn
 from betahat.formula import parse
 from betahat.sources import Table, as_source
 
@@ -44,3 +46,15 @@ def opened_for(
     hidden = [spelled.get(own, own) for own in (*source.hidden, *map(source.resolve, reserved))]
     with open_to_learn(source, [*ordered, *respelled], valued) as table:
         yield replace(table, hidden=(*hidden, *respelled))
+
+
+def complete_rows(
+    table: Table, formulas: Sequence[str], reserved: Sequence[str]
+) -> tuple[Table, tuple[str, ...]]:
+    """Keep the rows that have all that `opened_for` read. Also return any note of those dropped."""
+    rule = completeness_of([parse(formula) for formula in formulas], table, Roles(), reserved)
+    found = survey(table, list(table.fields), Checked(), Roles(), {}, rule=rule)
+    if not found.census.n_dropped:
+        return found.table, ()
+    warn(found.census.dropped_note())
+    return found.table, (found.census.dropped_note(),)

@@ -23,6 +23,7 @@ from betahat.errors import DataError, counted, listing, require_choice, warn
 from betahat.formula import Name, columns_of
 from betahat.sources import as_source
 from betahat.sources.batch import Batch, Labels
+from betahat.sources.sparse_rows import SparseRows
 from betahat.sources.table import Parts, Source, Table
 
 Unseen: TypeAlias = Literal["error", "missing"]
@@ -131,7 +132,7 @@ class Scorer(NamedTuple):
         n_rows = _most_rows(table)
         every = max(1, n_rows // (16 * size))
 
-        def work(batch: Batch) -> tuple[Floats, int, _Blanks | None, Floats | None]:
+        def work(batch: Batch) -> tuple[Floats, int, _Blanks | None, Floats | None, Counter[str]]:
             values, tried = self.score(batch)
             n_lost = tried - int(np.count_nonzero(~np.isnan(values[0])))
             blanks = _Blanks.of(design, batch, tried) if tried < len(batch) else None
@@ -141,15 +142,18 @@ class Scorer(NamedTuple):
                 n_lost,
                 blanks,
                 _count_outside(design, batch, n_rows) if checked else None,
+                _without_effect(design, batch),
             )
 
-        total_lost, all_blanks, outside = 0, None, None
-        for values, n_lost, blanks, counts in engine.in_order(table, work, size):
+        total_lost, all_blanks, outside, ignored = 0, None, None, Counter[str]()
+        for values, n_lost, blanks, counts, unseen in engine.in_order(table, work, size):
             total_lost, outside = total_lost + n_lost, engine.merge(outside, counts)
-            all_blanks = engine.merge(all_blanks, blanks)
+            all_blanks, ignored = engine.merge(all_blanks, blanks), ignored + unseen
             yield values
         if all_blanks is not None:
             warn(all_blanks.note())
+        if ignored:
+            warn(f"Gave no effect to unseen levels in some rows ({by_column(ignored)}).")
         if total_lost:
             warn(f"Predicted {counted(total_lost, 'row')} as missing: {why_undetermined(design)}")
         if outside is not None:
@@ -172,6 +176,16 @@ class Scorer(NamedTuple):
         return values[:, :filled]
 
 
+def _without_effect(design: Design, batch: Batch) -> Counter[str]:
+    """Count, by factor, the complete rows that were scored although their level is unseen."""
+    if not (factors := [variable for variable in design.variables if variable.takes_unseen]):
+        return Counter()
+    if gaps := find_gaps(batch, design.inputs)[0]:
+        batch = batch[usable(batch, gaps)]
+    codes = {v.expr.text: v.values(batch, design.state) for v in factors if len(batch)}
+    return +Counter({name: int(np.count_nonzero(own < 0)) for name, own in codes.items()})
+
+
 def _most_rows(table: Table) -> int:
     return table.store.n_rows if isinstance(table.store, Parts) else 0
 
@@ -180,7 +194,7 @@ def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
     """Mark the complete rows whose levels the design has all seen."""
     known = np.ones(len(batch), bool)
     for variable in (*design.variables, *[design.response] * response):
-        if variable.levels is not None:
+        if variable.levels is not None and not variable.takes_unseen:
             known &= variable.codes(evaluate(variable.expr, batch, design.state)) >= 0
     for name, key in design.keys.items():
         known &= key.codes(batch.columns[name]) >= 0
@@ -292,7 +306,7 @@ def _count_outside(design: Design, batch: Batch, n_rows: int) -> Floats:
         column = batch.columns[name][::stride]
         low, high = design.census.ranges[name]
         slack = 2 * (high - low) if n_rows < _FEW_ROWS else 0.0
-        if isinstance(column, Labels):
+        if isinstance(column, Labels | SparseRows):
             counts.append((0, 0))
         else:
             outside = np.count_nonzero((column < low - slack) | (column > high + slack))

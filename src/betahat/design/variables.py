@@ -25,6 +25,8 @@ class Variable:
     levels: tuple[Label, ...] | None = None
     width: int | None = None
     single: bool = False  # computed from float32 data
+    sparse: bool = False  # a matrix that blocks keep sparse
+    takes_unseen: bool = False  # an unseen level gets the code -1, and so has no effect
 
     @property
     def sums_to_zero(self) -> bool:
@@ -55,7 +57,7 @@ class Variable:
             assert not isinstance(column, Labels)
             return column.astype(np.float64) if column.dtype.type is np.longdouble else column
         codes = self.codes(column)
-        if codes.min() < 0:
+        if not self.takes_unseen and codes.min() < 0:
             index = int(codes.argmin())
             alone = as_labels(column[index : index + 1])
             label = self._as_written(alone.labels[alone.codes[0]])

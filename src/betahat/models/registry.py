@@ -10,6 +10,7 @@ from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 from betahat.arrays import Floats
 from betahat.design import Block, Roles, Rows, prepare
+from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
 from betahat.design.opening import opened
 from betahat.design.trials import is_pair, refuse_pair, with_trials
 from betahat.errors import require_choice
@@ -36,6 +37,9 @@ MODELS = {
     "logit": "logit",
     "multinomial": "multinomial",
     "ordinal": "ordinal",
+    "ridge": "penalized",
+    "lasso": "penalized",
+    "elastic_net": "penalized",
     "lda": "lda",
     "qda": "qda",
     "naive_bayes": "naive_bayes",
@@ -57,6 +61,7 @@ class Entry:
     response: Response | Callable[[Mapping[str, Any]], Response]  # which may depend on the options
     family: Callable[[Mapping[str, Any]], Family] | None = None  # where the options choose one
     holds_rows: bool = False  # as `Model.holds_rows`
+    is_penalized: bool = False  # so it takes far more columns, and gives no standard errors
     tuning: Tuning | None = None
     # Shortcuts, without which the model is refitted for each fold or row:
     solve_folds: FoldSolver | None = None
@@ -202,17 +207,22 @@ def predicts_classes(wanted: Spec, formula: str, table: Table) -> bool:
 
 
 def prepared(
-    formula: str, table: Table, roles: Roles, *, classifies: bool
+    formula: str, table: Table, roles: Roles, *, classifies: bool, penalized: bool = False
 ) -> AbstractContextManager[Rows]:
     """Prepare rows for `refit`. A classifier of trials takes its response as a number."""
     if classifies:
         roles = with_trials(parse(formula).response, roles)
     classes = classifies and not roles.trials
-    return prepare(formula, table, roles, response="classes" if classes else "number", absorbs=True)
+    most = MAX_PENALIZED if penalized else MAX_COEFFICIENTS
+    return prepare(
+        formula, table, roles, most=most, response="classes" if classes else "number", absorbs=True
+    )
 
 
 def has_link(wanted: Spec) -> bool:
     """Whether the user chooses how the model's response is distributed."""
+    if entry(wanted.model).is_penalized:
+        return wanted.options.get("family", "auto") not in ("auto", "multinomial")
     return "link" in option_names(wanted.model)
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from betahat.arrays import Array, Bools, Ints
 from betahat.levels import Label
+from betahat.sources.sparse_rows import SparseRows
 
 Kind: TypeAlias = Literal["number", "date", "boolean", "text"]
 Selection: TypeAlias = slice | Ints | Bools
@@ -50,6 +51,7 @@ class Field:
     # Whether `declared` ranks the levels from low to high, and does not merely list them.
     ordered: bool = field(default=False, metadata={"saved": False})
     convention: Convention | None = None
+    sparse: bool = field(default=False, metadata={"saved": False})  # a SciPy matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,8 @@ class Labels:
 
 # Numbers keep their own dtype and may be views of the caller's memory, so they are never written
 # to. NaN is missing; long integers with gaps are held in longdouble, which keeps their digits.
-# Dates are float64 days since 1970. A 2-D array has a row for each row.
+# Dates are float64 days since 1970. A 2-D array has a row for each row, and `SparseRows` passes
+# for one.
 Column: TypeAlias = Array | Labels
 
 
@@ -112,6 +115,8 @@ def is_missing(column: Column) -> Bools:
     """Mark the rows in which a column is missing."""
     if isinstance(column, Labels):
         return column.codes < 0
+    if isinstance(column, SparseRows):
+        return column.rows_with(np.isnan(column.matrix.data))
     missing: Bools = column != column
     return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
 
@@ -134,6 +139,8 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
 
 def join_columns(pieces: Sequence[Column]) -> Column:
     """Join the pieces of one column, merging levels by label."""
+    if isinstance(pieces[0], SparseRows):
+        return cast(Array, SparseRows.joined(pieces))
     coded = [piece for piece in pieces if isinstance(piece, Labels)]
     if not coded:
         arrays = [np.asarray(piece) for piece in pieces]

@@ -15,6 +15,7 @@ from betahat.sources.numpy_columns import (
     stored_objects,
     unsupported,
 )
+from betahat.sources.sparse_rows import SparseRows
 from betahat.sources.stored import Stored, ready
 
 
@@ -44,6 +45,8 @@ def stored(values: Any, name: str) -> Stored:
     """Hold a vector or matrix of any library. A lone value is one row."""
     if isinstance(values, np.ndarray):
         return stored_numpy(values if values.ndim else values.reshape(1), name)
+    if is_a(values, "scipy.sparse", "sparray", "spmatrix"):
+        return _stored_sparse(values, name)
     if is_a(values, "polars", "Series"):
         return _stored_polars(values, name)
     if is_a(values, "pandas", "Series", "Index"):
@@ -57,11 +60,7 @@ def stored(values: Any, name: str) -> Stored:
         return stored_objects([values], name)
     if hasattr(values, "__array__"):
         return stored(np.asarray(values), name)
-    if (
-        isinstance(values, Mapping | Set)
-        or not hasattr(values, "__len__")
-        or hasattr(values, "nnz")
-    ):
+    if isinstance(values, Mapping | Set) or not hasattr(values, "__len__"):
         raise DataError(f"Give {name!r} as a list or an array, not a {type(values).__name__}.")
     values = list(values)
     if values and isinstance(values[0], list | tuple | np.ndarray):
@@ -71,6 +70,16 @@ def stored(values: Any, name: str) -> Stored:
             raise DataError(f"The rows of {name!r} must be equally long.") from None
         return stored_numpy(matrix, name)
     return stored_objects(values, name)
+
+
+def _stored_sparse(values: Any, name: str) -> Stored:
+    if values.ndim == 1:
+        return stored_numpy(values.toarray(), name)
+    if values.ndim > 2 or not values.shape[1] or values.dtype.kind not in "fiub":
+        raise DataError(f"The sparse matrix {name!r} must have rows and columns of real numbers.")
+    single = values.dtype == np.float32
+    rows: Any = SparseRows.of(values)
+    return ready(rows, Field("number", single=single, width=values.shape[1], sparse=True))
 
 
 def _stored_arrow(array: Any, name: str) -> Stored:

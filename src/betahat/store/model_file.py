@@ -108,7 +108,8 @@ def load(path: FilePath) -> Fit:
 
 def codec_of(model: str) -> Codec:
     """Work out how to save the record that a registered model is fitted as."""
-    return codec(get_type_hints(entry(model).fit_rows)["return"])
+    fit_rows = entry(model).fit_rows
+    return codec(get_type_hints(getattr(fit_rows, "func", fit_rows))["return"])
 
 
 def checksum(saved: object) -> str:

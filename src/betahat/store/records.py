@@ -104,7 +104,7 @@ def _union(members: tuple[Any, ...]) -> Codec:
 
 
 def _one_record_of(records: tuple[type, ...]) -> Codec:
-    """Save one of some records, each with more fields than the last, and tell which by those."""
+    """Save one of some records, and tell which by its fields: the first that has them all."""
     codecs = {record: codec(record) for record in records}
 
     def read(saved: Any) -> Any:

@@ -10,7 +10,7 @@ from betahat.arrays import Array, Floats
 from betahat.design import Design
 from betahat.design.expressions import evaluate, field_of, stateful_calls
 from betahat.design.groups import Grouping
-from betahat.design.layout import MAX_COEFFICIENTS
+from betahat.design.layout import MAX_PENALIZED
 from betahat.formula import Call, Name, bind, columns_of, parse, setting
 from betahat.formula.functions.record import as_tuple
 from betahat.levels import MAX_CLASSES
@@ -19,6 +19,7 @@ from betahat.models.features import Features
 from betahat.models.knn import NeighborModel
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.model import ClassModel, Model
+from betahat.models.penalization.records import PenalizedModel
 from betahat.sources import Batch, Column, Labels
 from betahat.store.damage import require
 
@@ -34,7 +35,9 @@ def require_sound(fit: Model) -> None:
     for part in vars(fit).values():
         if isinstance(part, Basis):
             _check_basis(part, fit.design.width)
-    if isinstance(fit, LinearModel):
+    if isinstance(fit, PenalizedModel):
+        _check_penalized(fit)
+    elif isinstance(fit, LinearModel):
         _check_coefficients(fit)
         _check_effects(fit)
     if isinstance(fit, NeighborModel):
@@ -45,7 +48,7 @@ def require_sound(fit: Model) -> None:
 def _check_design(design: Design) -> None:
     parse(design.formula)
     widths = [field.width for field in design.fields.values() if field.width is not None]
-    require(all(0 < n <= MAX_COEFFICIENTS for n in widths), "a column has an impossible width")
+    require(all(0 < n <= MAX_PENALIZED for n in widths), "a column has an impossible width")
     named = [*columns_of(design.response.expr), *design.roles.named().values()]
     require(design.fields.keys() >= {*design.inputs, *named}, "a column is not described")
     for variable in (design.response, *design.variables):
@@ -127,6 +130,19 @@ def _check_coefficients(fit: LinearModel) -> None:
     if (equations := getattr(fit, "class_to_equation", None)) is not None:
         each_once = sorted(equations.tolist()) == [*range(len(fit.design.classes))]
         require(each_once, "class_to_equation repeats a class")
+
+
+def _check_penalized(fit: PenalizedModel) -> None:
+    shape, profiles = (len(fit.equation_labels) or 1, fit.design.width), fit.profiles
+    _check_shapes(fit, coef=(shape[0] * shape[1],), centred=shape, spreads=shape[1:])
+    require(fit.inference is None and fit.basis.is_plain, "it has more than a penalised fit")
+    n_penalties, n_places = len(profiles.penalties), len(profiles.places)
+    _check_shapes(profiles, penalties=(n_penalties,), places=(n_places,))
+    _check_shapes(profiles, coef=(n_penalties, n_places))
+    require(_are_below(profiles.places, len(fit.coef)), "its path names no coefficient")
+    if fit.curve:
+        each = (len(fit.curve.penalties),)
+        _check_shapes(fit.curve, penalties=each, errors=each, std_errors=each, n_nonzero=each)
 
 
 def _check_training_rows(fit: NeighborModel) -> None:

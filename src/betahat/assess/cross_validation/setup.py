@@ -5,19 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from betahat.assess.cross_validation.folds import Folds, Splitting, make_folds
 from betahat.assess.deviance import CommonDeviance, Deviance
 from betahat.design import Design, Roles, Rows
-from betahat.design.census import Checked
-from betahat.design.learning import columns_read, expand
-from betahat.design.opening import opened_for
+from betahat.design.layout import MAX_COEFFICIENTS
+from betahat.design.opening import complete_rows, opened_for
 from betahat.design.subsets import formula_of
-from betahat.design.survey import survey
-from betahat.errors import BetahatError, require_choice, warn
+from betahat.errors import BetahatError, require_choice
 from betahat.formula import parse
 from betahat.levels import Label, positive_index
 from betahat.metrics.catalog import metric_names
 from betahat.models import registry
+from betahat.models.folds.splitting import Folds, Splitting, make_folds
 from betahat.models.linear.likelihood_model import without_terms
 from betahat.models.model import ClassModel, Model
 from betahat.models.registry import Spec
@@ -103,7 +101,8 @@ class CvSetup:
     def rows_for(self, candidate: Candidate, table: Table) -> Rows:
         """Encode `table` with the design that a candidate learns from all the rows."""
         design, roles = self.design, candidate.spec.roles
-        if (design.formula, design.roles) == (candidate.formula, roles):
+        is_narrow = design.width <= MAX_COEFFICIENTS
+        if is_narrow and (design.formula, design.roles) == (candidate.formula, roles):
             return Rows(design, table)
         with registry.prepared(candidate.formula, table, roles, classifies=self.classifies) as rows:
             return rows
@@ -124,7 +123,22 @@ def candidate_of(formula: str, model: str | Spec, options: Mapping[str, Any]) ->
 def reserved_columns(candidates: Sequence[Candidate], splitting: Splitting) -> list[str]:
     """List the columns that have another job than predicting."""
     roles = [name for each in candidates for name in each.spec.roles.named().values()]
-    return [*roles, *splitting.columns]
+    tuning = [name for each in candidates for name in _own_splitting(each.spec).columns]
+    return [*roles, *splitting.columns, *tuning]
+
+
+def _own_splitting(spec: Spec) -> Splitting:
+    """Return how a model that tunes itself was told to split its training rows."""
+    return Splitting(**{k: x for k, x in spec.options.items() if k in ("folds", "groups", "time")})
+
+
+def _nested(candidate: Candidate, splitting: Splitting) -> Candidate:
+    """Have a model that tunes itself respect the same groups or time, unless it has its own."""
+    spec = candidate.spec
+    if not registry.entry(spec.model).is_penalized or _own_splitting(spec).columns:
+        return candidate
+    outer = {"groups": splitting.groups, "time": splitting.time}
+    return candidate._replace(spec=registry.spec(spec, **{k: x for k, x in outer.items() if x}))
 
 
 @contextmanager
@@ -152,16 +166,21 @@ def open_setup(
     with opened_for(formulas, data, reserved, labels=labels, classes=of_classes) as table:
         notes: tuple[str, ...] = ()
         if len(formulas) > 1 or set(reserved) != set(roles.named().values()):
-            table, notes = _complete_rows(table, formulas, reserved)
+            table, notes = complete_rows(table, formulas, reserved)
         formula = formulas[0] if len(formulas) == 1 else f"{response.source} ~ 1"
         settled = _resolve_auto(candidates, table, roles)
         classifies = _classifies(settled, formula, table, roles)
-        with registry.prepared(formula, table, roles, classifies=classifies) as rows:
+        splitting = _whole_clusters(splitting, candidates)
+        settled = [_nested(each, splitting) for each in settled]
+        wide = any(registry.entry(each.spec.model).is_penalized for each in settled)
+        with registry.prepared(
+            formula, table, roles, classifies=classifies, penalized=wide
+        ) as rows:
             given = (each.spec.options.get("positive") for each in candidates)
             positive = next((x for x in (positive, *given) if x is not None), None)
             if positive is not None and len(rows.design.class_totals) != 2:
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
-            folds = make_folds(_whole_clusters(splitting, candidates), rows)
+            folds = make_folds(splitting, rows)
             rows = _in_order(rows, settled) if classifies else rows
             n_classes = len(rows.design.classes) if classifies else 0
             common = CommonDeviance.of([each.spec for each in settled], n_classes)
@@ -209,18 +228,6 @@ def _shared_roles(candidates: Sequence[Candidate]) -> Roles:
         )
     alike = all(roles.weights == first.weights for roles in others)
     return Roles(first.weights if alike else None, first.counts, first.trials)
-
-
-def _complete_rows(
-    table: Table, formulas: Sequence[str], reserved: Sequence[str]
-) -> tuple[Table, tuple[str, ...]]:
-    parsed = [parse(formula) for formula in formulas]
-    read = [name for each in parsed for name in columns_read(each, expand(each, table, ())[0])]
-    found = survey(table, list(dict.fromkeys([*read, *reserved])), Checked(), Roles(), {})
-    if not found.census.n_dropped:
-        return found.table, ()
-    warn(found.census.dropped_note())
-    return found.table, (found.census.dropped_note(),)
 
 
 def _resolve_auto(candidates: Sequence[Candidate], table: Table, roles: Roles) -> list[Candidate]:

@@ -199,7 +199,7 @@ def selection_path(
 def _scoring(wanted: registry.Spec) -> SubsetScoring:
     if own := registry.entry(wanted.model).score_subsets:
         return own
-    if registry.has_link(wanted):
+    if registry.has_link(wanted) and not registry.entry(wanted.model).is_penalized:
         return likelihood_scorer
     raise BetahatError(
         f"Selection works for ols, logit, glm, poisson and ordinal, not {wanted.model}. Name one "

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Design, Rows
-from betahat.design.block import Coded, level_sums, times
+from betahat.design.block import level_sums
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping, learn_groupings
 from betahat.design.layout import Placed
@@ -122,7 +122,7 @@ class PartialLeverages:
 
 
 def _squared(block: Block) -> Block:
-    coded = tuple(Coded(c.codes, times(c.values, c.values), c.places) for c in block.coded)
+    coded = tuple(part.squared() for part in block.coded)
     return replace(block, dense=np.square(block.dense), coded=coded)
 
 

@@ -19,18 +19,74 @@ from betahat.models.model import ClassModel, Columns, Needs
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GlmModel(SingleEquationModel, LikelihoodModel):
-    """A generalised linear model of a numeric response."""
+class FamilyModel(SingleEquationModel):
+    """One equation under a family and link that the user chose, however it was fitted."""
 
     family_name: str
     link_name: str
     family_parameter: float = np.nan  # see `Family.parameter`
-    pearson_dispersion: float = 1.0  # the estimate, where the family has one
-    theta_std_error: float | None = None  # where the negative binomial's θ was estimated
 
     @cached_property
     def family(self) -> Family:
         return FAMILIES[self.family_name](LINKS[self.link_name], self.family_parameter)
+
+    def residuals(self, block: Block) -> Floats:
+        return self.both_residuals(block).deviance[None]
+
+    def fitted_columns(self) -> list[Columns]:
+        needs: Needs = "response" if self.has_sampling_weights else "weights"
+        return [
+            Columns(["fitted"], self.mean),
+            Columns(["resid", "pearson_resid"], self.both_residuals, needs),
+        ]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TwoClassModel(FamilyModel, ClassModel):
+    """Such an equation for the positive class, or for successes in a number of trials."""
+
+    @cached_property
+    def success(self) -> int:
+        """The class whose probability η gives, whichever an evaluation takes as positive."""
+        if self.design.roles.trials:
+            return 1
+        return positive_index(self.classes, self.options.get("positive"))
+
+    @property
+    def likelihood(self) -> FamilyLikelihood:
+        return FamilyLikelihood(self.family, self.success)
+
+    def score(self, block: Block) -> Floats:
+        # A ROC curve must see equal rows as tied.
+        eta, probabilities = self.eta(block, keep_ties=True), np.empty((2, len(block)))
+        with np.errstate(over="ignore"):
+            probabilities[self.success] = self.link.inverse(eta)
+            probabilities[1 - self.success] = self.link.complement(eta)
+        return probabilities.clip(0.0, 1.0) if self.family.is_restricted else probabilities
+
+    def log_odds(self, block: Block) -> Floats | None:
+        if self.link is not LOGIT:
+            return None
+        eta = self.eta(block, keep_ties=True)
+        return np.array([np.minimum(-eta, 0.0), np.minimum(eta, 0.0)])[
+            [1 - self.success, self.success]
+        ]
+
+    def fitted_columns(self) -> list[Columns]:
+        return [*ClassModel.row_columns(self), *super().fitted_columns()]
+
+    def outcome_fact(self) -> tuple[str, str]:
+        if self.design.roles.trials:
+            return "Positive", f"a success, as counted by {self.design.response.expr.text}"
+        return super().outcome_fact()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GlmModel(FamilyModel, LikelihoodModel):
+    """A generalised linear model of a numeric response."""
+
+    pearson_dispersion: float = 1.0  # the estimate, where the family has one
+    theta_std_error: float | None = None  # where the negative binomial's θ was estimated
 
     @property
     def title(self) -> str:
@@ -52,16 +108,6 @@ class GlmModel(SingleEquationModel, LikelihoodModel):
     def misfit(self) -> float:
         # Each negative binomial fit has its own θ, and so its own scale of deviance.
         return self.deviance if self.theta_std_error is None else -2 * self.log_likelihood
-
-    def residuals(self, block: Block) -> Floats:
-        return self.both_residuals(block).deviance[None]
-
-    def fitted_columns(self) -> list[Columns]:
-        needs: Needs = "response" if self.has_sampling_weights else "weights"
-        return [
-            Columns(["fitted"], self.mean),
-            Columns(["resid", "pearson_resid"], self.both_residuals, needs),
-        ]
 
     def statistics(self) -> dict[str, Any]:
         found = super().statistics()
@@ -94,15 +140,8 @@ class GlmModel(SingleEquationModel, LikelihoodModel):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class BinomialModel(GlmModel, ClassModel):
+class BinomialModel(GlmModel, TwoClassModel):
     """A generalised linear model of the positive class, or of successes in a number of trials."""
-
-    @cached_property
-    def success(self) -> int:
-        """The class whose probability η gives, whichever an evaluation takes as positive."""
-        if self.design.roles.trials:
-            return 1
-        return positive_index(self.classes, self.options.get("positive"))
 
     @property
     def is_logistic(self) -> bool:
@@ -124,30 +163,6 @@ class BinomialModel(GlmModel, ClassModel):
             if "firth" in self.options and not self.effects
             else super().separation_remedy
         )
-
-    def score(self, block: Block) -> Floats:
-        # A ROC curve must see equal rows as tied.
-        eta, probabilities = self.eta(block, keep_ties=True), np.empty((2, len(block)))
-        with np.errstate(over="ignore"):
-            probabilities[self.success] = self.link.inverse(eta)
-            probabilities[1 - self.success] = self.link.complement(eta)
-        return probabilities.clip(0.0, 1.0) if self.family.is_restricted else probabilities
-
-    def log_odds(self, block: Block) -> Floats | None:
-        if self.link is not LOGIT:
-            return None
-        eta = self.eta(block, keep_ties=True)
-        return np.array([np.minimum(-eta, 0.0), np.minimum(eta, 0.0)])[
-            [1 - self.success, self.success]
-        ]
-
-    def fitted_columns(self) -> list[Columns]:
-        return [*ClassModel.row_columns(self), *super().fitted_columns()]
-
-    def outcome_fact(self) -> tuple[str, str]:
-        if self.design.roles.trials:
-            return "Positive", f"a success, as counted by {self.design.response.expr.text}"
-        return super().outcome_fact()
 
     def method_facts(self) -> list[tuple[str, str]]:
         if self.is_penalized:

@@ -64,7 +64,7 @@ def fit_generalized(
     `options` may hold `positive`, `firth`, `solver`, `vcov` and `lags`. With `whole_counts`, a
     response whose variance the family fixes must count something.
     """
-    event = _event(rows, options.get("positive"))
+    event = event_of(rows, options.get("positive"))
     likelihood = FamilyLikelihood(family, event)
     if rows.design.absorbed:
         _require_plain_newton(options)
@@ -147,7 +147,7 @@ def _with_fixests_correction(model: GlmModel) -> GlmModel:
     )
 
 
-def _event(rows: Rows, positive: Label | None) -> int | None:
+def event_of(rows: Rows, positive: Label | None) -> int | None:
     """Return the class code of a success; None for a response of numbers."""
     design = rows.design
     if design.roles.trials:
@@ -255,6 +255,14 @@ def _maximize(
     if options.get("firth"):
         return maximize_firth(rows, likelihood, constant), likelihood.family, None
     return search(likelihood), likelihood.family, None
+
+
+def null_constant(rows: Rows, likelihood: FamilyLikelihood) -> Floats:
+    """Check the response, and return a constant that gives every row a possible mean."""
+    plain = without_terms(rows)
+    tally = _tally(plain, likelihood, whole_counts=False)
+    typical = _typical_mean(likelihood.family, tally, rows.design.response.expr.text)
+    return _first_constant(plain, replace(likelihood, typical_mean=typical), tally)
 
 
 def _first_constant(plain: Rows, likelihood: FamilyLikelihood, tally: Tally) -> Floats:

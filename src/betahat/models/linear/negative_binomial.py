@@ -14,6 +14,7 @@ from scipy import special
 from betahat.arrays import Floats
 from betahat.design import Block, Rows
 from betahat.design.block import times
+from betahat.design.rows import Reduce
 from betahat.models.linear.families import Family, by_value, weighted_sum
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.solvers.maximum_likelihood import Maximum, unsettled
@@ -45,20 +46,26 @@ def maximize_with_theta(
     theta = squares / excess
     for n_rounds in range(_MOST_ROUNDS):
         before = theta
-        theta, information = _best_theta(rows, poisson, found, theta)
+        reduce = found.working(rows).replayer()
+        theta, information = _best_theta(reduce, _means(poisson, found), theta)
         if n_rounds and abs(np.log(theta / before)) < _SETTLED * max(1.0, theta * means / squares):
             return found, with_theta(before).family, float(1 / np.sqrt(information))
         found = search(with_theta(theta), replace(found, curvature=None))
     raise unsettled()
 
 
-def _best_theta(
-    rows: Rows, likelihood: FamilyLikelihood, found: Maximum, theta: float
-) -> tuple[float, float]:
+def theta_given(reduce: Reduce, means: Means) -> float:
+    """Return the likeliest θ for some means; infinite if counts vary no more than Poisson's."""
+    excess, squares, total = reduce(partial(_moments, means))
+    if excess <= _LEAST_EXCESS * total:
+        return np.inf
+    return _best_theta(reduce, means, squares / excess)[0]
+
+
+def _best_theta(reduce: Reduce, means: Means, theta: float) -> tuple[float, float]:
     """Take Newton steps in log θ with the means held still. Return θ and its information."""
-    reduce = found.working(rows).replayer()
     for _ in range(_MOST_STEPS):
-        score, information = reduce(partial(_derivatives, _means(likelihood, found), theta))
+        score, information = reduce(partial(_derivatives, means, theta))
         curvature = theta * information - score
         step = float(np.clip(score / curvature, -1, 1) if curvature > 0 else np.sign(score))
         theta *= np.exp(step)

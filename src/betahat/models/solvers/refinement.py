@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Rows
+from betahat.design.block import Coded
 from betahat.linalg.doubled import Doubled, product
 
 _MOST_STEPS = 5
@@ -45,7 +46,12 @@ def _stored(block: Block) -> Iterator[tuple[Floats, Ints, Ints | None]]:
         if place < block.width:
             yield values, np.array([place]), None
     for part in block.coded:
-        yield block.dense[0] if part.values is None else part.values, part.places, part.codes
+        if isinstance(part, Coded):
+            yield block.dense[0] if part.values is None else part.values, part.places, part.codes
+        else:
+            by_column = part.matrix.T.tocsr()
+            for column, place in enumerate(part.places):
+                yield by_column[[column]].toarray()[0], np.array([place]), None
 
 
 def _residual_products(coef: Floats, block: Block) -> tuple[Doubled, float]:

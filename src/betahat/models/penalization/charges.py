@@ -1,0 +1,90 @@
+"""Which columns a penalised model has, and what its penalty charges for each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.design import Design, Rows
+from betahat.design.layout import Placed, Term
+from betahat.design.subsets import with_terms
+from betahat.errors import BetahatError, listing, suggestion
+from betahat.models.solvers.penalized.data import Moments, Weighting
+
+# An indicator is charged as one of a level that half the rows have, so rare levels shrink most.
+_INDICATOR_SCALE = 0.5
+# A variance this small beside the mean square is rounding.
+_ROUNDING = 1e-13
+
+
+def recoded(rows: Rows, unpenalized: Sequence[str]) -> Rows:
+    """Code the factors so that no baseline matters, and let them meet unseen levels."""
+    design = rows.design
+    free = _named(design, unpenalized)
+    terms = []
+    for item in design.layout.terms:
+        sizes = [len(design.variables[index].levels or ()) for index in item.term.variables]
+        as_it_is = item in free or sizes == [2]
+        terms.append(item.term if as_it_is else Term(item.term.variables, tuple(map(bool, sizes))))
+    if terms != list(design.terms):
+        design = with_terms(design, terms)
+    variables = tuple(replace(v, takes_unseen=v.levels is not None) for v in design.variables)
+    # Only an intercept can take up the centring for free.
+    centre = design.centre if design.intercept else np.empty(0)
+    return replace(rows, design=replace(design, variables=variables, centre=centre))
+
+
+def _named(design: Design, names: Sequence[str]) -> list[Placed]:
+    """Find terms by name, whatever the spacing and the order within an interaction."""
+
+    def key(name: str) -> frozenset[str]:
+        return frozenset("".join(name.replace("`", "").split()).split(":"))
+
+    if not names:
+        return []
+    known = {key(item.name): item for item in design.layout.terms}
+    for name in names:
+        if key(name) not in known:
+            terms = [item.name for item in design.layout.terms]
+            raise BetahatError(
+                f"unpenalized names {name!r}, which is not a term of the formula."
+                f"{suggestion(name, terms)} Its terms are {listing(terms) or 'none'}."
+            )
+    return [known[key(name)] for name in names]
+
+
+def fixed_scales(design: Design, unpenalized: Sequence[str], standardize: bool) -> Floats:
+    """Return what multiplies each coefficient in the penalty; NaN for its column's spread."""
+    scales = np.full(design.width, np.nan if standardize else 1.0)
+    scales[: design.intercept] = 0.0
+    for item in design.layout.terms:
+        if standardize and all(item.n_levels) and all(item.term.full):
+            scales[item.columns.start : item.columns.stop] = _INDICATOR_SCALE
+    for item in _named(design, unpenalized):
+        scales[item.columns.start : item.columns.stop] = 0.0
+    return scales
+
+
+def spreads(means: Floats, squares: Floats) -> Floats:
+    """Return standard deviations with divisor n, which are exactly zero for constants."""
+    variances = squares - means**2
+    return np.sqrt(np.where(variances > _ROUNDING * squares, variances, 0.0))
+
+
+def weightings(
+    moments: Moments, scales: Floats, mix: float, intercept: bool, least_squares: bool
+) -> list[Weighting]:
+    """Return each training set's charges, learned from its own rows. The intercept comes first."""
+    found, n_equations = [], moments.responses.shape[1]
+    for training, own in enumerate(map(spreads, moments.columns, moments.squares)):
+        # A constant adds nothing to an intercept. With none, it counts if it can be scaled.
+        barred = (own == 0) & (intercept | np.isnan(scales))
+        barred[:intercept] = False
+        sizes, unit = np.where(np.isnan(scales), own, scales), 1.0
+        if least_squares:  # as in glmnet, so that the response's units do not matter
+            mean = moments.responses[training] * intercept
+            unit = float(spreads(mean, moments.response_squares[training])[0]) or 1.0
+        parts = sizes, mix * sizes, (1 - mix) / unit * sizes**2, barred
+        found.append(Weighting._make(np.tile(part, n_equations) for part in parts))
+    return found

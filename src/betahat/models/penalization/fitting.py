@@ -1,0 +1,245 @@
+"""Fit a penalised model to prepared rows: check them, follow the path, and keep one penalty."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat import engine
+from betahat.arrays import Floats
+from betahat.design import Design, Rows
+from betahat.errors import DataError, FormulaError, LimitError, counted
+from betahat.levels import label_text, positive_index
+from betahat.models.basis import Basis
+from betahat.models.folds.splitting import Folds, Splitting, make_folds
+from betahat.models.linear.families import Family, NegativeBinomial
+from betahat.models.linear.family_likelihood import FamilyLikelihood
+from betahat.models.linear.glm_fitting import event_of, null_constant
+from betahat.models.linear.negative_binomial import theta_given
+from betahat.models.penalization import charges
+from betahat.models.penalization.losses import FamilyLoss, SoftmaxLoss
+from betahat.models.penalization.records import (
+    Curve,
+    Penalized,
+    PenalizedBinomial,
+    PenalizedGlm,
+    PenalizedMultinomial,
+    Profiles,
+)
+from betahat.models.penalization.tuning import Search
+from betahat.models.solvers.penalized.data import Loss, Tracer, Trainings, Weighting
+from betahat.models.solvers.penalized.in_memory import InMemory
+from betahat.models.solvers.penalized.paths import CrossProducts, RowSpace, Stepwise, Waves
+from betahat.models.solvers.penalized.streamed import Streamed
+
+MOST_FOLDS = 1_000
+_MOST_GLADLY_STREAMED, _MOST_STREAMED = 1_000, 3_000  # coefficients
+_MOST_PRODUCTS = 100_000_000  # in the cross-products of all folds
+_MOST_GLADLY_HELD, _MOST_HELD = 20_000_000, 2_000_000_000  # values of the design, in memory
+_MOST_KERNEL_ROWS = 3_000
+_LEAST_MIX = 1e-3  # a ridge's path starts where one with this mix would, as glmnet's does
+_THETA_ROUNDS, _THETA_SETTLED = 50, 1e-8
+
+
+class Plan(NamedTuple):
+    """What to fit."""
+
+    name: str
+    options: Mapping[str, Any]  # checked, and with the family settled
+    mix: float
+    penalties: list[float] | None  # from the largest down; None for a path
+    splitting: Splitting
+
+
+def fit_penalized(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
+    """Fit a family, or with None several classes."""
+    with engine.single_threaded_blas():  # its threads would only spin between small products
+        return _fit_any(charges.recoded(rows, plan.options["unpenalized"] or ()), plan, family)
+
+
+def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
+    if family is None:
+        if rows.design.offsets:
+            raise FormulaError(f"With several classes, {plan.name} takes no offset(). Remove it.")
+        classes = rows.design.classes
+        fields = _fit(rows, plan, SoftmaxLoss(len(classes)))
+        return PenalizedMultinomial(**fields, event=positive_index(classes))
+    if not isinstance(family, NegativeBinomial):
+        return _fit_family(rows, plan, family)
+    # θ is first that of the tuned Poisson fit, and at last the best at the penalty chosen.
+    model = _fit_family(rows, plan, replace(family, parameter=np.inf))
+    tuned = model = _fit_family(rows, plan, replace(family, parameter=_theta(rows, model)))
+    for _ in range(_THETA_ROUNDS):
+        theta = _theta(rows, model)
+        if np.isclose(theta, model.family_parameter, rtol=_THETA_SETTLED):
+            break
+        fixed = plan._replace(penalties=[tuned.penalty])
+        model = _fit_family(rows, fixed, replace(family, parameter=theta))
+    return replace(
+        model, curve=tuned.curve, profiles=tuned.profiles if tuned.curve else model.profiles
+    )
+
+
+def _theta(rows: Rows, model: PenalizedGlm) -> float:
+    return theta_given(rows.reduce, lambda block: (model.mean(block)[0], block.mass))
+
+
+def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedGlm:
+    event = event_of(rows, plan.options["positive"])
+    fields = _fit(rows, plan, FamilyLoss(FamilyLikelihood(family, event))) | {
+        "family_name": family.name,
+        "link_name": family.link.name,
+        "family_parameter": family.parameter,
+    }
+    return PenalizedGlm(**fields) if event is None else PenalizedBinomial(**fields, event=event)
+
+
+def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, Any]:
+    """Return the fields of a `PenalizedModel`."""
+    design, options = rows.design, plan.options
+    scales = charges.fixed_scales(design, options["unpenalized"] or (), options["standardize"])
+    start = np.zeros((loss.n_equations, design.width))
+    if isinstance(loss, FamilyLoss) and not loss.is_quadratic:
+        start[:, design.layout.constant] = null_constant(rows, loss.likelihood)
+    folds, penalties = None, plan.penalties or (None if scales.any() else [0.0])
+    if penalties is None or len(penalties) > 1:
+        folds = _folds(plan.splitting, rows)
+        rows = replace(rows, table=folds.assigned(rows.table, 0))
+    data = _data(rows, loss, Trainings.of(folds and folds.partition))
+    _require_variation(data, design, loss, folds)
+    moments, places = data.moments, data.places
+    if isinstance(loss, SoftmaxLoss):
+        start[:, : design.intercept] = np.log(moments.responses[0])[:, None]
+    weightings = charges.weightings(
+        moments, scales[places], plan.mix, design.intercept, loss.is_quadratic
+    )
+    tracer = _tracer(data, weightings, start[:, places].ravel())
+    search = Search(tracer, moments.held_mass[1:], np.tile(places >= design.intercept, len(start)))
+    if penalties is None and (largest := _largest_penalty(tracer, weightings[0], plan.mix)):
+        ratio = 0.01 if design.census.nobs < design.width - design.intercept else 1e-4
+        search.run_path(largest, ratio, not isinstance(tracer, RowSpace), plan.mix < _LEAST_MIX)
+    else:
+        search.run(penalties or [0.0])
+    penalty = search.choose(options["rule"])
+    in_design = np.argsort(places)
+
+    def centred_at(penalty: float) -> Floats:
+        coef = search.coefficients(penalty).reshape(start.shape)[:, in_design]
+        if loss.is_quadratic:
+            coef[:, : design.intercept] += design.response_centre
+        return coef
+
+    centred = centred_at(penalty)
+    if len(start) > 1 and design.intercept:
+        centred[:, 0] -= design.uncentre(centred)[:, 0].mean()
+    return {
+        "name": plan.name,
+        "design": design,
+        "options": design.roles.options() | dict(options),
+        "notes": rows.notes,
+        "coef": _in_units(design, centred),
+        "centred": centred,
+        "basis": Basis.plain(design.width),
+        "penalty": penalty,
+        "mix": plan.mix,
+        "spreads": charges.spreads(moments.columns[0], moments.squares[0])[in_design],
+        "profiles": _profiles(search, lambda x: _in_units(design, centred_at(x))),
+        "curve": _curve(search, folds) if folds and len(search.tried) > 1 else None,
+    }
+
+
+def _in_units(design: Design, centred: Floats) -> Floats:
+    """Return the user's coefficients. Several classes' intercepts add up to zero."""
+    coef = design.uncentre(centred)
+    if len(coef) > 1 and design.intercept:
+        coef[:, 0] -= coef[:, 0].mean()
+    return coef.ravel()
+
+
+def _folds(splitting: Splitting, rows: Rows) -> Folds:
+    folds = make_folds(splitting, rows)
+    if folds.size > MOST_FOLDS:
+        raise LimitError(
+            f"A penalty is chosen from at most {MOST_FOLDS:,} folds, not {folds.size:,}. Use "
+            "folds=10."
+        )
+    return folds
+
+
+def _data(rows: Rows, loss: Loss, trainings: Trainings) -> InMemory | Streamed:
+    """Stream rows that are many beside their columns, and bring others into memory."""
+    design, n_rows = rows.design, rows.design.census.n_rows
+    size, n_values = loss.n_equations * design.width, n_rows * design.values_a_row
+    fits = size <= _MOST_STREAMED and len(trainings.held) * design.width**2 <= _MOST_PRODUCTS
+    # Borrowed Hessians serve other families only where each coefficient has many rows.
+    is_tall = n_rows > size if loss.is_quadratic else n_rows > max(100 * size, 10_000)
+    is_large = n_values > _MOST_GLADLY_HELD and n_rows > size
+    if fits and ((is_tall and size <= _MOST_GLADLY_STREAMED) or is_large):
+        return Streamed(rows, loss, trainings)
+    if n_values > _MOST_HELD:
+        raise LimitError(
+            f"With {counted(size, 'coefficient')} the rows must be held in memory, and their "
+            f"{n_values:,} values are past the limit of {_MOST_HELD:,}. Use fewer rows or columns."
+        )
+    return InMemory.of(rows, loss, trainings)
+
+
+def _tracer(data: InMemory | Streamed, weightings: list[Weighting], start: Floats) -> Tracer:
+    if isinstance(data, Streamed):
+        quadratic = data.loss.is_quadratic
+        return CrossProducts(data, weightings) if quadratic else Waves(data, weightings, start)
+    is_wide = data.n_rows < min(data.columns.width, _MOST_KERNEL_ROWS)
+    is_ridge = not weightings[0].lasso.any()
+    return (RowSpace if is_wide and is_ridge else Stepwise)(data, weightings, start)
+
+
+def _require_variation(
+    data: InMemory | Streamed, design: Design, loss: FamilyLoss | SoftmaxLoss, folds: Folds | None
+) -> None:
+    """Refuse a training set whose response leaves nothing to model, and columns that overflow."""
+    moments, name = data.moments, design.response.expr.text
+    if not np.isfinite(moments.squares).all() or not np.isfinite(moments.response_squares).all():
+        raise DataError("A term or the response is too large to square. Rescale its columns.")
+    constant = charges.spreads(moments.responses, moments.response_squares) == 0
+    if isinstance(loss, FamilyLoss) and design.offsets and not loss.is_quadratic:
+        constant &= np.isin(moments.responses, loss.likelihood.family.means)
+    for training, equation in np.argwhere(constant)[:1].tolist():
+        fault = f"{name!r} is the same in every row"
+        if design.class_totals:
+            absent = int(moments.responses[training].argmin())
+            if isinstance(loss, FamilyLoss) and loss.likelihood.event is not None:
+                has_events = moments.responses[training, equation] > 0.5
+                absent = abs(loss.likelihood.event - int(has_events))
+            fault = f"no row has {name} = {label_text(design.classes[absent])}"
+        if not training or folds is None:
+            raise DataError(f"The response is constant: {fault}, so there is nothing to model.")
+        raise DataError(
+            f"With fold {folds.name(data.trainings.held[training].item())!r} held out, {fault}, so "
+            "no penalty can be chosen. Use other folds, merge rare classes, or give one penalty."
+        )
+
+
+def _largest_penalty(tracer: Tracer, weighting: Weighting, mix: float) -> float:
+    """Return the least penalty at which a lasso has no slopes, divided by the mix."""
+    charged = (weighting.scales > 0) & ~weighting.barred
+    slopes = np.abs(tracer.null_gradient()[charged]) / weighting.scales[charged]
+    return float(slopes.max(initial=0.0)) / max(mix, _LEAST_MIX)
+
+
+def _curve(search: Search, folds: Folds) -> Curve:
+    penalties = sorted(search.tried, reverse=True)
+    errors, std_errors, n_nonzero = map(
+        np.array, zip(*map(search.tried.get, penalties), strict=True)
+    )
+    return Curve(folds.description, np.array(penalties), errors, std_errors, n_nonzero)
+
+
+def _profiles(search: Search, coef_at: Callable[[float], Floats]) -> Profiles:
+    penalties = sorted(search.kept, reverse=True)
+    nonzero = [(coef.nonzero()[0], coef[coef != 0]) for coef in map(coef_at, penalties)]
+    places = np.flatnonzero(np.bincount(np.concatenate([own for own, _ in nonzero])))
+    table = np.zeros((len(penalties), len(places)))
+    for row, (own, values) in zip(table, nonzero, strict=True):
+        row[np.searchsorted(places, own)] = values
+    return Profiles(np.array(penalties), places, table)

@@ -1,0 +1,1 @@
+"""Minimise a loss plus an elastic net penalty, for many penalties and training sets."""

@@ -1,0 +1,128 @@
+"""Minimise a quadratic plus an elastic net penalty exactly, by an active set.
+
+With the signs of the nonzero coefficients held, the problem is a linear system. Each round admits
+the zeros that most want to move, solves that system, and stops short where a sign would change.
+The objective falls in every round, so no set of signs comes back.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from betahat.arrays import Bools, Floats, Ints
+from betahat.errors import ConvergenceError
+
+# A slope is zero if it is this small beside the terms that were added to make it.
+_ROUNDING = 1e-13
+_FEWEST_ADMITTED = 12
+_MOST_ROUNDS = 20_000
+
+
+class Penalty(NamedTuple):
+    """The sum of lasso * |coef| + ridge * coef² / 2, with both weights for each coefficient."""
+
+    lasso: Floats
+    ridge: Floats
+
+    def at(self, coef: Floats) -> float:
+        """Return the penalty's value."""
+        return float(self.lasso @ np.abs(coef) + (self.ridge * coef) @ coef / 2)
+
+
+class Quadratic(Protocol):
+    """A positive semi-definite matrix H, however it is held."""
+
+    sizes: Floats  # about the square roots of its diagonal, and positive
+    is_direct: bool  # whether `solve` is exact
+
+    def times(self, vector: Floats) -> Floats:
+        """Return H @ vector."""
+
+    def solve(self, active: Bools, ridge: Floats, right: Floats) -> Floats:
+        """Solve (H + diag(ridge)) x = right among the active coefficients; the rest are zero."""
+
+
+def worst_violation(coef: Floats, gradient: Floats, penalty: Penalty, sizes: Floats) -> float:
+    """Return the furthest that a slope is from its optimality condition, over its column's size."""
+    suspects = ((coef != 0) | (np.abs(gradient) > penalty.lasso)).nonzero()[0]
+    coef, lasso = coef[suspects], penalty.lasso[suspects]
+    slope = gradient[suspects] + penalty.ridge[suspects] * coef + lasso * np.sign(coef)
+    return float(((np.abs(slope) - lasso * (coef == 0)) / sizes[suspects]).max(initial=0.0))
+
+
+def minimize_quadratic(
+    matrix: Quadratic, coef: Floats, gradient: Floats, penalty: Penalty, tolerance: float
+) -> tuple[Floats, Floats]:
+    """Return the minimum and the quadratic's gradient there, given its gradient at `coef`.
+
+    It is reached when no violation exceeds `tolerance` times its column's size.
+    """
+    (lasso, ridge), sizes = penalty, matrix.sizes
+    smooth, may_admit, last_worst = lasso == 0, True, np.inf
+    tolerance += _ROUNDING * float(sizes @ np.abs(coef))
+    for _ in range(_MOST_ROUNDS):
+        signs, zero = np.sign(coef), coef == 0
+        slope = gradient + ridge * coef + lasso * signs
+        excess = (np.abs(slope) - lasso * zero) / sizes
+        if (worst := excess.max(initial=0.0)) <= tolerance:
+            return coef, gradient
+        active = smooth | ~zero
+        entering = ((excess > tolerance) & ~active).nonzero()[0]
+        if not len(entering):
+            if worst > last_worst / 2 and matrix.is_direct:  # only rounding is left
+                return coef, gradient
+            last_worst = worst
+        elif may_admit or not active.any():
+            most = max(_FEWEST_ADMITTED, np.count_nonzero(active) // (4 if matrix.is_direct else 1))
+            entering = entering[np.argsort(-excess[entering])[:most]]
+            signs[entering] = -np.sign(slope[entering])
+            slope[entering] += lasso[entering] * signs[entering]
+            active[entering], last_worst = True, np.inf
+        signs[smooth] = 0.0
+        step = _step(matrix, active, zero, signs, ridge, slope)
+        crossing = ((coef + step) * signs < 0).nonzero()[0]
+        may_admit = not len(crossing) or not matrix.is_direct
+        if len(crossing):
+            step, change = _shortened(matrix, coef, step, crossing, ridge, slope)
+            last_worst = np.inf
+        else:
+            change = matrix.times(step)
+        coef, gradient = coef + step, gradient + change
+    raise ConvergenceError(
+        "The penalised fit did not settle. Use a larger penalty, or a smaller mix."
+    )
+
+
+def _step(
+    matrix: Quadratic, active: Bools, zero: Bools, signs: Floats, ridge: Floats, slope: Floats
+) -> Floats:
+    """Solve with the signs held, turning away any newcomer that would move against its own."""
+    while True:
+        step = matrix.solve(active, ridge, -slope)
+        backward = (step * signs < 0) & zero
+        if not matrix.is_direct or not backward.any():
+            return step
+        active = active & ~backward
+
+
+def _shortened(
+    matrix: Quadratic, coef: Floats, step: Floats, crossing: Ints, ridge: Floats, slope: Floats
+) -> tuple[Floats, Floats]:
+    """Return a move that lowers the objective and changes no sign, and H times that move.
+
+    Coefficients stop at zero as they reach it. Letting them all do so may raise the objective;
+    then half as many are tried, down to the first alone, which is sure to lower it.
+    """
+    reached = -coef[crossing] / step[crossing]
+    lengths = np.append(np.sort(reached[reached > 0]), 1.0)
+    place = len(lengths) - 1
+    while True:
+        move, stopped = lengths[place] * step, crossing[reached <= lengths[place]]
+        move[stopped] = -coef[stopped]
+        change = matrix.times(move)
+        fall, curvature = -float(slope @ move), float(move @ (change + ridge * move))
+        if fall > curvature / 2 or (not place and reached.all()):
+            return move, change
+        if not place:  # newcomers that stay at zero have bent the direction
+            return move * (fall / curvature), change * (fall / curvature)
+        place //= 2
