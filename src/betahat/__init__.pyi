@@ -40,6 +40,9 @@ from .models.multinomial import multinomial as multinomial
 from .models.naive_bayes import naive_bayes as naive_bayes
 from .models.ols import ols as ols
 from .models.ordinal import ordinal as ordinal
+from .models.penalized import elastic_net as elastic_net
+from .models.penalized import lasso as lasso
+from .models.penalized import ridge as ridge
 from .models.qda import qda as qda
 from .models.registry import fit as fit
 from .models.registry import spec as spec
@@ -50,6 +53,3 @@ from .store.model_file import load as load
 from .store.model_file import save as save
 
 __version__: str
-from .models.penalized import elastic_net as elastic_net
-from .models.penalized import lasso as lasso
-from .models.penalized import ridge as ridge

@@ -9,7 +9,6 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Bools, Floats
-from betahat.assess.seeds import Rng, label_keys, poisson, seed_of, uniforms
 from betahat.design import Design, Roles, Rows
 from betahat.design.census import amount
 from betahat.display import Displayed, Summary, frame
@@ -28,6 +27,7 @@ from betahat.keywords import checks_keywords
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
 from betahat.models.fit import Fit
+from betahat.models.folds.seeds import Rng, label_keys, poisson, seed_of, uniforms
 from betahat.models.linear.fits import linear_model_of
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.wald import estimates_grid

@@ -10,7 +10,6 @@ from betahat.assess.cross_validation.candidates import run_candidates
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_across_models
 from betahat.assess.cross_validation.fold_metrics import estimate_of, metric_notes, over_repeats
-from betahat.assess.cross_validation.folds import Splitting
 from betahat.assess.cross_validation.setup import (
     Candidate,
     CvSetup,
@@ -19,7 +18,6 @@ from betahat.assess.cross_validation.setup import (
     open_setup,
     reserved_columns,
 )
-from betahat.assess.seeds import Rng
 from betahat.design import Roles
 from betahat.design.learning import expand
 from betahat.design.opening import opened_for
@@ -32,6 +30,8 @@ from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
 from betahat.models import registry
 from betahat.models.fit import Fit, as_fit
+from betahat.models.folds.seeds import Rng
+from betahat.models.folds.splitting import Splitting
 from betahat.models.model import ClassModel
 from betahat.models.registry import Spec
 from betahat.sources import as_source

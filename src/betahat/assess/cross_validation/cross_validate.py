@@ -14,13 +14,11 @@ from betahat.assess.cross_validation.fold_metrics import (
     estimates_of,
     metric_notes,
 )
-from betahat.assess.cross_validation.folds import Splitting
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
 from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
 from betahat.assess.deviance import own_deviance_name
 from betahat.assess.evaluation import Costs, Evaluation
 from betahat.assess.metric_sums import ClassificationSums
-from betahat.assess.seeds import Rng
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, DataError, counted, require_flag, require_share, warn
 from betahat.levels import Label, label_text
@@ -28,6 +26,8 @@ from betahat.metrics.calibration import Calibration, bin_sums, equal_edges
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
+from betahat.models.folds.seeds import Rng
+from betahat.models.folds.splitting import Splitting
 from betahat.models.registry import Spec
 
 if TYPE_CHECKING:

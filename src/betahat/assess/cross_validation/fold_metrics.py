@@ -9,7 +9,6 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats, Ints
-from betahat.assess.cross_validation.assign_folds import folds_of
 from betahat.assess.deviance import INFINITE_DEVIANCE, Deviance
 from betahat.assess.metric_sums import (
     ClassificationSums,
@@ -24,6 +23,7 @@ from betahat.design.block import times
 from betahat.design.census import amount
 from betahat.errors import BetahatError
 from betahat.metrics.catalog import METRICS
+from betahat.models.folds.assign_folds import folds_of
 from betahat.sources import Batch
 
 # A fold that holds more of a class leaves less of it to train on, so its scores run low: ranking

@@ -9,7 +9,6 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats, Ints
-from betahat.assess.cross_validation.assign_folds import folds_of
 from betahat.assess.cross_validation.fit_warnings import merge_across_fits
 from betahat.assess.cross_validation.fold_metrics import (
     FoldResult,
@@ -17,7 +16,6 @@ from betahat.assess.cross_validation.fold_metrics import (
     RepeatResult,
     count_unscored,
 )
-from betahat.assess.cross_validation.folds import MOST_FITS
 from betahat.assess.cross_validation.setup import SHARED_OPTIONS, Candidate, CvSetup, null_model
 from betahat.assess.deviance import own_deviance
 from betahat.assess.metric_sums import predictions_of
@@ -25,6 +23,8 @@ from betahat.design import Block, Rows
 from betahat.errors import Alert, BetahatError, DataError, LimitError, collecting_warnings, counted
 from betahat.formula import parse
 from betahat.models import registry
+from betahat.models.folds.assign_folds import folds_of
+from betahat.models.folds.splitting import MOST_FITS
 from betahat.models.model import ClassModel, Model
 from betahat.models.shortcuts import ByFold, FoldSolver, Partition
 from betahat.sources import Batch, Table, track

@@ -9,13 +9,13 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats
 from betahat.assess.parameter_grid import one_or_more
-from betahat.assess.seeds import Rng, seed_of
 from betahat.assess.simulation.simulate import Simulation
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, collecting_warnings, require_count, warn
 from betahat.keywords import checks_keywords
 from betahat.models import registry
 from betahat.models.fit import Classifier
+from betahat.models.folds.seeds import Rng, seed_of
 from betahat.models.model import ClassModel
 from betahat.models.registry import Spec
 from betahat.sources import track

@@ -1,3 +1,0 @@
-"""Moved to `betahat.models.folds.assign_folds`."""
-
-from betahat.models.folds.assign_folds import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved to `betahat.models.folds.splitting`."""
-
-from betahat.models.folds.splitting import *  # noqa: F403
