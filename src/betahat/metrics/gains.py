@@ -13,9 +13,11 @@ def ks_statistic(negatives: Ranked, positives: Ranked) -> float:
     # The gap is widest just before or just after a step of either one, so use the shorter.
     fewer, more = sorted([negatives, positives], key=lambda ranked: len(ranked.values))
     own = fewer.running() / fewer.size
-    after = own[1:] - more.at_most(fewer.values) / more.size
-    before = more.under(fewer.values) / more.size - own[:-1]
-    return float(max(after.max(), before.max(), 0.0))
+    other = more.at_most(fewer.values) / more.size
+    widest = max((own[1:] - other).max(), 0.0)
+    # Before a step the other is no higher than after it, so few places need a second search.
+    places = np.flatnonzero(other - own[:-1] > widest)
+    return float((more.under(fewer.values[places]) / more.size - own[places]).max(initial=widest))
 
 
 def gains_columns(negatives: Ranked, positives: Ranked, bins: int) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
-from scipy import special
 
 from betahat.arrays import Floats
 from betahat.design import Block, Rows, Scorer, Unseen
@@ -158,12 +157,15 @@ def _smearing(model: Model, rows: Rows, inverse: Inverse) -> tuple[float, float]
         mass = np.ones(len(block)) if block.mass is None else block.mass
         known = ~np.isnan(residuals)
         errors, mass = rate * residuals[known], mass[known]
-        logs = [float(special.logsumexp(errors, b=mass))] if curved.curve == "exp" else []
+        logs = []
+        if curved.curve == "exp" and len(errors):
+            top = errors.max()
+            logs.append(float(top + np.log(mass @ np.exp(errors - top))))
         return np.array([mass.sum(), mass @ errors, mass @ errors**2]), logs
 
     (mass, total, squares), logs = rows.reduce(sums)
     if curved.curve == "exp":
-        return float((special.logsumexp(logs) - np.log(mass)) / rate), 0.0
+        return float((np.logaddexp.reduce(logs) - np.log(mass)) / rate), 0.0
     return float(total / mass / rate), float(max(squares / mass - (total / mass) ** 2, 0.0))
 
 
