@@ -9,6 +9,7 @@ from .assess.selection.stepwise import select as select
 from .assess.selection.stepwise import selection_path as selection_path
 from .assess.simulation.bias_variance import bias_variance as bias_variance
 from .assess.simulation.simulate import simulate as simulate
+from .assess.simulation.simulated_errors import simulate_errors as simulate_errors
 from .assess.split import split as split
 from .design.model_matrix import model_matrix as model_matrix
 from .design.source import source as source

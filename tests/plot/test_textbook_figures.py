@@ -5,17 +5,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from matplotlib.contour import ContourSet
-from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import betahat as bh
-from betahat.assess.simulation.simulated_errors import simulate_errors
-from betahat.plot.class_densities import densities
-from betahat.plot.curves import simulated_errors
-from betahat.plot.estimates import confidence_region
-from betahat.plot.paths import descent
-from betahat.plot.planes import boundaries, scatter
 
 
 def outlines(ax):
@@ -26,16 +19,16 @@ def outlines(ax):
 
 def test_a_scatter_needs_no_fit():
     iris = bh.example("iris")
-    (ax,) = scatter("Species ~ .", iris, "Petal.Width", "Sepal.Length").axes
+    (ax,) = bh.plot.scatter("Species ~ .", iris, "Petal.Width", "Sepal.Length").axes
     for drawn, rows in zip(ax.collections, iris.partition_by("Species"), strict=True):
         assert_allclose(drawn.get_offsets(), rows["Petal.Width", "Sepal.Length"].to_numpy())
-    assert len(scatter(bh.simulate()).axes[0].collections) == 2
+    assert len(bh.plot.scatter(bh.simulate()).axes[0].collections) == 2
 
 
 def test_densities_cross_at_the_fitted_and_the_bayes_boundaries():
     world = bh.simulate(means=[-1, 1.5], priors=[0.7, 0.3], n=300)
     fit = bh.lda(world.formula, world.data)
-    (ax,) = densities(fit, world).axes
+    (ax,) = bh.plot.densities(fit, world).axes
     *curves, fitted, bayes = ax.lines
     means, sd = [*fit.means[:, 0], -1, 1.5], fit.covariance[0, 0] ** 0.5
     parts = zip(curves, [*fit.priors, 0.7, 0.3], means, [sd, sd, 1, 1], strict=True)
@@ -50,11 +43,11 @@ def test_densities_cross_at_the_fitted_and_the_bayes_boundaries():
 
 def test_densities_need_no_fit_and_take_any_classifier():
     world = bh.simulate(means=[0, 0], covariance=[1, 4], n=500)
-    cuts = [line.get_xdata()[0] for line in densities(world).axes[0].lines[2:]]
+    cuts = [line.get_xdata()[0] for line in bh.plot.densities(world).axes[0].lines[2:]]
     assert_allclose(cuts, np.array([-1, 1]) * np.sqrt(8 * np.log(2) / 3), atol=0.005)
-    assert not densities("default ~ balance", "example:default").axes[0].lines
+    assert not bh.plot.densities("default ~ balance", "example:default").axes[0].lines
     fit = bh.logit("default ~ balance", "example:default")
-    (line,) = densities(fit, "example:default").axes[0].lines
+    (line,) = bh.plot.densities(fit, "example:default").axes[0].lines
     assert line.get_xdata()[0] == pytest.approx(-fit.coef[0] / fit.coef[1], abs=1)
 
 
@@ -74,7 +67,7 @@ def test_each_boundary_is_where_its_model_changes_its_mind():
     world = bh.simulate("separate")
     line = bh.logit(world.formula, world.data).with_threshold(0.3)
     curve = bh.qda(world.formula, world.data)
-    (ax,) = boundaries({"line": line, "curve": curve}, world).axes
+    (ax,) = bh.plot.boundaries({"line": line, "curve": curve}, world).axes
     models = zip([line, curve, world.bayes], [0.3, 0.5, 0.5], outlines(ax), strict=True)
     for model, cut, points in models:
         assert_allclose(model.predict_proba(points)[:, 1], cut, atol=0.002)
@@ -84,15 +77,15 @@ def test_each_boundary_is_where_its_model_changes_its_mind():
 
 def test_simulated_errors_favour_the_right_model_and_are_drawn():
     world = bh.simulate("separate", n=300)
-    found = simulate_errors(world, ["lda", "qda", ("y ~ x1 * x2", "logit")], replicates=12)
+    found = bh.simulate_errors(world, ["lda", "qda", ("y ~ x1 * x2", "logit")], replicates=12)
     linear, quadratic, _ = found.errors.mean(axis=0)
     assert quadratic == pytest.approx(world.bayes_error, abs=0.015)
     assert linear > quadratic + 0.04
     assert found.tidy().row(4) == (2, "qda", found.errors[1, 1])
     assert len(set(found.errors[:, 0])) > 6
-    again = simulate_errors(world, {"own name": "qda"}, replicates=12)
+    again = bh.simulate_errors(world, {"own name": "qda"}, replicates=12)
     assert_allclose(again.errors[:, 0], found.errors[:, 1])
-    (ax,) = simulated_errors(found).axes
+    (ax,) = bh.plot.simulated_errors(found).axes
     for box, errors in zip(ax.patches, found.errors.T, strict=True):
         assert_allclose(box.get_path().get_extents().intervaly, np.quantile(errors, [0.25, 0.75]))
     assert ax.lines[-1].get_ydata()[0] == world.bayes_error
@@ -100,14 +93,14 @@ def test_simulated_errors_favour_the_right_model_and_are_drawn():
 
 def test_a_model_that_fails_on_some_samples_is_counted():
     with pytest.warns(bh.BetahatWarning):
-        found = simulate_errors(bh.simulate(n=8), ["qda"], replicates=20, n_test=50)
+        found = bh.simulate_errors(bh.simulate(n=8), ["qda"], replicates=20, n_test=50)
     assert f"qda failed on {np.isnan(found.errors).sum()} of the training sets" in found.notes[-1]
     assert "NaN" not in str(found)
 
 
 def test_a_confidence_regions_edge_has_the_p_value_of_its_level():
     fit = bh.ols("mpg ~ weight + year", "example:auto")
-    (ax,) = confidence_region(bh.confidence_region(fit, "weight", "year", 0.9)).axes
+    (ax,) = bh.plot.confidence_region(bh.confidence_region(fit, "weight", "year", 0.9)).axes
     for a, b in ax.lines[0].get_xydata()[::40]:
         assert fit.test(f"weight = {a}", f"year = {b}").p_value == pytest.approx(0.1)
 
@@ -118,11 +111,11 @@ def test_what_cannot_be_drawn_is_refused():
     refusals = {
         "lda, qda or naive_bayes": lambda: bh.plot.regions(logit, world, ellipses=True),
         "no transform": lambda: bh.plot.regions(bent, world, ellipses=True),
-        "exactly one predictor": lambda: densities(logit, world),
-        "two numeric predictors": lambda: scatter("y ~ x1", world),
-        "nothing to draw": lambda: boundaries([], world),
-        "predicts numbers": lambda: simulate_errors(world, [("x1 ~ x2", "ols")]),
-        "only once": lambda: simulate_errors(world, ["lda", "lda"]),
+        "exactly one predictor": lambda: bh.plot.densities(logit, world),
+        "two numeric predictors": lambda: bh.plot.scatter("y ~ x1", world),
+        "nothing to draw": lambda: bh.plot.boundaries([], world),
+        "predicts numbers": lambda: bh.simulate_errors(world, [("x1 ~ x2", "ols")]),
+        "only once": lambda: bh.simulate_errors(world, ["lda", "lda"]),
     }
     for words, call in refusals.items():
         with pytest.raises(bh.BetahatError, match=words):
@@ -134,9 +127,8 @@ def test_long_labels_neither_collide_nor_leave_the_figure():
     towns = np.repeat([f"Northridge Heights {k}" for k in range(60)], 10)
     data = {"Neighborhood": towns, "income": rng.uniform(1e5, 9e5, 600), "y": rng.normal(size=600)}
     fit = bh.ols("y ~ .", data)
-    wide = Figure((11, 5), layout="constrained").add_subplot()
     figures = [
-        levels := bh.plot.fitted(fit, data, "Neighborhood", ax=wide),
+        levels := bh.plot.fitted(fit, data, "Neighborhood"),
         bh.plot.coefficients(fit),
         bh.plot.distributions("I(y > 0) ~ income", data),
     ]
@@ -155,7 +147,7 @@ def test_long_labels_neither_collide_nor_leave_the_figure():
 def test_solvers_are_drawn_over_contours_of_the_loss():
     data = bh.simulate(means=[1, 3]).data
     fits = {"IRLS": bh.logit("y ~ x1", data), "plain": bh.logit("y ~ x1", data, step_size=1)}
-    (ax,) = descent(fits, data).axes
+    (ax,) = bh.plot.descent(fits, data).axes
     for line, fit in zip(ax.lines, fits.values(), strict=False):
         assert_allclose(line.get_xydata(), fit.history["coef_Intercept", "coef_x1"].to_numpy())
     (contours,) = ax.collections

@@ -79,9 +79,42 @@ def test_an_evaluation_is_reported_at_the_threshold_given():
 def test_folds_in_time_count_the_rows_scored():
     compared = bh.compare("Direction ~ Lag1", "example:smarket", ["logit"], time="Year")
     scored = compared.results["logit"].confusion.nobs
-    text = " ".join(paragraphs(bh.report(compared)))
-    assert f"{scored:,} of the 1,250 rows were scored" in text
-    assert "Each of" not in text
+    for result in (compared, compared.results["logit"]):
+        text = " ".join(paragraphs(bh.report(result)))
+        assert f"{scored:,} of the 1,250 rows were scored" in text
+        assert "Each " not in text
+
+
+@pytest.mark.parametrize("response", ["log(weight)", "sqrt(weight)", "I(weight/1000)"])
+def test_misses_are_in_the_responses_own_units(response):
+    auto = bh.example("auto")
+    train, test = auto[::2], auto[1::2]
+    fit = bh.ols(f"{response} ~ horsepower", train)
+    report = bh.report(fit, train, test=test)
+    said = [words for words in paragraphs(report) if words.startswith("On average")]
+    for words, rows in zip(said, (test, train), strict=True):
+        miss = np.abs(fit.predict(rows, scale="original") - rows["weight"].to_numpy()).mean()
+        assert f"misses weight by {miss:.0f}." in words
+    assert "weight against Predicted weight" in report.html
+    assert ": weight against horsepower" in report.html
+    assert "The checks found" in report.html
+
+
+def test_misses_that_are_in_logarithms_are_also_given_as_a_factor():
+    judged = bh.cross_validate("log10(weight) ~ horsepower", "example:auto")
+    factor = 10 ** judged.metrics["mae"]
+    assert f"of weight are typically out by a factor of {factor:.3g}." in bh.report(judged).html
+
+
+def test_a_curve_in_original_units_is_the_exponential_of_the_curve():
+    fit = bh.ols("log(mpg) ~ weight", "example:auto")
+    logged, own = Figure().subplots(2)
+    bh.plot.fitted(fit, "example:auto", ax=logged)
+    bh.plot.fitted(fit, "example:auto", scale="original", ax=own)
+    assert own.lines[0].get_ydata() == pytest.approx(np.exp(logged.lines[0].get_ydata()))
+    assert np.array(own.collections[0].get_offsets())[:, 1] == pytest.approx(
+        bh.example("auto")["mpg"].to_numpy()
+    )
 
 
 def test_a_pooled_standard_deviation_is_labelled():

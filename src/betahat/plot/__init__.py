@@ -1,9 +1,18 @@
 """Pictures of data, fits and their assessment. Each function returns a Matplotlib figure."""
 
 from betahat.plot.adjusted_means import means
-from betahat.plot.classes import distributions, projection, regions
-from betahat.plot.curves import bias_variance, comparison, convergence, flexibility, learning_curve
-from betahat.plot.estimates import coefficients, confounding
+from betahat.plot.class_densities import densities
+from betahat.plot.classes import distributions, projection
+from betahat.plot.curves import (
+    bias_variance,
+    comparison,
+    convergence,
+    flexibility,
+    learning_curve,
+    simulated_errors,
+)
+from betahat.plot.estimates import coefficients, confidence_region, confounding
+from betahat.plot.paths import descent
 from betahat.plot.performance import (
     calibration,
     confusion,
@@ -12,17 +21,22 @@ from betahat.plot.performance import (
     roc,
     thresholds,
 )
+from betahat.plot.planes import boundaries, regions, scatter
 from betahat.plot.predictions import fitted
 from betahat.plot.residuals import diagnostics, observed
 
 __all__ = [
     "bias_variance",
+    "boundaries",
     "calibration",
     "coefficients",
     "comparison",
+    "confidence_region",
     "confounding",
     "confusion",
     "convergence",
+    "densities",
+    "descent",
     "diagnostics",
     "distributions",
     "fitted",
@@ -35,5 +49,7 @@ __all__ = [
     "projection",
     "regions",
     "roc",
+    "scatter",
+    "simulated_errors",
     "thresholds",
 ]

@@ -63,6 +63,7 @@ def densities(
     else:
         wanted = "a classifier, a formula or a simulation"
         model = canvas.require_model(fit, ClassModel, "densities", wanted)
+        model.design.require_no_effects("plot.densities")
         opened = rows_of(model, data, unseen)
     with opened as rows:
         design, classes, along = rows.design, classes_of(rows), _only_predictor(rows.design)

@@ -17,7 +17,6 @@ from betahat.models.fit import Classifier, model_of
 from betahat.models.model import ClassModel
 from betahat.plot import canvas
 from betahat.plot.by_class import class_shares, classes_of, draw_points, histograms
-from betahat.plot.planes import regions as regions
 from betahat.plot.predictors import (
     Predictor,
     find_predictor,

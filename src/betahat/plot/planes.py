@@ -210,6 +210,7 @@ def _axes(design: Design, x: str | None, y: str | None) -> tuple[Predictor, Pred
 
 
 def _mesh(model: ClassModel, plane: _Plane) -> _Mesh:
+    model.design.require_no_effects("A decision boundary")
     across, up, classes, sample = plane
     design, held = model.design, typical_values(model, sample)
     side = int(np.clip((_MOST_MESH_VALUES / max(len(classes), design.width)) ** 0.5, 30, _MESH))

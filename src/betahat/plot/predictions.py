@@ -1,6 +1,7 @@
 """What a fit predicts along one predictor, over the data."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from betahat.design import Block, Rows, Unseen
 from betahat.display import number
 from betahat.errors import BetahatError, DataError, require_share
 from betahat.formula import columns_of
+from betahat.formula.inverses import undone
 from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
 from betahat.models.fit import Fit
@@ -21,6 +23,7 @@ from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.linear.wald import critical_value
 from betahat.models.model import ClassModel, Model
+from betahat.models.original_scale import InOriginalUnits, Scale, on_scale
 from betahat.plot import canvas
 from betahat.plot.outcomes import outcome_name
 from betahat.plot.predictors import (
@@ -55,6 +58,7 @@ def fitted(
     *,
     by: str | Literal[False] | None = None,
     level: float = 0.95,
+    scale: Scale = "response",
     unseen: Unseen = "error",
     ax: Axes | None = None,
 ) -> Figure:
@@ -78,6 +82,9 @@ def fitted(
         percentiles. By default, the first factor with up to six levels.
     level : float
         Of the bands.
+    scale : {"response", "original"}
+        After a fit to log(y) and the like, "original" undoes the transform of all that is drawn,
+        so the curve is of the median of y.
     unseen : {"error", "missing"}
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
     ax : matplotlib.axes.Axes, optional
@@ -93,7 +100,7 @@ def fitted(
     model = canvas.require_model(fit, Model, "fitted", "a fitted model")
     model.design.require_no_effects("plot.fitted")
     require_share("level", level)
-    known = predictors_of(model.design)
+    original, known = on_scale(model, scale), predictors_of(model.design)
     if not known:
         raise BetahatError("The model has no predictor to draw along. Add a term.")
     along = (
@@ -144,6 +151,10 @@ def fitted(
     owners = group.codes(batch, groups) if group and group.discrete else None
     many = isinstance(model, ClassModel) and len(model.classes) > 2
     ys, scaled = _responses(model, sample, held, [along, group])
+    if isinstance(original, InOriginalUnits):
+        undo = partial(undone, original.inverse.steps)
+        traces = [_Trace(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in traces]
+        ys, scaled = undo(ys), "The prediction is the median."
     _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)
     if isinstance(model, LikelihoodModel) and not isinstance(model, ClassModel):
         traces = _within_reach(ax, traces, ys)
@@ -157,7 +168,7 @@ def fitted(
         ax,
         model.title,
         along.name,
-        outcome_name(model),
+        outcome_name(original),
         f"{level * 100:g}% {kinds[bands - 1]} intervals." if bands else "",
         held_note(held, [along, group]),
         scaled,

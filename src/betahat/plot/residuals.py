@@ -15,6 +15,7 @@ from betahat.models.fit import Classifier, Fit, model_of
 from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.model import ClassModel, Model
+from betahat.models.original_scale import Scale, on_scale
 from betahat.plot import canvas
 from betahat.plot.outcomes import outcome_name
 from betahat.plot.sampling import Sample, rows_of, take_sample
@@ -101,11 +102,21 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
 
 
 @checks_keywords
-def observed(fit: Fit, data: object, *, unseen: Unseen = "error", ax: Axes | None = None) -> Figure:
-    """Draw any regression's responses against its predictions, on training or other rows."""
+def observed(
+    fit: Fit,
+    data: object,
+    *,
+    scale: Scale = "response",
+    unseen: Unseen = "error",
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw any regression's responses against its predictions, on training or other rows.
+
+    After a fit to log(y) and the like, ``scale="original"`` draws y itself.
+    """
     if not isinstance(fit, Fit) or isinstance(fit, Classifier):
         raise canvas.refusal(fit, "observed", "a regression; for classes, use plot.calibration")
-    model = model_of(fit, "plot.observed")
+    model = on_scale(model_of(fit, "plot.observed"), scale)
     with rows_of(model, data, unseen) as rows:
         sample = take_sample(rows, partial(_misses, model))
     predicted, actual, errors = sample.values

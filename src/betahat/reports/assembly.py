@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from html import escape
 
 from betahat import plot
@@ -23,7 +24,8 @@ from betahat.reports import sections
 from betahat.reports.page import Section, render
 from betahat.reports.pictures import Gallery
 from betahat.reports.ranking import ranking
-from betahat.reports.verdicts import HELD_OUT, TRAINING, Threshold
+from betahat.reports.units import scale_of
+from betahat.reports.verdicts import HELD_OUT, TRAINING, WHICH_ROWS, Threshold, out_of_fold_rows
 from betahat.sources import Table, as_source
 from betahat.store.atomic import FilePath, replacing
 from betahat.store.destinations import NEVER_A_PAGE, require_safe
@@ -195,21 +197,22 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
             sections.estimates(model, None),
             sections.checks(model, None),
         ]
+    judge = partial(evaluate, as_fit(model), scale=scale_of(model), unseen=unseen)
     with ExitStack() as stack:
         table = stack.enter_context(_read_once(model, data))
-        judged = evaluate(as_fit(model), table, unseen=unseen)
+        judged = judge(table)
         if judged.nobs > model.nobs:
             # A selected model leaves out rows for gaps in columns that it does not read.
             with suppress(DataError):
                 table = stack.enter_context(model.training_rows(data)).table
-                judged = evaluate(as_fit(model), table)
+                judged = judge(table)
         training = table if judged.on_training_rows else None
         rows = _rows_name(judged, is_test)
         if test is None:
             judgements = _performance(model, judged, table, rows, unseen)
         else:
             with _read_once(model, test) as others:
-                fair = evaluate(as_fit(model), others, unseen=unseen)
+                fair = judge(others)
                 judgements = _performance(model, fair, others, _rows_name(fair, True), unseen)
             judgements.append(_performance(model, judged, table, rows, unseen)[0])
         drawn = sections.shapes(model, table, rows, unseen)
@@ -232,14 +235,14 @@ def _performance(
 ) -> list[Section]:
     gallery = Gallery(rows)
     if not isinstance(model, ClassModel):
-        gallery.add(plot.observed, as_fit(model), table, unseen=unseen)
+        gallery.add(plot.observed, as_fit(model), table, scale=scale_of(model), unseen=unseen)
     return _of_evaluation(judged, _threshold_of(model), gallery)
 
 
 def _of_evaluation(
-    judged: Evaluation, threshold: Threshold | None, gallery: Gallery
+    judged: Evaluation, threshold: Threshold | None, gallery: Gallery, caveat: str = ""
 ) -> list[Section]:
-    parts = [sections.performance(judged, threshold, gallery)]
+    parts = [sections.performance(judged, threshold, gallery, caveat or WHICH_ROWS[gallery.rows])]
     if judged.roc and judged.confusion:
         start = threshold.value if threshold else judged.confusion.threshold
         parts.append(sections.threshold_choice(judged.roc, start, gallery.rows, judged.model))
@@ -249,7 +252,7 @@ def _of_evaluation(
 def _of_folds(result: CrossValidation, threshold: Threshold | None) -> list[Section]:
     shown, rows = result.summary(), rows_name(result)
     return [
-        *_of_evaluation(result.as_evaluation(), threshold, Gallery(rows)),
+        *_of_evaluation(result.as_evaluation(), threshold, Gallery(rows), out_of_fold_rows(result)),
         Section("Over the folds", rows, facts=shown.facts, grids=shown.grids, notes=shown.notes),
     ]
 

@@ -41,6 +41,8 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
     words = [_ASSOCIATION]
     if model.design.offsets:
         words[0] += " The rows compared also have the same offset."
+    if keys := model.design.keys:
+        words[0] += f" They also share the same {' and '.join(keys)}."
     if any(variable.levels is None for variable in model.design.variables):
         step = "one standard deviation" if has_rows else "three tenths of its range"
         words.append(

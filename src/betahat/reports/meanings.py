@@ -12,7 +12,6 @@ from betahat.design import Rows
 from betahat.design.variables import Variable
 from betahat.display import number, p_text
 from betahat.errors import counted
-from betahat.formula import Call, Expr, Number
 from betahat.inference.anova import anova
 from betahat.levels import label_text
 from betahat.models.fit import as_fit
@@ -26,10 +25,10 @@ from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 from betahat.plot.sampling import Sample
 from betahat.reports.explanations import RATIOS
 from betahat.reports.steps import Step, Subject, subjects_of
+from betahat.reports.units import amount, logarithm
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
 _RARE_BASELINE = 0.2  # as a share of the average level's rows
-_LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 NOT_ALONE = (
     "No one coefficient gives the difference that goes with this, as it depends on the values "
     "compared. Read it from the fitted curves or the average changes."
@@ -173,17 +172,6 @@ def _extremes(
     )
 
 
-def _logged(expr: Expr) -> tuple[str, float] | None:
-    """Return what a logarithm is taken of, and its base."""
-    if not isinstance(expr, Call) or expr.function not in _LOG_BASES:
-        return None
-    inner, *bases = [*expr.args, *dict(expr.options).values()]
-    if not bases:
-        return inner.text, _LOG_BASES[expr.function]
-    base = bases[0].value if isinstance(bases[0], Number) else 0.0
-    return (inner.text, base) if base > 1 else None
-
-
 def _outcomes(model: LinearModel) -> list[str]:
     """Name what each equation describes."""
     name = model.design.response.expr.text
@@ -268,7 +256,7 @@ def _effect(model: LinearModel, values: Floats, outcome: str) -> _Effect:
     if _is_of_chances(model):
         points = f"percentage points in the probability of {outcome}"
         return _Effect(100 * values, points, difference)
-    if logged := _logged(response.expr):
+    if logged := logarithm(response.expr):
         return _Effect(logged[1] ** values, f"times the typical (geometric mean) {logged[0]}")
     if response.levels:
         share = outcome_name(model).removeprefix("Share")
@@ -278,14 +266,14 @@ def _effect(model: LinearModel, values: Floats, outcome: str) -> _Effect:
 
 def _per_exposure(model: LinearModel) -> str:
     """Name the exposure that a mean is proportional to, if the only offset is its natural log."""
-    logs = [_logged(expr) for expr in model.design.offsets]
+    logs = [logarithm(expr) for expr in model.design.offsets]
     if model.link is LOG and len(logs) == 1 and logs[0] and logs[0][1] == math.e:
         return f" per unit of {logs[0][0]}"
     return ""
 
 
 def _signed(values: Floats) -> list[str]:
-    return [("−" if x < 0 else "+") + number(abs(x), 3).removeprefix("+") for x in values]
+    return [("−" if x < 0 else "+") + amount(abs(x)).removeprefix("+") for x in values]
 
 
 def _ratios(values: Any) -> list[str]:

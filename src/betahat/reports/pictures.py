@@ -83,7 +83,8 @@ class Gallery:
             try:
                 yield axes
             except BetahatError as error:
-                self.refusals.append(f"A plot is left out. {error}")
+                if (refusal := f"A plot is left out. {error}") not in self.refusals:
+                    self.refusals.append(refusal)
             else:
                 self.pictures.extend(_picture(ax, self.rows) for ax in axes)
 

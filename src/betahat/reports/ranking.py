@@ -10,6 +10,7 @@ from betahat.metrics.catalog import METRICS
 from betahat.plot.performance import rows_name
 from betahat.reports.page import Section
 from betahat.reports.pictures import Gallery
+from betahat.reports.units import amount
 from betahat.reports.verdicts import Threshold, definitions, out_of_fold_rows, verdict
 
 _PAIRED = (
@@ -97,20 +98,13 @@ def _lead(compared: Comparison, name: str, called: str) -> str:
     gap, low, high = _gap(compared, name)
     if gap == 0:
         return f"It ties with {called.removesuffix(',')}."
-    words = f"It leads {called} by {_plain(gap)}"
+    words = f"It leads {called} by {amount(gap)}"
     if np.isfinite(gap) and not METRICS[compared.by].higher_is_better:
         words += f", or {number(100 * gap / compared.results[name].metrics[compared.by], 2)}%"
     if not np.isfinite(low):
         return f"{words}; whether chance could explain that cannot be told from this measure."
     chance = "more than chance could explain" if low > 0 else "which chance could explain"
-    return f"{words}, {chance} (paired interval {_plain(low)} to {_plain(high)})."
-
-
-def _plain(value: float) -> str:
-    """Write three digits, with no exponent unless the number is tiny."""
-    if abs(value) < 1e-8:
-        return number(value, 3)
-    return np.format_float_positional(value, 3, fractional=False, trim="-")
+    return f"{words}, {chance} (paired interval {amount(low)} to {amount(high)})."
 
 
 def _measures(compared: Comparison, names: list[str]) -> Grid:

@@ -19,6 +19,7 @@ from betahat.models.fit import as_fit
 from betahat.models.linear.links import IDENTITY, LOGIT
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.linear.wald import estimates_grid
 from betahat.models.model import ClassModel, Model
 from betahat.plot.estimates import changes
 from betahat.plot.outcomes import has_cutpoints
@@ -30,7 +31,8 @@ from betahat.reports.page import Section
 from betahat.reports.pictures import Gallery
 from betahat.reports.slider import Slider
 from betahat.reports.steps import by_strength
-from betahat.reports.verdicts import TRAINING, WHICH_ROWS, Threshold, definitions, verdict
+from betahat.reports.units import scale_of
+from betahat.reports.verdicts import TRAINING, Threshold, definitions, verdict
 
 _MOST_MEANINGS = 20
 _MOST_PREDICTORS = 4
@@ -45,7 +47,8 @@ def what_was_fitted(model: Model) -> Section:
     words = (
         f"This model predicts {design.response.expr.text} from "
         f"{counted(len(_predictors(model)), 'predictor')}"
-        f"{f', with the offset {offsets}' if offsets else ''}. "
+        f"{f', with the offset {offsets}' if offsets else ''}"
+        f"{', and fixed effects' if design.absorbed else ''}. "
         f"It was fitted on {counted(model.nobs, 'row')}."
     )
     options = ", ".join(f"{k}={v!r}" for k, v in model.options.items() if v is not None)
@@ -64,6 +67,8 @@ def estimates(model: Model, training: object) -> Section:
         return replace(section, paragraphs=[words])
     points = _first_meanings(model, training)
     grids, notes = list(shown.grids), []
+    if model.inference:  # in full, since a summary leaves out the levels of large factors
+        grids[0] = estimates_grid(model.tidy_columns(), model.wald.df)
     grids[0] = replace(grids[0], caption=_table_caption(model))
     if len(points) > _MOST_MEANINGS:
         notes.append(f"Only the {_MOST_MEANINGS} strongest are put into words; the table has all.")
@@ -101,11 +106,13 @@ def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
     """Draw the model over the data, along its few strongest predictors."""
     gallery, known = Gallery(rows), _predictors(model)
     with rows_of(model, data, unseen) as opened:
-        sample = take_sample(opened, lambda block: [block.y])
-    ranked = by_strength(model, known, sample)
-    fit, first = as_fit(model), ranked[:_MOST_PREDICTORS]
-    for each in first:
-        gallery.add(plot.fitted, fit, data, each.name, unseen=unseen)
+        ranked = by_strength(model, known, take_sample(opened, lambda block: [block.y]))
+        fit, first = as_fit(model), ranked[:_MOST_PREDICTORS]
+        n_levels = [len(each.levels(opened)) if each.discrete else 0 for each in first]
+    for each, count in zip(first, n_levels, strict=True):
+        gallery.add(
+            plot.fitted, fit, data, each.name, columns=count, scale=scale_of(model), unseen=unseen
+        )
     if first and isinstance(model, ClassModel) and not model.design.roles.trials:
         if sum(not each.discrete for each in known) == 2:
             gallery.add(plot.regions, fit, data, unseen=unseen)
@@ -145,7 +152,9 @@ def checks(model: Model, training: object) -> Section:
     )
 
 
-def performance(judged: Evaluation, threshold: Threshold | None, gallery: Gallery) -> Section:
+def performance(
+    judged: Evaluation, threshold: Threshold | None, gallery: Gallery, caveat: str
+) -> Section:
     """Say how well a fit predicts some rows, after any pictures already in the `gallery`."""
     if threshold and judged.roc:
         judged = replace(judged, confusion=judged.roc.confusion(threshold.value))
@@ -162,7 +171,7 @@ def performance(judged: Evaluation, threshold: Threshold | None, gallery: Galler
     return Section(
         "How well it predicts",
         rows,
-        paragraphs=[*verdict(judged, threshold), WHICH_ROWS[rows]],
+        paragraphs=[*verdict(judged, threshold), caveat],
         facts=[*shown.facts, *shown.closing],
         grids=grids[1:] if judged.roc else grids,  # the slider shows that matrix
         definitions=definitions(judged.metrics),

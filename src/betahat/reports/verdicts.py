@@ -1,6 +1,6 @@
 """How well a model predicts, in words, and what each measure means."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +9,15 @@ from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
 from betahat.display import number
 from betahat.errors import counted
+from betahat.formula import columns_of, parse
 from betahat.levels import label_text
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.reports.slider import percent
+from betahat.reports.units import amount, logarithm
 
 TRAINING, SUPPLIED, HELD_OUT = "training rows", "supplied rows", "held-out rows"
-OUT_OF_FOLD = "out-of-fold rows"
 WHICH_ROWS = {
-    OUT_OF_FOLD: "Each row was predicted by a model that was fitted without it.",
     TRAINING: "The model was fitted on these same rows, so expect it to do worse on new ones.",
     SUPPLIED: "These are not exactly the training data, but may include some of it. They are a "
     "fair test only if none was used to fit the model or to choose it.",
@@ -71,7 +71,7 @@ def verdict(
     """Say how well a model predicts: for two classes, at any threshold that was chosen."""
     metrics, confusion, roc = result.metrics, result.confusion, result.roc
     if confusion is None:
-        return [_of_numbers(metrics, subject)]
+        return [_of_numbers(result, subject)]
     if threshold and roc:
         confusion = roc.confusion(threshold.value)
     cut = confusion.threshold
@@ -107,10 +107,17 @@ def _two_kinds_of_error(confusion: Confusion) -> str:
     )
 
 
-def _of_numbers(metrics: Mapping[str, float], subject: str) -> str:
-    words = f"The predictions of {subject} miss by {number(metrics['mae'], 3)} on average."
+def _of_numbers(result: Evaluation | CrossValidation, subject: str) -> str:
+    metrics, response = result.metrics, parse(result.formula).response
+    name = columns_of(response)[0] if result.scale_name else response.text
+    words = f"On average, {subject} misses {name} by {amount(metrics['mae'])}"
+    if not result.scale_name and (logged := logarithm(response)):
+        with np.errstate(over="ignore"):
+            factor = number(np.power(logged[1], metrics["mae"]), 3)
+        words += f", so its predictions of {logged[0]} are typically out by a factor of {factor}"
+    words += "."
     if np.isnan(explained := metrics["r_squared"]):
         return words
     if explained <= 0:
         return f"{words} That is no better than always predicting these rows' mean."
-    return f"{words} They account for {percent(explained)} of the variation."
+    return f"{words} It accounts for {percent(explained)} of the variation in {name}."
