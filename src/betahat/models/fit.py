@@ -211,7 +211,12 @@ class Classifier(Fit):
         return self._model.scorer(unseen).run(data).T
 
     def predict(
-        self, data: object, threshold: float | None = None, *, unseen: Unseen = "error"
+        self,
+        data: object,
+        threshold: float | None = None,
+        *,
+        scale: Scale = "response",
+        unseen: Unseen = "error",
     ) -> Array:
         """Predict each row's class.
 
@@ -222,6 +227,8 @@ class Classifier(Fit):
         threshold : float, optional
             With two classes, a row is positive when its probability exceeds this. The default is
             the one given to `with_threshold`, or else 0.5.
+        scale : {"response", "original"}
+            Classes are the same on both.
         unseen : {"error", "missing"}
             What to do with a level that the model was not fitted on.
 
@@ -230,6 +237,7 @@ class Classifier(Fit):
         numpy.ndarray
             One label for each row of `data`; None or NaN where an input is missing.
         """
+        require_scale(scale)
         model = self._model if threshold is None else self._model.with_threshold(threshold)
         scorer = model.scorer(unseen)._replace(
             compute=lambda block: model.decide(block)[:1], size=1

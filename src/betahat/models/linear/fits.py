@@ -14,6 +14,7 @@ from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.wald_tests import WaldTest, wald_test
 from betahat.models.model import ClassModel
+from betahat.models.original_scale import Scale, require_scale
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -152,9 +153,15 @@ class BinomialGlmFit(LikelihoodClassifier):
     """A fit of two classes by `glm`. Like every `glm`, it predicts the mean."""
 
     def predict(
-        self, data: object, threshold: float | None = None, *, unseen: Unseen = "error"
+        self,
+        data: object,
+        threshold: float | None = None,
+        *,
+        scale: Scale = "response",
+        unseen: Unseen = "error",
     ) -> Array:
         """Predict each row's probability of the positive class; or with a threshold, its class."""
+        require_scale(scale)
         if threshold is None and self.threshold is None:
             return self.probability(data, unseen=unseen)
         return super().predict(data, threshold, unseen=unseen)
