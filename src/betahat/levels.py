@@ -15,6 +15,7 @@ Label: TypeAlias = str | int | float | bool
 
 MAX_CLASSES = 1_000
 FEW_LEVELS = 12  # more values than this are seldom meant as categories
+MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"  # what `impute` and `lump` add
 ANSWERS = frozenset({"yes", "no", "true", "false"})  # whose letter case means nothing
 
 _EVENTS = {

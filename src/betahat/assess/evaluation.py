@@ -20,6 +20,7 @@ from betahat.assess.row_groups import ByGroup, group_field, grouping, split_by
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
 from betahat.design.scoring import LOST_TO_COLLINEARITY, columns_replayed, open_for, unchosen_gaps
+from betahat.design.stand_ins import stand_in_notes
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
 from betahat.formula import Expr, columns_of
@@ -272,9 +273,10 @@ def evaluate(
     ):
         census, labels = rows.design.census, groups and group_field(groups, table.fields)
         (sums, n_lost, nobs), by_group = rows.holding(4 * n_classes).reduce(judge)
+        replaced = stand_in_notes(rows)
     if sums is None:
         raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
-    warnings = _left_out(census, n_lost, unseen)
+    warnings = [*_left_out(census, n_lost, unseen), *replaced]
     warn(*warnings)
     if sums.deviance == np.inf:
         notes.append(INFINITE_DEVIANCE)
@@ -321,7 +323,9 @@ def original_scale_name(column: Expr) -> str:
 def roles_in(source: Source, design: Design, weights: str | None = None) -> tuple[Roles, list[str]]:
     """Keep the fit's counts and weights where the data has them. Trials it must have."""
     amounts = design.roles.amounts()
-    kept = {role: name for role, name in amounts.items() if role == "trials" or source.find(name)}
+    kept: dict[str, Any] = {
+        role: name for role, name in amounts.items() if role == "trials" or source.find(name)
+    }
     if weights is not None:
         kept["weights"] = weights
     absent = [name for role, name in amounts.items() if role not in kept]

@@ -35,6 +35,12 @@ ThresholdFlag: TypeAlias = Annotated[
     float | None,
     Option(metavar="P", help="With two classes, predict the positive one above this probability."),
 ]
+ImputeFlag: TypeAlias = Annotated[
+    bool | None, Option("--impute", help="Fill gaps in the predictors, now and when scoring.")
+]
+LumpFlag: TypeAlias = Annotated[
+    int | None, Option(metavar="N", help="Pool levels with under N rows, and unseen ones.")
+]
 UnseenFlag: TypeAlias = Annotated[
     str, Option(metavar="error|missing", help="What a level that is new to the model gives.")
 ]
@@ -116,6 +122,8 @@ class ModelFlags:
     cluster: Annotated[
         list[str] | None, _flag("COLUMN", "Cluster the standard errors. Repeatable.")
     ] = None
+    impute: ImputeFlag = None
+    lump: LumpFlag = None
     positive: PositiveFlag = None
     firth: Annotated[bool | None, Option("--firth", help="logit: use Firth's penalty.")] = None
     solver: Annotated[str | None, _flag("NAME", "logit: newton or gradient.")] = None
@@ -149,6 +157,8 @@ class StudyFlags:
     weights: Annotated[str | None, _flag("COLUMN", _WEIGHTS)] = None
     counts: Annotated[str | None, _flag("COLUMN", "How many times each row occurred.")] = None
     trials: Annotated[str | None, _flag("COLUMN", "Trials behind each response.")] = None
+    impute: ImputeFlag = None
+    lump: LumpFlag = None
 
     def options(self) -> dict[str, Any]:
         """Return the keywords that were given."""

@@ -1,6 +1,6 @@
 """Which rows a model can use, and what is remembered of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -11,7 +11,7 @@ from betahat.design.checksums import Checksums, checksums, differing, row_hashes
 from betahat.design.expressions import evaluate
 from betahat.design.missing import Completeness, either, with_stand_ins
 from betahat.engine import merge
-from betahat.errors import BetahatError, DataError, counted, listing
+from betahat.errors import BetahatError, DataError, counted, listing, require_count, require_flag
 from betahat.formula import parse_expression
 from betahat.sources.batch import Batch, Labels, is_missing
 from betahat.sources.sparse_rows import SparseRows
@@ -26,7 +26,7 @@ Cluster: TypeAlias = str | Sequence[str] | None  # as users give it
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that say how much each row counts, and which rows belong together."""
+    """How rows are taken: what weighs and groups them, and what stands in for untidy values."""
 
     weights: str | None = None
     counts: str | None = None
@@ -34,6 +34,8 @@ class Roles:
     cluster: str | None = None
     paired: bool = False  # `trials` is no column, but the sum of successes and failures
     crossed: tuple[str, ...] = ()  # further columns of clusters, which count only with `cluster`
+    impute: bool = False
+    lump: int | None = None
 
     @classmethod
     def of(
@@ -42,17 +44,23 @@ class Roles:
         counts: str | None = None,
         trials: str | None = None,
         cluster: Cluster = None,
+        impute: bool = False,
+        lump: int | None = None,
     ) -> "Roles":
         """Take a model's options, in which `cluster` may list several columns."""
+        require_flag("impute", impute)
+        if lump is not None:
+            require_count("lump", lump)
+        roles = cls(weights, counts, trials, impute=bool(impute), lump=lump and int(lump))
         if not isinstance(cluster, list | tuple):
-            return cls(weights, counts, trials, cast(str | None, cluster))
+            return replace(roles, cluster=cast(str | None, cluster))
         distinct = {name for name in cluster if isinstance(name, str)}
         if not 0 < len(cluster) == len(distinct) <= _MOST_CLUSTER_COLUMNS:
             raise BetahatError(
                 f"cluster= takes the name of a column, or a list of up to {_MOST_CLUSTER_COLUMNS} "
                 "different names."
             )
-        return cls(weights, counts, trials, cluster[0], crossed=tuple(cluster[1:]))
+        return replace(roles, cluster=cluster[0], crossed=tuple(cluster[1:]))
 
     @property
     def clusters(self) -> tuple[str, ...]:
@@ -69,6 +77,10 @@ class Roles:
         if len(self.clusters) < 2:
             return dict(self.named())
         return {**self.amounts(), "cluster": list(self.clusters)}
+
+    def stand_ins(self) -> dict[str, Any]:
+        """Return the keywords `impute` and `lump`, where they are in use."""
+        return {name: x for name, x in (("impute", self.impute), ("lump", self.lump)) if x}
 
     def amounts(self) -> dict[str, str]:
         """Return the roles that are amounts, for which zero leaves a row out."""
@@ -120,16 +132,6 @@ class Census:
             {key: merge(self.checksums.get(key), other.checksums.get(key)) for key in keys},
         )
 
-    def after(self, earlier: "Census") -> "Census":
-        """Also count the rows that an `earlier` look left out, before this one saw the rest."""
-        left_out = replace(earlier, n_rows=0, nobs=0.0, ranges={}, fingerprint=0, checksums={})
-        return self.merge(left_out)
-
-    def same_responses(self, other: "Census") -> bool:
-        """Whether both saw the same responses and weights, in any order."""
-        same_size = self.nobs + self.pruned.nobs == other.nobs + other.pruned.nobs
-        return same_size and self.fingerprint == other.fingerprint
-
     def difference(self, other: "Census") -> str | None:
         """Say how other rows differ from these, in the columns that both saw; None if not."""
         ours, theirs = (census.nobs + census.pruned.nobs for census in (self, other))
@@ -150,10 +152,13 @@ class Census:
         """Whether both saw the same responses, weights and predictors, in any order."""
         return self.difference(other) is None
 
-    def dropped_note(self) -> str:
-        """Say how many rows were dropped, and for which columns."""
+    def dropped_note(self, imputable: Collection[str] = ()) -> str:
+        """Say how many rows were dropped, for which columns, and if `impute` would keep any."""
         rows = counted(self.n_dropped, "row")
-        return f"Dropped {rows} with missing values ({by_column(self.missing)})."
+        note = f"Dropped {rows} with missing values ({by_column(self.missing)})."
+        if any(name in self.missing for name in imputable):
+            note += " To fill in predictors instead, pass impute=True."
+        return note
 
     def require_rows(self, notes: Sequence[str] = ()) -> None:
         """Refuse data that leaves nothing to work with. The reader's `notes` may say why."""
@@ -162,8 +167,8 @@ class Census:
         if self.n_unweighted:
             raise DataError("No rows are left: the weight, count or trials is zero in every row.")
         if self.n_dropped:
-            cause = f"No rows are left. {self.dropped_note()} Leave out or fill in those columns."
-            raise DataError(" ".join([cause, *notes]))
+            advice = "Leave out those columns, or to fill in predictors, pass impute=True."
+            raise DataError(" ".join(["No rows are left.", self.dropped_note(), advice, *notes]))
         raise DataError("The data has no rows. Check that the file or filter is the one you meant.")
 
     def require_squares(self) -> None:
@@ -252,7 +257,7 @@ def take_census(
 ) -> tuple[Census, Batch]:
     """Count a batch's rows, and return with the count those that a model can use."""
     gaps, ranges = find_gaps(batch, names)
-    absent = rule.absent(batch, gaps)
+    absent = rule.absent(batch, {*gaps, *set(rule.columns).difference(names)})
     missing = {cause: int(np.count_nonzero(rows)) for cause, rows in absent.items()}
     amounts = roles.amounts()
     n_read = n_complete = len(batch)
@@ -291,7 +296,8 @@ def take_census(
 def _ranges_between_gaps(batch: Batch, names: Iterable[str]) -> dict[str, tuple[float, float]]:
     ranges: dict[str, tuple[float, float]] = {}
     for name in names:
-        present = batch[~is_missing(batch.columns[name])]
+        alone = Batch({name: batch.columns[name]}, batch.rows)
+        present = alone[~is_missing(batch.columns[name])]
         if len(present):
             ranges |= find_gaps(present, [name])[1]
     return ranges

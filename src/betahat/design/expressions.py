@@ -16,6 +16,7 @@ from betahat.formula.functions.values import as_labels, as_numbers
 from betahat.sources.batch import Batch, Column, Field, Labels, is_missing
 
 __all__ = [
+    "UNFILLED",
     "State",
     "as_labels",
     "evaluate",
@@ -23,11 +24,21 @@ __all__ = [
     "is_condition",
     "learn",
     "stateful_calls",
+    "unfilled",
     "with_state",
 ]
 
 # What each transform learned, by the `source` of its call.
 State: TypeAlias = Mapping[str, tuple[float, ...]]
+# Before the name under which a batch keeps an imputed column as it came.
+UNFILLED = "\0unfilled "
+
+
+def unfilled(batch: Batch) -> Batch:
+    """Give back a batch's gaps, if they were filled in."""
+    columns = batch.columns
+    own = (name for name in columns if not name.startswith(UNFILLED))
+    return Batch({name: columns.get(UNFILLED + name, columns[name]) for name in own}, batch.rows)
 
 
 def field_of(expr: Expr, fields: Mapping[str, Field]) -> Field:
@@ -177,6 +188,11 @@ def _apply(
     function = call.function
     if function.summary:
         return call.learned, False
+    if function.sees_gaps:
+        if isinstance(operand := call.operands[0], Name):
+            column = batch.columns.get(UNFILLED + operand.name, batch.columns[operand.name])
+            return function.compute(call, column if isinstance(column, Labels) else column.T), True
+        batch = unfilled(batch)
     found = [_value(operand, batch, state, used) for operand in call.operands[:1]]
     uses = function.uses(found[0][0]) if function.uses else None
     for place, operand in enumerate(call.operands[1:]):

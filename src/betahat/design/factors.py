@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design.expressions import State, as_labels, evaluate, field_of, with_state
+from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
-from betahat.levels import Label, date_text, order_labels
-from betahat.sources.batch import Batch, Field
+from betahat.levels import MISSING_LEVEL, OTHER_LEVEL, Label, date_text, order_labels
+from betahat.sources.batch import Batch, Column, Field, Labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +52,12 @@ def learn_levels(
     limit: float,
     refusal: BetahatError | None,
     fields: Mapping[str, Field] | None = None,
+    impute: bool = False,
 ) -> Generator[Any, Any, dict[Label, float]]:
     """Learn the labels that occur, in order, with their totals; raise `refusal` past `limit`.
 
-    `fields` describes the columns, for an expression that crosses factors.
+    `fields` describes the columns, for an expression that crosses factors. With `impute`, a gap is
+    the level (missing), which comes last.
     """
     kinds = {part: field_of(part, fields or {}) for part in _crossed(expr)} | {expr: field}
 
@@ -62,6 +65,8 @@ def learn_levels(
         tallies = []
         for part in kinds:
             column = as_labels(evaluate(part, batch, state))
+            if impute and part == expr:
+                column = with_label(column, MISSING_LEVEL)
             codes, size = column.codes, len(column.labels)
             if codes.min(initial=0) < 0:  # a column may keep its gaps, as in is.na(g)
                 codes = np.where(codes < 0, np.intp(size), codes)
@@ -71,8 +76,41 @@ def learn_levels(
 
     found: dict[Expr, dict[Label, float]] = {}
     for (part, kind), tally in zip(kinds.items(), (yield count), strict=True):
-        found[part] = _in_order(part, kind, tally.present(), state, found)
+        found[part] = _in_order(part, kind, tally.present(), state, found, impute)
     return found[expr]
+
+
+def with_label(column: Column, label: Label) -> Labels:
+    """Take a column as labels, with `label` in its gaps."""
+    coded = as_labels(column)
+    if coded.codes.min(initial=0) >= 0:
+        return coded
+    labels = coded.labels if label in coded.labels else [*coded.labels, label]
+    codes = coded.codes.astype(np.int32)
+    codes[np.flatnonzero(codes < 0)] = labels.index(label)
+    return Labels(codes, labels, coded.typed)
+
+
+def with_fallback(variable: Variable, totals: Mapping[Label, float], least: int | None) -> Variable:
+    """Give a factor its levels, pooling those under `least` rows, and one for new labels."""
+    totals, n_pooled = _pooled(variable.expr, totals, least or 0)
+    levels = tuple(totals)
+    fallback = OTHER_LEVEL if n_pooled else max(levels, key=totals.__getitem__)
+    return replace(variable, levels=levels, fallback=levels.index(fallback), n_pooled=n_pooled)
+
+
+def _pooled(
+    expr: Expr, totals: Mapping[Label, float], least: int
+) -> tuple[dict[Label, float], int]:
+    """Merge the levels with fewer than `least` rows as (other), and count them."""
+    rare = {level: total for level, total in totals.items() if total < least}
+    if not rare:
+        return dict(totals), 0
+    kept = {level: total for level, total in totals.items() if level not in rare}
+    other = {OTHER_LEVEL: sum(rare.values()) + kept.pop(OTHER_LEVEL, 0.0)}
+    has_ref = any(call.settings.get("ref") is not None for call in wrappers(expr))
+    # A baseline that the user chose stays the baseline, among the others.
+    return other | kept if has_ref and next(iter(totals)) in rare else kept | other, len(rare)
 
 
 def _crossed(expr: Expr) -> Iterator[Expr]:
@@ -89,7 +127,9 @@ def _in_order(
     totals: dict[Label, float],
     state: State,
     crossed: Mapping[Expr, Mapping[Label, float]],
+    impute: bool,
 ) -> dict[Label, float]:
+    n_missing = totals.pop(MISSING_LEVEL, 0.0) if impute else 0.0
     levels = list(order_labels(totals, field.declared))
     if field.kind == "date" or field.dated:
         named: dict[Label, float] = defaultdict(float)
@@ -98,6 +138,9 @@ def _in_order(
         totals, levels = named, list(named)
     if field.typed:
         _require_one_spelling(expr, levels)
+    if n_missing:
+        totals[MISSING_LEVEL] = n_missing
+        levels.append(MISSING_LEVEL)
     for part in (unwrapped(expr), *(call.expr for call in reversed(wrappers(expr)))):
         if isinstance(part, Call) and (call := with_state(part, state)).function.order:
             orders = [list(crossed[x]) for x in call.operands if call.function.crosses]

@@ -1,6 +1,6 @@
 """The design: all that a formula learned from the training rows, and how it encodes any rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,13 +10,15 @@ from betahat.arrays import Array, Floats, Ints
 from betahat.design.block import Block
 from betahat.design.census import Census, Roles, amount
 from betahat.design.expressions import State, evaluate
+from betahat.design.filling import Filling
 from betahat.design.groups import Grouping, Key
 from betahat.design.layout import Layout, Term, lay_out
 from betahat.design.missing import Completeness
 from betahat.design.variables import Variable
-from betahat.formula import Expr, Name, columns_of, effects_refused
+from betahat.formula import Call, Expr, Name, columns_of, effects_refused
 from betahat.levels import Label, positive_index
 from betahat.sources.batch import Batch, Field
+from betahat.sources.table import Table
 
 # A block's stored columns hold about this many numbers. Fewer would sit better in cache, but
 # threads would then spend their time handing each other the interpreter lock.
@@ -46,6 +48,9 @@ class Design:
     census: Census
     centre: Floats  # for each of a block's stored dense columns; empty for no centring
     absorbed: tuple[Grouping, ...] = ()  # factors with fixed effects, which stand for the intercept
+    filling: Filling | None = None  # what `impute` learned
+    # Calls that left rows out of a selection, as cut() may, though their terms were not chosen.
+    unchosen: tuple[Call, ...] = ()
 
     @cached_property
     def layout(self) -> Layout:
@@ -82,6 +87,22 @@ class Design:
     def _read(self) -> list[Expr]:
         return [*(v.expr for v in self.variables), *self.offsets, *map(Name, self.keys)]
 
+    @property
+    def _needed(self) -> list[Expr]:
+        """What a prediction needs a value of. Under `impute`, a factor's gaps have a level."""
+        if not self.filling:
+            return self._read
+        return [*(v.expr for v in self.variables if not v.levels), *self.offsets]
+
+    @property
+    def scores_all(self) -> bool:
+        """Whether `impute` or `lump` has promised a prediction for rows unlike any in training."""
+        return bool(self.roles.stand_ins())
+
+    def filled(self, table: Table, required: Collection[str]) -> Table:
+        """Fill in a table's gaps as `impute` learned to, if at all, but not in `required`."""
+        return self.filling.table(table, required) if self.filling else table
+
     def require_no_effects(self, action: str) -> None:
         """Refuse what would ignore absorbed fixed effects, or would need their uncertainty."""
         if self.absorbed:
@@ -90,11 +111,11 @@ class Design:
     @cached_property
     def scorable(self) -> Completeness:
         """What a row must have to get a prediction."""
-        return Completeness.of(self._read, self.state)
+        return Completeness.of(self._needed, self.state)
 
     def completeness(self, roles: Roles) -> Completeness:
         """Say what a row must have to be fitted or judged, with the columns of `roles`."""
-        exprs = [self.response.expr, *self._read]
+        exprs = [self.response.expr, *self._needed, *map(Name, self.keys)]
         return Completeness.of(exprs, self.state, roles.named().values())
 
     @property
@@ -169,7 +190,8 @@ class Design:
         roles = self.roles if response else Roles()
         weights, counts = amount(batch, roles.weights), amount(batch, roles.counts)
         amounts = weights, counts, amount(batch, roles.trials)
-        groups = tuple(factor.known_codes(batch) for factor in self.absorbed)
+        find = Grouping.codes if self.scores_all else Grouping.known_codes
+        groups = tuple(find(factor, batch) for factor in self.absorbed)
         return Block(dense, layout.places, coded, self.width, batch, y, offset, *amounts, groups)
 
     def _by_row(self, values: list[Array]) -> bool:

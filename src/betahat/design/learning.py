@@ -1,6 +1,6 @@
 """From a formula and data to a frozen design and the rows it can use."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,13 +13,15 @@ from betahat.design.block import Block
 from betahat.design.census import Checked, Roles
 from betahat.design.centres import Centres
 from betahat.design.expressions import State, field_of, learn, stateful_calls
-from betahat.design.factors import learn_levels
+from betahat.design.factors import learn_levels, with_fallback
+from betahat.design.filling import Filling, learn_filling
 from betahat.design.frozen import Design
 from betahat.design.groups import learn_groupings, learn_key
 from betahat.design.head_start import HeadStart
 from betahat.design.layout import MAX_COEFFICIENTS, Term, place_terms, remedy
-from betahat.design.missing import Completeness
+from betahat.design.missing import Completeness, Restricted
 from betahat.design.rows import Rows
+from betahat.design.stand_ins import training_notes
 from betahat.design.survey import Survey, survey, teach
 from betahat.design.trials import refuse_pair
 from betahat.design.uses import as_response, columns_valued, open_to_learn, uses_of
@@ -47,6 +49,7 @@ from betahat.sources.text_dates import are_dates
 _NO_ROLES = Roles()
 _FIRST_PASS = " first pass"  # no variable is spelled so
 _KEY = " key "
+_MOST_POOLED = 1_000_000  # levels before pooling
 _FACTOR_KINDS = ("text", "boolean")
 # Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
 _WIDE = 1_500
@@ -86,6 +89,10 @@ def prepare(
     learn_from = partial(_learn, parsed, terms, dotted, names, roles, response, whole_counts, most)
     valued = valued_by(parsed, terms, response == "classes") | {*roles.amounts().values()}
     with open_to_learn(source, names, valued) as table:
+        filling = None
+        if roles.impute:
+            table, filling = _imputed(parsed, terms, table, roles)
+        learn_from = partial(learn_from, filling)
         start = HeadStart.of(table, learn_from, first_pass) if first_pass else None
         rows = learn_from(table, start)
         n_rows, width = rows.design.census.n_rows, rows.design.width
@@ -125,11 +132,23 @@ def columns_read(formula: Formula, terms: Terms, roles: Roles = _NO_ROLES) -> li
 
 
 def completeness_of(
-    formulas: Sequence[Formula], table: Table, roles: Roles, reserved: Sequence[str] = ()
+    formulas: Sequence[Formula],
+    table: Table,
+    roles: Roles,
+    reserved: Sequence[str] = (),
+    imputed: Collection[str] = (),
 ) -> Completeness:
-    """Say what a row must have for all of some formulas, and for the `reserved` columns."""
+    """Say what a row must have for all of some formulas, and for the `reserved` columns.
+
+    Predictors may be missing if `roles` imputes, or their formula's text is among `imputed`.
+    """
     columns = [*roles.named().values(), *reserved]
-    exprs = [x for each in formulas for x in _expressions(each, expand(each, table, columns)[0])]
+    exprs: list[Expr] = []
+    for each in formulas:
+        if roles.impute or each.text in imputed:
+            exprs += [each.response, *map(Name, each.absorbed_columns)]
+        else:
+            exprs += _expressions(each, expand(each, table, columns)[0])
     for expr in exprs:
         field_of(expr, table.fields)
     return _learn_completeness(exprs, columns, table, roles)
@@ -140,11 +159,31 @@ def _learn_completeness(
 ) -> Completeness:
     """Learn whatever decides which rows are usable, as quantiles do when they are breaks."""
     rule = Completeness.of(exprs, {}, columns)
-    if not (rounds := stateful_calls(rule.computed)):
+    if isinstance(table, Restricted):
+        rule = rule.also(table.rule)
+    if not (rounds := stateful_calls(rule.computed, known=rule.state)):
         return rule
     plain = rule.before_learning()
     table = survey(table, plain.required, Checked(), roles, {}, False, rule=plain).table
-    return replace(rule, state=_learn_in_turn(rounds, {}, table, roles))
+    return replace(rule, state=_learn_in_turn(rounds, rule.state, table, roles))
+
+
+def _imputed(formula: Formula, terms: Terms, table: Table, roles: Roles) -> tuple[Table, Filling]:
+    """Learn what fills the predictors' gaps, and fill them."""
+    exprs = [*(expr for term in terms.terms for expr in term), *terms.offsets]
+    for expr in exprs:
+        field_of(expr, table.fields)
+    _require_suitable(
+        formula,
+        terms,
+        {formula.response: field_of(formula.response, table.fields)},
+        table.fields,
+        roles,
+    )
+    rule = completeness_of([formula], table, roles)
+    filling = learn_filling(table, exprs, rule, roles)
+    required = [*columns_of(formula.response), *formula.absorbed_columns, *roles.named().values()]
+    return filling.table(table, required), filling
 
 
 def _learn_in_turn(
@@ -186,6 +225,7 @@ def _learn(
     response: str,
     whole_counts: bool,
     most: int,
+    filling: Filling | None,
     table: Table,
     start: HeadStart | None = None,
 ) -> Rows:
@@ -195,16 +235,22 @@ def _learn(
     factors = {
         expr: _too_many_levels(expr, most) for expr in exprs if kinds[expr].kind in _FACTOR_KINDS
     }
+    if roles.lump:
+        factors = {expr: _too_many_labels(expr) for expr in factors}
     if response == "classes" or kinds[formula.response].kind in _FACTOR_KINDS:
         factors[formula.response] = _too_many_classes(formula.response, response)
 
     # What a transform learns may be needed to learn the next, and levels come last of all.
     every = [*kinds, *terms.offsets]
     ids = formula.absorbed_columns
-    rule = _learn_completeness(every, [*ids, *roles.named().values()], table, roles)
+    # Under `impute`, a factor has a level for its gaps.
+    needed = [x for x in every if not (filling and x in factors and x != formula.response)]
+    rule = _learn_completeness(needed, [*ids, *roles.named().values()], table, roles)
     state = dict(rule.state)
     levels = {
-        expr.source: learn_levels(expr, state, kinds[expr], *limit, table.fields)
+        expr.source: learn_levels(
+            expr, state, kinds[expr], *limit, table.fields, expr not in needed
+        )
         for expr, limit in factors.items()
     }
     calls = stateful_calls(every, known=state)
@@ -223,9 +269,14 @@ def _learn(
     learned = teach(found.table, roles, levels) if late else found.learned
 
     def frozen(expr: Expr) -> Variable:
-        own = tuple(learned[expr.source]) if expr in factors else None
         sparse = isinstance(expr, Name) and kinds[expr].sparse
-        return Variable(expr, own, kinds[expr].width, kinds[expr].single, sparse)
+        variable = Variable(expr, None, kinds[expr].width, kinds[expr].single, sparse)
+        if expr not in factors:
+            return variable
+        if expr == formula.response or not roles.stand_ins():
+            return replace(variable, levels=tuple(learned[expr.source]))
+        least = roles.lump if kinds[expr].kind == "text" else None
+        return with_fallback(variable, learned[expr.source], least)
 
     places = {expr: place for place, expr in enumerate(exprs)}
     # Fixed effects hold a constant, so factors lose their baselines as they do beside one.
@@ -250,7 +301,11 @@ def _learn(
         census=found.census,
         centre=np.empty(0),
         absorbed=learn_groupings(found.table, formula.absorbed, keys),
+        filling=filling,
     )
+    design = _with_indicators(design)
+    own = design.completeness(roles).computed
+    design = replace(design, unchosen=tuple(call for call in rule.computed if call not in own))
     place_terms(design.variables, design.terms, design.intercept, most)
     _require_levels(design, dotted)
     if table.remote:
@@ -262,6 +317,22 @@ def _learn(
     return start.give(rows, found.learned[_FIRST_PASS], centres) if start else rows
 
 
+def _with_indicators(design: Design) -> Design:
+    """End with a column that marks each number's gaps, unless the formula has it already."""
+    if not design.filling:
+        return design
+    variables, terms = list(design.variables), list(design.terms)
+    places = {variable.expr: place for place, variable in enumerate(variables)}
+    present = {term.variables for term in terms}
+    for mark in design.filling.indicators.values():
+        if mark not in places:
+            places[mark] = len(variables)
+            variables.append(Variable(mark, (False, True)))
+        if (places[mark],) not in present:
+            terms.append(Term((places[mark],), (False,)))
+    return replace(design, variables=tuple(variables), terms=tuple(terms))
+
+
 def _remembered(field: Field) -> Field:
     return Field(field.kind, width=field.width, convention=field.convention)
 
@@ -271,6 +342,13 @@ def _too_many_levels(expr: Expr, most: int) -> tuple[int, BetahatError]:
         f"{expr.text!r} has more than {most:,} levels, the limit on coefficients. If "
         f"it is an ID column, leave it out, as in `. - {expr.source}`, or absorb it as fixed "
         "effects, as in `y ~ x | id`; else merge rare levels." + remedy(most)
+    )
+
+
+def _too_many_labels(expr: Expr) -> tuple[int, BetahatError]:
+    return _MOST_POOLED, LimitError(
+        f"{expr.text!r} has more than {_MOST_POOLED:,} levels, the most that lump= can count. If "
+        f"it is an ID column, leave it out, as in `. - {expr.source}`."
     )
 
 
@@ -364,10 +442,14 @@ def _centres(design: Design, sample: Batch) -> Centres:
 def _notes(design: Design, found: Survey) -> tuple[str, ...]:
     alerts = list(found.table.notes)
     if design.census.n_dropped:
-        alerts.append(design.census.dropped_note())
+        response = design.response.expr
+        required = {response.text, *columns_of(response), *design.roles.named().values()}
+        imputable = () if design.filling else set(design.census.missing) - {*required, *design.keys}
+        alerts.append(design.census.dropped_note(imputable))
     if constant := [v.expr.text for v in design.variables if len(v.levels or ()) == 1]:
         alerts.append(f"Only one level of {listing(constant)} occurs, so it explains nothing.")
     warn(*alerts[len(found.table.notes) :])
+    alerts += training_notes(design)
     uses = uses_of(design) if any(f.kind == "date" for f in design.fields.values()) else {}
     if dates := [n for n in uses if design.fields[n].kind == "date" and not uses[n].as_labels]:
         alerts.append(f"Dates count as days since 1970-01-01: {listing(dates)}.")

@@ -9,6 +9,7 @@ from betahat.arrays import Bools
 from betahat.design.expressions import State, evaluate, stateful_calls
 from betahat.formula import Call, Expr, Name, bind, columns_of
 from betahat.sources.batch import Batch, Labels, is_missing
+from betahat.sources.table import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,20 @@ class Completeness:
             tuple(dict.fromkeys([*required, *columns])), tuple(dict.fromkeys(computed)), state
         )
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+        read = (name for call in self.computed for name in columns_of(call))
+        return tuple(dict.fromkeys([*self.required, *read]))
+
+    def also(self, other: "Completeness") -> "Completeness":
+        """Require what another rule does too."""
+        return Completeness(
+            tuple(dict.fromkeys([*self.required, *other.required])),
+            tuple(dict.fromkeys([*self.computed, *other.computed])),
+            {**self.state, **other.state},
+        )
+
     def before_learning(self) -> "Completeness":
         """Leave out the calls that cannot be computed until something has been learned."""
         return replace(self, computed=tuple(c for c in self.computed if not stateful_calls([c])))
@@ -73,6 +88,21 @@ class Completeness:
     def usable(self, batch: Batch, gaps: Collection[str] | None = None) -> Bools:
         """Mark the rows in which every expression has a value."""
         return ~either(self.absent(batch, gaps).values(), len(batch))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Restricted(Table):
+    """A table in which any model must also leave out, and count, the rows that fail `rule`."""
+
+    rule: Completeness
+
+    @classmethod
+    def of(cls, table: Table, rule: Completeness) -> "Restricted":
+        """Restrict an open table, keeping of the rule's state only what its calls need."""
+        calls = (call.source for calls in stateful_calls(rule.computed) for call in calls)
+        needed = {*calls, *(call.source for call in rule.computed)}
+        state = {key: value for key, value in rule.state.items() if key in needed}
+        return cls(**{**vars(table), "rule": replace(rule, state=state)})
 
 
 def _adds_gaps(expr: Expr) -> bool:

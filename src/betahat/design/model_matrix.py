@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats
-from betahat.design.census import usable
+from betahat.design.census import Roles, usable
 from betahat.design.learning import prepare
 from betahat.formula import Name, columns_of, parse
 from betahat.formula.syntax import Reader
@@ -23,7 +23,9 @@ _RESPONSE = "(response)"
 
 
 @checks_keywords
-def model_matrix(formula: str, data: object) -> "pl.DataFrame":
+def model_matrix(
+    formula: str, data: object, *, impute: bool = False, lump: int | None = None
+) -> "pl.DataFrame":
     """Return the columns that a formula makes of the data, named as a fit's coefficients are.
 
     As in R, rows with a missing value are left out, with a warning. Aliased columns are kept.
@@ -35,6 +37,8 @@ def model_matrix(formula: str, data: object) -> "pl.DataFrame":
         leaves it out, and a row in which it is missing is dropped.
     data
         Any data on this machine.
+    impute, lump
+        As in `ols`.
 
     Examples
     --------
@@ -56,7 +60,11 @@ def model_matrix(formula: str, data: object) -> "pl.DataFrame":
         # The warning about dropped rows should name the response, if the terms leave its name free.
         if responses[0] not in parse(f"`{stand_in}` {right}").columns:
             stand_in = responses[0]
-    with prepare(f"{Name(stand_in).source} {right}", _StandIn(source, stand_in, responses)) as rows:
+    with prepare(
+        f"{Name(stand_in).source} {right}",
+        _StandIn(source, stand_in, responses),
+        Roles.of(impute=impute, lump=lump),
+    ) as rows:
         design = rows.design
 
         def written_out(batch: Batch) -> Floats:

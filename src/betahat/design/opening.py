@@ -9,7 +9,7 @@ from betahat.design.learning import columns_read, completeness_of, expand, value
 from betahat.design.survey import survey
 from betahat.design.uses import open_to_learn
 from betahat.errors import warn
-from betahat.formula import parse
+from betahat.formula import columns_of, parse
 from betahat.sources import Table, as_source
 
 
@@ -49,12 +49,19 @@ def opened_for(
 
 
 def complete_rows(
-    table: Table, formulas: Sequence[str], reserved: Sequence[str]
+    table: Table, formulas: Sequence[str], reserved: Sequence[str], imputed: Collection[str] = ()
 ) -> tuple[Table, tuple[str, ...]]:
-    """Keep the rows that have all that `opened_for` read. Also return any note of those dropped."""
-    rule = completeness_of([parse(formula) for formula in formulas], table, Roles(), reserved)
-    found = survey(table, list(table.fields), Checked(), Roles(), {}, rule=rule)
+    """Keep the rows that every formula can use, and return any note of those dropped.
+
+    The formulas among `imputed` can use a row that lacks predictors.
+    """
+    parsed = [parse(formula) for formula in formulas]
+    rule = completeness_of(parsed, table, Roles(), reserved, [parse(x).text for x in imputed])
+    found = survey(table, rule.columns, Checked(), Roles(), {}, rule=rule)
     if not found.census.n_dropped:
         return found.table, ()
-    warn(found.census.dropped_note())
-    return found.table, (found.census.dropped_note(),)
+    response = parsed[0].response
+    required = {response.text, *columns_of(response), *reserved}
+    note = found.census.dropped_note(set(found.census.missing) - required)
+    warn(note)
+    return found.table, (note,)

@@ -1,7 +1,7 @@
 """Put other rows through a frozen design, to predict them or to judge a fit on them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias, get_args
@@ -14,8 +14,9 @@ from betahat.design.block import Block
 from betahat.design.census import Checked, Roles, by_column, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, field_of
 from betahat.design.frozen import Design
-from betahat.design.missing import either
+from betahat.design.missing import Completeness, either
 from betahat.design.rows import Rows
+from betahat.design.stand_ins import StandIns
 from betahat.design.survey import survey
 from betahat.design.trials import with_trials
 from betahat.design.uses import columns_valued, open_as_fitted, uses_of
@@ -85,6 +86,28 @@ class _Blanks:
         return f"Left {counted(self.n_rows, 'row')} without a prediction, for {why}."
 
 
+class _Remarks(NamedTuple):
+    """What there is to say of some scored rows."""
+
+    n_lost: int  # to a dependency
+    blanks: _Blanks | None
+    outside: Floats | None  # see `_count_outside`
+    ignored: Counter[str]  # unseen levels that had no effect
+    stand_ins: StandIns | None
+
+    def give(self, design: Design) -> None:
+        if self.blanks:
+            warn(self.blanks.note())
+        if self.stand_ins:
+            warn(*self.stand_ins.notes())
+        if self.ignored:
+            warn(f"Gave no effect to unseen levels in some rows ({by_column(self.ignored)}).")
+        if self.n_lost:
+            warn(f"Predicted {counted(self.n_lost, 'row')} as missing: {why_undetermined(design)}")
+        if self.outside is not None:
+            _warn_outside(design, self.outside)
+
+
 class Scorer(NamedTuple):
     """How to compute `size` numbers for each row."""
 
@@ -96,6 +119,12 @@ class Scorer(NamedTuple):
 
     def score(self, batch: Batch) -> tuple[Floats, int]:
         """Score a batch, NaN where an input is missing; also count the rows that could be tried."""
+        return self._score(self._filled(batch))
+
+    def _filled(self, batch: Batch) -> Batch:
+        return self.design.filling.fill(batch) if self.design.filling else batch
+
+    def _score(self, batch: Batch) -> tuple[Floats, int]:
         names = self.design.inputs
         gaps, ranges = find_gaps(batch, names)
         whole, chosen = batch, np.arange(0)
@@ -132,32 +161,26 @@ class Scorer(NamedTuple):
         n_rows = _most_rows(table)
         every = max(1, n_rows // (16 * size))
 
-        def work(batch: Batch) -> tuple[Floats, int, _Blanks | None, Floats | None, Counter[str]]:
-            values, tried = self.score(batch)
+        def work(batch: Batch) -> tuple[Floats, _Remarks]:
+            filled = self._filled(batch)
+            values, tried = self._score(filled)
             n_lost = tried - int(np.count_nonzero(~np.isnan(values[0])))
-            blanks = _Blanks.of(design, batch, tried) if tried < len(batch) else None
+            blanks = _Blanks.of(design, filled, tried) if tried < len(batch) else None
             checked = batch.rows[0] // size % every == 0
-            return (
-                values,
-                n_lost,
-                blanks,
-                _count_outside(design, batch, n_rows) if checked else None,
-                _without_effect(design, batch),
-            )
+            outside = _count_outside(design, batch, n_rows) if checked else None
+            stand_ins = None
+            if design.scores_all and tried:
+                scored = filled[design.scorable.usable(filled)] if blanks else filled
+                stand_ins = StandIns.of(design, scored)
+            ignored = _without_effect(design, filled)
+            return values, _Remarks(n_lost, blanks, outside, ignored, stand_ins)
 
-        total_lost, all_blanks, outside, ignored = 0, None, None, Counter[str]()
-        for values, n_lost, blanks, counts, unseen in engine.in_order(table, work, size):
-            total_lost, outside = total_lost + n_lost, engine.merge(outside, counts)
-            all_blanks, ignored = engine.merge(all_blanks, blanks), ignored + unseen
+        remarks = None
+        for values, own in engine.in_order(table, work, size):
+            remarks = engine.merge(remarks, own)
             yield values
-        if all_blanks is not None:
-            warn(all_blanks.note())
-        if ignored:
-            warn(f"Gave no effect to unseen levels in some rows ({by_column(ignored)}).")
-        if total_lost:
-            warn(f"Predicted {counted(total_lost, 'row')} as missing: {why_undetermined(design)}")
-        if outside is not None:
-            _warn_outside(design, outside)
+        if remarks is not None:
+            remarks.give(design)
 
     def run(self, data: object, *, added: int = 0) -> Floats:
         """Score all of `data`, giving (size, rows)."""
@@ -178,7 +201,7 @@ class Scorer(NamedTuple):
 
 def _without_effect(design: Design, batch: Batch) -> Counter[str]:
     """Count, by factor, the complete rows that were scored although their level is unseen."""
-    if not (factors := [variable for variable in design.variables if variable.takes_unseen]):
+    if design.scores_all or not (factors := [v for v in design.variables if v.takes_unseen]):
         return Counter()
     if gaps := find_gaps(batch, design.inputs)[0]:
         batch = batch[usable(batch, gaps)]
@@ -196,7 +219,7 @@ def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
     for variable in (*design.variables, *[design.response] * response):
         if variable.levels is not None and not variable.takes_unseen:
             known &= variable.codes(evaluate(variable.expr, batch, design.state)) >= 0
-    for name, key in design.keys.items():
+    for name, key in () if design.scores_all else design.keys.items():
         known &= key.codes(batch.columns[name]) >= 0
     return known
 
@@ -242,12 +265,14 @@ def replay(
     """
     require_unseen(unseen)
     roles = design.roles if roles is None else with_trials(design.response.expr, roles)
+    roles = replace(roles, **design.roles.stand_ins())
     rule = design.completeness(roles)
     tied = any(len(key) > 1 for key in design.census.checksums)
     summed = [n for n in design.inputs if n not in design.keys or (n,) in design.census.checksums]
     checked = Checked(columns_of(design.response.expr), summed, tied)
     names = columns_replayed(design, roles)
     with open_for(design, data, names) as table:
+        table = design.filled(table, [*checked.responses, *roles.named().values()])
         found = survey(table, names, checked, roles, {}, rule=rule)
         if unseen == "missing":
             known = found.table.where(lambda batch: known_levels(design, batch, response=True))
@@ -275,16 +300,28 @@ def training_rows(design: Design, data: object) -> Iterator[Rows]:
 def _candidates_complete(design: Design, data: object) -> Iterator[object]:
     """Leave out the rows that a selection dropped for columns which it did not then choose."""
     source = as_source(data)
-    if not (gaps := unchosen_gaps(design, source)):
+    gaps = unchosen_gaps(design, source)
+    if not (gaps or design.unchosen):
         yield source
         return
     with open_as_learned(design, source) as table:
-        yield table.where(lambda batch: usable(batch, gaps))
+        rule = unchosen_rule(design, gaps)
+        yield table.where(rule.usable)
 
 
 def unchosen_gaps(design: Design, source: Source) -> list[str]:
     """List the columns that cost a selection rows, though it did not then choose them."""
-    return [n for n in design.census.missing if n not in design.fields and source.find(n)]
+    read = (name for call in design.unchosen for name in columns_of(call))
+    names = dict.fromkeys([*design.census.missing, *read])
+    return [name for name in names if name not in design.fields and source.find(name)]
+
+
+def unchosen_rule(design: Design, unchosen: Collection[str]) -> Completeness:
+    """Say what else a selection asked of a row, given the `unchosen_gaps` that the data has."""
+    at_hand = {*design.fields, *unchosen}
+    calls = tuple(call for call in design.unchosen if at_hand.issuperset(columns_of(call)))
+    gaps = tuple(name for name in unchosen if name in design.census.missing)
+    return Completeness(gaps, calls, design.state)
 
 
 def open_as_learned(design: Design, source: Source) -> Table:

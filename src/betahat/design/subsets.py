@@ -1,10 +1,11 @@
 """A model of only some of a design's terms: as a design, or as a formula to fit afresh."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from betahat.design.filling import computed_with
 from betahat.design.frozen import Design
 from betahat.design.layout import Term
 
@@ -26,9 +27,35 @@ def with_terms(design: Design, terms: Sequence[Term]) -> Design:
     return replace(changed, centre=centres[changed.layout.places])
 
 
+def indicators_of(design: Design, term: Term) -> list[Term]:
+    """List the terms that mark gaps which `impute` adds to any formula that has `term`."""
+    if not design.filling:
+        return []
+    exprs = (design.variables[index].expr for index in term.variables)
+    return _indicator_terms(design, computed_with(exprs, design.fields))
+
+
+def offset_indicators(design: Design) -> list[Term]:
+    """List the terms that mark gaps in the offsets, and so are in every model."""
+    if not design.filling:
+        return []
+    return _indicator_terms(design, computed_with(design.offsets, design.fields))
+
+
+def _indicator_terms(design: Design, names: Collection[str]) -> list[Term]:
+    assert design.filling
+    marks = [(mark,) for name, mark in design.filling.indicators.items() if name in names]
+    return [
+        t for t in design.terms if tuple(design.variables[i].expr for i in t.variables) in marks
+    ]
+
+
 def formula_of(design: Design, terms: Sequence[Term], intercept: bool) -> str:
     """Write the formula of the design's response and offsets, with only `terms`."""
-    parts = [":".join(design.variables[i].expr.source for i in term.variables) for term in terms]
+    implied = {mark for term in terms for mark in indicators_of(design, term)}
+    implied.update(offset_indicators(design))
+    written = (term for term in terms if term not in implied)
+    parts = [":".join(design.variables[i].expr.source for i in term.variables) for term in written]
     if not (intercept and parts):
         parts.insert(0, "1" if intercept else "0")
     parts += [f"offset({offset.source})" for offset in design.offsets]

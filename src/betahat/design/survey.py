@@ -65,11 +65,12 @@ def survey(
 def teach(
     table: Table, roles: Roles, learners: Learners, answers: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Run learners to the end, putting all their questions to each pass."""
+    """Run learners to the end, putting all their questions to each pass, if there are rows."""
     questions, learned = _advance(learners, dict.fromkeys(learners) if answers is None else answers)
     while questions:
         replies = engine.reduce(table, _asker(questions, roles))
-        assert replies is not None
+        if replies is None:
+            break
         questions, finished = _advance(learners, dict(zip(questions, replies, strict=True)))
         learned |= finished
     return learned

@@ -10,8 +10,8 @@ from betahat.arrays import Array, Ints
 from betahat.design.expressions import State, as_labels, evaluate
 from betahat.errors import UnseenLevelError, listing, suggestion
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
-from betahat.levels import Label, date_text, label_text, loose_text
-from betahat.sources.batch import Batch, Column, Labels
+from betahat.levels import MISSING_LEVEL, OTHER_LEVEL, Label, date_text, label_text, loose_text
+from betahat.sources.batch import Batch, Column, Labels, is_missing
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+)?")
 _MOST_DAYS = 1e7
@@ -27,6 +27,8 @@ class Variable:
     single: bool = False  # computed from float32 data
     sparse: bool = False  # a matrix that blocks keep sparse
     takes_unseen: bool = False  # an unseen level gets the code -1, and so has no effect
+    fallback: int | None = None  # the level of any label that has none of its own
+    n_pooled: int = 0  # how many rare levels became (other)
 
     @property
     def sums_to_zero(self) -> bool:
@@ -65,11 +67,20 @@ class Variable:
                 f"{self.expr.text!r} has the unseen level {label!r} in {batch.row_name(index)}."
                 f"{suggestion(label_text(label), map(label_text, self.levels))} The model knows "
                 f"{listing(self.levels)}. Correct it, refit with it, or pass unseen='missing' to "
-                "leave such rows out."
+                "leave such rows out. A model fitted with lump= or impute=True scores them all."
             )
         return codes
 
     def codes(self, column: Column) -> Ints:
+        """Find each value's level, or else any `fallback`; -1 where there is neither."""
+        codes = self.own_codes(column)
+        if self.fallback is not None and codes.min(initial=0) < 0:
+            lost = np.flatnonzero(codes < 0)
+            of_gaps = self._exact.get(MISSING_LEVEL, self.fallback)
+            codes[lost] = np.where(is_missing(column[lost]), of_gaps, self.fallback)
+        return codes
+
+    def own_codes(self, column: Column) -> Ints:
         """Find each value's level, matching by label; -1 where there is none."""
         if not isinstance(column, Labels) and self._pair is not None:
             # The commonest response of all needs no search.
@@ -104,7 +115,8 @@ class Variable:
 
     @cached_property
     def _dated(self) -> bool:
-        return all(_ISO_DATE.fullmatch(str(level)) for level in self.levels or ())
+        own = set(self.levels or ()) - {MISSING_LEVEL, OTHER_LEVEL}
+        return all(_ISO_DATE.fullmatch(str(level)) for level in own)
 
     @cached_property
     def _by_value(self) -> dict[str, int]:

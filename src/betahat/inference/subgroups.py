@@ -57,6 +57,7 @@ def predictor_rows(model: LinearModel, data: object, by: Sequence[str] = ()) -> 
     # Gaps in these, such as the response, cost the fit rows that could still be predicted.
     gaps = [name for name in census.missing if name not in names and source.find(name)]
     with open_for(design, source, [*names, *gaps]) as table:
+        table = design.filled(table, [*roles.named().values(), *gaps])
         if gaps:
             complete, scorable = table.where(lambda batch: usable(batch, gaps)), design.scorable
             amounts = list(roles.amounts().values())

@@ -10,9 +10,9 @@ from betahat import engine
 from betahat.arrays import Array, Bools, Floats
 from betahat.design import Block, Design, Scorer, Unseen
 from betahat.design.census import Census, amount, find_gaps, require_finite, usable
-from betahat.design.expressions import evaluate
+from betahat.design.expressions import evaluate, unfilled
 from betahat.design.missing import Completeness
-from betahat.design.scoring import open_for, require_unseen, unchosen_gaps
+from betahat.design.scoring import open_for, require_unseen, unchosen_gaps, unchosen_rule
 from betahat.errors import BetahatError, DataError, listing
 from betahat.formula import columns_of
 from betahat.models.model import Columns, Model, Needs
@@ -101,13 +101,13 @@ class Augmenter:
 
     def _completed(self, block: Block, needs: Needs) -> tuple[Block, Bools]:
         """Give a block its response and amounts, with stand-ins in the rows that lack them."""
-        design, batch = self.base.design, block.batch
+        design, batch = self.base.design, unfilled(block.batch)
         names = _extra_columns(design, needs)
         roles = _roles(design.roles.amounts(), needs)
         others = [*_roles(design.roles.named(), needs).values()]
-        if needs == "training":
-            others += self.unchosen
         rule = Completeness.of([design.response.expr], design.state, others)
+        if needs == "training":
+            rule = rule.also(unchosen_rule(design, self.unchosen))
         present = rule.usable(batch) & usable(batch, (), roles.values())
         if design.roles.trials:
             roles["trials"] = design.roles.trials

@@ -38,6 +38,7 @@ class Basis:
     combinations: Floats  # (replaced, width)
     # Times a row, this is near zero if it obeys the training dependencies, and past one if not.
     null_vector: Floats | None = None
+    scores_all: bool = False  # a row that breaks one is predicted too, from the columns kept
 
     @classmethod
     def plain(cls, width: int) -> "Basis":
@@ -111,7 +112,7 @@ class Basis:
 
     def blank_undetermined(self, block: Block, values: Floats) -> Floats:
         """Set (k, rows) values to NaN, in place, for the rows that break a dependency."""
-        if (undetermined := self.undetermined(block)) is not None:
+        if not self.scores_all and (undetermined := self.undetermined(block)) is not None:
             values[:, undetermined] = np.nan
         return values
 
@@ -187,6 +188,7 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
     own = _without_response(basis) if response else basis
     if own.rank < own.width:
         own = replace(own, null_vector=null_vector[: own.width] / np.sqrt(own.width - own.rank))
+        own = replace(own, scores_all=design.scores_all)
     return Span(own, found, basis, first[0], mass, growth)
 
 

@@ -41,6 +41,8 @@ def glm(
     vcov: str = "classical",
     lags: int | None = None,
     cluster: Cluster = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> LikelihoodFit:
     """Fit a generalised linear model, as R's `glm` and `MASS::glm.nb` do.
 
@@ -74,6 +76,8 @@ def glm(
     cluster : str or sequence of str, optional
         One or more columns of groups, within which responses may be dependent. With "HC3", the
         errors are the cluster jackknife's.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -90,7 +94,11 @@ def glm(
     require_kind(vcov, cluster, lags)
     chosen = make_family(family, link, power)
     with _prepared(
-        formula, data, Roles.of(weights, counts, trials, cluster), chosen, positive
+        formula,
+        data,
+        Roles.of(weights, counts, trials, cluster, impute=impute, lump=lump),
+        chosen,
+        positive,
     ) as rows:
         options = _options(chosen, positive) | error_options(vcov, lags)
         return _fitted(rows, "glm", chosen, options)
@@ -107,6 +115,8 @@ def poisson(
     vcov: str = "classical",
     lags: int | None = None,
     cluster: Cluster = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> LikelihoodFit:
     """Fit a Poisson regression of counts. This is `glm` with ``family="poisson"``.
 
@@ -127,7 +137,9 @@ def poisson(
     """
     require_kind(vcov, cluster, lags)
     family = make_family("poisson", link)
-    with _prepared(formula, data, Roles.of(weights, counts, cluster=cluster), family) as rows:
+    with _prepared(
+        formula, data, Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump), family
+    ) as rows:
         options = {"link": family.link.name, **error_options(vcov, lags)}
         return _fitted(rows, "poisson", family, options)
 

@@ -252,7 +252,14 @@ as_fit.register(KnnModel, KnnFit)
 
 @model_function
 def knn(
-    formula: str, data: object, *, k: int = 5, standardize: bool = True, counts: str | None = None
+    formula: str,
+    data: object,
+    *,
+    k: int = 5,
+    standardize: bool = True,
+    counts: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> KnnFit:
     """Classify by a vote of the k nearest training rows, found exactly.
 
@@ -271,6 +278,8 @@ def knn(
         Divide each numeric column by its standard deviation in the training rows.
     counts : str, optional
         A column saying how many times each row occurred.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -282,13 +291,22 @@ def knn(
     >>> bh.knn("Species ~ Petal.Width", "example:iris").predict({"Petal.Width": [0.3]}).tolist()
     ['setosa']
     """
-    with prepare(formula, _local(data), Roles(counts=counts), response="classes") as rows:
+    with prepare(
+        formula, _local(data), Roles.of(counts=counts, impute=impute, lump=lump), response="classes"
+    ) as rows:
         return KnnFit(fit_knn(rows, k, standardize))
 
 
 @model_function
 def knn_regression(
-    formula: str, data: object, *, k: int = 5, standardize: bool = True, counts: str | None = None
+    formula: str,
+    data: object,
+    *,
+    k: int = 5,
+    standardize: bool = True,
+    counts: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> NeighborFit:
     """Predict the mean response of the k nearest training rows, and of any tied with the k-th.
 
@@ -304,7 +322,7 @@ def knn_regression(
     >>> bh.knn_regression("y ~ x", {"x": [1, 2, 9], "y": [1, 2, 6]}, k=2).predict({"x": [3]})
     array([1.5])
     """
-    with prepare(formula, _local(data), Roles(counts=counts)) as rows:
+    with prepare(formula, _local(data), Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
         return NeighborFit(fit_knn_regression(rows, k, standardize))
 
 

@@ -142,6 +142,8 @@ def lda(
     priors: Priors = None,
     shrinkage: float = 0.0,
     counts: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> LdaFit:
     """Fit a linear discriminant analysis, as R's `MASS::lda` does.
 
@@ -157,6 +159,8 @@ def lda(
         A share s from 0 to 1. The pooled covariance Σ becomes (1 − s) Σ + s diag(Σ).
     counts : str, optional
         A column saying how many times each row occurred.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -168,7 +172,9 @@ def lda(
     >>> bh.lda("Species ~ .", "example:iris").shares.round(4).tolist()
     [0.9912, 0.0088]
     """
-    with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
+    with prepare(
+        formula, data, Roles.of(counts=counts, impute=impute, lump=lump), response="classes"
+    ) as rows:
         return LdaFit(fit_lda(rows, priors, shrinkage))
 
 

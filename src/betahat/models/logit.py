@@ -34,6 +34,8 @@ def logit(
     vcov: str = "classical",
     lags: int | None = None,
     cluster: Cluster = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> LikelihoodClassifier:
     """Fit a logistic regression, as R's `glm` does with the binomial family.
 
@@ -67,6 +69,8 @@ def logit(
     cluster : str or sequence of str, optional
         One or more columns of groups, within which outcomes may be dependent. With "HC3", the
         errors are the cluster jackknife's.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -85,7 +89,10 @@ def logit(
         raise BetahatError("Firth's penalty needs the Hessian at each step. Leave solver out.")
     if step_size is not None:
         _require_step_size(step_size, firth)
-    roles = with_trials(parse(formula).response, Roles.of(weights, counts, trials, cluster))
+    roles = with_trials(
+        parse(formula).response,
+        Roles.of(weights, counts, trials, cluster, impute=impute, lump=lump),
+    )
     require_one_outcome(positive, roles.trials)
     with prepare(
         formula, data, roles, response="classes" if roles.trials is None else "number", absorbs=True

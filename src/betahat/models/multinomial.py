@@ -138,6 +138,8 @@ def multinomial(
     vcov: str = "classical",
     lags: int | None = None,
     cluster: Cluster = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> MultinomialFit:
     """Fit the log odds of each class against a baseline class, jointly.
 
@@ -159,6 +161,8 @@ def multinomial(
         For "HAC", how many rows apart errors may be correlated. By default the data decides.
     cluster : str or sequence of str, optional
         One or more columns of groups, within which outcomes may be dependent.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -172,7 +176,10 @@ def multinomial(
     """
     require_kind(vcov, cluster, lags, leverages=False)
     with prepare(
-        formula, data, Roles.of(weights, counts, cluster=cluster), response="classes"
+        formula,
+        data,
+        Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump),
+        response="classes",
     ) as rows:
         return MultinomialFit(fit_multinomial(rows, baseline, vcov, lags))
 

@@ -93,7 +93,13 @@ class NaiveBayesModel(GenerativeModel):
 
 @model_function
 def naive_bayes(
-    formula: str, data: object, *, priors: Priors = None, counts: str | None = None
+    formula: str,
+    data: object,
+    *,
+    priors: Priors = None,
+    counts: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> GenerativeFit:
     """Model a naive Bayes classifier, as R's `e1071::naiveBayes` does with ``laplace = 1``.
 
@@ -108,6 +114,8 @@ def naive_bayes(
         Each class's probability, by label; by default its share of the rows.
     counts : str, optional
         A column saying how many times each row occurred.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -119,7 +127,9 @@ def naive_bayes(
     >>> bh.naive_bayes("default ~ balance + student", "example:default").means.round().tolist()
     [[804.0], [1748.0]]
     """
-    with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
+    with prepare(
+        formula, data, Roles.of(counts=counts, impute=impute, lump=lump), response="classes"
+    ) as rows:
         return GenerativeFit(fit_naive_bayes(rows, priors))
 
 

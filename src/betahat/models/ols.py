@@ -152,6 +152,8 @@ def ols(
     vcov: str = "classical",
     lags: int | None = None,
     cluster: Cluster = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> CoefficientFit:
     """Fit a linear model by least squares, as R's `lm` does.
 
@@ -173,6 +175,11 @@ def ols(
     cluster : str or sequence of str, optional
         One or more columns of groups, within which errors may be dependent. With "HC3", the
         errors are the cluster jackknife's.
+    impute : bool
+        Fill gaps in the predictors, here and in new rows: a number with the training median,
+        beside an indicator if it had gaps, and a label with the level (missing).
+    lump : int, optional
+        Pool the levels with fewer rows than this as (other), which also takes unseen levels.
 
     Returns
     -------
@@ -185,7 +192,7 @@ def ols(
     [39.936, -0.158]
     """
     require_kind(vcov, cluster, lags)
-    roles = Roles.of(weights, counts, cluster=cluster)
+    roles = Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump)
     with prepare(formula, data, roles, first_pass=joint_products, absorbs=True) as rows:
         return CoefficientFit(fit_ols(rows, vcov, lags))
 

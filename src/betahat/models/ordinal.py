@@ -127,6 +127,8 @@ def ordinal(
     vcov: str = "classical",
     lags: int | None = None,
     cluster: Cluster = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> LikelihoodClassifier:
     """Fit a cumulative link model to ordered classes, as R's `ordinal::clm` does.
 
@@ -152,6 +154,8 @@ def ordinal(
         For "HAC", how many rows apart errors may be correlated. By default the data decides.
     cluster : str or sequence of str, optional
         One or more columns of groups, within which outcomes may be dependent.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -167,7 +171,10 @@ def ordinal(
     require_kind(vcov, cluster, lags, leverages=False)
     require_choice("link", link, _LINKS)
     with prepare(
-        formula, data, Roles.of(weights, counts, cluster=cluster), response="classes"
+        formula,
+        data,
+        Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump),
+        response="classes",
     ) as rows:
         return LikelihoodClassifier(fit_ordinal(rows, link, order, vcov, lags))
 

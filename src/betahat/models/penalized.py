@@ -32,7 +32,7 @@ from betahat.models.shortcuts import Tuning
 Penalties: TypeAlias = float | Sequence[float] | None
 Names: TypeAlias = str | Sequence[str] | None
 
-_ROLES = ("weights", "counts", "trials")
+_ROLES = ("weights", "counts", "trials", "impute", "lump")
 _GAUSSIAN = make_family("gaussian")
 _MIXES = {"ridge": 0.0, "lasso": 1.0}
 
@@ -58,6 +58,8 @@ def elastic_net(
     counts: str | None = None,
     trials: str | None = None,
     positive: Label | None = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> PenalizedFit:
     """Fit a linear model under a mix of the lasso and ridge penalties, as glmnet does.
 
@@ -91,6 +93,8 @@ def elastic_net(
         How rows are split to choose the penalty, as in `cross_validate`.
     weights, counts, trials, positive : optional
         As in `glm`. The scale of the weights does not matter.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -126,6 +130,8 @@ def lasso(
     counts: str | None = None,
     trials: str | None = None,
     positive: Label | None = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> PenalizedFit:
     """Fit a linear model whose penalty, on the slopes' sizes, sets many of them to zero.
 
@@ -165,6 +171,8 @@ def ridge(
     counts: str | None = None,
     trials: str | None = None,
     positive: Label | None = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> PenalizedFit:
     """Fit a linear model whose penalty, on the slopes' squares, shrinks all of them.
 
@@ -184,7 +192,7 @@ def ridge(
 
 
 def _fit(name: str, formula: str, data: object, **options: Any) -> PenalizedFit:
-    roles = Roles(*(options.pop(role) for role in _ROLES))
+    roles = Roles.of(**{role: options.pop(role) for role in _ROLES})
     require_one_outcome(options["positive"], roles.trials)
     plan = _plan(name, options)
     splits = plan.splitting.columns
@@ -193,8 +201,12 @@ def _fit(name: str, formula: str, data: object, **options: Any) -> PenalizedFit:
     with opened_for([formula], data, reserved, labels=labels, classes=classes) as table:
         notes: tuple[str, ...] = ()
         if splits:
-            table, notes = complete_rows(table, [formula], reserved)
-        classifies = predicts_classes(Spec(name, options | roles.named()), formula, table)
+            table, notes = complete_rows(
+                table, [formula], reserved, [formula] if roles.impute else []
+            )
+        classifies = predicts_classes(
+            Spec(name, options | roles.named() | roles.stand_ins()), formula, table
+        )
         if options["family"] == "auto" and not classifies:
             counted = choose_model(formula, table, roles)[0] == "poisson"
             options["family"] = "poisson" if counted else "gaussian"

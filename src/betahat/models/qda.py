@@ -80,6 +80,8 @@ def qda(
     priors: Priors = None,
     shrinkage: float = 0.0,
     counts: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> QdaFit:
     """Fit a quadratic discriminant analysis, as R's `MASS::qda` does.
 
@@ -95,6 +97,8 @@ def qda(
         A share s from 0 to 1. A class's covariance Σ becomes (1 − s) Σ + s diag(pooled Σ).
     counts : str, optional
         A column saying how many times each row occurred.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -106,7 +110,9 @@ def qda(
     >>> bh.qda("Species ~ .", "example:iris").covariances.shape
     (3, 4, 4)
     """
-    with prepare(formula, data, Roles(counts=counts), response="classes") as rows:
+    with prepare(
+        formula, data, Roles.of(counts=counts, impute=impute, lump=lump), response="classes"
+    ) as rows:
         return QdaFit(fit_qda(rows, priors, shrinkage))
 
 

@@ -47,7 +47,7 @@ MODELS = {
     "knn_regression": "knn",
 }
 
-_ROLES = ("weights", "counts", "trials", "cluster")
+_ROLES = ("weights", "counts", "trials", "cluster", "impute", "lump")
 # The options that say how the response is distributed about its linear predictor.
 DISTRIBUTION_OPTIONS = ("family", "link", "power", "order")
 
@@ -108,7 +108,7 @@ class Spec:
 
     @property
     def roles(self) -> Roles:
-        """The columns that the options name."""
+        """How the options take the rows."""
         return Roles.of(**{role: self.options[role] for role in _ROLES if role in self.options})
 
     def __repr__(self) -> str:
@@ -172,7 +172,7 @@ def fit_model(formula: str, data: object, wanted: Spec) -> Model:
 
 def spec_of(model: Model) -> Spec:
     """Return what fits the same model to another formula or other data."""
-    return Spec(model.name, model.options)
+    return Spec(model.name, {**model.options, **model.design.roles.stand_ins()})
 
 
 def refit(wanted: Spec, rows: Rows) -> Model:
@@ -233,10 +233,11 @@ def plain_model(n_classes: int) -> str:
 
 def null_spec(wanted: Spec, n_classes: int) -> Spec:
     """Return the model that stands for `wanted` when there are no predictors."""
+    shared = wanted.roles.amounts() | wanted.roles.stand_ins()
     if not has_link(wanted):
-        return Spec(plain_model(n_classes), wanted.roles.amounts())
+        return Spec(plain_model(n_classes), shared)
     own = {name: x for name, x in wanted.options.items() if name in DISTRIBUTION_OPTIONS}
-    return Spec(wanted.model, own | wanted.roles.amounts())
+    return Spec(wanted.model, own | shared)
 
 
 def rivals(model: str) -> list[Spec]:

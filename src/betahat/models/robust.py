@@ -107,7 +107,13 @@ class RobustModel(SingleEquationModel):
 
 @model_function
 def robust(
-    formula: str, data: object, *, psi: str = "huber", counts: str | None = None
+    formula: str,
+    data: object,
+    *,
+    psi: str = "huber",
+    counts: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
 ) -> CoefficientFit:
     """Fit a linear model that resists outlying responses, as R's `MASS::rlm` does.
 
@@ -121,6 +127,8 @@ def robust(
         Huber's loss caps the pull of a far row. The bisquare gives such a row no weight at all.
     counts : str, optional
         A column saying how many times each row occurred.
+    impute, lump
+        As in `ols`.
 
     Returns
     -------
@@ -133,7 +141,7 @@ def robust(
     [39.49, -0.16]
     """
     require_choice("psi", psi, _PSI)
-    with prepare(formula, data, Roles(counts=counts)) as rows:
+    with prepare(formula, data, Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
         return CoefficientFit(fit_robust(rows, psi))
 
 

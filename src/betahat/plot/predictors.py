@@ -10,13 +10,13 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block, Design, Rows
-from betahat.design.expressions import as_labels
+from betahat.design.factors import with_label
 from betahat.display import number
 from betahat.errors import BetahatError, listing, suggestion
 from betahat.formula import Call, Name, columns_of
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import walk
-from betahat.levels import Label, order_labels
+from betahat.levels import MISSING_LEVEL, Label, order_labels
 from betahat.models.model import Model
 from betahat.plot.canvas import text
 from betahat.plot.sampling import Sample
@@ -46,12 +46,15 @@ class Predictor:
         """Return one row's number or level."""
         if not self.discrete:
             return float(self.numbers(batch)[row])
-        coded = as_labels(batch.columns[self.column])
+        coded = with_label(batch.columns[self.column], MISSING_LEVEL)
         return coded.labels[int(coded.codes[row])]
 
     def codes(self, batch: Batch, levels: Sequence[Label]) -> Ints:
         """Return each row's place in `levels`, or -1."""
-        coded, places = as_labels(batch.columns[self.column]), {x: k for k, x in enumerate(levels)}
+        coded, places = (
+            with_label(batch.columns[self.column], MISSING_LEVEL),
+            {x: k for k, x in enumerate(levels)},
+        )
         return np.array([places.get(label, -1) for label in coded.labels])[coded.codes]
 
     def levels(self, rows: Rows) -> tuple[Label, ...]:
@@ -59,12 +62,14 @@ class Predictor:
         column = self.column
 
         def present(batch: Batch) -> Counter[Label]:
-            coded = as_labels(batch.columns[column])
+            coded = with_label(batch.columns[column], MISSING_LEVEL)
             return Counter(
                 coded.labels[int(code)] for code in np.flatnonzero(np.bincount(coded.codes))
             )
 
-        return order_labels(rows.reduce_batches(present), rows.design.fields[column].declared)
+        found = set(rows.reduce_batches(present))
+        ordered = order_labels(found - {MISSING_LEVEL}, rows.design.fields[column].declared)
+        return (*ordered, MISSING_LEVEL) if MISSING_LEVEL in found else ordered
 
     def written(self, value: float) -> str:
         """Write one of a numeric predictor's values."""
@@ -115,7 +120,9 @@ def find_predictor(known: Sequence[Predictor], name: object, option: str) -> Pre
 
 def column_of(values: Sequence[Label], codes: Ints, like: Column) -> Column:
     """Make a column of `values[codes]`, of the same kind as another."""
-    return Labels(codes, list(values)) if isinstance(like, Labels) else np.array(values)[codes]
+    if isinstance(like, Labels):
+        return Labels(codes, list(values))
+    return np.array([np.nan if value == MISSING_LEVEL else value for value in values])[codes]
 
 
 def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:
@@ -128,7 +135,7 @@ def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:
     distances = np.zeros(len(batch))
     for each in predictors_of(model.design):
         if each.discrete:
-            coded = as_labels(batch.columns[each.column])
+            coded = with_label(batch.columns[each.column], MISSING_LEVEL)
             commonest = int(np.bincount(coded.codes, sample.stands_for).argmax())
             found[each] = coded.labels[commonest]
             distances += coded.codes != commonest

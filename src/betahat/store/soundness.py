@@ -59,6 +59,7 @@ def _check_design(design: Design) -> None:
         else:
             distinct = len(set(variable.levels))
             require(0 < distinct == len(variable.levels), "a factor's levels are not distinct")
+            require(0 <= (variable.fallback or 0) < distinct, "a factor falls back on no level")
     for offset in design.offsets:
         field = field_of(offset, design.fields)
         require(field.kind != "text" and field.width is None, "an offset is not a number")
@@ -67,10 +68,16 @@ def _check_design(design: Design) -> None:
         require(in_range and 0 < len(term.variables) == len(term.full), "a term is malformed")
     require(design.centre.shape in ((0,), design.layout.places.shape), "centre has the wrong shape")
     exprs = [variable.expr for variable in (design.response, *design.variables)]
-    for call in chain(*stateful_calls([*exprs, *design.offsets])):
+    for call in chain(*stateful_calls([*exprs, *design.offsets, *design.unchosen])):
         _check_transform(call, design)
     for factor in design.absorbed:
         _check_grouping(factor)
+    if filling := design.filling:
+        imputed = {*filling.medians, *filling.labels, *filling.n_filled}
+        require(imputed <= set(design.inputs), "an imputed column is not in the model")
+        for name, medians in filling.medians.items():
+            fits = len(medians) == (design.fields[name].width or 1)
+            require(fits and np.isfinite(medians).all(), "a median is malformed")
     census = design.census
     require(census.n_rows > 0 and 0 < census.nobs < np.inf, "it was fitted on no rows")
 

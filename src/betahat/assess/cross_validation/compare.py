@@ -205,6 +205,8 @@ def compare(
     weights: str | None = None,
     counts: str | None = None,
     trials: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
     rng: Rng = 0,
 ) -> Comparison:
     """Cross-validate models on the same rows and folds, beside a baseline with no predictors.
@@ -228,6 +230,8 @@ def compare(
         The event, of two classes.
     weights, counts, trials : str, optional
         Columns given to every model.
+    impute, lump
+        As in `ols`, for every model. Each fold learns them from its own training rows.
 
     Returns
     -------
@@ -241,7 +245,8 @@ def compare(
     'mpg ~ weight + year'
     """
     splitting = Splitting(folds, repeats, groups, time, rng)
-    shared = Roles(weights, counts, trials).named()
+    roles = Roles.of(weights, counts, trials, impute=impute, lump=lump)
+    shared = roles.named() | roles.stand_ins()
     named = _named(formula, ["auto"] if models is None else models)
     # Options are checked model by model, so that one that lacks them is listed with the reason.
     wanted = [
@@ -328,7 +333,7 @@ def _named(formula: str, models: object) -> dict[str, Candidate]:
 
 
 def _default_models(
-    setup: CvSetup, formula: str, shared: Mapping[str, str], notes: list[str]
+    setup: CvSetup, formula: str, shared: Mapping[str, Any], notes: list[str]
 ) -> dict[str, Candidate]:
     """List the other models that suit the response, and note any that are too costly."""
     others = {}

@@ -165,9 +165,12 @@ def open_setup(
     of_classes = all(each.has_classes for each in candidates)
     with opened_for(formulas, data, reserved, labels=labels, classes=of_classes) as table:
         notes: tuple[str, ...] = ()
-        if len(formulas) > 1 or set(reserved) != set(roles.named().values()):
-            table, notes = complete_rows(table, formulas, reserved)
-        formula = formulas[0] if len(formulas) == 1 else f"{response.source} ~ 1"
+        # What `impute` and `lump` learn is left to each fold.
+        shares_design = len(formulas) == 1 and not any(c.spec.roles.stand_ins() for c in candidates)
+        if not shares_design or set(reserved) != set(roles.named().values()):
+            strict = {parse(c.formula).text for c in candidates if not c.spec.roles.impute}
+            table, notes = complete_rows(table, formulas, reserved, set(formulas) - strict)
+        formula = formulas[0] if shares_design else f"{response.source} ~ 1"
         settled = _resolve_auto(candidates, table, roles)
         classifies = _classifies(settled, formula, table, roles)
         splitting = _whole_clusters(splitting, candidates)
@@ -234,7 +237,10 @@ def _resolve_auto(candidates: Sequence[Candidate], table: Table, roles: Roles) -
     """Give each candidate that names no model the one that suits its formula."""
     return [
         each._replace(
-            spec=registry.spec(choose_model(each.formula, table, roles)[0], **each.spec.options)
+            spec=registry.spec(
+                choose_model(each.formula, table, replace(roles, impute=each.spec.roles.impute))[0],
+                **each.spec.options,
+            )
         )
         if each.spec.model == "auto"
         else each

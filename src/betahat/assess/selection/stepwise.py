@@ -1,7 +1,7 @@
 """Forward, backward and stepwise selection of terms by AIC or BIC."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,13 +10,16 @@ import numpy as np
 
 from betahat import engine
 from betahat.design import Design, Rows
+from betahat.design.layout import Term
+from betahat.design.missing import Restricted
 from betahat.design.opening import opened
-from betahat.design.subsets import formula_of
+from betahat.design.subsets import formula_of, indicators_of, offset_indicators
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import (
     BetahatError,
     DataError,
     FormulaError,
+    collecting_warnings,
     counted,
     listing,
     require_choice,
@@ -31,7 +34,7 @@ from betahat.models.linear.subset_scores import likelihood_scorer
 from betahat.models.model import Model
 from betahat.models.responses import choose_model
 from betahat.models.shortcuts import Score, Subset, SubsetScorer, SubsetScoring
-from betahat.sources import track
+from betahat.sources import Table, track
 
 if TYPE_CHECKING:
     import polars as pl
@@ -166,7 +169,7 @@ def selection_path(
         classifies = registry.predicts_classes(wanted, formula, table)
         with registry.prepared(formula, table, roles, classifies=classifies) as rows:
             design = rows.design
-            kept = _named_terms(design, keep, "keep")
+            kept = _named_terms(design, keep, "keep") | _places(design, offset_indicators(design))
             first = frozenset(() if direction == "forward" else range(len(design.terms)))
             if start is not None:
                 first = _named_terms(design, start, "start")
@@ -178,7 +181,7 @@ def selection_path(
             )
             with engine.single_threaded_blas():  # its threads slow a run of small products
                 visits = list(track(search, None, "Selecting terms"))
-            fit = _refit(rows, visits[-1].subset, wanted)
+            fit = _refit(rows, table, visits[-1].subset, wanted)
 
     if n_failed := sum(visit.n_failed for visit in visits):
         note = (
@@ -222,18 +225,26 @@ def _search(
     penalty: float,
 ) -> Iterator[_Visit]:
     """Take the best single step for as long as one lowers the criterion."""
-    margins = _margins(design)
+    margins, marks = _margins(design), _indicators(design)
+    current = current.union(*(marks[term] for term in current))
     everything = frozenset(range(len(margins)))
     while True:
         drops: list[Subset] = []
         adds: list[Subset] = []
+        marked: list[int] = []
         if direction != "forward":
-            needed = kept.union(*(margins[term] for term in current))
+            needed = kept.union(*(margins[term] | marks[term] for term in current))
             drops = [current - {term} for term in sorted(current - needed)]
         if direction != "backward":
-            adds = [current | {t} for t in sorted(everything - current) if margins[t] <= current]
+            ready = [t for t in sorted(everything - current) if margins[t] <= current]
+            adds = [current | {t} for t in ready if marks[t] <= current]
+            marked = [t for t in ready if not marks[t] <= current]
         subsets = [current, *drops, *adds]
         scores = score_subsets(current, subsets)
+        for term in marked:  # it enters with its indicators, and so is more than one term away
+            base = current | marks[term]
+            subsets.append(base | {term})
+            scores.append(score_subsets(base, [base, subsets[-1]])[1])
         values = np.array([score.criterion(penalty) for score in scores])
         if np.isnan(values[0]):
             raise DataError(
@@ -292,6 +303,15 @@ def _margins(design: Design) -> list[Subset]:
     ]
 
 
+def _indicators(design: Design) -> list[Subset]:
+    """For each term, find those that mark the gaps that were filled in its columns."""
+    return [_places(design, indicators_of(design, term)) for term in design.terms]
+
+
+def _places(design: Design, terms: Sequence[Term]) -> Subset:
+    return frozenset(map(design.terms.index, terms))
+
+
 def _named_terms(design: Design, given: str | Sequence[str], option: str) -> Subset:
     """Find the terms that a user named, and their margins."""
     texts = [given] if isinstance(given, str) else given
@@ -319,14 +339,16 @@ def _named_terms(design: Design, given: str | Sequence[str], option: str) -> Sub
     return frozenset(found).union(*(margins[term] for term in found))
 
 
-def _refit(rows: Rows, subset: Subset, wanted: registry.Spec) -> Model:
+def _refit(rows: Rows, table: Table, subset: Subset, wanted: registry.Spec) -> Model:
     """Fit the chosen terms as a model of their own, on the rows that the search used."""
     design = rows.design
     terms = [design.terms[index] for index in sorted(subset)]
-    fit = registry.fit_model(formula_of(design, terms, design.intercept), rows.table, wanted)
-    census = fit.design.census.after(design.census)
-    fit = replace(fit, design=replace(fit.design, census=census))
-    return fit.with_note(census.dropped_note()) if census.n_dropped else fit
+    rule = design.completeness(design.roles).only(design.census.missing)
+    with collecting_warnings() as alerts:
+        formula = formula_of(design, terms, design.intercept)
+        fit = registry.fit_model(formula, Restricted.of(table, rule), wanted)
+    warn(*(alert for alert in alerts if alert not in rows.notes))  # the search gave those
+    return fit
 
 
 def _moves(
@@ -337,7 +359,7 @@ def _moves(
     moves = []
     for before, visit, value in zip([visits[0], *visits], visits, values, strict=False):
         action, term = "start", None
-        for changed in before.subset ^ visit.subset:
+        for changed in sorted(before.subset ^ visit.subset)[:1]:  # its indicators come after it
             action = "add" if changed in visit.subset else "drop"
             term = design.layout.terms[changed].name
         score = visit.score

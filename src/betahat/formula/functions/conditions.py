@@ -158,9 +158,11 @@ CONDITIONS = {
         _is_in, _membership_field, parameters={"table": VALUES}, missing="never", condition=True
     ),
     "is.na": Function(
-        lambda call, value: truth(is_missing(value)),
+        lambda call, value: truth(is_missing(value if isinstance(value, Labels) else value.T)),
         lambda call, field: Field("boolean"),
+        matrices=True,
         missing="never",
+        sees_gaps=True,
     ),
     "ifelse": Function(
         _choose, _choice_field, ("test", "yes", "no"), missing="decides", uses=_branches

@@ -124,6 +124,7 @@ class Function:
     learning: Learning[Any] | None = None
     summary: bool = False  # what it learns is its value, the same in every row
     missing: Missing | Callable[[Bound], Missing] = "spreads"
+    sees_gaps: bool = False  # its operands are as they came, before any imputation
     # From the first operand, the rows in which each of the others is used. Elsewhere they may be
     # undefined.
     uses: Callable[[Column], Sequence[Bools]] | None = None

@@ -11,11 +11,11 @@ from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Rows
 from betahat.design.census import amount
 from betahat.design.learning import levels_of
-from betahat.design.quantiles import quantiles
 from betahat.design.survey import teach
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, LimitError, counted, require_count
 from betahat.formula import Name
+from betahat.formula.functions.quantiles import quantiles
 from betahat.levels import Label
 from betahat.models.folds.assign_folds import (
     FoldAssigner,

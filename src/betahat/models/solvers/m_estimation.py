@@ -15,9 +15,9 @@ import numpy as np
 from betahat.arrays import Bools, Floats
 from betahat.design import Block
 from betahat.design.block import Gram, times, total
-from betahat.design.quantiles import quantiles
 from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError
+from betahat.formula.functions.quantiles import quantiles
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.solvers.least_squares import target
 

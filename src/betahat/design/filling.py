@@ -1,0 +1,163 @@
+"""What `impute=True` learns: a value for each column's gaps, and the step that puts them in.
+
+A filled batch keeps each column as it came, under another name. That is what `is.na` reads, and
+what a fit to some of those rows learns from.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from betahat.arrays import Array, Floats
+from betahat.design.census import Roles
+from betahat.design.expressions import UNFILLED, unfilled
+from betahat.design.factors import with_label
+from betahat.design.medians import Median, learn_median
+from betahat.design.missing import Completeness
+from betahat.design.survey import teach
+from betahat.errors import DataError, listing
+from betahat.formula import Call, Expr, Name, bind
+from betahat.formula.functions.quantiles import Learner
+from betahat.formula.functions.values import as_numbers
+from betahat.levels import MISSING_LEVEL, Label
+from betahat.sources.batch import Batch, Column, Field, Labels, is_missing
+from betahat.sources.table import Parts, Table
+
+# How many values are sampled to bracket medians: of one column at most, and of all together.
+_SAMPLE, _ALL_SAMPLES = 16_384, 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Filling:
+    """What goes in the gaps of a model's columns.
+
+    A number or boolean that serves only as a factor keeps its gaps, which its variable codes.
+    """
+
+    medians: Mapping[str, tuple[float, ...]]  # one for each column of a 2-D array
+    labels: Mapping[str, Label]  # (missing); for a boolean that is computed with, the commoner
+    n_filled: Mapping[str, int]  # in the training rows, for every column that is imputed
+
+    @property
+    def indicators(self) -> dict[str, Call]:
+        """For each column whose filled values look like any other, what marks them."""
+        hidden = {*self.medians, *(n for n, x in self.labels.items() if x != MISSING_LEVEL)}
+        return {
+            name: Call("is.na", (Name(name),))
+            for name, n in self.n_filled.items()
+            if n and name in hidden
+        }
+
+    def fill(self, batch: Batch) -> Batch:
+        """Fill the gaps, in place of any values that were put there before."""
+        columns = dict(unfilled(batch).columns)
+        for name, column in list(columns.items()):
+            if name in self.medians:
+                columns[name] = _with_numbers(column, self.medians[name])
+            elif name in self.labels:
+                columns[name] = with_label(column, self.labels[name])
+            else:
+                continue
+            columns[UNFILLED + name] = column
+        return Batch(columns, batch.rows)
+
+    def table(self, table: Table, required: Collection[str]) -> Table:
+        """Fill a table, apart from the columns in which a gap must still leave a row out."""
+        medians = {name: x for name, x in self.medians.items() if name not in required}
+        labels = {name: x for name, x in self.labels.items() if name not in required}
+        return table.then(replace(self, medians=medians, labels=labels).fill)
+
+
+def _with_numbers(column: Column, medians: tuple[float, ...]) -> Array:
+    values = as_numbers(column) if isinstance(column, Labels) else column
+    if values.dtype.kind != "f" or not (gaps := np.isnan(values)).any():
+        return values
+    if values.ndim == 2:
+        return np.where(gaps, medians, values)
+    filled = values.copy()
+    filled[np.flatnonzero(gaps)] = medians[0]
+    return filled
+
+
+def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles: Roles) -> Filling:
+    """Learn how to fill the columns of `exprs`, from the rows that meet `rule` and have weight."""
+    fields, amounts = table.fields, tuple(roles.amounts().values())
+    names = list(dict.fromkeys(name for expr in exprs for name, _ in _uses(expr, fields)))
+    computed = computed_with(exprs, fields)
+
+    def training(batch: Batch) -> Batch:
+        batch = unfilled(batch)
+        kept = rule.usable(batch)
+        for name in amounts:
+            kept &= np.asarray(batch.columns[name]) > 0
+        return batch if kept.all() else batch[kept]
+
+    places = {name: range(fields[name].width or 1) for name in names}
+    n_rows = table.store.n_rows if isinstance(table.store, Parts) else 0
+    size = min(_SAMPLE, max(1_024, _ALL_SAMPLES // max(1, sum(map(len, places.values())))))
+    learners = {
+        f"{place} {name}": learn_median(
+            partial(_numbers, name, place), n_rows, size, roles.counts is not None
+        )
+        if name in computed
+        else _count_gaps(name)
+        for name in names
+        for place in places[name]
+    }
+    learned = teach(table.then(training), roles, learners)
+    if len(learned) < len(learners):
+        return Filling({}, {}, {})  # there are no rows, and the census will say why
+    found = {name: [learned[f"{place} {name}"] for place in places[name]] for name in names}
+    if empty := [name for name in names if any(np.isnan(own.value) for own in found[name])]:
+        raise DataError(
+            f"There are no values to impute from in {listing(empty)}: every row used is missing "
+            f"there. Leave such a column out, as in `. - {Name(empty[0]).source}`."
+        )
+    medians: dict[str, tuple[float, ...]] = {}
+    labels: dict[str, Label] = {}
+    for name, own in found.items():
+        if fields[name].kind == "text":
+            labels[name] = MISSING_LEVEL
+        elif name in computed and fields[name].kind == "boolean":
+            labels[name] = own[0].value > 0.5
+        elif name in computed:
+            medians[name] = tuple(each.value for each in own)
+    n_filled = {name: sum(each.n_missing for each in own) for name, own in found.items()}
+    return Filling(medians, labels, n_filled)
+
+
+def computed_with(exprs: Iterable[Expr], fields: Mapping[str, Field]) -> set[str]:
+    """Name the numbers and booleans whose gaps need a value, and cannot be a level."""
+    uses = (use for expr in exprs for use in _uses(expr, fields))
+    return {name for name, is_computed in uses if is_computed and fields[name].kind != "text"}
+
+
+def _uses(expr: Expr, fields: Mapping[str, Field]) -> Iterator[tuple[str, bool]]:
+    """Yield the columns that need a value, and whether it is computed with or only a level."""
+    if isinstance(expr, Name):
+        yield expr.name, fields[expr.name].kind in ("number", "date")
+    elif isinstance(expr, Call) and not (call := bind(expr)).function.sees_gaps:
+        for operand in call.operands:
+            if isinstance(operand, Name):
+                yield operand.name, not call.function.as_labels
+            else:
+                yield from _uses(operand, fields)
+
+
+def _numbers(name: str, place: int, batch: Batch) -> Floats:
+    column = batch.columns[name]
+    return as_numbers(
+        column[:, place] if not isinstance(column, Labels) and column.ndim == 2 else column
+    )
+
+
+def _count_gaps(name: str) -> Learner[Median]:
+    """Count a factor's gaps. It has no median, so give zero unless it has no values at all."""
+
+    def count(batch: Batch, counts: Floats | None) -> tuple[int, int]:
+        return int(np.count_nonzero(is_missing(batch.columns[name]))), len(batch)
+
+    n_missing, n_rows = yield count
+    return Median(0.0 if n_missing < n_rows else np.nan, n_missing)

@@ -1,0 +1,94 @@
+"""Saying what `impute` and `lump` put in place of the data: in training, and in new rows."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from betahat.design.census import by_column
+from betahat.design.expressions import evaluate, unfilled
+from betahat.design.frozen import Design
+from betahat.design.missing import either
+from betahat.design.rows import Rows
+from betahat.errors import counted
+from betahat.formula import columns_of
+from betahat.levels import OTHER_LEVEL
+from betahat.sources.batch import Batch, is_missing
+
+
+def training_notes(design: Design) -> list[str]:
+    """Say, for the summary, what was filled in and pooled."""
+    notes = []
+    if design.filling and (gaps := +Counter(design.filling.n_filled)):
+        notes.append(
+            f"Filled in {counted(sum(gaps.values()), 'missing value')} ({by_column(gaps)}): "
+            "numbers with the median, marked by is.na(), and labels with (missing). Any standard "
+            "errors treat filled values as known."
+        )
+    if pooled := {v.expr.text: v.n_pooled for v in design.variables if v.n_pooled}:
+        notes.append(
+            f"Pooled {counted(sum(pooled.values()), 'level')} with fewer than "
+            f"{design.roles.lump:,} rows as {OTHER_LEVEL} ({by_column(pooled)})."
+        )
+    return notes
+
+
+@dataclass(frozen=True, eq=False)
+class StandIns:
+    """How many values of some rows a design replaces."""
+
+    filled: Counter[str]  # by column, or by a call that has no value, such as cut()
+    pooled: Counter[str]  # by factor
+    averaged: Counter[str]  # by absorbed factor
+
+    @classmethod
+    def of(cls, design: Design, batch: Batch) -> "StandIns":
+        """Count them in rows that the design can score."""
+        raw, filled, pooled = unfilled(batch).columns, Counter[str](), Counter[str]()
+        imputed = design.filling.n_filled if design.filling else {}
+        gaps = {name: is_missing(raw[name]) for name in imputed}
+        filled.update({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
+        marks = design.filling.indicators.values() if design.filling else ()
+        for variable in design.variables:
+            if variable.fallback is None or variable.expr in marks:
+                continue
+            column = evaluate(variable.expr, batch, design.state)
+            inputs = (gaps[name] for name in columns_of(variable.expr) if name in gaps)
+            unknown = (variable.own_codes(column) < 0) & ~either(inputs, len(batch))
+            n_blank = int(np.count_nonzero(unknown & is_missing(column)))
+            filled[variable.expr.text] += n_blank
+            pooled[variable.expr.text] += int(np.count_nonzero(unknown)) - n_blank
+        averaged = {
+            own.name: int(np.count_nonzero(own.codes(batch) < 0)) for own in design.absorbed
+        }
+        return cls(+filled, +pooled, +Counter(averaged))
+
+    def merge(self, other: "StandIns") -> "StandIns":
+        """Count other rows too."""
+        return StandIns(
+            self.filled + other.filled, self.pooled + other.pooled, self.averaged + other.averaged
+        )
+
+    def notes(self) -> list[str]:
+        """Give one note that counts them, or none if there are none."""
+        parts = []
+        if self.filled:
+            values = counted(self.filled.total(), "missing value")
+            parts.append(f"Filled in {values} ({by_column(self.filled)}).")
+        if self.pooled:
+            labels = counted(self.pooled.total(), "rare or unseen label")
+            parts.append(
+                f"Pooled {labels} ({by_column(self.pooled)}) as {OTHER_LEVEL}, or where the model "
+                "has no such level, as the commonest."
+            )
+        if self.averaged:
+            parts.append(f"Gave unknown groups the average effect ({by_column(self.averaged)}).")
+        return [" ".join(parts)] if parts else []
+
+
+def stand_in_notes(rows: Rows) -> list[str]:
+    """Count, in a pass, what a design replaces in other rows, if it replaces anything."""
+    if not rows.design.scores_all:
+        return []
+    return rows.reduce_batches(partial(StandIns.of, rows.design)).notes()
