@@ -53,7 +53,7 @@ def test_odds_ratios_are_the_textbooks():
 
 @pytest.mark.parametrize(
     "terms",
-    ["weight * year", "weight + I(weight^2)", "poly(weight, 2)", "0 + C(origin)"],
+    ["weight * year", "weight + I(weight^2)", "poly(weight, 2)"],
 )
 def test_coefficients_that_cannot_be_read_alone_are_not(terms):
     assert set(said(f"mpg ~ {terms}", "example:auto").values()) == {NOT_ALONE}

@@ -124,3 +124,28 @@ def test_a_separated_baseline_still_has_a_joint_test():
     assert figure(r"joint test: p (\S+)\)", words) == pytest.approx(fit.p_value, rel=0.005, abs=0)
     assert "is t04" in words
     assert "the lowest is t00 (6 rows)" in words
+
+
+def test_a_factor_is_described_alike_with_or_without_a_baseline():
+    data = towns(28, 60)
+    with_one, without = (sentences(bh.ols(f"y ~ {k} + town", data), data) for k in (1, 0))
+    assert with_one == without
+
+
+def test_a_penalised_fit_is_put_into_words_without_intervals():
+    seats = bh.example("carseats")
+    fit = bh.lasso("Sales ~ Price + ShelveLoc + Population", seats, penalty=0.2)
+    said = dict(sentences(fit, seats))
+    assert fit["Population"]["estimate"] == 0
+    assert said.keys() == {"Price", "ShelveLoc"}
+    change = figure(r"increase of (\S+)", said["Price"]) * fit["Price"]["estimate"]
+    assert figure(r"difference of (\S+) in", said["Price"]) == pytest.approx(change, rel=0.005)
+    assert "is Good (85 rows) and the lowest is Bad (96 rows)" in said["ShelveLoc"]
+    assert "interval" not in " ".join(said.values())
+    several = bh.report(bh.ridge("ShelveLoc ~ Sales + US", seats, penalty=0.1), seats)
+    assert "Each class has its own coefficients" in several.html
+
+
+def test_fixed_effects_are_named_as_held():
+    fit = bh.ols("mpg ~ weight | year + origin", "example:auto")
+    assert "share the same year and origin" in bh.report(fit, "example:auto").html

@@ -36,8 +36,18 @@ RATIOS = {
 }
 
 
+def has_own_effects(model: LinearModel) -> bool:
+    """Whether a coefficient means anything alone. With an equation for every class, none does."""
+    return not model.equation_labels or model.equation_labels != model.mean_labels
+
+
 def explanations(model: LinearModel, has_rows: bool) -> list[str]:
     """Say how to read the sentences of `meanings`."""
+    if not has_own_effects(model):
+        return [
+            "Each class has its own coefficients, and only the difference between two classes' is a "
+            "log odds ratio. Read the effects from the curves."
+        ]
     words = [_ASSOCIATION]
     if model.design.offsets:
         words[0] += " The rows compared also have the same offset."
@@ -55,6 +65,12 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
         words.append(
             f"Under the {model.link.name} link a coefficient gives a direction, but no ratio and "
             "no fixed difference in the outcome. Read sizes from the curves or the average changes."
+        )
+    if model.inference is None:
+        words.append(
+            "The penalty shrinks these estimates towards zero so that the model predicts better. "
+            "They have no intervals, and tend to understate. Predictors that it set to zero are not "
+            "listed, and may still be related to the response."
         )
     if has_cutpoints(model):
         words.append(

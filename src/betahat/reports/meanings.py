@@ -23,7 +23,7 @@ from betahat.models.linear.wald_tests import wald_shares
 from betahat.models.model import ClassModel
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 from betahat.plot.sampling import Sample
-from betahat.reports.explanations import RATIOS
+from betahat.reports.explanations import RATIOS, has_own_effects
 from betahat.reports.steps import Step, Subject, subjects_of
 from betahat.reports.units import amount, logarithm
 
@@ -66,6 +66,8 @@ class Training(NamedTuple):
 
 def meanings(model: LinearModel, training: Training | None = None) -> Iterator[Meaning]:
     """Say what the fit says of each predictor, the strongest first."""
+    if not has_own_effects(model):
+        return
     table = model.tidy_columns()
     by_refits = cache(lambda: _tests_by_refits(model, training))
     for subject in subjects_of(model, training.sample if training else None):
@@ -77,12 +79,14 @@ def meanings(model: LinearModel, training: Training | None = None) -> Iterator[M
             yield Meaning(
                 subject.name, "Part of it repeats other terms, so it cannot be read alone."
             )
-        elif subject.steps is None:
-            yield Meaning(subject.name, NOT_ALONE)
-        elif len(subject.steps) == 1:
+        elif model.inference is None and not model.centred[:, subject.columns].any():
+            continue  # a penalty left it out
+        elif subject.factor and len(subject.columns) > 1:
+            yield from _of_factor(model, table, subject, training, by_refits)
+        elif subject.steps:
             yield from _each_column(model, table, subject)
         else:
-            yield from _of_factor(model, table, subject, training, by_refits)
+            yield Meaning(subject.name, NOT_ALONE)
 
 
 def _each_column(model: LinearModel, table: dict[str, Any], subject: Subject) -> Iterator[Meaning]:
@@ -100,19 +104,22 @@ def _of_factor(
 ) -> Iterator[Meaning]:
     """Test a factor as a whole and give its extremes; then its levels, if few and telling."""
     assert subject.factor is not None
-    places, n_levels = model.places(subject.columns), len(subject.columns) + 1
+    places, n_levels = model.places(subject.columns), len(subject.factor.levels or ())
     counts = _level_counts(subject.factor, training.rows) if training else None
     p_value = np.nan
     if model.inference and np.isfinite(model.coef[places]).all():
-        chi_squared = wald_shares(model, model.contrasts[places]).sum()
-        p_value = statistic_and_p(chi_squared, len(places), model.wald.df)[1]
-    elif model.inference:
+        contrasts = model.contrasts[places.reshape(len(model.centred), -1)]
+        if not subject.steps:  # every level has a column
+            contrasts = np.diff(contrasts, axis=1)
+        shares = wald_shares(model, np.vstack(list(contrasts)))
+        p_value = statistic_and_p(shares.sum(), len(shares), model.wald.df)[1]
+    elif model.inference and subject.steps:
         p_value = by_refits().get(subject.name, np.nan)
     # Against a rare baseline every comparison is vague, however much the other levels differ.
     is_vague = counts is not None and counts[0] < _RARE_BASELINE * counts.mean()
     if p_value < 0.05 and not (table["p_value"][places] < 0.05).any():
         is_vague = True
-    by_level = len(subject.columns) <= _MOST_COLUMNS and not is_vague
+    by_level = bool(subject.steps) and len(subject.columns) <= _MOST_COLUMNS and not is_vague
     joint = f"It has {n_levels:,} levels."
     if not np.isnan(p_value):
         amount = "more than" if p_value < 0.05 else "no more than"
@@ -149,9 +156,10 @@ def _extremes(
     assert subject.factor is not None
     levels = [label_text(level) for level in subject.factor.levels or ()]
     places = model.places(subject.columns).reshape(len(model.centred), -1)[equation]
-    coef = np.append(0.0, model.coef[places])
+    first = [0.0] if subject.steps else []  # the baseline's
+    coef = np.append(first, model.coef[places])
     # Levels that separation sends to the same infinity still differ by a finite amount.
-    order = np.lexsort((np.append(0.0, model.centred[equation, subject.columns]), coef))
+    order = np.lexsort((np.append(first, model.centred[equation, subject.columns]), coef))
     order = order[~np.isnan(coef[order])]
     low, high = order[[0, -1] if model.link.is_increasing else [-1, 0]]
     if low == high:
@@ -206,6 +214,8 @@ def _of_coefficient(
     values = np.append(model.coef[place] * step.size, np.sort(np.multiply(ends, step.size)))
     effect = _effect(model, values, outcome)
     estimate = _estimate(model, place, step.label, effect)
+    if model.inference is None:
+        return Meaning(name, f"{step.words} goes with {effect.words}.", estimate)
     if np.isnan(ends).any():
         return Meaning(name, UNTESTED, estimate)
     spans_zero = values[1] <= 0 <= values[2]

@@ -68,15 +68,15 @@ def estimates(model: Model, training: object) -> Section:
     points = _first_meanings(model, training)
     grids, notes = list(shown.grids), []
     if model.inference:  # in full, since a summary leaves out the levels of large factors
-        grids[0] = estimates_grid(model.tidy_columns(), model.wald.df)
-    grids[0] = replace(grids[0], caption=_table_caption(model))
+        table = estimates_grid(model.tidy_columns(), model.wald.df)
+        grids = [replace(table, caption=_table_caption(model))]
     if len(points) > _MOST_MEANINGS:
-        notes.append(f"Only the {_MOST_MEANINGS} strongest are put into words; the table has all.")
+        notes.append(f"Only the {_MOST_MEANINGS} strongest are put into words.")
     if model.aliased.any():
         notes.append("A term with no estimate is folded into the estimates of those it repeats.")
     curved = model.link is not IDENTITY or any(each.words == NOT_ALONE for each in points)
     small = len(model.coef) <= _MOST_AVERAGED_COEFFICIENTS
-    if training is not None and points and small and curved:
+    if training is not None and model.inference and points and small and curved:
         try:
             effects = marginal_effects(as_fit(model), training)
         except BetahatError as error:
@@ -92,7 +92,7 @@ def estimates(model: Model, training: object) -> Section:
     return replace(
         section,
         paragraphs=[
-            *(explanations(model, training is not None) if points else []),
+            *(explanations(model, training is not None) if points or not model.inference else []),
             *variation(model),
         ],
         points=[(each.name, each.words) for each in points[:_MOST_MEANINGS]],
@@ -138,7 +138,7 @@ def checks(model: Model, training: object) -> Section:
         found = check(as_fit(model), training)
     except BetahatError as error:
         return Section("Checks", paragraphs=[f"The fit could not be checked. {error}"])
-    if isinstance(model, SingleEquationModel):
+    if isinstance(model, SingleEquationModel) and model.inference and not model.design.absorbed:
         gallery.add_panels(plot.diagnostics, 4, as_fit(model), training)
     verdict = counted(len(found.findings), "concern") if found.findings else "nothing of concern"
     looked = ", ".join(kind.replace("_", " ") for kind in found.checked)
@@ -156,7 +156,10 @@ def performance(
     judged: Evaluation, threshold: Threshold | None, gallery: Gallery, caveat: str
 ) -> Section:
     """Say how well a fit predicts some rows, after any pictures already in the `gallery`."""
-    if threshold and judged.roc:
+    notes = []
+    if threshold and judged.roc and judged.confusion:
+        if judged.group_grids() and threshold.value != judged.confusion.threshold:
+            notes.append("The table of groups is at the evaluation's own threshold.")
         judged = replace(judged, confusion=judged.roc.confusion(threshold.value))
     shown, rows = judged.summary(), gallery.rows
     grids = shown.grids
@@ -176,7 +179,7 @@ def performance(
         grids=grids[1:] if judged.roc else grids,  # the slider shows that matrix
         definitions=definitions(judged.metrics),
         pictures=gallery.pictures,
-        notes=[*shown.notes, *gallery.refusals],
+        notes=[*notes, *shown.notes, *gallery.refusals],
     )
 
 

@@ -62,9 +62,10 @@ def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
             found += _numbers(model, item, variable, sample)
             continue
         columns, steps, factor = group_columns(group), None, None
-        if is_alone and variable.levels is not None and not item.term.full[0]:
-            first, *rest = map(label_text, variable.levels)
-            name, factor = variable.expr.text, variable
+        if is_alone and variable.levels is not None:
+            factor = variable
+        if factor and len(columns) < len(levels := factor.levels or ()):
+            name, (first, *rest) = variable.expr.text, map(label_text, levels)
             steps = [
                 Step(
                     f"{name} = {level}, compared with {first},", _level_label(name, level, first), 1
@@ -76,7 +77,8 @@ def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
             parts = sample.block.select(np.array(columns)).dot(model.centred[:, columns])
             strength = max(_spread(part, sample.stands_for) for part in parts)
         elif factor:  # whose levels are taken as equally common
-            strength = float(np.pad(model.centred[:, columns], ((0, 0), (1, 0))).std(axis=1).max())
+            by_level = np.pad(model.centred[:, columns], ((0, 0), (int(bool(steps)), 0)))
+            strength = float(by_level.std(axis=1).max())
         else:
             strength = math.inf
         tied = _tied(model, columns, 1.0)

@@ -1,6 +1,6 @@
 """How well a model predicts, in words, and what each measure means."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,12 @@ DEFINITIONS = {
     "brier_score": "the mean squared gap between the predicted probabilities and what happened",
     "deviance": "how far the predictions are from perfect ones, in the model's own likelihood",
 }
+_OTHER_MEASURES = {
+    "specificity": ("False positive rate", "the false alarms, as a share of the negative cases."),
+    "f1": ("F1", "the harmonic mean of sensitivity and precision. Higher is better."),
+    "gini": ("Gini", "twice the AUC, less 1; guessing gives 0."),
+    "ks": ("KS", "the most by which sensitivity passes the false alarm rate at any threshold."),
+}
 
 
 class Threshold(NamedTuple):
@@ -46,13 +52,14 @@ class Threshold(NamedTuple):
     origin: str
 
 
-def definitions(metrics: Iterable[str]) -> list[tuple[str, str]]:
+def definitions(metrics: Collection[str]) -> list[tuple[str, str]]:
     """Define those of some metrics that need it, and say which way is better."""
-    return [
+    ranking = [
         (METRICS[name].short_title, f"{DEFINITIONS[name]}. {_better(name)} is better.")
         for name in metrics
         if name in DEFINITIONS
     ]
+    return ranking + [pair for name, pair in _OTHER_MEASURES.items() if name in metrics]
 
 
 def out_of_fold_rows(result: CrossValidation) -> str:
