@@ -279,6 +279,7 @@ def compare(
     report: ReportFlag = None,
     as_json: JsonFlag = False,
     family: FamilyFlags,
+    scale: _ScaleFlag = None,
     aims: AimFlags,
     study: StudyFlags,
     reading: FileFlags,
@@ -288,7 +289,7 @@ def compare(
     _require_page(report, data, save=save)
     entries = _candidates(models or [], family)
     source = bh.source(data, **given(reading))
-    compared = bh.compare(formula, source, entries, **study.options())
+    compared = bh.compare(formula, source, entries, scale=cast("Scale", scale), **study.options())
     threshold = compared.threshold(**given(aims)) if given(aims) else None
     rates = {} if threshold is None else _rates_at(compared, threshold, aims)
     if save is not None:

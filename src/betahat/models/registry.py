@@ -3,22 +3,26 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from importlib import import_module
-from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, cast
 
 from betahat.arrays import Floats
 from betahat.design import Block, Roles, Rows, prepare
+from betahat.design.census import usable
 from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
-from betahat.design.opening import opened
+from betahat.design.opening import opened, opened_for
 from betahat.design.trials import is_pair, refuse_pair, with_trials
 from betahat.errors import require_choice
 from betahat.formula import ABSORBING, parse
 from betahat.keywords import checks_keywords, unknown_keyword
 from betahat.models.fit import Fit, as_fit
+from betahat.models.folds.splitting import Splitting
 from betahat.models.linear.families import Family
 from betahat.models.model import Model
+from betahat.models.original_scale import needs_smearing, smeared
 from betahat.models.responses import choose_model, holds_shares
 from betahat.models.shortcuts import FoldSolver, SubsetScoring, Tuning
 from betahat.sources import Table
@@ -50,6 +54,8 @@ MODELS = {
 _ROLES = ("weights", "counts", "trials", "cluster", "impute", "lump")
 # The options that say how the response is distributed about its linear predictor.
 DISTRIBUTION_OPTIONS = ("family", "link", "power", "order")
+# Off while fitting a fold that is judged on the transformed scale, which saves a pass.
+_smears = ContextVar("smears", default=True)
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ def option_names(name: str) -> list[str]:
 
 def model_function(function: Callable[P, T]) -> Callable[P, T]:
     """Make a model's public function say which models take a keyword that it lacks."""
-    checked = checks_keywords(function, _whose_option)
+    checked = checks_keywords(_with_smearing(function), _whose_option)
 
     @wraps(function)
     def refusing_effects(*args: P.args, **keywords: P.kwargs) -> T:
@@ -92,6 +98,33 @@ def model_function(function: Callable[P, T]) -> Callable[P, T]:
         return checked(*args, **keywords)
 
     return checked if function.__name__ in ABSORBING else refusing_effects
+
+
+def _with_smearing(function: Callable[P, T]) -> Callable[P, T]:
+    """After a fit to log(y) and the like, learn what takes its predictions back to y."""
+
+    @wraps(function)
+    def fitting(*args: P.args, **keywords: P.kwargs) -> T:
+        formula = args[0] if args else keywords.get("formula")
+        if not (
+            _smears.get() and isinstance(formula, str) and needs_smearing(parse(formula).response)
+        ):
+            return function(*args, **keywords)
+        call = inspect.signature(function).bind(*args, **keywords)
+        given = call.arguments
+        roles = Spec(function.__name__, given).roles
+        # A model that tunes itself may read columns that split its rows.
+        splitting = Splitting(**{k: given[k] for k in ("folds", "groups", "time") if k in given})
+        splits = splitting.columns
+        labels = [*roles.clusters, *(name for name in splits if name != splitting.time)]
+        reserved = [*roles.named().values(), *splits]
+        with opened_for([formula], given["data"], reserved, labels=labels) as table:
+            given["data"] = table
+            fit = cast("Fit", function(*call.args, **call.kwargs))
+            used = table.where(lambda batch: usable(batch, splits)) if splits else table
+            return cast("T", type(fit)(smeared(fit._model, used)))
+
+    return fitting
 
 
 def _whose_option(name: str) -> str:
@@ -160,13 +193,17 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
     return as_fit(fit_model(formula, data, spec(model, **options)))
 
 
-def fit_model(formula: str, data: object, wanted: Spec) -> Model:
+def fit_model(formula: str, data: object, wanted: Spec, *, smear: bool = True) -> Model:
     """Fit a model from its formula, learning levels and transforms afresh."""
     if wanted.model != "auto":
-        return entry(wanted.model).function(formula, data, **wanted.options)._model
+        token = _smears.set(smear)
+        try:
+            return entry(wanted.model).function(formula, data, **wanted.options)._model
+        finally:
+            _smears.reset(token)
     with opened(formula, data, wanted.roles) as table:
         name, reason = choose_model(formula, table, wanted.roles)
-        model = fit_model(formula, table, spec(name, **wanted.options))
+        model = fit_model(formula, table, spec(name, **wanted.options), smear=smear)
     return model.with_note(f"Chose {name} because {reason}.")
 
 

@@ -33,6 +33,7 @@ from betahat.models.fit import Fit, as_fit
 from betahat.models.folds.seeds import Rng
 from betahat.models.folds.splitting import Splitting
 from betahat.models.model import ClassModel
+from betahat.models.original_scale import Scale
 from betahat.models.registry import Spec
 from betahat.sources import as_source
 
@@ -142,7 +143,7 @@ class Comparison(Displayed):
         with opened_for(
             [result.formula], source, reserved, labels=labels, classes=candidate.has_classes
         ) as table:
-            fit = candidate.fit(table, self.positive)
+            fit = candidate.fit(table, self.positive, smear=True)
         if threshold is None or not isinstance(fit, ClassModel):
             return as_fit(fit)
         return as_fit(fit.with_threshold(threshold, threshold_note(**aims)))
@@ -201,6 +202,7 @@ def compare(
     groups: str | None = None,
     time: str | None = None,
     by: str | None = None,
+    scale: Scale | None = None,
     positive: Label | None = None,
     weights: str | None = None,
     counts: str | None = None,
@@ -226,6 +228,9 @@ def compare(
         The metric that ranks the models: by default "deviance" if some are `glm`, `poisson` or
         `ordinal` and all share one deviance; otherwise "brier_score" for classes and "rmse"
         for numbers.
+    scale : {"response", "original"}, optional
+        "original" judges fits to log(y) and the like by their predictions of y. That is the
+        default when the formulas' responses are different transforms of one column.
     positive : label, optional
         The event, of two classes.
     weights, counts, trials : str, optional
@@ -252,7 +257,7 @@ def compare(
     wanted = [
         c._replace(spec=Spec(c.spec.model, {**shared, **c.spec.options})) for c in named.values()
     ]
-    with open_setup(wanted, data, splitting, positive, by) as setup:
+    with open_setup(wanted, data, splitting, positive, by, scale) as setup:
         by = setup.metric(by, for_classes="brier_score", for_numbers="rmse")
         names = [
             candidate.spec.model if name == "auto" else name
@@ -353,7 +358,7 @@ def _baseline(setup: CvSetup) -> Candidate:
     amounts = design.roles.amounts()
     spec = Spec(registry.plain_model(len(setup.classes)), amounts)
     linked = [each.spec for each in setup.candidates if registry.has_link(each.spec)]
-    if linked and setup.common.is_shown:
+    if linked and setup.common.is_shown and setup.scale == "response":
         table = setup.rows.table
         first, *others = (expand(parse(c.formula), table, ())[0].offsets for c in setup.candidates)
         if shared := tuple(offset for offset in first if all(offset in own for own in others)):

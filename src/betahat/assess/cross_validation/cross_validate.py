@@ -17,7 +17,7 @@ from betahat.assess.cross_validation.fold_metrics import (
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
 from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
 from betahat.assess.deviance import own_deviance_name
-from betahat.assess.evaluation import Costs, Evaluation
+from betahat.assess.evaluation import Costs, Evaluation, original_scale_name
 from betahat.assess.metric_sums import ClassificationSums
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, DataError, counted, require_flag, require_share, warn
@@ -28,6 +28,7 @@ from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.models.folds.seeds import Rng
 from betahat.models.folds.splitting import Splitting
+from betahat.models.original_scale import Scale
 from betahat.models.registry import Spec
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ class CrossValidation(Displayed):
         repeat_results, folds, classes = result.repeat_results[0], setup.folds, setup.classes
         found = estimates_of(repeat_results)
         names: Sequence[Label] = folds.labels or range(1, len(folds.held) + 1)
+        response = setup.design.response.expr
         return cls(
             formula=candidate.formula,
             spec=candidate.spec,
@@ -91,6 +93,7 @@ class CrossValidation(Displayed):
             predictions=_predictions(setup, repeat_results) if keep else None,
             notes=(*setup.notes, *result.warnings, *metric_notes(repeat_results)),
             deviance_name=setup.deviance_name if "deviance" in found else None,
+            scale_name=original_scale_name(response) if setup.scale == "original" else None,
         )
 
     @cached_property
@@ -208,6 +211,7 @@ def cross_validate(
     repeats: int = 1,
     groups: str | None = None,
     time: str | None = None,
+    scale: Scale = "response",
     threshold: float | None = None,
     cost_fp: float | None = None,
     cost_fn: float | None = None,
@@ -235,6 +239,8 @@ def cross_validate(
     time : str, optional
         A column of numbers or dates. Each fold is then predicted from earlier rows only.
         With `groups`, each group is held out whole, in the fold in which it first appears.
+    scale : {"response", "original"}
+        For log(y) and the like, "original" judges predictions of y, smeared within each fold.
     threshold, cost_fp, cost_fn : float, optional
         With two classes, call a row positive above this probability, and not above 0.5. Any of
         them adds sensitivity and the other rates to the metrics, and costs add the mean `cost`.
@@ -261,7 +267,7 @@ def cross_validate(
     costs = Costs(cost_fp, cost_fn)
     splitting = Splitting(folds, repeats, groups, time, rng)
     wanted = candidate_of(formula, model, options)
-    with open_setup([wanted], data, splitting, options.get("positive")) as setup:
+    with open_setup([wanted], data, splitting, options.get("positive"), scale=scale) as setup:
         if predictions and setup.rows.table.remote:
             raise DataError(
                 "predictions=True would bring every row of a Dask or Spark frame to one machine. "

@@ -26,6 +26,7 @@ from betahat.models import registry
 from betahat.models.folds.assign_folds import folds_of
 from betahat.models.folds.splitting import MOST_FITS
 from betahat.models.model import ClassModel, Model
+from betahat.models.original_scale import on_scale
 from betahat.models.shortcuts import ByFold, FoldSolver, Partition
 from betahat.sources import Batch, Table, track
 
@@ -107,6 +108,7 @@ def score_fit(
     The model `null` predicts the rows that the fit cannot.
     """
     classes, predict, n_settings = task.setup.classes, task.predict, task.n_settings
+    fit, null = on_scale(fit, task.setup.scale), null and on_scale(null, task.setup.scale)
     own = fit.classes if isinstance(fit, ClassModel) else []
     places = np.array([classes.index(label) for label in own], np.intp)
     # The response may learn from the training rows too, as in scale(y).
@@ -165,6 +167,8 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
     entry, spec = registry.entry(candidate.spec.model), candidate.spec_for(setup.positive)
     has_shortcuts = not task.train and set(spec.options) <= _OPTIONS_OF_SHORTCUTS
     has_shortcuts &= not parse(candidate.formula).absorbed
+    # Smearing needs each fold's own residuals.
+    has_shortcuts &= parse(candidate.formula).response == setup.design.response.expr
     has_shortcuts &= folds.is_partition
     if has_shortcuts and folds.kind != "loo" and entry.solve_folds:
         with collecting_warnings():  # a fold in trouble is refitted, and warns then
@@ -193,22 +197,23 @@ def _refit(
 ) -> tuple[FoldResult, ...] | None:
     setup = task.setup
     training = setup.folds.training(assigned, fold, setup.design.roles.counts)
+    smear = setup.scale == "original"
     try:
         if task.train:
             fit, training = task.train(training, seed)
         else:
-            fit = task.candidate.fit(training, setup.positive)
+            fit = task.candidate.fit(training, setup.positive, smear=smear)
         if isinstance(fit, ClassModel) != setup.classifies:
             raise DataError("Only two values of the response are left. Give trials=, or more rows.")
         if task.by_own_deviance:
-            fold_scorer = fold_scorer._replace(deviance=own_deviance(fit))
+            fold_scorer = fold_scorer._replace(deviance=own_deviance(on_scale(fit, setup.scale)))
         held_out = assigned.where(lambda batch: folds_of(batch) == fold)
         held = score_fit(task, fit, held_out, fold_scorer)
         if held and held[0].n_unscored:
             # Leaving such rows out would flatter the model, as they are often the hardest.
             with collecting_warnings():
                 null = null_model(fit.design, task.candidate.spec, setup.classifies).fit(
-                    training, setup.positive
+                    training, setup.positive, smear=smear
                 )
             held = score_fit(task, fit, held_out, fold_scorer, null)
         return held

@@ -11,13 +11,15 @@ from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.opening import complete_rows, opened_for
 from betahat.design.subsets import formula_of
 from betahat.errors import BetahatError, require_choice
-from betahat.formula import parse
+from betahat.formula import Expr, parse
+from betahat.formula.inverses import inverse_of
 from betahat.levels import Label, positive_index
 from betahat.metrics.catalog import metric_names
 from betahat.models import registry
 from betahat.models.folds.splitting import Folds, Splitting, make_folds
 from betahat.models.linear.likelihood_model import without_terms
 from betahat.models.model import ClassModel, Model
+from betahat.models.original_scale import Scale, require_inverse, require_scale
 from betahat.models.registry import Spec
 from betahat.models.responses import choose_model
 from betahat.sources import Table
@@ -48,9 +50,9 @@ class Candidate(NamedTuple):
             return registry.spec(self.spec, positive=positive)
         return registry.spec(self.spec)
 
-    def fit(self, data: object, positive: Label | None = None) -> Model:
+    def fit(self, data: object, positive: Label | None = None, *, smear: bool = False) -> Model:
         """Fit it. With two classes, `positive` is the event, whether or not it is an option."""
-        fit = registry.fit_model(self.formula, data, self.spec_for(positive))
+        fit = registry.fit_model(self.formula, data, self.spec_for(positive), smear=smear)
         if positive is not None and isinstance(fit, ClassModel) and len(fit.classes) == 2:
             return replace(fit, event=positive_index(fit.classes, positive))
         return fit
@@ -68,6 +70,7 @@ class CvSetup:
     deviance: Deviance | None  # the common one, if it is to be measured
     positive: Label | None  # as the user gave it
     notes: tuple[str, ...]
+    scale: Scale = "response"  # "original" only where some response has to be undone
 
     @property
     def design(self) -> Design:
@@ -148,16 +151,13 @@ def open_setup(
     splitting: Splitting,
     positive: Label | None,
     by: str | None = None,
+    scale: Scale | None = "response",
 ) -> Iterator[CvSetup]:
     """Read the data once, keep the rows that all candidates can use, and choose the folds."""
     formulas = list(dict.fromkeys(parse(each.formula).text for each in candidates))
-    response = parse(formulas[0]).response
-    for formula in formulas:
-        if parse(formula).response != response:
-            raise BetahatError(
-                f"{formula!r} has another response than {response.text!r}, so their errors cannot "
-                "be compared. Give every formula the same left side."
-            )
+    response = _common_response(formulas, scale)
+    undoes = any(parse(formula).response != response for formula in formulas)
+    is_alone = len(formulas) == 1 and not undoes
     roles = _shared_roles(candidates)
     reserved = reserved_columns(candidates, splitting)
     clusters = (name for each in candidates for name in each.spec.roles.clusters)
@@ -166,7 +166,7 @@ def open_setup(
     with opened_for(formulas, data, reserved, labels=labels, classes=of_classes) as table:
         notes: tuple[str, ...] = ()
         # What `impute` and `lump` learn is left to each fold.
-        shares_design = len(formulas) == 1 and not any(c.spec.roles.stand_ins() for c in candidates)
+        shares_design = is_alone and not any(c.spec.roles.stand_ins() for c in candidates)
         if not shares_design or set(reserved) != set(roles.named().values()):
             strict = {parse(c.formula).text for c in candidates if not c.spec.roles.impute}
             table, notes = complete_rows(table, formulas, reserved, set(formulas) - strict)
@@ -196,7 +196,27 @@ def open_setup(
                 deviance=common.measure if common.is_shown or by == "deviance" else None,
                 positive=positive,
                 notes=(*notes, *rows.notes),
+                scale="original" if undoes else "response",
             )
+
+
+def _common_response(formulas: Sequence[str], scale: Scale | None) -> Expr:
+    """Return what every formula is judged on. With no `scale`, undo transforms that differ."""
+    if scale is not None:
+        require_scale(scale)
+    responses = [parse(formula).response for formula in formulas]
+    if scale == "original":
+        responses = [require_inverse(response).column for response in responses]
+    elif scale is None and len(set(responses)) > 1:
+        responses = [found.column if (found := inverse_of(x)) else x for x in responses]
+    for formula, response in zip(formulas, responses, strict=True):
+        if response != responses[0]:
+            raise BetahatError(
+                f"{formula!r} has another response than {parse(formulas[0]).response.text!r}, so "
+                "their errors cannot be compared. Give every formula the same left side, or "
+                "logarithms or square roots of one column with scale='original'."
+            )
+    return responses[0]
 
 
 def _in_order(rows: Rows, candidates: Sequence[Candidate]) -> Rows:

@@ -1,0 +1,158 @@
+"""Predictions in the response's own units, against Duan's average written out in full."""
+
+import json
+import warnings
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from support import in_batches
+
+import betahat as bh
+from betahat.store.model_file import checksum
+
+TRANSFORMS = {
+    "log(y)": (np.log, np.exp),
+    "log1p(y)": (np.log1p, np.expm1),
+    "log10(y)": (np.log10, lambda z: 10**z),
+    "log2(y)": (np.log2, np.exp2),
+    "log(y, base = 0.5)": (lambda y: -np.log2(y), lambda z: 0.5**z),
+    "log(y + 2.5)": (lambda y: np.log(y + 2.5), lambda z: np.exp(z) - 2.5),
+    "log(900 - y/2)": (lambda y: np.log(900 - y / 2), lambda z: 2 * (900 - np.exp(z))),
+    "I(100 * log(y) - 3)": (lambda y: 100 * np.log(y) - 3, lambda z: np.exp((z + 3) / 100)),
+    "sqrt(y)": (np.sqrt, np.square),
+    "I(2 * (y + 3/8)^0.5)": (lambda y: 2 * np.sqrt(y + 3 / 8), lambda z: z**2 / 4 - 3 / 8),
+}
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(4)
+    x = rng.uniform(0, 2, 150)
+    y = np.exp(1 + x + rng.normal(0, 0.6, 150))
+    w, n = rng.uniform(0.5, 3, 150), rng.integers(1, 4, 150)
+    return pl.DataFrame({"x": x, "y": y, "w": w, "n": n, "fold": np.arange(150) % 4})
+
+
+@pytest.mark.parametrize("response", TRANSFORMS)
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("ols", {"weights": "w", "counts": "n"}),
+        ("robust", {}),
+        ("knn_regression", {"counts": "n"}),
+        ("glm", {"family": "gaussian"}),
+        ("ridge", {"penalty": 0.1, "weights": "w"}),
+    ],
+)
+def test_the_mean_is_duans_average(data, response, model, options):
+    forward, back = TRANSFORMS[response]
+    fit = bh.fit(f"{response} ~ x", in_batches(data, 40), model, **options)
+    fitted = fit.predict(data)
+    residuals = forward(data["y"].to_numpy()) - fitted
+    mass = np.prod([np.ones(150), *(data[x] for x in options.values() if x in ("w", "n"))], axis=0)
+    expected = np.average(back(fitted[:, None] + residuals), axis=1, weights=mass)
+    assert_allclose(fit.predict(data, scale="original"), expected, rtol=1e-9)
+    assert_allclose(fit.augment(data)["fitted_y"], expected, rtol=1e-9)
+
+
+def test_a_plain_or_rescaled_response_needs_no_smearing(data):
+    plain = bh.ols("y ~ x", data)
+    assert_allclose(plain.predict(data, scale="original"), plain.predict(data))
+    assert "fitted_y" not in plain.augment(data)
+    assert_allclose(
+        bh.ols("I(y/1000) ~ x", data).predict(data, scale="original"), plain.predict(data)
+    )
+
+
+@pytest.mark.parametrize(
+    "response", ["log(y/w)", "abs(y)", "log(log(y + 2))", "I(1/y)", "log(y, n + 1)"]
+)
+def test_what_cannot_be_undone_is_refused(data, response):
+    fit = bh.ols(f"{response} ~ x", data)
+    with pytest.raises(bh.BetahatError, match="cannot be undone"):
+        fit.predict(data, scale="original")
+    assert "fitted_y" not in fit.augment(data)
+
+
+def test_residuals_that_grow_with_the_mean_are_not_smeared(data):
+    with pytest.raises(bh.BetahatError, match="grow with its mean"):
+        bh.glm("sqrt(y) ~ x", data, "gamma").predict(data, scale="original")
+    with pytest.raises(bh.BetahatError, match="grow with its mean"):
+        bh.ridge("sqrt(y) ~ x", data, family="poisson", penalty=1).predict(data, scale="original")
+
+
+@pytest.mark.parametrize(
+    ("formula", "model", "options"),
+    [
+        ("log(y) ~ x | fold", "ols", {}),
+        ("log(y) ~ x + fold", "ols", {"impute": True}),
+        ("log(y) ~ x + w", "lasso", {"folds": "fold"}),
+    ],
+)
+def test_the_residuals_are_those_of_the_rows_used(data, formula, model, options):
+    gaps = data.with_columns(fold=pl.when(pl.col("x") > 0.3).then("fold"))
+    used = gaps if "impute" in options else gaps.drop_nulls()
+    with warnings.catch_warnings(action="ignore"):
+        fit = bh.fit(formula, gaps, model, **options)
+        expected = np.exp(fit.predict(used)) * np.exp(fit.residuals(used)).mean()
+        assert_allclose(fit.predict(used, scale="original"), expected)
+
+
+@pytest.mark.parametrize("response", ["log(y)", "log(y, base = 0.5)"])
+def test_intervals_are_transformed_back(data, response):
+    fit, back = bh.ols(f"{response} ~ x", data), TRANSFORMS[response][1]
+    for kind in ("prediction", "confidence"):
+        found = fit.predict_interval(data, kind, scale="original").to_numpy()
+        undone = back(fit.predict_interval(data, kind).to_numpy())
+        assert_allclose(found[:, 1:], np.sort(undone[:, 1:]))
+        mean = fit.predict(data, scale="original")
+        assert_allclose(found[:, 0], mean if kind == "prediction" else undone[:, 0])
+
+
+def test_smearing_is_saved_and_a_file_without_it_is_refused(data, tmp_path):
+    fit, path = bh.ols("log(y) ~ x", data), tmp_path / "model.json"
+    bh.save(fit, path)
+    assert_allclose(bh.load(path).predict(data, scale="original"), fit.augment(data)["fitted_y"])
+    saved = json.loads(path.read_text())
+    del saved["fit"]["smearing"]
+    path.write_text(json.dumps(saved | {"sha256": checksum(saved["fit"])}))
+    assert "fitted" in bh.load(path).augment(data)
+    with pytest.raises(bh.BetahatError, match="Refit the model"):
+        bh.load(path).predict(data, scale="original")
+
+
+def test_evaluate_judges_y_even_where_it_has_no_logarithm(data):
+    fit = bh.ols("log(y) ~ x", data)
+    assert bh.evaluate(fit, data, scale="original").on_training_rows
+    new = data.with_columns(y=pl.col("y").floor() - 1)
+    errors = new["y"].to_numpy() - fit.predict(new, scale="original")
+    judged = bh.evaluate(fit, new, scale="original")
+    assert judged.metrics["mae"] == pytest.approx(np.abs(errors).mean())
+    assert "y in its own units" in str(judged)
+
+
+def test_compare_ranks_transforms_of_one_column_as_refitting_would(data):
+    models = {
+        "log": ("log(y) ~ x", "ols"),
+        "root": ("sqrt(y) ~ x", "robust"),
+        "gamma": ("y ~ x", bh.spec("glm", family="gamma")),
+        "plain": ("y ~ x", "ols"),
+    }
+    compared = bh.compare("y ~ x", data, models, folds="fold")
+    assert "y in its own units" in str(compared)
+    for name, (formula, model) in models.items():
+        errors = []
+        for fold in range(4):
+            train, test = data.filter(pl.col("fold") != fold), data.filter(pl.col("fold") == fold)
+            predicted = bh.fit(formula, train, model).predict(test, scale="original")
+            errors.append(np.mean((test["y"].to_numpy() - predicted) ** 2))
+        alone = bh.cross_validate(formula, data, model, folds="fold", scale="original")
+        assert compared.results[name].metrics["mse"] == pytest.approx(np.mean(errors))
+        assert alone.metrics["mse"] == pytest.approx(np.mean(errors))
+    assert "fitted_y" in compared.refit(data, "log").augment(data)
+    with pytest.raises(bh.BetahatError, match="another response"):
+        bh.compare("y ~ x", data, ["ols", "log(y) ~ x"], scale="response")
+    with pytest.raises(bh.BetahatError, match="another response"):
+        bh.compare("y ~ x", data, ["ols", "log(w) ~ x"])
