@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -25,6 +27,9 @@ ORDER = ["low", "mid", "top"]
 MODELS = {
     "LinearRegression": ("ols", {"fit_intercept": [True, False]}),
     "RobustRegression": ("robust", {"psi": ["huber", "bisquare"]}),
+    "Ridge": ("ridge", {"penalty": [0.1, 10]}),
+    "Lasso": ("lasso", {"alpha": [0.01, 1]}),
+    "ElasticNet": ("elastic_net", {"rule": ["min", "1se"]}),
     "PoissonRegressor": ("poisson", {"fit_intercept": [True, False]}),
     "GammaRegressor": (bh.spec("glm", family="gamma"), {"fit_intercept": [True, False]}),
     "TweedieRegressor": ("glm", {"fit_intercept": [True, False]}),
@@ -52,6 +57,9 @@ def made(name):
     [
         *(getattr(adapters, name)() for name in adapters.__all__),
         adapters.TweedieRegressor(power=1.5),
+        adapters.PoissonRegressor(alpha=0.01),
+        adapters.LogisticRegression(penalty=0.01, l1_ratio=0.5),
+        adapters.ElasticNet(0.01),
     ]
 )
 def test_scikit_learns_contract(estimator, check):
@@ -127,7 +135,7 @@ def test_aliased_columns_count_as_zero(name):
     estimator, y = made(name)
     method = "predict_proba" if is_classifier(estimator) else "predict"
     expected = getattr(estimator.fit(X, y), method)(X)
-    with pytest.warns(bh.BetahatWarning):
+    with nullcontext() if hasattr(estimator, "penalty_") else pytest.warns(bh.BetahatWarning):
         estimator.fit(np.column_stack([X, np.ones(400)]), y)
     assert_allclose(getattr(estimator, method)(np.column_stack([X, X[:, 1]])), expected, rtol=1e-6)
     assert not np.any(getattr(estimator, "coef_", np.zeros(1))[..., -1])

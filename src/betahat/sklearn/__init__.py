@@ -17,12 +17,15 @@ from betahat.sklearn.classifiers import (
     QuadraticDiscriminantAnalysis,
 )
 from betahat.sklearn.generalized import GammaRegressor, PoissonRegressor, TweedieRegressor
+from betahat.sklearn.penalized import ElasticNet, Lasso, Ridge
 from betahat.sklearn.regressors import KNeighborsRegressor, LinearRegression, RobustRegression
 
 __all__ = [
+    "ElasticNet",
     "GammaRegressor",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
+    "Lasso",
     "LinearDiscriminantAnalysis",
     "LinearRegression",
     "LogisticRegression",
@@ -30,6 +33,7 @@ __all__ = [
     "OrdinalRegression",
     "PoissonRegressor",
     "QuadraticDiscriminantAnalysis",
+    "Ridge",
     "RobustRegression",
     "TweedieRegressor",
 ]

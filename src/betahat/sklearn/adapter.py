@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from betahat.arrays import Array, Floats
 from betahat.design import Roles, Rows, prepare
+from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
 from betahat.errors import (
     BetahatError,
     DataError,
@@ -23,20 +25,33 @@ from betahat.errors import (
     warn,
 )
 from betahat.formula import Name
+from betahat.formula.terms import MAX_TERMS
 from betahat.models.fit import as_fit, model_of
 from betahat.models.linear.predictor import LinearModel
+from betahat.models.solvers.objective import Limit
 from betahat.sources import Batch, Column, Field, Labels, Table, column_of, table_of
 from betahat.sources.numpy_columns import plain_labels
 
 # The passes over the rows find NaN and infinity as they go, so scikit-learn need not look.
 _CHECKS: dict[str, Any] = {"ensure_all_finite": False, "dtype": "numeric"}
 _MATRIX = "X"
+_NEAR_LIMIT, _MOST_DOUBLINGS = 1e-9, 60  # a loss for each row
 
 
 class Adapter(BaseEstimator):  # type: ignore[misc]
     """The base of the estimators."""
 
     result_: Any
+    _takes_sparse = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse
+        return tags
+
+    @property
+    def _checks(self) -> dict[str, Any]:
+        return {**_CHECKS, "accept_sparse": "csr" if self._takes_sparse else False}
 
     @contextmanager
     def _rows(
@@ -47,6 +62,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         intercept: object = True,
         *,
         takes_weights: bool = False,
+        penalized: bool = False,
     ) -> Iterator[Rows]:
         """Validate the training data, and prepare it for a model's `fit_NAME`.
 
@@ -56,7 +72,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         if not isinstance(intercept, bool | np.bool_):
             raise BetahatError(f"fit_intercept must be True or False, not {intercept!r}.")
         classifies, name = is_classifier(self), getattr(y, "name", None)
-        X, y = validate_data(self, X, y, y_numeric=not classifies, **_CHECKS)
+        X, y = validate_data(self, X, y, y_numeric=not classifies, **self._checks)
         columns = self._predictors(X)
         response = _unused(name if name and isinstance(name, str) else "y", columns)
         columns[response] = self._encode(y) if classifies else _numbers(y, response)
@@ -65,7 +81,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
             name, weights = _unused("sample_weight", columns), _weights(sample_weight, len(y))
             roles = Roles(counts=name)
             if (weights != np.floor(weights)).any():
-                if takes_weights:
+                if takes_weights or penalized:
                     roles = Roles(weights=name)
                 else:
                     weights = weights / weights[weights > 0].mean()
@@ -79,6 +95,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
                 roles,
                 response="classes" if classifies else "number",
                 whole_counts=False,
+                most=MAX_PENALIZED if penalized else MAX_COEFFICIENTS,
             ) as rows,
         ):
             if missing := rows.design.census.missing:
@@ -98,27 +115,51 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
     def _predictors(self, X: Array) -> dict[str, tuple[Column, Field]]:
         """Hold X, uncopied, as a column for each of the user's names or else as one matrix."""
         names = getattr(self, "feature_names_in_", ())
-        if len(set(names)) < X.shape[1]:
+        if len(set(names)) < X.shape[1] or issparse(X) or X.shape[1] > MAX_TERMS:
             return {_MATRIX: _numbers(X, _MATRIX)}
         return {name: _numbers(X[:, place], name) for place, name in enumerate(names)}
 
     def _apply(self, method: str, X: Any) -> Floats:
         """Validate new rows and call one of the fit's methods on them."""
         check_is_fitted(self, "result_")
-        X = validate_data(self, X, reset=False, **_CHECKS)
+        X = validate_data(self, X, reset=False, **self._checks)
         model = model_of(self.result_, method)
         if hasattr(model, "basis") and model.basis.null_vector is not None:
             # Aliased columns count as zero, even in rows that break their dependency.
             model = replace(model, basis=replace(model.basis, null_vector=None))  # type: ignore[call-arg]
-        values: Floats = getattr(as_fit(model), method)(_table(self._predictors(X), len(X)))
+        if model.design.variables[0].width is None:  # it was fitted on named columns
+            columns = self._predictors(X.toarray() if issparse(X) else X)
+        else:
+            columns = {_MATRIX: _numbers(X, _MATRIX)}
+        values: Floats = getattr(as_fit(model), method)(_table(columns, X.shape[0]))
         if np.isnan(values).any():
             raise _has_nan([_MATRIX])
         return values
 
 
-def equations(model: LinearModel) -> Floats:
-    """Return a row for each equation: its intercept, then its slopes, with zero where aliased."""
-    coef = np.where(model.basis.aliased, 0.0, model.coef.reshape(len(model.centred), -1))
+def finite_coef(model: LinearModel, rows: Rows) -> Floats:
+    """Return a model's `coef` with zero where aliased, and none infinite, as scikit-learn needs.
+
+    Under separation they lie far enough along its direction to fit the rows as the limit does.
+    """
+    if (limit := model.working_limit) is None:
+        return np.where(model.aliased, 0.0, model.coef)
+    likelihood, reduce = model.likelihood, model.basis.view(rows).replayer()
+
+    def loss(parameters: Floats, towards: Limit | None) -> float:
+        return reduce(lambda block: likelihood.derivatives(block, parameters, towards, False).loss)
+
+    aim = loss(model.working, limit) + _NEAR_LIMIT * model.nobs
+    for doublings in range(_MOST_DOUBLINGS):
+        working = model.working + 2.0**doublings * limit.direction.ravel()
+        if loss(working, None) <= aim:
+            break
+    return model.to_coef(working[None])[0]
+
+
+def equations(model: LinearModel, rows: Rows) -> Floats:
+    """Return `finite_coef` with a row for each equation: its intercept, then its slopes."""
+    coef = finite_coef(model, rows).reshape(len(model.centred), -1)
     return coef if model.design.intercept else np.insert(coef, 0, 0.0, axis=1)
 
 
@@ -134,7 +175,7 @@ def require_neighbors(rows: Rows, n_neighbors: Any) -> None:
 def _numbers(values: Array, name: str) -> tuple[Column, Field]:
     if values.dtype.kind not in "fiub":
         raise DataError(f"{name!r} must hold numbers, not {values.dtype}. Convert or encode it.")
-    return column_of(values.view(np.int8) if values.dtype == bool else values, name)
+    return column_of(values.astype(np.int8) if values.dtype == bool else values, name)
 
 
 def _table(columns: dict[str, tuple[Column, Field]], n_rows: int) -> Table:

@@ -8,7 +8,8 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from betahat.arrays import Array, Floats
-from betahat.errors import BetahatError, listing, require_choice, require_count, warn
+from betahat.design import Rows
+from betahat.errors import BetahatError, listing, require_choice, require_count, require_share, warn
 from betahat.levels import Label
 from betahat.models.discriminants.generative import Priors
 from betahat.models.fit import as_fit
@@ -19,7 +20,8 @@ from betahat.models.multinomial import fit_multinomial
 from betahat.models.naive_bayes import fit_naive_bayes
 from betahat.models.ordinal import fit_ordinal
 from betahat.models.qda import fit_qda
-from betahat.sklearn.adapter import Adapter, equations, require_neighbors
+from betahat.sklearn.adapter import Adapter, equations, finite_coef, require_neighbors
+from betahat.sklearn.penalties import fit_penalized
 from betahat.sources import column_of
 
 
@@ -58,35 +60,45 @@ class _Classifier(ClassifierMixin, Adapter):  # type: ignore[misc]
 
 
 class _LinearClassifier(_Classifier):
+    _takes_sparse = True
+
     def decision_function(self, X: Any) -> Floats:
         """Return ``X @ coef_.T + intercept_``: for two classes, the log odds of the second.
 
-        Where coefficients are infinite, it gives log odds or log probabilities held finite.
+        Where classes are separated, it gives log odds or log probabilities held finite.
         """
         check_is_fitted(self, "result_")
-        if np.isfinite(self.coef_).all() and np.isfinite(self.intercept_).all():
-            scores = validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
+        if np.isfinite(self.intercept_).all() and not getattr(self.result_._model, "limit", None):
+            X = validate_data(self, X, reset=False, accept_sparse="csr")
+            scores = X @ self.coef_.T + self.intercept_
             return np.asarray(scores[:, 0] if len(self.coef_) == 1 else scores)
         logs = np.log(np.maximum(self.predict_proba(X), np.finfo(float).tiny))
         return np.asarray(logs[:, 1] - logs[:, 0] if len(self.coef_) == 1 else logs)
 
 
 class LogisticRegression(_LinearClassifier):
-    """Logistic regression with no penalty, multinomial above two classes; see `betahat.logit`.
+    """Logistic regression, multinomial above two classes; see `betahat.logit`.
 
     Parameters
     ----------
     fit_intercept : bool
     firth : bool
         For two classes, use Firth's penalty, which keeps separated estimates finite.
+    penalty : float, list of floats or "auto", optional
+        That of `betahat.elastic_net`: one, several to choose from by cross-validation, or "auto"
+        to choose from a path. By default there is none.
+    l1_ratio : float
+        The penalty's `mix`: from 0, a ridge, to 1, a lasso.
+    rule, standardize, cv, random_state
+        As in `ElasticNet`.
 
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
     coef_ : array of shape (1, n_features) or (n_classes, n_features)
-        Zero for a column that the earlier ones explain; not finite where classes are separated.
+        Zero for a column that the earlier ones explain; large where classes are separated.
     intercept_ : array of shape (1,) or (n_classes,)
-    result_ : LikelihoodClassifier
+    result_ : LikelihoodClassifier, or with a penalty a PenalizedClassifier
 
     Examples
     --------
@@ -97,31 +109,77 @@ class LogisticRegression(_LinearClassifier):
     ['Intercept', 'balance']
     """
 
-    def __init__(self, *, fit_intercept: bool = True, firth: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        firth: bool = False,
+        penalty: Any = None,
+        l1_ratio: float = 0.0,
+        rule: str = "min",
+        standardize: bool = True,
+        cv: Any = 10,
+        random_state: Any = 0,
+    ) -> None:
         self.fit_intercept = fit_intercept
         self.firth = firth
+        self.penalty = penalty
+        self.l1_ratio = l1_ratio
+        self.rule = rule
+        self.standardize = standardize
+        self.cv = cv
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
-        weighs = not self.firth
-        with self._rows(X, y, sample_weight, self.fit_intercept, takes_weights=weighs) as rows:
-            if len(self.classes_) == 2:
+        penalized = self.penalty is not None
+        if penalized and self.firth:
+            raise BetahatError("Firth's is a penalty of its own. Set firth=False, or penalty=None.")
+        with self._rows(
+            X,
+            y,
+            sample_weight,
+            self.fit_intercept,
+            takes_weights=not self.firth,
+            penalized=penalized,
+        ) as rows:
+            if penalized:
+                coef = self._fit_penalized(rows)
+            elif len(self.classes_) == 2:
                 binary = fit_logit(rows, self._labels[1], bool(self.firth))
-                self.result_, coef = as_fit(binary), equations(binary)
+                self.result_, coef = as_fit(binary), equations(binary, rows)
             elif self.firth:
                 raise BetahatError("Firth's penalty needs two classes. Set firth=False.")
             else:
                 model = fit_multinomial(rows)
                 self.result_ = as_fit(model)
-                coef = self._symmetric(equations(model))
+                coef = self._symmetric(equations(model, rows))
         self.intercept_, self.coef_ = coef[:, 0], coef[:, 1:]
         return self
 
+    def _fit_penalized(self, rows: Rows) -> Floats:
+        if isinstance(penalty := self.penalty, str):
+            if penalty != "auto":
+                raise BetahatError(
+                    f"penalty is a strength, a list of them or 'auto', not {penalty!r}. Choose its "
+                    "kind with l1_ratio: 0 for 'l2', 1 for 'l1'."
+                )
+            penalty = None
+        require_share("l1_ratio", self.l1_ratio, ends=True)
+        options = {"rule": self.rule, "standardize": self.standardize, "rng": self.random_state}
+        is_binary = len(self.classes_) == 2
+        options |= {"positive": self._labels[1]} if is_binary else {"family": "multinomial"}
+        model = fit_penalized(rows, self.l1_ratio, self.cv, penalty=penalty, **options)
+        self.result_, self.penalty_ = as_fit(model), model.penalty
+        return equations(model, rows) if is_binary else self._padded(equations(model, rows))
+
     def _symmetric(self, against_first: Floats) -> Floats:
-        """Give every class a row, and make finite columns sum to zero as scikit-learn's do."""
+        """Give the first class a row too, and make columns sum to zero as scikit-learn's do."""
         coef = np.insert(against_first, 0, 0.0, axis=0)
-        finite = np.isfinite(coef).all(axis=0)
-        coef[:, finite] -= coef[:, finite].mean(axis=0)
+        return self._padded(coef - coef.mean(axis=0))
+
+    def _padded(self, coef: Floats) -> Floats:
+        """Add a row for any class whose weights were all zero, which is never predicted."""
         padded = self._by_class(coef)
         padded[self._by_class(np.ones(len(coef))) == 0, 0] = -np.inf
         return padded
@@ -155,6 +213,8 @@ class OrdinalRegression(_Classifier):
     ['Sales', 'Bad|Medium', 'Medium|Good']
     """
 
+    _takes_sparse = True
+
     def __init__(self, *, link: str = "logit", order: Any = None) -> None:
         self.link = link
         self.order = order
@@ -165,8 +225,7 @@ class OrdinalRegression(_Classifier):
         with self._rows(X, y, sample_weight, takes_weights=True) as rows:
             order = self._own_order(y) if self.order is None else self.order
             model = fit_ordinal(rows, self.link, order)
-        self.result_ = as_fit(model)
-        coef = np.where(model.aliased, 0.0, model.coef)
+            self.result_, coef = as_fit(model), finite_coef(model, rows)
         self.coef_, self.cutpoints_ = np.split(coef, [self.n_features_in_])
         return self
 

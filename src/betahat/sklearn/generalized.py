@@ -11,11 +11,15 @@ from betahat.errors import BetahatError
 from betahat.models.glm import fit_glm, fit_poisson
 from betahat.models.linear.generalized import GlmModel
 from betahat.models.linear.sandwich import require_kind
-from betahat.sklearn.regressors import Regressor
+from betahat.sklearn.penalties import fit_with_alpha, require_alpha
+from betahat.sklearn.regressors import LinearRegressor
 
 
-class _GeneralizedRegressor(Regressor):
-    def __init__(self, *, fit_intercept: bool = True, vcov: str = "classical") -> None:
+class _GeneralizedRegressor(LinearRegressor):
+    def __init__(
+        self, *, alpha: float = 0.0, fit_intercept: bool = True, vcov: str = "classical"
+    ) -> None:
+        self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.vcov = vcov
 
@@ -24,14 +28,25 @@ class _GeneralizedRegressor(Regressor):
         """The power of the mean that the variance is proportional to."""
         raise NotImplementedError
 
-    def _fit_rows(self, rows: Rows) -> GlmModel:
+    def _distribution(self) -> dict[str, Any]:
+        """Return the keywords that choose the family and its link."""
         raise NotImplementedError
+
+    def _fit_rows(self, rows: Rows) -> GlmModel:
+        return fit_glm(rows, **self._distribution(), vcov=self.vcov)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (n_samples, n_features) and y of shape (n_samples,)."""
         require_kind(self.vcov, None)
-        with self._rows(X, y, sample_weight, self.fit_intercept, takes_weights=True) as rows:
-            return self._keep_linear(self._fit_rows(rows))
+        require_alpha(self.alpha)
+        with self._rows(
+            X, y, sample_weight, self.fit_intercept, takes_weights=True, penalized=self.alpha > 0
+        ) as rows:
+            if self.alpha:
+                return self._keep_linear(
+                    fit_with_alpha(rows, self.alpha, **self._distribution()), rows
+                )
+            return self._keep_linear(self._fit_rows(rows), rows)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return D², the share of the deviance about the mean of y that the predictions explain."""
@@ -47,7 +62,7 @@ class _GeneralizedRegressor(Regressor):
 
 
 class PoissonRegressor(_GeneralizedRegressor):
-    """Poisson regression with a log link and no penalty; see `betahat.poisson`.
+    """Poisson regression with a log link; see `betahat.poisson`.
 
     For rates, let y be the count over the exposure, and `sample_weight` the exposure. Where y
     times its weight is not a count, `result_` is quasi-Poisson: the same estimates, with standard
@@ -55,6 +70,8 @@ class PoissonRegressor(_GeneralizedRegressor):
 
     Parameters
     ----------
+    alpha : float
+        scikit-learn's ridge penalty, on unstandardised columns. By default there is none.
     fit_intercept : bool
     vcov : {"classical", "HC0", "HC1", "HC2", "HC3"}
         The kind of standard errors in `result_`.
@@ -63,7 +80,7 @@ class PoissonRegressor(_GeneralizedRegressor):
     ----------
     coef_ : array of shape (n_features,)
     intercept_ : float
-    result_ : LikelihoodFit
+    result_ : LikelihoodFit, or with alpha a PenalizedFit
 
     Examples
     --------
@@ -75,6 +92,9 @@ class PoissonRegressor(_GeneralizedRegressor):
 
     _power = 1.0
 
+    def _distribution(self) -> dict[str, Any]:
+        return {"family": "poisson"}
+
     def _fit_rows(self, rows: Rows) -> GlmModel:
         if rows.reduce(_n_fractional):
             return fit_glm(rows, "quasipoisson", vcov=self.vcov)
@@ -82,10 +102,12 @@ class PoissonRegressor(_GeneralizedRegressor):
 
 
 class GammaRegressor(_GeneralizedRegressor):
-    """Gamma regression of positive amounts, with a log link and no penalty; see `betahat.glm`.
+    """Gamma regression of positive amounts, with a log link; see `betahat.glm`.
 
     Parameters
     ----------
+    alpha : float
+        scikit-learn's ridge penalty, on unstandardised columns. By default there is none.
     fit_intercept : bool
     vcov : {"classical", "HC0", "HC1", "HC2", "HC3"}
         The kind of standard errors in `result_`.
@@ -94,17 +116,17 @@ class GammaRegressor(_GeneralizedRegressor):
     ----------
     coef_ : array of shape (n_features,)
     intercept_ : float
-    result_ : LikelihoodFit
+    result_ : LikelihoodFit, or with alpha a PenalizedFit
     """
 
     _power = 2.0
 
-    def _fit_rows(self, rows: Rows) -> GlmModel:
-        return fit_glm(rows, "gamma", vcov=self.vcov)
+    def _distribution(self) -> dict[str, Any]:
+        return {"family": "gamma"}
 
 
 class TweedieRegressor(_GeneralizedRegressor):
-    """Regression with a variance that is a power of the mean, and no penalty; see `betahat.glm`.
+    """Regression with a variance that is a power of the mean; see `betahat.glm`.
 
     Parameters
     ----------
@@ -112,6 +134,8 @@ class TweedieRegressor(_GeneralizedRegressor):
         0 for normal responses, or 1 or more. Between 1 and 2 suits amounts with exact zeros.
     link : {"auto", "identity", "log", "inverse", "sqrt"}
         "auto" is the identity for a power of 0, and otherwise the log.
+    alpha : float
+        scikit-learn's ridge penalty, on unstandardised columns. By default there is none.
     fit_intercept : bool
     vcov : {"classical", "HC0", "HC1", "HC2", "HC3"}
         The kind of standard errors in `result_`.
@@ -120,18 +144,19 @@ class TweedieRegressor(_GeneralizedRegressor):
     ----------
     coef_ : array of shape (n_features,)
     intercept_ : float
-    result_ : LikelihoodFit
+    result_ : LikelihoodFit, or with alpha a PenalizedFit
     """
 
     def __init__(
         self,
         *,
         power: float = 0.0,
+        alpha: float = 0.0,
         link: str = "auto",
         fit_intercept: bool = True,
         vcov: str = "classical",
     ) -> None:
-        super().__init__(fit_intercept=fit_intercept, vcov=vcov)
+        super().__init__(alpha=alpha, fit_intercept=fit_intercept, vcov=vcov)
         self.power = power
         self.link = link
 
@@ -139,13 +164,13 @@ class TweedieRegressor(_GeneralizedRegressor):
     def _power(self) -> float:
         return self.power
 
-    def _fit_rows(self, rows: Rows) -> GlmModel:
+    def _distribution(self) -> dict[str, Any]:
         link = None if self.link == "auto" else self.link
         if not isinstance(self.power, Real) or not (self.power == 0 or self.power >= 1):
             raise BetahatError(f"power must be 0, or 1 or more, not {self.power!r}.")
         if self.power == 0:
-            return fit_glm(rows, "gaussian", link, vcov=self.vcov)
-        return fit_glm(rows, "tweedie", link, self.power, vcov=self.vcov)
+            return {"family": "gaussian", "link": link}
+        return {"family": "tweedie", "link": link, "power": self.power}
 
 
 def _n_fractional(block: Block) -> int:

@@ -5,6 +5,7 @@ from typing import Any, Self
 from sklearn.base import RegressorMixin
 
 from betahat.arrays import Floats
+from betahat.design import Rows
 from betahat.errors import require_choice
 from betahat.models.fit import as_fit
 from betahat.models.knn import fit_knn_regression
@@ -22,13 +23,19 @@ class Regressor(RegressorMixin, Adapter):  # type: ignore[misc]
         """Predict the response for each row of X."""
         return self._apply("predict", X)
 
-    def _keep_linear(self, model: LinearModel) -> Self:
-        coef = equations(model)[0]
+
+class LinearRegressor(Regressor):
+    """The base of those that have coefficients."""
+
+    _takes_sparse = True
+
+    def _keep_linear(self, model: LinearModel, rows: Rows) -> Self:
+        coef = equations(model, rows)[0]
         self.result_, self.intercept_, self.coef_ = as_fit(model), float(coef[0]), coef[1:]
         return self
 
 
-class LinearRegression(Regressor):
+class LinearRegression(LinearRegressor):
     """Least squares; see `betahat.ols`.
 
     Parameters
@@ -60,10 +67,10 @@ class LinearRegression(Regressor):
         """Fit to X of shape (n_samples, n_features) and y of shape (n_samples,)."""
         require_kind(self.vcov, None)
         with self._rows(X, y, sample_weight, self.fit_intercept) as rows:
-            return self._keep_linear(fit_ols(rows, self.vcov))
+            return self._keep_linear(fit_ols(rows, self.vcov), rows)
 
 
-class RobustRegression(Regressor):
+class RobustRegression(LinearRegressor):
     """A linear model that resists outlying responses; see `betahat.robust`.
 
     Parameters
@@ -88,8 +95,8 @@ class RobustRegression(Regressor):
         require_choice("psi", self.psi, ("huber", "bisquare"))
         with self._rows(X, y, sample_weight, self.fit_intercept) as rows:
             model = fit_robust(rows, self.psi)
-        self.scale_ = model.sigma
-        return self._keep_linear(model)
+            self.scale_ = model.sigma
+            return self._keep_linear(model, rows)
 
 
 class KNeighborsRegressor(Regressor):

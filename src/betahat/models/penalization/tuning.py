@@ -14,6 +14,7 @@ PATH_LENGTH = 100
 # A path whose best penalty is at an end grows by this many, while each time the error falls by
 # this share.
 _EXTENSION, _LEAST_GAIN, _MOST_EXTENSIONS = 25, 1e-4, 8
+_EXACT = 1e-10  # an error this small beside the first is that of a perfect fit
 # Fits with this many coefficients are slow, so a path ends once they have got worse so often.
 _MANY_COEFFICIENTS, _MOST_RISES = 1_000, 5
 _MOST_KEPT_VALUES = 4_000_000
@@ -63,6 +64,8 @@ class Search:
             best = self.best()
             is_last = best == min(self.tried)
             if not is_last and not (may_rise and best == max(self.tried)):
+                return
+            if self.tried[best].error <= _EXACT * self.tried[largest].error < np.inf:
                 return
             further = np.arange(1, _EXTENSION + 1) * (1 if is_last else -1)
             self.run(best * step**further, may_stop)

@@ -1,0 +1,160 @@
+"""The optimality conditions, checked directly, and the ways of solving against each other."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.special import expit, softmax
+from support import fuzz_examples, in_batches, mixed
+
+import betahat as bh
+from betahat import engine
+from betahat.linalg.updated_cholesky import UpdatedCholesky
+from betahat.models.penalization import fitting
+from betahat.models.solvers.penalized import paths, working_set
+from betahat.models.solvers.penalized.in_memory import InMemory
+from betahat.models.solvers.penalized.streamed import Streamed
+
+MEANS = {"gaussian": lambda eta: eta, "binomial": expit, "poisson": np.exp, "gamma": np.exp}
+
+
+def awkward(seed, family, n_rows, n_columns, correlation, is_sparse):
+    """Make correlated columns of unequal units, with a duplicate, a multiple and a constant."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n_rows, n_columns)) * np.sqrt(1 - correlation)
+    x += rng.normal(size=(n_rows, 1)) * np.sqrt(correlation)
+    signal = x[:, 0] - x[:, 1]
+    x = x * (rng.random(x.shape) < 0.3) if is_sparse else x + rng.normal(0, 30, n_columns)
+    x = np.column_stack([x * 10 ** rng.uniform(-3, 3, n_columns), x[:, 0], -2 * x[:, 0]])
+    x = np.column_stack([x, np.full(n_rows, 0.1)])
+    ranks = signal.argsort().argsort()
+    y = {
+        "gaussian": signal + rng.normal(size=n_rows),
+        "binomial": ranks >= n_rows / 2,  # perfectly separated
+        "poisson": rng.poisson(np.exp(signal / 2)) + (ranks == 0),
+        "gamma": rng.gamma(3, np.exp(signal / 2)),
+        "multinomial": ranks % 3,
+    }[family]
+    return x, y, rng.uniform(0.2, 3, n_rows)
+
+
+@settings(max_examples=fuzz_examples(150), deadline=None, derandomize=True)
+@given(
+    seed=st.integers(0, 10_000),
+    family=st.sampled_from([*MEANS, "multinomial"]),
+    n_rows=st.sampled_from([8, 30, 120]),
+    n_columns=st.sampled_from([2, 15, 70]),
+    correlation=st.sampled_from([0, 0.8, 0.999]),
+    is_sparse=st.booleans(),
+    mix=st.sampled_from([0, 0.05, 0.5, 1]),
+    penalty=st.sampled_from([1, 0.1, 0.01, 1e-4]),
+)
+def test_the_optimality_conditions_hold(
+    seed, family, n_rows, n_columns, correlation, is_sparse, mix, penalty
+):
+    x, y, weights = awkward(seed, family, n_rows, n_columns, correlation, is_sparse)
+    data = {"x": sparse.csr_array(x) if is_sparse else x, "y": y, "w": weights}
+    fit = bh.elastic_net("y ~ x", data, family=family, mix=mix, penalty=penalty, weights="w")
+    assert_optimal(fit, x, y, weights / weights.sum(), family, mix)
+
+
+def assert_optimal(fit, x, y, shares, family, mix):
+    coef = fit.coef.reshape(-1, x.shape[1] + 1)
+    eta = coef[:, :1] + coef[:, 1:] @ x.T
+    if family == "multinomial":
+        residuals = (y == np.arange(3)[:, None]) - softmax(eta, axis=0)
+    else:
+        mean = MEANS[family](eta)
+        residuals = (y - mean) / (mean if family == "gamma" else 1)
+    varies = np.ptp(x, axis=0) > 0
+    assert not coef[:, 1:][:, ~varies].any()
+    centred = (x - shares @ x)[:, varies]
+    spreads = np.sqrt(shares @ centred**2)
+    slopes, unit = coef[:, 1:][:, varies] * spreads, 1
+    if family == "gaussian":
+        unit = np.sqrt(shares @ (y - shares @ y) ** 2)
+    pull = residuals * shares @ centred / spreads - fit.penalty * (1 - mix) * slopes / unit
+    assert_allclose(residuals @ shares, 0, atol=1e-8)
+    assert_allclose(pull[slopes != 0], fit.penalty * mix * np.sign(slopes[slopes != 0]), atol=1e-8)
+    assert (np.abs(pull[slopes == 0]) <= fit.penalty * mix + 1e-8).all()
+
+
+def streamed(monkeypatch):
+    monkeypatch.setattr(fitting, "_data", Streamed)
+
+
+def in_short_waves(monkeypatch):
+    streamed(monkeypatch)
+    monkeypatch.setattr(paths, "_HESSIAN_VALUES", 5_000)
+
+
+def in_memory(monkeypatch):
+    monkeypatch.setattr(fitting, "_data", InMemory.of)
+
+
+def by_conjugate_gradients(monkeypatch):
+    in_memory(monkeypatch)
+    monkeypatch.setattr(working_set, "MOST_TABULATED", 0)
+
+
+@pytest.mark.parametrize("mix", [0, 0.4, 1])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x * z + g + h", {"weights": "w", "unpenalized": "z"}),
+        ("y ~ 0 + g + x + offset(z)", {"time": "u", "folds": 3}),
+        ("b ~ x + z + h", {"counts": "k", "link": "cloglog"}),
+        ("k ~ x + z:h + offset(log(w))", {"family": "poisson"}),
+        ("three ~ x + z + h", {"weights": "w"}),
+    ],
+)
+def test_every_way_of_solving_gives_the_same(formula, options, mix, monkeypatch):
+    options = {"folds": 3, "penalty": np.geomspace(0.3, 0.002, 12), "mix": mix} | options
+    fits = []
+    for way in (in_memory, streamed, in_short_waves, by_conjugate_gradients):
+        with monkeypatch.context() as patch:
+            way(patch)
+            fits.append(bh.elastic_net(formula, in_batches(mixed(), 150), **options))
+    method = "predict_proba" if hasattr(fits[0], "classes") else "predict"
+    expected = getattr(fits[0], method)(mixed())
+    for fit in fits[1:]:
+        assert_allclose(fit.tuning()["estimate"], fits[0].tuning()["estimate"], rtol=1e-6)
+        assert_allclose(getattr(fit, method)(mixed()), expected, rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "multinomial"])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_wide_ridge_is_the_same_without_its_kernel(family, is_sparse, monkeypatch):
+    x, y, weights = awkward(0, family, 30, 70, 0.8, is_sparse)
+    data = {"x": sparse.csr_array(x) if is_sparse else x, "y": y, "free": weights}
+    options = {"family": family, "penalty": [10, 1, 0.1], "unpenalized": "free", "folds": 3}
+    fit = bh.ridge("y ~ x + free", data, **options)
+    monkeypatch.setattr(fitting, "_MOST_KERNEL_ROWS", 0)
+    expected = bh.ridge("y ~ x + free", data, **options)
+    assert_allclose(fit.path()["estimate"], expected.path()["estimate"], rtol=1e-6, atol=1e-9)
+    assert_allclose(fit.tuning()["estimate"], expected.tuning()["estimate"], rtol=1e-6)
+
+
+def test_a_tall_logistic_path_takes_few_passes_and_is_optimal(monkeypatch):
+    x, _, weights = awkward(0, "binomial", 30_000, 8, 0.5, False)
+    y = x[:, 0] / x[:, 0].std() + 2 * weights > (x[:, 0] / x[:, 0].std()).mean() + 3
+    passes, reduce = [], engine.reduce
+    monkeypatch.setattr(engine, "reduce", lambda *args: passes.append(1) or reduce(*args))
+    fit = bh.lasso("y ~ x", {"x": x, "y": y}, folds=3)
+    assert len(passes) <= 25 * len(fit.tuning()) / 100 + 10
+    assert_optimal(fit, x, y, np.full(len(y), 1 / len(y)), "binomial", 1)
+
+
+def test_the_updated_factor_solves_as_a_fresh_one():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 40))
+    matrix, factor = x.T @ x, UpdatedCholesky()
+    for _ in range(30):
+        new = rng.permutation(np.setdiff1d(np.arange(40), factor.order))[: rng.integers(1, 9)]
+        assert factor.append(new, matrix[np.ix_([*factor.order, *new], new)])
+        factor.keep(np.arange(len(factor.order)) % 5 != rng.integers(min(5, len(factor.order))))
+        right = rng.normal(size=len(factor.order))
+        assert_allclose(matrix[np.ix_(factor.order, factor.order)] @ factor.solve(right), right)
+    assert not UpdatedCholesky().append(np.arange(2), -np.eye(2))
