@@ -13,6 +13,7 @@ MODULES = (
     "regression",
     "classification",
     "generalized",
+    "panels",
     "inference",
     "files",
     "shapes",

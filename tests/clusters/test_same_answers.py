@@ -118,6 +118,24 @@ def test_options_work_unchanged(engine, table, formula, model, options):
     assert_same_fit(*fits)
 
 
+@on("dask_threads", "dask_cluster", "spark_classic")
+@pytest.mark.parametrize(
+    ("formula", "model", "options"),
+    [
+        ("y ~ x + z | id + g:fold", "ols", {"weights": "w", "cluster": ["site", "id"]}),
+        ("b ~ x | id + g", "logit", {"cluster": "site", "vcov": "HC3"}),
+        ("y ~ x + z", "ols", {"vcov": "HAC"}),
+    ],
+)
+def test_panels_and_series_give_the_frames_answer(engine, table, formula, model, options):
+    rows = table.assign(id=table["site"] * 8 + table.index % 7)
+    with quietly():
+        fits = [bh.fit(formula, data, model, **options) for data in (engine.split(rows), rows)]
+        scored = engine.collect(fits[0].augment(engine.split(rows))), fits[1].augment(rows)
+    assert_same_fit(*fits)
+    assert_allclose(*(np.asarray(own["fitted"], float) for own in scored), rtol=1e-7)
+
+
 def typed_rows(n=60):
     """Columns of each type; some have no value at all in the first 20 rows."""
     rng = np.random.default_rng(1)

@@ -8,7 +8,7 @@ from support import HERE, in_batches, quietly, r_answers
 
 import betahat as bh
 from betahat.design import group_sums, groups
-from betahat.models.solvers import absorbing
+from betahat.models.solvers import absorbing, within
 
 R = r_answers("panels")
 PANEL = pl.read_csv(HERE / "data" / "panel.csv")
@@ -129,6 +129,15 @@ def test_a_poorly_connected_panel_is_exact_in_few_steps(monkeypatch):
     fit = fitted("y ~ x + tenure | worker + firm + year", rows)
     assert_allclose(fit.coef, [2, np.nan], rtol=1e-12)
     assert_allclose(fit.predict({k: v[:-1] for k, v in rows.items()}), rows["y"][:-1], atol=1e-7)
+
+
+@pytest.mark.parametrize("between", [1, 1e6])
+def test_large_data_spares_a_pass_only_where_that_is_exact(between, monkeypatch):
+    rows = PANEL.with_columns(pl.col("x") + between * pl.col("firm").sin())
+    expected = fitted(TWO_WAY, rows)
+    monkeypatch.setattr(within, "is_small", lambda design: False)
+    fit = fitted(TWO_WAY, rows)
+    assert_allclose([fit.coef, fit.std_error], [expected.coef, expected.std_error], rtol=1e-9)
 
 
 def test_summaries_that_are_added_up_along_the_way_give_the_same_fit(monkeypatch):

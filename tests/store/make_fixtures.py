@@ -40,7 +40,7 @@ CASES = {
     "ols_of_classes": ("won ~ x + z", "ols", {}),
     "ols_absorbed": ("y ~ x + twice | g + flag:n", "ols", {"cluster": ["g", "n"]}),
     "ols_series": ("y ~ x", "ols", {"vcov": "HAC", "lags": 2}),
-    "logit_absorbed": ("won ~ x | g + n", "logit", {}),
+    "logit_absorbed": ("won ~ x + z | g + n", "logit", {}),
     "robust": ("y ~ x + g", "robust", {"psi": "bisquare"}),
     "logit": ("won ~ x + log(z)", "logit", {"positive": "no"}),
     "logit_thresholded": ("won ~ x + flag", "logit", {"threshold": 0.2}),

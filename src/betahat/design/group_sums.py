@@ -22,7 +22,7 @@ class GroupSums:
     """Sums of some columns within groups."""
 
     n_groups: int
-    pending: list[tuple[Ints, Floats]]  # groups, and (columns, rows) of values
+    pending: list[tuple[Ints | slice, Floats]]  # groups, and a row of values for each
     sums: Floats | None = None
     # Whether merging may add to `sums` in place. A cluster may run a merge again, so there it may
     # not; see `__reduce__`.
@@ -33,17 +33,35 @@ class GroupSums:
         cls, groups: Ints, n_groups: int, columns: Floats, weights: Floats | None = None
     ) -> "GroupSums":
         """Sum weighted columns, given as (k, rows)."""
-        if n_groups > _SPARSEST * len(groups):
-            return cls(n_groups, [(groups, columns if weights is None else columns * weights)])
-        return cls(n_groups, [], level_sums(groups, n_groups, weights, columns))
+
+        def add_up(own: Ints, size: int) -> Floats:
+            return level_sums(own, size, weights, columns)
+
+        def each_row() -> Floats:
+            return (columns if weights is None else columns * weights).T
+
+        return cls.by(groups, n_groups, add_up, each_row)
 
     @classmethod
-    def by(cls, groups: Ints, n_groups: int, add_up: Callable[[Ints, int], Floats]) -> "GroupSums":
-        """Take the sums from `add_up(groups, n_groups)`, which may get only the groups present."""
-        if n_groups > _SPARSEST * len(groups):
-            present, places = np.unique(groups, return_inverse=True)
-            return cls(n_groups, [(present, add_up(places, len(present)).T)])
-        return cls(n_groups, [], add_up(groups, n_groups))
+    def by(
+        cls,
+        groups: Ints,
+        n_groups: int,
+        add_up: Callable[[Ints, int], Floats],
+        each_row: Callable[[], Floats] | None = None,
+    ) -> "GroupSums":
+        """Take the sums from `add_up(groups, n_groups)`, which may get the groups renumbered.
+
+        `each_row` is any quicker way to what that gives when each row is a group.
+        """
+        n_rows = len(groups)
+        if _SPARSEST * n_groups <= n_rows:
+            return cls(n_groups, [], add_up(groups, n_groups))
+        low, high = int(groups.min()), int(groups.max()) + 1  # close, if the rows are sorted
+        if high - low <= _SPARSEST * n_rows:
+            return cls(n_groups, [(slice(low, high), add_up(groups - low, high - low))])
+        values = each_row() if each_row else add_up(np.arange(n_rows), n_rows)
+        return cls(n_groups, [(groups, values)])
 
     def merge(self, other: "GroupSums") -> "GroupSums":
         """Add the sums of other rows."""
@@ -51,7 +69,7 @@ class GroupSums:
         if sums is not None and self.sums is not None and other.sums is not None:
             sums += other.sums
         both = GroupSums(self.n_groups, self.pending + other.pending, sums)
-        n_pending = sum(len(groups) for groups, _ in both.pending)
+        n_pending = sum(len(values) for _, values in both.pending)
         if sums is not None or _SPARSEST * n_pending >= self.n_groups:
             both.total()
         return both
@@ -59,11 +77,14 @@ class GroupSums:
     def total(self) -> Floats:
         """Return the sums as (groups, columns)."""
         if self.sums is None:
-            self.sums = np.zeros((self.n_groups, len(self.pending[0][1])))
+            self.sums = np.zeros((self.n_groups, self.pending[0][1].shape[1]))
         while self.pending:
-            groups, columns = self.pending.pop(0)
-            for sums, values in zip(self.sums.T, columns, strict=True):
-                np.add.at(sums, groups, values)
+            groups, values = self.pending.pop(0)
+            if isinstance(groups, slice):
+                self.sums[groups] += values
+            else:
+                for sums, column in zip(self.sums.T, values.T, strict=True):
+                    np.add.at(sums, groups, column)
         return self.sums
 
     def _writable(self) -> Floats | None:

@@ -13,7 +13,7 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.design import Block, Rows
 from betahat.design.block import times
-from betahat.linalg.cholesky import Orthogonal, orthogonalize
+from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.products import symmetric_product
 from betahat.models.basis import Basis
 from betahat.models.features import written_out
@@ -29,7 +29,7 @@ from betahat.models.solvers.absorbing import (
 from betahat.models.solvers.maximum_likelihood import Maximum, unsettled
 from betahat.models.solvers.newton import Step
 from betahat.models.solvers.start import Start
-from betahat.models.solvers.within import absorb, less_effects, with_columns
+from betahat.models.solvers.within import absorb, explained_products, less_effects, with_columns
 
 _MOST_PASSES = 200
 # The mean square of the last step's effect on the linear predictor.
@@ -170,9 +170,9 @@ def _newton(
     assert products is not None and tabulation is not None
     equations, sums = LevelEquations.of(tabulation)
     changes = equations.solve(sums, products.diagonal(), tolerance)
-    explained = np.sum([own.T @ change for own, change in zip(sums, changes, strict=True)], axis=0)
-    left = products - (explained + explained.T) / 2
-    curvature: Orthogonal = orthogonalize(left[:-1, :-1])
+    explained = explained_products(sums, changes)
+    left = products - explained
+    curvature = orthogonalize(left[:-1, :-1])
     slopes = curvature.solve(left[-1, :-1])
     decrement = float(slopes @ left[-1, :-1] + explained[-1, -1])
     effects = tuple(change[:, -1].copy() for change in changes)

@@ -58,7 +58,7 @@ def clustered(
     notes = []
     if kind == "HC1":
         singles = groupings[: len(names)]
-        df = model.df_residual + _free_effects(model, rows, singles)
+        df = model.df_residual + _free_effects(model, rows, singles, counts)
         covariance *= (model.nobs - 1) / df if df > 0 else np.nan
         notes = _nested_factor_notes(model, rows, singles)
     alerts = _few_cluster_alerts(model, effective, kind)
@@ -122,11 +122,13 @@ def _sums(
     return [own[:, :rank] for own in sums], counts, effective
 
 
-def _free_effects(model: LinearModel, rows: Rows, groupings: Sequence[Grouping]) -> int:
+def _free_effects(
+    model: LinearModel, rows: Rows, groupings: Sequence[Grouping], counts: Sequence[int]
+) -> int:
     """Count the fixed effects that cost no degrees of freedom, being nested in some clusters."""
     if not model.effects:
         return 0
-    nested = np.any([nested_effects(rows, clusters) for clusters in groupings], axis=0)
+    nested = np.any(list(map(partial(nested_effects, rows), groupings, counts)), axis=0)
     return int((np.array(model.effects.n_levels) - 1) @ nested)
 
 

@@ -43,11 +43,14 @@ def cluster_sums(rows: Rows, add_up: Callable[[Block, Ints, int], Floats]) -> Fl
     return rows.reduce(lambda block: sums_by(clusters, block, partial(add_up, block))).total()
 
 
-def nested_effects(rows: Rows, clusters: Grouping) -> list[bool]:
-    """Mark the absorbed factors each of whose levels lies within one cluster."""
+def nested_effects(rows: Rows, clusters: Grouping, n_clusters: int = 0) -> list[bool]:
+    """Mark the absorbed factors each of whose levels lies within one cluster.
+
+    If it is known, the number of clusters that have rows spares a look at coarser factors.
+    """
     return [
         set(clusters.columns) <= set(factor.columns)
-        or is_nested(rows, factor.codes, len(factor), clusters)
+        or (len(factor) >= n_clusters and is_nested(rows, factor.codes, len(factor), clusters))
         for factor in rows.design.absorbed
     ]
 

@@ -17,10 +17,12 @@ from betahat.design.groups import Grouping
 from betahat.errors import DataError, counted, warn
 from betahat.levels import label_text
 from betahat.models.solvers.within import Absorbed
-from betahat.sources import Batch
+from betahat.sources import Batch, Parts
 
 if TYPE_CHECKING:
     import polars as pl
+
+_MOST_COPIED_VALUES = 8_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,7 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
             break
         staying = [used & ~(a | b) for used, a, b in zip(kept, lone, extreme, strict=True)]
         n_singletons += _n_in_levels(left, lone) if ends else 0
-        left = in_levels(rows, staying)
+        left = _copied_if_small(in_levels(rows, staying))
     if left is rows:
         return rows
     census, nobs = design.census, float(tallies[0][:, 0].sum())
@@ -138,6 +140,18 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
     )
     warn(note)
     return replace(left, design=design, notes=(*rows.notes, note))
+
+
+def _copied_if_small(rows: Rows) -> Rows:
+    """Copy out the rows of a small table in memory, so that no later pass has to pick them."""
+    table = rows.table
+    n_columns = sum(field.width or 1 for field in table.fields.values())
+    if not rows.in_memory or rows.design.census.n_rows * n_columns > _MOST_COPIED_VALUES:
+        return rows
+    batches = list(engine.in_order(table, lambda batch: batch))
+    loaders = [partial(batches.__getitem__, place) for place in range(len(batches))]
+    store = Parts(loaders, sum(map(len, batches)), in_memory=True)
+    return replace(rows, table=replace(table, store=store, steps=()))
 
 
 def in_levels(rows: Rows, kept: Sequence[Bools]) -> Rows:

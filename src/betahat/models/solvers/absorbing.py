@@ -22,14 +22,18 @@ from betahat.errors import ConvergenceError
 TOLERANCE = 1e-11
 # Below this, a residual that starts to grow again has met the rounding of the sums.
 _NEAR_ROUNDING = 1e-8
-_FIRST_STEPS = 15
+_FIRST_STEPS = 3
 _MOST_STEPS = 100_000
 _MOST_FACTOR_ENTRIES = 100_000_000
+_MOST_PRODUCTS = 200_000_000
+_COST_OF_PRODUCT = 60  # of two sparse entries, in multiplications of a step
+_CELLS_AT_ONCE = 4_000_000
 _RIDGE = 1e-10  # makes the singular equations factorable; conjugate gradients undo its effect
 # A table is held whole if it has at most this many cells for each row of the data.
 _CELLS_A_ROW = 2
 
 ByLevel: TypeAlias = tuple[Floats, ...]  # for each factor, (levels, columns)
+Operator: TypeAlias = Callable[[Floats], Floats]
 
 
 class Tabulation(NamedTuple):
@@ -40,11 +44,16 @@ class Tabulation(NamedTuple):
 
 
 def tabulate(
-    groups: Sequence[Ints], sizes: Sequence[int], columns: Floats, weights: Floats, n_rows: int
+    groups: Sequence[Ints],
+    sizes: Sequence[int],
+    columns: Floats,
+    weights: Floats | None,
+    n_rows: int,
 ) -> Tabulation:
     """Summarise (k, rows) columns, of which the first is all ones, out of `n_rows` in all."""
     by_row = np.asfortranarray(columns)
     factors = list(zip(groups, sizes, strict=True))
+    weights = np.ones(len(groups[0])) if weights is None else weights
     tables = [
         GroupSums.of(left * n_right + right, n_left * n_right, weights[None])
         if n_left * n_right <= _CELLS_A_ROW * n_rows
@@ -134,20 +143,19 @@ class LevelEquations:
         masses, shares = self._other_masses, self._shares[:, 0]
         lost = [_weighted_squares(self.tables[self._first, j], shares) for j in self._others]
         scales = _reciprocal(np.maximum(masses - np.concatenate(lost), 1e-4 * masses))[:, None]
-        search = _Search(self._reduced_times, right, squares, tolerance)
-        search.restart(lambda residuals: residuals * scales)
-        if search.run(_FIRST_STEPS) or (search.is_brisk and search.run(_FIRST_STEPS)):
-            return search.solution
-        # Go on for as long as factoring would take, so as to be within twice the better way.
+        search = _Search(right, squares, tolerance)
+        search.restart(self._reduced_times, lambda residuals: residuals * scales)
+        # Before each costly preparation, go on for about as long as it would take.
         step_cost = right.shape[1] * sum(table.size for table in self.tables.values())
-        if self._forming_cost <= _MOST_FACTOR_ENTRIES * 10:
-            if search.run(self._forming_cost // (4 * step_cost)):
+        if self._forming_cost <= _MOST_PRODUCTS:
+            if search.run(_FIRST_STEPS + _COST_OF_PRODUCT * self._forming_cost // step_cost):
                 return search.solution
-            band = _Band.of(self._reduced_matrix(), masses)
+            matrix = self._reduced_matrix()
+            band = _Band.of(matrix, masses)
             if band.widths.sum() <= _MOST_FACTOR_ENTRIES:
                 if search.run(min(int(band.widths @ band.widths / step_cost), _MOST_STEPS)):
                     return search.solution
-                search.restart(band.factored())
+                search.restart(matrix.dot, band.factored())
         if search.run(_MOST_STEPS):
             return search.solution
         raise ConvergenceError(
@@ -163,17 +171,23 @@ class LevelEquations:
         partners = sum((np.diff(table.indptr) for table in sparse), np.zeros(len(self._shares)))
         return int(partners @ partners)
 
+    def _explained(self, i: int, j: int) -> Any:
+        """Return what the first factor explains of the table of two others."""
+        left, right = self.tables[self._first, i], self.tables[self._first, j]
+        if not isinstance(right, np.ndarray):
+            return left.T @ right.multiply(self._shares)
+        step = max(1, _CELLS_AT_ONCE // right.shape[1])  # so as not to copy a huge table
+        runs = (slice(start, start + step) for start in range(0, len(right), step))
+        return sum(left[run].T @ (right[run] * self._shares[run]) for run in runs)
+
     def _reduced_matrix(self) -> Any:
         from scipy import sparse
 
-        first, shares = self._first, sparse.diags_array(self._shares[:, 0])
         blocks: dict[tuple[int, int], Any] = {}
         for j in self._others:
-            means = shares @ self.tables[first, j]
             for i in (i for i in self._others if i <= j):
                 own = sparse.diags_array(self.masses[j]) if i == j else self.tables[i, j]
-                explained = self.tables[i, first] @ means
-                blocks[i, j] = sparse.csr_array(own) - sparse.csr_array(explained)
+                blocks[i, j] = sparse.csr_array(own) - sparse.csr_array(self._explained(i, j))
                 blocks[j, i] = blocks[i, j].T
         rows = [[blocks[i, j] for j in self._others] for i in self._others]
         return sparse.block_array(rows, format="csr")
@@ -201,7 +215,7 @@ class _Band(NamedTuple):
         reach = np.minimum.reduceat(matrix.indices, matrix.indptr[:-1])
         return cls(matrix, order, np.arange(1.0, len(order) + 1) - reach)
 
-    def factored(self) -> Callable[[Floats], Floats]:
+    def factored(self) -> Operator:
         from scipy.sparse.linalg import splu
 
         options = {"SymmetricMode": True}
@@ -213,26 +227,19 @@ class _Band(NamedTuple):
 class _Search:
     """Preconditioned conjugate gradients, for several right sides at once."""
 
-    def __init__(
-        self, times: Callable[[Floats], Floats], right: Floats, squares: Floats, tolerance: float
-    ) -> None:
-        self._times, self._right = times, right
+    def __init__(self, right: Floats, squares: Floats, tolerance: float) -> None:
+        self._right = right
         self._squares, self._tolerance = np.where(squares > 0, squares, np.inf), tolerance
         self.solution = np.zeros(right.shape)  # the best so far
 
-    def restart(self, precondition: Callable[[Floats], Floats]) -> None:
-        """Go on from the best solution so far, under another preconditioner."""
-        self._precondition, self._current = precondition, self.solution.copy()
+    def restart(self, times: Operator, precondition: Operator) -> None:
+        """Go on from the best solution so far, given the matrix and a rough inverse of it."""
+        self._times, self._precondition, self._current = times, precondition, self.solution.copy()
         explained = self._times(self._current) if self._current.any() else 0.0
         self._residuals = self._right - explained
         self._directions = precondition(self._residuals)
         self._sizes = self._least = _dots(self._residuals, self._directions)
         self._open = self._sizes > self._tolerance**2 * self._squares
-
-    @property
-    def is_brisk(self) -> bool:
-        """Whether the search is over half way, counting in digits."""
-        return bool((self._least <= self._tolerance * self._squares).all())
 
     def run(self, n_steps: int) -> bool:
         """Take up to `n_steps` steps, and say whether every column is solved."""

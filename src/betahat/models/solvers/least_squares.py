@@ -24,10 +24,10 @@ class Solution(NamedTuple):
     exact: bool  # the residuals are no more than rounding
 
 
-def solve(rows: Rows, noise: Floats | float = 0.0) -> Solution:
-    """Solve the least squares problem; see `find_basis` for `noise`."""
+def solve(rows: Rows, span: Span | None = None) -> Solution:
+    """Solve the least squares problem, given what `find_basis` finds if that is known."""
     design = rows.design
-    span = find_basis(rows, response=True, noise=noise)
+    span = span or find_basis(rows, response=True)
     found, basis = span.orthogonal, span.basis
     centred = -span.joint.to_design(found.combinations[:, -1])[:-1]
     centred[: len(design.layout.unit)] += design.response_centre

@@ -8,15 +8,24 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.design import Block, Rows
+from betahat.design import Block, Design, Rows
 from betahat.errors import LimitError
-from betahat.models.basis import require_no_overflow
+from betahat.linalg.products import symmetric_product
+from betahat.models.basis import (
+    Basis,
+    Span,
+    factor_if_plain,
+    find_basis,
+    is_small,
+    require_no_overflow,
+)
 from betahat.models.features import written_out
 from betahat.models.solvers.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
 from betahat.models.solvers.least_squares import Solution, solve
 
 # A column is absorbed if the effects leave less than this share of its length.
 _ABSORBED = 1e-8
+_ACCEPTED = 1e3  # amplification of errors, up to which subtraction stands in for a second pass
 _PROBE_SIZE = 1e4  # so that rounding stays well below one, and chance seldom does
 _MOST_VALUES = 500_000_000
 
@@ -28,6 +37,7 @@ class Projection(NamedTuple):
     masses: tuple[Floats, ...]  # the total weight of each level
     sums: Floats  # of each weighted column
     squares: Floats
+    left: Floats  # the cross-products of the columns less their effects, found by subtraction
     # Effects that add up to zero in just those combinations of levels that the rows identify.
     null: tuple[Floats, ...]
 
@@ -74,37 +84,63 @@ def absorb(rows: Rows) -> Absorbed:
     shown = rows.through(_with_dense_columns, design.width)
     projection = project(shown, sizes)
     within = shown.through(partial(_within, projection.effects))
-    return Absorbed(solve(within, _ABSORBED * np.sqrt(projection.squares)), projection, within)
+    span = None if is_small(design) else _span_by_subtraction(design, projection)
+    noise = _ABSORBED * np.sqrt(projection.squares)
+    solution = solve(within, span or find_basis(within, response=True, noise=noise))
+    return Absorbed(solution, projection, within)
+
+
+def _span_by_subtraction(design: Design, projection: Projection) -> Span | None:
+    """Factor the cross-products that the projection left, unless those have lost digits."""
+    gram, mass = projection.left, float(projection.masses[0].sum())
+    if not (gram.diagonal() * _ACCEPTED > projection.squares).all():
+        return None
+    found = factor_if_plain(design, gram, mass, response=True)
+    cancellation = (projection.squares / gram.diagonal()).max()
+    if found is None or found.amplification.max() * cancellation > _ACCEPTED:
+        return None
+    return Span(Basis.plain(design.width), found, Basis.plain(len(gram)), gram, mass, 1.0)
 
 
 def project(rows: Rows, sizes: Sequence[int]) -> Projection:
     """Regress the stored columns that follow the ones on the indicators of each block's groups."""
     n_rows = rows.design.census.n_rows
 
-    @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused once the pass is done
     def summarize(block: Block) -> tuple[Tabulation, Floats]:
-        weights, columns = block.dense[0] if block.mass is None else block.mass, block.dense[1:]
-        squares = np.einsum("ij,ij,j->i", columns, columns, weights)
-        return tabulate(block.groups, sizes, block.dense, weights, n_rows), squares
+        with np.errstate(over="ignore", invalid="ignore"):  # refused once the pass is done
+            products = symmetric_product(block.dense[1:], block.mass)
+        return tabulate(block.groups, sizes, block.dense, block.mass, n_rows), products
 
-    found, squares = rows.reduce(summarize)
-    require_no_overflow(squares)
+    found, products = rows.reduce(summarize)
+    require_no_overflow(squares := products.diagonal())
     equations, sums = LevelEquations.of(found)
-    totals = sums[0].sum(axis=0)
-    if len(sizes) == 1:
-        null = (np.zeros(sizes[0]),)
-        return Projection(equations.solve(sums, squares), equations.masses, totals, squares, null)
-    # Random effects, less those recovered from the column they make, are in the null space.
+    effects, null = _solve_with_probe(equations, sums, squares)
+    left = products - explained_products(sums, effects)
+    return Projection(effects, equations.masses, sums[0].sum(axis=0), squares, left, null)
+
+
+def _solve_with_probe(
+    equations: LevelEquations, sums: ByLevel, squares: Floats
+) -> tuple[ByLevel, tuple[Floats, ...]]:
+    """Solve, and also find a random vector of the equations' null space.
+
+    That is the difference between random effects and those recovered from the column they make.
+    """
+    if len(sums) == 1:
+        return equations.solve(sums, squares), (np.zeros(len(sums[0])),)
     rng = np.random.default_rng(0)
-    probe = tuple(rng.normal(0.0, _PROBE_SIZE, (size, 1)) for size in sizes)
+    probe = tuple(rng.normal(0.0, _PROBE_SIZE, (len(own), 1)) for own in sums)
     made = equations.times(probe)
-    length = sum(float(own[:, 0] @ sums[:, 0]) for own, sums in zip(probe, made, strict=True))
-    solved = equations.solve(
-        tuple(map(np.hstack, zip(sums, made, strict=True))), np.append(squares, length)
-    )
-    effects = tuple(np.ascontiguousarray(own[:, :-1]) for own in solved)
-    left = tuple(given[:, 0] - own[:, -1] for given, own in zip(probe, solved, strict=True))
-    return Projection(effects, equations.masses, totals, squares, left)
+    wider = tuple(map(np.hstack, zip(sums, made, strict=True)))
+    solved = equations.solve(wider, np.append(squares, explained_products(made, probe)))
+    null = tuple(given[:, 0] - own[:, -1] for given, own in zip(probe, solved, strict=True))
+    return tuple(np.ascontiguousarray(own[:, :-1]) for own in solved), null
+
+
+def explained_products(sums: ByLevel, effects: ByLevel) -> Floats:
+    """Return the part of some columns' cross-products that their effects explain."""
+    products = np.sum([left.T @ right for left, right in zip(sums, effects, strict=True)], axis=0)
+    return np.asarray(products + products.T) / 2
 
 
 def less_effects(columns: Floats, effects: ByLevel, groups: Sequence[Ints]) -> Floats:
