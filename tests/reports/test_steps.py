@@ -2,21 +2,20 @@
 
 import base64
 import re
-from html import unescape
 
 import numpy as np
 import polars as pl
 import pytest
+from scipy import sparse
 from support import quietly
 
 import betahat as bh
 from betahat.reports.meanings import TIED
+from betahat.reports.sections import estimates
 
 
 def sentences(fit, data):
-    estimates = bh.report(fit, data).html.split("<h2>Estimates")[1].split("<h2>")[0]
-    found = re.findall(r"<li><strong>(.*?)\.</strong> (.*?)</li>", estimates)
-    return [(unescape(name), unescape(words)) for name, words in found]
+    return estimates(fit._model, data).points
 
 
 def figure(pattern, words):
@@ -149,3 +148,28 @@ def test_a_penalised_fit_is_put_into_words_without_intervals():
 def test_fixed_effects_are_named_as_held():
     fit = bh.ols("mpg ~ weight | year + origin", "example:auto")
     assert "share the same year and origin" in bh.report(fit, "example:auto").html
+
+
+def test_sum_contrasts_are_not_read_as_differences_from_a_baseline():
+    data = towns(5, 6)
+    ((_, summed),) = sentences(bh.ols("y ~ C(town, contr.sum)", data), data)
+    ((_, plain),) = sentences(bh.ols("y ~ town", data), data)
+    assert summed == plain
+
+
+def test_a_filled_column_still_gets_a_sentence():
+    auto = bh.example("auto").with_columns(pl.when(pl.col("year") != 75).then("weight"))
+    with quietly():
+        fit = bh.ols("mpg ~ weight", auto, impute=True)
+    words = dict(sentences(fit, auto))["weight"]
+    change = figure(r"increase of (\S+)", words) * bh.ols("mpg ~ weight", auto.drop_nulls()).coef[1]
+    assert figure(r"difference of (\S+) in", words) == pytest.approx(change, rel=0.005)
+
+
+@pytest.mark.parametrize("width", [80, 20_000])
+def test_a_sparse_matrix_is_described_by_its_strongest_columns(width):
+    matrix = sparse.random_array((300, width), density=0.05, format="csr", rng=0)
+    data = {"X": matrix, "y": matrix[:, [70, 5]] @ np.array([9.0, 4.0])}
+    said = sentences(bh.ridge("y ~ X", data, penalty=0.05), data)
+    assert said[0][0] == "X[71]"
+    assert len(said) == 20

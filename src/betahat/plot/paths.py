@@ -54,7 +54,10 @@ def descent(
 
     ax, entries = canvas.panel(ax, (6.0, 5.0)), list[tuple[Any, str]]()
     for name, path, stroke in zip(models, paths, canvas.strokes(len(paths)), strict=True):
-        marks = {"marker": canvas.marker(len(entries)), "markevery": slice(_MOST_MARKED)}
+        marks: dict[str, Any] = {
+            "marker": canvas.marker(len(entries)),
+            "markevery": slice(_MOST_MARKED),
+        }
         (line,) = ax.plot(*path.T, markersize=4, **marks, **stroke)
         entries.append((line, f"{name}: {len(path) - 1:,} steps"))
     entries.append((ax.plot(*first.coef[first.find(names)], "k*", markersize=11)[0], "Estimate"))

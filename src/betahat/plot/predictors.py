@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axis import Axis
@@ -22,6 +23,7 @@ from betahat.plot.canvas import text
 from betahat.plot.sampling import Sample
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column
+from betahat.sources.sparse_rows import SparseRows
 
 _MOST_HELD_NAMED = 4
 
@@ -39,8 +41,7 @@ class Predictor:
 
     def numbers(self, batch: Batch) -> Floats:
         """Return the values of a numeric predictor."""
-        values = np.asarray(batch.columns[self.column], np.float64)
-        return values if self.place is None else values[:, self.place]
+        return numbers_in(batch.columns[self.column], self.place)
 
     def value(self, batch: Batch, row: int) -> Label:
         """Return one row's number or level."""
@@ -81,6 +82,13 @@ class Predictor:
             locator = AutoDateLocator(maxticks=8)  # type: ignore[no-untyped-call]
             axis.set_major_locator(locator)
             axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def numbers_in(values: Any, place: int | None) -> Floats:
+    """Return a column of numbers, or the one at `place` in a matrix, which may be sparse."""
+    if isinstance(values, SparseRows):
+        return np.asarray(values.matrix[:, [place]].toarray().ravel())
+    return np.asarray(values if place is None else values[:, place], np.float64)
 
 
 def predictors_of(design: Design) -> list[Predictor]:

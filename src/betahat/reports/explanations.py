@@ -45,8 +45,8 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
     """Say how to read the sentences of `meanings`."""
     if not has_own_effects(model):
         return [
-            "Each class has its own coefficients, and only the difference between two classes' is a "
-            "log odds ratio. Read the effects from the curves."
+            "Each class has its own coefficients, and only the difference between two classes' is "
+            "a log odds ratio. Read the effects from the curves."
         ]
     words = [_ASSOCIATION]
     if model.design.offsets:
@@ -69,8 +69,8 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
     if model.inference is None:
         words.append(
             "The penalty shrinks these estimates towards zero so that the model predicts better. "
-            "They have no intervals, and tend to understate. Predictors that it set to zero are not "
-            "listed, and may still be related to the response."
+            "They have no intervals, and tend to understate. Predictors that it set to zero are "
+            "not listed, and may still be related to the response."
         )
     if has_cutpoints(model):
         words.append(

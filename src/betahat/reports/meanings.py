@@ -24,7 +24,7 @@ from betahat.models.model import ClassModel
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 from betahat.plot.sampling import Sample
 from betahat.reports.explanations import RATIOS, has_own_effects
-from betahat.reports.steps import Step, Subject, subjects_of
+from betahat.reports.steps import Step, Subject, by_level, subjects_of
 from betahat.reports.units import amount, logarithm
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
@@ -81,7 +81,7 @@ def meanings(model: LinearModel, training: Training | None = None) -> Iterator[M
             )
         elif model.inference is None and not model.centred[:, subject.columns].any():
             continue  # a penalty left it out
-        elif subject.factor and len(subject.columns) > 1:
+        elif subject.factor and (len(subject.columns) > 1 or not subject.steps):
             yield from _of_factor(model, table, subject, training, by_refits)
         elif subject.steps:
             yield from _each_column(model, table, subject)
@@ -109,29 +109,29 @@ def _of_factor(
     p_value = np.nan
     if model.inference and np.isfinite(model.coef[places]).all():
         contrasts = model.contrasts[places.reshape(len(model.centred), -1)]
-        if not subject.steps:  # every level has a column
+        if len(subject.columns) == n_levels:
             contrasts = np.diff(contrasts, axis=1)
         shares = wald_shares(model, np.vstack(list(contrasts)))
         p_value = statistic_and_p(shares.sum(), len(shares), model.wald.df)[1]
-    elif model.inference and subject.steps:
+    elif model.inference and len(subject.columns) < n_levels:
         p_value = by_refits().get(subject.name, np.nan)
     # Against a rare baseline every comparison is vague, however much the other levels differ.
     is_vague = counts is not None and counts[0] < _RARE_BASELINE * counts.mean()
     if p_value < 0.05 and not (table["p_value"][places] < 0.05).any():
         is_vague = True
-    by_level = bool(subject.steps) and len(subject.columns) <= _MOST_COLUMNS and not is_vague
+    each_level = bool(subject.steps) and len(subject.columns) <= _MOST_COLUMNS and not is_vague
     joint = f"It has {n_levels:,} levels."
     if not np.isnan(p_value):
-        amount = "more than" if p_value < 0.05 else "no more than"
+        how_much = "more than" if p_value < 0.05 else "no more than"
         joint = (
-            f"Taken together, its {n_levels:,} levels differ by {amount} chance could explain "
+            f"Taken together, its {n_levels:,} levels differ by {how_much} chance could explain "
             f"(joint test: p {p_text(p_value)})."
         )
     for equation in range(len(model.centred)):
         extremes = _extremes(model, subject, equation, counts)
         words = extremes.words if equation else f"{joint} {extremes.words}"
-        yield Meaning(subject.name, words, None if by_level else extremes.estimate)
-    if by_level:
+        yield Meaning(subject.name, words, None if each_level else extremes.estimate)
+    if each_level:
         yield from _each_column(model, table, subject)
 
 
@@ -156,10 +156,9 @@ def _extremes(
     assert subject.factor is not None
     levels = [label_text(level) for level in subject.factor.levels or ()]
     places = model.places(subject.columns).reshape(len(model.centred), -1)[equation]
-    first = [0.0] if subject.steps else []  # the baseline's
-    coef = np.append(first, model.coef[places])
+    coef = by_level(subject.factor, model.coef[places])
     # Levels that separation sends to the same infinity still differ by a finite amount.
-    order = np.lexsort((np.append(first, model.centred[equation, subject.columns]), coef))
+    order = np.lexsort((by_level(subject.factor, model.centred[equation, subject.columns]), coef))
     order = order[~np.isnan(coef[order])]
     low, high = order[[0, -1] if model.link.is_increasing else [-1, 0]]
     if low == high:

@@ -36,6 +36,7 @@ from betahat.reports.verdicts import TRAINING, Threshold, definitions, verdict
 
 _MOST_MEANINGS = 20
 _MOST_PREDICTORS = 4
+_MOST_HELD = 2_000
 _MOST_AVERAGED_COEFFICIENTS = 60
 _MOST_TABULATED_CLASSES = 20
 
@@ -105,8 +106,11 @@ def estimates(model: Model, training: object) -> Section:
 def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
     """Draw the model over the data, along its few strongest predictors."""
     gallery, known = Gallery(rows), _predictors(model)
+    if len(known) > _MOST_HELD:
+        too_many = f"No curves are drawn for a model of over {_MOST_HELD:,} predictors."
+        return Section("The model and the data", rows, notes=[too_many])
     with rows_of(model, data, unseen) as opened:
-        ranked = by_strength(model, known, take_sample(opened, lambda block: [block.y]))
+        ranked, tied = by_strength(model, known, take_sample(opened, lambda block: [block.y]))
         fit, first = as_fit(model), ranked[:_MOST_PREDICTORS]
         n_levels = [len(each.levels(opened)) if each.discrete else 0 for each in first]
     for each, count in zip(first, n_levels, strict=True):
@@ -121,9 +125,9 @@ def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
         names = [each.name for each in first]
         gallery.add_panels(plot.distributions, len(names), fit, data, names, unseen=unseen)
     notes = list(gallery.refusals)
-    if len(first) < len(ranked):
+    if len(first) + len(tied) < len(known):
         notes.append(f"Only the {len(first)} strongest of {len(known):,} predictors are drawn.")
-    if tied := sorted(each.name for each in set(known).difference(ranked)):
+    if tied:
         notes.append(f"There is no curve for {listing(tied)}: constant, or tied to other terms.")
     return Section("The model and the data", rows, pictures=gallery.pictures, notes=notes)
 
@@ -158,8 +162,9 @@ def performance(
     """Say how well a fit predicts some rows, after any pictures already in the `gallery`."""
     notes = []
     if threshold and judged.roc and judged.confusion:
-        if judged.group_grids() and threshold.value != judged.confusion.threshold:
-            notes.append("The table of groups is at the evaluation's own threshold.")
+        has_more = judged.group_grids() or "cost" in judged.metrics
+        if has_more and threshold.value != judged.confusion.threshold:
+            notes.append("Any cost, or table of groups, is at the evaluation's own threshold.")
         judged = replace(judged, confusion=judged.roc.confusion(threshold.value))
     shown, rows = judged.summary(), gallery.rows
     grids = shown.grids

@@ -4,28 +4,30 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Bools, Floats
+from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Design
-from betahat.design.expressions import as_labels
+from betahat.design.factors import with_label
 from betahat.design.layout import Placed
 from betahat.design.variables import Variable
 from betahat.errors import DataError
-from betahat.formula import Name, columns_of
+from betahat.formula import Call, Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
-from betahat.levels import label_text
+from betahat.levels import MISSING_LEVEL, label_text
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.model import Model
-from betahat.plot.predictors import Predictor
+from betahat.plot.predictors import Predictor, numbers_in
 from betahat.plot.sampling import Sample
 from betahat.sources import Batch
+from betahat.sources.sparse_rows import SparseRows
 
 # Shares of a column's range. They are uneven, so that nothing periodic passes for a line.
 _GRID = np.linspace(0, 1, 33) ** 1.1
 _BINS = 8
+_MOST_OF_A_MATRIX = 50  # more than a report describes
 _LONGEST_LABEL = 34
 
 
@@ -53,7 +55,7 @@ def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
     """List a model's subjects, the strongest first. With no rows, spreads come from the ranges."""
     design, found = model.design, list[Subject]()
     offsets = {name for expr in design.offsets for name in columns_of(expr)}
-    for group in related_terms(design):
+    for group in _groups(design):
         item, variable = group[0], design.variables[group[0].term.variables[0]]
         is_alone = len(group) == len(item.term.variables) == 1
         is_alone = is_alone and offsets.isdisjoint(inputs_of(design, item))
@@ -64,8 +66,8 @@ def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
         columns, steps, factor = group_columns(group), None, None
         if is_alone and variable.levels is not None:
             factor = variable
-        if factor and len(columns) < len(levels := factor.levels or ()):
-            name, (first, *rest) = variable.expr.text, map(label_text, levels)
+        if factor and not (item.term.full[0] or factor.sums_to_zero):
+            name, (first, *rest) = factor.expr.text, map(label_text, factor.levels or ())
             steps = [
                 Step(
                     f"{name} = {level}, compared with {first},", _level_label(name, level, first), 1
@@ -77,8 +79,7 @@ def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
             parts = sample.block.select(np.array(columns)).dot(model.centred[:, columns])
             strength = max(_spread(part, sample.stands_for) for part in parts)
         elif factor:  # whose levels are taken as equally common
-            by_level = np.pad(model.centred[:, columns], ((0, 0), (int(bool(steps)), 0)))
-            strength = float(by_level.std(axis=1).max())
+            strength = max(float(by_level(factor, own).std()) for own in model.centred[:, columns])
         else:
             strength = math.inf
         tied = _tied(model, columns, 1.0)
@@ -86,19 +87,56 @@ def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
     return sorted(found, key=lambda each: (bool(each.is_tied.all()), -each.strength))
 
 
-def by_strength(model: Model, known: list[Predictor], sample: Sample) -> list[Predictor]:
+def by_level(factor: Variable, coef: Floats) -> Floats:
+    """Turn the coefficients of a factor's columns into an effect for each of its levels."""
+    if len(coef) == len(factor.levels or ()):
+        return coef
+    with np.errstate(invalid="ignore"):
+        return np.append(coef, -coef.sum()) if factor.sums_to_zero else np.append(0.0, coef)
+
+
+def by_strength(
+    model: Model, known: list[Predictor], sample: Sample
+) -> tuple[list[Predictor], list[str]]:
     """Order predictors by their part in a linear model, or else by their ties to the response.
 
-    Those that a linear model cannot vary alone, as they are collinear, are left out.
+    Those with no part are left out. Those that a linear model cannot vary alone are named apart.
     """
     if not isinstance(model, LinearModel):
-        return sorted(known, key=lambda each: -_association(model.design, each, sample))
+        return sorted(known, key=lambda each: -_association(model.design, each, sample)), []
     named = defaultdict(list)  # a 2-D array's name stands for all its columns
     for each in known:
         for name in {each.name, each.column}:
             named[name].append(each)
-    free = (each for each in subjects_of(model, sample) if not each.is_tied.all())
-    return [each for subject in free for name in subject.predictors for each in named[name]]
+    ranked, tied = dict[Predictor, None](), list[str]()
+    for subject in subjects_of(model, sample):
+        if subject.is_tied.all():
+            tied += subject.predictors
+        elif subject.strength:
+            ranked |= dict.fromkeys(each for name in subject.predictors for each in named[name])
+    return list(ranked), [name for name in tied if ranked.keys().isdisjoint(named[name])]
+
+
+def _groups(design: Design) -> Iterator[list[Placed]]:
+    """Group related terms. A mark of a column's gaps leaves its slope that of the other rows."""
+    for group in related_terms(design):
+        exprs = [design.variables[index].expr for item in group for index in item.term.variables]
+        n_marks = sum(isinstance(expr, Call) and expr.function == "is.na" for expr in exprs)
+        is_marked = len(group) == len(exprs) == 2 and n_marks == 1
+        yield from ([item] for item in group) if is_marked else [group]
+
+
+def _strongest_columns(model: LinearModel, item: Placed, values: Any, weights: Any) -> Ints:
+    """Choose the few columns of a wide matrix that could be described."""
+    if len(item.columns) <= _MOST_OF_A_MATRIX:
+        return np.arange(len(item.columns))
+    sizes = np.abs(model.centred[:, item.columns]).max(axis=0)
+    if values is not None:
+        shares = weights / weights.sum()
+        # A sparse matrix stays so. A dense one is shifted, so that offsets do not swamp its spread.
+        matrix = values.matrix if isinstance(values, SparseRows) else values - (values[0] + 0.0)
+        sizes *= np.sqrt(np.abs(shares @ (matrix * matrix) - (shares @ matrix) ** 2))
+    return np.argsort(-sizes, kind="stable")[:_MOST_OF_A_MATRIX]
 
 
 def _numbers(
@@ -109,15 +147,17 @@ def _numbers(
     weights, values = None, None
     if sample is not None:
         weights, values = sample.stands_for, variable.values(sample.block.batch, design.state)
-    for place, (column, name) in enumerate(zip(item.columns, variable.column_names(), strict=True)):
-        own = values if values is None or variable.width is None else values[:, place]
-        step = _in_own_units(design, variable, sample) if variable.width is None else None
+    for place in _strongest_columns(model, item, values, weights).tolist():
+        column, is_matrix = item.columns[place], variable.width is not None
+        name = design.names[column]
+        own = None if values is None else numbers_in(values, place if is_matrix else None)
+        step = None if is_matrix else _in_own_units(design, variable, sample)
         if step is None:
             step = _increase(name, 1.0 if own is None else _round_spread(own, weights))
         spread = abs(step.size) if own is None else _spread(own, weights)
         slopes = np.nan_to_num(model.coef[model.places([column])], posinf=np.inf, neginf=np.inf)
         strength = float(np.abs(slopes).max() * spread) if spread else 0.0
-        names = inputs if variable.width is None else [name]
+        names = [name] if is_matrix else inputs
         yield Subject(name, names, [column], [step], _tied(model, [column], step.size), strength)
 
 
@@ -197,7 +237,7 @@ def _association(design: Design, predictor: Predictor, sample: Sample) -> float:
     """Return the share of the response's variance between a predictor's bins, less chance's."""
     block, weights = sample.block, sample.stands_for
     if predictor.discrete:
-        bins = as_labels(block.batch.columns[predictor.column]).codes
+        bins = with_label(block.batch.columns[predictor.column], MISSING_LEVEL).codes
     else:
         values = predictor.numbers(block.batch)
         bins = np.searchsorted(sample.quantiles(values, np.arange(1, _BINS) / _BINS), values)
