@@ -329,7 +329,8 @@ def level_sums(codes: Ints, n_levels: int, weights: Floats | None, columns: Floa
     """Sum weighted columns, given as (k, rows), within levels, giving (n_levels, k)."""
     if len(columns) <= 2 or columns.size <= _FEW_VALUES:
         weighted = columns if weights is None else columns * weights
-        return np.array([np.bincount(codes, column, n_levels) for column in weighted], float).T
+        by_column = [np.bincount(codes, column, n_levels) for column in weighted]
+        return np.array(by_column, float).reshape(len(columns), n_levels).T
     from scipy.sparse import csc_array
 
     n_rows = len(codes)
