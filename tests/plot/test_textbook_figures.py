@@ -91,6 +91,11 @@ def test_simulated_errors_favour_the_right_model_and_are_drawn():
     assert ax.lines[-1].get_ydata()[0] == world.bayes_error
 
 
+def test_the_default_models_suit_the_number_of_classes():
+    found = bh.simulate_errors(bh.simulate(means=[0, 1, 2]), replicates=1)
+    assert found.models[:3] == ("multinomial", "lda", "qda")
+
+
 def test_a_model_that_fails_on_some_samples_is_counted():
     with pytest.warns(bh.BetahatWarning):
         found = bh.simulate_errors(bh.simulate(n=8), ["qda"], replicates=20, n_test=50)

@@ -47,6 +47,15 @@ def test_a_lead_is_given_with_its_size_and_its_paired_interval():
     assert high - low == pytest.approx(4 * error)
 
 
+def test_a_lead_in_r_squared_is_as_sure_as_that_in_squared_error():
+    models = ["ols", "mpg ~ weight + year"]
+    leads = [
+        bh.compare("mpg ~ weight", "example:auto", models, by=by).differences["ols"]
+        for by in ("r_squared", "mse")
+    ]
+    assert leads[0][0] / leads[0][1] == pytest.approx(-leads[1][0] / leads[1][1], rel=0.01)
+
+
 def test_every_metric_is_defined():
     assert DEFINITIONS.keys() == METRICS.keys()
 

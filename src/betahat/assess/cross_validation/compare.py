@@ -370,10 +370,10 @@ def _baseline(setup: CvSetup) -> Candidate:
 def paired_difference(one: CrossValidation, best: CrossValidation, by: str) -> tuple[float, float]:
     """Return how a metric differs from the best, with a standard error from paired folds."""
     gap = one.metrics[by] - best.metrics[by]
-    if by == "r_squared":
-        return gap, np.nan
-    metric = "mse" if by == "rmse" else by
+    metric = "mse" if by in ("rmse", "r_squared") else by
     pairs = zip(one.repeat_results, best.repeat_results, strict=True)
     _, error = over_repeats([own.mean(metric, minus=other) for own, other in pairs])
+    if by == "r_squared":  # which is one less the squared error over a variance that both share
+        return gap, error * (1 - one.metrics[by]) / (one.metrics["mse"] or np.nan)
     # A difference of roots is the difference of their squares over their sum.
     return gap, error / (one.metrics[by] + best.metrics[by]) if by == "rmse" and error else error

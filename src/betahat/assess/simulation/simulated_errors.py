@@ -58,7 +58,7 @@ class SimulatedErrors(Displayed):
 @checks_keywords
 def simulate_errors(
     world: Simulation,
-    models: Sequence[Choice] | Mapping[str, Choice] = ("logit", "lda", "qda", "naive_bayes", "knn"),
+    models: Sequence[Choice] | Mapping[str, Choice] | None = None,
     *,
     replicates: int = 100,
     n_test: int = 2_000,
@@ -70,8 +70,9 @@ def simulate_errors(
     ----------
     world : Simulation
         From `simulate`. Each training set has as many rows as its `data`.
-    models : list or dict
-        Names, specs or (formula, model) pairs; a dict names them.
+    models : list or dict, optional
+        Names, specs or (formula, model) pairs; a dict names them. By default, those that
+        `compare` would try.
     replicates : int
         The number of training sets, which all models share.
     n_test : int
@@ -118,6 +119,9 @@ def simulate_errors(
 
 
 def _named(world: Simulation, models: object) -> dict[str, tuple[str, Spec]]:
+    if models is None:
+        plain = registry.plain_model(len(world.bayes.classes))
+        models = [plain, *registry.rivals(plain)]
     if isinstance(models, Mapping):
         entries = list(models.items())
     else:
