@@ -288,3 +288,14 @@ def test_medians_are_exact(shape, n):
             learner = learn_median(lambda batch: batch.columns["x"], n_rows, size, False)
             found = teach(table, Roles(), {"x": learner})["x"]
             assert found == (np.nanmedian(x), np.isnan(x).sum())
+
+
+def test_text_that_is_taken_as_a_number_gets_its_median():
+    train = untidy()
+    ranked = train.assign(g=pd.Categorical(train["g"], list("fedcba")))
+    places = ranked["g"].cat.codes.replace(-1, np.nan) + 1
+    spelled = train.assign(g=places.map(str, na_action="ignore").astype(object))
+    for data in (ranked, spelled):
+        fit = bh.ols("y ~ as.numeric(g)", data, impute=True)
+        assert_allclose(fit.coef, bh.ols("y ~ g", train.assign(g=places), impute=True).coef)
+        assert np.isfinite(fit.predict(data)).all()

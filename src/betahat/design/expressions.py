@@ -9,7 +9,8 @@ import numpy as np
 
 from betahat.arrays import Array, Bools, Floats
 from betahat.errors import DataError, FormulaError, suggestion
-from betahat.formula import Bound, Call, Expr, Name, Number, Text, bind
+from betahat.formula import Bound, Call, Expr, Name, Number, Text, bind, walk
+from betahat.formula.functions import FUNCTIONS
 from betahat.formula.functions.quantiles import Learner
 from betahat.formula.functions.record import as_tuple
 from betahat.formula.functions.values import as_labels, as_numbers
@@ -23,6 +24,7 @@ __all__ = [
     "field_of",
     "is_condition",
     "learn",
+    "remembered",
     "stateful_calls",
     "unfilled",
     "with_state",
@@ -64,6 +66,18 @@ def field_of(expr: Expr, fields: Mapping[str, Field]) -> Field:
 def is_condition(expr: Expr) -> bool:
     """Whether an expression is a call that gives true or false, such as a comparison."""
     return isinstance(expr, Call) and bind(expr).function.condition
+
+
+def remembered(exprs: Iterable[Expr], fields: Mapping[str, Field]) -> State:
+    """Give the state that needs no rows, such as the declared levels that as.numeric numbers."""
+    state = {}
+    for part in (part for expr in exprs for part in walk(expr)):
+        function = FUNCTIONS.get(part.function) if isinstance(part, Call) else None
+        if isinstance(part, Call) and function and function.remembers:
+            column = part.args[0]
+            if isinstance(column, Name) and (kept := function.remembers(fields[column.name])):
+                state[part.source] = kept
+    return state
 
 
 def stateful_calls(exprs: Iterable[Expr], known: Container[str] = ()) -> list[list[Call]]:
@@ -128,6 +142,8 @@ def with_state(expr: Call, state: State) -> Bound:
         call = replace(call, settings={name: filled(x) for name, x in call.settings.items()})
     if learning := call.learning:
         call = replace(call, learned=learning.restore(np.array(state[expr.source])))
+    elif call.function.remembers and expr.source in state:
+        call = replace(call, learned=np.array(state[expr.source]))
     return call
 
 

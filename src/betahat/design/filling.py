@@ -4,7 +4,7 @@ A filled batch keeps each column as it came, under another name. That is what `i
 what a fit to some of those rows learns from.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat.arrays import Array, Floats
 from betahat.design.census import Roles
-from betahat.design.expressions import UNFILLED, unfilled
+from betahat.design.expressions import UNFILLED, evaluate, remembered, unfilled
 from betahat.design.factors import with_label
 from betahat.design.medians import Median, learn_median
 from betahat.design.missing import Completeness
@@ -21,8 +21,9 @@ from betahat.errors import DataError, listing
 from betahat.formula import Call, Expr, Name, bind
 from betahat.formula.functions.quantiles import Learner
 from betahat.formula.functions.values import as_numbers
-from betahat.levels import MISSING_LEVEL, Label
+from betahat.levels import MISSING_LEVEL, Label, label_text
 from betahat.sources.batch import Batch, Column, Field, Labels, is_missing
+from betahat.sources.sparse_rows import SparseRows
 from betahat.sources.table import Parts, Table
 
 # How many values are sampled to bracket medians: of one column at most, and of all together.
@@ -37,7 +38,7 @@ class Filling:
     """
 
     medians: Mapping[str, tuple[float, ...]]  # one for each column of a 2-D array
-    labels: Mapping[str, Label]  # (missing); for a boolean that is computed with, the commoner
+    labels: Mapping[str, Label]  # (missing); if taken as a number, the median one
     n_filled: Mapping[str, int]  # in the training rows, for every column that is imputed
 
     @property
@@ -72,7 +73,9 @@ class Filling:
 
 def _with_numbers(column: Column, medians: tuple[float, ...]) -> Array:
     values = as_numbers(column) if isinstance(column, Labels) else column
-    if values.dtype.kind != "f" or not (gaps := np.isnan(values)).any():
+    if isinstance(values, SparseRows) or values.dtype.kind != "f":
+        return values
+    if not (gaps := np.isnan(values)).any():
         return values
     if values.ndim == 2:
         return np.where(gaps, medians, values)
@@ -97,15 +100,17 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
     places = {name: range(fields[name].width or 1) for name in names}
     n_rows = table.store.n_rows if isinstance(table.store, Parts) else 0
     size = min(_SAMPLE, max(1_024, _ALL_SAMPLES // max(1, sum(map(len, places.values())))))
-    learners = {
-        f"{place} {name}": learn_median(
-            partial(_numbers, name, place), n_rows, size, roles.counts is not None
-        )
-        if name in computed
-        else _count_gaps(name)
-        for name in names
-        for place in places[name]
-    }
+    has_counts = roles.counts is not None
+    median_of = partial(learn_median, n_rows=n_rows, sample_size=size, has_counts=has_counts)
+
+    def learner(name: str, place: int) -> Learner[Median]:
+        if name not in computed:
+            return _count_gaps(name)
+        if fields[name].kind == "text":
+            return _median_of_text(name, fields, median_of)
+        return median_of(partial(_numbers, name, place))
+
+    learners = {f"{k} {name}": learner(name, k) for name in names for k in places[name]}
     learned = teach(table.then(training), roles, learners)
     if len(learned) < len(learners):
         return Filling({}, {}, {})  # there are no rows, and the census will say why
@@ -118,7 +123,10 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
     medians: dict[str, tuple[float, ...]] = {}
     labels: dict[str, Label] = {}
     for name, own in found.items():
-        if fields[name].kind == "text":
+        if name in computed and fields[name].kind == "text":
+            declared, median = fields[name].declared, own[0].value
+            labels[name] = declared[int(median) - 1] if declared else label_text(median)
+        elif fields[name].kind == "text":
             labels[name] = MISSING_LEVEL
         elif name in computed and fields[name].kind == "boolean":
             labels[name] = own[0].value > 0.5
@@ -129,21 +137,39 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
 
 
 def computed_with(exprs: Iterable[Expr], fields: Mapping[str, Field]) -> set[str]:
-    """Name the numbers and booleans whose gaps need a value, and cannot be a level."""
-    uses = (use for expr in exprs for use in _uses(expr, fields))
-    return {name for name, is_computed in uses if is_computed and fields[name].kind != "text"}
+    """Name the columns whose gaps need a value, and cannot be a level.
+
+    Text is among them only if it is always converted to a number.
+    """
+    uses = [use for expr in exprs for use in _uses(expr, fields)]
+    labelled = {name for name, as_number in uses if not as_number and fields[name].kind == "text"}
+    return {name for name, as_number in uses if as_number} - labelled
 
 
 def _uses(expr: Expr, fields: Mapping[str, Field]) -> Iterator[tuple[str, bool]]:
-    """Yield the columns that need a value, and whether it is computed with or only a level."""
+    """Yield the columns that need a value, and whether each is taken as a number."""
     if isinstance(expr, Name):
-        yield expr.name, fields[expr.name].kind in ("number", "date")
+        if not fields[expr.name].sparse:  # what a sparse matrix leaves out is zero, not missing
+            yield expr.name, fields[expr.name].kind in ("number", "date")
     elif isinstance(expr, Call) and not (call := bind(expr)).function.sees_gaps:
         for operand in call.operands:
-            if isinstance(operand, Name):
-                yield operand.name, not call.function.as_labels
-            else:
+            if not isinstance(operand, Name):
                 yield from _uses(operand, fields)
+            elif fields[operand.name].kind == "text":
+                yield operand.name, call.function.remembers is not None
+            elif not fields[operand.name].sparse:
+                yield operand.name, not call.function.as_labels
+
+
+def _median_of_text(
+    name: str,
+    fields: Mapping[str, Field],
+    median_of: Callable[[Callable[[Batch], Floats]], Learner[Median]],
+) -> Learner[Median]:
+    call = Call("as.numeric", (Name(name),))
+    state = remembered([call], fields)
+    median = yield from median_of(lambda batch: as_numbers(evaluate(call, batch, state)))
+    return Median(median.value, (yield from _count_gaps(name)).n_missing)
 
 
 def _numbers(name: str, place: int, batch: Batch) -> Floats:

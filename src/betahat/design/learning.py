@@ -12,7 +12,7 @@ from betahat import engine
 from betahat.design.block import Block
 from betahat.design.census import Checked, Roles
 from betahat.design.centres import Centres
-from betahat.design.expressions import State, field_of, learn, stateful_calls
+from betahat.design.expressions import State, field_of, learn, remembered, stateful_calls
 from betahat.design.factors import learn_levels, with_fallback
 from betahat.design.filling import Filling, learn_filling
 from betahat.design.frozen import Design
@@ -158,7 +158,7 @@ def _learn_completeness(
     exprs: Sequence[Expr], columns: Sequence[str], table: Table, roles: Roles
 ) -> Completeness:
     """Learn whatever decides which rows are usable, as quantiles do when they are breaks."""
-    rule = Completeness.of(exprs, {}, columns)
+    rule = Completeness.of(exprs, remembered(exprs, table.fields), columns)
     if isinstance(table, Restricted):
         rule = rule.also(table.rule)
     if not (rounds := stateful_calls(rule.computed, known=rule.state)):
@@ -246,7 +246,7 @@ def _learn(
     # Under `impute`, a factor has a level for its gaps.
     needed = [x for x in every if not (filling and x in factors and x != formula.response)]
     rule = _learn_completeness(needed, [*ids, *roles.named().values()], table, roles)
-    state = dict(rule.state)
+    state = {**remembered(every, table.fields), **rule.state}
     levels = {
         expr.source: learn_levels(
             expr, state, kinds[expr], *limit, table.fields, expr not in needed
@@ -297,7 +297,7 @@ def _learn(
         offsets=terms.offsets,
         roles=roles,
         state=state,
-        fields={name: _remembered(table.fields[name]) for name in names},
+        fields={name: _as_saved(table.fields[name]) for name in names},
         census=found.census,
         centre=np.empty(0),
         absorbed=learn_groupings(found.table, formula.absorbed, keys),
@@ -333,7 +333,7 @@ def _with_indicators(design: Design) -> Design:
     return replace(design, variables=tuple(variables), terms=tuple(terms))
 
 
-def _remembered(field: Field) -> Field:
+def _as_saved(field: Field) -> Field:
     return Field(field.kind, width=field.width, convention=field.convention)
 
 

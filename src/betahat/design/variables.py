@@ -1,6 +1,7 @@
 """One variable of a formula, frozen: what to compute, and the levels it may take."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -92,7 +93,7 @@ class Variable:
         coded = as_labels(column)
         # The slices of one column share their list of labels.
         labels, lookup = self._last_lookup[0]
-        if labels is not coded.labels:
+        if not _same_labels(labels, coded.labels):
             places = list(map(self._find, coded.labels))
             lookup = None if places == list(range(len(places))) else np.array([*places, -1])
             self._last_lookup[0] = coded.labels, lookup
@@ -142,9 +143,14 @@ class Variable:
         return levels if len(levels) == 2 and all(type(x) is int for x in levels) else None
 
     @cached_property
-    def _last_lookup(self) -> list[tuple[object, Ints | None]]:
-        return [(None, None)]
+    def _last_lookup(self) -> list[tuple[Sequence[Label], Ints | None]]:
+        return [((), None)]
 
     def __getstate__(self) -> dict[str, object]:
         # The cached lookup may list labels of rows that the fit never used.
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def _same_labels(one: Sequence[Label], other: Sequence[Label]) -> bool:
+    """Compare lists of labels, minding that True equals 1 but is another label."""
+    return one is other or (one == other and list(map(type, one)) == list(map(type, other)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.arrays import Bools
 from betahat.design.census import Roles
-from betahat.design.expressions import State, evaluate, field_of, learn, stateful_calls
+from betahat.design.expressions import State, evaluate, field_of, learn, remembered, stateful_calls
 from betahat.design.survey import teach
 from betahat.errors import FormulaError
 from betahat.formula import Expr, columns_of, parse_expression
@@ -49,7 +49,7 @@ def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
             f"where must be true or false in each row, and {condition.text} is not. Compare it "
             f"with a value, {_EXAMPLE}."
         )
-    state: dict[str, tuple[float, ...]] = {}
+    state = dict(remembered([condition], table.fields))
     for calls in stateful_calls([condition]):
         state |= teach(table, Roles(), {call.source: learn(call, state) for call in calls})
     return table, partial(_holds, condition, state)

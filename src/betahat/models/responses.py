@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.design.census import Roles, usable
-from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
+from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
 from betahat.design.learning import completeness_of, expand
 from betahat.design.trials import is_pair
 from betahat.formula import Call, Formula, Terms, parse
@@ -48,6 +48,7 @@ def has_two_values(formula: str, table: Table, roles: Roles) -> bool:
     response, in_use = parsed.response, _usable_rows(parsed, table, roles)
     if stateful_calls([response]):
         return field_of(response, table.fields).kind not in ("number", "date")
+    state = remembered([response], table.fields)
 
     def few(batch: Batch) -> _Few:
         # A measurement shows itself in the first rows, which saves looking at the rest.
@@ -55,7 +56,7 @@ def has_two_values(formula: str, table: Table, roles: Roles) -> bool:
             rows = in_use(rows)
             values: set[Label] = set()
             if len(rows):
-                column = as_labels(evaluate(response, rows, {}))
+                column = as_labels(evaluate(response, rows, state))
                 values = {column.labels[code] for code in np.unique(column.codes)[:3]}
             if len(values) > 2:
                 break
@@ -74,9 +75,10 @@ def _holds_counts(formula: Formula, table: Table, roles: Roles) -> bool:
     if stateful_calls([formula.response]):
         return False
     in_use = _usable_rows(formula, table, roles)
+    state = remembered([formula.response], table.fields)
 
     def n_others(batch: Batch) -> int:
-        y = np.asarray(evaluate(formula.response, in_use(batch), {}))
+        y = np.asarray(evaluate(formula.response, in_use(batch), state))
         return int(np.count_nonzero((y < 0) | (y != np.floor(y))))
 
     return not engine.reduce(table, n_others)

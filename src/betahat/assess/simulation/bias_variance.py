@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,8 +12,8 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats
 from betahat.assess.parameter_grid import one_or_more, with_setting
-from betahat.design.census import usable
-from betahat.design.learning import columns_read, expand
+from betahat.design.learning import columns_read, completeness_of, expand
+from betahat.design.missing import Completeness
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import (
     BetahatError,
@@ -249,7 +250,9 @@ def _with_truth(
         terms, _ = expand(parsed, source, list(roles.named().values()))
         names.update(columns_read(parsed, terms, roles))
     with source.open(sorted(names)) as table:
-        complete = np.concatenate(list(engine.in_order(table, lambda b: usable(b, names))))
+        rules = (completeness_of([parse(c.formula)], table, c.spec.roles) for c in candidates)
+        usable = reduce(Completeness.also, rules).usable
+        complete = np.concatenate(list(engine.in_order(table, usable)))
     if not complete.any() or np.isinf(signal).any():
         raise DataError("truth is infinite, or missing wherever the predictors are not. Check it.")
     if not complete.all():

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from hashlib import blake2b
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from betahat.sources.batch import Column, Field, Labels
 def _number_field(call: Bound, field: Field) -> Field:
     (operand,) = call.operands
     made = isinstance(operand, Call) and operand.function != "as.character"
-    if field.kind == "text" and (field.declared or made):
+    if field.kind == "text" and made:
         raise FormulaError(
             f"In R, {call.text} numbers the levels of a factor. For the numbers that its labels "
             f"spell, write as.numeric(as.character({operand.source})); for the numbers of "
@@ -33,7 +34,22 @@ def _spelled(label: Label) -> float:
         return math.nan
 
 
+def _key(label: Label) -> float:
+    """Stand for a label by a whole number, since what a function learns is kept as numbers."""
+    digest = blake2b(label_text(label).encode(errors="replace"), digest_size=6).digest()
+    return float(int.from_bytes(digest))
+
+
+def _declared_levels(field: Field) -> tuple[float, ...]:
+    return tuple(map(_key, field.declared)) if field.kind == "text" else ()
+
+
 def _as_numeric(call: Bound, value: Column) -> Floats:
+    if call.learned is not None:
+        column = as_labels(value)
+        places = {key: place for place, key in enumerate(call.learned.tolist(), start=1)}
+        numbers = [places.get(_key(label), math.nan) for label in column.labels]
+        return as_numbers(Labels(column.codes, numbers))
     if isinstance(value, Labels):
         value = Labels(value.codes, list(map(_spelled, value.labels)))
     return as_numbers(value)
@@ -57,7 +73,7 @@ def _successes(call: Bound, *values: Column) -> Floats:
     return np.where(counts.any(axis=0), counts[0], np.nan)
 
 
-_to_number = partial(Function, result=_number_field, missing="adds")
+_to_number = partial(Function, result=_number_field, missing="adds", remembers=_declared_levels)
 
 CONVERSIONS = {
     "cbind": Function(_successes, operands=("successes", "failures"), missing="adds"),

@@ -122,6 +122,8 @@ class Function:
     matrices: bool = False  # an operand may have several columns
 
     learning: Learning[Any] | None = None
+    # What it keeps of its first operand's field at fitting, if anything; `learned` from then on.
+    remembers: Callable[[Field], tuple[float, ...]] | None = None
     summary: bool = False  # what it learns is its value, the same in every row
     missing: Missing | Callable[[Bound], Missing] = "spreads"
     sees_gaps: bool = False  # its operands are as they came, before any imputation
