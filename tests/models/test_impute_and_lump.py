@@ -246,6 +246,8 @@ def test_inference_sees_the_filled_rows():
     assert bh.means(fit, train, "g").tidy()["estimate"].is_finite().all()
     crude = dict(bh.confounding(fit, train).tidy().select("term", "crude").rows())
     assert_allclose(crude["x"], bh.ols("y ~ x", train, impute=True)["x"]["estimate"])
+    exposed = bh.ols("y ~ x + g + offset(z)", train, **TIDY)
+    assert bh.confounding(exposed, train).tidy()["crude"].head(5).is_finite().all()
     assert_allclose(fit.augment(train)["cooks_d"], manual.augment(tidied)["cooks_d"])
     assert Counter(f.kind for f in bh.check(fit, train).findings)["curvature"]
     assert bh.bootstrap(fit, train).tidy().height == len(fit.coef)

@@ -41,6 +41,7 @@ CASES = {
     "ols_absorbed": ("y ~ x + twice | g + flag:n", "ols", {"cluster": ["g", "n"]}),
     "ols_series": ("y ~ x", "ols", {"vcov": "HAC", "lags": 2}),
     "logit_absorbed": ("won ~ x + z | g + n", "logit", {}),
+    "ols_imputed": ("y ~ x + g + cut(z, c(1, 2, 3))", "ols", {"impute": True, "lump": 11}),
     "robust": ("y ~ x + g", "robust", {"psi": "bisquare"}),
     "logit": ("won ~ x + log(z)", "logit", {"positive": "no"}),
     "logit_thresholded": ("won ~ x + flag", "logit", {"threshold": 0.2}),

@@ -10,7 +10,7 @@ from betahat.arrays import Bools, Floats
 from betahat.design import Block, Design, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Placed
-from betahat.design.subsets import formula_of
+from betahat.design.subsets import formula_of, indicators_of, offset_indicators
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, collecting_warnings, listing
 from betahat.inference.term_groups import by_inputs, group_columns, group_name, related_terms
@@ -227,7 +227,9 @@ def _alone(model: LinearModel, rows: Rows, group: list[Placed]) -> Floats:
     with collecting_warnings():  # the full fit has given them already
         alone = registry.fit_model(formula, rows.table, registry.spec_of(model))
     assert isinstance(alone, LinearModel)
-    if alone.design.width != intercept + len(group_columns(group)):
+    marks = set(offset_indicators(design)).union(*(indicators_of(design, x.term) for x in group))
+    n_added = len(marks.difference(item.term for item in group))  # by `impute`
+    if alone.design.width != intercept + len(group_columns(group)) + n_added:
         raise BetahatError("its factors would be coded differently. Add its parts to the formula.")
 
     # An interaction's variables may come in another order in the shorter formula.
