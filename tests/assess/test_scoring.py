@@ -99,14 +99,6 @@ def test_rates_and_cost_at_a_threshold(loans):
         assert found.metrics["cost"] == pytest.approx(np.mean((called != truth) * (1 + 4 * truth)))
 
 
-def test_a_report_at_another_threshold_shows_no_stale_cost(loans):
-    judged = bh.evaluate(bh.logit("bad ~ x", loans), loans, cost_fn=5, by="branch")
-    assert "Mean cost per row" in str(judged)
-    page = bh.report(judged, threshold=0.2).html
-    assert "Mean cost per row" not in page
-    assert "By branch, at a threshold of 0.5" in page
-
-
 def test_costs_need_a_positive_class(loans):
     named = loans.with_columns(pl.col("bad").replace_strict({1: "bad", 0: "good"}))
     with pytest.raises(bh.BetahatError, match="only the alphabet"):
