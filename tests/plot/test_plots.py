@@ -49,22 +49,30 @@ def by_variance():
 # For each plot: its arguments, and a name that it must show.
 CALLS = {
     "bias_variance": lambda: ([by_variance()], X),
+    "boundaries": lambda: ([{X: logit(), G: bh.lda(FORMULA, awkward())}, awkward()], G),
     "calibration": lambda: ([{X: judged(), G: judged()}], X),
     "coefficients": lambda: ([logit()], X),
     "comparison": lambda: ([compared()], X),
+    "confidence_region": lambda: ([bh.confidence_region(logit(), *logit().terms[1:3])], X),
     "confounding": lambda: ([bh.confounding(logit(), awkward())], X),
     "confusion": lambda: ([judged()], CLASSES[1]),
     "convergence": lambda: ([{X: logit(), G: logit()}], X),
+    "densities": lambda: ([bh.qda(f"`{Y}` ~ `{X}`", awkward()), awkward()], CLASSES[1]),
+    "descent": lambda: ([{X: logit()}], X),
     "diagnostics": lambda: ([bh.ols(f"`{X}` ~ z", awkward()), awkward()], X),
     "distributions": lambda: ([FORMULA, awkward()], LEVELS[1]),
     "fitted": lambda: ([logit(), awkward()], LEVELS[0]),
     "flexibility": lambda: ([bh.flexibility(FORMULA, awkward(), "knn", k=[1, 30], folds=3)], "knn"),
+    "gains": lambda: ([compared()], X),
     "learning_curve": lambda: ([bh.learning_curve("v ~ z", awkward(), folds=3)], "ols"),
+    "means": lambda: ([bh.means(logit(), awkward(), G)], LEVELS[1]),
     "observed": lambda: ([bh.knn_regression(f"`{X}` ~ z", awkward()), awkward()], X),
     "precision_recall": lambda: ([compared()], X),
     "projection": lambda: ([bh.lda(FORMULA, awkward()), awkward()], CLASSES[0]),
     "regions": lambda: ([bh.naive_bayes(FORMULA, awkward()), awkward()], CLASSES[0]),
     "roc": lambda: ([compared()], X),
+    "scatter": lambda: ([FORMULA, awkward()], CLASSES[1]),
+    "simulated_errors": lambda: ([bh.simulate_errors(bh.simulate(), {X: "lda"}, replicates=3)], X),
     "thresholds": lambda: ([judged()], CLASSES[1]),
 }
 
@@ -99,6 +107,7 @@ def test_each_plot_draws_names_as_text_on_the_given_axes_and_changes_no_settings
 @pytest.mark.parametrize("name", bh.plot.__all__)
 def test_each_plot_refuses_what_it_cannot_draw_and_leaves_no_figure(name):
     takes_data = name in (
+        "boundaries",
         "diagnostics",
         "distributions",
         "fitted",

@@ -42,7 +42,7 @@ def means(result: Means, *, level: float = 0.95, ax: Axes | None = None) -> Figu
     values = table.select("estimate", "conf_low", "conf_high").to_numpy().T
     values = np.where(np.isfinite(values), values, np.nan)
 
-    ax, entries = canvas.panel(ax), []
+    ax, entries = canvas.panel(ax, canvas.columns_size(0 if is_number else len(levels))), []
     for index, (own, colour) in enumerate(zip(series, canvas.palette(len(series)), strict=True)):
         rows = np.flatnonzero([key[1:] == own for key in keys])
         rows = rows[np.argsort(places[rows])]

@@ -149,7 +149,11 @@ def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
         shape = canvas.marker(len(entries)) if len(own) <= 40 else ""
         entries.append((ax.plot(left, marker=shape, markersize=4, **stroke)[0], name))
     ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if max(map(len, steps)) > 100:  # which would squeeze Newton's few against the axis
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+        ax.set_xlim(left=0)
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(entries) > 1:
         canvas.legend(ax, entries)
     note = "Half the decrement in the fit's history."
