@@ -4,6 +4,7 @@ Each row gets a random number from the seed and its place in the data, and a str
 are those with its smallest numbers. A batch can so be split on its own, however rows are batched.
 """
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,10 +18,11 @@ from betahat.design import Roles
 from betahat.design.survey import teach
 from betahat.errors import BetahatError, DataError, LimitError, counted, require_share
 from betahat.formula.functions.quantiles import quantiles
+from betahat.formula.functions.values import as_labels
 from betahat.keywords import checks_keywords
-from betahat.levels import FEW_LEVELS, MAX_CLASSES
+from betahat.levels import FEW_LEVELS, MAX_CLASSES, label_text
 from betahat.models.folds.seeds import Rng, label_keys, seed_of, uniforms
-from betahat.sources import Batch, Column, Source, Table, as_source, is_missing
+from betahat.sources import Batch, Column, Labels, Source, Table, as_source, is_missing
 from betahat.sources.batch import PARTITION_STRIDE, Use
 from betahat.sources.dispatch import subset
 from betahat.sources.table import Keep, Rule
@@ -29,6 +31,7 @@ Keys: TypeAlias = Callable[[Batch], Array]  # gives each row a number
 
 # Groups are pooled at random into this many lots, so that they need not be remembered.
 _LOTS = 1 << 18
+_ID_DIGITS = 19  # shorter whole numbers fit in 64 bits
 _MOST_BINS = 10
 _LEAST_ROWS_A_VALUE = 5  # on average, for numbers to be classes
 # The k-th smallest of n draws strays from k/n by this over √n with a chance under 1e-21.
@@ -222,9 +225,30 @@ def _hold_rows(
 
 
 def _lots(groups: str, places: Keys, seed: int, batch: Batch) -> Ints:
-    keys = _hashed(batch.columns[groups])
-    keys = np.where(keys == 0, places(batch).astype(np.uint64), keys)
+    column = batch.columns[groups]
+    keys = np.where(is_missing(column), ~places(batch).astype(np.int64), _group_keys(column))
     return (uniforms(keys, seed) * _LOTS).astype(np.int64)
+
+
+def _group_keys(column: Column) -> Ints:
+    """Give each group a key from 0, alike in every batch. Two may share one, as they may a lot.
+
+    A whole number is its own key, however it is stored, which spares hashing a column of ids.
+    """
+    if isinstance(column, Labels):
+        keys = [
+            int(text) if len(text) < _ID_DIGITS and text.isdecimal() else _crc(text)
+            for text in map(label_text, column.labels)
+        ]
+        return np.array([*keys, 0], np.int64)[column.codes]
+    is_id = (column >= 0) & (column < 10 ** (_ID_DIGITS - 1)) & (column == np.rint(column))
+    ids = np.where(is_id, column, 0).astype(np.int64)
+    ids[~is_id] = _group_keys(as_labels(column[~is_id]))
+    return ids
+
+
+def _crc(text: str) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"))
 
 
 def _hold_groups(table: Table, strata: Keys, tally: _Tally, test: float, lots: Keys) -> Keep:
