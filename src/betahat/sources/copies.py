@@ -13,7 +13,7 @@ from betahat.sources.periods import as_text
 from betahat.sources.subset import Subset
 from betahat.sources.table import Parts, Source
 from betahat.sources.text.reader import TextSource
-from betahat.sources.text.spellings import matches
+from betahat.sources.text.shapes import Shapes, matches
 
 # Codes such as 007, +14155550100, 12E3 and 1234-, and those with more digits than a float holds.
 _CODE = r"^\s*(?:0\d|(?:\d{16,}|\+\d{7,}|\d+[eE]\d+|\d+-)\s*$)"
@@ -113,17 +113,17 @@ def _convertible(
 ) -> list[str]:
     """Choose the columns of text that may be read as numbers."""
 
-    def allows(cells: pa.Array, name: str) -> bool:
+    def allows(shapes: pa.Array, name: str) -> bool:
         if name in numbers:
-            return not matches(cells, _CODE).any()
-        cells = cells.drop_null()
-        return bool((matches(cells, _PLAIN_NUMBER) & ~matches(cells, _TOO_MANY_DIGITS)).all())
+            return not matches(shapes, _CODE).any()
+        return bool((matches(shapes, _PLAIN_NUMBER) & ~matches(shapes, _TOO_MANY_DIGITS)).all())
 
     unseen = {name: {r"\d", *_WHOLE_NUMBERS} for name in names}
     for batch in batches:
-        names = [name for name in names if allows(batch[name], name)]
+        shapes = {name: Shapes.of(batch[name].drop_null()).distinct for name in names}
+        names = [name for name in names if allows(shapes[name], name)]
         for name in names:
-            unseen[name] = {form for form in unseen[name] if not matches(batch[name], form).any()}
+            unseen[name] = {form for form in unseen[name] if not matches(shapes[name], form).any()}
     # A column needs a digit somewhere, and an unused one must not have both 2 and 2.0.
     return [
         name for name in names if r"\d" not in unseen[name] and (name in numbers or unseen[name])

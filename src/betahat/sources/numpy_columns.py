@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -209,10 +209,11 @@ def plain_labels(pieces: Sequence[Labels]) -> Labels:
 
 def relabel(column: Labels, labels: Sequence[Label | None]) -> Labels:
     """Replace each label, merging those that become equal. None is missing."""
+    distinct = set(labels)
+    if len(distinct) == len(labels) and None not in distinct:
+        return Labels(column.codes, cast(Sequence[Label], labels))
     places: dict[Label, int] = {}
     lookup = [-1 if label is None else places.setdefault(label, len(places)) for label in labels]
-    if len(places) == len(labels):
-        return Labels(column.codes, list(places))
     return Labels(np.array([*lookup, -1], np.int32)[column.codes], list(places))
 
 

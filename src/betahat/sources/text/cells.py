@@ -161,7 +161,7 @@ def split(
     table = _parse(data, layout, typed, missing)
     n_empty = 0
     # Searching the text for empty rows is slow, so it waits for a sign of one.
-    if len(layout.header) > 1 and (table is None or all(map(_has_blank, table.columns))):
+    if len(layout.header) > 1 and (table is None or _all_have_blanks(table)):
         empty_row = rf'\n(?:[ \t{re.escape(layout.separator)}]|"")++(?=\r?\n)'
         filled = remove_unquoted(empty_row, b"\n" + data, layout.separator)
         if len(filled) <= len(data):
@@ -173,12 +173,17 @@ def split(
     return None if table is None else (table, n_empty)
 
 
+def _all_have_blanks(table: pa.Table) -> bool:
+    numbers_first = sorted(table.columns, key=lambda column: not pa.types.is_primitive(column.type))
+    return all(map(_has_blank, numbers_first))
+
+
 def _has_blank(column: pa.ChunkedArray) -> bool:
     if column.type == _CODED:
         return not all(all(map(str.strip, run.dictionary.to_pylist())) for run in column.chunks)
     if column.type != pa.string():
         return bool(column.null_count)
-    from betahat.sources.text.spellings import matches
+    from betahat.sources.text.shapes import matches
 
     return any(matches(run, r"^[ \t]*$").any() for run in column.chunks)
 

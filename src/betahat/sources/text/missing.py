@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from betahat.arrays import Floats
+from betahat.arrays import Bools, Floats
 from betahat.sources.arrow_columns import text_array
 
 MISSING = frozenset(
@@ -30,6 +30,12 @@ def is_mark(text: str) -> bool:
 def is_no_number(text: str) -> bool:
     """Whether a cell is missing when it stands among numbers or dates."""
     return text in MISSING or text in NO_NUMBER or is_mark(text)
+
+
+def are_filled(texts: Sequence[str], blank: frozenset[str]) -> Bools:
+    """Mark the cells that are neither `blank` nor `is_no_number`, at the speed of C."""
+    absent = np.fromiter(map((blank | MISSING | NO_NUMBER).__contains__, texts), bool, len(texts))
+    return np.fromiter(map(_LETTER_OR_DIGIT.search, texts), bool, len(texts)) & ~absent
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Numbers and dates as people write them. Each reading gives NaN where it does not apply."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from betahat.arrays import Array, Bools, Floats
 from betahat.sources.arrow_columns import arrow_column
 from betahat.sources.batch import Labels
+from betahat.sources.text.shapes import Shapes, matches
 
 _SPACE = r"[\s\pZ]"
 _CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|kr\.?|zł|Kč)"
@@ -37,13 +38,13 @@ _PLAIN_DATES = [
     rf"(?:[a-z]{{3,9}},? )?{_DAY}(?:st|nd|rd|th|\.)?[- /]?{_NAMED}[- /,]*{_YEAR}",
     rf"(?:[a-z]{{3,9}},? )?{_NAMED}[- ]{_DAY}(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
 ]
-# A month is its first day. Only recent years count, as codes such as 1234-01 have this form too.
-_RECENT = r"(?P<year>(?:18|19|20)\d\d)"
+# A month is its first day.
+_LONG_YEAR = r"(?P<year>\d{4})"
 _MONTHS_OF_YEARS = [
-    rf"{_RECENT}[-/M](?P<month>\d\d)",
-    rf"(?P<month>\d\d)[-/]{_RECENT}",
-    rf"{_NAMED}[- /,]*{_RECENT}",
-    rf"{_RECENT}[- /]{_NAMED}",
+    rf"{_LONG_YEAR}[-/M](?P<month>\d\d)",
+    rf"(?P<month>\d\d)[-/]{_LONG_YEAR}",
+    rf"{_NAMED}[- /,]*{_LONG_YEAR}",
+    rf"{_LONG_YEAR}[- /]{_NAMED}",
 ]
 # With a short year, only the forms that codes and version numbers do not take.
 _ORDERED_DATES = [
@@ -53,55 +54,50 @@ _ORDERED_DATES = [
 ]
 
 
-def matches(cells: pa.Array, pattern: str) -> Bools:
-    """Mark the cells in which a pattern is found."""
-    return _is_true(pc.match_substring_regex(cells, pattern))
+def trimmed(cells: pa.Array) -> Shapes:
+    """Remove the spaces around cells, which makes them ready to read."""
+    return Shapes.of(pc.utf8_trim_whitespace(cells))
 
 
-def trimmed(cells: pa.Array) -> pa.Array:
-    """Remove the spaces around cells."""
-    return pc.utf8_trim_whitespace(cells)
-
-
-def read_matching(cells: pa.Array, pattern: str) -> Floats:
+def read_matching(cells: Shapes, pattern: str) -> Floats:
     """Read the cells that match a pattern of plain numbers."""
-    form = pc.match_substring_regex(cells, pattern)
-    values = np.full(len(cells), np.nan)
-    values[_is_true(form)] = arrow_column(cells.filter(form).cast(pa.float64()))
+    found, numbers = cells.matching(pattern)
+    values = np.full(len(found), np.nan)
+    values[found] = arrow_column(numbers.cells.cast(pa.float64()))
     return values
 
 
-def read_numbers(cells: pa.Array, decimal: str) -> Floats:
+def read_numbers(cells: Shapes, decimal: str) -> Floats:
     """Read numbers with thousands separators, currency, percent signs and accountants' minus."""
     other = "," if decimal == "." else "."
     group = f"[{other}{_GROUPING}]"
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})"
     size = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
     dressed = rf"{_DRESS}{size}{_DRESS}"
-    form = pc.match_substring_regex(
-        cells,
+    found, numbers = cells.matching(
         rf"^(?:{_DRESS}(?:\+|{_MINUS})?{dressed}|{_DRESS}\({dressed}\){_DRESS}|{dressed}-"
         rf"|(?:\+|{_MINUS})?(?:{size}[eE][-+]?\d+|(?i:inf|infinity)))$",
     )
-    values = np.full(len(cells), np.nan)
-    found = _is_true(form)
+    values = np.full(len(found), np.nan)
     if not found.any():
         return values
-    text = cells.filter(form)
+    text = numbers.distinct
     if matches(text, rf"[^-+\deE{decimal}]|-$").any():
         negative = rf"(?s)^{_DRESS}(?:{_MINUS}|\()(.*)$|^(.*)-$"
         text = pc.replace_substring_regex(text, negative, r"-\1\2")
         text = pc.replace_substring_regex(text, r"(?s)^([^%]*)%(.*)$", r"\1\2e-2")
         text = pc.replace_substring_regex(text, rf"{_CURRENCY}|{group}|[\s%)]", "")
-    values[found] = arrow_column(pc.replace_substring(text, ",", ".").cast(pa.float64()))
+    plain = numbers.rewritten(pc.replace_substring(text, ",", "."))
+    values[found] = arrow_column(plain.cast(pa.float64()))
     return values
 
 
-def read_signs(cells: pa.Array) -> Labels:
+def read_signs(cells: Shapes) -> Labels:
     """Find each cell's percent or currency sign."""
-    signs = arrow_column(pc.struct_field(pc.extract_regex(cells, f"(?P<s>%|{_CURRENCY})"), [0]))
+    found = pc.extract_regex(cells.distinct, f"(?P<sign>%|{_CURRENCY})")
+    signs = arrow_column(pc.struct_field(found, [0]))
     assert isinstance(signs, Labels)
-    return signs
+    return signs[cells.codes]
 
 
 class Dates(NamedTuple):
@@ -119,16 +115,17 @@ def is_season(text: str) -> bool:
     return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
 
 
-def read_dates(cells: pa.Array) -> Dates:
+def read_dates(cells: Shapes) -> Dates:
     """Read dates, with or without a time, and months."""
-    day_first, month_first = np.full((2, len(cells)), np.nan)
-    short = np.zeros(len(cells), bool)
+    day_first, month_first = np.full((2, len(cells.codes)), np.nan)
+    short = np.zeros(len(cells.codes), bool)
     # Every date has two runs of digits, and most other text can be spared the long patterns.
-    for form in _PLAIN_DATES + _ORDERED_DATES if matches(cells, r"\d\D+\d").any() else ():
-        parts = pc.extract_regex(cells, rf"(?i)^{form}{_TIME}$")
-        if parts.null_count == len(parts):
+    for form in _PLAIN_DATES + _ORDERED_DATES if cells.matches(r"\d\D+\d").any() else ():
+        pattern = rf"(?i)^{form}{_TIME}$"
+        found, dates = cells.matching(pattern)
+        if not found.any():
             continue
-        found, parts = _is_true(parts.is_valid()), parts.drop_null()
+        parts = dates.groups(pattern)
         short[found] = _part(parts, "year", len) == 2
         if form in _PLAIN_DATES:
             month = _part(parts, "month", _month)
@@ -138,7 +135,7 @@ def read_dates(cells: pa.Array) -> Dates:
             day_first[found], month_first[found] = _days(parts, two, one), _days(parts, one, two)
         if found.all():
             break
-    month_only = np.zeros(len(cells), bool)
+    month_only = np.zeros(len(cells.codes), bool)
     if np.isnan(np.fmax(day_first, month_first)).any():
         months = _read_months(cells)
         month_only = months == months
@@ -146,21 +143,23 @@ def read_dates(cells: pa.Array) -> Dates:
     return Dates(day_first, month_first, short, month_only)
 
 
-def _read_months(cells: pa.Array) -> Floats:
+def _read_months(cells: Shapes) -> Floats:
     """Read months such as 2021-01 and Jan 2021, as the days from 1970 to their first."""
-    days = np.full(len(cells), np.nan)
-    for form in _MONTHS_OF_YEARS if matches(cells, _RECENT).any() else ():
-        parts = pc.extract_regex(cells, rf"(?i)^{form}$")
-        if parts.null_count < len(parts):
-            found, parts = _is_true(parts.is_valid()), parts.drop_null()
-            month = _part(parts, "month", _month)
-            months = ((_part(parts, "year", int) - 1970) * 12 + month - 1).astype("M8[M]")
-            first = months.astype("M8[D]").astype(int)
-            days[found] = np.where((month >= 1) & (month <= 12), first, np.nan)
+    days = np.full(len(cells.codes), np.nan)
+    for form in _MONTHS_OF_YEARS if cells.matches(_LONG_YEAR).any() else ():
+        pattern = rf"(?i)^{form}$"
+        found, written = cells.matching(pattern)
+        if found.any():
+            parts = written.groups(pattern)
+            year, month = _part(parts, "year", int), _part(parts, "month", _month)
+            first = ((year - 1970) * 12 + month - 1).astype("M8[M]").astype("M8[D]").astype(int)
+            # Only recent years count, as codes such as 1234-01 have this form too.
+            valid = (month >= 1) & (month <= 12) & (year >= 1800) & (year < 2100)
+            days[found] = np.where(valid, first, np.nan)
     return days
 
 
-def _days(parts: pa.StructArray, month: Array, day: Array) -> Floats:
+def _days(parts: Mapping[str, Labels], month: Array, day: Array) -> Floats:
     months = ((_part(parts, "year", _year) - 1970) * 12 + month - 1).astype("M8[M]")
     first, following = (m.astype("M8[D]").astype(int) for m in (months, months + 1))
     hour, minute, second = (_part(parts, name, _count) for name in ("hour", "minute", "second"))
@@ -174,10 +173,9 @@ def _days(parts: pa.StructArray, month: Array, day: Array) -> Floats:
     return np.where(valid, first + day - 1 + carried + (seconds + fraction) / 86_400, np.nan)
 
 
-def _part(parts: pa.StructArray, name: str, convert: Callable[[str], float]) -> Array:
+def _part(parts: Mapping[str, Labels], name: str, convert: Callable[[str], float]) -> Array:
     """Convert one captured group. It has few distinct values, so Python is quick enough."""
-    texts = arrow_column(parts.field(name))
-    assert isinstance(texts, Labels)
+    texts = parts[name]
     return np.array([convert(str(text)) for text in texts.labels])[texts.codes]
 
 
@@ -196,9 +194,3 @@ def _year(text: str) -> int:
 def _zone_minutes(text: str) -> int:
     digits = text[1:].replace(":", "")
     return (_count(digits[:2]) * 60 + _count(digits[2:])) * (-1 if text[:1] == "-" else 1)
-
-
-def _is_true(flags: pa.Array) -> Bools:
-    column = arrow_column(flags)
-    assert isinstance(column, Labels)
-    return column.codes > 0

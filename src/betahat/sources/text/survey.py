@@ -5,16 +5,18 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from betahat.arrays import Array, Bools, Floats
+from betahat.levels import Label
 from betahat.sources.arrow_columns import arrow_column, dictionary_codes
 from betahat.sources.batch import EXACT_WHOLE, Column, Labels, Use
 from betahat.sources.numpy_columns import relabel
-from betahat.sources.text.missing import MissingCodes, is_no_number
+from betahat.sources.text.missing import MissingCodes, are_filled
 
 # A reading is "text", a decimal mark, or an order of day and month.
 MARKS = (".", ",")
@@ -134,9 +136,10 @@ def survey_integers(
 def _plain_integers(distinct: pa.Array) -> Floats:
     # For a few classes, importing Arrow's kernels would take longer than all the rest.
     if len(distinct) > MOST_DISTINCT:
+        from betahat.sources.text.shapes import Shapes
         from betahat.sources.text.spellings import read_matching
 
-        return read_matching(distinct, _PLAIN_INTEGER)
+        return read_matching(Shapes.of(distinct), _PLAIN_INTEGER)
     texts = distinct.to_pylist()
     return np.array([float(t) if re.fullmatch(_PLAIN_INTEGER, t) else np.nan for t in texts])
 
@@ -162,10 +165,10 @@ def survey_text(
     """Survey a column of text. All the work is done on its distinct values."""
     codes = dictionary_codes(cells.indices)
     levels = set(use.levels)
-    texts = [text if text in levels else text.strip() for text in cells.dictionary.to_pylist()]
+    texts = _changed(str.strip, cells.dictionary.to_pylist(), levels)
     counts = np.bincount(codes, minlength=len(texts))
     blank = missing.among(cells.dictionary, texts) - levels | {""}
-    filled = np.array([not (text in blank or is_no_number(text)) for text in texts], bool)
+    filled = are_filled(texts, blank)
     evidence = Evidence(int(counts[filled].sum()))
     evidence.n_na = int(counts[texts.index("NA")]) if "NA" in texts else 0
 
@@ -193,7 +196,7 @@ def survey_text(
         evidence.read["season"] = int(counts[list(map(is_season, texts))].sum())
     evidence.fractional = {mark for mark in MARKS if readings[mark].dtype.kind == "f" and texts}
     evidence.values = {texts[place] for place in np.flatnonzero(understood)[:MOST_DISTINCT]}
-    composed = (text if text in levels else unicodedata.normalize("NFC", text) for text in texts)
+    composed = _changed(partial(unicodedata.normalize, "NFC"), texts, levels)
     labels = [None if text in blank else text for text in composed]
     for place in np.flatnonzero(~understood)[:MOST_DISTINCT]:
         if word := labels[place]:
@@ -205,15 +208,22 @@ def survey_text(
     return evidence, columns
 
 
+def _changed(change: Callable[[str], str], texts: list[str], levels: set[Label]) -> list[str]:
+    """Apply a change to all cells but those that are a model's levels as they stand."""
+    if not levels:
+        return list(map(change, texts))
+    return [text if text in levels else change(text) for text in texts]
+
+
 def _label_doubts(
     distinct: pa.Array, filled: Bools, first: Callable[[Bools], Cell]
 ) -> dict[str, Cell]:
     """Find the cells that, read as numbers, may lose their spelling or merge with others."""
-    from betahat.sources.text.spellings import matches, trimmed
+    from betahat.sources.text.spellings import trimmed
 
-    distinct = trimmed(distinct)
-    doubts = {doubt: matches(distinct, clue) & filled for doubt, clue in _LABEL_CLUES.items()}
-    doubts["respelled"] = ~matches(distinct, _PLAIN_NUMBER) & filled
+    cells = trimmed(distinct)
+    doubts = {doubt: cells.matches(clue) & filled for doubt, clue in _LABEL_CLUES.items()}
+    doubts["respelled"] = ~cells.matches(_PLAIN_NUMBER) & filled
     return {doubt: first(where) for doubt, where in doubts.items() if where.any()}
 
 
@@ -227,28 +237,28 @@ def _read(
     """Read distinct cells as numbers and dates, noting in `evidence` the doubtful ones."""
     from betahat.sources.text import spellings
 
-    distinct = spellings.trimmed(distinct)
-    readings = {mark: spellings.read_numbers(distinct, mark) for mark in MARKS}
+    cells = spellings.trimmed(distinct)
+    readings = {mark: spellings.read_numbers(cells, mark) for mark in MARKS}
     numeric = filled & ~(np.isnan(readings["."]) & np.isnan(readings[","]))
     doubts = {"marks": (readings["."] < readings[","]) | (readings["."] > readings[","])}
     for mark, other in (".,", ",.") if numeric.any() else ():
-        doubts[f"grouped{mark}"] = spellings.matches(distinct, f"[{other}]") & numeric
+        doubts[f"grouped{mark}"] = cells.matches(f"[{other}]") & numeric
     for doubt, pattern in _MARK_CLUES.items() if numeric.any() else ():
-        doubts[doubt] = spellings.matches(distinct, pattern) & numeric
+        doubts[doubt] = cells.matches(pattern) & numeric
     readings["dmy"] = readings["mdy"] = np.full(len(texts), np.nan)
     if (filled & ~numeric).any():
-        dates = spellings.read_dates(distinct)
+        dates = spellings.read_dates(cells)
         readings["dmy"], readings["mdy"], doubts["century"], doubts["month"] = dates
         # Nobody writes the month first with dots.
-        dotted = spellings.matches(distinct, r"^\d\d?\.\d") & ~np.isnan(readings["dmy"])
+        dotted = cells.matches(r"^\d\d?\.\d") & ~np.isnan(readings["dmy"])
         doubts["orders"] = (np.abs(readings["dmy"] - readings["mdy"]) > 0) & ~dotted
     evidence.firsts |= {doubt: first(where) for doubt, where in doubts.items() if where.any()}
 
-    signs = spellings.read_signs(distinct)
+    signs = spellings.read_signs(cells)
     for code, sign in enumerate(["", *signs.labels], -1):
         if (signed := (signs.codes == code) & numeric & (readings["."] != 0)).any():
             evidence.signs[str(sign)] = first(signed)
-    long = spellings.matches(distinct, r"^\d{16,}$")
+    long = cells.matches(r"^\d{16,}$")
     evidence.lengths = {len(texts[place]) for place in np.flatnonzero(long)}
     evidence.lengths |= {0} if (filled & ~long).any() else set()
 

@@ -71,14 +71,17 @@ def _best_reading(case: Case) -> str:
         return "text"
     # Cells that only the other mark or order reads still show that the column is not text.
     most = max(MARKS + ORDERS, key=evidence.read.__getitem__)
-    measured = sum(bool(re.search(r"\d[.,]\d*[1-9]", str(value))) for value in evidence.values)
-    varied = len(evidence.values) > max(2 * len(evidence.words), 4)
-    varied |= measured > len(evidence.words)
-    if 2 * evidence.read[most] < evidence.filled and not varied:
+    if 2 * evidence.read[most] < evidence.filled and not _is_varied(evidence):
         return "text"
     if _is_long_code(evidence) or _is_binned(evidence) or _is_seasons(evidence):
         return "text"
     return max(marks if most in MARKS else orders, key=evidence.read.__getitem__)
+
+
+def _is_varied(evidence: Evidence) -> bool:
+    """Whether its values, though fewer than its words, are too diverse to be among levels."""
+    measured = sum(bool(re.search(r"\d[.,]\d*[1-9]", str(value))) for value in evidence.values)
+    return len(evidence.values) > max(2 * len(evidence.words), 4) or measured > len(evidence.words)
 
 
 def _is_long_code(evidence: Evidence) -> bool:
@@ -95,9 +98,10 @@ def _is_binned(evidence: Evidence) -> bool:
     """Whether it holds a few counts with an open end that recurs, such as 0, 1, 2 and 3+."""
     words = {word: count for word, count in evidence.words.items() if not is_no_number(word)}
     ends = all(count > 1 and _OPEN_ENDED.fullmatch(word) for word, count in words.items())
+    if not (words and ends):
+        return False
     # A value may be there twice, as a number and as text.
-    few = len({str(value).removesuffix(".0") for value in evidence.values}) <= FEW_LEVELS
-    return bool(words) and ends and few
+    return len({str(value).removesuffix(".0") for value in evidence.values}) <= FEW_LEVELS
 
 
 def proven_mark(evidence: Evidence) -> str | None:
