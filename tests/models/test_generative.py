@@ -236,3 +236,17 @@ def test_naive_bayes_keeps_a_small_variance_beside_a_huge_one():
     x = np.random.default_rng(0).normal(size=(3, 50)) * [[1e7], [1], [1e-3]]
     fit = bh.naive_bayes("k ~ x", {"k": np.repeat(list("abc"), 50), "x": x.ravel()})
     assert_allclose(fit.tidy()["std_dev"], x.std(axis=1, ddof=1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("terms", ["x + a + b", "x:a + b"])
+def test_qda_on_large_factors_has_each_class_s_own_covariance(terms):
+    rng = np.random.default_rng(3)
+    y = rng.integers(3, size=900)
+    data = {"y": y, "x": rng.normal(size=900) + 1e7 * y, "n": rng.integers(1, 4, size=900)}
+    data |= {name: rng.choice(list("pqrstuvw"), 900) for name in "ab"}
+    fit = bh.qda(f"y ~ {terms}", data, counts="n", shrinkage=0.5)
+    columns = np.asarray(bh.model_matrix(f"y ~ {terms}", data))[:, 1:]
+    owns = [np.cov(columns[y == code].T, fweights=data["n"][y == code]) for code in range(3)]
+    pooled = np.average(owns, axis=0, weights=np.bincount(y, data["n"]) - 1).diagonal()
+    scales = np.sqrt(np.outer(pooled, pooled))
+    assert_allclose(fit.covariances / scales, (owns + np.diag(pooled)) / 2 / scales, atol=1e-9)

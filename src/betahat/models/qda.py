@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Block, Roles, Rows, prepare
+from betahat.design.layout import CodedTerm
 from betahat.errors import LimitError
 from betahat.models.discriminants.class_moments import full_moments
 from betahat.models.discriminants.covariances import (
@@ -130,7 +131,8 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaMod
         )
     smallest = design.classes[int(np.argmin(totals))]
     require_room(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
-    held = rows.holding(size) if design.layout.coded else rows
+    stay_coded = all(isinstance(t, CodedTerm) and not t.numbers for t in design.layout.coded)
+    held = rows if stay_coded else rows.holding(size)
     moments, working = summarize(held, full_moments, shrinkage)
     fields = generative_fields("qda", design, moments.sizes, priors, shrinkage=float(shrinkage))
     found = factor(design, moments, shrinkage, working)

@@ -7,7 +7,8 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block
-from betahat.linalg.products import inner, symmetric_product
+from betahat.design.block import Coded
+from betahat.linalg.products import inner
 from betahat.models.basis import require_no_overflow
 from betahat.models.features import written_out
 
@@ -87,14 +88,20 @@ def pooled_moments(n_classes: int, block: Block) -> ClassMoments:
 @_quiet
 def full_moments(n_classes: int, block: Block) -> ClassMoments:
     """Summarise a block whose first column is the constant, with a scatter matrix a class."""
-    gaps, origins, ends, counts = _by_class(written_out(block), block.y, n_classes, block.counts)
+    # Only indicators stay as codes: numbers must be measured from a row of their own class.
+    indicators = [isinstance(part, Coded) and part.values is None for part in block.coded]
+    if not (indicators and all(indicators)):
+        block = replace(block, dense=written_out(block), places=np.arange(block.width), coded=())
+    gaps, origins, ends, order = _by_class(block.dense, block.y, n_classes)
     gaps[0], origins[:, 0] = 1.0, 0.0
-    if counts is not None:
-        gaps *= np.sqrt(counts)
-    scatter = np.empty((n_classes, len(gaps), len(gaps)))
-    for own, start, stop in zip(scatter, ends[:-1], ends[1:], strict=True):
-        own[:] = symmetric_product(gaps[:, start:stop])
-    sizes = np.bincount(block.y, block.counts, n_classes).astype(np.float64)
+    scatter = np.zeros((n_classes, block.width, block.width))
+    for code in np.flatnonzero(np.diff(ends)):
+        own = slice(ends[code], ends[code + 1])
+        coded = tuple(part.take(order[own]) for part in block.coded)
+        counts = None if block.counts is None else block.counts[order[own]]
+        scatter[code] = replace(block, dense=gaps[:, own], coded=coded).gram(counts).matrix()
+    origins = replace(block, dense=origins.T, coded=()).toarray()
+    sizes = scatter[:, 0, 0].copy()
     means = _ratio(scatter[:, 0], sizes[:, None])
     scatter -= _products("full", means, sizes)
     return ClassMoments("full", sizes, origins + means, scatter)
@@ -105,10 +112,10 @@ def diagonal_moments(
     n_classes: int, columns: Floats, y: Ints, counts: Floats | None
 ) -> ClassMoments:
     """Summarise (columns, rows) with each class's sums of squares only."""
-    gaps, origins, ends, weights = _by_class(columns, y, n_classes, counts)
+    gaps, origins, ends, order = _by_class(columns, y, n_classes)
     sizes = np.bincount(y, counts, n_classes).astype(np.float64)
     sums, squares = np.zeros((2, n_classes, len(gaps)))
-    weights = np.ones(len(y)) if weights is None else weights
+    weights = np.ones(len(y)) if counts is None else counts[order]
     # Products are as quick on row-major blocks as on others, which NumPy's reductions are not.
     for code in np.flatnonzero(sizes):
         own = slice(ends[code], ends[code + 1])
@@ -132,15 +139,13 @@ def _pooled(n_classes: int, block: Block) -> tuple[ClassMoments, Floats]:
     return ClassMoments("pooled", sizes, means, gram - sums.T @ means), gram.diagonal()
 
 
-def _by_class(
-    columns: Floats, y: Ints, n_classes: int, counts: Floats | None
-) -> tuple[Floats, Floats, Ints, Floats | None]:
+def _by_class(columns: Floats, y: Ints, n_classes: int) -> tuple[Floats, Floats, Ints, Ints]:
     """Sort the rows by class and measure each from its class's first, so constants become zero.
 
-    Returns the sorted columns, those first rows, the classes' bounds and the sorted counts.
+    Returns the sorted columns, those first rows, the classes' bounds and the rows' order.
     """
     if n_classes == 1:
-        return columns - columns[:, :1], columns[:, :1].T, np.array([0, len(y)]), counts
+        return columns - columns[:, :1], columns[:, :1].T, np.array([0, len(y)]), np.arange(len(y))
     order = np.argsort(y.astype(np.int16), kind="stable")
     sizes = np.bincount(y, minlength=n_classes)
     ends = np.append(0, np.cumsum(sizes))
@@ -153,7 +158,7 @@ def _by_class(
         np.setbufsize(_SHORT_BUFFER)
         for code in np.flatnonzero(sizes):
             gaps[:, ends[code] : ends[code + 1]] -= origins[:, code, None]
-    return gaps, origins.T, ends, None if counts is None else counts[order]
+    return gaps, origins.T, ends, order
 
 
 def _products(kind: str, vectors: Floats, weights: Floats) -> Floats:
