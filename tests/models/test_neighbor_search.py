@@ -49,6 +49,7 @@ def sample(kind):
         "far clusters": (np.hstack([normal * 1e-4, 1e12 * factors[:, :1].clip(0)]), None),
         "few levels": (normal[:, :2], factors[:, :2]),
         "many levels": (normal[:, :3], factors),
+        "one rare factor": (normal[:, :4], factors[:, 2:] % 300),
         "factors alone": (normal[:, :0], factors),
         "no columns": (normal[:, :0], None),
     }[kind]
@@ -60,6 +61,7 @@ def sample(kind):
 KINDS = [
     *("one column", "many columns", "sorted", "grid", "binary", "outliers", "wild scales", "tiny"),
     *("huge", "far clusters", "few levels", "many levels", "factors alone", "no columns"),
+    "one rare factor",
 ]
 
 

@@ -21,6 +21,7 @@ from betahat.models.neighbors.shortlists import (
     Scan,
     Shortlist,
     Tree,
+    TwoTrees,
     spatial_order,
 )
 
@@ -92,11 +93,11 @@ class NeighborIndex:
     magnitudes: Floats
     tree: Tree | None
     masses: Ints  # the rows at each point, each as often as its count
-    _scans: dict[type, Scan] = field(default_factory=dict)
+    _built: dict[type, Scan | TwoTrees] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A lock cannot be pickled, and scans are rebuilt on demand.
+        # A lock cannot be pickled, and the rest is rebuilt on demand.
         kept = (self.points, self.keys, self.counts, self.rows, self.magnitudes, self.tree)
         return NeighborIndex, (*kept, self.masses)
 
@@ -164,23 +165,27 @@ class NeighborIndex:
         n_points, tree = len(self.points), self.tree
         width = k + 1
         if tree is not None:
+            has_factors = bool(self.points.codes.size)
             # With factors, a longer list from the tree cannot reach other levels.
-            longest = 8 * width if self.points.codes.size else max(width, n_points // 16)
+            longest = 8 * width if has_factors else max(width, n_points // 16)
             while width <= min(longest, n_points // 2):
                 yield lambda: tree.shortlist, width
+                if has_factors and self.points.numbers.size:
+                    yield partial(self._once, TwoTrees, TwoTrees.of, tree), 2 * width
                 width *= 4
         dtype: type[np.floating[Any]] = np.float32
         width += 3 + k // 8
         while width <= n_points // 4:
-            yield partial(self._scan, dtype), width
+            yield partial(self._once, dtype, Scan.of, dtype), width
             dtype, width = np.float64, 8 * width
         yield lambda: _everything, n_points
 
-    def _scan(self, dtype: type[np.floating[Any]]) -> Shortlist:
+    def _once(self, key: type, build: Callable[..., Scan | TwoTrees], setting: Any) -> Shortlist:
+        """Build a way to shortlist when a query first needs it."""
         with self._lock:
-            if dtype not in self._scans:
-                self._scans[dtype] = Scan.of(self.points, dtype)
-            return self._scans[dtype].shortlist
+            if key not in self._built:
+                self._built[key] = build(self.points, setting)
+            return self._built[key].shortlist
 
     def _settle(
         self, queries: Points, rows: Ints, listed: Ints, floor: Floats, k: int

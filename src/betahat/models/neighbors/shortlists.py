@@ -18,6 +18,7 @@ _MOST_INDICATORS = 64  # a factor with more levels is compared by code
 _TILE_QUERIES = 512
 _TILE_POINTS = 2048
 _WORD = 8  # flags that are searched at once, as one integer
+_LEVEL_SPACING = 8.0  # in a tree, so far that a query's own level comes first
 _GRID_BITS = 16  # NumPy sorts keys this short by radix
 
 
@@ -58,15 +59,51 @@ class Tree:
 
     def shortlist(self, queries: Points, width: int) -> tuple[Ints, Floats]:
         """List the `width` nearest points, 2 or more. It is fastest in `spatial_order`."""
-        distances, places = self.tree.query(_coordinates(queries), width)
-        listed, floor = self.order.take(places), distances[:, -1] ** 2
+        listed, floor = self.nearest(queries, width)
         return listed, np.minimum(floor, MISMATCH) if queries.codes.size else floor
+
+    def nearest(self, queries: Points, width: int) -> tuple[Ints, Floats]:
+        """Shortlist, with a floor that holds only for points of the query's own levels."""
+        distances, places = self.tree.query(_coordinates(queries), width)
+        return self.order.take(places), distances[:, -1] ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class TwoTrees:
+    """For rare levels: the nearest points of a query's own levels, and the nearest of any."""
+
+    with_levels: Tree
+    without: Tree
+    numbers: Floats
+
+    @classmethod
+    def of(cls, points: Points, with_levels: Tree) -> "TwoTrees":
+        """Build the second tree, of the numbers alone."""
+        return cls(with_levels, Tree.of(_without_levels(points)), points.numbers)
+
+    def shortlist(self, queries: Points, width: int) -> tuple[Ints, Floats]:
+        """List `width` distinct points, of which half are the nearest of the query's levels."""
+        own, own_floor = self.with_levels.nearest(queries, width // 2)
+        near, _ = self.without.nearest(_without_levels(queries), width)
+        both = np.hstack([own, near])
+        order = np.argsort(both, axis=1, kind="stable")
+        is_new = np.empty(both.shape, bool)
+        repeats = np.diff(np.take_along_axis(both, order, 1), axis=1, prepend=-1) == 0
+        np.put_along_axis(is_new, order, ~repeats, 1)
+        listed = both[is_new & (is_new.cumsum(axis=1) <= width)].reshape(-1, width)
+        # Any point that is nearer in its numbers than the last one listed is listed too.
+        gaps = self.numbers.take(listed[:, -1], axis=0) - queries.numbers
+        return listed, np.minimum(own_floor, MISMATCH + np.einsum("ij,ij->i", gaps, gaps))
+
+
+def _without_levels(points: Points) -> Points:
+    return Points(points.numbers, points.codes[:, :0])
 
 
 def _coordinates(points: Points) -> Floats:
     if not points.codes.size:
         return points.numbers
-    return np.hstack([points.numbers, MISMATCH * points.codes])
+    return np.hstack([points.numbers, _LEVEL_SPACING * points.codes])
 
 
 def spatial_order(points: Points) -> Ints:
