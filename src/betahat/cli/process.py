@@ -1,7 +1,6 @@
 """How the command starts and ends: streams, signals, warnings and exit codes."""
 
 import gc
-import importlib.util
 import io
 import os
 import signal
@@ -28,27 +27,12 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=output.LENIENT)
-    if sys.argv[1:2] in (["fit"], ["predict"], ["evaluate"], ["compare"]):
-        _put_off_numpy_tools()
     status = run(sys.argv[1:])
     if status:
         # Python would try to flush a stdout that has failed once more, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     gc.freeze()  # spares the collections at exit
     sys.exit(status)
-
-
-def _put_off_numpy_tools() -> None:
-    """Load NumPy's Fortran wrapper and test tools only if used. SciPy's `import *` names them."""
-    import numpy as np
-
-    for name in ("f2py", "testing"):
-        spec = None if name in vars(np) else importlib.util.find_spec(f"numpy.{name}")
-        if spec and spec.loader:
-            spec.loader = importlib.util.LazyLoader(spec.loader)
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            setattr(np, name, module)
 
 
 def run(arguments: Sequence[str]) -> int:
