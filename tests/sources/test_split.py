@@ -124,3 +124,12 @@ def test_an_impossible_split_is_refused(options, message):
     frame = table(1500).with_columns(name=pl.format("n{}", "id"), one=1)
     with pytest.raises(bh.BetahatError, match=message):
         bh.split(frame, **options)
+
+
+def test_groups_are_split_alike_however_their_ids_are_stored():
+    ids = np.arange(-100, 500) // 2
+    forms = [ids, ids.astype(float), ids.astype(np.int16), ids.astype(str).tolist()]
+    frames = (pl.DataFrame({"id": range(600), "site": form}) for form in forms)
+    first, *others = (rows(bh.split(frame, groups="site")[1])["id"].to_list() for frame in frames)
+    assert len(first) == 150
+    assert all(other == first for other in others)
