@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.arrays import Array
 from betahat.errors import DataError
 from betahat.sources.batch import Column, Field, Labels
 from betahat.sources.numpy_columns import (
@@ -14,6 +15,7 @@ from betahat.sources.numpy_columns import (
     stored_numpy,
     stored_objects,
     unsupported,
+    with_gaps,
 )
 from betahat.sources.sparse_rows import SparseRows
 from betahat.sources.stored import Stored, ready
@@ -100,9 +102,25 @@ def _stored_pandas(array: Any, name: str) -> Stored:
     if isinstance(array, pandas.arrays.DatetimeArray) and array.tz is not None:
         array = array.tz_convert(None)
     if is_a(array, "pandas.arrays", "IntegerArray", "FloatingArray", "BooleanArray"):
-        # Every public way to these two arrays copies them.
-        return stored_masked(array._data, array._mask, name)
+        return _stored_nullable(array, name)
     return stored_numpy(np.asarray(array), name)
+
+
+def _stored_nullable(array: Any, name: str) -> Stored:
+    """Hold one of pandas' masked arrays. Numbers with gaps are copied only as they are cut."""
+
+    dtype = array.dtype.numpy_dtype
+
+    def values(part: Any) -> Array:
+        return np.asarray(part.to_numpy(dtype, na_value=dtype.type(0)))
+
+    def cut(start: int, stop: int) -> Array:
+        return with_gaps(values(array[start:stop]), array[start:stop].isna())
+
+    missing = array.isna()
+    if dtype.kind == "b" or not missing.any():
+        return stored_masked(values(array), missing, name)
+    return Stored(stored_numpy(values(array[:0]), name).field, len(array), cut, copies=True)
 
 
 def _stored_polars(series: Any, name: str) -> Stored:

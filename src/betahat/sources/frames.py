@@ -106,9 +106,13 @@ def _records_source(records: Sequence[Any]) -> Frame:
 def frame_source(data: Any) -> Frame | None:
     """Wrap a table in memory, or return None for anything else."""
     if is_a(data, "pandas", "DataFrame"):
-        # The private accessor is twenty times as fast, which small fits notice.
-        fetch = getattr(data, "_get_column_array", None) or (lambda place: data.iloc[:, place])
-        return Frame(list(map(str, np.asarray(data.columns).tolist())), fetch, len(data))
+        labels = np.asarray(data.columns).tolist()
+        by_label = data.columns.is_unique and set(map(type, labels)) == {str}  # twice as fast
+
+        def series(place: int) -> Any:
+            return data[labels[place]] if by_label else data.iloc[:, place]
+
+        return Frame(list(map(str, labels)), series, len(data))
     if is_a(data, "polars", "DataFrame"):
         return Frame(data.columns, data.to_series, data.height)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):

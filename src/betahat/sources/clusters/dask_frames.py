@@ -13,6 +13,7 @@ import dask.base
 import dask.local
 import dask.threaded
 import pandas as pd
+from dask.dataframe.utils import make_meta
 
 from betahat.sources.batch import Kind
 from betahat.sources.clusters import pieces
@@ -47,7 +48,7 @@ class DaskFrame(Partitioned):
         self.untyped = [str(name) for name, dtype in frame.dtypes.items() if dtype == "object"]
 
     def template(self, columns: Mapping[str, str]) -> Any:
-        return self.frame._meta
+        return make_meta(self.frame)
 
     def hold(self, columns: Mapping[str, str]) -> AbstractContextManager[Held]:
         # One column is needed even to count rows.
@@ -87,14 +88,14 @@ class DaskFrame(Partitioned):
             start = pieces.first_row(partition_info["number"])
             return attach(rows, compute(pieces.open_local(rows, columns, expect, start)))
 
-        meta = extended(self.frame._meta, {})
+        meta = extended(make_meta(self.frame), {})
         return self.frame.map_partitions(extended, meta=meta, enforce_metadata=False)
 
     def only_flagged(self, frame: Any, flag: str) -> Any:
         def flagged(rows: Any) -> Any:
             return rows[rows[flag].to_numpy(bool)].drop(columns=flag)
 
-        return frame.map_partitions(flagged, meta=flagged(frame._meta), enforce_metadata=False)
+        return frame.map_partitions(flagged, meta=flagged(make_meta(frame)), enforce_metadata=False)
 
 
 @contextmanager

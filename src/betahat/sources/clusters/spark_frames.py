@@ -18,7 +18,6 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import functions, types
-from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 
 from betahat.errors import DataError, listing
 from betahat.sources.batch import Kind
@@ -37,7 +36,29 @@ _PIECE_BYTES = 8 << 20
 # A partition is its pieces, then one row that describes them all.
 _KEPT = "place long, piece binary, contents binary"
 _RESULTS = "place long, result binary"
-_TYPES = {float: pa.float64(), int: pa.int64(), bool: pa.bool_(), str: pa.string()}
+_ADDED_TYPES = {
+    float: types.DoubleType(),
+    int: types.LongType(),
+    bool: types.BooleanType(),
+    str: types.StringType(),
+}
+# The types that a model can use, by Spark's names. A timestamp's zone makes no difference.
+_ARROW_TYPES = {
+    "boolean": pa.bool_(),
+    "byte": pa.int8(),
+    "short": pa.int16(),
+    "integer": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "decimal": pa.decimal128(38, 18),
+    "string": pa.string(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+    "timestamp_ntz": pa.timestamp("us"),
+    "daytimeinterval": pa.duration("us"),
+    "void": pa.null(),
+}
 # The error that ends a Python traceback, with any further lines of its message.
 _PYTHON_ERROR = re.compile(r'^  File ".*\n(?: .*\n)*(\S.*(?:\n\S.*)*)', re.MULTILINE)
 # Each cause in a Java stack trace, or the one in a task's failure.
@@ -63,12 +84,9 @@ class SparkFrame(Partitioned):
         empty = {}
         for name, own in columns.items():
             dtype = self.schema[own].dataType
-            try:
-                # The zone makes no difference, and Spark's versions differ in how it is given.
-                is_instant = dtype == types.TimestampType()
-                empty[own] = pa.nulls(0, pa.timestamp("us") if is_instant else to_arrow_type(dtype))
-            except (TypeError, AssertionError):  # the latter for a nested timestamp
-                raise unsupported(name, dtype.simpleString()) from None
+            if dtype.typeName() not in _ARROW_TYPES:
+                raise unsupported(name, dtype.simpleString())
+            empty[own] = pa.nulls(0, _ARROW_TYPES[dtype.typeName()])
         return pa.table(empty)
 
     @contextmanager
@@ -96,12 +114,13 @@ class SparkFrame(Partitioned):
     ) -> Any:
         self._require_free(added)
         plain = self._plain_columns(columns)
-        new = [types.StructField(name, from_arrow_type(_TYPES[t])) for name, t in added.items()]
+        new = [types.StructField(name, _ADDED_TYPES[t]) for name, t in added.items()]
 
         def scored(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
             for start, rows in _runs(batches):
                 values = compute(pieces.open_local(rows, plain, expect, start))
-                yield rows, [pa.array(values[n], _TYPES[added[n]], from_pandas=True) for n in added]
+                arrow_types = {f.name: _ARROW_TYPES[f.dataType.typeName()] for f in new}
+                yield rows, [pa.array(values[n], arrow_types[n], from_pandas=True) for n in added]
 
         def whole_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for rows, arrays in scored(batches):
@@ -153,9 +172,9 @@ def _arrow_has(dtype: types.DataType) -> bool:
         return _arrow_has(dtype.elementType)
     if isinstance(dtype, types.MapType):
         return _arrow_has(dtype.keyType) and _arrow_has(dtype.valueType)
-    with suppress(TypeError):
-        return dtype == types.TimestampType() or to_arrow_type(dtype) is not None
-    return False
+    if isinstance(dtype, types.UserDefinedType):
+        return _arrow_has(dtype.sqlType())
+    return dtype.typeName() in {*_ARROW_TYPES, "binary", "variant", "time"}
 
 
 def _plain(place: int) -> str:
