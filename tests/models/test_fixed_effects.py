@@ -278,6 +278,21 @@ def test_tests_of_terms_are_those_of_the_indicators():
         bh.anova(fitted("y ~ x | firm", rows), fit)
 
 
+@pytest.mark.parametrize("data", [None, PANEL], ids=["by terms", "by rows"])
+def test_the_effects_hold_the_constant_that_nests_a_line_in_a_curve(data):
+    line, curve = (fitted(f"y ~ {terms} | firm", cluster="firm") for terms in ("z", "poly(z, 2)"))
+    assert bh.anova(line, curve, data=data)["p_value"][1] == pytest.approx(
+        curve.tidy()["p_value"][1]
+    )
+
+
+def test_effects_alone_can_be_fitted_and_checked():
+    fit = fitted("y ~ 1 | firm", cluster="state")
+    expected = PANEL.select(pl.when(pl.len().over("firm") > 1).then(pl.mean("y").over("firm")))
+    assert_allclose(means(fit, PANEL), expected.to_series().to_numpy())
+    assert "residuals go unchecked" in str(bh.check(fit, PANEL))
+
+
 def test_tests_by_refits_keep_the_effects():
     fit, small = (fitted(f"k ~ {terms} | firm + year", model="poisson") for terms in ("x + z", "x"))
     assert bh.anova(fit, data=PANEL)["deviance"][1] == pytest.approx(small.deviance - fit.deviance)
@@ -317,6 +332,7 @@ def test_resampling_keeps_the_effects():
         ("marginal_effects", lambda fit: bh.marginal_effects(fit, PANEL, scale="ratio")),
         ("plot.fitted", lambda fit: bh.plot.fitted(fit, PANEL)),
         ("plot.diagnostics", lambda fit: bh.plot.diagnostics(fit, PANEL)),
+        ("model_matrix", lambda _: bh.model_matrix(TWO_WAY, PANEL)),
         ("HC3", lambda fit: bh.ols(TWO_WAY, PANEL, vcov="HC3")),
         ("firth", lambda fit: bh.logit("b ~ x | firm", PANEL, firth=True)),
         (

@@ -19,7 +19,7 @@ from betahat.assess.metric_sums import (
 from betahat.assess.row_groups import ByGroup, group_field, grouping, split_by
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
-from betahat.design.scoring import LOST_TO_COLLINEARITY, columns_replayed, open_for, unchosen_gaps
+from betahat.design.scoring import columns_replayed, open_for, unchosen_gaps, why_undetermined
 from betahat.design.stand_ins import stand_in_notes
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
@@ -287,8 +287,8 @@ def evaluate(
         (sums, n_lost, nobs), by_group = rows.holding(4 * n_classes).reduce(judge)
         replaced = stand_in_notes(rows)
     if sums is None:
-        raise DataError(f"No row can be predicted: {LOST_TO_COLLINEARITY}")
-    warnings = [*_left_out(census, n_lost, unseen), *replaced]
+        raise DataError(f"No row can be predicted: {why_undetermined(model.design)}")
+    warnings = [*_left_out(model.design, census, n_lost, unseen), *replaced]
     warn(*warnings)
     if sums.deviance == np.inf:
         notes.append(INFINITE_DEVIANCE)
@@ -359,7 +359,7 @@ def _with_positive(model: Model, positive: Label, threshold: float | None) -> Cl
     return replace(model, event=event)
 
 
-def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
+def _left_out(design: Design, census: Census, n_lost: int, unseen: Unseen) -> list[str]:
     warnings = []
     if census.n_dropped and unseen == "missing":
         rows = counted(census.n_dropped, "row")
@@ -367,7 +367,7 @@ def _left_out(census: Census, n_lost: int, unseen: Unseen) -> list[str]:
     elif census.n_dropped:
         warnings.append(census.dropped_note())
     if n_lost:
-        warnings.append(f"Left out {counted(n_lost, 'row')}: {LOST_TO_COLLINEARITY}")
+        warnings.append(f"Left out {counted(n_lost, 'row')}: {why_undetermined(design)}")
     return warnings
 
 

@@ -60,8 +60,10 @@ def model_matrix(
         # The warning about dropped rows should name the response, if the terms leave its name free.
         if responses[0] not in parse(f"`{stand_in}` {right}").columns:
             stand_in = responses[0]
+    whole = f"{Name(stand_in).source} {right}"
+    parse(whole).require_no_effects("model_matrix")
     with prepare(
-        f"{Name(stand_in).source} {right}",
+        whole,
         _StandIn(source, stand_in, responses),
         Roles.of(impute=impute, lump=lump),
     ) as rows:

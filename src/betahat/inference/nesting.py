@@ -70,6 +70,10 @@ def _aspects(model: LinearModel) -> dict[str, object]:
     return aspects
 
 
+def _has_constant(model: LinearModel) -> bool:
+    return model.design.intercept or bool(model.effects)
+
+
 def not_nested(small: LinearModel, big: LinearModel, cause: str) -> BetahatError:
     """Return the refusal for fits that are not nested."""
     return BetahatError(
@@ -80,7 +84,7 @@ def not_nested(small: LinearModel, big: LinearModel, cause: str) -> BetahatError
 
 def require_nested_terms(small: LinearModel, big: LinearModel) -> None:
     """Refuse unless the formulas alone show that `big` spans `small`."""
-    spanned: set[_Atom] = {frozenset()} if big.design.intercept else set()
+    spanned: set[_Atom] = {frozenset()} if _has_constant(big) else set()
     for term in big.design.terms:
         own = _pieces(big.design, term)
         spanned |= own.literal
@@ -126,7 +130,7 @@ def _pieces(design: Design, term: Term) -> _Pieces:
 
 def dropped_columns(small: LinearModel, big: LinearModel) -> Floats:
     """Return the working contrasts that `small` sets to zero, going by the columns' names."""
-    plain = partial(_plain, centred=small.design.intercept)
+    plain = partial(_plain, centred=_has_constant(small))
     kept = {plain(small.design.names[column]) for column in small.basis.kept}
     names = big.design.names
     dropped = big.places([j for j in big.basis.kept.tolist() if plain(names[j]) not in kept])
@@ -161,9 +165,11 @@ def restrictions(small: LinearModel, big: LinearModel, table: Table) -> Floats:
                 "The fits dropped different rows for missing values. Drop all those rows from the "
                 "data and refit both."
             )
-        combinations, lengths, left = _regress(
-            small, big.basis.view(own).holding(3 * small.basis.rank)
-        )
+        spanning = big.basis.view(own).holding(3 * small.basis.rank)
+        if big.effects:  # they hold the constant, which the columns then lack
+            spanning = spanning.through(lambda block: block.with_stored([0]))
+        combinations, lengths, left = _regress(small, spanning)
+    combinations, lengths = combinations[:, : big.basis.rank], lengths[: big.basis.rank]
     if (outside := small.basis.kept[left > _LEFT_OVER]).size:
         names = [small.design.names[column] for column in outside]
         raise not_nested(small, big, f"the columns of the second do not span {listing(names)}")

@@ -73,7 +73,8 @@ class Model:
         """Give the rows that the model was fitted on, refusing data that holds others."""
         with training_rows(self.design, data) as rows:
             # A model file of format version 1 has no checksums of the predictors.
-            unchecked = self.design.inputs and not self.design.census.checksums
+            design = self.design
+            unchecked = design.inputs and not (design.census.checksums or design.absorbed)
             if unchecked and not self.reproduces(rows):
                 raise DataError(
                     "This needs the data the model was fitted on. These rows have its responses, "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
 from betahat.errors import DataError, listing
 from betahat.linalg.cholesky import orthogonalize
+from betahat.models.features import written_out
 from betahat.models.linear.clusters import (
     PartialLeverages,
     clusterings,
@@ -22,6 +24,7 @@ from betahat.models.linear.clusters import (
 )
 from betahat.models.linear.jackknife import jackknife_shifts
 from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.linear.wald import Wald
 from betahat.models.solvers.objective import RowScores
 
@@ -90,11 +93,21 @@ def _sums(
     one_equation, inverse = model.likelihood.shape == (1, 0), model.wald.inverse_information
     if not one_equation:  # a row has no one working weight, so the design alone decides
         inverse = orthogonalize(rows.reduce(lambda b: b.gram(b.mass)).matrix()).inverse()
-    leverages = PartialLeverages.of(model.design, model.basis, inverse)
+    rank, leverages = model.rank, PartialLeverages.of(model.design, model.basis, inverse)
 
     def summarize(block: Block) -> tuple[GroupSums, ...]:
         found = scores(block)
         weights = times(found.information if one_equation else block.weights, block.counts)
+        if one_equation and not block.coded:  # summing all columns at once is much the quickest
+            pulls = times(written_out(block), times(found.equations[0], block.counts))
+            parts: list[Any] = [pulls, times(leverages.of_rows(block), weights), block.dense[0]]
+            by_row = np.vstack(parts)
+            return tuple(
+                GroupSums.of(
+                    own.codes(block.batch), len(own), by_row[: rank if own.cells else None]
+                )
+                for own in groupings
+            )
 
         def add_up(is_single: bool, groups: Ints, n_groups: int) -> Floats:
             sums = [
@@ -110,7 +123,7 @@ def _sums(
 
         return tuple(sums_by(own, block, partial(add_up, len(own.keys) == 1)) for own in groupings)
 
-    rank, held = model.rank, rows.holding(model.rank + leverages.numbers_held)
+    held = rows.holding(rank + leverages.numbers_held)
     sums = [own.total() for own in held.reduce(summarize)]
     singles = sums[: len(model.design.roles.clusters)]
     by_column = np.min([leverages.effective_numbers(own[:, rank:-1]) for own in singles], axis=0)
@@ -137,7 +150,7 @@ def _nested_factor_notes(
 ) -> list[str]:
     """Point to `|` where a factor's columns are charged for, though it is nested in clusters."""
     design, notes = model.design, []
-    if model.likelihood.shape != (1, 0) or model.df_residual <= 0:
+    if not isinstance(model, SingleEquationModel) or model.df_residual <= 0:
         return []
     for item in design.layout.terms:
         inflation = np.sqrt(1 + len(item.columns) / model.df_residual)
@@ -189,7 +202,7 @@ def _few_cluster_alerts(model: LinearModel, effective: Floats, kind: str) -> lis
     few = np.flatnonzero((effective >= _NO_TEST) & (effective < _FEW_CLUSTERS - 1e-6))
     if len(few) and kind != "HC3":
         advice = "Take borderline p-values as weak evidence."
-        if model.likelihood.shape == (1, 0):
+        if isinstance(model, SingleEquationModel):
             advice = "Add vcov='HC3' for the cluster jackknife, which holds up better."
         alerts.append(
             f"The errors of {listing(terms[place] for place in few)} rest on few clusters (in "

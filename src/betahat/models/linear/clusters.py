@@ -100,9 +100,13 @@ class PartialLeverages:
         """How many numbers `add_up` holds for each row."""
         return len(self.exact) + (self.basis.width if self.large else 0)
 
+    def of_rows(self, block: Block) -> Floats:
+        """Return (exact, rows): the square of each row's part in each estimate, before weights."""
+        return np.square(block.dot(self.directions))
+
     def add_up(self, block: Block, weights: Floats | None, groups: Ints, n_groups: int) -> Floats:
         """Sum by cluster over a block of working columns."""
-        sums = level_sums(groups, n_groups, weights, np.square(block.dot(self.directions)))
+        sums = level_sums(groups, n_groups, weights, self.of_rows(block))
         if not self.large:
             return sums
         sizes = level_sums(groups, n_groups, weights, block.dense[:1])

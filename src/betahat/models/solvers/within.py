@@ -140,7 +140,7 @@ def _solve_with_probe(
 def explained_products(sums: ByLevel, effects: ByLevel) -> Floats:
     """Return the part of some columns' cross-products that their effects explain."""
     products = np.sum([left.T @ right for left, right in zip(sums, effects, strict=True)], axis=0)
-    return np.asarray(products + products.T) / 2
+    return np.asarray((products + products.T) / 2)
 
 
 def less_effects(columns: Floats, effects: ByLevel, groups: Sequence[Ints]) -> Floats:
