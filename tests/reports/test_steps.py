@@ -119,7 +119,7 @@ def test_a_separated_baseline_still_has_a_joint_test():
     data = towns(5, 6).with_columns(y=(pl.col("y") > 0) & (pl.col("town") != "t00"))
     with quietly():
         fit = bh.logit("y ~ town", data)
-    ((_, words),) = sentences(fit, data)
+        ((_, words),) = sentences(fit, data)
     assert figure(r"joint test: p (\S+)\)", words) == pytest.approx(fit.p_value, rel=0.005, abs=0)
     assert "is t04" in words
     assert "the lowest is t00 (6 rows)" in words
