@@ -131,19 +131,7 @@ class Evaluation(Displayed):
             return []
         first, *others = self.group_columns().items()
         shown = [first, *(pair for pair in others if pair[0] not in _NOT_SHOWN_BY_GROUP)]
-        confusion = next(iter(self.groups.values())).confusion
-        cut = confusion and confusion.threshold
-        rule = "" if cut is None else f", at a threshold of {cut:.6g}"
-        return [Grid(dict(shown), f"By {self.by}{rule}")]
-
-    def at_threshold(self, threshold: float) -> "Evaluation":
-        """Move two classes' confusion matrix and rates to another threshold, without any cost."""
-        if not (self.roc and self.confusion) or threshold == self.confusion.threshold:
-            return self
-        confusion = self.roc.confusion(threshold)
-        metrics = self.metrics | {"error_rate": confusion.error_rate} | Costs().rates(confusion)
-        metrics.pop("cost", None)
-        return replace(self, confusion=confusion, metrics=metrics)
+        return [Grid(dict(shown), f"By {self.by}")]
 
     def tidy(self) -> "pl.DataFrame":
         """Return a Polars frame of `metric` and `estimate`."""
