@@ -13,6 +13,7 @@ MODULES = (
     "regression",
     "classification",
     "generalized",
+    "penalized",
     "panels",
     "inference",
     "files",

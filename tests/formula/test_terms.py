@@ -65,7 +65,14 @@ def test_ten_thousand_terms_are_allowed():
     assert full_coding(terms, lambda variable: True) == ((False,),) * 10_000
     assert len(parse("y ~ .^99999999999").expand(COLUMNS[:13]).terms) == 2**13 - 1
     with pytest.raises(LimitError, match="10,000 terms"):
-        parse("y ~ .").expand([*names, "more"])
+        parse("y ~ . + more").expand(names)
+
+
+def test_a_dot_may_list_the_columns_of_a_wider_table_but_not_cross_them():
+    names = [f"x{number}" for number in range(30_000)]
+    assert labels(parse("y ~ .").expand(names)) == names
+    with pytest.raises(LimitError, match="10,000 terms"):
+        parse("y ~ .^2").expand(names)
 
 
 @pytest.mark.parametrize(

@@ -42,13 +42,19 @@ def test_the_family_follows_the_response():
 
 
 @pytest.mark.parametrize("splitting", [{"rng": 5}, {"groups": "h", "folds": 3}, {"time": "u"}])
-@pytest.mark.parametrize(("response", "metric", "times"), [("y", "mse", 1), ("b", "log_loss", 2)])
-def test_the_curve_is_what_cross_validate_finds_at_each_penalty(splitting, response, metric, times):
+@pytest.mark.parametrize("response", ["y", "b"])
+def test_the_curve_is_what_cross_validate_finds_at_each_penalty(splitting, response):
     formula = f"{response} ~ x + z + g"
     curve = bh.elastic_net(formula, mixed(), penalty=FEW, **splitting).tuning()
     for penalty, estimate in curve["penalty", "estimate"].rows():
-        found = bh.cross_validate(formula, mixed(), "elastic_net", penalty=penalty, **splitting)
-        assert estimate == pytest.approx(times * found.metrics[metric], rel=1e-7)
+        model = bh.spec("elastic_net", penalty=penalty)
+        found = bh.cross_validate(formula, mixed(), model, predictions=True, **splitting)
+        truth, rows = found.predictions["truth"].to_numpy(), found.predictions
+        if response == "y":
+            errors = (truth - rows["predicted"].to_numpy()) ** 2
+        else:
+            errors = -2 * np.log(np.where(truth, rows["p_1"], rows["p_0"]))
+        assert estimate == pytest.approx(errors.mean(), rel=1e-7)
 
 
 @pytest.mark.parametrize("outer", [{"folds": "fold"}, {"groups": "team", "folds": 2}])
@@ -137,7 +143,8 @@ def test_the_tables_and_the_summary_agree():
         fit.n_nonzero,
     )
     assert f"{fit.penalty:.6g}, the largest within a standard error" in str(fit)
-    assert "as given" in str(single := bh.lasso(FORMULA, mixed(), penalty=fit.penalty))
+    single = bh.lasso(FORMULA, mixed(), penalty=fit.penalty)
+    assert "as given" in str(single)
     assert_allclose(single.predict(mixed()), fit.predict(mixed()))
     with pytest.raises(bh.BetahatError, match="only one penalty"):
         single.tuning()
@@ -202,7 +209,7 @@ def test_separated_classes_get_finite_estimates_and_no_certainty():
     fit = bh.ridge("I(x > 50) ~ x + z", mixed())
     chances = fit.probability(mixed())
     assert np.isfinite(fit.coef).all() and chances.min() > 0
-    assert np.mean((chances > 0.5) == (mixed()["x"] > 50)) > 0.99
+    assert np.mean((chances > 0.5) == (mixed()["x"] > 50).to_numpy()) > 0.99
 
 
 def test_least_squares_reads_a_file_three_times(tmp_path, monkeypatch):
@@ -232,7 +239,7 @@ def test_a_million_columns_and_a_huge_factor_need_no_square_matrix(tmp_path):
     levels = np.arange(200_000) % 100_000
     data = {"g": levels, "y": levels % 2 * 2 - 1.0}
     tracemalloc.start()
-    fit = bh.ridge("y ~ C(g)", data, penalty=4e-5)
+    fit = bh.ridge("y ~ C(g)", data, family="gaussian", penalty=4e-5)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 200e6

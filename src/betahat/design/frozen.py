@@ -12,7 +12,7 @@ from betahat.design.census import Census, Roles, amount
 from betahat.design.expressions import State, evaluate
 from betahat.design.filling import Filling
 from betahat.design.groups import Grouping, Key
-from betahat.design.layout import Layout, Term, lay_out
+from betahat.design.layout import Layout, Term, column_names, lay_out
 from betahat.design.missing import Completeness
 from betahat.design.variables import Variable
 from betahat.formula import Call, Expr, Name, columns_of, effects_refused
@@ -58,15 +58,16 @@ class Design:
         layout = lay_out(self.variables, self.terms, self.intercept, not self.class_totals)
         return replace(layout, unit=range(0)) if self.absorbed else layout
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The columns' names, in R's order."""
-        return self.layout.names
+        names = (name for item in self.layout.terms for name in column_names(item, self.variables))
+        return ["Intercept", *names] if self.intercept else list(names)
 
     @property
     def width(self) -> int:
         """The number of columns."""
-        return len(self.layout.names)
+        return self.layout.width
 
     @property
     def classes(self) -> tuple[Label, ...]:

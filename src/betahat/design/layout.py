@@ -99,7 +99,7 @@ class SparseTerm:
 class Layout:
     """The columns of a design."""
 
-    names: list[str]
+    width: int
     terms: list[Placed]
     dense: list[tuple[Placed, int]]  # each with its first row in a block's `dense`
     coded: list[CodedTerm | SparseTerm]
@@ -151,15 +151,13 @@ def remedy(most: int) -> str:
 def lay_out(
     variables: Sequence[Variable], terms: Sequence[Term], intercept: bool, stores_response: bool
 ) -> Layout:
-    """Name and place the columns."""
+    """Place the columns."""
     placed = place_terms(variables, terms, intercept)
     width = placed[-1].columns.stop if placed else int(intercept)
-    names = ["Intercept"] * intercept
     places = [0 if intercept else width]
     dense = []
     coded: list[CodedTerm | SparseTerm] = []
     for item in placed:
-        names += _names(item, variables)
         if any(item.n_levels) and not any(item.n_summed) and len(item.columns) > _MOST_INDICATORS:
             coded.append(_code(item, variables, width))
         elif [variables[index].sparse for index in item.term.variables] == [True]:
@@ -171,12 +169,15 @@ def lay_out(
     unit = range(int(intercept))
     if not intercept and placed and all(placed[0].n_levels) and all(placed[0].term.full):
         unit = placed[0].columns
-    return Layout(names, placed, dense, coded, np.array(places + [width] * stores_response), unit)
+    return Layout(width, placed, dense, coded, np.array(places + [width] * stores_response), unit)
 
 
-def _names(item: Placed, variables: Sequence[Variable]) -> list[str]:
+def column_names(item: Placed, variables: Sequence[Variable]) -> list[str]:
+    """Name a term's columns."""
     own = zip((variables[i] for i in item.term.variables), item.term.full, strict=True)
     choices = [v.contrast_names() if v.levels and not full else v.column_names() for v, full in own]
+    if len(choices) == 1:
+        return choices[0]
     # The first variable varies fastest.
     return [":".join(reversed(chosen)) for chosen in product(*reversed(choices))]
 

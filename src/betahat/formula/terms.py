@@ -139,7 +139,9 @@ class _Expansion:
 
     def _spend(self, work: int, terms: _TermSet) -> None:
         self._work += work
-        if len(terms) > MAX_TERMS or self._work > _MAX_WORK:
+        # The columns of a wide table, which `.` merely lists, are limited by the model instead.
+        listed = len(self._dot) if len(self._dot) > MAX_TERMS else 0
+        if len(terms) > MAX_TERMS + listed or self._work > _MAX_WORK + 40 * listed:
             raise LimitError(
                 f"The formula multiplies out past the limit of {MAX_TERMS:,} terms. Use fewer "
                 "columns or interactions: (a + b + c)^2 stops at pairs, where a*b*c does not."
@@ -153,15 +155,14 @@ def full_coding(terms: Terms, is_factor: Callable[[Expr], bool]) -> tuple[tuple[
     term. With no intercept, the first factor in the model keeps every level.
     """
     variables = dict.fromkeys(variable for term in terms.terms for variable in term)
-    bits = {variable: 1 << place for place, variable in enumerate(variables)}
     factors = set(filter(is_factor, variables))
     # Terms come in order of size, so an earlier one that holds the rest has at most one more.
-    covered = {0}
+    covered: set[frozenset[Expr]] = {frozenset()}
     lacks_constant = not terms.intercept
     coding = []
     for term in terms.terms:
-        whole = sum(bits[variable] for variable in term)
-        rests = [whole - bits[variable] for variable in term]
+        whole = frozenset(term)
+        rests = [whole - {variable} for variable in term]
         full = []
         for variable, rest in zip(term, rests, strict=True):
             full.append(variable in factors and (lacks_constant or rest not in covered))

@@ -73,7 +73,8 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
 def _testable(fit: object) -> LinearModel:
     if not isinstance(fit, Fit):
         raise BetahatError(f"anova takes fits, not a {type(fit).__name__}. Give rows as data=.")
-    model = model_of(fit, "anova")
+    if isinstance(model := model_of(fit, "anova"), LinearModel):
+        model.require_inference()
     if not (isinstance(model, LinearModel) and np.isfinite(model.deviance)):
         raise BetahatError(
             f"anova is for fits with a deviance, as from ols, glm or logit, not {model.name}. Use "

@@ -59,6 +59,7 @@ def profile_intervals(
     [0.405, 0.177, 0.629]
     """
     model = linear_model_of(fit, "profile_intervals")
+    model.require_inference()
     if not isinstance(model, LikelihoodModel):
         raise BetahatError(
             "profile_intervals is for fits by maximum likelihood, as from glm, logit and "

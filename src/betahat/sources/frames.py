@@ -29,7 +29,7 @@ class Frame(Source):
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         held = {
-            name: as_expected(stored(self.fetch(self.names.index(own)), name), expect.get(name))
+            name: as_expected(stored(self.fetch(self.name_places[own][0]), name), expect.get(name))
             for name, own in columns.items()
         }
         for name in (name for name, own in columns.items() if own in self.unordered):

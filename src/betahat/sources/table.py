@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from betahat.arrays import Bools
@@ -100,9 +101,17 @@ class Source:
         """
         raise DataError("This data cannot be copied row by row. Give a data frame or a file.")
 
+    @cached_property
+    def name_places(self) -> Mapping[str, list[int]]:
+        """Where each name is in `names`, so that a wide table is not searched for each column."""
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.names):
+            places.setdefault(name, []).append(place)
+        return places
+
     def find(self, name: str) -> list[str]:
         """Return the columns that a user's name could mean."""
-        exact = [name] * self.names.count(name)
+        exact = [name] * len(self.name_places.get(name, ()))
         if exact or not self.loose_names:
             return exact
         return [known for known in self.names if _loosely(known) == _loosely(name)]

@@ -150,6 +150,7 @@ class LinearModel(Model):
     @cached_property
     def contrasts(self) -> Floats:
         """Each of `coef` as a row of multiples of `working`."""
+        self.require_inference()  # a model without it may have far too many
         return self.to_coef(np.eye(self.rank)).T
 
     def places(self, columns: Sequence[int]) -> Ints:
@@ -176,14 +177,19 @@ class LinearModel(Model):
 
     # Wald inference.
 
-    @property
-    def wald(self) -> Wald:
-        """The uncertainty of `working`. Asking a model that has none is refused."""
+    def require_inference(self) -> None:
+        """Refuse a model that has no standard errors."""
         if self.inference is None:
             raise BetahatError(
                 f"{self.name} gives estimates without standard errors, so it has no tests or "
                 "intervals. Judge it by cross-validation."
             )
+
+    @property
+    def wald(self) -> Wald:
+        """The uncertainty of `working`. Asking a model that has none is refused."""
+        self.require_inference()
+        assert self.inference is not None
         return self.inference
 
     @cached_property
@@ -289,6 +295,7 @@ class LinearModel(Model):
         raise NotImplementedError
 
     def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
+        self.require_inference()
         self.design.require_no_effects("predict_interval")
         if self.mean_labels:
             return super().intervals(data, kind, level, unseen)

@@ -128,11 +128,12 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
         coef = search.coefficients(penalty).reshape(start.shape)[:, in_design]
         if loss.is_quadratic:
             coef[:, : design.intercept] += design.response_centre
+        if len(coef) > 1:
+            # Only differences between classes matter, so free coefficients are made to sum to zero.
+            coef[:, scales == 0] -= coef[:, scales == 0].mean(axis=0)
         return coef
 
     centred = centred_at(penalty)
-    if len(start) > 1 and design.intercept:
-        centred[:, 0] -= design.uncentre(centred)[:, 0].mean()
     return {
         "name": plan.name,
         "design": design,

@@ -63,11 +63,6 @@ class PenalizedModel(LinearModel):
         method = self.name.replace("_", " ").capitalize()
         return f"{method}, {self.options['family'].replace('_', ' ')} family"
 
-    @property
-    def contrasts(self) -> Floats:
-        # Only inference needs these, and they may be far too many to write out.
-        return self.wald.covariance
-
     @cached_property
     def slopes(self) -> Ints:
         """The places in `coef` of all but the intercepts."""

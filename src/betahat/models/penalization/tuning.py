@@ -13,7 +13,8 @@ from betahat.models.solvers.penalized.data import Tracer
 PATH_LENGTH = 100
 # A path whose best penalty is at an end grows by this many, while each time the error falls by
 # this share.
-_EXTENSION, _LEAST_GAIN, _MOST_EXTENSIONS = 25, 1e-4, 8
+_EXTENSION, _LEAST_GAIN = 25, 1e-4
+_FURTHEST = 1e-4  # the factor by which a path may pass its end
 _EXACT = 1e-10  # an error this small beside the first is that of a perfect fit
 # Fits with this many coefficients are slow, so a path ends once they have got worse so often.
 _MANY_COEFFICIENTS, _MOST_RISES = 1_000, 5
@@ -60,7 +61,7 @@ class Search:
         """Try a path from `largest` down, and go on past an end at which the error is least."""
         step = ratio ** (1 / (PATH_LENGTH - 1))
         self.run(largest * step ** np.arange(PATH_LENGTH), may_stop)
-        for _ in range(_MOST_EXTENSIONS):
+        for _ in range(round(np.log(_FURTHEST) / np.log(step) / _EXTENSION)):
             best = self.best()
             is_last = best == min(self.tried)
             if not is_last and not (may_rise and best == max(self.tried)):

@@ -248,7 +248,7 @@ class TextSource(Source):
         uses = {name: self._uses.get(name, Use()) for name in columns}
         cases = {n: verdict.Case(n, Evidence(), kinds.get(n), uses[n], *of_file) for n in columns}
         done = _Pass(cases, dict(readings))
-        places = {name: self.names.index(own) for name, own in columns.items()}
+        places = {name: self.name_places[own][0] for name, own in columns.items()}
         # A second parse takes no short cut, so that its evidence is the last word.
         types = {} if readings else {n: self._plain_type(places[n], kinds.get(n)) for n in columns}
         plain = {name: dtype for name, dtype in types.items() if dtype}
