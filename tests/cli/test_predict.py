@@ -235,3 +235,16 @@ def test_save_overwrites_only_a_model(shell, content):
 def test_blank_rows_are_counted_once(shell):
     outcome = shell("predict m.json -", "x,g\n,a\n2,b\n")
     assert (outcome.status, outcome.err.count("Warning"), "1 row" in outcome.err) == (0, 1, True)
+
+
+def test_times_in_a_zone_that_does_not_exist_are_copied_in_utc(shell):
+    from pyarrow import parquet
+
+    times = pa.array([0], pa.timestamp("ms", "Mars/Olympus"))
+    parquet.write_table(pa.table({"x": [1], "g": ["a"], "t": times}), "new.parquet")
+    assert shell("predict m.json new.parquet").rows[1][2].startswith("1970-01-01T00:00:00")
+    copied = bh.load("m.json").augment("new.parquet")["t"][0]
+    assert copied == datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+    nested = pa.ListArray.from_arrays([0, 1], times)
+    parquet.write_table(pa.table({"x": [1], "g": ["a"], "t": nested}), "new.parquet")
+    assert "Correct any time zone" in shell("predict m.json new.parquet").refusal

@@ -54,12 +54,27 @@ def as_series(column: pa.Array | pa.ChunkedArray, field: pa.Field) -> pl.Series:
         return as_series(compute.run_end_decode(column), field.with_type(dtype.value_type))
     if pa.types.is_decimal256(dtype):
         column = column.cast(pa.string())
-    elif pa.types.is_timestamp(dtype) and (dtype.tz or "").startswith(("+", "-")):
-        column = column.cast(pa.timestamp(dtype.unit, "UTC"))
+    elif pa.types.is_timestamp(dtype) and dtype.tz and not _is_zone_name(dtype):
+        column = column.cast(pa.timestamp(dtype.unit, "UTC"))  # the same instants
     if not _has_decimal256(column.type):  # on which Polars panics
         with suppress(pl.exceptions.PolarsError):
             return pl.Series(column)
-    return pl.Series(column.to_pylist(), dtype=pl.Object)
+    try:
+        return pl.Series(column.to_pylist(), dtype=pl.Object)
+    except pa.ArrowException:
+        raise DataError(
+            f"Column {field.name!r} holds {field.type}, which cannot be copied. Correct any time "
+            "zone in it, or leave the column out."
+        ) from None
+
+
+def _is_zone_name(dtype: pa.TimestampType) -> bool:
+    """Whether a timestamp's zone is a name that Polars knows, and not an offset or a mistake."""
+    try:
+        pl.Series(pa.nulls(0, dtype))
+    except pl.exceptions.PolarsError:
+        return False
+    return not dtype.tz.startswith(("+", "-"))
 
 
 def _has_decimal256(dtype: pa.DataType) -> bool:
