@@ -167,6 +167,21 @@ def test_curves_are_of_the_positive_class_and_by_group():
         )
 
 
+def test_levels_that_are_dates_are_written_as_dates():
+    rng = np.random.default_rng(1)
+    days = [date(2024, 1, 1 + k % 3) for k in range(60)]
+    frame = pl.DataFrame({"y": rng.random(60) < 0.5, "x": rng.normal(size=60), "day": days})
+    fit = bh.logit("y ~ x + C(day)", frame)
+    for figure in (
+        bh.plot.fitted(fit, frame, "day"),
+        bh.plot.fitted(fit, frame, "x", by="day"),
+        bh.plot.fitted(fit, frame, "x", by=False),
+        bh.plot.distributions("y ~ C(day)", frame),
+    ):
+        assert "2024-01-01" in words(figure)
+        assert "19723" not in words(figure)
+
+
 def test_numeric_factors_dates_and_matrices_can_be_x():
     rng = np.random.default_rng(1)
     days = [date(2024, 1, 1) + timedelta(k) for k in range(60)]

@@ -74,7 +74,7 @@ def distributions(
     height = min(2.2 + 0.2 * len(classes), 7)
     for each, ax in zip(chosen, canvas.panels(axes, len(chosen), (4.4, height), 3), strict=True):
         if each.discrete:
-            _draw_shares(ax, tables[each], levels[each])
+            _draw_shares(ax, tables[each], list(map(each.written, levels[each])))
         else:
             _draw_boxes(ax, sample, each, len(classes))
         canvas.name_rows(ax, classes)
@@ -127,8 +127,7 @@ def _by_class(rows: Rows, predictor: Predictor, levels: Sequence[Label]) -> Floa
     return class_shares(rows, len(levels), lambda block: predictor.codes(block.batch, levels))
 
 
-def _draw_shares(ax: Axes, shares: Floats, levels: Sequence[Label]) -> None:
-    names = [label_text(level) for level in levels]
+def _draw_shares(ax: Axes, shares: Floats, names: list[str]) -> None:
     if len(names) > _MOST_LEVELS:
         top = np.sort(np.argsort(-shares.sum(axis=0))[: _MOST_LEVELS - 1])
         names = [*(names[k] for k in top), f"{len(names) - len(top):,} others"]

@@ -130,9 +130,7 @@ def fitted(
     for place in [held | {group: value} for value in groups] if group else [held]:
         found = _traces(model, made_up(model.design, sample, place, {along: column}), level)
         if group:
-            value = place[group]
-            name = label_text(value) if group.discrete else group.written(float(value))
-            found = [found[0]._replace(name=name)]
+            found = [found[0]._replace(name=group.written(place[group]))]
         traces += found
     if len(grid) > 1 and all(np.isfinite(trace.values).sum() < 2 for trace in traces):
         raise DataError(
@@ -145,7 +143,7 @@ def fitted(
     if along.discrete:
         shifts = (np.arange(len(traces)) - (len(traces) - 1) / 2) * 0.7 / len(traces)
         xs += np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / len(traces)
-        canvas.name_ticks(ax.xaxis, levels)
+        canvas.name_ticks(ax.xaxis, list(map(along.written, levels)))
     else:
         along.mark(ax.xaxis)
     owners = group.codes(batch, groups) if group and group.discrete else None

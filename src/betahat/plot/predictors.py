@@ -17,7 +17,7 @@ from betahat.errors import BetahatError, listing, suggestion
 from betahat.formula import Call, Name, columns_of
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import walk
-from betahat.levels import MISSING_LEVEL, Label, order_labels
+from betahat.levels import MISSING_LEVEL, Label, date_text, label_text, order_labels
 from betahat.models.model import Model
 from betahat.plot.canvas import text
 from betahat.plot.sampling import Sample
@@ -72,9 +72,11 @@ class Predictor:
         ordered = order_labels(found - {MISSING_LEVEL}, rows.design.fields[column].declared)
         return (*ordered, MISSING_LEVEL) if MISSING_LEVEL in found else ordered
 
-    def written(self, value: float) -> str:
-        """Write one of a numeric predictor's values."""
-        return str(np.datetime64(int(value), "D")) if self.date else number(value, 4)
+    def written(self, value: Label) -> str:
+        """Write one of its levels or numbers."""
+        if self.discrete:
+            return date_text(float(value)) if self.date else label_text(value)
+        return str(np.datetime64(int(value), "D")) if self.date else number(float(value), 4)
 
     def mark(self, axis: Axis) -> None:
         """Show dates as dates."""
@@ -183,8 +185,5 @@ def held_note(held: Mapping[Predictor, Label], varied: Sequence[Predictor | None
     rest = {each: value for each, value in held.items() if each not in varied}
     if len(rest) > _MOST_HELD_NAMED:
         return f"The other {len(rest):,} predictors are held at typical values."
-    places = [
-        f"{text(each.name)} = {text(value) if each.discrete else each.written(float(value))}"
-        for each, value in rest.items()
-    ]
+    places = [f"{text(each.name)} = {text(each.written(value))}" for each, value in rest.items()]
     return f"Predicted at {', '.join(places)}." if places else ""
