@@ -143,7 +143,9 @@ def require_share(option: str, value: object, *, ends: bool = False) -> None:
         raise BetahatError(f"{option} must be a number between 0 and 1, not {value!r}.")
 
 
-def require_count(option: str, value: object, least: int = 1) -> None:
-    """Refuse an option that is not a whole number of at least `least`."""
+def require_count(option: str, value: object, least: int = 1, most: int = 10**15) -> None:
+    """Refuse an option that is not a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise BetahatError(f"{option} must be a whole number of {least} or more, not {value!r}.")
+    if int(value) > most:
+        raise LimitError(f"{option} is past the limit of {most:,}. Use fewer.")

@@ -18,6 +18,8 @@ from betahat.models.linear.wald_tests import require_estimated, require_regular,
 if TYPE_CHECKING:
     import polars as pl
 
+_MOST_POINTS = 1_000_000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConfidenceRegion(Displayed):
@@ -42,7 +44,7 @@ class ConfidenceRegion(Displayed):
 
     def tidy(self, points: int = 200) -> "pl.DataFrame":
         """Return points around the boundary, the last on the first, in a column for each term."""
-        require_count("points", points, 4)
+        require_count("points", points, 4, _MOST_POINTS)
         angles = np.linspace(0, 2 * np.pi, points)
         circle = self.radius * np.array([np.cos(angles), np.sin(angles)])
         boundary = self.estimate[:, None] + self.root @ circle

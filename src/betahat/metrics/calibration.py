@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.arrays import Array, Bools, Floats
 from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import LimitError, require_choice, require_count
+from betahat.errors import require_choice, require_count
 from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
 from betahat.metrics.inputs import binary, complete_rows
@@ -123,9 +123,7 @@ def calibration(
     >>> calibration([0, 0, 1, 1], [0.2, 0.7, 0.8, 0.9], bins=2).table()["n"].to_list()
     [1, 3]
     """
-    require_count("bins", bins)
-    if bins > _MOST_BINS:
-        raise LimitError(f"bins={bins} is past the limit of {_MOST_BINS:,}. Use fewer.")
+    require_count("bins", bins, most=_MOST_BINS)
     require_choice("equal", equal, ("width", "rows"))
     rows = complete_rows(counts, weights, truth=truth, probability=probability)
     require_probabilities(rows.numbers("probability", matrix=True))

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, DataError, LimitError, require_count, require_share
+from betahat.errors import BetahatError, DataError, require_count, require_share
 from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
 from betahat.metrics.confusion_matrix import Confusion, guessed_positive, require_cost
@@ -100,9 +100,7 @@ class Roc(Displayed):
         in all rows. Down to that bin come the `share` of rows, the `gain` (share of events) and
         `cumulative_lift`. Tied rows are divided between bins in proportion.
         """
-        require_count("bins", bins)
-        if bins > _MOST_BINS:
-            raise LimitError(f"bins={bins} is past the limit of {_MOST_BINS:,}. Use fewer.")
+        require_count("bins", bins, most=_MOST_BINS)
         return frame(gains_columns(self.negatives, self.positives, int(bins)))
 
     def deciles(self) -> Grid:

@@ -12,6 +12,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats
 from betahat.assess.parameter_grid import one_or_more, with_setting
+from betahat.assess.simulation.simulate import MOST_REPLICATES
 from betahat.design.learning import columns_read, completeness_of, expand
 from betahat.design.missing import Completeness
 from betahat.display import Displayed, Grid, Summary, frame
@@ -135,7 +136,7 @@ def bias_variance(
     ...                  degree=[1, 2, 6], replicates=50).best
     'y ~ poly(x, 2)'
     """
-    require_count("replicates", replicates, 2)
+    require_count("replicates", replicates, 2, MOST_REPLICATES)
     parameter, values, candidates = _candidates(formula, model, over)
     response, spread = _response(candidates), _noise(truth, noise)
     generator = np.random.default_rng(seed_of(rng))

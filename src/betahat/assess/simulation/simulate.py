@@ -21,6 +21,7 @@ from betahat.sources import Batch, as_source
 if TYPE_CHECKING:
     import polars as pl
 
+MOST_REPLICATES = 100_000
 _MOST_VALUES = 1_000_000_000
 _BATCH_ROWS = 20_000
 # With this many batches, the standard error of an estimated Bayes error is below 0.0005.

@@ -9,7 +9,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Floats
 from betahat.assess.parameter_grid import one_or_more
-from betahat.assess.simulation.simulate import Simulation
+from betahat.assess.simulation.simulate import MOST_REPLICATES, Simulation
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, collecting_warnings, require_count, warn
 from betahat.keywords import checks_keywords
@@ -93,7 +93,7 @@ def simulate_errors(
     """
     if not isinstance(world, Simulation):
         raise BetahatError(f"world must come from bh.simulate, not be a {type(world).__name__}.")
-    require_count("replicates", replicates)
+    require_count("replicates", replicates, most=MOST_REPLICATES)
     require_count("n_test", n_test)
     named, n_train = _named(world, models), world.data.height
     generator = np.random.default_rng(seed_of(rng))
