@@ -16,6 +16,7 @@ MODULES = (
     "penalized",
     "panels",
     "inference",
+    "untidy",
     "files",
     "shapes",
     "clusters",

@@ -31,7 +31,7 @@ def test_rows_stay_dropped_for_terms_that_were_not_chosen(breaks, tmp_path):
     fit = bh.load(tmp_path / "model.json")
     bh.check(fit, DATA)
     assert np.isfinite(fit.augment(DATA)["cooks_d"]).sum() == fit.nobs
-    assert_allclose(np.nansum(fit.augment(DATA)["leverage"]), 2)
+    assert_allclose(np.nansum(fit.augment(DATA)["hat"]), 2)
 
 
 def test_a_comparison_keeps_the_rows_that_every_formula_can_use():

@@ -72,6 +72,18 @@ class FixedEffects:
         total[np.abs(null) > 1] = np.nan
         return total
 
+    def or_average(self, block: Block) -> Floats:
+        """Add up each row's effects, with a factor's average for a level that has no estimate."""
+        total = np.zeros(len(block))
+        for values, kept, codes in zip(self.values, self.kept, block.groups, strict=True):
+            known = (codes >= 0) & kept.take(codes)
+            total += (
+                values.take(codes)
+                if known.all()
+                else np.where(known, values.take(codes), values[kept].mean())
+            )
+        return total
+
     def table(self, design: Design, centred: Floats) -> "pl.DataFrame":
         """List the effects that go with the user's columns, given the centred coefficients."""
         import polars as pl

@@ -277,6 +277,8 @@ class LinearModel(Model):
         values = block.dot(self.centred, keep_ties=keep_ties)
         if block.offset is not None:
             values += block.offset
+        if self.effects and self.design.scores_all:
+            return values + self.effects.or_average(block)
         if self.effects:
             return values + self.effects.of_rows(block, self.basis.null_vector)
         return self.basis.blank_undetermined(block, values)
