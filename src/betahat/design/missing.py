@@ -1,7 +1,7 @@
 """The rule for missing values: a row is usable if every expression has a value in it."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -102,7 +102,8 @@ class Restricted(Table):
         calls = (call.source for calls in stateful_calls(rule.computed) for call in calls)
         needed = {*calls, *(call.source for call in rule.computed)}
         state = {key: value for key, value in rule.state.items() if key in needed}
-        return cls(**{**vars(table), "rule": replace(rule, state=state)})
+        parts = {part.name: getattr(table, part.name) for part in fields(Table)}
+        return cls(**parts, rule=replace(rule, state=state))
 
 
 def _adds_gaps(expr: Expr) -> bool:
