@@ -238,3 +238,15 @@ def test_counts_with_an_exposure_choose_poisson():
     formula = "Advertising ~ US + offset(log(Population))"
     assert bh.fit(formula, carseats()).model == "poisson"
     assert bh.fit(formula.replace("Advertising", "Sales"), carseats()).model == "ols"
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(("family", "power"), [("inverse_gaussian", None), ("tweedie", 3.5)])
+def test_no_level_is_lost_where_the_deviance_levels_off(family, power, seed):
+    rng = np.random.default_rng(seed)
+    g, x = np.arange(200) % 40, rng.normal(size=200)
+    y = rng.gamma(1.5, np.exp(rng.normal(size=40)[g] + x / 2))
+    rows = {"x": x, "g": g, "y": y}
+    mean = bh.glm("y ~ x + C(g)", rows, family, power=power).predict(rows)
+    weights = mean ** (2 - (power or 3))
+    assert_allclose(np.bincount(g, weights * y / mean), np.bincount(g, weights), rtol=1e-6)

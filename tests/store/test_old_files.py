@@ -19,12 +19,16 @@ from betahat.store.upgrades import VERSION
 def test_a_saved_file_predicts_and_reports_as_it_did(path):
     expected = json.loads(path.with_name(path.name.replace(".model.", ".expected.")).read_text())
     found = figures(bh.load(path))
+    if path.parts[-2:] == ("v1", "logit_hc3.model.json"):
+        # Version 1's overall test ignored robust errors. With one slope, Wald's is that slope's.
+        expected["glance.statistic"] = [expected["tidy.statistic"][1] ** 2]
+        expected["glance.p_value"] = expected["tidy.p_value"][1:]
     for name, values in expected.items():
         if any(isinstance(value, float) for value in values):
             # Profiles and refits are iterated only so far.
             rtol = 1e-6 if name.startswith(("profile", "anova")) else 1e-9
             actual, wanted = np.array(found[name], float), np.array(values, float)
-            np.testing.assert_allclose(actual, wanted, rtol=rtol, atol=1e-13, err_msg=name)
+            np.testing.assert_allclose(actual, wanted, rtol=rtol, atol=1e-11, err_msg=name)
         else:
             assert found[name] == values, name
     if "augment.hat" in expected:

@@ -72,6 +72,15 @@ class Family:
         return False
 
     @property
+    def is_convex(self) -> bool:
+        """False if, under the log link, the loss levels off as the mean goes to 0 or infinity."""
+        if self.link is not LOG:
+            return True
+        # Convexity needs a variance that grows as a power of the mean between 1 and 2.
+        once, doubled = self.variance(np.array([0.25, 0.5]))
+        return bool(np.isfinite(self.means[1]) or 2 <= doubled / once <= 4)
+
+    @property
     def ratio(self) -> str | None:
         """What exp(coefficient) is called, if it means anything."""
         return "rate ratio" if self.counts_events and self.link is LOG else self.link.ratio

@@ -32,6 +32,10 @@ class FamilyLikelihood(Likelihood):
         return self.family.is_canonical or self.barrier > 0
 
     @property
+    def is_convex(self) -> bool:
+        return self.family.is_convex
+
+    @property
     def is_restricted(self) -> bool:
         return self.family.is_restricted
 

@@ -159,6 +159,7 @@ def _step(
         found.start.scales[moving],
         curvature=found.curvature,
         exact=likelihood.is_exact,
+        convex=likelihood.is_convex,
     )
     parameters[moving] = end.coef
 

@@ -67,6 +67,7 @@ def minimize(
     refresh: Refresh = "always",
     curvature: Orthogonal | None = None,
     exact: bool = True,
+    convex: bool = True,
     tolerance: float = 1e-8,
     stall: float = 0.0,
 ) -> Descent:
@@ -83,6 +84,9 @@ def minimize(
         A factored stand-in for the Hessian to begin with. Between Hessians, L-BFGS corrects it.
     exact
         False if `evaluate` only approximates the Hessian, which is then always corrected.
+    convex
+        False if the loss may level off far from its minimum. A long step could land there, lower
+        the loss through other rows, and never find the way back, so steps are kept short.
     stall
         Give up when the decrement is below this and the steps have stopped shrinking, which is
         how estimates run off to infinity.
@@ -98,6 +102,8 @@ def minimize(
             if exact:
                 memory.clear()
         assert curvature is not None
+        if not convex and np.abs(curvature.solve(point.gradient) * scales).max(initial=0) > 0.1:
+            memory.clear()  # far from the minimum, past steps mislead
         step = -_corrected(curvature, memory, point.gradient, rescale=refresh == "last")
         decrement = -float(step @ point.gradient)
         history.append(Step(point.loss, decrement, fresh or refresh == "always", coef.copy()))
@@ -124,7 +130,8 @@ def minimize(
             wanted = drift <= enough or running_off or len(history) > _MOST_GRADIENT_STEPS
             wanted = wanted or n_hessians > 0
         last_drift = drift
-        step *= min(1.0, 10 * size / drift) if drift else 1.0
+        longest = 10 * size if convex else 1 + size / 10
+        step *= min(1.0, longest / drift) if drift else 1.0
         for _ in range(_MOST_HALVINGS):
             trial = evaluate(coef + step, wanted)
             if trial.loss <= point.loss + 1e-11 * (1 + abs(point.loss)):

@@ -83,6 +83,11 @@ class Likelihood:
         return True
 
     @property
+    def is_convex(self) -> bool:
+        """Whether the loss goes on rising as a mean moves away from its response."""
+        return True
+
+    @property
     def is_restricted(self) -> bool:
         """Whether some coefficients give some rows an impossible mean."""
         return False

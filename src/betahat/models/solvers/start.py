@@ -61,6 +61,7 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
             refresh="thrifty",
             curvature=curvature,
             exact=likelihood.is_exact,
+            convex=likelihood.is_convex,
             tolerance=1e-2,
             stall=1,
         )
