@@ -67,6 +67,11 @@ def test_cross_validate_chooses_the_penalty_within_each_fold(outer):
     assert_allclose(found["predicted"].filter(held), fit.predict(data.filter(held)))
 
 
+def test_few_groups_are_left_out_one_at_a_time():
+    found, expected = (bh.ridge("y ~ x", mixed(), groups="g", folds=k) for k in (10, "loo"))
+    assert found.tuning().equals(expected.tuning())
+
+
 def test_a_candidate_may_have_folds_of_its_own():
     data = mixed().select("y", "x", "z", inner=pl.int_range(400) % 3)
     found = bh.cross_validate("y ~ .", data, bh.spec("ridge", folds="inner"), folds=2)
@@ -167,6 +172,7 @@ def test_a_path_too_large_to_keep_is_thinned(monkeypatch):
         lambda fit: fit.predict_interval(mixed()),
         lambda fit: fit.predict_interval(mixed(), "prediction"),
         lambda fit: bh.anova(fit, data=mixed()),
+        lambda fit: bh.bootstrap(fit, mixed()),
         lambda fit: bh.profile_intervals(fit, mixed()),
         lambda fit: bh.confidence_region(fit, "x", "z"),
     ],

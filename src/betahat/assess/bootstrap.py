@@ -112,6 +112,7 @@ def bootstrap(fit: Fit, data: object, *, replicates: int = 1000, rng: Rng = 0) -
     (200, 2)
     """
     model = linear_model_of(fit, "bootstrap", absorbed=True)
+    model.require_inference()  # replicates of a shrunken estimate do not cover the truth
     _require_resamplable(model)
     require_count("replicates", replicates, 2)
     if int(replicates) * max(len(model.coef), 10) > _MOST_ESTIMATES:

@@ -257,7 +257,7 @@ def _plan(name: str, given: Mapping[str, Any]) -> Plan:
 
 def _listed(given: Any) -> list[Any]:
     several = isinstance(given, Iterable) and not isinstance(given, str)
-    return list(given) if several and getattr(given, "ndim", 1) else [given]
+    return list(given) if several and getattr(given, "shape", None) != () else [given]
 
 
 def _penalties(given: Penalties) -> list[float] | None:

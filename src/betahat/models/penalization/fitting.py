@@ -87,7 +87,7 @@ def _theta(rows: Rows, model: PenalizedGlm) -> float:
 
 def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedGlm:
     event = event_of(rows, plan.options["positive"])
-    fields = _fit(rows, plan, FamilyLoss(FamilyLikelihood(family, event))) | {
+    fields: dict[str, Any] = _fit(rows, plan, FamilyLoss(FamilyLikelihood(family, event))) | {
         "family_name": family.name,
         "link_name": family.link.name,
         "family_parameter": family.parameter,
@@ -106,7 +106,7 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
     if penalties is None or len(penalties) > 1:
         folds = _folds(plan.splitting, rows)
         rows = replace(rows, table=folds.assigned(rows.table, 0))
-    data = _data(rows, loss, Trainings.of(folds and folds.partition))
+    data = _data(rows, loss, Trainings.of(folds.partition if folds else None))
     _require_variation(data, design, loss, folds)
     moments, places = data.moments, data.places
     if isinstance(loss, SoftmaxLoss):
@@ -159,7 +159,13 @@ def _in_units(design: Design, centred: Floats) -> Floats:
 
 
 def _folds(splitting: Splitting, rows: Rows) -> Folds:
-    folds = make_folds(splitting, rows)
+    try:
+        folds = make_folds(splitting, rows)
+    except DataError:
+        if splitting.folds != Splitting.folds or splitting.time is not None:
+            raise
+        # There are fewer rows or groups than the default number of folds.
+        folds = make_folds(replace(splitting, folds="loo"), rows)
     if folds.size > MOST_FOLDS:
         raise LimitError(
             f"A penalty is chosen from at most {MOST_FOLDS:,} folds, not {folds.size:,}. Use "

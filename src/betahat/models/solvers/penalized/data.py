@@ -114,7 +114,7 @@ class Weighting(NamedTuple):
         """Return the whole penalty. An infinite one holds at zero whatever it charges."""
         if penalty == np.inf:
             charged = self.barred | (self.scales > 0)
-            return Penalty(charged * _PROHIBITIVE, np.zeros(len(charged)))
+            return Penalty(np.where(charged, _PROHIBITIVE, 0.0), np.zeros(len(charged)))
         lasso = self.lasso * penalty
         lasso[self.barred] = _PROHIBITIVE
         return Penalty(lasso, self.ridge * penalty)

@@ -27,8 +27,7 @@ from betahat.models.solvers.penalized.tabulated import Tabulated
 # The violation that may be left, as a share of the root of the null deviance.
 _TOLERANCE = 1e-10
 # A fold's coefficients serve only for its error, which they move less the more rows it has.
-_FOLD_TOLERANCE = 3e-9
-_MOST_FOLD_TOLERANCE = 1e-6
+_FOLD_TOLERANCE_A_ROW, _FOLD_TOLERANCES = 3e-12, (3e-9, 1e-6)
 _LOOK_AHEAD = 25  # penalties
 _ANCHOR_SPACING = 9
 _HESSIAN_VALUES = 15_000_000  # in one wave
@@ -45,7 +44,7 @@ class CrossProducts:
     def null_gradient(self) -> Floats:
         """Return the first set's gradient where all that is penalised is zero."""
         self._follow(0, np.array([np.inf]))
-        return self._states[0][1]
+        return np.asarray(self._states[0][1])
 
     def trace(self, penalties: Floats) -> Iterator[Solution]:
         """Solve for each penalty in turn."""
@@ -61,7 +60,8 @@ class CrossProducts:
 
     def _follow(self, training: int, penalties: Floats) -> Floats:
         matrix, weighting = self._matrices[training], self._weightings[training]
-        (coef, gradient), path = self._states[training], []
+        coef, gradient = self._states[training]
+        path: list[Floats] = []
         tolerance = 1e-3 * _TOLERANCE * np.sqrt(self._data.products[training, -1, -1])
         is_lasso = not weighting.ridge.any()
         while len(path) < len(penalties):
@@ -113,8 +113,7 @@ class _Newton:
     def _problem(self, training: int, penalty: float, start: Floats) -> Problem:
         data, weighting, tolerance = self._data, self._weightings[training], _TOLERANCE
         if data.trainings.held[training] >= 0:
-            rows_a_column = data.n_rows / data.trainings.includes.shape[1] / max(len(start), 1)
-            tolerance = min(_FOLD_TOLERANCE * max(rows_a_column, 1.0), _MOST_FOLD_TOLERANCE)
+            tolerance = float(np.clip(_FOLD_TOLERANCE_A_ROW * data.n_rows, *_FOLD_TOLERANCES))
         coef = np.where(weighting.barred, 0.0, start)
         quadratic = data.loss.is_quadratic
         return Problem(training, weighting.at(penalty), coef, self._unit, tolerance, quadratic)
@@ -233,7 +232,8 @@ class _Reduced:
 
     def __init__(self, data: InMemory, training: int, weighting: Weighting, start: Floats) -> None:
         self._columns, self._n_equations = data.columns, data.loss.n_equations
-        ridge, barred = (x[: data.columns.width] for x in (weighting.ridge, weighting.barred))
+        width = data.columns.width
+        ridge, barred = weighting.ridge[:width], weighting.barred[:width]
         self._free = np.flatnonzero((ridge == 0) & ~barred)
         self._inverse = np.divide(1.0, ridge, np.zeros(len(ridge)), where=(ridge > 0) & ~barred)
         upper, pivots, rank, _ = lapack.dpstrf(data.columns.kernel(self._inverse))
@@ -242,7 +242,8 @@ class _Reduced:
         free = data.columns.take(self._free).toarray()
         columns = Columns(np.vstack([free, root[:, np.argsort(pivots)]]))
         charged = np.tile(np.arange(columns.width) >= len(free), self._n_equations)
-        reduced = Weighting(charged * 1.0, charged * 0.0, charged * 1.0, np.zeros_like(charged))
+        ones = charged.astype(np.float64)
+        reduced = Weighting(ones, np.zeros(len(ones)), ones, np.zeros_like(charged))
         first = np.pad(start.reshape(self._n_equations, -1)[:, self._free], [(0, 0), (0, rank)])
         self.tracer = Stepwise(data.only(training, columns), [reduced], first.ravel())
 

@@ -60,7 +60,7 @@ class WorkingSet:
         """Return the coefficients that may move from here, and the matrix among them."""
         wanted = (coef != 0) | (penalty.lasso == 0)
         near = np.flatnonzero((np.abs(gradient) > _NEARLY * penalty.lasso) & ~wanted)
-        if len(near) > (most := max(_FEWEST_JOINING, np.count_nonzero(wanted))):
+        if len(near) > (most := max(_FEWEST_JOINING, int(wanted.sum()))):
             near = near[np.argpartition(-np.abs(gradient[near]) / penalty.lasso[near], most)[:most]]
         wanted[near] = True
         places = np.flatnonzero(wanted)
@@ -77,7 +77,7 @@ class WorkingSet:
         return self._members, self._tabulated
 
     def _can_tabulate(self, places: Ints) -> bool:
-        n_sparse = np.count_nonzero(places % self.columns.width >= len(self.columns.dense))
+        n_sparse = int(np.sum(places % self.columns.width >= len(self.columns.dense)))
         return len(places) <= MOST_TABULATED and n_sparse * len(self._rows) <= _MOST_WRITTEN_OUT
 
     def _by_equation(self, places: Ints) -> list[Columns]:
@@ -147,7 +147,7 @@ class Iterated:
             inverses.append((span, linalg.inv(scaled, check_finite=False)))
 
         def multiply(vector: Floats) -> Floats:
-            return units * self.times(units * vector) + added * vector
+            return np.asarray(units * self.times(units * vector) + added * vector)
 
         def precondition(vector: Floats) -> Floats:
             result = vector.copy()
