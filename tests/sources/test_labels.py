@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from reading import read, text
 
 import betahat as bh
+from betahat.sources.batch import Use, concatenate
 
 NOISE = [-0.5, 0.5, -0.25, 0.25]
 DAYS = [dt.date(2023, 12, 30) + dt.timedelta(9 * n) for n in range(20)]
@@ -256,3 +257,18 @@ def test_scoring_counts_the_rows_it_leaves_blank():
         "Left 90,000 rows without a prediction, for missing values (x: 60,000, g: 30,000) and "
         "unseen levels (g: 30,000)."
     ]
+
+
+@pytest.mark.parametrize("late", ["7", "NA", "007"])
+def test_ids_of_a_long_file_stay_numbers_unless_a_late_one_would_lose_its_spelling(
+    late, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("betahat.sources.text.lines.CHUNK_BYTES", 4096)
+    ids = [*map(str, range(1000, 4000)), late]
+    (tmp_path / "ids.csv").write_text("id,y\n" + "".join(f"{id},0.5\n" for id in ids))
+    with bh.source(tmp_path / "ids.csv").open(["id"], uses={"id": Use(as_labels=True)}) as table:
+        column = concatenate([load() for load in table.store.loaders]).columns["id"]
+    if late == "007":
+        assert [column.labels[code] for code in column.codes] == ids
+    else:
+        assert_allclose(column, [np.nan if id == "NA" else int(id) for id in ids], rtol=0)

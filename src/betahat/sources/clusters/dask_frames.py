@@ -13,7 +13,7 @@ import dask.base
 import dask.local
 import dask.threaded
 import pandas as pd
-from dask.dataframe.utils import make_meta
+from dask.dataframe.utils import make_meta  # type: ignore[attr-defined]
 
 from betahat.sources.batch import Kind
 from betahat.sources.clusters import pieces

@@ -35,7 +35,8 @@ def is_no_number(text: str) -> bool:
 def are_filled(texts: Sequence[str], blank: frozenset[str]) -> Bools:
     """Mark the cells that are neither `blank` nor `is_no_number`, at the speed of C."""
     absent = np.fromiter(map((blank | MISSING | NO_NUMBER).__contains__, texts), bool, len(texts))
-    return np.fromiter(map(_LETTER_OR_DIGIT.search, texts), bool, len(texts)) & ~absent
+    filled: Bools = np.fromiter(map(_LETTER_OR_DIGIT.search, texts), bool, len(texts)) & ~absent
+    return filled
 
 
 @dataclass(frozen=True, eq=False)

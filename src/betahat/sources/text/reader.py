@@ -32,6 +32,7 @@ from betahat.sources.text.survey import (
     Evidence,
     Survey,
     survey_dates,
+    survey_ids,
     survey_integers,
     survey_plain,
     survey_text,
@@ -105,6 +106,7 @@ class TextSource(Source):
         self._layout, self._options = files[0].layout, files[0].options
         self._missing = MissingCodes.of(self._options.missing, self._layout.decimal)
         self.names, self.naming_doubt = self._layout.names, self._layout.doubt
+        vars(self).pop("name_places", None)  # cached for the names before
         self.hidden = [self.names[place] for place in self._layout.unnamed]
         self._places: dict[TextFile, list[int]] = {}
 
@@ -255,10 +257,12 @@ class TextSource(Source):
         # The parser would read 007 as 7, so labels come as text even if they look like numbers.
         integers = {n for n in plain if uses[n].as_labels and plain[n] == pa.float64()}
         plain = {name: dtype for name, dtype in plain.items() if name not in integers}
-        survey = partial(self._survey, places, plain, integers)
-        surveyed = _in_parallel(survey, self._pieces(done.notes))
         size = sum(file.file.stamp[0] for file in self._files if file.file.stamp)
         n_chunks = size // block_bytes(self._layout.sample) + 1
+        if n_chunks > 1:  # listing the distinct values of ids would take longer than reading them
+            plain |= {name: pa.string() for name in integers if self._is_varied(places[name])}
+        survey = partial(self._survey, places, plain, integers)
+        surveyed = _in_parallel(survey, self._pieces(done.notes))
         n_empty = 0
         try:
             for piece, surveys in track(surveyed, n_chunks, "Reading"):
@@ -274,6 +278,10 @@ class TextSource(Source):
         if n_empty:
             done.notes.append(f"Skipped {counted(n_empty, 'empty row')}.")
         return done
+
+    def _is_varied(self, place: int) -> bool:
+        cells = [row[place] for row in self._layout.sample[:50]]
+        return 2 * len(set(cells)) > len(cells)
 
     def _plain_type(self, place: int, kind: Kind | None) -> pa.DataType | None:
         """Find the type that the parser can convert the first rows to by itself, if any."""
@@ -330,6 +338,8 @@ class TextSource(Source):
         if cells.type == pa.float64():
             values = missing.blanked(np.asarray(arrow_column(cells)))
             return survey_plain(values, mark, piece.locate)
+        if cells.type == pa.string():
+            return survey_ids(cells, missing, mark, piece.locate)
         quick = survey_integers(cells, missing, mark, piece.locate) if integers else None
         return quick or survey_text(cells, missing, self._uses.get(name, Use()), piece.locate)
 

@@ -127,7 +127,25 @@ def survey_integers(
     others = (cells.dictionary[place].as_py() for place in np.flatnonzero(values != values))
     if not all(text in missing.spellings for text in others):
         return None
-    survey = survey_plain(missing.blanked(values)[dictionary_codes(cells.indices)], mark, locate)
+    return _survey_whole(missing.blanked(values)[dictionary_codes(cells.indices)], mark, locate)
+
+
+def survey_ids(cells: pa.Array, missing: MissingCodes, mark: str, locate: Locate) -> Survey | None:
+    """Do as `survey_integers` with strings that are too diverse to be worth listing."""
+    from betahat.sources.text.shapes import Shapes, matches
+    from betahat.sources.text.spellings import read_matching
+
+    shapes = Shapes.of(cells)
+    places = np.flatnonzero(~matches(shapes.distinct, _PLAIN_INTEGER))
+    others = (shapes.distinct[place].as_py() for place in places)
+    # A shape with a digit stands for other cells than itself.
+    if not all(text in missing.spellings and "1" not in text for text in others):
+        return None
+    return _survey_whole(missing.blanked(read_matching(shapes, _PLAIN_INTEGER)), mark, locate)
+
+
+def _survey_whole(values: Floats, mark: str, locate: Locate) -> Survey | None:
+    survey = survey_plain(values, mark, locate)
     if survey and survey[0].filled:
         survey[0].firsts["bare whole"] = survey[0].firsts["dmy"]  # the first of all
     return survey
