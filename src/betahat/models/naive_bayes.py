@@ -137,7 +137,7 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
     """Model a naive Bayes classifier to rows already prepared."""
     rows = as_predictors(rows, "naive_bayes")
     for item in rows.design.layout.terms:
-        if len(item.n_levels) > 1 and any(item.n_levels):
+        if len(item.n_levels) > 1 and any(item.n_levels + item.n_summed):
             raise FormulaError(
                 f"naive_bayes takes predictors as independent, so it has no place for "
                 f"{item.name!r}. Join them with +, or combine factors into one column."
