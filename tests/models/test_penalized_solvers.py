@@ -137,6 +137,14 @@ def test_a_wide_ridge_is_the_same_without_its_kernel(family, is_sparse, monkeypa
     assert_allclose(fit.tuning()["estimate"], expected.tuning()["estimate"], rtol=1e-6)
 
 
+def test_conjugate_gradients_settle_with_more_columns_in_play_than_rows(monkeypatch):
+    by_conjugate_gradients(monkeypatch)
+    x, y, weights = awkward(643, "poisson", 30, 70, 0.999, True)
+    data = {"x": sparse.csr_array(x), "y": y, "w": weights}
+    fit = bh.lasso("y ~ x", data, family="poisson", penalty=0.001, weights="w")
+    assert_optimal(fit, x, y, weights / weights.sum(), "poisson", 1)
+
+
 def test_a_tall_logistic_path_takes_few_passes_and_is_optimal(monkeypatch):
     x, _, weights = awkward(0, "binomial", 30_000, 8, 0.5, False)
     y = x[:, 0] / x[:, 0].std() + 2 * weights > (x[:, 0] / x[:, 0].std()).mean() + 3

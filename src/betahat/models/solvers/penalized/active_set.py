@@ -81,9 +81,12 @@ def minimize_quadratic(
         signs[smooth] = 0.0
         step = _step(matrix, active, zero, signs, ridge, slope)
         crossing = ((coef + step) * signs < 0).nonzero()[0]
-        may_admit = not len(crossing) or not matrix.is_direct
+        may_admit = not len(crossing)
         if len(crossing):
             step, change = _shortened(matrix, coef, step, crossing, ridge, slope)
+            # Iterations are dear, so they need not settle first unless the step was cut short.
+            went_far = len(crossing) > 1 and not (coef + step)[crossing].any()
+            may_admit = went_far and not matrix.is_direct
             last_worst = np.inf
         else:
             change = matrix.times(step)
