@@ -132,12 +132,12 @@ def documents() -> dict[str, object]:
     }
 
 
-@workload("shapes", "Lasso of text, 20,000 x 50,000, five folds, 30 penalties")
+@workload("shapes", "Lasso of text, 20,000 x 50,000, five folds, 10 penalties")
 def _() -> Race:
     from sklearn.linear_model import LassoCV
     from sklearn.model_selection import PredefinedSplit
 
-    data, penalties = documents(), np.geomspace(3e-3, 3e-5, 30)
+    data, penalties = documents(), np.geomspace(3e-3, 1e-4, 10)
     peer = LassoCV(alphas=penalties, cv=PredefinedSplit(data["fold"]))
     return Race(
         partial(curve, "lasso", "y ~ x", data, penalty=penalties, standardize=False),
