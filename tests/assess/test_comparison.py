@@ -18,11 +18,14 @@ def compared():
 
 
 def test_each_row_is_that_models_cross_validation(compared):
-    names = ["logit", "lda", "qda", "naive_bayes", "knn"]
+    names = ["logit", "lda", "qda", "naive_bayes", "knn", "ridge", "lasso"]
     assert sorted(compared.tidy()["model"]) == sorted([*names, "baseline"])
     for name in names:
-        alone = bh.cross_validate(compared.formula, "example:default", name, folds=5)
-        assert compared.results[name].metrics == pytest.approx(alone.metrics)
+        spec = compared.results[name].spec
+        assert spec.model == name
+        alone = bh.cross_validate(compared.formula, "example:default", spec, folds=5)
+        own = {metric: x for metric, x in alone.metrics.items() if metric != "deviance"}
+        assert compared.results[name].metrics == pytest.approx(own)
     assert compared.results["baseline"].metrics["error_rate"] == pytest.approx(0.0333)
     assert compared.tidy()["brier_score"].is_sorted()
     assert str(pickle.loads(pickle.dumps(compared))) == str(compared)
@@ -146,7 +149,7 @@ def test_refitting_leaves_the_fold_column_out_of_the_dot():
 def test_amounts_go_to_every_model(formula, options):
     found = bh.compare(formula, mixed(), folds=3, **options)
     assert not found.failures
-    assert all(cv.spec.options == options for cv in found.results.values())
+    assert all(cv.spec.roles.named() == options for cv in found.results.values())
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,8 @@ def test_counts_with_an_exposure_are_compared_by_poissons_deviance():
     with quietly():
         compared = bh.compare(RATE, data, folds="fold")
     assert compared.by == "deviance"
-    assert set(compared.results) == {"poisson", repr(NEGATIVE_BINOMIAL), "baseline"}
+    others = {repr(NEGATIVE_BINOMIAL), "ridge", "lasso", "baseline"}
+    assert set(compared.results) == {"poisson", *others}
     rate = bh.cross_validate("s ~ offset(log(m))", data, folds="fold")
     assert_allclose(compared.results["baseline"].metrics["deviance"], rate.metrics["deviance"])
     formulas = bh.compare(RATE, data, [RATE, "s ~ z + offset(log(m))"])

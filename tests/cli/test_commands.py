@@ -68,9 +68,10 @@ def test_every_keyword_has_a_flag(shell):
     flags = {*ModelFlags.__annotations__, *FamilyFlags.__annotations__}
     assert {name for m in MODELS for name in option_names(m)} == flags
     assert set(list(inspect.signature(bh.source).parameters)[1:]) == set(FileFlags.__annotations__)
-    assert set(list(inspect.signature(bh.compare).parameters)[3:]) == set(
-        StudyFlags.__annotations__
-    )
+    assert set(list(inspect.signature(bh.compare).parameters)[3:]) == {
+        *StudyFlags.__annotations__,
+        "scale",
+    }
     assert set(MODELS) <= set(re.findall(r"\w+", shell("fit --help").out))
 
 

@@ -121,7 +121,8 @@ def test_ordinal_separation_leaves_the_other_estimates(link, only, sign):
     rest = bh.ordinal("Shelf ~ Sales", rows.filter(~pl.col("apart")), link=link)
     assert fit.coef[1] == sign * np.inf
     assert_allclose(np.delete([fit.coef, fit.std_error], 1, 1), [rest.coef, rest.std_error], 1e-6)
-    assert (fit.predict(rows.filter("apart")) == only).all()
+    with pytest.warns(bh.BetahatWarning, match="exactly 0"):
+        assert (fit.predict(rows.filter("apart")) == only).all()
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,8 @@ def test_a_level_of_only_zeros_is_separation(options):
     with pytest.warns(bh.BetahatWarning, match=f"Separation: {rows['apart'].sum()} rows"):
         fit = bh.glm("Advertising ~ Income + apart", rows, **options)
     rest = bh.glm("Advertising ~ Income", rows.filter(~pl.col("apart")), **options)
-    assert fit.coef[2] == -np.inf and (fit.predict(rows.filter("apart")) == 0).all()
+    with pytest.warns(bh.BetahatWarning, match="exactly 0"):
+        assert fit.coef[2] == -np.inf and (fit.predict(rows.filter("apart")) == 0).all()
     assert_allclose(fit.coef[:2], rest.coef, rtol=1e-6)
     if options["family"] != "tweedie":  # whose dispersion counts the separated rows, as R's does
         assert_allclose(fit.std_error[:2], rest.std_error, rtol=1e-6)

@@ -61,9 +61,10 @@ def test_complete_separation_predicts_alike_in_any_order_and_units(solver):
         fit = bh.logit("y ~ a + b", data, solver=solver)
         other = bh.logit("y ~ a + b", in_batches(data.sort("b").with_columns(moved), 41))
     assert fit.coef.tolist() == [-np.inf, np.inf, np.inf]
-    assert (fit.predict(data) == data["y"].to_numpy()).all()
-    assert set(fit.predict_proba(grid).ravel()) == {0.0, 1.0}
-    assert (fit.predict(grid) == other.predict(grid.with_columns(moved))).all()
+    with pytest.warns(bh.BetahatWarning, match="exactly 0"):
+        assert (fit.predict(data) == data["y"].to_numpy()).all()
+        assert set(fit.predict_proba(grid).ravel()) == {0.0, 1.0}
+        assert (fit.predict(grid) == other.predict(grid.with_columns(moved))).all()
 
 
 @pytest.mark.parametrize("empty", ["l0", "l3"])
@@ -80,7 +81,8 @@ def test_a_rare_level_without_events_in_many_rows(empty):
     rest = bh.logit("y ~ x + g", data)
     assert_allclose([fit.coef[1], fit.std_error[1]], [rest.coef[1], rest.std_error[1]], rtol=1e-8)
     assert_allclose(fit.predict_proba(data[:50]), rest.predict_proba(data[:50]), rtol=1e-8)
-    assert fit.predict_proba(rare)[:, 1].tolist() == [0.0, 0.0]
+    with pytest.warns(bh.BetahatWarning, match="exactly 0"):
+        assert fit.predict_proba(rare)[:, 1].tolist() == [0.0, 0.0]
     assert np.isinf(fit.coef).sum() == (6 if empty == "l0" else 1)
 
 
@@ -98,7 +100,8 @@ def test_iris_names_the_separated_class_and_another_baseline_leaves_a_finite_equ
     response = iris.columns[-1]
     with pytest.warns(bh.BetahatWarning, match="class 'setosa'.*baseline="):
         fit = bh.multinomial(f"{response} ~ .", iris)
-    assert (fit.predict(iris) == iris[response].to_numpy()).sum() == 148
+    with pytest.warns(bh.BetahatWarning, match="exactly 0"):
+        assert (fit.predict(iris) == iris[response].to_numpy()).sum() == 148
     with pytest.warns(bh.BetahatWarning, match="class 'setosa'"):
         other = bh.multinomial(f"{response} ~ .", iris, baseline="versicolor")
     pair = bh.logit(f"{response} ~ .", iris[50:])
@@ -116,7 +119,8 @@ def test_an_interaction_with_a_large_offset_separates_like_any_other(origin):
         fit = bh.logit("y ~ x * g", data)
     rest, expected = {"x": x[g == "b"], "y": y[g == "b"]}, y.astype(float)
     expected[g == "b"] = bh.logit("y ~ x", rest).predict_proba(rest)[:, 1]
-    assert_allclose(fit.predict_proba(data)[:, 1], expected, atol=1e-6)
+    with pytest.warns(bh.BetahatWarning, match="exactly 0"):
+        assert_allclose(fit.predict_proba(data)[:, 1], expected, atol=1e-6)
     assert not np.isfinite(fit.coef).any()
 
 

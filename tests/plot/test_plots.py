@@ -67,6 +67,7 @@ CALLS = {
     "learning_curve": lambda: ([bh.learning_curve("v ~ z", awkward(), folds=3)], "ols"),
     "means": lambda: ([bh.means(logit(), awkward(), G)], LEVELS[1]),
     "observed": lambda: ([bh.knn_regression(f"`{X}` ~ z", awkward()), awkward()], X),
+    "path": lambda: ([bh.lasso(FORMULA, awkward(), penalty=[0.1, 0.01], folds=3)], X),
     "precision_recall": lambda: ([compared()], X),
     "projection": lambda: ([bh.lda(FORMULA, awkward()), awkward()], CLASSES[0]),
     "regions": lambda: ([bh.naive_bayes(FORMULA, awkward()), awkward()], CLASSES[0]),
@@ -74,6 +75,7 @@ CALLS = {
     "scatter": lambda: ([FORMULA, awkward()], CLASSES[1]),
     "simulated_errors": lambda: ([bh.simulate_errors(bh.simulate(), {X: "lda"}, replicates=3)], X),
     "thresholds": lambda: ([judged()], CLASSES[1]),
+    "tuning": lambda: ([bh.ridge("v ~ z", awkward(), folds=3)], "Least error"),
 }
 
 

@@ -93,6 +93,7 @@ def betahat(
         'fit "default ~ balance + student" example:default --threshold 0.2 --save model.json',
         'fit "mpg ~ weight + year" example:auto --family gamma --exponentiate',
         'fit "ShelveLoc ~ Sales + Price" example:carseats --order Bad,Medium,Good',
+        'fit "Sales ~ ." example:carseats --model lasso --rule 1se --unpenalized Price',
         'fit "Species ~ ." example:iris --model knn --k 9 --json',
     )
 )
@@ -107,8 +108,8 @@ def fit(
             "--model",
             "-m",
             metavar="NAME",
-            help="ols, robust, glm, poisson, logit, multinomial, ordinal, lda, qda, naive_bayes, "
-            "knn or knn_regression. auto goes by the response.",
+            help="ols, robust, glm, poisson, logit, multinomial, ordinal, ridge, lasso, "
+            "elastic_net, lda, qda, naive_bayes, knn or knn_regression. auto goes by the response.",
         ),
     ] = "auto",
     save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
@@ -344,16 +345,15 @@ def _candidates(models: list[str], family: FamilyFlags) -> dict[str, Any] | list
         model = family.resolve(own.model)
         taken = options.keys() & ([] if model == "auto" else option_names(model))
         unused -= taken
-        wanted = bh.spec(
-            model, **{k: x for k, x in options.items() if k in taken} | {**own.options}
-        )
+        shared = {k: x for k, x in options.items() if k in taken}
+        wanted = bh.spec(replace(own, model=model, options={**shared, **own.options}))
         if isinstance(entry, str):
             named[entry] = (entry, wanted)
         else:
             named[repr(wanted)] = wanted
     if unused:
         raise bh.BetahatError(
-            f"--{min(unused)} applies to none of these models. Name glm, poisson or ordinal in "
+            f"--{min(unused)} applies to none of these models. Name one that takes it in "
             "--models, or leave it out."
         )
     return named
@@ -387,13 +387,21 @@ def _with_threshold(fitted: "Fit", threshold: float | None) -> "Fit":
 
 def _as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
     """Return the summary, and the parts of the JSON result, with the estimates exponentiated."""
+    import numpy as np
+
     from betahat.models.linear.fits import linear_model_of
     from betahat.models.linear.wald import estimates_grid
 
     model = linear_model_of(fitted, "--exponentiate", absorbed=True)
     columns, summary = model.as_ratios(model.tidy_columns(), True), fitted.summary()
-    caption = f"Exponentiated, so that each slope is its {model.ratio}; std_error is not"
-    grid = replace(estimates_grid(columns, model.wald.df), caption=caption)
+    caption = f"Exponentiated, so that each slope is its {model.ratio}"
+    if model.inference:
+        grid = replace(
+            estimates_grid(columns, model.wald.df), caption=f"{caption}; std_error is not"
+        )
+    else:
+        kept = np.flatnonzero(model.coef)
+        grid = Grid({name: [own[k] for k in kept] for name, own in columns.items()}, caption)
     parts = {"tidy": output.rows_of(columns), "ratio": model.ratio}
     return replace(summary, grids=[grid, *summary.grids[1:]]), parts
 
@@ -408,7 +416,8 @@ def _rates_at(compared: "Comparison", threshold: float, aims: AimFlags) -> dict[
 def _described(fitted: "Fit") -> dict[str, Any]:
     """Give a fit as a JSON result."""
     model = fitted._model
-    return {**_identity(fitted), "glance": model.statistics(), **_tidy_and_notes(model)}
+    result = {**_identity(fitted), "glance": model.statistics(), **_tidy_and_notes(model)}
+    return result | {name: output.rows_of(table) for name, table in model.other_tables().items()}
 
 
 def _identity(fitted: "Fit") -> dict[str, Any]:

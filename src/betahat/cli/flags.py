@@ -8,7 +8,8 @@ from typing import Annotated, Any, TypeAlias
 
 from typer import Argument, Option
 
-from betahat.cli.values import read_order, read_priors
+from betahat.cli.values import read_order, read_penalty, read_priors
+from betahat.errors import BetahatError
 
 FormulaArgument: TypeAlias = Annotated[
     str, Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ x + log(z)".')
@@ -73,14 +74,15 @@ class FileFlags:
 
 @dataclass(frozen=True)
 class FamilyFlags:
-    """How the response is modelled, which can settle the model itself."""
+    """How the response is modelled and the slopes penalised, which can settle the model itself."""
 
     family: Annotated[
         str | None,
         _flag(
             "NAME",
-            "glm: gaussian, binomial, quasibinomial, poisson, quasipoisson, negative_binomial, "
-            "gamma, inverse_gaussian or tweedie. Implies glm.",
+            "glm, ridge, lasso, elastic_net: gaussian, binomial, quasibinomial, poisson, "
+            "quasipoisson, negative_binomial, gamma, inverse_gaussian or tweedie; under a "
+            "penalty, multinomial too. Alone, it implies glm.",
         ),
     ] = None
     link: Annotated[
@@ -93,16 +95,35 @@ class FamilyFlags:
     order: Annotated[
         str | None, _flag("A,B,C", "ordinal: the classes, lowest first. Implies ordinal.")
     ] = None
+    penalty: Annotated[
+        str | None,
+        _flag("X[,X...]", "ridge, lasso, elastic_net: one, or several to choose from."),
+    ] = None
+    mix: Annotated[
+        float | None, _flag("SHARE", "elastic_net: 0 is ridge and 1 lasso. Implies elastic_net.")
+    ] = None
+    rule: Annotated[
+        str | None, _flag("min|1se", "The penalty of least error, or the largest within 1 SE.")
+    ] = None
+    unpenalized: Annotated[
+        list[str] | None, _flag("TERM", "A term that is free of the penalty. Repeatable.")
+    ] = None
 
     def options(self) -> dict[str, Any]:
         """Return the keywords that were given."""
         options = given(self)
         if self.order is not None:
             options["order"] = read_order(self.order)
+        if self.penalty is not None:
+            options["penalty"] = read_penalty(self.penalty)
         return options
 
     def resolve(self, model: str) -> str:
         """Return `model`; or if that is auto, any model that these flags imply."""
+        if model == "auto" and self.mix is not None:
+            return "elastic_net"
+        if model == "auto" and (self.penalty or self.rule or self.unpenalized):
+            raise BetahatError("Say which penalty, with --model ridge, lasso or elastic_net.")
         if model == "auto" and self.family is not None:
             return "glm"
         return "ordinal" if model == "auto" and self.order is not None else model
@@ -133,11 +154,15 @@ class ModelFlags:
     priors: Annotated[str | None, _flag("A=P,B=P", "lda, qda, naive_bayes: class shares.")] = None
     shrinkage: Annotated[float | None, _flag("SHARE", "lda, qda: towards the diagonal.")] = None
     k: Annotated[int | None, _flag("COUNT", "knn, knn_regression: neighbours.", "--k", "-k")] = None
-    standardize: Annotated[bool | None, Option(help="knn, knn_regression: scale numbers.")] = None
+    standardize: Annotated[bool | None, Option(help="knn and penalties: scale numbers.")] = None
+    folds: Annotated[str | None, _flag("N|COLUMN", "The folds that choose a penalty; 10.")] = None
+    groups: Annotated[str | None, _flag("COLUMN", "Keep each group in one of them.")] = None
+    time: Annotated[str | None, _flag("COLUMN", "Have them predict only later rows.")] = None
+    rng: Annotated[int | None, _flag("N", "Seeds them; 0.", "--seed", "--rng")] = None
 
     def options(self) -> dict[str, Any]:
         """Return the keywords that were given."""
-        options = given(self)
+        options = _with_folds(given(self))
         if self.priors is not None:
             options["priors"] = read_priors(self.priors)
         return options
@@ -162,10 +187,7 @@ class StudyFlags:
 
     def options(self) -> dict[str, Any]:
         """Return the keywords that were given."""
-        options = given(self)
-        if self.folds and self.folds.isdecimal():
-            options["folds"] = int(self.folds)
-        return options
+        return _with_folds(given(self))
 
 
 @dataclass(frozen=True)
@@ -180,6 +202,13 @@ class AimFlags:
 def given(flags: object) -> dict[str, Any]:
     """Return the flags of a group that the user set."""
     return {name: value for name, value in vars(flags).items() if value is not None}
+
+
+def _with_folds(options: dict[str, Any]) -> dict[str, Any]:
+    """Read `--folds` as a number if it is one, and not as a column's name."""
+    if options.get("folds", "").isdecimal():
+        options["folds"] = int(options["folds"])
+    return options
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -36,6 +36,17 @@ def read_order(text: str) -> list[str]:
         ) from None
 
 
+def read_penalty(text: str) -> float | list[float]:
+    """Read `0.1`, or `1,0.1,0.01` to choose from."""
+    try:
+        penalties = [float(piece) for piece in text.split(",")]
+    except ValueError:
+        raise bh.BetahatError(
+            f"--penalty takes a number, or several to choose from, as '1,0.1,0.01', not {text!r}."
+        ) from None
+    return penalties if len(penalties) > 1 else penalties[0]
+
+
 def model_list(text: str) -> "list[str | Spec]":
     """Read a formula, or models as a comparison prints them: `logit, knn(k=9)`. Nothing is run."""
     if "~" in text:
@@ -54,7 +65,9 @@ def _name_and_options(node: ast.expr) -> tuple[str, dict[str, object]]:
     match node:
         case ast.Name(name):
             return name, {}
-        case ast.Call(ast.Name(name), [], keywords) if all(k.arg != "model" for k in keywords):
+        case ast.Call(ast.Name(name), [], keywords) if name == "select" or all(
+            k.arg != "model" for k in keywords
+        ):
             return name, {str(keyword.arg): _literal(keyword.value) for keyword in keywords}
     raise ValueError
 

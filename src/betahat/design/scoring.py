@@ -94,6 +94,7 @@ class _Remarks(NamedTuple):
     outside: Floats | None  # see `_count_outside`
     ignored: Counter[str]  # unseen levels that had no effect
     stand_ins: StandIns | None
+    n_certain: int  # that separation puts at a bound
 
     def give(self, design: Design) -> None:
         if self.blanks:
@@ -104,6 +105,13 @@ class _Remarks(NamedTuple):
             warn(f"Gave no effect to unseen levels in some rows ({by_column(self.ignored)}).")
         if self.n_lost:
             warn(f"Predicted {counted(self.n_lost, 'row')} as missing: {why_undetermined(design)}")
+        if self.n_certain:
+            is_share = design.class_totals or design.roles.trials
+            bound = "a probability of exactly 0 or 1" if is_share else "a mean of exactly 0"
+            warn(
+                f"Separation in the training rows gives {counted(self.n_certain, 'row')} {bound}, "
+                "which no data can justify. For predictions, use ridge or lasso."
+            )
         if self.outside is not None:
             _warn_outside(design, self.outside)
 
@@ -116,6 +124,8 @@ class Scorer(NamedTuple):
     size: int
     unseen: Unseen = "error"
     block_rows: int | None = None  # where `compute` is faster on another size than the design's
+    # Of a separated fit: its mean or its classes' probabilities, whose zeros are warned of.
+    separated: Callable[[Block], Floats] | None = None
 
     def score(self, batch: Batch) -> tuple[Floats, int]:
         """Score a batch, NaN where an input is missing; also count the rows that could be tried."""
@@ -143,6 +153,13 @@ class Scorer(NamedTuple):
         if len(batch):
             values[:, chosen] = self.compute(self.design.encode(batch, response=False))
         return values, len(batch)
+
+    def _count_certain(self, filled: Batch) -> int:
+        """Count the rows in which separation rules out some outcome."""
+        if (score := self.separated) is None:
+            return 0
+        least = self._replace(compute=lambda block: score(block).min(axis=0)[None], size=1)
+        return int(np.count_nonzero(least._score(filled)[0] == 0))
 
     def batch_rows(self, added: int = 0) -> int:
         """Return how many rows to score at a time, holding `added` numbers for each."""
@@ -173,7 +190,9 @@ class Scorer(NamedTuple):
                 scored = filled[design.scorable.usable(filled)] if blanks else filled
                 stand_ins = StandIns.of(design, scored)
             ignored = _without_effect(design, filled)
-            return values, _Remarks(n_lost, blanks, outside, ignored, stand_ins)
+            return values, _Remarks(
+                n_lost, blanks, outside, ignored, stand_ins, self._count_certain(filled)
+            )
 
         remarks = None
         for values, own in engine.in_order(table, work, size):

@@ -125,7 +125,7 @@ class Basis:
         if design.absorbed:
             cause = "absorbed by the fixed effects, or collinear with them and earlier columns"
         elif design.census.n_rows < self.width:
-            cause += " (there are more columns than rows)"
+            cause += " (there are more columns than rows, which ridge and lasso can fit)"
         return [f"No estimate for {listing(names)}: {cause}. The other estimates leave them out."]
 
 

@@ -68,6 +68,11 @@ class Model:
         """Whether weights say how many a row stands for in a population, and not its precision."""
         return False
 
+    @property
+    def is_separated(self) -> bool:
+        """Whether some estimates are infinite, so that some outcomes are held to be impossible."""
+        return False
+
     @contextmanager
     def training_rows(self, data: object) -> Iterator[Rows]:
         """Give the rows that the model was fitted on, refusing data that holds others."""
@@ -105,13 +110,18 @@ class Model:
         """Return the columns of `tidy`, without loading Polars."""
         raise NotImplementedError
 
+    def other_tables(self) -> dict[str, dict[str, Any]]:
+        """Return the columns of any other tables that belong with `tidy`, by name."""
+        return {}
+
     def statistics(self) -> dict[str, Any]:
         """Return the row of `glance`, without loading Polars."""
         return {"nobs": self.nobs, "n_dropped": self.design.census.n_dropped}
 
     def scorer(self, unseen: Unseen = "error") -> Scorer:
         """Return what applies `score` to any data."""
-        return Scorer(self.design, self.score, 1, unseen)
+        separated = self.score if self.is_separated else None
+        return Scorer(self.design, self.score, 1, unseen, separated=separated)
 
     def row_columns(self) -> list[Columns]:
         """Return what `augment` adds. A model appends its own."""
@@ -223,7 +233,7 @@ class ClassModel(Model):
         return labels[codes.astype(np.intp)]
 
     def scorer(self, unseen: Unseen = "error") -> Scorer:
-        return Scorer(self.design, self.score, len(self.classes), unseen)
+        return super().scorer(unseen)._replace(size=len(self.classes))
 
     def row_columns(self) -> list[Columns]:
         names = ["predicted", *(f"prob_{label_text(label)}" for label in self.classes)]

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from importlib import import_module
-from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, cast
+from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
 from betahat.arrays import Floats
 from betahat.design import Block, Roles, Rows, prepare
@@ -15,7 +15,7 @@ from betahat.design.census import usable
 from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
 from betahat.design.opening import opened, opened_for
 from betahat.design.trials import is_pair, refuse_pair, with_trials
-from betahat.errors import require_choice
+from betahat.errors import BetahatError, require_choice
 from betahat.formula import ABSORBING, parse
 from betahat.keywords import checks_keywords, unknown_keyword
 from betahat.models.fit import Fit, as_fit
@@ -51,6 +51,11 @@ MODELS = {
     "knn_regression": "knn",
 }
 
+# Not models of betahat's own: a search by `select`, and any scikit-learn estimator.
+SELECT, ESTIMATOR = "select", "sklearn"
+_SEARCH_OPTIONS = ("direction", "criterion", "keep", "start", "steps")
+_LONGEST_NAME = 60
+
 _ROLES = ("weights", "counts", "trials", "cluster", "impute", "lump")
 # The options that say how the response is distributed about its linear predictor.
 DISTRIBUTION_OPTIONS = ("family", "link", "power", "order")
@@ -77,8 +82,10 @@ class Entry:
 
 def entry(name: str) -> Entry:
     """Look up the model called `name`, loading its module only now."""
-    require_choice("model", name, MODELS)
-    found: Entry = getattr(import_module(f"betahat.models.{MODELS[name]}"), name.upper())
+    if name != ESTIMATOR:
+        require_choice("model", name, MODELS)
+    module = import_module(f"betahat.models.{MODELS.get(name, 'challenger')}")
+    found: Entry = getattr(module, name.upper())
     return found
 
 
@@ -132,12 +139,28 @@ def _whose_option(name: str) -> str:
     return f" {name}= is for {owners}." if owners else ""
 
 
+class Estimator(Protocol):
+    """A scikit-learn estimator or pipeline."""
+
+    def get_params(self) -> Mapping[str, Any]:
+        """Return its settings."""
+
+
+def _estimator_name(estimator: Any) -> str:
+    """Name an estimator on one short line, and a pipeline by its steps."""
+    if steps := getattr(estimator, "steps", None):
+        return " + ".join(_estimator_name(step) for _, step in steps)
+    text = repr(estimator).removesuffix("()")
+    return text if len(text) <= _LONGEST_NAME and "\n" not in text else type(estimator).__name__
+
+
 @dataclass(frozen=True, repr=False)
 class Spec:
     """A model and its options, not yet fitted; see `spec`."""
 
     model: str
     options: Mapping[str, Any] = field(default_factory=dict)
+    search: Mapping[str, Any] | None = None  # the options of `select`, if that chooses the terms
 
     @property
     def roles(self) -> Roles:
@@ -145,27 +168,50 @@ class Spec:
         return Roles.of(**{role: self.options[role] for role in _ROLES if role in self.options})
 
     def __repr__(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
-        return f"{self.model}({options})" if options else self.model
+        name, options = self.model, dict(self.options)
+        if self.search is not None:
+            inner = {} if name == "auto" else {"model": name}
+            name, options = SELECT, {**inner, **self.search, **options}
+        elif name == ESTIMATOR:
+            name = _estimator_name(options.pop("estimator"))
+        listed = ", ".join(f"{option}={value!r}" for option, value in options.items())
+        return f"{name}({listed})" if listed else name
 
 
-def spec(model: str | Spec = "auto", **options: Any) -> Spec:
+def spec(name: str | Spec | Estimator = "auto", /, **options: Any) -> Spec:
     """Name a model and its options, for `fit`, `cross_validate` or `compare`.
+
+    The model may be a scikit-learn estimator. It may also be "select", with the `model` and other
+    options of `select`, to cross-validate that whole search.
 
     Examples
     --------
     >>> import betahat as bh
     >>> bh.spec("logit", firth=True)
     logit(firth=True)
+    >>> bh.spec("select", model="ols", direction="forward")
+    select(model='ols', direction='forward')
     """
-    if isinstance(model, Spec):
-        return spec(model.model, **{**model.options, **options})
-    require_choice("model", model, ["auto", *MODELS])
-    if model != "auto":
-        known = option_names(model)
-        for name in options.keys() - known:
-            raise unknown_keyword(model, name, known, _whose_option(name))
-    return Spec(model, options)
+    if name == "auto" and "model" in options:
+        return spec(options.pop("model"), **options)
+    if name == SELECT:
+        name = replace(spec(options.pop("model", "auto")), search={})
+    elif hasattr(name, "get_params") and hasattr(name, "fit"):
+        if isinstance(name, type):
+            raise BetahatError(f"Pass an estimator, as in {name.__name__}(), and not its class.")
+        name = Spec(ESTIMATOR, {"estimator": name})
+    elif not isinstance(name, Spec):
+        require_choice("model", name, ["auto", *MODELS, SELECT])
+        name = Spec(str(name))
+    search = name.search
+    if search is not None:
+        search = {**search, **{key: options.pop(key) for key in _SEARCH_OPTIONS if key in options}}
+    options = {**name.options, **options}
+    if name.model != "auto":
+        known = option_names(name.model)
+        for option in options.keys() - known:
+            raise unknown_keyword(name.model, option, known, _whose_option(option))
+    return Spec(name.model, options, search)
 
 
 def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) -> Fit:
@@ -195,6 +241,10 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
 
 def fit_model(formula: str, data: object, wanted: Spec, *, smear: bool = True) -> Model:
     """Fit a model from its formula, learning levels and transforms afresh."""
+    if wanted.search is not None:
+        raise BetahatError(
+            "The model 'select' is for cross_validate and compare. To run one search, call select."
+        )
     if wanted.model != "auto":
         token = _smears.set(smear)
         try:
@@ -275,6 +325,30 @@ def null_spec(wanted: Spec, n_classes: int) -> Spec:
         return Spec(plain_model(n_classes), shared)
     own = {name: x for name, x in wanted.options.items() if name in DISTRIBUTION_OPTIONS}
     return Spec(wanted.model, own | shared)
+
+
+def takes_many_columns(model: str) -> bool:
+    """Whether a model takes more columns than the usual limit on coefficients."""
+    return model == ESTIMATOR or entry(model).is_penalized
+
+
+def takes_columns_singly(model: str) -> bool:
+    """Whether a model needs no covariance of the columns, so that they may outnumber the rows."""
+    return model == "naive_bayes" or entry(model).holds_rows
+
+
+def penalized_rivals(model: str) -> list[Spec]:
+    """List a ridge and a lasso for the same response as a model that "auto" chose."""
+    if model == "ols":
+        return [Spec("ridge"), Spec("lasso")]
+    # Each penalty costs an iterative fit in every inner fold of every outer one, so few are tried.
+    # On standardised columns, those that matter lie in a known range, which is wider for counts.
+    ridge = [100, 10, 1, 0.1, 0.01, 0.001, 0.0001]
+    lasso = [0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.003, 0.001, 0.0001]
+    shared: dict[str, Any] = {"folds": 5}
+    if model == "poisson":
+        ridge, lasso, shared = [1000, *ridge], [10, 2, *lasso], shared | {"family": model}
+    return [Spec("ridge", {"penalty": ridge} | shared), Spec("lasso", {"penalty": lasso} | shared)]
 
 
 def rivals(model: str) -> list[Spec]:

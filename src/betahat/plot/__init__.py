@@ -13,6 +13,7 @@ from betahat.plot.curves import (
 )
 from betahat.plot.estimates import coefficients, confidence_region, confounding
 from betahat.plot.paths import descent
+from betahat.plot.penalties import path, tuning
 from betahat.plot.performance import (
     calibration,
     confusion,
@@ -45,6 +46,7 @@ __all__ = [
     "learning_curve",
     "means",
     "observed",
+    "path",
     "precision_recall",
     "projection",
     "regions",
@@ -52,4 +54,5 @@ __all__ = [
     "scatter",
     "simulated_errors",
     "thresholds",
+    "tuning",
 ]

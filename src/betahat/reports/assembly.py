@@ -194,6 +194,7 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
     if data is None:
         return [
             sections.what_was_fitted(model),
+            *sections.penalty(model),
             sections.estimates(model, None),
             sections.checks(model, None),
         ]
@@ -219,6 +220,7 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
         return [
             sections.what_was_fitted(model),
             *judgements,
+            *sections.penalty(model),
             sections.estimates(model, training),
             *([drawn] if drawn.pictures or drawn.notes else []),
             sections.checks(model, training),
@@ -271,6 +273,7 @@ def _of_comparison(
     return [
         *parts,
         replace(sections.what_was_fitted(model), heading="The best model, refitted to all rows"),
+        *sections.penalty(model),
         sections.estimates(model, source),
         sections.shapes(model, source, TRAINING, "error"),
         sections.checks(model, source),

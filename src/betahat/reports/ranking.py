@@ -69,6 +69,8 @@ def _against_guessing(compared: Comparison) -> str:
     best, title = compared.best, METRICS[compared.by].short_title
     own = number(compared.results[best].metrics[compared.by], 4)
     among = f"Of {counted(len(compared.results.keys() - {BASELINE}), 'model')}"
+    if compared.passed_over:
+        among += f", and leaving aside the separated {', '.join(compared.passed_over)}"
     if BASELINE not in compared.results:
         return f"{among}, {best} did best ({title} {own})."
     guessing = number(compared.results[BASELINE].metrics[compared.by], 4)
@@ -85,7 +87,8 @@ def _against_guessing(compared: Comparison) -> str:
 
 
 def _against_the_next(compared: Comparison) -> str:
-    rivals = [name for name in compared.results if name not in (BASELINE, compared.best)]
+    others = (BASELINE, compared.best, *compared.passed_over)
+    rivals = [name for name in compared.results if name not in others]
     if not rivals:
         return ""
     words = _lead(compared, rivals[0], f"the next model, {rivals[0]},")

@@ -9,7 +9,7 @@ import numpy as np
 from betahat import plot
 from betahat.assess.evaluation import Evaluation
 from betahat.design import Unseen
-from betahat.display import Grid
+from betahat.display import Grid, number
 from betahat.errors import BetahatError, counted, listing
 from betahat.inference.checks import check
 from betahat.inference.marginal_effects import marginal_effects
@@ -21,6 +21,7 @@ from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.linear.wald import estimates_grid
 from betahat.models.model import ClassModel, Model
+from betahat.models.penalization.records import PenalizedModel
 from betahat.plot.estimates import changes
 from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.predictors import Predictor, predictors_of
@@ -101,6 +102,30 @@ def estimates(model: Model, training: object) -> Section:
         pictures=gallery.pictures,
         notes=notes + gallery.refusals,
     )
+
+
+def penalty(model: Model) -> list[Section]:
+    """Say what the penalty is and how it was chosen, if the model has one."""
+    if not isinstance(model, PenalizedModel):
+        return []
+    found, gallery = model.statistics(), Gallery("out-of-fold rows")
+    words = [
+        f"The penalty is {number(model.penalty, 4)}, which leaves {found['n_nonzero']:,} of "
+        f"{counted(len(model.slopes), 'slope')} not zero. A larger one gives a simpler model."
+    ]
+    if model.curve is None:
+        words.append("It was not chosen by cross-validation, so another may predict better.")
+        return [Section("The penalty", paragraphs=words)]
+    words.append(
+        f"Cross-validation chose it by the {model.error_name} of held-out rows: "
+        f"{model.how_chosen}. That error is a little optimistic, since the same folds chose it."
+    )
+    gallery.add(plot.tuning, as_fit(model))
+    fitted = Gallery(TRAINING, gallery.pictures, gallery.refusals)
+    fitted.add(plot.path, as_fit(model))
+    return [
+        Section("The penalty", paragraphs=words, pictures=fitted.pictures, notes=fitted.refusals)
+    ]
 
 
 def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:

@@ -50,7 +50,12 @@ def save(fit: Fit, path: FilePath) -> None:
     ...     bh.load(f"{folder}/mpg.json").formula
     'mpg ~ weight'
     """
-    if not isinstance(fit, Fit) or fit.model not in MODELS:
+    if isinstance(fit, Fit) and fit.model not in MODELS:
+        raise BetahatError(
+            f"{fit._model.title} is a scikit-learn estimator, and a model file holds no code. "
+            "Keep the fit with pickle or joblib, or save one of betahat's own models."
+        )
+    if not isinstance(fit, Fit):
         raise BetahatError(
             f"save takes a fitted model and then a path, but was given a {type(fit).__name__}."
         )

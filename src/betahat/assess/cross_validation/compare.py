@@ -1,6 +1,7 @@
 """Cross-validate several models on the same rows and folds."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from betahat.assess.cross_validation.candidates import run_candidates
 from betahat.assess.cross_validation.cross_validate import CrossValidation
+from betahat.assess.cross_validation.default_models import default_models
 from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_across_models
 from betahat.assess.cross_validation.fold_metrics import estimate_of, metric_notes, over_repeats
 from betahat.assess.cross_validation.setup import (
@@ -22,7 +24,7 @@ from betahat.design import Roles
 from betahat.design.learning import expand
 from betahat.design.opening import opened_for
 from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, DataError, require_choice, warn
+from betahat.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
 from betahat.formula import parse
 from betahat.keywords import checks_keywords
 from betahat.levels import Label
@@ -34,18 +36,16 @@ from betahat.models.folds.seeds import Rng
 from betahat.models.folds.splitting import Splitting
 from betahat.models.model import ClassModel
 from betahat.models.original_scale import Scale
-from betahat.models.registry import Spec
+from betahat.models.registry import Estimator, Spec
 from betahat.sources import as_source
 
 if TYPE_CHECKING:
     import polars as pl
 
-# A name, a spec, a formula, or a formula with a name or spec.
-Entry: TypeAlias = str | Spec | tuple[str, str | Spec]
+# A name, a spec, an estimator or a formula; or a formula with one of the others.
+Entry: TypeAlias = str | Spec | Estimator | tuple[str, str | Spec | Estimator]
 
 BASELINE = "baseline"
-# Past this many rows, a search for neighbours is run only when it is asked for by name.
-_MOST_NEIGHBOR_ROWS = 200_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,13 +54,14 @@ class Comparison(Displayed):
 
     formula: str
     by: str  # the metric that ranks them
-    best: str  # never the baseline
+    best: str  # never the baseline, nor a separated fit while there is another
     results: Mapping[str, CrossValidation]  # the best first, the baseline among them
     differences: Mapping[str, tuple[float, float]]  # from the best, with paired standard errors
     failures: Mapping[str, str]  # why each other model could not be fitted
     reserved: tuple[str, ...]  # the columns that `.` left out
     positive: Label | None  # as the user gave it
     notes: tuple[str, ...]
+    passed_over: tuple[str, ...] = ()  # separated fits that would otherwise be the best
 
     @property
     def best_spec(self) -> Spec:
@@ -220,8 +221,8 @@ def compare(
     data : frame, dict, path or source
         The rows. One that any model lacks a value for is left out for all.
     models : list or dict, optional
-        Names, specs, formulas or (formula, model) pairs; a dict names them. By default, the
-        models that suit the response.
+        Names, specs, scikit-learn estimators, formulas or (formula, model) pairs; a dict names
+        them. By default, the models that suit the response and the shape of the data.
     folds, repeats, groups, time, rng
         As in `cross_validate`.
     by : str, optional
@@ -255,9 +256,10 @@ def compare(
     named = _named(formula, ["auto"] if models is None else models)
     # Options are checked model by model, so that one that lacks them is listed with the reason.
     wanted = [
-        c._replace(spec=Spec(c.spec.model, {**shared, **c.spec.options})) for c in named.values()
+        c._replace(spec=replace(c.spec, options={**shared, **c.spec.options}))
+        for c in named.values()
     ]
-    with open_setup(wanted, data, splitting, positive, by, scale) as setup:
+    with open_setup(wanted, data, splitting, positive, by, scale, wide=models is None) as setup:
         by = setup.metric(by, for_classes="brier_score", for_numbers="rmse")
         names = [
             candidate.spec.model if name == "auto" else name
@@ -265,9 +267,13 @@ def compare(
         ]
         candidates, notes = dict(zip(names, setup.candidates, strict=True)), list(setup.notes)
         if models is None:
-            candidates |= _default_models(setup, formula, shared, notes)
+            candidates, left_out = default_models(setup, splitting)
+            notes += left_out
         found, failures = run_candidates(setup, {**candidates, BASELINE: _baseline(setup)})
         results = {k: CrossValidation.of(setup, c, result) for k, (c, result) in found.items()}
+        separated = [
+            k for k, (c, r) in found.items() if r.some_separated and _is_separated(setup, c)
+        ]
     if not results.keys() - {BASELINE}:
         reasons = " ".join(f"{name}: {why}" for name, why in failures.items() if name != BASELINE)
         raise DataError(f"No model could be fitted. {reasons}")
@@ -282,9 +288,17 @@ def compare(
     estimates = [estimate_of(each.repeat_results, by)[0] for each in results.values()]
     losses = np.nan_to_num(sign * np.array(estimates), nan=np.inf)
     order = [list(results)[place] for place in np.argsort(losses, kind="stable")]
-    best = next(name for name in order if name != BASELINE)
+    models_in_order = [name for name in order if name != BASELINE]
+    best = next((name for name in models_in_order if name not in separated), models_in_order[0])
     if order[0] == BASELINE:
         notes.append("No model beats the baseline, which ignores the predictors.")
+    if passed_over := models_in_order[: models_in_order.index(best)]:
+        order = [name for name in order if name not in passed_over]
+        order[order.index(best) + 1 : order.index(best) + 1] = passed_over
+        notes.append(
+            f"Passed over {', '.join(passed_over)} as the best, despite a better {by}: a separated "
+            "fit has infinite estimates, and calls some outcomes impossible."
+        )
     return Comparison(
         formula=formula,
         by=by,
@@ -295,6 +309,7 @@ def compare(
         reserved=tuple(reserved_columns(wanted, splitting)),
         positive=setup.positive,
         notes=tuple(notes),
+        passed_over=tuple(passed_over),
     )
 
 
@@ -313,7 +328,7 @@ def threshold_note(
 
 
 def _named(formula: str, models: object) -> dict[str, Candidate]:
-    if isinstance(models, str | Spec):
+    if isinstance(models, str | Spec) or hasattr(models, "get_params"):
         models = [models]
     if not isinstance(models, Iterable):
         raise BetahatError(f"models must be a list of names, specs or formulas, not {models!r}.")
@@ -337,19 +352,11 @@ def _named(formula: str, models: object) -> dict[str, Candidate]:
     return named
 
 
-def _default_models(
-    setup: CvSetup, formula: str, shared: Mapping[str, Any], notes: list[str]
-) -> dict[str, Candidate]:
-    """List the other models that suit the response, and note any that are too costly."""
-    others = {}
-    large = setup.design.census.n_rows > _MOST_NEIGHBOR_ROWS
-    for rival in registry.rivals(setup.candidates[0].spec.model):
-        name = repr(rival)
-        if registry.entry(rival.model).holds_rows and (large or setup.rows.table.remote):
-            notes.append(f"{name} holds every row in memory, so it is left out. Name it to try it.")
-        elif shared.keys() <= set(registry.option_names(rival.model)):
-            others[name] = Candidate(formula, registry.spec(rival, **shared))
-    return others
+def _is_separated(setup: CvSetup, candidate: Candidate) -> bool:
+    """Whether the fit to all rows, which is the one that would be used, is separated."""
+    with collecting_warnings(), suppress(BetahatError):  # the folds gave the same warnings
+        return candidate.fit(setup.rows.table, setup.positive).is_separated
+    return True  # as its folds were
 
 
 def _baseline(setup: CvSetup) -> Candidate:

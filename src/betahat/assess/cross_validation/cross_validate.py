@@ -29,7 +29,7 @@ from betahat.metrics.roc_curve import Roc
 from betahat.models.folds.seeds import Rng
 from betahat.models.folds.splitting import Splitting
 from betahat.models.original_scale import Scale
-from betahat.models.registry import Spec
+from betahat.models.registry import Estimator, Spec
 
 if TYPE_CHECKING:
     import polars as pl
@@ -205,7 +205,7 @@ class CrossValidation(Displayed):
 def cross_validate(
     formula: str,
     data: object,
-    model: str | Spec = "auto",
+    model: str | Spec | Estimator = "auto",
     *,
     folds: int | str = 10,
     repeats: int = 1,
@@ -227,8 +227,8 @@ def cross_validate(
         Such as ``"default ~ balance + student"``. `.` leaves out the columns named below.
     data : frame, dict, path or source
         The rows. Those with a missing value are dropped, with a warning.
-    model : str or Spec
-        As in `fit`.
+    model : str, Spec or scikit-learn estimator
+        As in `fit`. "select" repeats the search of `select` inside each fold.
     folds : int, "loo" or str
         A number of shuffled folds, stratified for classes; "loo" to leave out one row, or one
         group, at a time; or a column that gives each row's fold.

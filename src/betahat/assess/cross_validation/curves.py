@@ -158,7 +158,7 @@ def flexibility(
     near = (place for place in order if losses[place] <= losses[best] + std_error[best])
     return Flexibility(
         formula=formula,
-        spec=Spec(spec.model, {k: v for k, v in spec.options.items() if k != parameter}),
+        spec=replace(spec, options={k: v for k, v in spec.options.items() if k != parameter}),
         parameter=parameter,
         values=values,
         by=by,

@@ -62,6 +62,7 @@ class CvResult(NamedTuple):
 
     repeat_results: list[list[RepeatResult]]
     warnings: list[str]
+    some_separated: bool = False  # whether the fit to some fold's training rows was
 
 
 class _Warnings(NamedTuple):
@@ -69,6 +70,7 @@ class _Warnings(NamedTuple):
 
     by_fit: list[list[Alert]]
     by_all: list[Alert]  # of a fit to all rows that stands in for the refits
+    separated: set[int]  # the folds whose fits were
 
 
 def run(task: CvTask) -> CvResult:
@@ -79,7 +81,7 @@ def run(task: CvTask) -> CvResult:
         raise DataError(
             f"{spec.model} predicts {kinds[0]}, and the other models predict {kinds[1]}."
         )
-    warned = _Warnings([], [])
+    warned = _Warnings([], [], set())
     repeats = range(len(setup.folds.assigners))
     steps = track(repeats, len(repeats), "Repeats") if len(repeats) > 1 else repeats
     by_repeat = [_run_repeat(task, repeat, warned) for repeat in steps]
@@ -97,7 +99,7 @@ def run(task: CvTask) -> CvResult:
             "could not predict them, for a level unseen in its training rows or a dependency among "
             "their columns."
         )
-    return CvResult(repeat_results, warnings)
+    return CvResult(repeat_results, warnings, bool(warned.separated))
 
 
 def score_fit(
@@ -158,7 +160,7 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
             )
         for fold in track(wanted, len(wanted), f"Refitting {candidate.spec.model}"):
             with collecting_warnings() as messages:
-                held = _refit(task, assigned, fold, folds.seeds[repeat], fold_scorer)
+                held = _refit(task, assigned, fold, folds.seeds[repeat], fold_scorer, warned)
             warned.by_fit.append(messages)
             if held:
                 yield fold, held
@@ -166,7 +168,7 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
     found: dict[int, Sequence[FoldResult]] = {}
     entry, spec = registry.entry(candidate.spec.model), candidate.spec_for(setup.positive)
     has_shortcuts = not task.train and set(spec.options) <= _OPTIONS_OF_SHORTCUTS
-    has_shortcuts &= not parse(candidate.formula).absorbed
+    has_shortcuts &= spec.search is None and not parse(candidate.formula).absorbed
     # Smearing needs each fold's own residuals.
     has_shortcuts &= parse(candidate.formula).response == setup.design.response.expr
     has_shortcuts &= folds.is_partition
@@ -193,7 +195,7 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
 
 
 def _refit(
-    task: CvTask, assigned: Table, fold: int, seed: int, fold_scorer: FoldScorer
+    task: CvTask, assigned: Table, fold: int, seed: int, fold_scorer: FoldScorer, warned: _Warnings
 ) -> tuple[FoldResult, ...] | None:
     setup = task.setup
     training = setup.folds.training(assigned, fold, setup.design.roles.counts)
@@ -205,6 +207,8 @@ def _refit(
             fit = task.candidate.fit(training, setup.positive, smear=smear)
         if isinstance(fit, ClassModel) != setup.classifies:
             raise DataError("Only two values of the response are left. Give trials=, or more rows.")
+        if fit.is_separated:
+            warned.separated.add(fold)
         if task.by_own_deviance:
             fold_scorer = fold_scorer._replace(deviance=own_deviance(on_scale(fit, setup.scale)))
         held_out = assigned.where(lambda batch: folds_of(batch) == fold)

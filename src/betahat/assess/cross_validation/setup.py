@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from betahat.assess.deviance import CommonDeviance, Deviance
+from betahat.assess.selection.stepwise import select
 from betahat.design import Design, Roles, Rows
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.opening import complete_rows, opened_for
@@ -20,7 +21,7 @@ from betahat.models.folds.splitting import Folds, Splitting, make_folds
 from betahat.models.linear.likelihood_model import without_terms
 from betahat.models.model import ClassModel, Model
 from betahat.models.original_scale import Scale, require_inverse, require_scale
-from betahat.models.registry import Spec
+from betahat.models.registry import Estimator, Spec
 from betahat.models.responses import choose_model
 from betahat.sources import Table
 
@@ -52,7 +53,11 @@ class Candidate(NamedTuple):
 
     def fit(self, data: object, positive: Label | None = None, *, smear: bool = False) -> Model:
         """Fit it. With two classes, `positive` is the event, whether or not it is an option."""
-        fit = registry.fit_model(self.formula, data, self.spec_for(positive), smear=smear)
+        spec = self.spec_for(positive)
+        if spec.search is None:
+            fit = registry.fit_model(self.formula, data, spec, smear=smear)
+        else:
+            fit = select(self.formula, data, replace(spec, search=None), **spec.search)._model
         if positive is not None and isinstance(fit, ClassModel) and len(fit.classes) == 2:
             return replace(fit, event=positive_index(fit.classes, positive))
         return fit
@@ -117,7 +122,9 @@ def null_model(design: Design, wanted: Spec, classifies: bool) -> Candidate:
     return Candidate(formula_of(design, (), intercept=True), null)
 
 
-def candidate_of(formula: str, model: str | Spec, options: Mapping[str, Any]) -> Candidate:
+def candidate_of(
+    formula: str, model: str | Spec | Estimator, options: Mapping[str, Any]
+) -> Candidate:
     """Check a model's options. `positive` is left to the setup, as not every model takes it."""
     own = {name: value for name, value in options.items() if name != "positive"}
     return Candidate(formula, registry.spec(model, **own))
@@ -135,7 +142,7 @@ def _own_splitting(spec: Spec) -> Splitting:
     return Splitting(**{k: x for k, x in spec.options.items() if k in ("folds", "groups", "time")})
 
 
-def _nested(candidate: Candidate, splitting: Splitting) -> Candidate:
+def nested(candidate: Candidate, splitting: Splitting) -> Candidate:
     """Have a model that tunes itself respect the same groups or time, unless it has its own."""
     spec = candidate.spec
     if not registry.entry(spec.model).is_penalized or _own_splitting(spec).columns:
@@ -152,8 +159,13 @@ def open_setup(
     positive: Label | None,
     by: str | None = None,
     scale: Scale | None = "response",
+    *,
+    wide: bool = False,
 ) -> Iterator[CvSetup]:
-    """Read the data once, keep the rows that all candidates can use, and choose the folds."""
+    """Read the data once, keep the rows that all candidates can use, and choose the folds.
+
+    `wide` allows as many columns as a penalised model takes, even if no candidate is one.
+    """
     formulas = list(dict.fromkeys(parse(each.formula).text for each in candidates))
     response = _common_response(formulas, scale)
     undoes = any(parse(formula).response != response for formula in formulas)
@@ -174,8 +186,8 @@ def open_setup(
         settled = _resolve_auto(candidates, table, roles)
         classifies = _classifies(settled, formula, table, roles)
         splitting = _whole_clusters(splitting, candidates)
-        settled = [_nested(each, splitting) for each in settled]
-        wide = any(registry.entry(each.spec.model).is_penalized for each in settled)
+        settled = [nested(each, splitting) for each in settled]
+        wide |= any(registry.takes_many_columns(each.spec.model) for each in settled)
         with registry.prepared(
             formula, table, roles, classifies=classifies, penalized=wide
         ) as rows:
@@ -255,13 +267,12 @@ def _shared_roles(candidates: Sequence[Candidate]) -> Roles:
 
 def _resolve_auto(candidates: Sequence[Candidate], table: Table, roles: Roles) -> list[Candidate]:
     """Give each candidate that names no model the one that suits its formula."""
+
+    def chosen(each: Candidate) -> str:
+        return choose_model(each.formula, table, replace(roles, impute=each.spec.roles.impute))[0]
+
     return [
-        each._replace(
-            spec=registry.spec(
-                choose_model(each.formula, table, replace(roles, impute=each.spec.roles.impute))[0],
-                **each.spec.options,
-            )
-        )
+        each._replace(spec=registry.spec(replace(each.spec, model=chosen(each))))
         if each.spec.model == "auto"
         else each
         for each in candidates

@@ -250,7 +250,8 @@ def _search(
             raise DataError(
                 f"The search cannot start from {counted(scores[0].rank, 'coefficient')} on "
                 f"{counted(design.census.nobs, 'row')}: that model leaves no residuals or does "
-                "not converge. Use direction='forward' with steps=, or start from fewer terms."
+                "not converge. Use direction='forward' with steps=, start from fewer terms, or "
+                "let lasso choose the columns."
             )
         yield _Visit(current, scores[0], int(np.isnan(values).sum()))
         # A term that the others explain entirely is dropped first, the last of them first.
@@ -285,8 +286,8 @@ def _short_of_saturation(design: Design, search: Iterator[_Visit]) -> Iterator[_
                 f"The search is heading for an exact fit, which {counted(design.width, 'column')} "
                 f"can give on {counted(nobs, 'row')} even if they are noise: it was still adding "
                 f"terms at {counted(score.rank, 'coefficient')}. Limit it with steps=, such as "
-                f"steps={max(1, step // 10)}, and judge the result on other rows; or offer "
-                "fewer terms."
+                f"steps={max(1, step // 10)}, and judge the result on other rows; offer "
+                "fewer terms; or use lasso, which is made for such data."
             )
         yield visit
         before = score

@@ -170,6 +170,10 @@ class LinearModel(Model):
         return np.array([known[name] for name in wanted], np.intp)
 
     @property
+    def is_separated(self) -> bool:
+        return self.limit is not None or bool(np.isinf(self.coef).any())
+
+    @property
     def separated_terms(self) -> list[str]:
         """The names of the coefficients that separation leaves without a finite estimate."""
         terms = self.terms

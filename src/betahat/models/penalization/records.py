@@ -117,11 +117,18 @@ class PenalizedModel(LinearModel):
             "cv_std_error": std_error,
         }
 
-    def facts(self) -> list[tuple[str, str]]:
-        how = "as given" if self.options["penalty"] is not None else "as nothing is penalised"
+    def other_tables(self) -> dict[str, dict[str, Any]]:
+        return {} if self.curve is None else {"tuning": self.tuning_columns()}
+
+    @property
+    def how_chosen(self) -> str:
+        """Where the penalty came from."""
         if self.curve is not None:
-            how = f"the {_RULES[self.options['rule']]} of {len(self.curve.penalties):,} tried"
-        facts = [*super().facts(), ("Penalty", f"{self.penalty:.6g}, {how}")]
+            return f"the {_RULES[self.options['rule']]} of {len(self.curve.penalties):,} tried"
+        return "as given" if self.options["penalty"] is not None else "as nothing is penalised"
+
+    def facts(self) -> list[tuple[str, str]]:
+        facts = [*super().facts(), ("Penalty", f"{self.penalty:.6g}, {self.how_chosen}")]
         if self.curve is not None:
             facts.append(("Folds", self.curve.folds))
         if 0 < self.mix < 1:

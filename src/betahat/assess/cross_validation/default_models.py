@@ -1,0 +1,88 @@
+"""The models that `compare` tries when it is given none, and those that the data rules out."""
+
+from betahat.assess.cross_validation.setup import Candidate, CvSetup, nested
+from betahat.design import Design
+from betahat.design.layout import MAX_COEFFICIENTS
+from betahat.errors import collecting_warnings, counted
+from betahat.models import registry
+from betahat.models.folds.splitting import Splitting
+from betahat.models.registry import Spec
+
+# Past these, a model is run only when it is asked for by name.
+_MOST_ROWS = 200_000  # for a search for neighbours, or an iterative fit at many penalties
+_MOST_FACTOR_COLUMNS = 1_000
+_MOST_TUNED_FOLDS = 100
+_AMPLE_ROWS = 1_000  # for each column
+
+
+def default_models(setup: CvSetup, splitting: Splitting) -> tuple[dict[str, Candidate], list[str]]:
+    """Return the setup's one candidate and its rivals, with a note on any that are left out."""
+    formula, plain = first = setup.candidates[0]
+    candidates = {plain.model: first}
+    rivals = {repr(rival): rival for rival in registry.rivals(plain.model)}
+    rivals |= {rival.model: rival for rival in registry.penalized_rivals(plain.model)}
+    for name, rival in rivals.items():
+        if plain.options.keys() <= set(registry.option_names(rival.model)):
+            wanted = Candidate(formula, registry.spec(rival, **plain.options))
+            candidates[name] = nested(wanted, splitting)
+
+    design, left_out = _design(setup), dict[str, list[str]]()
+    for name, (_, spec) in list(candidates.items()):
+        if reason := _why_not(spec, setup, design):
+            left_out.setdefault(reason, []).append(name)
+            del candidates[name]
+    return candidates, [
+        f"Left out {', '.join(names)}: {reason}. Name a model to try it anyway."
+        for reason, names in left_out.items()
+    ]
+
+
+def _design(setup: CvSetup) -> Design:
+    """Return the columns that all the rows give. With `impute` or `lump` the setup has none."""
+    formula, spec = setup.candidates[0]
+    if not spec.roles.stand_ins():
+        return setup.design
+    with (
+        collecting_warnings(),  # each fold gives its own
+        registry.prepared(
+            formula, setup.rows.table, spec.roles, classifies=setup.classifies, penalized=True
+        ) as rows,
+    ):
+        return rows.design
+
+
+def _why_not(spec: Spec, setup: CvSetup, design: Design) -> str | None:
+    entry, n_rows = registry.entry(spec.model), design.census.n_rows
+    too_wide = _too_wide(setup, design)
+    is_large = n_rows > _MOST_ROWS or setup.rows.table.remote
+    if entry.is_penalized:
+        if too_wide:
+            return None
+        if (n_folds := len(setup.folds.held)) > _MOST_TUNED_FOLDS:
+            return f"choosing a penalty inside each of {n_folds:,} folds is slow"
+        is_iterative = spec.options.get("family") or setup.classifies
+        if is_iterative and is_large and n_rows > _AMPLE_ROWS * design.width:
+            return "with so many rows for each column, a penalty is slow to choose and does little"
+        return None
+    if entry.holds_rows and is_large:
+        return "it holds every row in memory"
+    if registry.takes_columns_singly(spec.model) and design.width <= MAX_COEFFICIENTS:
+        return None
+    return too_wide
+
+
+def _too_wide(setup: CvSetup, design: Design) -> str | None:
+    """Say why a model that estimates all the columns together needs a penalty, if it does."""
+    n_folds = len(setup.folds.held)
+    n_training = int(design.census.nobs * (1 - 1 / max(n_folds, 2)))
+    if design.width >= n_training:
+        return (
+            f"{counted(design.width, 'column')} are too many for a fold's "
+            f"{counted(n_training, 'training row')}, without a penalty"
+        )
+    for term in design.layout.terms:
+        if any(term.n_levels) and len(term.columns) > _MOST_FACTOR_COLUMNS:
+            return f"{term.name!r} takes {len(term.columns):,} columns, too many without a penalty"
+    if (n_coefficients := design.width * max(len(setup.classes) - 1, 1)) > MAX_COEFFICIENTS:
+        return f"{n_coefficients:,} coefficients are past the limit of {MAX_COEFFICIENTS:,}"
+    return None
