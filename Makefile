@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench sweep
+.PHONY: demo test lint docs outputs bench sweep
 
 demo: $(VENV)/.base
 	$(BIN)/betahat fit "default ~ balance + income + student" example:default
@@ -16,8 +16,11 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/.base
-	$(BIN)/python docs/make_reference.py
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
+outputs: $(VENV)/.base
+	$(BIN)/python docs/make_outputs.py
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -30,6 +33,6 @@ $(VENV)/.base: pyproject.toml
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

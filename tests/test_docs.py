@@ -1,25 +1,24 @@
-"""Every example in the manual, the docstrings and `examples/` runs."""
+"""Every example in the manual, the docstrings and `examples/` runs, and prints what is shown."""
 
 import doctest
 import importlib
-import os
+import math
 import pkgutil
 import re
 import runpy
-import shutil
-import subprocess
-import sys
-from pathlib import Path
+from decimal import Decimal
 
 import matplotlib
 import pytest
 from support import HERE, quietly
 
 import betahat as bh
+from betahat.display import Displayed
 
 ROOT = HERE.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\n+)?```(python|sh)\n(.*?)```", re.DOTALL)
+MANUAL = runpy.run_path(str(ROOT / "docs" / "make_outputs.py"))
+PAGES = MANUAL["PAGES"]
+NUMBER = re.compile(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 MODULES = [
     module.name
     for module in pkgutil.walk_packages(bh.__path__, "betahat.")
@@ -30,30 +29,57 @@ MODULES = [
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     matplotlib.use("Agg")
     with quietly():
         yield
     importlib.import_module("matplotlib.pyplot").close("all")
 
 
+def same_number(shown, printed):
+    """Counts must be equal. Other numbers may differ in the last digit, or past the fourth."""
+    last_place = max(Decimal(text).as_tuple().exponent for text in (shown, printed))
+    slack = 1.5 * 10.0**last_place if "." in shown and "." in printed else 0
+    return math.isclose(float(shown), float(printed), rel_tol=1e-4 * bool(slack), abs_tol=slack)
+
+
+def same_output(shown, printed):
+    """Compare words exactly and numbers nearly, whatever the spacing."""
+    ours, theirs = NUMBER.split(shown), NUMBER.split(printed)
+    words_agree = [text.split() for text in ours[::2]] == [text.split() for text in theirs[::2]]
+    return words_agree and all(map(same_number, ours[1::2], theirs[1::2]))
+
+
+@pytest.mark.parametrize(
+    ("printed", "same"),
+    [
+        ("slope   0.7571 p 2.43e-20\non 285", True),
+        ("slope 0.7572 p 2.44e-20 on 285", True),
+        ("slope 0.7591 p 2.43e-20 on 285", False),
+        ("slope -0.7571 p 2.43e-20 on 285", False),
+        ("slope 0.7571 p 2.43e-21 on 285", False),
+        ("slope 0.7571 p 2.43e-20 on 286", False),
+        ("slant 0.7571 p 2.43e-20 on 285", False),
+        ("slope 0.7571 p 2.43e-20", False),
+    ],
+)
+def test_outputs_may_differ_only_by_rounding(printed, same):
+    assert same_output("slope 0.7571 p 2.43e-20 on 285", printed) == same
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_examples_run(page):
-    namespace = {"__name__": "example"}
-    for needs, language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if needs == "spark" and not shutil.which("java"):
-            continue
-        if language == "python":
-            exec(compile(code, page.name, "exec"), namespace)
-            continue
-        for command in re.findall(r"^betahat .*", code.replace("\\\n", ""), re.MULTILINE):
-            done = subprocess.run(command, shell=True, capture_output=True, text=True)
-            assert done.returncode == 0, f"{command}\n{done.stderr}"
+def test_page_examples_give_what_they_show(page, tmp_path):
+    for example, printed, figure in MANUAL["run_examples"](page.read_text("utf-8"), tmp_path):
+        if example["output"] is not None:
+            assert same_output(example["output"], printed), f"Run `make outputs`:\n{printed}"
+        if example["picture"]:
+            assert figure is not None, example["picture"]
+            assert (page.parent / example["picture"]).stat().st_size < 50_000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", BLOCK.sub("", page.read_text("utf-8")))
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
@@ -69,11 +95,25 @@ def test_example_script_runs(script, capsys):
     assert capsys.readouterr().out
 
 
-def test_the_reference_is_made_from_the_docstrings():
-    render = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["render"]
-    assert (ROOT / "docs" / "reference.md").read_text("utf-8") == render(), "Run `make docs`."
+def test_every_result_is_in_the_reference():
+    listed = (ROOT / "docs" / "reference" / "results.md").read_text("utf-8").split()
+    results = {
+        f"{value.__module__}.{value.__name__}"
+        for module in MODULES
+        for value in vars(importlib.import_module(module)).values()
+        if isinstance(value, type) and issubclass(value, Displayed) and value is not Displayed
+        if any(not name.startswith("_") for name in vars(value))
+    }
+    assert len(results) > 30
+    assert results - set(listed) == set()
 
 
 def test_every_public_name_is_in_the_manual():
-    manual = "".join(page.read_text("utf-8") for page in PAGES if page.name != "reference.md")
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
     assert [name for name in bh.__all__ if not re.search(rf"[`.]{name}\b", manual)] == []
+
+
+def test_the_readme_lists_every_page():
+    readme, *pages = PAGES
+    linked = re.findall(r"\(docs/([\w-]+\.md)", readme.read_text("utf-8"))
+    assert {page.name for page in pages} - set(linked) == {"index.md"}

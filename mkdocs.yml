@@ -1,0 +1,69 @@
+site_name: betahat
+site_description: Regression and classification with R's answers, on data of any size
+strict: true
+use_directory_urls: false # so that the site also works from the disk
+exclude_docs: |
+  *.py
+  __pycache__/
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options:
+              warn_missing_types: false
+            extensions: [docs/field_docstrings.py]
+            filters: # all but the first leave out what only betahat's own layers use
+              - "!^_"
+              - "!^(of|merge|facts|summary|tidy_columns|group_(columns|grids)|.*_is_guess)$"
+              - "!^(root|negatives|positives|sums|origin|mean|spread|(squared|absolute)_error)$"
+              - "!^(repeat_results|as_evaluation|reserved|row_facts|mixture)$"
+            heading_level: 3
+            show_if_no_docstring: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_labels: false
+            separate_signature: true
+            show_source: false
+
+nav:
+  - index.md
+  - Learn: [tutorial.md, gallery.md, coming-from.md]
+  - Data: [formulas.md, files.md, scale.md, defaults.md]
+  - Models: [regression.md, glm.md, classification.md, penalized.md]
+  - Understand a fit: [inference.md, effects.md, checks.md]
+  - Judge predictions: [metrics.md, choosing.md, simulation.md]
+  - Share and deploy: [plots.md, saving.md, cli.md, sklearn.md]
+  - Reference:
+      - reference/functions.md
+      - reference/results.md
+      - reference/plots.md
+      - reference/estimators.md
+  - Project: [accuracy-and-speed.md, architecture.md]
