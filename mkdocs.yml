@@ -1,7 +1,7 @@
 site_name: betahat
 site_description: Regression and classification with R's answers, on data of any size
 strict: true
-use_directory_urls: false # so that the site also works from the disk
+use_directory_urls: false # so that pages open from the disk
 exclude_docs: |
   *.py
   __pycache__/
@@ -12,20 +12,10 @@ validation:
   anchors: warn
 
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections, navigation.footer]
-  palette:
-    - media: "(prefers-color-scheme: light)"
-      scheme: default
-    - media: "(prefers-color-scheme: dark)"
-      scheme: slate
+  name: readthedocs
+  navigation_depth: 3
 
-markdown_extensions:
-  - pymdownx.highlight
-  - pymdownx.superfences
-  - toc:
-      permalink: true
+extra_css: [tables.css]
 
 plugins:
   - search
@@ -50,7 +40,7 @@ plugins:
             show_root_full_path: false
             show_root_heading: true
             show_labels: false
-            separate_signature: true
+            show_attribute_values: false
             show_source: false
 
 nav:
@@ -59,7 +49,7 @@ nav:
   - Data: [formulas.md, files.md, scale.md, defaults.md]
   - Models: [regression.md, glm.md, classification.md, penalized.md]
   - Understand a fit: [inference.md, effects.md, checks.md]
-  - Judge predictions: [metrics.md, choosing.md, simulation.md]
+  - Judge predictions: [metrics.md, choosing.md, selection.md, simulation.md]
   - Share and deploy: [plots.md, saving.md, cli.md, sklearn.md]
   - Reference:
       - reference/functions.md

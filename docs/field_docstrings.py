@@ -12,7 +12,7 @@ class FieldDocstrings(griffe.Extension):
     def on_attribute_instance(self, *, node: Any, attr: griffe.Attribute, **_: Any) -> None:
         if attr.docstring or not attr.parent.is_class:
             return
-        match node.value:
+        match getattr(node, "value", None):
             case ast.Call(func=ast.Name(id="shown"), args=[_, ast.Constant(value=text)]):
                 attr.value = None
             case _:

@@ -77,13 +77,13 @@ def run_examples(text: str, folder: Path) -> Iterator[Result]:
 
 def save_small(figure: Figure, path: Path) -> None:
     figure.savefig(path, dpi=90)
-    Image.open(path).convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
+    Image.open(path).convert("RGB").quantize(256).save(path, optimize=True)
 
 
 def rewrite(page: Path) -> None:
     """Replace the page's outputs and pictures with those of today's code."""
     text = page.read_text(encoding="utf-8")
-    if not any(example["output"] or example["picture"] for example in EXAMPLE.finditer(text)):
+    if "```text" not in text and "![" not in text:
         return
     pieces, position = [], 0
     with tempfile.TemporaryDirectory() as folder:

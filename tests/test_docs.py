@@ -95,6 +95,11 @@ def test_example_script_runs(script, capsys):
     assert capsys.readouterr().out
 
 
+def test_every_function_is_in_the_reference():
+    listed = (ROOT / "docs" / "reference" / "functions.md").read_text("utf-8").split()
+    assert [name for name in bh.__all__ if f"betahat.{name}" not in listed] == ["plot"]
+
+
 def test_every_result_is_in_the_reference():
     listed = (ROOT / "docs" / "reference" / "results.md").read_text("utf-8").split()
     results = {

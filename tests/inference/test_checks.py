@@ -1,6 +1,6 @@
 """`check` finds planted faults and stays quiet without them.
 
-Run this file as a script for the rates in docs/checks.md.
+Run this file as a script for the rates in docs/accuracy-and-speed.md.
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """`check` on generalised linear and ordinal models.
 
-Run this file as a script for the rates in docs/checks.md.
+Run this file as a script for the rates in docs/accuracy-and-speed.md.
 """
 
 import numpy as np
