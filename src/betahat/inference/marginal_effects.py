@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Bools, Floats
-from betahat.design import Design, Rows
+from betahat.design import Design, Rows, Unseen
 from betahat.design.variables import Variable
 from betahat.display import Displayed, Summary, frame
 from betahat.errors import BetahatError, DataError, listing, require_choice, warn
@@ -124,7 +124,12 @@ class _Change(NamedTuple):
 
 @checks_keywords
 def marginal_effects(
-    fit: Fit, data: object, *, by: str | Sequence[str] | None = None, scale: str = "difference"
+    fit: Fit,
+    data: object,
+    *,
+    by: str | Sequence[str] | None = None,
+    scale: str = "difference",
+    unseen: Unseen = "error",
 ) -> MarginalEffects:
     """Average, over some rows, how much each variable changes the prediction.
 
@@ -144,6 +149,8 @@ def marginal_effects(
     scale : {"difference", "ratio"}
         "ratio" divides one average prediction by the other, which for a probability is a risk
         ratio. A number's is for one unit more in every row.
+    unseen : {"error", "missing"}
+        "missing" leaves out the rows that have a level which the model was not fitted on.
 
     Returns
     -------
@@ -161,7 +168,7 @@ def marginal_effects(
     require_choice("scale", scale, ("difference", "ratio"))
     if model.link is not IDENTITY or scale == "ratio":  # otherwise, fixed effects cancel
         model.design.require_no_effects("marginal_effects, but for differences in a linear model,")
-    with predictor_rows(model, data, within) as rows:
+    with predictor_rows(model, data, within, unseen) as rows:
         design, held, changes = _plan(rows)
         changes = [own for own in changes if design.keys.keys().isdisjoint(own.inputs)]
         if not changes:

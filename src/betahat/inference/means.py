@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design import Rows
+from betahat.design import Rows, Unseen
 from betahat.display import Displayed, Summary, frame, number
 from betahat.errors import BetahatError, LimitError, counted, listing, require_choice, warn
 from betahat.inference.average_predictions import (
@@ -133,6 +133,7 @@ def means(
     by: str | Sequence[str] | None = None,
     at: Mapping[str, object] | None = None,
     average: str = "balanced",
+    unseen: Unseen = "error",
 ) -> Means:
     """Estimate the mean response at each level of some predictors, adjusted for the others.
 
@@ -153,6 +154,8 @@ def means(
         "balanced" is emmeans': other factors' levels count equally, numbers are at their means,
         and the average is on the link's scale. "observed" sets `factors` in every row and
         averages the predictions.
+    unseen : {"error", "missing"}
+        "missing" leaves out the rows that have a level which the model was not fitted on.
 
     Returns
     -------
@@ -176,7 +179,7 @@ def means(
         )
     names, within = names_in("factors", factors), names_in("by", by)
     subgroups = [name for name in within if name not in at] if average == "observed" else []
-    with predictor_rows(model, data, subgroups) as rows:
+    with predictor_rows(model, data, subgroups, unseen) as rows:
         grid = reference_grid(rows, at)
         if factors is None:
             names = [n for n in at if n not in within and len(grid.require(n).labels) > 1]

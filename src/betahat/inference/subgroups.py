@@ -3,22 +3,23 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats
-from betahat.design import Design, Roles, Rows
+from betahat.design import Design, Roles, Rows, Unseen
 from betahat.design.block import times
 from betahat.design.census import Checked, amount, usable
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.learning import levels_of
-from betahat.design.scoring import open_for
+from betahat.design.scoring import known_levels, open_for, require_unseen
 from betahat.design.survey import survey
 from betahat.design.trials import with_trials
 from betahat.design.variables import Variable
-from betahat.errors import BetahatError, LimitError, warn
+from betahat.errors import BetahatError, LimitError, counted, warn
 from betahat.formula import Name, columns_of
 from betahat.levels import Label
 from betahat.models.linear.fixed_effects import in_levels
@@ -40,12 +41,15 @@ def names_in(option: str, given: object) -> list[str]:
 
 
 @contextmanager
-def predictor_rows(model: LinearModel, data: object, by: Sequence[str] = ()) -> Iterator[Rows]:
+def predictor_rows(
+    model: LinearModel, data: object, by: Sequence[str], unseen: Unseen
+) -> Iterator[Rows]:
     """Give the rows of `data` that hold the predictors and `by`, for passes over batches.
 
     Of the training data, these are the rows that the fit used. The design is the fit's, with the
     amounts that this data has, and ranges that take in its values.
     """
+    require_unseen(unseen)
     design, source = model.design, as_source(data)
     census, roles = design.census, _roles_in(design, source)
     if model.has_sampling_weights and roles.weights is None:
@@ -71,6 +75,11 @@ def predictor_rows(model: LinearModel, data: object, by: Sequence[str] = ()) -> 
         found = survey(table, names, Checked(), roles, {}, whole_counts=False, rule=rule)
         if found.census.n_dropped and found.census.n_rows != census.n_rows:
             warn(found.census.dropped_note())
+        if unseen == "missing":
+            n_usable, known = found.census.n_rows, found.table.where(partial(known_levels, design))
+            found = survey(known, names, Checked(), roles, {}, whole_counts=False, rule=rule)
+            if n_unseen := n_usable - found.census.n_rows:
+                warn(f"Left out {counted(n_unseen, 'row')} with a level that the model never saw.")
         ranges = replace(census, checksums={}).merge(found.census).ranges
         design = replace(design, roles=roles, census=replace(census, ranges=ranges))
         rows = Rows(design, found.table)

@@ -52,6 +52,9 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
         )
     if not model.tests_by_deviance or (model.is_least_squares and not freeing):
         require_estimated(model, np.flatnonzero(~model.aliased))
+        if data is not None:
+            with model.training_rows(data):
+                pass  # no row is needed, but the table must not pass for one of other data
         changes = {"sequential": _in_sequence, "II": _each_last, "III": _sum_coded}[kind](model)
     elif data is None:
         cause = "has aliased columns" if model.is_least_squares else f"is from {model.name}"

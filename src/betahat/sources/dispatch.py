@@ -1,7 +1,7 @@
 """Which source reads which kind of data."""
 
 import os
-from typing import Any
+from typing import Any, cast
 
 from betahat.errors import DataError
 from betahat.sources.clusters.partitioned import Partitioned
@@ -31,6 +31,8 @@ def as_source(data: object) -> Source:
         from betahat.sources.clusters.dask_frames import DaskFrame
 
         return DaskFrame(data)
+    if is_a(data, "pyspark.pandas", "DataFrame"):
+        return as_source(cast("Any", data).spark.frame())
     if is_a(data, "pyspark.sql", "DataFrame"):
         from betahat.sources.clusters.spark_frames import SparkFrame
 

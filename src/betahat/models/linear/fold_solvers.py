@@ -69,6 +69,10 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
     if whole.limit or not whole.basis.is_plain or has_own_theta or not whole.dispersion > 0:
         return None
     start, likelihood = whole.centred[0], whole.likelihood
+    is_counted = rows.design.class_totals or rows.design.roles.trials
+    needs_counts = not (whole.family.estimates_dispersion or is_counted)
+    if needs_counts and rows.reduce(partial(_n_fractions, likelihood)):
+        return None  # refitting says whether the family takes them
 
     def information(block: Block) -> Floats | None:
         return times(likelihood.scores(block, start, None).information, block.counts)
@@ -93,6 +97,11 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
             elif not rate <= _SLOWEST_RATE:
                 del moving[fold]
     return FoldFits(replace(whole, centred=np.zeros_like(whole.centred), inference=None), solved)
+
+
+def _n_fractions(likelihood: FamilyLikelihood, block: Block) -> int:
+    y = likelihood.response(block)
+    return int(np.count_nonzero(y != np.floor(y)))
 
 
 def _can_solve_together(rows: Rows, folds: Partition) -> bool:

@@ -1,0 +1,60 @@
+"""Options that meet: each gives in one function what it gives in another."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import betahat as bh
+
+RNG = np.random.default_rng(0)
+ROWS = pd.DataFrame({"x": RNG.normal(size=90), "g": RNG.choice(list("abc"), 90)}).assign(
+    y=lambda rows: rows.x + RNG.normal(size=90),
+    amount=lambda rows: np.exp(rows.y),
+    count=lambda rows: RNG.poisson(np.exp(rows.x)),
+    event=lambda rows: (rows.y > 0).astype(int),
+)
+
+
+@pytest.mark.parametrize("kind", ["sequential", "II", "III"])
+@pytest.mark.parametrize("vcov", ["classical", "HC1"])
+def test_anova_refuses_other_data_though_it_needs_none(kind, vcov):
+    fit = bh.ols("y ~ x + g", ROWS, vcov=vcov)
+    assert bh.anova(fit, kind=kind, data=ROWS).equals(bh.anova(fit, kind=kind))
+    with pytest.raises(bh.BetahatError, match="values of 'x' differ"):
+        bh.anova(fit, kind=kind, data=ROWS.assign(x=ROWS.x.to_numpy()[::-1]))
+
+
+def test_cross_validation_refuses_the_counts_that_the_fit_refuses():
+    with pytest.raises(bh.BetahatError, match="need counts"):
+        bh.cross_validate("amount ~ x", ROWS, "poisson", folds=3)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        bh.marginal_effects,
+        lambda fit, data, **options: bh.means(fit, data, "g", **options),
+        lambda fit, data, **options: bh.means(fit, data, "g", average="observed", **options),
+    ],
+)
+def test_averages_can_leave_out_unseen_levels(call):
+    fit = bh.poisson("count ~ x + g", ROWS)
+    new = ROWS.assign(g=ROWS.g.where(ROWS.index >= 5, "d"))
+    with pytest.warns(bh.BetahatWarning, match="Left out 5 rows"):
+        found = call(fit, new, unseen="missing")
+    assert_allclose(found.estimate, call(fit, ROWS[5:]).estimate)
+
+
+def test_a_pandas_on_spark_frame_is_read_as_the_frame_behind_it(monkeypatch):
+    class DataFrame:  # pyspark.pandas imports only beside some versions of pandas
+        spark = SimpleNamespace(frame=lambda: ROWS)
+
+        def __arrow_c_stream__(self, requested_schema=None):
+            raise AssertionError("The rows were copied to the driver.")
+
+    monkeypatch.setitem(sys.modules, "pyspark.pandas", SimpleNamespace(DataFrame=DataFrame))
+    assert_allclose(bh.ols("y ~ x", DataFrame()).coef, bh.ols("y ~ x", ROWS).coef)
