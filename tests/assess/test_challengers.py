@@ -1,5 +1,6 @@
 """The default comparison, separated fits, and searches and estimators as challengers."""
 
+import pickle
 import subprocess
 import sys
 import warnings
@@ -120,6 +121,7 @@ def test_a_classifier_is_judged_refitted_and_not_saved(tmp_path):
     assert_allclose(fit.estimator.coef_[0], -own.coef[1:], rtol=1e-4)
     with pytest.raises(bh.BetahatError, match=r"LogisticRegression.* is a scikit-learn estimator"):
         bh.save(fit, tmp_path / "model.json")
+    assert_allclose(pickle.loads(pickle.dumps(fit)).probability(data), fit.probability(data))
     assert "LogisticRegression" in bh.report(fit, data).html
 
 

@@ -30,16 +30,16 @@ def test_a_family_gives_ratios(shell):
 
 
 def test_compare_gives_the_flags_to_the_models_that_take_them(shell):
-    models = "ols, lasso, select(model=ols, steps=1)"
+    models = "ols, lasso, select(steps=1)"
     rows = shell(f'compare {SEATS} -m "{models}" --penalty 0.5 --folds 3 --json').json["tidy"]
-    names = {"ols", "lasso(penalty=0.5)", "select(model='ols', steps=1)", "baseline"}
+    names = {"ols", "lasso(penalty=0.5)", "select(steps=1)", "baseline"}
     assert {row["model"] for row in rows if row["reason"] is None} == names
 
 
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--penalty 1", "--model ridge, lasso"),
+        ("--penalty 1", "--penalty is for ridge, lasso"),
         ("-m lasso --penalty much", "--penalty takes a number"),
         ("-m lasso --penalty -1", "not negative"),
         ("-m lasso --mix 0.5", "elastic_net"),

@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypeAlias
 from typer import Argument, Option
 
 from betahat.cli.values import read_order, read_penalty, read_priors
-from betahat.errors import BetahatError
 
 FormulaArgument: TypeAlias = Annotated[
     str, Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ x + log(z)".')
@@ -122,8 +121,6 @@ class FamilyFlags:
         """Return `model`; or if that is auto, any model that these flags imply."""
         if model == "auto" and self.mix is not None:
             return "elastic_net"
-        if model == "auto" and (self.penalty or self.rule or self.unpenalized):
-            raise BetahatError("Say which penalty, with --model ridge, lasso or elastic_net.")
         if model == "auto" and self.family is not None:
             return "glm"
         return "ordinal" if model == "auto" and self.order is not None else model

@@ -117,7 +117,7 @@ def penalty(model: Model) -> list[Section]:
         words.append("It was not chosen by cross-validation, so another may predict better.")
         return [Section("The penalty", paragraphs=words)]
     words.append(
-        f"Cross-validation chose it by the {model.error_name} of held-out rows: "
+        f"Cross-validation chose it by the {model.error_name} of out-of-fold rows: "
         f"{model.how_chosen}. That error is a little optimistic, since the same folds chose it."
     )
     gallery.add(plot.tuning, as_fit(model))
