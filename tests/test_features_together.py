@@ -58,3 +58,29 @@ def test_a_pandas_on_spark_frame_is_read_as_the_frame_behind_it(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "pyspark.pandas", SimpleNamespace(DataFrame=DataFrame))
     assert_allclose(bh.ols("y ~ x", DataFrame()).coef, bh.ols("y ~ x", ROWS).coef)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "named"),
+    [
+        ("count ~ x", {"family": "poisson"}, bh.spec("glm", family="poisson")),
+        ("event ~ x", {"link": "probit"}, bh.spec("glm", family="binomial", link="probit")),
+        ("g ~ x", {"order": [*"bac"], "link": "probit"}, bh.spec("ordinal")),
+        ("y ~ x", {"mix": 0.3, "penalty": 0.1}, bh.spec("elastic_net")),
+    ],
+)
+def test_an_option_can_name_the_model(formula, options, named):
+    named = bh.spec(named, **options)
+    assert_allclose(bh.fit(formula, ROWS, **options).coef, bh.fit(formula, ROWS, named).coef)
+    found = bh.cross_validate(formula, ROWS, folds=3, **options)
+    assert found.tidy().equals(bh.cross_validate(formula, ROWS, named, folds=3).tidy())
+
+
+def test_a_family_names_the_model_of_a_search():
+    assert bh.select("count ~ x + g", ROWS, family="poisson").model == "glm"
+
+
+def test_auto_says_that_it_ignores_the_order_of_classes():
+    ranked = ROWS.assign(g=pd.Categorical(ROWS.g, ordered=True))
+    assert "ordinal" in bh.fit("g ~ x", ranked).notes[-1]
+    assert "ordinal" not in bh.fit("g ~ x", ROWS).notes[-1]

@@ -59,6 +59,8 @@ _LONGEST_NAME = 60
 _ROLES = ("weights", "counts", "trials", "cluster", "impute", "lump")
 # The options that say how the response is distributed about its linear predictor.
 DISTRIBUTION_OPTIONS = ("family", "link", "power", "order")
+# The model that each of these options calls for, where none is named. The first given counts.
+_IMPLIED = {"mix": "elastic_net", "family": "glm", "order": "ordinal"}
 # Off while fitting a fold that is judged on the transformed scale, which saves a pass.
 _smears = ContextVar("smears", default=True)
 
@@ -207,11 +209,27 @@ def spec(name: str | Spec | Estimator = "auto", /, **options: Any) -> Spec:
     if search is not None:
         search = {**search, **{key: options.pop(key) for key in _SEARCH_OPTIONS if key in options}}
     options = {**name.options, **options}
+    if name.model == "auto":
+        options = _with_family(options)
+        name = replace(name, model=implied_model(options))
     if name.model != "auto":
         known = option_names(name.model)
         for option in options.keys() - known:
             raise unknown_keyword(name.model, option, known, _whose_option(option))
     return Spec(name.model, options, search)
+
+
+def implied_model(options: Mapping[str, Any]) -> str:
+    """Name the model that some options call for, whatever the response; else "auto"."""
+    implied = (model for option, model in _IMPLIED.items() if options.get(option) is not None)
+    return next(implied, "auto")
+
+
+def _with_family(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the binomial family, if only a link of probabilities says how to model the response."""
+    if implied_model(options) == "auto" and options.get("link") in ("logit", "probit", "cloglog"):
+        return {**options, "family": "binomial"}
+    return dict(options)
 
 
 def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) -> Fit:
@@ -226,7 +244,8 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
     model : str or Spec
         The name of a model's function, or a `spec`. ``"auto"`` is `logit` for a response with two
         values, `poisson` for counts with ``offset(log(...))``, `ols` for other numbers and
-        `multinomial` for other text.
+        `multinomial` for other text. With `family` or a probit link it is `glm`, with `order`
+        `ordinal`, and with `mix` `elastic_net`.
     **options
         Passed to that function.
 

@@ -39,7 +39,10 @@ def choose_model(formula: str, table: Table, roles: Roles) -> tuple[str, str]:
         return "logit", f"{name} has two values"
     if field.kind in ("number", "date"):
         return "ols", f"{name} is a number"
-    return "multinomial", f"{name} has more than two classes"
+    reason = f"{name} has more than two classes"
+    if field.ordered:
+        reason += '. It ignores their order, which model="ordinal" would use'
+    return "multinomial", reason
 
 
 def has_two_values(formula: str, table: Table, roles: Roles) -> bool:
