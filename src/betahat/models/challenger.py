@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from betahat.arrays import Floats
+from betahat.arrays import Floats, Ints
 from betahat.design import Block, Roles, Rows
 from betahat.design.block import Scattered
 from betahat.design.opening import opened_for
@@ -144,7 +144,8 @@ def _is_sparse(block: Block) -> bool:
 
 def _matrix(block: Block, intercept: bool) -> Any:
     """Return a block's columns after any intercept; sparse only if a term is a sparse matrix."""
-    parts = [(block.dense.T, block.places), *((part.matrix, part.places) for part in block.coded)]
+    parts: list[tuple[Any, Ints]] = [(block.dense.T, block.places)]
+    parts += [(part.matrix, part.places) for part in block.coded]
     if not _is_sparse(block):
         columns = np.zeros((len(block), block.width + 1))
         for values, places in parts:
