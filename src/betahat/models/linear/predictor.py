@@ -348,7 +348,7 @@ class LinearModel(Model):
         baselines = [
             f"{variable.expr.text} = {label_text(variable.levels[0])}"
             for index, variable in enumerate(design.variables)
-            if variable.levels and index in contrasted
+            if variable.levels and index in contrasted and not variable.sums_to_zero
         ]
         facts = super().facts()
         if self.effects:
