@@ -1,12 +1,14 @@
 """What the import contracts cannot see."""
 
 import ast
+import re
 from pathlib import Path
 
 import betahat as bh
 from betahat.models.linear.families import FAMILIES
 from betahat.models.registry import MODELS
 
+UPPER_LAYERS = ("inference", "assess", "plot", "reports", "cli")
 SOURCE = Path(bh.__file__).parent
 TREES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rglob("*.py")}
 
@@ -15,11 +17,22 @@ def test_no_layer_above_models_compares_the_name_of_a_model_or_family():
     found = [
         f"{path.relative_to(SOURCE)}:{node.lineno}"
         for path, tree in TREES.items()
-        if path.relative_to(SOURCE).parts[0] in ("inference", "assess", "plot", "reports", "cli")
+        if path.relative_to(SOURCE).parts[0] in UPPER_LAYERS
         for comparison in ast.walk(tree)
         if isinstance(comparison, ast.Compare)
         for node in ast.walk(comparison)
         if isinstance(node, ast.Constant) and node.value in (*MODELS, *FAMILIES)
+    ]
+    assert found == []
+
+
+def test_no_layer_above_models_looks_up_the_options_of_a_fit():
+    lookup = re.compile(r"model\.options(\.get\(|\[)|\bin \w*model\.options\b(?!\.items)")
+    found = [
+        f"{path.relative_to(SOURCE)}: {match.group()}"
+        for path, tree in TREES.items()
+        if path.relative_to(SOURCE).parts[0] in UPPER_LAYERS
+        for match in lookup.finditer(ast.unparse(tree))
     ]
     assert found == []
 

@@ -236,7 +236,7 @@ def evaluate(
 
     deviance, costs, source = own_deviance(model), Costs(cost_fp, cost_fn), as_source(data)
     classes = tuple(model.classes) if isinstance(model, ClassModel) else ()
-    named = model.options.get("positive") if positive is None else positive
+    named = model.named_positive if isinstance(model, ClassModel) and positive is None else positive
     is_guess = (
         n_classes == 2
         and event == positive_index(classes)

@@ -57,16 +57,12 @@ def require_comparable(small: LinearModel, big: LinearModel) -> None:
 def _aspects(model: LinearModel) -> dict[str, object]:
     """List what nested fits must share, each under its name in the plural."""
     design = model.design
-    aspects: dict[str, object] = {
-        "models": f"{model.title} (Firth)" if model.options.get("firth") else model.title,
-        "links": model.link.name,
-        "powers": model.options.get("power"),
+    aspects = model.assumptions() | {
         "responses": design.response.expr.text,
         "offsets": " + ".join(sorted(expr.text for expr in design.offsets)) or "none",
-        "orders of classes": model.options.get("order"),
     }
     if isinstance(model, ClassModel):
-        aspects["positive classes"] = model.positive
+        aspects |= {"orders of classes": model.class_order, "positive classes": model.positive}
     return aspects
 
 

@@ -73,6 +73,10 @@ class Model:
         """Whether some estimates are infinite, so that some outcomes are held to be impossible."""
         return False
 
+    def has_option(self, name: str) -> bool:
+        """Whether it can be refitted with another value of this option, as advice may suggest."""
+        return name in self.options
+
     @contextmanager
     def training_rows(self, data: object) -> Iterator[Rows]:
         """Give the rows that the model was fitted on, refusing data that holds others."""
@@ -192,6 +196,16 @@ class ClassModel(Model):
         """The class that counts as the event; None with more than two classes."""
         classes = self.classes
         return classes[self.event] if len(classes) == 2 else None
+
+    @property
+    def named_positive(self) -> Label | None:
+        """The positive class as the user gave it to the fit, if they did."""
+        return self.options.get("positive")
+
+    @property
+    def class_order(self) -> list[Label] | None:
+        """The classes from lowest to highest, if the model takes them as ordered."""
+        return None
 
     @property
     def has_sampling_weights(self) -> bool:

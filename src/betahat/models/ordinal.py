@@ -64,6 +64,10 @@ class OrdinalModel(LikelihoodModel, ClassModel):
         return self.classes
 
     @property
+    def class_order(self) -> list[Label]:
+        return self.classes
+
+    @property
     def rank(self) -> int:
         return self.basis.rank + len(self.gaps)
 

@@ -164,7 +164,7 @@ def _few_events(model: LikelihoodModel, rows: Rows) -> list[Finding]:
         advice = "Use fewer terms, or merge classes."
     elif model.is_penalized:
         advice = "Use fewer terms; Firth's penalty already removes most of the bias."
-    elif "firth" in model.options:
+    elif model.has_option("firth"):
         advice = "Use fewer terms, or firth=True."
     return [Finding("few_events", message, advice, (name,))]
 
@@ -173,6 +173,6 @@ def _separation(model: LikelihoodModel) -> list[Finding]:
     if not (names := model.separated_terms):
         return []
     message = f"Some rows are predicted perfectly, leaving no finite estimate for {listing(names)}."
-    or_firth = ", or use firth=True" if "firth" in model.options and not model.effects else ""
+    or_firth = ", or use firth=True" if model.has_option("firth") and not model.effects else ""
     advice = f"Merge levels or drop terms{or_firth}."
     return [Finding("separation", message, advice, tuple(names))]

@@ -89,7 +89,7 @@ def curvature_findings(
         if response.can_log:
             advice += ", or transform the response, as by log()."
         else:
-            advice += ", or another link=." if "link" in model.options else "."
+            advice += ", or another link=." if model.has_option("link") else "."
         if names:
             advice = _advice(model.design, axes, names[0])
         message = f"Residuals curve along {along}: {size}."

@@ -93,7 +93,7 @@ def residual_checks(
         return {}
     equation, axes, response = Equation.of(model), Axes.of(model.design, notes), Response.of(rows)
     # A model with a choice of links needs no transform.
-    response = response._replace(can_log=response.can_log and "link" not in model.options)
+    response = response._replace(can_log=response.can_log and not model.has_option("link"))
     rows = rows.holding(8 * (len(axes.names) + 1))
     if _is_discrete(model):
         scale, found = 1.0, _discrete_checks(model, rows)
@@ -103,7 +103,7 @@ def residual_checks(
         return found
     bends = bend_sizes(equation, rows, axes, ALPHA)
     curvature = curvature_findings(model, axes, bends, response, equation.scale)
-    if model.options.get("vcov") == "HAC":  # such errors allow for serial correlation
+    if model.has_hac_errors:
         return {"curvature": curvature} | found
     return {"curvature": curvature} | found | serial_correlation(equation, rows, axes, notes)
 
@@ -180,7 +180,7 @@ def _outlier_advice(model: SingleEquationModel, tails: Tails, largest: float) ->
     cause = "Look for recording errors." if largest > tails.farthest else "Heavy tails may be why."
     if isinstance(model, DownWeighting):
         return f"{cause} The fit already gives such rows little weight."
-    if "family" in model.options:
+    if model.has_option("family"):
         return f"{cause} Compare a fit without them, or with another family=."
     return f"{cause} Compare with robust, or transform the response."
 
@@ -334,7 +334,7 @@ def _unequal_variance(
     advice = f"Try vcov='HC3' for the standard errors, or weights{or_log}."
     if isinstance(model, DownWeighting):
         advice = f"The standard errors assume otherwise. Try bootstrap{or_log}."
-    elif "family" in model.options:
+    elif model.has_option("family"):
         start = "Try vcov='HC3'" if model.wald.is_classical else "The standard errors allow for it"
         advice = f"{start}. Another family= may suit how the variance changes with the mean."
     elif not model.wald.is_classical:

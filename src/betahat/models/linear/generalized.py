@@ -30,6 +30,9 @@ class FamilyModel(SingleEquationModel):
     def family(self) -> Family:
         return FAMILIES[self.family_name](LINKS[self.link_name], self.family_parameter)
 
+    def assumptions(self) -> dict[str, object]:
+        return super().assumptions() | {"powers": self.options.get("power")}
+
     def residuals(self, block: Block) -> Floats:
         return self.both_residuals(block).deviance[None]
 
@@ -50,7 +53,7 @@ class TwoClassModel(FamilyModel, ClassModel):
         """The class whose probability η gives, whichever an evaluation takes as positive."""
         if self.design.roles.trials:
             return 1
-        return positive_index(self.classes, self.options.get("positive"))
+        return positive_index(self.classes, self.named_positive)
 
     @property
     def likelihood(self) -> FamilyLikelihood:
@@ -160,11 +163,15 @@ class BinomialModel(GlmModel, TwoClassModel):
     def separation_remedy(self) -> str:
         return (
             "Use firth=True for finite ones."
-            if "firth" in self.options and not self.effects
+            if self.has_option("firth") and not self.effects
             else super().separation_remedy
         )
+
+    def assumptions(self) -> dict[str, object]:
+        title = f"{self.title} (Firth)" if self.is_penalized else self.title
+        return super().assumptions() | {"models": title}
 
     def method_facts(self) -> list[tuple[str, str]]:
         if self.is_penalized:
             return [("Method", "Firth's penalised likelihood")]
-        return [] if "firth" in self.options else super().method_facts()
+        return [] if self.has_option("firth") else super().method_facts()

@@ -97,6 +97,10 @@ class LinearModel(Model):
         """The class that each row of `mean` is the probability of; none if there is one row."""
         return []
 
+    def assumptions(self) -> dict[str, object]:
+        """Return what nested fits must assume alike, each under its name in the plural."""
+        return {"models": self.title, "links": self.link.name}
+
     def mean(self, block: Block) -> Floats:
         """Return (means, rows): the expected response, or the probability of each class."""
         raise NotImplementedError
@@ -195,6 +199,11 @@ class LinearModel(Model):
         self.require_inference()
         assert self.inference is not None
         return self.inference
+
+    @property
+    def has_hac_errors(self) -> bool:
+        """Whether the standard errors allow for correlation between neighbouring rows."""
+        return self.options.get("vcov") == "HAC"
 
     @cached_property
     def vcov(self) -> Floats:
