@@ -6,6 +6,7 @@ In the rare case that the whole of it favours another reading, the text is parse
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -106,7 +107,8 @@ class TextSource(Source):
         self._layout, self._options = files[0].layout, files[0].options
         self._missing = MissingCodes.of(self._options.missing, self._layout.decimal)
         self.names, self.naming_doubt = self._layout.names, self._layout.doubt
-        vars(self).pop("name_places", None)  # cached for the names before
+        with suppress(AttributeError):
+            del self.name_places  # cached for the names before
         self.hidden = [self.names[place] for place in self._layout.unnamed]
         self._places: dict[TextFile, list[int]] = {}
 
