@@ -63,6 +63,15 @@ class LdaModel(GaussianModel):
         squares = [np.square(places - centroid[:, None]).sum(axis=0) for centroid in self.centroids]
         return self.determined(block, -0.5 * np.array(squares))
 
+    def project(self, block: Block, n_discriminants: int | None = None) -> Floats:
+        """Return (discriminants, rows): each row's place on the first few, by default all."""
+        return self.determined(block, block.dot(self.projections[:n_discriminants]))
+
+    def require_discriminants(self) -> None:
+        """Refuse a fit whose classes all have the same means."""
+        if not len(self.shares):
+            raise DataError("The class means coincide, so there is no discriminant. Add terms.")
+
     def normals(self, places: Sequence[int]) -> tuple[Floats, Floats]:
         """Return each class's means and covariance for some of `terms`."""
         shared = self.covariance[np.ix_(places, places)]
@@ -121,14 +130,8 @@ class LdaFit(GenerativeFit):
     def project(self, data: object, *, unseen: Unseen = "error") -> Floats:
         """Return each row's place on Fisher's discriminants, as (rows, discriminants)."""
         model = self._model
-
-        def places(block: Block) -> Floats:
-            return model.determined(block, block.dot(model.projections))
-
-        if not len(self.shares):
-            raise DataError("The class means coincide, so there is no discriminant. Add terms.")
-        scorer = Scorer(model.design, places, len(self.shares), unseen)
-        return scorer.run(data).T
+        model.require_discriminants()
+        return Scorer(model.design, model.project, len(self.shares), unseen).run(data).T
 
 
 as_fit.register(LdaModel, LdaFit)

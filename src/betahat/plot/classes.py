@@ -1,7 +1,7 @@
 """Where the classes lie: along each predictor, and on Fisher's discriminants."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from betahat.arrays import Floats
-from betahat.design import Block, Rows, Unseen, prepare
+from betahat.design import Rows, Unseen, prepare
 from betahat.errors import BetahatError, DataError, warn
 from betahat.keywords import checks_keywords
 from betahat.levels import Label, label_text
-from betahat.models.fit import Classifier, model_of
+from betahat.models.fit import Classifier
 from betahat.models.model import ClassModel
 from betahat.plot import canvas
 from betahat.plot.by_class import class_shares, classes_of, draw_points, histograms
@@ -23,6 +23,7 @@ from betahat.plot.predictors import (
     predictors_of,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
+from betahat.plot.truth import HasDiscriminants
 
 MOST_PANELS = 12
 _MOST_LEVELS = 7  # in a stacked bar; the rest are joined
@@ -88,14 +89,11 @@ def projection(
     fit: Classifier, data: object, *, unseen: Unseen = "error", ax: Axes | None = None
 ) -> Figure:
     """Draw an `lda` fit's rows on the first two discriminants, or as histograms on the only one."""
-    if not hasattr(fit, "project"):
+    model = fit._model if isinstance(fit, Classifier) else None
+    if not (isinstance(model, ClassModel) and isinstance(model, HasDiscriminants)):
         raise canvas.refusal(fit, "projection", "a fit from lda")
-    model: Any = model_of(fit, "plot.projection")
-    if not len(model.shares):
-        raise DataError("The class means coincide, so there is no discriminant. Add terms.")
-
-    def places(block: Block) -> Floats:
-        return np.asarray(model.determined(block, block.dot(model.projections[:2])))
+    model.require_discriminants()
+    places = partial(model.project, n_discriminants=2)
 
     with rows_of(model, data, unseen) as rows:
         sample = take_sample(rows, places)

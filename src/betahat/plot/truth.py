@@ -22,6 +22,20 @@ class NormalClasses(Protocol):
         """Return each class's means and covariance for some of `terms`."""
 
 
+@runtime_checkable
+class HasDiscriminants(Protocol):
+    """A model with Fisher's discriminants."""
+
+    shares: Floats
+    centroids: Floats
+
+    def project(self, block: Block, n_discriminants: int | None = None) -> Floats:
+        """Return (discriminants, rows): each row's place on the first few, by default all."""
+
+    def require_discriminants(self) -> None:
+        """Refuse a fit whose classes all have the same means."""
+
+
 def with_truth(data: object, bayes: object) -> tuple[object, BayesClassifier | None]:
     """Return the rows and any Bayes classifier. A simulation brings both."""
     if isinstance(data, Simulation):

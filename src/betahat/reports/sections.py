@@ -26,6 +26,7 @@ from betahat.plot.estimates import changes
 from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.predictors import Predictor, predictors_of
 from betahat.plot.sampling import rows_of, take_sample
+from betahat.plot.truth import HasDiscriminants
 from betahat.reports.explanations import explanations, variation
 from betahat.reports.meanings import NOT_ALONE, Meaning, Training, meanings
 from betahat.reports.page import Section
@@ -145,7 +146,7 @@ def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
     if first and isinstance(model, ClassModel) and not model.design.roles.trials:
         if sum(not each.discrete for each in known) == 2:
             gallery.add(plot.regions, fit, data, unseen=unseen)
-        if hasattr(fit, "project"):
+        if isinstance(model, HasDiscriminants):
             gallery.add(plot.projection, fit, data, unseen=unseen)
         names = [each.name for each in first]
         gallery.add_panels(plot.distributions, len(names), fit, data, names, unseen=unseen)
