@@ -1,4 +1,4 @@
-"""Names for the array types in signatures."""
+"""Names for the array types in signatures, and NumPy's scalars as Python's."""
 
 from typing import Any, TypeAlias
 
@@ -9,3 +9,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Array: TypeAlias = NDArray[Any]
+
+
+def as_python(value: Any) -> Any:
+    """Turn a NumPy scalar into Python's own type, and leave anything else as it is."""
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,9 +1,9 @@
-"""Refuse a keyword that a public function lacks, naming the ones that it has."""
+"""The keywords of public functions: refusing unknown ones, and reading one value or several."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from betahat.errors import BetahatError, suggestion
 
@@ -39,3 +39,9 @@ def checks_keywords(
         return function(*args, **keywords)
 
     return checked
+
+
+def as_list(given: Any) -> list[Any]:
+    """Take one value or several. Text is one value, and so is an array with no dimensions."""
+    is_single = isinstance(given, str) or getattr(given, "shape", None) == ()
+    return list(given) if isinstance(given, Iterable) and not is_single else [given]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.arrays import as_python
 from betahat.errors import BetahatError
 
 _MOST_VALUES = 1_000
@@ -39,13 +40,13 @@ def distinct_values(name: str, given: Any) -> tuple[Any, ...]:
     values = list(islice(given, _MOST_VALUES + 1)) if _is_list(given) else []
     if not 0 < len(values) <= _MOST_VALUES or not all(map(np.isscalar, values)):
         raise BetahatError(f"{name} must be a list of 1 to {_MOST_VALUES:,} single values.")
-    return tuple(dict.fromkeys(map(_plain, values)))
+    return tuple(dict.fromkeys(map(as_python, values)))
 
 
 def one_or_more(given: Any, option: str) -> list[Any]:
     """Return a value, or each of a list of them, as plain Python ones."""
     many = isinstance(given, list | tuple | range) or np.ndim(given) == 1
-    items = [_plain(x) for x in (given if many else [given])]
+    items = [as_python(x) for x in (given if many else [given])]
     if not items:
         raise BetahatError(f"{option} is empty. Give at least one.")
     return items
@@ -53,7 +54,3 @@ def one_or_more(given: Any, option: str) -> list[Any]:
 
 def _is_list(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-
-
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value

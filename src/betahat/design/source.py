@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from betahat.design.where import condition_rule
-from betahat.keywords import checks_keywords
+from betahat.keywords import as_list, checks_keywords
 from betahat.sources.dispatch import read_as, subset
 from betahat.sources.options import Options
 from betahat.sources.table import Source
@@ -86,7 +86,4 @@ def source(
 
 
 def _strings(given: object) -> tuple[str, ...] | None:
-    if given is None:
-        return None
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    return tuple(map(str, given)) if several else (str(given),)  # type: ignore[call-overload]
+    return None if given is None else tuple(map(str, as_list(given)))

@@ -16,6 +16,7 @@ from betahat.errors import BetahatError, DataError, LimitError, listing, suggest
 from betahat.formula import Name, columns_of, unwrapped
 from betahat.inference.held_factors import holding_factors, with_held
 from betahat.inference.subgroups import column_levels
+from betahat.keywords import as_list
 from betahat.levels import Label, date_text, find_label
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column
@@ -219,7 +220,7 @@ def _number_axis(design: Design, name: str, values: Floats) -> Axis:
 
 
 def _list(name: str, given: object) -> list[Any]:
-    values = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    values = as_list(given)
     if not values:
         raise BetahatError(f"at[{name!r}] is empty. Give a value, or a list of them.")
     return values

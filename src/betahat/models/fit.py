@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
+from betahat.arrays import Array, Floats, as_python
 from betahat.design import Unseen
 from betahat.design.scoring import require_unseen
 from betahat.display import Displayed, Summary, frame
@@ -175,7 +175,7 @@ class Fit(Displayed):
         if not isinstance(term, str) or term not in names:
             raise no_such_coefficient(term, names)
         row = {name: values[names.index(term)] for name, values in columns.items()}
-        return {name: x.item() if isinstance(x, np.generic) else x for name, x in row.items()}
+        return {name: as_python(x) for name, x in row.items()}
 
     __iter__ = None  # which Python would otherwise try by `fit[0]`
 

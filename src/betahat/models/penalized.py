@@ -1,7 +1,7 @@
 """Ridge, lasso and elastic net regression, with the penalty chosen by cross-validation."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, TypeAlias
@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from betahat.design import Roles, Rows
 from betahat.design.opening import complete_rows, opened_for
 from betahat.errors import BetahatError, DataError, require_choice, require_flag, require_share
+from betahat.keywords import as_list
 from betahat.levels import Label
 from betahat.models.fit import as_fit
 from betahat.models.folds.seeds import Rng
@@ -248,23 +249,18 @@ def _plan(name: str, given: Mapping[str, Any]) -> Plan:
         options["rng"] = None
     if penalties := _penalties(options["penalty"]):
         options["penalty"] = penalties if len(penalties) > 1 else penalties[0]
-    free = [] if options["unpenalized"] is None else _listed(options["unpenalized"])
+    free = [] if options["unpenalized"] is None else as_list(options["unpenalized"])
     if not all(isinstance(term, str) for term in free):
         raise BetahatError(f"unpenalized must name terms of the formula, not {free!r}.")
     options["unpenalized"] = free or None
     return Plan(name, options, float(mix), penalties, splitting)
 
 
-def _listed(given: Any) -> list[Any]:
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    return list(given) if several and getattr(given, "shape", None) != () else [given]
-
-
 def _penalties(given: Penalties) -> list[float] | None:
     """Return the distinct penalties, from the largest down."""
     if given is None:
         return None
-    values = _listed(given)
+    values = as_list(given)
     for value in values or [values]:
         if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < 1e100:
             raise BetahatError(

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 
 import numpy as np
 
+from betahat.arrays import as_python
 from betahat.formula import Expr, parse_expression
 from betahat.store.damage import Damage, Misplaced, require
 from betahat.store.numbers import read_array, read_number, write_array, write_number
@@ -36,7 +37,7 @@ def codec(hint: Any) -> Codec:
     if hint is Any or hint is object:
         return Codec(_write_any, _read_any, "any")
     if hint is float:
-        return Codec(lambda value: write_number(_python(value)), read_number, "float")
+        return Codec(lambda value: write_number(as_python(value)), read_number, "float")
     if hint in (bool, int, str):
         return _exactly(hint)
     if origin is Literal:
@@ -58,10 +59,6 @@ def codec(hint: Any) -> Codec:
     raise TypeError(f"a field of type {hint} cannot be saved")
 
 
-def _python(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
-
-
 def _exactly(kind: type) -> Codec:
     def read(saved: Any) -> Any:
         require(type(saved) is kind, f"is not of type {kind.__name__}")
@@ -76,7 +73,7 @@ def _one_of(choices: Sequence[object]) -> Codec:
         require(saved in choices, "is not one of its choices")
         return saved
 
-    return Codec(_python, read, sorted(map(str, choices)))
+    return Codec(as_python, read, sorted(map(str, choices)))
 
 
 def _union(members: tuple[Any, ...]) -> Codec:
@@ -207,7 +204,7 @@ def _record(record: Any) -> Codec:
 
 def _write_any(value: Any) -> Any:
     """Save a value whose type is open, tagging what JSON alone would not bring back."""
-    value = _python(value)
+    value = as_python(value)
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": write_number(value)}
     if isinstance(value, _PLAIN):

@@ -1,6 +1,6 @@
 """What models with a table of coefficients share: a linear predictor, its mean and errors."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +12,7 @@ from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows, Scorer, Unseen
 from betahat.display import Grid
 from betahat.errors import BetahatError, DataError, counted, require_flag
+from betahat.keywords import as_list
 from betahat.levels import Label, label_text
 from betahat.models.basis import Basis
 from betahat.models.linear.fixed_effects import FixedEffects, in_levels
@@ -165,9 +166,7 @@ class LinearModel(Model):
     def find(self, names: str | Sequence[str]) -> Ints:
         """Return where the named coefficients are in `coef`, or refuse."""
         known = {name: place for place, name in enumerate(self.terms)}
-        wanted = (
-            list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-        )
+        wanted = as_list(names)
         for name in wanted:
             if not isinstance(name, str) or name not in known:
                 raise no_such_coefficient(name, known)
