@@ -49,7 +49,7 @@ nav:
   - Data: [formulas.md, files.md, scale.md, defaults.md]
   - Models: [regression.md, glm.md, classification.md, penalized.md]
   - Understand a fit: [inference.md, effects.md, checks.md]
-  - Judge predictions: [metrics.md, choosing.md, selection.md, simulation.md]
+  - Judge predictions: [metrics.md, choosing.md, simulation.md]
   - Share and deploy: [plots.md, saving.md, cli.md, sklearn.md]
   - Reference:
       - reference/functions.md
