@@ -22,6 +22,7 @@ from betahat.formula.functions.values import as_labels
 from betahat.keywords import checks_keywords
 from betahat.levels import FEW_LEVELS, MAX_CLASSES, label_text
 from betahat.models.folds.seeds import Rng, label_keys, seed_of, uniforms
+from betahat.models.folds.splitting import require_single_columns
 from betahat.sources import Batch, Column, Labels, Source, Table, as_source, is_missing
 from betahat.sources.batch import PARTITION_STRIDE, Use
 from betahat.sources.dispatch import subset
@@ -90,8 +91,7 @@ def split(
     generator = np.random.default_rng([seed_of(rng), len(source.rules)])
     seed, places = seed_of(generator), _places(source.whole)
     with source.in_fixed_order().open(uses, uses=uses) as table:
-        for name in (name for name in uses if table.fields[name].width is not None):
-            raise DataError(f"{name!r} is a matrix, so it cannot split rows. Name one column.")
+        require_single_columns(table, uses)
         strata, sizes = _strata(table, stratify)
         if groups is None:
             held = _hold_rows(table, strata, sizes, test, lambda b: uniforms(places(b), seed), seed)

@@ -196,8 +196,7 @@ def _fit(name: str, formula: str, data: object, **options: Any) -> PenalizedFit:
     roles = Roles.of(**{role: options.pop(role) for role in _ROLES})
     require_one_outcome(options["positive"], roles.trials)
     plan = _plan(name, options)
-    splits = plan.splitting.columns
-    labels = [column for column in splits if column != plan.splitting.time]
+    splits, labels = plan.splitting.columns, plan.splitting.label_columns
     reserved, classes = [*roles.named().values(), *splits], _response(options) == "classes"
     with opened_for([formula], data, reserved, labels=labels, classes=classes) as table:
         notes: tuple[str, ...] = ()

@@ -123,9 +123,9 @@ def _with_smearing(function: Callable[P, T]) -> Callable[P, T]:
         given = call.arguments
         roles = Spec(function.__name__, given).roles
         # A model that tunes itself may read columns that split its rows.
-        splitting = Splitting(**{k: given[k] for k in ("folds", "groups", "time") if k in given})
+        splitting = Splitting.of(given)
         splits = splitting.columns
-        labels = [*roles.clusters, *(name for name in splits if name != splitting.time)]
+        labels = [*roles.clusters, *splitting.label_columns]
         reserved = [*roles.named().values(), *splits]
         with opened_for([formula], given["data"], reserved, labels=labels) as table:
             given["data"] = table

@@ -24,7 +24,6 @@ from betahat.errors import BetahatError, DataError, counted, require_flag, requi
 from betahat.levels import Label, label_text
 from betahat.metrics.calibration import Calibration, bin_sums, equal_edges
 from betahat.metrics.confusion_matrix import Confusion
-from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.models.folds.seeds import Rng
 from betahat.models.folds.splitting import Splitting
@@ -87,7 +86,7 @@ class CrossValidation(Displayed):
             folds=folds.description,
             classes=classes,
             positive=classes[setup.event] if len(classes) == 2 else None,
-            positive_is_guess=len(classes) == 2 and is_alphabetical_guess(classes, setup.positive),
+            positive_is_guess=setup.positive_is_guess,
             repeat_results=repeat_results,
             fold_names=names,
             predictions=_predictions(setup, repeat_results) if keep else None,
@@ -276,8 +275,7 @@ def cross_validate(
         classes = setup.classes
         if threshold is not None and len(classes) != 2:
             raise BetahatError("A threshold is for a response of two classes. Leave it out.")
-        is_guess = len(classes) == 2 and is_alphabetical_guess(classes, setup.positive)
-        costs.check(classes, setup.event, is_guess)
+        costs.check(classes, setup.event, setup.positive_is_guess)
         task = CvTask(setup, setup.candidates[0], keep=predictions, by_own_deviance=True)
         result = run(replace(task, threshold=threshold))
         warn(*result.warnings)

@@ -16,6 +16,7 @@ from betahat.formula import Expr, parse
 from betahat.formula.inverses import inverse_of
 from betahat.levels import Label, positive_index
 from betahat.metrics.catalog import metric_names
+from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.models import registry
 from betahat.models.folds.splitting import Folds, Splitting, make_folds
 from betahat.models.linear.likelihood_model import without_terms
@@ -97,6 +98,11 @@ class CvSetup:
         """The place of the positive class, where there are two."""
         return positive_index(self.classes, self.positive) if len(self.classes) == 2 else 0
 
+    @property
+    def positive_is_guess(self) -> bool:
+        """Whether the positive one of two classes merely comes last in the alphabet."""
+        return len(self.classes) == 2 and is_alphabetical_guess(self.classes, self.positive)
+
     def metric(self, by: str | None, *, for_classes: str, for_numbers: str) -> str:
         """Check the metric `by`, or return the default for this kind of response."""
         if by is None and self.common.is_shared:
@@ -133,19 +139,14 @@ def candidate_of(
 def reserved_columns(candidates: Sequence[Candidate], splitting: Splitting) -> list[str]:
     """List the columns that have another job than predicting."""
     roles = [name for each in candidates for name in each.spec.roles.named().values()]
-    tuning = [name for each in candidates for name in _own_splitting(each.spec).columns]
+    tuning = [name for each in candidates for name in Splitting.of(each.spec.options).columns]
     return [*roles, *splitting.columns, *tuning]
-
-
-def _own_splitting(spec: Spec) -> Splitting:
-    """Return how a model that tunes itself was told to split its training rows."""
-    return Splitting(**{k: x for k, x in spec.options.items() if k in ("folds", "groups", "time")})
 
 
 def nested(candidate: Candidate, splitting: Splitting) -> Candidate:
     """Have a model that tunes itself respect the same groups or time, unless it has its own."""
     spec = candidate.spec
-    if not registry.entry(spec.model).is_penalized or _own_splitting(spec).columns:
+    if not registry.entry(spec.model).is_penalized or Splitting.of(spec.options).columns:
         return candidate
     outer = {"groups": splitting.groups, "time": splitting.time}
     return candidate._replace(spec=registry.spec(spec, **{k: x for k, x in outer.items() if x}))

@@ -198,7 +198,7 @@ def _candidates(
     found = []
     for text, own, value in product(formulas, models, values):
         text, options = with_setting(text, parameter, value) if parameter else (text, {})
-        spec = registry.spec("ols" if own == "auto" else own, **options)
+        spec = registry.spec(registry.plain_model(0) if own == "auto" else own, **options)
         if spec.model == "auto" or registry.response_of(spec) != "numbers":
             raise BetahatError(
                 f"Bias and variance split a squared error, so {spec.model} does not apply. Use "

@@ -1,6 +1,6 @@
 """The ways to split rows into training and held-out parts."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -57,6 +57,13 @@ class Splitting:
         if self.repeats > 1 and (isinstance(self.folds, str) or self.time is not None):
             raise BetahatError("These folds are not random, so repeats would be alike. Drop it.")
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Splitting":
+        """Read, from a model's options, how it is to split its rows to tune itself."""
+        return cls(
+            **{name: options[name] for name in ("folds", "groups", "time") if name in options}
+        )
+
     @property
     def column(self) -> str | None:
         """The column that gives the folds, if one does."""
@@ -66,6 +73,11 @@ class Splitting:
     def columns(self) -> list[str]:
         """The columns that splitting reads."""
         return [name for name in (self.column, self.groups, self.time) if name is not None]
+
+    @property
+    def label_columns(self) -> list[str]:
+        """Those of `columns` that only tell rows apart, as a time does not."""
+        return [name for name in self.columns if name != self.time]
 
     def seeds(self) -> list[int]:
         """Draw a seed for each repeat."""
@@ -121,11 +133,16 @@ class Folds:
         return assigned.where(lambda batch: folds_of(batch) != fold)
 
 
+def require_single_columns(table: Table, names: Iterable[str]) -> None:
+    """Refuse to split rows by a matrix."""
+    for name in names:
+        if table.fields[name].width is not None:
+            raise DataError(f"{name!r} is a matrix, so it cannot split rows. Name one column.")
+
+
 def make_folds(splitting: Splitting, rows: Rows) -> Folds:
     """Look at the usable rows, and choose their folds."""
-    for name in splitting.columns:
-        if rows.table.fields[name].width is not None:
-            raise DataError(f"{name!r} is a matrix, so it cannot split rows. Name one column.")
+    require_single_columns(rows.table, splitting.columns)
     seeds = splitting.seeds()
     if splitting.column is not None:
         return _from_column(rows, splitting.column, seeds)
