@@ -19,7 +19,8 @@ from betahat.assess.metric_sums import (
 from betahat.assess.row_groups import ByGroup, group_field, grouping, split_by
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
-from betahat.design.scoring import columns_replayed, open_for, unchosen_gaps, why_undetermined
+from betahat.design.replaying import columns_replayed, unchosen_gaps
+from betahat.design.scoring import open_for, why_undetermined
 from betahat.design.stand_ins import stand_in_notes
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn

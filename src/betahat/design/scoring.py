@@ -1,9 +1,9 @@
-"""Put other rows through a frozen design, to predict them or to judge a fit on them."""
+"""Put other rows through a frozen design to predict them, and warn of what is suspect."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -11,21 +11,18 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Bools, Floats
 from betahat.design.block import Block
-from betahat.design.census import Checked, Roles, by_column, find_gaps, require_finite, usable
+from betahat.design.census import by_column, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, field_of
 from betahat.design.frozen import Design
-from betahat.design.missing import Completeness, either
-from betahat.design.rows import Rows
+from betahat.design.missing import either
 from betahat.design.stand_ins import StandIns
-from betahat.design.survey import survey
-from betahat.design.trials import with_trials
 from betahat.design.uses import columns_valued, open_as_fitted, uses_of
 from betahat.errors import DataError, counted, listing, require_choice, warn
-from betahat.formula import Name, columns_of
+from betahat.formula import Name
 from betahat.sources import as_source
 from betahat.sources.batch import Batch, Labels
 from betahat.sources.sparse_rows import SparseRows
-from betahat.sources.table import Parts, Source, Table
+from betahat.sources.table import Parts, Table
 
 Unseen: TypeAlias = Literal["error", "missing"]
 
@@ -235,7 +232,7 @@ def _most_rows(table: Table) -> int:
 def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
     """Mark the complete rows whose levels the design has all seen."""
     known = np.ones(len(batch), bool)
-    for variable in (*design.variables, *[design.response] * response):
+    for variable in (*design.variables, design.response) if response else design.variables:
         if variable.levels is not None and not variable.takes_unseen:
             known &= variable.codes(evaluate(variable.expr, batch, design.state)) >= 0
     for name, key in () if design.scores_all else design.keys.items():
@@ -265,87 +262,6 @@ def open_for(design: Design, data: object, names: Sequence[str]) -> Iterator[Tab
             if not isinstance(expr, Name):
                 field_of(expr, table.fields)
         yield table
-
-
-def columns_replayed(design: Design, roles: Roles) -> list[str]:
-    """List the columns of the response, the predictors and `roles`."""
-    responses = columns_of(design.response.expr)
-    return list(dict.fromkeys([*responses, *design.inputs, *roles.named().values()]))
-
-
-@contextmanager
-def replay(
-    design: Design, data: object, *, roles: Roles | None = None, unseen: Unseen = "error"
-) -> Iterator[Rows]:
-    """Give the usable rows of `data`, responses included, through a design learned elsewhere.
-
-    `roles` replaces the design's, for data without those columns. The census of the design in
-    the result describes these rows; its class totals still describe the training rows.
-    """
-    require_unseen(unseen)
-    roles = design.roles if roles is None else with_trials(design.response.expr, roles)
-    roles = replace(roles, **design.roles.stand_ins())
-    rule = design.completeness(roles)
-    tied = any(len(key) > 1 for key in design.census.checksums)
-    summed = [n for n in design.inputs if n not in design.keys or (n,) in design.census.checksums]
-    checked = Checked(columns_of(design.response.expr), summed, tied)
-    names = columns_replayed(design, roles)
-    with open_for(design, data, names) as table:
-        table = design.filled(table, [*checked.responses, *roles.named().values()])
-        found = survey(table, names, checked, roles, {}, rule=rule)
-        if unseen == "missing":
-            known = found.table.where(lambda batch: known_levels(design, batch, response=True))
-            again = survey(known, names, checked, roles, {}, rule=rule)
-            before = found.census
-            n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
-            census = replace(again.census, n_dropped=n_dropped, missing=before.missing)
-            found = replace(again, census=census)
-        yield Rows(replace(design, roles=roles, census=found.census), found.table, table.notes)
-
-
-@contextmanager
-def training_rows(design: Design, data: object) -> Iterator[Rows]:
-    """Give the rows that a design was learned from, refusing data that holds other rows."""
-    with _candidates_complete(design, data) as complete, replay(design, complete) as rows:
-        if difference := design.census.difference(rows.design.census):
-            raise DataError(
-                f"This needs the data the model was fitted on, but {difference}. Pass the "
-                "training data."
-            )
-        yield rows
-
-
-@contextmanager
-def _candidates_complete(design: Design, data: object) -> Iterator[object]:
-    """Leave out the rows that a selection dropped for columns which it did not then choose."""
-    source = as_source(data)
-    gaps = unchosen_gaps(design, source)
-    if not (gaps or design.unchosen):
-        yield source
-        return
-    with open_as_learned(design, source) as table:
-        rule = unchosen_rule(design, gaps)
-        yield table.where(rule.usable)
-
-
-def unchosen_gaps(design: Design, source: Source) -> list[str]:
-    """List the columns that cost a selection rows, though it did not then choose them."""
-    read = (name for call in design.unchosen for name in columns_of(call))
-    names = dict.fromkeys([*design.census.missing, *read])
-    return [name for name in names if name not in design.fields and source.find(name)]
-
-
-def unchosen_rule(design: Design, unchosen: Collection[str]) -> Completeness:
-    """Say what else a selection asked of a row, given the `unchosen_gaps` that the data has."""
-    at_hand = {*design.fields, *unchosen}
-    calls = tuple(call for call in design.unchosen if at_hand.issuperset(columns_of(call)))
-    gaps = tuple(name for name in unchosen if name in design.census.missing)
-    return Completeness(gaps, calls, design.state)
-
-
-def open_as_learned(design: Design, source: Source) -> Table:
-    """Open every column that decided which rows a design was learned from."""
-    return open_as_fitted(design, source, [*design.fields, *unchosen_gaps(design, source)])
 
 
 def _ranged(design: Design) -> list[str]:

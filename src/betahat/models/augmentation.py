@@ -12,7 +12,8 @@ from betahat.design import Block, Design, Scorer, Unseen
 from betahat.design.census import Census, amount, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, unfilled
 from betahat.design.missing import Completeness
-from betahat.design.scoring import open_for, require_unseen, unchosen_gaps, unchosen_rule
+from betahat.design.replaying import unchosen_gaps, unchosen_rule
+from betahat.design.scoring import open_for, require_unseen
 from betahat.errors import BetahatError, DataError, listing
 from betahat.formula import columns_of
 from betahat.models.model import Columns, Model, Needs

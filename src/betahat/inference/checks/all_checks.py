@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.design import Rows
 from betahat.design.block import total
-from betahat.design.scoring import open_as_learned, unchosen_gaps
+from betahat.design.replaying import open_as_learned, unchosen_gaps
 from betahat.display import number
 from betahat.errors import DataError, counted, listing
 from betahat.inference.checks.class_checks import SharedCovariance, class_curvature, class_variances
