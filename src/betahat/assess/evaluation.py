@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Ints
+from betahat.assess.costs import RATES, Costs
 from betahat.assess.deviance import INFINITE_DEVIANCE, own_deviance
 from betahat.assess.metric_sums import (
     ClassificationSums,
@@ -31,7 +32,7 @@ from betahat.levels import Label, label_text, positive_index
 from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.class_aucs import ClassAucs
-from betahat.metrics.confusion_matrix import Confusion, guessed_positive, require_cost
+from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Fit, model_of
@@ -43,38 +44,9 @@ from betahat.sources import Source, as_source
 if TYPE_CHECKING:
     import polars as pl
 
-_RATES = ("sensitivity", "specificity", "precision", "npv", "f1")
 _LINES = {"gini": "Gini", "ks": "KS", "cost": "Mean cost per row"}
 # Left out of the printed table of groups, to keep it narrow.
-_NOT_SHOWN_BY_GROUP = {"mse", "gini", "log_loss", "null_error_rate", *_RATES[1:]}
-
-
-class Costs(NamedTuple):
-    """What a false positive and a false negative cost, where the user has said."""
-
-    cost_fp: float | None = None
-    cost_fn: float | None = None
-
-    @property
-    def are_given(self) -> bool:
-        """Whether either is."""
-        return self.cost_fp is not None or self.cost_fn is not None
-
-    def check(self, classes: tuple[Label, ...], event: int, is_guess: bool) -> None:
-        """Refuse costs that are impossible, or that have no positive class to be about."""
-        for option, value in self._asdict().items():
-            require_cost(option, value)
-        if self.are_given and len(classes) != 2:
-            raise BetahatError("Costs are for a response of two classes. Leave them out.")
-        if self.are_given and is_guess:
-            raise guessed_positive(classes[1 - event], classes[event])
-
-    def rates(self, confusion: Confusion) -> dict[str, float]:
-        """Return the rates of a matrix of two classes, and any cost."""
-        rates = {name: getattr(confusion, name) for name in ("null_error_rate", *_RATES)}
-        if self.are_given:
-            rates["cost"] = confusion.cost(cost_fp=self.cost_fp, cost_fn=self.cost_fn)
-        return rates
+_NOT_SHOWN_BY_GROUP = {"mse", "gini", "log_loss", "null_error_rate", *RATES[1:]}
 
 
 class _Tally(NamedTuple):

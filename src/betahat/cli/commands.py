@@ -408,7 +408,7 @@ def _as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
 
 def _rates_at(compared: "Comparison", threshold: float, aims: AimFlags) -> dict[str, float]:
     """Return the best model's out-of-fold rates at a threshold, and any cost."""
-    from betahat.assess.evaluation import Costs
+    from betahat.assess.costs import Costs
 
     return Costs(aims.cost_fp, aims.cost_fn).rates(compared.roc().confusion(threshold))
 

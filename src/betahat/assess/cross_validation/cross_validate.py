@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat import engine
+from betahat.assess.costs import Costs
 from betahat.assess.cross_validation.fold_metrics import (
     RepeatResult,
     count_unscored,
@@ -17,7 +18,7 @@ from betahat.assess.cross_validation.fold_metrics import (
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
 from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
 from betahat.assess.deviance import own_deviance_name
-from betahat.assess.evaluation import Costs, Evaluation, original_scale_name
+from betahat.assess.evaluation import Evaluation, original_scale_name
 from betahat.assess.metric_sums import ClassificationSums
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import BetahatError, DataError, counted, require_flag, require_share, warn
