@@ -16,9 +16,9 @@ from betahat.formula.functions.record import as_tuple
 from betahat.levels import MAX_CLASSES
 from betahat.models.basis import Basis
 from betahat.models.features import Features
-from betahat.models.knn import NeighborModel
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.model import ClassModel, Model
+from betahat.models.neighbors.records import NeighborModel
 from betahat.models.penalization.records import PenalizedModel
 from betahat.sources import Batch, Column, Labels
 from betahat.store.damage import require
