@@ -47,7 +47,7 @@ class Coded:
     @property
     def matrix(self) -> Any:
         """The columns as a sparse matrix."""
-        return _one_a_row(self.codes, len(self.places), self.values)
+        return indicator_matrix(self.codes, len(self.places), self.values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,7 +197,7 @@ class Block:
         result[:, self.places] = level_sums(groups, n_groups, weights, self.dense)
         for part in self.coded:
             if isinstance(part, Scattered):
-                members = _one_a_row(groups, n_groups, weights)
+                members = indicator_matrix(groups, n_groups, weights)
                 result[:, part.places] = (members.T @ part.matrix).toarray()
                 continue
             values = times(weights, part.values)
@@ -339,7 +339,7 @@ def level_sums(codes: Ints, n_levels: int, weights: Floats | None, columns: Floa
     return sums
 
 
-def _one_a_row(codes: Ints, n_levels: int, values: Floats | None) -> Any:
+def indicator_matrix(codes: Ints, n_levels: int, values: Floats | None) -> Any:
     """Return the sparse matrix whose rows each have one value, in the column of their code."""
     from scipy.sparse import csr_array
 

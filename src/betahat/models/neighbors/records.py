@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.arrays import Array, Floats, Ints
 from betahat.design import Block, Scorer, Unseen
+from betahat.design.block import indicator_matrix
 from betahat.display import frame
 from betahat.errors import require_count
 from betahat.models.features import Features
@@ -166,11 +167,8 @@ class KnnModel(NeighborModel, ClassModel):
 
     @cached_property
     def _totals(self) -> Any:
-        from scipy.sparse import csr_array
-
-        n_rows, n_classes = len(self.outcomes), len(self.classes)
-        counts = np.ones(n_rows) if self.counts is None else self.counts
-        votes = csr_array((counts, self.outcomes, np.arange(n_rows + 1)), (n_rows, n_classes))
+        n_classes = len(self.classes)
+        votes = indicator_matrix(self.outcomes, n_classes, self.counts)
         return self.index.collapse(votes.toarray() if n_classes <= _FEW_CLASSES else votes)
 
     def decide(self, block: Block) -> Floats:
