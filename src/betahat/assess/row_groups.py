@@ -9,9 +9,9 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Ints
 from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
-from betahat.errors import BetahatError, FormulaError, LimitError
+from betahat.errors import BetahatError, FormulaError
 from betahat.formula import Call, Expr, Name, parse_expression
-from betahat.inference.subgroups import MOST_GROUPS
+from betahat.inference.subgroups import require_few_groups
 from betahat.levels import Label, date_text, order_labels
 from betahat.models.shortcuts import rows_by_code
 from betahat.sources import Batch, Field, Source, is_missing
@@ -26,7 +26,7 @@ class ByGroup:
     summaries: Mapping[Label | None, Any]
 
     def __post_init__(self) -> None:
-        _require_few(len(self.summaries))
+        require_few_groups(len(self.summaries))
 
     def merge(self, other: "ByGroup") -> "ByGroup":
         """Merge group by group."""
@@ -74,11 +74,6 @@ def split_by(by: Expr, batch: Batch) -> Iterator[tuple[Label | None, Ints]]:
     if len(present := np.flatnonzero(~is_absent)):
         coded = as_labels(column[present])
         used, codes = np.unique(coded.codes, return_inverse=True)
-        _require_few(len(used))
+        require_few_groups(len(used))
         for code, rows in zip(used, rows_by_code(codes), strict=True):
             yield coded.labels[code], present[rows]
-
-
-def _require_few(n_groups: int) -> None:
-    if n_groups > MOST_GROUPS:
-        raise LimitError(f"by makes more than {MOST_GROUPS:,} groups, the limit. Merge some.")

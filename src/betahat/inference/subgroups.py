@@ -123,11 +123,12 @@ class _Sums:
 
     def merge(self, other: "_Sums") -> "_Sums":
         keys = self.groups.keys() | other.groups.keys()
-        _require_few(len(keys))
+        require_few_groups(len(keys))
         return _Sums({k: engine.merge(self.groups.get(k), other.groups.get(k)) for k in keys})
 
 
-def _require_few(n_groups: int) -> None:
+def require_few_groups(n_groups: int) -> None:
+    """Refuse more groups than `by` may make."""
     if n_groups > MOST_GROUPS:
         raise LimitError(f"by makes more than {MOST_GROUPS:,} groups, the limit. Merge some.")
 
@@ -160,7 +161,7 @@ def average_by(
         codes = np.array([factor.values(batch, design.state) for factor in factors])
         order = np.lexsort(codes)
         starts = 1 + np.flatnonzero(np.diff(codes[:, order]).any(axis=0))
-        _require_few(1 + len(starts))
+        require_few_groups(1 + len(starts))
         members = np.split(order, starts)
         return _Sums({tuple(codes[:, own[0]].tolist()): sums(batch[own]) for own in members})
 
