@@ -98,7 +98,8 @@ class Augmenter:
         return {self.prefix + g.names[0]: g.labels for g in self.groups if g.labels}
 
     def _extra_columns(self, needs: Needs) -> list[str]:
-        return [*_extra_columns(self.base.design, needs), *self.unchosen * (needs == "training")]
+        names = _extra_columns(self.base.design, needs)
+        return [*names, *self.unchosen] if needs == "training" else names
 
     def _completed(self, block: Block, needs: Needs) -> tuple[Block, Bools]:
         """Give a block its response and amounts, with stand-ins in the rows that lack them."""

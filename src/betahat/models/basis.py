@@ -252,7 +252,9 @@ class _Rounding(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, lengths: Floats, mass: float, response: bool) -> "_Rounding":
-        centres = np.append(design.column_centres, [design.response_centre] * response)
+        centres = design.column_centres
+        if response:
+            centres = np.append(centres, design.response_centre)
         # Rounding goes with the size of the values as stored, not with their spread.
         stored = lengths + np.abs(centres) * mass**0.5
         single = None

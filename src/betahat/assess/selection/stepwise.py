@@ -225,24 +225,26 @@ def _search(
     penalty: float,
 ) -> Iterator[_Visit]:
     """Take the best single step for as long as one lowers the criterion."""
-    margins, marks = _margins(design), _indicators(design)
-    current = current.union(*(marks[term] for term in current))
+    margins, indicators = _margins(design), _indicators(design)
+    current = current.union(*(indicators[term] for term in current))
     everything = frozenset(range(len(margins)))
     while True:
         drops: list[Subset] = []
         adds: list[Subset] = []
-        marked: list[int] = []
+        with_indicators: list[int] = []
         if direction != "forward":
-            needed = kept.union(*(margins[term] | marks[term] for term in current))
+            needed = kept.union(*(margins[term] | indicators[term] for term in current))
             drops = [current - {term} for term in sorted(current - needed)]
         if direction != "backward":
             ready = [t for t in sorted(everything - current) if margins[t] <= current]
-            adds = [current | {t} for t in ready if marks[t] <= current]
-            marked = [t for t in ready if not marks[t] <= current]
+            adds = [current | {t} for t in ready if indicators[t] <= current]
+            with_indicators = [t for t in ready if not indicators[t] <= current]
         subsets = [current, *drops, *adds]
         scores = score_subsets(current, subsets)
-        for term in marked:  # it enters with its indicators, and so is more than one term away
-            base = current | marks[term]
+        for (
+            term
+        ) in with_indicators:  # it enters with its indicators, and so is more than one term away
+            base = current | indicators[term]
             subsets.append(base | {term})
             scores.append(score_subsets(base, [base, subsets[-1]])[1])
         values = np.array([score.criterion(penalty) for score in scores])
@@ -360,7 +362,8 @@ def _moves(
     moves = []
     for before, visit, value in zip([visits[0], *visits], visits, values, strict=False):
         action, term = "start", None
-        for changed in sorted(before.subset ^ visit.subset)[:1]:  # its indicators come after it
+        if differing := before.subset ^ visit.subset:
+            changed = min(differing)  # its indicators come after it
             action = "add" if changed in visit.subset else "drop"
             term = design.layout.terms[changed].name
         score = visit.score

@@ -168,7 +168,9 @@ def bias_variance(
     variance = squares / (replicates - 1)
     # The mean of finitely many fits strays from its expectation, which is variance and not bias.
     bias_squared = np.maximum(((means - target) ** 2).mean(axis=1) - variance / replicates, 0.0)
-    notes = [f"The fits gave {counted(len(alerts), 'warning')}, first: {a}" for a in alerts[:1]]
+    notes = []
+    if alerts:
+        notes.append(f"The fits gave {counted(len(alerts), 'warning')}, first: {alerts[0]}")
     warn(*notes)
     if isinstance(truth, Fit) and (own := truth._model.design.response.expr.text) != response:
         notes.append(f"{response} is simulated as the reference fit's {own}, and in its units.")

@@ -50,13 +50,13 @@ class BayesClassifier(Displayed):
         names, mixture = self.inputs, self.mixture
 
         def score(batch: Batch) -> Floats:
-            chances = np.full((len(batch), mixture.n_classes), np.nan)
+            probabilities = np.full((len(batch), mixture.n_classes), np.nan)
             complete = usable(batch, names)
             if len(batch := batch[complete]):
                 require_finite(batch, find_gaps(batch, names)[1])
                 points = np.array([batch.columns[name] for name in names], np.float64)
-                chances[complete] = mixture.posterior(points.T).T
-            return chances
+                probabilities[complete] = mixture.posterior(points.T).T
+            return probabilities
 
         with as_source(data).open(names, dict.fromkeys(names, "number")) as table:
             for name in names:
@@ -67,9 +67,9 @@ class BayesClassifier(Displayed):
 
     def predict(self, data: object) -> Array:
         """Return each row's likeliest class; None where an input is missing."""
-        chances = self.predict_proba(data)
-        labels: Array = label_array(self.classes)[chances.argmax(axis=1)]
-        labels[np.isnan(chances[:, 0])] = None
+        probabilities = self.predict_proba(data)
+        labels: Array = label_array(self.classes)[probabilities.argmax(axis=1)]
+        labels[np.isnan(probabilities[:, 0])] = None
         return labels
 
     def summary(self) -> Summary:

@@ -106,7 +106,7 @@ def simulate_errors(
                     errors[row, column] = _error_rate(formula, spec, train, test)
                 except DataError as error:  # as when a small sample has too few rows of a class
                     failures.setdefault(name, str(error))
-    notes = [f"Some fits gave warnings, first: {alert}" for alert in alerts[:1]]
+    notes = [f"Some fits gave warnings, first: {alerts[0]}"] if alerts else []
     for name, n_lost in zip(named, np.isnan(errors).sum(axis=0), strict=True):
         if n_lost == replicates:
             raise DataError(f"{name} could not be fitted to any training set. {failures[name]}")

@@ -49,7 +49,7 @@ def label_keys(column: Column) -> tuple[Array, Ints]:
 
 
 def poisson(probabilities: Floats, means: Floats | None = None) -> Floats:
-    """Return the Poisson quantiles at `chances`; None stands for means of one."""
+    """Return the Poisson quantiles at `probabilities`; None stands for means of one."""
     if means is None:
         return np.searchsorted(_UNIT_POISSON, probabilities).astype(np.float64)
     # The Cornish-Fisher expansion is seldom more than one away.

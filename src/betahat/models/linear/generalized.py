@@ -71,9 +71,8 @@ class TwoClassModel(FamilyModel, ClassModel):
         if self.link is not LOGIT:
             return None
         eta = self.eta(block, keep_ties=True)
-        return np.array([np.minimum(-eta, 0.0), np.minimum(eta, 0.0)])[
-            [1 - self.success, self.success]
-        ]
+        failure, success = np.minimum(-eta, 0.0), np.minimum(eta, 0.0)
+        return np.array([failure, success] if self.success else [success, failure])
 
     def fitted_columns(self) -> list[Columns]:
         return [*ClassModel.row_columns(self), *super().fitted_columns()]

@@ -94,7 +94,7 @@ def _pattern(name: str) -> re.Pattern[str]:
     if re.fullmatch(_NUMBER, name):
         return re.compile(re.escape(f"`{name}`"))
     words = re.findall(r"\w+|[^\s`]", name)
-    inside = r"[\s`]*".join(re.escape(w) + r"\b" * w[-1].isalnum() for w in words)
+    inside = r"[\s`]*".join(re.escape(w) + (r"\b" if w[-1].isalnum() else "") for w in words)
     return re.compile(rf"`?{inside}`?(?![\w.\[:(])")
 
 

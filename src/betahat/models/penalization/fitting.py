@@ -211,7 +211,8 @@ def _require_variation(
     constant = charges.spreads(moments.responses, moments.response_squares) == 0
     if isinstance(loss, FamilyLoss) and design.offsets and not loss.is_quadratic:
         constant &= np.isin(moments.responses, loss.likelihood.family.means)
-    for training, equation in np.argwhere(constant)[:1].tolist():
+    if constant.any():
+        training, equation = np.argwhere(constant)[0].tolist()
         fault = f"{name!r} is the same in every row"
         if design.class_totals:
             absent = int(moments.responses[training].argmin())

@@ -53,7 +53,8 @@ class Search:
             self.tried[penalty] = now
             if len(used) * len(self.kept) > _MOST_KEPT_VALUES:
                 self.kept, self.stride = dict(list(self.kept.items())[::2]), 2 * self.stride
-            n_rises, before = (n_rises + 1) * (now.error > before), now.error
+            n_rises = n_rises + 1 if now.error > before else 0
+            before = now.error
             if may_stop and n_rises >= _MOST_RISES and now.n_nonzero > _MANY_COEFFICIENTS:
                 return
 
