@@ -58,13 +58,6 @@ class MultinomialModel(LikelihoodModel, ClassModel):
     def mean_labels(self) -> list[Label]:
         return self.classes
 
-    @property
-    def terms(self) -> list[str]:
-        """The names of `coef`, as ``class/term``."""
-        return [
-            f"{label_text(k)}/{name}" for k in self.equation_labels for name in self.design.names
-        ]
-
     def log_odds(self, block: Block) -> Floats:
         return log_odds(block, self.centred, self.limit)[self.class_to_equation]
 

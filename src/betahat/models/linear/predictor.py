@@ -94,6 +94,12 @@ class LinearModel(Model):
         return []
 
     @property
+    def terms(self) -> list[str]:
+        """The names of `coef`; as ``class/term`` where there are `equation_labels`."""
+        names, labels = super().terms, self.equation_labels
+        return [f"{label_text(k)}/{name}" for k in labels for name in names] if labels else names
+
+    @property
     def mean_labels(self) -> list[Label]:
         """The class that each row of `mean` is the probability of; none if there is one row."""
         return []

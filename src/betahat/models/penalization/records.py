@@ -10,7 +10,7 @@ from betahat.arrays import Floats, Ints
 from betahat.design import Block
 from betahat.display import Grid, frame, number
 from betahat.errors import BetahatError, counted
-from betahat.levels import Label, label_text
+from betahat.levels import Label
 from betahat.models.fit import Classifier, Fit, as_fit, shown
 from betahat.models.linear.fits import CoefficientFit
 from betahat.models.linear.generalized import FamilyModel, TwoClassModel
@@ -196,11 +196,6 @@ class PenalizedMultinomial(PenalizedModel, ClassModel):
     @property
     def mean_labels(self) -> list[Label]:
         return self.classes
-
-    @property
-    def terms(self) -> list[str]:
-        """The names of `coef`, as ``class/term``."""
-        return [f"{label_text(k)}/{name}" for k in self.classes for name in self.design.names]
 
     def log_odds(self, block: Block) -> Floats:
         return self.linear(block)
