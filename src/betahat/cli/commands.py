@@ -25,6 +25,7 @@ from betahat.cli.flags import (
     given,
     grouped,
 )
+from betahat.cli.results import as_ratios, described, identity, rates_at, tidy_and_notes
 from betahat.cli.values import model_list
 from betahat.display import Grid, Summary, number
 from betahat.store.destinations import (
@@ -36,11 +37,8 @@ from betahat.store.destinations import (
 )
 
 if TYPE_CHECKING:
-    from betahat.assess.cross_validation.compare import Comparison
-    from betahat.assess.evaluation import Evaluation
     from betahat.design import Unseen
     from betahat.models.fit import Fit
-    from betahat.models.model import Model
     from betahat.models.original_scale import Scale
 
 _SHOWN_RATES = ("sensitivity", "specificity", "precision", "cost")
@@ -128,7 +126,7 @@ def fit(
     wanted = bh.spec(family.resolve(model), **family.options(), **options.options())
     source = bh.source(data, **given(reading))
     fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
-    summary, ratios = _as_ratios(fitted) if exponentiate else (fitted.summary(), {})
+    summary, ratios = as_ratios(fitted) if exponentiate else (fitted.summary(), {})
     findings = bh.check(fitted, source) if check else None
     if save is not None:
         bh.save(fitted, save)
@@ -137,7 +135,7 @@ def fit(
     if not as_json:
         output.show(summary, *([] if findings is None else [findings.summary()]))
         return
-    result = _described(fitted) | ratios
+    result = described(fitted) | ratios
     if findings is not None:
         result["check"] = findings.tidy().to_dicts()
     output.show_json(result)
@@ -149,9 +147,9 @@ def show(
 ) -> None:
     """Print a saved model's summary."""
     fitted = bh.load(model)
-    summary, ratios = _as_ratios(fitted) if exponentiate else (fitted.summary(), {})
+    summary, ratios = as_ratios(fitted) if exponentiate else (fitted.summary(), {})
     if as_json:
-        output.show_json(_described(fitted) | ratios)
+        output.show_json(described(fitted) | ratios)
     else:
         output.show(summary)
 
@@ -234,10 +232,10 @@ def evaluate(
         output.show(judged.summary())
         return
     result = {
-        **_identity(fitted),
+        **identity(fitted),
         **event,
         "glance": {"nobs": judged.nobs, "n_dropped": judged.n_dropped, **judged.metrics},
-        **_tidy_and_notes(judged),
+        **tidy_and_notes(judged),
     }
     if judged.confusion is not None:
         result["confusion"] = judged.confusion.matrix
@@ -292,7 +290,7 @@ def compare(
     source = bh.source(data, **given(reading))
     compared = bh.compare(formula, source, entries, scale=cast("Scale", scale), **study.options())
     threshold = compared.threshold(**given(aims)) if given(aims) else None
-    rates = {} if threshold is None else _rates_at(compared, threshold, aims)
+    rates = {} if threshold is None else rates_at(compared, threshold, aims)
     if save is not None:
         bh.save(compared.refit(source, **given(aims)), save)
     if report is not None:
@@ -313,7 +311,7 @@ def compare(
         **({"at_threshold": rates} if rates else {}),
         **({"scale": "original"} if compared.results[compared.best].scale_name else {}),
         "glance": compared.results[compared.best].metrics,
-        **_tidy_and_notes(compared),
+        **tidy_and_notes(compared),
     }
     output.show_json(result)
 
@@ -383,50 +381,3 @@ def _with_threshold(fitted: "Fit", threshold: float | None) -> "Fit":
             f"--threshold is for classifiers, and {fitted.model} predicts numbers. Leave it out."
         )
     return fitted.with_threshold(threshold)
-
-
-def _as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
-    """Return the summary, and the parts of the JSON result, with the estimates exponentiated."""
-    import numpy as np
-
-    from betahat.models.linear.fits import linear_model_of
-    from betahat.models.linear.wald import estimates_grid
-
-    model = linear_model_of(fitted, "--exponentiate", absorbed=True)
-    columns, summary = model.as_ratios(model.tidy_columns(), True), fitted.summary()
-    caption = f"Exponentiated, so that each slope is its {model.ratio}"
-    if model.inference:
-        grid = replace(
-            estimates_grid(columns, model.wald.df), caption=f"{caption}; std_error is not"
-        )
-    else:
-        kept = np.flatnonzero(model.coef)
-        grid = Grid({name: [own[k] for k in kept] for name, own in columns.items()}, caption)
-    parts = {"tidy": output.rows_of(columns), "ratio": model.ratio}
-    return replace(summary, grids=[grid, *summary.grids[1:]]), parts
-
-
-def _rates_at(compared: "Comparison", threshold: float, aims: AimFlags) -> dict[str, float]:
-    """Return the best model's out-of-fold rates at a threshold, and any cost."""
-    from betahat.assess.costs import Costs
-
-    return Costs(aims.cost_fp, aims.cost_fn).rates(compared.roc().confusion(threshold))
-
-
-def _described(fitted: "Fit") -> dict[str, Any]:
-    """Give a fit as a JSON result."""
-    model = fitted._model
-    result = {**_identity(fitted), "glance": model.statistics(), **_tidy_and_notes(model)}
-    return result | {name: output.rows_of(table) for name, table in model.other_tables().items()}
-
-
-def _identity(fitted: "Fit") -> dict[str, Any]:
-    """Say which model a JSON result is about."""
-    names = ("model", "formula", "classes", "positive", "threshold")
-    return {name: getattr(fitted, name) for name in names if hasattr(fitted, name)}
-
-
-def _tidy_and_notes(result: "Model | Evaluation | Comparison") -> dict[str, Any]:
-    """Give the parts that every JSON result has."""
-    rows, notes = output.rows_of(result.tidy_columns()), map(output.with_flags, result.notes)
-    return {"tidy": rows, "notes": list(notes)}
