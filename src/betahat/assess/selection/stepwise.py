@@ -241,9 +241,8 @@ def _search(
             with_indicators = [t for t in ready if not indicators[t] <= current]
         subsets = [current, *drops, *adds]
         scores = score_subsets(current, subsets)
-        for (
-            term
-        ) in with_indicators:  # it enters with its indicators, and so is more than one term away
+        # A term that enters with its indicators is more than one term away.
+        for term in with_indicators:
             base = current | indicators[term]
             subsets.append(base | {term})
             scores.append(score_subsets(base, [base, subsets[-1]])[1])
