@@ -35,6 +35,7 @@ CASES |= {
     "tweedie": ("events", "glm", {"family": "tweedie", "power": 1.5, "link": "sqrt"}),
     "logistic lasso": ("b", "lasso", {"penalty": [0.1, 0.01], "folds": 3}),
     "Poisson ridge": ("events", "ridge", {"family": "poisson", "penalty": 0.1, "weights": "w"}),
+    "multinomial lasso": ("level", "lasso", {"family": "multinomial", "penalty": 0.01}),
     "new family": ("events", "glm", {"family": "geometric"}),
 }
 pytestmark = pytest.mark.parametrize("case", CASES)
