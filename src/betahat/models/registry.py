@@ -3,9 +3,8 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
@@ -61,8 +60,6 @@ _ROLES = ("weights", "counts", "trials", "cluster", "impute", "lump")
 DISTRIBUTION_OPTIONS = ("family", "link", "power", "order")
 # The model that each of these options calls for, where none is named. The first given counts.
 _IMPLIED = {"mix": "elastic_net", "family": "glm", "order": "ordinal"}
-# Off while fitting a fold that is judged on the transformed scale, which saves a pass.
-_smears = ContextVar("smears", default=True)
 
 
 @dataclass(frozen=True)
@@ -97,8 +94,19 @@ def option_names(name: str) -> list[str]:
 
 
 def model_function(function: Callable[P, T]) -> Callable[P, T]:
-    """Make a model's public function say which models take a keyword that it lacks."""
-    checked = checks_keywords(_with_smearing(function), _whose_option)
+    """Make a model's public function check its arguments, and learn any smearing factor."""
+    return _with_checks(_with_smearing(function))
+
+
+@cache
+def _without_smearing(name: str) -> Callable[..., Fit]:
+    """Return a model's function for folds judged on the transformed scale, which saves a pass."""
+    return _with_checks(inspect.unwrap(entry(name).function))
+
+
+def _with_checks(function: Callable[P, T]) -> Callable[P, T]:
+    """Refuse fixed effects that a model cannot absorb, and a keyword that it lacks."""
+    checked = checks_keywords(function, _whose_option)
 
     @wraps(function)
     def refusing_effects(*args: P.args, **keywords: P.kwargs) -> T:
@@ -115,9 +123,7 @@ def _with_smearing(function: Callable[P, T]) -> Callable[P, T]:
     @wraps(function)
     def fitting(*args: P.args, **keywords: P.kwargs) -> T:
         formula = args[0] if args else keywords.get("formula")
-        if not (
-            _smears.get() and isinstance(formula, str) and needs_smearing(parse(formula).response)
-        ):
+        if not (isinstance(formula, str) and needs_smearing(parse(formula).response)):
             return function(*args, **keywords)
         call = inspect.signature(function).bind(*args, **keywords)
         given = call.arguments
@@ -265,11 +271,8 @@ def fit_model(formula: str, data: object, wanted: Spec, *, smear: bool = True) -
             "The model 'select' is for cross_validate and compare. To run one search, call select."
         )
     if wanted.model != "auto":
-        token = _smears.set(smear)
-        try:
-            return entry(wanted.model).function(formula, data, **wanted.options)._model
-        finally:
-            _smears.reset(token)
+        function = entry(wanted.model).function if smear else _without_smearing(wanted.model)
+        return function(formula, data, **wanted.options)._model
     with opened(formula, data, wanted.roles) as table:
         name, reason = choose_model(formula, table, wanted.roles)
         model = fit_model(formula, table, spec(name, **wanted.options), smear=smear)
