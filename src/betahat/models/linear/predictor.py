@@ -1,6 +1,6 @@
 """What models with a table of coefficients share: a linear predictor, its mean and errors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,14 +18,13 @@ from betahat.models.basis import Basis
 from betahat.models.linear.fixed_effects import FixedEffects, in_levels
 from betahat.models.linear.hypotheses import no_such_coefficient
 from betahat.models.linear.links import Link
+from betahat.models.linear.summaries import baselines, joint_tests
 from betahat.models.linear.wald import (
     Wald,
     critical_value,
     estimates_grid,
     exponentiated,
-    statistic_and_p,
     wald_columns,
-    wald_statistic,
 )
 from betahat.models.model import Model
 from betahat.models.solvers.objective import Likelihood, Limit
@@ -353,24 +352,13 @@ class LinearModel(Model):
 
     def facts(self) -> list[tuple[str, str]]:
         design = self.design
-        contrasted = {
-            index
-            for term in design.terms
-            for index, full in zip(term.variables, term.full, strict=True)
-            if not full
-        }
-        baselines = [
-            f"{variable.expr.text} = {label_text(variable.levels[0])}"
-            for index, variable in enumerate(design.variables)
-            if variable.levels and index in contrasted and not variable.sums_to_zero
-        ]
         facts = super().facts()
         if self.effects:
             sizes = zip(design.absorbed, self.effects.n_levels, strict=True)
             levels = (f"{factor.name} ({counted(size, 'level')})" for factor, size in sizes)
             facts.append(("Fixed effects", ", ".join(levels)))
-        if baselines:
-            facts.append(("Baselines", ", ".join(baselines)))
+        if named := baselines(design):
+            facts.append(("Baselines", ", ".join(named)))
         if self.inference and not self.wald.is_classical:
             facts.append(("Std. errors", self.wald.errors))
         return facts
@@ -389,18 +377,8 @@ class LinearModel(Model):
         shown = np.delete(np.arange(len(self.coef)), np.concatenate(list(large.values())))
         rest = {name: [values[j] for j in shown] for name, values in columns.items()}
         grids = [estimates_grid(rest, self.wald.df)] if len(shown) else []
-        return [*grids, self._joint_tests(large)]
-
-    def _joint_tests(self, terms: Mapping[str, Ints]) -> Grid:
-        """Test that all of each term's estimated coefficients are zero; NaN if one has no test."""
-        rows = []
-        for name, places in terms.items():
-            own = places[~self.aliased[places]]
-            chi_squared = wald_statistic(self.coef[own], self.vcov[np.ix_(own, own)])
-            rows.append((name, len(own), *statistic_and_p(chi_squared, len(own), self.wald.df)))
-        headings = ("term", "df", "chi-squared" if np.isinf(self.wald.df) else "F", "p_value")
-        caption = "Joint Wald tests of large factors, whose coefficients are in tidy()"
-        return Grid(dict(zip(headings, zip(*rows, strict=True), strict=True)), caption)
+        estimated = {name: places[~self.aliased[places]] for name, places in large.items()}
+        return [*grids, joint_tests(estimated, self.coef, self.vcov, self.wald.df)]
 
 
 def information_criteria(log_likelihood: float, size: int, nobs: float) -> dict[str, float]:

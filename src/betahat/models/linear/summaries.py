@@ -1,0 +1,37 @@
+"""What the summary of a linear model says of its factors."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from betahat.arrays import Floats, Ints
+from betahat.design import Design
+from betahat.display import Grid
+from betahat.levels import label_text
+from betahat.models.linear.wald import statistic_and_p, wald_statistic
+
+
+def baselines(design: Design) -> list[str]:
+    """Name the level that each factor's others are compared with, as in "town = Bern"."""
+    contrasted = {
+        index
+        for term in design.terms
+        for index, full in zip(term.variables, term.full, strict=True)
+        if not full
+    }
+    return [
+        f"{variable.expr.text} = {label_text(variable.levels[0])}"
+        for index, variable in enumerate(design.variables)
+        if variable.levels and index in contrasted and not variable.sums_to_zero
+    ]
+
+
+def joint_tests(terms: Mapping[str, Ints], coef: Floats, vcov: Floats, df: float) -> Grid:
+    """Test that each term's places in `coef` are all zero; NaN if one of them has no test."""
+    rows = []
+    for name, places in terms.items():
+        chi_squared = wald_statistic(coef[places], vcov[np.ix_(places, places)])
+        rows.append((name, len(places), *statistic_and_p(chi_squared, len(places), df)))
+    headings = ("term", "df", "chi-squared" if np.isinf(df) else "F", "p_value")
+    caption = "Joint Wald tests of large factors, whose coefficients are in tidy()"
+    return Grid(dict(zip(headings, zip(*rows, strict=True), strict=True)), caption)
