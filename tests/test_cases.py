@@ -1,9 +1,9 @@
 """The inputs in `cases`, each of which some other tool gets wrong."""
 
 import json
-from contextlib import nullcontext
 import re
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import polars as pl
