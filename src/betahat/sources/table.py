@@ -174,6 +174,6 @@ class Table(Source):
         self.close()
 
 
-def table_of(batch: Batch, fields: Mapping[str, Field], notes: Sequence[str] = ()) -> Table:
+def table_of(batch: Batch, fields: Mapping[str, Field]) -> Table:
     """Make a table of rows that are already in memory."""
-    return Table(fields, Parts([lambda: batch], len(batch), in_memory=True), notes=tuple(notes))
+    return Table(fields, Parts([lambda: batch], len(batch), in_memory=True))
