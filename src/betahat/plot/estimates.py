@@ -169,7 +169,9 @@ def _captions(model: LinearModel, exponentiate: bool) -> tuple[str, str]:
     """Say what the coefficients are about, and what scale they are on."""
     name, link = model.design.response.expr.text, model.link
     title, unit = outcome_name(model), "coefficient" if link is IDENTITY else link.scale
-    if model.equation_labels:
+    if model.equation_labels and model.equation_labels == model.mean_labels:  # no baseline
+        title = f"Each class of {name}, relative to the others"
+    elif model.equation_labels:
         title = f"Odds against {name} = {label_text(baseline(model))}"
     elif has_cutpoints(model):
         title = f"{'Odds of' if model.ratio else 'Shift towards'} a higher {name}"
