@@ -1,6 +1,10 @@
 # R's answers for the tasks that sweep.py wrote to the folder given as the argument.
 suppressMessages({library(jsonlite); library(MASS); library(nnet); library(e1071)})
 folder <- commandArgs(TRUE)[1]
+fixest::setFixest_notes(FALSE)
+fixest::setFixest_nthreads(1)
+invisible(glmnet::glmnet.control(fdev = 0, devmax = 1, thresh = 1e-22, maxit = 1e6, epsnr = 1e-14,
+                                 mxitnr = 200))
 errors <- function(fit) unname(sqrt(diag(vcov(fit))))
 neighbours <- function(d, k = 5) {
   columns <- lapply(d[-1], function(x) {
@@ -8,6 +12,17 @@ neighbours <- function(d, k = 5) {
   })
   distances <- as.matrix(dist(do.call(cbind, columns)))[1:min(nrow(d), 50), ]^2
   t(apply(distances, 1, function(row) row <= sort(row)[k] * (1 + 1e-10))) + 0
+}
+family_of <- function(family, link = NULL, power = NULL) {
+  if (family == "tweedie") return(statmod::tweedie(power, 0))
+  name <- switch(family, gamma = "Gamma", inverse_gaussian = "inverse.gaussian", family)
+  do.call(name, as.list(link))
+}
+# A tight tolerance also turns off glm's test for collinearity, so that is done beforehand.
+independent_columns <- function(d) {
+  x <- model.matrix(y ~ ., d)
+  kept <- with(qr(x), seq_len(ncol(x)) %in% pivot[seq_len(rank)])
+  list(x = x[, kept, drop = FALSE], widen = function(v) replace(rep(NA, ncol(x)), kept, v))
 }
 models <- list(
   ols = function(d) {
@@ -38,14 +53,97 @@ models <- list(
     list(proba = predict(fit, head(d, 50), type = "raw", threshold = 1e-320))
   },
   knn = function(d) list(proba = prop.table(neighbours(d) %*% outer(d$y, levels(d$y), "=="), 1)),
-  knn_regression = function(d) list(predict = c(prop.table(neighbours(d), 1) %*% d$y))
+  knn_regression = function(d) list(predict = c(prop.table(neighbours(d), 1) %*% d$y)),
+  glm = function(d, family, ...) {
+    columns <- independent_columns(d)
+    x <- columns$x
+    y <- if (is.factor(d$y)) as.integer(d$y) - 1 else d$y
+    if (family == "negative_binomial") {
+      # glm.nb's theta runs off without end if the counts are no more varied than Poisson's.
+      theta <- glm.nb(y ~ 0 + x, control = glm.control(1e-12, 40))$theta
+      fit <- glm(y ~ 0 + x, negative.binomial(theta), epsilon = 1e-15, maxit = 100)
+      return(list(coef = columns$widen(coef(fit)),
+                  std_error = columns$widen(sqrt(diag(vcov(fit, dispersion = 1)))),
+                  objective = -2 * sum(dnbinom(y, theta, mu = fitted(fit), log = TRUE))))
+    }
+    family <- family_of(family, ...)
+    from <- function(start) glm(y ~ 0 + x, family, start = start, epsilon = 1e-15, maxit = 100)
+    flat <- c(family$linkfun(mean(y)), numeric(ncol(x) - 1))
+    fit <- tryCatch(from(NULL), error = function(e) from(flat))
+    fit <- tryCatch(from(coef(fit)), error = function(e) fit)
+    list(coef = columns$widen(coef(fit)), std_error = columns$widen(errors(fit)),
+         deviance = deviance(fit), objective = deviance(fit))
+  },
+  ordinal = function(d, link) {
+    fit <- ordinal::clm(y ~ ., data = d, link = link, control = list(gradTol = 1e-9, relTol = 1e-9))
+    slopes_first <- c(names(fit$beta), names(fit$alpha))
+    table <- coef(summary(fit))[slopes_first, , drop = FALSE]
+    list(coef = table[, 1], std_error = table[, 2], objective = -2 * fit$logLik)
+  },
+  elastic_net = function(d, family, mix) {
+    x <- cbind(model.matrix(y ~ ., d)[, -1, drop = FALSE], 0)  # glmnet needs two columns
+    path <- function(...) glmnet::glmnet(x, d$y, family, alpha = mix, ...)
+    penalties <- path(nlambda = 3, lambda.min.ratio = 0.5)$lambda[2] * 0.5^(0:(if (mix) 5 else 13))
+    fit <- path(lambda = penalties)
+    last <- length(fit$lambda)
+    slopes <- if (is.list(fit$beta)) sapply(fit$beta, function(b) b[, last]) else fit$beta[, last]
+    spread <- sqrt(colMeans(scale(x, scale = FALSE)^2))
+    unit <- if (family == "gaussian") sqrt(mean((d$y - mean(d$y))^2)) else 1
+    sizes <- abs(slopes * spread)
+    charge <- fit$lambda[last] * sum(mix * sizes + (1 - mix) * sizes^2 / 2 / unit)
+    predicted <- predict(fit, head(x, 50), fit$lambda[last], type = "response")
+    list(penalty = fit$lambda[last], spread = head(spread, -1), unit = unit, predict = predicted,
+         objective = deviance(fit)[last] + 2 * nrow(d) * charge)
+  },
+  absorbed = function(d, family, link, effects, clustered) {
+    if (is.factor(d$y)) d$y <- as.integer(d$y) - 1
+    factors <- tail(names(d), effects)
+    slopes <- setdiff(names(d)[-1], factors)
+    formula <- as.formula(paste("y ~", paste(slopes, collapse = "+"), "|",
+                                paste(factors, collapse = "+")))
+    vcov <- if (clustered) reformulate(factors[1]) else "iid"
+    fit <- if (family == "gaussian") fixest::feols(formula, d, vcov, fixef.tol = 1e-11) else
+      fixest::feglm(formula, d, family_of(family, link), vcov, fixef.tol = 1e-11, glm.tol = 3e-13,
+                    glm.iter = 100)
+    columns <- colnames(model.matrix(reformulate(slopes), d))[-1]
+    deviance <- if (family == "gaussian") fit$ssr else fit$deviance
+    list(coef = coef(fit)[columns], std_error = fixest::se(fit)[columns], n_obs = nobs(fit),
+         deviance = deviance, objective = deviance)
+  },
+  means = function(d, family, link, crossed) {
+    formula <- reformulate(c(names(d)[-1], if (crossed) "x1:x2"), "y")
+    fit <- if (family == "gaussian") lm(formula, d) else {
+      fit <- glm(formula, family, d, epsilon = 1e-10, maxit = 100)
+      update(fit, start = ifelse(is.na(coef(fit)), 0, coef(fit)))
+    }
+    grid <- emmeans::emmeans(fit, "x1", data = d, type = "response", nesting = NULL, rg.limit = 1e5)
+    means <- summary(grid)
+    list(means = means[[2]], means_error = means$SE, pairs_p_value = summary(pairs(grid))$p.value,
+         objective = deviance(fit))
+  }
 )
-tasks <- fromJSON(file.path(folder, "tasks.json"), simplifyVector = FALSE)
-answers <- lapply(tasks, function(task) {
-  d <- droplevels(na.omit(read.csv(file.path(folder, task$file), stringsAsFactors = TRUE,
-                                   na.strings = "")))
-  tryCatch(suppressWarnings(lapply(models[[task$model]](d), function(x) I(c(unname(x))))),
-           error = function(e) list(error = conditionMessage(e)))
+
+# An answer is kept with the code that gave it, and is worked out again if that has changed.
+source_of <- function(f) {
+  helpers <- Filter(is.function, mget(unique(all.names(body(f))), globalenv(), ifnotfound = NA))
+  c(deparse(f), unlist(lapply(helpers, deparse), use.names = FALSE))
+}
+sources <- lapply(models, source_of)
+solve_task <- function(task) {
+  d <- droplevels(na.omit(read.csv(file.path(folder, paste0(task$key, ".csv")),
+                                   stringsAsFactors = TRUE, na.strings = "")))
+  tryCatch({
+    figures <- suppressMessages(suppressWarnings(do.call(models[[task$kind]], c(list(d), task$options))))
+    lapply(figures, function(x) I(c(unname(x))))
+  }, error = function(e) list(error = conditionMessage(e)))
+}
+answers <- lapply(fromJSON(file.path(folder, "tasks.json"), simplifyVector = FALSE), function(task) {
+  file <- file.path(folder, paste0(task$key, ".rds"))
+  kept <- if (file.exists(file)) readRDS(file)
+  if (!identical(kept$source, sources[[task$kind]])) {
+    answer <- toJSON(solve_task(task), digits = NA, auto_unbox = TRUE, na = "null")
+    saveRDS(kept <- list(source = sources[[task$kind]], answer = answer), file)
+  }
+  kept$answer
 })
-writeLines(toJSON(answers, digits = NA, auto_unbox = TRUE, na = "null"),
-           file.path(folder, "answers.json"))
+writeLines(unlist(answers), file.path(folder, "answers.jsonl"))

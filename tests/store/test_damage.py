@@ -15,7 +15,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from store.make_fixtures import CASES, NEW_ROWS, fitted
+from store.make_fixtures import CASES, NEW_ROWS, SAVED, fitted
 from support import fuzz_examples
 
 import betahat as bh
@@ -140,9 +140,15 @@ def has_shape(value):
     return isinstance(shape, list) and all(type(n) is int and 0 <= n < 1000 for n in shape)
 
 
+OLD_FILES = sorted(SAVED.glob("v1/*.model.json"))
+
+
 @st.composite
-def mutations(draw, path):
-    document = document_of(draw(st.sampled_from(list(CASES))), path)
+def mutations(draw, path, age):
+    if age == "current":
+        document = document_of(draw(st.sampled_from(list(CASES))), path)
+    else:
+        document = json.loads(draw(st.sampled_from(OLD_FILES)).read_text())
     rng = draw(st.randoms(use_true_random=True))
     for _ in range(rng.choice([1, 1, 2])):
         places = list(slots(document["fit"]))
@@ -164,6 +170,7 @@ def mutations(draw, path):
     return document
 
 
+@pytest.mark.parametrize("age", ["current", "version 1"])
 @settings(
     max_examples=fuzz_examples(600),
     derandomize=True,
@@ -171,8 +178,8 @@ def mutations(draw, path):
     database=None,
 )
 @given(data=st.data())
-def test_whatever_loads_also_prints_and_predicts(path, data):
-    document = data.draw(mutations(path))
+def test_whatever_loads_also_prints_and_predicts(path, age, data):
+    document = data.draw(mutations(path, age))
     with warnings.catch_warnings(action="ignore"):
         try:
             fit = load_sealed(document, path)

@@ -1,0 +1,145 @@
+"""Compare one fit with R's answer, and name the reason for any difference."""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from sklearn.metrics import mean_tweedie_deviance
+
+import betahat as bh
+from benchmarks.sweep_tasks import Task, is_number
+
+TOLERANCE = 1e-5
+VARIANCE_POWERS = {"gaussian": 0, "poisson": 1, "quasipoisson": 1, "gamma": 2, "inverse_gaussian": 3}
+# Where R returns a fit that means nothing, betahat refuses; see docs/coming-from.md.
+REFUSALS = {
+    "has only 1 class": "refused: one class is left",
+    "values are all distinct": "refused: `.` takes in an ID column",
+    "constant within each class": "refused: a mix of columns is constant within classes",
+    "training rows. Lower k": "refused: fewer rows than k",
+}
+
+Figures = dict[str, np.ndarray]
+
+
+def objective(task: Task, fit: Any, theirs: Figures) -> float:
+    """Work out from the fit's predictions what both programs minimise: a deviance and any penalty."""
+    rows = task.frame.dropna()
+    response, family = rows.iloc[:, 0].to_numpy(), task.options.get("family")
+    # Rows that absorbed effects leave out have no prediction, and would be fitted exactly.
+    if task.has_classes:
+        observed = response[:, None] == np.array(fit.classes, object)
+        loss = -2 * np.nansum(np.log(fit.predict_proba(rows, unseen="missing")[observed]))
+    else:
+        mean = fit.predict(rows, unseen="missing")
+        response, mean = response[~np.isnan(mean)], mean[~np.isnan(mean)]
+        if family != "gaussian":
+            mean = np.maximum(mean, 1e-300)
+        if family != "negative_binomial":
+            power = task.options.get("power", VARIANCE_POWERS.get(family))
+            loss = len(mean) * mean_tweedie_deviance(response, mean, power=power)
+        elif np.isinf(theta := fit.glance()["theta"][0]):
+            loss = -2 * stats.poisson.logpmf(response, mean).sum()
+        else:
+            loss = -2 * stats.nbinom.logpmf(response, theta, theta / (theta + mean)).sum()
+    if "penalty" in theirs:
+        mix, spread = task.options["mix"], theirs["spread"]
+        sizes = np.abs(fit.tidy()["estimate"].to_numpy().reshape(-1, 1 + len(spread))[:, 1:] * spread)
+        charge = (mix * sizes + (1 - mix) * sizes**2 / 2 / theirs["unit"]).sum()
+        loss += 2 * len(rows) * theirs["penalty"][0] * charge
+    return float(loss)
+
+
+def largest_gap(ours: np.ndarray, theirs: np.ndarray, scale: Any) -> float:
+    """Return the largest scaled difference, which is NaN if only one of a pair is missing."""
+    if ours.shape != theirs.shape:
+        return np.nan
+    both_missing = np.isnan(ours) & np.isnan(theirs)
+    return float((np.abs(ours - theirs) / scale)[~both_missing].max(initial=0))
+
+
+def coefficient_gaps(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
+    if len(theirs["coef"]) != len(fit.coef):
+        return {"columns": 1.0}
+    flipped = task.kind == "logit" and fit.positive != fit.classes[1]
+    errors = fit.std_error
+    scale = np.abs(fit.coef) + np.nan_to_num(errors) + 1e-9
+    gaps = {"coef": largest_gap(-fit.coef if flipped else fit.coef, theirs["coef"], scale)}
+    if fit.df_residual > 0:
+        gaps["std_error"] = largest_gap(errors, theirs["std_error"], errors + 1e-6 * scale)
+    return gaps
+
+
+def means_gaps(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
+    means = bh.means(fit, task.frame, task.frame.columns[1])
+    scale = np.abs(means.estimate) + np.nan_to_num(means.std_error) + 1e-9
+    p_values = means.pairs().tidy()["p_value"].to_numpy()
+    return {
+        "means": largest_gap(means.estimate, theirs["means"], scale),
+        "means_error": largest_gap(means.std_error, theirs["means_error"], means.std_error + 1e-6 * scale),
+        "pairs_p_value": largest_gap(p_values, theirs["pairs_p_value"], 1),
+    }
+
+
+def differences(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
+    """Return each compared figure's largest difference, on a scale where 1 is gross."""
+    head, gaps = task.frame.dropna().head(50), {}
+    if "deviance" in theirs:
+        gaps["deviance"] = largest_gap(np.array([fit.deviance]), theirs["deviance"], 1 + theirs["deviance"])
+    if "n_obs" in theirs:
+        gaps["n_obs"] = abs(fit.n_obs - theirs["n_obs"][0])
+    if "proba" in theirs:
+        gaps["proba"] = largest_gap(fit.predict_proba(head).T.ravel(), theirs["proba"], 1)
+    if "predict" in theirs:
+        scale = np.abs(theirs["predict"]).max() or 1
+        gaps["predict"] = largest_gap(fit.predict(head), theirs["predict"], scale)
+    if "coef" in theirs:
+        gaps |= coefficient_gaps(task, fit, theirs)
+    if "means" in theirs:
+        gaps |= means_gaps(task, fit, theirs)
+    return {key: gap for key, gap in gaps.items() if not gap <= TOLERANCE}
+
+
+def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -> str | None:
+    """Name the deliberate difference, listed in docs/coming-from.md, that explains a mismatch."""
+    notes = " ".join(fit.notes)
+    if "is exact" in notes:
+        return "exact fit: errors are rounding"
+    if task.kind == "naive_bayes":
+        rows = task.frame.dropna()
+        numbers = [c for c in rows.columns[1:] if is_number(rows[c])]
+        spreads = rows.groupby(rows.columns[0])[numbers].std()
+        if not (spreads > 1e-4 * rows[numbers].std()).all(axis=None):
+            return "a class has no variance: floored"
+    if (best := theirs.get("objective", theirs.get("deviance"))) is None:
+        return None
+    excess = gaps["excess"] = (objective(task, fit, theirs) - best[0]) / (best[0] + 1e-3)
+    if excess < 1e-8 and "Separation" in notes:
+        return "separated: R stops short of the limit"
+    if excess < 1e-8 and "boundary" in notes:
+        return "a maximum on the boundary"
+    if excess < -1e-12:
+        return "R stops short: its objective is worse"
+    return None
+
+
+def outcome(task: Task, answer: dict[str, Any]) -> tuple[str, str]:
+    arguments = task.arguments
+    if task.kind == "elastic_net":
+        arguments["penalty"] = answer.get("penalty", [0.01])[0]
+    try:
+        fit = bh.fit(task.formula, task.frame, **arguments)
+        if "error" in answer:
+            return "only R refuses", answer["error"]
+        theirs = {key: np.array(values, float) for key, values in answer.items()}
+        if task.kind == "elastic_net" and task.has_classes:
+            events = theirs.pop("predict")
+            theirs["proba"] = np.r_[1 - events, events] if task.options["family"] == "binomial" else events
+        gaps = differences(task, fit, theirs)
+    except bh.BetahatError as refusal:
+        known = (name for words, name in REFUSALS.items() if words in str(refusal))
+        return "both refuse" if "error" in answer else next(known, "DISAGREE"), str(refusal)
+    if not gaps:
+        return "agree", ""
+    verdict = explanation(task, fit, theirs, gaps) or "DISAGREE"
+    return verdict, f"{ {key: float(f'{gap:.2g}') for key, gap in gaps.items()} } {fit.notes}"

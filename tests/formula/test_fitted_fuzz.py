@@ -1,0 +1,97 @@
+"""Random formulas over every function are refused in words, or fit, predict and are saved.
+
+Set BETAHAT_FUZZ to a number of examples for a longer run.
+"""
+
+import datetime
+import random
+import re
+
+import numpy as np
+import pytest
+from support import fuzz_examples
+
+import betahat as bh
+
+N = 40
+_rng = np.random.default_rng(0)
+ROWS = {
+    "y": _rng.normal(size=N),
+    "x": _rng.uniform(0.1, 3, N),
+    "gappy": np.where(np.arange(N) % 7 == 0, np.nan, _rng.normal(size=N)),
+    "k": np.arange(N) % 4,
+    "g": [None if row == 5 else "abc"[row % 3] for row in range(N)],
+    "digits": [["1", "2.5", "10", "none", "7"][row % 5] for row in range(N)],
+    "flag": _rng.random(N) < 0.5,
+    "day": [datetime.date(2024, 1, 1) + datetime.timedelta(11 * row) for row in range(N)],
+}
+
+# N stands for a number, L for a label, B for a condition and V for a list.
+GRAMMAR = {
+    "N": "log(N); sqrt(abs(N)); exp(N); sign(N); round(N, 1); floor(N); (N + N); (N * N); (N / N); "
+    "(N^2); (N %% N); (N %/% 2); -N; pmin(N, N); pmax(N, N, na.rm=TRUE); ifelse(B, N, N); "
+    "ifelse(B, NA, N); as.numeric(L); as.integer(N); as.numeric(B); (N - mean(N)); median(N); "
+    "(N / sd(N)); quantile(N, 0.3); max(N); center(N); scale(N); month(day); weekday(day)",
+    "L": "C(N); factor(L); C(L, ref='b'); C(L, sum); relevel(L, 2); cut(N, 3); cut(N, V); lower(L); "
+    "cut(N, quantile(N), include.lowest=TRUE); interaction(L, L); as.character(N); "
+    "as.character(L); ifelse(B, L, L); ifelse(B, 'u', NA); factor(L, levels=V); C(B); "
+    "factor(N, levels=1:2, labels=c('p', 'q')); cut(N, 2, labels=FALSE)",
+    "B": "(N > N); (N == N); (L == 'a'); (L != L); (B & B); (B | B); (!B); is.na(N); is.na(L); "
+    "(L %in% V); (N %in% V); (day > '2024-06-01')",
+    "T": "I(N); I(N); L; L; I(B); poly(N, 2); ns(N, df=2); bs(N, df=4); I(N):L; L * L; offset(N)",
+}
+LEAVES = {
+    "N": ["x", "x", "gappy", "gappy", "k", "k", "day", "2", "0", "pi", "NA"],
+    "L": ["g", "g", "digits", "flag", "'a'"],
+    "B": ["flag", "flag", "TRUE", "(x > 1)"],
+    "V": ["c('a', 'b')", "0:3", "c(-Inf, 1, Inf)", "seq(0, 3, 1.5)", "c(1, NA)"],
+}
+
+
+def written(kind, depth, rng):
+    if kind in "NLB" and rng.random() < 0.05:
+        kind = rng.choice("NLB")  # a slip of type
+    if kind == "V" or (kind != "T" and rng.random() > depth / 3):
+        return rng.choice(LEAVES[kind])
+    rule = rng.choice(GRAMMAR[kind].split("; "))
+    return re.sub(r"\b[NLBV]\b", lambda found: written(found[0], depth - 1, rng), rule)
+
+
+def random_model(seed):
+    rng = random.Random(seed)
+    response = rng.choice(["y"] * 5 + [f"y + {written('N', 2, rng)}"])
+    terms = " + ".join(written("T", 4, rng) for _ in range(rng.choice([1, 1, 2])))
+    effects = rng.choice([""] * 6 + [" | g", " | k:flag + digits"])
+    options = rng.choice([{}, {}, {}, {"impute": True}, {"impute": True, "lump": 9}])
+    return f"{response} ~ {terms}{effects}", options
+
+
+def check_model(formula, options, path):
+    try:
+        fit = bh.ols(formula, ROWS, **options)
+    except bh.BetahatError:
+        return False
+    assert fit.formula in str(fit)
+    residuals = fit.residuals(ROWS, unseen="missing")
+    assert np.nansum(residuals**2) >= fit.deviance * (1 - 1e-6) - 1e-9
+    predicted = fit.predict(ROWS, unseen="missing")
+    path.unlink(missing_ok=True)
+    bh.save(fit, path)
+    # What was learned is replayed, so a row's prediction does not depend on its company.
+    few = {name: column[4:8] for name, column in ROWS.items()}
+    again = bh.load(path).predict(few, unseen="missing")
+    np.testing.assert_allclose(again, predicted[4:8], rtol=1e-6, atol=1e-6)
+    return True
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_a_random_formula_is_refused_or_gives_a_sound_fit(tmp_path):
+    n_fitted, n_tried = 0, fuzz_examples(200)
+    for seed in range(n_tried):
+        formula, options = random_model(seed)
+        try:
+            n_fitted += check_model(formula, options, tmp_path / "model.json")
+        except Exception as error:
+            error.add_note(f"{formula} {options}")
+            raise
+    assert n_fitted > n_tried / 3
