@@ -137,11 +137,21 @@ solve_task <- function(task) {
     lapply(figures, function(x) I(c(unname(x))))
   }, error = function(e) list(error = conditionMessage(e)))
 }
+# glmnet's multinomial solver can loop without end in compiled code, which only a fork escapes.
+solve_in_time <- function(task) {
+  if (!identical(task$options$family, "multinomial")) return(solve_task(task))
+  job <- parallel::mcparallel(solve_task(task))
+  answer <- parallel::mccollect(job, wait = FALSE, timeout = 10)
+  if (length(answer)) return(answer[[1]])
+  tools::pskill(job$pid, tools::SIGKILL)
+  suppressWarnings(parallel::mccollect(job))
+  list(error = "no answer in 10 seconds")
+}
 answers <- lapply(fromJSON(file.path(folder, "tasks.json"), simplifyVector = FALSE), function(task) {
   file <- file.path(folder, paste0(task$key, ".rds"))
   kept <- if (file.exists(file)) readRDS(file)
   if (!identical(kept$source, sources[[task$kind]])) {
-    answer <- toJSON(solve_task(task), digits = NA, auto_unbox = TRUE, na = "null")
+    answer <- toJSON(solve_in_time(task), digits = NA, auto_unbox = TRUE, na = "null")
     saveRDS(kept <- list(source = sources[[task$kind]], answer = answer), file)
   }
   kept$answer

@@ -55,8 +55,8 @@ class Task(NamedTuple):
     @property
     def arguments(self) -> dict[str, Any]:
         """The keywords of `betahat.fit`."""
-        if self.options.get("family") == "binomial":
-            return self._model | {"positive": self.classes[-1]} if self.classes else self._model
+        if self.options.get("family") == "binomial" and len(self.classes) == 2:
+            return self._model | {"positive": self.classes[1]}
         return self._model
 
     @property
