@@ -81,18 +81,23 @@ models <- list(
     list(coef = table[, 1], std_error = table[, 2], objective = -2 * fit$logLik)
   },
   elastic_net = function(d, family, mix) {
-    x <- cbind(model.matrix(y ~ ., d)[, -1, drop = FALSE], 0)  # glmnet needs two columns
-    path <- function(...) glmnet::glmnet(x, d$y, family, alpha = mix, ...)
+    # As in betahat, a factor of over two levels has a column for each, with a spread of 1/2.
+    deviation <- function(v) sqrt(mean((v - mean(v))^2))
+    columns <- lapply(d[-1], function(v) {
+      if (is.factor(v)) outer(v, if (nlevels(v) > 2) levels(v) else levels(v)[-1], "==") + 0 else cbind(v)
+    })
+    spread <- unlist(lapply(columns, function(v) if (ncol(v) == 1) deviation(v) else rep(0.5, ncol(v))))
+    x <- cbind(scale(do.call(cbind, columns), TRUE, spread + (spread == 0)), 0)  # two at least
+    path <- function(...) glmnet::glmnet(x, d$y, family, alpha = mix, standardize = FALSE, ...)
     penalties <- path(nlambda = 3, lambda.min.ratio = 0.5)$lambda[2] * 0.5^(0:(if (mix) 5 else 13))
     fit <- path(lambda = penalties)
     last <- length(fit$lambda)
     slopes <- if (is.list(fit$beta)) sapply(fit$beta, function(b) b[, last]) else fit$beta[, last]
-    spread <- sqrt(colMeans(scale(x, scale = FALSE)^2))
-    unit <- if (family == "gaussian") sqrt(mean((d$y - mean(d$y))^2)) else 1
-    sizes <- abs(slopes * spread)
+    unit <- if (family == "gaussian") deviation(d$y) else 1
+    sizes <- abs(slopes)
     charge <- fit$lambda[last] * sum(mix * sizes + (1 - mix) * sizes^2 / 2 / unit)
     predicted <- predict(fit, head(x, 50), fit$lambda[last], type = "response")
-    list(penalty = fit$lambda[last], spread = head(spread, -1), unit = unit, predict = predicted,
+    list(penalty = fit$lambda[last], spread = spread, unit = unit, predict = predicted,
          objective = deviance(fit)[last] + 2 * nrow(d) * charge)
   },
   absorbed = function(d, family, link, effects, clustered) {

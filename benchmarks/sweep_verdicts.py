@@ -87,7 +87,7 @@ def differences(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
     if "deviance" in theirs:
         gaps["deviance"] = largest_gap(np.array([fit.deviance]), theirs["deviance"], 1 + theirs["deviance"])
     if "n_obs" in theirs:
-        gaps["n_obs"] = abs(fit.n_obs - theirs["n_obs"][0])
+        gaps["n_obs"] = abs(fit.nobs - theirs["n_obs"][0])
     if "proba" in theirs:
         gaps["proba"] = largest_gap(fit.predict_proba(head).T.ravel(), theirs["proba"], 1)
     if "predict" in theirs:

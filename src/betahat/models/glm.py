@@ -236,7 +236,10 @@ def _prepared(
     with opened(formula, data, roles) as table:
         numbers = roles.trials is not None or holds_shares(formula, table, roles)
         if numbers and positive is not None:
-            raise DataError("positive= needs two classes, but the response holds shares.")
+            raise DataError(
+                "positive= needs two classes, but in the rows used the response has only 1 class, "
+                "or holds shares."
+            )
         with prepare(
             formula, table, roles, response="number" if numbers else "classes", absorbs=True
         ) as rows:
