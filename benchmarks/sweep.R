@@ -24,6 +24,10 @@ independent_columns <- function(d) {
   kept <- with(qr(x), seq_len(ncol(x)) %in% pivot[seq_len(rank)])
   list(x = x[, kept, drop = FALSE], widen = function(v) replace(rep(NA, ncol(x)), kept, v))
 }
+standardized <- function(d) {
+  d[-1] <- lapply(d[-1], function(x) if (is.numeric(x)) c(scale(x, scale = sd(x) > 0)) else x)
+  d
+}
 models <- list(
   ols = function(d) {
     fit <- lm(y ~ ., d)
@@ -42,7 +46,7 @@ models <- list(
   },
   multinomial = function(d) {
     # nnet's search needs standardised columns; probabilities do not depend on them.
-    d[] <- lapply(d, function(x) if (is.numeric(x) && sd(x) > 0) c(scale(x)) else x)
+    d <- standardized(d)
     fit <- multinom(y ~ ., d, reltol = 1e-15, abstol = 1e-12, maxit = 3000, trace = FALSE)
     list(deviance = deviance(fit))
   },
@@ -106,7 +110,9 @@ models <- list(
     slopes <- setdiff(names(d)[-1], factors)
     formula <- as.formula(paste("y ~", paste(slopes, collapse = "+"), "|",
                                 paste(factors, collapse = "+")))
-    vcov <- if (clustered) reformulate(factors[1]) else "iid"
+    # A copy, since fixest overlooks other nested factors if the clusters are one by name.
+    d$cluster <- d[[factors[1]]]
+    vcov <- if (clustered) ~cluster else "iid"
     fit <- if (family == "gaussian") fixest::feols(formula, d, vcov, fixef.tol = 1e-11) else
       fixest::feglm(formula, d, family_of(family, link), vcov, fixef.tol = 1e-11, glm.tol = 3e-13,
                     glm.iter = 100)
@@ -116,6 +122,7 @@ models <- list(
          deviance = deviance, objective = deviance)
   },
   means = function(d, family, link, crossed) {
+    d <- standardized(d)  # beside a large number, emmeans takes an empty cell for estimable
     formula <- reformulate(c(names(d)[-1], if (crossed) "x1:x2"), "y")
     fit <- if (family == "gaussian") lm(formula, d) else {
       fit <- glm(formula, family, d, epsilon = 1e-10, maxit = 100)
@@ -137,20 +144,21 @@ sources <- lapply(models, source_of)
 solve_task <- function(task) {
   d <- droplevels(na.omit(read.csv(file.path(folder, paste0(task$key, ".csv")),
                                    stringsAsFactors = TRUE, na.strings = "")))
+  if (!nrow(d)) return(list(error = "no rows"))  # on which glmnet crashes
   tryCatch({
     figures <- suppressMessages(suppressWarnings(do.call(models[[task$kind]], c(list(d), task$options))))
     lapply(figures, function(x) I(c(unname(x))))
   }, error = function(e) list(error = conditionMessage(e)))
 }
-# glmnet's multinomial solver can loop without end in compiled code, which only a fork escapes.
+# glmnet can loop without end in compiled code, which only a fork escapes.
 solve_in_time <- function(task) {
-  if (!identical(task$options$family, "multinomial")) return(solve_task(task))
+  if (task$kind != "elastic_net") return(solve_task(task))
   job <- parallel::mcparallel(solve_task(task))
-  answer <- parallel::mccollect(job, wait = FALSE, timeout = 10)
+  answer <- parallel::mccollect(job, wait = FALSE, timeout = 5)
   if (length(answer)) return(answer[[1]])
   tools::pskill(job$pid, tools::SIGKILL)
   suppressWarnings(parallel::mccollect(job))
-  list(error = "no answer in 10 seconds")
+  list(error = "no answer in 5 seconds")
 }
 answers <- lapply(fromJSON(file.path(folder, "tasks.json"), simplifyVector = FALSE), function(task) {
   file <- file.path(folder, paste0(task$key, ".rds"))

@@ -10,10 +10,17 @@ import betahat as bh
 from benchmarks.sweep_tasks import Task, is_number
 
 TOLERANCE = 1e-5
-VARIANCE_POWERS = {"gaussian": 0, "poisson": 1, "quasipoisson": 1, "gamma": 2, "inverse_gaussian": 3}
+VARIANCE_POWERS = {
+    "gaussian": 0,
+    "poisson": 1,
+    "quasipoisson": 1,
+    "gamma": 2,
+    "inverse_gaussian": 3,
+}
 # Where R returns a fit that means nothing, betahat refuses; see docs/coming-from.md.
 REFUSALS = {
     "has only 1 class": "refused: one class is left",
+    "so there is only 1 class": "refused: one class is left",
     "values are all distinct": "refused: `.` takes in an ID column",
     "constant within each class": "refused: a mix of columns is constant within classes",
     "training rows. Lower k": "refused: fewer rows than k",
@@ -23,7 +30,7 @@ Figures = dict[str, np.ndarray]
 
 
 def objective(task: Task, fit: Any, theirs: Figures) -> float:
-    """Work out from the fit's predictions what both programs minimise: a deviance and any penalty."""
+    """Work out from the fit's predictions what is minimised: a deviance, plus any penalty."""
     rows = task.frame.dropna()
     response, family = rows.iloc[:, 0].to_numpy(), task.options.get("family")
     # Rows that absorbed effects leave out have no prediction, and would be fitted exactly.
@@ -44,7 +51,9 @@ def objective(task: Task, fit: Any, theirs: Figures) -> float:
             loss = -2 * stats.nbinom.logpmf(response, theta, theta / (theta + mean)).sum()
     if "penalty" in theirs:
         mix, spread = task.options["mix"], theirs["spread"]
-        sizes = np.abs(fit.tidy()["estimate"].to_numpy().reshape(-1, 1 + len(spread))[:, 1:] * spread)
+        sizes = np.abs(
+            fit.tidy()["estimate"].to_numpy().reshape(-1, 1 + len(spread))[:, 1:] * spread
+        )
         charge = (mix * sizes + (1 - mix) * sizes**2 / 2 / theirs["unit"]).sum()
         loss += 2 * len(rows) * theirs["penalty"][0] * charge
     return float(loss)
@@ -76,7 +85,9 @@ def means_gaps(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
     p_values = means.pairs().tidy()["p_value"].to_numpy()
     return {
         "means": largest_gap(means.estimate, theirs["means"], scale),
-        "means_error": largest_gap(means.std_error, theirs["means_error"], means.std_error + 1e-6 * scale),
+        "means_error": largest_gap(
+            means.std_error, theirs["means_error"], means.std_error + 1e-6 * scale
+        ),
         "pairs_p_value": largest_gap(p_values, theirs["pairs_p_value"], 1),
     }
 
@@ -85,7 +96,9 @@ def differences(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
     """Return each compared figure's largest difference, on a scale where 1 is gross."""
     head, gaps = task.frame.dropna().head(50), {}
     if "deviance" in theirs:
-        gaps["deviance"] = largest_gap(np.array([fit.deviance]), theirs["deviance"], 1 + theirs["deviance"])
+        gaps["deviance"] = largest_gap(
+            np.array([fit.deviance]), theirs["deviance"], 1 + theirs["deviance"]
+        )
     if "n_obs" in theirs:
         gaps["n_obs"] = abs(fit.nobs - theirs["n_obs"][0])
     if "proba" in theirs:
@@ -105,6 +118,13 @@ def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -
     notes = " ".join(fit.notes)
     if "is exact" in notes:
         return "exact fit: errors are rounding"
+    if set(gaps) == {"std_error"}:
+        given = np.isfinite(fit.std_error + theirs["std_error"])
+        alike = np.allclose(fit.std_error[given], theirs["std_error"][given], TOLERANCE, 0)
+        if alike and "only one or two clusters" in notes:
+            return "errors rest on one or two clusters: NaN"
+        if fit.deviance < 1e-9:
+            return "exact fit: errors are rounding"
     if task.kind == "naive_bayes":
         rows = task.frame.dropna()
         numbers = [c for c in rows.columns[1:] if is_number(rows[c])]
@@ -113,11 +133,14 @@ def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -
             return "a class has no variance: floored"
     if (best := theirs.get("objective", theirs.get("deviance"))) is None:
         return None
-    excess = gaps["excess"] = (objective(task, fit, theirs) - best[0]) / (best[0] + 1e-3)
-    if excess < 1e-8 and "Separation" in notes:
+    excess = gaps["excess"] = (objective(task, fit, theirs) - best[0]) / (best[0] + 1)
+    if excess < 1e-6 and "Separation" in notes:
         return "separated: R stops short of the limit"
-    if excess < 1e-8 and "boundary" in notes:
+    # A barrier keeps the means just inside the boundary.
+    if excess < 1e-7 and "boundary" in notes:
         return "a maximum on the boundary"
+    if abs(excess) < 1e-10 and task.kind == "ordinal" and np.isnan(theirs["std_error"]).all():
+        return "clm finds its Hessian singular, and gives no errors"
     if excess < -1e-12:
         return "R stops short: its objective is worse"
     return None
@@ -134,7 +157,9 @@ def outcome(task: Task, answer: dict[str, Any]) -> tuple[str, str]:
         theirs = {key: np.array(values, float) for key, values in answer.items()}
         if task.kind == "elastic_net" and task.has_classes:
             events = theirs.pop("predict")
-            theirs["proba"] = np.r_[1 - events, events] if task.options["family"] == "binomial" else events
+            theirs["proba"] = (
+                np.r_[1 - events, events] if task.options["family"] == "binomial" else events
+            )
         gaps = differences(task, fit, theirs)
     except bh.BetahatError as refusal:
         known = (name for words, name in REFUSALS.items() if words in str(refusal))

@@ -32,10 +32,10 @@ GRAMMAR = {
     "(N^2); (N %% N); (N %/% 2); -N; pmin(N, N); pmax(N, N, na.rm=TRUE); ifelse(B, N, N); "
     "ifelse(B, NA, N); as.numeric(L); as.integer(N); as.numeric(B); (N - mean(N)); median(N); "
     "(N / sd(N)); quantile(N, 0.3); max(N); center(N); scale(N); month(day); weekday(day)",
-    "L": "C(N); factor(L); C(L, ref='b'); C(L, sum); relevel(L, 2); cut(N, 3); cut(N, V); lower(L); "
+    "L": "C(N); factor(L); C(L, ref='b'); C(L, sum); relevel(L, 2); cut(N, 3); cut(N, V); "
     "cut(N, quantile(N), include.lowest=TRUE); interaction(L, L); as.character(N); "
     "as.character(L); ifelse(B, L, L); ifelse(B, 'u', NA); factor(L, levels=V); C(B); "
-    "factor(N, levels=1:2, labels=c('p', 'q')); cut(N, 2, labels=FALSE)",
+    "factor(N, levels=1:2, labels=c('p', 'q')); cut(N, 2, labels=FALSE); lower(L)",
     "B": "(N > N); (N == N); (L == 'a'); (L != L); (B & B); (B | B); (!B); is.na(N); is.na(L); "
     "(L %in% V); (N %in% V); (day > '2024-06-01')",
     "T": "I(N); I(N); L; L; I(B); poly(N, 2); ns(N, df=2); bs(N, df=4); I(N):L; L * L; offset(N)",

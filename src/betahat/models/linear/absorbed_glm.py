@@ -13,7 +13,7 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.design import Block, Rows
 from betahat.design.block import times
-from betahat.linalg.cholesky import orthogonalize
+from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.linalg.products import symmetric_product
 from betahat.models.basis import Basis
 from betahat.models.features import written_out
@@ -36,6 +36,9 @@ _MOST_PASSES = 200
 _SETTLED, _SETTLED_WHEN_LARGE = 1e-15, 1e-12
 _LARGE_ROWS = 150_000
 _RUNNING_OFF = 1e-11  # where steps no longer shrink quickly, as under separation
+# Separation drains the Hessian, so it is declared sooner if rounding is amplified this much.
+_RUNNING_OFF_WHEN_STRAINED, _STRAINED = 1e-6, 1e9
+_LEAST_WEIGHT = 1e-150  # so that a level whose rows are all fitted perfectly can be solved for
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,6 +50,7 @@ class AbsorbedMaximum(Maximum):
     first: FixedEffects  # of the first step, which found what the rows identify
     unit: float  # the decrement of a step that would count as large
     running: Floats | None = None  # the last step, if the estimates are on their way to infinity
+    earlier: Orthogonal | None = None  # the curvature a step before that
 
     def working(self, rows: Rows) -> Rows:
         return rows.through(partial(_within, self.basis, self.by_level), 2 * self.basis.rank)
@@ -61,7 +65,14 @@ class AbsorbedMaximum(Maximum):
         moves = contrasts @ self.running
         is_moving = np.abs(moves) > 1e-3 * np.abs(contrasts @ self.parameters)
         is_moving &= np.abs(moves) * self.start.sizes > 1e-4
-        return np.where(is_moving, np.copysign(np.inf, moves), 0.0)
+        # What only the separated rows determine has a variance that grows with each step.
+        assert self.curvature is not None and self.earlier is not None
+        before, now = (
+            ((contrasts @ own.inverse()) * contrasts).sum(axis=-1)
+            for own in (self.earlier, self.curvature)
+        )
+        unmoved = np.where(now > 1.5 * before, np.nan, 0.0)
+        return np.where(is_moving, np.copysign(np.inf, moves), unmoved)
 
     def fixed_effects(self) -> FixedEffects:
         """Return the effects that go with the centred columns."""
@@ -129,7 +140,11 @@ def _descend(rows: Rows, likelihood: FamilyLikelihood, last: _Newton) -> Absorbe
             share /= 2
             continue
         size, is_slow = step.decrement / unit, step.decrement > last.decrement / 10 > 0
-        is_running = is_slow and size < _RUNNING_OFF
+        assert step.point.curvature is not None
+        is_strained = step.point.curvature.amplification.max(initial=0) > _STRAINED
+        is_running = is_slow and size < (
+            _RUNNING_OFF_WHEN_STRAINED if is_strained else _RUNNING_OFF
+        )
         if is_running or (size < settled and tolerance < 1e-7):
             end = step.point.moved(step.slopes, step.effects, 1.0)
             end = replace(end, loss=end.loss - step.decrement / 2)
@@ -139,7 +154,8 @@ def _descend(rows: Rows, likelihood: FamilyLikelihood, last: _Newton) -> Absorbe
                 end = again.point
             if end.curvature is None or not end.curvature.independent.all():
                 break
-            return replace(end, running=step.slopes if is_running else None)
+            running = step.slopes if is_running else None
+            return replace(end, running=running, earlier=last.point.curvature or end.curvature)
         last, share = step, 1.0
     raise unsettled()
 
@@ -160,7 +176,8 @@ def _newton(
         if not np.isfinite(loss):
             return np.inf, None, None
         columns = block.dense  # the last becomes the working residual
-        columns[-1] = score / np.maximum(weights, np.finfo(float).tiny)
+        weights = np.maximum(weights, _LEAST_WEIGHT)
+        columns[-1] = score / weights
         products = symmetric_product(columns[1:], weights)
         return loss, products, tabulate(block.groups, sizes, columns, weights, n_rows)
 

@@ -1,0 +1,59 @@
+"""Likelihoods with a false peak, a plateau, or no finite maximum, as public tables have them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+import betahat as bh
+
+
+def negative_binomial_maximum(x, y, start):
+    """Maximise SciPy's density directly, in the coefficients and log θ."""
+
+    def loss(parameters):
+        mean, theta = np.exp(parameters[0] + parameters[1] * x), np.exp(parameters[2])
+        return -stats.nbinom.logpmf(y, theta, theta / (theta + mean)).sum()
+
+    return optimize.minimize(loss, start, method="Nelder-Mead", tol=1e-9)
+
+
+def test_one_huge_count_does_not_hide_overdispersion():
+    # Poisson's fit passes through the last count, which makes θ = ∞ a local maximum.
+    x = np.array([0.0, 0, 0, 0, 0, 0, 0, 0, 1])
+    y = np.array([0, 0, 1, 2, 30, 0, 14, 3, 5000])
+    fit = bh.glm("y ~ x", {"x": x, "y": y}, "negative_binomial")
+    best = negative_binomial_maximum(x, y, [1, 6, 0])
+    assert_allclose(fit.glance()["theta"][0], np.exp(best.x[2]), rtol=1e-5)
+    assert_allclose(fit.log_likelihood, -best.fun, rtol=1e-9)
+
+
+def test_a_column_that_only_separated_rows_inform_has_no_estimate():
+    rng = np.random.default_rng(0)
+    y = np.arange(60) % 2
+    rows = {"y": y, "sign": y, "noise": rng.normal(size=60), "id": np.arange(60) // 6}
+    with pytest.warns(bh.BetahatWarning, match="Separation"):
+        fit = bh.logit("y ~ sign + noise | id", rows)
+    assert_allclose(fit.coef, [np.inf, np.nan])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fixed_effects_with_separation_in_a_mix_of_columns(seed):
+    rng = np.random.default_rng(seed)
+    rows = {"a": rng.normal(size=12), "id": np.arange(12) // 4, "y": rng.poisson(300, 12)}
+    rows["y"][0] = 0
+    rows["b"] = rows["a"] + (np.arange(12) == 0)
+    with pytest.warns(bh.BetahatWarning, match="Separation"):
+        fit = bh.poisson("y ~ a + b | id", rows)
+    assert fit.coef.tolist() == [np.inf, -np.inf]
+
+
+def test_fixed_effects_with_pairs_fitted_beyond_the_range_of_floats():
+    rng = np.random.default_rng(0)
+    y, gaps = np.arange(80) % 2, np.geomspace(0.01, 100, 40).repeat(2)
+    gaps[:40] = np.where(np.arange(40) < 30, 0, gaps[:40])
+    rows = {"y": y, "gap": y * gaps, "x": rng.normal(size=80), "id": np.arange(80) // 2}
+    with pytest.warns(bh.BetahatWarning, match="Separation"):
+        fit = bh.logit("y ~ gap + x | id", rows)
+    tied = bh.logit("y ~ x | id", {name: column[:30] for name, column in rows.items()})
+    assert_allclose(fit.coef, [np.inf, tied.coef[0]], rtol=1e-6)
