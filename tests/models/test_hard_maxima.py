@@ -37,15 +37,15 @@ def test_a_column_that_only_separated_rows_inform_has_no_estimate():
     assert_allclose(fit.coef, [np.inf, np.nan])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_fixed_effects_with_separation_in_a_mix_of_columns(seed):
     rng = np.random.default_rng(seed)
-    rows = {"a": rng.normal(size=12), "id": np.arange(12) // 4, "y": rng.poisson(300, 12)}
-    rows["y"][0] = 0
-    rows["b"] = rows["a"] + (np.arange(12) == 0)
+    a, is_first = rng.normal(size=(12, 4)), np.arange(12) == 0
+    rows = {"a": a, "b": a.sum(axis=1) + is_first, "id": np.arange(12) // 4}
+    rows["y"] = np.where(is_first, 0, rng.poisson(3, 12) + 1)
     with pytest.warns(bh.BetahatWarning, match="Separation"):
         fit = bh.poisson("y ~ a + b | id", rows)
-    assert fit.coef.tolist() == [np.inf, -np.inf]
+    assert fit.coef.tolist() == [np.inf] * 4 + [-np.inf]
 
 
 def test_fixed_effects_with_pairs_fitted_beyond_the_range_of_floats():
