@@ -118,7 +118,9 @@ models <- list(
                     glm.iter = 100)
     columns <- colnames(model.matrix(reformulate(slopes), d))[-1]
     deviance <- if (family == "gaussian") fit$ssr else fit$deviance
-    list(coef = coef(fit)[columns], std_error = fixest::se(fit)[columns], n_obs = nobs(fit),
+    # fixest's repair raises eigenvalues to 1e-16, whatever the columns' units.
+    std_error <- sqrt(diag(stats::vcov(fit, vcov = vcov, vcov_fix = FALSE)))
+    list(coef = coef(fit)[columns], std_error = std_error[columns], n_obs = nobs(fit),
          deviance = deviance, objective = deviance)
   },
   means = function(d, family, link, crossed) {
@@ -150,9 +152,9 @@ solve_task <- function(task) {
     lapply(figures, function(x) I(c(unname(x))))
   }, error = function(e) list(error = conditionMessage(e)))
 }
-# glmnet can loop without end in compiled code, which only a fork escapes.
+# glmnet and fixest can loop without end in compiled code, which only a fork escapes.
 solve_in_time <- function(task) {
-  if (task$kind != "elastic_net") return(solve_task(task))
+  if (!task$kind %in% c("elastic_net", "absorbed")) return(solve_task(task))
   job <- parallel::mcparallel(solve_task(task))
   answer <- parallel::mccollect(job, wait = FALSE, timeout = 5)
   if (length(answer)) return(answer[[1]])

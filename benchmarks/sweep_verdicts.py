@@ -116,14 +116,14 @@ def differences(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
 def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -> str | None:
     """Name the deliberate difference, listed in docs/coming-from.md, that explains a mismatch."""
     notes = " ".join(fit.notes)
-    if "is exact" in notes:
+    if "is exact" in notes or "rows are fitted exactly" in notes:
         return "exact fit: errors are rounding"
     if set(gaps) == {"std_error"}:
         given = np.isfinite(fit.std_error + theirs["std_error"])
         alike = np.allclose(fit.std_error[given], theirs["std_error"][given], TOLERANCE, 0)
         if alike and "only one or two clusters" in notes:
             return "errors rest on one or two clusters: NaN"
-        if fit.deviance < 1e-9:
+        if theirs.get("deviance", [1])[0] < 1e-9:
             return "exact fit: errors are rounding"
     if task.kind == "naive_bayes":
         rows = task.frame.dropna()
