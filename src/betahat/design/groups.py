@@ -114,7 +114,9 @@ class Grouping:
     def known_codes(self, batch: Batch) -> Ints:
         """Return `codes`, refusing a value never seen. A new combination of old ones is -1."""
         codes = self.codes(batch)
-        for key in self.keys if codes.min() < 0 else ():
+        if codes.min() >= 0:
+            return codes
+        for key in self.keys:
             column = batch.columns[key.name]
             if (own := key.codes(column)).min() < 0:
                 index = int(own.argmin())

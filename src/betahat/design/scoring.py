@@ -232,11 +232,13 @@ def _most_rows(table: Table) -> int:
 def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
     """Mark the complete rows whose levels the design has all seen."""
     known = np.ones(len(batch), bool)
-    for variable in (*design.variables, design.response) if response else design.variables:
+    variables = (*design.variables, design.response) if response else design.variables
+    for variable in variables:
         if variable.levels is not None and not variable.takes_unseen:
             known &= variable.codes(evaluate(variable.expr, batch, design.state)) >= 0
-    for name, key in () if design.scores_all else design.keys.items():
-        known &= key.codes(batch.columns[name]) >= 0
+    if not design.scores_all:
+        for name, key in design.keys.items():
+            known &= key.codes(batch.columns[name]) >= 0
     return known
 
 

@@ -79,25 +79,25 @@ class Basis:
 
         Given the design, they are those of the user's uncentred columns.
         """
-        lifted = coef
+        in_design = coef
         if not self.is_plain:
-            lifted = np.zeros((*coef.shape[:-1], self.width))
-            lifted[..., self.kept] = coef
-            lifted[..., self.kept[self.replaced]] = 0.0
+            in_design = np.zeros((*coef.shape[:-1], self.width))
+            in_design[..., self.kept] = coef
+            in_design[..., self.kept[self.replaced]] = 0.0
         if design:
-            lifted = design.uncentre(lifted)
+            in_design = design.uncentre(in_design)
         if len(self.replaced):
             # Uncentring these first keeps the cancellation out of any product of two results.
             combinations = design.uncentre(self.combinations) if design else self.combinations
-            lifted += coef[..., self.replaced] @ combinations
-        return lifted
+            in_design += coef[..., self.replaced] @ combinations
+        return in_design
 
     def to_working(self, coef: Floats) -> Floats:
         """Undo `to_design`: turn coefficients of X, zero where aliased, into those of Z."""
         working = coef[..., self.kept]
         # T is unit upper triangular, so this is back substitution.
-        for column, mix in zip(self.replaced[::-1], self.combinations[::-1], strict=True):
-            working[..., :column] -= working[..., column, None] * mix[self.kept[:column]]
+        for column, combination in zip(self.replaced[::-1], self.combinations[::-1], strict=True):
+            working[..., :column] -= working[..., column, None] * combination[self.kept[:column]]
         return working
 
     def noise(self, sizes: Floats) -> Floats:

@@ -20,7 +20,7 @@ from betahat.plot import canvas
 from betahat.plot.by_class import classes_of, histograms
 from betahat.plot.predictors import Predictor, made_up, predictors_of
 from betahat.plot.sampling import rows_of, take_sample
-from betahat.plot.truth import BAYES_LINE, NormalClasses, true_chances, with_truth
+from betahat.plot.truth import BAYES_LINE, NormalClasses, true_probabilities, with_truth
 
 _POINTS = 2001
 _FITTED_LINE: dict[str, Any] = {"color": "black", "linewidth": 1.5}
@@ -86,7 +86,7 @@ def densities(
             means, variances = model.normals([0])
             curves.append((priors[:, None] * _normal(grid, means, variances[:, 0] ** 0.5), "-"))
     if truth:
-        likeliest, mixture = true_chances(truth, block).argmax(axis=0), truth.mixture
+        likeliest, mixture = true_probabilities(truth, block).argmax(axis=0), truth.mixture
         cuts.append((_changes(grid, likeliest), BAYES_LINE, "Bayes boundary"))
         true = mixture.weights[:, None] * _normal(grid, mixture.means, mixture.roots[:, 0])
         # A small sample may lack a class, which then has no colour.

@@ -29,7 +29,7 @@ from betahat.plot.predictors import (
     typical_values,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
-from betahat.plot.truth import BAYES_LINE, NormalClasses, true_chances, with_truth
+from betahat.plot.truth import BAYES_LINE, NormalClasses, true_probabilities, with_truth
 
 _SIZE = (6.0, 5.0)
 _MESH = 280
@@ -133,14 +133,14 @@ def regions(
     with rows_of(model, data, unseen) as rows:
         plane = _plane(rows, x, y)
     mesh, outlines = _mesh(model, plane), _ellipses(fit, plane) if ellipses else []
-    chances = true_chances(truth, mesh.block) if truth else None
+    probabilities = true_probabilities(truth, mesh.block) if truth else None
 
     ax, colours = canvas.panel(ax, _SIZE), canvas.palette(len(plane.classes))
     shade: dict[str, Any] = {"vmin": -0.5, "vmax": len(colours) - 0.5, "alpha": 0.17}
     shade["extent"] = mesh.xs.min(), mesh.xs.max(), mesh.ys.min(), mesh.ys.max()
     ax.imshow(mesh.decided, ListedColormap(colours), origin="lower", aspect="auto", **shade)
     _outline(ax, mesh, mesh.leads, color=canvas.GREY, linestyle="-", linewidth=0.8)
-    entries = draw_points(ax, plane.sample, plane.classes) + _draw_bayes(ax, mesh, chances)
+    entries = draw_points(ax, plane.sample, plane.classes) + _draw_bayes(ax, mesh, probabilities)
     for outline, colour in zip(outlines, colours, strict=False):
         ax.plot(*outline, color=colour, linewidth=2, zorder=4)
     ax.axis(shade["extent"])
@@ -176,7 +176,7 @@ def boundaries(
     if len({tuple(plane.classes) for plane in planes}) > 1:
         raise BetahatError("These fits predict different classes. Draw each with plot.regions.")
     plane, (first, *_) = planes[0], meshes.values()
-    chances = true_chances(truth, first.block) if truth else None
+    probabilities = true_probabilities(truth, first.block) if truth else None
 
     ax = canvas.panel(ax, (_SIZE[0] + 1.4, _SIZE[1]))
     entries = draw_points(ax, plane.sample, plane.classes)
@@ -186,7 +186,7 @@ def boundaries(
         style: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 2}
         _outline(ax, mesh, mesh.leads, **style)
         entries.append((Line2D([], [], **style), name))
-    canvas.legend(ax, entries + _draw_bayes(ax, first, chances), beside=True)
+    canvas.legend(ax, entries + _draw_bayes(ax, first, probabilities), beside=True)
     notes = dict.fromkeys(mesh.note for mesh in meshes.values())
     return plane.finish(ax, "Decision boundaries", *notes)
 
@@ -221,16 +221,16 @@ def _mesh(model: ClassModel, plane: _Plane) -> _Mesh:
         xs, ys = np.meshgrid(*(np.linspace(v.min(), v.max(), side) for v in sample.values))
         block = made_up(design, sample, held, {across: xs.ravel(), up: ys.ravel()})
     found = model.decide(block)
-    decided, chances = found[0], found[1:]
+    decided, probabilities = found[0], found[1:]
     if np.isnan(decided).mean() > 0.9:
         raise DataError(
             f"The fit cannot predict over {across.name!r} and {up.name!r}, as one is collinear "
             "with other terms. Drop the terms that have no estimate."
         )
     if model.threshold is not None:
-        chances[model.event] -= 2 * model.threshold - 1
+        probabilities[model.event] -= 2 * model.threshold - 1
     # The sign is the model's own decision, ties included; the size makes the outline smooth.
-    leads = np.abs(_leads(chances)) + 1e-9
+    leads = np.abs(_leads(probabilities)) + 1e-9
     leads *= np.where(decided == np.arange(len(classes))[:, None], 1, -1)
     return _Mesh(xs, ys, block, decided.reshape(xs.shape), leads, held_note(held, [across, up]))
 
@@ -240,10 +240,10 @@ def _span(values: Floats, count: int) -> Floats:
     return np.linspace(values.min() - margin, values.max() + margin, count)
 
 
-def _leads(chances: Floats) -> Floats:
+def _leads(probabilities: Floats) -> Floats:
     """Return by how much each class's probability passes that of its closest rival."""
-    second, first = np.partition(chances, -2, axis=0)[-2:]
-    return np.asarray(chances - np.where(chances == first, second, first))
+    second, first = np.partition(probabilities, -2, axis=0)[-2:]
+    return np.asarray(probabilities - np.where(probabilities == first, second, first))
 
 
 def _outline(ax: Axes, mesh: _Mesh, leads: Floats, **style: Any) -> None:
@@ -256,10 +256,10 @@ def _outline(ax: Axes, mesh: _Mesh, leads: Floats, **style: Any) -> None:
         ax.contour(mesh.xs, mesh.ys, heights, [0.0], zorder=3.5, **plural)
 
 
-def _draw_bayes(ax: Axes, mesh: _Mesh, chances: Floats | None) -> list[tuple[Any, str]]:
-    if chances is None:
+def _draw_bayes(ax: Axes, mesh: _Mesh, probabilities: Floats | None) -> list[tuple[Any, str]]:
+    if probabilities is None:
         return []
-    _outline(ax, mesh, _leads(chances), **BAYES_LINE)
+    _outline(ax, mesh, _leads(probabilities), **BAYES_LINE)
     return [(Line2D([], [], **BAYES_LINE), "Bayes boundary")]
 
 

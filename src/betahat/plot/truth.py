@@ -46,7 +46,7 @@ def with_truth(data: object, bayes: object) -> tuple[object, BayesClassifier | N
     return data, truth
 
 
-def true_chances(truth: BayesClassifier, block: Block) -> Floats:
+def true_probabilities(truth: BayesClassifier, block: Block) -> Floats:
     """Return the true probabilities of made-up rows, as (classes, rows)."""
     if not set(truth.inputs) <= set(block.batch.columns):
         raise BetahatError(
