@@ -37,7 +37,7 @@ from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Fit, model_of
 from betahat.models.linear.families import Family
-from betahat.models.model import ClassModel, Model
+from betahat.models.model import ClassModel, Model, with_threshold
 from betahat.models.original_scale import Scale, on_scale
 from betahat.sources import Source, as_source
 
@@ -200,9 +200,7 @@ def evaluate(
     if positive is not None:
         model = _with_positive(model, positive, threshold)
     if threshold is not None:
-        if not isinstance(model, ClassModel):
-            raise BetahatError(f"{model.name} predicts numbers, so it takes no threshold.")
-        model = model.with_threshold(threshold)
+        model = with_threshold(model, threshold)
     event, n_classes = (
         (model.event, len(model.classes)) if isinstance(model, ClassModel) else (0, 0)
     )

@@ -270,6 +270,13 @@ class ClassModel(Model):
         return "Positive", f"{name} = {texts[self.event]} ({events}), not {texts[1 - self.event]}"
 
 
+def with_threshold(model: Model, threshold: float, note: str = "") -> ClassModel:
+    """Give a model a threshold, refusing one that predicts numbers."""
+    if not isinstance(model, ClassModel):
+        raise BetahatError(f"{model.name} predicts numbers, so it takes no threshold.")
+    return model.with_threshold(threshold, note)
+
+
 def softmax(scores: Floats) -> Floats:
     """Turn (classes, rows) log odds into probabilities in place, keeping the smallest accurate."""
     scores -= scores.max(axis=0)

@@ -18,7 +18,7 @@ from betahat.errors import BetahatError, DataError, collecting_warnings, require
 from betahat.formula import columns_of
 from betahat.keywords import checks_keywords
 from betahat.models.fit import Fit, as_fit, model_of
-from betahat.models.model import ClassModel, Model
+from betahat.models.model import ClassModel, Model, with_threshold
 from betahat.plot.performance import rows_name
 from betahat.reports import sections
 from betahat.reports.page import Section, render
@@ -172,9 +172,7 @@ def _threshold_of(model: Model) -> Threshold | None:
 def _with_threshold(model: Model, threshold: Threshold | None) -> Model:
     if threshold is None:
         return model
-    if not isinstance(model, ClassModel):
-        raise BetahatError(f"{model.name} predicts numbers, so it takes no threshold.")
-    return model.with_threshold(threshold.value, threshold.origin)
+    return with_threshold(model, threshold.value, threshold.origin)
 
 
 @contextmanager
