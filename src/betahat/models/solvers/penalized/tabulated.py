@@ -91,7 +91,10 @@ class Tabulated:
                 return
             damping *= 100
             factor.clear()
-        raise ConvergenceError("The penalised fit overflowed. Rescale the columns or the response.")
+        raise ConvergenceError(
+            "The penalised fit ran out of precision. If classes may be separated, use a penalty "
+            "above 0; otherwise rescale the columns or the response."
+        )
 
     def _products(self, old: Ints, new: Ints, ridge: Floats, damping: float) -> Floats:
         """Return H[old + new, new], with the ridge and the damping on its diagonal."""
