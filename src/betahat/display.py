@@ -163,6 +163,8 @@ def cells_of(grid: Grid, most_rows: int = MOST_ROWS) -> tuple[list[list[str]], l
 
 
 def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
     return sum(
         0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
         for char in text

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from betahat.arrays import Bools, Floats
-from betahat.design.checksums import Checksums, checksums, differing, row_hashes
+from betahat.design.checksums import Checksums, Summer, differing, row_hashes
 from betahat.design.expressions import evaluate
 from betahat.design.missing import Completeness, either, with_stand_ins
 from betahat.engine import merge
@@ -256,7 +256,7 @@ def take_census(
     rule: Completeness,
 ) -> tuple[Census, Batch]:
     """Count a batch's rows, and return with the count those that a model can use."""
-    gaps, ranges = find_gaps(batch, names)
+    gaps, ranges, fingerprint, checksums = _sweep(batch, names, checked, roles)
     absent = rule.absent(batch, {*gaps, *set(rule.columns).difference(names)})
     missing = {cause: int(np.count_nonzero(rows)) for cause, rows in absent.items()}
     amounts = roles.amounts()
@@ -265,19 +265,16 @@ def take_census(
         incomplete = either(absent.values(), n_read)
         n_complete -= int(np.count_nonzero(incomplete))
         batch = batch[usable(batch, (), amounts.values()) & ~incomplete]
-        gaps, ranges = find_gaps(batch, names) if len(batch) else ([], {})
-    # Any gaps that are left are in columns that may have them, as in is.na(x).
-    filled = with_stand_ins(batch, gaps)
-    extremes = ranges | find_gaps(filled, gaps)[1]
-    ranges |= _ranges_between_gaps(batch, gaps)
+        gaps, ranges, fingerprint, checksums = _sweep(batch, names, checked, roles)
+    if gaps:  # in columns that may have them, as in is.na(x)
+        *_, fingerprint, checksums = _sweep(with_stand_ins(batch, gaps), names, checked, roles)
+        ranges |= _ranges_between_gaps(batch, gaps)
     require_finite(batch, ranges)
     for role, name in amounts.items():
         whole = role == "trials" or (role == "counts" and whole_counts)
         _require_amount(batch, role, name, whole)
     counts = amount(batch, roles.counts)
     nobs = float(len(batch) if counts is None else counts.sum())
-    weights = [name for role, name in amounts.items() if role != "counts"]
-    hashes = row_hashes(filled, [*checked.responses, *weights])
     census = Census(
         n_rows=len(batch),
         nobs=nobs,
@@ -285,12 +282,37 @@ def take_census(
         n_unweighted=n_complete - len(batch),
         missing=missing,
         ranges=ranges,
-        fingerprint=int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum()),
-        checksums=checksums(
-            filled, checked.predictors, extremes, hashes, counts, checked.tied_responses
-        ),
+        fingerprint=fingerprint,
+        checksums=checksums,
     )
     return census, batch
+
+
+@np.errstate(all="ignore")  # extreme values and impossible counts are refused afterwards
+def _sweep(
+    batch: Batch, names: Sequence[str], checked: Checked, roles: Roles
+) -> tuple[list[str], dict[str, tuple[float, float]], int, Checksums]:
+    """Do as `find_gaps`, and take the fingerprint and checksums, which hold if there are no gaps.
+
+    Each predictor is summed straight after its range is found, while it is still in cache.
+    """
+    if not len(batch):
+        return [], {}, 0, {}
+    predictors = set(checked.predictors)
+    hashed = [*checked.responses, *(n for role, n in roles.amounts().items() if role != "counts")]
+    gaps, ranges = find_gaps(batch, (n for n in names if n not in predictors or n in hashed))
+    hashes = row_hashes(batch, () if gaps else hashed)
+    counts = amount(batch, roles.counts)
+    summer = Summer(hashes, counts, checked.tied_responses)
+    for name in sorted(predictors):
+        gap, own = find_gaps(batch, [name])
+        gaps += gap
+        ranges |= own
+        if not gaps:
+            summer.add(name, batch.columns[name], own.get(name))
+    fingerprint = int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum())
+    ranges = {name: ranges[name] for name in names if name in ranges}
+    return list(dict.fromkeys(gaps)), ranges, fingerprint, summer.sums
 
 
 def _ranges_between_gaps(batch: Batch, names: Iterable[str]) -> dict[str, tuple[float, float]]:

@@ -9,6 +9,7 @@ import math
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from betahat.levels import Label, label_text, loose_text
 from betahat.sources.batch import Batch, Column, Labels
 
 _STIR = np.uint64(0x9E3779B97F4A7C15)
+_SPARE_BITS = np.uint64(12)  # a float's sign and exponent
 _BITS_OF_ONE = np.uint64(0x3FF << 52)
 # How far a value may move by being written as text and read again.
 _ROUNDING, _ROUNDING_SINGLE = 1e-12, 2e-7
@@ -56,40 +58,33 @@ def row_hashes(batch: Batch, names: Sequence[str]) -> Array:
     return hashes
 
 
-@np.errstate(all="ignore")  # extreme values are refused once the census is done
-def checksums(
-    batch: Batch,
-    names: Sequence[str],
-    ranges: Mapping[str, tuple[float, float]],
-    hashes: Array,
-    counts: Floats | None,
-    tied_responses: bool,
-) -> Checksums:
-    """Sum the products of the predictors `names` over complete rows.
+class Summer:
+    """Sums the products of a batch's predictors, given one at a time in the order of their names.
 
     Only where responses are tied, as classes are, can a predictor be shuffled without parting it
     from its hash, so only then are predictors multiplied by each other.
     """
-    if not len(batch):
-        return {}
-    nobs = len(batch) if counts is None else float(counts.sum())
-    hashed = _Values(((hashes >> np.uint64(12)) | _BITS_OF_ONE).view(np.float64), 2.0, 0.0)
 
-    def product(left: _Values, right: _Values) -> Checksum:
-        weighted = left.numbers if counts is None else left.numbers * counts
-        rounding = nobs * left.size * right.size * (left.precision + right.precision)
+    def __init__(self, hashes: Array, counts: Floats | None, tied_responses: bool) -> None:
+        self.sums: dict[tuple[str, ...], Checksum] = {}
+        self._hashed = _Values(((hashes >> _SPARE_BITS) | _BITS_OF_ONE).view(np.float64), 2.0, 0.0)
+        self._counts, self._tied_responses = counts, tied_responses
+        self._nobs = len(hashes) if counts is None else float(counts.sum())
+        self._earlier: tuple[str, _Values] | None = None
+
+    def add(self, name: str, column: Column, extremes: tuple[float, float] | None) -> None:
+        """Take a column with no gaps, and its range if it is numeric."""
+        values = _values(column, extremes)
+        self.sums[name,] = self._product(self._hashed, values)
+        if self._tied_responses:
+            other_name, other = self._earlier or (name, values)
+            self.sums[other_name, name] = self._product(other, values)
+            self._earlier = name, values
+
+    def _product(self, left: _Values, right: _Values) -> Checksum:
+        weighted = left.numbers if self._counts is None else left.numbers * self._counts
+        rounding = self._nobs * left.size * right.size * (left.precision + right.precision)
         return Checksum(float(np.dot(weighted, right.numbers)), rounding)
-
-    sums: dict[tuple[str, ...], Checksum] = {}
-    earlier: tuple[str, _Values] | None = None
-    for name in sorted(names):
-        values = _values(batch.columns[name], ranges.get(name))
-        sums[name,] = product(hashed, values)
-        if tied_responses:
-            other_name, other = earlier or (name, values)
-            sums[other_name, name] = product(other, values)
-            earlier = name, values
-    return sums
 
 
 def differing(then: Checksums, now: Checksums) -> list[str]:
@@ -106,7 +101,7 @@ def differing(then: Checksums, now: Checksums) -> list[str]:
 
 def _values(column: Column, extremes: tuple[float, float] | None) -> _Values:
     if isinstance(column, Labels):
-        table = np.fromiter(map(_as_number, column.labels), np.float64)
+        table = _as_numbers(tuple(column.labels))
         return _Values(table.take(column.codes), float(np.abs(table).max()), _ROUNDING)
     assert extremes is not None
     precision = _ROUNDING_SINGLE if column.dtype == np.float32 else _ROUNDING
@@ -116,11 +111,16 @@ def _values(column: Column, extremes: tuple[float, float] | None) -> _Values:
     return _Values(np.asarray(column, np.float64), max(-extremes[0], extremes[1]), precision)
 
 
+@lru_cache(maxsize=16)  # a frame's batches share their labels
+def _as_numbers(labels: tuple[Label, ...]) -> Floats:
+    return np.fromiter(map(_as_number, labels), np.float64)
+
+
 def _as_number(label: Label) -> float:
     """Give a label a number; its own if it has one, as codes may come as text or as numbers."""
     if not isinstance(label, str):
         return float(label)
-    if label[-1:].isdigit():
+    if label[-1:].isdigit() and not label[0].isalpha():
         with suppress(ValueError):
             if math.isfinite(number := float(label)):
                 return number

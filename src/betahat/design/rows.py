@@ -21,7 +21,7 @@ T = TypeVar("T")
 Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 
 _SAMPLE_COUNTS = " sample counts"
-_GOLDEN = (5**0.5 - 1) / 2
+_GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)
 _MOST_BLOCK_VALUES = 2_000_000
 
 
@@ -91,8 +91,8 @@ class Rows:
 
         def pick(batch: Batch) -> list[Batch]:
             rate = rates.take(design.outcome(batch)) if design.class_totals else rates
-            turns = batch.row_numbers() % (1 << 32) * _GOLDEN
-            chosen = np.flatnonzero(turns - np.floor(turns) < rate)
+            turns = batch.row_numbers().astype(np.uint32) * _GOLDEN  # these wrap round
+            chosen = np.flatnonzero(turns < rate * 2**32)
             picked = batch[chosen]
             inflation = 1 / np.broadcast_to(rate, len(batch))[chosen]
             counts: Any = times(inflation, amount(picked, design.roles.counts))

@@ -37,7 +37,7 @@ def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
     if weights is not None:
         roots, step = np.sqrt(weights), max(8_192, _CACHED_VALUES // len(columns))
         runs = [slice(start, start + step) for start in range(0, max(len(roots), 1), step)]
-        return reduce(np.add, (symmetric_product(columns[:, run] * roots[run]) for run in runs))
+        return reduce(np.add, (_scaled_product(columns[:, run], roots[run]) for run in runs))
     if len(columns) % 2 == 0 or columns.size <= _FEW_VALUES:
         return inner(columns, columns)  # NumPy sees that this needs only half the work
     # BLAS is markedly slower with an odd number of columns.
@@ -45,3 +45,12 @@ def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
     result[1:, 1:] = inner(columns[1:], columns[1:])
     result[0] = result[:, 0] = inner(columns, columns[0])
     return result
+
+
+def _scaled_product(columns: Floats, scales: Floats) -> Floats:
+    """Scale each row and take the cross-products. The copy has an even number of columns."""
+    size = len(columns)
+    scaled = np.empty_like(columns, shape=(size + size % 2, len(scales)))
+    np.multiply(columns, scales, out=scaled[:size])
+    scaled[size:] = 0.0
+    return inner(scaled, scaled)[:size, :size]

@@ -37,7 +37,7 @@ def least_deviances(rows: Rows, fit: BinomialModel, used: Ints, others: Sequence
     coef = np.zeros((1, rows.design.width))
     coef[:, used] = fit.centred
     likelihood = fit.likelihood
-    _, gradient, summary = rows.reduce(
+    _, gradient, summary, _ = rows.reduce(
         lambda block: likelihood.derivatives(block, coef[0], None, True)
     )
     hessian = summary.matrix()

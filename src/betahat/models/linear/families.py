@@ -15,6 +15,7 @@ from betahat.arrays import Array, Bools, Floats
 from betahat.models.linear.links import IDENTITY, INVERSE, LOG, LOGIT, Link
 
 _ABOVE_MINUS_ONE = np.nextafter(-1.0, 0.0)
+_TINY = np.finfo(float).tiny
 _LOGS_AT_ONCE = 16
 
 
@@ -79,6 +80,13 @@ class Family:
         # Convexity needs a variance that grows as a power of the mean between 1 and 2.
         once, doubled = self.variance(np.array([0.25, 0.5]))
         return bool(np.isfinite(self.means[1]) or 2 <= doubled / once <= 4)
+
+    @property
+    def has_constant_information(self) -> bool:
+        """Whether a row's information is the same at any mean, as for gamma under the log link."""
+        means = np.array([0.125, 0.5])
+        low, high = self.terms(means, self.link.apply(means.copy())).information
+        return bool(abs(high - low) <= 1e-14 * low)
 
     @property
     def ratio(self) -> str | None:
@@ -199,8 +207,10 @@ class Poisson(Family):
         return mean
 
     def half_deviance(self, y: Floats, mean: Floats) -> Floats:
-        excess = y - mean
-        return _y_log_ratio(y, excess, mean) - excess
+        # The ratio's rounding cancels between the two parts, and log is far quicker than log1p.
+        ratio = y / mean
+        excess = np.fmin((ratio - 1) * mean, y)  # which is y, not NaN, at a mean of zero
+        return np.asarray(y * np.log(np.maximum(ratio, _TINY)) - excess)
 
     def saturated(self, y: Floats, weights: Floats | None, dispersion: float) -> Floats:
         peaks = by_value(lambda k: special.xlogy(k, k) - k - special.gammaln(k + 1), y)

@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.arrays import Array, Bools, Floats
 from betahat.design import Block
-from betahat.design.block import times
+from betahat.design.block import times, total
 from betahat.models.linear.families import Family, Terms
 from betahat.models.solvers.objective import Derivatives, Likelihood, Limit, Scores
 
@@ -30,6 +30,10 @@ class FamilyLikelihood(Likelihood):
     @property
     def is_exact(self) -> bool:
         return self.family.is_canonical or self.barrier > 0
+
+    @property
+    def has_constant_information(self) -> bool:
+        return self.family.has_constant_information and not self.is_restricted
 
     @property
     def is_convex(self) -> bool:
@@ -77,7 +81,11 @@ class FamilyLikelihood(Likelihood):
             score = weights = np.zeros(len(block))
         gradient = -block.tdot(score if mass is None else score * mass)
         gram = block.gram(times(weights, mass)) if information else None
-        return Derivatives(float(loss), gradient, gram)
+        pearson = np.nan
+        if self.family.estimates_dispersion and not limit:
+            with np.errstate(all="ignore"):
+                pearson = total(score * (score / weights), mass)
+        return Derivatives(float(loss), gradient, gram, pearson)
 
     def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
         _, score, information = self._terms(block, parameters, limit, None)

@@ -106,7 +106,7 @@ def fit_generalized(
         fields["log_likelihood"] = _log_likelihood(plain, likelihood, tally, deviance)
     model = GlmModel(**fields) if event is None else BinomialModel(**fields, event=event)
     if family.estimates_dispersion:
-        model = _with_dispersion(model, rows)
+        model = _with_dispersion(model, rows, found.pearson * unit)
     if design.absorbed:
         model = _with_fixests_correction(model)
     if theta_std_error is not None and np.isinf(family.parameter):
@@ -319,11 +319,13 @@ def _log_likelihood(
     return plain.reduce(saturated) - deviance / (2 * dispersion)
 
 
-def _with_dispersion(model: GlmModel, rows: Rows) -> GlmModel:
-    """Estimate the dispersion from Pearson's residuals, and scale the covariance by it."""
+def _with_dispersion(model: GlmModel, rows: Rows, pearson: float) -> GlmModel:
+    """Scale the covariance by the dispersion, given Pearson's statistic if that is known."""
     df, dispersion = model.df_residual, np.nan
     if df > 0:
-        dispersion = rows.reduce(partial(_pearson_squares, model)) / df
+        if not np.isfinite(pearson):
+            pearson = rows.reduce(partial(_pearson_squares, model))
+        dispersion = pearson / df
     else:
         warn(NO_RESIDUAL_DF)
         model = model.with_note(NO_RESIDUAL_DF)

@@ -27,7 +27,7 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
     rate = step_size / (model.weight_scale * rows.reduce(_mass))
     coef, steps, n_rises = np.zeros(design.width), list[Step](), 0
     while len(steps) <= _MOST_STEPS and n_rises < _MOST_RISES:
-        loss, gradient, _ = objective(centred(design, coef), False)
+        loss, gradient, *_ = objective(centred(design, coef), False)
         if not np.isfinite(loss):
             break
         if steps and loss > steps[-1].loss:

@@ -133,7 +133,7 @@ class _Surface:
         moves = np.delete(moves, pivot, axis=0)
 
         def within(steps: Floats, hessian: bool) -> Point:
-            value, gradient, matrix = loss(start + steps @ moves, hessian)
+            value, gradient, matrix, _ = loss(start + steps @ moves, hessian)
             return Point(
                 value, moves @ gradient, None if matrix is None else moves @ matrix @ moves.T
             )
@@ -194,7 +194,7 @@ def _barriers(model: LikelihoodModel, reduce: Reduce) -> Sequence[Likelihood]:
 
 
 def _scaled_loss(objective: Objective, dispersion: float, at: Floats, hessian: bool) -> Point:
-    loss, gradient, matrix = objective(at, hessian)
+    loss, gradient, matrix, _ = objective(at, hessian)
     return Point(
         loss / dispersion, gradient / dispersion, None if matrix is None else matrix / dispersion
     )

@@ -36,7 +36,7 @@ def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Max
     objective = Objective(basis.view(rows).replayer(), likelihood)
     climb = partial(minimize, partial(penalized, objective), scales=start.scales, exact=False)
     end = _highest_peak(climb, guesses)
-    loss, _, information = objective(end.coef, True)
+    loss, _, information, _ = objective(end.coef, True)
     assert information is not None
     found = Maximum(start, basis, end.coef, orthogonalize(information), loss)
     return replace(found, history=tuple(end.history))
@@ -61,7 +61,7 @@ def _highest_peak(climb: Callable[[Floats], Descent], starts: Sequence[Floats]) 
 
 def penalized(objective: Objective, coef: Floats, _: bool = True) -> Point:
     """Return the penalised loss and gradient, and an approximation to the Hessian."""
-    loss, gradient, information = objective(coef, True)
+    loss, gradient, information, _ = objective(coef, True)
     assert information is not None
     factored, likelihood = orthogonalize(information), objective.likelihood
     if not factored.independent.all():

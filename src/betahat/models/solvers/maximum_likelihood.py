@@ -27,6 +27,7 @@ _STRAINED = 1e7
 # How far the last step may move a linear predictor. The estimates take that step, but the Hessian
 # is from before it. Each digit of the errors past the sixth would cost large data another pass.
 _TOLERANCE, _TOLERANCE_WHEN_LARGE = 1e-8, 1e-6
+_SLACK_WHEN_EXACT = 4  # a step by the true Hessian still leaves only rounding in the estimates
 _LARGE_ROWS = 150_000
 
 
@@ -42,6 +43,7 @@ class Maximum:
     history: tuple[Step, ...] = ()
     separation: Separation | None = None
     n_on_boundary: int = 0
+    pearson: float = np.nan  # on large data, Pearson's statistic from the last pass, to six digits
 
     @classmethod
     def at(cls, start: Start) -> "Maximum":
@@ -98,11 +100,12 @@ def resume(rows: Rows, likelihood: Likelihood, found: Maximum, solver: str = "ne
         found = _approach_boundary(rows, likelihood, found)
         if found.n_on_boundary:
             return found
-    refresh: Refresh = (
-        "always"  # reading a file, or a pass over few rows, costs more than a Hessian
-    )
+    # Reading a file, or a pass over few rows, costs more than a Hessian.
+    refresh: Refresh = "always"
     if solver == "gradient":
         refresh = "last"  # the cross-products free descent from the columns' units
+    elif likelihood.has_constant_information:
+        refresh = "first"
     elif rows.in_memory and rows.design.census.n_rows > rows.design.block_rows:
         refresh = "thrifty"
     return _descend(rows, likelihood, found, refresh)
@@ -133,6 +136,8 @@ def _descend(rows: Rows, likelihood: Likelihood, found: Maximum, refresh: Refres
     reduce = found.basis.view(rows).replayer()
     is_large = rows.design.census.n_rows > _LARGE_ROWS and not likelihood.is_restricted
     tolerance = _TOLERANCE_WHEN_LARGE if is_large else _TOLERANCE
+    if is_large and likelihood.is_exact:
+        tolerance *= _SLACK_WHEN_EXACT
     for stall in _STALLS:
         search = partial(minimize, refresh=refresh, tolerance=tolerance, stall=stall)
         found, end = _step(reduce, likelihood, found, search)
@@ -140,7 +145,11 @@ def _descend(rows: Rows, likelihood: Likelihood, found: Maximum, refresh: Refres
         if strained and stall and (closer := _refocused(rows, likelihood, found)):
             found, reduce = closer, closer.basis.view(rows).replayer()
         elif end.converged:
-            return replace(found, curvature=end.curvature)
+            # In a fit that is all but exact, the last step takes away much of Pearson's statistic.
+            settled = is_large and end.history[-1].decrement < 1e-8 * end.pearson
+            return replace(
+                found, curvature=end.curvature, pearson=end.pearson if settled else np.nan
+            )
         elif separation := _separation(reduce, likelihood, found):
             found = replace(found, parameters=separation.start, separation=separation)
     raise unsettled()

@@ -10,8 +10,9 @@ import numpy as np
 from betahat.arrays import Floats
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 
-# When to compute the Hessian: at every point, when an old one stops serving, or only at the end.
-Refresh: TypeAlias = Literal["always", "thrifty", "last"]
+# When to compute the Hessian: at every point, when an old one stops serving, only at the end,
+# or, if it is the same everywhere, only at the start.
+Refresh: TypeAlias = Literal["always", "thrifty", "last", "first"]
 
 _MOST_HALVINGS = 50
 _MEMORY = 30
@@ -25,6 +26,7 @@ class Point(NamedTuple):
     loss: float
     gradient: Floats
     hessian: Floats | None
+    pearson: float = np.nan  # see `Derivatives`
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,7 @@ class Descent(NamedTuple):
     curvature: Orthogonal
     history: list[Step]
     converged: bool
+    pearson: float = np.nan  # just before the last step
 
 
 def minimize(
@@ -93,12 +96,13 @@ def minimize(
     """
     memory: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
     history: list[Step] = []
-    point = evaluate(coef, curvature is None)
+    point = evaluate(coef, curvature is None or refresh == "first")
     last_drift, n_hessians = np.inf, 0
     while True:
-        fresh = point.hessian is not None
+        fresh = point.hessian is not None or refresh == "first"
+        n_hessians += fresh
         if point.hessian is not None:
-            curvature, n_hessians = orthogonalize(point.hessian), n_hessians + 1
+            curvature = orthogonalize(point.hessian)
             if exact:
                 memory.clear()
         assert curvature is not None
@@ -115,7 +119,7 @@ def minimize(
             regular = bool(curvature.independent.all())
             if regular and drift <= enough:
                 loss = point.loss - decrement / 2
-                return Descent(coef + step, loss, curvature, history, converged=True)
+                return Descent(coef + step, loss, curvature, history, True, point.pearson)
             stuck = decrement < stall and (drift > last_drift / 2 or not regular)
             if stuck or drift <= enough or n_hessians >= _MOST_HESSIANS:
                 break
@@ -133,7 +137,7 @@ def minimize(
         longest = 10 * size if convex else 1 + size / 10
         step *= min(1.0, longest / drift) if drift else 1.0
         for _ in range(_MOST_HALVINGS):
-            trial = evaluate(coef + step, wanted)
+            trial = evaluate(coef + step, wanted and refresh != "first")
             if trial.loss <= point.loss + 1e-11 * (1 + abs(point.loss)):
                 break
             step /= 2

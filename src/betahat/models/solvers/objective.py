@@ -38,6 +38,7 @@ class Derivatives(NamedTuple):
     loss: float
     gradient: Floats
     information: Any  # has `matrix()`; None unless asked for
+    pearson: float = np.nan  # the sum of squared Pearson residuals, where a dispersion needs it
 
 
 class Scores(NamedTuple):
@@ -81,6 +82,11 @@ class Likelihood:
     def is_exact(self) -> bool:
         """Whether the information is the Hessian, and not only its expectation."""
         return True
+
+    @property
+    def has_constant_information(self) -> bool:
+        """Whether the information is the same at any parameters."""
+        return False
 
     @property
     def is_convex(self) -> bool:
@@ -159,12 +165,12 @@ class Objective:
         if free is not None:
             parameters = np.zeros(len(free))
             parameters[free] = values
-        loss, gradient, summary = self.reduce(
+        loss, gradient, summary, pearson = self.reduce(
             lambda block: likelihood.derivatives(block, parameters, limit, hessian)
         )
         matrix = summary.matrix() if hessian else None
         if free is None:
-            return Point(loss, gradient, matrix)
+            return Point(loss, gradient, matrix, pearson)
         places: Ints = np.flatnonzero(free)
         return Point(
             loss, gradient[places], matrix if matrix is None else matrix[places][:, places]
