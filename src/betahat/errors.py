@@ -59,23 +59,25 @@ def collecting_warnings() -> Iterator[list[Alert]]:
         _collected.reset(token)
 
 
-def warn(*messages: str) -> None:
+def warn(*messages: str) -> list[str]:
     """Issue a `BetahatWarning` for each message, pointing at the caller's own line.
 
-    A message's kind is this call and its place in it, so give each kind a call of its own.
+    A message's kind is this call and its place in it, so give each kind a call of its own. The
+    messages are returned, for a result's notes: `notes += warn(...)`.
     """
     if (collected := _collected.get()) is not None:
         caller = sys._getframe(1)
         for place, alert in enumerate(map(Alert, messages)):
             alert.kind = caller.f_code.co_filename, caller.f_lineno, place
             collected.append(alert)
-        return
+        return list(messages)
     frame: FrameType | None = sys._getframe()
     depth = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("betahat.", "contextlib")):
         frame, depth = frame.f_back, depth + 1
     for message in messages:
         warnings.warn(message, BetahatWarning, stacklevel=depth)
+    return list(messages)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

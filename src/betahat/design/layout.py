@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import product
 from math import prod
 from typing import Any
@@ -148,8 +148,9 @@ def remedy(most: int) -> str:
     return f" ridge and lasso take {MAX_PENALIZED:,}." if most < MAX_PENALIZED else ""
 
 
+@lru_cache(maxsize=4)  # a design is copied several times as it is learned
 def lay_out(
-    variables: Sequence[Variable], terms: Sequence[Term], intercept: bool, stores_response: bool
+    variables: tuple[Variable, ...], terms: tuple[Term, ...], intercept: bool, stores_response: bool
 ) -> Layout:
     """Place the columns."""
     placed = place_terms(variables, terms, intercept)

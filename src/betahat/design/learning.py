@@ -445,10 +445,9 @@ def _notes(design: Design, found: Survey) -> tuple[str, ...]:
         response = design.response.expr
         required = {response.text, *columns_of(response), *design.roles.named().values()}
         imputable = () if design.filling else set(design.census.missing) - {*required, *design.keys}
-        alerts.append(design.census.dropped_note(imputable))
+        alerts += warn(design.census.dropped_note(imputable))
     if constant := [v.expr.text for v in design.variables if len(v.levels or ()) == 1]:
-        alerts.append(f"Only one level of {listing(constant)} occurs, so it explains nothing.")
-    warn(*alerts[len(found.table.notes) :])
+        alerts += warn(f"Only one level of {listing(constant)} occurs, so it explains nothing.")
     alerts += training_notes(design)
     uses = uses_of(design) if any(f.kind == "date" for f in design.fields.values()) else {}
     if dates := [n for n in uses if design.fields[n].kind == "date" and not uses[n].as_labels]:

@@ -159,18 +159,20 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
 
     names, classes = np.array(features.names, object), np.array(design.response.levels, object)
     lone = (moments.sizes > 0) & (moments.sizes <= 1) & (~constant).any()
-    findings = {
-        "Ignored as constant": names[constant],
-        "Constant within a class, and so given a tiny variance there": names[
-            flat.any(axis=0) & ~constant
-        ],
-        "Classes of one row, which take the pooled variances": classes[lone],
-    }
-    alerts = tuple(f"{what}: {listing(which)}." for what, which in findings.items() if len(which))
-    warn(*alerts)
+    alerts = []
+    if constant.any():
+        alerts += warn(f"Ignored as constant: {listing(names[constant])}.")
+    if len(narrow := names[flat.any(axis=0) & ~constant]):
+        alerts += warn(
+            f"Constant within a class, and so given a tiny variance there: {listing(narrow)}."
+        )
+    if lone.any():
+        alerts += warn(
+            f"Classes of one row, which take the pooled variances: {listing(classes[lone])}."
+        )
     return NaiveBayesModel(
         **fields,
-        notes=rows.notes + alerts,
+        notes=(*rows.notes, *alerts),
         centred_means=means,
         variances=np.where(flat, floor, own) * ~constant,
         frequencies=tuple((table + 1) / (sizes + table.shape[1]) for table in tables),

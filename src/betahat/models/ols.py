@@ -213,12 +213,11 @@ def fit_ols(rows: Rows, vcov: str = "classical", lags: int | None = None) -> Lea
     df_residual = design.census.nobs - basis.rank - (effects.n_parameters if effects else 0)
     # Effects that repeat each other are all counted, so residuals may be left with no df.
     rss = solved.rss if df_residual > 0 or effects else 0.0
-    alerts = basis.aliasing_notes(design)
+    alerts = warn(*basis.aliasing_notes(design))
     if df_residual <= 0:
-        alerts.append(NO_RESIDUAL_DF)
+        alerts += warn(NO_RESIDUAL_DF)
     elif solved.exact:
-        alerts.append("The fit is exact, so standard errors and tests reflect only rounding.")
-    warn(*alerts)
+        alerts += warn("The fit is exact, so standard errors and tests reflect only rounding.")
     covariance = scaled_covariance(
         solved.unscaled, rss / df_residual if df_residual > 0 else np.nan
     )

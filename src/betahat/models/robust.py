@@ -165,15 +165,14 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
             "zero. Use psi='huber', or merge rare levels."
         )
 
-    alerts = basis.aliasing_notes(design)
+    alerts = warn(*basis.aliasing_notes(design))
     if nobs <= basis.rank:
-        alerts.append(NO_RESIDUAL_DF)
+        alerts += warn(NO_RESIDUAL_DF)
     elif not found.scale:
-        alerts.append(
+        alerts += warn(
             "At least half the rows are fitted exactly, so the scale and the standard errors are "
             "zero, and any other rows get no weight."
         )
-    warn(*alerts)
     coef = basis.to_design(found.coef, design) + shift
     covariance = scaled_covariance(start.unscaled, _error_variance(problem, found))
     return RobustModel(

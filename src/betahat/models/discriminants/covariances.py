@@ -126,7 +126,7 @@ def factor(
         telling = flat & (between > noise**2)
         target[telling] = VARIANCE_FLOOR * between[telling]
         if telling.any():
-            alerts.append(
+            alerts += warn(
                 "Constant within each class, and so given a tiny variance that lets it decide: "
                 f"{listing(design.names[j] for j in np.flatnonzero(telling))}."
             )
@@ -151,8 +151,7 @@ def factor(
             raise _singular(design, moments, code, covariances[code], basis.kept[1:][singular])
         roots[code] = (found.combinations / np.sqrt(found.squares)).T
         log_determinants[code] = np.log(found.squares).sum()
-    alerts += basis.aliasing_notes(design)
-    warn(*alerts)
+    alerts += warn(*basis.aliasing_notes(design))
     shown = covariances[:, 1:, 1:].copy()
     return Factored(basis, shown, means[:, 1:], roots, log_determinants, tuple(alerts))
 

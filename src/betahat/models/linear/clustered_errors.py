@@ -12,7 +12,7 @@ from betahat.design import Block, Rows
 from betahat.design.block import level_sums, times
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
-from betahat.errors import DataError, listing
+from betahat.errors import DataError, listing, warn
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.features import written_out
 from betahat.models.linear.clusters import (
@@ -36,8 +36,8 @@ _NOTABLE_INFLATION = 1.02  # of standard errors
 
 def clustered(
     model: LinearModel, rows: Rows, wald: Wald, scores: RowScores
-) -> tuple[Wald, list[str], list[str]]:
-    """Return the clustered errors of the kind that `wald` names, with any warnings and notes.
+) -> tuple[Wald, list[str]]:
+    """Return the clustered errors of the kind that `wald` names, with any notes.
 
     With several columns of clusters, the covariances of each are added, those of their pairs
     subtracted, and so on (Cameron, Gelbach and Miller).
@@ -67,7 +67,7 @@ def clustered(
     alerts = _few_cluster_alerts(model, effective, kind)
     if len(names) > 1 and (repaired := _repaired(model, covariance)) is not None:
         covariance = repaired
-        alerts.append(
+        alerts += warn(
             "The multi-way covariance was not positive, as happens with few clusters or little "
             "dependence within them, so its negative eigenvalues were set to zero."
         )
@@ -80,7 +80,7 @@ def clustered(
         errors=f"clustered by {' and '.join(names)} ({numbers} clusters, {method})",
         untestable=tuple(np.flatnonzero(effective < _NO_TEST).tolist()),
     )
-    return wald, alerts, notes
+    return wald, alerts + notes
 
 
 def _sums(
@@ -99,9 +99,12 @@ def _sums(
         found = scores(block)
         weights = times(found.information if one_equation else block.weights, block.counts)
         if one_equation and not block.coded:  # summing all columns at once is much the quickest
-            pulls = times(written_out(block), times(found.equations[0], block.counts))
-            parts: list[Any] = [pulls, times(leverages.of_rows(block), weights), block.dense[0]]
-            by_row = np.vstack(parts)
+            by_row = np.empty((rank + len(leverages.exact) + 1, len(block)))
+            score: Any = times(found.equations[0], block.counts)
+            np.multiply(written_out(block), score, out=by_row[:rank])
+            precisions = 1.0 if weights is None else weights
+            np.multiply(leverages.of_rows(block), precisions, out=by_row[rank:-1])
+            by_row[-1] = 1.0
             return tuple(
                 GroupSums.of(
                     own.codes(block.batch), len(own), by_row[: rank if own.cells else None]
@@ -195,7 +198,7 @@ def _negative_root(matrix: Floats) -> Floats:
 def _few_cluster_alerts(model: LinearModel, effective: Floats, kind: str) -> list[str]:
     terms, alerts = model.terms, []
     if names := [terms[place] for place in np.flatnonzero(effective < _NO_TEST)]:
-        alerts.append(
+        alerts += warn(
             f"No standard error or test for {listing(names)}: each rests on only one or two "
             "clusters, which cannot show how clusters vary. Testing them takes more clusters."
         )
@@ -204,7 +207,7 @@ def _few_cluster_alerts(model: LinearModel, effective: Floats, kind: str) -> lis
         advice = "Take borderline p-values as weak evidence."
         if isinstance(model, SingleEquationModel):
             advice = "Add vcov='HC3' for the cluster jackknife, which holds up better."
-        alerts.append(
+        alerts += warn(
             f"The errors of {listing(terms[place] for place in few)} rest on few clusters (in "
             f"effect, as few as {effective[few].min():.1f}), so they may be too small. {advice}"
         )

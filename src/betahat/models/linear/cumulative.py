@@ -68,7 +68,10 @@ class CumulativeLikelihood(Likelihood):
 
     def class_probabilities(self, distances: Floats) -> Floats:
         """Return the probability between each pair of successive cutpoints."""
-        below, above = self.link.inverse(distances), self.link.complement(distances)
+        return self._between(distances, self.link.inverse(distances))
+
+    def _between(self, distances: Floats, below: Floats) -> Floats:
+        above = self.link.complement(distances)
         # Subtracting within the nearer tail keeps the digits of small probabilities.
         return np.where(below[:-1] > 0.5, above[:-1] - above[1:], below[1:] - below[:-1])
 
@@ -110,7 +113,8 @@ class CumulativeLikelihood(Likelihood):
     ) -> tuple[Floats, Floats, Floats]:
         """Return each row's probability, and F's slope and any curvature over it at both cuts."""
         distances = self.distances(block, parameters, limit, np.array([block.y, block.y + 1]))
-        probability, below = self.class_probabilities(distances)[0], self.link.inverse(distances)
+        below = self.link.inverse(distances)
+        probability = self._between(distances, below)[0]
         slopes = self.link.slope(distances, below) / probability
         bends = self.link.curvature(distances, below) / probability if curvature else slopes
         return probability, slopes, bends

@@ -184,6 +184,14 @@ class Gaussian(Family):
     def fitted_dispersion(self, deviance: float, nobs: float, mass: float) -> float:
         return deviance / nobs
 
+    @np.errstate(all="ignore")
+    def terms(self, y: Array, eta: Floats, weights: Floats | None = None) -> Terms:
+        if self.link is not IDENTITY:
+            return super().terms(y, eta, weights)
+        raw = y - eta
+        loss = weighted_sum(raw * raw, weights) / 2
+        return Terms(np.where(np.isfinite(loss), loss, np.inf), raw, np.ones_like(raw))
+
     def residuals(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
         raw = y - self.link.inverse(eta)
         return raw, raw

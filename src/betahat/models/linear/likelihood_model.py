@@ -155,23 +155,22 @@ def finished(model: M, found: Maximum, rows: Rows) -> M:
     if not found.is_finite:
         coef += found.limits(model.contrasts)
     model = replace(model, coef=coef, steps=moved(model.steps, model.to_coef))
-    alerts = found.basis.aliasing_notes(model.design)
+    alerts = warn(*found.basis.aliasing_notes(model.design))
     if found.separation:
-        alerts.append(model.separation_note(found.separation))
+        alerts += warn(model.separation_note(found.separation))
     elif names := model.separated_terms:
-        alerts.append(
+        alerts += warn(
             "Separation: with the fixed effects, some rows can be predicted perfectly, so there is "
             f"no finite estimate for {listing(names, 30)}. {model.separation_remedy}"
         )
     if found.n_on_boundary:
-        alerts.append(
+        alerts += warn(
             f"The maximum is on the boundary: the {model.link.name} link takes the mean of "
             f"{counted(found.n_on_boundary, 'row')} to the end of its range. Standard errors do "
             "not apply there, and none is given. Use bootstrap, or the family's default link."
         )
         unknown = np.full_like(model.wald.covariance, np.nan)
         model = replace(model, inference=replace(model.wald, covariance=unknown, unscaled=None))
-    warn(*alerts)
     return with_errors(replace(model, notes=(*model.notes, *alerts)), found.working(rows))
 
 

@@ -69,10 +69,9 @@ def with_errors(model: M, working: Rows) -> M:
 
     bread = classical.inverse_information
     wald = replace(classical, errors=kind, unscaled=bread)
-    alerts: list[str] = []
     notes: list[str] = []
     if clusters:
-        wald, alerts, notes = clustered(model, working, wald, scores)
+        wald, notes = clustered(model, working, wald, scores)
     elif kind == "HAC":
         meat, lags = _newey_west(model, working, scores)
         name = f"HAC (Newey-West, {counted(lags, 'lag')})"
@@ -83,16 +82,15 @@ def with_errors(model: M, working: Rows) -> M:
                 f"{kind} needs each row's leverage, which absorbed fixed effects do not give. Use "
                 "HC1, or cluster=."
             )
-        meat, alerts = _meat(working, bread, scores, kind, likelihood.shape == (1, 0))
+        meat, notes = _meat(working, bread, scores, kind, likelihood.shape == (1, 0))
         if kind == "HC1":
             meat *= nobs / model.df_residual if model.df_residual > 0 else np.nan
         elif vcov == "classical":
             meat *= nobs / (nobs - 1)
             wald = replace(wald, errors="for sampling weights (HC0 times n/(n − 1))")
         wald = replace(wald, covariance=bread @ meat @ bread)
-    warn(*alerts)
     wald = replace(wald, covariance=wald.covariance * unit**2)
-    return replace(model, inference=wald, notes=(*model.notes, *alerts, *notes))
+    return replace(model, inference=wald, notes=(*model.notes, *notes))
 
 
 def _meat(
@@ -118,7 +116,7 @@ def _meat(
     meat, n_exact = rows.reduce(summarize)
     alerts = []
     if n_exact:
-        alerts.append(
+        alerts += warn(
             f"{counted(n_exact, 'row')} with leverage 1 cannot show their variance, so {kind} "
             "errors are too small for the terms that rest on them. Merge levels that have one row."
         )

@@ -125,7 +125,8 @@ def minimize(
                 break
 
         rate = drift if fresh else drift / last_drift if last_drift < np.inf else 0.1
-        wanted = refresh == "always" or drift * rate <= enough
+        # With a margin, since a Hessian that comes one step too soon costs several steps.
+        wanted = refresh == "always" or drift * rate <= 0.8 * enough
         if refresh == "thrifty":
             # A Hessian taken after only one step is soon out of date.
             wanted = wanted or (len(history) > 1 and max(drift, rate) > 0.3)

@@ -14,7 +14,8 @@ from betahat.models.basis import Basis, Span, find_basis
 from betahat.models.solvers.newton import minimize
 from betahat.models.solvers.objective import Likelihood, Objective
 
-_SAMPLE_ROWS = 30_000
+# A larger sample starts nearer and gives a better Hessian, which spares a pass over many rows.
+_FEWEST_SAMPLED, _MOST_SAMPLED, _SHARE_SAMPLED = 30_000, 50_000, 0.04
 _WIDEST_SAMPLED = 300
 
 
@@ -34,7 +35,8 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     `constants` are the null model's parameters: each equation's constant, then any extra ones.
     """
     design, (n_equations, n_extra) = rows.design, likelihood.shape
-    size = max(_SAMPLE_ROWS, 200 * design.width)
+    share = min(int(_SHARE_SAMPLED * design.census.n_rows), _MOST_SAMPLED)
+    size = max(_FEWEST_SAMPLED, share, 200 * design.width)
     worthwhile = design.census.n_rows > 4 * size and design.width <= _WIDEST_SAMPLED
     some = rows.sample(size) if sample and worthwhile and not likelihood.is_restricted else None
     span = find_basis(some or rows)
