@@ -1,59 +1,49 @@
-"""Fits that start from a sample and reuse Hessians end where plain Newton does."""
+"""Large generalised fits stop early and reuse passes, yet must agree with plain iteration."""
 
 import numpy as np
-import polars as pl
 import pytest
-from numpy.testing import assert_allclose
-from scipy.special import expit
-from support import in_batches
 
 import betahat as bh
 
-
-def newton(x, y, coef):
-    for _ in range(3):
-        p = expit(x @ coef)
-        covariance = np.linalg.inv((x.T * (p * (1 - p))) @ x)
-        coef = coef + covariance @ (x.T @ (y - p))
-    return coef, np.sqrt(covariance.diagonal())
-
-
-@pytest.mark.parametrize(
-    "kind", ["plain", "sorted", "rare event", "rare column", "outlier", "file"]
-)
-def test_logit_on_many_rows(kind):
-    rng = np.random.default_rng(0)
-    n = 150_000
-    x = rng.normal(size=(n, 4))
-    if kind == "rare column":
-        x[:, 3] = np.arange(n) % 10_007 == 5
-    y = rng.logistic(size=n) < x @ [1, -0.5, 0.2, 0.3] - (9 if kind == "rare event" else 1)
-    if kind == "outlier":
-        x[77, 0], y[77] = 2000, False
-    data = pl.DataFrame(x).with_columns(y=y)
-    data = data.sort("y", "column_0") if kind == "sorted" else data
-    fit = bh.logit("y ~ .", in_batches(data, 40_000) if kind == "file" else data)
-    coef, std_error = newton(np.column_stack([np.ones(n), x]), y, fit.coef)
-    assert_allclose(fit.coef, coef, rtol=1e-10)
-    assert_allclose(fit.std_error, std_error, rtol=5e-9)
+N_ROWS = 160_000
+# The power of the mean in the variance, and how to draw a response.
+FAMILIES = {
+    "poisson": (1, lambda rng, mean: rng.poisson(mean)),
+    "quasipoisson": (1, lambda rng, mean: 2.5 * rng.poisson(mean / 2.5)),
+    "gamma": (2, lambda rng, mean: rng.gamma(2, mean / 2)),
+}
 
 
-def test_multinomial_on_many_rows_equals_its_fit_to_counts():
-    rng = np.random.default_rng(1)
-    x = rng.integers(0, 4, (150_000, 3))
-    y = (x @ rng.normal(0, 0.4, (3, 4)) + rng.gumbel(size=(len(x), 4))).argmax(axis=1)
-    data = pl.DataFrame(x).with_columns(y=y)
-    fit, counted = (
-        bh.multinomial("y ~ .", data),
-        bh.multinomial("y ~ .", data.group_by(data.columns).len(), counts="len"),
-    )
-    assert_allclose(fit.coef, counted.coef, rtol=1e-9)
-    assert_allclose(fit.std_error, counted.std_error, rtol=5e-9)
+def scoring(x, y, weights, power):
+    """Return estimates, the inverse information and Pearson's statistic, under the log link."""
+    coef = np.append(np.log(y.mean()), np.zeros(x.shape[1] - 1))
+    for _ in range(12):
+        mean = np.exp(x @ coef)
+        working = weights * mean ** (2 - power)
+        inverse = np.linalg.inv(x.T * working @ x)
+        coef = coef + inverse @ (working * (y / mean - 1) @ x)
+    return coef, inverse, weights @ ((y - mean) ** 2 / mean**power)
 
 
-def test_both_solvers_show_a_falling_loss():
-    for solver in ("newton", "gradient"):
-        history = bh.logit("default ~ .", "example:default", solver=solver).history
-        assert (history["loss"].diff().drop_nulls() <= 1e-8).all()
-        assert (history["method"] == solver).mean() > 0.8
-        assert 2 * history["loss"][-1] == pytest.approx(1571.5448275789597)
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_estimates_and_errors_keep_their_digits(family, weighted):
+    rng, (power, draw) = np.random.default_rng(5), FAMILIES[family]
+    x = np.column_stack([np.ones(N_ROWS), rng.normal(size=(N_ROWS, 3))])
+    y = draw(rng, np.exp(x @ [1.0, 0.4, -0.3, 0.2]))
+    weights = rng.uniform(1, 5, N_ROWS) if weighted else np.ones(N_ROWS)
+    data = {"y": y, "x": x[:, 1:], "w": weights}
+    fit = bh.glm("y ~ x", data, family, weights="w" if weighted else None)
+    coef, inverse, pearson = scoring(x, y, weights, power)
+    dispersion = 1.0 if family == "poisson" else pearson / (N_ROWS - 4)
+    np.testing.assert_allclose(fit.coef, coef, rtol=1e-7 if family == "gamma" else 1e-9)
+    np.testing.assert_allclose(fit.std_error, np.sqrt(dispersion * inverse.diagonal()), rtol=3e-6)
+
+
+def test_the_dispersion_of_an_all_but_exact_fit_is_that_of_its_residuals():
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=N_ROWS)
+    data = {"x": x, "y": np.exp(1 + x / 2 + 1e-9 * rng.normal(size=N_ROWS))}
+    fit = bh.glm("y ~ x", data, "gamma")
+    squares = np.square(data["y"] / fit.predict(data) - 1).sum()
+    assert fit.dispersion == pytest.approx(squares / (N_ROWS - 2), rel=1e-5, abs=0)

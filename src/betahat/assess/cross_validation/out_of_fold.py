@@ -20,6 +20,7 @@ from betahat.assess.cross_validation.setup import SHARED_OPTIONS, Candidate, CvS
 from betahat.assess.deviance import own_deviance
 from betahat.assess.metric_sums import predictions_of
 from betahat.design import Block, Rows
+from betahat.design.spans import has_fixed_span
 from betahat.errors import Alert, BetahatError, DataError, LimitError, collecting_warnings, counted
 from betahat.formula import parse
 from betahat.models import registry
@@ -179,7 +180,7 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
     elif has_shortcuts and folds.kind == "loo" and entry.leave_one_out and not setup.deviance:
         with collecting_warnings():
             rows = setup.rows_for(candidate, assigned)
-        if not rows.design.state:
+        if has_fixed_span(rows.design):
             with collecting_warnings() as messages:
                 errors_of = partial(entry.leave_one_out, registry.refit(spec, rows))
             warned.by_all.extend(messages)

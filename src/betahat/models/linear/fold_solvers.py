@@ -11,6 +11,7 @@ from betahat import engine
 from betahat.arrays import Floats
 from betahat.design import Block, Rows
 from betahat.design.block import times
+from betahat.design.spans import has_fixed_span
 from betahat.errors import BetahatError
 from betahat.linalg.cholesky import Orthogonal
 from betahat.models.basis import factor_if_plain
@@ -105,10 +106,11 @@ def _n_fractions(likelihood: FamilyLikelihood, block: Block) -> int:
 
 
 def _can_solve_together(rows: Rows, folds: Partition) -> bool:
-    """Whether no transform learns from the rows, and all folds' cross-products fit in memory."""
+    """Whether every fold has the same columns, and all their cross-products fit in memory."""
     design = rows.design
     values = folds.size * design.width * len(design.layout.places)
-    return not design.state and folds.size <= _MOST_FOLDS and 0 < values <= _MOST_SUMMARY_VALUES
+    are_few = folds.size <= _MOST_FOLDS and 0 < values <= _MOST_SUMMARY_VALUES
+    return are_few and has_fixed_span(design)
 
 
 def _gradients(

@@ -29,6 +29,7 @@ _STRAINED = 1e7
 _TOLERANCE, _TOLERANCE_WHEN_LARGE = 1e-8, 1e-6
 _SLACK_WHEN_EXACT = 5  # a step by the true Hessian still leaves only rounding in the estimates
 _LARGE_ROWS = 150_000
+_DEAR_HESSIAN = 10_000_000  # products, past which a Hessian costs several gradients
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,13 +101,16 @@ def resume(rows: Rows, likelihood: Likelihood, found: Maximum, solver: str = "ne
         found = _approach_boundary(rows, likelihood, found)
         if found.n_on_boundary:
             return found
+    design, n_rows = rows.design, rows.design.census.n_rows
     # Reading a file, or a pass over few rows, costs more than a Hessian.
     refresh: Refresh = "always"
     if solver == "gradient":
         refresh = "last"  # the cross-products free descent from the columns' units
     elif likelihood.has_constant_information:
         refresh = "first"
-    elif rows.in_memory and rows.design.census.n_rows > rows.design.block_rows:
+    elif rows.in_memory and (
+        n_rows > design.block_rows or n_rows * design.width**2 > _DEAR_HESSIAN
+    ):
         refresh = "thrifty"
     return _descend(rows, likelihood, found, refresh)
 
