@@ -142,10 +142,14 @@ def _with_exponent(value: float, digits: int) -> str:
 
 
 def _column(heading: str, values: Sequence[Any]) -> list[str]:
-    texts = ["" if value is None else printable(str(value)) for value in values]
-    places = [
-        k for k, x in enumerate(values) if isinstance(x, Real) and not isinstance(x, Integral)
-    ]
+    places, texts = [], [""] * len(values)
+    for place, value in enumerate(values):
+        if isinstance(value, float) or (
+            isinstance(value, Real) and not isinstance(value, Integral)
+        ):
+            places.append(place)
+        elif value is not None:
+            texts[place] = printable(str(value))
     is_p = heading == "p_value"
     figures = _aligned([float(values[k]) for k in places], *((3, 6) if is_p else (5, 9)))
     for place, figure in zip(places, figures, strict=True):

@@ -47,6 +47,8 @@ class Sample:
 
     def rows(self) -> Batch:
         """Return the sample as one batch."""
+        if len(self.batches) == 1 and len(self.batches[0]) == len(self.priorities[0]):
+            return self.batches[0]
         pairs = zip(self.batches, self.priorities, strict=True)
         return concatenate([batch[: len(own)] for batch, own in pairs])
 
@@ -66,8 +68,8 @@ class Centres(NamedTuple):
         spreads = np.sort(np.abs(columns - medians[:, None]))[:, middle]
         # A multiple of a power of two keeps integers exact, and is no one row's own value.
         steps = np.ldexp(0.5, np.frexp(spreads)[1])
-        values = np.where(spreads > 0, np.round(medians / steps) * steps, medians)
-        smallest = np.where(columns == 0, np.inf, np.abs(columns)).min(axis=1)
+        values = np.where(spreads > 0, np.rint(medians / steps) * steps, medians)
+        smallest = np.abs(columns).min(axis=1, initial=np.inf, where=columns != 0)
         values[np.abs(values) > _SWAMPING * smallest] = 0.0  # most rows hold a fill value
         return cls(values + 0.0, spreads)
 

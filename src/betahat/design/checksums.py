@@ -23,6 +23,7 @@ _SPARE_BITS = np.uint64(12)  # a float's sign and exponent
 _BITS_OF_ONE = np.uint64(0x3FF << 52)
 # How far a value may move by being written as text and read again.
 _ROUNDING, _ROUNDING_SINGLE = 1e-12, 2e-7
+_MOST_CACHED_LABELS = 10_000
 
 
 class Checksum(NamedTuple):
@@ -101,7 +102,8 @@ def differing(then: Checksums, now: Checksums) -> list[str]:
 
 def _values(column: Column, extremes: tuple[float, float] | None) -> _Values:
     if isinstance(column, Labels):
-        table = _as_numbers(tuple(column.labels))
+        numbered = _cached_numbers if len(column.labels) <= _MOST_CACHED_LABELS else _as_numbers
+        table = numbered(tuple(column.labels))
         return _Values(table.take(column.codes), float(np.abs(table).max()), _ROUNDING)
     assert extremes is not None
     precision = _ROUNDING_SINGLE if column.dtype == np.float32 else _ROUNDING
@@ -111,9 +113,11 @@ def _values(column: Column, extremes: tuple[float, float] | None) -> _Values:
     return _Values(np.asarray(column, np.float64), max(-extremes[0], extremes[1]), precision)
 
 
-@lru_cache(maxsize=16)  # a frame's batches share their labels
 def _as_numbers(labels: tuple[Label, ...]) -> Floats:
     return np.fromiter(map(_as_number, labels), np.float64)
+
+
+_cached_numbers = lru_cache(maxsize=16)(_as_numbers)  # a frame's batches share their labels
 
 
 def _as_number(label: Label) -> float:

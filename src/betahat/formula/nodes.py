@@ -111,6 +111,8 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 def columns_of(expr: Expr) -> tuple[str, ...]:
     """List the distinct columns that an expression reads, in the order written."""
+    if isinstance(expr, Name):
+        return (expr.name,)
     return tuple(dict.fromkeys(part.name for part in walk(expr) if isinstance(part, Name)))
 
 
