@@ -61,7 +61,7 @@ def _highest_peak(climb: Callable[[Floats], Descent], starts: Sequence[Floats]) 
 
 def penalized(objective: Objective, coef: Floats, _: bool = True) -> Point:
     """Return the penalised loss and gradient, and an approximation to the Hessian."""
-    loss, gradient, information, _ = objective(coef, True)
+    loss, gradient, information = objective(coef, True)[:3]
     assert information is not None
     factored, likelihood = orthogonalize(information), objective.likelihood
     if not factored.independent.all():
