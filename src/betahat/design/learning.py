@@ -1,14 +1,13 @@
 """From a formula and data to a frozen design and the rows it can use."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from betahat import engine
 from betahat.design.block import Block
 from betahat.design.census import Checked, Roles
 from betahat.design.centres import Centres
@@ -51,9 +50,6 @@ _FIRST_PASS = " first pass"  # no variable is spelled so
 _KEY = " key "
 _MOST_POOLED = 1_000_000  # levels before pooling
 _FACTOR_KINDS = ("text", "boolean")
-# Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
-_WIDE = 1_500
-_FEW_VALUES = 5_000  # for which BLAS starts no threads anyway
 
 
 @contextmanager
@@ -95,9 +91,7 @@ def prepare(
         learn_from = partial(learn_from, filling)
         start = HeadStart.of(table, learn_from, first_pass) if first_pass else None
         rows = learn_from(table, start)
-        n_rows, width = rows.design.census.n_rows, rows.design.width
-        held = n_rows * width > _FEW_VALUES and width < _WIDE
-        with engine.single_threaded_blas() if held else nullcontext():
+        with rows.sparing_threads():
             yield rows
 
 

@@ -51,7 +51,9 @@ def replay(
             n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
             census = replace(again.census, n_dropped=n_dropped, missing=before.missing)
             found = replace(again, census=census)
-        yield Rows(replace(design, roles=roles, census=found.census), found.table, table.notes)
+        rows = Rows(replace(design, roles=roles, census=found.census), found.table, table.notes)
+        with rows.sparing_threads():
+            yield rows
 
 
 @contextmanager

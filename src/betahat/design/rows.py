@@ -1,6 +1,7 @@
 """Usable rows seen through a design: all that a model's driver needs to run its passes."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -23,6 +24,9 @@ Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 _SAMPLE_COUNTS = " sample counts"
 _GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)
 _MOST_BLOCK_VALUES = 2_000_000
+# Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
+_WIDE = 1_500
+_FEW_VALUES = 5_000  # for which BLAS starts no threads anyway
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,12 @@ class Rows:
     def in_memory(self) -> bool:
         """Whether a pass reads no file and starts no job."""
         return isinstance(self.table.store, Parts) and self.table.store.in_memory
+
+    def sparing_threads(self) -> AbstractContextManager[None]:
+        """Hold BLAS to one thread between passes too, unless the design is wide."""
+        n_rows, width = self.design.census.n_rows, self.design.width
+        held = n_rows * width > _FEW_VALUES and width < _WIDE
+        return engine.single_threaded_blas() if held else nullcontext()
 
     def reduce(self, summarize: Callable[[Block], T]) -> T:
         """Summarise each block and merge the summaries (see `engine.merge`)."""
