@@ -162,7 +162,7 @@ def _few_events(model: LikelihoodModel, rows: Rows) -> list[Finding]:
     advice = "Use fewer terms."
     if model.equation_labels:
         advice = "Use fewer terms, or merge classes."
-    elif model.is_penalized:
+    elif model.uses_firth:
         advice = "Use fewer terms; Firth's penalty already removes most of the bias."
     elif model.has_option("firth"):
         advice = "Use fewer terms, or firth=True."

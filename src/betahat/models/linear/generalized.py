@@ -167,10 +167,10 @@ class BinomialModel(GlmModel, TwoClassModel):
         )
 
     def assumptions(self) -> dict[str, object]:
-        title = f"{self.title} (Firth)" if self.is_penalized else self.title
+        title = f"{self.title} (Firth)" if self.uses_firth else self.title
         return super().assumptions() | {"models": title}
 
     def method_facts(self) -> list[tuple[str, str]]:
-        if self.is_penalized:
+        if self.uses_firth:
             return [("Method", "Firth's penalised likelihood")]
         return [] if self.has_option("firth") else super().method_facts()

@@ -35,13 +35,13 @@ class LikelihoodModel(LinearModel):
         return self.rank
 
     @property
-    def is_penalized(self) -> bool:
+    def uses_firth(self) -> bool:
         """Whether Firth's penalty was maximised with the likelihood."""
         return bool(self.options.get("firth"))
 
     @property
     def tests_by_deviance(self) -> bool:
-        return super().tests_by_deviance and not self.is_penalized
+        return super().tests_by_deviance and not self.uses_firth
 
     @property
     def path(self) -> Floats | None:

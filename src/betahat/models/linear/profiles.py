@@ -158,7 +158,7 @@ def _surfaces(model: LikelihoodModel, reduce: Reduce, free: Bools) -> tuple[_Sur
 
     def losses(limit: Limit | None, free: Bools | None) -> tuple[Loss, list[Loss]]:
         objectives = [Objective(reduce, own, limit, free) for own in (likelihood, *barriers)]
-        if model.is_penalized:
+        if model.uses_firth:
             return partial(penalized, objectives[0]), []
         scaled: list[Loss] = [partial(_scaled_loss, o, model.dispersion) for o in objectives]
         return scaled[0], scaled[1:]
@@ -171,7 +171,7 @@ def _surfaces(model: LikelihoodModel, reduce: Reduce, free: Bools) -> tuple[_Sur
     hessian = unlimited[0](origin, True).hessian
     assert hessian is not None
     scales = np.sqrt(hessian.diagonal() / model.nobs)
-    is_exact = (likelihood.is_exact or bool(barriers)) and not model.is_penalized
+    is_exact = (likelihood.is_exact or bool(barriers)) and not model.uses_firth
     near = _Surface(
         *losses(model.working_limit, free),
         is_exact,

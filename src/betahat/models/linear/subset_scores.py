@@ -79,7 +79,7 @@ def likelihood_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScorer:
 
 
 def _has_bounds(model: BinomialModel) -> bool:
-    return model.is_logistic and not model.is_penalized and bool(np.isfinite(model.coef).all())
+    return model.is_logistic and not model.uses_firth and bool(np.isfinite(model.coef).all())
 
 
 def _score(model: LikelihoodModel) -> Score:
