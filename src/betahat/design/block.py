@@ -320,9 +320,14 @@ def times(*factors: Floats | None) -> Floats | None:
     return result
 
 
+def weighted_sum(values: Floats, weights: Floats | None) -> Any:
+    """Sum along the last axis, where None stands for weights of one."""
+    return values.sum(axis=-1) if weights is None else np.dot(values, weights)
+
+
 def total(values: Floats, weights: Floats | None) -> float:
-    """Sum values with weights, where None stands for all ones."""
-    return float(values.sum() if weights is None else values @ weights)
+    """Return the `weighted_sum` of one vector."""
+    return float(weighted_sum(values, weights))
 
 
 def level_sums(codes: Ints, n_levels: int, weights: Floats | None, columns: Floats) -> Floats:

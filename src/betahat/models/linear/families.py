@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from betahat.arrays import Array, Bools, Floats
+from betahat.design.block import weighted_sum
 from betahat.models.linear.links import IDENTITY, INVERSE, LOG, LOGIT, Link
 
 _ABOVE_MINUS_ONE = np.nextafter(-1.0, 0.0)
@@ -142,11 +143,6 @@ class Family:
         variance, rise = shifted.real, shifted.imag / step
         bend = self.link.curvature(eta, mean) - slope**2 * rise / variance
         return np.asarray((slope**2 - (y - mean) * bend) / variance)
-
-
-def weighted_sum(values: Floats, weights: Floats | None) -> Any:
-    """Sum along the last axis, where None stands for weights of one."""
-    return values.sum(axis=-1) if weights is None else np.dot(values, weights)
 
 
 def _y_log_ratio(y: Floats, excess: Floats, mean: Floats) -> Floats:

@@ -14,10 +14,10 @@ from scipy import special
 
 from betahat.arrays import Floats
 from betahat.design import Block, Rows
-from betahat.design.block import times
+from betahat.design.block import times, weighted_sum
 from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError
-from betahat.models.linear.families import Family, by_value, weighted_sum
+from betahat.models.linear.families import Family, by_value
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.solvers.maximum_likelihood import Maximum, unsettled
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.arrays import Array, Bools, Floats, Ints
 from betahat.design import Block
+from betahat.design.block import weighted_sum
 from betahat.models.shortcuts import Partition
 from betahat.models.solvers.penalized.active_set import Penalty
 from betahat.models.solvers.penalized.proximal_newton import Point, Request
@@ -28,7 +29,7 @@ class Outcomes(NamedTuple):
 
     def total(self, values: Floats) -> Floats:
         """Sum weighted values along the last axis."""
-        return np.asarray(values.sum(axis=-1) if self.mass is None else values @ self.mass)
+        return np.asarray(weighted_sum(values, self.mass))
 
 
 class Loss(Protocol):
