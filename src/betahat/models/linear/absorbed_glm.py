@@ -26,7 +26,7 @@ from betahat.models.solvers.absorbing import (
     Tabulation,
     tabulate,
 )
-from betahat.models.solvers.maximum_likelihood import Maximum, unsettled
+from betahat.models.solvers.maximum_likelihood import LARGE_ROWS, Maximum, unsettled
 from betahat.models.solvers.newton import Step
 from betahat.models.solvers.start import Start
 from betahat.models.solvers.within import absorb, explained_products, less_effects, with_columns
@@ -34,7 +34,6 @@ from betahat.models.solvers.within import absorb, explained_products, less_effec
 _MOST_PASSES = 200
 # The mean square of the last step's effect on the linear predictor.
 _SETTLED, _SETTLED_WHEN_LARGE = 1e-15, 1e-12
-_LARGE_ROWS = 150_000
 _RUNNING_OFF = 1e-11  # where steps no longer shrink quickly, as under separation
 # Separation drains the Hessian, so it is declared sooner if rounding is amplified this much.
 _RUNNING_OFF_WHEN_STRAINED, _STRAINED = 1e-6, 1e9
@@ -130,7 +129,7 @@ def resume_absorbed(rows: Rows, likelihood: FamilyLikelihood, found: Maximum) ->
 
 
 def _descend(rows: Rows, likelihood: FamilyLikelihood, last: _Newton) -> AbsorbedMaximum:
-    settled = _SETTLED_WHEN_LARGE if rows.design.census.n_rows > _LARGE_ROWS else _SETTLED
+    settled = _SETTLED_WHEN_LARGE if rows.design.census.n_rows > LARGE_ROWS else _SETTLED
     unit, share = last.point.unit, 1.0
     for _ in range(_MOST_PASSES):
         # Far from the maximum, a rough step does as well as an exact one.

@@ -28,7 +28,7 @@ _STRAINED = 1e7
 # is from before it. Each digit of the errors past the sixth would cost large data another pass.
 _TOLERANCE, _TOLERANCE_WHEN_LARGE = 1e-8, 1e-6
 _SLACK_WHEN_EXACT = 4  # a step by the true Hessian still leaves only rounding in the estimates
-_LARGE_ROWS = 150_000
+LARGE_ROWS = 150_000
 _DEAR_HESSIAN = 10_000_000  # products, past which a Hessian costs several gradients
 
 
@@ -138,7 +138,7 @@ def _approach_boundary(rows: Rows, likelihood: Likelihood, found: Maximum) -> Ma
 def _descend(rows: Rows, likelihood: Likelihood, found: Maximum, refresh: Refresh) -> Maximum:
     """Take Newton steps. Each time they stall, look for better columns, then for separation."""
     reduce = found.basis.view(rows).replayer()
-    is_large = rows.design.census.n_rows > _LARGE_ROWS and not likelihood.is_restricted
+    is_large = rows.design.census.n_rows > LARGE_ROWS and not likelihood.is_restricted
     tolerance = _TOLERANCE_WHEN_LARGE if is_large else _TOLERANCE
     if is_large and likelihood.is_exact:
         tolerance *= _SLACK_WHEN_EXACT
