@@ -101,7 +101,7 @@ def naive_bayes(
     impute: bool = False,
     lump: int | None = None,
 ) -> GenerativeFit:
-    """Model a naive Bayes classifier, as R's `e1071::naiveBayes` does with ``laplace = 1``.
+    """Fit a naive Bayes classifier, as R's `e1071::naiveBayes` does with ``laplace = 1``.
 
     Parameters
     ----------
@@ -134,7 +134,7 @@ def naive_bayes(
 
 
 def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
-    """Model a naive Bayes classifier to rows already prepared."""
+    """Fit a naive Bayes classifier to rows already prepared."""
     rows = as_predictors(rows, "naive_bayes")
     for item in rows.design.layout.terms:
         if len(item.n_levels) > 1 and any(item.n_levels + item.n_summed):
