@@ -200,13 +200,12 @@ def valued_by(formula: Formula, terms: Terms, classes: bool) -> set[str]:
 def levels_of(
     rows: Rows,
     name: str,
-    field: Field | None = None,
     *,
     limit: float = np.inf,
     refusal: BetahatError | None = None,
 ) -> tuple[Label, ...]:
-    """List a column's labels in one pass, taking it as `field` if given; see `learn_levels`."""
-    learner = learn_levels(Name(name), {}, field or rows.table.fields[name], limit, refusal)
+    """List a column's labels in one pass; see `learn_levels`."""
+    learner = learn_levels(Name(name), {}, rows.table.fields[name], limit, refusal)
     return tuple(teach(rows.table, rows.design.roles, {name: learner})[name])
 
 
