@@ -170,7 +170,9 @@ def lay_out(
     unit = range(int(intercept))
     if not intercept and placed and all(placed[0].n_levels) and all(placed[0].term.full):
         unit = placed[0].columns
-    return Layout(width, placed, dense, coded, np.array(places + [width] * stores_response), unit)
+    if stores_response:
+        places.append(width)
+    return Layout(width, placed, dense, coded, np.array(places), unit)
 
 
 def column_names(item: Placed, variables: Sequence[Variable]) -> list[str]:
