@@ -152,6 +152,10 @@ class Design:
         result[..., : len(self.layout.unit)] -= (coef @ self.column_centres)[..., None]
         return result
 
+    def to_centred(self, coef: Floats) -> Floats:
+        """Undo `uncentre`: turn the user's coefficients into those of the centred columns."""
+        return 2 * coef - self.uncentre(coef)
+
     def values(self, batch: Batch) -> list[Array]:
         """Compute each variable for complete rows: numbers, or a factor's codes."""
         return [variable.values(batch, self.state) for variable in self.variables]

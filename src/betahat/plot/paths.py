@@ -10,7 +10,6 @@ from betahat.arrays import Floats, Ints
 from betahat.design import Block
 from betahat.errors import BetahatError
 from betahat.keywords import checks_keywords
-from betahat.models.linear.gradient_descent import centred
 from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.plot import canvas
@@ -88,7 +87,7 @@ def _draw_loss(ax: Axes, model: LikelihoodModel, data: object, places: Ints) -> 
     xs, ys = np.meshgrid(*(np.linspace(low, high, _MESH) for low, high in limits))
     points = np.tile(np.nan_to_num(model.coef), (xs.size, 1))
     points[:, places] = np.column_stack([xs.ravel(), ys.ravel()])
-    points, likelihood = centred(model.design, points), model.likelihood
+    points, likelihood = model.design.to_centred(points), model.likelihood
 
     def losses(block: Block) -> Floats:
         return np.array([likelihood.derivatives(block, at, None, False).loss for at in points])

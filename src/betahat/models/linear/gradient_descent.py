@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from betahat.arrays import Floats
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Rows
 from betahat.design.block import times, total
 from betahat.errors import counted, warn
 from betahat.models.linear.generalized import BinomialModel
@@ -27,7 +26,7 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
     rate = step_size / (model.weight_scale * rows.reduce(_mass))
     coef, steps, n_rises = np.zeros(design.width), list[Step](), 0
     while len(steps) <= _MOST_STEPS and n_rises < _MOST_RISES:
-        loss, gradient, *_ = objective(centred(design, coef), False)
+        loss, gradient, *_ = objective(design.to_centred(coef), False)
         if not np.isfinite(loss):
             break
         if steps and loss > steps[-1].loss:
@@ -46,11 +45,6 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
     )
     warn(note)
     return replace(model, steps=tuple(steps)).with_note(note)
-
-
-def centred(design: Design, coef: Floats) -> Floats:
-    """Turn the user's coefficients into those of the centred columns."""
-    return 2 * coef - design.uncentre(coef)
 
 
 def _mass(block: Block) -> float:
