@@ -23,15 +23,14 @@ MISSING = "(missing)"
 class ByGroup:
     """A summary for each label, with None for the rows that have none."""
 
-    summaries: Mapping[Label | None, Any]
+    summaries: dict[Label | None, Any]
 
     def __post_init__(self) -> None:
         require_few_groups(len(self.summaries))
 
     def merge(self, other: "ByGroup") -> "ByGroup":
         """Merge group by group."""
-        mine, theirs = self.summaries, other.summaries
-        return ByGroup({**mine, **{k: engine.merge(mine.get(k), v) for k, v in theirs.items()}})
+        return ByGroup(engine.merge(self.summaries, other.summaries))
 
     def in_order(self, field: Field) -> dict[Label, Any]:
         """Sort the groups as levels are, and name them as users know them."""

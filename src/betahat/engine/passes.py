@@ -29,8 +29,8 @@ _MOST_PARTS_IN_FLIGHT = 6
 def merge(left: Any, right: Any) -> Any:
     """Combine two summaries.
 
-    None is neutral, tuples merge element by element, an object with a `merge` method uses it, and
-    anything else is added, so that lists are joined.
+    None is neutral, tuples merge element by element and plain dicts key by key. An object with a
+    `merge` method uses it, and anything else is added, so that lists are joined.
     """
     if left is None or right is None:
         return right if left is None else left
@@ -38,6 +38,8 @@ def merge(left: Any, right: Any) -> Any:
         return left.merge(right)
     if isinstance(left, tuple):
         return getattr(left, "_make", tuple)(map(merge, left, right))
+    if type(left) is dict:
+        return left | {key: merge(left.get(key), summary) for key, summary in right.items()}
     return left + right
 
 

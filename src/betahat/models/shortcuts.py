@@ -4,12 +4,11 @@ Each shortcut gives what refitting would. A model's `registry.Entry` lists those
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat import engine
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Rows
 from betahat.models.model import Model
@@ -46,18 +45,6 @@ class Partition(NamedTuple):
         """Yield each fold that occurs in a block, with its rows."""
         folds = enumerate(rows_by_code(self.folds_of(block.batch)))
         return ((fold, rows) for fold, rows in folds if len(rows))
-
-
-@dataclass(frozen=True, eq=False)
-class ByFold:
-    """A summary for each fold that has rows."""
-
-    summaries: Mapping[int, Any]
-
-    def merge(self, other: "ByFold") -> "ByFold":
-        """Merge fold by fold."""
-        mine, theirs = self.summaries, other.summaries
-        return ByFold({**mine, **{k: engine.merge(mine.get(k), v) for k, v in theirs.items()}})
 
 
 class FoldFits(NamedTuple):

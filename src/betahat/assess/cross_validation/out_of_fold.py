@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from betahat.models.folds.assign_folds import folds_of
 from betahat.models.folds.splitting import MOST_FITS
 from betahat.models.model import ClassModel, Model
 from betahat.models.original_scale import on_scale
-from betahat.models.shortcuts import ByFold, FoldSolver, Partition
+from betahat.models.shortcuts import FoldSolver, Partition
 from betahat.sources import Batch, Table, track
 
 # Predictions of a block for each of several settings that one fit serves.
@@ -234,15 +234,13 @@ def _solve_together(
     if fits is None or not fits.centred:
         return {}
 
-    def score(block: Block) -> ByFold:
+    def score(block: Block) -> dict[int, Any]:
         batch, observed = block.batch, fold_scorer.observed(block.batch)
         values = predictions_of(fits.model, fits.as_offsets(block, folds))
         solved = ((fold, own) for fold, own in folds.split(block) if fold in fits.centred)
-        return ByFold(
-            {k: (fold_scorer.score(batch, own, observed, values[:, own]),) for k, own in solved}
-        )
+        return {k: (fold_scorer.score(batch, own, observed, values[:, own]),) for k, own in solved}
 
-    return dict(rows.holding(folds.size).reduce(score).summaries)
+    return rows.holding(folds.size).reduce(score)
 
 
 def _leave_one_out(

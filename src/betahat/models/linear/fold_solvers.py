@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from betahat.models.basis import factor_if_plain
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.generalized import GlmModel
 from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.shortcuts import ByFold, FoldFits, Partition, Refit
+from betahat.models.shortcuts import FoldFits, Partition, Refit
 
 _MOST_FOLDS = 256
 _MOST_SUMMARY_VALUES = 2_000_000
@@ -132,16 +133,14 @@ def _factored(
 ) -> Iterator[tuple[int, Orthogonal]]:
     """Factor the cross-products of each fold's training rows, where they are well conditioned."""
 
-    def products(block: Block) -> ByFold:
+    def products(block: Block) -> dict[int, Any]:
         weights = weigh(block)
-        return ByFold(
-            {
-                fold: block.take(own).gram(None if weights is None else weights[own])
-                for fold, own in folds.split(block)
-            }
-        )
+        return {
+            fold: block.take(own).gram(None if weights is None else weights[own])
+            for fold, own in folds.split(block)
+        }
 
-    found = rows.reduce(products).summaries
+    found = rows.reduce(products)
     grams = [found.get(fold) for fold in range(folds.size)]
     # Sums of the other folds, since taking one from the total could cancel.
     before = [None, *accumulate(grams, engine.merge)]

@@ -11,7 +11,7 @@ from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import Gram
 from betahat.engine import merge
-from betahat.models.shortcuts import ByFold, rows_by_code
+from betahat.models.shortcuts import rows_by_code
 from betahat.models.solvers.penalized.data import Loss, Moments, Outcomes, Trainings
 from betahat.models.solvers.penalized.proximal_newton import Point, Request
 from betahat.models.solvers.penalized.tabulated import Tabulated
@@ -28,7 +28,7 @@ class Streamed:
         self.rows, self.loss, self.trainings = rows, loss, trainings
         width = rows.design.width
         self.places, self.n_rows = np.arange(width), rows.design.census.n_rows
-        found = rows.reduce(partial(_fold_products, loss, trainings)).summaries
+        found = rows.reduce(partial(_fold_products, loss, trainings))
         every = [found[fold] for fold in range(trainings.includes.shape[1])]
         # Each fold's cross-products of X, ones if it has none, and for least squares the response.
         self.by_fold = np.array([gram.matrix() for gram, _ in every])
@@ -98,7 +98,7 @@ def _by_training(trainings: Ints) -> list[tuple[int, Ints]]:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _fold_products(loss: Loss, trainings: Trainings, block: Block) -> ByFold:
+def _fold_products(loss: Loss, trainings: Trainings, block: Block) -> dict[int, Any]:
     outcomes = loss.outcomes(block)
     if block.places[0] == block.width:
         block = block.with_stored([0])
@@ -110,9 +110,9 @@ def _fold_products(loss: Loss, trainings: Trainings, block: Block) -> ByFold:
         return block.gram(own.mass), own.total(np.array([responses, responses**2]))
 
     if trainings.partition is None:
-        return ByFold({0: summary(block, outcomes)})
+        return {0: summary(block, outcomes)}
     folds = trainings.partition.split(block)
-    return ByFold({fold: summary(block.take(own), outcomes.take(own)) for fold, own in folds})
+    return {fold: summary(block.take(own), outcomes.take(own)) for fold, own in folds}
 
 
 def _eta(block: Block, coef: Floats) -> Floats:
