@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from betahat.design import Rows
 from betahat.design.filling import computed_with
 from betahat.design.frozen import Design
 from betahat.design.layout import Term
@@ -60,3 +61,11 @@ def formula_of(design: Design, terms: Sequence[Term], intercept: bool) -> str:
         parts.insert(0, "1" if intercept else "0")
     parts += [f"offset({offset.source})" for offset in design.offsets]
     return f"{design.response.expr.source} ~ {' + '.join(parts)}"
+
+
+def without_terms(rows: Rows) -> Rows:
+    """Return the same rows with a constant as their only column, for passes over the response."""
+    design = replace(
+        rows.design, variables=(), terms=(), intercept=True, absorbed=(), centre=np.empty(0)
+    )
+    return Rows(design, rows.table)

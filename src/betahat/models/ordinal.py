@@ -10,6 +10,7 @@ import numpy as np
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Cluster, Roles, Rows, prepare
 from betahat.design.expressions import field_of
+from betahat.design.subsets import without_terms
 from betahat.errors import BetahatError, DataError, listing, require_choice
 from betahat.levels import Label, label_place, label_text, order_labels, positive_index
 from betahat.models.linear.cumulative import CumulativeLikelihood
@@ -19,7 +20,6 @@ from betahat.models.linear.likelihood_model import (
     class_weights,
     fields_of,
     finished,
-    without_terms,
 )
 from betahat.models.linear.links import LINKS, LOGIT, Link
 from betahat.models.linear.sandwich import error_options, require_kind

@@ -10,7 +10,7 @@ from betahat.assess.selection.stepwise import select
 from betahat.design import Design, Roles, Rows
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.opening import complete_rows, opened_for
-from betahat.design.subsets import formula_of
+from betahat.design.subsets import formula_of, without_terms
 from betahat.errors import BetahatError, require_choice
 from betahat.formula import Expr, parse
 from betahat.formula.inverses import inverse_of
@@ -19,7 +19,6 @@ from betahat.metrics.catalog import metric_names
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.models import registry
 from betahat.models.folds.splitting import Folds, Splitting, make_folds
-from betahat.models.linear.likelihood_model import without_terms
 from betahat.models.model import ClassModel, Model
 from betahat.models.original_scale import Scale, require_inverse, require_scale
 from betahat.models.registry import Estimator, Spec

@@ -10,6 +10,7 @@ import numpy as np
 from betahat.arrays import Bools, Floats
 from betahat.design import Block, Rows
 from betahat.design.block import times, total
+from betahat.design.subsets import without_terms
 from betahat.errors import BetahatError, ConvergenceError, DataError, listing, warn
 from betahat.levels import Label, positive_index
 from betahat.models.linear.absorbed_glm import maximize_absorbed, resume_absorbed
@@ -17,7 +18,7 @@ from betahat.models.linear.families import Family, NegativeBinomial
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.fixed_effects import pruned
 from betahat.models.linear.generalized import BinomialModel, GlmModel
-from betahat.models.linear.likelihood_model import fields_of, finished, without_terms
+from betahat.models.linear.likelihood_model import fields_of, finished
 from betahat.models.linear.negative_binomial import maximize_with_theta
 from betahat.models.linear.wald import NO_RESIDUAL_DF, Wald, scaled_covariance
 from betahat.models.solvers.firth import maximize_firth

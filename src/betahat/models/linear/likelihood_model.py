@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Block, Rows
+from betahat.design.subsets import without_terms
 from betahat.display import number, p_text
 from betahat.errors import counted, listing, warn
 from betahat.models.linear.absorbed_glm import AbsorbedMaximum
@@ -187,11 +188,3 @@ def class_weights(rows: Rows) -> tuple[Floats, float]:
     weighted = without_terms(rows).reduce(weigh)
     scale = design.census.nobs / float(weighted.sum())
     return weighted * scale, scale
-
-
-def without_terms(rows: Rows) -> Rows:
-    """Return the same rows with a constant as their only column, for passes over the response."""
-    design = replace(
-        rows.design, variables=(), terms=(), intercept=True, absorbed=(), centre=np.empty(0)
-    )
-    return Rows(design, rows.table)
