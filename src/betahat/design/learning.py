@@ -1,6 +1,6 @@
 """From a formula and data to a frozen design and the rows it can use."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,24 +11,34 @@ import numpy as np
 from betahat.design.block import Block
 from betahat.design.census import Checked, Roles
 from betahat.design.centres import Centres
+from betahat.design.expansion import NO_ROLES, columns_read, expand, expressions_of, valued_by
 from betahat.design.expressions import State, field_of, learn, remembered, stateful_calls
 from betahat.design.factors import learn_levels, with_fallback
 from betahat.design.filling import Filling, learn_filling
 from betahat.design.frozen import Design
 from betahat.design.groups import learn_groupings, learn_key
 from betahat.design.head_start import HeadStart
-from betahat.design.layout import MAX_COEFFICIENTS, Term, place_terms, remedy
+from betahat.design.layout import MAX_COEFFICIENTS, Term, place_terms
 from betahat.design.missing import Completeness, Restricted
+from betahat.design.refusals import (
+    FACTOR_KINDS,
+    refuse_rounded_ids,
+    refuse_text_dates,
+    require_levels,
+    require_suitable,
+    too_many_classes,
+    too_many_labels,
+    too_many_levels,
+)
 from betahat.design.rows import Rows
 from betahat.design.stand_ins import training_notes
 from betahat.design.survey import Survey, survey, teach
 from betahat.design.trials import refuse_pair
-from betahat.design.uses import as_response, columns_valued, open_to_learn, uses_of
+from betahat.design.uses import open_to_learn, uses_of
 from betahat.design.variables import Variable
 from betahat.engine.passes import BATCH_ROWS
-from betahat.errors import BetahatError, DataError, FormulaError, LimitError, listing, warn
+from betahat.errors import BetahatError, listing, warn
 from betahat.formula import (
-    CONSTANTS,
     Call,
     Expr,
     Formula,
@@ -37,26 +47,21 @@ from betahat.formula import (
     columns_of,
     full_coding,
     parse,
-    with_constants,
 )
-from betahat.levels import FEW_LEVELS, MAX_CLASSES, Label
+from betahat.levels import Label
 from betahat.sources import as_source
-from betahat.sources.batch import EXACT_WHOLE, Batch, Field
-from betahat.sources.table import Source, Table
-from betahat.sources.text_dates import are_dates
+from betahat.sources.batch import Batch, Field
+from betahat.sources.table import Table
 
-_NO_ROLES = Roles()
 _FIRST_PASS = " first pass"  # no variable is spelled so
 _KEY = " key "
-_MOST_POOLED = 1_000_000  # levels before pooling
-_FACTOR_KINDS = ("text", "boolean")
 
 
 @contextmanager
 def prepare(
     formula: str,
     data: object,
-    roles: Roles = _NO_ROLES,
+    roles: Roles = NO_ROLES,
     *,
     response: Literal["number", "classes"] = "number",
     whole_counts: bool = True,
@@ -95,36 +100,6 @@ def prepare(
             yield rows
 
 
-def expand(formula: Formula, source: Source, reserved: Sequence[str]) -> tuple[Terms, list[str]]:
-    """Expand a formula on a source's columns; also return those that only `.` brought in."""
-    spelled = {source.resolve(name): name for name in formula.columns}
-    unavailable = (*columns_of(formula.response), *formula.absorbed_columns, *reserved)
-    taken = set(map(source.resolve, unavailable))
-    dot = []
-    if formula.has_dot:
-        dot = [name for name in source.names if name not in taken and name not in source.hidden]
-    terms = formula.expand(tuple(spelled.get(name, name) for name in dot))
-    if constants := [name for name in CONSTANTS if name in formula.text and not source.find(name)]:
-        filled = partial(with_constants, names=constants)
-        terms = replace(
-            terms,
-            terms=tuple(tuple(map(filled, term)) for term in terms.terms),
-            offsets=tuple(map(filled, terms.offsets)),
-        )
-    return terms, [name for name in dot if name not in spelled]
-
-
-def _expressions(formula: Formula, terms: Terms) -> list[Expr]:
-    variables = (expr for term in terms.terms for expr in term)
-    return [formula.response, *variables, *terms.offsets, *map(Name, formula.absorbed_columns)]
-
-
-def columns_read(formula: Formula, terms: Terms, roles: Roles = _NO_ROLES) -> list[str]:
-    """List the columns that a fit reads."""
-    names = [name for expr in _expressions(formula, terms) for name in columns_of(expr)]
-    return list(dict.fromkeys([*names, *roles.named().values()]))
-
-
 def completeness_of(
     formulas: Sequence[Formula],
     table: Table,
@@ -142,7 +117,7 @@ def completeness_of(
         if roles.impute or each.text in imputed:
             exprs += [each.response, *map(Name, each.absorbed_columns)]
         else:
-            exprs += _expressions(each, expand(each, table, columns)[0])
+            exprs += expressions_of(each, expand(each, table, columns)[0])
     for expr in exprs:
         field_of(expr, table.fields)
     return _learn_completeness(exprs, columns, table, roles)
@@ -167,7 +142,7 @@ def _imputed(formula: Formula, terms: Terms, table: Table, roles: Roles) -> tupl
     exprs = [*(expr for term in terms.terms for expr in term), *terms.offsets]
     for expr in exprs:
         field_of(expr, table.fields)
-    _require_suitable(
+    require_suitable(
         formula,
         terms,
         {formula.response: field_of(formula.response, table.fields)},
@@ -189,12 +164,6 @@ def _learn_in_turn(
             **teach(table, roles, {call.source: learn(call, state) for call in calls}),
         }
     return state
-
-
-def valued_by(formula: Formula, terms: Terms, classes: bool) -> set[str]:
-    """Name the columns that a formula uses as more than labels."""
-    exprs = [*(expr for term in terms.terms for expr in term), *terms.offsets]
-    return columns_valued([*as_response(formula.response, classes), *exprs])
 
 
 def levels_of(
@@ -224,14 +193,14 @@ def _learn(
 ) -> Rows:
     exprs = list(dict.fromkeys(expr for term in terms.terms for expr in term))
     kinds = {expr: field_of(expr, table.fields) for expr in [formula.response, *exprs]}
-    _require_suitable(formula, terms, kinds, table.fields, roles)
+    require_suitable(formula, terms, kinds, table.fields, roles)
     factors = {
-        expr: _too_many_levels(expr, most) for expr in exprs if kinds[expr].kind in _FACTOR_KINDS
+        expr: too_many_levels(expr, most) for expr in exprs if kinds[expr].kind in FACTOR_KINDS
     }
     if roles.lump:
-        factors = {expr: _too_many_labels(expr) for expr in factors}
-    if response == "classes" or kinds[formula.response].kind in _FACTOR_KINDS:
-        factors[formula.response] = _too_many_classes(formula.response, response)
+        factors = {expr: too_many_labels(expr) for expr in factors}
+    if response == "classes" or kinds[formula.response].kind in FACTOR_KINDS:
+        factors[formula.response] = too_many_classes(formula.response, response)
 
     # What a transform learns may be needed to learn the next, and levels come last of all.
     every = [*kinds, *terms.offsets]
@@ -300,11 +269,11 @@ def _learn(
     own = design.completeness(roles).computed
     design = replace(design, unchosen=tuple(call for call in rule.computed if call not in own))
     place_terms(design.variables, design.terms, design.intercept, most)
-    _require_levels(design, dotted)
+    require_levels(design, dotted)
     if table.remote:
-        _refuse_text_dates(design, table)
+        refuse_text_dates(design, table)
     sample = found.sample.rows()
-    _refuse_rounded_ids(design, sample)
+    refuse_rounded_ids(design, sample)
     notes, centres = _notes(design, found), _centres(design, sample)
     rows = Rows(replace(design, centre=centres.values), found.table, notes)
     return start.give(rows, found.learned[_FIRST_PASS], centres) if start else rows
@@ -328,98 +297,6 @@ def _with_indicators(design: Design) -> Design:
 
 def _as_saved(field: Field) -> Field:
     return Field(field.kind, width=field.width, convention=field.convention)
-
-
-def _too_many_levels(expr: Expr, most: int) -> tuple[int, BetahatError]:
-    return most, LimitError(
-        f"{expr.text!r} has more than {most:,} levels, the limit on coefficients. If "
-        f"it is an ID column, leave it out, as in `. - {expr.source}`, or absorb it as fixed "
-        "effects, as in `y ~ x | id`; else merge rare levels." + remedy(most)
-    )
-
-
-def _too_many_labels(expr: Expr) -> tuple[int, BetahatError]:
-    return _MOST_POOLED, LimitError(
-        f"{expr.text!r} has more than {_MOST_POOLED:,} levels, the most that lump= can count. If "
-        f"it is an ID column, leave it out, as in `. - {expr.source}`."
-    )
-
-
-def _too_many_classes(expr: Expr, response: str) -> tuple[int, BetahatError]:
-    if response == "number":
-        return 2, DataError(
-            f"The response {expr.text!r} has more than two classes, but this model needs numbers "
-            "or two classes. Use multinomial, lda, qda, naive_bayes or knn."
-        )
-    return MAX_CLASSES, LimitError(
-        f"The response {expr.text!r} has more than {MAX_CLASSES:,} classes, which is the limit. "
-        "Is it an ID column? For a measurement use ols; for successes, logit with trials=."
-    )
-
-
-def _require_suitable(
-    formula: Formula,
-    terms: Terms,
-    kinds: Mapping[Expr, Field],
-    fields: Mapping[str, Field],
-    roles: Roles,
-) -> None:
-    if kinds[formula.response].width is not None:
-        raise FormulaError(
-            f"The response {formula.response.text!r} is a matrix. Fit one column at a time."
-        )
-    for expr in terms.powered:
-        if expr in kinds and kinds[expr].kind not in _FACTOR_KINDS:
-            raise FormulaError(
-                f"In a formula, ^ crosses terms, so {expr.source}^2 is just {expr.source}. For a "
-                f"power, write I({expr.source}^2) or poly({expr.source}, 2)."
-            )
-    amounts = {f"{role}={name!r}": fields[name] for role, name in roles.amounts().items()}
-    offsets = {f"offset({expr.text})": field_of(expr, fields) for expr in terms.offsets}
-    for name, field in (amounts | offsets).items():
-        if field.kind in _FACTOR_KINDS or field.width is not None:
-            raise DataError(f"{name} must be one column of numbers. Convert it, or name another.")
-
-
-def _require_levels(design: Design, dotted: Sequence[str]) -> None:
-    response = design.response
-    if response.levels is not None and len(response.levels) < 2:
-        raise DataError(
-            f"The response {response.expr.text!r} has only 1 class, {response.levels[0]!r}, in "
-            "the rows used. Add rows of another class."
-        )
-    for variable in design.variables:
-        expr = variable.expr
-        distinct = len(variable.levels or ()) == design.census.nobs > 2
-        if distinct and isinstance(expr, Name) and expr.name in dotted:
-            raise FormulaError(
-                f"`.` takes in {expr.name!r}, whose values are all distinct, like an ID column's. "
-                f"Leave it out with `. - {expr.source}`."
-            )
-
-
-def _refuse_rounded_ids(design: Design, sample: Batch) -> None:
-    """Refuse labels that are long integers held as floats, in which neighbours have merged."""
-    for name, (low, high) in design.census.ranges.items():
-        if EXACT_WHOLE <= max(-low, high) <= 2.0**64 and uses_of(design)[name].as_labels:
-            dtype = np.asarray(sample.columns[name]).dtype
-            if dtype.kind == "f" and np.finfo(dtype).nmant < 63:
-                raise DataError(
-                    f"{name!r} holds labels of 16 or more digits as floats, which cannot tell "
-                    "them apart. Read the column as text."
-                )
-
-
-def _refuse_text_dates(design: Design, table: Table) -> None:
-    """Refuse many dates held as text on a cluster, where they are not converted."""
-    for variable in design.variables:
-        expr, levels = variable.expr, variable.levels or ()
-        undeclared = isinstance(expr, Name) and not table.fields[expr.name].declared
-        if undeclared and len(levels) > FEW_LEVELS and are_dates(levels):
-            raise DataError(
-                f"Column {expr.text!r} holds dates as text. Convert it to dates, or write "
-                f"C({expr.source}) for a level for each."
-            )
 
 
 def _centres(design: Design, sample: Batch) -> Centres:

@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from betahat.design.census import Checked, Roles
-from betahat.design.learning import columns_read, completeness_of, expand, valued_by
+from betahat.design.expansion import columns_read, expand, valued_by
+from betahat.design.learning import completeness_of
 from betahat.design.survey import survey
 from betahat.design.uses import open_to_learn
 from betahat.errors import warn

@@ -7,8 +7,9 @@ import numpy as np
 
 from betahat import engine
 from betahat.design.census import Roles, usable
+from betahat.design.expansion import expand
 from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
-from betahat.design.learning import completeness_of, expand
+from betahat.design.learning import completeness_of
 from betahat.design.trials import is_pair
 from betahat.formula import Call, Formula, Terms, parse
 from betahat.levels import Label

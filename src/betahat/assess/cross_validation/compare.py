@@ -21,7 +21,7 @@ from betahat.assess.cross_validation.setup import (
     reserved_columns,
 )
 from betahat.design import Roles
-from betahat.design.learning import expand
+from betahat.design.expansion import expand
 from betahat.design.opening import opened_for
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, collecting_warnings, require_choice, warn

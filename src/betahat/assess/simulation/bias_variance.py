@@ -13,7 +13,8 @@ from betahat import engine
 from betahat.arrays import Floats
 from betahat.assess.parameter_grid import one_or_more, with_setting
 from betahat.assess.simulation.simulate import MOST_REPLICATES
-from betahat.design.learning import columns_read, completeness_of, expand
+from betahat.design.expansion import columns_read, expand
+from betahat.design.learning import completeness_of
 from betahat.design.missing import Completeness
 from betahat.display import Displayed, Grid, Summary, frame
 from betahat.errors import (
