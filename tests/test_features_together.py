@@ -84,3 +84,22 @@ def test_auto_says_that_it_ignores_the_order_of_classes():
     ranked = ROWS.assign(g=pd.Categorical(ROWS.g, ordered=True))
     assert "ordinal" in bh.fit("g ~ x", ranked).notes[-1]
     assert "ordinal" not in bh.fit("g ~ x", ROWS).notes[-1]
+
+
+RARE_GAPS = ROWS.assign(x=ROWS.x.mask(ROWS.index.isin(ROWS.index[ROWS.event == 1][:2])))
+
+
+def test_an_indicator_that_separates_is_explained():
+    with pytest.warns(bh.BetahatWarning, match=r"Separation.*`- is\.na\(x\)`"):
+        bh.logit("event ~ x", RARE_GAPS, impute=True)
+    with pytest.raises(bh.BetahatError, match=r"`- is\.na\(x\)`"):
+        bh.qda("event ~ x", RARE_GAPS, impute=True)
+
+
+@pytest.mark.filterwarnings("ignore:Filled in")
+@pytest.mark.parametrize("function", [bh.logit, bh.qda, bh.select])
+def test_gaps_can_be_filled_without_their_indicator(function, tmp_path):
+    by_hand = RARE_GAPS.fillna({"x": RARE_GAPS.x.median()})
+    bh.save(function("event ~ x - is.na(x)", RARE_GAPS, impute=True), tmp_path / "model.json")
+    found = bh.load(tmp_path / "model.json").probability(RARE_GAPS)
+    assert_allclose(found, function("event ~ x", by_hand).probability(by_hand))

@@ -86,7 +86,7 @@ def test_logic_has_three_values():
         ("cut(x, 3, c('low', 'high'))", FormulaError, "3 intervals"),
         ("cut(x, c(20, 30))", DataError, "No rows are left"),
         ("I(x - quantile(x))", FormulaError, "several numbers"),
-        ("as.numeric(factor(k))", FormulaError, "as.character"),
+        ("as.numeric(cut(x, 3))", FormulaError, "labels=FALSE"),
         ("relevel(factor(k), 10)", DataError, 'ref="10"'),
         ("year(x)", FormulaError, "needs dates"),
         ("I(x %in% c('a'))", FormulaError, "without quotes"),

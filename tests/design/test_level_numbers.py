@@ -28,3 +28,22 @@ def test_new_rows_get_the_numbers_of_training(tmp_path):
         assert_allclose(fit.predict(pd.DataFrame({"size": column})), [4, 2, 1])
     with pytest.warns(BetahatWarning, match="without a prediction"):
         assert np.isnan(fit.predict({"size": ["huge"]})).all()
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [  # as R numbers them
+        ("factor(size)", [2, 1, 3, 1]),
+        ("as.factor(size)", [3, 1, 4, 1]),
+        ("factor(y)", [2, 1, 3, 1]),
+        ("factor(y, levels=c(9, 4, 3, 1))", [3, 4, 2, 4]),
+        ("factor(as.character(size))", [2, 3, 1, 3]),
+    ],
+)
+def test_a_factor_that_the_formula_makes_keeps_its_training_numbers(term, expected, tmp_path):
+    assert bh.model_matrix(f"~ as.numeric({term})", DATA).to_series(1).to_list() == expected
+    data = DATA.assign(number=expected)
+    bh.save(bh.ols(f"number ~ as.numeric({term})", data), tmp_path / "model.json")
+    assert_allclose(bh.load(tmp_path / "model.json").predict(data[2:3]), expected[2:3])
+    kept = bh.source(data, where=f"as.numeric({term}) == number")
+    assert bh.ols("y ~ 1", kept).nobs == 4

@@ -119,11 +119,9 @@ class FamilyFlags:
 
     def resolve(self, model: str) -> str:
         """Return `model`; or if that is auto, any model that these flags imply."""
-        if model == "auto" and self.mix is not None:
-            return "elastic_net"
-        if model == "auto" and self.family is not None:
-            return "glm"
-        return "ordinal" if model == "auto" and self.order is not None else model
+        from betahat.models.registry import implied_model
+
+        return implied_model(given(self)) if model == "auto" else model
 
 
 @dataclass(frozen=True)

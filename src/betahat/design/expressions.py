@@ -105,7 +105,7 @@ def stateful_calls(exprs: Iterable[Expr], known: Container[str] = ()) -> list[li
 def learn(expr: Call, state: State) -> Learner[tuple[float, ...]]:
     """Learn what a call needs. Its questions take a batch and the rows' counts, or None."""
     call = bind(expr)
-    assert call.learning
+    assert call.learning and call.learning.learn
     learned = yield from call.learning.learn(call, partial(_sample, call.operands[0], dict(state)))
     numbers = np.hstack(learned)
     if not np.isfinite(numbers).all():

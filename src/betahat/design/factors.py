@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design.expressions import State, as_labels, evaluate, field_of, with_state
+from betahat.design.expressions import State, as_labels, evaluate, field_of, learn, with_state
 from betahat.design.variables import Variable
-from betahat.errors import BetahatError, DataError
+from betahat.errors import BetahatError, DataError, LimitError
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
+from betahat.formula.functions.quantiles import Learner
 from betahat.levels import MISSING_LEVEL, OTHER_LEVEL, Label, date_text, order_labels
 from betahat.sources.batch import Batch, Column, Field, Labels
+
+_MOST_NUMBERED = 10_000  # levels, each of which is looked up for every batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +81,25 @@ def learn_levels(
     for (part, kind), tally in zip(kinds.items(), (yield count), strict=True):
         found[part] = _in_order(part, kind, tally.present(), state, found, impute)
     return found[expr]
+
+
+def learn_call(expr: Call, state: State, fields: Mapping[str, Field]) -> Learner[tuple[float, ...]]:
+    """Learn what a call needs: from its operand's numbers, or from its levels."""
+    call = bind(expr)
+    if call.learning and call.learning.learn:
+        return (yield from learn(expr, state))
+    (factor,) = call.operands
+    assert isinstance(factor, Call) and call.function.remembers
+    field = field_of(factor, fields)
+    refusal = LimitError(
+        f"{factor.text} has more than {_MOST_NUMBERED:,} levels, too many to number. Merge some."
+    )
+    found = yield from learn_levels(factor, state, field, _MOST_NUMBERED, refusal, fields)
+    # As in R, factor() drops the levels that do not occur, unless it lists them.
+    drops_unused = factor.function == "factor" and bind(factor).settings["levels"] is None
+    if drops_unused or not field.declared:
+        field = replace(field, declared=tuple(level for level in found if level != MISSING_LEVEL))
+    return call.function.remembers(field)
 
 
 def with_label(column: Column, label: Label) -> Labels:

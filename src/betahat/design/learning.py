@@ -12,8 +12,8 @@ from betahat.design.block import Block
 from betahat.design.census import Checked, Roles
 from betahat.design.centres import Centres
 from betahat.design.expansion import NO_ROLES, columns_read, expand, expressions_of, valued_by
-from betahat.design.expressions import State, field_of, learn, remembered, stateful_calls
-from betahat.design.factors import learn_levels, with_fallback
+from betahat.design.expressions import State, field_of, remembered, stateful_calls
+from betahat.design.factors import learn_call, learn_levels, with_fallback
 from betahat.design.filling import Filling, learn_filling
 from betahat.design.frozen import Design
 from betahat.design.groups import learn_groupings, learn_key
@@ -159,10 +159,8 @@ def _learn_in_turn(
     rounds: Sequence[Sequence[Call]], state: State, table: Table, roles: Roles
 ) -> State:
     for calls in rounds:
-        state = {
-            **state,
-            **teach(table, roles, {call.source: learn(call, state) for call in calls}),
-        }
+        learners = {call.source: learn_call(call, state, table.fields) for call in calls}
+        state = {**state, **teach(table, roles, learners)}
     return state
 
 
@@ -216,7 +214,9 @@ def _learn(
         for expr, limit in factors.items()
     }
     calls = stateful_calls(every, known=state)
-    first = {call.source: learn(call, state) for call in calls[0]} if calls else {}
+    first = {
+        call.source: learn_call(call, state, table.fields) for call in (calls[0] if calls else ())
+    }
     late = bool(calls and stateful_calls(factors, known=state))
     of_ids = {_KEY + name: learn_key(name, table.fields[name]) for name in ids}
     learners, size = of_ids | (first if late else first | levels), BATCH_ROWS
@@ -265,7 +265,7 @@ def _learn(
         absorbed=learn_groupings(found.table, formula.absorbed, keys),
         filling=filling,
     )
-    design = _with_indicators(design)
+    design = _with_indicators(design, terms.removed)
     own = design.completeness(roles).computed
     design = replace(design, unchosen=tuple(call for call in rule.computed if call not in own))
     place_terms(design.variables, design.terms, design.intercept, most)
@@ -279,14 +279,16 @@ def _learn(
     return start.give(rows, found.learned[_FIRST_PASS], centres) if start else rows
 
 
-def _with_indicators(design: Design) -> Design:
-    """End with a column that marks each number's gaps, unless the formula has it already."""
+def _with_indicators(design: Design, removed: Collection[Expr]) -> Design:
+    """End with a column that marks each number's gaps, unless the formula has or removes it."""
     if not design.filling:
         return design
     variables, terms = list(design.variables), list(design.terms)
     places = {variable.expr: place for place, variable in enumerate(variables)}
     present = {term.variables for term in terms}
     for mark in design.filling.indicators.values():
+        if mark in removed:
+            continue
         if mark not in places:
             places[mark] = len(variables)
             variables.append(Variable(mark, (False, True)))

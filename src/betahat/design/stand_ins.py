@@ -1,6 +1,7 @@
 """Saying what `impute` and `lump` put in place of the data: in training, and in new rows."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,9 +22,12 @@ def training_notes(design: Design) -> list[str]:
     """Say, for the summary, what was filled in and pooled."""
     notes = []
     if design.filling and (gaps := +Counter(design.filling.n_filled)):
+        exprs = {variable.expr for variable in design.variables}
+        marks = design.filling.indicators.values()
+        marked = ", marked by is.na()," if exprs.issuperset(marks) else ""
         notes.append(
             f"Filled in {counted(sum(gaps.values()), 'missing value')} ({by_column(gaps)}): "
-            "numbers with the median, marked by is.na(), and labels with (missing). Any standard "
+            f"numbers with the median{marked} and labels with (missing). Any standard "
             "errors treat filled values as known."
         )
     if pooled := {v.expr.text: v.n_pooled for v in design.variables if v.n_pooled}:
@@ -85,6 +89,20 @@ class StandIns:
         if self.averaged:
             parts.append(f"Gave unknown groups the average effect ({by_column(self.averaged)}).")
         return [" ".join(parts)] if parts else []
+
+
+def indicator_advice(design: Design, columns: Collection[str]) -> str:
+    """Say how to fit without those of some troublesome columns that `impute` added, if any."""
+    marks = design.filling.indicators.values() if design.filling else ()
+    # With several classes, a coefficient's name starts with its class.
+    added = [m for m in marks if any(name.endswith(f"{m.text}[True]") for name in columns)]
+    if not added:
+        return ""
+    removal = " ".join(f"- {mark.source}" for mark in added)
+    return (
+        " impute=True adds is.na() to mark gaps, and a few gaps can then decide a prediction by "
+        f"themselves. To fill them in unmarked, end the terms with `{removal}`; or use ridge."
+    )
 
 
 def stand_in_notes(rows: Rows) -> list[str]:

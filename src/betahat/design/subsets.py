@@ -9,6 +9,7 @@ from betahat.design import Rows
 from betahat.design.filling import computed_with
 from betahat.design.frozen import Design
 from betahat.design.layout import Term
+from betahat.formula import Call
 
 
 def with_terms(design: Design, terms: Sequence[Term]) -> Design:
@@ -51,6 +52,19 @@ def _indicator_terms(design: Design, names: Collection[str]) -> list[Term]:
     ]
 
 
+def _removed_indicators(design: Design, terms: Sequence[Term]) -> list[Call]:
+    """List the marks of gaps that `impute` would add to `terms`, but the design goes without."""
+    if not design.filling:
+        return []
+    exprs = [*(design.variables[i].expr for term in terms for i in term.variables), *design.offsets]
+    names = computed_with(exprs, design.fields)
+    return [
+        mark
+        for name, mark in design.filling.indicators.items()
+        if name in names and not _indicator_terms(design, [name])
+    ]
+
+
 def formula_of(design: Design, terms: Sequence[Term], intercept: bool) -> str:
     """Write the formula of the design's response and offsets, with only `terms`."""
     implied = {mark for term in terms for mark in indicators_of(design, term)}
@@ -60,7 +74,8 @@ def formula_of(design: Design, terms: Sequence[Term], intercept: bool) -> str:
     if not (intercept and parts):
         parts.insert(0, "1" if intercept else "0")
     parts += [f"offset({offset.source})" for offset in design.offsets]
-    return f"{design.response.expr.source} ~ {' + '.join(parts)}"
+    removed = "".join(f" - {mark.source}" for mark in _removed_indicators(design, terms))
+    return f"{design.response.expr.source} ~ {' + '.join(parts)}{removed}"
 
 
 def without_terms(rows: Rows) -> Rows:

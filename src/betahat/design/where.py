@@ -6,7 +6,8 @@ import numpy as np
 
 from betahat.arrays import Bools
 from betahat.design.census import Roles
-from betahat.design.expressions import State, evaluate, field_of, learn, remembered, stateful_calls
+from betahat.design.expressions import State, evaluate, field_of, remembered, stateful_calls
+from betahat.design.factors import learn_call
 from betahat.design.survey import teach
 from betahat.errors import FormulaError
 from betahat.formula import Expr, columns_of, parse_expression
@@ -51,7 +52,8 @@ def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
         )
     state = dict(remembered([condition], table.fields))
     for calls in stateful_calls([condition]):
-        state |= teach(table, Roles(), {call.source: learn(call, state) for call in calls})
+        learners = {call.source: learn_call(call, state, table.fields) for call in calls}
+        state |= teach(table, Roles(), learners)
     return table, partial(_holds, condition, state)
 
 

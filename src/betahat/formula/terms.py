@@ -36,6 +36,7 @@ class Terms:
     terms: tuple[tuple[Expr, ...], ...]
     offsets: tuple[Expr, ...] = ()  # the arguments of offset()
     powered: tuple[Expr, ...] = ()  # written as x^2, which is just x
+    removed: tuple[Expr, ...] = ()  # written as - x
 
 
 def leaves(part: Part | None) -> Iterator[Expr]:
@@ -66,7 +67,8 @@ def expand(right: Part, response: Expr, dot: Sequence[str]) -> Terms:
         else:
             terms.append(term)
     powered = tuple(variables[place] for place in sorted(expansion.powered))
-    return Terms(expansion.intercept, tuple(terms), tuple(offsets), powered)
+    removed = tuple(variables[place] for place in sorted(expansion.removed))
+    return Terms(expansion.intercept, tuple(terms), tuple(offsets), powered, removed)
 
 
 class _Expansion:
@@ -76,6 +78,7 @@ class _Expansion:
         self.places = {response: 0}
         self.intercept = True
         self.powered: set[int] = set()
+        self.removed: set[int] = set()
         self._dot = dot
         self._work = 0
 
@@ -110,6 +113,7 @@ class _Expansion:
             case "-":
                 for term in right:
                     left.pop(term, None)
+                self.removed.update(*(term for term in right if len(term) == 1))
             case "+":
                 left |= right
             case "*":

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.errors import DataError, FormulaError
-from betahat.formula.functions.record import Bound, Function, Span
+from betahat.formula.functions.record import Bound, Function, Learning, Span
 from betahat.formula.functions.values import as_labels, as_numbers, recode
 from betahat.formula.nodes import Call
 from betahat.levels import Label, label_text
@@ -18,13 +18,19 @@ from betahat.sources.batch import Column, Field, Labels
 def _number_field(call: Bound, field: Field) -> Field:
     (operand,) = call.operands
     made = isinstance(operand, Call) and operand.function != "as.character"
-    if field.kind == "text" and made:
+    if field.kind == "text" and made and not _numbers_a_factor(call):
         raise FormulaError(
-            f"In R, {call.text} numbers the levels of a factor. For the numbers that its labels "
-            f"spell, write as.numeric(as.character({operand.source})); for the numbers of "
-            "intervals, cut(x, breaks, labels=FALSE)."
+            f"{call.text} is ambiguous. To number the levels that occur, write "
+            f"as.numeric(factor({operand.source})); for the numbers that its labels spell, "
+            f"as.numeric(as.character({operand.source})); for the numbers of intervals, "
+            "cut(x, breaks, labels=FALSE)."
         )
     return Field("number", single=field.single)
+
+
+def _numbers_a_factor(call: Bound) -> bool:
+    (operand,) = call.operands
+    return isinstance(operand, Call) and operand.function in ("factor", "as.factor")
 
 
 def _spelled(label: Label) -> float:
@@ -73,7 +79,13 @@ def _successes(call: Bound, *values: Column) -> Floats:
     return np.where(counts.any(axis=0), counts[0], np.nan)
 
 
-_to_number = partial(Function, result=_number_field, missing="adds", remembers=_declared_levels)
+_to_number = partial(
+    Function,
+    result=_number_field,
+    missing="adds",
+    remembers=_declared_levels,
+    learning=Learning(None, np.asarray, _numbers_a_factor),
+)
 
 CONVERSIONS = {
     "cbind": Function(_successes, operands=("successes", "failures"), missing="adds"),

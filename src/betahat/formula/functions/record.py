@@ -51,7 +51,8 @@ class Learning(NamedTuple, Generic[_Learned]):
     It is kept and saved as those numbers end to end, from which `restore` makes it again.
     """
 
-    learn: Callable[["Bound", Values], Learner[_Learned]]
+    # None if it is what the function `remembers` of the operand's levels, found as a factor's are.
+    learn: Callable[["Bound", Values], Learner[_Learned]] | None
     restore: Callable[[Floats], _Learned]
     needed: Callable[["Bound"], bool] = lambda call: True
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Design, Rows
+from betahat.design.stand_ins import indicator_advice
 from betahat.errors import DataError, counted, listing, require_share, warn
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, find_basis
@@ -209,8 +210,9 @@ def _singular(
     where = "each class"
     if moments.kind == "full":
         where = f"class {design.classes[code]!r}"
-    names = listing(design.names[column] for column in columns)
+    names = [design.names[column] for column in columns]
     return DataError(
-        f"{names} {'is' if len(columns) == 1 else 'are'} constant within {where}{how}, so the "
-        f"covariance is singular. Leave it out, or {_SHRINK} (or a larger share, up to 1)."
+        f"{listing(names)} {'is' if len(columns) == 1 else 'are'} constant within {where}{how}, "
+        f"so the covariance is singular. Leave it out, or {_SHRINK} (or a larger share, up to 1)."
+        + indicator_advice(design, names)
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Block, Rows
+from betahat.design.stand_ins import indicator_advice
 from betahat.design.subsets import without_terms
 from betahat.display import number, p_text
 from betahat.errors import counted, listing, warn
@@ -158,7 +159,8 @@ def finished(model: M, found: Maximum, rows: Rows) -> M:
     model = replace(model, coef=coef, steps=moved(model.steps, model.to_coef))
     alerts = warn(*found.basis.aliasing_notes(model.design))
     if found.separation:
-        alerts += warn(model.separation_note(found.separation))
+        advice = indicator_advice(model.design, model.separated_terms)
+        alerts += warn(model.separation_note(found.separation) + advice)
     elif names := model.separated_terms:
         alerts += warn(
             "Separation: with the fixed effects, some rows can be predicted perfectly, so there is "
