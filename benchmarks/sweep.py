@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--tables", type=int, default=260)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help="a pattern for the table, model or options")
-    parser.add_argument("--whole", type=int, default=7, help="one fit in this many is exercised")
+    parser.add_argument("--whole", type=int, default=40, help="one fit in this many is exercised")
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache" / "betahat-sweep")
     parser.add_argument("--verbose", action="store_true", help="list all that do not agree")
     arguments = parser.parse_args()

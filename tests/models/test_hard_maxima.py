@@ -57,3 +57,35 @@ def test_fixed_effects_with_pairs_fitted_beyond_the_range_of_floats():
         fit = bh.logit("y ~ gap + x | id", rows)
     tied = bh.logit("y ~ x | id", {name: column[:30] for name, column in rows.items()})
     assert_allclose(fit.coef, [np.inf, tied.coef[0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e7, 1e9])
+def test_negative_binomial_of_huge_counts(size):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    y = np.rint(size * np.exp(x) * rng.gamma(0.2, 5, 300))
+    fit = bh.glm("y ~ x", {"x": x, "y": y}, "negative_binomial")
+    best = negative_binomial_maximum(x, y, [np.log(size), 1, -1])
+    assert_allclose([*fit.coef, np.log(fit.glance()["theta"][0])], best.x, rtol=2e-3)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_cutpoint_in_a_wide_gap_leaves_the_other_estimates_alone(link):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    near = {"x": x, "y": 1 + (2 * x + rng.normal(size=200) > 0)}
+    rows = {"x": np.append(x, rng.normal(-60, 1, 20)), "y": np.append(near["y"], [0] * 20)}
+    fit, without = (bh.ordinal("y ~ x", own, link=link) for own in (rows, near))
+    assert_allclose(fit.coef[[0, 2]], without.coef, rtol=1e-6)
+    assert_allclose(fit.std_error[[0, 2]], without.std_error, rtol=1e-4)
+    assert fit.std_error[1] > 1000
+    assert (fit.predict(rows)[200:] == 0).all()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "inverse_gaussian"])
+def test_an_exact_glm_says_that_its_errors_are_rounding(family):
+    x = np.linspace(1, 2, 30)
+    with pytest.warns(bh.BetahatWarning, match="The fit is exact"):
+        bh.glm("y ~ x", {"x": x, "y": np.exp(x)}, family, link="log")
+    nearly = np.exp(x + 1e-8 * np.sin(40 * x))
+    assert not bh.glm("y ~ x", {"x": x, "y": nearly}, family, link="log").notes

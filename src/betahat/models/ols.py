@@ -26,6 +26,7 @@ from betahat.models.linear.sandwich import error_options, require_kind, with_err
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.linear.subset_scores import least_squares_scorer
 from betahat.models.linear.wald import (
+    EXACT_FIT,
     NO_RESIDUAL_DF,
     Wald,
     critical_value,
@@ -217,7 +218,7 @@ def fit_ols(rows: Rows, vcov: str = "classical", lags: int | None = None) -> Lea
     if df_residual <= 0:
         alerts += warn(NO_RESIDUAL_DF)
     elif solved.exact:
-        alerts += warn("The fit is exact, so standard errors and tests reflect only rounding.")
+        alerts += warn(EXACT_FIT)
     covariance = scaled_covariance(
         solved.unscaled, rss / df_residual if df_residual > 0 else np.nan
     )

@@ -248,8 +248,10 @@ class NegativeBinomial(Poisson):
     def half_deviance(self, y: Floats, mean: Floats) -> Floats:
         if not np.isfinite(theta := self.parameter):
             return super().half_deviance(y, mean)
+        # Arranged so that counts far above θ, or far below it, cancel no digits.
         excess = y - mean
-        return _y_log_ratio(y, excess, mean) - _y_log_ratio(y + theta, excess, mean + theta)
+        shift = np.copysign(np.log1p(np.abs(excess) / (np.minimum(y, mean) + theta)), excess)
+        return _y_log_ratio(y, excess * theta, mean * (y + theta)) - theta * shift
 
     def saturated(self, y: Floats, weights: Floats | None, dispersion: float) -> Floats:
         if not np.isfinite(theta := self.parameter):

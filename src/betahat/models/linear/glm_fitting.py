@@ -20,10 +20,12 @@ from betahat.models.linear.fixed_effects import pruned
 from betahat.models.linear.generalized import BinomialModel, GlmModel
 from betahat.models.linear.likelihood_model import fields_of, finished
 from betahat.models.linear.negative_binomial import maximize_with_theta
-from betahat.models.linear.wald import NO_RESIDUAL_DF, Wald, scaled_covariance
+from betahat.models.linear.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald, scaled_covariance
 from betahat.models.solvers.firth import maximize_firth
 from betahat.models.solvers.maximum_likelihood import Maximum, maximize, resume
 from betahat.models.solvers.objective import Objective
+
+_EXACT = 1e-20  # a dispersion, as a share of the null model's, that is only rounding
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,9 @@ def fit_generalized(
     model = GlmModel(**fields) if event is None else BinomialModel(**fields, event=event)
     if family.estimates_dispersion:
         model = _with_dispersion(model, rows, found.pearson * unit)
+        if model.dispersion < _EXACT * unit / scale:
+            warn(EXACT_FIT)
+            model = model.with_note(EXACT_FIT)
     if design.absorbed:
         model = _with_fixests_correction(model)
     if theta_std_error is not None and np.isinf(family.parameter):

@@ -12,6 +12,7 @@ from betahat.display import Grid
 from betahat.errors import DataError, require_share
 from betahat.linalg.cholesky import orthogonalize
 
+EXACT_FIT = "The fit is exact, so standard errors and tests reflect only rounding."
 NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
 
 _LARGEST_POWER = 300  # of ten, with room to spare in a float64

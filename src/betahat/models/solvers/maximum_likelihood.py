@@ -22,6 +22,8 @@ from betahat.models.solvers.start import Start, first_guess
 
 # Decrements at which estimates that are still moving prompt a search for separation.
 _STALLS = (1e-3, 1e-5, 1e-8, 1e-11, 1e-14, 0.0)
+_FLAT = 1e-11  # a decrement at which, with no separation, the maximum has been reached
+_RIDGE = 1e-10  # as a share of the Hessian's diagonal
 # Past this amplification of rounding in the Hessian, standard errors have under nine digits.
 _STRAINED = 1e7
 # How far the last step may move a linear predictor. The estimates take that step, but the Hessian
@@ -156,7 +158,27 @@ def _descend(rows: Rows, likelihood: Likelihood, found: Maximum, refresh: Refres
             )
         elif separation := _separation(reduce, likelihood, found):
             found = replace(found, parameters=separation.start, separation=separation)
+        elif stall <= _FLAT and (curvature := _plateau(reduce, likelihood, found)):
+            return replace(found, curvature=curvature)
     raise unsettled()
+
+
+def _plateau(reduce: Reduce, likelihood: Likelihood, found: Maximum) -> Orthogonal | None:
+    """Return the curvature, if this is a finite maximum that is flat to within rounding.
+
+    A cutpoint between classes that lie far apart is one. A little is added to the Hessian's
+    diagonal, which gives the flat direction a huge standard error and leaves the others theirs.
+    """
+    if not likelihood.is_convex or not likelihood.is_exact or likelihood.is_restricted:
+        return None
+    free = found.separation.free if found.separation else None
+    parameters = found.parameters if free is None else found.parameters[free]
+    point = Objective(reduce, likelihood, found.limit, free)(parameters, True)
+    gradient, hessian = point.gradient, point.hessian
+    assert hessian is not None
+    curvature = orthogonalize(hessian + _RIDGE * np.diag(hessian.diagonal()))
+    is_flat = curvature.independent.all() and gradient @ curvature.solve(gradient) < _FLAT
+    return curvature if is_flat else None
 
 
 def _step(
