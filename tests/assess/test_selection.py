@@ -6,7 +6,7 @@ from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.design import prepare
-from betahat.models.linear.deviance_bounds import least_deviances
+from betahat.models.linear.shortcuts.deviance_bounds import least_deviances
 
 
 def unordered(term):

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from support import quietly
 
 import betahat as bh
-from betahat.models.linear import clusters
+from betahat.models.linear.standard_errors import clusters
 
 UNIT, YEAR = np.repeat(np.arange(60), 6), np.tile(np.arange(6), 60)
 

@@ -17,11 +17,11 @@ from betahat.levels import Label
 from betahat.models.fit import as_fit
 from betahat.models.linear.families import FAMILIES, Binomial, Family, Tweedie
 from betahat.models.linear.fits import LikelihoodFit
-from betahat.models.linear.fold_solvers import glm_by_fold
+from betahat.models.linear.fitting.glm_fitting import fit_generalized, require_one_outcome
 from betahat.models.linear.generalized import BinomialModel, GlmModel
-from betahat.models.linear.glm_fitting import fit_generalized, require_one_outcome
 from betahat.models.linear.links import LINKS
-from betahat.models.linear.sandwich import error_options, require_kind
+from betahat.models.linear.shortcuts.fold_solvers import glm_by_fold
+from betahat.models.linear.standard_errors.sandwich import error_options, require_kind
 from betahat.models.registry import Entry, Response, model_function
 from betahat.models.responses import holds_shares
 

@@ -9,13 +9,13 @@ from betahat.formula import parse
 from betahat.levels import Label
 from betahat.models.linear.families import Binomial
 from betahat.models.linear.fits import LikelihoodClassifier
-from betahat.models.linear.fold_solvers import glm_by_fold
+from betahat.models.linear.fitting.glm_fitting import fit_generalized, require_one_outcome
+from betahat.models.linear.fitting.gradient_descent import with_plain_descent
 from betahat.models.linear.generalized import BinomialModel
-from betahat.models.linear.glm_fitting import fit_generalized, require_one_outcome
-from betahat.models.linear.gradient_descent import with_plain_descent
 from betahat.models.linear.links import LOGIT as LOGIT_LINK
-from betahat.models.linear.sandwich import error_options, require_kind
-from betahat.models.linear.subset_scores import likelihood_scorer
+from betahat.models.linear.shortcuts.fold_solvers import glm_by_fold
+from betahat.models.linear.shortcuts.subset_scores import likelihood_scorer
+from betahat.models.linear.standard_errors.sandwich import error_options, require_kind
 from betahat.models.registry import Entry, model_function
 
 

@@ -18,7 +18,7 @@ from betahat.models.linear.likelihood_model import (
     finished,
 )
 from betahat.models.linear.links import LOGIT, Link
-from betahat.models.linear.sandwich import error_options, require_kind
+from betahat.models.linear.standard_errors.sandwich import error_options, require_kind
 from betahat.models.model import ClassModel, softmax
 from betahat.models.registry import Entry, model_function
 from betahat.models.solvers.maximum_likelihood import maximize

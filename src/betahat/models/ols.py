@@ -19,12 +19,12 @@ from betahat.models.basis import Basis, joint_products
 from betahat.models.linear.families import Family, Gaussian
 from betahat.models.linear.fits import CoefficientFit
 from betahat.models.linear.fixed_effects import FixedEffects, pruned
-from betahat.models.linear.fold_solvers import least_squares_by_fold, leave_one_out_errors
 from betahat.models.linear.links import IDENTITY
 from betahat.models.linear.predictor import information_criteria
-from betahat.models.linear.sandwich import error_options, require_kind, with_errors
+from betahat.models.linear.shortcuts.fold_solvers import least_squares_by_fold, leave_one_out_errors
+from betahat.models.linear.shortcuts.subset_scores import least_squares_scorer
 from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.linear.subset_scores import least_squares_scorer
+from betahat.models.linear.standard_errors.sandwich import error_options, require_kind, with_errors
 from betahat.models.linear.wald import (
     EXACT_FIT,
     NO_RESIDUAL_DF,

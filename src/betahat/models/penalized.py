@@ -16,7 +16,7 @@ from betahat.models.folds.seeds import Rng
 from betahat.models.folds.splitting import Splitting
 from betahat.models.glm import make_family
 from betahat.models.linear.families import FAMILIES, Binomial, Family
-from betahat.models.linear.glm_fitting import require_one_outcome
+from betahat.models.linear.fitting.glm_fitting import require_one_outcome
 from betahat.models.penalization.fitting import Plan, fit_penalized
 from betahat.models.penalization.records import Penalized, PenalizedFit
 from betahat.models.registry import (

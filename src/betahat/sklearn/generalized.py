@@ -10,7 +10,7 @@ from betahat.design import Block, Rows
 from betahat.errors import BetahatError
 from betahat.models.glm import fit_glm, fit_poisson
 from betahat.models.linear.generalized import GlmModel
-from betahat.models.linear.sandwich import require_kind
+from betahat.models.linear.standard_errors.sandwich import require_kind
 from betahat.sklearn.penalties import fit_with_alpha, require_alpha
 from betahat.sklearn.regressors import LinearRegressor
 

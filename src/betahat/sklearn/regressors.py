@@ -10,7 +10,7 @@ from betahat.errors import require_choice
 from betahat.models.fit import as_fit
 from betahat.models.knn import fit_knn_regression
 from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.sandwich import require_kind
+from betahat.models.linear.standard_errors.sandwich import require_kind
 from betahat.models.ols import fit_ols
 from betahat.models.robust import fit_robust
 from betahat.sklearn.adapter import Adapter, equations, require_neighbors

@@ -30,7 +30,7 @@ from betahat.errors import (
 from betahat.formula import parse
 from betahat.models import registry
 from betahat.models.fit import Fit, as_fit
-from betahat.models.linear.subset_scores import likelihood_scorer
+from betahat.models.linear.shortcuts.subset_scores import likelihood_scorer
 from betahat.models.model import Model
 from betahat.models.responses import choose_model
 from betahat.models.shortcuts import Score, Subset, SubsetScorer, SubsetScoring

@@ -27,8 +27,8 @@ from betahat.inference.checks.residual_terms import (
 )
 from betahat.inference.term_groups import group_columns, group_name, related_terms
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.linear.clusters import cluster_sums
 from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.standard_errors.clusters import cluster_sums
 
 # The standard deviation of the change in a term's part of the fit between two cutpoints.
 _LARGE_DIFFERENCE = 0.15

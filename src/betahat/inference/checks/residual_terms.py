@@ -15,11 +15,11 @@ from betahat.design.expressions import State, evaluate
 from betahat.formula import Expr, Name, columns_of
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.basis import Basis
-from betahat.models.linear.clusters import cluster_sums
 from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.models.linear.links import Link
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.linear.standard_errors.clusters import cluster_sums
 
 SAMPLE_ROWS = 10_000
 FEWEST_DF = 5

@@ -12,9 +12,9 @@ from betahat.design.stand_ins import indicator_advice
 from betahat.design.subsets import without_terms
 from betahat.display import number, p_text
 from betahat.errors import counted, listing, warn
-from betahat.models.linear.absorbed_glm import AbsorbedMaximum
+from betahat.models.linear.fitting.absorbed_glm import AbsorbedMaximum
 from betahat.models.linear.predictor import LinearModel, information_criteria
-from betahat.models.linear.sandwich import with_errors
+from betahat.models.linear.standard_errors.sandwich import with_errors
 from betahat.models.linear.wald import Wald, statistic_and_p
 from betahat.models.linear.wald_tests import wald_shares
 from betahat.models.solvers.maximum_likelihood import Maximum

@@ -15,8 +15,8 @@ from betahat.models.basis import Basis
 from betahat.models.folds.splitting import Folds, Splitting, make_folds
 from betahat.models.linear.families import Family, NegativeBinomial
 from betahat.models.linear.family_likelihood import FamilyLikelihood
-from betahat.models.linear.glm_fitting import event_of, null_constant
-from betahat.models.linear.negative_binomial import theta_given
+from betahat.models.linear.fitting.glm_fitting import event_of, null_constant
+from betahat.models.linear.fitting.negative_binomial import theta_given
 from betahat.models.penalization import charges
 from betahat.models.penalization.losses import FamilyLoss, SoftmaxLoss
 from betahat.models.penalization.records import (

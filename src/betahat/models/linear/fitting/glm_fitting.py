@@ -13,13 +13,13 @@ from betahat.design.block import times, total
 from betahat.design.subsets import without_terms
 from betahat.errors import BetahatError, ConvergenceError, DataError, listing, warn
 from betahat.levels import Label, positive_index
-from betahat.models.linear.absorbed_glm import maximize_absorbed, resume_absorbed
 from betahat.models.linear.families import Family, NegativeBinomial
 from betahat.models.linear.family_likelihood import FamilyLikelihood
+from betahat.models.linear.fitting.absorbed_glm import maximize_absorbed, resume_absorbed
+from betahat.models.linear.fitting.negative_binomial import maximize_with_theta
 from betahat.models.linear.fixed_effects import pruned
 from betahat.models.linear.generalized import BinomialModel, GlmModel
 from betahat.models.linear.likelihood_model import fields_of, finished
-from betahat.models.linear.negative_binomial import maximize_with_theta
 from betahat.models.linear.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald, scaled_covariance
 from betahat.models.solvers.firth import maximize_firth
 from betahat.models.solvers.maximum_likelihood import Maximum, maximize, resume

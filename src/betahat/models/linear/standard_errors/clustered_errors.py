@@ -15,16 +15,16 @@ from betahat.design.groups import Grouping
 from betahat.errors import DataError, listing, warn
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.features import written_out
-from betahat.models.linear.clusters import (
+from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.linear.standard_errors.clusters import (
     PartialLeverages,
     clusterings,
     is_nested,
     nested_effects,
     sums_by,
 )
-from betahat.models.linear.jackknife import jackknife_shifts
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.models.linear.standard_errors.jackknife import jackknife_shifts
 from betahat.models.linear.wald import Wald
 from betahat.models.solvers.objective import RowScores
 

@@ -15,9 +15,9 @@ from betahat.design.subsets import with_terms
 from betahat.errors import BetahatError, ConvergenceError, collecting_warnings
 from betahat.formula import Terms, full_coding
 from betahat.models.basis import find_basis
-from betahat.models.linear.deviance_bounds import least_deviances
 from betahat.models.linear.generalized import BinomialModel
 from betahat.models.linear.likelihood_model import LikelihoodModel
+from betahat.models.linear.shortcuts.deviance_bounds import least_deviances
 from betahat.models.model import ClassModel
 from betahat.models.shortcuts import Refit, Score, Subset, SubsetScorer
 from betahat.sources import track

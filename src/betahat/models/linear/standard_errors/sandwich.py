@@ -11,10 +11,10 @@ from betahat.design.block import Gram, times
 from betahat.design.census import Cluster
 from betahat.errors import BetahatError, counted, require_choice, require_count, warn
 from betahat.linalg.products import symmetric_product
-from betahat.models.linear.clustered_errors import clustered
 from betahat.models.linear.influence import FULL_LEVERAGE
-from betahat.models.linear.newey_west import automatic_lags, long_run_products
 from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.standard_errors.clustered_errors import clustered
+from betahat.models.linear.standard_errors.newey_west import automatic_lags, long_run_products
 from betahat.models.solvers.objective import RowScores, Scores
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")

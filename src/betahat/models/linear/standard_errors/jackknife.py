@@ -11,7 +11,7 @@ from betahat.design.block import level_sums, times
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
 from betahat.errors import LimitError
-from betahat.models.linear.clusters import nested_effects, sums_by
+from betahat.models.linear.standard_errors.clusters import nested_effects, sums_by
 from betahat.models.solvers.objective import RowScores
 from betahat.models.solvers.within import less_effects, project
 

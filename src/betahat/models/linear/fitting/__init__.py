@@ -1,0 +1,1 @@
+"""Fitting a generalised linear model, with any θ or absorbed fixed effects."""

@@ -1,0 +1,1 @@
+"""Standard errors that allow for unequal variances, clusters or serial correlation."""
