@@ -7,7 +7,8 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.models import registry
-from betahat.models.linear.families import Family, Gaussian, NegativeBinomial, Poisson
+from betahat.models.linear.families import Gaussian, NegativeBinomial, Poisson
+from betahat.models.linear.family import Family
 from betahat.models.linear.links import IDENTITY
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.model import ClassModel, Model

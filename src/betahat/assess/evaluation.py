@@ -36,7 +36,7 @@ from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.models.fit import Fit, model_of
-from betahat.models.linear.families import Family
+from betahat.models.linear.family import Family
 from betahat.models.model import ClassModel, Model, with_threshold
 from betahat.models.original_scale import Scale, on_scale
 from betahat.sources import Source, as_source

@@ -15,7 +15,8 @@ from betahat.errors import BetahatError, DataError, listing, require_choice
 from betahat.formula import parse
 from betahat.levels import Label
 from betahat.models.fit import as_fit
-from betahat.models.linear.families import FAMILIES, Binomial, Family, Tweedie
+from betahat.models.linear.families import FAMILIES, Binomial, Tweedie
+from betahat.models.linear.family import Family
 from betahat.models.linear.fits import LikelihoodFit
 from betahat.models.linear.fitting.glm_fitting import fit_generalized, require_one_outcome
 from betahat.models.linear.generalized import BinomialModel, GlmModel

@@ -16,7 +16,8 @@ from betahat.design.scoring import open_for
 from betahat.display import number, p_text
 from betahat.errors import DataError, warn
 from betahat.models.basis import Basis, joint_products
-from betahat.models.linear.families import Family, Gaussian
+from betahat.models.linear.families import Gaussian
+from betahat.models.linear.family import Family
 from betahat.models.linear.fits import CoefficientFit
 from betahat.models.linear.fixed_effects import FixedEffects, pruned
 from betahat.models.linear.links import IDENTITY

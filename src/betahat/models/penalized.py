@@ -15,7 +15,8 @@ from betahat.models.fit import as_fit
 from betahat.models.folds.seeds import Rng
 from betahat.models.folds.splitting import Splitting
 from betahat.models.glm import make_family
-from betahat.models.linear.families import FAMILIES, Binomial, Family
+from betahat.models.linear.families import FAMILIES, Binomial
+from betahat.models.linear.family import Family
 from betahat.models.linear.fitting.glm_fitting import require_one_outcome
 from betahat.models.penalization.fitting import Plan, fit_penalized
 from betahat.models.penalization.records import Penalized, PenalizedFit

@@ -19,7 +19,7 @@ from betahat.formula import ABSORBING, parse
 from betahat.keywords import checks_keywords, unknown_keyword
 from betahat.models.fit import Fit, as_fit
 from betahat.models.folds.splitting import Splitting
-from betahat.models.linear.families import Family
+from betahat.models.linear.family import Family
 from betahat.models.model import Model
 from betahat.models.original_scale import needs_smearing, smeared
 from betahat.models.responses import choose_model, holds_shares

@@ -11,7 +11,8 @@ from betahat.design.block import total
 from betahat.display import number
 from betahat.errors import DataError, listing, require_choice, warn
 from betahat.models.basis import is_small
-from betahat.models.linear.families import Family, Gaussian
+from betahat.models.linear.families import Gaussian
+from betahat.models.linear.family import Family
 from betahat.models.linear.fits import CoefficientFit
 from betahat.models.linear.influence import influence
 from betahat.models.linear.links import IDENTITY

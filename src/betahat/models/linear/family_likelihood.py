@@ -8,7 +8,7 @@ import numpy as np
 from betahat.arrays import Array, Bools, Floats
 from betahat.design import Block
 from betahat.design.block import times, total
-from betahat.models.linear.families import Family, Terms
+from betahat.models.linear.family import Family, Terms
 from betahat.models.solvers.objective import Derivatives, Likelihood, Limit, Scores
 
 _BARRIERS = (1e-2, 1e-4, 1e-6, 1e-8)

@@ -10,7 +10,8 @@ from betahat.arrays import Floats
 from betahat.design import Block
 from betahat.display import number
 from betahat.levels import positive_index
-from betahat.models.linear.families import FAMILIES, Family
+from betahat.models.linear.families import FAMILIES
+from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.models.linear.links import LINKS, LOGIT

@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Block
-from betahat.models.linear.families import Family
+from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood, to_limit
 from betahat.models.linear.influence import INFLUENCE, influence
 from betahat.models.linear.links import Link

@@ -13,7 +13,8 @@ from betahat.errors import DataError, FormulaError, LimitError, counted
 from betahat.levels import label_text, positive_index
 from betahat.models.basis import Basis
 from betahat.models.folds.splitting import Folds, Splitting, make_folds
-from betahat.models.linear.families import Family, NegativeBinomial
+from betahat.models.linear.families import NegativeBinomial
+from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.fitting.glm_fitting import event_of, null_constant
 from betahat.models.linear.fitting.negative_binomial import theta_given

@@ -13,7 +13,8 @@ from betahat.design.block import times, total
 from betahat.design.subsets import without_terms
 from betahat.errors import BetahatError, ConvergenceError, DataError, listing, warn
 from betahat.levels import Label, positive_index
-from betahat.models.linear.families import Family, NegativeBinomial
+from betahat.models.linear.families import NegativeBinomial
+from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.fitting.absorbed_glm import maximize_absorbed, resume_absorbed
 from betahat.models.linear.fitting.negative_binomial import maximize_with_theta

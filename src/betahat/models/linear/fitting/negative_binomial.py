@@ -17,7 +17,8 @@ from betahat.design import Block, Rows
 from betahat.design.block import times, weighted_sum
 from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError
-from betahat.models.linear.families import Family, by_value
+from betahat.models.linear.families import by_value
+from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.solvers.maximum_likelihood import Maximum, unsettled
 
