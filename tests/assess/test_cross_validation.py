@@ -9,7 +9,7 @@ from support import in_batches, mixed, quietly, r_answers
 import betahat as bh
 from betahat.assess.cross_validation import out_of_fold
 from betahat.errors import LimitError
-from betahat.models.registry import MODELS, response_of
+from betahat.models.registry import MODELS, entry, response_of
 
 OPTIONS = {"ordinal": {"order": ["top", "mid", "low"]}}
 
@@ -262,8 +262,11 @@ def test_rows_that_cannot_be_predicted_get_the_training_mean(model):
     data = mixed().with_columns(g=pl.Series([*"ABCDEF", *mixed()["g"][6:]]))
     options = {"shrinkage": 0.5} if model == "qda" else OPTIONS.get(model, {})
     cv = assert_equals_refitting(f"{response} ~ x + g", data, model, **options)
-    assert cv.n_unscored == 6
-    assert dict(cv.facts())["Not predicted"].startswith("6 rows")
+    if entry(model).is_penalized:  # for which an unseen level has no effect
+        assert cv.n_unscored == 0 and "Not predicted" not in dict(cv.facts())
+    else:
+        assert cv.n_unscored == 6
+        assert dict(cv.facts())["Not predicted"].startswith("6 rows")
 
 
 @pytest.mark.parametrize("folds", [4, "loo"])

@@ -63,7 +63,9 @@ def test_separated_caravan_fit_predicts_as_the_lab_does():
     with pytest.warns(bh.BetahatWarning, match="Separation: 103 rows"):
         fit = bh.logit("Purchase ~ .", caravan[1000:])
     for threshold in (0.5, 0.25):
-        table = bh.confusion(caravan["Purchase"][:1000], fit.predict(caravan[:1000], threshold))
+        with pytest.warns(bh.BetahatWarning, match="exactly 0"):
+            predicted = fit.predict(caravan[:1000], threshold)
+        table = bh.confusion(caravan["Purchase"][:1000], predicted)
         expected = entry[f"confusion_{threshold}"]
         assert (table.tp, table.fp) == (expected["tp"], expected["fp"])
 

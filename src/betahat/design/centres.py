@@ -9,9 +9,9 @@ from betahat.arrays import Floats
 from betahat.sources.batch import Batch, concatenate
 
 _SAMPLE_ROWS = 63
-GOLDEN = (5**0.5 - 1) / 2
+_GOLDEN = (5**0.5 - 1) / 2
 _STEPS = np.arange(_SAMPLE_ROWS)
-_PLACES = _STEPS * GOLDEN % 1  # any leading run of these is spread evenly, with no period
+_PLACES = _STEPS * _GOLDEN % 1  # any leading run of these is spread evenly, with no period
 # A centre this many times the size of a value would cost that value too many digits.
 _SWAMPING = 1e6
 # A centre this many spreads from the typical value does nearly as well as one on it.
@@ -28,7 +28,7 @@ class Sample:
     @classmethod
     def of(cls, batch: Batch) -> "Sample":
         """Take a batch's candidates."""
-        jitter = int(batch.rows[0]) % (1 << 32) * GOLDEN % 1
+        jitter = int(batch.rows[0]) % (1 << 32) * _GOLDEN % 1
         priorities = (_STEPS[: len(batch)] + jitter) / len(batch)
         if len(batch) > _SAMPLE_ROWS:
             batch = batch[((_PLACES + jitter) % 1 * len(batch)).astype(np.intp)]

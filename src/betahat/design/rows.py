@@ -11,7 +11,6 @@ from betahat import engine
 from betahat.arrays import Bools
 from betahat.design.block import Block, times
 from betahat.design.census import amount
-from betahat.design.centres import GOLDEN
 from betahat.design.frozen import Design
 from betahat.engine.passes import BATCH_ROWS
 from betahat.errors import DataError
@@ -23,6 +22,7 @@ T = TypeVar("T")
 Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 
 _SAMPLE_COUNTS = " sample counts"
+_GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)
 _MOST_BLOCK_VALUES = 2_000_000
 # Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
 _WIDE = 1_500
@@ -101,7 +101,7 @@ class Rows:
 
         def pick(batch: Batch) -> list[Batch]:
             rate = rates.take(design.outcome(batch)) if design.class_totals else rates
-            turns = batch.row_numbers().astype(np.uint32) * GOLDEN  # these wrap round
+            turns = batch.row_numbers().astype(np.uint32) * _GOLDEN  # these wrap round
             chosen = np.flatnonzero(turns < rate * 2**32)
             picked = batch[chosen]
             inflation = 1 / np.broadcast_to(rate, len(batch))[chosen]

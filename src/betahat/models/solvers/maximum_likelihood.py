@@ -30,7 +30,7 @@ _STRAINED = 1e7
 # is from before it. Each digit of the errors past the sixth would cost large data another pass.
 _TOLERANCE, _TOLERANCE_WHEN_LARGE = 1e-8, 1e-6
 _SLACK_WHEN_EXACT = 4  # a step by the true Hessian still leaves only rounding in the estimates
-LARGE_ROWS = 150_000
+LARGE_ROWS = 250_000
 _DEAR_HESSIAN = 10_000_000  # products, past which a Hessian costs several gradients
 
 
