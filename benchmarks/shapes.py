@@ -125,7 +125,7 @@ def many_levels() -> Race:
 
 def statsmodels_race(formula: str, frame: pd.DataFrame) -> Race:
     peer = Peer("statsmodels", lambda: smf.ols(formula, frame).fit().ssr)
-    return Race(lambda: bh.ols(formula, frame).rss, [peer])
+    return Race(lambda: bh.ols(formula, frame).deviance, [peer])
 
 
 @shape("OLS 1M, a spline and interactions")

@@ -191,7 +191,8 @@ def _require_rows(design: Design, moments: ClassMoments, size: int) -> None:
         if moments.df < size:
             raise DataError(
                 f"{counted(moments.sizes.sum(), 'row')} in {len(moments.sizes):,} classes are too "
-                f"few for the covariance of {columns}. Use fewer terms, or {_SHRINK}."
+                f"few for the covariance of {columns}. Use ridge, lasso or fewer terms, or "
+                f"{_SHRINK}."
             )
         return
     for label, rows in zip(design.classes, moments.sizes, strict=True):
