@@ -50,3 +50,13 @@ def test_a_saved_model_holds_no_value_of_a_middling_row(n_rows, tmp_path):
     text = (tmp_path / "model.json").read_text()
     middling = np.concatenate([np.sort(age)[1:-1], np.sort(pay)[1:-1]])
     assert not any(repr(value)[:12] in text for value in middling.tolist())
+
+
+def test_a_head_start_from_one_row_does_not_save_that_row(monkeypatch, tmp_path):
+    monkeypatch.setattr("betahat.design.head_start._LEAST_ROWS", 1000)
+    age, pay = np.random.default_rng(0).uniform(20, 70, (2, 3000))
+    pay[1:600] = np.nan
+    with pytest.warns(bh.BetahatWarning, match="Dropped"):
+        fit = bh.ols("pay ~ age", in_batches(pl.DataFrame({"age": age, "pay": pay}), 600))
+    bh.save(fit, tmp_path / "model.json")
+    assert repr(float(age[0]))[:12] not in (tmp_path / "model.json").read_text()

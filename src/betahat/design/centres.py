@@ -16,6 +16,7 @@ _PLACES = _STEPS * _GOLDEN % 1  # any leading run of these is spread evenly, wit
 _SWAMPING = 1e6
 # A centre this many spreads from the typical value does nearly as well as one on it.
 _NEAR = 16
+_FINEST_STEP = 2.0**-16  # of a spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,9 @@ class Centres(NamedTuple):
         return cls(values + 0.0, spreads)
 
     def allow(self, others: Floats) -> bool:
-        """Whether other centres would serve as well as these."""
+        """Whether other centres would serve as well as these, and are round numbers too."""
         indicators = (self.spreads == 0) & np.isin(self.values, (0, 1)) & np.isin(others, (0, 1))
-        return bool((indicators | (np.abs(others - self.values) <= _NEAR * self.spreads)).all())
+        is_near = np.abs(others - self.values) <= _NEAR * self.spreads
+        # A guess from very few rows can be one row's own value.
+        is_round = others % np.ldexp(_FINEST_STEP, np.frexp(self.spreads)[1]) == 0
+        return bool((indicators | (is_near & (is_round | (others == self.values)))).all())
