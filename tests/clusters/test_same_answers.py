@@ -32,6 +32,7 @@ FITS = {
     "qda": ("b", 3),
     "naive_bayes": ("k", 3),
 }
+PENALIZED = ["ridge", "lasso", "elastic_net"]
 
 
 def on(*engines):
@@ -57,7 +58,15 @@ def fit_of(model, data):
 
 
 def test_every_model_but_knn_is_covered():
-    assert set(MODELS) - set(FITS) == {"knn", "knn_regression"}
+    assert set(MODELS) - {*FITS, *PENALIZED} == {"knn", "knn_regression"}
+
+
+@on(*CLUSTERS)
+@pytest.mark.parametrize("model", PENALIZED)
+def test_clusters_give_the_frames_penalised_estimates(engine, table, model):
+    frames = engine.split(table), table
+    got, expected = (bh.fit("y ~ x + z + g", rows, model, penalty=0.01) for rows in frames)
+    assert_allclose(got.coef, expected.coef, rtol=1e-8, atol=1e-12)
 
 
 @pytest.mark.parametrize("model", FITS)
