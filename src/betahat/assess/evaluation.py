@@ -22,7 +22,6 @@ from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
 from betahat.design.replaying import columns_replayed, unchosen_gaps
 from betahat.design.scoring import open_for, why_undetermined
-from betahat.design.stand_ins import stand_in_notes
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, counted, warn
 from betahat.formula import Expr, columns_of
@@ -235,7 +234,7 @@ def evaluate(
         members = () if groups is None else split_by(groups, block.batch)
         return tally(slice(None)), ByGroup({label: tally(rows) for label, rows in members})
 
-    model.scorer()  # builds whatever the fit predicts from once, before the threads start
+    scorer = model.scorer()  # builds what the fit predicts from once, before the threads start
     roles, notes = roles_in(source, model.design, weights)
     names = [*columns_replayed(model.design, roles), *(columns_of(groups) if groups else ())]
     with (
@@ -244,7 +243,7 @@ def evaluate(
     ):
         census, labels = rows.design.census, groups and group_field(groups, table.fields)
         (sums, n_lost, nobs), by_group = rows.holding(4 * n_classes).reduce(judge)
-        replaced = stand_in_notes(rows)
+        replaced = scorer.notes_on(rows)
     if sums is None:
         raise DataError(f"No row can be predicted: {why_undetermined(model.design)}")
     warnings = [*_left_out(model.design, census, n_lost, unseen), *replaced]

@@ -115,8 +115,12 @@ def with_label(column: Column, label: Label) -> Labels:
 
 def with_fallback(variable: Variable, totals: Mapping[Label, float], least: int | None) -> Variable:
     """Give a factor its levels, pooling those under `least` rows, and one for new labels."""
-    totals, n_pooled = _pooled(variable.expr, totals, least or 0)
-    levels = tuple(totals)
+    return with_levels(variable, *_pooled(variable.expr, totals, least or 0))
+
+
+def with_levels(variable: Variable, totals: Mapping[Label, float], n_pooled: int) -> Variable:
+    """Give a factor these levels. Other labels go to any pooled one, or else the commonest."""
+    levels, n_pooled = tuple(totals), n_pooled if OTHER_LEVEL in totals else 0
     fallback = OTHER_LEVEL if n_pooled else max(levels, key=totals.__getitem__)
     return replace(variable, levels=levels, fallback=levels.index(fallback), n_pooled=n_pooled)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -15,6 +16,7 @@ from betahat.design.census import by_column, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, field_of
 from betahat.design.frozen import Design
 from betahat.design.missing import either
+from betahat.design.rows import Rows
 from betahat.design.stand_ins import StandIns
 from betahat.design.uses import columns_valued, open_as_fitted, uses_of
 from betahat.errors import DataError, counted, listing, require_choice, warn
@@ -103,14 +105,18 @@ class _Remarks(NamedTuple):
         if self.n_lost:
             warn(f"Predicted {counted(self.n_lost, 'row')} as missing: {why_undetermined(design)}")
         if self.n_certain:
-            is_share = design.class_totals or design.roles.trials
-            bound = "a probability of exactly 0 or 1" if is_share else "a mean of exactly 0"
-            warn(
-                f"Separation in the training rows gives {counted(self.n_certain, 'row')} {bound}, "
-                "which no data can justify. For predictions, use ridge or lasso."
-            )
+            warn(_certainty_note(design, self.n_certain))
         if self.outside is not None:
             _warn_outside(design, self.outside)
+
+
+def _certainty_note(design: Design, n_rows: int) -> str:
+    is_share = design.class_totals or design.roles.trials
+    bound = "a probability of exactly 0 or 1" if is_share else "a mean of exactly 0"
+    return (
+        f"Separation in the training rows gives {counted(n_rows, 'row')} {bound}, which no data "
+        "can justify. For predictions, use ridge or lasso."
+    )
 
 
 class Scorer(NamedTuple):
@@ -157,6 +163,15 @@ class Scorer(NamedTuple):
             return 0
         least = self._replace(compute=lambda block: score(block).min(axis=0)[None], size=1)
         return int(np.count_nonzero(least._score(filled)[0] == 0))
+
+    def notes_on(self, rows: Rows) -> list[str]:
+        """Count the values that stand in and the certain predictions, as `stream` does."""
+        design, size, notes = self.design, self.batch_rows(), []
+        if design.scores_all:
+            notes += rows.reduce_batches(partial(StandIns.of, design)).notes()
+        if self.separated and (n_rows := rows.reduce_batches(self._count_certain, size)):
+            notes.append(_certainty_note(design, n_rows))
+        return notes
 
     def batch_rows(self, added: int = 0) -> int:
         """Return how many rows to score at a time, holding `added` numbers for each."""

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from betahat.design.census import by_column
 from betahat.design.expressions import evaluate, unfilled
 from betahat.design.frozen import Design
 from betahat.design.missing import either
-from betahat.design.rows import Rows
 from betahat.errors import counted
 from betahat.formula import columns_of
 from betahat.levels import OTHER_LEVEL
@@ -103,10 +101,3 @@ def indicator_advice(design: Design, columns: Collection[str]) -> str:
         " impute=True adds is.na() to mark gaps, and a few gaps can then decide a prediction by "
         f"themselves. To fill them in unmarked, end the terms with `{removal}`; or use ridge."
     )
-
-
-def stand_in_notes(rows: Rows) -> list[str]:
-    """Count, in a pass, what a design replaces in other rows, if it replaces anything."""
-    if not rows.design.scores_all:
-        return []
-    return rows.reduce_batches(partial(StandIns.of, rows.design)).notes()

@@ -9,16 +9,17 @@ from betahat.design import Rows
 from betahat.design.filling import computed_with
 from betahat.design.frozen import Design
 from betahat.design.layout import Term
+from betahat.design.variables import Variable
 from betahat.formula import Call
 
 
-def with_terms(design: Design, terms: Sequence[Term]) -> Design:
-    """Lay out other terms over a design's variables, keeping all that it learned."""
+def with_terms(design: Design, terms: Sequence[Term], variables: Sequence[Variable] = ()) -> Design:
+    """Lay out other terms over a design's variables, or these, keeping all that it learned."""
     used = sorted({index for term in terms for index in term.variables})
     places = {index: place for place, index in enumerate(used)}
     changed = replace(
         design,
-        variables=tuple(design.variables[index] for index in used),
+        variables=tuple((variables or design.variables)[index] for index in used),
         terms=tuple(Term(tuple(places[i] for i in term.variables), term.full) for term in terms),
         centre=np.empty(0),
     )

@@ -18,7 +18,11 @@ from betahat.models.fit import as_fit
 from betahat.models.linear.families import FAMILIES, Binomial, Tweedie
 from betahat.models.linear.family import Family
 from betahat.models.linear.fits import LikelihoodFit
-from betahat.models.linear.fitting.glm_fitting import fit_generalized, require_one_outcome
+from betahat.models.linear.fitting.glm_fitting import (
+    fit_generalized,
+    require_one_outcome,
+    without_separating,
+)
 from betahat.models.linear.generalized import BinomialModel, GlmModel
 from betahat.models.linear.links import LINKS
 from betahat.models.linear.shortcuts.fold_solvers import glm_by_fold
@@ -213,6 +217,7 @@ def _options(family: Family, positive: Label | None) -> dict[str, Any]:
 def _fitted(rows: Rows, name: str, family: Family, options: dict[str, Any]) -> LikelihoodFit:
     # Only classical errors depend on the response's being counts.
     whole_counts = options["vcov"] == "classical" and not rows.design.roles.cluster
+    rows = without_separating(rows, family)
     fit = as_fit(fit_generalized(rows, name, family, options, whole_counts=whole_counts))
     assert isinstance(fit, LikelihoodFit)
     return fit

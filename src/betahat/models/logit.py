@@ -9,7 +9,11 @@ from betahat.formula import parse
 from betahat.levels import Label
 from betahat.models.linear.families import Binomial
 from betahat.models.linear.fits import LikelihoodClassifier
-from betahat.models.linear.fitting.glm_fitting import fit_generalized, require_one_outcome
+from betahat.models.linear.fitting.glm_fitting import (
+    fit_generalized,
+    require_one_outcome,
+    without_separating,
+)
 from betahat.models.linear.fitting.gradient_descent import with_plain_descent
 from betahat.models.linear.generalized import BinomialModel
 from betahat.models.linear.links import LOGIT as LOGIT_LINK
@@ -97,7 +101,8 @@ def logit(
     with prepare(
         formula, data, roles, response="classes" if roles.trials is None else "number", absorbs=True
     ) as rows:
-        model = fit_logit(rows, positive, bool(firth), solver, vcov, lags, step_size)
+        kept = rows if firth else without_separating(rows, Binomial(LOGIT_LINK))
+        model = fit_logit(kept, positive, bool(firth), solver, vcov, lags, step_size)
     return LikelihoodClassifier(model)
 
 

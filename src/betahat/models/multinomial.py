@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Cluster, Roles, Rows, prepare
+from betahat.design.separating import without_separating_stand_ins
 from betahat.errors import FormulaError, listing
 from betahat.levels import Label, find_label, label_text, positive_index
 from betahat.models.fit import as_fit, shown
@@ -174,7 +175,9 @@ def multinomial(
         Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump),
         response="classes",
     ) as rows:
-        return MultinomialFit(fit_multinomial(rows, baseline, vcov, lags))
+        codes = range(len(rows.design.classes))
+        kept = without_separating_stand_ins(rows, lambda block: [block.y == k for k in codes])
+        return MultinomialFit(fit_multinomial(kept, baseline, vcov, lags))
 
 
 def fit_multinomial(

@@ -10,6 +10,7 @@ import numpy as np
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Cluster, Roles, Rows, prepare
 from betahat.design.expressions import field_of
+from betahat.design.separating import without_separating_stand_ins
 from betahat.design.subsets import without_terms
 from betahat.errors import BetahatError, DataError, listing, require_choice
 from betahat.levels import Label, label_place, label_text, order_labels, positive_index
@@ -180,7 +181,11 @@ def ordinal(
         Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump),
         response="classes",
     ) as rows:
-        return LikelihoodClassifier(fit_ordinal(rows, link, order, vcov, lags))
+        ends = 0, len(rows.design.classes) - 1
+        kept = without_separating_stand_ins(
+            _in_order(rows, order), lambda block: [block.y != end for end in ends]
+        )
+        return LikelihoodClassifier(fit_ordinal(kept, link, order, vcov, lags))
 
 
 def fit_ordinal(

@@ -10,6 +10,7 @@ import numpy as np
 from betahat.arrays import Bools, Floats
 from betahat.design import Block, Rows
 from betahat.design.block import times, total
+from betahat.design.separating import without_separating_stand_ins
 from betahat.design.subsets import without_terms
 from betahat.errors import BetahatError, ConvergenceError, DataError, listing, warn
 from betahat.levels import Label, positive_index
@@ -143,6 +144,14 @@ def _at_ends(likelihood: FamilyLikelihood, block: Block) -> list[Bools]:
     """Mark the responses at each end of the possible means."""
     y = likelihood.response(block)
     return [y == end for end in likelihood.family.means if np.isfinite(end)]
+
+
+def without_separating(rows: Rows, family: Family) -> Rows:
+    """Leave out what `impute` and `lump` added for rows that are all at one end of the means."""
+    likelihood = FamilyLikelihood(family, event_of(rows, None))
+    return without_separating_stand_ins(
+        rows, lambda block: [~at_end for at_end in _at_ends(likelihood, block)]
+    )
 
 
 def _with_fixests_correction(model: GlmModel) -> GlmModel:
