@@ -11,6 +11,7 @@ from support import mixed, quietly
 
 import betahat as bh
 from betahat import engine
+from betahat.models import registry
 from betahat.models.penalization import tuning
 
 FORMULA = "y ~ x + z + g + h"
@@ -250,3 +251,11 @@ def test_a_million_columns_and_a_huge_factor_need_no_square_matrix(tmp_path):
     tracemalloc.stop()
     assert peak < 200e6
     assert_allclose(fit.predict(data), data["y"] / 2, rtol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["ridge", "lasso", "elastic_net"])
+def test_a_fit_to_prepared_rows_has_the_public_defaults(name):
+    rows = mixed()
+    model = bh.fit(FORMULA, rows, name)._model
+    with model.training_rows(rows) as prepared:
+        assert registry.refit(bh.spec(name), prepared).options == model.options

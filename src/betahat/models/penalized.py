@@ -1,24 +1,22 @@
 """Ridge, lasso and elastic net regression, with the penalty chosen by cross-validation."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any
 
 from betahat.design import Roles, Rows
 from betahat.design.opening import complete_rows, opened_for
-from betahat.errors import BetahatError, DataError, require_choice, require_flag, require_share
-from betahat.keywords import as_list
+from betahat.errors import BetahatError, DataError
 from betahat.levels import Label
 from betahat.models.fit import as_fit
 from betahat.models.folds.seeds import Rng
-from betahat.models.folds.splitting import Splitting
 from betahat.models.glm import make_family
 from betahat.models.linear.families import FAMILIES, Binomial
 from betahat.models.linear.family import Family
 from betahat.models.linear.fitting.glm_fitting import require_one_outcome
-from betahat.models.penalization.fitting import Plan, fit_penalized
+from betahat.models.penalization.fitting import fit_penalized
+from betahat.models.penalization.plan import MIXES, Names, Penalties, Plan
 from betahat.models.penalization.records import Penalized, PenalizedFit
 from betahat.models.registry import (
     Entry,
@@ -31,12 +29,7 @@ from betahat.models.registry import (
 from betahat.models.responses import choose_model
 from betahat.models.shortcuts import Tuning
 
-Penalties: TypeAlias = float | Sequence[float] | None
-Names: TypeAlias = str | Sequence[str] | None
-
-_ROLES = ("weights", "counts", "trials", "impute", "lump")
 _GAUSSIAN = make_family("gaussian")
-_MIXES = {"ridge": 0.0, "lasso": 1.0}
 
 
 @model_function
@@ -109,7 +102,9 @@ def elastic_net(
     >>> bh.elastic_net("Sales ~ .", "example:carseats", mix=0.9, penalty=1).n_nonzero
     2
     """
-    return _fit("elastic_net", **locals())
+    problem = penalty, rule, family, link, power, standardize, unpenalized
+    plan = Plan("elastic_net", mix, *problem, folds, groups, time, rng, positive)
+    return _fit(formula, data, Roles.of(weights, counts, trials, impute=impute, lump=lump), plan)
 
 
 @model_function
@@ -150,7 +145,9 @@ def lasso(
     >>> fit.tidy().filter(estimate=0)["term"].to_list()
     ['student[Yes]', 'income']
     """
-    return _fit("lasso", **locals())
+    problem = penalty, rule, family, link, power, standardize, unpenalized
+    plan = Plan("lasso", MIXES["lasso"], *problem, folds, groups, time, rng, positive)
+    return _fit(formula, data, Roles.of(weights, counts, trials, impute=impute, lump=lump), plan)
 
 
 @model_function
@@ -190,84 +187,50 @@ def ridge(
     >>> bh.ridge("Sales ~ .", "example:carseats").tuning().columns
     ['penalty', 'estimate', 'std_error', 'n_nonzero']
     """
-    return _fit("ridge", **locals())
+    problem = penalty, rule, family, link, power, standardize, unpenalized
+    plan = Plan("ridge", MIXES["ridge"], *problem, folds, groups, time, rng, positive)
+    return _fit(formula, data, Roles.of(weights, counts, trials, impute=impute, lump=lump), plan)
 
 
-def _fit(name: str, formula: str, data: object, **options: Any) -> PenalizedFit:
-    roles = Roles.of(**{role: options.pop(role) for role in _ROLES})
-    require_one_outcome(options["positive"], roles.trials)
-    plan = _plan(name, options)
+def _fit(formula: str, data: object, roles: Roles, plan: Plan) -> PenalizedFit:
+    require_one_outcome(plan.positive, roles.trials)
+    wanted = Spec(plan.name, plan.options() | roles.named() | roles.stand_ins())
     splits, labels = plan.splitting.columns, plan.splitting.label_columns
-    reserved, classes = [*roles.named().values(), *splits], _response(options) == "classes"
+    reserved, classes = [*roles.named().values(), *splits], _response(wanted.options) == "classes"
     with opened_for([formula], data, reserved, labels=labels, classes=classes) as table:
         notes: tuple[str, ...] = ()
         if splits:
             table, notes = complete_rows(
                 table, [formula], reserved, [formula] if roles.impute else []
             )
-        classifies = predicts_classes(
-            Spec(name, options | roles.named() | roles.stand_ins()), formula, table
-        )
-        if options["family"] == "auto" and not classifies:
+        classifies = predicts_classes(wanted, formula, table)
+        if plan.family == "auto" and not classifies:
             counted = choose_model(formula, table, roles)[0] == "poisson"
-            options["family"] = "poisson" if counted else "gaussian"
+            plan = replace(plan, family="poisson" if counted else "gaussian")
         with prepared(formula, table, roles, classifies=classifies, penalized=True) as rows:
-            model = fit_rows(name, rows, **options)
-    for note in notes:
-        model = model.with_note(note)
+            model = _follow(plan, replace(rows, notes=(*rows.notes, *notes)))
     fit = as_fit(model)
     assert isinstance(fit, PenalizedFit)
     return fit
 
 
-def fit_rows(name: str, rows: Rows, **given: Any) -> Penalized:
+def fit_rows(name: str, rows: Rows, mix: float = Plan.mix, **options: Any) -> Penalized:
     """Fit the model called `name` to rows already prepared."""
-    defaults = list(inspect.signature(lasso).parameters.values())[2:]
+    return _follow(Plan(name, MIXES.get(name, mix), **options), rows)
+
+
+def _follow(plan: Plan, rows: Rows) -> Penalized:
+    """Settle the family from the response, and fit it."""
     design = rows.design
-    options = {x.name: x.default for x in defaults if x.name not in _ROLES} | given
     n_classes = 2 if design.roles.trials else len(design.class_totals)
-    if options["family"] == "auto":
-        options["family"] = {0: "gaussian", 2: "binomial"}.get(n_classes, "multinomial")
-    plan, family = _plan(name, options), _family(options)
+    if plan.family == "auto":
+        plan = replace(plan, family={0: "gaussian", 2: "binomial"}.get(n_classes, "multinomial"))
+    family = _family(plan.options())
     if design.roles.trials and not isinstance(family, Binomial):
-        raise BetahatError(f"trials= is for the binomial families, not {options['family']}.")
-    if options["positive"] is not None and not (n_classes and isinstance(family, Binomial)):
+        raise BetahatError(f"trials= is for the binomial families, not {plan.family}.")
+    if plan.positive is not None and not (n_classes and isinstance(family, Binomial)):
         raise DataError("positive= is for a binomial fit of two classes. Leave it out.")
     return fit_penalized(rows, plan, family)
-
-
-def _plan(name: str, given: Mapping[str, Any]) -> Plan:
-    """Check the options, and keep them in a form that can be saved."""
-    options = dict(given)
-    mix = _MIXES.get(name, options.get("mix", 0.5))
-    require_share("mix", mix, ends=True)
-    require_choice("rule", options["rule"], ("min", "1se"))
-    require_choice("family", options["family"], ["auto", *FAMILIES, "multinomial"])
-    require_flag("standardize", options["standardize"])
-    splitting = Splitting(options["folds"], 1, options["groups"], options["time"], options["rng"])
-    if not isinstance(options["rng"], Integral):
-        options["rng"] = None
-    if penalties := _penalties(options["penalty"]):
-        options["penalty"] = penalties if len(penalties) > 1 else penalties[0]
-    free = [] if options["unpenalized"] is None else as_list(options["unpenalized"])
-    if not all(isinstance(term, str) for term in free):
-        raise BetahatError(f"unpenalized must name terms of the formula, not {free!r}.")
-    options["unpenalized"] = free or None
-    return Plan(name, options, float(mix), penalties, splitting)
-
-
-def _penalties(given: Penalties) -> list[float] | None:
-    """Return the distinct penalties, from the largest down."""
-    if given is None:
-        return None
-    values = as_list(given)
-    for value in values or [values]:
-        if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < 1e100:
-            raise BetahatError(
-                f"penalty must be a finite number that is not negative, or a list of them, not "
-                f"{value!r}. Leave it out to choose one by cross-validation."
-            )
-    return sorted(set(map(float, values)), reverse=True)
 
 
 def _family(options: Mapping[str, Any]) -> Family | None:

@@ -1,8 +1,8 @@
 """Fit a penalised model to prepared rows: check them, follow the path, and keep one penalty."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from betahat.models.linear.fitting.glm_fitting import event_of, null_constant
 from betahat.models.linear.fitting.negative_binomial import theta_given
 from betahat.models.penalization import charges
 from betahat.models.penalization.losses import FamilyLoss, SoftmaxLoss
+from betahat.models.penalization.plan import Plan
 from betahat.models.penalization.records import (
     Curve,
     Penalized,
@@ -43,20 +44,10 @@ _LEAST_MIX = 1e-3  # a ridge's path starts where one with this mix would, as glm
 _THETA_ROUNDS, _THETA_SETTLED = 50, 1e-8
 
 
-class Plan(NamedTuple):
-    """What to fit."""
-
-    name: str
-    options: Mapping[str, Any]  # checked, and with the family settled
-    mix: float
-    penalties: list[float] | None  # from the largest down; None for a path
-    splitting: Splitting
-
-
 def fit_penalized(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
     """Fit a family, or with None several classes."""
     with engine.single_threaded_blas():  # its threads would only spin between small products
-        return _fit_any(charges.recoded(rows, plan.options["unpenalized"] or ()), plan, family)
+        return _fit_any(charges.recoded(rows, plan.unpenalized or ()), plan, family)
 
 
 def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
@@ -75,11 +66,10 @@ def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
         theta = _theta(rows, model)
         if np.isclose(theta, model.family_parameter, rtol=_THETA_SETTLED):
             break
-        fixed = plan._replace(penalties=[tuned.penalty])
+        fixed = replace(plan, penalty=tuned.penalty)
         model = _fit_family(rows, fixed, replace(family, parameter=theta))
-    return replace(
-        model, curve=tuned.curve, profiles=tuned.profiles if tuned.curve else model.profiles
-    )
+    profiles = tuned.profiles if tuned.curve else model.profiles
+    return replace(model, options=tuned.options, curve=tuned.curve, profiles=profiles)
 
 
 def _theta(rows: Rows, model: PenalizedGlm) -> float:
@@ -87,7 +77,7 @@ def _theta(rows: Rows, model: PenalizedGlm) -> float:
 
 
 def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedGlm:
-    event = event_of(rows, plan.options["positive"])
+    event = event_of(rows, plan.positive)
     fields: dict[str, Any] = _fit(rows, plan, FamilyLoss(FamilyLikelihood(family, event))) | {
         "family_name": family.name,
         "link_name": family.link.name,
@@ -98,8 +88,8 @@ def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedGlm:
 
 def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, Any]:
     """Return the fields of a `PenalizedModel`."""
-    design, options = rows.design, plan.options
-    scales = charges.fixed_scales(design, options["unpenalized"] or (), options["standardize"])
+    design = rows.design
+    scales = charges.fixed_scales(design, plan.unpenalized or (), plan.standardize)
     start = np.zeros((loss.n_equations, design.width))
     if isinstance(loss, FamilyLoss) and not loss.is_quadratic:
         start[:, design.layout.constant] = null_constant(rows, loss.likelihood)
@@ -122,7 +112,7 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
         search.run_path(largest, ratio, not isinstance(tracer, RowSpace), plan.mix < _LEAST_MIX)
     else:
         search.run(penalties or [0.0])
-    penalty = search.choose(options["rule"])
+    penalty = search.choose(plan.rule)
     in_design = np.argsort(places)
 
     def centred_at(penalty: float) -> Floats:
@@ -138,13 +128,13 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
     return {
         "name": plan.name,
         "design": design,
-        "options": design.roles.options() | dict(options),
+        "options": design.roles.options() | plan.options(),
         "notes": rows.notes,
         "coef": _in_units(design, centred),
         "centred": centred,
         "basis": Basis.plain(design.width),
         "penalty": penalty,
-        "mix": plan.mix,
+        "mix": float(plan.mix),
         "spreads": charges.spreads(moments.columns[0], moments.squares[0])[in_design],
         "profiles": _profiles(search, lambda x: _in_units(design, centred_at(x))),
         "curve": _curve(search, folds) if folds and len(search.tried) > 1 else None,
