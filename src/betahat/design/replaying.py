@@ -1,15 +1,16 @@
 """Put rows with responses through a frozen design: to judge a fit, or to find its training rows."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from betahat.design.census import Checked, Roles
 from betahat.design.frozen import Design
 from betahat.design.missing import Completeness
 from betahat.design.rows import Rows
 from betahat.design.scoring import Unseen, known_levels, open_for, require_unseen
-from betahat.design.survey import survey
+from betahat.design.survey import Survey, survey
 from betahat.design.trials import with_trials
 from betahat.design.uses import open_as_fitted
 from betahat.errors import DataError
@@ -43,17 +44,23 @@ def replay(
     names = columns_replayed(design, roles)
     with open_for(design, data, names) as table:
         table = design.filled(table, [*checked.responses, *roles.named().values()])
-        found = survey(table, names, checked, roles, {}, rule=rule)
+        look = partial(survey, names=names, checked=checked, roles=roles, learners={}, rule=rule)
+        found = look(table)
         if unseen == "missing":
-            known = found.table.where(lambda batch: known_levels(design, batch, response=True))
-            again = survey(known, names, checked, roles, {}, rule=rule)
-            before = found.census
-            n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
-            census = replace(again.census, n_dropped=n_dropped, missing=before.missing)
-            found = replace(again, census=census)
+            found = without_unseen(design, found, look, response=True)
         rows = Rows(replace(design, roles=roles, census=found.census), found.table, table.notes)
         with rows.sparing_threads():
             yield rows
+
+
+def without_unseen(
+    design: Design, found: Survey, look: Callable[[Table], Survey], *, response: bool
+) -> Survey:
+    """Survey again without the rows that have an unseen level, and count them as dropped."""
+    again = look(found.table.where(partial(known_levels, design, response=response)))
+    before = found.census
+    n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
+    return replace(again, census=replace(again.census, n_dropped=n_dropped, missing=before.missing))
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +14,9 @@ from betahat.design.block import times
 from betahat.design.census import Checked, amount, usable
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.learning import levels_of
-from betahat.design.scoring import known_levels, open_for, require_unseen
-from betahat.design.survey import survey
+from betahat.design.replaying import without_unseen
+from betahat.design.scoring import open_for, require_unseen
+from betahat.design.survey import Survey, survey
 from betahat.design.trials import with_trials
 from betahat.design.variables import Variable
 from betahat.errors import BetahatError, LimitError, counted, warn
@@ -25,7 +25,7 @@ from betahat.levels import Label
 from betahat.models.linear.fixed_effects import in_levels
 from betahat.models.linear.predictor import LinearModel
 from betahat.sources import Batch, as_source
-from betahat.sources.table import Source
+from betahat.sources.table import Source, Table
 
 MOST_GROUPS = 1_000
 
@@ -72,12 +72,16 @@ def predictor_rows(
             if engine.reduce(complete, count) == census.n_rows:
                 table = complete
         rule = replace(design.scorable, required=(*design.scorable.required, *extra))
-        found = survey(table, names, Checked(), roles, {}, whole_counts=False, rule=rule)
+
+        def look(table: Table) -> Survey:
+            return survey(table, names, Checked(), roles, {}, whole_counts=False, rule=rule)
+
+        found = look(table)
         if found.census.n_dropped and found.census.n_rows != census.n_rows:
             warn(found.census.dropped_note())
         if unseen == "missing":
-            n_usable, known = found.census.n_rows, found.table.where(partial(known_levels, design))
-            found = survey(known, names, Checked(), roles, {}, whole_counts=False, rule=rule)
+            n_usable = found.census.n_rows
+            found = without_unseen(design, found, look, response=False)
             if n_unseen := n_usable - found.census.n_rows:
                 warn(f"Left out {counted(n_unseen, 'row')} with a level that the model never saw.")
         ranges = replace(census, checksums={}).merge(found.census).ranges
