@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import betahat as bh
+from betahat.assess.cross_validation.compare import Comparison
 from betahat.cli import output
 from betahat.cli.flags import FamilyFlags, FileFlags, ModelFlags, StudyFlags
 from betahat.cli.values import model_list, read_order, read_priors
@@ -238,6 +239,16 @@ def test_evaluate_takes_the_other_class_as_positive(shell):
 def test_compare_prints_a_table(shell):
     assert "baseline" in shell("compare 'mpg ~ weight' example:auto --folds origin").out
     assert "two classes" in shell("compare 'mpg ~ weight' example:auto -m ols --cost-fn 2").refusal
+
+
+def test_compare_refits_once_for_its_file_and_its_report(shell, monkeypatch):
+    refits, refit = [], Comparison.refit
+    monkeypatch.setattr(Comparison, "refit", lambda *a, **k: refits.append(a) or refit(*a, **k))
+    formula, data = "default ~ balance", "example:default"
+    shell(f"compare '{formula}' {data} -m lda --cost-fn 9 --save m.json --report r.html")
+    assert len(refits) == 1
+    expected = bh.report(bh.compare(formula, data, ["lda"]), data, cost_fn=9.0)
+    assert Path("r.html").read_text(encoding="utf-8") == expected.html
 
 
 def test_examples_version_and_the_lines_in_the_help_run(shell):

@@ -291,10 +291,14 @@ def compare(
     compared = bh.compare(formula, source, entries, scale=cast("Scale", scale), **study.options())
     threshold = compared.threshold(**given(aims)) if given(aims) else None
     rates = {} if threshold is None else rates_at(compared, threshold, aims)
+    if save is not None or report is not None:
+        best = compared.refit(source, **given(aims))
     if save is not None:
-        bh.save(compared.refit(source, **given(aims)), save)
+        bh.save(best, save)
     if report is not None:
-        bh.report(compared, source, report, **given(aims))
+        from betahat.reports.assembly import comparison_report
+
+        comparison_report(compared, best, source).save(report)
     if not as_json:
         summary = compared.summary()
         chosen = [] if threshold is None else [("Threshold", number(threshold))]

@@ -12,6 +12,7 @@ from betahat.assess.cross_validation.compare import Comparison, threshold_note
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation, evaluate
 from betahat.design import Unseen
+from betahat.design.replaying import open_as_learned
 from betahat.design.scoring import open_for
 from betahat.display import Displayed, Summary
 from betahat.errors import BetahatError, DataError, collecting_warnings, require_share
@@ -31,6 +32,7 @@ from betahat.store.atomic import FilePath, replacing
 from betahat.store.destinations import NEVER_A_PAGE, require_safe
 
 _GIVEN = "The threshold was given for this report."
+_COMPARISON = "Comparison of models"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,7 +134,11 @@ def report(
         elif isinstance(result, CrossValidation):
             heading, parts = f"Cross-validation of {result.spec!r}", _of_folds(result, chosen)
         else:
-            heading, parts = "Comparison of models", _of_comparison(result, data, chosen)
+            heading, parts = _COMPARISON, _of_comparison(result, chosen)
+            if data is not None:
+                source = as_source(data)
+                best = model_of(result.refit(source), "report")
+                parts += _of_best(_with_threshold(best, chosen), source)
     if threshold is not None and not isinstance(result, Fit) and not any(p.slider for p in parts):
         raise BetahatError("A threshold needs two classes among the rows. Leave it out.")
     heading = heading if title is None else str(title)
@@ -257,22 +263,29 @@ def _of_folds(result: CrossValidation, threshold: Threshold | None) -> list[Sect
     ]
 
 
-def _of_comparison(
-    compared: Comparison, data: object, threshold: Threshold | None
-) -> list[Section]:
+def comparison_report(compared: Comparison, best: Fit, data: object) -> Report:
+    """Make the report of a comparison whose best model is already refitted to `data`."""
+    model = model_of(best, "report")
+    with collecting_warnings():
+        parts = [*_of_comparison(compared, _threshold_of(model)), *_of_best(model, data)]
+    return Report(_COMPARISON, render(_COMPARISON, compared.formula, parts))
+
+
+def _of_comparison(compared: Comparison, threshold: Threshold | None) -> list[Section]:
     parts = [ranking(compared, threshold)]
     if roc := compared.results[compared.best].roc:
         start = threshold.value if threshold else None
         parts.append(sections.threshold_choice(roc, start, rows_name(compared), compared.best))
-    if data is None:
-        return parts
-    source = as_source(data)
-    model = _with_threshold(model_of(compared.refit(source), "report"), threshold)
-    return [
-        *parts,
-        replace(sections.what_was_fitted(model), heading="The best model, refitted to all rows"),
-        *sections.penalty(model),
-        sections.estimates(model, source),
-        sections.shapes(model, source, TRAINING, "error"),
-        sections.checks(model, source),
-    ]
+    return parts
+
+
+def _of_best(model: Model, data: object) -> list[Section]:
+    fitted = sections.what_was_fitted(model)
+    with open_as_learned(model.design, as_source(data)) as table:
+        return [
+            replace(fitted, heading="The best model, refitted to all rows"),
+            *sections.penalty(model),
+            sections.estimates(model, table),
+            sections.shapes(model, table, TRAINING, "error"),
+            sections.checks(model, table),
+        ]
