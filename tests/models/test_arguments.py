@@ -44,3 +44,22 @@ def test_numbers_that_are_only_labels_may_come_back_as_text_or_categories(codes)
     for right in ("g", "C(g > 1)", "C(g) + offset(g)"):
         with pytest.raises(bh.BetahatError, match="fitted with numbers"):
             bh.ols(f"y ~ {right}", data).predict(new)
+
+
+UNORDERED = ["multinomial", "lda", "qda", "naive_bayes", "knn"]
+
+
+@pytest.mark.parametrize("model", [*UNORDERED, bh.spec("ridge", family="multinomial")], ids=str)
+@pytest.mark.parametrize(("n_values", "rows_each", "unit"), [(8, 3, 0.1), (30, 3, 1), (30, 9, 0.1)])
+def test_a_measurement_is_not_taken_for_classes(model, n_values, rows_each, unit):
+    y = np.repeat(np.arange(n_values), rows_each) * unit
+    rows = {"y": y, "x": np.random.default_rng(0).normal(size=len(y))}
+    with pytest.raises(bh.BetahatError, match=r"looks like a measurement.*C\(y\)"):
+        bh.fit("y ~ x", rows, model)
+    assert len(bh.fit("C(y) ~ x", rows, model).classes) == n_values
+
+
+@pytest.mark.parametrize(("n_values", "rows_each", "unit"), [(8, 3, 1), (30, 5, 1), (21, 5, 0.5)])
+def test_codes_and_scales_are_classes(n_values, rows_each, unit):
+    y = np.repeat(np.arange(n_values), rows_each) * unit
+    assert len(bh.knn("y ~ x", {"y": y, "x": y}).classes) == n_values

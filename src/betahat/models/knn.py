@@ -19,6 +19,7 @@ from betahat.models.neighbors.records import (
     scaled_coordinates,
 )
 from betahat.models.registry import Entry, model_function
+from betahat.models.responses import prepare_classes
 from betahat.models.shortcuts import Path, Tuning
 from betahat.sources import Source, as_source
 
@@ -94,9 +95,8 @@ def knn(
     >>> bh.knn("Species ~ Petal.Width", "example:iris").predict({"Petal.Width": [0.3]}).tolist()
     ['setosa']
     """
-    with prepare(
-        formula, _local(data), Roles.of(counts=counts, impute=impute, lump=lump), response="classes"
-    ) as rows:
+    roles = Roles.of(counts=counts, impute=impute, lump=lump)
+    with prepare_classes(formula, _local(data), roles) as rows:
         return KnnFit(fit_knn(rows, k, standardize))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
+from betahat.design import Block, Roles, Rows, Scorer, Unseen
 from betahat.display import Grid, frame
 from betahat.errors import DataError
 from betahat.levels import Label, find_label
@@ -23,6 +23,7 @@ from betahat.models.discriminants.generative import GenerativeFit, Priors, gener
 from betahat.models.features import as_predictors
 from betahat.models.fit import as_fit, shown
 from betahat.models.registry import Entry, model_function
+from betahat.models.responses import prepare_classes
 from betahat.models.shortcuts import Tuning
 
 if TYPE_CHECKING:
@@ -175,9 +176,7 @@ def lda(
     >>> bh.lda("Species ~ .", "example:iris").shares.round(4).tolist()
     [0.9912, 0.0088]
     """
-    with prepare(
-        formula, data, Roles.of(counts=counts, impute=impute, lump=lump), response="classes"
-    ) as rows:
+    with prepare_classes(formula, data, Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
         return LdaFit(fit_lda(rows, priors, shrinkage))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.design import Block, Cluster, Roles, Rows, prepare
+from betahat.design import Block, Cluster, Roles, Rows
 from betahat.design.separating import without_separating_stand_ins
 from betahat.errors import FormulaError, listing
 from betahat.levels import Label, find_label, label_text, positive_index
@@ -22,6 +22,7 @@ from betahat.models.linear.links import LOGIT, Link
 from betahat.models.linear.standard_errors.sandwich import error_options, require_kind
 from betahat.models.model import ClassModel, softmax
 from betahat.models.registry import Entry, model_function
+from betahat.models.responses import prepare_classes
 from betahat.models.solvers.maximum_likelihood import maximize
 from betahat.models.solvers.separation import Separation
 from betahat.models.solvers.softmax import SoftmaxLikelihood, log_odds
@@ -169,12 +170,8 @@ def multinomial(
     ['Good/Intercept', 'Good/Sales', 'Medium/Intercept', 'Medium/Sales']
     """
     require_kind(vcov, cluster, lags, leverages=False)
-    with prepare(
-        formula,
-        data,
-        Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump),
-        response="classes",
-    ) as rows:
+    roles = Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump)
+    with prepare_classes(formula, data, roles) as rows:
         codes = range(len(rows.design.classes))
         kept = without_separating_stand_ins(rows, lambda block: [block.y == k for k in codes])
         return MultinomialFit(fit_multinomial(kept, baseline, vcov, lags))

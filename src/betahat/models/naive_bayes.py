@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design import Block, Roles, Rows, prepare
+from betahat.design import Block, Roles, Rows
 from betahat.errors import FormulaError, listing, warn
 from betahat.models.discriminants.class_moments import ClassMoments, diagonal_moments
 from betahat.models.discriminants.generative import (
@@ -20,6 +20,7 @@ from betahat.models.discriminants.generative import (
 )
 from betahat.models.features import ROUNDING, Features, as_predictors
 from betahat.models.registry import Entry, model_function
+from betahat.models.responses import prepare_classes
 
 # Expanding (x − mean)² / variance into powers of x loses this factor of accuracy at most.
 _MOST_CANCELLED = 1e3
@@ -127,9 +128,7 @@ def naive_bayes(
     >>> bh.naive_bayes("default ~ balance + student", "example:default").means.round().tolist()
     [[804.0], [1748.0]]
     """
-    with prepare(
-        formula, data, Roles.of(counts=counts, impute=impute, lump=lump), response="classes"
-    ) as rows:
+    with prepare_classes(formula, data, Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
         return GenerativeFit(fit_naive_bayes(rows, priors))
 
 

@@ -26,7 +26,7 @@ from betahat.models.registry import (
     predicts_classes,
     prepared,
 )
-from betahat.models.responses import choose_model
+from betahat.models.responses import choose_model, refuse_measurement
 from betahat.models.shortcuts import Tuning
 
 _GAUSSIAN = make_family("gaussian")
@@ -208,6 +208,8 @@ def _fit(formula: str, data: object, roles: Roles, plan: Plan) -> PenalizedFit:
             counted = choose_model(formula, table, roles)[0] == "poisson"
             plan = replace(plan, family="poisson" if counted else "gaussian")
         with prepared(formula, table, roles, classifies=classifies, penalized=True) as rows:
+            if plan.family == "multinomial":
+                refuse_measurement(rows.design)
             model = _follow(plan, replace(rows, notes=(*rows.notes, *notes)))
     fit = as_fit(model)
     assert isinstance(fit, PenalizedFit)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.design import Block, Roles, Rows, prepare
+from betahat.design import Block, Roles, Rows
 from betahat.design.layout import CodedTerm
 from betahat.errors import LimitError
 from betahat.models.discriminants.class_moments import full_moments
@@ -22,6 +22,7 @@ from betahat.models.discriminants.generative import GenerativeFit, Priors, gener
 from betahat.models.features import as_predictors
 from betahat.models.fit import as_fit, shown
 from betahat.models.registry import Entry, model_function
+from betahat.models.responses import prepare_classes
 from betahat.models.shortcuts import Tuning
 
 MAX_COVARIANCE_CELLS = 20_000_000
@@ -111,9 +112,7 @@ def qda(
     >>> bh.qda("Species ~ .", "example:iris").covariances.shape
     (3, 4, 4)
     """
-    with prepare(
-        formula, data, Roles.of(counts=counts, impute=impute, lump=lump), response="classes"
-    ) as rows:
+    with prepare_classes(formula, data, Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
         return QdaFit(fit_qda(rows, priors, shrinkage))
 
 

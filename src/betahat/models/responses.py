@@ -1,19 +1,25 @@
-"""Look at a response, to choose the model that suits it."""
+"""Look at a response, to choose the model that suits it or refuse one that does not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from betahat import engine
+from betahat.design import Design, Rows, prepare
 from betahat.design.census import Roles, usable
 from betahat.design.expansion import expand
 from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
 from betahat.design.learning import completeness_of
 from betahat.design.trials import is_pair
+from betahat.errors import DataError, counted
 from betahat.formula import Call, Formula, Terms, parse
 from betahat.levels import Label
 from betahat.sources import Batch, Table
+
+# Signs of a measurement: more values than a scale from 0 to 10 in halves, and few rows for each.
+_MANY_VALUES, _FEW_ROWS_EACH = 21, 5
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,28 @@ def choose_model(formula: str, table: Table, roles: Roles) -> tuple[str, str]:
     if field.ordered:
         reason += '. It ignores their order, which model="ordinal" would use'
     return "multinomial", reason
+
+
+@contextmanager
+def prepare_classes(formula: str, data: object, roles: Roles) -> Iterator[Rows]:
+    """Prepare rows for a model of classes in no order, refusing a measurement."""
+    with prepare(formula, data, roles, response="classes") as rows:
+        refuse_measurement(rows.design)
+        yield rows
+
+
+def refuse_measurement(design: Design) -> None:
+    """Refuse numbers as classes on two of three signs: fractions, many values, few rows each."""
+    response, values, nobs = design.response.expr, design.classes, design.census.nobs
+    if len(values) <= 2 or field_of(response, design.fields).kind != "number":
+        return
+    has_fractions = any(float(value) % 1 for value in values)
+    if has_fractions + (len(values) > _MANY_VALUES) + (nobs < _FEW_ROWS_EACH * len(values)) > 1:
+        raise DataError(
+            f"This model predicts classes, but {response.text!r} looks like a measurement: it has "
+            f"{len(values):,} different numbers in {counted(nobs, 'row')}. Use ols or "
+            f"knn_regression; or, if each is a class, write C({response.source})."
+        )
 
 
 def has_two_values(formula: str, table: Table, roles: Roles) -> bool:
