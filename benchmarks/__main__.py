@@ -19,12 +19,19 @@ MODULES = (
     "untidy",
     "files",
     "shapes",
+    "everything",
     "clusters",
 )
 RACE_HEADER = (
     "| Workload | betahat, ms | Peer | Peer, ms | Ratio | Target |\n|---|--:|---|--:|--:|---|"
 )
-HEADERS = {"memory": "| Workload | Measured | Bound |\n|---|---|---|"}
+HEADERS = {
+    "memory": "| Workload | Measured | Bound |\n|---|---|---|",
+    "everything": (
+        "| Call | 300 rows, ms | 100,000 rows, ms | Growth from 10,000 | Peer | Ratio, 300 "
+        "| Ratio, 100,000 |\n|---|--:|--:|--:|---|--:|--:|"
+    ),
+}
 # These slow a current NumPy, or every start of Python.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 
@@ -40,7 +47,8 @@ def main() -> None:
         warnings.simplefilter("ignore")
         result = WORKLOADS[arguments.one][1]()
         rows = run_race(arguments.one, result) if isinstance(result, Race) else result
-        print(*rows, sep="\n")
+        for row in rows:
+            print(row, flush=True)
         return
 
     environment = {name: value for name, value in os.environ.items() if name not in UNSET}

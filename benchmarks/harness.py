@@ -72,15 +72,20 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:,.0f}" if seconds >= 0.01 else f"{seconds * 1e3:.2f}"
 
 
+def require_agreement(name: str, peer: str, ours: Any, theirs: Any, tolerance: float) -> None:
+    """Stop the run if a peer's numbers are not betahat's; see `Peer.tolerance`."""
+    ours, theirs = (np.ravel(np.asarray(answer, float)) for answer in (ours, theirs))
+    gap = np.abs(theirs - ours).max() / np.abs(ours).max()
+    if not gap <= tolerance:
+        raise SystemExit(f"{name}: {peer} differs from betahat by {gap:.2g}")
+
+
 def run_race(name: str, race: Race) -> list[str]:
     """Return a Markdown row for each peer. A peer that disagrees stops the run."""
     runs = [race.ours, *(peer.run for peer in race.peers)]
     times, answers = map(list, zip(*map(timed, runs), strict=True))
-    ours = np.ravel(np.asarray(answers[0], float))
     for peer, answer in zip(race.peers, answers[1:], strict=True):
-        gap = np.abs(np.ravel(np.asarray(answer, float)) - ours).max() / np.abs(ours).max()
-        if not gap <= peer.tolerance:
-            raise SystemExit(f"{name}: {peer.name} differs from betahat by {gap:.2g}")
+        require_agreement(name, peer.name, answers[0], answer, peer.tolerance)
     # Two rounds, so that a slow spell of the machine does not fall on one contestant alone.
     for _ in range(2):
         times = [min(best, best_time(run, best)) for run, best in zip(runs, times, strict=True)]
