@@ -16,7 +16,10 @@ def test_residual_lengths_and_inverse(sizes, repeated):
     x = np.column_stack([np.ones(n), rng.normal(size=(n, 4)), *factors, rng.normal(size=n)])
     given = np.insert(x, 3, x[:, 1], axis=1) if repeated else x
     found = orthogonalize(given.T @ given)
+    assert (found.levels is None) == (sizes == (3,))
     kept = np.flatnonzero(found.independent)
     assert len(kept) == x.shape[1]
     assert_allclose(found.squares[kept], np.linalg.qr(x, "r").diagonal() ** 2, rtol=1e-10)
+    residuals = given @ found.combinations
+    assert_allclose(residuals.T @ residuals, np.diag(found.squares), atol=1e-8)
     assert_allclose(found.select(kept).inverse(), np.linalg.inv(x.T @ x), atol=1e-11)

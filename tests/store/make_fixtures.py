@@ -10,11 +10,13 @@ import sys
 import warnings
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 
 import betahat as bh
+from betahat.linalg import cholesky
 from betahat.models.registry import MODELS
 from betahat.store.model_file import codec_of
 from betahat.store.upgrades import VERSION
@@ -41,6 +43,7 @@ CASES = {
     "ols_absorbed": ("y ~ x + twice | g + flag:n", "ols", {"cluster": ["g", "n"]}),
     "ols_series": ("y ~ x", "ols", {"vcov": "HAC", "lags": 2}),
     "logit_absorbed": ("won ~ x + z | g + n", "logit", {}),
+    "ols_levels": ("y ~ x + g + z", "ols", {}),  # saved as a large factor would be
     "ols_imputed": ("y ~ x + g + cut(z, c(1, 2, 3))", "ols", {"impute": True, "lump": 11}),
     "robust": ("y ~ x + g", "robust", {"psi": "bisquare"}),
     "logit": ("won ~ x + log(z)", "logit", {"positive": "no"}),
@@ -94,7 +97,11 @@ def training_rows(n=60):
 def fitted(name):
     formula, model, options = CASES[name]
     keywords = {key: value for key, value in options.items() if key != "threshold"}
-    with warnings.catch_warnings(action="ignore", category=bh.BetahatWarning):
+    fewest = 5 if name == "ols_levels" else cholesky._FEWEST_LEVELS
+    with (
+        warnings.catch_warnings(action="ignore", category=bh.BetahatWarning),
+        patch.object(cholesky, "_FEWEST_LEVELS", fewest),
+    ):
         fit = bh.fit(formula, training_rows(), model, **keywords)
     return fit.with_threshold(options["threshold"]) if "threshold" in options else fit
 

@@ -53,7 +53,7 @@ def estimates_and_gradients(model: LinearModel, sums: Floats) -> tuple[Floats, F
 
 def delta_method(model: LinearModel, gradients: Floats) -> Floats:
     """Return the covariance of estimates with these gradients; NaN for any that has no test."""
-    covariance: Floats = gradients @ model.wald.covariance @ gradients.T
+    covariance: Floats = gradients @ (model.wald.compact @ gradients.T)
     untestable = model.is_untestable(gradients)
     covariance[untestable] = covariance[:, untestable] = np.nan
     return covariance

@@ -70,7 +70,7 @@ def profile_intervals(
             f"profile_intervals cannot allow for the fit's errors ({model.wald.errors}). Use "
             "fit.tidy(), whose intervals do, or refit with classical errors."
         )
-    if not (np.isfinite(model.wald.covariance).all() and model.dispersion > 0):
+    if not (model.wald.is_finite and model.dispersion > 0):
         raise BetahatError(
             "This fit is exact or has its maximum on the boundary, where a likelihood ratio gives "
             "no interval. Use bootstrap, drop terms, or take the family's default link."

@@ -83,7 +83,7 @@ def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> Confiden
     require_estimated(model, places)
     contrasts = model.contrasts[places]
     require_regular(model, wald_shares(model, contrasts).sum(), 2)
-    _, covariance, triangle = rotate(model, contrasts, model.wald.covariance)
+    _, covariance, triangle = rotate(model, contrasts, model.wald.compact)
     df = model.wald.df
     squared = special.chdtri(2, 1 - level) if np.isinf(df) else 2 * special.fdtri(2, df, level)
     root = triangle.T @ np.linalg.cholesky(covariance)

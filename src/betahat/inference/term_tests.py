@@ -43,6 +43,8 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
             "Type III tests need every coefficient, but empty cells or collinearity leave none for "
             f"{listing(aliased)}. Drop terms, or use kind='II'."
         )
+    if kind == "III" and model.design.intercept and not _has_interactions(model.design):
+        kind = "II"  # which is then the same, and cheaper
     # Dropping a term can free a column that it aliased, which only a refit shows.
     freeing = kind == "II" and model.aliased.any()
     if not model.tests_by_deviance and freeing:
@@ -55,7 +57,10 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
         if data is not None:
             with model.training_rows(data):
                 pass  # no row is needed, but the table must not pass for one of other data
-        changes = {"sequential": _in_sequence, "II": _each_last, "III": _sum_coded}[kind](model)
+        if model.wald.inverse.levels and model.tests_by_deviance and kind != "III":
+            changes = _by_differences(model, kind)
+        else:
+            changes = {"sequential": _in_sequence, "II": _each_last, "III": _sum_coded}[kind](model)
     elif data is None:
         cause = "has aliased columns" if model.is_least_squares else f"is from {model.name}"
         raise BetahatError(
@@ -86,6 +91,15 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
     return {name: [row[place] for row in table] for place, name in enumerate(names)}
 
 
+def _has_interactions(design: Design) -> bool:
+    return any(len(term.variables) > 1 for term in design.terms)
+
+
+def _absent(design: Design, index: int, kind: str) -> Sequence[int]:
+    """List the terms that are left out while one is tested."""
+    return _containing(design, index) if kind == "II" else range(index + 1, len(design.terms))
+
+
 def _containing(design: Design, index: int) -> list[int]:
     """List the other terms that hold every variable of a term."""
     own = set(design.terms[index].variables)
@@ -96,9 +110,7 @@ def _wald_change(model: LinearModel, item: Placed, contrasts: Floats, n_given: i
     """Test a term's contrasts, taking the first `n_given` of them to be zero."""
     gain = np.nan
     if model.is_least_squares:
-        gain = wald_shares(model, contrasts, covariance=model.wald.inverse_information)[
-            n_given:
-        ].sum()
+        gain = wald_shares(model, contrasts, covariance=model.wald.inverse)[n_given:].sum()
     if model.tests_by_deviance:
         chi_squared = as_chi_squared(gain, model)
     elif np.isin(model.places(item.columns), model.wald.untestable).any():
@@ -133,6 +145,28 @@ def _each_last(model: LinearModel) -> list[Change]:
     return changes
 
 
+def _by_differences(model: LinearModel, kind: str) -> list[Change]:
+    """Test the terms of least squares without writing out the covariance of a large factor."""
+    terms, changes = model.design.layout.terms, []
+
+    @cache
+    def without(*absent: int) -> tuple[int, float]:
+        places = model.places([j for index in absent for j in terms[index].columns])
+        places = places[~model.aliased[places]]
+        rise = model.rise_without(places) if len(places) else 0.0
+        if rise is None:
+            contrasts = model.contrasts_of(places)
+            rise = float(wald_shares(model, contrasts, covariance=model.wald.inverse).sum())
+        return len(places), rise
+
+    for index in range(len(terms)):
+        absent = _absent(model.design, index, kind)
+        (n_before, before), (n_after, after) = without(*absent), without(index, *absent)
+        gain = max(after - before, 0.0)
+        changes.append(Change(n_after - n_before, gain, as_chi_squared(gain, model)))
+    return changes
+
+
 def _sum_coded(model: LinearModel) -> list[Change]:
     changes = []
     for item in model.design.layout.terms:
@@ -160,7 +194,7 @@ def _by_refits(model: LinearModel, rows: Rows, kind: str) -> list[Change]:
             rank, misfit = model.rank, model.misfit
             fewer, worse = _refit(model, without_term(rows, index))
         else:
-            absent = _containing(model.design, index) if kind == "II" else everything[index + 1 :]
+            absent = _absent(model.design, index, kind)
             present = tuple(other for other in everything if other not in absent)
             rank, misfit = with_only(present)
             fewer, worse = with_only(tuple(other for other in present if other != index))

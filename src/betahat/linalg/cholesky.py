@@ -1,69 +1,103 @@
 """Orthogonalise columns, in their order, given only their cross-products."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
 
-from betahat.arrays import Array, Bools, Floats, Ints
+from betahat.arrays import Bools, Floats, Ints
+from betahat.linalg.inverse import Inverse, Levels
 
 # Squaring leaves a pivot no digits once rounding is amplified this much.
 UNRESOLVED = 1e12
 _PANEL = 64
-_LEADING = 96
+_FEWEST_LEVELS = 200  # that are worth solving for apart
 
 # Given combinations of the columns (p, k) and the columns they lead with (k,), the length that
 # rounding in the data alone could give each.
 Tolerance: TypeAlias = Callable[[Floats, Ints], Floats]
+# Given the places, combinations and squares of some residuals: their amplification, and which are
+# aliased.
+_Judge: TypeAlias = Callable[[Ints, Floats, Floats], tuple[Floats, Bools]]
 
 
 @dataclass(frozen=True, eq=False)
 class Orthogonal:
     """Each column's residual on the independent columns before it."""
 
-    combinations: Floats  # unit upper triangular: X @ combinations[:, j] is column j's residual
+    core: Floats  # the rows of `combinations` that are not those of `levels`
     squares: Floats  # the residuals' squared lengths
     amplification: Floats  # of rounding errors in the cross-products, for each residual
     independent: Bools  # used to explain later columns
     aliased: Bools  # the residual is within the tolerance
+    levels: Levels | None = None  # with no variance or slopes for those that are not independent
+
+    @cached_property
+    def combinations(self) -> Floats:
+        """Unit upper triangular: X @ combinations[:, j] is column j's residual."""
+        return self.combinations_of(np.arange(len(self.squares))) if self.levels else self.core
+
+    def combinations_of(self, columns: Ints) -> Floats:
+        """Return some columns of `combinations`, without writing out the rest."""
+        if not self.levels:
+            return self.core[:, columns]
+        whole = self.levels.extend(self.core[:, columns])
+        for combination, column in zip(whole.T, columns, strict=True):
+            combination[column], combination[column + 1 :] = 1.0, 0.0
+        return whole
+
+    @property
+    def explaining_last(self) -> Floats:
+        """The last column of `combinations`, which for a response is minus the estimates."""
+        return self.combinations_of(np.array([len(self.squares) - 1]))[:, 0]
 
     def select(self, columns: Ints) -> "Orthogonal":
-        """Keep some columns, which must include every independent one."""
+        """Keep some columns, in order, which must include every independent one."""
         if len(columns) == len(self.squares):
             return self
-        vectors: tuple[Array, ...] = (
-            self.squares,
-            self.amplification,
-            self.independent,
-            self.aliased,
-        )
-        size = len(columns)
-        leading = np.array_equal(columns, np.arange(size))
-        combinations = (
-            self.combinations[:size, :size]
-            if leading
-            else self.combinations[np.ix_(columns, columns)]
-        )
-        return Orthogonal(combinations, *(vector[columns] for vector in vectors))
+        squares, amplification = self.squares[columns], self.amplification[columns]
+        independent, aliased = self.independent[columns], self.aliased[columns]
+        rows, levels = columns, self.levels
+        if levels:
+            rows = np.flatnonzero(np.isin(levels.others, columns))
+            own = np.isin(levels.places, columns)
+            places = np.searchsorted(columns, levels.places[own])
+            levels = Levels(places, levels.variances[own], levels.slopes[np.ix_(own, rows)])
+        leading = np.array_equal(columns, np.arange(len(columns)))
+        core = self.core[: len(rows), : len(columns)] if leading else self.core[rows][:, columns]
+        return Orthogonal(core, squares, amplification, independent, aliased, levels)
+
+    def times(self, factor: float) -> "Orthogonal":
+        """Return the factorisation of a multiple of the cross-products."""
+        levels = self.levels and self.levels.times(1 / factor)
+        return replace(self, squares=self.squares * factor, levels=levels)
 
     def _precisions(self) -> Floats:
         return self.independent / np.where(self.independent, self.squares, 1.0)
 
     def solve(self, right: Floats) -> Floats:
         """Solve the normal equations, giving zero to columns that are not independent."""
-        return self.combinations @ (self._precisions() * (right @ self.combinations))
+        if self.levels:
+            return self.compact_inverse @ right
+        return self.core @ (self._precisions() * (right @ self.core))
 
-    def inverse(self) -> Floats:
-        """Invert the cross-products, with zeros for columns that are not independent."""
-        if not len(self.squares):
-            return self.combinations
-        root = self.combinations * np.sqrt(self._precisions())
+    @cached_property
+    def compact_inverse(self) -> Inverse:
+        """The inverse of the cross-products, with zeros for columns that are not independent."""
+        root = self.core * np.sqrt(self._precisions())
+        if self.levels or not len(root):
+            return Inverse(root @ root.T, self.levels)
         upper: Floats = lapack.dlauum(root, overwrite_c=True)[0]
         inverse = upper + upper.T
         np.fill_diagonal(inverse, upper.diagonal())
-        return inverse
+        return Inverse(inverse)
+
+    def inverse(self) -> Floats:
+        """Write out `compact_inverse`."""
+        return self.compact_inverse.matrix()
 
 
 def orthogonalize(
@@ -75,9 +109,8 @@ def orthogonalize(
     """
     lengths = np.sqrt(np.abs(gram.diagonal()))
     scales = np.where(lengths > 0, lengths, 1.0)
-    scaled = gram / scales / scales[:, None]
 
-    def judge(combinations: Floats, squares: Floats, columns: Ints) -> tuple[Floats, Bools]:
+    def judge(columns: Ints, combinations: Floats, squares: Floats) -> tuple[Floats, Bools]:
         floor = np.einsum("ij,ij->j", combinations, combinations) / UNRESOLVED
         # An unresolved residual is only known to be below the floor.
         bound = np.maximum(squares, floor)
@@ -87,90 +120,106 @@ def orthogonalize(
             limit = tolerance(combinations / scales[:, None], columns) * scales[columns]
         return amplification, np.sqrt(bound) * lengths[columns] <= limit
 
-    size = len(gram)
-    eligible = np.arange(size) < size - n_targets
-    factored = _all_at_once(scaled, n_targets)
-    if factored:
-        amplification, aliased = judge(*factored, np.arange(size))
-    if not factored or (eligible & (aliased | (amplification >= UNRESOLVED))).any():
-        factored = _one_by_one(scaled, eligible, judge)
-        amplification, aliased = judge(*factored, np.arange(size))
-    combinations, squares = factored
-    combinations *= scales
-    combinations /= scales[:, None]
-    independent = eligible & ~aliased & (amplification < UNRESOLVED)
-    squares = np.maximum(squares, 0.0) * lengths**2
-    return Orthogonal(combinations, squares, amplification, independent, aliased)
+    eligible, apart = np.arange(len(gram)) < len(gram) - n_targets, _orthogonal_columns(gram)
+    found = None if len(apart) else _all_at_once(gram / scales / scales[:, None], eligible, judge)
+    found = found or _in_panels(gram, scales, eligible, judge, apart)
+    core, levels, own = found.core, found.levels, scales
+    if levels:
+        own, norms = scales[levels.others], scales[apart]
+        levels = Levels(apart, levels.variances / norms**2, levels.slopes * own / norms[:, None])
+    core *= scales
+    core /= own[:, None]
+    squares = np.maximum(found.squares, 0.0) * lengths**2
+    return Orthogonal(core, squares, found.amplification, found.independent, found.aliased, levels)
 
 
-def _all_at_once(gram: Floats, n_targets: int) -> tuple[Floats, Floats] | None:
+def _orthogonal_columns(gram: Floats) -> Ints:
+    """Find columns that do not meet each other, if they are many and at least half of all."""
+    size, chosen = len(gram), []
+    if size > _FEWEST_LEVELS and (gram[:: size // 8 + 1] == 0).mean() > 1 / 5:
+        blocked = ~(gram.diagonal() > 0)
+        for column in np.argsort([np.count_nonzero(row != 0) for row in gram], kind="stable"):
+            if not blocked[column]:
+                chosen.append(column)
+                blocked |= gram[column] != 0
+    are_many = len(chosen) >= max(_FEWEST_LEVELS, size / 2)
+    return np.array(sorted(chosen) if are_many else [], np.intp)
+
+
+def _all_at_once(gram: Floats, eligible: Bools, judge: _Judge) -> Orthogonal | None:
     """Factor every column; None if one would have to be passed over."""
-    lead = len(gram) - n_targets
-    if not lead:
+    if not (lead := np.count_nonzero(eligible)):
         return None
-    mostly_empty = lead > 4 * _LEADING and 4 * np.count_nonzero(gram[::8]) < gram[::8].size
-    root = (_inverse_root_of_sparse if mostly_empty else _inverse_root)(gram[:lead, :lead])
-    if root is None:
+    upper, failed = lapack.dpotrf(gram[:lead, :lead].T)
+    if failed or upper.diagonal().min() ** 2 * UNRESOLVED < 1:
         return None
+    root = lapack.dtrtri(upper, overwrite_c=True)[0]
     pivots = 1 / root.diagonal()
     combinations = np.eye(len(gram), order="F")
     np.multiply(root, pivots, out=combinations[:lead, :lead])
     explained = root.T @ gram[:lead, lead:]
     combinations[:lead, lead:] = -root @ explained
     left = gram.diagonal()[lead:] - np.einsum("ij,ij->j", explained, explained)
-    return combinations, np.concatenate([pivots**2, left])
-
-
-def _inverse_root(gram: Floats) -> Floats | None:
-    """Return the upper triangular W with W' G W = I; None if a pivot is not resolved."""
-    upper, failed = lapack.dpotrf(gram.T)
-    if failed or upper.diagonal().min() ** 2 * UNRESOLVED < 1:
+    squares = np.concatenate([pivots**2, left])
+    amplification, aliased = judge(np.arange(len(gram)), combinations, squares)
+    if (eligible & (aliased | (amplification >= UNRESOLVED))).any():
         return None
-    return np.asarray(lapack.dtrtri(upper, overwrite_c=True)[0])
+    independent = eligible & (amplification < UNRESOLVED)  # which NaN is not
+    return Orthogonal(combinations, squares, amplification, independent, aliased)
 
 
-def _inverse_root_of_sparse(gram: Floats) -> Floats | None:
-    """Do as `_inverse_root`, in time p² rather than p³ for the levels of one large factor.
+def _one_by_one(gram: Floats, eligible: Bools, judge: _Judge) -> Orthogonal:
+    """Do Gram-Schmidt on a few columns, overwriting their cross-products."""
+    size = len(gram)
+    mixes, amplification = np.eye(size, order="F"), np.zeros(size)
+    independent, aliased = eligible.copy(), np.zeros(size, bool)
+    for at in range(size):
+        here, later = np.array([at]), slice(at + 1, size)
+        amplification[here], aliased[here] = judge(here, mixes[:, here], gram[at, here])
+        independent[at] &= not aliased[at] and amplification[at] < UNRESOLVED
+        if independent[at]:
+            shares = gram[at, later] / gram[at, at]
+            mixes[:, later] -= np.outer(mixes[:, at], shares)
+            gram[later, later] -= np.outer(gram[at, later], shares)
+    return Orthogonal(mixes, gram.diagonal(), amplification, independent, aliased)
 
-    Those meet only the leading columns, so regressing them on all earlier columns takes only the
-    leading columns of the inverse so far.
+
+def _in_panels(
+    gram: Floats, scales: Floats, eligible: Bools, judge: _Judge, apart: Ints
+) -> Orthogonal:
+    """Factor the scaled cross-products a few columns at a time, mostly by matrix products.
+
+    The columns `apart` are orthogonal, so a residual's shares of them follow from its shares of
+    the k others. Only those are kept, and the work is kp² in place of p³.
     """
-    size = len(gram)
-    root, inverse = np.zeros((size, size), order="F"), np.zeros((size, _LEADING))
-    for start in range(0, size, _LEADING):
-        panel = slice(start, start + _LEADING)
-        earlier = gram[:start, panel]
-        if not start or earlier[_LEADING:].any():
-            slopes = root[:start, :start] @ (root[:start, :start].T @ earlier)
-        else:
-            earlier = earlier[:_LEADING]
-            slopes = inverse[:start] @ earlier
-        own = _inverse_root(gram[panel, panel] - earlier.T @ slopes[: len(earlier)])
-        if own is None:
-            return None
-        root[:start, panel], root[panel, panel] = -slopes @ own, own
-        inverse[: panel.stop] += root[: panel.stop, panel] @ root[:_LEADING, panel].T
-    return root
+    size, others = len(gram), np.delete(np.arange(len(gram)), apart)
+    core, root = (np.zeros((len(others), size), order="F") for _ in range(2))
+    slopes = gram[np.ix_(apart, others)] / scales[others] / scales[apart, None]
+    squares, amplification = np.zeros((2, size))
+    independent, aliased = np.zeros((2, size), bool)
 
+    def in_panel(residuals: Floats, start: int, at: Ints, mixes: Floats, left: Floats) -> Any:
+        return judge(start + at, residuals @ mixes, left)
 
-def _one_by_one(
-    gram: Floats, eligible: Bools, judge: Callable[[Floats, Floats, Ints], tuple[Floats, Bools]]
-) -> tuple[Floats, Floats]:
-    """Gram-Schmidt in panels, so that nearly all the work is matrix products."""
-    size = len(gram)
-    combinations, squares, root = np.eye(size, order="F"), np.zeros(size), np.zeros((size, size))
     for start in range(0, size, _PANEL):
         stop = min(start + _PANEL, size)
-        explained = root[:start, :start].T @ gram[:start, start:stop]
-        combinations[:start, start:stop] = -root[:start, :start] @ explained
-        left = gram[start:stop, start:stop] - explained.T @ explained
-        for at, column in enumerate(range(start, stop)):
-            square = squares[column] = left[at, at]
-            here = np.array([column])
-            amplification, aliased = judge(combinations[:, here], squares[here], here)
-            if eligible[column] and not aliased[0] and amplification[0] < UNRESOLVED:
-                mix, shares = combinations[:stop, column], left[at, at + 1 :] / square
-                root[:stop, column] = mix / np.sqrt(square)
-                combinations[:stop, column + 1 : stop] -= np.outer(mix, shares)
-                left[at + 1 :, at + 1 :] -= np.outer(left[at, at + 1 :], shares)
-    return combinations, squares
+        panel, done, before = slice(start, stop), apart[apart < start], others[others < start]
+        across = (gram[panel, :stop] / scales[:stop] / scales[panel, None]).T
+        on_levels = across[done] * independent[done, None]
+        lowered = slopes[: len(done), : len(before)] * independent[done, None]
+        known = root[: len(before), :start]
+        explained = known.T @ (across[before] - lowered.T @ on_levels)
+        # Each of the panel's columns, less what those before the panel explain.
+        residuals = np.eye(size, stop - start, -start)
+        residuals[before] = -known @ explained
+        residuals[done] = -on_levels - lowered @ residuals[before]
+        left = across[start:] - on_levels.T @ on_levels - explained.T @ explained
+        task = left, eligible[panel], partial(in_panel, residuals, start)
+        found = _all_at_once(*task) or _one_by_one(*task)
+        squares[panel], amplification[panel] = found.squares, found.amplification
+        independent[panel], aliased[panel] = found.independent, found.aliased
+        core[:, panel] = residuals[others] @ found.core
+        root[:, panel] = core[:, panel] * np.sqrt(found._precisions())
+    used = independent[apart]
+    levels = Levels(apart, used * 1.0, slopes * used[:, None]) if len(apart) else None
+    return Orthogonal(core, squares, amplification, independent, aliased, levels)

@@ -167,7 +167,7 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
         is_response = basis.kept == design.width
         gone = np.flatnonzero(found.aliased & ~is_response)
         if len(gone):
-            null_vector += rounding.null_vector(basis.to_design(found.combinations[:, gone].T))
+            null_vector += rounding.null_vector(basis.to_design(found.combinations_of(gone).T))
         doubtful = (found.amplification > accepted) & ~found.aliased
         staying = np.flatnonzero(~found.aliased | is_response)
         if len(gone) or doubtful.any():
@@ -235,7 +235,7 @@ def _cross_products(rows: Rows, products: Callable[[Block], Gram]) -> tuple[Floa
 def _improved(basis: Basis, found: Orthogonal, doubtful: Bools, staying: Ints) -> Basis:
     """Replace the doubtful working columns by their residuals, and keep only those staying."""
     combinations = dict(zip(basis.replaced.tolist(), basis.combinations, strict=True))
-    residuals = basis.to_design(found.combinations[:, doubtful].T)
+    residuals = basis.to_design(found.combinations_of(np.flatnonzero(doubtful)).T)
     combinations |= zip(np.flatnonzero(doubtful).tolist(), residuals, strict=True)
     replaced = np.flatnonzero(np.isin(staying, list(combinations)))
     stacked = np.array([combinations[column] for column in staying[replaced]])

@@ -31,7 +31,6 @@ from betahat.models.linear.wald import (
     NO_RESIDUAL_DF,
     Wald,
     critical_value,
-    scaled_covariance,
     wald_statistic,
 )
 from betahat.models.registry import Entry, model_function
@@ -220,9 +219,7 @@ def fit_ols(rows: Rows, vcov: str = "classical", lags: int | None = None) -> Lea
         alerts += warn(NO_RESIDUAL_DF)
     elif solved.exact:
         alerts += warn(EXACT_FIT)
-    covariance = scaled_covariance(
-        solved.unscaled, rss / df_residual if df_residual > 0 else np.nan
-    )
+    variance = rss / df_residual if df_residual > 0 else np.nan
     model = LeastSquaresModel(
         name="ols",
         design=design,
@@ -231,7 +228,7 @@ def fit_ols(rows: Rows, vcov: str = "classical", lags: int | None = None) -> Lea
         coef=np.where(basis.aliased, np.nan, solved.coef + 0.0),
         centred=solved.centred[None],
         basis=basis,
-        inference=Wald(covariance, df_residual, unscaled=solved.unscaled),
+        inference=Wald.scaled(solved.unscaled, df_residual, variance),
         deviance=rss,
         null_deviance=tss,
         effects=effects,
@@ -338,7 +335,7 @@ def _wald_f(model: LeastSquaresModel, constant: Floats | None) -> float:
         return np.nan
     slopes, covariance = model.working / unit, wald.covariance / unit**2
     if constant is not None:
-        pivot = int((np.abs(constant) / np.sqrt(wald.inverse_information.diagonal())).argmax())
+        pivot = int((np.abs(constant) / np.sqrt(wald.inverse.diagonal())).argmax())
 
         def without_constant(values: Floats) -> Floats:
             shares = np.multiply.outer(constant / constant[pivot], values[pivot])

@@ -20,7 +20,6 @@ from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.linear.wald import (
     NO_RESIDUAL_DF,
     Wald,
-    scaled_covariance,
 )
 from betahat.models.model import Columns
 from betahat.models.registry import Entry, model_function
@@ -175,7 +174,6 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
             "zero, and any other rows get no weight."
         )
     coef = basis.to_design(found.coef, design) + shift
-    covariance = scaled_covariance(start.unscaled, _error_variance(problem, found))
     return RobustModel(
         name="robust",
         design=design,
@@ -184,7 +182,7 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
         coef=np.where(basis.aliased, np.nan, coef),
         centred=(basis.to_design(found.coef) + shift)[None],
         basis=basis,
-        inference=Wald(covariance, nobs - basis.rank, unscaled=start.unscaled),
+        inference=Wald.scaled(start.unscaled, nobs - basis.rank, _error_variance(problem, found)),
         sigma=found.scale,
         rounding=_ON_THE_SURFACE * problem.negligible(found.coef),
     )
@@ -214,7 +212,7 @@ def _estimate(rows: Rows, problem: Problem, start: Solution, coef: Floats) -> Se
         if design.census.n_rows > 4 * _SAMPLE_ROWS > 400 * len(coef):
             some = start.span.basis.view(rows.sample(_SAMPLE_ROWS))
             sample = replace(problem, reduce=some.replayer())
-        if found := settle_quickly(problem, sample, coef, start.unscaled, _TOLERANCE):
+        if found := settle_quickly(problem, sample, coef, start.unscaled.matrix(), _TOLERANCE):
             return found
     return settle(problem, coef, 3e-3, _TOLERANCE)
 

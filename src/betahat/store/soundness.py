@@ -14,6 +14,7 @@ from betahat.design.layout import MAX_PENALIZED
 from betahat.formula import Call, Name, bind, columns_of, parse, setting
 from betahat.formula.functions.record import as_tuple
 from betahat.levels import MAX_CLASSES
+from betahat.linalg.inverse import Inverse
 from betahat.models.basis import Basis
 from betahat.models.features import Features
 from betahat.models.linear.predictor import LinearModel
@@ -119,9 +120,8 @@ def _check_classes(fit: ClassModel) -> None:
 
 def _check_basis(basis: Basis, width: int) -> None:
     require(basis.width == width, "basis has the wrong width")
-    for places, size in ((basis.kept, width), (basis.replaced, basis.rank)):
-        distinct = np.unique(places).shape == places.shape
-        require(distinct and _are_below(places, size), "basis names columns that do not exist")
+    _check_places(basis.kept, width, "basis")
+    _check_places(basis.replaced, basis.rank, "basis")
     _check_shapes(basis, combinations=(len(basis.replaced), width), null_vector=(width,))
 
 
@@ -131,12 +131,21 @@ def _check_coefficients(fit: LinearModel) -> None:
     _check_shapes(fit, coef=(n_equations * width + n_extra,), centred=(n_equations, width))
     require(fit.working.shape == square[:1], "its parameters have the wrong shape")
     if fit.inference:
-        _check_shapes(fit.inference, covariance=square, unscaled=square)
+        _check_shapes(fit.inference, sandwich=square)
+        _check_inverse(fit.inference.inverse, square[0])
         untestable = np.array(fit.inference.untestable, np.intp)
         require(_are_below(untestable, len(fit.coef)), "untestable names no coefficient")
     if (equations := getattr(fit, "class_to_equation", None)) is not None:
         each_once = sorted(equations.tolist()) == [*range(len(fit.design.classes))]
         require(each_once, "class_to_equation repeats a class")
+
+
+def _check_inverse(inverse: Inverse, size: int) -> None:
+    if levels := inverse.levels:
+        _check_places(levels.places, size, "levels")
+        size -= len(levels.places)
+        _check_shapes(levels, variances=levels.places.shape, slopes=(len(levels.places), size))
+    _check_shapes(inverse, core=(size, size))
 
 
 def _check_penalized(fit: PenalizedModel) -> None:
@@ -170,6 +179,11 @@ def _check_shapes(record: object, **shapes: tuple[int, ...]) -> None:
     for name, shape in shapes.items():
         array = getattr(record, name)
         require(array is None or array.shape == shape, f"{name} has the wrong shape")
+
+
+def _check_places(places: Array, size: int, name: str) -> None:
+    distinct = np.unique(places).shape == places.shape
+    require(distinct and _are_below(places, size), f"{name} names columns that do not exist")
 
 
 def _are_below(places: Array, sizes: int | Array) -> bool:

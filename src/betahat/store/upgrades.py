@@ -28,11 +28,21 @@ def _from_version_1(model: str, fit: Saved) -> Saved:
     return _renamed(fit, slots="class_to_equation", rss="deviance", tss="null_deviance")
 
 
+def _from_version_2(model: str, fit: Saved) -> Saved:
+    # Version 2 wrote out the covariance, and beside it the inverse information if that differed.
+    if not fit.get("inference"):
+        return fit
+    wald = dict(fit["inference"])
+    covariance, unscaled = wald.pop("covariance"), wald.pop("unscaled", None)
+    wald |= {"inverse": {"core": unscaled or covariance}, "sandwich": unscaled and covariance}
+    return fit | {"inference": wald}
+
+
 def _renamed(record: Saved, **new_names: str) -> Saved:
     return {new_names.get(name, name): value for name, value in record.items()}
 
 
-_STEPS: list[Callable[[str, Saved], Saved]] = [_from_version_1]
+_STEPS: list[Callable[[str, Saved], Saved]] = [_from_version_1, _from_version_2]
 
 VERSION = len(_STEPS) + 1
 

@@ -12,6 +12,7 @@ from betahat.design.stand_ins import indicator_advice
 from betahat.design.subsets import without_terms
 from betahat.display import number, p_text
 from betahat.errors import counted, listing, warn
+from betahat.linalg.inverse import Inverse
 from betahat.models.linear.fitting.absorbed_glm import AbsorbedMaximum
 from betahat.models.linear.predictor import LinearModel, information_criteria
 from betahat.models.linear.standard_errors.sandwich import with_errors
@@ -172,8 +173,8 @@ def finished(model: M, found: Maximum, rows: Rows) -> M:
             f"{counted(found.n_on_boundary, 'row')} to the end of its range. Standard errors do "
             "not apply there, and none is given. Use bootstrap, or the family's default link."
         )
-        unknown = np.full_like(model.wald.covariance, np.nan)
-        model = replace(model, inference=replace(model.wald, covariance=unknown, unscaled=None))
+        unknown = Inverse(np.full((model.rank, model.rank), np.nan))
+        model = replace(model, inference=replace(model.wald, inverse=unknown))
     return with_errors(replace(model, notes=(*model.notes, *alerts)), found.working(rows))
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows, Scorer, Unseen
@@ -25,11 +26,13 @@ from betahat.models.linear.wald import (
     estimates_grid,
     exponentiated,
     wald_columns,
+    wald_statistic,
 )
 from betahat.models.model import Model
 from betahat.models.solvers.objective import Likelihood, Limit
 
 _MOST_LEVELS_SHOWN = 20  # past this many columns, a summary gives a factor one line
+_SLICE = 64  # rows of a matrix that may be too large to write out
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -163,6 +166,16 @@ class LinearModel(Model):
         self.require_inference()  # a model without it may have far too many
         return self.to_coef(np.eye(self.rank)).T
 
+    def _in_slices(self) -> Iterator[tuple[Floats, Floats]]:
+        """Yield a few of the working parameters' unit vectors, as rows, and their `to_coef`."""
+        for start in range(0, max(self.rank, 1), _SLICE):
+            units = np.eye(min(_SLICE, self.rank - start), self.rank, start)
+            yield units, self.to_coef(units)
+
+    def contrasts_of(self, places: Ints) -> Floats:
+        """Return some rows of `contrasts`, without writing out the rest."""
+        return np.vstack([coef[:, places] for _, coef in self._in_slices()]).T
+
     def places(self, columns: Sequence[int]) -> Ints:
         """Return where some of the design's columns are in `coef`, over all equations."""
         starts = np.arange(len(self.centred)) * self.design.width
@@ -213,19 +226,58 @@ class LinearModel(Model):
     def vcov(self) -> Floats:
         """The covariance matrix of `coef`; NaN for those that are not finite or have no test."""
         vcov = self.to_coef(self.to_coef(self.wald.covariance).T)
+        vcov[self._lack_errors] = vcov[:, self._lack_errors] = np.nan
+        return vcov
+
+    @property
+    def _lack_errors(self) -> Bools:
         lost = ~np.isfinite(self.coef)
         lost[list(self.wald.untestable)] = True
-        vcov[lost] = vcov[:, lost] = np.nan
-        return vcov
+        return lost
 
     @property
     def std_error(self) -> Floats:
         """The standard errors of `coef`."""
-        return np.sqrt(np.abs(self.vcov.diagonal()))
+        return np.sqrt(np.abs(self._vcov_diagonal))
+
+    @cached_property
+    def _vcov_diagonal(self) -> Floats:
+        if not (covariance := self.wald.compact).levels:
+            return self.vcov.diagonal()
+        variances = sum(
+            np.einsum("ij,ij->j", coef, self.to_coef((covariance @ units.T).T))
+            for units, coef in self._in_slices()
+        )
+        return np.where(self._lack_errors, np.nan, variances)
+
+    def rise_without(self, places: Ints) -> float | None:
+        """Return what holding most of `coef` at zero adds to the deviance, by Wald's parabola.
+
+        This regresses on the few coefficients that are left. It is None if those are not few.
+        """
+        left = np.setdiff1d(np.flatnonzero(~self.aliased), places)
+        if not self.wald.inverse.levels or self.rank != self.basis.rank or len(left) > len(places):
+            return None
+        units = np.equal.outer(left, np.arange(self.design.width)).astype(np.float64)
+        free = self.basis.to_working(self.design.to_centred(units))
+        whitened = self.wald.inverse.whiten(np.vstack([free, self.working]).T)
+        return float(linalg.qr(whitened, mode="economic")[1][-1, -1] ** 2)
+
+    def _joint_chi_squared(self, places: Ints) -> float:
+        """Return Wald's statistic that some of `coef` are zero; NaN if one has no test."""
+        wald = self.wald
+        if self._lack_errors[places].any() or not wald.scale > 0:
+            return np.nan
+        if wald.sandwich is None and (rise := self.rise_without(places)) is not None:
+            return rise / wald.scale
+        if not wald.compact.levels:
+            return wald_statistic(self.coef[places], self.vcov[np.ix_(places, places)])
+        contrasts = self.contrasts_of(places)
+        return wald_statistic(self.coef[places], contrasts @ (wald.compact @ contrasts.T))
 
     def variances(self, contrasts: Floats) -> Floats:
         """Return the variance of each row of `contrasts @ working`; NaN where there is no test."""
-        variances = np.abs(np.einsum("ij,ij->i", contrasts @ self.wald.covariance, contrasts))
+        variances = np.abs(np.einsum("ji,ij->i", self.wald.compact @ contrasts.T, contrasts))
         return np.where(self.is_untestable(contrasts), np.nan, variances)
 
     def is_untestable(self, contrasts: Floats) -> Bools:
@@ -378,7 +430,7 @@ class LinearModel(Model):
         rest = {name: [values[j] for j in shown] for name, values in columns.items()}
         grids = [estimates_grid(rest, self.wald.df)] if len(shown) else []
         estimated = {name: places[~self.aliased[places]] for name, places in large.items()}
-        return [*grids, joint_tests(estimated, self.coef, self.vcov, self.wald.df)]
+        return [*grids, joint_tests(estimated, self._joint_chi_squared, self.wald.df)]
 
 
 def information_criteria(log_likelihood: float, size: int, nobs: float) -> dict[str, float]:

@@ -1,14 +1,14 @@
 """What the summary of a linear model says of its factors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Ints
 from betahat.design import Design
 from betahat.display import Grid
 from betahat.levels import label_text
-from betahat.models.linear.wald import statistic_and_p, wald_statistic
+from betahat.models.linear.wald import statistic_and_p
 
 
 def baselines(design: Design) -> list[str]:
@@ -26,12 +26,11 @@ def baselines(design: Design) -> list[str]:
     ]
 
 
-def joint_tests(terms: Mapping[str, Ints], coef: Floats, vcov: Floats, df: float) -> Grid:
-    """Test that each term's places in `coef` are all zero; NaN if one of them has no test."""
+def joint_tests(terms: Mapping[str, Ints], statistic: Callable[[Ints], float], df: float) -> Grid:
+    """Test that each term's places in `coef` are all zero, given what finds chi-squared."""
     rows = []
     for name, places in terms.items():
-        chi_squared = wald_statistic(coef[places], vcov[np.ix_(places, places)])
-        rows.append((name, len(places), *statistic_and_p(chi_squared, len(places), df)))
+        rows.append((name, len(places), *statistic_and_p(statistic(places), len(places), df)))
     headings = ("term", "df", "chi-squared" if np.isinf(df) else "F", "p_value")
     caption = "Joint Wald tests of large factors, whose coefficients are in tidy()"
     return Grid(dict(zip(headings, zip(*rows, strict=True), strict=True)), caption)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from betahat.arrays import Floats
 from betahat.display import Grid
 from betahat.errors import DataError, require_share
 from betahat.linalg.cholesky import orthogonalize
+from betahat.linalg.inverse import Inverse
 
 EXACT_FIT = "The fit is exact, so standard errors and tests reflect only rounding."
 NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
@@ -22,34 +24,50 @@ _LARGEST_POWER = 300  # of ten, with room to spare in a float64
 class Wald:
     """How uncertain a model's working parameters are."""
 
-    covariance: Floats
+    inverse: Inverse  # of the information
     df: float  # of t statistics; infinite for z
+    scale: float = 1.0  # times `inverse`, this gives the classical covariance
     errors: str = "classical"  # how `covariance` was estimated, in words
-    unscaled: Floats | None = None  # the inverse information, unless `covariance` is that
+    sandwich: Floats | None = None  # the covariance, if it was estimated in another way
     untestable: tuple[int, ...] = ()  # coefficients whose clustered errors rest on too few clusters
 
-    @property
+    @classmethod
+    def scaled(cls, inverse: Inverse, df: float, variance: float) -> "Wald":
+        """Scale by the errors' variance, refusing units in which that overflows or vanishes."""
+        if 0 < variance < np.inf:
+            diagonal = inverse.diagonal()
+            powers = np.log10(diagonal[diagonal > 0]) + np.log10(variance)
+            if np.abs(powers).max(initial=0) > _LARGEST_POWER:
+                raise DataError(
+                    "The units of the response and the predictors are too far apart for the "
+                    "coefficients' variances to be represented. Rescale one or the other."
+                )
+        return cls(inverse, df, variance)
+
+    @cached_property
+    def compact(self) -> Inverse:
+        """The covariance, for work that need not write out a large factor's."""
+        return self.inverse.times(self.scale) if self.sandwich is None else Inverse(self.sandwich)
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The covariance matrix."""
+        return self.compact.matrix()
+
+    @cached_property
     def inverse_information(self) -> Floats:
         """What `covariance` would be with classical errors and a dispersion of one."""
-        return self.covariance if self.unscaled is None else self.unscaled
+        return self.inverse.matrix()
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the errors could be estimated."""
+        return bool(np.isfinite(self.compact.core).all())
 
     @property
     def is_classical(self) -> bool:
         """Whether the errors take the model's own variance as true."""
         return self.errors == "classical"
-
-
-def scaled_covariance(unscaled: Floats, variance: float) -> Floats:
-    """Multiply by the errors' variance, refusing units in which that overflows or vanishes."""
-    if 0 < variance < np.inf and len(unscaled):
-        diagonal = unscaled.diagonal()
-        powers = np.log10(diagonal[diagonal > 0]) + np.log10(variance)
-        if np.abs(powers).max(initial=0) > _LARGEST_POWER:
-            raise DataError(
-                "The units of the response and the predictors are too far apart for the "
-                "coefficients' variances to be represented. Rescale one or the other."
-            )
-    return unscaled * variance
 
 
 def critical_value(level: float, df: float) -> float:

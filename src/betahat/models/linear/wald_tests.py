@@ -11,6 +11,7 @@ from betahat.arrays import Floats, Ints
 from betahat.display import Displayed, Grid, Summary, frame, number, p_text
 from betahat.errors import BetahatError, counted, listing
 from betahat.linalg.cholesky import orthogonalize
+from betahat.linalg.inverse import Inverse
 from betahat.models.linear.hypotheses import independent, read_hypotheses
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.wald import statistic_and_p, wald_columns
@@ -82,7 +83,7 @@ def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
     kept = independent(read)
     used = np.flatnonzero(read.contrasts.any(axis=0))
     require_estimated(fit, used)
-    contrasts = read.contrasts[:, used] @ fit.contrasts[used]
+    contrasts = read.contrasts[:, used] @ fit.contrasts_of(used)
     chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
     require_regular(fit, chi_squared, len(kept))
     statistic, p_value = statistic_and_p(chi_squared, len(kept), fit.wald.df)
@@ -132,30 +133,30 @@ class Rotated(NamedTuple):
     triangle: Floats
 
 
-def rotate(fit: LinearModel, contrasts: Floats, covariance: Floats) -> Rotated:
+def rotate(fit: LinearModel, contrasts: Floats, covariance: Inverse) -> Rotated:
     """Orthogonalise contrasts of the working coefficients, which offsets make nearly parallel."""
-    scales = np.sqrt(fit.wald.inverse_information.diagonal())
+    scales = np.sqrt(fit.wald.inverse.diagonal())
     scales = np.where(scales > 0, scales, 1.0)
     axes, triangle = np.linalg.qr((contrasts * scales).T)
     axes = axes / scales[:, None]
-    return Rotated(fit.working @ axes, axes.T @ covariance @ axes, triangle)
+    return Rotated(fit.working @ axes, axes.T @ (covariance @ axes), triangle)
 
 
 def wald_shares(
     fit: LinearModel,
     contrasts: Floats,
     targets: Floats | None = None,
-    covariance: Floats | None = None,
+    covariance: Inverse | None = None,
 ) -> Floats:
     """Return what each contrast adds to the Wald statistic of those before it; NaN if singular."""
     untestable = covariance is None and fit.is_untestable(contrasts).any()
-    covariance = fit.wald.covariance if covariance is None else covariance
-    if untestable or not len(contrasts) or not np.isfinite(covariance).all():
+    covariance = fit.wald.compact if covariance is None else covariance
+    if untestable or not len(contrasts) or not np.isfinite(covariance.core).all():
         return np.full(len(contrasts), np.nan)
-    departures, covariance, triangle = rotate(fit, contrasts, covariance)
+    departures, rotated, triangle = rotate(fit, contrasts, covariance)
     if targets is not None:
         departures = departures - linalg.solve_triangular(triangle, targets, trans="T")
-    factored = orthogonalize(covariance)
+    factored = orthogonalize(rotated)
     return (departures @ factored.combinations) ** 2 / np.where(
         factored.independent, factored.squares, np.nan
     )

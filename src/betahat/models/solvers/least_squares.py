@@ -6,6 +6,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Block, Rows
+from betahat.linalg.inverse import Inverse
 from betahat.models.basis import Span, find_basis, is_small
 from betahat.models.solvers.refinement import refine
 
@@ -19,7 +20,7 @@ class Solution(NamedTuple):
     span: Span
     centred: Floats  # the coefficients of the centred columns
     coef: Floats  # the user's, with zero for aliased columns
-    unscaled: Floats
+    unscaled: Inverse
     rss: float
     exact: bool  # the residuals are no more than rounding
 
@@ -29,14 +30,14 @@ def solve(rows: Rows, span: Span | None = None) -> Solution:
     design = rows.design
     span = span or find_basis(rows, response=True)
     found, basis = span.orthogonal, span.basis
-    centred = -span.joint.to_design(found.combinations[:, -1])[:-1]
+    centred = -span.joint.to_design(found.explaining_last)[:-1]
     centred[: len(design.layout.unit)] += design.response_centre
     coef, rss = design.uncentre(centred), float(found.squares[-1])
     own = found.select(np.arange(basis.rank))
     at_risk = span.growth > (1 if is_small(design) else GROWTH_ACCEPTED)
     if at_risk and basis.rank and not design.absorbed:  # refining would leave out the effects
         coef, rss = refine(rows, coef, basis.to_design(np.eye(basis.rank), design), own.solve)
-    return Solution(span, centred, coef, own.inverse(), rss, bool(found.aliased[-1]))
+    return Solution(span, centred, coef, own.compact_inverse, rss, bool(found.aliased[-1]))
 
 
 def target(block: Block) -> Floats:

@@ -14,6 +14,7 @@ from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
+from betahat.linalg.inverse import Inverse
 from betahat.models.basis import Basis, find_basis
 from betahat.models.solvers.newton import Descent, Refresh, Step, minimize, moved
 from betahat.models.solvers.objective import Likelihood, Limit, Objective
@@ -71,14 +72,14 @@ class Maximum:
         """Return, for each row of `contrasts`, zero if it is finite, and otherwise its limit."""
         return self.separation.limits(contrasts) if self.separation else np.zeros(len(contrasts))
 
-    def inverse_information(self) -> Floats:
+    def inverse_information(self) -> Inverse:
         """Invert the information, with zeros for the parameters that separation holds still."""
         assert self.curvature is not None
         if self.separation is None:
-            return self.curvature.inverse()
+            return self.curvature.compact_inverse
         inverse, free = np.zeros((len(self.parameters),) * 2), self.separation.free
         inverse[np.ix_(free, free)] = self.curvature.inverse()
-        return inverse
+        return Inverse(inverse)
 
 
 def maximize(

@@ -1,6 +1,5 @@
 """Where the search for a likelihood's maximum begins: working columns, and a first guess."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +51,7 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     curvature = None
     if (information := likelihood.typical_information(constants)) is not None:
         # Where all rows have one mean, the Hessian is a multiple of the cross-products.
-        curvature = replace(span.orthogonal, squares=span.orthogonal.squares * information)
+        curvature = span.orthogonal.times(information)
     if likelihood.is_restricted:
         _require_possible(Objective(basis.view(rows).reduce, likelihood), parameters)
     if some:

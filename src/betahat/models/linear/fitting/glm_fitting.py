@@ -22,7 +22,7 @@ from betahat.models.linear.fitting.negative_binomial import maximize_with_theta
 from betahat.models.linear.fixed_effects import pruned
 from betahat.models.linear.generalized import BinomialModel, GlmModel
 from betahat.models.linear.likelihood_model import fields_of, finished
-from betahat.models.linear.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald, scaled_covariance
+from betahat.models.linear.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald
 from betahat.models.solvers.firth import maximize_firth
 from betahat.models.solvers.maximum_likelihood import Maximum, maximize, resume
 from betahat.models.solvers.objective import Objective
@@ -103,7 +103,7 @@ def fit_generalized(
         "steps": tuple(step.times(unit) for step in found.history),
     }
     deviance = fields["deviance"] = fields["deviance"] * unit
-    fields["inference"] = Wald(fields["inference"].covariance / unit, np.inf)
+    fields["inference"] = Wald(fields["inference"].inverse.times(1 / unit), np.inf)
     firth = bool(options.get("firth"))
     fields["null_deviance"] = 2 * unit * _null_loss(rows, solving, tally, firth)
     fields["log_likelihood"] = np.nan
@@ -157,10 +157,8 @@ def without_separating(rows: Rows, family: Family) -> Rows:
 def _with_fixests_correction(model: GlmModel) -> GlmModel:
     """Multiply the classical covariance by (n − 1)/(n − k), where k counts the fixed effects."""
     wald, df = model.wald, model.df_residual
-    covariance = wald.covariance * ((model.nobs - 1) / df if df > 0 else np.nan)
-    return replace(
-        model, inference=replace(wald, covariance=covariance, unscaled=wald.inverse_information)
-    )
+    scale = wald.scale * ((model.nobs - 1) / df if df > 0 else np.nan)
+    return replace(model, inference=replace(wald, scale=scale))
 
 
 def event_of(rows: Rows, positive: Label | None) -> int | None:
@@ -345,8 +343,7 @@ def _with_dispersion(model: GlmModel, rows: Rows, pearson: float) -> GlmModel:
     else:
         warn(NO_RESIDUAL_DF)
         model = model.with_note(NO_RESIDUAL_DF)
-    unscaled = model.wald.covariance
-    wald = Wald(scaled_covariance(unscaled, dispersion), df, unscaled=unscaled)
+    wald = Wald.scaled(model.wald.inverse, df, dispersion)
     return replace(model, pearson_dispersion=dispersion, inference=wald)
 
 

@@ -42,7 +42,7 @@ def least_squares_by_fold(rows: Rows, folds: Partition) -> dict[int, Floats]:
     with_response = rows.through(Block.with_response)
     solved = {}
     for fold, found in _factored(with_response, folds, lambda block: block.mass, response=True):
-        solved[fold] = -found.combinations[:-1, -1]
+        solved[fold] = -found.explaining_last[:-1]
         solved[fold][: len(design.layout.unit)] += design.response_centre
     return solved
 
@@ -80,8 +80,10 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
         return times(likelihood.scores(block, start, None).information, block.counts)
 
     hessians = dict(_factored(rows, folds, information, response=False))
-    most = _MOST_INFLATION * whole.wald.inverse_information.diagonal()
-    moving = {k: start.copy() for k, c in hessians.items() if (c.inverse().diagonal() < most).all()}
+    most = _MOST_INFLATION * whole.wald.inverse.diagonal()
+    moving = {
+        k: start.copy() for k, c in hessians.items() if (c.compact_inverse.diagonal() < most).all()
+    }
     drifts = dict.fromkeys(moving, np.inf)
     reduce = rows.holding(_NUMBERS_PER_FOLD * folds.size).replayer()
     solved = {}

@@ -51,12 +51,12 @@ def clustered(
                 f"cluster={name!r} has one value, and clustered errors need at least two. Name "
                 "another column, or use vcov='HC3' alone."
             )
-    covariance, fewest = np.zeros_like(wald.covariance), min(counts)
+    covariance, fewest = np.zeros((model.rank, model.rank)), min(counts)
     for clusters, own in zip(groupings, sums, strict=True):
         if kind == "HC3":
             shifts = jackknife_shifts(rows, scores, clusters, model.rank)
         else:
-            shifts = own @ wald.inverse_information * np.sqrt(fewest / (fewest - 1))
+            shifts = (wald.inverse @ own.T).T * np.sqrt(fewest / (fewest - 1))
         covariance += shifts.T @ shifts * (1 if len(clusters.keys) % 2 else -1)
     notes = []
     if kind == "HC1":
@@ -75,7 +75,7 @@ def clustered(
     method = "HC3, the jackknife" if kind == "HC3" else kind
     wald = replace(
         wald,
-        covariance=covariance,
+        sandwich=covariance,
         df=fewest - 1 if np.isfinite(wald.df) else wald.df,
         errors=f"clustered by {' and '.join(names)} ({numbers} clusters, {method})",
         untestable=tuple(np.flatnonzero(effective < _NO_TEST).tolist()),

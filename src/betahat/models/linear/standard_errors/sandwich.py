@@ -55,7 +55,7 @@ def with_errors(model: M, working: Rows) -> M:
     design, classical, vcov = model.design, model.wald, model.options.get("vcov", "classical")
     clusters, nobs = design.roles.clusters, design.census.nobs
     wanted = vcov != "classical" or clusters or model.has_sampling_weights
-    if not wanted or not np.isfinite(classical.covariance).all():
+    if not wanted or not classical.is_finite:
         return model
     kind = vcov
     if vcov == "classical":
@@ -67,29 +67,28 @@ def with_errors(model: M, working: Rows) -> M:
         found = likelihood.scores(block, parameters, limit)
         return found._replace(equations=found.equations / unit)
 
-    bread = classical.inverse_information
-    wald = replace(classical, errors=kind, unscaled=bread)
+    bread, wald = classical.inverse, replace(classical, errors=kind)
     notes: list[str] = []
     if clusters:
         wald, notes = clustered(model, working, wald, scores)
     elif kind == "HAC":
         meat, lags = _newey_west(model, working, scores)
         name = f"HAC (Newey-West, {counted(lags, 'lag')})"
-        wald = replace(wald, covariance=bread @ meat @ bread, errors=name)
+        wald = replace(wald, sandwich=bread @ (bread @ meat).T, errors=name)
     else:
         if design.absorbed and kind in ("HC2", "HC3"):
             raise BetahatError(
                 f"{kind} needs each row's leverage, which absorbed fixed effects do not give. Use "
                 "HC1, or cluster=."
             )
-        meat, notes = _meat(working, bread, scores, kind, likelihood.shape == (1, 0))
+        meat, notes = _meat(working, bread.matrix(), scores, kind, likelihood.shape == (1, 0))
         if kind == "HC1":
             meat *= nobs / model.df_residual if model.df_residual > 0 else np.nan
         elif vcov == "classical":
             meat *= nobs / (nobs - 1)
             wald = replace(wald, errors="for sampling weights (HC0 times n/(n − 1))")
-        wald = replace(wald, covariance=bread @ meat @ bread)
-    wald = replace(wald, covariance=wald.covariance * unit**2)
+        wald = replace(wald, sandwich=bread @ (bread @ meat).T)
+    wald = replace(wald, sandwich=wald.covariance * unit**2)
     return replace(model, inference=wald, notes=(*model.notes, *notes))
 
 

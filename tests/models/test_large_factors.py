@@ -1,0 +1,81 @@
+"""Solving for a large factor's levels apart gives what the dense algorithm does."""
+
+import tracemalloc
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import betahat as bh
+from betahat.linalg import cholesky
+
+pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+
+
+def made(n_levels, n=6000):
+    rng = np.random.default_rng(0)
+    g = np.append(np.arange(n_levels), rng.integers(1, n_levels, n - n_levels))  # a rare baseline
+    x, h = rng.normal(size=n), rng.integers(25, size=n)
+    signal = x / 2 + np.sin(g) / 2
+    return pl.DataFrame(
+        {
+            "g": [f"l{k:04}" for k in g],
+            "h": h.astype(str),
+            "region": (g % 3).astype(str),
+            "size": np.cos(g),
+            "x": x,
+            "year": 2000 + rng.normal(size=n),
+            "w": np.where(g == 0, 1e-3, rng.uniform(1, 2, n)),
+            "y": signal + rng.normal(size=n),
+            "count": 1 + rng.poisson(np.exp(signal)),
+        }
+    )
+
+
+def results(fit, rows):
+    found = [fit.coef, fit.std_error, fit.vcov, fit.test("x = 0").statistic]
+    found += [fit.predict_interval(rows[250:300], "confidence").to_numpy()]
+    found += [list(grid.columns.values())[2] for grid in fit.summary().grids]
+    for kind in ("sequential", "II") if fit.model == "ols" else ():
+        found.append(bh.anova(fit, kind=kind, data=rows).drop("term").to_numpy())
+    return found
+
+
+@pytest.mark.parametrize(
+    ("formula", "model", "options"),
+    [
+        ("y ~ x + g + h", "ols", {}),
+        ("y ~ year + I(year^2) + g + x * h", "ols", {"weights": "w"}),
+        ("y ~ 0 + g + x + year", "ols", {}),
+        ("y ~ region + x + g + size", "ols", {}),
+        ("y ~ x + g", "ols", {"vcov": "HC1"}),
+        ("y ~ x + g", "ols", {"cluster": "h"}),
+        ("y ~ x + g", "robust", {}),
+        ("count ~ x + g + year", "poisson", {}),
+        ("count ~ x + g + year", "glm", {"family": "gamma"}),
+    ],
+)
+def test_results_are_those_of_the_dense_algorithm(formula, model, options, monkeypatch, tmp_path):
+    rows = made(250)
+    bh.save(bh.fit(formula, rows, model, **options), tmp_path / "fit.json")
+    fit = bh.load(tmp_path / "fit.json")
+    assert fit._model.wald.inverse.levels
+    found = results(fit, rows)
+    monkeypatch.setattr(cholesky, "_FEWEST_LEVELS", np.inf)
+    expected = results(bh.fit(formula, rows, model, **options), rows)
+    for ours, dense in zip(found, expected, strict=True):
+        assert_allclose(np.array(ours, float), np.array(dense, float), rtol=1e-6, atol=1e-8)
+
+
+def test_the_covariance_is_never_written_out(tmp_path):
+    fit, path = bh.ols("y ~ x + g + h", made(2000)), tmp_path / "fit.json"
+    tracemalloc.start()
+    try:
+        bh.save(fit, path)
+        str(bh.load(path)), bh.anova(fit, kind="III")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * 2000**2 / 2
+    assert path.stat().st_size < 1e6
