@@ -35,7 +35,8 @@ def made(n_levels, n=6000):
 
 def results(fit, rows):
     found = [fit.coef, fit.std_error, fit.vcov, fit.test("x = 0").statistic]
-    found += [fit.predict_interval(rows[250:300], "confidence").to_numpy()]
+    if fit.model != "ordinal":
+        found += [fit.predict_interval(rows[250:300], "confidence").to_numpy()]
     found += [list(grid.columns.values())[2] for grid in fit.summary().grids]
     for kind in ("sequential", "II") if fit.model == "ols" else ():
         found.append(bh.anova(fit, kind=kind, data=rows).drop("term").to_numpy())
@@ -52,12 +53,15 @@ def results(fit, rows):
         ("y ~ x + g", "ols", {"vcov": "HC1"}),
         ("y ~ x + g", "ols", {"cluster": "h"}),
         ("y ~ x + g", "robust", {}),
+        ("I(count > 2) ~ x + g", "ordinal", {"order": [False, True]}),
         ("count ~ x + g + year", "poisson", {}),
         ("count ~ x + g + year", "glm", {"family": "gamma"}),
     ],
 )
 def test_results_are_those_of_the_dense_algorithm(formula, model, options, monkeypatch, tmp_path):
     rows = made(250)
+    if model == "ordinal":  # every level needs both classes
+        rows = pl.concat([rows, *(rows[:250].with_columns(count=pl.lit(k, int)) for k in (1, 3))])
     bh.save(bh.fit(formula, rows, model, **options), tmp_path / "fit.json")
     fit = bh.load(tmp_path / "fit.json")
     assert fit._model.wald.inverse.levels

@@ -256,7 +256,8 @@ class LinearModel(Model):
         This regresses on the few coefficients that are left. It is None if those are not few.
         """
         left = np.setdiff1d(np.flatnonzero(~self.aliased), places)
-        if not self.wald.inverse.levels or self.rank != self.basis.rank or len(left) > len(places):
+        is_one_equation = self.terms == self.design.names
+        if not (self.wald.inverse.levels and is_one_equation) or len(left) > len(places):
             return None
         units = np.equal.outer(left, np.arange(self.design.width)).astype(np.float64)
         free = self.basis.to_working(self.design.to_centred(units))
