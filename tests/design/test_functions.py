@@ -137,3 +137,10 @@ def test_a_filled_value_adds_nothing_to_the_average_slope():
     fit = bh.ols("y ~ ifelse(is.na(a), 0, a) + is.na(a)", ROWS)
     expected = fit.coef[1:] * [ROWS["a"].is_not_null().mean(), 1]
     assert_allclose(bh.marginal_effects(fit, ROWS).tidy()["estimate"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("response", ["cbind(f, max(f) - f)", "cbind(as.numeric(s), f)"])
+def test_successes_and_failures_may_not_learn(response):
+    s = pl.Series(["10", "20", "10", "30"], dtype=pl.Enum(["30", "20", "10"]))
+    with pytest.raises(bh.BetahatError, match="from that row alone"):
+        bh.logit(f"{response} ~ x", pl.DataFrame({"s": s, "f": [1, 2, 3, 4], "x": [1, 2, 3, 5]}))

@@ -12,6 +12,8 @@ import pytest
 from support import fuzz_examples
 
 import betahat as bh
+from betahat.formula import ABSORBING
+from betahat.formula.functions import FUNCTIONS
 
 N = 40
 _rng = np.random.default_rng(0)
@@ -26,18 +28,19 @@ ROWS = {
     "day": [datetime.date(2024, 1, 1) + datetime.timedelta(11 * row) for row in range(N)],
 }
 
-# N stands for a number, L for a label, B for a condition and V for a list.
+# N stands for a number, L for a label, B for a condition, V for a list and F for a function.
 GRAMMAR = {
     "N": "log(N); sqrt(abs(N)); exp(N); sign(N); round(N, 1); floor(N); (N + N); (N * N); (N / N); "
     "(N^2); (N %% N); (N %/% 2); -N; pmin(N, N); pmax(N, N, na.rm=TRUE); ifelse(B, N, N); "
     "ifelse(B, NA, N); as.numeric(L); as.integer(N); as.numeric(B); (N - mean(N)); median(N); "
-    "(N / sd(N)); quantile(N, 0.3); max(N); center(N); scale(N); month(day); weekday(day)",
+    "(N / sd(N)); quantile(N, 0.3); max(N); center(N); scale(N); month(day); weekday(day); "
+    "F(N); F(x / 4); F(x / 4); (N - min(N)); (N / var(N)); year(day); quarter(day); hour(day)",
     "L": "C(N); factor(L); C(L, ref='b'); C(L, sum); relevel(L, 2); cut(N, 3); cut(N, V); "
     "cut(N, quantile(N), include.lowest=TRUE); interaction(L, L); as.character(N); "
     "as.character(L); ifelse(B, L, L); ifelse(B, 'u', NA); factor(L, levels=V); C(B); "
-    "factor(N, levels=1:2, labels=c('p', 'q')); cut(N, 2, labels=FALSE); lower(L)",
+    "factor(N, levels=1:2, labels=c('p', 'q')); cut(N, 2, labels=FALSE); lower(L); as.factor(N)",
     "B": "(N > N); (N == N); (L == 'a'); (L != L); (B & B); (B | B); (!B); is.na(N); is.na(L); "
-    "(L %in% V); (N %in% V); (day > '2024-06-01')",
+    "(L %in% V); (N %in% V); (day > '2024-06-01'); (N <= N); (N >= 1); (N < pi); (B & FALSE)",
     "T": "I(N); I(N); L; L; I(B); poly(N, 2); ns(N, df=2); bs(N, df=4); I(N):L; L * L; offset(N)",
 }
 LEAVES = {
@@ -45,43 +48,86 @@ LEAVES = {
     "L": ["g", "g", "digits", "flag", "'a'"],
     "B": ["flag", "flag", "TRUE", "(x > 1)"],
     "V": ["c('a', 'b')", "0:3", "c(-Inf, 1, Inf)", "seq(0, 3, 1.5)", "c(1, NA)"],
+    "F": [
+        "log2",
+        "log10",
+        "log1p",
+        "expm1",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+        "ceiling",
+        "trunc",
+        "as.double",
+    ],
 }
 
 
 def written(kind, depth, rng):
     if kind in "NLB" and rng.random() < 0.05:
         kind = rng.choice("NLB")  # a slip of type
-    if kind == "V" or (kind != "T" and rng.random() > depth / 3):
+    if kind in "VF" or (kind != "T" and rng.random() > depth / 3):
         return rng.choice(LEAVES[kind])
     rule = rng.choice(GRAMMAR[kind].split("; "))
-    return re.sub(r"\b[NLBV]\b", lambda found: written(found[0], depth - 1, rng), rule)
+    return re.sub(r"\b[NLBVF]\b", lambda found: written(found[0], depth - 1, rng), rule)
+
+
+RESPONSES = {
+    "ols": ["y", "y", "y + N"],
+    "logit": ["flag", "B", "cbind(k, 3 - k)", "cbind(k, flag)", "cbind(abs(round(N)), k)"],
+    "poisson": ["k", "abs(round(N))"],
+    "multinomial": ["g", "L"],
+    "ridge": ["y", "flag", "cbind(k, 2)"],
+}
 
 
 def random_model(seed):
     rng = random.Random(seed)
-    response = rng.choice(["y"] * 5 + [f"y + {written('N', 2, rng)}"])
+    model = rng.choice(["ols", "ols", "ols", "logit", *RESPONSES])
+    response = re.sub("[NLB]", lambda m: written(m[0], 2, rng), rng.choice(RESPONSES[model]))
     terms = " + ".join(written("T", 4, rng) for _ in range(rng.choice([1, 1, 2])))
-    effects = rng.choice([""] * 6 + [" | g", " | k:flag + digits"])
+    effects = rng.choice([""] * 6 + [" | g", " | k:flag + digits"] * (model in ABSORBING))
     options = rng.choice([{}, {}, {}, {"impute": True}, {"impute": True, "lump": 9}])
+    options |= {"model": model} | ({"penalty": 0.1} if model == "ridge" else {})
     return f"{response} ~ {terms}{effects}", options
+
+
+def scores(fit, rows):
+    predict = getattr(fit, "predict_proba", fit.predict)
+    return predict(rows, unseen="missing")
 
 
 def check_model(formula, options, path):
     try:
-        fit = bh.ols(formula, ROWS, **options)
+        fit = bh.fit(formula, ROWS, **options)
     except bh.BetahatError:
         return False
     assert fit.formula in str(fit)
-    residuals = fit.residuals(ROWS, unseen="missing")
-    assert np.nansum(residuals**2) >= fit.deviance * (1 - 1e-6) - 1e-9
-    predicted = fit.predict(ROWS, unseen="missing")
+    if fit.model == "ols":
+        residuals = fit.residuals(ROWS, unseen="missing")
+        assert np.nansum(residuals**2) >= fit.deviance * (1 - 1e-6) - 1e-9
+    predicted = scores(fit, ROWS)
+    assert np.count_nonzero(~np.isnan(predicted.reshape(N, -1)[:, 0])) >= fit.nobs
     path.unlink(missing_ok=True)
     bh.save(fit, path)
     # What was learned is replayed, so a row's prediction does not depend on its company.
-    few = {name: column[4:8] for name, column in ROWS.items()}
-    again = bh.load(path).predict(few, unseen="missing")
+    again = scores(bh.load(path), {name: column[4:8] for name, column in ROWS.items()})
     np.testing.assert_allclose(again, predicted[4:8], rtol=1e-6, atol=1e-6)
     return True
+
+
+def test_the_grammar_has_every_function():
+    words = re.findall(r"[\w.]+|%\S*%|[=!<>]=|\S", str([GRAMMAR, LEAVES, RESPONSES]))
+    assert not FUNCTIONS.keys() - words
 
 
 @pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")

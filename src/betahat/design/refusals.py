@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from betahat.design.census import Roles
-from betahat.design.expressions import field_of
+from betahat.design.expressions import field_of, remembered, stateful_calls
 from betahat.design.frozen import Design
 from betahat.design.layout import remedy
 from betahat.design.uses import uses_of
@@ -61,6 +61,13 @@ def require_suitable(
     if kinds[formula.response].width is not None:
         raise FormulaError(
             f"The response {formula.response.text!r} is a matrix. Fit one column at a time."
+        )
+    pair = [formula.response] if roles.paired else []
+    # The trials are worked out from each row alone, with nothing that was learned.
+    if stateful_calls(pair) or remembered(pair, fields):
+        raise FormulaError(
+            f"{formula.response.text} must count each row's successes and failures from that row "
+            "alone, with no summary of a column or numbering of its levels. Add columns for them."
         )
     for expr in terms.powered:
         if expr in kinds and kinds[expr].kind not in FACTOR_KINDS:
