@@ -62,3 +62,11 @@ def test_the_overall_test_is_walds_under_robust_errors(model, options):
     slopes = [term for term in fit.terms if term[-1] in "dx"]
     assert fit.p_value == pytest.approx(fit.test(*slopes).p_value)
     assert "Wald chi-squared" in str(fit)
+
+
+@pytest.mark.parametrize("model", ["ols", "poisson"])
+def test_an_estimate_that_every_cluster_shares_has_no_test(model):
+    rows = {"unit": UNIT, "year": YEAR, "y": np.array([1, 4, 2, 2, 4, 1])[YEAR]}
+    with pytest.warns(bh.BetahatWarning, match="'year': every cluster gives the same estimate"):
+        fit = bh.fit("y ~ year | unit", rows, model, cluster="unit")
+    assert np.isnan(fit["year"]["p_value"])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import level_sums, times
 from betahat.design.group_sums import GroupSums
@@ -31,6 +31,7 @@ from betahat.models.solvers.objective import RowScores
 # Effective numbers of clusters. Two equal ones, or two among many untreated, fall below the first.
 _NO_TEST = 2.5
 _FEW_CLUSTERS = 10
+_ROUNDING = 1e-14  # a clustered variance, as a share of the classical one
 _NOTABLE_INFLATION = 1.02  # of standard errors
 
 
@@ -71,6 +72,12 @@ def clustered(
             "The multi-way covariance was not positive, as happens with few clusters or little "
             "dependence within them, so its negative eigenvalues were set to zero."
         )
+    cancelled = _cancelled(model, covariance) & (effective >= _NO_TEST)
+    if names_lost := [model.terms[place] for place in np.flatnonzero(cancelled)]:
+        alerts += warn(
+            f"No standard error or test for {listing(names_lost)}: every cluster gives the same "
+            "estimate, so the clustered error is only rounding. Check the design."
+        )
     numbers = " and ".join(f"{count:,}" for count in counts)
     method = "HC3, the jackknife" if kind == "HC3" else kind
     wald = replace(
@@ -78,7 +85,7 @@ def clustered(
         sandwich=covariance,
         df=fewest - 1 if np.isfinite(wald.df) else wald.df,
         errors=f"clustered by {' and '.join(names)} ({numbers} clusters, {method})",
-        untestable=tuple(np.flatnonzero(effective < _NO_TEST).tolist()),
+        untestable=tuple(np.flatnonzero(cancelled | (effective < _NO_TEST)).tolist()),
     )
     return wald, alerts + notes
 
@@ -193,6 +200,15 @@ def _negative_root(matrix: Floats) -> Floats:
     values, vectors = np.linalg.eigh(matrix)
     negative = values < -1e-14 * np.abs(values).max()
     return np.asarray(vectors[:, negative] * np.sqrt(-values[negative]))
+
+
+def _cancelled(model: LinearModel, covariance: Floats) -> Bools:
+    """Mark the coefficients whose scores add up to zero within every cluster."""
+    clustered, classical = (
+        model.to_coef(model.to_coef(own).T).diagonal()
+        for own in (covariance, model.wald.inverse_information)
+    )
+    return np.asarray(clustered < _ROUNDING * classical)
 
 
 def _few_cluster_alerts(model: LinearModel, effective: Floats, kind: str) -> list[str]:
