@@ -244,6 +244,7 @@ def test_counts_with_an_exposure_choose_poisson():
 
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize(("family", "power"), [("inverse_gaussian", None), ("tweedie", 3.5)])
+@pytest.mark.filterwarnings("ignore:Fitted means reach")
 def test_no_level_is_lost_where_the_deviance_levels_off(family, power, seed):
     rng = np.random.default_rng(seed)
     g, x = np.arange(200) % 40, rng.normal(size=200)

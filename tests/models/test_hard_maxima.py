@@ -89,3 +89,11 @@ def test_an_exact_glm_says_that_its_errors_are_rounding(family):
         bh.glm("y ~ x", {"x": x, "y": np.exp(x)}, family, link="log")
     nearly = np.exp(x + 1e-8 * np.sin(40 * x))
     assert not bh.glm("y ~ x", {"x": x, "y": nearly}, family, link="log").notes
+
+
+def test_a_fit_that_gives_up_on_a_far_row_is_warned_of():
+    rows = {"x": [0, 1, 2, 3, 4, 5, 40], "y": [1, 2, 2, 5, 7, 12, 30]}
+    with pytest.warns(bh.BetahatWarning, match="Fitted means reach .* no response is over 30"):
+        fit = bh.glm("y ~ x", rows, "inverse_gaussian")
+    assert fit.predict(rows)[-1] > 1e6
+    assert bh.glm("y ~ x", rows, "gamma").predict(rows)[-1] < 100

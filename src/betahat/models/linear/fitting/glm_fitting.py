@@ -28,6 +28,7 @@ from betahat.models.solvers.maximum_likelihood import Maximum, maximize, resume
 from betahat.models.solvers.objective import Objective
 
 _EXACT = 1e-20  # a dispersion, as a share of the null model's, that is only rounding
+_ABSURD = 100  # a fitted mean, as a multiple of the largest response
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,8 @@ def fit_generalized(
         )
         warn(note)
         model = model.with_note(note)
+    if not family.is_convex:
+        model = _with_plateau_note(model, rows)
     return finished(model, found, rows)
 
 
@@ -152,6 +155,20 @@ def without_separating(rows: Rows, family: Family) -> Rows:
     return without_separating_stand_ins(
         rows, lambda block: [~at_end for at_end in _at_ends(likelihood, block)]
     )
+
+
+def _with_plateau_note(model: GlmModel, rows: Rows) -> GlmModel:
+    """Warn where the best fit gives up on some rows, whose loss is no worse at any larger mean."""
+    largest = rows.reduce(lambda block: [(model.mean(block).max(), np.abs(block.y).max())])
+    mean, y = np.max(largest, axis=0)
+    if not mean > _ABSURD * y:
+        return model
+    [note] = warn(
+        f"Fitted means reach {mean:.3g}, though no response is over {y:.3g}, as the "
+        f"{model.family.name} family hardly penalises too large a mean. Do not rely on this fit: "
+        "take logs of skewed predictors, or use family='gamma'."
+    )
+    return model.with_note(note)
 
 
 def _with_fixests_correction(model: GlmModel) -> GlmModel:
