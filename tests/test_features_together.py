@@ -90,10 +90,11 @@ RARE_GAPS = ROWS.assign(x=ROWS.x.mask(ROWS.index.isin(ROWS.index[ROWS.event == 1
 
 
 def test_an_indicator_that_separates_is_explained():
+    telling = ROWS.assign(x=ROWS.x.mask(ROWS.event * ROWS.x > 0))
     with pytest.warns(bh.BetahatWarning, match=r"Separation.*`- is\.na\(x\)`"):
-        bh.logit("event ~ x", ROWS.assign(x=ROWS.x.mask(ROWS.event * ROWS.x > 0)), impute=True)
+        bh.logit("event ~ x", telling, impute=True)
     with pytest.raises(bh.BetahatError, match=r"`- is\.na\(x\)`"):
-        bh.qda("event ~ x", RARE_GAPS, impute=True)
+        bh.qda("event ~ x", telling, impute=True)
 
 
 @pytest.mark.filterwarnings("ignore:Filled in")

@@ -59,6 +59,14 @@ def test_a_measurement_is_not_taken_for_classes(model, n_values, rows_each, unit
     assert len(bh.fit("C(y) ~ x", rows, model).classes) == n_values
 
 
+@pytest.mark.parametrize("style", ["{:.2f}", '"${:,.2f}"'])
+def test_a_measurement_in_a_file_is_not_taken_for_classes(style, tmp_path):
+    lines = (f"{style.format(99.5 * k)},{k}" for k in range(20))
+    (tmp_path / "d.csv").write_text("\n".join(["y,x", *lines]))
+    with pytest.raises(bh.BetahatError, match="looks like a measurement"):
+        bh.knn("y ~ x", tmp_path / "d.csv")
+
+
 @pytest.mark.parametrize(("n_values", "rows_each", "unit"), [(8, 3, 1), (30, 5, 1), (21, 5, 0.5)])
 def test_codes_and_scales_are_classes(n_values, rows_each, unit):
     y = np.repeat(np.arange(n_values), rows_each) * unit

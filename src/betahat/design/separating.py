@@ -1,4 +1,4 @@
-"""Take back what `impute` and `lump` added, where a few rows would separate a likelihood by it.
+"""Take back what `impute` and `lump` added, where a few rows would separate outcomes by it.
 
 A column for rows that all lack some outcome has an infinite estimate, which rules that outcome out
 for every later row with the same gap. So have two columns that differ only in such rows. The user
@@ -61,8 +61,8 @@ def without_separating_stand_ins(rows: Rows, outcomes: Outcomes) -> Rows:
             variables[place] = with_levels(factors[place], left, factors[place].n_pooled)
     names = [factors[place].column_names()[code] for place, code in dropped]
     note = (
-        f"Left out {listing(names, 30)}, which a few rows would make infinite. Those gaps are "
-        f"filled in unmarked, and those labels count as {OTHER_LEVEL} or else as the commonest."
+        f"Left out {listing(names, 30)}, by which a few rows would rule out an outcome. Those gaps "
+        f"are filled in unmarked, and those labels count as {OTHER_LEVEL} or else as the commonest."
     )
     return replace(rows, design=with_terms(design, terms, variables), notes=(*rows.notes, note))
 

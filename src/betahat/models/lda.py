@@ -176,7 +176,8 @@ def lda(
     >>> bh.lda("Species ~ .", "example:iris").shares.round(4).tolist()
     [0.9912, 0.0088]
     """
-    with prepare_classes(formula, data, Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
+    roles = Roles.of(counts=counts, impute=impute, lump=lump)
+    with prepare_classes(formula, data, roles, can_separate=True) as rows:
         return LdaFit(fit_lda(rows, priors, shrinkage))
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Cluster, Roles, Rows
-from betahat.design.separating import without_separating_stand_ins
 from betahat.errors import FormulaError, listing
 from betahat.levels import Label, find_label, label_text, positive_index
 from betahat.models.fit import as_fit, shown
@@ -171,10 +170,8 @@ def multinomial(
     """
     require_kind(vcov, cluster, lags, leverages=False)
     roles = Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump)
-    with prepare_classes(formula, data, roles) as rows:
-        codes = range(len(rows.design.classes))
-        kept = without_separating_stand_ins(rows, lambda block: [block.y == k for k in codes])
-        return MultinomialFit(fit_multinomial(kept, baseline, vcov, lags))
+    with prepare_classes(formula, data, roles, can_separate=True) as rows:
+        return MultinomialFit(fit_multinomial(rows, baseline, vcov, lags))
 
 
 def fit_multinomial(

@@ -209,7 +209,7 @@ def _fit(formula: str, data: object, roles: Roles, plan: Plan) -> PenalizedFit:
             plan = replace(plan, family="poisson" if counted else "gaussian")
         with prepared(formula, table, roles, classifies=classifies, penalized=True) as rows:
             if plan.family == "multinomial":
-                refuse_measurement(rows.design)
+                refuse_measurement(rows)
             model = _follow(plan, replace(rows, notes=(*rows.notes, *notes)))
     fit = as_fit(model)
     assert isinstance(fit, PenalizedFit)

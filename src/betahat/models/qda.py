@@ -112,7 +112,8 @@ def qda(
     >>> bh.qda("Species ~ .", "example:iris").covariances.shape
     (3, 4, 4)
     """
-    with prepare_classes(formula, data, Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
+    roles = Roles.of(counts=counts, impute=impute, lump=lump)
+    with prepare_classes(formula, data, roles, can_separate=True) as rows:
         return QdaFit(fit_qda(rows, priors, shrinkage))
 
 

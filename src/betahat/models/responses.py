@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat import engine
-from betahat.design import Design, Rows, prepare
+from betahat.design import Rows, prepare
 from betahat.design.census import Roles, usable
 from betahat.design.expansion import expand
 from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
 from betahat.design.learning import completeness_of
+from betahat.design.separating import without_separating_stand_ins
 from betahat.design.trials import is_pair
 from betahat.errors import DataError, counted
-from betahat.formula import Call, Formula, Terms, parse
+from betahat.formula import Call, Formula, Name, Terms, parse
 from betahat.levels import Label
 from betahat.sources import Batch, Table
 
@@ -53,20 +54,34 @@ def choose_model(formula: str, table: Table, roles: Roles) -> tuple[str, str]:
 
 
 @contextmanager
-def prepare_classes(formula: str, data: object, roles: Roles) -> Iterator[Rows]:
-    """Prepare rows for a model of classes in no order, refusing a measurement."""
+def prepare_classes(
+    formula: str, data: object, roles: Roles, *, can_separate: bool = False
+) -> Iterator[Rows]:
+    """Prepare rows for a model of classes in no order, refusing a measurement.
+
+    With `can_separate`, the model would let a column of a few rows rule a class out.
+    """
     with prepare(formula, data, roles, response="classes") as rows:
-        refuse_measurement(rows.design)
+        refuse_measurement(rows)
+        codes = range(len(rows.design.classes))
+        if can_separate:
+            rows = without_separating_stand_ins(rows, lambda block: [block.y == k for k in codes])
         yield rows
 
 
-def refuse_measurement(design: Design) -> None:
+def refuse_measurement(rows: Rows) -> None:
     """Refuse numbers as classes on two of three signs: fractions, many values, few rows each."""
-    response, values, nobs = design.response.expr, design.classes, design.census.nobs
-    if len(values) <= 2 or field_of(response, design.fields).kind != "number":
+    response, nobs = rows.design.response.expr, rows.design.census.nobs
+    field = field_of(response, rows.table.fields)
+    if field.kind != "number" and not (isinstance(response, Name) and field.typed):
         return
-    has_fractions = any(float(value) % 1 for value in values)
-    if has_fractions + (len(values) > _MANY_VALUES) + (nobs < _FEW_ROWS_EACH * len(values)) > 1:
+    try:  # a file's classes keep their text, such as $1,200.50
+        values = [float(str(x).replace(",", "").strip(" $€£¥%")) for x in rows.design.classes]
+    except ValueError:
+        return
+    has_fractions = any(value % 1 for value in values)
+    signs = has_fractions, len(values) > _MANY_VALUES, nobs < _FEW_ROWS_EACH * len(values)
+    if len(values) > 2 and sum(signs) > 1:
         raise DataError(
             f"This model predicts classes, but {response.text!r} looks like a measurement: it has "
             f"{len(values):,} different numbers in {counted(nobs, 'row')}. Use ols or "
