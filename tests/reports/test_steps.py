@@ -173,3 +173,11 @@ def test_a_sparse_matrix_is_described_by_its_strongest_columns(width):
     said = sentences(bh.ridge("y ~ X", data, penalty=0.05), data)
     assert said[0][0] == "X[71]"
     assert len(said) == 20
+
+
+def test_a_level_of_one_row_is_not_named_the_highest():
+    g = np.array(["a", "b", "c"] * 30 + ["lone"])
+    y = np.random.default_rng(0).normal(size=91) / 2 + (g == "b") - (g == "c") + 3 * (g == "lone")
+    rows = {"y": y, "g": g}
+    words = dict(sentences(bh.ols("y ~ g", rows), rows))["g"]
+    assert "10 rows or more, the highest level is b (30 rows) and the lowest is c (30" in words

@@ -29,6 +29,7 @@ from betahat.reports.units import amount, logarithm
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
 _RARE_BASELINE = 0.2  # as a share of the average level's rows
+_FEW_ROWS = 10
 NOT_ALONE = (
     "No one coefficient gives the difference that goes with this, as it depends on the values "
     "compared. Read it from the fitted curves or the average changes."
@@ -160,6 +161,10 @@ def _extremes(
     # Levels that separation sends to the same infinity still differ by a finite amount.
     order = np.lexsort((by_level(subject.factor, model.centred[equation, subject.columns]), coef))
     order = order[~np.isnan(coef[order])]
+    # A level of a few rows is an extreme by chance, and would seem to be what the joint test found.
+    among, common = "The", order if counts is None else order[counts[order] >= _FEW_ROWS]
+    if len(common) > 1 and (common[[0, -1]] != order[[0, -1]]).any():
+        among, order = f"Of those with {_FEW_ROWS} rows or more, the", common
     low, high = order[[0, -1] if model.link.is_increasing else [-1, 0]]
     if low == high:
         return Meaning(subject.name, "No level stands apart from the others.")
@@ -168,7 +173,7 @@ def _extremes(
         for k in (high, low)
     )
     outcome = _outcomes(model)[equation]
-    words = f"The highest level is {top} and the lowest is {bottom}"
+    words = f"{among} highest level is {top} and the lowest is {bottom}"
     if not np.isfinite(coef[[high, low]]).all():
         return Meaning(subject.name, f"{words}; the gap in {outcome} has no finite estimate.")
     effect = _effect(model, np.array([coef[high] - coef[low], np.nan, np.nan]), outcome)
