@@ -20,6 +20,7 @@ from support import fuzz_examples
 
 import betahat as bh
 from betahat.store.model_file import checksum
+from betahat.store.upgrades import VERSION
 
 
 @pytest.fixture(scope="module")
@@ -142,15 +143,13 @@ def has_shape(value):
     return isinstance(shape, list) and all(type(n) is int and 0 <= n < 1000 for n in shape)
 
 
-OLD_FILES = sorted(SAVED.glob("v1/*.model.json"))
-
-
 @st.composite
 def mutations(draw, path, age):
     if age == "current":
         document = document_of(draw(st.sampled_from(list(CASES))), path)
     else:
-        document = json.loads(draw(st.sampled_from(OLD_FILES)).read_text())
+        old_files = sorted(SAVED.glob(f"{age}/*.model.json"))
+        document = json.loads(draw(st.sampled_from(old_files)).read_text())
     rng = draw(st.randoms(use_true_random=True))
     for _ in range(rng.choice([1, 1, 2])):
         places = list(slots(document["fit"]))
@@ -172,7 +171,7 @@ def mutations(draw, path, age):
     return document
 
 
-@pytest.mark.parametrize("age", ["current", "version 1"])
+@pytest.mark.parametrize("age", ["current", *(f"v{k}" for k in range(1, VERSION))])
 @settings(
     max_examples=fuzz_examples(600),
     derandomize=True,
