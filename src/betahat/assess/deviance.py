@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.models import registry
-from betahat.models.linear.families import Gaussian, NegativeBinomial, Poisson
+from betahat.models.linear.families import Gaussian, Poisson
 from betahat.models.linear.family import Family
 from betahat.models.linear.links import IDENTITY
 from betahat.models.linear.single_equation import SingleEquationModel
@@ -61,7 +61,7 @@ def own_deviance(model: Model) -> Deviance | None:
 
 def own_deviance_name(spec: registry.Spec) -> str | None:
     """Name a model's deviance, if it changes from fit to fit."""
-    if isinstance(family := _family(spec), NegativeBinomial):
+    if (family := _family(spec)) and family.estimates_parameter:
         return f"{family.title}, at each fit's own theta; rank models with compare"
     return None
 
@@ -90,7 +90,7 @@ def _fixed(spec: registry.Spec) -> Deviance:
     """Return a deviance that is the same for every fit of a model."""
     family = _family(spec) or Gaussian(IDENTITY)
     # A worse fit has a smaller θ, which would shrink its own deviance.
-    return Deviance(Poisson(family.link) if isinstance(family, NegativeBinomial) else family)
+    return Deviance(Poisson(family.link) if family.estimates_parameter else family)
 
 
 def _family(spec: registry.Spec) -> Family | None:

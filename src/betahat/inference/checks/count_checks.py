@@ -12,7 +12,6 @@ from betahat.display import number
 from betahat.errors import counted
 from betahat.inference.checks.findings import ALPHA, Finding
 from betahat.inference.checks.residual_terms import counts_of, sampling_weights
-from betahat.models.linear.generalized import GlmModel
 from betahat.models.linear.single_equation import SingleEquationModel
 
 _LARGE_DISPERSION = 1.25
@@ -28,7 +27,7 @@ def count_checks(model: SingleEquationModel, rows: Rows) -> tuple[dict[str, list
         return {}, 1.0
     found: dict[str, list[Finding]] = {}
     dispersion = 1.0
-    if not _estimates_theta(model):
+    if not model.family.estimates_parameter:
         dispersion = _clear_dispersion(model, rows)
         if model.wald.is_classical:
             found["overdispersion"] = [_overdispersion(model, dispersion)] if dispersion > 1 else []
@@ -36,10 +35,6 @@ def count_checks(model: SingleEquationModel, rows: Rows) -> tuple[dict[str, list
     if model.family.counts_events and model.wald.is_classical:
         found["excess_zeros"] = _excess_zeros(model, rows)
     return found, dispersion
-
-
-def _estimates_theta(model: SingleEquationModel) -> bool:
-    return isinstance(model, GlmModel) and model.theta_std_error is not None
 
 
 def _clear_dispersion(model: SingleEquationModel, rows: Rows) -> float:
@@ -97,7 +92,7 @@ def _excess_zeros(model: SingleEquationModel, rows: Rows) -> list[Finding]:
     name = model.design.response.expr.text
     message = f"{name!r} is zero in {counted(seen, 'row')}, where the fit expects {expected:,.0f}."
     advice = "For the mean alone, use vcov='HC3'; or model the zeros apart, by logit."
-    if not _estimates_theta(model):
+    if not model.family.estimates_parameter:
         advice = f"Try glm with family='negative_binomial', which expects more. {advice}"
     return [Finding("excess_zeros", message, advice, (name,))]
 

@@ -115,6 +115,7 @@ class NegativeBinomial(Poisson):
 
     name = "negative_binomial"
     title = "Negative binomial"
+    estimates_parameter = True
 
     def variance(self, mean: Floats) -> Floats:
         return mean + mean**2 / self.parameter

@@ -32,6 +32,7 @@ class Family:
     title: ClassVar[str]
     links: ClassVar[tuple[str, ...]] = ("log", "identity", "inverse", "sqrt")  # the default first
     estimates_dispersion: ClassVar[bool] = True
+    estimates_parameter: ClassVar[bool] = False  # so `parameter` differs from fit to fit
     has_likelihood: ClassVar[bool] = True
     means: ClassVar[tuple[float, float]] = (0.0, np.inf)  # which lie strictly between these
     counts_events: ClassVar[bool] = False
