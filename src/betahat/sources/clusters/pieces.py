@@ -4,6 +4,7 @@ A refusal travels as a value, since an engine would retry it, log it and wrap it
 """
 
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -145,7 +146,12 @@ def summarize(work: Callable[[Iterable[Batch]], Any], pieces: Iterable[Piece]) -
             checksums.append(accepted(piece.contents).checksum)
             yield from piece.batches
 
-    return attempt(lambda: Report(work(batches()), sum(checksums)))
+    def report(rows: Iterator[Batch]) -> Report:
+        summary = work(rows)
+        deque(rows, maxlen=0)  # a pass may stop early, but the checksum is of every piece
+        return Report(summary, sum(checksums))
+
+    return attempt(report, batches())
 
 
 def combine(merge: Merge, reports: Iterable[Report | BetahatError]) -> Report | BetahatError:
