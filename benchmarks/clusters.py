@@ -1,4 +1,4 @@
-"""Logistic regression on Dask and Spark, beside each one's own library."""
+"""Fits on Dask and Spark, beside each one's own library."""
 
 import os
 import sys
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 import betahat as bh
-from benchmarks.data import estimates, make
+from benchmarks.data import Made, estimates, make
 from benchmarks.files import scratch
 from benchmarks.harness import Peer, Race, workload
 
 LOOPBACK = "127.0.0.1"
+PENALTY = 0.02
 cluster = partial(workload, "clusters")
 
 
@@ -35,10 +36,7 @@ def on_dask() -> Race:
     return Race(lambda: estimates(bh.logit("y ~ .", frame)), [peer])
 
 
-@cluster("Logit 1M x 20, Spark local[2]")
-def on_spark() -> Race:
-    from pyspark.ml.classification import LogisticRegression
-    from pyspark.ml.feature import VectorAssembler
+def cached_in_spark(made: Made, y: np.ndarray) -> Any:
     from pyspark.sql import SparkSession
 
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": LOOPBACK}
@@ -46,19 +44,47 @@ def on_spark() -> Race:
     builder = SparkSession.builder.master("local[2]").config("spark.driver.memory", "3g")
     spark = builder.config(map=quiet).getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")
-    made, folder = make(1_000_000, 20), scratch()
-    for place, rows in enumerate(made.polars(made.event()).iter_slices(250_000)):
+    folder = scratch()
+    for place, rows in enumerate(made.polars(y).iter_slices(250_000)):
         rows.write_parquet(folder / f"{place}.parquet")
     frame = spark.read.parquet(str(folder)).cache()
     frame.count()
+    return frame
 
-    def spark_ml(frame: Any = frame) -> np.ndarray:
+
+def spark_race(model: str) -> Race:
+    from pyspark.ml.classification import LogisticRegression
+    from pyspark.ml.feature import VectorAssembler
+    from pyspark.ml.regression import GeneralizedLinearRegression, LinearRegression
+
+    made = make(1_000_000, 20)
+    draws = {"logit": made.event, "poisson": lambda: made.rng.poisson(np.exp(0.4 * made.signal))}
+    frame = cached_in_spark(made, draws.get(model, made.number)())
+    estimator = {
+        "logit": LogisticRegression(tol=1e-10),
+        "poisson": GeneralizedLinearRegression(family="poisson"),
+        "ols": LinearRegression(),
+        "lasso": LinearRegression(regParam=PENALTY, elasticNetParam=1, tol=1e-10),
+    }[model].setLabelCol("y")
+
+    def spark_ml() -> np.ndarray:
         assembler = VectorAssembler(inputCols=list(made.columns), outputCol="features")
-        model = LogisticRegression(labelCol="y", tol=1e-10).fit(assembler.transform(frame))
-        return np.append(model.intercept, model.coefficients.toArray())
+        fit = estimator.fit(assembler.transform(frame))
+        return np.append(fit.intercept, fit.coefficients.toArray())
 
-    # Each is timed once, so neither should pay for starting Java's compiler or Python's workers.
-    few = frame.sample(0.05, 0)
-    spark_ml(few), bh.logit("y ~ .", few)
-    peer = Peer("Spark ML (no errors)", spark_ml, None, 1e-3)
-    return Race(lambda: estimates(bh.logit("y ~ .", frame)), [peer])
+    def ours() -> np.ndarray:
+        if model == "lasso":
+            return bh.lasso("y ~ .", frame, penalty=PENALTY).coef
+        return estimates(bh.fit("y ~ .", frame, model))
+
+    # Each may be timed only once, so neither should pay for Java's compiler or Python's workers.
+    for _ in range(2):
+        spark_ml(), ours()
+    name, target = ("Spark ML (no errors)", 1.2) if model == "logit" else ("Spark ML", None)
+    return Race(ours, [Peer(name, spark_ml, target, 1e-3)])
+
+
+cluster("Logit 1M x 20, Spark local[2]")(partial(spark_race, "logit"))
+cluster("Poisson 1M x 20, Spark local[2]")(partial(spark_race, "poisson"))
+cluster("OLS 1M x 20, Spark local[2]")(partial(spark_race, "ols"))
+cluster("Lasso 1M x 20, one penalty, Spark local[2]")(partial(spark_race, "lasso"))

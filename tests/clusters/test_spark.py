@@ -1,9 +1,11 @@
 """What is particular to Spark: its cache, its types and its failures."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
+from betahat.engine import reduce
 from betahat.errors import DataError
 
 
@@ -92,3 +94,47 @@ def test_augment_refuses_a_name_that_differs_only_in_case(spark, spark_classic, 
     with pytest.raises(DataError, match=r"'Fitted'.*ignores case"):
         fit.augment(frame)
     assert fit.augment(frame, prefix="model_").columns[:3] == ["x", "Fitted", "model_fitted"]
+
+
+@pytest.mark.parametrize(
+    ("engine", "n_partitions"),
+    [("spark_classic", 12), ("spark_connect", 12), ("spark_classic", 2)],
+    indirect=["engine"],
+)
+def test_summaries_may_together_pass_the_limit_on_results(engine, table, n_partitions):
+    size = 6_000_000 // n_partitions  # 48 MB in all, and the session allows 40
+
+    def noise(first):
+        return np.random.default_rng(int(first * 1e6)).random(size)
+
+    edges = range(0, 601, 600 // n_partitions)
+    with bh.source(engine.split(table[["z"]], edges)).open(["z"]) as opened:
+        found = reduce(opened, lambda batch: noise(batch.columns["z"][0]))
+    assert np.array_equal(found, sum(noise(table["z"][start]) for start in edges[:-1]))
+
+
+def test_a_partition_of_several_pieces(spark, spark_classic):
+    columns = ["cast(id % 1000 as double) as x", "sqrt(id) as y", "nullif(id % 7, 3) as k", "id"]
+    frame = spark.range(0, 600_000, 1, 1).selectExpr(*columns)
+    # The search for a row that is left stops in the first piece.
+    fits = [
+        bh.ols("y ~ x + k", bh.source(rows, where="x > 0 & k < 6 & id > 5"))
+        for rows in (frame, frame.toArrow())
+    ]
+    assert fits[0].nobs == fits[1].nobs
+    assert_allclose(fits[0].coef, fits[1].coef, rtol=1e-9)
+    assert spark_classic.holds_nothing()
+
+
+def test_a_pandas_on_spark_frame_stays_on_the_cluster(spark_classic, table):
+    # It imports only beside some versions of pandas.
+    pytest.importorskip("pyspark.pandas", exc_type=ImportError)
+    frame = spark_classic.split(table[["site", "y", "x", "g"]]).pandas_api(index_col="site")
+    before = spark_classic.jobs()
+    fit = bh.ols("y ~ .", frame)
+    assert spark_classic.jobs() - before == 3
+    assert_allclose(fit.coef, bh.ols("y ~ x + g", table).coef, rtol=1e-9)
+    assert_allclose(spark_classic.collect(fit.augment(frame))["fitted"], fit.predict(table))
+    with pytest.raises(DataError, match=r"fit\.augment"):
+        fit.predict(frame)
+    assert spark_classic.holds_nothing()

@@ -1,19 +1,18 @@
 """Spark frames, through the DataFrame API alone, which is all that Spark Connect has.
 
-Partitions are kept as pickled pieces, which Spark hands to Python as they are. Its own rows would
-be turned into Arrow value by value on every pass.
+Partitions are kept as pickled pieces, which Spark hands to Python as plain bytes. Its own rows
+would be turned into Arrow value by value on every pass.
 """
 
-import pickle
 import re
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.errors import PySparkException
@@ -30,12 +29,13 @@ from betahat.sources.clusters.partitioned import (
     Partitioned,
     Summarize,
 )
+from betahat.sources.clusters.spark_cells import CELL_BYTES, SCHEMA, from_cells, to_cells
 from betahat.sources.numpy_columns import unsupported
 
 _PIECE_BYTES = 8 << 20
-# A partition is its pieces, then one row that describes them all.
-_KEPT = "place long, piece binary, contents binary"
-_RESULTS = "place long, result binary"
+# Summaries that come to more are merged on an executor. Spark refuses a job whose results together
+# pass spark.driver.maxResultSize, and by default the driver's heap is no larger than that.
+_MOST_COLLECTED_BYTES = 32 << 20
 _ADDED_TYPES = {
     float: types.DoubleType(),
     int: types.LongType(),
@@ -92,18 +92,19 @@ class SparkFrame(Partitioned):
     @contextmanager
     def hold(self, columns: Mapping[str, str]) -> Iterator[Held]:
         plain = self._plain_columns(columns)
+        bundles = self._bundles(columns.values())
+        packed = (
+            names[0] if len(names) == 1 else f"array({', '.join(names)})" for names in bundles
+        )
         # One column is needed even to count rows.
-        chosen = self.frame.selectExpr(*dict.fromkeys(plain.values()) or ["0"])
+        chosen = self.frame.selectExpr(*list(packed) or ["0"])
         # Equal plans share one cached copy, which the first fit to end would release.
-        kept = chosen.mapInArrow(partial(_convert, plain, uuid.uuid4().hex), _KEPT)
-        with ExitStack() as stack:
-            # Serverless Spark refuses to keep rows. Each pass then computes them again.
-            with suppress(PySparkException):
-                stack.callback(kept.persist().unpersist)
-            described = kept.where(kept.contents.isNotNull()).select("place", "contents").collect()
-            rows = kept.where(kept.piece.isNotNull()).select("place", "piece")
-            n_places = max((place + 1 for place, _ in described), default=0)
-            yield Held(pieces.gather(_in_order(described)), partial(_reduce, rows, n_places))
+        converted = chosen.mapInArrow(partial(_convert, plain, bundles, uuid.uuid4().hex), SCHEMA)
+        with _persisted(converted):
+            contents = dict(_in_order(converted.where("key >= 0").toArrow()))
+            rows = converted.where("key < 0").select("key", "cell")
+            n_places = max(contents, default=-1) + 1
+            yield Held(pieces.gather(contents.values()), partial(_reduce, rows, n_places))
 
     def extend(
         self,
@@ -159,6 +160,15 @@ class SparkFrame(Partitioned):
                 "would add, since it ignores case. Drop or rename them, or pass prefix='model_'."
             )
 
+    def _bundles(self, columns: Iterable[str]) -> list[list[str]]:
+        """Group numbers of one type, which Spark sends in half the time as one array."""
+        bundles: dict[object, list[str]] = {}
+        for place in sorted(set(map(self.names.index, columns))):
+            dtype = self.schema[place].dataType
+            key = dtype if isinstance(dtype, types.NumericType) else place
+            bundles.setdefault(key, []).append(_plain(place))
+        return list(bundles.values())
+
     def _plain_columns(self, columns: Mapping[str, str]) -> dict[str, str]:
         return {name: _plain(self.names.index(own)) for name, own in columns.items()}
 
@@ -202,49 +212,72 @@ def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.Table]]:
         yield start, pa.Table.from_batches(pending).combine_chunks()
 
 
+@contextmanager
+def _persisted(frame: Any) -> Iterator[None]:
+    with ExitStack() as stack:
+        # Serverless Spark refuses to keep rows. Each job then computes them again.
+        with suppress(PySparkException):
+            stack.callback(frame.persist().unpersist)
+        yield
+
+
 def _convert(
-    columns: Mapping[str, str], token: str, batches: Iterable[pa.RecordBatch]
+    columns: Mapping[str, str],
+    bundles: Sequence[Sequence[str]],
+    token: str,
+    batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
+    """Yield a partition's pieces under negative keys, then what they hold under its place."""
     contents = []
-    for start, rows in _runs(batches):
+    for start, rows in _runs(_unbundled(bundles, batch) for batch in batches):
         piece = pieces.convert(rows, columns, start)
         contents.append(piece.contents)
-        yield _row(_partition(), piece=piece, contents=None)
+        yield from to_cells(-len(contents), piece)
     if contents:
-        yield _row(_partition(), piece=None, contents=pieces.gather(contents))
+        yield from to_cells(_partition(), pieces.gather(contents))
+
+
+def _unbundled(bundles: Sequence[Sequence[str]], batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns: dict[str, pa.Array] = {}
+    for names, column in zip(bundles, batch.columns, strict=False):
+        values = column if len(names) == 1 else column.flatten()
+        starts = pa.array(np.arange(0, len(values), len(names)))
+        columns |= {name: values[place:].take(starts) for place, name in enumerate(names)}
+    return pa.record_batch(columns) if columns else batch
 
 
 def _reduce(rows: Any, n_places: int, summarize: Summarize, combine: Combine) -> Any:
     """Summarise each partition and merge up a tree. Rows, unlike accumulators, survive retries."""
-    results = rows.mapInArrow(partial(_by_place, summarize, 1), _RESULTS)
+    results = rows.mapInArrow(partial(_by_place, summarize, lambda _: _partition()), SCHEMA)
     while n_places > FAN_IN:
-        n_places = -(-n_places // FAN_IN)
-        grouped = results.repartition(n_places, (results.place / FAN_IN).cast("long"))
-        merge = partial(_by_place, combine, FAN_IN)
-        results = grouped.sortWithinPartitions("place").mapInArrow(merge, _RESULTS)
-    return combine(_in_order(results.collect()))
+        results, n_places = _merged(results, n_places, combine)
+    if n_places > 1:
+        # Their size is known only once they are made, so they are kept in case it is too great.
+        with _persisted(results):
+            most = _MOST_COLLECTED_BYTES // (CELL_BYTES * n_places)
+            cells = results.where(f"part <= {most}").toArrow()
+            if most in cells["part"].to_numpy():
+                cells = _merged(results, n_places, combine)[0].toArrow()
+    else:
+        cells = results.toArrow()
+    return combine(value for _, value in _in_order(cells))
+
+
+def _merged(results: Any, n_places: int, combine: Combine) -> tuple[Any, int]:
+    """Merge each run of `FAN_IN` places into one, and say how many are left."""
+    n_left = -(-n_places // FAN_IN)
+    grouped = results.repartition(n_left, (results.key / FAN_IN).cast("long"))
+    merge = partial(_by_place, combine, lambda key: key // FAN_IN)
+    return grouped.sortWithinPartitions("key", "part").mapInArrow(merge, SCHEMA), n_left
 
 
 def _by_place(
-    function: Combine, span: int, batches: Iterable[pa.RecordBatch]
+    function: Combine, place_of: Callable[[int], int], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    """Apply a function to the pickled values of each run of `span` places."""
-    rows = (
-        (place.as_py() // span, value)
-        for batch in batches
-        for place, value in zip(*batch.columns, strict=True)
-    )
-    for place, run in groupby(rows, itemgetter(0)):
-        yield _row(place, result=function(pickle.loads(value.as_buffer()) for _, value in run))
+    """Apply a function to each run of values whose keys belong to one place."""
+    for place, run in groupby(from_cells(batches), lambda pair: place_of(pair[0])):
+        yield from to_cells(place, function(value for _, value in run))
 
 
-def _row(place: int, **values: object) -> pa.RecordBatch:
-    cells = {
-        name: pa.array([None if value is None else pickle.dumps(value, 5)], pa.binary())
-        for name, value in values.items()
-    }
-    return pa.record_batch({"place": pa.array([place], pa.int64()), **cells})
-
-
-def _in_order(rows: Iterable[Any]) -> Iterator[Any]:
-    return (pickle.loads(value) for _, value in sorted(rows, key=itemgetter(0)))
+def _in_order(cells: pa.Table) -> Iterator[tuple[int, Any]]:
+    return from_cells(cells.sort_by("key").to_batches())  # stable, so parts stay in order
