@@ -22,7 +22,7 @@ ENGINES = [*CLUSTERS, "dask_threads", "spark_connect"]
 # The response, and the most jobs that a fit may take, as docs/scale.md states them.
 FITS = {
     "ols": ("y", 3),
-    "robust": ("y", 40),
+    "robust": ("y", 3),
     "glm": ("w", 14),
     "poisson": ("w", 14),
     "ordinal": ("w", 14),
@@ -88,6 +88,24 @@ def test_clusters_give_the_frames_answer_in_few_jobs(engine, table, model):
     expected = fit_of(model, table)
     assert_same_fit(fit, expected)
     assert_allclose(*(f._model.scorer().run(table) for f in (fit, expected)), rtol=1e-9, atol=1e-12)
+
+
+@on("dask_cluster")
+@pytest.mark.parametrize("psi", ["huber", "bisquare"])
+def test_robust_steps_on_the_cluster_when_rows_are_many(engine, psi):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=1_200_000)})
+    rows["y"] = rows["x"] + rng.standard_t(3, len(rows))
+    frame, before = engine.split(rows, (0, 500_000, len(rows))), engine.jobs()
+    fit = bh.robust("y ~ x", frame, psi=psi)
+    assert 3 < engine.jobs() - before <= {"huber": 9, "bisquare": 11}[psi]
+    assert_same_fit(fit, bh.robust("y ~ x", rows, psi=psi))
+
+
+@on("dask_threads")
+def test_robust_heeds_the_counts_of_rows_that_it_fetches(engine, table):
+    frames = engine.split(table), table
+    assert_same_fit(*(bh.robust("y ~ x + g", rows, counts="w") for rows in frames))
 
 
 @on("dask_cluster", "spark_classic")

@@ -40,6 +40,8 @@ _METHODS = {"huber": f"Huber, k = {HUBER}", "bisquare": f"Tukey's bisquare, c = 
 # In an exact fit, a row this many times the rounding of a typical one is still on the surface.
 _ON_THE_SURFACE = 1_000
 _SAMPLE_ROWS = 16_000
+# Up to this many numbers are fetched from a cluster in one job, which spares one for each step.
+_MOST_FETCHED = 2_000_000
 # How far the last step may move the fitted values, in scales.
 _TOLERANCE = 1e-10
 _TOLERANCE_WHEN_SMALL = 1e-13
@@ -153,6 +155,8 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
             f"robust needs a numeric response, but {design.response.expr.text!r} has classes. "
             "Use logit."
         )
+    if rows.table.remote and design.census.n_rows * len(rows.table.fields) <= _MOST_FETCHED:
+        rows = rows.sample(design.census.n_rows)
     start = solve(rows)
     basis, nobs = start.span.basis, design.census.nobs
     shift = design.response_centre * (np.arange(design.width) < len(design.layout.unit))

@@ -45,11 +45,15 @@ class _Tally:
 
 
 def quantiles(
-    values: Values, probabilities: Sequence[float] | Floats, first_cells: int = _FIRST_CELLS
+    values: Values,
+    probabilities: Sequence[float] | Floats,
+    first_cells: int = _FIRST_CELLS,
+    precision: float = 0.0,
 ) -> Learner[Floats]:
     """Learn quantiles as R's default (type 7) defines them, with counts as repeated rows.
 
-    One pass is enough for up to `first_cells` distinct values.
+    One pass is enough for up to `first_cells` distinct values. With a `precision`, no pass is
+    spent on a relative error that is smaller.
     """
     tally = yield partial(_look, values, None, 0, first_cells)
     if tally is None:
@@ -60,7 +64,7 @@ def quantiles(
     while True:
         ends = np.cumsum(tally.counts)
         holders = np.searchsorted(ends, ranks, side="right").clip(max=len(ends) - 1)
-        if tally.shift == 0:
+        if (2.0**tally.shift - 1) * np.finfo(float).eps <= precision:
             break
         kept, within = np.unique(holders, return_inverse=True)
         # From here on, ranks count only the rows in the cells that are kept.
@@ -68,7 +72,7 @@ def quantiles(
         tally = yield partial(_look, values, tally.cells[kept], tally.shift, room)
         if tally is None:
             raise DataError("The data changed between two passes over it.")
-    below, above = np.split(_floats(tally.cells[holders]), 2)
+    below, above = np.split(_floats(tally.cells[holders] << tally.shift), 2)
     share = places - np.floor(places)
     return np.where(below == above, below, (1 - share) * below + share * above)
 

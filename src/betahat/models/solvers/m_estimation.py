@@ -31,6 +31,10 @@ _BRACKET_CELLS = 1 << 15
 _MOST_STEPS = 2_000
 _MOST_QUICK_STEPS = 30
 _REMEMBERED_STEPS = 6
+# The exact median of many rows takes further passes, which a scale that is still moving can spare.
+_ROUGH_SHARE = 1e-3  # of how far it may have moved
+_LEAST_ROUGH_REACH = 5e-5  # in scales
+_MOST_ROUGH_STEPS = 10  # a longer path may lead to an exact fit, which shows in the scale's digits
 
 
 def huber(u: Floats) -> tuple[Floats, Floats]:
@@ -102,8 +106,8 @@ def settle(problem: Problem, coef: Floats, next_try: float, tolerance: float) ->
     The quick iteration is first tried once a step is shorter than `next_try` scales.
     """
     supported, shrinkage = np.ones(len(coef), bool), np.nan
-    scale = first_scale = _scale(problem, coef)[0]
-    for _ in range(_MOST_STEPS):
+    scale = first_scale = _scale(problem, coef, precision=_ROUGH_SHARE)[0]
+    for n_steps in range(_MOST_STEPS):
         if scale <= problem.negligible(coef):
             return Settled(coef, 0.0, supported)
         # Coefficients on their way to zero take their rounding with them, so zero is tried apart.
@@ -115,7 +119,8 @@ def settle(problem: Problem, coef: Floats, next_try: float, tolerance: float) ->
         factored = orthogonalize(gram.matrix())
         step, supported = factored.solve(pull), factored.independent
         coef, moved, before = coef + step, problem.length(step), scale
-        scale, _ = _scale(problem, coef, before, 2 * moved)
+        precision = _precision(before, 2 * moved) if n_steps < _MOST_ROUGH_STEPS else 0.0
+        scale, _ = _scale(problem, coef, before, 2 * moved, precision)
         if moved <= tolerance * scale + problem.rounding(coef):
             return Settled(coef, scale if scale > problem.negligible(coef) else 0.0, supported)
         if moved < next_try * scale:
@@ -149,8 +154,8 @@ def _anderson(
     ends: list[Floats] = []
     reach, shortest = stride * scale, np.inf
     for _ in range(_MOST_QUICK_STEPS):
-        pulls = partial(_pulls, problem.psi, scale)
-        found, (pull, slope) = _scale(problem, coef, scale, reach, pulls)
+        pulls, precision = partial(_pulls, problem.psi, scale), _precision(scale, reach)
+        found, (pull, slope) = _scale(problem, coef, scale, reach, precision, pulls)
         if found <= problem.negligible(coef) or slope <= 0:
             return None
         if not steps:
@@ -158,7 +163,7 @@ def _anderson(
         # The pass had to guess the scale, so its gradient is corrected to first order.
         step = inverse @ (scale * pull[0] + (found - scale) * pull[1])
         moved, enough = problem.length(step), tolerance * found + problem.rounding(coef)
-        if moved <= enough and (found - scale) ** 2 <= enough * found:
+        if moved <= enough and (found - scale) ** 2 <= enough * found and not precision:
             return coef + step, found
         if moved > 10 * shortest:
             return None
@@ -180,21 +185,27 @@ def _mix(steps: Floats, ends: Floats, metric: Floats) -> Floats:
     return np.asarray(ends[-1] - shares @ np.diff(ends, axis=0)[::-1])
 
 
+def _precision(scale: float, reach: float) -> float:
+    """Return the relative error to allow in a scale that may have moved by `reach`."""
+    return _ROUGH_SHARE * min(reach / scale, 1.0) if reach > _LEAST_ROUGH_REACH * scale else 0.0
+
+
 def _scale(
     problem: Problem,
     coef: Floats,
     guess: float = 0.0,
     reach: float = np.inf,
+    precision: float = 0.0,
     also: Callable[[Block, Floats], Any] | None = None,
 ) -> tuple[float, Any]:
-    """Return the exact scale, and the sum of `also`, which shares the first pass.
+    """Return the scale, to a relative `precision`, and the sum of `also` from the first pass.
 
     One pass is enough if the scale is within `reach` of `guess`, and few rows are.
     """
     residuals, extra = problem.residuals(coef), None
     near = (guess - reach) * _NORMAL_MEDIAN, (guess + reach) * _NORMAL_MEDIAN
     for low, high in (near, (-np.inf, np.inf)):
-        learner = quantiles(partial(_bracketed, low, high), [0.5], _BRACKET_CELLS)
+        learner = quantiles(partial(_bracketed, low, high), [0.5], _BRACKET_CELLS, precision)
         question = next(learner)
         try:
             while True:
