@@ -64,8 +64,9 @@ def test_every_model_but_knn_is_covered():
 @on(*CLUSTERS)
 @pytest.mark.parametrize("model", PENALIZED)
 def test_clusters_give_the_frames_penalised_estimates(engine, table, model):
-    frames = engine.split(table), table
+    frames, before = (engine.split(table), table), engine.jobs()
     got, expected = (bh.fit("y ~ x + z + g", rows, model, penalty=0.01) for rows in frames)
+    assert engine.jobs() - before <= 4
     assert_allclose(got.coef, expected.coef, rtol=1e-8, atol=1e-12)
 
 

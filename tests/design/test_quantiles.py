@@ -22,10 +22,10 @@ DRAWS = {
 }
 
 
-def run(values, counts, shares, pieces):
+def run(values, counts, shares, pieces, **options):
     """Return the quantiles, and the size in bytes of each pass's summary."""
     learner = quantiles(
-        lambda rows: (values[rows], counts if counts is None else counts[rows]), shares
+        lambda rows: (values[rows], counts if counts is None else counts[rows]), shares, **options
     )
     sizes, summary = [], None
     try:
@@ -68,3 +68,12 @@ def test_many_quantiles_share_their_passes():
 def test_no_rows_are_refused():
     with pytest.raises(DataError, match="no rows"):
         run(np.ones(3), np.zeros(3), [0.5], 1)
+
+
+@pytest.mark.parametrize("draw", ["normal", "sorted", "seconds", "mostly zero"])
+@pytest.mark.parametrize(("precision", "most_passes"), [(1e-2, 1), (1e-9, 2)])
+def test_a_precision_spares_passes(draw, precision, most_passes):
+    values = DRAWS[draw](np.random.default_rng(0), 200_001)
+    found, sizes = run(values, None, [0.25, 0.5, 0.9], 3, precision=precision)
+    assert_allclose(found, np.quantile(values, [0.25, 0.5, 0.9]), rtol=precision)
+    assert len(sizes) <= most_passes

@@ -26,7 +26,7 @@ from betahat.models.registry import (
     predicts_classes,
     prepared,
 )
-from betahat.models.responses import choose_model, refuse_measurement
+from betahat.models.responses import counts_over_exposure, refuse_measurement
 from betahat.models.shortcuts import Tuning
 
 _GAUSSIAN = make_family("gaussian")
@@ -205,7 +205,7 @@ def _fit(formula: str, data: object, roles: Roles, plan: Plan) -> PenalizedFit:
             )
         classifies = predicts_classes(wanted, formula, table)
         if plan.family == "auto" and not classifies:
-            counted = choose_model(formula, table, roles)[0] == "poisson"
+            counted = counts_over_exposure(formula, table, roles)
             plan = replace(plan, family="poisson" if counted else "gaussian")
         with prepared(formula, table, roles, classifies=classifies, penalized=True) as rows:
             if plan.family == "multinomial":

@@ -39,9 +39,7 @@ def choose_model(formula: str, table: Table, roles: Roles) -> tuple[str, str]:
     if roles.trials or is_pair(parsed.response):
         return "logit", "trials are given"
     name, field = parsed.response.text, field_of(parsed.response, table.fields)
-    offsets = _terms(parsed, table, roles).offsets
-    has_exposure = any(isinstance(expr, Call) and expr.function == "log" for expr in offsets)
-    if has_exposure and field.kind == "number" and _holds_counts(parsed, table, roles):
+    if counts_over_exposure(formula, table, roles):
         return "poisson", f"{name} holds counts, and the offset is the log of an exposure"
     if has_two_values(formula, table, roles):
         return "logit", f"{name} has two values"
@@ -109,7 +107,12 @@ def has_two_values(formula: str, table: Table, roles: Roles) -> bool:
                 break
         return _Few(frozenset(values))
 
-    return len((engine.reduce(table, few) or _Few(frozenset())).values) == 2
+    # The rest of a file need not be read once a third value is seen.
+    found = _Few(frozenset())
+    for more in [engine.reduce(table, few)] if table.remote else engine.in_order(table, few):
+        if len((found := engine.merge(found, more)).values) > 2:
+            break
+    return len(found.values) == 2
 
 
 def holds_shares(formula: str, table: Table, roles: Roles) -> bool:
@@ -118,14 +121,19 @@ def holds_shares(formula: str, table: Table, roles: Roles) -> bool:
     return is_number and not has_two_values(formula, table, roles)
 
 
-def _holds_counts(formula: Formula, table: Table, roles: Roles) -> bool:
-    if stateful_calls([formula.response]):
+def counts_over_exposure(formula: str, table: Table, roles: Roles) -> bool:
+    """Whether the response holds counts, and an offset is the log of an exposure."""
+    parsed = parse(formula)
+    response, offsets = parsed.response, _terms(parsed, table, roles).offsets
+    if not any(isinstance(expr, Call) and expr.function == "log" for expr in offsets):
         return False
-    in_use = _usable_rows(formula, table, roles)
-    state = remembered([formula.response], table.fields)
+    if field_of(response, table.fields).kind != "number" or stateful_calls([response]):
+        return False
+    in_use = _usable_rows(parsed, table, roles)
+    state = remembered([response], table.fields)
 
     def n_others(batch: Batch) -> int:
-        y = np.asarray(evaluate(formula.response, in_use(batch), state))
+        y = np.asarray(evaluate(response, in_use(batch), state))
         return int(np.count_nonzero((y < 0) | (y != np.floor(y))))
 
     return not engine.reduce(table, n_others)

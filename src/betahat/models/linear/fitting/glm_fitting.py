@@ -1,9 +1,10 @@
 """Fit a generalised linear model: check the response, find the maximum, and measure the fit."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,6 +30,9 @@ from betahat.models.solvers.objective import Objective
 
 _EXACT = 1e-20  # a dispersion, as a share of the null model's, that is only rounding
 _ABSURD = 100  # a fitted mean, as a multiple of the largest response
+
+# A sum over the rows, or what gives a block's share of it.
+_Sum: TypeAlias = float | Callable[[Block], float]
 
 
 @dataclass(frozen=True)
@@ -106,10 +110,12 @@ def fit_generalized(
     deviance = fields["deviance"] = fields["deviance"] * unit
     fields["inference"] = Wald(fields["inference"].inverse.times(1 / unit), np.inf)
     firth = bool(options.get("firth"))
-    fields["null_deviance"] = 2 * unit * _null_loss(rows, solving, tally, firth)
-    fields["log_likelihood"] = np.nan
+    saturated: _Sum = np.nan
+    shortfall = 0.0
     if family.has_likelihood and not sampling:
-        fields["log_likelihood"] = _log_likelihood(plain, likelihood, tally, deviance)
+        saturated, shortfall = _log_likelihood(plain, likelihood, tally, deviance)
+    null_loss, saturated = _in_one_pass(plain, _null_loss(rows, solving, tally, firth), saturated)
+    fields |= {"null_deviance": 2 * unit * null_loss, "log_likelihood": saturated - shortfall}
     model = GlmModel(**fields) if event is None else BinomialModel(**fields, event=event)
     if family.estimates_dispersion:
         model = _with_dispersion(model, rows, found.pearson * unit)
@@ -309,7 +315,13 @@ def _first_constant(plain: Rows, likelihood: FamilyLikelihood, tally: Tally) -> 
     return constants[0]
 
 
-def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bool) -> float:
+def _in_one_pass(plain: Rows, *sums: _Sum) -> list[float]:
+    shares = [each for each in sums if callable(each)]
+    found = iter(plain.reduce(lambda block: tuple(f(block) for f in shares)) if shares else ())
+    return [next(found) if callable(each) else each for each in sums]
+
+
+def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bool) -> _Sum:
     """Return the loss with no terms but any intercept and offsets."""
     design, plain, family = rows.design, without_terms(rows), likelihood.family
     has_constant = design.intercept or bool(design.absorbed)
@@ -331,23 +343,24 @@ def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bo
         halves = family.half_deviance(likelihood.response(block), mean)
         return total(halves, times(likelihood.weights(block), block.counts))
 
-    return plain.reduce(loss_at_mean)
+    return loss_at_mean
 
 
 def _log_likelihood(
     plain: Rows, likelihood: FamilyLikelihood, tally: Tally, deviance: float
-) -> float:
+) -> tuple[_Sum, float]:
+    """Return the saturated model's log likelihood, and how far the fit's falls short of it."""
     design, family = plain.design, likelihood.family
     if design.class_totals:
-        return -deviance / 2
+        return 0.0, deviance / 2
     if not (dispersion := family.fitted_dispersion(deviance, design.census.nobs, tally.mass)):
-        return np.inf
+        return np.inf, 0.0
 
     def saturated(block: Block) -> float:
         y, weights = likelihood.response(block), likelihood.weights(block)
         return total(family.saturated(y, weights, dispersion), block.counts)
 
-    return plain.reduce(saturated) - deviance / (2 * dispersion)
+    return saturated, deviance / (2 * dispersion)
 
 
 def _with_dispersion(model: GlmModel, rows: Rows, pearson: float) -> GlmModel:
