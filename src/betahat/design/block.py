@@ -204,16 +204,24 @@ class Block:
             np.add.at(result, (groups, part.places[part.codes]), 1 if values is None else values)
         return result[:, :-1]
 
-    def gram(self, weights: Floats | None = None) -> "Gram":
-        """Summarise X.T @ diag(weights) @ X, for weights that are not negative."""
-        pieces: list[Any] = [symmetric_product(self.dense, weights)]
+    def gram(self, weights: Floats | None = None, *, use_up: bool = False) -> "Gram":
+        """Summarise X.T @ diag(weights) @ X, for weights that are not negative.
+
+        A caller that is done with the block may let this `use_up` its columns, which spares a copy.
+        """
+        pieces: list[Any] = []
         if self.coded:
             by_row = np.asfortranarray(self.dense) if self.dense.size > _FEW_VALUES else self.dense
             pieces += [part.sums(by_row, weights) for part in self.coded]
             for left, right in combinations_with_replacement(self.coded, 2):
                 pieces.append(_cross(left, right, weights))
+        if use_up and weights is not None and self.dense.flags.writeable:
+            products = symmetric_product(np.multiply(self.dense, np.sqrt(weights), out=self.dense))
+            self.dense[0] = np.nan  # any later use will show
+        else:
+            products = symmetric_product(self.dense, weights)
         places = (self.places, *(part.places for part in self.coded))
-        return Gram(tuple(pieces), places, self.width)
+        return Gram((products, *pieces), places, self.width)
 
     def quadratic(self, matrix: Floats) -> Floats:
         """Return x' A x for each row x, given a symmetric A."""

@@ -1,6 +1,6 @@
 """Which rows a model can use, and what is remembered of them."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -11,6 +11,7 @@ from betahat.design.checksums import Checksums, Summer, differing, row_hashes
 from betahat.design.expressions import evaluate
 from betahat.design.missing import Completeness, either, with_stand_ins
 from betahat.engine import merge
+from betahat.engine.passes import BATCH_ROWS
 from betahat.errors import BetahatError, DataError, counted, listing, require_count, require_flag
 from betahat.formula import parse_expression
 from betahat.sources.batch import Batch, Labels, is_missing
@@ -247,6 +248,13 @@ class Checked(NamedTuple):
     tied_responses: bool = False  # as classes and counts are
 
 
+class _Swept(NamedTuple):
+    gaps: list[str]
+    ranges: dict[str, tuple[float, float]]
+    fingerprint: int
+    checksums: Checksums
+
+
 def take_census(
     batch: Batch,
     names: Sequence[str],
@@ -254,50 +262,61 @@ def take_census(
     roles: Roles,
     whole_counts: bool,
     rule: Completeness,
-) -> tuple[Census, Batch]:
-    """Count a batch's rows, and return with the count those that a model can use."""
-    gaps, ranges, fingerprint, checksums = _sweep(batch, names, checked, roles)
-    absent = rule.absent(batch, {*gaps, *set(rule.columns).difference(names)})
-    missing = {cause: int(np.count_nonzero(rows)) for cause, rows in absent.items()}
-    amounts = roles.amounts()
-    n_read = n_complete = len(batch)
-    if absent or any(ranges[name][0] <= 0 for name in amounts.values()):
-        incomplete = either(absent.values(), n_read)
-        n_complete -= int(np.count_nonzero(incomplete))
-        batch = batch[usable(batch, (), amounts.values()) & ~incomplete]
-        gaps, ranges, fingerprint, checksums = _sweep(batch, names, checked, roles)
+) -> Iterator[tuple[Census, Batch]]:
+    """Count a batch's rows, and yield with each count those that a model can use.
+
+    Leaving rows out copies the rest, so that is done a short run at a time.
+    """
+    swept = _sweep(batch, names, checked, roles)
+    absent = rule.absent(batch, {*swept.gaps, *set(rule.columns).difference(names)})
+    amounts = roles.amounts().values()
+    if not absent and all(swept.ranges[name][0] > 0 for name in amounts):
+        yield _count(batch, names, checked, roles, whole_counts, swept), batch
+        return
+    incomplete = either(absent.values(), len(batch))
+    kept = usable(batch, (), amounts) & ~incomplete
+    left_out = replace(
+        NO_ROWS,
+        n_dropped=int(np.count_nonzero(incomplete)),
+        n_unweighted=int(np.count_nonzero(~(kept | incomplete))),
+        missing={cause: int(np.count_nonzero(rows)) for cause, rows in absent.items()},
+    )
+    yield left_out, batch[:0]
+    for start in range(0, len(batch), BATCH_ROWS):
+        run = slice(start, start + BATCH_ROWS)
+        if len(rows := batch[run][kept[run]]):
+            swept = _sweep(rows, names, checked, roles)
+            yield _count(rows, names, checked, roles, whole_counts, swept), rows
+
+
+def _count(
+    batch: Batch,
+    names: Sequence[str],
+    checked: Checked,
+    roles: Roles,
+    whole_counts: bool,
+    swept: _Swept,
+) -> Census:
+    """Take the census of rows that are all usable."""
+    gaps, ranges, fingerprint, checksums = swept
     if gaps:  # in columns that may have them, as in is.na(x)
         *_, fingerprint, checksums = _sweep(with_stand_ins(batch, gaps), names, checked, roles)
         ranges |= _ranges_between_gaps(batch, gaps)
     require_finite(batch, ranges)
-    for role, name in amounts.items():
+    for role, name in roles.amounts().items():
         whole = role == "trials" or (role == "counts" and whole_counts)
         _require_amount(batch, role, name, whole)
     counts = amount(batch, roles.counts)
     nobs = float(len(batch) if counts is None else counts.sum())
-    census = Census(
-        n_rows=len(batch),
-        nobs=nobs,
-        n_dropped=n_read - n_complete,
-        n_unweighted=n_complete - len(batch),
-        missing=missing,
-        ranges=ranges,
-        fingerprint=fingerprint,
-        checksums=checksums,
-    )
-    return census, batch
+    return Census(len(batch), nobs, 0, 0, {}, ranges, fingerprint, checksums)
 
 
 @np.errstate(all="ignore")  # extreme values and impossible counts are refused afterwards
-def _sweep(
-    batch: Batch, names: Sequence[str], checked: Checked, roles: Roles
-) -> tuple[list[str], dict[str, tuple[float, float]], int, Checksums]:
+def _sweep(batch: Batch, names: Sequence[str], checked: Checked, roles: Roles) -> _Swept:
     """Do as `find_gaps`, and take the fingerprint and checksums, which hold if there are no gaps.
 
     Each predictor is summed straight after its range is found, while it is still in cache.
     """
-    if not len(batch):
-        return [], {}, 0, {}
     predictors = set(checked.predictors)
     hashed = [*checked.responses, *(n for role, n in roles.amounts().items() if role != "counts")]
     gaps, ranges = find_gaps(batch, (n for n in names if n not in predictors or n in hashed))
@@ -312,7 +331,7 @@ def _sweep(
             summer.add(name, batch.columns[name], own.get(name))
     fingerprint = int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum())
     ranges = {name: ranges[name] for name in names if name in ranges}
-    return list(dict.fromkeys(gaps)), ranges, fingerprint, summer.sums
+    return _Swept(list(dict.fromkeys(gaps)), ranges, fingerprint, summer.sums)
 
 
 def _ranges_between_gaps(batch: Batch, names: Iterable[str]) -> dict[str, tuple[float, float]]:

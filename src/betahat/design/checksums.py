@@ -46,16 +46,18 @@ class _Values(NamedTuple):
 def row_hashes(batch: Batch, names: Sequence[str]) -> Array:
     """Hash each row's values in the columns `names`."""
     hashes: Array = np.zeros(len(batch), np.uint64)
+    spare = np.empty_like(hashes)
     for name in names:
         column = batch.columns[name]
         if isinstance(column, Labels):
             codes = (_crc(label_text(label)) for label in column.labels)
-            hashes ^= np.fromiter(codes, np.uint64).take(column.codes)
+            np.fromiter(codes, np.uint64).take(column.codes, out=spare, mode="wrap")
         else:
-            hashes ^= np.add(column, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
-        hashes ^= hashes >> np.uint64(32)
+            np.add(column, 0.0, out=spare.view(np.float64), dtype=np.float64)  # -0.0 becomes 0.0
+        hashes ^= spare
+        hashes ^= np.right_shift(hashes, np.uint64(32), out=spare)
         hashes *= _STIR
-        hashes ^= hashes >> np.uint64(29)
+        hashes ^= np.right_shift(hashes, np.uint64(29), out=spare)
     return hashes
 
 

@@ -36,7 +36,6 @@ from betahat.design.survey import Survey, survey, teach
 from betahat.design.trials import refuse_pair
 from betahat.design.uses import open_to_learn, uses_of
 from betahat.design.variables import Variable
-from betahat.engine.passes import BATCH_ROWS
 from betahat.errors import BetahatError, listing, warn
 from betahat.formula import (
     Call,
@@ -219,7 +218,7 @@ def _learn(
     }
     late = bool(calls and stateful_calls(factors, known=state))
     of_ids = {_KEY + name: learn_key(name, table.fields[name]) for name in ids}
-    learners, size = of_ids | (first if late else first | levels), BATCH_ROWS
+    learners, size = of_ids | (first if late else first | levels), None
     if start:
         learners, size = learners | {_FIRST_PASS: start.learner()}, start.guess.block_rows
     inputs = {name for expr in (*exprs, *terms.offsets) for name in columns_of(expr)}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from betahat.arrays import Bools
 from betahat.design.block import Block, times
 from betahat.design.census import amount
 from betahat.design.frozen import Design
-from betahat.engine.passes import BATCH_ROWS
+from betahat.engine.passes import BATCH_ROWS, glance_rows, reduce_each
 from betahat.errors import DataError
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import Parts, Table, table_of
@@ -23,6 +24,7 @@ Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 
 _SAMPLE_COUNTS = " sample counts"
 _GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)
+_KEPT_BLOCKS = 2
 _MOST_BLOCK_VALUES = 2_000_000
 # Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
 _WIDE = 1_500
@@ -108,7 +110,7 @@ class Rows:
             counts: Any = times(inflation, amount(picked, design.roles.counts))
             return [Batch({**picked.columns, _SAMPLE_COUNTS: counts}, picked.rows)]
 
-        batch = concatenate(self.reduce_batches(pick))
+        batch = concatenate(self.reduce_batches(pick, glance_rows(self.table)))
         roles = replace(design.roles, counts=_SAMPLE_COUNTS)
         counted = replace(design, roles=roles, census=replace(census, n_rows=len(batch)))
         fields = {**self.table.fields, _SAMPLE_COUNTS: Field("number")}
@@ -117,11 +119,12 @@ class Rows:
     def replayer(self) -> Callable[[Callable[[Block], T]], T]:
         """Return `reduce` for a fit that makes many passes. Few rows are encoded only once."""
         store = self.table.store
-        if isinstance(store, Parts) and store.n_rows <= self._block_rows:
-            blocks = list(self.map(lambda block: block))
-            if len(blocks) == 1:
-                return lambda summarize: summarize(blocks[0])
-        return self.reduce
+        if not isinstance(store, Parts) or store.n_rows > _KEPT_BLOCKS * self._block_rows:
+            return self.reduce
+        blocks = list(self.map(lambda block: block))
+        for block in blocks:
+            block.dense.flags.writeable = False  # so that no pass uses it up
+        return partial(reduce_each, blocks) if blocks else self.reduce
 
     @property
     def _block_rows(self) -> int:

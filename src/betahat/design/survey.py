@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import starmap
 from typing import Any, TypeAlias
 
 from betahat import engine
 from betahat.design.census import NO_ROWS, Census, Checked, Roles, amount, take_census, usable
 from betahat.design.centres import Sample
 from betahat.design.missing import Completeness
-from betahat.engine.passes import BATCH_ROWS
+from betahat.engine.passes import glance_rows
 from betahat.sources.batch import Batch
 from betahat.sources.table import Table
 
 # A learner yields questions, each a function of a batch and its counts, is sent each one's merged
 # answer, and returns what it learned.
 Learners: TypeAlias = Mapping[str, Generator[Any, Any, Any]]
+_Found: TypeAlias = tuple[Census, Sample | None, tuple[Any, ...] | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +37,7 @@ def survey(
     roles: Roles,
     learners: Learners,
     whole_counts: bool = True,
-    size: int = BATCH_ROWS,
+    size: int | None = None,
     rule: Completeness | None = None,
 ) -> Survey:
     """Take the census of the columns `names`, and run `learners` on the rows it leaves.
@@ -45,13 +48,15 @@ def survey(
     questions, learned = _advance(learners, dict.fromkeys(learners))
     ask = _asker(questions, roles)
 
-    def look(batch: Batch) -> tuple[Census, Sample | None, tuple[Any, ...] | None]:
-        census, batch = take_census(batch, names, checked, roles, whole_counts, rule)
-        if not len(batch):
-            return census, None, None
-        return census, Sample.of(batch), ask(batch)
+    def answer(census: Census, batch: Batch) -> _Found:
+        return (census, Sample.of(batch), ask(batch)) if len(batch) else (census, None, None)
 
-    census, sample, answers = engine.reduce(table, look, size) or (NO_ROWS, None, None)
+    def look(batch: Batch) -> _Found:
+        counted = take_census(batch, names, checked, roles, whole_counts, rule)
+        return reduce(engine.merge, starmap(answer, counted))
+
+    found = engine.reduce(table, look, size or glance_rows(table))
+    census, sample, answers = found or (NO_ROWS, None, None)
     census.require_rows(table.notes)
     assert sample is not None and answers is not None
     if census.n_dropped or census.n_unweighted:

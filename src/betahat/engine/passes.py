@@ -14,10 +14,12 @@ from betahat.sources.progress import track
 from betahat.sources.table import Cluster, Parts, Source, Table
 from betahat.sources.workers import worker_count
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 # One column of this many rows stays in cache between two looks at it.
 BATCH_ROWS = 65_536
+_GLANCE_ROWS = 4 * BATCH_ROWS
 # Runs of rows in memory are cut into about this many tasks, whatever the number of cores, so that
 # sums are rounded alike on every machine.
 _TASKS = 32
@@ -55,6 +57,22 @@ def reduce(table: Table, summarize: Callable[[Batch], T], size: int = BATCH_ROWS
     else:
         summary = fold(merge, _run(table.store, work, size), None)
     return summary
+
+
+def glance_rows(table: Table) -> int:
+    """Return the batch size for a pass that only glances at each column, and copies none.
+
+    In short batches, its workers would mostly hand each other the interpreter lock.
+    """
+    copies = table.steps or any(field.width for field in table.fields.values())
+    return BATCH_ROWS if copies else _GLANCE_ROWS
+
+
+def reduce_each(items: Sequence[S], summarize: Callable[[S], T]) -> T:
+    """Summarise some things that are already in memory, and merge the summaries."""
+    if len(items) == 1:
+        return summarize(items[0])
+    return fold(merge, run_in_order([partial(summarize, item) for item in items], len(items)))
 
 
 def in_order(table: Table, compute: Callable[[Batch], T], size: int = BATCH_ROWS) -> Iterator[T]:

@@ -80,7 +80,7 @@ class FamilyLikelihood(Likelihood):
         if not np.isfinite(loss):
             score = weights = np.zeros(len(block))
         gradient = -block.tdot(score if mass is None else score * mass)
-        gram = block.gram(times(weights, mass)) if information else None
+        gram = block.gram(times(weights, mass), use_up=True) if information else None
         pearson = np.nan
         if self.family.estimates_dispersion and not limit:
             with np.errstate(all="ignore"):

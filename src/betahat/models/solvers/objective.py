@@ -114,7 +114,7 @@ class Likelihood:
     def derivatives(
         self, block: Block, parameters: Floats, limit: Limit | None, information: bool
     ) -> Derivatives:
-        """Evaluate a block."""
+        """Evaluate a block. Finding the information may use it up; see `Block.gram`."""
         raise NotImplementedError
 
     def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
