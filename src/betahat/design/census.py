@@ -11,7 +11,7 @@ from betahat.design.checksums import Checksums, Summer, differing, row_hashes
 from betahat.design.expressions import evaluate
 from betahat.design.missing import Completeness, either, with_stand_ins
 from betahat.engine import merge
-from betahat.engine.passes import BATCH_ROWS
+from betahat.engine.passes import rows_to_copy
 from betahat.errors import BetahatError, DataError, counted, listing, require_count, require_flag
 from betahat.formula import parse_expression
 from betahat.sources.batch import Batch, Labels, is_missing
@@ -226,6 +226,17 @@ def find_gaps(
     return gaps, ranges
 
 
+@np.errstate(all="ignore")
+def maybe_not_finite(batch: Batch, names: Iterable[str]) -> list[str]:
+    """Rule out the columns of plain floats that are all finite, sooner than `find_gaps` would."""
+    columns = ((name, batch.columns[name]) for name in names)
+    return [
+        name
+        for name, x in columns
+        if not (type(x) is np.ndarray and x.ndim == 1 and x.dtype.char in "fd" and x.dot(x) < np.inf)
+    ]
+
+
 def require_finite(batch: Batch, ranges: Mapping[str, tuple[float, float]]) -> None:
     """Refuse an infinite value, naming its column and row."""
     for name, (low, high) in ranges.items():
@@ -282,8 +293,9 @@ def take_census(
         missing={cause: int(np.count_nonzero(rows)) for cause, rows in absent.items()},
     )
     yield left_out, batch[:0]
-    for start in range(0, len(batch), BATCH_ROWS):
-        run = slice(start, start + BATCH_ROWS)
+    step = rows_to_copy(len(batch.columns))
+    for start in range(0, len(batch), step):
+        run = slice(start, start + step)
         if len(rows := batch[run][kept[run]]):
             swept = _sweep(rows, names, checked, roles)
             yield _count(rows, names, checked, roles, whole_counts, swept), rows

@@ -24,6 +24,7 @@ from betahat.sources.table import Table
 # threads would then spend their time handing each other the interpreter lock.
 _BLOCK_VALUES = 1_300_000
 _MOST_BLOCK_VALUES = 25_000_000
+_MOST_BLOCK_ROWS = 131_072
 _NO_RESPONSE = np.empty(0)
 
 
@@ -128,7 +129,7 @@ class Design:
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
         fewest = min(2_048, _MOST_BLOCK_VALUES // self.values_a_row + 1)
-        return min(65_536, max(fewest, _BLOCK_VALUES // self.values_a_row))
+        return min(_MOST_BLOCK_ROWS, max(fewest, _BLOCK_VALUES // self.values_a_row))
 
     @cached_property
     def _shifts(self) -> Floats:

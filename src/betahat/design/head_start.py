@@ -33,6 +33,7 @@ class HeadStart:
 
     guess: Design
     summarize: Callable[[Block], Any]
+    table: Table  # to survey: the same rows, of which the first part is not read again
 
     @classmethod
     def of(
@@ -42,7 +43,8 @@ class HeadStart:
         store = table.store
         if not isinstance(store, Parts) or store.n_rows < _LEAST_ROWS:
             return None
-        top = store.loaders[0]()[:BATCH_ROWS]
+        first = store.loaders[0]()
+        top = first[:BATCH_ROWS]
         if store.in_memory and not (len(top) and find_gaps(top[:_GLANCE_ROWS], top.columns)[0]):
             return None  # reading these again costs nothing
         try:
@@ -51,7 +53,10 @@ class HeadStart:
         except BetahatError:
             return None
         # What transforms such as poly learn depends on every row.
-        return None if guess.state else cls(guess, summarize)
+        if guess.state:
+            return None
+        store = replace(store, loaders=[lambda: first, *store.loaders[1:]])
+        return cls(guess, summarize, replace(table, store=store))
 
     def learner(self) -> Generator[Any, Any, Any]:
         """Ask the survey for the summary, and return it; None if some rows defy the guess."""

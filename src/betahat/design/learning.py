@@ -94,7 +94,7 @@ def prepare(
             table, filling = _imputed(parsed, terms, table, roles)
         learn_from = partial(learn_from, filling)
         start = HeadStart.of(table, learn_from, first_pass) if first_pass else None
-        rows = learn_from(table, start)
+        rows = learn_from(start.table if start else table, start)
         with rows.sparing_threads():
             yield rows
 

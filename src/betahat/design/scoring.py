@@ -12,7 +12,7 @@ import numpy as np
 from betahat import engine
 from betahat.arrays import Bools, Floats
 from betahat.design.block import Block
-from betahat.design.census import by_column, find_gaps, require_finite, usable
+from betahat.design.census import by_column, find_gaps, maybe_not_finite, require_finite, usable
 from betahat.design.expressions import evaluate, field_of
 from betahat.design.frozen import Design
 from betahat.design.missing import either
@@ -138,7 +138,7 @@ class Scorer(NamedTuple):
         return self.design.filling.fill(batch) if self.design.filling else batch
 
     def _score(self, batch: Batch) -> tuple[Floats, int]:
-        names = self.design.inputs
+        names = maybe_not_finite(batch, self.design.inputs)
         gaps, ranges = find_gaps(batch, names)
         whole, chosen = batch, np.arange(0)
         rule = self.design.scorable
@@ -175,9 +175,7 @@ class Scorer(NamedTuple):
 
     def batch_rows(self, added: int = 0) -> int:
         """Return how many rows to score at a time, holding `added` numbers for each."""
-        # Scoring makes more temporaries than fitting does, and smaller blocks keep them in cache.
-        fitting = self.design.block_rows
-        most = self.block_rows or max(fitting // 3, min(fitting, 8_192))
+        most = self.block_rows or self.design.block_rows
         return min(most, max(256, 2_000_000 // max(self.size, added)))
 
     def stream(self, table: Table, *, added: int = 0) -> Iterator[Floats]:

@@ -73,7 +73,7 @@ def teach(
     """Run learners to the end, putting all their questions to each pass, if there are rows."""
     questions, learned = _advance(learners, dict.fromkeys(learners) if answers is None else answers)
     while questions:
-        replies = engine.reduce(table, _asker(questions, roles))
+        replies = engine.reduce(table, _asker(questions, roles), glance_rows(table))
         if replies is None:
             break
         questions, finished = _advance(learners, dict(zip(questions, replies, strict=True)))

@@ -20,6 +20,8 @@ T = TypeVar("T")
 # One column of this many rows stays in cache between two looks at it.
 BATCH_ROWS = 65_536
 _GLANCE_ROWS = 4 * BATCH_ROWS
+_COPIED_VALUES = 2_000_000
+_SPARSE_VALUES = 32  # what a sparse matrix is taken to hold in a row
 # Runs of rows in memory are cut into about this many tasks, whatever the number of cores, so that
 # sums are rounded alike on every machine.
 _TASKS = 32
@@ -60,12 +62,18 @@ def reduce(table: Table, summarize: Callable[[Batch], T], size: int = BATCH_ROWS
 
 
 def glance_rows(table: Table) -> int:
-    """Return the batch size for a pass that only glances at each column, and copies none.
+    """Return the batch size for a pass that only glances at each column.
 
-    In short batches, its workers would mostly hand each other the interpreter lock.
+    In short batches its workers would mostly hand each other the interpreter lock. But a table's
+    steps may copy every column, and a matrix may be converted whole.
     """
-    copies = table.steps or any(field.width for field in table.fields.values())
-    return BATCH_ROWS if copies else _GLANCE_ROWS
+    copied = (field for field in table.fields.values() if table.steps or field.width)
+    return rows_to_copy(sum(_SPARSE_VALUES if f.sparse else f.width or 1 for f in copied))
+
+
+def rows_to_copy(values_a_row: int) -> int:
+    """Return how many rows a worker may copy at once."""
+    return min(_GLANCE_ROWS, max(1_024, _COPIED_VALUES // max(values_a_row, 1)))
 
 
 def reduce_each(items: Sequence[S], summarize: Callable[[S], T]) -> T:
@@ -131,8 +139,9 @@ def _batches(
 
 
 def _run(parts: Parts, work: Callable[[Iterable[Batch]], T], size: int) -> Iterable[T]:
-    if parts.n_rows <= size:
+    if parts.n_rows <= min(size, BATCH_ROWS):
         return [work(load() for load in parts.loaders)]
+    size = min(size, math.ceil(parts.n_rows / 2))  # so that a second worker has something to do
     tasks: list[Callable[[], T]]
     if parts.in_memory:
         span = size * min(_MOST_BATCHES_A_TASK, max(1, parts.n_rows // (size * _TASKS)))

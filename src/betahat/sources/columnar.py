@@ -1,5 +1,6 @@
 """Parquet and Arrow files, alone or as the pieces of one table."""
 
+import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -319,7 +320,8 @@ def _cut(members: Sequence[_Member], wanted: pa.Schema) -> list[_Part]:
                     range(first, stop),
                     len(parts),
                 )
-                starts = range(0, len(rows), size)
-                parts += [_Part(member, groups, rows[at : at + size], number) for at in starts]
+                step = math.ceil(len(rows) / math.ceil(len(rows) / size)) if rows else size
+                starts = range(0, len(rows), step)
+                parts += [_Part(member, groups, rows[at : at + step], number) for at in starts]
                 first = stop
     return parts
