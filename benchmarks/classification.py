@@ -133,4 +133,4 @@ def knn_narrow() -> Race:
 
     ours, around = neighbour_race(500_000, 4, 100_000)
     search = partial(around, lambda points, queries: KDTree(points).query(queries, k=5)[1])
-    return Race(ours, [Peer("pykdtree", search, 1.5, 1e-9)])
+    return Race(ours, [Peer("pykdtree", search, 1.2, 1e-9)])

@@ -1,13 +1,14 @@
 """Least squares and logistic regression."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 
 import betahat as bh
 from benchmarks.data import estimates, make, predictors, stacked, with_errors
-from benchmarks.harness import Peer, Race, workload
+from benchmarks.harness import Peer, Race, Timed, workload
+from benchmarks.in_r import timed_in_r
 
 target = partial(workload, "targets")
 
@@ -56,8 +57,8 @@ def ols_large() -> Race:
     return Race(
         lambda: estimates(bh.ols("y ~ .", frame)),
         [
-            Peer("polars-ds", polars_ds, 4, 1e-4),
-            Peer("scikit-learn-intelex (no errors)", intelex, 1.3, 1e-4),
+            Peer("polars-ds", polars_ds, 5, 1e-4),
+            Peer("scikit-learn-intelex (no errors)", intelex, 1.5, 1e-4),
         ],
     )
 
@@ -65,13 +66,13 @@ def ols_large() -> Race:
 @target("Logit 1M x 50")
 def logit_large() -> Race:
     made = make(1_000_000, 50)
-    return logit_race(made.pandas(made.event()), 5)
+    return logit_race(made.pandas(made.event()), 6)
 
 
 @target("Logit 1M x 50, sorted by outcome")
 def logit_sorted() -> Race:
     made = make(1_000_000, 50)
-    return logit_race(made.pandas(made.event()).sort_values("y", ignore_index=True), 5)
+    return logit_race(made.pandas(made.event()).sort_values("y", ignore_index=True), 6)
 
 
 @target("OLS 1M, 10 numbers and factors of 1,000, 50 and 8 levels")
@@ -98,6 +99,22 @@ def ols_small() -> Race:
     frame, formula = made.pandas(made.number()), made.formula
     peer = Peer("statsmodels", lambda: with_errors(smf.ols(formula, frame).fit()), 4)
     return Race(lambda: estimates(bh.ols(formula, frame)), [peer])
+
+
+@target("OLS, 200 rows, with its table")
+def ols_table() -> Race:
+    made, n_calls = make(200, 3), 500  # R's clock counts in milliseconds
+    frame, formula = made.pandas(made.number()), made.formula
+    in_r = timed_in_r(
+        frame, "invisible()", f"for (i in 1:{n_calls}) s <- summary(lm({formula}, d)); s$coef[, 2]"
+    )
+
+    def one_call() -> Timed:
+        seconds, errors = in_r()
+        return Timed(seconds / n_calls, errors)
+
+    peer = Peer("R's summary(lm())", cache(one_call), 1.2)
+    return Race(lambda: bh.ols(formula, frame).tidy()["std_error"], [peer])
 
 
 @target("Logit, Default")

@@ -25,10 +25,12 @@ def intelex(x: Any, y: Any, weights: Any = None) -> np.ndarray:
     return stacked(LinearRegression().fit(x, y, weights))
 
 
-def ols_race(data: Any, peer: Callable[[], np.ndarray], **options: str) -> Race:
+def ols_race(
+    data: Any, peer: Callable[[], np.ndarray], goal: float | None = None, **options: str
+) -> Race:
     return Race(
         lambda: estimates(bh.ols("y ~ .", data, **options)),
-        [Peer("scikit-learn-intelex (no errors)", peer, None, 1e-4)],
+        [Peer("scikit-learn-intelex (no errors)", peer, goal, 1e-4)],
     )
 
 
@@ -68,9 +70,9 @@ def interface(kind: str) -> Race:
             rows = getattr(pl, f"read_{kind.lower()}")(path)
             return intelex(rows.drop("y").to_numpy(), rows["y"].to_numpy())
 
-        return ols_race(path, read_and_fit)
+        return ols_race(path, read_and_fit, 1)
     data = {"Arrow": frame.to_arrow(), "a 2-D array": {"x": x, "y": y}}.get(kind)
-    race = ols_race(data, lambda: intelex(x, y))
+    race = ols_race(data, lambda: intelex(x, y), 1)
     if data is None:
         from betahat.sklearn import LinearRegression
 

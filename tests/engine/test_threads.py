@@ -104,3 +104,18 @@ def test_a_fit_does_not_copy_the_frame(model, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.15 * 21 * 8e6 + 50e6
+
+
+def test_dropping_rows_does_not_copy_a_wide_frame(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    rng = np.random.default_rng(1)
+    data = {f"x{j}": rng.random(60_000) for j in range(300)}
+    data["y"] = rng.integers(2, size=60_000)
+    data["x7"][5_000::1_000] = np.nan
+    tracemalloc.start()
+    with pytest.warns(bh.BetahatWarning, match=r"Dropped 55 rows .*x7: 55"):
+        fit = bh.naive_bayes("y ~ .", data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert fit.nobs == 59_945
+    assert peak < 0.15 * 301 * 8 * 60_000 + 50e6

@@ -233,7 +233,9 @@ def maybe_not_finite(batch: Batch, names: Iterable[str]) -> list[str]:
     return [
         name
         for name, x in columns
-        if not (type(x) is np.ndarray and x.ndim == 1 and x.dtype.char in "fd" and x.dot(x) < np.inf)
+        if not (
+            type(x) is np.ndarray and x.ndim == 1 and x.dtype.char in "fd" and x.dot(x) < np.inf
+        )
     ]
 
 

@@ -88,12 +88,11 @@ class Batch:
 
     def __getitem__(self, selection: Selection) -> "Batch":
         if isinstance(selection, slice):
-            rows = self.rows[selection]
-        else:
-            if selection.dtype == bool:
-                selection = np.flatnonzero(selection)
-            rows = self.row_numbers()[selection]
-        return Batch({name: column[selection] for name, column in self.columns.items()}, rows)
+            sliced = {name: column[selection] for name, column in self.columns.items()}
+            return Batch(sliced, self.rows[selection])
+        places: Array = np.flatnonzero(selection) if selection.dtype == bool else selection
+        taken = {name: _taken(column, places) for name, column in self.columns.items()}
+        return Batch(taken, self.row_numbers().take(places))
 
     def row_numbers(self) -> Ints:
         """Return `rows` as an array."""
@@ -103,6 +102,13 @@ class Batch:
     def row_name(self, index: int) -> str:
         """Name the batch's row `index` for a message, counting from 1."""
         return row_name(int(self.rows[index]))
+
+
+def _taken(column: Column, places: Ints) -> Column:
+    # `take` is a third quicker than indexing, but would first copy an array that is strided.
+    if type(column) is np.ndarray and column.flags.c_contiguous:
+        return column.take(places, axis=0)
+    return column[places]
 
 
 def row_name(row: int) -> str:

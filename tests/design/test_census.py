@@ -1,0 +1,61 @@
+"""However a table is cut into batches and runs, its census is that of its usable rows."""
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from support import quietly
+
+import betahat as bh
+from betahat.design import Roles, prepare
+from betahat.engine import passes
+from betahat.errors import DataError
+
+N_ROWS = 9_000
+
+
+@pytest.mark.parametrize("copied_values", [1, 2_000_000])
+def test_rows_left_out_are_each_counted_once(copied_values, monkeypatch):
+    monkeypatch.setattr(passes, "_COPIED_VALUES", copied_values)
+    rng = np.random.default_rng(0)
+    x, z, y = rng.normal(size=(3, N_ROWS))
+    w = rng.integers(3, size=N_ROWS)
+    x[1_000:3_500] = z[3_000:3_600] = np.nan  # whole runs have no usable row
+    frame = pl.DataFrame({"x": x, "z": z, "w": w, "y": y})
+    complete = ~np.isnan(x + z)
+    used = complete & (w > 0)
+
+    with quietly(), prepare("y ~ x + z", frame, Roles(weights="w")) as rows:
+        census = rows.design.census
+    with prepare("y ~ x + z", frame.filter(used), Roles(weights="w")) as rows:
+        assert census.same_rows(rows.design.census)
+    assert (census.n_rows, census.n_dropped) == (used.sum(), 2_600)
+    assert census.n_unweighted == (complete & (w == 0)).sum()
+    assert census.missing == {"x": 2_500, "z": 600}
+    assert census.ranges["z"] == (z[used].min(), z[used].max())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scoring_tells_gaps_and_infinities_from_values_whose_squares_overflow(dtype):
+    fit = bh.ols("y ~ x", {"x": [1.0, 2, 3, 4], "y": [2.0, 4.1, 5.9, 8]})
+    huge = float(np.finfo(dtype).max) / 1e3
+    with quietly():
+        found = fit.predict({"x": np.array([huge, np.nan, 1], dtype)})
+    assert_allclose(found, fit.coef[0] + fit.coef[1] * np.array([huge, np.nan, 1]), rtol=1e-6)
+    with pytest.raises(DataError, match="'x' is infinite in row 2"):
+        fit.predict({"x": np.array([1, -np.inf], dtype)})
+
+
+def test_a_block_that_is_used_up_gives_the_same_products_and_no_others():
+    rng = np.random.default_rng(1)
+    data = {"x": rng.normal(size=50), "g": rng.choice(list("abcdefg"), 50), "y": rng.random(50)}
+    weights = rng.random(50)
+    with prepare("y ~ x + g", data) as rows:
+        (block,) = rows.map(lambda block: block)
+        replay = rows.replayer()
+    x = block.toarray()
+    for _ in range(2):  # a block that is kept for the next pass is spared
+        kept = replay(lambda block: block.gram(weights, use_up=True))
+        assert_allclose(kept.matrix(), x.T * weights @ x, atol=1e-13)
+    assert_allclose(block.gram(weights, use_up=True).matrix(), x.T * weights @ x, atol=1e-13)
+    assert np.isnan(block.dot(np.ones(block.width))).all()
