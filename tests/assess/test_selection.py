@@ -6,7 +6,8 @@ from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.design import prepare
-from betahat.models.linear.shortcuts.deviance_bounds import least_deviances
+from betahat.models.linear.shortcuts.deviance_bounds import least_changes
+from betahat.models.linear.shortcuts.submodels import Submodels
 
 
 def unordered(term):
@@ -68,22 +69,24 @@ def test_the_choice_ignores_batching(response):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_bounds_never_exceed_the_fitted_deviances(seed):
+@pytest.mark.parametrize("model", ["logit", "poisson"])
+def test_bounds_never_exceed_the_fitted_deviances(model, seed):
     rng = np.random.default_rng(seed)
     x = rng.standard_t(6, (6, 150 * (seed + 1))) + rng.normal(size=150 * (seed + 1))
-    chances = 1 / (1 + np.exp(1 - rng.normal(0, 0.2, 6) @ x))
-    data = {f"x{k + 1}": x[k] for k in range(6)} | {"y": rng.binomial(1, chances)}
-    others = [[1, 2], [1, 3], [2, 3], [1, 2, 3, 4], [1, 2, 3, 5, 6]]
+    odds = np.exp(rng.normal(0, 0.2, 6) @ x - 1)
+    y = rng.binomial(1, odds / (1 + odds)) if model == "logit" else rng.poisson(odds)
+    data = {f"x{k}": x[k] for k in range(6)} | {"y": y}
+    others = [[0, 1], [0, 2], [1, 2], [0, 1, 2, 3], [0, 1, 2, 4, 5]]
     fit, *fits = (
-        bh.logit("y ~ " + " + ".join(f"x{k}" for k in own), data) for own in [[1, 2, 3], *others]
+        bh.fit("y ~ " + " + ".join(f"x{k}" for k in own), data, model)._model
+        for own in [[0, 1, 2], *others]
     )
-    with prepare("y ~ .", data, response="classes") as rows:
-        floors = least_deviances(
-            rows, fit._model, np.arange(4), [np.array([0, *o]) for o in others]
-        )
-    deviances = np.array([other.deviance for other in fits])
-    assert (floors <= deviances + 1e-9).all()
-    assert (floors[:3] > fit.deviance).all()
+    with prepare("y ~ .", data, response="classes" if model == "logit" else "numbers") as rows:
+        submodels = Submodels.of(rows, fit)
+        peak, places = submodels.peak_of(fit, [0, 1, 2]), list(map(submodels.places, others))
+        changes = least_changes(rows, *submodels.steps_from(peak, places), np.arange(5) < 3)
+    assert (fit.deviance + changes <= np.array([other.deviance for other in fits]) + 1e-9).all()
+    assert (changes[:3] > 0).all()
 
 
 def test_rows_missing_an_unchosen_column_stay_out_but_can_be_predicted():

@@ -1,6 +1,6 @@
 """Test the terms of one fit, each factor as a whole."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import compress
@@ -17,8 +17,10 @@ from betahat.inference.sum_contrasts import sum_contrasts, without_term
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
 from betahat.models.linear.predictor import LinearModel
+from betahat.models.linear.shortcuts.submodels import Peak, Submodels
 from betahat.models.linear.wald import statistic_and_p
 from betahat.models.linear.wald_tests import require_estimated, wald_shares
+from betahat.sources import track
 
 
 class Change(NamedTuple):
@@ -179,28 +181,48 @@ def _sum_coded(model: LinearModel) -> list[Change]:
 
 
 def _by_refits(model: LinearModel, rows: Rows, kind: str) -> list[Change]:
-    terms = rows.design.terms
-
-    @cache
-    def with_only(kept: tuple[int, ...]) -> tuple[int, float]:
-        if len(kept) == len(terms):
-            return model.rank, model.misfit
-        design = with_terms(rows.design, [terms[index] for index in kept])
-        return _refit(model, replace(rows, design=design))
-
-    everything, changes = range(len(terms)), []
-    for index in everything:
-        if kind == "III":
-            rank, misfit = model.rank, model.misfit
-            fewer, worse = _refit(model, without_term(rows, index))
-        else:
-            absent = _absent(model.design, index, kind)
-            present = tuple(other for other in everything if other not in absent)
-            rank, misfit = with_only(present)
-            fewer, worse = with_only(tuple(other for other in present if other != index))
+    everything = tuple(range(len(rows.design.terms)))
+    whole = model.rank, model.misfit
+    if kind == "III":
+        steps = track(everything, len(everything), "Refitting")
+        pairs = [(whole, _refit(model, without_term(rows, index))) for index in steps]
+    else:
+        larger = [_less(everything, _absent(model.design, index, kind)) for index in everything]
+        smaller = [_less(kept, [index]) for index, kept in enumerate(larger)]
+        wanted = sorted({*larger, *smaller} - {everything})
+        fits = {
+            everything: whole,
+            **dict(zip(wanted, _with_only(model, rows, wanted), strict=True)),
+        }
+        pairs = [(fits[big], fits[small]) for big, small in zip(larger, smaller, strict=True)]
+    changes = []
+    for (rank, misfit), (fewer, worse) in pairs:
         gain = max(worse - misfit, 0.0) if rank > fewer else 0.0
         changes.append(Change(rank - fewer, gain, as_chi_squared(gain, model)))
     return changes
+
+
+def _less(terms: Sequence[int], absent: Sequence[int]) -> tuple[int, ...]:
+    return tuple(index for index in terms if index not in absent)
+
+
+def _with_only(
+    model: LinearModel, rows: Rows, choices: Sequence[Sequence[int]]
+) -> Iterator[tuple[int, float]]:
+    """Yield the rank and the misfit of the same model on each choice of its terms."""
+    terms = rows.design.terms
+    peaks: Sequence[Peak | None] = [None] * len(choices)
+    if submodels := Submodels.of(rows, model):
+        whole = submodels.peak_of(model, range(len(terms)))
+        places = list(map(submodels.places, choices))
+        hessian, steps = submodels.steps_from(whole, places)
+        peaks = list(submodels.peaks(places, whole.parameters + steps, hessian))
+    for kept, peak in track(zip(choices, peaks, strict=True), len(choices), "Refitting"):
+        if peak:
+            yield len(peak.places), peak.deviance
+        else:
+            design = with_terms(rows.design, [terms[index] for index in kept])
+            yield _refit(model, replace(rows, design=design))
 
 
 def _refit(model: LinearModel, rows: Rows) -> tuple[int, float]:

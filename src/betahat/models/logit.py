@@ -18,7 +18,7 @@ from betahat.models.linear.fitting.gradient_descent import with_plain_descent
 from betahat.models.linear.generalized import BinomialModel
 from betahat.models.linear.links import LOGIT as LOGIT_LINK
 from betahat.models.linear.shortcuts.fold_solvers import glm_by_fold
-from betahat.models.linear.shortcuts.subset_scores import likelihood_scorer
+from betahat.models.linear.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.models.linear.standard_errors.sandwich import error_options, require_kind
 from betahat.models.registry import Entry, model_function
 
@@ -136,4 +136,4 @@ def _require_step_size(step_size: object, firth: bool) -> None:
         raise BetahatError("Firth's penalty needs the Hessian at each step. Leave step_size out.")
 
 
-LOGIT = Entry(logit, fit_logit, "classes", solve_folds=glm_by_fold, score_subsets=likelihood_scorer)
+LOGIT = Entry(logit, fit_logit, "classes", solve_folds=glm_by_fold, score_subsets=LikelihoodScorer)

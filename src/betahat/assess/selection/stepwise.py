@@ -30,7 +30,7 @@ from betahat.errors import (
 from betahat.formula import parse
 from betahat.models import registry
 from betahat.models.fit import Fit, as_fit
-from betahat.models.linear.shortcuts.subset_scores import likelihood_scorer
+from betahat.models.linear.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.models.model import Model
 from betahat.models.responses import choose_model
 from betahat.models.shortcuts import Score, Subset, SubsetScorer, SubsetScoring
@@ -203,7 +203,7 @@ def _scoring(wanted: registry.Spec) -> SubsetScoring:
     if own := registry.entry(wanted.model).score_subsets:
         return own
     if registry.has_link(wanted) and not registry.entry(wanted.model).is_penalized:
-        return likelihood_scorer
+        return LikelihoodScorer
     raise BetahatError(
         f"Selection works for ols, logit, glm, poisson and ordinal, not {wanted.model}. Name one "
         "of those as the model, or choose among formulas with compare."

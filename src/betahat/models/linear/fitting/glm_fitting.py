@@ -22,7 +22,7 @@ from betahat.models.linear.fitting.absorbed_glm import maximize_absorbed, resume
 from betahat.models.linear.fitting.negative_binomial import maximize_with_theta
 from betahat.models.linear.fixed_effects import pruned
 from betahat.models.linear.generalized import BinomialModel, GlmModel
-from betahat.models.linear.likelihood_model import fields_of, finished
+from betahat.models.linear.likelihood_model import LikelihoodModel, fields_of, finished
 from betahat.models.linear.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald
 from betahat.models.solvers.firth import maximize_firth
 from betahat.models.solvers.maximum_likelihood import Maximum, maximize, resume
@@ -344,6 +344,14 @@ def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bo
         return total(halves, times(likelihood.weights(block), block.counts))
 
     return loss_at_mean
+
+
+def log_likelihood_by_deviance(rows: Rows, model: LikelihoodModel) -> Callable[[float], float]:
+    """Return what gives the log likelihood of the same model on other terms, from its deviance."""
+    if not (isinstance(model, GlmModel) and model.family.estimates_dispersion):
+        return lambda deviance: model.log_likelihood + (model.deviance - deviance) / 2
+    plain, likelihood = without_terms(rows), model.likelihood
+    return partial(_log_likelihood, plain, likelihood, _tally(plain, likelihood, False))
 
 
 def _log_likelihood(

@@ -1,9 +1,7 @@
-"""Score models that use only some of a design's terms, all on the same rows."""
+"""Score least squares fits that use only some of a design's terms, all on the same rows."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from itertools import chain
 
 import numpy as np
 from scipy import linalg
@@ -12,81 +10,14 @@ from betahat.arrays import Floats, Ints
 from betahat.design import Block, Design, Rows
 from betahat.design.layout import Placed, Term
 from betahat.design.subsets import with_terms
-from betahat.errors import BetahatError, ConvergenceError, collecting_warnings
 from betahat.formula import Terms, full_coding
 from betahat.models.basis import find_basis
-from betahat.models.linear.generalized import BinomialModel
-from betahat.models.linear.likelihood_model import LikelihoodModel
-from betahat.models.linear.shortcuts.deviance_bounds import least_deviances
-from betahat.models.model import ClassModel
 from betahat.models.shortcuts import Refit, Score, Subset, SubsetScorer
-from betahat.sources import track
 
 # In a rank-deficient design, a column whose residual is under this share of its norm is aliased.
 _ALIASED = 1e-7
 # Residuals below this share of the response are rounding, and favour no model over another.
 _EXACT = 1e-11
-# A bound must miss the best criterion by more than rounding could.
-_SLACK = 1e-3
-_FITS_KEPT = 32
-
-
-def likelihood_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScorer:
-    """Score subsets by fitting them. One that provably cannot win gets its lower bound."""
-    design = rows.design
-    # Bounds need each model to be a choice of the design's own columns.
-    boundable = design.intercept and all(_widest(design, t) == t for t in design.terms)
-
-    @lru_cache(maxsize=_FITS_KEPT)
-    def fitted(subset: Subset) -> LikelihoodModel | None:
-        try:
-            with collecting_warnings():
-                model = refit(replace(rows, design=with_terms(design, _coded(design, subset))))
-        except ConvergenceError:
-            return None
-        if isinstance(model, LikelihoodModel) and not np.isnan(model.log_likelihood):
-            return model
-        culprit = "sampling weights" if model.has_sampling_weights else model.title
-        raise BetahatError(
-            f"Selection by AIC or BIC needs a likelihood, and there is none for {culprit}. Choose "
-            "among formulas with compare."
-        )
-
-    def columns_of(subset: Subset) -> Ints:
-        spans = (design.layout.terms[index].columns for index in sorted(subset))
-        return np.fromiter(chain(range(design.intercept), *spans), np.intp)
-
-    def score_subsets(current: Subset, subsets: Sequence[Subset]) -> list[Score]:
-        columns, floors = list(map(columns_of, subsets)), np.full(len(subsets), -np.inf)
-        base = fitted(current)
-        if boundable and isinstance(base, BinomialModel) and _has_bounds(base):
-            floors = least_deviances(rows, base, columns_of(current), columns)
-            floors -= base.deviance + 2 * base.log_likelihood
-            floors[subsets.index(current)] = -np.inf
-        scores = [Score(floor, len(own), floor) for floor, own in zip(floors, columns, strict=True)]
-        lower_bounds, best = np.array([score.criterion(penalty) for score in scores]), np.inf
-        for index in track(np.argsort(lower_bounds), len(lower_bounds), "Trying terms"):
-            if lower_bounds[index] > best + _SLACK:
-                break
-            if fit := fitted(subsets[index]):
-                scores[index] = _score(fit)
-                best = min(best, scores[index].criterion(penalty))
-            else:
-                scores[index] = Score(np.nan, len(columns[index]), np.nan)
-        return scores
-
-    return score_subsets
-
-
-def _has_bounds(model: BinomialModel) -> bool:
-    return model.is_logistic and not model.uses_firth and bool(np.isfinite(model.coef).all())
-
-
-def _score(model: LikelihoodModel) -> Score:
-    # With no residuals, an estimated dispersion is zero and the likelihood has no bound.
-    misfit = -2 * model.log_likelihood if model.dispersion > 0 else np.nan
-    separated = isinstance(model, ClassModel) and model.deviance < _SLACK
-    return Score(model.deviance, model.rank, misfit, separated)
 
 
 def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScorer:
@@ -105,7 +36,7 @@ def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScor
 
     def columns_of(subset: Subset) -> set[int]:
         if recoded:
-            pairs = zip(sorted(subset), _coded(design, subset), strict=True)
+            pairs = zip(sorted(subset), coded(design, subset), strict=True)
             spans = [_narrowed(rows.design, placed[index], term) for index, term in pairs]
         else:
             spans = [placed[index].columns for index in subset]
@@ -183,7 +114,12 @@ def _neighbourhood(
     return near
 
 
-def _coded(design: Design, subset: Subset) -> list[Term]:
+def keeps_its_columns(design: Design) -> bool:
+    """Whether a model of some of the terms is always a choice of the design's own columns."""
+    return design.intercept and all(_widest(design, term) == term for term in design.terms)
+
+
+def coded(design: Design, subset: Subset) -> list[Term]:
     """Code some terms' factors as a formula of only those terms would."""
     chosen = [design.terms[index].variables for index in sorted(subset)]
     factors = {variable.expr for variable in design.variables if variable.levels}
