@@ -13,7 +13,7 @@ import betahat as bh
 from betahat import engine
 from betahat.linalg.updated_cholesky import UpdatedCholesky
 from betahat.models.penalization import fitting
-from betahat.models.solvers.penalized import paths, working_set
+from betahat.models.solvers.penalized import paths, stacked, working_set
 from betahat.models.solvers.penalized.in_memory import InMemory
 from betahat.models.solvers.penalized.streamed import Streamed
 
@@ -94,8 +94,19 @@ def in_memory(monkeypatch):
     monkeypatch.setattr(fitting, "_data", InMemory.of)
 
 
-def by_conjugate_gradients(monkeypatch):
+def one_at_a_time(monkeypatch):
     in_memory(monkeypatch)
+    monkeypatch.setattr(fitting, "MOST_STACKED", 0)
+
+
+def in_stacks_that_give_up(monkeypatch):
+    in_memory(monkeypatch)
+    monkeypatch.setattr(stacked, "_HESSIAN_VALUES", 2_000)
+    monkeypatch.setattr(stacked, "_MOST_STEPS", 4)
+
+
+def by_conjugate_gradients(monkeypatch):
+    one_at_a_time(monkeypatch)
     monkeypatch.setattr(working_set, "MOST_TABULATED", 0)
 
 
@@ -113,7 +124,14 @@ def by_conjugate_gradients(monkeypatch):
 def test_every_way_of_solving_gives_the_same(formula, options, mix, monkeypatch):
     options = {"folds": 3, "penalty": np.geomspace(0.3, 0.002, 12), "mix": mix} | options
     fits = []
-    for way in (in_memory, streamed, in_short_waves, by_conjugate_gradients):
+    for way in (
+        in_memory,
+        one_at_a_time,
+        in_stacks_that_give_up,
+        streamed,
+        in_short_waves,
+        by_conjugate_gradients,
+    ):
         with monkeypatch.context() as patch:
             way(patch)
             fits.append(bh.elastic_net(formula, in_batches(mixed(), 150), **options))

@@ -30,9 +30,11 @@ from betahat.models.penalization.records import (
     Profiles,
 )
 from betahat.models.penalization.tuning import Search
+from betahat.models.solvers.penalized.active_set import MOST_STACKED
 from betahat.models.solvers.penalized.data import Loss, Tracer, Trainings, Weighting
 from betahat.models.solvers.penalized.in_memory import InMemory
 from betahat.models.solvers.penalized.paths import CrossProducts, RowSpace, Stepwise, Waves
+from betahat.models.solvers.penalized.stacked import Stacked
 from betahat.models.solvers.penalized.streamed import Streamed
 
 MOST_FOLDS = 1_000
@@ -189,7 +191,13 @@ def _tracer(data: InMemory | Streamed, weightings: list[Weighting], start: Float
         return CrossProducts(data, weightings) if quadratic else Waves(data, weightings, start)
     is_wide = data.n_rows < min(data.columns.width, _MOST_KERNEL_ROWS)
     is_ridge = not weightings[0].lasso.any()
-    return (RowSpace if is_wide and is_ridge else Stepwise)(data, weightings, start)
+    if is_wide and is_ridge:
+        return RowSpace(data, weightings, start)
+    # Stacked folds start from the fit to all rows, which is sure to serve only a plain convex loss.
+    likelihood = data.loss.likelihood if isinstance(data.loss, FamilyLoss) else None
+    is_plain = likelihood is None or (likelihood.is_convex and not likelihood.is_restricted)
+    is_stacked = is_plain and not is_wide and len(start) <= MOST_STACKED and len(weightings) > 1
+    return (Stacked if is_stacked else Stepwise)(data, weightings, start)
 
 
 def _require_variation(

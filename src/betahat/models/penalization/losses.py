@@ -83,7 +83,7 @@ class SoftmaxLoss:
         return outcomes.total(surprises), score if outcomes.mass is None else score * outcomes.mass
 
     def curvature(self, outcomes: Outcomes, eta: Floats) -> Curvature:
-        probabilities = _softmax(outcomes, eta[None])[1][0]
+        probabilities = _softmax(outcomes, eta)[1]
         mass = 1.0 if outcomes.mass is None else outcomes.mass
         return Curvature(probabilities * mass, probabilities * np.sqrt(mass))
 
@@ -94,8 +94,8 @@ class SoftmaxLoss:
 
 def _softmax(outcomes: Outcomes, eta: Floats) -> tuple[Floats, Floats]:
     """Return minus the log probability of each row's class, and all probabilities, in place."""
-    eta -= eta.max(axis=1, keepdims=True)
-    own = eta[:, outcomes.y, np.arange(eta.shape[2])]
-    totals = np.exp(eta, out=eta).sum(axis=1)
-    eta /= totals[:, None]
+    eta -= eta.max(axis=-2, keepdims=True)
+    own = eta[..., outcomes.y, np.arange(eta.shape[-1])]
+    totals = np.exp(eta, out=eta).sum(axis=-2)
+    eta /= totals[..., None, :]
     return np.log(totals) - own, eta

@@ -12,6 +12,10 @@ import numpy as np
 from betahat.arrays import Bools, Floats, Ints
 from betahat.errors import ConvergenceError
 
+# This share of the diagonal is added to each system, so that duplicate columns have a solution. It
+# shortens a step, and does not move the minimum.
+DAMPING = 1e-12
+MOST_STACKED = 40  # coefficients, past which problems are better solved one at a time
 # A slope is zero if it is this small beside the terms that were added to make it.
 _ROUNDING = 1e-13
 _FEWEST_ADMITTED = 12
@@ -129,3 +133,44 @@ def _shortened(
         if not place:  # newcomers that stay at zero have bent the direction
             return move * (fall / curvature), change * (fall / curvature)
         place //= 2
+
+
+@np.errstate(all="ignore")  # a problem that overflows never settles
+def minimize_quadratics(
+    hessians: Floats, coef: Floats, gradient: Floats, penalty: Penalty, tolerances: Floats
+) -> tuple[Floats, Floats]:
+    """Solve a stack of small problems. Also return each one's worst violation at `coef`.
+
+    Each round solves with the signs held, and stops where the first would change. After a whole
+    step, the zero that most wants to move is admitted.
+    """
+    coef, gradient, (lasso, ridge), width = coef.copy(), gradient.copy(), penalty, coef.shape[1]
+    squares = hessians.diagonal(0, 1, 2)
+    squares = np.where(squares > 0, squares, 1.0)
+    live, may_admit, first = np.arange(len(coef)), np.zeros(len(coef), bool), None
+    for _ in range(4 * width):
+        at, charges, each = coef[live], lasso[live], np.arange(len(live))
+        signs, active = np.sign(at) * (charges > 0), (at != 0) | (charges == 0)
+        slope = gradient[live] + ridge[live] * at + charges * signs
+        excess = (np.abs(slope) - charges * ~active) / np.sqrt(squares[live])
+        first = excess.max(axis=1, initial=0.0) if first is None else first
+        entering = np.where(active, 0.0, excess).argmax(axis=1)
+        admits = may_admit & ~active[each, entering] & (excess[each, entering] > tolerances[live])
+        new = each[admits], entering[admits]
+        active[new], signs[new] = True, -np.sign(slope[new])
+        slope[new] += charges[new] * signs[new]
+        going = admits | ~may_admit
+        live, at, signs, active, slope = (x[going] for x in (live, at, signs, active, slope))
+        if not len(live):
+            break
+        matrices = hessians[live] * (active[:, None] & active[:, :, None])
+        matrices[:, range(width), range(width)] += ridge[live] + DAMPING * squares[live]
+        step = np.linalg.solve(matrices, -(slope * active)[..., None])[..., 0]
+        reached = np.where((at + step) * signs < 0, -at / step, np.inf)
+        lengths = reached.min(axis=1, initial=1.0, keepdims=True)
+        step = np.where(reached == lengths, -at, step * lengths)
+        coef[live] += step
+        gradient[live] += (hessians[live] @ step[..., None])[..., 0]
+        may_admit = lengths[:, 0] == 1
+    assert first is not None
+    return coef, first

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.arrays import Array, Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import weighted_sum
-from betahat.models.shortcuts import Partition
+from betahat.models.shortcuts import Partition, rows_by_code
 from betahat.models.solvers.penalized.active_set import Penalty
 from betahat.models.solvers.penalized.proximal_newton import Point, Request
 from betahat.models.solvers.penalized.working_set import Curvature
@@ -57,7 +57,7 @@ class Loss(Protocol):
         """Return each problem's loss, and minus its derivative in `eta`."""
 
     def curvature(self, outcomes: Outcomes, eta: Floats) -> Curvature:
-        """Return the second derivatives for one problem's (equations, rows)."""
+        """Return the second derivatives, for one problem's (equations, rows) or a stack."""
 
     def error(self, outcomes: Outcomes, eta: Floats) -> Floats:
         """Return each problem's deviance, as held-out rows are judged."""
@@ -90,6 +90,11 @@ class Trainings(NamedTuple):
         if self.partition is None:
             return np.zeros(len(block), np.intp)
         return self.partition.folds_of(block.batch)
+
+
+def by_training(trainings: Ints) -> list[tuple[int, Ints]]:
+    """List each set that occurs, with its places."""
+    return [(training, own) for training, own in enumerate(rows_by_code(trainings)) if len(own)]
 
 
 class Moments(NamedTuple):

@@ -7,14 +7,16 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.models.solvers.penalized.columns import Columns
-from betahat.models.solvers.penalized.data import Loss, Moments, Outcomes, Trainings
+from betahat.models.solvers.penalized.data import Loss, Moments, Outcomes, Trainings, by_training
 from betahat.models.solvers.penalized.proximal_newton import Point, Request
 from betahat.models.solvers.penalized.working_set import Curvature, WorkingSet
 
 _ROWS_AT_ONCE = 256  # which are turned into columns in cache
+_CACHED_VALUES = 30_000  # rows times problems
+_MOST_PREDICTIONS = 1_000_000  # likewise
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +115,29 @@ class InMemory:
             for request, (loss, hessian), gradient in zip(requests, found, gradients, strict=True)
         ]
 
+    def evaluate_stack(
+        self, trainings: Ints, coef: Floats, curved: Bools
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return a stack of losses and gradients, and the Hessians of those that are `curved`."""
+        whole, losses, gradients = self.columns.toarray(), np.empty(len(coef)), np.empty(coef.shape)
+        hessians = np.empty((*coef.shape, coef.shape[1]))
+        length = max(1, _CACHED_VALUES // self.n_rows // self.loss.n_equations)
+        for training, own in by_training(trainings):
+            (rows, outcomes), mass = self._training[training], self.moments.mass[training]
+            columns = whole.take(rows, axis=1)
+            for run in np.split(own, range(length, len(own), length)):
+                eta = (coef[run].reshape(-1, len(columns)) @ columns).reshape(
+                    len(run), -1, len(rows)
+                )
+                if curved[run].any():
+                    curvature = self.loss.curvature(outcomes, eta[curved[run]])
+                    hessians[run[curved[run]]] = curvature.products(columns) / mass
+                loss, scores = self.loss.terms(outcomes, eta)
+                scores[~np.isfinite(loss)] = 0.0
+                slopes = scores.reshape(-1, len(rows)) @ columns.T
+                losses[run], gradients[run] = loss / mass, slopes.reshape(len(run), -1) / -mass
+        return losses, gradients, hessians[curved]
+
     def _hessian(self, training: int, eta: Floats) -> WorkingSet:
         (rows, outcomes), mass = self._training[training], self.moments.mass[training]
         found = self.loss.curvature(outcomes, eta.take(rows, axis=1))
@@ -125,9 +150,10 @@ class InMemory:
 
     def errors(self, trainings: Sequence[int], coef: Floats) -> Floats:
         """Return the mean error of each row of `coef`, on the fold that its set leaves out."""
-        sums = [
-            self.loss.error(outcomes, eta.take(rows, axis=1)[None])[0]
-            for training, eta in zip(trainings, self._eta(coef), strict=True)
-            for rows, outcomes in [self._held[training]]
-        ]
-        return np.asarray(np.array(sums) / self.moments.held_mass[list(trainings)])
+        errors, length = np.empty(len(coef)), max(1, _MOST_PREDICTIONS // self.n_rows)
+        for start in range(0, len(coef), length):
+            eta = self._eta(coef[start : start + length])
+            for training, own in by_training(np.array(trainings[start : start + length])):
+                rows, outcomes = self._held[training]
+                errors[start + own] = self.loss.error(outcomes, eta.take(rows, axis=2)[own])
+        return np.asarray(errors / self.moments.held_mass[list(trainings)])

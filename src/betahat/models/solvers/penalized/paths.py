@@ -5,10 +5,11 @@
 | `CrossProducts` | Tall least squares          | None beyond the first                       |
 | `Waves`         | Other tall data             | Each serves many penalties and folds        |
 | `Stepwise`      | Columns in memory           | Each serves every fold, at one penalty      |
+| `Stacked`       | Few columns in memory       | Each serves every fold, at many penalties   |
 | `RowSpace`      | A ridge on very few rows    | `Stepwise`, on no more columns than rows    |
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -16,7 +17,12 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from betahat.arrays import Floats
-from betahat.models.solvers.penalized.active_set import Penalty, minimize_quadratic
+from betahat.models.solvers.penalized.active_set import (
+    MOST_STACKED,
+    Penalty,
+    minimize_quadratic,
+    minimize_quadratics,
+)
 from betahat.models.solvers.penalized.columns import Columns
 from betahat.models.solvers.penalized.data import Data, Solution, Weighting
 from betahat.models.solvers.penalized.in_memory import InMemory
@@ -64,6 +70,8 @@ class CrossProducts:
         path: list[Floats] = []
         tolerance = 1e-3 * _TOLERANCE * np.sqrt(self._data.products[training, -1, -1])
         is_lasso = not weighting.ridge.any()
+        if training and not weighting.lasso.any() and len(coef) <= MOST_STACKED:
+            return _all_at_once(matrix, coef, gradient, map(weighting.at, penalties), tolerance)
         while len(path) < len(penalties):
             before, penalty = np.count_nonzero(coef), weighting.at(penalties[len(path)])
             coef, gradient = minimize_quadratic(matrix, coef, gradient, penalty, tolerance)
@@ -76,6 +84,23 @@ class CrossProducts:
                     coef, gradient = ahead[-1], gradient + matrix.times(ahead[-1] - coef)
         self._states[training] = coef, gradient
         return np.array(path)
+
+
+def _all_at_once(
+    matrix: Tabulated,
+    coef: Floats,
+    gradient: Floats,
+    penalties: Iterable[Penalty],
+    tolerance: float,
+) -> Floats:
+    """Solve a small quadratic under many ridges, from one start."""
+    penalty = Penalty(*map(np.array, zip(*penalties, strict=True)))
+    size, path = len(penalty.lasso), np.tile(coef, (len(penalty.lasso), 1))
+    hessians, tolerances = np.tile(matrix.matrix, (size, 1, 1)), np.full(size, tolerance)
+    for _ in range(2):  # the second mends the first's damping and rounding
+        slopes = gradient + (path - coef) @ matrix.matrix
+        path = minimize_quadratics(hessians, path, slopes, penalty, tolerances)[0]
+    return path
 
 
 def _straight_on(

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Bools, Floats, Ints
+from betahat.arrays import Bools, Floats
 from betahat.design import Block, Rows
 from betahat.design.block import Gram
 from betahat.engine import merge
-from betahat.models.shortcuts import rows_by_code
-from betahat.models.solvers.penalized.data import Loss, Moments, Outcomes, Trainings
+from betahat.models.solvers.penalized.data import Loss, Moments, Outcomes, Trainings, by_training
 from betahat.models.solvers.penalized.proximal_newton import Point, Request
 from betahat.models.solvers.penalized.tabulated import Tabulated
 
@@ -51,7 +50,7 @@ class Streamed:
     def evaluate(self, requests: Sequence[Request]) -> list[Point]:
         """Find the loss and its derivatives for all the requests, in one pass."""
         sets, coef, curved = (np.array(column) for column in zip(*requests, strict=True))
-        groups = _by_training(sets)
+        groups = by_training(sets)
         work = [
             (self.trainings.includes[k], self._shaped(coef[own]), curved[own]) for k, own in groups
         ]
@@ -81,7 +80,7 @@ class Streamed:
 
     def errors(self, trainings: Sequence[int], coef: Floats) -> Floats:
         """Return the mean error of each row of `coef`, on the fold that its set leaves out."""
-        groups, errors = _by_training(np.array(trainings)), np.empty(len(coef))
+        groups, errors = by_training(np.array(trainings)), np.empty(len(coef))
         work = [(self.trainings.held[k], self._shaped(coef[own])) for k, own in groups]
         rows = self.rows.holding(len(coef) * self.loss.n_equations // len(groups))
         found = rows.reduce(partial(_errors, self.loss, self.trainings, work))
@@ -91,10 +90,6 @@ class Streamed:
 
     def _shaped(self, coef: Floats) -> Floats:
         return coef.reshape(len(coef), self.loss.n_equations, len(self.places))
-
-
-def _by_training(trainings: Ints) -> list[tuple[int, Ints]]:
-    return [(training, own) for training, own in enumerate(rows_by_code(trainings)) if len(own)]
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -8,11 +8,8 @@ from scipy import linalg
 from betahat.arrays import Bools, Floats, Ints
 from betahat.errors import ConvergenceError
 from betahat.linalg.updated_cholesky import UpdatedCholesky
-from betahat.models.solvers.penalized.active_set import Penalty
+from betahat.models.solvers.penalized.active_set import DAMPING, Penalty
 
-# This share of the diagonal is added to each system, so that duplicate columns have a solution. It
-# shortens a step, and does not move the minimum.
-DAMPING = 1e-12
 # An eigen-decomposition costs a dozen factorisations, and then serves every multiple of a ridge.
 _MOST_REFACTORINGS = 5
 

@@ -3,6 +3,7 @@
 Coefficients are numbered by equation, then by column.
 """
 
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ from scipy import linalg
 
 from betahat.arrays import Bools, Floats, Ints
 from betahat.linalg.products import symmetric_product
-from betahat.models.solvers.penalized.active_set import Penalty, Quadratic
+from betahat.models.solvers.penalized.active_set import DAMPING, Penalty, Quadratic
 from betahat.models.solvers.penalized.columns import Columns
-from betahat.models.solvers.penalized.tabulated import DAMPING, Tabulated
+from betahat.models.solvers.penalized.tabulated import Tabulated
 
 MOST_TABULATED = 3_000
 _MOST_WRITTEN_OUT = 2_000_000  # values of sparse columns, to tabulate them
@@ -35,6 +36,17 @@ class Curvature(NamedTuple):
         if self.shared is None:
             return self.own * moves
         return np.asarray(self.own * moves - self.shared * (self.shared * moves).sum(axis=0))
+
+    def products(self, columns: Floats) -> Floats:
+        """Return the Hessians of a stack of problems, given their (width, rows) columns."""
+        blocks, width = (self.own[:, :, None] * columns) @ columns.T, len(columns)
+        if self.shared is None:
+            return np.asarray(blocks[:, 0])
+        across = (self.shared[:, :, None] * columns).reshape(len(blocks), -1, columns.shape[1])
+        hessians: Floats = -across @ across.swapaxes(1, 2)
+        for start, block in zip(count(0, width), blocks.swapaxes(0, 1)):
+            hessians[:, start : start + width, start : start + width] += block
+        return hessians
 
     def diagonal(self) -> Floats:
         """Return each row's diagonal, as (equations, rows)."""
