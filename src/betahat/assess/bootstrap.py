@@ -32,11 +32,14 @@ from betahat.models.linear.fits import linear_model_of
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.wald import estimates_grid
 from betahat.sources import Batch, Field, track
+from betahat.sources.batch import concatenate
+from betahat.sources.table import table_of
 
 if TYPE_CHECKING:
     import polars as pl
 
 _DRAWN = " times drawn"
+_MOST_COPIED = 20_000_000  # values of a resample
 _MOST_ESTIMATES = 100_000_000
 
 
@@ -181,8 +184,12 @@ def _resample(rows: Rows, seed: int) -> Rows:
     """Count each row as often as this replicate draws it."""
     design = rows.design
     table = rows.table.then(partial(_with_draws, design.roles, seed), **{_DRAWN: Field("number")})
-    drawn = replace(rows, table=table, notes=())
-    n_rows, totals = drawn.reduce_batches(partial(_tally, design))
+    table = table.where(lambda batch: np.asarray(batch.columns[_DRAWN]) > 0)
+    # Drawing and picking the rows again would cost each pass more than its own work.
+    is_copied = rows.in_memory and design.census.n_rows * design.values_a_row <= _MOST_COPIED
+    if is_copied and (batches := engine.reduce(table, lambda batch: [batch])):
+        table = table_of(concatenate(batches), table.fields)
+    n_rows, totals = engine.reduce(table, partial(_tally, design)) or (0, np.zeros(1))
     if not totals.all():
         raise DataError("The resample lacks a class, or has no rows. More rows would help.")
     design = replace(
@@ -191,7 +198,7 @@ def _resample(rows: Rows, seed: int) -> Rows:
         census=replace(design.census, n_rows=n_rows, nobs=float(totals.sum())),
         class_totals=tuple(totals.tolist()) if design.class_totals else (),
     )
-    return replace(drawn, design=design).where(lambda batch: np.asarray(batch.columns[_DRAWN]) > 0)
+    return replace(rows, design=design, table=table, notes=())
 
 
 def _with_draws(roles: Roles, seed: int, batch: Batch) -> Batch:
@@ -211,7 +218,7 @@ def _tally(design: Design, batch: Batch) -> tuple[int, Floats]:
     totals = draws.sum(keepdims=True)
     if design.class_totals:
         totals = np.bincount(design.outcome(batch), draws, len(design.class_totals))
-    return int(np.count_nonzero(draws)), totals
+    return len(draws), totals
 
 
 def _estimate(model: LinearModel, rows: Rows) -> Floats:

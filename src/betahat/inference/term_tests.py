@@ -1,6 +1,6 @@
 """Test the terms of one fit, each factor as a whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import compress
@@ -189,7 +189,7 @@ def _by_refits(model: LinearModel, rows: Rows, kind: str) -> list[Change]:
     else:
         larger = [_less(everything, _absent(model.design, index, kind)) for index in everything]
         smaller = [_less(kept, [index]) for index, kept in enumerate(larger)]
-        wanted = sorted({*larger, *smaller} - {everything})
+        wanted = sorted({*larger, *smaller} - {everything}, reverse=True)
         fits = {
             everything: whole,
             **dict(zip(wanted, _with_only(model, rows, wanted), strict=True)),
@@ -211,12 +211,10 @@ def _with_only(
 ) -> Iterator[tuple[int, float]]:
     """Yield the rank and the misfit of the same model on each choice of its terms."""
     terms = rows.design.terms
-    peaks: Sequence[Peak | None] = [None] * len(choices)
+    peaks: Iterable[Peak | None] = [None] * len(choices)
     if submodels := Submodels.of(rows, model):
         whole = submodels.peak_of(model, range(len(terms)))
-        places = list(map(submodels.places, choices))
-        hessian, steps = submodels.steps_from(whole, places)
-        peaks = list(submodels.peaks(places, whole.parameters + steps, hessian))
+        peaks = submodels.peaks_within(whole, list(map(submodels.places, choices)))
     for kept, peak in track(zip(choices, peaks, strict=True), len(choices), "Refitting"):
         if peak:
             yield len(peak.places), peak.deviance

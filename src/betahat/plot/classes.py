@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -143,15 +144,20 @@ def _draw_shares(ax: Axes, shares: Floats, names: list[str]) -> None:
 
 def _draw_boxes(ax: Axes, sample: Sample, predictor: Predictor, n_classes: int) -> None:
     values, codes = predictor.numbers(sample.block.batch), sample.block.y
-    colours = canvas.palette(n_classes)
-    for code in np.unique(codes).tolist():
-        own, colour = values[codes == code], colours[code]
+    present, boxes, outliers = np.unique(codes), [], []
+    for code in present.tolist():
+        own = values[codes == code]
         low, middle, high = sample.quantiles(values, [0.25, 0.5, 0.75], codes == code)
         near = np.abs(own - (low + high) / 2) <= 2 * (high - low)  # Tukey's fences
-        ax.hlines(code, own[near].min(), own[near].max(), color=colour, linewidth=1)
-        ax.barh(code, high - low, 0.55, low, color=colour, alpha=0.55)
-        ax.vlines(middle, code - 0.275, code + 0.275, color="black", linewidth=1.5)
-        far = np.unique(own[~near])
-        ax.scatter(far, np.full(len(far), code), color=colour, s=9, alpha=0.5, linewidths=0)
+        boxes.append((own[near].min(), low, middle, high, own[near].max()))
+        outliers.append(np.unique(own[~near]))
+    # Each part is drawn for all classes at once, since every artist is slow to lay out.
+    least, low, middle, high, most = np.array(boxes).T
+    palette = to_rgba_array(canvas.palette(n_classes))
+    ax.hlines(present, least, most, color=palette[present], linewidth=1)
+    ax.barh(present, high - low, 0.55, low, color=palette[present], alpha=0.55)
+    ax.vlines(middle, present - 0.275, present + 0.275, color="black", linewidth=1.5)
+    far = present.repeat(list(map(len, outliers)))
+    ax.scatter(np.concatenate(outliers), far, color=palette[far], s=9, alpha=0.5, linewidths=0)
     ax.use_sticky_edges = False
     predictor.mark(ax.xaxis)

@@ -15,6 +15,7 @@ from betahat.errors import ConvergenceError
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.likelihood_model import LikelihoodModel
+from betahat.models.linear.shortcuts.submodels import can_start_from
 from betahat.models.solvers.firth import penalized
 from betahat.models.solvers.newton import Descent, Point, minimize
 from betahat.models.solvers.objective import Likelihood, Limit, Objective
@@ -66,6 +67,7 @@ class _Surface:
     inverse: Floats  # of the Hessian there
     scales: Floats
     starts_at_minimum: bool
+    borrowed: Floats | None = None  # the Hessian at the origin, if it may serve nearby
 
     def crossing(self, contrast: Floats, best: float, height: float) -> float:
         """Return the change in a contrast, from the origin, at which the profile reaches `height`.
@@ -128,25 +130,34 @@ class _Surface:
         """Minimise a loss over the parameters that give the contrast its value at `start`."""
         # One parameter makes up for the moves of all the others.
         pivot = int(np.abs(contrast / self.scales).argmax())
-        moves = np.eye(len(start))
-        moves[:, pivot] = -contrast / contrast[pivot]
-        moves = np.delete(moves, pivot, axis=0)
+        others = np.delete(np.arange(len(start)), pivot)
+        shares = contrast[others] / contrast[pivot]
 
-        def within(steps: Floats, hessian: bool) -> Point:
-            value, gradient, matrix, _ = loss(start + steps @ moves, hessian)
-            return Point(
-                value, moves @ gradient, None if matrix is None else moves @ matrix @ moves.T
-            )
+        def at(steps: Floats) -> Floats:
+            return start + np.insert(steps, pivot, -steps @ shares)
 
-        end = minimize(
-            within,
-            np.zeros(len(moves)),
-            np.delete(self.scales, pivot),
+        def along(values: Floats) -> Floats:
+            return np.asarray(values[others] - np.multiply.outer(shares, values[pivot]))
+
+        def within(borrowed: Floats | None, steps: Floats, hessian: bool) -> Point:
+            value, gradient, matrix, _ = loss(at(steps), hessian and borrowed is None)
+            matrix = borrowed if hessian and matrix is None else matrix
+            return Point(value, along(gradient), None if matrix is None else along(along(matrix).T))
+
+        search = partial(
+            minimize,
+            coef=np.zeros(len(others)),
+            scales=self.scales[others],
             exact=self.is_exact,
             tolerance=1e-9 if self.barriers else 1e-5,
             stall=0.0 if self.barriers else _SETTLED,
         )
-        return end._replace(coef=start + end.coef @ moves)
+        end = None
+        if self.borrowed is not None:
+            end = search(partial(within, self.borrowed), refresh="first")
+        if end is None or not end.converged:
+            end = search(partial(within, None))
+        return end._replace(coef=at(end.coef))
 
 
 def _surfaces(model: LikelihoodModel, reduce: Reduce, free: Bools) -> tuple[_Surface, _Surface]:
@@ -179,6 +190,7 @@ def _surfaces(model: LikelihoodModel, reduce: Reduce, free: Bools) -> tuple[_Sur
         model.wald.covariance[np.ix_(free, free)],
         scales[free],
         starts_at_minimum=True,
+        borrowed=hessian if can_start_from(model) else None,
     )
     inverse = orthogonalize(hessian).inverse()
     return near, _Surface(*unlimited, is_exact, origin, inverse, scales, starts_at_minimum=False)

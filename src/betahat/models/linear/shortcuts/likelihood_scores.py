@@ -91,7 +91,7 @@ class LikelihoodScorer:
         if self._submodels is None:
             self._submodels = Submodels.of(self._rows, model)
             self._log_likelihood = log_likelihood_by_deviance(self._rows, model)
-        return self._submodels and self._submodels.peak_of(model, sorted(subset))
+        return self._submodels.peak_of(model, sorted(subset)) if self._submodels else None
 
     def _score(self, deviance: float, rank: int) -> Score:
         assert self._submodels is not None

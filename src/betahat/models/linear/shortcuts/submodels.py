@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +21,12 @@ from betahat.models.linear.predictor import LinearModel
 from betahat.models.solvers.penalized.data import Weighting
 from betahat.models.solvers.penalized.proximal_newton import Point, Problem, Request, minimize
 from betahat.models.solvers.penalized.tabulated import Tabulated
-from betahat.sources import track
 
 _MOST_PARAMETERS = 1_000
 _HESSIAN_VALUES = 2_000_000  # of the models that share a pass
 # Past this amplification of rounding, only a refit can tell which columns are aliased.
 _MOST_AMPLIFIED = 1e6
+_CHAIN_LINKS = 8  # models that start from one larger model
 _TOLERANCE = 1e-6  # of a score, in its standard errors
 _EXACT = 1e-9  # a deviance this small beside the null model's leaves too few digits
 
@@ -121,8 +121,7 @@ class Submodels:
     ) -> Iterator[Peak | None]:
         """Yield each model's maximum; None where it must be refitted."""
         length = max(1, _HESSIAN_VALUES // self._size**2)
-        runs = range(0, len(others), length)
-        for first in track(runs, len(runs), "Refitting"):
+        for first in range(0, len(others), length):
             run = slice(first, first + length)
             problems = {
                 index: self._problem(places, start, hessian)
@@ -135,6 +134,17 @@ class Submodels:
                 solved = problems
             for index, places in enumerate(others[run]):
                 yield self._peak(places, solved[index], hessian) if index in solved else None
+
+    def peaks_within(self, whole: Peak, others: Sequence[Ints]) -> Iterator[Peak | None]:
+        """Do as `peaks` for models within one. Those of a falling chain start from each other."""
+        is_chain = all(np.isin(small, big).all() for big, small in pairwise(others))
+        length = _CHAIN_LINKS if is_chain else max(len(others), 1)
+        for first in range(0, len(others), length):
+            run = others[first : first + length]
+            hessian, steps = self.steps_from(whole, run)
+            for peak in self.peaks(run, whole.parameters + steps, hessian):
+                whole = peak or whole
+                yield peak
 
     def _problem(self, places: Ints, start: Floats, hessian: Floats) -> Problem:
         """Pose a model as a lasso that charges nothing for its columns, and bars the rest."""
