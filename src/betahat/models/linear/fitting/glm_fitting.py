@@ -351,7 +351,13 @@ def log_likelihood_by_deviance(rows: Rows, model: LikelihoodModel) -> Callable[[
     if not (isinstance(model, GlmModel) and model.family.estimates_dispersion):
         return lambda deviance: model.log_likelihood + (model.deviance - deviance) / 2
     plain, likelihood = without_terms(rows), model.likelihood
-    return partial(_log_likelihood, plain, likelihood, _tally(plain, likelihood, False))
+    tally = _tally(plain, likelihood, whole_counts=False)
+
+    def at(deviance: float) -> float:
+        saturated, shortfall = _log_likelihood(plain, likelihood, tally, deviance)
+        return _in_one_pass(plain, saturated)[0] - shortfall
+
+    return at
 
 
 def _log_likelihood(

@@ -13,11 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Floats, Ints
-from betahat.design import Rows
+from betahat.design import Block, Rows
+from betahat.design.rows import Reduce
 from betahat.errors import ConvergenceError
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.models.linear.predictor import LinearModel
+from betahat.models.solvers.objective import Derivatives
 from betahat.models.solvers.penalized.data import Weighting
 from betahat.models.solvers.penalized.proximal_newton import Point, Problem, Request, minimize
 from betahat.models.solvers.penalized.tabulated import Tabulated
@@ -70,6 +72,10 @@ class Submodels:
     def _size(self) -> int:
         n_equations, n_extra = self.model.likelihood.shape
         return n_equations * self.rows.design.width + n_extra
+
+    @cached_property
+    def _reduce(self) -> Reduce:
+        return self.rows.replayer()
 
     def places(self, terms: Sequence[int]) -> Ints:
         """List the parameters of the model with some terms, given in order."""
@@ -163,9 +169,12 @@ class Submodels:
 
     def _evaluate(self, requests: Sequence[Request]) -> list[Point]:
         derivatives = self.model.likelihood.derivatives
-        found = self.rows.reduce(
-            lambda block: tuple(derivatives(block, at, None, curved) for _, at, curved in requests)
-        )
+
+        def every(block: Block) -> tuple[Derivatives, ...]:
+            block.dense.flags.writeable = False  # so that no Hessian uses it up
+            return tuple(derivatives(block, at, None, curved) for _, at, curved in requests)
+
+        found = self._reduce(every)
         return [
             Point(request.coef, loss, gradient, summary and Tabulated(summary.matrix()))
             for request, (loss, gradient, summary, _) in zip(requests, found, strict=True)
