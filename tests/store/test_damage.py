@@ -192,3 +192,12 @@ def test_whatever_loads_also_prints_and_predicts(path, age, data):
         assert (fit.glance().height, fit.tidy().columns) == (1, list(fit._model.tidy_columns()))
         with suppress(bh.BetahatError):
             assert len(fit.predict(NEW_ROWS, unseen="missing")) == len(NEW_ROWS["x"])
+
+
+@pytest.mark.parametrize("model", ["logit", "ols", "multinomial", "lda"])
+def test_sum_contrasts_of_many_levels_are_not_taken_for_damage(model, path):
+    rows = bh.example("carseats")
+    fit = bh.fit("US ~ Price + C(Education, sum)", rows, model)
+    path.unlink(missing_ok=True)
+    bh.save(fit, path)
+    assert bh.load(path).predict(rows).tolist() == fit.predict(rows).tolist()

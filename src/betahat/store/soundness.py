@@ -11,7 +11,7 @@ from betahat.design import Design
 from betahat.design.expressions import evaluate, field_of, stateful_calls
 from betahat.design.groups import Grouping
 from betahat.design.layout import MAX_PENALIZED
-from betahat.formula import Call, Name, bind, columns_of, parse, setting
+from betahat.formula import Call, Name, bind, columns_of, parse, parse_expression, setting
 from betahat.formula.functions.record import as_tuple
 from betahat.levels import MAX_CLASSES
 from betahat.linalg.inverse import Inverse
@@ -209,7 +209,8 @@ def _stand_ins(design: Design, n_rows: int) -> tuple[Design, Batch]:
     variables = []
     for place, variable in enumerate(design.variables):
         name = str(place)
-        variables.append(replace(variable, expr=Name(name)))
+        expr = parse_expression(f"C(`{name}`, sum)") if variable.sums_to_zero else Name(name)
+        variables.append(replace(variable, expr=expr))
         if variable.levels:
             columns[name] = Labels(np.arange(n_rows) % len(variable.levels), variable.levels)
         else:
