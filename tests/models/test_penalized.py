@@ -12,7 +12,7 @@ from support import mixed, quietly
 import betahat as bh
 from betahat import engine
 from betahat.models import registry
-from betahat.models.penalization import tuning
+from betahat.models.penalization import charges, tuning
 
 FORMULA = "y ~ x + z + g + h"
 FEW = [1, 0.3, 0.1, 0.01]
@@ -107,6 +107,30 @@ def test_baselines_and_units_do_not_change_predictions(model):
         first = model("y ~ x * side + g * z + h", data).predict(new)
         formula = 'I(1e6 * y) ~ I(x / 1e9) * C(side, ref="r") + C(g, ref="b") * z + C(h, ref="h07")'
         assert_allclose(model(formula, data).predict(new), 1e6 * first, rtol=1e-7)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x + h", "I(y > 0) ~ x + g", "c ~ x + z"])
+@pytest.mark.parametrize("seed", range(4))
+def test_equal_optima_are_settled_whatever_the_labels(formula, seed, monkeypatch):
+    """An even number of levels or classes leaves the lasso a flat stretch."""
+    rng, n_rows = np.random.default_rng(seed), 600
+    g, h, (x, z) = rng.integers(6, size=n_rows), np.arange(n_rows) % 4, rng.normal(size=(2, n_rows))
+    y = x + rng.normal(size=6)[g] + rng.normal(size=4)[h] + rng.normal(size=n_rows)
+    c = (rng.normal(size=(4, 2)) @ [x, z] + rng.gumbel(size=(4, n_rows))).argmax(axis=0)
+
+    def fitted(letters):
+        labels = {name: np.array(list(letters))[v] for name, v in {"g": g, "h": h, "c": c}.items()}
+        data = {"x": x, "z": z, "y": y, **labels}
+        fit = bh.lasso(formula, data, penalty=0.002)
+        return np.sort(fit.coef), getattr(fit, "predict_proba", fit.predict)(data), fit
+
+    coef, predictions, fit = fitted("abcdef")
+    assert_allclose(fitted("fedcba")[0], coef, atol=1e-7)
+    monkeypatch.setattr(charges, "settle_ties", lambda *_: None)
+    _, as_solved, unsettled = fitted("abcdef")
+    assert_allclose(predictions, as_solved, atol=1e-12)
+    slopes = np.array(["Intercept" not in term for term in fit.tidy()["term"]])
+    assert np.abs(fit.coef[slopes]).sum() == pytest.approx(np.abs(unsettled.coef[slopes]).sum())
 
 
 def test_an_unseen_level_has_no_effect_and_is_counted():

@@ -66,6 +66,31 @@ def fixed_scales(design: Design, unpenalized: Sequence[str], standardize: bool) 
     return scales
 
 
+def settle_ties(design: Design, scales: Floats, centred: Floats) -> None:
+    """Choose among a lasso's equal optima, in place, so that rounding does not.
+
+    Shifting all the levels of a factor, or all the classes of a column, changes no fitted value.
+    If they are even in number, it changes no charge either while zero lies between the middle two.
+    """
+    used = np.flatnonzero(centred.any(axis=0) & (scales != 0))
+    centred[:, used] -= _middle(centred[:, used].T)
+    for item in design.layout.terms if design.intercept else ():
+        columns = slice(item.columns.start, item.columns.stop)
+        if all(item.n_levels) and all(item.term.full) and scales[columns].all():
+            shifts = _middle(centred[:, columns])
+            centred[:, columns] -= shifts[:, None]
+            centred[:, 0] += shifts * (1 - design.column_centres[columns].sum())
+
+
+def _middle(effects: Floats) -> Floats:
+    """Return that of each row's two middle values which is nearer its mean; zero if it has one."""
+    half, is_odd = divmod(effects.shape[1], 2)
+    if is_odd:
+        return np.zeros(len(effects))
+    low, high = np.sort(effects)[:, half - 1 : half + 1].T
+    return np.where(2 * effects.mean(axis=1) < low + high, low, high)
+
+
 def spreads(means: Floats, squares: Floats) -> Floats:
     """Return standard deviations with divisor n, which are exactly zero for constants."""
     variances = squares - means**2

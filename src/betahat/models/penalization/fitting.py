@@ -121,6 +121,8 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
         coef = search.coefficients(penalty).reshape(start.shape)[:, in_design]
         if loss.is_quadratic:
             coef[:, : design.intercept] += design.response_centre
+        if plan.mix == 1 and penalty:
+            charges.settle_ties(design, scales, coef)
         if len(coef) > 1:
             # Only differences between classes matter, so free coefficients are made to sum to zero.
             coef[:, scales == 0] -= coef[:, scales == 0].mean(axis=0)
