@@ -88,7 +88,7 @@ def _middle(effects: Floats) -> Floats:
     if is_odd:
         return np.zeros(len(effects))
     low, high = np.sort(effects)[:, half - 1 : half + 1].T
-    return np.where(2 * effects.mean(axis=1) < low + high, low, high)
+    return np.asarray(np.where(2 * effects.mean(axis=1) < low + high, low, high))
 
 
 def spreads(means: Floats, squares: Floats) -> Floats:
