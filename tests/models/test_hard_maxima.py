@@ -97,3 +97,13 @@ def test_a_fit_that_gives_up_on_a_far_row_is_warned_of():
         fit = bh.glm("y ~ x", rows, "inverse_gaussian")
     assert fit.predict(rows)[-1] > 1e6
     assert bh.glm("y ~ x", rows, "gamma").predict(rows)[-1] < 100
+
+
+def test_columns_that_only_rows_of_little_information_tell_apart():
+    x = np.arange(20.0)
+    rows = {"x": x, "z": x + np.r_[np.zeros(18), 1, 3]}
+    rows["y"] = np.r_[300 + 10 * np.sin(x[:-2]) - 5 * x[:-2], 0.1, 0.05]
+    fit, plain = (bh.glm(f, rows, "gaussian", link="inverse") for f in ("y~x+z", "y~x+I(z-x)"))
+    assert_allclose(fit.deviance, plain.deviance, rtol=1e-9)
+    assert_allclose(fit.coef[2], plain.coef[2], rtol=1e-5)
+    assert_allclose(fit.std_error[2], plain.std_error[2], rtol=1e-5)

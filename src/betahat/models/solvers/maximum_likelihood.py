@@ -149,7 +149,7 @@ def _descend(rows: Rows, likelihood: Likelihood, found: Maximum, refresh: Refres
         search = partial(minimize, refresh=refresh, tolerance=tolerance, stall=stall)
         found, end = _step(reduce, likelihood, found, search)
         strained = not end.converged or end.curvature.amplification.max(initial=0) > _STRAINED
-        if strained and stall and (closer := _refocused(rows, likelihood, found)):
+        if strained and stall and (closer := _refocused(rows, likelihood, found, stall)):
             found, reduce = closer, closer.basis.view(rows).replayer()
         elif end.converged:
             # In a fit that is all but exact, the last step takes away much of Pearson's statistic.
@@ -221,11 +221,12 @@ def _separation(reduce: Reduce, likelihood: Likelihood, found: Maximum) -> Separ
     return find_separation(over_cells, likelihood, coef, found.limit, noise)
 
 
-def _refocused(rows: Rows, likelihood: Likelihood, found: Maximum) -> Maximum | None:
+def _refocused(rows: Rows, likelihood: Likelihood, found: Maximum, stall: float) -> Maximum | None:
     """Change to working columns for the rows still in doubt, if the first cannot tell them apart.
 
     Only those rows carry information, and a steep transition far from the columns' centres leaves
-    them so nearly collinear that it would pass for separation.
+    them so nearly collinear that it would pass for separation. Once the loss is flat, rows are
+    weighed by their information instead, which under the inverse link can span many powers of ten.
     """
     basis, (n_equations, n_extra) = found.basis, likelihood.shape
     if found.separation or n_extra or basis is not found.start.basis:
@@ -233,6 +234,10 @@ def _refocused(rows: Rows, likelihood: Likelihood, found: Maximum) -> Maximum | 
     centred = basis.to_design(found.parameters.reshape(n_equations, -1))
 
     def in_doubt(block: Block) -> Block:
+        if stall <= _FLAT and n_equations == 1:
+            information = likelihood.scores(block, centred.ravel(), None).information
+            if information is not None:
+                return replace(block, weights=information, trials=None)
         n_possible = likelihood.possible(block, centred, None).sum(axis=0)
         return replace(block, weights=(n_possible > 1).astype(np.float64))
 
