@@ -10,8 +10,9 @@ neighbours <- function(d, k = 5) {
   columns <- lapply(d[-1], function(x) {
     if (is.factor(x)) outer(x, levels(x), "==") + 0 else if (sd(x) > 0) scale(x)
   })
-  distances <- as.matrix(dist(do.call(cbind, columns)))[1:min(nrow(d), 50), ]^2
-  t(apply(distances, 1, function(row) row <= sort(row)[k] * (1 + 1e-10))) + 0
+  distances <- as.matrix(dist(do.call(cbind, columns)))[1:min(nrow(d), 50), ]
+  sizes <- sapply(d[-1], function(x) if (is.factor(x) || sd(x) == 0) 1 else max(abs(x)) / sd(x))
+  t(apply(distances, 1, function(row) row <= sort(row)[k] + 1e-14 * max(sizes))) + 0
 }
 family_of <- function(family, link = NULL, power = NULL) {
   if (family == "tweedie") return(statmod::tweedie(power, 0))
@@ -28,6 +29,16 @@ standardized <- function(d) {
   d[-1] <- lapply(d[-1], function(x) if (is.numeric(x)) c(scale(x, scale = sd(x) > 0)) else x)
   d
 }
+# glm holds probabilities 2e-16 from 0 and 1. This is its deviance without that.
+exact_deviance <- function(fit) {
+  eta <- fit$linear.predictors
+  logs <- switch(fit$family$link,
+    logit = plogis(ifelse(fit$y, eta, -eta), log.p = TRUE),
+    probit = pnorm(ifelse(fit$y, eta, -eta), log.p = TRUE),
+    cloglog = ifelse(fit$y, log(-expm1(-exp(eta))), -exp(eta)))
+  if (fit$family$family == "binomial" && length(logs)) min(-2 * sum(logs), 1e300) else deviance(fit)
+}
+# Figures named careful_ are those before them, worked out again where R loses digits.
 models <- list(
   ols = function(d) {
     fit <- lm(y ~ ., d)
@@ -42,7 +53,13 @@ models <- list(
     fit <- glm(y ~ ., binomial, d, epsilon = 1e-10, maxit = 100)
     start <- ifelse(is.na(coef(fit)), 0, coef(fit))
     fit <- glm(y ~ ., binomial, d, epsilon = 1e-10, maxit = 100, start = start)
-    list(coef = unname(coef(fit)), std_error = errors(fit), deviance = deviance(fit))
+    x <- model.matrix(fit)
+    x[, is.na(coef(fit))] <- 0
+    exact <- lm.wfit(x, fit$y, dlogis(fit$linear.predictors) + 1e-300, tol = 1e-13)
+    variances <- diag(chol2inv(exact$qr$qr, exact$rank))
+    list(coef = unname(coef(fit)), std_error = errors(fit), deviance = deviance(fit),
+         careful_std_error = sqrt(variances)[order(exact$qr$pivot)],
+         careful_deviance = exact_deviance(fit))
   },
   multinomial = function(d) {
     # nnet's search needs standardised columns; probabilities do not depend on them.
@@ -76,7 +93,8 @@ models <- list(
     fit <- tryCatch(from(NULL), error = function(e) from(flat))
     fit <- tryCatch(from(coef(fit)), error = function(e) fit)
     list(coef = columns$widen(coef(fit)), std_error = columns$widen(errors(fit)),
-         deviance = deviance(fit), objective = deviance(fit))
+         deviance = deviance(fit), objective = exact_deviance(fit),
+         careful_deviance = exact_deviance(fit), overshoot = max(fitted(fit)) / max(y))
   },
   ordinal = function(d, link) {
     fit <- ordinal::clm(y ~ ., data = d, link = link, control = list(gradTol = 1e-9, relTol = 1e-9))
@@ -108,20 +126,31 @@ models <- list(
     if (is.factor(d$y)) d$y <- as.integer(d$y) - 1
     factors <- tail(names(d), effects)
     slopes <- setdiff(names(d)[-1], factors)
-    formula <- as.formula(paste("y ~", paste(slopes, collapse = "+"), "|",
-                                paste(factors, collapse = "+")))
     # A copy, since fixest overlooks other nested factors if the clusters are one by name.
     d$cluster <- d[[factors[1]]]
     vcov <- if (clustered) ~cluster else "iid"
-    fit <- if (family == "gaussian") fixest::feols(formula, d, vcov, fixef.tol = 1e-11) else
-      fixest::feglm(formula, d, family_of(family, link), vcov, fixef.tol = 1e-11, glm.tol = 3e-13,
-                    glm.iter = 100)
-    columns <- colnames(model.matrix(reformulate(slopes), d))[-1]
+    fitted_to <- function(slopes) {
+      formula <- as.formula(paste("y ~", paste(slopes, collapse = "+"), "|",
+                                  paste(factors, collapse = "+")))
+      if (family == "gaussian") fixest::feols(formula, d, vcov, fixef.tol = 1e-11) else
+        fixest::feglm(formula, d, family_of(family, link), vcov, fixef.tol = 1e-11, glm.tol = 3e-13,
+                      glm.iter = 100)
+    }
+    fit <- fitted_to(slopes)
+    x <- model.matrix(reformulate(slopes), d)[, -1, drop = FALSE]
+    columns <- colnames(x)
     deviance <- if (family == "gaussian") fit$ssr else fit$deviance
     # fixest's repair raises eigenvalues to 1e-16, whatever the columns' units.
-    std_error <- sqrt(diag(stats::vcov(fit, vcov = vcov, vcov_fix = FALSE)))
-    list(coef = coef(fit)[columns], std_error = std_error[columns], n_obs = nobs(fit),
-         deviance = deviance, objective = deviance)
+    covariance <- function(fit) stats::vcov(fit, vcov = vcov, vcov_fix = FALSE)
+    figures <- list(coef = coef(fit)[columns], std_error = sqrt(diag(covariance(fit)))[columns],
+                    n_obs = nobs(fit), deviance = deviance, objective = deviance)
+    if (anyNA(figures$coef) || kappa(scale(x)) < 1e5) return(figures)
+    back <- solve(qr.R(qr(scale(x, scale = FALSE), tol = 0)), tol = 0)
+    d[orthogonal <- paste0("q", seq_along(columns))] <- scale(x, scale = FALSE) %*% back
+    fit <- fitted_to(orthogonal)
+    if (length(coef(fit)) < length(columns)) return(figures)
+    c(figures, list(careful_coef = back %*% coef(fit),
+                    careful_std_error = sqrt(diag(back %*% covariance(fit) %*% t(back)))))
   },
   means = function(d, family, link, crossed) {
     d <- standardized(d)  # beside a large number, emmeans takes an empty cell for estimable

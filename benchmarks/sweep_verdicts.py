@@ -1,5 +1,6 @@
 """Compare one fit with R's answer, and name the reason for any difference."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ REFUSALS = {
     "so there is only 1 class": "refused: one class is left",
     "values are all distinct": "refused: `.` takes in an ID column",
     "constant within each class": "refused: a mix of columns is constant within classes",
+    "looks like a measurement": "refused: a measurement as classes",
     "training rows. Lower k": "refused: fewer rows than k",
 }
 
@@ -32,7 +34,7 @@ Figures = dict[str, np.ndarray]
 def objective(task: Task, fit: Any, theirs: Figures) -> float:
     """Work out from the fit's predictions what is minimised: a deviance, plus any penalty."""
     rows = task.frame.dropna()
-    response, family = rows.iloc[:, 0].to_numpy(), task.options.get("family")
+    response, family = rows.iloc[:, 0].to_numpy(), task.options.get("family", "gaussian")
     # Rows that absorbed effects leave out have no prediction, and would be fitted exactly.
     if task.has_classes:
         observed = response[:, None] == np.array(fit.classes, object)
@@ -41,7 +43,7 @@ def objective(task: Task, fit: Any, theirs: Figures) -> float:
         mean = fit.predict(rows, unseen="missing")
         response, mean = response[~np.isnan(mean)], mean[~np.isnan(mean)]
         if family != "gaussian":
-            mean = np.maximum(mean, 1e-300)
+            mean = np.clip(mean, 1e-300, 1e100)
         if family != "negative_binomial":
             power = task.options.get("power", VARIANCE_POWERS.get(family))
             loss = len(mean) * mean_tweedie_deviance(response, mean, power=power)
@@ -118,11 +120,25 @@ def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -
     notes = " ".join(fit.notes)
     if "is exact" in notes or "rows are fitted exactly" in notes:
         return "exact fit: errors are rounding"
+    if "clustered error is only rounding" in notes and set(gaps) <= {"coef", "std_error"}:
+        ours, given = np.r_[fit.coef, fit.std_error], np.r_[theirs["coef"], theirs["std_error"]]
+        if np.allclose(np.nan_to_num(ours), np.nan_to_num(given), TOLERANCE, 1e-9):
+            return "clustered errors that are rounding: NaN"
+    careful = {key.removeprefix("careful_"): x for key, x in theirs.items() if "careful_" in key}
+    if careful and not differences(task, fit, theirs | careful):
+        return "R loses digits, and agrees when worked out with care"
     if set(gaps) == {"std_error"}:
         given = np.isfinite(fit.std_error + theirs["std_error"])
         alike = np.allclose(fit.std_error[given], theirs["std_error"][given], TOLERANCE, 0)
         if alike and "only one or two clusters" in notes:
             return "errors rest on one or two clusters: NaN"
+        apart = ~np.isclose(fit.std_error, theirs["std_error"], TOLERANCE, 0, equal_nan=True)
+        if (
+            task.kind == "ordinal"
+            and (fit.std_error[apart] > 1e3).all()
+            and all("|" in term for term in np.array(fit.terms)[apart])
+        ):
+            return "a cutpoint could lie anywhere in a gap: both errors are huge"
         if theirs.get("deviance", [1])[0] < 1e-9:
             return "exact fit: errors are rounding"
     if task.kind == "naive_bayes":
@@ -136,18 +152,28 @@ def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -
     excess = gaps["excess"] = (objective(task, fit, theirs) - best[0]) / (best[0] + 1)
     if excess < 1e-6 and "Separation" in notes:
         return "separated: R stops short of the limit"
-    # A barrier keeps the means just inside the boundary.
-    if excess < 1e-7 and "boundary" in notes:
-        return "a maximum on the boundary"
+    # A barrier keeps each mean on the boundary 1e-8 of the way to the mean response.
+    if found := re.search(r"on the boundary.* of ([\d,]+) row", notes):
+        typical = 1 if task.has_classes else task.frame.dropna().iloc[:, 0].mean()
+        if excess < 1e-7 + 2e-8 * int(found[1].replace(",", "")) * typical / (best[0] + 1):
+            return "a maximum on the boundary"
     if abs(excess) < 1e-10 and task.kind == "ordinal" and np.isnan(theirs["std_error"]).all():
         return "clm finds its Hessian singular, and gives no errors"
     if excess < -1e-12:
+        if "coef" in theirs and np.isnan(theirs["coef"]).sum() > np.isnan(fit.coef).sum():
+            return "R drops a column that is not quite collinear, and fits worse"
         return "R stops short: its objective is worse"
+    if excess > 1e-6 and task.options.get("family") == "inverse_gaussian":
+        rows = task.frame.dropna()
+        if theirs["overshoot"][0] > max(10, 2 * fit.predict(rows).max() / rows.iloc[:, 0].max()):
+            return "R reaches a higher peak, whose means are further beyond any response"
     return None
 
 
 def outcome(task: Task, answer: dict[str, Any]) -> tuple[str, str]:
     arguments = task.arguments
+    if all(value is None for values in answer.values() for value in values):
+        answer = {"error": "every figure is NaN"}
     if task.kind == "elastic_net":
         arguments["penalty"] = answer.get("penalty", [0.01])[0]
     try:
