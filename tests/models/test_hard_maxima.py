@@ -107,3 +107,15 @@ def test_columns_that_only_rows_of_little_information_tell_apart():
     assert_allclose(fit.deviance, plain.deviance, rtol=1e-9)
     assert_allclose(fit.coef[2], plain.coef[2], rtol=1e-5)
     assert_allclose(fit.std_error[2], plain.std_error[2], rtol=1e-5)
+
+
+def test_no_step_jumps_the_pole_of_the_inverse_link():
+    rng = np.random.default_rng(1)
+    x, z = np.r_[rng.integers(2, 40, 99), 58], rng.lognormal(size=(100, 3))
+    rows, columns = {"x": x, "z": z, "y": x**2}, np.c_[np.ones(100), x, z]
+    fit = bh.glm("y ~ x + z", rows, "gaussian", link="inverse")
+    best = optimize.least_squares(
+        lambda coef: 1e3 / (columns @ coef) - x**2, [2.6, -0.04, 0, 0, 0], ftol=1e-14
+    )
+    assert fit.predict(rows).min() > 0
+    assert_allclose(fit.deviance, 2 * best.cost, rtol=1e-8)

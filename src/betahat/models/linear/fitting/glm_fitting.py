@@ -15,7 +15,7 @@ from betahat.design.separating import without_separating_stand_ins
 from betahat.design.subsets import without_terms
 from betahat.errors import BetahatError, ConvergenceError, DataError, listing, warn
 from betahat.levels import Label, positive_index
-from betahat.models.linear.families import NegativeBinomial
+from betahat.models.linear.families import Gaussian, NegativeBinomial
 from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.fitting.absorbed_glm import maximize_absorbed, resume_absorbed
@@ -23,6 +23,7 @@ from betahat.models.linear.fitting.negative_binomial import maximize_with_theta
 from betahat.models.linear.fixed_effects import pruned
 from betahat.models.linear.generalized import BinomialModel, GlmModel
 from betahat.models.linear.likelihood_model import LikelihoodModel, fields_of, finished
+from betahat.models.linear.links import INVERSE
 from betahat.models.linear.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald
 from betahat.models.solvers.firth import maximize_firth
 from betahat.models.solvers.maximum_likelihood import Maximum, maximize, resume
@@ -44,6 +45,12 @@ class _Range:
         return _Range(min(self.low, other.low), max(self.high, other.high))
 
 
+class _PositiveGaussian(Gaussian):
+    """Keeps a step from jumping the inverse link's pole, beyond which a row's mean is trapped."""
+
+    means = (0.0, np.inf)
+
+
 class Tally(NamedTuple):
     """What one look at the response finds."""
 
@@ -54,6 +61,7 @@ class Tally(NamedTuple):
     n_on_boundary: int = 0
     offset_total: float = 0.0
     offsets: _Range = _Range()
+    n_negative: int = 0
 
     @property
     def mean(self) -> float:
@@ -219,6 +227,7 @@ def _tally(plain: Rows, likelihood: FamilyLikelihood, whole_counts: bool) -> Tal
             sum(int((y == end).sum()) for end in likelihood.family.boundary),
             0.0 if block.offset is None else total(offset, mass),
             _Range(float(offset.min()), float(offset.max())),
+            int(np.count_nonzero(y < 0)),
         )
 
     return plain.reduce(look)
@@ -276,6 +285,10 @@ def _maximize(
     rows: Rows, likelihood: FamilyLikelihood, tally: Tally, options: dict[str, Any]
 ) -> tuple[Maximum, Family, float | None]:
     """Return the maximum, the family there, and the standard error of any θ."""
+    family, design = likelihood.family, rows.design
+    can_stay_positive = (design.intercept or design.absorbed) and not tally.n_negative
+    if isinstance(family, Gaussian) and family.link is INVERSE and can_stay_positive:
+        likelihood = replace(likelihood, family=_PositiveGaussian(INVERSE))
     constant = _first_constant(without_terms(rows), likelihood, tally)
 
     def search(own: FamilyLikelihood, near: Maximum | None = None) -> Maximum:
@@ -291,7 +304,7 @@ def _maximize(
         return maximize_with_theta(rows, likelihood, search)
     if options.get("firth"):
         return maximize_firth(rows, likelihood, constant), likelihood.family, None
-    return search(likelihood), likelihood.family, None
+    return search(likelihood), family, None
 
 
 def null_constant(rows: Rows, likelihood: FamilyLikelihood) -> Floats:
