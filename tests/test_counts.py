@@ -25,6 +25,22 @@ CALLS = {
     "skip": (10**15, lambda n: bh.source("example:iris", skip=n)),
 }
 
+LISTS = {
+    "penalty": (10_000, lambda many: bh.lasso("y ~ x", DATA, penalty=many)),
+    "setting": (
+        1_000,
+        lambda many: bh.bias_variance("y ~ poly(x, {d})", DATA, truth=ols(), d=many),
+    ),
+    "models": (1_000, lambda many: bh.compare("y ~ x", DATA, many)),
+    "simulated": (1_000, lambda many: bh.simulate_errors(world(), many)),
+    "order": (10_000, lambda many: bh.ordinal("c ~ x", DATA, order=many)),
+    "terms": (10_000, lambda many: bh.plot.coefficients(ols(), terms=many)),
+    "at": (10**6, lambda many: bh.means(ols(), DATA, "x", at={"x": many})),
+    "columns": (1_000, lambda many: bh.plot.distributions("c ~ x", DATA, many)),
+    "results": (1_000, lambda many: bh.plot.roc(list(many[:2000]))),
+    "fits": (1_000, lambda many: bh.plot.boundaries(list(many[:2000]), DATA)),
+}
+
 
 def ols():
     return bh.ols("y ~ x", DATA)
@@ -40,3 +56,11 @@ def test_a_count_past_its_limit_is_refused(name):
     for count in (limit + 1, 10**400):
         with pytest.raises(LimitError, match="limit"):
             call(count)
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_a_list_past_its_limit_is_refused_unread(name):
+    limit, call = LISTS[name]
+    for count in (limit + 1, 10**15):
+        with pytest.raises(LimitError, match=f"limit of {limit:,}"):
+            call(range(count))

@@ -3,9 +3,10 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from functools import wraps
+from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
-from betahat.errors import BetahatError, suggestion
+from betahat.errors import BetahatError, LimitError, suggestion
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,7 +42,15 @@ def checks_keywords(
     return checked
 
 
-def as_list(given: Any) -> list[Any]:
+def at_most(most: int, option: str, given: Iterable[T]) -> list[T]:
+    """List some values, refusing too many without reading them all."""
+    values = list(islice(given, most + 1))
+    if len(values) > most:
+        raise LimitError(f"{option} is past the limit of {most:,} values. Give fewer.")
+    return values
+
+
+def as_list(given: Any, option: str = "A list", most: int = 1_000_000) -> list[Any]:
     """Take one value or several. Text is one value, and so is an array with no dimensions."""
     is_single = isinstance(given, str) or getattr(given, "shape", None) == ()
-    return list(given) if isinstance(given, Iterable) and not is_single else [given]
+    return [given] if is_single or not isinstance(given, Iterable) else at_most(most, option, given)

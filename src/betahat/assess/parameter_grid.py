@@ -8,8 +8,9 @@ import numpy as np
 
 from betahat.arrays import as_python
 from betahat.errors import BetahatError
+from betahat.keywords import at_most
 
-_MOST_VALUES = 1_000
+MOST_VALUES = 1_000
 
 
 def in_braces(formula: object, name: str) -> bool:
@@ -37,16 +38,16 @@ def varied_setting(settings: Mapping[str, Any]) -> tuple[str, tuple[Any, ...]]:
 
 def distinct_values(name: str, given: Any) -> tuple[Any, ...]:
     """Return distinct values as plain Python ones."""
-    values = list(islice(given, _MOST_VALUES + 1)) if _is_list(given) else []
-    if not 0 < len(values) <= _MOST_VALUES or not all(map(np.isscalar, values)):
-        raise BetahatError(f"{name} must be a list of 1 to {_MOST_VALUES:,} single values.")
+    values = list(islice(given, MOST_VALUES + 1)) if _is_list(given) else []
+    if not 0 < len(values) <= MOST_VALUES or not all(map(np.isscalar, values)):
+        raise BetahatError(f"{name} must be a list of 1 to {MOST_VALUES:,} single values.")
     return tuple(dict.fromkeys(map(as_python, values)))
 
 
 def one_or_more(given: Any, option: str) -> list[Any]:
     """Return a value, or each of a list of them, as plain Python ones."""
     many = isinstance(given, list | tuple | range) or np.ndim(given) == 1
-    items = [as_python(x) for x in (given if many else [given])]
+    items = [as_python(x) for x in at_most(MOST_VALUES, option, given if many else [given])]
     if not items:
         raise BetahatError(f"{option} is empty. Give at least one.")
     return items

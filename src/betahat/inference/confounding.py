@@ -23,6 +23,7 @@ from betahat.models.linear.fits import linear_model_of
 from betahat.models.linear.links import LOGIT
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.wald import critical_value
+from betahat.sources import track
 
 if TYPE_CHECKING:
     import polars as pl
@@ -134,7 +135,7 @@ def confounding(fit: Fit, data: object) -> Confounding:
         )
     with model.training_rows(data) as rows:
         products = rows.reduce(_products).matrix()
-        for own, fitted, others, _ in comparisons:
+        for own, fitted, others, _ in track(comparisons, len(comparisons), "Fitting terms alone"):
             columns = group_columns(own)
             places = np.isin(group_columns(fitted), columns)
             try:

@@ -220,7 +220,7 @@ def _number_axis(design: Design, name: str, values: Floats) -> Axis:
 
 
 def _list(name: str, given: object) -> list[Any]:
-    values = as_list(given)
+    values = as_list(given, f"at[{name!r}]")
     if not values:
         raise BetahatError(f"at[{name!r}] is empty. Give a value, or a list of them.")
     return values

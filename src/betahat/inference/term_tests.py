@@ -184,8 +184,10 @@ def _by_refits(model: LinearModel, rows: Rows, kind: str) -> list[Change]:
     everything = tuple(range(len(rows.design.terms)))
     whole = model.rank, model.misfit
     if kind == "III":
-        steps = track(everything, len(everything), "Refitting")
-        pairs = [(whole, _refit(model, without_term(rows, index))) for index in steps]
+        pairs = [
+            (whole, _refit(model, without_term(rows, index)))
+            for index in track(everything, len(everything), "Refitting")
+        ]
     else:
         larger = [_less(everything, _absent(model.design, index, kind)) for index in everything]
         smaller = [_less(kept, [index]) for index, kept in enumerate(larger)]

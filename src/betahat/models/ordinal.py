@@ -13,6 +13,7 @@ from betahat.design.expressions import field_of
 from betahat.design.separating import without_separating_stand_ins
 from betahat.design.subsets import without_terms
 from betahat.errors import BetahatError, DataError, listing, require_choice
+from betahat.keywords import at_most
 from betahat.levels import Label, label_place, label_text, order_labels, positive_index
 from betahat.models.linear.cumulative import CumulativeLikelihood
 from betahat.models.linear.fits import LikelihoodClassifier
@@ -29,6 +30,7 @@ from betahat.models.registry import Entry, model_function
 from betahat.models.solvers.maximum_likelihood import maximize
 from betahat.models.solvers.separation import Separation
 
+_MOST_ORDERED = 10_000
 _LINKS = ("logit", "probit", "cloglog")
 
 
@@ -249,7 +251,8 @@ def _in_order(rows: Rows, order: Sequence[Label] | None) -> Rows:
     if isinstance(order, str) or not np.iterable(order):
         raise BetahatError(f"order must list the classes from lowest to highest, not {order!r}.")
     # It may name classes that these rows lack, as a fold's can.
-    places = [place for label in order if (place := label_place(label, classes)) >= 0]
+    labels = at_most(_MOST_ORDERED, "order", order)
+    places = [place for label in labels if (place := label_place(label, classes)) >= 0]
     if sorted(places) != list(range(len(classes))):
         raise DataError(f"order must name each class of {name!r} once: {listing(classes, 20)}.")
     response = replace(design.response, levels=tuple(classes[place] for place in places))

@@ -17,12 +17,14 @@ from matplotlib.ticker import AutoLocator
 
 from betahat.display import printable
 from betahat.errors import BetahatError
+from betahat.keywords import at_most
 from betahat.levels import Label, label_text
 from betahat.models.fit import Fit, model_of
 
 T = TypeVar("T")
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+MOST_DRAWN = 1_000  # fits, results or predictors in one figure
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 BLUE, ORANGE = COLOURS[:2]
 GREY = "#707070"
@@ -254,6 +256,7 @@ def named_models(fits: object, kind: type[T], plot: str, wanted: str) -> dict[st
         if len(set(names)) < len(names):
             names = [f"{place}. {name}" for place, name in enumerate(names, 1)]
         named = dict(zip(names, listed, strict=True))
+    at_most(MOST_DRAWN, f"plot.{plot}", named)
     if not named:
         raise BetahatError(f"plot.{plot} was given nothing to draw. Pass at least one fit.")
     return {name: require_model(fit, kind, plot, wanted) for name, fit in named.items()}

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from betahat.arrays import Floats
 from betahat.design import Rows, Unseen, prepare
 from betahat.errors import BetahatError, DataError, warn
-from betahat.keywords import checks_keywords
+from betahat.keywords import as_list, checks_keywords
 from betahat.levels import Label, label_text
 from betahat.models.fit import Classifier
 from betahat.models.model import ClassModel
@@ -63,7 +63,8 @@ def distributions(
         design, classes = rows.design, classes_of(rows)
         chosen = known = predictors_of(design)
         if columns is not None:
-            chosen = [find_predictor(known, name, "columns") for name in np.ravel(columns).tolist()]
+            names = as_list(columns, "columns", canvas.MOST_DRAWN)
+            chosen = [find_predictor(known, name, "columns") for name in names]
         elif len(known) > MOST_PANELS:
             warn(f"Drew {MOST_PANELS} of {len(known):,} predictors. Name others with columns=.")
             chosen = known[:MOST_PANELS]

@@ -12,7 +12,7 @@ from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
 from betahat.errors import BetahatError, DataError, require_flag
-from betahat.keywords import checks_keywords
+from betahat.keywords import at_most, checks_keywords
 from betahat.levels import label_text
 from betahat.metrics.calibration import Calibration
 from betahat.metrics.confusion_matrix import Confusion
@@ -241,7 +241,7 @@ def _named(results: object) -> list[tuple[str, Any]]:
 
 def _several(results: object, kind: type[T], plot: str) -> tuple[dict[str, T], str]:
     """Name the things to draw, and say which rows they are from."""
-    pairs = _named(results)
+    pairs = at_most(canvas.MOST_DRAWN, f"plot.{plot}", _named(results))
     if not pairs:
         raise BetahatError(f"plot.{plot} was given nothing to draw. Pass at least one result.")
     found = {name: _one(result, kind, plot) for name, result in pairs}

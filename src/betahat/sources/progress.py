@@ -2,13 +2,14 @@
 
 import sys
 import threading
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
 
 DELAY_SECONDS = 0.5
+_REFRESH_SECONDS = 0.1
 
 _bar_in_use = threading.Lock()
 
@@ -21,14 +22,21 @@ def track(items: Iterable[T], total: int | None, description: str) -> Iterator[T
     if not _on_terminal() or not _bar_in_use.acquire(blocking=False):
         yield from items
         return
+    done, finished = 0, threading.Event()
+    # On a thread of its own, so that it shows even while the first item is still being worked on.
+    bar = threading.Thread(
+        target=_show, args=(description, total, lambda: done, finished), daemon=True
+    )
     try:
-        remaining = iter(items)
-        due = time.monotonic() + DELAY_SECONDS
-        for done, item in enumerate(remaining, 1):
+        with suppress(RuntimeError):  # no thread can start once the interpreter is shutting down
+            bar.start()
+        for item in items:
             yield item
-            if time.monotonic() > due and done != total:
-                yield from _with_bar(remaining, done, total, description)
+            done += 1
     finally:
+        finished.set()
+        if bar.is_alive():
+            bar.join()
         _bar_in_use.release()
 
 
@@ -39,19 +47,23 @@ def _on_terminal() -> bool:
         return False
 
 
-def _with_bar(items: Iterator[T], done: int, total: int | None, description: str) -> Iterator[T]:
+def _show(
+    description: str, total: int | None, done: Callable[[], int], finished: threading.Event
+) -> None:
+    if finished.wait(DELAY_SECONDS):
+        return
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     with Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
+        TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,  # results may be streaming there
     ) as bar:
-        task = bar.add_task(description, total=total, completed=done)
-        for item in items:
-            yield item
-            bar.advance(task)
+        task = bar.add_task(description, total=total, completed=done())
+        while not finished.wait(_REFRESH_SECONDS):
+            bar.update(task, completed=done())

@@ -20,13 +20,14 @@ from betahat.assess.cross_validation.setup import (
     open_setup,
     reserved_columns,
 )
+from betahat.assess.parameter_grid import MOST_VALUES
 from betahat.design import Roles
 from betahat.design.expansion import expand
 from betahat.design.opening import opened_for
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
 from betahat.formula import parse
-from betahat.keywords import checks_keywords
+from betahat.keywords import at_most, checks_keywords
 from betahat.levels import Label
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
@@ -332,9 +333,9 @@ def _named(formula: str, models: object) -> dict[str, Candidate]:
         models = [models]
     if not isinstance(models, Iterable):
         raise BetahatError(f"models must be a list of names, specs or formulas, not {models!r}.")
-    entries = models.items() if isinstance(models, Mapping) else [(None, x) for x in models]
+    entries = models.items() if isinstance(models, Mapping) else ((None, x) for x in models)
     named: dict[str, Candidate] = {}
-    for key, entry in entries:
+    for key, entry in at_most(MOST_VALUES, "models", entries):
         if isinstance(entry, tuple) and len(entry) == 2:
             candidate = candidate_of(entry[0], entry[1], {})
             name = f"{candidate.spec!r}: {candidate.formula}"

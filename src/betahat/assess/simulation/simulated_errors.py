@@ -8,11 +8,11 @@ import numpy as np
 
 from betahat import engine
 from betahat.arrays import Floats
-from betahat.assess.parameter_grid import one_or_more
+from betahat.assess.parameter_grid import MOST_VALUES, one_or_more
 from betahat.assess.simulation.simulate import MOST_REPLICATES, Simulation
 from betahat.display import Displayed, Grid, Summary, frame, number
 from betahat.errors import BetahatError, DataError, collecting_warnings, require_count, warn
-from betahat.keywords import checks_keywords
+from betahat.keywords import at_most, checks_keywords
 from betahat.models import registry
 from betahat.models.fit import Classifier
 from betahat.models.folds.seeds import Rng, seed_of
@@ -123,7 +123,7 @@ def _named(world: Simulation, models: object) -> dict[str, tuple[str, Spec]]:
         plain = registry.plain_model(len(world.bayes.classes))
         models = [plain, *registry.rivals(plain)]
     if isinstance(models, Mapping):
-        entries = list(models.items())
+        entries = at_most(MOST_VALUES, "models", models.items())
     else:
         entries = [(None, choice) for choice in one_or_more(models, "models")]
     named = {}

@@ -11,6 +11,7 @@ from scipy import linalg
 
 from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows, Scorer, Unseen
+from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.display import Grid
 from betahat.errors import BetahatError, DataError, counted, require_flag
 from betahat.keywords import as_list
@@ -184,7 +185,7 @@ class LinearModel(Model):
     def find(self, names: str | Sequence[str]) -> Ints:
         """Return where the named coefficients are in `coef`, or refuse."""
         known = {name: place for place, name in enumerate(self.terms)}
-        wanted = as_list(names)
+        wanted = as_list(names, "terms", MAX_COEFFICIENTS)
         for name in wanted:
             if not isinstance(name, str) or name not in known:
                 raise no_such_coefficient(name, known)

@@ -19,6 +19,7 @@ from betahat.models.linear.shortcuts.submodels import can_start_from
 from betahat.models.solvers.firth import penalized
 from betahat.models.solvers.newton import Descent, Point, minimize
 from betahat.models.solvers.objective import Likelihood, Limit, Objective
+from betahat.sources import track
 
 Loss: TypeAlias = Callable[[Floats, bool], Point]
 
@@ -43,7 +44,7 @@ def profile_ends(
         free = model.wald.inverse_information.diagonal() > 0
         near, whole = _surfaces(model, reduce, free)
         best = near.loss(near.origin, False).loss
-        for own, place in zip(ends, places, strict=True):
+        for own, place in track(zip(ends, places, strict=True), len(places), "Profiling"):
             estimate, contrast = model.coef[place], model.contrasts[place]
             if np.isfinite(estimate):
                 own[:] = [near.crossing(contrast[free], best, side * height) for side in (-1, 1)]

@@ -16,6 +16,7 @@ Penalties: TypeAlias = float | Sequence[float] | None
 Names: TypeAlias = str | Sequence[str] | None
 
 MIXES = {"ridge": 0.0, "lasso": 1.0}
+_MOST_PENALTIES = 10_000
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Plan:
 def _penalties(given: Penalties) -> Penalties:
     if given is None:
         return None
-    values = as_list(given)
+    values = as_list(given, "penalty", _MOST_PENALTIES)
     for value in values or [values]:
         if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < 1e100:
             raise BetahatError(
@@ -78,7 +79,7 @@ def _penalties(given: Penalties) -> Penalties:
 
 
 def _terms(given: Names) -> list[str] | None:
-    terms = [] if given is None else as_list(given)
+    terms = [] if given is None else as_list(given, "unpenalized")
     if not all(isinstance(term, str) for term in terms):
         raise BetahatError(f"unpenalized must name terms of the formula, not {terms!r}.")
     return terms or None

@@ -9,6 +9,7 @@ import numpy as np
 from betahat.arrays import Bools, Floats, Ints
 from betahat.errors import DataError
 from betahat.models.solvers.penalized.data import Tracer
+from betahat.sources import track
 
 PATH_LENGTH = 100
 # A path whose best penalty is at an end grows by this many, while each time the error falls by
@@ -43,9 +44,8 @@ class Search:
     def run(self, penalties: Sequence[float] | Floats, may_stop: bool = False) -> None:
         """Try penalties in the order given."""
         n_rises, before, ordered = 0, np.inf, np.asarray(penalties, np.float64)
-        for penalty, (coef, errors) in zip(
-            ordered.tolist(), self.tracer.trace(ordered), strict=True
-        ):
+        solutions = zip(ordered.tolist(), self.tracer.trace(ordered), strict=True)
+        for penalty, (coef, errors) in track(solutions, len(ordered), "Trying penalties"):
             used = coef.nonzero()[0]
             now = Tried(*self._pooled(errors), int(np.count_nonzero(self.slopes[used])))
             if len(self.tried) % self.stride == 0:
