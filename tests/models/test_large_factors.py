@@ -35,6 +35,7 @@ def made(n_levels, n=6000):
 
 def results(fit, rows):
     found = [fit.coef, fit.std_error, fit.vcov, fit.test("x = 0").statistic]
+    found.append(bh.vif(fit)["se_factor"])
     if fit.model != "ordinal":
         found += [fit.predict_interval(rows[250:300], "confidence").to_numpy()]
     found += [list(grid.columns.values())[2] for grid in fit.summary().grids]
@@ -77,9 +78,17 @@ def test_the_covariance_is_never_written_out(tmp_path):
     tracemalloc.start()
     try:
         bh.save(fit, path)
-        str(bh.load(path)), bh.anova(fit, kind="III")
+        str(bh.load(path)), bh.anova(fit, kind="III"), bh.vif(fit)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < 8 * 2000**2 / 2
     assert path.stat().st_size < 1e6
+
+
+def test_thousands_of_levels_give_the_means_of_their_groups():
+    rows = made(3500)
+    means = rows.group_by("g").agg(pl.mean("y"), pl.len()).sort("g")
+    fit, sizes = bh.ols("y ~ g", rows), means["len"].to_numpy()
+    assert_allclose(fit.coef[1:], means["y"][1:] - means["y"][0], atol=1e-9)
+    assert_allclose(fit.std_error[1:], fit.sigma * np.sqrt(1 / sizes[1:] + 1 / sizes[0]), rtol=1e-9)

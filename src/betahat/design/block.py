@@ -1,9 +1,11 @@
 """A few thousand rows of the design matrix, with factors left as codes."""
 
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations, combinations_with_replacement, product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from betahat.sources.batch import Batch
 _MOST_DENSE_CELLS = 1 << 18
 # Below this many values, a sparse product costs more to set up than it saves.
 _FEW_VALUES = 50_000
+_MANY_LEVELS = 3_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -305,8 +308,10 @@ class Gram:
 
     def matrix(self) -> Floats:
         """Assemble the square matrix."""
-        result = np.zeros((self.width + 1, self.width + 1))
         dense, *coded = self.places
+        result = (_mostly_unwritten if self.width - len(dense) > _MANY_LEVELS else np.zeros)(
+            (self.width + 1, self.width + 1)
+        )
         result[dense[:, None], dense] = self.pieces[0]
         pairs = [*product(coded, [dense]), *combinations_with_replacement(coded, 2)]
         for (left, right), piece in zip(pairs, self.pieces[1:], strict=True):
@@ -317,6 +322,11 @@ class Gram:
                 left = left[:, None]
             result[left, right] = result[right, left] = piece
         return result[:-1, :-1]
+
+
+def _mostly_unwritten(shape: tuple[int, int]) -> Floats:
+    """Return zeros that take memory only near what is written, unlike NumPy's large pages."""
+    return np.frombuffer(mmap.mmap(-1, 8 * prod(shape), access=mmap.ACCESS_COPY)).reshape(shape)
 
 
 def times(*factors: Floats | None) -> Floats | None:

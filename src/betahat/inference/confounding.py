@@ -258,9 +258,6 @@ def _shifts(
     factored = orthogonalize(products[np.ix_(base, base)])
     # With the user's origin, which matters where the group's own columns give the constant.
     across = products[base, :-1] + np.outer(products[base, -1], design.column_centres)
-    slopes = (factored.inverse() @ across)[-len(own) :]
-    columns = [np.array(group_columns(other), np.intp) for other in others]
-    order, owners = np.concatenate(columns), np.arange(len(others)).repeat(list(map(len, columns)))
-    shifts = np.zeros((len(others), len(model.centred), len(own)))
-    np.add.at(shifts, owners, model.centred.T[order, :, None] * slopes.T[order, None])
-    return shifts
+    parts = [across[:, used] @ model.centred[:, used].T for used in map(group_columns, others)]
+    shifts = factored.compact_inverse @ np.hstack(parts)
+    return shifts[-len(own) :].T.reshape(len(others), len(model.centred), len(own))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import linalg
 
-from betahat.arrays import Floats
+from betahat.arrays import Floats, Ints
 from betahat.display import frame
 from betahat.keywords import checks_keywords
 from betahat.linalg.cholesky import orthogonalize
@@ -53,15 +53,25 @@ def log_inflation(model: LinearModel, groups: Sequence[range], constant: range) 
 
     It is centred if `constant`, the columns that add up to an intercept, is not empty.
     """
-    covariance, width = model.wald.inverse_information, model.design.width
-    variances = model.to_coef(model.to_coef(covariance).T)
-    size = len(model.centred) * model.basis.rank  # any cutpoints come after these
-    precisions = _precisions(model, covariance[:size, :size], constant)
+    largest, shown = max(groups, key=len, default=range(0)), np.arange(model.design.width)
+    rest = np.setdiff1d(model.basis.kept, [*constant, *largest])
+    # A group inflates the rest as much as they inflate it, so a large one need not be written out.
+    if is_large := model.has_levels_apart and len(rest) < len(largest):
+        shown = np.delete(shown, largest)
+    slopes = shown[int(model.design.intercept) :]
+    contrasts = model.contrasts_of(model.places(slopes.tolist()))
+    variances = contrasts @ (model.wald.inverse @ contrasts.T)
+    precisions = _precisions(model, shown, constant)
+
+    def part(matrix: Floats, among: Ints, columns: Ints | range) -> Floats:
+        starts = len(among) * np.arange(len(model.centred))
+        places = np.add.outer(starts, np.searchsorted(among, columns)).ravel()
+        return np.asarray(matrix[np.ix_(places, places)])
+
     logs = []
     for columns in groups:
-        own = model.places(columns)
-        in_equations = np.add.outer(width * np.arange(len(model.centred)), columns).ravel()
-        blocks = variances[np.ix_(own, own)], precisions[np.ix_(in_equations, in_equations)]
+        own, used = model.places(columns), rest if is_large and columns == largest else columns
+        blocks = part(variances, slopes, used), part(precisions, shown, used)
         if model.aliased[own].any():
             logs.append(np.inf)
         elif np.isfinite(model.coef[own]).all() and np.isfinite(blocks[0]).all():
@@ -71,16 +81,22 @@ def log_inflation(model: LinearModel, groups: Sequence[range], constant: range) 
     return np.maximum(np.array(logs, np.float64), 0.0)
 
 
-def _precisions(model: LinearModel, covariance: Floats, constant: range) -> Floats:
+def _precisions(model: LinearModel, columns: Ints, constant: range) -> Floats:
     """Invert the covariance of all but the constant, in the well-conditioned working columns."""
     design, n_equations = model.design, len(model.centred)
-    centred = np.eye(design.width)
+    centred = np.equal.outer(columns, np.arange(design.width)).astype(np.float64)
     if not constant:
-        centred[:, : len(design.layout.unit)] += design.column_centres[:, None]
+        centred = design.to_centred(centred)
     lowered = linalg.block_diag(*[model.basis.to_working(centred)] * n_equations)
-    precisions: Floats = lowered @ orthogonalize(np.nan_to_num(covariance)).inverse() @ lowered.T
+    if model.has_levels_apart:
+        whitened = model.wald.inverse.whiten(lowered.T)
+        precisions: Floats = whitened.T @ whitened
+    else:
+        size = n_equations * model.basis.rank  # any cutpoints come after these
+        covariance = np.nan_to_num(model.wald.inverse_information[:size, :size])
+        precisions = lowered @ orthogonalize(covariance).inverse() @ lowered.T
     if constant:
-        ones = np.kron(np.eye(n_equations), np.isin(np.arange(design.width), constant))
+        ones = np.kron(np.eye(n_equations), np.isin(columns, constant))
         across = ones @ precisions
         precisions -= across.T @ orthogonalize(across @ ones.T).inverse() @ across
     return precisions

@@ -251,14 +251,18 @@ class LinearModel(Model):
         )
         return np.where(self._lack_errors, np.nan, variances)
 
+    @property
+    def has_levels_apart(self) -> bool:
+        """Whether this is one plain equation whose covariance holds a large factor compactly."""
+        return self.wald.inverse.levels is not None and self.terms == self.design.names
+
     def rise_without(self, places: Ints) -> float | None:
         """Return what holding most of `coef` at zero adds to the deviance, by Wald's parabola.
 
         This regresses on the few coefficients that are left. It is None if those are not few.
         """
         left = np.setdiff1d(np.flatnonzero(~self.aliased), places)
-        is_one_equation = self.terms == self.design.names
-        if not (self.wald.inverse.levels and is_one_equation) or len(left) > len(places):
+        if not self.has_levels_apart or len(left) > len(places):
             return None
         units = np.equal.outer(left, np.arange(self.design.width)).astype(np.float64)
         free = self.basis.to_working(self.design.to_centred(units))
