@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
+from betahat.display import p_text
 from betahat.linalg import cholesky
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
@@ -92,3 +93,10 @@ def test_thousands_of_levels_give_the_means_of_their_groups():
     fit, sizes = bh.ols("y ~ g", rows), means["len"].to_numpy()
     assert_allclose(fit.coef[1:], means["y"][1:] - means["y"][0], atol=1e-9)
     assert_allclose(fit.std_error[1:], fit.sigma * np.sqrt(1 / sizes[1:] + 1 / sizes[0]), rtol=1e-9)
+
+
+def test_a_report_tests_the_factor_as_anova_does():
+    rows = made(250).with_columns(y=pl.col("year"))
+    fit = bh.ols("y ~ x + g", rows)
+    p_value = bh.anova(fit)["p_value"][1]
+    assert f"joint test: p {p_text(p_value)}" in bh.report(fit, rows).html

@@ -108,7 +108,10 @@ def _of_factor(
     places, n_levels = model.places(subject.columns), len(subject.factor.levels or ())
     counts = _level_counts(subject.factor, training.rows) if training else None
     p_value = np.nan
-    if model.inference and np.isfinite(model.coef[places]).all():
+    is_estimated = model.inference and np.isfinite(model.coef[places]).all()
+    if is_estimated and model.has_levels_apart and len(places) < n_levels:
+        p_value = statistic_and_p(model.joint_chi_squared(places), len(places), model.wald.df)[1]
+    elif is_estimated:
         contrasts = model.contrasts[places.reshape(len(model.centred), -1)]
         if len(subject.columns) == n_levels:
             contrasts = np.diff(contrasts, axis=1)

@@ -269,7 +269,7 @@ class LinearModel(Model):
         whitened = self.wald.inverse.whiten(np.vstack([free, self.working]).T)
         return float(linalg.qr(whitened, mode="economic")[1][-1, -1] ** 2)
 
-    def _joint_chi_squared(self, places: Ints) -> float:
+    def joint_chi_squared(self, places: Ints) -> float:
         """Return Wald's statistic that some of `coef` are zero; NaN if one has no test."""
         wald = self.wald
         if self._lack_errors[places].any() or not wald.scale > 0:
@@ -436,7 +436,7 @@ class LinearModel(Model):
         rest = {name: [values[j] for j in shown] for name, values in columns.items()}
         grids = [estimates_grid(rest, self.wald.df)] if len(shown) else []
         estimated = {name: places[~self.aliased[places]] for name, places in large.items()}
-        return [*grids, joint_tests(estimated, self._joint_chi_squared, self.wald.df)]
+        return [*grids, joint_tests(estimated, self.joint_chi_squared, self.wald.df)]
 
 
 def information_criteria(log_likelihood: float, size: int, nobs: float) -> dict[str, float]:
