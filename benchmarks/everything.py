@@ -19,7 +19,6 @@ from benchmarks.data import make, stacked
 from benchmarks.files import scratch
 from benchmarks.harness import duration, require_agreement, timed, workload
 from benchmarks.in_r import timed_in_r
-from betahat.cli.commands import app
 from betahat.models.fit import Fit
 
 SMALL, LARGE = 300, 100_000
@@ -306,6 +305,8 @@ def methods_of(kind: type) -> set[str]:
 
 def public_names() -> dict[str, set[str]]:
     """Return the names that must be timed, by the prefix under which they are shown."""
+    from betahat.cli.commands import app
+
     functions = {name for name in bh.__all__ if inspect.isfunction(getattr(bh, name))}
     commands = {entry.name or entry.callback.__name__ for entry in app.registered_commands}
     plots = set(bh.plot.__all__)

@@ -22,4 +22,6 @@ def test_residual_lengths_and_inverse(sizes, repeated):
     assert_allclose(found.squares[kept], np.linalg.qr(x, "r").diagonal() ** 2, rtol=1e-10)
     residuals = given @ found.combinations
     assert_allclose(residuals.T @ residuals, np.diag(found.squares), atol=1e-8)
-    assert_allclose(found.select(kept).inverse(), np.linalg.inv(x.T @ x), atol=1e-11)
+    expected = np.linalg.inv(x.T @ x)
+    assert_allclose(found.select(kept).inverse(), expected, atol=1e-11)
+    assert_allclose(found.times(4).compact_inverse.diagonal()[kept], expected.diagonal() / 4)
