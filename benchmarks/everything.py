@@ -340,7 +340,7 @@ def table(prefix: str, jobs: dict[str, Any]) -> Iterator[str]:
                 require_agreement(name, job.peer_name, answer, other, job.tolerance)
                 ratios.append(f"{theirs / seconds:.1f}x")
         growth = times[1] / least_time(job.ours, tenth)[0]
-        grown = f"{growth:.1f}x{', too fast' if growth > _MOST_GROWTH else ''}"
+        grown = f"{growth:.1f}x{', too steep' if growth > _MOST_GROWTH else ''}"
         cells = [prefix + name, *map(duration, times), grown, job.peer_name, *(ratios or ["", ""])]
         yield f"| {' | '.join(cells)} |"
 
