@@ -113,7 +113,7 @@ def test_summaries_may_together_pass_the_limit_on_results(engine, table, n_parti
     assert np.array_equal(found, sum(noise(table["z"][start]) for start in edges[:-1]))
 
 
-def test_a_partition_of_several_pieces(spark, spark_classic):
+def test_a_condition_on_a_partition_of_several_pieces(spark, spark_classic):
     columns = ["cast(id % 1000 as double) as x", "sqrt(id) as y", "nullif(id % 7, 3) as k", "id"]
     frame = spark.range(0, 600_000, 1, 1).selectExpr(*columns)
     # The search for a row that is left stops in the first piece.

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark import TaskContext
+from pyspark import StorageLevel, TaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import functions, types
 
@@ -100,7 +100,7 @@ class SparkFrame(Partitioned):
         chosen = self.frame.selectExpr(*list(packed) or ["0"])
         # Equal plans share one cached copy, which the first fit to end would release.
         converted = chosen.mapInArrow(partial(_convert, plain, bundles, uuid.uuid4().hex), SCHEMA)
-        with _persisted(converted):
+        with _persisted(converted, StorageLevel.MEMORY_AND_DISK_DESER):
             contents = dict(_in_order(converted.where("key >= 0").toArrow()))
             rows = converted.where("key < 0").select("key", "cell")
             n_places = max(contents, default=-1) + 1
@@ -213,11 +213,11 @@ def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.Table]]:
 
 
 @contextmanager
-def _persisted(frame: Any) -> Iterator[None]:
+def _persisted(frame: Any, level: StorageLevel) -> Iterator[None]:
     with ExitStack() as stack:
         # Serverless Spark refuses to keep rows. Each job then computes them again.
         with suppress(PySparkException):
-            stack.callback(frame.persist().unpersist)
+            stack.callback(frame.persist(level).unpersist)
         yield
 
 
@@ -253,7 +253,8 @@ def _reduce(rows: Any, n_places: int, summarize: Summarize, combine: Combine) ->
         results, n_places = _merged(results, n_places, combine)
     if n_places > 1:
         # Their size is known only once they are made, so they are kept in case it is too great.
-        with _persisted(results):
+        # In memory they would then push out the rows.
+        with _persisted(results, StorageLevel.DISK_ONLY):
             most = _MOST_COLLECTED_BYTES // (CELL_BYTES * n_places)
             cells = results.where(f"part <= {most}").toArrow()
             if most in cells["part"].to_numpy():
