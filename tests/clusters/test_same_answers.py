@@ -95,11 +95,11 @@ def test_clusters_give_the_frames_answer_in_few_jobs(engine, table, model):
 @pytest.mark.parametrize("psi", ["huber", "bisquare"])
 def test_robust_steps_on_the_cluster_when_rows_are_many(engine, psi):
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"x": rng.normal(size=1_200_000)})
+    rows = pd.DataFrame({"x": rng.normal(size=3_000_000)})
     rows["y"] = rows["x"] + rng.standard_t(3, len(rows))
-    frame, before = engine.split(rows, (0, 500_000, len(rows))), engine.jobs()
+    frame, before = engine.split(rows, (0, 1_000_000, len(rows))), engine.jobs()
     fit = bh.robust("y ~ x", frame, psi=psi)
-    assert 3 < engine.jobs() - before <= {"huber": 9, "bisquare": 11}[psi]
+    assert 3 < engine.jobs() - before <= {"huber": 9, "bisquare": 10}[psi]
     assert_same_fit(fit, bh.robust("y ~ x", rows, psi=psi))
 
 
