@@ -330,7 +330,8 @@ def table(prefix: str, jobs: dict[str, Any]) -> Iterator[str]:
     small, tenth, large = map(Inputs, (SMALL, LARGE // 10, LARGE))
     for name, given in jobs.items():
         job = given if isinstance(given, Job) else Job(given)
-        job.ours(small)  # pays for imports
+        for run in filter(None, (job.ours, job.peer)):
+            run(small)  # pays for imports
         times, ratios = [], []
         for inputs in (small, large):
             seconds, answer = least_time(job.ours, inputs)
