@@ -53,7 +53,7 @@ def exercise(task: Task, frame: pd.DataFrame, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=260)
+    parser.add_argument("--tables", type=int, default=265)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help="a pattern for the table, model or options")
     parser.add_argument("--whole", type=int, default=40, help="one fit in this many is exercised")
