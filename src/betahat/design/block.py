@@ -163,6 +163,11 @@ class Block:
         wider = replace(self, dense=np.vstack([self.dense, columns]), places=places)
         return wider.with_stored(list(range(stored, stored + len(columns))))
 
+    def shared(self) -> "Block":
+        """Keep `gram` from using the block up, since it will serve again."""
+        self.dense.flags.writeable = False
+        return self
+
     def constant(self) -> "Block":
         """Return the same rows with only a column of ones."""
         return replace(self, dense=self.dense[:1], places=np.array([0]), coded=(), width=1)

@@ -121,9 +121,7 @@ class Rows:
         store = self.table.store
         if not isinstance(store, Parts) or store.n_rows > _KEPT_BLOCKS * self._block_rows:
             return self.reduce
-        blocks = list(self.map(lambda block: block))
-        for block in blocks:
-            block.dense.flags.writeable = False  # so that no pass uses it up
+        blocks = list(self.map(Block.shared))
         return partial(reduce_each, blocks) if blocks else self.reduce
 
     @property

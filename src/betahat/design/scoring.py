@@ -25,6 +25,7 @@ from betahat.sources import as_source
 from betahat.sources.batch import Batch, Labels
 from betahat.sources.sparse_rows import SparseRows
 from betahat.sources.table import Parts, Table
+from betahat.sources.workers import worker_count
 
 Unseen: TypeAlias = Literal["error", "missing"]
 
@@ -33,6 +34,7 @@ LOST_TO_COLLINEARITY = (
 )
 
 _KIND_WORDS = {"number": "numbers", "date": "dates", "boolean": "true or false", "text": "text"}
+_FEWEST_SHARED = 512
 _RANGE_CHECK_ROWS = 200
 # With fewer rows than this, only values far from the training range suggest other units.
 _FEW_ROWS = 10
@@ -126,7 +128,7 @@ class Scorer(NamedTuple):
     compute: Callable[[Block], Floats]  # gives (size, rows)
     size: int
     unseen: Unseen = "error"
-    block_rows: int | None = None  # where `compute` is faster on another size than the design's
+    block_rows: int | None = None  # for a search, which is dear and has its own best size
     # Of a separated fit: its mean or its classes' probabilities, whose zeros are warned of.
     separated: Callable[[Block], Floats] | None = None
 
@@ -186,6 +188,8 @@ class Scorer(NamedTuple):
         """
         design, size = self.design, self.batch_rows(added)
         n_rows = _most_rows(table)
+        if self.block_rows:  # even a few such rows are worth sharing among the workers
+            size = min(size, max(_FEWEST_SHARED, -(-n_rows // worker_count())))
         every = max(1, n_rows // (16 * size))
 
         def work(batch: Batch) -> tuple[Floats, _Remarks]:

@@ -171,7 +171,7 @@ class Submodels:
         derivatives = self.model.likelihood.derivatives
 
         def every(block: Block) -> tuple[Derivatives, ...]:
-            block.dense.flags.writeable = False  # so that no Hessian uses it up
+            block = block.shared()
             return tuple(derivatives(block, at, None, curved) for _, at, curved in requests)
 
         found = self._reduce(every)
