@@ -119,3 +119,17 @@ def test_no_step_jumps_the_pole_of_the_inverse_link():
     )
     assert fit.predict(rows).min() > 0
     assert_allclose(fit.deviance, 2 * best.cost, rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_submodel_jumps_that_pole(seed):
+    rng = np.random.default_rng(seed)
+    x, (a, b, c) = np.r_[rng.integers(2, 40, 99), 58], rng.lognormal(size=(100, 3)).T
+    rows = {"x": x, "a": a, "b": b, "c": c, "y": x**2 * rng.lognormal(0, 0.1, 100)}
+    formulas = ["y ~ x + a + b + c", *(f"y ~ x + a + b + c - {term}" for term in "xabc")]
+    fit, *smaller = (bh.glm(formula, rows, "gaussian", link="inverse") for formula in formulas)
+    assert_allclose(
+        bh.anova(fit, kind="II", data=rows)["deviance"] + fit.deviance,
+        [each.deviance for each in smaller],
+        rtol=1e-7,
+    )

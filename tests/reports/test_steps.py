@@ -103,7 +103,7 @@ def towns(n_levels, baseline_rows, seed=2):
     return pl.DataFrame({"town": [f"t{code:02}" for code in codes], "y": y})
 
 
-@pytest.mark.parametrize(("n_levels", "baseline_rows"), [(28, 60), (5, 6)])
+@pytest.mark.parametrize(("n_levels", "baseline_rows"), [(28, 60), (5, 10)])
 def test_a_factor_gets_its_joint_test_and_its_extremes(n_levels, baseline_rows):
     data = towns(n_levels, baseline_rows)
     fit = bh.ols("y ~ town", data)
@@ -116,13 +116,13 @@ def test_a_factor_gets_its_joint_test_and_its_extremes(n_levels, baseline_rows):
 
 
 def test_a_separated_baseline_still_has_a_joint_test():
-    data = towns(5, 6).with_columns(y=(pl.col("y") > 0) & (pl.col("town") != "t00"))
+    data = towns(5, 10).with_columns(y=(pl.col("y") > 0) & (pl.col("town") != "t00"))
     with quietly():
         fit = bh.logit("y ~ town", data)
         ((_, words),) = sentences(fit, data)
     assert figure(r"joint test: p (\S+)\)", words) == pytest.approx(fit.p_value, rel=0.005, abs=0)
     assert "is t04" in words
-    assert "the lowest is t00 (6 rows)" in words
+    assert "the lowest is t00 (10 rows)" in words
 
 
 def test_a_factor_is_described_alike_with_or_without_a_baseline():

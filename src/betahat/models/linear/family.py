@@ -68,9 +68,9 @@ class Family:
 
     @property
     def is_convex(self) -> bool:
-        """False if, under the log link, the loss levels off as the mean goes to 0 or infinity."""
+        """False if the loss levels off under the log link, or a step can jump a link's pole."""
         if self.link is not LOG:
-            return True
+            return self.link is not INVERSE or self.is_restricted
         # Convexity needs a variance that grows as a power of the mean between 1 and 2.
         once, doubled = self.variance(np.array([0.25, 0.5]))
         return bool(np.isfinite(self.means[1]) or 2 <= doubled / once <= 4)
