@@ -100,3 +100,14 @@ def test_a_report_tests_the_factor_as_anova_does():
     fit = bh.ols("y ~ x + g", rows)
     p_value = bh.anova(fit)["p_value"][1]
     assert f"joint test: p {p_text(p_value)}" in bh.report(fit, rows).html
+
+
+def test_its_inflation_keeps_its_digits_beside_nearly_collinear_columns():
+    rng = np.random.default_rng(0)
+    step, g, y = rng.integers(20, size=5000), rng.integers(260, size=5000), rng.random(5000)
+    found = (
+        bh.vif(bh.ols("y ~ t + I(t^2) + I(t^3) + C(g)", {"t": step + first, "g": g, "y": y}))
+        for first in (2000, -10)
+    )
+    years, centred = (table.row(-1)[2] for table in found)
+    assert years == pytest.approx(centred, rel=1e-7)

@@ -133,6 +133,17 @@ def test_equal_optima_are_settled_whatever_the_labels(formula, seed, monkeypatch
     assert np.abs(fit.coef[slopes]).sum() == pytest.approx(np.abs(unsettled.coef[slopes]).sum())
 
 
+def test_the_curve_counts_the_coefficients_that_the_path_has():
+    rng = np.random.default_rng(0)
+    g, x = rng.integers(12, size=20_000), rng.normal(size=20_000)
+    y = x + rng.normal(size=12)[g] + rng.normal(size=20_000)
+    fit = bh.lasso("y ~ x + C(g)", {"x": x, "g": g, "y": y})
+    used = fit.path().filter(pl.col("term") != "Intercept", pl.col("estimate") != 0)
+    counted = used.group_by("penalty").len().join(fit.tuning(), on="penalty")
+    assert_array_equal(counted["len"], counted["n_nonzero"])
+    assert counted["len"].max() == 12
+
+
 def test_an_unseen_level_has_no_effect_and_is_counted():
     fit = bh.ridge("y ~ x + g + h + z:h", mixed(), penalty=0.1)
     new = {"x": [50, 50, None], "z": [1, 1, 1], "g": ["new", "a", "new"], "h": ["?", "!", "h01"]}

@@ -56,7 +56,9 @@ def log_inflation(model: LinearModel, groups: Sequence[range], constant: range) 
     largest, shown = max(groups, key=len, default=range(0)), np.arange(model.design.width)
     rest = np.setdiff1d(model.basis.kept, [*constant, *largest])
     # A group inflates the rest as much as they inflate it, so a large one need not be written out.
-    if is_large := model.has_levels_apart and len(rest) < len(largest):
+    # If some of the rest are nearly collinear, though, their determinant has too few digits.
+    is_large = model.has_levels_apart and len(rest) < len(largest) and not model.basis.replaced.size
+    if is_large:
         shown = np.delete(shown, largest)
     slopes = shown[int(model.design.intercept) :]
     contrasts = model.contrasts_of(model.places(slopes.tolist()))

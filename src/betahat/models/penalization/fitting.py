@@ -108,21 +108,25 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
         moments, scales[places], plan.mix, design.intercept, loss.is_quadratic
     )
     tracer = _tracer(data, weightings, start[:, places].ravel())
-    search = Search(tracer, moments.held_mass[1:], np.tile(places >= design.intercept, len(start)))
+    in_design, slopes = np.argsort(places), np.tile(places >= design.intercept, len(start))
+
+    def settled(solved: Floats) -> Floats:
+        coef = solved.reshape(start.shape)[:, in_design]
+        charges.settle_ties(design, scales, coef)
+        return coef[:, places].ravel()
+
+    search = Search(tracer, moments.held_mass[1:], slopes, settled if plan.mix == 1 else None)
     if penalties is None and (largest := _largest_penalty(tracer, weightings[0], plan.mix)):
         ratio = 0.01 if design.census.nobs < design.width - design.intercept else 1e-4
         search.run_path(largest, ratio, not isinstance(tracer, RowSpace), plan.mix < _LEAST_MIX)
     else:
         search.run(penalties or [0.0])
     penalty = search.choose(plan.rule)
-    in_design = np.argsort(places)
 
     def centred_at(penalty: float) -> Floats:
         coef = search.coefficients(penalty).reshape(start.shape)[:, in_design]
         if loss.is_quadratic:
             coef[:, : design.intercept] += design.response_centre
-        if plan.mix == 1 and penalty:
-            charges.settle_ties(design, scales, coef)
         if len(coef) > 1:
             # Only differences between classes matter, so free coefficients are made to sum to zero.
             coef[:, scales == 0] -= coef[:, scales == 0].mean(axis=0)

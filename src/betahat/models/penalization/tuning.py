@@ -1,6 +1,6 @@
 """Which penalties to try, and which of them to keep."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ class Search:
     tracer: Tracer
     fold_masses: Floats
     slopes: Bools  # which coefficients are not intercepts
+    settled: Callable[[Floats], Floats] | None  # chooses among equal optima, if there can be any
     tried: dict[float, Tried] = field(default_factory=dict)
     kept: dict[float, tuple[Ints, Floats]] = field(default_factory=dict)  # the nonzero ones
     stride: int = 1  # every so many penalties are kept
@@ -46,10 +47,10 @@ class Search:
         n_rises, before, ordered = 0, np.inf, np.asarray(penalties, np.float64)
         solutions = zip(ordered.tolist(), self.tracer.trace(ordered), strict=True)
         for penalty, (coef, errors) in track(solutions, len(ordered), "Trying penalties"):
-            used = coef.nonzero()[0]
+            used, values = self._nonzero(coef)
             now = Tried(*self._pooled(errors), int(np.count_nonzero(self.slopes[used])))
             if len(self.tried) % self.stride == 0:
-                self.kept[penalty] = used, coef[used]
+                self.kept[penalty] = used, values
             self.tried[penalty] = now
             if len(used) * len(self.kept) > _MOST_KEPT_VALUES:
                 self.kept, self.stride = dict(list(self.kept.items())[::2]), 2 * self.stride
@@ -73,6 +74,10 @@ class Search:
             self.run(best * step**further, may_stop)
             if self.tried[self.best()].error >= (1 - _LEAST_GAIN) * self.tried[best].error:
                 return
+
+    def _nonzero(self, solved: Floats) -> tuple[Ints, Floats]:
+        coef = self.settled(solved) if self.settled else solved
+        return coef.nonzero()[0], coef[coef.nonzero()]
 
     def _pooled(self, errors: Floats) -> tuple[float, float]:
         """Return the folds' mean error and its standard error, as cv.glmnet does."""
@@ -104,8 +109,7 @@ class Search:
     def coefficients(self, penalty: float) -> Floats:
         """Return the coefficients at a penalty, solving for them again if they were not kept."""
         if penalty not in self.kept:
-            coef = next(self.tracer.trace(np.array([penalty]))).coef
-            self.kept[penalty] = coef.nonzero()[0], coef[coef.nonzero()]
+            self.kept[penalty] = self._nonzero(next(self.tracer.trace(np.array([penalty]))).coef)
         coef, (used, values) = np.zeros(len(self.slopes)), self.kept[penalty]
         coef[used] = values
         return coef
