@@ -2,7 +2,6 @@
 
 import atexit
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +9,8 @@ import tempfile
 import tracemalloc
 from functools import partial
 from pathlib import Path
+
+import polars as pl
 
 import betahat as bh
 from benchmarks.data import make
@@ -98,19 +99,25 @@ def large_csv() -> list[str]:
     ]
 
 
+def parquet_copies(frame: pl.DataFrame, n_files: int) -> Path:
+    """Write a folder of equal files. Links would not do, since a linked file is read once."""
+    folder = scratch()
+    frame.write_parquet(first := folder / "0.parquet")
+    for part in range(1, n_files):
+        shutil.copyfile(first, folder / f"{part}.parquet")
+    assert bh.ols("y ~ 1", folder).nobs == n_files * len(frame)
+    return folder
+
+
 @workload("memory", "100M rows of Parquet")
 def hundred_million() -> list[str]:
-    made, folder = make(1_000_000, 20), scratch()
-    first = folder / "one.parquet"
-    made.polars(made.event()).write_parquet(first)
-    for millions in (10, 100):
-        (folder / str(millions)).mkdir()
-        for part in range(millions):  # links to one file, which spares 16 GB of disk
-            os.link(first, folder / str(millions) / f"{part}.parquet")
+    made = make(1_000_000, 20)
+    frame = made.polars(made.event())
+    folders = [parquet_copies(frame, millions) for millions in (10, 100)]  # 17 GB
     rows = []
     for model in ("ols", "logit"):
         (short, _), (long, peak) = (
-            measure("fit", "y ~ .", folder / size, "--model", model) for size in ("10", "100")
+            measure("fit", "y ~ .", folder, "--model", model) for folder in folders
         )
         measured = f"{peak:.0f} MB; {long:.0f} s, {long / short:.1f} times 10M rows"
         rows.append(f"| `{model}` on 100M x 20 of Parquet | {measured} | 700 MB; 12 times |")

@@ -1,6 +1,5 @@
 """Ridge and lasso. Peers get the same penalties and folds, and stop at their default tolerance."""
 
-import os
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy import sparse
 
 import betahat as bh
 from benchmarks.data import make, predictors, stacked
-from benchmarks.files import measure, scratch
+from benchmarks.files import measure, parquet_copies
 from benchmarks.harness import Peer, Race, Run, workload
 from benchmarks.in_r import timed_in_r
 
@@ -164,10 +163,8 @@ def _() -> Race:
 
 @workload("memory", "Lasso, 10M rows of Parquet")
 def _() -> list[str]:
-    made, folder = make(1_000_000, 20), scratch()
-    made.polars(made.number()).write_parquet(first := folder / "0.parquet")
-    for part in range(1, 10):
-        os.link(first, folder / f"{part}.parquet")
+    made = make(1_000_000, 20)
+    folder = parquet_copies(made.polars(made.number()), 10)
     seconds, peak = measure("fit", "y ~ .", folder, "--model", "lasso")
     return [
         f"| `lasso` on 10M x 20 of Parquet, ten folds | {peak:.0f} MB; {seconds:.1f} s | 700 MB |"

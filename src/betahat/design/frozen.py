@@ -24,7 +24,8 @@ from betahat.sources.table import Table
 # threads would then spend their time handing each other the interpreter lock.
 _BLOCK_VALUES = 1_300_000
 _MOST_BLOCK_VALUES = 25_000_000
-_MOST_BLOCK_ROWS = 131_072
+_MOST_BLOCK_ROWS = 65_536
+_NARROW = 8  # values a row, for which twice as many rows still leave the cache room for copies
 _NO_RESPONSE = np.empty(0)
 
 
@@ -129,7 +130,8 @@ class Design:
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
         fewest = min(2_048, _MOST_BLOCK_VALUES // self.values_a_row + 1)
-        return min(_MOST_BLOCK_ROWS, max(fewest, _BLOCK_VALUES // self.values_a_row))
+        most = _MOST_BLOCK_ROWS * (2 if self.values_a_row <= _NARROW else 1)
+        return min(most, max(fewest, _BLOCK_VALUES // self.values_a_row))
 
     @cached_property
     def _shifts(self) -> Floats:
