@@ -24,8 +24,9 @@ from betahat.sources.table import Table
 # threads would then spend their time handing each other the interpreter lock.
 _BLOCK_VALUES = 1_300_000
 _MOST_BLOCK_VALUES = 25_000_000
-_MOST_BLOCK_ROWS = 65_536
-_NARROW = 8  # values a row, for which twice as many rows still leave the cache room for copies
+# Longer blocks would leave the cache no room for the copy that some passes make.
+_MOST_ROWS, _MOST_NARROW_ROWS = 87_000, 131_072
+_NARROW = 8  # values a row
 _NO_RESPONSE = np.empty(0)
 
 
@@ -130,7 +131,7 @@ class Design:
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
         fewest = min(2_048, _MOST_BLOCK_VALUES // self.values_a_row + 1)
-        most = _MOST_BLOCK_ROWS * (2 if self.values_a_row <= _NARROW else 1)
+        most = _MOST_NARROW_ROWS if self.values_a_row <= _NARROW else _MOST_ROWS
         return min(most, max(fewest, _BLOCK_VALUES // self.values_a_row))
 
     @cached_property
