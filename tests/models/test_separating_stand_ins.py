@@ -107,3 +107,14 @@ def test_no_fold_or_selection_is_certain():
     assert bh.cross_validate("won ~ x", train, impute=True).metrics["log_loss"] < 0.7
     train.loc[train["won"], "x"] = train["x"].fillna(1)
     assert bh.select("won ~ x + z", train, impute=True).terms == ["Intercept", "x"]
+
+
+def test_no_note_says_that_unmarked_gaps_are_marked():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    y = (rng.logistic(size=200) < x) * 1
+    x[np.flatnonzero(y == 0)[:2]] = np.nan
+    text = " ".join(str(bh.logit("y ~ x", {"x": x, "y": y}, impute=True)).split())
+    assert "Filled in 2 missing values" in text
+    assert "filled in unmarked" in text
+    assert "marked by is.na()" not in text

@@ -16,6 +16,7 @@ from betahat.design.block import Block
 from betahat.design.factors import with_levels
 from betahat.design.frozen import Design
 from betahat.design.rows import Rows
+from betahat.design.stand_ins import training_notes
 from betahat.design.subsets import with_terms, without_terms
 from betahat.errors import listing
 from betahat.formula import parse
@@ -64,7 +65,9 @@ def without_separating_stand_ins(rows: Rows, outcomes: Outcomes) -> Rows:
         f"Left out {listing(names, 30)}, by which a few rows would rule out an outcome. Those gaps "
         f"are filled in unmarked, and those labels count as {OTHER_LEVEL} or else as the commonest."
     )
-    return replace(rows, design=with_terms(design, terms, variables), notes=(*rows.notes, note))
+    smaller, outdated = with_terms(design, terms, variables), training_notes(design)
+    notes = [earlier for earlier in rows.notes if earlier not in outdated]
+    return replace(rows, design=smaller, notes=(*notes, *training_notes(smaller), note))
 
 
 def _added_columns(design: Design) -> list[tuple[int, int]]:
