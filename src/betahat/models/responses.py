@@ -21,6 +21,7 @@ from betahat.sources import Batch, Table
 
 # Signs of a measurement: more values than a scale from 0 to 10 in halves, and few rows for each.
 _MANY_VALUES, _FEW_ROWS_EACH = 21, 5
+_FEW_VALUES = 5  # which may well be codes or doses, however few the rows
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def refuse_measurement(rows: Rows) -> None:
         return
     has_fractions = any(value % 1 for value in values)
     signs = has_fractions, len(values) > _MANY_VALUES, nobs < _FEW_ROWS_EACH * len(values)
-    if len(values) > 2 and sum(signs) > 1:
+    if len(values) > _FEW_VALUES and sum(signs) > 1:
         raise DataError(
             f"This model predicts classes, but {response.text!r} looks like a measurement: it has "
             f"{len(values):,} different numbers in {counted(nobs, 'row')}. Use ols or "
