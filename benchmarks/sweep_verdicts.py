@@ -167,6 +167,11 @@ def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -
         rows = task.frame.dropna()
         if theirs["overshoot"][0] > max(10, 2 * fit.predict(rows).max() / rows.iloc[:, 0].max()):
             return "R reaches a higher peak, whose means are further beyond any response"
+    if (task.options.get("family"), task.options.get("link")) == ("gaussian", "inverse"):
+        rows = task.frame.dropna()
+        eta = bh.model_matrix(fit.formula, rows).to_numpy() @ np.nan_to_num(theirs["coef"])
+        if eta.min() < 0 <= rows.iloc[:, 0].min():
+            return "R crosses the inverse link's pole, and gives a negative mean"
     return None
 
 

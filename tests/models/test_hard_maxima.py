@@ -133,3 +133,21 @@ def test_no_submodel_jumps_that_pole(seed):
         [each.deviance for each in smaller],
         rtol=1e-7,
     )
+
+
+def test_gamma_under_the_identity_link_reaches_the_higher_of_two_peaks():
+    """Three giants with small responses raise a peak at a slope near zero."""
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.lognormal(3, 3, 25).clip(max=7_000), 9_000, 12_000, 87_000]
+    y = np.r_[(1 + 5 * x[:25] ** 0.75) * rng.gamma(4, 0.25, 25), 70, 50, 150]
+    fit = bh.glm("y ~ x", {"x": x, "y": y}, "gamma", link="identity")
+
+    def deviance(intercept, slope):
+        ratios = y / (intercept + np.multiply.outer(slope, x))
+        return 2 * (ratios - 1 - np.log(ratios)).sum(axis=-1)
+
+    least = min(
+        deviance(a, np.geomspace(1e-4, 100, 300)).min() for a in np.geomspace(0.1, 1e4, 300)
+    )
+    assert fit.deviance <= least
+    assert fit.deviance == pytest.approx(least, rel=1e-3)

@@ -20,6 +20,7 @@ from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.fitting.absorbed_glm import maximize_absorbed, resume_absorbed
 from betahat.models.linear.fitting.negative_binomial import maximize_with_theta
+from betahat.models.linear.fitting.second_peak import higher_peak, may_have_two_peaks
 from betahat.models.linear.fixed_effects import pruned
 from betahat.models.linear.generalized import BinomialModel, GlmModel
 from betahat.models.linear.likelihood_model import LikelihoodModel, fields_of, finished
@@ -304,7 +305,10 @@ def _maximize(
         return maximize_with_theta(rows, likelihood, search)
     if options.get("firth"):
         return maximize_firth(rows, likelihood, constant), likelihood.family, None
-    return search(likelihood), family, None
+    found = search(likelihood)
+    if may_have_two_peaks(likelihood) and not design.absorbed:
+        found = higher_peak(rows, likelihood, found)
+    return found, family, None
 
 
 def null_constant(rows: Rows, likelihood: FamilyLikelihood) -> Floats:
