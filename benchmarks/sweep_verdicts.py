@@ -141,6 +141,12 @@ def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -
             return "a cutpoint could lie anywhere in a gap: both errors are huge"
         if theirs.get("deviance", [1])[0] < 1e-9:
             return "exact fit: errors are rounding"
+    if task.kind == "lda":
+        rows = task.frame.dropna()
+        x = bh.model_matrix(fit.formula, rows).to_pandas().iloc[:, 1:]
+        within = x - x.groupby(rows.iloc[:, 0].to_numpy()).transform("mean")
+        if 1e-10 < np.linalg.svd(within / np.linalg.norm(within, axis=0))[1].min() < 1e-4:
+            return "MASS drops a direction that is not quite collinear"
     if task.kind == "naive_bayes":
         rows = task.frame.dropna()
         numbers = [c for c in rows.columns[1:] if is_number(rows[c])]
