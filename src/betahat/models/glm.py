@@ -18,11 +18,8 @@ from betahat.models.fit import as_fit
 from betahat.models.linear.families import FAMILIES, Binomial, Tweedie
 from betahat.models.linear.family import Family
 from betahat.models.linear.fits import LikelihoodFit
-from betahat.models.linear.fitting.glm_fitting import (
-    fit_generalized,
-    require_one_outcome,
-    without_separating,
-)
+from betahat.models.linear.fitting.glm_fitting import fit_generalized
+from betahat.models.linear.fitting.glm_response import require_one_outcome, without_separating
 from betahat.models.linear.generalized import BinomialModel, GlmModel
 from betahat.models.linear.links import LINKS
 from betahat.models.linear.shortcuts.fold_solvers import glm_by_fold

@@ -9,11 +9,8 @@ from betahat.formula import parse
 from betahat.levels import Label
 from betahat.models.linear.families import Binomial
 from betahat.models.linear.fits import LikelihoodClassifier
-from betahat.models.linear.fitting.glm_fitting import (
-    fit_generalized,
-    require_one_outcome,
-    without_separating,
-)
+from betahat.models.linear.fitting.glm_fitting import fit_generalized
+from betahat.models.linear.fitting.glm_response import require_one_outcome, without_separating
 from betahat.models.linear.fitting.gradient_descent import with_plain_descent
 from betahat.models.linear.generalized import BinomialModel
 from betahat.models.linear.links import LOGIT as LOGIT_LINK

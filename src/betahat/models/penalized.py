@@ -14,7 +14,7 @@ from betahat.models.folds.seeds import Rng
 from betahat.models.glm import make_family
 from betahat.models.linear.families import FAMILIES, Binomial
 from betahat.models.linear.family import Family
-from betahat.models.linear.fitting.glm_fitting import require_one_outcome
+from betahat.models.linear.fitting.glm_response import require_one_outcome
 from betahat.models.penalization.fitting import fit_penalized
 from betahat.models.penalization.plan import MIXES, Names, Penalties, Plan
 from betahat.models.penalization.records import Penalized, PenalizedFit

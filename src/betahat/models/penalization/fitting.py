@@ -16,7 +16,7 @@ from betahat.models.folds.splitting import Folds, Splitting, make_folds
 from betahat.models.linear.families import NegativeBinomial
 from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
-from betahat.models.linear.fitting.glm_fitting import event_of, null_constant
+from betahat.models.linear.fitting.glm_response import event_of, null_constant
 from betahat.models.linear.fitting.negative_binomial import theta_given
 from betahat.models.penalization import charges
 from betahat.models.penalization.losses import FamilyLoss, SoftmaxLoss

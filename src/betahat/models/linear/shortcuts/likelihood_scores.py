@@ -10,7 +10,7 @@ from betahat.arrays import Floats
 from betahat.design import Rows
 from betahat.design.subsets import with_terms
 from betahat.errors import BetahatError, ConvergenceError, collecting_warnings
-from betahat.models.linear.fitting.glm_fitting import log_likelihood_by_deviance
+from betahat.models.linear.fitting.null_and_saturated import log_likelihood_by_deviance
 from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.models.linear.shortcuts.deviance_bounds import has_bounds, least_changes
 from betahat.models.linear.shortcuts.submodels import Peak, Submodels, can_start_from
