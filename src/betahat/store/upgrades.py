@@ -38,11 +38,15 @@ def _from_version_2(model: str, fit: Saved) -> Saved:
     return fit | {"inference": wald}
 
 
+def _from_version_3(model: str, fit: Saved) -> Saved:
+    return fit
+
+
 def _renamed(record: Saved, **new_names: str) -> Saved:
     return {new_names.get(name, name): value for name, value in record.items()}
 
 
-_STEPS: list[Callable[[str, Saved], Saved]] = [_from_version_1, _from_version_2]
+_STEPS: list[Callable[[str, Saved], Saved]] = [_from_version_1, _from_version_2, _from_version_3]
 
 VERSION = len(_STEPS) + 1
 
