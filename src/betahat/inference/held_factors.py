@@ -4,14 +4,28 @@ That lets `C(x)` be changed directly, and keeps `x > 0` from jumping as `x` take
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 from betahat.design import Design
 from betahat.design.expressions import State, evaluate, field_of, is_condition
+from betahat.design.layout import Layout
 from betahat.design.variables import Variable
 from betahat.formula import Call, Expr, Name, bind, columns_of, unwrapped
 from betahat.formula.calls import takes_constant
 from betahat.sources import Batch, Labels
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _HeldDesign(Design):
+    """A design that reads its variables from elsewhere, and codes them as the fit did."""
+
+    fitted: Design
+
+    @cached_property
+    def layout(self) -> Layout:
+        # Contrasts are part of a variable's expression, so the rewritten ones cannot say them.
+        return self.fitted.layout
 
 
 def holding_factors(
@@ -55,7 +69,10 @@ def holding_factors(
     columns = {variable.expr: hold(variable) for variable in factors}
     variables = [replace(v, expr=columns.get(v.expr) or rewrite(v.expr)) for v in design.variables]
     offsets = tuple(map(rewrite, design.offsets))
-    return replace(design, variables=tuple(variables), offsets=offsets, state=state), held
+    holding = _HeldDesign(
+        **{f.name: getattr(design, f.name) for f in fields(Design)}, fitted=design
+    )
+    return replace(holding, variables=tuple(variables), offsets=offsets, state=state), held
 
 
 def with_held(batch: Batch, held: Mapping[str, Variable], state: State) -> Batch:

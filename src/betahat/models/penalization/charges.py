@@ -25,7 +25,8 @@ def recoded(rows: Rows, unpenalized: Sequence[str]) -> Rows:
     terms = []
     for item in design.layout.terms:
         sizes = [len(design.variables[index].levels or ()) for index in item.term.variables]
-        as_it_is = item in free or sizes == [2]
+        # One column serves two levels only where an intercept takes up the other.
+        as_it_is = item in free or (sizes == [2] and design.intercept)
         terms.append(item.term if as_it_is else Term(item.term.variables, tuple(map(bool, sizes))))
     if terms != list(design.terms):
         design = with_terms(design, terms)
@@ -61,6 +62,8 @@ def fixed_scales(design: Design, unpenalized: Sequence[str], standardize: bool) 
     for item in design.layout.terms:
         if standardize and all(item.n_levels) and all(item.term.full):
             scales[item.columns.start : item.columns.stop] = _INDICATOR_SCALE
+        elif not standardize and item.n_summed == (2,):  # levels at 1 and -1 differ by twice it
+            scales[item.columns.start] = 2.0
     for item in _named(design, unpenalized):
         scales[item.columns.start : item.columns.stop] = 0.0
     return scales

@@ -1,0 +1,61 @@
+"""What is said of a model's predictions does not depend on how its factors are coded."""
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from support import quietly
+
+import betahat as bh
+
+FORMULAS = [
+    "{g} + x",
+    "{g} * {h} + x",
+    "0 + {g} + {t} + x",
+    "{g} * x + {t}",
+    "{g} + {g}:{t} + {k}",
+]
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng, n = np.random.default_rng(0), 400
+    levels = {"g": "abcdef", "h": "pqr", "t": "uv"}
+    table = {name: rng.choice(list(own), n) for name, own in levels.items()}
+    table |= {"k": rng.integers(4, size=n), "x": rng.normal(3, size=n)}
+    y = (table["g"] == "b") + (table["t"] == "u") + table["x"] / 2 + rng.normal(size=n)
+    return pl.DataFrame(table | {"y": y, "high": y > 2, "grade": np.digitize(y, [1.5, 2.5])})
+
+
+def both_codings(model, formula, data, **options):
+    for coding in ("C({})", "C({}, sum)"):
+        factors = {name: coding.format(name) for name in "ghtk"}
+        yield model(formula.format(**factors), data, **options)
+
+
+@pytest.mark.parametrize("terms", FORMULAS)
+@pytest.mark.parametrize(
+    ("model", "response"), [(bh.ols, "y"), (bh.logit, "high"), (bh.multinomial, "grade")]
+)
+def test_means_pairs_and_effects_are_those_of_treatment_contrasts(data, model, response, terms):
+    def answers(fit):
+        results = [bh.means(fit, data, "g", average=way) for way in ("balanced", "observed")]
+        results += [results[0].pairs(), bh.marginal_effects(fit, data, by="h")]
+        return np.hstack([[own.estimate, own.std_error] for own in results])
+
+    with quietly():
+        plain, summed = map(answers, both_codings(model, f"{response} ~ {terms}", data))
+    assert_allclose(summed, plain, rtol=1e-6, atol=1e-8)
+
+
+def test_the_means_of_one_factor_are_its_sample_means(data):
+    found = bh.means(bh.ols("y ~ C(g, sum)", data), data, "g")
+    assert_allclose(found.estimate, data.group_by("g").agg(pl.mean("y")).sort("g")["y"])
+
+
+@pytest.mark.parametrize("terms", FORMULAS)
+@pytest.mark.parametrize("standardize", [True, False])
+def test_a_penalty_charges_the_same_under_either_coding(data, terms, standardize):
+    fits = both_codings(bh.ridge, f"y ~ {terms}", data, penalty=0.2, standardize=standardize)
+    plain, summed = (fit.predict(data) for fit in fits)
+    assert_allclose(summed, plain, rtol=1e-7)
