@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import sys
 import warnings
 from contextlib import contextmanager
 from functools import cache
@@ -15,6 +17,7 @@ from betahat import BetahatWarning
 from betahat.sources import Batch, Parts, Table, as_source, concatenate
 
 HERE = Path(__file__).parent
+LOOPBACK = "127.0.0.1"
 
 
 @cache
@@ -74,3 +77,27 @@ def quietly():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", BetahatWarning)
         yield
+
+
+@contextmanager
+def local_spark(warehouse, settings=None):
+    """Start Spark on the loopback address, or skip the test."""
+    sql = pytest.importorskip("pyspark.sql")
+    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+        pytest.skip("Spark needs Java")
+    settings = {
+        "spark.driver.host": LOOPBACK,
+        "spark.driver.bindAddress": LOOPBACK,
+        "spark.driver.maxResultSize": "40m",
+        "spark.ui.enabled": False,
+        "spark.ui.showConsoleProgress": False,
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.warehouse.dir": str(warehouse),
+        **(settings or {}),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_LOCAL_IP", LOOPBACK)
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        with sql.SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as own:
+            own.sparkContext.setLogLevel("OFF")
+            yield own

@@ -1,10 +1,7 @@
 """Real engines, started on the loopback address, and a table that is awkward to partition."""
 
 import importlib.util
-import os
-import shutil
 import socket
-import sys
 import time
 import warnings
 from itertools import pairwise
@@ -14,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from support import LOOPBACK, local_spark
 
-LOOPBACK = "127.0.0.1"
 # The first, a middle and the last partition are empty.
 EDGES = (0, 0, 250, 250, 600, 600)
 
@@ -71,30 +68,13 @@ def connect_port():
 
 @pytest.fixture(scope="session")
 def spark(connect_port, tmp_path_factory):
-    sql = pytest.importorskip("pyspark.sql")
-    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
-        pytest.skip("Spark needs Java")
-    settings = {
-        "spark.driver.host": LOOPBACK,
-        "spark.driver.bindAddress": LOOPBACK,
-        "spark.driver.maxResultSize": "40m",
-        "spark.ui.enabled": False,
-        "spark.ui.showConsoleProgress": False,
-        "spark.sql.session.timeZone": "UTC",
-        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+    connect = {
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": LOOPBACK,
+        "spark.connect.grpc.binding.port": connect_port,
     }
-    if connect_port:
-        settings |= {
-            "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
-            "spark.connect.grpc.binding.address": LOOPBACK,
-            "spark.connect.grpc.binding.port": connect_port,
-        }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", LOOPBACK)
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
-        with sql.SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as own:
-            own.sparkContext.setLogLevel("OFF")
-            yield own
+    with local_spark(tmp_path_factory.mktemp("warehouse"), connect if connect_port else {}) as own:
+        yield own
 
 
 class Engine(NamedTuple):
