@@ -135,3 +135,22 @@ def test_unnamed_columns_are_refused_where_their_order_is_in_doubt(measure, trut
 def test_headings_name_the_columns(headings):
     frame = pd.DataFrame(np.column_stack([SCORE, 1 - np.array(SCORE)]), columns=headings.split())
     assert bh.log_loss(TEXT, frame) == pytest.approx(bh.log_loss(TEXT, SCORE))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(bh.roc, bh.calibration, bh.log_loss, bh.brier_score, bh.regression_metrics),
+        lambda truth, other: bh.confusion(truth, other.round()),
+        lambda truth, other: bh.roc_test(truth, SCORE[::-1], other),
+        lambda truth, other: bh.auc_by_class(truth, pd.DataFrame({"0": 1 - other, "1": other})),
+        lambda truth, other: bh.roc(truth, SCORE, weights=other),
+        lambda truth, other: bh.roc(list(truth), truth, counts=(other * 10).round()),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_series_are_not_paired_against_their_indexes(call):
+    truth = pd.Series([0, 0, 1, 1], list("abcd"))
+    call(truth, pd.Series(SCORE, list("abcd")))
+    with pytest.raises(bh.BetahatError, match="different indexes"):
+        call(truth, pd.Series(SCORE, list("dcba")))

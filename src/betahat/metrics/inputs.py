@@ -21,6 +21,7 @@ from betahat.levels import (
     positive_index,
 )
 from betahat.sources import Column, Field, Labels, column_of, is_missing
+from betahat.sources.frames import require_one_index
 
 _PAIRS: tuple[tuple[Label, Label], ...] = (
     *((0, 1), (False, True), (-1, 1), ("No", "Yes"), ("no", "yes"), ("NO", "YES"), ("N", "Y")),
@@ -98,6 +99,7 @@ def complete_rows(counts: object, weights: object, **vectors: object) -> Vectors
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{name!r} has {len(column):,}" for name, column in columns.items())
         raise DataError(f"The arguments must have the same length, but {lengths}.")
+    require_one_index(vectors)
     missing = {name: is_missing(column) for name, column in columns.items() if _has_gaps(column)}
     notes = []
     if missing:

@@ -63,14 +63,14 @@ def _as_arrow(values: Any) -> Any:
     return pa.array(list(values) if np.ndim(values) > 1 else values, from_pandas=True)
 
 
-def _require_one_index(columns: Mapping[Any, Any]) -> None:
-    """Refuse pandas series that pandas would pair by label, and not by position."""
-    indexes = [(name, x.index) for name, x in columns.items() if is_a(x, "pandas", "Series")]
+def require_one_index(columns: Mapping[Any, Any]) -> None:
+    """Refuse pandas series and frames that pandas would pair by label, and not by position."""
+    indexes = [(k, x.index) for k, x in columns.items() if is_a(x, "pandas", "Series", "DataFrame")]
     for (name, index), (other, its_index) in pairwise(indexes):
         if len(index) == len(its_index) and not index.equals(its_index):
             raise DataError(
-                f"The series {name!r} and {other!r} have different indexes. Pass a DataFrame of "
-                "them to pair rows by label, or each one's .to_numpy() to pair them by position."
+                f"{name!r} and {other!r} have different indexes. Put them in one DataFrame to "
+                "pair rows by label, or pass each one's .to_numpy() to pair them by position."
             )
 
 
@@ -134,7 +134,7 @@ def frame_source(data: Any) -> Frame | None:
         unordered = unordered_categoricals(schema) - ranked
         return Frame(schema.names, column, data.num_rows, index_columns(schema), unordered)
     if isinstance(data, Mapping):
-        _require_one_index(data)
+        require_one_index(data)
         return _dict_source(data)
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
         return _records_source(data)
