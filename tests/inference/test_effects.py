@@ -245,3 +245,27 @@ def test_a_later_factor_may_stand_in_for_the_intercept_of_crude_fits():
     found = bh.confounding(bh.ols("y ~ 0 + x + g", mixed()), mixed())
     alone = [bh.ols(f"y ~ {right}", mixed()).coef for right in ("x", "0 + g")]
     assert_allclose(found.crude, [alone[0][1], *alone[1]])
+
+
+def test_averages_say_what_they_hold_fixed_and_which_weights_they_leave_out():
+    seats = bh.example("carseats")
+    precise = bh.ols("Sales ~ US * Price", seats, weights="Population")
+    sampled = bh.logit("US ~ Urban * Price", seats, weights="Population")
+    for fit, factor in ((precise, "US"), (sampled, "Urban")):
+        means = bh.means(fit, seats, factor, average="observed")
+        for text in map(str, (means, means.pairs(), bh.marginal_effects(fit, seats))):
+            assert "taken as fixed" in text
+            assert ("Population holds precisions" in text) == (fit is precise)
+
+
+def test_means_of_a_square_root_are_said_to_be_on_its_scale():
+    found = bh.means(bh.ols("sqrt(Sales) ~ US", "example:carseats"), "example:carseats", "US")
+    with pytest.raises(bh.BetahatError, match=r"on the scale of sqrt\(Sales\), so leave"):
+        found.tidy(exponentiate=True)
+
+
+def test_imputation_is_offered_for_prediction_and_said_to_bias_estimates():
+    data = {"x": [1, 2, None, 4, 5, None, 7], "y": [1, 3, 2, 5, 4, 7, 6]}
+    with pytest.warns(bh.BetahatWarning, match="If the fit is only to predict, pass impute=True"):
+        bh.ols("y ~ x", data)
+    assert "estimates can be biased" in " ".join(bh.ols("y ~ x", data, impute=True).notes)

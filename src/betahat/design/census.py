@@ -158,7 +158,7 @@ class Census:
         rows = counted(self.n_dropped, "row")
         note = f"Dropped {rows} with missing values ({by_column(self.missing)})."
         if any(name in self.missing for name in imputable):
-            note += " To fill in predictors instead, pass impute=True."
+            note += " If the fit is only to predict, pass impute=True to fill in predictors."
         return note
 
     def require_rows(self, notes: Sequence[str] = ()) -> None:
@@ -168,7 +168,7 @@ class Census:
         if self.n_unweighted:
             raise DataError("No rows are left: the weight, count or trials is zero in every row.")
         if self.n_dropped:
-            advice = "Leave out those columns, or to fill in predictors, pass impute=True."
+            advice = "Leave out those columns, or if the fit is only to predict, pass impute=True."
             raise DataError(" ".join(["No rows are left.", self.dropped_note(), advice, *notes]))
         raise DataError("The data has no rows. Check that the file or filter is the one you meant.")
 

@@ -25,8 +25,9 @@ def training_notes(design: Design) -> list[str]:
         marked = ", marked by is.na()," if exprs.issuperset(marks) else ""
         notes.append(
             f"Filled in {counted(sum(gaps.values()), 'missing value')} ({by_column(gaps)}): "
-            f"numbers with the median{marked} and labels with (missing). Any standard "
-            "errors treat filled values as known."
+            f"numbers with the median{marked} and labels with (missing). That is for "
+            "prediction: estimates can be biased, and any standard errors treat filled values as "
+            "known."
         )
     if pooled := {v.expr.text: v.n_pooled for v in design.variables if v.n_pooled}:
         notes.append(

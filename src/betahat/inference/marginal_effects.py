@@ -27,6 +27,7 @@ from betahat.inference.average_predictions import (
 from betahat.inference.held_factors import holding_factors, with_held
 from betahat.inference.subgroups import (
     average_by,
+    averaging_facts,
     column_levels,
     names_in,
     predictor_rows,
@@ -87,6 +88,7 @@ class MarginalEffects(Displayed):
         grid = estimates_grid(self._columns(0.95), self.test_df)
         facts = [
             ("Ratio of" if self.scale == "ratio" else "Change in", self.outcome),
+            *averaging_facts(self._model),
             ("Std. errors", f"delta method, {self.errors}"),
         ]
         return Summary(f"Average marginal effects: {self.formula}", facts, [grid], (), self.notes)

@@ -27,6 +27,7 @@ from betahat.inference.reference_grid import (
 )
 from betahat.inference.subgroups import (
     average_by,
+    averaging_facts,
     batch_rows,
     names_in,
     predictor_rows,
@@ -205,9 +206,11 @@ def means(
     )
     notes = estimates.notes("mean")
     warn(*notes)
-    facts = [*_settings(others, average), ("Std. errors", errors)]
+    facts = [*_settings(others), ("Std. errors", errors)]
     if average == "balanced":
         notes += _interaction_notes(grid, compared, others)
+    else:
+        facts = averaging_facts(model) + facts
     return Means(
         _estimates=estimates, _labels=labels, _facts=tuple(facts), notes=(*notes, *model.caveats)
     )
@@ -292,7 +295,7 @@ def _from_averages(model: LinearModel, averages: Floats) -> Estimates:
     return Estimates.of_means(model, *estimates_and_gradients(model, by_class))
 
 
-def _settings(others: Sequence[Axis], average: str) -> list[tuple[str, str]]:
+def _settings(others: Sequence[Axis]) -> list[tuple[str, str]]:
     """Say what was done with the predictors that are not shown."""
     averaged = [axis.name for axis in others if len(axis.labels) > 1]
     fixed = [
@@ -301,7 +304,7 @@ def _settings(others: Sequence[Axis], average: str) -> list[tuple[str, str]]:
         if len(axis.labels) == 1
         for label in axis.labels
     ]
-    facts = [("Averaged over", "the rows")] if average == "observed" else []
+    facts = []
     for heading, items in (("Balanced over", averaged), ("At", fixed)):
         if items:
             more = f", and {counted(len(items) - 8, 'other')}" if len(items) > 8 else ""

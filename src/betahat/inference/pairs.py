@@ -227,8 +227,11 @@ def geometric(
     response = model.design.response.expr
     is_logged = isinstance(response, Call) and response.function == "log" and len(response.args) < 2
     if not is_logged or model.link is not IDENTITY:
+        scale = f"These are on the scale of {response.text}"
+        if model.link is not IDENTITY:
+            scale += ", with the link undone already"
         raise BetahatError(
-            "exponentiate is for a response written as log(y), under the identity link. A link is "
-            "undone already, so leave it out."
+            "exponentiate is for a response written as log(y), under the identity link. "
+            f"{scale}, so leave it out."
         )
     return exponentiated(columns)

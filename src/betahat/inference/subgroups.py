@@ -178,6 +178,14 @@ def average_by(
     )
 
 
+def averaging_facts(model: LinearModel) -> list[tuple[str, str]]:
+    """Say what `average_by` averages over, and so what its intervals are for."""
+    facts = [("Averaged over", "these rows, with their predictors taken as fixed")]
+    if (name := model.design.roles.weights) and not model.has_sampling_weights:
+        facts.append(("Weights", f"not used in the average, as {name} holds precisions"))
+    return facts
+
+
 def batch_rows(model: LinearModel) -> int:
     """Return how many rows to predict at a time."""
     return min(model.design.block_rows, max(256, 600_000 // (len(model.mean_labels) or 1)))
