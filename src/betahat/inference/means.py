@@ -1,5 +1,6 @@
 """Adjusted means: a model's predictions at chosen levels, averaged over its other predictors."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,7 @@ from betahat.inference.average_predictions import (
 from betahat.inference.pairs import MeanLabels, Pairs, compare_pairs, geometric
 from betahat.inference.reference_grid import (
     Axis,
+    Points,
     ReferenceGrid,
     combinations,
     n_combinations,
@@ -118,11 +120,10 @@ class Means(Displayed):
     def _columns(self, level: float) -> dict[str, Any]:
         estimates, labels = self._estimates, self._labels
         low, high = estimates.interval(critical_value(level, estimates.model.wald.df))
-        n_cells = len(labels.cells)
-        named = labels.cell_columns() | labels.group_columns(n_cells)
+        named = labels.cell_columns() | labels.group_columns(labels.sizes)
         columns = {"estimate": self.estimate, "std_error": self.std_error}
         ends = {"conf_low": low, "conf_high": high}
-        return with_groups(named, labels.class_column(n_cells) | columns | ends)
+        return with_groups(named, labels.class_column(labels.sizes) | columns | ends)
 
 
 @checks_keywords
@@ -154,7 +155,8 @@ def means(
     average : {"balanced", "observed"}
         "balanced" is emmeans': other factors' levels count equally, numbers are at their means,
         and the average is on the link's scale. "observed" sets `factors` in every row and
-        averages the predictions.
+        averages the predictions. A balanced mean takes a nested factor, such as plots within
+        sites, only at the levels that belong to it.
     unseen : {"error", "missing"}
         "missing" leaves out the rows that have a level which the model was not fitted on.
 
@@ -181,32 +183,44 @@ def means(
     names, within = names_in("factors", factors), names_in("by", by)
     subgroups = [name for name in within if name not in at] if average == "observed" else []
     with predictor_rows(model, data, subgroups, unseen) as rows:
-        grid = reference_grid(rows, at)
+        is_aliased = bool(model.basis.aliased.any())
+        grid = reference_grid(rows, at, nested=average == "balanced", is_aliased=is_aliased)
         if factors is None:
             names = [n for n in at if n not in within and len(grid.require(n).labels) > 1]
         compared = [grid.require(name) for name in names]
         set_by = {name: grid.require(name) for name in within if name not in subgroups}
+        # A nested factor's level means nothing without those that it is nested in.
+        for axis in grid.parents([axis.column for axis in set_by.values()]):
+            if all(axis is not other for other in compared):
+                set_by[axis.name] = axis
+        added = grid.parents([axis.column for axis in (*compared, *set_by.values())])
+        names, compared = [*names, *(axis.name for axis in added)], [*compared, *added]
         shown = [*compared, *set_by.values()]
         _require_distinct(grid, shown, subgroups)
-        _require_few(model, n_combinations(shown))
+        _require_few(model, n_combinations([x for x in shown if x.column not in grid.nests]))
+        cells = grid.cells(shown)
+        _require_few(model, len(cells.means))
         found: list[tuple[Label, ...]] = [()]
         if average == "balanced":
             others = grid.others(shown)
-            estimates = _balanced(model, grid, shown)
+            estimates = _balanced(model, grid, cells, others)
         else:
             given = {grid.require(name).column for name in at}
             others = [axis for axis in grid.others(shown) if axis.column in given]
             found, estimates = _observed(model, rows, grid, shown, others, subgroups)
+    by_group = defaultdict(list)
+    for own, cell in zip(cells.labels([*set_by.values()]), cells.labels(compared), strict=True):
+        by_group[own].append(cell)
     labels = MeanLabels(
         factors=tuple(names),
-        cells=_labels_of(compared),
+        cells=list(by_group.values()) * len(found),
         by=(*set_by, *subgroups),
-        groups=[own + group for group in found for own in _labels_of(list(set_by.values()))],
+        groups=[own + group for group in found for own in by_group],
         classes=tuple(model.mean_labels),
     )
     notes = estimates.notes("mean")
     warn(*notes)
-    facts = [*_settings(others), ("Std. errors", errors)]
+    facts = [*_nesting(grid), *_settings(others), ("Std. errors", errors)]
     if average == "balanced":
         notes += _interaction_notes(grid, compared, others)
     else:
@@ -231,26 +245,17 @@ def _require_few(model: LinearModel, n_cells: int) -> None:
         )
 
 
-def _labels_of(axes: Sequence[Axis]) -> list[tuple[Label, ...]]:
-    return [
-        tuple(axis.labels[place] for axis, place in zip(axes, places, strict=True))
-        for places in combinations(axes)
-    ]
-
-
-def _balanced(model: LinearModel, grid: ReferenceGrid, shown: Sequence[Axis]) -> Estimates:
+def _balanced(
+    model: LinearModel, grid: ReferenceGrid, cells: Points, others: Sequence[Axis]
+) -> Estimates:
     if not model.mean_labels:
-        return Estimates.of_rows(model, grid.balanced_rows(shown))
+        return Estimates.of_rows(model, grid.balanced_rows(cells))
     # Probabilities of several classes have no one link, so emmeans averages them as they are.
-    others = grid.others(shown)
-    sums = np.zeros((n_combinations(shown), len(model.mean_labels), 1 + model.rank))
-    size = n_combinations(others)
-    for numbers, batch in grid.points([*others, *shown], batch_rows(model)):
-        cells = numbers // size
-        for cell in range(cells[0], cells[-1] + 1):
-            block = grid.encode(batch[cells == cell])
-            weights = np.full(len(block), 1 / size)
-            sums[cell] += prediction_sums(model, block, weights)
+    sums = np.zeros((len(cells.means), len(model.mean_labels), 1 + model.rank))
+    for points, batch in grid.points(cells, others, batch_rows(model)):
+        for cell in range(points.means[0], points.means[-1] + 1):
+            own = points.means == cell
+            sums[cell] += prediction_sums(model, grid.encode(batch[own]), points.shares[own])
     return _from_averages(model, sums)
 
 
@@ -295,6 +300,14 @@ def _from_averages(model: LinearModel, averages: Floats) -> Estimates:
     return Estimates.of_means(model, *estimates_and_gradients(model, by_class))
 
 
+def _nesting(grid: ReferenceGrid) -> list[tuple[str, str]]:
+    nests = [
+        f"{grid.axes[column].name} in {' and '.join(grid.axes[x].name for x in nest.parents)}"
+        for column, nest in grid.nests.items()
+    ]
+    return [("Nested", "; ".join(nests))] if nests else []
+
+
 def _settings(others: Sequence[Axis]) -> list[tuple[str, str]]:
     """Say what was done with the predictors that are not shown."""
     averaged = [axis.name for axis in others if len(axis.labels) > 1]
@@ -319,6 +332,7 @@ def _interaction_notes(
     columns = {axis.column for axis in compared}
     terms = [set(inputs_of(grid.design, item)) for item in grid.design.layout.terms]
     partners = {name for names in terms if names & columns for name in names}
+    partners -= {name for name, nest in grid.nests.items() if columns.intersection(nest.parents)}
     names = [axis.name for axis in others if axis.column in partners and len(axis.labels) > 1]
     if not names:
         return []

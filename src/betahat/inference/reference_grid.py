@@ -1,8 +1,9 @@
 """The settings of a model's predictors at which adjusted means are taken, as emmeans makes them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,7 +16,9 @@ from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, LimitError, listing, suggestion
 from betahat.formula import Name, columns_of, unwrapped
 from betahat.inference.held_factors import holding_factors, with_held
+from betahat.inference.nested_factors import Nest, find_nests
 from betahat.inference.subgroups import column_levels
+from betahat.inference.term_groups import inputs_of
 from betahat.keywords import as_list
 from betahat.levels import Label, date_text, find_label
 from betahat.sources import Batch, Labels
@@ -33,13 +36,40 @@ class Axis(NamedTuple):
     values: Column  # one for each label
 
 
+class Points(NamedTuple):
+    """Combinations of some axes' values, each with a share in one of the means."""
+
+    places: Mapping[str, Ints]  # on each axis, by column
+    means: Ints  # in ascending order
+    shares: Floats
+
+    @classmethod
+    def one_each(cls, places: Mapping[str, Ints], size: int) -> "Points":
+        """Make each combination a mean of its own."""
+        return cls(places, np.arange(size), np.ones(size))
+
+    def take(self, rows: Ints) -> "Points":
+        """Return some of them, which may repeat."""
+        places = {column: own[rows] for column, own in self.places.items()}
+        return Points(places, self.means[rows], self.shares[rows])
+
+    def labels(self, axes: Sequence[Axis]) -> list[tuple[Label, ...]]:
+        """List each one's labels on some axes."""
+        columns = [(axis.labels, self.places[axis.column].tolist()) for axis in axes]
+        return [tuple(own[at[row]] for own, at in columns) for row in range(len(self.means))]
+
+
 @dataclass(frozen=True, eq=False)
 class ReferenceGrid:
-    """Every combination of the values of some axes. It is never written out whole."""
+    """Every combination of the values of some axes. It is never written out whole.
+
+    A nested factor is combined only with the levels that it is nested in.
+    """
 
     design: Design  # reads factors such as cut(x) from columns of their own
     held: Mapping[str, Variable]  # what those columns hold
     axes: Mapping[str, Axis]  # by column
+    nests: Mapping[str, Nest]  # likewise
 
     def find(self, name: str) -> Axis | None:
         """Return the axis of a column of the data, or of a factor as the formula writes it."""
@@ -54,21 +84,67 @@ class ReferenceGrid:
             raise _no_predictor(name, [axis.name for axis in self.axes.values()])
         return axis
 
-    def points(self, varied: Sequence[Axis], size: int) -> Iterator[tuple[Ints, Batch]]:
-        """Yield numbered combinations of some axes, the first fastest. Others stay at one value."""
-        n_points = n_combinations(varied)
-        if n_points > MOST_POINTS:
-            raise LimitError(
-                f"Balancing needs all {n_points:,} combinations of "
-                f"{listing(axis.name for axis in varied)}, past the limit of {MOST_POINTS:,}. Fix "
-                "some with at=, or use average='observed'."
+    def parents(self, columns: Collection[str]) -> list[Axis]:
+        """List the other axes that any of these are nested in."""
+        wanted = {name for own in self.nests.keys() & columns for name in self.nests[own].parents}
+        return [axis for name, axis in self.axes.items() if name in wanted and name not in columns]
+
+    def cells(self, shown: Sequence[Axis]) -> Points:
+        """List the combinations of some axes, the first fastest. They include their `parents`."""
+        points = self._spread(Points.one_each({}, 1), shown, keep_empty=False)
+        if not len(points.means):
+            raise BetahatError(
+                "None of the levels in at= occur together, as one factor is nested in another. "
+                "Choose levels that do."
             )
+        order = np.lexsort([points.means, *(points.places[axis.column] for axis in shown)])
+        return Points.one_each(points.take(order).places, len(order))
+
+    def points(
+        self, cells: Points, averaged: Sequence[Axis], size: int
+    ) -> Iterator[tuple[Points, Batch]]:
+        """Yield the points that balance each cell over some axes. Others stay at one value."""
+        nested = [axis.column for axis in averaged if axis.column in self.nests]
+        joined = [*map(self.axes.__getitem__, nested), *self.parents(nested)]
+        joined = [axis for axis in joined if axis.column not in cells.places]
+        table = self._spread(cells, joined, keep_empty=True)
+        crossed = [axis for axis in averaged if axis.column not in table.places]
+        n_crossed = n_combinations(crossed)
+        n_points = len(table.means) * n_crossed
+        _require_few(n_points, [*map(self.axes.__getitem__, table.places), *crossed])
         for start in range(0, n_points, size):
             numbers = np.arange(start, min(start + size, n_points))
-            first = np.zeros(len(numbers), np.intp)
-            places = {axis.column: own for axis, own in _digits(varied, numbers)}
+            some, first = table.take(numbers // n_crossed), np.zeros(len(numbers), np.intp)
+            places = {**some.places, **{x.column: own for x, own in _digits(crossed, numbers)}}
             columns = {c: axis.values[places.get(c, first)] for c, axis in self.axes.items()}
-            yield numbers, Batch(columns, numbers)
+            yield Points(places, some.means, some.shares / n_crossed), Batch(columns, numbers)
+
+    def _spread(self, points: Points, axes: Sequence[Axis], *, keep_empty: bool) -> Points:
+        """Share each point evenly among the levels of each axis in turn, parents first.
+
+        A point may have no level of a nested factor. `keep_empty` then gives it all of them, so
+        that its mean is found not to be estimable.
+        """
+        crossed = Nest((), {})
+        for axis in sorted(
+            axes, key=lambda axis: len(self.nests.get(axis.column, crossed).parents)
+        ):
+            nest, every = self.nests.get(axis.column, crossed), list(range(len(axis.labels)))
+            place_of = dict(zip(axis.labels, every, strict=True))
+            within = {
+                key: sorted(place_of[label] for label in own if label in place_of)
+                for key, own in nest.levels.items()
+            }
+            otherwise = every if keep_empty or nest is crossed else []
+            keys = points.labels([self.axes[name] for name in nest.parents])
+            places = [within.get(key) or otherwise for key in keys]
+            sizes = np.array(list(map(len, places)), np.intp)
+            _require_few(int(sizes.sum()), [*map(self.axes.__getitem__, points.places), axis])
+            rows = np.repeat(np.arange(len(sizes)), sizes)
+            known, means, shares = points.take(rows)
+            own = np.fromiter(chain.from_iterable(places), np.intp)
+            points = Points({**known, axis.column: own}, means, shares / sizes[rows])
+        return points
 
     def encode(self, batch: Batch) -> Block:
         """Encode points of the grid."""
@@ -84,14 +160,14 @@ class ReferenceGrid:
         """Add to rows of the data the columns that the grid's design reads."""
         return with_held(batch, self.held, self.design.state)
 
-    def balanced_rows(self, shown: Sequence[Axis]) -> Block:
-        """Return, for each combination of `shown`, the design's row averaged over the other axes.
+    def balanced_rows(self, cells: Points) -> Block:
+        """Return, for each cell, the design's row averaged over the other axes.
 
         A term is averaged over only the axes that it reads, so factors that do not interact cost
         the sum of their levels and not the product.
         """
-        design, n_cells = self.design, n_combinations(shown)
-        others = [axis for axis in self.others(shown) if len(axis.labels) > 1]
+        design, n_cells = self.design, len(cells.means)
+        others = [x for c, x in self.axes.items() if c not in cells.places and len(x.labels) > 1]
         width = design.width
         # The offset goes after the design's columns.
         reads = [(range(int(design.intercept)), ()), (range(width, width + 1), design.offsets)]
@@ -107,12 +183,11 @@ class ReferenceGrid:
         averages[0] = 1.0
         for key, own in by_axes.items():
             averaged, chosen = [self.axes[name] for name in key], np.array(own, np.intp)
-            for numbers, batch in self.points([*shown, *averaged], design.block_rows):
+            for points, batch in self.points(cells, averaged, design.block_rows):
                 block = self.encode(batch)
                 offset = np.zeros(len(block)) if block.offset is None else block.offset
                 block = block.with_columns(offset[None]).select(chosen)
-                averages[1 + chosen] += block.group_sums(numbers % n_cells, n_cells, None).T
-            averages[1 + chosen] /= n_combinations(averaged)
+                averages[1 + chosen] += block.group_sums(points.means, n_cells, points.shares).T
         places_stored = np.append(width, np.arange(width))
         no_batch = Batch({}, range(n_cells))
         return Block(averages[:-1], places_stored, (), width, no_batch, np.empty(0), averages[-1])
@@ -134,16 +209,27 @@ def combinations(axes: Sequence[Axis]) -> list[tuple[int, ...]]:
     return [places[::-1] for places in np.ndindex(*sizes)]
 
 
+def _require_few(n_points: int, axes: Sequence[Axis]) -> None:
+    if n_points > MOST_POINTS:
+        raise LimitError(
+            f"Balancing needs all {n_points:,} combinations of "
+            f"{listing(axis.name for axis in axes)}, past the limit of {MOST_POINTS:,}. Fix "
+            "some with at=, or use average='observed'."
+        )
+
+
 def _digits(axes: Sequence[Axis], numbers: Ints) -> Iterator[tuple[Axis, Ints]]:
     for axis in axes:
         numbers, places = np.divmod(numbers, len(axis.labels))
         yield axis, places
 
 
-def reference_grid(rows: Rows, at: Mapping[str, object]) -> ReferenceGrid:
+def reference_grid(
+    rows: Rows, at: Mapping[str, object], *, nested: bool, is_aliased: bool
+) -> ReferenceGrid:
     """Take factors and two-valued numbers at every level, and other numbers at their means.
 
-    `at` gives other values for any of them.
+    `at` gives other values for any of them. `nested` looks for nested factors.
     """
     design = rows.design
     exprs = [*(variable.expr for variable in design.variables), *design.offsets]
@@ -179,7 +265,9 @@ def reference_grid(rows: Rows, at: Mapping[str, object]) -> ReferenceGrid:
         else:
             values = at[column] if column in at else column_levels(rows, column)
             axes[column] = _number_axis(design, column, _numbers(design, column, values))
-    grid = ReferenceGrid(holding, held, axes)
+    grid = ReferenceGrid(holding, held, axes, {})
+    if nested:
+        grid = replace(grid, nests=_nests(rows, grid, is_aliased))
     for name in at.keys() - numbers:
         axis = grid.require(name)
         places = (
@@ -188,6 +276,27 @@ def reference_grid(rows: Rows, at: Mapping[str, object]) -> ReferenceGrid:
         chosen = [axis.labels[place] for place in dict.fromkeys(places)]
         axes[axis.column] = _factor_axis(axis.name, axis.column, chosen)
     return grid
+
+
+def _nests(rows: Rows, grid: ReferenceGrid, is_aliased: bool) -> dict[str, Nest]:
+    axes = {column: axis for column, axis in grid.axes.items() if len(axis.labels) > 1}
+
+    def codes(batch: Batch) -> dict[str, Ints]:
+        columns = grid.with_held(batch).columns
+        return {name: _places_on(axis, columns[name]) for name, axis in axes.items()}
+
+    levels = {column: axis.labels for column, axis in axes.items()}
+    terms = [set(inputs_of(grid.design, item)) for item in grid.design.layout.terms]
+    return find_nests(rows, levels, codes, terms, is_aliased)
+
+
+def _places_on(axis: Axis, column: Column) -> Ints:
+    """Find each value's place on an axis; -1 where it has none."""
+    if isinstance(axis.values, Labels):
+        return Variable(Name(axis.column), axis.labels).own_codes(column)
+    order, numbers = np.argsort(axis.values), np.asarray(column, np.float64)
+    places = order.take(np.searchsorted(axis.values[order], numbers), mode="clip")
+    return np.where(axis.values[places] == numbers, places, -1)
 
 
 def _source(variable: Variable) -> str | None:
