@@ -379,7 +379,7 @@ def _filled(column: Column, place: int | None, level: Label) -> Column:
     """Return a column, or one place of a 2-D array, with the same value in every row."""
     if isinstance(column, Labels):
         return Labels(np.zeros(len(column), np.intp), [level])
-    filled = column.copy()
+    filled = np.array(column)  # a sparse matrix is written out
     filled[np.s_[:] if place is None else np.s_[:, place]] = level
     return filled
 
