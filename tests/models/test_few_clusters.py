@@ -61,7 +61,7 @@ def test_the_overall_test_is_walds_under_robust_errors(model, options):
     fit = bh.fit("y > 0 ~ d + x", panel(30), model, **options)
     slopes = [term for term in fit.terms if term[-1] in "dx"]
     assert fit.p_value == pytest.approx(fit.test(*slopes).p_value)
-    assert "Wald chi-squared" in str(fit)
+    assert ("Wald F" if "cluster" in options else "Wald chi-squared") in str(fit)
 
 
 @pytest.mark.parametrize("model", ["ols", "poisson"])

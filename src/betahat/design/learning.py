@@ -20,6 +20,7 @@ from betahat.design.groups import learn_groupings, learn_key
 from betahat.design.head_start import HeadStart
 from betahat.design.layout import MAX_COEFFICIENTS, Term, place_terms
 from betahat.design.missing import Completeness, Restricted
+from betahat.design.references import with_named_references
 from betahat.design.refusals import (
     FACTOR_KINDS,
     refuse_rounded_ids,
@@ -264,7 +265,7 @@ def _learn(
         absorbed=learn_groupings(found.table, formula.absorbed, keys),
         filling=filling,
     )
-    design = _with_indicators(design, terms.removed)
+    design = with_named_references(_with_indicators(design, terms.removed), found.table)
     own = design.completeness(roles).computed
     design = replace(design, unchosen=tuple(call for call in rule.computed if call not in own))
     place_terms(design.variables, design.terms, design.intercept, most)

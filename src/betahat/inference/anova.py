@@ -14,7 +14,6 @@ from betahat.inference.term_tests import as_chi_squared, term_table
 from betahat.keywords import checks_keywords
 from betahat.models.fit import Fit, model_of
 from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.wald import statistic_and_p
 from betahat.models.linear.wald_tests import require_estimated, require_regular, wald_shares
 from betahat.sources import Table, as_source
 
@@ -36,16 +35,18 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     data : frame, dict, path or source, optional
         The rows they were fitted on. With several fits, nesting is then judged by what the columns
         span, not by the formulas. One fit by maximum likelihood needs it, for refits.
-    kind : {"sequential", "II", "III"}
-        For one fit: test each term after those before it, after all that do not contain it, or
-        after all others with factors coded to sum to zero, whatever their baselines.
+    kind : {"sequential", "I", "II", "III"}
+        For one fit: test each term after those before it ("sequential" or "I"), after all that do
+        not contain it, or after all others. Type III codes factors to sum to zero, whatever their
+        baselines, and puts numbers at their means.
 
     Returns
     -------
     polars.DataFrame
         For several fits, a row for each from the smallest: `df_residual`, `deviance`, and against
         the row above `df`, `statistic` and `p_value`. For one, a row for each `term`: `df`,
-        `sum_sq` or the fall in `deviance`, `statistic` and `p_value`.
+        `sum_sq` or the fall in `deviance`, `statistic` and `p_value`. Clustered errors add
+        `df_denominator`, for F. Type III adds `at`, if a term is tested at a number's mean.
 
     Examples
     --------
@@ -55,7 +56,8 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     >>> round(bh.anova(line, curve)["statistic"][1], 1)
     101.6
     """
-    require_choice("kind", kind, ("sequential", "II", "III"))
+    require_choice("kind", kind, ("sequential", "I", "II", "III"))
+    kind = "sequential" if kind == "I" else kind
     if not fits:
         raise BetahatError("anova needs a fit, or several nested ones.")
     ordered = sorted(map(_testable, fits), key=lambda model: model.rank)
@@ -89,10 +91,12 @@ def _model_table(models: Sequence[LinearModel], data: object) -> dict[str, Seque
     kinds = {name: field.kind for model in models for name, field in model.design.fields.items()}
     with nullcontext() if data is None else as_source(data).open(kinds, kinds) as table:
         tests = [_compare(small, big, models[-1], table) for small, big in pairwise(models)]
+    dfs = [None, *(big.rank - small.rank for small, big in pairwise(models))]
     return {
         "df_residual": [model.df_residual for model in models],
         "deviance": [model.deviance for model in models],
-        "df": [None, *(big.rank - small.rank for small, big in pairwise(models))],
+        "df": dfs,
+        **models[-1].wald.df_column(dfs),
         "statistic": [np.nan, *(statistic for statistic, _ in tests)],
         "p_value": [np.nan, *(p_value for _, p_value in tests)],
     }
@@ -113,8 +117,8 @@ def _compare(
         else:
             require_estimated(big, np.flatnonzero(~big.aliased))
         chi_squared = wald_shares(big, contrasts).sum()
-        require_regular(big, chi_squared, df)
-        return statistic_and_p(chi_squared, df, big.wald.df)
+        require_regular(big, chi_squared, contrasts)
+        return big.wald.test(chi_squared, df)
     if robust := next((model for model in (small, biggest) if not model.tests_by_deviance), None):
         raise BetahatError(
             f"{robust.formula!r} has robust errors ({robust.wald.errors}) but {big.formula!r} does "
@@ -123,4 +127,4 @@ def _compare(
     gain = small.misfit - big.misfit
     if gain < -1e-7 * np.fmax(small.null_deviance, small.misfit):
         raise nesting.not_nested(small, big, "it fits better, so their columns hold other values")
-    return statistic_and_p(as_chi_squared(max(gain, 0.0), biggest), df, biggest.wald.df)
+    return biggest.wald.test(as_chi_squared(max(gain, 0.0), biggest), df)

@@ -65,8 +65,7 @@ class ConfidenceRegion(Displayed):
 def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> ConfidenceRegion:
     """Return the ellipse that holds the coefficients `a` and `b` together, at `level`.
 
-    It uses the fit's own covariance, with F on 2 degrees of freedom, or chi-squared if the
-    dispersion is known.
+    It uses the fit's own covariance, and accepts what `fit.test` would.
 
     Examples
     --------
@@ -82,9 +81,10 @@ def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> Confiden
         raise BetahatError(f"A region needs two different terms. For {a!r} alone, see fit.tidy().")
     require_estimated(model, places)
     contrasts = model.contrasts[places]
-    require_regular(model, wald_shares(model, contrasts).sum(), 2)
+    require_regular(model, wald_shares(model, contrasts).sum(), contrasts)
     _, covariance, triangle = rotate(model, contrasts, model.wald.compact)
-    df = model.wald.df
-    squared = special.chdtri(2, 1 - level) if np.isinf(df) else 2 * special.fdtri(2, df, level)
+    df, squared = model.wald.df_denominator(2), special.chdtri(2, 1 - level)
+    if np.isfinite(df):
+        squared = model.wald.divisor(2) * special.fdtri(2, df, level)
     root = triangle.T @ np.linalg.cholesky(covariance)
     return ConfidenceRegion((a, b), level, model.coef[places], root, float(np.sqrt(squared)))

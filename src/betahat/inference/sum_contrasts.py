@@ -1,35 +1,92 @@
-"""What a term's coefficients would be if factors were coded to sum to zero, for type III tests."""
+"""A term's coefficients with factors coded to sum to zero and numbers centred, for type III."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Block, Design, Rows
+from betahat.design.block import weighted_sum
 from betahat.design.layout import Placed
 from betahat.design.subsets import with_terms
+from betahat.display import number
+from betahat.errors import BetahatError, listing
+from betahat.linalg.cholesky import orthogonalize
+from betahat.models.linear.predictor import LinearModel
+
+# Of each column of some numeric variables, by the variable's place in the design.
+Means: TypeAlias = Mapping[int, Floats]
 
 
-def sum_contrasts(design: Design, item: Placed) -> Floats:
+def number_means(model: LinearModel, rows: Rows | None) -> Means:
+    """Return the weighted means of the numbers on whose value the test of another term depends."""
+    design = model.design
+    wanted = sorted({index for item in design.layout.terms for index in _held(design, item)})
+    if not wanted:
+        return {}
+    if rows is not None:
+
+        def sums(block: Block) -> tuple[Floats, ...]:
+            values = (design.variables[i].values(block.batch, design.state) for i in wanted)
+            columns = (np.asarray(own, np.float64).T for own in (block.dense[0], *values))
+            return tuple(np.atleast_1d(weighted_sum(own, block.mass)) for own in columns)
+
+        mass, *totals = rows.reduce(sums)
+        return {index: total / mass for index, total in zip(wanted, totals, strict=True)}
+    alone = {item.term.variables: item.columns for item in design.layout.terms}
+    if not (model.is_least_squares and design.intercept and all((i,) in alone for i in wanted)):
+        names = listing(design.variables[index].expr.text for index in wanted)
+        raise BetahatError(
+            f"Type III tests put numbers at their means, and this fit does not hold that of "
+            f"{names}. Pass data=, the rows it was fitted on."
+        )
+    # In least squares, the information's first row is the columns' sums.
+    working = orthogonalize(model.wald.inverse_information).solve(np.eye(1, model.rank)[0])
+    means = model.basis.to_working(design.to_centred(np.eye(design.width))) @ working / working[0]
+    return {index: means[alone[index,]] for index in wanted}
+
+
+def held_at(design: Design, item: Placed, means: Means) -> str | None:
+    """Say at which means a term is tested, if at any."""
+    named = [
+        f"mean {design.variables[index].expr.text}"
+        + (f" = {number(means[index][0])}" if len(means[index]) == 1 else "")
+        for index in _held(design, item)
+    ]
+    return ", ".join(named) or None
+
+
+def _held(design: Design, item: Placed) -> list[int]:
+    others = (other for other in design.layout.terms if _adds_to(design, item, other))
+    added = {index for other in others for index in other.term.variables}
+    return [i for i in sorted(added - set(item.term.variables)) if not design.variables[i].levels]
+
+
+def _adds_to(design: Design, item: Placed, other: Placed) -> bool:
+    """Whether `other` has each variable of `item`, but for factors that keep every level there."""
+    own = zip(item.term.variables, item.term.full, strict=True)
+    return all(full or index in other.term.variables for index, full in own)
+
+
+def sum_contrasts(design: Design, item: Placed, means: Means) -> Floats:
     """Return rows over the design's columns that are zero when the sum-coded term is.
 
-    They are the term's own coefficients, averaged evenly over the levels of other factors.
+    They are the term's own coefficients, averaged evenly over the levels of other factors, at the
+    means of other numbers.
     """
     contrasts = np.zeros((len(item.columns), design.width))
     for other in design.layout.terms:
-        if (share := _share(design, item, other)) is not None:
-            contrasts[:, other.columns] = share
+        if _adds_to(design, item, other):
+            contrasts[:, other.columns] = _share(design, item, other, means)
     return contrasts
 
 
-def _share(design: Design, item: Placed, other: Placed) -> Floats | None:
-    """Return what the coefficients of `other` add to those of `item`; None if nothing."""
+def _share(design: Design, item: Placed, other: Placed, means: Means) -> Floats:
+    """Return what the coefficients of `other` add to those of `item`."""
     own, theirs = (dict(zip(x.term.variables, x.term.full, strict=True)) for x in (item, other))
-    if any(design.variables[index].levels is None for index in own.keys() ^ theirs.keys()):
-        return None
-    if not all(own[index] for index in own.keys() - theirs.keys()):
-        return None  # `other` is the same at levels that `item` contrasts
     # A matrix for each variable, from its columns in `other` to those in `item`.
     parts = {}
     for index in own | theirs:
@@ -48,6 +105,8 @@ def _share(design: Design, item: Placed, other: Placed) -> Floats | None:
                     if variable.sums_to_zero
                     else values[1:] - values[0]
                 )
+        elif index not in own:
+            values = means[index][None]
         parts[index] = values
     # Each term numbers its columns with its own first variable fastest.
     rows, columns = (
@@ -62,14 +121,14 @@ def _share(design: Design, item: Placed, other: Placed) -> Floats | None:
     return np.asarray(reduce(np.multiply, spread))
 
 
-def without_term(rows: Rows, index: int) -> Rows:
+def without_term(rows: Rows, index: int, means: Means) -> Rows:
     """Show rows through the other terms, restricted so that one's `sum_contrasts` are zero."""
     whole = rows.design
     item = whole.layout.terms[index]
     smaller = with_terms(whole, [*whole.terms[:index], *whole.terms[index + 1 :]])
     others = np.delete(np.arange(whole.width), item.columns)
     # The term's coefficients follow from these, whose columns therefore take a share of its own.
-    shares = sum_contrasts(whole, item)[:, others]
+    shares = sum_contrasts(whole, item, means)[:, others]
     tied = np.flatnonzero(shares.any(axis=0))
     if not len(tied):
         return replace(rows, design=smaller)

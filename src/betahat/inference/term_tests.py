@@ -1,6 +1,7 @@
 """Test the terms of one fit, each factor as a whole."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import compress
@@ -10,15 +11,19 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.design import Design, Rows
-from betahat.design.layout import Placed
 from betahat.design.subsets import with_terms
 from betahat.errors import BetahatError, collecting_warnings, listing
-from betahat.inference.sum_contrasts import sum_contrasts, without_term
+from betahat.inference.sum_contrasts import (
+    Means,
+    held_at,
+    number_means,
+    sum_contrasts,
+    without_term,
+)
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.shortcuts.submodels import Peak, Submodels
-from betahat.models.linear.wald import statistic_and_p
 from betahat.models.linear.wald_tests import require_estimated, wald_shares
 from betahat.sources import track
 
@@ -56,13 +61,15 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
         )
     if not model.tests_by_deviance or (model.is_least_squares and not freeing):
         require_estimated(model, np.flatnonzero(~model.aliased))
-        if data is not None:
-            with model.training_rows(data):
-                pass  # no row is needed, but the table must not pass for one of other data
-        if model.wald.inverse.levels and model.tests_by_deviance and kind != "III":
+        with nullcontext() if data is None else model.training_rows(data) as rows:
+            # Even if no row is needed, the table must not pass for one of other data.
+            means = number_means(model, rows) if kind == "III" else {}
+        if kind == "III":
+            changes = _sum_coded(model, means)
+        elif model.wald.inverse.levels and model.tests_by_deviance:
             changes = _by_differences(model, kind)
         else:
-            changes = {"sequential": _in_sequence, "II": _each_last, "III": _sum_coded}[kind](model)
+            changes = _each_last(model) if kind == "II" else _in_sequence(model)
     elif data is None:
         cause = "has aliased columns" if model.is_least_squares else f"is from {model.name}"
         raise BetahatError(
@@ -71,26 +78,31 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
         )
     else:
         with model.training_rows(data) as rows:
-            changes = _by_refits(model, rows, kind)
-    table: list[tuple[Any, ...]] = [
-        (
-            item.name,
-            change.df,
-            change.gain,
-            *statistic_and_p(change.chi_squared, change.df, model.wald.df),
-        )
-        for item, change in zip(model.design.layout.terms, changes, strict=True)
-    ]
-    if model.is_least_squares:
-        table.append(("Residuals", model.df_residual, model.deviance, np.nan, np.nan))
-    names = (
-        "term",
-        "df",
-        "sum_sq" if model.is_least_squares else "deviance",
-        "statistic",
-        "p_value",
-    )
-    return {name: [row[place] for row in table] for place, name in enumerate(names)}
+            means = number_means(model, rows) if kind == "III" else {}
+            changes = _by_refits(model, rows, kind, means)
+    return _columns(model, changes, means)
+
+
+def _columns(
+    model: LinearModel, changes: Sequence[Change], means: Means
+) -> dict[str, Sequence[Any]]:
+    terms, dfs = model.design.layout.terms, [change.df for change in changes]
+    tests = [model.wald.test(change.chi_squared, change.df) for change in changes]
+    columns: dict[str, list[Any]] = {
+        "term": [item.name for item in terms],
+        "df": dfs,
+        **model.wald.df_column(dfs),
+        "sum_sq" if model.is_least_squares else "deviance": [change.gain for change in changes],
+        "statistic": [statistic for statistic, _ in tests],
+        "p_value": [p_value for _, p_value in tests],
+    }
+    if means:
+        columns["at"] = [held_at(model.design, item, means) for item in terms]
+    if not model.is_least_squares:
+        return dict(columns)
+    last = {"term": "Residuals", "df": model.df_residual, "sum_sq": model.deviance}
+    last |= {"statistic": np.nan, "p_value": np.nan}
+    return {name: [*values, last.get(name)] for name, values in columns.items()}
 
 
 def _has_interactions(design: Design) -> bool:
@@ -108,15 +120,13 @@ def _containing(design: Design, index: int) -> list[int]:
     return [other for other, term in enumerate(design.terms) if own < set(term.variables)]
 
 
-def _wald_change(model: LinearModel, item: Placed, contrasts: Floats, n_given: int = 0) -> Change:
+def _wald_change(model: LinearModel, contrasts: Floats, n_given: int = 0) -> Change:
     """Test a term's contrasts, taking the first `n_given` of them to be zero."""
     gain = np.nan
     if model.is_least_squares:
         gain = wald_shares(model, contrasts, covariance=model.wald.inverse)[n_given:].sum()
     if model.tests_by_deviance:
         chi_squared = as_chi_squared(gain, model)
-    elif np.isin(model.places(item.columns), model.wald.untestable).any():
-        chi_squared = np.nan
     else:
         chi_squared = wald_shares(model, contrasts)[n_given:].sum()
     return Change(len(contrasts) - n_given, float(gain), float(chi_squared))
@@ -132,7 +142,7 @@ def _in_sequence(model: LinearModel) -> list[Change]:
     truncated[:, backwards] = orthogonalize(covariance).combinations.T[::-1]
     columns = model.basis.kept.repeat(n_equations)
     return [
-        _wald_change(model, item, truncated[np.isin(columns, item.columns)])
+        _wald_change(model, truncated[np.isin(columns, item.columns)])
         for item in model.design.layout.terms
     ]
 
@@ -143,7 +153,7 @@ def _each_last(model: LinearModel) -> list[Change]:
         containing = _containing(model.design, index)
         given = model.places([j for other in containing for j in terms[other].columns])
         contrasts = model.contrasts[np.append(given, model.places(item.columns))]
-        changes.append(_wald_change(model, item, contrasts, len(given)))
+        changes.append(_wald_change(model, contrasts, len(given)))
     return changes
 
 
@@ -169,23 +179,23 @@ def _by_differences(model: LinearModel, kind: str) -> list[Change]:
     return changes
 
 
-def _sum_coded(model: LinearModel) -> list[Change]:
+def _sum_coded(model: LinearModel, means: Means) -> list[Change]:
     changes = []
     for item in model.design.layout.terms:
-        shares = sum_contrasts(model.design, item)
+        shares = sum_contrasts(model.design, item, means)
         used = np.flatnonzero(shares.any(axis=0))
         shape = len(model.centred), len(used), model.rank
         by_equation = shares[:, used] @ model.contrasts[model.places(used.tolist())].reshape(shape)
-        changes.append(_wald_change(model, item, by_equation.reshape(-1, model.rank)))
+        changes.append(_wald_change(model, np.vstack(list(by_equation))))
     return changes
 
 
-def _by_refits(model: LinearModel, rows: Rows, kind: str) -> list[Change]:
+def _by_refits(model: LinearModel, rows: Rows, kind: str, means: Means) -> list[Change]:
     everything = tuple(range(len(rows.design.terms)))
     whole = model.rank, model.misfit
     if kind == "III":
         pairs = [
-            (whole, _refit(model, without_term(rows, index)))
+            (whole, _refit(model, without_term(rows, index, means)))
             for index in track(everything, len(everything), "Refitting")
         ]
     else:

@@ -116,7 +116,7 @@ class LeastSquaresModel(SingleEquationModel):
                 "sigma": self.sigma,
                 "statistic": float(statistic),
                 "df": df,
-                "p_value": float(special.fdtrc(df, self.wald.df, statistic)),
+                "p_value": float(special.fdtrc(df, self.wald.df_denominator(df), statistic)),
                 **information_criteria(float(twice / 2), size + 1, nobs),
                 "deviance": self.deviance,
             }
@@ -137,7 +137,8 @@ class LeastSquaresModel(SingleEquationModel):
         if self.effects:
             lines.append(("Within R²", shown["within_r_squared"]))
         if found["df"]:
-            test = f"{shown['statistic']} on {found['df']:,} and {self.wald.df:,.15g} df"
+            left = self.wald.df_denominator(found["df"])
+            test = f"{shown['statistic']} on {found['df']:,} and {left:,.15g} df"
             name = "F" if self.wald_f is None else "Wald F"
             lines.append((name, f"{test}, p {p_text(found['p_value'])}"))
         return [*lines, ("AIC, BIC", f"{shown['aic']}, {shown['bic']}")]
@@ -331,9 +332,11 @@ def _squares_about(rows: Rows, mean: float, mass: float) -> float:
 def _wald_f(model: LeastSquaresModel, constant: Floats | None) -> float:
     """Test every direction but the constant's."""
     wald, unit = model.wald, model.sigma or 1.0
-    if set(wald.untestable) - set(range(model.design.intercept)):
-        return np.nan
-    slopes, covariance = model.working / unit, wald.covariance / unit**2
+    slopes, covariance, contrasts = (
+        model.working / unit,
+        wald.covariance / unit**2,
+        np.eye(model.rank),
+    )
     if constant is not None:
         pivot = int((np.abs(constant) / np.sqrt(wald.inverse.diagonal())).argmax())
 
@@ -343,4 +346,9 @@ def _wald_f(model: LeastSquaresModel, constant: Floats | None) -> float:
 
         slopes = without_constant(slopes)
         covariance = without_constant(without_constant(covariance).T)
-    return wald_statistic(slopes, covariance) / max(len(slopes), 1)
+        contrasts = without_constant(contrasts)
+    if set(wald.untestable) - set(range(model.design.intercept)) or (
+        wald.shares and any(own.too_few_jointly(contrasts[:, None]) for own in wald.shares)
+    ):
+        return np.nan
+    return wald_statistic(slopes, covariance) / wald.divisor(max(len(slopes), 1))

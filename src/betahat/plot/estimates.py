@@ -86,6 +86,8 @@ def coefficients(
     canvas.name_rows(ax, [names[place] for place in places])
     title, unit = _captions(model, exponentiate)
     units = "Each is per unit of its own term, so sizes are not comparable."
+    if _share_a_unit(model, places):
+        units = ""
     return canvas.finish(ax, title, f"{unit}, with {level * 100:g}% interval", "", units, cut)
 
 
@@ -163,6 +165,17 @@ def _write_beside(ax: Axes, row: int, value: float, digits: int = 4) -> None:
     shown = f"{value:,.0f}" if 1000 <= abs(value) < 1e10 else f"{value:#.{digits}g}"
     at = ax.get_yaxis_transform()
     ax.text(1, row, f" {shown.removesuffix('.')}", transform=at, va="center", size="small")
+
+
+def _share_a_unit(model: LinearModel, places: Ints) -> bool:
+    """Whether the coefficients are all for levels of factors, or all slopes of the same number."""
+    design = model.design
+    numbers = {
+        frozenset(index for index in item.term.variables if not design.variables[index].levels)
+        for item in design.layout.terms
+        if np.isin(model.places(item.columns), places).any()
+    }
+    return len(numbers) <= 1 and not any(design.variables[i].width for own in numbers for i in own)
 
 
 def _captions(model: LinearModel, exponentiate: bool) -> tuple[str, str]:

@@ -18,7 +18,6 @@ from betahat.models.fit import as_fit
 from betahat.models.linear.links import IDENTITY, LOG
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.linear.wald import statistic_and_p
 from betahat.models.linear.wald_tests import wald_shares
 from betahat.models.model import ClassModel
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
@@ -110,13 +109,13 @@ def _of_factor(
     p_value = np.nan
     is_estimated = model.inference and np.isfinite(model.coef[places]).all()
     if is_estimated and model.has_levels_apart and len(places) < n_levels:
-        p_value = statistic_and_p(model.joint_chi_squared(places), len(places), model.wald.df)[1]
+        p_value = model.wald.test(model.joint_chi_squared(places), len(places))[1]
     elif is_estimated:
         contrasts = model.contrasts[places.reshape(len(model.centred), -1)]
         if len(subject.columns) == n_levels:
             contrasts = np.diff(contrasts, axis=1)
         shares = wald_shares(model, np.vstack(list(contrasts)))
-        p_value = statistic_and_p(shares.sum(), len(shares), model.wald.df)[1]
+        p_value = model.wald.test(shares.sum(), len(shares))[1]
     elif model.inference and len(subject.columns) < n_levels:
         p_value = by_refits().get(subject.name, np.nan)
     # Against a rare baseline every comparison is vague, however much the other levels differ.

@@ -17,6 +17,7 @@ from betahat.levels import MAX_CLASSES
 from betahat.linalg.inverse import Inverse
 from betahat.models.basis import Basis
 from betahat.models.features import Features
+from betahat.models.linear.cluster_shares import ClusterShares
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.model import ClassModel, Model
 from betahat.models.neighbors.records import NeighborModel
@@ -135,9 +136,21 @@ def _check_coefficients(fit: LinearModel) -> None:
         _check_inverse(fit.inference.inverse, square[0])
         untestable = np.array(fit.inference.untestable, np.intp)
         require(_are_below(untestable, len(fit.coef)), "untestable names no coefficient")
+        for shares in fit.inference.shares or ():
+            _check_shares(shares, fit.basis.rank)
     if (equations := getattr(fit, "class_to_equation", None)) is not None:
         each_once = sorted(equations.tolist()) == [*range(len(fit.design.classes))]
         require(each_once, "class_to_equation repeats a class")
+
+
+def _check_shares(shares: ClusterShares, rank: int) -> None:
+    size, count = shares.axes.shape[-1:], shares.owners.size
+    _check_shapes(shares, axes=(rank, *size), heavy=(count, *size), owners=(count,))
+    _check_shapes(shares, lone=(*shares.lone.shape[:1], *size))
+    steps = np.diff(shares.owners, prepend=-1)
+    require(np.isin(steps, (0, 1)).all() and steps[:1].all(), "its clusters are out of order")
+    parts = shares.axes, shares.lone, shares.heavy
+    require(all(np.isfinite(part).all() for part in parts), "its clusters' shares are not finite")
 
 
 def _check_inverse(inverse: Inverse, size: int) -> None:

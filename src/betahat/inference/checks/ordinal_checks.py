@@ -29,6 +29,7 @@ from betahat.inference.term_groups import group_columns, group_name, related_ter
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.standard_errors.clusters import cluster_sums
+from betahat.models.linear.wald import Wald
 
 # The standard deviation of the change in a term's part of the fit between two cutpoints.
 _LARGE_DIFFERENCE = 0.15
@@ -96,10 +97,8 @@ def _unequal_slopes(model: LinearModel, rows: Rows, cuts: Ints) -> list[Finding]
     steppers = [basis.to_design(orthogonalize(own.matrix()).inverse()).T for own in informations]
     stepper = linalg.block_diag(*steppers)
     steps = (stepper @ gradients.ravel()).reshape(len(cuts), design.width)
-    expected, observed = (
-        stepper @ variance @ stepper.T
-        for variance in (_expected_variance(model, rows, cuts), _sandwich(model, rows, cuts))
-    )
+    expected = stepper @ _expected_variance(model, rows, cuts) @ stepper.T
+    observed = stepper @ _sandwich(model, rows, cuts) @ stepper.T
     products = spread.matrix() / spread.mass
     covariance = products - np.outer(products[0], products[0])
 
@@ -113,8 +112,9 @@ def _unequal_slopes(model: LinearModel, rows: Rows, cuts: Ints) -> list[Finding]
             _p_value(
                 differences @ steps.ravel()[places],
                 differences @ variance[np.ix_(places, places)] @ differences.T,
+                wald,
             )
-            for variance in (expected, observed)
+            for variance, wald in ((expected, None), (observed, model.wald))
         )
         gaps = (a[own] - b[own] for a, b in combinations(steps, 2))
         size = max(abs(gap @ covariance[np.ix_(own, own)] @ gap) for gap in gaps) ** 0.5
@@ -175,12 +175,13 @@ def _sandwich(model: LinearModel, rows: Rows, cuts: Ints) -> Floats:
     if not model.design.roles.cluster:
         return rows.reduce(by_row)
     sums = cluster_sums(rows, by_cluster)
-    return sums.T @ sums
+    return sums.T @ sums * (1 + 1 / model.wald.df)
 
 
-def _p_value(departures: Floats, covariance: Floats) -> float:
-    """Return the p-value of a chi-squared test, leaving out departures that the others imply."""
+def _p_value(departures: Floats, covariance: Floats, wald: Wald | None) -> float:
+    """Return the p-value of Wald's test, leaving out departures that the others imply."""
     factored = orthogonalize(covariance)
     free = factored.independent
     statistic = ((departures @ factored.combinations)[free] ** 2 / factored.squares[free]).sum()
-    return float(special.chdtrc(free.sum(), statistic))
+    df = int(free.sum())
+    return wald.test(statistic, df)[1] if wald else float(special.chdtrc(df, statistic))

@@ -14,7 +14,7 @@ from betahat.models.linear.families import FAMILIES
 from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.likelihood_model import LikelihoodModel
-from betahat.models.linear.links import LINKS, LOGIT
+from betahat.models.linear.links import LINKS, LOG, LOGIT
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.model import ClassModel, Columns, Needs
 
@@ -90,6 +90,7 @@ class GlmModel(FamilyModel, LikelihoodModel):
 
     pearson_dispersion: float = 1.0  # the estimate, where the family has one
     theta_std_error: float | None = None  # where the negative binomial's θ was estimated
+    is_binary: bool = False  # a family for counts was given only 0s and 1s
 
     @property
     def title(self) -> str:
@@ -98,6 +99,18 @@ class GlmModel(FamilyModel, LikelihoodModel):
     @property
     def likelihood(self) -> FamilyLikelihood:
         return FamilyLikelihood(self.family, weight_scale=self.weight_scale)
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        # A 0/1 outcome's variance follows from its mean, so its weight cannot be a precision.
+        if self.is_binary:
+            return self.design.roles.weights is not None
+        return super().has_sampling_weights
+
+    @property
+    def ratio(self) -> str | None:
+        is_risk = self.is_binary and self.link is LOG and not self.design.offsets
+        return "risk ratio" if is_risk else super().ratio
 
     @property
     def dispersion(self) -> float:

@@ -16,7 +16,7 @@ from betahat.linalg.inverse import Inverse
 from betahat.models.linear.fitting.absorbed_glm import AbsorbedMaximum
 from betahat.models.linear.predictor import LinearModel, information_criteria
 from betahat.models.linear.standard_errors.sandwich import with_errors
-from betahat.models.linear.wald import Wald, statistic_and_p
+from betahat.models.linear.wald import Wald
 from betahat.models.linear.wald_tests import wald_shares
 from betahat.models.solvers.maximum_likelihood import Maximum
 from betahat.models.solvers.newton import Step, moved
@@ -93,7 +93,7 @@ class LikelihoodModel(LinearModel):
             chi_squared = wald_shares(self, self.contrasts[slopes]).sum()
         else:
             chi_squared = np.nan
-        statistic, p_value = statistic_and_p(chi_squared, df, self.wald.df)
+        statistic, p_value = self.wald.test(chi_squared, df)
         return statistic, df, p_value
 
     def statistics(self) -> dict[str, Any]:
@@ -115,7 +115,8 @@ class LikelihoodModel(LinearModel):
             by_deviance = self._tests_by_null_deviance
             name, df = "Likelihood ratio" if by_deviance else "Wald chi-squared", ""
             if np.isfinite(wald.df):
-                name, df = "F" if by_deviance else "Wald F", f" and {wald.df:,.15g}"
+                name = "F" if by_deviance else "Wald F"
+                df = f" and {wald.df_denominator(found['df']):,.15g}"
             test = f"{number(found['statistic'])} on {found['df']:,}{df} df"
             lines.append((name, f"{test}, p {p_text(found['p_value'])}"))
         if not np.isnan(self.log_likelihood):

@@ -34,6 +34,8 @@ from betahat.models.solvers.objective import Likelihood, Limit
 
 _MOST_LEVELS_SHOWN = 20  # past this many columns, a summary gives a factor one line
 _SLICE = 64  # rows of a matrix that may be too large to write out
+_ROWS_JUDGED = 2_048  # at a time, for too few clusters
+_ROUNDING = 1e-14  # a clustered variance, as a share of the classical one
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -274,6 +276,8 @@ class LinearModel(Model):
         wald = self.wald
         if self._lack_errors[places].any() or not wald.scale > 0:
             return np.nan
+        if wald.shares and self.is_untestable_jointly(self.contrasts[places]):
+            return np.nan
         if wald.sandwich is None and (rise := self.rise_without(places)) is not None:
             return rise / wald.scale
         if not wald.compact.levels:
@@ -287,14 +291,39 @@ class LinearModel(Model):
         return np.where(self.is_untestable(contrasts), np.nan, variances)
 
     def is_untestable(self, contrasts: Floats) -> Bools:
-        """Mark the rows of `contrasts` that rest mostly on coefficients which have no test."""
-        if not self.wald.untestable:
-            return np.zeros(len(contrasts), bool)
-        return np.asarray(np.einsum("ij,ij->i", contrasts @ self._untestable_excess, contrasts) > 0)
+        """Mark the rows of `contrasts` whose clustered errors rest on too few clusters."""
+        wald, lost = self.wald, np.zeros(len(contrasts), bool)
+        if wald.shares is None and wald.untestable:
+            return np.asarray(_quadratic(contrasts, self._untestable_excess) > 0)
+        for shares in wald.shares or ():
+            lost |= shares.too_few(self._by_equation(contrasts))
+        if wald.untestable:
+            lost |= self.is_cancelled(contrasts)
+        return lost
+
+    def is_untestable_jointly(self, contrasts: Floats) -> bool:
+        """Whether too few clusters rule out one test of all the rows of `contrasts`."""
+        if self.is_untestable(contrasts).any():
+            return True
+        several = self.wald.shares if len(contrasts) > 1 else None
+        return any(own.too_few_jointly(self._by_equation(contrasts)) for own in several or ())
+
+    def is_cancelled(self, contrasts: Floats) -> Bools:
+        """Mark the rows of `contrasts` whose scores add up to zero within every cluster."""
+        wald = self.wald
+        excess = wald.covariance - _ROUNDING * (self.dispersion or 1.0) * wald.inverse_information
+        return np.asarray(_quadratic(contrasts, excess) < 0)
+
+    def _by_equation(self, contrasts: Floats) -> Floats:
+        shape = len(self.centred), self.basis.rank  # without any cutpoints
+        return contrasts[:, : shape[0] * shape[1]].reshape(len(contrasts), *shape)
 
     @cached_property
     def _untestable_excess(self) -> Floats:
-        """A quadratic form: positive where untestable coefficients give over half the variance."""
+        """A quadratic form: positive where untestable coefficients give over half the variance.
+
+        It stands in where the clusters' own shares are not known.
+        """
         estimated, inverse = np.flatnonzero(~self.aliased), self.wald.inverse_information
         own = np.isin(estimated, self.wald.untestable)
         contrasts = self.contrasts[estimated]
@@ -363,8 +392,10 @@ class LinearModel(Model):
         self.design.require_no_effects("An interval for a prediction")
         working = self.basis.apply(block)
         variance = np.maximum(working.quadratic(self.wald.covariance), 0.0)
-        if self.wald.untestable:
-            variance[working.quadratic(self._untestable_excess) > 0] = np.nan
+        if self.wald.untestable or self.wald.shares:
+            for start in range(0, len(block), _ROWS_JUDGED):
+                some = np.arange(start, min(start + _ROWS_JUDGED, len(block)))
+                variance[some[self.is_untestable(working.toarray(some))]] = np.nan
         return variance
 
     def bounds(self, block: Block, multiple: float) -> Floats:
@@ -436,7 +467,11 @@ class LinearModel(Model):
         rest = {name: [values[j] for j in shown] for name, values in columns.items()}
         grids = [estimates_grid(rest, self.wald.df)] if len(shown) else []
         estimated = {name: places[~self.aliased[places]] for name, places in large.items()}
-        return [*grids, joint_tests(estimated, self.joint_chi_squared, self.wald.df)]
+        return [*grids, joint_tests(estimated, self.joint_chi_squared, self.wald)]
+
+
+def _quadratic(contrasts: Floats, matrix: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", contrasts @ matrix, contrasts))
 
 
 def information_criteria(log_likelihood: float, size: int, nobs: float) -> dict[str, float]:

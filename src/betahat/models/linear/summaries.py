@@ -1,6 +1,7 @@
 """What the summary of a linear model says of its factors."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from betahat.arrays import Ints
 from betahat.design import Design
 from betahat.display import Grid
 from betahat.levels import label_text
-from betahat.models.linear.wald import statistic_and_p
+from betahat.models.linear.wald import Wald
 
 
 def baselines(design: Design) -> list[str]:
@@ -26,11 +27,11 @@ def baselines(design: Design) -> list[str]:
     ]
 
 
-def joint_tests(terms: Mapping[str, Ints], statistic: Callable[[Ints], float], df: float) -> Grid:
+def joint_tests(terms: Mapping[str, Ints], statistic: Callable[[Ints], float], wald: Wald) -> Grid:
     """Test that each term's places in `coef` are all zero, given what finds chi-squared."""
-    rows = []
-    for name, places in terms.items():
-        rows.append((name, len(places), *statistic_and_p(statistic(places), len(places), df)))
-    headings = ("term", "df", "chi-squared" if np.isinf(df) else "F", "p_value")
+    sizes = [len(places) for places in terms.values()]
+    values, p_values = zip(*map(wald.test, map(statistic, terms.values()), sizes), strict=True)
+    columns: dict[str, Any] = {"term": list(terms), "df": sizes, **wald.df_column(sizes)}
+    columns |= {"chi-squared" if np.isinf(wald.df) else "F": values, "p_value": p_values}
     caption = "Joint Wald tests of large factors, whose coefficients are in tidy()"
-    return Grid(dict(zip(headings, zip(*rows, strict=True), strict=True)), caption)
+    return Grid(columns, caption)

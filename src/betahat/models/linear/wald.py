@@ -1,6 +1,6 @@
 """Wald inference: a covariance of the estimates, and the tables and tests that follow from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from betahat.display import Grid
 from betahat.errors import DataError, require_share
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
+from betahat.models.linear.cluster_shares import ClusterShares
 
 EXACT_FIT = "The fit is exact, so standard errors and tests reflect only rounding."
 NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
@@ -30,6 +31,9 @@ class Wald:
     errors: str = "classical"  # how `covariance` was estimated, in words
     sandwich: Floats | None = None  # the covariance, if it was estimated in another way
     untestable: tuple[int, ...] = ()  # coefficients whose clustered errors rest on too few clusters
+    is_clustered: bool = False  # then `df` is the number of clusters less one
+    # For each column of clusters in which some weigh heavily; None where that is not known.
+    shares: tuple[ClusterShares, ...] | None = None
 
     @classmethod
     def scaled(cls, inverse: Inverse, df: float, variance: float) -> "Wald":
@@ -68,6 +72,34 @@ class Wald:
     def is_classical(self) -> bool:
         """Whether the errors take the model's own variance as true."""
         return self.errors == "classical"
+
+    def df_denominator(self, df: int) -> float:
+        """Return F's second degrees of freedom in a test of `df` restrictions; inf if not F."""
+        return max(self.df - max(df - 1, 0), 0) if self.is_clustered else self.df
+
+    def df_column(self, dfs: Sequence[int | None]) -> dict[str, list[float | None]]:
+        """Return a column of `df_denominator` for a table of tests, if clusters decide them."""
+        if not self.is_clustered:
+            return {}
+        return {"df_denominator": [self.df_denominator(df) if df else None for df in dfs]}
+
+    def divisor(self, df: int) -> float:
+        """Return what turns Wald's statistic into F.
+
+        The covariance of G clusters is itself an estimate from G values, so with them this is
+        Hotelling's test.
+        """
+        left = self.df_denominator(df)
+        return np.nan if left <= 0 else df * (self.df / left if self.is_clustered else 1.0)
+
+    def test(self, chi_squared: float, df: int) -> tuple[float, float]:
+        """Return the statistic and p-value of `df` restrictions: F, or chi-squared beside z."""
+        if not df:
+            return np.nan, np.nan
+        if np.isinf(self.df):
+            return float(chi_squared), float(special.chdtrc(df, chi_squared))
+        statistic = float(chi_squared / self.divisor(df))
+        return statistic, float(special.fdtrc(df, self.df_denominator(df), statistic))
 
 
 def critical_value(level: float, df: float) -> float:
@@ -118,12 +150,3 @@ def wald_statistic(departures: Floats, covariance: Floats) -> float:
         return np.nan
     factored = orthogonalize(covariance)
     return float(departures @ factored.solve(departures)) if factored.independent.all() else np.nan
-
-
-def statistic_and_p(chi_squared: float, df: int, df_residual: float) -> tuple[float, float]:
-    """Return the statistic and its p-value: F, or chi-squared if `df_residual` is infinite."""
-    if not df:
-        return np.nan, np.nan
-    if np.isinf(df_residual):
-        return float(chi_squared), float(special.chdtrc(df, chi_squared))
-    return float(chi_squared / df), float(special.fdtrc(df, df_residual, chi_squared / df))

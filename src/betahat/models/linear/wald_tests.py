@@ -14,7 +14,7 @@ from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.models.linear.hypotheses import independent, read_hypotheses
 from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.wald import statistic_and_p, wald_columns
+from betahat.models.linear.wald import wald_columns
 
 if TYPE_CHECKING:
     import polars as pl
@@ -28,6 +28,7 @@ class WaldTest(Displayed):
     ----------
     statistic, p_value : float
         F on `df` and `df_residual` degrees of freedom; chi-squared on `df` if that is infinite.
+        With G clusters it is Hotelling's F, on `df` and G − `df`.
     df : int
         The number of hypotheses that the others do not imply.
     estimate, std_error : numpy.ndarray
@@ -50,7 +51,7 @@ class WaldTest(Displayed):
         With `exponentiate`, estimates and intervals are odds, rate or risk ratios, as the link
         makes them. Standard errors stay on the link's scale.
         """
-        columns = wald_columns(self.estimate, self.std_error, self.df_residual, level)
+        columns = wald_columns(self.estimate, self.std_error, self._model.wald.df, level)
         return frame(
             {"hypothesis": self.hypotheses, **self._model.as_ratios(columns, exponentiate)}
         )
@@ -85,15 +86,15 @@ def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
     require_estimated(fit, used)
     contrasts = read.contrasts[:, used] @ fit.contrasts_of(used)
     chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
-    require_regular(fit, chi_squared, len(kept))
-    statistic, p_value = statistic_and_p(chi_squared, len(kept), fit.wald.df)
+    require_regular(fit, chi_squared, contrasts[kept])
+    statistic, p_value = fit.wald.test(chi_squared, len(kept))
     return WaldTest(
         tuple(read.texts),
         read.contrasts[:, used] @ fit.coef[used] - read.targets,
         np.sqrt(fit.variances(contrasts)),
         statistic,
         len(kept),
-        fit.wald.df,
+        fit.wald.df_denominator(len(kept)),
         p_value,
         fit.wald.errors,
         fit,
@@ -115,14 +116,33 @@ def require_estimated(fit: LinearModel, places: Ints) -> None:
         )
 
 
-def require_regular(fit: LinearModel, chi_squared: float, df: int) -> None:
-    """Refuse a Wald statistic that could not be computed."""
-    if np.isnan(chi_squared):
+def require_regular(fit: LinearModel, chi_squared: float, contrasts: Floats) -> None:
+    """Refuse a Wald statistic that could not be computed, naming any coefficients at fault."""
+    wald, df = fit.wald, len(contrasts)
+    if not np.isnan(chi_squared) and wald.df_denominator(df) > 0:
+        return
+    if wald.df_denominator(df) > 0 and fit.is_untestable_jointly(contrasts):
         raise BetahatError(
-            f"The fit's errors ({fit.wald.errors}) cannot judge {counted(df, 'restriction')} at "
-            "once. There are too few rows or clusters, or the fit is exact. Test fewer, or add "
-            "data."
+            f"There are too few rows or clusters behind {listing(_at_fault(fit, contrasts))}: what "
+            "is tested rests on only one or two clusters, or is the same in all. Leave that out, "
+            "or add clusters."
         )
+    raise BetahatError(
+        f"The fit's errors ({wald.errors}) cannot judge {counted(df, 'restriction')} at once. "
+        "There are too few rows or clusters, or the fit is exact. Test fewer, or add data."
+    )
+
+
+def _at_fault(fit: LinearModel, contrasts: Floats) -> list[str]:
+    """Name the coefficients in `contrasts` that have no test; or, if each has one, all of them."""
+    estimated = np.flatnonzero(~fit.aliased)
+    scales = np.sqrt(fit.wald.inverse.diagonal())
+    own = fit.contrasts[estimated] * scales
+    own /= np.linalg.norm(own, axis=1, keepdims=True)
+    parts = np.abs(np.linalg.lstsq(own.T, (contrasts * scales).T, rcond=None)[0])
+    used = estimated[(parts > 1e-6 * parts.max(axis=0)).any(axis=1)]
+    lost, terms = np.intersect1d(used, fit.wald.untestable).astype(np.intp), fit.terms
+    return [terms[place] for place in (lost if len(lost) else used)]
 
 
 class Rotated(NamedTuple):
@@ -149,7 +169,7 @@ def wald_shares(
     covariance: Inverse | None = None,
 ) -> Floats:
     """Return what each contrast adds to the Wald statistic of those before it; NaN if singular."""
-    untestable = covariance is None and fit.is_untestable(contrasts).any()
+    untestable = covariance is None and fit.is_untestable_jointly(contrasts)
     covariance = fit.wald.compact if covariance is None else covariance
     if untestable or not len(contrasts) or not np.isfinite(covariance.core).all():
         return np.full(len(contrasts), np.nan)

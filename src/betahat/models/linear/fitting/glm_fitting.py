@@ -63,7 +63,8 @@ def fit_generalized(
         rows = pruned(rows, partial(at_ends, likelihood))
     design, plain = rows.design, without_terms(rows)
     tally = tally_response(plain, likelihood, whole_counts)
-    sampling = event is not None and design.roles.weights is not None
+    is_binary = family.counts_events and not tally.n_not_binary
+    sampling = (event is not None or is_binary) and design.roles.weights is not None
     scale = design.census.nobs / tally.weight if sampling else 1.0
     likelihood = replace(
         likelihood,
@@ -87,6 +88,7 @@ def fit_generalized(
         "family_parameter": family.parameter,
         "theta_std_error": theta_std_error,
         "weight_scale": scale,
+        "is_binary": is_binary,
         "steps": tuple(step.times(unit) for step in found.history),
     }
     deviance = fields["deviance"] = fields["deviance"] * unit

@@ -37,6 +37,7 @@ class Tally(NamedTuple):
     offset_total: float = 0.0
     offsets: _Range = _Range()
     n_negative: int = 0
+    n_not_binary: int = 0  # responses other than 0 and 1
 
     @property
     def mean(self) -> float:
@@ -101,6 +102,7 @@ def tally_response(plain: Rows, likelihood: FamilyLikelihood, whole_counts: bool
             0.0 if block.offset is None else total(offset, mass),
             _Range(float(offset.min()), float(offset.max())),
             int(np.count_nonzero(y < 0)),
+            int(np.count_nonzero((y != 0) & (y != 1))),
         )
 
     return plain.reduce(look)

@@ -3,114 +3,138 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import compress, product
+from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Bools, Floats, Ints
+from betahat.arrays import Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import level_sums, times
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
 from betahat.errors import DataError, listing, warn
+from betahat.formula import columns_of
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.features import written_out
+from betahat.models.linear.cluster_shares import NO_TEST, ClusterShares
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.linear.standard_errors.clusters import (
     PartialLeverages,
     clusterings,
+    clusters_by_level,
+    heavy_clusters,
     is_nested,
+    matrix_root,
     nested_effects,
     sums_by,
 )
 from betahat.models.linear.standard_errors.jackknife import jackknife_shifts
-from betahat.models.linear.wald import Wald
 from betahat.models.solvers.objective import RowScores
 
-# Effective numbers of clusters. Two equal ones, or two among many untreated, fall below the first.
-_NO_TEST = 2.5
-_FEW_CLUSTERS = 10
-_ROUNDING = 1e-14  # a clustered variance, as a share of the classical one
+_FEW_CLUSTERS = 10  # in effect
 _NOTABLE_INFLATION = 1.02  # of standard errors
+_NOTABLE_SHORTFALL = 0.1
+_LEAST_KEPT = 0.05  # of the one-way variances, by a multi-way one
+_FEW_LEVELS = 4  # a factor with no more than these is not taken for matched sets
+
+M = TypeVar("M", bound=LinearModel)
 
 
-def clustered(
-    model: LinearModel, rows: Rows, wald: Wald, scores: RowScores
-) -> tuple[Wald, list[str]]:
-    """Return the clustered errors of the kind that `wald` names, with any notes.
+def clustered(model: M, rows: Rows, kind: str, scores: RowScores, unit: float) -> M:
+    """Give a model clustered errors of some kind, from its scores in multiples of `unit`.
 
     With several columns of clusters, the covariances of each are added, those of their pairs
     subtracted, and so on (Cameron, Gelbach and Miller).
     """
-    names, kind = model.design.roles.clusters, wald.errors
+    names, wald = model.design.roles.clusters, model.wald
     groupings = clusterings(rows)
-    sums, counts, effective = _sums(model, rows, scores, groupings)
+    singles, inverse = groupings[: len(names)], wald.inverse_information
+    if model.likelihood.shape != (1, 0):  # a row has no one working weight: the design decides
+        inverse = orthogonalize(rows.reduce(lambda b: b.gram(b.mass)).matrix()).inverse()
+    sums, counts, effective, leverages = _sums(model, rows, scores, groupings, inverse)
     for name, count in zip(names, counts, strict=True):
         if count < 2:
             raise DataError(
                 f"cluster={name!r} has one value, and clustered errors need at least two. Name "
                 "another column, or use vcov='HC3' alone."
             )
-    covariance, fewest = np.zeros((model.rank, model.rank)), min(counts)
+    (added, subtracted), fewest = np.zeros((2, model.rank, model.rank)), min(counts)
+    alone: list[ClusterShares] = []
     for clusters, own in zip(groupings, sums, strict=True):
         if kind == "HC3":
-            shifts = jackknife_shifts(rows, scores, clusters, model.rank)
+            shifts, lone = jackknife_shifts(rows, scores, clusters, model.rank)
+            alone += lone if len(clusters.keys) == 1 else []
         else:
             shifts = (wald.inverse @ own.T).T * np.sqrt(fewest / (fewest - 1))
-        covariance += shifts.T @ shifts * (1 if len(clusters.keys) % 2 else -1)
-    notes = []
+        total = added if len(clusters.keys) % 2 else subtracted
+        total += shifts.T @ shifts
+    covariance, notes, alerts, correction = added - subtracted, [], [], 1.0
+    # Where one kind of cluster lies within another, the subtraction cancels and does no harm.
+    least = _LEAST_KEPT if len(groupings[-1]) > max(counts) else 0.0
+    if len(names) > 1 and (raised := _repaired(added, subtracted, len(names), least)) is not None:
+        covariance = raised
+        alerts += warn(
+            "The multi-way covariance was not positive, or barely so, as happens with few clusters "
+            "or little dependence within them. It was raised to the mean of the one-way "
+            "covariances wherever it fell below that."
+        )
+    shares: tuple[ClusterShares, ...] | None = tuple(alone)
     if kind == "HC1":
-        singles = groupings[: len(names)]
         df = model.df_residual + _free_effects(model, rows, singles, counts)
-        covariance *= (model.nobs - 1) / df if df > 0 else np.nan
+        correction = (model.nobs - 1) / df if df > 0 else np.nan
+        covariance *= correction
         notes = _nested_factor_notes(model, rows, singles)
-    alerts = _few_cluster_alerts(model, effective, kind)
-    if len(names) > 1 and (repaired := _repaired(model, covariance)) is not None:
-        covariance = repaired
-        alerts += warn(
-            "The multi-way covariance was not positive, as happens with few clusters or little "
-            "dependence within them, so its negative eigenvalues were set to zero."
-        )
-    cancelled = _cancelled(model, covariance) & (effective >= _NO_TEST)
-    if names_lost := [model.terms[place] for place in np.flatnonzero(cancelled)]:
-        alerts += warn(
-            f"No standard error or test for {listing(names_lost)}: every cluster gives the same "
-            "estimate, so the clustered error is only rounding. Check the design."
-        )
+    if kind != "HC3":
+        weigh = partial(_weights, scores if model.likelihood.shape == (1, 0) else None)
+        shares = heavy_clusters(rows, weigh, inverse, singles, leverages)
+        alerts += _matching_alerts(rows, singles, correction * fewest / (fewest - 1))
     numbers = " and ".join(f"{count:,}" for count in counts)
     method = "HC3, the jackknife" if kind == "HC3" else kind
     wald = replace(
         wald,
-        sandwich=covariance,
-        df=fewest - 1 if np.isfinite(wald.df) else wald.df,
+        sandwich=covariance * unit**2,
+        df=fewest - 1,
         errors=f"clustered by {' and '.join(names)} ({numbers} clusters, {method})",
-        untestable=tuple(np.flatnonzero(cancelled | (effective < _NO_TEST)).tolist()),
+        is_clustered=True,
+        shares=shares,
     )
-    return wald, alerts + notes
+    model = replace(model, inference=wald)
+    untestable, lost = _untestable(model, effective, kind)
+    notes = [*model.notes, *lost, *alerts, *notes]
+    return replace(model, inference=replace(wald, untestable=untestable), notes=tuple(notes))
+
+
+def _weights(scores: RowScores | None, block: Block) -> Floats | None:
+    return times(scores(block).information if scores else block.weights, block.counts)
 
 
 def _sums(
-    model: LinearModel, rows: Rows, scores: RowScores, groupings: Sequence[Grouping]
-) -> tuple[list[Floats], list[int], Floats]:
+    model: LinearModel,
+    rows: Rows,
+    scores: RowScores,
+    groupings: Sequence[Grouping],
+    inverse: Floats,
+) -> tuple[list[Floats], list[int], Floats, list[Floats]]:
     """Sum the scores by each grouping, in one pass.
 
-    Also count each column's clusters, and the fewest that each of `coef` rests on in effect.
+    Also return the number of each column's clusters, the fewest that each of `coef` rests on in
+    effect, and each cluster's total leverage.
     """
-    one_equation, inverse = model.likelihood.shape == (1, 0), model.wald.inverse_information
-    if not one_equation:  # a row has no one working weight, so the design alone decides
-        inverse = orthogonalize(rows.reduce(lambda b: b.gram(b.mass)).matrix()).inverse()
+    one_equation = model.likelihood.shape == (1, 0)
     rank, leverages = model.rank, PartialLeverages.of(model.design, model.basis, inverse)
 
     def summarize(block: Block) -> tuple[GroupSums, ...]:
         found = scores(block)
         weights = times(found.information if one_equation else block.weights, block.counts)
         if one_equation and not block.coded:  # summing all columns at once is much the quickest
-            by_row = np.empty((rank + len(leverages.exact) + 1, len(block)))
+            by_row = np.empty((rank + len(leverages.exact) + 2, len(block)))
             score: Any = times(found.equations[0], block.counts)
             np.multiply(written_out(block), score, out=by_row[:rank])
             precisions = 1.0 if weights is None else weights
-            np.multiply(leverages.of_rows(block), precisions, out=by_row[rank:-1])
+            np.multiply(leverages.of_rows(block), precisions, out=by_row[rank:-2])
+            np.multiply(block.quadratic(inverse), precisions, out=by_row[-2])
             by_row[-1] = 1.0
             return tuple(
                 GroupSums.of(
@@ -128,6 +152,7 @@ def _sums(
                 sums.append(level_sums(groups, n_groups, block.counts, found.extra))
             if is_single:
                 sums.append(leverages.add_up(block, weights, groups, n_groups))
+                sums.append(level_sums(groups, n_groups, weights, block.quadratic(inverse)[None]))
                 sums.append(level_sums(groups, n_groups, None, block.dense[:1]))
             return np.hstack(sums)
 
@@ -136,13 +161,13 @@ def _sums(
     held = rows.holding(rank + leverages.numbers_held)
     sums = [own.total() for own in held.reduce(summarize)]
     singles = sums[: len(model.design.roles.clusters)]
-    by_column = np.min([leverages.effective_numbers(own[:, rank:-1]) for own in singles], axis=0)
+    by_column = np.min([leverages.effective_numbers(own[:, rank:-2]) for own in singles], axis=0)
     effective = np.full(len(model.coef), np.nan)
     for column, number in enumerate(by_column.tolist()):
         effective[model.places([column])] = number
     effective[~np.isfinite(model.coef)] = np.nan
     counts = [int(np.count_nonzero(own[:, -1])) for own in singles]
-    return [own[:, :rank] for own in sums], counts, effective
+    return [own[:, :rank] for own in sums], counts, effective, [own[:, -2] for own in singles]
 
 
 def _free_effects(
@@ -177,48 +202,75 @@ def _nested_factor_notes(
     return notes
 
 
-def _repaired(model: LinearModel, covariance: Floats) -> Floats | None:
-    """Set a covariance's negative eigenvalues to zero; None if it has none."""
-    if not np.isfinite(covariance).all() or not len(covariance):
+def _repaired(added: Floats, subtracted: Floats, n_ways: int, least: float) -> Floats | None:
+    """Raise a multi-way covariance to the mean of the one-way ones, wherever it is below that.
+
+    It is None unless some contrast keeps under the share `least` of that mean. Setting negative
+    eigenvalues to zero would depend on units and baselines, and make some tests infinite.
+    """
+    root = matrix_root(added + subtracted)
+    scales = np.sqrt(np.maximum((added + subtracted).diagonal(), np.finfo(float).tiny))
+    whiten = np.linalg.pinv(root / scales).T / scales
+    shares, vectors = np.linalg.eigh(whiten @ added @ whiten.T)
+    net, floor = 2 * shares - 1, shares.clip(0.0) / n_ways
+    if (net >= least * floor - 1e-10).all():
         return None
-    scales = np.sqrt(model.wald.inverse_information.diagonal())
-    scales = np.outer(*[np.where(scales > 0, scales, 1.0)] * 2)
-    values = np.linalg.eigvalsh(covariance / scales)
-    if values[0] >= -1e-10 * values[-1]:
-        return None
-    # R repairs the covariance of the user's coefficients. Where their units differ hugely, that
-    # misses eigenvalues below its rounding, which the working parameters then show.
-    contrasts = model.contrasts[~model.aliased]
-    excess = np.linalg.solve(contrasts, _negative_root(contrasts @ covariance @ contrasts.T))
-    covariance = (covariance + excess @ excess.T) / scales
-    excess = _negative_root(covariance)
-    return np.asarray((covariance + excess @ excess.T) * scales)
+    directions = vectors.T @ root
+    return np.asarray(directions.T * np.maximum(net, floor) @ directions)
 
 
-def _negative_root(matrix: Floats) -> Floats:
-    """Return R such that adding R R' sets the negative eigenvalues to zero."""
-    values, vectors = np.linalg.eigh(matrix)
-    negative = values < -1e-14 * np.abs(values).max()
-    return np.asarray(vectors[:, negative] * np.sqrt(-values[negative]))
+def _matching_alerts(rows: Rows, groupings: Sequence[Grouping], correction: float) -> list[str]:
+    """Warn where the effects of pairs, or of small strata, use up the clusters' variation.
+
+    A level of m clusters takes 1/m of their variance with it (de Chaisemartin and
+    Ramirez-Cuellar), which a `correction` for the number of rows does not put back.
+    """
+    design, alerts = rows.design, []
+    factors = [(own.name, own.codes, len(own), own.columns) for own in design.absorbed]
+    for item in design.layout.terms:
+        variable = design.variables[item.term.variables[0]]
+        if len(item.n_levels) == 1 and len(levels := variable.levels or ()) > _FEW_LEVELS:
+            codes = partial(variable.values, state=design.state)
+            factors.append((item.name, codes, len(levels), columns_of(variable.expr)))
+    for (name, codes, n_levels, columns), clusters in product(factors, groupings):
+        # Clusters that are the levels, or are many to a level, need no look at the rows.
+        if set(clusters.columns) <= set(columns) or len(clusters) > n_levels / _NOTABLE_SHORTFALL:
+            continue
+        sizes = clusters_by_level(rows, codes, n_levels, clusters)
+        kept = 1 - np.where(sizes > 1, 1 / sizes, 0.0).mean()
+        if (shortfall := 1 - np.sqrt(kept * correction)) > _NOTABLE_SHORTFALL:
+            alerts += warn(
+                f"Each level of {name} holds only about {sizes.mean():.0f} clusters, so the errors "
+                f"of terms that differ between those clusters are about {shortfall:.0%} too small. "
+                f"Cluster by the matched sets instead, with cluster={columns[0]!r}."
+            )
+    return alerts
 
 
-def _cancelled(model: LinearModel, covariance: Floats) -> Bools:
-    """Mark the coefficients whose scores add up to zero within every cluster."""
-    clustered, classical = (
-        model.to_coef(model.to_coef(own).T).diagonal()
-        for own in (covariance, model.wald.inverse_information)
+def _untestable(
+    model: LinearModel, effective: Floats, kind: str
+) -> tuple[tuple[int, ...], list[str]]:
+    """Find the coefficients that have no test. Warn of them, and of those that barely have one."""
+    terms, alerts, finite = model.terms, [], np.isfinite(model.coef)
+    lost = (
+        effective < NO_TEST if model.wald.shares is None else model.is_untestable(model.contrasts)
     )
-    return np.asarray(clustered < _ROUNDING * classical)
-
-
-def _few_cluster_alerts(model: LinearModel, effective: Floats, kind: str) -> list[str]:
-    terms, alerts = model.terms, []
-    if names := [terms[place] for place in np.flatnonzero(effective < _NO_TEST)]:
+    lost &= finite
+    cancelled = model.is_cancelled(model.contrasts) & finite & ~lost
+    if names := list(compress(terms, lost)):
+        advice = "Testing them takes more clusters."
+        if kind != "HC3" and isinstance(model, SingleEquationModel):
+            advice += " If a skewed predictor is the cause, add vcov='HC3' for the jackknife."
         alerts += warn(
             f"No standard error or test for {listing(names)}: each rests on only one or two "
-            "clusters, which cannot show how clusters vary. Testing them takes more clusters."
+            f"clusters, which cannot show how clusters vary. {advice}"
         )
-    few = np.flatnonzero((effective >= _NO_TEST) & (effective < _FEW_CLUSTERS - 1e-6))
+    if names := list(compress(terms, cancelled)):
+        alerts += warn(
+            f"No standard error or test for {listing(names)}: every cluster gives the same "
+            "estimate, so the clustered error is only rounding. Check the design."
+        )
+    few = np.flatnonzero(~lost & ~cancelled & (effective < _FEW_CLUSTERS - 1e-6))
     if len(few) and kind != "HC3":
         advice = "Take borderline p-values as weak evidence."
         if isinstance(model, SingleEquationModel):
@@ -227,4 +279,4 @@ def _few_cluster_alerts(model: LinearModel, effective: Floats, kind: str) -> lis
             f"The errors of {listing(terms[place] for place in few)} rest on few clusters (in "
             f"effect, as few as {effective[few].min():.1f}), so they may be too small. {advice}"
         )
-    return alerts
+    return tuple(np.flatnonzero(lost | cancelled).tolist()), alerts

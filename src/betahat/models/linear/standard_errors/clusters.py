@@ -1,24 +1,29 @@
 """Sums by cluster, what is nested in clusters, and how many each coefficient really rests on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Design, Rows
-from betahat.design.block import level_sums
+from betahat.design.block import Gram, level_sums
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping, learn_groupings
 from betahat.design.layout import Placed
 from betahat.models.basis import Basis
+from betahat.models.linear.cluster_shares import NO_TEST, WHOLE, ClusterShares
 from betahat.sources import Batch
 
 # Past this many rows times columns, a factor's partial leverages ignore the other terms.
 _MOST_EXACT_VALUES = 20_000_000
 _FEW_LEVELS = 50
+_LIGHT = 0.05  # a share of the information that is too small to keep
+# Past these columns, or cross-products of heavy clusters, only coefficients are judged.
+_MOST_COLUMNS, _MOST_PRODUCTS = 400, 70_000_000
+_LEVELS_SAMPLED = 2_000
 
 
 def clusterings(rows: Rows) -> tuple[Grouping, ...]:
@@ -68,6 +73,85 @@ def is_nested(
 
     counts, sums, squares = rows.reduce_batches(moments).total().T
     return bool((squares * counts - sums**2 <= 1e-11 * counts**2).all())
+
+
+def clusters_by_level(
+    rows: Rows, codes: Callable[[Batch], Ints], n_levels: int, clusters: Grouping
+) -> Ints:
+    """Count the clusters that each level of a factor meets; of many levels, an even sample."""
+    step = n_levels // _LEVELS_SAMPLED + 1
+
+    def cells(batch: Batch) -> list[Ints]:
+        levels = codes(batch)
+        return [np.unique((levels * len(clusters) + clusters.codes(batch))[levels % step == 0])]
+
+    met = np.unique(np.concatenate(rows.reduce_batches(cells)))
+    return np.unique(met // len(clusters), return_counts=True)[1]
+
+
+def members(groups: Ints) -> Iterator[tuple[int, Ints]]:
+    """Yield each group that occurs, with its rows."""
+    order = np.argsort(groups, kind="stable")
+    present, starts = np.unique(groups[order], return_index=True)
+    return zip(present.tolist(), np.split(order, starts[1:]), strict=True)
+
+
+def heavy_clusters(
+    rows: Rows,
+    weigh: Callable[[Block], Floats | None],
+    inverse: Floats,
+    groupings: Sequence[Grouping],
+    leverages: Sequence[Floats],
+) -> tuple[ClusterShares, ...] | None:
+    """Find the shares of clusters that could dominate a contrast; None if that is too much work.
+
+    No partial leverage is over its cluster's total in `leverages`, so most fits need no pass.
+    """
+    found = []
+    for clusters, totals in zip(groupings, leverages, strict=True):
+        if totals.max() <= 1 / NO_TEST:
+            continue
+        chosen = totals > _LIGHT
+        if len(inverse) > _MOST_COLUMNS or chosen.sum() * inverse.size > _MOST_PRODUCTS:
+            return None
+        products = rows.reduce(partial(_products_within, clusters, chosen, weigh))
+        axes = matrix_root(inverse).T
+        heavy, largest = [], 0.0
+        for cluster in sorted(products):
+            own = matrix_root(products[cluster].matrix()) @ axes
+            shares, mixes = np.linalg.eigh(own @ own.T)
+            if shares.max(initial=0.0) > _LIGHT:
+                heavy.append(mixes[:, shares > _LIGHT].T @ own)
+                largest = max(largest, shares[-1])
+        if largest > 1 / NO_TEST:
+            owners = np.arange(len(heavy)).repeat(list(map(len, heavy)))
+            directions = np.vstack(heavy)
+            # What one cluster alone informs is fitted exactly, and leaves no residual to see.
+            lone = directions[np.square(directions).sum(axis=1) > WHOLE]
+            found.append(ClusterShares(axes, lone, directions, owners))
+    return tuple(found)
+
+
+def _products_within(
+    clusters: Grouping, chosen: Bools, weigh: Callable[[Block], Floats | None], block: Block
+) -> dict[int, Gram]:
+    codes, weights = clusters.codes(block.batch), weigh(block)
+    wanted = np.flatnonzero(chosen[codes])
+    return {
+        cluster: block.take(wanted[own]).gram(None if weights is None else weights[wanted[own]])
+        for cluster, own in (members(codes[wanted]) if len(wanted) else ())
+    }
+
+
+def matrix_root(matrix: Floats) -> Floats:
+    """Return as few rows R as give R' R = matrix. Columns of zeros cost nothing."""
+    used = np.flatnonzero(matrix.diagonal() > 0)
+    scales = np.sqrt(matrix.diagonal()[used])
+    values, vectors = np.linalg.eigh(matrix[np.ix_(used, used)] / np.outer(scales, scales))
+    kept = values > 1e-13
+    root = np.zeros((kept.sum(), len(matrix)))
+    root[:, used] = (vectors[:, kept] * np.sqrt(values[kept])).T * scales
+    return root
 
 
 @dataclass(frozen=True, eq=False)

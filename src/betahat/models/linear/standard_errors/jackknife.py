@@ -11,7 +11,8 @@ from betahat.design.block import level_sums, times
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
 from betahat.errors import LimitError
-from betahat.models.linear.standard_errors.clusters import nested_effects, sums_by
+from betahat.models.linear.cluster_shares import WHOLE, ClusterShares, held_by_two
+from betahat.models.linear.standard_errors.clusters import members, nested_effects, sums_by
 from betahat.models.solvers.objective import RowScores
 from betahat.models.solvers.within import less_effects, project
 
@@ -19,8 +20,13 @@ _MOST_VALUES = 50_000_000
 _NOTHING_LEFT = 1e-9  # as a share of the information in some direction
 
 
-def jackknife_shifts(rows: Rows, scores: RowScores, clusters: Grouping, rank: int) -> Floats:
-    """Return (clusters, rank) shifts. What only one cluster informs is not moved by its loss."""
+def jackknife_shifts(
+    rows: Rows, scores: RowScores, clusters: Grouping, rank: int
+) -> tuple[Floats, list[ClusterShares]]:
+    """Return (clusters, rank) shifts, and what one or two clusters alone identify, if anything.
+
+    What only one cluster informs is not moved by its loss.
+    """
     nested = nested_effects(rows, clusters)
     sizes = [len(factor) for factor in rows.design.absorbed]
     width = rank + sum(size for size, inside in zip(sizes, nested, strict=True) if not inside)
@@ -55,7 +61,20 @@ def jackknife_shifts(rows: Rows, scores: RowScores, clusters: Grouping, rank: in
     kept = values > 1e-13
     axes = vectors[:, kept] / np.sqrt(values[kept]) / scales[:, None]
     # Along these axes, the information in all the rows is the identity.
-    return np.asarray(_without_each(axes.T @ products @ axes, sums @ axes) @ axes[:rank].T)
+    shares = axes.T @ products @ axes
+    shifts, lone = _without_each(shares, sums @ axes) @ axes[:rank].T, _identified_alone(shares)
+    return shifts, [ClusterShares(axes[:rank], lone, lone[:0], np.arange(0))] if len(lone) else []
+
+
+def _identified_alone(shares: Floats) -> Floats:
+    """Return the directions of which nothing is known without some one or two clusters."""
+    heavy = shares[np.einsum("gii->g", shares) > WHOLE / 2]
+    if np.linalg.eigvalsh(heavy).max(initial=0.0) <= WHOLE / 2:
+        return np.empty((0, shares.shape[1]))
+    values, vectors = np.linalg.eigh(shares)
+    kept = values > 1e-12
+    directions = vectors.transpose(0, 2, 1)[kept] * np.sqrt(values[kept, None])
+    return held_by_two(directions, np.unique(kept.nonzero()[0], return_inverse=True)[1], WHOLE)
 
 
 def _without_each(shares: Floats, sums: Floats) -> Floats:
@@ -72,10 +91,9 @@ def _without_each(shares: Floats, sums: Floats) -> Floats:
 
 def _products_by(groups: Ints, n_groups: int, columns: Floats) -> Floats:
     """Return each group's cross-products of (k, rows) columns, as (groups, k × k)."""
-    order = np.argsort(groups, kind="stable")
-    present, starts = np.unique(groups[order], return_index=True)
     products = np.zeros((n_groups, len(columns) ** 2))
-    for group, own in zip(present, np.split(columns.T[order], starts[1:]), strict=True):
+    for group, places in members(groups):
+        own = columns.T[places]
         products[group] = (own.T @ own).ravel()
     return products
 

@@ -15,6 +15,7 @@ from betahat.models.linear.influence import FULL_LEVERAGE
 from betahat.models.linear.predictor import LinearModel
 from betahat.models.linear.standard_errors.clustered_errors import clustered
 from betahat.models.linear.standard_errors.newey_west import automatic_lags, long_run_products
+from betahat.models.linear.standard_errors.panels import refuse_panel
 from betahat.models.solvers.objective import RowScores, Scores
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
@@ -70,8 +71,9 @@ def with_errors(model: M, working: Rows) -> M:
     bread, wald = classical.inverse, replace(classical, errors=kind)
     notes: list[str] = []
     if clusters:
-        wald, notes = clustered(model, working, wald, scores)
-    elif kind == "HAC":
+        return clustered(model, working, kind, scores, unit)
+    if kind == "HAC":
+        refuse_panel(working)
         meat, lags = _newey_west(model, working, scores)
         name = f"HAC (Newey-West, {counted(lags, 'lag')})"
         wald = replace(wald, sandwich=bread @ (bread @ meat).T, errors=name)
