@@ -1,6 +1,7 @@
 """What is particular to Spark: its cache, its types and its failures."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -138,3 +139,23 @@ def test_a_pandas_on_spark_frame_stays_on_the_cluster(spark_classic, table):
     with pytest.raises(DataError, match=r"fit\.augment"):
         fit.predict(frame)
     assert spark_classic.holds_nothing()
+
+
+def test_pandas_on_spark_categoricals_are_factors(spark, spark_classic, table):
+    ps = pytest.importorskip("pyspark.pandas", exc_type=ImportError)
+    rows = table[["y", "g", "w"]].assign(g=table["g"].where(table.index % 7 > 0))
+    rows = rows.astype({"w": "category"}).assign(
+        g=pd.Categorical(rows["g"], ["up", "rare", "Down"])
+    )
+    spark.conf.set("spark.sql.ansi.enabled", False)
+    try:
+        frame = ps.from_pandas(rows)
+        fit, expected = bh.ols("y ~ g + w", frame), bh.ols("y ~ g + w", rows)
+        scored = spark_classic.collect(fit.augment(frame.drop(columns="y")))
+    finally:
+        spark.conf.unset("spark.sql.ansi.enabled")
+    assert list(fit.terms) == ["Intercept", "g[rare]", "g[Down]", "w[2]", "w[3]"]
+    assert_allclose(fit.coef, expected.coef, rtol=1e-9)
+    assert_allclose(scored["fitted"], expected.augment(rows)["fitted"])
+    assert list(scored["g"].fillna("")) == list(rows["g"].astype(object).fillna(""))
+    assert list(scored["w"]) == list(rows["w"])

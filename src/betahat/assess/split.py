@@ -51,7 +51,8 @@ def split(
     """Split rows at random into a training and a test source, without loading them.
 
     Every row is in exactly one of the two, which can be passed as `data` any number of times. The
-    same rows in the same order give the same split, in a frame, in files or on a cluster.
+    same rows in the same order give the same split, in a frame, in files or on a cluster. A Dask
+    or Spark frame whose order may change, as after a shuffle, is computed once and kept there.
 
     Parameters
     ----------
@@ -89,8 +90,9 @@ def split(
     uses = {name: Use(as_labels=name == groups) for name in (stratify, groups) if name is not None}
     # Splitting the training rows again with the same seed must draw other numbers.
     generator = np.random.default_rng([seed_of(rng), len(source.rules)])
+    source = source.in_fixed_order()
     seed, places = seed_of(generator), _places(source.whole)
-    with source.in_fixed_order().open(uses, uses=uses) as table:
+    with source.open(uses, uses=uses) as table:
         require_single_columns(table, uses)
         strata, sizes = _strata(table, stratify)
         if groups is None:

@@ -1,7 +1,7 @@
 """Which source reads which kind of data."""
 
 import os
-from typing import Any, cast
+from typing import Any
 
 from betahat.errors import DataError
 from betahat.sources.clusters.partitioned import Partitioned
@@ -32,7 +32,9 @@ def as_source(data: object) -> Source:
 
         return DaskFrame(data)
     if is_a(data, "pyspark.pandas", "DataFrame"):
-        return as_source(cast("Any", data).spark.frame())
+        from betahat.sources.clusters.spark_frames import pandas_on_spark
+
+        return pandas_on_spark(data)
     if is_a(data, "pyspark.sql", "DataFrame"):
         from betahat.sources.clusters.spark_frames import SparkFrame
 

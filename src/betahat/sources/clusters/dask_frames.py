@@ -3,17 +3,20 @@
 import pickle
 import threading
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeAlias
 
 import dask.base
+import dask.dataframe as dd
 import dask.local
 import dask.threaded
 import pandas as pd
 from dask.dataframe.utils import make_meta  # type: ignore[attr-defined]
+from dask.delayed import delayed
 
 from betahat.sources.batch import Kind
 from betahat.sources.clusters import pieces
@@ -21,9 +24,11 @@ from betahat.sources.clusters.partitioned import (
     FAN_IN,
     Combine,
     Compute,
+    Digests,
     Held,
     Partitioned,
     Summarize,
+    require_unmoved,
 )
 from betahat.sources.clusters.pieces import Piece
 from betahat.sources.columns import is_a
@@ -46,6 +51,24 @@ class DaskFrame(Partitioned):
         self.frame = frame
         self.names = list(map(str, frame.columns))
         self.untyped = [str(name) for name, dtype in frame.dtypes.items() if dtype == "object"]
+
+    def shuffles(self) -> bool:
+        steps = (type(step).__name__ for step in self.frame.optimize(fuse=False).expr.walk())
+        return any("Shuffle" in step or "P2P" in step for step in steps)
+
+    def planned(self) -> "DaskFrame":
+        return DaskFrame(_rebuilt(self.frame, lambda _, rows: rows))
+
+    def computed(self) -> "DaskFrame":
+        return DaskFrame(self.frame.persist())
+
+    def digested(self) -> Digests:
+        return dict(enumerate(dask.base.compute(*map(delayed(_digest), self.frame.to_delayed()))))
+
+    def held_to(self, digests: Digests) -> Partitioned:
+        fixed = DaskFrame(_rebuilt(self.frame, lambda k, rows: delayed(_unmoved)(rows, digests[k])))
+        fixed.digests = digests
+        return fixed
 
     def template(self, columns: Mapping[str, str]) -> Any:
         return make_meta(self.frame)
@@ -89,13 +112,40 @@ class DaskFrame(Partitioned):
             return attach(rows, compute(pieces.open_local(rows, columns, expect, start)))
 
         meta = extended(make_meta(self.frame), {})
-        return self.frame.map_partitions(extended, meta=meta, enforce_metadata=False)
+        if self.digests is None:
+            return self.frame.map_partitions(extended, meta=meta, enforce_metadata=False)
+        # If only some partitions are later asked for, map_partitions numbers those from 0.
+        return _rebuilt(self.frame, lambda k, rows: delayed(extended)(rows, {"number": k}), meta)
 
     def only_flagged(self, frame: Any, flag: str) -> Any:
         def flagged(rows: Any) -> Any:
             return rows[rows[flag].to_numpy(bool)].drop(columns=flag)
 
         return frame.map_partitions(flagged, meta=flagged(make_meta(frame)), enforce_metadata=False)
+
+
+def _rebuilt(frame: Any, change: Callable[[int, Any], Any], meta: Any = None) -> Any:
+    """Change each numbered, delayed partition, making a frame that the optimiser cannot replan."""
+    planned = frame.optimize()
+    parts = [change(place, rows) for place, rows in enumerate(planned.to_delayed())]
+    divisions = planned.divisions if planned.known_divisions else None
+    meta = make_meta(frame) if meta is None else meta
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(parts, meta, divisions, verify_meta=False)
+
+
+def _digest(rows: Any) -> int:
+    digest = len(rows)
+    for _, column in rows.items():
+        # Cells that cannot be hashed, such as lists, cannot be used by a model either.
+        with suppress(TypeError, ValueError, NotImplementedError):
+            digest = zlib.crc32(pd.util.hash_pandas_object(column, index=False).to_numpy(), digest)
+    return digest
+
+
+def _unmoved(rows: Any, digest: int) -> Any:
+    require_unmoved(_digest(rows), digest)
+    return rows
 
 
 @contextmanager

@@ -21,6 +21,7 @@ Combine: TypeAlias = Callable[[Iterable[Any]], Any]
 Reduce: TypeAlias = Callable[[Summarize, Combine], Any]
 # Gives new columns for a local table of one or more of a partition's rows.
 Compute: TypeAlias = Callable[[Table], Mapping[str, Array]]
+Digests: TypeAlias = Mapping[int, int]  # by partition
 
 
 class Held(NamedTuple):
@@ -36,6 +37,44 @@ class Partitioned(Source):
     engine: ClassVar[str]
     remote = True
     untyped: Collection[str]  # the columns whose kind only their values can tell
+    # If the order is fixed, what each partition must hash to whenever it is computed.
+    digests: Digests | None = None
+
+    def in_fixed_order(self) -> "Partitioned":
+        """Return a source in which each row keeps its partition and place, or else is refused.
+
+        An engine plans each job afresh: it fuses partitions by the columns in use, samples the
+        bounds of a sort, and takes shuffled rows as they arrive.
+        """
+        if self.digests is not None:
+            return self
+        with self.refusing():
+            if not self.shuffles():
+                planned = self.planned()
+                if (digests := planned.digested()) == planned.digested():
+                    return planned.held_to(digests)
+            kept = self.computed()
+            return kept.held_to(kept.digested())
+
+    def shuffles(self) -> bool:
+        """Whether computing the frame moves rows between partitions."""
+        raise NotImplementedError
+
+    def planned(self) -> "Partitioned":
+        """Return the frame with partitions that do not depend on what a job asks of it."""
+        return self
+
+    def computed(self) -> "Partitioned":
+        """Have the engine compute the frame, and keep it while anything refers to it."""
+        raise NotImplementedError
+
+    def digested(self) -> Digests:
+        """Hash each partition's rows in their order, in one job."""
+        raise NotImplementedError
+
+    def held_to(self, digests: Digests) -> "Partitioned":
+        """Return a source that refuses a partition with another digest."""
+        raise NotImplementedError
 
     def template(self, columns: Mapping[str, str]) -> Any:
         """Return a pandas or Arrow table with the types of `columns` and no rows."""
@@ -106,6 +145,15 @@ class Partitioned(Source):
         """Say in a line why a job failed."""
         first_line = str(error).strip().partition("\n")[0]
         return f"{type(error).__name__}: {first_line[:300]}"
+
+
+def require_unmoved(digest: int, expected: int) -> None:
+    """Refuse a partition whose rows are not where they were when the frame was split."""
+    if digest != expected:
+        raise DataError(
+            "The frame now gives other rows, or another order, than when it was split, so "
+            "training and test rows would mix. Write it to Parquet, and split that."
+        )
 
 
 def _on_conformed(

@@ -31,6 +31,10 @@ class PartitionedSubset(Partitioned):
     def rules(self) -> tuple[Rule, ...]:
         return (*self._base.rules, self._rule)
 
+    def in_fixed_order(self) -> Partitioned:
+        base = self._base.in_fixed_order()
+        return self if base is self._base else PartitionedSubset(base, self._rule)
+
     def template(self, columns: Mapping[str, str]) -> Any:
         return self.whole.template(columns)
 
