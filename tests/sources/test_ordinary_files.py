@@ -99,7 +99,8 @@ def test_a_bad_cell_in_the_first_row_is_refused():
 def test_skip_gives_the_number_of_lines():
     assert read(text("x,y,g\n1,1,oak\n" + ROWS, skip=1)) == TABLE
     assert advised("x,y,g\ncm,kg,oak\n" + ROWS, "skip") == TABLE
-    assert advised("x,y,g\nall in metres\n" + ROWS, "skip") == TABLE
+    assert read(text("x,y,g\nall in metres\n" + ROWS)) == TABLE
+    assert advised("x,y,g\nall,in,metres,or,kg\n" + ROWS, "skip") == TABLE
     with pytest.raises(bh.BetahatError, match="'cm' in row 1 "):
         read(text("x,y,g\ncm,kg,\n" + ROWS, skip=0))
 

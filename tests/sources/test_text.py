@@ -231,7 +231,7 @@ def test_named_encoding():
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"\n\n", b'{"a": 1}', b"\0\1\2\xff" * 50, b"PK\x03\x04cut"]
+    "content", [b"", b"\n\n", b"<?xml ?><a/>", b"\0\1\2\xff" * 50, b"PK\x03\x04cut"]
 )
 def test_what_is_no_table_is_refused(content):
     with pytest.raises(bh.BetahatError):

@@ -17,8 +17,8 @@ DataArgument: TypeAlias = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet, Arrow, xlsx, Stata, SPSS or SAS file, a folder or quoted glob "
-        "of them, example:NAME, or - for standard input.",
+        help="A CSV, TSV, JSON, Parquet, Arrow, xlsx, Stata, SPSS or SAS file, a folder or quoted "
+        "glob of them, example:NAME, or - for standard input.",
     ),
 ]
 ModelArgument: TypeAlias = Annotated[

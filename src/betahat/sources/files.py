@@ -1,5 +1,6 @@
 """Which reader suits which file."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,6 +26,7 @@ _SIGNATURES = {
     b"HEADER RECORD*******LIB": "SAS transport",
 }
 _PORTABLE = b"ASCII SPSS PORT FILE"  # the second of five titles, each in another encoding
+_JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*(?:[{[]|\]\s*$))')
 _TYPED_BY_PACKAGE = ("Stata", "SPSS", "SPSS portable", "SAS", "SAS transport")
 
 
@@ -32,6 +34,9 @@ def file_source(places: Sequence[Any], options: Options) -> Source:
     """Open the files at some paths as one table."""
     files = find_files(places)
     formats = {_format(file): file.name for file in reversed(files)}
+    # Spark writes an empty file for an empty partition.
+    if formats.pop("empty", None) and "JSON" not in formats:
+        formats.setdefault("text", next(file.name for file in files if _format(file) == "empty"))
     if len(formats) > 1:
         mixture = " but ".join(f"{name} is {form}" for form, name in formats.items())
         raise DataError(f"{mixture}. Choose files of one format, with a glob such as '*.parquet'.")
@@ -41,6 +46,11 @@ def file_source(places: Sequence[Any], options: Options) -> Source:
 
         require_no_options(options, form)
         return ColumnarSource(files, form == "Parquet")
+    if form == "JSON":
+        from betahat.sources.json_files import json_source
+
+        require_no_options(replace(options, encoding=None), form)
+        return json_source(files, options.encoding)
     if form in _TYPED_BY_PACKAGE:
         from betahat.sources.stat_files import StatFiles
 
@@ -75,4 +85,9 @@ def _format(file: File) -> str:
         start = stream.read(64)
     if start[40:].startswith(_PORTABLE):
         return "SPSS portable"
-    return next((form for magic, form in _SIGNATURES.items() if start.startswith(magic)), "text")
+    if form := next((form for magic, form in _SIGNATURES.items() if start.startswith(magic)), None):
+        return form
+    with file.decompressed() as stream:
+        # Without byte order marks and zeros, JSON's punctuation is the same in any Unicode.
+        text = stream.read(1024).translate(None, b"\0\xef\xbb\xbf\xfe\xff")
+    return "JSON" if _JSON.match(text) else "text" if text.strip() else "empty"

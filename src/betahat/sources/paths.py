@@ -7,10 +7,12 @@ import os
 import re
 import stat
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +22,8 @@ from betahat.errors import BetahatError, DataError, suggestion
 from betahat.sources.spool import Scratch
 
 _WILDCARD = re.compile(r"[*?[]")
+_LONG_LINE_BYTES = 8 << 20
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,28 @@ class File:
         """Open the file, refusing if it is not, or does not stay, as it was first found."""
         with self.watched(OSError), self.reopen() as stream:
             yield stream
+
+    @contextmanager
+    def decompressed(self) -> Iterator[IO[bytes]]:
+        """Open the file, through gzip, bzip2 or xz if its first bytes call for one."""
+        with self.open() as stream:
+            start = stream.read(10)
+            stream.seek(0)
+            faults: list[type[Exception]] = [EOFError, zlib.error]
+            for magic, name in _COMPRESSIONS.items():
+                if re.match(magic, start):
+                    library = import_module(name)
+                    stream = library.open(stream)
+                    faults.append(getattr(library, "LZMAError", OSError))
+            with self.watched(*faults):
+                yield stream
+
+    def blocks(self, size: int) -> Iterator[bytes]:
+        """Yield the decompressed bytes, cut after lines unless they are very long, and then b""."""
+        with self.decompressed() as stream:
+            while block := stream.read(size):
+                yield block + stream.readline(_LONG_LINE_BYTES)
+        yield b""
 
     @contextmanager
     def watched(self, *faults: type[Exception]) -> Iterator[None]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import islice
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from betahat.errors import DataError, counted
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.paths import File
 from betahat.sources.text.footer import without_footer
-from betahat.sources.text.layout import NUMBER, Layout, find_layout
+from betahat.sources.text.layout import Layout, count_numbers, find_layout
 from betahat.sources.text.lines import (
     CHUNK_BYTES,
     Chunk,
@@ -24,6 +23,7 @@ from betahat.sources.text.lines import (
     remove_unquoted,
     unpadded,
     utf8_blocks,
+    with_final_separators,
 )
 
 _CODED = pa.dictionary(pa.int32(), pa.string())
@@ -89,22 +89,15 @@ class TextFile:
 
     def _is_like_a_row(self, record: Record) -> bool:
         """Whether it has the header's width, and at least half as many numbers as is usual."""
-        layout = self.layout
-        usual = self._usual_numbers
-        as_wide = len(record.cells) == len(layout.header) + layout.spare
-        return as_wide and (not usual or 2 * _count_numbers(record.cells) >= usual)
-
-    @cached_property
-    def _usual_numbers(self) -> int:
-        counts = sorted(map(_count_numbers, self.layout.sample))
-        return counts[len(counts) // 2] if counts else 0
+        cells, layout = record.cells, self.layout
+        return len(cells) in layout.widths and 2 * count_numbers(cells) >= layout.usual_numbers
 
     def ragged(self, chunk: Chunk, rows_before: int) -> DataError:
         """Make the refusal of a chunk that could not be split into cells."""
         width, spare = len(self.layout.header), self.layout.spare
         for row, record in enumerate(self.rows(chunk)):
             cells = record.cells
-            if (cells and len(cells) != width + spare) or (spare and any(cells[width:])):
+            if (cells and len(cells) not in self.layout.widths) or (spare and any(cells[width:])):
                 separator = self.layout.separator
                 option = self.way_around(chunk, row) or (
                     "If the separator is another, name it, as in "
@@ -122,18 +115,10 @@ class TextFile:
             f"header's {counted(width, 'cell')}. Correct it."
         )
 
-    def with_likely_decimal(self, mark: str) -> "TextFile":
-        """Expect a decimal mark, which the columns in use may yet disprove."""
-        return replace(self, layout=replace(self.layout, decimal=mark, decimal_is_sure=False))
-
     def without_header(self) -> "TextFile":
         """Read the top again, taking the line of names as a row."""
         layout = text_file(self.file, replace(self.options, header=0)).layout
         return replace(self, layout=replace(layout, from_sheet=self.layout.from_sheet))
-
-
-def _count_numbers(cells: Sequence[str]) -> int:
-    return sum(map(bool, map(NUMBER.fullmatch, cells)))
 
 
 def text_file(file: File, options: Options) -> TextFile:
@@ -159,9 +144,13 @@ def split(
     as_text = {str(place): text for place in places or [0]}
     typed = as_text | {str(place): dtype for place, dtype in (plain or {}).items()}
     table = _parse(data, layout, typed, missing)
+    if table is None and len(layout.widths) > 1:
+        data = with_final_separators(data, layout.separator, layout.widths[-1])
+        table = _parse(data, layout, typed, missing)
     n_empty = 0
     # Searching the text for empty rows is slow, so it waits for a sign of one.
-    if len(layout.header) > 1 and (table is None or _all_have_blanks(table)):
+    numbers_first = sorted(table.columns if table else (), key=lambda c: c.type != pa.float64())
+    if len(layout.header) > 1 and all(map(_has_blank, numbers_first)):
         empty_row = rf'\n(?:[ \t{re.escape(layout.separator)}]|"")++(?=\r?\n)'
         filled = remove_unquoted(empty_row, b"\n" + data, layout.separator)
         if len(filled) <= len(data):
@@ -171,11 +160,6 @@ def split(
     if table is None and plain:
         table = _parse(data, layout, as_text, missing)
     return None if table is None else (table, n_empty)
-
-
-def _all_have_blanks(table: pa.Table) -> bool:
-    numbers_first = sorted(table.columns, key=lambda column: not pa.types.is_primitive(column.type))
-    return all(map(_has_blank, numbers_first))
 
 
 def _has_blank(column: pa.ChunkedArray) -> bool:

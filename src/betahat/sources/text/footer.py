@@ -5,60 +5,63 @@ from collections.abc import Sequence
 
 from betahat.errors import DataError
 from betahat.sources.options import how_to_set
-from betahat.sources.text.layout import MARGIN_RECORDS, NUMBER, Layout, has_number, skipped_note
-from betahat.sources.text.lines import Chunk, Record, records
+from betahat.sources.text.layout import MARGIN_RECORDS, NUMBER, Layout, count_numbers, skipped_note
+from betahat.sources.text.leading import Rows
+from betahat.sources.text.lines import Chunk, Record, end_of_records, records
 
 _TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|summe|gesamt|totale|totaal|average|mean):?")
-_REMARK = re.compile(r"(?i)[#*©\x1a]|```|\(?\d+ rows?\b|(?:sources?|notes?|generated|exported)\b")
-
-Rows = Sequence[Sequence[str]]
+_REMARK = re.compile(
+    r"(?i)[#*©%\x1a]|//|```|[-_=]{4}|\(?\d+ rows?\b|(?:source|note|generated|exported)s?\b"
+)
+_CAPTION = re.compile(r"[^\W\d]+ ?:(?:\s|$)")  # as in "Stand: 2024", in any language
 
 
 def without_footer(
     chunk: Chunk, layout: Layout, lines: int | None, name: str
 ) -> tuple[Chunk, list[str]]:
     """Cut totals and remarks off the last chunk, or a given number of lines, and report them."""
-    most = (lines or 0) + MARGIN_RECORDS
-    pieces = chunk.data.rstrip(b"\r\n").rsplit(b"\n", most)
-    tail = pieces[-most:]
+    data, most = chunk.data.rstrip(b"\r\n"), (lines or 0) + MARGIN_RECORDS
+    above = data.rsplit(b"\n", most)[0]
+    start = end_of_records(above, layout.separator)
+    # The empty line that is added is reached unless a cell is enormous, and so no remark.
+    *tail, end = [Record(0, []), *records(Chunk(data[start:] + b"\n\n", 0), layout.separator)]
+    n_lines = data.count(b"\n", start) + 1
     if lines is None:
-        # Up to a line with an odd quote, lines may be the inside of a cell.
-        odd = [place for place, line in enumerate(tail, 1) if line.count(b'"') % 2]
-        tail = tail[max(odd, default=0) :]
-    parsed = [next(records(Chunk(line, 0), layout.separator), Record(0, [])) for line in tail]
-    if lines is None:
-        lines = _footer_lines([record.cells for record in parsed], layout, name)
+        lines = _footer_lines([*tail[1:], end], layout, name) if end.line == n_lines else 0
     if not lines and len(layout.header) > 1:
         return chunk, []
-    cut = [record for record in parsed[max(len(parsed) - lines, 0) :] if any(record.cells)]
-    kept = b"\n".join(pieces[: max(len(pieces) - lines, 0)])
+    cut = [record for record in tail if record.line >= n_lines - lines and any(record.cells)]
+    kept = (b"\n" + data).rsplit(b"\n", lines)[0][1:]
     notes = [skipped_note(cut, "below the table")] if cut else []
     return Chunk(kept + b"\n" if kept else b"", chunk.line), notes
 
 
-def _footer_lines(rows: Rows, layout: Layout, name: str) -> int:
+def _footer_lines(tail: Sequence[Record], layout: Layout, name: str) -> int:
+    """Count the lines from the highest remark, gap or total below which none is a row."""
     if len(layout.header) - len(layout.unnamed) < 2:
         return 0
-    start, doubtful = len(rows), None
+    rows, lines, doubtful, follows_words = [record.cells for record in tail], 0, None, False
     for place in reversed(range(len(rows))):
-        row, above = rows[place], rows[:place]
-        cells = [cell for cell in row if cell]
+        row, above, height = rows[place], rows[:place], tail[-1].line - tail[place].line
+        cells, is_ragged = [cell for cell in row if cell], len(row) not in layout.widths
         if not cells:
-            # Lone cells below a gap are remarks, whatever they say.
-            start = place if any(map(any, rows[place:])) else start
-        elif _REMARK.match(cells[0]) and (len(cells) == 1 or len(row) < len(layout.header)):
-            start = place
+            # Words below a gap are remarks, whatever they say.
+            lines = height if follows_words else lines
+        elif _REMARK.match(cells[0]) and (len(cells) == 1 or is_ragged):
+            lines = height
         elif (len(cells) > 1 or row[0]) and _is_labelled_total(cells, above, layout):
-            start = place
-            doubtful = None if _cannot_be_a_row(row, above, layout) else cells
-        elif len(cells) > 1 or has_number(cells):
+            lines, doubtful = height, None if _cannot_be_a_row(row, above, layout) else cells
+        elif is_ragged and count_numbers(cells) < min(len(cells), 2):
+            lines = height if len(cells) == 1 and _CAPTION.match(cells[0]) else lines
+        elif len(cells) > 1 or count_numbers(cells):
             break
+        follows_words = not count_numbers(cells) if cells else follows_words
     if doubtful:
         raise DataError(
             f"{name} ends with {', '.join(doubtful)[:60]!r}, which may be a row or a total. Leave "
-            f"it out with {how_to_set('footer', len(rows) - start)}, or keep it with a footer of 0."
+            f"it out with {how_to_set('footer', lines)}, or keep it with a footer of 0."
         )
-    return len(rows) - start
+    return lines
 
 
 def _is_labelled_total(cells: Sequence[str], above: Rows, layout: Layout) -> bool:

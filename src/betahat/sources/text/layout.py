@@ -5,11 +5,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
+from statistics import median_high
 
 from betahat.errors import DataError, LimitError, counted
 from betahat.sources.options import Options, how_to_set
-from betahat.sources.text.leading import could_be_a_row, count_subheaders
+from betahat.sources.text.leading import Rows, could_be_a_row, count_subheaders
 from betahat.sources.text.lines import Chunk, Record, not_a_table, records
 from betahat.sources.text.missing import MISSING, NO_NUMBER
 
@@ -31,6 +33,8 @@ _DECIMALS = {
 }
 _OTHER_FORMAT = re.compile(rb'[^\n]*\0|\s*(?:[\[{]\s*["{\[]|<[?!]|<html|%PDF)')
 _SPACED = re.compile(r"\D?\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?\D?")  # one number, as 1 234,5
+_COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:[#%]|//)[^\n]*)?\r?\n)*")
+_COMMENT_MARKS = ("#", "##", "%", "//")
 _UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
 
 
@@ -43,11 +47,12 @@ class Layout:
     first_line: int  # of the rows
     skip: int  # lines between the header and the rows
     spare: bool  # rows end with a separator that the header lacks
-    sample: Sequence[Sequence[str]]  # the first rows
+    sample: Rows  # the first rows
     decimal: str
     decimal_is_sure: bool
     notes: Sequence[str]
     doubt: str  # says so if the line taken for the header could be a row
+    commented: bool  # the header is a line that could be a comment
     from_sheet: bool = False  # its true numbers were written with a point, whatever its text has
 
     @property
@@ -57,6 +62,17 @@ class Layout:
         return [name or f"column{place}" for place, name in enumerate(names, 1)]
 
     @property
+    def widths(self) -> range:
+        """How many cells a row may have. An empty last one with no name may be left out."""
+        width = len(self.header) + self.spare
+        return range(width - (self.spare or (width > 2 and width - 1 in self.unnamed)), width + 1)
+
+    @cached_property
+    def usual_numbers(self) -> int:
+        """The median count of numbers in a row."""
+        return median_high(list(map(count_numbers, self.sample)) or [0])
+
+    @cached_property
     def unnamed(self) -> list[int]:
         """The places of row labels and of empty columns, which their author did not name."""
         return [
@@ -72,14 +88,21 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
     declared = re.match(rb'"?sep=([ -~\t])"?\r?\n', start)
     above = options.header - 1 if options.header else int(bool(declared))
     start = start.split(b"\n", above)[-1] if start.count(b"\n") >= above else b""
+    n_marked = 0 if options.header else len(_COMMENTS.findall(start, 0, _SAMPLE_BYTES)[0])
     # Wide tables need more bytes to show a few rows.
-    size = max(_SAMPLE_BYTES, 20 * start.find(b"\n"))
+    size = n_marked + max(_SAMPLE_BYTES, 20 * (start.find(b"\n", n_marked) - n_marked))
     top = Chunk(start[: start.find(b"\n", size) + 1 or None], above + 1)
     if _OTHER_FORMAT.match(top.data):
         raise not_a_table(name)
     _require_few_columns(top.data, name)
-    separator = options.separator or (declared[1].decode() if declared else _separator(top))
-    found = list(islice(records(top, separator), _SAMPLE_RECORDS))
+    marked = top.data[: n_marked if top.data[n_marked:].strip() else 0].splitlines(keepends=True)
+    body = Chunk(top.data[sum(map(len, marked)) :], top.line + len(marked))
+    separator = options.separator or (declared[1].decode() if declared else _separator(body))
+    found = _sample(body, separator)
+    # One at a time, as a comment may have a lone quote.
+    comments = [r for k, x in enumerate(marked, top.line) for r in records(Chunk(x, k), separator)]
+    n_comments = _count_comments(comments, found, options.header != 0)
+    comments, found = comments[:n_comments], comments[n_comments:] + found
     if not any(any(record.cells) for record in found):
         where = f" from line {options.header} on" if options.header else ""
         raise DataError(f"{name} is empty{where}: it has no header and no rows.")
@@ -95,25 +118,40 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
         names, spare, notes = _written_names(header, below, top, separator)
         first_line = below[0].line if below else header.line + 1 + "".join(names).count("\n")
         doubt = "" if options.header else _header_doubt(header, below, name)
-    if titles := [record for record in titles if any(record.cells)]:
+    if titles := [record for record in comments + titles if any(record.cells)]:
         notes.insert(0, skipped_note(titles, "above the header"))
-    rows = [r for r in below if any(r.cells) and len(r.cells) == len(names) + spare]
-    skip = _subheader_lines(below, rows) if options.skip is None else options.skip
+    filled, width, skip = [r for r in below if any(r.cells)], len(names) + spare, options.skip or 0
+    if options.skip is None and (count := count_subheaders([r.cells for r in filled], width)):
+        skip = below[below.index(filled[count - 1]) + 1].line - first_line
     first_line += skip
-    if skipped := [r for r in below if r.line < first_line and any(r.cells)]:
+    if skipped := [r for r in filled if r.line < first_line]:
         notes.append(skipped_note(skipped, "above the first row"))
-    sample = [row.cells for row in rows if row.line >= first_line]
+    sample = [r.cells for r in filled if r.line >= first_line and len(r.cells) == width]
     decimal, sure = (options.decimal, True) if options.decimal else _decimal(sample, separator)
-    return Layout(separator, names, first_line, skip, spare, sample, decimal, sure, notes, doubt)
+    guesses = decimal, sure, notes, doubt, options.header is None and n_comments < len(marked)
+    return Layout(separator, names, first_line, skip, spare, sample, *guesses)
 
 
-def _subheader_lines(below: Sequence[Record], rows: Sequence[Record]) -> int:
-    """Count the lines from the header to the first true row. `rows` have the header's width."""
-    count = count_subheaders([row.cells for row in rows])
-    # A ragged line among them is left to be refused.
-    if not count or [r for r in below if any(r.cells)][:count] != rows[:count]:
-        return 0
-    return below[below.index(rows[count - 1]) + 1].line - below[0].line
+def _sample(text: Chunk, separator: str) -> list[Record]:
+    return list(islice(records(text, separator), _SAMPLE_RECORDS))
+
+
+def _count_comments(marked: Sequence[Record], below: Sequence[Record], named: bool) -> int:
+    """Count the marked lines at the top, less any that head the rows or are rows, as #N/A,3 is."""
+    count, rows = len(marked), [record.cells for record in below if any(record.cells)]
+    width = _usual_width(rows) if rows else 0
+    if any(map(count_numbers, rows)) and not count_numbers(rows[0]) and _ABSENT.isdisjoint(rows[0]):
+        return count  # the names are below them
+    for place, cells in reversed([*enumerate(record.cells for record in marked)]):
+        is_bare = bool(cells) and cells[0] in _COMMENT_MARKS  # as NumPy's savetxt writes it
+        if len(cells) > is_bare:
+            is_row = not is_bare and " " not in cells[0] and count_numbers(cells)
+            if len(cells) not in (width, width + is_bare) or not (named or is_row):
+                break
+            count = place
+            if is_bare or " " in cells[0]:
+                break
+    return count
 
 
 def _require_few_columns(text: bytes, name: str) -> None:
@@ -129,7 +167,7 @@ def _require_few_columns(text: bytes, name: str) -> None:
             )
 
 
-def _usual_width(rows: Sequence[Sequence[str]]) -> int:
+def _usual_width(rows: Rows) -> int:
     return Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
 
 
@@ -137,11 +175,8 @@ def _first_row_place(found: Sequence[Record]) -> int:
     """Pass over the titles and comments of a file with no header."""
     rows = [record.cells for record in found]
     width = _usual_width(rows)
-    return next(
-        place
-        for place, row in enumerate(rows)
-        if any(row) and (len(row) == width or (has_number(row[:1]) and len(row) > 1))
-    )
+    fits = (len(row) == width or (count_numbers(row[:1]) and len(row) > 1) for row in rows)
+    return next(place for place, fit in enumerate(fits) if fit and any(rows[place]))
 
 
 def _numbered_names(below: Sequence[Record]) -> list[str]:
@@ -155,14 +190,22 @@ def _written_names(
     header: Record, below: Sequence[Record], top: Chunk, separator: str
 ) -> tuple[list[str], bool, list[str]]:
     """Return the names, whether rows end with a spare separator, and any note."""
-    rows = [record.cells for record in below if any(record.cells)]
-    # Only quotes tell a row's name from a number that a decimal comma has cut in two.
-    may_name_rows = separator != "," or top.data.count(b'\n"') >= len(rows)
-    names, spare = _fit_header(header.cells, rows, may_name_rows)
-    notes = []
-    if len(names) > len(header.cells):
-        notes.append("The header is one name short, so the first column is taken as row names.")
-    return names, spare, notes
+    names, rows = header.cells, [record.cells for record in below if any(record.cells)]
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
+    if width == len(names) - 1 and not names[-1]:
+        return names[:-1], any(len(row) == len(names) and not row[-1] for row in rows), []
+    if width == len(names) - 1 and names[0] in _COMMENT_MARKS:
+        return names[1:], False, []
+    if width == len(names) + 1:
+        if not any(row[-1] for row in rows if len(row) == width):
+            return names, True, []
+        # R's write.table leaves out the cell above row names. Only quotes tell a row's name from a
+        # number that a decimal comma has cut in two.
+        may_name_rows = separator != "," or top.data.count(b'\n"') >= len(rows)
+        if may_name_rows and len({row[0] for row in rows}) == len(rows):
+            note = "The header is one name short, so the first column is taken as row names."
+            return ["", *names], False, [note]
+    return names, False, []
 
 
 def _header_doubt(header: Record, below: Sequence[Record], name: str) -> str:
@@ -187,13 +230,13 @@ def _separator(top: Chunk) -> str:
     for separator in "\t;|, ":
         if separator.encode() not in top.data or (separator == " " and agreeing):
             continue
-        rows = [r.cells for r in islice(records(top, separator), _SAMPLE_RECORDS) if r.cells]
+        rows = [r.cells for r in _sample(top, separator) if r.cells]
         widths = Counter(len(row) for row in rows if len(row) > 1)
         if not widths:
             continue
         heads, most = len(rows[0]) > 1, 2 * widths.total() > len(rows)
         # Spaces also occur inside the cells of a single column.
-        if (heads and most and any(map(has_number, rows))) if separator == " " else heads or most:
+        if heads and most and any(map(count_numbers, rows)) if separator == " " else heads or most:
             agreeing[separator] = max(widths.values())
     best = max(agreeing, key=agreeing.__getitem__, default=",")
     return " " if best == "\t" and _tabs_only_align(top) else best
@@ -201,16 +244,13 @@ def _separator(top: Chunk) -> str:
 
 def _tabs_only_align(top: Chunk) -> bool:
     """Whether runs of spaces and tabs give rows of one width, and tabs alone make a worse table."""
-    tabbed, spaced = (
-        [r.cells for r in islice(records(top, separator), _SAMPLE_RECORDS) if any(r.cells)]
-        for separator in "\t "
-    )
+    tabbed, spaced = ([r.cells for r in _sample(top, mark) if any(r.cells)] for mark in "\t ")
     # Lines with no tab are titles, except a header just above the first row.
     first = next((place for place, row in enumerate(tabbed) if len(row) > 1), 0)
-    if first and has_number(tabbed[first]):
+    if first and count_numbers(tabbed[first]):
         first -= 1
     tabbed, spaced = tabbed[first:], spaced[first:]
-    if len(set(map(len, spaced))) != 1 or not any(map(has_number, spaced)):
+    if len(set(map(len, spaced))) != 1 or not any(map(count_numbers, spaced)):
         return False
     cells = (cell for row in tabbed[:20] for cell in row)
     return len(set(map(len, tabbed))) > 1 or any(map(_holds_several_numbers, cells))
@@ -221,9 +261,9 @@ def _holds_several_numbers(cell: str) -> bool:
     return len(words) > 1 and all(map(NUMBER.fullmatch, words)) and not _SPACED.fullmatch(cell)
 
 
-def has_number(cells: Sequence[str]) -> bool:
-    """Whether any cell looks like a number."""
-    return any(map(NUMBER.fullmatch, cells))
+def count_numbers(cells: Sequence[str]) -> int:
+    """Count the cells that look like numbers."""
+    return sum(map(bool, map(NUMBER.fullmatch, cells)))
 
 
 def _header_place(found: Sequence[Record]) -> int:
@@ -233,19 +273,17 @@ def _header_place(found: Sequence[Record]) -> int:
     # The first cell always counts, as a column of row numbers has no name.
     filled = [any(row) + sum(map(bool, row[1:width])) for row in rows]
     full = max(filled)
-    wide = [place for place, count in enumerate(filled) if 2 * count > full]
-    first = next((p for p in wide if not _is_comment(rows[p], rows[p + 1 : p + 2], width)), wide[0])
+    first = next(place for place, count in enumerate(filled) if 2 * count > full)
     if full == 1:
         return first
 
     def heads_numbers(place: int) -> bool:
-        below = (cell for row in rows[place + 1 : place + 4] for cell in row)
-        return has_number(list(below)) and rows[place] != rows[first]
+        return any(map(count_numbers, rows[place + 1 : place + 4])) and rows[place] != rows[first]
 
     def may_be_header(place: int) -> bool:
         """Whether the line cannot be a row, which taking it for the header would lose."""
         cells = rows[place]
-        if has_number(cells) or not _ABSENT.isdisjoint(cells):
+        if count_numbers(cells) or not _ABSENT.isdisjoint(cells):
             return False
         recurs = any(
             a == b != "" for row in rows[place + 1 :] for a, b in zip(cells, row, strict=False)
@@ -273,30 +311,7 @@ def _continues(cells: Sequence[str], above: Sequence[str]) -> bool:
     return len(set(cells)) < len(cells) and all(a or b for a, b in zip(cells, above, strict=True))
 
 
-def _is_comment(cells: Sequence[str], following: Sequence[Sequence[str]], width: int) -> bool:
-    """Tell a comment from a header that starts with a name such as "# of rooms"."""
-    return cells[0].startswith("#") and len(cells) != width and not any(map(has_number, following))
-
-
-def _fit_header(
-    names: list[str], rows: list[list[str]], may_name_rows: bool
-) -> tuple[list[str], bool]:
-    """Allow for a header that is one cell longer or shorter than all its rows."""
-    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
-    if width == len(names) - 1 and not names[-1]:
-        return names[:-1], False
-    if width == len(names) - 1 and names[0] == "#":  # as NumPy's savetxt writes it
-        return names[1:], False
-    if width == len(names) + 1:
-        if not any(row[-1] for row in rows if len(row) == width):
-            return names, True
-        # R's write.table leaves out the cell above row names.
-        if may_name_rows and len({row[0] for row in rows}) == len(rows):
-            return ["", *names], False
-    return names, False
-
-
-def _decimal(rows: Sequence[Sequence[str]], separator: str) -> tuple[str, bool]:
+def _decimal(rows: Rows, separator: str) -> tuple[str, bool]:
     """Return the decimal mark, and whether the numbers show it or only custom suggests it."""
     cells = [cell for row in rows[: max(2000 // len(rows[0]), 5)] for cell in row] if rows else []
     cells = [cell for cell in cells if not re.match(r"0\d", cell)]  # such as a day and month

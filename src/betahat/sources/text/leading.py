@@ -41,12 +41,15 @@ def could_be_a_row(cells: Sequence[str], below: Rows) -> bool:
     return fitting
 
 
-def count_subheaders(rows: Rows) -> int:
-    """Count the first rows in which no cell fits its column: units, or more lines of headings."""
-    if rows and len(rows[0]) == 1:
-        return 0  # one cell is too little to go by
-    for count in range(min(_MOST_SUBHEADERS, len(rows) - _FEWEST_ROWS_BELOW), 0, -1):
-        if all(_is_subheader(row, rows[count:]) for row in rows[:count]):
+def count_subheaders(rows: Rows, width: int) -> int:
+    """Count the first lines in which no cell fits its column: units, or more lines of headings."""
+    # One cell is too little to go by.
+    for count in range(min(_MOST_SUBHEADERS, len(rows)) if width > 1 else 0, 0, -1):
+        below = [row for row in rows[count:] if len(row) == width]
+        if len(below) >= _FEWEST_ROWS_BELOW and all(
+            len(row) <= width and _is_subheader([*row, *[""] * (width - len(row))], below)
+            for row in rows[:count]
+        ):
             return count
     return 0
 

@@ -4,11 +4,9 @@ import codecs
 import csv
 import io
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
 
 import numpy as np
 
@@ -20,8 +18,8 @@ CHUNK_BYTES = 8 << 20
 _USUAL_CELL_BYTES = 10
 _LONGEST_RECORD = 32 << 20
 
-_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+ENCODING = f"If the file has another encoding, name it, as in {how_to_set('encoding', 'cp1250')}."
 
 QUOTED = r'"(?:[^"]++|"")*+"'
 # A carriage return at the very end of a block may be the first half of a line end.
@@ -55,7 +53,7 @@ def block_bytes(sample: Sequence[Sequence[str]]) -> int:
 def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
     """Yield a file's text, in blocks that end with a line unless the line is very long."""
     decoder = bare_returns = None
-    for block in _raw_blocks(file, size):
+    for block in file.blocks(size):
         # ASCII reads the same in every encoding detected, so the choice waits for other bytes.
         if encoding or not block.isascii() or b"\0" in block:
             encoding = encoding or _detect(block)
@@ -65,10 +63,7 @@ def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
             try:
                 block = decoder.decode(block, not block).encode().removeprefix(codecs.BOM_UTF8)
             except UnicodeError:
-                raise DataError(
-                    f"{file.name} is not text in {encoding}. Save it as UTF-8 CSV, or name its "
-                    f"encoding, as in {how_to_set('encoding', 'latin-1')}."
-                ) from None
+                raise DataError(f"{file.name} is not text in {encoding}. {ENCODING}") from None
         # Lines are counted by their line feeds, so each must end with one.
         if bare_returns is None:
             bare_returns = bool(_BARE_RETURN.search(block))
@@ -81,30 +76,13 @@ def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
 
 def not_a_table(name: str) -> DataError:
     """Make the refusal of a file of some other kind."""
-    return DataError(f"{name} is not a table of text. Save it as CSV, Parquet or xlsx.")
+    return DataError(f"{name} is not a table of text. Save it as CSV, Parquet or xlsx. {ENCODING}")
 
 
 def _detect(block: bytes) -> str | None:
     import chardet
 
     return chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
-
-
-def _raw_blocks(file: File, size: int) -> Iterator[bytes]:
-    """Yield the decompressed bytes, and an empty block to mark their end."""
-    with file.open() as stream:
-        start = stream.read(10)
-        stream.seek(0)
-        faults: list[type[Exception]] = [EOFError, zlib.error]
-        for magic, name in _COMPRESSIONS.items():
-            if re.match(magic, start):
-                library = import_module(name)
-                stream = library.open(stream)
-                faults.append(getattr(library, "LZMAError", OSError))
-        with file.watched(*faults):
-            while block := stream.read(size):
-                yield block + stream.readline(CHUNK_BYTES)
-    yield b""
 
 
 def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) -> Iterator[Chunk]:
@@ -117,7 +95,7 @@ def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) 
         if line < first_line:
             *skipped, data = data.split(b"\n", first_line - line)
             line += len(skipped)
-        end = _end_of_records(data, separator)
+        end = end_of_records(data, separator)
         rest = data[end:]
         if end:
             yield Chunk(data[:end], line)
@@ -141,7 +119,7 @@ def _with_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
     yield held, True
 
 
-def _end_of_records(data: bytes, separator: str) -> int:
+def end_of_records(data: bytes, separator: str) -> int:
     """Find the last line end that is outside quotes."""
     end = data.rfind(b"\n") + 1
     if b'"' not in data or _quotes_close_on_their_lines(data, end, separator):
@@ -195,6 +173,17 @@ def remove_unquoted(pattern: str, data: bytes, separator: str) -> bytes:
         return data
     quoted = rf"(?<![^{re.escape(separator)}\r\n ]){QUOTED}"
     return re.sub(rf"{pattern}|({quoted})".encode(), rb"\1", data)
+
+
+def with_final_separators(data: bytes, separator: str, width: int) -> bytes:
+    """Add an empty last cell to each record that is one short of `width`."""
+    mark = re.escape(separator)
+    cell = rf"(?>{QUOTED}[^{mark}\r\n]*|[^{mark}\r\n]*)"
+    short_or_other = (
+        rf"(?=[^\r\n])((?:{cell}{mark}){{{width - 2}}}{cell})\r?\n|(?:{cell}[{mark}\r])*+{cell}\n"
+    )
+    end = f"{separator}\n".encode()
+    return re.sub(short_or_other.encode(), lambda m: m[1] + end if m[1] else m[0], data)
 
 
 def records(chunk: Chunk, separator: str) -> Iterator[Record]:

@@ -24,7 +24,7 @@ from betahat.sources.spool import Spool
 from betahat.sources.table import Source, Table
 from betahat.sources.text import verdict
 from betahat.sources.text.cells import TextFile, split
-from betahat.sources.text.lines import Chunk, block_bytes
+from betahat.sources.text.lines import ENCODING, Chunk, block_bytes
 from betahat.sources.text.missing import MISSING, NO_NUMBER, MissingCodes, is_no_number
 from betahat.sources.text.survey import (
     HUNDREDS,
@@ -58,9 +58,6 @@ class _Piece:
     rows_before: int = 0  # known once the earlier chunks are done
     n_rows: int | None = None  # stays None if the rows are ragged
     n_empty: int = 0
-
-    def locate(self, row: int) -> "_Place":
-        return _Place(self, row)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +103,8 @@ class TextSource(Source):
         self._files, self._notes = files, notes
         self._layout, self._options = files[0].layout, files[0].options
         self._missing = MissingCodes.of(self._options.missing, self._layout.decimal)
-        self.names, self.naming_doubt = self._layout.names, self._layout.doubt
+        doubts = self._layout.doubt, "" if self._layout.from_sheet else ENCODING
+        self.names, self.naming_doubt = self._layout.names, " ".join(filter(None, doubts))
         with suppress(AttributeError):
             del self.name_places  # cached for the names before
         self.hidden = [self.names[place] for place in self._layout.unnamed]
@@ -114,7 +112,8 @@ class TextSource(Source):
 
     def find(self, name: str) -> list[str]:
         # To ask for column1 of a file whose first line could be a row is to say that it is one.
-        if self.naming_doubt and _NUMBERED.fullmatch(name) and not super().find(name):
+        doubtful = self._layout.doubt or self._layout.commented
+        if doubtful and _NUMBERED.fullmatch(name) and not super().find(name):
             note = "The first line is read as a row, so the columns are named by their places."
             self._lay_out([file.without_header() for file in self._files], [*self._notes, note])
         return super().find(name)
@@ -145,8 +144,9 @@ class TextSource(Source):
         decimal = next((c.decimal for c in alike if c.decimal in MARKS), None)
         files = [replace(file, options=options) for file in self._files]
         if decimal and not options.decimal and not layout.from_sheet:
-            source._decimal_before = decimal
-            files = [file.with_likely_decimal(decimal) for file in files]
+            source._decimal_before = decimal  # which the columns in use may yet disprove
+            likely = partial(replace, decimal=decimal, decimal_is_sure=False)
+            files = [replace(file, layout=likely(file.layout)) for file in files]
         source._lay_out(files, self._notes)
         return source
 
@@ -214,7 +214,7 @@ class TextSource(Source):
             of_file = replace(of_file, decimal=done.decimal, separator=self._layout.separator)
         forms = {n: verdict.final_form(done.cases[n], readings[n], of_file) for n in columns}
         parts = done.spool.parts(lambda run: {n: forms[n].apply(run[n]) for n in forms})
-        notes = [*self._notes, *filter(None, [self.naming_doubt]), *done.notes]
+        notes = [*self._notes, *filter(None, [self._layout.doubt]), *done.notes]
         for name, case in done.cases.items():
             notes += verdict.remarks(case, readings[name])
         fields = {name: form.field for name, form in forms.items()}
@@ -334,16 +334,16 @@ class TextSource(Source):
         self, name: str, cells: pa.Array, integers: bool, piece: _Piece
     ) -> Survey | None:
         """Survey a column as the parser gave it. None if it must be parsed again, as text."""
-        mark, missing = self._layout.decimal, self._missing
+        mark, missing, locate = self._layout.decimal, self._missing, partial(_Place, piece)
         if pa.types.is_timestamp(cells.type):
-            return survey_dates(cells, piece.locate)
+            return survey_dates(cells, locate)
         if cells.type == pa.float64():
             values = missing.blanked(np.asarray(arrow_column(cells)))
-            return survey_plain(values, mark, piece.locate)
+            return survey_plain(values, mark, locate)
         if cells.type == pa.string():
-            return survey_ids(cells, missing, mark, piece.locate)
-        quick = survey_integers(cells, missing, mark, piece.locate) if integers else None
-        return quick or survey_text(cells, missing, self._uses.get(name, Use()), piece.locate)
+            return survey_ids(cells, missing, mark, locate)
+        quick = survey_integers(cells, missing, mark, locate) if integers else None
+        return quick or survey_text(cells, missing, self._uses.get(name, Use()), locate)
 
 
 def _take(done: _Pass, surveys: Mapping[str, Survey], n_rows: int) -> None:

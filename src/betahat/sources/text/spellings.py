@@ -26,7 +26,7 @@ _MONTHS = {
     name[:length]: number
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for length in (3, 4, 9)
-}
+} | {form.format(k + 1): 3 * k + 1 for k in range(4) for form in ("q{}", "{}q", "k{}", "qtr{}")}
 _TIME = (
     rf"(?:(?:T|,?{_SPACE}+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<part>[.,]\d+)?)?"
     rf"{_SPACE}?(?P<half>[AP]M)? ?(?:Z|UTC|GMT)? ?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?"
@@ -38,10 +38,13 @@ _PLAIN_DATES = [
     rf"(?:[a-z]{{3,9}},? )?{_DAY}(?:st|nd|rd|th|\.)?[- /]?{_NAMED}[- /,]*{_YEAR}",
     rf"(?:[a-z]{{3,9}},? )?{_NAMED}[- ]{_DAY}(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
 ]
-# A month is its first day.
+# A month or a quarter is its first day.
 _LONG_YEAR = r"(?P<year>\d{4})"
 _MONTHS_OF_YEARS = [
-    rf"{_LONG_YEAR}[-/M](?P<month>\d\d)",
+    rf"{_LONG_YEAR}(?:[-/]|[- ]?M)(?P<month>\d\d)",
+    rf"{_LONG_YEAR}M(?P<month>\d)",
+    rf"{_LONG_YEAR}[-/ .:_]*(?P<month>(?:Q|K|Qtr ?)\d|\dQ)",
+    rf"(?P<month>(?:Q|Qtr ?)\d|\dQ)[-/ .,_]*{_LONG_YEAR}",
     rf"(?P<month>\d\d)[-/]{_LONG_YEAR}",
     rf"{_NAMED}[- /,]*{_LONG_YEAR}",
     rf"{_LONG_YEAR}[- /]{_NAMED}",
@@ -119,9 +122,11 @@ def read_dates(cells: Shapes) -> Dates:
     """Read dates, with or without a time, and months."""
     day_first, month_first = np.full((2, len(cells.codes)), np.nan)
     short = np.zeros(len(cells.codes), bool)
-    # Every date has two runs of digits, and most other text can be spared the long patterns.
-    for form in _PLAIN_DATES + _ORDERED_DATES if cells.matches(r"\d\D+\d").any() else ():
-        pattern = rf"(?i)^{form}{_TIME}$"
+    month_only = short.copy()
+    # Every date has two runs of digits or a year, and other text is spared the long patterns.
+    forms = _PLAIN_DATES + _ORDERED_DATES if cells.matches(r"\d\D+\d").any() else []
+    for form in forms + (_MONTHS_OF_YEARS if cells.matches(_LONG_YEAR).any() else []):
+        pattern = rf"(?i)^{form}{_TIME if form in forms else ''}$"
         found, dates = cells.matching(pattern)
         if not found.any():
             continue
@@ -130,38 +135,27 @@ def read_dates(cells: Shapes) -> Dates:
         if form in _PLAIN_DATES:
             month = _part(parts, "month", _month)
             day_first[found] = month_first[found] = _days(parts, month, _part(parts, "day", int))
-        else:
+        elif form in _ORDERED_DATES:
             one, two = _part(parts, "one", int), _part(parts, "two", int)
             day_first[found], month_first[found] = _days(parts, two, one), _days(parts, one, two)
-        if found.all():
+        else:
+            year, month = _part(parts, "year", int), _part(parts, "month", _month)
+            # Only recent years count, as codes such as 1234-01 have this form too.
+            valid = (month >= 1) & (month <= 12) & (year >= 1800) & (year < 2100)
+            month_only[found] = valid
+            day_first[found] = month_first[found] = np.where(valid, _first_day(year, month), np.nan)
+        if not np.isnan(np.fmax(day_first, month_first)).any():
             break
-    month_only = np.zeros(len(cells.codes), bool)
-    if np.isnan(np.fmax(day_first, month_first)).any():
-        months = _read_months(cells)
-        month_only = months == months
-        day_first[month_only] = month_first[month_only] = months[month_only]
     return Dates(day_first, month_first, short, month_only)
 
 
-def _read_months(cells: Shapes) -> Floats:
-    """Read months such as 2021-01 and Jan 2021, as the days from 1970 to their first."""
-    days = np.full(len(cells.codes), np.nan)
-    for form in _MONTHS_OF_YEARS if cells.matches(_LONG_YEAR).any() else ():
-        pattern = rf"(?i)^{form}$"
-        found, written = cells.matching(pattern)
-        if found.any():
-            parts = written.groups(pattern)
-            year, month = _part(parts, "year", int), _part(parts, "month", _month)
-            first = ((year - 1970) * 12 + month - 1).astype("M8[M]").astype("M8[D]").astype(int)
-            # Only recent years count, as codes such as 1234-01 have this form too.
-            valid = (month >= 1) & (month <= 12) & (year >= 1800) & (year < 2100)
-            days[found] = np.where(valid, first, np.nan)
-    return days
+def _first_day(year: Array, month: Array) -> Array:
+    return np.asarray((year - 1970) * 12 + month - 1).astype("M8[M]").astype("M8[D]").astype(int)
 
 
 def _days(parts: Mapping[str, Labels], month: Array, day: Array) -> Floats:
-    months = ((_part(parts, "year", _year) - 1970) * 12 + month - 1).astype("M8[M]")
-    first, following = (m.astype("M8[D]").astype(int) for m in (months, months + 1))
+    year = _part(parts, "year", _year)
+    first, following = _first_day(year, month), _first_day(year, month + 1)
     hour, minute, second = (_part(parts, name, _count) for name in ("hour", "minute", "second"))
     half = _part(parts, "half", lambda text: {"": -1, "am": 0, "pm": 12}[text.lower()])
     valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
@@ -184,7 +178,7 @@ def _count(text: str) -> int:
 
 
 def _month(text: str) -> int:
-    return int(text) if text.isdigit() else _MONTHS.get(text.lower(), 0)
+    return int(text) if text.isdigit() else _MONTHS.get(text.lower().replace(" ", ""), 0)
 
 
 def _year(text: str) -> int:
