@@ -74,7 +74,7 @@ def test_arrays_keep_their_values_signs_and_order(array, transposed):
     back = read_array(json.loads(json.dumps(write_array(array), allow_nan=False)), "biuf")
     assert_identical(array, back)
     assert (np.signbit(back) == np.signbit(array))[array == array].all()
-    assert np.isfortran(back) == np.isfortran(array)
+    assert back.flags.fnc == array.flags.fnc
     assert back.flags.writeable
 
 

@@ -42,7 +42,7 @@ def write_array(array: Array) -> dict[str, Any]:
     if array.dtype.name not in _DTYPES:
         raise TypeError(f"an array of {array.dtype} cannot be saved")
     # BLAS rounds differently by rows and by columns, so the order in memory is kept.
-    order = "columns" if np.isfortran(array) else "rows"
+    order = "columns" if array.flags.fnc else "rows"
     values = array.ravel("F" if order == "columns" else "C")
     saved: dict[str, Any] = {"dtype": array.dtype.name, "shape": list(array.shape), "order": order}
     if array.size <= _MOST_LISTED:
