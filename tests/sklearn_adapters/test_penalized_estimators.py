@@ -5,7 +5,14 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import RFE
-from sklearn.model_selection import KFold, ShuffleSplit
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_score,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from support import mixed, quietly
@@ -103,3 +110,54 @@ def test_features_are_eliminated_from_a_separated_fit(name, y):
 def test_penalties_are_refused_by_name(estimator, message):
     with pytest.raises(bh.BetahatError, match=message):
         estimator.fit(X, mixed()["b"])
+
+
+def noise(n_rows=60, width=40):
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(n_rows, width)), rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("classifies", [False, True])
+def test_the_scale_of_weights_does_not_change_the_penalty_chosen(classifies):
+    X, y = noise()
+    model, weights = adapters.Lasso(), 1.0 + np.arange(len(y)) % 3
+    if classifies:
+        model, y = adapters.LogisticRegression(penalty=[0.3, 0.03, 0.003], l1_ratio=1), y > 0
+    chosen = [model.fit(X, y, weights * scale).penalty_ for scale in (0.37, 1, 10)]
+    assert_allclose(chosen, chosen[0])
+    assert np.count_nonzero(model.coef_) < 10
+
+
+def test_a_mix_with_no_penalty_is_refused():
+    X, y = noise(width=2)
+    with pytest.raises(bh.BetahatError, match="penalty='auto'"):
+        adapters.LogisticRegression(l1_ratio=1).fit(X, y > 0)
+
+
+@pytest.mark.parametrize(
+    "cv", [GroupKFold(3), LeaveOneGroupOut(), TimeSeriesSplit(4), TimeSeriesSplit(3, test_size=2)]
+)
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_group_and_time_splitters_give_the_errors_of_refits(cv):
+    (X, y), groups = noise(width=4), np.arange(60) % 6
+    found = adapters.Lasso(penalty=[0.2, 0.02], cv=cv).fit(X, y, groups=groups).result_.tuning()
+    for penalty, error in found.select("penalty", "estimate").rows():
+        refit = adapters.Lasso(penalty=penalty)
+        scores = cross_val_score(
+            refit, X, y, groups=groups, cv=cv, scoring="neg_mean_squared_error"
+        )
+        assert error == pytest.approx(-scores.mean())
+
+
+def test_a_number_of_folds_keeps_groups_whole():
+    (X, y), groups = noise(width=4), np.array(list("abcdef") * 10)
+    fits = (adapters.Ridge(cv=cv).fit(X, y, groups=groups) for cv in (10, LeaveOneGroupOut()))
+    assert_allclose(*(fit.result_.tuning()["estimate"] for fit in fits))
+
+
+@pytest.mark.parametrize(
+    ("cv", "advice"), [(GroupKFold(3), "groups="), (TimeSeriesSplit(3, gap=2), "GridSearchCV")]
+)
+def test_a_splitter_that_cannot_be_followed_is_refused(cv, advice):
+    with pytest.raises(bh.BetahatError, match=advice):
+        adapters.Lasso(cv=cv).fit(*noise(width=4))

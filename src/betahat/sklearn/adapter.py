@@ -67,7 +67,8 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         """Validate the training data, and prepare it for a model's `fit_NAME`.
 
         Whole sample weights are counts. Others are weights if the model takes those, and otherwise
-        counts that average one.
+        counts that average one. Under a penalty all are weights: folds would share out the copies
+        of a count, and so test rows that they had trained on.
         """
         if not isinstance(intercept, bool | np.bool_):
             raise BetahatError(f"fit_intercept must be True or False, not {intercept!r}.")
@@ -80,7 +81,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         if sample_weight is not None:
             name, weights = _unused("sample_weight", columns), _weights(sample_weight, len(y))
             roles = Roles(counts=name)
-            if (weights != np.floor(weights)).any():
+            if penalized or (weights != np.floor(weights)).any():
                 if takes_weights or penalized:
                     roles = Roles(weights=name)
                 else:

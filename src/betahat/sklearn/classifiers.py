@@ -88,7 +88,7 @@ class LogisticRegression(_LinearClassifier):
         That of `betahat.elastic_net`: one, several to choose from by cross-validation, or "auto"
         to choose from a path. By default there is none.
     l1_ratio : float
-        The penalty's `mix`: from 0, a ridge, to 1, a lasso.
+        The penalty's `mix`: from 0, a ridge, to 1, a lasso. It needs a `penalty`.
     rule, standardize, cv, random_state
         As in `ElasticNet`.
 
@@ -130,9 +130,18 @@ class LogisticRegression(_LinearClassifier):
         self.cv = cv
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,).
+
+        `groups` labels the rows that `cv` is to keep together.
+        """
         penalized = self.penalty is not None
+        require_share("l1_ratio", self.l1_ratio, ends=True)
+        if self.l1_ratio and not penalized:
+            raise BetahatError(
+                f"l1_ratio={self.l1_ratio} is the mix of a penalty, and by default there is none. "
+                "Give penalty='auto' or a number, or leave l1_ratio out."
+            )
         if penalized and self.firth:
             raise BetahatError("Firth's is a penalty of its own. Set firth=False, or penalty=None.")
         with self._rows(
@@ -144,7 +153,7 @@ class LogisticRegression(_LinearClassifier):
             penalized=penalized,
         ) as rows:
             if penalized:
-                coef = self._fit_penalized(rows)
+                coef = self._fit_penalized(rows, groups)
             elif len(self.classes_) == 2:
                 binary = fit_logit(rows, self._labels[1], bool(self.firth))
                 self.result_, coef = as_fit(binary), equations(binary, rows)
@@ -157,7 +166,7 @@ class LogisticRegression(_LinearClassifier):
         self.intercept_, self.coef_ = coef[:, 0], coef[:, 1:]
         return self
 
-    def _fit_penalized(self, rows: Rows) -> Floats:
+    def _fit_penalized(self, rows: Rows, groups: Any) -> Floats:
         if isinstance(penalty := self.penalty, str):
             if penalty != "auto":
                 raise BetahatError(
@@ -165,11 +174,10 @@ class LogisticRegression(_LinearClassifier):
                     "kind with l1_ratio: 0 for 'l2', 1 for 'l1'."
                 )
             penalty = None
-        require_share("l1_ratio", self.l1_ratio, ends=True)
         options = {"rule": self.rule, "standardize": self.standardize, "rng": self.random_state}
         is_binary = len(self.classes_) == 2
         options |= {"positive": self._labels[1]} if is_binary else {"family": "multinomial"}
-        model = fit_penalized(rows, self.l1_ratio, self.cv, penalty=penalty, **options)
+        model = fit_penalized(rows, self.l1_ratio, self.cv, groups, penalty=penalty, **options)
         self.result_, self.penalty_ = as_fit(model), model.penalty
         return equations(model, rows) if is_binary else self._padded(equations(model, rows))
 

@@ -34,8 +34,11 @@ class _PenalizedRegressor(LinearRegressor):
         """Return the alpha that multiplies the penalty beside half the mean squared error."""
         return alpha
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X of shape (n_samples, n_features) and y of shape (n_samples,)."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to X of shape (n_samples, n_features) and y of shape (n_samples,).
+
+        `groups` labels the rows that `cv` is to keep together.
+        """
         if self.alpha is not None:
             require_alpha(self.alpha)
             if self.penalty is not None:
@@ -44,7 +47,9 @@ class _PenalizedRegressor(LinearRegressor):
         with self._rows(X, y, sample_weight, self.fit_intercept, penalized=True) as rows:
             if self.alpha is None:
                 options = {name: getattr(self, name) for name in ("penalty", "rule", "standardize")}
-                model = fit_penalized(rows, self._mix, self.cv, rng=self.random_state, **options)
+                model = fit_penalized(
+                    rows, self._mix, self.cv, groups, rng=self.random_state, **options
+                )
             else:
                 alpha = self._per_row(self.alpha, rows)
                 model = fit_with_alpha(rows, alpha, self._mix, family="gaussian")
@@ -70,7 +75,7 @@ class ElasticNet(_PenalizedRegressor):
     standardize : bool
     fit_intercept : bool
     cv : int, splitter or list of splits
-        A number of shuffled folds, or splits that test each row once.
+        A number of shuffled folds, or splits that test each row once or go forward in time.
     random_state : int, optional
         Seeds the shuffle.
 

@@ -7,23 +7,26 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from betahat.arrays import Ints
 from betahat.design import Block, Rows
 from betahat.errors import BetahatError, DataError
+from betahat.models.folds.splitting import MOST_FITS, Splitting
 from betahat.models.penalization.records import Penalized
 from betahat.models.penalized import fit_rows
 from betahat.sources import Batch, Field
 
-_FOLD = " given fold"
+_FOLD, _GROUP = " given fold", " given group"
 
 
-def fit_penalized(rows: Rows, mix: float, cv: Any = 10, **options: Any) -> Penalized:
+def fit_penalized(
+    rows: Rows, mix: float, cv: Any = 10, groups: Any = None, **options: Any
+) -> Penalized:
     """Fit with the keywords of `betahat.elastic_net`, and scikit-learn's `cv` for `folds`."""
     if rows.design.census.nobs == 1:
         raise DataError("A penalised fit needs more than 1 sample.")
-    if isinstance(cv, Integral):
-        options["folds"] = min(int(cv), max(int(rows.design.census.nobs), 2))
-    elif cv is not None and not isinstance(options["penalty"], Real):
-        rows, options["folds"] = _with_folds(rows, cv), _FOLD
+    if not isinstance(options["penalty"], Real):
+        rows, splitting = _split(rows, Splitting.folds if cv is None else cv, groups)
+        options |= splitting
     if isinstance(state := options.get("rng"), np.random.RandomState):
         options["rng"] = state.randint(2**31)
     if mix in (0, 1):
@@ -63,23 +66,52 @@ def _response_spread(rows: Rows) -> float:
     return float(np.sqrt(max(square - design.intercept * mean**2, 0.0)))
 
 
-def _with_folds(rows: Rows, cv: Any) -> Rows:
-    """Add the column that says in which of a splitter's test sets each row is."""
+def _split(rows: Rows, cv: Any, groups: Any) -> tuple[Rows, dict[str, Any]]:
+    """Return the rows with any column that splits them, and the keywords that use it."""
     census = rows.design.census
-    y = np.zeros(census.n_rows + census.n_unweighted)
+    n_rows = census.n_rows + census.n_unweighted
+    if groups is not None and np.shape(groups) != (n_rows,):
+        raise DataError(f"groups must be {n_rows:,} labels, one a row.")
+    if isinstance(cv, Integral) and groups is None:
+        return rows, {"folds": min(int(cv), max(census.n_rows, 2))}
+    if isinstance(cv, Integral):
+        labels, codes = np.unique(groups, return_inverse=True)
+        n_folds = min(int(cv), max(len(labels), 2))
+        return _with_column(rows, _GROUP, codes), {"folds": n_folds, "groups": _GROUP}
+    y, is_used = np.zeros(n_rows), np.zeros(n_rows, bool)
     for numbers, values in rows.map(lambda block: (block.batch.row_numbers(), block.y)):
-        y[numbers] = values
-    folds, n_tests = np.zeros(len(y), np.intp), np.zeros(len(y))
-    for fold, (train, test) in enumerate(check_cv(cv).split(y[:, None], y)):
+        y[numbers], is_used[numbers] = values, True
+    try:
+        splits = list(check_cv(cv).split(y[:, None], y, groups))
+    except ValueError as error:
+        advice = "" if groups is not None else " Pass any groups as fit(X, y, groups=...)."
+        raise BetahatError(f"cv cannot split these rows: {error}{advice}") from error
+    folds = np.zeros(n_rows, np.intp)
+    for fold, (_, test) in enumerate(splits, 1):
         folds[test] = fold
-        n_tests[test] += 1 if len(train) + len(test) == len(y) else np.nan
-    if (n_tests != 1).any():
-        raise BetahatError(
-            "cv must test each row once and train on all the others, as KFold does. For other "
-            "splits, search over the penalty with GridSearchCV."
+
+    def trains_on(relation: Any) -> bool:
+        return all(
+            np.array_equal(np.sort(train), np.flatnonzero(relation(folds, fold)))
+            and len(test) == np.count_nonzero(folds == fold)
+            for fold, (train, test) in enumerate(splits, 1)
         )
 
-    def with_fold(batch: Batch) -> Batch:
-        return Batch({**batch.columns, _FOLD: folds[batch.row_numbers()]}, batch.rows)
+    if folds.all() and trains_on(np.not_equal):
+        return _with_column(rows, _FOLD, folds), {"folds": _FOLD}
+    # Time is cut at quantiles, with ties kept together. So many of them fall in every fold.
+    n_cuts = 2 * census.n_rows // np.unique(folds[is_used], return_counts=True)[1].min()
+    if trains_on(np.less) and n_cuts <= MOST_FITS:
+        return _with_column(rows, _FOLD, folds), {"folds": int(n_cuts), "time": _FOLD}
+    raise BetahatError(
+        "cv must test each row once and train on all the others, as KFold does, or on all earlier "
+        "ones, as TimeSeriesSplit does with no gap. For other splits, search over the penalty with "
+        "GridSearchCV."
+    )
 
-    return replace(rows, table=rows.table.then(with_fold, **{_FOLD: Field("number")}))
+
+def _with_column(rows: Rows, name: str, values: Ints) -> Rows:
+    def added(batch: Batch) -> Batch:
+        return Batch({**batch.columns, name: values[batch.row_numbers()]}, batch.rows)
+
+    return replace(rows, table=rows.table.then(added, **{name: Field("number")}))
