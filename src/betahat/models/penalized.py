@@ -5,16 +5,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from betahat.design import Roles, Rows
 from betahat.design.opening import complete_rows, opened_for
-from betahat.errors import BetahatError, DataError
+from betahat.design.subsets import with_terms
+from betahat.errors import BetahatError, DataError, collecting_warnings, listing, warn
 from betahat.levels import Label
 from betahat.models.fit import as_fit
 from betahat.models.folds.seeds import Rng
 from betahat.models.glm import make_family
 from betahat.models.linear.families import FAMILIES, Binomial
 from betahat.models.linear.family import Family
+from betahat.models.linear.fitting.glm_fitting import fit_generalized
 from betahat.models.linear.fitting.glm_response import require_one_outcome
+from betahat.models.multinomial import fit_multinomial
+from betahat.models.penalization.charges import named_terms
 from betahat.models.penalization.fitting import fit_penalized
 from betahat.models.penalization.plan import MIXES, Names, Penalties, Plan
 from betahat.models.penalization.records import Penalized, PenalizedFit
@@ -30,6 +36,7 @@ from betahat.models.responses import counts_over_exposure, refuse_measurement
 from betahat.models.shortcuts import Tuning
 
 _GAUSSIAN = make_family("gaussian")
+_MOST_CHECKED = 3_000  # free columns, for separation
 
 
 @model_function
@@ -232,7 +239,35 @@ def _follow(plan: Plan, rows: Rows) -> Penalized:
         raise BetahatError(f"trials= is for the binomial families, not {plan.family}.")
     if plan.positive is not None and not (n_classes and isinstance(family, Binomial)):
         raise DataError("positive= is for a binomial fit of two classes. Leave it out.")
-    return fit_penalized(rows, plan, family)
+    notes = _separation_notes(rows, plan, family)
+    return fit_penalized(replace(rows, notes=(*rows.notes, *notes)), plan, family)
+
+
+def _separation_notes(rows: Rows, plan: Plan, family: Family | None) -> list[str]:
+    """Warn of free coefficients that run off to infinity, as they do with no other terms."""
+    design = rows.design
+    free = named_terms(design, plan.unpenalized or ())
+    free = design.layout.terms if plan.penalties == [0] else free
+    # Only a response at the end of the range of means can be approached without end.
+    can_separate = family is None or (family.means[0] == 0 and family.responses[1](np.zeros(1))[0])
+    if not (free and can_separate) or sum(len(item.columns) for item in free) > _MOST_CHECKED:
+        return []
+    alone = replace(rows, design=with_terms(design, [item.term for item in free]))
+    try:
+        with collecting_warnings():
+            if family is None:
+                names = fit_multinomial(alone).separated_terms
+            else:
+                options = {"positive": plan.positive}
+                names = fit_generalized(alone, "glm", family, options).separated_terms
+    except BetahatError:  # the penalised fit says so itself, if it is at fault too
+        return []
+    if not names:
+        return []
+    return warn(
+        f"Separation: {listing(names, 30)} would be infinite, as for a level with no events, and "
+        "no penalty holds them back. Only their signs have meaning. Penalise them, or merge levels."
+    )
 
 
 def _family(options: Mapping[str, Any]) -> Family | None:

@@ -21,7 +21,7 @@ _ROUNDING = 1e-13
 def recoded(rows: Rows, unpenalized: Sequence[str]) -> Rows:
     """Code the factors so that no baseline matters, and let them meet unseen levels."""
     design = rows.design
-    free = _named(design, unpenalized)
+    free = named_terms(design, unpenalized)
     terms = []
     for item in design.layout.terms:
         sizes = [len(design.variables[index].levels or ()) for index in item.term.variables]
@@ -36,7 +36,7 @@ def recoded(rows: Rows, unpenalized: Sequence[str]) -> Rows:
     return replace(rows, design=replace(design, variables=variables, centre=centre))
 
 
-def _named(design: Design, names: Sequence[str]) -> list[Placed]:
+def named_terms(design: Design, names: Sequence[str]) -> list[Placed]:
     """Find terms by name, whatever the spacing and the order within an interaction."""
 
     def key(name: str) -> frozenset[str]:
@@ -64,7 +64,7 @@ def fixed_scales(design: Design, unpenalized: Sequence[str], standardize: bool) 
             scales[item.columns.start : item.columns.stop] = _INDICATOR_SCALE
         elif not standardize and item.n_summed == (2,):  # levels at 1 and -1 differ by twice it
             scales[item.columns.start] = 2.0
-    for item in _named(design, unpenalized):
+    for item in named_terms(design, unpenalized):
         scales[item.columns.start : item.columns.stop] = 0.0
     return scales
 

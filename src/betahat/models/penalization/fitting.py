@@ -29,6 +29,7 @@ from betahat.models.penalization.records import (
     PenalizedMultinomial,
     Profiles,
 )
+from betahat.models.penalization.sparse_centres import with_sparse_centred
 from betahat.models.penalization.tuning import Search
 from betahat.models.solvers.penalized.active_set import MOST_STACKED
 from betahat.models.solvers.penalized.data import Loss, Tracer, Trainings, Weighting
@@ -43,6 +44,7 @@ _MOST_PRODUCTS = 100_000_000  # in the cross-products of all folds
 _MOST_GLADLY_HELD, _MOST_HELD = 20_000_000, 2_000_000_000  # values of the design, in memory
 _MOST_KERNEL_ROWS = 3_000
 _LEAST_MIX = 1e-3  # a ridge's path starts where one with this mix would, as glmnet's does
+_SMALL_UNITS = 1e-3  # a column this much smaller than another may be beyond that one's path
 _THETA_ROUNDS, _THETA_SETTLED = 50, 1e-8
 
 
@@ -95,11 +97,12 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
     start = np.zeros((loss.n_equations, design.width))
     if isinstance(loss, FamilyLoss) and not loss.is_quadratic:
         start[:, design.layout.constant] = null_constant(rows, loss.likelihood)
+    centred_rows, sparse_centres = with_sparse_centred(rows)
     folds, penalties = None, plan.penalties or (None if scales.any() else [0.0])
     if penalties is None or len(penalties) > 1:
         folds = _folds(plan.splitting, rows)
-        rows = replace(rows, table=folds.assigned(rows.table, 0))
-    data = _data(rows, loss, Trainings.of(folds.partition if folds else None))
+        centred_rows = replace(centred_rows, table=folds.assigned(rows.table, 0))
+    data = _data(centred_rows, loss, Trainings.of(folds.partition if folds else None))
     _require_variation(data, design, loss, folds)
     moments, places = data.moments, data.places
     if isinstance(loss, SoftmaxLoss):
@@ -116,20 +119,28 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
         return coef[:, places].ravel()
 
     search = Search(tracer, moments.held_mass[1:], slopes, settled if plan.mix == 1 else None)
-    if penalties is None and (largest := _largest_penalty(tracer, weightings[0], plan.mix)):
+    spreads = charges.spreads(moments.columns[0], moments.squares[0])
+    if penalties is None and (starts := _path_starts(tracer, weightings[0], spreads, plan.mix)):
         ratio = 0.01 if design.census.nobs < design.width - design.intercept else 1e-4
-        search.run_path(largest, ratio, not isinstance(tracer, RowSpace), plan.mix < _LEAST_MIX)
+        for largest in starts:
+            if not search.tried or search.may_gain_below(largest * np.sqrt(ratio)):
+                search.run_path(
+                    largest, ratio, not isinstance(tracer, RowSpace), plan.mix < _LEAST_MIX
+                )
     else:
         search.run(penalties or [0.0])
     penalty = search.choose(plan.rule)
 
     def centred_at(penalty: float) -> Floats:
         coef = search.coefficients(penalty).reshape(start.shape)[:, in_design]
+        coef[:, : design.intercept] -= (coef @ sparse_centres)[:, None]
         if loss.is_quadratic:
             coef[:, : design.intercept] += design.response_centre
         if len(coef) > 1:
             # Only differences between classes matter, so free coefficients are made to sum to zero.
-            coef[:, scales == 0] -= coef[:, scales == 0].mean(axis=0)
+            # A ridge's do so too, but for rounding.
+            level = (scales == 0) | (plan.mix == 0)
+            coef[:, level] -= coef[:, level].mean(axis=0)
         return coef
 
     centred = centred_at(penalty)
@@ -143,7 +154,7 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
         "basis": Basis.plain(design.width),
         "penalty": penalty,
         "mix": float(plan.mix),
-        "spreads": charges.spreads(moments.columns[0], moments.squares[0])[in_design],
+        "spreads": spreads[in_design],
         "profiles": _profiles(search, lambda x: _in_units(design, centred_at(x))),
         "curve": _curve(search, folds) if folds and len(search.tried) > 1 else None,
     }
@@ -233,11 +244,19 @@ def _require_variation(
         )
 
 
-def _largest_penalty(tracer: Tracer, weighting: Weighting, mix: float) -> float:
-    """Return the least penalty at which a lasso has no slopes, divided by the mix."""
+def _path_starts(tracer: Tracer, weighting: Weighting, spreads: Floats, mix: float) -> list[float]:
+    """Return the least penalty at which a lasso has no slopes, divided by the mix.
+
+    Then, if the columns are not standardised, the same for each set in far smaller units.
+    """
     charged = (weighting.scales > 0) & ~weighting.barred
     slopes = np.abs(tracer.null_gradient()[charged]) / weighting.scales[charged]
-    return float(slopes.max(initial=0.0)) / max(mix, _LEAST_MIX)
+    units = np.resize(spreads, len(charged))[charged] / weighting.scales[charged]
+    starts = []
+    while slopes.any():
+        starts.append(float(slopes.max()) / max(mix, _LEAST_MIX))
+        slopes = np.where(units < _SMALL_UNITS * units[slopes.argmax()], slopes, 0.0)
+    return starts
 
 
 def _curve(search: Search, folds: Folds) -> Curve:

@@ -75,6 +75,11 @@ class Search:
             if self.tried[self.best()].error >= (1 - _LEAST_GAIN) * self.tried[best].error:
                 return
 
+    def may_gain_below(self, penalty: float) -> bool:
+        """Whether the path ended above a penalty, with an error that had not clearly risen."""
+        (error, std_error, _), last = self.tried[self.best()], min(self.tried)
+        return penalty < last and not self.tried[last].error > error + std_error
+
     def _nonzero(self, solved: Floats) -> tuple[Ints, Floats]:
         coef = self.settled(solved) if self.settled else solved
         return coef.nonzero()[0], coef[coef.nonzero()]

@@ -16,7 +16,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from betahat.arrays import Floats
+from betahat.arrays import Bools, Floats
+from betahat.errors import ConvergenceError
 from betahat.models.solvers.penalized.active_set import (
     MOST_STACKED,
     Penalty,
@@ -37,6 +38,7 @@ _FOLD_TOLERANCE_A_ROW, _FOLD_TOLERANCES = 3e-12, (3e-9, 1e-6)
 _LOOK_AHEAD = 25  # penalties
 _ANCHOR_SPACING = 9
 _HESSIAN_VALUES = 15_000_000  # in one wave
+_SWAMPING = 1e4  # a column with this many times the rest's part in a kernel would round them away
 
 
 class CrossProducts:
@@ -123,6 +125,11 @@ class _Newton:
     def __init__(self, data: Data, weightings: Sequence[Weighting], start: Floats) -> None:
         self._data, self._weightings = data, weightings
         (point,) = data.evaluate([Request(0, start, True)])
+        if not np.isfinite(point.loss):
+            raise ConvergenceError(
+                "With no slopes, some row has a mean that the family does not allow, so the "
+                "penalised fit has no start. Keep the intercept, or use the log or logit link."
+            )
         self._unit = float(np.sqrt(2 * point.loss)) or 1.0
         self._last = self._problem(0, np.inf, start)  # the first set's latest problem
         self._last.accept(point)
@@ -253,30 +260,38 @@ class RowSpace:
 
 
 class _Reduced:
-    """One training set's ridge, on its free columns and a square root of its kernel."""
+    """One training set's ridge, on a square root of its kernel and the columns kept out of that.
+
+    Those are the free ones, and any so large beside their penalty as to swamp the others.
+    """
 
     def __init__(self, data: InMemory, training: int, weighting: Weighting, start: Floats) -> None:
         self._columns, self._n_equations = data.columns, data.loss.n_equations
         width = data.columns.width
         ridge, barred = weighting.ridge[:width], weighting.barred[:width]
-        self._free = np.flatnonzero((ridge == 0) & ~barred)
-        self._inverse = np.divide(1.0, ridge, np.zeros(len(ridge)), where=(ridge > 0) & ~barred)
+        inverse = np.divide(1.0, ridge, np.zeros(len(ridge)), where=(ridge > 0) & ~barred)
+        apart = ((ridge == 0) & ~barred) | _swamping(inverse * data.moments.squares[0], data.n_rows)
+        self._apart, self._inverse = np.flatnonzero(apart), inverse * ~apart
         upper, pivots, rank, _ = lapack.dpstrf(data.columns.kernel(self._inverse))
         root, self._pivots = np.triu(upper[:rank]), pivots[:rank] - 1
         self._triangle = root[:, :rank] if training == 0 else None
-        free = data.columns.take(self._free).toarray()
-        columns = Columns(np.vstack([free, root[:, np.argsort(pivots)]]))
-        charged = np.tile(np.arange(columns.width) >= len(free), self._n_equations)
-        ones = charged.astype(np.float64)
-        reduced = Weighting(ones, np.zeros(len(ones)), ones, np.zeros_like(charged))
-        first = np.pad(start.reshape(self._n_equations, -1)[:, self._free], [(0, 0), (0, rank)])
+        own = data.columns.take(self._apart).toarray()
+        columns = Columns(np.vstack([own, root[:, np.argsort(pivots)]]))
+        ridges = np.tile(np.append(ridge[apart], np.ones(rank)), self._n_equations)
+        reduced = Weighting(np.sqrt(ridges), 0 * ridges, ridges, np.zeros(len(ridges), bool))
+        first = np.pad(start.reshape(self._n_equations, -1)[:, self._apart], [(0, 0), (0, rank)])
         self.tracer = Stepwise(data.only(training, columns), [reduced], first.ravel())
 
     def to_columns(self, reduced: Floats) -> Floats:
         """Return the coefficients of the design's columns."""
-        free, rest = np.hsplit(reduced.reshape(self._n_equations, -1), [len(self._free)])
+        apart, rest = np.hsplit(reduced.reshape(self._n_equations, -1), [len(self._apart)])
         multiples = np.zeros((self._n_equations, self._columns.n_rows))
         multiples[:, self._pivots] = solve_triangular(self._triangle, rest.T, check_finite=False).T
         coef = self._columns.tdot(multiples) * self._inverse
-        coef[:, self._free] = free
+        coef[:, self._apart] = apart
         return coef.ravel()
+
+
+def _swamping(parts: Floats, n_rows: int) -> Bools:
+    """Mark the few columns whose parts in a kernel dwarf that of all but the largest together."""
+    return np.asarray(parts > _SWAMPING * np.sort(parts)[:-n_rows].sum())
