@@ -4,7 +4,7 @@ import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from betahat.arrays import Array
 from betahat.errors import DataError, listing, suggestion
 
 Label: TypeAlias = str | int | float | bool
+Code: TypeAlias = str | int | float
 
 MAX_CLASSES = 1_000
 FEW_LEVELS = 12  # more values than this are seldom meant as categories
@@ -22,6 +23,43 @@ _EVENTS = {
     frozenset(pair): pair[1]
     for pair in [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
 }
+
+
+class Labelled(str):
+    """A level of a Stata or SPSS file: a code, shown by its value label."""
+
+    code: Code
+
+    def __new__(cls, name: str, code: Code) -> Self:
+        level = super().__new__(cls, name)
+        level.code = code
+        return level
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Labelled, (str(self), self.code)
+
+    @property
+    def value_label(self) -> str:
+        """Its name, less the code that tells it from another level with the same label."""
+        return self.removesuffix(f" ({label_text(self.code)})")
+
+
+def are_labelled(labels: Sequence[Label]) -> bool:
+    """Whether some labels stand for codes."""
+    return any(isinstance(label, Labelled) for label in labels)
+
+
+def code_of(label: Label) -> Label:
+    """Give the code that a value label stands for, and any other label as it is."""
+    return label.code if isinstance(label, Labelled) else label
+
+
+def to_15_digits(label: Label) -> Label:
+    """Round a fraction as R does to name a level, so that 0.1 + 0.2 is 0.3."""
+    if isinstance(label, float) and not label.is_integer():
+        label = float(f"{label:.15g}")
+        return int(label) if label.is_integer() else label
+    return label
 
 
 def label_text(label: Label) -> str:
@@ -43,7 +81,7 @@ def loose_text(label: Label, *, numeric: bool = False) -> str:
     if numeric and isinstance(label, str):
         with suppress(ValueError):
             label = int(label) if label.isdecimal() else float(label)
-    text = label_text(label)
+    text = label_text(to_15_digits(label))
     return text.lower() if text.lower() in ANSWERS else text
 
 
@@ -71,9 +109,11 @@ def _alphabetical(text: str) -> tuple[str, str]:
 
 
 def label_place(label: Label, labels: Sequence[Label]) -> int:
-    """Return where a label is among `labels`, taking 1, 1.0 and "1" as one; else -1."""
+    """Return where a label is among `labels`, by name or code, with 1 and "1" alike; else -1."""
     if label in labels:
         return labels.index(label)
+    if label in (codes := list(map(code_of, labels))):
+        return codes.index(label)
     texts = [label_text(known) for known in labels]
     return texts.index(label_text(label)) if label_text(label) in texts else -1
 

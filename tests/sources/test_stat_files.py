@@ -137,3 +137,186 @@ def test_a_cut_file_and_a_lacking_extra_are_refused(frame, tmp_path, monkeypatch
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(bh.BetahatError, match=r"betahat\[stats\]"):
         bh.ols("y ~ age", path)
+
+
+COUNTIES = {10: "Washington", 20: "Washington", 30: "Adams", 40: "Clay"}
+
+
+@pytest.fixture(params=["dta", "sav"])
+def counties(request, tmp_path):
+    """A file with labelled codes, and the frame of those codes."""
+    rng = np.random.default_rng(2)
+    codes = pd.DataFrame({"y": rng.normal(size=80), "c": rng.choice([10.0, 20, 30, 40], 80)})
+    codes.loc[0, "c"] = np.nan
+    WRITERS[request.param](codes, str(tmp_path / "rows"), variable_value_labels={"c": COUNTIES})
+    return tmp_path / "rows", codes
+
+
+@pytest.mark.parametrize(
+    ("condition", "kept"),
+    [
+        ("c != 30", [10, 20, 40]),
+        ("c < 30", [10, 20]),
+        ("c %in% c(10, 40)", [10, 40]),
+        ('c %in% c(10, "Clay")', [10, 40]),
+        ('c == "Washington"', [10, 20]),
+        ('c == "Washington (20)"', [20]),
+        ("as.numeric(c) / 10 == 3", [30]),
+        ("as.numeric(factor(c)) == 3", [30]),
+        ("c > y + 25", [30, 40]),
+    ],
+)
+def test_a_number_in_a_condition_is_the_code(counties, condition, kept):
+    path, codes = counties
+    assert column(bh.source(path, where=condition), "y") == list(codes["y"][codes["c"].isin(kept)])
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize("impute", [False, True])
+@pytest.mark.parametrize(
+    ("terms", "on_codes"),
+    [
+        ("c", "C(c)"),
+        ("C(c, ref=30)", "C(c, ref=30)"),
+        ("factor(c, levels=c(40, 30, 20, 10))", "factor(c, levels=c(40, 30, 20, 10))"),
+        ("as.numeric(c)", "c"),
+        ("1 | c", "1 | c"),
+    ],
+)
+def test_a_saved_model_scores_codes_and_labels_alike(counties, terms, on_codes, impute, tmp_path):
+    path, codes = counties
+    bh.save(bh.ols(f"y ~ {terms}", path, impute=impute), tmp_path / "model")
+    fit, plain = bh.load(tmp_path / "model"), bh.ols(f"y ~ {on_codes}", codes, impute=impute)
+    assert_allclose(fit.coef, plain.coef)
+    codes.to_csv(tmp_path / "codes.csv", index=False)
+    for rows in (path, codes, tmp_path / "codes.csv", {"c": column(path, "c")}):
+        assert_allclose(fit.predict(rows), plain.predict(codes))
+    assert_allclose(fit.predict({"c": "Adams"}), plain.predict({"c": 30}))
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_codes_serve_in_terms_means_and_options(counties):
+    path, codes = counties
+    fit = bh.ols("y ~ c", path)
+    assert list(fit.terms[1:]) == ["c[Washington (20)]", "c[Adams]", "c[Clay]"]
+    for rows in (path, codes):
+        means = bh.means(fit, rows, "c").tidy()["estimate"]
+        assert_allclose(means, codes.groupby("c")["y"].mean())
+    fit = bh.ols('y ~ I(c > 15) + I(c == "Clay")', path)
+    expected = bh.ols("y ~ I(c > 15) + I(c == 40)", codes).predict(codes)
+    for rows in (path, codes, {"c": column(path, "c")}):
+        assert_allclose(fit.predict(rows), expected)
+    with pytest.raises(bh.BetahatError, match="meets 'Elsewhere'"):
+        fit.predict({"c": "Elsewhere"})
+
+
+@pytest.mark.parametrize(
+    ("labels", "like"),
+    [({1: "Süd", 2: "Nord"}, ["south", "north"]), ({1: "east", 2: "north"}, ["east", "north"])],
+)
+def test_another_file_is_matched_by_code_unless_it_was_renumbered(frame, labels, like, tmp_path):
+    old, new = str(tmp_path / "old"), str(tmp_path / "new")
+    pyreadstat.write_dta(frame, old, variable_value_labels={"region": REGIONS})
+    rows = pd.DataFrame({"region": [1.0, 2]})
+    pyreadstat.write_dta(rows, new, variable_value_labels={"region": labels})
+    fit = bh.ols("y ~ region", old)
+    assert_allclose(fit.predict(new), fit.predict({"region": like}))
+
+
+@pytest.mark.parametrize(
+    ("labels", "dropped"),
+    [
+        ({1: "declined a lot", 7: "grew a lot"}, []),
+        ({1: "not sure", 7: "certain"}, []),
+        ({1: "all gone", 7: "no teeth missing"}, []),
+        ({1: "refused all treatment"}, []),
+        ({1: "never", 7: "Don't know / not sure"}, [7]),
+        ({1: "never", 6: "always", 7: "not sure"}, [7]),
+    ],
+)
+def test_the_end_of_a_scale_is_a_value(labels, dropped, tmp_path):
+    path, scale = str(tmp_path / "rows"), [1.0, 2, 3, 4, 5, 6, 7]
+    pyreadstat.write_sav(pd.DataFrame({"v": scale}), path, variable_value_labels={"v": labels})
+    assert column(path, "v") == [None if value in dropped else value for value in scale]
+
+
+NOON = dt.datetime(2020, 1, 1, 12)
+SINCE_1960, SINCE_1582 = (NOON - dt.datetime(*day) for day in [(1960, 1, 1), (1582, 10, 14)])
+
+
+@pytest.mark.parametrize(
+    ("form", "displays", "stored", "read"),
+    [
+        ("dta", ["%td", "%tdDD/NN/CCYY", "%-tdMon_CCYY", "%dD_m_Y"], SINCE_1960.days, NOON.date()),
+        ("dta", ["%tc", "%tcHH:MM", "%tcDDmonCCYY"], SINCE_1960.total_seconds() * 1000, NOON),
+        ("dta", ["%tm", "%ty", "%9.0g"], 720, 720),
+        ("sav", ["DATETIME20", "ADATE10", "MOYR8", "QYR8"], SINCE_1582.total_seconds(), NOON),
+        ("sav", ["TIME8", "DTIME11"], 180_000, dt.timedelta(hours=50)),
+        ("xpt", ["DATE9.", "MONYY7.", "YYQ6.", "WORDDATE18."], SINCE_1960.days, NOON.date()),
+        ("xpt", ["DATETIME20.", "DTDATE9."], SINCE_1960.total_seconds(), NOON),
+        ("xpt", ["TIME8.", "MMSS5."], 180_000, dt.timedelta(hours=50)),
+    ],
+)
+def test_times_do_not_depend_on_their_display(form, displays, stored, read, tmp_path):
+    path, rows = str(tmp_path / "rows"), pd.DataFrame({"t": [np.nan, stored], "y": 1.0})
+    for display in displays:
+        WRITERS[form](rows, path, variable_format={"t": display})
+        assert column(path, "t") == [None, read], display
+
+
+def test_types_come_from_the_header(frame, tmp_path):
+    rows = pd.DataFrame({"dose": np.float32([0.1, 0.2, 0.3]), "note": "", "y": [1.0, 2, 4]})
+    rows.to_stata(path := tmp_path / "rows.dta", write_index=False)
+    with as_source(path).open(["dose", "note"]) as table:
+        assert table.fields["dose"].single and table.fields["note"].kind == "text"
+    assert column(bh.source(path, where="dose <= 0.2"), "y") == [1, 2]
+    assert column(bh.source(path, missing=0.2), "dose")[1] is None
+    assert column(bh.source(path, text="dose"), "dose") == ["0.1", "0.2", "0.3"]
+    assert column(path, "note") == [None] * 3
+
+
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_transport_file_must_be_one_whole_table(frame, version, tmp_path):
+    path = tmp_path / "rows.xpt"
+    pyreadstat.write_xport(frame[["y", "age", "region"]], str(path), file_format_version=version)
+    whole = path.read_bytes()
+    for damaged, why in [
+        (whole[:-7], "cut"),
+        (whole[:-80], "cut"),
+        (whole + whole[240:], "2 tables"),
+    ]:
+        path.write_bytes(damaged)
+        with pytest.raises(bh.BetahatError, match=why):
+            bh.ols("y ~ age", path)
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "mac_roman", "euc_jp"])
+@pytest.mark.parametrize("form", ["xpt", "sav", "dta"])
+def test_text_is_decoded_by_pythons_codecs(frame, form, encoding, tmp_path):
+    path, word = tmp_path / "rows", "§§".encode(encoding)
+    WRITERS[form](frame.assign(word="Q" * len(word)), str(path))
+    path.write_bytes(path.read_bytes().replace(b"Q" * len(word), word))
+    assert set(column(bh.source(path, encoding=encoding), "word")) == {"§§"}
+    with pytest.raises(bh.BetahatError, match="encoding="):
+        column(path, "word")
+
+
+def test_only_the_labels_in_use_must_be_decoded(frame, tmp_path):
+    path = tmp_path / "rows"
+    pyreadstat.write_xport(frame, str(path), column_labels={"y": "QQg/L"})
+    path.write_bytes(path.read_bytes().replace(b"QQg", b" \xb5g"))
+    assert bh.ols("y ~ word", path).nobs == 100
+    labels = {"region": {1: "aQQQ", 2: "b", 3: "c"}}
+    pyreadstat.write_dta(frame, str(path), version=10, variable_value_labels=labels)
+    path.write_bytes(path.read_bytes().replace(b"QQQ", "\u201d".encode()))
+    assert bh.ols("y ~ word", path).nobs == 100
+    with pytest.raises(bh.BetahatError, match="encoding='utf-8'"):
+        bh.ols("y ~ region", path)
+    assert "a\u201d" in column(bh.source(path, encoding="utf-8"), "region")
+
+
+def test_a_model_file_leaves_out_the_labels_that_no_row_had(frame, tmp_path):
+    path = str(tmp_path / "rows")
+    pyreadstat.write_dta(frame, path, variable_value_labels={"region": REGIONS})
+    bh.save(bh.ols("y ~ region", path), tmp_path / "model")
+    assert '"unused"' not in (tmp_path / "model").read_text()

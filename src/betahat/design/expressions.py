@@ -10,10 +10,11 @@ import numpy as np
 from betahat.arrays import Array, Bools, Floats
 from betahat.errors import DataError, FormulaError, suggestion
 from betahat.formula import Bound, Call, Expr, Name, Number, Text, bind, walk
+from betahat.formula.constants import constant_of
 from betahat.formula.functions import FUNCTIONS
 from betahat.formula.functions.quantiles import Learner
 from betahat.formula.functions.record import as_tuple
-from betahat.formula.functions.values import as_labels, as_numbers
+from betahat.formula.functions.values import as_labels, as_numbers, literals
 from betahat.sources.batch import Batch, Column, Field, Labels, is_missing
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "is_condition",
     "learn",
     "remembered",
+    "require_sensible",
     "stateful_calls",
     "unfilled",
     "with_state",
@@ -61,6 +63,16 @@ def field_of(expr: Expr, fields: Mapping[str, Field]) -> Field:
     if len(widths) > 1:
         raise FormulaError(f"{expr.text} combines different numbers of columns.")
     return call.function.result(call, *found)
+
+
+def require_sensible(expr: Expr, fields: Mapping[str, Field]) -> None:
+    """Refuse what may be scored but not fitted, such as comparing text with a number."""
+    if isinstance(expr, Call):
+        call = bind(expr)
+        for operand in (*call.operands, *call.summaries):
+            require_sensible(operand, fields)
+        if call.function.vet:
+            call.function.vet(call, *(field_of(operand, fields) for operand in call.operands))
 
 
 def is_condition(expr: Expr) -> bool:
@@ -171,7 +183,7 @@ def _value(
     undefined or infinite is refused, except outside the rows `used`.
     """
     if isinstance(expr, Number):
-        return np.array([expr.value], dtype=np.float64), None
+        return literals(as_tuple(constant_of(expr))), None
     if isinstance(expr, Text):
         return Labels(np.zeros(1, np.int8), (expr.value,)), None
     excused: Bools | bool = True  # where NaN means missing, and not undefined
@@ -214,7 +226,10 @@ def _apply(
     for place, operand in enumerate(call.operands[1:]):
         own = used if uses is None else uses[place] & (True if used is None else used)
         found.append(_value(operand, batch, state, own))
-    value = function.compute(call, *(value for value, _ in found))
+    values = [value for value, _ in found]
+    if function.compares:
+        values = [_as_stored(x, own, batch) for x, own in zip(call.operands, values, strict=True)]
+    value = function.compute(call, *values)
     gaps = [own for _, own in found if own is not None]
     if not gaps:
         return value, call.missing != "spreads"
@@ -222,6 +237,24 @@ def _apply(
     if call.missing in ("spreads", "adds"):
         value = _blanked(value, lacking)
     return value, lacking if call.missing == "spreads" else True
+
+
+def _as_stored(expr: Expr, value: Column, batch: Batch) -> Column:
+    """Round what was computed from float32 columns alone to the precision that they have."""
+    if isinstance(value, Labels) or value.dtype != np.float64:
+        return value
+    is_single = _dtypes(expr, batch) == {np.dtype(np.float32)}
+    return value.astype(np.float32) if is_single else value
+
+
+def _dtypes(expr: Expr, batch: Batch) -> set[object]:
+    """List the types of the numbers that a value comes from, which the test of ifelse is not."""
+    if isinstance(expr, Call):
+        call = bind(expr)
+        sources = () if call.function.summary else call.operands[bool(call.function.uses) :]
+        return {dtype for operand in sources for dtype in _dtypes(operand, batch)}
+    column = batch.columns[expr.name] if isinstance(expr, Name) else None
+    return set() if column is None or isinstance(column, Labels) else {column.dtype}
 
 
 def _blanked(value: Column, rows: Bools) -> Column:

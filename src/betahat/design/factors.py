@@ -13,7 +13,7 @@ from betahat.design.variables import Variable
 from betahat.errors import BetahatError, DataError, LimitError
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
 from betahat.formula.functions.quantiles import Learner
-from betahat.levels import MISSING_LEVEL, OTHER_LEVEL, Label, date_text, order_labels
+from betahat.levels import MISSING_LEVEL, OTHER_LEVEL, Label, date_text, order_labels, to_15_digits
 from betahat.sources.batch import Batch, Column, Field, Labels
 
 _MOST_NUMBERED = 10_000  # levels, each of which is looked up for every batch
@@ -99,7 +99,7 @@ def learn_call(expr: Call, state: State, fields: Mapping[str, Field]) -> Learner
     drops_unused = factor.function == "factor" and bind(factor).settings["levels"] is None
     if drops_unused or not field.declared:
         field = replace(field, declared=tuple(level for level in found if level != MISSING_LEVEL))
-    return call.function.remembers(field)
+    return call.function.remembers(replace(field, numbered=False))  # places, even of codes
 
 
 def with_label(column: Column, label: Label) -> Labels:
@@ -157,10 +157,11 @@ def _in_order(
 ) -> dict[Label, float]:
     n_missing = totals.pop(MISSING_LEVEL, 0.0) if impute else 0.0
     levels = list(order_labels(totals, field.declared))
-    if field.kind == "date" or field.dated:
+    dated = field.kind == "date" or field.dated
+    if dated or (isinstance(expr, Call) and float in map(type, levels)):
         named: dict[Label, float] = defaultdict(float)
         for level in levels:
-            named[date_text(float(level))] += totals[level]
+            named[date_text(float(level)) if dated else to_15_digits(level)] += totals[level]
         totals, levels = named, list(named)
     if field.typed:
         _require_one_spelling(expr, levels)

@@ -21,7 +21,7 @@ from betahat.errors import DataError, listing
 from betahat.formula import Call, Expr, Name, bind
 from betahat.formula.functions.quantiles import Learner
 from betahat.formula.functions.values import as_numbers
-from betahat.levels import MISSING_LEVEL, Label, label_text
+from betahat.levels import MISSING_LEVEL, Label, are_labelled, code_of, label_text
 from betahat.sources.batch import Batch, Column, Field, Labels, is_missing
 from betahat.sources.sparse_rows import SparseRows
 from betahat.sources.table import Parts, Table
@@ -124,8 +124,7 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
     labels: dict[str, Label] = {}
     for name, own in found.items():
         if name in computed and fields[name].kind == "text":
-            declared, median = fields[name].declared, own[0].value
-            labels[name] = declared[int(median) - 1] if declared else label_text(median)
+            labels[name] = _level_at(own[0].value, fields[name])
         elif fields[name].kind == "text":
             labels[name] = MISSING_LEVEL
         elif name in computed and fields[name].kind == "boolean":
@@ -134,6 +133,13 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
             medians[name] = tuple(each.value for each in own)
     n_filled = {name: sum(each.n_missing for each in own) for name, own in found.items()}
     return Filling(medians, labels, n_filled)
+
+
+def _level_at(median: float, field: Field) -> Label:
+    """Find the label that as.numeric turns into a median, or the one just below it."""
+    if field.numbered and are_labelled(field.declared):
+        return [level for level in field.declared if float(code_of(level)) <= median][-1]
+    return field.declared[int(median) - 1] if field.declared else label_text(median)
 
 
 def computed_with(exprs: Iterable[Expr], fields: Mapping[str, Field]) -> set[str]:

@@ -25,6 +25,7 @@ from betahat.design.refusals import (
     FACTOR_KINDS,
     refuse_rounded_ids,
     refuse_text_dates,
+    require_distinct_names,
     require_levels,
     require_suitable,
     too_many_classes,
@@ -48,7 +49,7 @@ from betahat.formula import (
     full_coding,
     parse,
 )
-from betahat.levels import Label
+from betahat.levels import Label, are_labelled
 from betahat.sources import as_source
 from betahat.sources.batch import Batch, Field
 from betahat.sources.table import Table
@@ -270,6 +271,7 @@ def _learn(
     design = replace(design, unchosen=tuple(call for call in rule.computed if call not in own))
     place_terms(design.variables, design.terms, design.intercept, most)
     require_levels(design, dotted)
+    require_distinct_names(design)
     if table.remote:
         refuse_text_dates(design, table)
     sample = found.sample.rows()
@@ -298,7 +300,8 @@ def _with_indicators(design: Design, removed: Collection[Expr]) -> Design:
 
 
 def _as_saved(field: Field) -> Field:
-    return Field(field.kind, width=field.width, convention=field.convention)
+    levels = field.declared if are_labelled(field.declared) else ()  # for new rows that hold codes
+    return Field(field.kind, levels, width=field.width, convention=field.convention)
 
 
 def _centres(design: Design, sample: Batch) -> Centres:

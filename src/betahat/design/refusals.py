@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from betahat.design.census import Roles
-from betahat.design.expressions import field_of, remembered, stateful_calls
+from betahat.design.expressions import field_of, remembered, require_sensible, stateful_calls
 from betahat.design.frozen import Design
-from betahat.design.layout import remedy
+from betahat.design.layout import MAX_COEFFICIENTS, column_names, remedy
 from betahat.design.uses import uses_of
 from betahat.errors import BetahatError, DataError, FormulaError, LimitError
 from betahat.formula import Expr, Formula, Name, Terms
@@ -58,6 +58,8 @@ def require_suitable(
     roles: Roles,
 ) -> None:
     """Refuse a response, power, offset or amount whose column is of the wrong kind."""
+    for expr in (*kinds, *terms.offsets):
+        require_sensible(expr, fields)
     if kinds[formula.response].width is not None:
         raise FormulaError(
             f"The response {formula.response.text!r} is a matrix. Fit one column at a time."
@@ -98,6 +100,23 @@ def require_levels(design: Design, dotted: Sequence[str]) -> None:
                 f"`.` takes in {expr.name!r}, whose values are all distinct, like an ID column's. "
                 f"Leave it out with `. - {expr.source}`."
             )
+
+
+def require_distinct_names(design: Design) -> None:
+    """Refuse two coefficients of one name, which tables and tests could not tell apart."""
+    owners = {"Intercept": "the constant"} if design.intercept else {}
+    for item in design.layout.terms:
+        # Naming the columns of a huge matrix would take longer than fitting it.
+        names = (
+            column_names(item, design.variables) if len(item.columns) <= MAX_COEFFICIENTS else ()
+        )
+        for name in names:
+            if name in owners:
+                raise FormulaError(
+                    f"Both {owners[name]} and the term {item.name!r} would have a coefficient "
+                    f"called {name!r}. Rename the column or level, or leave the term out."
+                )
+            owners[name] = f"the term {item.name!r}"
 
 
 def refuse_rounded_ids(design: Design, sample: Batch) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from betahat.design.frozen import Design
+from betahat.design.value_labels import with_value_labels
 from betahat.formula import Call, Expr, Name, bind, columns_of, unwrapped
 from betahat.sources.batch import Use
 from betahat.sources.table import Source, Table
@@ -40,6 +41,9 @@ def open_as_fitted(design: Design, source: Source, names: Collection[str]) -> Ta
     expect = {name: design.fields[name].kind for name in known}
     uses = uses_of(design)
     table = source.open(names, expect, uses)
+    for name in known:
+        if levels := design.fields[name].declared:
+            table = with_value_labels(table, name, levels)
     return _with_dates(table, {name: uses[name] for name in known if expect[name] == "date"}, True)
 
 

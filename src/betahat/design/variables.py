@@ -11,7 +11,15 @@ from betahat.arrays import Array, Ints
 from betahat.design.expressions import State, as_labels, evaluate
 from betahat.errors import UnseenLevelError, listing, suggestion
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
-from betahat.levels import MISSING_LEVEL, OTHER_LEVEL, Label, date_text, label_text, loose_text
+from betahat.levels import (
+    MISSING_LEVEL,
+    OTHER_LEVEL,
+    Label,
+    Labelled,
+    date_text,
+    label_text,
+    loose_text,
+)
 from betahat.sources.batch import Batch, Column, Labels, is_missing
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+)?")
@@ -104,9 +112,11 @@ class Variable:
         if place is None:
             label = self._as_written(label)
             numeric = not (self.levels and isinstance(self.levels[0], str))
+            if numeric and isinstance(label, Labelled):
+                label = label.code
             place = self._by_text.get(loose_text(label, numeric=numeric))
         if place is None and not isinstance(label, str):
-            place = self._by_value.get(label_text(label))
+            place = self._by_value.get(loose_text(label))
         return -1 if place is None else place
 
     def _as_written(self, label: Label) -> Label:

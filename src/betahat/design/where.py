@@ -6,12 +6,19 @@ import numpy as np
 
 from betahat.arrays import Bools
 from betahat.design.census import Roles
-from betahat.design.expressions import State, evaluate, field_of, remembered, stateful_calls
+from betahat.design.expressions import (
+    State,
+    evaluate,
+    field_of,
+    remembered,
+    require_sensible,
+    stateful_calls,
+)
 from betahat.design.factors import learn_call
 from betahat.design.survey import teach
 from betahat.errors import FormulaError
 from betahat.formula import Expr, columns_of, parse_expression
-from betahat.sources.batch import Batch, Labels, Use
+from betahat.sources.batch import Batch, Field, Labels, Use
 from betahat.sources.table import Keep, Rule, Source, Table
 from betahat.sources.text_dates import with_text_dates
 
@@ -39,12 +46,12 @@ def condition_rule(where: str, source: Source) -> Rule:
 def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
     """Check a condition's types, and learn what it needs, such as a mean."""
     try:
-        field = field_of(condition, table.fields)
+        field = _checked(condition, table)
     except FormulaError:
         # Text that is used as a date must be one, however few values it has.
         names = columns_of(condition)
         table = with_text_dates(table, dict.fromkeys(names, Use()), names)
-        field = field_of(condition, table.fields)
+        field = _checked(condition, table)
     if field.kind != "boolean":
         raise FormulaError(
             f"where must be true or false in each row, and {condition.text} is not. Compare it "
@@ -55,6 +62,12 @@ def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
         learners = {call.source: learn_call(call, state, table.fields) for call in calls}
         state |= teach(table, Roles(), learners)
     return table, partial(_holds, condition, state)
+
+
+def _checked(condition: Expr, table: Table) -> Field:
+    field = field_of(condition, table.fields)
+    require_sensible(condition, table.fields)
+    return field
 
 
 def _holds(condition: Expr, state: State, batch: Batch) -> Bools:

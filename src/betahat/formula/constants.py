@@ -17,7 +17,7 @@ def constant_of(expr: Expr) -> Any:
     """
     match expr:
         case Number(value):
-            return float(value)
+            return value if abs(value) > 2**53 else float(value)
         case Text(words):
             return words
         case Call("TRUE" | "FALSE" as truth):
@@ -26,7 +26,7 @@ def constant_of(expr: Expr) -> Any:
             return math.inf if word == "Inf" else word
         case Call("-", (inner,)):
             number = constant_of(inner)
-            return -number if isinstance(number, float) else None
+            return -number if type(number) in (float, int) else None
         case Call("c", args, ()):
             values = tuple(item for arg in args for item in as_tuple(constant_of(arg)))
             return None if None in values or len(values) > MAX_LIST else values

@@ -40,7 +40,7 @@ class Name:
 class Number:
     """A number. It is never negative: -2 is a call of "-"."""
 
-    value: float
+    value: float  # an int if it is a whole number that float64 would round
 
     @property
     def source(self) -> str:

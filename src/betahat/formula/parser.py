@@ -1,6 +1,7 @@
 """What a syntax tree means: arithmetic inside functions, and terms outside them."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -29,6 +30,12 @@ _WORDS = {
     **dict.fromkeys(("contr.sum", "sum", "Sum"), "contr.sum"),
     **dict.fromkeys(("contr.treatment", "treatment", "Treatment"), "contr.treatment"),
 }
+_OTHER_CONTRASTS = re.compile(r"contr\..*|poly|Poly|helmert|Helmert|SAS|Diff")
+_ONLY_CONTRASTS = (
+    "The only contrasts are contr.treatment and contr.sum, written without brackets. Others, such "
+    "as contr.poly and contr.helmert, give the same fit. For a trend over the levels, write "
+    'poly(as.numeric(factor(g)), 2); to choose the baseline, C(g, ref="label").'
+)
 _SHAPE = "A formula reads 'response ~ predictors', as in 'y ~ x + z'."
 
 ABSORBING = ("ols", "glm", "poisson", "logit")  # the models that take fixed effects after a bar
@@ -225,7 +232,12 @@ def _expression(node: Node, text: str) -> Expr:
         case "number":
             if math.isinf(float(word)):
                 raise error_at(text, at, "This number is too large.")
-            return Number(float(word))
+            is_rounded = (
+                word.isdecimal()
+                and float(word) <= 2**64
+                and int(word.lstrip("0") or 0) != float(word)
+            )
+            return Number(int(word.lstrip("0")) if is_rounded else float(word))
         case "text":
             return Text(word)
         case "name" if word in TRUTHS:
@@ -297,6 +309,8 @@ def _constant(node: Node, text: str) -> Expr:
     word, children = node.token.text, node.children
     if node.kind == "name" and word in _WORDS:
         return Call(_WORDS[word], ())
+    if node.kind in ("name", "call") and _OTHER_CONTRASTS.fullmatch(word):
+        raise error_at(text, node.token.at, _ONLY_CONTRASTS)
     if node.kind == "prefix" and word == "-":
         return Call("-", (_constant(children[0], text),))
     if _is_list(node):

@@ -4,8 +4,9 @@ Buffers are read directly, because PyArrow's own conversions import pandas.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -28,8 +29,10 @@ def arrow_field(dtype: pa.DataType, name: str) -> Field:
     """Describe a column by its type, or refuse it. Any declared order is in the values."""
     if dtype in _NUMBERS:
         return Field("number", single=dtype in (pa.float32(), pa.float16()))
-    if dtype in _TEXTS or pa.types.is_dictionary(dtype):
+    if dtype in _TEXTS:
         return Field("text")
+    if pa.types.is_dictionary(dtype):
+        return Field("text", numbered=dtype.value_type in (*_NUMBERS, pa.bool_()))
     if pa.types.is_boolean(dtype):
         return Field("boolean")
     if pa.types.is_date(dtype) or pa.types.is_timestamp(dtype):
@@ -54,7 +57,16 @@ def with_pandas_order(schema: pa.Schema) -> pa.Schema:
         if field.name in saved and pa.types.is_dictionary(field.type):
             ordered = pa.dictionary(field.type.index_type, field.type.value_type, ordered=True)
             schema = schema.set(place, field.with_type(ordered))
-        elif field.name in saved and field.type in _NUMBERS:  # Parquet does not keep their order
+    return with_categories(schema, saved)
+
+
+def with_categories(schema: pa.Schema, names: Container[str]) -> pa.Schema:
+    """Make categoricals again of the columns that Parquet gives back as plain numbers or dates.
+
+    It does not keep the order of such levels.
+    """
+    for place, field in enumerate(schema if names else ()):
+        if field.name in names and pa.types.is_primitive(field.type):
             schema = schema.set(place, field.with_type(pa.dictionary(pa.int32(), field.type)))
     return schema
 
@@ -71,7 +83,7 @@ def unordered_categoricals(schema: pa.Schema) -> set[str]:
 
 def cast_to(column: pa.Array, dtype: pa.DataType) -> pa.Array:
     """Convert a column to the type that it has in other files, or in `with_pandas_order`."""
-    if pa.types.is_dictionary(dtype) and column.type in _NUMBERS:
+    if pa.types.is_dictionary(dtype) and pa.types.is_primitive(column.type):
         column = column.dictionary_encode()
     return column if column.type == dtype else column.cast(dtype, safe=False)
 
@@ -117,7 +129,7 @@ def stored_arrow(array: pa.Array | pa.ChunkedArray, name: str) -> Stored:
     if field.kind == "text":
         labels = _all_labels(array)
         if pa.types.is_dictionary(array.type) and array.type.ordered:
-            field = Field("text", tuple(labels.labels), ordered=True)
+            field = replace(field, declared=tuple(labels.labels), ordered=True)
         return ready(labels, field)
     chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
     chunks = [chunk for chunk in chunks if len(chunk)] or [pa.nulls(0, array.type)]
@@ -142,12 +154,17 @@ def _all_labels(array: pa.Array | pa.ChunkedArray) -> Labels:
         if place and chunk.dictionary.equals(coded.chunk(place - 1).dictionary):
             pieces.append(Labels(dictionary_codes(chunk.indices), pieces[-1].labels))
         else:
-            pieces.append(Labels(dictionary_codes(chunk.indices), chunk.dictionary.to_pylist()))
+            pieces.append(Labels(dictionary_codes(chunk.indices), _listed(chunk.dictionary)))
     return plain_labels(pieces)
 
 
 def _labels(codes: Ints, dictionary: pa.Array) -> Labels:
-    return plain_labels([Labels(codes, dictionary.to_pylist())])
+    return plain_labels([Labels(codes, _listed(dictionary))])
+
+
+def _listed(dictionary: pa.Array) -> list[Any]:
+    is_single = dictionary.type == pa.float32() and not dictionary.null_count
+    return list(_values(dictionary, np.dtype("f4"))) if is_single else dictionary.to_pylist()
 
 
 def text_array(texts: Iterable[str]) -> pa.Array:

@@ -52,6 +52,8 @@ class Field:
     ordered: bool = field(default=False, metadata={"saved": False})
     convention: Convention | None = None
     sparse: bool = field(default=False, metadata={"saved": False})  # a SciPy matrix
+    # A factor whose levels are numbers, or labelled numbers, and so can be compared with one.
+    numbered: bool = field(default=False, metadata={"saved": False})
 
 
 @dataclass(frozen=True, eq=False)

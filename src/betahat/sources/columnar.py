@@ -1,5 +1,6 @@
 """Parquet and Arrow files, alone or as the pieces of one table."""
 
+import base64
 import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +15,12 @@ from pyarrow import parquet
 
 from betahat.errors import DataError, counted
 from betahat.sources import spool
-from betahat.sources.arrow_columns import arrow_batch, unordered_categoricals, with_pandas_order
+from betahat.sources.arrow_columns import (
+    arrow_batch,
+    unordered_categoricals,
+    with_categories,
+    with_pandas_order,
+)
 from betahat.sources.batch import Batch, Kind, concatenate
 from betahat.sources.common_types import checked_cast, common_types, partition_columns
 from betahat.sources.paths import File
@@ -235,7 +241,15 @@ def _member(file: File, is_parquet: bool) -> _Member:
             return _Member(file, with_pandas_order(_arrow_reader(stream).schema), None, {})
         reader = _parquet_file(stream)
         groups = [reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)]
-        return _Member(file, with_pandas_order(reader.schema_arrow), groups, {})
+        schema = with_categories(with_pandas_order(reader.schema_arrow), _categoricals(reader))
+        return _Member(file, schema, groups, {})
+
+
+def _categoricals(reader: Any) -> set[str]:
+    """Name the columns that were dictionaries in the Arrow table that a file was written from."""
+    saved = (reader.metadata.metadata or {}).get(b"ARROW:schema")
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved))) if saved else ()
+    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -95,8 +95,12 @@ def _stored_pandas(array: Any, name: str) -> Stored:
     if isinstance(array, pandas.arrays.ArrowExtensionArray):
         return _stored_arrow(array.__arrow_array__(), name)
     if isinstance(array, pandas.Categorical):
-        labels = plain_labels([Labels(array.codes, array.categories.tolist())])
-        return ready(labels, Field("text", tuple(labels.labels), ordered=bool(array.ordered)))
+        levels = array.categories
+        listed = list(levels.to_numpy()) if levels.dtype == np.float32 else levels.tolist()
+        labels = plain_labels([Labels(array.codes, listed)])
+        numbered = str not in map(type, labels.labels)
+        field = Field("text", tuple(labels.labels), ordered=bool(array.ordered), numbered=numbered)
+        return ready(labels, field)
     if isinstance(array, pandas.arrays.PeriodArray):
         array = array.to_timestamp()
     if isinstance(array, pandas.arrays.DatetimeArray) and array.tz is not None:

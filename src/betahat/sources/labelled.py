@@ -1,28 +1,31 @@
-"""Whether codes that have value labels are categories, or numbers with a few special values."""
+"""Codes that have value labels: categories, or numbers with a few special values."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
-from betahat.levels import label_text
+from betahat.levels import Code, Labelled, label_text
 
-Code: TypeAlias = float | str
-
-_NO_ANSWER = re.compile(
-    r"(?i)refus|declin|missing|unknown|unsure|skipped|inapplicable|prefer not"
+_PLAINLY = (
+    r"refus(?:ed|al)(?: to (?:answer|say))?|missing|unknown|skipped|inapplicable|dk|na|n/a|iap|niu"
     r"|(?:don.?t|do not|does not|can.?t|cannot) (?:know|say|apply|choose|remember)"
-    r"|\bno (?:answer|response|data|opinion)|^(?:dk|na|n/a|iap|niu)\b"
-    r"|\bnot (?:applicable|asked|answered|ascertained|available|known|reported|stated|sure|in univ)"
+    r"|(?:prefer not|declined?) to (?:answer|say)|no (?:answer|data)"
+    r"|not (?:applicable|asked|answered|ascertained|available|known|reported|stated|in universe)"
 )
+_PERHAPS = rf"{_PLAINLY}|refus\w*|declin\w*|prefer not|unsure|not sure|no (?:response|opinion)"
+# One of those phrases as the whole label, or as the first of several: "Don't know / not sure".
+_NO_ANSWER = re.compile(rf"(?i)[\W\d]*(?:{_PLAINLY})\s*(?:$|[^\w\s]|or\b)")
+_DOUBTFUL = re.compile(rf"(?i)\b(?:{_PERHAPS})\b")
 _NINES = re.compile(r"9+[6-9]")
+_LONGEST_SCALE = 10  # steps
 
 
 @dataclass(frozen=True)
 class Coding:
     """How to read a column of codes."""
 
-    levels: Mapping[Code, str] | None  # in the order of the codes; None for numbers
+    levels: Mapping[Code, Labelled] | None  # in the order of the codes; None for numbers
     missing: Mapping[Code, str] = field(default_factory=dict)  # with their labels
 
 
@@ -46,19 +49,51 @@ def coding_of(
         named = [code for code in seen if code in labels and code not in special]
         as_levels = len(named) > len(bare) or not bare
     if as_levels:
-        codes = sorted({*labels, *bare}.difference(stated))
-        return Coding({code: labels.get(code) or label_text(code) for code in codes}, stated)
+        return Coding(_levels(sorted({*labels, *bare}.difference(stated)), labels), stated)
     if missing is None:
         return Coding(None, {code: text for code, text in special.items() if code in seen})
     return Coding(None, stated)
 
 
+def _levels(codes: Sequence[Code], labels: Mapping[Code, str]) -> dict[Code, Labelled]:
+    """Name each code by its label, and by itself too where that would leave two alike."""
+    names = {code: labels.get(code) or label_text(code) for code in codes}
+    while len(uses := Counter(names.values())) < len(names):
+        names = {c: f"{n} ({label_text(c)})" if uses[n] > 1 else n for c, n in names.items()}
+    return {code: Labelled(name, code) for code, name in names.items()}
+
+
 def _is_no_answer(code: Code, labels: Mapping[Code, str], span: tuple[float, float]) -> bool:
     """Whether a code stands for no value: by its label, or as -1 and 99 do beyond the values."""
-    if _NO_ANSWER.search(labels[code]):
+    label = labels[code]
+    if _NO_ANSWER.match(label):
         return True
-    if isinstance(code, str) or re.search(r"\d", labels[code]):  # as in "99 or older"
+    if isinstance(code, str):
+        return bool(_DOUBTFUL.search(label))
+    if doubtful := _DOUBTFUL.search(label):
+        return not _is_on_scale(code, labels, span, alone=doubtful.group() == label.strip())
+    if re.search(r"\d", label):  # as in "99 or older"
         return False
     if code < 0:
-        return span[0] >= 0 and -code not in labels  # which would be the other end of a scale
+        return span[0] >= 0 and -code not in labels and not _is_on_scale(code, labels, span, True)
     return bool(_NINES.fullmatch(label_text(code))) and code > span[1] + 1
+
+
+def _is_on_scale(
+    code: float, labels: Mapping[Code, str], span: tuple[float, float], alone: bool
+) -> bool:
+    """Whether a code that looks like no answer is a value, as is 1 for "declined a lot".
+
+    Where nothing else in its label says so, it is `alone`: then it must both adjoin the unlabelled
+    values and face a label at the scale's other end.
+    """
+    ends = [
+        other
+        for other, label in labels.items()
+        if not isinstance(other, str) and other != code and other >= 0
+        if abs(other - code) <= _LONGEST_SCALE and not _DOUBTFUL.search(label)
+    ]
+    adjoins = span[0] - 1 <= code <= span[1] + 1
+    if alone:
+        return adjoins and bool(ends) and span[1] - span[0] <= _LONGEST_SCALE
+    return adjoins or (len(ends) == 1 and code >= 0 and (code < ends[0] or code <= span[1] + 2))

@@ -218,6 +218,8 @@ def relabel(column: Labels, labels: Sequence[Label | None]) -> Labels:
 
 
 def _plain(label: Any) -> Label:
+    if isinstance(label, np.float32) and not label.is_integer():
+        return float(str(label))  # so that 0.1 is labelled 0.1
     if isinstance(label, np.number | np.bool_):
         label = label.item()
     return label if type(label) in (str, int, float, bool) else str(label)

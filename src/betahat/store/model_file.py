@@ -8,6 +8,7 @@ from typing import Any, get_type_hints
 import numpy as np
 
 from betahat import __version__
+from betahat.design.value_labels import needed_labels
 from betahat.errors import BetahatError, listing
 from betahat.keywords import checks_keywords
 from betahat.models.fit import Fit, as_fit
@@ -124,9 +125,12 @@ def checksum(saved: object) -> str:
 
 
 def _without_unused_labels(fit: Model) -> Model:
-    # A categorical declares labels of rows that were never used. The levels keep their order.
-    fields = {name: replace(field, declared=()) for name, field in fit.design.fields.items()}
-    return replace(fit, design=replace(fit.design, fields=fields))
+    design = fit.design
+    fields = {
+        name: replace(field, declared=needed_labels(design, name))
+        for name, field in design.fields.items()
+    }
+    return replace(fit, design=replace(design, fields=fields))
 
 
 def _lines(values: dict[str, Any], indent: str) -> list[str]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from betahat.arrays import as_python
 from betahat.formula import Expr, parse_expression
+from betahat.levels import Labelled
 from betahat.store.damage import Damage, Misplaced, require
 from betahat.store.numbers import read_array, read_number, write_array, write_number
 
@@ -207,6 +208,8 @@ def _write_any(value: Any) -> Any:
     value = as_python(value)
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": write_number(value)}
+    if isinstance(value, Labelled):
+        return {"label": str(value), "code": _write_any(value.code)}
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, Mapping):
@@ -222,6 +225,8 @@ def _read_any(saved: Any) -> Any:
     match saved:
         case {"float": word}:
             return read_number(word)
+        case {"label": str(name), "code": str() | int() | float() as code}:
+            return Labelled(name, code)
         case {"dict": pairs}:
             return dict(_read_any(_items(pairs)))
         case {"tuple": items}:

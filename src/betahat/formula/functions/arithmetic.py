@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.arrays import Floats
 from betahat.formula.functions.record import FLAG, Bound, Function, Span, Undo, number, whole
-from betahat.formula.functions.values import as_numbers
+from betahat.formula.functions.values import as_numbers, exact_numbers
 from betahat.formula.nodes import Call, Number
 from betahat.sources.batch import Column, Field
 
@@ -17,16 +17,21 @@ def _of_numbers(compute: Callable[..., Floats]) -> Function:
     return Function(lambda call, *values: compute(*map(as_numbers, values)), matrices=True)
 
 
+def _exact(compute: Callable[..., Floats]) -> Function:
+    """Describe a function that keeps whole numbers whole, and so keeps every digit of an id."""
+    return Function(lambda call, *values: compute(*map(exact_numbers, values)), matrices=True)
+
+
 def _steep(compute: Callable[..., Floats]) -> Function:
     return replace(_of_numbers(compute), steep=True)
 
 
 def _stepped(compute: Callable[..., Floats]) -> Function:
-    return replace(_of_numbers(compute), jumps=True)
+    return replace(_exact(compute), jumps=True)
 
 
 def _chain(forward: np.ufunc, backward: np.ufunc, call: Bound, *values: Column) -> Floats:
-    result, *rest = map(as_numbers, values)
+    result, *rest = map(exact_numbers, values)
     for written, operand, value in zip(call.expr.args[1:], call.operands[1:], rest, strict=True):
         result = (forward if written == operand else backward)(result, value)
     return result
@@ -41,8 +46,14 @@ def power(base: Floats, exponent: Floats) -> Floats:
 
 
 def _log(values: Floats, base: Floats | None = None) -> Floats:
-    logs: Floats = np.log(values)
-    return logs if base is None else logs / np.log(np.where(base > 0, base, np.nan))
+    if base is None:
+        return np.log(values)
+    logs = np.log(values) / np.log(np.where(base > 0, base, np.nan))
+    # As in R, since the quotient may fall just short of a whole power.
+    for own, exact in ((10, np.log10), (2, np.log2)):
+        if (base == own).any():
+            logs = np.where(base == own, exact(values), logs)
+    return logs
 
 
 def _round(call: Bound, value: Column) -> Floats:
@@ -66,7 +77,7 @@ def same_kind(call: Bound, *fields: Field) -> Field:
 
 def _extreme(strict: np.ufunc, lenient: np.ufunc) -> Function:
     def compute(call: Bound, *values: Column) -> Floats:
-        return reduce(lenient if call.settings["na.rm"] else strict, map(as_numbers, values))
+        return reduce(lenient if call.settings["na.rm"] else strict, map(exact_numbers, values))
 
     return Function(
         compute,
@@ -142,7 +153,7 @@ ARITHMETIC = {
         matrices=True,
         undo=_undo_product,
     ),
-    "-": _undone_by(Undo("line", -1), _of_numbers(np.negative)),
+    "-": _undone_by(Undo("line", -1), _exact(np.negative)),
     "/": _steep(np.reciprocal),
     "^": replace(_steep(power), operands=("x", "y"), undo=_undo_power),
     "log": replace(_steep(_log), operands=("x", "base"), optional=1, undo=_undo_log),
@@ -152,7 +163,7 @@ ARITHMETIC = {
     "sqrt": _undone_by(Undo("square"), _steep(np.sqrt)),
     "exp": _of_numbers(np.exp),
     "expm1": _of_numbers(np.expm1),
-    "abs": _of_numbers(np.abs),
+    "abs": _exact(np.abs),
     "sin": _of_numbers(np.sin),
     "cos": _of_numbers(np.cos),
     "tan": _of_numbers(np.tan),

@@ -9,11 +9,29 @@ from functools import partial, reduce
 import numpy as np
 
 from betahat.arrays import Array, Bools
-from betahat.errors import FormulaError
+from betahat.errors import DataError, FormulaError
 from betahat.formula.functions.record import Bound, Function, Parameter, as_tuple, number
-from betahat.formula.functions.values import as_labels, as_numbers, recode, truth
-from betahat.formula.nodes import Call, Text
-from betahat.levels import Label, label_text, loose_text
+from betahat.formula.functions.values import (
+    as_labels,
+    as_numbers,
+    as_text,
+    at_precision_of,
+    exact_numbers,
+    literals,
+    recode,
+    spelled,
+    truth,
+)
+from betahat.formula.nodes import Call, Expr, Text, columns_of
+from betahat.levels import (
+    MISSING_LEVEL,
+    Label,
+    Labelled,
+    are_labelled,
+    code_of,
+    label_text,
+    loose_text,
+)
 from betahat.sources.batch import Column, Field, Labels, is_missing
 
 _COMPARISONS: dict[str, Callable[[Array, Array], Bools]] = {
@@ -38,9 +56,26 @@ def _comparable(call: Bound, left: Field, right: Field) -> Field:
                 f"{call.text} compares {other.text}, which is not text, with quoted text. "
                 "Only text and date columns do that. Write a number, TRUE or FALSE without quotes."
             )
-        elif call.expr.function not in ("==", "!="):
-            raise FormulaError(f"{call.text} orders text, which compares only by == and !=.")
     return Field("boolean")
+
+
+def _vet_comparison(call: Bound, left: Field, right: Field) -> None:
+    sides = list(zip(call.operands, (left, right), strict=True))
+    for (side, field), (_, other) in (sides, sides[::-1]):
+        if field.kind != "text" or (isinstance(side, Text) and other.kind == "date"):
+            continue
+        if other.kind != "text" and not field.numbered:
+            raise _text_with_number(call, side)
+        has_codes = field.numbered and are_labelled(field.declared)
+        if call.expr.function not in ("==", "!=") and not has_codes:
+            raise FormulaError(f"{call.text} orders text, which compares only by == and !=.")
+
+
+def _text_with_number(call: Bound, text: Expr) -> FormulaError:
+    return FormulaError(
+        f"{call.text} compares {text.text}, which is text, with a value that is not. Put the "
+        f"value in quotes, or convert the text: as.numeric({text.source})."
+    )
 
 
 def _days(text: str) -> float:
@@ -57,14 +92,40 @@ def _compare(call: Bound, left: Column, right: Column) -> Labels:
         left = np.array([_days(call.operands[0].value)])
     if isinstance(call.operands[1], Text) and not isinstance(left, Labels):
         right = np.array([_days(call.operands[1].value)])
-    texts = _is_text(left), _is_text(right)
-    if not any(texts):
-        return truth(compare(as_numbers(left), as_numbers(right)))
-    sides, mixed = (as_labels(left), as_labels(right)), not all(texts)
-    loose = mixed or any(side.typed for side in sides)
-    key = partial(loose_text, numeric=mixed) if loose else label_text
+    if _is_text(left) and _is_text(right) and call.expr.function in ("==", "!="):
+        return truth(
+            _same_text(call, as_labels(left), as_labels(right)) == (compare is operator.eq)
+        )
+    x, y = _compared(call, left), _compared(call, right)
+    if not columns_of(call.operands[0]):
+        x = at_precision_of(y, exact_numbers(x))
+    elif not columns_of(call.operands[1]):
+        y = at_precision_of(x, exact_numbers(y))
+    return truth(compare(exact_numbers(x), exact_numbers(y)))
+
+
+def _compared(call: Bound, column: Column) -> Array:
+    """Give a column's numbers, or those that its labels stand for; NaN for other labels."""
+    if not isinstance(column, Labels):
+        return column
+    numbers = spelled(column)
+    if call.expr.function not in ("==", "!="):
+        for code in np.unique(column.codes[np.isnan(numbers) & (column.codes >= 0)]):
+            if (label := column.labels[code]) != MISSING_LEVEL:
+                raise DataError(f"{call.text} needs numbers, but meets {label!r}. Correct it.")
+    return numbers
+
+
+def _same_text(call: Bound, left: Labels, right: Labels) -> Bools:
+    for operand, column in zip(call.operands, (right, left), strict=True):
+        if isinstance(operand, Text):
+            return matched(column, [operand.value]).codes >= 0
+    key: Callable[[Label], Label] = loose_text if left.typed or right.typed else label_text
+    if are_labelled(left.labels) and are_labelled(right.labels):
+        key = code_of
     places: dict[Label, int] = {}
-    return truth(compare(*(recode(side, key, places).codes for side in sides)))
+    same: Bools = recode(left, key, places).codes == recode(right, key, places).codes
+    return same
 
 
 def _is_text(column: Column) -> bool:
@@ -98,11 +159,21 @@ def _membership_field(call: Bound, field: Field) -> Field:
     return Field("boolean")
 
 
+def _vet_membership(call: Bound, field: Field) -> None:
+    only_text = all(isinstance(x, str) for x in as_tuple(call.settings["table"]))
+    if field.kind == "text" and not (only_text or field.numbered):
+        raise _text_with_number(call, call.operands[0])
+
+
 def _is_in(call: Bound, value: Column) -> Labels:
     table = as_tuple(call.settings["table"])
+    words = [x for x in table if isinstance(x, str)]
+    numbers = [x for x in table if not isinstance(x, str)]
     if not isinstance(value, Labels):
-        return truth(np.isin(value, [_days(x) if isinstance(x, str) else x for x in table]))
-    return truth(matched(value, table).codes >= 0)
+        wanted = at_precision_of(value, literals([*numbers, *map(_days, words)]))
+        return truth(np.isin(exact_numbers(value), wanted))
+    found = matched(value, words).codes >= 0
+    return truth(found | np.isin(spelled(value), literals(numbers)) if numbers else found)
 
 
 def matched(column: Labels, wanted: Sequence[Label]) -> Labels:
@@ -110,8 +181,19 @@ def matched(column: Labels, wanted: Sequence[Label]) -> Labels:
     numeric = not all(isinstance(x, str) for x in (*wanted, *column.labels))
     key = partial(loose_text, numeric=numeric) if numeric or column.typed else label_text
     places = {key(label): place for place, label in enumerate(wanted)}
-    lookup = [places.get(key(label), -1) for label in column.labels]
-    return Labels(np.array([*lookup, -1]).take(column.codes), wanted)
+    given = {label: place for place, label in enumerate(wanted)}
+    names = set(column.labels) if are_labelled(column.labels) else set()
+
+    def place_of(label: Label) -> int:
+        if not isinstance(label, Labelled):
+            return places.get(key(label), -1)
+        spellings = [label, label.value_label, label.code, label_text(label.code)]
+        # Quoted text is a code only if it is no level's name.
+        return next(
+            (given[x] for x in spellings if x in given and (x == label or x not in names)), -1
+        )
+
+    return Labels(np.array([*map(place_of, column.labels), -1]).take(column.codes), wanted)
 
 
 def _branches(test: Column) -> tuple[Bools, Bools]:
@@ -124,7 +206,7 @@ def _choice_field(call: Bound, test: Field, *branches: Field) -> Field:
     pairs = zip(call.operands[1:], branches, strict=True)
     kinds = {field.kind for operand, field in pairs if operand != Call("NA", ())}
     if "text" in kinds:
-        return Field("text")
+        return Field("text", numbered=all(own.numbered for own in branches if own.kind == "text"))
     single = any(field.single for field in branches)
     return Field(kinds.pop() if len(kinds) == 1 else "number", single=single)
 
@@ -137,9 +219,12 @@ def _choose(call: Bound, test: Column, *branches: Column) -> Column:
     ]
     has_text = any(map(_is_text, given))
     if not has_text and not (given and all(isinstance(x, Labels) for x in given)):
-        return np.select(_branches(test), list(map(as_numbers, branches)), np.nan)
+        return np.select(_branches(test), list(map(exact_numbers, branches)), np.nan)
     places: dict[Label, int] = {}
-    rename = label_text if has_text else lambda label: label
+
+    def rename(label: Label) -> Label:
+        return as_text(label) if has_text and not isinstance(label, str) else label
+
     codes = [recode(as_labels(branch), rename, places).codes for branch in branches]
     return Labels(np.select(_branches(test), codes, -1), list(places))
 
@@ -150,12 +235,18 @@ def _constant(value: bool) -> Function:
 
 VALUES = Parameter(
     'a list of values, as in c("a", "b") or c(1, 2)',
-    lambda value: value != () and all(isinstance(x, str | float | bool) for x in as_tuple(value)),
+    lambda value: value != () and all(isinstance(x, str | float | int) for x in as_tuple(value)),
 )
 
 CONDITIONS = {
     "%in%": Function(
-        _is_in, _membership_field, parameters={"table": VALUES}, missing="never", condition=True
+        _is_in,
+        _membership_field,
+        parameters={"table": VALUES},
+        missing="never",
+        condition=True,
+        compares=True,
+        vet=_vet_membership,
     ),
     "is.na": Function(
         lambda call, value: truth(is_missing(value if isinstance(value, Labels) else value.T)),
@@ -167,7 +258,12 @@ CONDITIONS = {
     "ifelse": Function(
         _choose, _choice_field, ("test", "yes", "no"), missing="decides", uses=_branches
     ),
-    **dict.fromkeys(_COMPARISONS, Function(_compare, _comparable, ("x", "y"), condition=True)),
+    **dict.fromkeys(
+        _COMPARISONS,
+        Function(
+            _compare, _comparable, ("x", "y"), condition=True, compares=True, vet=_vet_comparison
+        ),
+    ),
     "!": Function(lambda call, x: truth(as_numbers(x) == 0), _logical, condition=True),
     "&": Function(
         partial(_join, False), _logical, variadic=True, missing="decides", condition=True

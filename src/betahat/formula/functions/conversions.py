@@ -6,12 +6,19 @@ from hashlib import blake2b
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.arrays import Array, Floats
 from betahat.errors import DataError, FormulaError
 from betahat.formula.functions.record import Bound, Function, Learning, Span
-from betahat.formula.functions.values import as_labels, as_numbers, recode
+from betahat.formula.functions.values import (
+    as_labels,
+    as_numbers,
+    as_text,
+    exact_numbers,
+    recode,
+    spelled,
+)
 from betahat.formula.nodes import Call
-from betahat.levels import Label, label_text
+from betahat.levels import Label, are_labelled, label_text, to_15_digits
 from betahat.sources.batch import Column, Field, Labels
 
 
@@ -33,13 +40,6 @@ def _numbers_a_factor(call: Bound) -> bool:
     return isinstance(operand, Call) and operand.function in ("factor", "as.factor")
 
 
-def _spelled(label: Label) -> float:
-    try:
-        return float(label)
-    except ValueError:
-        return math.nan
-
-
 def _key(label: Label) -> float:
     """Stand for a label by a whole number, since what a function learns is kept as numbers."""
     digest = blake2b(label_text(label).encode(errors="replace"), digest_size=6).digest()
@@ -47,18 +47,21 @@ def _key(label: Label) -> float:
 
 
 def _declared_levels(field: Field) -> tuple[float, ...]:
-    return tuple(map(_key, field.declared)) if field.kind == "text" else ()
+    # Labelled codes are numbers already.
+    has_codes = field.numbered and are_labelled(field.declared)
+    return tuple(map(_key, field.declared)) if field.kind == "text" and not has_codes else ()
 
 
-def _as_numeric(call: Bound, value: Column) -> Floats:
+def _as_numeric(call: Bound, value: Column) -> Array:
     if call.learned is not None:
         column = as_labels(value)
         places = {key: place for place, key in enumerate(call.learned.tolist(), start=1)}
-        numbers = [places.get(_key(label), math.nan) for label in column.labels]
+        numbers = [
+            places.get(_key(label)) or places.get(_key(to_15_digits(label)), math.nan)
+            for label in column.labels
+        ]
         return as_numbers(Labels(column.codes, numbers))
-    if isinstance(value, Labels):
-        value = Labels(value.codes, list(map(_spelled, value.labels)))
-    return as_numbers(value)
+    return spelled(value) if isinstance(value, Labels) else value
 
 
 def _text_field(call: Bound, field: Field) -> Field:
@@ -93,8 +96,10 @@ CONVERSIONS = {
         ("as.numeric", "as.double"),
         _to_number(_as_numeric, span=lambda call, width: Span([(call.operands[0], 1)], False)),
     ),
-    "as.integer": _to_number(lambda call, x: np.trunc(_as_numeric(call, x)), jumps=True),
+    "as.integer": _to_number(
+        lambda call, x: np.trunc(exact_numbers(_as_numeric(call, x))), jumps=True
+    ),
     "as.character": Function(
-        lambda call, value: recode(as_labels(value), label_text, {}), _text_field
+        lambda call, value: recode(as_labels(value), as_text, {}), _text_field
     ),
 }

@@ -1,5 +1,6 @@
 """Functions that make factors, and order their levels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -9,8 +10,8 @@ import numpy as np
 from betahat.errors import DataError, FormulaError, LimitError, counted
 from betahat.formula.functions.conditions import VALUES, matched
 from betahat.formula.functions.record import FLAG, Bound, Function, Parameter, as_tuple
-from betahat.formula.functions.values import as_labels, recode, whole_as_int
-from betahat.levels import Label, find_label, label_text, order_labels
+from betahat.formula.functions.values import as_labels, as_levels, recode, whole_as_int
+from betahat.levels import Label, are_labelled, find_label, label_text, order_labels
 from betahat.sources.batch import Column, Field, Labels
 
 _MOST_COMBINATIONS = 1_000_000
@@ -18,7 +19,7 @@ _CONTRASTS = ("contr.treatment", "contr.sum")
 _CONTRAST = Parameter("sum or treatment", _CONTRASTS.__contains__, skippable=True)
 _REF = Parameter(
     "a quoted label or a number",
-    lambda value: isinstance(value, str | float | bool),
+    lambda value: isinstance(value, str | float | int),
     skippable=True,
 )
 
@@ -32,6 +33,8 @@ def _factor(call: Bound, value: Column) -> Labels:
     column, levels = as_labels(value), _listed(call, "levels")
     if not levels:
         return column
+    if not call.settings["labels"] and are_labelled(column.labels):
+        return Labels(np.where(matched(column, levels).codes < 0, -1, column.codes), column.labels)
     renamed = dict(zip(levels, _listed(call, "labels") or levels, strict=True))
     return recode(matched(column, levels), renamed.get, {})
 
@@ -44,8 +47,21 @@ def _refuse_dates(call: Bound, *fields: Field) -> None:
 def _factor_field(call: Bound, field: Field) -> Field:
     if levels := _listed(call, "labels") or _listed(call, "levels"):
         _refuse_dates(call, field)
-        return Field("text", tuple(dict.fromkeys(levels)))
-    return Field("text", field.declared, dated=field.kind == "date" or field.dated)
+        if not call.settings["labels"] and are_labelled(field.declared):
+            return Field(
+                "text", tuple(_in_listed_order(field.declared, levels)), numbered=field.numbered
+            )
+        return Field("text", tuple(dict.fromkeys(levels)), numbered=str not in map(type, levels))
+    numbered = field.numbered or field.kind in ("number", "boolean")
+    return Field(
+        "text", field.declared, dated=field.kind == "date" or field.dated, numbered=numbered
+    )
+
+
+def _in_listed_order(levels: Sequence[Label], listed: list[Label]) -> list[Label]:
+    """Order the labelled levels that `listed` names, by code or by label."""
+    places = matched(Labels(np.arange(len(levels)), levels), listed).codes
+    return [levels[k] for k in np.argsort(places, kind="stable") if places[k] >= 0]
 
 
 def _factor_problem(call: Bound) -> str | None:
@@ -61,6 +77,7 @@ def _factor_problem(call: Bound) -> str | None:
 
 def _baseline_first(call: Bound, levels: list[Label], crossed: object) -> list[Label]:
     if listed := _listed(call, "labels") or _listed(call, "levels"):
+        listed = _in_listed_order(levels, listed) if are_labelled(levels) else listed
         levels = list(order_labels(levels, list(dict.fromkeys(listed))))
     if (ref := call.settings["ref"]) is not None:
         levels.insert(0, levels.pop(find_label(whole_as_int(ref), levels, "ref")))
@@ -81,7 +98,7 @@ def _relevel(call: Bound, levels: list[Label], crossed: object) -> list[Label]:
 
 
 def _interaction(call: Bound, *values: Column) -> Labels:
-    first, *rest = map(as_labels, values)
+    first, *rest = map(as_levels, values)
     codes, labels = first.codes.astype(np.intp), list(map(label_text, first.labels))
     for column in rest:
         size = len(column.labels)

@@ -21,7 +21,13 @@ from betahat.formula.functions.record import (
     whole,
 )
 from betahat.formula.functions.transforms import learn_moments
-from betahat.formula.functions.values import as_numbers, recode, whole_as_int
+from betahat.formula.functions.values import (
+    at_precision_of,
+    exact_numbers,
+    literals,
+    recode,
+    whole_as_int,
+)
 from betahat.formula.nodes import Call
 from betahat.levels import Label, order_labels
 from betahat.sources.batch import Column, Field, Labels
@@ -75,19 +81,23 @@ def _labels(call: Bound, breaks: Floats) -> list[Label]:
 
 
 def _cut(call: Bound, value: Column) -> Column:
-    numbers, breaks, right = as_numbers(value), _breaks(call), call.settings["right"]
+    numbers, breaks, right = exact_numbers(value), _breaks(call), call.settings["right"]
+    if not isinstance(value, Labels) and not _is_count(call):
+        breaks = at_precision_of(value, literals(sorted(call.settings["breaks"])))
     codes = np.searchsorted(breaks, numbers, side="left" if right else "right") - 1
     codes[codes == len(breaks) - 1] = -1
     if call.settings["include.lowest"]:
         codes[numbers == breaks[0 if right else -1]] = 0 if right else len(breaks) - 2
     if call.settings["labels"] is False:
         return np.where(codes < 0, np.nan, codes + 1.0)
-    return recode(Labels(codes, _labels(call, breaks)), lambda label: label, {})
+    return recode(Labels(codes, _labels(call, _breaks(call))), lambda label: label, {})
 
 
 def _field(call: Bound, field: Field) -> Field:
     result = number(call, field)
-    return replace(result, single=False) if call.settings["labels"] is False else Field("text")
+    if (labels := call.settings["labels"]) is False:
+        return replace(result, single=False)
+    return Field("text", numbered=labels is not None and str not in map(type, as_tuple(labels)))
 
 
 def _in_order(call: Bound, levels: list[Label], crossed: object) -> list[Label]:
@@ -97,9 +107,9 @@ def _in_order(call: Bound, levels: list[Label], crossed: object) -> list[Label]:
 
 
 def _are_breaks(value: Any) -> bool:
-    if isinstance(value, float):
+    if isinstance(value, float | int):
         return _COUNT.accepts(value)
-    return value != () and all(isinstance(x, float | Call) for x in as_tuple(value))
+    return value != () and all(type(x) in (float, int, Call) for x in as_tuple(value))
 
 
 def _problem(call: Bound) -> str | None:
@@ -128,5 +138,6 @@ INTERVALS = {
         missing="adds",
         order=_in_order,
         jumps=True,
+        compares=True,
     ),
 }

@@ -132,6 +132,12 @@ class Function:
     # undefined.
     uses: Callable[[Column], Sequence[Bools]] | None = None
 
+    # It compares its operands, so those computed from float32 columns are given as float32.
+    compares: bool = False
+    # Takes the call and each operand's field, and refuses what makes no sense to fit. New rows are
+    # not held to it, since they may write a number that is a level as text.
+    vet: Callable[..., None] | None = None
+
     # For responses. Takes the call and its operands' values, None for the one that varies.
     undo: Callable[[Bound, Sequence[float | None]], Undo | None] | None = None
 

@@ -1,12 +1,13 @@
 """Convert between numbers, labels and truth values, keeping missing values missing."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from betahat.arrays import Array, Floats
-from betahat.levels import Label
-from betahat.sources.batch import Column, Labels
+from betahat.levels import Label, code_of, label_text, to_15_digits
+from betahat.sources.batch import EXACT_WHOLE, Column, Labels, has_long_integers
 
 _WIDEST_COUNTED_RANGE = 1 << 16
 
@@ -16,6 +17,50 @@ def as_numbers(column: Column) -> Floats:
     if isinstance(column, Labels):
         return np.array([*column.labels, np.nan], dtype=np.float64).take(column.codes)
     return column.astype(np.float64, copy=False)
+
+
+def exact_numbers(column: Column) -> Array:
+    """Give a column as `as_numbers` does, but long integers as longdouble, which is exact."""
+    if not isinstance(column, Labels):
+        wide = column.dtype.kind in "iu" and column.itemsize == 8
+        if column.dtype.type is np.longdouble or (wide and has_long_integers(column)):
+            return column.astype(np.longdouble, copy=False)
+    return as_numbers(column)
+
+
+def literals(numbers: Sequence[float]) -> Array:
+    """Hold the numbers of a formula, in which an int is one that float64 would round."""
+    return np.array(numbers, np.longdouble if int in map(type, numbers) else np.float64)
+
+
+def spelled(column: Labels) -> Array:
+    """Give the numbers that labels spell, or their codes if they have any; NaN for the rest."""
+    return literals([*map(_spelled, column.labels), math.nan]).take(column.codes)
+
+
+def _spelled(label: Label) -> float:
+    value = code_of(label)
+    try:
+        number = float(value)
+    except ValueError:
+        return math.nan
+    if EXACT_WHOLE <= abs(number) <= 2.0**64 and str(value).lstrip("-").isdecimal():
+        return int(value)
+    return number
+
+
+def as_text(label: Label) -> str:
+    """Write a label as R's as.character() does."""
+    return str(label).upper() if isinstance(label, bool) else label_text(to_15_digits(label))
+
+
+def at_precision_of(column: Array, constants: Array) -> Array:
+    """Round constants as storing them in a column would, so that 0.2 equals float32's 0.2."""
+    if column.dtype.kind != "f" or column.dtype == constants.dtype:
+        return constants
+    with np.errstate(all="ignore"):
+        stored = constants.astype(column.dtype)
+    return np.where(np.isfinite(stored) & (stored != 0), stored, constants)
 
 
 def truth(holds: Array) -> Labels:
@@ -38,6 +83,13 @@ def recode(
 def whole_as_int(label: Label) -> Label:
     """Write 2.0 as 2."""
     return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def as_levels(column: Column) -> Labels:
+    """Label values as R's factor() does, which merges numbers that agree to 15 digits."""
+    coded = as_labels(column)
+    has_fractions = not isinstance(column, Labels) and float in map(type, coded.labels)
+    return recode(coded, to_15_digits, {}) if has_fractions else coded
 
 
 def as_labels(column: Column) -> Labels:
