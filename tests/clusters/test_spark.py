@@ -141,6 +141,7 @@ def test_a_pandas_on_spark_frame_stays_on_the_cluster(spark_classic, table):
     assert spark_classic.holds_nothing()
 
 
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 def test_pandas_on_spark_categoricals_are_factors(spark, spark_classic, table):
     ps = pytest.importorskip("pyspark.pandas", exc_type=ImportError)
     rows = table[["y", "g", "w"]].assign(g=table["g"].where(table.index % 7 > 0))

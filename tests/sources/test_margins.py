@@ -27,7 +27,7 @@ COMMENTS = {
 
 
 @pytest.mark.parametrize("separator", ["  ", ",", "\t"])
-@pytest.mark.parametrize("mark", ["#", "%", "//"])
+@pytest.mark.parametrize("mark", ["#", "%", "//", "!", "*"])
 @pytest.mark.parametrize("kind", COMMENTS)
 def test_comments_are_neither_names_nor_rows(kind, mark, separator):
     comments = COMMENTS[kind].replace("@", mark)
@@ -51,6 +51,7 @@ def test_the_last_comments_may_name_the_columns(top, first):
 
 def test_names_and_cells_may_start_with_the_mark_of_a_comment():
     assert list(read(text("% paid,b,c\n" + rows()))) == ["% paid", "b", "c"]
+    assert read(text("*name,n\nAnn,\nBob,2\n")) == {"*name": ["Ann", "Bob"], "n": [None, 2]}
     assert read(text("#N/A,1,2\n" + rows(), header=0))["column2"] == [1, *B]
     assert read(text("#hex,n\n#f00,1\n#0f0,2\nnone,3\n"))["n"] == [1, 2, 3]
 
@@ -62,6 +63,10 @@ def test_a_short_line_of_units_is_skipped(separator, units):
     source = text(f"{separator.join('abc')}\n{units}\n{rows(separator)}")
     assert read(source) == TABLE
     assert "Skipped 1 line above the first row" in notes(source)
+
+
+def test_units_between_spaces_may_leave_out_the_first_column():
+    assert read(text("site temp\n     degC\nA 1\nB 2\nC 4\n"))["temp"] == [1, 2, 4]
 
 
 @pytest.mark.parametrize("first", ["9,1.5", "Zoe", "Zoe,1.5"])

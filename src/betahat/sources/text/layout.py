@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from statistics import median_high
 
 from betahat.errors import DataError, LimitError, counted
 from betahat.sources.options import Options, how_to_set
@@ -33,8 +32,8 @@ _DECIMALS = {
 }
 _OTHER_FORMAT = re.compile(rb'[^\n]*\0|\s*(?:[\[{]\s*["{\[]|<[?!]|<html|%PDF)')
 _SPACED = re.compile(r"\D?\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?\D?")  # one number, as 1 234,5
-_COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:[#%]|//)[^\n]*)?\r?\n)*")
-_COMMENT_MARKS = ("#", "##", "%", "//")
+_COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:[#%!*]|//)[^\n]*)?\r?\n)*")
+_COMMENT_MARKS = ("#", "##", "%", "!", "*", "//")
 _UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
 
 
@@ -70,7 +69,7 @@ class Layout:
     @cached_property
     def usual_numbers(self) -> int:
         """The median count of numbers in a row."""
-        return median_high(list(map(count_numbers, self.sample)) or [0])
+        return sorted(map(count_numbers, self.sample or [[]]))[len(self.sample) // 2]
 
     @cached_property
     def unnamed(self) -> list[int]:
@@ -121,7 +120,8 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
     if titles := [record for record in comments + titles if any(record.cells)]:
         notes.insert(0, skipped_note(titles, "above the header"))
     filled, width, skip = [r for r in below if any(r.cells)], len(names) + spare, options.skip or 0
-    if options.skip is None and (count := count_subheaders([r.cells for r in filled], width)):
+    count = count_subheaders([r.cells for r in filled], width, separator == " ")
+    if options.skip is None and count:
         skip = below[below.index(filled[count - 1]) + 1].line - first_line
     first_line += skip
     if skipped := [r for r in filled if r.line < first_line]:
@@ -140,7 +140,8 @@ def _count_comments(marked: Sequence[Record], below: Sequence[Record], named: bo
     """Count the marked lines at the top, less any that head the rows or are rows, as #N/A,3 is."""
     count, rows = len(marked), [record.cells for record in below if any(record.cells)]
     width = _usual_width(rows) if rows else 0
-    if any(map(count_numbers, rows)) and not count_numbers(rows[0]) and _ABSENT.isdisjoint(rows[0]):
+    is_words = rows and not count_numbers(rows[0]) and _ABSENT.union([""]).isdisjoint(rows[0][1:])
+    if is_words and any(map(count_numbers, rows)):
         return count  # the names are below them
     for place, cells in reversed([*enumerate(record.cells for record in marked)]):
         is_bare = bool(cells) and cells[0] in _COMMENT_MARKS  # as NumPy's savetxt writes it

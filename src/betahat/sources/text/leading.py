@@ -41,15 +41,19 @@ def could_be_a_row(cells: Sequence[str], below: Rows) -> bool:
     return fitting
 
 
-def count_subheaders(rows: Rows, width: int) -> int:
+def count_subheaders(rows: Rows, width: int, spaced: bool) -> int:
     """Count the first lines in which no cell fits its column: units, or more lines of headings."""
+
+    def heads(row: Sequence[str], below: Rows) -> bool:
+        # Between spaces, the cells that a short line lacks may as well be its first.
+        gaps = [""] * (width - len(row))
+        ways = [[*row, *gaps], [*gaps, *row]][: 1 + (spaced and bool(gaps))]
+        return len(row) <= width and any(_is_subheader(way, below) for way in ways)
+
     # One cell is too little to go by.
     for count in range(min(_MOST_SUBHEADERS, len(rows)) if width > 1 else 0, 0, -1):
         below = [row for row in rows[count:] if len(row) == width]
-        if len(below) >= _FEWEST_ROWS_BELOW and all(
-            len(row) <= width and _is_subheader([*row, *[""] * (width - len(row))], below)
-            for row in rows[:count]
-        ):
+        if len(below) >= _FEWEST_ROWS_BELOW and all(heads(row, below) for row in rows[:count]):
             return count
     return 0
 
