@@ -128,18 +128,6 @@ TRAINING_ROWS = {
     "profile_intervals": lambda fit, data: bh.profile_intervals(fit, data, terms=fit.terms[1]),
     "diagnostics": lambda fit, data: bh.plot.diagnostics(fit, data),
 }
-OTHERS = {
-    "evaluate": bh.evaluate,
-    "marginal_effects": bh.marginal_effects,
-    "vif": lambda fit, data: bh.vif(fit),
-    "confidence_region": lambda fit, data: bh.confidence_region(fit, *fit.terms[1:3]),
-    "residuals": lambda fit, data: fit.residuals(data),
-    "augment": lambda fit, data: fit.augment(data),
-    "coefficients": lambda fit, data: bh.plot.coefficients(fit),
-    "fitted": lambda fit, data: bh.plot.fitted(fit, data, "x"),
-    "convergence": lambda fit, data: bh.plot.convergence(fit),
-    "report": bh.report,
-}
 
 
 @pytest.mark.parametrize("name", TRAINING_ROWS)
@@ -148,20 +136,6 @@ def test_what_takes_training_rows_refuses_a_shuffled_predictor(case, name):
     if works(lambda: call(fit, rows()), fit, name) is not None:
         with pytest.raises(bh.BetahatError, match="values of 'z' differ"):
             call(fit, rows().with_columns(pl.col("z").shuffle(0)))
-
-
-@pytest.mark.parametrize("name", OTHERS)
-def test_a_function_of_a_fit_works_or_refuses_by_name(case, name):
-    fit = fitted(case)
-    result = works(lambda: OTHERS[name](fit, rows()), fit, name)
-    assert result is not None or name not in ("evaluate", "augment", "fitted", "report")
-
-
-@pytest.mark.parametrize("function", [bh.cross_validate, bh.select], ids=lambda f: f.__name__)
-def test_a_function_of_a_formula_works_or_refuses_by_name(case, function):
-    fit, (_, model, options) = fitted(case), CASES[case]
-    result = works(lambda: function(fit.formula, rows(), model=model, **options), fit, "select")
-    assert result is not None or function is bh.select
 
 
 def test_a_fit_shows_only_what_the_manual_documents(case):

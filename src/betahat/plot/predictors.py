@@ -146,9 +146,11 @@ def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:
     for each in predictors_of(model.design):
         if each.discrete:
             coded = with_label(batch.columns[each.column], MISSING_LEVEL)
-            commonest = int(np.bincount(coded.codes, sample.stands_for).argmax())
-            found[each] = coded.labels[commonest]
-            distances += coded.codes != commonest
+            counts = np.bincount(coded.codes, sample.stands_for)
+            # Labels are listed as the rows have them, which must not decide a tie.
+            tied = (coded.labels[code] for code in np.flatnonzero(counts == counts.max()))
+            found[each] = order_labels(tied)[0]
+            distances += coded.codes != list(coded.labels).index(found[each])
         else:
             values = each.numbers(batch)
             found[each] = median = float(sample.quantiles(values, 0.5))

@@ -1,0 +1,190 @@
+"""A draw is a study, and a way of running it again that must not change its answer."""
+
+from functools import cache
+from itertools import combinations, product
+from random import Random
+from typing import NamedTuple
+
+from invariance import models, verb_table
+from invariance.verbs import VERBS
+
+from betahat.formula import ABSORBING
+
+# {g} and {h} are factors of three and two levels. `z` is always a term of its own.
+TERMS = {
+    "plain": "x + z + {g}",
+    "slopes": "x * {g} + z",
+    "cells": "{g} * {h} + x + z",
+    "nested": "{g} / x + z",
+    "no intercept": "0 + {g} + x + z",
+    "square": "x + I(x^2) + z + {g}",
+    "poly": "poly(x, 2) + z + {g} + {h}",
+    "spline": "ns(x, 3) + z + {g}",
+    "transforms": "log(size) + cut(x, 2) + z + {g}",
+    "many levels": "x + z + {g} + {site}",
+    "sparse": "x + z + {g} + matrix",  # dense at first, and sparse when run again
+}
+
+# The first value of each is the plainest.
+FEATURES = {
+    "model": tuple(models.VARIANTS),
+    "verb": tuple(VERBS),
+    "terms": tuple(TERMS),
+    "offset": (False, True),
+    "absorbed": ("none", "one", "two", "short", "indicators"),
+    "weights": ("none", "weights", "trials"),
+    "counts": ("none", "column", "repeated"),
+    "errors": ("classical", "HC1", "HC3", "cluster", "two-way", "jackknife"),
+    "gaps": ("none", "dropped", "imputed"),
+    "lump": (False, True),
+    "quirk": ("none", "aliased", "empty cell", "separated", "steep", "skewed"),
+    # These apply only to the second run, as do "indicators", "repeated" and "sparse".
+    "coding": ("treatment", "sum", "baseline"),
+    "labels": ("same", "text", "numbers", "long ids"),
+    "units": (False, True),
+    "origin": (False, True),
+    "order": ("same", "shuffled", "sorted"),
+    "source": (
+        "arrays",
+        "pandas",
+        "records",
+        "batches",
+        "csv",
+        "parquet",
+        "stata",
+        "dask",
+        "spark",
+    ),
+    "source_for": ("both", "fitting", "scoring"),
+    "sizes": ("usual", "all shrunk", "some shrunk"),
+    "saved": (False, True),
+}
+
+Draw = NamedTuple("Draw", [("seed", int), *((name, object) for name in FEATURES)])
+PLAIN = Draw(0, *(values[0] for values in FEATURES.values()))
+CLUSTERS = ("dask", "spark")
+
+# How often a slow value is drawn, against any other.
+_RARITY = {"spark": 0.01, "dask": 0.3, "report": 0.4, "leave one out": 0.05, "compare": 0.4}
+
+
+def describe(draw):
+    """Name a draw by the values that are not the plainest."""
+    changed = {name: x for name, x in draw._asdict().items() if x != getattr(PLAIN, name)}
+    return ", ".join(f"{name}={value!r}" for name, value in changed.items())
+
+
+def is_possible(draw):
+    """Whether the manual promises an answer to both runs, and the same one."""
+    model, verb = draw.model, VERBS[draw.verb]
+    spec, response = models.VARIANTS[model], models.response(model)
+    absorbs, is_clustered = (
+        draw.absorbed != "none",
+        draw.errors in ("cluster", "two-way", "jackknife"),
+    )
+    is_firth = "firth" in spec.options
+    is_remote = draw.source in CLUSTERS
+    has_sampling_weights = draw.weights == "weights" and response in ("two", "three")
+    conflicts = (
+        not verb_table.works(model, absorbs, draw.verb.replace("leave one out", "cross_validate")),
+        absorbs and (spec.model not in ABSORBING or draw.terms == "no intercept"),
+        draw.weights != "none" and not models.takes(model, draw.weights),
+        draw.weights == "trials" and response != "two",
+        draw.errors != "classical" and not models.takes(model, "vcov"),
+        draw.counts != "none" and not models.takes(model, "counts"),
+        draw.offset and not verb_table.works(model, False, "offset"),
+        draw.terms in ("slopes", "cells", "nested")
+        and not verb_table.works(model, False, "interaction"),
+        draw.source == "batches" and draw.verb in ("predict", "augment"),  # it cannot be copied
+        draw.source == "stata" and draw.labels == "long ids",  # it has no 64-bit integers
+        draw.errors in ("HC3", "jackknife") and not verb_table.works(model, absorbs, draw.errors),
+        draw.verb == "profile_intervals" and (draw.errors != "classical" or has_sampling_weights),
+        draw.verb == "bootstrap" and draw.errors == "two-way",
+        draw.terms == "sparse" and draw.source != "arrays",
+        draw.quirk == "empty cell" and draw.terms not in ("cells", "plain"),
+        draw.quirk == "separated" and (response in ("y", "amount") or spec.model in ("lda", "qda")),
+        is_firth and (draw.errors != "classical" or has_sampling_weights),
+        is_remote and models.holds_rows(model) and draw.source_for != "scoring",
+        is_remote and models.holds_rows(model) and verb.fits_again,
+        is_remote and verb.is_local,
+        draw.verb == "select" and has_sampling_weights,
+        # Which rows are resampled follows their order and their partitions.
+        draw.verb == "bootstrap" and (draw.order != "same" or draw.counts == "repeated"),
+        draw.verb == "bootstrap" and draw.source in (*CLUSTERS, "batches"),
+        draw.verb == "leave one out"
+        and (is_clustered or draw.lump or not models.leaves_one_out(model)),
+    )
+    return not any(conflicts)
+
+
+def _pairs(draw):
+    return set(combinations(zip(FEATURES, draw[1:], strict=True), 2))
+
+
+def _simplest_with(pair):
+    """Return a possible draw that has both values, or None if there is none."""
+    for model, verb in product(FEATURES["model"], FEATURES["verb"][:2]):
+        draw = PLAIN._replace(**{"model": model, "verb": verb} | dict(pair))
+        if is_possible(draw):
+            return draw
+    return None
+
+
+@cache
+def possible_pairs():
+    """Map each pair of values that can meet to a draw in which they do."""
+    pairs = (
+        pair
+        for first, second in combinations(FEATURES, 2)
+        for pair in product(*([(name, x) for x in FEATURES[name]] for name in (first, second)))
+    )
+    return {pair: draw for pair in pairs if (draw := _simplest_with(pair))}
+
+
+def uncovered(draws):
+    return set(possible_pairs()).difference(*map(_pairs, draws))
+
+
+def _choices(draw, name):
+    return [each for x in FEATURES[name] if is_possible(each := draw._replace(**{name: x}))]
+
+
+@cache
+def covering():
+    """List draws in which every possible pair of values meets, choosing each greedily."""
+    rng, left, draws = Random(0), dict(possible_pairs()), []
+    # Slow values go first, so that the few draws that need them cover all their pairs.
+    for pair in sorted(left, key=lambda pair: min(_RARITY.get(x, 1) for _, x in pair)):
+        if pair not in left:
+            continue
+        draw, free = left[pair], [name for name in FEATURES if name not in dict(pair)]
+        for name in rng.sample(free, len(free)):
+            draw = max(
+                _choices(draw, name),
+                key=lambda each, name=name: (
+                    sum(pair in left for pair in _pairs_of(each, name)),
+                    rng.random() * _RARITY.get(getattr(each, name), 1),
+                ),
+            )
+        draws.append(draw._replace(seed=len(draws)))
+        for met in _pairs(draw):
+            left.pop(met, None)
+    return draws
+
+
+def _pairs_of(draw, name):
+    values, place = list(zip(FEATURES, draw[1:], strict=True)), list(FEATURES).index(name)
+    yield from ((other, values[place]) for other in values[:place])
+    yield from ((values[place], other) for other in values[place + 1 :])
+
+
+def at_random(seed):
+    """Draw each feature in turn, from the values that suit those before it."""
+    rng, draw = Random(seed), PLAIN._replace(seed=seed)
+    for name in FEATURES:
+        choices = _choices(draw, name)
+        values = [getattr(each, name) for each in choices]
+        # The plainest value of an option is the likeliest, so that few studies have every option.
+        favoured = None if name in ("model", "verb") else getattr(PLAIN, name)
+        (draw,) = rng.choices(choices, [_RARITY.get(x, 1) + (x == favoured) for x in values])
+    return draw

@@ -1,0 +1,83 @@
+"""The made-up rows of a draw."""
+
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+N_ROWS, N_NEW = 300, 24
+LUMP = 40  # rows: more than a rare level has, with its counts, and fewer than any other
+RARE = ("p", "q", "r")
+CLASSES = {"two": ("no", "yes"), "three": ("high", "low", "mid")}
+MATRIX = ("m1", "m2", "m3")
+
+
+@lru_cache(maxsize=1)  # for the second run
+def table(draw):
+    """Return the training rows and some new ones. Every response depends on every factor."""
+    rng, n = np.random.default_rng(draw.seed), N_ROWS + N_NEW
+
+    def levels(count):
+        return np.r_[rng.permutation(N_ROWS) % count, rng.integers(count, size=N_NEW)]
+
+    def named(prefix, codes):
+        return np.array([f"{prefix}{code:02}" for code in codes])
+
+    g, h, firm, period, unit, team = map(levels, (3, 2, 5, 4, 25, 30))
+    if draw.quirk == "empty cell":
+        h[g == 2] = 0
+    x = rng.normal(size=n) + 0.2 * g
+    z = 0.3 * x + rng.normal(size=n)
+    eta = 0.4 * x - 0.3 * z + 0.3 * (g - 1) + 0.2 * h + 0.1 * (firm - period) + 0.01 * unit - 0.3
+    if draw.quirk == "steep":  # so that some means round to 0 or 1
+        eta *= 5
+    elif draw.quirk == "skewed":  # so that a few rows have most of the leverage
+        x = np.exp(1.5 * x)
+    trials = rng.integers(1, 5, n)
+    has_events = (g != 2) | (draw.quirk != "separated")
+    grade = np.digitize(eta + rng.logistic(size=n), [-0.7, 0.7])
+    labels = np.array(["a", "b", "c"])[g]
+    if draw.lump:
+        labels[:36] = np.resize(RARE, 36)
+        labels[-2:] = RARE[:2]
+    rows = pl.DataFrame(
+        {
+            "id": np.arange(n),
+            "x": x,
+            "z": z,
+            "twice": 2 * x,
+            "size": rng.uniform(1, 5, n),
+            "exposure": rng.uniform(-0.3, 0.3, n),
+            "m1": rng.random(n) * (rng.random(n) < 0.3),
+            "m2": 1.0 * (rng.random(n) < 0.3),
+            "m3": rng.normal(size=n),
+            "g": labels,
+            "h": np.array(["u", "v"])[h],
+            "site": named("s", levels(7)),
+            "firm": named("f", firm),
+            "period": named("t", period),
+            "unit": named("u", unit),
+            "team": named("c", team),
+            "region": named("r", levels(20)),
+            "fold": levels(4),
+            "w": rng.uniform(0.5, 2, n),
+            "k": rng.integers(1, 4, n),
+            "trials": trials,
+            "y": eta + rng.standard_t(6, n),
+            "amount": rng.gamma(20, np.exp(eta / 2) / 20),
+            "events": rng.poisson(rng.gamma(3, np.exp(1 + eta.clip(max=8)) / 3)) * has_events,
+            "successes": rng.binomial(trials, expit(eta)) * has_events,
+            "two": np.where((rng.random(n) < expit(eta)) & has_events, "yes", "no"),
+            "three": np.array(["low", "mid", "high"])[grade * has_events],
+        }
+    )
+    if draw.gaps != "none":
+        shares = {("x", "twice"): 0.12, ("g",): 0.1, ("y", "two"): 0.02, ("firm",): 0.01}
+        # `impute` fills gaps in a term but not in an absorbed factor; pandas makes floats of ids.
+        if draw.absorbed == "indicators" or draw.labels == "long ids":
+            del shares[("firm",)]
+        for names, share in shares.items():
+            kept = pl.Series(rng.random(n) > share)
+            rows = rows.with_columns(pl.when(kept).then(name).alias(name) for name in names)
+    return rows[: 100 if draw.verb == "leave one out" else N_ROWS], rows[N_ROWS:]

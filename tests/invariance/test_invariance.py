@@ -1,0 +1,25 @@
+"""One answer by every route: no answer changes under what must not change it."""
+
+import pytest
+from invariance import draws, probes, runs, verb_table
+
+# Spark's draws are in tests/clusters, beside the session that they share.
+DRAWS = [draw for draw in draws.covering() if draw.source != "spark"]
+
+
+@pytest.mark.parametrize("draw", DRAWS, ids=draws.describe)
+def test_both_runs_give_one_answer(draw, tmp_path):
+    runs.require_one_answer(draw, tmp_path)
+
+
+def test_every_pair_of_features_meets():
+    assert not draws.uncovered(draws.covering())
+    values = {(name, x) for name, each in draws.FEATURES.items() for x in each}
+    assert values == {value for pair in draws.possible_pairs() for value in pair}
+
+
+@pytest.mark.parametrize("row", probes.ROWS)
+def test_a_model_answers_the_verbs_that_the_table_lists(row, tmp_path):
+    assert probes.cells(row, tmp_path) == verb_table.expected().get(row), (
+        "If that is meant, run `python -m invariance --table` in tests."
+    )
