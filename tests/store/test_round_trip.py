@@ -55,7 +55,7 @@ def test_every_field_and_prediction_comes_back_exactly(name, path):
     document = json.loads(path.read_text(), parse_constant=pytest.fail)
     assert list(document.items())[:4] == [
         ("format", "betahat-model"),
-        ("version", 3),
+        ("version", 4),
         ("model", fit.model),
         ("formula", fit.formula),
     ]
