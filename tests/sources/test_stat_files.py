@@ -320,3 +320,26 @@ def test_a_model_file_leaves_out_the_labels_that_no_row_had(frame, tmp_path):
     pyreadstat.write_dta(frame, path, variable_value_labels={"region": REGIONS})
     bh.save(bh.ols("y ~ region", path), tmp_path / "model")
     assert '"unused"' not in (tmp_path / "model").read_text()
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_a_model_of_partly_labelled_numbers_scores_codes_and_labels(frame, tmp_path):
+    path, labels = str(tmp_path / "rows"), {"age": {20: "youngest", 99: "Refused"}}
+    frame.loc[0, "age"] = 99
+    pyreadstat.write_sav(frame, path, variable_value_labels=labels)
+    bh.save(bh.ols("y ~ age", path), tmp_path / "model")
+    fit, line = bh.load(tmp_path / "model"), np.polyfit(frame["age"][1:], frame["y"][1:], 1)
+    for ages in ([20, 99, 35], pd.Categorical(["youngest", "Refused", 35.0])):
+        assert_allclose(fit.predict({"age": ages}), np.polyval(line, [20, np.nan, 35]))
+    assert_allclose(fit.predict(bh.source(path, missing=[]))[0], np.polyval(line, 99))
+    with pytest.raises(bh.BetahatError, match="'oldest', which is none of their labels"):
+        fit.predict({"age": "oldest"})
+
+
+def test_codes_may_be_text(frame, tmp_path):
+    path, labels = str(tmp_path / "rows"), {"word": {"p": "pea", "qq": "queue"}}
+    pyreadstat.write_sav(frame, path, variable_value_labels=labels)
+    means = frame.groupby("word")["y"].transform("mean")
+    assert_allclose(bh.ols("y ~ word", path).predict(frame), means)
+    assert_allclose(bh.ols("y ~ word", frame).predict(path), means)
+    assert set(column(bh.source(path, where='word == "p"'), "word")) == {"pea"}

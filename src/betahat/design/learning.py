@@ -301,7 +301,14 @@ def _with_indicators(design: Design, removed: Collection[Expr]) -> Design:
 
 def _as_saved(field: Field) -> Field:
     levels = field.declared if are_labelled(field.declared) else ()  # for new rows that hold codes
-    return Field(field.kind, levels, width=field.width, convention=field.convention)
+    return Field(
+        field.kind,
+        levels,
+        width=field.width,
+        convention=field.convention,
+        value_labels=field.value_labels,
+        no_answers=field.no_answers,
+    )
 
 
 def _centres(design: Design, sample: Batch) -> Centres:

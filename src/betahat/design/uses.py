@@ -42,8 +42,7 @@ def open_as_fitted(design: Design, source: Source, names: Collection[str]) -> Ta
     uses = uses_of(design)
     table = source.open(names, expect, uses)
     for name in known:
-        if levels := design.fields[name].declared:
-            table = with_value_labels(table, name, levels)
+        table = with_value_labels(table, name, design.fields[name])
     return _with_dates(table, {name: uses[name] for name in known if expect[name] == "date"}, True)
 
 

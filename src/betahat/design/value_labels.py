@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
 
 from betahat.design.frozen import Design
+from betahat.errors import DataError
 from betahat.formula import Name, columns_of, unwrapped
-from betahat.formula.functions.values import as_labels, recode
+from betahat.formula.functions.values import as_labels, recode, spelled
 from betahat.levels import Label, Labelled, code_of, label_text, loose_text
-from betahat.sources.batch import Batch, Field
+from betahat.sources.batch import Batch, Field, Labels
 from betahat.sources.table import Table
 
 
@@ -27,10 +31,10 @@ def needed_labels(design: Design, name: str) -> tuple[Label, ...]:
     return tuple(level for level in declared if level in used)
 
 
-def with_value_labels(table: Table, name: str, levels: Sequence[Label]) -> Table:
-    """Read a column as a model's labelled `levels`."""
-    own = table.fields[name]
-    if own.kind == "date" or own.width is not None:
+def with_value_labels(table: Table, name: str, fitted: Field) -> Table:
+    """Read a column as the labelled codes that a model was `fitted` on, if it was."""
+    own, levels = table.fields[name], fitted.declared or fitted.value_labels
+    if not levels or own.kind == "date" or own.width is not None:
         return table
     by_name = {str(level): level for level in levels}
     by_code = {loose_text(code_of(level)): level for level in levels}
@@ -39,9 +43,31 @@ def with_value_labels(table: Table, name: str, levels: Sequence[Label]) -> Table
         isinstance(level, Labelled) and code_of(by_name.get(level, level)) != level.code
         for level in own.declared
     )
-    step = _Relabelling(name, by_name, by_code, renumbered)
-    field = Field("text", tuple(levels), ordered=own.ordered, numbered=True)
+    relabel = _Relabelling(name, by_name, by_code, renumbered)
+    if fitted.kind == "text":
+        field = Field("text", tuple(levels), ordered=own.ordered, numbered=True)
+        return replace(table.then(relabel, **{name: field}), close=table.close)
+    # The option `missing` says which codes are missing, in place of their labels.
+    no_answers = () if own.convention and own.convention.missing is not None else fitted.no_answers
+    step = partial(_as_numbers, relabel, no_answers)
+    field = own if own.kind == "number" else Field("number")
     return replace(table.then(step, **{name: field}), close=table.close)
+
+
+def _as_numbers(relabel: "_Relabelling", no_answers: Sequence[float], batch: Batch) -> Batch:
+    name, column = relabel.name, batch.columns[relabel.name]
+    if isinstance(column, Labels):
+        coded = as_labels(relabel(batch).columns[name])
+        column = spelled(coded)
+        if (words := np.isnan(column) & (coded.codes >= 0)).any():
+            row = int(words.argmax())
+            raise DataError(
+                f"The model was fitted with numbers in {name!r}, but {batch.row_name(row)} holds "
+                f"{coded.labels[coded.codes[row]]!r}, which is none of their labels. Correct it."
+            )
+    if no_answers:
+        column = np.where(np.isin(column, no_answers), np.nan, column)
+    return Batch({**batch.columns, name: column}, batch.rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -117,6 +117,8 @@ class Variable:
             place = self._by_text.get(loose_text(label, numeric=numeric))
         if place is None and not isinstance(label, str):
             place = self._by_value.get(loose_text(label))
+        if place is None and isinstance(label, Labelled) and isinstance(label.code, str):
+            place = self._exact.get(label.code)
         return -1 if place is None else place
 
     def _as_written(self, label: Label) -> Label:

@@ -51,6 +51,9 @@ class Field:
     # Whether `declared` ranks the levels from low to high, and does not merely list them.
     ordered: bool = field(default=False, metadata={"saved": False})
     convention: Convention | None = None
+    # Of numbers in a Stata or SPSS file: the few that have labels, and those that mean no answer.
+    value_labels: tuple[Label, ...] = ()
+    no_answers: tuple[float, ...] = ()
     sparse: bool = field(default=False, metadata={"saved": False})  # a SciPy matrix
     # A factor whose levels are numbers, or labelled numbers, and so can be compared with one.
     numbered: bool = field(default=False, metadata={"saved": False})

@@ -49,13 +49,13 @@ def coding_of(
         named = [code for code in seen if code in labels and code not in special]
         as_levels = len(named) > len(bare) or not bare
     if as_levels:
-        return Coding(_levels(sorted({*labels, *bare}.difference(stated)), labels), stated)
+        return Coding(named_codes(sorted({*labels, *bare}.difference(stated)), labels), stated)
     if missing is None:
         return Coding(None, {code: text for code, text in special.items() if code in seen})
     return Coding(None, stated)
 
 
-def _levels(codes: Sequence[Code], labels: Mapping[Code, str]) -> dict[Code, Labelled]:
+def named_codes(codes: Sequence[Code], labels: Mapping[Code, str]) -> dict[Code, Labelled]:
     """Name each code by its label, and by itself too where that would leave two alike."""
     names = {code: labels.get(code) or label_text(code) for code in codes}
     while len(uses := Counter(names.values())) < len(names):

@@ -15,7 +15,7 @@ from pyarrow import compute
 from betahat.errors import DataError, listing
 from betahat.levels import Code, Label, label_text
 from betahat.sources.batch import Batch, Convention, Kind, Labels, Use
-from betahat.sources.labelled import Coding, coding_of
+from betahat.sources.labelled import Coding, coding_of, named_codes
 from betahat.sources.options import Options, how_to_set
 from betahat.sources.paths import File
 from betahat.sources.stat_times import Clock, clock_of
@@ -197,6 +197,11 @@ class StatFiles(Source):
                     ordered=first.header.variable_measure.get(first.names[own]) == "ordinal",
                     numbered=self._columns[own].dtype != pa.string(),
                 )
+            elif fields[name].kind == "number":
+                labels = self._columns[own].labels
+                named = tuple(named_codes(sorted(labels), labels).values())
+                no_answers = tuple(float(code) for code in missing if code in labels)
+                fields[name] = replace(fields[name], value_labels=named, no_answers=no_answers)
             if self._options.missing is not None:
                 fields[name] = replace(fields[name], convention=Convention(self._options.missing))
             elif missing:
