@@ -80,6 +80,7 @@ def prepare(
     if not absorbs:
         parsed.require_no_effects("This")
     if parsed.absorbed:
+        parsed.require_no_instruments()
         first_pass = None
     if roles.paired:
         response = "number"

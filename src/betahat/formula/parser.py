@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from betahat.errors import FormulaError
+from betahat.errors import FormulaError, listing
 from betahat.formula.calls import call_problem, name_problem, takes_constant
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import (
@@ -37,6 +37,10 @@ _ONLY_CONTRASTS = (
     'poly(as.numeric(factor(g)), 2); to choose the baseline, C(g, ref="label").'
 )
 _SHAPE = "A formula reads 'response ~ predictors', as in 'y ~ x + z'."
+_NO_INSTRUMENTS = (
+    "What follows the | is absorbed as fixed effects; instruments, as ivreg and fixest write them, "
+    "are not fitted."
+)
 
 ABSORBING = ("ols", "glm", "poisson", "logit")  # the models that take fixed effects after a bar
 
@@ -52,6 +56,8 @@ class Formula:
     right: Part = field(compare=False, repr=False)
     # The columns of each factor after the bar.
     absorbed: tuple[tuple[str, ...], ...] = field(default=(), compare=False, repr=False)
+    # Those factors that are also written out as terms, as ivreg's exogenous predictors are.
+    repeated: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def absorbed_columns(self) -> tuple[str, ...]:
@@ -62,6 +68,14 @@ class Formula:
         """Refuse fixed effects on behalf of what does not absorb them."""
         if self.absorbed:
             raise effects_refused(action, f" Only {', '.join(ABSORBING)} absorb them.")
+
+    def require_no_instruments(self) -> None:
+        """Refuse ivreg's `y ~ x + w | z + w`, which would otherwise run as fixed effects."""
+        if self.repeated:
+            raise FormulaError(
+                f"Both sides of the | have {listing(self.repeated)}. {_NO_INSTRUMENTS} For fixed "
+                "effects, name each factor after the | only."
+            )
 
     def __reduce__(self) -> tuple[object, ...]:
         return parse, (self.text,)
@@ -112,6 +126,9 @@ def _parse(text: str) -> Formula:
         for factor in _joined(reader.expression(INFIX["|"]), "+"):
             names = dict.fromkeys(_absorbed_column(part, text) for part in _joined(factor, ":"))
             absorbed.setdefault(frozenset(names), tuple(names))
+        if reader.ahead.kind in ("|", "~"):
+            problem = f"A second {reader.ahead.kind} cannot go here. {_NO_INSTRUMENTS}"
+            raise error_at(text, reader.ahead.at, problem)
     reader.expect("end", "")
     response, right = _whole(left, text), _part(right_syntax, text)
     if not columns_of(response):
@@ -119,7 +136,11 @@ def _parse(text: str) -> Formula:
     variables = [response, *(with_constants(leaf, CONSTANTS) for leaf in leaves(right))]
     columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
     columns |= dict.fromkeys(name for factor in absorbed.values() for name in factor)
-    return Formula(text, response, DOT in variables, tuple(columns), right, (*absorbed.values(),))
+    summands = _joined(right_syntax, "+")
+    written = {frozenset(map(_bare_column, _joined(term, ":"))) for term in summands}
+    repeated = tuple(":".join(names) for key, names in absorbed.items() if key in written)
+    factors = tuple(absorbed.values())
+    return Formula(text, response, DOT in variables, tuple(columns), right, factors, repeated)
 
 
 def _joined(node: Node, operator: str) -> tuple[Node, ...]:
@@ -128,17 +149,23 @@ def _joined(node: Node, operator: str) -> tuple[Node, ...]:
     return node.children if is_chain else (node,)
 
 
-def _absorbed_column(node: Node, text: str) -> str:
+def _bare_column(node: Node) -> str | None:
+    """Return the column that syntax names, alone or as in C(g); None if it is anything else."""
     if node.kind == "call" and node.token.text in FACTOR_FUNCTIONS and len(node.children) == 1:
         node = node.children[0]
-    if node.kind == "quoted" or (node.kind == "name" and node.token.text != "."):
-        return node.token.text
-    raise error_at(
-        text,
-        node.token.at,
-        "Fixed effects are columns, joined by + or combined by :, as in | firm + state:year. "
-        "Compute anything else as a column first.",
-    )
+    is_column = node.kind == "quoted" or (node.kind == "name" and node.token.text != ".")
+    return node.token.text if is_column else None
+
+
+def _absorbed_column(node: Node, text: str) -> str:
+    if (name := _bare_column(node)) is None:
+        raise error_at(
+            text,
+            node.token.at,
+            "Fixed effects are columns, joined by + or combined by :, as in | firm + state:year. "
+            "Compute anything else as a column first. The | does not introduce instruments.",
+        )
+    return name
 
 
 def parse_expression(text: str) -> Expr:
