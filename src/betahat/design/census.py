@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from betahat.arrays import Bools, Floats
-from betahat.design.checksums import Checksums, Summer, differing, row_hashes
+from betahat.design.checksums import Checksums, Summer, difference, row_hashes
 from betahat.design.expressions import evaluate
 from betahat.design.missing import Completeness, either, with_stand_ins
 from betahat.engine import merge
@@ -146,8 +146,9 @@ class Census:
             for now in [other.ranges.get(name, (low, high))]
             if max(abs(now[0] - low), abs(now[1] - high)) > _SAME_RANGE * max(-low, high)
         ]
-        names = moved or differing(self.checksums, other.checksums)
-        return f"the values of {listing(names)} differ" if names else None
+        if moved:
+            return f"the values of {listing(moved)} differ"
+        return difference(self.checksums, other.checksums)
 
     def same_rows(self, other: "Census") -> bool:
         """Whether both saw the same responses, weights and predictors, in any order."""
@@ -259,6 +260,7 @@ class Checked(NamedTuple):
     responses: Sequence[str] = ()
     predictors: Sequence[str] = ()
     tied_responses: bool = False  # as classes and counts are
+    ids: Sequence[str] = ()  # the absorbed columns
 
 
 class _Swept(NamedTuple):
@@ -343,6 +345,8 @@ def _sweep(batch: Batch, names: Sequence[str], checked: Checked, roles: Roles) -
         ranges |= own
         if not gaps:
             summer.add(name, batch.columns[name], own.get(name))
+    for name in () if gaps else sorted(checked.ids):
+        summer.add_ids(name, batch.columns[name])
     fingerprint = int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum())
     ranges = {name: ranges[name] for name in names if name in ranges}
     return _Swept(list(dict.fromkeys(gaps)), ranges, fingerprint, summer.sums)

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from betahat.arrays import Array, Floats
+from betahat.errors import listing
 from betahat.levels import Label, label_text, loose_text
 from betahat.sources.batch import Batch, Column, Labels
 
@@ -24,6 +25,8 @@ _BITS_OF_ONE = np.uint64(0x3FF << 52)
 # How far a value may move by being written as text and read again.
 _ROUNDING, _ROUNDING_SINGLE = 1e-12, 2e-7
 _MOST_CACHED_LABELS = 10_000
+_ID = "| "  # before the name of an absorbed column
+_ID_MODULUS = 10_007  # ids are summed by their remainders, so that every digit counts
 
 
 class Checksum(NamedTuple):
@@ -77,7 +80,17 @@ class Summer:
 
     def add(self, name: str, column: Column, extremes: tuple[float, float] | None) -> None:
         """Take a column with no gaps, and its range if it is numeric."""
-        values = _values(column, extremes)
+        self._add(name, _values(column, extremes))
+
+    def add_ids(self, name: str, column: Column) -> None:
+        """Take an absorbed column with no gaps."""
+        if isinstance(column, Labels):
+            remainders = _remainders(tuple(column.labels)).take(column.codes)
+        else:
+            remainders = np.fmod(column, np.uint16(_ID_MODULUS))
+        self._add(_ID + name, _values(remainders, (0.0, float(np.abs(remainders).max()))))
+
+    def _add(self, name: str, values: _Values) -> None:
         self.sums[name,] = self._product(self._hashed, values)
         if self._tied_responses:
             other_name, other = self._earlier or (name, values)
@@ -90,8 +103,13 @@ class Summer:
         return Checksum(float(np.dot(weighted, right.numbers)), rounding)
 
 
-def differing(then: Checksums, now: Checksums) -> list[str]:
-    """Name the predictors that are not as they were, going by the sums that both have."""
+def has_ids(checksums: Checksums) -> bool:
+    """Whether absorbed columns were summed."""
+    return any(key[0].startswith(_ID) for key in checksums)
+
+
+def difference(then: Checksums, now: Checksums) -> str | None:
+    """Say which columns are not as they were, going by the sums that both have."""
     failed = [
         key
         for key in then.keys() & now.keys()
@@ -99,7 +117,11 @@ def differing(then: Checksums, now: Checksums) -> list[str]:
     ]
     # A pair that fails may hold an innocent column, so it is named only if no single one fails.
     singles = [key for key in failed if len(key) == 1]
-    return sorted({name for key in singles or failed for name in key})
+    names = sorted({name for key in singles or failed for name in key})
+    if predictors := [name for name in names if not name.startswith(_ID)]:
+        return f"the values of {listing(predictors)} differ"
+    ids = [name.removeprefix(_ID) for name in names]
+    return f"some rows are in other levels of {listing(ids)}" if ids else None
 
 
 def _values(column: Column, extremes: tuple[float, float] | None) -> _Values:
@@ -131,6 +153,19 @@ def _as_number(label: Label) -> float:
             if math.isfinite(number := float(label)):
                 return number
     return _crc(loose_text(label)) / 2**32
+
+
+@lru_cache(maxsize=2)
+def _remainders(labels: tuple[Label, ...]) -> Floats:
+    return np.fromiter(map(_remainder, labels), np.float64)
+
+
+def _remainder(label: Label) -> float:
+    """Return what `add_ids` would take for a label that came as a number."""
+    if str(label).removeprefix("-").isdecimal():
+        whole = int(label)
+        return math.copysign(abs(whole) % _ID_MODULUS, -1 if whole < 0 else 1)
+    return math.fmod(_as_number(label), _ID_MODULUS)
 
 
 def _crc(text: str) -> int:

@@ -225,7 +225,8 @@ def _learn(
     if start:
         learners, size = learners | {_FIRST_PASS: start.learner()}, start.guess.block_rows
     inputs = {name for expr in (*exprs, *terms.offsets) for name in columns_of(expr)}
-    checked = Checked(columns_of(formula.response), list(inputs), formula.response in factors)
+    tied = formula.response in factors
+    checked = Checked(columns_of(formula.response), list(inputs), tied, formula.absorbed_columns)
     found = survey(table, names, checked, roles, learners, whole_counts, size, rule)
     found.census.require_squares()
     state |= {key: found.learned[key] for key in first}

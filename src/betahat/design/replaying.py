@@ -40,7 +40,7 @@ def replay(
     rule = design.completeness(roles)
     tied = any(len(key) > 1 for key in design.census.checksums)
     summed = [n for n in design.inputs if n not in design.keys or (n,) in design.census.checksums]
-    checked = Checked(columns_of(design.response.expr), summed, tied)
+    checked = Checked(columns_of(design.response.expr), summed, tied, list(design.keys))
     names = columns_replayed(design, roles)
     with open_for(design, data, names) as table:
         table = design.filled(table, [*checked.responses, *roles.named().values()])
