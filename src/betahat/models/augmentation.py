@@ -232,12 +232,14 @@ def _is_frame(data: object) -> bool:
 def residuals(fit: Model, data: object, unseen: Unseen) -> Floats:
     """Return the column `resid` alone; see `Fit.residuals`."""
     require_unseen(unseen)
-    groups = tuple(group for group in fit.row_columns() if "resid" in group.names)
+    predictions, *others = fit.row_columns()
+    groups = [group for group in others if "resid" in group.names]
     if not groups:
         raise BetahatError(
             f"{fit.name} has no residuals. Judge its predictions with bh.evaluate(fit, data)."
         )
-    augmenter, source = Augmenter(groups, fit.scorer(unseen)), as_source(data)
+    # The predictions come first, since the scorer warns of the rows that lack one.
+    augmenter, source = Augmenter((predictions, *groups), fit.scorer(unseen)), as_source(data)
     engine.require_local(source)
     with open_for(fit.design, source, augmenter.columns) as table:
         return augmenter.run(table)["resid"]
