@@ -1,14 +1,19 @@
 """Absorbed fixed effects give fixest's answers, and those of fitting their indicators."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from support import HERE, in_batches, quietly, r_answers
 
 import betahat as bh
 from betahat.design import group_sums, groups
+from betahat.models.linear.fitting import conditional_logit
 from betahat.models.solvers import absorbing, within
+from betahat.store.soundness import require_sound
 
 R = r_answers("panels")
 PANEL = pl.read_csv(HERE / "data" / "panel.csv")
@@ -32,6 +37,13 @@ def with_indicators(formula):
     return " + ".join([terms, *(f"C({name})" for name in factors.split(" + "))])
 
 
+@pytest.fixture
+def short_levels_allowed(monkeypatch):
+    """fixest fits binomial models to levels so short that betahat refuses them as biased."""
+    monkeypatch.setattr(conditional_logit, "_REFUSED_BELOW", 0)
+
+
+@pytest.mark.usefixtures("short_levels_allowed")
 @pytest.mark.parametrize("name", R["fits"])
 def test_estimates_and_rows_are_fixests(name):
     case = R["fits"][name]
@@ -45,12 +57,19 @@ def test_estimates_and_rows_are_fixests(name):
     assert_allclose(predicted[~np.isnan(predicted)][:20], case["fitted"], rtol=1e-6)
 
 
+@pytest.mark.usefixtures("short_levels_allowed")
 @pytest.mark.parametrize("name", R["fits"])
 @pytest.mark.parametrize("kind", R["fits"]["one"]["errors"])
 def test_errors_are_fixests(name, kind):
     case = R["fits"][name]
     errors = {"vcov": kind} if kind in ("classical", "HC1") else {"cluster": kind.split()}
-    table = fitted(case["formula"], **dict(case["options"]), **errors).tidy()
+    fit = fitted(case["formula"], **dict(case["options"]), **errors)
+    table = fit.tidy()
+    if kind == "classical" and name in ("quasipoisson", "gamma"):
+        # fixest allows for the effects in the dispersion, and then for a second time.
+        twice = table["std_error"] * np.sqrt((fit.nobs - 1) / fit.df_residual)
+        p_values = 2 * stats.t.sf(np.abs(fit.coef) / twice.to_numpy(), fit.df_residual)
+        table = {"std_error": twice, "p_value": p_values}
     assert_allclose(table["std_error"], case["errors"][kind]["std_error"], rtol=1e-6)
     assert_allclose(table["p_value"], case["errors"][kind]["p_value"], rtol=1e-4)
 
@@ -364,3 +383,91 @@ def test_what_cannot_allow_for_the_effects_refuses_by_name(name, action):
 def test_only_columns_follow_the_bar(formula, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.ols(formula, PANEL)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x + w | z + w",
+        "y ~ x + year | state + year",
+        "y ~ x + C(g) | z + C(g)",
+        "y ~ x + log(w) | z + log(w)",
+        "y ~ x + w | . - x + z",
+        "y ~ w | x | z",
+        "y ~ w | x ~ z",
+        "y ~ 1 | firm | x ~ z",
+        "y ~ x | I(z^2)",
+    ],
+)
+def test_instruments_are_refused_by_name(formula):
+    with pytest.raises(bh.BetahatError, match="instrument"):
+        bh.ols(formula, PANEL)
+
+
+def test_an_absorbed_column_may_still_be_in_an_interaction():
+    assert np.isfinite(fitted("y ~ x * year | firm + year").coef).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("options", [{"impute": True}, {"lump": 2}])
+def test_an_unknown_level_gets_the_average_effect_only_where_that_is_identified(options):
+    rows = {"a": list("ppqqrrss"), "b": [1, 2, 1, 2, 3, 4, 3, 4], "y": [1, 2, 3, 5, 1, 4, 2, 2]}
+    new = pl.DataFrame({"a": ["p", "p", "new"], "b": [2, 3, 2]})
+    assert_allclose(means(fitted("y ~ 1 | a + b", rows, **options), new), [2.25, np.nan, np.nan])
+    connected = fitted("y ~ 1 | a + b", {name: x[:4] for name, x in rows.items()}, **options)
+    assert_allclose(means(connected, new), [2.25, 1.5, 3.5])
+
+
+def test_marginal_effects_leave_out_the_rows_that_lacked_a_level():
+    rows = PANEL.with_columns(firm=pl.when(pl.col("x") < 1).then("firm"))
+    with quietly():
+        found, expected = (
+            bh.marginal_effects(fitted("y ~ poly(x, 2) | firm", data, impute=True), data).estimate
+            for data in (rows, rows.drop_nulls())
+        )
+        fit = fitted("y ~ x | firm", rows, impute=True)
+        assert_allclose(bh.marginal_effects(fit, rows[:50]).estimate, fit.coef)
+    assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.String])
+def test_the_training_rows_are_known_by_their_levels_too(dtype):
+    rows = PANEL.with_columns((pl.col("firm") + 2**62).cast(dtype))
+    moved = rows.with_columns(pl.col("firm").shuffle(0))
+    small, fit = fitted("y ~ 1 | firm + year", rows), fitted(TWO_WAY, rows)
+    assert len(bh.anova(fit, data=rows.reverse())) == 3
+    with pytest.raises(bh.BetahatError, match="other levels of 'firm'"):
+        bh.anova(fit, data=moved)
+    assert not small._model.design.census.same_rows(fitted(TWO_WAY, moved)._model.design.census)
+
+
+@pytest.mark.parametrize(("model", "response"), [("ols", "y"), ("poisson", "k")])
+def test_a_float32_column_that_the_effects_explain_to_its_precision_is_aliased(model, response):
+    age = pl.col("year") / 7 - pl.col("founded") / 3
+    rows = PANEL.with_columns(age=age.cast(pl.Float32), x=(pl.col("x") + 1000).cast(pl.Float32))
+    fit = fitted(f"{response} ~ age + x | firm + year", rows, model)
+    alone = fitted(f"{response} ~ x | firm + year", model=model)
+    assert_allclose(fit.coef, [np.nan, alone.coef[0]], rtol=1e-3)
+    assert_allclose(means(fit, rows), means(alone, PANEL), atol=1e-2)
+
+
+def test_large_data_keeps_the_digits_of_columns_that_are_collinear_within_levels(monkeypatch):
+    # Neither the effects nor the other column cancel many digits alone, but together they do.
+    x, shared = pl.col("x") - pl.mean("x").over("firm"), 15 * pl.col("firm").sin()
+    rows = PANEL.with_columns(x=x + shared, z=x + shared + pl.col("z") / 1000)
+    expected = fitted(TWO_WAY, rows)
+    monkeypatch.setattr(within, "is_small", lambda design: False)
+    assert_allclose(fitted(TWO_WAY, rows).coef, expected.coef, rtol=1e-11)
+
+
+def test_dates_in_a_model_file_must_be_numbers():
+    model = fitted("y ~ x | state")._model
+    [factor] = model.design.absorbed
+    dated = replace(factor, keys=(replace(factor.keys[0], dated=True),))
+    with pytest.raises(Exception, match="dates are not numbers"):
+        require_sound(replace(model, design=replace(model.design, absorbed=(dated,))))
+
+
+def test_a_missing_response_is_no_fault_of_the_effects():
+    rows = PANEL.with_columns(y=pl.when(pl.col("x") < 1).then("y"))
+    residuals = fitted("y ~ x | year").residuals(rows)  # a warning would be an error
+    assert np.isnan(residuals).sum() == rows["y"].null_count()

@@ -151,3 +151,15 @@ def test_gamma_under_the_identity_link_reaches_the_higher_of_two_peaks():
     )
     assert fit.deviance <= least
     assert fit.deviance == pytest.approx(least, rel=1e-3)
+
+
+def test_the_climb_to_the_higher_peak_allows_for_an_offset():
+    """An offset in the span of the columns changes the coefficients, and nothing else."""
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.lognormal(3, 3, 25).clip(max=7_000), 9_000, 12_000, 87_000]
+    y = np.r_[(1 + 5 * x[:25] ** 0.75) * rng.gamma(4, 0.25, 25), 70, 50, 150]
+    plain, shifted = (
+        bh.glm(formula, {"x": x, "y": y}, "gamma", link="identity")
+        for formula in ("y ~ x", "y ~ x + offset(0 * x - 500)")
+    )
+    assert_allclose(shifted.coef - [500, 0], plain.coef, rtol=1e-5)

@@ -43,6 +43,8 @@ CASES = {
     "ols_absorbed": ("y ~ x + twice | g + flag:n", "ols", {"cluster": ["g", "n"]}),
     "ols_series": ("y ~ x", "ols", {"vcov": "HAC", "lags": 2}),
     "logit_absorbed": ("won ~ x + z | g + n", "logit", {}),
+    "logit_conditional": ("won ~ x + z | g", "logit", {}),
+    "poisson_absorbed_separated": ("I(hits * flag) ~ x + flag | g", "poisson", {}),
     "ols_levels": ("y ~ x + g + z", "ols", {}),  # saved as a large factor would be
     "ols_imputed": ("y ~ x + g + cut(z, c(1, 2, 3))", "ols", {"impute": True, "lump": 11}),
     "robust": ("y ~ x + g", "robust", {"psi": "bisquare"}),

@@ -183,7 +183,10 @@ def _describe(values: Floats, tail: float) -> list[float]:
 def _resample(rows: Rows, seed: int) -> Rows:
     """Count each row as often as this replicate draws it."""
     design = rows.design
-    table = rows.table.then(partial(_with_draws, design.roles, seed), **{_DRAWN: Field("number")})
+    # A level that is drawn twice is two levels to a conditional likelihood, and not a longer one.
+    role = "weights" if design.conditional else "counts"
+    draw = partial(_with_draws, design.roles, getattr(design.roles, role), seed)
+    table = rows.table.then(draw, **{_DRAWN: Field("number")})
     table = table.where(lambda batch: np.asarray(batch.columns[_DRAWN]) > 0)
     # Drawing and picking the rows again would cost each pass more than its own work.
     is_copied = rows.in_memory and design.census.n_rows * design.values_a_row <= _MOST_COPIED
@@ -192,17 +195,18 @@ def _resample(rows: Rows, seed: int) -> Rows:
     n_rows, totals = engine.reduce(table, partial(_tally, design)) or (0, np.zeros(1))
     if not totals.all():
         raise DataError("The resample lacks a class, or has no rows. More rows would help.")
+    drawn: dict[str, Any] = {role: _DRAWN}
     design = replace(
         design,
-        roles=replace(design.roles, counts=_DRAWN, cluster=None),
+        roles=replace(design.roles, cluster=None, **drawn),
         census=replace(design.census, n_rows=n_rows, nobs=float(totals.sum())),
         class_totals=tuple(totals.tolist()) if design.class_totals else (),
     )
     return replace(rows, design=design, table=table, notes=())
 
 
-def _with_draws(roles: Roles, seed: int, batch: Batch) -> Batch:
-    counts = amount(batch, roles.counts)
+def _with_draws(roles: Roles, copies: str | None, seed: int, batch: Batch) -> Batch:
+    counts = amount(batch, copies)
     if roles.cluster:
         keys, places = label_keys(batch.columns[roles.cluster])
         draws = poisson(uniforms(keys, seed))[places]

@@ -54,6 +54,7 @@ class Design:
     filling: Filling | None = None  # what `impute` learned
     # Calls that left rows out of a selection, as cut() may, though their terms were not chosen.
     unchosen: tuple[Call, ...] = ()
+    conditional: bool = False  # on the total response in each level of the one absorbed factor
 
     @cached_property
     def layout(self) -> Layout:

@@ -59,8 +59,9 @@ def predictor_rows(
         extra += columns_of(design.response.expr)
     names = list(dict.fromkeys([*design.inputs, *extra]))
     # Gaps in these, such as the response, cost the fit rows that could still be predicted.
-    gaps = [name for name in census.missing if name not in names and source.find(name)]
-    with open_for(design, source, [*names, *gaps]) as table:
+    spared = design.keys if design.scores_all else ()
+    gaps = [n for n in census.missing if (n not in names or n in spared) and source.find(n)]
+    with open_for(design, source, list(dict.fromkeys([*names, *gaps]))) as table:
         table = design.filled(table, [*roles.named().values(), *gaps])
         if gaps:
             complete, scorable = table.where(lambda batch: usable(batch, gaps)), design.scorable
@@ -69,7 +70,8 @@ def predictor_rows(
             def count(batch: Batch) -> int:
                 return int(np.sum(scorable.usable(batch) & usable(batch, amounts, amounts)))
 
-            if engine.reduce(complete, count) == census.n_rows:
+            n_pruned = census.pruned.n_singletons + census.pruned.n_separated
+            if engine.reduce(complete, count) == census.n_rows + n_pruned:
                 table = complete
         rule = replace(design.scorable, required=(*design.scorable.required, *extra))
 
@@ -85,6 +87,7 @@ def predictor_rows(
             if n_unseen := n_usable - found.census.n_rows:
                 warn(f"Left out {counted(n_unseen, 'row')} with a level that the model never saw.")
         ranges = replace(census, checksums={}).merge(found.census).ranges
+        roles = replace(roles, **design.roles.stand_ins())
         design = replace(design, roles=roles, census=replace(census, ranges=ranges))
         rows = Rows(design, found.table)
         yield in_levels(rows, model.effects.kept) if model.effects else rows

@@ -202,6 +202,15 @@ def factor_if_plain(design: Design, gram: Floats, mass: float, response: bool) -
     return found if sound[: design.width].all() else None
 
 
+def single_noise(design: Design, lengths: Floats, mass: float) -> Floats | float:
+    """Return the length of float32's rounding in columns, then a response, of these lengths.
+
+    A column with a large offset is coarse, but that alone does not alias it.
+    """
+    single = _Rounding.of(design, lengths, mass, response=True).single
+    return 0.0 if single is None else np.minimum(single, lengths / 100)
+
+
 def require_no_overflow(squares: Floats) -> None:
     """Refuse columns whose sums of squares overflowed."""
     if not np.isfinite(squares).all():

@@ -18,6 +18,7 @@ from betahat.models.fit import as_fit
 from betahat.models.linear.families import FAMILIES, Binomial, Tweedie
 from betahat.models.linear.family import Family
 from betahat.models.linear.fits import LikelihoodFit
+from betahat.models.linear.fitting.conditional_logit import for_short_levels
 from betahat.models.linear.fitting.glm_fitting import fit_generalized
 from betahat.models.linear.fitting.glm_response import require_one_outcome, without_separating
 from betahat.models.linear.generalized import BinomialModel, GlmModel
@@ -214,7 +215,7 @@ def _options(family: Family, positive: Label | None) -> dict[str, Any]:
 def _fitted(rows: Rows, name: str, family: Family, options: dict[str, Any]) -> LikelihoodFit:
     # Only classical errors depend on the response's being counts.
     whole_counts = options["vcov"] == "classical" and not rows.design.roles.cluster
-    rows = without_separating(rows, family)
+    rows = without_separating(for_short_levels(rows, family), family)
     fit = as_fit(fit_generalized(rows, name, family, options, whole_counts=whole_counts))
     assert isinstance(fit, LikelihoodFit)
     return fit

@@ -9,6 +9,7 @@ from betahat.formula import parse
 from betahat.levels import Label
 from betahat.models.linear.families import Binomial
 from betahat.models.linear.fits import LikelihoodClassifier
+from betahat.models.linear.fitting.conditional_logit import for_short_levels
 from betahat.models.linear.fitting.glm_fitting import fit_generalized
 from betahat.models.linear.fitting.glm_response import require_one_outcome, without_separating
 from betahat.models.linear.fitting.gradient_descent import with_plain_descent
@@ -44,7 +45,8 @@ def logit(
     ----------
     formula : str
         Such as ``"default ~ balance + student"``. The response has two classes. Fixed effects
-        follow a bar, as in ``"y ~ x | firm + year"``.
+        follow a bar, as in ``"y ~ x | firm + year"``. With one such factor, whose levels average
+        under 30 rows, the likelihood is conditional, as in `survival::clogit`.
     data : frame, dict, path or source
         The rows. Those with a missing value are dropped, with a warning.
     positive : label, optional
@@ -98,7 +100,8 @@ def logit(
     with prepare(
         formula, data, roles, response="classes" if roles.trials is None else "number", absorbs=True
     ) as rows:
-        kept = rows if firth else without_separating(rows, Binomial(LOGIT_LINK))
+        family = Binomial(LOGIT_LINK)
+        kept = rows if firth else without_separating(for_short_levels(rows, family), family)
         model = fit_logit(kept, positive, bool(firth), solver, vcov, lags, step_size)
     return LikelihoodClassifier(model)
 

@@ -96,6 +96,7 @@ def _check_grouping(factor: Grouping) -> None:
     for key in factor.keys:
         distinct = len(key) and len(set(key.labels)) == len(key.labels)
         require(distinct, "an absorbed factor's levels are not distinct")
+        require(key.ids or not key.dated, "an absorbed factor's dates are not numbers")
     if factor.cells:
         n_cells = prod(map(len, factor.keys))
         exist = len(factor) and n_cells < 2**62 and _are_below(factor.cells.values, n_cells)
@@ -107,6 +108,10 @@ def _check_effects(fit: LinearModel) -> None:
     require((effects is None) == (not shapes), "its fixed effects do not match its design")
     for arrays in (effects.values, effects.null) if effects else ():
         require([own.shape for own in arrays] == shapes, "its fixed effects have the wrong shape")
+    if effects and fit.limit:
+        one_more = [own[:-1].shape for own in fit.limit.effects] == shapes
+        require(one_more, "its separated fixed effects have the wrong shape")
+    require(len(shapes) == 1 or not fit.design.conditional, "it is conditional on no one factor")
     require(not effects or all(effects.n_levels), "an absorbed factor has no estimates")
 
 

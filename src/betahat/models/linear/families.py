@@ -250,6 +250,16 @@ class Binomial(Family):
         return Terms(np.where(inside, loss, np.inf), y * up - (1.0 - y) * down, up * down)
 
     @np.errstate(all="ignore")
+    def observed_information(self, y: Array, eta: Floats) -> Floats:
+        # Each outcome by itself, since the variance is zero where a mean rounds to one.
+        eta = self.link.limited(eta)
+        success, failure = self.link.inverse(eta), self.link.complement(eta)
+        slope, bend = self.link.slope(eta, success), self.link.curvature(eta, success)
+        of_success = (slope / success) ** 2 - bend / success
+        of_failure = (slope / failure) ** 2 + bend / failure
+        return np.asarray(y * of_success + (1.0 - y) * of_failure)
+
+    @np.errstate(all="ignore")
     def residuals(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
         within = self.link.limited(eta)
         success = self.link.inverse(within).clip(0.0, 1.0)

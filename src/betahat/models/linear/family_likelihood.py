@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -133,12 +134,13 @@ class FamilyLikelihood(Likelihood):
             [(y < high) | (high in boundary), (y > low) | (low in boundary) | restricted]
         )
 
+    @np.errstate(divide="ignore")  # at the pole of the inverse link
     def probabilities(self, cells: Block, coef: Floats, limit: Limit | None) -> Floats:
         link = self.family.link
         eta = link.limited(self.eta(cells, coef[0], limit))
         return np.array([link.complement(eta), link.inverse(eta)])
 
-    def barriers(self) -> Sequence[Likelihood]:
+    def barriers(self) -> Sequence[Self]:
         if not self.meets_boundary or self.barrier:
             return ()
         return [replace(self, barrier=barrier) for barrier in _BARRIERS]

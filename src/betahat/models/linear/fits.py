@@ -102,7 +102,7 @@ class CoefficientFit(Fit):
                 "levels are not connected by any rows or one factor repeats another. Compare "
                 "only levels that are connected. Predictions do not depend on this."
             )
-        return model.effects.table(model.design, model.centred[0])
+        return model.effects.table(model.design, model.centred[0], model.limit)
 
     @property
     def __maketables_fixef_string__(self) -> str | None:

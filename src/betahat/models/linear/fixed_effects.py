@@ -16,6 +16,7 @@ from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
 from betahat.errors import DataError, counted, warn
 from betahat.levels import label_text
+from betahat.models.solvers.objective import Limit
 from betahat.models.solvers.within import Absorbed
 from betahat.sources import Batch, Parts
 
@@ -62,44 +63,48 @@ class FixedEffects:
         """The degrees of freedom that they take, as fixest counts: one constant is shared."""
         return sum(self.n_levels) - len(self.values) + 1
 
-    def of_rows(self, block: Block, null_vector: Floats | None) -> Floats:
-        """Add up each row's effects; NaN where the data does not determine its prediction."""
+    def of_rows(self, block: Block, null_vector: Floats | None, averaging: bool = False) -> Floats:
+        """Add up each row's effects; NaN where the data does not determine its prediction.
+
+        With `averaging`, a level that has no estimate takes the average of its factor's.
+        """
         total = np.zeros(len(block))
         null = np.zeros(len(block)) if null_vector is None else block.dot(null_vector)
-        for values, own_null, codes in zip(self.values, self.null, block.groups, strict=True):
-            total += np.where(codes < 0, np.nan, values.take(codes))
-            null += own_null.take(codes)
+        for values, own_null, kept, codes in zip(
+            self.values, self.null, self.kept, block.groups, strict=True
+        ):
+            effects, shares = values.take(codes), own_null.take(codes)
+            if (unknown := (codes < 0) | np.isnan(effects)).any():
+                effects[unknown] = values[kept].mean() if averaging else np.nan
+                shares[unknown] = own_null[kept].mean()
+            total += effects
+            null += shares
         total[np.abs(null) > 1] = np.nan
         return total
 
-    def or_average(self, block: Block) -> Floats:
-        """Add up each row's effects, with a factor's average for a level that has no estimate."""
-        total = np.zeros(len(block))
-        for values, kept, codes in zip(self.values, self.kept, block.groups, strict=True):
-            known = (codes >= 0) & kept.take(codes)
-            total += (
-                values.take(codes)
-                if known.all()
-                else np.where(known, values.take(codes), values[kept].mean())
-            )
-        return total
-
-    def table(self, design: Design, centred: Floats) -> "pl.DataFrame":
+    def table(self, design: Design, centred: Floats, limit: Limit | None) -> "pl.DataFrame":
         """List the effects that go with the user's columns, given the centred coefficients."""
         import polars as pl
 
-        # All but the first factor start from zero, and the first takes up the constant.
-        firsts = [own[used][0] for own, used in zip(self.values[1:], self.kept[1:], strict=True)]
-        shifts = [sum(firsts) - design.column_centres @ centred, *(-first for first in firsts)]
+        estimates = self._normalised(self.values, design.column_centres @ centred)
+        if limit:
+            along = [own[:-1] for own in limit.effects]
+            moves = self._normalised(along, design.column_centres @ limit.direction[0])
+            for own, move in zip(estimates, moves, strict=True):
+                np.copysign(np.inf, move, out=own, where=np.abs(move) > limit.tolerance)
         frames = [
-            pl.DataFrame({"level": _level_names(factor), "estimate": values + shift})
+            pl.DataFrame({"level": _level_names(factor), "estimate": values})
             .filter(pl.Series(used))
             .select(pl.lit(factor.name).alias("factor"), "level", "estimate")
-            for factor, values, used, shift in zip(
-                design.absorbed, self.values, self.kept, shifts, strict=True
-            )
+            for factor, values, used in zip(design.absorbed, estimates, self.kept, strict=True)
         ]
         return pl.concat(frames)
+
+    def _normalised(self, values: Sequence[Floats], centre: float) -> list[Floats]:
+        """Start all but the first factor from zero, and let the first take up the constant."""
+        firsts = [own[used][0] for own, used in zip(values[1:], self.kept[1:], strict=True)]
+        shifts = [sum(firsts) - centre, *(-first for first in firsts)]
+        return [own + shift for own, shift in zip(values, shifts, strict=True)]
 
 
 def _level_names(factor: Grouping) -> "pl.Series":
@@ -209,7 +214,8 @@ def _tally(
     if found is None:
         raise DataError(
             "No rows are left: the fixed effects fit every row perfectly, as each is alone in a "
-            "level or in one whose outcome never varies. Absorb fewer or coarser factors."
+            "level or in one whose outcome never varies. Absorb fewer or coarser factors. (What "
+            "follows a | is never taken as an instrument.)"
         )
     sums, n_rows, classes = found
     return [own.total() for own in sums], n_rows, tuple(classes.tolist())

@@ -166,6 +166,8 @@ class BinomialModel(GlmModel, TwoClassModel):
 
     @property
     def title(self) -> str:
+        if self.design.conditional:
+            return "Conditional logistic regression"
         return "Logistic regression" if self.is_logistic else super().title
 
     @property
@@ -187,4 +189,7 @@ class BinomialModel(GlmModel, TwoClassModel):
     def method_facts(self) -> list[tuple[str, str]]:
         if self.uses_firth:
             return [("Method", "Firth's penalised likelihood")]
+        if self.design.conditional:
+            name = self.design.absorbed[0].name
+            return [("Method", f"conditional on each {name}'s successes, so unlike C({name})")]
         return [] if self.has_option("firth") else super().method_facts()

@@ -65,10 +65,11 @@ class LikelihoodModel(LinearModel):
 
     def separation_note(self, separation: Separation) -> str:
         """Say what separation does to the estimates, and the way out."""
+        names = listing(self.separated_terms, 30) or "some of the fixed effects"
         return (
             f"Separation: {counted(separation.n_rows, 'row')} can be predicted perfectly, so there "
-            f"is no finite estimate for {listing(self.separated_terms, 30)}. Any other estimates "
-            f"come from the remaining rows. {self.separation_remedy}"
+            f"is no finite estimate for {names}. Any other estimates come from the remaining "
+            f"rows. {self.separation_remedy}"
         )
 
     @property
@@ -78,7 +79,8 @@ class LikelihoodModel(LinearModel):
 
     @property
     def _tests_by_null_deviance(self) -> bool:
-        return self.wald.is_classical and not self.effects  # the null deviance has no effects
+        # The null deviance has no effects, unless they are conditioned away.
+        return self.wald.is_classical and (not self.effects or self.design.conditional)
 
     @cached_property
     def overall_test(self) -> tuple[float, int, float]:
@@ -97,12 +99,11 @@ class LikelihoodModel(LinearModel):
         return statistic, df, p_value
 
     def statistics(self) -> dict[str, Any]:
+        size = self.n_parameters + (0 if self.design.conditional else self.n_effects)
         return super().statistics() | {
             "df_residual": self.df_residual,
             **dict(zip(("statistic", "df", "p_value"), self.overall_test, strict=True)),
-            **information_criteria(
-                self.log_likelihood, self.n_parameters + self.n_effects, self.nobs
-            ),
+            **information_criteria(self.log_likelihood, size, self.nobs),
             "deviance": self.deviance,
             "null_deviance": self.null_deviance,
         }
@@ -135,8 +136,10 @@ def fields_of(found: Maximum, rows: Rows, n_equations: int = 1) -> dict[str, Any
         coef, extra = np.hsplit(parameters.reshape(n_equations, -1), [basis.rank])
         return [basis.to_design(coef), extra]
 
-    limit = found.limit
-    if limit:
+    limit, effects = found.limit, None
+    if isinstance(found, AbsorbedMaximum):
+        limit, effects = found.design_limit(), found.fixed_effects()
+    elif limit:
         limit = Limit(np.hstack(in_centred_columns(limit.direction)), limit.tolerance)
     centred, extra = in_centred_columns(found.parameters)
     return {
@@ -149,7 +152,7 @@ def fields_of(found: Maximum, rows: Rows, n_equations: int = 1) -> dict[str, Any
         "limit": limit,
         "deviance": max(2 * found.loss, 0.0),
         "steps": found.history,
-        "effects": found.fixed_effects() if isinstance(found, AbsorbedMaximum) else None,
+        "effects": effects,
     }
 
 
@@ -163,11 +166,6 @@ def finished(model: M, found: Maximum, rows: Rows) -> M:
     if found.separation:
         advice = indicator_advice(model.design, model.separated_terms)
         alerts += warn(model.separation_note(found.separation) + advice)
-    elif names := model.separated_terms:
-        alerts += warn(
-            "Separation: with the fixed effects, some rows can be predicted perfectly, so there is "
-            f"no finite estimate for {listing(names, 30)}. {model.separation_remedy}"
-        )
     if found.n_on_boundary:
         alerts += warn(
             f"The maximum is on the boundary: the {model.link.name} link takes the mean of "

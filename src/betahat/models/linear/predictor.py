@@ -11,6 +11,7 @@ from scipy import linalg
 
 from betahat.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows, Scorer, Unseen
+from betahat.design.checksums import has_ids
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.display import Grid
 from betahat.errors import BetahatError, DataError, counted, require_flag
@@ -153,7 +154,7 @@ class LinearModel(Model):
     @property
     def working_limit(self) -> Limit | None:
         """The direction of any separation, in the working columns."""
-        if self.limit is None:
+        if self.limit is None or self.effects:  # whose working rows are not separated
             return None
         coef, extra = np.hsplit(self.limit.direction, [self.design.width])
         return Limit(np.hstack([self.basis.to_working(coef), extra]), self.limit.tolerance)
@@ -338,11 +339,12 @@ class LinearModel(Model):
             yield self._among_effects(rows, self.effects) if self.effects else rows
 
     def _among_effects(self, rows: Rows, effects: FixedEffects) -> Rows:
-        """Drop the rows that the fit did. Absorbed columns have no checksum, so try the fit."""
+        """Drop the rows that the fit did."""
         used = self.design.census
         census = replace(rows.design.census, n_rows=used.n_rows, nobs=used.nobs, pruned=used.pruned)
         rows = replace(in_levels(rows, effects.kept), design=replace(rows.design, census=census))
-        if not self.reproduces(rows):
+        # Before format version 4, absorbed columns had no checksums.
+        if not has_ids(used.checksums) and not self.reproduces(rows):
             raise DataError(
                 "This needs the data the model was fitted on, but these rows are in other levels "
                 "of the fixed effects. Pass the training data."
@@ -370,10 +372,13 @@ class LinearModel(Model):
         rounding = 1e-6 * max(self.deviance, self.null_deviance) + 1e-15 * cancelled
         return abs(2 * loss - self.deviance) <= rounding
 
+    def _effects_of(self, block: Block, effects: FixedEffects) -> Floats:
+        return effects.of_rows(block, self.basis.null_vector, self.design.scores_all)
+
     def undetermined(self, block: Block) -> Bools | None:
         """Mark the rows whose prediction the training data does not determine; None if none."""
         if self.effects:
-            return np.isnan(self.effects.of_rows(block, self.basis.null_vector))
+            return np.isnan(self._effects_of(block, self.effects))
         return self.basis.undetermined(block)
 
     def linear(self, block: Block, *, keep_ties: bool = False) -> Floats:
@@ -381,10 +386,8 @@ class LinearModel(Model):
         values = block.dot(self.centred, keep_ties=keep_ties)
         if block.offset is not None:
             values += block.offset
-        if self.effects and self.design.scores_all:
-            return values + self.effects.or_average(block)
         if self.effects:
-            return values + self.effects.of_rows(block, self.basis.null_vector)
+            return values + self._effects_of(block, self.effects)
         return self.basis.blank_undetermined(block, values)
 
     def linear_variance(self, block: Block) -> Floats:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.arrays import Bools, Floats
 from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.design.layout import MAX_COEFFICIENTS
@@ -23,7 +23,7 @@ from betahat.models.solvers.start import Start, first_guess
 
 # Decrements at which estimates that are still moving prompt a search for separation.
 _STALLS = (1e-3, 1e-5, 1e-8, 1e-11, 1e-14, 0.0)
-_FLAT = 1e-11  # a decrement at which, with no separation, the maximum has been reached
+FLAT = 1e-11  # a decrement at which, with no separation, the maximum has been reached
 _RIDGE = 1e-10  # as a share of the Hessian's diagonal
 # Past this amplification of rounding in the Hessian, standard errors have under nine digits.
 _STRAINED = 1e7
@@ -82,6 +82,10 @@ class Maximum:
         return Inverse(inverse)
 
 
+M = TypeVar("M", bound=Maximum)
+L = TypeVar("L", bound=Likelihood)
+
+
 def maximize(
     rows: Rows, likelihood: Likelihood, constants: Floats, solver: str = "newton"
 ) -> Maximum:
@@ -101,7 +105,7 @@ def resume(rows: Rows, likelihood: Likelihood, found: Maximum, solver: str = "ne
     """Go on to the maximum from a start, or from that of a similar likelihood."""
     rows = rows.holding(likelihood.numbers_held(rows.design.width))
     if likelihood.barriers():
-        found = _approach_boundary(rows, likelihood, found)
+        found = approach_boundary(rows, likelihood, found, partial(_descend, refresh="always"))
         if found.n_on_boundary:
             return found
     design, n_rows = rows.design, rows.design.census.n_rows
@@ -118,13 +122,13 @@ def resume(rows: Rows, likelihood: Likelihood, found: Maximum, solver: str = "ne
     return _descend(rows, likelihood, found, refresh)
 
 
-def _approach_boundary(rows: Rows, likelihood: Likelihood, found: Maximum) -> Maximum:
+def approach_boundary(rows: Rows, likelihood: L, found: M, descend: Callable[[Rows, L, M], M]) -> M:
     """Follow the maxima under ever weaker barriers, and count the rows left on the boundary."""
     first, *weaker = likelihood.barriers()
-    found = _descend(rows, first, replace(found, curvature=None), "always")
+    found = descend(rows, first, replace(found, curvature=None))
     for barrier in weaker:
         try:
-            found = _descend(rows, barrier, replace(found, curvature=None), "always")
+            found = descend(rows, barrier, replace(found, curvature=None))
         except ConvergenceError:
             break  # rounding allows no closer approach
     parameters, limit = found.parameters, found.limit
@@ -133,18 +137,26 @@ def _approach_boundary(rows: Rows, likelihood: Likelihood, found: Maximum) -> Ma
         loss = likelihood.derivatives(block, parameters, limit, False).loss
         return likelihood.n_on_boundary(block, parameters, limit), loss
 
-    n_on_boundary, loss = found.basis.view(rows).reduce(look)
+    n_on_boundary, loss = found.working(rows).reduce(look)
     loss = loss if np.isfinite(loss) else found.loss
     return replace(found, n_on_boundary=n_on_boundary, loss=loss)
+
+
+def _is_large(rows: Rows, likelihood: Likelihood) -> bool:
+    return rows.design.census.n_rows > LARGE_ROWS and not likelihood.is_restricted
+
+
+def step_tolerance(rows: Rows, likelihood: Likelihood) -> float:
+    """Return how far the last step of a descent may move a linear predictor."""
+    if not _is_large(rows, likelihood):
+        return _TOLERANCE
+    return _TOLERANCE_WHEN_LARGE * (_SLACK_WHEN_EXACT if likelihood.is_exact else 1)
 
 
 def _descend(rows: Rows, likelihood: Likelihood, found: Maximum, refresh: Refresh) -> Maximum:
     """Take Newton steps. Each time they stall, look for better columns, then for separation."""
     reduce = found.basis.view(rows).replayer()
-    is_large = rows.design.census.n_rows > LARGE_ROWS and not likelihood.is_restricted
-    tolerance = _TOLERANCE_WHEN_LARGE if is_large else _TOLERANCE
-    if is_large and likelihood.is_exact:
-        tolerance *= _SLACK_WHEN_EXACT
+    is_large, tolerance = _is_large(rows, likelihood), step_tolerance(rows, likelihood)
     for stall in _STALLS:
         search = partial(minimize, refresh=refresh, tolerance=tolerance, stall=stall)
         found, end = _step(reduce, likelihood, found, search)
@@ -159,7 +171,7 @@ def _descend(rows: Rows, likelihood: Likelihood, found: Maximum, refresh: Refres
             )
         elif separation := _separation(reduce, likelihood, found):
             found = replace(found, parameters=separation.start, separation=separation)
-        elif stall <= _FLAT and (curvature := _plateau(reduce, likelihood, found)):
+        elif stall <= FLAT and (curvature := _plateau(reduce, likelihood, found)):
             return replace(found, curvature=curvature)
     raise unsettled()
 
@@ -178,7 +190,7 @@ def _plateau(reduce: Reduce, likelihood: Likelihood, found: Maximum) -> Orthogon
     gradient, hessian = point.gradient, point.hessian
     assert hessian is not None
     curvature = orthogonalize(hessian + _RIDGE * np.diag(hessian.diagonal()))
-    is_flat = curvature.independent.all() and gradient @ curvature.solve(gradient) < _FLAT
+    is_flat = curvature.independent.all() and gradient @ curvature.solve(gradient) < FLAT
     return curvature if is_flat else None
 
 
@@ -198,16 +210,21 @@ def _step(
         convex=likelihood.is_convex,
     )
     parameters[moving] = end.coef
-
-    def with_held(path: Floats) -> Floats:
-        whole = np.tile(parameters, (len(path), 1))
-        whole[:, moving] = path
-        return whole
-
-    history = (*found.history, *moved(end.history, with_held))
+    history = (*found.history, *with_held(end.history, parameters, moving))
     return replace(
         found, parameters=parameters, curvature=None, loss=end.loss, history=history
     ), end
+
+
+def with_held(steps: list[Step], parameters: Floats, moving: Bools | slice) -> tuple[Step, ...]:
+    """Fill out steps of the `moving` parameters with the others."""
+
+    def whole(path: Floats) -> Floats:
+        filled = np.tile(parameters, (len(path), 1))
+        filled[:, moving] = path
+        return filled
+
+    return moved(steps, whole)
 
 
 def _separation(reduce: Reduce, likelihood: Likelihood, found: Maximum) -> Separation | None:
@@ -234,7 +251,7 @@ def _refocused(rows: Rows, likelihood: Likelihood, found: Maximum, stall: float)
     centred = basis.to_design(found.parameters.reshape(n_equations, -1))
 
     def in_doubt(block: Block) -> Block:
-        if stall <= _FLAT and n_equations == 1:
+        if stall <= FLAT and n_equations == 1:
             information = likelihood.scores(block, centred.ravel(), None).information
             if information is not None:
                 return replace(block, weights=information, trials=None)

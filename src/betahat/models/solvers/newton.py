@@ -51,6 +51,11 @@ def moved(steps: Sequence[Step], move: Callable[[Floats], Floats]) -> tuple[Step
     return tuple(replace(s, coef=c) for s, c in zip(steps, move(np.array(path)), strict=True))
 
 
+# Given the point evaluated last, the factored Hessian of the leading coefficients, once the others
+# are eliminated, and the Newton step of all.
+StepSolver: TypeAlias = Callable[[Point], tuple[Orthogonal, Floats]]
+
+
 class Descent(NamedTuple):
     """Where a descent ended."""
 
@@ -73,6 +78,7 @@ def minimize(
     convex: bool = True,
     tolerance: float = 1e-8,
     stall: float = 0.0,
+    solve: StepSolver | None = None,
 ) -> Descent:
     """Descend from `coef` until a Newton step changes nothing, or the descent stalls.
 
@@ -93,6 +99,9 @@ def minimize(
     stall
         Give up when the decrement is below this and the steps have stopped shrinking, which is
         how estimates run off to infinity.
+    solve
+        Finds every step, where the whole Hessian is too large to factor, as with fixed effects.
+        The history then leaves out the coefficients that it eliminates.
     """
     memory: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
     history: list[Step] = []
@@ -101,16 +110,19 @@ def minimize(
     while True:
         fresh = point.hessian is not None or refresh == "first"
         n_hessians += fresh
-        if point.hessian is not None:
-            curvature = orthogonalize(point.hessian)
-            if exact:
-                memory.clear()
-        assert curvature is not None
-        if not convex and np.abs(curvature.solve(point.gradient) * scales).max(initial=0) > 0.1:
-            memory.clear()  # far from the minimum, past steps mislead
-        step = -_corrected(curvature, memory, point.gradient, rescale=refresh == "last")
-        decrement = -float(step @ point.gradient)
-        history.append(Step(point.loss, decrement, fresh or refresh == "always", coef.copy()))
+        if solve:
+            curvature, step = solve(point)
+        else:
+            if point.hessian is not None:
+                curvature = orthogonalize(point.hessian)
+                if exact:
+                    memory.clear()
+            assert curvature is not None
+            if not convex and np.abs(curvature.solve(point.gradient) * scales).max(initial=0) > 0.1:
+                memory.clear()  # far from the minimum, past steps mislead
+            step = -_corrected(curvature, memory, point.gradient, rescale=refresh == "last")
+        decrement, shown = -float(step @ point.gradient), coef[: len(curvature.squares)].copy()
+        history.append(Step(point.loss, decrement, fresh or refresh == "always", shown))
         drift = float(np.abs(step * scales).max(initial=0.0))
         size = 1 + float(np.abs(coef * scales).max(initial=0.0))
         # Huge coefficients cannot be pinned down more finely than their own rounding.
@@ -145,7 +157,7 @@ def minimize(
         else:
             break
         change = trial.gradient - point.gradient
-        if step @ change > 0:
+        if step @ change > 0 and not solve:
             memory.append((step, change))
         coef, point = coef + step, trial
     return Descent(coef, point.loss, curvature, history, converged=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -20,10 +20,19 @@ class Limit:
 
     direction: Floats  # (equations, columns of the likelihood's `cells`)
     tolerance: float  # scores along it that differ by less are tied
+    # The direction of each absorbed factor's effects. A last entry is for unknown levels.
+    effects: tuple[Floats, ...] = ()
+
+    def scores(self, block: Block) -> Floats:
+        """Return how fast each equation moves along it, as (equations, rows)."""
+        scores = block.dot(self.direction)
+        for effects, codes in zip(self.effects, block.groups, strict=False):
+            scores += effects.take(codes)
+        return scores
 
     def excluded(self, block: Block) -> Bools:
         """Mark, as (outcomes, rows), where the probability goes to zero."""
-        scores = with_baseline(block.dot(self.direction))
+        scores = with_baseline(self.scores(block))
         return np.asarray(scores < scores.max(axis=0) - self.tolerance)
 
 
@@ -141,7 +150,7 @@ class Likelihood:
 
     # A maximum on the boundary of the possible means is approached from inside.
 
-    def barriers(self) -> Sequence["Likelihood"]:
+    def barriers(self) -> Sequence[Self]:
         """Return likelihoods whose maxima lie inside the boundary, and tend to this one's."""
         return ()
 

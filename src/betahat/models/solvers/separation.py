@@ -33,7 +33,7 @@ _MOST_WORK = 2e9  # multiplications spent on telling ±inf from NaN
 
 
 @dataclass(frozen=True, eq=False)
-class _Cells:
+class Cells:
     """The distinct cells of least margin, as rows in the coordinates of the null space."""
 
     rows: Floats
@@ -41,12 +41,16 @@ class _Cells:
     keys: Floats  # equal for equal rows
     most: int
 
-    def merge(self, other: "_Cells") -> "_Cells":
+    @classmethod
+    def of(cls, rows: Floats, margins: Floats, keys: Floats, most: int) -> "Cells":
+        """Keep the `most` distinct ones of least margin."""
+        best = _least_distinct(margins, keys, most)
+        return cls(rows[best], margins[best], keys[best], most)
+
+    def merge(self, other: "Cells") -> "Cells":
+        """Choose among the cells of other rows too."""
         margins, keys = np.append(self.margins, other.margins), np.append(self.keys, other.keys)
-        best = _least_distinct(margins, keys, self.most)
-        return _Cells(
-            np.vstack([self.rows, other.rows])[best], margins[best], keys[best], self.most
-        )
+        return Cells.of(np.vstack([self.rows, other.rows]), margins, keys, self.most)
 
 
 def _least_distinct(margins: Floats, keys: Floats, most: int) -> Ints:
@@ -67,7 +71,7 @@ class _Space:
     def most(self) -> int:
         return 200 + 4 * int(self.axes.shape[-1])
 
-    def nearest(self, directions: Sequence[Floats]) -> tuple[_Cells, ...]:
+    def nearest(self, directions: Sequence[Floats]) -> tuple[Cells, ...]:
         """For each direction, find the cells of least margin among those this space can move."""
         ask = partial(_nearest, self.likelihood, self.axes, directions, self.most, self.tied)
         return tuple(self.reduce(ask)) if directions else ()
@@ -80,7 +84,7 @@ def _nearest(
     most: int,
     tied: float,
     block: Block,
-) -> tuple[_Cells, ...]:
+) -> tuple[Cells, ...]:
     own = likelihood.seen(block).argmax(axis=0)
 
     def margins(direction: Floats) -> Floats:
@@ -100,7 +104,7 @@ def _nearest(
         for classes, sign in ((own[rows], 1), (other, -1)):
             for k in np.unique(classes[classes > 0]):
                 cells[classes == k] += sign * (columns[classes == k] @ with_zeros[k])
-        found.append(_Cells(cells, sizes[best], keys[best], most))
+        found.append(Cells(cells, sizes[best], keys[best], most))
     return tuple(found)
 
 

@@ -18,13 +18,14 @@ from betahat.models.basis import (
     find_basis,
     is_small,
     require_no_overflow,
+    single_noise,
 )
 from betahat.models.features import written_out
 from betahat.models.solvers.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
 from betahat.models.solvers.least_squares import Solution, solve
 
 # A column is absorbed if the effects leave less than this share of its length.
-_ABSORBED = 1e-8
+ABSORBED = 1e-8
 _ACCEPTED = 1e3  # amplification of errors, up to which subtraction stands in for a second pass
 _PROBE_SIZE = 1e4  # so that rounding stays well below one, and chance seldom does
 _MOST_VALUES = 500_000_000
@@ -85,7 +86,9 @@ def absorb(rows: Rows) -> Absorbed:
     projection = project(shown, sizes)
     within = shown.through(partial(_within, projection.effects))
     span = None if is_small(design) else _span_by_subtraction(design, projection)
-    noise = _ABSORBED * np.sqrt(projection.squares)
+    # Rounding goes with the columns as they were, and taking out the effects leaves it behind.
+    lengths = np.sqrt(projection.squares)
+    noise = ABSORBED * lengths + single_noise(design, lengths, float(projection.masses[0].sum()))
     solution = solve(within, span or find_basis(within, response=True, noise=noise))
     return Absorbed(solution, projection, within)
 
@@ -150,6 +153,13 @@ def less_effects(columns: Floats, effects: ByLevel, groups: Sequence[Ints]) -> F
         first += own
     columns -= first.T
     return columns
+
+
+def within_columns(basis: Basis, regression: ByLevel, block: Block) -> Floats:
+    """Return ones, then the working columns and zeros, each less its column of `regression`."""
+    dense = np.vstack([block.dense[:1], written_out(basis.apply(block)), np.zeros(len(block))])
+    less_effects(dense[1:], regression, block.groups)
+    return dense
 
 
 def with_columns(block: Block, dense: Floats) -> Block:

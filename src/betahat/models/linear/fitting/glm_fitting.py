@@ -14,6 +14,12 @@ from betahat.models.linear.families import Gaussian, NegativeBinomial
 from betahat.models.linear.family import Family
 from betahat.models.linear.family_likelihood import FamilyLikelihood
 from betahat.models.linear.fitting.absorbed_glm import maximize_absorbed, resume_absorbed
+from betahat.models.linear.fitting.conditional_logit import (
+    ConditionalMaximum,
+    finished_conditional,
+    held_in_memory,
+    maximize_conditional,
+)
 from betahat.models.linear.fitting.glm_response import (
     Tally,
     at_ends,
@@ -61,6 +67,8 @@ def fit_generalized(
     if rows.design.absorbed:
         _require_plain_newton(options)
         rows = pruned(rows, partial(at_ends, likelihood))
+    if rows.design.conditional:
+        rows = held_in_memory(rows)
     design, plain = rows.design, without_terms(rows)
     tally = tally_response(plain, likelihood, whole_counts)
     is_binary = family.counts_events and not tally.n_not_binary
@@ -93,9 +101,13 @@ def fit_generalized(
     }
     deviance = fields["deviance"] = fields["deviance"] * unit
     fields["inference"] = Wald(fields["inference"].inverse.times(1 / unit), np.inf)
-    null_loss, log_likelihood = null_loss_and_log_likelihood(
-        rows, solving, None if sampling else likelihood, tally, deviance, bool(options.get("firth"))
-    )
+    if isinstance(found, ConditionalMaximum):
+        null_loss, log_likelihood = found.null_loss, np.nan if sampling else -found.loss
+    else:
+        firth = bool(options.get("firth"))
+        null_loss, log_likelihood = null_loss_and_log_likelihood(
+            rows, solving, None if sampling else likelihood, tally, deviance, firth
+        )
     fields |= {"null_deviance": 2 * unit * null_loss, "log_likelihood": log_likelihood}
     model = GlmModel(**fields) if event is None else BinomialModel(**fields, event=event)
     if family.estimates_dispersion:
@@ -103,7 +115,7 @@ def fit_generalized(
         if model.dispersion < _EXACT * unit / scale:
             warn(EXACT_FIT)
             model = model.with_note(EXACT_FIT)
-    if design.absorbed:
+    elif design.absorbed and not design.conditional:
         model = _with_fixests_correction(model)
     if theta_std_error is not None and np.isinf(family.parameter):
         note = (
@@ -113,7 +125,7 @@ def fit_generalized(
         model = model.with_note(note)
     if not family.is_convex:
         model = _with_plateau_note(model, rows)
-    return finished(model, found, rows)
+    return (finished_conditional if design.conditional else finished)(model, found, rows)
 
 
 def _require_plain_newton(options: dict[str, Any]) -> None:
@@ -139,7 +151,10 @@ def _with_plateau_note(model: GlmModel, rows: Rows) -> GlmModel:
 
 
 def _with_fixests_correction(model: GlmModel) -> GlmModel:
-    """Multiply the classical covariance by (n − 1)/(n − k), where k counts the fixed effects."""
+    """Multiply the classical covariance by (n − 1)/(n − k), where k counts the fixed effects.
+
+    An estimated dispersion has allowed for those already.
+    """
     wald, df = model.wald, model.df_residual
     scale = wald.scale * ((model.nobs - 1) / df if df > 0 else np.nan)
     return replace(model, inference=replace(wald, scale=scale))
@@ -174,9 +189,12 @@ def _maximize(
         return maximize_with_theta(rows, likelihood, search)
     if options.get("firth"):
         return maximize_firth(rows, likelihood, constant), likelihood.family, None
+    if design.conditional:
+        unconditional = maximize_absorbed(rows, likelihood, constant)
+        return maximize_conditional(rows, likelihood, unconditional), family, None
     found = search(likelihood)
-    if may_have_two_peaks(likelihood) and not design.absorbed:
-        found = higher_peak(rows, likelihood, found)
+    if may_have_two_peaks(likelihood):
+        found = higher_peak(rows, likelihood, found, constant)
     return found, family, None
 
 

@@ -15,6 +15,7 @@ from betahat.design.block import Gram, times
 from betahat.errors import ConvergenceError
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.linear.family_likelihood import FamilyLikelihood
+from betahat.models.linear.fitting.absorbed_glm import maximize_absorbed
 from betahat.models.solvers.maximum_likelihood import Maximum, resume
 from betahat.models.solvers.objective import Objective
 
@@ -27,8 +28,22 @@ def may_have_two_peaks(likelihood: FamilyLikelihood) -> bool:
     return bool(family.boundary) and family.estimates_dispersion and not likelihood.meets_boundary
 
 
-def higher_peak(rows: Rows, likelihood: FamilyLikelihood, found: Maximum) -> Maximum:
+def higher_peak(
+    rows: Rows, likelihood: FamilyLikelihood, found: Maximum, constant: Floats
+) -> Maximum:
     """Climb again from one step of weighted least squares, and return the better maximum."""
+    with suppress(ConvergenceError):
+        if rows.design.absorbed:
+            other: Maximum = maximize_absorbed(rows, likelihood, constant, shrinkage=0.0)
+        else:
+            other = _from_responses(rows, likelihood, found)
+        if other.loss < found.loss * (1 - _SAME_LOSS):
+            return other
+    return found
+
+
+def _from_responses(rows: Rows, likelihood: FamilyLikelihood, found: Maximum) -> Maximum:
+    """Return the maximum from that step, or the one `found` if the step's means are impossible."""
     working, family = found.working(rows), likelihood.family
 
     def products(block: Block) -> tuple[Gram, Floats]:
@@ -43,9 +58,6 @@ def higher_peak(rows: Rows, likelihood: FamilyLikelihood, found: Maximum) -> Max
     with np.errstate(all="ignore"):
         gram, pulls = working.reduce(products)
         start = orthogonalize(np.nan_to_num(gram.matrix())).solve(pulls)
-    if np.isfinite(Objective(working.reduce, likelihood)(start, False).loss):
-        with suppress(ConvergenceError):
-            again = replace(found, parameters=start, curvature=None, history=())
-            if (other := resume(rows, likelihood, again)).loss < found.loss * (1 - _SAME_LOSS):
-                return other
-    return found
+    if not np.isfinite(Objective(working.reduce, likelihood)(start, False).loss):
+        return found
+    return resume(rows, likelihood, replace(found, parameters=start, curvature=None, history=()))
