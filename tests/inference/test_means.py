@@ -239,7 +239,8 @@ def test_type_3_refits_are_those_of_columns_coded_by_hand(n_rows):
     data = {"a": a, "b": b, "x": x, "y": rng.poisson(np.exp(1 + 0.05 * b * (a == 2)))}
     data["s"] = (a[:, None] == np.arange(6)) - 1.0 * (a[:, None] == 6)
     fit = bh.poisson("y ~ C(a) * C(b) + C(b) * x", data)
-    smaller = ["b + x + s:b + b:x", "s + x + s:b + b:x", "s + b + s:b + b:x"]
+    data["c"] = x - x.mean()
+    smaller = ["b + c + s:b + b:c", "s + c + s:b + b:c", "s + b + s:b + b:c"]
     expected = [bh.poisson(f"y ~ {terms}", data).deviance - fit.deviance for terms in smaller]
     assert_allclose(bh.anova(fit, data=data, kind="III")["deviance"][:3], expected, atol=1e-6)
 

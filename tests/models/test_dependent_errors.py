@@ -41,14 +41,30 @@ def test_errors_are_sandwichs(name, kind, options):
 @pytest.mark.parametrize("name", R["series"])
 def test_a_repair_is_noted(name):
     notes = fitted(name, cluster=TWO_WAY).notes
-    assert any("eigenvalues" in note for note in notes) == R["series"][name]["repaired"]
+    assert any("not positive" in note for note in notes) == R["series"][name]["repaired"]
 
 
-def test_a_repair_holds_in_any_units():
-    rows = AUTO.with_columns(pl.col("acceleration") * 1e12, pl.col("horsepower") / 1e9)
-    covariance = fitted("weighted", rows, cluster=TWO_WAY)._model.wald.covariance
-    scales = np.sqrt(covariance.diagonal())
-    assert np.linalg.eigvalsh(covariance / scales / scales[:, None]).min() > -1e-9
+def test_a_repair_is_the_same_in_any_units():
+    rows = AUTO.with_columns(pl.col("acceleration") * 1e12 + 1e13, pl.col("horsepower") / 1e9)
+    plain, scaled = (fitted("weighted", data, cluster=TWO_WAY) for data in (AUTO, rows))
+    assert_allclose(scaled.tidy()["statistic"][1:], plain.tidy()["statistic"][1:], rtol=1e-6)
+
+
+def test_a_repair_makes_no_joint_test_larger_than_both_one_way_tests():
+    rng, firm, year = np.random.default_rng(0), *np.divmod(np.arange(144), 12)
+    n_repaired = 0
+    for _ in range(20):
+        rows = {"firm": firm, "year": year, "y": rng.normal(size=144), "g": rng.choice(6, 144)}
+        with quietly():
+            both, other = (
+                bh.ols(f"y ~ C(g, ref={ref})", rows, cluster=["firm", "year"]) for ref in (0, 4)
+            )
+            one_way = [bh.ols("y ~ C(g)", rows, cluster=by).statistic for by in ("firm", "year")]
+        assert both.statistic == pytest.approx(other.statistic)
+        if any("not positive" in note for note in both.notes):
+            n_repaired += 1
+            assert both.statistic <= max(one_way)
+    assert n_repaired > 5
 
 
 def test_ordered_classes_have_hac_errors():
@@ -61,6 +77,38 @@ def test_ordered_classes_have_hac_errors():
 def test_a_series_runs_on_across_batches(size, kind, lags):
     fit = fitted("ols", in_batches(AUTO, size), vcov="HAC", lags=lags)
     assert_allclose(fit.std_error, R["series"]["ols"][kind], rtol=1e-8)
+
+
+def stacked(order):
+    unit, time = np.divmod(np.arange(96), 12)
+    x, y = np.random.default_rng(0).normal(size=(2, 96))
+    columns = {"unit": unit, "time": time, "year": 2000 + time, "month": time, "x": x, "y": y}
+    return pl.DataFrame(columns).with_columns(day=pl.col("time").cast(pl.Date)).sort(order)
+
+
+@pytest.mark.parametrize("order", [["unit", "time"], ["time", "unit"]], ids=str)
+@pytest.mark.parametrize(
+    "terms",
+    ["x | unit", "x | time", "C(unit) + x", "C(unit) + C(year)", "x + time", "x + day", "C(time)"],
+)
+@pytest.mark.parametrize(("model", "response"), [("ols", "y"), ("logit", "y > 0")])
+def test_hac_errors_are_refused_on_a_panel(terms, order, model, response):
+    with quietly(), pytest.raises(bh.BetahatError, match=r"as in a panel\. Use cluster="):
+        bh.fit(f"{response} ~ {terms}", stacked(order), model, vcov="HAC", lags=2)
+
+
+def test_a_panel_shows_in_gaps_and_in_years_that_start_again():
+    rows = stacked(["unit", "time"])
+    for formula, data in [("y ~ C(unit) + year", rows[5:]), ("y ~ x + year", rows)]:
+        with pytest.raises(bh.BetahatError, match="as in a panel"):
+            bh.ols(formula, data, vcov="HAC")
+
+
+@pytest.mark.parametrize("terms", ["C(month) + year", "C(month) + C(year)", "time + late"])
+def test_the_seasons_and_years_of_one_series_are_no_panel(terms):
+    time = pl.int_range(96)
+    rows = stacked(["unit", "time"]).with_columns(year=time // 12, time=time, late=time > 47)
+    assert np.isfinite(bh.ols(f"y ~ x + {terms}", rows, vcov="HAC", lags=2).std_error).all()
 
 
 def test_one_column_in_a_list_is_that_column():

@@ -89,15 +89,18 @@ third <- function(ours, fit, ...) {
   found <- found[!rownames(found) %in% c("(Intercept)", "Residuals"), ]
   list(fit = ours, p_value = plain(found[[ncol(found)]]))
 }
+# Numbers are centred, but for a formula that lacks their margins and would then be another model.
+centred <- transform(seats, Price = Price - mean(Price), Sales = Sales - mean(Sales))
+linear <- function(text) lm(text, if (grepl("* Price", text, fixed = TRUE)) centred else seats)
 each_linear <- lapply(c("Sales ~ ShelveLoc * US * Urban", "Sales ~ ShelveLoc * US * Price",
                         "Sales ~ US + US:ShelveLoc + Urban * poly(Price, 2)",
                         "Sales ~ 0 + ShelveLoc * US", "Sales ~ Price:US + Price:US:ShelveLoc"),
-                      function(text) third(list(formula = text, model = "ols"), lm(text, seats)))
+                      function(text) third(list(formula = text, model = "ols"), linear(text)))
 two_way <- "Sales ~ ShelveLoc * US"
 type_3 <- c(each_linear, list(
   third(list(formula = two_way, model = "ols", vcov = "HC3"), lm(two_way, seats), white.adjust = "hc3"),
   third(list(formula = "US ~ ShelveLoc * Urban + Urban * Sales", model = "logit"),
-        glm(US ~ ShelveLoc * Urban + Urban * Sales, binomial, seats, control = tight)),
+        glm(US ~ ShelveLoc * Urban + Urban * Sales, binomial, centred, control = tight)),
   third(list(formula = "Advertising ~ ShelveLoc * Urban + offset(log(Population))", model = "glm",
              family = "quasipoisson"),
         glm(Advertising ~ ShelveLoc * Urban + offset(log(Population)), quasipoisson, seats,

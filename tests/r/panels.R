@@ -16,6 +16,15 @@ d <- transform(d, y = round(eta + rnorm(n) * (1 + (g == "a")), 3), k = rpois(n, 
 write.csv(d, "tests/data/panel.csv", row.names = FALSE, quote = FALSE)
 plain <- function(x) I(unname(as.vector(x)))
 
+# Where some contrast keeps under 5% of the mean one-way variance, none keeps less than all of it.
+repair <- function(whole, one_way) {
+  root <- chol(one_way)
+  kept <- eigen(solve(t(root), t(solve(t(root), whole))), TRUE)
+  repaired <- min(kept$values) < 0.05
+  if (repaired) whole <- crossprod(sqrt(pmax(kept$values, 1)) * t(kept$vectors) %*% root)
+  list(vcov = whole, repaired = repaired)
+}
+
 absorbed <- function(formula, options = list(), family = NULL) {
   theirs <- as.formula(gsub("state:year", "state^year", formula))
   weights <- if (!is.null(options$weights)) d$w
@@ -25,14 +34,28 @@ absorbed <- function(formula, options = list(), family = NULL) {
     table <- suppressWarnings(coeftable(fit, vcov))
     list(std_error = plain(table[, 2]), p_value = plain(table[, 4]))
   }
+  # fixest's covariance, but with the repair above, and t on G - 1 in every family.
+  clustered <- function(...) {
+    by <- c(...)
+    whole <- suppressWarnings(vcov(fit, reformulate(by), vcov_fix = FALSE))
+    if (length(by) > 1) {
+      raw <- function(by) suppressWarnings(vcov(fit, reformulate(by), vcov_fix = FALSE,
+                                                ssc = ssc(K.adj = FALSE, G.adj = FALSE)))
+      added <- lapply(c(by, if (length(by) == 3) paste(by, collapse = "^")), raw)
+      whole <- repair(whole, Reduce(`+`, added) / length(by) * whole[1] / raw(by)[1])$vcov
+    }
+    G <- min(sapply(d[obs(fit), by, drop = FALSE], function(x) length(unique(x))))
+    se <- sqrt(diag(whole))
+    list(std_error = plain(se), p_value = plain(2 * pt(-abs(coef(fit) / se), G - 1)))
+  }
   list(formula = formula, options = options, estimate = plain(coef(fit)), nobs = nobs(fit),
        levels = plain(fit$fixef_sizes), fitted = plain(head(fitted(fit), 20)),
        glance = if (is.null(family))
          list(r_squared = r2(fit, "r2"), adj_r_squared = r2(fit, "ar2"),
               within_r_squared = r2(fit, "wr2")) else list(deviance = deviance(fit)),
-       errors = list(classical = errors("iid"), HC1 = errors("hetero"), firm = errors(~firm),
-                     state = errors(~state), "firm year" = errors(~firm + year),
-                     "state year manager" = errors(~state + year + manager)))
+       errors = list(classical = errors("iid"), HC1 = errors("hetero"), firm = clustered("firm"),
+                     state = clustered("state"), "firm year" = clustered("firm", "year"),
+                     "state year manager" = clustered("state", "year", "manager")))
 }
 glm_of <- function(family, ...) list(model = "glm", family = family, ...)
 fits <- list(
@@ -52,10 +75,9 @@ cars <- read.csv("src/betahat/sources/data/auto.csv.gz")
 tight <- glm.control(epsilon = 1e-15, maxit = 100)
 dependent <- function(fit, formula, options) {
   errors <- function(vcov) plain(sqrt(diag(vcov)))
-  pairs <- cars[c("year", "cylinders")]
-  each <- lapply(list(cars$year, cars$cylinders, paste(cars$year, cars$cylinders)),
-                 function(g) vcovCL(fit, g, cadjust = FALSE))
-  two_way <- eigen((each[[1]] + each[[2]] - each[[3]]) * 5 / 4, TRUE)  # 5 is the smaller G
+  groupings <- list(cars$year, cars$cylinders, paste(cars$year, cars$cylinders))
+  combined <- function(each) repair(each[[1]] + each[[2]] - each[[3]], (each[[1]] + each[[2]]) / 2)
+  two_way <- combined(lapply(groupings, function(g) vcovCL(fit, g, cadjust = FALSE) * 5 / 4))  # smaller G
   # vcovCL's HC3 is the jackknife only for equal weights, so the rows are scaled to have those.
   root <- sqrt(if (is.null(weights(fit, "working"))) 1 else weights(fit, "working"))
   scaled <- lm(I(root * resid(fit, "working")) ~ 0 + I(root * model.matrix(fit)))
@@ -64,9 +86,9 @@ dependent <- function(fit, formula, options) {
        lags_7 = errors(NeweyWest(fit, 7, prewhite = FALSE)),
        lags_chosen = errors(NeweyWest(fit, prewhite = FALSE)),
        jackknife = errors(vcovCL(scaled, cars$year, "HC3")),
-       two_way_jackknife = errors(vcovCL(scaled, pairs, "HC3", fix = TRUE)),
-       two_way = errors(with(two_way, vectors %*% (pmax(values, 0) * t(vectors)))),
-       repaired = any(two_way$values < 0))
+       two_way_jackknife = errors(combined(lapply(groupings, function(g) vcovCL(scaled, g, "HC3")))$vcov),
+       two_way = errors(two_way$vcov),
+       repaired = two_way$repaired)
 }
 series <- list(
   ols = dependent(lm(mpg ~ weight + acceleration, cars), "mpg ~ weight + acceleration", list()),

@@ -49,6 +49,10 @@ ols <- function(formula, ...) {
       b <- coef(fit)[slopes]
       v <- covariance(fit, options)[slopes, slopes]
       glance$statistic <- c(b %*% solve(v, b)) / length(b)
+      if (!is.null(options$cluster)) {  # Hotelling's
+        G <- length(unique(rows[[options$cluster]]))
+        glance$statistic <- glance$statistic * (G - length(b)) / (G - 1)
+      }
     }
   }
   record("ols", formula, options, fit, glance)
