@@ -185,7 +185,7 @@ def averaging_facts(model: LinearModel) -> list[tuple[str, str]]:
     """Say what `average_by` averages over, and so what its intervals are for."""
     facts = [("Averaged over", "these rows, with their predictors taken as fixed")]
     if (name := model.design.roles.weights) and not model.has_sampling_weights:
-        facts.append(("Weights", f"not used in the average, as {name} holds precisions"))
+        facts.append(("Weights", f"{name} holds precisions, so the average is unweighted"))
     return facts
 
 

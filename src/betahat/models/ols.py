@@ -347,8 +347,6 @@ def _wald_f(model: LeastSquaresModel, constant: Floats | None) -> float:
         slopes = without_constant(slopes)
         covariance = without_constant(without_constant(covariance).T)
         contrasts = without_constant(contrasts)
-    if set(wald.untestable) - set(range(model.design.intercept)) or (
-        wald.shares and any(own.too_few_jointly(contrasts[:, None]) for own in wald.shares)
-    ):
+    if model.is_untestable_jointly(contrasts):
         return np.nan
     return wald_statistic(slopes, covariance) / wald.divisor(max(len(slopes), 1))

@@ -45,14 +45,20 @@ class ClusterShares:
         lopsided = NO_TEST * np.square(shares).sum(axis=1) > whole**2
         return np.asarray(lopsided | (lone > _MOST_UNSEEN * whole))
 
-    def too_few_jointly(self, contrasts: Floats) -> bool:
+    def too_few_jointly(self, contrasts: Floats, n_clusters: float) -> bool:
         """Whether some combination of such contrasts rests on one or two clusters alone."""
         directions = (contrasts @ self.axes).reshape(-1, self.axes.shape[1])
         lengths = np.linalg.norm(directions, axis=1, keepdims=True)
         span = _holding(directions / np.where(lengths > 0, lengths, 1.0), 1e-24)
         if (np.linalg.svd(self.lone @ span.T, compute_uv=False) ** 2 > _MOST_UNSEEN).any():
             return True
-        return len(held_by_two(self.heavy @ span.T, self.owners, _NEARLY_WHOLE)) > 0
+        heavy = self.heavy @ span.T
+        # One cluster may hold what it may of a single contrast, and a fair share of each other.
+        most = NO_TEST**-0.5 + (len(span) - 1) / n_clusters
+        over = np.flatnonzero(np.bincount(self.owners, np.square(heavy).sum(axis=1)) > most)
+        if any(len(_holding(heavy[self.owners == owner], most)) for owner in over):
+            return True
+        return len(held_by_two(heavy, self.owners, _NEARLY_WHOLE)) > 0
 
 
 def held_by_two(heavy: Floats, owners: Ints, share: float) -> Floats:

@@ -273,12 +273,16 @@ class LinearModel(Model):
         return float(linalg.qr(whitened, mode="economic")[1][-1, -1] ** 2)
 
     def joint_chi_squared(self, places: Ints) -> float:
-        """Return Wald's statistic that some of `coef` are zero; NaN if one has no test."""
+        """Return Wald's statistic that some of `coef` are zero; NaN if there is no test."""
         wald = self.wald
-        if self._lack_errors[places].any() or not wald.scale > 0:
+        lost = self._lack_errors if wald.shares is None else ~np.isfinite(self.coef)
+        if lost[places].any() or not wald.scale > 0:
             return np.nan
-        if wald.shares and self.is_untestable_jointly(self.contrasts[places]):
-            return np.nan
+        if wald.shares is not None:  # a coefficient with no test of its own may have a part in this
+            contrasts = self.contrasts_of(places)
+            if self.is_untestable_jointly(contrasts):
+                return np.nan
+            return wald_statistic(self.coef[places], contrasts @ wald.covariance @ contrasts.T)
         if wald.sandwich is None and (rise := self.rise_without(places)) is not None:
             return rise / wald.scale
         if not wald.compact.levels:
@@ -303,17 +307,30 @@ class LinearModel(Model):
         return lost
 
     def is_untestable_jointly(self, contrasts: Floats) -> bool:
-        """Whether too few clusters rule out one test of all the rows of `contrasts`."""
-        if self.is_untestable(contrasts).any():
+        """Whether too few clusters rule out one test of all the rows of `contrasts`.
+
+        Only their span is judged, since the rows themselves change with the coding of factors.
+        """
+        wald = self.wald
+        if wald.shares is None or len(contrasts) < 2:
+            return bool(self.is_untestable(contrasts).any())
+        by_equation = self._by_equation(contrasts)
+        if any(own.too_few_jointly(by_equation, wald.df + 1) for own in wald.shares):
             return True
-        several = self.wald.shares if len(contrasts) > 1 else None
-        return any(own.too_few_jointly(self._by_equation(contrasts)) for own in several or ())
+        if not wald.is_finite:
+            return False
+        scales = np.sqrt(wald.inverse.diagonal())
+        scales = np.where(scales > 0, scales, 1.0)
+        axes = np.linalg.qr((contrasts * scales).T)[0] / scales[:, None]
+        return bool(np.linalg.eigvalsh(axes.T @ self._above_rounding() @ axes)[0] < 0)
 
     def is_cancelled(self, contrasts: Floats) -> Bools:
         """Mark the rows of `contrasts` whose scores add up to zero within every cluster."""
+        return np.asarray(_quadratic(contrasts, self._above_rounding()) < 0)
+
+    def _above_rounding(self) -> Floats:
         wald = self.wald
-        excess = wald.covariance - _ROUNDING * (self.dispersion or 1.0) * wald.inverse_information
-        return np.asarray(_quadratic(contrasts, excess) < 0)
+        return wald.covariance - _ROUNDING * (self.dispersion or 1.0) * wald.inverse_information
 
     def _by_equation(self, contrasts: Floats) -> Floats:
         shape = len(self.centred), self.basis.rank  # without any cutpoints
