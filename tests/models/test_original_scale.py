@@ -156,3 +156,46 @@ def test_compare_ranks_transforms_of_one_column_as_refitting_would(data):
         bh.compare("y ~ x", data, ["ols", "log(y) ~ x"], scale="response")
     with pytest.raises(bh.BetahatError, match="another response"):
         bh.compare("y ~ x", data, ["ols", "log(w) ~ x"])
+
+
+def spread_by(spread, n_rows=4_000):
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(-2, 2, (2, n_rows))
+    rows = pl.DataFrame({"x": x, "z": z, "g": rng.choice(list("abcdefg"), n_rows)})
+    spreads = rows.with_columns(spread=spread)["spread"].to_numpy()
+    # Under normal errors, each row's own smearing factor is known.
+    factors = np.exp(spreads**2 / 2)
+    share_off = np.mean(np.abs(factors.mean() / factors - 1) > 0.25)
+    return rows.with_columns(y=np.exp(z + spreads * rng.normal(size=n_rows))), share_off
+
+
+@pytest.mark.parametrize("formula", ["log(y) ~ x + z + g", "log10(y) ~ x + z | g"])
+@pytest.mark.parametrize(
+    ("spread", "is_refused"),
+    [
+        (pl.lit(1.5), False),
+        (0.5 + pl.col("x") / 10, False),
+        (0.5 + (pl.col("x") > 1.9), False),
+        (0.9 + pl.col("x") / 3, True),
+        (0.3 + pl.col("x").abs() / 1.5, True),
+        (0.4 + (pl.col("g") == "c"), True),
+    ],
+    ids=["even", "mild", "few rows", "rising", "at both ends", "one level"],
+)
+def test_one_smearing_factor_is_refused_where_it_is_far_off(formula, spread, is_refused, tmp_path):
+    rows, share_off = spread_by(spread)
+    assert (share_off > 0.1) == is_refused
+    bh.save(bh.ols(formula, in_batches(rows, 700)), tmp_path / "fit.json")
+    fit = bh.load(tmp_path / "fit.json")
+    assert ("fitted_y" in fit.augment(rows).columns) != is_refused
+    if is_refused:
+        with pytest.raises(bh.BetahatError, match="log link"):
+            fit.predict(rows, scale="original")
+
+
+def test_chance_and_heavy_tails_do_not_pass_for_uneven_spread():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        x = rng.normal(size=(150, 4))
+        fit = bh.ols("log(y) ~ x", {"x": x, "y": np.exp(x[:, 0] + rng.standard_t(3, 150))})
+        assert np.isfinite(fit.predict({"x": x}, scale="original")).all()

@@ -2,7 +2,8 @@
 
 Undoing the transform of a prediction gives a median, which for log(y) is below the mean. Duan's
 smearing estimate gives the mean: it averages what the prediction plus each training residual would
-be in those units, and assumes only that the residuals are alike in every row.
+be in those units, and assumes only that the residuals are alike in every row. Where they are
+far from that, its shift is NaN and the original scale is refused.
 """
 
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from betahat.formula.inverses import Inverse, inverse_of, undone
 from betahat.models.linear.families import Gaussian
 from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.models.model import ClassModel, Columns, Model
+from betahat.models.uneven_spread import MOST_ERROR, Residuals, is_uneven
 
 # The left side of the formula, or the column that it is computed from.
 Scale: TypeAlias = Literal["response", "original"]
@@ -79,6 +81,13 @@ def on_scale(model: Model, scale: Scale) -> Model:
         raise BetahatError(
             f"This fit was saved without the smearing factor that takes {response.text} back to "
             f"the mean of {inverse.column.text}. Refit the model and save it again."
+        )
+    if model.smearing and np.isnan(model.smearing[0]):
+        raise BetahatError(
+            f"The spread of the residuals of {response.text} varies so much that one smearing "
+            f"factor would put the mean of {inverse.column.text} over {MOST_ERROR:.0%} off in a "
+            f"tenth of the rows or more. Model {inverse.column.text} itself with a log link, as "
+            "glm(family='gamma') does."
         )
     return InOriginalUnits(
         name=model.name,
@@ -152,18 +161,24 @@ def _smearing(model: Model, rows: Rows, inverse: Inverse) -> tuple[float, float]
     before, curved, _ = inverse.split()
     rate = float(np.prod([step.rate for step in (*before, curved)]))
 
-    def sums(block: Block) -> tuple[Floats, list[float]]:
-        residuals = block.y - model.score(block)[0]
+    design = rows.design
+
+    def sums(block: Block) -> tuple[Floats, list[float], Residuals | None]:
+        fitted = model.score(block)[0]
+        residuals = block.y - fitted
         mass = np.ones(len(block)) if block.mass is None else block.mass
         known = ~np.isnan(residuals)
         errors, mass = rate * residuals[known], mass[known]
-        logs = []
+        logs, sample = [], None
         if curved.curve == "exp" and len(errors):
             top = errors.max()
             logs.append(float(top + np.log(mass @ np.exp(errors - top))))
-        return np.array([mass.sum(), mass @ errors, mass @ errors**2]), logs
+            sample = Residuals.sampled(design, block, fitted, rate * residuals)
+        return np.array([mass.sum(), mass @ errors, mass @ errors**2]), logs, sample
 
-    (mass, total, squares), logs = rows.reduce(sums)
+    (mass, total, squares), logs, sample = rows.reduce(sums)
+    if sample and is_uneven(sample):
+        return np.nan, 0.0
     if curved.curve == "exp":
         return float((np.logaddexp.reduce(logs) - np.log(mass)) / rate), 0.0
     return float(total / mass / rate), float(max(squares / mass - (total / mass) ** 2, 0.0))
