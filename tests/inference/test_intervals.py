@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from support import in_batches, mixed, quietly, r_answers, reference_file, textbook
 
 import betahat as bh
@@ -183,3 +184,15 @@ def test_vif_at_the_extremes():
     with quietly():
         assert_allclose(bh.vif(bh.ols("y ~ z + I(2*z)", data))["vif"], [1, np.inf])
         assert bh.vif(bh.logit("cut ~ x + g", separated()))["vif"].is_nan().to_list() == [0, 1]
+
+
+@pytest.mark.parametrize("width", [3, 300])
+@pytest.mark.parametrize(("offset", "spread"), [(20240115, 3), (1.7e9, 600)])
+def test_inflation_is_exact_for_a_sparse_column_far_from_zero(offset, spread, width):
+    rng = np.random.default_rng(0)
+    t, noise, y = rng.normal(size=(3, 2_000))
+    x, z = np.column_stack([rng.random((2_000, width)) < 0.05, offset + spread * t]), t + noise
+    # Of two terms, each inflates the other by 1 / (1 - R²).
+    residuals = np.linalg.lstsq(x - x.mean(axis=0), z - z.mean(), rcond=None)[1]
+    fit = bh.ols("y ~ x + z", {"y": y, "x": sparse.csr_array(x), "z": z})
+    assert_allclose(bh.vif(fit)["vif"], len(z) * z.var() / residuals[0], rtol=1e-8)

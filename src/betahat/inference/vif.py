@@ -89,7 +89,12 @@ def _precisions(model: LinearModel, columns: Ints, constant: range) -> Floats:
     centred = np.equal.outer(columns, np.arange(design.width)).astype(np.float64)
     if not constant:
         centred = design.to_centred(centred)
-    lowered = linalg.block_diag(*[model.basis.to_working(centred)] * n_equations)
+    working, is_constant = model.basis.to_working(centred), np.isin(columns, constant)
+    if is_constant.any():
+        # A column far from zero is mostly the constant, which would cancel only after squaring.
+        unit = working[is_constant].sum(axis=0)
+        working[~is_constant] -= np.outer(working[~is_constant] @ unit / (unit @ unit), unit)
+    lowered = linalg.block_diag(*[working] * n_equations)
     if model.has_levels_apart:
         whitened = model.wald.inverse.whiten(lowered.T)
         precisions: Floats = whitened.T @ whitened
@@ -98,7 +103,7 @@ def _precisions(model: LinearModel, columns: Ints, constant: range) -> Floats:
         covariance = np.nan_to_num(model.wald.inverse_information[:size, :size])
         precisions = lowered @ orthogonalize(covariance).inverse() @ lowered.T
     if constant:
-        ones = np.kron(np.eye(n_equations), np.isin(columns, constant))
+        ones = np.kron(np.eye(n_equations), is_constant)
         across = ones @ precisions
         precisions -= across.T @ orthogonalize(across @ ones.T).inverse() @ across
     return precisions
