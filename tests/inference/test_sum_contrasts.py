@@ -59,3 +59,43 @@ def test_a_penalty_charges_the_same_under_either_coding(data, terms, standardize
     fits = both_codings(bh.ridge, f"y ~ {terms}", data, penalty=0.2, standardize=standardize)
     plain, summed = (fit.predict(data) for fit in fits)
     assert_allclose(summed, plain, rtol=1e-7)
+
+
+def test_neighbours_do_not_depend_on_the_coding_of_an_interaction(data):
+    plain, summed = (
+        fit.predict(data) for fit in both_codings(bh.knn_regression, "y ~ {h} * x", data)
+    )
+    assert_allclose(summed, plain)
+    assert_allclose(bh.knn_regression("y ~ C(h, ref='r') * x", data).predict(data), plain)
+
+
+@pytest.mark.parametrize("terms", [*FORMULAS, "{t} * x"])
+@pytest.mark.parametrize("model", [bh.lda, bh.qda])
+@quietly()
+def test_shrinkage_singles_out_no_level(data, model, terms):
+    fits = list(both_codings(model, f"grade ~ {terms}", data, shrinkage=0.4))
+    last = {"g": "C(g, ref='f')", "h": "C(h, ref='r')", "t": "C(t, ref='v')", "k": "C(k, ref=3)"}
+    fits.append(model(f"grade ~ {terms.format(**last)}", data, shrinkage=0.4))
+    plain, *others = (fit.predict_proba(data) for fit in fits)
+    for found in others:
+        assert_allclose(found, plain, rtol=1e-8)
+
+
+def test_shrinkage_of_a_factor_is_that_of_all_its_indicators(data):
+    marked = data.to_dummies("h")
+    by_hand = bh.lda("grade ~ h_p + h_q + h_r + x", marked, shrinkage=0.4).predict_proba(marked)
+    assert_allclose(bh.lda("grade ~ h + x", data, shrinkage=0.4).predict_proba(data), by_hand)
+
+
+def test_checks_of_class_variances_pass_over_coded_columns(data):
+    for fit in both_codings(bh.lda, "grade ~ {g} * {t} + {h} * x", data):
+        assert "unequal_variance" not in bh.check(fit, data).kinds
+
+
+@pytest.mark.parametrize("terms", ["{g} + x", "0 + {g} + {t} + x", "{h} * {t} + x"])
+def test_crude_estimates_are_those_of_each_factor_alone(data, terms):
+    _, fit = both_codings(bh.ols, f"y ~ {terms}", data)
+    found, last = bh.confounding(fit, data), "t" if "{t}" in terms else "g"
+    alone = bh.ols(f"y ~ C({last}, sum)", data)
+    crude = dict(zip(found.terms, found.crude, strict=True))
+    assert_allclose([crude[name] for name in alone.terms[1:]], alone.coef[1:])

@@ -245,7 +245,8 @@ def test_qda_on_large_factors_has_each_class_s_own_covariance(terms):
     data = {"y": y, "x": rng.normal(size=900) + 1e7 * y, "n": rng.integers(1, 4, size=900)}
     data |= {name: rng.choice(list("pqrstuvw"), 900) for name in "ab"}
     fit = bh.qda(f"y ~ {terms}", data, counts="n", shrinkage=0.5)
-    columns = np.asarray(bh.model_matrix(f"y ~ {terms}", data))[:, 1:]
+    x, (a, b) = data["x"][:, None], (data[k][:, None] == list("pqrstuvw") for k in "ab")
+    columns = np.hstack([b, x * a] if ":" in terms else [x, a, b])
     owns = [np.cov(columns[y == code].T, fweights=data["n"][y == code]) for code in range(3)]
     pooled = np.average(owns, axis=0, weights=np.bincount(y, data["n"]) - 1).diagonal()
     scales = np.sqrt(np.outer(pooled, pooled))

@@ -6,6 +6,8 @@ import numpy as np
 
 from betahat.arrays import Floats, Ints
 from betahat.design import Block, Design, Rows
+from betahat.design.layout import Term
+from betahat.design.subsets import with_terms
 from betahat.design.variables import Variable
 from betahat.errors import FormulaError
 
@@ -21,6 +23,18 @@ def as_predictors(rows: Rows, model: str) -> Rows:
             f"{model} takes no offset(). Remove it, or use the column as an ordinary predictor."
         )
     return rows if design.intercept else replace(rows, design=replace(design, intercept=True))
+
+
+def without_contrasts(rows: Rows) -> Rows:
+    """Give every level a column, for methods whose answers would otherwise depend on the coding.
+
+    A lone factor of two levels keeps its one column, which any coding only shifts and scales.
+    """
+    design, terms = rows.design, []
+    for term in design.terms:
+        sizes = [len(design.variables[index].levels or ()) for index in term.variables]
+        terms.append(term if sizes == [2] else Term(term.variables, tuple(map(bool, sizes))))
+    return rows if terms == list(design.terms) else replace(rows, design=with_terms(design, terms))
 
 
 def written_out(block: Block) -> Floats:

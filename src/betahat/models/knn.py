@@ -10,7 +10,7 @@ from betahat.design import Block, Roles, Rows, Unseen, prepare
 from betahat.errors import DataError, counted, require_count, require_flag
 from betahat.levels import positive_index
 from betahat.models.discriminants.class_moments import ClassMoments, diagonal_moments
-from betahat.models.features import ROUNDING, Features, as_predictors
+from betahat.models.features import ROUNDING, Features, as_predictors, without_contrasts
 from betahat.models.fit import Classifier, Fit, as_fit
 from betahat.models.neighbors.records import (
     KnnModel,
@@ -177,7 +177,7 @@ def _remember(rows: Rows, name: str, k: int, standardize: bool) -> dict[str, Any
     """Gather and scale the training rows, as the fields of a `NeighborModel`."""
     require_count("k", k)
     require_flag("standardize", standardize)
-    rows = as_predictors(rows, name)
+    rows = without_contrasts(as_predictors(rows, name))
     design, features = rows.design, Features.of(rows.design)
 
     def keep(block: Block) -> list[tuple[Any, ...]]:

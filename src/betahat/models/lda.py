@@ -15,12 +15,12 @@ from betahat.models.discriminants.class_moments import pooled_moments
 from betahat.models.discriminants.covariances import (
     GaussianModel,
     class_means,
+    coded_for,
     factor,
     require_room,
     summarize,
 )
 from betahat.models.discriminants.generative import GenerativeFit, Priors, generative_fields
-from betahat.models.features import as_predictors
 from betahat.models.fit import as_fit, shown
 from betahat.models.registry import Entry, model_function
 from betahat.models.responses import prepare_classes
@@ -161,6 +161,7 @@ def lda(
         Each class's probability, by label; by default its share of the rows.
     shrinkage : float
         A share s from 0 to 1. The pooled covariance Σ becomes (1 − s) Σ + s diag(Σ).
+        Factors then have a column for every level, so that no baseline matters.
     counts : str, optional
         A column saying how many times each row occurred.
     impute, lump
@@ -183,7 +184,7 @@ def lda(
 
 def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaModel:
     """Fit a linear discriminant analysis to rows already prepared."""
-    rows = as_predictors(rows, "lda")
+    rows = coded_for(rows, "lda", shrinkage)
     design = rows.design
     require_room(design, shrinkage, design.census.nobs - len(design.class_totals), "There are")
     moments, working = summarize(rows, pooled_moments, shrinkage)

@@ -14,12 +14,12 @@ from betahat.models.discriminants.class_moments import full_moments
 from betahat.models.discriminants.covariances import (
     GaussianModel,
     class_means,
+    coded_for,
     factor,
     require_room,
     summarize,
 )
 from betahat.models.discriminants.generative import GenerativeFit, Priors, generative_fields
-from betahat.models.features import as_predictors
 from betahat.models.fit import as_fit, shown
 from betahat.models.registry import Entry, model_function
 from betahat.models.responses import prepare_classes
@@ -97,6 +97,7 @@ def qda(
         Each class's probability, by label; by default its share of the rows.
     shrinkage : float
         A share s from 0 to 1. A class's covariance Σ becomes (1 − s) Σ + s diag(pooled Σ).
+        Factors then have a column for every level, so that no baseline matters.
     counts : str, optional
         A column saying how many times each row occurred.
     impute, lump
@@ -119,7 +120,7 @@ def qda(
 
 def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaModel:
     """Fit a quadratic discriminant analysis to rows already prepared."""
-    rows = as_predictors(rows, "qda")
+    rows = coded_for(rows, "qda", shrinkage)
     design = rows.design
     totals, size = design.class_totals, design.width - 1
     if len(totals) * size**2 > MAX_COVARIANCE_CELLS:

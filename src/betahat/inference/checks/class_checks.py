@@ -1,5 +1,6 @@
 """The checks of a classifier that go class by class: curved log odds, and unequal variances."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Protocol, runtime_checkable
 
@@ -94,6 +95,9 @@ def class_variances(model: SharedCovariance, rows: Rows) -> dict[str, list[Findi
     """Compare the classes' spreads in each numeric column, by Brown and Forsythe's test."""
     design = rows.design
     features, n_classes = Features.of(design), len(design.classes)
+    # The columns of an interaction with a factor depend on its coding, and are no one's variable.
+    numeric = (x.columns for x in design.layout.terms if not any(x.n_levels + x.n_summed))
+    features = replace(features, columns=np.array([j for own in numeric for j in own], np.intp))
     rows = rows.holding(4 * len(features.columns))
     medians, varied = _class_medians(features, rows)
     if not varied.any():

@@ -15,7 +15,7 @@ from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.basis import Basis, find_basis
 from betahat.models.discriminants.class_moments import ClassMoments
 from betahat.models.discriminants.generative import VARIANCE_FLOOR, GenerativeModel
-from betahat.models.features import ROUNDING
+from betahat.models.features import ROUNDING, as_predictors, without_contrasts
 
 # Past this amplification of rounding, the design's own columns are not used as they are.
 _ACCEPTED = 1e6
@@ -78,9 +78,15 @@ class GaussianModel(GenerativeModel):
         return facts
 
 
+def coded_for(rows: Rows, model: str, shrinkage: float) -> Rows:
+    """Choose the columns. Shrinkage acts on each, so it must not single out a baseline."""
+    require_share("shrinkage", shrinkage, ends=True)
+    rows = as_predictors(rows, model)
+    return without_contrasts(rows) if shrinkage else rows
+
+
 def require_room(design: Design, shrinkage: float, df: float, whose: str) -> None:
     """Refuse, before any pass, a factor whose levels alone leave a covariance singular."""
-    require_share("shrinkage", shrinkage, ends=True)
     for item in design.layout.terms:
         if not shrinkage and len(item.n_levels) == 1 and item.n_levels[0] > max(df + 1, 2):
             raise DataError(
