@@ -30,7 +30,7 @@ class Residuals(NamedTuple):
     counts: Floats
     weights: Floats
     numbers: Floats  # (columns, rows), the fitted values first
-    factors: Floats  # likewise, as codes
+    factors: Ints  # likewise, as codes
 
     @classmethod
     def sampled(cls, design: Design, block: Block, fitted: Floats, errors: Floats) -> "Residuals":
@@ -50,7 +50,7 @@ class Residuals(NamedTuple):
             np.ones(len(rows)) if own is None else own[rows]
             for own in (block.counts, block.weights)
         )
-        codes = np.reshape([own[rows] for own in factors], (len(factors), len(rows)))
+        codes = np.array([own[rows] for own in factors], np.intp).reshape(len(factors), len(rows))
         return cls(errors[rows], counts, weights, np.vstack(numbers)[:_MOST_COLUMNS], codes)
 
     def merge(self, other: "Residuals") -> "Residuals":
@@ -89,7 +89,7 @@ def _groupings(found: Residuals, mass: Floats, alpha: float) -> Iterator[Ints]:
         yield _binned(slopes @ centred[:-1], mass)
 
 
-def _pooled(values: Floats, mass: Floats) -> Ints:
+def _pooled(values: Ints, mass: Floats) -> Ints:
     """Number the distinct values, with the rare ones together."""
     codes = np.unique(values, return_inverse=True)[1]
     is_rare = np.bincount(codes, mass) < _SMALLEST_GROUP
@@ -108,7 +108,7 @@ def _binned(values: Floats, mass: Floats) -> Ints:
 
 def _share_off(errors: Floats, mass: Floats, groups: Ints, alpha: float) -> float:
     """Return the share of rows whose group's own factor is far from that of all the groups."""
-    totals = np.bincount(groups, mass)
+    totals = np.asarray(np.bincount(groups, mass), np.float64)
 
     def means(values: Floats) -> Floats:
         return np.asarray(np.bincount(groups, mass * values) / totals)
@@ -130,7 +130,7 @@ def _share_off(errors: Floats, mass: Floats, groups: Ints, alpha: float) -> floa
 
 
 def _sizes(errors: Floats, mass: Floats) -> Floats:
-    return np.minimum(np.abs(errors), 4 * np.sqrt(_variance(errors, mass)))
+    return np.asarray(np.minimum(np.abs(errors), 4 * np.sqrt(_variance(errors, mass))))
 
 
 def _variance(values: Floats, mass: Floats) -> float:
