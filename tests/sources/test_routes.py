@@ -57,6 +57,7 @@ def test_sparks_late_timestamps(tmp_path):
         ('y ~ I(g == "yes")', ["no", "yes"], "g\nNo\nyes\nYes\n"),
         ('y ~ I(g == "TRUE")', ["FALSE", "TRUE"], "g\nFalse\nTrue\nTrue\n"),
         ("y ~ I(g == TRUE)", [False, True], {"g": ["FALSE", "TRUE", "true"]}),
+        ("y ~ I(g %in% c(TRUE))", [False, True], {"g": ["FALSE", "TRUE", "true"]}),
         ("y ~ I(g == 2)", [1, 2], "g\n1.0\n2.0\n2\n"),
         ("y ~ g", [1, 2], "g\n1.0\n2.0\n2\n"),
     ],

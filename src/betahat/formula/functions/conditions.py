@@ -108,12 +108,19 @@ def _compared(call: Bound, column: Column) -> Array:
     """Give a column's numbers, or those that its labels stand for; NaN for other labels."""
     if not isinstance(column, Labels):
         return column
-    numbers = spelled(column)
+    numbers = _stood_for(column)
     if call.expr.function not in ("==", "!="):
         for code in np.unique(column.codes[np.isnan(numbers) & (column.codes >= 0)]):
             if (label := column.labels[code]) != MISSING_LEVEL:
                 raise DataError(f"{call.text} needs numbers, but meets {label!r}. Correct it.")
     return numbers
+
+
+def _stood_for(column: Labels) -> Array:
+    """Give the numbers that labels spell. New rows may hold a factor's booleans as text."""
+    truths = {"true": True, "false": False}
+    labels = [truths.get(x.lower(), x) if type(x) is str else x for x in column.labels]
+    return spelled(Labels(column.codes, labels))
 
 
 def _same_text(call: Bound, left: Labels, right: Labels) -> Bools:
@@ -173,7 +180,7 @@ def _is_in(call: Bound, value: Column) -> Labels:
         wanted = at_precision_of(value, literals([*numbers, *map(_days, words)]))
         return truth(np.isin(exact_numbers(value), wanted))
     found = matched(value, words).codes >= 0
-    return truth(found | np.isin(spelled(value), literals(numbers)) if numbers else found)
+    return truth(found | np.isin(_stood_for(value), literals(numbers)) if numbers else found)
 
 
 def matched(column: Labels, wanted: Sequence[Label]) -> Labels:
