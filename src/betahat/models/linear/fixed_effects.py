@@ -86,7 +86,7 @@ class FixedEffects:
         """List the effects that go with the user's columns, given the centred coefficients."""
         import polars as pl
 
-        estimates = self._normalised(self.values, design.column_centres @ centred)
+        estimates = self._normalised(self.values, float(design.column_centres @ centred))
         if limit:
             along = [own[:-1] for own in limit.effects]
             moves = self._normalised(along, design.column_centres @ limit.direction[0])

@@ -324,7 +324,7 @@ def _within(
     if limit:
         separated = limit.excluded(block).any(axis=0)
         dense[1:, separated], offset[separated] = 0.0, constant
-        block = replace(block, weights=times(block.weights, 1.0 - separated))
+        block = replace(block, weights=times(block.weights, np.where(separated, 0.0, 1.0)))
     return replace(with_columns(block, dense), offset=offset)
 
 

@@ -6,7 +6,7 @@ one factor can condition the effects away instead, as `survival::clogit` does.
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -114,7 +114,7 @@ def maximize_conditional(
             np.rint(trials * (1.0 - y)),
             block.groups[0],
             np.asarray(times(ones, block.scaled_weights(likelihood.weight_scale))),
-            limit.excluded(block).any(axis=0) if limit else ones == 0,
+            np.asarray(limit.excluded(block).any(axis=0)) if limit else ones == 0,
         )
 
     *values, separated = (np.concatenate(own, -1) for own in zip(*rows.map(arrays), strict=True))
@@ -131,7 +131,7 @@ def maximize_conditional(
     by_level[levels[order], -1] = strata.effects(end.coef)[strata.codes]
     log_odds, least = np.zeros(len(levels)), np.finfo(float).eps
     log_odds[order] = LOGIT.apply(strata.evaluate(end.coef).chances.clip(least, 1 - least))
-    changed = {
+    changed: dict[str, Any] = {
         "parameters": parameters,
         "by_level": (by_level,),
         "curvature": end.curvature,
@@ -153,7 +153,8 @@ def _strata(
 ) -> tuple[Strata, Ints]:
     """Arrange some rows by stratum, and return their order too."""
     places = np.unique(levels[chosen], return_inverse=True)[1]
-    sizes = transform_sizes(*(np.bincount(places, own[chosen]) for own in (successes, failures)))
+    totals = (np.bincount(places, own[chosen]).astype(float) for own in (successes, failures))
+    sizes = transform_sizes(*totals)
     order = chosen[np.lexsort((places, -sizes[places]))]
     is_first = np.diff(levels[order], prepend=-1) != 0
     codes, weights = np.cumsum(is_first) - 1, weights[order]
