@@ -85,7 +85,14 @@ def is_possible(draw):
     is_firth = "firth" in spec.options
     is_remote = draw.source in CLUSTERS
     has_sampling_weights = draw.weights == "weights" and response in ("two", "three")
+    # Leaving one out takes fewer rows, so that the levels of `firm` are short too.
+    has_few_rows = draw.verb == "leave one out"
+    is_conditional = spec.model == "logit" and (
+        draw.absorbed == "short" or (draw.absorbed == "one" and has_few_rows)
+    )
     conflicts = (
+        is_conditional and (is_clustered or draw.weights == "weights"),  # they split its levels
+        response == "two" and not is_conditional and draw.absorbed == "short" and has_few_rows,
         not verb_table.works(model, absorbs, draw.verb.replace("leave one out", "cross_validate")),
         absorbs and (spec.model not in ABSORBING or draw.terms == "no intercept"),
         draw.weights != "none" and not models.takes(model, draw.weights),
