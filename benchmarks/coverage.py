@@ -2,8 +2,9 @@
 
     python -m benchmarks.coverage [replicates]
 
-It prints the tables of docs/inference.md. A 95% interval holds the values that its test
-accepts, so its coverage is 100% less the size of the single test.
+It prints the tables of docs/accuracy-and-speed.md. A 95% interval holds the values that its test
+accepts, so its coverage is 100% less the size of the single test. Results that are
+withheld count in neither; their share is in brackets, from 1%.
 """
 
 import sys
@@ -26,6 +27,8 @@ def responses(model: str, latent: Any) -> Any:
     """Turn standard normal values into a response that no predictor affects."""
     if model == "poisson":  # counts with a mean of 2, by inverting their distribution
         return np.searchsorted(special.pdtr(np.arange(30), 2.0), special.ndtr(latent))
+    if model == "ordinal":
+        return np.digitize(latent, [-0.5, 0.5])
     return (latent > 0.5) * 1 if model == "logit" else latent
 
 
@@ -48,18 +51,38 @@ def clustered_rows(rng: np.random.Generator, model: str, n_clusters: int) -> Dat
     return {"g": cluster, "treated": cluster % 2, "x": correlated(0.3), "z": correlated(0), "y": y}
 
 
+def panel_rows(rng: np.random.Generator, n_units: int, n_times: int, shocks: float) -> Data:
+    """Draw a panel in which half the units are treated midway, and errors wander within units."""
+    unit, time = np.indices((n_units, n_times))
+    x, z, y = (
+        rng.normal(size=unit.shape).cumsum(axis=1) / n_times**0.5
+        + rng.normal(size=unit.shape)
+        + shocks * rng.normal(size=n_times)
+        for _ in range(3)
+    )
+    treated = unit % 2 * (time >= n_times // 2)
+    columns = {"g": unit, "time": time, "treated": treated, "x": x, "z": z, "y": y}
+    return {name: values.ravel() for name, values in columns.items()}
+
+
 def sizes(
-    model: str, draw: Callable[[], Data], tested: str, replicates: int, **options: str
+    model: str,
+    draw: Callable[[], Data],
+    tested: str,
+    replicates: int,
+    absorbed: str = "",
+    **options: Any,
 ) -> str:
-    """Give the percentages of intervals that miss, and of joint tests that reject."""
+    """Give the percentages of intervals that cover, and of joint tests that reject."""
     found = []
     for _ in range(replicates):
-        fit = bh.fit("y ~ treated + x + z", draw(), model, **options)
+        fit = bh.fit(f"y ~ treated + x + z {absorbed}", draw(), model, **options)
         found.append((fit[tested]["p_value"], fit.p_value))
     p_values = np.array(found)
     given = np.isfinite(p_values)
     single, joint = 100 * (p_values < 0.05).sum(axis=0) / given.sum(axis=0)
-    return f"{single:.1f} / {joint:.1f}" + ("" if given.mean(axis=0).min() > 0.99 else " *")
+    lost = 1 - given.mean(axis=0).min()
+    return f"{100 - single:.1f} / {joint:.1f}" + (f" ({lost:.0%})" if lost >= 0.01 else "")
 
 
 def table(heading: str, columns: tuple[int, ...], lines: Iterator[list[str]]) -> None:
@@ -74,8 +97,7 @@ def table(heading: str, columns: tuple[int, ...], lines: Iterator[list[str]]) ->
 def by_rows(replicates: int) -> Iterator[list[str]]:
     """Yield a line for each kind of error of independent rows."""
     cases = [(model, "classical", False) for model in ("ols", "logit", "poisson")]
-    cases += [("ols", vcov, True) for vcov in ("classical", "HC0", "HC1", "HC2", "HC3")]
-    cases += [(model, "HC3", False) for model in ("logit", "poisson")]
+    cases += [("ols", vcov, True) for vcov in ("classical", "HC1", "HC3")]
     for model, vcov, unequal in cases:
         cells = [f"`{model}`" + (", unequal variances" if unequal else ""), vcov]
         for n_rows in ROWS:
@@ -86,13 +108,21 @@ def by_rows(replicates: int) -> Iterator[list[str]]:
 
 def by_clusters(replicates: int) -> Iterator[list[str]]:
     """Yield a line for each kind of clustered error."""
-    for model in ("ols", "logit", "poisson"):
-        for name, vcov in (("Default", "classical"), ("Jackknife", "HC3")):
-            cells = [f"`{model}`", name]
-            for count in CLUSTERS:
-                draw = partial(clustered_rows, np.random.default_rng(count), model, count)
-                cells.append(sizes(model, draw, "treated", replicates, vcov=vcov, cluster="g"))
-            yield cells
+    cases = [(model, "classical") for model in ("ols", "logit", "poisson", "ordinal")]
+    for model, vcov in [*cases, ("ols", "HC3"), ("logit", "HC3"), ("poisson", "HC3")]:
+        cells = [f"`{model}`", "Jackknife" if vcov == "HC3" else "Default"]
+        for count in CLUSTERS:
+            draw = partial(clustered_rows, np.random.default_rng(count), model, count)
+            cells.append(sizes(model, draw, "treated", replicates, vcov=vcov, cluster="g"))
+        yield cells
+    fixed, two_way = ["`ols`, fixed effects", "Default"], ["`ols`, 12 periods", "Two-way"]
+    for count in CLUSTERS:
+        draw = partial(panel_rows, np.random.default_rng(count), count, 12)
+        fixed.append(
+            sizes("ols", partial(draw, 0), "treated", replicates, "| g + time", cluster="g")
+        )
+        two_way.append(sizes("ols", partial(draw, 0.5), "x", replicates, cluster=["g", "time"]))
+    yield from (fixed, two_way)
 
 
 if __name__ == "__main__":
