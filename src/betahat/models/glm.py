@@ -65,7 +65,7 @@ def glm(
     power : float, optional
         For "tweedie", the power of the mean that gives the variance: 1 or more.
     weights : str, optional
-        A column of precisions; for a response of classes, of sampling weights.
+        A column of precisions; for classes, or counts that are all 0 or 1, of sampling weights.
     counts : str, optional
         A column saying how many times each row occurred.
     trials : str, optional
