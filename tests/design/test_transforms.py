@@ -19,6 +19,7 @@ from betahat.design.expressions import (
     evaluate,
     field_of,
     learn,
+    require_sensible,
     stateful_calls,
 )
 from betahat.errors import BetahatError, DataError, FormulaError
@@ -76,6 +77,7 @@ def computed(text, batch, counts=None, pieces=1):
 
 def mixed(text):
     field_of(parse_expression(text), FIELDS)
+    require_sensible(parse_expression(text), FIELDS)
     return plain(computed(text, batch_of(**MIXED)))
 
 

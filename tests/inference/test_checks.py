@@ -276,7 +276,7 @@ def test_a_dropped_row_may_lie_outside_a_transforms_domain():
 
 
 def test_the_dates_of_dropped_rows_are_given_as_dates():
-    days = np.datetime64("2021-01-01") + np.arange(200)
+    days = np.datetime64("2021-01-01") + np.arange(200).astype("timedelta64[D]")
     y = np.where(np.arange(200) < 21, np.nan, np.random.default_rng(4).normal(size=200))
     assert "day averages 2021-01-11 in 21" in words(checked("y ~ day", {"day": days, "y": y}))
 

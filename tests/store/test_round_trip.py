@@ -92,7 +92,7 @@ def test_odd_names_arrays_and_dates_come_back(path):
     data = {
         "a `b`": rng.normal(size=30),
         "X": rng.normal(size=(30, 3)).astype(np.float32),
-        "day": np.datetime64("2024-01-01") + rng.permutation(30),
+        "day": np.datetime64("2024-01-01") + rng.permutation(30).astype("timedelta64[D]"),
         "y": rng.uniform(1, 2, 30),
     }
     formula = r"log(y) ~ ns(`a \`b\``, knots=c(-0.5, 0.5)) + scale(X) + I(day > '2024-01-09') + day"
