@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
@@ -269,3 +270,21 @@ def test_imputation_is_offered_for_prediction_and_said_to_bias_estimates():
     with pytest.warns(bh.BetahatWarning, match="If the fit is only to predict, pass impute=True"):
         bh.ols("y ~ x", data)
     assert "estimates can be biased" in " ".join(bh.ols("y ~ x", data, impute=True).notes)
+
+
+@quietly()
+def test_effects_under_impute_leave_out_rows_with_no_absorbed_level():
+    rng = np.random.default_rng(0)
+    x, firm = rng.normal(size=200), [None] * 3 + rng.choice(list("abcd"), 197).tolist()
+    data = pl.DataFrame({"x": x, "firm": firm, "y": rng.poisson(np.exp(1 + x / 2))})
+    found = bh.marginal_effects(bh.ols("y ~ x | firm", data, impute=True), data)
+    assert_allclose(found.estimate, bh.ols("y ~ x + firm", data[3:]).coef[1], rtol=1e-6)
+
+
+def test_effects_of_a_sparse_matrix_are_those_of_a_dense_one():
+    rng = np.random.default_rng(0)
+    x, y = 1.0 * (rng.random((200, 3)) < 0.3), rng.random(200) < 0.5
+    tables = ({"x": own, "y": y} for own in (x, sparse.csr_array(x)))
+    dense, scattered = (bh.marginal_effects(bh.logit("y ~ x", own), own) for own in tables)
+    assert_allclose(scattered.estimate, dense.estimate)
+    assert_allclose(scattered.std_error, dense.std_error)

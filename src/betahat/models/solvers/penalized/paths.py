@@ -287,7 +287,7 @@ class _Reduced:
         apart, rest = np.hsplit(reduced.reshape(self._n_equations, -1), [len(self._apart)])
         multiples = np.zeros((self._n_equations, self._columns.n_rows))
         multiples[:, self._pivots] = solve_triangular(self._triangle, rest.T, check_finite=False).T
-        coef = self._columns.tdot(multiples) * self._inverse
+        coef: Floats = self._columns.tdot(multiples) * self._inverse
         coef[:, self._apart] = apart
         return coef.ravel()
 
