@@ -157,3 +157,14 @@ def test_warnings_are_grouped_by_where_they_arise_and_not_by_their_words():
         "In 2 of 3 fits, for example: Age is aliased.",
         "In 2 of 3 fits: Age is aliased with the response.",
     ]
+
+
+def test_select_scores_an_ordinal_model_in_the_order_given():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 300))
+    order = ["low", "mid", "high"]
+    grade = np.array(order)[np.digitize(x + rng.logistic(size=300), [-1, 1])]
+    data = {"grade": grade, "x": x, "noise": noise}
+    path = bh.selection_path("grade ~ x + noise", data, "ordinal", order=order)
+    fits = [bh.ordinal(f"grade ~ {terms}", data, order=order) for terms in ("x + noise", "x")]
+    assert path.tidy()["aic"].to_list() == pytest.approx([fit.aic for fit in fits])

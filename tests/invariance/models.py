@@ -31,6 +31,7 @@ VARIANTS = {
     "glm cloglog": bh.spec("glm", family="binomial", link="cloglog"),
     "logit firth": bh.spec("logit", firth=True),
     "robust bisquare": bh.spec("robust", psi="bisquare"),
+    "lda shrunk": bh.spec("lda", shrinkage=0.3),
     "ridge poisson": bh.spec("ridge", family="poisson", penalty=0.05),
     "lasso binomial": bh.spec("lasso", family="binomial", penalty=[0.05, 0.01, 0.002]),
     "elastic_net multinomial": bh.spec("elastic_net", family="multinomial", penalty=0.01),
@@ -58,7 +59,8 @@ def is_penalized(variant):
 @cache
 def sees_columns(variant):
     """Whether a model depends on its columns one by one, and not only on what they span."""
-    return is_penalized(variant) or takes_columns_singly(VARIANTS[variant].model)
+    spec = VARIANTS[variant]
+    return is_penalized(variant) or takes_columns_singly(spec.model) or "shrinkage" in spec.options
 
 
 @cache

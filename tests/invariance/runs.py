@@ -202,6 +202,9 @@ class Run:
 
 
 def _is_corrected_alike(draw):
+    # A two-way covariance is repaired if any direction needs it, and indicators add directions.
+    if draw.errors == "two-way":
+        return False
     return draw.errors in ("HC1", "jackknife") or draw.model in ("ols", "glm")
 
 

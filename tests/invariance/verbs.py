@@ -266,7 +266,8 @@ def comparison(run):
 
 
 def selection(run):
-    path = bh.selection_path(run.formula, run.rows, run.spec)
+    # `size` has no effect, so most searches take a step.
+    path = bh.selection_path(run.formula.replace("~", "~ size +"), run.rows, run.spec)
     steps = path.tidy()
     # The search scores its models by a shortcut, and the one chosen is then fitted.
     yield Figure("aic", steps["aic"][-1] if run.is_second else path.fit.aic, ("absorption",))

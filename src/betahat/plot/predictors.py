@@ -148,7 +148,7 @@ def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:
             coded = with_label(batch.columns[each.column], MISSING_LEVEL)
             counts = np.bincount(coded.codes, sample.stands_for)
             # Labels are listed as the rows have them, which must not decide a tie.
-            tied = (coded.labels[code] for code in np.flatnonzero(counts == counts.max()))
+            tied = (coded.labels[code] for code in np.flatnonzero(counts == counts.max()).tolist())
             found[each] = order_labels(tied)[0]
             distances += coded.codes != list(coded.labels).index(found[each])
         else:

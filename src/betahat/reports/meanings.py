@@ -163,6 +163,8 @@ def _extremes(
     # Levels that separation sends to the same infinity still differ by a finite amount.
     order = np.lexsort((by_level(subject.factor, model.centred[equation, subject.columns]), coef))
     order = order[~np.isnan(coef[order])]
+    if not len(order):  # under sum contrasts, one level without an estimate leaves none with one
+        return Meaning(subject.name, "The gaps between its levels have no finite estimate.")
     # A level of a few rows is an extreme by chance, and would seem to be what the joint test found.
     among, common = "The", order if counts is None else order[counts[order] >= _FEW_ROWS]
     if len(common) > 1 and (common[[0, -1]] != order[[0, -1]]).any():

@@ -5,7 +5,7 @@ Each starts a Newton step away from a known maximum, and borrows the Hessian the
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -65,6 +65,9 @@ class Submodels:
         """Return them, unless each needs a refit of its own."""
         if model is None or not (rows.design.intercept and can_start_from(model)):
             return None
+        # A model may number the classes in an order of its own, as `ordinal` does.
+        response, totals = model.design.response, model.design.class_totals
+        rows = replace(rows, design=replace(rows.design, response=response, class_totals=totals))
         found = cls(rows.holding(model.likelihood.numbers_held(rows.design.width)), model)
         return found if found._size <= _MOST_PARAMETERS else None
 
