@@ -1,8 +1,5 @@
 """Options that meet: each gives in one function what it gives in another."""
 
-import sys
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,17 +44,6 @@ def test_averages_can_leave_out_unseen_levels(call):
     with pytest.warns(bh.BetahatWarning, match="Left out 5 rows"):
         found = call(fit, new, unseen="missing")
     assert_allclose(found.estimate, call(fit, ROWS[5:]).estimate)
-
-
-def test_a_pandas_on_spark_frame_is_read_as_the_frame_behind_it(monkeypatch):
-    class DataFrame:  # pyspark.pandas imports only beside some versions of pandas
-        spark = SimpleNamespace(frame=lambda: ROWS)
-
-        def __arrow_c_stream__(self, requested_schema=None):
-            raise AssertionError("The rows were copied to the driver.")
-
-    monkeypatch.setitem(sys.modules, "pyspark.pandas", SimpleNamespace(DataFrame=DataFrame))
-    assert_allclose(bh.ols("y ~ x", DataFrame()).coef, bh.ols("y ~ x", ROWS).coef)
 
 
 @pytest.mark.parametrize(

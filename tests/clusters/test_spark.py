@@ -1,5 +1,8 @@
 """What is particular to Spark: its cache, its types and its failures."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,6 +128,21 @@ def test_a_condition_on_a_partition_of_several_pieces(spark, spark_classic):
     assert fits[0].nobs == fits[1].nobs
     assert_allclose(fits[0].coef, fits[1].coef, rtol=1e-9)
     assert spark_classic.holds_nothing()
+
+
+def test_a_pandas_on_spark_frame_is_read_as_the_frame_behind_it(spark_classic, table, monkeypatch):
+    rows = table[["y", "x", "g"]].astype({"g": "category"})
+    behind = spark_classic.split(rows.assign(g=rows["g"].cat.codes))
+
+    class DataFrame:  # pyspark.pandas imports only beside some versions of pandas
+        spark = SimpleNamespace(frame=lambda: behind)
+        dtypes = rows.dtypes
+
+        def __arrow_c_stream__(self, requested_schema=None):
+            raise AssertionError("The rows were copied to the driver.")
+
+    monkeypatch.setitem(sys.modules, "pyspark.pandas", SimpleNamespace(DataFrame=DataFrame))
+    assert_allclose(bh.ols("y ~ x + g", DataFrame()).coef, bh.ols("y ~ x + g", rows).coef)
 
 
 def test_a_pandas_on_spark_frame_stays_on_the_cluster(spark_classic, table):
