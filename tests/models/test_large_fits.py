@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import betahat as bh
+from betahat.models.solvers.maximum_likelihood import LARGE_ROWS
 
-N_ROWS = 160_000
+N_ROWS = LARGE_ROWS + 10_000
 # The power of the mean in the variance, and how to draw a response.
 FAMILIES = {
     "poisson": (1, lambda rng, mean: rng.poisson(mean)),
