@@ -151,7 +151,8 @@ def test_options_work_unchanged(engine, table, formula, model, options):
     ("formula", "model", "options"),
     [
         ("y ~ x + z | id + g:fold", "ols", {"weights": "w", "cluster": ["site", "id"]}),
-        ("b ~ x | id + g", "logit", {"cluster": "site", "vcov": "HC3"}),
+        ("b ~ x | site + g", "logit", {"cluster": "site", "vcov": "HC3"}),
+        ("b ~ x | id", "logit", {"cluster": "site"}),  # conditional
         ("y ~ x + z", "ols", {"vcov": "HAC"}),
     ],
 )
