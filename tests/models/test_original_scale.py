@@ -199,3 +199,11 @@ def test_chance_and_heavy_tails_do_not_pass_for_uneven_spread():
         x = rng.normal(size=(150, 4))
         fit = bh.ols("log(y) ~ x", {"x": x, "y": np.exp(x[:, 0] + rng.standard_t(3, 150))})
         assert np.isfinite(fit.predict({"x": x}, scale="original")).all()
+
+
+def test_skewed_errors_of_one_spread_are_not_refused():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        x, z, w = rng.normal(size=(3, 300))
+        rows = {"x": x, "z": z, "w": w, "y": np.exp(x + 0.7 * rng.lognormal(size=300))}
+        assert "fitted_y" in bh.ols("log(y) ~ x + z + w", rows).augment(pl.DataFrame(rows))

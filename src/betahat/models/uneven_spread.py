@@ -114,7 +114,8 @@ def _share_off(errors: Floats, mass: Floats, groups: Ints, alpha: float) -> floa
         return np.asarray(np.bincount(groups, mass * values) / totals)
 
     errors = errors - means(errors)[groups]  # lack of fit would be no better under a link
-    sizes = _sizes(errors, mass)
+    # About medians, as Brown and Forsythe do: about means, skew alone passes for uneven spread.
+    sizes = _sizes(errors - _medians(errors, mass, groups)[groups], mass)
     between, total = _variance(means(sizes), totals), _variance(sizes, mass)
     if not _is_clear(between, total, len(totals) - 1, mass.sum(), alpha):
         return 0.0
@@ -127,6 +128,13 @@ def _share_off(errors: Floats, mass: Floats, groups: Ints, alpha: float) -> floa
     excess = special.logsumexp(logs, b=totals / totals.sum()) - logs
     is_off = (excess > np.log1p(MOST_ERROR)) | (excess < np.log1p(-MOST_ERROR))
     return float(totals[is_off].sum() / totals.sum())
+
+
+def _medians(values: Floats, mass: Floats, groups: Ints) -> Floats:
+    """Return each group's weighted median, midway between two values that share the middle."""
+    order, totals = np.lexsort((values, groups)), np.bincount(groups, mass)
+    middles = totals.cumsum() - totals / 2 + np.outer([-1e-9, 1e-9], totals)
+    return np.asarray(values[order[np.searchsorted(mass[order].cumsum(), middles)]].mean(axis=0))
 
 
 def _sizes(errors: Floats, mass: Floats) -> Floats:
