@@ -171,6 +171,11 @@ def test_a_number_in_a_condition_is_the_code(counties, condition, kept):
     assert column(bh.source(path, where=condition), "y") == list(codes["y"][codes["c"].isin(kept)])
 
 
+def test_arithmetic_on_labelled_codes_names_the_way_to_them(counties):
+    with pytest.raises(bh.BetahatError, match=r"labelled codes.*as\.numeric\(c\)"):
+        bh.ols("y ~ log(c)", counties[0])
+
+
 @pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 @pytest.mark.parametrize("impute", [False, True])
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from betahat.arrays import Bools, Floats
 from betahat.errors import FormulaError
 from betahat.formula.functions.quantiles import Learner, Values
 from betahat.formula.nodes import Call, Expr
-from betahat.levels import Label
+from betahat.levels import Label, are_labelled
 from betahat.sources.batch import Column, Field
 
 _Learned = TypeVar("_Learned")
@@ -95,6 +95,11 @@ class Bound:
 def number(call: Bound, *fields: Field) -> Field:
     """Give the type of a function from numbers to numbers."""
     for operand, own in zip(call.operands, fields, strict=True):
+        if own.kind == "text" and are_labelled(own.declared):
+            raise FormulaError(
+                f"{call.text} needs numbers, but {operand.text} holds labelled codes. "
+                f"For the codes themselves, write as.numeric({operand.source})."
+            )
         if own.kind == "text":
             raise FormulaError(
                 f"{call.text} needs numbers, but {operand.text} holds text or categories. "
