@@ -111,6 +111,19 @@ def test_the_seasons_and_years_of_one_series_are_no_panel(terms):
     assert np.isfinite(bh.ols(f"y ~ x + {terms}", rows, vcov="HAC", lags=2).std_error).all()
 
 
+@pytest.mark.parametrize("clock", ["time", "year", "day"])
+@pytest.mark.parametrize("length", [32, 8])
+def test_the_phases_of_one_series_are_no_panel(clock, length):
+    time = pl.int_range(96)
+    rows = stacked(["unit", "time"]).with_columns(
+        time=time, year=1900 + time, day=time.cast(pl.Date), phase=time // length
+    )
+    formula = f"y ~ {clock} + C(phase)"
+    assert np.isfinite(bh.ols(formula, rows, vcov="HAC", lags=2).std_error).all()
+    with pytest.raises(bh.BetahatError, match="as in a panel"):
+        bh.ols(formula, rows.with_columns(phase=time % 3).sort("phase", "time"), vcov="HAC")
+
+
 def test_one_column_in_a_list_is_that_column():
     assert str(fitted("ols", cluster=["year"])) == str(fitted("ols", cluster="year"))
 

@@ -22,6 +22,7 @@ from betahat.models.linear.fitting.absorbed_glm import AbsorbedMaximum
 from betahat.models.linear.likelihood_model import LikelihoodModel, finished
 from betahat.models.linear.links import LOGIT
 from betahat.models.linear.standard_errors.clusters import clusterings, nested_effects
+from betahat.models.linear.standard_errors.panels import refuse_panel
 from betahat.models.solvers.conditional import Strata, transform_sizes
 from betahat.models.solvers.maximum_likelihood import Maximum, unsettled, with_held
 from betahat.models.solvers.newton import minimize
@@ -173,7 +174,9 @@ def finished_conditional(model: M, found: Maximum, rows: Rows) -> M:
     """Do as `finished`. Only whole levels have scores, so every sandwich is a clustered one."""
     design, vcov = model.design, model.options.get("vcov", "classical")
     name, clusters = design.absorbed[0].name, design.roles.clusters
-    if vcov in ("HC2", "HC3", "HAC"):
+    if vcov == "HAC":
+        refuse_panel(rows)
+    if vcov in ("HC2", "HC3"):
         raise BetahatError(
             f"{vcov} errors need each row's own score, which a conditional logit, with the fixed "
             f"effects of {name!r}, does not have. Use HC1, or cluster= alone."

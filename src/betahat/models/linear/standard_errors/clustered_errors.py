@@ -230,8 +230,8 @@ def _matching_alerts(rows: Rows, groupings: Sequence[Grouping], correction: floa
     for item in design.layout.terms:
         variable = design.variables[item.term.variables[0]]
         if len(item.n_levels) == 1 and len(levels := variable.levels or ()) > _FEW_LEVELS:
-            codes = partial(variable.values, state=design.state)
-            factors.append((item.name, codes, len(levels), columns_of(variable.expr)))
+            values = partial(variable.values, state=design.state)
+            factors.append((item.name, values, len(levels), columns_of(variable.expr)))
     for (name, codes, n_levels, columns), clusters in product(factors, groupings):
         # Clusters that are the levels, or are many to a level, need no look at the rows.
         if set(clusters.columns) <= set(columns) or len(clusters) > n_levels / _NOTABLE_SHORTFALL:

@@ -8,9 +8,9 @@ from itertools import product
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.arrays import Array
 from betahat.design import Rows
-from betahat.design.groups import learn_groupings
+from betahat.design.groups import Grouping, learn_groupings
 from betahat.errors import BetahatError
 from betahat.formula import Name, unwrapped
 from betahat.sources import Batch
@@ -49,6 +49,8 @@ def _sign_of_panel(rows: Rows) -> tuple[str, str] | None:
     clocks = [*instants, *(n for n in kinds if _ADVANCING.fullmatch(n))]
     names = [n for n in dict.fromkeys([*factors, *clocks]) if n in design.scorable.required]
     groupings = learn_groupings(rows.table, [[name] for name in names], {}) if names else ()
+    if any(own.columns[0] in clocks and _orders_rows(own, rows) for own in groupings):
+        return None  # one series, whatever phases or regimes its factors mark
     repeated = {own.columns[0]: own for own in groupings if 2 <= len(own) <= n_rows / 2}
     units = [n for n in repeated if n not in clocks and not _CALENDAR.search(n)]
 
@@ -58,7 +60,7 @@ def _sign_of_panel(rows: Rows) -> tuple[str, str] | None:
         if len(cells) == n_rows:
             return f"there is one row for each {unit} and {other}", repr(unit)
 
-    def tally(batch: Batch) -> dict[str, tuple[Floats, Floats]]:
+    def tally(batch: Batch) -> dict[str, tuple[Array, Array]]:
         found = {}
         for name, own in repeated.items():
             steps = np.sign(np.diff(codes := own.codes(batch)))
@@ -74,3 +76,12 @@ def _sign_of_panel(rows: Rows) -> tuple[str, str] | None:
         if name in instants or (name in clocks and starts_again):
             return f"the values of {name} recur", unknown
     return None
+
+
+def _orders_rows(clock: Grouping, rows: Rows) -> bool:
+    """Whether each row has a time of its own, which is next to that of the row before."""
+
+    def n_jumps(batch: Batch) -> int:
+        return int(np.count_nonzero(np.abs(np.diff(clock.codes(batch))) != 1))
+
+    return len(clock) == rows.design.census.n_rows and not rows.reduce_batches(n_jumps)
