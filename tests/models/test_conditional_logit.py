@@ -171,3 +171,10 @@ def test_other_binomial_fits_of_short_levels_are_refused(factors, options):
 def test_what_would_split_a_level_is_refused(options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.logit(FORMULA, PANEL, **options)
+
+
+@pytest.mark.parametrize("verb", [bh.marginal_effects, bh.profile_intervals])
+def test_a_refusal_does_not_advise_the_biased_fit(verb):
+    rows = levels_of(4)
+    with pytest.raises(bh.BetahatError, match="as terms would bias the fit"):
+        verb(bh.logit("y ~ x | unit", rows), rows)

@@ -15,6 +15,7 @@ from betahat.design.groups import Grouping, Key
 from betahat.design.layout import Layout, Term, column_names, lay_out
 from betahat.design.missing import Completeness
 from betahat.design.variables import Variable
+from betahat.errors import FormulaError
 from betahat.formula import Call, Expr, Name, columns_of, effects_refused
 from betahat.levels import Label, positive_index
 from betahat.sources.batch import Batch, Field
@@ -110,6 +111,12 @@ class Design:
 
     def require_no_effects(self, action: str) -> None:
         """Refuse what would ignore absorbed fixed effects, or would need their uncertainty."""
+        if self.conditional:
+            raise FormulaError(
+                f"{action} cannot allow for the fixed effects of a conditional logit, and with so "
+                "few rows in each level, giving them as terms would bias the fit. Read its odds "
+                "ratios with tidy(exponentiate=True), or use ols for differences in probability."
+            )
         if self.absorbed:
             raise effects_refused(action)
 
