@@ -114,6 +114,8 @@ def is_possible(draw):
         is_remote and models.holds_rows(model) and draw.source_for != "scoring",
         is_remote and models.holds_rows(model) and verb.fits_again,
         is_remote and verb.is_local,
+        # A fold leaves a firm under `LUMP` rows, and `lump` pools terms but not absorbed factors.
+        draw.absorbed == "indicators" and draw.lump and verb.fits_again,
         draw.verb == "select" and has_sampling_weights,
         # Which rows are resampled follows their order and their partitions.
         draw.verb == "bootstrap" and (draw.order != "same" or draw.counts == "repeated"),

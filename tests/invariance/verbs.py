@@ -262,7 +262,11 @@ def comparison(run):
     table = bh.compare(run.formula, run.rows, {"it": spec}, folds="fold", **shared).tidy()
     numbers = [name for name, dtype in table.schema.items() if dtype.is_float()]
     for name in ("it", "baseline"):
-        yield from _columns(name, table.filter(model=name), numbers)
+        for column in numbers:
+            # Among equally common classes, the model with no predictors guesses the first.
+            guesses = name == "baseline" and column in ("error_rate", "accuracy")
+            depends = ("baseline",) if guesses else ()
+            yield from _columns(name, table.filter(model=name), [column], depends)
 
 
 def selection(run):
