@@ -348,3 +348,22 @@ def test_codes_may_be_text(frame, tmp_path):
     assert_allclose(bh.ols("y ~ word", path).predict(frame), means)
     assert_allclose(bh.ols("y ~ word", frame).predict(path), means)
     assert set(column(bh.source(path, where='word == "p"'), "word")) == {"pea"}
+
+
+@pytest.mark.parametrize(
+    ("values", "labels", "dropped"),
+    [
+        (range(7), {-1: "Item not applicable", -8: "Don't know"}, [-1, -8]),
+        (range(7), {-1: "Refused to respond", 7: "seven or more"}, [-1]),
+        (range(7), {-1: "Not eligible", 7: "7 or more"}, [-1]),
+        (range(1, 7), {0: "Question not asked", 7: "every day"}, [0]),
+        (range(18, 90), {998: "Missing age", 999: "Not eligible"}, [998, 999]),
+        (range(18, 98), {98: "Refused to respond"}, [98]),
+        (range(5), {-1: "against", 5: "in favour"}, []),
+        (range(-2, 3), {-3: "declined a lot", 3: "grew a lot"}, []),
+    ],
+)
+def test_a_code_for_no_answer_may_lie_next_to_the_values(values, labels, dropped, tmp_path):
+    path, codes = str(tmp_path / "rows"), [*map(float, values), *labels]
+    pyreadstat.write_sav(pd.DataFrame({"v": codes}), path, variable_value_labels={"v": labels})
+    assert column(path, "v") == [None if code in dropped else code for code in codes]

@@ -16,7 +16,13 @@ _PLAINLY = (
 _PERHAPS = rf"{_PLAINLY}|refus\w*|declin\w*|prefer not|unsure|not sure|no (?:response|opinion)"
 # One of those phrases as the whole label, or as the first of several: "Don't know / not sure".
 _NO_ANSWER = re.compile(rf"(?i)[\W\d]*(?:{_PLAINLY})\s*(?:$|[^\w\s]|or\b)")
+# These name no point of a scale, wherever they stand: "Item not applicable".
+_NEVER_A_VALUE = re.compile(
+    r"(?i)\b(?:inapplicable|no answer|missing (?:value|data)"
+    r"|not (?:applicable|asked|answered|ascertained|stated|in universe))\b"
+)
 _DOUBTFUL = re.compile(rf"(?i)\b(?:{_PERHAPS})\b")
+_TOP_CODE = re.compile(r"(?i)\d\s*\+|\b(?:or|and) (?:more|over|above|older)\b")
 _NINES = re.compile(r"9+[6-9]")
 _LONGEST_SCALE = 10  # steps
 
@@ -66,7 +72,7 @@ def named_codes(codes: Sequence[Code], labels: Mapping[Code, str]) -> dict[Code,
 def _is_no_answer(code: Code, labels: Mapping[Code, str], span: tuple[float, float]) -> bool:
     """Whether a code stands for no value: by its label, or as -1 and 99 do beyond the values."""
     label = labels[code]
-    if _NO_ANSWER.match(label):
+    if _NO_ANSWER.match(label) or _NEVER_A_VALUE.search(label):
         return True
     if isinstance(code, str):
         return bool(_DOUBTFUL.search(label))
@@ -85,15 +91,19 @@ def _is_on_scale(
     """Whether a code that looks like no answer is a value, as is 1 for "declined a lot".
 
     Where nothing else in its label says so, it is `alone`: then it must both adjoin the unlabelled
-    values and face a label at the scale's other end.
+    values and face a label at the scale's other end. So must a negative code below counts.
     """
     ends = [
         other
         for other, label in labels.items()
         if not isinstance(other, str) and other != code and other >= 0
-        if abs(other - code) <= _LONGEST_SCALE and not _DOUBTFUL.search(label)
+        if abs(other - code) <= _LONGEST_SCALE
+        if not (_DOUBTFUL.search(label) or _TOP_CODE.search(label))
     ]
     adjoins = span[0] - 1 <= code <= span[1] + 1
-    if alone:
+    if alone or code < 0 <= span[0]:
         return adjoins and bool(ends) and span[1] - span[0] <= _LONGEST_SCALE
-    return adjoins or (len(ends) == 1 and code >= 0 and (code < ends[0] or code <= span[1] + 2))
+    if code > span[1] and _NINES.fullmatch(label_text(code)):
+        return False
+    is_low_end = len(ends) == 1 and code < ends[0] <= span[1] + _LONGEST_SCALE
+    return adjoins or (code >= 0 and (is_low_end or (len(ends) == 1 and code <= span[1] + 2)))
