@@ -60,6 +60,8 @@ class Residuals(NamedTuple):
 
 def is_uneven(found: Residuals) -> bool:
     """Whether one factor is off by more than `MOST_ERROR` for `MOST_SHARE` of the rows."""
+    order = np.argsort(found.errors)  # once, for the medians of every grouping
+    found = Residuals._make(own[..., order] for own in found)
     errors, mass = found.errors, found.counts * found.weights
     if len(errors) < 2 or _variance(errors, mass) < _LEAST_VARIANCE:
         return False
@@ -131,8 +133,9 @@ def _share_off(errors: Floats, mass: Floats, groups: Ints, alpha: float) -> floa
 
 
 def _medians(values: Floats, mass: Floats, groups: Ints) -> Floats:
-    """Return each group's weighted median, midway between two values that share the middle."""
-    order, totals = np.lexsort((values, groups)), np.bincount(groups, mass)
+    """Return the weighted median of each group's ascending values, midway where two share it."""
+    order = np.argsort(groups.astype(np.min_scalar_type(groups.max())), kind="stable")
+    totals = np.bincount(groups, mass)
     middles = totals.cumsum() - totals / 2 + np.outer([-1e-9, 1e-9], totals)
     return np.asarray(values[order[np.searchsorted(mass[order].cumsum(), middles)]].mean(axis=0))
 

@@ -82,10 +82,14 @@ def clusters_by_level(
     step = n_levels // _LEVELS_SAMPLED + 1
 
     def cells(batch: Batch) -> list[Ints]:
-        levels = codes(batch)
-        return [np.unique((levels * len(clusters) + clusters.codes(batch))[levels % step == 0])]
+        levels = codes(batch).astype(np.intp, copy=False)
+        return [distinct((levels * len(clusters) + clusters.codes(batch))[levels % step == 0])]
 
-    met = np.unique(np.concatenate(rows.reduce_batches(cells)))
+    def distinct(values: Ints) -> Ints:  # several times as fast as np.unique, which hashes
+        values = np.sort(values)
+        return np.asarray(values[np.diff(values, prepend=-1) > 0])
+
+    met = distinct(np.concatenate(rows.reduce_batches(cells)))
     return np.unique(met // len(clusters), return_counts=True)[1]
 
 
