@@ -124,3 +124,16 @@ def test_small_units_converge_beside_huge_ones(factors):
     rows = rows.with_columns(y=rng.poisson(means), d=d)
     expected = bh.poisson("y ~ d + C(unit) + offset(0.3 * x)", rows.filter(small)).coef[1]
     assert bh.poisson(f"y ~ x + d | {factors}", rows).coef[1] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_theta_that_stalls_in_rounding_is_infinite():
+    rng = np.random.default_rng(399)
+    n = int(rng.choice([70, 150]))
+    a, b, x = rng.integers(0, 6, n), rng.integers(0, 4, n), rng.normal(size=n)
+    d = 1.0 * (rng.random(n) < 0.05)
+    y = rng.poisson(np.exp(rng.choice([1, 4]) * x * 0.3 + rng.normal(size=6)[a] - 1.5 - 3 * d))
+    rows = {"a": a, "b": b, "x": x * 10.0 ** rng.integers(-4, 5), "d": d, "y": y}
+    rows |= {"k": rng.integers(1, 3, n), "g": rng.integers(0, 15, n), "o": rng.normal(size=n) / 3}
+    formula = "y ~ x + d + offset(o) | a + b"
+    assert_allclose(bh.glm(formula, rows, "negative_binomial").coef, bh.poisson(formula, rows).coef)

@@ -90,6 +90,8 @@ def _climb(rows: Rows, search: Search, start: _Peak, theta: float) -> _Peak | No
         if np.isinf(theta):
             return None
         if n_rounds and abs(np.log(theta / before)) < _SETTLED * max(1.0, theta / typical):
+            if information <= 0:  # it stalled where the slope is only rounding
+                return None
             return _Peak(found, likelihood, float(1 / np.sqrt(information)))
         likelihood = _with_theta(likelihood, theta)
         found = search(likelihood, replace(found, curvature=None))
