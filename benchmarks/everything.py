@@ -19,7 +19,7 @@ from benchmarks.data import make, stacked
 from benchmarks.files import scratch
 from benchmarks.harness import duration, require_agreement, timed, workload
 from benchmarks.in_r import timed_in_r
-from betahat.models.fit import Fit
+from betahat.results.fit import Fit
 
 SMALL, LARGE = 300, 100_000
 _MOST_GROWTH = 12

@@ -3,7 +3,7 @@
 import pytest
 
 import betahat as bh
-from betahat.errors import LimitError
+from betahat.base.errors import LimitError
 
 DATA = {"x": [1.0, 2, 3, 5, 8, 9], "y": [2.0, 1, 4, 4, 9, 7], "c": [0, 1, 0, 1, 1, 0]}
 SCORES = [0.1, 0.9, 0.4, 0.3, 0.8, 0.2]

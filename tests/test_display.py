@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from betahat.display import Grid, cells_of
+from betahat.base.display import Grid, cells_of
 
 
 def written(values, heading="x"):

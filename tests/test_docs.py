@@ -13,7 +13,7 @@ import pytest
 from support import HERE, quietly
 
 import betahat as bh
-from betahat.display import Displayed
+from betahat.base.display import Displayed
 
 ROOT = HERE.parent
 MANUAL = runpy.run_path(str(ROOT / "docs" / "make_outputs.py"))

@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import betahat as bh
-from betahat.errors import suggestion
+from betahat.base.errors import suggestion
 
 PUBLIC = [
     function

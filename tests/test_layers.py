@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import betahat as bh
-from betahat.models.linear.families import FAMILIES
+from betahat.families.families import FAMILIES
 from betahat.models.registry import MODELS
 
 UPPER_LAYERS = ("inference", "assess", "plot", "reports", "cli")

@@ -8,7 +8,7 @@ from scipy import stats
 from support import in_batches, mixed
 
 import betahat as bh
-from betahat.models.folds.seeds import poisson, uniforms
+from betahat.resampling.seeds import poisson, uniforms
 
 
 @pytest.mark.parametrize(

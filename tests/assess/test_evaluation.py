@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import in_batches, mixed
 
 import betahat as bh
-from betahat.errors import UnseenLevelError
+from betahat.base.errors import UnseenLevelError
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from support import mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.assess.cross_validation.fit_warnings import merge_across_fits
-from betahat.errors import collecting_warnings, warn
+from betahat.base.errors import collecting_warnings, warn
 
 RATE = "s ~ x + g + offset(log(m))"
 ORDER = ["top", "mid", "low"]

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.errors import BetahatWarning
+from betahat.base.errors import BetahatWarning
 
 RNG = np.random.default_rng(3)
 X, Z = RNG.normal(size=(2, 200))

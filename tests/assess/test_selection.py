@@ -6,8 +6,8 @@ from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.design import prepare
-from betahat.models.linear.shortcuts.deviance_bounds import least_changes
-from betahat.models.linear.shortcuts.submodels import Submodels
+from betahat.resampling.shortcuts.deviance_bounds import least_changes
+from betahat.resampling.shortcuts.submodels import Submodels
 
 
 def unordered(term):

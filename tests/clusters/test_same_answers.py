@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 from support import quietly
 
 import betahat as bh
-from betahat.errors import DataError, LimitError, UnseenLevelError
+from betahat.base.errors import DataError, LimitError, UnseenLevelError
 from betahat.models.registry import MODELS
 
 CLUSTERS = ["dask_cluster", "spark_classic"]

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
+from betahat.base.errors import DataError
 from betahat.engine import reduce
-from betahat.errors import DataError
 
 
 def test_the_users_own_copy_stays(spark_classic, table):

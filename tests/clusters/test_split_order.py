@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import betahat as bh
-from betahat.errors import DataError
+from betahat.base.errors import DataError
 
 N = 1200
 

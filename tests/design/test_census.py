@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from support import quietly
 
 import betahat as bh
+from betahat.base.errors import DataError
 from betahat.design import Roles, prepare
 from betahat.engine import passes
-from betahat.errors import DataError
 
 N_ROWS = 9_000
 

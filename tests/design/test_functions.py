@@ -7,14 +7,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import design_matrix, in_batches, r_answers
 
 import betahat as bh
+from betahat.base.errors import BetahatError, DataError, FormulaError
+from betahat.base.levels import label_text
 from betahat.design import prepare
 from betahat.design.expressions import evaluate
-from betahat.errors import BetahatError, DataError, FormulaError
 from betahat.formula import parse_expression
-from betahat.levels import label_text
 from betahat.sources.batch import Batch
 
-pytestmark = pytest.mark.filterwarnings("ignore::betahat.errors.BetahatWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::betahat.base.errors.BetahatWarning")
 
 R = r_answers("model_matrix")
 ROWS = pl.DataFrame(R["untidy"], strict=False).with_columns(pl.col("day").str.to_datetime())

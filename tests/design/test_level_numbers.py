@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.errors import BetahatWarning
+from betahat.base.errors import BetahatWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fit is exact")
 SIZES = ["small", "unused", "large", "10"]

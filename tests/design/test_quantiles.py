@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from betahat.errors import DataError
-from betahat.formula.functions.quantiles import quantiles
+from betahat.base.errors import DataError
+from betahat.engine.quantiles import quantiles
 
 SHARES = [0, 0.001, 0.25, 1 / 3, 0.5, 0.9, 1]
 DRAWS = {

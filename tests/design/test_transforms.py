@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline
 from support import r_answers
 
+from betahat.base.errors import BetahatError, DataError, FormulaError
 from betahat.design import prepare
 from betahat.design.expressions import (
     as_labels,
@@ -22,7 +23,6 @@ from betahat.design.expressions import (
     require_sensible,
     stateful_calls,
 )
-from betahat.errors import BetahatError, DataError, FormulaError
 from betahat.formula import parse_expression
 from betahat.sources.batch import Batch, Field, Labels
 

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import betahat as bh
+from betahat.base import workers
 from betahat.engine import threads
-from betahat.sources import track, workers
+from betahat.sources import track
 from betahat.sources.spool import Scratch
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import betahat as bh
-from betahat.sources import progress
+from betahat.base import progress
 
 
 class Terminal(io.StringIO):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import fuzz_examples
 
-from betahat.errors import BetahatError, FormulaError, LimitError
+from betahat.base.errors import BetahatError, FormulaError, LimitError
 from betahat.formula import Call, Name, Number, Text, full_coding, parse, parse_expression, walk
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=fuzz_examples(300))

@@ -5,7 +5,7 @@ import math
 import pytest
 from support import r_answers
 
-from betahat.errors import FormulaError, LimitError
+from betahat.base.errors import FormulaError, LimitError
 from betahat.formula import Name, full_coding, parse
 
 COLUMNS = [f"x{number}" for number in range(40)]

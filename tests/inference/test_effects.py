@@ -8,7 +8,7 @@ from scipy import sparse
 from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
-from betahat.models.fit import as_fit
+from betahat.results.fit import as_fit
 
 
 def cases(kind):

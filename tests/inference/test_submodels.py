@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 import betahat as bh
 from betahat.models import registry
-from betahat.models.linear.shortcuts.submodels import Submodels
+from betahat.resampling.shortcuts.submodels import Submodels
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 

@@ -3,7 +3,7 @@
 from functools import cache
 
 import betahat as bh
-from betahat.models.linear.families import FAMILIES
+from betahat.families.families import FAMILIES
 from betahat.models.registry import MODELS, entry, option_names, response_of, takes_columns_singly
 
 # The column of `tables.table` that suits each family or model. Any other takes `y` or `three`.

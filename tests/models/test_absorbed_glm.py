@@ -8,8 +8,8 @@ from scipy import special, stats
 from support import in_batches
 
 import betahat as bh
-from betahat.models.linear.families import Binomial
-from betahat.models.linear.links import CLOGLOG, LOGIT, PROBIT
+from betahat.families.families import Binomial
+from betahat.families.links import CLOGLOG, LOGIT, PROBIT
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 from support import HERE, in_batches, mixed, quietly, r_answers
 
 import betahat as bh
-from betahat.models.augmentation import Augmenter, plan
-from betahat.models.linear.influence import INFLUENCE
 from betahat.models.registry import MODELS, response_of
+from betahat.results.augment import Augmenter, plan
 from betahat.sources import as_source
+from betahat.vcov.influence import INFLUENCE
 
 FITS = {
     "plain": ("y ~ x + z*g + h", "ols", {}),

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import in_batches, mixed, quietly
 
 import betahat as bh
-from betahat.errors import UnseenLevelError
+from betahat.base.errors import UnseenLevelError
 from betahat.models.registry import MODELS, option_names, response_of
 
 pytestmark = pytest.mark.parametrize("model", MODELS)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from support import HERE, mixed, quietly
 
 import betahat as bh
-from betahat.models.linear.families import FAMILIES
+from betahat.families.families import FAMILIES
 from betahat.models.registry import MODELS
 
 # The response and the options of each model, where it does not take `y` with none.

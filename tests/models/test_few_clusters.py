@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import quietly
 
 import betahat as bh
-from betahat.models.linear.standard_errors import clusters
+from betahat.vcov import cluster_sums
 
 UNIT, YEAR = np.repeat(np.arange(60), 6), np.tile(np.arange(6), 60)
 
@@ -49,9 +49,9 @@ def test_the_quick_count_for_a_large_factor_marks_the_same_levels(monkeypatch):
     rows = panel(30) | {"g": np.where(UNIT < 20, UNIT + 100, np.arange(len(UNIT)) % 7)}
     with quietly():
         exact = bh.ols("y ~ d + C(g)", rows, cluster="unit")
-        monkeypatch.setattr(clusters, "_MOST_EXACT_VALUES", 0)
-        monkeypatch.setattr(clusters, "_FEW_LEVELS", 5)
-        monkeypatch.setattr(clusters, "_MOST_COLUMNS", 0)
+        monkeypatch.setattr(cluster_sums, "_MOST_EXACT_VALUES", 0)
+        monkeypatch.setattr(cluster_sums, "_FEW_LEVELS", 5)
+        monkeypatch.setattr(cluster_sums, "_MOST_COLUMNS", 0)
         quick = bh.ols("y ~ d + C(g)", rows, cluster="unit")
     assert np.isnan(exact.std_error).sum() == 20
     assert_allclose(quick.std_error, exact.std_error)

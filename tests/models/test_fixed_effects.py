@@ -11,8 +11,8 @@ from support import HERE, in_batches, quietly, r_answers
 
 import betahat as bh
 from betahat.design import group_sums, groups
-from betahat.models.linear.fitting import conditional_logit
-from betahat.models.solvers import absorbing, within
+from betahat.models.glm import conditional_logit
+from betahat.solvers.absorb import absorbing, within
 from betahat.store.soundness import require_sound
 
 R = r_answers("panels")

@@ -8,7 +8,7 @@ from scipy import special, stats
 from support import in_batches, mixed, quietly, r_answers, textbook
 
 import betahat as bh
-from betahat.errors import LimitError
+from betahat.base.errors import LimitError
 
 GAUSSIAN = ["lda", "qda"]
 GENERATIVE = [*GAUSSIAN, "naive_bayes"]

@@ -10,7 +10,7 @@ from scipy import optimize, special
 from support import in_batches, quietly, r_answers
 
 import betahat as bh
-from betahat.models.linear.families import FAMILIES
+from betahat.families.families import FAMILIES
 
 R = r_answers("glm")
 SHELVES = ["Bad", "Medium", "Good"]

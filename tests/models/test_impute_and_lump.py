@@ -11,14 +11,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
+from betahat.base.errors import BetahatError, BetahatWarning, DataError, UnseenLevelError
 from betahat.design import Roles
-from betahat.design.medians import learn_median
-from betahat.design.survey import teach
-from betahat.errors import BetahatError, BetahatWarning, DataError, UnseenLevelError
+from betahat.design.learn.survey import teach
+from betahat.design.missing.medians import learn_median
 from betahat.models.registry import MODELS
 from betahat.sources import as_source
 
-pytestmark = pytest.mark.filterwarnings("ignore::betahat.errors.BetahatWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::betahat.base.errors.BetahatWarning")
 TIDY = {"impute": True, "lump": 15}
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.display import p_text
+from betahat.base.display import p_text
 from betahat.linalg import cholesky
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import betahat as bh
-from betahat.models.solvers.maximum_likelihood import LARGE_ROWS
+from betahat.solvers.maximum_likelihood import LARGE_ROWS
 
 N_ROWS = LARGE_ROWS + 10_000
 # The power of the mean in the variance, and how to draw a response.

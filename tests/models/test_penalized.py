@@ -12,7 +12,7 @@ from support import mixed, quietly
 import betahat as bh
 from betahat import engine
 from betahat.models import registry
-from betahat.models.penalization import charges, tuning
+from betahat.models.penalized import penalty_factors, penalty_search
 
 FORMULA = "y ~ x + z + g + h"
 FEW = [1, 0.3, 0.1, 0.01]
@@ -126,7 +126,7 @@ def test_equal_optima_are_settled_whatever_the_labels(formula, seed, monkeypatch
 
     coef, predictions, fit = fitted("abcdef")
     assert_allclose(fitted("fedcba")[0], coef, atol=1e-7)
-    monkeypatch.setattr(charges, "settle_ties", lambda *_: None)
+    monkeypatch.setattr(penalty_factors, "settle_ties", lambda *_: None)
     _, as_solved, unsettled = fitted("abcdef")
     assert_allclose(predictions, as_solved, atol=1e-12)
     slopes = np.array(["Intercept" not in term for term in fit.tidy()["term"]])
@@ -193,7 +193,7 @@ def test_the_tables_and_the_summary_agree():
 
 def test_a_path_too_large_to_keep_is_thinned(monkeypatch):
     whole = bh.ridge(FORMULA, mixed())
-    monkeypatch.setattr(tuning, "_MOST_KEPT_VALUES", 100)
+    monkeypatch.setattr(penalty_search, "_MOST_KEPT_VALUES", 100)
     thinned = bh.ridge(FORMULA, mixed())
     assert thinned.path()["penalty"].n_unique() <= 7 and thinned.tuning().equals(whole.tuning())
     assert_allclose(thinned.coef, whole.coef, rtol=1e-8)

@@ -12,10 +12,10 @@ from support import fuzz_examples, in_batches, mixed
 import betahat as bh
 from betahat import engine
 from betahat.linalg.updated_cholesky import UpdatedCholesky
-from betahat.models.penalization import fitting
-from betahat.models.solvers.penalized import paths, stacked, working_set
-from betahat.models.solvers.penalized.in_memory import InMemory
-from betahat.models.solvers.penalized.streamed import Streamed
+from betahat.models.penalized import fitting
+from betahat.solvers.elastic_net import paths, stacked, working_set
+from betahat.solvers.elastic_net.in_memory import InMemory
+from betahat.solvers.elastic_net.streamed import Streamed
 
 MEANS = {"gaussian": lambda eta: eta, "binomial": expit, "poisson": np.exp, "gamma": np.exp}
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import HERE, in_batches, mixed, quietly, r_answers
 
 import betahat as bh
-from betahat.models.solvers import m_estimation
+from betahat.solvers import m_estimation
 
 PSI = ["huber", "bisquare"]
 FITS = r_answers("robust")["fits"]

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.errors import BetahatWarning
+from betahat.base.errors import BetahatWarning
 
 MODELS = [
     ("won", bh.spec("logit")),
@@ -100,7 +100,7 @@ def test_separation_that_is_asked_for_or_no_chance_stays_and_evaluate_warns(term
     assert note in judged.notes
 
 
-@pytest.mark.filterwarnings("ignore::betahat.errors.BetahatWarning")
+@pytest.mark.filterwarnings("ignore::betahat.base.errors.BetahatWarning")
 def test_no_fold_or_selection_is_certain():
     train = complete()
     train.loc[[0, train["won"].idxmax()], "x"] = None

@@ -2,8 +2,9 @@
 
 import pytest
 
-from betahat.sources import spool, streams
-from betahat.sources.text import lines
+from betahat.sources import spool
+from betahat.sources.csv import lines
+from betahat.sources.frames import streams
 
 
 @pytest.fixture

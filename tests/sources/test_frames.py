@@ -11,7 +11,8 @@ import pytest
 from reading import read, values
 
 import betahat as bh
-from betahat.sources import as_source, column_of, stored, with_columns
+from betahat.sources import as_source, column_of, with_columns
+from betahat.sources.frames import stored
 
 DATES = [dt.date(1970, 1, 2), None, dt.date(1969, 12, 31)]
 DECIMALS = [Decimal("0.1"), None, Decimal("2.3")]

@@ -13,7 +13,7 @@ from reading import notes, read, text
 from support import fuzz_examples
 
 import betahat as bh
-from betahat.sources.text import lines
+from betahat.sources.csv import lines
 
 SEEDED = settings(
     max_examples=fuzz_examples(150),

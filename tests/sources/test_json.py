@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from reading import read, text
 
 import betahat as bh
-from betahat.errors import DataError
+from betahat.base.errors import DataError
 from betahat.sources import json_files
 
 RECORDS = [

@@ -7,7 +7,7 @@ import pytest
 from reading import notes, read, text
 
 import betahat as bh
-from betahat.errors import DataError
+from betahat.base.errors import DataError
 
 A, B, C = [1, 2, 3, 4, 5], [2.5, 4.5, 6.25, 8.5, 11.5], [7, 5, 9, 4, 6]
 TABLE = {"a": A, "b": B, "c": C}

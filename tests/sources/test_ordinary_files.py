@@ -10,7 +10,7 @@ import xlsxwriter
 from reading import notes, read, text
 
 import betahat as bh
-from betahat.errors import LimitError
+from betahat.base.errors import LimitError
 
 X = [0.5 + 1.25 * n for n in range(12)]
 Y = [3.5 + n * n % 7 for n in range(12)]

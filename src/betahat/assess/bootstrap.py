@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Bools, Floats
-from betahat.design import Design, Roles, Rows
-from betahat.design.census import amount
-from betahat.display import Displayed, Summary, frame
-from betahat.errors import (
+from betahat.base.arrays import Bools, Floats
+from betahat.base.display import Displayed, Summary, frame
+from betahat.base.errors import (
     BetahatError,
     DataError,
     LimitError,
@@ -23,17 +21,19 @@ from betahat.errors import (
     require_share,
     warn,
 )
-from betahat.keywords import checks_keywords
+from betahat.base.keywords import checks_keywords
+from betahat.design import Design, Roles, Rows
+from betahat.design.census import amount
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
-from betahat.models.fit import Fit
-from betahat.models.folds.seeds import Rng, label_keys, poisson, seed_of, uniforms
-from betahat.models.linear.fits import linear_model_of
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.wald import estimates_grid
+from betahat.resampling.seeds import Rng, label_keys, poisson, seed_of, uniforms
+from betahat.results.fit import Fit
+from betahat.results.linear_fits import linear_model_of
+from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch, Field, track
 from betahat.sources.batch import concatenate
 from betahat.sources.table import table_of
+from betahat.vcov.wald import estimates_grid
 
 if TYPE_CHECKING:
     import polars as pl

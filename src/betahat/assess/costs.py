@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from betahat.errors import BetahatError
-from betahat.levels import Label
+from betahat.base.errors import BetahatError
+from betahat.base.levels import Label
 from betahat.metrics.confusion_matrix import Confusion, guessed_positive, require_cost
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.families.families import Gaussian, Poisson
+from betahat.families.family import Family
+from betahat.families.links import IDENTITY
 from betahat.models import registry
-from betahat.models.linear.families import Gaussian, Poisson
-from betahat.models.linear.family import Family
-from betahat.models.linear.links import IDENTITY
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.model import ClassModel, Model
+from betahat.results.model import ClassModel, Model
+from betahat.results.single_equation import SingleEquationModel
 
 INFINITE_DEVIANCE = (
     "The deviance is infinite: some row's response or prediction is outside the family's range, or "

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Ints
 from betahat.assess.costs import RATES, Costs
 from betahat.assess.deviance import INFINITE_DEVIANCE, own_deviance
 from betahat.assess.metric_sums import (
@@ -18,26 +17,27 @@ from betahat.assess.metric_sums import (
     sum_metrics,
 )
 from betahat.assess.row_groups import ByGroup, group_field, grouping, split_by
+from betahat.base.arrays import Ints
+from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.base.errors import BetahatError, DataError, counted, warn
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label, label_text, positive_index
 from betahat.design import Block, Design, Roles, Unseen, replay
 from betahat.design.census import Census
+from betahat.design.predict import open_for, why_undetermined
 from betahat.design.replaying import columns_replayed, unchosen_gaps
-from betahat.design.scoring import open_for, why_undetermined
-from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, DataError, counted, warn
+from betahat.families.family import Family
 from betahat.formula import Expr, columns_of
-from betahat.inference.subgroups import with_groups
-from betahat.keywords import checks_keywords
-from betahat.levels import Label, label_text, positive_index
+from betahat.inference.effects.subgroups import with_groups
 from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.class_aucs import ClassAucs
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
-from betahat.models.fit import Fit, model_of
-from betahat.models.linear.family import Family
-from betahat.models.model import ClassModel, Model, with_threshold
-from betahat.models.original_scale import Scale, on_scale
+from betahat.results.back_transform import Scale, on_scale
+from betahat.results.fit import Fit, model_of
+from betahat.results.model import ClassModel, Model, with_threshold
 from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:

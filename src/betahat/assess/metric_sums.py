@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Array, Floats
 from betahat.assess.deviance import Deviance
+from betahat.base.arrays import Array, Floats
+from betahat.base.errors import DataError
+from betahat.base.levels import Label
 from betahat.design import Block
 from betahat.design.block import times, total
-from betahat.errors import DataError
-from betahat.levels import Label
 from betahat.metrics.calibration import BinSums, bin_sums, equal_edges
 from betahat.metrics.catalog import metric_names
 from betahat.metrics.class_aucs import ClassAucs, scores_by_class
@@ -19,7 +19,7 @@ from betahat.metrics.confusion_matrix import Confusion, confusion_counts
 from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
 from betahat.metrics.ranking import ClassScores, area, class_scores
 from betahat.metrics.roc_curve import Roc
-from betahat.models.model import ClassModel, Model
+from betahat.results.model import ClassModel, Model
 
 
 class ClassificationSums(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import as_python
-from betahat.errors import BetahatError
-from betahat.keywords import at_most
+from betahat.base.arrays import as_python
+from betahat.base.errors import BetahatError
+from betahat.base.keywords import at_most
 
 MOST_VALUES = 1_000
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Ints
+from betahat.base.arrays import Ints
+from betahat.base.errors import BetahatError, FormulaError
+from betahat.base.levels import Label, date_text, order_labels
 from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
-from betahat.errors import BetahatError, FormulaError
 from betahat.formula import Call, Expr, Name, parse_expression
-from betahat.inference.subgroups import require_few_groups
-from betahat.levels import Label, date_text, order_labels
-from betahat.models.shortcuts import rows_by_code
+from betahat.inference.effects.subgroups import require_few_groups
+from betahat.resampling.interfaces import rows_by_code
 from betahat.sources import Batch, Field, Source, is_missing
 
 MISSING = "(missing)"

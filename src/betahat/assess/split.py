@@ -13,16 +13,16 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Array, Bools, Floats, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints
+from betahat.base.errors import BetahatError, DataError, LimitError, counted, require_share
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import FEW_LEVELS, MAX_CLASSES, label_text
 from betahat.design import Roles
-from betahat.design.survey import teach
-from betahat.errors import BetahatError, DataError, LimitError, counted, require_share
-from betahat.formula.functions.quantiles import quantiles
+from betahat.design.learn.survey import teach
+from betahat.engine.quantiles import quantiles
 from betahat.formula.functions.values import as_labels
-from betahat.keywords import checks_keywords
-from betahat.levels import FEW_LEVELS, MAX_CLASSES, label_text
-from betahat.models.folds.seeds import Rng, label_keys, seed_of, uniforms
-from betahat.models.folds.splitting import require_single_columns
+from betahat.resampling.seeds import Rng, label_keys, seed_of, uniforms
+from betahat.resampling.splitting import require_single_columns
 from betahat.sources import Batch, Column, Labels, Source, Table, as_source, is_missing
 from betahat.sources.batch import PARTITION_STRIDE, Use
 from betahat.sources.dispatch import subset

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast
 from typer import Exit, Option, Typer
 
 import betahat as bh
+from betahat.base.display import Grid, Summary, number
 from betahat.cli import output
 from betahat.cli.flags import (
     AimFlags,
@@ -27,7 +28,6 @@ from betahat.cli.flags import (
 )
 from betahat.cli.results import as_ratios, described, identity, rates_at, tidy_and_notes
 from betahat.cli.values import model_list
-from betahat.display import Grid, Summary, number
 from betahat.store.destinations import (
     NEVER_A_PAGE,
     OTHER_DATA_ENDINGS,
@@ -38,8 +38,8 @@ from betahat.store.destinations import (
 
 if TYPE_CHECKING:
     from betahat.design import Unseen
-    from betahat.models.fit import Fit
-    from betahat.models.original_scale import Scale
+    from betahat.results.back_transform import Scale
+    from betahat.results.fit import Fit
 
 _SHOWN_RATES = ("sensitivity", "specificity", "precision", "cost")
 _ExponentiateFlag: TypeAlias = Annotated[
@@ -376,7 +376,7 @@ def _require_page(report: str | None, *inputs: str, save: str | None = None) -> 
 
 
 def _with_threshold(fitted: "Fit", threshold: float | None) -> "Fit":
-    from betahat.models.fit import Classifier
+    from betahat.results.fit import Classifier
 
     if threshold is None:
         return fitted

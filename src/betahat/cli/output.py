@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from betahat.display import Summary, printable
+from betahat.base.display import Summary, printable
 
 LENIENT = "betahat.lenient"  # an error handler for streams that cannot encode everything
 

@@ -11,15 +11,15 @@ import polars as pl
 import pyarrow as pa
 
 from betahat import engine
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
+from betahat.base.display import printable
+from betahat.base.errors import DataError, counted, listing, warn
 from betahat.design import Scorer, Unseen
-from betahat.design.scoring import open_for, require_unseen
-from betahat.display import printable
-from betahat.errors import DataError, counted, listing, warn
+from betahat.design.predict import open_for, require_unseen
 from betahat.formula import columns_of
-from betahat.models.augmentation import Augmenter
-from betahat.models.model import ClassModel, Columns, Model
-from betahat.models.original_scale import is_transformed, original_columns
+from betahat.results.augment import Augmenter
+from betahat.results.back_transform import is_transformed, original_columns
+from betahat.results.model import ClassModel, Columns, Model
 from betahat.sources import Batch, Parts, Source, Table, is_missing
 from betahat.sources.copies import as_series, side_by_side, typed_originals
 from betahat.store.atomic import replacing

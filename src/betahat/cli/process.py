@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import typer
 
+from betahat.base.errors import BetahatError, BetahatWarning
 from betahat.cli import output
 from betahat.cli.commands import app
-from betahat.errors import BetahatError, BetahatWarning
 
 # What a shell reports for a process ended by Ctrl-C, a closed pipe or `kill`.
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143

@@ -3,23 +3,23 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from betahat.base.display import Grid, Summary
 from betahat.cli import output
 from betahat.cli.flags import AimFlags
-from betahat.display import Grid, Summary
 
 if TYPE_CHECKING:
     from betahat.assess.cross_validation.compare import Comparison
     from betahat.assess.evaluation import Evaluation
-    from betahat.models.fit import Fit
-    from betahat.models.model import Model
+    from betahat.results.fit import Fit
+    from betahat.results.model import Model
 
 
 def as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
     """Return the summary, and the parts of the JSON result, with the estimates exponentiated."""
     import numpy as np
 
-    from betahat.models.linear.fits import linear_model_of
-    from betahat.models.linear.wald import estimates_grid
+    from betahat.results.linear_fits import linear_model_of
+    from betahat.vcov.wald import estimates_grid
 
     model = linear_model_of(fitted, "--exponentiate", absorbed=True)
     columns, summary = model.as_ratios(model.tidy_columns(), True), fitted.summary()
@@ -51,7 +51,7 @@ def described(fitted: "Fit") -> dict[str, Any]:
 
 def identity(fitted: "Fit") -> dict[str, Any]:
     """Say which model a JSON result is about."""
-    from betahat.models.fit import Classifier
+    from betahat.results.fit import Classifier
 
     names = {"model": fitted.model, "formula": fitted.formula}
     if not isinstance(fitted, Classifier):

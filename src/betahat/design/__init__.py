@@ -2,11 +2,11 @@
 
 from betahat.design.block import Block
 from betahat.design.census import Cluster, Roles
-from betahat.design.frozen import Design
-from betahat.design.learning import prepare
+from betahat.design.encoding import Design
+from betahat.design.learn.prepare import prepare
+from betahat.design.predict import Scorer, Unseen
 from betahat.design.replaying import replay, training_rows
 from betahat.design.rows import Rows
-from betahat.design.scoring import Scorer, Unseen
 
 __all__ = [
     "Block",

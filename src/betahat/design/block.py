@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
+from betahat.base.arrays import Array, Floats, Ints
 from betahat.linalg.products import inner, symmetric_product
 from betahat.sources.batch import Batch
 

@@ -6,13 +6,20 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from betahat.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats
+from betahat.base.errors import (
+    BetahatError,
+    DataError,
+    counted,
+    listing,
+    require_count,
+    require_flag,
+)
 from betahat.design.checksums import Checksums, Summer, difference, row_hashes
 from betahat.design.expressions import evaluate
-from betahat.design.missing import Completeness, either, with_stand_ins
+from betahat.design.missing.complete_cases import Completeness, either, with_stand_ins
 from betahat.engine import merge
 from betahat.engine.passes import rows_to_copy
-from betahat.errors import BetahatError, DataError, counted, listing, require_count, require_flag
 from betahat.formula import parse_expression
 from betahat.sources.batch import Batch, Labels, is_missing
 from betahat.sources.sparse_rows import SparseRows

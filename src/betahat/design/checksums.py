@@ -14,9 +14,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
-from betahat.errors import listing
-from betahat.levels import Label, label_text, loose_text
+from betahat.base.arrays import Array, Floats
+from betahat.base.errors import listing
+from betahat.base.levels import Label, label_text, loose_text
 from betahat.sources.batch import Batch, Column, Labels
 
 _STIR = np.uint64(0x9E3779B97F4A7C15)

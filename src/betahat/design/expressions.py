@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats
-from betahat.errors import DataError, FormulaError, suggestion
+from betahat.base.arrays import Array, Bools, Floats
+from betahat.base.errors import DataError, FormulaError, suggestion
+from betahat.engine.quantiles import Learner
 from betahat.formula import Bound, Call, Expr, Name, Number, Text, bind, walk
 from betahat.formula.constants import constant_of
 from betahat.formula.functions import FUNCTIONS
-from betahat.formula.functions.quantiles import Learner
 from betahat.formula.functions.record import as_tuple
 from betahat.formula.functions.values import as_labels, as_numbers, literals
 from betahat.sources.batch import Batch, Column, Field, Labels, is_missing

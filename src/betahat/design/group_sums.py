@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
 from betahat.design.block import level_sums
 
 # Rows wait until there is one for this many groups.

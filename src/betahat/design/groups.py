@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.errors import DataError, LimitError, UnseenLevelError, listing
+from betahat.base.levels import Label, date_text
 from betahat.design.census import Roles
 from betahat.design.expressions import as_labels
-from betahat.design.factors import learn_levels
-from betahat.design.survey import teach
+from betahat.design.learn.levels import learn_levels
+from betahat.design.learn.survey import teach
 from betahat.design.variables import Variable
-from betahat.errors import DataError, LimitError, UnseenLevelError, listing
 from betahat.formula import Name
-from betahat.levels import Label, date_text
 from betahat.sources.batch import Batch, Column, Field, Labels
 from betahat.sources.table import Table
 

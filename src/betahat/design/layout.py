@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.errors import LimitError, counted
 from betahat.design.block import Coded, Scattered
 from betahat.design.variables import Variable
-from betahat.errors import LimitError, counted
 from betahat.sources.sparse_rows import SparseRows
 
 MAX_COEFFICIENTS = 10_000

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.keywords import checks_keywords
 from betahat.design.census import Roles, usable
-from betahat.design.learning import prepare
+from betahat.design.learn.prepare import prepare
 from betahat.formula import Name, columns_of, parse
 from betahat.formula.syntax import Reader
-from betahat.keywords import checks_keywords
 from betahat.sources import Batch, Field, Kind, Source, Table, as_source
 from betahat.sources.batch import Use
 

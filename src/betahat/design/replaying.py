@@ -5,15 +5,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from betahat.base.errors import DataError
 from betahat.design.census import Checked, Roles
-from betahat.design.frozen import Design
-from betahat.design.missing import Completeness
+from betahat.design.encoding import Design
+from betahat.design.learn.survey import Survey, survey
+from betahat.design.missing.complete_cases import Completeness
+from betahat.design.predict import Unseen, known_levels, open_for, require_unseen
 from betahat.design.rows import Rows
-from betahat.design.scoring import Unseen, known_levels, open_for, require_unseen
-from betahat.design.survey import Survey, survey
 from betahat.design.trials import with_trials
 from betahat.design.uses import open_as_fitted
-from betahat.errors import DataError
 from betahat.formula import columns_of
 from betahat.sources import as_source
 from betahat.sources.table import Source, Table

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Bools
+from betahat.base.arrays import Bools
+from betahat.base.errors import DataError
 from betahat.design.block import Block, times
 from betahat.design.census import amount
-from betahat.design.frozen import Design
+from betahat.design.encoding import Design
 from betahat.engine.passes import BATCH_ROWS, glance_rows, reduce_each
-from betahat.errors import DataError
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import Parts, Table, table_of
 

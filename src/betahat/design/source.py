@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from betahat.base.keywords import as_list, checks_keywords
 from betahat.design.where import condition_rule
-from betahat.keywords import as_list, checks_keywords
 from betahat.sources.dispatch import read_as, subset
-from betahat.sources.options import Options
+from betahat.sources.files.options import Options
 from betahat.sources.table import Source
 
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}

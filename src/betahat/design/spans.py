@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from betahat.design.frozen import Design
+from betahat.design.encoding import Design
 from betahat.formula import Call, Expr, bind
 from betahat.formula.nodes import walk
 

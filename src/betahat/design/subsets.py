@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.design import Rows
-from betahat.design.filling import computed_with
-from betahat.design.frozen import Design
+from betahat.design.encoding import Design
 from betahat.design.layout import Term
+from betahat.design.missing.impute import computed_with
 from betahat.design.variables import Variable
 from betahat.formula import Call
 

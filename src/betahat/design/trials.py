@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from betahat.base.errors import FormulaError
 from betahat.design.census import Roles
-from betahat.errors import FormulaError
 from betahat.formula import Call, Expr, bind
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from betahat.design.frozen import Design
+from betahat.design.encoding import Design
 from betahat.design.value_labels import with_value_labels
 from betahat.formula import Call, Expr, Name, bind, columns_of, unwrapped
 from betahat.sources.batch import Use

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from betahat.design.frozen import Design
-from betahat.errors import DataError
+from betahat.base.errors import DataError
+from betahat.base.levels import Label, Labelled, code_of, label_text, loose_text
+from betahat.design.encoding import Design
 from betahat.formula import Name, columns_of, unwrapped
 from betahat.formula.functions.values import as_labels, recode, spelled
-from betahat.levels import Label, Labelled, code_of, label_text, loose_text
 from betahat.sources.batch import Batch, Field, Labels
 from betahat.sources.table import Table
 

@@ -7,11 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from betahat.arrays import Array, Ints
-from betahat.design.expressions import State, as_labels, evaluate
-from betahat.errors import UnseenLevelError, listing, suggestion
-from betahat.formula import Call, Expr, bind, unwrapped, wrappers
-from betahat.levels import (
+from betahat.base.arrays import Array, Ints
+from betahat.base.errors import UnseenLevelError, listing, suggestion
+from betahat.base.levels import (
     MISSING_LEVEL,
     OTHER_LEVEL,
     Label,
@@ -20,6 +18,8 @@ from betahat.levels import (
     label_text,
     loose_text,
 )
+from betahat.design.expressions import State, as_labels, evaluate
+from betahat.formula import Call, Expr, bind, unwrapped, wrappers
 from betahat.sources.batch import Batch, Column, Labels, is_missing
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+)?")

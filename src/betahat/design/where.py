@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from betahat.arrays import Bools
+from betahat.base.arrays import Bools
+from betahat.base.errors import FormulaError
 from betahat.design.census import Roles
 from betahat.design.expressions import (
     State,
@@ -14,9 +15,8 @@ from betahat.design.expressions import (
     require_sensible,
     stateful_calls,
 )
-from betahat.design.factors import learn_call
-from betahat.design.survey import teach
-from betahat.errors import FormulaError
+from betahat.design.learn.levels import learn_call
+from betahat.design.learn.survey import teach
 from betahat.formula import Expr, columns_of, parse_expression
 from betahat.sources.batch import Batch, Field, Labels, Use
 from betahat.sources.table import Keep, Rule, Source, Table

@@ -6,13 +6,13 @@ from functools import partial
 from functools import reduce as fold
 from typing import Any, TypeVar
 
+from betahat.base.errors import DataError
+from betahat.base.progress import track
+from betahat.base.workers import worker_count
 from betahat.engine.heap import wide_heap
 from betahat.engine.threads import run_in_order, single_threaded_blas
-from betahat.errors import DataError
 from betahat.sources.batch import Batch
-from betahat.sources.progress import track
 from betahat.sources.table import Cluster, Parts, Source, Table
-from betahat.sources.workers import worker_count
 
 S = TypeVar("S")
 T = TypeVar("T")

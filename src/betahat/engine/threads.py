@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, TypeVar
 
+from betahat.base.workers import in_parallel
 from betahat.engine.heap import widen_heap
-from betahat.sources.workers import in_parallel
 
 T = TypeVar("T")
 

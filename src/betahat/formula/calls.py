@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from betahat.errors import listing, suggestion
+from betahat.base.errors import listing, suggestion
 from betahat.formula.constants import constant_of
 from betahat.formula.functions import FUNCTIONS
 from betahat.formula.functions.record import Bound, Span

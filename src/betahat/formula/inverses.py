@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
 from betahat.formula.calls import bind
 from betahat.formula.functions.record import Undo
 from betahat.formula.nodes import Call, Expr, Name, Number, columns_of, walk

@@ -6,8 +6,8 @@ from functools import partial
 from operator import attrgetter
 from typing import TypeAlias
 
+from betahat.base.levels import label_text
 from betahat.formula.syntax import INFIX, PREFIX, is_plain_name
-from betahat.levels import label_text
 
 TRUTHS = {"TRUE": "TRUE", "True": "TRUE", "FALSE": "FALSE", "False": "FALSE"}
 # Words that an option takes without brackets or quotes.

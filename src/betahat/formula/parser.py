@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from betahat.errors import FormulaError, listing
+from betahat.base.errors import FormulaError, listing
 from betahat.formula.calls import call_problem, name_problem, takes_constant
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import (

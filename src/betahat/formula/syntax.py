@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from betahat.errors import FormulaError, LimitError
+from betahat.base.errors import FormulaError, LimitError
 
 MAX_CHARACTERS = 100_000
 MAX_BRACKETS = 100

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from betahat.errors import FormulaError, LimitError
+from betahat.base.errors import FormulaError, LimitError
 from betahat.formula.nodes import Call, Expr, Name
 
 MAX_TERMS = 10_000

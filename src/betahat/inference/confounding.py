@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats
+from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.base.errors import BetahatError, collecting_warnings, listing
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label, label_text
 from betahat.design import Block, Design, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Placed
 from betahat.design.subsets import formula_of, indicators_of, offset_indicators
-from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, collecting_warnings, listing
+from betahat.families.links import LOGIT
 from betahat.inference.term_groups import by_inputs, group_columns, group_name, related_terms
-from betahat.keywords import checks_keywords
-from betahat.levels import Label, label_text
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
-from betahat.models.fit import Fit
-from betahat.models.linear.fits import linear_model_of
-from betahat.models.linear.links import LOGIT
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.wald import critical_value
+from betahat.results.fit import Fit
+from betahat.results.linear_fits import linear_model_of
+from betahat.results.linear_model import LinearModel
 from betahat.sources import track
+from betahat.vcov.wald import critical_value
 
 if TYPE_CHECKING:
     import polars as pl

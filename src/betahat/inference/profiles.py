@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.display import frame
-from betahat.errors import BetahatError
-from betahat.keywords import checks_keywords
-from betahat.models.fit import Fit
-from betahat.models.linear.fits import linear_model_of
-from betahat.models.linear.likelihood_model import LikelihoodModel
-from betahat.models.linear.profiles import profile_ends
-from betahat.models.linear.wald import critical_value
+from betahat.base.display import frame
+from betahat.base.errors import BetahatError
+from betahat.base.keywords import checks_keywords
+from betahat.resampling.shortcuts.profiles import profile_ends
+from betahat.results.fit import Fit
+from betahat.results.likelihood_model import LikelihoodModel
+from betahat.results.linear_fits import linear_model_of
+from betahat.vcov.wald import critical_value
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from betahat.arrays import Bools, Floats
-from betahat.display import Displayed, Grid, Summary, frame
-from betahat.errors import BetahatError, require_count, require_share
-from betahat.keywords import checks_keywords
-from betahat.models.fit import Fit
-from betahat.models.linear.fits import linear_model_of
-from betahat.models.linear.wald_tests import require_estimated, require_regular, rotate, wald_shares
+from betahat.base.arrays import Bools, Floats
+from betahat.base.display import Displayed, Grid, Summary, frame
+from betahat.base.errors import BetahatError, require_count, require_share
+from betahat.base.keywords import checks_keywords
+from betahat.results.fit import Fit
+from betahat.results.linear_fits import linear_model_of
+from betahat.results.wald_tests import require_estimated, require_regular, rotate, wald_shares
 
 if TYPE_CHECKING:
     import polars as pl

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import linalg
 
-from betahat.arrays import Floats, Ints
-from betahat.display import frame
-from betahat.keywords import checks_keywords
+from betahat.base.arrays import Floats, Ints
+from betahat.base.display import frame
+from betahat.base.keywords import checks_keywords
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.fit import Fit
-from betahat.models.linear.fits import linear_model_of
-from betahat.models.linear.predictor import LinearModel
+from betahat.results.fit import Fit
+from betahat.results.linear_fits import linear_model_of
+from betahat.results.linear_model import LinearModel
 
 if TYPE_CHECKING:
     import polars as pl

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.linalg import lapack
 
-from betahat.arrays import Bools, Floats, Ints
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.linalg.inverse import Inverse, Levels
 
 # Squaring leaves a pivot no digits once rounding is amplified this much.

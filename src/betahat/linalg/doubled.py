@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
 
 _SPLITTER = 2.0**27 + 1
 

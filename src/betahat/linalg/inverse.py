@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
 
 _LOCKED_RESULTS = 500  # the most values for which `@` keeps the lock
 _FEW_VALUES = 50_000

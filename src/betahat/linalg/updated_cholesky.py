@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from betahat.arrays import Bools, Floats, Ints
+from betahat.base.arrays import Bools, Floats, Ints
 
 _PANEL = 16  # LAPACK's block size for the reflections that restore a triangle
 

@@ -5,10 +5,10 @@ from math import erfc, sqrt
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats
-from betahat.display import Displayed, Summary, number, p_text
-from betahat.keywords import checks_keywords
-from betahat.levels import Label, label_text
+from betahat.base.arrays import Array, Bools, Floats
+from betahat.base.display import Displayed, Summary, number, p_text
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label, label_text
 from betahat.metrics.inputs import Vectors, binary, complete_rows
 from betahat.metrics.ranking import area, class_scores, variance_of_mean
 from betahat.metrics.rates import normal_margin, ratio

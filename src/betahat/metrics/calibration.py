@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats
-from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import require_choice, require_count
-from betahat.keywords import checks_keywords
-from betahat.levels import Label, label_text
+from betahat.base.arrays import Array, Bools, Floats
+from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.base.errors import require_choice, require_count
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label, label_text
 from betahat.metrics.inputs import binary, complete_rows
 from betahat.metrics.losses import require_probabilities
 from betahat.metrics.rates import normal_margin, ratio

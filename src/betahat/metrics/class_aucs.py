@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Ints
-from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.keywords import checks_keywords
-from betahat.levels import Label, label_text
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label, label_text
 from betahat.metrics.inputs import complete_rows
 from betahat.metrics.ranking import ClassScores, area, class_scores
 from betahat.metrics.rates import average

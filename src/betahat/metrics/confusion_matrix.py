@@ -6,11 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats, Ints
-from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, DataError, LimitError, listing
-from betahat.keywords import checks_keywords
-from betahat.levels import MAX_CLASSES, Label, label_place, label_text, order_labels, positive_index
+from betahat.base.arrays import Array, Bools, Floats, Ints
+from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.base.errors import BetahatError, DataError, LimitError, listing
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import (
+    MAX_CLASSES,
+    Label,
+    label_place,
+    label_text,
+    order_labels,
+    positive_index,
+)
 from betahat.metrics.inputs import (
     Vectors,
     binary,

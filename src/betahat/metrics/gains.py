@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
 from betahat.metrics.ranking import Ranked
 
 

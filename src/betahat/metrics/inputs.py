@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats, Ints
-from betahat.errors import BetahatError, DataError, LimitError, counted, listing, warn
-from betahat.levels import (
+from betahat.base.arrays import Array, Bools, Floats, Ints
+from betahat.base.errors import BetahatError, DataError, LimitError, counted, listing, warn
+from betahat.base.levels import (
     MAX_CLASSES,
     Label,
     find_label,
@@ -21,7 +21,7 @@ from betahat.levels import (
     positive_index,
 )
 from betahat.sources import Column, Field, Labels, column_of, is_missing
-from betahat.sources.frames import require_one_index
+from betahat.sources.frames.in_memory import require_one_index
 
 _PAIRS: tuple[tuple[Label, Label], ...] = (
     *((0, 1), (False, True), (-1, 1), ("No", "Yes"), ("no", "yes"), ("NO", "YES"), ("N", "Y")),

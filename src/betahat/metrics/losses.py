@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats, Ints
-from betahat.display import Displayed, Summary, number
-from betahat.errors import DataError
-from betahat.keywords import checks_keywords
-from betahat.levels import Label
+from betahat.base.arrays import Array, Bools, Floats, Ints
+from betahat.base.display import Displayed, Summary, number
+from betahat.base.errors import DataError
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label
 from betahat.metrics.inputs import binary, complete_rows
 from betahat.metrics.rates import ratio
 

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints
+from betahat.base.workers import in_parallel
 from betahat.metrics.rates import ratio
-from betahat.sources.workers import in_parallel
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")

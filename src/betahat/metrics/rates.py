@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat.arrays import Array, Floats
-from betahat.errors import require_share
+from betahat.base.arrays import Array, Floats
+from betahat.base.errors import require_share
 
 
 def ratio(top: ArrayLike, bottom: ArrayLike) -> Floats:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.arrays import Floats
-from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, DataError, require_count, require_share
-from betahat.keywords import checks_keywords
-from betahat.levels import Label, label_text
+from betahat.base.arrays import Floats
+from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.base.errors import BetahatError, DataError, require_count, require_share
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label, label_text
 from betahat.metrics.confusion_matrix import Confusion, guessed_positive, require_cost
 from betahat.metrics.gains import gains_columns, ks_statistic
 from betahat.metrics.inputs import (

@@ -1,1 +1,1 @@
-"""One module for each model, and what their fits share."""
+"""One module or package for each model, and the registry that names them."""

@@ -2,23 +2,23 @@
 
 from numbers import Real
 
+from betahat.base.errors import BetahatError, require_choice, require_flag
+from betahat.base.levels import Label
 from betahat.design import Cluster, Roles, Rows, prepare
 from betahat.design.trials import with_trials
-from betahat.errors import BetahatError, require_choice, require_flag
+from betahat.families.families import Binomial
+from betahat.families.links import LOGIT as LOGIT_LINK
+from betahat.families.response import require_one_outcome, without_separating
 from betahat.formula import parse
-from betahat.levels import Label
-from betahat.models.linear.families import Binomial
-from betahat.models.linear.fits import LikelihoodClassifier
-from betahat.models.linear.fitting.conditional_logit import for_short_levels
-from betahat.models.linear.fitting.glm_fitting import fit_generalized
-from betahat.models.linear.fitting.glm_response import require_one_outcome, without_separating
-from betahat.models.linear.fitting.gradient_descent import with_plain_descent
-from betahat.models.linear.generalized import BinomialModel
-from betahat.models.linear.links import LOGIT as LOGIT_LINK
-from betahat.models.linear.shortcuts.fold_solvers import glm_by_fold
-from betahat.models.linear.shortcuts.likelihood_scores import LikelihoodScorer
-from betahat.models.linear.standard_errors.sandwich import error_options, require_kind
+from betahat.models.glm.conditional_logit import for_short_levels
+from betahat.models.glm.fitting import fit_generalized
+from betahat.models.glm.gradient_descent import with_plain_descent
 from betahat.models.registry import Entry, model_function
+from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
+from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
+from betahat.results.generalized import BinomialModel
+from betahat.results.linear_fits import LikelihoodClassifier
+from betahat.vcov.sandwich import error_options, require_kind
 
 
 @model_function

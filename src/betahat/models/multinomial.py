@@ -5,26 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
+from betahat.base.errors import FormulaError, listing
+from betahat.base.levels import Label, find_label, label_text, positive_index
 from betahat.design import Block, Cluster, Roles, Rows
-from betahat.errors import FormulaError, listing
-from betahat.levels import Label, find_label, label_text, positive_index
-from betahat.models.fit import as_fit, shown
-from betahat.models.linear.fits import LikelihoodClassifier
-from betahat.models.linear.likelihood_model import (
+from betahat.families.links import LOGIT, Link
+from betahat.families.softmax import SoftmaxLikelihood, log_odds
+from betahat.models.registry import Entry, model_function
+from betahat.models.responses import prepare_classes
+from betahat.results.fit import as_fit, shown
+from betahat.results.likelihood_model import (
     LikelihoodModel,
     class_weights,
     fields_of,
     finished,
 )
-from betahat.models.linear.links import LOGIT, Link
-from betahat.models.linear.standard_errors.sandwich import error_options, require_kind
-from betahat.models.model import ClassModel, softmax
-from betahat.models.registry import Entry, model_function
-from betahat.models.responses import prepare_classes
-from betahat.models.solvers.maximum_likelihood import maximize
-from betahat.models.solvers.separation import Separation
-from betahat.models.solvers.softmax import SoftmaxLikelihood, log_odds
+from betahat.results.linear_fits import LikelihoodClassifier
+from betahat.results.model import ClassModel, softmax
+from betahat.solvers.maximum_likelihood import maximize
+from betahat.solvers.separation import Separation
+from betahat.vcov.sandwich import error_options, require_kind
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

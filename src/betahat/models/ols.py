@@ -8,36 +8,36 @@ import numpy as np
 from scipy import special
 
 from betahat import engine
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.display import number, p_text
+from betahat.base.errors import DataError, warn
 from betahat.design import Block, Cluster, Roles, Rows, Scorer, Unseen, prepare
 from betahat.design.block import total
 from betahat.design.census import amount
-from betahat.design.scoring import open_for
-from betahat.display import number, p_text
-from betahat.errors import DataError, warn
-from betahat.models.basis import Basis, joint_products
-from betahat.models.linear.families import Gaussian
-from betahat.models.linear.family import Family
-from betahat.models.linear.fits import CoefficientFit
-from betahat.models.linear.fixed_effects import FixedEffects, pruned
-from betahat.models.linear.links import IDENTITY
-from betahat.models.linear.predictor import information_criteria
-from betahat.models.linear.shortcuts.fold_solvers import least_squares_by_fold, leave_one_out_errors
-from betahat.models.linear.shortcuts.subset_scores import least_squares_scorer
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.linear.standard_errors.sandwich import error_options, require_kind, with_errors
-from betahat.models.linear.wald import (
+from betahat.design.predict import open_for
+from betahat.families.families import Gaussian
+from betahat.families.family import Family
+from betahat.families.links import IDENTITY
+from betahat.models.registry import Entry, model_function
+from betahat.resampling.interfaces import FoldFits, Partition, Refit
+from betahat.resampling.shortcuts.fold_solvers import least_squares_by_fold, leave_one_out_errors
+from betahat.resampling.shortcuts.subset_scores import least_squares_scorer
+from betahat.results.linear_fits import CoefficientFit
+from betahat.results.linear_model import information_criteria
+from betahat.results.single_equation import SingleEquationModel
+from betahat.solvers.absorb.fixed_effects import FixedEffects, pruned
+from betahat.solvers.absorb.within import absorb
+from betahat.solvers.basis import Basis, joint_products
+from betahat.solvers.least_squares import GROWTH_ACCEPTED, Solution, solve, target
+from betahat.sources import Batch, as_source
+from betahat.vcov.sandwich import error_options, require_kind, with_errors
+from betahat.vcov.wald import (
     EXACT_FIT,
     NO_RESIDUAL_DF,
     Wald,
     critical_value,
     wald_statistic,
 )
-from betahat.models.registry import Entry, model_function
-from betahat.models.shortcuts import FoldFits, Partition, Refit
-from betahat.models.solvers.least_squares import GROWTH_ACCEPTED, Solution, solve, target
-from betahat.models.solvers.within import absorb
-from betahat.sources import Batch, as_source
 
 _FAMILY = Gaussian(IDENTITY)
 

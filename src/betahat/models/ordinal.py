@@ -7,28 +7,28 @@ from itertools import pairwise
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
+from betahat.base.errors import BetahatError, DataError, listing, require_choice
+from betahat.base.keywords import at_most
+from betahat.base.levels import Label, label_place, label_text, order_labels, positive_index
 from betahat.design import Block, Cluster, Roles, Rows, prepare
 from betahat.design.expressions import field_of
-from betahat.design.separating import without_separating_stand_ins
+from betahat.design.missing.drop_separating import without_separating_stand_ins
 from betahat.design.subsets import without_terms
-from betahat.errors import BetahatError, DataError, listing, require_choice
-from betahat.keywords import at_most
-from betahat.levels import Label, label_place, label_text, order_labels, positive_index
-from betahat.models.linear.cumulative import CumulativeLikelihood
-from betahat.models.linear.fits import LikelihoodClassifier
-from betahat.models.linear.likelihood_model import (
+from betahat.families.cumulative import CumulativeLikelihood
+from betahat.families.links import LINKS, LOGIT, Link
+from betahat.models.registry import Entry, model_function
+from betahat.results.likelihood_model import (
     LikelihoodModel,
     class_weights,
     fields_of,
     finished,
 )
-from betahat.models.linear.links import LINKS, LOGIT, Link
-from betahat.models.linear.standard_errors.sandwich import error_options, require_kind
-from betahat.models.model import ClassModel
-from betahat.models.registry import Entry, model_function
-from betahat.models.solvers.maximum_likelihood import maximize
-from betahat.models.solvers.separation import Separation
+from betahat.results.linear_fits import LikelihoodClassifier
+from betahat.results.model import ClassModel
+from betahat.solvers.maximum_likelihood import maximize
+from betahat.solvers.separation import Separation
+from betahat.vcov.sandwich import error_options, require_kind
 
 _MOST_ORDERED = 10_000
 _LINKS = ("logit", "probit", "cloglog")

@@ -8,22 +8,22 @@ from functools import cache, wraps
 from importlib import import_module
 from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, require_choice
+from betahat.base.keywords import checks_keywords, unknown_keyword
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.census import usable
 from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
-from betahat.design.opening import opened, opened_for
+from betahat.design.learn.opening import opened, opened_for
 from betahat.design.trials import is_pair, refuse_pair, with_trials
-from betahat.errors import BetahatError, require_choice
+from betahat.families.family import Family
 from betahat.formula import ABSORBING, parse
-from betahat.keywords import checks_keywords, unknown_keyword
-from betahat.models.fit import Fit, as_fit
-from betahat.models.folds.splitting import Splitting
-from betahat.models.linear.family import Family
-from betahat.models.model import Model
-from betahat.models.original_scale import needs_smearing, smeared
 from betahat.models.responses import choose_model, holds_shares
-from betahat.models.shortcuts import FoldSolver, SubsetScoring, Tuning
+from betahat.resampling.interfaces import FoldSolver, SubsetScoring, Tuning
+from betahat.resampling.splitting import Splitting
+from betahat.results.back_transform import needs_smearing, smeared
+from betahat.results.fit import Fit, as_fit
+from betahat.results.model import Model
 from betahat.sources import Table
 
 P = ParamSpec("P")
@@ -35,19 +35,19 @@ Response: TypeAlias = Literal["numbers", "classes", "either"]
 MODELS = {
     "ols": "ols",
     "robust": "robust",
-    "glm": "glm",
-    "poisson": "glm",
+    "glm": "glm.glm",
+    "poisson": "glm.glm",
     "logit": "logit",
     "multinomial": "multinomial",
     "ordinal": "ordinal",
-    "ridge": "penalized",
-    "lasso": "penalized",
-    "elastic_net": "penalized",
-    "lda": "lda",
-    "qda": "qda",
-    "naive_bayes": "naive_bayes",
-    "knn": "knn",
-    "knn_regression": "knn",
+    "ridge": "penalized.penalized",
+    "lasso": "penalized.penalized",
+    "elastic_net": "penalized.penalized",
+    "lda": "discriminant.lda",
+    "qda": "discriminant.qda",
+    "naive_bayes": "discriminant.naive_bayes",
+    "knn": "knn.knn",
+    "knn_regression": "knn.knn",
 }
 
 # Not models of betahat's own: a search by `select`, and any scikit-learn estimator.
@@ -83,7 +83,7 @@ def entry(name: str) -> Entry:
     """Look up the model called `name`, loading its module only now."""
     if name != ESTIMATOR:
         require_choice("model", name, MODELS)
-    module = import_module(f"betahat.models.{MODELS.get(name, 'challenger')}")
+    module = import_module(f"betahat.models.{MODELS.get(name, 'sklearn_model')}")
     found: Entry = getattr(module, name.upper())
     return found
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat import engine
+from betahat.base.errors import DataError, counted
+from betahat.base.levels import Label
 from betahat.design import Rows, prepare
 from betahat.design.census import Roles, usable
-from betahat.design.expansion import expand
 from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
-from betahat.design.learning import completeness_of
-from betahat.design.separating import without_separating_stand_ins
+from betahat.design.learn.expansion import expand
+from betahat.design.learn.prepare import completeness_of
+from betahat.design.missing.drop_separating import without_separating_stand_ins
 from betahat.design.trials import is_pair
-from betahat.errors import DataError, counted
 from betahat.formula import Call, Formula, Name, Terms, parse
-from betahat.levels import Label
 from betahat.sources import Batch, Table
 
 # Signs of a measurement: more values than a scale from 0 to 10 in halves, and few rows for each.

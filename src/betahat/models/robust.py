@@ -5,26 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.display import number
+from betahat.base.errors import DataError, listing, require_choice, warn
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
-from betahat.display import number
-from betahat.errors import DataError, listing, require_choice, warn
-from betahat.models.basis import is_small
-from betahat.models.linear.families import Gaussian
-from betahat.models.linear.family import Family
-from betahat.models.linear.fits import CoefficientFit
-from betahat.models.linear.influence import influence
-from betahat.models.linear.links import IDENTITY
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.linear.wald import (
-    NO_RESIDUAL_DF,
-    Wald,
-)
-from betahat.models.model import Columns
+from betahat.families.families import Gaussian
+from betahat.families.family import Family
+from betahat.families.links import IDENTITY
 from betahat.models.registry import Entry, model_function
-from betahat.models.solvers.least_squares import Solution, solve
-from betahat.models.solvers.m_estimation import (
+from betahat.results.linear_fits import CoefficientFit
+from betahat.results.model import Columns
+from betahat.results.single_equation import SingleEquationModel
+from betahat.solvers.basis import is_small
+from betahat.solvers.least_squares import Solution, solve
+from betahat.solvers.m_estimation import (
     BISQUARE,
     HUBER,
     Problem,
@@ -33,6 +28,11 @@ from betahat.models.solvers.m_estimation import (
     huber,
     settle,
     settle_quickly,
+)
+from betahat.vcov.influence import influence
+from betahat.vcov.wald import (
+    NO_RESIDUAL_DF,
+    Wald,
 )
 
 _PSI = {"huber": huber, "bisquare": bisquare}

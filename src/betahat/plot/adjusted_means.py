@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat.errors import LimitError
-from betahat.inference.means import Means
-from betahat.keywords import checks_keywords
-from betahat.levels import label_text
+from betahat.base.errors import LimitError
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import label_text
+from betahat.inference.effects.means import Means
 from betahat.plot import canvas
 
 MOST_POINTS = 500

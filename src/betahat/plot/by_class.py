@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
+from betahat.base.errors import DataError
+from betahat.base.levels import Label, label_text
 from betahat.design import Block, Rows
-from betahat.errors import DataError
-from betahat.levels import Label, label_text
 from betahat.plot import canvas
 from betahat.plot.sampling import Sample
 

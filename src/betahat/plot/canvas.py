@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import AutoLocator
 
-from betahat.display import printable
-from betahat.errors import BetahatError
-from betahat.keywords import at_most
-from betahat.levels import Label, label_text
-from betahat.models.fit import Fit, model_of
+from betahat.base.display import printable
+from betahat.base.errors import BetahatError
+from betahat.base.keywords import at_most
+from betahat.base.levels import Label, label_text
+from betahat.results.fit import Fit, model_of
 
 T = TypeVar("T")
 

@@ -8,19 +8,19 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from betahat.arrays import Array, Floats
 from betahat.assess.simulation.simulate import BayesClassifier, Simulation
+from betahat.base.arrays import Array, Floats
+from betahat.base.errors import BetahatError
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import label_text
 from betahat.design import Design, Unseen, prepare
-from betahat.errors import BetahatError
-from betahat.keywords import checks_keywords
-from betahat.levels import label_text
-from betahat.models.fit import Classifier
-from betahat.models.model import ClassModel
 from betahat.plot import canvas
 from betahat.plot.by_class import classes_of, histograms
 from betahat.plot.predictors import Predictor, made_up, predictors_of
 from betahat.plot.sampling import rows_of, take_sample
 from betahat.plot.truth import BAYES_LINE, NormalClasses, true_probabilities, with_truth
+from betahat.results.fit import Classifier
+from betahat.results.model import ClassModel
 
 _POINTS = 2001
 _FITTED_LINE: dict[str, Any] = {"color": "black", "linewidth": 1.5}

@@ -9,13 +9,11 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, DataError, warn
+from betahat.base.keywords import as_list, checks_keywords
+from betahat.base.levels import Label, label_text
 from betahat.design import Rows, Unseen, prepare
-from betahat.errors import BetahatError, DataError, warn
-from betahat.keywords import as_list, checks_keywords
-from betahat.levels import Label, label_text
-from betahat.models.fit import Classifier
-from betahat.models.model import ClassModel
 from betahat.plot import canvas
 from betahat.plot.by_class import class_shares, classes_of, draw_points, histograms
 from betahat.plot.predictors import (
@@ -25,6 +23,8 @@ from betahat.plot.predictors import (
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.plot.truth import HasDiscriminants
+from betahat.results.fit import Classifier
+from betahat.results.model import ClassModel
 
 MOST_PANELS = 12
 _MOST_LEVELS = 7  # in a stacked bar; the rest are joined

@@ -9,18 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from betahat.arrays import Floats
 from betahat.assess.cross_validation.compare import BASELINE, Comparison, paired_difference
 from betahat.assess.cross_validation.curves import Curve, Flexibility
 from betahat.assess.simulation.bias_variance import BiasVariance
 from betahat.assess.simulation.simulated_errors import SimulatedErrors
-from betahat.errors import BetahatError, require_choice
-from betahat.keywords import checks_keywords
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, require_choice
+from betahat.base.keywords import checks_keywords
 from betahat.metrics.catalog import METRICS
-from betahat.models.linear.likelihood_model import LikelihoodModel
 from betahat.plot import canvas
 from betahat.plot.estimates import intervals, remark
 from betahat.plot.truth import BAYES_LINE
+from betahat.results.likelihood_model import LikelihoodModel
 
 
 @checks_keywords

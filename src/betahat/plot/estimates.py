@@ -8,19 +8,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
-from betahat.arrays import Array, Floats, Ints
-from betahat.errors import BetahatError
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.errors import BetahatError
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import label_text
+from betahat.families.links import IDENTITY, LOG, LOGIT
 from betahat.inference.confounding import Confounding
 from betahat.inference.regions import ConfidenceRegion
-from betahat.keywords import checks_keywords
-from betahat.levels import label_text
-from betahat.models.fit import Fit
-from betahat.models.linear.links import IDENTITY, LOG, LOGIT
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.wald import critical_value
-from betahat.models.model import ClassModel
 from betahat.plot import canvas
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
+from betahat.results.fit import Fit
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import ClassModel
+from betahat.vcov.wald import critical_value
 
 MOST_TERMS = 30
 _LARGEST_RATIO = 1e43  # an axis of ratios goes no further

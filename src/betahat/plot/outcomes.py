@@ -1,8 +1,8 @@
 """What a fit's predictions and coefficients are about, for plots and reports to name them."""
 
-from betahat.levels import Label, label_text, positive_index
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.model import ClassModel, Model
+from betahat.base.levels import Label, label_text, positive_index
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import ClassModel, Model
 
 
 def outcome_name(model: Model) -> str:

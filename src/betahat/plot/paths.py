@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
+from betahat.base.errors import BetahatError
+from betahat.base.keywords import checks_keywords
 from betahat.design import Block
-from betahat.errors import BetahatError
-from betahat.keywords import checks_keywords
-from betahat.models.linear.likelihood_model import LikelihoodModel
-from betahat.models.linear.single_equation import SingleEquationModel
 from betahat.plot import canvas
+from betahat.results.likelihood_model import LikelihoodModel
+from betahat.results.single_equation import SingleEquationModel
 
 _MESH = 31
 _MOST_MARKED = 40

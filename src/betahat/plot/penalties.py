@@ -7,13 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from betahat.arrays import Floats
-from betahat.errors import BetahatError
-from betahat.keywords import checks_keywords
-from betahat.levels import label_text
-from betahat.models.fit import Fit
-from betahat.models.penalization.records import PenalizedModel
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import label_text
+from betahat.models.penalized.records import PenalizedModel
 from betahat.plot import canvas
+from betahat.results.fit import Fit
 
 _WANTED = "a fit from ridge, lasso or elastic_net"
 _MOST_NAMED = 8

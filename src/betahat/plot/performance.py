@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat.arrays import Floats
 from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
-from betahat.errors import BetahatError, DataError, require_flag
-from betahat.keywords import at_most, checks_keywords
-from betahat.levels import label_text
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, DataError, require_flag
+from betahat.base.keywords import at_most, checks_keywords
+from betahat.base.levels import label_text
 from betahat.metrics.calibration import Calibration
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.gains import gains_columns

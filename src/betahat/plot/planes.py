@@ -10,14 +10,12 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from betahat.arrays import Floats
 from betahat.assess.simulation.simulate import BayesClassifier, Simulation
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, DataError, require_flag
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label
 from betahat.design import Block, Design, Rows, Unseen, prepare
-from betahat.errors import BetahatError, DataError, require_flag
-from betahat.keywords import checks_keywords
-from betahat.levels import Label
-from betahat.models.fit import Classifier, Fit, model_of
-from betahat.models.model import ClassModel
 from betahat.plot import canvas
 from betahat.plot.by_class import classes_of, draw_points
 from betahat.plot.predictors import (
@@ -30,6 +28,8 @@ from betahat.plot.predictors import (
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.plot.truth import BAYES_LINE, NormalClasses, true_probabilities, with_truth
+from betahat.results.fit import Classifier, Fit, model_of
+from betahat.results.model import ClassModel
 
 _SIZE = (6.0, 5.0)
 _MESH = 280

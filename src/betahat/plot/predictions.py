@@ -8,22 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat.arrays import Array, Floats, Ints
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.display import number
+from betahat.base.errors import BetahatError, DataError, require_share
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label, label_text
 from betahat.design import Block, Rows, Unseen
-from betahat.display import number
-from betahat.errors import BetahatError, DataError, require_share
+from betahat.families.links import LOG, LOGIT
 from betahat.formula import columns_of
 from betahat.formula.inverses import undone
-from betahat.keywords import checks_keywords
-from betahat.levels import Label, label_text
-from betahat.models.fit import Fit
-from betahat.models.linear.likelihood_model import LikelihoodModel
-from betahat.models.linear.links import LOG, LOGIT
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.linear.wald import critical_value
-from betahat.models.model import ClassModel, Model
-from betahat.models.original_scale import InOriginalUnits, Scale, on_scale
 from betahat.plot import canvas
 from betahat.plot.outcomes import outcome_name
 from betahat.plot.predictors import (
@@ -36,6 +29,13 @@ from betahat.plot.predictors import (
     typical_values,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
+from betahat.results.back_transform import InOriginalUnits, Scale, on_scale
+from betahat.results.fit import Fit
+from betahat.results.likelihood_model import LikelihoodModel
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import ClassModel, Model
+from betahat.results.single_equation import SingleEquationModel
+from betahat.vcov.wald import critical_value
 
 _POINTS = 200
 _MOST_GROUPS = 12

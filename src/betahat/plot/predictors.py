@@ -9,18 +9,18 @@ import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from betahat.arrays import Array, Floats, Ints
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.display import number
+from betahat.base.errors import BetahatError, listing, suggestion
+from betahat.base.levels import MISSING_LEVEL, Label, date_text, label_text, order_labels
 from betahat.design import Block, Design, Rows
-from betahat.design.factors import with_label
-from betahat.display import number
-from betahat.errors import BetahatError, listing, suggestion
+from betahat.design.learn.levels import with_label
 from betahat.formula import Call, Name, columns_of
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import walk
-from betahat.levels import MISSING_LEVEL, Label, date_text, label_text, order_labels
-from betahat.models.model import Model
 from betahat.plot.canvas import text
 from betahat.plot.sampling import Sample
+from betahat.results.model import Model
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column
 from betahat.sources.sparse_rows import SparseRows

@@ -7,18 +7,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.errors import DataError
+from betahat.base.keywords import checks_keywords
 from betahat.design import Block, Unseen
-from betahat.errors import DataError
-from betahat.keywords import checks_keywords
-from betahat.models.fit import Classifier, Fit, model_of
-from betahat.models.linear.likelihood_model import LikelihoodModel
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.model import ClassModel, Model
-from betahat.models.original_scale import Scale, on_scale
 from betahat.plot import canvas
 from betahat.plot.outcomes import outcome_name
 from betahat.plot.sampling import Sample, rows_of, take_sample
+from betahat.results.back_transform import Scale, on_scale
+from betahat.results.fit import Classifier, Fit, model_of
+from betahat.results.likelihood_model import LikelihoodModel
+from betahat.results.model import ClassModel, Model
+from betahat.results.single_equation import SingleEquationModel
 from betahat.sources.batch import row_name
 
 _NAMED_ROWS = 3

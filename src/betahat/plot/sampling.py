@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats
 from betahat.assess.evaluation import roles_in
+from betahat.base.arrays import Array, Bools, Floats
+from betahat.base.errors import warn
 from betahat.design import Block, Rows, Unseen, replay
-from betahat.errors import warn
-from betahat.models.folds.seeds import uniforms
-from betahat.models.model import Model
+from betahat.resampling.seeds import uniforms
+from betahat.results.model import Model
 from betahat.sources import Batch, as_source, concatenate
 
 SAMPLE_ROWS = 4_000

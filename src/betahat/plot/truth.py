@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from betahat.arrays import Floats
 from betahat.assess.simulation.simulate import BayesClassifier, Simulation
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError
 from betahat.design import Block
-from betahat.errors import BetahatError
 
 BAYES_LINE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1.5}
 

@@ -11,15 +11,13 @@ from betahat import plot
 from betahat.assess.cross_validation.compare import Comparison, threshold_note
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation, evaluate
+from betahat.base.display import Displayed, Summary
+from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_share
+from betahat.base.keywords import checks_keywords
 from betahat.design import Unseen
+from betahat.design.predict import open_for
 from betahat.design.replaying import open_as_learned
-from betahat.design.scoring import open_for
-from betahat.display import Displayed, Summary
-from betahat.errors import BetahatError, DataError, collecting_warnings, require_share
 from betahat.formula import columns_of
-from betahat.keywords import checks_keywords
-from betahat.models.fit import Fit, as_fit, model_of
-from betahat.models.model import ClassModel, Model, with_threshold
 from betahat.plot.performance import rows_name
 from betahat.reports import sections
 from betahat.reports.page import Section, render
@@ -27,6 +25,8 @@ from betahat.reports.pictures import Gallery
 from betahat.reports.ranking import ranking
 from betahat.reports.units import scale_of
 from betahat.reports.verdicts import HELD_OUT, TRAINING, WHICH_ROWS, Threshold, out_of_fold_rows
+from betahat.results.fit import Fit, as_fit, model_of
+from betahat.results.model import ClassModel, Model, with_threshold
 from betahat.sources import Table, as_source
 from betahat.store.atomic import FilePath, replacing
 from betahat.store.destinations import NEVER_A_PAGE, require_safe

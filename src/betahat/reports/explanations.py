@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from betahat.display import number
-from betahat.models.linear.links import IDENTITY
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.base.display import number
+from betahat.families.links import IDENTITY
 from betahat.plot.outcomes import has_cutpoints
+from betahat.results.linear_model import LinearModel
+from betahat.results.single_equation import SingleEquationModel
 
 _ASSOCIATION = (
     "Each statement compares rows that are alike in the model's other terms. It describes an "

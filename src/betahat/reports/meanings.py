@@ -7,24 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.display import number, p_text
+from betahat.base.errors import counted
+from betahat.base.levels import label_text
 from betahat.design import Rows
 from betahat.design.variables import Variable
-from betahat.display import number, p_text
-from betahat.errors import counted
-from betahat.inference.anova import anova
-from betahat.levels import label_text
-from betahat.models.fit import as_fit
-from betahat.models.linear.links import IDENTITY, LOG
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.linear.wald_tests import wald_shares
-from betahat.models.model import ClassModel
+from betahat.families.links import IDENTITY, LOG
+from betahat.inference.anova.anova import anova
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 from betahat.plot.sampling import Sample
 from betahat.reports.explanations import RATIOS, has_own_effects
 from betahat.reports.steps import Step, Subject, by_level, subjects_of
 from betahat.reports.units import amount, logarithm
+from betahat.results.fit import as_fit
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import ClassModel
+from betahat.results.single_equation import SingleEquationModel
+from betahat.results.wald_tests import wald_shares
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
 _RARE_BASELINE = 0.2  # as a share of the average level's rows

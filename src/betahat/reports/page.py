@@ -10,7 +10,7 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from betahat.display import Grid, printable
+from betahat.base.display import Grid, printable
 from betahat.reports.pictures import Picture
 from betahat.reports.slider import Slider
 from betahat.reports.tables import tables_of

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 
-from betahat.errors import BetahatError
+from betahat.base.errors import BetahatError
 from betahat.plot.canvas import SIZE, columns_size
 
 _SIZE = (5.2, 4.0)

@@ -4,8 +4,8 @@ import numpy as np
 
 from betahat import plot
 from betahat.assess.cross_validation.compare import BASELINE, Comparison
-from betahat.display import Grid, number
-from betahat.errors import counted
+from betahat.base.display import Grid, number
+from betahat.base.errors import counted
 from betahat.metrics.catalog import METRICS
 from betahat.plot.performance import rows_name
 from betahat.reports.page import Section

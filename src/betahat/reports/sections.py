@@ -8,20 +8,15 @@ import numpy as np
 
 from betahat import plot
 from betahat.assess.evaluation import Evaluation
+from betahat.base.display import Grid, number
+from betahat.base.errors import BetahatError, counted, listing
+from betahat.base.levels import label_text
 from betahat.design import Unseen
-from betahat.display import Grid, number
-from betahat.errors import BetahatError, counted, listing
+from betahat.families.links import IDENTITY, LOGIT
 from betahat.inference.checks import check
-from betahat.inference.marginal_effects import marginal_effects
-from betahat.levels import label_text
+from betahat.inference.effects.marginal_effects import marginal_effects
 from betahat.metrics.roc_curve import Roc
-from betahat.models.fit import as_fit
-from betahat.models.linear.links import IDENTITY, LOGIT
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.linear.wald import estimates_grid
-from betahat.models.model import ClassModel, Model
-from betahat.models.penalization.records import PenalizedModel
+from betahat.models.penalized.records import PenalizedModel
 from betahat.plot.estimates import changes
 from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.predictors import Predictor, predictors_of
@@ -35,6 +30,11 @@ from betahat.reports.slider import Slider
 from betahat.reports.steps import by_strength
 from betahat.reports.units import scale_of
 from betahat.reports.verdicts import TRAINING, Threshold, definitions, verdict
+from betahat.results.fit import as_fit
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import ClassModel, Model
+from betahat.results.single_equation import SingleEquationModel
+from betahat.vcov.wald import estimates_grid
 
 _MOST_MEANINGS = 20
 _MOST_PREDICTORS = 4

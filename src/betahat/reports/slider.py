@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.levels import label_text
+from betahat.base.levels import label_text
 from betahat.metrics.roc_curve import Roc
 from betahat.plot.performance import roc_points
 

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Bools, Floats, Ints
+from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.errors import DataError
+from betahat.base.levels import MISSING_LEVEL, label_text
 from betahat.design import Design
-from betahat.design.factors import with_label
 from betahat.design.layout import Placed
+from betahat.design.learn.levels import with_label
 from betahat.design.variables import Variable
-from betahat.errors import DataError
 from betahat.formula import Call, Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
-from betahat.levels import MISSING_LEVEL, label_text
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.model import Model
 from betahat.plot.predictors import Predictor, numbers_in
 from betahat.plot.sampling import Sample
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import Model
 from betahat.sources import Batch
 from betahat.sources.sparse_rows import SparseRows
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from betahat.display import Grid, cells_of
+from betahat.base.display import Grid, cells_of
 
 _MOST_ROWS = 5_000
 _MOST_NAME_COLUMNS = 3

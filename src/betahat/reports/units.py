@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from betahat.display import number
+from betahat.base.display import number
 from betahat.formula import Call, Expr, Number
-from betahat.models.model import Model
-from betahat.models.original_scale import Scale, in_original_units
+from betahat.results.back_transform import Scale, in_original_units
+from betahat.results.model import Model
 
 _LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
-from betahat.display import number
-from betahat.errors import counted
+from betahat.base.display import number
+from betahat.base.errors import counted
+from betahat.base.levels import label_text
 from betahat.formula import columns_of, parse
-from betahat.levels import label_text
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.reports.slider import percent

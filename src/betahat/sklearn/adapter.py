@@ -12,10 +12,8 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from betahat.arrays import Array, Floats
-from betahat.design import Roles, Rows, prepare
-from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
-from betahat.errors import (
+from betahat.base.arrays import Array, Floats
+from betahat.base.errors import (
     BetahatError,
     DataError,
     collecting_warnings,
@@ -24,13 +22,15 @@ from betahat.errors import (
     require_count,
     warn,
 )
+from betahat.design import Roles, Rows, prepare
+from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
+from betahat.families.loss import Limit
 from betahat.formula import Name
 from betahat.formula.terms import MAX_TERMS
-from betahat.models.fit import as_fit, model_of
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.solvers.objective import Limit
+from betahat.results.fit import as_fit, model_of
+from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch, Column, Field, Labels, Table, column_of, table_of
-from betahat.sources.numpy_columns import plain_labels
+from betahat.sources.frames.numpy_columns import plain_labels
 
 # The passes over the rows find NaN and infinity as they go, so scikit-learn need not look.
 _CHECKS: dict[str, Any] = {"ensure_all_finite": False, "dtype": "numeric"}

@@ -7,19 +7,26 @@ import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from betahat.arrays import Array, Floats
+from betahat.base.arrays import Array, Floats
+from betahat.base.errors import (
+    BetahatError,
+    listing,
+    require_choice,
+    require_count,
+    require_share,
+    warn,
+)
+from betahat.base.levels import Label
 from betahat.design import Rows
-from betahat.errors import BetahatError, listing, require_choice, require_count, require_share, warn
-from betahat.levels import Label
-from betahat.models.discriminants.generative import Priors
-from betahat.models.fit import as_fit
-from betahat.models.knn import fit_knn
-from betahat.models.lda import fit_lda
+from betahat.models.discriminant.generative import Priors
+from betahat.models.discriminant.lda import fit_lda
+from betahat.models.discriminant.naive_bayes import fit_naive_bayes
+from betahat.models.discriminant.qda import fit_qda
+from betahat.models.knn.knn import fit_knn
 from betahat.models.logit import fit_logit
 from betahat.models.multinomial import fit_multinomial
-from betahat.models.naive_bayes import fit_naive_bayes
 from betahat.models.ordinal import fit_ordinal
-from betahat.models.qda import fit_qda
+from betahat.results.fit import as_fit
 from betahat.sklearn.adapter import Adapter, equations, finite_coef, require_neighbors
 from betahat.sklearn.penalties import fit_penalized
 from betahat.sources import column_of

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.metrics import d2_tweedie_score
 
+from betahat.base.errors import BetahatError
 from betahat.design import Block, Rows
-from betahat.errors import BetahatError
-from betahat.models.glm import fit_glm, fit_poisson
-from betahat.models.linear.generalized import GlmModel
-from betahat.models.linear.standard_errors.sandwich import require_kind
+from betahat.models.glm.glm import fit_glm, fit_poisson
+from betahat.results.generalized import GlmModel
 from betahat.sklearn.penalties import fit_with_alpha, require_alpha
 from betahat.sklearn.regressors import LinearRegressor
+from betahat.vcov.sandwich import require_kind
 
 
 class _GeneralizedRegressor(LinearRegressor):

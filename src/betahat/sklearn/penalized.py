@@ -2,8 +2,8 @@
 
 from typing import Any, Self
 
+from betahat.base.errors import BetahatError, require_share
 from betahat.design import Rows
-from betahat.errors import BetahatError, require_share
 from betahat.sklearn.penalties import fit_penalized, fit_with_alpha, require_alpha, total_weight
 from betahat.sklearn.regressors import LinearRegressor
 

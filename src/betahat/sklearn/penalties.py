@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from betahat.arrays import Ints
+from betahat.base.arrays import Ints
+from betahat.base.errors import BetahatError, DataError
 from betahat.design import Block, Rows
-from betahat.errors import BetahatError, DataError
-from betahat.models.folds.splitting import MOST_FITS, Splitting
-from betahat.models.penalization.records import Penalized
-from betahat.models.penalized import fit_rows
+from betahat.models.penalized.penalized import fit_rows
+from betahat.models.penalized.records import Penalized
+from betahat.resampling.splitting import MOST_FITS, Splitting
 from betahat.sources import Batch, Field
 
 _FOLD, _GROUP = " given fold", " given group"

@@ -4,16 +4,16 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.errors import require_choice
 from betahat.design import Rows
-from betahat.errors import require_choice
-from betahat.models.fit import as_fit
-from betahat.models.knn import fit_knn_regression
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.standard_errors.sandwich import require_kind
+from betahat.models.knn.knn import fit_knn_regression
 from betahat.models.ols import fit_ols
 from betahat.models.robust import fit_robust
+from betahat.results.fit import as_fit
+from betahat.results.linear_model import LinearModel
 from betahat.sklearn.adapter import Adapter, equations, require_neighbors
+from betahat.vcov.sandwich import require_kind
 
 
 class Regressor(RegressorMixin, Adapter):  # type: ignore[misc]

@@ -1,5 +1,6 @@
 """Frames, files, examples and clusters as replayable batches."""
 
+from betahat.base.progress import track
 from betahat.sources.batch import (
     Batch,
     Column,
@@ -10,11 +11,10 @@ from betahat.sources.batch import (
     is_missing,
     row_name,
 )
-from betahat.sources.columns import column_of
 from betahat.sources.dispatch import as_source
 from betahat.sources.examples import EXAMPLES, example
 from betahat.sources.extend import with_columns
-from betahat.sources.progress import track
+from betahat.sources.frames.columns import column_of
 from betahat.sources.table import Cluster, Parts, Source, Table, table_of
 
 __all__ = [

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Ints
-from betahat.levels import Label
+from betahat.base.arrays import Array, Bools, Ints
+from betahat.base.levels import Label
 from betahat.sources.sparse_rows import SparseRows
 
 Kind: TypeAlias = Literal["number", "date", "boolean", "text"]

@@ -7,13 +7,13 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from betahat.errors import DataError
+from betahat.base.errors import DataError
 from betahat.sources.batch import Field
-from betahat.sources.periods import as_text
+from betahat.sources.csv.reader import TextSource
+from betahat.sources.csv.shapes import Shapes, matches
+from betahat.sources.frames.periods import as_text
 from betahat.sources.subset import Subset
 from betahat.sources.table import Parts, Source
-from betahat.sources.text.reader import TextSource
-from betahat.sources.text.shapes import Shapes, matches
 
 # Codes such as 007, +14155550100, 12E3 and 1234-, and those with more digits than a float holds.
 _CODE = r"^\s*(?:0\d|(?:\d{16,}|\+\d{7,}|\d+[eE]\d+|\d+-)\s*$)"

@@ -3,14 +3,14 @@
 import os
 from typing import Any
 
-from betahat.errors import DataError
-from betahat.sources.clusters.partitioned import Partitioned
-from betahat.sources.clusters.subset import PartitionedSubset
-from betahat.sources.columns import is_a
+from betahat.base.errors import DataError
+from betahat.sources.distributed.partitioned import Partitioned
+from betahat.sources.distributed.subset import PartitionedSubset
 from betahat.sources.examples import PREFIX, example_table
-from betahat.sources.files import file_source, require_no_options
-from betahat.sources.frames import frame_source
-from betahat.sources.options import Options
+from betahat.sources.file_readers import file_source, require_no_options
+from betahat.sources.files.options import Options
+from betahat.sources.frames.columns import is_a
+from betahat.sources.frames.in_memory import frame_source
 from betahat.sources.subset import Subset
 from betahat.sources.table import Rule, Source
 
@@ -24,19 +24,19 @@ def as_source(data: object) -> Source:
     if places := _places(data):
         return file_source(places, Options())
     if is_a(data, "polars", "LazyFrame"):
-        from betahat.sources.streams import lazy_source
+        from betahat.sources.frames.streams import lazy_source
 
         return lazy_source(data)
     if is_a(data, "dask.dataframe", "DataFrame"):
-        from betahat.sources.clusters.dask_frames import DaskFrame
+        from betahat.sources.distributed.dask_frames import DaskFrame
 
         return DaskFrame(data)
     if is_a(data, "pyspark.pandas", "DataFrame"):
-        from betahat.sources.clusters.spark_frames import pandas_on_spark
+        from betahat.sources.distributed.spark_frames import pandas_on_spark
 
         return pandas_on_spark(data)
     if is_a(data, "pyspark.sql", "DataFrame"):
-        from betahat.sources.clusters.spark_frames import SparkFrame
+        from betahat.sources.distributed.spark_frames import SparkFrame
 
         return SparkFrame(data)
     if isinstance(data, list | tuple) and not data:
@@ -47,7 +47,7 @@ def as_source(data: object) -> Source:
             "column, pass series.to_frame()."
         )
     if hasattr(type(data), "__arrow_c_stream__"):
-        from betahat.sources.streams import stream_source
+        from betahat.sources.frames.streams import stream_source
 
         return stream_source(data)
     raise DataError(

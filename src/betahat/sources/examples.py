@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from betahat.errors import DataError, listing, suggestion
-from betahat.keywords import checks_keywords
+from betahat.base.errors import DataError, listing, suggestion
+from betahat.base.keywords import checks_keywords
 
 if TYPE_CHECKING:
     import polars as pl

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from betahat.arrays import Array
-from betahat.errors import DataError, counted, listing
+from betahat.base.arrays import Array
+from betahat.base.errors import DataError, counted, listing
 from betahat.sources.batch import Field
-from betahat.sources.columns import is_a
 from betahat.sources.dispatch import as_source
+from betahat.sources.frames.columns import is_a
 from betahat.sources.table import Source
 
 if TYPE_CHECKING:

@@ -10,14 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from betahat.errors import DataError
+from betahat.base.errors import DataError
+from betahat.base.progress import track
 from betahat.sources.batch import Field
-from betahat.sources.common_types import checked_cast, common_types
-from betahat.sources.paths import File
-from betahat.sources.progress import track
+from betahat.sources.csv.lines import utf8_blocks
+from betahat.sources.files.common_types import checked_cast, common_types
+from betahat.sources.files.paths import File
+from betahat.sources.frames.streams import Scanned
 from betahat.sources.spool import Scratch
-from betahat.sources.streams import Scanned
-from betahat.sources.text.lines import utf8_blocks
 
 _BLOCK_BYTES = 2 << 20  # as Python objects, these take ten times as much
 _RUN_RECORDS = 1 << 14

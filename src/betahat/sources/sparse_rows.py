@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Floats
+from betahat.base.arrays import Array, Bools, Floats
 
 
 @dataclass(frozen=True, eq=False)

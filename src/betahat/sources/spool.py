@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from betahat.arrays import Array
-from betahat.errors import DataError
+from betahat.base.arrays import Array
+from betahat.base.errors import DataError
 from betahat.sources.batch import Batch, Column, Labels, join_columns
 from betahat.sources.table import Parts
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.arrays import Array, Bools, Ints
-from betahat.errors import DataError
+from betahat.base.arrays import Array, Bools, Ints
+from betahat.base.errors import DataError
 from betahat.sources.batch import Batch, Kind, Use
-from betahat.sources.frames import Frame
-from betahat.sources.stored import PART_VALUES
+from betahat.sources.frames.in_memory import Frame
+from betahat.sources.frames.stored import PART_VALUES
 from betahat.sources.table import Parts, Rule, Source, Table
 
 if TYPE_CHECKING:

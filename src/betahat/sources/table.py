@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from betahat.arrays import Bools
-from betahat.errors import DataError, listing, suggestion
+from betahat.base.arrays import Bools
+from betahat.base.errors import DataError, listing, suggestion
 from betahat.sources.batch import Batch, Field, Kind, Use
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from betahat.arrays import Floats
-from betahat.errors import DataError
-from betahat.levels import FEW_LEVELS, Label
+from betahat.base.arrays import Floats
+from betahat.base.errors import DataError
+from betahat.base.levels import FEW_LEVELS, Label
 from betahat.sources.batch import Batch, Convention, Field, Labels, Use
 from betahat.sources.table import Parts, Table
 
@@ -68,8 +68,8 @@ def _may_be_dates(labels: Sequence[Label]) -> bool:
 
 
 def _readings(labels: Sequence[Label]) -> dict[str, Floats]:
-    from betahat.sources.arrow_columns import text_array
-    from betahat.sources.text.spellings import read_dates, trimmed
+    from betahat.sources.csv.spellings import read_dates, trimmed
+    from betahat.sources.frames.arrow_columns import text_array
 
     dates = read_dates(trimmed(text_array(map(str, labels))))
     return {"dmy": dates.day_first, "mdy": dates.month_first}
@@ -79,8 +79,8 @@ def _read(
     name: str, labels: Sequence[Label], before: Convention | None
 ) -> tuple[Floats, Convention | None] | None:
     """Give each label's days since 1970, and any order that they show. None if not dates."""
-    from betahat.sources.text.missing import is_no_number
-    from betahat.sources.text.spellings import is_season
+    from betahat.sources.csv.missing import is_no_number
+    from betahat.sources.csv.spellings import is_season
 
     texts = [str(label).strip() for label in labels]
     filled = np.array([not is_no_number(text) for text in texts], bool)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, TypeAlias
 
-from betahat.errors import BetahatError
+from betahat.base.errors import BetahatError
 
 FilePath: TypeAlias = str | os.PathLike[str]
 

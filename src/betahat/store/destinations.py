@@ -6,7 +6,7 @@ import stat
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from betahat.errors import BetahatError
+from betahat.base.errors import BetahatError
 from betahat.store.atomic import FilePath, descriptor_named, path_text
 
 CSV_ENDINGS = (".csv", ".tsv", ".txt")
@@ -50,7 +50,7 @@ def require_model_or_nothing(path: FilePath) -> None:
 
 def require_apart_from(data: str, flag: str, path: str) -> None:
     """Refuse to write rows to `path`, or stdout if it is "-", where `data` would take them in."""
-    from betahat.sources.paths import would_include
+    from betahat.sources.files.paths import would_include
 
     if path == "-":
         with suppress(OSError):
@@ -81,7 +81,7 @@ def _is_read(target: os.stat_result, inputs: Iterable[str]) -> bool:
 
 
 def _files_of(place: str) -> Iterator[os.stat_result]:
-    from betahat.sources.paths import find_files
+    from betahat.sources.files.paths import find_files
 
     name = os.path.expanduser(place)
     # An input that cannot be found is reported by whatever reads it.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array
+from betahat.base.arrays import Array
 from betahat.store.damage import require
 
 _WORDS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}

@@ -13,9 +13,9 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 
 import numpy as np
 
-from betahat.arrays import as_python
+from betahat.base.arrays import as_python
+from betahat.base.levels import Labelled
 from betahat.formula import Expr, parse_expression
-from betahat.levels import Labelled
 from betahat.store.damage import Damage, Misplaced, require
 from betahat.store.numbers import read_array, read_number, write_array, write_number
 

@@ -6,24 +6,24 @@ from math import prod
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
+from betahat.base.arrays import Array, Floats
+from betahat.base.levels import MAX_CLASSES
 from betahat.design import Design
 from betahat.design.expressions import evaluate, field_of, stateful_calls
+from betahat.design.features import Features
 from betahat.design.groups import Grouping
 from betahat.design.layout import MAX_PENALIZED
 from betahat.formula import Call, Name, bind, columns_of, parse, parse_expression, setting
 from betahat.formula.functions.record import as_tuple
-from betahat.levels import MAX_CLASSES
 from betahat.linalg.inverse import Inverse
-from betahat.models.basis import Basis
-from betahat.models.features import Features
-from betahat.models.linear.cluster_shares import ClusterShares
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.model import ClassModel, Model
-from betahat.models.neighbors.records import NeighborModel
-from betahat.models.penalization.records import PenalizedModel
+from betahat.models.knn.records import NeighborModel
+from betahat.models.penalized.records import PenalizedModel
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import ClassModel, Model
+from betahat.solvers.basis import Basis
 from betahat.sources import Batch, Column, Labels
 from betahat.store.damage import require
+from betahat.vcov.cluster_shares import ClusterShares
 
 # Two sizes, since an array of the wrong shape can broadcast against one by chance.
 _TRIAL_ROWS = (2, 3)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
 from betahat.assess.cross_validation.setup import Candidate, CvSetup
-from betahat.errors import BetahatError
+from betahat.base.errors import BetahatError
 from betahat.models import registry
 from betahat.sources import track
 

@@ -21,23 +21,23 @@ from betahat.assess.cross_validation.setup import (
     reserved_columns,
 )
 from betahat.assess.parameter_grid import MOST_VALUES
+from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
+from betahat.base.keywords import at_most, checks_keywords
+from betahat.base.levels import Label
 from betahat.design import Roles
-from betahat.design.expansion import expand
-from betahat.design.opening import opened_for
-from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
+from betahat.design.learn.expansion import expand
+from betahat.design.learn.opening import opened_for
 from betahat.formula import parse
-from betahat.keywords import at_most, checks_keywords
-from betahat.levels import Label
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
 from betahat.models import registry
-from betahat.models.fit import Fit, as_fit
-from betahat.models.folds.seeds import Rng
-from betahat.models.folds.splitting import Splitting
-from betahat.models.model import ClassModel
-from betahat.models.original_scale import Scale
 from betahat.models.registry import Estimator, Spec
+from betahat.resampling.seeds import Rng
+from betahat.resampling.splitting import Splitting
+from betahat.results.back_transform import Scale
+from betahat.results.fit import Fit, as_fit
+from betahat.results.model import ClassModel
 from betahat.sources import as_source
 
 if TYPE_CHECKING:

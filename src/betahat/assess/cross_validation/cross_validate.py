@@ -20,16 +20,16 @@ from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_
 from betahat.assess.deviance import own_deviance_name
 from betahat.assess.evaluation import Evaluation, original_scale_name
 from betahat.assess.metric_sums import ClassificationSums
-from betahat.display import Displayed, Grid, Summary, frame
-from betahat.errors import BetahatError, DataError, counted, require_flag, require_share, warn
-from betahat.levels import Label, label_text
+from betahat.base.display import Displayed, Grid, Summary, frame
+from betahat.base.errors import BetahatError, DataError, counted, require_flag, require_share, warn
+from betahat.base.levels import Label, label_text
 from betahat.metrics.calibration import Calibration, bin_sums, equal_edges
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.roc_curve import Roc
-from betahat.models.folds.seeds import Rng
-from betahat.models.folds.splitting import Splitting
-from betahat.models.original_scale import Scale
 from betahat.models.registry import Estimator, Spec
+from betahat.resampling.seeds import Rng
+from betahat.resampling.splitting import Splitting
+from betahat.results.back_transform import Scale
 
 if TYPE_CHECKING:
     import polars as pl

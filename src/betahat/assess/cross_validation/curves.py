@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.arrays import Floats
 from betahat.assess.cross_validation.candidates import run_candidates
 from betahat.assess.cross_validation.cross_validate import row_facts
 from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_across_models
@@ -17,22 +16,23 @@ from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run, s
 from betahat.assess.cross_validation.setup import CvSetup, candidate_of, open_setup
 from betahat.assess.metric_sums import metrics_of
 from betahat.assess.parameter_grid import distinct_values, in_braces, varied_setting, with_setting
-from betahat.design import Block
-from betahat.design.census import amount
-from betahat.display import Displayed, Grid, Summary, frame
-from betahat.errors import (
+from betahat.base.arrays import Floats
+from betahat.base.display import Displayed, Grid, Summary, frame
+from betahat.base.errors import (
     BetahatError,
     DataError,
     collecting_warnings,
     warn,
 )
+from betahat.design import Block
+from betahat.design.census import amount
 from betahat.metrics.catalog import METRICS
 from betahat.models import registry
-from betahat.models.folds.seeds import Rng, uniforms
-from betahat.models.folds.splitting import Splitting
-from betahat.models.model import Model
 from betahat.models.registry import Spec
-from betahat.models.shortcuts import Path
+from betahat.resampling.interfaces import Path
+from betahat.resampling.seeds import Rng, uniforms
+from betahat.resampling.splitting import Splitting
+from betahat.results.model import Model
 from betahat.sources import Batch, Table, track
 
 if TYPE_CHECKING:

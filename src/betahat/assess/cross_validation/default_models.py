@@ -1,12 +1,12 @@
 """The models that `compare` tries when it is given none, and those that the data rules out."""
 
 from betahat.assess.cross_validation.setup import Candidate, CvSetup, nested
+from betahat.base.errors import collecting_warnings, counted
 from betahat.design import Design
 from betahat.design.layout import MAX_COEFFICIENTS
-from betahat.errors import collecting_warnings, counted
 from betahat.models import registry
-from betahat.models.folds.splitting import Splitting
 from betahat.models.registry import Spec
+from betahat.resampling.splitting import Splitting
 
 # Past these, a model is run only when it is asked for by name.
 _MOST_ROWS = 200_000  # for a search for neighbours, or an iterative fit at many penalties

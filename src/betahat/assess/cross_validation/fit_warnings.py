@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 
-from betahat.errors import Alert
+from betahat.base.errors import Alert
 
 
 def merge_across_fits(warned: Sequence[Sequence[Alert]], n_fits: int) -> list[str]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Floats, Ints
 from betahat.assess.deviance import INFINITE_DEVIANCE, Deviance
 from betahat.assess.metric_sums import (
     ClassificationSums,
@@ -18,12 +17,13 @@ from betahat.assess.metric_sums import (
     sum_metrics,
     without_log_underflows,
 )
+from betahat.base.arrays import Floats, Ints
+from betahat.base.errors import BetahatError
 from betahat.design import Design
 from betahat.design.block import times
 from betahat.design.census import amount
-from betahat.errors import BetahatError
 from betahat.metrics.catalog import METRICS
-from betahat.models.folds.assign_folds import folds_of
+from betahat.resampling.assign_folds import folds_of
 from betahat.sources import Batch
 
 # A fold that holds more of a class leaves less of it to train on, so its scores run low: ranking

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Floats, Ints
 from betahat.assess.cross_validation.fit_warnings import merge_across_fits
 from betahat.assess.cross_validation.fold_metrics import (
     FoldResult,
@@ -19,16 +18,24 @@ from betahat.assess.cross_validation.fold_metrics import (
 from betahat.assess.cross_validation.setup import SHARED_OPTIONS, Candidate, CvSetup, null_model
 from betahat.assess.deviance import own_deviance
 from betahat.assess.metric_sums import predictions_of
+from betahat.base.arrays import Floats, Ints
+from betahat.base.errors import (
+    Alert,
+    BetahatError,
+    DataError,
+    LimitError,
+    collecting_warnings,
+    counted,
+)
 from betahat.design import Block, Rows
 from betahat.design.spans import has_fixed_span
-from betahat.errors import Alert, BetahatError, DataError, LimitError, collecting_warnings, counted
 from betahat.formula import parse
 from betahat.models import registry
-from betahat.models.folds.assign_folds import folds_of
-from betahat.models.folds.splitting import MOST_FITS
-from betahat.models.model import ClassModel, Model
-from betahat.models.original_scale import on_scale
-from betahat.models.shortcuts import FoldSolver, Partition
+from betahat.resampling.assign_folds import folds_of
+from betahat.resampling.interfaces import FoldSolver, Partition
+from betahat.resampling.splitting import MOST_FITS
+from betahat.results.back_transform import on_scale
+from betahat.results.model import ClassModel, Model
 from betahat.sources import Batch, Table, track
 
 # Predictions of a block for each of several settings that one fit serves.

@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 
 from betahat.assess.deviance import CommonDeviance, Deviance
 from betahat.assess.selection.stepwise import select
+from betahat.base.errors import BetahatError, require_choice
+from betahat.base.levels import Label, positive_index
 from betahat.design import Design, Roles, Rows
 from betahat.design.layout import MAX_COEFFICIENTS
-from betahat.design.opening import complete_rows, opened_for
+from betahat.design.learn.opening import complete_rows, opened_for
 from betahat.design.subsets import formula_of, without_terms
-from betahat.errors import BetahatError, require_choice
 from betahat.formula import Expr, parse
 from betahat.formula.inverses import inverse_of
-from betahat.levels import Label, positive_index
 from betahat.metrics.catalog import metric_names
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.models import registry
-from betahat.models.folds.splitting import Folds, Splitting, make_folds
-from betahat.models.model import ClassModel, Model
-from betahat.models.original_scale import Scale, require_inverse, require_scale
 from betahat.models.registry import Estimator, Spec
 from betahat.models.responses import choose_model
+from betahat.resampling.splitting import Folds, Splitting, make_folds
+from betahat.results.back_transform import Scale, require_inverse, require_scale
+from betahat.results.model import ClassModel, Model
 from betahat.sources import Table
 
 # Options that say what the rows mean, and so hold for every model alike.

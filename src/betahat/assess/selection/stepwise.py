@@ -9,13 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat import engine
-from betahat.design import Design, Rows
-from betahat.design.layout import Term
-from betahat.design.missing import Restricted
-from betahat.design.opening import opened
-from betahat.design.subsets import formula_of, indicators_of, offset_indicators
-from betahat.display import Displayed, Grid, Summary, frame
-from betahat.errors import (
+from betahat.base.display import Displayed, Grid, Summary, frame
+from betahat.base.errors import (
     BetahatError,
     DataError,
     FormulaError,
@@ -27,13 +22,18 @@ from betahat.errors import (
     suggestion,
     warn,
 )
+from betahat.design import Design, Rows
+from betahat.design.layout import Term
+from betahat.design.learn.opening import opened
+from betahat.design.missing.complete_cases import Restricted
+from betahat.design.subsets import formula_of, indicators_of, offset_indicators
 from betahat.formula import parse
 from betahat.models import registry
-from betahat.models.fit import Fit, as_fit
-from betahat.models.linear.shortcuts.likelihood_scores import LikelihoodScorer
-from betahat.models.model import Model
 from betahat.models.responses import choose_model
-from betahat.models.shortcuts import Score, Subset, SubsetScorer, SubsetScoring
+from betahat.resampling.interfaces import Score, Subset, SubsetScorer, SubsetScoring
+from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
+from betahat.results.fit import Fit, as_fit
+from betahat.results.model import Model
 from betahat.sources import Table, track
 
 if TYPE_CHECKING:

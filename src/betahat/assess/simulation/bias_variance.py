@@ -10,14 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Floats
 from betahat.assess.parameter_grid import one_or_more, with_setting
 from betahat.assess.simulation.simulate import MOST_REPLICATES
-from betahat.design.expansion import columns_read, expand
-from betahat.design.learning import completeness_of
-from betahat.design.missing import Completeness
-from betahat.display import Displayed, Grid, Summary, frame
-from betahat.errors import (
+from betahat.base.arrays import Floats
+from betahat.base.display import Displayed, Grid, Summary, frame
+from betahat.base.errors import (
     BetahatError,
     DataError,
     FormulaError,
@@ -26,10 +23,13 @@ from betahat.errors import (
     require_count,
     warn,
 )
+from betahat.design.learn.expansion import columns_read, expand
+from betahat.design.learn.prepare import completeness_of
+from betahat.design.missing.complete_cases import Completeness
 from betahat.formula import Name, parse
 from betahat.models import registry
-from betahat.models.fit import Classifier, Fit
-from betahat.models.folds.seeds import Rng, seed_of
+from betahat.resampling.seeds import Rng, seed_of
+from betahat.results.fit import Classifier, Fit
 from betahat.sources import as_source, track, with_columns
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, special
 
-from betahat.arrays import Array, Floats, Ints
-from betahat.errors import BetahatError
-from betahat.levels import MAX_CLASSES
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.errors import BetahatError
+from betahat.base.levels import MAX_CLASSES
 
 
 @dataclass(frozen=True, eq=False)

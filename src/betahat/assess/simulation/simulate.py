@@ -8,14 +8,14 @@ import numpy as np
 from scipy import linalg, special
 
 from betahat import engine
-from betahat.arrays import Array, Floats
 from betahat.assess.simulation.scenarios import SCENARIOS, Mixture, gaussian_classes, shares
+from betahat.base.arrays import Array, Floats
+from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.base.errors import BetahatError, DataError, LimitError, require_choice, require_count
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import label_array
 from betahat.design.census import find_gaps, require_finite, usable
-from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, DataError, LimitError, require_choice, require_count
-from betahat.keywords import checks_keywords
-from betahat.levels import label_array
-from betahat.models.folds.seeds import Rng, seed_of
+from betahat.resampling.seeds import Rng, seed_of
 from betahat.sources import Batch, as_source
 
 if TYPE_CHECKING:

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat import engine
-from betahat.arrays import Floats
 from betahat.assess.parameter_grid import MOST_VALUES, one_or_more
 from betahat.assess.simulation.simulate import MOST_REPLICATES, Simulation
-from betahat.display import Displayed, Grid, Summary, frame, number
-from betahat.errors import BetahatError, DataError, collecting_warnings, require_count, warn
-from betahat.keywords import at_most, checks_keywords
+from betahat.base.arrays import Floats
+from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_count, warn
+from betahat.base.keywords import at_most, checks_keywords
 from betahat.models import registry
-from betahat.models.fit import Classifier
-from betahat.models.folds.seeds import Rng, seed_of
-from betahat.models.model import ClassModel
 from betahat.models.registry import Spec
+from betahat.resampling.seeds import Rng, seed_of
+from betahat.results.fit import Classifier
+from betahat.results.model import ClassModel
 from betahat.sources import track
 
 if TYPE_CHECKING:

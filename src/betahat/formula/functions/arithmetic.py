@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
 from betahat.formula.functions.record import FLAG, Bound, Function, Span, Undo, number, whole
 from betahat.formula.functions.values import as_numbers, exact_numbers
 from betahat.formula.nodes import Call, Number

@@ -8,8 +8,17 @@ from functools import partial, reduce
 
 import numpy as np
 
-from betahat.arrays import Array, Bools
-from betahat.errors import DataError, FormulaError
+from betahat.base.arrays import Array, Bools
+from betahat.base.errors import DataError, FormulaError
+from betahat.base.levels import (
+    MISSING_LEVEL,
+    Label,
+    Labelled,
+    are_labelled,
+    code_of,
+    label_text,
+    loose_text,
+)
 from betahat.formula.functions.record import Bound, Function, Parameter, as_tuple, number
 from betahat.formula.functions.values import (
     as_labels,
@@ -23,15 +32,6 @@ from betahat.formula.functions.values import (
     truth,
 )
 from betahat.formula.nodes import Call, Expr, Text, columns_of
-from betahat.levels import (
-    MISSING_LEVEL,
-    Label,
-    Labelled,
-    are_labelled,
-    code_of,
-    label_text,
-    loose_text,
-)
 from betahat.sources.batch import Column, Field, Labels, is_missing
 
 _COMPARISONS: dict[str, Callable[[Array, Array], Bools]] = {

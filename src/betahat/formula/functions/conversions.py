@@ -6,8 +6,9 @@ from hashlib import blake2b
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
-from betahat.errors import DataError, FormulaError
+from betahat.base.arrays import Array, Floats
+from betahat.base.errors import DataError, FormulaError
+from betahat.base.levels import Label, are_labelled, label_text, to_15_digits
 from betahat.formula.functions.record import Bound, Function, Learning, Span
 from betahat.formula.functions.values import (
     as_labels,
@@ -18,7 +19,6 @@ from betahat.formula.functions.values import (
     spelled,
 )
 from betahat.formula.nodes import Call
-from betahat.levels import Label, are_labelled, label_text, to_15_digits
 from betahat.sources.batch import Column, Field, Labels
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
-from betahat.errors import FormulaError
+from betahat.base.arrays import Array, Floats
+from betahat.base.errors import FormulaError
 from betahat.formula.functions.record import Bound, Function
 from betahat.formula.functions.values import as_numbers
 from betahat.sources.batch import Column, Field

@@ -7,11 +7,11 @@ from math import prod
 
 import numpy as np
 
-from betahat.errors import DataError, FormulaError, LimitError, counted
+from betahat.base.errors import DataError, FormulaError, LimitError, counted
+from betahat.base.levels import Label, are_labelled, find_label, label_text, order_labels
 from betahat.formula.functions.conditions import VALUES, matched
 from betahat.formula.functions.record import FLAG, Bound, Function, Parameter, as_tuple
 from betahat.formula.functions.values import as_labels, as_levels, recode, whole_as_int
-from betahat.levels import Label, are_labelled, find_label, label_text, order_labels
 from betahat.sources.batch import Column, Field, Labels
 
 _MOST_COMBINATIONS = 1_000_000

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats
-from betahat.errors import DataError, FormulaError, counted
+from betahat.base.arrays import Floats
+from betahat.base.errors import DataError, FormulaError, counted
+from betahat.base.levels import Label, order_labels
+from betahat.engine.quantiles import Learner, Values
 from betahat.formula.functions.conditions import VALUES
-from betahat.formula.functions.quantiles import Learner, Values
 from betahat.formula.functions.record import (
     FLAG,
     Bound,
@@ -29,7 +30,6 @@ from betahat.formula.functions.values import (
     whole_as_int,
 )
 from betahat.formula.nodes import Call
-from betahat.levels import Label, order_labels
 from betahat.sources.batch import Column, Field, Labels
 
 _INFINITE = {-np.inf: "-Inf", np.inf: " Inf"}  # as R writes them

@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
-from betahat.arrays import Bools, Floats
-from betahat.errors import FormulaError
-from betahat.formula.functions.quantiles import Learner, Values
+from betahat.base.arrays import Bools, Floats
+from betahat.base.errors import FormulaError
+from betahat.base.levels import Label, are_labelled
+from betahat.engine.quantiles import Learner, Values
 from betahat.formula.nodes import Call, Expr
-from betahat.levels import Label, are_labelled
 from betahat.sources.batch import Column, Field
 
 _Learned = TypeVar("_Learned")

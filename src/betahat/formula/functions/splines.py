@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats
-from betahat.errors import DataError
-from betahat.formula.functions.quantiles import Learner, Values, quantiles
+from betahat.base.arrays import Floats
+from betahat.base.errors import DataError
+from betahat.engine.quantiles import Learner, Values, quantiles
 from betahat.formula.functions.record import (
     FLAG,
     Bound,

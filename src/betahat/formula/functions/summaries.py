@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from betahat.arrays import Floats
-from betahat.errors import DataError, FormulaError
+from betahat.base.arrays import Floats
+from betahat.base.errors import DataError, FormulaError
+from betahat.engine.quantiles import Learner, Values, quantiles
 from betahat.formula.functions.arithmetic import same_kind
-from betahat.formula.functions.quantiles import Learner, Values, quantiles
 from betahat.formula.functions.record import (
     FLAG,
     Bound,

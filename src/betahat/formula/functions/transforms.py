@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
-from betahat.errors import DataError, counted
+from betahat.base.arrays import Floats
+from betahat.base.errors import DataError, counted
+from betahat.engine.quantiles import Learner, Values
 from betahat.formula.functions.arithmetic import power
-from betahat.formula.functions.quantiles import Learner, Values
 from betahat.formula.functions.record import (
     FLAG,
     Bound,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from betahat.arrays import Array, Floats
-from betahat.levels import Label, code_of, label_text, to_15_digits
+from betahat.base.arrays import Array, Floats
+from betahat.base.levels import Label, code_of, label_text, to_15_digits
 from betahat.sources.batch import EXACT_WHOLE, Column, Labels, has_long_integers
 
 _WIDEST_COUNTED_RANGE = 1 << 16

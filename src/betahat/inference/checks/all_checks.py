@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from betahat.base.display import number
+from betahat.base.errors import DataError, counted, listing
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import label_text
 from betahat.design import Rows
 from betahat.design.block import total
 from betahat.design.replaying import open_as_learned, unchosen_gaps
-from betahat.display import number
-from betahat.errors import DataError, counted, listing
 from betahat.inference.checks.class_checks import SharedCovariance, class_curvature, class_variances
 from betahat.inference.checks.dropped_rows import dropped_rows
 from betahat.inference.checks.findings import Checks, Finding
@@ -14,13 +16,11 @@ from betahat.inference.checks.ordinal_checks import ordinal_checks
 from betahat.inference.checks.residual_checks import residual_checks
 from betahat.inference.term_groups import inputs_of, related_terms
 from betahat.inference.vif import log_inflation
-from betahat.keywords import checks_keywords
-from betahat.levels import label_text
-from betahat.models.fit import Fit, model_of
-from betahat.models.linear.likelihood_model import LikelihoodModel
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.model import ClassModel, Model
+from betahat.results.fit import Fit, model_of
+from betahat.results.likelihood_model import LikelihoodModel
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import ClassModel, Model
+from betahat.results.single_equation import SingleEquationModel
 from betahat.sources import as_source
 
 _LARGE_INFLATION = 10

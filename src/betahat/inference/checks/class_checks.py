@@ -6,10 +6,12 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from betahat.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats
+from betahat.base.display import number
+from betahat.base.levels import label_text
 from betahat.design import Block, Design, Rows
 from betahat.design.block import level_sums
-from betahat.display import number
+from betahat.design.features import Features
 from betahat.inference.checks.curvature import bend_sizes, curvature_findings
 from betahat.inference.checks.findings import ALPHA, Finding
 from betahat.inference.checks.levene import CAPPED_AT, levene
@@ -24,9 +26,7 @@ from betahat.inference.checks.residual_terms import (
     sampling_weights,
     weighted_quantiles,
 )
-from betahat.levels import label_text
-from betahat.models.features import Features
-from betahat.models.linear.predictor import LinearModel
+from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch
 
 # Each class takes a few passes.

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.display import number
+from betahat.base.errors import counted
 from betahat.design import Block, Rows
-from betahat.display import number
-from betahat.errors import counted
 from betahat.inference.checks.findings import ALPHA, Finding
 from betahat.inference.checks.residual_terms import counts_of, sampling_weights
-from betahat.models.linear.single_equation import SingleEquationModel
+from betahat.results.single_equation import SingleEquationModel
 
 _LARGE_DISPERSION = 1.25
 # Zeros beyond those expected: as a share of that number, and of all the rows.

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
+from betahat.base.display import number
 from betahat.design import Block, Design, Rows
-from betahat.display import number
 from betahat.formula import Name
 from betahat.inference.checks.findings import NOT_A_FEW_ROWS, Finding
 from betahat.inference.checks.residual_terms import (
@@ -19,7 +19,7 @@ from betahat.inference.checks.residual_terms import (
     totals_by_cluster,
     weighted_quantiles,
 )
-from betahat.models.linear.predictor import LinearModel
+from betahat.results.linear_model import LinearModel
 
 # The root mean square change in the fit, in residual standard deviations or on the link's scale.
 _LARGE_BEND = 0.15

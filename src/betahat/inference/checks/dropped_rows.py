@@ -8,20 +8,20 @@ import numpy as np
 from scipy import special
 
 from betahat import engine
-from betahat.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats
+from betahat.base.display import number
+from betahat.base.errors import counted, listing
+from betahat.base.levels import label_text
 from betahat.design import Design
 from betahat.design.census import amount, usable
 from betahat.design.expressions import as_labels, evaluate
-from betahat.design.missing import Completeness
+from betahat.design.features import ROUNDING
+from betahat.design.missing.complete_cases import Completeness
 from betahat.design.variables import Variable
-from betahat.display import number
-from betahat.errors import counted, listing
 from betahat.formula import columns_of
 from betahat.inference.checks.findings import ALPHA, Finding
-from betahat.levels import label_text
-from betahat.models.features import ROUNDING
-from betahat.models.linear.wald import two_sided_p
 from betahat.sources import Batch, Labels, Table
+from betahat.vcov.wald import two_sided_p
 
 # In standard deviations of a column, or in log odds.
 _LARGE_DIFFERENCE = 0.2

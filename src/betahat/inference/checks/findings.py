@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from betahat.display import Displayed, Summary, frame
+from betahat.base.display import Displayed, Summary, frame
 
 if TYPE_CHECKING:
     import polars as pl

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
 
 # The t distributions that are tried, from nearly normal down to 3 degrees of freedom.
 _DF = 1 / np.linspace(1e-3, 1 / 3, 34)[:, None]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
 
 # Sizes are capped at this many standard deviations, so that outliers do not pass for spread.
 CAPPED_AT = 4.0

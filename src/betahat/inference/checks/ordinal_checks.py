@@ -10,10 +10,10 @@ from itertools import combinations, combinations_with_replacement
 import numpy as np
 from scipy import linalg, special
 
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
+from betahat.base.display import number
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
-from betahat.display import number
 from betahat.inference.checks.curvature import bend_sizes, curvature_findings
 from betahat.inference.checks.findings import ALPHA, NOT_A_FEW_ROWS, Finding
 from betahat.inference.checks.residual_terms import (
@@ -27,9 +27,9 @@ from betahat.inference.checks.residual_terms import (
 )
 from betahat.inference.term_groups import group_columns, group_name, related_terms
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.standard_errors.clusters import cluster_sums
-from betahat.models.linear.wald import Wald
+from betahat.results.linear_model import LinearModel
+from betahat.vcov.cluster_sums import cluster_sums
+from betahat.vcov.wald import Wald
 
 # The standard deviation of the change in a term's part of the fit between two cutpoints.
 _LARGE_DIFFERENCE = 0.15

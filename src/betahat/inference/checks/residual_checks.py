@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Bools, Floats, Ints
+from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.display import number
+from betahat.base.errors import counted
+from betahat.base.levels import label_text
 from betahat.design import Block, Rows
-from betahat.display import number
-from betahat.errors import counted
 from betahat.inference.checks.count_checks import count_checks
 from betahat.inference.checks.curvature import bend_sizes, curvature_findings
 from betahat.inference.checks.findings import ALPHA, Finding
@@ -32,10 +33,9 @@ from betahat.inference.checks.residual_terms import (
     weighted_quantiles,
 )
 from betahat.inference.checks.serial_correlation import serial_correlation
-from betahat.levels import label_text
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.linear.wald import critical_value, two_sided_p
+from betahat.results.single_equation import SingleEquationModel
 from betahat.sources.batch import row_name
+from betahat.vcov.wald import critical_value, two_sided_p
 
 # The resistant scale comes from this quantile of the residuals' sizes, as if from half the rows.
 _RESISTANT_SHARE = 0.8

@@ -8,18 +8,18 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from betahat.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints
 from betahat.design import Block, Design, Rows
 from betahat.design.block import Gram, level_sums
 from betahat.design.expressions import State, evaluate
+from betahat.families.links import Link
 from betahat.formula import Expr, Name, columns_of
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models.basis import Basis
-from betahat.models.linear.likelihood_model import LikelihoodModel
-from betahat.models.linear.links import Link
-from betahat.models.linear.predictor import LinearModel
-from betahat.models.linear.single_equation import SingleEquationModel
-from betahat.models.linear.standard_errors.clusters import cluster_sums
+from betahat.results.likelihood_model import LikelihoodModel
+from betahat.results.linear_model import LinearModel
+from betahat.results.single_equation import SingleEquationModel
+from betahat.solvers.basis import Basis
+from betahat.vcov.cluster_sums import cluster_sums
 
 SAMPLE_ROWS = 10_000
 FEWEST_DF = 5

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.base.arrays import Floats
+from betahat.base.display import number
 from betahat.design import Block, Rows
-from betahat.display import number
 from betahat.engine import merge
 from betahat.inference.checks.findings import ALPHA, Finding
 from betahat.inference.checks.residual_terms import Axes, Equation
-from betahat.models.linear.wald import two_sided_p
+from betahat.vcov.wald import two_sided_p
 
 _LARGE_CORRELATION = 0.15
 # A column is sorted, perhaps within a few groups, if only this share of its steps go the other way.

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, keywords, display, levels and the numeric settings."""

@@ -1,0 +1,223 @@
+"""The design: all that a formula learned from the training rows, and how it encodes any rows."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.errors import FormulaError
+from betahat.base.levels import Label, positive_index
+from betahat.design.block import Block
+from betahat.design.census import Census, Roles, amount
+from betahat.design.expressions import State, evaluate
+from betahat.design.groups import Grouping, Key
+from betahat.design.layout import Layout, Term, column_names, lay_out
+from betahat.design.missing.complete_cases import Completeness
+from betahat.design.missing.impute import Filling
+from betahat.design.variables import Variable
+from betahat.formula import Call, Expr, Name, columns_of, effects_refused
+from betahat.sources.batch import Batch, Field
+from betahat.sources.table import Table
+
+# A block's stored columns hold about this many numbers. Fewer would sit better in cache, but
+# threads would then spend their time handing each other the interpreter lock.
+_BLOCK_VALUES = 1_300_000
+_MOST_BLOCK_VALUES = 25_000_000
+# Longer blocks would leave the cache no room for the copy that some passes make.
+_MOST_ROWS, _MOST_NARROW_ROWS = 87_000, 131_072
+_NARROW = 8  # values a row
+_NO_RESPONSE = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula made concrete.
+
+    Blocks hold the columns less `centre`, a typical value of each. That changes only the constant
+    term, and keeps large offsets from swamping the cross-products.
+    """
+
+    formula: str
+    response: Variable
+    class_totals: tuple[float, ...]  # by class, when the response is encoded as class codes
+    variables: tuple[Variable, ...]
+    terms: tuple[Term, ...]
+    intercept: bool
+    offsets: tuple[Expr, ...]
+    roles: Roles
+    state: State
+    fields: Mapping[str, Field]  # the kind and width of each column read
+    census: Census
+    centre: Floats  # for each of a block's stored dense columns; empty for no centring
+    absorbed: tuple[Grouping, ...] = ()  # factors with fixed effects, which stand for the intercept
+    filling: Filling | None = None  # what `impute` learned
+    # Calls that left rows out of a selection, as cut() may, though their terms were not chosen.
+    unchosen: tuple[Call, ...] = ()
+    conditional: bool = False  # on the total response in each level of the one absorbed factor
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The design's columns."""
+        layout = lay_out(self.variables, self.terms, self.intercept, not self.class_totals)
+        return replace(layout, unit=range(0)) if self.absorbed else layout
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns' names, in R's order."""
+        names = (name for item in self.layout.terms for name in column_names(item, self.variables))
+        return ["Intercept", *names] if self.intercept else list(names)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.layout.width
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """A classifier's labels. Counts of successes have none of their own, so take 0 and 1."""
+        return self.response.levels or (0, 1)
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns of the data that a prediction needs."""
+        return tuple(dict.fromkeys(name for expr in self._read for name in columns_of(expr)))
+
+    @cached_property
+    def keys(self) -> dict[str, Key]:
+        """The columns of the absorbed factors, with their values."""
+        return {key.name: key for factor in self.absorbed for key in factor.keys}
+
+    @property
+    def _read(self) -> list[Expr]:
+        return [*(v.expr for v in self.variables), *self.offsets, *map(Name, self.keys)]
+
+    @property
+    def _needed(self) -> list[Expr]:
+        """What a prediction needs a value of. Under `impute`, a factor's gaps have a level."""
+        if not self.filling:
+            return self._read
+        return [*(v.expr for v in self.variables if not v.levels), *self.offsets]
+
+    @property
+    def scores_all(self) -> bool:
+        """Whether `impute` or `lump` has promised a prediction for rows unlike any in training."""
+        return bool(self.roles.stand_ins())
+
+    def filled(self, table: Table, required: Collection[str]) -> Table:
+        """Fill in a table's gaps as `impute` learned to, if at all, but not in `required`."""
+        return self.filling.table(table, required) if self.filling else table
+
+    def require_no_effects(self, action: str) -> None:
+        """Refuse what would ignore absorbed fixed effects, or would need their uncertainty."""
+        if self.conditional:
+            raise FormulaError(
+                f"{action} cannot allow for the fixed effects of a conditional logit, and with so "
+                "few rows in each level, giving them as terms would bias the fit. Read its odds "
+                "ratios with tidy(exponentiate=True), or use ols for differences in probability."
+            )
+        if self.absorbed:
+            raise effects_refused(action)
+
+    @cached_property
+    def scorable(self) -> Completeness:
+        """What a row must have to get a prediction."""
+        return Completeness.of(self._needed, self.state)
+
+    def completeness(self, roles: Roles) -> Completeness:
+        """Say what a row must have to be fitted or judged, with the columns of `roles`."""
+        exprs = [self.response.expr, *self._needed, *map(Name, self.keys)]
+        return Completeness.of(exprs, self.state, roles.named().values())
+
+    @property
+    def values_a_row(self) -> int:
+        """How many numbers a block stores for each row."""
+        return len(self.layout.places) + sum(len(term.places) for term in self.layout.coded)
+
+    @property
+    def block_rows(self) -> int:
+        """How many rows to encode at a time."""
+        fewest = min(2_048, _MOST_BLOCK_VALUES // self.values_a_row + 1)
+        most = _MOST_NARROW_ROWS if self.values_a_row <= _NARROW else _MOST_ROWS
+        return min(most, max(fewest, _BLOCK_VALUES // self.values_a_row))
+
+    @cached_property
+    def _shifts(self) -> Floats:
+        return self.centre if len(self.centre) else np.zeros(len(self.layout.places))
+
+    @cached_property
+    def column_centres(self) -> Floats:
+        """What blocks subtract from each of the design's columns."""
+        centres = np.zeros(self.width + 1)
+        centres[self.layout.places] = self._shifts
+        return centres[:-1]
+
+    @property
+    def response_centre(self) -> float:
+        """What is subtracted from a numeric response, less its offset, where a block stores it."""
+        return float(self._shifts[-1])
+
+    def uncentre(self, coef: Floats) -> Floats:
+        """Turn coefficients of the centred columns, along the last axis, into the user's."""
+        result = coef.copy()
+        result[..., : len(self.layout.unit)] -= (coef @ self.column_centres)[..., None]
+        return result
+
+    def to_centred(self, coef: Floats) -> Floats:
+        """Undo `uncentre`: turn the user's coefficients into those of the centred columns."""
+        return 2 * coef - self.uncentre(coef)
+
+    def values(self, batch: Batch) -> list[Array]:
+        """Compute each variable for complete rows: numbers, or a factor's codes."""
+        return [variable.values(batch, self.state) for variable in self.variables]
+
+    def outcome(self, batch: Batch) -> Array:
+        """Compute the response: class codes, or float64 with two classes as 0 and 1."""
+        y = self.response.values(batch, self.state)
+        if self.class_totals:
+            return y
+        if self.response.levels:
+            y = y == positive_index(self.response.levels)
+        return np.asarray(y, np.float64)
+
+    def encode(self, batch: Batch, *, response: bool = True) -> Block:
+        """Encode complete rows; without `response`, only what a prediction needs."""
+        layout, shifts = self.layout, self._shifts
+        values = self.values(batch)
+        dense = np.empty((len(shifts), len(batch)), order="F" if self._by_row(values) else "C")
+        dense[0] = 1.0
+        for item, row in layout.dense:
+            first = values[item.term.variables[0]]
+            if item.n_levels == item.n_summed == (0,) and first.ndim == 1:
+                np.subtract(first, shifts[row], dense[row])
+            else:
+                rows = slice(row, row + len(item.columns))
+                np.subtract(item.written_out(values), shifts[rows, None], dense[rows])
+        cells: dict[object, Ints] = {}
+        coded = tuple(part for term in layout.coded for part in term.parts(values, cells))
+
+        offset = None
+        if self.offsets:
+            offsets = [evaluate(expr, batch, self.state) for expr in self.offsets]
+            offset = np.asarray(offsets, np.float64).sum(axis=0)
+        y = self.outcome(batch) if response else _NO_RESPONSE
+        if not self.class_totals:
+            dense[-1] = (y if offset is None else y - offset) - shifts[-1] if response else 0.0
+        roles = self.roles if response else Roles()
+        weights, counts = amount(batch, roles.weights), amount(batch, roles.counts)
+        amounts = weights, counts, amount(batch, roles.trials)
+        find = Grouping.codes if self.scores_all else Grouping.known_codes
+        groups = tuple(find(factor, batch) for factor in self.absorbed)
+        return Block(dense, layout.places, coded, self.width, batch, y, offset, *amounts, groups)
+
+    def _by_row(self, values: list[Array]) -> bool:
+        """Whether most columns come from one row-major array, whose order is quickest to keep."""
+        index = self._main_matrix
+        strides = (0, 0) if index is None else getattr(values[index], "strides", (0, 0))
+        return strides[0] > strides[1]
+
+    @cached_property
+    def _main_matrix(self) -> int | None:
+        half = max(4, len(self.layout.places) // 2)
+        return next((i for i, v in enumerate(self.variables) if (v.width or 0) > half), None)

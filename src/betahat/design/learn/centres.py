@@ -1,0 +1,83 @@
+"""Choose what blocks subtract from each column, from a few rows spread over all the data."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.sources.batch import Batch, concatenate
+
+_SAMPLE_ROWS = 63
+_GOLDEN = (5**0.5 - 1) / 2
+_STEPS = np.arange(_SAMPLE_ROWS)
+_PLACES = _STEPS * _GOLDEN % 1  # any leading run of these is spread evenly, with no period
+# A centre this many times the size of a value would cost that value too many digits.
+_SWAMPING = 1e6
+# A centre this many spreads from the typical value does nearly as well as one on it.
+_NEAR = 16
+_FINEST_STEP = 2.0**-16  # of a spread
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A few rows, to which each batch contributes in proportion to its length."""
+
+    batches: tuple[Batch, ...]
+    priorities: tuple[Floats, ...]  # ascending within a batch; the lowest of all are kept
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Sample":
+        """Take a batch's candidates."""
+        jitter = int(batch.rows[0]) % (1 << 32) * _GOLDEN % 1
+        priorities = (_STEPS[: len(batch)] + jitter) / len(batch)
+        if len(batch) > _SAMPLE_ROWS:
+            batch = batch[((_PLACES + jitter) % 1 * len(batch)).astype(np.intp)]
+        return cls((batch,), (priorities,))
+
+    def merge(self, other: "Sample") -> "Sample":
+        """Keep the rows of lowest priority from both."""
+        batches, priorities = self.batches + other.batches, self.priorities + other.priorities
+        owners = np.repeat(np.arange(len(batches)), list(map(len, priorities)))
+        lowest = np.argsort(np.concatenate(priorities), kind="stable")[:_SAMPLE_ROWS]
+        sizes = np.bincount(owners[lowest])
+        kept = np.flatnonzero(sizes)
+        return Sample(
+            tuple(batches[i] for i in kept), tuple(priorities[i][: sizes[i]] for i in kept)
+        )
+
+    def rows(self) -> Batch:
+        """Return the sample as one batch."""
+        if len(self.batches) == 1 and len(self.batches[0]) == len(self.priorities[0]):
+            return self.batches[0]
+        pairs = zip(self.batches, self.priorities, strict=True)
+        return concatenate([batch[: len(own)] for batch, own in pairs])
+
+
+class Centres(NamedTuple):
+    """A round number near each column's median, and each column's spread."""
+
+    values: Floats
+    spreads: Floats
+
+    @classmethod
+    @np.errstate(all="ignore")  # extreme values are refused later
+    def of(cls, columns: Floats) -> "Centres":
+        """Find them for (columns, rows) of a sample."""
+        middle = columns.shape[1] // 2
+        medians = np.sort(columns)[:, middle]
+        spreads = np.sort(np.abs(columns - medians[:, None]))[:, middle]
+        # A multiple of a power of two keeps integers exact, and is no one row's own value.
+        steps = np.ldexp(0.5, np.frexp(spreads)[1])
+        values = np.where(spreads > 0, np.rint(medians / steps) * steps, medians)
+        smallest = np.abs(columns).min(axis=1, initial=np.inf, where=columns != 0)
+        values[np.abs(values) > _SWAMPING * smallest] = 0.0  # most rows hold a fill value
+        return cls(values + 0.0, spreads)
+
+    def allow(self, others: Floats) -> bool:
+        """Whether other centres would serve as well as these, and are round numbers too."""
+        indicators = (self.spreads == 0) & np.isin(self.values, (0, 1)) & np.isin(others, (0, 1))
+        is_near = np.abs(others - self.values) <= _NEAR * self.spreads
+        # A guess from very few rows can be one row's own value.
+        is_round = others % np.ldexp(_FINEST_STEP, np.frexp(self.spreads)[1]) == 0
+        return bool((indicators | (is_near & (is_round | (others == self.values)))).all())

@@ -1,0 +1,87 @@
+"""Making a model's first pass during the survey, through the design that the top rows suggest.
+
+That spares reading a file twice, or leaving out incomplete rows twice. If later rows change the
+design, the work is thrown away.
+"""
+
+import threading
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, collecting_warnings
+from betahat.design.block import Block
+from betahat.design.census import find_gaps
+from betahat.design.encoding import Design
+from betahat.design.learn.centres import Centres
+from betahat.design.rows import Rows
+from betahat.engine.passes import BATCH_ROWS
+from betahat.sources.batch import Batch
+from betahat.sources.table import Parts, Table
+
+# With fewer rows, a second pass costs less than the guess.
+_LEAST_ROWS = 250_000
+_GLANCE_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class HeadStart:
+    """A guess at the design, and the pass to make through it."""
+
+    guess: Design
+    summarize: Callable[[Block], Any]
+    table: Table  # to survey: the same rows, of which the first part is not read again
+
+    @classmethod
+    def of(
+        cls, table: Table, learn: Callable[[Table], Rows], summarize: Callable[[Block], Any]
+    ) -> "HeadStart | None":
+        """Learn from the top rows, unless that is no use or they do not suffice."""
+        store = table.store
+        if not isinstance(store, Parts) or store.n_rows < _LEAST_ROWS:
+            return None
+        first = store.loaders[0]()
+        top = first[:BATCH_ROWS]
+        if store.in_memory and not (len(top) and find_gaps(top[:_GLANCE_ROWS], top.columns)[0]):
+            return None  # reading these again costs nothing
+        try:
+            with collecting_warnings():
+                guess = learn(replace(table, store=Parts([lambda: top], len(top), True))).design
+        except BetahatError:
+            return None
+        # What transforms such as poly learn depends on every row.
+        if guess.state:
+            return None
+        store = replace(store, loaders=[lambda: first, *store.loaders[1:]])
+        return cls(guess, summarize, replace(table, store=store))
+
+    def learner(self) -> Generator[Any, Any, Any]:
+        """Ask the survey for the summary, and return it; None if some rows defy the guess."""
+        failed = threading.Event()
+
+        def question(batch: Batch, counts: Floats | None) -> Any:
+            try:
+                # Extreme values are refused once the survey is done.
+                with np.errstate(all="ignore"):
+                    return None if failed.is_set() else self.summarize(self.guess.encode(batch))
+            except BetahatError:
+                failed.set()
+                return None
+
+        summary = yield question
+        return None if failed.is_set() else summary
+
+    def give(self, rows: Rows, summary: Any, centres: Centres) -> Rows:
+        """Let `rows` answer the pass from its summary, if the guess suits them all."""
+        design, guess = rows.design, self.guess
+        if summary is None or _levels(design) != _levels(guess) or not centres.allow(guess.centre):
+            return rows
+        design = replace(design, centre=guess.centre)
+        return replace(rows, design=design, made={(self.summarize, design, rows.table): summary})
+
+
+def _levels(design: Design) -> list[object]:
+    return [variable.levels for variable in (design.response, *design.variables)]

@@ -1,0 +1,68 @@
+"""Read the columns that some formulas need once, as a table that several fits can share."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+
+from betahat.base.errors import warn
+from betahat.design.census import Checked, Roles
+from betahat.design.learn.expansion import columns_read, expand, valued_by
+from betahat.design.learn.prepare import completeness_of
+from betahat.design.learn.survey import survey
+from betahat.design.uses import open_to_learn
+from betahat.formula import columns_of, parse
+from betahat.sources import Table, as_source
+
+
+def opened(formula: str, data: object, roles: Roles) -> AbstractContextManager[Table]:
+    """Read what a formula needs once, as a table that several fits can share."""
+    return opened_for([formula], data, list(roles.named().values()), labels=roles.clusters)
+
+
+@contextmanager
+def opened_for(
+    formulas: Sequence[str],
+    data: object,
+    reserved: Sequence[str],
+    *,
+    labels: Collection[str] = (),
+    classes: bool = False,
+) -> Iterator[Table]:
+    """Read what several formulas need, and the `reserved` columns, which `.` leaves out.
+
+    `labels` are the reserved columns that only tell groups apart, and `classes` says that the
+    response does. Such columns keep their exact text.
+    """
+    source, parsed = as_source(data), [parse(formula) for formula in formulas]
+    named = [*(name for formula in parsed for name in formula.columns), *reserved]
+    spelled = {source.resolve(name): name for name in reversed(named)}
+    needed, valued = set(named), set(reserved).difference(labels)
+    for formula in parsed:
+        terms = expand(formula, source, reserved)[0]
+        needed.update(columns_read(formula, terms))
+        valued |= valued_by(formula, terms, classes)
+    # In the source's order, so that `.` expands on the table as it would on the source.
+    ordered = [name for own in source.names if (name := spelled.get(own, own)) in needed]
+    respelled = sorted(needed.difference(ordered))
+    hidden = [spelled.get(own, own) for own in (*source.hidden, *map(source.resolve, reserved))]
+    with open_to_learn(source, [*ordered, *respelled], valued) as table:
+        yield replace(table, hidden=(*hidden, *respelled))
+
+
+def complete_rows(
+    table: Table, formulas: Sequence[str], reserved: Sequence[str], imputed: Collection[str] = ()
+) -> tuple[Table, tuple[str, ...]]:
+    """Keep the rows that every formula can use, and return any note of those dropped.
+
+    The formulas among `imputed` can use a row that lacks predictors.
+    """
+    parsed = [parse(formula) for formula in formulas]
+    rule = completeness_of(parsed, table, Roles(), reserved, [parse(x).text for x in imputed])
+    found = survey(table, rule.columns, Checked(), Roles(), {}, rule=rule)
+    if not found.census.n_dropped:
+        return found.table, ()
+    response = parsed[0].response
+    required = {response.text, *columns_of(response), *reserved}
+    note = found.census.dropped_note(set(found.census.missing) - required)
+    warn(note)
+    return found.table, (note,)

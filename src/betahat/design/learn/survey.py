@@ -1,0 +1,102 @@
+"""The first passes over the data: count the rows, and answer what the formula needs to learn."""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import starmap
+from typing import Any, TypeAlias
+
+from betahat import engine
+from betahat.design.census import NO_ROWS, Census, Checked, Roles, amount, take_census, usable
+from betahat.design.learn.centres import Sample
+from betahat.design.missing.complete_cases import Completeness
+from betahat.engine.passes import glance_rows
+from betahat.sources.batch import Batch
+from betahat.sources.table import Table
+
+# A learner yields questions, each a function of a batch and its counts, is sent each one's merged
+# answer, and returns what it learned.
+Learners: TypeAlias = Mapping[str, Generator[Any, Any, Any]]
+_Found: TypeAlias = tuple[Census, Sample | None, tuple[Any, ...] | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What the first pass found."""
+
+    census: Census
+    table: Table  # the usable rows only
+    sample: Sample  # of those
+    learned: dict[str, Any]
+
+
+def survey(
+    table: Table,
+    names: Sequence[str],
+    checked: Checked,
+    roles: Roles,
+    learners: Learners,
+    whole_counts: bool = True,
+    size: int | None = None,
+    rule: Completeness | None = None,
+) -> Survey:
+    """Take the census of the columns `names`, and run `learners` on the rows it leaves.
+
+    `rule` says which rows are usable; by default, those with a value in all of `names`.
+    """
+    rule = rule or Completeness.of((), {}, names)
+    questions, learned = _advance(learners, dict.fromkeys(learners))
+    ask = _asker(questions, roles)
+
+    def answer(census: Census, batch: Batch) -> _Found:
+        return (census, Sample.of(batch), ask(batch)) if len(batch) else (census, None, None)
+
+    def look(batch: Batch) -> _Found:
+        counted = take_census(batch, names, checked, roles, whole_counts, rule)
+        return reduce(engine.merge, starmap(answer, counted))
+
+    found = engine.reduce(table, look, size or glance_rows(table))
+    census, sample, answers = found or (NO_ROWS, None, None)
+    census.require_rows(table.notes)
+    assert sample is not None and answers is not None
+    if census.n_dropped or census.n_unweighted:
+        causes = rule.only(census.missing)
+        amounts = tuple(roles.amounts().values()) if census.n_unweighted else ()
+        table = table.where(lambda batch: causes.usable(batch) & usable(batch, (), amounts))
+    learned |= teach(table, roles, learners, dict(zip(questions, answers, strict=True)))
+    return Survey(census, table, sample, learned)
+
+
+def teach(
+    table: Table, roles: Roles, learners: Learners, answers: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Run learners to the end, putting all their questions to each pass, if there are rows."""
+    questions, learned = _advance(learners, dict.fromkeys(learners) if answers is None else answers)
+    while questions:
+        replies = engine.reduce(table, _asker(questions, roles), glance_rows(table))
+        if replies is None:
+            break
+        questions, finished = _advance(learners, dict(zip(questions, replies, strict=True)))
+        learned |= finished
+    return learned
+
+
+def _advance(learners: Learners, answers: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+    """Send learners their answers; return the next questions, and what the finished learned."""
+    questions, learned = {}, {}
+    for key, answer in answers.items():
+        try:
+            questions[key] = learners[key].send(answer)
+        except StopIteration as finished:
+            learned[key] = finished.value
+    return questions, learned
+
+
+def _asker(questions: Mapping[str, Any], roles: Roles) -> Callable[[Batch], tuple[Any, ...]]:
+    asked = tuple(questions.values())
+
+    def ask(batch: Batch) -> tuple[Any, ...]:
+        counts = amount(batch, roles.counts)
+        return tuple(question(batch, counts) for question in asked)
+
+    return ask

@@ -1,0 +1,1 @@
+"""Missing values: dropping incomplete rows, or imputing."""

@@ -1,0 +1,118 @@
+"""Exact quantiles of any number of rows, in bounded memory and a few passes.
+
+Floats are mapped to integers of the same order. A pass tallies them by as many leading bits as
+fit in a summary, and the next looks only inside the cells that hold the wanted ranks.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from betahat.base.arrays import Array, Floats
+from betahat.base.errors import DataError
+
+_Learned = TypeVar("_Learned")
+
+# Yields a question to put to every batch, is sent the merged answers, and returns what it learned.
+Learner: TypeAlias = Generator[Callable[..., Any], Any, _Learned]
+# Takes whatever a question is called with. Gives finite values, and how often each occurs.
+Values: TypeAlias = Callable[..., tuple[Floats, Floats | None]]
+
+# The first pass sees every row, so its tallies are kept cheap to merge.
+_FIRST_CELLS = 1 << 12
+_LATER_CELLS = 1 << 16
+_SIGN = np.uint64(1 << 63)
+
+
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    """The number of rows in each occupied cell. A cell is a key less its last `shift` bits."""
+
+    cells: Array
+    counts: Floats
+    shift: int
+    room: int
+
+    def merge(self, other: "_Tally") -> "_Tally":
+        shift = max(self.shift, other.shift)
+        cells = np.concatenate([part.cells >> (shift - part.shift) for part in (self, other)])
+        order = np.argsort(cells, kind="stable")
+        counts = np.concatenate([self.counts, other.counts])
+        return _tally(cells[order], counts[order], shift, self.room)
+
+
+def quantiles(
+    values: Values,
+    probabilities: Sequence[float] | Floats,
+    first_cells: int = _FIRST_CELLS,
+    precision: float = 0.0,
+) -> Learner[Floats]:
+    """Learn quantiles as R's default (type 7) defines them, with counts as repeated rows.
+
+    One pass is enough for up to `first_cells` distinct values. With a `precision`, no pass is
+    spent on a relative error that is smaller.
+    """
+    tally = yield partial(_look, values, None, 0, first_cells)
+    if tally is None:
+        raise DataError("There are no rows to take quantiles of.")
+    places = max(tally.counts.sum() - 1, 0) * np.asarray(probabilities, dtype=np.float64)
+    ranks = np.concatenate([np.floor(places), np.ceil(places)])
+    room = max(_LATER_CELLS, 16 * len(ranks))
+    while True:
+        ends = np.cumsum(tally.counts)
+        holders = np.searchsorted(ends, ranks, side="right").clip(max=len(ends) - 1)
+        if (2.0**tally.shift - 1) * np.finfo(float).eps <= precision:
+            break
+        kept, within = np.unique(holders, return_inverse=True)
+        # From here on, ranks count only the rows in the cells that are kept.
+        ranks = ranks - ends[holders] + np.cumsum(tally.counts[kept])[within]
+        tally = yield partial(_look, values, tally.cells[kept], tally.shift, room)
+        if tally is None:
+            raise DataError("The data changed between two passes over it.")
+    below, above = np.split(_floats(tally.cells[holders] << tally.shift), 2)
+    share = places - np.floor(places)
+    return np.where(below == above, below, (1 - share) * below + share * above)
+
+
+def _look(values: Values, cells: Array | None, shift: int, room: int, *rows: Any) -> _Tally | None:
+    numbers, counts = values(*rows)
+    keys = _keys(numbers)
+    if cells is not None:
+        inside = np.flatnonzero(np.isin(keys >> shift, cells, kind="sort"))
+        keys, counts = keys[inside], None if counts is None else counts[inside]
+    if counts is None:
+        keys = np.sort(keys)
+    else:
+        order = np.argsort(keys)
+        order = order[counts[order] > 0]
+        keys, counts = keys[order], counts[order]
+    return _tally(keys, counts, 0, room) if len(keys) else None
+
+
+def _tally(cells: Array, counts: Floats | None, shift: int, room: int) -> _Tally:
+    """Total sorted cells, dropping the fewest last bits that leave at most `room` of them."""
+    changes = cells[1:] ^ cells[:-1]
+    distinct = changes[changes != 0]
+    dropped = 0
+    if len(distinct) >= room:
+        dropped = int(np.partition(distinct, -room)[-room]).bit_length()
+    starts = np.concatenate([[0], np.flatnonzero(changes >= 1 << dropped) + 1])
+    if counts is None:
+        totals = np.diff(starts, append=len(cells)).astype(np.float64)
+    else:
+        totals = np.add.reduceat(counts, starts, dtype=np.float64)
+    return _Tally(cells[starts] >> dropped, totals, shift + dropped, room)
+
+
+def _keys(numbers: Floats) -> Array:
+    """Map floats to unsigned integers in the same order."""
+    bits = np.add(numbers, 0.0, dtype=np.float64).view(np.int64)  # adding 0 turns -0 into 0
+    keys: Array = bits.view(np.uint64) ^ ((bits >> 63).view(np.uint64) | _SIGN)
+    return keys
+
+
+def _floats(keys: Array) -> Floats:
+    return np.where(keys >= _SIGN, keys ^ _SIGN, ~keys).view(np.float64)

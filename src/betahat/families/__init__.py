@@ -1,0 +1,1 @@
+"""Families, links, and the likelihoods that they give a block of rows."""

@@ -1,0 +1,186 @@
+"""What a solver needs of a model: a likelihood on blocks, and its sum over all the rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from betahat.base.arrays import Bools, Floats, Ints
+from betahat.design import Block
+from betahat.design.rows import Reduce
+from betahat.solvers.newton import Point
+
+SUSPECT = 1e-2  # an outcome with a lower probability may be one that separation rules out
+
+
+@dataclass(frozen=True, eq=False)
+class Limit:
+    """A direction along which the parameters go to infinity."""
+
+    direction: Floats  # (equations, columns of the likelihood's `cells`)
+    tolerance: float  # scores along it that differ by less are tied
+    # The direction of each absorbed factor's effects. A last entry is for unknown levels.
+    effects: tuple[Floats, ...] = ()
+
+    def scores(self, block: Block) -> Floats:
+        """Return how fast each equation moves along it, as (equations, rows)."""
+        scores = block.dot(self.direction)
+        for effects, codes in zip(self.effects, block.groups, strict=False):
+            scores += effects.take(codes)
+        return scores
+
+    def excluded(self, block: Block) -> Bools:
+        """Mark, as (outcomes, rows), where the probability goes to zero."""
+        scores = with_baseline(self.scores(block))
+        return np.asarray(scores < scores.max(axis=0) - self.tolerance)
+
+
+def with_baseline(scores: Floats) -> Floats:
+    """Put the baseline's row of zeros above (equations, rows) scores."""
+    return np.vstack([np.zeros(scores.shape[1]), scores])
+
+
+class Derivatives(NamedTuple):
+    """A block's share of the loss and its derivatives."""
+
+    loss: float
+    gradient: Floats
+    information: Any  # has `matrix()`; None unless asked for
+    pearson: float = np.nan  # the sum of squared Pearson residuals, where a dispersion needs it
+
+
+class Scores(NamedTuple):
+    """The slope of the log likelihood of one copy of each row."""
+
+    equations: Floats  # (equations, rows): what multiplies the row's columns
+    extra: Floats | None = None  # (extra parameters, rows)
+    information: Floats | None = None  # with one equation, the row's working weight
+
+
+RowScores: TypeAlias = Callable[[Block], Scores]
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """A summary that is the matrix itself."""
+
+    values: Floats
+
+    def merge(self, other: "Dense") -> "Dense":
+        """Add that of other rows."""
+        return Dense(self.values + other.values)
+
+    def matrix(self) -> Floats:
+        """Return the matrix."""
+        return self.values
+
+
+class Likelihood:
+    """A loss over blocks of rows. It can be sent to a cluster.
+
+    Its parameters are one vector: each equation's coefficients, then any extra ones.
+    """
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of equations, and of extra parameters such as cutpoints."""
+        return 1, 0
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the information is the Hessian, and not only its expectation."""
+        return True
+
+    @property
+    def has_constant_information(self) -> bool:
+        """Whether the information is the same at any parameters."""
+        return False
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the loss goes on rising as a mean moves away from its response."""
+        return True
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether some coefficients give some rows an impossible mean."""
+        return False
+
+    @property
+    def eta_unit(self) -> float:
+        """A change in a linear predictor that would count as large."""
+        return 1.0
+
+    def numbers_held(self, width: int) -> int:
+        """Return how many numbers `derivatives` holds for each row."""
+        return 3
+
+    def typical_information(self, constants: Floats) -> float | None:
+        """Return a row's information under the null model, if that is one number."""
+        return None
+
+    def derivatives(
+        self, block: Block, parameters: Floats, limit: Limit | None, information: bool
+    ) -> Derivatives:
+        """Evaluate a block. Finding the information may use it up; see `Block.gram`."""
+        raise NotImplementedError
+
+    def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
+        """Return each row's score."""
+        raise NotImplementedError
+
+    # Separation is sought among cells: rows, each with some outcomes seen and others not.
+
+    def cells(self, block: Block) -> Block:
+        """Return the rows whose outcomes may be separated, with a column for each parameter."""
+        return block
+
+    def seen(self, cells: Block) -> Bools:
+        """Mark, as (outcomes, rows), the outcomes that occur."""
+        raise NotImplementedError
+
+    def probabilities(self, cells: Block, coef: Floats, limit: Limit | None) -> Floats:
+        """Return (outcomes, rows) probabilities, given (equations, columns) coefficients."""
+        raise NotImplementedError
+
+    def possible(self, cells: Block, coef: Floats, limit: Limit | None) -> Bools:
+        """Mark the outcomes that are seen, or too likely to be separated."""
+        return self.seen(cells) | (self.probabilities(cells, coef, limit) > SUSPECT)
+
+    # A maximum on the boundary of the possible means is approached from inside.
+
+    def barriers(self) -> Sequence[Self]:
+        """Return likelihoods whose maxima lie inside the boundary, and tend to this one's."""
+        return ()
+
+    def n_on_boundary(self, block: Block, parameters: Floats, limit: Limit | None) -> int:
+        """Count the rows whose mean is all but on the boundary."""
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The loss over all rows, as a function of the `free` parameters; the others stay at zero."""
+
+    reduce: Reduce
+    likelihood: Likelihood
+    limit: Limit | None = None
+    free: Bools | None = None
+
+    def __call__(self, values: Floats, hessian: bool) -> Point:
+        likelihood, limit, free = self.likelihood, self.limit, self.free
+        parameters = values
+        if free is not None:
+            parameters = np.zeros(len(free))
+            parameters[free] = values
+        loss, gradient, summary, pearson = self.reduce(
+            lambda block: likelihood.derivatives(block, parameters, limit, hessian)
+        )
+        matrix = summary.matrix() if hessian else None
+        if free is None:
+            return Point(loss, gradient, matrix, pearson)
+        places: Ints = np.flatnonzero(free)
+        return Point(
+            loss, gradient[places], matrix if matrix is None else matrix[places][:, places]
+        )

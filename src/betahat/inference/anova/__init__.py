@@ -1,0 +1,1 @@
+"""Analysis of variance and of deviance: tests of terms, and of nested fits."""

@@ -1,0 +1,341 @@
+"""Adjusted means: a model's predictions at chosen levels, averaged over its other predictors."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.base.display import Displayed, Summary, frame, number
+from betahat.base.errors import BetahatError, LimitError, counted, listing, require_choice, warn
+from betahat.base.keywords import checks_keywords
+from betahat.base.levels import Label, label_text
+from betahat.design import Rows, Unseen
+from betahat.families.links import IDENTITY
+from betahat.inference.effects.average_predictions import (
+    Estimates,
+    estimates_and_gradients,
+    outcome_text,
+    prediction_sums,
+)
+from betahat.inference.effects.pairs import MeanLabels, Pairs, compare_pairs, geometric
+from betahat.inference.effects.reference_grid import (
+    Axis,
+    Points,
+    ReferenceGrid,
+    combinations,
+    n_combinations,
+    reference_grid,
+)
+from betahat.inference.effects.subgroups import (
+    average_by,
+    averaging_facts,
+    batch_rows,
+    names_in,
+    predictor_rows,
+    with_groups,
+)
+from betahat.inference.term_groups import inputs_of
+from betahat.results.fit import Fit
+from betahat.results.linear_fits import linear_model_of
+from betahat.results.linear_model import LinearModel
+from betahat.sources import Batch
+from betahat.vcov.wald import critical_value, estimates_grid
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MOST_MEANS = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Means(Displayed):
+    """Adjusted means; see `means`."""
+
+    _estimates: Estimates
+    _labels: MeanLabels
+    _facts: tuple[tuple[str, str], ...]
+    notes: tuple[str, ...]
+
+    @property
+    def outcome(self) -> str:
+        """What these are means of, in words."""
+        return outcome_text(self._estimates.model)
+
+    @property
+    def estimate(self) -> Floats:
+        """The means, on the scale of the response, in the order of `tidy`."""
+        return self._estimates.on_scale(IDENTITY).estimate
+
+    @property
+    def std_error(self) -> Floats:
+        """The standard errors of `estimate`, by the delta method."""
+        return self._estimates.on_scale(IDENTITY).std_error
+
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
+        """Return a row for each mean, with intervals at `level` made on the link's scale.
+
+        After a fit to ``log(y)``, `exponentiate` gives geometric means of y. Standard errors
+        stay on the log scale.
+        """
+        return frame(geometric(self._estimates.model, self._columns(level), exponentiate))
+
+    @checks_keywords
+    def pairs(
+        self,
+        adjust: str = "tukey",
+        *,
+        control: Label | Sequence[Label] | None = None,
+        scale: str = "link",
+    ) -> Pairs:
+        """Compare the means two at a time, within each group of `by` and each class.
+
+        Parameters
+        ----------
+        adjust : {"tukey", "holm", "bonferroni", "none"}
+            How p-values and intervals allow for the number of comparisons in a group. Holm's
+            intervals are Bonferroni's. Against a control, Tukey's method becomes Šidák's.
+        control : label, optional
+            Compare each other level with this one. With several factors, a label for each.
+        scale : {"link", "difference", "ratio"}
+            "link" gives ratios under a log link, odds ratios under a logit link, and otherwise
+            differences on the link's scale. The others compare the means themselves.
+
+        Returns
+        -------
+        Pairs
+        """
+        return compare_pairs(self._estimates, self._labels, self._facts, adjust, control, scale)
+
+    def summary(self) -> Summary:
+        """Describe the means as `print` shows them."""
+        model = self._estimates.model
+        facts = [("Mean of", self.outcome), *self._facts]
+        grid = estimates_grid(self._columns(0.95))
+        return Summary(f"Adjusted means: {model.formula}", facts, [grid], (), self.notes)
+
+    def _columns(self, level: float) -> dict[str, Any]:
+        estimates, labels = self._estimates, self._labels
+        low, high = estimates.interval(critical_value(level, estimates.model.wald.df))
+        named = labels.cell_columns() | labels.group_columns(labels.sizes)
+        columns = {"estimate": self.estimate, "std_error": self.std_error}
+        ends = {"conf_low": low, "conf_high": high}
+        return with_groups(named, labels.class_column(labels.sizes) | columns | ends)
+
+
+@checks_keywords
+def means(
+    fit: Fit,
+    data: object,
+    factors: str | Sequence[str] | None = None,
+    *,
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, object] | None = None,
+    average: str = "balanced",
+    unseen: Unseen = "error",
+) -> Means:
+    """Estimate the mean response at each level of some predictors, adjusted for the others.
+
+    Parameters
+    ----------
+    fit : Fit
+        Any fit with coefficients. With several classes, the means are their probabilities.
+    data : frame, dict, path or source
+        Rows with the predictors, usually those it was fitted on.
+    factors : str or list of str, optional
+        The predictors to compare. By default, those that `at` gives several values.
+    by : str or list of str, optional
+        Predictors within whose levels to compare. For an observed average these are subgroups of
+        the rows, and may be any columns.
+    at : dict, optional
+        Values for numbers, or some levels of factors, as in ``{"age": [40, 60], "years": 1}``.
+    average : {"balanced", "observed"}
+        "balanced" is emmeans': other factors' levels count equally, numbers are at their means,
+        and the average is on the link's scale. "observed" sets `factors` in every row and
+        averages the predictions. A balanced mean takes a nested factor, such as plots within
+        sites, only at the levels that belong to it.
+    unseen : {"error", "missing"}
+        "missing" leaves out the rows that have a level which the model was not fitted on.
+
+    Returns
+    -------
+    Means
+        With `tidy` and `pairs`. A mean that the data does not determine is NaN.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.ols("Sales ~ ShelveLoc + US + Price", "example:carseats")
+    >>> bh.means(fit, "example:carseats", "ShelveLoc").estimate.round(1).tolist()
+    [5.3, 10.1, 7.2]
+    """
+    model = linear_model_of(fit, "means")
+    errors = model.wald.errors
+    require_choice("average", average, ("balanced", "observed"))
+    at = {} if at is None else at
+    if not isinstance(at, Mapping) or not all(isinstance(name, str) for name in at):
+        raise BetahatError(
+            f"at must give values by name, as in at={{'age': [40, 60]}}, not {at!r}."
+        )
+    names, within = names_in("factors", factors), names_in("by", by)
+    subgroups = [name for name in within if name not in at] if average == "observed" else []
+    with predictor_rows(model, data, subgroups, unseen) as rows:
+        is_aliased = bool(model.basis.aliased.any())
+        grid = reference_grid(rows, at, nested=average == "balanced", is_aliased=is_aliased)
+        if factors is None:
+            names = [n for n in at if n not in within and len(grid.require(n).labels) > 1]
+        compared = [grid.require(name) for name in names]
+        set_by = {name: grid.require(name) for name in within if name not in subgroups}
+        # A nested factor's level means nothing without those that it is nested in.
+        for axis in grid.parents([axis.column for axis in set_by.values()]):
+            if all(axis is not other for other in compared):
+                set_by[axis.name] = axis
+        added = grid.parents([axis.column for axis in (*compared, *set_by.values())])
+        names, compared = [*names, *(axis.name for axis in added)], [*compared, *added]
+        shown = [*compared, *set_by.values()]
+        _require_distinct(grid, shown, subgroups)
+        _require_few(model, n_combinations([x for x in shown if x.column not in grid.nests]))
+        cells = grid.cells(shown)
+        _require_few(model, len(cells.means))
+        found: list[tuple[Label, ...]] = [()]
+        if average == "balanced":
+            others = grid.others(shown)
+            estimates = _balanced(model, grid, cells, others)
+        else:
+            given = {grid.require(name).column for name in at}
+            others = [axis for axis in grid.others(shown) if axis.column in given]
+            found, estimates = _observed(model, rows, grid, shown, others, subgroups)
+    by_group = defaultdict(list)
+    for own, cell in zip(cells.labels([*set_by.values()]), cells.labels(compared), strict=True):
+        by_group[own].append(cell)
+    labels = MeanLabels(
+        factors=tuple(names),
+        cells=list(by_group.values()) * len(found),
+        by=(*set_by, *subgroups),
+        groups=[own + group for group in found for own in by_group],
+        classes=tuple(model.mean_labels),
+    )
+    notes = estimates.notes("mean")
+    warn(*notes)
+    facts = [*_nesting(grid), *_settings(others), ("Std. errors", errors)]
+    if average == "balanced":
+        notes += _interaction_notes(grid, compared, others)
+    else:
+        facts = averaging_facts(model) + facts
+    return Means(
+        _estimates=estimates, _labels=labels, _facts=tuple(facts), notes=(*notes, *model.caveats)
+    )
+
+
+def _require_distinct(grid: ReferenceGrid, shown: Sequence[Axis], subgroups: Sequence[str]) -> None:
+    axes = [*shown, *(axis for name in subgroups if (axis := grid.find(name)))]
+    columns = [axis.column for axis in axes]
+    if twice := [axis.name for axis in axes if columns.count(axis.column) > 1]:
+        raise BetahatError(f"{twice[0]!r} is named twice among the factors and by. Name it once.")
+
+
+def _require_few(model: LinearModel, n_cells: int) -> None:
+    if (n_means := n_cells * (len(model.mean_labels) or 1)) > MOST_MEANS:
+        raise LimitError(
+            f"That makes {n_means:,} means, past the limit of {MOST_MEANS:,}. Name fewer factors, "
+            "or choose levels with at=."
+        )
+
+
+def _balanced(
+    model: LinearModel, grid: ReferenceGrid, cells: Points, others: Sequence[Axis]
+) -> Estimates:
+    if not model.mean_labels:
+        return Estimates.of_rows(model, grid.balanced_rows(cells))
+    # Probabilities of several classes have no one link, so emmeans averages them as they are.
+    sums = np.zeros((len(cells.means), len(model.mean_labels), 1 + model.rank))
+    for points, batch in grid.points(cells, others, batch_rows(model)):
+        for cell in range(points.means[0], points.means[-1] + 1):
+            own = points.means == cell
+            sums[cell] += prediction_sums(model, grid.encode(batch[own]), points.shares[own])
+    return _from_averages(model, sums)
+
+
+def _observed(
+    model: LinearModel,
+    rows: Rows,
+    grid: ReferenceGrid,
+    shown: Sequence[Axis],
+    others: Sequence[Axis],
+    subgroups: Sequence[str],
+) -> tuple[list[tuple[Label, ...]], Estimates]:
+    """Average over the rows, and over any values that `others` are given."""
+    labels, averages = average_by(
+        model, rows, subgroups, partial(_sums_at, model, grid, shown, others)
+    )
+    _require_few(model, len(labels) * n_combinations(shown))
+    return labels, _from_averages(model, averages.reshape(-1, *averages.shape[2:]))
+
+
+def _sums_at(
+    model: LinearModel,
+    grid: ReferenceGrid,
+    shown: Sequence[Axis],
+    others: Sequence[Axis],
+    batch: Batch,
+    weights: Floats,
+) -> Floats:
+    """Sum predictions with each combination set in every row, as (cells, means, 1 + parameters)."""
+    columns, axes, n_cells = grid.with_held(batch).columns, [*shown, *others], n_combinations(shown)
+    sums = np.zeros((n_cells, len(model.mean_labels) or 1, 1 + model.rank))
+    for index, places in enumerate(combinations(axes)):
+        pairs = zip(axes, places, strict=True)
+        filled = {axis.column: axis.values[np.full(len(batch), place)] for axis, place in pairs}
+        block = grid.encode(Batch({**columns, **filled}, batch.rows))
+        sums[index % n_cells] += prediction_sums(model, block, weights)
+    return sums / n_combinations(others)
+
+
+def _from_averages(model: LinearModel, averages: Floats) -> Estimates:
+    """Read averages of `prediction_sums` for each cell, and put them in order of class."""
+    by_class = averages.transpose(1, 0, 2).reshape(-1, averages.shape[-1])
+    return Estimates.of_means(model, *estimates_and_gradients(model, by_class))
+
+
+def _nesting(grid: ReferenceGrid) -> list[tuple[str, str]]:
+    nests = [
+        f"{grid.axes[column].name} in {' and '.join(grid.axes[x].name for x in nest.parents)}"
+        for column, nest in grid.nests.items()
+    ]
+    return [("Nested", "; ".join(nests))] if nests else []
+
+
+def _settings(others: Sequence[Axis]) -> list[tuple[str, str]]:
+    """Say what was done with the predictors that are not shown."""
+    averaged = [axis.name for axis in others if len(axis.labels) > 1]
+    fixed = [
+        f"{axis.name} = {number(label) if isinstance(label, float) else label_text(label)}"
+        for axis in others
+        if len(axis.labels) == 1
+        for label in axis.labels
+    ]
+    facts = []
+    for heading, items in (("Balanced over", averaged), ("At", fixed)):
+        if items:
+            more = f", and {counted(len(items) - 8, 'other')}" if len(items) > 8 else ""
+            facts.append((heading, ", ".join(items[:8]) + more))
+    return facts
+
+
+def _interaction_notes(
+    grid: ReferenceGrid, compared: Sequence[Axis], others: Sequence[Axis]
+) -> list[str]:
+    """Point out factors that change the comparison, and that the means average away."""
+    columns = {axis.column for axis in compared}
+    terms = [set(inputs_of(grid.design, item)) for item in grid.design.layout.terms]
+    partners = {name for names in terms if names & columns for name in names}
+    partners -= {name for name, nest in grid.nests.items() if columns.intersection(nest.parents)}
+    names = [axis.name for axis in others if axis.column in partners and len(axis.labels) > 1]
+    if not names:
+        return []
+    return [
+        f"These means average over an interaction with {listing(names)}. Use by= to see each level."
+    ]

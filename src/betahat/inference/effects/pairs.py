@@ -1,0 +1,267 @@
+"""Comparisons between adjusted means, two at a time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.base.arrays import Floats, Ints
+from betahat.base.display import Displayed, Summary, frame
+from betahat.base.errors import (
+    BetahatError,
+    LimitError,
+    listing,
+    require_choice,
+    require_flag,
+    warn,
+)
+from betahat.base.levels import Label, find_label, label_text
+from betahat.families.links import IDENTITY, LOG, LOGIT, Link
+from betahat.formula import Call
+from betahat.inference.effects.average_predictions import Estimates, outcome_text
+from betahat.inference.effects.multiplicity import adjusted_p, simultaneous_multiple
+from betahat.inference.effects.subgroups import with_groups
+from betahat.results.linear_model import LinearModel
+from betahat.vcov.wald import estimates_grid, exponentiated
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MOST_PAIRS = 100_000
+_METHODS = {
+    "tukey": "Tukey",
+    "holm": "Holm, with Bonferroni's intervals",
+    "bonferroni": "Bonferroni",
+    "none": "none",
+    "sidak": "Šidák",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class MeanLabels:
+    """What each mean is of. Cells vary fastest, then groups, then classes."""
+
+    factors: tuple[str, ...]
+    # For each group, its levels of `factors`. Groups differ in them where a factor is nested.
+    cells: Sequence[Sequence[tuple[Label, ...]]]
+    by: tuple[str, ...]
+    groups: Sequence[tuple[Label, ...]]
+    classes: tuple[Label, ...]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of cells in each group."""
+        return list(map(len, self.cells))
+
+    @property
+    def n_classes(self) -> int:
+        """How many times the groups are repeated."""
+        return len(self.classes) or 1
+
+    def cell_columns(self) -> dict[str, list[Label]]:
+        """Return the level of each factor, for every mean."""
+        cells = [cell for own in self.cells for cell in own] * self.n_classes
+        return {name: [cell[place] for cell in cells] for place, name in enumerate(self.factors)}
+
+    def group_columns(self, sizes: Sequence[int]) -> dict[str, list[Label]]:
+        """Return the columns of `by`, for a table with so many rows for each group of a class."""
+        sized = zip(self.groups, sizes, strict=True)
+        groups = [group for group, size in sized for _ in range(size)] * self.n_classes
+        return {name: [group[place] for group in groups] for place, name in enumerate(self.by)}
+
+    def class_column(self, sizes: Sequence[int]) -> dict[str, Any]:
+        """Return any column of classes, for a table with so many rows for each group of a class."""
+        column = [label for label in self.classes for _ in range(sum(sizes))]
+        return {"class": column} if column else {}
+
+    def find(self, control: Label | Sequence[Label]) -> tuple[Label, ...]:
+        """Return the cell that a user named, or refuse."""
+        wanted: list[Any] = list(control) if isinstance(control, list | tuple) else [control]
+        if len(wanted) != len(self.factors):
+            raise BetahatError(f"control needs one level for each of {listing(self.factors)}.")
+        levels = [list(dict.fromkeys(own)) for own in self.cell_columns().values()]
+        pairs = zip(wanted, levels, strict=True)
+        return tuple(own[find_label(x, own, "control")] for x, own in pairs)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Pairs(Displayed):
+    """Differences or ratios of adjusted means; see `Means.pairs`."""
+
+    _model: LinearModel
+    _labels: MeanLabels
+    _link: Link  # on whose scale the differences are
+    _differences: Floats
+    _errors: Floats
+    _contrasts: tuple[tuple[str, str], ...]  # of one class
+    _sizes: tuple[int, ...]  # how many of those each group has
+    _facts: tuple[tuple[str, str], ...]
+    adjust: str
+    notes: tuple[str, ...]
+
+    @property
+    def estimate(self) -> Floats:
+        """The differences or ratios, in the order of `tidy`."""
+        with np.errstate(over="ignore"):
+            return np.exp(self._differences) if self._is_ratio else self._differences
+
+    @property
+    def std_error(self) -> Floats:
+        """The standard errors of `estimate`. Ratios are tested on the log scale."""
+        return self._errors * (self.estimate if self._is_ratio else 1.0)
+
+    @property
+    def p_value(self) -> Floats:
+        """The adjusted p-values."""
+        df = self._model.wald.df
+        return np.concatenate([adjusted_p(own, df, self.adjust) for own in self._families])
+
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
+        """Return a row for each comparison, with intervals that hold together at `level`.
+
+        After a fit to ``log(y)``, `exponentiate` gives ratios of geometric means of y. Standard
+        errors stay on the log scale.
+        """
+        if exponentiate and self._is_ratio:
+            raise BetahatError("These comparisons are ratios already. Leave exponentiate out.")
+        columns = self._columns(level, "/" if exponentiate else None)
+        return frame(geometric(self._model, columns, exponentiate))
+
+    def summary(self) -> Summary:
+        """Describe the comparisons as `print` shows them."""
+        model, link = self._model, self._link
+        measure = {IDENTITY: "Differences", LOG: "Ratios", LOGIT: "Odds ratios"}.get(link)
+        outcome = outcome_text(model) + ("" if measure else f", on the {link.name} scale")
+        facts = [(f"{measure or 'Differences'} for", outcome), *self._facts]
+        within = [*self._labels.by, *self._labels.class_column([1])]
+        scope = f", within each {' and '.join(within)}" if within and self.adjust != "none" else ""
+        facts.append(("Adjustment", _METHODS[self.adjust] + scope))
+        grid = estimates_grid(self._columns(0.95), model.wald.df)
+        return Summary(f"Pairs of adjusted means: {model.formula}", facts, [grid], (), self.notes)
+
+    @property
+    def _is_ratio(self) -> bool:
+        return self._link in (LOG, LOGIT)
+
+    @property
+    def _statistics(self) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self._differences / self._errors
+
+    @property
+    def _families(self) -> list[Floats]:
+        """The statistics that are adjusted together: those of one group and class."""
+        return np.split(self._statistics, np.cumsum(self._sizes * self._labels.n_classes)[:-1])
+
+    def _columns(self, level: float, sign: str | None = None) -> dict[str, Any]:
+        labels, sizes, df = self._labels, self._sizes, self._model.wald.df
+        n_tests = [int(np.count_nonzero(~np.isnan(own))) for own in self._families]
+        multiples = [simultaneous_multiple(level, df, self.adjust, n) for n in n_tests]
+        margins = self._errors * np.repeat(multiples, sizes * labels.n_classes)
+        differences = self._differences
+        ends = {"conf_low": differences - margins, "conf_high": differences + margins}
+        between = f" {sign or ('/' if self._is_ratio else '-')} "
+        columns = {
+            **labels.class_column(sizes),
+            "contrast": [between.join(pair) for pair in self._contrasts] * labels.n_classes,
+            "estimate": self.estimate,
+            "std_error": self.std_error,
+            "statistic": self._statistics,
+            "p_value": self.p_value,
+            **(exponentiated(ends) if self._is_ratio else ends),
+        }
+        return with_groups(labels.group_columns(sizes), columns)
+
+
+def compare_pairs(
+    estimates: Estimates,
+    labels: MeanLabels,
+    facts: tuple[tuple[str, str], ...],
+    adjust: str,
+    control: Label | Sequence[Label] | None,
+    scale: str,
+) -> Pairs:
+    """Compare the cells of each family; see `Means.pairs`."""
+    require_choice("adjust", adjust, ("tukey", "holm", "bonferroni", "none"))
+    require_choice("scale", scale, ("link", "difference", "ratio"))
+    if scale != "link":
+        estimates = estimates.on_scale(LOG if scale == "ratio" else IDENTITY)
+    by_group = _pairs(labels, control)
+    sizes = tuple(own.shape[1] for own in by_group)
+    first, second = np.hstack(by_group)
+    if max(sizes) == 1:
+        adjust = "none"
+    elif control is not None and adjust == "tukey":
+        adjust = "sidak"  # the studentized range describes all pairs, not those with one level
+    starts = sum(labels.sizes) * np.arange(labels.n_classes)[:, None]
+    left, right = (starts + first).ravel(), (starts + second).ravel()
+    differences, errors = [], []
+    notes: dict[str, None] = {}
+    size = max(1, 1_000_000 // (1 + estimates.model.rank))  # so that few gradients are held
+    for start in range(0, len(left), size):
+        some = estimates.differences(left[start : start + size], right[start : start + size])
+        differences.append(some.estimate)
+        errors.append(some.std_error)
+        notes |= dict.fromkeys(some.notes("comparison"))
+    warn(*notes)
+    names = [" ".join(map(label_text, cell)) for own in labels.cells for cell in own]
+    return Pairs(
+        _model=estimates.model,
+        _labels=labels,
+        _link=estimates.link,
+        _differences=np.concatenate(differences),
+        _errors=np.concatenate(errors),
+        _contrasts=tuple((names[a], names[b]) for a, b in zip(first, second, strict=True)),
+        _sizes=sizes,
+        _facts=facts,
+        adjust=adjust,
+        notes=(*notes, *estimates.model.caveats),
+    )
+
+
+def _pairs(labels: MeanLabels, control: Label | Sequence[Label] | None) -> list[Ints]:
+    """Return each group's pairs as (2, pairs) places among the means of a class."""
+    sizes = labels.sizes
+    if max(sizes) < 2:
+        raise BetahatError(
+            "There is only one mean to compare. Name a factor, or give a number several values "
+            "with at=."
+        )
+    if control is None:
+        if (count := labels.n_classes * sum(n * (n - 1) // 2 for n in sizes)) > MOST_PAIRS:
+            raise LimitError(
+                f"That makes {count:,} pairs, past the limit of {MOST_PAIRS:,}. Give a control, or "
+                "choose levels with at=."
+            )
+        pairs = [np.array(np.triu_indices(size, 1)) for size in sizes]
+    else:
+        wanted = labels.find(control)
+        marks = (np.array([cell == wanted for cell in own]) for own in labels.cells)
+        pairs = [np.array(np.meshgrid(*map(np.flatnonzero, (~x, x)))).reshape(2, -1) for x in marks]
+        if not any(own.size for own in pairs):
+            raise BetahatError(
+                f"No group has both the control {control!r} and another mean. Choose another."
+            )
+    starts = np.cumsum([0, *sizes[:-1]])
+    return [start + own for start, own in zip(starts, pairs, strict=True)]
+
+
+def geometric(
+    model: LinearModel, columns: Mapping[str, Any], exponentiate: bool
+) -> Mapping[str, Any]:
+    """Undo the log of a response in a table if asked to, refusing where there is none."""
+    require_flag("exponentiate", exponentiate)
+    if not exponentiate:
+        return columns
+    response = model.design.response.expr
+    is_logged = isinstance(response, Call) and response.function == "log" and len(response.args) < 2
+    if not is_logged or model.link is not IDENTITY:
+        scale = f"These are on the scale of {response.text}"
+        if model.link is not IDENTITY:
+            scale += ", with the link undone already"
+        raise BetahatError(
+            "exponentiate is for a response written as log(y), under the identity link. "
+            f"{scale}, so leave it out."
+        )
+    return exponentiated(columns)

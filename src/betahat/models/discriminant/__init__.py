@@ -1,0 +1,1 @@
+"""Models of each class's distribution: LDA, QDA and naive Bayes."""

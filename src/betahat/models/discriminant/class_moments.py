@@ -1,0 +1,173 @@
+"""Each class's size, mean and scatter: all that the Gaussian classifiers need of the rows."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from betahat.base.arrays import Floats, Ints
+from betahat.design import Block
+from betahat.design.block import Coded
+from betahat.design.features import written_out
+from betahat.linalg.products import inner
+from betahat.solvers.basis import require_no_overflow
+
+# Up to this many classes, a product with their indicators is the quickest way to sum by class.
+_FEW_CLASSES = 16
+# Removing the class means from cross-products may cancel all but this share of them.
+_LEAST_LEFT = 1e-3
+# NumPy copies rows that are shorter than its buffer, which costs more than subtracting from them.
+_SHORT_BUFFER = 64
+# Overflow is looked for once, in the merged moments.
+_quiet = np.errstate(over="ignore", invalid="ignore")
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMoments:
+    """Moments of some columns by class. The scatter is about each class's own mean.
+
+    Its shape is (columns, columns) when "pooled" over the classes, (classes, columns, columns)
+    when "full", and (classes, columns) when "diagonal".
+    """
+
+    kind: Literal["pooled", "full", "diagonal"]
+    sizes: Floats
+    means: Floats  # (classes, columns); arbitrary for a class with no rows
+    scatter: Floats
+
+    @_quiet
+    def merge(self, other: "ClassMoments") -> "ClassMoments":
+        """Add other rows, without cancellation however far apart their means are."""
+        sizes = self.sizes + other.sizes
+        shares = _ratio(other.sizes, sizes)
+        gaps = other.means - self.means
+        scatter = _products(self.kind, gaps, self.sizes * shares)
+        scatter += self.scatter
+        scatter += other.scatter
+        means = np.where(self.sizes[:, None] > 0, self.means + shares[:, None] * gaps, other.means)
+        return ClassMoments(self.kind, sizes, means, scatter)
+
+    @property
+    def df(self) -> float:
+        """The pooled variance's divisor: the rows less the classes."""
+        return float(self.sizes.sum() - np.count_nonzero(self.sizes))
+
+    def require_finite(self) -> None:
+        """Refuse columns whose squares overflowed."""
+        require_no_overflow(self.scatter)
+
+    def pooled_variances(self) -> Floats:
+        """Return each column's variance within classes; zero if no class has a second row."""
+        squares = self.scatter if self.kind == "diagonal" else self.scatter.diagonal(0, -2, -1)
+        return np.asarray(np.atleast_2d(squares).sum(axis=0) / (self.df if self.df > 0 else np.inf))
+
+    def between_variances(self) -> Floats:
+        """Return the variance over all rows of each column's class mean."""
+        shares = self.sizes / self.sizes.sum()
+        gaps = self.means - self.means[shares.argmax()]
+        return np.asarray(shares @ (gaps - shares @ gaps) ** 2)
+
+
+@_quiet
+def pooled_moments(n_classes: int, block: Block) -> ClassMoments:
+    """Summarise a block whose first column is the constant, leaving its factors as codes."""
+    moments, squares = _pooled(n_classes, block)
+    stored = block.places[1:][block.places[1:] < block.width]
+    if (moments.scatter.diagonal()[stored] < _LEAST_LEFT * squares[stored]).any():
+        # The classes lie far from the centre, so measure each from one of its own rows.
+        members = np.zeros(n_classes, np.intp)
+        members[block.y] = np.arange(len(block))
+        origins = block.dense[:, members]
+        origins[0] = 0.0
+        shifted = replace(block, dense=block.dense - origins.take(block.y, axis=1))
+        moments, _ = _pooled(n_classes, shifted)
+        moments.means[:] += replace(block, dense=origins, coded=()).toarray()
+    return moments
+
+
+@_quiet
+def full_moments(n_classes: int, block: Block) -> ClassMoments:
+    """Summarise a block whose first column is the constant, with a scatter matrix a class."""
+    # Only indicators stay as codes: numbers must be measured from a row of their own class.
+    indicators = [isinstance(part, Coded) and part.values is None for part in block.coded]
+    if not (indicators and all(indicators)):
+        block = replace(block, dense=written_out(block), places=np.arange(block.width), coded=())
+    gaps, origins, ends, order = _by_class(block.dense, block.y, n_classes)
+    gaps[0], origins[:, 0] = 1.0, 0.0
+    scatter = np.zeros((n_classes, block.width, block.width))
+    for code in np.flatnonzero(np.diff(ends)):
+        own = slice(ends[code], ends[code + 1])
+        coded = tuple(part.take(order[own]) for part in block.coded)
+        counts = None if block.counts is None else block.counts[order[own]]
+        scatter[code] = replace(block, dense=gaps[:, own], coded=coded).gram(counts).matrix()
+    origins = replace(block, dense=origins.T, coded=()).toarray()
+    sizes = scatter[:, 0, 0].copy()
+    means = _ratio(scatter[:, 0], sizes[:, None])
+    scatter -= _products("full", means, sizes)
+    return ClassMoments("full", sizes, origins + means, scatter)
+
+
+@_quiet
+def diagonal_moments(
+    n_classes: int, columns: Floats, y: Ints, counts: Floats | None
+) -> ClassMoments:
+    """Summarise (columns, rows) with each class's sums of squares only."""
+    gaps, origins, ends, order = _by_class(columns, y, n_classes)
+    sizes = np.bincount(y, counts, n_classes).astype(np.float64)
+    sums, squares = np.zeros((2, n_classes, len(gaps)))
+    weights = np.ones(len(y)) if counts is None else counts[order]
+    # Products are as quick on row-major blocks as on others, which NumPy's reductions are not.
+    for code in np.flatnonzero(sizes):
+        own = slice(ends[code], ends[code + 1])
+        part = gaps[:, own]
+        sums[code] = inner(part, weights[own])
+        squares[code] = inner(np.square(part, out=part), weights[own])
+    means = _ratio(sums, sizes[:, None])
+    return ClassMoments("diagonal", sizes, origins + means, np.maximum(squares - sums * means, 0))
+
+
+def _pooled(n_classes: int, block: Block) -> tuple[ClassMoments, Floats]:
+    """Return the moments, and the sums of squares from which the class means were removed."""
+    if n_classes <= _FEW_CLASSES:
+        members = block.y == np.arange(n_classes)[:, None]
+        sums = block.tdot(members * (1.0 if block.counts is None else block.counts))
+    else:
+        sums = block.group_sums(block.y, n_classes, block.counts)
+    sizes = sums[:, 0].copy()
+    means = _ratio(sums, sizes[:, None])
+    gram = block.gram(block.counts).matrix()
+    return ClassMoments("pooled", sizes, means, gram - sums.T @ means), gram.diagonal()
+
+
+def _by_class(columns: Floats, y: Ints, n_classes: int) -> tuple[Floats, Floats, Ints, Ints]:
+    """Sort the rows by class and measure each from its class's first, so constants become zero.
+
+    Returns the sorted columns, those first rows, the classes' bounds and the rows' order.
+    """
+    if n_classes == 1:
+        return columns - columns[:, :1], columns[:, :1].T, np.array([0, len(y)]), np.arange(len(y))
+    order = np.argsort(y.astype(np.int16), kind="stable")
+    sizes = np.bincount(y, minlength=n_classes)
+    ends = np.append(0, np.cumsum(sizes))
+    if columns.flags.c_contiguous:
+        gaps = columns.take(order, axis=1, mode="wrap")  # the quickest mode
+    else:
+        gaps = columns.T[order].T
+    origins = gaps[:, np.minimum(ends[:-1], len(y) - 1)]  # take() would copy a row-major block
+    with np.errstate():  # restores the buffer size on leaving
+        np.setbufsize(_SHORT_BUFFER)
+        for code in np.flatnonzero(sizes):
+            gaps[:, ends[code] : ends[code + 1]] -= origins[:, code, None]
+    return gaps, origins.T, ends, order
+
+
+def _products(kind: str, vectors: Floats, weights: Floats) -> Floats:
+    """Return each class's weighted vector times itself, shaped as a scatter of this kind."""
+    weighted = vectors * weights[:, None]
+    if kind == "pooled":
+        return weighted.T @ vectors
+    return weighted * vectors if kind == "diagonal" else np.einsum("ki,kj->kij", weighted, vectors)
+
+
+def _ratio(sums: Floats, sizes: Floats) -> Floats:
+    return sums / np.where(sizes > 0, sizes, 1.0)

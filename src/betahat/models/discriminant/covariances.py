@@ -1,0 +1,225 @@
+"""From class moments to factored covariances, as LDA and QDA both need them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.errors import DataError, counted, listing, require_share, warn
+from betahat.design import Block, Design, Rows
+from betahat.design.features import ROUNDING, as_predictors, without_contrasts
+from betahat.design.missing.notes import indicator_advice
+from betahat.linalg.cholesky import Orthogonal, orthogonalize
+from betahat.models.discriminant.class_moments import ClassMoments
+from betahat.models.discriminant.generative import VARIANCE_FLOOR, GenerativeModel
+from betahat.solvers.basis import Basis, find_basis
+
+# Past this amplification of rounding, the design's own columns are not used as they are.
+_ACCEPTED = 1e6
+# A residual this small beside the values may be their rounding, in float64 and in float32.
+_SUSPECT, _SUSPECT_SINGLE = 1e-13, 1e-6
+_SHRINK = "give shrinkage=0.1, which pulls the covariance towards a diagonal one"
+
+
+class Working(NamedTuple):
+    """Moments of well-conditioned columns that span the design."""
+
+    basis: Basis
+    moments: ClassMoments
+
+
+class Factored(NamedTuple):
+    """Covariances, one or one a class, and the maps that turn rows into independent scores."""
+
+    basis: Basis
+    covariances: Floats  # of the design's columns after the constant
+    means: Floats  # (classes, working columns after the constant)
+    roots: Floats  # R with R' R the inverse covariance of those working columns
+    log_determinants: Floats
+    alerts: tuple[str, ...]
+
+    def to_design(self, slopes: Floats, origins: Floats) -> Floats:
+        """Write slopes @ (working columns − origins) as coefficients of the centred design."""
+        constants = -(slopes * origins).sum(axis=-1, keepdims=True)
+        return self.basis.to_design(np.concatenate([constants, slopes], axis=-1))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GaussianModel(GenerativeModel):
+    """Classes as multivariate normal distributions."""
+
+    means: Floats  # (classes, terms)
+    basis: Basis
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the columns of `means`."""
+        return self.design.names[1:]
+
+    @property
+    def shrinkage(self) -> float:
+        """The weight of the pooled variances' diagonal in the covariance."""
+        return float(self.options["shrinkage"])
+
+    def determined(self, block: Block, values: Floats) -> Floats:
+        """Make (k, rows) values NaN for the rows that break a dependency among the columns."""
+        return self.basis.blank_undetermined(block, values)
+
+    def statistics(self) -> dict[str, Any]:
+        return super().statistics() | {"shrinkage": self.shrinkage}
+
+    def facts(self) -> list[tuple[str, str]]:
+        facts = super().facts()
+        if self.shrinkage:
+            facts.append(("Shrinkage", f"{self.shrinkage:g}"))
+        return facts
+
+
+def coded_for(rows: Rows, model: str, shrinkage: float) -> Rows:
+    """Choose the columns. Shrinkage acts on each, so it must not single out a baseline."""
+    require_share("shrinkage", shrinkage, ends=True)
+    rows = as_predictors(rows, model)
+    return without_contrasts(rows) if shrinkage else rows
+
+
+def require_room(design: Design, shrinkage: float, df: float, whose: str) -> None:
+    """Refuse, before any pass, a factor whose levels alone leave a covariance singular."""
+    for item in design.layout.terms:
+        if not shrinkage and len(item.n_levels) == 1 and item.n_levels[0] > max(df + 1, 2):
+            raise DataError(
+                f"{whose} too few rows for the {item.n_levels[0]:,} levels of {item.name!r}. If "
+                f"it is an ID column, leave it out; else merge levels, or {_SHRINK}."
+            )
+
+
+def summarize(
+    rows: Rows, moments_of: Callable[[int, Block], ClassMoments], shrinkage: float
+) -> tuple[ClassMoments, Working | None]:
+    """Take the moments, and take them again in better columns if the design's are collinear."""
+    on_block = partial(moments_of, len(rows.design.class_totals))
+    moments = rows.reduce(on_block)
+    moments.require_finite()
+    if _suffices(rows.design, moments, shrinkage):
+        return moments, None
+    basis = find_basis(rows).basis
+    return moments, Working(basis, basis.view(rows).reduce(on_block))
+
+
+def _suffices(design: Design, moments: ClassMoments, shrinkage: float) -> bool:
+    """Whether a fit needs only these moments. If not, collinear columns call for the rows."""
+    if shrinkage or design.width == 1:
+        return True
+    scatter = moments.scatter if moments.kind == "pooled" else moments.scatter.sum(axis=0)
+    found = orthogonalize(scatter[1:, 1:] / moments.sizes.sum())
+    single = any(variable.single for variable in design.variables)
+    noise = _magnitudes(design, moments) * (_SUSPECT_SINGLE if single else _SUSPECT)
+    return not (_degenerate(found, noise[1:]).any() or found.amplification.max() > _ACCEPTED)
+
+
+def factor(
+    design: Design, moments: ClassMoments, shrinkage: float, working: Working | None
+) -> Factored:
+    """Estimate, shrink and factor the covariances, refusing a singular one by name."""
+    noise = ROUNDING * _magnitudes(design, moments)
+    covariances = _covariances(moments)
+    basis, means, used = Basis.plain(design.width), moments.means, covariances
+    alerts = []
+    if shrinkage:
+        target, between = moments.pooled_variances(), moments.between_variances()
+        flat = target <= noise**2
+        telling = flat & (between > noise**2)
+        target[telling] = VARIANCE_FLOOR * between[telling]
+        if telling.any():
+            alerts += warn(
+                "Constant within each class, and so given a tiny variance that lets it decide: "
+                f"{listing(design.names[j] for j in np.flatnonzero(telling))}."
+            )
+        covariances = (1 - shrinkage) * covariances + shrinkage * np.diag(target)
+        kept = np.union1d([0], np.flatnonzero(~flat | telling))
+        basis = replace(basis, kept=kept)
+        means, used, noise = means[:, kept], covariances[:, kept[:, None], kept], 0 * noise[kept]
+    elif working:
+        basis, means, used = working.basis, working.moments.means, _covariances(working.moments)
+        noise = noise[basis.kept]
+        noise[basis.replaced] = np.abs(basis.combinations) @ (
+            ROUNDING * _magnitudes(design, moments)
+        )
+    if not shrinkage:
+        _require_rows(design, moments, basis.rank - 1)
+
+    size = basis.rank - 1
+    roots, log_determinants = np.empty((len(used), size, size)), np.zeros(len(used))
+    for code, covariance in enumerate(used if size else ()):
+        found = orthogonalize(covariance[1:, 1:])
+        if (singular := _degenerate(found, noise[1:])).any():
+            raise _singular(design, moments, code, covariances[code], basis.kept[1:][singular])
+        roots[code] = (found.combinations / np.sqrt(found.squares)).T
+        log_determinants[code] = np.log(found.squares).sum()
+    alerts += warn(*basis.aliasing_notes(design))
+    shown = covariances[:, 1:, 1:].copy()
+    return Factored(basis, shown, means[:, 1:], roots, log_determinants, tuple(alerts))
+
+
+def class_means(design: Design, moments: ClassMoments) -> Floats:
+    """Return the means of the user's own columns; NaN for a class with no rows."""
+    means = (moments.means + design.column_centres)[:, 1:]
+    return np.where(moments.sizes[:, None] > 0, means, np.nan)
+
+
+def _covariances(moments: ClassMoments) -> Floats:
+    """Return (1 or classes, columns, columns). A class with no rows takes the pooled one."""
+    divisor = moments.df if moments.df > 0 else np.inf
+    if moments.kind == "pooled":
+        return moments.scatter[None] / divisor
+    divisors = np.where(moments.sizes > 1, moments.sizes - 1, np.inf)
+    covariances = moments.scatter / divisors[:, None, None]
+    covariances[moments.sizes == 0] = moments.scatter.sum(axis=0) / divisor
+    return covariances
+
+
+def _magnitudes(design: Design, moments: ClassMoments) -> Floats:
+    """Return the size of each column's values, which is what their rounding goes with."""
+    means = np.abs(moments.means[moments.sizes > 0]).max(axis=0)
+    return np.asarray(np.abs(design.column_centres) + means)
+
+
+def _degenerate(found: Orthogonal, noise: Floats) -> Bools:
+    """Mark the columns that vary by no more than rounding, given the earlier ones."""
+    return ~found.independent | (np.sqrt(found.squares) <= noise @ np.abs(found.combinations))
+
+
+def _require_rows(design: Design, moments: ClassMoments, size: int) -> None:
+    columns = counted(size, "column")
+    if moments.kind == "pooled":
+        if moments.df < size:
+            raise DataError(
+                f"{counted(moments.sizes.sum(), 'row')} in {len(moments.sizes):,} classes are too "
+                f"few for the covariance of {columns}. Use ridge, lasso or fewer terms, or "
+                f"{_SHRINK}."
+            )
+        return
+    for label, rows in zip(design.classes, moments.sizes, strict=True):
+        if 0 < rows <= size:
+            raise DataError(
+                f"Class {label!r} is too small: it has {counted(rows, 'row')}, and a covariance of "
+                f"{columns} needs {size + 1:,}. Use lda or fewer terms, or {_SHRINK}."
+            )
+
+
+def _singular(
+    design: Design, moments: ClassMoments, code: int, covariance: Floats, columns: Ints
+) -> DataError:
+    flat = covariance.diagonal() <= (ROUNDING * _magnitudes(design, moments)) ** 2
+    how = "" if flat[columns].all() else ", given the columns before it"
+    where = "each class"
+    if moments.kind == "full":
+        where = f"class {design.classes[code]!r}"
+    names = [design.names[column] for column in columns]
+    return DataError(
+        f"{listing(names)} {'is' if len(columns) == 1 else 'are'} constant within {where}{how}, "
+        f"so the covariance is singular. Leave it out, or {_SHRINK} (or a larger share, up to 1)."
+        + indicator_advice(design, names)
+    )

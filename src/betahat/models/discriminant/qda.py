@@ -1,0 +1,151 @@
+"""Quadratic discriminant analysis: normal classes, each with its own covariance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.base.errors import LimitError
+from betahat.design import Block, Roles, Rows
+from betahat.design.layout import CodedTerm
+from betahat.models.discriminant.class_moments import full_moments
+from betahat.models.discriminant.covariances import (
+    GaussianModel,
+    class_means,
+    coded_for,
+    factor,
+    require_room,
+    summarize,
+)
+from betahat.models.discriminant.generative import GenerativeFit, Priors, generative_fields
+from betahat.models.registry import Entry, model_function
+from betahat.models.responses import prepare_classes
+from betahat.resampling.interfaces import Tuning
+from betahat.results.fit import as_fit, shown
+
+MAX_COVARIANCE_CELLS = 20_000_000
+
+# Rows are sphered about this many coordinates at a time, over all classes. That bounds the memory,
+# and early coordinates need only the early columns.
+_COORDINATES = 48
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class QdaModel(GaussianModel):
+    """A quadratic discriminant analysis; see `qda`."""
+
+    covariances: Floats  # (classes, terms, terms), after any shrinkage
+    log_determinants: Floats
+    # (classes, coordinates, centred design columns): each makes its own class standard normal.
+    sphering: Floats
+
+    @property
+    def title(self) -> str:
+        return "Quadratic discriminant analysis"
+
+    def log_densities(self, block: Block) -> Floats:
+        scores = np.repeat(self.log_determinants[:, None], len(block), axis=1)
+        n_classes, size, width = self.sphering.shape
+        step = max(1, _COORDINATES // n_classes)
+        for start in range(0, size, step):
+            sphering = self.sphering[:, start : start + step]
+            sphered = block.dot(sphering.reshape(-1, width)).reshape(n_classes, -1, len(block))
+            scores += np.einsum("kij,kij->kj", sphered, sphered)
+        scores *= -0.5
+        return self.determined(block, scores)
+
+    def normals(self, places: Sequence[int]) -> tuple[Floats, Floats]:
+        """Return each class's means and covariance for some of `terms`."""
+        return self.means[:, places], self.covariances[:, places][:, :, places]
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        variances = np.abs(self.covariances.diagonal(0, 1, 2))
+        return self.by_class(self.terms, self.means, np.sqrt(variances))
+
+
+class QdaFit(GenerativeFit):
+    """A quadratic discriminant analysis; see `qda`."""
+
+    covariances = shown("covariances", "Each class's covariance, after any shrinkage.")
+
+
+as_fit.register(QdaModel, QdaFit)
+
+
+@model_function
+def qda(
+    formula: str,
+    data: object,
+    *,
+    priors: Priors = None,
+    shrinkage: float = 0.0,
+    counts: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
+) -> QdaFit:
+    """Fit a quadratic discriminant analysis, as R's `MASS::qda` does.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"Direction ~ Lag1 + Lag2"``. The response has two or more classes.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    priors : mapping, optional
+        Each class's probability, by label; by default its share of the rows.
+    shrinkage : float
+        A share s from 0 to 1. A class's covariance Σ becomes (1 − s) Σ + s diag(pooled Σ).
+        Factors then have a column for every level, so that no baseline matters.
+    counts : str, optional
+        A column saying how many times each row occurred.
+    impute, lump
+        As in `ols`.
+
+    Returns
+    -------
+    QdaFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.qda("Species ~ .", "example:iris").covariances.shape
+    (3, 4, 4)
+    """
+    roles = Roles.of(counts=counts, impute=impute, lump=lump)
+    with prepare_classes(formula, data, roles, can_separate=True) as rows:
+        return QdaFit(fit_qda(rows, priors, shrinkage))
+
+
+def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaModel:
+    """Fit a quadratic discriminant analysis to rows already prepared."""
+    rows = coded_for(rows, "qda", shrinkage)
+    design = rows.design
+    totals, size = design.class_totals, design.width - 1
+    if len(totals) * size**2 > MAX_COVARIANCE_CELLS:
+        widest = max(design.layout.terms, key=lambda item: len(item.columns))
+        raise LimitError(
+            f"{len(totals):,} covariances of {size:,} columns ({len(widest.columns):,} from "
+            f"{widest.name!r}) are past the limit of {MAX_COVARIANCE_CELLS:,} numbers. Leave out "
+            "ID columns, or use lda or naive_bayes."
+        )
+    smallest = design.classes[int(np.argmin(totals))]
+    require_room(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
+    stay_coded = all(isinstance(t, CodedTerm) and not t.numbers for t in design.layout.coded)
+    held = rows if stay_coded else rows.holding(size)
+    moments, working = summarize(held, full_moments, shrinkage)
+    fields = generative_fields("qda", design, moments.sizes, priors, shrinkage=float(shrinkage))
+    found = factor(design, moments, shrinkage, working)
+    return QdaModel(
+        **fields,
+        notes=rows.notes + found.alerts,
+        means=class_means(design, moments),
+        basis=found.basis,
+        covariances=found.covariances,
+        log_determinants=found.log_determinants,
+        sphering=found.to_design(found.roots, found.means[:, None]),
+    )
+
+
+QDA = Entry(qda, fit_qda, "classes", tuning=Tuning("shrinkage", larger_is_simpler=True))

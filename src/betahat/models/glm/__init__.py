@@ -1,0 +1,1 @@
+"""Generalised linear models, and the fitting that `logit` shares with them."""

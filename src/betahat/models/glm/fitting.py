@@ -1,0 +1,216 @@
+"""Fit a generalised linear model: find the maximum, and make a model of it."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat.base.errors import BetahatError, warn
+from betahat.design import Block, Rows
+from betahat.design.block import total
+from betahat.design.subsets import without_terms
+from betahat.families.families import Gaussian, NegativeBinomial
+from betahat.families.family import Family
+from betahat.families.family_likelihood import FamilyLikelihood
+from betahat.families.links import INVERSE
+from betahat.families.response import (
+    Tally,
+    at_ends,
+    event_of,
+    first_constant,
+    tally_response,
+    typical_mean,
+)
+from betahat.models.glm.conditional_logit import (
+    ConditionalMaximum,
+    finished_conditional,
+    held_in_memory,
+    maximize_conditional,
+)
+from betahat.results.generalized import BinomialModel, GlmModel
+from betahat.results.likelihood_model import fields_of, finished
+from betahat.results.null_and_saturated import null_loss_and_log_likelihood
+from betahat.solvers.absorb.absorbed_glm import maximize_absorbed, resume_absorbed
+from betahat.solvers.absorb.fixed_effects import pruned
+from betahat.solvers.firth import maximize_firth
+from betahat.solvers.maximum_likelihood import Maximum, maximize, resume
+from betahat.solvers.negative_binomial import maximize_with_theta
+from betahat.solvers.second_peak import higher_peak, may_have_two_peaks
+from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald
+
+_EXACT = 1e-20  # a dispersion, as a share of the null model's, that is only rounding
+_ABSURD = 100  # a fitted mean, as a multiple of the largest response
+
+
+class _PositiveGaussian(Gaussian):
+    """Keeps a step from jumping the inverse link's pole, beyond which a row's mean is trapped."""
+
+    means = (0.0, np.inf)
+
+
+def fit_generalized(
+    rows: Rows,
+    name: str,
+    family: Family,
+    options: dict[str, Any],
+    *,
+    whole_counts: bool = False,
+) -> GlmModel:
+    """Fit a generalised linear model to rows already prepared.
+
+    `options` may hold `positive`, `firth`, `solver`, `vcov` and `lags`. With `whole_counts`, a
+    response whose variance the family fixes must count something.
+    """
+    event = event_of(rows, options.get("positive"))
+    likelihood = FamilyLikelihood(family, event)
+    if rows.design.absorbed:
+        _require_plain_newton(options)
+        rows = pruned(rows, partial(at_ends, likelihood))
+    if rows.design.conditional:
+        rows = held_in_memory(rows)
+    design, plain = rows.design, without_terms(rows)
+    tally = tally_response(plain, likelihood, whole_counts)
+    is_binary = family.counts_events and not tally.n_not_binary
+    sampling = (event is not None or is_binary) and design.roles.weights is not None
+    scale = design.census.nobs / tally.weight if sampling else 1.0
+    likelihood = replace(
+        likelihood,
+        weight_scale=scale,
+        typical_mean=typical_mean(family, tally, design.response.expr.text),
+        meets_boundary=tally.n_on_boundary > 0,
+    )
+    # The solver's tolerances take the loss to be a log likelihood, so its units are divided out.
+    unit = _rough_dispersion(family, tally, likelihood.typical_mean, design.census.nobs) * scale
+    unit = unit if family.estimates_dispersion else 1.0
+    solving = replace(likelihood, weight_scale=scale / unit)
+    found, family, theta_std_error = _maximize(rows, solving, tally, options)
+    likelihood, solving = replace(likelihood, family=family), replace(solving, family=family)
+
+    fields = fields_of(found, rows)
+    fields |= {
+        "name": name,
+        "options": design.roles.options() | options,
+        "family_name": family.name,
+        "link_name": family.link.name,
+        "family_parameter": family.parameter,
+        "theta_std_error": theta_std_error,
+        "weight_scale": scale,
+        "is_binary": is_binary,
+        "steps": tuple(step.times(unit) for step in found.history),
+    }
+    deviance = fields["deviance"] = fields["deviance"] * unit
+    fields["inference"] = Wald(fields["inference"].inverse.times(1 / unit), np.inf)
+    if isinstance(found, ConditionalMaximum):
+        null_loss, log_likelihood = found.null_loss, np.nan if sampling else -found.loss
+    else:
+        firth = bool(options.get("firth"))
+        null_loss, log_likelihood = null_loss_and_log_likelihood(
+            rows, solving, None if sampling else likelihood, tally, deviance, firth
+        )
+    fields |= {"null_deviance": 2 * unit * null_loss, "log_likelihood": log_likelihood}
+    model = GlmModel(**fields) if event is None else BinomialModel(**fields, event=event)
+    if family.estimates_dispersion:
+        model = _with_dispersion(model, rows, found.pearson * unit)
+        if model.dispersion < _EXACT * unit / scale:
+            warn(EXACT_FIT)
+            model = model.with_note(EXACT_FIT)
+    elif design.absorbed and not design.conditional:
+        model = _with_fixests_correction(model)
+    if theta_std_error is not None and np.isinf(family.parameter):
+        note = (
+            "The counts vary no more than Poisson's, so theta is infinite and the fit is Poisson."
+        )
+        warn(note)
+        model = model.with_note(note)
+    if not family.is_convex:
+        model = _with_plateau_note(model, rows)
+    return (finished_conditional if design.conditional else finished)(model, found, rows)
+
+
+def _require_plain_newton(options: dict[str, Any]) -> None:
+    if options.get("firth") or options.get("solver", "newton") != "newton":
+        option = "firth=True" if options.get("firth") else "solver='gradient'"
+        raise BetahatError(
+            f"{option} cannot absorb fixed effects. Leave it out, or give the factors as terms."
+        )
+
+
+def _with_plateau_note(model: GlmModel, rows: Rows) -> GlmModel:
+    """Warn where the best fit gives up on some rows, whose loss is no worse at any larger mean."""
+    largest = rows.reduce(lambda block: [(model.mean(block).max(), np.abs(block.y).max())])
+    mean, y = np.max(largest, axis=0)
+    if not mean > _ABSURD * y:
+        return model
+    [note] = warn(
+        f"Fitted means reach {mean:.3g}, though no response is over {y:.3g}, as the "
+        f"{model.family.name} family hardly penalises too large a mean. Do not rely on this fit: "
+        "take logs of skewed predictors, or use family='gamma'."
+    )
+    return model.with_note(note)
+
+
+def _with_fixests_correction(model: GlmModel) -> GlmModel:
+    """Multiply the classical covariance by (n − 1)/(n − k), where k counts the fixed effects.
+
+    An estimated dispersion has allowed for those already.
+    """
+    wald, df = model.wald, model.df_residual
+    scale = wald.scale * ((model.nobs - 1) / df if df > 0 else np.nan)
+    return replace(model, inference=replace(wald, scale=scale))
+
+
+def _rough_dispersion(family: Family, tally: Tally, typical: float, nobs: float) -> float:
+    """Return the dispersion of the null model, to within an order of magnitude."""
+    spread = max(tally.squares - tally.total * tally.mean, 1e-14 * tally.mass * typical**2)
+    return float(spread / nobs / family.variance(np.array(typical)))
+
+
+def _maximize(
+    rows: Rows, likelihood: FamilyLikelihood, tally: Tally, options: dict[str, Any]
+) -> tuple[Maximum, Family, float | None]:
+    """Return the maximum, the family there, and the standard error of any θ."""
+    family, design = likelihood.family, rows.design
+    can_stay_positive = (design.intercept or design.absorbed) and not tally.n_negative
+    if isinstance(family, Gaussian) and family.link is INVERSE and can_stay_positive:
+        likelihood = replace(likelihood, family=_PositiveGaussian(INVERSE))
+    constant = first_constant(without_terms(rows), likelihood, tally)
+
+    def search(own: FamilyLikelihood, near: Maximum | None = None) -> Maximum:
+        if rows.design.absorbed:
+            return (
+                resume_absorbed(rows, own, near) if near else maximize_absorbed(rows, own, constant)
+            )
+        if near:
+            return resume(rows, own, near)
+        return maximize(rows, own, constant, options.get("solver", "newton"))
+
+    if isinstance(likelihood.family, NegativeBinomial):
+        return maximize_with_theta(rows, likelihood, search)
+    if options.get("firth"):
+        return maximize_firth(rows, likelihood, constant), likelihood.family, None
+    if design.conditional:
+        unconditional = maximize_absorbed(rows, likelihood, constant)
+        return maximize_conditional(rows, likelihood, unconditional), family, None
+    found = search(likelihood)
+    if may_have_two_peaks(likelihood):
+        found = higher_peak(rows, likelihood, found, constant)
+    return found, family, None
+
+
+def _with_dispersion(model: GlmModel, rows: Rows, pearson: float) -> GlmModel:
+    """Scale the covariance by the dispersion, given Pearson's statistic if that is known."""
+    df, dispersion = model.df_residual, np.nan
+    if df > 0:
+        if not np.isfinite(pearson):
+            pearson = rows.reduce(partial(_pearson_squares, model))
+        dispersion = pearson / df
+    else:
+        warn(NO_RESIDUAL_DF)
+        model = model.with_note(NO_RESIDUAL_DF)
+    wald = Wald.scaled(model.wald.inverse, df, dispersion)
+    return replace(model, pearson_dispersion=dispersion, inference=wald)
+
+
+def _pearson_squares(model: GlmModel, block: Block) -> float:
+    return total(np.nan_to_num(model.both_residuals(block).pearson) ** 2, block.counts)

@@ -1,0 +1,250 @@
+"""Generalised linear models: any family, with any link that suits it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from betahat.base.errors import BetahatError, DataError, listing, require_choice
+from betahat.base.levels import Label
+from betahat.design import Cluster, Roles, Rows, prepare
+from betahat.design.learn.opening import opened
+from betahat.design.trials import with_trials
+from betahat.families.families import FAMILIES, Binomial, Tweedie
+from betahat.families.family import Family
+from betahat.families.links import LINKS
+from betahat.families.response import require_one_outcome, without_separating
+from betahat.formula import parse
+from betahat.models.glm.conditional_logit import for_short_levels
+from betahat.models.glm.fitting import fit_generalized
+from betahat.models.registry import Entry, Response, model_function
+from betahat.models.responses import holds_shares
+from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
+from betahat.results.fit import as_fit
+from betahat.results.generalized import BinomialModel, GlmModel
+from betahat.results.linear_fits import LikelihoodFit
+from betahat.vcov.sandwich import error_options, require_kind
+
+
+@model_function
+def glm(
+    formula: str,
+    data: object,
+    family: str = "gaussian",
+    *,
+    link: str | None = None,
+    power: float | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    trials: str | None = None,
+    positive: Label | None = None,
+    vcov: str = "classical",
+    lags: int | None = None,
+    cluster: Cluster = None,
+    impute: bool = False,
+    lump: int | None = None,
+) -> LikelihoodFit:
+    """Fit a generalised linear model, as R's `glm` and `MASS::glm.nb` do.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"claims ~ age + region + offset(log(years))"``. Fixed effects follow a bar, as in
+        ``"y ~ x | firm + year"``.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    family : str
+        "gaussian", "binomial", "quasibinomial", "poisson", "quasipoisson", "negative_binomial",
+        "gamma", "inverse_gaussian" or "tweedie".
+    link : str, optional
+        For the binomial families "logit" (the default), "probit", "cloglog", "log" or "identity".
+        For the others "log" (the default, but for "gaussian"), "identity", "inverse" or "sqrt".
+    power : float, optional
+        For "tweedie", the power of the mean that gives the variance: 1 or more.
+    weights : str, optional
+        A column of precisions; for classes, or counts that are all 0 or 1, of sampling weights.
+    counts : str, optional
+        A column saying how many times each row occurred.
+    trials : str, optional
+        For the binomial families, a column of numbers of trials. The response counts successes.
+    positive : label, optional
+        For a response of two classes, the one whose probability is modelled.
+    vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
+        The HC kinds allow for a misspecified variance, and "HAC" for serial correlation too.
+    lags : int, optional
+        For "HAC", how many rows apart errors may be correlated. By default the data decides.
+    cluster : str or sequence of str, optional
+        One or more columns of groups, within which responses may be dependent. With "HC3", the
+        errors are the cluster jackknife's.
+    impute, lump
+        As in `ols`.
+
+    Returns
+    -------
+    LikelihoodFit
+        Its `predict` gives the mean. For two classes it also has `predict_proba` and the rest.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.glm("mpg ~ weight", "example:auto", "gamma")
+    >>> round(1000 * fit["weight"]["estimate"], 3), round(fit.dispersion, 4)
+    (-0.353, 0.0284)
+    """
+    require_kind(vcov, cluster, lags)
+    chosen = make_family(family, link, power)
+    with _prepared(
+        formula,
+        data,
+        Roles.of(weights, counts, trials, cluster, impute=impute, lump=lump),
+        chosen,
+        positive,
+    ) as rows:
+        options = _options(chosen, positive) | error_options(vcov, lags)
+        return _fitted(rows, "glm", chosen, options)
+
+
+@model_function
+def poisson(
+    formula: str,
+    data: object,
+    *,
+    link: str | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    vcov: str = "classical",
+    lags: int | None = None,
+    cluster: Cluster = None,
+    impute: bool = False,
+    lump: int | None = None,
+) -> LikelihoodFit:
+    """Fit a Poisson regression of counts. This is `glm` with ``family="poisson"``.
+
+    For rates, add ``offset(log(exposure))`` to the formula. If the counts vary more than Poisson's
+    do, which `check` looks for, the classical errors are too small.
+
+    Returns
+    -------
+    LikelihoodFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> rows = {"cases": [12, 30], "years": [400, 500], "arm": ["control", "exposed"]}
+    >>> fit = bh.poisson("cases ~ arm + offset(log(years))", rows)
+    >>> round(fit.tidy(exponentiate=True)["estimate"][1], 6)
+    2.0
+    """
+    require_kind(vcov, cluster, lags)
+    family = make_family("poisson", link)
+    with _prepared(
+        formula, data, Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump), family
+    ) as rows:
+        options = {"link": family.link.name, **error_options(vcov, lags)}
+        return _fitted(rows, "poisson", family, options)
+
+
+def fit_glm(
+    rows: Rows,
+    family: str = "gaussian",
+    link: str | None = None,
+    power: float | None = None,
+    positive: Label | None = None,
+    vcov: str = "classical",
+) -> GlmModel | BinomialModel:
+    """Fit a generalised linear model to rows already prepared."""
+    chosen = make_family(family, link, power)
+    return fit_generalized(rows, "glm", chosen, _options(chosen, positive) | {"vcov": vcov})
+
+
+def fit_poisson(rows: Rows, link: str | None = None, vcov: str = "classical") -> GlmModel:
+    """Fit a Poisson regression to rows already prepared."""
+    family = make_family("poisson", link)
+    return fit_generalized(rows, "poisson", family, {"link": family.link.name, "vcov": vcov})
+
+
+def make_family(name: str, link: str | None = None, power: float | None = None) -> Family:
+    """Return a family with its link, refusing options that do not go together."""
+    require_choice("family", name, FAMILIES)
+    family = FAMILIES[name]
+    link = family.links[0] if link is None else link
+    require_choice("link", link, LINKS)
+    if link not in family.links:
+        raise BetahatError(
+            f"The {name} family has no {link} link. Choose from {listing(family.links)}."
+        )
+    if family is not Tweedie:
+        if power is not None:
+            raise BetahatError(f"power= is for family='tweedie', not {name!r}. Leave it out.")
+        return family(LINKS[link])
+    if not isinstance(power, Real) or not 1 <= float(power) < np.inf:
+        raise BetahatError(
+            f"family='tweedie' needs a power of 1 or more, not {power!r}. For amounts with exact "
+            "zeros, such as claims, try power=1.5."
+        )
+    return family(LINKS[link], float(power))
+
+
+def _response(options: Mapping[str, Any]) -> Response:
+    family = FAMILIES.get(str(options.get("family")))
+    return "either" if family and issubclass(family, Binomial) else "numbers"
+
+
+def _family(default: str, options: Mapping[str, Any]) -> Family:
+    return make_family(options.get("family", default), options.get("link"), options.get("power"))
+
+
+GLM = Entry(glm, fit_glm, _response, partial(_family, "gaussian"), solve_folds=glm_by_fold)
+POISSON = Entry(
+    poisson, fit_poisson, "numbers", partial(_family, "poisson"), solve_folds=glm_by_fold
+)
+
+
+def _options(family: Family, positive: Label | None) -> dict[str, Any]:
+    options: dict[str, Any] = {"family": family.name, "link": family.link.name}
+    if isinstance(family, Tweedie):
+        options["power"] = family.parameter
+    if isinstance(family, Binomial):
+        options["positive"] = positive
+    return options
+
+
+def _fitted(rows: Rows, name: str, family: Family, options: dict[str, Any]) -> LikelihoodFit:
+    # Only classical errors depend on the response's being counts.
+    whole_counts = options["vcov"] == "classical" and not rows.design.roles.cluster
+    rows = without_separating(for_short_levels(rows, family), family)
+    fit = as_fit(fit_generalized(rows, name, family, options, whole_counts=whole_counts))
+    assert isinstance(fit, LikelihoodFit)
+    return fit
+
+
+@contextmanager
+def _prepared(
+    formula: str, data: object, roles: Roles, family: Family, positive: Label | None = None
+) -> Iterator[Rows]:
+    """Prepare the rows, with the response as classes if the family and the data make it so."""
+    if not isinstance(family, Binomial):
+        if roles.trials is not None or positive is not None:
+            raise BetahatError(
+                f"trials= and positive= are for the binomial families, not {family.name}. For an "
+                "exposure, add offset(log(...)) to the formula."
+            )
+        with prepare(formula, data, roles, absorbs=True) as rows:
+            yield rows
+        return
+    roles = with_trials(parse(formula).response, roles)
+    require_one_outcome(positive, roles.trials)
+    with opened(formula, data, roles) as table:
+        numbers = roles.trials is not None or holds_shares(formula, table, roles)
+        if numbers and positive is not None:
+            raise DataError(
+                "positive= needs two classes, but in the rows used the response has only 1 class, "
+                "or holds shares."
+            )
+        with prepare(
+            formula, table, roles, response="number" if numbers else "classes", absorbs=True
+        ) as rows:
+            yield rows

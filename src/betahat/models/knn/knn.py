@@ -1,0 +1,210 @@
+"""K nearest neighbours, for classes and for numbers."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.base.errors import DataError, counted, require_count, require_flag
+from betahat.base.levels import positive_index
+from betahat.design import Block, Roles, Rows, Unseen, prepare
+from betahat.design.features import ROUNDING, Features, as_predictors, without_contrasts
+from betahat.models.discriminant.class_moments import ClassMoments, diagonal_moments
+from betahat.models.knn.records import (
+    KnnModel,
+    KnnRegressionModel,
+    NeighborModel,
+    scaled_coordinates,
+)
+from betahat.models.registry import Entry, model_function
+from betahat.models.responses import prepare_classes
+from betahat.resampling.interfaces import Path, Tuning
+from betahat.results.fit import Classifier, Fit, as_fit
+from betahat.sources import Source, as_source
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class NeighborFit(Fit):
+    """A nearest-neighbour model. Unlike other fits, it holds its training rows."""
+
+    _model: NeighborModel
+
+    def neighbors(self, data: object, *, unseen: Unseen = "error") -> "pl.DataFrame":
+        """List each row's neighbours, nearest first. Ties give a row more than k.
+
+        Returns
+        -------
+        polars.DataFrame
+            `row` in `data` and `neighbor` in the training data, both from 0; their `distance`;
+            and the neighbour's `response`. A row with a missing input has no neighbours.
+        """
+        return self._model.neighbors(data, unseen)
+
+
+class KnnFit(NeighborFit, Classifier):
+    """A vote of the nearest training rows; see `knn`."""
+
+    _model: KnnModel
+
+
+as_fit.register(NeighborModel, NeighborFit)
+as_fit.register(KnnModel, KnnFit)
+
+
+@model_function
+def knn(
+    formula: str,
+    data: object,
+    *,
+    k: int = 5,
+    standardize: bool = True,
+    counts: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
+) -> KnnFit:
+    """Classify by a vote of the k nearest training rows, found exactly.
+
+    Every row as near as the k-th votes, so the order of the rows never matters. A tied vote goes
+    to the class with the nearest voter, then to the class with more training rows.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"Direction ~ Lag1 + Lag2"``. A factor counts as an indicator for each level.
+    data : frame, dict, path or source
+        The rows, which the fit keeps. Those with a missing value are dropped, with a warning.
+    k : int
+        The number of neighbours.
+    standardize : bool
+        Divide each numeric column by its standard deviation in the training rows.
+    counts : str, optional
+        A column saying how many times each row occurred.
+    impute, lump
+        As in `ols`.
+
+    Returns
+    -------
+    KnnFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.knn("Species ~ Petal.Width", "example:iris").predict({"Petal.Width": [0.3]}).tolist()
+    ['setosa']
+    """
+    roles = Roles.of(counts=counts, impute=impute, lump=lump)
+    with prepare_classes(formula, _local(data), roles) as rows:
+        return KnnFit(fit_knn(rows, k, standardize))
+
+
+@model_function
+def knn_regression(
+    formula: str,
+    data: object,
+    *,
+    k: int = 5,
+    standardize: bool = True,
+    counts: str | None = None,
+    impute: bool = False,
+    lump: int | None = None,
+) -> NeighborFit:
+    """Predict the mean response of the k nearest training rows, and of any tied with the k-th.
+
+    The parameters are those of `knn`.
+
+    Returns
+    -------
+    NeighborFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.knn_regression("y ~ x", {"x": [1, 2, 9], "y": [1, 2, 6]}, k=2).predict({"x": [3]})
+    array([1.5])
+    """
+    with prepare(formula, _local(data), Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
+        return NeighborFit(fit_knn_regression(rows, k, standardize))
+
+
+def fit_knn(rows: Rows, k: int = 5, standardize: bool = True) -> KnnModel:
+    """Fit a nearest-neighbour classifier to rows already prepared."""
+    event = positive_index(rows.design.classes)
+    return KnnModel(**_remember(rows, "knn", k, standardize), event=event)
+
+
+def fit_knn_regression(rows: Rows, k: int = 5, standardize: bool = True) -> KnnRegressionModel:
+    """Fit a nearest-neighbour regression to rows already prepared."""
+    return KnnRegressionModel(**_remember(rows, "knn_regression", k, standardize))
+
+
+def _largest(ks: Sequence[int]) -> int:
+    """Return the k to search for, whose neighbours include those of every other."""
+    for k in ks:
+        require_count("k", k)
+    return max(ks)
+
+
+KNN = Entry(
+    knn,
+    fit_knn,
+    "classes",
+    holds_rows=True,
+    tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, KnnModel.decide_each)),
+)
+KNN_REGRESSION = Entry(
+    knn_regression,
+    fit_knn_regression,
+    "numbers",
+    holds_rows=True,
+    tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, NeighborModel.score_each)),
+)
+
+
+def _local(data: object) -> Source:
+    source = as_source(data)
+    if source.remote:
+        raise DataError(
+            "KNN holds every training row on one machine, so it cannot be fitted on a Dask or "
+            "Spark frame. Collect the rows, or a sample of them, first."
+        )
+    return source
+
+
+def _remember(rows: Rows, name: str, k: int, standardize: bool) -> dict[str, Any]:
+    """Gather and scale the training rows, as the fields of a `NeighborModel`."""
+    require_count("k", k)
+    require_flag("standardize", standardize)
+    rows = without_contrasts(as_predictors(rows, name))
+    design, features = rows.design, Features.of(rows.design)
+
+    def keep(block: Block) -> list[tuple[Any, ...]]:
+        own = features.numbers(block), features.codes(block), block.y, block.batch.row_numbers()
+        moments = diagonal_moments(1, own[0], np.zeros(len(block), np.intp), block.counts)
+        return [(*own, block.counts, moments)]
+
+    numbers, codes, outcomes, row_numbers, counts, moments = zip(*rows.reduce(keep), strict=True)
+    merged = reduce(ClassMoments.merge, moments)
+    merged.require_finite()
+    if k > (nobs := merged.sizes[0]):
+        raise DataError(f"k={k} is more than the {counted(nobs, 'training row')}. Lower k.")
+    if design.roles.counts and any((part % 1).any() for part in counts):
+        raise DataError("KNN needs counts that are whole numbers. Round them, or leave them out.")
+    means, scales = features.centres + merged.means[0], np.sqrt(merged.pooled_variances())
+    scales = np.where(scales > ROUNDING * np.abs(means), scales if standardize else 1.0, 0.0)
+    return {
+        "name": name,
+        "design": design,
+        "options": {**design.roles.named(), "k": int(k), "standardize": bool(standardize)},
+        "notes": rows.notes,
+        "k": int(k),
+        "means": means,
+        "scales": scales,
+        "numbers": scaled_coordinates(numbers, scales),
+        "codes": np.concatenate([part.T for part in codes]),
+        "outcomes": np.concatenate(outcomes),
+        "counts": np.concatenate(counts) if design.roles.counts else None,
+        "row_numbers": np.concatenate(row_numbers),
+    }

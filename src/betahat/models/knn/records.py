@@ -1,0 +1,226 @@
+"""Nearest-neighbour models: the training rows that they hold, and how those rows vote."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.display import frame
+from betahat.base.errors import require_count
+from betahat.design import Block, Scorer, Unseen
+from betahat.design.block import indicator_matrix
+from betahat.design.features import Features
+from betahat.models.knn.search import NeighborIndex, Neighbors, build_index
+from betahat.results.model import ClassModel, Model
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# Queries in a block: many share a tree's leaves, while a scan only needs to keep the threads busy.
+_TREE_QUERIES, _SCAN_QUERIES = 50_000, 1_024
+# Past this many classes, the votes at each point are held sparsely.
+_FEW_CLASSES = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NeighborModel(Model):
+    """What the two nearest-neighbour models share. Unlike other fits, it holds the rows."""
+
+    holds_rows: ClassVar[bool] = True
+
+    k: int
+    means: Floats  # of the numeric columns
+    scales: Floats  # what each is divided by; zero for a constant, which is ignored
+    numbers: Floats  # (rows, columns that vary), centred as in blocks and scaled
+    codes: Ints  # (rows, factors)
+    outcomes: Array  # numbers, or class codes
+    counts: Floats | None
+    row_numbers: Ints  # in the training data, from 0
+
+    @cached_property
+    def index(self) -> NeighborIndex:
+        """The training rows, ready for searching."""
+        varying = self.scales > 0
+        magnitudes = np.abs(self._features.centres[varying]) / self.scales[varying]
+        return build_index(self.numbers, self.codes, magnitudes=magnitudes, counts=self.counts)
+
+    @cached_property
+    def _features(self) -> Features:
+        return Features.of(self.design)
+
+    @cached_property
+    def _totals(self) -> Any:
+        """What each of the index's points adds to a vote."""
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def terms(self) -> list[str]:
+        """The numeric columns, then the factors."""
+        return self._features.names + [factor.expr.text for factor in self._features.factors]
+
+    def neighbors(self, data: object, unseen: Unseen) -> "pl.DataFrame":
+        """List each row's neighbours; see `NeighborFit.neighbors`."""
+        size = self.numbers.shape[1]
+
+        def coordinates(block: Block) -> Floats:
+            return np.vstack([np.ones(len(block)), *(part.T for part in self._queries(block))])
+
+        scorer = Scorer(self.design, coordinates, 1 + size + self.codes.shape[1], unseen)
+        queries = scorer.run(data).T
+        rows = np.flatnonzero(queries[:, 0] == 1)
+        numbers, codes = np.hsplit(queries[rows, 1:], [size])
+        found = self.index.query(numbers, codes.astype(np.int32), self.k)
+        return frame(
+            {
+                "row": rows[found.owners()],
+                "neighbor": self.row_numbers[found.indices],
+                "distance": np.sqrt(found.squared),
+                "response": self._responses(self.outcomes[found.indices]),
+            }
+        )
+
+    def score(self, block: Block) -> Floats:
+        return np.asarray(self.score_each(block, [self.k])[0])
+
+    def score_each(self, block: Block, ks: Sequence[int]) -> Floats:
+        """Return what `score` would for each k, as (ks, values, rows), from one search."""
+        scores = np.empty((len(ks), len(self.design.class_totals) or 1, len(block)))
+        for place, found in self._search(block, ks):
+            scores[place][:, found.queries] = self._vote(found).T
+        return scores
+
+    def scorer(self, unseen: Unseen = "error") -> Scorer:
+        _ = self._totals  # built once, before the threads start
+        block_rows = _TREE_QUERIES if self.index.tree else _SCAN_QUERIES
+        return super().scorer(unseen)._replace(block_rows=block_rows)
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        n_factors = self.codes.shape[1]
+        kinds = ["number" if scale else "constant" for scale in self.scales]
+        return {
+            "term": self.terms,
+            "kind": kinds + ["factor"] * n_factors,
+            "mean": np.append(self.means, [np.nan] * n_factors),
+            "scale": np.append(np.where(self.scales > 0, self.scales, np.nan), [1.0] * n_factors),
+        }
+
+    def statistics(self) -> dict[str, Any]:
+        return super().statistics() | {"k": self.k}
+
+    def facts(self) -> list[tuple[str, str]]:
+        units = "standardised" if self.options["standardize"] else "in their own units"
+        return [
+            *super().facts(),
+            ("Neighbours", f"{self.k:,}, and any tied with the last"),
+            ("Distance", f"Euclidean, with numbers {units}"),
+            ("Data", "This model holds the training rows, as does any saved copy"),
+        ]
+
+    def _queries(self, block: Block) -> tuple[Floats, Ints]:
+        numbers = self._features.numbers(block)
+        return scaled_coordinates([numbers], self.scales), self._features.codes(block).T
+
+    def _search(self, block: Block, ks: Sequence[int]) -> Iterator[tuple[int, Neighbors]]:
+        for k in ks:
+            require_count("k", k)
+        most = max(ks, default=1)
+        for found in self.index.search(*self._queries(block), most):
+            for place, k in enumerate(ks):
+                yield place, found if k == most else found.cut(k)
+
+    def _vote(self, found: Neighbors) -> Floats:
+        """Return (queries, values): the neighbours' mean, or their classes' shares."""
+        sizes = np.add.reduceat(found.counts, found.offsets[:-1])
+        return np.asarray(found.total(self._totals) / sizes[:, None])
+
+    def _responses(self, outcomes: Array) -> Any:
+        return outcomes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class KnnRegressionModel(NeighborModel):
+    """The mean response of the nearest training rows; see `knn_regression`."""
+
+    @property
+    def title(self) -> str:
+        return "Nearest-neighbour regression"
+
+    @cached_property
+    def _totals(self) -> Any:
+        values = self.outcomes if self.counts is None else self.outcomes * self.counts
+        return self.index.collapse(values[:, None])
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class KnnModel(NeighborModel, ClassModel):
+    """A vote of the nearest training rows; see `knn`."""
+
+    @property
+    def title(self) -> str:
+        return "Nearest-neighbour classification"
+
+    @cached_property
+    def _totals(self) -> Any:
+        n_classes = len(self.classes)
+        votes = indicator_matrix(self.outcomes, n_classes, self.counts)
+        return self.index.collapse(votes.toarray() if n_classes <= _FEW_CLASSES else votes)
+
+    def decide(self, block: Block) -> Floats:
+        if self.threshold is not None:
+            return super().decide(block)
+        return np.asarray(self.decide_each(block, [self.k])[0])
+
+    def decide_each(self, block: Block, ks: Sequence[int]) -> Floats:
+        """Return the votes for each k as (ks, 1 + classes, rows): the winner, then the shares."""
+        results = np.empty((len(ks), 1 + len(self.classes), len(block)))
+        for place, found in self._search(block, ks):
+            shares = np.ascontiguousarray(self._vote(found).T)
+            results[place][0, found.queries] = self._winners(found, shares)
+            results[place][1:, found.queries] = shares
+        return results
+
+    def _winners(self, found: Neighbors, shares: Floats) -> Ints:
+        """Break tied votes by the nearest voter, then the class's size, then the classes' order."""
+        leading = shares == shares.max(axis=0)
+        tied = leading.sum(axis=0) > 1
+        if tied.any():
+            owners = found.owners()
+            entries = np.flatnonzero(tied[owners])
+            voters, classes = self._totals[found.indices[entries]].nonzero()
+            entries = entries[voters]
+            contending = leading[classes, owners[entries]]
+            entries, classes = entries[contending], classes[contending]
+            owners, squared, rounding = (
+                x[entries] for x in (owners, found.squared, found.rounding)
+            )
+            nearest = np.full(len(tied), np.inf)
+            np.minimum.at(nearest, owners, squared + rounding)
+            level = squared - rounding <= nearest[owners]
+            leading[:, tied] = False
+            leading[classes[level], owners[level]] = True
+        by_size = np.argsort(-self._class_sizes, kind="stable")
+        return np.asarray(by_size[leading[by_size].argmax(axis=0)])
+
+    @cached_property
+    def _class_sizes(self) -> Array:
+        return np.bincount(self.outcomes, self.counts, len(self.classes))
+
+    def _responses(self, outcomes: Array) -> Any:
+        return self.labels(outcomes.astype(np.float64)).tolist()
+
+
+def scaled_coordinates(parts: Sequence[Floats], scales: Floats) -> Floats:
+    """Join (columns, rows) arrays into coordinates, as (rows, columns that vary)."""
+    ends = np.cumsum([part.shape[1] for part in parts])
+    result = np.empty((ends[-1], np.count_nonzero(scales)))
+    varying = slice(None) if scales.all() else scales > 0
+    with np.errstate(over="ignore"):  # the index refuses what is too large
+        for part, rows in zip(parts, np.split(result, ends[:-1]), strict=True):
+            np.divide(part[varying], scales[varying, None], out=rows.T)
+    return result

@@ -1,1 +1,0 @@
-"""What models with a linear predictor share: families, links, Wald inference and influence."""

@@ -1,1 +1,0 @@
-"""Fitting a generalised linear model, with any θ or absorbed fixed effects."""

@@ -1,1 +1,0 @@
-"""Standard errors that allow for unequal variances, clusters or serial correlation."""

@@ -1,1 +1,0 @@
-"""What ridge, lasso and elastic net share: their columns, losses, tuning and records."""

@@ -1,0 +1,1 @@
+"""Ridge, lasso and elastic net: their options, losses, choice of penalty and records."""

@@ -1,0 +1,309 @@
+"""Ridge, lasso and elastic net regression, with the penalty chosen by cross-validation."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat.base.errors import BetahatError, DataError, collecting_warnings, listing, warn
+from betahat.base.levels import Label
+from betahat.design import Roles, Rows
+from betahat.design.learn.opening import complete_rows, opened_for
+from betahat.design.subsets import with_terms
+from betahat.families.families import FAMILIES, Binomial
+from betahat.families.family import Family
+from betahat.families.response import require_one_outcome
+from betahat.models.glm.fitting import fit_generalized
+from betahat.models.glm.glm import make_family
+from betahat.models.multinomial import fit_multinomial
+from betahat.models.penalized.fitting import fit_penalized
+from betahat.models.penalized.penalty_factors import named_terms
+from betahat.models.penalized.plan import MIXES, Names, Penalties, Plan
+from betahat.models.penalized.records import Penalized, PenalizedFit
+from betahat.models.registry import (
+    Entry,
+    Response,
+    Spec,
+    model_function,
+    predicts_classes,
+    prepared,
+)
+from betahat.models.responses import counts_over_exposure, refuse_measurement
+from betahat.resampling.interfaces import Tuning
+from betahat.resampling.seeds import Rng
+from betahat.results.fit import as_fit
+
+_GAUSSIAN = make_family("gaussian")
+_MOST_CHECKED = 3_000  # free columns, for separation
+
+
+@model_function
+def elastic_net(
+    formula: str,
+    data: object,
+    *,
+    mix: float = 0.5,
+    penalty: Penalties = None,
+    rule: str = "min",
+    family: str = "auto",
+    link: str | None = None,
+    power: float | None = None,
+    standardize: bool = True,
+    unpenalized: Names = None,
+    folds: int | str = 10,
+    groups: str | None = None,
+    time: str | None = None,
+    rng: Rng = 0,
+    weights: str | None = None,
+    counts: str | None = None,
+    trials: str | None = None,
+    positive: Label | None = None,
+    impute: bool = False,
+    lump: int | None = None,
+) -> PenalizedFit:
+    """Fit a linear model under a mix of the lasso and ridge penalties, as glmnet does.
+
+    It minimises deviance / 2n + penalty * (mix * sum|b| + (1 - mix) * sum(b²) / 2), where b are the
+    slopes of standardised columns. For least squares, the ridge part is divided by the response's
+    standard deviation.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"Sales ~ ."``. A 2-D array or a SciPy sparse matrix is one term.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    mix : float
+        From 0, which is `ridge`, to 1, which is `lasso`.
+    penalty : float or list of floats, optional
+        One penalty, or several to choose from by cross-validation. By default a path of 100 is
+        tried, and extended if the best is at its end.
+    rule : {"min", "1se"}
+        Keep the penalty of least error, or the largest within a standard error of that.
+    family : str
+        Any of `glm`'s, or "multinomial". "auto" is "binomial" for two values, "multinomial" for
+        other text, "poisson" for counts with ``offset(log(...))`` and otherwise "gaussian".
+    link, power : optional
+        As in `glm`.
+    standardize : bool
+        With False, slopes are penalised in the columns' own units.
+    unpenalized : str or list of str, optional
+        Terms of the formula that are free of the penalty, as the intercept is.
+    folds, groups, time, rng : optional
+        How rows are split to choose the penalty, as in `cross_validate`.
+    weights, counts, trials, positive : optional
+        As in `glm`. The scale of the weights does not matter.
+    impute, lump
+        As in `ols`.
+
+    Returns
+    -------
+    PenalizedFit
+        It has `penalty`, `tuning` and `path`, and no standard errors.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.elastic_net("Sales ~ .", "example:carseats", mix=0.9, penalty=1).n_nonzero
+    2
+    """
+    problem = penalty, rule, family, link, power, standardize, unpenalized
+    plan = Plan("elastic_net", mix, *problem, folds, groups, time, rng, positive)
+    return _fit(formula, data, Roles.of(weights, counts, trials, impute=impute, lump=lump), plan)
+
+
+@model_function
+def lasso(
+    formula: str,
+    data: object,
+    *,
+    penalty: Penalties = None,
+    rule: str = "min",
+    family: str = "auto",
+    link: str | None = None,
+    power: float | None = None,
+    standardize: bool = True,
+    unpenalized: Names = None,
+    folds: int | str = 10,
+    groups: str | None = None,
+    time: str | None = None,
+    rng: Rng = 0,
+    weights: str | None = None,
+    counts: str | None = None,
+    trials: str | None = None,
+    positive: Label | None = None,
+    impute: bool = False,
+    lump: int | None = None,
+) -> PenalizedFit:
+    """Fit a linear model whose penalty, on the slopes' sizes, sets many of them to zero.
+
+    This is `elastic_net` with ``mix=1``, and takes its other options.
+
+    Returns
+    -------
+    PenalizedFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.lasso("default ~ .", "example:default", penalty=0.01)
+    >>> fit.tidy().filter(estimate=0)["term"].to_list()
+    ['student[Yes]', 'income']
+    """
+    problem = penalty, rule, family, link, power, standardize, unpenalized
+    plan = Plan("lasso", MIXES["lasso"], *problem, folds, groups, time, rng, positive)
+    return _fit(formula, data, Roles.of(weights, counts, trials, impute=impute, lump=lump), plan)
+
+
+@model_function
+def ridge(
+    formula: str,
+    data: object,
+    *,
+    penalty: Penalties = None,
+    rule: str = "min",
+    family: str = "auto",
+    link: str | None = None,
+    power: float | None = None,
+    standardize: bool = True,
+    unpenalized: Names = None,
+    folds: int | str = 10,
+    groups: str | None = None,
+    time: str | None = None,
+    rng: Rng = 0,
+    weights: str | None = None,
+    counts: str | None = None,
+    trials: str | None = None,
+    positive: Label | None = None,
+    impute: bool = False,
+    lump: int | None = None,
+) -> PenalizedFit:
+    """Fit a linear model whose penalty, on the slopes' squares, shrinks all of them.
+
+    This is `elastic_net` with ``mix=0``, and takes its other options.
+
+    Returns
+    -------
+    PenalizedFit
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.ridge("Sales ~ .", "example:carseats").tuning().columns
+    ['penalty', 'estimate', 'std_error', 'n_nonzero']
+    """
+    problem = penalty, rule, family, link, power, standardize, unpenalized
+    plan = Plan("ridge", MIXES["ridge"], *problem, folds, groups, time, rng, positive)
+    return _fit(formula, data, Roles.of(weights, counts, trials, impute=impute, lump=lump), plan)
+
+
+def _fit(formula: str, data: object, roles: Roles, plan: Plan) -> PenalizedFit:
+    require_one_outcome(plan.positive, roles.trials)
+    wanted = Spec(plan.name, plan.options() | roles.named() | roles.stand_ins())
+    splits, labels = plan.splitting.columns, plan.splitting.label_columns
+    reserved, classes = [*roles.named().values(), *splits], _response(wanted.options) == "classes"
+    with opened_for([formula], data, reserved, labels=labels, classes=classes) as table:
+        notes: tuple[str, ...] = ()
+        if splits:
+            table, notes = complete_rows(
+                table, [formula], reserved, [formula] if roles.impute else []
+            )
+        classifies = predicts_classes(wanted, formula, table)
+        if plan.family == "auto" and not classifies:
+            counted = counts_over_exposure(formula, table, roles)
+            plan = replace(plan, family="poisson" if counted else "gaussian")
+        with prepared(formula, table, roles, classifies=classifies, penalized=True) as rows:
+            if plan.family == "multinomial":
+                refuse_measurement(rows)
+            model = _follow(plan, replace(rows, notes=(*rows.notes, *notes)))
+    fit = as_fit(model)
+    assert isinstance(fit, PenalizedFit)
+    return fit
+
+
+def fit_rows(name: str, rows: Rows, mix: float = Plan.mix, **options: Any) -> Penalized:
+    """Fit the model called `name` to rows already prepared."""
+    return _follow(Plan(name, MIXES.get(name, mix), **options), rows)
+
+
+def _follow(plan: Plan, rows: Rows) -> Penalized:
+    """Settle the family from the response, and fit it."""
+    design = rows.design
+    n_classes = 2 if design.roles.trials else len(design.class_totals)
+    if plan.family == "auto":
+        plan = replace(plan, family={0: "gaussian", 2: "binomial"}.get(n_classes, "multinomial"))
+    family = _family(plan.options())
+    if design.roles.trials and not isinstance(family, Binomial):
+        raise BetahatError(f"trials= is for the binomial families, not {plan.family}.")
+    if plan.positive is not None and not (n_classes and isinstance(family, Binomial)):
+        raise DataError("positive= is for a binomial fit of two classes. Leave it out.")
+    notes = _separation_notes(rows, plan, family)
+    return fit_penalized(replace(rows, notes=(*rows.notes, *notes)), plan, family)
+
+
+def _separation_notes(rows: Rows, plan: Plan, family: Family | None) -> list[str]:
+    """Warn of free coefficients that run off to infinity, as they do with no other terms."""
+    design = rows.design
+    free = named_terms(design, plan.unpenalized or ())
+    free = design.layout.terms if plan.penalties == [0] else free
+    # Only a response at the end of the range of means can be approached without end.
+    can_separate = family is None or (family.means[0] == 0 and family.responses[1](np.zeros(1))[0])
+    if not (free and can_separate) or sum(len(item.columns) for item in free) > _MOST_CHECKED:
+        return []
+    alone = replace(rows, design=with_terms(design, [item.term for item in free]))
+    try:
+        with collecting_warnings():
+            if family is None:
+                names = fit_multinomial(alone).separated_terms
+            else:
+                options = {"positive": plan.positive}
+                names = fit_generalized(alone, "glm", family, options).separated_terms
+    except BetahatError:  # the penalised fit says so itself, if it is at fault too
+        return []
+    if not names:
+        return []
+    return warn(
+        f"Separation: {listing(names, 30)} would be infinite, as for a level with no events, and "
+        "no penalty holds them back. Only their signs have meaning. Penalise them, or merge levels."
+    )
+
+
+def _family(options: Mapping[str, Any]) -> Family | None:
+    """Return the family that options ask for; None for several classes."""
+    if options["family"] != "multinomial":
+        return make_family(options["family"], options.get("link"), options.get("power"))
+    if options.get("link") is not None or options.get("power") is not None:
+        raise BetahatError("The multinomial family takes no link= or power=. Leave them out.")
+    return None
+
+
+def _chosen_family(options: Mapping[str, Any]) -> Family:
+    """Return the family that options name, or least squares' where they name none."""
+    return (_family(options) if options.get("family", "auto") != "auto" else None) or _GAUSSIAN
+
+
+def _response(options: Mapping[str, Any]) -> Response:
+    name = options.get("family", "auto")
+    if name == "multinomial":
+        return "classes"
+    return (
+        "either"
+        if name == "auto" or issubclass(FAMILIES.get(name, Family), Binomial)
+        else "numbers"
+    )
+
+
+def _entry(function: Callable[..., PenalizedFit]) -> Entry:
+    return Entry(
+        function,
+        partial(fit_rows, function.__name__),
+        _response,
+        _chosen_family,
+        is_penalized=True,
+        tuning=Tuning("penalty", larger_is_simpler=True),
+    )
+
+
+RIDGE, LASSO, ELASTIC_NET = map(_entry, (ridge, lasso, elastic_net))

@@ -1,0 +1,118 @@
+"""Which columns a penalised model has, and what its penalty charges for each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, listing, suggestion
+from betahat.design import Design, Rows
+from betahat.design.layout import Placed, Term
+from betahat.design.subsets import with_terms
+from betahat.solvers.elastic_net.data import Moments, Weighting
+
+# An indicator is charged as one of a level that half the rows have, so rare levels shrink most.
+_INDICATOR_SCALE = 0.5
+# A variance this small beside the mean square is rounding.
+_ROUNDING = 1e-13
+
+
+def recoded(rows: Rows, unpenalized: Sequence[str]) -> Rows:
+    """Code the factors so that no baseline matters, and let them meet unseen levels."""
+    design = rows.design
+    free = named_terms(design, unpenalized)
+    terms = []
+    for item in design.layout.terms:
+        sizes = [len(design.variables[index].levels or ()) for index in item.term.variables]
+        # One column serves two levels only where an intercept takes up the other.
+        as_it_is = item in free or (sizes == [2] and design.intercept)
+        terms.append(item.term if as_it_is else Term(item.term.variables, tuple(map(bool, sizes))))
+    if terms != list(design.terms):
+        design = with_terms(design, terms)
+    variables = tuple(replace(v, takes_unseen=v.levels is not None) for v in design.variables)
+    # Only an intercept can take up the centring for free.
+    centre = design.centre if design.intercept else np.empty(0)
+    return replace(rows, design=replace(design, variables=variables, centre=centre))
+
+
+def named_terms(design: Design, names: Sequence[str]) -> list[Placed]:
+    """Find terms by name, whatever the spacing and the order within an interaction."""
+
+    def key(name: str) -> frozenset[str]:
+        return frozenset("".join(name.replace("`", "").split()).split(":"))
+
+    if not names:
+        return []
+    known = {key(item.name): item for item in design.layout.terms}
+    for name in names:
+        if key(name) not in known:
+            terms = [item.name for item in design.layout.terms]
+            raise BetahatError(
+                f"unpenalized names {name!r}, which is not a term of the formula."
+                f"{suggestion(name, terms)} Its terms are {listing(terms) or 'none'}."
+            )
+    return [known[key(name)] for name in names]
+
+
+def fixed_scales(design: Design, unpenalized: Sequence[str], standardize: bool) -> Floats:
+    """Return what multiplies each coefficient in the penalty; NaN for its column's spread."""
+    scales = np.full(design.width, np.nan if standardize else 1.0)
+    scales[: design.intercept] = 0.0
+    for item in design.layout.terms:
+        if standardize and all(item.n_levels) and all(item.term.full):
+            scales[item.columns.start : item.columns.stop] = _INDICATOR_SCALE
+        elif not standardize and item.n_summed == (2,):  # levels at 1 and -1 differ by twice it
+            scales[item.columns.start] = 2.0
+    for item in named_terms(design, unpenalized):
+        scales[item.columns.start : item.columns.stop] = 0.0
+    return scales
+
+
+def settle_ties(design: Design, scales: Floats, centred: Floats) -> None:
+    """Choose among a lasso's equal optima, in place, so that rounding does not.
+
+    Shifting all the levels of a factor, or all the classes of a column, changes no fitted value.
+    If they are even in number, it changes no charge either while zero lies between the middle two.
+    """
+    used = np.flatnonzero(centred.any(axis=0) & (scales != 0))
+    centred[:, used] -= _middle(centred[:, used].T)
+    for item in design.layout.terms if design.intercept else ():
+        columns = slice(item.columns.start, item.columns.stop)
+        if all(item.n_levels) and all(item.term.full) and scales[columns].all():
+            shifts = _middle(centred[:, columns])
+            centred[:, columns] -= shifts[:, None]
+            centred[:, 0] += shifts * (1 - design.column_centres[columns].sum())
+
+
+def _middle(effects: Floats) -> Floats:
+    """Return that of each row's two middle values which is nearer its mean; zero if it has one."""
+    half, is_odd = divmod(effects.shape[1], 2)
+    if is_odd:
+        return np.zeros(len(effects))
+    low, high = np.sort(effects)[:, half - 1 : half + 1].T
+    return np.asarray(np.where(2 * effects.mean(axis=1) < low + high, low, high))
+
+
+def spreads(means: Floats, squares: Floats) -> Floats:
+    """Return standard deviations with divisor n, which are exactly zero for constants."""
+    variances = squares - means**2
+    return np.sqrt(np.where(variances > _ROUNDING * squares, variances, 0.0))
+
+
+def weightings(
+    moments: Moments, scales: Floats, mix: float, intercept: bool, least_squares: bool
+) -> list[Weighting]:
+    """Return each training set's charges, learned from its own rows. The intercept comes first."""
+    found, n_equations = [], moments.responses.shape[1]
+    for training, own in enumerate(map(spreads, moments.columns, moments.squares)):
+        # A constant adds nothing to an intercept. With none, it counts if it can be scaled.
+        barred = (own == 0) & (intercept | np.isnan(scales))
+        barred[:intercept] = False
+        sizes, unit = np.where(np.isnan(scales), own, scales), 1.0
+        if least_squares:  # as in glmnet, so that the response's units do not matter
+            mean = moments.responses[training] * intercept
+            unit = float(spreads(mean, moments.response_squares[training])[0]) or 1.0
+        parts = sizes, mix * sizes, (1 - mix) / unit * sizes**2, barred
+        found.append(Weighting._make(np.tile(part, n_equations) for part in parts))
+    return found

@@ -1,0 +1,85 @@
+"""The options of a penalised fit, checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+from betahat.base.errors import BetahatError, require_choice, require_flag, require_share
+from betahat.base.keywords import as_list
+from betahat.base.levels import Label
+from betahat.families.families import FAMILIES
+from betahat.resampling.seeds import Rng
+from betahat.resampling.splitting import Splitting
+
+Penalties: TypeAlias = float | Sequence[float] | None
+Names: TypeAlias = str | Sequence[str] | None
+
+MIXES = {"ridge": 0.0, "lasso": 1.0}
+_MOST_PENALTIES = 10_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A model's name, then the keywords of `elastic_net` that do not say how rows are taken."""
+
+    name: str
+    mix: float = 0.5
+    penalty: Penalties = None
+    rule: str = "min"
+    family: str = "auto"
+    link: str | None = None
+    power: float | None = None
+    standardize: bool = True
+    unpenalized: Names = None
+    folds: int | str = 10
+    groups: str | None = None
+    time: str | None = None
+    rng: Rng = 0
+    positive: Label | None = None
+
+    def __post_init__(self) -> None:
+        require_share("mix", self.mix, ends=True)
+        require_choice("rule", self.rule, ("min", "1se"))
+        require_choice("family", self.family, ["auto", *FAMILIES, "multinomial"])
+        require_flag("standardize", self.standardize)
+        # Either may be an iterator, which can be read only once.
+        object.__setattr__(self, "penalty", _penalties(self.penalty))
+        object.__setattr__(self, "unpenalized", _terms(self.unpenalized))
+
+    @property
+    def penalties(self) -> list[float] | None:
+        """The distinct penalties, from the largest down; None for a path."""
+        return None if self.penalty is None else as_list(self.penalty)
+
+    @property
+    def splitting(self) -> Splitting:
+        """How rows are split to choose among penalties."""
+        return Splitting(self.folds, 1, self.groups, self.time, self.rng)
+
+    def options(self) -> dict[str, Any]:
+        """Return the keywords that fit the same model again, in a form that can be saved."""
+        implied = ("name", "mix") if self.name in MIXES else ("name",)
+        options = {x.name: getattr(self, x.name) for x in fields(self) if x.name not in implied}
+        return options if isinstance(self.rng, Integral) else options | {"rng": None}
+
+
+def _penalties(given: Penalties) -> Penalties:
+    if given is None:
+        return None
+    values = as_list(given, "penalty", _MOST_PENALTIES)
+    for value in values or [values]:
+        if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < 1e100:
+            raise BetahatError(
+                f"penalty must be a finite number that is not negative, or a list of them, not "
+                f"{value!r}. Leave it out to choose one by cross-validation."
+            )
+    distinct = sorted(set(map(float, values)), reverse=True)
+    return distinct if len(distinct) > 1 else distinct[0]
+
+
+def _terms(given: Names) -> list[str] | None:
+    terms = [] if given is None else as_list(given, "unpenalized")
+    if not all(isinstance(term, str) for term in terms):
+        raise BetahatError(f"unpenalized must name terms of the formula, not {terms!r}.")
+    return terms or None

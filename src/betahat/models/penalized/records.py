@@ -1,0 +1,252 @@
+"""A penalised model of numbers, two classes or several, and what users see of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from betahat.base.arrays import Floats, Ints
+from betahat.base.display import Grid, frame, number
+from betahat.base.errors import BetahatError, counted
+from betahat.base.levels import Label
+from betahat.design import Block
+from betahat.families.links import LOGIT, Link
+from betahat.results.fit import Classifier, Fit, as_fit, shown
+from betahat.results.generalized import FamilyModel, TwoClassModel
+from betahat.results.linear_fits import CoefficientFit
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import ClassModel, softmax
+from betahat.vcov.wald import Wald
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_MOST_SHOWN = 20
+_MOST_PATH_ROWS = 5_000_000  # past which `path` leaves out the terms that are always zero
+_RULES = {"min": "least error", "1se": "largest within a standard error of the least error"}
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The cross-validated error of each penalty tried, from the largest down."""
+
+    folds: str  # in words
+    penalties: Floats
+    errors: Floats
+    std_errors: Floats
+    n_nonzero: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Profiles:
+    """Coefficients along the path, in the data's units, from the largest penalty down."""
+
+    penalties: Floats
+    places: Ints  # in `coef`, of those that are not always zero
+    coef: Floats  # (penalties, places)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PenalizedModel(LinearModel):
+    """Coefficients that a penalty has shrunk. They have no standard errors."""
+
+    inference: Wald | None = None
+    penalty: float
+    mix: float
+    spreads: Floats  # each column's standard deviation
+    profiles: Profiles
+    curve: Curve | None  # None where the penalty was given
+
+    @property
+    def title(self) -> str:
+        method = self.name.replace("_", " ").capitalize()
+        return f"{method}, {self.options['family'].replace('_', ' ')} family"
+
+    @cached_property
+    def slopes(self) -> Ints:
+        """The places in `coef` of all but the intercepts."""
+        places = np.arange(len(self.coef)).reshape(self.centred.shape)
+        return places[:, self.design.intercept :].ravel()
+
+    @property
+    def standardized(self) -> Floats:
+        """Each of `coef` times its column's standard deviation."""
+        return (self.coef.reshape(self.centred.shape) * self.spreads).ravel()
+
+    @property
+    def error_name(self) -> str:
+        """What the curve measures."""
+        squares = (self.options["family"], self.link.name) == ("gaussian", "identity")
+        return "mean squared error" if squares else "mean deviance"
+
+    def name_columns(self, places: Ints) -> dict[str, Any]:
+        """Return the columns of a table that say which coefficients its rows are."""
+        equations, columns = np.divmod(places, max(self.design.width, 1))
+        names, labels = self.design.names, self.equation_labels
+        terms = {"term": [names[column] for column in columns.tolist()]}
+        return {"class": [labels[k] for k in equations.tolist()], **terms} if labels else terms
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        return self.name_columns(np.arange(len(self.coef))) | {"estimate": self.coef}
+
+    def tuning_columns(self) -> dict[str, Any]:
+        """Return the columns of the fit's `tuning`."""
+        if (curve := self.curve) is None:
+            raise BetahatError(
+                f"This {self.name} had only one penalty, so nothing was cross-validated. Leave "
+                "penalty out, or give a list."
+            )
+        return {
+            "penalty": curve.penalties,
+            "estimate": curve.errors,
+            "std_error": curve.std_errors,
+            "n_nonzero": curve.n_nonzero,
+        }
+
+    def statistics(self) -> dict[str, Any]:
+        error = std_error = np.nan
+        if (curve := self.curve) is not None:
+            place = int(np.argmax(curve.penalties == self.penalty))
+            error, std_error = float(curve.errors[place]), float(curve.std_errors[place])
+        return super().statistics() | {
+            "penalty": self.penalty,
+            "mix": self.mix,
+            "n_nonzero": int(np.count_nonzero(self.coef[self.slopes])),
+            "cv_error": error,
+            "cv_std_error": std_error,
+        }
+
+    def other_tables(self) -> dict[str, dict[str, Any]]:
+        return {} if self.curve is None else {"tuning": self.tuning_columns()}
+
+    @property
+    def how_chosen(self) -> str:
+        """Where the penalty came from."""
+        if self.curve is not None:
+            return f"the {_RULES[self.options['rule']]} of {len(self.curve.penalties):,} tried"
+        return "as given" if self.options["penalty"] is not None else "as nothing is penalised"
+
+    def facts(self) -> list[tuple[str, str]]:
+        facts = [*super().facts(), ("Penalty", f"{self.penalty:.6g}, {self.how_chosen}")]
+        if self.curve is not None:
+            facts.append(("Folds", self.curve.folds))
+        if 0 < self.mix < 1:
+            facts.append(("Mix", f"{self.mix:g} lasso, {1 - self.mix:g} ridge"))
+        if free := self.options["unpenalized"]:
+            facts.append(("Unpenalised", ", ".join(free)))
+        if not self.options["standardize"]:
+            facts.append(("Columns", "penalised in their own units"))
+        return facts
+
+    def grids(self) -> list[Grid]:
+        effects = self.standardized
+        nonzero = self.slopes[self.coef[self.slopes] != 0]
+        largest = nonzero[np.argsort(-np.abs(effects[nonzero]), kind="stable")[:_MOST_SHOWN]]
+        if not len(largest):
+            return []
+        columns = {"estimate": self.coef[largest], "per_sd": effects[largest]}
+        caption = "Largest effects, per standard deviation of the column"
+        return [Grid(self.name_columns(largest) | columns, caption)]
+
+    def closing(self) -> list[tuple[str, str]]:
+        found = self.statistics()
+        lines = [("Nonzero", f"{found['n_nonzero']:,} of {counted(len(self.slopes), 'slope')}")]
+        if self.curve is not None:
+            error = f"{number(found['cv_error'])}, std. error {number(found['cv_std_error'])}"
+            lines.append(("Held out", f"{self.error_name} {error}"))
+        return lines
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PenalizedGlm(PenalizedModel, FamilyModel):
+    """A penalised model of a number."""
+
+    def facts(self) -> list[tuple[str, str]]:
+        facts = super().facts()
+        if self.link.name != "identity" or self.family_name != "gaussian":
+            facts.append(("Link", self.link.name))
+        if not np.isnan(self.family_parameter):
+            name = "Theta" if self.family.counts_events else "Power"
+            facts.append((name, number(self.family_parameter)))
+        return facts
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PenalizedBinomial(PenalizedGlm, TwoClassModel):
+    """A penalised model of the positive class."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PenalizedMultinomial(PenalizedModel, ClassModel):
+    """A penalised model with an equation for each class."""
+
+    @property
+    def link(self) -> Link:
+        return LOGIT
+
+    @property
+    def ratio(self) -> str | None:
+        return None  # only a difference between two classes' coefficients is a log odds ratio
+
+    @property
+    def equation_labels(self) -> list[Label]:
+        return self.classes
+
+    @property
+    def mean_labels(self) -> list[Label]:
+        return self.classes
+
+    def log_odds(self, block: Block) -> Floats:
+        return self.linear(block)
+
+    def mean(self, block: Block) -> Floats:
+        return softmax(self.linear(block))
+
+    def score(self, block: Block) -> Floats:
+        return self.mean(block)
+
+
+Penalized: TypeAlias = PenalizedGlm | PenalizedMultinomial | PenalizedBinomial
+
+
+class PenalizedFit(CoefficientFit):
+    """A fit by `ridge`, `lasso` or `elastic_net`."""
+
+    _model: PenalizedModel
+
+    penalty = shown("penalty", "The penalty that was given, or that cross-validation chose.")
+
+    def tuning(self) -> "pl.DataFrame":
+        """Return each penalty tried, with its cross-validated error.
+
+        The columns are `penalty`; `estimate`, the mean squared error or deviance of held-out rows;
+        its `std_error`; and `n_nonzero`, the number of slopes that are not zero.
+        """
+        return frame(self._model.tuning_columns())
+
+    def path(self) -> "pl.DataFrame":
+        """Return the coefficients at each penalty: `penalty`, `term` and `estimate`.
+
+        Several classes add `class`. A path of over 5,000,000 values leaves out the terms that are
+        always zero, and if need be some penalties.
+        """
+        model, profiles = self._model, self._model.profiles
+        places, coef = profiles.places, profiles.coef
+        if len(coef) * len(model.coef) <= _MOST_PATH_ROWS:
+            places, coef = np.arange(len(model.coef)), np.zeros((len(coef), len(model.coef)))
+            coef[:, profiles.places] = profiles.coef
+        names = frame(model.name_columns(places))[np.tile(np.arange(len(places)), len(coef))]
+        penalties = np.repeat(profiles.penalties, len(places))
+        return frame({"penalty": penalties, **names.to_dict(), "estimate": coef.ravel()})
+
+
+class PenalizedClassifier(PenalizedFit, Classifier):
+    """A penalised fit of classes."""
+
+    _model: Any
+
+
+@as_fit.register
+def _as_penalized_fit(model: PenalizedModel) -> Fit:
+    return PenalizedClassifier(model) if isinstance(model, ClassModel) else PenalizedFit(model)

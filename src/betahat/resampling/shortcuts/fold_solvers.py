@@ -1,0 +1,155 @@
+"""Find every fold's coefficients together, where that gives what refitting would."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from betahat import engine
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError
+from betahat.design import Block, Rows
+from betahat.design.block import times
+from betahat.design.spans import has_fixed_span
+from betahat.families.family_likelihood import FamilyLikelihood
+from betahat.linalg.cholesky import Orthogonal
+from betahat.resampling.interfaces import FoldFits, Partition, Refit
+from betahat.results.generalized import GlmModel
+from betahat.results.single_equation import SingleEquationModel
+from betahat.solvers.basis import factor_if_plain
+
+_MOST_FOLDS = 256
+_MOST_SUMMARY_VALUES = 2_000_000
+# Steps are measured by their typical effect in units of the noise, and must shrink this quickly.
+_TOLERANCE = 1e-10
+_SLOWEST_RATE = 0.7
+_MOST_STEPS = 60
+_NUMBERS_PER_FOLD = 8  # that a step holds for each row
+# A fold that inflates a variance more than this holds nearly all that is known of some term.
+_MOST_INFLATION = 100
+# A row with more leverage is left out by refitting, as 1 / (1 - leverage) loses its digits.
+_MOST_LEVERAGE = 1 - 1e-4
+
+
+def least_squares_by_fold(rows: Rows, folds: Partition) -> dict[int, Floats]:
+    """Solve each fold's least squares from the other folds' cross-products, in one pass."""
+    if not _can_solve_together(rows, folds):
+        return {}
+    design = rows.design
+    with_response = rows.through(Block.with_response)
+    solved = {}
+    for fold, found in _factored(with_response, folds, lambda block: block.mass, response=True):
+        solved[fold] = -found.explaining_last[:-1]
+        solved[fold][: len(design.layout.unit)] += design.response_centre
+    return solved
+
+
+def leave_one_out_errors(model: SingleEquationModel, block: Block) -> Floats:
+    """Return each row's error under least squares without it; NaN where a refit must tell."""
+    leverages = model.basis.apply(block).quadratic(model.wald.inverse_information)
+    if block.weights is not None:
+        leverages *= block.weights
+    leverages[leverages >= _MOST_LEVERAGE] = np.nan
+    return np.asarray(model.residuals(block)[0] / (1 - leverages))
+
+
+def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
+    """Step all folds at once from the fit to all rows, each with its own Hessian at that start."""
+    if not _can_solve_together(rows, folds):
+        return None
+    try:
+        whole = refit(rows)
+    except BetahatError:
+        return None
+    assert isinstance(whole, GlmModel)
+    if rows.design.roles.trials and whole.family.means[1] != 1:
+        return None  # refitting says that this family takes no trials
+    has_own_theta = whole.theta_std_error is not None
+    if whole.limit or not whole.basis.is_plain or has_own_theta or not whole.dispersion > 0:
+        return None
+    start, likelihood = whole.centred[0], whole.likelihood
+    is_counted = rows.design.class_totals or rows.design.roles.trials
+    needs_counts = not (whole.family.estimates_dispersion or is_counted)
+    if needs_counts and rows.reduce(partial(_n_fractions, likelihood)):
+        return None  # refitting says whether the family takes them
+
+    def information(block: Block) -> Floats | None:
+        return times(likelihood.scores(block, start, None).information, block.counts)
+
+    hessians = dict(_factored(rows, folds, information, response=False))
+    most = _MOST_INFLATION * whole.wald.inverse.diagonal()
+    moving = {
+        k: start.copy() for k, c in hessians.items() if (c.compact_inverse.diagonal() < most).all()
+    }
+    drifts = dict.fromkeys(moving, np.inf)
+    reduce = rows.holding(_NUMBERS_PER_FOLD * folds.size).replayer()
+    solved = {}
+    for _ in range(_MOST_STEPS):
+        if not moving:
+            break
+        gradients = reduce(partial(_gradients, likelihood, folds, moving))
+        for fold, gradient in zip(list(moving), gradients, strict=True):
+            step = hessians[fold].solve(gradient)
+            moving[fold] += step
+            drift = float(np.sqrt(abs(step @ gradient) / whole.dispersion / whole.nobs))
+            rate, drifts[fold] = drift / drifts[fold], drift
+            if drift <= _TOLERANCE or 0 < drift * rate <= _TOLERANCE:
+                solved[fold] = moving.pop(fold)
+            elif not rate <= _SLOWEST_RATE:
+                del moving[fold]
+    return FoldFits(replace(whole, centred=np.zeros_like(whole.centred), inference=None), solved)
+
+
+def _n_fractions(likelihood: FamilyLikelihood, block: Block) -> int:
+    y = likelihood.response(block)
+    return int(np.count_nonzero(y != np.floor(y)))
+
+
+def _can_solve_together(rows: Rows, folds: Partition) -> bool:
+    """Whether every fold has the same columns, and all their cross-products fit in memory."""
+    design = rows.design
+    values = folds.size * design.width * len(design.layout.places)
+    are_few = folds.size <= _MOST_FOLDS and 0 < values <= _MOST_SUMMARY_VALUES
+    return are_few and has_fixed_span(design)
+
+
+def _gradients(
+    likelihood: FamilyLikelihood, folds: Partition, coef: Mapping[int, Floats], block: Block
+) -> Floats:
+    """Return each fold's score over its training rows; NaN if it gives an impossible mean."""
+    eta = likelihood.eta(block, np.array(list(coef.values())), None)
+    loss, scores, _ = likelihood.family.terms(likelihood.response(block), eta)
+    held, own = np.array(list(coef), np.uint8)[:, None], folds.folds_of(block.batch)
+    with np.errstate(invalid="ignore", over="ignore"):
+        scores *= own < held if folds.is_forward else own != held
+        if (mass := times(likelihood.weights(block), block.counts)) is not None:
+            scores *= mass
+        return np.where(np.isfinite(loss)[:, None], block.tdot(scores), np.nan)
+
+
+def _factored(
+    rows: Rows, folds: Partition, weigh: Callable[[Block], Floats | None], response: bool
+) -> Iterator[tuple[int, Orthogonal]]:
+    """Factor the cross-products of each fold's training rows, where they are well conditioned."""
+
+    def products(block: Block) -> dict[int, Any]:
+        weights = weigh(block)
+        return {
+            fold: block.take(own).gram(None if weights is None else weights[own])
+            for fold, own in folds.split(block)
+        }
+
+    found = rows.reduce(products)
+    grams = [found.get(fold) for fold in range(folds.size)]
+    # Sums of the other folds, since taking one from the total could cancel.
+    before = [None, *accumulate(grams, engine.merge)]
+    after = [*reversed(list(accumulate(reversed(grams), engine.merge))), None]
+    for fold in range(folds.size):
+        gram = engine.merge(before[fold], None if folds.is_forward else after[fold + 1])
+        if gram is None or not gram.mass > 0:
+            continue
+        if factors := factor_if_plain(rows.design, gram.matrix(), gram.mass, response):
+            yield fold, factors

@@ -1,0 +1,188 @@
+"""Predictions in the response's own units, after a fit to log(y) and the like.
+
+Undoing the transform of a prediction gives a median, which for log(y) is below the mean. Duan's
+smearing estimate gives the mean: it averages what the prediction plus each training residual would
+be in those units, and assumes only that the residuals are alike in every row. Where they are
+far from that, its shift is NaN and the original scale is refused.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, require_choice
+from betahat.design import Block, Rows, Scorer, Unseen
+from betahat.design.variables import Variable
+from betahat.families.families import Gaussian
+from betahat.formula import Expr, Name
+from betahat.formula.inverses import Inverse, inverse_of, undone
+from betahat.results.model import ClassModel, Columns, Model
+from betahat.results.single_equation import SingleEquationModel
+from betahat.results.uneven_spread import MOST_ERROR, Residuals, is_uneven
+
+# The left side of the formula, or the column that it is computed from.
+Scale: TypeAlias = Literal["response", "original"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class InOriginalUnits(Model):
+    """A model of a transformed column, seen as a model of the mean of the column itself."""
+
+    transformed: Model
+    inverse: Inverse
+
+    def score(self, block: Block) -> Floats:
+        return self.mean_of(self.transformed.score(block))
+
+    def mean_of(self, fitted: Floats) -> Floats:
+        """Turn predictions of the transformed column into means of the column."""
+        inverse = self.inverse
+        if inverse.is_linear:
+            return undone(inverse.steps, fitted)
+        before, curved, after = inverse.split()
+        assert self.transformed.smearing is not None
+        shift, variance = self.transformed.smearing
+        centre = undone(before, fitted + shift)
+        if curved.curve == "square":
+            return undone(after, centre**2 + variance)
+        return undone((curved, *after), centre)
+
+    def scorer(self, unseen: Unseen = "error") -> Scorer:
+        return self.transformed.scorer(unseen)._replace(compute=self.score)
+
+
+def require_scale(scale: object) -> None:
+    """Refuse an unknown scale."""
+    require_choice("scale", scale, get_args(Scale))
+
+
+def is_transformed(model: Model) -> bool:
+    """Whether a model predicts a number that is computed from a column."""
+    response = model.design.response
+    return not (isinstance(model, ClassModel) or response.levels or isinstance(response.expr, Name))
+
+
+def on_scale(model: Model, scale: Scale) -> Model:
+    """Return the model as one that predicts on `scale`, or say why it cannot."""
+    require_scale(scale)
+    if scale == "response" or not is_transformed(model):
+        return model
+    response = model.design.response.expr
+    inverse = require_inverse(response)
+    if not inverse.is_linear and not _has_additive_errors(model):
+        raise BetahatError(
+            f"The residuals of this {model.name} grow with its mean, so they cannot take "
+            f"{response.text} back to the mean of {inverse.column.text}. Model "
+            f"{inverse.column.text} itself, with a link."
+        )
+    if not inverse.is_linear and model.smearing is None:
+        raise BetahatError(
+            f"This fit was saved without the smearing factor that takes {response.text} back to "
+            f"the mean of {inverse.column.text}. Refit the model and save it again."
+        )
+    if model.smearing and np.isnan(model.smearing[0]):
+        raise BetahatError(
+            f"The spread of the residuals of {response.text} varies so much that one smearing "
+            f"factor would put the mean of {inverse.column.text} over {MOST_ERROR:.0%} off in a "
+            f"tenth of the rows or more. Model {inverse.column.text} itself with a log link, as "
+            "glm(family='gamma') does."
+        )
+    return InOriginalUnits(
+        name=model.name,
+        design=replace(model.design, response=Variable(inverse.column)),
+        options=model.options,
+        notes=model.notes,
+        caveats=model.caveats,
+        transformed=model,
+        inverse=inverse,
+    )
+
+
+def in_original_units(model: Model) -> InOriginalUnits | None:
+    """Return the model in its column's own units, if those are others and can be reached."""
+    try:
+        found = on_scale(model, "original")
+    except BetahatError:
+        return None
+    return found if isinstance(found, InOriginalUnits) else None
+
+
+def require_inverse(response: Expr) -> Inverse:
+    """Return how to undo a response, refusing one that cannot be undone."""
+    if (inverse := inverse_of(response)) is None:
+        raise BetahatError(
+            f"{response.text} cannot be undone, so it has no original scale. That needs one "
+            "column, with constant sums and multiples and at most one logarithm or square root. "
+            "Leave scale= out, or model the column itself."
+        )
+    return inverse
+
+
+def original_columns(model: Model) -> list[Columns]:
+    """Return the column of predictions in the response's own units, if the model has one."""
+    original = in_original_units(model)
+    return [Columns([f"fitted_{original.inverse.column.name}"], original.score)] if original else []
+
+
+def original_intervals(
+    model: Model, data: object, kind: str | None, level: float, unseen: Unseen
+) -> Floats:
+    """Return `Model.intervals` with the transform undone."""
+    original = on_scale(model, "original")
+    values = model.intervals(data, kind, level, unseen)
+    if not isinstance(original, InOriginalUnits):
+        return values
+    centre, one_end, other_end = undone(original.inverse.steps, values)
+    is_least_squares = isinstance(model, SingleEquationModel) and model.is_least_squares
+    if kind == "prediction" or (kind is None and is_least_squares):
+        centre = original.mean_of(values[0])
+    return np.array([centre, np.minimum(one_end, other_end), np.maximum(one_end, other_end)])
+
+
+def needs_smearing(response: Expr) -> bool:
+    """Whether the mean of a response's column depends on the residuals."""
+    inverse = inverse_of(response)
+    return inverse is not None and not inverse.is_linear
+
+
+def smeared(model: Model, data: object) -> Model:
+    """Learn `Model.smearing` in one pass over the training rows, if the model needs it."""
+    response = model.design.response.expr
+    if not (is_transformed(model) and needs_smearing(response) and _has_additive_errors(model)):
+        return model
+    model.scorer()  # builds whatever the fit predicts from once, before the threads start
+    with model.training_rows(data) as rows:
+        return replace(model, smearing=_smearing(model, rows, require_inverse(response)))
+
+
+def _smearing(model: Model, rows: Rows, inverse: Inverse) -> tuple[float, float]:
+    before, curved, _ = inverse.split()
+    rate = float(np.prod([step.rate for step in (*before, curved)]))
+
+    design = rows.design
+
+    def sums(block: Block) -> tuple[Floats, list[float], Residuals | None]:
+        fitted = model.score(block)[0]
+        residuals = block.y - fitted
+        mass = np.ones(len(block)) if block.mass is None else block.mass
+        known = ~np.isnan(residuals)
+        errors, mass = rate * residuals[known], mass[known]
+        logs, sample = [], None
+        if curved.curve == "exp" and len(errors):
+            top = errors.max()
+            logs.append(float(top + np.log(mass @ np.exp(errors - top))))
+            sample = Residuals.sampled(design, block, fitted, rate * residuals)
+        return np.array([mass.sum(), mass @ errors, mass @ errors**2]), logs, sample
+
+    (mass, total, squares), logs, sample = rows.reduce(sums)
+    if sample and is_uneven(sample):
+        return np.nan, 0.0
+    if curved.curve == "exp":
+        return float((np.logaddexp.reduce(logs) - np.log(mass)) / rate), 0.0
+    return float(total / mass / rate), float(max(squares / mass - (total / mass) ** 2, 0.0))
+
+
+def _has_additive_errors(model: Model) -> bool:
+    return not isinstance(model, SingleEquationModel) or isinstance(model.family, Gaussian)

@@ -1,0 +1,276 @@
+"""What users see of a fit. All that the other layers need is behind its one attribute, `_model`."""
+
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from betahat.base.arrays import Array, Floats, as_python
+from betahat.base.display import Displayed, Summary, frame
+from betahat.base.errors import BetahatError, require_choice, require_share, suggestion
+from betahat.base.levels import label_text
+from betahat.design import Unseen
+from betahat.design.predict import require_unseen
+from betahat.results.augment import augment, residuals
+from betahat.results.back_transform import Scale, on_scale, original_intervals, require_scale
+from betahat.results.hypotheses import no_such_coefficient
+from betahat.results.model import ClassModel, Model
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def shown(name: str, doc: str) -> Any:
+    """Show one of a model's attributes on its fit."""
+    return property(lambda fit: getattr(fit._model, name), doc=doc)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Displayed):
+    """A fitted model. It holds no rows, so whatever needs rows takes `data` again.
+
+    Each column of `glance` is also an attribute, as in ``fit.aic``, and ``fit["x"]`` is the row of
+    `tidy` for the term x, as a dict.
+    """
+
+    _model: Model
+
+    model = shown("name", "The name of the function that fitted it.")
+    formula = shown("formula", "The formula, as it was given.")
+    terms = shown("terms", "The names of what was estimated.")
+    notes = shown("notes", "What the summary says below its tables, warnings included.")
+
+    def tidy(self, level: float = 0.95) -> "pl.DataFrame":
+        """Return a Polars frame of what was estimated, with any intervals at `level`."""
+        require_share("level", level)
+        return frame(self._model.tidy_columns(level))
+
+    def glance(self) -> "pl.DataFrame":
+        """Return a Polars frame with one row of statistics about the whole fit."""
+        return frame({name: [value] for name, value in self._model.statistics().items()})
+
+    def predict(
+        self, data: object, *, scale: Scale = "response", unseen: Unseen = "error"
+    ) -> Array:
+        """Predict the response for each row.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            Columns are matched by name; others are ignored.
+        scale : {"response", "original"}
+            After a fit to log(y), sqrt(y) and the like, "original" gives the mean of y itself, by
+            Duan's smearing from the training residuals.
+        unseen : {"error", "missing"}
+            What to do with a level that the model was not fitted on.
+
+        Returns
+        -------
+        numpy.ndarray
+            One value for each row of `data`, NaN where an input is missing.
+        """
+        return np.asarray(on_scale(self._model, scale).scorer(unseen).run(data)[0])
+
+    def predict_interval(
+        self,
+        data: object,
+        kind: str | None = None,
+        level: float = 0.95,
+        *,
+        scale: Scale = "response",
+        unseen: Unseen = "error",
+    ) -> "pl.DataFrame":
+        """Predict each row, with an interval.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            Columns are matched by name. After a weighted fit, a prediction interval is for the
+            weight in the row's own column of weights.
+        kind : {"prediction", "confidence"}, optional
+            For one new response, or for the mean response. The default is "prediction" for `ols`;
+            other models have only "confidence", which for `logit` is of the probability.
+        level : float
+            The share of such intervals that hold the truth.
+        scale : {"response", "original"}
+            "original" undoes a transform such as log(y) at both ends. A prediction interval then
+            holds a new y, and its estimate is the mean. A confidence interval and its estimate
+            are for the median of y (after a logarithm, its geometric mean), and not for its mean.
+        unseen : {"error", "missing"}
+            What to do with a level that the model was not fitted on.
+
+        Returns
+        -------
+        polars.DataFrame
+            `estimate`, `low` and `high` for each row of `data`; NaN where an input is missing.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> fit = bh.ols("mpg ~ horsepower", "example:auto")
+        >>> [round(x, 2) for x in fit.predict_interval({"horsepower": [98]}).row(0)]
+        [24.47, 14.81, 34.12]
+        """
+        require_share("level", level)
+        require_unseen(unseen)
+        if kind is not None:
+            require_choice("kind", kind, ("prediction", "confidence"))
+        require_scale(scale)
+        if scale == "original":
+            values = original_intervals(self._model, data, kind, level, unseen)
+        else:
+            values = self._model.intervals(data, kind, level, unseen)
+        return frame(dict(zip(("estimate", "low", "high"), values, strict=True)))
+
+    def augment(self, data: object, *, unseen: Unseen = "error", prefix: str = "") -> Any:
+        """Return the data with the fit's values for each row added.
+
+        Any data gets `fitted`, or from a classifier `predicted` and a `prob_` column for each
+        class. Regressions and `logit` add `resid` if the response is there. Only on the rows they
+        were fitted to, `ols`, `glm` and `logit` add `hat`, `std_resid`, `student_resid` and
+        `cooks_d`. After a fit to log(y) and the like, `fitted` and `resid` are of log(y), and
+        `fitted_y` is the mean of y in its own units.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            It is not changed. Values are missing in rows that lack what they need.
+        unseen : {"error", "missing"}
+            What to do with a level that the model was not fitted on.
+        prefix : str
+            Put before each new name. A name that the data already has is refused.
+
+        Returns
+        -------
+        frame
+            Of the same kind as `data`, with any index kept; Polars for a file.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> bh.ols("mpg ~ weight", "example:auto").augment("example:auto").columns[-6:]
+        ['fitted', 'resid', 'hat', 'std_resid', 'student_resid', 'cooks_d']
+        """
+        return augment(self._model, data, unseen, prefix)
+
+    def residuals(self, data: object, *, unseen: Unseen = "error") -> Floats:
+        """Return each row's response less its prediction; after `glm` or `logit`, as a deviance.
+
+        This is the column `resid` of `augment`, as a NumPy array with NaN where a value is missing.
+        """
+        return residuals(self._model, data, unseen)
+
+    def summary(self) -> Summary:
+        """Describe the fit as `print` shows it."""
+        return self._model.summary()
+
+    def __getitem__(self, term: str) -> dict[str, Any]:
+        columns = self._model.tidy_columns()
+        names = list(columns["term"])
+        if "class" in columns:
+            names = [
+                f"{label_text(k)}/{name}" for k, name in zip(columns["class"], names, strict=True)
+            ]
+        if not isinstance(term, str) or term not in names:
+            raise no_such_coefficient(term, names)
+        row = {name: values[names.index(term)] for name, values in columns.items()}
+        return {name: as_python(x) for name, x in row.items()}
+
+    __iter__ = None  # which Python would otherwise try by `fit[0]`
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in (statistics := self._model.statistics()):
+            return statistics[name]
+        hint = suggestion(name, [known for known in dir(self) if not known.startswith("_")])
+        raise AttributeError(f"This {self.model} fit has no attribute {name!r}.{hint}")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._model.statistics()]
+
+
+class Classifier(Fit):
+    """A fit that predicts classes."""
+
+    _model: ClassModel
+
+    classes = shown("classes", "The labels, in the order of the columns of `predict_proba`.")
+    positive = shown("positive", "The class that counts as the event; None with more than two.")
+    threshold = shown("threshold", "The one given to `with_threshold`, if any.")
+
+    def predict_proba(self, data: object, *, unseen: Unseen = "error") -> Floats:
+        """Return each row's probability of each class.
+
+        Returns
+        -------
+        numpy.ndarray
+            Shape (rows, classes), in the order of `classes`; NaN where an input is missing.
+        """
+        return self._model.scorer(unseen).run(data).T
+
+    def predict(
+        self,
+        data: object,
+        threshold: float | None = None,
+        *,
+        scale: Scale = "response",
+        unseen: Unseen = "error",
+    ) -> Array:
+        """Predict each row's class.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            Columns are matched by name; others are ignored.
+        threshold : float, optional
+            With two classes, a row is positive when its probability exceeds this. The default is
+            the one given to `with_threshold`, or else 0.5.
+        scale : {"response", "original"}
+            Classes are the same on both.
+        unseen : {"error", "missing"}
+            What to do with a level that the model was not fitted on.
+
+        Returns
+        -------
+        numpy.ndarray
+            One label for each row of `data`; None or NaN where an input is missing.
+        """
+        require_scale(scale)
+        model = self._model if threshold is None else self._model.with_threshold(threshold)
+        scorer = model.scorer(unseen)._replace(
+            compute=lambda block: model.decide(block)[:1], size=1
+        )
+        return model.labels(scorer.run(data, added=len(model.classes))[0])
+
+    def probability(self, data: object, *, unseen: Unseen = "error") -> Floats:
+        """Return each row's probability of the positive class; NaN where an input is missing."""
+        if self.positive is None:
+            raise BetahatError(
+                f"probability needs two classes, and this {self.model} has {len(self.classes)}. "
+                "Use predict_proba, which has a column for each."
+            )
+        return self.predict_proba(data, unseen=unseen)[:, self._model.event]
+
+    def with_threshold(self, threshold: float) -> Self:
+        """Return the same fit, predicting the positive class above `threshold` from now on."""
+        return type(self)(self._model.with_threshold(threshold))
+
+
+@singledispatch
+def as_fit(model: Model) -> Fit:
+    """Present a model to users. A model with names of its own to show registers its class."""
+    return Fit(model)
+
+
+as_fit.register(ClassModel, Classifier)
+
+
+def model_of(fit: object, action: str) -> Model:
+    """Return what is behind a user's fit, refusing anything else."""
+    if not isinstance(fit, Fit):
+        raise BetahatError(
+            f"{action} needs a fitted model, as from bh.ols, but was given a {type(fit).__name__}."
+        )
+    return fit._model

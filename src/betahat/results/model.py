@@ -1,0 +1,285 @@
+"""A fitted model as the other layers see it. Users see it through `fit.Fit`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from betahat.base.arrays import Array, Floats
+from betahat.base.display import Grid, Summary
+from betahat.base.errors import BetahatError, DataError, counted, require_share
+from betahat.base.levels import Label, label_array, label_text, positive_index
+from betahat.design import Block, Design, Rows, Scorer, Unseen, training_rows
+
+# Each includes those before it. "response" includes any trials, and "training" is a row that the
+# fit used, with its count.
+Needs: TypeAlias = Literal["inputs", "response", "weights", "training"]
+
+
+class Columns(NamedTuple):
+    """Some of the columns that a model adds to each row; see `Model.row_columns`."""
+
+    names: Sequence[str]
+    compute: Callable[[Block], Floats | Sequence[Floats]]  # a vector for each name
+    needs: Needs = "inputs"
+    labels: Callable[[Floats], Array] | None = None  # turns the first vector's codes into classes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model:
+    """A fitted model. It holds no rows, so whatever needs rows takes `data` again."""
+
+    holds_rows: ClassVar[bool] = False
+
+    name: str  # of the function that fits it
+    design: Design
+    options: Mapping[str, Any]  # the keywords that fit the same model again
+    notes: tuple[str, ...]
+    caveats: tuple[str, ...] = ()  # those of the notes that hold for anything computed from it
+    # After log(y) or sqrt(y): what the residuals add to a prediction before the transform is
+    # undone, and for sqrt their variance, which is added after. See `original_scale`.
+    smearing: tuple[float, float] | None = None
+
+    @property
+    def title(self) -> str:
+        """What heads the summary."""
+        raise NotImplementedError
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was given."""
+        return self.design.formula
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the design's columns."""
+        return list(self.design.names)
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows used, each as often as its count."""
+        nobs = self.design.census.nobs
+        return int(nobs) if float(nobs).is_integer() else nobs
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        """Whether weights say how many a row stands for in a population, and not its precision."""
+        return False
+
+    @property
+    def is_separated(self) -> bool:
+        """Whether some estimates are infinite, so that some outcomes are held to be impossible."""
+        return False
+
+    def has_option(self, name: str) -> bool:
+        """Whether it can be refitted with another value of this option, as advice may suggest."""
+        return name in self.options
+
+    @contextmanager
+    def training_rows(self, data: object) -> Iterator[Rows]:
+        """Give the rows that the model was fitted on, refusing data that holds others."""
+        with training_rows(self.design, data) as rows:
+            # A model file of format version 1 has no checksums of the predictors.
+            design = self.design
+            unchecked = design.inputs and not (design.census.checksums or design.absorbed)
+            if unchecked and not self.reproduces(rows):
+                raise DataError(
+                    "This needs the data the model was fitted on. These rows have its responses, "
+                    "but other values of the predictors. Pass the training data."
+                )
+            yield rows
+
+    def with_note(self, note: str) -> Self:
+        """Return the same model with one more note in its summary."""
+        return replace(self, notes=(*self.notes, note))
+
+    def with_caveat(self, note: str) -> Self:
+        """Return the same model with a note that also follows it into whatever it is used for."""
+        return replace(self.with_note(note), caveats=(*self.caveats, note))
+
+    def summary(self) -> Summary:
+        """Describe the fit as `print` shows it."""
+        title = f"{self.title}: {self.formula}"
+        return Summary(title, self.facts(), self.grids(), self.closing(), self.notes)
+
+    # A model defines `title`, `score` and `tidy_columns`, and extends the rest as it needs.
+
+    def score(self, block: Block) -> Floats:
+        """Predict a block: (1, rows) values, or (classes, rows) probabilities."""
+        raise NotImplementedError
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        """Return the columns of `tidy`, without loading Polars."""
+        raise NotImplementedError
+
+    def other_tables(self) -> dict[str, dict[str, Any]]:
+        """Return the columns of any other tables that belong with `tidy`, by name."""
+        return {}
+
+    def statistics(self) -> dict[str, Any]:
+        """Return the row of `glance`, without loading Polars."""
+        return {"nobs": self.nobs, "n_dropped": self.design.census.n_dropped}
+
+    def scorer(self, unseen: Unseen = "error") -> Scorer:
+        """Return what applies `score` to any data."""
+        separated = self.score if self.is_separated else None
+        return Scorer(self.design, self.score, 1, unseen, separated=separated)
+
+    def row_columns(self) -> list[Columns]:
+        """Return what `augment` adds. A model appends its own."""
+        return [
+            Columns(["fitted"], self.score),
+            Columns(["resid"], self.residuals, "response"),
+        ]
+
+    def residuals(self, block: Block) -> Floats:
+        """Return (1, rows): the response less its prediction."""
+        return np.asarray(block.y - self.score(block))
+
+    def reproduces(self, rows: Rows) -> bool:
+        """Whether rows with the training responses fit as well as they did, if that is known."""
+        return True
+
+    def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
+        """Return the columns of `predict_interval` as (3, rows)."""
+        raise BetahatError(
+            f"{self.name} gives no intervals for its predictions. Use ols for a number, or logit "
+            "for the probability of one class."
+        )
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Return the lines above the summary's tables."""
+        design = self.design
+        census = design.census
+        rows = f"{census.n_rows:,} used"
+        if design.roles.counts:
+            rows += f", standing for {census.nobs:,.15g}"
+        if census.n_dropped:
+            rows += f", {census.n_dropped:,} dropped for missing values"
+        if census.n_unweighted:
+            rows += f", {census.n_unweighted:,} left out for zero weight"
+        facts = [("Rows", rows)]
+        if (levels := design.response.levels) and not design.class_totals:
+            event = label_text(levels[positive_index(levels)])
+            facts.insert(0, ("Positive", f"{design.response.expr.text} = {event} counts as 1"))
+        for role, name in design.roles.amounts().items():
+            meaning = "sampling weights" if self.has_sampling_weights else "precisions"
+            facts.append((role.title(), f"{name}, as {meaning}" if role == "weights" else name))
+        return facts
+
+    def grids(self) -> list[Grid]:
+        """Return the summary's tables."""
+        return [Grid(self.tidy_columns())]
+
+    def closing(self) -> list[tuple[str, str]]:
+        """Return the lines below the summary's tables."""
+        return []
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ClassModel(Model):
+    """A model that predicts classes."""
+
+    event: int  # the place in `classes` of the positive class, when there are two
+    threshold: float | None = None  # chosen by the user; else the likeliest class is predicted
+    threshold_note: str = ""  # the one of `notes` that says how it was chosen, if any does
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels, in the order of the columns of `predict_proba`."""
+        return list(self.design.classes)
+
+    @property
+    def positive(self) -> Label | None:
+        """The class that counts as the event; None with more than two classes."""
+        classes = self.classes
+        return classes[self.event] if len(classes) == 2 else None
+
+    @property
+    def named_positive(self) -> Label | None:
+        """The positive class as the user gave it to the fit, if they did."""
+        return self.options.get("positive")
+
+    @property
+    def class_order(self) -> list[Label] | None:
+        """The classes from lowest to highest, if the model takes them as ordered."""
+        return None
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        return self.design.roles.weights is not None
+
+    def with_threshold(self, threshold: float, note: str = "") -> Self:
+        """Return the same model, predicting the positive class above `threshold` from now on."""
+        require_share("threshold", threshold, ends=True)
+        if len(self.classes) != 2:
+            raise BetahatError(
+                f"A threshold needs two classes, and this model has {len(self.classes)}. Leave it "
+                "out, or decide from predict_proba."
+            )
+        kept = (each for each in self.notes if each != self.threshold_note)
+        notes = (*kept, note) if note else tuple(kept)
+        return replace(self, threshold=float(threshold), threshold_note=note, notes=notes)
+
+    def log_odds(self, block: Block) -> Floats | None:
+        """Return (classes, rows) scores whose `softmax` is `score`, if the model has any."""
+        return None
+
+    def decide(self, block: Block) -> Floats:
+        """Return (1 + classes, rows): each row's predicted class code, then its probabilities."""
+        probabilities = self.score(block)
+        if len(probabilities) == 2:
+            cut = 0.5 if self.threshold is None else self.threshold
+            codes = np.where(probabilities[self.event] > cut, self.event, 1 - self.event)
+        else:
+            codes = probabilities.argmax(axis=0)
+        return np.vstack([np.where(np.isnan(probabilities[0]), np.nan, codes), probabilities])
+
+    def labels(self, codes: Floats) -> Array:
+        """Turn class codes, NaN for missing, into labels."""
+        labels, missing = label_array(self.classes), np.isnan(codes)
+        if missing.any():
+            numeric = labels.dtype.kind in "iuf"
+            labels = np.append(labels, np.nan) if numeric else np.array([*self.classes, None])
+            codes = np.where(missing, -1, codes)
+        return labels[codes.astype(np.intp)]
+
+    def scorer(self, unseen: Unseen = "error") -> Scorer:
+        return super().scorer(unseen)._replace(size=len(self.classes))
+
+    def row_columns(self) -> list[Columns]:
+        names = ["predicted", *(f"prob_{label_text(label)}" for label in self.classes)]
+        return [Columns(names, self.decide, labels=self.labels)]
+
+    def facts(self) -> list[tuple[str, str]]:
+        facts = [self.outcome_fact(), *super().facts()]
+        if self.threshold is not None:
+            facts.append(("Threshold", f"{self.threshold:.6g}"))
+        return facts
+
+    def outcome_fact(self) -> tuple[str, str]:
+        """Say what is being predicted."""
+        name, totals = self.design.response.expr.text, self.design.class_totals
+        texts = [label_text(label) for label in self.classes]
+        if len(texts) > 2:
+            shown = ", ".join(f"{t} ({n:,.15g})" for t, n in zip(texts[:12], totals, strict=False))
+            return "Classes", shown + (f", ... ({len(texts):,} in all)" if len(texts) > 12 else "")
+        events = f"{counted(totals[self.event], 'row')}, {totals[self.event] / sum(totals):.1%}"
+        return "Positive", f"{name} = {texts[self.event]} ({events}), not {texts[1 - self.event]}"
+
+
+def with_threshold(model: Model, threshold: float, note: str = "") -> ClassModel:
+    """Give a model a threshold, refusing one that predicts numbers."""
+    if not isinstance(model, ClassModel):
+        raise BetahatError(f"{model.name} predicts numbers, so it takes no threshold.")
+    return model.with_threshold(threshold, note)
+
+
+def softmax(scores: Floats) -> Floats:
+    """Turn (classes, rows) log odds into probabilities in place, keeping the smallest accurate."""
+    scores -= scores.max(axis=0)
+    np.exp(scores, out=scores)
+    scores /= scores.sum(axis=0)
+    return scores

@@ -1,0 +1,106 @@
+"""The null and saturated models, against which a generalised linear fit is measured."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat.base.errors import ConvergenceError
+from betahat.design import Block, Rows
+from betahat.design.block import times, total
+from betahat.design.subsets import without_terms
+from betahat.families.family_likelihood import FamilyLikelihood
+from betahat.families.loss import Objective
+from betahat.families.response import (
+    Tally,
+    first_constant,
+    tally_response,
+)
+from betahat.results.generalized import GlmModel
+from betahat.results.likelihood_model import LikelihoodModel
+from betahat.solvers.firth import maximize_firth
+from betahat.solvers.maximum_likelihood import maximize
+
+# A sum over the rows, or what gives a block's share of it.
+_Sum: TypeAlias = float | Callable[[Block], float]
+
+
+def null_loss_and_log_likelihood(
+    rows: Rows,
+    solving: FamilyLikelihood,
+    likelihood: FamilyLikelihood | None,
+    tally: Tally,
+    deviance: float,
+    firth: bool,
+) -> tuple[float, float]:
+    """Return the null model's loss under `solving`, and the fit's log `likelihood` or else NaN."""
+    plain = without_terms(rows)
+    saturated: _Sum = np.nan
+    shortfall = 0.0
+    if likelihood and likelihood.family.has_likelihood:
+        saturated, shortfall = _log_likelihood(plain, likelihood, tally, deviance)
+    null_loss, highest = _in_one_pass(plain, _null_loss(rows, solving, tally, firth), saturated)
+    return null_loss, highest - shortfall
+
+
+def log_likelihood_by_deviance(rows: Rows, model: LikelihoodModel) -> Callable[[float], float]:
+    """Return what gives the log likelihood of the same model on other terms, from its deviance."""
+    if not (isinstance(model, GlmModel) and model.family.estimates_dispersion):
+        return lambda deviance: model.log_likelihood + (model.deviance - deviance) / 2
+    plain, likelihood = without_terms(rows), model.likelihood
+    tally = tally_response(plain, likelihood, whole_counts=False)
+
+    def at(deviance: float) -> float:
+        saturated, shortfall = _log_likelihood(plain, likelihood, tally, deviance)
+        return _in_one_pass(plain, saturated)[0] - shortfall
+
+    return at
+
+
+def _in_one_pass(plain: Rows, *sums: _Sum) -> list[float]:
+    shares = [each for each in sums if callable(each)]
+    found = iter(plain.reduce(lambda block: tuple(f(block) for f in shares)) if shares else ())
+    return [next(found) if callable(each) else each for each in sums]
+
+
+def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bool) -> _Sum:
+    """Return the loss with no terms but any intercept and offsets."""
+    design, plain, family = rows.design, without_terms(rows), likelihood.family
+    has_constant = design.intercept or bool(design.absorbed)
+    if design.offsets and has_constant:
+        solve = maximize_firth if firth else maximize
+        with suppress(ConvergenceError):
+            return solve(plain, likelihood, first_constant(plain, likelihood, tally)).loss
+        return np.nan
+    if not has_constant:
+        loss = Objective(plain.reduce, likelihood)(np.zeros(1), False).loss
+        return loss if np.isfinite(loss) else np.nan
+    scale = likelihood.weight_scale
+    mean = np.array([(tally.total * scale + firth / 2) / (tally.mass * scale + firth)])
+    if design.class_totals:
+        sizes = np.array([tally.mass - tally.total, tally.total]) * scale
+        return total(family.half_deviance(np.array([False, True]), mean), sizes)
+
+    def loss_at_mean(block: Block) -> float:
+        halves = family.half_deviance(likelihood.response(block), mean)
+        return total(halves, times(likelihood.weights(block), block.counts))
+
+    return loss_at_mean
+
+
+def _log_likelihood(
+    plain: Rows, likelihood: FamilyLikelihood, tally: Tally, deviance: float
+) -> tuple[_Sum, float]:
+    """Return the saturated model's log likelihood, and how far the fit's falls short of it."""
+    design, family = plain.design, likelihood.family
+    if design.class_totals:
+        return 0.0, deviance / 2
+    if not (dispersion := family.fitted_dispersion(deviance, design.census.nobs, tally.mass)):
+        return np.inf, 0.0
+
+    def saturated(block: Block) -> float:
+        y, weights = likelihood.response(block), likelihood.weights(block)
+        return total(family.saturated(y, weights, dispersion), block.counts)
+
+    return saturated, deviance / (2 * dispersion)

@@ -1,0 +1,182 @@
+"""Wald tests of linear hypotheses, computed in a fit's working columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from betahat.base.arrays import Floats, Ints
+from betahat.base.display import Displayed, Grid, Summary, frame, number, p_text
+from betahat.base.errors import BetahatError, counted, listing
+from betahat.linalg.cholesky import orthogonalize
+from betahat.linalg.inverse import Inverse
+from betahat.results.hypotheses import independent, read_hypotheses
+from betahat.results.linear_model import LinearModel
+from betahat.vcov.wald import wald_columns
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WaldTest(Displayed):
+    """A joint test of linear hypotheses; see `CoefficientFit.test`.
+
+    Attributes
+    ----------
+    statistic, p_value : float
+        F on `df` and `df_residual` degrees of freedom; chi-squared on `df` if that is infinite.
+        With G clusters it is Hotelling's F, on `df` and G − `df`.
+    df : int
+        The number of hypotheses that the others do not imply.
+    estimate, std_error : numpy.ndarray
+        Of each hypothesis's left side less its right.
+    """
+
+    hypotheses: tuple[str, ...]
+    estimate: Floats
+    std_error: Floats
+    statistic: float
+    df: int
+    df_residual: float
+    p_value: float
+    errors: str
+    _model: LinearModel
+
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
+        """Return a row for each `hypothesis`, with its own test and an interval at `level`.
+
+        With `exponentiate`, estimates and intervals are odds, rate or risk ratios, as the link
+        makes them. Standard errors stay on the link's scale.
+        """
+        columns = wald_columns(self.estimate, self.std_error, self._model.wald.df, level)
+        return frame(
+            {"hypothesis": self.hypotheses, **self._model.as_ratios(columns, exponentiate)}
+        )
+
+    def summary(self) -> Summary:
+        columns = {"left - right": self.estimate, "std_error": self.std_error}
+        name, df = "Chi-squared", f"{self.df:,}"
+        if np.isfinite(self.df_residual):
+            name, df = "F", f"{df} and {self.df_residual:,.15g}"
+        notes = list(self._model.caveats)
+        if implied := len(self.hypotheses) - self.df:
+            notes.append(f"Left out {counted(implied, 'equation')} that the others imply.")
+        return Summary(
+            "Wald test",
+            [("Std. errors", self.errors)],
+            [Grid({"hypothesis": self.hypotheses, **columns})],
+            [(name, f"{number(self.statistic)} on {df} df, p {p_text(self.p_value)}")],
+            notes,
+        )
+
+
+def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
+    """Test hypotheses given as text; see `CoefficientFit.test`."""
+    groups = {
+        item.name: [j for j in fit.places(item.columns) if not fit.aliased[j]] or item.columns
+        for item in fit.design.layout.terms
+        if item.columns
+    }
+    read = read_hypotheses(texts, fit.terms, groups)
+    kept = independent(read)
+    used = np.flatnonzero(read.contrasts.any(axis=0))
+    require_estimated(fit, used)
+    contrasts = read.contrasts[:, used] @ fit.contrasts_of(used)
+    chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
+    require_regular(fit, chi_squared, contrasts[kept])
+    statistic, p_value = fit.wald.test(chi_squared, len(kept))
+    return WaldTest(
+        tuple(read.texts),
+        read.contrasts[:, used] @ fit.coef[used] - read.targets,
+        np.sqrt(fit.variances(contrasts)),
+        statistic,
+        len(kept),
+        fit.wald.df_denominator(len(kept)),
+        p_value,
+        fit.wald.errors,
+        fit,
+    )
+
+
+def require_estimated(fit: LinearModel, places: Ints) -> None:
+    """Refuse coefficients that are aliased or not finite."""
+    terms = fit.terms
+    if aliased := [terms[j] for j in places[fit.aliased[places]]]:
+        raise BetahatError(
+            f"There is no estimate for {listing(aliased)}: constant, empty or collinear with "
+            "earlier columns. Leave that out, or refit without the columns it repeats."
+        )
+    if endless := [terms[j] for j in places[~np.isfinite(fit.coef[places])]]:
+        raise BetahatError(
+            f"Separation leaves no finite estimate for {listing(endless)}, so Wald's method does "
+            "not apply. Use anova or profile_intervals with classical errors, or firth=True."
+        )
+
+
+def require_regular(fit: LinearModel, chi_squared: float, contrasts: Floats) -> None:
+    """Refuse a Wald statistic that could not be computed, naming any coefficients at fault."""
+    wald, df = fit.wald, len(contrasts)
+    if not np.isnan(chi_squared) and wald.df_denominator(df) > 0:
+        return
+    if wald.df_denominator(df) > 0 and fit.is_untestable_jointly(contrasts):
+        raise BetahatError(
+            f"There are too few rows or clusters behind {listing(_at_fault(fit, contrasts))}: what "
+            "is tested rests on only one or two clusters, or is the same in all. Leave that out, "
+            "or add clusters."
+        )
+    raise BetahatError(
+        f"The fit's errors ({wald.errors}) cannot judge {counted(df, 'restriction')} at once. "
+        "There are too few rows or clusters, or the fit is exact. Test fewer, or add data."
+    )
+
+
+def _at_fault(fit: LinearModel, contrasts: Floats) -> list[str]:
+    """Name the coefficients in `contrasts` that have no test; or, if each has one, all of them."""
+    estimated = np.flatnonzero(~fit.aliased)
+    scales = np.sqrt(fit.wald.inverse.diagonal())
+    own = fit.contrasts[estimated] * scales
+    own /= np.linalg.norm(own, axis=1, keepdims=True)
+    parts = np.abs(np.linalg.lstsq(own.T, (contrasts * scales).T, rcond=None)[0])
+    used = estimated[(parts > 1e-6 * parts.max(axis=0)).any(axis=1)]
+    lost, terms = np.intersect1d(used, fit.wald.untestable).astype(np.intp), fit.terms
+    return [terms[place] for place in (lost if len(lost) else used)]
+
+
+class Rotated(NamedTuple):
+    """Linear functions of the coefficients, as `triangle.T` times well-conditioned ones."""
+
+    values: Floats
+    covariance: Floats
+    triangle: Floats
+
+
+def rotate(fit: LinearModel, contrasts: Floats, covariance: Inverse) -> Rotated:
+    """Orthogonalise contrasts of the working coefficients, which offsets make nearly parallel."""
+    scales = np.sqrt(fit.wald.inverse.diagonal())
+    scales = np.where(scales > 0, scales, 1.0)
+    axes, triangle = np.linalg.qr((contrasts * scales).T)
+    axes = axes / scales[:, None]
+    return Rotated(fit.working @ axes, axes.T @ (covariance @ axes), triangle)
+
+
+def wald_shares(
+    fit: LinearModel,
+    contrasts: Floats,
+    targets: Floats | None = None,
+    covariance: Inverse | None = None,
+) -> Floats:
+    """Return what each contrast adds to the Wald statistic of those before it; NaN if singular."""
+    untestable = covariance is None and fit.is_untestable_jointly(contrasts)
+    covariance = fit.wald.compact if covariance is None else covariance
+    if untestable or not len(contrasts) or not np.isfinite(covariance.core).all():
+        return np.full(len(contrasts), np.nan)
+    departures, rotated, triangle = rotate(fit, contrasts, covariance)
+    if targets is not None:
+        departures = departures - linalg.solve_triangular(triangle, targets, trans="T")
+    factored = orthogonalize(rotated)
+    return (departures @ factored.combinations) ** 2 / np.where(
+        factored.independent, factored.squares, np.nan
+    )

@@ -1,0 +1,1 @@
+"""Fit with absorbed fixed effects, without making their indicators."""

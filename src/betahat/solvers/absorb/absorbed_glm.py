@@ -1,0 +1,346 @@
+"""Maximise the likelihood of a generalised linear model with fixed effects.
+
+`newton.minimize` moves the slopes and the effects together, and each step takes one pass. The pass
+holds the columns less their last regression on the effects, so the next regression starts from
+there, and eliminating the effects from the Hessian cancels no digits.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from betahat.base.arrays import Bools, Floats
+from betahat.design import Block, Rows
+from betahat.design.block import times
+from betahat.design.features import written_out
+from betahat.families.family_likelihood import FamilyLikelihood
+from betahat.families.loss import Limit
+from betahat.linalg.cholesky import Orthogonal, orthogonalize
+from betahat.linalg.products import symmetric_product
+from betahat.solvers.absorb.absorbing import (
+    TOLERANCE,
+    ByLevel,
+    LevelEquations,
+    Tabulation,
+    tabulate,
+)
+from betahat.solvers.absorb.fixed_effects import FixedEffects
+from betahat.solvers.absorb.separation import (
+    WithinColumns,
+    added,
+    find_absorbed_separation,
+)
+from betahat.solvers.absorb.within import (
+    absorb,
+    explained_products,
+    with_columns,
+    within_columns,
+)
+from betahat.solvers.basis import Basis
+from betahat.solvers.maximum_likelihood import (
+    FLAT,
+    Maximum,
+    approach_boundary,
+    step_tolerance,
+    unsettled,
+    with_held,
+)
+from betahat.solvers.newton import Descent, Point, minimize
+from betahat.solvers.start import Start
+
+# Fewer than without effects, since in a large panel some level is always slow to settle.
+_STALLS = (1e-5, FLAT, 0.0)
+_LEAST_WEIGHT = 1e-150  # so that a level whose rows are all fitted perfectly can be solved for
+_LONGEST_STEP = 5.0  # of one level's effect, under a link that has no units
+_STEPS_AHEAD = 100  # at which a direction outweighs the estimates that stay finite
+_MOST_HALVINGS = 50
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AbsorbedMaximum(Maximum):
+    """A maximum whose working columns are less their regression on the fixed effects.
+
+    The limit of its `separation` is in the design's columns, and has effects of its own.
+    """
+
+    # By level: that regression's effects, then the fixed effects that go with what it leaves.
+    by_level: ByLevel
+    first: FixedEffects  # of the first step, which found what the rows identify
+    constant: float  # an η that gives a possible mean
+
+    @property
+    def limit(self) -> None:
+        """None, since `working` gives the separated rows no weight."""
+
+    @property
+    def free(self) -> Bools:
+        """Which parameters the rows that are not separated determine."""
+        return self.separation.free if self.separation else np.ones(self.basis.rank, bool)
+
+    @property
+    def effects(self) -> tuple[Floats, ...]:
+        """The fixed effects that go with the working columns."""
+        return tuple(own[:, -1] for own in self.by_level)
+
+    def working(self, rows: Rows) -> Rows:
+        limit = self.separation.limit if self.separation else None
+        view = partial(_within, self.basis, self.by_level, limit, self.constant)
+        return rows.through(view, 2 * self.basis.rank)
+
+    def fixed_effects(self) -> FixedEffects:
+        """Return the effects that go with the centred columns."""
+        values = [own @ np.append(-self.parameters, 1.0) for own in self.by_level]
+        return self.first.with_values(values)
+
+    def design_limit(self) -> Limit | None:
+        """Return the direction of any separation, in which unknown levels move as most do."""
+        if not self.separation:
+            return None
+        limit = self.separation.limit
+        effects = tuple(
+            np.where(np.append(kept, False), own, np.median(own[:-1][kept]))
+            for own, kept in zip(limit.effects, self.first.kept, strict=True)
+        )
+        return replace(limit, effects=effects)
+
+    def moved(self, slopes: Floats, effects: tuple[Floats, ...]) -> "AbsorbedMaximum":
+        """Add to the parameters and the effects."""
+        by_level = tuple(own.copy() for own in self.by_level)
+        for own, step in zip(by_level, effects, strict=True):
+            own[:, -1] += step
+        return replace(self, parameters=self.parameters + slopes, by_level=by_level)
+
+
+def maximize_absorbed(
+    rows: Rows, likelihood: FamilyLikelihood, constant: Floats, shrinkage: float = 0.5
+) -> AbsorbedMaximum:
+    """Maximise the likelihood, given a constant that gives every row a possible mean.
+
+    The first step is from means that are the responses, moved by `shrinkage` to the typical one.
+    """
+    eta = float(constant[0])
+    first = absorb(rows.through(partial(_first_response, likelihood, eta, shrinkage)))
+    span, projection = first.solution.span, first.projection
+    basis = span.basis
+    to_working = basis.to_design(np.eye(basis.rank)).T
+    by_level = tuple(
+        np.column_stack([own[:, :-1] @ to_working, np.full(len(own), 0.0 if at else eta)])
+        for at, own in enumerate(projection.effects)
+    )
+    sizes = np.sqrt(span.gram.diagonal()[:-1] / span.mass)
+    scales = sizes[basis.kept]
+    scales[basis.replaced] = np.sqrt(span.orthogonal.squares[basis.replaced] / span.mass)
+    null_model = AbsorbedMaximum(
+        Start(basis, np.zeros(basis.rank), scales / likelihood.eta_unit, sizes, None),
+        basis,
+        np.zeros(basis.rank),
+        None,
+        by_level=by_level,
+        first=FixedEffects.of(first, 0.0),
+        constant=float(likelihood.family.link.apply(np.array(likelihood.typical_mean))),
+    )
+    slopes = basis.to_working(first.solution.centred)
+    for share in 0.5 ** np.arange(_MOST_HALVINGS):
+        found = null_model.moved(
+            share * slopes, tuple(share * e[:, -1] for e in projection.effects)
+        )
+        if not likelihood.is_restricted or _is_possible(rows, likelihood, found):
+            return resume_absorbed(rows, likelihood, found)
+    raise unsettled()
+
+
+def resume_absorbed(rows: Rows, likelihood: FamilyLikelihood, found: Maximum) -> AbsorbedMaximum:
+    """Go on to the maximum from a start, or from that of a similar likelihood."""
+    assert isinstance(found, AbsorbedMaximum)
+    if likelihood.barriers():
+        found = approach_boundary(rows, likelihood, found, _descend)
+        if found.n_on_boundary:
+            return found
+    return _descend(rows, likelihood, found)
+
+
+def _is_possible(rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedMaximum) -> bool:
+    coef = found.parameters
+    loss = found.working(rows).reduce(lambda block: likelihood.row_terms(block, coef, False).loss)
+    return bool(np.isfinite(loss))
+
+
+def _descend(rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedMaximum) -> AbsorbedMaximum:
+    """Take Newton steps. Each time they stall, look for separation."""
+    tolerance, stalls = step_tolerance(rows, likelihood), list(_STALLS)
+    while stalls:
+        problem = _Problem(rows, likelihood, found)
+        found, end = problem.minimize(tolerance, stalls[0])
+        if not end.converged and (separated := _separated(rows, likelihood, found, problem)):
+            found = separated
+        # An effect between outcomes that lie far apart is flat to within rounding, and harmless.
+        elif end.converged or (stalls.pop(0) <= FLAT and problem.has_settled(end, tolerance)):
+            if likelihood.is_exact:
+                return found
+            # Errors come from the expected information, as in R.
+            problem = _Problem(rows, likelihood, found, observed=False)
+            curvature, _ = problem.solve(problem.evaluate(problem.origin, True))
+            return replace(problem.at(problem.origin), curvature=curvature)
+    raise unsettled()
+
+
+def _separated(
+    rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedMaximum, problem: "_Problem"
+) -> AbsorbedMaximum | None:
+    """Return the same fit in the limit, if more rows are separated than were known to be."""
+    columns, known = WithinColumns(found.basis, found.by_level), found.separation
+    estimates = columns.direction(found.parameters, found.effects)
+    if known:
+        estimates = added(estimates, known.limit, _STEPS_AHEAD)
+    for guess in (estimates, added(estimates, problem.last_step(), _STEPS_AHEAD)):
+        separation = find_absorbed_separation(rows, likelihood, columns, estimates, guess)
+        if separation and separation.n_rows > (known.n_rows if known else 0):
+            return replace(found, separation=separation)
+    return None
+
+
+class _Problem:
+    """The loss as a function of one vector, the free slopes and then the effects, and its steps.
+
+    That vector goes with the columns of `start`. Passes use the latest regression on the effects,
+    which differs from that of `start` by `shifts`.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        likelihood: FamilyLikelihood,
+        start: AbsorbedMaximum,
+        observed: bool = True,
+    ) -> None:
+        self.rows, self.likelihood, self.start, self.observed = rows, likelihood, start, observed
+        self.sizes = [len(own) for own in start.by_level]
+        self.shifts = tuple(np.zeros((size, start.basis.rank)) for size in self.sizes)
+        self.origin = np.concatenate([start.parameters[start.free], *start.effects])
+        self.scales = start.start.scales[start.free]
+
+    def minimize(self, tolerance: float, stall: float) -> tuple[AbsorbedMaximum, Descent]:
+        """Move the vector until it settles or stalls."""
+        likelihood = self.likelihood
+        end = minimize(
+            self.evaluate,
+            self.origin,
+            np.append(self.scales, np.full(sum(self.sizes), 1 / likelihood.eta_unit)),
+            convex=likelihood.is_convex,
+            tolerance=tolerance,
+            stall=stall,
+            solve=self.solve,
+        )
+        found = self.at(end.coef)
+        history = (*found.history, *with_held(end.history, found.parameters, found.free))
+        return replace(found, curvature=end.curvature, loss=end.loss, history=history), end
+
+    def at(self, vector: Floats) -> AbsorbedMaximum:
+        """Return the point that a vector stands for, with the latest regression."""
+        slopes, effects = self._split(vector, self.start.parameters)
+        by_level = tuple(
+            np.column_stack([own[:, :-1] + shift, values + shift @ slopes])
+            for own, shift, values in zip(self.start.by_level, self.shifts, effects, strict=True)
+        )
+        return replace(self.start, parameters=slopes, by_level=by_level)
+
+    def evaluate(self, vector: Floats, _: bool) -> Point:
+        """Make a pass. The Hessian holds the products of the columns and the working residual."""
+        point, likelihood, observed = self.at(vector), self.likelihood, self.observed
+        coef, sizes, n_rows = point.parameters, self.sizes, self.rows.design.census.n_rows
+
+        def summarize(block: Block) -> tuple[float, Floats | None, Tabulation | None]:
+            loss, score, weights = likelihood.row_terms(block, coef, observed)
+            if not np.isfinite(loss):
+                return np.inf, None, None
+            columns = block.dense
+            weights = np.maximum(weights, _LEAST_WEIGHT)
+            columns[-1] = score / weights
+            with np.errstate(over="ignore"):  # only the residual's square can, and `solve` caps it
+                products = symmetric_product(columns[1:], weights)
+            return float(loss), products, tabulate(block.groups, sizes, columns, weights, n_rows)
+
+        loss, products, tabulation = point.working(self.rows).reduce(summarize)
+        if not np.isfinite(loss):
+            return Point(np.inf, np.zeros(len(vector)), None)
+        assert products is not None and tabulation is not None
+        self._equations, self._sums = LevelEquations.of(tabulation)
+        scores = [own[:, -1] for own in self._sums]
+        slopes = products[-1, :-1] + sum(map(np.dot, scores, self.shifts))
+        return Point(loss, -np.concatenate([slopes[point.free], *scores]), products)
+
+    def solve(self, point: Point) -> tuple[Orthogonal, Floats]:
+        """Eliminate the effects from the last pass's equations, and find the Newton step."""
+        if (products := point.hessian) is None:
+            raise unsettled()
+        sums, masses = self._sums, self._equations.masses
+        pulls = [np.abs(own[:, -1]) for own in sums]
+        if np.isfinite(self.likelihood.family.link.limits).any():
+            # A level with hardly any curvature would otherwise hold back the step of all.
+            masses = tuple(map(np.maximum, masses, (pull / _LONGEST_STEP for pull in pulls)))
+        large = float(masses[0].sum()) * self.likelihood.eta_unit**2
+        squares = np.append(products.diagonal()[:-1], min(products[-1, -1], large))
+        # Far from the maximum, a rough step does as well as an exact one.
+        gain = sum(p[m > 0] @ (p[m > 0] / m[m > 0]) for p, m in zip(pulls, masses, strict=True))
+        tolerance = float(np.clip(gain / large / 100, TOLERANCE, 1e-4))
+        changes = replace(self._equations, masses=masses).solve(sums, squares, tolerance)
+        free = self.start.free
+        left = (products - explained_products(sums, changes))[:, :-1][:, free]
+        curvature = orthogonalize(left[:-1][free])
+        slopes = curvature.solve(left[-1])
+        for shift, change in zip(self.shifts, changes, strict=True):
+            shift += change[:, :-1]
+        pairs = zip(changes, self.shifts, strict=True)
+        effects = [change[:, -1] - shift[:, free] @ slopes for change, shift in pairs]
+        self._step = np.concatenate([slopes, *effects])
+        return curvature, self._step
+
+    def has_settled(self, end: Descent, tolerance: float) -> bool:
+        """Whether the loss and the slopes have stopped moving, whatever some effects do."""
+        drift = np.abs(self._step[: len(self.scales)] * self.scales).max(initial=0.0)
+        is_flat = end.history[-1].decrement < FLAT and drift <= tolerance
+        return bool(is_flat and end.curvature.independent.all())
+
+    def last_step(self) -> Limit:
+        """Return the last Newton step, in the design's columns."""
+        basis = self.start.basis
+        step = self._split(self._step, np.zeros(basis.rank))
+        return WithinColumns(basis, self.start.by_level).direction(*step)
+
+    def _split(self, vector: Floats, held: Floats) -> tuple[Floats, tuple[Floats, ...]]:
+        moving, *effects = np.split(vector, np.cumsum([len(self.scales), *self.sizes[:-1]]))
+        slopes = held.copy()
+        slopes[self.start.free] = moving
+        return slopes, tuple(effects)
+
+
+def _within(
+    basis: Basis, by_level: ByLevel, limit: Limit | None, constant: float, block: Block
+) -> Block:
+    """Take the effects out of the working columns, and add the fixed effects to the offset."""
+    dense = within_columns(basis, by_level, block)
+    offset = -dense[-1] if block.offset is None else block.offset - dense[-1]
+    if limit:
+        separated = limit.excluded(block).any(axis=0)
+        dense[1:, separated], offset[separated] = 0.0, constant
+        block = replace(block, weights=times(block.weights, np.where(separated, 0.0, 1.0)))
+    return replace(with_columns(block, dense), offset=offset)
+
+
+@np.errstate(all="ignore")
+def _first_response(
+    likelihood: FamilyLikelihood, constant: float, shrinkage: float, block: Block
+) -> Block:
+    """Store the working response of a first step."""
+    link, y, typical = likelihood.family.link, likelihood.response(block), likelihood.typical_mean
+    means = y + shrinkage * (typical - y)
+    is_usable = means * np.sign(typical) > abs(typical) * shrinkage / 2
+    eta = link.apply(np.where(is_usable, means, typical))
+    _, score, information = likelihood.family.terms(y, eta.copy())
+    response = eta + score / information - constant
+    if block.offset is not None:
+        response -= block.offset
+    dense = np.vstack([block.dense[:1], written_out(block), response])
+    weights = times(information, likelihood.weights(block))
+    return replace(with_columns(block, dense), weights=weights, trials=None)

@@ -1,0 +1,300 @@
+"""Find well-conditioned columns that span the design, and the columns that add nothing.
+
+This is a QR factorisation by repeated Cholesky. Columns whose cross-products would lose too many
+digits are replaced by their residuals on earlier columns, and the pass is run again. Most data
+needs one pass, and factors stay coded throughout.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.errors import ConvergenceError, DataError, listing
+from betahat.design import Block, Design, Rows
+from betahat.design.block import Gram, times
+from betahat.linalg.cholesky import Orthogonal, orthogonalize
+
+# Relative rounding in the data: float64 that has been written with 15 digits, and float32.
+_ROUNDING = 1e-14
+_ROUNDING_SINGLE = 1.2e-7
+_ROUNDING_OF_COMBINATIONS = 1e-15
+# The amplification of rounding that is accepted. Small data can afford to be exact.
+_ACCEPTED = 1e5
+_ACCEPTED_WHEN_SMALL = 1e3
+_SMALL_VALUES = 100_000
+_MOST_ROUNDS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Working columns Z = X @ T of the centred design X, where T is nearly a selection."""
+
+    width: int  # of X
+    kept: Ints  # the column of X that each working column stands for
+    replaced: Ints  # the working columns that are combinations
+    combinations: Floats  # (replaced, width)
+    # Times a row, this is near zero if it obeys the training dependencies, and past one if not.
+    null_vector: Floats | None = None
+    scores_all: bool = False  # a row that breaks one is predicted too, from the columns kept
+
+    @classmethod
+    def plain(cls, width: int) -> "Basis":
+        """Use the columns as they are."""
+        return cls(width, np.arange(width), np.arange(0), np.empty((0, width)))
+
+    @property
+    def rank(self) -> int:
+        """The number of working columns."""
+        return len(self.kept)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether Z is X."""
+        return self.rank == self.width and not len(self.replaced)
+
+    @property
+    def aliased(self) -> Bools:
+        """Which columns of X the earlier ones explain."""
+        return np.asarray(np.bincount(self.kept, minlength=self.width) == 0)
+
+    def apply(self, block: Block) -> Block:
+        """Turn a block of X into a block of Z."""
+        if self.is_plain:
+            return block
+        if not len(self.replaced):
+            return block.select(self.kept)
+        sources = self.kept.copy()
+        sources[self.replaced] = self.width + np.arange(len(self.replaced))
+        return block.with_columns(block.dot(self.combinations)).select(sources)
+
+    def view(self, rows: Rows) -> Rows:
+        """Show rows in the working columns."""
+        return rows if self.is_plain else rows.through(self.apply, len(self.replaced))
+
+    def to_design(self, coef: Floats, design: Design | None = None) -> Floats:
+        """Turn coefficients of Z, along the last axis, into those of X.
+
+        Given the design, they are those of the user's uncentred columns.
+        """
+        in_design = coef
+        if not self.is_plain:
+            in_design = np.zeros((*coef.shape[:-1], self.width))
+            in_design[..., self.kept] = coef
+            in_design[..., self.kept[self.replaced]] = 0.0
+        if design:
+            in_design = design.uncentre(in_design)
+        if len(self.replaced):
+            # Uncentring these first keeps the cancellation out of any product of two results.
+            combinations = design.uncentre(self.combinations) if design else self.combinations
+            in_design += coef[..., self.replaced] @ combinations
+        return in_design
+
+    def to_working(self, coef: Floats) -> Floats:
+        """Undo `to_design`: turn coefficients of X, zero where aliased, into those of Z."""
+        working = coef[..., self.kept]
+        # T is unit upper triangular, so this is back substitution.
+        for column, combination in zip(self.replaced[::-1], self.combinations[::-1], strict=True):
+            working[..., :column] -= working[..., column, None] * combination[self.kept[:column]]
+        return working
+
+    def noise(self, sizes: Floats) -> Floats:
+        """Return the rounding that combining adds to a value of Z, given the sizes of X's."""
+        noise = np.zeros(self.rank)
+        noise[self.replaced] = _ROUNDING_OF_COMBINATIONS * np.abs(self.combinations) @ sizes
+        return noise
+
+    def undetermined(self, block: Block) -> Bools | None:
+        """Mark the rows of X that break a dependency; None if there are no dependencies."""
+        return None if self.null_vector is None else np.abs(block.dot(self.null_vector)) > 1
+
+    def blank_undetermined(self, block: Block, values: Floats) -> Floats:
+        """Set (k, rows) values to NaN, in place, for the rows that break a dependency."""
+        if not self.scores_all and (undetermined := self.undetermined(block)) is not None:
+            values[:, undetermined] = np.nan
+        return values
+
+    def aliasing_notes(self, design: Design) -> list[str]:
+        """Return one note that names the aliased columns, or none if there are none."""
+        if self.rank == self.width:
+            return []
+        names = [design.names[column] for column in np.flatnonzero(self.aliased)]
+        cause = "constant, empty or collinear with earlier columns"
+        if design.absorbed:
+            cause = "absorbed by the fixed effects, or collinear with them and earlier columns"
+        elif design.census.n_rows < self.width:
+            cause += " (there are more columns than rows, which ridge and lasso can fit)"
+        return [f"No estimate for {listing(names)}: {cause}. The other estimates leave them out."]
+
+
+class Span(NamedTuple):
+    """What `find_basis` found. With a response, it is the last column of all but `basis`."""
+
+    basis: Basis
+    orthogonal: Orthogonal  # of the working columns
+    joint: Basis
+    gram: Floats  # of the centred design itself
+    mass: float  # the rows' total weight
+    growth: float  # the most by which making a working column amplified the data's rounding
+
+
+def is_small(design: Design) -> bool:
+    """Whether extra passes for the last digits cost next to nothing."""
+    return design.census.n_rows * design.width <= _SMALL_VALUES
+
+
+def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.0) -> Span:
+    """Orthogonalise the design's columns, weighted by the rows' weights, counts and trials.
+
+    With `response`, the numeric response follows them, which solves least squares. `noise` is
+    the length of any error that the rows' views have added to each column.
+    """
+    design = rows.design
+    width = design.width + response
+    accepted = _ACCEPTED_WHEN_SMALL if is_small(design) else _ACCEPTED
+    gram, mass = first = _cross_products(rows, joint_products if response else _block_products)
+    if response:
+        rows = rows.through(Block.with_response)
+    basis = Basis.plain(width)
+    lengths = np.sqrt(gram.diagonal())
+    rounding = _Rounding.of(design, lengths, mass, response)
+    rounding = rounding._replace(double=rounding.double + noise)
+    null_vector = np.zeros(width)
+    for _ in range(_MOST_ROUNDS):
+        found = orthogonalize(gram, int(response), rounding.tolerance(basis))
+        is_response = basis.kept == design.width
+        gone = np.flatnonzero(found.aliased & ~is_response)
+        if len(gone):
+            null_vector += rounding.null_vector(basis.to_design(found.combinations_of(gone).T))
+        doubtful = (found.amplification > accepted) & ~found.aliased
+        staying = np.flatnonzero(~found.aliased | is_response)
+        if len(gone) or doubtful.any():
+            basis = _improved(basis, found, doubtful, staying)
+        if not doubtful.any():
+            break
+        gram, _ = _cross_products(basis.view(rows), _block_products)
+    else:
+        raise ConvergenceError(
+            "The columns are too nearly collinear to tell apart. Drop some, or use poly() for "
+            "powers."
+        )
+    found = found.select(staying)
+    growth = 1.0
+    if len(basis.replaced):
+        residuals = np.sqrt(found.squares[basis.replaced]) + np.finfo(float).eps * lengths.max()
+        growth = float((np.abs(basis.combinations) @ lengths / residuals).max())
+    own = _without_response(basis) if response else basis
+    if own.rank < own.width:
+        own = replace(own, null_vector=null_vector[: own.width] / np.sqrt(own.width - own.rank))
+        own = replace(own, scores_all=design.scores_all)
+    return Span(own, found, basis, first[0], mass, growth)
+
+
+def factor_if_plain(design: Design, gram: Floats, mass: float, response: bool) -> Orthogonal | None:
+    """Factor cross-products summed elsewhere; None if `find_basis` would drop or mix a column."""
+    if not np.isfinite(gram).all():
+        return None
+    rounding = _Rounding.of(design, np.sqrt(gram.diagonal()), mass, response)
+    found = orthogonalize(gram, int(response), rounding.tolerance(Basis.plain(len(gram))))
+    sound = found.independent & (found.amplification <= _ACCEPTED)
+    return found if sound[: design.width].all() else None
+
+
+def single_noise(design: Design, lengths: Floats, mass: float) -> Floats | float:
+    """Return the length of float32's rounding in columns, then a response, of these lengths.
+
+    A column with a large offset is coarse, but that alone does not alias it.
+    """
+    single = _Rounding.of(design, lengths, mass, response=True).single
+    return 0.0 if single is None else np.minimum(single, lengths / 100)
+
+
+def require_no_overflow(squares: Floats) -> None:
+    """Refuse columns whose sums of squares overflowed."""
+    if not np.isfinite(squares).all():
+        raise DataError("Some terms are too large to square. Rescale the columns they come from.")
+
+
+def _without_response(joint: Basis) -> Basis:
+    own = joint.replaced < joint.rank - 1
+    return Basis(
+        joint.width - 1, joint.kept[:-1], joint.replaced[own], joint.combinations[own, :-1]
+    )
+
+
+@np.errstate(over="ignore", invalid="ignore")  # an overflow is refused once the pass is done
+def _block_products(block: Block) -> Gram:
+    return block.gram(times(block.mass, block.trials), use_up=True)
+
+
+def joint_products(block: Block) -> Gram:
+    """Summarise a block for the first pass of `find_basis` with a response."""
+    return _block_products(block.with_response())
+
+
+def _cross_products(rows: Rows, products: Callable[[Block], Gram]) -> tuple[Floats, float]:
+    summary = rows.reduce(products)
+    gram = summary.matrix()
+    require_no_overflow(gram.diagonal())
+    return gram, summary.mass
+
+
+def _improved(basis: Basis, found: Orthogonal, doubtful: Bools, staying: Ints) -> Basis:
+    """Replace the doubtful working columns by their residuals, and keep only those staying."""
+    combinations = dict(zip(basis.replaced.tolist(), basis.combinations, strict=True))
+    residuals = basis.to_design(found.combinations_of(np.flatnonzero(doubtful)).T)
+    combinations |= zip(np.flatnonzero(doubtful).tolist(), residuals, strict=True)
+    replaced = np.flatnonzero(np.isin(staying, list(combinations)))
+    stacked = np.array([combinations[column] for column in staying[replaced]])
+    return Basis(basis.width, basis.kept[staying], replaced, stacked.reshape(-1, basis.width))
+
+
+class _Rounding(NamedTuple):
+    """How long a vector of rounding errors in each column could be."""
+
+    double: Floats
+    single: Floats | None
+    lengths: Floats  # of the centred columns
+    root_mass: float
+
+    @classmethod
+    def of(cls, design: Design, lengths: Floats, mass: float, response: bool) -> "_Rounding":
+        centres = design.column_centres
+        if response:
+            centres = np.append(centres, design.response_centre)
+        # Rounding goes with the size of the values as stored, not with their spread.
+        stored = lengths + np.abs(centres) * mass**0.5
+        single = None
+        if any(variable.single for variable in design.variables):
+            single = np.zeros(len(stored))
+            for item in design.layout.terms:
+                if any(design.variables[index].single for index in item.term.variables):
+                    single[item.columns] = stored[item.columns] * _ROUNDING_SINGLE
+        return cls(stored * _ROUNDING, single, lengths, mass**0.5)
+
+    def tolerance(self, basis: Basis) -> Callable[[Floats, Ints], Floats]:
+        def within(combinations: Floats, columns: Ints) -> Floats:
+            sizes = np.abs(basis.to_design(combinations.T))
+            if self.single is None:
+                return sizes @ self.double
+            # A float32 column with a large offset is coarse, but that alone does not alias it.
+            own = (
+                np.abs(combinations[columns, np.arange(len(columns))])
+                * self.lengths[basis.kept[columns]]
+            )
+            coarse = np.minimum(sizes @ self.single, own / 100)
+            return np.maximum(sizes @ self.double, coarse)
+
+        return within
+
+    def null_vector(self, dependencies: Floats) -> Floats:
+        """Combine dependencies, each scaled so that rounding alone keeps a row well below one."""
+        noise = 100 * self.double + 1e-8 * self.lengths
+        if self.single is not None:
+            noise += 10 * self.single
+        slack = np.abs(dependencies) @ noise / self.root_mass
+        # Unequal shares, so that breaking two dependencies at once does not cancel.
+        shares = np.random.default_rng(len(slack)).uniform(0.5, 1.0, len(slack))
+        return (shares / np.where(slack > 0, slack, 1e-12)) @ dependencies

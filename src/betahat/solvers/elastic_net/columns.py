@@ -1,0 +1,85 @@
+"""A design matrix in memory: its dense columns, then its sparse ones."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from betahat.base.arrays import Floats, Ints
+from betahat.engine.threads import run_in_order
+
+_VALUES_AT_ONCE = 1 << 18
+_VALUES_A_TASK = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Both parts hold a column of X in each of their rows."""
+
+    dense: Floats
+    sparse: Any = None  # a `csr_array`, if there are any such columns
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return len(self.dense) + (0 if self.sparse is None else int(self.sparse.shape[0]))
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return int(self.dense.shape[1])
+
+    def take(self, columns: Ints) -> "Columns":
+        """Return some columns, given in ascending order."""
+        if len(columns) == self.width:
+            return self
+        dense, sparse = np.split(columns, [np.searchsorted(columns, len(self.dense))])
+        return Columns(
+            self.dense if len(dense) == len(self.dense) else self.dense[dense],
+            csr_array(self.sparse[sparse - len(self.dense)]) if len(sparse) else None,
+        )
+
+    def toarray(self) -> Floats:
+        """Write out X', as (width, rows)."""
+        return self.dense if self.sparse is None else np.vstack([self.dense, self.sparse.toarray()])
+
+    def dot(self, coef: Floats) -> Floats:
+        """Return X @ coef; coefficients of shape (k, width) give (k, rows)."""
+        result: Floats = np.dot(coef[..., : len(self.dense)], self.dense)
+        if self.sparse is not None:
+            result += coef[..., len(self.dense) :] @ self.sparse
+        return result
+
+    def tdot(self, vectors: Floats) -> Floats:
+        """Return X.T @ vectors; vectors of shape (k, rows) give (k, width)."""
+        if self.dense.size > _VALUES_A_TASK and len(self.dense) > self.n_rows:
+            runs = np.array_split(self.dense, 2 * (self.dense.size // (2 * _VALUES_A_TASK) + 1))
+            tasks = [partial(np.dot, vectors, run.T) for run in runs]
+            dense = np.hstack(list(run_in_order(tasks, len(tasks))))
+        else:
+            dense = np.dot(vectors, self.dense.T)
+        return dense if self.sparse is None else np.hstack([dense, (self.sparse @ vectors.T).T])
+
+    def sums_of_squares(self, weights: Floats) -> Floats:
+        """Return `tdot` for the squares of X's values."""
+        step = max(1, _VALUES_AT_ONCE // self.n_rows)
+        runs = range(0, max(len(self.dense), 1), step)
+        sums = [np.dot(weights, np.square(self.dense[start : start + step]).T) for start in runs]
+        if self.sparse is not None:
+            sums.append((self.sparse.power(2) @ weights.T).T)
+        return np.hstack(sums)
+
+    def kernel(self, weights: Floats) -> Floats:
+        """Return X diag(weights) X', with a row and a column for each row of X."""
+        kernel, roots = np.zeros((self.n_rows, self.n_rows)), np.sqrt(weights)[:, None]
+        step = max(2 * self.n_rows, _VALUES_AT_ONCE // self.n_rows)
+        for start in range(0, len(self.dense), step):
+            run = self.dense[start : start + step]
+            scaled = run * roots[start : start + len(run)]
+            kernel += np.dot(scaled.T, scaled)
+        if self.sparse is not None:
+            scattered = csr_array(self.sparse * roots[len(self.dense) :])
+            kernel += (scattered.T @ scattered).toarray()
+        return kernel

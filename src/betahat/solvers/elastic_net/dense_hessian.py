@@ -1,0 +1,109 @@
+"""A quadratic whose matrix is written out, and solved by a factor that is kept up to date."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.errors import ConvergenceError
+from betahat.linalg.updated_cholesky import UpdatedCholesky
+from betahat.solvers.elastic_net.active_set import DAMPING, Penalty
+
+# An eigen-decomposition costs a dozen factorisations, and then serves every multiple of a ridge.
+_MOST_REFACTORINGS = 5
+
+
+class _Spectrum(NamedTuple):
+    """Vectors V for which V'(H + ridge)V is the identity, and V' ridge V is diagonal."""
+
+    ridge_total: float
+    shares: Floats  # that diagonal
+    vectors: Floats
+
+    def solve(self, ridge: Floats, right: Floats) -> Floats:
+        multiple = ridge.sum() / self.ridge_total
+        rotated = right @ self.vectors
+        return np.asarray(self.vectors @ (rotated / (1 - self.shares + multiple * self.shares)))
+
+
+class Tabulated:
+    """A `Quadratic`. From one solution to the next, the ridge may change only by a multiple."""
+
+    is_direct = True
+
+    def __init__(self, matrix: Floats) -> None:
+        self._factor = UpdatedCholesky()
+        self._ridge = np.zeros(len(matrix))  # that the factor includes
+        self._n_refactorings = 0  # for another ridge, since the active columns last changed
+        self._spectrum: _Spectrum | None = None
+        self.enlarge(matrix)
+
+    def enlarge(self, matrix: Floats) -> None:
+        """Take a matrix that has the present one as its top left corner."""
+        self.matrix, diagonal = matrix, matrix.diagonal()
+        self.sizes = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+
+    def focus(self, coef: Floats, gradient: Floats, penalty: Penalty) -> tuple[slice, "Tabulated"]:
+        """Be a `Hessian` whose working set is every coefficient."""
+        return slice(None), self
+
+    def times(self, vector: Floats) -> Floats:
+        """Return H @ vector."""
+        return self.matrix @ vector
+
+    def solve(self, active: Bools, ridge: Floats, right: Floats) -> Floats:
+        """Solve (H + diag(ridge)) x = right among the active coefficients; the rest are zero."""
+        factor, solution = self._factor, np.zeros(len(right))
+        order = factor.order
+        kept = active[order]
+        n_kept, n_active = np.count_nonzero(kept), np.count_nonzero(active)
+        if not n_active:
+            return solution
+        if not n_kept == n_active == len(order):
+            self._n_refactorings, self._spectrum = 0, None
+        if ridge is not self._ridge and (ridge[order] != self._ridge[order]).any():
+            self._n_refactorings += 1
+            if self._n_refactorings == _MOST_REFACTORINGS:
+                self._spectrum = self._decomposed(order, ridge[order])
+            if self._spectrum:
+                solution[order] = self._spectrum.solve(ridge[order], right[order])
+                return solution
+            factor.clear()
+        elif n_kept < len(order):
+            factor.keep(kept)
+        self._ridge = ridge
+        if len(factor.order) < n_active:
+            self._extend(active)
+        solution[factor.order] = factor.solve(right[factor.order])
+        return solution
+
+    def _extend(self, active: Bools) -> None:
+        factor, damping = self._factor, DAMPING
+        while damping < 1:
+            missing = active.copy()
+            missing[factor.order] = False
+            new = missing.nonzero()[0]
+            if factor.append(new, self._products(factor.order, new, self._ridge[new], damping)):
+                return
+            damping *= 100
+            factor.clear()
+        raise ConvergenceError(
+            "The penalised fit ran out of precision. If classes may be separated, use a penalty "
+            "above 0; otherwise rescale the columns or the response."
+        )
+
+    def _products(self, old: Ints, new: Ints, ridge: Floats, damping: float) -> Floats:
+        """Return H[old + new, new], with the ridge and the damping on its diagonal."""
+        rows = self.matrix[new].take(np.concatenate([old, new]), axis=1)
+        rows.ravel()[len(old) :: rows.shape[1] + 1] += ridge + damping * self.sizes[new] ** 2
+        return rows.T
+
+    def _decomposed(self, order: Ints, ridge: Floats) -> _Spectrum | None:
+        matrix = self._products(order[:0], order, ridge, DAMPING)
+        try:
+            shares, vectors = linalg.eigh(np.diag(ridge), matrix, check_finite=False)
+        except linalg.LinAlgError:
+            return None
+        spectrum = _Spectrum(float(ridge.sum()), shares.clip(0.0, 1 - DAMPING), vectors)
+        return spectrum if ridge.any() else None

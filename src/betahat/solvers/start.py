@@ -1,0 +1,103 @@
+"""Where the search for a likelihood's maximum begins: working columns, and a first guess."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.base.errors import ConvergenceError
+from betahat.design import Block, Design, Rows
+from betahat.design.block import times
+from betahat.families.loss import Likelihood, Objective
+from betahat.linalg.cholesky import Orthogonal
+from betahat.solvers.basis import Basis, Span, find_basis
+from betahat.solvers.newton import minimize
+
+# A larger sample starts nearer and gives a better Hessian, which spares a pass over many rows.
+_FEWEST_SAMPLED, _MOST_SAMPLED, _SHARE_SAMPLED = 30_000, 50_000, 0.04
+_WIDEST_SAMPLED = 300
+
+
+class Start(NamedTuple):
+    """A first guess at the parameters."""
+
+    basis: Basis
+    parameters: Floats  # of the working columns
+    scales: Floats  # the size of each parameter's column, as an effect on the linear predictor
+    sizes: Floats  # the root mean square of each of the design's columns
+    curvature: Orthogonal | None  # a stand-in for the Hessian, if one came free
+
+
+def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample: bool) -> Start:
+    """Start from the null model, or with `sample` from a rough fit to a sample of many rows.
+
+    `constants` are the null model's parameters: each equation's constant, then any extra ones.
+    """
+    design, (n_equations, n_extra) = rows.design, likelihood.shape
+    share = min(int(_SHARE_SAMPLED * design.census.n_rows), _MOST_SAMPLED)
+    size = max(_FEWEST_SAMPLED, share, 200 * design.width)
+    worthwhile = design.census.n_rows > 4 * size and design.width <= _WIDEST_SAMPLED
+    some = rows.sample(size) if sample and worthwhile and not likelihood.is_restricted else None
+    span = find_basis(some or rows)
+    # Columns that are independent in a sample are so in all the rows, but not the other way.
+    if some and not span.basis.is_plain:
+        span = find_basis(rows)
+    basis = span.basis
+    coef = np.outer(constants[:n_equations], _nearest_constant(some or rows, span))
+    parameters = np.append(coef, constants[n_equations:])
+    scales = np.append(np.tile(_column_scales(design, span), n_equations), np.ones(n_extra))
+    scales /= likelihood.eta_unit
+
+    curvature = None
+    if (information := likelihood.typical_information(constants)) is not None:
+        # Where all rows have one mean, the Hessian is a multiple of the cross-products.
+        curvature = span.orthogonal.times(information)
+    if likelihood.is_restricted:
+        _require_possible(Objective(basis.view(rows).reduce, likelihood), parameters)
+    if some:
+        rough = minimize(
+            Objective(basis.view(some).replayer(), likelihood),
+            parameters,
+            scales,
+            refresh="thrifty",
+            curvature=curvature,
+            exact=likelihood.is_exact,
+            convex=likelihood.is_convex,
+            tolerance=1e-2,
+            stall=1,
+        )
+        if rough.converged:
+            parameters, curvature = rough.coef, rough.curvature
+    return Start(basis, parameters, scales, np.sqrt(span.gram.diagonal() / span.mass), curvature)
+
+
+def _nearest_constant(rows: Rows, span: Span) -> Floats:
+    """Return the working coefficients whose linear predictor is nearest to one in every row."""
+    if unit := rows.design.layout.unit:
+        return (span.basis.kept < len(unit)).astype(np.float64)
+
+    def column_sums(block: Block) -> Floats:
+        weights = times(block.mass, block.trials)
+        return block.tdot(block.dense[0] if weights is None else weights)
+
+    return span.orthogonal.solve(span.basis.view(rows).reduce(column_sums))
+
+
+def _require_possible(objective: Objective, parameters: Floats) -> None:
+    if not np.isfinite(objective(parameters, False).loss):
+        raise ConvergenceError(
+            "No starting point gives every row a mean that the family allows. Keep the intercept, "
+            "or use the family's default link."
+        )
+
+
+def _column_scales(design: Design, span: Span) -> Floats:
+    """Return each working column's typical size; an indicator's is one, however rare it is."""
+    basis = span.basis
+    scales = np.sqrt(span.gram.diagonal() / span.mass)
+    for item in design.layout.terms:
+        if all(item.n_levels):
+            scales[item.columns] = 1.0
+    scales = scales[basis.kept]
+    scales[basis.replaced] = np.sqrt(span.orthogonal.squares[basis.replaced] / span.mass)
+    return scales

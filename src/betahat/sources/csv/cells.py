@@ -1,0 +1,202 @@
+"""One text file as chunks of cells."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import pyarrow as pa
+from pyarrow import csv
+
+from betahat.base.errors import DataError, counted
+from betahat.sources.csv.footer import without_footer
+from betahat.sources.csv.layout import Layout, count_numbers, find_layout
+from betahat.sources.csv.lines import (
+    CHUNK_BYTES,
+    Chunk,
+    Record,
+    block_bytes,
+    chunks,
+    records,
+    remove_unquoted,
+    unpadded,
+    utf8_blocks,
+    with_final_separators,
+)
+from betahat.sources.files.options import Options, how_to_set
+from betahat.sources.files.paths import File
+
+_CODED = pa.dictionary(pa.int32(), pa.string())
+_TITLE_LINES = 3  # from an empty line to the header of a second table
+_LIKELY_INSTEAD = {",": ";", "\t": "space", " ": "tab"}
+
+
+@dataclass(frozen=True, eq=False)
+class TextFile:
+    """A file whose layout is known."""
+
+    file: File
+    options: Options
+    layout: Layout
+
+    def chunks(self, notes: list[str]) -> Iterator[Chunk]:
+        """Yield the rows' text, adding to `notes` what is skipped around them."""
+        notes += self.layout.notes
+        blocks = utf8_blocks(self.file, self.options.encoding, block_bytes(self.layout.sample))
+        held = None
+        for chunk in chunks(blocks, self.layout.separator, self.layout.first_line, self.file.name):
+            if held:
+                yield held
+            held = chunk
+        if held:
+            last_line = held.line + held.data.rstrip(b"\r\n").count(b"\n")
+            held, footer = without_footer(held, self.layout, self.options.footer, self.file.name)
+            notes += footer
+            yield replace(held, last_line=last_line)
+
+    def rows(self, chunk: Chunk) -> Iterator[Record]:
+        """Yield the records that are rows, slowly. This is for naming a line in a refusal."""
+        found = records(chunk, self.layout.separator)
+        return (row for row in found if any(row.cells) or len(self.layout.header) == 1)
+
+    def place(self, chunk: Chunk, row: int, rows_before: int) -> str:
+        """Name a chunk's row by its number in the data and its line in the file."""
+        record = next(islice(self.rows(chunk), row, None), None)
+        line = f"line {record.line} of " if record else ""
+        return f"row {rows_before + row + 1} ({line}{self.file.name})"
+
+    def way_around(self, chunk: Chunk, row: int) -> str:
+        """Name the option that leaves a row out, if it seems to be above or below the table."""
+        rows = list(self.rows(chunk))
+        if row >= len(rows):
+            return ""
+        line, layout = rows[row].line, self.layout
+        is_top = chunk.line == layout.first_line and row + 1 < len(rows)
+        if is_top and not any(map(self._is_like_a_row, rows[: row + 1])):
+            skip = layout.skip + rows[row + 1].line - layout.first_line
+            return f"If the rows start below it, use {how_to_set('skip', skip)}."
+        if chunk.last_line is None or not row:
+            return ""
+        gaps = (r.line for r in records(chunk, layout.separator) if not any(r.cells))
+        gap = max((gap for gap in gaps if line - _TITLE_LINES <= gap < line), default=None)
+        if gap is None and any(map(self._is_like_a_row, rows[row:])):
+            return ""
+        while gap is None and row > 1 and not self._is_like_a_row(rows[row - 1]):
+            row -= 1
+        first = rows[row].line if gap is None else gap + 1
+        footer = how_to_set("footer", chunk.last_line - first + 1)
+        return f"If the table ends above line {first}, use {footer}."
+
+    def _is_like_a_row(self, record: Record) -> bool:
+        """Whether it has the header's width, and at least half as many numbers as is usual."""
+        cells, layout = record.cells, self.layout
+        return len(cells) in layout.widths and 2 * count_numbers(cells) >= layout.usual_numbers
+
+    def ragged(self, chunk: Chunk, rows_before: int) -> DataError:
+        """Make the refusal of a chunk that could not be split into cells."""
+        width, spare = len(self.layout.header), self.layout.spare
+        for row, record in enumerate(self.rows(chunk)):
+            cells = record.cells
+            if (cells and len(cells) not in self.layout.widths) or (spare and any(cells[width:])):
+                separator = self.layout.separator
+                option = self.way_around(chunk, row) or (
+                    "If the separator is another, name it, as in "
+                    f"{how_to_set('separator', _LIKELY_INSTEAD.get(separator, ','))}."
+                )
+                return DataError(
+                    f"There {'is' if len(cells) == 1 else 'are'} {counted(len(cells), 'cell')} in "
+                    f"{self.place(chunk, row, rows_before)}, but the header has {width}"
+                    f"{' and other rows end with a separator' if spare else ''}: "
+                    f"{separator.join(cells)[:80]!r}. Correct the row, and put quotes around "
+                    f"text that holds {separator!r}. {option}"
+                )
+        return DataError(
+            f"A row of {self.file.name} at or after line {chunk.line} does not have the "
+            f"header's {counted(width, 'cell')}. Correct it."
+        )
+
+    def without_header(self) -> "TextFile":
+        """Read the top again, taking the line of names as a row."""
+        layout = text_file(self.file, replace(self.options, header=0)).layout
+        return replace(self, layout=replace(layout, from_sheet=self.layout.from_sheet))
+
+
+def text_file(file: File, options: Options) -> TextFile:
+    """Read the top of a file."""
+    start = next(utf8_blocks(file, options.encoding, CHUNK_BYTES))
+    return TextFile(file, options, find_layout(start, options, file.name))
+
+
+def split(
+    chunk: Chunk,
+    layout: Layout,
+    places: Sequence[int],
+    plain: Mapping[int, pa.DataType] | None = None,
+    missing: Collection[str] = (),
+    text: pa.DataType = _CODED,
+) -> tuple[pa.Table, int] | None:
+    """Split out the columns at `places`, and count the empty rows left out. None if ragged.
+
+    Columns are named by their place. Those in `plain` come as that type if every one of their cells
+    is plainly one or is in `missing`; all others have the type `text`.
+    """
+    data = unpadded(chunk.data, layout.separator)
+    as_text = {str(place): text for place in places or [0]}
+    typed = as_text | {str(place): dtype for place, dtype in (plain or {}).items()}
+    table = _parse(data, layout, typed, missing)
+    if table is None and len(layout.widths) > 1:
+        data = with_final_separators(data, layout.separator, layout.widths[-1])
+        table = _parse(data, layout, typed, missing)
+    n_empty = 0
+    # Searching the text for empty rows is slow, so it waits for a sign of one.
+    numbers_first = sorted(table.columns if table else (), key=lambda c: c.type != pa.float64())
+    if len(layout.header) > 1 and all(map(_has_blank, numbers_first)):
+        empty_row = rf'\n(?:[ \t{re.escape(layout.separator)}]|"")++(?=\r?\n)'
+        filled = remove_unquoted(empty_row, b"\n" + data, layout.separator)
+        if len(filled) <= len(data):
+            n_empty = data.count(b"\n") + 1 - filled.count(b"\n")
+            data = filled
+            table = _parse(data, layout, typed, missing)
+    if table is None and plain:
+        table = _parse(data, layout, as_text, missing)
+    return None if table is None else (table, n_empty)
+
+
+def _has_blank(column: pa.ChunkedArray) -> bool:
+    if column.type == _CODED:
+        return not all(all(map(str.strip, run.dictionary.to_pylist())) for run in column.chunks)
+    if column.type != pa.string():
+        return bool(column.null_count)
+    from betahat.sources.csv.shapes import matches
+
+    return any(matches(run, r"^[ \t]*$").any() for run in column.chunks)
+
+
+def _parse(
+    data: bytes, layout: Layout, types: dict[str, pa.DataType], missing: Collection[str]
+) -> pa.Table | None:
+    width = len(layout.header)
+    wanted = types | ({str(width): pa.null()} if layout.spare else {})
+    if not data:
+        return pa.table([pa.nulls(0, dtype) for dtype in types.values()], names=list(types))
+    try:
+        table = csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(
+                column_names=list(map(str, range(width + layout.spare))),
+                use_threads=False,
+                block_size=len(data) + 1,
+            ),
+            # In a single column, an empty line is a missing value.
+            csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=width > 1),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=wanted,
+                include_columns=list(wanted),
+                null_values=["", *missing],
+                decimal_point=layout.decimal,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return table.select(list(types))

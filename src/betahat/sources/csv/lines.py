@@ -1,0 +1,197 @@
+"""A file's bytes as UTF-8, cut into chunks of whole records."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.base.errors import DataError
+from betahat.sources.files.options import how_to_set
+from betahat.sources.files.paths import File
+
+CHUNK_BYTES = 8 << 20
+_USUAL_CELL_BYTES = 10
+_LONGEST_RECORD = 32 << 20
+
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+ENCODING = f"If the file has another encoding, name it, as in {how_to_set('encoding', 'cp1250')}."
+
+QUOTED = r'"(?:[^"]++|"")*+"'
+# A carriage return at the very end of a block may be the first half of a line end.
+_BARE_RETURN = re.compile(rb"\r[^\n]")
+_RETURN_OR_QUOTED = re.compile(rf"\r+\n|\r(?!\r*\Z)|((?<!\w){QUOTED})".encode())
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Whole records, and the number of the line on which they start."""
+
+    data: bytes
+    line: int
+    last_line: int | None = None  # of the file, footer included, if this is its last chunk
+
+
+@dataclass(frozen=True)
+class Record:
+    """The trimmed cells of one record, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+
+def block_bytes(sample: Sequence[Sequence[str]]) -> int:
+    """Choose how much text to take at once: less if cells are short, as they swell when parsed."""
+    sizes = [len(cell) + 1 for row in sample[:20] for cell in row] or [_USUAL_CELL_BYTES]
+    return int(CHUNK_BYTES * min(sum(sizes) / len(sizes) / _USUAL_CELL_BYTES, 1))
+
+
+def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
+    """Yield a file's text, in blocks that end with a line unless the line is very long."""
+    decoder = bare_returns = None
+    for block in file.blocks(size):
+        # ASCII reads the same in every encoding detected, so the choice waits for other bytes.
+        if encoding or not block.isascii() or b"\0" in block:
+            encoding = encoding or _detect(block)
+            if encoding is None:
+                raise not_a_table(file.name)
+            decoder = decoder or codecs.getincrementaldecoder(encoding)()
+            try:
+                block = decoder.decode(block, not block).encode().removeprefix(codecs.BOM_UTF8)
+            except UnicodeError:
+                raise DataError(f"{file.name} is not text in {encoding}. {ENCODING}") from None
+        # Lines are counted by their line feeds, so each must end with one.
+        if bare_returns is None:
+            bare_returns = bool(_BARE_RETURN.search(block))
+        if b"\n" not in block:
+            block = block.replace(b"\r", b"\n")
+        elif bare_returns:
+            block = _RETURN_OR_QUOTED.sub(lambda found: found[1] or b"\n", block)
+        yield block
+
+
+def not_a_table(name: str) -> DataError:
+    """Make the refusal of a file of some other kind."""
+    return DataError(f"{name} is not a table of text. Save it as CSV, Parquet or xlsx. {ENCODING}")
+
+
+def _detect(block: bytes) -> str | None:
+    import chardet
+
+    return chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
+
+
+def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) -> Iterator[Chunk]:
+    """Cut the text from `first_line` on between records, refusing a quote that never closes."""
+    line, rest = 1, b""
+    for block, last in _with_last(blocks):
+        data = rest + block
+        if last and data and not data.endswith(b"\n"):
+            data += b"\n"
+        if line < first_line:
+            *skipped, data = data.split(b"\n", first_line - line)
+            line += len(skipped)
+        end = end_of_records(data, separator)
+        rest = data[end:]
+        if end:
+            yield Chunk(data[:end], line)
+            line += int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord("\n")))
+        if (last and rest) or len(rest) > _LONGEST_RECORD:
+            start = rest[:200].decode(errors="ignore").splitlines()[0][:60]
+            raise DataError(
+                f"Line {line:,} of {name} has a quote that is not closed, or no end: {start!r}. "
+                'Close the quote, and write a quote inside quoted text as "".'
+            )
+
+
+def _with_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Mark the last block, and make it long enough to hold any footer."""
+    held = b""
+    for block in blocks:
+        if held and len(block) > CHUNK_BYTES // 16:
+            yield held, False
+            held = b""
+        held += block
+    yield held, True
+
+
+def end_of_records(data: bytes, separator: str) -> int:
+    """Find the last line end that is outside quotes."""
+    end = data.rfind(b"\n") + 1
+    if b'"' not in data or _quotes_close_on_their_lines(data, end, separator):
+        return end
+    mark = re.escape(separator)
+    mark += r"\t" if separator == " " else ""
+    inside = rf"[^{mark}\r\n ]"
+    literal = rf'(?<={inside})"' + ("" if separator == " " else rf'|(?<={inside} )"')
+    # A cell that spans lines must end at its quote; otherwise two stray quotes swallow rows.
+    quote = rf'{literal}|"(?:[^"\n]++|"")*+"|{QUOTED}(?= *[{mark}\r\n])'
+    if re.compile(rf'(?:[^"]++|{quote})*+'.encode()).fullmatch(data, 0, end):
+        return end
+    whole_records = re.compile(rf'(?:(?:[^"\n]++|{quote})*+\n)*+'.encode()).match(data)
+    return whole_records.end() if whole_records else 0
+
+
+def _quotes_close_on_their_lines(data: bytes, end: int, separator: str) -> bool:
+    """Recognise the usual quoting, which spares following the text byte by byte."""
+    text = np.frombuffer(data, np.uint8, end)
+    quotes = np.flatnonzero(text == ord('"'))
+    if (np.searchsorted(quotes, np.flatnonzero(text == ord("\n"))) % 2).any():
+        return False
+    # Before the first byte comes the last, which ends a line.
+    before = text[quotes[::2] - 1]
+    return bool(((before == ord(separator)) | (before == ord("\n")) | (before == ord('"'))).all())
+
+
+def unpadded(data: bytes, separator: str) -> bytes:
+    """Remove the spaces that would hide a quote, or that align space-separated columns."""
+    if separator == " ":
+        if b"\t" in data:
+            tab_or_quoted = rf"\t|((?<!\S){QUOTED})".encode()
+            data = re.sub(tab_or_quoted, lambda found: found[1] or b" ", data)
+        padding = r"(?<![^ \n]) +| +(?=\r?\n)"
+    elif b'"' in data and _has_padded_quote(data):
+        padding = rf'(?<![^{re.escape(separator)}\n]) +(?=")'
+    else:
+        return data
+    return remove_unquoted(padding, data, separator)
+
+
+def _has_padded_quote(data: bytes) -> bool:
+    # Ten times as fast as searching for the two bytes together.
+    text = np.frombuffer(data, np.uint8)
+    return bool((text[:-1][text[1:] == ord('"')] == ord(" ")).any())
+
+
+def remove_unquoted(pattern: str, data: bytes, separator: str) -> bytes:
+    """Remove a pattern wherever it is outside quoted cells."""
+    if not re.search(pattern.encode(), data):
+        return data
+    quoted = rf"(?<![^{re.escape(separator)}\r\n ]){QUOTED}"
+    return re.sub(rf"{pattern}|({quoted})".encode(), rb"\1", data)
+
+
+def with_final_separators(data: bytes, separator: str, width: int) -> bytes:
+    """Add an empty last cell to each record that is one short of `width`."""
+    mark = re.escape(separator)
+    cell = rf"(?>{QUOTED}[^{mark}\r\n]*|[^{mark}\r\n]*)"
+    short_or_other = (
+        rf"(?=[^\r\n])((?:{cell}{mark}){{{width - 2}}}{cell})\r?\n|(?:{cell}[{mark}\r])*+{cell}\n"
+    )
+    end = f"{separator}\n".encode()
+    return re.sub(short_or_other.encode(), lambda m: m[1] + end if m[1] else m[0], data)
+
+
+def records(chunk: Chunk, separator: str) -> Iterator[Record]:
+    """Split records one by one, for a look at a few of them. Stops at an enormous cell."""
+    text = unpadded(chunk.data, separator).decode(errors="ignore")
+    stream = io.StringIO(text, newline="")
+    line, start = chunk.line, 0
+    with suppress(csv.Error):
+        for cells in csv.reader(stream, delimiter=separator):
+            yield Record(line, [cell.strip() for cell in cells])
+            line, start = line + text.count("\n", start, stream.tell()), stream.tell()

@@ -1,0 +1,375 @@
+"""Text files as a source.
+
+Columns are converted as the first chunk suggests, while evidence is gathered from every chunk.
+In the rare case that the whole of it favours another reading, the text is parsed again.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from betahat.base.errors import DataError, counted, listing
+from betahat.base.progress import track
+from betahat.base.workers import in_parallel, worker_count
+from betahat.sources.batch import Column, Convention, Kind, Use
+from betahat.sources.csv import verdict
+from betahat.sources.csv.cells import TextFile, split
+from betahat.sources.csv.lines import ENCODING, Chunk, block_bytes
+from betahat.sources.csv.missing import MISSING, NO_NUMBER, MissingCodes, is_no_number
+from betahat.sources.csv.survey import (
+    HUNDREDS,
+    MARKS,
+    PADDED,
+    Evidence,
+    Survey,
+    survey_dates,
+    survey_ids,
+    survey_integers,
+    survey_plain,
+    survey_text,
+)
+from betahat.sources.csv.totals import Totals, refuse_subtotals
+from betahat.sources.frames.arrow_columns import arrow_column
+from betahat.sources.spool import Spool
+from betahat.sources.table import Source, Table
+
+T = TypeVar("T")
+
+_BATCH_CELLS = 1 << 18
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?P<utc>Z)?)?")
+_NUMBERED = re.compile(r"(?i)column[1-9]\d*")
+_MOST_THREADS = 4  # each holds some ten times a chunk
+
+
+@dataclass(eq=False)
+class _Piece:
+    """One chunk on its way through the parser."""
+
+    file: TextFile
+    chunk: Chunk
+    rows_before: int = 0  # known once the earlier chunks are done
+    n_rows: int | None = None  # stays None if the rows are ragged
+    n_empty: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Place:
+    """A row of a piece."""
+
+    piece: _Piece
+    row: int
+
+    def name(self) -> str:
+        return self.piece.file.place(self.piece.chunk, self.row, self.piece.rows_before)
+
+    def way_around(self) -> str:
+        return self.piece.file.way_around(self.piece.chunk, self.row)
+
+
+@dataclass(eq=False)
+class _Pass:
+    """The outcome of parsing every chunk once."""
+
+    cases: dict[str, verdict.Case]
+    readings: dict[str, str]
+    spool: Spool = field(default_factory=Spool)
+    totals: Totals = field(default_factory=Totals)
+    notes: list[str] = field(default_factory=list)
+    n_rows: int = 0
+    decimal: str | None = None  # the mark, if the file or the model settles it
+    complete: bool = True  # false once a chunk does not allow a column's reading
+
+
+class TextSource(Source):
+    """One table in one or more text files."""
+
+    loose_names = True
+
+    def __init__(self, files: Sequence[TextFile], notes: Sequence[str] = ()) -> None:
+        self._lay_out(files, notes)
+        self._as_text = {self.resolve(name) for name in self._options.text}
+        self._uses: Mapping[str, Use] = {}
+        self._decimal_before: str | None = None  # of the file that a model was fitted on
+
+    def _lay_out(self, files: Sequence[TextFile], notes: Sequence[str]) -> None:
+        self._files, self._notes = files, notes
+        self._layout, self._options = files[0].layout, files[0].options
+        self._missing = MissingCodes.of(self._options.missing, self._layout.decimal)
+        doubts = self._layout.doubt, "" if self._layout.from_sheet else ENCODING
+        self.names, self.naming_doubt = self._layout.names, " ".join(filter(None, doubts))
+        with suppress(AttributeError):
+            del self.name_places  # cached for the names before
+        self.hidden = [self.names[place] for place in self._layout.unnamed]
+        self._places: dict[TextFile, list[int]] = {}
+
+    def find(self, name: str) -> list[str]:
+        # To ask for column1 of a file whose first line could be a row is to say that it is one.
+        doubtful = self._layout.doubt or self._layout.commented
+        if doubtful and _NUMBERED.fullmatch(name) and not super().find(name):
+            note = "The first line is read as a row, so the columns are named by their places."
+            self._lay_out([file.without_header() for file in self._files], [*self._notes, note])
+        return super().find(name)
+
+    def open(
+        self,
+        columns: Iterable[str],
+        expect: Mapping[str, Kind] | None = None,
+        uses: Mapping[str, Use] | None = None,
+    ) -> Table:
+        resolved = {name: self.resolve(name) for name in columns}
+        return (self._for(uses) if uses else self).read(resolved, expect or {})
+
+    def _for(self, uses: Mapping[str, Use]) -> "TextSource":
+        """Make a source that follows a model's conventions, where no option overrules them."""
+        options, layout = self._options, self._layout
+        conventions = [use.convention for use in uses.values() if use.convention]
+        source = copy(self)
+        if options.missing is None:
+            missing = next((c.missing for c in conventions if c.missing is not None), None)
+            options, source._uses = replace(options, missing=missing), uses
+        else:
+            source._uses = {
+                name: use._replace(levels=[x for x in use.levels if x not in options.missing])
+                for name, use in uses.items()
+            }
+        alike = (c for c in conventions if c.separator == layout.separator or len(self.names) == 1)
+        decimal = next((c.decimal for c in alike if c.decimal in MARKS), None)
+        files = [replace(file, options=options) for file in self._files]
+        if decimal and not options.decimal and not layout.from_sheet:
+            source._decimal_before = decimal  # which the columns in use may yet disprove
+            likely = partial(replace, decimal=decimal, decimal_is_sure=False)
+            files = [replace(file, layout=likely(file.layout)) for file in files]
+        source._lay_out(files, self._notes)
+        return source
+
+    def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
+        return self._read(columns, expect, strict=True)
+
+    def read_leniently(self, columns: Sequence[str]) -> Table:
+        """Open columns, taking as text any that would be refused."""
+        return self._read({name: name for name in columns}, {}, strict=False)
+
+    def originals(self) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema([(name, pa.string()) for name in self._layout.header])
+
+        def cut(piece: _Piece) -> tuple[_Piece, tuple[pa.Table, int] | None]:
+            places = self._places[piece.file]
+            return piece, split(piece.chunk, piece.file.layout, places, text=pa.string())
+
+        n_rows = 0
+        for piece, cells in _in_parallel(cut, self._pieces([])):
+            if cells is None:
+                raise piece.file.ragged(piece.chunk, n_rows)
+            n_rows += cells[0].num_rows
+            yield from pa.table(cells[0].columns, schema=schema).to_batches(
+                _BATCH_CELLS // len(schema) + 1
+            )
+        if not n_rows:
+            raise self._no_rows()
+
+    def _pieces(self, notes: list[str]) -> Iterator[_Piece]:
+        self._places = self._places or {file: self._places_in(file) for file in self._files}
+        return (_Piece(file, chunk) for file in self._files for chunk in file.chunks(notes))
+
+    def _places_in(self, file: TextFile) -> list[int]:
+        """Find each of the first file's columns in a file."""
+        own = file.layout.names
+        if own == self.names:
+            return list(range(len(own)))
+        known = [(Source.find(self, name) or [name])[0] for name in own]
+        if sorted(known) != sorted(self.names) or len(set(known)) < len(known):
+            raise DataError(
+                f"{file.file.name} and {self._files[0].file.name} differ in the columns "
+                f"{listing(sorted(set(known) ^ set(self.names)) or known)}. "
+                f"Give files that have the same columns. {self.naming_doubt}".strip()
+            )
+        return [known.index(name) for name in self.names]
+
+    def _read(self, columns: Mapping[str, str], expect: Mapping[str, Kind], strict: bool) -> Table:
+        if strict and self._options.footer != 0:
+            refuse_subtotals(self._layout, self._files[0].file.name)
+        kinds: dict[str, Kind] = {n: "text" for n, own in columns.items() if own in self._as_text}
+        kinds |= expect
+        readings: dict[str, str] = {}
+        while True:
+            done = self._parse(columns, kinds, readings)
+            try:
+                readings = self._judge(done, kinds, strict)
+            except BaseException:
+                done.spool.close()
+                raise
+            if readings == done.readings and done.complete:
+                break
+            done.spool.close()
+        of_file = Convention(self._options.missing)
+        if done.decimal and not self._layout.from_sheet:
+            of_file = replace(of_file, decimal=done.decimal, separator=self._layout.separator)
+        forms = {n: verdict.final_form(done.cases[n], readings[n], of_file) for n in columns}
+        parts = done.spool.parts(lambda run: {n: forms[n].apply(run[n]) for n in forms})
+        notes = [*self._notes, *filter(None, [self._layout.doubt]), *done.notes]
+        for name, case in done.cases.items():
+            notes += verdict.remarks(case, readings[name])
+        fields = {name: form.field for name, form in forms.items()}
+        return Table(fields, parts, done.spool.close, notes=tuple(dict.fromkeys(notes)))
+
+    def _judge(self, done: _Pass, kinds: dict[str, Kind], strict: bool) -> dict[str, str]:
+        """Settle each column's reading. Unless `strict`, doubtful ones join `kinds` as text."""
+        if not done.n_rows:
+            raise self._no_rows()
+        if strict and done.complete and self._options.footer is None:
+            done.totals.refuse_if_at_an_end(self._files[0].file.name, self._files[-1].file.name)
+        valued = (case for case in done.cases.values() if not case.use.as_labels)
+        proven = {verdict.proven_mark(case.evidence) for case in valued} - {None}
+        if self._layout.decimal_is_sure:
+            proven = {self._layout.decimal}
+        proven = proven or {self._decimal_before}
+        decimal = done.decimal = next(iter(proven)) if len(proven) == 1 else None
+        readings = {}
+        for name, case in done.cases.items():
+            case = replace(case, decimal=decimal or case.decimal)
+            readings[name] = verdict.likeliest(case)
+            if refusal := verdict.objection(case, readings[name], decimal is not None):
+                if strict:
+                    raise refusal
+                readings[name] = kinds[name] = "text"
+        return readings
+
+    def _no_rows(self) -> DataError:
+        return DataError(f"{self._files[0].file.name} has a header but no rows.")
+
+    def _parse(
+        self, columns: Mapping[str, str], kinds: Mapping[str, Kind], readings: Mapping[str, str]
+    ) -> _Pass:
+        of_file = self._options, self._layout.decimal, self._layout.from_sheet
+        uses = {name: self._uses.get(name, Use()) for name in columns}
+        cases = {n: verdict.Case(n, Evidence(), kinds.get(n), uses[n], *of_file) for n in columns}
+        done = _Pass(cases, dict(readings))
+        places = {name: self.name_places[own][0] for name, own in columns.items()}
+        # A second parse takes no short cut, so that its evidence is the last word.
+        types = {} if readings else {n: self._plain_type(places[n], kinds.get(n)) for n in columns}
+        plain = {name: dtype for name, dtype in types.items() if dtype}
+        # The parser would read 007 as 7, so labels come as text even if they look like numbers.
+        integers = {n for n in plain if uses[n].as_labels and plain[n] == pa.float64()}
+        plain = {name: dtype for name, dtype in plain.items() if name not in integers}
+        size = sum(file.file.stamp[0] for file in self._files if file.file.stamp)
+        n_chunks = size // block_bytes(self._layout.sample) + 1
+        if n_chunks > 1:  # listing the distinct values of ids would take longer than reading them
+            plain |= {name: pa.string() for name in integers if self._is_varied(places[name])}
+        survey = partial(self._survey, places, plain, integers)
+        surveyed = _in_parallel(survey, self._pieces(done.notes))
+        n_empty = 0
+        try:
+            for piece, surveys in track(surveyed, n_chunks, "Reading"):
+                piece.rows_before = done.n_rows
+                if piece.n_rows is None:
+                    raise piece.file.ragged(piece.chunk, piece.rows_before)
+                n_empty += piece.n_empty
+                if piece.n_rows:
+                    _take(done, surveys, piece.n_rows)
+        except BaseException:
+            done.spool.close()
+            raise
+        if n_empty:
+            done.notes.append(f"Skipped {counted(n_empty, 'empty row')}.")
+        return done
+
+    def _is_varied(self, place: int) -> bool:
+        cells = [row[place] for row in self._layout.sample[:50]]
+        return 2 * len(set(cells)) > len(cells)
+
+    def _plain_type(self, place: int, kind: Kind | None) -> pa.DataType | None:
+        """Find the type that the parser can convert the first rows to by itself, if any."""
+        cells = {row[place] for row in self._layout.sample[:50]}
+        cells -= self._missing.spellings
+        filled = {cell for cell in cells if not is_no_number(cell)} or cells
+        number = re.compile(rf"[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?")
+        if kind in (None, "number") and all(map(number.fullmatch, filled)):
+            clues = (any(map(re.compile(clue).match, filled)) for clue in (PADDED, HUNDREDS))
+            return None if not self._layout.decimal_is_sure and all(clues) else pa.float64()
+        dates = [date for date in map(_ISO_DATE.fullmatch, filled) if date]
+        if kind in (None, "date") and dates and len(dates) == len(filled):
+            return pa.timestamp("us", "UTC" if dates[0]["utc"] else None)
+        return None
+
+    def _survey(
+        self,
+        places: Mapping[str, int],
+        plain: Mapping[str, pa.DataType],
+        integers: Collection[str],
+        piece: _Piece,
+    ) -> tuple[_Piece, dict[str, Survey]]:
+        layout = piece.file.layout
+        own = {name: self._places[piece.file][place] for name, place in places.items()}
+        if layout.decimal != self._layout.decimal:
+            plain = {}
+        # Two names may stand for one column, which is then parsed the way that suits both.
+        as_text = {own[name] for name in own if name not in plain}
+        typed = {own[name]: dtype for name, dtype in plain.items() if own[name] not in as_text}
+        absent = self._missing.spellings | MISSING | NO_NUMBER
+        cells = split(piece.chunk, layout, list(own.values()), typed, absent)
+        if cells is None:
+            return piece, {}
+        table, piece.n_empty = cells
+        piece.n_rows = table.num_rows
+        surveys = {}
+        for name, place in own.items() if table.num_rows else ():
+            column = table.column(str(place))
+            array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            if survey := self._survey_column(name, array, name in integers, piece):
+                surveys[name] = survey
+            else:
+                rest = {n: dtype for n, dtype in plain.items() if n != name}
+                return self._survey(places, rest, integers, piece)
+        return piece, surveys
+
+    def _survey_column(
+        self, name: str, cells: pa.Array, integers: bool, piece: _Piece
+    ) -> Survey | None:
+        """Survey a column as the parser gave it. None if it must be parsed again, as text."""
+        mark, missing, locate = self._layout.decimal, self._missing, partial(_Place, piece)
+        if pa.types.is_timestamp(cells.type):
+            return survey_dates(cells, locate)
+        if cells.type == pa.float64():
+            values = missing.blanked(np.asarray(arrow_column(cells)))
+            return survey_plain(values, mark, locate)
+        if cells.type == pa.string():
+            return survey_ids(cells, missing, mark, locate)
+        quick = survey_integers(cells, missing, mark, locate) if integers else None
+        return quick or survey_text(cells, missing, self._uses.get(name, Use()), locate)
+
+
+def _take(done: _Pass, surveys: Mapping[str, Survey], n_rows: int) -> None:
+    """Add one chunk's evidence, and its values under the readings in use."""
+    columns: dict[str, Column] = {}
+    for name, (evidence, readings) in surveys.items():
+        case = done.cases[name]
+        case.evidence.add(evidence)
+        if name not in done.readings:
+            done.readings[name] = verdict.likeliest(case)
+        if done.readings[name] in readings:
+            columns[name] = readings[done.readings[name]]
+        else:
+            done.complete = False
+    done.n_rows += n_rows
+    if done.complete:
+        done.spool.add(columns, n_rows)
+        done.totals.add({n: c for n, c in columns.items() if isinstance(c, np.ndarray)})
+
+
+def _in_parallel(work: Callable[[_Piece], T], pieces: Iterable[_Piece]) -> Iterator[T]:
+    """Map in order with a few pieces in flight. A lone piece needs no threads."""
+    pieces = iter(pieces)
+    first = list(islice(pieces, 2))
+    if len(first) < 2:
+        yield from map(work, first)
+        return
+    tasks = (partial(work, piece) for piece in chain(first, pieces))
+    yield from in_parallel(tasks, min(worker_count() + 1, _MOST_THREADS))

@@ -1,0 +1,190 @@
+"""Numbers and dates as people write them. Each reading gives NaN where it does not apply."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from betahat.base.arrays import Array, Bools, Floats
+from betahat.sources.batch import Labels
+from betahat.sources.csv.shapes import Shapes, matches
+from betahat.sources.frames.arrow_columns import arrow_column
+
+_SPACE = r"[\s\pZ]"
+_CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|kr\.?|zł|Kč)"
+_DRESS = rf"(?:{_CURRENCY}|%|{_SPACE})*"
+_GROUPING = r"\pZ'’"
+_MINUS = "[-−–]"
+
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, 9)
+} | {form.format(k + 1): 3 * k + 1 for k in range(4) for form in ("q{}", "{}q", "k{}", "qtr{}")}
+_TIME = (
+    rf"(?:(?:T|,?{_SPACE}+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<part>[.,]\d+)?)?"
+    rf"{_SPACE}?(?P<half>[AP]M)? ?(?:Z|UTC|GMT)? ?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?"
+)
+_YEAR, _MONTH, _DAY = r"(?P<year>\d{4}|\d\d)", r"(?P<month>\d\d?)", r"(?P<day>\d\d?)"
+_NAMED = r"(?P<month>[a-z]{3,9})\.?"
+_PLAIN_DATES = [
+    rf"(?P<year>\d{{4}})[-/.]{_MONTH}[-/.]{_DAY}",
+    rf"(?:[a-z]{{3,9}},? )?{_DAY}(?:st|nd|rd|th|\.)?[- /]?{_NAMED}[- /,]*{_YEAR}",
+    rf"(?:[a-z]{{3,9}},? )?{_NAMED}[- ]{_DAY}(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
+]
+# A month or a quarter is its first day.
+_LONG_YEAR = r"(?P<year>\d{4})"
+_MONTHS_OF_YEARS = [
+    rf"{_LONG_YEAR}(?:[-/]|[- ]?M)(?P<month>\d\d)",
+    rf"{_LONG_YEAR}M(?P<month>\d)",
+    rf"{_LONG_YEAR}[-/ .:_]*(?P<month>(?:Q|K|Qtr ?)\d|\dQ)",
+    rf"(?P<month>(?:Q|Qtr ?)\d|\dQ)[-/ .,_]*{_LONG_YEAR}",
+    rf"(?P<month>\d\d)[-/]{_LONG_YEAR}",
+    rf"{_NAMED}[- /,]*{_LONG_YEAR}",
+    rf"{_LONG_YEAR}[- /]{_NAMED}",
+]
+# With a short year, only the forms that codes and version numbers do not take.
+_ORDERED_DATES = [
+    r"(?P<one>\d\d?)[-/.](?P<two>\d\d?)[-/.](?P<year>\d{4})",
+    r"(?P<one>\d\d?)/(?P<two>\d\d?)/(?P<year>\d\d)",
+    r"(?P<one>\d\d)[-.](?P<two>\d\d)[-.](?P<year>\d\d)",
+]
+
+
+def trimmed(cells: pa.Array) -> Shapes:
+    """Remove the spaces around cells, which makes them ready to read."""
+    return Shapes.of(pc.utf8_trim_whitespace(cells))
+
+
+def read_matching(cells: Shapes, pattern: str) -> Floats:
+    """Read the cells that match a pattern of plain numbers."""
+    found, numbers = cells.matching(pattern)
+    values = np.full(len(found), np.nan)
+    values[found] = arrow_column(numbers.cells.cast(pa.float64()))
+    return values
+
+
+def read_numbers(cells: Shapes, decimal: str) -> Floats:
+    """Read numbers with thousands separators, currency, percent signs and accountants' minus."""
+    other = "," if decimal == "." else "."
+    group = f"[{other}{_GROUPING}]"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})"
+    size = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+    dressed = rf"{_DRESS}{size}{_DRESS}"
+    found, numbers = cells.matching(
+        rf"^(?:{_DRESS}(?:\+|{_MINUS})?{dressed}|{_DRESS}\({dressed}\){_DRESS}|{dressed}-"
+        rf"|(?:\+|{_MINUS})?(?:{size}[eE][-+]?\d+|(?i:inf|infinity)))$",
+    )
+    values = np.full(len(found), np.nan)
+    if not found.any():
+        return values
+    text = numbers.distinct
+    if matches(text, rf"[^-+\deE{decimal}]|-$").any():
+        negative = rf"(?s)^{_DRESS}(?:{_MINUS}|\()(.*)$|^(.*)-$"
+        text = pc.replace_substring_regex(text, negative, r"-\1\2")
+        text = pc.replace_substring_regex(text, r"(?s)^([^%]*)%(.*)$", r"\1\2e-2")
+        text = pc.replace_substring_regex(text, rf"{_CURRENCY}|{group}|[\s%)]", "")
+    plain = numbers.rewritten(pc.replace_substring(text, ",", "."))
+    values[found] = arrow_column(plain.cast(pa.float64()))
+    return values
+
+
+def read_signs(cells: Shapes) -> Labels:
+    """Find each cell's percent or currency sign."""
+    found = pc.extract_regex(cells.distinct, f"(?P<sign>%|{_CURRENCY})")
+    signs = arrow_column(pc.struct_field(found, [0]))
+    assert isinstance(signs, Labels)
+    return signs[cells.codes]
+
+
+class Dates(NamedTuple):
+    """Days since 1970 under each order of day and month, and the cells that call for remark."""
+
+    day_first: Floats
+    month_first: Floats
+    short_year: Bools
+    month_only: Bools
+
+
+def is_season(text: str) -> bool:
+    """Whether what might be a month may be two years running, as 2011-12 may."""
+    years = re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", text)
+    return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
+
+
+def read_dates(cells: Shapes) -> Dates:
+    """Read dates, with or without a time, and months."""
+    day_first, month_first = np.full((2, len(cells.codes)), np.nan)
+    short = np.zeros(len(cells.codes), bool)
+    month_only = short.copy()
+    # Every date has two runs of digits or a year, and other text is spared the long patterns.
+    forms = _PLAIN_DATES + _ORDERED_DATES if cells.matches(r"\d\D+\d").any() else []
+    for form in forms + (_MONTHS_OF_YEARS if cells.matches(_LONG_YEAR).any() else []):
+        pattern = rf"(?i)^{form}{_TIME if form in forms else ''}$"
+        found, dates = cells.matching(pattern)
+        if not found.any():
+            continue
+        parts = dates.groups(pattern)
+        short[found] = _part(parts, "year", len) == 2
+        if form in _PLAIN_DATES:
+            month = _part(parts, "month", _month)
+            day_first[found] = month_first[found] = _days(parts, month, _part(parts, "day", int))
+        elif form in _ORDERED_DATES:
+            one, two = _part(parts, "one", int), _part(parts, "two", int)
+            day_first[found], month_first[found] = _days(parts, two, one), _days(parts, one, two)
+        else:
+            year, month = _part(parts, "year", int), _part(parts, "month", _month)
+            # Only recent years count, as codes such as 1234-01 have this form too.
+            valid = (month >= 1) & (month <= 12) & (year >= 1800) & (year < 2100)
+            month_only[found] = valid
+            day_first[found] = month_first[found] = np.where(valid, _first_day(year, month), np.nan)
+        if not np.isnan(np.fmax(day_first, month_first)).any():
+            break
+    return Dates(day_first, month_first, short, month_only)
+
+
+def _first_day(year: Array, month: Array) -> Array:
+    return np.asarray((year - 1970) * 12 + month - 1).astype("M8[M]").astype("M8[D]").astype(int)
+
+
+def _days(parts: Mapping[str, Labels], month: Array, day: Array) -> Floats:
+    year = _part(parts, "year", _year)
+    first, following = _first_day(year, month), _first_day(year, month + 1)
+    hour, minute, second = (_part(parts, name, _count) for name in ("hour", "minute", "second"))
+    half = _part(parts, "half", lambda text: {"": -1, "am": 0, "pm": 12}[text.lower()])
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
+    valid &= (hour <= np.where(half < 0, 24, 12)) & (minute < 60) & (second <= 60)
+    hour = np.where(half < 0, hour, hour % 12 + half)
+    seconds = hour * 3600 + (minute - _part(parts, "zone", _zone_minutes)) * 60 + second
+    carried, seconds = np.divmod(seconds, 86_400)
+    fraction = _part(parts, "part", lambda text: float("0." + text[1:]))
+    return np.where(valid, first + day - 1 + carried + (seconds + fraction) / 86_400, np.nan)
+
+
+def _part(parts: Mapping[str, Labels], name: str, convert: Callable[[str], float]) -> Array:
+    """Convert one captured group. It has few distinct values, so Python is quick enough."""
+    texts = parts[name]
+    return np.array([convert(str(text)) for text in texts.labels])[texts.codes]
+
+
+def _count(text: str) -> int:
+    return int(text or 0)
+
+
+def _month(text: str) -> int:
+    return int(text) if text.isdigit() else _MONTHS.get(text.lower().replace(" ", ""), 0)
+
+
+def _year(text: str) -> int:
+    return int(text) if len(text) == 4 else 1969 + (int(text) - 69) % 100
+
+
+def _zone_minutes(text: str) -> int:
+    digits = text[1:].replace(":", "")
+    return (_count(digits[:2]) * 60 + _count(digits[2:])) * (-1 if text[:1] == "-" else 1)

@@ -1,0 +1,295 @@
+"""Every way to read one chunk of a column, and the evidence for each."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from betahat.base.arrays import Array, Bools, Floats
+from betahat.base.levels import Label
+from betahat.sources.batch import EXACT_WHOLE, Column, Labels, Use
+from betahat.sources.csv.missing import MissingCodes, are_filled
+from betahat.sources.frames.arrow_columns import arrow_column, dictionary_codes
+from betahat.sources.frames.numpy_columns import relabel
+
+# A reading is "text", a decimal mark, or an order of day and month.
+MARKS = (".", ",")
+ORDERS = ("dmy", "mdy")
+
+# In one column, these two suggest that a point marks thousands.
+PADDED, HUNDREDS = r"^\D*[1-9]\d{0,2}\.\d\d0\D*$", r"^[^\d.,]*[1-9]\d\d[^\d.,]*$"
+
+MOST_DISTINCT = 1000
+_MARK_CLUES = {"two marks": r",.*[.,]", "padded": PADDED, "hundreds": HUNDREDS}
+_DIGIT = re.compile(r"\d|^[-+]?(?i:inf)(?i:inity)?$")
+# Numbers that lose nothing as labels, since they would be written again as they are.
+_PLAIN_INTEGER = r"^(?:0|-?[1-9][0-9]{0,14})$"
+_LABEL_CLUES = {"bare whole": r"^-?\d+$", "point zero": r"[.,]0$", "long": r"^-?\d{16,}$"}
+_PLAIN_NUMBER = r"^-?(?:0|[1-9]\d*)(?:[.,](?:0|\d*[1-9]))?$"
+
+
+class Place(Protocol):
+    """Where a cell is. It is worked out only for a refusal."""
+
+    def name(self) -> str:
+        """Name the row and line."""
+
+    def way_around(self) -> str:
+        """Name the option that leaves the row out, if it seems no part of the table."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A cell that a refusal may point to."""
+
+    text: str
+    place: Place
+
+
+@dataclass(eq=False)
+class Evidence:
+    """What a column's cells show. It adds up the same however they are cut into chunks."""
+
+    filled: int = 0  # cells that are not missing under any reading
+    read: Counter[str] = field(default_factory=Counter)  # how many of them each reading takes
+    # The first cell that each reading fails on, and the first of each doubtful sort.
+    firsts: dict[str, Cell] = field(default_factory=dict)
+    signs: dict[str, Cell] = field(default_factory=dict)  # "%", a currency, or "" for none
+    # The first distinct values that some reading takes, and that none does.
+    values: set[object] = field(default_factory=set)
+    words: Counter[str] = field(default_factory=Counter)
+    lengths: set[int] = field(default_factory=set)  # of long runs of digits; 0 for anything else
+    fractional: set[str] = field(default_factory=set)  # the marks under which it needs floats
+    n_na: int = 0  # cells of NA, which some authors mean as a level
+
+    def add(self, later: "Evidence") -> None:
+        """Take in the evidence of the next chunk."""
+        self.filled += later.filled
+        self.n_na += later.n_na
+        self.read += later.read
+        self.firsts = later.firsts | self.firsts
+        self.signs |= {sign: cell for sign, cell in later.signs.items() if sign not in self.signs}
+        if len(self.values) < MOST_DISTINCT:
+            self.values |= later.values
+        if len(self.words) < MOST_DISTINCT:
+            self.words += later.words
+        self.lengths |= later.lengths
+        self.fractional |= later.fractional
+
+
+Survey = tuple[Evidence, dict[str, Column]]
+Locate = Callable[[int], Place]
+
+
+def survey_plain(values: Floats, mark: str, locate: Locate) -> Survey | None:
+    """Survey a column that the parser read as floats. None if only its text can settle it."""
+    present = values == values
+    filled = int(np.count_nonzero(present))
+    evidence = Evidence(filled, Counter({mark: filled}), lengths={0} if filled else set())
+    evidence.values = set(values[:64][present[:64]].tolist())
+
+    def first(where: Bools) -> Cell:
+        row = int(where.argmax())
+        return Cell(f"{values[row]:.15g}".replace(".", mark), locate(row))
+
+    if filled:
+        evidence.firsts |= dict.fromkeys(ORDERS, first(present))
+        if (sized := (values != 0) & present).any():
+            evidence.signs[""] = first(sized)
+    other = "," if mark == "." else "."
+    whole = values == np.rint(values)
+    evidence.read[other] = int(np.count_nonzero(whole))
+    if evidence.read[other] < filled:
+        # A smaller number may have been written as 1e-07, which shows no decimal mark.
+        marked = present & ~whole & (np.abs(values) >= 1e-4)
+        if not marked.any():
+            return None
+        evidence.firsts[other] = first(marked)
+    elif (np.abs(values) >= EXACT_WHOLE).any():
+        return None
+    elif filled == len(values):
+        return evidence, {mark: values.astype(np.int64)}
+    evidence.fractional = set(MARKS)
+    return evidence, {mark: values}
+
+
+def survey_integers(
+    cells: pa.DictionaryArray, missing: MissingCodes, mark: str, locate: Locate
+) -> Survey | None:
+    """Survey labels quickly if they are all plain integers, as most classes and ids are."""
+    values = _plain_integers(cells.dictionary)
+    others = (cells.dictionary[place].as_py() for place in np.flatnonzero(values != values))
+    if not all(text in missing.spellings for text in others):
+        return None
+    return _survey_whole(missing.blanked(values)[dictionary_codes(cells.indices)], mark, locate)
+
+
+def survey_ids(cells: pa.Array, missing: MissingCodes, mark: str, locate: Locate) -> Survey | None:
+    """Do as `survey_integers` with strings that are too diverse to be worth listing."""
+    from betahat.sources.csv.shapes import Shapes, matches
+    from betahat.sources.csv.spellings import read_matching
+
+    shapes = Shapes.of(cells)
+    places = np.flatnonzero(~matches(shapes.distinct, _PLAIN_INTEGER))
+    others = (shapes.distinct[place].as_py() for place in places)
+    # A shape with a digit stands for other cells than itself.
+    if not all(text in missing.spellings and "1" not in text for text in others):
+        return None
+    return _survey_whole(missing.blanked(read_matching(shapes, _PLAIN_INTEGER)), mark, locate)
+
+
+def _survey_whole(values: Floats, mark: str, locate: Locate) -> Survey | None:
+    survey = survey_plain(values, mark, locate)
+    if survey and survey[0].filled:
+        survey[0].firsts["bare whole"] = survey[0].firsts["dmy"]  # the first of all
+    return survey
+
+
+def _plain_integers(distinct: pa.Array) -> Floats:
+    # For a few classes, importing Arrow's kernels would take longer than all the rest.
+    if len(distinct) > MOST_DISTINCT:
+        from betahat.sources.csv.shapes import Shapes
+        from betahat.sources.csv.spellings import read_matching
+
+        return read_matching(Shapes.of(distinct), _PLAIN_INTEGER)
+    texts = distinct.to_pylist()
+    return np.array([float(t) if re.fullmatch(_PLAIN_INTEGER, t) else np.nan for t in texts])
+
+
+def survey_dates(cells: pa.Array, locate: Locate) -> Survey:
+    """Survey a column that the parser read as ISO dates."""
+    days = np.asarray(arrow_column(cells))
+    present = days == days
+    filled = int(np.count_nonzero(present))
+    evidence = Evidence(filled, Counter(dict.fromkeys(ORDERS, filled)))
+    if filled:
+        row = int(present.argmax())
+        evidence.firsts = dict.fromkeys(
+            MARKS, Cell(str(np.datetime64(int(days[row] // 1), "D")), locate(row))
+        )
+        evidence.values, evidence.lengths = set(days[present][:64].tolist()), {0}
+    return evidence, dict.fromkeys(ORDERS, days)
+
+
+def survey_text(
+    cells: pa.DictionaryArray, missing: MissingCodes, use: Use, locate: Locate
+) -> Survey:
+    """Survey a column of text. All the work is done on its distinct values."""
+    codes = dictionary_codes(cells.indices)
+    levels = set(use.levels)
+    texts = _changed(str.strip, cells.dictionary.to_pylist(), levels)
+    counts = np.bincount(codes, minlength=len(texts))
+    blank = missing.among(cells.dictionary, texts) - levels | {""}
+    filled = are_filled(texts, blank)
+    evidence = Evidence(int(counts[filled].sum()))
+    evidence.n_na = int(counts[texts.index("NA")]) if "NA" in texts else 0
+
+    def first(where: Bools) -> Cell:
+        row = int(where[codes].argmax())
+        return Cell(texts[codes[row]], locate(row))
+
+    readings: dict[str, Array] = dict.fromkeys(MARKS + ORDERS, np.full(len(texts), np.nan))
+    if any(map(_DIGIT.search, texts)):
+        readings = _read(cells.dictionary, texts, filled, evidence, first)
+        if use.as_labels:
+            evidence.firsts |= _label_doubts(cells.dictionary, filled, first)
+    elif filled.any():
+        evidence.lengths = {0}
+    understood = np.zeros(len(texts), bool)
+    for reading, values in readings.items():
+        taken = values == values
+        understood |= taken
+        evidence.read[reading] = int(counts[taken].sum())
+        if (filled & ~taken).any():
+            evidence.firsts[reading] = first(filled & ~taken)
+    if "month" in evidence.firsts:
+        from betahat.sources.csv.spellings import is_season
+
+        evidence.read["season"] = int(counts[list(map(is_season, texts))].sum())
+    evidence.fractional = {mark for mark in MARKS if readings[mark].dtype.kind == "f" and texts}
+    evidence.values = {texts[place] for place in np.flatnonzero(understood)[:MOST_DISTINCT]}
+    composed = _changed(partial(unicodedata.normalize, "NFC"), texts, levels)
+    labels = [None if text in blank else text for text in composed]
+    for place in np.flatnonzero(~understood)[:MOST_DISTINCT]:
+        if word := labels[place]:
+            evidence.words[word] += int(counts[place])
+    columns: dict[str, Column] = {"text": relabel(Labels(codes, texts), labels)}
+    for reading, values in readings.items():
+        if reading not in evidence.firsts:
+            columns[reading] = values[codes]
+    return evidence, columns
+
+
+def _changed(change: Callable[[str], str], texts: list[str], levels: set[Label]) -> list[str]:
+    """Apply a change to all cells but those that are a model's levels as they stand."""
+    if not levels:
+        return list(map(change, texts))
+    return [text if text in levels else change(text) for text in texts]
+
+
+def _label_doubts(
+    distinct: pa.Array, filled: Bools, first: Callable[[Bools], Cell]
+) -> dict[str, Cell]:
+    """Find the cells that, read as numbers, may lose their spelling or merge with others."""
+    from betahat.sources.csv.spellings import trimmed
+
+    cells = trimmed(distinct)
+    doubts = {doubt: cells.matches(clue) & filled for doubt, clue in _LABEL_CLUES.items()}
+    doubts["respelled"] = ~cells.matches(_PLAIN_NUMBER) & filled
+    return {doubt: first(where) for doubt, where in doubts.items() if where.any()}
+
+
+def _read(
+    distinct: pa.Array,
+    texts: list[str],
+    filled: Bools,
+    evidence: Evidence,
+    first: Callable[[Bools], Cell],
+) -> dict[str, Array]:
+    """Read distinct cells as numbers and dates, noting in `evidence` the doubtful ones."""
+    from betahat.sources.csv import spellings
+
+    cells = spellings.trimmed(distinct)
+    readings = {mark: spellings.read_numbers(cells, mark) for mark in MARKS}
+    numeric = filled & ~(np.isnan(readings["."]) & np.isnan(readings[","]))
+    doubts = {"marks": (readings["."] < readings[","]) | (readings["."] > readings[","])}
+    for mark, other in (".,", ",.") if numeric.any() else ():
+        doubts[f"grouped{mark}"] = cells.matches(f"[{other}]") & numeric
+    for doubt, pattern in _MARK_CLUES.items() if numeric.any() else ():
+        doubts[doubt] = cells.matches(pattern) & numeric
+    readings["dmy"] = readings["mdy"] = np.full(len(texts), np.nan)
+    if (filled & ~numeric).any():
+        dates = spellings.read_dates(cells)
+        readings["dmy"], readings["mdy"], doubts["century"], doubts["month"] = dates
+        # Nobody writes the month first with dots.
+        dotted = cells.matches(r"^\d\d?\.\d") & ~np.isnan(readings["dmy"])
+        doubts["orders"] = (np.abs(readings["dmy"] - readings["mdy"]) > 0) & ~dotted
+    evidence.firsts |= {doubt: first(where) for doubt, where in doubts.items() if where.any()}
+
+    signs = spellings.read_signs(cells)
+    for code, sign in enumerate(["", *signs.labels], -1):
+        if (signed := (signs.codes == code) & numeric & (readings["."] != 0)).any():
+            evidence.signs[str(sign)] = first(signed)
+    long = cells.matches(r"^\d{16,}$")
+    evidence.lengths = {len(texts[place]) for place in np.flatnonzero(long)}
+    evidence.lengths |= {0} if (filled & ~long).any() else set()
+
+    read: dict[str, Array] = {r: np.where(filled, values, np.nan) for r, values in readings.items()}
+    return read | {mark: _whole_if_possible(read[mark], texts) for mark in MARKS}
+
+
+def _whole_if_possible(values: Floats, texts: list[str]) -> Array:
+    if (values != np.rint(values)).any():
+        return values
+    if np.abs(values).max() < EXACT_WHOLE:
+        return values.astype(np.int64)
+    try:
+        return np.array([int(text) for text in texts], np.int64)
+    except (ValueError, OverflowError):
+        return values

@@ -1,0 +1,221 @@
+"""Dask frames, on a distributed client or on whichever scheduler is configured."""
+
+import pickle
+import threading
+import uuid
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import dask.base
+import dask.dataframe as dd
+import dask.local
+import dask.threaded
+import pandas as pd
+from dask.dataframe.utils import make_meta  # type: ignore[attr-defined]
+from dask.delayed import delayed
+
+from betahat.sources.batch import Kind
+from betahat.sources.distributed import pieces
+from betahat.sources.distributed.partitioned import (
+    FAN_IN,
+    Combine,
+    Compute,
+    Digests,
+    Held,
+    Partitioned,
+    Summarize,
+    require_unmoved,
+)
+from betahat.sources.distributed.pieces import Piece
+from betahat.sources.frames.columns import is_a
+from betahat.sources.spool import MEMORY_BYTES, Scratch
+
+Key: TypeAlias = tuple[str, int]
+Graph: TypeAlias = dict[Key, Any]
+Get: TypeAlias = Callable[[Graph, list[Key]], Any]  # a scheduler
+
+# These stay the same whether or not a partition has a missing value.
+_DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "string"}
+
+
+class DaskFrame(Partitioned):
+    """A `dask.dataframe.DataFrame`."""
+
+    engine = "Dask"
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.names = list(map(str, frame.columns))
+        self.untyped = [str(name) for name, dtype in frame.dtypes.items() if dtype == "object"]
+
+    def shuffles(self) -> bool:
+        steps = (type(step).__name__ for step in self.frame.optimize(fuse=False).expr.walk())
+        return any("Shuffle" in step or "P2P" in step for step in steps)
+
+    def planned(self) -> "DaskFrame":
+        return DaskFrame(_rebuilt(self.frame, lambda _, rows: rows))
+
+    def computed(self) -> "DaskFrame":
+        return DaskFrame(self.frame.persist())
+
+    def digested(self) -> Digests:
+        return dict(enumerate(dask.base.compute(*map(delayed(_digest), self.frame.to_delayed()))))
+
+    def held_to(self, digests: Digests) -> Partitioned:
+        fixed = DaskFrame(_rebuilt(self.frame, lambda k, rows: delayed(_unmoved)(rows, digests[k])))
+        fixed.digests = digests
+        return fixed
+
+    def template(self, columns: Mapping[str, str]) -> Any:
+        return make_meta(self.frame)
+
+    def hold(self, columns: Mapping[str, str]) -> AbstractContextManager[Held]:
+        # One column is needed even to count rows.
+        places = sorted(set(map(self.names.index, columns.values()))) or [0]
+        chosen = self.frame[list(self.frame.columns[places])].optimize()
+        name = f"convert-{uuid.uuid4().hex}"
+        conversions = {
+            (name, place): (
+                partial(pieces.convert, columns=columns, start=pieces.first_row(place)),
+                key,
+            )
+            for place, key in enumerate(chosen.__dask_keys__())
+        }
+        graph = {**chosen.__dask_graph__(), **conversions}
+        get = dask.base.get_scheduler() or dask.threaded.get
+        client = getattr(get, "__self__", None)
+        if is_a(client, "distributed", "Client"):
+            return _on_workers(graph, list(conversions), client)
+        if get in (dask.threaded.get, dask.local.get_sync):
+            return _in_this_process(graph, list(conversions), get)
+        return _computed_each_pass(graph, list(conversions), get)
+
+    def extend(
+        self,
+        columns: Mapping[str, str],
+        expect: Mapping[str, Kind],
+        compute: Compute,
+        added: Mapping[str, type],
+    ) -> Any:
+        def attach(rows: Any, values: Mapping[str, Any]) -> Any:
+            new = {name: pd.array(values[name], _DTYPES[kind]) for name, kind in added.items()}
+            return rows.assign(**new)
+
+        def extended(rows: Any, partition_info: Mapping[str, Any]) -> Any:
+            if not len(rows):
+                return attach(rows, dict.fromkeys(added, ()))
+            start = pieces.first_row(partition_info["number"])
+            return attach(rows, compute(pieces.open_local(rows, columns, expect, start)))
+
+        meta = extended(make_meta(self.frame), {})
+        if self.digests is None:
+            return self.frame.map_partitions(extended, meta=meta, enforce_metadata=False)
+        # If only some partitions are later asked for, map_partitions numbers those from 0.
+        return _rebuilt(self.frame, lambda k, rows: delayed(extended)(rows, {"number": k}), meta)
+
+    def only_flagged(self, frame: Any, flag: str) -> Any:
+        def flagged(rows: Any) -> Any:
+            return rows[rows[flag].to_numpy(bool)].drop(columns=flag)
+
+        return frame.map_partitions(flagged, meta=flagged(make_meta(frame)), enforce_metadata=False)
+
+
+def _rebuilt(frame: Any, change: Callable[[int, Any], Any], meta: Any = None) -> Any:
+    """Change each numbered, delayed partition, making a frame that the optimiser cannot replan."""
+    planned = frame.optimize()
+    parts = [change(place, rows) for place, rows in enumerate(planned.to_delayed())]
+    divisions = planned.divisions if planned.known_divisions else None
+    meta = make_meta(frame) if meta is None else meta
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(parts, meta, divisions, verify_meta=False)
+
+
+def _digest(rows: Any) -> int:
+    digest = len(rows)
+    for _, column in rows.items():
+        # Cells that cannot be hashed, such as lists, cannot be used by a model either.
+        with suppress(TypeError, ValueError, NotImplementedError):
+            digest = zlib.crc32(pd.util.hash_pandas_object(column, index=False).to_numpy(), digest)
+    return digest
+
+
+def _unmoved(rows: Any, digest: int) -> Any:
+    require_unmoved(_digest(rows), digest)
+    return rows
+
+
+@contextmanager
+def _on_workers(graph: Graph, keys: Sequence[Key], client: Any) -> Iterator[Held]:
+    """Keep pieces as futures, which Dask computes again if their worker dies."""
+    descriptions = _then(attrgetter("contents"), keys, "describe")
+    futures = client.get(graph | descriptions, [*keys, *descriptions], sync=False)
+    try:
+        contents = pieces.gather(client.gather(futures[len(keys) :]))
+        yield Held(contents, partial(_reduce, client.get, futures[: len(keys)]))
+    finally:
+        for future in futures:
+            future.release()
+
+
+@contextmanager
+def _computed_each_pass(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[Held]:
+    """Keep nothing, for a scheduler such as "processes", whose workers last for one job."""
+
+    def get_from_frame(tasks: Graph, wanted: list[Key]) -> Any:
+        return get(graph | tasks, wanted)
+
+    descriptions = _then(attrgetter("contents"), keys, "describe")
+    contents = pieces.gather(get_from_frame(descriptions, list(descriptions)))
+    yield Held(contents, partial(_reduce, get_from_frame, keys))
+
+
+@contextmanager
+def _in_this_process(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[Held]:
+    """Keep pieces in memory while they are few, then on disk, as Dask's threads cannot spill."""
+    scratch, lock, room = Scratch(), threading.Lock(), MEMORY_BYTES
+    loaders: list[Callable[[], Piece]] = []
+
+    def keep(piece: Piece) -> tuple[Any, Callable[[], Piece]]:
+        nonlocal room
+        with lock:
+            room -= piece.__sizeof__()
+            if room >= 0:
+                return piece.contents, lambda: piece
+            span = scratch.append(pickle.dumps(piece, 5))
+        return piece.contents, lambda: pickle.loads(scratch.read(*span).data)
+
+    def reduce(summarize: Summarize, combine: Combine) -> Any:
+        def load_and_summarize(loads: Iterable[Any]) -> Any:
+            return summarize(load() for load in loads)
+
+        return _reduce(get, loaders, load_and_summarize, combine)
+
+    try:
+        keepings = _then(keep, keys, "keep")
+        contents, loaders[:] = zip(*get(graph | keepings, list(keepings)), strict=True)
+        yield Held(pieces.gather(contents), reduce)
+    finally:
+        loaders.clear()
+        scratch.close()
+
+
+def _then(function: Callable[[Any], Any], arguments: Iterable[Any], verb: str) -> Graph:
+    """Make a task for each argument, under keys that no other job has."""
+    name = f"{verb}-{uuid.uuid4().hex}"
+    return {(name, place): (function, argument) for place, argument in enumerate(arguments)}
+
+
+def _reduce(get: Get, held: Sequence[Any], summarize: Summarize, combine: Combine) -> Any:
+    """Summarise each piece and merge up a tree, in one graph."""
+    graph = _then(summarize, ([piece] for piece in held), "summarize")
+    level = list(graph)
+    while len(level) > FAN_IN:
+        groups = (level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN))
+        merges = _then(combine, groups, "merge")
+        graph |= merges
+        level = list(merges)
+    return combine(get(graph, level))

@@ -1,0 +1,172 @@
+"""What Dask and Spark frames share as sources."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from betahat.base.arrays import Array
+from betahat.base.errors import BetahatError, DataError
+from betahat.sources.batch import Batch, Field, Kind, Labels
+from betahat.sources.distributed import pieces
+from betahat.sources.distributed.pieces import Contents, Merge, Piece, accepted
+from betahat.sources.frames.stored import missing_column
+from betahat.sources.table import Cluster, Source, Table
+
+# No task, and not the driver, merges more summaries than this.
+FAN_IN = 16
+
+Summarize: TypeAlias = Callable[[Iterable[Piece]], Any]
+Combine: TypeAlias = Callable[[Iterable[Any]], Any]
+Reduce: TypeAlias = Callable[[Summarize, Combine], Any]
+# Gives new columns for a local table of one or more of a partition's rows.
+Compute: TypeAlias = Callable[[Table], Mapping[str, Array]]
+Digests: TypeAlias = Mapping[int, int]  # by partition
+
+
+class Held(NamedTuple):
+    """Converted rows that an engine is keeping."""
+
+    contents: Contents | BetahatError
+    reduce: Reduce  # one job: each partition, then the results in order
+
+
+class Partitioned(Source):
+    """A frame whose partitions are converted, kept and summarised where they live."""
+
+    engine: ClassVar[str]
+    remote = True
+    untyped: Collection[str]  # the columns whose kind only their values can tell
+    # If the order is fixed, what each partition must hash to whenever it is computed.
+    digests: Digests | None = None
+
+    def in_fixed_order(self) -> "Partitioned":
+        """Return a source in which each row keeps its partition and place, or else is refused.
+
+        An engine plans each job afresh: it fuses partitions by the columns in use, samples the
+        bounds of a sort, and takes shuffled rows as they arrive.
+        """
+        if self.digests is not None:
+            return self
+        with self.refusing():
+            if not self.shuffles():
+                planned = self.planned()
+                if (digests := planned.digested()) == planned.digested():
+                    return planned.held_to(digests)
+            kept = self.computed()
+            return kept.held_to(kept.digested())
+
+    def shuffles(self) -> bool:
+        """Whether computing the frame moves rows between partitions."""
+        raise NotImplementedError
+
+    def planned(self) -> "Partitioned":
+        """Return the frame with partitions that do not depend on what a job asks of it."""
+        return self
+
+    def computed(self) -> "Partitioned":
+        """Have the engine compute the frame, and keep it while anything refers to it."""
+        raise NotImplementedError
+
+    def digested(self) -> Digests:
+        """Hash each partition's rows in their order, in one job."""
+        raise NotImplementedError
+
+    def held_to(self, digests: Digests) -> "Partitioned":
+        """Return a source that refuses a partition with another digest."""
+        raise NotImplementedError
+
+    def template(self, columns: Mapping[str, str]) -> Any:
+        """Return a pandas or Arrow table with the types of `columns` and no rows."""
+        raise NotImplementedError
+
+    def hold(self, columns: Mapping[str, str]) -> AbstractContextManager[Held]:
+        """Convert `columns` in one job, and keep the result until the block is left."""
+        raise NotImplementedError
+
+    def extend(
+        self,
+        columns: Mapping[str, str],
+        expect: Mapping[str, Kind],
+        compute: Compute,
+        added: Mapping[str, type],
+    ) -> Any:
+        """Return a lazy frame with what `compute` makes of `columns` at the right.
+
+        `added` gives the type of each new column: float, int, bool or str.
+        """
+        raise NotImplementedError
+
+    def only_flagged(self, frame: Any, flag: str) -> Any:
+        """Keep the rows of a result of `extend` whose column `flag` is true, and drop it."""
+        raise NotImplementedError
+
+    def outline(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
+        """Describe columns by their types alone, as a table with no rows. No job is run."""
+        open_to = {name: kind for name, kind in expect.items() if columns.get(name) in self.untyped}
+        return pieces.open_local(self.template(columns), columns, open_to)
+
+    def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
+        # This refuses an unusable type before any job starts.
+        blank = pieces.open_local(self.template(columns), columns, expect).fields
+        with ExitStack() as stack, self.refusing():
+            held = stack.enter_context(self.hold(columns))
+            contents = accepted(held.contents)
+            fields = {**blank, **contents.fields}
+
+            def run(work: Callable[[Iterable[Batch]], Any], merge: Merge) -> Any:
+                summarize = partial(pieces.summarize, partial(_on_conformed, work, fields))
+                with self.refusing():
+                    report = accepted(held.reduce(summarize, partial(pieces.combine, merge)))
+                if report.checksum != contents.checksum:
+                    raise DataError(
+                        f"The rows changed between passes: {self.engine} lost a partition, and "
+                        "computing it again gave other rows or another order. Run again, or write "
+                        "the frame to Parquet first and read that."
+                    )
+                return report.summary
+
+            return Table(fields, Cluster(run), stack.pop_all().close)
+
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        """Turn a job's failure into a refusal. The frame's own code may raise anything."""
+        try:
+            yield
+        except BetahatError:
+            raise
+        except Exception as error:
+            raise DataError(
+                f"{self.engine} could not compute the frame ({self.reason(error)}). Check that it "
+                "can be computed on its own, and that every worker has betahat installed."
+            ) from error
+
+    def reason(self, error: Exception) -> str:
+        """Say in a line why a job failed."""
+        first_line = str(error).strip().partition("\n")[0]
+        return f"{type(error).__name__}: {first_line[:300]}"
+
+
+def require_unmoved(digest: int, expected: int) -> None:
+    """Refuse a partition whose rows are not where they were when the frame was split."""
+    if digest != expected:
+        raise DataError(
+            "The frame now gives other rows, or another order, than when it was split, so "
+            "training and test rows would mix. Write it to Parquet, and split that."
+        )
+
+
+def _on_conformed(
+    work: Callable[[Iterable[Batch]], Any], fields: Mapping[str, Field], batches: Iterable[Batch]
+) -> Any:
+    """Run `work`, first giving a column that has no value here the kind it has elsewhere."""
+
+    def conformed(batch: Batch) -> Batch:
+        blanks = {
+            name: missing_column(field.kind, len(batch))
+            for name, field in fields.items()
+            if isinstance(batch.columns[name], Labels) != (field.kind in ("text", "boolean"))
+        }
+        return Batch({**batch.columns, **blanks}, batch.rows) if blanks else batch
+
+    return work(map(conformed, batches))

@@ -1,0 +1,1 @@
+"""Finding files, and reading those that store their columns' types."""

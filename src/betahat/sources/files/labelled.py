@@ -1,0 +1,109 @@
+"""Codes that have value labels: categories, or numbers with a few special values."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from betahat.base.levels import Code, Labelled, label_text
+
+_PLAINLY = (
+    r"refus(?:ed|al)(?: to (?:answer|say))?|missing|unknown|skipped|inapplicable|dk|na|n/a|iap|niu"
+    r"|(?:don.?t|do not|does not|can.?t|cannot) (?:know|say|apply|choose|remember)"
+    r"|(?:prefer not|declined?) to (?:answer|say)|no (?:answer|data)"
+    r"|not (?:applicable|asked|answered|ascertained|available|known|reported|stated|in universe)"
+)
+_PERHAPS = rf"{_PLAINLY}|refus\w*|declin\w*|prefer not|unsure|not sure|no (?:response|opinion)"
+# One of those phrases as the whole label, or as the first of several: "Don't know / not sure".
+_NO_ANSWER = re.compile(rf"(?i)[\W\d]*(?:{_PLAINLY})\s*(?:$|[^\w\s]|or\b)")
+# These name no point of a scale, wherever they stand: "Item not applicable".
+_NEVER_A_VALUE = re.compile(
+    r"(?i)\b(?:inapplicable|no answer|missing (?:value|data)"
+    r"|not (?:applicable|asked|answered|ascertained|stated|in universe))\b"
+)
+_DOUBTFUL = re.compile(rf"(?i)\b(?:{_PERHAPS})\b")
+_TOP_CODE = re.compile(r"(?i)\d\s*\+|\b(?:or|and) (?:more|over|above|older)\b")
+_NINES = re.compile(r"9+[6-9]")
+_LONGEST_SCALE = 10  # steps
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How to read a column of codes."""
+
+    levels: Mapping[Code, Labelled] | None  # in the order of the codes; None for numbers
+    missing: Mapping[Code, str] = field(default_factory=dict)  # with their labels
+
+
+def coding_of(
+    labels: Mapping[Code, str],
+    seen: Collection[Code],
+    as_levels: bool | None,
+    missing: Collection[Code] | None,
+) -> Coding:
+    """Choose a reading from the codes `seen`, unless `as_levels` and `missing` settle it.
+
+    Codes are categories if more of those in use have a label than lack one. A labelled code such
+    as 99 for "Refused" does not count, and among numbers it is missing.
+    """
+    stated = {code: labels.get(code, "") for code in missing or ()}
+    bare = [code for code in seen if code not in labels and code not in stated]
+    values = [code for code in bare if not isinstance(code, str)]
+    span = min(values, default=0), max(values, default=0)
+    special = {code: text for code, text in labels.items() if _is_no_answer(code, labels, span)}
+    if as_levels is None:
+        named = [code for code in seen if code in labels and code not in special]
+        as_levels = len(named) > len(bare) or not bare
+    if as_levels:
+        return Coding(named_codes(sorted({*labels, *bare}.difference(stated)), labels), stated)
+    if missing is None:
+        return Coding(None, {code: text for code, text in special.items() if code in seen})
+    return Coding(None, stated)
+
+
+def named_codes(codes: Sequence[Code], labels: Mapping[Code, str]) -> dict[Code, Labelled]:
+    """Name each code by its label, and by itself too where that would leave two alike."""
+    names = {code: labels.get(code) or label_text(code) for code in codes}
+    while len(uses := Counter(names.values())) < len(names):
+        names = {c: f"{n} ({label_text(c)})" if uses[n] > 1 else n for c, n in names.items()}
+    return {code: Labelled(name, code) for code, name in names.items()}
+
+
+def _is_no_answer(code: Code, labels: Mapping[Code, str], span: tuple[float, float]) -> bool:
+    """Whether a code stands for no value: by its label, or as -1 and 99 do beyond the values."""
+    label = labels[code]
+    if _NO_ANSWER.match(label) or _NEVER_A_VALUE.search(label):
+        return True
+    if isinstance(code, str):
+        return bool(_DOUBTFUL.search(label))
+    if doubtful := _DOUBTFUL.search(label):
+        return not _is_on_scale(code, labels, span, alone=doubtful.group() == label.strip())
+    if re.search(r"\d", label):  # as in "99 or older"
+        return False
+    if code < 0:
+        return span[0] >= 0 and -code not in labels and not _is_on_scale(code, labels, span, True)
+    return bool(_NINES.fullmatch(label_text(code))) and code > span[1] + 1
+
+
+def _is_on_scale(
+    code: float, labels: Mapping[Code, str], span: tuple[float, float], alone: bool
+) -> bool:
+    """Whether a code that looks like no answer is a value, as is 1 for "declined a lot".
+
+    Where nothing else in its label says so, it is `alone`: then it must both adjoin the unlabelled
+    values and face a label at the scale's other end. So must a negative code below counts.
+    """
+    ends = [
+        other
+        for other, label in labels.items()
+        if not isinstance(other, str) and other != code and other >= 0
+        if abs(other - code) <= _LONGEST_SCALE
+        if not (_DOUBTFUL.search(label) or _TOP_CODE.search(label))
+    ]
+    adjoins = span[0] - 1 <= code <= span[1] + 1
+    if alone or code < 0 <= span[0]:
+        return adjoins and bool(ends) and span[1] - span[0] <= _LONGEST_SCALE
+    if code > span[1] and _NINES.fullmatch(label_text(code)):
+        return False
+    is_low_end = len(ends) == 1 and code < ends[0] <= span[1] + _LONGEST_SCALE
+    return adjoins or (code >= 0 and (is_low_end or (len(ends) == 1 and code <= span[1] + 2)))

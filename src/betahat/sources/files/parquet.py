@@ -1,0 +1,341 @@
+"""Parquet and Arrow files, alone or as the pieces of one table."""
+
+import base64
+import math
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from betahat.base.errors import DataError, counted
+from betahat.sources import spool
+from betahat.sources.batch import Batch, Kind, concatenate
+from betahat.sources.files.common_types import checked_cast, common_types, partition_columns
+from betahat.sources.files.paths import File
+from betahat.sources.frames.arrow_columns import (
+    arrow_batch,
+    unordered_categoricals,
+    with_categories,
+    with_pandas_order,
+)
+from betahat.sources.frames.periods import frequency
+from betahat.sources.frames.streams import Scanned, dated, no_rows, part_rows, with_declared
+from betahat.sources.table import Parts, Table
+
+_FAULTS = (pa.ArrowException, OSError)
+_PROBE_ROWS = 64
+_READ_BUFFER = 1 << 16
+_LOOK_AHEAD = 8  # parts, which threads may ask for slightly out of order
+_parquet_file = partial(
+    parquet.ParquetFile,
+    # In nanoseconds, Spark's timestamps past 2262 would wrap around.
+    coerce_int96_timestamp_unit="us",
+    # Unbuffered, Arrow would read a whole row group at once, however large.
+    buffer_size=_READ_BUFFER,
+    pre_buffer=False,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _Member:
+    """One file of the table."""
+
+    file: File
+    schema: pa.Schema
+    groups: Sequence[int] | None  # the rows in each Parquet row group; None for an Arrow file
+    constants: Mapping[str, pa.Array]  # from the names of its folders, each of one row
+
+    def field_of(self, name: str) -> pa.Field | None:
+        if places := self.schema.get_all_field_indices(name):
+            return self.schema.field(places[0])
+        return pa.field(name, self.constants[name].type) if name in self.constants else None
+
+    def batches(
+        self, wanted: pa.Schema, groups: range | None = None, size: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield rows with exactly the `wanted` columns and types, from Parquet `size` at a time."""
+        names = self._stored(wanted)
+        with _opened(self.file) as stream:
+            if self.groups is None:
+                found = _arrow_batches(stream, self.schema, names)
+            else:
+                size = size or self.batch_rows(wanted)
+                found = _parquet_file(stream).iter_batches(size, groups, names)
+            for rows in found:
+                yield pa.record_batch([self._column(rows, f) for f in wanted], schema=wanted)
+
+    def batch_rows(self, wanted: pa.Schema) -> int:
+        """Return how many rows of a Parquet file make a part, which is fewer if they are long."""
+        names = self._stored(wanted)
+        if all(pa.types.is_primitive(wanted.field(name).type) for name in names):
+            return part_rows(len(wanted))
+        with _opened(self.file) as stream:
+            return part_rows(len(wanted), _row_bytes(_parquet_file(stream), names))
+
+    def fits(self, field: pa.Field) -> bool:
+        """Whether the type of `field` can hold every value that this file has in that column."""
+        own = self.field_of(field.name)
+        if own is None or own.type == field.type:
+            return True
+        try:
+            for rows in self.batches(pa.schema([own])):
+                checked_cast(rows.column(0), field.type)
+        except pa.ArrowInvalid:
+            return False
+        return True
+
+    def _stored(self, wanted: pa.Schema) -> list[str]:
+        return [name for name in wanted.names if self.schema.get_all_field_indices(name)]
+
+    def _column(self, rows: pa.RecordBatch, field: pa.Field) -> pa.Array:
+        if places := rows.schema.get_all_field_indices(field.name):
+            column = rows.column(places[0])
+        elif field.name in self.constants:
+            column = pa.repeat(self.constants[field.name][0], rows.num_rows)
+        else:
+            return pa.nulls(rows.num_rows, field.type)
+        try:
+            return checked_cast(column, field.type)
+        except pa.ArrowException:
+            raise DataError(
+                f"Column {field.name!r} is {column.type} in {self.file.name}, which cannot be "
+                "joined with its type in the other files. Save it with one type."
+            ) from None
+
+
+def _row_bytes(reader: Any, names: list[str]) -> int:
+    """Estimate the size of a row in memory, in the row group where it is largest."""
+    metadata, chosen = reader.metadata, set(names)
+    paths = (reader.schema.column(place).path for place in range(metadata.num_columns))
+    leaves = [k for k, path in enumerate(paths) if {path, path.partition(".")[0]} & chosen]
+    sizes = [
+        sum(group.column(leaf).total_uncompressed_size for leaf in leaves) // group.num_rows
+        for group in map(metadata.row_group, range(metadata.num_row_groups))
+        if group.num_rows
+    ]
+    # Those sizes count a repeated value once, so the first rows are measured too.
+    top = next(reader.iter_batches(_PROBE_ROWS, columns=names), None)
+    if top:
+        sizes.append(top.nbytes // top.num_rows)
+    return int(max(sizes, default=0))
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    with file.watched(*_FAULTS), pa.OSFile(file.path) if file.path else file.reopen() as stream:
+        yield stream
+
+
+def _arrow_reader(stream: Any, places: list[int] | None = None) -> Any:
+    is_file = stream.read(6) == b"ARROW1"
+    stream.seek(0)
+    options = pa.ipc.IpcReadOptions(included_fields=places)
+    return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream, options=options)
+
+
+def _arrow_batches(stream: Any, schema: pa.Schema, names: list[str]) -> Iterator[pa.RecordBatch]:
+    reader = _arrow_reader(stream, [schema.names.index(name) for name in names])
+    if isinstance(reader, pa.RecordBatchReader):
+        yield from reader
+    else:
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+
+
+class ColumnarSource(Scanned):
+    """Files whose columns are matched by name, and may differ in order, width and presence."""
+
+    loose_names = True
+
+    def __init__(self, files: Sequence[File], is_parquet: bool) -> None:
+        members = [_member(file, is_parquet) for file in files]
+        keys = partition_columns(files, members[0].schema)
+        self._members = [
+            replace(member, constants={key: values.slice(place, 1) for key, values in keys.items()})
+            for place, member in enumerate(members)
+        ]
+        first = self._members[0].schema.names
+        later = dict.fromkeys([*(n for m in self._members[1:] for n in m.schema.names), *keys])
+        names = [*first, *(name for name in later if name not in first)]
+        self._candidates = {name: self._common_fields(name) for name in names}
+        fields = [next(iter(self._candidates[n]), pa.field(n, pa.string())) for n in names]
+        super().__init__(pa.schema(fields, self._members[0].schema.metadata), self._scan)
+
+    def _common_fields(self, name: str) -> list[pa.Field]:
+        """List the ways to hold a column of every file, the most exact first."""
+        own = [field for member in self._members if (field := member.field_of(name)) is not None]
+        typed = [field for field in own if not pa.types.is_null(field.type)] or own
+        if len(set(map(frequency, typed))) > 1:
+            return []
+        types = common_types([field.type for field in typed])
+        return [pa.field(name, dtype, metadata=typed[0].metadata) for dtype in types]
+
+    def _wanted(self, places: Sequence[int]) -> pa.Schema:
+        return pa.schema(map(self._settled, places), self.schema.metadata)
+
+    def _settled(self, place: int) -> pa.Field:
+        """Give a column the first of its candidate types in which no value overflows."""
+        name = self.names[place]
+        *exact, last = self._candidates[name] or [self.schema.field(place)]
+        if exact:
+            fitting = (field for field in exact if all(m.fits(field) for m in self._members))
+            last = next(fitting, last)
+            self._candidates[name] = [last]  # since finding it read the column
+        return last
+
+    def _scan(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        wanted = self._wanted(places)
+        return (rows for member in self._members for rows in member.batches(wanted))
+
+    def originals(self) -> Iterator[pa.RecordBatch]:
+        # Reading marks every pandas categorical as ordered, to keep its levels in their order.
+        unordered = unordered_categoricals(self.schema)
+        for rows in super().originals():
+            for place, field in enumerate(rows.schema if unordered else ()):
+                if field.name in unordered and pa.types.is_dictionary(field.type):
+                    own = pa.dictionary(field.type.index_type, field.type.value_type)
+                    rows = rows.set_column(place, field.with_type(own), rows[place].cast(own))
+            yield rows
+
+    def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
+        notes = tuple(note for own in columns.values() for note in self._check(own))
+        n_rows = sum(sum(member.groups or ()) for member in self._members)
+        fields = self.fields(columns)
+        as_expected = all(expect.get(name, f.kind) == f.kind for name, f in fields.items())
+        if 8 * n_rows * len(columns) <= spool.MEMORY_BYTES or not as_expected:
+            return replace(super().read(columns, expect), notes=notes)
+        # Parquet is quick to decode, so a large table is read again on each pass.
+        wanted = self._wanted(self.places(columns))
+        if any(pa.types.is_dictionary(field.type) for field in wanted):
+            top = next(self._scan(self.places(columns)), no_rows(wanted))
+            fields = with_declared(fields, columns, top)
+        cursor = _Cursor(self._members, wanted, columns)
+        loaders = [partial(cursor.load, part) for part in range(len(cursor.parts))]
+        return Table(fields, Parts(loaders, n_rows, in_memory=False), cursor.close, notes=notes)
+
+    def _check(self, name: str) -> list[str]:
+        """Refuse a column whose type differs between files, and report one that some lack."""
+        fields = {member.file.name: member.field_of(name) for member in self._members}
+        if not self._candidates[name]:
+            holders = {_type_name(f): file for file, f in fields.items() if f is not None}
+            types = [f"{dtype} in {file}" for dtype, file in holders.items()]
+            raise DataError(f"Column {name!r} is {' but '.join(types)}. Save it with one type.")
+        if lacking := [file for file, field in fields.items() if field is None]:
+            files = counted(len(lacking), "file")
+            return [f"Column {name!r} is missing from {files}, such as {lacking[-1]}."]
+        return []
+
+
+def _type_name(field: pa.Field) -> str:
+    return f"period[{frequency(field)}]" if frequency(field) else str(field.type)
+
+
+def _member(file: File, is_parquet: bool) -> _Member:
+    with _opened(file) as stream:
+        if not is_parquet:
+            return _Member(file, with_pandas_order(_arrow_reader(stream).schema), None, {})
+        reader = _parquet_file(stream)
+        groups = [reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)]
+        schema = with_categories(with_pandas_order(reader.schema_arrow), _categoricals(reader))
+        return _Member(file, schema, groups, {})
+
+
+def _categoricals(reader: Any) -> set[str]:
+    """Name the columns that were dictionaries in the Arrow table that a file was written from."""
+    saved = (reader.metadata.metadata or {}).get(b"ARROW:schema")
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved))) if saved else ()
+    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """A run of rows. Reading can start only where a stretch of row groups does."""
+
+    member: _Member
+    groups: range
+    rows: range
+    first_part: int  # of its stretch
+
+
+class _Cursor:
+    """Serves numbered parts of Parquet files, though a row group can only be read in order."""
+
+    def __init__(
+        self, members: Sequence[_Member], wanted: pa.Schema, columns: Mapping[str, str]
+    ) -> None:
+        self.parts = _cut(members, wanted)
+        self._wanted, self._columns = wanted, columns
+        self._lock = threading.Lock()
+        self.close()
+
+    def close(self) -> None:
+        self._next = 0
+        self._stream: Iterator[list[pa.RecordBatch]] | None = None
+        self._passed: dict[int, list[pa.RecordBatch]] = {}
+
+    def load(self, number: int) -> Batch:
+        part = self.parts[number]
+        with part.member.file.watched(), self._lock:
+            try:
+                pieces = self._passed.pop(number, None) or self._advance_to(number)
+            except BaseException:
+                self.close()
+                raise
+        joined = concatenate([arrow_batch(dated(rows), self._columns, 0) for rows in pieces])
+        return Batch(joined.columns, part.rows)
+
+    def _advance_to(self, number: int) -> list[pa.RecordBatch]:
+        start = self.parts[number].first_part
+        # Skip ahead, unless that abandons a stretch whose end another thread is about to want.
+        midway = self._next < start and self.parts[self._next].first_part < self._next
+        near = self._next >= start or (midway and number - self._next < _LOOK_AHEAD)
+        if self._stream is None or number < self._next or not near:
+            self._next, self._stream = start, self._read_from(start)
+        while True:
+            pieces = next(self._stream)
+            self._next += 1
+            if self._next > number:
+                return pieces
+            self._passed[self._next - 1] = pieces
+            if len(self._passed) > _LOOK_AHEAD:
+                del self._passed[next(iter(self._passed))]
+
+    def _read_from(self, start: int) -> Iterator[list[pa.RecordBatch]]:
+        for number, part in enumerate(self.parts[start:], start):
+            if part.first_part == number:
+                batches = part.member.batches(self._wanted, part.groups, len(part.rows))
+                rows = no_rows(self._wanted)
+            pieces, needed = [], len(part.rows)
+            while needed:
+                rows = rows if rows.num_rows else next(batches, None)
+                if rows is None:
+                    raise DataError(f"{part.member.file.name} has fewer rows than it claims.")
+                pieces.append(rows.slice(0, needed))
+                rows, needed = rows.slice(len(pieces[-1])), needed - len(pieces[-1])
+            yield pieces
+
+
+def _cut(members: Sequence[_Member], wanted: pa.Schema) -> list[_Part]:
+    """Join small row groups and split large ones, into parts of the `wanted` columns."""
+    parts: list[_Part] = []
+    for member in members:
+        size = member.batch_rows(wanted)
+        ends = list(accumulate(member.groups or (), initial=parts[-1].rows.stop if parts else 0))
+        first = 0
+        for stop in range(1, len(ends)):
+            if stop + 1 == len(ends) or ends[stop + 1] - ends[first] > size:
+                rows, groups, number = (
+                    range(ends[first], ends[stop]),
+                    range(first, stop),
+                    len(parts),
+                )
+                step = math.ceil(len(rows) / math.ceil(len(rows) / size)) if rows else size
+                starts = range(0, len(rows), step)
+                parts += [_Part(member, groups, rows[at : at + step], number) for at in starts]
+                first = stop
+    return parts

@@ -1,0 +1,255 @@
+"""Finding files, and opening them as often as needed."""
+
+import fnmatch
+import glob
+import io
+import os
+import re
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib import import_module
+from itertools import takewhile
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote
+
+from betahat.base.errors import BetahatError, DataError, suggestion
+from betahat.sources.spool import Scratch
+
+_WILDCARD = re.compile(r"[*?[]")
+_LONG_LINE_BYTES = 8 << 20
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    """Bytes that can be read more than once."""
+
+    name: str
+    reopen: Callable[[], IO[bytes]]
+    path: str | None = None  # None for a copy of a stream
+    stamp: tuple[int, ...] = ()
+    partition: dict[str, str] = field(default_factory=dict)  # from folders named key=value
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Open the file, refusing if it is not, or does not stay, as it was first found."""
+        with self.watched(OSError), self.reopen() as stream:
+            yield stream
+
+    @contextmanager
+    def decompressed(self) -> Iterator[IO[bytes]]:
+        """Open the file, through gzip, bzip2 or xz if its first bytes call for one."""
+        with self.open() as stream:
+            start = stream.read(10)
+            stream.seek(0)
+            faults: list[type[Exception]] = [EOFError, zlib.error]
+            for magic, name in _COMPRESSIONS.items():
+                if re.match(magic, start):
+                    library = import_module(name)
+                    stream = library.open(stream)
+                    faults.append(getattr(library, "LZMAError", OSError))
+            with self.watched(*faults):
+                yield stream
+
+    def blocks(self, size: int) -> Iterator[bytes]:
+        """Yield the decompressed bytes, cut after lines unless they are very long, and then b""."""
+        with self.decompressed() as stream:
+            while block := stream.read(size):
+                yield block + stream.readline(_LONG_LINE_BYTES)
+        yield b""
+
+    @contextmanager
+    def watched(self, *faults: type[Exception]) -> Iterator[None]:
+        """Turn a change to the file, or a reader's `faults`, into a refusal."""
+        self._require_unchanged()
+        try:
+            yield
+        except BetahatError:
+            raise
+        except faults as error:
+            self._require_unchanged()
+            reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            raise DataError(
+                f"{self.name} cannot be read ({reason.rstrip('.')}). "
+                "Check that it is whole and readable, or save it again."
+            ) from None
+        self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        if self.path is None:
+            return
+        with suppress(OSError):
+            if _stamp(os.stat(self.path)) == self.stamp:
+                return
+        raise DataError(f"{self.name} changed while it was in use. Run again once it is complete.")
+
+
+def find_files(places: Sequence[Any]) -> list[File]:
+    """List the files that paths, folders, globs, open files and "-" stand for."""
+    files = []
+    for place in places:
+        if hasattr(place, "read"):
+            files.append(_copy(place, "the open file"))
+        elif place == "-":
+            files.append(_standard_input(sys.stdin))
+        else:
+            try:
+                files += _files_at(os.fsdecode(place))
+            except OSError as error:
+                raise DataError(f"{place} cannot be read: {error.strerror}.") from None
+    return _without_aliases(files)
+
+
+def would_include(place: str, new: str) -> bool:
+    """Whether a folder or glob would take in a file that was written at `new`."""
+    pattern = os.path.expanduser(place)
+    is_glob = not os.path.exists(pattern)
+    folders = {os.path.realpath(match) for match in (_matches(pattern) if is_glob else [pattern])}
+    for path in (Path(os.path.abspath(new)), Path(os.path.realpath(new))):
+        for inner in takewhile(lambda each: not _is_marker(each.name), (path, *path.parents)):
+            if os.path.realpath(inner.parent) in folders:
+                return True
+    if not is_glob:
+        return False
+    parents, last = os.path.split(pattern)
+    folder, name = os.path.split(os.path.realpath(new))
+    beside = map(os.path.realpath, glob.glob(os.path.join(parents or ".", ""), recursive=True))
+    return fnmatch.fnmatch(name, last) and not _is_marker(name) and folder in beside
+
+
+def _without_aliases(files: Sequence[File]) -> list[File]:
+    """Keep a file that links give several names under one of them, its own if that is there."""
+    if len(files) < 2:
+        return list(files)
+    real = {file.path: os.path.realpath(file.path) for file in files if file.path}
+    n_keys = {file.path: len(file.partition) for file in files}
+    chosen: dict[object, str] = {}
+    for path in sorted(real, key=lambda path: (real[path] != path, -n_keys[path])):
+        status = os.stat(path)
+        # Equal files in two partitions hold different rows, even if they share their storage.
+        partition = tuple(part for part in Path(real[path]).parent.parts if "=" in part)
+        chosen.setdefault((status.st_dev, status.st_ino or real[path], partition), path)
+    kept = {None, *chosen.values()}
+    return [file for file in files if file.path in kept]
+
+
+def _files_at(given: str) -> list[File]:
+    if re.match(r"\w{2,}://", given):
+        raise DataError(f"{given} is not a local path. Download the file first.")
+    if "\n" in given or "\0" in given:
+        raise DataError("Give the path of a file. Wrap the text of a table in io.StringIO.")
+    path = os.path.expanduser(given)
+    if os.path.exists(path):
+        root, matches = path, [path]
+    else:
+        root, matches = os.path.dirname(_WILDCARD.split(path)[0]), _matches(path)
+    found = {name for match in matches for name in _beneath(match)}
+    if not os.path.isfile(path):
+        _refuse_delta_tables(found)
+    if found:
+        return [_file(name, root) for name in sorted(found, key=_natural_order)]
+    if matches or _WILDCARD.search(path):
+        raise DataError(f"No data files were found at {given}.")
+    folder, name = os.path.split(path)
+    beside = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    raise DataError(f"There is no file {given!r}.{suggestion(name, beside[:2000])}")
+
+
+def _matches(pattern: str) -> list[str]:
+    """Expand a glob, passing over markers unless it names them or finds nothing else."""
+    found, named = glob.glob(pattern, recursive=True), set(Path(pattern).parts)
+    data = [path for path in found if not any(map(_is_marker, set(Path(path).parts) - named))]
+    return data or found
+
+
+def _beneath(path: str, above: tuple[str, ...] = ()) -> list[str]:
+    """List the data files in a folder. A link back to a folder `above` it is not followed."""
+    if not os.path.isdir(path):
+        return [path]
+    if (real := os.path.realpath(path)) in above:
+        return []
+    inside = [os.path.join(path, name) for name in os.listdir(path) if not _is_marker(name)]
+    return [found for each in inside for found in _beneath(each, (*above, real))]
+
+
+def _refuse_delta_tables(files: Iterable[str]) -> None:
+    folders = {Path(os.path.realpath(folder)) for folder in set(map(os.path.dirname, files))}
+    for folder in {each for own in folders for each in (own, *own.parents)}:
+        if os.path.isdir(folder / "_delta_log"):
+            raise DataError(
+                f"{folder} is a Delta table, whose files may hold deleted rows. Pass "
+                "polars.scan_delta(path), or a Spark frame."
+            )
+
+
+def _is_marker(name: str) -> bool:
+    """Whether a name is of the markers and checksums that writers leave beside data."""
+    # A partition's key may start with an underscore.
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _natural_order(path: str) -> tuple[list[str], str]:
+    # part.2 comes before part.10, so rows keep the order in which they were written.
+    return [piece.zfill(20) for piece in re.split(r"(\d+)", path)], path
+
+
+def _file(path: str, root: str) -> File:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        with open(path, "rb") as pipe:
+            return _copy(pipe, path)
+    folders = Path(os.path.relpath(path, root or ".")).parts[:-1]
+    pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
+    partition = {unquote(key): unquote(value) for key, value in pairs}
+    absolute = os.path.abspath(path)
+    return File(path, lambda: open(absolute, "rb"), absolute, _stamp(status), partition)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+@lru_cache(maxsize=1)  # it can be read only once
+def _standard_input(stdin: IO[str] | None) -> File:
+    if stdin is None or stdin.isatty():
+        raise DataError("'-' reads standard input, but nothing is piped into it.")
+    return _copy(getattr(stdin, "buffer", stdin), "standard input")
+
+
+def _copy(stream: IO[Any], name: str) -> File:
+    scratch = Scratch()
+    file = File(name, lambda: io.BufferedReader(_ScratchReader(scratch)))
+    with scratch.filling(), file.watched(OSError, ValueError):
+        while block := stream.read(1 << 20):
+            scratch.append(block.encode() if isinstance(block, str) else block)
+    return file
+
+
+class _ScratchReader(io.RawIOBase):
+    """One of several independent readers of a temporary file."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._scratch.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._scratch.read(self._position, len(buffer))
+        buffer[: len(data)] = data.data
+        self._position += len(data)
+        return len(data)

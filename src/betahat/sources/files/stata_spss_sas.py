@@ -1,0 +1,349 @@
+"""Stata, SPSS and SAS files, read a chunk at a time by pyreadstat."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from betahat.base.errors import DataError, listing
+from betahat.base.levels import Code, Label, label_text
+from betahat.sources.batch import Batch, Convention, Kind, Labels, Use
+from betahat.sources.files.labelled import Coding, coding_of, named_codes
+from betahat.sources.files.options import Options, how_to_set
+from betahat.sources.files.paths import File
+from betahat.sources.files.sas_transport import require_one_whole_table
+from betahat.sources.files.stat_times import Clock, clock_of
+from betahat.sources.frames.streams import Scanned
+from betahat.sources.table import Parts, Source, Table
+
+# Each cell is a Python object at first. Chunks are large since a compressed file has no index,
+# and is skipped through from its start for each.
+CHUNK_CELLS = 1 << 22
+_MOST_CODES = 100_000
+_READERS = {
+    "Stata": "read_dta",
+    "SPSS": "read_sav",
+    "SPSS portable": "read_por",
+    "SAS": "read_sas7bdat",
+    "SAS transport": "read_xport",
+}
+_TYPES = {
+    "string": pa.string(),
+    "float": pa.float32(),
+    **dict.fromkeys(("int8", "int16", "int32"), pa.int64()),
+}
+# Asked for this encoding, pyreadstat hands over each byte as a character. Text is then decoded
+# only where it is used, and by any codec that Python has.
+_BYTES = "ISO-8859-1"
+_UNICODE_STATA = b"<stata_dta><header><release>118"  # and later releases
+
+
+@dataclass(eq=False)
+class _Column:
+    """What the files say of a column, and the codes that it holds if it has labels."""
+
+    dtype: pa.DataType
+    clock: Clock | None
+    labels: Mapping[Code, str]
+    undecodable: Mapping[Code, DataError]  # the labels that cannot serve as names
+    seen: set[Code] = field(default_factory=set)
+
+
+class _Reader:
+    """One file, with its columns' names and its text decoded."""
+
+    def __init__(self, file: File, form: str, encoding: str | None) -> None:
+        self.file, self._form = file, form
+        self._encoding = encoding or _undeclared_encoding(file, form)
+        self.header = self._call(metadataonly=True)[1]
+        self.names = {self._decoded(raw, "replace"): raw for raw in self.header.column_names}
+        if form == "SAS transport":
+            require_one_whole_table(file, sum(self.header.variable_storage_width.values()))
+
+    def type_of(self, name: str) -> tuple[pa.DataType, Clock | None]:
+        """Return how a column is stored, and what its numbers count if they are times."""
+        raw = self.names[name]
+        dtype = _TYPES.get(self.header.readstat_variable_types[raw], pa.float64())
+        display = self.header.original_variable_types[raw] or ""
+        return dtype, None if dtype == pa.string() else clock_of(self._form, display)
+
+    def labels(self, name: str) -> Iterator[tuple[Code, str, DataError | None]]:
+        """Yield each labelled code of a column, its label, and any refusal to decode that."""
+        dtype = self.type_of(name)[0]
+        for code, raw in self.header.variable_value_labels.get(self.names[name], {}).items():
+            # Among numbers, a letter is one of Stata's or SAS's missing values, such as .a.
+            if isinstance(code, str) == (dtype == pa.string()):
+                code = self._decoded(code, "replace") if isinstance(code, str) else code
+                try:
+                    yield _code(code, dtype), self._decoded(raw), None
+                except DataError as refusal:
+                    yield _code(code, dtype), self._decoded(raw, "replace"), refusal
+
+    def chunks(self, names: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
+        """Yield the cells of some columns."""
+        size, raws = max(CHUNK_CELLS // max(len(names), 2), 1), [self.names[n] for n in names]
+        for start in count(0, size):
+            chunk = self._call(usecols=raws, row_offset=start, row_limit=size)[0]
+            n_rows = len(chunk[raws[0]])
+            if n_rows:
+                yield {name: self._cells(name, chunk.pop(self.names[name])) for name in names}
+            if n_rows < size or start + size == self.header.number_rows:
+                break
+
+    def _cells(self, name: str, cells: list[Any]) -> list[Any]:
+        # Stata's long strings have no width, and pyreadstat always takes them for UTF-8.
+        has_width = self.header.variable_storage_width[self.names[name]]
+        if not (self._encoding and has_width and self.type_of(name)[0] == pa.string()):
+            return cells
+        texts = {cell: cell and self._decoded(cell) for cell in set(cells)}
+        return list(map(texts.__getitem__, cells))
+
+    def _decoded(self, raw: str, errors: str = "strict") -> str:
+        try:
+            return raw.encode(_BYTES).decode(self._encoding, errors) if self._encoding else raw
+        except UnicodeError:
+            raise self._wrong_encoding() from None
+
+    def _wrong_encoding(self) -> DataError:
+        other = "utf-8" if self._encoding == "cp1252" else "cp1252"
+        return DataError(
+            f"{self.file.name} has text that is not in {self._encoding or 'its stated encoding'}. "
+            f"Name the right one, as in {how_to_set('encoding', other)}."
+        )
+
+    def _call(self, **options: Any) -> tuple[dict[str, list[Any]], Any]:
+        file = self.file
+        try:
+            import pyreadstat
+        except ImportError:
+            raise DataError(
+                f"{file.name} is a {self._form} file, and reading it needs the stats extra: "
+                'pip install "betahat[stats]".'
+            ) from None
+        if self._encoding:
+            options["encoding"] = _BYTES
+        read = partial(getattr(pyreadstat, _READERS[self._form]), disable_datetime_conversion=True)
+        faults = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError
+        with file.watched(*faults), file.open() as stream:
+            try:
+                values, header = read(file.path or stream, output_format="dict", **options)
+            except faults as error:
+                if isinstance(error, UnicodeError) or "encoding" in str(error):
+                    raise self._wrong_encoding() from None
+                raise
+        return values, header
+
+
+def _undeclared_encoding(file: File, form: str) -> str | None:
+    """Give the usual encoding of a format whose files do not state theirs."""
+    if form == "Stata":
+        with file.open() as stream:
+            start = stream.read(len(_UNICODE_STATA))
+        return None if start.startswith(b"<") and start >= _UNICODE_STATA else "cp1252"
+    return "utf-8" if form == "SAS transport" else None
+
+
+class StatFiles(Source):
+    """One table in one or more files of a statistics package."""
+
+    loose_names = True
+
+    def __init__(self, files: Sequence[File], form: str, options: Options) -> None:
+        self._readers = [_Reader(file, form, options.encoding) for file in files]
+        self._options, self.names = options, list(self._readers[0].names)
+        for file, reader in zip(files, self._readers, strict=True):
+            if differing := set(reader.names) ^ set(self.names):
+                raise DataError(
+                    f"{file.name} and {files[0].name} differ in the columns "
+                    f"{listing(sorted(differing))}. Give files that have the same columns."
+                )
+        self._as_text = set(map(self.resolve, options.text))
+        self._columns: dict[str, _Column] = {}
+
+    def open(
+        self,
+        columns: Iterable[str],
+        expect: Mapping[str, Kind] | None = None,
+        uses: Mapping[str, Use] | None = None,
+    ) -> Table:
+        # New rows have the missing codes that were given for the model's, unless told otherwise.
+        before = (use.convention.missing for use in (uses or {}).values() if use.convention)
+        source = copy(self)
+        if self._options.missing is None:
+            source._options = replace(self._options, missing=next(before, None))
+        return source.read({name: self.resolve(name) for name in columns}, expect or {})
+
+    def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
+        # One column is needed even to count rows.
+        kinds = {own: expect.get(name) for name, own in columns.items()} or {self.names[0]: None}
+        codings = self._codings(kinds)
+        table = self._scanned(codings).read(columns, expect)
+        fields, notes, first = dict(table.fields), [], self._readers[0]
+        labelled: dict[str, dict[Label, Label]] = {}
+        for name, own in columns.items():
+            levels, missing = codings[own].levels, codings[own].missing
+            if levels and fields[name].kind == "text":
+                labelled[name] = {level: level for level in levels.values()}
+                fields[name] = replace(
+                    fields[name],
+                    declared=tuple(levels.values()),
+                    ordered=first.header.variable_measure.get(first.names[own]) == "ordinal",
+                    numbered=self._columns[own].dtype != pa.string(),
+                )
+            elif fields[name].kind == "number":
+                labels = self._columns[own].labels
+                named = tuple(named_codes(sorted(labels), labels).values())
+                no_answers = tuple(float(code) for code in missing if code in labels)
+                fields[name] = replace(fields[name], value_labels=named, no_answers=no_answers)
+            if self._options.missing is not None:
+                fields[name] = replace(fields[name], convention=Convention(self._options.missing))
+            elif missing:
+                codes = ", ".join(f"{label_text(code)} ({text})" for code, text in missing.items())
+                notes.append(f"Read as missing in {name!r}: {codes}.")
+        assert isinstance(table.store, Parts)
+        loaders = [partial(_with_codes, labelled, load) for load in table.store.loaders]
+        store = replace(table.store, loaders=loaders)
+        return replace(table, fields=fields, store=store, notes=tuple(notes))
+
+    def originals(self) -> Iterator[pa.RecordBatch]:
+        codings = self._codings(dict.fromkeys(self.names))
+        clocks = {name: self._columns[name].clock for name in self.names}
+        dates = {name: clock for name, clock in clocks.items() if clock and clock.shows_dates}
+        for chunk in self._chunks(list(dates)):  # a date may hide a time of day
+            dates = {name: own for name, own in dates.items() if own.are_whole_days(chunk[name])}
+        return self._scanned(codings, dates).originals()
+
+    def _codings(self, kinds: Mapping[str, Kind | None]) -> dict[str, Coding]:
+        """Choose how to read each column, as the kind that a model expects if there is one."""
+        self._survey([name for name in kinds if name not in self._columns])
+        codings = {}
+        for name, kind in kinds.items():
+            column = self._columns[name]
+            as_levels = None if kind is None else kind == "text"
+            if name in self._as_text or column.dtype == pa.string():
+                as_levels = True
+            if not self._is_coded(name, column):
+                as_levels = False
+            if as_levels and len(column.seen) > _MOST_CODES:
+                raise DataError(f"{name!r} has more than {_MOST_CODES:,} levels. Leave it out.")
+            missing = _stated_codes(self._options.missing, column)
+            codings[name] = coding_of(column.labels, column.seen, as_levels, missing)
+            for code in column.seen.intersection(column.undecodable, codings[name].levels or ()):
+                raise column.undecodable[code]
+        return codings
+
+    def _is_coded(self, name: str, column: _Column) -> bool:
+        as_text = name in self._as_text and column.dtype != pa.string()
+        return not column.clock and (bool(column.labels) or as_text)
+
+    def _survey(self, names: Sequence[str]) -> None:
+        """Describe columns, and read those with labels to find the codes in use."""
+        columns = {name: self._described(name) for name in names}
+        for chunk in self._chunks([n for n, c in columns.items() if self._is_coded(n, c)]):
+            for name, cells in chunk.items():
+                column = columns[name]
+                if len(column.seen) <= _MOST_CODES:
+                    column.seen.update(_code(x, column.dtype) for x in set(cells) if _is_value(x))
+        self._columns |= columns
+
+    def _described(self, name: str) -> _Column:
+        """Gather a column's type and value labels, refusing files that disagree on them."""
+        dtype, clock = self._readers[0].type_of(name)
+        labels: dict[Code, str] = {}
+        undecodable = {}
+        for reader in self._readers:
+            own_type, own_clock = reader.type_of(name)
+            alike = (own_type == pa.string()) == (dtype == pa.string()) and own_clock == clock
+            for code, label, refusal in reader.labels(name):
+                alike &= labels.setdefault(code, label) == label
+                if refusal:
+                    undecodable[code] = refusal
+            if not alike:
+                raise DataError(
+                    f"Column {name!r} has another type or other value labels in "
+                    f"{reader.file.name} than in the files before it. Save them alike."
+                )
+            dtype = dtype if own_type == dtype else pa.float64()
+        return _Column(dtype, clock, labels, undecodable)
+
+    def _scanned(self, codings: Mapping[str, Coding], dates: Iterable[str] = ()) -> Scanned:
+        names = list(codings)
+
+        def converted(name: str, cells: list[Any]) -> pa.Array:
+            column = self._columns[name]
+            if not column.clock:
+                return _converted(column.dtype, codings[name], cells)
+            times = column.clock.times(cells, name)
+            return times.cast(pa.date32()) if name in dates else times
+
+        def scan(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+            wanted = [names[place] for place in places]
+            for chunk in self._chunks(wanted):
+                yield pa.record_batch({name: converted(name, chunk.pop(name)) for name in wanted})
+
+        return Scanned(pa.schema({name: converted(name, []).type for name in names}), scan)
+
+    def _chunks(self, names: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
+        return (chunk for reader in self._readers if names for chunk in reader.chunks(names))
+
+
+def _with_codes(levels: Mapping[str, Mapping[Label, Label]], load: Callable[[], Batch]) -> Batch:
+    """Load rows, and give their labels back the codes that Arrow does not carry."""
+    batch = load()
+    columns = dict(batch.columns)
+    for name, known in levels.items():
+        column = columns[name]
+        assert isinstance(column, Labels)
+        columns[name] = Labels(column.codes, [known[label] for label in column.labels])
+    return Batch(columns, batch.rows)
+
+
+def _is_value(cell: Any) -> bool:
+    return cell is not None and cell == cell and cell != ""
+
+
+def _code(cell: Code, dtype: pa.DataType) -> Code:
+    """Write a code as it was typed: 2 for 2.0, and 0.1 for the float32 nearest to that."""
+    if not isinstance(cell, float):
+        return cell
+    if cell.is_integer() and abs(cell) < 2**53:
+        return int(cell)
+    return float(str(np.float32(cell))) if dtype == pa.float32() else cell
+
+
+def _stated_codes(spellings: Sequence[str] | None, column: _Column) -> list[Code] | None:
+    """Turn the option `missing` into the codes that a column could hold."""
+    if spellings is None or column.dtype == pa.string():
+        return None if spellings is None else list(spellings)
+    codes: list[Code] = []
+    for spelling in spellings:
+        with suppress(ValueError):
+            codes.append(float(spelling))
+    return codes
+
+
+def _converted(dtype: pa.DataType, coding: Coding, cells: list[Any]) -> pa.Array:
+    """Make a column of cells. These packages write missing text as empty."""
+    values = pa.array(cells, dtype, from_pandas=True)
+    comparable = values.cast(pa.float64()) if dtype == pa.int64() else values
+
+    def listed(codes: Iterable[Code]) -> pa.Array:
+        given = [code if isinstance(code, str) else float(code) for code in codes]
+        return pa.array(given, comparable.type)
+
+    if missing := [*coding.missing, ""] if dtype == pa.string() else list(coding.missing):
+        is_missing = compute.is_in(comparable, listed(missing))
+        values, comparable = (compute.if_else(is_missing, None, x) for x in (values, comparable))
+    if coding.levels is None:
+        return values
+    names = pa.array(list(map(str, coding.levels.values())), pa.string())
+    return pa.DictionaryArray.from_arrays(
+        compute.index_in(comparable, listed(coding.levels)), names
+    )

@@ -1,0 +1,1 @@
+"""Covariances of estimates: classical, robust, clustered, and Newey and West's."""

@@ -1,0 +1,87 @@
+"""Recognise a panel, whose neighbouring rows are not the neighbouring times that HAC errors need.
+
+Units and seasons can make the same pattern of rows, so a column's name helps to tell them apart.
+"""
+
+import re
+from itertools import product
+
+import numpy as np
+
+from betahat.base.arrays import Array
+from betahat.base.errors import BetahatError
+from betahat.design import Rows
+from betahat.design.groups import Grouping, learn_groupings
+from betahat.formula import Name, unwrapped
+from betahat.sources import Batch
+
+# Names of what one series never repeats, of what it never goes back in, and of what may recur.
+_INSTANT = re.compile(r"t|time|date|wave", re.IGNORECASE)
+_ADVANCING = re.compile(r"year|yr|period", re.IGNORECASE)
+_CALENDAR = re.compile(
+    r"season|quarter|qtr|month|week|day|hour|year|period|regime|(^|_)(q|m|mo|mon|dow|hr|yr)($|_)",
+    re.IGNORECASE,
+)
+_MANY_UNITS = 10
+
+
+def refuse_panel(rows: Rows) -> None:
+    """Refuse HAC errors where the model's columns show several series."""
+    if found := _sign_of_panel(rows):
+        sign, unit = found
+        raise BetahatError(
+            f"HAC errors follow one series in the order of its rows, but {sign}, as in a panel. "
+            f"Use cluster={unit} in place of vcov, which allows for any serial correlation within "
+            "units. If this is one series, give its seasons as terms named for the calendar, such "
+            "as C(month), and its time as a column that only rises."
+        )
+
+
+def _sign_of_panel(rows: Rows) -> tuple[str, str] | None:
+    """Say what shows a panel, and what to cluster by."""
+    design, n_rows, unknown = rows.design, rows.design.census.n_rows, " with the units' column"
+    if design.absorbed:
+        return f"{design.absorbed[0].name} has fixed effects", unknown
+    cores = ((unwrapped(own.expr), own) for own in design.variables if own.levels)
+    factors = [core.name for core, _ in cores if isinstance(core, Name)]
+    kinds = {n: design.fields[n].kind for n in design.inputs if design.fields[n].width is None}
+    instants = [n for n, kind in kinds.items() if kind == "date" or _INSTANT.fullmatch(n)]
+    clocks = [*instants, *(n for n in kinds if _ADVANCING.fullmatch(n))]
+    names = [n for n in dict.fromkeys([*factors, *clocks]) if n in design.scorable.required]
+    groupings = learn_groupings(rows.table, [[name] for name in names], {}) if names else ()
+    if any(own.columns[0] in clocks and _orders_rows(own, rows) for own in groupings):
+        return None  # one series, whatever phases or regimes its factors mark
+    repeated = {own.columns[0]: own for own in groupings if 2 <= len(own) <= n_rows / 2}
+    units = [n for n in repeated if n not in clocks and not _CALENDAR.search(n)]
+
+    pairs = [(unit, other) for unit, other in product(units, repeated) if unit != other]
+    keys = {name: own.keys[0] for name, own in repeated.items()}
+    for (unit, other), cells in zip(pairs, learn_groupings(rows.table, pairs, keys), strict=True):
+        if len(cells) == n_rows:
+            return f"there is one row for each {unit} and {other}", repr(unit)
+
+    def tally(batch: Batch) -> dict[str, tuple[Array, Array]]:
+        found = {}
+        for name, own in repeated.items():
+            steps = np.sign(np.diff(codes := own.codes(batch)))
+            found[name] = np.bincount(codes, minlength=len(own)), np.bincount(steps + 1, None, 3)
+        return found
+
+    for name, (sizes, steps) in (rows.reduce_batches(tally) if repeated else {}).items():
+        if len(sizes) < 3:
+            continue
+        if name in units and (len(sizes) >= _MANY_UNITS or np.ptp(sizes) == 0):
+            return f"{name} divides the rows among {len(sizes):,} units", repr(name)
+        starts_again = kinds[name] != "text" and steps[0] and steps[2]
+        if name in instants or (name in clocks and starts_again):
+            return f"the values of {name} recur", unknown
+    return None
+
+
+def _orders_rows(clock: Grouping, rows: Rows) -> bool:
+    """Whether each row has a time of its own, which is next to that of the row before."""
+
+    def n_jumps(batch: Batch) -> int:
+        return int(np.count_nonzero(np.abs(np.diff(clock.codes(batch))) != 1))
+
+    return len(clock) == rows.design.census.n_rows and not rows.reduce_batches(n_jumps)

@@ -1,0 +1,155 @@
+"""Standard errors that allow for unequal variances, sampling weights or dependent rows."""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, counted, require_choice, require_count, warn
+from betahat.design import Block, Rows
+from betahat.design.block import Gram, times
+from betahat.design.census import Cluster
+from betahat.families.loss import RowScores, Scores
+from betahat.linalg.products import symmetric_product
+from betahat.results.linear_model import LinearModel
+from betahat.vcov.cluster import clustered
+from betahat.vcov.influence import FULL_LEVERAGE
+from betahat.vcov.newey_west import automatic_lags, long_run_products
+from betahat.vcov.panels import refuse_panel
+
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
+
+M = TypeVar("M", bound=LinearModel)
+
+
+def require_kind(
+    vcov: str, cluster: Cluster, lags: int | None = None, *, leverages: bool = True
+) -> None:
+    """Refuse an unknown kind of standard error, or one that clusters or the model rule out."""
+    require_choice("vcov", vcov, KINDS)
+    if cluster is not None and vcov == "HC2":
+        raise BetahatError("Clustered errors have no HC2 form. Leave vcov out, or use HC3.")
+    if cluster is not None and vcov == "HAC":
+        raise BetahatError(
+            "HAC errors are for one series, and clustered errors already allow for any serial "
+            "correlation within clusters. Leave out vcov or cluster."
+        )
+    if not leverages and vcov in ("HC2", "HC3"):
+        raise BetahatError(f"{vcov} needs each row's leverage, which this model lacks. Use HC1.")
+    if lags is not None:
+        if vcov != "HAC":
+            raise BetahatError(f"lags= is for vcov='HAC', not {vcov!r}. Add that, or leave it out.")
+        require_count("lags", lags, 0)
+
+
+def error_options(vcov: str, lags: int | None) -> dict[str, Any]:
+    """Return the options by which a model remembers its kind of errors."""
+    return {"vcov": vcov} if lags is None else {"vcov": vcov, "lags": int(lags)}
+
+
+def with_errors(model: M, working: Rows) -> M:
+    """Give a model the errors that its options, clusters and weights call for, as R would.
+
+    The rows are in the model's working columns, with any fixed effects taken out.
+    """
+    design, classical, vcov = model.design, model.wald, model.options.get("vcov", "classical")
+    clusters, nobs = design.roles.clusters, design.census.nobs
+    wanted = vcov != "classical" or clusters or model.has_sampling_weights
+    if not wanted or not classical.is_finite:
+        return model
+    kind = vcov
+    if vcov == "classical":
+        kind = "HC1" if model.is_least_squares or design.absorbed else "HC0"
+    likelihood, parameters, limit = model.likelihood, model.working, model.working_limit
+    unit = np.sqrt(model.dispersion) or 1.0  # keeps products of four of the user's numbers in range
+
+    def scores(block: Block) -> Scores:
+        found = likelihood.scores(block, parameters, limit)
+        return found._replace(equations=found.equations / unit)
+
+    bread, wald = classical.inverse, replace(classical, errors=kind)
+    notes: list[str] = []
+    if clusters:
+        return clustered(model, working, kind, scores, unit)
+    if kind == "HAC":
+        refuse_panel(working)
+        meat, lags = _newey_west(model, working, scores)
+        name = f"HAC (Newey-West, {counted(lags, 'lag')})"
+        wald = replace(wald, sandwich=bread @ (bread @ meat).T, errors=name)
+    else:
+        if design.absorbed and kind in ("HC2", "HC3"):
+            raise BetahatError(
+                f"{kind} needs each row's leverage, which absorbed fixed effects do not give. Use "
+                "HC1, or cluster=."
+            )
+        meat, notes = _meat(working, bread.matrix(), scores, kind, likelihood.shape == (1, 0))
+        if kind == "HC1":
+            meat *= nobs / model.df_residual if model.df_residual > 0 else np.nan
+        elif vcov == "classical":
+            meat *= nobs / (nobs - 1)
+            wald = replace(wald, errors="for sampling weights (HC0 times n/(n − 1))")
+        wald = replace(wald, sandwich=bread @ (bread @ meat).T)
+    wald = replace(wald, sandwich=wald.covariance * unit**2)
+    return replace(model, inference=wald, notes=(*model.notes, *notes))
+
+
+def _meat(
+    rows: Rows, bread: Floats, scores: RowScores, kind: str, one_equation: bool
+) -> tuple[Floats, list[str]]:
+    """Sum the outer products of the rows' scores."""
+    if not one_equation:
+        held = rows.holding(len(bread))
+        return held.reduce(lambda b: symmetric_product(_written_out(b, scores(b)), b.counts)), []
+    power = {"HC2": 1, "HC3": 2}.get(kind, 0)
+
+    def summarize(block: Block) -> tuple[Gram, int]:
+        found = scores(block)
+        squares, n_exact = found.equations[0] ** 2, 0
+        if power:
+            leverage: Any = times(block.quadratic(bread), found.information)
+            if leverage.max() > FULL_LEVERAGE:
+                exact = leverage > FULL_LEVERAGE
+                squares[exact], leverage[exact], n_exact = 0.0, 0.0, int(exact.sum())
+            squares /= (1 - leverage) ** power
+        return block.gram(times(squares, block.counts)), n_exact
+
+    meat, n_exact = rows.reduce(summarize)
+    alerts = []
+    if n_exact:
+        alerts += warn(
+            f"{counted(n_exact, 'row')} with leverage 1 cannot show their variance, so {kind} "
+            "errors are too small for the terms that rest on them. Merge levels that have one row."
+        )
+    return meat.matrix(), alerts
+
+
+def _newey_west(model: LinearModel, rows: Rows, scores: RowScores) -> tuple[Floats, int]:
+    """Sum the products of nearby rows' scores. Return them, and the number of lags."""
+    design, lags = model.design, model.options.get("lags")
+    if design.roles.counts:
+        raise BetahatError(
+            "HAC errors follow the order of the rows, in which a row with a count has no one "
+            "place. Give each observation its own row, or use cluster=."
+        )
+    if lags is not None and lags >= design.census.n_rows:
+        raise BetahatError(
+            f"lags={lags} is too many for {counted(design.census.n_rows, 'row')}. Use fewer, or "
+            "leave lags out to have it chosen."
+        )
+    held = rows.holding(3 * model.rank)
+    if lags is None:
+        # As in R, the choice looks at the sum of the scores of all but the intercept.
+        chosen = np.ones(len(model.coef))
+        if model.basis.rank > 1:
+            chosen[model.places(range(design.intercept))] = 0.0
+        estimated = ~model.aliased
+        mix = np.linalg.solve(model.contrasts[estimated], chosen[estimated])
+        lags = automatic_lags(held, lambda block: mix @ _written_out(block, scores(block)))
+    return long_run_products(held, lambda block: _written_out(block, scores(block)), lags), lags
+
+
+def _written_out(block: Block, scores: Scores) -> Floats:
+    """Return each row's score in every parameter, as (parameters, rows)."""
+    by_column = (scores.equations[:, None] * block.toarray().T).reshape(-1, len(block))
+    return by_column if scores.extra is None else np.vstack([by_column, scores.extra])

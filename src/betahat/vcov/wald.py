@@ -1,0 +1,152 @@
+"""Wald inference: a covariance of the estimates, and the tables and tests that follow from it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from betahat.base.arrays import Floats
+from betahat.base.display import Grid
+from betahat.base.errors import DataError, require_share
+from betahat.linalg.cholesky import orthogonalize
+from betahat.linalg.inverse import Inverse
+from betahat.vcov.cluster_shares import ClusterShares
+
+EXACT_FIT = "The fit is exact, so standard errors and tests reflect only rounding."
+NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
+
+_LARGEST_POWER = 300  # of ten, with room to spare in a float64
+
+
+@dataclass(frozen=True, eq=False)
+class Wald:
+    """How uncertain a model's working parameters are."""
+
+    inverse: Inverse  # of the information
+    df: float  # of t statistics; infinite for z
+    scale: float = 1.0  # times `inverse`, this gives the classical covariance
+    errors: str = "classical"  # how `covariance` was estimated, in words
+    sandwich: Floats | None = None  # the covariance, if it was estimated in another way
+    untestable: tuple[int, ...] = ()  # coefficients whose clustered errors rest on too few clusters
+    is_clustered: bool = False  # then `df` is the number of clusters less one
+    # For each column of clusters in which some weigh heavily; None where that is not known.
+    shares: tuple[ClusterShares, ...] | None = None
+
+    @classmethod
+    def scaled(cls, inverse: Inverse, df: float, variance: float) -> "Wald":
+        """Scale by the errors' variance, refusing units in which that overflows or vanishes."""
+        if 0 < variance < np.inf:
+            diagonal = inverse.diagonal()
+            powers = np.log10(diagonal[diagonal > 0]) + np.log10(variance)
+            if np.abs(powers).max(initial=0) > _LARGEST_POWER:
+                raise DataError(
+                    "The units of the response and the predictors are too far apart for the "
+                    "coefficients' variances to be represented. Rescale one or the other."
+                )
+        return cls(inverse, df, variance)
+
+    @cached_property
+    def compact(self) -> Inverse:
+        """The covariance, for work that need not write out a large factor's."""
+        return self.inverse.times(self.scale) if self.sandwich is None else Inverse(self.sandwich)
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The covariance matrix."""
+        return self.compact.matrix()
+
+    @cached_property
+    def inverse_information(self) -> Floats:
+        """What `covariance` would be with classical errors and a dispersion of one."""
+        return self.inverse.matrix()
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the errors could be estimated."""
+        return bool(np.isfinite(self.compact.core).all())
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether the errors take the model's own variance as true."""
+        return self.errors == "classical"
+
+    def df_denominator(self, df: int) -> float:
+        """Return F's second degrees of freedom in a test of `df` restrictions; inf if not F."""
+        return max(self.df - max(df - 1, 0), 0) if self.is_clustered else self.df
+
+    def df_column(self, dfs: Sequence[int | None]) -> dict[str, list[float | None]]:
+        """Return a column of `df_denominator` for a table of tests, if clusters decide them."""
+        if not self.is_clustered:
+            return {}
+        return {"df_denominator": [self.df_denominator(df) if df else None for df in dfs]}
+
+    def divisor(self, df: int) -> float:
+        """Return what turns Wald's statistic into F.
+
+        The covariance of G clusters is itself an estimate from G values, so with them this is
+        Hotelling's test.
+        """
+        left = self.df_denominator(df)
+        return np.nan if left <= 0 else df * (self.df / left if self.is_clustered else 1.0)
+
+    def test(self, chi_squared: float, df: int) -> tuple[float, float]:
+        """Return the statistic and p-value of `df` restrictions: F, or chi-squared beside z."""
+        if not df:
+            return np.nan, np.nan
+        if np.isinf(self.df):
+            return float(chi_squared), float(special.chdtrc(df, chi_squared))
+        statistic = float(chi_squared / self.divisor(df))
+        return statistic, float(special.fdtrc(df, self.df_denominator(df), statistic))
+
+
+def critical_value(level: float, df: float) -> float:
+    """Return the multiple of a standard error that gives an interval at `level`."""
+    require_share("level", level)
+    tail = (1 - level) / 2
+    return -float(special.ndtri(tail) if np.isinf(df) else special.stdtrit(df, tail))
+
+
+def two_sided_p(statistic: Floats, df: float) -> Floats:
+    """Return p-values of t statistics, from the lower tail, where tiny ones keep their digits."""
+    below = -np.abs(statistic)
+    return np.asarray(2 * (special.ndtr(below) if np.isinf(df) else special.stdtr(df, below)))
+
+
+def wald_columns(estimate: Floats, std_error: Floats, df: float, level: float) -> dict[str, Floats]:
+    """Return estimates with their t or z tests and their intervals, as columns of `tidy`."""
+    margin = critical_value(level, df) * std_error
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = estimate / std_error
+    return {
+        "estimate": estimate,
+        "std_error": std_error,
+        "statistic": statistic,
+        "p_value": two_sided_p(statistic, df),
+        "conf_low": estimate - margin,
+        "conf_high": estimate + margin,
+    }
+
+
+def estimates_grid(columns: Mapping[str, Any], df: float = np.inf) -> Grid:
+    """Head columns of `tidy`, with intervals at 95%, as a summary shows them."""
+    headings = {"statistic": "z" if np.isinf(df) else "t", "conf_low": "2.5%", "conf_high": "97.5%"}
+    return Grid({headings.get(name, name): values for name, values in columns.items()})
+
+
+def exponentiated(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Exponentiate the estimates and intervals among columns of `tidy`."""
+    with np.errstate(over="ignore"):
+        names = columns.keys() & {"estimate", "conf_low", "conf_high"}
+        ratios = {name: np.exp(columns[name]) for name in names}
+    return {**columns, **ratios}
+
+
+def wald_statistic(departures: Floats, covariance: Floats) -> float:
+    """Return d' V⁻¹ d; NaN if V is singular, as with fewer clusters than departures."""
+    if not len(departures) or not np.isfinite(covariance).all():
+        return np.nan
+    factored = orthogonalize(covariance)
+    return float(departures @ factored.solve(departures)) if factored.independent.all() else np.nan
