@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs outputs bench sweep
+.PHONY: demo test test-all lint docs outputs bench sweep
 
 demo: $(VENV)/.base
 	$(BIN)/betahat fit "default ~ balance + income + student" example:default
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --dist loadfile -m "not slow"
+
+# Adds the tests marked slow: Spark, the browser and long simulations.
+test-all: test
+	$(BIN)/pytest -q -n auto --dist loadfile -m slow
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -6,6 +6,8 @@ from scipy import special, stats
 
 import betahat as bh
 
+pytestmark = pytest.mark.slow
+
 RUNS = 500
 
 
