@@ -12,7 +12,7 @@ import pytest
 
 import betahat as bh
 from betahat.base.errors import BetahatWarning
-from betahat.sources.copies import side_by_side
+from betahat.sources.originals import side_by_side
 
 TRAINING = {"x": [1, 2, 3, 4, 5, 6], "g": list("ababab"), "y": [3, 14, 4, 18, 11, 22]}
 

@@ -15,7 +15,7 @@ import betahat as bh
 from betahat.base import workers
 from betahat.engine import threads
 from betahat.sources import track
-from betahat.sources.spool import Scratch
+from betahat.sources.files.spool import Scratch
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")

@@ -56,7 +56,7 @@ SHRUNK = {
     "solvers.elastic_net.working_set": {"MOST_TABULATED": 2},
     "families.softmax": {"_FEW_CLASSES": 1},
     "assess.bootstrap": {"_MOST_COPIED": 10},
-    "sources.spool": {"MEMORY_BYTES": 1_000, "PART_BYTES": 20_000},
+    "sources.files.spool": {"MEMORY_BYTES": 1_000, "PART_BYTES": 20_000},
     "sources.files.stata_spss_sas": {"CHUNK_CELLS": 1_500},
     "sources.frames.stored": {"PART_VALUES": 400},
     "sources.csv.lines": {"CHUNK_BYTES": 30_000},

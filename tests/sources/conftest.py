@@ -2,9 +2,8 @@
 
 import pytest
 
-from betahat.sources import spool
 from betahat.sources.csv import lines
-from betahat.sources.frames import streams
+from betahat.sources.files import spool, streams
 
 
 @pytest.fixture

@@ -21,7 +21,8 @@ from pyarrow import parquet
 from reading import notes, read, values
 
 import betahat as bh
-from betahat.sources import as_source, spool
+from betahat.sources import as_source
+from betahat.sources.files import spool
 
 RNG = np.random.default_rng(0)
 N = 3000

@@ -21,7 +21,7 @@ from betahat.results.augment import Augmenter
 from betahat.results.back_transform import is_transformed, original_columns
 from betahat.results.model import ClassModel, Columns, Model
 from betahat.sources import Batch, Parts, Source, Table, is_missing
-from betahat.sources.copies import as_series, side_by_side, typed_originals
+from betahat.sources.originals import as_series, side_by_side, typed_originals
 from betahat.store.atomic import replacing
 from betahat.store.destinations import PARQUET_ENDINGS
 

@@ -6,8 +6,8 @@ from betahat.design.encoding import Design
 from betahat.design.value_labels import with_value_labels
 from betahat.formula import Call, Expr, Name, bind, columns_of, unwrapped
 from betahat.sources.batch import Use
+from betahat.sources.csv.text_dates import with_text_dates
 from betahat.sources.table import Source, Table
-from betahat.sources.text_dates import with_text_dates
 
 
 def columns_valued(exprs: Iterable[Expr]) -> set[str]:

@@ -19,8 +19,8 @@ from betahat.design.learn.levels import learn_call
 from betahat.design.learn.survey import teach
 from betahat.formula import Expr, columns_of, parse_expression
 from betahat.sources.batch import Batch, Field, Labels, Use
+from betahat.sources.csv.text_dates import with_text_dates
 from betahat.sources.table import Keep, Rule, Source, Table
-from betahat.sources.text_dates import with_text_dates
 
 _EXAMPLE = """as in where='year < 2005 & region == "north"'"""
 

@@ -28,7 +28,7 @@ from betahat.resampling.group_folds import FirstTimes, Groups
 from betahat.resampling.interfaces import Partition
 from betahat.resampling.seeds import Rng, seed_of
 from betahat.sources import Batch, Table
-from betahat.sources.text_dates import days_of
+from betahat.sources.csv.text_dates import days_of
 
 MOST_FITS = 20_000
 _MOST_COPIES = 200_000_000

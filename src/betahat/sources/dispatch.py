@@ -24,7 +24,7 @@ def as_source(data: object) -> Source:
     if places := _places(data):
         return file_source(places, Options())
     if is_a(data, "polars", "LazyFrame"):
-        from betahat.sources.frames.streams import lazy_source
+        from betahat.sources.files.streams import lazy_source
 
         return lazy_source(data)
     if is_a(data, "dask.dataframe", "DataFrame"):
@@ -47,7 +47,7 @@ def as_source(data: object) -> Source:
             "column, pass series.to_frame()."
         )
     if hasattr(type(data), "__arrow_c_stream__"):
-        from betahat.sources.frames.streams import stream_source
+        from betahat.sources.files.streams import stream_source
 
         return stream_source(data)
     raise DataError(

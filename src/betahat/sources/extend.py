@@ -62,7 +62,7 @@ def _polars_frame(source: Source, used: Mapping[str, Field]) -> "pl.DataFrame":
     import polars as pl
     import pyarrow as pa
 
-    from betahat.sources.copies import as_series, typed_originals
+    from betahat.sources.originals import as_series, typed_originals
 
     table = pa.Table.from_batches(typed_originals(source, used))
     return pl.DataFrame({field.name: as_series(table[field.name], field) for field in table.schema})

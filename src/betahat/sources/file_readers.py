@@ -47,7 +47,7 @@ def file_source(places: Sequence[Any], options: Options) -> Source:
         require_no_options(options, form)
         return ColumnarSource(files, form == "Parquet")
     if form == "JSON":
-        from betahat.sources.json_files import json_source
+        from betahat.sources.files.json_records import json_source
 
         require_no_options(replace(options, encoding=None), form)
         return json_source(files, options.encoding)

@@ -13,8 +13,8 @@ from betahat.design.layout import MAX_COEFFICIENTS, column_names, remedy
 from betahat.design.uses import uses_of
 from betahat.formula import Expr, Formula, Name, Terms
 from betahat.sources.batch import EXACT_WHOLE, Batch, Field
+from betahat.sources.csv.text_dates import are_dates
 from betahat.sources.table import Table
-from betahat.sources.text_dates import are_dates
 
 _MOST_POOLED = 1_000_000  # levels before pooling
 FACTOR_KINDS = ("text", "boolean")

@@ -20,11 +20,9 @@ from betahat.base.errors import DataError, counted, listing
 from betahat.base.progress import track
 from betahat.base.workers import in_parallel, worker_count
 from betahat.sources.batch import Column, Convention, Kind, Use
-from betahat.sources.csv import verdict
+from betahat.sources.csv import column_types
 from betahat.sources.csv.cells import TextFile, split
-from betahat.sources.csv.lines import ENCODING, Chunk, block_bytes
-from betahat.sources.csv.missing import MISSING, NO_NUMBER, MissingCodes, is_no_number
-from betahat.sources.csv.survey import (
+from betahat.sources.csv.evidence import (
     HUNDREDS,
     MARKS,
     PADDED,
@@ -36,9 +34,11 @@ from betahat.sources.csv.survey import (
     survey_plain,
     survey_text,
 )
+from betahat.sources.csv.lines import ENCODING, Chunk, block_bytes
+from betahat.sources.csv.missing import MISSING, NO_NUMBER, MissingCodes, is_no_number
 from betahat.sources.csv.totals import Totals, refuse_subtotals
+from betahat.sources.files.spool import Spool
 from betahat.sources.frames.arrow_columns import arrow_column
-from betahat.sources.spool import Spool
 from betahat.sources.table import Source, Table
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class _Place:
 class _Pass:
     """The outcome of parsing every chunk once."""
 
-    cases: dict[str, verdict.Case]
+    cases: dict[str, column_types.Case]
     readings: dict[str, str]
     spool: Spool = field(default_factory=Spool)
     totals: Totals = field(default_factory=Totals)
@@ -212,11 +212,11 @@ class TextSource(Source):
         of_file = Convention(self._options.missing)
         if done.decimal and not self._layout.from_sheet:
             of_file = replace(of_file, decimal=done.decimal, separator=self._layout.separator)
-        forms = {n: verdict.final_form(done.cases[n], readings[n], of_file) for n in columns}
+        forms = {n: column_types.final_form(done.cases[n], readings[n], of_file) for n in columns}
         parts = done.spool.parts(lambda run: {n: forms[n].apply(run[n]) for n in forms})
         notes = [*self._notes, *filter(None, [self._layout.doubt]), *done.notes]
         for name, case in done.cases.items():
-            notes += verdict.remarks(case, readings[name])
+            notes += column_types.remarks(case, readings[name])
         fields = {name: form.field for name, form in forms.items()}
         return Table(fields, parts, done.spool.close, notes=tuple(dict.fromkeys(notes)))
 
@@ -227,7 +227,7 @@ class TextSource(Source):
         if strict and done.complete and self._options.footer is None:
             done.totals.refuse_if_at_an_end(self._files[0].file.name, self._files[-1].file.name)
         valued = (case for case in done.cases.values() if not case.use.as_labels)
-        proven = {verdict.proven_mark(case.evidence) for case in valued} - {None}
+        proven = {column_types.proven_mark(case.evidence) for case in valued} - {None}
         if self._layout.decimal_is_sure:
             proven = {self._layout.decimal}
         proven = proven or {self._decimal_before}
@@ -235,8 +235,8 @@ class TextSource(Source):
         readings = {}
         for name, case in done.cases.items():
             case = replace(case, decimal=decimal or case.decimal)
-            readings[name] = verdict.likeliest(case)
-            if refusal := verdict.objection(case, readings[name], decimal is not None):
+            readings[name] = column_types.likeliest(case)
+            if refusal := column_types.objection(case, readings[name], decimal is not None):
                 if strict:
                     raise refusal
                 readings[name] = kinds[name] = "text"
@@ -250,7 +250,9 @@ class TextSource(Source):
     ) -> _Pass:
         of_file = self._options, self._layout.decimal, self._layout.from_sheet
         uses = {name: self._uses.get(name, Use()) for name in columns}
-        cases = {n: verdict.Case(n, Evidence(), kinds.get(n), uses[n], *of_file) for n in columns}
+        cases = {
+            n: column_types.Case(n, Evidence(), kinds.get(n), uses[n], *of_file) for n in columns
+        }
         done = _Pass(cases, dict(readings))
         places = {name: self.name_places[own][0] for name, own in columns.items()}
         # A second parse takes no short cut, so that its evidence is the last word.
@@ -353,7 +355,7 @@ def _take(done: _Pass, surveys: Mapping[str, Survey], n_rows: int) -> None:
         case = done.cases[name]
         case.evidence.add(evidence)
         if name not in done.readings:
-            done.readings[name] = verdict.likeliest(case)
+            done.readings[name] = column_types.likeliest(case)
         if done.readings[name] in readings:
             columns[name] = readings[done.readings[name]]
         else:

@@ -31,8 +31,8 @@ from betahat.sources.distributed.partitioned import (
     require_unmoved,
 )
 from betahat.sources.distributed.pieces import Piece
+from betahat.sources.files.spool import MEMORY_BYTES, Scratch
 from betahat.sources.frames.columns import is_a
-from betahat.sources.spool import MEMORY_BYTES, Scratch
 
 Key: TypeAlias = tuple[str, int]
 Graph: TypeAlias = dict[Key, Any]

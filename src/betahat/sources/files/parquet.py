@@ -14,10 +14,11 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from betahat.base.errors import DataError, counted
-from betahat.sources import spool
 from betahat.sources.batch import Batch, Kind, concatenate
+from betahat.sources.files import spool
 from betahat.sources.files.common_types import checked_cast, common_types, partition_columns
 from betahat.sources.files.paths import File
+from betahat.sources.files.streams import Scanned, dated, no_rows, part_rows, with_declared
 from betahat.sources.frames.arrow_columns import (
     arrow_batch,
     unordered_categoricals,
@@ -25,7 +26,6 @@ from betahat.sources.frames.arrow_columns import (
     with_pandas_order,
 )
 from betahat.sources.frames.periods import frequency
-from betahat.sources.frames.streams import Scanned, dated, no_rows, part_rows, with_declared
 from betahat.sources.table import Parts, Table
 
 _FAULTS = (pa.ArrowException, OSError)

@@ -19,7 +19,7 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from betahat.base.errors import BetahatError, DataError, suggestion
-from betahat.sources.spool import Scratch
+from betahat.sources.files.spool import Scratch
 
 _WILDCARD = re.compile(r"[*?[]")
 _LONG_LINE_BYTES = 8 << 20

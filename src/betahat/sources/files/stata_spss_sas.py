@@ -15,12 +15,12 @@ from pyarrow import compute
 from betahat.base.errors import DataError, listing
 from betahat.base.levels import Code, Label, label_text
 from betahat.sources.batch import Batch, Convention, Kind, Labels, Use
-from betahat.sources.files.labelled import Coding, coding_of, named_codes
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import File
 from betahat.sources.files.sas_transport import require_one_whole_table
+from betahat.sources.files.stat_columns import Coding, coding_of, named_codes
 from betahat.sources.files.stat_times import Clock, clock_of
-from betahat.sources.frames.streams import Scanned
+from betahat.sources.files.streams import Scanned
 from betahat.sources.table import Parts, Source, Table
 
 # Each cell is a Python object at first. Chunks are large since a compressed file has no index,

@@ -9,8 +9,8 @@ import numpy as np
 from betahat.base.errors import DataError
 from betahat.base.levels import ANSWERS, FEW_LEVELS, loose_text
 from betahat.sources.batch import Column, Convention, Field, Kind, Labels, Use
+from betahat.sources.csv.evidence import MARKS, ORDERS, Cell, Evidence
 from betahat.sources.csv.missing import is_mark, is_no_number
-from betahat.sources.csv.survey import MARKS, ORDERS, Cell, Evidence
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.frames.numpy_columns import relabel
 from betahat.sources.frames.stored import BOOLEANS

@@ -16,8 +16,8 @@ from betahat.sources.batch import Field
 from betahat.sources.csv.lines import utf8_blocks
 from betahat.sources.files.common_types import checked_cast, common_types
 from betahat.sources.files.paths import File
-from betahat.sources.frames.streams import Scanned
-from betahat.sources.spool import Scratch
+from betahat.sources.files.spool import Scratch
+from betahat.sources.files.streams import Scanned
 
 _BLOCK_BYTES = 2 << 20  # as Python objects, these take ten times as much
 _RUN_RECORDS = 1 << 14

@@ -9,6 +9,7 @@ import pyarrow as pa
 from betahat.base.errors import DataError
 from betahat.base.progress import track
 from betahat.sources.batch import Field, Kind, is_missing
+from betahat.sources.files.spool import PART_BYTES, Scratch, Spool
 from betahat.sources.frames.arrow_columns import (
     arrow_batch,
     arrow_field,
@@ -18,7 +19,6 @@ from betahat.sources.frames.arrow_columns import (
 )
 from betahat.sources.frames.periods import as_dates, dated_type, frequency
 from betahat.sources.frames.stored import missing_column
-from betahat.sources.spool import PART_BYTES, Scratch, Spool
 from betahat.sources.table import Source, Table, table_of
 
 
