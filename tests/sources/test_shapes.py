@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from betahat.sources.csv.shapes import Shapes
-from betahat.sources.csv.spellings import read_dates, read_numbers, trimmed
+from betahat.sources.csv.spellings import Shapes, read_dates, read_numbers, trimmed
 
 
 def test_groups_are_those_that_python_finds_in_each_cell():

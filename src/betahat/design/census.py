@@ -21,8 +21,7 @@ from betahat.design.missing.complete_cases import Completeness, either, with_sta
 from betahat.engine import merge
 from betahat.engine.passes import rows_to_copy
 from betahat.formula import parse_expression
-from betahat.sources.batch import Batch, Labels, is_missing
-from betahat.sources.sparse_rows import SparseRows
+from betahat.sources.batch import Batch, Labels, SparseRows, is_missing
 
 # Squares of numbers outside this range overflow or vanish.
 _LARGEST = 1e140

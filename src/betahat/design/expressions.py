@@ -11,7 +11,7 @@ from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.errors import DataError, FormulaError, suggestion
 from betahat.engine.quantiles import Learner
 from betahat.formula import Bound, Call, Expr, Name, Number, Text, bind, walk
-from betahat.formula.constants import constant_of
+from betahat.formula.calls import constant_of
 from betahat.formula.functions import FUNCTIONS
 from betahat.formula.functions.record import as_tuple
 from betahat.formula.functions.values import as_labels, as_numbers, literals

@@ -13,7 +13,7 @@ from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import LimitError, counted
 from betahat.design.block import Coded, Scattered
 from betahat.design.variables import Variable
-from betahat.sources.sparse_rows import SparseRows
+from betahat.sources.batch import SparseRows
 
 MAX_COEFFICIENTS = 10_000
 MAX_PENALIZED = 1_000_000  # columns beside the intercept, for models that form no p x p matrix

@@ -23,8 +23,7 @@ from betahat.design.rows import Rows
 from betahat.design.uses import columns_valued, open_as_fitted, uses_of
 from betahat.formula import Name
 from betahat.sources import as_source
-from betahat.sources.batch import Batch, Labels
-from betahat.sources.sparse_rows import SparseRows
+from betahat.sources.batch import Batch, Labels, SparseRows
 from betahat.sources.table import Parts, Table
 
 Unseen: TypeAlias = Literal["error", "missing"]

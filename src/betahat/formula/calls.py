@@ -1,13 +1,13 @@
 """Match a call's arguments to its function's parameters, and say what is wrong with them."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
 from betahat.base.errors import listing, suggestion
-from betahat.formula.constants import constant_of
 from betahat.formula.functions import FUNCTIONS
-from betahat.formula.functions.record import Bound, Span
-from betahat.formula.nodes import TRUTHS, Call, Expr, columns_of, walk
+from betahat.formula.functions.record import Bound, Span, as_tuple
+from betahat.formula.nodes import TRUTHS, WORDS, Call, Expr, Number, Text, columns_of, walk
 from betahat.formula.syntax import BACKTICKS, is_plain_name
 
 _NAMED = [name for name in FUNCTIONS if is_plain_name(name) and name not in TRUTHS]
@@ -20,6 +20,8 @@ _ADVICE = {
     "ln": "The natural logarithm is log().",
     "s": "For a smooth curve, write ns(x, df=4).",
 }
+
+MAX_LIST = 10_000
 
 
 def _arguments(call: Call) -> tuple[dict[str, Expr], list[Expr]]:
@@ -136,3 +138,56 @@ def call_problem(call: Call) -> str | None:
             where = f"In {name}(), {key}" if name in _NAMED else f"What follows {name}"
             return f"{where} must be {parameter.wanted}, not {named[key].text[:40]}."
     return function.problem(bind(call))
+
+
+def constant_of(expr: Expr) -> Any:
+    """Return a truth value, number, text or tuple of those; None for anything else.
+
+    A summary such as median(x) is known only once it has learned, so it stays a call.
+    """
+    match expr:
+        case Number(value):
+            return value if abs(value) > 2**53 else float(value)
+        case Text(words):
+            return words
+        case Call("TRUE" | "FALSE" as truth):
+            return truth == "TRUE"
+        case Call(word) if word in WORDS:
+            return math.inf if word == "Inf" else word
+        case Call("-", (inner,)):
+            number = constant_of(inner)
+            return -number if type(number) in (float, int) else None
+        case Call("c", args, ()):
+            values = tuple(item for arg in args for item in as_tuple(constant_of(arg)))
+            return None if None in values or len(values) > MAX_LIST else values
+        case Call("seq" | ":"):
+            return _sequence(expr)
+        case Call(name) if name in FUNCTIONS and FUNCTIONS[name].summary:
+            return expr
+    return None
+
+
+def _sequence(call: Call) -> tuple[float, ...] | None:
+    """Compute seq(from, to, by), seq(from, to, length.out=) or from:to."""
+    named = dict(call.options)
+    free = [name for name in ("from", "to", "by") if name not in named]
+    given = {
+        k: constant_of(v) for k, v in (named | dict(zip(free, call.args, strict=False))).items()
+    }
+    finite = all(isinstance(value, float) and math.isfinite(value) for value in given.values())
+    if not finite or len(call.args) > len(free) or not {"from", "to"} <= given.keys():
+        return None
+    start, end = given.pop("from"), given.pop("to")
+    match list(given.items()):
+        case []:
+            step = math.copysign(1, end - start)
+        case [("by", step)]:
+            pass
+        case [("length.out", length)] if length > 1:
+            step = (end - start) / (math.ceil(length) - 1)
+        case _:
+            return None
+    if not step or not 0 <= (steps := (end - start) / step) < MAX_LIST:
+        return None
+    clip = min if step > 0 else max
+    return tuple(clip(start + k * step, end) for k in range(int(steps + 1e-10) + 1))

@@ -22,8 +22,7 @@ from betahat.plot.canvas import text
 from betahat.plot.sampling import Sample
 from betahat.results.model import Model
 from betahat.sources import Batch, Labels
-from betahat.sources.batch import Column
-from betahat.sources.sparse_rows import SparseRows
+from betahat.sources.batch import Column, SparseRows
 
 _MOST_HELD_NAMED = 4
 

@@ -22,7 +22,7 @@ from betahat.plot.sampling import Sample
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Model
 from betahat.sources import Batch
-from betahat.sources.sparse_rows import SparseRows
+from betahat.sources.batch import SparseRows
 
 # Shares of a column's range. They are uneven, so that nothing periodic passes for a line.
 _GRID = np.linspace(0, 1, 33) ** 1.1

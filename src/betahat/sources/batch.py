@@ -1,14 +1,13 @@
-"""A run of rows in the one form that every source produces."""
+"""A batch of rows, in the one form that every source produces."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, TypeAlias, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from betahat.base.arrays import Array, Bools, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.levels import Label
-from betahat.sources.sparse_rows import SparseRows
 
 Kind: TypeAlias = Literal["number", "date", "boolean", "text"]
 Selection: TypeAlias = slice | Ints | Bools
@@ -168,3 +167,68 @@ def join_columns(pieces: Sequence[Column]) -> Column:
         lookup = [places.setdefault(label, len(places)) for label in piece.labels]
         codes.append(np.array([*lookup, -1])[piece.codes])
     return Labels(np.concatenate(codes), list(places), coded[0].typed)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """Rows of a `csr_array`, which answer as a 2-D array would wherever they can stay sparse."""
+
+    matrix: Any
+    ndim = 2
+    dtype = np.dtype(np.float64)
+
+    @classmethod
+    def of(cls, values: Any) -> "SparseRows":
+        """Hold a matrix of any format, or a 2-D array. The caller's own is never changed."""
+        from scipy.sparse import csr_array
+
+        if isinstance(values, SparseRows):
+            return values
+        matrix = csr_array(values, dtype=np.float64)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        return cls(matrix)
+
+    @classmethod
+    def joined(cls, pieces: Any) -> "SparseRows":
+        """Stack runs of rows."""
+        from scipy.sparse import vstack
+
+        return cls(vstack([piece.matrix for piece in pieces], format="csr"))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return len(self), int(self.matrix.shape[1])
+
+    @property
+    def T(self) -> Floats:
+        """The values written out, for a function or an interaction."""
+        return np.asarray(self.matrix.toarray().T)
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
+    def __getitem__(self, selection: Any) -> "SparseRows":
+        return SparseRows(self.matrix[selection])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.matrix.toarray(), dtype)
+
+    def __matmul__(self, vector: Floats) -> Floats:
+        return np.asarray(self.matrix @ vector)
+
+    def min(self) -> float:
+        """Return the least value; NaN if any is missing."""
+        return float(self.matrix.min())
+
+    def max(self) -> float:
+        """Return the greatest value."""
+        return float(self.matrix.max())
+
+    def rows_with(self, marked: Bools) -> Bools:
+        """Mark the rows that hold any of the marked stored values."""
+        rows = np.zeros(len(self), bool)
+        rows[np.searchsorted(self.matrix.indptr, np.flatnonzero(marked), "right") - 1] = True
+        return rows

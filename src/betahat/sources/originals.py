@@ -10,7 +10,7 @@ import pyarrow as pa
 from betahat.base.errors import DataError
 from betahat.sources.batch import Field
 from betahat.sources.csv.reader import TextSource
-from betahat.sources.csv.shapes import Shapes, matches
+from betahat.sources.csv.spellings import Shapes, matches
 from betahat.sources.frames.periods import as_text
 from betahat.sources.subset import Subset
 from betahat.sources.table import Parts, Source

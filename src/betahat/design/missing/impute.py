@@ -22,8 +22,7 @@ from betahat.design.missing.medians import Median, learn_median
 from betahat.engine.quantiles import Learner
 from betahat.formula import Call, Expr, Name, bind
 from betahat.formula.functions.values import as_numbers
-from betahat.sources.batch import Batch, Column, Field, Labels, is_missing
-from betahat.sources.sparse_rows import SparseRows
+from betahat.sources.batch import Batch, Column, Field, Labels, SparseRows, is_missing
 from betahat.sources.table import Parts, Table
 
 # How many values are sampled to bracket medians: of one column at most, and of all together.

@@ -2,13 +2,10 @@
 
 from betahat.formula.functions.arithmetic import ARITHMETIC
 from betahat.formula.functions.conditions import CONDITIONS
-from betahat.formula.functions.conversions import CONVERSIONS
-from betahat.formula.functions.dates import DATES
-from betahat.formula.functions.factors import FACTORS
-from betahat.formula.functions.intervals import INTERVALS
+from betahat.formula.functions.conversions import CONVERSIONS, DATES
+from betahat.formula.functions.factors import FACTORS, INTERVALS
 from betahat.formula.functions.splines import SPLINES
-from betahat.formula.functions.summaries import SUMMARIES
-from betahat.formula.functions.transforms import TRANSFORMS
+from betahat.formula.functions.transforms import SUMMARIES, TRANSFORMS
 
 FUNCTIONS = {
     **ARITHMETIC,

@@ -1,6 +1,7 @@
-"""Functions that change a column's type, and cbind() for successes and failures."""
+"""Functions that convert a column: to numbers or text, to the parts of a date, or by cbind()."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from hashlib import blake2b
 
@@ -102,4 +103,35 @@ CONVERSIONS = {
     "as.character": Function(
         lambda call, value: recode(as_labels(value), as_text, {}), _text_field
     ),
+}
+
+
+def _date_part_field(call: Bound, field: Field) -> Field:
+    if field.kind != "date":
+        raise FormulaError(
+            f"{call.text} needs dates, but {call.operands[0].text} does not hold them. Convert "
+            "the column to dates."
+        )
+    return Field("number")
+
+
+def _date_part(pick: Callable[[Array], Array]) -> Function:
+    def compute(call: Bound, value: Column) -> Floats:
+        # Days held as floats may fall just short of the hour that they stand for.
+        moments = np.rint(as_numbers(value) * 86_400e3).astype("datetime64[ms]")
+        return pick(moments).astype(np.float64)
+
+    return Function(compute, _date_part_field, jumps=True)
+
+
+def _since_1970(moments: Array, unit: str) -> Array:
+    return moments.astype(f"datetime64[{unit}]").view(np.int64)
+
+
+DATES = {
+    "year": _date_part(lambda moments: _since_1970(moments, "Y") + 1970),
+    "quarter": _date_part(lambda moments: _since_1970(moments, "M") % 12 // 3 + 1),
+    "month": _date_part(lambda moments: _since_1970(moments, "M") % 12 + 1),
+    "weekday": _date_part(lambda moments: (_since_1970(moments, "D") + 3) % 7 + 1),  # Monday is 1
+    "hour": _date_part(lambda moments: _since_1970(moments, "h") % 24),
 }

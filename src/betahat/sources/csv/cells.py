@@ -20,11 +20,10 @@ from betahat.sources.csv.lines import (
     records,
     remove_unquoted,
     unpadded,
-    utf8_blocks,
     with_final_separators,
 )
 from betahat.sources.files.options import Options, how_to_set
-from betahat.sources.files.paths import File
+from betahat.sources.files.paths import File, utf8_blocks
 
 _CODED = pa.dictionary(pa.int32(), pa.string())
 _TITLE_LINES = 3  # from an empty line to the header of a second table
@@ -167,7 +166,7 @@ def _has_blank(column: pa.ChunkedArray) -> bool:
         return not all(all(map(str.strip, run.dictionary.to_pylist())) for run in column.chunks)
     if column.type != pa.string():
         return bool(column.null_count)
-    from betahat.sources.csv.shapes import matches
+    from betahat.sources.csv.spellings import matches
 
     return any(matches(run, r"^[ \t]*$").any() for run in column.chunks)
 

@@ -132,8 +132,7 @@ def survey_integers(
 
 def survey_ids(cells: pa.Array, missing: MissingCodes, mark: str, locate: Locate) -> Survey | None:
     """Do as `survey_integers` with strings that are too diverse to be worth listing."""
-    from betahat.sources.csv.shapes import Shapes, matches
-    from betahat.sources.csv.spellings import read_matching
+    from betahat.sources.csv.spellings import Shapes, matches, read_matching
 
     shapes = Shapes.of(cells)
     places = np.flatnonzero(~matches(shapes.distinct, _PLAIN_INTEGER))
@@ -154,8 +153,7 @@ def _survey_whole(values: Floats, mark: str, locate: Locate) -> Survey | None:
 def _plain_integers(distinct: pa.Array) -> Floats:
     # For a few classes, importing Arrow's kernels would take longer than all the rest.
     if len(distinct) > MOST_DISTINCT:
-        from betahat.sources.csv.shapes import Shapes
-        from betahat.sources.csv.spellings import read_matching
+        from betahat.sources.csv.spellings import Shapes, read_matching
 
         return read_matching(Shapes.of(distinct), _PLAIN_INTEGER)
     texts = distinct.to_pylist()

@@ -1,6 +1,5 @@
 """A file's bytes as UTF-8, cut into chunks of whole records."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,20 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.base.errors import DataError
-from betahat.sources.files.options import how_to_set
-from betahat.sources.files.paths import File
+from betahat.sources.files.paths import QUOTED
 
 CHUNK_BYTES = 8 << 20
 _USUAL_CELL_BYTES = 10
 _LONGEST_RECORD = 32 << 20
-
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-ENCODING = f"If the file has another encoding, name it, as in {how_to_set('encoding', 'cp1250')}."
-
-QUOTED = r'"(?:[^"]++|"")*+"'
-# A carriage return at the very end of a block may be the first half of a line end.
-_BARE_RETURN = re.compile(rb"\r[^\n]")
-_RETURN_OR_QUOTED = re.compile(rf"\r+\n|\r(?!\r*\Z)|((?<!\w){QUOTED})".encode())
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,41 +38,6 @@ def block_bytes(sample: Sequence[Sequence[str]]) -> int:
     """Choose how much text to take at once: less if cells are short, as they swell when parsed."""
     sizes = [len(cell) + 1 for row in sample[:20] for cell in row] or [_USUAL_CELL_BYTES]
     return int(CHUNK_BYTES * min(sum(sizes) / len(sizes) / _USUAL_CELL_BYTES, 1))
-
-
-def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
-    """Yield a file's text, in blocks that end with a line unless the line is very long."""
-    decoder = bare_returns = None
-    for block in file.blocks(size):
-        # ASCII reads the same in every encoding detected, so the choice waits for other bytes.
-        if encoding or not block.isascii() or b"\0" in block:
-            encoding = encoding or _detect(block)
-            if encoding is None:
-                raise not_a_table(file.name)
-            decoder = decoder or codecs.getincrementaldecoder(encoding)()
-            try:
-                block = decoder.decode(block, not block).encode().removeprefix(codecs.BOM_UTF8)
-            except UnicodeError:
-                raise DataError(f"{file.name} is not text in {encoding}. {ENCODING}") from None
-        # Lines are counted by their line feeds, so each must end with one.
-        if bare_returns is None:
-            bare_returns = bool(_BARE_RETURN.search(block))
-        if b"\n" not in block:
-            block = block.replace(b"\r", b"\n")
-        elif bare_returns:
-            block = _RETURN_OR_QUOTED.sub(lambda found: found[1] or b"\n", block)
-        yield block
-
-
-def not_a_table(name: str) -> DataError:
-    """Make the refusal of a file of some other kind."""
-    return DataError(f"{name} is not a table of text. Save it as CSV, Parquet or xlsx. {ENCODING}")
-
-
-def _detect(block: bytes) -> str | None:
-    import chardet
-
-    return chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
 
 
 def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) -> Iterator[Chunk]:

@@ -34,9 +34,10 @@ from betahat.sources.csv.evidence import (
     survey_plain,
     survey_text,
 )
-from betahat.sources.csv.lines import ENCODING, Chunk, block_bytes
+from betahat.sources.csv.footer import Totals, refuse_subtotals
+from betahat.sources.csv.lines import Chunk, block_bytes
 from betahat.sources.csv.missing import MISSING, NO_NUMBER, MissingCodes, is_no_number
-from betahat.sources.csv.totals import Totals, refuse_subtotals
+from betahat.sources.files.paths import ENCODING
 from betahat.sources.files.spool import Spool
 from betahat.sources.frames.arrow_columns import arrow_column
 from betahat.sources.table import Source, Table

@@ -13,9 +13,8 @@ import pyarrow as pa
 from betahat.base.errors import DataError
 from betahat.base.progress import track
 from betahat.sources.batch import Field
-from betahat.sources.csv.lines import utf8_blocks
 from betahat.sources.files.common_types import checked_cast, common_types
-from betahat.sources.files.paths import File
+from betahat.sources.files.paths import File, utf8_blocks
 from betahat.sources.files.spool import Scratch
 from betahat.sources.files.streams import Scanned
 

@@ -1,5 +1,6 @@
 """Finding files, and opening them as often as needed."""
 
+import codecs
 import fnmatch
 import glob
 import io
@@ -19,11 +20,19 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from betahat.base.errors import BetahatError, DataError, suggestion
+from betahat.sources.files.options import how_to_set
 from betahat.sources.files.spool import Scratch
 
 _WILDCARD = re.compile(r"[*?[]")
 _LONG_LINE_BYTES = 8 << 20
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+ENCODING = f"If the file has another encoding, name it, as in {how_to_set('encoding', 'cp1250')}."
+
+QUOTED = r'"(?:[^"]++|"")*+"'
+# A carriage return at the very end of a block may be the first half of a line end.
+_BARE_RETURN = re.compile(rb"\r[^\n]")
+_RETURN_OR_QUOTED = re.compile(rf"\r+\n|\r(?!\r*\Z)|((?<!\w){QUOTED})".encode())
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,3 +262,38 @@ class _ScratchReader(io.RawIOBase):
         buffer[: len(data)] = data.data
         self._position += len(data)
         return len(data)
+
+
+def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
+    """Yield a file's text, in blocks that end with a line unless the line is very long."""
+    decoder = bare_returns = None
+    for block in file.blocks(size):
+        # ASCII reads the same in every encoding detected, so the choice waits for other bytes.
+        if encoding or not block.isascii() or b"\0" in block:
+            encoding = encoding or _detect(block)
+            if encoding is None:
+                raise not_a_table(file.name)
+            decoder = decoder or codecs.getincrementaldecoder(encoding)()
+            try:
+                block = decoder.decode(block, not block).encode().removeprefix(codecs.BOM_UTF8)
+            except UnicodeError:
+                raise DataError(f"{file.name} is not text in {encoding}. {ENCODING}") from None
+        # Lines are counted by their line feeds, so each must end with one.
+        if bare_returns is None:
+            bare_returns = bool(_BARE_RETURN.search(block))
+        if b"\n" not in block:
+            block = block.replace(b"\r", b"\n")
+        elif bare_returns:
+            block = _RETURN_OR_QUOTED.sub(lambda found: found[1] or b"\n", block)
+        yield block
+
+
+def not_a_table(name: str) -> DataError:
+    """Make the refusal of a file of some other kind."""
+    return DataError(f"{name} is not a table of text. Save it as CSV, Parquet or xlsx. {ENCODING}")
+
+
+def _detect(block: bytes) -> str | None:
+    import chardet
+
+    return chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]

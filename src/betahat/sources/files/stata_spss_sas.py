@@ -1,5 +1,6 @@
 """Stata, SPSS and SAS files, read a chunk at a time by pyreadstat."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -17,9 +18,7 @@ from betahat.base.levels import Code, Label, label_text
 from betahat.sources.batch import Batch, Convention, Kind, Labels, Use
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import File
-from betahat.sources.files.sas_transport import require_one_whole_table
-from betahat.sources.files.stat_columns import Coding, coding_of, named_codes
-from betahat.sources.files.stat_times import Clock, clock_of
+from betahat.sources.files.stat_columns import Clock, Coding, clock_of, coding_of, named_codes
 from betahat.sources.files.streams import Scanned
 from betahat.sources.table import Parts, Source, Table
 
@@ -43,6 +42,9 @@ _TYPES = {
 # only where it is used, and by any codec that Python has.
 _BYTES = "ISO-8859-1"
 _UNICODE_STATA = b"<stata_dta><header><release>118"  # and later releases
+
+_CARD = 80  # bytes; the file is written in these, and its last is filled out with blanks
+_HEADER = re.compile(rb"HEADER RECORD\*{7}(MEMB|OBS)")
 
 
 @dataclass(eq=False)
@@ -347,3 +349,20 @@ def _converted(dtype: pa.DataType, coding: Coding, cells: list[Any]) -> pa.Array
     return pa.DictionaryArray.from_arrays(
         compute.index_in(comparable, listed(coding.levels)), names
     )
+
+
+def require_one_whole_table(file: File, row_bytes: int) -> None:
+    """Refuse a second table, which would be read as rows of the first, and a file cut short."""
+    size = n_tables = first_row = 0
+    end = b""
+    with file.open() as stream:
+        while cards := stream.read(_CARD << 16):
+            for found in (x for x in _HEADER.finditer(cards) if not x.start() % _CARD):
+                n_tables += found[1] == b"MEMB"
+                first_row = size + found.start() + _CARD
+            size, end = size + len(cards), cards[-_CARD:]
+    if n_tables > 1:
+        raise DataError(f"{file.name} holds {n_tables} tables. Save each in a file of its own.")
+    spare = (size - first_row) % max(row_bytes, 1)
+    if size % _CARD or spare >= _CARD or end[_CARD - spare :].strip(b" \0"):
+        raise DataError(f"{file.name} ends inside a row, so it was cut short. Copy it again.")

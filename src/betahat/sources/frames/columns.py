@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.base.arrays import Array
 from betahat.base.errors import DataError
-from betahat.sources.batch import Column, Field, Labels
+from betahat.sources.batch import Column, Field, Labels, SparseRows
 from betahat.sources.frames.numpy_columns import (
     plain_labels,
     stored_masked,
@@ -18,7 +18,6 @@ from betahat.sources.frames.numpy_columns import (
     with_gaps,
 )
 from betahat.sources.frames.stored import Stored, ready
-from betahat.sources.sparse_rows import SparseRows
 
 
 def is_a(value: object, library: str, *classes: str) -> bool:
