@@ -1,6 +1,8 @@
-"""A Griffe extension that gives the reference the descriptions of fields."""
+"""A Griffe extension that gives the reference the descriptions of fields and of shared options."""
 
 import ast
+import inspect
+import re
 from typing import Any
 
 import griffe
@@ -19,3 +21,25 @@ class FieldDocstrings(griffe.Extension):
                 text = attr.lines[-1].partition("  # ")[2]
         if text:
             attr.docstring = griffe.Docstring(text, parent=attr)
+
+
+class SharedOptions(griffe.Extension):
+    """Spell out `**options: Unpack[...]`, as the function itself does when it is imported."""
+
+    def on_function_instance(self, *, func: griffe.Function, **_: Any) -> None:
+        own = [each for each in func.parameters if not str(each.annotation).startswith("Unpack[")]
+        if len(own) == len(func.parameters):
+            return
+        function = griffe.dynamic_import(func.path)
+        for each in list(inspect.signature(function).parameters.values())[len(own) :]:
+            kind = re.sub(r"(\w+\.)+", "", inspect.formatannotation(each.annotation))
+            own.append(
+                griffe.Parameter(
+                    each.name,
+                    annotation=kind,
+                    kind=griffe.ParameterKind.keyword_only,
+                    default=repr(each.default),
+                )
+            )
+        func.parameters = griffe.Parameters(*own)
+        func.docstring.value = inspect.getdoc(function)

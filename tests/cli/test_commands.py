@@ -9,6 +9,7 @@ import pytest
 
 import betahat as bh
 from betahat.assess.cross_validation.compare import Comparison
+from betahat.base.options import OPTIONS, DataOptions
 from betahat.cli import output
 from betahat.cli.flags import FamilyFlags, FileFlags, ModelFlags, StudyFlags
 from betahat.cli.values import model_list, read_order, read_priors
@@ -66,11 +67,12 @@ def test_each_model_takes_its_options_and_saves(shell, response, flags, options)
 
 
 def test_every_keyword_has_a_flag(shell):
-    flags = {*ModelFlags.__annotations__, *FamilyFlags.__annotations__}
+    flags = {*ModelFlags.__annotations__, *FamilyFlags.__annotations__, *OPTIONS}
     assert {name for m in MODELS for name in option_names(m)} == flags
     assert set(list(inspect.signature(bh.source).parameters)[1:]) == set(FileFlags.__annotations__)
     assert set(list(inspect.signature(bh.compare).parameters)[3:]) == {
         *StudyFlags.__annotations__,
+        *DataOptions.__annotations__,
         "scale",
     }
     assert set(MODELS) <= set(re.findall(r"\w+", shell("fit --help").out))

@@ -302,7 +302,7 @@ def roles_in(source: Source, design: Design, weights: str | None = None) -> tupl
     notes = [f"There is no column {name!r} here, so rows count equally." for name in absent]
     if "weights" in kept:
         notes.append(f"Errors are averaged with the weights in {kept['weights']!r}.")
-    return Roles.of(**kept), notes
+    return Roles.of(kept), notes
 
 
 def _with_positive(model: Model, positive: Label, threshold: float | None) -> ClassModel:

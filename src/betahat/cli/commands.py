@@ -8,6 +8,7 @@ from typer import Exit, Option, Typer
 
 import betahat as bh
 from betahat.base.display import Grid, Summary, number
+from betahat.base.options import AllOptions, DataOptions
 from betahat.cli import output
 from betahat.cli.flags import (
     AimFlags,
@@ -117,13 +118,14 @@ def fit(
     exponentiate: _ExponentiateFlag = False,
     as_json: JsonFlag = False,
     family: FamilyFlags,
+    shared: AllOptions,
     options: ModelFlags,
     reading: FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
     _require_model_file(save, data)
     _require_page(report, data, save=save)
-    wanted = bh.spec(family.resolve(model), **family.options(), **options.options())
+    wanted = bh.spec(family.resolve(model), **family.options(), **shared, **options.options())
     source = bh.source(data, **given(reading))
     fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
     summary, ratios = as_ratios(fitted) if exponentiate else (fitted.summary(), {})
@@ -281,6 +283,7 @@ def compare(
     scale: _ScaleFlag = None,
     aims: AimFlags,
     study: StudyFlags,
+    shared: DataOptions,
     reading: FileFlags,
 ) -> None:
     """Cross-validate several models on the same folds."""
@@ -288,7 +291,9 @@ def compare(
     _require_page(report, data, save=save)
     entries = _candidates(models or [], family)
     source = bh.source(data, **given(reading))
-    compared = bh.compare(formula, source, entries, scale=cast("Scale", scale), **study.options())
+    compared = bh.compare(
+        formula, source, entries, scale=cast("Scale", scale), **study.options(), **shared
+    )
     threshold = compared.threshold(**given(aims)) if given(aims) else None
     rates = {} if threshold is None else rates_at(compared, threshold, aims)
     if save is not None or report is not None:

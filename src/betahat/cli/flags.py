@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, get_args, is_typeddict
 
 from typer import Argument, Option
 
+from betahat.base.options import declared
 from betahat.cli.values import read_order, read_penalty, read_priors
 
 FormulaArgument: TypeAlias = Annotated[
@@ -35,17 +36,9 @@ ThresholdFlag: TypeAlias = Annotated[
     float | None,
     Option(metavar="P", help="With two classes, predict the positive one above this probability."),
 ]
-ImputeFlag: TypeAlias = Annotated[
-    bool | None, Option("--impute", help="Fill gaps in the predictors, now and when scoring.")
-]
-LumpFlag: TypeAlias = Annotated[
-    int | None, Option(metavar="N", help="Pool levels with under N rows, and unseen ones.")
-]
 UnseenFlag: TypeAlias = Annotated[
     str, Option(metavar="error|missing", help="What a level that is new to the model gives.")
 ]
-
-_WEIGHTS = "Precisions; for a response of classes, sampling weights."
 
 
 def _flag(metavar: str, meaning: str, *names: str) -> Any:
@@ -126,20 +119,8 @@ class FamilyFlags:
 
 @dataclass(frozen=True)
 class ModelFlags:
-    """The other options of every model. Those left out keep the model's own defaults."""
+    """The options of particular models. Those left out keep the model's own defaults."""
 
-    weights: Annotated[str | None, _flag("COLUMN", _WEIGHTS)] = None
-    counts: Annotated[str | None, _flag("COLUMN", "How many times each row occurred.")] = None
-    trials: Annotated[str | None, _flag("COLUMN", "logit, glm: trials behind each count.")] = None
-    vcov: Annotated[
-        str | None, _flag("KIND", "Standard errors: classical, HC0 to HC3, or HAC.")
-    ] = None
-    lags: Annotated[int | None, _flag("COUNT", "For HAC errors; by default, chosen.")] = None
-    cluster: Annotated[
-        list[str] | None, _flag("COLUMN", "Cluster the standard errors. Repeatable.")
-    ] = None
-    impute: ImputeFlag = None
-    lump: LumpFlag = None
     positive: PositiveFlag = None
     firth: Annotated[bool | None, Option("--firth", help="logit: use Firth's penalty.")] = None
     solver: Annotated[str | None, _flag("NAME", "logit: newton or gradient.")] = None
@@ -165,7 +146,7 @@ class ModelFlags:
 
 @dataclass(frozen=True)
 class StudyFlags:
-    """The options of `bh.compare`."""
+    """The options of `bh.compare` that are not given to every model."""
 
     folds: Annotated[str | None, _flag("N|loo|COLUMN", "How to split the rows; 10 folds.")] = None
     rng: Annotated[int | None, _flag("N", "Seeds the folds; 0.", "--seed", "--rng")] = None
@@ -174,11 +155,6 @@ class StudyFlags:
     time: Annotated[str | None, _flag("COLUMN", "Predict only later rows.")] = None
     by: Annotated[str | None, _flag("METRIC", "What ranks the models.")] = None
     positive: PositiveFlag = None
-    weights: Annotated[str | None, _flag("COLUMN", _WEIGHTS)] = None
-    counts: Annotated[str | None, _flag("COLUMN", "How many times each row occurred.")] = None
-    trials: Annotated[str | None, _flag("COLUMN", "Trials behind each response.")] = None
-    impute: ImputeFlag = None
-    lump: LumpFlag = None
 
     def options(self) -> dict[str, Any]:
         """Return the keywords that were given."""
@@ -206,12 +182,27 @@ def _with_folds(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _declared_flags(record: type) -> Iterator[inspect.Parameter]:
+    """Make a flag of each option in a record of `base/options.py`."""
+    for name, (kind, option) in declared(record).items():
+        metavar = "COLUMN" if option.column else "|".join(option.choices) or "N"
+        flag: Any = Annotated[kind | None, _flag(metavar, option.doc)]
+        if kind is bool:
+            flag = Annotated[bool | None, Option("--" + name.replace("_", "-"), help=option.doc)]
+        elif Sequence[str] in get_args(kind):
+            flag = Annotated[list[str] | None, _flag(metavar, f"{option.doc} Repeatable.")]
+        yield inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+
+
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter as flags, and pass them as one record."""
+    """Show Typer the fields of each record among the parameters as flags, and pass them as one."""
     groups: dict[str, Any] = {}
     parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
-        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+        if is_typeddict(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters += _declared_flags(parameter.annotation)
+        elif isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
             groups[name] = parameter.annotation
             parameters += inspect.signature(parameter.annotation).parameters.values()
         else:
@@ -220,7 +211,8 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def flat(**values: Any) -> None:
         for name, group in groups.items():
-            values[name] = group(**{field: values.pop(field) for field in group.__annotations__})
+            own = {field: values.pop(field) for field in group.__annotations__}
+            values[name] = group(**{field: x for field, x in own.items() if x is not None})
         command(**values)
 
     keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]

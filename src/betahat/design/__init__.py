@@ -1,7 +1,7 @@
 """Learn a formula's levels and transforms, freeze them, and encode batches as blocks."""
 
 from betahat.design.block import Block
-from betahat.design.census import Cluster, Roles
+from betahat.design.census import Roles
 from betahat.design.encoding import Design
 from betahat.design.learn.prepare import prepare
 from betahat.design.predict import Scorer, Unseen
@@ -10,7 +10,6 @@ from betahat.design.rows import Rows
 
 __all__ = [
     "Block",
-    "Cluster",
     "Design",
     "Roles",
     "Rows",

@@ -2,19 +2,17 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.base.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats, as_python
 from betahat.base.errors import (
-    BetahatError,
     DataError,
     counted,
     listing,
-    require_count,
-    require_flag,
 )
+from betahat.base.options import OPTIONS, check_options
 from betahat.design.checksums import Checksums, Summer, difference, row_hashes
 from betahat.design.expressions import evaluate
 from betahat.design.missing.complete_cases import Completeness, either, with_stand_ins
@@ -26,14 +24,11 @@ from betahat.sources.batch import Batch, Labels, SparseRows, is_missing
 # Squares of numbers outside this range overflow or vanish.
 _LARGEST = 1e140
 _SAME_RANGE = 2e-7  # allows for float32
-_MOST_CLUSTER_COLUMNS = 5  # each one doubles the work
-
-Cluster: TypeAlias = str | Sequence[str] | None  # as users give it
 
 
 @dataclass(frozen=True)
 class Roles:
-    """How rows are taken: what weighs and groups them, and what stands in for untidy values."""
+    """The shared options that a design keeps; `base/options.py` describes each."""
 
     weights: str | None = None
     counts: str | None = None
@@ -45,55 +40,58 @@ class Roles:
     lump: int | None = None
 
     @classmethod
-    def of(
-        cls,
-        weights: str | None = None,
-        counts: str | None = None,
-        trials: str | None = None,
-        cluster: Cluster = None,
-        impute: bool = False,
-        lump: int | None = None,
-    ) -> "Roles":
-        """Take a model's options, in which `cluster` may list several columns."""
-        require_flag("impute", impute)
-        if lump is not None:
-            require_count("lump", lump)
-        roles = cls(weights, counts, trials, impute=bool(impute), lump=lump and int(lump))
-        if not isinstance(cluster, list | tuple):
-            return replace(roles, cluster=cast(str | None, cluster))
-        distinct = {name for name in cluster if isinstance(name, str)}
-        if not 0 < len(cluster) == len(distinct) <= _MOST_CLUSTER_COLUMNS:
-            raise BetahatError(
-                f"cluster= takes the name of a column, or a list of up to {_MOST_CLUSTER_COLUMNS} "
-                "different names."
-            )
-        return replace(roles, cluster=cluster[0], crossed=tuple(cluster[1:]))
+    def of(cls, options: Mapping[str, Any]) -> "Roles":
+        """Check a model's options, and keep those that say how rows are taken."""
+        check_options(options)
+        kept = {name: as_python(x) for name, x in options.items() if name in _ROLES}
+        if isinstance(cluster := kept.get("cluster"), list | tuple):
+            kept |= {"cluster": cluster[0], "crossed": tuple(cluster[1:])}
+        return cls(**kept | {"impute": bool(kept.get("impute"))})
 
     @property
     def clusters(self) -> tuple[str, ...]:
         """The columns of clusters."""
         return () if self.cluster is None else (self.cluster, *self.crossed)
 
-    def named(self) -> dict[str, str]:
-        """Return the roles in use, with their columns."""
-        numbered = enumerate(self.clusters)
-        return self.amounts() | {f"cluster {at + 1}" if at else "cluster": n for at, n in numbered}
-
     def options(self) -> dict[str, Any]:
         """Return the keywords that give a model these roles."""
-        if len(self.clusters) < 2:
-            return dict(self.named())
-        return {**self.amounts(), "cluster": list(self.clusters)}
+        own = {name: x for name, default in _ROLES.items() if (x := getattr(self, name)) != default}
+        if self.paired:
+            del own["trials"]
+        return own | {"cluster": list(self.clusters)} if len(self.clusters) > 1 else own
+
+    def for_estimates(self) -> "Roles":
+        """Return these roles less those that bear only on standard errors."""
+        unused = (name for name in _ROLES if not OPTIONS[name].changes_estimates)
+        return replace(self, **{name: _ROLES[name] for name in unused})
+
+    def named(self) -> dict[str, str]:
+        """Return the roles in use that name columns, with those columns."""
+        crossed = {f"cluster {at}": name for at, name in enumerate(self.clusters[1:], 2)}
+        return self.amounts() | self._columns(_LABELS) | crossed
+
+    def amounts(self) -> dict[str, str]:
+        """Return the roles that are amounts, for which zero leaves a row out."""
+        return self._columns(_AMOUNTS)
+
+    def labels(self) -> list[str]:
+        """List the columns that group rows, whose values are labels even if they are numbers."""
+        return [*self._columns(_LABELS).values(), *self.clusters[1:]]
 
     def stand_ins(self) -> dict[str, Any]:
         """Return the keywords `impute` and `lump`, where they are in use."""
         return {name: x for name, x in (("impute", self.impute), ("lump", self.lump)) if x}
 
-    def amounts(self) -> dict[str, str]:
-        """Return the roles that are amounts, for which zero leaves a row out."""
-        trials = None if self.paired else self.trials
-        roles = {"weights": self.weights, "counts": self.counts, "trials": trials}
-        return {role: name for role, name in roles.items() if name is not None}
+    def _columns(self, roles: Iterable[str]) -> dict[str, str]:
+        found = {role: name for role in roles if (name := getattr(self, role)) is not None}
+        if self.paired:
+            found.pop("trials", None)
+        return found
+
+
+_ROLES = {name: option.default for name, option in OPTIONS.items() if hasattr(Roles, name)}
+_AMOUNTS = [name for name in _ROLES if OPTIONS[name].column == "amount"]
+_LABELS = [name for name in _ROLES if OPTIONS[name].column == "labels"]
 
 
 class Pruned(NamedTuple):

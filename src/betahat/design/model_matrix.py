@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from betahat import engine
 from betahat.base.arrays import Floats
 from betahat.base.keywords import checks_keywords
+from betahat.base.options import EncodingOptions, takes_options
 from betahat.design.census import Roles, usable
 from betahat.design.learn.prepare import prepare
 from betahat.formula import Name, columns_of, parse
@@ -23,9 +24,8 @@ _RESPONSE = "(response)"
 
 
 @checks_keywords
-def model_matrix(
-    formula: str, data: object, *, impute: bool = False, lump: int | None = None
-) -> "pl.DataFrame":
+@takes_options
+def model_matrix(formula: str, data: object, **options: Unpack[EncodingOptions]) -> "pl.DataFrame":
     """Return the columns that a formula makes of the data, named as a fit's coefficients are.
 
     As in R, rows with a missing value are left out, with a warning. Aliased columns are kept.
@@ -37,8 +37,6 @@ def model_matrix(
         leaves it out, and a row in which it is missing is dropped.
     data
         Any data on this machine.
-    impute, lump
-        As in `ols`.
 
     Examples
     --------
@@ -62,11 +60,7 @@ def model_matrix(
             stand_in = responses[0]
     whole = f"{Name(stand_in).source} {right}"
     parse(whole).require_no_effects("model_matrix")
-    with prepare(
-        whole,
-        _StandIn(source, stand_in, responses),
-        Roles.of(impute=impute, lump=lump),
-    ) as rows:
+    with prepare(whole, _StandIn(source, stand_in, responses), Roles.of(options)) as rows:
         design = rows.design
 
         def written_out(batch: Batch) -> Floats:

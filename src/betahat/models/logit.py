@@ -1,10 +1,12 @@
 """Logistic regression of two classes, or of successes in a number of trials."""
 
 from numbers import Real
+from typing import Unpack
 
 from betahat.base.errors import BetahatError, require_choice, require_flag
 from betahat.base.levels import Label
-from betahat.design import Cluster, Roles, Rows, prepare
+from betahat.base.options import AllOptions, ErrorOptions, error_options
+from betahat.design import Roles, Rows, prepare
 from betahat.design.trials import with_trials
 from betahat.families.families import Binomial
 from betahat.families.links import LOGIT as LOGIT_LINK
@@ -18,7 +20,6 @@ from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.generalized import BinomialModel
 from betahat.results.linear_fits import LikelihoodClassifier
-from betahat.vcov.sandwich import error_options, require_kind
 
 
 @model_function
@@ -27,17 +28,10 @@ def logit(
     data: object,
     *,
     positive: Label | None = None,
-    trials: str | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
     firth: bool = False,
     solver: str = "newton",
     step_size: float | None = None,
-    vcov: str = "classical",
-    lags: int | None = None,
-    cluster: Cluster = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[AllOptions],
 ) -> LikelihoodClassifier:
     """Fit a logistic regression, as R's `glm` does with the binomial family.
 
@@ -51,12 +45,8 @@ def logit(
         The rows. Those with a missing value are dropped, with a warning.
     positive : label, optional
         The class whose odds are modelled. By default 1, True or yes; otherwise the last level.
-    trials : str, optional
-        A column of numbers of trials. The response then counts the successes.
     weights : str, optional
         A column of sampling weights. Their scale does not matter, and errors allow for them.
-    counts : str, optional
-        A column saying how many times each row occurred.
     firth : bool
         Use Firth's penalty, which gives finite estimates where classes are separated.
     solver : {"newton", "gradient"}
@@ -65,15 +55,6 @@ def logit(
         Makes `history` that of plain gradient descent: from zero, each step is this multiple of
         the gradient of the mean log loss. If that has not converged in 10,000 steps there is a
         warning, and the estimates are still the maximum.
-    vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
-        The HC kinds allow for a misspecified variance, and "HAC" for serial correlation too.
-    lags : int, optional
-        For "HAC", how many rows apart errors may be correlated. By default the data decides.
-    cluster : str or sequence of str, optional
-        One or more columns of groups, within which outcomes may be dependent. With "HC3", the
-        errors are the cluster jackknife's.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -85,24 +66,20 @@ def logit(
     >>> bh.logit("default ~ balance", "example:default").coef.round(4).tolist()
     [-10.6513, 0.0055]
     """
-    require_kind(vcov, cluster, lags)
     require_choice("solver", solver, ("newton", "gradient"))
     require_flag("firth", firth)
     if firth and solver != "newton":
         raise BetahatError("Firth's penalty needs the Hessian at each step. Leave solver out.")
     if step_size is not None:
         _require_step_size(step_size, firth)
-    roles = with_trials(
-        parse(formula).response,
-        Roles.of(weights, counts, trials, cluster, impute=impute, lump=lump),
-    )
+    roles = with_trials(parse(formula).response, Roles.of(options))
     require_one_outcome(positive, roles.trials)
     with prepare(
         formula, data, roles, response="classes" if roles.trials is None else "number", absorbs=True
     ) as rows:
         family = Binomial(LOGIT_LINK)
         kept = rows if firth else without_separating(for_short_levels(rows, family), family)
-        model = fit_logit(kept, positive, bool(firth), solver, vcov, lags, step_size)
+        model = fit_logit(kept, positive, bool(firth), solver, options, step_size)
     return LikelihoodClassifier(model)
 
 
@@ -111,12 +88,11 @@ def fit_logit(
     positive: Label | None = None,
     firth: bool = False,
     solver: str = "newton",
-    vcov: str = "classical",
-    lags: int | None = None,
+    errors: ErrorOptions | None = None,
     step_size: float | None = None,
 ) -> BinomialModel:
     """Fit a logistic regression to rows already prepared."""
-    options = {"positive": positive, "firth": firth, "solver": solver, **error_options(vcov, lags)}
+    options = {"positive": positive, "firth": firth, "solver": solver, **error_options(errors)}
     if step_size is not None:
         rows.design.require_no_effects("step_size=")
         options["solver"] = "newton"  # which finds the minimum that the descent is measured from

@@ -1,14 +1,15 @@
 """Multinomial logistic regression."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import FormulaError, listing
 from betahat.base.levels import Label, find_label, label_text, positive_index
-from betahat.design import Block, Cluster, Roles, Rows
+from betahat.base.options import ErrorOptions, RegressionOptions, error_options
+from betahat.design import Block, Roles, Rows
 from betahat.families.links import LOGIT, Link
 from betahat.families.softmax import SoftmaxLikelihood, log_odds
 from betahat.models.registry import Entry, model_function
@@ -24,7 +25,7 @@ from betahat.results.linear_fits import LikelihoodClassifier
 from betahat.results.model import ClassModel, softmax
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.separation import Separation
-from betahat.vcov.sandwich import error_options, require_kind
+from betahat.vcov.sandwich import refuse_leverage_kinds
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -127,13 +128,7 @@ def multinomial(
     data: object,
     *,
     baseline: Label | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    vcov: str = "classical",
-    lags: int | None = None,
-    cluster: Cluster = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> MultinomialFit:
     """Fit the log odds of each class against a baseline class, jointly.
 
@@ -147,16 +142,10 @@ def multinomial(
         The class to compare with; by default the first level.
     weights : str, optional
         A column of sampling weights. Their scale does not matter, and errors allow for them.
-    counts : str, optional
-        A column saying how many times each row occurred.
     vcov : {"classical", "HC0", "HC1", "HAC"}
         The HC kinds allow for a misspecified model, and "HAC" for serial correlation too.
-    lags : int, optional
-        For "HAC", how many rows apart errors may be correlated. By default the data decides.
     cluster : str or sequence of str, optional
         One or more columns of groups, within which outcomes may be dependent.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -168,14 +157,14 @@ def multinomial(
     >>> bh.multinomial("ShelveLoc ~ Sales", "example:carseats").terms
     ['Good/Intercept', 'Good/Sales', 'Medium/Intercept', 'Medium/Sales']
     """
-    require_kind(vcov, cluster, lags, leverages=False)
-    roles = Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump)
+    refuse_leverage_kinds(options)
+    roles = Roles.of(options)
     with prepare_classes(formula, data, roles, can_separate=True) as rows:
-        return MultinomialFit(fit_multinomial(rows, baseline, vcov, lags))
+        return MultinomialFit(fit_multinomial(rows, baseline, options))
 
 
 def fit_multinomial(
-    rows: Rows, baseline: Label | None = None, vcov: str = "classical", lags: int | None = None
+    rows: Rows, baseline: Label | None = None, errors: ErrorOptions | None = None
 ) -> MultinomialModel:
     """Fit a multinomial regression to rows already prepared."""
     design = rows.design
@@ -193,7 +182,7 @@ def fit_multinomial(
     model = MultinomialModel(
         **fields_of(found, rows, len(constants)),
         name="multinomial",
-        options={**design.roles.options(), "baseline": baseline, **error_options(vcov, lags)},
+        options={**design.roles.options(), "baseline": baseline, **error_options(errors)},
         event=positive_index(classes),
         class_to_equation=class_to_equation,
         null_deviance=-2 * float(totals @ np.log(shares)),

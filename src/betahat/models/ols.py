@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from scipy import special
@@ -11,7 +11,8 @@ from betahat import engine
 from betahat.base.arrays import Floats
 from betahat.base.display import number, p_text
 from betahat.base.errors import DataError, warn
-from betahat.design import Block, Cluster, Roles, Rows, Scorer, Unseen, prepare
+from betahat.base.options import ErrorOptions, RegressionOptions, error_options
+from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
 from betahat.design.block import total
 from betahat.design.census import amount
 from betahat.design.predict import open_for
@@ -30,7 +31,7 @@ from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Basis, joint_products
 from betahat.solvers.least_squares import GROWTH_ACCEPTED, Solution, solve, target
 from betahat.sources import Batch, as_source
-from betahat.vcov.sandwich import error_options, require_kind, with_errors
+from betahat.vcov.sandwich import with_errors
 from betahat.vcov.wald import (
     EXACT_FIT,
     NO_RESIDUAL_DF,
@@ -148,14 +149,7 @@ class LeastSquaresModel(SingleEquationModel):
 def ols(
     formula: str,
     data: object,
-    *,
-    weights: str | None = None,
-    counts: str | None = None,
-    vcov: str = "classical",
-    lags: int | None = None,
-    cluster: Cluster = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> CoefficientFit:
     """Fit a linear model by least squares, as R's `lm` does.
 
@@ -168,20 +162,6 @@ def ols(
         The rows. Those with a missing value are dropped, with a warning.
     weights : str, optional
         A column of precisions: a row's variance is inversely proportional to its weight.
-    counts : str, optional
-        A column saying how many times each row occurred.
-    vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
-        The HC kinds allow for unequal variances, and "HAC" for serial correlation too.
-    lags : int, optional
-        For "HAC", how many rows apart errors may be correlated. By default the data decides.
-    cluster : str or sequence of str, optional
-        One or more columns of groups, within which errors may be dependent. With "HC3", the
-        errors are the cluster jackknife's.
-    impute : bool
-        Fill gaps in the predictors, here and in new rows: a number with the training median,
-        beside an indicator if it had gaps, and a label with the level (missing).
-    lump : int, optional
-        Pool the levels with fewer rows than this as (other), which also takes unseen levels.
 
     Returns
     -------
@@ -193,13 +173,11 @@ def ols(
     >>> bh.ols("mpg ~ horsepower", "example:auto").coef.round(3).tolist()
     [39.936, -0.158]
     """
-    require_kind(vcov, cluster, lags)
-    roles = Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump)
-    with prepare(formula, data, roles, first_pass=joint_products, absorbs=True) as rows:
-        return CoefficientFit(fit_ols(rows, vcov, lags))
+    with prepare(formula, data, Roles.of(options), first_pass=joint_products, absorbs=True) as rows:
+        return CoefficientFit(fit_ols(rows, options))
 
 
-def fit_ols(rows: Rows, vcov: str = "classical", lags: int | None = None) -> LeastSquaresModel:
+def fit_ols(rows: Rows, errors: ErrorOptions | None = None) -> LeastSquaresModel:
     """Fit least squares to rows already prepared."""
     effects, constant, shown, within_deviance = None, None, rows, np.nan
     if rows.design.absorbed:
@@ -224,7 +202,7 @@ def fit_ols(rows: Rows, vcov: str = "classical", lags: int | None = None) -> Lea
     model = LeastSquaresModel(
         name="ols",
         design=design,
-        options=design.roles.options() | error_options(vcov, lags),
+        options=design.roles.options() | error_options(errors),
         notes=(*rows.notes, *alerts),
         coef=np.where(basis.aliased, np.nan, solved.coef + 0.0),
         centred=solved.centred[None],

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Unpack
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, listing, require_choice
 from betahat.base.keywords import at_most
 from betahat.base.levels import Label, label_place, label_text, order_labels, positive_index
-from betahat.design import Block, Cluster, Roles, Rows, prepare
+from betahat.base.options import ErrorOptions, RegressionOptions, error_options
+from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.expressions import field_of
 from betahat.design.missing.drop_separating import without_separating_stand_ins
 from betahat.design.subsets import without_terms
@@ -28,7 +30,7 @@ from betahat.results.linear_fits import LikelihoodClassifier
 from betahat.results.model import ClassModel
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.separation import Separation
-from betahat.vcov.sandwich import error_options, require_kind
+from betahat.vcov.sandwich import refuse_leverage_kinds
 
 _MOST_ORDERED = 10_000
 _LINKS = ("logit", "probit", "cloglog")
@@ -129,13 +131,7 @@ def ordinal(
     *,
     link: str = "logit",
     order: Sequence[Label] | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    vcov: str = "classical",
-    lags: int | None = None,
-    cluster: Cluster = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> LikelihoodClassifier:
     """Fit a cumulative link model to ordered classes, as R's `ordinal::clm` does.
 
@@ -153,16 +149,10 @@ def ordinal(
         The classes from lowest to highest. Numbers and ordered categoricals do not need it.
     weights : str, optional
         A column of sampling weights. Their scale does not matter, and errors allow for them.
-    counts : str, optional
-        A column saying how many times each row occurred.
     vcov : {"classical", "HC0", "HC1", "HAC"}
         The HC kinds allow for a misspecified model, and "HAC" for serial correlation too.
-    lags : int, optional
-        For "HAC", how many rows apart errors may be correlated. By default the data decides.
     cluster : str or sequence of str, optional
         One or more columns of groups, within which outcomes may be dependent.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -175,27 +165,21 @@ def ordinal(
     >>> bh.ordinal("ShelveLoc ~ Sales", "example:carseats", order=["Bad", "Medium", "Good"]).terms
     ['Sales', 'Bad|Medium', 'Medium|Good']
     """
-    require_kind(vcov, cluster, lags, leverages=False)
+    refuse_leverage_kinds(options)
     require_choice("link", link, _LINKS)
-    with prepare(
-        formula,
-        data,
-        Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump),
-        response="classes",
-    ) as rows:
+    with prepare(formula, data, Roles.of(options), response="classes") as rows:
         ends = 0, len(rows.design.classes) - 1
         kept = without_separating_stand_ins(
             _in_order(rows, order), lambda block: [block.y != end for end in ends]
         )
-        return LikelihoodClassifier(fit_ordinal(kept, link, order, vcov, lags))
+        return LikelihoodClassifier(fit_ordinal(kept, link, order, options))
 
 
 def fit_ordinal(
     rows: Rows,
     link: str = "logit",
     order: Sequence[Label] | None = None,
-    vcov: str = "classical",
-    lags: int | None = None,
+    errors: ErrorOptions | None = None,
 ) -> OrdinalModel:
     """Fit an ordinal regression to rows already prepared."""
     if not rows.design.intercept:  # the cutpoints are intercepts, whatever the formula says
@@ -220,7 +204,7 @@ def fit_ordinal(
             **design.roles.options(),
             "link": link,
             "order": list(design.classes),
-            **error_options(vcov, lags),
+            **error_options(errors),
         },
         event=positive_index(design.classes),
         gaps=found.parameters[found.basis.rank :],

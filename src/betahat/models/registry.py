@@ -6,11 +6,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from importlib import import_module
+from itertools import starmap
 from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, require_choice
 from betahat.base.keywords import checks_keywords, unknown_keyword
+from betahat.base.options import OPTIONS, takes_options
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.census import usable
 from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
@@ -55,7 +57,6 @@ SELECT, ESTIMATOR = "select", "sklearn"
 _SEARCH_OPTIONS = ("direction", "criterion", "keep", "start", "steps")
 _LONGEST_NAME = 60
 
-_ROLES = ("weights", "counts", "trials", "cluster", "impute", "lump")
 # The options that say how the response is distributed about its linear predictor.
 DISTRIBUTION_OPTIONS = ("family", "link", "power", "order")
 # The model that each of these options calls for, where none is named. The first given counts.
@@ -94,8 +95,8 @@ def option_names(name: str) -> list[str]:
 
 
 def model_function(function: Callable[P, T]) -> Callable[P, T]:
-    """Make a model's public function check its arguments, and learn any smearing factor."""
-    return _with_checks(_with_smearing(function))
+    """Make a model's public function list and check its options, and learn any smearing factor."""
+    return _with_checks(_with_smearing(takes_options(function)))
 
 
 @cache
@@ -127,11 +128,11 @@ def _with_smearing(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **keywords)
         call = inspect.signature(function).bind(*args, **keywords)
         given = call.arguments
-        roles = Spec(function.__name__, given).roles
+        roles = Roles.of(given)
         # A model that tunes itself may read columns that split its rows.
         splitting = Splitting.of(given)
         splits = splitting.columns
-        labels = [*roles.clusters, *splitting.label_columns]
+        labels = [*roles.labels(), *splitting.label_columns]
         reserved = [*roles.named().values(), *splits]
         with opened_for([formula], given["data"], reserved, labels=labels) as table:
             given["data"] = table
@@ -173,7 +174,7 @@ class Spec:
     @property
     def roles(self) -> Roles:
         """How the options take the rows."""
-        return Roles.of(**{role: self.options[role] for role in _ROLES if role in self.options})
+        return Roles.of(self.options)
 
     def __repr__(self) -> str:
         name, options = self.model, dict(self.options)
@@ -281,7 +282,7 @@ def fit_model(formula: str, data: object, wanted: Spec, *, smear: bool = True) -
 
 def spec_of(model: Model) -> Spec:
     """Return what fits the same model to another formula or other data."""
-    return Spec(model.name, {**model.options, **model.design.roles.stand_ins()})
+    return Spec(model.name, {**model.options, **model.design.roles.options()})
 
 
 def refit(wanted: Spec, rows: Rows) -> Model:
@@ -289,13 +290,31 @@ def refit(wanted: Spec, rows: Rows) -> Model:
 
     Robust and clustered errors are left out.
     """
-    options = {
-        name: x for name, x in wanted.options.items() if name not in (*_ROLES, "vcov", "lags")
-    }
-    if rows.design.roles.cluster:
-        roles = replace(rows.design.roles, cluster=None)
+    options = {name: x for name, x in wanted.options.items() if name not in OPTIONS}
+    if (roles := rows.design.roles.for_estimates()) != rows.design.roles:
         rows = replace(rows, design=replace(rows.design, roles=roles))
     return entry(wanted.model).fit_rows(rows, **options)
+
+
+def allows_shortcuts(wanted: Spec) -> bool:
+    """Whether one design, learned from all the rows, can serve a model's shortcuts in every fold.
+
+    They allow for weights and for the distribution. Any other option must be at its default, or
+    have no bearing on the estimates.
+    """
+    parameters = inspect.signature(entry(wanted.model).function).parameters
+
+    def is_allowed(name: str, value: object) -> bool:
+        if name in (*DISTRIBUTION_OPTIONS, "positive"):
+            return True
+        if (option := OPTIONS.get(name)) and (
+            option.column == "amount" or not option.changes_estimates
+        ):
+            return True
+        default = parameters[name].default
+        return isinstance(value, type(default)) and value == default
+
+    return wanted.search is None and all(starmap(is_allowed, wanted.options.items()))
 
 
 def response_of(wanted: Spec) -> Response:
@@ -342,7 +361,7 @@ def plain_model(n_classes: int) -> str:
 
 def null_spec(wanted: Spec, n_classes: int) -> Spec:
     """Return the model that stands for `wanted` when there are no predictors."""
-    shared = wanted.roles.amounts() | wanted.roles.stand_ins()
+    shared = wanted.roles.for_estimates().options()
     if not has_link(wanted):
         return Spec(plain_model(n_classes), shared)
     own = {name: x for name, x in wanted.options.items() if name in DISTRIBUTION_OPTIONS}

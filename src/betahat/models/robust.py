@@ -1,13 +1,14 @@
 """Huber and bisquare regression, which give less weight to rows far from the fit."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.base.display import number
 from betahat.base.errors import DataError, listing, require_choice, warn
+from betahat.base.options import CountedOptions
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
 from betahat.families.families import Gaussian
@@ -113,9 +114,7 @@ def robust(
     data: object,
     *,
     psi: str = "huber",
-    counts: str | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[CountedOptions],
 ) -> CoefficientFit:
     """Fit a linear model that resists outlying responses, as R's `MASS::rlm` does.
 
@@ -127,10 +126,6 @@ def robust(
         The rows. Those with a missing value are dropped, with a warning.
     psi : {"huber", "bisquare"}
         Huber's loss caps the pull of a far row. The bisquare gives such a row no weight at all.
-    counts : str, optional
-        A column saying how many times each row occurred.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -143,7 +138,7 @@ def robust(
     [39.49, -0.16]
     """
     require_choice("psi", psi, _PSI)
-    with prepare(formula, data, Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
+    with prepare(formula, data, Roles.of(options)) as rows:
         return CoefficientFit(fit_robust(rows, psi))
 
 

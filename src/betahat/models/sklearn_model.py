@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +10,7 @@ from scipy import sparse
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, counted
 from betahat.base.levels import label_array, positive_index
+from betahat.base.options import WeightedOptions
 from betahat.design import Block, Roles, Rows
 from betahat.design.block import Scattered
 from betahat.design.learn.opening import opened_for
@@ -76,13 +77,10 @@ def sklearn(
     data: object,
     *,
     estimator: Any,
-    weights: str | None = None,
-    counts: str | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[WeightedOptions],
 ) -> Fit:
     """Fit a clone of `estimator` to the formula's columns, less the intercept."""
-    roles = Roles.of(weights, counts, impute=impute, lump=lump)
+    roles = Roles.of(options)
     classifies = _response({"estimator": estimator}) == "classes"
     with (
         opened_for([formula], data, [*roles.named().values()], classes=classifies) as table,

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.metrics import d2_tweedie_score
 
 from betahat.base.errors import BetahatError
+from betahat.base.options import check_options
 from betahat.design import Block, Rows
 from betahat.models.glm.glm import fit_glm, fit_poisson
 from betahat.results.generalized import GlmModel
 from betahat.sklearn.penalties import fit_with_alpha, require_alpha
 from betahat.sklearn.regressors import LinearRegressor
-from betahat.vcov.sandwich import require_kind
 
 
 class _GeneralizedRegressor(LinearRegressor):
@@ -33,11 +33,11 @@ class _GeneralizedRegressor(LinearRegressor):
         raise NotImplementedError
 
     def _fit_rows(self, rows: Rows) -> GlmModel:
-        return fit_glm(rows, **self._distribution(), vcov=self.vcov)
+        return fit_glm(rows, **self._distribution(), errors={"vcov": self.vcov})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (n_samples, n_features) and y of shape (n_samples,)."""
-        require_kind(self.vcov, None)
+        check_options({"vcov": self.vcov})
         require_alpha(self.alpha)
         with self._rows(
             X, y, sample_weight, self.fit_intercept, takes_weights=True, penalized=self.alpha > 0
@@ -97,8 +97,8 @@ class PoissonRegressor(_GeneralizedRegressor):
 
     def _fit_rows(self, rows: Rows) -> GlmModel:
         if rows.reduce(_n_fractional):
-            return fit_glm(rows, "quasipoisson", vcov=self.vcov)
-        return fit_poisson(rows, vcov=self.vcov)
+            return fit_glm(rows, "quasipoisson", errors={"vcov": self.vcov})
+        return fit_poisson(rows, errors={"vcov": self.vcov})
 
 
 class GammaRegressor(_GeneralizedRegressor):

@@ -6,6 +6,7 @@ from sklearn.base import RegressorMixin
 
 from betahat.base.arrays import Floats
 from betahat.base.errors import require_choice
+from betahat.base.options import check_options
 from betahat.design import Rows
 from betahat.models.knn.knn import fit_knn_regression
 from betahat.models.ols import fit_ols
@@ -13,7 +14,6 @@ from betahat.models.robust import fit_robust
 from betahat.results.fit import as_fit
 from betahat.results.linear_model import LinearModel
 from betahat.sklearn.adapter import Adapter, equations, require_neighbors
-from betahat.vcov.sandwich import require_kind
 
 
 class Regressor(RegressorMixin, Adapter):  # type: ignore[misc]
@@ -65,9 +65,9 @@ class LinearRegression(LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (n_samples, n_features) and y of shape (n_samples,)."""
-        require_kind(self.vcov, None)
+        check_options({"vcov": self.vcov})
         with self._rows(X, y, sample_weight, self.fit_intercept) as rows:
-            return self._keep_linear(fit_ols(rows, self.vcov), rows)
+            return self._keep_linear(fit_ols(rows, {"vcov": self.vcov}), rows)
 
 
 class RobustRegression(LinearRegressor):

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.base.arrays import Floats
-from betahat.base.errors import BetahatError, counted, require_choice, require_count, warn
+from betahat.base.errors import BetahatError, counted, warn
+from betahat.base.options import ErrorOptions
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
-from betahat.design.census import Cluster
 from betahat.families.loss import RowScores, Scores
 from betahat.linalg.products import symmetric_product
 from betahat.results.linear_model import LinearModel
@@ -18,34 +18,13 @@ from betahat.vcov.influence import FULL_LEVERAGE
 from betahat.vcov.newey_west import automatic_lags, long_run_products
 from betahat.vcov.panels import refuse_panel
 
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
-
 M = TypeVar("M", bound=LinearModel)
 
 
-def require_kind(
-    vcov: str, cluster: Cluster, lags: int | None = None, *, leverages: bool = True
-) -> None:
-    """Refuse an unknown kind of standard error, or one that clusters or the model rule out."""
-    require_choice("vcov", vcov, KINDS)
-    if cluster is not None and vcov == "HC2":
-        raise BetahatError("Clustered errors have no HC2 form. Leave vcov out, or use HC3.")
-    if cluster is not None and vcov == "HAC":
-        raise BetahatError(
-            "HAC errors are for one series, and clustered errors already allow for any serial "
-            "correlation within clusters. Leave out vcov or cluster."
-        )
-    if not leverages and vcov in ("HC2", "HC3"):
+def refuse_leverage_kinds(errors: ErrorOptions) -> None:
+    """Refuse HC2 and HC3, for a model with several equations."""
+    if (vcov := errors.get("vcov")) in ("HC2", "HC3"):
         raise BetahatError(f"{vcov} needs each row's leverage, which this model lacks. Use HC1.")
-    if lags is not None:
-        if vcov != "HAC":
-            raise BetahatError(f"lags= is for vcov='HAC', not {vcov!r}. Add that, or leave it out.")
-        require_count("lags", lags, 0)
-
-
-def error_options(vcov: str, lags: int | None) -> dict[str, Any]:
-    """Return the options by which a model remembers its kind of errors."""
-    return {"vcov": vcov} if lags is None else {"vcov": vcov, "lags": int(lags)}
 
 
 def with_errors(model: M, working: Rows) -> M:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
 from betahat.base.keywords import at_most, checks_keywords
 from betahat.base.levels import Label
+from betahat.base.options import DataOptions, takes_options
 from betahat.design import Roles
 from betahat.design.learn.expansion import expand
 from betahat.design.learn.opening import opened_for
@@ -194,6 +195,7 @@ class Comparison(Displayed):
 
 
 @checks_keywords
+@takes_options
 def compare(
     formula: str,
     data: object,
@@ -206,14 +208,13 @@ def compare(
     by: str | None = None,
     scale: Scale | None = None,
     positive: Label | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    trials: str | None = None,
-    impute: bool = False,
-    lump: int | None = None,
     rng: Rng = 0,
+    **options: Unpack[DataOptions],
 ) -> Comparison:
     """Cross-validate models on the same rows and folds, beside a baseline with no predictors.
+
+    The options from `trials` on are given to every model, and each fold learns `impute` and `lump`
+    from its own training rows.
 
     Parameters
     ----------
@@ -235,10 +236,6 @@ def compare(
         default when the formulas' responses are different transforms of one column.
     positive : label, optional
         The event, of two classes.
-    weights, counts, trials : str, optional
-        Columns given to every model.
-    impute, lump
-        As in `ols`, for every model. Each fold learns them from its own training rows.
 
     Returns
     -------
@@ -252,8 +249,7 @@ def compare(
     'mpg ~ weight + year'
     """
     splitting = Splitting(folds, repeats, groups, time, rng)
-    roles = Roles.of(weights, counts, trials, impute=impute, lump=lump)
-    shared = roles.named() | roles.stand_ins()
+    shared = Roles.of(options).options()
     named = _named(formula, ["auto"] if models is None else models)
     # Options are checked model by model, so that one that lacks them is listed with the reason.
     wanted = [

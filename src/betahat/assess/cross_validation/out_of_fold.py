@@ -15,7 +15,7 @@ from betahat.assess.cross_validation.fold_metrics import (
     RepeatResult,
     count_unscored,
 )
-from betahat.assess.cross_validation.setup import SHARED_OPTIONS, Candidate, CvSetup, null_model
+from betahat.assess.cross_validation.setup import Candidate, CvSetup, null_model
 from betahat.assess.deviance import own_deviance
 from betahat.assess.metric_sums import predictions_of
 from betahat.base.arrays import Floats, Ints
@@ -43,7 +43,6 @@ Predict: TypeAlias = Callable[[Model, Block], Sequence[Floats]]
 
 # Leaving one out keeps the errors of at most this many rows, for the standard errors.
 _MOST_ROW_ERRORS = 1_000_000
-_OPTIONS_OF_SHORTCUTS = {*SHARED_OPTIONS, *registry.DISTRIBUTION_OPTIONS}
 
 
 def _predict_once(fit: Model, block: Block) -> list[Floats]:
@@ -175,8 +174,8 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
 
     found: dict[int, Sequence[FoldResult]] = {}
     entry, spec = registry.entry(candidate.spec.model), candidate.spec_for(setup.positive)
-    has_shortcuts = not task.train and set(spec.options) <= _OPTIONS_OF_SHORTCUTS
-    has_shortcuts &= spec.search is None and not parse(candidate.formula).absorbed
+    has_shortcuts = not task.train and registry.allows_shortcuts(spec)
+    has_shortcuts &= not parse(candidate.formula).absorbed
     # Smearing needs each fold's own residuals.
     has_shortcuts &= parse(candidate.formula).response == setup.design.response.expr
     has_shortcuts &= folds.is_partition

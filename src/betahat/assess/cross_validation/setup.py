@@ -25,9 +25,6 @@ from betahat.results.back_transform import Scale, require_inverse, require_scale
 from betahat.results.model import ClassModel, Model
 from betahat.sources import Table
 
-# Options that say what the rows mean, and so hold for every model alike.
-SHARED_OPTIONS = ("weights", "counts", "trials", "positive")
-
 
 class Candidate(NamedTuple):
     """A model to be tried."""
@@ -113,7 +110,7 @@ class CvSetup:
 
     def rows_for(self, candidate: Candidate, table: Table) -> Rows:
         """Encode `table` with the design that a candidate learns from all the rows."""
-        design, roles = self.design, candidate.spec.roles
+        design, roles = self.design, candidate.spec.roles.for_estimates()
         is_narrow = design.width <= MAX_COEFFICIENTS
         if is_narrow and (design.formula, design.roles) == (candidate.formula, roles):
             return Rows(design, table)
@@ -172,8 +169,8 @@ def open_setup(
     is_alone = len(formulas) == 1 and not undoes
     roles = _shared_roles(candidates)
     reserved = reserved_columns(candidates, splitting)
-    clusters = (name for each in candidates for name in each.spec.roles.clusters)
-    labels = [name for name in (*clusters, splitting.groups, splitting.column) if name]
+    grouping = (name for each in candidates for name in each.spec.roles.labels())
+    labels = [name for name in (*grouping, splitting.groups, splitting.column) if name]
     of_classes = all(each.has_classes for each in candidates)
     with opened_for(formulas, data, reserved, labels=labels, classes=of_classes) as table:
         notes: tuple[str, ...] = ()

@@ -16,7 +16,7 @@ from betahat.sources import Table, as_source
 
 def opened(formula: str, data: object, roles: Roles) -> AbstractContextManager[Table]:
     """Read what a formula needs once, as a table that several fits can share."""
-    return opened_for([formula], data, list(roles.named().values()), labels=roles.clusters)
+    return opened_for([formula], data, list(roles.named().values()), labels=roles.labels())
 
 
 @contextmanager

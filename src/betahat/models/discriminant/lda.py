@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from betahat.base.arrays import Floats
 from betahat.base.display import Grid, frame
 from betahat.base.errors import DataError
 from betahat.base.levels import Label, find_label
+from betahat.base.options import CountedOptions
 from betahat.design import Block, Roles, Rows, Scorer, Unseen
 from betahat.models.discriminant.class_moments import pooled_moments
 from betahat.models.discriminant.covariances import (
@@ -145,9 +146,7 @@ def lda(
     *,
     priors: Priors = None,
     shrinkage: float = 0.0,
-    counts: str | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[CountedOptions],
 ) -> LdaFit:
     """Fit a linear discriminant analysis, as R's `MASS::lda` does.
 
@@ -162,10 +161,6 @@ def lda(
     shrinkage : float
         A share s from 0 to 1. The pooled covariance Σ becomes (1 − s) Σ + s diag(Σ).
         Factors then have a column for every level, so that no baseline matters.
-    counts : str, optional
-        A column saying how many times each row occurred.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -177,8 +172,7 @@ def lda(
     >>> bh.lda("Species ~ .", "example:iris").shares.round(4).tolist()
     [0.9912, 0.0088]
     """
-    roles = Roles.of(counts=counts, impute=impute, lump=lump)
-    with prepare_classes(formula, data, roles, can_separate=True) as rows:
+    with prepare_classes(formula, data, Roles.of(options), can_separate=True) as rows:
         return LdaFit(fit_lda(rows, priors, shrinkage))
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.base.errors import FormulaError, listing, warn
+from betahat.base.options import CountedOptions
 from betahat.design import Block, Roles, Rows
 from betahat.design.features import ROUNDING, Features, as_predictors
 from betahat.models.discriminant.class_moments import ClassMoments, diagonal_moments
@@ -98,9 +99,7 @@ def naive_bayes(
     data: object,
     *,
     priors: Priors = None,
-    counts: str | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[CountedOptions],
 ) -> GenerativeFit:
     """Fit a naive Bayes classifier, as R's `e1071::naiveBayes` does with ``laplace = 1``.
 
@@ -113,10 +112,6 @@ def naive_bayes(
         The rows. Those with a missing value are dropped, with a warning.
     priors : mapping, optional
         Each class's probability, by label; by default its share of the rows.
-    counts : str, optional
-        A column saying how many times each row occurred.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -128,7 +123,7 @@ def naive_bayes(
     >>> bh.naive_bayes("default ~ balance + student", "example:default").means.round().tolist()
     [[804.0], [1748.0]]
     """
-    with prepare_classes(formula, data, Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
+    with prepare_classes(formula, data, Roles.of(options)) as rows:
         return GenerativeFit(fit_naive_bayes(rows, priors))
 
 

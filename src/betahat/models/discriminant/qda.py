@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.base.errors import LimitError
+from betahat.base.options import CountedOptions
 from betahat.design import Block, Roles, Rows
 from betahat.design.layout import CodedTerm
 from betahat.models.discriminant.class_moments import full_moments
@@ -81,9 +82,7 @@ def qda(
     *,
     priors: Priors = None,
     shrinkage: float = 0.0,
-    counts: str | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[CountedOptions],
 ) -> QdaFit:
     """Fit a quadratic discriminant analysis, as R's `MASS::qda` does.
 
@@ -98,10 +97,6 @@ def qda(
     shrinkage : float
         A share s from 0 to 1. A class's covariance Σ becomes (1 − s) Σ + s diag(pooled Σ).
         Factors then have a column for every level, so that no baseline matters.
-    counts : str, optional
-        A column saying how many times each row occurred.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -113,8 +108,7 @@ def qda(
     >>> bh.qda("Species ~ .", "example:iris").covariances.shape
     (3, 4, 4)
     """
-    roles = Roles.of(counts=counts, impute=impute, lump=lump)
-    with prepare_classes(formula, data, roles, can_separate=True) as rows:
+    with prepare_classes(formula, data, Roles.of(options), can_separate=True) as rows:
         return QdaFit(fit_qda(rows, priors, shrinkage))
 
 

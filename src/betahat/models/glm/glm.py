@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from betahat.base.errors import BetahatError, DataError, listing, require_choice
 from betahat.base.levels import Label
-from betahat.design import Cluster, Roles, Rows, prepare
+from betahat.base.options import AllOptions, ErrorOptions, RegressionOptions, error_options
+from betahat.design import Roles, Rows, prepare
 from betahat.design.learn.opening import opened
 from betahat.design.trials import with_trials
 from betahat.families.families import FAMILIES, Binomial, Tweedie
@@ -26,7 +27,6 @@ from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
 from betahat.results.fit import as_fit
 from betahat.results.generalized import BinomialModel, GlmModel
 from betahat.results.linear_fits import LikelihoodFit
-from betahat.vcov.sandwich import error_options, require_kind
 
 
 @model_function
@@ -37,15 +37,8 @@ def glm(
     *,
     link: str | None = None,
     power: float | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    trials: str | None = None,
     positive: Label | None = None,
-    vcov: str = "classical",
-    lags: int | None = None,
-    cluster: Cluster = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[AllOptions],
 ) -> LikelihoodFit:
     """Fit a generalised linear model, as R's `glm` and `MASS::glm.nb` do.
 
@@ -64,23 +57,8 @@ def glm(
         For the others "log" (the default, but for "gaussian"), "identity", "inverse" or "sqrt".
     power : float, optional
         For "tweedie", the power of the mean that gives the variance: 1 or more.
-    weights : str, optional
-        A column of precisions; for classes, or counts that are all 0 or 1, of sampling weights.
-    counts : str, optional
-        A column saying how many times each row occurred.
-    trials : str, optional
-        For the binomial families, a column of numbers of trials. The response counts successes.
     positive : label, optional
         For a response of two classes, the one whose probability is modelled.
-    vcov : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
-        The HC kinds allow for a misspecified variance, and "HAC" for serial correlation too.
-    lags : int, optional
-        For "HAC", how many rows apart errors may be correlated. By default the data decides.
-    cluster : str or sequence of str, optional
-        One or more columns of groups, within which responses may be dependent. With "HC3", the
-        errors are the cluster jackknife's.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -94,17 +72,9 @@ def glm(
     >>> round(1000 * fit["weight"]["estimate"], 3), round(fit.dispersion, 4)
     (-0.353, 0.0284)
     """
-    require_kind(vcov, cluster, lags)
     chosen = make_family(family, link, power)
-    with _prepared(
-        formula,
-        data,
-        Roles.of(weights, counts, trials, cluster, impute=impute, lump=lump),
-        chosen,
-        positive,
-    ) as rows:
-        options = _options(chosen, positive) | error_options(vcov, lags)
-        return _fitted(rows, "glm", chosen, options)
+    with _prepared(formula, data, Roles.of(options), chosen, positive) as rows:
+        return _fitted(rows, "glm", chosen, _options(chosen, positive) | error_options(options))
 
 
 @model_function
@@ -113,13 +83,7 @@ def poisson(
     data: object,
     *,
     link: str | None = None,
-    weights: str | None = None,
-    counts: str | None = None,
-    vcov: str = "classical",
-    lags: int | None = None,
-    cluster: Cluster = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> LikelihoodFit:
     """Fit a Poisson regression of counts. This is `glm` with ``family="poisson"``.
 
@@ -138,13 +102,9 @@ def poisson(
     >>> round(fit.tidy(exponentiate=True)["estimate"][1], 6)
     2.0
     """
-    require_kind(vcov, cluster, lags)
     family = make_family("poisson", link)
-    with _prepared(
-        formula, data, Roles.of(weights, counts, cluster=cluster, impute=impute, lump=lump), family
-    ) as rows:
-        options = {"link": family.link.name, **error_options(vcov, lags)}
-        return _fitted(rows, "poisson", family, options)
+    with _prepared(formula, data, Roles.of(options), family) as rows:
+        return _fitted(rows, "poisson", family, {"link": family.link.name} | error_options(options))
 
 
 def fit_glm(
@@ -153,17 +113,21 @@ def fit_glm(
     link: str | None = None,
     power: float | None = None,
     positive: Label | None = None,
-    vcov: str = "classical",
+    errors: ErrorOptions | None = None,
 ) -> GlmModel | BinomialModel:
     """Fit a generalised linear model to rows already prepared."""
     chosen = make_family(family, link, power)
-    return fit_generalized(rows, "glm", chosen, _options(chosen, positive) | {"vcov": vcov})
+    return fit_generalized(rows, "glm", chosen, _options(chosen, positive) | error_options(errors))
 
 
-def fit_poisson(rows: Rows, link: str | None = None, vcov: str = "classical") -> GlmModel:
+def fit_poisson(
+    rows: Rows, link: str | None = None, errors: ErrorOptions | None = None
+) -> GlmModel:
     """Fit a Poisson regression to rows already prepared."""
     family = make_family("poisson", link)
-    return fit_generalized(rows, "poisson", family, {"link": family.link.name, "vcov": vcov})
+    return fit_generalized(
+        rows, "poisson", family, {"link": family.link.name} | error_options(errors)
+    )
 
 
 def make_family(name: str, link: str | None = None, power: float | None = None) -> Family:

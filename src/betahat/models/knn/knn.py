@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from betahat.base.errors import DataError, counted, require_count, require_flag
 from betahat.base.levels import positive_index
+from betahat.base.options import CountedOptions
 from betahat.design import Block, Roles, Rows, Unseen, prepare
 from betahat.design.features import ROUNDING, Features, as_predictors, without_contrasts
 from betahat.models.discriminant.class_moments import ClassMoments, diagonal_moments
@@ -61,9 +62,7 @@ def knn(
     *,
     k: int = 5,
     standardize: bool = True,
-    counts: str | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[CountedOptions],
 ) -> KnnFit:
     """Classify by a vote of the k nearest training rows, found exactly.
 
@@ -80,10 +79,6 @@ def knn(
         The number of neighbours.
     standardize : bool
         Divide each numeric column by its standard deviation in the training rows.
-    counts : str, optional
-        A column saying how many times each row occurred.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -95,8 +90,7 @@ def knn(
     >>> bh.knn("Species ~ Petal.Width", "example:iris").predict({"Petal.Width": [0.3]}).tolist()
     ['setosa']
     """
-    roles = Roles.of(counts=counts, impute=impute, lump=lump)
-    with prepare_classes(formula, _local(data), roles) as rows:
+    with prepare_classes(formula, _local(data), Roles.of(options)) as rows:
         return KnnFit(fit_knn(rows, k, standardize))
 
 
@@ -107,13 +101,11 @@ def knn_regression(
     *,
     k: int = 5,
     standardize: bool = True,
-    counts: str | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[CountedOptions],
 ) -> NeighborFit:
     """Predict the mean response of the k nearest training rows, and of any tied with the k-th.
 
-    The parameters are those of `knn`.
+    `k` and `standardize` are as in `knn`.
 
     Returns
     -------
@@ -125,7 +117,7 @@ def knn_regression(
     >>> bh.knn_regression("y ~ x", {"x": [1, 2, 9], "y": [1, 2, 6]}, k=2).predict({"x": [3]})
     array([1.5])
     """
-    with prepare(formula, _local(data), Roles.of(counts=counts, impute=impute, lump=lump)) as rows:
+    with prepare(formula, _local(data), Roles.of(options)) as rows:
         return NeighborFit(fit_knn_regression(rows, k, standardize))
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, listing, warn
-from betahat.base.levels import Label
+from betahat.base.options import OPTIONS
 from betahat.design import Roles, Rows
 from betahat.design.learn.opening import complete_rows, opened_for
 from betahat.design.subsets import with_terms
@@ -20,7 +20,7 @@ from betahat.models.glm.glm import make_family
 from betahat.models.multinomial import fit_multinomial
 from betahat.models.penalized.fitting import fit_penalized
 from betahat.models.penalized.penalty_factors import named_terms
-from betahat.models.penalized.plan import MIXES, Names, Penalties, Plan
+from betahat.models.penalized.plan import MIXES, PenaltyOptions, Plan
 from betahat.models.penalized.records import Penalized, PenalizedFit
 from betahat.models.registry import (
     Entry,
@@ -32,7 +32,6 @@ from betahat.models.registry import (
 )
 from betahat.models.responses import counts_over_exposure, refuse_measurement
 from betahat.resampling.interfaces import Tuning
-from betahat.resampling.seeds import Rng
 from betahat.results.fit import as_fit
 
 _GAUSSIAN = make_family("gaussian")
@@ -45,29 +44,13 @@ def elastic_net(
     data: object,
     *,
     mix: float = 0.5,
-    penalty: Penalties = None,
-    rule: str = "min",
-    family: str = "auto",
-    link: str | None = None,
-    power: float | None = None,
-    standardize: bool = True,
-    unpenalized: Names = None,
-    folds: int | str = 10,
-    groups: str | None = None,
-    time: str | None = None,
-    rng: Rng = 0,
-    weights: str | None = None,
-    counts: str | None = None,
-    trials: str | None = None,
-    positive: Label | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[PenaltyOptions],
 ) -> PenalizedFit:
     """Fit a linear model under a mix of the lasso and ridge penalties, as glmnet does.
 
     It minimises deviance / 2n + penalty * (mix * sum|b| + (1 - mix) * sum(b²) / 2), where b are the
     slopes of standardised columns. For least squares, the ridge part is divided by the response's
-    standard deviation.
+    standard deviation. The scale of any weights does not matter.
 
     Parameters
     ----------
@@ -77,26 +60,6 @@ def elastic_net(
         The rows. Those with a missing value are dropped, with a warning.
     mix : float
         From 0, which is `ridge`, to 1, which is `lasso`.
-    penalty : float or list of floats, optional
-        One penalty, or several to choose from by cross-validation. By default a path of 100 is
-        tried, and extended if the best is at its end.
-    rule : {"min", "1se"}
-        Keep the penalty of least error, or the largest within a standard error of that.
-    family : str
-        Any of `glm`'s, or "multinomial". "auto" is "binomial" for two values, "multinomial" for
-        other text, "poisson" for counts with ``offset(log(...))`` and otherwise "gaussian".
-    link, power : optional
-        As in `glm`.
-    standardize : bool
-        With False, slopes are penalised in the columns' own units.
-    unpenalized : str or list of str, optional
-        Terms of the formula that are free of the penalty, as the intercept is.
-    folds, groups, time, rng : optional
-        How rows are split to choose the penalty, as in `cross_validate`.
-    weights, counts, trials, positive : optional
-        As in `glm`. The scale of the weights does not matter.
-    impute, lump
-        As in `ols`.
 
     Returns
     -------
@@ -109,37 +72,18 @@ def elastic_net(
     >>> bh.elastic_net("Sales ~ .", "example:carseats", mix=0.9, penalty=1).n_nonzero
     2
     """
-    problem = penalty, rule, family, link, power, standardize, unpenalized
-    plan = Plan("elastic_net", mix, *problem, folds, groups, time, rng, positive)
-    return _fit(formula, data, Roles.of(weights, counts, trials, impute=impute, lump=lump), plan)
+    return _fit(formula, data, "elastic_net", mix, options)
 
 
 @model_function
 def lasso(
     formula: str,
     data: object,
-    *,
-    penalty: Penalties = None,
-    rule: str = "min",
-    family: str = "auto",
-    link: str | None = None,
-    power: float | None = None,
-    standardize: bool = True,
-    unpenalized: Names = None,
-    folds: int | str = 10,
-    groups: str | None = None,
-    time: str | None = None,
-    rng: Rng = 0,
-    weights: str | None = None,
-    counts: str | None = None,
-    trials: str | None = None,
-    positive: Label | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[PenaltyOptions],
 ) -> PenalizedFit:
     """Fit a linear model whose penalty, on the slopes' sizes, sets many of them to zero.
 
-    This is `elastic_net` with ``mix=1``, and takes its other options.
+    This is `elastic_net` with ``mix=1``.
 
     Returns
     -------
@@ -152,37 +96,18 @@ def lasso(
     >>> fit.tidy().filter(estimate=0)["term"].to_list()
     ['student[Yes]', 'income']
     """
-    problem = penalty, rule, family, link, power, standardize, unpenalized
-    plan = Plan("lasso", MIXES["lasso"], *problem, folds, groups, time, rng, positive)
-    return _fit(formula, data, Roles.of(weights, counts, trials, impute=impute, lump=lump), plan)
+    return _fit(formula, data, "lasso", MIXES["lasso"], options)
 
 
 @model_function
 def ridge(
     formula: str,
     data: object,
-    *,
-    penalty: Penalties = None,
-    rule: str = "min",
-    family: str = "auto",
-    link: str | None = None,
-    power: float | None = None,
-    standardize: bool = True,
-    unpenalized: Names = None,
-    folds: int | str = 10,
-    groups: str | None = None,
-    time: str | None = None,
-    rng: Rng = 0,
-    weights: str | None = None,
-    counts: str | None = None,
-    trials: str | None = None,
-    positive: Label | None = None,
-    impute: bool = False,
-    lump: int | None = None,
+    **options: Unpack[PenaltyOptions],
 ) -> PenalizedFit:
     """Fit a linear model whose penalty, on the slopes' squares, shrinks all of them.
 
-    This is `elastic_net` with ``mix=0``, and takes its other options.
+    This is `elastic_net` with ``mix=0``.
 
     Returns
     -------
@@ -194,14 +119,16 @@ def ridge(
     >>> bh.ridge("Sales ~ .", "example:carseats").tuning().columns
     ['penalty', 'estimate', 'std_error', 'n_nonzero']
     """
-    problem = penalty, rule, family, link, power, standardize, unpenalized
-    plan = Plan("ridge", MIXES["ridge"], *problem, folds, groups, time, rng, positive)
-    return _fit(formula, data, Roles.of(weights, counts, trials, impute=impute, lump=lump), plan)
+    return _fit(formula, data, "ridge", MIXES["ridge"], options)
 
 
-def _fit(formula: str, data: object, roles: Roles, plan: Plan) -> PenalizedFit:
+def _fit(
+    formula: str, data: object, name: str, mix: float, options: Mapping[str, Any]
+) -> PenalizedFit:
+    plan = Plan(name, mix, **{key: x for key, x in options.items() if key not in OPTIONS})
+    roles = Roles.of(options)
     require_one_outcome(plan.positive, roles.trials)
-    wanted = Spec(plan.name, plan.options() | roles.named() | roles.stand_ins())
+    wanted = Spec(plan.name, plan.options() | roles.options())
     splits, labels = plan.splitting.columns, plan.splitting.label_columns
     reserved, classes = [*roles.named().values(), *splits], _response(wanted.options) == "classes"
     with opened_for([formula], data, reserved, labels=labels, classes=classes) as table:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypedDict
 
 from betahat.base.errors import BetahatError, require_choice, require_flag, require_share
 from betahat.base.keywords import as_list
 from betahat.base.levels import Label
+from betahat.base.options import DataOptions, Option
 from betahat.families.families import FAMILIES
 from betahat.resampling.seeds import Rng
 from betahat.resampling.splitting import Splitting
@@ -16,6 +17,7 @@ Penalties: TypeAlias = float | Sequence[float] | None
 Names: TypeAlias = str | Sequence[str] | None
 
 MIXES = {"ridge": 0.0, "lasso": 1.0}
+_RULES = ("min", "1se")
 _MOST_PENALTIES = 10_000
 
 
@@ -40,7 +42,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         require_share("mix", self.mix, ends=True)
-        require_choice("rule", self.rule, ("min", "1se"))
+        require_choice("rule", self.rule, _RULES)
         require_choice("family", self.family, ["auto", *FAMILIES, "multinomial"])
         require_flag("standardize", self.standardize)
         # Either may be an iterator, which can be read only once.
@@ -62,6 +64,50 @@ class Plan:
         implied = ("name", "mix") if self.name in MIXES else ("name",)
         options = {x.name: getattr(self, x.name) for x in fields(self) if x.name not in implied}
         return options if isinstance(self.rng, Integral) else options | {"rng": None}
+
+
+class _PlanOptions(TypedDict, total=False):
+    penalty: Annotated[
+        Penalties,
+        Option(
+            "One penalty, or several to choose from by cross-validation. By default a path of 100 "
+            "is tried, and extended if the best is at its end."
+        ),
+    ]
+    rule: Annotated[
+        str,
+        Option(
+            "Keep the penalty of least error, or the largest within a standard error of that.",
+            Plan.rule,
+            choices=_RULES,
+        ),
+    ]
+    family: Annotated[
+        str,
+        Option(
+            'Any of `glm`\'s, or "multinomial". "auto" is "binomial" for two values, "multinomial" '
+            'for other text, "poisson" for counts with ``offset(log(...))`` and otherwise '
+            '"gaussian".',
+            Plan.family,
+        ),
+    ]
+    link: Annotated[str | None, Option("As in `glm`.")]
+    power: Annotated[float | None, Option("As in `glm`.")]
+    standardize: Annotated[
+        bool, Option("With False, slopes are penalised in the columns' units.", Plan.standardize)
+    ]
+    unpenalized: Annotated[Names, Option("Terms that, like the intercept, have no penalty.")]
+    folds: Annotated[
+        int | str, Option("The folds that choose the penalty, as in `cross_validate`.", Plan.folds)
+    ]
+    groups: Annotated[str | None, Option("A column of groups, each kept in one fold.")]
+    time: Annotated[str | None, Option("A column of times. Folds then predict only later rows.")]
+    rng: Annotated[Rng, Option("Seeds the folds.", Plan.rng)]
+    positive: Annotated[Label | None, Option("Of two classes, the one that is modelled.")]
+
+
+class PenaltyOptions(_PlanOptions, DataOptions, total=False):
+    """The keywords of `ridge`, `lasso` and `elastic_net`."""
 
 
 def _penalties(given: Penalties) -> Penalties:
