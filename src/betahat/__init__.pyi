@@ -17,11 +17,11 @@ from .design.model_matrix import model_matrix as model_matrix
 from .design.source import source as source
 from .inference.anova.anova import anova as anova
 from .inference.checks import check as check
+from .inference.confidence import confidence_region as confidence_region
+from .inference.confidence import profile_intervals as profile_intervals
 from .inference.confounding import confounding as confounding
 from .inference.effects.marginal_effects import marginal_effects as marginal_effects
 from .inference.effects.means import means as means
-from .inference.profiles import profile_intervals as profile_intervals
-from .inference.regions import confidence_region as confidence_region
 from .inference.vif import vif as vif
 from .metrics.auc_comparison import roc_test as roc_test
 from .metrics.calibration import calibration as calibration

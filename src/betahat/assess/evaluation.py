@@ -28,7 +28,7 @@ from betahat.design.predict import open_for, why_undetermined
 from betahat.design.replaying import columns_replayed, unchosen_gaps
 from betahat.families.family import Family
 from betahat.formula import Expr, columns_of
-from betahat.inference.effects.subgroups import with_groups
+from betahat.inference.effects.average_predictions import with_groups
 from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.class_aucs import ClassAucs

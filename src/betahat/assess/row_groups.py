@@ -12,7 +12,7 @@ from betahat.base.errors import BetahatError, FormulaError
 from betahat.base.levels import Label, date_text, order_labels
 from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
 from betahat.formula import Call, Expr, Name, parse_expression
-from betahat.inference.effects.subgroups import require_few_groups
+from betahat.inference.effects.average_predictions import require_few_groups
 from betahat.resampling.interfaces import rows_by_code
 from betahat.sources import Batch, Field, Source, is_missing
 

@@ -1,8 +1,6 @@
 """Pictures of data, fits and their assessment. Each function returns a Matplotlib figure."""
 
-from betahat.plot.adjusted_means import means
-from betahat.plot.class_densities import densities
-from betahat.plot.classes import distributions, projection
+from betahat.plot.classes import densities, distributions, projection
 from betahat.plot.curves import (
     bias_variance,
     comparison,
@@ -11,9 +9,8 @@ from betahat.plot.curves import (
     learning_curve,
     simulated_errors,
 )
-from betahat.plot.estimates import coefficients, confidence_region, confounding
-from betahat.plot.paths import descent
-from betahat.plot.penalties import path, tuning
+from betahat.plot.estimates import coefficients, confidence_region, confounding, means
+from betahat.plot.paths import descent, path, tuning
 from betahat.plot.performance import (
     calibration,
     confusion,

@@ -1,33 +1,33 @@
-"""Where the classes lie: along each predictor, and on Fisher's discriminants."""
+"""Where the classes lie: along each predictor, as densities, and on Fisher's discriminants."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from betahat.base.arrays import Floats
+from betahat.assess.simulation.simulate import BayesClassifier, Simulation
+from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, warn
 from betahat.base.keywords import as_list, checks_keywords
 from betahat.base.levels import Label, label_text
-from betahat.design import Rows, Unseen, prepare
+from betahat.design import Block, Design, Rows, Unseen, prepare
 from betahat.plot import canvas
-from betahat.plot.by_class import class_shares, classes_of, draw_points, histograms
-from betahat.plot.predictors import (
-    Predictor,
-    find_predictor,
-    predictors_of,
-)
+from betahat.plot.predictors import Predictor, find_predictor, made_up, predictors_of
 from betahat.plot.sampling import Sample, rows_of, take_sample
-from betahat.plot.truth import HasDiscriminants
 from betahat.results.fit import Classifier
 from betahat.results.model import ClassModel
 
 MOST_PANELS = 12
 _MOST_LEVELS = 7  # in a stacked bar; the rest are joined
+_POINTS = 2001
+_FITTED_LINE: dict[str, Any] = {"color": "black", "linewidth": 1.5}
+BAYES_LINE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1.5}
 
 
 @checks_keywords
@@ -103,7 +103,7 @@ def projection(
         if not len(known):
             raise DataError("No row can be projected: each breaks a dependency among the columns.")
         edges = np.histogram_bin_edges(known, int(np.clip(len(known) ** 0.5, 10, 50)))
-        counts = histograms(rows, places, edges) if len(model.shares) == 1 else None
+        counts = _histograms(rows, places, edges) if len(model.shares) == 1 else None
     ax = canvas.panel(ax)
     names = [f"LD{k + 1} ({share:.1%} of the separation)" for k, share in enumerate(model.shares)]
     if counts is None:
@@ -124,7 +124,7 @@ def projection(
 
 
 def _by_class(rows: Rows, predictor: Predictor, levels: Sequence[Label]) -> Floats:
-    return class_shares(rows, len(levels), lambda block: predictor.codes(block.batch, levels))
+    return _class_shares(rows, len(levels), lambda block: predictor.codes(block.batch, levels))
 
 
 def _draw_shares(ax: Axes, shares: Floats, names: list[str]) -> None:
@@ -162,3 +162,195 @@ def _draw_boxes(ax: Axes, sample: Sample, predictor: Predictor, n_classes: int) 
     ax.scatter(np.concatenate(outliers), far, color=palette[far], s=9, alpha=0.5, linewidths=0)
     ax.use_sticky_edges = False
     predictor.mark(ax.xaxis)
+
+
+@checks_keywords
+def densities(
+    fit: Classifier | str | Simulation,
+    data: object = None,
+    *,
+    bayes: BayesClassifier | Simulation | None = None,
+    unseen: Unseen = "error",
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw each class's density along the only predictor, and the boundaries between the classes.
+
+    Histograms and curves are scaled by the classes' priors, so the highest curve is that of the
+    likeliest class. A fit's boundary is solid, as are the curves of `lda`, `qda` and
+    `naive_bayes`. A simulation's curves and its Bayes boundary are dashed.
+
+    Parameters
+    ----------
+    fit : Classifier, str or Simulation
+        A classifier with one numeric predictor; or, with no fit, a formula or a simulation.
+    data : frame, dict, path, source or Simulation
+        Rows with their classes. A simulation brings its own Bayes boundary.
+    bayes : BayesClassifier or Simulation, optional
+        The truth, for rows from elsewhere.
+    unseen : {"error", "missing"}
+        Whether to refuse or to leave out rows of a class that the model was not fitted on.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
+    if isinstance(fit, Simulation):
+        data, bayes = fit if data is None else data, bayes or fit
+        fit = fit.formula
+    (data, truth), model = with_truth(data, bayes), None
+    if isinstance(fit, str):
+        opened = prepare(fit, data, response="classes")
+    else:
+        wanted = "a classifier, a formula or a simulation"
+        model = canvas.require_model(fit, ClassModel, "densities", wanted)
+        model.design.require_no_effects("plot.densities")
+        opened = rows_of(model, data, unseen)
+    with opened as rows:
+        design, classes, along = rows.design, classes_of(rows), _only_predictor(rows.design)
+        sample = take_sample(rows, lambda block: [along.numbers(block.batch)])
+        values = sample.values[0]
+        edges = np.histogram_bin_edges(values, int(np.clip(len(values) ** 0.5, 10, 50)))
+        shares = _histograms(rows, lambda block: along.numbers(block.batch)[None], edges)
+    grid = np.linspace(values.min(), values.max(), _POINTS)
+    block = made_up(design, sample, {along: 0.0}, {along: grid})
+    priors = np.array(design.class_totals) / sum(design.class_totals)
+    curves: list[tuple[Floats, str]] = []
+    cuts: list[tuple[Floats, dict[str, Any], str]] = []
+    if model:
+        cuts.append(
+            (_changes(grid, model.decide(block)[0]), _FITTED_LINE, f"{model.name} boundary")
+        )
+    if isinstance(model, NormalClasses):
+        priors = model.priors
+        if model.terms == [along.name]:
+            means, variances = model.normals([0])
+            curves.append((priors[:, None] * _normal(grid, means, variances[:, 0] ** 0.5), "-"))
+    if truth:
+        likeliest, mixture = true_probabilities(truth, block).argmax(axis=0), truth.mixture
+        cuts.append((_changes(grid, likeliest), BAYES_LINE, "Bayes boundary"))
+        true = mixture.weights[:, None] * _normal(grid, mixture.means, mixture.roots[:, 0])
+        # A small sample may lack a class, which then has no colour.
+        curves.append((true[np.isin(truth.classes, classes)], "--"))
+
+    ax, colours, entries = canvas.panel(ax), canvas.palette(len(classes)), list[tuple[Any, str]]()
+    for label, own, prior, colour in zip(classes, shares, priors, colours, strict=True):
+        ax.stairs(prior * own / np.diff(edges), edges, fill=True, color=colour, alpha=0.3)
+        entries.append((Patch(color=colour, alpha=0.6), label_text(label)))
+    for heights, dashes in curves:
+        for own, colour in zip(heights, colours, strict=False):
+            ax.plot(grid, own, dashes, color=colour, linewidth=2)
+    for places, style, name in cuts:
+        for place in places:
+            ax.axvline(place, **style)
+        entries.append((Line2D([], [], **style), name))
+    along.mark(ax.xaxis)
+    canvas.legend(ax, entries, design.response.expr.text)
+    kinds = {"-": "Solid curves are fitted.", "--": "Dashed curves are true."}
+    notes = (kinds[dashes] for _, dashes in curves)
+    return canvas.finish(ax, "Class densities", along.name, "Density × prior", *notes)
+
+
+def _only_predictor(design: Design) -> Predictor:
+    known = predictors_of(design)
+    if len(known) != 1 or known[0].discrete:
+        raise BetahatError(
+            "plot.densities needs exactly one predictor, a numeric one. For others, use "
+            "plot.regions or plot.distributions."
+        )
+    return known[0]
+
+
+def _changes(grid: Floats, codes: Array) -> Floats:
+    """Return where the predicted class changes."""
+    return np.asarray(((grid[1:] + grid[:-1]) / 2)[np.abs(np.diff(codes)) > 0])
+
+
+def _normal(grid: Floats, means: Floats, std_devs: Floats) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore"):  # a constant column has no density
+        heights = np.exp(-0.5 * ((grid - means) / std_devs) ** 2) / std_devs
+    return np.asarray(heights / np.sqrt(2 * np.pi))
+
+
+def classes_of(rows: Rows) -> Sequence[Label]:
+    """Return the rows' classes, refusing counts of trials."""
+    if not rows.design.class_totals:
+        raise DataError("This plot needs one class a row, not counts of trials. Use plot.fitted.")
+    return rows.design.response.levels or ()
+
+
+def _class_shares(rows: Rows, width: int, cells: Callable[[Block], Ints]) -> Floats:
+    """Return the share of each class's rows in each of `width` cells; cell -1 is left out."""
+    shape = len(rows.design.class_totals), width + 1
+
+    def count(block: Block) -> Floats:
+        places = block.y * shape[1] + cells(block) + 1
+        return np.bincount(places, block.counts, shape[0] * shape[1]).astype(np.float64)
+
+    table = rows.reduce(count).reshape(shape)[:, 1:]
+    totals = table.sum(axis=1, keepdims=True)
+    return np.asarray(table / np.where(totals > 0, totals, 1))
+
+
+def _histograms(rows: Rows, places: Callable[[Block], Floats], edges: Floats) -> Floats:
+    """Return the share of each class's rows between each pair of edges."""
+
+    def bins(block: Block) -> Ints:
+        values = places(block)[0]
+        return np.where(np.isnan(values), -1, np.searchsorted(edges[1:-1], values))
+
+    return _class_shares(rows, len(edges) - 1, bins)
+
+
+def draw_points(ax: Axes, sample: Sample, classes: Sequence[Label]) -> list[tuple[Any, str]]:
+    """Scatter a sample's two measures by class, and return the entries of a legend."""
+    codes, entries = sample.block.y, []
+    for code, (label, colour) in enumerate(zip(classes, canvas.palette(len(classes)), strict=True)):
+        own, shape = sample.values[:, codes == code], canvas.marker(code)
+        # Rare classes go on top.
+        above = 3 - own.shape[1] / len(codes)
+        ax.scatter(*own, color=colour, marker=shape, zorder=above, **canvas.dots(own.shape[1]))
+        entries.append((Line2D([], [], color=colour, marker=shape, ls=""), label_text(label)))
+    return entries
+
+
+@runtime_checkable
+class NormalClasses(Protocol):
+    """A model that takes each class to be normal."""
+
+    priors: Floats
+    terms: list[str]
+
+    def normals(self, places: Sequence[int]) -> tuple[Floats, Floats]:
+        """Return each class's means and covariance for some of `terms`."""
+
+
+@runtime_checkable
+class HasDiscriminants(Protocol):
+    """A model with Fisher's discriminants."""
+
+    shares: Floats
+    centroids: Floats
+
+    def project(self, block: Block, n_discriminants: int | None = None) -> Floats:
+        """Return (discriminants, rows): each row's place on the first few, by default all."""
+
+    def require_discriminants(self) -> None:
+        """Refuse a fit whose classes all have the same means."""
+
+
+def with_truth(data: object, bayes: object) -> tuple[object, BayesClassifier | None]:
+    """Return the rows and any Bayes classifier. A simulation brings both."""
+    if isinstance(data, Simulation):
+        data, bayes = data.data, data if bayes is None else bayes
+    truth = bayes.bayes if isinstance(bayes, Simulation) else bayes
+    if truth is not None and not isinstance(truth, BayesClassifier):
+        raise BetahatError(f"A plot needs a simulation as bayes=, not a {type(bayes).__name__}.")
+    return data, truth
+
+
+def true_probabilities(truth: BayesClassifier, block: Block) -> Floats:
+    """Return the true probabilities of made-up rows, as (classes, rows)."""
+    if not set(truth.inputs) <= set(block.batch.columns):
+        raise BetahatError(
+            "The Bayes boundary depends on columns that the model lacks. Fit them all, or pass the "
+            "simulation's data alone."
+        )
+    return truth.predict_proba({name: block.batch.columns[name] for name in truth.inputs}).T

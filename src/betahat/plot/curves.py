@@ -18,8 +18,8 @@ from betahat.base.errors import BetahatError, require_choice
 from betahat.base.keywords import checks_keywords
 from betahat.metrics.catalog import METRICS
 from betahat.plot import canvas
+from betahat.plot.classes import BAYES_LINE
 from betahat.plot.estimates import intervals, remark
-from betahat.plot.truth import BAYES_LINE
 from betahat.results.likelihood_model import LikelihoodModel
 
 

@@ -17,7 +17,14 @@ from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
 from betahat.design import Block, Design, Rows, Unseen, prepare
 from betahat.plot import canvas
-from betahat.plot.by_class import classes_of, draw_points
+from betahat.plot.classes import (
+    BAYES_LINE,
+    NormalClasses,
+    classes_of,
+    draw_points,
+    true_probabilities,
+    with_truth,
+)
 from betahat.plot.predictors import (
     Predictor,
     find_predictor,
@@ -27,7 +34,6 @@ from betahat.plot.predictors import (
     typical_values,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
-from betahat.plot.truth import BAYES_LINE, NormalClasses, true_probabilities, with_truth
 from betahat.results.fit import Classifier, Fit, model_of
 from betahat.results.model import ClassModel
 

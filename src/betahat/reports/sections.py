@@ -17,11 +17,11 @@ from betahat.inference.checks import check
 from betahat.inference.effects.marginal_effects import marginal_effects
 from betahat.metrics.roc_curve import Roc
 from betahat.models.penalized.records import PenalizedModel
+from betahat.plot.classes import HasDiscriminants
 from betahat.plot.estimates import changes
 from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.predictors import Predictor, predictors_of
 from betahat.plot.sampling import rows_of, take_sample
-from betahat.plot.truth import HasDiscriminants
 from betahat.reports.explanations import explanations, variation
 from betahat.reports.meanings import NOT_ALONE, Meaning, Training, meanings
 from betahat.reports.page import Section

@@ -1,25 +1,21 @@
-"""Test the terms of one fit, each factor as a whole."""
+"""Tests of the terms of one fit, of types I, II and III. A factor is tested as a whole."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from betahat.base.arrays import Floats
+from betahat.base.display import number
 from betahat.base.errors import BetahatError, collecting_warnings, listing
-from betahat.design import Design, Rows
+from betahat.design import Block, Design, Rows
+from betahat.design.block import weighted_sum
+from betahat.design.layout import Placed
 from betahat.design.subsets import with_terms
-from betahat.inference.anova.sum_contrasts import (
-    Means,
-    held_at,
-    number_means,
-    sum_contrasts,
-    without_term,
-)
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
 from betahat.resampling.shortcuts.submodels import Peak, Submodels
@@ -27,8 +23,11 @@ from betahat.results.linear_model import LinearModel
 from betahat.results.wald_tests import require_estimated, wald_shares
 from betahat.sources import track
 
+# Of each column of some numeric variables, by the variable's place in the design.
+_Means: TypeAlias = Mapping[int, Floats]
 
-class Change(NamedTuple):
+
+class _Change(NamedTuple):
     """What adding a term does."""
 
     df: int
@@ -63,7 +62,7 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
         require_estimated(model, np.flatnonzero(~model.aliased))
         with nullcontext() if data is None else model.training_rows(data) as rows:
             # Even if no row is needed, the table must not pass for one of other data.
-            means = number_means(model, rows) if kind == "III" else {}
+            means = _number_means(model, rows) if kind == "III" else {}
         if kind == "III":
             changes = _sum_coded(model, means)
         elif model.wald.inverse.levels and model.tests_by_deviance:
@@ -78,13 +77,13 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
         )
     else:
         with model.training_rows(data) as rows:
-            means = number_means(model, rows) if kind == "III" else {}
+            means = _number_means(model, rows) if kind == "III" else {}
             changes = _by_refits(model, rows, kind, means)
     return _columns(model, changes, means)
 
 
 def _columns(
-    model: LinearModel, changes: Sequence[Change], means: Means
+    model: LinearModel, changes: Sequence[_Change], means: _Means
 ) -> dict[str, Sequence[Any]]:
     terms, dfs = model.design.layout.terms, [change.df for change in changes]
     tests = [model.wald.test(change.chi_squared, change.df) for change in changes]
@@ -97,7 +96,7 @@ def _columns(
         "p_value": [p_value for _, p_value in tests],
     }
     if means:
-        columns["at"] = [held_at(model.design, item, means) for item in terms]
+        columns["at"] = [_held_at(model.design, item, means) for item in terms]
     if not model.is_least_squares:
         return dict(columns)
     last = {"term": "Residuals", "df": model.df_residual, "sum_sq": model.deviance}
@@ -120,7 +119,7 @@ def _containing(design: Design, index: int) -> list[int]:
     return [other for other, term in enumerate(design.terms) if own < set(term.variables)]
 
 
-def _wald_change(model: LinearModel, contrasts: Floats, n_given: int = 0) -> Change:
+def _wald_change(model: LinearModel, contrasts: Floats, n_given: int = 0) -> _Change:
     """Test a term's contrasts, taking the first `n_given` of them to be zero."""
     gain = np.nan
     if model.is_least_squares:
@@ -129,10 +128,10 @@ def _wald_change(model: LinearModel, contrasts: Floats, n_given: int = 0) -> Cha
         chi_squared = as_chi_squared(gain, model)
     else:
         chi_squared = wald_shares(model, contrasts)[n_given:].sum()
-    return Change(len(contrasts) - n_given, float(gain), float(chi_squared))
+    return _Change(len(contrasts) - n_given, float(gain), float(chi_squared))
 
 
-def _in_sequence(model: LinearModel) -> list[Change]:
+def _in_sequence(model: LinearModel) -> list[_Change]:
     n_equations, width = len(model.centred), model.basis.rank
     # The working coefficients from the last column to the first, over all equations.
     backwards = np.arange(n_equations * width).reshape(n_equations, width).T.ravel()[::-1]
@@ -147,7 +146,7 @@ def _in_sequence(model: LinearModel) -> list[Change]:
     ]
 
 
-def _each_last(model: LinearModel) -> list[Change]:
+def _each_last(model: LinearModel) -> list[_Change]:
     terms, changes = model.design.layout.terms, []
     for index, item in enumerate(terms):
         containing = _containing(model.design, index)
@@ -157,7 +156,7 @@ def _each_last(model: LinearModel) -> list[Change]:
     return changes
 
 
-def _by_differences(model: LinearModel, kind: str) -> list[Change]:
+def _by_differences(model: LinearModel, kind: str) -> list[_Change]:
     """Test the terms of least squares without writing out the covariance of a large factor."""
     terms, changes = model.design.layout.terms, []
 
@@ -175,14 +174,14 @@ def _by_differences(model: LinearModel, kind: str) -> list[Change]:
         absent = _absent(model.design, index, kind)
         (n_before, before), (n_after, after) = without(*absent), without(index, *absent)
         gain = max(after - before, 0.0)
-        changes.append(Change(n_after - n_before, gain, as_chi_squared(gain, model)))
+        changes.append(_Change(n_after - n_before, gain, as_chi_squared(gain, model)))
     return changes
 
 
-def _sum_coded(model: LinearModel, means: Means) -> list[Change]:
+def _sum_coded(model: LinearModel, means: _Means) -> list[_Change]:
     changes = []
     for item in model.design.layout.terms:
-        shares = sum_contrasts(model.design, item, means)
+        shares = _sum_contrasts(model.design, item, means)
         used = np.flatnonzero(shares.any(axis=0))
         shape = len(model.centred), len(used), model.rank
         by_equation = shares[:, used] @ model.contrasts[model.places(used.tolist())].reshape(shape)
@@ -190,12 +189,12 @@ def _sum_coded(model: LinearModel, means: Means) -> list[Change]:
     return changes
 
 
-def _by_refits(model: LinearModel, rows: Rows, kind: str, means: Means) -> list[Change]:
+def _by_refits(model: LinearModel, rows: Rows, kind: str, means: _Means) -> list[_Change]:
     everything = tuple(range(len(rows.design.terms)))
     whole = model.rank, model.misfit
     if kind == "III":
         pairs = [
-            (whole, _refit(model, without_term(rows, index, means)))
+            (whole, _refit(model, _without_term(rows, index, means)))
             for index in track(everything, len(everything), "Refitting")
         ]
     else:
@@ -210,7 +209,7 @@ def _by_refits(model: LinearModel, rows: Rows, kind: str, means: Means) -> list[
     changes = []
     for (rank, misfit), (fewer, worse) in pairs:
         gain = max(worse - misfit, 0.0) if rank > fewer else 0.0
-        changes.append(Change(rank - fewer, gain, as_chi_squared(gain, model)))
+        changes.append(_Change(rank - fewer, gain, as_chi_squared(gain, model)))
     return changes
 
 
@@ -241,3 +240,131 @@ def _refit(model: LinearModel, rows: Rows) -> tuple[int, float]:
         smaller = registry.refit(registry.spec_of(model), rows)
     assert isinstance(smaller, LinearModel)
     return smaller.rank, smaller.misfit
+
+
+def _number_means(model: LinearModel, rows: Rows | None) -> _Means:
+    """Return the weighted means of the numbers on whose value the test of another term depends."""
+    design = model.design
+    wanted = sorted({index for item in design.layout.terms for index in _held(design, item)})
+    if not wanted:
+        return {}
+    if rows is not None:
+
+        def sums(block: Block) -> tuple[Floats, ...]:
+            values = (design.variables[i].values(block.batch, design.state) for i in wanted)
+            columns = (np.asarray(own, np.float64).T for own in (block.dense[0], *values))
+            return tuple(np.atleast_1d(weighted_sum(own, block.mass)) for own in columns)
+
+        mass, *totals = rows.reduce(sums)
+        return {index: total / mass for index, total in zip(wanted, totals, strict=True)}
+    alone = {item.term.variables: item.columns for item in design.layout.terms}
+    if not (model.is_least_squares and design.intercept and all((i,) in alone for i in wanted)):
+        names = listing(design.variables[index].expr.text for index in wanted)
+        raise BetahatError(
+            f"Type III tests put numbers at their means, and this fit does not hold that of "
+            f"{names}. Pass data=, the rows it was fitted on."
+        )
+    # In least squares, the information's first row is the columns' sums.
+    working = orthogonalize(model.wald.inverse_information).solve(np.eye(1, model.rank)[0])
+    means = model.basis.to_working(design.to_centred(np.eye(design.width))) @ working / working[0]
+    return {index: means[alone[index,]] for index in wanted}
+
+
+def _held_at(design: Design, item: Placed, means: _Means) -> str | None:
+    """Say at which means a term is tested, if at any."""
+    named = [
+        f"mean {design.variables[index].expr.text}"
+        + (f" = {number(means[index][0])}" if len(means[index]) == 1 else "")
+        for index in _held(design, item)
+    ]
+    return ", ".join(named) or None
+
+
+def _held(design: Design, item: Placed) -> list[int]:
+    others = (other for other in design.layout.terms if _adds_to(design, item, other))
+    added = {index for other in others for index in other.term.variables}
+    return [i for i in sorted(added - set(item.term.variables)) if not design.variables[i].levels]
+
+
+def _adds_to(design: Design, item: Placed, other: Placed) -> bool:
+    """Whether `other` has each variable of `item`, but for factors that keep every level there."""
+    own = zip(item.term.variables, item.term.full, strict=True)
+    return all(full or index in other.term.variables for index, full in own)
+
+
+def _sum_contrasts(design: Design, item: Placed, means: _Means) -> Floats:
+    """Return rows over the design's columns that are zero when the sum-coded term is.
+
+    They are the term's own coefficients, averaged evenly over the levels of other factors, at the
+    means of other numbers.
+    """
+    contrasts = np.zeros((len(item.columns), design.width))
+    for other in design.layout.terms:
+        if _adds_to(design, item, other):
+            contrasts[:, other.columns] = _share(design, item, other, means)
+    return contrasts
+
+
+def _share(design: Design, item: Placed, other: Placed, means: _Means) -> Floats:
+    """Return what the coefficients of `other` add to those of `item`."""
+    own, theirs = (dict(zip(x.term.variables, x.term.full, strict=True)) for x in (item, other))
+    # A matrix for each variable, from its columns in `other` to those in `item`.
+    parts = {}
+    for index in own | theirs:
+        variable = design.variables[index]
+        values = np.eye(len(variable.levels or ()) or variable.width or 1)
+        if variable.levels:
+            if index not in theirs:
+                values = np.ones((len(values), 1))
+            elif not theirs[index]:
+                values = values[:, :-1] - values[:, -1:] if variable.sums_to_zero else values[:, 1:]
+            if index not in own:
+                values = values.mean(axis=0, keepdims=True)
+            elif not own[index]:
+                values = (
+                    (values - values.mean(axis=0))[:-1]
+                    if variable.sums_to_zero
+                    else values[1:] - values[0]
+                )
+        elif index not in own:
+            values = means[index][None]
+        parts[index] = values
+    # Each term numbers its columns with its own first variable fastest.
+    rows, columns = (
+        np.indices([parts[index].shape[axis] for index in (term | parts)][::-1])[::-1]
+        for axis, term in enumerate((own, theirs))
+    )
+    down, across = (
+        dict(zip(own | parts, rows, strict=True)),
+        dict(zip(theirs | parts, columns, strict=True)),
+    )
+    spread = (part[np.ix_(down[i].ravel(), across[i].ravel())] for i, part in parts.items())
+    return np.asarray(reduce(np.multiply, spread))
+
+
+def _without_term(rows: Rows, index: int, means: _Means) -> Rows:
+    """Show rows through the other terms, restricted so that one's `_sum_contrasts` are zero."""
+    whole = rows.design
+    item = whole.layout.terms[index]
+    smaller = with_terms(whole, [*whole.terms[:index], *whole.terms[index + 1 :]])
+    others = np.delete(np.arange(whole.width), item.columns)
+    # The term's coefficients follow from these, whose columns therefore take a share of its own.
+    shares = _sum_contrasts(whole, item, means)[:, others]
+    tied = np.flatnonzero(shares.any(axis=0))
+    if not len(tied):
+        return replace(rows, design=smaller)
+    combinations = np.zeros((len(tied), whole.width))
+    combinations[np.arange(len(tied)), others[tied]] = 1.0
+    combinations[:, item.columns] = -shares[:, tied].T
+    if not whole.intercept:
+        whole = replace(whole, centre=np.empty(0))
+    destinations = np.arange(smaller.width + 1)
+    destinations[tied] = smaller.width
+
+    def restricted(block: Block) -> Block:
+        columns = whole.encode(block.batch, response=False).dot(combinations)
+        block = block.moved(destinations, block.width)
+        dense, places = np.insert(block.dense, 1, columns, axis=0), np.insert(block.places, 1, tied)
+        return replace(block, dense=dense, places=places)
+
+    return replace(rows, design=smaller).through(restricted, len(tied))

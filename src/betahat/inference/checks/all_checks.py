@@ -9,10 +9,10 @@ from betahat.base.levels import label_text
 from betahat.design import Rows
 from betahat.design.block import total
 from betahat.design.replaying import open_as_learned, unchosen_gaps
-from betahat.inference.checks.class_checks import SharedCovariance, class_curvature, class_variances
+from betahat.inference.checks.class_checks import class_curvature, ordinal_checks
 from betahat.inference.checks.dropped_rows import dropped_rows
 from betahat.inference.checks.findings import Checks, Finding
-from betahat.inference.checks.ordinal_checks import ordinal_checks
+from betahat.inference.checks.levene import SharedCovariance, class_variances
 from betahat.inference.checks.residual_checks import residual_checks
 from betahat.inference.term_groups import inputs_of, related_terms
 from betahat.inference.vif import log_inflation

@@ -1,50 +1,44 @@
-"""The checks of a classifier that go class by class: curved log odds, and unequal variances."""
+"""The checks of multinomial and ordinal fits: curvature, and proportional odds.
 
-from dataclasses import replace
+Either model implies binary regressions: of one class against another, or of being above a
+cutpoint. The checks are score tests of those.
+"""
+
 from functools import partial
-from typing import Protocol, runtime_checkable
+from itertools import combinations, combinations_with_replacement
 
 import numpy as np
+from scipy import linalg, special
 
-from betahat.base.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import number
-from betahat.base.levels import label_text
 from betahat.design import Block, Design, Rows
-from betahat.design.block import level_sums
-from betahat.design.features import Features
+from betahat.design.block import Gram, times
 from betahat.inference.checks.curvature import bend_sizes, curvature_findings
-from betahat.inference.checks.findings import ALPHA, Finding
-from betahat.inference.checks.levene import CAPPED_AT, levene
+from betahat.inference.checks.findings import ALPHA, NOT_A_FEW_ROWS, Finding
 from betahat.inference.checks.residual_terms import (
     FEWEST_DF,
-    SAMPLE_ROWS,
     Axes,
     Equation,
     Response,
     Scores,
     counts_of,
     sampling_weights,
-    weighted_quantiles,
 )
+from betahat.inference.term_groups import group_columns, group_name, related_terms
+from betahat.linalg.cholesky import orthogonalize
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch
+from betahat.vcov.cluster_sums import cluster_sums
+from betahat.vcov.wald import Wald
 
 # Each class takes a few passes.
 _MOST_CLASSES = 20
+# The standard deviation of the change in a term's part of the fit between two cutpoints.
+_LARGE_DIFFERENCE = 0.15
+_FEWEST_ROWS = 10  # on each side of a cutpoint
+_MOST_CUTS = 4
 _MOST_NAMED = 3
-
-
-@runtime_checkable
-class SharedCovariance(Protocol):
-    """A fit that gives each class its own means, and all of them one covariance."""
-
-    @property
-    def means(self) -> Floats:
-        """(classes, terms), without the constant."""
-
-    @property
-    def covariance(self) -> Floats:
-        """(terms, terms)."""
 
 
 def class_curvature(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
@@ -91,54 +85,150 @@ def _pair_equation(model: LinearModel, pair: Rows, reference: int, event: int) -
     return Equation.of_scores(model, pair, lambda block: block.dot(coef), scores)
 
 
-def class_variances(model: SharedCovariance, rows: Rows) -> dict[str, list[Finding]]:
-    """Compare the classes' spreads in each numeric column, by Brown and Forsythe's test."""
-    design = rows.design
-    features, n_classes = Features.of(design), len(design.classes)
-    # The columns of an interaction with a factor depend on its coding, and are no one's variable.
-    numeric = (x.columns for x in design.layout.terms if not any(x.n_levels + x.n_summed))
-    features = replace(features, columns=np.array([j for own in numeric for j in own], np.intp))
-    rows = rows.holding(4 * len(features.columns))
-    medians, varied = _class_medians(features, rows)
-    if not varied.any():
+def ordinal_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
+    """Return the findings of each kind, adding to `notes` what was passed over."""
+    design = model.design
+    if model.df_residual < FEWEST_DF or model.limit:
+        notes.append("The residuals are too few, or too near zero, to be checked.")
         return {}
-    caps = CAPPED_AT * np.sqrt(np.abs(model.covariance.diagonal()))[features.columns - 1, None]
-
-    def moments(block: Block) -> Floats:
-        sizes = np.minimum(np.abs(features.numbers(block) - medians[:, block.y]), caps)
-        return np.array([level_sums(block.y, n_classes, block.counts, sizes**k) for k in range(3)])
-
-    sums = rows.reduce(moments)
-    tested = [(levene(sums[..., j], ALPHA / varied.sum()), j) for j in np.flatnonzero(varied)]
-    unequal = sorted(((spread, j) for spread, j in tested if spread), reverse=True)
-    findings = []
-    for spread, column in unequal[:_MOST_NAMED]:
-        name = features.names[column]
-        wide, narrow = (label_text(design.classes[k]) for k in (spread.widest, spread.narrowest))
-        message = (
-            f"The classes' variances are unequal: {name!r} is {number(spread.ratio, 2)} times as "
-            f"spread out in {wide!r} as in {narrow!r}."
-        )
-        advice = "The fit gives every class one covariance. Compare with qda, or transform it."
-        findings.append(Finding("unequal_variance", message, advice, (name,)))
-    return {"unequal_variance": findings}
+    below = np.cumsum(design.class_totals)[:-1]
+    rarer_side = np.minimum(below, model.nobs - below)
+    axes = Axes.of(design, notes)
+    rows = rows.holding(8 * (len(axes.names) + 1) + 4 * len(design.classes))
+    sizes = bend_sizes(_equation(model, rows, int(rarer_side.argmax())), rows, axes, ALPHA)
+    found = {"curvature": curvature_findings(model, axes, sizes, Response(), model.link.scale)}
+    cuts = np.flatnonzero(rarer_side >= _FEWEST_ROWS)
+    if len(cuts) > _MOST_CUTS:
+        shares = np.linspace(0.1, 0.9, _MOST_CUTS)[:, None]
+        cuts = np.unique(cuts[np.abs(below[cuts] / model.nobs - shares).argmin(axis=1)])
+    if len(cuts) > 1:
+        found["proportional_odds"] = _unequal_slopes(model, rows, cuts)
+    elif len(below) > 1:
+        notes.append("Too few classes are common enough to compare the slopes of their cutpoints.")
+    return found
 
 
-def _class_medians(features: Features, rows: Rows) -> tuple[Floats, Bools]:
-    """Return (columns, classes) medians of a sample, and which columns take over two values.
+def _binary_terms(model: LinearModel, cuts: Ints, block: Block) -> tuple[Floats, Floats, Floats]:
+    """Return (cuts, rows): the probability at or below each cutpoint, that above it, and a factor.
 
-    The variance of the rest, like that of a factor's indicators, only repeats their mean.
+    The factor turns the residual of being above into the score of the linear predictor.
     """
+    below = np.cumsum(model.mean(block), axis=0)[cuts].clip(1e-12, 1 - 1e-12)
+    factor = model.link.slope(model.link.apply(below), below) / (below * (1 - below))
+    return below, 1 - below, factor
 
-    def gather(block: Block) -> list[Floats]:
-        assert block.counts is not None
-        return [np.vstack([block.y, block.counts, features.numbers(block)])]
 
-    sample = np.hstack(rows.sample(SAMPLE_ROWS).reduce(gather))
-    y, counts, columns = sample[0].astype(np.intp), sample[1], sample[2:]
-    medians = np.zeros((len(columns), len(rows.design.classes)))
-    for code in np.unique(y):
-        own = y == code
-        medians[:, code] = [weighted_quantiles(x[own], counts[own], [0.5])[0] for x in columns]
-    low, high = columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True)
-    return medians, ((columns > low) & (columns < high)).any(axis=1)
+def _scores(model: LinearModel, cuts: Ints, block: Block) -> tuple[Floats, Floats]:
+    """Return each cutpoint's score and information, as (cuts, rows)."""
+    below, above, factor = _binary_terms(model, cuts, block)
+    weighted = factor * sampling_weights(model, block)
+    residuals = np.where(block.y > cuts[:, None], below, -above)
+    return weighted * residuals, weighted * factor * below * above
+
+
+def _equation(model: LinearModel, rows: Rows, cut: int) -> Equation:
+    """Describe the regression of being above one cutpoint."""
+
+    def scores(block: Block) -> Scores:
+        score, information = _scores(model, np.array([cut]), block)
+        return Scores(score[0], information[0], counts_of(block))
+
+    return Equation.of_scores(model, rows, model.linear, scores)
+
+
+def _unequal_slopes(model: LinearModel, rows: Rows, cuts: Ints) -> list[Finding]:
+    """Brant's test of each term, with one Newton step in place of each cutpoint's own fit."""
+    design, basis = model.design, model.basis
+    gradients, informations, spread = rows.reduce(partial(_sums, model, cuts))
+    # From each cutpoint's gradient to the change in its coefficients of the design's columns.
+    steppers = [basis.to_design(orthogonalize(own.matrix()).inverse()).T for own in informations]
+    stepper = linalg.block_diag(*steppers)
+    steps = (stepper @ gradients.ravel()).reshape(len(cuts), design.width)
+    expected = stepper @ _expected_variance(model, rows, cuts) @ stepper.T
+    observed = stepper @ _sandwich(model, rows, cuts) @ stepper.T
+    products = spread.matrix() / spread.mass
+    covariance = products - np.outer(products[0], products[0])
+
+    groups, found = related_terms(design), []
+    alpha = ALPHA / max(len(groups), 1)
+    for group in groups:
+        own = np.intersect1d(group_columns(group), basis.kept)
+        places = np.add.outer(design.width * np.arange(len(cuts)), own).ravel()
+        differences = np.kron(np.diff(np.eye(len(cuts)), axis=0), np.eye(len(own)))
+        by_model, by_sandwich = (
+            _p_value(
+                differences @ steps.ravel()[places],
+                differences @ variance[np.ix_(places, places)] @ differences.T,
+                wald,
+            )
+            for variance, wald in ((expected, None), (observed, model.wald))
+        )
+        gaps = (a[own] - b[own] for a, b in combinations(steps, 2))
+        size = max(abs(gap @ covariance[np.ix_(own, own)] @ gap) for gap in gaps) ** 0.5
+        needed = NOT_A_FEW_ROWS if model.wald.is_classical else alpha
+        if size >= _LARGE_DIFFERENCE and by_model < alpha and by_sandwich < needed:
+            found.append((size, group_name(group), tuple(item.name for item in group)))
+    advice = "The fit gives one slope to all. Compare with multinomial, or try another link=."
+    return [
+        Finding(
+            "proportional_odds",
+            f"The effect of {name!r} differs between the cutpoints, by about {number(size, 2)} on "
+            f"the {model.link.scale} scale for one standard deviation of it.",
+            advice,
+            names,
+        )
+        for size, name, names in sorted(found, reverse=True)[:_MOST_NAMED]
+    ]
+
+
+def _sums(model: LinearModel, cuts: Ints, block: Block) -> tuple[Floats, tuple[Gram, ...], Gram]:
+    """Sum each cutpoint's gradient and information, and the products of the design's columns."""
+    working, counts = model.basis.apply(block), counts_of(block)
+    score, information = _scores(model, cuts, block)
+    informations = tuple(working.gram(own * counts) for own in information)
+    return working.tdot(score * counts), informations, block.gram(block.mass)
+
+
+def _expected_variance(model: LinearModel, rows: Rows, cuts: Ints) -> Floats:
+    """Return the covariance of all the cutpoints' gradients if the model is true."""
+    pairs = list(combinations_with_replacement(range(len(cuts)), 2))
+
+    def products(block: Block) -> tuple[Gram, ...]:
+        below, above, factor = _binary_terms(model, cuts, block)
+        weighted, working = factor * sampling_weights(model, block), model.basis.apply(block)
+        lower, upper = weighted * below, weighted * above
+        return tuple(working.gram(times(lower[j], upper[k], block.counts)) for j, k in pairs)
+
+    blocks = dict(zip(pairs, (gram.matrix() for gram in rows.reduce(products)), strict=True))
+    each = range(len(cuts))
+    return np.block([[blocks[min(j, k), max(j, k)] for k in each] for j in each])
+
+
+def _sandwich(model: LinearModel, rows: Rows, cuts: Ints) -> Floats:
+    """Return the same covariance as the rows, or their clusters, show it."""
+
+    def by_row(block: Block) -> Floats:
+        columns = model.basis.apply(block).toarray().T
+        terms = (_scores(model, cuts, block)[0][:, None] * columns).reshape(-1, len(block))
+        return (terms * counts_of(block)) @ terms.T
+
+    def by_cluster(block: Block, groups: Ints, n_groups: int) -> Floats:
+        working, scores = model.basis.apply(block), _scores(model, cuts, block)[0]
+        return np.hstack(
+            [working.group_sums(groups, n_groups, s * counts_of(block)) for s in scores]
+        )
+
+    rows = rows.holding(2 * len(cuts) * model.basis.rank)
+    if not model.design.roles.cluster:
+        return rows.reduce(by_row)
+    sums = cluster_sums(rows, by_cluster)
+    return sums.T @ sums * (1 + 1 / model.wald.df)
+
+
+def _p_value(departures: Floats, covariance: Floats, wald: Wald | None) -> float:
+    """Return the p-value of Wald's test, leaving out departures that the others imply."""
+    factored = orthogonalize(covariance)
+    free = factored.independent
+    statistic = ((departures @ factored.combinations)[free] ** 2 / factored.squares[free]).sum()
+    df = int(free.sum())
+    return wald.test(statistic, df)[1] if wald else float(special.chdtrc(df, statistic))

@@ -18,7 +18,6 @@ from betahat.design import Block, Rows
 from betahat.inference.checks.count_checks import count_checks
 from betahat.inference.checks.curvature import bend_sizes, curvature_findings
 from betahat.inference.checks.findings import ALPHA, Finding
-from betahat.inference.checks.heavy_tails import Tails, fit_tails
 from betahat.inference.checks.levene import CAPPED_AT, levene
 from betahat.inference.checks.residual_terms import (
     FEWEST_DF,
@@ -43,6 +42,12 @@ _RESISTANT_EFFICIENCY = 0.5
 _LEAST_OUTLIER = 2.5
 _ALLOWANCE_FOR_TAILS = 2.0
 _MOST_KEPT, _MOST_NAMED = 100, 5
+# The t distributions that are tried, from nearly normal down to 3 degrees of freedom.
+_DF = 1 / np.linspace(1e-3, 1 / 3, 34)[:, None]
+_SCALES = np.geomspace(0.4, 1.3, 120)
+_BINS = 64
+# Falls in the log likelihood: one that rejects normal tails at 1%, and one that is still plausible.
+_REJECTED, _PLAUSIBLE = 2.7, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +77,13 @@ class _Worst:
         return [
             Finding(kind, f"Found {counted(self.count, 'row')} {what}: {named}.", advice, rows=rows)
         ]
+
+
+class _Tails(NamedTuple):
+    """Sizes that the residuals' own tails are unlikely to pass."""
+
+    reach: float = 0.0  # by the likeliest tails; zero unless they are clearly heavier than normal
+    farthest: float = 0.0  # by the heaviest tails that are plausible
 
 
 class _Seen(NamedTuple):
@@ -125,7 +137,7 @@ def _discrete_checks(model: SingleEquationModel, rows: Rows) -> dict[str, list[F
         # A large sampling weight makes a row's outcome no less likely.
         unit = np.sqrt(dispersion * sampling_weights(model, block))
         measures = [hat, standard / unit, student / unit, cooks / dispersion]
-        return _marked(model, 1.0, Tails(), block, measures)
+        return _marked(model, 1.0, _Tails(), block, measures)
 
     advice = "The model all but rules out their outcomes, so a term may be missing."
     found |= _unusual_rows(rows.reduce(look), advice)
@@ -176,7 +188,7 @@ def _unusual_rows(seen: _Seen, advice: str) -> dict[str, list[Finding]]:
     }
 
 
-def _outlier_advice(model: SingleEquationModel, tails: Tails, largest: float) -> str:
+def _outlier_advice(model: SingleEquationModel, tails: _Tails, largest: float) -> str:
     cause = "Look for recording errors." if largest > tails.farthest else "Heavy tails may be why."
     if isinstance(model, DownWeighting):
         return f"{cause} The fit already gives such rows little weight."
@@ -187,7 +199,7 @@ def _outlier_advice(model: SingleEquationModel, tails: Tails, largest: float) ->
 
 def _sample_summary(
     model: SingleEquationModel, rows: Rows, axes: Axes
-) -> tuple[Floats, float, Tails]:
+) -> tuple[Floats, float, _Tails]:
     """From a sample, return each axis's cuts into thirds, and the residuals' scale and tails."""
     equation = Equation.of(model)
 
@@ -205,18 +217,18 @@ def _sample_summary(
     typical = weighted_quantiles(sizes, counts, [_RESISTANT_SHARE])[0] if known.any() else 0.0
     scale = float(typical / critical_value(_RESISTANT_SHARE, np.inf))
     if not 0 < scale < np.inf:
-        return cuts, 0.0, Tails()
+        return cuts, 0.0, _Tails()
     # The sample's counts stand for all rows, but it holds only its own share of the evidence.
     evidence = counts * min(1.0, SAMPLE_ROWS / counts.sum())
     return (
         cuts,
         scale,
-        fit_tails(sizes, evidence, scale, _limit(model, scale), ALPHA / 2 / model.nobs),
+        _fit_tails(sizes, evidence, scale, _limit(model, scale), ALPHA / 2 / model.nobs),
     )
 
 
 def _marked(
-    model: SingleEquationModel, scale: float, tails: Tails, block: Block, influence: list[Floats]
+    model: SingleEquationModel, scale: float, tails: _Tails, block: Block, influence: list[Floats]
 ) -> _Seen:
     """Find a block's outlying and influential rows."""
     hat, standard, student, cooks = influence
@@ -237,7 +249,7 @@ def _marked(
 
 
 def _look(
-    model: SingleEquationModel, axes: Axes, cuts: Floats, scale: float, tails: Tails, block: Block
+    model: SingleEquationModel, axes: Axes, cuts: Floats, scale: float, tails: _Tails, block: Block
 ) -> tuple[_Seen, tuple[Floats, ...]]:
     """Return a block's unusual rows, and the sums that `levene` takes for each axis and factor."""
     influence = model.influence(block)
@@ -340,3 +352,20 @@ def _unequal_variance(
     elif not model.wald.is_classical:
         advice = "The standard errors allow for it, but prediction intervals do not. Try weights."
     return [Finding("unequal_variance", message, advice, (name,) if name else ())]
+
+
+def _fit_tails(sizes: Floats, counts: Floats, scale: float, limit: float, alpha: float) -> _Tails:
+    """Fit a t distribution to the sizes below `limit`, and find what it passes with chance `alpha`.
+
+    Leaving out the larger sizes keeps outliers from vouching for themselves.
+    """
+    observed, edges = np.histogram(sizes, _BINS, (0, limit), weights=counts)
+    middles, scales = (edges[:-1] + edges[1:]) / 2, scale * _SCALES
+    df = _DF[..., None]
+    log_densities = -(df + 1) / 2 * np.log1p((middles / scales[:, None]) ** 2 / df)
+    log_likelihoods = special.log_softmax(log_densities, axis=-1) @ observed  # (df, scales)
+    falls = log_likelihoods.max() - log_likelihoods
+    reaches = -special.stdtrit(_DF, alpha / 2) * scales
+    heavy = falls[0].min() > _REJECTED
+    likeliest = float(reaches.flat[falls.argmin()]) if heavy else 0.0
+    return _Tails(likeliest, float(reaches[falls <= _PLAUSIBLE].max()))

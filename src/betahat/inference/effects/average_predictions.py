@@ -4,18 +4,38 @@ Sums from `prediction_sums` may be added, subtracted and scaled, over blocks or 
 inputs, before `estimates_and_gradients` reads them.
 """
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat import engine
 from betahat.base.arrays import Bools, Floats, Ints
-from betahat.design import Block
+from betahat.base.errors import BetahatError, LimitError, counted, warn
+from betahat.base.levels import Label
+from betahat.design import Block, Design, Roles, Rows, Unseen
+from betahat.design.block import times
+from betahat.design.census import Checked, amount, usable
+from betahat.design.layout import MAX_COEFFICIENTS
+from betahat.design.learn.prepare import levels_of
+from betahat.design.learn.survey import Survey, survey
+from betahat.design.predict import open_for, require_unseen
+from betahat.design.replaying import without_unseen
+from betahat.design.trials import with_trials
+from betahat.design.variables import Variable
 from betahat.families.links import IDENTITY, Link
+from betahat.formula import Name, columns_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import ClassModel
 from betahat.results.single_equation import SingleEquationModel
+from betahat.solvers.absorb.fixed_effects import in_levels
+from betahat.sources import Batch, as_source
+from betahat.sources.table import Source, Table
 
 _FLAT = 1e-90  # the gradient of a separated row is below this, though the links keep it from zero
+MOST_GROUPS = 1_000
 
 
 def outcome_text(model: LinearModel) -> str:
@@ -154,3 +174,177 @@ class Estimates:
         if isinstance(self.model, SingleEquationModel) and self.link is self.model.link:
             return self.model.family.mean(values)
         return self.link.inverse(values)
+
+
+def names_in(option: str, given: object) -> list[str]:
+    """Read an option that takes one name, several or None."""
+    names = [] if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise BetahatError(f"{option} must be a column's name or a list of names, not {given!r}.")
+    if len(set(names)) < len(names):
+        raise BetahatError(f"{option} names a column twice: {given!r}. Name each once.")
+    return list(names)
+
+
+@contextmanager
+def predictor_rows(
+    model: LinearModel, data: object, by: Sequence[str], unseen: Unseen
+) -> Iterator[Rows]:
+    """Give the rows of `data` that hold the predictors and `by`, for passes over batches.
+
+    Of the training data, these are the rows that the fit used. The design is the fit's, with the
+    amounts that this data has, and ranges that take in its values.
+    """
+    require_unseen(unseen)
+    design, source = model.design, as_source(data)
+    census, roles = design.census, _roles_in(design, source)
+    if model.has_sampling_weights and roles.weights is None:
+        warn(f"The data has no column {design.roles.weights!r}, so its rows count equally.")
+    extra = [*roles.named().values(), *(name for name in by if not _factor_named(design, name))]
+    if roles.paired:
+        extra += columns_of(design.response.expr)
+    names = list(dict.fromkeys([*design.inputs, *extra]))
+    # Gaps in these, such as the response, cost the fit rows that could still be predicted.
+    spared = design.keys if design.scores_all else ()
+    gaps = [n for n in census.missing if (n not in names or n in spared) and source.find(n)]
+    with open_for(design, source, list(dict.fromkeys([*names, *gaps]))) as table:
+        table = design.filled(table, [*roles.named().values(), *gaps])
+        if gaps:
+            complete, scorable = table.where(lambda batch: usable(batch, gaps)), design.scorable
+            amounts = list(roles.amounts().values())
+
+            def count(batch: Batch) -> int:
+                return int(np.sum(scorable.usable(batch) & usable(batch, amounts, amounts)))
+
+            n_pruned = census.pruned.n_singletons + census.pruned.n_separated
+            if engine.reduce(complete, count) == census.n_rows + n_pruned:
+                table = complete
+        rule = replace(design.scorable, required=(*design.scorable.required, *extra))
+
+        def look(table: Table) -> Survey:
+            return survey(table, names, Checked(), roles, {}, whole_counts=False, rule=rule)
+
+        found = look(table)
+        if found.census.n_dropped and found.census.n_rows != census.n_rows:
+            warn(found.census.dropped_note())
+        if unseen == "missing":
+            n_usable = found.census.n_rows
+            found = without_unseen(design, found, look, response=False)
+            if n_unseen := n_usable - found.census.n_rows:
+                warn(f"Left out {counted(n_unseen, 'row')} with a level that the model never saw.")
+        ranges = replace(census, checksums={}).merge(found.census).ranges
+        roles = replace(roles, **design.roles.stand_ins())
+        design = replace(design, roles=roles, census=replace(census, ranges=ranges))
+        rows = Rows(design, found.table)
+        yield in_levels(rows, model.effects.kept) if model.effects else rows
+
+
+def _roles_in(design: Design, source: Source) -> Roles:
+    """Return the design's weights, counts and trials, where the data has them."""
+    found = {role: name for role, name in design.roles.amounts().items() if source.find(name)}
+    roles = Roles(found.get("weights"), found.get("counts"), found.get("trials"))
+    has_response = all(map(source.find, columns_of(design.response.expr)))
+    return with_trials(design.response.expr, roles) if has_response else roles
+
+
+def _factor_named(design: Design, name: str) -> Variable | None:
+    return next((v for v in design.variables if v.levels and v.expr.text == name), None)
+
+
+def column_levels(rows: Rows, name: str, limit: int = MAX_COEFFICIENTS) -> tuple[Label, ...]:
+    """List a column's labels: the model's if it is one of its factors, else those in the rows."""
+    if factor := _factor_named(rows.design, name):
+        return factor.levels or ()
+    refusal = LimitError(
+        f"{name!r} has more than {limit:,} values, which is the limit. Group them first."
+    )
+    return levels_of(rows, name, limit=limit, refusal=refusal)
+
+
+class Subgroups(NamedTuple):
+    """Averages over the rows of each group that occurs. The first column of `by` varies fastest."""
+
+    labels: list[tuple[Label, ...]]
+    averages: Floats  # with the groups along the first axis
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """Each group's sums and weight, by its level codes."""
+
+    groups: Mapping[tuple[int, ...], tuple[Floats, float]]
+
+    def merge(self, other: "_Sums") -> "_Sums":
+        keys = self.groups.keys() | other.groups.keys()
+        require_few_groups(len(keys))
+        return _Sums({k: engine.merge(self.groups.get(k), other.groups.get(k)) for k in keys})
+
+
+def require_few_groups(n_groups: int) -> None:
+    """Refuse more groups than `by` may make."""
+    if n_groups > MOST_GROUPS:
+        raise LimitError(f"by makes more than {MOST_GROUPS:,} groups, the limit. Merge some.")
+
+
+def average_by(
+    model: LinearModel, rows: Rows, by: Sequence[str], total: Callable[[Batch, Floats], Floats]
+) -> Subgroups:
+    """Average within groups what `total` sums over a batch, given each row's weight.
+
+    Counts, trials and sampling weights weight the average. Weights that are precisions do not.
+    """
+    design = rows.design
+    if wide := [name for name in by if name in rows.table.fields and rows.table.fields[name].width]:
+        raise BetahatError(f"by needs single columns, but {wide[0]!r} is a matrix. Name another.")
+    factors = [
+        _factor_named(design, name) or Variable(Name(name), column_levels(rows, name, MOST_GROUPS))
+        for name in by
+    ]
+    roles = design.roles
+    amounts = roles.counts, roles.trials, roles.weights if model.has_sampling_weights else None
+
+    def sums(batch: Batch) -> tuple[Floats, float]:
+        weights = times(*(amount(batch, name) for name in amounts))
+        weights = np.ones(len(batch)) if weights is None else weights
+        return total(batch, weights), float(weights.sum())
+
+    def by_group(batch: Batch) -> _Sums:
+        if not factors:
+            return _Sums({(): sums(batch)})
+        codes = np.array([factor.values(batch, design.state) for factor in factors])
+        order = np.lexsort(codes)
+        starts = 1 + np.flatnonzero(np.diff(codes[:, order]).any(axis=0))
+        require_few_groups(1 + len(starts))
+        members = np.split(order, starts)
+        return _Sums({tuple(codes[:, own[0]].tolist()): sums(batch[own]) for own in members})
+
+    groups = rows.reduce_batches(by_group, batch_rows(model)).groups
+    keys = sorted(groups, key=lambda key: key[::-1])
+    levels = [factor.levels or () for factor in factors]
+    return Subgroups(
+        [tuple(own[code] for own, code in zip(levels, key, strict=True)) for key in keys],
+        np.array([groups[key][0] / groups[key][1] for key in keys]),
+    )
+
+
+def averaging_facts(model: LinearModel) -> list[tuple[str, str]]:
+    """Say what `average_by` averages over, and so what its intervals are for."""
+    facts = [("Averaged over", "these rows, with their predictors taken as fixed")]
+    if (name := model.design.roles.weights) and not model.has_sampling_weights:
+        facts.append(("Weights", f"{name} holds precisions, so the average is unweighted"))
+    return facts
+
+
+def batch_rows(model: LinearModel) -> int:
+    """Return how many rows to predict at a time."""
+    return min(model.design.block_rows, max(256, 600_000 // (len(model.mean_labels) or 1)))
+
+
+def with_groups(groups: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Put columns that users named before a table's own. A name that is taken gains a _."""
+    named: dict[str, Any] = {}
+    for name, values in groups.items():
+        while name in columns or name in named:
+            name += "_"
+        named[name] = list(values)
+    return named | dict(columns)

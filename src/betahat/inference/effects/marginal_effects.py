@@ -22,20 +22,18 @@ from betahat.design.variables import Variable
 from betahat.families.links import IDENTITY
 from betahat.formula import columns_of, is_steep_in
 from betahat.inference.effects.average_predictions import (
-    delta_method,
-    estimates_and_gradients,
-    outcome_text,
-    prediction_sums,
-)
-from betahat.inference.effects.held_factors import holding_factors, with_held
-from betahat.inference.effects.subgroups import (
     average_by,
     averaging_facts,
     column_levels,
+    delta_method,
+    estimates_and_gradients,
     names_in,
+    outcome_text,
+    prediction_sums,
     predictor_rows,
     with_groups,
 )
+from betahat.inference.effects.held_factors import holding_factors, with_held
 from betahat.inference.term_groups import inputs_of
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of

@@ -17,9 +17,15 @@ from betahat.design import Rows, Unseen
 from betahat.families.links import IDENTITY
 from betahat.inference.effects.average_predictions import (
     Estimates,
+    average_by,
+    averaging_facts,
+    batch_rows,
     estimates_and_gradients,
+    names_in,
     outcome_text,
     prediction_sums,
+    predictor_rows,
+    with_groups,
 )
 from betahat.inference.effects.pairs import MeanLabels, Pairs, compare_pairs, geometric
 from betahat.inference.effects.reference_grid import (
@@ -29,14 +35,6 @@ from betahat.inference.effects.reference_grid import (
     combinations,
     n_combinations,
     reference_grid,
-)
-from betahat.inference.effects.subgroups import (
-    average_by,
-    averaging_facts,
-    batch_rows,
-    names_in,
-    predictor_rows,
-    with_groups,
 )
 from betahat.inference.term_groups import inputs_of
 from betahat.results.fit import Fit

@@ -1,10 +1,12 @@
-"""Comparisons between adjusted means, two at a time."""
+"""Comparisons between adjusted means, with p-values and intervals adjusted for multiplicity."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import Displayed, Summary, frame
@@ -19,14 +21,13 @@ from betahat.base.errors import (
 from betahat.base.levels import Label, find_label, label_text
 from betahat.families.links import IDENTITY, LOG, LOGIT, Link
 from betahat.formula import Call
-from betahat.inference.effects.average_predictions import Estimates, outcome_text
-from betahat.inference.effects.multiplicity import adjusted_p, simultaneous_multiple
-from betahat.inference.effects.subgroups import with_groups
+from betahat.inference.effects.average_predictions import Estimates, outcome_text, with_groups
 from betahat.results.linear_model import LinearModel
-from betahat.vcov.wald import estimates_grid, exponentiated
+from betahat.vcov.wald import critical_value, estimates_grid, exponentiated, two_sided_p
 
 if TYPE_CHECKING:
     import polars as pl
+    from scipy.interpolate import CubicSpline
 
 MOST_PAIRS = 100_000
 _METHODS = {
@@ -36,6 +37,7 @@ _METHODS = {
     "none": "none",
     "sidak": "Šidák",
 }
+_WIDEST_RANGE = 60.0  # normal values are further apart with a probability that underflows
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +117,7 @@ class Pairs(Displayed):
     def p_value(self) -> Floats:
         """The adjusted p-values."""
         df = self._model.wald.df
-        return np.concatenate([adjusted_p(own, df, self.adjust) for own in self._families])
+        return np.concatenate([_adjusted_p(own, df, self.adjust) for own in self._families])
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """Return a row for each comparison, with intervals that hold together at `level`.
@@ -157,7 +159,7 @@ class Pairs(Displayed):
     def _columns(self, level: float, sign: str | None = None) -> dict[str, Any]:
         labels, sizes, df = self._labels, self._sizes, self._model.wald.df
         n_tests = [int(np.count_nonzero(~np.isnan(own))) for own in self._families]
-        multiples = [simultaneous_multiple(level, df, self.adjust, n) for n in n_tests]
+        multiples = [_simultaneous_multiple(level, df, self.adjust, n) for n in n_tests]
         margins = self._errors * np.repeat(multiples, sizes * labels.n_classes)
         differences = self._differences
         ends = {"conf_low": differences - margins, "conf_high": differences + margins}
@@ -265,3 +267,92 @@ def geometric(
             f"{scale}, so leave it out."
         )
     return exponentiated(columns)
+
+
+def _adjusted_p(statistic: Floats, df: float, method: str) -> Floats:
+    """Adjust one family's two-sided p-values. NaN statistics are no part of the family."""
+    tested = ~np.isnan(statistic)
+    size, p = int(tested.sum()), two_sided_p(statistic[tested], df)
+    if size < 2 or method == "none":
+        pass
+    elif method == "tukey":
+        p = range_tail(np.sqrt(2) * np.abs(statistic[tested]), _n_means(size), df)
+    elif method == "sidak":
+        p = -np.expm1(special.xlog1py(size, -p))
+    elif method == "bonferroni":
+        p = size * p
+    else:
+        order = np.argsort(p)
+        p[order] = np.maximum.accumulate(p[order] * np.arange(size, 0, -1))
+    adjusted = np.full(len(statistic), np.nan)
+    adjusted[tested] = np.minimum(p, 1.0)
+    return adjusted
+
+
+@lru_cache(maxsize=64)
+def _simultaneous_multiple(level: float, df: float, method: str, size: int) -> float:
+    """Return how many standard errors make `size` intervals hold together at `level`.
+
+    Holm's steps have no intervals of their own, and take Bonferroni's.
+    """
+    from scipy.optimize import brentq
+
+    single = critical_value(level, df)
+    if size < 2 or method == "none":
+        return single
+    if method == "sidak":
+        return critical_value(level ** (1 / size), df)
+    bonferroni = critical_value(1 - (1 - level) / size, df)
+    if method != "tukey":
+        return bonferroni
+
+    def excess(multiple: float) -> float:
+        tail = range_tail(np.array([np.sqrt(2) * multiple]), _n_means(size), df)
+        return float(tail[0]) - (1 - level)
+
+    return float(brentq(excess, single / 2, 2 * bonferroni))
+
+
+def _n_means(n_pairs: int) -> float:
+    return float(1 + np.sqrt(1 + 8 * n_pairs)) / 2
+
+
+def range_tail(ranges: Floats, n_means: float, df: float) -> Floats:
+    """Return the probability that the studentized range exceeds each of `ranges`.
+
+    SciPy's takes milliseconds for each value, and being 1 − cdf has no digits in the far tail.
+    """
+    log_tail = _normal_range(n_means)
+    ranges = np.minimum(ranges, 1e150)
+    if np.isinf(df):
+        return np.asarray(np.exp(log_tail(np.minimum(ranges, _WIDEST_RANGE))))
+    # The trapezoidal rule over the log of the estimated scale, around the integrand's peak.
+    width = 1 / np.sqrt(2 * df)
+    reach = 9 * width + 30 / df
+    nodes = np.arange(-reach, reach, min(width / 2, 0.04))
+
+    def log_density(log_scale: Floats) -> Floats:
+        return np.asarray(df * (log_scale - np.expm1(2 * log_scale) / 2))
+
+    def integral(value: float) -> float:
+        log_scale = nodes - np.log1p(value**2 / (2 * df)) / 2
+        spread = np.minimum(value * np.exp(log_scale), _WIDEST_RANGE)
+        return float(np.exp(log_density(log_scale) + log_tail(spread)).sum())
+
+    return np.asarray(np.array(list(map(integral, ranges))) / np.exp(log_density(nodes)).sum())
+
+
+@lru_cache(maxsize=16)
+def _normal_range(n_means: float) -> "CubicSpline":
+    """Tabulate the log probability that the range of standard normal values exceeds a width."""
+    from scipy.interpolate import CubicSpline
+
+    step, widths = 0.1, np.linspace(0, _WIDEST_RANGE, 2401)
+    largest = np.arange(-9, _WIDEST_RANGE / 2 + 9, step)
+    log_below = special.log_ndtr(largest)
+    log_density = np.log(n_means / np.sqrt(2 * np.pi)) - largest**2 / 2 + (n_means - 1) * log_below
+    # Given the largest value, the chance that one other, and then any other, is a width below it.
+    one = np.exp(special.log_ndtr(largest - widths[:, None]) - log_below)
+    some = -np.expm1(special.xlog1py(n_means - 1, -one))
+    with np.errstate(divide="ignore"):
+        return CubicSpline(widths, special.logsumexp(log_density + np.log(step * some), axis=1))

@@ -17,9 +17,9 @@ from betahat.design import Block, Design, Rows
 from betahat.design.census import amount
 from betahat.design.variables import Variable
 from betahat.formula import Name, columns_of, unwrapped
+from betahat.inference.effects.average_predictions import column_levels
 from betahat.inference.effects.held_factors import holding_factors, with_held
 from betahat.inference.effects.nested_factors import Nest, find_nests
-from betahat.inference.effects.subgroups import column_levels
 from betahat.inference.term_groups import inputs_of
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column
