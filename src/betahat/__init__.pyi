@@ -23,9 +23,9 @@ from .inference.confounding import confounding as confounding
 from .inference.effects.marginal_effects import marginal_effects as marginal_effects
 from .inference.effects.means import means as means
 from .inference.vif import vif as vif
-from .metrics.auc_comparison import roc_test as roc_test
+from .metrics.aucs import auc_by_class as auc_by_class
+from .metrics.aucs import roc_test as roc_test
 from .metrics.calibration import calibration as calibration
-from .metrics.class_aucs import auc_by_class as auc_by_class
 from .metrics.confusion_matrix import confusion as confusion
 from .metrics.losses import brier_score as brier_score
 from .metrics.losses import log_loss as log_loss

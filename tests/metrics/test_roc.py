@@ -5,7 +5,9 @@ from sklearn import metrics as sk
 from support import r_answers
 
 import betahat as bh
-from betahat.metrics.ranking import ClassScores, class_scores
+from betahat.engine import merge
+from betahat.metrics.arithmetic import RowWeights
+from betahat.metrics.ranking import class_scores
 from betahat.metrics.roc_curve import Roc
 
 
@@ -84,10 +86,10 @@ def test_counts_and_merged_pieces_act_as_repeated_rows():
     score, other = (rng.normal(size=(2, 90)) + y).round(1)
     repeated = [np.repeat(values, counts) for values in (y, score, other)]
     expected = bh.roc(*repeated[:2])
-    merged = class_scores(y[:0], score[:0], counts[:0])
+    merged = class_scores(y[:0], score[:0], RowWeights(counts[:0]))
     for rows in np.array_split(np.argsort(y), 5):
-        piece = class_scores(y[rows], score[rows], counts[rows])
-        merged = ClassScores(*(a.merge(b) for a, b in zip(merged, piece, strict=True)))
+        piece = class_scores(y[rows], score[rows], RowWeights(counts[rows]))
+        merged = merge(merged, piece)
     for roc in (bh.roc(y, score, counts=counts), Roc.of(merged, (False, True))):
         assert_allclose(roc.auc_interval(), expected.auc_interval())
         assert roc.thresholds().equals(expected.thresholds())

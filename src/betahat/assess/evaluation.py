@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from betahat.assess.costs import RATES, Costs
 from betahat.assess.deviance import INFINITE_DEVIANCE, own_deviance
 from betahat.assess.metric_sums import (
     ClassificationSums,
@@ -29,10 +28,10 @@ from betahat.design.replaying import columns_replayed, unchosen_gaps
 from betahat.families.family import Family
 from betahat.formula import Expr, columns_of
 from betahat.inference.effects.average_predictions import with_groups
+from betahat.metrics.aucs import ClassAucs
 from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.catalog import METRICS
-from betahat.metrics.class_aucs import ClassAucs
-from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.confusion_matrix import RATES, Confusion, Costs
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.results.back_transform import Scale, on_scale
@@ -212,7 +211,7 @@ def evaluate(
         and event == positive_index(classes)
         and is_alphabetical_guess(classes, named)
     )
-    costs.check(classes, event, is_guess)
+    costs.require_positive(classes, event, is_guess)
     groups = None if by is None else grouping(by, source)
 
     def judge(block: Block) -> tuple[_Tally, ByGroup]:

@@ -12,12 +12,13 @@ from betahat.base.errors import DataError
 from betahat.base.levels import Label
 from betahat.design import Block
 from betahat.design.block import times, total
+from betahat.metrics.arithmetic import RowWeights
+from betahat.metrics.aucs import ClassAucs, scores_by_class
 from betahat.metrics.calibration import BinSums, bin_sums, equal_edges
 from betahat.metrics.catalog import metric_names
-from betahat.metrics.class_aucs import ClassAucs, scores_by_class
 from betahat.metrics.confusion_matrix import Confusion, confusion_counts
 from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
-from betahat.metrics.ranking import ClassScores, area, class_scores
+from betahat.metrics.ranking import ClassScores, area_under_curve, class_scores
 from betahat.metrics.roc_curve import Roc
 from betahat.results.model import ClassModel, Model
 
@@ -35,7 +36,7 @@ class ClassificationSums(NamedTuple):
     @property
     def mass(self) -> float:
         """The total weight."""
-        return self.losses.nobs
+        return self.losses.total_weight
 
     @property
     def scaled_matrix(self) -> Array:
@@ -124,7 +125,7 @@ def sum_metrics(
     y, mass, trials, weights = observed
     if len(values) == 1:
         summed = total(deviance.of_numbers(y, values[0]), mass) if deviance else None
-        return RegressionSums(RegressionMetrics.of(y, values[0], mass), summed)
+        return RegressionSums(RegressionMetrics.of(y, values[0], RowWeights(mass)), summed)
     least_loss = 0.0
     if trials is not None:
         # A row of trials is its failures and its successes.
@@ -136,16 +137,17 @@ def sum_metrics(
         y, rows = np.nonzero(outcomes)
         mass = times(outcomes[y, rows], None if mass is None else mass[rows])
         values, weights = values[:, rows], None if weights is None else weights[rows]
+    each = RowWeights(mass, weights)
     n_classes, probabilities = len(values) - 1, without_log_underflows(values)[1:]
-    matrix = confusion_counts(y, values[0].astype(np.intp), n_classes, mass, weights)
-    losses, bins = loss_sums(y, values[1:].T, mass), None
+    matrix = confusion_counts(y, values[0].astype(np.intp), n_classes, each)
+    losses, bins = loss_sums(y, values[1:].T, each), None
     if n_classes > 2:
-        scores = scores_by_class(y, probabilities.T, mass, weights)
+        scores = scores_by_class(y, probabilities.T, each)
     else:
         events, probability = y == event, probabilities[event]
-        scores = (class_scores(events, probability, mass, weights),)
-        bins = bin_sums(events, probability, equal_edges(), mass, weights) if calibrate else None
-    nobs = losses.nobs if weights is None else total(1 / weights, mass)
+        scores = (class_scores(events, probability, each),)
+        bins = bin_sums(events, probability, equal_edges(), each) if calibrate else None
+    nobs = losses.total_weight if weights is None else total(1 / weights, mass)
     summed = 2 * (losses.log - least_loss) if deviance else None
     return ClassificationSums(matrix, losses, scores, bins, nobs, summed)
 
@@ -171,5 +173,5 @@ def auc_of(sums: ClassificationSums) -> float:
     if np.count_nonzero(sums.matrix.sum(axis=1)) < 2:
         return np.nan
     if len(sums.scores) == 1:
-        return area(*sums.scores[0].ranked())
+        return area_under_curve(*sums.scores[0].sort())
     return ClassAucs.of(sums.scores, range(len(sums.scores))).macro

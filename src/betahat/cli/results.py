@@ -37,7 +37,7 @@ def as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
 
 def rates_at(compared: "Comparison", threshold: float, aims: AimFlags) -> dict[str, float]:
     """Return the best model's out-of-fold rates at a threshold, and any cost."""
-    from betahat.assess.costs import Costs
+    from betahat.metrics.confusion_matrix import Costs
 
     return Costs(aims.cost_fp, aims.cost_fn).rates(compared.roc().confusion(threshold))
 

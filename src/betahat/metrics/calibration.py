@@ -10,9 +10,9 @@ from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import require_choice, require_count
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
-from betahat.metrics.inputs import binary, complete_rows
+from betahat.metrics.arithmetic import RowWeights, normal_margin, ratio
+from betahat.metrics.inputs import mark_positive, read_inputs
 from betahat.metrics.losses import require_probabilities
-from betahat.metrics.rates import normal_margin, ratio
 
 if TYPE_CHECKING:
     import polars as pl
@@ -35,17 +35,12 @@ def equal_edges(bins: int = 10) -> Floats:
     return np.arange(bins + 1) / bins
 
 
-def bin_sums(
-    events: Bools,
-    probability: Array,
-    edges: Floats,
-    mass: Floats | None = None,
-    weights: Floats | None = None,
-) -> BinSums:
+def bin_sums(events: Bools, probability: Array, edges: Floats, weights: RowWeights) -> BinSums:
     """Sum rows by bin. A bin includes its upper edge, and the first its lower edge too."""
     bins = np.searchsorted(edges[1:-1], probability)
-    mass, unit = np.ones(len(bins)) if mass is None else mass, 1.0 if weights is None else weights
-    columns = mass, mass * events, mass * probability, mass / unit, mass * unit
+    total = np.ones(len(bins)) if weights.total is None else weights.total
+    sampling = 1.0 if weights.sampling is None else weights.sampling
+    columns = total, total * events, total * probability, total / sampling, total * sampling
     return BinSums(*(np.bincount(bins, x, len(edges) - 1).astype(np.float64) for x in columns))
 
 
@@ -80,7 +75,7 @@ class Calibration(Displayed):
     def _table(self, level: float) -> dict[str, Any]:
         used = self.sums.rows > 0
         rows, events, expected, nobs, squared_weights = (sums[used] for sums in self.sums)
-        # Unequal weights are worth Kish's effective number of rows.
+        # With unequal weights, the interval uses Kish's effective sample size.
         rows, events, expected = np.array([rows, events, expected]) * (rows / squared_weights)
         z = normal_margin(level)
         centre = events + z**2 / 2
@@ -125,13 +120,12 @@ def calibration(
     """
     require_count("bins", bins, most=_MOST_BINS)
     require_choice("equal", equal, ("width", "rows"))
-    rows = complete_rows(counts, weights, truth=truth, probability=probability)
+    rows = read_inputs(counts, weights, truth=truth, probability=probability)
     require_probabilities(rows.numbers("probability", matrix=True))
-    events, names = binary(rows.labels("truth"), positive)
+    events, names = mark_positive(rows.labels("truth"), positive)
     values = rows.scores_for("probability", names[1], classes)
     edges = equal_edges(bins)
     if equal == "rows":
-        edges[1:-1] = np.quantile(values, edges[1:-1], method="inverted_cdf", weights=rows.mass)
-    return Calibration(
-        bin_sums(events, values, edges, rows.mass, rows.weights), edges, names[1], rows.notes
-    )
+        inner = edges[1:-1]
+        inner[:] = np.quantile(values, inner, method="inverted_cdf", weights=rows.weights.total)
+    return Calibration(bin_sums(events, values, edges, rows.weights), edges, names[1], rows.notes)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,36 +18,53 @@ from betahat.base.levels import (
     order_labels,
     positive_index,
 )
+from betahat.metrics.arithmetic import RowWeights, average, ratio
 from betahat.metrics.inputs import (
-    Vectors,
-    binary,
-    complete_rows,
-    completed,
+    MetricInputs,
+    mark_positive,
+    read_inputs,
     recode,
     require_threshold,
+    with_other_class,
 )
-from betahat.metrics.rates import Outcomes, average, ratio
 
 if TYPE_CHECKING:
     import polars as pl
 
+RATES = ("sensitivity", "specificity", "precision", "npv", "f1")
+
 
 def confusion_counts(
-    truth: Ints | Bools,
-    predicted: Ints | Bools,
-    n_classes: int,
-    mass: Floats | None = None,
-    weights: Floats | None = None,
+    truth: Ints | Bools, predicted: Ints | Bools, n_classes: int, weights: RowWeights
 ) -> Array:
-    """Count class codes into a matrix with the truth in rows. Matrices merge by `+`.
-
-    `mass` is each row's count times its weight. Without `weights`, the matrix is of integers.
-    """
+    """Cross-tabulate class codes, with the truth in rows. Only weights make it hold floats."""
     cells = truth.astype(np.intp)
     cells *= n_classes
     cells += predicted
-    matrix = np.bincount(cells, mass, n_classes**2).reshape(n_classes, n_classes)
-    return matrix.astype(np.int64) if weights is None else matrix
+    matrix = np.bincount(cells, weights.total, n_classes**2).reshape(n_classes, n_classes)
+    return matrix.astype(np.int64) if weights.sampling is None else matrix
+
+
+class BinaryCounts(NamedTuple):
+    """True and false positives and negatives: an entry for each class or threshold."""
+
+    tp: Array
+    fp: Array
+    tn: Array
+    fn: Array
+
+    def rates(self) -> dict[str, Floats]:
+        """Return every rate by name."""
+        tp, fp, tn, fn = self
+        return {
+            "sensitivity": ratio(tp, tp + fn),
+            "specificity": ratio(tn, tn + fp),
+            "false_positive_rate": ratio(fp, tn + fp),
+            "false_negative_rate": ratio(fn, tp + fn),
+            "precision": ratio(tp, tp + fp),
+            "npv": ratio(tn, tn + fn),
+            "f1": ratio(2 * tp, 2 * tp + fp + fn),
+        }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,26 +109,26 @@ class Confusion(Displayed):
     @property
     def tp(self) -> float:
         """Positive rows predicted positive."""
-        return self._count(self._outcomes().tp)
+        return self._of_positive(self._counts().tp)
 
     @property
     def fp(self) -> float:
         """Negative rows predicted positive."""
-        return self._count(self._outcomes().fp)
+        return self._of_positive(self._counts().fp)
 
     @property
     def tn(self) -> float:
         """Negative rows predicted negative."""
-        return self._count(self._outcomes().tn)
+        return self._of_positive(self._counts().tn)
 
     @property
     def fn(self) -> float:
         """Positive rows predicted negative."""
-        return self._count(self._outcomes().fn)
+        return self._of_positive(self._counts().fn)
 
     @property
     def sensitivity(self) -> float:
-        """The share of positive rows that are found; also called recall."""
+        """The share of positive rows that are found; also is_positive recall."""
         return self._rates()["sensitivity"]
 
     @property
@@ -146,8 +163,8 @@ class Confusion(Displayed):
 
     def cost(self, *, cost_fp: float | None = None, cost_fn: float | None = None) -> float:
         """Return the mean cost of a row's false positives and negatives. A cost left out is 1."""
-        alarm, miss = require_cost("cost_fp", cost_fp), require_cost("cost_fn", cost_fn)
-        return float(ratio(alarm * self.fp + miss * self.fn, self.matrix.sum()))
+        per_fp, per_fn = Costs(cost_fp, cost_fn).or_one()
+        return float(ratio(per_fp * self.fp + per_fn * self.fn, self.matrix.sum()))
 
     def table(self) -> "pl.DataFrame":
         """Return the matrix with its labels: `truth`, then a column for each predicted class."""
@@ -193,17 +210,17 @@ class Confusion(Displayed):
             )
         return self.classes.index(self.positive)
 
-    def _count(self, by_class: Array) -> float:
+    def _of_positive(self, by_class: Array) -> float:
         count: float = by_class[self._event()].item()
         return count
 
-    def _outcomes(self) -> Outcomes:
+    def _counts(self) -> BinaryCounts:
         tp = self.matrix.diagonal()
         fp, fn = self.matrix.sum(axis=0) - tp, self.matrix.sum(axis=1) - tp
-        return Outcomes(tp, fp, np.maximum(self.matrix.sum() - tp - fp - fn, 0), fn)
+        return BinaryCounts(tp, fp, np.maximum(self.matrix.sum() - tp - fp - fn, 0), fn)
 
     def _rates(self) -> dict[str, float]:
-        return {name: float(rate[self._event()]) for name, rate in self._outcomes().rates().items()}
+        return {name: float(rate[self._event()]) for name, rate in self._counts().rates().items()}
 
     def _table(self) -> dict[str, Any]:
         names = [label_text(label) for label in self.classes]
@@ -211,27 +228,52 @@ class Confusion(Displayed):
 
     def _by_class(self) -> dict[str, Any]:
         names = [label_text(label) for label in self.classes]
-        return {"class": names, "n": self.matrix.sum(axis=1), **self._outcomes().rates()}
+        return {"class": names, "n": self.matrix.sum(axis=1), **self._counts().rates()}
 
     def _averages(self) -> dict[str, Any]:
-        outcomes, sizes = self._outcomes(), self.matrix.sum(axis=1)
-        pooled = Outcomes(*(counts.sum() for counts in outcomes)).rates()
+        counts, sizes = self._counts(), self.matrix.sum(axis=1)
+        pooled = BinaryCounts(*(column.sum() for column in counts)).rates()
         return {"average": ["macro", "micro", "weighted"]} | {
             name: [average(rate, 1), float(pooled[name]), average(rate, sizes)]
-            for name, rate in outcomes.rates().items()
+            for name, rate in counts.rates().items()
         }
 
 
-def require_cost(option: str, value: object) -> float:
-    """Return the cost of one mistake, which is 1 unless it is given."""
-    if value is None:
-        return 1.0
-    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
-        raise BetahatError(f"{option} must be a positive number, not {value!r}.")
-    return float(value)
+@dataclass(frozen=True)
+class Costs:
+    """What a false positive and a false negative cost, where the user has said."""
+
+    cost_fp: float | None = None
+    cost_fn: float | None = None
+
+    def __post_init__(self) -> None:
+        for option, cost in vars(self).items():
+            if cost is not None and not (isinstance(cost, Real) and 0 < float(cost) < np.inf):
+                raise BetahatError(f"{option} must be a positive number, not {cost!r}.")
+
+    @property
+    def are_given(self) -> bool:
+        """Whether the user gave either."""
+        return self.cost_fp is not None or self.cost_fn is not None
+
+    def or_one(self) -> tuple[float, float]:
+        """Return both costs, with 1 for one that was left out."""
+        return float(self.cost_fp or 1), float(self.cost_fn or 1)
+
+    def require_positive(self, classes: tuple[Label, ...], event: int, is_guess: bool) -> None:
+        """Refuse costs unless there are two classes, and the positive one is not a guess."""
+        if self.are_given and len(classes) != 2:
+            raise BetahatError("Costs are for a response of two classes. Leave them out.")
+        if self.are_given and is_guess:
+            raise guessed_positive_error(classes[1 - event], classes[event])
+
+    def rates(self, confusion: Confusion) -> dict[str, float]:
+        """Return the rates of a matrix of two classes, and any cost."""
+        rates = {name: getattr(confusion, name) for name in ("null_error_rate", *RATES)}
+        return rates | ({"cost": confusion.cost(**vars(self))} if self.are_given else {})
 
 
-def guessed_positive(negative: Label, positive: Label) -> BetahatError:
+def guessed_positive_error(negative: Label, positive: Label) -> BetahatError:
     """Return the refusal of costs for a positive class that nobody chose."""
     return BetahatError(
         f"Costs and sensitivity depend on which of {negative!r} and {positive!r} is the positive "
@@ -270,15 +312,15 @@ def confusion(
     >>> confusion(["no", "no", "yes", "yes"], [0.1, 0.3, 0.15, 0.9], threshold=0.2).sensitivity
     0.5
     """
-    rows = complete_rows(counts, weights, truth=truth, predicted=predicted)
+    rows = read_inputs(counts, weights, truth=truth, predicted=predicted)
     if threshold is None:
         return _of_labels(rows, positive)
     threshold = require_threshold(threshold)
     labels = rows.labels("truth")
-    events, classes = binary(labels, positive)
+    events, classes = mark_positive(labels, positive)
     # A Python float would be rounded to the precision of float32 scores.
-    called = rows.numbers("predicted") > np.float64(threshold)
-    matrix = confusion_counts(events, called, 2, rows.mass, rows.weights)
+    is_positive = rows.numbers("predicted") > np.float64(threshold)
+    matrix = confusion_counts(events, is_positive, 2, rows.weights)
     levels = order_labels(classes, rows.fields["truth"].declared)
     if levels != classes and len(labels.labels) <= 2:
         matrix = matrix[::-1, ::-1]
@@ -287,7 +329,7 @@ def confusion(
     return Confusion(matrix, levels, classes[1], threshold, rows.notes)
 
 
-def _of_labels(rows: Vectors, positive: Label | None) -> Confusion:
+def _of_labels(rows: MetricInputs, positive: Label | None) -> Confusion:
     truth = rows.labels("truth")
     if rows.fields["predicted"].kind == "number":
         values = rows.numbers("predicted")
@@ -305,12 +347,12 @@ def _of_labels(rows: Vectors, positive: Label | None) -> Confusion:
     if len(labels) > MAX_CLASSES:
         raise LimitError(f"The labels make more than {MAX_CLASSES:,} classes. Group some of them.")
     if len(labels) == 1 and positive is not None:
-        labels = list(completed(labels[0], positive))
+        labels = list(with_other_class(labels[0], positive))
     classes = order_labels(
         labels, rows.fields["truth"].declared or rows.fields["predicted"].declared
     )
     codes = recode(truth, classes).codes, recode(predicted, classes).codes
     if positive is not None or len(classes) == 2:
         positive = classes[positive_index(classes, positive)]
-    matrix = confusion_counts(*codes, len(classes), rows.mass, rows.weights)
+    matrix = confusion_counts(*codes, len(classes), rows.weights)
     return Confusion(matrix, classes, positive, notes=rows.notes)

@@ -1,4 +1,4 @@
-"""Users' vectors as class codes, numbers and counts, without their incomplete rows."""
+"""Read the vectors that users give to a metric, and drop their incomplete rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,10 +20,11 @@ from betahat.base.levels import (
     order_labels,
     positive_index,
 )
+from betahat.metrics.arithmetic import RowWeights
 from betahat.sources import Column, Field, Labels, column_of, is_missing
 from betahat.sources.frames.in_memory import require_one_index
 
-_PAIRS: tuple[tuple[Label, Label], ...] = (
+_USUAL_PAIRS: tuple[tuple[Label, Label], ...] = (
     *((0, 1), (False, True), (-1, 1), ("No", "Yes"), ("no", "yes"), ("NO", "YES"), ("N", "Y")),
 )
 # Before a class's name, in the headings that `augment` and cross-validation write.
@@ -31,14 +32,13 @@ _PREFIXES = ("", "prob_", "p_")
 
 
 @dataclass(frozen=True, eq=False)
-class Vectors:
+class MetricInputs:
     """Equally long vectors, by argument name, in which nothing is missing."""
 
     columns: Mapping[str, Column]
     fields: Mapping[str, Field]
     headings: Mapping[str, Sequence[str]]  # of the arguments that were data frames
-    mass: Floats | None  # each row's count times its weight
-    weights: Floats | None  # brought to a mean of one
+    weights: RowWeights  # sampling weights have a mean of one
     notes: tuple[str, ...]
 
     def numbers(self, name: str, *, matrix: bool = False) -> Array:
@@ -50,8 +50,8 @@ class Vectors:
         """Return an argument as codes of the labels that occur in it, in level order."""
         column = self.columns[name]
         if not isinstance(column, Labels):
-            column = _coded(_vector(column, name))
-        used = _used(column)
+            column = _as_labels(_vector(column, name))
+        used = _codes_used(column)
         if len(used) > MAX_CLASSES:
             raise LimitError(
                 f"{name!r} has {len(used):,} distinct values, past the limit of {MAX_CLASSES:,} "
@@ -59,6 +59,13 @@ class Vectors:
             )
         classes = order_labels((column.labels[i] for i in used), self.fields[name].declared)
         return recode(column, classes)
+
+    def varied_truth(self) -> Labels:
+        """Return the true labels, refusing rows that are all of one class."""
+        truth = self.labels("truth")
+        if len(truth.labels) == 1:
+            raise one_class_error(truth.labels[0])
+        return truth
 
     def scores_for(self, name: str, positive: Label, classes: object) -> Array:
         """Return a vector of scores, or the positive class's column of a matrix of them."""
@@ -68,7 +75,7 @@ class Vectors:
         return matrix[:, find_label(positive, truth.labels, "positive")]
 
     def by_class(self, name: str, classes: Any) -> tuple[Labels, Array]:
-        """Return a matrix with a column a class, and the truth as the numbers of its columns."""
+        """Return a matrix with a column for each class, and the truth coded in that order."""
         truth, matrix = self.labels("truth"), self.numbers(name, matrix=True)
         headings = self.headings[name]
         if classes is not None:
@@ -78,7 +85,9 @@ class Vectors:
             else:
                 classes = listed.ravel().tolist()
         else:
-            classes = _classes_in(headings, truth.labels) or _usual_order(truth.labels, name)
+            classes = _classes_from_headings(headings, truth.labels) or _default_column_order(
+                truth.labels, name
+            )
         if matrix.ndim != 2 or not matrix.shape[1] == len(classes) == len(set(classes)):
             raise DataError(
                 f"{name!r} needs one column for each of the classes {listing(classes)}, but has "
@@ -89,10 +98,10 @@ class Vectors:
         return recode(truth, classes), matrix
 
 
-def complete_rows(counts: object, weights: object, **vectors: object) -> Vectors:
+def read_inputs(counts: object, weights: object, **vectors: object) -> MetricInputs:
     """Read vectors by position, and drop with a warning the rows where any is missing."""
-    amounts = {k: v for k, v in {"counts": counts, "weights": weights}.items() if v is not None}
-    vectors |= amounts
+    weightings = {k: v for k, v in {"counts": counts, "weights": weights}.items() if v is not None}
+    vectors |= weightings
     columns, fields, headings = {}, {}, {}
     for name, values in vectors.items():
         columns[name], fields[name], headings[name] = _read(values, name)
@@ -100,30 +109,32 @@ def complete_rows(counts: object, weights: object, **vectors: object) -> Vectors
         lengths = ", ".join(f"{name!r} has {len(column):,}" for name, column in columns.items())
         raise DataError(f"The arguments must have the same length, but {lengths}.")
     require_one_index(vectors)
-    missing = {name: is_missing(column) for name, column in columns.items() if _has_gaps(column)}
+    missing = {name: is_missing(column) for name, column in columns.items() if _has_missing(column)}
     notes = []
     if missing:
         keep = ~np.logical_or.reduce(list(missing.values()))
         where = ", ".join(f"{name}: {marks.sum():,}" for name, marks in missing.items())
         notes = [f"Dropped {counted(int((~keep).sum()), 'row')} with missing values ({where})."]
         columns = {name: column[keep] for name, column in columns.items()}
-    for name in amounts:
-        columns[name] = _amounts(columns[name], fields[name], name)
-    for name in amounts:
+    for name in weightings:
+        columns[name] = _checked_weights(columns[name], fields[name], name)
+    for name in weightings:
         used = np.asarray(columns[name]) > 0
         columns = {name: column[used] for name, column in columns.items()}
     if not len(columns["truth"]):
         raise DataError(" ".join(["There are no rows to judge.", *notes]))
     warn(*notes)
-    mass, scaled = (np.asarray(columns[k]) if k in amounts else None for k in ("counts", "weights"))
+    total, scaled = (
+        np.asarray(columns[name]) if name in weightings else None for name in ("counts", "weights")
+    )
     if scaled is not None:
         scaled = scaled / scaled.max()
-        scaled /= np.average(scaled, weights=mass)
-        mass = scaled if mass is None else mass * scaled
-    return Vectors(columns, fields, headings, mass, scaled, tuple(notes))
+        scaled /= np.average(scaled, weights=total)
+        total = scaled if total is None else total * scaled
+    return MetricInputs(columns, fields, headings, RowWeights(total, scaled), tuple(notes))
 
 
-def binary(truth: Labels, positive: Label | None) -> tuple[Bools, tuple[Label, Label]]:
+def mark_positive(truth: Labels, positive: Label | None) -> tuple[Bools, tuple[Label, Label]]:
     """Mark the rows of the positive class, and name the negative and positive classes."""
     classes = tuple(truth.labels)
     if len(classes) != 2 and positive is None:
@@ -132,15 +143,19 @@ def binary(truth: Labels, positive: Label | None) -> tuple[Bools, tuple[Label, L
             "expected. Name the class that the score is for with positive=."
         )
     if len(classes) == 1 and positive is not None:
-        classes = completed(classes[0], positive)
+        classes = with_other_class(classes[0], positive)
     event = positive_index(classes, positive)
     other = classes[1 - event] if len(classes) == 2 else f"not {label_text(classes[event])}"
     return truth.codes == event, (other, classes[event])
 
 
 def is_alphabetical_guess(classes: Sequence[Label], positive: Label | None) -> bool:
-    """Whether nothing but the alphabet says which of two classes, in level order, is positive."""
-    if positive is not None or not all(isinstance(label, str) for label in classes):
+    """Whether there are two classes, and only alphabetical order says which is positive."""
+    if (
+        positive is not None
+        or len(classes) != 2
+        or not all(isinstance(label, str) for label in classes)
+    ):
         return False
     backwards = classes[::-1]
     by_convention = classes[positive_index(classes)] == backwards[positive_index(backwards)]
@@ -152,21 +167,29 @@ def recode(column: Labels, classes: Sequence[Label]) -> Labels:
     if list(column.labels) == list(classes):
         return Labels(column.codes, tuple(classes))
     lookup = np.zeros(len(column.labels), np.int16)
-    for code in _used(column):
+    for code in _codes_used(column):
         lookup[code] = label_place(column.labels[code], classes)
     return Labels(lookup[column.codes], tuple(classes))
 
 
-def completed(only: Label, positive: Label) -> tuple[Label, Label]:
-    """Name two classes where the rows show `only` one, which stays first."""
+def with_other_class(only: Label, positive: Label) -> tuple[Label, Label]:
+    """Return the only class that the rows have, and a name for the class that they lack."""
     try:
         find_label(positive, [only], "positive")
     except DataError:
         return only, positive
-    for pair in _PAIRS:
+    for pair in _USUAL_PAIRS:
         if only in pair and isinstance(only, bool) == isinstance(pair[0], bool):
             return only, pair[1 - pair.index(only)]
     return only, f"not {label_text(only)}"
+
+
+def one_class_error(label: Label) -> DataError:
+    """Return the refusal to rank rows that are all of one class."""
+    return DataError(
+        f"A ROC curve needs rows of both classes, but every row is of the one class {label!r}. "
+        "Use more rows, or confusion() for the rates that are defined."
+    )
 
 
 def require_threshold(threshold: object) -> float:
@@ -176,7 +199,7 @@ def require_threshold(threshold: object) -> float:
     return float(threshold)
 
 
-def _classes_in(headings: Sequence[str], labels: Sequence[Label]) -> list[Label]:
+def _classes_from_headings(headings: Sequence[str], labels: Sequence[Label]) -> list[Label]:
     """Read the classes from a frame's headings; empty unless they name every label."""
     known = {loose_text(label): label for label in labels}
     for prefix in _PREFIXES:
@@ -190,7 +213,7 @@ def _classes_in(headings: Sequence[str], labels: Sequence[Label]) -> list[Label]
     return []
 
 
-def _usual_order(labels: Sequence[Label], name: str) -> Sequence[Label]:
+def _default_column_order(labels: Sequence[Label], name: str) -> Sequence[Label]:
     """Return the order of a matrix's unnamed columns, if betahat and scikit-learn agree on it."""
     plain = sorted(labels, key=lambda label: (isinstance(label, str), label))
     if plain != list(labels):
@@ -218,7 +241,7 @@ def _read(values: Any, name: str) -> tuple[Column, Field, list[str]]:
     return *column_of(values, name), []
 
 
-def _has_gaps(column: Column) -> bool:
+def _has_missing(column: Column) -> bool:
     if isinstance(column, Labels):
         return bool(column.codes.min(initial=0) < 0)
     return column.dtype.kind == "f" and bool(np.isnan(column.min(initial=0)))
@@ -240,7 +263,7 @@ def _vector(column: Array, name: str) -> Array:
     return column
 
 
-def _amounts(column: Column, field: Field, name: str) -> Floats:
+def _checked_weights(column: Column, field: Field, name: str) -> Floats:
     values = _vector(_numeric(column, field, name), name).astype(np.float64)
     possible = (np.isfinite(values) & (values >= 0)).all()
     if name == "counts" and not (possible and (values == np.floor(values)).all()):
@@ -253,8 +276,8 @@ def _amounts(column: Column, field: Field, name: str) -> Floats:
     return values
 
 
-def _coded(values: Array) -> Labels:
-    """Code numbers as labels, without a sort where they are close whole numbers."""
+def _as_labels(values: Array) -> Labels:
+    """Code numbers as labels, without sorting if they are integers in a small range."""
     low, high = values.min().item(), values.max().item()
     if high - low < MAX_CLASSES and low > -(2**14) and high < 2**14:
         codes = values.astype(np.int16)
@@ -265,7 +288,7 @@ def _coded(values: Array) -> Labels:
     return Labels(np.searchsorted(distinct, values), distinct.tolist())
 
 
-def _used(column: Labels) -> Ints:
+def _codes_used(column: Labels) -> Ints:
     if len(column.labels) <= 2:
         return np.arange(int(column.codes.min()), int(column.codes.max()) + 1)
     return np.flatnonzero(np.bincount(column.codes))

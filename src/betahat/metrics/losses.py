@@ -1,53 +1,42 @@
 """Average losses: of probabilities, and of predicted numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.base.arrays import Array, Bools, Floats, Ints
+from betahat.base.arrays import Array, Bools, Ints
 from betahat.base.display import Displayed, Summary, number
 from betahat.base.errors import DataError
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
-from betahat.metrics.inputs import binary, complete_rows
-from betahat.metrics.rates import ratio
+from betahat.metrics.arithmetic import UNWEIGHTED, RowWeights, ratio
+from betahat.metrics.inputs import MetricInputs, mark_positive, read_inputs
 
 # Probabilities that were rounded for export still sum to 1 within this, for each class.
 _ROUNDING = 0.005
 
 
-def _sum(values: Floats, counts: Floats | None) -> float:
-    if counts is None:
-        return float(values.sum())
-    return float(values[counts > 0] @ counts[counts > 0])
-
-
-def _size(values: Array, counts: Floats | None) -> float:
-    size = float(len(values) if counts is None else counts.sum())
-    return int(size) if size.is_integer() else size  # weights need not be whole
-
-
 class LossSums(NamedTuple):
     """The summed losses of probabilities. They merge element by element."""
 
-    nobs: float
+    total_weight: float
     log: float
     squared: float
 
     @property
     def log_loss(self) -> float:
         """The mean of −log(probability of the true class)."""
-        return float(ratio(self.log, self.nobs))
+        return float(ratio(self.log, self.total_weight))
 
     @property
     def brier_score(self) -> float:
         """The mean squared error: of one class's probability for two, summed over more."""
-        return float(ratio(self.squared, self.nobs))
+        return float(ratio(self.squared, self.total_weight))
 
 
-def loss_sums(truth: Ints | Bools, probability: Array, counts: Floats | None = None) -> LossSums:
+def loss_sums(truth: Ints | Bools, probability: Array, weights: RowWeights) -> LossSums:
     """Sum the losses of a matrix with a column for each code, or of the probability of code 1.
 
     In a matrix, a negative entry is the logarithm of a probability too small to represent.
@@ -63,7 +52,7 @@ def loss_sums(truth: Ints | Bools, probability: Array, counts: Floats | None = N
             np.log(logs, out=logs, where=logs >= 0)
             np.maximum(errors, 0.0, out=errors)[right] -= 1
             squares = np.einsum("ij,ij->i", errors, errors) / (2 if errors.shape[1] == 2 else 1)
-    return LossSums(_size(truth, counts), abs(_sum(logs, counts)), _sum(squares, counts))
+    return LossSums(weights.total_weight(len(truth)), abs(weights.sum(logs)), weights.sum(squares))
 
 
 def require_probabilities(values: Array) -> None:
@@ -76,24 +65,18 @@ def require_probabilities(values: Array) -> None:
     if values.ndim == 2:
         allowed = min(_ROUNDING * values.shape[1], 0.05)
         if np.abs(values.sum(axis=1, dtype=np.float64) - 1).max() > allowed:
-            raise DataError("Each row of 'probability' must sum to 1. Pass a column a class.")
+            raise DataError(
+                "Each row of 'probability' must sum to 1. Pass a column for each class."
+            )
 
 
-def _losses(
-    truth: object,
-    probability: object,
-    positive: Label | None,
-    classes: object,
-    counts: object,
-    weights: object,
-) -> LossSums:
-    rows = complete_rows(counts, weights, truth=truth, probability=probability)
+def _losses(rows: MetricInputs, positive: Label | None, classes: object) -> LossSums:
     values = rows.numbers("probability", matrix=True)
     require_probabilities(values)
     if values.ndim == 2 and positive is None:
-        return loss_sums(rows.by_class("probability", classes)[0].codes, values, rows.mass)
-    events, names = binary(rows.labels("truth"), positive)
-    return loss_sums(events, rows.scores_for("probability", names[1], classes), rows.mass)
+        return loss_sums(rows.by_class("probability", classes)[0].codes, values, rows.weights)
+    events, names = mark_positive(rows.labels("truth"), positive)
+    return loss_sums(events, rows.scores_for("probability", names[1], classes), rows.weights)
 
 
 @checks_keywords
@@ -113,7 +96,7 @@ def log_loss(
     Parameters
     ----------
     truth : vector of labels
-    probability : vector for the positive class, or matrix with a column a class
+    probability : vector for the positive class, or matrix with a column for each class
     positive, classes, counts, weights
         As in `roc`.
 
@@ -122,7 +105,8 @@ def log_loss(
     >>> round(log_loss([0, 1], [0.5, 0.5]), 4)
     0.6931
     """
-    return _losses(truth, probability, positive, classes, counts, weights).log_loss
+    rows = read_inputs(counts, weights, truth=truth, probability=probability)
+    return _losses(rows, positive, classes).log_loss
 
 
 @checks_keywords
@@ -140,7 +124,8 @@ def brier_score(
     For two classes it is that of one class's probability, from 0 to 1. For more it is summed over
     the classes, from 0 to 2.
     """
-    return _losses(truth, probability, positive, classes, counts, weights).brier_score
+    rows = read_inputs(counts, weights, truth=truth, probability=probability)
+    return _losses(rows, positive, classes).brier_score
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,30 +135,26 @@ class RegressionMetrics(Displayed):
     nobs: float
     squared_error: float
     absolute_error: float
-    origin: float  # one true value, from which the mean is measured so that offsets cost no digits
+    origin: float  # one true value; `mean` is relative to it, which keeps digits far from zero
     mean: float
     spread: float  # the truth's sum of squares about its mean
     notes: tuple[str, ...] = ()
 
     @classmethod
     def of(
-        cls,
-        truth: Array,
-        predicted: Array,
-        counts: Floats | None = None,
-        notes: tuple[str, ...] = (),
+        cls, truth: Array, predicted: Array, weights: RowWeights = UNWEIGHTED
     ) -> "RegressionMetrics":
         """Sum the errors of some rows."""
-        nobs = _size(truth, counts)
+        nobs = weights.total_weight(len(truth))
         if not nobs:
-            return cls(0, 0.0, 0.0, 0.0, 0.0, 0.0, notes)
-        origin = float(truth[0 if counts is None else counts.argmax()])
+            return cls(0, 0.0, 0.0, 0.0, 0.0, 0.0)
+        origin = float(truth[0 if weights.total is None else weights.total.argmax()])
         with np.errstate(over="ignore"):
             errors = np.abs(np.subtract(truth, predicted, dtype=np.float64))
             shifted = np.subtract(truth, origin, dtype=np.float64)
-            mean = _sum(shifted, counts) / nobs
-            squared, spread = _sum(errors**2, counts), _sum((shifted - mean) ** 2, counts)
-        return cls(nobs, squared, _sum(errors, counts), origin, mean, spread, notes)
+            mean = weights.sum(shifted) / nobs
+            squared, spread = weights.sum(errors**2), weights.sum((shifted - mean) ** 2)
+        return cls(nobs, squared, weights.sum(errors), origin, mean, spread)
 
     def merge(self, other: "RegressionMetrics") -> "RegressionMetrics":
         """Combine the sums of two sets of rows."""
@@ -188,7 +169,6 @@ class RegressionMetrics(Displayed):
             self.origin,
             self.mean + gap * other.nobs / nobs,
             self.spread + other.spread + gap * gap * self.nobs * other.nobs / nobs,
-            self.notes + other.notes,
         )
 
     @property
@@ -229,9 +209,9 @@ def regression_metrics(
     >>> regression_metrics([1, 2, 3, 6], [2, 2, 3, 5]).mae
     0.5
     """
-    rows = complete_rows(counts, weights, truth=truth, predicted=predicted)
+    rows = read_inputs(counts, weights, truth=truth, predicted=predicted)
     vectors = {name: rows.numbers(name) for name in ("truth", "predicted")}
     for name, values in vectors.items():
         if np.isinf(values).any():
             raise DataError(f"{name!r} has an infinite value. Drop or correct those rows.")
-    return RegressionMetrics.of(vectors["truth"], vectors["predicted"], rows.mass, rows.notes)
+    return replace(RegressionMetrics.of(**vectors, weights=rows.weights), notes=rows.notes)

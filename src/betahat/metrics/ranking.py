@@ -1,64 +1,56 @@
-"""Scores sorted within each class, from which AUC, its variance and the ROC curve are counted."""
+"""Scores sorted within each class, and their rank statistics: AUC, KS and gains."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.workers import in_parallel
-from betahat.metrics.rates import ratio
+from betahat.metrics.arithmetic import UNWEIGHTED, RowWeights, ratio
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 _PIECE = 1 << 17
 _THREADED = 1 << 18
-# Sorted keys are looked up this many at a time, in just the scores that they span.
+# Sorted keys are searched for this many at a time, each run only among the scores in its range.
 _WINDOW = 8192
 
 
-@dataclass(frozen=True, eq=False)
-class Scores:
-    """The scores of one class, in pieces. The mass is absent if every row counts once."""
+class UnsortedScores(NamedTuple):
+    """The scores of one class and their weights, in pieces. Merging joins the lists."""
 
-    pieces: tuple[Array, ...]
-    mass: tuple[Floats, ...] = ()  # each row's count times its weight
-    weights: tuple[Floats, ...] = ()
+    pieces: list[Array]
+    weights: list[RowWeights]
 
-    def merge(self, other: "Scores") -> "Scores":
-        """Join two sets of rows, without copying them."""
-        return Scores(
-            self.pieces + other.pieces, self.mass + other.mass, self.weights + other.weights
-        )
-
-    def ranked(self) -> "Ranked":
-        """Sort the scores."""
+    def sort(self) -> "SortedScores":
+        """Join the pieces in ascending order."""
         values = np.concatenate(self.pieces, dtype=np.float64)
-        if self.mass:
-            order = np.argsort(values)
-            weights = np.concatenate(self.weights)[order] if self.weights else None
-            return Ranked(values[order], np.concatenate(self.mass)[order], weights)
-        values.sort()
-        return Ranked(values, None)
+        if self.weights[0].total is None:
+            values.sort()
+            return SortedScores(values)
+        order, columns = np.argsort(values), zip(*self.weights, strict=True)
+        weights = RowWeights(*(None if x[0] is None else np.concatenate(x) for x in columns))
+        return SortedScores(values[order], weights.at(order))
 
 
 class ClassScores(NamedTuple):
     """All that an exact ROC curve needs: 8 bytes a row, or 16 with counts."""
 
-    negative: Scores
-    positive: Scores
+    negative: UnsortedScores
+    positive: UnsortedScores
 
-    def ranked(self) -> tuple["Ranked", "Ranked"]:
-        """Sort both classes, side by side if they are large. Weights get a mean of one."""
+    def sort(self) -> tuple["SortedScores", "SortedScores"]:
+        """Sort both classes, in parallel if they are large. Weights are scaled to a mean of one."""
         n_rows = sum(len(piece) for scores in self for piece in scores.pieces)
-        negatives, positives = _both(Scores.ranked, self.negative, self.positive, n_rows)
-        if negatives.weights is None:
+        negatives, positives = _both(UnsortedScores.sort, self.negative, self.positive, n_rows)
+        if negatives.weights.sampling is None:
             return negatives, positives
         scale = (negatives.nobs + positives.nobs) / (negatives.size + positives.size)
-        return negatives.times(scale), positives.times(scale)
+        return negatives.rescaled(scale), positives.rescaled(scale)
 
 
 def _both(work: Callable[[_In], _Out], one: _In, other: _In, n_rows: int) -> tuple[_Out, _Out]:
@@ -68,112 +60,150 @@ def _both(work: Callable[[_In], _Out], one: _In, other: _In, n_rows: int) -> tup
     return first, second
 
 
-def class_scores(
-    events: Bools, score: Array, mass: Floats | None = None, weights: Floats | None = None
-) -> ClassScores:
+def class_scores(events: Bools, score: Array, weights: RowWeights = UNWEIGHTED) -> ClassScores:
     """Split scores, none of them NaN, by whether their row is of the positive class."""
     spans = [slice(start, start + _PIECE) for start in range(0, max(1, len(score)), _PIECE)]
 
-    def where(keep: Bools) -> Scores:
-        if mass is not None:
-            keep = keep & (mass > 0)
-        return Scores(
-            tuple(score[span].compress(keep[span]) for span in spans),
-            *(() if x is None else (x.compress(keep),) for x in (mass, weights)),
-        )
+    def where(keep: Bools) -> UnsortedScores:
+        own = UNWEIGHTED
+        if weights.total is not None:
+            keep = keep & (weights.total > 0)
+            own = weights.at(np.flatnonzero(keep))
+        return UnsortedScores([score[span].compress(keep[span]) for span in spans], [own])
 
     return ClassScores(where(~events), where(events))
 
 
 @dataclass(frozen=True, eq=False)
-class Ranked:
-    """One class's scores in rising order."""
+class SortedScores:
+    """One class's scores in ascending order. Rows are counted with their weights."""
 
     values: Floats
-    mass: Floats | None
-    weights: Floats | None = None
+    weights: RowWeights = UNWEIGHTED
 
     @cached_property
     def size(self) -> float:
         """The number of rows, or their total weight."""
-        return len(self.values) if self.mass is None else self._running[-1].item()
+        return len(self.values) if self.weights.total is None else self._cumulative[-1].item()
 
     @property
     def nobs(self) -> int:
         """The number of rows, whatever their weights."""
-        return _nobs(len(self.values), self.mass, self.weights)
+        return self.weights.nobs(len(self.values))
 
-    def times(self, scale: float) -> "Ranked":
-        """Multiply any weights by `scale`."""
-        if self.mass is None or self.weights is None:
-            return self
-        return Ranked(self.values, self.mass * scale, self.weights * scale)
+    def rescaled(self, scale: float) -> "SortedScores":
+        """Multiply the weights by `scale`."""
+        scaled = (None if x is None else x * scale for x in self.weights)
+        return SortedScores(self.values, RowWeights(*scaled))
 
     def at_most(self, thresholds: Floats) -> Array:
         """Count the rows that score no more than each threshold."""
-        return self._rows(np.searchsorted(self.values, thresholds, "right"))
+        return self.before(np.searchsorted(self.values, thresholds, "right"))
 
     def under(self, thresholds: Floats) -> Array:
         """Count the rows that score less than each threshold."""
-        return self._rows(np.searchsorted(self.values, thresholds))
+        return self.before(np.searchsorted(self.values, thresholds))
 
-    def running(self) -> Array:
-        """Count the rows before each of `values`, and then all of them."""
-        return self._rows(np.arange(len(self.values) + 1))
-
-    def beaten_by(self, keys: Floats) -> Floats:
-        """Count the rows under each of the rising `keys`, ties counting half."""
-        beaten = np.empty(len(keys))
+    def midranks(self, keys: Floats) -> Floats:
+        """Count the rows under each of the ascending `keys`, ties counting half."""
+        ranks = np.empty(len(keys))
         ends = np.searchsorted(self.values, keys[_WINDOW::_WINDOW], "right").tolist()
         starts = np.searchsorted(self.values, keys[::_WINDOW]).tolist()
         for i, (start, end) in enumerate(zip(starts, [*ends, len(self.values)], strict=False)):
             span = slice(i * _WINDOW, (i + 1) * _WINDOW)
             window, some = self.values[start:end], keys[span]
             under = window.searchsorted(some)
-            beaten[span] = self._rows(start + under)
+            ranks[span] = self.before(start + under)
             if len(window) and (window.take(under, mode="clip") == some).any():
-                beaten[span] += self._rows(start + window.searchsorted(some, "right"))
-                beaten[span] /= 2
-        return beaten
+                ranks[span] += self.before(start + window.searchsorted(some, "right"))
+                ranks[span] /= 2
+        return ranks
 
-    def _rows(self, places: Ints) -> Array:
-        return places if self.mass is None else self._running[places]
+    def before(self, places: Ints) -> Array:
+        """Count the rows before each of these places in `values`."""
+        return places if self.weights.total is None else self._cumulative[places]
 
     @cached_property
-    def _running(self) -> Array:
-        dtype = np.int64 if self.weights is None else np.float64
-        return np.concatenate([[0], np.cumsum(np.asarray(self.mass, dtype))])
+    def _cumulative(self) -> Array:
+        dtype = np.int64 if self.weights.sampling is None else np.float64
+        return np.concatenate([[0], np.cumsum(np.asarray(self.weights.total, dtype))])
 
 
-def area(negative: Ranked, positive: Ranked) -> float:
+def area_under_curve(negative: SortedScores, positive: SortedScores) -> float:
     """Return the share of pairs that the scores order rightly; NaN if a class has no rows."""
     pairs = negative.size * positive.size
-    fewer, more = sorted([positive, negative], key=lambda ranked: len(ranked.values))
+    fewer, more = sorted([positive, negative], key=lambda scores: len(scores.values))
 
     def wins_of(span: slice) -> float:
-        beaten = more.beaten_by(fewer.values[span])
-        return float(beaten.sum() if fewer.mass is None else beaten @ fewer.mass[span])
+        below, total = more.midranks(fewer.values[span]), fewer.weights.total
+        return float(below.sum() if total is None else below @ total[span])
 
     half = len(fewer.values) // 2
     wins = sum(_both(wins_of, slice(half), slice(half, None), len(fewer.values)))
     return float(ratio(wins if fewer is positive else pairs - wins, float(pairs)))
 
 
-def variance_of_mean(values: Floats, mass: Floats | None, weights: Floats | None) -> float:
-    """Return one class's part of DeLong's variance, given its placements; NaN for one row.
+def delong_variance(placements: Floats, weights: RowWeights) -> float:
+    """Return one class's part of DeLong's variance; NaN for one row.
 
-    With sampling weights it is the linearised variance of their weighted mean.
+    With sampling weights it is the linearised variance of the placements' weighted mean.
     """
-    nobs, squares = (
-        _nobs(len(values), mass, weights),
-        (values - np.average(values, weights=mass)) ** 2,
-    )
-    if mass is not None and weights is not None:
-        squares *= weights * (nobs / mass.sum())
-    return float(np.average(squares, weights=mass) / (nobs - 1)) if nobs > 1 else np.nan
+    nobs, (total, sampling) = weights.nobs(len(placements)), weights
+    squares = (placements - np.average(placements, weights=total)) ** 2
+    if total is not None and sampling is not None:
+        squares *= sampling * (nobs / total.sum())
+    return float(np.average(squares, weights=total) / (nobs - 1)) if nobs > 1 else np.nan
 
 
-def _nobs(n_rows: int, mass: Floats | None, weights: Floats | None) -> int:
-    if mass is None:
-        return n_rows
-    return round(float(mass.sum() if weights is None else (mass / weights).sum()))
+def ks_statistic(negatives: SortedScores, positives: SortedScores) -> float:
+    """Return the widest gap between the two classes' distribution functions."""
+    # The gap is widest just before or just after a step of either, so use the one with fewer.
+    fewer, more = sorted([negatives, positives], key=lambda scores: len(scores.values))
+    own = fewer.before(np.arange(len(fewer.values) + 1)) / fewer.size
+    other = more.at_most(fewer.values) / more.size
+    widest = max((own[1:] - other).max(), 0.0)
+    # The gap before a step is at most `other - own[:-1]`, so few places need a second search.
+    places = np.flatnonzero(other - own[:-1] > widest)
+    return float((more.under(fewer.values[places]) / more.size - own[places]).max(initial=widest))
+
+
+def gains_columns(negatives: SortedScores, positives: SortedScores, bins: int) -> dict[str, Any]:
+    """Cut the rows into equal shares from the highest score down, and count each one's events.
+
+    Tied rows that straddle a cut are divided in proportion, which averages over their orders.
+    """
+    size, shares = negatives.size + positives.size, np.arange(1, bins + 1) / bins
+    below = size * np.arange(bins - 1, -1, -1) / bins
+    # A cut between two rows belongs to the higher, even when weights have been rounded.
+    cuts = _lowest_scores_above(negatives, positives, below + size * 1e-12)
+    under, tied = positives.under(cuts), positives.at_most(cuts) - positives.under(cuts)
+    all_under = under + negatives.under(cuts)
+    all_tied = positives.at_most(cuts) + negatives.at_most(cuts) - all_under
+    found = positives.size - under - tied * np.clip((below - all_under) / all_tied, 0, 1)
+    events, gain = np.diff(found, prepend=0), found / positives.size
+    return {
+        "bin": np.arange(1, bins + 1),
+        "share": shares,
+        "min_score": cuts,
+        "n": np.full(bins, size / bins),
+        "events": events,
+        "rate": events / (size / bins),
+        "lift": events / (positives.size / bins),
+        "gain": gain,
+        "cumulative_lift": gain / shares,
+    }
+
+
+def _lowest_scores_above(negatives: SortedScores, positives: SortedScores, sizes: Floats) -> Floats:
+    """Find the lowest score that more than each of `sizes` rows are at or under, by bisection."""
+    found = np.full(len(sizes), np.inf)
+    for side in (negatives, positives):
+        low, high = np.zeros(len(sizes), np.intp), np.full(len(sizes), len(side.values))
+        while (is_open := low < high).any():
+            middle = (low + high) // 2
+            scores = side.values.take(middle, mode="clip")
+            is_above = negatives.at_most(scores) + positives.at_most(scores) > sizes
+            found = np.where(is_above, np.minimum(found, scores), found)
+            high = np.where(is_open & is_above, middle, high)
+            low = np.where(is_open & ~is_above, middle + 1, low)
+    return found

@@ -12,18 +12,24 @@ from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, require_count, require_share
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
-from betahat.metrics.confusion_matrix import Confusion, guessed_positive, require_cost
-from betahat.metrics.gains import gains_columns, ks_statistic
+from betahat.metrics.arithmetic import normal_margin
+from betahat.metrics.confusion_matrix import BinaryCounts, Confusion, Costs, guessed_positive_error
 from betahat.metrics.inputs import (
-    Vectors,
-    binary,
-    complete_rows,
     is_alphabetical_guess,
+    mark_positive,
+    one_class_error,
+    read_inputs,
     require_threshold,
 )
-from betahat.metrics.ranking import ClassScores, Ranked, area, class_scores, variance_of_mean
-from betahat.metrics.rates import Outcomes, normal_margin
-from betahat.sources import Labels
+from betahat.metrics.ranking import (
+    ClassScores,
+    SortedScores,
+    area_under_curve,
+    class_scores,
+    delong_variance,
+    gains_columns,
+    ks_statistic,
+)
 
 if TYPE_CHECKING:
     import polars as pl
@@ -37,10 +43,10 @@ class Roc(Displayed):
 
     auc: float
     classes: tuple[Label, Label]  # negative, positive
-    negatives: Ranked
-    positives: Ranked
+    negatives: SortedScores
+    positives: SortedScores
     notes: tuple[str, ...] = ()
-    positive_is_guess: bool = False  # it merely comes last in the alphabet
+    positive_is_guess: bool = False  # it was chosen only by alphabetical order
 
     @classmethod
     def of(
@@ -48,16 +54,14 @@ class Roc(Displayed):
         scores: ClassScores,
         classes: tuple[Label, Label],
         notes: tuple[str, ...] = (),
-        *,
         positive_is_guess: bool = False,
     ) -> "Roc":
         """Make the curve of merged scores. `classes` names the negative, then the positive."""
-        negatives, positives = scores.ranked()
+        negatives, positives = scores.sort()
         if not (negatives.size and positives.size):
-            raise _one_class(classes[bool(positives.size)])
-        return cls(
-            area(negatives, positives), classes, negatives, positives, notes, positive_is_guess
-        )
+            raise one_class_error(classes[bool(positives.size)])
+        auc = area_under_curve(negatives, positives)
+        return cls(auc, classes, negatives, positives, notes, positive_is_guess)
 
     @property
     def positive(self) -> Label:
@@ -70,17 +74,16 @@ class Roc(Displayed):
         if isnan(self.auc):
             return self.auc
         pairs = (self.negatives, self.positives), (self.positives, self.negatives)
-        return sqrt(
-            sum(
-                variance_of_mean(other.beaten_by(own.values) / other.size, own.mass, own.weights)
-                for own, other in pairs
-            )
+        variances = (
+            delong_variance(other.midranks(own.values) / other.size, own.weights)
+            for own, other in pairs
         )
+        return sqrt(sum(variances))
 
     @property
     def average_precision(self) -> float:
         """The area under the precision-recall steps, without interpolation."""
-        tp, fp, _, _ = self._outcomes(self._cuts())
+        tp, fp, _, _ = self._counts(self._distinct_thresholds())
         return float(np.diff(tp) @ (tp[1:] / (tp + fp)[1:]) / self.positives.size)
 
     @property
@@ -131,20 +134,20 @@ class Roc(Displayed):
         No threshold calls a score of −inf positive, so a row that does has the threshold NaN.
         """
         if at is None:
-            cuts = self._cuts()
+            cuts = self._distinct_thresholds()
         else:
             given = np.ravel(np.asarray(at, dtype=object))
             cuts = np.array([require_threshold(threshold) for threshold in given])
-        outcomes = self._outcomes(cuts)
-        errors = (outcomes.fp + outcomes.fn) / (self.negatives.size + self.positives.size)
+        counts = self._counts(cuts)
+        errors = (counts.fp + counts.fn) / (self.negatives.size + self.positives.size)
         return frame(
-            {"threshold": cuts, **outcomes._asdict(), "error_rate": errors, **outcomes.rates()}
+            {"threshold": cuts, **counts._asdict(), "error_rate": errors, **counts.rates()}
         )
 
     def confusion(self, threshold: float) -> Confusion:
         """Return the confusion matrix at one threshold, with the negative class first."""
         threshold = require_threshold(threshold)
-        tp, fp, tn, fn = np.ravel(self._outcomes(np.array([threshold])))
+        tp, fp, tn, fn = np.ravel(self._counts(np.array([threshold])))
         return Confusion(np.array([[tn, fp], [fn, tp]]), self.classes, self.positive, threshold)
 
     def best_threshold(
@@ -166,28 +169,28 @@ class Roc(Displayed):
         sensitivity : float, optional
             Reach at least this sensitivity with the fewest false positives.
         """
-        by_cost = cost_fp is not None or cost_fn is not None
-        if self.positive_is_guess and (by_cost or sensitivity is not None):
-            raise guessed_positive(*self.classes)
-        cuts = self._cuts()
+        costs = Costs(cost_fp, cost_fn)
+        if self.positive_is_guess and (costs.are_given or sensitivity is not None):
+            raise guessed_positive_error(*self.classes)
+        cuts = self._distinct_thresholds()
         cuts = cuts[~np.isnan(cuts)]
-        outcomes = self._outcomes(cuts)
+        counts = self._counts(cuts)
         if sensitivity is not None:
-            if by_cost:
+            if costs.are_given:
                 raise BetahatError("Give either costs or a required sensitivity, not both.")
             require_share("sensitivity", sensitivity, ends=True)
-            enough = outcomes.tp / self.positives.size >= sensitivity
+            enough = counts.tp / self.positives.size >= sensitivity
             if not enough.any():
                 raise DataError(
                     f"No threshold reaches a sensitivity of {sensitivity}, as some positive rows "
                     "score -inf. Ask for less."
                 )
-            fewest = outcomes.fp == outcomes.fp[enough.argmax()]
+            fewest = counts.fp == counts.fp[enough.argmax()]
             return float(cuts[fewest][-1])
-        costs = [float(self.positives.size), float(self.negatives.size)]
-        if by_cost:
-            costs = [require_cost("cost_fp", cost_fp), require_cost("cost_fn", cost_fn)]
-        total = costs[0] / max(costs) * outcomes.fp + costs[1] / max(costs) * outcomes.fn
+        # Youden's index is the total cost when each class's errors cost the other's size.
+        sizes = self.positives.size, self.negatives.size
+        pair = costs.or_one() if costs.are_given else sizes
+        total = pair[0] / max(pair) * counts.fp + pair[1] / max(pair) * counts.fn
         return float(cuts[(total <= total.min() * (1 + 1e-15)).argmax()])
 
     def summary(self) -> Summary:
@@ -204,8 +207,8 @@ class Roc(Displayed):
             notes.append("The positive class tends to score lower. Check positive= and the score.")
         return Summary("ROC curve", facts, notes=notes)
 
-    def _cuts(self) -> Floats:
-        """Return a falling threshold for each way to split the scores."""
+    def _distinct_thresholds(self) -> Floats:
+        """Return a threshold for each way to split the scores, in descending order."""
         scores = np.union1d(self.negatives.values, self.positives.values)[::-1]
         above, below = scores[:-1], scores[1:]
         with np.errstate(invalid="ignore", over="ignore"):
@@ -216,9 +219,9 @@ class Roc(Displayed):
         lowest = -inf if scores[-1] > -inf else np.nan
         return np.concatenate([[inf], np.where(splits, middle, below), [lowest]])
 
-    def _outcomes(self, cuts: Floats) -> Outcomes:
+    def _counts(self, cuts: Floats) -> BinaryCounts:
         tn, fn = (side.at_most(cuts) * ~np.isnan(cuts) for side in (self.negatives, self.positives))
-        return Outcomes(self.positives.size - fn, self.negatives.size - tn, tn, fn)
+        return BinaryCounts(self.positives.size - fn, self.negatives.size - tn, tn, fn)
 
 
 @checks_keywords
@@ -236,7 +239,7 @@ def roc(
     Parameters
     ----------
     truth : vector of labels
-    score : vector, or matrix with a column a class
+    score : vector, or matrix with a column for each class
         Higher for the positive class. Infinite scores rank like any others.
     positive : label, optional
         Of two classes it defaults to 1, True or yes, else the last. Of more, it faces the rest.
@@ -253,29 +256,9 @@ def roc(
     >>> roc(["no", "no", "yes", "yes"], [0.1, 0.3, 0.15, 0.9]).auc
     0.75
     """
-    rows = complete_rows(counts, weights, truth=truth, score=score)
-    labels = varied_truth(rows)
-    events, names = binary(labels, positive)
+    rows = read_inputs(counts, weights, truth=truth, score=score)
+    labels = rows.varied_truth()
+    events, names = mark_positive(labels, positive)
     guess = is_alphabetical_guess(labels.labels, positive)
-    values = rows.scores_for("score", names[1], classes)
-    return Roc.of(
-        class_scores(events, values, rows.mass, rows.weights),
-        names,
-        rows.notes,
-        positive_is_guess=guess,
-    )
-
-
-def varied_truth(rows: Vectors) -> Labels:
-    """Return the true labels, refusing rows that are all of one class."""
-    truth = rows.labels("truth")
-    if len(truth.labels) == 1:
-        raise _one_class(truth.labels[0])
-    return truth
-
-
-def _one_class(label: Label) -> DataError:
-    return DataError(
-        f"A ROC curve needs rows of both classes, but every row is of the one class {label!r}. "
-        "Use more rows, or confusion() for the rates that are defined."
-    )
+    scores = class_scores(events, rows.scores_for("score", names[1], classes), rows.weights)
+    return Roc.of(scores, names, rows.notes, guess)

@@ -16,7 +16,7 @@ from betahat.base.keywords import at_most, checks_keywords
 from betahat.base.levels import label_text
 from betahat.metrics.calibration import Calibration
 from betahat.metrics.confusion_matrix import Confusion
-from betahat.metrics.gains import gains_columns
+from betahat.metrics.ranking import gains_columns
 from betahat.metrics.roc_curve import Roc
 from betahat.plot import canvas
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat import engine
-from betahat.assess.costs import Costs
 from betahat.assess.cross_validation.fold_metrics import (
     RepeatResult,
     count_unscored,
@@ -24,7 +23,7 @@ from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, counted, require_flag, require_share, warn
 from betahat.base.levels import Label, label_text
 from betahat.metrics.calibration import Calibration, bin_sums, equal_edges
-from betahat.metrics.confusion_matrix import Confusion
+from betahat.metrics.confusion_matrix import Confusion, Costs
 from betahat.metrics.roc_curve import Roc
 from betahat.models.registry import Estimator, Spec
 from betahat.resampling.seeds import Rng
@@ -119,9 +118,7 @@ class CrossValidation(Displayed):
             return None
         edges = equal_edges()
         sums = (
-            bin_sums(
-                np.full(len(side.values), is_event), side.values, edges, side.mass, side.weights
-            )
+            bin_sums(np.full(len(side.values), is_event), side.values, edges, side.weights)
             for is_event, side in ((False, roc.negatives), (True, roc.positives))
         )
         return Calibration(engine.merge(*sums), edges, roc.positive)
@@ -276,7 +273,7 @@ def cross_validate(
         classes = setup.classes
         if threshold is not None and len(classes) != 2:
             raise BetahatError("A threshold is for a response of two classes. Leave it out.")
-        costs.check(classes, setup.event, setup.positive_is_guess)
+        costs.require_positive(classes, setup.event, setup.positive_is_guess)
         task = CvTask(setup, setup.candidates[0], keep=predictions, by_own_deviance=True)
         result = run(replace(task, threshold=threshold))
         warn(*result.warnings)
