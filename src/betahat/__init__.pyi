@@ -5,8 +5,8 @@ from .assess.cross_validation.cross_validate import cross_validate as cross_vali
 from .assess.cross_validation.curves import flexibility as flexibility
 from .assess.cross_validation.curves import learning_curve as learning_curve
 from .assess.evaluation import evaluate as evaluate
-from .assess.selection.stepwise import select as select
-from .assess.selection.stepwise import selection_path as selection_path
+from .assess.selection import select as select
+from .assess.selection import selection_path as selection_path
 from .assess.simulation.bias_variance import bias_variance as bias_variance
 from .assess.simulation.simulate import simulate as simulate
 from .assess.simulation.simulated_errors import simulate_errors as simulate_errors

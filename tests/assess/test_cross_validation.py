@@ -193,7 +193,7 @@ def test_counts_act_as_repeated_rows(formula, model, folds):
 
 @pytest.mark.parametrize("most_balanced", [5, 100])
 def test_groups_stay_together(monkeypatch, most_balanced):
-    monkeypatch.setattr("betahat.resampling.group_folds._MOST_BALANCED", most_balanced)
+    monkeypatch.setattr("betahat.resampling.assign_folds._MOST_BALANCED", most_balanced)
     cv = bh.cross_validate(
         "b ~ x", in_batches(mixed(), 90), folds=3, groups="firm", predictions=True
     )

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import mixed, quietly, r_answers
 
 import betahat as bh
-from betahat.assess.cross_validation.fit_warnings import merge_across_fits
+from betahat.assess.cross_validation.out_of_fold import merge_across_fits
 from betahat.base.errors import collecting_warnings, warn
 
 RATE = "s ~ x + g + offset(log(m))"

@@ -6,7 +6,7 @@ from scipy import stats
 from support import mixed
 
 import betahat as bh
-from betahat.assess.simulation.scenarios import SCENARIOS
+from betahat.assess.simulation.simulate import SCENARIOS
 
 X = np.sort(np.random.default_rng(0).uniform(0, 3, 40))
 

@@ -18,13 +18,14 @@ from betahat.design.variables import Variable
 from betahat.engine.quantiles import quantiles
 from betahat.formula import Name
 from betahat.resampling.assign_folds import (
+    FirstTimes,
     FoldAssigner,
+    Groups,
     RowPositions,
     folds_of,
     with_fold,
     with_fold_column,
 )
-from betahat.resampling.group_folds import FirstTimes, Groups
 from betahat.resampling.interfaces import Partition
 from betahat.resampling.seeds import Rng, seed_of
 from betahat.sources import Batch, Table

@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 
-from betahat.assess.cross_validation.candidates import run_candidates
+from betahat.assess.candidates import MOST_VALUES
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.cross_validation.default_models import default_models
-from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_across_models
 from betahat.assess.cross_validation.fold_metrics import estimate_of, metric_notes, over_repeats
+from betahat.assess.cross_validation.out_of_fold import (
+    failure_notes,
+    merge_across_models,
+    run_candidates,
+)
 from betahat.assess.cross_validation.setup import (
     Candidate,
     CvSetup,
@@ -20,7 +24,6 @@ from betahat.assess.cross_validation.setup import (
     open_setup,
     reserved_columns,
 )
-from betahat.assess.parameter_grid import MOST_VALUES
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
 from betahat.base.keywords import at_most, checks_keywords

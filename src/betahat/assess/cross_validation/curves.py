@@ -8,14 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.assess.cross_validation.candidates import run_candidates
+from betahat.assess.candidates import distinct_values, in_braces, varied_setting, with_setting
 from betahat.assess.cross_validation.cross_validate import row_facts
-from betahat.assess.cross_validation.fit_warnings import failure_notes, merge_across_models
 from betahat.assess.cross_validation.fold_metrics import FoldScorer, count_unscored, estimate_of
-from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run, score_fit
+from betahat.assess.cross_validation.out_of_fold import (
+    CvResult,
+    CvTask,
+    failure_notes,
+    merge_across_models,
+    run,
+    run_candidates,
+    score_fit,
+)
 from betahat.assess.cross_validation.setup import CvSetup, candidate_of, open_setup
 from betahat.assess.metric_sums import metrics_of
-from betahat.assess.parameter_grid import distinct_values, in_braces, varied_setting, with_setting
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import (

@@ -1,6 +1,6 @@
 """Predict each fold from the others: by refitting, or by a shortcut that gives the same."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat import engine
-from betahat.assess.cross_validation.fit_warnings import merge_across_fits
 from betahat.assess.cross_validation.fold_metrics import (
     FoldResult,
     FoldScorer,
@@ -107,6 +106,20 @@ def run(task: CvTask) -> CvResult:
             "their columns."
         )
     return CvResult(repeat_results, warnings, bool(warned.separated))
+
+
+def run_candidates(
+    setup: CvSetup, candidates: Mapping[str, Candidate]
+) -> tuple[dict[str, tuple[Candidate, CvResult]], dict[str, str]]:
+    """Cross-validate each candidate. Return the results, and the reason for each failure."""
+    found, failures = {}, {}
+    for name, candidate in track(candidates.items(), len(candidates), "Trying models"):
+        try:
+            registry.spec(candidate.spec)  # refuses an option that this model lacks
+            found[name] = candidate, run(CvTask(setup, candidate))
+        except BetahatError as error:
+            failures[name] = str(error)
+    return found, failures
 
 
 def score_fit(
@@ -281,3 +294,33 @@ def _leave_one_out(
     errors[shares == 0] = np.nan
     by_fold = {"mse": errors**2, "mae": np.abs(errors)}
     return RepeatResult(pooled, by_fold, shares, one_row_each=True)
+
+
+def merge_across_fits(warned: Sequence[Sequence[Alert]], n_fits: int) -> list[str]:
+    """Give one example of each kind of warning, and count the fits."""
+    kinds: dict[Hashable, list[str]] = {}
+    for messages in warned:
+        for kind, message in {m.kind: m for m in messages}.items():
+            kinds.setdefault(kind, []).append(message)
+    return [
+        f"In {len(found):,} of {n_fits:,} fits{', for example' if len(set(found)) > 1 else ''}: "
+        + found[0]
+        for found in kinds.values()
+    ]
+
+
+def merge_across_models(warned: Mapping[str, Sequence[str]], n_models: int) -> list[str]:
+    """Give each warning once, naming the models that it concerns unless it concerns all."""
+    concerned: dict[str, list[str]] = {}
+    for name, messages in warned.items():
+        for message in messages:
+            concerned.setdefault(message, []).append(name)
+    return [
+        message if len(names) == n_models else f"{', '.join(names)}: {message}"
+        for message, names in concerned.items()
+    ]
+
+
+def failure_notes(failures: Mapping[str, str]) -> list[str]:
+    """Say why each model could not be fitted."""
+    return [f"{name} could not be fitted. {why}" for name, why in failures.items()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from betahat.assess.deviance import CommonDeviance, Deviance
-from betahat.assess.selection.stepwise import select
+from betahat.assess.selection import select
 from betahat.base.errors import BetahatError, require_choice
 from betahat.base.levels import Label, positive_index
 from betahat.design import Design, Roles, Rows

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat import engine
-from betahat.assess.parameter_grid import one_or_more, with_setting
+from betahat.assess.candidates import one_or_more, with_setting
 from betahat.assess.simulation.simulate import MOST_REPLICATES
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat import engine
-from betahat.assess.parameter_grid import MOST_VALUES, one_or_more
+from betahat.assess.candidates import MOST_VALUES, one_or_more
 from betahat.assess.simulation.simulate import MOST_REPLICATES, Simulation
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame, number
