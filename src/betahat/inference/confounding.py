@@ -43,7 +43,7 @@ class Confounding(Displayed):
     crude_std_error: Floats
     adjusted: Floats
     adjusted_std_error: Floats
-    moved_by: tuple[str | None, ...]  # the term that pushes hardest the way the estimate moved
+    moved_by: tuple[str | None, ...]  # the term with the largest omitted-variable bias that way
     notes: tuple[str, ...]
 
     @property
@@ -121,7 +121,7 @@ def confounding(fit: Fit, data: object) -> Confounding:
     0.405 -0.647 balance
     """
     model = linear_model_of(fit, "confounding")
-    design, comparisons = model.design, list(_comparisons(model.design))
+    design, comparisons = model.design, list(_crude_models(model.design))
     shape = model.centred.shape
     crude, movers = np.full((2, *shape), np.nan), np.full(shape, None)
     notes = _noncollapsibility_notes(model)
@@ -143,10 +143,10 @@ def confounding(fit: Fit, data: object) -> Confounding:
             except BetahatError as error:
                 notes.append(f"{group_name(own)} could not be fitted alone: {error}")
             if others:
-                shifts = _shifts(model, products, fitted, others)[..., places]
-                pushes = shifts * _direction(crude[0][:, columns], adjusted[:, columns])
+                shifts = _omitted_variable_biases(model, products, fitted, others)[..., places]
+                biases = shifts * _direction(crude[0][:, columns], adjusted[:, columns])
                 names = np.array([*map(group_name, others), None], object)
-                strongest = np.where(pushes.max(axis=0) > 0, pushes.argmax(axis=0), -1)
+                strongest = np.where(biases.max(axis=0) > 0, biases.argmax(axis=0), -1)
                 movers[:, columns] = names[strongest]
     shown = slice(int(design.intercept), None)
     terms = design.names[shown]
@@ -187,7 +187,7 @@ def _by_column(model: LinearModel) -> Floats:
     return table
 
 
-class _Comparison(NamedTuple):
+class _CrudeModel(NamedTuple):
     """Terms that read the same columns, and how the model's terms stand to them."""
 
     own: list[Placed]
@@ -196,7 +196,7 @@ class _Comparison(NamedTuple):
     interacts: bool  # whether another term reads these columns and more
 
 
-def _comparisons(design: Design) -> Iterator[_Comparison]:
+def _crude_models(design: Design) -> Iterator[_CrudeModel]:
     groups = related_terms(design)
     for group in groups:
         unrelated = [other for other in groups if other is not group]
@@ -205,7 +205,7 @@ def _comparisons(design: Design) -> Iterator[_Comparison]:
             within = [item for key, items in related.items() if key <= inputs for item in items]
             beyond = [items for key, items in related.items() if not key <= inputs]
             within.sort(key=lambda item: item.columns.start)
-            yield _Comparison(own, within, beyond + unrelated, any(key > inputs for key in related))
+            yield _CrudeModel(own, within, beyond + unrelated, any(key > inputs for key in related))
 
 
 def _direction(crude: Floats, adjusted: Floats) -> Floats:
@@ -246,7 +246,7 @@ def _products(block: Block) -> Gram:
     return block.with_columns(block.dense[:1]).gram(times(block.mass, block.trials))
 
 
-def _shifts(
+def _omitted_variable_biases(
     model: LinearModel, products: Floats, group: list[Placed], others: list[list[Placed]]
 ) -> Floats:
     """Regress each other group's part of the fit on this group, as (others, equations, columns).

@@ -55,7 +55,7 @@ def log_inflation(model: LinearModel, groups: Sequence[range], constant: range) 
     """
     largest, shown = max(groups, key=len, default=range(0)), np.arange(model.design.width)
     rest = np.setdiff1d(model.basis.kept, [*constant, *largest])
-    # A group inflates the rest as much as they inflate it, so a large one need not be written out.
+    # The GVIF is symmetric in a group and the rest, so a large group's comes from the rest's block.
     # If some of the rest are nearly collinear, though, their determinant has too few digits.
     is_large = model.has_levels_apart and len(rest) < len(largest) and not model.basis.replaced.size
     if is_large:

@@ -23,8 +23,8 @@ from betahat.results.fit import Fit, model_of
 
 T = TypeVar("T")
 
-# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 MOST_DRAWN = 1_000  # fits, results or predictors in one figure
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 BLUE, ORANGE = COLOURS[:2]
 GREY = "#707070"

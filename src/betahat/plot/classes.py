@@ -18,7 +18,7 @@ from betahat.base.keywords import as_list, checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.design import Block, Design, Rows, Unseen, prepare
 from betahat.plot import canvas
-from betahat.plot.predictors import Predictor, find_predictor, made_up, predictors_of
+from betahat.plot.predictors import Predictor, find_predictor, predictors_of, synthetic_rows
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.results.fit import Classifier
 from betahat.results.model import ClassModel
@@ -210,7 +210,7 @@ def densities(
         edges = np.histogram_bin_edges(values, int(np.clip(len(values) ** 0.5, 10, 50)))
         shares = _histograms(rows, lambda block: along.numbers(block.batch)[None], edges)
     grid = np.linspace(values.min(), values.max(), _POINTS)
-    block = made_up(design, sample, {along: 0.0}, {along: grid})
+    block = synthetic_rows(design, sample, {along: 0.0}, {along: grid})
     priors = np.array(design.class_totals) / sum(design.class_totals)
     curves: list[tuple[Floats, str]] = []
     cuts: list[tuple[Floats, dict[str, Any], str]] = []
@@ -347,7 +347,7 @@ def with_truth(data: object, bayes: object) -> tuple[object, BayesClassifier | N
 
 
 def true_probabilities(truth: BayesClassifier, block: Block) -> Floats:
-    """Return the true probabilities of made-up rows, as (classes, rows)."""
+    """Return the true probabilities of synthetic rows, as (classes, rows)."""
     if not set(truth.inputs) <= set(block.batch.columns):
         raise BetahatError(
             "The Bayes boundary depends on columns that the model lacks. Fit them all, or pass the "

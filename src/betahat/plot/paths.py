@@ -169,6 +169,6 @@ def _draw_loss(ax: Axes, model: LikelihoodModel, data: object, places: Ints) -> 
         return np.array([likelihood.derivatives(block, at, None, False).loss for at in points])
 
     with model.training_rows(data) as rows:
-        # The root of a bowl is a cone, whose contours are evenly spaced.
+        # The loss is nearly quadratic, so its square root has evenly spaced contours.
         heights = np.sqrt(np.maximum(rows.reduce(losses) - model.deviance / 2, 0.0))
     ax.contour(xs, ys, heights.reshape(xs.shape), 12, colors=canvas.GREY, linewidths=0.5, zorder=1)

@@ -29,8 +29,8 @@ from betahat.plot.predictors import (
     Predictor,
     find_predictor,
     held_note,
-    made_up,
     predictors_of,
+    synthetic_rows,
     typical_values,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
@@ -222,10 +222,10 @@ def _mesh(model: ClassModel, plane: _Plane) -> _Mesh:
     side = int(np.clip((_MOST_MESH_VALUES / max(len(classes), design.width)) ** 0.5, 30, _MESH))
     xs, ys = np.meshgrid(*(_span(values, side) for values in sample.values))
     try:
-        block = made_up(design, sample, held, {across: xs.ravel(), up: ys.ravel()})
+        block = synthetic_rows(design, sample, held, {across: xs.ravel(), up: ys.ravel()})
     except DataError:  # the margin left a transform's domain, as below zero for log
         xs, ys = np.meshgrid(*(np.linspace(v.min(), v.max(), side) for v in sample.values))
-        block = made_up(design, sample, held, {across: xs.ravel(), up: ys.ravel()})
+        block = synthetic_rows(design, sample, held, {across: xs.ravel(), up: ys.ravel()})
     found = model.decide(block)
     decided, probabilities = found[0], found[1:]
     if np.isnan(decided).mean() > 0.9:

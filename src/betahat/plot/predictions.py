@@ -24,8 +24,8 @@ from betahat.plot.predictors import (
     column_of,
     find_predictor,
     held_note,
-    made_up,
     predictors_of,
+    synthetic_rows,
     typical_values,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
@@ -42,7 +42,7 @@ _MOST_GROUPS = 12
 _MOST_GROUPS_UNASKED = 6
 
 
-class _Trace(NamedTuple):
+class _Curve(NamedTuple):
     """One curve: its name, its values, and (low, high) for each band."""
 
     name: str
@@ -126,23 +126,23 @@ def fitted(
         # Quantiles give detail where the rows are, when a few lie far out.
         dense = sample.quantiles(xs, np.linspace(0, 1, 50))
         column = grid = np.union1d(np.linspace(xs.min(), xs.max(), _POINTS), dense)
-    traces = []
+    curves = []
     for place in [held | {group: value} for value in groups] if group else [held]:
-        found = _traces(model, made_up(model.design, sample, place, {along: column}), level)
+        found = _curves(model, synthetic_rows(model.design, sample, place, {along: column}), level)
         if group:
             found = [found[0]._replace(name=group.written(place[group]))]
-        traces += found
-    if len(grid) > 1 and all(np.isfinite(trace.values).sum() < 2 for trace in traces):
+        curves += found
+    if len(grid) > 1 and all(np.isfinite(curve.values).sum() < 2 for curve in curves):
         raise DataError(
             f"The fit cannot predict along {along.name!r} alone, as it is collinear with other "
             "terms. Drop the terms that have no estimate."
         )
 
     ax = canvas.panel(ax, canvas.columns_size(len(levels)))
-    shifts = np.zeros(len(traces))
+    shifts = np.zeros(len(curves))
     if along.discrete:
-        shifts = (np.arange(len(traces)) - (len(traces) - 1) / 2) * 0.7 / len(traces)
-        xs += np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / len(traces)
+        shifts = (np.arange(len(curves)) - (len(curves) - 1) / 2) * 0.7 / len(curves)
+        xs += np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / len(curves)
         canvas.name_ticks(ax.xaxis, list(map(along.written, levels)))
     else:
         along.mark(ax.xaxis)
@@ -151,17 +151,17 @@ def fitted(
     ys, scaled = _responses(model, sample, held, [along, group])
     if isinstance(original, InOriginalUnits):
         undo = partial(undone, original.inverse.steps)
-        traces = [_Trace(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in traces]
+        curves = [_Curve(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in curves]
         ys, scaled = undo(ys), "The prediction is the median."
     _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)
     if isinstance(model, LikelihoodModel) and not isinstance(model, ClassModel):
-        traces = _within_reach(ax, traces, ys)
-    entries = _draw_traces(ax, grid, traces, shifts if along.discrete else None)
+        curves = _clip_bands(ax, curves, ys)
+    entries = _draw_curves(ax, grid, curves, shifts if along.discrete else None)
     if len(entries) > 1:
         title = group.name if group else model.design.response.expr.text
         canvas.legend(ax, entries, title, beside=along.discrete)
     kinds = ["confidence", "confidence (inner) and prediction (outer)"]
-    bands = max(len(trace.bands) for trace in traces)
+    bands = max(len(curve.bands) for curve in curves)
     return canvas.finish(
         ax,
         model.title,
@@ -209,20 +209,21 @@ def _can_vary(
 ) -> bool:
     """Whether the model predicts at each of a factor's levels while the rest are held."""
     column = column_of(levels, np.arange(len(levels)), sample.block.batch.columns[factor.column])
-    return not np.isnan(model.score(made_up(model.design, sample, held, {factor: column}))).any()
+    block = synthetic_rows(model.design, sample, held, {factor: column})
+    return not np.isnan(model.score(block)).any()
 
 
-def _traces(model: Model, block: Block, level: float) -> list[_Trace]:
+def _curves(model: Model, block: Block, level: float) -> list[_Curve]:
     scores, bands = model.score(block), _bands(model, block, level)
     drawn = {0: ""}
     if isinstance(model, ClassModel):
         drawn = dict(enumerate(map(label_text, model.classes)))
         drawn = drawn if len(drawn) > 2 else {model.event: ""}
-    traces = []
+    curves = []
     for place, name in drawn.items():
         own = (band[:, place] if band.ndim == 3 else band for band in bands)
-        traces.append(_Trace(name, scores[place], [x for x in own if np.isfinite(x).any()]))
-    return traces
+        curves.append(_Curve(name, scores[place], [x for x in own if np.isfinite(x).any()]))
+    return curves
 
 
 def _bands(model: Model, block: Block, level: float) -> list[Floats]:
@@ -264,22 +265,22 @@ def _responses(
     moves = any(each.column in in_offsets for each in varied if each)
     if block.offset is None or not is_log or moves or isinstance(model, ClassModel):
         return block.y, ""
-    offset = np.asarray(made_up(design, sample, held, {}).offset)
+    offset = np.asarray(synthetic_rows(design, sample, held, {}).offset)
     scaled, reach = block.y * np.exp(offset - block.offset), 3 * np.abs(block.y).max()
     # One event in a tiny exposure would be so far up as to flatten all else.
     cut = f", and capped at {number(reach, 3)}" if scaled.max() > reach else ""
     return np.minimum(scaled, reach), f"Points are scaled to that exposure{cut}."
 
 
-def _within_reach(ax: Axes, traces: Sequence[_Trace], ys: Floats) -> list[_Trace]:
+def _clip_bands(ax: Axes, curves: Sequence[_Curve], ys: Floats) -> list[_Curve]:
     """Cut off bands that a link takes so far, even to infinity, that all else would look flat."""
-    values = np.concatenate([ys, *(trace.values for trace in traces)])
+    values = np.concatenate([ys, *(curve.values for curve in curves)])
     low, high = (end(values[np.isfinite(values)]) for end in (np.min, np.max))
     top = high + ((high - low) or abs(high))
-    if not any((band[1] > top).any() for trace in traces for band in trace.bands):
-        return list(traces)
+    if not any((band[1] > top).any() for curve in curves for band in curve.bands):
+        return list(curves)
     ax.set_ylim(min(low, 0.0) - 0.03 * (top - low), top)
-    return [trace._replace(bands=[np.minimum(x, top) for x in trace.bands]) for trace in traces]
+    return [curve._replace(bands=[np.minimum(x, top) for x in curve.bands]) for curve in curves]
 
 
 def _draw_rows(
@@ -307,24 +308,24 @@ def _draw_rows(
     ax.set_yticks(np.linspace(0, 1, 6))
 
 
-def _draw_traces(
-    ax: Axes, grid: Array, traces: Sequence[_Trace], shifts: Floats | None
+def _draw_curves(
+    ax: Axes, grid: Array, curves: Sequence[_Curve], shifts: Floats | None
 ) -> list[tuple[Any, str]]:
-    entries, scale = [], 1.0 if len(grid) * len(traces) <= 24 else 0.5
-    for place, (trace, stroke) in enumerate(zip(traces, canvas.strokes(len(traces)), strict=True)):
+    entries, scale = [], 1.0 if len(grid) * len(curves) <= 24 else 0.5
+    for place, (curve, stroke) in enumerate(zip(curves, canvas.strokes(len(curves)), strict=True)):
         colour = stroke["color"]
         if shifts is None:
-            (line,) = ax.plot(grid, trace.values, linewidth=2, **stroke)
-            for (low, high), alpha in zip(trace.bands, (0.25, 0.08), strict=False):
+            (line,) = ax.plot(grid, curve.values, linewidth=2, **stroke)
+            for (low, high), alpha in zip(curve.bands, (0.25, 0.08), strict=False):
                 ax.fill_between(grid, low, high, color=colour, alpha=alpha, linewidth=0)
         else:
             at = grid + shifts[place]
             (line,) = ax.plot(
-                at, trace.values, canvas.marker(place), color=colour, mec="black", ms=7 * scale
+                at, curve.values, canvas.marker(place), color=colour, mec="black", ms=7 * scale
             )
-            for (low, high), alpha in zip(trace.bands, (1.0, 0.2), strict=False):
+            for (low, high), alpha in zip(curve.bands, (1.0, 0.2), strict=False):
                 ax.vlines(
                     at, low, high, color="black", alpha=alpha, linewidth=2 * scale, zorder=1.5
                 )
-        entries.append((line, trace.name))
+        entries.append((line, curve.name))
     return entries

@@ -1,4 +1,4 @@
-"""The user's own columns as axes, and made-up rows that vary some while holding the rest."""
+"""The user's own columns as axes, and synthetic rows that vary some while holding the rest."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -42,33 +42,31 @@ class Predictor:
         """Return the values of a numeric predictor."""
         return numbers_in(batch.columns[self.column], self.place)
 
+    def labels(self, batch: Batch) -> Labels:
+        """Return the values of a discrete predictor, with a level for those that are missing."""
+        return with_label(batch.columns[self.column], MISSING_LEVEL)
+
     def value(self, batch: Batch, row: int) -> Label:
         """Return one row's number or level."""
         if not self.discrete:
             return float(self.numbers(batch)[row])
-        coded = with_label(batch.columns[self.column], MISSING_LEVEL)
+        coded = self.labels(batch)
         return coded.labels[int(coded.codes[row])]
 
     def codes(self, batch: Batch, levels: Sequence[Label]) -> Ints:
         """Return each row's place in `levels`, or -1."""
-        coded, places = (
-            with_label(batch.columns[self.column], MISSING_LEVEL),
-            {x: k for k, x in enumerate(levels)},
-        )
+        coded, places = self.labels(batch), {x: k for k, x in enumerate(levels)}
         return np.array([places.get(label, -1) for label in coded.labels])[coded.codes]
 
     def levels(self, rows: Rows) -> tuple[Label, ...]:
         """Find every level in a pass, since a sample misses the rare ones."""
-        column = self.column
 
         def present(batch: Batch) -> Counter[Label]:
-            coded = with_label(batch.columns[column], MISSING_LEVEL)
-            return Counter(
-                coded.labels[int(code)] for code in np.flatnonzero(np.bincount(coded.codes))
-            )
+            coded = self.labels(batch)
+            return Counter(coded.labels[int(k)] for k in np.flatnonzero(np.bincount(coded.codes)))
 
         found = set(rows.reduce_batches(present))
-        ordered = order_labels(found - {MISSING_LEVEL}, rows.design.fields[column].declared)
+        ordered = order_labels(found - {MISSING_LEVEL}, rows.design.fields[self.column].declared)
         return (*ordered, MISSING_LEVEL) if MISSING_LEVEL in found else ordered
 
     def written(self, value: Label) -> str:
@@ -144,9 +142,9 @@ def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:
     distances = np.zeros(len(batch))
     for each in predictors_of(model.design):
         if each.discrete:
-            coded = with_label(batch.columns[each.column], MISSING_LEVEL)
+            coded = each.labels(batch)
             counts = np.bincount(coded.codes, sample.stands_for)
-            # Labels are listed as the rows have them, which must not decide a tie.
+            # Break ties by the order of levels, since that of the labels follows the rows.
             tied = (coded.labels[code] for code in np.flatnonzero(counts == counts.max()).tolist())
             found[each] = order_labels(tied)[0]
             distances += coded.codes != list(coded.labels).index(found[each])
@@ -154,13 +152,13 @@ def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:
             values = each.numbers(batch)
             found[each] = median = float(sample.quantiles(values, 0.5))
             distances += np.abs(values - median) / (values.std() or 1.0)
-    if not np.isnan(model.score(made_up(model.design, sample, found, {}))).any():
+    if not np.isnan(model.score(synthetic_rows(model.design, sample, found, {}))).any():
         return found
     row = int(np.where(np.isnan(model.score(sample.block)[0]), np.inf, distances).argmin())
     return {each: each.value(batch, row) for each in found}
 
 
-def made_up(
+def synthetic_rows(
     design: Design,
     sample: Sample,
     held: Mapping[Predictor, Label],

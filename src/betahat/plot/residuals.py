@@ -1,4 +1,4 @@
-"""How a fit's predictions miss."""
+"""Residual plots: the four diagnostic panels, and responses against predictions."""
 
 from functools import partial
 
@@ -53,7 +53,7 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     model.design.require_no_effects("plot.diagnostics")
     with model.training_rows(data) as rows:
         sample = take_sample(rows, partial(_measures, model))
-    fitted, resid, standard, hat, sway = sample.values
+    fitted, resid, standard, hat, cooks = sample.values
     if not np.isfinite(standard).any():
         raise DataError(
             "No residual can be standardised: the fit passes through every row, or has no "
@@ -91,7 +91,7 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     _trend(third, sample, fitted, spread)
     canvas.finish(third, "Spread against fitted", along, f"√|{scaled.lower()}|")
 
-    _scatter(fourth, sample, hat, standard, sway)
+    _scatter(fourth, sample, hat, standard, cooks)
     fourth.axhline(0, **canvas.GUIDE)
     fourth.set_xlim(left=0)
     contours = model.is_least_squares and _cooks_contours(fourth, model.rank)
@@ -118,7 +118,7 @@ def observed(
         raise canvas.refusal(fit, "observed", "a regression; for classes, use plot.calibration")
     model = on_scale(model_of(fit, "plot.observed"), scale)
     with rows_of(model, data, unseen) as rows:
-        sample = take_sample(rows, partial(_misses, model))
+        sample = take_sample(rows, partial(_errors, model))
     predicted, actual, errors = sample.values
     ax, name = canvas.panel(ax), outcome_name(model)
     _scatter(ax, sample, predicted, actual, np.abs(errors))
@@ -126,15 +126,15 @@ def observed(
     return canvas.finish(ax, "Observed against predicted", f"Predicted {name}", name, sample.note)
 
 
-def _misses(model: Model, block: Block) -> list[Floats]:
+def _errors(model: Model, block: Block) -> list[Floats]:
     predicted = model.score(block)[0]
     return [predicted, block.y, block.y - predicted]
 
 
 def _measures(model: SingleEquationModel, block: Block) -> list[Floats]:
     """Return fitted values, residuals, standardised residuals, leverages, and influence."""
-    hat, standard, _, sway = model.influence(block)
-    return [model.mean(block)[0], model.residuals(block)[0], standard, hat, sway]
+    hat, standard, _, cooks = model.influence(block)
+    return [model.mean(block)[0], model.residuals(block)[0], standard, hat, cooks]
 
 
 def _scatter(ax: Axes, sample: Sample, xs: Floats, ys: Floats, extremity: Floats) -> None:

@@ -37,21 +37,21 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class _Kept:
+class _Reservoir:
     batch: Batch
     values: Floats
     rates: Floats  # the chance with which each row was drawn; 0 if it was not
 
-    def merge(self, other: "_Kept") -> "_Kept":
+    def merge(self, other: "_Reservoir") -> "_Reservoir":
         batch = concatenate([self.batch, other.batch])
         values, rates = np.hstack([self.values, other.values]), np.append(self.rates, other.rates)
-        return _Kept(batch, values, rates).pruned()
+        return _Reservoir(batch, values, rates).pruned()
 
-    def pruned(self) -> "_Kept":
+    def pruned(self) -> "_Reservoir":
         if not len(self.batch):
             return self
         keep = np.flatnonzero((self.rates > 0) | _extreme(self.values, self.batch))
-        return _Kept(self.batch[keep], self.values[:, keep], self.rates[keep])
+        return _Reservoir(self.batch[keep], self.values[:, keep], self.rates[keep])
 
 
 def _extreme(values: Floats, batch: Batch) -> Bools:
@@ -78,11 +78,11 @@ def take_sample(rows: Rows, measure: Callable[[Block], Any]) -> Sample:
         sizes = np.full(len(totals), n_rows)
     rates = np.clip(least / np.maximum(sizes, 1), min(1.0, SAMPLE_ROWS / n_rows), 1.0)
 
-    def keep(block: Block) -> _Kept:
+    def keep(block: Block) -> _Reservoir:
         rate = rates.take(block.y) if design.class_totals else rates
         drawn = uniforms(block.batch.row_numbers(), 0) < rate
         values = np.asarray(measure(block), np.float64).reshape(-1, len(block))
-        return _Kept(block.batch, values, drawn * rate).pruned()
+        return _Reservoir(block.batch, values, drawn * rate).pruned()
 
     kept = rows.reduce(keep)
     block = design.encode(kept.batch)

@@ -51,24 +51,24 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
         )
     if kind == "III" and model.design.intercept and not _has_interactions(model.design):
         kind = "II"  # which is then the same, and cheaper
-    # Dropping a term can free a column that it aliased, which only a refit shows.
-    freeing = kind == "II" and model.aliased.any()
-    if not model.tests_by_deviance and freeing:
+    # Dropping a term can make an aliased column estimable, which only a refit shows.
+    needs_refits = kind == "II" and model.aliased.any()
+    if not model.tests_by_deviance and needs_refits:
         raise BetahatError(
             "Type II Wald tests need a fit with no aliased columns. Drop those, or use "
             "kind='sequential'."
         )
-    if not model.tests_by_deviance or (model.is_least_squares and not freeing):
+    if not model.tests_by_deviance or (model.is_least_squares and not needs_refits):
         require_estimated(model, np.flatnonzero(~model.aliased))
         with nullcontext() if data is None else model.training_rows(data) as rows:
-            # Even if no row is needed, the table must not pass for one of other data.
+            # Other data is refused even when no row is needed, or the table would mislead.
             means = _number_means(model, rows) if kind == "III" else {}
         if kind == "III":
-            changes = _sum_coded(model, means)
+            changes = _type_3(model, means)
         elif model.wald.inverse.levels and model.tests_by_deviance:
-            changes = _by_differences(model, kind)
+            changes = _by_sums_of_squares(model, kind)
         else:
-            changes = _each_last(model) if kind == "II" else _in_sequence(model)
+            changes = _type_2(model) if kind == "II" else _type_1(model)
     elif data is None:
         cause = "has aliased columns" if model.is_least_squares else f"is from {model.name}"
         raise BetahatError(
@@ -131,7 +131,7 @@ def _wald_change(model: LinearModel, contrasts: Floats, n_given: int = 0) -> _Ch
     return _Change(len(contrasts) - n_given, float(gain), float(chi_squared))
 
 
-def _in_sequence(model: LinearModel) -> list[_Change]:
+def _type_1(model: LinearModel) -> list[_Change]:
     n_equations, width = len(model.centred), model.basis.rank
     # The working coefficients from the last column to the first, over all equations.
     backwards = np.arange(n_equations * width).reshape(n_equations, width).T.ravel()[::-1]
@@ -146,7 +146,7 @@ def _in_sequence(model: LinearModel) -> list[_Change]:
     ]
 
 
-def _each_last(model: LinearModel) -> list[_Change]:
+def _type_2(model: LinearModel) -> list[_Change]:
     terms, changes = model.design.layout.terms, []
     for index, item in enumerate(terms):
         containing = _containing(model.design, index)
@@ -156,7 +156,7 @@ def _each_last(model: LinearModel) -> list[_Change]:
     return changes
 
 
-def _by_differences(model: LinearModel, kind: str) -> list[_Change]:
+def _by_sums_of_squares(model: LinearModel, kind: str) -> list[_Change]:
     """Test the terms of least squares without writing out the covariance of a large factor."""
     terms, changes = model.design.layout.terms, []
 
@@ -178,7 +178,7 @@ def _by_differences(model: LinearModel, kind: str) -> list[_Change]:
     return changes
 
 
-def _sum_coded(model: LinearModel, means: _Means) -> list[_Change]:
+def _type_3(model: LinearModel, means: _Means) -> list[_Change]:
     changes = []
     for item in model.design.layout.terms:
         shares = _sum_contrasts(model.design, item, means)
@@ -201,10 +201,8 @@ def _by_refits(model: LinearModel, rows: Rows, kind: str, means: _Means) -> list
         larger = [_less(everything, _absent(model.design, index, kind)) for index in everything]
         smaller = [_less(kept, [index]) for index, kept in enumerate(larger)]
         wanted = sorted({*larger, *smaller} - {everything}, reverse=True)
-        fits = {
-            everything: whole,
-            **dict(zip(wanted, _with_only(model, rows, wanted), strict=True)),
-        }
+        fits = dict(zip(wanted, _with_only(model, rows, wanted), strict=True))
+        fits[everything] = whole
         pairs = [(fits[big], fits[small]) for big, small in zip(larger, smaller, strict=True)]
     changes = []
     for (rank, misfit), (fewer, worse) in pairs:
@@ -334,10 +332,8 @@ def _share(design: Design, item: Placed, other: Placed, means: _Means) -> Floats
         np.indices([parts[index].shape[axis] for index in (term | parts)][::-1])[::-1]
         for axis, term in enumerate((own, theirs))
     )
-    down, across = (
-        dict(zip(own | parts, rows, strict=True)),
-        dict(zip(theirs | parts, columns, strict=True)),
-    )
+    down = dict(zip(own | parts, rows, strict=True))
+    across = dict(zip(theirs | parts, columns, strict=True))
     spread = (part[np.ix_(down[i].ravel(), across[i].ravel())] for i, part in parts.items())
     return np.asarray(reduce(np.multiply, spread))
 

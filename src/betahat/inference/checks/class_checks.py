@@ -14,22 +14,23 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import number
 from betahat.design import Block, Design, Rows
 from betahat.design.block import Gram, times
-from betahat.inference.checks.curvature import bend_sizes, curvature_findings
-from betahat.inference.checks.findings import ALPHA, NOT_A_FEW_ROWS, Finding
+from betahat.inference.checks.curvature import curvature_findings, curvature_sizes
+from betahat.inference.checks.findings import ALPHA, SANDWICH_ALPHA, Finding
 from betahat.inference.checks.residual_terms import (
     FEWEST_DF,
     Axes,
     Equation,
-    Response,
-    Scores,
+    ResponseKind,
+    RowTerms,
     counts_of,
     sampling_weights,
+    totals_by_cluster,
 )
 from betahat.inference.term_groups import group_columns, group_name, related_terms
 from betahat.linalg.cholesky import orthogonalize
+from betahat.linalg.products import symmetric_product
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch
-from betahat.vcov.cluster_sums import cluster_sums
 from betahat.vcov.wald import Wald
 
 # Each class takes a few passes.
@@ -60,8 +61,8 @@ def class_curvature(model: LinearModel, rows: Rows, notes: list[str]) -> dict[st
     for other in others:
         pair = rows.where(partial(_in_classes, design, (commonest, other)))
         equation = _pair_equation(model, pair, commonest, other)
-        sizes = np.maximum(sizes, bend_sizes(equation, pair, axes, ALPHA / len(others)))
-    return {"curvature": curvature_findings(model, axes, sizes, Response(), model.link.scale)}
+        sizes = np.maximum(sizes, curvature_sizes(equation, pair, axes, ALPHA / len(others)))
+    return {"curvature": curvature_findings(model, axes, sizes, ResponseKind(), model.link.scale)}
 
 
 def _in_classes(design: Design, codes: tuple[int, int], batch: Batch) -> Bools:
@@ -75,12 +76,12 @@ def _pair_equation(model: LinearModel, pair: Rows, reference: int, event: int) -
     by_class[[classes.index(label) for label in model.equation_labels]] = model.centred
     coef = by_class[[event]] - by_class[reference]
 
-    def scores(block: Block) -> Scores:
+    def scores(block: Block) -> RowTerms:
         both = model.mean(block)[[reference, event]]
         no, yes = both / both.sum(axis=0)
         weights = sampling_weights(model, block)
         residuals = np.where(block.y == event, no, -yes)
-        return Scores(residuals * weights, no * yes * weights, counts_of(block))
+        return RowTerms(residuals * weights, no * yes * weights, counts_of(block))
 
     return Equation.of_scores(model, pair, lambda block: block.dot(coef), scores)
 
@@ -95,8 +96,8 @@ def ordinal_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str
     rarer_side = np.minimum(below, model.nobs - below)
     axes = Axes.of(design, notes)
     rows = rows.holding(8 * (len(axes.names) + 1) + 4 * len(design.classes))
-    sizes = bend_sizes(_equation(model, rows, int(rarer_side.argmax())), rows, axes, ALPHA)
-    found = {"curvature": curvature_findings(model, axes, sizes, Response(), model.link.scale)}
+    sizes = curvature_sizes(_equation(model, rows, int(rarer_side.argmax())), rows, axes, ALPHA)
+    found = {"curvature": curvature_findings(model, axes, sizes, ResponseKind(), model.link.scale)}
     cuts = np.flatnonzero(rarer_side >= _FEWEST_ROWS)
     if len(cuts) > _MOST_CUTS:
         shares = np.linspace(0.1, 0.9, _MOST_CUTS)[:, None]
@@ -129,9 +130,9 @@ def _scores(model: LinearModel, cuts: Ints, block: Block) -> tuple[Floats, Float
 def _equation(model: LinearModel, rows: Rows, cut: int) -> Equation:
     """Describe the regression of being above one cutpoint."""
 
-    def scores(block: Block) -> Scores:
+    def scores(block: Block) -> RowTerms:
         score, information = _scores(model, np.array([cut]), block)
-        return Scores(score[0], information[0], counts_of(block))
+        return RowTerms(score[0], information[0], counts_of(block))
 
     return Equation.of_scores(model, rows, model.linear, scores)
 
@@ -141,11 +142,11 @@ def _unequal_slopes(model: LinearModel, rows: Rows, cuts: Ints) -> list[Finding]
     design, basis = model.design, model.basis
     gradients, informations, spread = rows.reduce(partial(_sums, model, cuts))
     # From each cutpoint's gradient to the change in its coefficients of the design's columns.
-    steppers = [basis.to_design(orthogonalize(own.matrix()).inverse()).T for own in informations]
-    stepper = linalg.block_diag(*steppers)
-    steps = (stepper @ gradients.ravel()).reshape(len(cuts), design.width)
-    expected = stepper @ _expected_variance(model, rows, cuts) @ stepper.T
-    observed = stepper @ _sandwich(model, rows, cuts) @ stepper.T
+    inverses = [basis.to_design(orthogonalize(own.matrix()).inverse()).T for own in informations]
+    inverse = linalg.block_diag(*inverses)
+    steps = (inverse @ gradients.ravel()).reshape(len(cuts), design.width)
+    expected = inverse @ _expected_variance(model, rows, cuts) @ inverse.T
+    observed = inverse @ _sandwich(model, rows, cuts) @ inverse.T
     products = spread.matrix() / spread.mass
     covariance = products - np.outer(products[0], products[0])
 
@@ -165,7 +166,7 @@ def _unequal_slopes(model: LinearModel, rows: Rows, cuts: Ints) -> list[Finding]
         )
         gaps = (a[own] - b[own] for a, b in combinations(steps, 2))
         size = max(abs(gap @ covariance[np.ix_(own, own)] @ gap) for gap in gaps) ** 0.5
-        needed = NOT_A_FEW_ROWS if model.wald.is_classical else alpha
+        needed = SANDWICH_ALPHA if model.wald.is_classical else alpha
         if size >= _LARGE_DIFFERENCE and by_model < alpha and by_sandwich < needed:
             found.append((size, group_name(group), tuple(item.name for item in group)))
     advice = "The fit gives one slope to all. Compare with multinomial, or try another link=."
@@ -205,24 +206,17 @@ def _expected_variance(model: LinearModel, rows: Rows, cuts: Ints) -> Floats:
 
 
 def _sandwich(model: LinearModel, rows: Rows, cuts: Ints) -> Floats:
-    """Return the same covariance as the rows, or their clusters, show it."""
+    """Return the empirical covariance of the same gradients, by row or by cluster."""
 
-    def by_row(block: Block) -> Floats:
+    def terms(block: Block) -> Floats:
         columns = model.basis.apply(block).toarray().T
-        terms = (_scores(model, cuts, block)[0][:, None] * columns).reshape(-1, len(block))
-        return (terms * counts_of(block)) @ terms.T
-
-    def by_cluster(block: Block, groups: Ints, n_groups: int) -> Floats:
-        working, scores = model.basis.apply(block), _scores(model, cuts, block)[0]
-        return np.hstack(
-            [working.group_sums(groups, n_groups, s * counts_of(block)) for s in scores]
-        )
+        return np.reshape(_scores(model, cuts, block)[0][:, None] * columns, (-1, len(block)))
 
     rows = rows.holding(2 * len(cuts) * model.basis.rank)
     if not model.design.roles.cluster:
-        return rows.reduce(by_row)
-    sums = cluster_sums(rows, by_cluster)
-    return sums.T @ sums * (1 + 1 / model.wald.df)
+        return rows.reduce(lambda block: symmetric_product(terms(block), block.counts))
+    sums = totals_by_cluster(rows, lambda block: terms(block) * counts_of(block))
+    return sums @ sums.T * (1 + 1 / model.wald.df)
 
 
 def _p_value(departures: Floats, covariance: Floats, wald: Wald | None) -> float:

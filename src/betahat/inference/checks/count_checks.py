@@ -81,7 +81,7 @@ def _overdispersion(model: SingleEquationModel, dispersion: float) -> Finding:
 def _excess_zeros(model: SingleEquationModel, rows: Rows) -> list[Finding]:
     """Compare the number of zeros with the sum of their fitted probabilities."""
     (seen, expected, variance), shared = rows.reduce(partial(_zero_sums, model))
-    # The estimates follow the zeros, which leaves their excess less room to vary.
+    # Estimating the coefficients from the same rows reduces the variance of the excess.
     variance = max(variance - shared @ model.wald.inverse_information @ shared, 1e-300)
     excess = seen - expected
     if excess < max(_LARGE_EXCESS * expected, _LEAST_SHARE * model.nobs):

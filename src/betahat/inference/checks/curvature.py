@@ -1,4 +1,4 @@
-"""Whether letting the fit bend at two knots along an axis would improve it by much."""
+"""Score tests of curvature: a linear spline with two knots, added for each predictor in turn."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,30 +10,31 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.display import number
 from betahat.design import Block, Design, Rows
 from betahat.formula import Name
-from betahat.inference.checks.findings import NOT_A_FEW_ROWS, Finding
+from betahat.inference.checks.findings import SANDWICH_ALPHA, Finding
 from betahat.inference.checks.residual_terms import (
-    SAMPLE_ROWS,
     Axes,
     Equation,
-    Response,
+    ResponseKind,
+    is_interior,
+    sampled,
     totals_by_cluster,
     weighted_quantiles,
 )
 from betahat.results.linear_model import LinearModel
 
 # The root mean square change in the fit, in residual standard deviations or on the link's scale.
-_LARGE_BEND = 0.15
+_LARGE_CURVATURE = 0.15
 _MOST_NAMED = 3
 
 
-def bend_sizes(equation: Equation, rows: Rows, axes: Axes, alpha: float) -> Floats:
-    """Return the size of the bend along each axis, or zero where it is slight or may be chance.
+def curvature_sizes(equation: Equation, rows: Rows, axes: Axes, alpha: float) -> Floats:
+    """Return the size of the curvature along each axis; zero if small or not significant.
 
     Each axis gets a score test, in one pass and, if anything shows, a second. The estimates need
     only be consistent, since the hinges' scores are adjusted for those of the model's columns.
     """
     knots = _knots(equation, rows, axes)
-    across, own, pulls, squares, information, variance = rows.reduce(
+    across, own, gradients, squares, information, variance = rows.reduce(
         partial(_products, equation, axes, knots)
     )
     if not (information and squares):
@@ -42,11 +43,11 @@ def bend_sizes(equation: Equation, rows: Rows, axes: Axes, alpha: float) -> Floa
     lengths = np.sqrt(np.einsum("aii->ai", own))
     lengths[lengths == 0] = 1.0
     units = lengths[:, :, None] * lengths[:, None]
-    # What is left of the hinges beside the model's own columns, dropping any that it spans.
+    # Orthonormalise the hinges' residuals on the model's columns, dropping any that it spans.
     sizes, directions = np.linalg.eigh((own - slopes @ across.transpose(0, 2, 1)) / units)
     free = sizes > 1e-7
     roots = directions * (free / np.sqrt(np.where(free, sizes, 1)))[:, None] / lengths[:, :, None]
-    bends = np.einsum("ai,aij->aj", pulls[0] - slopes @ pulls[1], roots)
+    bends = np.einsum("ai,aij->aj", gradients[0] - slopes @ gradients[1], roots)
     gains, df = (bends**2).sum(axis=1), np.maximum(free.sum(axis=1), 1)
     effects = np.sqrt(gains / (information if equation.scale else squares))
     design = rows.design
@@ -59,24 +60,24 @@ def bend_sizes(equation: Equation, rows: Rows, axes: Axes, alpha: float) -> Floa
         left = np.maximum(squares - gains, 1e-14 * squares)
         p = special.fdtrc(df, df_residual, gains / df * df_residual / left)
     alpha /= max(free.any(axis=1).sum(), 1)
-    suspect = (p < alpha) & (np.maximum(effects, np.sqrt(gains / squares)) >= _LARGE_BEND)
+    suspect = (p < alpha) & (np.maximum(effects, np.sqrt(gains / squares)) >= _LARGE_CURVATURE)
     if not suspect.any():
         return np.zeros(len(knots))
 
     # Unequal variances, rare events and clusters can fool that test, so a sandwich must agree.
     terms = partial(_score_terms, equation, axes, knots, slopes, roots, bends)
     if plain_classes and not design.roles.cluster:
-        # The variance of a class cannot be wrong, so it need only rule out a few stray events.
-        alpha = NOT_A_FEW_ROWS
+        # A binary outcome's variance follows from its mean, so only a few events can mislead.
+        alpha = SANDWICH_ALPHA
     suspect &= (_sandwich_p(rows, terms, bends, df) < alpha) | (gains > 0.99 * squares)
     return np.where(suspect, effects, 0.0)
 
 
 def curvature_findings(
-    model: LinearModel, axes: Axes, sizes: Floats, response: Response, scale: str | None
+    model: LinearModel, axes: Axes, sizes: Floats, response: ResponseKind, scale: str | None
 ) -> list[Finding]:
-    """Describe the largest of `bend_sizes`, which are on `scale` or else in residual SDs."""
-    # The fitted values bend whenever a predictor does.
+    """Describe the largest of `curvature_sizes`, which are on `scale` or else in residual SDs."""
+    # Curvature in a predictor shows in the fitted values too, so those are named only alone.
     found = np.flatnonzero(sizes[:-1] if sizes[:-1].any() else sizes)
     findings = []
     for axis in found[np.argsort(-sizes[found])][:_MOST_NAMED]:
@@ -100,15 +101,14 @@ def curvature_findings(
 def _knots(equation: Equation, rows: Rows, axes: Axes) -> Floats:
     """Return (axes, 2) knots at the weighted terciles; infinite for an axis of two values."""
 
-    def gather(block: Block) -> list[Floats]:
+    def columns(block: Block) -> list[Floats]:
         _, information, counts = equation.scores(block)
-        return [np.vstack([information * counts, axes.values(equation, block)])]
+        return [information * counts, axes.values(equation, block)]
 
-    weights, *values = np.hstack(rows.sample(SAMPLE_ROWS).reduce(gather))
+    weights, *values = sampled(rows, columns)
     knots = np.tile([-np.inf, np.inf], (len(values), 1))
     for axis, own in enumerate(values):
-        inside = (own > own.min()) & (own < own.max())
-        if inside.any():
+        if (inside := is_interior(own)).any():
             knots[axis] = weighted_quantiles(own[inside], weights[inside], [1 / 3, 2 / 3])
     return knots
 

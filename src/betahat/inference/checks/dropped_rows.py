@@ -113,10 +113,8 @@ def _tally(
     if response.levels:
         outcome = by_level(response)
     else:
-        y, known = (
-            np.full(len(batch), np.nan),
-            Completeness.of([response.expr], design.state).usable(batch),
-        )
+        y = np.full(len(batch), np.nan)
+        known = Completeness.of([response.expr], design.state).usable(batch)
         if known.any():
             y[known] = design.outcome(batch[known])
         trials = amount(batch, roles.trials)

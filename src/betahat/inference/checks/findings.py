@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 # The significance level of each kind of test, Bonferroni-corrected over its columns or rows. Most
 # stay well below it, which keeps the rate of fits with any false alarm under 2%.
 ALPHA = 0.003
-# The level of a second test, by the sandwich, that only has to rule out a few stray rows.
-NOT_A_FEW_ROWS = 0.01
+# The level of a confirming sandwich test, whose only job is to show that no few rows are the cause.
+SANDWICH_ALPHA = 0.01
 
 
 @dataclass(frozen=True)

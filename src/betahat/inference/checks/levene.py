@@ -13,7 +13,12 @@ from betahat.design import Block, Rows
 from betahat.design.block import level_sums
 from betahat.design.features import Features
 from betahat.inference.checks.findings import ALPHA, Finding
-from betahat.inference.checks.residual_terms import SAMPLE_ROWS, weighted_quantiles
+from betahat.inference.checks.residual_terms import (
+    counts_of,
+    is_interior,
+    sampled,
+    weighted_quantiles,
+)
 
 # Sizes are capped at this many standard deviations, so that outliers do not pass for spread.
 CAPPED_AT = 4.0
@@ -106,16 +111,10 @@ def _class_medians(features: Features, rows: Rows) -> tuple[Floats, Bools]:
 
     The variance of the rest, like that of a factor's indicators, only repeats their mean.
     """
-
-    def gather(block: Block) -> list[Floats]:
-        assert block.counts is not None
-        return [np.vstack([block.y, block.counts, features.numbers(block)])]
-
-    sample = np.hstack(rows.sample(SAMPLE_ROWS).reduce(gather))
+    sample = sampled(rows, lambda block: [block.y, counts_of(block), features.numbers(block)])
     y, counts, columns = sample[0].astype(np.intp), sample[1], sample[2:]
     medians = np.zeros((len(columns), len(rows.design.classes)))
     for code in np.unique(y):
         own = y == code
         medians[:, code] = [weighted_quantiles(x[own], counts[own], [0.5])[0] for x in columns]
-    low, high = columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True)
-    return medians, ((columns > low) & (columns < high)).any(axis=1)
+    return medians, is_interior(columns).any(axis=1)

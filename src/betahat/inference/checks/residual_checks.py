@@ -16,7 +16,7 @@ from betahat.base.errors import counted
 from betahat.base.levels import label_text
 from betahat.design import Block, Rows
 from betahat.inference.checks.count_checks import count_checks
-from betahat.inference.checks.curvature import bend_sizes, curvature_findings
+from betahat.inference.checks.curvature import curvature_findings, curvature_sizes
 from betahat.inference.checks.findings import ALPHA, Finding
 from betahat.inference.checks.levene import CAPPED_AT, levene
 from betahat.inference.checks.residual_terms import (
@@ -25,8 +25,10 @@ from betahat.inference.checks.residual_terms import (
     Axes,
     DownWeighting,
     Equation,
-    Response,
+    ResponseKind,
     counts_of,
+    is_interior,
+    sampled,
     sampling_weights,
     totals_by_cluster,
     weighted_quantiles,
@@ -51,7 +53,7 @@ _REJECTED, _PLAUSIBLE = 2.7, 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class _Worst:
+class _Flagged:
     """How many rows were marked, and the worst of them."""
 
     count: float
@@ -59,13 +61,13 @@ class _Worst:
     sizes: Floats
 
     @classmethod
-    def of(cls, count: float, rows: Ints, sizes: Floats) -> "_Worst":
+    def of(cls, count: float, rows: Ints, sizes: Floats) -> "_Flagged":
         order = np.lexsort((rows, -sizes))[:_MOST_KEPT]
         return cls(count, rows[order], sizes[order])
 
-    def merge(self, other: "_Worst") -> "_Worst":
+    def merge(self, other: "_Flagged") -> "_Flagged":
         rows, sizes = np.append(self.rows, other.rows), np.append(self.sizes, other.sizes)
-        return _Worst.of(self.count + other.count, rows, sizes)
+        return _Flagged.of(self.count + other.count, rows, sizes)
 
     def finding(self, kind: str, what: str, advice: str) -> list[Finding]:
         if not self.count:
@@ -86,9 +88,9 @@ class _Tails(NamedTuple):
     farthest: float = 0.0  # by the heaviest tails that are plausible
 
 
-class _Seen(NamedTuple):
-    outliers: _Worst
-    influential: _Worst
+class _UnusualRows(NamedTuple):
+    outliers: _Flagged
+    influential: _Flagged
     n_in_tails: float  # too far out for normal errors, but not for the tails that were fitted
 
 
@@ -103,7 +105,11 @@ def residual_checks(
     if not np.isfinite(model.wald.inverse_information).all():
         notes.append("The maximum is on the boundary, where the residuals cannot be checked.")
         return {}
-    equation, axes, response = Equation.of(model), Axes.of(model.design, notes), Response.of(rows)
+    equation, axes, response = (
+        Equation.of(model),
+        Axes.of(model.design, notes),
+        ResponseKind.of(rows),
+    )
     # A model with a choice of links needs no transform.
     response = response._replace(can_log=response.can_log and not model.has_option("link"))
     rows = rows.holding(8 * (len(axes.names) + 1))
@@ -113,7 +119,7 @@ def residual_checks(
         scale, found = _continuous_checks(model, rows, axes, response, notes)
     if not scale:
         return found
-    bends = bend_sizes(equation, rows, axes, ALPHA)
+    bends = curvature_sizes(equation, rows, axes, ALPHA)
     curvature = curvature_findings(model, axes, bends, response, equation.scale)
     if model.has_hac_errors:
         return {"curvature": curvature} | found
@@ -128,16 +134,16 @@ def _discrete_checks(model: SingleEquationModel, rows: Rows) -> dict[str, list[F
         model.family.estimates_dispersion and not model.design.class_totals
     )
 
-    def look(block: Block) -> _Seen:
+    def look(block: Block) -> _UnusualRows:
         hat, standard, student, cooks = model.influence(block)
         if tails_unknown:
             student = student / _ALLOWANCE_FOR_TAILS
         elif model.family.counts_events:
-            student = standard  # the other leans on Pearson's residual, which small means skew
+            student = standard  # the studentised residual is skewed where means are small
         # A large sampling weight makes a row's outcome no less likely.
         unit = np.sqrt(dispersion * sampling_weights(model, block))
         measures = [hat, standard / unit, student / unit, cooks / dispersion]
-        return _marked(model, 1.0, _Tails(), block, measures)
+        return _find_unusual(model, 1.0, _Tails(), block, measures)
 
     advice = "The model all but rules out their outcomes, so a term may be missing."
     found |= _unusual_rows(rows.reduce(look), advice)
@@ -147,7 +153,7 @@ def _discrete_checks(model: SingleEquationModel, rows: Rows) -> dict[str, list[F
 
 
 def _continuous_checks(
-    model: SingleEquationModel, rows: Rows, axes: Axes, response: Response, notes: list[str]
+    model: SingleEquationModel, rows: Rows, axes: Axes, response: ResponseKind, notes: list[str]
 ) -> tuple[float, dict[str, list[Finding]]]:
     """Check residuals that should be near normal. Also return their resistant scale."""
     cuts, scale, tails = _sample_summary(model, rows, axes)
@@ -159,7 +165,7 @@ def _continuous_checks(
                 "standard errors ignore. Use ols with vcov='HC3', or logit."
             )
         return scale, {}
-    seen, groups = rows.reduce(partial(_look, model, axes, cuts, scale, tails))
+    seen, groups = rows.reduce(partial(_summarize_block, model, axes, cuts, scale, tails))
     if seen.n_in_tails:
         notes.append(
             "The residuals have heavier tails than the normal, so prediction intervals at high "
@@ -176,7 +182,7 @@ def _is_discrete(model: SingleEquationModel) -> bool:
     return bool(np.isfinite(family.means[0]) and family.responses[1](np.zeros(1)).all())
 
 
-def _unusual_rows(seen: _Seen, advice: str) -> dict[str, list[Finding]]:
+def _unusual_rows(seen: _UnusualRows, advice: str) -> dict[str, list[Finding]]:
     cooks = number(seen.influential.sizes.max(initial=0), 2)
     return {
         "outliers": seen.outliers.finding("outliers", "far from the fit", advice),
@@ -203,14 +209,13 @@ def _sample_summary(
     """From a sample, return each axis's cuts into thirds, and the residuals' scale and tails."""
     equation = Equation.of(model)
 
-    def gather(block: Block) -> list[Floats]:
-        sizes, counts = np.abs(model.influence(block)[1]), equation.scores(block).counts
-        return [np.vstack([sizes, counts, axes.values(equation, block)])]
+    def columns(block: Block) -> list[Floats]:
+        return [np.abs(model.influence(block)[1]), counts_of(block), axes.values(equation, block)]
 
-    sizes, counts, *values = np.hstack(rows.sample(SAMPLE_ROWS).reduce(gather))
+    sizes, counts, *values = sampled(rows, columns)
     cuts = np.empty((len(values), 2))
     for axis, own in enumerate(values):
-        varied = ((own > own.min()) & (own < own.max())).any()
+        varied = is_interior(own).any()
         cuts[axis] = weighted_quantiles(own, counts, [1 / 3, 2 / 3]) if varied else own.min()
     known = ~np.isnan(sizes)
     sizes, counts = sizes[known], counts[known]
@@ -218,39 +223,36 @@ def _sample_summary(
     scale = float(typical / critical_value(_RESISTANT_SHARE, np.inf))
     if not 0 < scale < np.inf:
         return cuts, 0.0, _Tails()
-    # The sample's counts stand for all rows, but it holds only its own share of the evidence.
+    # The sample's counts add up to all the rows, which would overstate its likelihood.
     evidence = counts * min(1.0, SAMPLE_ROWS / counts.sum())
-    return (
-        cuts,
-        scale,
-        _fit_tails(sizes, evidence, scale, _limit(model, scale), ALPHA / 2 / model.nobs),
-    )
+    limit = _outlier_limit(model, scale)
+    return cuts, scale, _fit_tails(sizes, evidence, scale, limit, ALPHA / 2 / model.nobs)
 
 
-def _marked(
+def _find_unusual(
     model: SingleEquationModel, scale: float, tails: _Tails, block: Block, influence: list[Floats]
-) -> _Seen:
+) -> _UnusualRows:
     """Find a block's outlying and influential rows."""
     hat, standard, student, cooks = influence
     sizes, student = np.abs(standard), np.abs(student)
     counts = counts_of(block)
-    swaying = cooks * model.rank >= 1  # some mix of the estimates moves by a standard error
-    # Any extreme predictor sways a fit, so that alone is no fault.
-    swaying[swaying] = _disagrees(model, student[swaying], hat[swaying])
+    influential = cooks * model.rank >= 1  # some mix of the estimates moves by a standard error
+    # High leverage alone is no fault, so the response must be discordant too.
+    influential[influential] = _is_discordant(model, student[influential], hat[influential])
 
-    def worst(marked: Bools, by: Floats) -> _Worst:
-        return _Worst.of(float(counts @ marked), block.batch.row_numbers()[marked], by[marked])
+    def worst(marked: Bools, by: Floats) -> _Flagged:
+        return _Flagged.of(float(counts @ marked), block.batch.row_numbers()[marked], by[marked])
 
-    outlying = sizes > _limit(model, scale)
+    outlying = sizes > _outlier_limit(model, scale)
     in_tails = outlying & (sizes < tails.reach)
-    return _Seen(
-        worst(outlying & ~in_tails, sizes), worst(swaying, cooks), float(counts @ in_tails)
+    return _UnusualRows(
+        worst(outlying & ~in_tails, sizes), worst(influential, cooks), float(counts @ in_tails)
     )
 
 
-def _look(
+def _summarize_block(
     model: SingleEquationModel, axes: Axes, cuts: Floats, scale: float, tails: _Tails, block: Block
-) -> tuple[_Seen, tuple[Floats, ...]]:
+) -> tuple[_UnusualRows, tuple[Floats, ...]]:
     """Return a block's unusual rows, and the sums that `levene` takes for each axis and factor."""
     influence = model.influence(block)
     moments = _moments(block, np.abs(influence[1]), scale)
@@ -262,7 +264,7 @@ def _look(
     sums = (
         np.array([np.bincount(codes, m, size) for m in moments], float) for codes, size in groups
     )
-    return _marked(model, scale, tails, block, influence), tuple(sums)
+    return _find_unusual(model, scale, tails, block, influence), tuple(sums)
 
 
 def _moments(block: Block, sizes: Floats, scale: float) -> Floats:
@@ -274,7 +276,7 @@ def _moments(block: Block, sizes: Floats, scale: float) -> Floats:
 
 
 def _design_effect(model: SingleEquationModel, rows: Rows, scale: float) -> tuple[float, float]:
-    """Return how many times clusters swell the variance of a mean size, and the df they leave."""
+    """Return the clusters' design effect on the mean absolute residual, and their df."""
     if not model.design.roles.cluster:
         return 1.0, np.inf
     counts, totals, squares = totals_by_cluster(
@@ -289,8 +291,8 @@ def _resistant_df(model: SingleEquationModel) -> float:
     return _RESISTANT_EFFICIENCY * model.df_residual
 
 
-def _disagrees(model: SingleEquationModel, student: Floats, hat: Floats) -> Bools:
-    """Mark the rows, among a few that sway the fit, whose outcome the others would not predict."""
+def _is_discordant(model: SingleEquationModel, student: Floats, hat: Floats) -> Bools:
+    """Mark the influential rows whose response the other rows would not predict."""
     if _is_discrete(model):
         return np.asarray(student**2 > -2 * np.log(ALPHA / model.rank))
     df = _resistant_df(model) / 2 if isinstance(model, DownWeighting) else model.df_residual - 1
@@ -298,14 +300,14 @@ def _disagrees(model: SingleEquationModel, student: Floats, hat: Floats) -> Bool
     return np.asarray(two_sided_p(student, df) < ALPHA * hat / model.rank)
 
 
-def _limit(model: SingleEquationModel, scale: float) -> float:
+def _outlier_limit(model: SingleEquationModel, scale: float) -> float:
     """Return the size of standardised residual that the model's own errors do not reach."""
     # The significance level is divided among the rows, and between the two tests below.
     alpha = ALPHA / 2 / model.nobs
     if _is_discrete(model):
         # Chernoff's bound, since the residuals of small counts are far from normal.
         return float(np.sqrt(-2 * np.log(alpha)))
-    # Several outliers hide each other by swelling sigma, but not the resistant scale.
+    # Several outliers mask each other by inflating sigma, but not the resistant scale.
     limit = max(-special.stdtrit(_resistant_df(model), alpha / 2) * scale, _LEAST_OUTLIER)
     if model.is_least_squares:
         # Where the studentised residual becomes significant.
@@ -320,7 +322,7 @@ def _unequal_variance(
     axes: Axes,
     groups: tuple[Floats, ...],
     scale: float,
-    response: Response,
+    response: ResponseKind,
 ) -> list[Finding]:
     """Compare the residuals' mean size across groups, as Levene's test does, and name the worst."""
     factors = [variable for variable in model.design.variables if variable.levels]
@@ -328,10 +330,10 @@ def _unequal_variance(
     thirds = ["low", "middle", "high"]
     labels = [thirds] * (len(axes.names) + 1)
     labels += [[repr(label_text(level)) for level in v.levels or ()] for v in factors]
-    swelling, df_clusters = _design_effect(model, rows, scale)
+    design_effect, df_clusters = _design_effect(model, rows, scale)
     found = []
     for name, own_labels, sums in zip(names, labels, groups, strict=True):
-        if spread := levene(sums, ALPHA / len(groups), swelling, df_clusters):
+        if spread := levene(sums, ALPHA / len(groups), design_effect, df_clusters):
             # A column is a more useful name than the fitted values, unless it says much less.
             found.append((spread.effect * (1 if name else 0.8), name, spread, own_labels))
     if not found:
@@ -357,7 +359,7 @@ def _unequal_variance(
 def _fit_tails(sizes: Floats, counts: Floats, scale: float, limit: float, alpha: float) -> _Tails:
     """Fit a t distribution to the sizes below `limit`, and find what it passes with chance `alpha`.
 
-    Leaving out the larger sizes keeps outliers from vouching for themselves.
+    The larger sizes are left out, or outliers would make the tails heavy enough to mask them.
     """
     observed, edges = np.histogram(sizes, _BINS, (0, limit), weights=counts)
     middles, scales = (edges[:-1] + edges[1:]) / 2, scale * _SCALES

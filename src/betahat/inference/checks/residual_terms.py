@@ -1,14 +1,14 @@
 """What the residual checks need of each row, in one form for every model."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from betahat.base.arrays import Floats, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.design import Block, Design, Rows
 from betahat.design.block import Gram, level_sums
 from betahat.design.expressions import State, evaluate
@@ -36,22 +36,22 @@ class DownWeighting(Protocol):
         """Return the weight, from 0 to 1, of rows with these residuals."""
 
 
-class Scores(NamedTuple):
-    """What multiplies x in one copy of each row's gradient and information."""
+class RowTerms(NamedTuple):
+    """Each row's score and information in the linear predictor, and the row's count."""
 
     score: Floats
     information: Floats
     counts: Floats
 
 
-def scores(model: SingleEquationModel, block: Block) -> Scores:
+def scores(model: SingleEquationModel, block: Block) -> RowTerms:
     """Return a block's terms of the estimating equations."""
     if isinstance(model, DownWeighting):
         residuals = model.residuals(block)[0]
-        return Scores(residuals * model.row_weights(residuals), block.dense[0], counts_of(block))
+        return RowTerms(residuals * model.row_weights(residuals), block.dense[0], counts_of(block))
     found = model.likelihood.scores(block, model.centred[0], model.limit)
     assert found.information is not None
-    return Scores(found.equations[0], found.information, counts_of(block))
+    return RowTerms(found.equations[0], found.information, counts_of(block))
 
 
 def counts_of(block: Block) -> Floats:
@@ -71,7 +71,7 @@ class Equation:
     """One linear predictor and its estimating equations: all that a score test needs."""
 
     linear: Callable[[Block], Floats]  # gives (1, rows)
-    scores: Callable[[Block], Scores]
+    scores: Callable[[Block], RowTerms]
     basis: Basis
     unscaled: Floats  # the inverse information of the working columns
     df_dispersion: float | None  # None where the dispersion is known to be one
@@ -90,7 +90,7 @@ class Equation:
         model: LinearModel,
         rows: Rows,
         linear: Callable[[Block], Floats],
-        scores: Callable[[Block], Scores],
+        scores: Callable[[Block], RowTerms],
     ) -> "Equation":
         """Describe a binary regression that a model of several classes implies, in one pass."""
 
@@ -108,14 +108,14 @@ class Equation:
             return self.link.scale if np.isneginf(self.link.apply(np.zeros(1))).all() else None
 
 
-class Response(NamedTuple):
+class ResponseKind(NamedTuple):
     """What the response's values say about which checks and advice make sense."""
 
     events: bool = True  # it takes two values, or counts successes in trials
     can_log: bool = False
 
     @classmethod
-    def of(cls, rows: Rows) -> "Response":
+    def of(cls, rows: Rows) -> "ResponseKind":
         """Look at the response, in one pass if it is a number."""
         design = rows.design
         if design.response.levels or design.roles.trials:
@@ -173,6 +173,17 @@ class Axes:
         stacked = np.vstack([*(np.asarray(column).T for column in columns), equation.linear(block)])
         stacked[len(self.names)] = stacked[-1]
         return np.asarray(stacked[: len(self.names) + 1], np.float64)
+
+
+def sampled(rows: Rows, columns: Callable[[Block], Sequence[Array]]) -> Floats:
+    """Compute some columns for a sample of the rows, as (columns, rows)."""
+    return np.hstack(rows.sample(SAMPLE_ROWS).reduce(lambda block: [np.vstack(columns(block))]))
+
+
+def is_interior(values: Floats) -> Bools:
+    """Mark the values that lie between the least and the greatest, along the last axis."""
+    low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
+    return np.asarray((values > low) & (values < high))
 
 
 def weighted_quantiles(values: Floats, weights: Floats, shares: list[float]) -> Floats:

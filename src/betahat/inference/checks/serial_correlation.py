@@ -19,7 +19,7 @@ _LARGE_CORRELATION = 0.15
 _MOST_REVERSALS = 0.05
 
 
-class _Pairs(NamedTuple):
+class _LagSums(NamedTuple):
     """Sums over pairs of neighbouring rows."""
 
     products: float  # of their Pearson residuals
@@ -44,7 +44,7 @@ def serial_correlation(
         return {}
     pairs, squares, ends = rows.reduce(partial(_summarize, equation, axes))
     for before, after in pairwise(sorted(ends, key=lambda block: block.row)):
-        pairs = merge(pairs, _pairs(np.column_stack([before.values[:, 1], after.values[:, 0]])))
+        pairs = merge(pairs, _lag_sums(np.column_stack([before.values[:, 1], after.values[:, 0]])))
     if not 0 < squares < np.inf:
         return {}
     n_rows = design.census.n_rows
@@ -76,18 +76,18 @@ def serial_correlation(
     return {"serial_correlation": [Finding("serial_correlation", message, advice)]}
 
 
-def _summarize(equation: Equation, axes: Axes, block: Block) -> tuple[_Pairs, float, list[_Ends]]:
+def _summarize(equation: Equation, axes: Axes, block: Block) -> tuple[_LagSums, float, list[_Ends]]:
     score, information, _ = equation.scores(block)
     pearson = score / np.sqrt(np.where(information > 0, information, np.inf))
     response = block.y if block.trials is None else block.y / block.trials
     values = np.vstack([pearson, response, axes.values(equation, block)[:-1]])
     ends = _Ends(int(block.batch.rows[0]), values[:, [0, -1]])
-    return _pairs(values), float(pearson @ pearson), [ends]
+    return _lag_sums(values), float(pearson @ pearson), [ends]
 
 
-def _pairs(values: Floats) -> _Pairs:
+def _lag_sums(values: Floats) -> _LagSums:
     """Sum over neighbours, given residuals, then the response and predictors, as (k, rows)."""
     before, after = values[:, :-1], values[:, 1:]
     products = before[0] * after[0]
     steps = np.array([(after[1:] > before[1:]).sum(axis=1), (after[1:] < before[1:]).sum(axis=1)])
-    return _Pairs(float(products.sum()), float(products @ products), steps)
+    return _LagSums(float(products.sum()), float(products @ products), steps)

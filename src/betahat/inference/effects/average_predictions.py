@@ -7,7 +7,7 @@ inputs, before `estimates_and_gradients` reads them.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ from betahat.solvers.absorb.fixed_effects import in_levels
 from betahat.sources import Batch, as_source
 from betahat.sources.table import Source, Table
 
-_FLAT = 1e-90  # the gradient of a separated row is below this, though the links keep it from zero
+_FLAT = 1e-90  # a separated row's gradient is below this; links clip it above zero
 MOST_GROUPS = 1_000
 
 
@@ -71,14 +71,6 @@ def estimates_and_gradients(model: LinearModel, sums: Floats) -> tuple[Floats, F
     return values + gradients @ model.working if model.link is IDENTITY else values, gradients
 
 
-def delta_method(model: LinearModel, gradients: Floats) -> Floats:
-    """Return the covariance of estimates with these gradients; NaN for any that has no test."""
-    covariance: Floats = gradients @ (model.wald.compact @ gradients.T)
-    untestable = model.is_untestable(gradients)
-    covariance[untestable] = covariance[:, untestable] = np.nan
-    return covariance
-
-
 @dataclass(frozen=True, eq=False)
 class Estimates:
     """Functions of a model's parameters on the scale of a link, with their gradients.
@@ -91,8 +83,10 @@ class Estimates:
     link: Link
     values: Floats
     gradients: Floats
-    breach: Floats  # of the dependencies among the training columns; past 1, there is no estimate
-    drift: Floats  # along the direction of separation; past 1, the estimate is infinite
+    non_estimability: (
+        Floats  # the product with the design's null vector; past 1, there is no estimate
+    )
+    separation: Floats  # the product with its direction; past 1, the estimate is infinite
 
     @classmethod
     def of_rows(cls, model: LinearModel, block: Block) -> "Estimates":
@@ -110,7 +104,7 @@ class Estimates:
     @classmethod
     def of_means(cls, model: LinearModel, values: Floats, gradients: Floats) -> "Estimates":
         """Put averages of the model's mean on its link's scale; those of several classes stay."""
-        if model.limit:  # a mean that separation has settled would seem to be known exactly
+        if model.limit:  # a separated mean has no gradient, so would get a standard error of zero
             flat = np.abs(gradients).max(axis=1, keepdims=True) < _FLAT
             gradients = np.where(flat, np.nan, gradients)
         zeros = np.zeros(len(values))
@@ -120,8 +114,10 @@ class Estimates:
     @property
     def estimate(self) -> Floats:
         """The values: NaN where not determined, and infinite where separated."""
-        values = np.where(np.abs(self.drift) > 1, np.copysign(np.inf, self.drift), self.values)
-        return np.where(np.abs(self.breach) > 1, np.nan, values)
+        values = np.where(
+            np.abs(self.separation) > 1, np.copysign(np.inf, self.separation), self.values
+        )
+        return np.where(np.abs(self.non_estimability) > 1, np.nan, values)
 
     @property
     def std_error(self) -> Floats:
@@ -151,7 +147,7 @@ class Estimates:
     @np.errstate(invalid="ignore")
     def differences(self, left: Ints, right: Ints) -> "Estimates":
         """Subtract the estimates at the places `right` from those at `left`."""
-        names = ("values", "gradients", "breach", "drift")
+        names = ("values", "gradients", "non_estimability", "separation")
         return replace(self, **{n: getattr(self, n)[left] - getattr(self, n)[right] for n in names})
 
     def notes(self, noun: str) -> list[str]:
@@ -192,8 +188,8 @@ def predictor_rows(
 ) -> Iterator[Rows]:
     """Give the rows of `data` that hold the predictors and `by`, for passes over batches.
 
-    Of the training data, these are the rows that the fit used. The design is the fit's, with the
-    amounts that this data has, and ranges that take in its values.
+    Of the training data, these are the rows that the fit used. The design is the fit's, with
+    whichever weights, counts and trials this data has, and ranges widened to its values.
     """
     require_unseen(unseen)
     design, source = model.design, as_source(data)
@@ -204,7 +200,7 @@ def predictor_rows(
     if roles.paired:
         extra += columns_of(design.response.expr)
     names = list(dict.fromkeys([*design.inputs, *extra]))
-    # Gaps in these, such as the response, cost the fit rows that could still be predicted.
+    # The fit dropped rows that lack these, such as the response, though it can predict them.
     spared = design.keys if design.scores_all else ()
     gaps = [n for n in census.missing if (n not in names or n in spared) and source.find(n)]
     with open_for(design, source, list(dict.fromkeys([*names, *gaps]))) as table:
@@ -261,13 +257,6 @@ def column_levels(rows: Rows, name: str, limit: int = MAX_COEFFICIENTS) -> tuple
     return levels_of(rows, name, limit=limit, refusal=refusal)
 
 
-class Subgroups(NamedTuple):
-    """Averages over the rows of each group that occurs. The first column of `by` varies fastest."""
-
-    labels: list[tuple[Label, ...]]
-    averages: Floats  # with the groups along the first axis
-
-
 @dataclass(frozen=True, eq=False)
 class _Sums:
     """Each group's sums and weight, by its level codes."""
@@ -288,10 +277,11 @@ def require_few_groups(n_groups: int) -> None:
 
 def average_by(
     model: LinearModel, rows: Rows, by: Sequence[str], total: Callable[[Batch, Floats], Floats]
-) -> Subgroups:
+) -> tuple[list[tuple[Label, ...]], Floats]:
     """Average within groups what `total` sums over a batch, given each row's weight.
 
     Counts, trials and sampling weights weight the average. Weights that are precisions do not.
+    Returns the groups that occur, the first column of `by` fastest, and their averages.
     """
     design = rows.design
     if wide := [name for name in by if name in rows.table.fields and rows.table.fields[name].width]:
@@ -321,10 +311,8 @@ def average_by(
     groups = rows.reduce_batches(by_group, batch_rows(model)).groups
     keys = sorted(groups, key=lambda key: key[::-1])
     levels = [factor.levels or () for factor in factors]
-    return Subgroups(
-        [tuple(own[code] for own, code in zip(levels, key, strict=True)) for key in keys],
-        np.array([groups[key][0] / groups[key][1] for key in keys]),
-    )
+    labels = [tuple(own[code] for own, code in zip(levels, key, strict=True)) for key in keys]
+    return labels, np.array([groups[key][0] / groups[key][1] for key in keys])
 
 
 def averaging_facts(model: LinearModel) -> list[tuple[str, str]]:

@@ -25,7 +25,6 @@ from betahat.inference.effects.average_predictions import (
     average_by,
     averaging_facts,
     column_levels,
-    delta_method,
     estimates_and_gradients,
     names_in,
     outcome_text,
@@ -70,7 +69,8 @@ class MarginalEffects(Displayed):
     @cached_property
     def vcov(self) -> Floats:
         """The covariance matrix of `estimate`."""
-        vcov, lost = delta_method(self._model, self._gradients), np.isnan(self.std_error)
+        gradients, lost = self._gradients, np.isnan(self.std_error)
+        vcov: Floats = gradients @ (self._model.wald.compact @ gradients.T)
         vcov[lost] = vcov[:, lost] = np.nan
         return vcov
 
@@ -113,7 +113,7 @@ class _Change(NamedTuple):
     levels: tuple[Label, ...] = ()
     place: int | None = None  # within a 2-D array
     spread: float = 1.0
-    least: float = np.inf  # steps go with the value's size, or this if it is more
+    least: float = np.inf  # a step is in proportion to the value's size, or to this if larger
 
     def contrasts(self, scale: str) -> list[str]:
         if not self.levels:
@@ -181,8 +181,8 @@ def marginal_effects(
     n_families = len(groups) * (len(model.mean_labels) or 1)
     contrasts = [text for change in changes for text in change.contrasts(scale)]
     owners = [change for change in changes for _ in change.contrasts(scale)] * n_families
-    endless = _separated_inputs(model)
-    separated = np.array([not endless.isdisjoint(own.inputs) for own in owners])
+    infinite = _separated_inputs(model)
+    separated = np.array([not infinite.isdisjoint(own.inputs) for own in owners])
     std_error = np.where(separated, np.nan, np.sqrt(model.variances(gradients)))
     terms, notes = np.array([own.term for own in owners], object), []
     if lost := dict.fromkeys(terms[np.isnan(estimate) & ~separated]):
@@ -236,9 +236,9 @@ def _compared(model: LinearModel, sides: Floats, scale: str) -> tuple[Floats, Fl
 
 
 def _separated_inputs(model: LinearModel) -> set[str]:
-    endless = ~np.isfinite(model.coef) & ~model.aliased
+    infinite = ~np.isfinite(model.coef) & ~model.aliased
     terms = model.design.layout.terms
-    items = (item for item in terms if endless[model.places(item.columns)].any())
+    items = (item for item in terms if infinite[model.places(item.columns)].any())
     return {name for item in items for name in inputs_of(model.design, item)}
 
 
@@ -277,7 +277,7 @@ def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
                 own = held[name]
                 names = columns_of(own.expr)
                 changes |= {source: at_source(source) for source in names if source in shared}
-                # The switch of a hinge is no effect of its own beside the slope.
+                # In x * (x > 5), the condition gets no effect of its own beside x's slope.
                 if own.levels is None:  # such as round(x), whose slope is for one unit of itself
                     changes[name] = [_Change(own.expr.text, name, names)]
                 elif own in factors or (sloped.isdisjoint(names) and not shared.issuperset(names)):
@@ -332,7 +332,7 @@ def _changes(
     changes: list[_Change],
     scale: str,
     batch: Batch,
-    mass: Floats,
+    row_weights: Floats,
 ) -> Floats:
     """Sum predictions after and before each change, as (effects, 2, means, 1 + parameters)."""
     columns = with_held(batch, held, design.state).columns
@@ -341,7 +341,7 @@ def _changes(
         block = through.encode(Batch({**columns, **changed}, batch.rows), response=False)
         return prediction_sums(model, block, weights)
 
-    unchanged = at({}, mass) if scale == "ratio" else None
+    unchanged = at({}, row_weights) if scale == "ratio" else None
     steps = {name: own for name, own in held.items() if own.levels in (None, (False, True))}
     sums = []
     for change in changes:
@@ -350,7 +350,7 @@ def _changes(
             # A change of level at the source must reach the conditions that read it.
             through = design if name in held else model.design
             filled = (_filled(columns[name], change.place, level) for level in change.levels)
-            base, *rest = (at({name: values}, mass, through) for values in filled)
+            base, *rest = (at({name: values}, row_weights, through) for values in filled)
             sums += [(totals, base) for totals in rest]
         elif unchanged is not None:
             # A whole unit may cross a condition or a step, so those are not held still.
@@ -358,14 +358,16 @@ def _changes(
             raised[np.s_[:] if change.place is None else np.s_[:, change.place]] += 1
             moved = Batch({**columns, name: raised}, batch.rows)
             after = {**with_held(moved, steps, design.state).columns, name: raised}
-            sums.append((at(after, mass), unchanged))
+            sums.append((at(after, row_weights), unchanged))
         else:
             below, above, distance = _stepped(change, np.asarray(columns[name], np.float64))
             try:
-                weights = np.nan_to_num(mass / distance)  # a value that is missing does not move
+                weights = np.nan_to_num(
+                    row_weights / distance
+                )  # a value that is missing does not move
                 sums.append((at({name: above}, weights), at({name: below}, weights)))
             except DataError as error:
-                at({}, mass)  # the rows themselves may be at fault, not the step
+                at({}, row_weights)  # the rows themselves may be at fault, not the step
                 raise DataError(
                     f"{name!r} has no slope at the edge of a function's domain, as with sqrt(0). "
                     "Shift it inside the function, or use log1p()."

@@ -1,6 +1,6 @@
 """Adjusted means: a model's predictions at chosen levels, averaged over its other predictors."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -118,10 +118,9 @@ class Means(Displayed):
     def _columns(self, level: float) -> dict[str, Any]:
         estimates, labels = self._estimates, self._labels
         low, high = estimates.interval(critical_value(level, estimates.model.wald.df))
-        named = labels.cell_columns() | labels.group_columns(labels.sizes)
         columns = {"estimate": self.estimate, "std_error": self.std_error}
         ends = {"conf_low": low, "conf_high": high}
-        return with_groups(named, labels.class_column(labels.sizes) | columns | ends)
+        return with_groups(labels.factors | labels.by, labels.classes | columns | ends)
 
 
 @checks_keywords
@@ -206,15 +205,8 @@ def means(
             given = {grid.require(name).column for name in at}
             others = [axis for axis in grid.others(shown) if axis.column in given]
             found, estimates = _observed(model, rows, grid, shown, others, subgroups)
-    by_group = defaultdict(list)
-    for own, cell in zip(cells.labels([*set_by.values()]), cells.labels(compared), strict=True):
-        by_group[own].append(cell)
-    labels = MeanLabels(
-        factors=tuple(names),
-        cells=list(by_group.values()) * len(found),
-        by=(*set_by, *subgroups),
-        groups=[own + group for group in found for own in by_group],
-        classes=tuple(model.mean_labels),
+    labels = _labels(
+        cells, dict(zip(names, compared, strict=True)), set_by, subgroups, found, model.mean_labels
     )
     notes = estimates.notes("mean")
     warn(*notes)
@@ -225,6 +217,29 @@ def means(
         facts = averaging_facts(model) + facts
     return Means(
         _estimates=estimates, _labels=labels, _facts=tuple(facts), notes=(*notes, *model.caveats)
+    )
+
+
+def _labels(
+    cells: Points,
+    factors: Mapping[str, Axis],
+    set_by: Mapping[str, Axis],
+    subgroups: Sequence[str],
+    found: Sequence[tuple[Label, ...]],
+    classes: Sequence[Label],
+) -> MeanLabels:
+    """Label the means: the cells, for each subgroup that was `found`, for each class."""
+    shown = cells.labels([*factors.values(), *set_by.values()])
+    rows = [cell + group for group in found for cell in shown] * (len(classes) or 1)
+    names = [*factors, *set_by, *subgroups]
+    columns = [(name, [row[place] for row in rows]) for place, name in enumerate(names)]
+    by_class = [label for label in classes for _ in range(len(found) * len(shown))]
+    sizes = list(Counter(cell[len(factors) :] for cell in shown).values())
+    return MeanLabels(
+        dict(columns[: len(factors)]),
+        dict(columns[len(factors) :]),
+        {"class": by_class} if classes else {},
+        sizes * (len(rows) // len(shown)),
     )
 
 

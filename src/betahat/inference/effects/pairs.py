@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from betahat.base.arrays import Floats, Ints
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import Displayed, Summary, frame
 from betahat.base.errors import (
     BetahatError,
@@ -40,51 +40,14 @@ _METHODS = {
 _WIDEST_RANGE = 60.0  # normal values are further apart with a probability that underflows
 
 
-@dataclass(frozen=True, eq=False)
-class MeanLabels:
-    """What each mean is of. Cells vary fastest, then groups, then classes."""
+class MeanLabels(NamedTuple):
+    """The columns that say what each mean is of. Cells vary fastest, then groups, then classes."""
 
-    factors: tuple[str, ...]
-    # For each group, its levels of `factors`. Groups differ in them where a factor is nested.
-    cells: Sequence[Sequence[tuple[Label, ...]]]
-    by: tuple[str, ...]
-    groups: Sequence[tuple[Label, ...]]
-    classes: tuple[Label, ...]
-
-    @property
-    def sizes(self) -> list[int]:
-        """The number of cells in each group."""
-        return list(map(len, self.cells))
-
-    @property
-    def n_classes(self) -> int:
-        """How many times the groups are repeated."""
-        return len(self.classes) or 1
-
-    def cell_columns(self) -> dict[str, list[Label]]:
-        """Return the level of each factor, for every mean."""
-        cells = [cell for own in self.cells for cell in own] * self.n_classes
-        return {name: [cell[place] for cell in cells] for place, name in enumerate(self.factors)}
-
-    def group_columns(self, sizes: Sequence[int]) -> dict[str, list[Label]]:
-        """Return the columns of `by`, for a table with so many rows for each group of a class."""
-        sized = zip(self.groups, sizes, strict=True)
-        groups = [group for group, size in sized for _ in range(size)] * self.n_classes
-        return {name: [group[place] for group in groups] for place, name in enumerate(self.by)}
-
-    def class_column(self, sizes: Sequence[int]) -> dict[str, Any]:
-        """Return any column of classes, for a table with so many rows for each group of a class."""
-        column = [label for label in self.classes for _ in range(sum(sizes))]
-        return {"class": column} if column else {}
-
-    def find(self, control: Label | Sequence[Label]) -> tuple[Label, ...]:
-        """Return the cell that a user named, or refuse."""
-        wanted: list[Any] = list(control) if isinstance(control, list | tuple) else [control]
-        if len(wanted) != len(self.factors):
-            raise BetahatError(f"control needs one level for each of {listing(self.factors)}.")
-        levels = [list(dict.fromkeys(own)) for own in self.cell_columns().values()]
-        pairs = zip(wanted, levels, strict=True)
-        return tuple(own[find_label(x, own, "control")] for x, own in pairs)
+    factors: dict[str, list[Label]]
+    by: dict[str, list[Label]]
+    classes: dict[str, list[Label]]  # a column "class", or none
+    # The number of means in each group and class. Groups differ in it where a factor is nested.
+    sizes: list[int]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -96,8 +59,8 @@ class Pairs(Displayed):
     _link: Link  # on whose scale the differences are
     _differences: Floats
     _errors: Floats
-    _contrasts: tuple[tuple[str, str], ...]  # of one class
-    _sizes: tuple[int, ...]  # how many of those each group has
+    _pairs: Ints  # (2, pairs): the places of the means that are compared
+    _sizes: list[int]  # the number of pairs in each group and class
     _facts: tuple[tuple[str, str], ...]
     adjust: str
     notes: tuple[str, ...]
@@ -136,7 +99,7 @@ class Pairs(Displayed):
         measure = {IDENTITY: "Differences", LOG: "Ratios", LOGIT: "Odds ratios"}.get(link)
         outcome = outcome_text(model) + ("" if measure else f", on the {link.name} scale")
         facts = [(f"{measure or 'Differences'} for", outcome), *self._facts]
-        within = [*self._labels.by, *self._labels.class_column([1])]
+        within = [*self._labels.by, *self._labels.classes]
         scope = f", within each {' and '.join(within)}" if within and self.adjust != "none" else ""
         facts.append(("Adjustment", _METHODS[self.adjust] + scope))
         grid = estimates_grid(self._columns(0.95), model.wald.df)
@@ -154,26 +117,31 @@ class Pairs(Displayed):
     @property
     def _families(self) -> list[Floats]:
         """The statistics that are adjusted together: those of one group and class."""
-        return np.split(self._statistics, np.cumsum(self._sizes * self._labels.n_classes)[:-1])
+        return np.split(self._statistics, np.cumsum(self._sizes)[:-1])
 
     def _columns(self, level: float, sign: str | None = None) -> dict[str, Any]:
-        labels, sizes, df = self._labels, self._sizes, self._model.wald.df
+        labels, (left, right), df = self._labels, self._pairs.tolist(), self._model.wald.df
         n_tests = [int(np.count_nonzero(~np.isnan(own))) for own in self._families]
         multiples = [_simultaneous_multiple(level, df, self.adjust, n) for n in n_tests]
-        margins = self._errors * np.repeat(multiples, sizes * labels.n_classes)
+        margins = self._errors * np.repeat(multiples, self._sizes)
         differences = self._differences
         ends = {"conf_low": differences - margins, "conf_high": differences + margins}
         between = f" {sign or ('/' if self._is_ratio else '-')} "
+        names = [" ".join(map(label_text, x)) for x in zip(*labels.factors.values(), strict=True)]
+        groups, classes = (
+            {name: [column[place] for place in left] for name, column in own.items()}
+            for own in (labels.by, labels.classes)
+        )
         columns = {
-            **labels.class_column(sizes),
-            "contrast": [between.join(pair) for pair in self._contrasts] * labels.n_classes,
+            **classes,
+            "contrast": [names[a] + between + names[b] for a, b in zip(left, right, strict=True)],
             "estimate": self.estimate,
             "std_error": self.std_error,
             "statistic": self._statistics,
             "p_value": self.p_value,
             **(exponentiated(ends) if self._is_ratio else ends),
         }
-        return with_groups(labels.group_columns(sizes), columns)
+        return with_groups(groups, columns)
 
 
 def compare_pairs(
@@ -189,32 +157,28 @@ def compare_pairs(
     require_choice("scale", scale, ("link", "difference", "ratio"))
     if scale != "link":
         estimates = estimates.on_scale(LOG if scale == "ratio" else IDENTITY)
-    by_group = _pairs(labels, control)
-    sizes = tuple(own.shape[1] for own in by_group)
-    first, second = np.hstack(by_group)
+    families = _pairs(labels, control)
+    sizes, pairs = [own.shape[1] for own in families], np.hstack(families)
     if max(sizes) == 1:
         adjust = "none"
     elif control is not None and adjust == "tukey":
         adjust = "sidak"  # the studentized range describes all pairs, not those with one level
-    starts = sum(labels.sizes) * np.arange(labels.n_classes)[:, None]
-    left, right = (starts + first).ravel(), (starts + second).ravel()
     differences, errors = [], []
     notes: dict[str, None] = {}
     size = max(1, 1_000_000 // (1 + estimates.model.rank))  # so that few gradients are held
-    for start in range(0, len(left), size):
-        some = estimates.differences(left[start : start + size], right[start : start + size])
+    for start in range(0, sum(sizes), size):
+        some = estimates.differences(*pairs[:, start : start + size])
         differences.append(some.estimate)
         errors.append(some.std_error)
         notes |= dict.fromkeys(some.notes("comparison"))
     warn(*notes)
-    names = [" ".join(map(label_text, cell)) for own in labels.cells for cell in own]
     return Pairs(
         _model=estimates.model,
         _labels=labels,
         _link=estimates.link,
         _differences=np.concatenate(differences),
         _errors=np.concatenate(errors),
-        _contrasts=tuple((names[a], names[b]) for a, b in zip(first, second, strict=True)),
+        _pairs=pairs,
         _sizes=sizes,
         _facts=facts,
         adjust=adjust,
@@ -223,30 +187,41 @@ def compare_pairs(
 
 
 def _pairs(labels: MeanLabels, control: Label | Sequence[Label] | None) -> list[Ints]:
-    """Return each group's pairs as (2, pairs) places among the means of a class."""
-    sizes = labels.sizes
+    """Return the pairs of each group and class, as (2, pairs) places among the means."""
+    sizes, starts = labels.sizes, np.cumsum([0, *labels.sizes[:-1]])
     if max(sizes) < 2:
         raise BetahatError(
             "There is only one mean to compare. Name a factor, or give a number several values "
             "with at=."
         )
     if control is None:
-        if (count := labels.n_classes * sum(n * (n - 1) // 2 for n in sizes)) > MOST_PAIRS:
+        if (count := sum(n * (n - 1) // 2 for n in sizes)) > MOST_PAIRS:
             raise LimitError(
                 f"That makes {count:,} pairs, past the limit of {MOST_PAIRS:,}. Give a control, or "
                 "choose levels with at=."
             )
         pairs = [np.array(np.triu_indices(size, 1)) for size in sizes]
     else:
-        wanted = labels.find(control)
-        marks = (np.array([cell == wanted for cell in own]) for own in labels.cells)
+        marks = np.split(_is_control(labels.factors, control), starts[1:])
         pairs = [np.array(np.meshgrid(*map(np.flatnonzero, (~x, x)))).reshape(2, -1) for x in marks]
         if not any(own.size for own in pairs):
             raise BetahatError(
                 f"No group has both the control {control!r} and another mean. Choose another."
             )
-    starts = np.cumsum([0, *sizes[:-1]])
     return [start + own for start, own in zip(starts, pairs, strict=True)]
+
+
+def _is_control(factors: Mapping[str, list[Label]], control: Label | Sequence[Label]) -> Bools:
+    """Mark the means at the levels that a user named, or refuse."""
+    wanted: list[Any] = list(control) if isinstance(control, list | tuple) else [control]
+    if len(wanted) != len(factors):
+        raise BetahatError(f"control needs one level for each of {listing(factors)}.")
+    marks = []
+    for label, column in zip(wanted, factors.values(), strict=True):
+        levels = list(dict.fromkeys(column))
+        level = levels[find_label(label, levels, "control")]
+        marks.append([each == level for each in column])
+    return np.asarray(np.all(marks, axis=0))
 
 
 def geometric(

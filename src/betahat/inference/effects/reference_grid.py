@@ -81,7 +81,11 @@ class ReferenceGrid:
     def require(self, name: str) -> Axis:
         """Return the axis called `name`, or refuse."""
         if (axis := self.find(name)) is None:
-            raise _no_predictor(name, [axis.name for axis in self.axes.values()])
+            known = [axis.name for axis in self.axes.values()]
+            raise BetahatError(
+                f"The model has no predictor {name!r}.{suggestion(name, known)} It has "
+                f"{listing(known, 12) or 'none'}."
+            )
         return axis
 
     def parents(self, columns: Collection[str]) -> list[Axis]:
@@ -91,7 +95,7 @@ class ReferenceGrid:
 
     def cells(self, shown: Sequence[Axis]) -> Points:
         """List the combinations of some axes, the first fastest. They include their `parents`."""
-        points = self._spread(Points.one_each({}, 1), shown, keep_empty=False)
+        points = self._cross(Points.one_each({}, 1), shown, keep_empty=False)
         if not len(points.means):
             raise BetahatError(
                 "None of the levels in at= occur together, as one factor is nested in another. "
@@ -107,7 +111,7 @@ class ReferenceGrid:
         nested = [axis.column for axis in averaged if axis.column in self.nests]
         joined = [*map(self.axes.__getitem__, nested), *self.parents(nested)]
         joined = [axis for axis in joined if axis.column not in cells.places]
-        table = self._spread(cells, joined, keep_empty=True)
+        table = self._cross(cells, joined, keep_empty=True)
         crossed = [axis for axis in averaged if axis.column not in table.places]
         n_crossed = n_combinations(crossed)
         n_points = len(table.means) * n_crossed
@@ -115,12 +119,12 @@ class ReferenceGrid:
         for start in range(0, n_points, size):
             numbers = np.arange(start, min(start + size, n_points))
             some, first = table.take(numbers // n_crossed), np.zeros(len(numbers), np.intp)
-            places = {**some.places, **{x.column: own for x, own in _digits(crossed, numbers)}}
+            places = {**some.places, **{x.column: own for x, own in _unravel(crossed, numbers)}}
             columns = {c: axis.values[places.get(c, first)] for c, axis in self.axes.items()}
             yield Points(places, some.means, some.shares / n_crossed), Batch(columns, numbers)
 
-    def _spread(self, points: Points, axes: Sequence[Axis], *, keep_empty: bool) -> Points:
-        """Share each point evenly among the levels of each axis in turn, parents first.
+    def _cross(self, points: Points, axes: Sequence[Axis], *, keep_empty: bool) -> Points:
+        """Cross the points with each axis in turn, parents first, dividing their shares evenly.
 
         A point may have no level of a nested factor. `keep_empty` then gives it all of them, so
         that its mean is found not to be estimable.
@@ -218,7 +222,7 @@ def _require_few(n_points: int, axes: Sequence[Axis]) -> None:
         )
 
 
-def _digits(axes: Sequence[Axis], numbers: Ints) -> Iterator[tuple[Axis, Ints]]:
+def _unravel(axes: Sequence[Axis], numbers: Ints) -> Iterator[tuple[Axis, Ints]]:
     for axis in axes:
         numbers, places = np.divmod(numbers, len(axis.labels))
         yield axis, places
@@ -234,7 +238,7 @@ def reference_grid(
     design = rows.design
     exprs = [*(variable.expr for variable in design.variables), *design.offsets]
     readers = [name for expr in exprs for name in columns_of(expr)]
-    # A factor that shares a column with another variable must move with it, so is set at source.
+    # A factor whose column another variable also reads is set through that column.
     factors = [
         variable
         for variable in design.variables
@@ -255,8 +259,8 @@ def reference_grid(
     axes = {}
     for column in columns:
         if column in held:
-            variable = held[column]
-            name = _source(variable) or _only(columns_of(variable.expr)) or variable.expr.text
+            variable, inputs = held[column], columns_of(held[column].expr)
+            name = inputs[0] if len(inputs) == 1 else variable.expr.text
             axes[column] = _factor_axis(name, column, variable.levels or ())
         elif column not in numbers:
             axes[column] = _factor_axis(column, column, column_levels(rows, column))
@@ -302,17 +306,6 @@ def _places_on(axis: Axis, column: Column) -> Ints:
 def _source(variable: Variable) -> str | None:
     """Name the column whose values are a factor's levels, as `x` for `C(x)`."""
     return inner.name if isinstance(inner := unwrapped(variable.expr), Name) else None
-
-
-def _only(names: Sequence[str]) -> str | None:
-    return names[0] if len(names) == 1 else None
-
-
-def _no_predictor(name: str, known: Sequence[str]) -> BetahatError:
-    return BetahatError(
-        f"The model has no predictor {name!r}.{suggestion(name, known)} It has "
-        f"{listing(known, 12) or 'none'}."
-    )
 
 
 def _factor_axis(name: str, column: str, levels: Sequence[Label]) -> Axis:
