@@ -193,6 +193,14 @@ def test_one_smearing_factor_is_refused_where_it_is_far_off(formula, spread, is_
             fit.predict(rows, scale="original")
 
 
+def test_predictors_that_together_make_the_spread_uneven_are_refused():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(20_000, 16))
+    y = np.exp(x[:, 0] - x[:, 1] + 0.75 * np.exp(x.sum(axis=1) / 12) * rng.normal(size=len(x)))
+    with pytest.raises(bh.BetahatError, match="log link"):
+        bh.ols("log(y) ~ x", {"x": x, "y": y}).predict({"x": x}, scale="original")
+
+
 def test_chance_and_heavy_tails_do_not_pass_for_uneven_spread():
     rng = np.random.default_rng(0)
     for _ in range(30):

@@ -2,16 +2,18 @@
 
 Rows are grouped by the fitted value, by each predictor, and by a regression of the residuals' sizes
 on all of those. Where groups clearly differ in spread, each one's own factor is compared with that
-of all. Levene's test says what is clear, so that chance and outliers refuse nothing.
+of all. Levene's test says what is clear, so that chance and outliers refuse nothing. The numeric
+columns are first screened together, on a pilot sample, and most fits need no more than that.
 """
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from betahat.base.arrays import Floats, Ints
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Design
 
 MOST_ERROR, MOST_SHARE = 0.25, 0.1  # a factor may be so far off, in less than this share of rows
@@ -19,6 +21,9 @@ _SAMPLE_ROWS, _MOST_COLUMNS = 20_000, 50
 _GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)
 _MOST_BINS, _ROWS_A_BIN, _SMALLEST_GROUP = 20, 50, 15
 _ALPHA = 2e-4  # the chance of finding a difference where there is none
+# The screen lets through far more than the full test does.
+_SCREEN_ALPHA, _SCREEN_RATIO = 0.05, 1.2
+_PILOT_ROWS, _PILOT_SENSITIVITY = 2_000, 0.35
 _SHAPE_POINTS = 500
 _LEAST_VARIANCE = 0.05  # under which no tenth of the rows can have so large a factor
 
@@ -29,128 +34,201 @@ class Residuals(NamedTuple):
     errors: Floats
     counts: Floats
     weights: Floats
-    numbers: Floats  # (columns, rows), the fitted values first
-    factors: Ints  # likewise, as codes
+    numbers: list[Floats]  # the fitted values first
+    factors: list[Ints]  # as codes
 
     @classmethod
     def sampled(cls, design: Design, block: Block, fitted: Floats, errors: Floats) -> "Residuals":
         """Take a block's share of the sample."""
-        turns = block.batch.row_numbers().astype(np.uint32) * _GOLDEN  # these wrap round
-        rows = np.flatnonzero(
-            (turns < _SAMPLE_ROWS / design.census.n_rows * 2**32) & ~np.isnan(errors)
-        )
-        numbers, factors = [fitted[None, rows]], list(block.groups)
+        share = _SAMPLE_ROWS / design.census.n_rows
+        chosen = _in_sample(block.batch.row_numbers(), share) & ~np.isnan(errors)
+        numbers, factors = [fitted], list(block.groups)
         for variable in [own for own in design.variables if not own.sparse][:_MOST_COLUMNS]:
             values = variable.values(block.batch, design.state)
             if variable.levels:
                 factors.append(values)
             else:
-                numbers.append(np.atleast_2d(values[rows].T)[:_MOST_COLUMNS])
+                numbers += list(np.atleast_2d(values.T)[:_MOST_COLUMNS])
         counts, weights = (
-            np.ones(len(rows)) if own is None else own[rows]
-            for own in (block.counts, block.weights)
+            np.ones(len(block)) if own is None else own for own in (block.counts, block.weights)
         )
-        codes = np.array([own[rows] for own in factors], np.intp).reshape(len(factors), len(rows))
-        return cls(errors[rows], counts, weights, np.vstack(numbers)[:_MOST_COLUMNS], codes)
+        every = cls(errors, counts, weights, numbers[:_MOST_COLUMNS], factors)
+        return every if chosen.all() else every.take(np.flatnonzero(chosen))
+
+    def take(self, rows: Ints) -> "Residuals":
+        """Return some rows."""
+        errors, counts, weights = (own[rows] for own in self[:3])
+        numbers, factors = ([own[rows] for own in columns] for columns in self[3:])
+        return Residuals(errors, counts, weights, numbers, factors)
 
     def merge(self, other: "Residuals") -> "Residuals":
         """Add other rows."""
-        return Residuals._make(map(np.hstack, zip(self, other, strict=True)))
+        errors, counts, weights = map(np.append, self[:3], other[:3])
+        numbers = list(map(np.append, self.numbers, other.numbers))
+        factors = list(map(np.append, self.factors, other.factors))
+        return Residuals(errors, counts, weights, numbers, factors)
+
+    @property
+    def evidence(self) -> Floats:
+        """Each row's weight, scaled to add up to the effective sample size."""
+        weights = self.counts * self.weights
+        return np.asarray(weights * (weights.sum() / (weights @ self.weights)))
+
+
+def _in_sample(row_numbers: Ints, share: float) -> Bools:
+    """Mark a share of the rows, evenly spread and with no period."""
+    return row_numbers.astype(np.uint32) * _GOLDEN < share * 2**32  # the products wrap round
 
 
 def is_uneven(found: Residuals) -> bool:
     """Whether one factor is off by more than `MOST_ERROR` for `MOST_SHARE` of the rows."""
-    order = np.argsort(found.errors)  # once, for the medians of every grouping
-    found = Residuals._make(own[..., order] for own in found)
-    errors, mass = found.errors, found.counts * found.weights
-    if len(errors) < 2 or _variance(errors, mass) < _LEAST_VARIANCE:
+    errors = found.errors
+    if len(errors) < 2 or _variance(errors, weights := found.evidence) < _LEAST_VARIANCE:
         return False
-    # Uneven weights leave fewer rows' worth of evidence.
-    mass = mass * (mass.sum() / (mass @ found.weights))
     alpha = _ALPHA / (len(found.numbers) + len(found.factors) + 1)
+    order = np.argsort(errors)  # once, for the medians of every grouping
     return any(
-        _share_off(errors, mass, own, alpha) > 0.999 * MOST_SHARE
-        for own in _groupings(found, mass, alpha)
+        _share_off(errors[order], weights[order], groups[order], alpha) > 0.999 * MOST_SHARE
+        for groups in _groupings(found, weights, alpha)
     )
 
 
-def _groupings(found: Residuals, mass: Floats, alpha: float) -> Iterator[Ints]:
-    levels = [_pooled(codes, mass) for codes in found.factors]
-    yield from levels
-    yield from (_binned(column, mass) for column in found.numbers)
+def _groupings(found: Residuals, weights: Floats, alpha: float) -> Iterator[Ints]:
+    yield from (_pooled(codes, weights) for codes in found.factors)
+    pilot = _pilot(found, weights)
+    yield from (_binned(column, weights) for column in compress(found.numbers, _screen(pilot)))
     # Several predictors may each move the spread a little, and together a lot.
-    marks = [own == np.unique(own)[:, None] for own in levels if own.max() < _MOST_BINS]
-    columns = np.vstack([found.numbers, *marks])[: 2 * _MOST_COLUMNS]
-    sizes = _sizes(found.errors - np.average(found.errors, weights=mass), mass)
-    centred = np.vstack([columns, sizes])
-    centred -= np.average(centred, axis=1, weights=mass)[:, None]
-    centred /= np.where(np.ptp(centred, axis=1) > 0, np.ptp(centred, axis=1), 1.0)[:, None]
-    products = (centred * mass) @ centred.T
-    slopes, _, rank, _ = np.linalg.lstsq(products[:-1, :-1], products[-1, :-1], rcond=1e-10)
-    if _is_clear(slopes @ products[-1, :-1], products[-1, -1], rank, mass.sum(), alpha):
-        yield _binned(slopes @ centred[:-1], mass)
+    if _regress_sizes(pilot)[1] < _SCREEN_ALPHA:
+        fitted, p_value = _regress_sizes(found)
+        if p_value < alpha:
+            yield _binned(fitted, weights)
 
 
-def _pooled(values: Ints, mass: Floats) -> Ints:
-    """Number the distinct values, with the rare ones together."""
-    codes = np.unique(values, return_inverse=True)[1]
-    is_rare = np.bincount(codes, mass) < _SMALLEST_GROUP
-    return np.unique(np.where(is_rare[codes], -1, codes), return_inverse=True)[1]
+def _pilot(found: Residuals, weights: Floats) -> Residuals:
+    """Take enough rows to show any difference in spread that is large enough to matter."""
+    errors = found.errors
+    # The slope of the log factor in the log spread, which for normal errors is their variance.
+    sensitivity = _mean(errors, weights * np.exp(errors - errors.max())) - _mean(errors, weights)
+    n_needed = _PILOT_ROWS * max(1.0, float(sensitivity) / _PILOT_SENSITIVITY) ** 2
+    share = n_needed * (weights @ weights) / weights.sum() ** 2
+    chosen = _in_sample(np.arange(len(errors)), share)
+    return found if chosen.all() else found.take(np.flatnonzero(chosen))
 
 
-def _binned(values: Floats, mass: Floats) -> Ints:
+def _screen(found: Residuals) -> Bools:
+    """Mark the numeric columns along which the spread may differ, significantly and by enough.
+
+    Each is cut into runs of equally many rows, and all runs share one median.
+    """
+    errors, weights = found.errors, found.evidence
+    shape = _quantiles(errors, weights)
+    sizes = _sizes(errors - shape[_SHAPE_POINTS // 2], weights)
+    n_runs, ranked = min(_MOST_BINS, len(errors)), np.argsort(found.numbers)
+    starts = np.arange(n_runs) * len(errors) // n_runs
+    totals, sums = (np.add.reduceat(x.take(ranked), starts, 1) for x in (weights, weights * sizes))
+    mean_size, spreads = _mean(sizes, weights), sums / totals
+    between = np.sum(totals * (spreads - mean_size) ** 2, axis=1) / weights.sum()
+    explained = between / (_variance(sizes, weights) or np.inf)
+    suspect = _p_value(explained, n_runs - 1, weights.sum()) < _SCREEN_ALPHA
+    if suspect.any():
+        scales = np.array([spreads.min(axis=1), spreads.max(axis=1)]) / mean_size
+        least, most = _log_factors(scales, shape - _mean(errors, weights))
+        suspect &= most - least > np.log(_SCREEN_RATIO)
+    return suspect
+
+
+def _regress_sizes(found: Residuals) -> tuple[Floats, float]:
+    """Regress the residuals' sizes on all the predictors. Give the fitted values and p-value."""
+    weights = found.evidence
+    levels = (_pooled(codes, weights) for codes in found.factors)
+    marks = [own == np.arange(own.max() + 1)[:, None] for own in levels if own.max() < _MOST_BINS]
+    sizes = _sizes(found.errors - _mean(found.errors, weights), weights)
+    centred = np.vstack([sizes, *found.numbers, *marks])[: 1 + 2 * _MOST_COLUMNS]
+    centred -= centred[:, :1].copy()  # so that a constant column is exactly zero
+    centred -= _mean(centred, weights)[:, None]
+    products = (centred * weights) @ centred.T
+    norms = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
+    products /= np.outer(norms, norms)
+    slopes, _, rank, _ = np.linalg.lstsq(products[1:, 1:], products[0, 1:], rcond=1e-10)
+    p_value = _p_value(slopes @ products[0, 1:], rank, weights.sum())
+    return slopes / norms[1:] @ centred[1:], float(p_value)
+
+
+def _pooled(codes: Ints, weights: Floats) -> Ints:
+    """Number the codes that occur from zero, with the rare ones together."""
+    totals = np.bincount(codes, weights)
+    is_common = totals >= _SMALLEST_GROUP
+    has_rare = totals[~is_common].any()
+    return np.where(is_common, is_common.cumsum() - 1 + has_rare, 0)[codes]
+
+
+def _binned(values: Floats, weights: Floats) -> Ints:
     """Cut values into groups of about equal weight, unless they are few. Ties stay together."""
     distinct, codes = np.unique(values, return_inverse=True)
     if len(distinct) > _MOST_BINS:
-        shares = np.bincount(codes, mass) / mass.sum()
-        n_bins = np.clip(mass.sum() // _ROWS_A_BIN, 2, _MOST_BINS)
+        shares = np.bincount(codes, weights) / weights.sum()
+        n_bins = np.clip(weights.sum() // _ROWS_A_BIN, 2, _MOST_BINS)
         codes = (n_bins * (shares.cumsum() - shares / 2)).astype(np.intp)[codes]
-    return _pooled(codes, mass)
+    return _pooled(codes, weights)
 
 
-def _share_off(errors: Floats, mass: Floats, groups: Ints, alpha: float) -> float:
+def _share_off(errors: Floats, weights: Floats, groups: Ints, alpha: float) -> float:
     """Return the share of rows whose group's own factor is far from that of all the groups."""
-    totals = np.asarray(np.bincount(groups, mass), np.float64)
+    totals = np.asarray(np.bincount(groups, weights), np.float64)
 
     def means(values: Floats) -> Floats:
-        return np.asarray(np.bincount(groups, mass * values) / totals)
+        return np.asarray(np.bincount(groups, weights * values) / totals)
 
     errors = errors - means(errors)[groups]  # lack of fit would be no better under a link
     # About medians, as Brown and Forsythe do: about means, skew alone passes for uneven spread.
-    sizes = _sizes(errors - _medians(errors, mass, groups)[groups], mass)
-    between, total = _variance(means(sizes), totals), _variance(sizes, mass)
-    if not _is_clear(between, total, len(totals) - 1, mass.sum(), alpha):
+    sizes = _sizes(errors - _medians(errors, weights, groups)[groups], weights)
+    explained = _variance(means(sizes), totals) / (_variance(sizes, weights) or np.inf)
+    if not _p_value(explained, len(totals) - 1, weights.sum()) < alpha:
         return 0.0
     # A group's own mean of exp(error) is noisy, so all share one shape and differ only in scale.
     spreads = means(np.abs(errors))
     scaled = errors / np.where(spreads > 0, spreads, np.inf)[groups]
-    order, places = np.argsort(scaled), (np.arange(_SHAPE_POINTS) + 0.5) / _SHAPE_POINTS
-    shape = scaled[order[np.searchsorted(mass[order].cumsum(), places * mass.sum())]]
-    logs = special.logsumexp(np.outer(spreads, shape), axis=1)
+    logs = _log_factors(spreads, _quantiles(scaled, weights))
     excess = special.logsumexp(logs, b=totals / totals.sum()) - logs
     is_off = (excess > np.log1p(MOST_ERROR)) | (excess < np.log1p(-MOST_ERROR))
     return float(totals[is_off].sum() / totals.sum())
 
 
-def _medians(values: Floats, mass: Floats, groups: Ints) -> Floats:
+def _quantiles(values: Floats, weights: Floats) -> Floats:
+    """Return evenly spaced weighted quantiles."""
+    order = np.argsort(values)
+    places = (np.arange(_SHAPE_POINTS) + 0.5) / _SHAPE_POINTS * weights.sum()
+    return values[order[np.searchsorted(weights[order].cumsum(), places)]]
+
+
+def _log_factors(scales: Floats, shape: Floats) -> Floats:
+    """Return each log smearing factor, plus a constant, for errors of one ascending shape."""
+    terms = np.exp(np.multiply.outer(scales, shape - shape[-1]))
+    return np.asarray(scales * shape[-1] + np.log(terms.sum(axis=-1)))
+
+
+def _medians(values: Floats, weights: Floats, groups: Ints) -> Floats:
     """Return the weighted median of each group's ascending values, midway where two share it."""
     order = np.argsort(groups.astype(np.min_scalar_type(groups.max())), kind="stable")
-    totals = np.bincount(groups, mass)
+    totals = np.bincount(groups, weights)
     middles = totals.cumsum() - totals / 2 + np.outer([-1e-9, 1e-9], totals)
-    return np.asarray(values[order[np.searchsorted(mass[order].cumsum(), middles)]].mean(axis=0))
+    return np.asarray(values[order[np.searchsorted(weights[order].cumsum(), middles)]].mean(axis=0))
 
 
-def _sizes(errors: Floats, mass: Floats) -> Floats:
-    return np.asarray(np.minimum(np.abs(errors), 4 * np.sqrt(_variance(errors, mass))))
+def _sizes(errors: Floats, weights: Floats) -> Floats:
+    return np.asarray(np.minimum(np.abs(errors), 4 * np.sqrt(_variance(errors, weights))))
 
 
-def _variance(values: Floats, mass: Floats) -> float:
-    return float(np.average((values - np.average(values, weights=mass)) ** 2, weights=mass))
+def _mean(values: Floats, weights: Floats) -> Floats:
+    return values @ weights / weights.sum()
 
 
-def _is_clear(explained: float, total: float, df: int, n_rows: float, alpha: float) -> bool:
-    """Test a share of the variance explained, by F."""
-    if not (total > 0 and 0 < df < n_rows - 1):
-        return False
-    unexplained = np.clip(1 - explained / total, 0, 1)
-    return bool(special.betainc((n_rows - df - 1) / 2, df / 2, unexplained) < alpha)
+def _variance(values: Floats, weights: Floats) -> float:
+    return float(_mean((values - _mean(values, weights)) ** 2, weights))
+
+
+def _p_value(explained: Floats | float, df: int, n_rows: float) -> Floats:
+    """Test a share of the variance explained, by F. Too few rows give NaN."""
+    if not 0 < df < n_rows - 1:
+        return np.full(np.shape(explained), np.nan)
+    return np.asarray(special.betainc((n_rows - df - 1) / 2, df / 2, np.clip(1 - explained, 0, 1)))
