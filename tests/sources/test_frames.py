@@ -119,3 +119,19 @@ def test_the_summary_gives_the_unit_of_durations(make):
     fit = bh.ols("y ~ t", make({"y": [1, 2, 4, 5], "t": hours}))
     assert fit.coef[1] == pytest.approx(1.4 * 24)
     assert fit.notes == ("Durations count as days: 't'.",)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [pd.Index(["x", "z"], name="item"), pd.MultiIndex.from_tuples([("x", "a"), ("x", "b")])],
+)
+def test_added_columns_keep_all_else_about_a_pandas_frame(columns):
+    data = pd.DataFrame(np.ones((3, 2)), pd.Index([7, 7, 2], name="id"), columns)
+    data.attrs["unit"] = "kg"
+    added = {"fitted": np.array([0.5, np.nan, 1]), "label": np.array(["a", None, "b"])}
+    extended = with_columns(data, added)
+    expected = data.copy()
+    for name, column in added.items():
+        expected[name if columns.nlevels == 1 else (name, "")] = column
+    pd.testing.assert_frame_equal(extended, expected)
+    assert extended.attrs == {"unit": "kg"}

@@ -23,11 +23,8 @@ def with_columns(
     `used` describes a model's columns, whose numbers in a text file may be spelled in any way.
     """
     if is_a(data, "pandas", "DataFrame"):
-        import pandas as pd
-
         _require_rows(len(data), added)
-        series = {name: pd.Series(added[name], data.index, copy=False) for name in added}
-        return data.drop(columns=[name for name in added if name in data]).assign(**series)
+        return _extended_pandas(data, added)
     if isinstance(data, Mapping):
         return {**{name: data[name] for name in data if name not in added}, **added}
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
@@ -47,7 +44,22 @@ def with_columns(
         pl.Series(name, values.tolist() if values.dtype == object else values, nan_to_null=True)
         for name, values in added.items()
     ]
-    return pl.DataFrame([*(old for old in frame if old.name not in added), *columns])
+    if replaced := added.keys() & frame.columns:
+        frame = pl.DataFrame([old for old in frame if old.name not in replaced])
+    return frame.hstack(columns) if frame.width else pl.DataFrame(columns)
+
+
+def _extended_pandas(frame: Any, added: Mapping[str, Array]) -> Any:
+    """Join the columns in one step, since inserting each takes longer than scoring a few rows."""
+    import pandas as pd
+
+    if replaced := added.keys() & frame.columns.tolist():
+        frame = frame.drop(columns=list(replaced))
+    new = pd.DataFrame(added, frame.index, copy=False)
+    if n_below := frame.columns.nlevels - 1:
+        new.columns = pd.MultiIndex.from_tuples([(name, *[""] * n_below) for name in added])
+    new.columns.names = frame.columns.names
+    return pd.concat([frame, new], axis=1).__finalize__(frame)  # which keeps its attrs and flags
 
 
 def _require_rows(n_rows: int, added: Mapping[str, Array]) -> None:

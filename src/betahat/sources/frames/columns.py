@@ -1,7 +1,8 @@
 """Any library's vector as a column."""
 
 import sys
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,23 @@ from betahat.sources.frames.stored import Stored, ready
 
 def is_a(value: object, library: str, *classes: str) -> bool:
     """Test for a library's classes without importing it."""
+    return _derives_from(value.__class__, library, *classes)
+
+
+@lru_cache(maxsize=1_024)
+def _derives_from(cls: type, library: str, *classes: str) -> bool:
     module = sys.modules.get(library)
-    return module is not None and any(isinstance(value, getattr(module, c, ())) for c in classes)
+    return module is not None and any(issubclass(cls, getattr(module, c, ())) for c in classes)
 
 
-def is_lone(value: object) -> bool:
+def is_scalar(value: Any) -> bool:
     """Whether something is one value, and not a vector of them."""
-    if isinstance(value, np.ndarray):
-        return not value.ndim
-    return isinstance(value, str | bytes | np.generic) or not isinstance(value, Iterable)
+    return not value.ndim if isinstance(value, np.ndarray) else _is_scalar_type(value.__class__)
+
+
+@lru_cache(maxsize=256)
+def _is_scalar_type(cls: type) -> bool:
+    return issubclass(cls, str | bytes | np.generic) or not issubclass(cls, Iterable)
 
 
 def column_of(values: object, name: str) -> tuple[Column, Field]:
@@ -43,28 +52,42 @@ def column_of(values: object, name: str) -> tuple[Column, Field]:
 
 
 def stored(values: Any, name: str) -> Stored:
-    """Hold a vector or matrix of any library. A lone value is one row."""
-    if isinstance(values, np.ndarray):
-        return stored_numpy(values if values.ndim else values.reshape(1), name)
-    if is_a(values, "scipy.sparse", "sparray", "spmatrix"):
-        return _stored_sparse(values, name)
-    if is_a(values, "polars", "Series"):
-        return _stored_polars(values, name)
-    if is_a(values, "pandas", "Series", "Index"):
-        held_by_numpy = isinstance(values.dtype, np.dtype)
-        return stored(values.to_numpy() if held_by_numpy else values.array, name)
-    if is_a(values, "pandas.api.extensions", "ExtensionArray"):
-        return _stored_pandas(values, name)
-    if is_a(values, "pyarrow", "Array", "ChunkedArray"):
-        return _stored_arrow(values, name)
-    if is_lone(values):
-        return stored_objects([values], name)
+    """Hold a vector or matrix of any library. A scalar is one row."""
+    return _converter(values.__class__)(values, name)
+
+
+@lru_cache(maxsize=256)
+def _converter(cls: type) -> Callable[[Any, str], Stored]:
+    """Choose how a class of vector is held. On a few rows, choosing takes longer than doing it."""
+    if issubclass(cls, np.ndarray):
+        return stored_numpy
+    if _derives_from(cls, "scipy.sparse", "sparray", "spmatrix"):
+        return _stored_sparse
+    if _derives_from(cls, "polars", "Series"):
+        return _stored_polars
+    if _derives_from(cls, "pandas", "Series", "Index"):
+        return _stored_series
+    if _derives_from(cls, "pandas.api.extensions", "ExtensionArray"):
+        return _stored_pandas
+    if _derives_from(cls, "pyarrow", "Array", "ChunkedArray"):
+        from betahat.sources.frames.arrow_columns import stored_arrow
+
+        return stored_arrow
+    if _is_scalar_type(cls):
+        return lambda value, name: stored_objects([value], name)
+    return _stored_list if cls is list else _stored_sequence
+
+
+def _stored_sequence(values: Any, name: str) -> Stored:
     if hasattr(values, "__array__"):
         return stored(np.asarray(values), name)
     if isinstance(values, Mapping | Set) or not hasattr(values, "__len__"):
         raise DataError(f"Give {name!r} as a list or an array, not a {type(values).__name__}.")
-    values = list(values)
-    if values and isinstance(values[0], list | tuple | np.ndarray):
+    return _stored_list(list(values), name)
+
+
+def _stored_list(values: list[Any], name: str) -> Stored:
+    if values and isinstance(values[0], (list, tuple, np.ndarray)):
         try:
             matrix = np.array(values)
         except ValueError:
@@ -83,16 +106,14 @@ def _stored_sparse(values: Any, name: str) -> Stored:
     return ready(rows, Field("number", single=single, width=values.shape[1], sparse=True))
 
 
-def _stored_arrow(array: Any, name: str) -> Stored:
-    from betahat.sources.frames.arrow_columns import stored_arrow
-
-    return stored_arrow(array, name)
+def _stored_series(series: Any, name: str) -> Stored:
+    return stored(series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array, name)
 
 
 def _stored_pandas(array: Any, name: str) -> Stored:
     pandas = sys.modules["pandas"]
     if isinstance(array, pandas.arrays.ArrowExtensionArray):
-        return _stored_arrow(array.__arrow_array__(), name)
+        return stored(array.__arrow_array__(), name)
     if isinstance(array, pandas.Categorical):
         levels = array.categories
         listed = list(levels.to_numpy()) if levels.dtype == np.float32 else levels.tolist()
@@ -111,7 +132,6 @@ def _stored_pandas(array: Any, name: str) -> Stored:
 
 def _stored_nullable(array: Any, name: str) -> Stored:
     """Hold one of pandas' masked arrays. Numbers with gaps are copied only as they are cut."""
-
     dtype = array.dtype.numpy_dtype
 
     def values(part: Any) -> Array:
@@ -127,19 +147,16 @@ def _stored_nullable(array: Any, name: str) -> Stored:
 
 
 def _stored_polars(series: Any, name: str) -> Stored:
-    polars = sys.modules["polars"]
-    dtype = series.dtype
-    if dtype.is_integer() and str(dtype).endswith("128"):
+    polars, dtype = sys.modules["polars"], series.dtype
+    if isinstance(dtype, (polars.Int128, polars.UInt128, polars.Object)):
         return stored_objects(series.to_list(), name)
-    whole = series.n_chunks() == 1 and not series.has_nulls()
-    if whole and (dtype.is_float() or dtype.is_integer()):
+    if dtype.is_float() or dtype.is_integer():
+        if series.n_chunks() == 1 and not series.has_nulls():
+            return stored_numpy(series.to_numpy(), name)
+    elif isinstance(dtype, polars.Array) and dtype.inner.is_numeric():
         return stored_numpy(series.to_numpy(), name)
-    if dtype == polars.Object:
-        return stored_objects(series.to_list(), name)
-    if dtype == polars.Array and dtype.inner.is_numeric():
-        return stored_numpy(series.to_numpy(), name)
-    if dtype.is_nested():
+    elif dtype.is_nested():
         raise unsupported(name, dtype)
     import pyarrow as pa
 
-    return _stored_arrow(pa.chunked_array(series), name)
+    return stored(pa.chunked_array(series), name)

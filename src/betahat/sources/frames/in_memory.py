@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.base.errors import DataError
 from betahat.sources.batch import Kind
-from betahat.sources.frames.columns import is_a, is_lone, stored
+from betahat.sources.frames.columns import is_a, is_scalar, stored
 from betahat.sources.frames.stored import as_expected, stored_table
 from betahat.sources.table import Source, Table
 
@@ -32,8 +32,9 @@ class Frame(Source):
             name: as_expected(stored(self.fetch(self.name_places[own][0]), name), expect.get(name))
             for name, own in columns.items()
         }
-        for name in (name for name, own in columns.items() if own in self.unordered):
-            held[name] = replace(held[name], field=replace(held[name].field, ordered=False))
+        for name, own in columns.items():
+            if own in self.unordered:
+                held[name] = held[name]._replace(field=replace(held[name].field, ordered=False))
         n_rows = self.n_rows
         if n_rows is None and held:
             n_rows = next(iter(held.values())).length
@@ -75,14 +76,17 @@ def require_one_index(columns: Mapping[Any, Any]) -> None:
 
 
 def _dict_source(columns: Mapping[Any, Any]) -> Frame:
-    """Wrap a dict of columns, in which a lone value stands for that value in every row."""
+    """Wrap a dict of columns, in which a scalar stands for that value in every row."""
     names, values = list(map(str, columns)), list(columns.values())
+    vectors = {name: x for name, x in zip(names, values, strict=True) if not is_scalar(x)}
+    if not vectors:
+        return Frame(names, values.__getitem__)
+    require_one_index(vectors)
 
     def fetch(place: int) -> Any:
-        if not is_lone(value := values[place]):
+        if not is_scalar(value := values[place]):
             return value
-        vectors = (x for x in values if not is_lone(x) and isinstance(x, Sized))
-        n_rows = len(next(vectors, [value]))
+        n_rows = next((len(x) for x in vectors.values() if isinstance(x, Sized)), 1)
         return np.repeat(value, n_rows) if isinstance(value, np.ndarray) else [value] * n_rows
 
     return Frame(names, fetch)
@@ -105,8 +109,10 @@ def _records_source(records: Sequence[Any]) -> Frame:
 
 def frame_source(data: Any) -> Frame | None:
     """Wrap a table in memory, or return None for anything else."""
+    if isinstance(data, Mapping):
+        return _dict_source(data)
     if is_a(data, "pandas", "DataFrame"):
-        labels = np.asarray(data.columns).tolist()
+        labels = data.columns.tolist()
         by_label = data.columns.is_unique and set(map(type, labels)) == {str}  # twice as fast
 
         def series(place: int) -> Any:
@@ -133,9 +139,6 @@ def frame_source(data: Any) -> Frame | None:
         ranked = {f.name for f in data.schema if getattr(f.type, "ordered", False)}
         unordered = unordered_categoricals(schema) - ranked
         return Frame(schema.names, column, data.num_rows, index_columns(schema), unordered)
-    if isinstance(data, Mapping):
-        require_one_index(data)
-        return _dict_source(data)
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
         return _records_source(data)
     if isinstance(data, np.ndarray) and data.dtype.names:

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, cast
 
@@ -41,16 +42,19 @@ def unsupported(name: str, dtype: object) -> DataError:
 
 def stored_numpy(values: Array, name: str) -> Stored:
     """Hold an array of one dimension, or of numbers in two."""
-    if isinstance(values, np.ma.MaskedArray):
+    if not values.ndim:
+        values = values.reshape(1)
+    if type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray):
         return stored_masked(values.data, np.ma.getmaskarray(values), name)
     if values.ndim > 1:
         return _stored_matrix(np.asarray(values), name)
     kind = values.dtype.kind
     if kind in "fiu":
         field = _SINGLE if kind == "f" and values.itemsize < 8 else _NUMBER
-        dtype = values.dtype if values.dtype.isnative and values.itemsize <= 8 else np.dtype(float)
-        if dtype == values.dtype and values.strides[0] <= _LONGEST_STRIDE:
+        is_usual = values.dtype.isnative and values.itemsize <= 8
+        if is_usual and values.strides[0] <= _LONGEST_STRIDE:
             return ready(values, field)
+        dtype = values.dtype if is_usual else np.dtype(float)
         return Stored(field, len(values), lambda a, b: values[a:b].astype(dtype), copies=True)
     if kind == "b":
         return ready(Labels(values.view(np.int8), BOOLEANS), _BOOLEAN)
@@ -118,10 +122,10 @@ def in_days(times: Array) -> Floats:
 def stored_objects(values: Sequence[Any], name: str) -> Stored:
     """Hold Python values, which must be all of one sort or missing."""
     types = set(map(type, values))
-    if types == {float}:
-        return ready(np.array(values, float), _NUMBER)
-    sorts = {_sort(kind) for kind in types if not _marks_missing(kind)}
-    if sorts == {"text"}:
+    # Integers past 64 bits come out as objects, and are converted further down.
+    if types in ({float}, {int}) and not (numbers := np.array(values)).dtype.hasobject:
+        return ready(numbers, _NUMBER)
+    if {_sort(kind) for kind in types if not _marks_missing(kind)} == {"text"}:
         return ready(_encode(values), _TEXT)
     values = [None if _is_missing(value) else value for value in values]
     types = set(map(type, values))
@@ -150,6 +154,7 @@ def stored_objects(values: Sequence[Any], name: str) -> Stored:
         raise DataError(f"Column {name!r} holds a number too large to use. Rescale it.") from None
 
 
+@lru_cache(maxsize=256)
 def _sort(kind: type) -> str | None:
     return next((sort for sort, types in _SORTS.items() if issubclass(kind, types)), None)
 

@@ -1,9 +1,9 @@
 """Columns held in memory by any library, and how they are cut into batches."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,7 @@ PART_VALUES = 1 << 20
 _SHORT_CHUNK = 4096
 
 
-@dataclass(frozen=True, eq=False)
-class Stored:
+class Stored(NamedTuple):
     """A column from which any run of rows can be cut."""
 
     field: Field
@@ -57,7 +56,11 @@ def as_expected(column: Stored, kind: Kind | None) -> Stored:
 
 def stored_table(columns: Mapping[str, Stored], n_rows: int) -> Table:
     """Make a table of stored columns, without copying much of them at a time."""
+    fields, n_joined = {}, 0  # how many values of a row are copied if all rows are cut at once
     for name, column in columns.items():
+        fields[name] = column.field
+        if column.copies or column.seams:
+            n_joined += column.field.width or 1
         if column.length != n_rows:
             raise DataError(
                 f"Column {name!r} has {counted(column.length, 'row')}, but "
@@ -68,14 +71,12 @@ def stored_table(columns: Mapping[str, Stored], n_rows: int) -> Table:
         cuts = {name: column.cut(start, stop) for name, column in columns.items()}
         return Batch(cuts, range(start, stop))
 
-    fields = {name: column.field for name, column in columns.items()}
-    awkward = sum(c.field.width or 1 for c in columns.values() if c.copies or c.seams)
-    if awkward * n_rows <= PART_VALUES:
+    if n_joined * n_rows <= PART_VALUES:
         return table_of(load(0, n_rows), fields)
     seams = sorted({seam for column in columns.values() for seam in column.seams})
     copied = sum(c.field.width or 1 for c in columns.values() if c.copies)
     longest = max(PART_VALUES // copied, 1) if copied else n_rows
-    edges = _edges([*seams, n_rows], max(PART_VALUES // awkward, 1), longest)
+    edges = _edges([*seams, n_rows], max(PART_VALUES // n_joined, 1), longest)
     loaders = [partial(load, start, stop) for start, stop in pairwise(edges)]
     in_memory = not copied and len(loaders) == len(seams) + 1
     return Table(fields, Parts(loaders, n_rows, in_memory))
