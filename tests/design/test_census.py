@@ -26,9 +26,9 @@ def test_rows_left_out_are_each_counted_once(copied_values, monkeypatch):
     used = complete & (w > 0)
 
     with quietly(), prepare("y ~ x + z", frame, Roles(weights="w")) as rows:
-        census = rows.design.census
+        census = rows.census
     with prepare("y ~ x + z", frame.filter(used), Roles(weights="w")) as rows:
-        assert census.same_rows(rows.design.census)
+        assert census.same_rows(rows.census)
     assert (census.n_rows, census.n_dropped) == (used.sum(), 2_600)
     assert census.n_unweighted == (complete & (w == 0)).sum()
     assert census.missing == {"x": 2_500, "z": 600}
@@ -52,7 +52,7 @@ def test_a_block_that_is_used_up_gives_the_same_products_and_no_others():
     weights = rng.random(50)
     with prepare("y ~ x + g", data) as rows:
         (block,) = rows.map(lambda block: block)
-        replay = rows.replayer()
+        replay = rows.cached_reduce()
     x = block.toarray()
     for _ in range(2):  # a block that is kept for the next pass is spared
         kept = replay(lambda block: block.gram(weights, use_up=True))

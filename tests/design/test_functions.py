@@ -26,7 +26,7 @@ def test_rows_columns_and_levels_match_r(formula, size):
     expected = R["functions"][formula]
     with prepare(formula, in_batches(ROWS, size)) as rows:
         assert rows.reduce_batches(lambda batch: batch.row_numbers().tolist()) == expected["rows"]
-        assert rows.design.census.n_dropped == len(ROWS) - len(expected["rows"])
+        assert rows.census.n_dropped == len(ROWS) - len(expected["rows"])
         assert_allclose(design_matrix(rows).T, expected["columns"], rtol=1e-10, atol=1e-12)
         if expected["levels"]:
             assert list(map(label_text, rows.design.variables[0].levels)) == expected["levels"]

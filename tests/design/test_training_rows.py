@@ -24,20 +24,20 @@ def made(n=500):
     )
 
 
-def design_of(response, frame):
+def prepared(response, frame):
     kind = "classes" if response == "won" else "number"
     with prepare(f"{response} ~ x + seconds + flag + g", frame, response=kind) as rows:
-        return rows.design
+        return rows
 
 
 @pytest.mark.parametrize("response", ["y", "won"])
 def test_order_batching_and_a_trip_through_text_do_not_matter(response, tmp_path):
     frame = made()
-    design = design_of(response, frame)
+    fitted = prepared(response, frame)
     frame.write_csv(tmp_path / "rows.csv")
     for same in (frame.reverse(), in_batches(frame, 7), tmp_path / "rows.csv"):
-        with training_rows(design, same) as rows:
-            assert rows.design.census.nobs == len(frame)
+        with training_rows(fitted, same) as rows:
+            assert rows.census.nobs == len(frame)
 
 
 @pytest.mark.parametrize("response", ["y", "won"])
@@ -47,15 +47,15 @@ def test_a_shuffled_predictor_is_named(response, name):
     shuffled = frame.with_columns(pl.col(name).shuffle(1))
     with (
         pytest.raises(bh.BetahatError, match=f"values of .*'{name}'.* differ"),
-        training_rows(design_of(response, frame), shuffled),
+        training_rows(prepared(response, frame), shuffled),
     ):
         pass
 
 
 def test_a_shuffle_within_classes_and_one_changed_cell_are_seen():
     frame = made()
-    design, edited = design_of("won", frame), frame.clone()
+    fitted, edited = prepared("won", frame), frame.clone()
     edited[3, "x"] += 1e-3
     for other in (frame.with_columns(pl.col("x").shuffle(1).over("won")), edited):
-        with pytest.raises(bh.BetahatError, match="'x'"), training_rows(design, other):
+        with pytest.raises(bh.BetahatError, match="'x'"), training_rows(fitted, other):
             pass

@@ -154,7 +154,7 @@ def test_a_poorly_connected_panel_is_exact_in_few_steps(monkeypatch):
 def test_large_data_spares_a_pass_only_where_that_is_exact(between, monkeypatch):
     rows = PANEL.with_columns(pl.col("x") + between * pl.col("firm").sin())
     expected = fitted(TWO_WAY, rows)
-    monkeypatch.setattr(within, "is_small", lambda design: False)
+    monkeypatch.setattr(within, "is_small", lambda rows: False)
     fit = fitted(TWO_WAY, rows)
     assert_allclose([fit.coef, fit.std_error], [expected.coef, expected.std_error], rtol=1e-9)
 
@@ -437,7 +437,7 @@ def test_the_training_rows_are_known_by_their_levels_too(dtype):
     assert len(bh.anova(fit, data=rows.reverse())) == 3
     with pytest.raises(bh.BetahatError, match="other levels of 'firm'"):
         bh.anova(fit, data=moved)
-    assert not small._model.design.census.same_rows(fitted(TWO_WAY, moved)._model.design.census)
+    assert not small._model.census.same_rows(fitted(TWO_WAY, moved)._model.census)
 
 
 @pytest.mark.parametrize(("model", "response"), [("ols", "y"), ("poisson", "k")])
@@ -455,7 +455,7 @@ def test_large_data_keeps_the_digits_of_columns_that_are_collinear_within_levels
     x, shared = pl.col("x") - pl.mean("x").over("firm"), 15 * pl.col("firm").sin()
     rows = PANEL.with_columns(x=x + shared, z=x + shared + pl.col("z") / 1000)
     expected = fitted(TWO_WAY, rows)
-    monkeypatch.setattr(within, "is_small", lambda design: False)
+    monkeypatch.setattr(within, "is_small", lambda rows: False)
     assert_allclose(fitted(TWO_WAY, rows).coef, expected.coef, rtol=1e-11)
 
 
@@ -463,8 +463,9 @@ def test_dates_in_a_model_file_must_be_numbers():
     model = fitted("y ~ x | state")._model
     [factor] = model.design.absorbed
     dated = replace(factor, keys=(replace(factor.keys[0], dated=True),))
+    groups = (replace(model.design.groups[0], grouping=dated),)
     with pytest.raises(Exception, match="dates are not numbers"):
-        require_sound(replace(model, design=replace(model.design, absorbed=(dated,))))
+        require_sound(replace(model, design=replace(model.design, groups=groups)))
 
 
 def test_a_missing_response_is_no_fault_of_the_effects():

@@ -22,7 +22,7 @@ from betahat.base.errors import (
     warn,
 )
 from betahat.base.keywords import checks_keywords
-from betahat.design import Design, Roles, Rows
+from betahat.design import Roles, Rows
 from betahat.design.census import amount
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
@@ -31,15 +31,12 @@ from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch, Field, track
-from betahat.sources.batch import concatenate
-from betahat.sources.table import table_of
 from betahat.vcov.wald import estimates_grid
 
 if TYPE_CHECKING:
     import polars as pl
 
 _DRAWN = " times drawn"
-_MOST_COPIED = 20_000_000  # values of a resample
 _MOST_ESTIMATES = 100_000_000
 
 
@@ -188,21 +185,12 @@ def _resample(rows: Rows, seed: int) -> Rows:
     draw = partial(_with_draws, design.roles, getattr(design.roles, role), seed)
     table = rows.table.then(draw, **{_DRAWN: Field("number")})
     table = table.where(lambda batch: np.asarray(batch.columns[_DRAWN]) > 0)
-    # Drawing and picking the rows again would cost each pass more than its own work.
-    is_copied = rows.in_memory and design.census.n_rows * design.values_a_row <= _MOST_COPIED
-    if is_copied and (batches := engine.reduce(table, lambda batch: [batch])):
-        table = table_of(concatenate(batches), table.fields)
-    n_rows, totals = engine.reduce(table, partial(_tally, design)) or (0, np.zeros(1))
-    if not totals.all():
-        raise DataError("The resample lacks a class, or has no rows. More rows would help.")
     drawn: dict[str, Any] = {role: _DRAWN}
-    design = replace(
-        design,
-        roles=replace(design.roles, cluster=None, **drawn),
-        census=replace(design.census, n_rows=n_rows, nobs=float(totals.sum())),
-        class_totals=tuple(totals.tolist()) if design.class_totals else (),
-    )
-    return replace(rows, design=design, table=table, notes=())
+    design = replace(design, roles=replace(design.roles, cluster=None, **drawn))
+    resample = replace(rows, design=design, table=table, notes=()).cached().recounted()
+    if not all(resample.census.class_totals):
+        raise DataError("The resample lacks a class. More rows would help.")
+    return resample
 
 
 def _with_draws(roles: Roles, copies: str | None, seed: int, batch: Batch) -> Batch:
@@ -214,15 +202,6 @@ def _with_draws(roles: Roles, copies: str | None, seed: int, batch: Batch) -> Ba
     else:
         draws = poisson(uniforms(batch.row_numbers(), seed), counts)
     return Batch({**batch.columns, _DRAWN: draws}, batch.rows)
-
-
-def _tally(design: Design, batch: Batch) -> tuple[int, Floats]:
-    """Count the distinct rows drawn, and the draws of each class or in all."""
-    draws = np.asarray(batch.columns[_DRAWN])
-    totals = draws.sum(keepdims=True)
-    if design.class_totals:
-        totals = np.bincount(design.outcome(batch), draws, len(design.class_totals))
-    return len(draws), totals
 
 
 def _estimate(model: LinearModel, rows: Rows) -> Floats:

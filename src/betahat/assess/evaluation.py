@@ -21,7 +21,7 @@ from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, counted, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text, positive_index
-from betahat.design import Block, Design, Roles, Unseen, replay
+from betahat.design import Block, Encoding, Roles, Unseen, replay
 from betahat.design.census import Census
 from betahat.design.predict import open_for, why_undetermined
 from betahat.design.replaying import columns_replayed, unchosen_gaps
@@ -240,8 +240,8 @@ def evaluate(
         open_for(model.design, source, list(dict.fromkeys(names))) as table,
         replay(model.design, table, roles=roles, unseen=unseen) as rows,
     ):
-        census, labels = rows.design.census, groups and group_field(groups, table.fields)
-        (sums, n_lost, nobs), by_group = rows.holding(4 * n_classes).reduce(judge)
+        census, labels = rows.census, groups and group_field(groups, table.fields)
+        (sums, n_lost, nobs), by_group = rows.reserve(4 * n_classes).reduce(judge)
         replaced = scorer.notes_on(rows)
     if sums is None:
         raise DataError(f"No row can be predicted: {why_undetermined(model.design)}")
@@ -249,8 +249,8 @@ def evaluate(
     warn(*warnings)
     if sums.deviance == np.inf:
         notes.append(INFINITE_DEVIANCE)
-    trained = model.design.census.same_rows(census)
-    if weights is not None or unchosen_gaps(model.design, source):
+    trained = model.census.same_rows(census)
+    if weights is not None or unchosen_gaps(model, source):
         trained = trained or _holds_training_rows(fitted, source)
     if trained:
         notes.append(
@@ -289,7 +289,9 @@ def original_scale_name(column: Expr) -> str:
     return f"{column.text} in its own units, with transforms undone by Duan's smearing"
 
 
-def roles_in(source: Source, design: Design, weights: str | None = None) -> tuple[Roles, list[str]]:
+def roles_in(
+    source: Source, design: Encoding, weights: str | None = None
+) -> tuple[Roles, list[str]]:
     """Keep the fit's counts and weights where the data has them. Trials it must have."""
     amounts = design.roles.amounts()
     kept: dict[str, Any] = {
@@ -316,7 +318,7 @@ def _with_positive(model: Model, positive: Label, threshold: float | None) -> Cl
     return replace(model, event=event)
 
 
-def _left_out(design: Design, census: Census, n_lost: int, unseen: Unseen) -> list[str]:
+def _left_out(design: Encoding, census: Census, n_lost: int, unseen: Unseen) -> list[str]:
     warnings = []
     if census.n_dropped and unseen == "missing":
         rows = counted(census.n_dropped, "row")

@@ -22,7 +22,7 @@ from betahat.base.errors import (
     suggestion,
     warn,
 )
-from betahat.design import Design, Rows
+from betahat.design import Encoding, Rows
 from betahat.design.layout import Term
 from betahat.design.learn.opening import opened
 from betahat.design.missing.complete_cases import Restricted
@@ -173,11 +173,11 @@ def selection_path(
             first = frozenset(() if direction == "forward" else range(len(design.terms)))
             if start is not None:
                 first = _named_terms(design, start, "start")
-            penalty = 2.0 if criterion == "aic" else float(np.log(design.census.nobs))
+            penalty = 2.0 if criterion == "aic" else float(np.log(rows.census.nobs))
             score_subsets = scoring(rows, partial(registry.refit, wanted), penalty)
-            search = _search(design, score_subsets, first | kept, kept, direction, penalty)
+            search = _search(rows, score_subsets, first | kept, kept, direction, penalty)
             search = (
-                _short_of_saturation(design, search) if steps is None else islice(search, steps + 1)
+                _short_of_saturation(rows, search) if steps is None else islice(search, steps + 1)
             )
             with engine.single_threaded_blas():  # its threads slow a run of small products
                 visits = list(track(search, None, "Selecting terms"))
@@ -217,7 +217,7 @@ class _Visit(NamedTuple):
 
 
 def _search(
-    design: Design,
+    rows: Rows,
     score_subsets: SubsetScorer,
     current: Subset,
     kept: Subset,
@@ -225,7 +225,7 @@ def _search(
     penalty: float,
 ) -> Iterator[_Visit]:
     """Take the best single step for as long as one lowers the criterion."""
-    margins, indicators = _margins(design), _indicators(design)
+    margins, indicators = _margins(rows.design), _indicators(rows.design)
     current = current.union(*(indicators[term] for term in current))
     everything = frozenset(range(len(margins)))
     while True:
@@ -250,7 +250,7 @@ def _search(
         if np.isnan(values[0]):
             raise DataError(
                 f"The search cannot start from {counted(scores[0].rank, 'coefficient')} on "
-                f"{counted(design.census.nobs, 'row')}: that model leaves no residuals or does "
+                f"{counted(rows.census.nobs, 'row')}: that model leaves no residuals or does "
                 "not converge. Use direction='forward' with steps=, start from fewer terms, or "
                 "let lasso choose the columns."
             )
@@ -271,12 +271,12 @@ def _search(
         current = redundant[-1] if redundant else subsets[best]
 
 
-def _short_of_saturation(design: Design, search: Iterator[_Visit]) -> Iterator[_Visit]:
+def _short_of_saturation(rows: Rows, search: Iterator[_Visit]) -> Iterator[_Visit]:
     """Refuse a search that is heading for an exact fit, which as many columns as rows allow.
 
     AIC and BIC fall without bound as the residuals vanish, so they cannot stop it.
     """
-    nobs, before = design.census.nobs, None
+    design, nobs, before = rows.design, rows.census.nobs, None
     for step, visit in enumerate(search):
         score = visit.score
         grew = before is not None and score.rank > before.rank
@@ -294,7 +294,7 @@ def _short_of_saturation(design: Design, search: Iterator[_Visit]) -> Iterator[_
         before = score
 
 
-def _margins(design: Design) -> list[Subset]:
+def _margins(design: Encoding) -> list[Subset]:
     """For each term, find the others that lie within it."""
     terms = [frozenset(term.variables) for term in design.terms]
     return [
@@ -305,16 +305,16 @@ def _margins(design: Design) -> list[Subset]:
     ]
 
 
-def _indicators(design: Design) -> list[Subset]:
+def _indicators(design: Encoding) -> list[Subset]:
     """For each term, find those that mark the gaps that were filled in its columns."""
     return [_places(design, indicators_of(design, term)) for term in design.terms]
 
 
-def _places(design: Design, terms: Sequence[Term]) -> Subset:
+def _places(design: Encoding, terms: Sequence[Term]) -> Subset:
     return frozenset(map(design.terms.index, terms))
 
 
-def _named_terms(design: Design, given: str | Sequence[str], option: str) -> Subset:
+def _named_terms(design: Encoding, given: str | Sequence[str], option: str) -> Subset:
     """Find the terms that a user named, and their margins."""
     texts = [given] if isinstance(given, str) else given
     if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
@@ -345,7 +345,7 @@ def _refit(rows: Rows, table: Table, subset: Subset, wanted: registry.Spec) -> M
     """Fit the chosen terms as a model of their own, on the rows that the search used."""
     design = rows.design
     terms = [design.terms[index] for index in sorted(subset)]
-    rule = design.completeness(design.roles).only(design.census.missing)
+    rule = design.completeness(design.roles).only(rows.census.missing)
     with collecting_warnings() as alerts:
         formula = formula_of(design, terms, design.intercept)
         fit = registry.fit_model(formula, Restricted.of(table, rule), wanted)
@@ -354,7 +354,7 @@ def _refit(rows: Rows, table: Table, subset: Subset, wanted: registry.Spec) -> M
 
 
 def _moves(
-    design: Design, visits: Sequence[_Visit], penalty: float, final: float
+    design: Encoding, visits: Sequence[_Visit], penalty: float, final: float
 ) -> tuple[Step, ...]:
     """Describe the path, with the criterion on the scale of the chosen fit's own."""
     values = [visit.score.criterion(penalty) for visit in visits]

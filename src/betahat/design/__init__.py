@@ -1,8 +1,8 @@
 """Learn a formula's levels and transforms, freeze them, and encode batches as blocks."""
 
 from betahat.design.block import Block
-from betahat.design.census import Roles
-from betahat.design.encoding import Design
+from betahat.design.census import Census, Roles
+from betahat.design.encoding import Encoding
 from betahat.design.learn.prepare import prepare
 from betahat.design.predict import Scorer, Unseen
 from betahat.design.replaying import replay, training_rows
@@ -10,7 +10,8 @@ from betahat.design.rows import Rows
 
 __all__ = [
     "Block",
-    "Design",
+    "Census",
+    "Encoding",
     "Roles",
     "Rows",
     "Scorer",

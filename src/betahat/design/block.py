@@ -1,4 +1,4 @@
-"""A few thousand rows of the design matrix, with factors left as codes."""
+"""A run of rows of the design matrix, with factors left as codes."""
 
 import mmap
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations, combinations_with_replacement, product
 from math import prod
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,22 @@ _MOST_DENSE_CELLS = 1 << 18
 # Below this many values, a sparse product costs more to set up than it saves.
 _FEW_VALUES = 50_000
 _MANY_LEVELS = 3_000
+
+# "fixed" effects are absorbed, "random" ones are shrunk, and "by" fits a model to each group.
+GroupKind: TypeAlias = Literal["fixed", "random", "by"]
+
+
+class GroupCodes(NamedTuple):
+    """A group term in some rows."""
+
+    kind: GroupKind
+    codes: Ints  # each row's group; -1 for one that the encoding does not know
+    slopes: Floats | None = None  # (columns, rows), uncentred, of what varies by group
+
+    def take(self, rows: Ints) -> "GroupCodes":
+        """Return some rows."""
+        slopes = None if self.slopes is None else self.slopes[:, rows]
+        return GroupCodes(self.kind, self.codes[rows], slopes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +111,15 @@ class Block:
     weights: Floats | None = None
     counts: Floats | None = None
     trials: Floats | None = None
-    groups: tuple[Ints, ...] = ()  # each absorbed factor's level; -1 for an unseen combination
+    groups: tuple[GroupCodes, ...] = ()  # for each of the encoding's group terms
 
     def __len__(self) -> int:
         return int(self.dense.shape[1])
+
+    @property
+    def absorbed(self) -> list[Ints]:
+        """Each row's level of each factor with fixed effects."""
+        return [term.codes for term in self.groups if term.kind == "fixed"]
 
     @property
     def mass(self) -> Floats | None:
@@ -131,7 +152,7 @@ class Block:
             weights,
             counts,
             trials,
-            tuple(codes[rows] for codes in self.groups),
+            tuple(term.take(rows) for term in self.groups),
         )
 
     def moved(self, destinations: Ints, width: int) -> "Block":

@@ -104,7 +104,7 @@ class Pruned(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """What one look at the rows found. It holds no rows."""
+    """The counts, ranges and checksums of some rows. `Rows` and fitted models each hold one."""
 
     n_rows: int  # used
     nobs: float  # used, each as often as its count
@@ -116,6 +116,7 @@ class Census:
     checksums: Checksums = field(default_factory=dict)  # of the predictors
     # These rows are not in `n_rows` or `nobs`, but are in the ranges, fingerprint and checksums.
     pruned: Pruned = field(default=Pruned())
+    class_totals: tuple[float, ...] = ()  # `nobs` by class, in the order of the encoding's codes
 
     def merge(self, other: "Census") -> "Census":
         """Count other rows too."""
@@ -136,6 +137,18 @@ class Census:
             (self.fingerprint + other.fingerprint) % 2**64,
             {key: merge(self.checksums.get(key), other.checksums.get(key)) for key in keys},
         )
+
+    def after_pruning(self, before: "Census", n_singletons: int) -> "Census":
+        """Record that the rows missing since `before` were pruned, so many of them singletons."""
+        n_separated = before.n_rows - self.n_rows - n_singletons
+        return replace(self, pruned=Pruned(n_singletons, n_separated, before.nobs - self.nobs))
+
+    def pruned_like(self, fitted: "Census") -> "Census":
+        """Take out of these training rows those that a fit pruned."""
+        gone = fitted.pruned
+        n_rows = self.n_rows - gone.n_singletons - gone.n_separated
+        totals = fitted.class_totals
+        return replace(self, n_rows=n_rows, nobs=fitted.nobs, pruned=gone, class_totals=totals)
 
     def difference(self, other: "Census") -> str | None:
         """Say how other rows differ from these, in the columns that both saw; None if not."""
@@ -264,7 +277,7 @@ class Checked(NamedTuple):
     responses: Sequence[str] = ()
     predictors: Sequence[str] = ()
     tied_responses: bool = False  # as classes and counts are
-    ids: Sequence[str] = ()  # the absorbed columns
+    ids: Sequence[str] = ()  # the columns of group terms
 
 
 class _Swept(NamedTuple):

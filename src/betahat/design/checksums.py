@@ -103,9 +103,9 @@ class Summer:
         return Checksum(float(np.dot(weighted, right.numbers)), rounding)
 
 
-def has_ids(checksums: Checksums) -> bool:
-    """Whether absorbed columns were summed."""
-    return any(key[0].startswith(_ID) for key in checksums)
+def unsummed(checksums: Checksums, names: Sequence[str]) -> list[str]:
+    """List those of some columns that have no checksum, as in a model file of an early format."""
+    return [name for name in names if (name,) not in checksums and (_ID + name,) not in checksums]
 
 
 def difference(then: Checksums, now: Checksums) -> str | None:

@@ -1,4 +1,4 @@
-"""The design: all that a formula learned from the training rows, and how it encodes any rows."""
+"""What a formula learned from the training rows, and how it encodes any rows."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -9,11 +9,11 @@ import numpy as np
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import FormulaError
 from betahat.base.levels import Label, positive_index
-from betahat.design.block import Block
-from betahat.design.census import Census, Roles, amount
+from betahat.design.block import Block, GroupCodes
+from betahat.design.census import Roles, amount
 from betahat.design.expressions import State, evaluate
-from betahat.design.groups import Grouping, Key
-from betahat.design.layout import Layout, Term, column_names, lay_out
+from betahat.design.groups import Grouping, GroupTerm, Key
+from betahat.design.layout import Layout, Term, column_names, lay_out, place_terms
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.impute import Filling
 from betahat.design.variables import Variable
@@ -32,8 +32,8 @@ _NO_RESPONSE = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """A formula made concrete.
+class Encoding:
+    """The levels, knots and centres that turn rows into blocks of a design matrix.
 
     Blocks hold the columns less `centre`, a typical value of each. That changes only the constant
     term, and keeps large offsets from swamping the cross-products.
@@ -41,7 +41,7 @@ class Design:
 
     formula: str
     response: Variable
-    class_totals: tuple[float, ...]  # by class, when the response is encoded as class codes
+    n_classes: int  # zero unless the response is encoded as class codes
     variables: tuple[Variable, ...]
     terms: tuple[Term, ...]
     intercept: bool
@@ -49,18 +49,23 @@ class Design:
     roles: Roles
     state: State
     fields: Mapping[str, Field]  # the kind and width of each column read
-    census: Census
+    ranges: Mapping[str, tuple[float, float]]  # of the numeric columns, to warn of extrapolation
     centre: Floats  # for each of a block's stored dense columns; empty for no centring
-    absorbed: tuple[Grouping, ...] = ()  # factors with fixed effects, which stand for the intercept
+    groups: tuple[GroupTerm, ...] = ()
     filling: Filling | None = None  # what `impute` learned
     # Calls that left rows out of a selection, as cut() may, though their terms were not chosen.
     unchosen: tuple[Call, ...] = ()
     conditional: bool = False  # on the total response in each level of the one absorbed factor
 
     @cached_property
+    def absorbed(self) -> tuple[Grouping, ...]:
+        """The factors with fixed effects, which stand for the intercept."""
+        return tuple(term.grouping for term in self.groups if term.kind == "fixed")
+
+    @cached_property
     def layout(self) -> Layout:
         """The design's columns."""
-        layout = lay_out(self.variables, self.terms, self.intercept, not self.class_totals)
+        layout = lay_out(self.variables, self.terms, self.intercept, not self.n_classes)
         return replace(layout, unit=range(0)) if self.absorbed else layout
 
     @cached_property
@@ -86,8 +91,8 @@ class Design:
 
     @cached_property
     def keys(self) -> dict[str, Key]:
-        """The columns of the absorbed factors, with their values."""
-        return {key.name: key for factor in self.absorbed for key in factor.keys}
+        """The columns of the group terms, with their values."""
+        return {key.name: key for term in self.groups for key in term.grouping.keys}
 
     @property
     def _read(self) -> list[Expr]:
@@ -175,7 +180,7 @@ class Design:
     def outcome(self, batch: Batch) -> Array:
         """Compute the response: class codes, or float64 with two classes as 0 and 1."""
         y = self.response.values(batch, self.state)
-        if self.class_totals:
+        if self.n_classes:
             return y
         if self.response.levels:
             y = y == positive_index(self.response.levels)
@@ -202,14 +207,21 @@ class Design:
             offsets = [evaluate(expr, batch, self.state) for expr in self.offsets]
             offset = np.asarray(offsets, np.float64).sum(axis=0)
         y = self.outcome(batch) if response else _NO_RESPONSE
-        if not self.class_totals:
+        if not self.n_classes:
             dense[-1] = (y if offset is None else y - offset) - shifts[-1] if response else 0.0
         roles = self.roles if response else Roles()
         weights, counts = amount(batch, roles.weights), amount(batch, roles.counts)
         amounts = weights, counts, amount(batch, roles.trials)
-        find = Grouping.codes if self.scores_all else Grouping.known_codes
-        groups = tuple(find(factor, batch) for factor in self.absorbed)
+        groups = tuple(self._group_codes(term, batch, values) for term in self.groups)
         return Block(dense, layout.places, coded, self.width, batch, y, offset, *amounts, groups)
+
+    def _group_codes(self, term: GroupTerm, batch: Batch, values: list[Array]) -> GroupCodes:
+        takes_unseen = self.scores_all or term.kind == "random"
+        codes = term.grouping.codes(batch) if takes_unseen else term.grouping.known_codes(batch)
+        slopes = [
+            item.written_out(values) for item in place_terms(self.variables, term.slopes, False)
+        ]
+        return GroupCodes(term.kind, codes, np.vstack(slopes) if slopes else None)
 
     def _by_row(self, values: list[Array]) -> bool:
         """Whether most columns come from one row-major array, whose order is quickest to keep."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import FormulaError
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.layout import Term
 from betahat.design.subsets import with_terms
 from betahat.design.variables import Variable
@@ -50,12 +50,12 @@ def written_out(block: Block) -> Floats:
 class Features:
     """The terms that are one factor each, and the design's columns for all other terms."""
 
-    design: Design
+    design: Encoding
     columns: Ints
     factors: tuple[Variable, ...]
 
     @classmethod
-    def of(cls, design: Design) -> "Features":
+    def of(cls, design: Encoding) -> "Features":
         """Sort a design's terms."""
         columns: list[int] = []
         factors = []

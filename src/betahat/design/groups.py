@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import DataError, LimitError, UnseenLevelError, listing
 from betahat.base.levels import Label, date_text
+from betahat.design.block import GroupKind
 from betahat.design.census import Roles
 from betahat.design.expressions import as_labels
+from betahat.design.layout import Term
 from betahat.design.learn.levels import learn_levels
 from betahat.design.learn.survey import teach
 from betahat.design.variables import Variable
@@ -132,6 +134,28 @@ class Grouping:
         """Return, for each key, the place of its value in each group."""
         numbers = self.cells.values if self.cells else np.arange(len(self))
         return np.unravel_index(numbers, [len(key) for key in self.keys])
+
+
+@dataclass(frozen=True, eq=False)
+class GroupTerm:
+    """A grouping whose codes reach blocks, in place of columns of the design matrix.
+
+    Only fixed effects take the place of the intercept, and only they prune rows or limit verbs.
+    """
+
+    kind: GroupKind
+    grouping: Grouping
+    slopes: tuple[Term, ...] = ()  # over the encoding's variables, for a random term
+    intercept: bool = True  # whether each group has a constant of its own beside its slopes
+
+
+def in_levels(marks: Sequence[tuple[Grouping, Bools]], batch: Batch) -> Bools:
+    """Mark the rows whose level of each grouping is marked, or else unknown."""
+    marked = np.ones(len(batch), bool)
+    for grouping, own in marks:
+        codes = grouping.codes(batch)
+        marked &= own.take(codes) | (codes < 0)
+    return marked
 
 
 def learn_key(name: str, field: Field) -> Generator[Any, Any, Key]:

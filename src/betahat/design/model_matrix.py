@@ -69,7 +69,7 @@ def model_matrix(formula: str, data: object, **options: Unpack[EncodingOptions])
                 columns[term.columns.start : term.columns.stop] = term.written_out(values)
             return columns
 
-        matrix, filled = np.empty((design.width, design.census.n_rows)), 0
+        matrix, filled = np.empty((design.width, rows.census.n_rows)), 0
         for piece in engine.in_order(rows.table, written_out, design.block_rows):
             matrix[:, filled : filled + piece.shape[1]] = piece
             filled += piece.shape[1]

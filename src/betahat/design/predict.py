@@ -15,7 +15,7 @@ from betahat.base.errors import DataError, counted, listing, require_choice, war
 from betahat.base.workers import worker_count
 from betahat.design.block import Block
 from betahat.design.census import by_column, find_gaps, maybe_not_finite, require_finite, usable
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.design.expressions import evaluate, field_of
 from betahat.design.missing.complete_cases import either
 from betahat.design.missing.notes import StandIns
@@ -39,7 +39,7 @@ _RANGE_CHECK_ROWS = 200
 _FEW_ROWS = 10
 
 
-def why_undetermined(design: Design) -> str:
+def why_undetermined(design: Encoding) -> str:
     """Say why some complete rows, whose levels are all known, have no prediction."""
     if design.absorbed:
         return (
@@ -63,7 +63,7 @@ class _Blanks:
     unseen: Counter[str]  # by factor, among complete rows
 
     @classmethod
-    def of(cls, design: Design, batch: Batch, n_scored: int) -> "_Blanks":
+    def of(cls, design: Encoding, batch: Batch, n_scored: int) -> "_Blanks":
         absent = design.scorable.absent(batch)
         missing = Counter({cause: int(rows.sum()) for cause, rows in absent.items()})
         complete, unseen = ~either(absent.values(), len(batch)), Counter[str]()
@@ -96,7 +96,7 @@ class _Remarks(NamedTuple):
     stand_ins: StandIns | None
     n_certain: int  # that separation puts at a bound
 
-    def give(self, design: Design) -> None:
+    def give(self, design: Encoding) -> None:
         if self.blanks:
             warn(self.blanks.note())
         if self.stand_ins:
@@ -111,8 +111,8 @@ class _Remarks(NamedTuple):
             _warn_outside(design, self.outside)
 
 
-def _certainty_note(design: Design, n_rows: int) -> str:
-    is_share = design.class_totals or design.roles.trials
+def _certainty_note(design: Encoding, n_rows: int) -> str:
+    is_share = design.n_classes or design.roles.trials
     bound = "a probability of exactly 0 or 1" if is_share else "a mean of exactly 0"
     return (
         f"Separation in the training rows gives {counted(n_rows, 'row')} {bound}, which no data "
@@ -123,7 +123,7 @@ def _certainty_note(design: Design, n_rows: int) -> str:
 class Scorer(NamedTuple):
     """How to compute `size` numbers for each row."""
 
-    design: Design
+    design: Encoding
     compute: Callable[[Block], Floats]  # gives (size, rows)
     size: int
     unseen: Unseen = "error"
@@ -231,7 +231,7 @@ class Scorer(NamedTuple):
         return values[:, :filled]
 
 
-def _without_effect(design: Design, batch: Batch) -> Counter[str]:
+def _without_effect(design: Encoding, batch: Batch) -> Counter[str]:
     """Count, by factor, the complete rows that were scored although their level is unseen."""
     if design.scores_all or not (factors := [v for v in design.variables if v.takes_unseen]):
         return Counter()
@@ -245,7 +245,7 @@ def _most_rows(table: Table) -> int:
     return table.store.n_rows if isinstance(table.store, Parts) else 0
 
 
-def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
+def known_levels(design: Encoding, batch: Batch, response: bool = False) -> Bools:
     """Mark the complete rows whose levels the design has all seen."""
     known = np.ones(len(batch), bool)
     variables = (*design.variables, design.response) if response else design.variables
@@ -259,7 +259,7 @@ def known_levels(design: Design, batch: Batch, response: bool = False) -> Bools:
 
 
 @contextmanager
-def open_for(design: Design, data: object, names: Sequence[str]) -> Iterator[Table]:
+def open_for(design: Encoding, data: object, names: Sequence[str]) -> Iterator[Table]:
     """Open columns that a design was fitted on, refusing any whose type has changed."""
     with open_as_fitted(design, as_source(data), names) as table:
         for name in filter(design.fields.__contains__, names):
@@ -282,19 +282,19 @@ def open_for(design: Design, data: object, names: Sequence[str]) -> Iterator[Tab
         yield table
 
 
-def _ranged(design: Design) -> list[str]:
+def _ranged(design: Encoding) -> list[str]:
     """List the numeric inputs that are more than labels."""
     valued = columns_valued([*(variable.expr for variable in design.variables), *design.offsets])
-    return [name for name in design.inputs if name in design.census.ranges and name in valued]
+    return [name for name in design.inputs if name in design.ranges and name in valued]
 
 
-def _count_outside(design: Design, batch: Batch, n_rows: int) -> Floats:
+def _count_outside(design: Encoding, batch: Batch, n_rows: int) -> Floats:
     """For each numeric input, count some values, and those of them outside the training range."""
     stride = max(1, len(batch) // _RANGE_CHECK_ROWS)
     counts: list[tuple[object, object]] = []
     for name in _ranged(design):
         column = batch.columns[name][::stride]
-        low, high = design.census.ranges[name]
+        low, high = design.ranges[name]
         slack = 2 * (high - low) if n_rows < _FEW_ROWS else 0.0
         if isinstance(column, Labels | SparseRows):
             counts.append((0, 0))
@@ -304,10 +304,10 @@ def _count_outside(design: Design, batch: Batch, n_rows: int) -> Floats:
     return np.array(counts, np.float64).reshape(-1, 2)
 
 
-def _warn_outside(design: Design, counts: Floats) -> None:
+def _warn_outside(design: Encoding, counts: Floats) -> None:
     pairs = zip(_ranged(design), counts.tolist(), strict=True)
     if names := [name for name, (seen, outside) in pairs if outside > seen / 2]:
-        low, high = design.census.ranges[names[0]]
+        low, high = design.ranges[names[0]]
         warn(
             f"Most values of {listing(names)} lie outside the training range ({names[0]}: "
             f"{low:.6g} to {high:.6g}), so these predictions extrapolate. Check the units."

@@ -1,25 +1,45 @@
 """Put rows with responses through a frozen design: to judge a fit, or to find its training rows."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
-from betahat.base.errors import DataError
-from betahat.design.census import Checked, Roles
-from betahat.design.encoding import Design
+import numpy as np
+
+from betahat.base.arrays import Array, Bools, Floats
+from betahat.base.errors import DataError, listing
+from betahat.design.census import Census, Checked, Roles
+from betahat.design.checksums import unsummed
+from betahat.design.encoding import Encoding
+from betahat.design.expressions import evaluate
 from betahat.design.learn.survey import Survey, survey
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.predict import Unseen, known_levels, open_for, require_unseen
 from betahat.design.rows import Rows
 from betahat.design.trials import with_trials
 from betahat.design.uses import open_as_fitted
+from betahat.engine.quantiles import Learner
 from betahat.formula import columns_of
 from betahat.sources import as_source
+from betahat.sources.batch import Batch
 from betahat.sources.table import Source, Table
 
 
-def columns_replayed(design: Design, roles: Roles) -> list[str]:
+class Fitted(Protocol):
+    """A fitted model, or the `Rows` that one is fitted to."""
+
+    @property
+    def design(self) -> Encoding:
+        """What was learned from the rows."""
+
+    @property
+    def census(self) -> Census:
+        """What was counted in them."""
+
+
+def columns_replayed(design: Encoding, roles: Roles) -> list[str]:
     """List the columns of the response, the predictors and `roles`."""
     responses = columns_of(design.response.expr)
     return list(dict.fromkeys([*responses, *design.inputs, *roles.named().values()]))
@@ -27,34 +47,51 @@ def columns_replayed(design: Design, roles: Roles) -> list[str]:
 
 @contextmanager
 def replay(
-    design: Design, data: object, *, roles: Roles | None = None, unseen: Unseen = "error"
+    design: Encoding, data: object, *, roles: Roles | None = None, unseen: Unseen = "error"
 ) -> Iterator[Rows]:
     """Give the usable rows of `data`, responses included, through a design learned elsewhere.
 
-    `roles` replaces the design's, for data without those columns. The census of the design in
-    the result describes these rows; its class totals still describe the training rows.
+    `roles` replaces the design's, for data without those columns.
     """
     require_unseen(unseen)
     roles = design.roles if roles is None else with_trials(design.response.expr, roles)
     roles = replace(roles, **design.roles.stand_ins())
-    rule = design.completeness(roles)
-    tied = any(len(key) > 1 for key in design.census.checksums)
-    summed = [n for n in design.inputs if n not in design.keys or (n,) in design.census.checksums]
-    checked = Checked(columns_of(design.response.expr), summed, tied, list(design.keys))
+    rule, response = design.completeness(roles), design.response
+    exprs = [*(variable.expr for variable in design.variables), *design.offsets]
+    predictors = [name for expr in exprs for name in columns_of(expr)]
+    tied = response.levels is not None
+    checked = Checked(columns_of(response.expr), predictors, tied, list(design.keys))
     names = columns_replayed(design, roles)
+
+    def look(table: Table) -> Survey:
+        return survey(table, names, checked, roles, {"classes": _class_totals(design)}, rule=rule)
+
     with open_for(design, data, names) as table:
         table = design.filled(table, [*checked.responses, *roles.named().values()])
-        look = partial(survey, names=names, checked=checked, roles=roles, learners={}, rule=rule)
         found = look(table)
         if unseen == "missing":
             found = without_unseen(design, found, look, response=True)
-        rows = Rows(replace(design, roles=roles, census=found.census), found.table, table.notes)
-        with rows.sparing_threads():
+        census = replace(found.census, class_totals=found.learned["classes"])
+        own = design if roles == design.roles else replace(design, roles=roles)
+        rows = Rows(own, found.table, census, table.notes)
+        with rows.limit_blas_threads():
             yield rows
 
 
+def _class_totals(design: Encoding) -> Learner[tuple[float, ...]]:
+    """Count the rows of each class that a design knows."""
+    if not design.n_classes:
+        return ()
+
+    def count(batch: Batch, counts: Floats | None) -> Array:
+        codes = design.response.codes(evaluate(design.response.expr, batch, design.state))
+        return np.bincount(codes + 1, counts, design.n_classes + 1)[1:]
+
+    return tuple(map(float, (yield count)))
+
+
 def without_unseen(
-    design: Design, found: Survey, look: Callable[[Table], Survey], *, response: bool
+    design: Encoding, found: Survey, look: Callable[[Table], Survey], *, response: bool
 ) -> Survey:
     """Survey again without the rows that have an unseen level, and count them as dropped."""
     again = look(found.table.where(partial(known_levels, design, response=response)))
@@ -64,10 +101,26 @@ def without_unseen(
 
 
 @contextmanager
-def training_rows(design: Design, data: object) -> Iterator[Rows]:
-    """Give the rows that a design was learned from, refusing data that holds other rows."""
-    with _candidates_complete(design, data) as complete, replay(design, complete) as rows:
-        if difference := design.census.difference(rows.design.census):
+def training_rows(
+    fitted: Fitted,
+    data: object,
+    kept: Sequence[Bools] = (),
+    reproduces: Callable[[Rows], bool] | None = None,
+) -> Iterator[Rows]:
+    """Give the rows that a model was fitted on, refusing data that holds other rows.
+
+    `kept` marks the levels of each absorbed factor that the fit did not prune. Early model files
+    lack some checksums, in whose place `reproduces` says if the rows fit as well as they did.
+    """
+    design, census = fitted.design, fitted.census
+    with _candidates_complete(fitted, data) as complete, replay(design, complete) as rows:
+        difference = census.difference(rows.census)
+        if kept:
+            rows = replace(rows.in_levels(kept), census=rows.census.pruned_like(census))
+        unchecked = unsummed(census.checksums, design.inputs)
+        if not difference and unchecked and reproduces and not reproduces(rows):
+            difference = f"some rows have other values or other levels in {listing(unchecked)}"
+        if difference:
             raise DataError(
                 f"This needs the data the model was fitted on, but {difference}. Pass the "
                 "training data."
@@ -76,33 +129,36 @@ def training_rows(design: Design, data: object) -> Iterator[Rows]:
 
 
 @contextmanager
-def _candidates_complete(design: Design, data: object) -> Iterator[object]:
+def _candidates_complete(fitted: Fitted, data: object) -> Iterator[object]:
     """Leave out the rows that a selection dropped for columns which it did not then choose."""
     source = as_source(data)
-    gaps = unchosen_gaps(design, source)
-    if not (gaps or design.unchosen):
+    gaps = unchosen_gaps(fitted, source)
+    if not (gaps or fitted.design.unchosen):
         yield source
         return
-    with open_as_learned(design, source) as table:
-        rule = unchosen_rule(design, gaps)
-        yield table.where(rule.usable)
+    with open_as_learned(fitted, source) as table:
+        yield table.where(unchosen_rule(fitted.design, gaps, fitted.census.missing).usable)
 
 
-def unchosen_gaps(design: Design, source: Source) -> list[str]:
+def unchosen_gaps(fitted: Fitted, source: Source) -> list[str]:
     """List the columns that cost a selection rows, though it did not then choose them."""
+    design = fitted.design
     read = (name for call in design.unchosen for name in columns_of(call))
-    names = dict.fromkeys([*design.census.missing, *read])
+    names = dict.fromkeys([*fitted.census.missing, *read])
     return [name for name in names if name not in design.fields and source.find(name)]
 
 
-def unchosen_rule(design: Design, unchosen: Collection[str]) -> Completeness:
+def unchosen_rule(
+    design: Encoding, unchosen: Collection[str], missing: Collection[str]
+) -> Completeness:
     """Say what else a selection asked of a row, given the `unchosen_gaps` that the data has."""
     at_hand = {*design.fields, *unchosen}
     calls = tuple(call for call in design.unchosen if at_hand.issuperset(columns_of(call)))
-    gaps = tuple(name for name in unchosen if name in design.census.missing)
+    gaps = tuple(name for name in unchosen if name in missing)
     return Completeness(gaps, calls, design.state)
 
 
-def open_as_learned(design: Design, source: Source) -> Table:
-    """Open every column that decided which rows a design was learned from."""
-    return open_as_fitted(design, source, [*design.fields, *unchosen_gaps(design, source)])
+def open_as_learned(fitted: Fitted, source: Source) -> Table:
+    """Open every column that decided which rows a model was fitted on."""
+    design = fitted.design
+    return open_as_fitted(design, source, [*design.fields, *unchosen_gaps(fitted, source)])

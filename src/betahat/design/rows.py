@@ -1,19 +1,21 @@
-"""Usable rows seen through a design: all that a model's driver needs to run its passes."""
+"""Usable rows with their encoding and census: all that a model needs to run its passes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from betahat import engine
-from betahat.base.arrays import Bools
+from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import DataError
+from betahat.base.levels import Label
 from betahat.design.block import Block, times
-from betahat.design.census import amount
-from betahat.design.encoding import Design
+from betahat.design.census import Census, amount
+from betahat.design.encoding import Encoding
+from betahat.design.groups import in_levels
 from betahat.engine.passes import BATCH_ROWS, glance_rows, reduce_each
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import Parts, Table, table_of
@@ -25,42 +27,60 @@ Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 _SAMPLE_COUNTS = " sample counts"
 _GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)
 _KEPT_BLOCKS = 2
+_MOST_CACHED_VALUES = 8_000_000
 _MOST_BLOCK_VALUES = 2_000_000
 # Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
 _WIDE = 1_500
 _FEW_VALUES = 5_000  # for which BLAS starts no threads anyway
 
 
+class RowCounts(NamedTuple):
+    """How many rows there are, and the sum of their counts: by class, or else in all."""
+
+    n_rows: int
+    totals: Floats
+
+    @classmethod
+    def of(cls, design: Encoding, batch: Batch) -> "RowCounts":
+        """Count a batch of usable rows."""
+        counts = amount(batch, design.roles.counts)
+        if design.n_classes:
+            by_class = np.bincount(design.outcome(batch), counts, design.n_classes)
+            return cls(len(batch), by_class.astype(np.float64))
+        return cls(len(batch), np.array([len(batch) if counts is None else counts.sum()], float))
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A table of usable rows and the design that encodes them.
+    """A table of usable rows, their census, and the encoding that turns them into blocks.
 
     The functions given to `reduce` may be sent to a cluster, so they must not refer to a `Rows`.
     """
 
-    design: Design
+    design: Encoding
     table: Table
+    census: Census
     notes: tuple[str, ...] = ()  # what reading and learning had to say
     views: tuple[Callable[[Block], Block], ...] = ()
     added: int = 0  # how many more numbers than the design's a pass holds for each row
-    # Summaries that the survey already made, by their function, design and table.
-    made: Mapping[tuple[object, Design, Table], Any] = field(default_factory=dict)
+    # Summaries that the survey already made, by their function, encoding and table.
+    precomputed: Mapping[tuple[object, Encoding, Table], Any] = field(default_factory=dict)
 
     @property
     def in_memory(self) -> bool:
         """Whether a pass reads no file and starts no job."""
         return isinstance(self.table.store, Parts) and self.table.store.in_memory
 
-    def sparing_threads(self) -> AbstractContextManager[None]:
+    def limit_blas_threads(self) -> AbstractContextManager[None]:
         """Hold BLAS to one thread between passes too, unless the design is wide."""
-        n_rows, width = self.design.census.n_rows, self.design.width
+        n_rows, width = self.census.n_rows, self.design.width
         held = n_rows * width > _FEW_VALUES and width < _WIDE
         return engine.single_threaded_blas() if held else nullcontext()
 
     def reduce(self, summarize: Callable[[Block], T]) -> T:
         """Summarise each block and merge the summaries (see `engine.merge`)."""
-        if not self.views and (key := (summarize, self.design, self.table)) in self.made:
-            return cast(T, self.made[key])
+        if not self.views and (key := (summarize, self.design, self.table)) in self.precomputed:
+            return cast(T, self.precomputed[key])
         return self.reduce_batches(self._on_blocks(summarize), self._block_rows)
 
     def reduce_batches(self, summarize: Callable[[Batch], T], size: int = BATCH_ROWS) -> T:
@@ -74,21 +94,57 @@ class Rows:
         """Yield a result for each block, in order."""
         return engine.in_order(self.table, self._on_blocks(compute), self._block_rows)
 
-    def through(self, view: Callable[[Block], Block], added: int = 0) -> "Rows":
+    def map_blocks(self, view: Callable[[Block], Block], added: int = 0) -> "Rows":
         """Show every block through `view`, which adds up to `added` stored columns."""
         return replace(self, views=(*self.views, view), added=self.added + added)
 
-    def holding(self, added: int) -> "Rows":
+    def reserve(self, added: int) -> "Rows":
         """Use blocks small enough for a pass that holds `added` more numbers for each row."""
         return replace(self, added=self.added + added)
 
     def where(self, keep: Callable[[Batch], Bools]) -> "Rows":
-        """Keep the rows that `keep` marks. The design and its census still describe them all."""
+        """Keep the rows that `keep` marks. Until `recounted`, the census is of them all."""
         return replace(self, table=self.table.where(keep))
+
+    def in_levels(self, kept: Sequence[Bools]) -> "Rows":
+        """Leave out, as `where` does, the rows in a level of fixed effects that is not `kept`."""
+        pairs = zip(self.design.absorbed, kept, strict=True)
+        lacking = [(factor, own) for factor, own in pairs if not own.all()]
+        return self.where(partial(in_levels, lacking)) if lacking else self
+
+    def recounted(self, counts: RowCounts | None = None) -> "Rows":
+        """Bring the census up to date after rows were left out or their counts changed.
+
+        This takes a pass, unless another one has gathered the `counts`.
+        """
+        n_rows, totals = counts or self.reduce_batches(partial(RowCounts.of, self.design))
+        by_class = tuple(totals.tolist()) if self.design.n_classes else ()
+        census = replace(
+            self.census, n_rows=n_rows, nobs=float(totals.sum()), class_totals=by_class
+        )
+        return replace(self, census=census)
+
+    def with_class_order(self, classes: Sequence[Label]) -> "Rows":
+        """Number the classes of the response in another order."""
+        design, totals = self.design, self.census.class_totals
+        if not design.n_classes or tuple(classes) == design.classes:
+            return self
+        totals = tuple(totals[design.classes.index(label)] for label in classes)
+        design = replace(design, response=replace(design.response, levels=tuple(classes)))
+        return replace(self, design=design, census=replace(self.census, class_totals=totals))
+
+    def cached(self, *, always: bool = False) -> "Rows":
+        """Copy the rows into memory if they are few, so that no later pass reads or picks them."""
+        table = self.table
+        n_values = self.census.n_rows * sum(own.width or 1 for own in table.fields.values())
+        if (self.in_memory and not table.steps) or (n_values > _MOST_CACHED_VALUES and not always):
+            return self
+        batch = concatenate(self.reduce_batches(lambda batch: [batch]))
+        return replace(self, table=replace(table_of(batch, table.fields), notes=table.notes))
 
     def uncentred(self) -> "Rows":
         """Encode the columns as the user sees them, with no view."""
-        return Rows(replace(self.design, centre=np.empty(0)), self.table, self.notes)
+        return Rows(replace(self.design, centre=np.empty(0)), self.table, self.census, self.notes)
 
     def sample(self, size: int) -> "Rows":
         """Bring about `size` rows into memory, with counts that make them stand for all.
@@ -96,13 +152,12 @@ class Rows:
         They are spread evenly, since data comes sorted, and shared evenly among the classes of
         the response, since events are often rare.
         """
-        design = self.design
-        census = design.census
-        shares = np.array(design.class_totals or [census.nobs]) / census.nobs
+        design, census = self.design, self.census
+        shares = np.array(census.class_totals or [census.nobs]) / census.nobs
         rates = np.minimum(1.0, size / (len(shares) * shares * census.n_rows))
 
         def pick(batch: Batch) -> list[Batch]:
-            rate = rates.take(design.outcome(batch)) if design.class_totals else rates
+            rate = rates.take(design.outcome(batch)) if design.n_classes else rates
             turns = batch.row_numbers().astype(np.uint32) * _GOLDEN  # these wrap round
             chosen = np.flatnonzero(turns < rate * 2**32)
             picked = batch[chosen]
@@ -111,12 +166,12 @@ class Rows:
             return [Batch({**picked.columns, _SAMPLE_COUNTS: counts}, picked.rows)]
 
         batch = concatenate(self.reduce_batches(pick, glance_rows(self.table)))
-        roles = replace(design.roles, counts=_SAMPLE_COUNTS)
-        counted = replace(design, roles=roles, census=replace(census, n_rows=len(batch)))
+        counted = replace(design, roles=replace(design.roles, counts=_SAMPLE_COUNTS))
         fields = {**self.table.fields, _SAMPLE_COUNTS: Field("number")}
-        return replace(self, design=counted, table=table_of(batch, fields))
+        table, census = table_of(batch, fields), replace(census, n_rows=len(batch))
+        return replace(self, design=counted, table=table, census=census)
 
-    def replayer(self) -> Callable[[Callable[[Block], T]], T]:
+    def cached_reduce(self) -> Callable[[Callable[[Block], T]], T]:
         """Return `reduce` for a fit that makes many passes. Few rows are encoded only once."""
         store = self.table.store
         if not isinstance(store, Parts) or store.n_rows > _KEPT_BLOCKS * self._block_rows:

@@ -2,12 +2,12 @@
 
 from typing import cast
 
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.formula import Call, Expr, bind
 from betahat.formula.nodes import walk
 
 
-def has_fixed_span(design: Design) -> bool:
+def has_fixed_span(design: Encoding) -> bool:
     """Whether the columns would span the same functions, whichever rows they were learned from.
 
     So they do if all that learns is `scale` or `poly`, and other terms take up their shifts.

@@ -6,21 +6,29 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.design import Rows
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.design.layout import Term
 from betahat.design.missing.impute import computed_with
 from betahat.design.variables import Variable
 from betahat.formula import Call
 
 
-def with_terms(design: Design, terms: Sequence[Term], variables: Sequence[Variable] = ()) -> Design:
+def with_terms(
+    design: Encoding, terms: Sequence[Term], variables: Sequence[Variable] = ()
+) -> Encoding:
     """Lay out other terms over a design's variables, or these, keeping all that it learned."""
-    used = sorted({index for term in terms for index in term.variables})
+    slopes = (term for group in design.groups for term in group.slopes)
+    used = sorted({index for term in (*terms, *slopes) for index in term.variables})
     places = {index: place for place, index in enumerate(used)}
+
+    def renumbered(some: Sequence[Term]) -> tuple[Term, ...]:
+        return tuple(Term(tuple(places[i] for i in term.variables), term.full) for term in some)
+
     changed = replace(
         design,
         variables=tuple((variables or design.variables)[index] for index in used),
-        terms=tuple(Term(tuple(places[i] for i in term.variables), term.full) for term in terms),
+        terms=renumbered(terms),
+        groups=tuple(replace(group, slopes=renumbered(group.slopes)) for group in design.groups),
         centre=np.empty(0),
     )
     if not (design.intercept or design.absorbed):  # a factor that stood in for it may have gone
@@ -30,7 +38,7 @@ def with_terms(design: Design, terms: Sequence[Term], variables: Sequence[Variab
     return replace(changed, centre=centres[changed.layout.places])
 
 
-def indicators_of(design: Design, term: Term) -> list[Term]:
+def indicators_of(design: Encoding, term: Term) -> list[Term]:
     """List the terms that mark gaps which `impute` adds to any formula that has `term`."""
     if not design.filling:
         return []
@@ -38,14 +46,14 @@ def indicators_of(design: Design, term: Term) -> list[Term]:
     return _indicator_terms(design, computed_with(exprs, design.fields))
 
 
-def offset_indicators(design: Design) -> list[Term]:
+def offset_indicators(design: Encoding) -> list[Term]:
     """List the terms that mark gaps in the offsets, and so are in every model."""
     if not design.filling:
         return []
     return _indicator_terms(design, computed_with(design.offsets, design.fields))
 
 
-def _indicator_terms(design: Design, names: Collection[str]) -> list[Term]:
+def _indicator_terms(design: Encoding, names: Collection[str]) -> list[Term]:
     assert design.filling
     marks = [(mark,) for name, mark in design.filling.indicators.items() if name in names]
     return [
@@ -53,7 +61,7 @@ def _indicator_terms(design: Design, names: Collection[str]) -> list[Term]:
     ]
 
 
-def _removed_indicators(design: Design, terms: Sequence[Term]) -> list[Call]:
+def _removed_indicators(design: Encoding, terms: Sequence[Term]) -> list[Call]:
     """List the marks of gaps that `impute` would add to `terms`, but the design goes without."""
     if not design.filling:
         return []
@@ -66,7 +74,7 @@ def _removed_indicators(design: Design, terms: Sequence[Term]) -> list[Call]:
     ]
 
 
-def formula_of(design: Design, terms: Sequence[Term], intercept: bool) -> str:
+def formula_of(design: Encoding, terms: Sequence[Term], intercept: bool) -> str:
     """Write the formula of the design's response and offsets, with only `terms`."""
     implied = {mark for term in terms for mark in indicators_of(design, term)}
     implied.update(offset_indicators(design))
@@ -82,6 +90,6 @@ def formula_of(design: Design, terms: Sequence[Term], intercept: bool) -> str:
 def without_terms(rows: Rows) -> Rows:
     """Return the same rows with a constant as their only column, for passes over the response."""
     design = replace(
-        rows.design, variables=(), terms=(), intercept=True, absorbed=(), centre=np.empty(0)
+        rows.design, variables=(), terms=(), intercept=True, groups=(), centre=np.empty(0)
     )
-    return Rows(design, rows.table)
+    return Rows(design, rows.table, rows.census)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.design.value_labels import with_value_labels
 from betahat.formula import Call, Expr, Name, bind, columns_of, unwrapped
 from betahat.sources.batch import Use
@@ -35,7 +35,7 @@ def open_to_learn(source: Source, names: Collection[str], valued: Collection[str
     return _with_dates(table, {name: uses[name] for name in names if name in valued}, False)
 
 
-def open_as_fitted(design: Design, source: Source, names: Collection[str]) -> Table:
+def open_as_fitted(design: Encoding, source: Source, names: Collection[str]) -> Table:
     """Open columns, reading those that a design knows as they were read for its fit."""
     known = [name for name in names if name in design.fields]
     expect = {name: design.fields[name].kind for name in known}
@@ -46,7 +46,7 @@ def open_as_fitted(design: Design, source: Source, names: Collection[str]) -> Ta
     return _with_dates(table, {name: uses[name] for name in known if expect[name] == "date"}, True)
 
 
-def uses_of(design: Design) -> dict[str, Use]:
+def uses_of(design: Encoding) -> dict[str, Use]:
     """Describe what a design does with each of its columns."""
     response = design.response
     exprs = [*as_response(response.expr, response.levels is not None), *design.offsets]

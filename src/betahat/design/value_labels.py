@@ -8,14 +8,14 @@ import numpy as np
 
 from betahat.base.errors import DataError
 from betahat.base.levels import Label, Labelled, code_of, label_text, loose_text
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.formula import Name, columns_of, unwrapped
 from betahat.formula.functions.values import as_labels, recode, spelled
 from betahat.sources.batch import Batch, Field, Labels
 from betahat.sources.table import Table
 
 
-def needed_labels(design: Design, name: str) -> tuple[Label, ...]:
+def needed_labels(design: Encoding, name: str) -> tuple[Label, ...]:
     """List the labelled levels of a column that scoring needs: all, if it is more than a factor."""
     if not (declared := design.fields[name].declared):
         return ()

@@ -26,7 +26,7 @@ class Limit:
     def scores(self, block: Block) -> Floats:
         """Return how fast each equation moves along it, as (equations, rows)."""
         scores = block.dot(self.direction)
-        for effects, codes in zip(self.effects, block.groups, strict=False):
+        for effects, codes in zip(self.effects, block.absorbed, strict=False):
             scores += effects.take(codes)
         return scores
 

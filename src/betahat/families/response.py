@@ -50,7 +50,7 @@ def event_of(rows: Rows, positive: Label | None) -> int | None:
     design = rows.design
     if design.roles.trials:
         return 1
-    if not design.class_totals:
+    if not design.n_classes:
         return None
     if len(classes := design.classes) > 2:
         raise DataError(
@@ -83,9 +83,9 @@ def without_separating(rows: Rows, family: Family) -> Rows:
 def tally_response(plain: Rows, likelihood: FamilyLikelihood, whole_counts: bool) -> Tally:
     """Check the response and sum it up, given the rows with no terms."""
     design = plain.design
-    if design.class_totals and not (design.offsets or design.roles.weights):
+    if design.n_classes and not (design.offsets or design.roles.weights):
         assert likelihood.event is not None
-        nobs, events = design.census.nobs, design.class_totals[likelihood.event]
+        nobs, events = plain.census.nobs, plain.census.class_totals[likelihood.event]
         return Tally(nobs, nobs, events, events, len(likelihood.family.boundary))
     name = design.response.expr.text
 

@@ -11,7 +11,7 @@ from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, collecting_warnings, listing
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Placed
 from betahat.design.subsets import formula_of, indicators_of, offset_indicators
@@ -196,7 +196,7 @@ class _CrudeModel(NamedTuple):
     interacts: bool  # whether another term reads these columns and more
 
 
-def _crude_models(design: Design) -> Iterator[_CrudeModel]:
+def _crude_models(design: Encoding) -> Iterator[_CrudeModel]:
     groups = related_terms(design)
     for group in groups:
         unrelated = [other for other in groups if other is not group]
@@ -214,7 +214,7 @@ def _direction(crude: Floats, adjusted: Floats) -> Floats:
     return np.asarray(moved * (1.0 * (crude > adjusted) - (crude < adjusted)))
 
 
-def _needs_intercept(design: Design, group: list[Placed]) -> bool:
+def _needs_intercept(design: Encoding, group: list[Placed]) -> bool:
     """Whether the model spans a constant, and not by this group's own columns."""
     constant = design.layout.constant
     return bool(constant) and constant.start not in group_columns(group)

@@ -1,17 +1,17 @@
 """Terms that are made from the same columns of the data, and so are judged together."""
 
-from betahat.design import Design
+from betahat.design import Encoding
 from betahat.design.layout import Placed
 from betahat.formula import columns_of
 
 
-def inputs_of(design: Design, item: Placed) -> list[str]:
+def inputs_of(design: Encoding, item: Placed) -> list[str]:
     """List the columns of the data that a term reads."""
     exprs = (design.variables[index].expr for index in item.term.variables)
     return list(dict.fromkeys(name for expr in exprs for name in columns_of(expr)))
 
 
-def related_terms(design: Design) -> list[list[Placed]]:
+def related_terms(design: Encoding) -> list[list[Placed]]:
     """Group the terms that share an input, directly or not: `x`, `I(x^2)`, `x:g` and `g`."""
     groups: list[tuple[set[str], list[Placed]]] = []
     for item in design.layout.terms:
@@ -25,7 +25,7 @@ def related_terms(design: Design) -> list[list[Placed]]:
     return sorted((members for _, members in groups), key=lambda group: group[0].columns.start)
 
 
-def by_inputs(design: Design, items: list[Placed]) -> dict[frozenset[str], list[Placed]]:
+def by_inputs(design: Encoding, items: list[Placed]) -> dict[frozenset[str], list[Placed]]:
     """Group the terms that read exactly the same columns: `x` with `I(x^2)`, but not `x:g`."""
     groups: dict[frozenset[str], list[Placed]] = {}
     for item in items:

@@ -190,10 +190,10 @@ def fit_ols(rows: Rows, errors: ErrorOptions | None = None) -> LeastSquaresModel
         solved = solve(rows)
         constant, tss = _constant_and_total(rows, solved)
     design, basis = rows.design, solved.span.basis
-    df_residual = design.census.nobs - basis.rank - (effects.n_parameters if effects else 0)
+    df_residual = rows.census.nobs - basis.rank - (effects.n_parameters if effects else 0)
     # Effects that repeat each other are all counted, so residuals may be left with no df.
     rss = solved.rss if df_residual > 0 or effects else 0.0
-    alerts = warn(*basis.aliasing_notes(design))
+    alerts = warn(*basis.aliasing_notes(design, rows.census.n_rows))
     if df_residual <= 0:
         alerts += warn(NO_RESIDUAL_DF)
     elif solved.exact:
@@ -202,6 +202,7 @@ def fit_ols(rows: Rows, errors: ErrorOptions | None = None) -> LeastSquaresModel
     model = LeastSquaresModel(
         name="ols",
         design=design,
+        census=rows.census,
         options=design.roles.options() | error_options(errors),
         notes=(*rows.notes, *alerts),
         coef=np.where(basis.aliased, np.nan, solved.coef + 0.0),
@@ -226,6 +227,7 @@ def _by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits:
     model = LeastSquaresModel(
         name="ols",
         design=design,
+        census=rows.census,
         options={},
         notes=(),
         coef=np.zeros(design.width),

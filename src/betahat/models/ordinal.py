@@ -193,7 +193,7 @@ def fit_ordinal(
     if design.offsets:
         plain = without_terms(rows)
         constants[0] -= (
-            plain.reduce(lambda block: float(np.asarray(block.offset).sum())) / design.census.n_rows
+            plain.reduce(lambda block: float(np.asarray(block.offset).sum())) / rows.census.n_rows
         )
         null_loss = maximize(plain, likelihood, constants).loss
     found = maximize(rows, likelihood, constants)
@@ -239,9 +239,7 @@ def _in_order(rows: Rows, order: Sequence[Label] | None) -> Rows:
     places = [place for label in labels if (place := label_place(label, classes)) >= 0]
     if sorted(places) != list(range(len(classes))):
         raise DataError(f"order must name each class of {name!r} once: {listing(classes, 20)}.")
-    response = replace(design.response, levels=tuple(classes[place] for place in places))
-    totals = tuple(design.class_totals[place] for place in places)
-    return replace(rows, design=replace(design, response=response, class_totals=totals))
+    return rows.with_class_order([classes[place] for place in places])
 
 
 def _is_number(label: Label) -> bool:

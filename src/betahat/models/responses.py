@@ -70,7 +70,7 @@ def prepare_classes(
 
 def refuse_measurement(rows: Rows) -> None:
     """Refuse numbers as classes on two of three signs: fractions, many values, few rows each."""
-    response, nobs = rows.design.response.expr, rows.design.census.nobs
+    response, nobs = rows.design.response.expr, rows.census.nobs
     field = field_of(response, rows.table.fields)
     if field.kind != "number" and not (isinstance(response, Name) and field.typed):
         return

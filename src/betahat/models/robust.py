@@ -41,8 +41,6 @@ _METHODS = {"huber": f"Huber, k = {HUBER}", "bisquare": f"Tukey's bisquare, c = 
 # In an exact fit, a row this many times the rounding of a typical one is still on the surface.
 _ON_THE_SURFACE = 1_000
 _SAMPLE_ROWS = 16_000
-# Up to this many numbers are fetched from a cluster in one job, which spares one for each step.
-_MOST_FETCHED = 2_000_000
 # How far the last step may move the fitted values, in scales.
 _TOLERANCE = 1e-10
 _TOLERANCE_WHEN_SMALL = 1e-13
@@ -150,10 +148,10 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
             f"robust needs a numeric response, but {design.response.expr.text!r} has classes. "
             "Use logit."
         )
-    if rows.table.remote and design.census.n_rows * len(rows.table.fields) <= _MOST_FETCHED:
-        rows = rows.sample(design.census.n_rows)
+    if rows.table.remote:  # one job then takes the place of one for each step
+        rows = rows.cached()
     start = solve(rows)
-    basis, nobs = start.span.basis, design.census.nobs
+    basis, nobs = start.span.basis, rows.census.nobs
     shift = design.response_centre * (np.arange(design.width) < len(design.layout.unit))
     problem = _problem(rows, start, psi)
     found = _estimate(rows, problem, start, basis.to_working(start.centred - shift))
@@ -164,7 +162,7 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
             "zero. Use psi='huber', or merge rare levels."
         )
 
-    alerts = warn(*basis.aliasing_notes(design))
+    alerts = warn(*basis.aliasing_notes(design, rows.census.n_rows))
     if nobs <= basis.rank:
         alerts += warn(NO_RESIDUAL_DF)
     elif not found.scale:
@@ -176,6 +174,7 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
     return RobustModel(
         name="robust",
         design=design,
+        census=rows.census,
         options={**design.roles.named(), "psi": psi},
         notes=(*rows.notes, *alerts),
         coef=np.where(basis.aliased, np.nan, coef),
@@ -192,25 +191,26 @@ ROBUST = Entry(robust, fit_robust, "numbers")
 
 def _problem(rows: Rows, start: Solution, psi: str) -> Problem:
     design = rows.design
-    basis, nobs = start.span.basis, design.census.nobs
+    basis, nobs = start.span.basis, rows.census.nobs
     working = basis.view(rows)
     if len(basis.replaced):
         products = working.reduce(lambda block: block.gram(block.counts)).matrix()
     else:
         products = start.span.gram[np.ix_(basis.kept, basis.kept)]
-    return Problem(working.replayer(), _PSI[psi], design.response_centre, products / nobs, nobs)
+    return Problem(
+        working.cached_reduce(), _PSI[psi], design.response_centre, products / nobs, nobs
+    )
 
 
 def _estimate(rows: Rows, problem: Problem, start: Solution, coef: Floats) -> Settled:
     """Leave the path from least squares late where it may choose among several solutions."""
-    design = rows.design
-    if is_small(design):
+    if is_small(rows):
         return settle(problem, coef, 1e-4, _TOLERANCE_WHEN_SMALL)
     if problem.psi is huber:
         sample = None
-        if design.census.n_rows > 4 * _SAMPLE_ROWS > 400 * len(coef):
+        if rows.census.n_rows > 4 * _SAMPLE_ROWS > 400 * len(coef):
             some = start.span.basis.view(rows.sample(_SAMPLE_ROWS))
-            sample = replace(problem, reduce=some.replayer())
+            sample = replace(problem, reduce=some.cached_reduce())
         if found := settle_quickly(problem, sample, coef, start.unscaled.matrix(), _TOLERANCE):
             return found
     return settle(problem, coef, 3e-3, _TOLERANCE)

@@ -97,7 +97,7 @@ def fit_rows(rows: Rows, *, estimator: Any) -> Challenger:
     design, estimator = rows.design, clone(estimator)
     if design.offsets:
         raise BetahatError(f"{name} takes no offset. Give it a formula that has it as a predictor.")
-    if design.class_totals and not hasattr(estimator, "predict_proba"):
+    if design.n_classes and not hasattr(estimator, "predict_proba"):
         raise BetahatError(
             f"{name} gives no probabilities, which classifiers are judged by. Wrap it in "
             "sklearn.calibration.CalibratedClassifierCV."
@@ -106,9 +106,9 @@ def fit_rows(rows: Rows, *, estimator: Any) -> Challenger:
         raise DataError(f"{name} needs every row on one machine. Collect the rows, or a sample.")
     blocks = list(rows.map(lambda block: block))
     is_sparse = _is_sparse(blocks[0])
-    if not is_sparse and design.census.n_rows * design.width > _MOST_VALUES:
+    if not is_sparse and rows.census.n_rows * design.width > _MOST_VALUES:
         raise LimitError(
-            f"{name} needs {counted(design.census.n_rows, 'row')} of {design.width:,} columns in "
+            f"{name} needs {counted(rows.census.n_rows, 'row')} of {design.width:,} columns in "
             f"memory, past the limit of {_MOST_VALUES:,} values. Use fewer rows, or lump=."
         )
     pieces = [_matrix(block, design.intercept) for block in blocks]
@@ -120,17 +120,18 @@ def fit_rows(rows: Rows, *, estimator: Any) -> Challenger:
             [np.ones(len(block)) if block.mass is None else block.mass for block in blocks]
         )
     try:
-        estimator.fit(x, label_array(design.classes)[y] if design.class_totals else y, **amounts)
+        estimator.fit(x, label_array(design.classes)[y] if design.n_classes else y, **amounts)
     except (ValueError, TypeError) as error:
         raise DataError(f"{name} refused the formula's columns: {error}") from error
     shared: dict[str, Any] = {
         "name": ESTIMATOR,
         "design": design,
+        "census": rows.census,
         "options": {"estimator": clone(estimator), **design.roles.named()},
         "notes": rows.notes,
         "estimator": estimator,
     }
-    if not design.class_totals:
+    if not design.n_classes:
         return Challenger(**shared)
     event = positive_index(design.classes) if len(design.classes) == 2 else 0
     return ClassChallenger(event=event, **shared)

@@ -16,7 +16,7 @@ from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, warn
 from betahat.base.keywords import as_list, checks_keywords
 from betahat.base.levels import Label, label_text
-from betahat.design import Block, Design, Rows, Unseen, prepare
+from betahat.design import Block, Encoding, Rows, Unseen, prepare
 from betahat.plot import canvas
 from betahat.plot.predictors import Predictor, find_predictor, predictors_of, synthetic_rows
 from betahat.plot.sampling import Sample, rows_of, take_sample
@@ -211,7 +211,8 @@ def densities(
         shares = _histograms(rows, lambda block: along.numbers(block.batch)[None], edges)
     grid = np.linspace(values.min(), values.max(), _POINTS)
     block = synthetic_rows(design, sample, {along: 0.0}, {along: grid})
-    priors = np.array(design.class_totals) / sum(design.class_totals)
+    trained = (model or rows).census
+    priors = np.array(trained.class_totals) / trained.nobs
     curves: list[tuple[Floats, str]] = []
     cuts: list[tuple[Floats, dict[str, Any], str]] = []
     if model:
@@ -248,7 +249,7 @@ def densities(
     return canvas.finish(ax, "Class densities", along.name, "Density × prior", *notes)
 
 
-def _only_predictor(design: Design) -> Predictor:
+def _only_predictor(design: Encoding) -> Predictor:
     known = predictors_of(design)
     if len(known) != 1 or known[0].discrete:
         raise BetahatError(
@@ -271,14 +272,14 @@ def _normal(grid: Floats, means: Floats, std_devs: Floats) -> Floats:
 
 def classes_of(rows: Rows) -> Sequence[Label]:
     """Return the rows' classes, refusing counts of trials."""
-    if not rows.design.class_totals:
+    if not rows.design.n_classes:
         raise DataError("This plot needs one class a row, not counts of trials. Use plot.fitted.")
     return rows.design.response.levels or ()
 
 
 def _class_shares(rows: Rows, width: int, cells: Callable[[Block], Ints]) -> Floats:
     """Return the share of each class's rows in each of `width` cells; cell -1 is left out."""
-    shape = len(rows.design.class_totals), width + 1
+    shape = rows.design.n_classes, width + 1
 
     def count(block: Block) -> Floats:
         places = block.y * shape[1] + cells(block) + 1

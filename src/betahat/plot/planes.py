@@ -15,7 +15,7 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, DataError, require_flag
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
-from betahat.design import Block, Design, Rows, Unseen, prepare
+from betahat.design import Block, Encoding, Rows, Unseen, prepare
 from betahat.plot import canvas
 from betahat.plot.classes import (
     BAYES_LINE,
@@ -204,7 +204,7 @@ def _plane(rows: Rows, x: str | None, y: str | None) -> _Plane:
     return _Plane(across, up, classes, sample)
 
 
-def _axes(design: Design, x: str | None, y: str | None) -> tuple[Predictor, Predictor]:
+def _axes(design: Encoding, x: str | None, y: str | None) -> tuple[Predictor, Predictor]:
     numeric = [each for each in predictors_of(design) if not each.discrete]
     if len(numeric) < 2 or (x is not None and x == y):
         raise BetahatError(

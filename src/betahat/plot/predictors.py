@@ -13,7 +13,7 @@ from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import number
 from betahat.base.errors import BetahatError, listing, suggestion
 from betahat.base.levels import MISSING_LEVEL, Label, date_text, label_text, order_labels
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.learn.levels import with_label
 from betahat.formula import Call, Name, columns_of
 from betahat.formula.functions import FACTOR_FUNCTIONS
@@ -90,7 +90,7 @@ def numbers_in(values: Any, place: int | None) -> Floats:
     return np.asarray(values if place is None else values[:, place], np.float64)
 
 
-def predictors_of(design: Design) -> list[Predictor]:
+def predictors_of(design: Encoding) -> list[Predictor]:
     """List a design's predictors, in the formula's order, and then the columns of its offsets."""
     as_factors = {
         node.args[0].name
@@ -159,7 +159,7 @@ def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:
 
 
 def synthetic_rows(
-    design: Design,
+    design: Encoding,
     sample: Sample,
     held: Mapping[Predictor, Label],
     varied: Mapping[Predictor, Column],

@@ -69,17 +69,17 @@ def _extreme(values: Floats, batch: Batch) -> Bools:
 def take_sample(rows: Rows, measure: Callable[[Block], Any]) -> Sample:
     """Sample the rows, and add those at either end of each of the (measures, rows) values."""
     design = rows.design
-    n_rows, totals = design.census.n_rows, np.array(design.class_totals or [1.0])
+    n_rows, totals = rows.census.n_rows, np.array(rows.census.class_totals or [1.0])
     least = min(_CLASS_ROWS, SAMPLE_ROWS / len(totals))
     if len(totals) > 1 and n_rows > SAMPLE_ROWS:
-        # The design's totals are of the training rows, which these need not resemble.
+        # The census adds up counts, where rows are what is drawn.
         sizes = rows.reduce_batches(lambda b: np.bincount(design.outcome(b), minlength=len(totals)))
     else:
         sizes = np.full(len(totals), n_rows)
     rates = np.clip(least / np.maximum(sizes, 1), min(1.0, SAMPLE_ROWS / n_rows), 1.0)
 
     def keep(block: Block) -> _Reservoir:
-        rate = rates.take(block.y) if design.class_totals else rates
+        rate = rates.take(block.y) if design.n_classes else rates
         drawn = uniforms(block.batch.row_numbers(), 0) < rate
         values = np.asarray(measure(block), np.float64).reshape(-1, len(block))
         return _Reservoir(block.batch, values, drawn * rate).pruned()
@@ -104,7 +104,7 @@ def rows_of(model: Model, data: object, unseen: Unseen) -> Iterator[Rows]:
     with replay(
         model.design, source, roles=roles_in(source, model.design)[0], unseen=unseen
     ) as rows:
-        census = rows.design.census
-        if census.n_dropped not in (0, model.design.census.n_dropped):
+        census = rows.census
+        if census.n_dropped not in (0, model.census.n_dropped):
             warn(census.dropped_note())
         yield rows

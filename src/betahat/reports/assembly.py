@@ -281,7 +281,7 @@ def _of_comparison(compared: Comparison, threshold: Threshold | None) -> list[Se
 
 def _of_best(model: Model, data: object) -> list[Section]:
     fitted = sections.what_was_fitted(model)
-    with open_as_learned(model.design, as_source(data)) as table:
+    with open_as_learned(model, as_source(data)) as table:
         return [
             replace(fitted, heading="The best model, refitted to all rows"),
             *sections.penalty(model),

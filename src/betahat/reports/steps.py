@@ -11,7 +11,7 @@ import numpy as np
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError
 from betahat.base.levels import MISSING_LEVEL, label_text
-from betahat.design import Design
+from betahat.design import Encoding
 from betahat.design.layout import Placed
 from betahat.design.learn.levels import with_label
 from betahat.design.variables import Variable
@@ -117,7 +117,7 @@ def by_strength(
     return list(ranked), [name for name in tied if ranked.keys().isdisjoint(named[name])]
 
 
-def _groups(design: Design) -> Iterator[list[Placed]]:
+def _groups(design: Encoding) -> Iterator[list[Placed]]:
     """Group related terms. A mark of a column's gaps leaves its slope that of the other rows."""
     for group in related_terms(design):
         exprs = [design.variables[index].expr for item in group for index in item.term.variables]
@@ -161,10 +161,10 @@ def _numbers(
         yield Subject(name, names, [column], [step], _tied(model, [column], step.size), strength)
 
 
-def _in_own_units(design: Design, variable: Variable, sample: Sample | None) -> Step | None:
+def _in_own_units(design: Encoding, variable: Variable, sample: Sample | None) -> Step | None:
     """Step the one column that a variable reads, if it is a line in that or in its logarithm."""
     name, *others = columns_of(variable.expr)
-    low, high = design.census.ranges.get(name, (0.0, 0.0))
+    low, high = design.ranges.get(name, (0.0, 0.0))
     if others or low == high or design.fields[name].width is not None:
         return None
     grid, weights = low + (high - low) * _GRID, None
@@ -233,7 +233,7 @@ def _tied(model: LinearModel, columns: list[int], size: float) -> Bools:
     return np.asarray(model.basis.aliased[columns] | (np.abs(null[columns] * size) > 1))
 
 
-def _association(design: Design, predictor: Predictor, sample: Sample) -> float:
+def _association(design: Encoding, predictor: Predictor, sample: Sample) -> float:
     """Return the share of the response's variance between a predictor's bins, less chance's."""
     block, weights = sample.block, sample.stands_for
     if predictor.discrete:
@@ -241,7 +241,7 @@ def _association(design: Design, predictor: Predictor, sample: Sample) -> float:
     else:
         values = predictor.numbers(block.batch)
         bins = np.searchsorted(sample.quantiles(values, np.arange(1, _BINS) / _BINS), values)
-    ys = block.y == np.unique(block.y)[:, None] if design.class_totals else block.y[None]
+    ys = block.y == np.unique(block.y)[:, None] if design.n_classes else block.y[None]
     ys = ys - np.average(ys, axis=1, weights=weights)[:, None]
     mass = np.bincount(bins, weights)
     sums = np.array([np.bincount(bins, weights * y) for y in ys])[:, mass > 0]

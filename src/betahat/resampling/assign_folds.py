@@ -14,7 +14,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.base.arrays import Array, Floats, Ints
-from betahat.design import Design
+from betahat.design import Encoding
 from betahat.design.census import amount
 from betahat.engine.passes import after_steps
 from betahat.resampling.interfaces import rows_by_code
@@ -70,15 +70,15 @@ def with_fold_column(table: Table, assign: FoldAssigner, most_rows: int = 0) -> 
 class RowPositions:
     """Each row's position when a table's rows are ordered by class."""
 
-    design: Design | None  # gives each row's class, where folds are stratified
+    design: Encoding | None  # gives each row's class, where folds are stratified
     counts: str | None  # a row then takes a position for each time that it occurred
     starts: dict[int, Ints]  # each class's first position in a batch, by the batch's first row
     bounds: Ints  # where each class's positions begin, then where the last one's end
 
     @classmethod
-    def of(cls, table: Table, design: Design | None, counts: str | None) -> "RowPositions":
+    def of(cls, table: Table, design: Encoding | None, counts: str | None) -> "RowPositions":
         """Count each batch's rows of each class, in one pass."""
-        n_classes = len(design.class_totals) if design else 1
+        n_classes = design.n_classes if design else 1
 
         def count(batch: Batch) -> list[tuple[int, Floats]]:
             classes = design.outcome(batch) if design else np.zeros(len(batch), np.intp)
@@ -164,10 +164,10 @@ class Groups:
     sizes: Floats  # (groups, classes)
 
     @classmethod
-    def of(cls, table: Table, column: str, design: Design) -> "Groups":
+    def of(cls, table: Table, column: str, design: Encoding) -> "Groups":
         """Count the groups in one pass."""
-        stratified = 0 < len(design.class_totals) <= _MOST_STRATIFIED
-        n_classes = len(design.class_totals) if stratified else 1
+        stratified = 0 < design.n_classes <= _MOST_STRATIFIED
+        n_classes = design.n_classes if stratified else 1
 
         def count(batch: Batch) -> Groups:
             keys, codes = label_keys(batch.columns[column])

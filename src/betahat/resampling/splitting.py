@@ -152,15 +152,15 @@ def make_folds(splitting: Splitting, rows: Rows) -> Folds:
     if splitting.groups is not None:
         return _by_group(rows, splitting.groups, splitting.folds, seeds)
     if isinstance(splitting.folds, str):
-        if rows.design.census.nobs < 2:
+        if rows.census.nobs < 2:
             raise DataError("Leaving one out needs at least 2 rows.")
         assigners = [RowPositions.of(rows.table, None, None).in_order]
-        return Folds(rows.design.census.n_rows, "leave one out", assigners, seeds, "loo")
+        return Folds(rows.census.n_rows, "leave one out", assigners, seeds, "loo")
     return _shuffled(rows, int(splitting.folds), seeds)
 
 
 def _shuffled(rows: Rows, size: int, seeds: list[int]) -> Folds:
-    design, census = rows.design, rows.design.census
+    design, census = rows.design, rows.census
     if size > census.nobs:
         raise DataError(
             f"folds={size} is more than the {counted(census.nobs, 'row')}. Use fewer, or 'loo'."
@@ -171,10 +171,10 @@ def _shuffled(rows: Rows, size: int, seeds: list[int]) -> Folds:
             "folds. Give a column of folds."
         )
     positions = RowPositions.of(
-        rows.table, design if design.class_totals else None, design.roles.counts
+        rows.table, design if design.n_classes else None, design.roles.counts
     )
     assigners = [partial(positions.shuffled, size, seed) for seed in seeds]
-    text = f"{size:,}, shuffled" + (" and stratified" if design.class_totals else "")
+    text = f"{size:,}, shuffled" + (" and stratified" if design.n_classes else "")
     most_rows = int(min(census.nobs, census.n_rows * size))
     return Folds(size, text + _repeated(seeds), assigners, seeds, most_rows=most_rows)
 

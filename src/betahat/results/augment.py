@@ -9,7 +9,7 @@ import numpy as np
 from betahat import engine
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.errors import BetahatError, DataError, listing
-from betahat.design import Block, Design, Scorer, Unseen
+from betahat.design import Block, Encoding, Scorer, Unseen
 from betahat.design.census import Census, amount, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, unfilled
 from betahat.design.missing.complete_cases import Completeness
@@ -32,6 +32,7 @@ class Augmenter:
     prefix: str = ""
     # Columns that a selection did not choose, whose missing values kept rows out of its fit.
     unchosen: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()  # the columns whose gaps cost the fit rows
 
     @classmethod
     def of(cls, fit: Model, needs: Needs, unseen: Unseen = "error") -> "Augmenter":
@@ -40,7 +41,7 @@ class Augmenter:
         predictions, *others = fit.row_columns()
         offered = [predictions, *original_columns(fit), *others]
         groups = (g for g in offered if order.index(g.needs) <= order.index(needs))
-        return cls(tuple(groups), fit.scorer(unseen))
+        return cls(tuple(groups), fit.scorer(unseen), missing=tuple(fit.census.missing))
 
     @property
     def names(self) -> list[str]:
@@ -109,7 +110,7 @@ class Augmenter:
         others = [*_roles(design.roles.named(), needs).values()]
         rule = Completeness.of([design.response.expr], design.state, others)
         if needs == "training":
-            rule = rule.also(unchosen_rule(design, self.unchosen))
+            rule = rule.also(unchosen_rule(design, self.unchosen, self.missing))
         present = rule.usable(batch) & usable(batch, (), roles.values())
         if design.roles.trials:
             roles["trials"] = design.roles.trials
@@ -126,7 +127,7 @@ class Augmenter:
             filled[present] = values
             return filled
 
-        y: Array = np.empty(0, np.intp if design.class_totals else np.float64)
+        y: Array = np.empty(0, np.intp if design.n_classes else np.float64)
         if len(batch):
             require_finite(batch, find_gaps(batch, names)[1])
             y = design.outcome(batch)
@@ -134,7 +135,7 @@ class Augmenter:
         return replace(block, y=spread(y, 0), **amounts), ~present
 
 
-def _extra_columns(design: Design, needs: Needs) -> list[str]:
+def _extra_columns(design: Encoding, needs: Needs) -> list[str]:
     if needs == "inputs":
         return []
     return [*columns_of(design.response.expr), *_roles(design.roles.named(), needs).values()]
@@ -154,7 +155,7 @@ def plan(fit: Model, source: Source, unseen: Unseen = "error", prefix: str = "")
     for more in get_args(Needs)[1:]:
         if all(map(source.find, _extra_columns(fit.design, more))):
             needs = more
-    unchosen = tuple(unchosen_gaps(fit.design, source))
+    unchosen = tuple(unchosen_gaps(fit, source))
     return replace(Augmenter.of(fit, needs, unseen), prefix=prefix, unchosen=unchosen)
 
 
@@ -181,7 +182,7 @@ def _training_census(fit: Model, table: Table) -> Census | None:
     """Count the table's rows if the usable ones are those that the fit used."""
     try:
         with fit.training_rows(table) as rows:
-            return rows.design.census
+            return rows.census
     except DataError:
         return None
 
@@ -239,7 +240,10 @@ def residuals(fit: Model, data: object, unseen: Unseen) -> Floats:
             f"{fit.name} has no residuals. Judge its predictions with bh.evaluate(fit, data)."
         )
     # The predictions come first, since the scorer warns of the rows that lack one.
-    augmenter, source = Augmenter((predictions, *groups), fit.scorer(unseen)), as_source(data)
+    augmenter, source = (
+        Augmenter((predictions, *groups), fit.scorer(unseen), missing=tuple(fit.census.missing)),
+        as_source(data),
+    )
     engine.require_local(source)
     with open_for(fit.design, source, augmenter.columns) as table:
         return augmenter.run(table)["resid"]

@@ -92,6 +92,7 @@ def on_scale(model: Model, scale: Scale) -> Model:
     return InOriginalUnits(
         name=model.name,
         design=replace(model.design, response=Variable(inverse.column)),
+        census=model.census,
         options=model.options,
         notes=model.notes,
         caveats=model.caveats,
@@ -161,7 +162,7 @@ def _smearing(model: Model, rows: Rows, inverse: Inverse) -> tuple[float, float]
     before, curved, _ = inverse.split()
     rate = float(np.prod([step.rate for step in (*before, curved)]))
 
-    design = rows.design
+    design, n_rows = rows.design, rows.census.n_rows
 
     def sums(block: Block) -> tuple[Floats, list[float], Residuals | None]:
         fitted = model.score(block)[0]
@@ -173,7 +174,7 @@ def _smearing(model: Model, rows: Rows, inverse: Inverse) -> tuple[float, float]
         if curved.curve == "exp" and len(errors):
             top = errors.max()
             logs.append(float(top + np.log(mass @ np.exp(errors - top))))
-            sample = Residuals.sampled(design, block, fitted, rate * residuals)
+            sample = Residuals.sampled(design, n_rows, block, fitted, rate * residuals)
         return np.array([mass.sum(), mass @ errors, mass @ errors**2]), logs, sample
 
     (mass, total, squares), logs, sample = rows.reduce(sums)

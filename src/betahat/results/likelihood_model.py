@@ -144,6 +144,7 @@ def fields_of(found: Maximum, rows: Rows, n_equations: int = 1) -> dict[str, Any
     centred, extra = in_centred_columns(found.parameters)
     return {
         "design": rows.design,
+        "census": rows.census,
         "notes": rows.notes,
         "coef": np.full(centred.size + extra.size, np.nan),
         "centred": centred,
@@ -162,7 +163,7 @@ def finished(model: M, found: Maximum, rows: Rows) -> M:
     if not found.is_finite:
         coef += found.limits(model.contrasts)
     model = replace(model, coef=coef, steps=moved(model.steps, model.to_coef))
-    alerts = warn(*found.basis.aliasing_notes(model.design))
+    alerts = warn(*found.basis.aliasing_notes(model.design, rows.census.n_rows))
     if found.separation:
         advice = indicator_advice(model.design, model.separated_terms)
         alerts += warn(model.separation_note(found.separation) + advice)
@@ -180,7 +181,7 @@ def finished(model: M, found: Maximum, rows: Rows) -> M:
 def class_weights(rows: Rows) -> tuple[Floats, float]:
     """Return each class's total weight with weights brought to a mean of one, and that factor."""
     design = rows.design
-    totals = np.array(design.class_totals)
+    totals = np.array(rows.census.class_totals)
     if not design.roles.weights:
         return totals, 1.0
 
@@ -188,5 +189,5 @@ def class_weights(rows: Rows) -> tuple[Floats, float]:
         return np.asarray(np.bincount(block.y, block.mass, len(totals)), np.float64)
 
     weighted = without_terms(rows).reduce(weigh)
-    scale = design.census.nobs / float(weighted.sum())
+    scale = rows.census.nobs / float(weighted.sum())
     return weighted * scale, scale

@@ -1,7 +1,7 @@
 """What models with a table of coefficients share: a linear predictor, its mean and errors."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,18 +11,17 @@ from scipy import linalg
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import Grid
-from betahat.base.errors import BetahatError, DataError, counted, require_flag
+from betahat.base.errors import BetahatError, counted, require_flag
 from betahat.base.keywords import as_list
 from betahat.base.levels import Label, label_text
-from betahat.design import Block, Rows, Scorer, Unseen
-from betahat.design.checksums import has_ids
+from betahat.design import Block, Rows, Scorer, Unseen, training_rows
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.families.links import Link
 from betahat.families.loss import Likelihood, Limit
 from betahat.results.hypotheses import no_such_coefficient
 from betahat.results.model import Model
 from betahat.results.summaries import baselines, joint_tests
-from betahat.solvers.absorb.fixed_effects import FixedEffects, in_levels
+from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.basis import Basis
 from betahat.vcov.wald import (
     Wald,
@@ -350,25 +349,12 @@ class LinearModel(Model):
 
     # Predictions.
 
-    @contextmanager
-    def training_rows(self, data: object) -> Iterator[Rows]:
-        with super().training_rows(data) as rows:
-            yield self._among_effects(rows, self.effects) if self.effects else rows
-
-    def _among_effects(self, rows: Rows, effects: FixedEffects) -> Rows:
-        """Drop the rows that the fit did."""
-        used = self.design.census
-        census = replace(rows.design.census, n_rows=used.n_rows, nobs=used.nobs, pruned=used.pruned)
-        rows = replace(in_levels(rows, effects.kept), design=replace(rows.design, census=census))
-        # Before format version 4, absorbed columns had no checksums.
-        if not has_ids(used.checksums) and not self.reproduces(rows):
-            raise DataError(
-                "This needs the data the model was fitted on, but these rows are in other levels "
-                "of the fixed effects. Pass the training data."
-            )
-        return rows
+    def training_rows(self, data: object) -> AbstractContextManager[Rows]:
+        kept = self.effects.kept if self.effects else ()
+        return training_rows(self, data, kept, self.reproduces)
 
     def reproduces(self, rows: Rows) -> bool:
+        """Whether rows give the fit's deviance, for model files from before checksums."""
         if not np.isfinite(self.deviance):
             return True
         likelihood, coef, limit = self.likelihood, self.centred.ravel(), self.limit
@@ -383,7 +369,7 @@ class LinearModel(Model):
             loss = likelihood.derivatives(block, coef, limit, False).loss
             return loss, block.tdot(block.dense[0] if block.mass is None else block.mass)
 
-        loss, columns = rows.holding(3 * len(self.centred)).reduce(sums)
+        loss, columns = rows.reserve(3 * len(self.centred)).reduce(sums)
         # Interactions are not centred, so a large offset in one cancels in the linear predictor.
         cancelled = float(np.abs(self.centred).sum(axis=0) @ np.abs(columns))
         rounding = 1e-6 * max(self.deviance, self.null_deviance) + 1e-15 * cancelled
@@ -455,7 +441,7 @@ class LinearModel(Model):
     def statistics(self) -> dict[str, Any]:
         found = super().statistics()
         if self.effects:
-            pruned = self.design.census.pruned
+            pruned = self.census.pruned
             found |= {"n_singletons": pruned.n_singletons, "n_separated": pruned.n_separated}
         return found
 

@@ -1,7 +1,7 @@
 """A fitted model as the other layers see it. Users see it through `fit.Fit`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from betahat.base.arrays import Array, Floats
 from betahat.base.display import Grid, Summary
-from betahat.base.errors import BetahatError, DataError, counted, require_share
+from betahat.base.errors import BetahatError, counted, require_share
 from betahat.base.levels import Label, label_array, label_text, positive_index
-from betahat.design import Block, Design, Rows, Scorer, Unseen, training_rows
+from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen, training_rows
 
 # Each includes those before it. "response" includes any trials, and "training" is a row that the
 # fit used, with its count.
@@ -34,7 +34,8 @@ class Model:
     holds_rows: ClassVar[bool] = False
 
     name: str  # of the function that fits it
-    design: Design
+    design: Encoding
+    census: Census  # of the training rows
     options: Mapping[str, Any]  # the keywords that fit the same model again
     notes: tuple[str, ...]
     caveats: tuple[str, ...] = ()  # those of the notes that hold for anything computed from it
@@ -60,7 +61,7 @@ class Model:
     @property
     def nobs(self) -> float:
         """The number of rows used, each as often as its count."""
-        nobs = self.design.census.nobs
+        nobs = self.census.nobs
         return int(nobs) if float(nobs).is_integer() else nobs
 
     @property
@@ -77,19 +78,9 @@ class Model:
         """Whether it can be refitted with another value of this option, as advice may suggest."""
         return name in self.options
 
-    @contextmanager
-    def training_rows(self, data: object) -> Iterator[Rows]:
+    def training_rows(self, data: object) -> AbstractContextManager[Rows]:
         """Give the rows that the model was fitted on, refusing data that holds others."""
-        with training_rows(self.design, data) as rows:
-            # A model file of format version 1 has no checksums of the predictors.
-            design = self.design
-            unchecked = design.inputs and not (design.census.checksums or design.absorbed)
-            if unchecked and not self.reproduces(rows):
-                raise DataError(
-                    "This needs the data the model was fitted on. These rows have its responses, "
-                    "but other values of the predictors. Pass the training data."
-                )
-            yield rows
+        return training_rows(self, data)
 
     def with_note(self, note: str) -> Self:
         """Return the same model with one more note in its summary."""
@@ -120,7 +111,7 @@ class Model:
 
     def statistics(self) -> dict[str, Any]:
         """Return the row of `glance`, without loading Polars."""
-        return {"nobs": self.nobs, "n_dropped": self.design.census.n_dropped}
+        return {"nobs": self.nobs, "n_dropped": self.census.n_dropped}
 
     def scorer(self, unseen: Unseen = "error") -> Scorer:
         """Return what applies `score` to any data."""
@@ -138,10 +129,6 @@ class Model:
         """Return (1, rows): the response less its prediction."""
         return np.asarray(block.y - self.score(block))
 
-    def reproduces(self, rows: Rows) -> bool:
-        """Whether rows with the training responses fit as well as they did, if that is known."""
-        return True
-
     def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
         """Return the columns of `predict_interval` as (3, rows)."""
         raise BetahatError(
@@ -151,8 +138,7 @@ class Model:
 
     def facts(self) -> list[tuple[str, str]]:
         """Return the lines above the summary's tables."""
-        design = self.design
-        census = design.census
+        design, census = self.design, self.census
         rows = f"{census.n_rows:,} used"
         if design.roles.counts:
             rows += f", standing for {census.nobs:,.15g}"
@@ -161,7 +147,7 @@ class Model:
         if census.n_unweighted:
             rows += f", {census.n_unweighted:,} left out for zero weight"
         facts = [("Rows", rows)]
-        if (levels := design.response.levels) and not design.class_totals:
+        if (levels := design.response.levels) and not design.n_classes:
             event = label_text(levels[positive_index(levels)])
             facts.insert(0, ("Positive", f"{design.response.expr.text} = {event} counts as 1"))
         for role, name in design.roles.amounts().items():
@@ -261,7 +247,7 @@ class ClassModel(Model):
 
     def outcome_fact(self) -> tuple[str, str]:
         """Say what is being predicted."""
-        name, totals = self.design.response.expr.text, self.design.class_totals
+        name, totals = self.design.response.expr.text, self.census.class_totals
         texts = [label_text(label) for label in self.classes]
         if len(texts) > 2:
             shown = ", ".join(f"{t} ({n:,.15g})" for t, n in zip(texts[:12], totals, strict=False))

@@ -78,7 +78,7 @@ def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bo
         return loss if np.isfinite(loss) else np.nan
     scale = likelihood.weight_scale
     mean = np.array([(tally.total * scale + firth / 2) / (tally.mass * scale + firth)])
-    if design.class_totals:
+    if design.n_classes:
         sizes = np.array([tally.mass - tally.total, tally.total]) * scale
         return total(family.half_deviance(np.array([False, True]), mean), sizes)
 
@@ -94,9 +94,9 @@ def _log_likelihood(
 ) -> tuple[_Sum, float]:
     """Return the saturated model's log likelihood, and how far the fit's falls short of it."""
     design, family = plain.design, likelihood.family
-    if design.class_totals:
+    if design.n_classes:
         return 0.0, deviance / 2
-    if not (dispersion := family.fitted_dispersion(deviance, design.census.nobs, tally.mass)):
+    if not (dispersion := family.fitted_dispersion(deviance, plain.census.nobs, tally.mass)):
         return np.inf, 0.0
 
     def saturated(block: Block) -> float:

@@ -8,11 +8,11 @@ import numpy as np
 from betahat.base.arrays import Ints
 from betahat.base.display import Grid
 from betahat.base.levels import label_text
-from betahat.design import Design
+from betahat.design import Encoding
 from betahat.vcov.wald import Wald
 
 
-def baselines(design: Design) -> list[str]:
+def baselines(design: Encoding) -> list[str]:
     """Name the level that each factor's others are compared with, as in "town = Bern"."""
     contrasted = {
         index

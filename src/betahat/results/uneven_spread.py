@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from betahat.base.arrays import Bools, Floats, Ints
-from betahat.design import Block, Design
+from betahat.design import Block, Encoding
 
 MOST_ERROR, MOST_SHARE = 0.25, 0.1  # a factor may be so far off, in less than this share of rows
 _SAMPLE_ROWS, _MOST_COLUMNS = 20_000, 50
@@ -38,11 +38,13 @@ class Residuals(NamedTuple):
     factors: list[Ints]  # as codes
 
     @classmethod
-    def sampled(cls, design: Design, block: Block, fitted: Floats, errors: Floats) -> "Residuals":
+    def sampled(
+        cls, design: Encoding, n_rows: int, block: Block, fitted: Floats, errors: Floats
+    ) -> "Residuals":
         """Take a block's share of the sample."""
-        share = _SAMPLE_ROWS / design.census.n_rows
+        share = _SAMPLE_ROWS / n_rows
         chosen = _in_sample(block.batch.row_numbers(), share) & ~np.isnan(errors)
-        numbers, factors = [fitted], list(block.groups)
+        numbers, factors = [fitted], list(block.absorbed)
         for variable in [own for own in design.variables if not own.sparse][:_MOST_COLUMNS]:
             values = variable.values(block.batch, design.state)
             if variable.levels:

@@ -99,7 +99,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
                 most=MAX_PENALIZED if penalized else MAX_COEFFICIENTS,
             ) as rows,
         ):
-            if missing := rows.design.census.missing:
+            if missing := rows.census.missing:
                 raise _has_nan(missing)
             yield rows
         for alert in alerts:
@@ -145,7 +145,7 @@ def finite_coef(model: LinearModel, rows: Rows) -> Floats:
     """
     if (limit := model.working_limit) is None:
         return np.where(model.aliased, 0.0, model.coef)
-    likelihood, reduce = model.likelihood, model.basis.view(rows).replayer()
+    likelihood, reduce = model.likelihood, model.basis.view(rows).cached_reduce()
 
     def loss(parameters: Floats, towards: Limit | None) -> float:
         return reduce(lambda block: likelihood.derivatives(block, parameters, towards, False).loss)
@@ -167,7 +167,7 @@ def equations(model: LinearModel, rows: Rows) -> Floats:
 def require_neighbors(rows: Rows, n_neighbors: Any) -> None:
     """Refuse a number of neighbours in scikit-learn's own words."""
     require_count("n_neighbors", n_neighbors)
-    if n_neighbors > (n_rows := rows.design.census.n_rows):
+    if n_neighbors > (n_rows := rows.census.n_rows):
         raise DataError(
             f"n_neighbors={n_neighbors} is more than the {counted(n_rows, 'sample')}. Lower it."
         )

@@ -22,7 +22,7 @@ def fit_penalized(
     rows: Rows, mix: float, cv: Any = 10, groups: Any = None, **options: Any
 ) -> Penalized:
     """Fit with the keywords of `betahat.elastic_net`, and scikit-learn's `cv` for `folds`."""
-    if rows.design.census.nobs == 1:
+    if rows.census.nobs == 1:
         raise DataError("A penalised fit needs more than 1 sample.")
     if not isinstance(options["penalty"], Real):
         rows, splitting = _split(rows, Splitting.folds if cv is None else cv, groups)
@@ -68,7 +68,7 @@ def _response_spread(rows: Rows) -> float:
 
 def _split(rows: Rows, cv: Any, groups: Any) -> tuple[Rows, dict[str, Any]]:
     """Return the rows with any column that splits them, and the keywords that use it."""
-    census = rows.design.census
+    census = rows.census
     n_rows = census.n_rows + census.n_unweighted
     if groups is not None and np.shape(groups) != (n_rows,):
         raise DataError(f"groups must be {n_rows:,} labels, one a row.")

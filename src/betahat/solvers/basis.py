@@ -13,7 +13,7 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError, DataError, listing
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 
@@ -72,9 +72,9 @@ class Basis:
 
     def view(self, rows: Rows) -> Rows:
         """Show rows in the working columns."""
-        return rows if self.is_plain else rows.through(self.apply, len(self.replaced))
+        return rows if self.is_plain else rows.map_blocks(self.apply, len(self.replaced))
 
-    def to_design(self, coef: Floats, design: Design | None = None) -> Floats:
+    def to_design(self, coef: Floats, design: Encoding | None = None) -> Floats:
         """Turn coefficients of Z, along the last axis, into those of X.
 
         Given the design, they are those of the user's uncentred columns.
@@ -116,7 +116,7 @@ class Basis:
             values[:, undetermined] = np.nan
         return values
 
-    def aliasing_notes(self, design: Design) -> list[str]:
+    def aliasing_notes(self, design: Encoding, n_rows: float) -> list[str]:
         """Return one note that names the aliased columns, or none if there are none."""
         if self.rank == self.width:
             return []
@@ -124,7 +124,7 @@ class Basis:
         cause = "constant, empty or collinear with earlier columns"
         if design.absorbed:
             cause = "absorbed by the fixed effects, or collinear with them and earlier columns"
-        elif design.census.n_rows < self.width:
+        elif n_rows < self.width:
             cause += " (there are more columns than rows, which ridge and lasso can fit)"
         return [f"No estimate for {listing(names)}: {cause}. The other estimates leave them out."]
 
@@ -140,9 +140,9 @@ class Span(NamedTuple):
     growth: float  # the most by which making a working column amplified the data's rounding
 
 
-def is_small(design: Design) -> bool:
+def is_small(rows: Rows) -> bool:
     """Whether extra passes for the last digits cost next to nothing."""
-    return design.census.n_rows * design.width <= _SMALL_VALUES
+    return rows.census.n_rows * rows.design.width <= _SMALL_VALUES
 
 
 def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.0) -> Span:
@@ -153,10 +153,10 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
     """
     design = rows.design
     width = design.width + response
-    accepted = _ACCEPTED_WHEN_SMALL if is_small(design) else _ACCEPTED
+    accepted = _ACCEPTED_WHEN_SMALL if is_small(rows) else _ACCEPTED
     gram, mass = first = _cross_products(rows, joint_products if response else _block_products)
     if response:
-        rows = rows.through(Block.with_response)
+        rows = rows.map_blocks(Block.with_response)
     basis = Basis.plain(width)
     lengths = np.sqrt(gram.diagonal())
     rounding = _Rounding.of(design, lengths, mass, response)
@@ -192,7 +192,9 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
     return Span(own, found, basis, first[0], mass, growth)
 
 
-def factor_if_plain(design: Design, gram: Floats, mass: float, response: bool) -> Orthogonal | None:
+def factor_if_plain(
+    design: Encoding, gram: Floats, mass: float, response: bool
+) -> Orthogonal | None:
     """Factor cross-products summed elsewhere; None if `find_basis` would drop or mix a column."""
     if not np.isfinite(gram).all():
         return None
@@ -202,7 +204,7 @@ def factor_if_plain(design: Design, gram: Floats, mass: float, response: bool) -
     return found if sound[: design.width].all() else None
 
 
-def single_noise(design: Design, lengths: Floats, mass: float) -> Floats | float:
+def single_noise(design: Encoding, lengths: Floats, mass: float) -> Floats | float:
     """Return the length of float32's rounding in columns, then a response, of these lengths.
 
     A column with a large offset is coarse, but that alone does not alias it.
@@ -260,7 +262,7 @@ class _Rounding(NamedTuple):
     root_mass: float
 
     @classmethod
-    def of(cls, design: Design, lengths: Floats, mass: float, response: bool) -> "_Rounding":
+    def of(cls, design: Encoding, lengths: Floats, mass: float, response: bool) -> "_Rounding":
         centres = design.column_centres
         if response:
             centres = np.append(centres, design.response_centre)

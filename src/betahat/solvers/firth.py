@@ -33,7 +33,7 @@ def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Max
         plain = maximize(rows, likelihood, constants)
         if np.array_equal(plain.basis.kept, basis.kept):
             basis, guesses = plain.basis, [*guesses, plain.parameters]
-    objective = Objective(basis.view(rows).replayer(), likelihood)
+    objective = Objective(basis.view(rows).cached_reduce(), likelihood)
     climb = partial(minimize, partial(penalized, objective), scales=start.scales, exact=False)
     end = _highest_peak(climb, guesses)
     loss, _, information, _ = objective(end.coef, True)

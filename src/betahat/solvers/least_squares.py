@@ -34,7 +34,7 @@ def solve(rows: Rows, span: Span | None = None) -> Solution:
     centred[: len(design.layout.unit)] += design.response_centre
     coef, rss = design.uncentre(centred), float(found.squares[-1])
     own = found.select(np.arange(basis.rank))
-    at_risk = span.growth > (1 if is_small(design) else GROWTH_ACCEPTED)
+    at_risk = span.growth > (1 if is_small(rows) else GROWTH_ACCEPTED)
     if at_risk and basis.rank and not design.absorbed:  # refining would leave out the effects
         coef, rss = refine(rows, coef, basis.to_design(np.eye(basis.rank), design), own.solve)
     return Solution(span, centred, coef, own.compact_inverse, rss, bool(found.aliased[-1]))

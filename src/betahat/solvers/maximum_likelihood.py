@@ -96,19 +96,19 @@ def maximize(
             f"{n_equations + 1:,} classes and {width:,} columns are past the limit of "
             f"{MAX_COEFFICIENTS:,} coefficients. Is a column an ID? Merge classes or drop terms."
         )
-    held = rows.holding(likelihood.numbers_held(width))
+    held = rows.reserve(likelihood.numbers_held(width))
     start = first_guess(held, likelihood, constants, sample=solver == "newton")
     return resume(rows, likelihood, Maximum.at(start), solver)
 
 
 def resume(rows: Rows, likelihood: Likelihood, found: Maximum, solver: str = "newton") -> Maximum:
     """Go on to the maximum from a start, or from that of a similar likelihood."""
-    rows = rows.holding(likelihood.numbers_held(rows.design.width))
+    rows = rows.reserve(likelihood.numbers_held(rows.design.width))
     if likelihood.barriers():
         found = approach_boundary(rows, likelihood, found, partial(_descend, refresh="always"))
         if found.n_on_boundary:
             return found
-    design, n_rows = rows.design, rows.design.census.n_rows
+    design, n_rows = rows.design, rows.census.n_rows
     # Reading a file, or a pass over few rows, costs more than a Hessian.
     refresh: Refresh = "always"
     if solver == "gradient":
@@ -143,7 +143,7 @@ def approach_boundary(rows: Rows, likelihood: L, found: M, descend: Callable[[Ro
 
 
 def _is_large(rows: Rows, likelihood: Likelihood) -> bool:
-    return rows.design.census.n_rows > LARGE_ROWS and not likelihood.is_restricted
+    return rows.census.n_rows > LARGE_ROWS and not likelihood.is_restricted
 
 
 def step_tolerance(rows: Rows, likelihood: Likelihood) -> float:
@@ -155,14 +155,14 @@ def step_tolerance(rows: Rows, likelihood: Likelihood) -> float:
 
 def _descend(rows: Rows, likelihood: Likelihood, found: Maximum, refresh: Refresh) -> Maximum:
     """Take Newton steps. Each time they stall, look for better columns, then for separation."""
-    reduce = found.basis.view(rows).replayer()
+    reduce = found.basis.view(rows).cached_reduce()
     is_large, tolerance = _is_large(rows, likelihood), step_tolerance(rows, likelihood)
     for stall in _STALLS:
         search = partial(minimize, refresh=refresh, tolerance=tolerance, stall=stall)
         found, end = _step(reduce, likelihood, found, search)
         strained = not end.converged or end.curvature.amplification.max(initial=0) > _STRAINED
         if strained and stall and (closer := _refocused(rows, likelihood, found, stall)):
-            found, reduce = closer, closer.basis.view(rows).replayer()
+            found, reduce = closer, closer.basis.view(rows).cached_reduce()
         elif end.converged:
             # In a fit that is all but exact, the last step takes away much of Pearson's statistic.
             settled = is_large and end.history[-1].decrement < 1e-8 * end.pearson
@@ -258,7 +258,7 @@ def _refocused(rows: Rows, likelihood: Likelihood, found: Maximum, stall: float)
         n_possible = likelihood.possible(block, centred, None).sum(axis=0)
         return replace(block, weights=(n_possible > 1).astype(np.float64))
 
-    doubtful = rows.through(in_doubt)
+    doubtful = rows.map_blocks(in_doubt)
     gram = basis.view(doubtful).reduce(lambda b: b.gram(times(b.mass, b.trials))).matrix()
     if not gram.diagonal().all() or orthogonalize(gram).amplification.max() < _STRAINED:
         return None

@@ -46,7 +46,7 @@ def maximize_with_theta(
     # A few large counts that Poisson's fit passes through can make a false peak at a large θ. The
     # other rows then vary more than it allows.
     pearson, mass = peak.total(rows, partial(_pearson, peak.likelihood.family))
-    share_of_df = 1 - peak.found.basis.rank / rows.design.census.nobs
+    share_of_df = 1 - peak.found.basis.rank / rows.census.nobs
     if pearson > _SUSPECT_DISPERSION * share_of_df * mass > 0:
         with suppress(ConvergenceError):
             start = _with_theta(likelihood, min(1.0, peak.likelihood.family.parameter / 10))
@@ -85,7 +85,7 @@ def _climb(rows: Rows, search: Search, start: _Peak, theta: float) -> _Peak | No
     typical = squares / means
     for n_rounds in range(_MOST_ROUNDS):
         before = theta
-        reduce = found.working(rows).replayer()
+        reduce = found.working(rows).cached_reduce()
         theta, information = _best_theta(reduce, _means(likelihood, found), theta, typical)
         if np.isinf(theta):
             return None

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.base.errors import ConvergenceError
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.block import times
 from betahat.families.loss import Likelihood, Objective
 from betahat.linalg.cholesky import Orthogonal
@@ -34,9 +34,9 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     `constants` are the null model's parameters: each equation's constant, then any extra ones.
     """
     design, (n_equations, n_extra) = rows.design, likelihood.shape
-    share = min(int(_SHARE_SAMPLED * design.census.n_rows), _MOST_SAMPLED)
+    share = min(int(_SHARE_SAMPLED * rows.census.n_rows), _MOST_SAMPLED)
     size = max(_FEWEST_SAMPLED, share, 200 * design.width)
-    worthwhile = design.census.n_rows > 4 * size and design.width <= _WIDEST_SAMPLED
+    worthwhile = rows.census.n_rows > 4 * size and design.width <= _WIDEST_SAMPLED
     some = rows.sample(size) if sample and worthwhile and not likelihood.is_restricted else None
     span = find_basis(some or rows)
     # Columns that are independent in a sample are so in all the rows, but not the other way.
@@ -56,7 +56,7 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
         _require_possible(Objective(basis.view(rows).reduce, likelihood), parameters)
     if some:
         rough = minimize(
-            Objective(basis.view(some).replayer(), likelihood),
+            Objective(basis.view(some).cached_reduce(), likelihood),
             parameters,
             scales,
             refresh="thrifty",
@@ -91,7 +91,7 @@ def _require_possible(objective: Objective, parameters: Floats) -> None:
         )
 
 
-def _column_scales(design: Design, span: Span) -> Floats:
+def _column_scales(design: Encoding, span: Span) -> Floats:
     """Return each working column's typical size; an indicator's is one, however rare it is."""
     basis = span.basis
     scales = np.sqrt(span.gram.diagonal() / span.mass)

@@ -8,7 +8,8 @@ import numpy as np
 
 from betahat.base.arrays import Array, Floats
 from betahat.base.levels import MAX_CLASSES
-from betahat.design import Design
+from betahat.design import Encoding
+from betahat.design.block import GroupCodes
 from betahat.design.expressions import evaluate, field_of, stateful_calls
 from betahat.design.features import Features
 from betahat.design.groups import Grouping
@@ -32,6 +33,9 @@ _TRIAL_ROWS = (2, 3)
 def require_sound(fit: Model) -> None:
     """Check the sizes and indices that fits share, then try out whatever a model adds."""
     _check_design(fit.design)
+    census = fit.census
+    require(census.n_rows > 0 and 0 < census.nobs < np.inf, "it was fitted on no rows")
+    require(len(census.class_totals) == fit.design.n_classes, "class_totals has the wrong length")
     if isinstance(fit, ClassModel):
         _check_classes(fit)
     for part in vars(fit).values():
@@ -47,7 +51,7 @@ def require_sound(fit: Model) -> None:
     _try_out(fit)
 
 
-def _check_design(design: Design) -> None:
+def _check_design(design: Encoding) -> None:
     parse(design.formula)
     widths = [field.width for field in design.fields.values() if field.width is not None]
     require(all(0 < n <= MAX_PENALIZED for n in widths), "a column has an impossible width")
@@ -65,23 +69,21 @@ def _check_design(design: Design) -> None:
     for offset in design.offsets:
         field = field_of(offset, design.fields)
         require(field.kind != "text" and field.width is None, "an offset is not a number")
-    for term in design.terms:
+    for term in chain(design.terms, *(group.slopes for group in design.groups)):
         in_range = all(0 <= index < len(design.variables) for index in term.variables)
         require(in_range and 0 < len(term.variables) == len(term.full), "a term is malformed")
     require(design.centre.shape in ((0,), design.layout.places.shape), "centre has the wrong shape")
     exprs = [variable.expr for variable in (design.response, *design.variables)]
     for call in chain(*stateful_calls([*exprs, *design.offsets, *design.unchosen])):
         _check_transform(call, design)
-    for factor in design.absorbed:
-        _check_grouping(factor)
+    for group in design.groups:
+        _check_grouping(group.grouping)
     if filling := design.filling:
         imputed = {*filling.medians, *filling.labels, *filling.n_filled}
         require(imputed <= set(design.inputs), "an imputed column is not in the model")
         for name, medians in filling.medians.items():
             fits = len(medians) == (design.fields[name].width or 1)
             require(fits and np.isfinite(medians).all(), "a median is malformed")
-    census = design.census
-    require(census.n_rows > 0 and 0 < census.nobs < np.inf, "it was fitted on no rows")
 
 
 def _check_grouping(factor: Grouping) -> None:
@@ -119,7 +121,7 @@ def _check_classes(fit: ClassModel) -> None:
     n_classes = len(fit.classes)
     require(2 <= n_classes <= MAX_CLASSES, "it has an impossible number of classes")
     require(0 <= fit.event < n_classes, "the positive class is not one of the classes")
-    require(len(fit.design.class_totals) in (0, n_classes), "class_totals has the wrong length")
+    require(fit.design.n_classes in (0, n_classes), "n_classes is wrong")
     if fit.threshold is not None:
         fit.with_threshold(fit.threshold)
 
@@ -216,12 +218,12 @@ def _try_out(fit: Model) -> None:
     for n_rows in _TRIAL_ROWS:
         design, batch = _stand_ins(fit.design, n_rows)
         scorer = replace(fit, design=design).scorer()
-        groups = (np.zeros(n_rows, np.intp),) * len(fit.design.absorbed)
+        groups = tuple(GroupCodes(own.kind, np.zeros(n_rows, np.intp)) for own in fit.design.groups)
         scores = scorer.compute(replace(design.encode(batch, response=False), groups=groups))
         require(scores.shape == (scorer.size, n_rows), "its predictions have the wrong shape")
 
 
-def _stand_ins(design: Design, n_rows: int) -> tuple[Design, Batch]:
+def _stand_ins(design: Encoding, n_rows: int) -> tuple[Encoding, Batch]:
     """Make each variable a column of its own, since no made-up value suits every expression."""
     columns: dict[str, Column] = {}
     variables = []
@@ -233,11 +235,11 @@ def _stand_ins(design: Design, n_rows: int) -> tuple[Design, Batch]:
             columns[name] = Labels(np.arange(n_rows) % len(variable.levels), variable.levels)
         else:
             columns[name] = _filled(0.0, n_rows, variable.width)
-    plain = replace(design, variables=tuple(variables), offsets=(), absorbed=())
+    plain = replace(design, variables=tuple(variables), offsets=(), groups=())
     return plain, Batch(columns, range(n_rows))
 
 
-def _check_transform(call: Call, design: Design) -> None:
+def _check_transform(call: Call, design: Encoding) -> None:
     """Apply what a transform learned to the first number it learned, a centre or a knot."""
     learned = design.state.get(call.source, ())
     require(learned and np.isfinite(learned).all(), f"{call.text} has learned nothing usable")

@@ -39,7 +39,20 @@ def _from_version_2(model: str, fit: Saved) -> Saved:
 
 
 def _from_version_3(model: str, fit: Saved) -> Saved:
-    return fit
+    return _with_census_apart(fit)
+
+
+def _with_census_apart(fit: Saved) -> Saved:
+    """Take the counts of rows out of the design, and make its absorbed factors group terms."""
+    design = dict(fit["design"])
+    census = design.pop("census") | {"class_totals": design.pop("class_totals")}
+    groups = [{"kind": "fixed", "grouping": factor} for factor in design.pop("absorbed", [])]
+    design |= {
+        "n_classes": len(census["class_totals"]),
+        "ranges": census["ranges"],
+        "groups": groups,
+    }
+    return fit | {"design": design, "census": census}
 
 
 def _renamed(record: Saved, **new_names: str) -> Saved:

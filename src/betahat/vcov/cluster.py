@@ -123,7 +123,7 @@ def _sums(
     effect, and each cluster's total leverage.
     """
     one_equation = model.likelihood.shape == (1, 0)
-    rank, leverages = model.rank, PartialLeverages.of(model.design, model.basis, inverse)
+    rank, leverages = model.rank, PartialLeverages.of(rows, model.basis, inverse)
 
     def summarize(block: Block) -> tuple[GroupSums, ...]:
         found = scores(block)
@@ -158,7 +158,7 @@ def _sums(
 
         return tuple(sums_by(own, block, partial(add_up, len(own.keys) == 1)) for own in groupings)
 
-    held = rows.holding(rank + leverages.numbers_held)
+    held = rows.reserve(rank + leverages.numbers_held)
     sums = [own.total() for own in held.reduce(summarize)]
     singles = sums[: len(model.design.roles.clusters)]
     by_column = np.min([leverages.effective_numbers(own[:, rank:-2]) for own in singles], axis=0)

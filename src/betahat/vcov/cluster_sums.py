@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Rows
 from betahat.design.block import Gram, level_sums
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping, learn_groupings
@@ -172,9 +172,9 @@ class PartialLeverages:
     large: Sequence[Placed]
 
     @classmethod
-    def of(cls, design: Design, basis: Basis, inverse: Floats) -> "PartialLeverages":
+    def of(cls, rows: Rows, basis: Basis, inverse: Floats) -> "PartialLeverages":
         """Plan the sums, given the inverse of the working columns' weighted cross-products."""
-        most = max(_FEW_LEVELS, _MOST_EXACT_VALUES / design.census.n_rows)
+        design, most = rows.design, max(_FEW_LEVELS, _MOST_EXACT_VALUES / rows.census.n_rows)
         # Less their fixed effects, a factor's columns are indicators no longer.
         coded = [] if design.absorbed else [t for t in design.layout.terms if any(t.n_levels)]
         large = [item for item in coded if len(item.columns) > most]

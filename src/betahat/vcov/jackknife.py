@@ -51,7 +51,7 @@ def jackknife_shifts(
 
         return sums_by(clusters, block, add_up), float(weights.sum())
 
-    summary, mass = rows.holding(3 * width).reduce(summarize)
+    summary, mass = rows.reserve(3 * width).reduce(summarize)
     sums, products = np.hsplit(summary.total(), [width])
     products = products.reshape(len(sums), width, width)
     whole = products.sum(axis=0)
@@ -110,7 +110,7 @@ def _crossing_effects(
     crossing = {place: len(factors[place]) for place in range(len(nested)) if not nested[place]}
 
     def indicators(block: Block) -> Floats:
-        columns = [block.groups[at] == np.arange(size)[:, None] for at, size in crossing.items()]
+        columns = [block.absorbed[at] == np.arange(size)[:, None] for at, size in crossing.items()]
         return np.vstack(columns, dtype=np.float64)
 
     def as_columns(block: Block) -> Block:
@@ -120,8 +120,8 @@ def _crossing_effects(
 
     if not inside:
         return indicators
-    shown = rows.through(as_columns, sum(crossing.values()))
+    shown = rows.map_blocks(as_columns, sum(crossing.values()))
     effects = project(shown, [len(factors[at]) for at in inside]).effects
     return lambda block: less_effects(
-        indicators(block), effects, [block.groups[at] for at in inside]
+        indicators(block), effects, [block.absorbed[at] for at in inside]
     )

@@ -18,7 +18,7 @@ def long_run_products(rows: Rows, series: Callable[[Block], Floats], lags: int) 
 
 def automatic_lags(rows: Rows, series: Callable[[Block], Floats]) -> int:
     """Choose the number of lags from one series, by Newey and West's rule of 1994."""
-    n_rows = rows.design.census.n_rows
+    n_rows = rows.census.n_rows
     reach = int(4 * (n_rows / 100) ** (2 / 9))
     products = _over_neighbours(rows, series, _lagged_products, reach)
     variance = 2 * products.sum() - products[0]

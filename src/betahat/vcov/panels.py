@@ -39,7 +39,7 @@ def refuse_panel(rows: Rows) -> None:
 
 def _sign_of_panel(rows: Rows) -> tuple[str, str] | None:
     """Say what shows a panel, and what to cluster by."""
-    design, n_rows, unknown = rows.design, rows.design.census.n_rows, " with the units' column"
+    design, n_rows, unknown = rows.design, rows.census.n_rows, " with the units' column"
     if design.absorbed:
         return f"{design.absorbed[0].name} has fixed effects", unknown
     cores = ((unwrapped(own.expr), own) for own in design.variables if own.levels)
@@ -84,4 +84,4 @@ def _orders_rows(clock: Grouping, rows: Rows) -> bool:
     def n_jumps(batch: Batch) -> int:
         return int(np.count_nonzero(np.abs(np.diff(clock.codes(batch))) != 1))
 
-    return len(clock) == rows.design.census.n_rows and not rows.reduce_batches(n_jumps)
+    return len(clock) == rows.census.n_rows and not rows.reduce_batches(n_jumps)

@@ -33,7 +33,7 @@ def with_errors(model: M, working: Rows) -> M:
     The rows are in the model's working columns, with any fixed effects taken out.
     """
     design, classical, vcov = model.design, model.wald, model.options.get("vcov", "classical")
-    clusters, nobs = design.roles.clusters, design.census.nobs
+    clusters, nobs = design.roles.clusters, model.census.nobs
     wanted = vcov != "classical" or clusters or model.has_sampling_weights
     if not wanted or not classical.is_finite:
         return model
@@ -78,7 +78,7 @@ def _meat(
 ) -> tuple[Floats, list[str]]:
     """Sum the outer products of the rows' scores."""
     if not one_equation:
-        held = rows.holding(len(bread))
+        held = rows.reserve(len(bread))
         return held.reduce(lambda b: symmetric_product(_written_out(b, scores(b)), b.counts)), []
     power = {"HC2": 1, "HC3": 2}.get(kind, 0)
 
@@ -111,12 +111,12 @@ def _newey_west(model: LinearModel, rows: Rows, scores: RowScores) -> tuple[Floa
             "HAC errors follow the order of the rows, in which a row with a count has no one "
             "place. Give each observation its own row, or use cluster=."
         )
-    if lags is not None and lags >= design.census.n_rows:
+    if lags is not None and lags >= rows.census.n_rows:
         raise BetahatError(
-            f"lags={lags} is too many for {counted(design.census.n_rows, 'row')}. Use fewer, or "
+            f"lags={lags} is too many for {counted(rows.census.n_rows, 'row')}. Use fewer, or "
             "leave lags out to have it chosen."
         )
-    held = rows.holding(3 * model.rank)
+    held = rows.reserve(3 * model.rank)
     if lags is None:
         # As in R, the choice looks at the sum of the scores of all but the intercept.
         chosen = np.ones(len(model.coef))

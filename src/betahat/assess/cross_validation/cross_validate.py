@@ -80,7 +80,7 @@ class CrossValidation(Displayed):
             spec=candidate.spec,
             metrics={name: pair[0] for name, pair in found.items()},
             std_errors={name: pair[1] for name, pair in found.items()},
-            nobs=int(setup.design.census.nobs),
+            nobs=int(setup.rows.census.nobs),
             n_held_out=int(repeat_results[0].pooled.nobs),
             n_unscored=count_unscored(repeat_results),
             folds=folds.description,

@@ -310,7 +310,7 @@ def _row_facts(setup: CvSetup, results: Mapping[str, CvResult]) -> list[tuple[st
         name: count_unscored(result.repeat_results[0]) for name, result in results.items()
     }
     n_held_out = next(iter(results.values())).repeat_results[0][0].pooled.nobs
-    facts = row_facts(setup.design.census.nobs, n_held_out, n_unscored)
+    facts = row_facts(setup.rows.census.nobs, n_held_out, n_unscored)
     return [*facts, ("Deviance", setup.deviance_name)] if setup.deviance_name else facts
 
 

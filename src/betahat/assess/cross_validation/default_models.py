@@ -2,7 +2,7 @@
 
 from betahat.assess.cross_validation.setup import Candidate, CvSetup, nested
 from betahat.base.errors import collecting_warnings, counted
-from betahat.design import Design
+from betahat.design import Encoding
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.models import registry
 from betahat.models.registry import Spec
@@ -37,7 +37,7 @@ def default_models(setup: CvSetup, splitting: Splitting) -> tuple[dict[str, Cand
     ]
 
 
-def _design(setup: CvSetup) -> Design:
+def _design(setup: CvSetup) -> Encoding:
     """Return the columns that all the rows give. With `impute` or `lump` the setup has none."""
     formula, spec = setup.candidates[0]
     if not spec.roles.stand_ins():
@@ -51,8 +51,8 @@ def _design(setup: CvSetup) -> Design:
         return rows.design
 
 
-def _why_not(spec: Spec, setup: CvSetup, design: Design) -> str | None:
-    entry, n_rows = registry.entry(spec.model), design.census.n_rows
+def _why_not(spec: Spec, setup: CvSetup, design: Encoding) -> str | None:
+    entry, n_rows = registry.entry(spec.model), setup.rows.census.n_rows
     too_wide = _too_wide(setup, design)
     is_large = n_rows > _MOST_ROWS or setup.rows.table.remote
     if entry.is_penalized:
@@ -71,10 +71,10 @@ def _why_not(spec: Spec, setup: CvSetup, design: Design) -> str | None:
     return too_wide
 
 
-def _too_wide(setup: CvSetup, design: Design) -> str | None:
+def _too_wide(setup: CvSetup, design: Encoding) -> str | None:
     """Say why a model that estimates all the columns together needs a penalty, if it does."""
     n_folds = len(setup.folds.held)
-    n_training = int(design.census.nobs * (1 - 1 / max(n_folds, 2)))
+    n_training = int(setup.rows.census.nobs * (1 - 1 / max(n_folds, 2)))
     if design.width >= n_training:
         return (
             f"{counted(design.width, 'column')} are too many for a fold's "

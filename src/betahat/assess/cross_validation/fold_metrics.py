@@ -19,7 +19,7 @@ from betahat.assess.metric_sums import (
 )
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError
-from betahat.design import Design
+from betahat.design import Encoding
 from betahat.design.block import times
 from betahat.design.census import amount
 from betahat.metrics.catalog import METRICS
@@ -55,13 +55,13 @@ class FoldResult(NamedTuple):
 class FoldScorer(NamedTuple):
     """Scores held-out rows. It is small enough to send to a cluster."""
 
-    design: Design
+    design: Encoding
     event: int
     deviance: Deviance | None
     keep: bool = False
     threshold: float | None = None
 
-    def observed(self, batch: Batch, design: Design | None = None) -> Observed:
+    def observed(self, batch: Batch, design: Encoding | None = None) -> Observed:
         """Read the responses, transformed as the fold's own `design` learned, as for scale(y)."""
         roles = self.design.roles
         weights, trials = amount(batch, roles.weights), amount(batch, roles.trials)

@@ -259,7 +259,7 @@ def _solve_together(
         solved = ((fold, own) for fold, own in folds.split(block) if fold in fits.centred)
         return {k: (fold_scorer.score(batch, own, observed, values[:, own]),) for k, own in solved}
 
-    return rows.holding(folds.size).reduce(score)
+    return rows.reserve(folds.size).reduce(score)
 
 
 def _leave_one_out(
@@ -269,7 +269,7 @@ def _leave_one_out(
     refit: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[FoldResult]]]],
 ) -> RepeatResult:
     """Leave out each row by a shortcut, and by refitting where that gives NaN."""
-    census = rows.design.census
+    census = rows.census
     stride = -(-census.n_rows // _MOST_ROW_ERRORS)
 
     def score(block: Block) -> tuple[FoldResult, list[Floats], list[int]]:

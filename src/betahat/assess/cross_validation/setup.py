@@ -9,7 +9,7 @@ from betahat.assess.deviance import CommonDeviance, Deviance
 from betahat.assess.selection import select
 from betahat.base.errors import BetahatError, require_choice
 from betahat.base.levels import Label, positive_index
-from betahat.design import Design, Roles, Rows
+from betahat.design import Encoding, Roles, Rows
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.learn.opening import complete_rows, opened_for
 from betahat.design.subsets import formula_of, without_terms
@@ -75,7 +75,7 @@ class CvSetup:
     scale: Scale = "response"  # "original" only where some response has to be undone
 
     @property
-    def design(self) -> Design:
+    def design(self) -> Encoding:
         """The design that gives the response, weights and counts for scoring every candidate."""
         return self.rows.design
 
@@ -113,12 +113,12 @@ class CvSetup:
         design, roles = self.design, candidate.spec.roles.for_estimates()
         is_narrow = design.width <= MAX_COEFFICIENTS
         if is_narrow and (design.formula, design.roles) == (candidate.formula, roles):
-            return Rows(design, table)
+            return Rows(design, table, self.rows.census)
         with registry.prepared(candidate.formula, table, roles, classifies=self.classifies) as rows:
             return rows
 
 
-def null_model(design: Design, wanted: Spec, classifies: bool) -> Candidate:
+def null_model(design: Encoding, wanted: Spec, classifies: bool) -> Candidate:
     """Return the model of a design's response that has only an intercept and any offsets."""
     null = registry.null_spec(wanted, len(design.classes) if classifies else 0)
     return Candidate(formula_of(design, (), intercept=True), null)
@@ -190,7 +190,7 @@ def open_setup(
         ) as rows:
             given = (each.spec.options.get("positive") for each in candidates)
             positive = next((x for x in (positive, *given) if x is not None), None)
-            if positive is not None and len(rows.design.class_totals) != 2:
+            if positive is not None and rows.design.n_classes != 2:
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
             folds = make_folds(splitting, rows)
             rows = _in_order(rows, settled) if classifies else rows
@@ -233,8 +233,7 @@ def _in_order(rows: Rows, candidates: Sequence[Candidate]) -> Rows:
     for _, spec in candidates:
         if spec.options.get("order") is not None:
             null = registry.refit(registry.null_spec(spec, 0), without_terms(rows)).design
-            design = replace(rows.design, response=null.response, class_totals=null.class_totals)
-            return replace(rows, design=design)
+            return rows.with_class_order(null.classes)
     return rows
 
 

@@ -15,7 +15,7 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, collecting_warnings
 from betahat.design.block import Block
 from betahat.design.census import find_gaps
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.design.learn.centres import Centres
 from betahat.design.rows import Rows
 from betahat.engine.passes import BATCH_ROWS
@@ -31,7 +31,7 @@ _GLANCE_ROWS = 4096
 class HeadStart:
     """A guess at the design, and the pass to make through it."""
 
-    guess: Design
+    guess: Encoding
     summarize: Callable[[Block], Any]
     table: Table  # to survey: the same rows, of which the first part is not read again
 
@@ -80,8 +80,10 @@ class HeadStart:
         if summary is None or _levels(design) != _levels(guess) or not centres.allow(guess.centre):
             return rows
         design = replace(design, centre=guess.centre)
-        return replace(rows, design=design, made={(self.summarize, design, rows.table): summary})
+        return replace(
+            rows, design=design, precomputed={(self.summarize, design, rows.table): summary}
+        )
 
 
-def _levels(design: Design) -> list[object]:
+def _levels(design: Encoding) -> list[object]:
     return [variable.levels for variable in (design.response, *design.variables)]

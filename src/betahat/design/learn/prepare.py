@@ -12,9 +12,9 @@ from betahat.base.errors import BetahatError, listing, warn
 from betahat.base.levels import Label, are_labelled
 from betahat.design.block import Block
 from betahat.design.census import Checked, Roles
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.design.expressions import State, field_of, remembered, stateful_calls
-from betahat.design.groups import learn_groupings, learn_key
+from betahat.design.groups import GroupTerm, learn_groupings, learn_key
 from betahat.design.layout import MAX_COEFFICIENTS, Term, place_terms
 from betahat.design.learn.centres import Centres
 from betahat.design.learn.expansion import NO_ROLES, columns_read, expand, expressions_of, valued_by
@@ -98,7 +98,7 @@ def prepare(
         learn_from = partial(learn_from, filling)
         start = HeadStart.of(table, learn_from, first_pass) if first_pass else None
         rows = learn_from(start.table if start else table, start)
-        with rows.sparing_threads():
+        with rows.limit_blas_threads():
             yield rows
 
 
@@ -247,12 +247,12 @@ def _learn(
     # Fixed effects hold a constant, so factors lose their baselines as they do beside one.
     coding = full_coding(replace(terms, intercept=True) if ids else terms, factors.__contains__)
     keys = {name: found.learned[_KEY + name] for name in ids}
-    design = Design(
+    totals = tuple(learned[formula.response.source].values()) if response == "classes" else ()
+    groupings = learn_groupings(found.table, formula.absorbed, keys)
+    design = Encoding(
         formula=formula.text,
         response=frozen(formula.response),
-        class_totals=tuple(learned[formula.response.source].values())
-        if response == "classes"
-        else (),
+        n_classes=len(totals),
         variables=tuple(map(frozen, exprs)),
         terms=tuple(
             Term(tuple(places[expr] for expr in term), full)
@@ -263,27 +263,28 @@ def _learn(
         roles=roles,
         state=state,
         fields={name: _as_saved(table.fields[name]) for name in names},
-        census=found.census,
+        ranges=found.census.ranges,
         centre=np.empty(0),
-        absorbed=learn_groupings(found.table, formula.absorbed, keys),
+        groups=tuple(GroupTerm("fixed", grouping) for grouping in groupings),
         filling=filling,
     )
     design = with_named_references(_with_indicators(design, terms.removed), found.table)
     own = design.completeness(roles).computed
     design = replace(design, unchosen=tuple(call for call in rule.computed if call not in own))
     place_terms(design.variables, design.terms, design.intercept, most)
-    require_levels(design, dotted)
+    require_levels(design, dotted, found.census.nobs)
     require_distinct_names(design)
     if table.remote:
         refuse_text_dates(design, table)
     sample = found.sample.rows()
     refuse_rounded_ids(design, sample)
     notes, centres = _notes(design, found), _centres(design, sample)
-    rows = Rows(replace(design, centre=centres.values), found.table, notes)
+    census = replace(found.census, class_totals=totals)
+    rows = Rows(replace(design, centre=centres.values), found.table, census, notes)
     return start.give(rows, found.learned[_FIRST_PASS], centres) if start else rows
 
 
-def _with_indicators(design: Design, removed: Collection[Expr]) -> Design:
+def _with_indicators(design: Encoding, removed: Collection[Expr]) -> Encoding:
     """End with a column that marks each number's gaps, unless the formula has or removes it."""
     if not design.filling:
         return design
@@ -313,7 +314,7 @@ def _as_saved(field: Field) -> Field:
     )
 
 
-def _centres(design: Design, sample: Batch) -> Centres:
+def _centres(design: Encoding, sample: Batch) -> Centres:
     """Centre a block's stored columns, if a constant or fixed effects can take up the shift."""
     layout = design.layout
     if not (layout.unit or design.absorbed):
@@ -323,13 +324,13 @@ def _centres(design: Design, sample: Batch) -> Centres:
     return centres
 
 
-def _notes(design: Design, found: Survey) -> tuple[str, ...]:
+def _notes(design: Encoding, found: Survey) -> tuple[str, ...]:
     alerts = list(found.table.notes)
-    if design.census.n_dropped:
+    if found.census.n_dropped:
         response = design.response.expr
         required = {response.text, *columns_of(response), *design.roles.named().values()}
-        imputable = () if design.filling else set(design.census.missing) - {*required, *design.keys}
-        alerts += warn(design.census.dropped_note(imputable))
+        imputable = () if design.filling else set(found.census.missing) - {*required, *design.keys}
+        alerts += warn(found.census.dropped_note(imputable))
     if constant := [v.expr.text for v in design.variables if len(v.levels or ()) == 1]:
         alerts += warn(f"Only one level of {listing(constant)} occurs, so it explains nothing.")
     alerts += training_notes(design)

@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 
+from betahat import engine
 from betahat.base.arrays import Floats, Ints
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.design.layout import Term
-from betahat.design.rows import Rows
 from betahat.design.variables import Variable
 from betahat.formula import Call, bind, unwrapped, wrappers
 from betahat.sources.batch import Batch
@@ -31,16 +31,15 @@ class _Extremes:
         return _Extremes(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
 
-def with_named_references(design: Design, table: Table) -> Design:
+def with_named_references(design: Encoding, table: Table) -> Encoding:
     """Drop baselines that add nothing from the interactions of a factor that has `ref=`."""
-    rows = Rows(design, table)
 
     def recoded(term: Term) -> Term:
         own = [design.variables[index] for index in term.variables]
         if len(own) < 2 or not any(map(_names_reference, own)):
             return term
         full = (
-            is_full and not _is_spanned(rows, own[:place] + own[place + 1 :])
+            is_full and not _is_spanned(design, table, own[:place] + own[place + 1 :])
             for place, is_full in enumerate(term.full)
         )
         return Term(term.variables, tuple(full))
@@ -55,9 +54,9 @@ def _names_reference(variable: Variable) -> bool:
     return any(call.settings.get("ref") is not None for call in calls)
 
 
-def _is_spanned(rows: Rows, margin: Sequence[Variable]) -> bool:
+def _is_spanned(design: Encoding, table: Table, margin: Sequence[Variable]) -> bool:
     """Whether some factor with effects of its own has levels within which `margin` is constant."""
-    design, state = rows.design, rows.design.state
+    state = design.state
     if any(variable.sparse for variable in margin):
         return False
     factors = [(factor.codes, len(factor)) for factor in design.absorbed]
@@ -72,5 +71,5 @@ def _is_spanned(rows: Rows, margin: Sequence[Variable]) -> bool:
         np.maximum.at(high, levels, values)
         return _Extremes(low, high)
 
-    found = (rows.reduce_batches(partial(extremes, *factor)) for factor in factors)
-    return any((own.low >= own.high).all() for own in found)
+    found = (engine.reduce(table, partial(extremes, *factor)) for factor in factors)
+    return any(own is not None and (own.low >= own.high).all() for own in found)

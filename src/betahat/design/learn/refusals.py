@@ -7,7 +7,7 @@ import numpy as np
 from betahat.base.errors import BetahatError, DataError, FormulaError, LimitError
 from betahat.base.levels import FEW_LEVELS, MAX_CLASSES
 from betahat.design.census import Roles
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.design.expressions import field_of, remembered, require_sensible, stateful_calls
 from betahat.design.layout import MAX_COEFFICIENTS, column_names, remedy
 from betahat.design.uses import uses_of
@@ -84,7 +84,7 @@ def require_suitable(
             raise DataError(f"{name} must be one column of numbers. Convert it, or name another.")
 
 
-def require_levels(design: Design, dotted: Sequence[str]) -> None:
+def require_levels(design: Encoding, dotted: Sequence[str], nobs: float) -> None:
     """Refuse a response of one class, and an ID column that `.` took in."""
     response = design.response
     if response.levels is not None and len(response.levels) < 2:
@@ -94,7 +94,7 @@ def require_levels(design: Design, dotted: Sequence[str]) -> None:
         )
     for variable in design.variables:
         expr = variable.expr
-        distinct = len(variable.levels or ()) == design.census.nobs > 2
+        distinct = len(variable.levels or ()) == nobs > 2
         if distinct and isinstance(expr, Name) and expr.name in dotted:
             raise FormulaError(
                 f"`.` takes in {expr.name!r}, whose values are all distinct, like an ID column's. "
@@ -102,7 +102,7 @@ def require_levels(design: Design, dotted: Sequence[str]) -> None:
             )
 
 
-def require_distinct_names(design: Design) -> None:
+def require_distinct_names(design: Encoding) -> None:
     """Refuse two coefficients of one name, which tables and tests could not tell apart."""
     owners = {"Intercept": "the constant"} if design.intercept else {}
     for item in design.layout.terms:
@@ -119,9 +119,9 @@ def require_distinct_names(design: Design) -> None:
             owners[name] = f"the term {item.name!r}"
 
 
-def refuse_rounded_ids(design: Design, sample: Batch) -> None:
+def refuse_rounded_ids(design: Encoding, sample: Batch) -> None:
     """Refuse labels that are long integers held as floats, in which neighbours have merged."""
-    for name, (low, high) in design.census.ranges.items():
+    for name, (low, high) in design.ranges.items():
         if EXACT_WHOLE <= max(-low, high) <= 2.0**64 and uses_of(design)[name].as_labels:
             dtype = np.asarray(sample.columns[name]).dtype
             if dtype.kind == "f" and np.finfo(dtype).nmant < 63:
@@ -131,7 +131,7 @@ def refuse_rounded_ids(design: Design, sample: Batch) -> None:
                 )
 
 
-def refuse_text_dates(design: Design, table: Table) -> None:
+def refuse_text_dates(design: Encoding, table: Table) -> None:
     """Refuse many dates held as text on a cluster, where they are not converted."""
     for variable in design.variables:
         expr, levels = variable.expr, variable.levels or ()

@@ -15,7 +15,7 @@ from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.errors import listing
 from betahat.base.levels import MISSING_LEVEL, OTHER_LEVEL
 from betahat.design.block import Block
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.design.learn.levels import with_levels
 from betahat.design.missing.notes import training_notes
 from betahat.design.rows import Rows
@@ -49,7 +49,7 @@ def without_separating_stand_ins(rows: Rows, outcomes: Outcomes) -> Rows:
             {k: np.bincount(codes[k], counts, len(own.levels or ())) for k, own in factors.items()},
         )
 
-    together, totals, sizes = without_terms(rows).holding(2 * len(added)).reduce(tabulate)
+    together, totals, sizes = without_terms(rows).reserve(2 * len(added)).reduce(tabulate)
     if not (dropped := [added[column] for column in _separating(together, totals)]):
         return rows
     variables, terms = list(design.variables), list(design.terms)
@@ -70,7 +70,7 @@ def without_separating_stand_ins(rows: Rows, outcomes: Outcomes) -> Rows:
     return replace(rows, design=smaller, notes=(*notes, *training_notes(smaller), note))
 
 
-def _added_columns(design: Design) -> list[tuple[int, int]]:
+def _added_columns(design: Encoding) -> list[tuple[int, int]]:
     """List, by variable and level, the columns that the formula did not ask for."""
     marks = set(design.filling.indicators.values() if design.filling else ())
     if marks:

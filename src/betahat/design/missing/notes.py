@@ -9,14 +9,14 @@ import numpy as np
 from betahat.base.errors import counted
 from betahat.base.levels import OTHER_LEVEL
 from betahat.design.census import by_column
-from betahat.design.encoding import Design
+from betahat.design.encoding import Encoding
 from betahat.design.expressions import evaluate, unfilled
 from betahat.design.missing.complete_cases import either
 from betahat.formula import columns_of
 from betahat.sources.batch import Batch, is_missing
 
 
-def training_notes(design: Design) -> list[str]:
+def training_notes(design: Encoding) -> list[str]:
     """Say, for the summary, what was filled in and pooled."""
     notes = []
     if design.filling and (gaps := +Counter(design.filling.n_filled)):
@@ -46,7 +46,7 @@ class StandIns:
     averaged: Counter[str]  # by absorbed factor
 
     @classmethod
-    def of(cls, design: Design, batch: Batch) -> "StandIns":
+    def of(cls, design: Encoding, batch: Batch) -> "StandIns":
         """Count them in rows that the design can score."""
         raw, filled, pooled = unfilled(batch).columns, Counter[str](), Counter[str]()
         imputed = design.filling.n_filled if design.filling else {}
@@ -90,7 +90,7 @@ class StandIns:
         return [" ".join(parts)] if parts else []
 
 
-def indicator_advice(design: Design, columns: Collection[str]) -> str:
+def indicator_advice(design: Encoding, columns: Collection[str]) -> str:
     """Say how to fit without those of some troublesome columns that `impute` added, if any."""
     marks = design.filling.indicators.values() if design.filling else ()
     # With several classes, a coefficient's name starts with its class.

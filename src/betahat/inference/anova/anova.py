@@ -13,7 +13,7 @@ from betahat.base.arrays import Floats
 from betahat.base.display import frame
 from betahat.base.errors import BetahatError, DataError, counted, listing, require_choice
 from betahat.base.keywords import checks_keywords
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Term
 from betahat.formula import span_of
@@ -167,7 +167,7 @@ def _require_comparable(small: LinearModel, big: LinearModel) -> None:
             f"{counted(big.nobs, 'row')}. If one dropped rows with missing values, drop those "
             "from the data and refit both."
         )
-    if difference := small.design.census.difference(big.design.census):
+    if difference := small.census.difference(big.census):
         raise DataError(f"The fits used different rows: {difference}. Refit both on the same data.")
 
 
@@ -224,7 +224,7 @@ class _Pieces(NamedTuple):
     margins: set[_Atom]
 
 
-def _pieces(design: Design, term: Term) -> _Pieces:
+def _pieces(design: Encoding, term: Term) -> _Pieces:
     literal: list[list[Hashable]] = []
     atoms, padded = [], []
     for index, full in zip(term.variables, term.full, strict=True):
@@ -278,9 +278,9 @@ def _restrictions(small: LinearModel, big: LinearModel, table: Table) -> Floats:
                 "The fits dropped different rows for missing values. Drop all those rows from the "
                 "data and refit both."
             )
-        spanning = big.basis.view(own).holding(3 * small.basis.rank)
+        spanning = big.basis.view(own).reserve(3 * small.basis.rank)
         if big.effects:  # they hold the constant, which the columns then lack
-            spanning = spanning.through(lambda block: block.with_stored([0]))
+            spanning = spanning.map_blocks(lambda block: block.with_stored([0]))
         combinations, lengths, left = _regress(small, spanning)
     combinations, lengths = combinations[:, : big.basis.rank], lengths[: big.basis.rank]
     if (outside := small.basis.kept[left > _LEFT_OVER]).size:

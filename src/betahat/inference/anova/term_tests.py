@@ -12,7 +12,7 @@ import numpy as np
 from betahat.base.arrays import Floats
 from betahat.base.display import number
 from betahat.base.errors import BetahatError, collecting_warnings, listing
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.block import weighted_sum
 from betahat.design.layout import Placed
 from betahat.design.subsets import with_terms
@@ -104,16 +104,16 @@ def _columns(
     return {name: [*values, last.get(name)] for name, values in columns.items()}
 
 
-def _has_interactions(design: Design) -> bool:
+def _has_interactions(design: Encoding) -> bool:
     return any(len(term.variables) > 1 for term in design.terms)
 
 
-def _absent(design: Design, index: int, kind: str) -> Sequence[int]:
+def _absent(design: Encoding, index: int, kind: str) -> Sequence[int]:
     """List the terms that are left out while one is tested."""
     return _containing(design, index) if kind == "II" else range(index + 1, len(design.terms))
 
 
-def _containing(design: Design, index: int) -> list[int]:
+def _containing(design: Encoding, index: int) -> list[int]:
     """List the other terms that hold every variable of a term."""
     own = set(design.terms[index].variables)
     return [other for other, term in enumerate(design.terms) if own < set(term.variables)]
@@ -268,7 +268,7 @@ def _number_means(model: LinearModel, rows: Rows | None) -> _Means:
     return {index: means[alone[index,]] for index in wanted}
 
 
-def _held_at(design: Design, item: Placed, means: _Means) -> str | None:
+def _held_at(design: Encoding, item: Placed, means: _Means) -> str | None:
     """Say at which means a term is tested, if at any."""
     named = [
         f"mean {design.variables[index].expr.text}"
@@ -278,19 +278,19 @@ def _held_at(design: Design, item: Placed, means: _Means) -> str | None:
     return ", ".join(named) or None
 
 
-def _held(design: Design, item: Placed) -> list[int]:
+def _held(design: Encoding, item: Placed) -> list[int]:
     others = (other for other in design.layout.terms if _adds_to(design, item, other))
     added = {index for other in others for index in other.term.variables}
     return [i for i in sorted(added - set(item.term.variables)) if not design.variables[i].levels]
 
 
-def _adds_to(design: Design, item: Placed, other: Placed) -> bool:
+def _adds_to(design: Encoding, item: Placed, other: Placed) -> bool:
     """Whether `other` has each variable of `item`, but for factors that keep every level there."""
     own = zip(item.term.variables, item.term.full, strict=True)
     return all(full or index in other.term.variables for index, full in own)
 
 
-def _sum_contrasts(design: Design, item: Placed, means: _Means) -> Floats:
+def _sum_contrasts(design: Encoding, item: Placed, means: _Means) -> Floats:
     """Return rows over the design's columns that are zero when the sum-coded term is.
 
     They are the term's own coefficients, averaged evenly over the levels of other factors, at the
@@ -303,7 +303,7 @@ def _sum_contrasts(design: Design, item: Placed, means: _Means) -> Floats:
     return contrasts
 
 
-def _share(design: Design, item: Placed, other: Placed, means: _Means) -> Floats:
+def _share(design: Encoding, item: Placed, other: Placed, means: _Means) -> Floats:
     """Return what the coefficients of `other` add to those of `item`."""
     own, theirs = (dict(zip(x.term.variables, x.term.full, strict=True)) for x in (item, other))
     # A matrix for each variable, from its columns in `other` to those in `item`.
@@ -363,4 +363,4 @@ def _without_term(rows: Rows, index: int, means: _Means) -> Rows:
         dense, places = np.insert(block.dense, 1, columns, axis=0), np.insert(block.places, 1, tied)
         return replace(block, dense=dense, places=places)
 
-    return replace(rows, design=smaller).through(restricted, len(tied))
+    return replace(rows, design=smaller).map_blocks(restricted, len(tied))

@@ -55,15 +55,17 @@ def check(fit: Fit, data: object) -> Checks:
     ('curvature', ('horsepower',))
     """
     model = model_of(fit, "check")
-    design, notes = model.design, list[str]()
-    with open_as_learned(design, as_source(data)) as table, model.training_rows(table) as rows:
+    notes: list[str] = []
+    with open_as_learned(model, as_source(data)) as table, model.training_rows(table) as rows:
         found = _model_checks(model, rows, notes)
-        selected = bool(unchosen_gaps(design, table))
-        if not selected and design.census.n_dropped > rows.design.census.n_dropped:
+        selected = bool(unchosen_gaps(model, table))
+        if not selected and model.census.n_dropped > rows.census.n_dropped:
             notes.append("The rows that the fit dropped are not in this data, so go unchecked.")
         else:
             try:
-                found["dropped_rows"] = dropped_rows(design if selected else rows.design, table)
+                found["dropped_rows"] = dropped_rows(
+                    model.design, (model if selected else rows).census, table
+                )
             except DataError as error:
                 notes.append(f"The dropped rows could not be checked: {error}")
     findings = tuple(finding for own in found.values() for finding in own)
@@ -143,13 +145,13 @@ def _few_events(model: LikelihoodModel, rows: Rows) -> list[Finding]:
         totals = {"successes": successes, "failures": trials - successes}
     elif model.mean_labels and not model.equation_labels:
         # Ordered classes share their slopes, so the most even split of them is what counts.
-        below = np.cumsum(design.class_totals)
+        below = np.cumsum(model.census.class_totals)
         cut = int(np.abs(below - model.nobs / 2)[:-1].argmin())
         label = label_text(design.classes[cut])
         totals = {f"{name} <= {label}": below[cut], f"{name} > {label}": model.nobs - below[cut]}
     else:
         labels = (f"{name} = {label_text(label)}" for label in design.classes)
-        totals = dict(zip(labels, design.class_totals, strict=True))
+        totals = dict(zip(labels, model.census.class_totals, strict=True))
     rarest = min(totals, key=totals.__getitem__)
     size = model.basis.rank - bool(design.layout.unit)
     if totals[rarest] >= _EVENTS_A_COEFFICIENT * size:

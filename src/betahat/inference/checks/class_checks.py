@@ -12,7 +12,7 @@ from scipy import linalg, special
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import number
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.inference.checks.curvature import curvature_findings, curvature_sizes
 from betahat.inference.checks.findings import ALPHA, SANDWICH_ALPHA, Finding
@@ -51,12 +51,12 @@ def class_curvature(model: LinearModel, rows: Rows, notes: list[str]) -> dict[st
     if model.df_residual < FEWEST_DF or not model.rank:
         notes.append("The residuals are too few to be checked.")
         return {}
-    commonest, *others = np.argsort(-np.array(design.class_totals), kind="stable").tolist()
+    commonest, *others = np.argsort(-np.array(model.census.class_totals), kind="stable").tolist()
     if len(others) >= _MOST_CLASSES:
         notes.append(f"Curvature was looked for in the {_MOST_CLASSES} commonest classes only.")
         others = others[: _MOST_CLASSES - 1]
     axes = Axes.of(design, notes)
-    rows = rows.holding(8 * (len(axes.names) + 1) + len(design.classes))
+    rows = rows.reserve(8 * (len(axes.names) + 1) + len(design.classes))
     sizes = np.zeros(len(axes.names) + 1)
     for other in others:
         pair = rows.where(partial(_in_classes, design, (commonest, other)))
@@ -65,7 +65,7 @@ def class_curvature(model: LinearModel, rows: Rows, notes: list[str]) -> dict[st
     return {"curvature": curvature_findings(model, axes, sizes, ResponseKind(), model.link.scale)}
 
 
-def _in_classes(design: Design, codes: tuple[int, int], batch: Batch) -> Bools:
+def _in_classes(design: Encoding, codes: tuple[int, int], batch: Batch) -> Bools:
     return np.isin(design.outcome(batch), codes)
 
 
@@ -92,10 +92,10 @@ def ordinal_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str
     if model.df_residual < FEWEST_DF or model.limit:
         notes.append("The residuals are too few, or too near zero, to be checked.")
         return {}
-    below = np.cumsum(design.class_totals)[:-1]
+    below = np.cumsum(model.census.class_totals)[:-1]
     rarer_side = np.minimum(below, model.nobs - below)
     axes = Axes.of(design, notes)
-    rows = rows.holding(8 * (len(axes.names) + 1) + 4 * len(design.classes))
+    rows = rows.reserve(8 * (len(axes.names) + 1) + 4 * len(design.classes))
     sizes = curvature_sizes(_equation(model, rows, int(rarer_side.argmax())), rows, axes, ALPHA)
     found = {"curvature": curvature_findings(model, axes, sizes, ResponseKind(), model.link.scale)}
     cuts = np.flatnonzero(rarer_side >= _FEWEST_ROWS)
@@ -212,7 +212,7 @@ def _sandwich(model: LinearModel, rows: Rows, cuts: Ints) -> Floats:
         columns = model.basis.apply(block).toarray().T
         return np.reshape(_scores(model, cuts, block)[0][:, None] * columns, (-1, len(block)))
 
-    rows = rows.holding(2 * len(cuts) * model.basis.rank)
+    rows = rows.reserve(2 * len(cuts) * model.basis.rank)
     if not model.design.roles.cluster:
         return rows.reduce(lambda block: symmetric_product(terms(block), block.counts))
     sums = totals_by_cluster(rows, lambda block: terms(block) * counts_of(block))

@@ -23,7 +23,7 @@ _CAP = 12.0
 
 def count_checks(model: SingleEquationModel, rows: Rows) -> tuple[dict[str, list[Finding]], float]:
     """Return the findings, and how many times the variance is the family's; one if not clearly."""
-    if model.family.estimates_dispersion or model.design.class_totals:
+    if model.family.estimates_dispersion or model.design.n_classes:
         return {}, 1.0
     found: dict[str, list[Finding]] = {}
     dispersion = 1.0

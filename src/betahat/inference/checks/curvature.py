@@ -8,7 +8,7 @@ from scipy import special
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import number
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.formula import Name
 from betahat.inference.checks.findings import SANDWICH_ALPHA, Finding
 from betahat.inference.checks.residual_terms import (
@@ -51,7 +51,7 @@ def curvature_sizes(equation: Equation, rows: Rows, axes: Axes, alpha: float) ->
     gains, df = (bends**2).sum(axis=1), np.maximum(free.sum(axis=1), 1)
     effects = np.sqrt(gains / (information if equation.scale else squares))
     design = rows.design
-    plain_classes = bool(design.class_totals) and not design.roles.weights
+    plain_classes = bool(design.n_classes) and not design.roles.weights
     if equation.df_dispersion is None:
         # Overdispersion and sampling weights make the scores vary more than the information says.
         p = special.chdtrc(df, gains / (1.0 if plain_classes else max(variance / information, 1.0)))
@@ -177,7 +177,7 @@ def _score_terms(
     return hinges * left, counts
 
 
-def _advice(design: Design, axes: Axes, name: str) -> str:
+def _advice(design: Encoding, axes: Axes, name: str) -> str:
     sources = {expr.text: expr.source for expr in axes.exprs}
     if name not in sources:
         return "Pass that column on its own, in poly() or ns()."

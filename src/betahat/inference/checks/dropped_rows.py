@@ -12,8 +12,8 @@ from betahat.base.arrays import Bools, Floats
 from betahat.base.display import number
 from betahat.base.errors import counted, listing
 from betahat.base.levels import label_text
-from betahat.design import Design
-from betahat.design.census import amount, usable
+from betahat.design import Encoding
+from betahat.design.census import Census, amount, usable
 from betahat.design.expressions import as_labels, evaluate
 from betahat.design.features import ROUNDING
 from betahat.design.missing.complete_cases import Completeness
@@ -38,9 +38,9 @@ class _Difference(NamedTuple):
     words: str
 
 
-def dropped_rows(design: Design, table: Table) -> list[Finding]:
-    """Compare the outcome and each predictor, given all the rows and a design with their census."""
-    census, response = design.census, design.response
+def dropped_rows(design: Encoding, census: Census, table: Table) -> list[Finding]:
+    """Compare the outcome and each predictor, given all the rows and their census."""
+    response = design.response
     gaps = sorted(census.missing, key=lambda name: -census.missing[name])
     if not gaps:
         return []
@@ -87,12 +87,12 @@ def _finding(
     return Finding("dropped_rows", message, advice, tuple(columns))
 
 
-def _middle(design: Design, name: str) -> float:
-    return sum(design.census.ranges[name]) / 2
+def _middle(design: Encoding, name: str) -> float:
+    return sum(design.ranges[name]) / 2
 
 
 def _tally(
-    design: Design, gaps: list[str], factors: list[Variable], numbers: list[str], batch: Batch
+    design: Encoding, gaps: list[str], factors: list[Variable], numbers: list[str], batch: Batch
 ) -> tuple[_Totals | Floats, tuple[_Totals, ...], tuple[Floats, ...]]:
     """Summarise the outcome, factors and numbers, each in the rows that have it."""
     roles, response = design.roles, design.response

@@ -80,7 +80,7 @@ def class_variances(model: SharedCovariance, rows: Rows) -> dict[str, list[Findi
     # The columns of an interaction with a factor depend on its coding, and are no one's variable.
     numeric = (x.columns for x in design.layout.terms if not any(x.n_levels + x.n_summed))
     features = replace(features, columns=np.array([j for own in numeric for j in own], np.intp))
-    rows = rows.holding(4 * len(features.columns))
+    rows = rows.reserve(4 * len(features.columns))
     medians, varied = _class_medians(features, rows)
     if not varied.any():
         return {}

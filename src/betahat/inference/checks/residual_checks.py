@@ -112,7 +112,7 @@ def residual_checks(
     )
     # A model with a choice of links needs no transform.
     response = response._replace(can_log=response.can_log and not model.has_option("link"))
-    rows = rows.holding(8 * (len(axes.names) + 1))
+    rows = rows.reserve(8 * (len(axes.names) + 1))
     if _is_discrete(model):
         scale, found = 1.0, _discrete_checks(model, rows)
     else:
@@ -131,7 +131,7 @@ def _discrete_checks(model: SingleEquationModel, rows: Rows) -> dict[str, list[F
     found, dispersion = count_checks(model, rows)
     # A mean and a variance alone do not say how far out a count may lie.
     tails_unknown = dispersion > 1 or (
-        model.family.estimates_dispersion and not model.design.class_totals
+        model.family.estimates_dispersion and not model.design.n_classes
     )
 
     def look(block: Block) -> _UnusualRows:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from betahat.base.arrays import Array, Bools, Floats, Ints
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, level_sums
 from betahat.design.expressions import State, evaluate
 from betahat.families.links import Link
@@ -149,7 +149,7 @@ class Axes:
     state: State
 
     @classmethod
-    def of(cls, design: Design, notes: list[str]) -> "Axes":
+    def of(cls, design: Encoding, notes: list[str]) -> "Axes":
         """Take each numeric input once: as the formula first uses it alone, or else as it is."""
         chosen: dict[str, Expr] = {}
         for variable in design.variables:

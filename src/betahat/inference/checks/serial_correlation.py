@@ -47,7 +47,7 @@ def serial_correlation(
         pairs = merge(pairs, _lag_sums(np.column_stack([before.values[:, 1], after.values[:, 0]])))
     if not 0 < squares < np.inf:
         return {}
-    n_rows = design.census.n_rows
+    n_rows = rows.census.n_rows
     n_steps = pairs.steps.sum(axis=0)
     in_order = pairs.steps.min(axis=0) <= np.maximum(_MOST_REVERSALS * n_steps, 1)
     # Sorting by the response correlates any residuals. A series that grows along with a predictor,

@@ -15,7 +15,7 @@ from betahat import engine
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import BetahatError, LimitError, counted, warn
 from betahat.base.levels import Label
-from betahat.design import Block, Design, Roles, Rows, Unseen
+from betahat.design import Block, Encoding, Roles, Rows, Unseen
 from betahat.design.block import times
 from betahat.design.census import Checked, amount, usable
 from betahat.design.layout import MAX_COEFFICIENTS
@@ -30,7 +30,6 @@ from betahat.formula import Name, columns_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import ClassModel
 from betahat.results.single_equation import SingleEquationModel
-from betahat.solvers.absorb.fixed_effects import in_levels
 from betahat.sources import Batch, as_source
 from betahat.sources.table import Source, Table
 
@@ -193,7 +192,7 @@ def predictor_rows(
     """
     require_unseen(unseen)
     design, source = model.design, as_source(data)
-    census, roles = design.census, _roles_in(design, source)
+    census, roles = model.census, _roles_in(design, source)
     if model.has_sampling_weights and roles.weights is None:
         warn(f"The data has no column {design.roles.weights!r}, so its rows count equally.")
     extra = [*roles.named().values(), *(name for name in by if not _factor_named(design, name))]
@@ -230,12 +229,11 @@ def predictor_rows(
                 warn(f"Left out {counted(n_unseen, 'row')} with a level that the model never saw.")
         ranges = replace(census, checksums={}).merge(found.census).ranges
         roles = replace(roles, **design.roles.stand_ins())
-        design = replace(design, roles=roles, census=replace(census, ranges=ranges))
-        rows = Rows(design, found.table)
-        yield in_levels(rows, model.effects.kept) if model.effects else rows
+        rows = Rows(replace(design, roles=roles, ranges=ranges), found.table, found.census)
+        yield rows.in_levels(model.effects.kept) if model.effects else rows
 
 
-def _roles_in(design: Design, source: Source) -> Roles:
+def _roles_in(design: Encoding, source: Source) -> Roles:
     """Return the design's weights, counts and trials, where the data has them."""
     found = {role: name for role, name in design.roles.amounts().items() if source.find(name)}
     roles = Roles(found.get("weights"), found.get("counts"), found.get("trials"))
@@ -243,7 +241,7 @@ def _roles_in(design: Design, source: Source) -> Roles:
     return with_trials(design.response.expr, roles) if has_response else roles
 
 
-def _factor_named(design: Design, name: str) -> Variable | None:
+def _factor_named(design: Encoding, name: str) -> Variable | None:
     return next((v for v in design.variables if v.levels and v.expr.text == name), None)
 
 

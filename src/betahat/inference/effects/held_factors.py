@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
-from betahat.design import Design
+from betahat.design import Encoding
 from betahat.design.expressions import State, evaluate, field_of, is_condition
 from betahat.design.layout import Layout
 from betahat.design.variables import Variable
@@ -17,10 +17,10 @@ from betahat.sources import Batch, Labels
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _HeldDesign(Design):
+class _HeldEncoding(Encoding):
     """A design that reads its variables from elsewhere, and codes them as the fit did."""
 
-    fitted: Design
+    fitted: Encoding
 
     @cached_property
     def layout(self) -> Layout:
@@ -29,8 +29,8 @@ class _HeldDesign(Design):
 
 
 def holding_factors(
-    design: Design, factors: Sequence[Variable], *, steps: bool = True
-) -> tuple[Design, dict[str, Variable]]:
+    design: Encoding, factors: Sequence[Variable], *, steps: bool = True
+) -> tuple[Encoding, dict[str, Variable]]:
     """Read `factors` from new columns; with `steps`, conditions and step functions of numbers too.
 
     Returns the design and what each new column holds. A condition that is written in several
@@ -69,8 +69,8 @@ def holding_factors(
     columns = {variable.expr: hold(variable) for variable in factors}
     variables = [replace(v, expr=columns.get(v.expr) or rewrite(v.expr)) for v in design.variables]
     offsets = tuple(map(rewrite, design.offsets))
-    holding = _HeldDesign(
-        **{f.name: getattr(design, f.name) for f in fields(Design)}, fitted=design
+    holding = _HeldEncoding(
+        **{f.name: getattr(design, f.name) for f in fields(Encoding)}, fitted=design
     )
     return replace(holding, variables=tuple(variables), offsets=offsets, state=state), held
 
@@ -86,6 +86,6 @@ def with_held(batch: Batch, held: Mapping[str, Variable], state: State) -> Batch
     return Batch({**batch.columns, **added}, batch.rows)
 
 
-def _reads_only_numbers(design: Design, expr: Expr) -> bool:
+def _reads_only_numbers(design: Encoding, expr: Expr) -> bool:
     kinds = {design.fields[name].kind for name in columns_of(expr)}
     return bool(kinds) and kinds <= {"number", "date"}

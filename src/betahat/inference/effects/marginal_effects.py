@@ -17,7 +17,7 @@ from betahat.base.display import Displayed, Summary, frame
 from betahat.base.errors import BetahatError, DataError, listing, require_choice, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
-from betahat.design import Design, Rows, Unseen
+from betahat.design import Encoding, Rows, Unseen
 from betahat.design.variables import Variable
 from betahat.families.links import IDENTITY
 from betahat.formula import columns_of, is_steep_in
@@ -242,7 +242,7 @@ def _separated_inputs(model: LinearModel) -> set[str]:
     return {name for item in items for name in inputs_of(model.design, item)}
 
 
-def _plan(rows: Rows) -> tuple[Design, dict[str, Variable], list[_Change]]:
+def _plan(rows: Rows) -> tuple[Encoding, dict[str, Variable], list[_Change]]:
     """Return the design and columns that `holding_factors` gives, and the changes to make."""
     design = rows.design
     inputs = [columns_of(variable.expr) for variable in design.variables]
@@ -293,8 +293,8 @@ def _binary_columns(rows: Rows) -> dict[str, Bools]:
     names = []
     for name in design.inputs:
         field = design.fields[name]
-        if field.kind == "number" and name in design.census.ranges:
-            low, high = design.census.ranges[name]
+        if field.kind == "number" and name in design.ranges:
+            low, high = design.ranges[name]
             if (low, high) == (0, 1) or (field.width and low <= 0 and high >= 1):
                 names.append(name)
 
@@ -308,8 +308,8 @@ def _binary_columns(rows: Rows) -> dict[str, Bools]:
     return {name: count == 0 for name, count in zip(names, others, strict=True)}
 
 
-def _number_changes(design: Design, name: str, binary: Bools | None) -> list[_Change]:
-    low, high = design.census.ranges[name]
+def _number_changes(design: Encoding, name: str, binary: Bools | None) -> list[_Change]:
+    low, high = design.ranges[name]
     spread = (high - low) or abs(high) or 1.0
     exprs = [*(variable.expr for variable in design.variables), *design.offsets]
     least = np.inf
@@ -327,7 +327,7 @@ def _number_changes(design: Design, name: str, binary: Bools | None) -> list[_Ch
 
 def _changes(
     model: LinearModel,
-    design: Design,
+    design: Encoding,
     held: dict[str, Variable],
     changes: list[_Change],
     scale: str,
@@ -337,7 +337,7 @@ def _changes(
     """Sum predictions after and before each change, as (effects, 2, means, 1 + parameters)."""
     columns = with_held(batch, held, design.state).columns
 
-    def at(changed: Mapping[str, Column], weights: Floats, through: Design = design) -> Floats:
+    def at(changed: Mapping[str, Column], weights: Floats, through: Encoding = design) -> Floats:
         block = through.encode(Batch({**columns, **changed}, batch.rows), response=False)
         return prediction_sums(model, block, weights)
 

@@ -13,7 +13,7 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, listing, suggestion
 from betahat.base.keywords import as_list
 from betahat.base.levels import Label, date_text, find_label
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.census import amount
 from betahat.design.variables import Variable
 from betahat.formula import Name, columns_of, unwrapped
@@ -66,7 +66,7 @@ class ReferenceGrid:
     A nested factor is combined only with the levels that it is nested in.
     """
 
-    design: Design  # reads factors such as cut(x) from columns of their own
+    design: Encoding  # reads factors such as cut(x) from columns of their own
     held: Mapping[str, Variable]  # what those columns hold
     axes: Mapping[str, Axis]  # by column
     nests: Mapping[str, Nest]  # likewise
@@ -312,7 +312,7 @@ def _factor_axis(name: str, column: str, levels: Sequence[Label]) -> Axis:
     return Axis(name, column, tuple(levels), Labels(np.arange(len(levels)), levels))
 
 
-def _number_axis(design: Design, name: str, values: Floats) -> Axis:
+def _number_axis(design: Encoding, name: str, values: Floats) -> Axis:
     labels: list[Label] = ["its means"] if values.ndim > 1 else values.tolist()
     if design.fields[name].kind == "date":
         labels = [date_text(days) for days in values.tolist()]
@@ -328,7 +328,7 @@ def _list(name: str, given: object) -> list[Any]:
     return values
 
 
-def _numbers(design: Design, name: str, given: object) -> Floats:
+def _numbers(design: Encoding, name: str, given: object) -> Floats:
     """Read the values that `at` gives a number or a date."""
     field, listed = design.fields[name], _list(name, given)
     if field.width:
@@ -349,7 +349,7 @@ def _numbers(design: Design, name: str, given: object) -> Floats:
 
 def _typical_values(rows: Rows, names: Sequence[str]) -> dict[str, Floats]:
     """Return each number's mean, or its values if it takes only two."""
-    ranges, counted_by = rows.design.census.ranges, rows.design.roles.counts
+    ranges, counted_by = rows.design.ranges, rows.design.roles.counts
 
     def summarize(batch: Batch) -> tuple[Floats, ...]:
         counts = amount(batch, counted_by)

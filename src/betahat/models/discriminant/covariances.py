@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError, counted, listing, require_share, warn
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.features import ROUNDING, as_predictors, without_contrasts
 from betahat.design.missing.notes import indicator_advice
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
@@ -85,7 +85,7 @@ def coded_for(rows: Rows, model: str, shrinkage: float) -> Rows:
     return without_contrasts(rows) if shrinkage else rows
 
 
-def require_room(design: Design, shrinkage: float, df: float, whose: str) -> None:
+def require_room(design: Encoding, shrinkage: float, df: float, whose: str) -> None:
     """Refuse, before any pass, a factor whose levels alone leave a covariance singular."""
     for item in design.layout.terms:
         if not shrinkage and len(item.n_levels) == 1 and item.n_levels[0] > max(df + 1, 2):
@@ -99,7 +99,7 @@ def summarize(
     rows: Rows, moments_of: Callable[[int, Block], ClassMoments], shrinkage: float
 ) -> tuple[ClassMoments, Working | None]:
     """Take the moments, and take them again in better columns if the design's are collinear."""
-    on_block = partial(moments_of, len(rows.design.class_totals))
+    on_block = partial(moments_of, rows.design.n_classes)
     moments = rows.reduce(on_block)
     moments.require_finite()
     if _suffices(rows.design, moments, shrinkage):
@@ -108,7 +108,7 @@ def summarize(
     return moments, Working(basis, basis.view(rows).reduce(on_block))
 
 
-def _suffices(design: Design, moments: ClassMoments, shrinkage: float) -> bool:
+def _suffices(design: Encoding, moments: ClassMoments, shrinkage: float) -> bool:
     """Whether a fit needs only these moments. If not, collinear columns call for the rows."""
     if shrinkage or design.width == 1:
         return True
@@ -120,7 +120,7 @@ def _suffices(design: Design, moments: ClassMoments, shrinkage: float) -> bool:
 
 
 def factor(
-    design: Design, moments: ClassMoments, shrinkage: float, working: Working | None
+    design: Encoding, moments: ClassMoments, shrinkage: float, working: Working | None
 ) -> Factored:
     """Estimate, shrink and factor the covariances, refusing a singular one by name."""
     noise = ROUNDING * _magnitudes(design, moments)
@@ -158,12 +158,12 @@ def factor(
             raise _singular(design, moments, code, covariances[code], basis.kept[1:][singular])
         roots[code] = (found.combinations / np.sqrt(found.squares)).T
         log_determinants[code] = np.log(found.squares).sum()
-    alerts += warn(*basis.aliasing_notes(design))
+    alerts += warn(*basis.aliasing_notes(design, moments.sizes.sum()))
     shown = covariances[:, 1:, 1:].copy()
     return Factored(basis, shown, means[:, 1:], roots, log_determinants, tuple(alerts))
 
 
-def class_means(design: Design, moments: ClassMoments) -> Floats:
+def class_means(design: Encoding, moments: ClassMoments) -> Floats:
     """Return the means of the user's own columns; NaN for a class with no rows."""
     means = (moments.means + design.column_centres)[:, 1:]
     return np.where(moments.sizes[:, None] > 0, means, np.nan)
@@ -180,7 +180,7 @@ def _covariances(moments: ClassMoments) -> Floats:
     return covariances
 
 
-def _magnitudes(design: Design, moments: ClassMoments) -> Floats:
+def _magnitudes(design: Encoding, moments: ClassMoments) -> Floats:
     """Return the size of each column's values, which is what their rounding goes with."""
     means = np.abs(moments.means[moments.sizes > 0]).max(axis=0)
     return np.asarray(np.abs(design.column_centres) + means)
@@ -191,7 +191,7 @@ def _degenerate(found: Orthogonal, noise: Floats) -> Bools:
     return ~found.independent | (np.sqrt(found.squares) <= noise @ np.abs(found.combinations))
 
 
-def _require_rows(design: Design, moments: ClassMoments, size: int) -> None:
+def _require_rows(design: Encoding, moments: ClassMoments, size: int) -> None:
     columns = counted(size, "column")
     if moments.kind == "pooled":
         if moments.df < size:
@@ -210,7 +210,7 @@ def _require_rows(design: Design, moments: ClassMoments, size: int) -> None:
 
 
 def _singular(
-    design: Design, moments: ClassMoments, code: int, covariance: Floats, columns: Ints
+    design: Encoding, moments: ClassMoments, code: int, covariance: Floats, columns: Ints
 ) -> DataError:
     flat = covariance.diagonal() <= (ROUNDING * _magnitudes(design, moments)) ** 2
     how = "" if flat[columns].all() else ", given the columns before it"

@@ -10,7 +10,7 @@ from betahat.base.arrays import Array, Floats
 from betahat.base.display import Grid
 from betahat.base.errors import BetahatError, DataError, listing, require_share
 from betahat.base.levels import Label, find_label, label_text, positive_index
-from betahat.design import Block, Design, Scorer, Unseen
+from betahat.design import Block, Rows, Scorer, Unseen
 from betahat.results.fit import Classifier, as_fit, shown
 from betahat.results.model import ClassModel, softmax
 
@@ -90,10 +90,10 @@ as_fit.register(GenerativeModel, GenerativeFit)
 
 
 def generative_fields(
-    name: str, design: Design, sizes: Floats, priors: Priors, **options: object
+    name: str, rows: Rows, sizes: Floats, priors: Priors, **options: object
 ) -> dict[str, Any]:
     """Return the fields of a `GenerativeModel`, other than its notes."""
-    classes = design.classes
+    design, classes = rows.design, rows.design.classes
     shares, given = sizes, None
     if priors is not None:
         shares = _read_priors(priors, classes)
@@ -104,6 +104,7 @@ def generative_fields(
     return {
         "name": name,
         "design": design,
+        "census": rows.census,
         "options": {**design.roles.named(), "priors": given, **options},
         "event": positive_index(classes),
         "priors": shares / shares.sum(),

@@ -180,9 +180,9 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaMod
     """Fit a linear discriminant analysis to rows already prepared."""
     rows = coded_for(rows, "lda", shrinkage)
     design = rows.design
-    require_room(design, shrinkage, design.census.nobs - len(design.class_totals), "There are")
+    require_room(design, shrinkage, rows.census.nobs - design.n_classes, "There are")
     moments, working = summarize(rows, pooled_moments, shrinkage)
-    fields = generative_fields("lda", design, moments.sizes, priors, shrinkage=float(shrinkage))
+    fields = generative_fields("lda", rows, moments.sizes, priors, shrinkage=float(shrinkage))
     found = factor(design, moments, shrinkage, working)
     shares, root = fields["priors"], found.roots[0]
     middle = shares @ found.means

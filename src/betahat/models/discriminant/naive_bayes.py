@@ -140,7 +140,7 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
     moments, tables = rows.reduce(partial(_tally, features))
     moments.require_finite()
     sizes = moments.sizes[:, None]
-    fields = generative_fields("naive_bayes", design, moments.sizes, priors)
+    fields = generative_fields("naive_bayes", rows, moments.sizes, priors)
     pooled, between = moments.pooled_variances(), moments.between_variances()
     means = np.where(sizes > 0, moments.means, 0.0)
     noise = (ROUNDING * (np.abs(features.centres) + np.abs(means).max(axis=0))) ** 2
@@ -178,7 +178,7 @@ NAIVE_BAYES = Entry(naive_bayes, fit_naive_bayes, "classes")
 
 def _tally(features: Features, block: Block) -> _Tallies:
     """Summarise a block."""
-    n_classes = len(features.design.class_totals)
+    n_classes = features.design.n_classes
     tables = []
     for factor, codes in zip(features.factors, features.codes(block), strict=True):
         size = len(factor.levels or ())

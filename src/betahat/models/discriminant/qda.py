@@ -116,7 +116,7 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaMod
     """Fit a quadratic discriminant analysis to rows already prepared."""
     rows = coded_for(rows, "qda", shrinkage)
     design = rows.design
-    totals, size = design.class_totals, design.width - 1
+    totals, size = rows.census.class_totals, design.width - 1
     if len(totals) * size**2 > MAX_COVARIANCE_CELLS:
         widest = max(design.layout.terms, key=lambda item: len(item.columns))
         raise LimitError(
@@ -127,9 +127,9 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaMod
     smallest = design.classes[int(np.argmin(totals))]
     require_room(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
     stay_coded = all(isinstance(t, CodedTerm) and not t.numbers for t in design.layout.coded)
-    held = rows if stay_coded else rows.holding(size)
+    held = rows if stay_coded else rows.reserve(size)
     moments, working = summarize(held, full_moments, shrinkage)
-    fields = generative_fields("qda", design, moments.sizes, priors, shrinkage=float(shrinkage))
+    fields = generative_fields("qda", rows, moments.sizes, priors, shrinkage=float(shrinkage))
     found = factor(design, moments, shrinkage, working)
     return QdaModel(
         **fields,

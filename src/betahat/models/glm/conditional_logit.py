@@ -43,10 +43,10 @@ def for_short_levels(rows: Rows, family: Family) -> Rows:
     design = rows.design
     if not (design.absorbed and isinstance(family, Binomial)):
         return rows
-    factor, size = max(design.absorbed, key=len), design.census.nobs
-    if not design.class_totals and size < _CONDITIONAL_BELOW * len(factor):
+    factor, size = max(design.absorbed, key=len), rows.census.nobs
+    if not design.n_classes and size < _CONDITIONAL_BELOW * len(factor):
         size = max(size, without_terms(rows).reduce(_n_trials))
-    average, counts_successes = size / len(factor), design.class_totals or design.roles.trials
+    average, counts_successes = size / len(factor), design.n_classes or design.roles.trials
     is_logit = family.link is LOGIT and not family.estimates_dispersion and counts_successes
     if is_logit and len(design.absorbed) == 1 and average < _CONDITIONAL_BELOW:
         return replace(rows, design=replace(design, conditional=True))
@@ -66,12 +66,6 @@ def _n_trials(block: Block) -> float:
     return total(block.dense[0], times(trials, block.counts))
 
 
-def held_in_memory(rows: Rows) -> Rows:
-    """Bring rows into one batch, since the rows of a level may lie anywhere."""
-    batch = concatenate(rows.reduce_batches(lambda batch: [batch]))
-    return replace(rows, table=table_of(batch, rows.table.fields))
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ConditionalMaximum(AbsorbedMaximum):
     """The maximum of a conditional likelihood, with the likeliest effects for its coefficients."""
@@ -89,7 +83,7 @@ class ConditionalMaximum(AbsorbedMaximum):
         fields = {**rows.table.fields, **dict.fromkeys(added, Field("number"))}
         table = table_of(Batch({**whole.columns, **added}, whole.rows), fields)
         working = super().working(replace(rows, table=table))
-        return working.through(partial(_at_log_odds, self.parameters))
+        return working.map_blocks(partial(_at_log_odds, self.parameters))
 
 
 def _at_log_odds(coef: Floats, block: Block) -> Block:
@@ -113,7 +107,7 @@ def maximize_conditional(
             0 * ones if block.offset is None else block.offset,
             np.rint(trials * y),
             np.rint(trials * (1.0 - y)),
-            block.groups[0],
+            block.absorbed[0],
             np.asarray(times(ones, block.scaled_weights(likelihood.weight_scale))),
             np.asarray(limit.excluded(block).any(axis=0)) if limit else ones == 0,
         )

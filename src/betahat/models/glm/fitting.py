@@ -25,7 +25,6 @@ from betahat.families.response import (
 from betahat.models.glm.conditional_logit import (
     ConditionalMaximum,
     finished_conditional,
-    held_in_memory,
     maximize_conditional,
 )
 from betahat.results.generalized import BinomialModel, GlmModel
@@ -68,12 +67,12 @@ def fit_generalized(
         _require_plain_newton(options)
         rows = pruned(rows, partial(at_ends, likelihood))
     if rows.design.conditional:
-        rows = held_in_memory(rows)
+        rows = rows.cached(always=True)
     design, plain = rows.design, without_terms(rows)
     tally = tally_response(plain, likelihood, whole_counts)
     is_binary = family.counts_events and not tally.n_not_binary
     sampling = (event is not None or is_binary) and design.roles.weights is not None
-    scale = design.census.nobs / tally.weight if sampling else 1.0
+    scale = rows.census.nobs / tally.weight if sampling else 1.0
     likelihood = replace(
         likelihood,
         weight_scale=scale,
@@ -81,7 +80,7 @@ def fit_generalized(
         meets_boundary=tally.n_on_boundary > 0,
     )
     # The solver's tolerances take the loss to be a log likelihood, so its units are divided out.
-    unit = _rough_dispersion(family, tally, likelihood.typical_mean, design.census.nobs) * scale
+    unit = _rough_dispersion(family, tally, likelihood.typical_mean, rows.census.nobs) * scale
     unit = unit if family.estimates_dispersion else 1.0
     solving = replace(likelihood, weight_scale=scale / unit)
     found, family, theta_std_error = _maximize(rows, solving, tally, options)

@@ -22,7 +22,7 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
     The fit has found the minimum already, so it stays right if the descent never gets there.
     """
     design, least = model.design, model.deviance / 2
-    objective = Objective(rows.replayer(), model.likelihood)
+    objective = Objective(rows.cached_reduce(), model.likelihood)
     rate = step_size / (model.weight_scale * rows.reduce(_mass))
     coef, steps, n_rises = np.zeros(design.width), list[Step](), 0
     while len(steps) <= _MOST_STEPS and n_rises < _MOST_RISES:

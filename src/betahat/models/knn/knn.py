@@ -189,6 +189,7 @@ def _remember(rows: Rows, name: str, k: int, standardize: bool) -> dict[str, Any
     return {
         "name": name,
         "design": design,
+        "census": rows.census,
         "options": {**design.roles.named(), "k": int(k), "standardize": bool(standardize)},
         "notes": rows.notes,
         "k": int(k),

@@ -90,7 +90,7 @@ class NeighborModel(Model):
 
     def score_each(self, block: Block, ks: Sequence[int]) -> Floats:
         """Return what `score` would for each k, as (ks, values, rows), from one search."""
-        scores = np.empty((len(ks), len(self.design.class_totals) or 1, len(block)))
+        scores = np.empty((len(ks), self.design.n_classes or 1, len(block)))
         for place, found in self._search(block, ks):
             scores[place][:, found.queries] = self._vote(found).T
         return scores

@@ -10,7 +10,7 @@ from betahat import engine
 from betahat.base.arrays import Floats
 from betahat.base.errors import DataError, FormulaError, LimitError, counted
 from betahat.base.levels import label_text, positive_index
-from betahat.design import Design, Rows
+from betahat.design import Encoding, Rows
 from betahat.families.families import NegativeBinomial
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
@@ -121,7 +121,7 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
     search = Search(tracer, moments.held_mass[1:], slopes, settled if plan.mix == 1 else None)
     spreads = penalty_factors.spreads(moments.columns[0], moments.squares[0])
     if penalties is None and (starts := _path_starts(tracer, weightings[0], spreads, plan.mix)):
-        ratio = 0.01 if design.census.nobs < design.width - design.intercept else 1e-4
+        ratio = 0.01 if rows.census.nobs < design.width - design.intercept else 1e-4
         for largest in starts:
             if not search.tried or search.may_gain_below(largest * np.sqrt(ratio)):
                 search.run_path(
@@ -147,6 +147,7 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
     return {
         "name": plan.name,
         "design": design,
+        "census": rows.census,
         "options": design.roles.options() | plan.options(),
         "notes": rows.notes,
         "coef": _in_units(design, centred),
@@ -160,7 +161,7 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
     }
 
 
-def _in_units(design: Design, centred: Floats) -> Floats:
+def _in_units(design: Encoding, centred: Floats) -> Floats:
     """Return the user's coefficients. Several classes' intercepts add up to zero."""
     coef = design.uncentre(centred)
     if len(coef) > 1 and design.intercept:
@@ -186,7 +187,7 @@ def _folds(splitting: Splitting, rows: Rows) -> Folds:
 
 def _data(rows: Rows, loss: Loss, trainings: Trainings) -> InMemory | Streamed:
     """Stream rows that are many beside their columns, and bring others into memory."""
-    design, n_rows = rows.design, rows.design.census.n_rows
+    design, n_rows = rows.design, rows.census.n_rows
     size, n_values = loss.n_equations * design.width, n_rows * design.values_a_row
     fits = size <= _MOST_STREAMED and len(trainings.held) * design.width**2 <= _MOST_PRODUCTS
     # Borrowed Hessians serve other families only where each coefficient has many rows.
@@ -218,7 +219,7 @@ def _tracer(data: InMemory | Streamed, weightings: list[Weighting], start: Float
 
 
 def _require_variation(
-    data: InMemory | Streamed, design: Design, loss: FamilyLoss | SoftmaxLoss, folds: Folds | None
+    data: InMemory | Streamed, design: Encoding, loss: FamilyLoss | SoftmaxLoss, folds: Folds | None
 ) -> None:
     """Refuse a training set whose response leaves nothing to model, and columns that overflow."""
     moments, name = data.moments, design.response.expr.text
@@ -230,7 +231,7 @@ def _require_variation(
     if constant.any():
         training, equation = np.argwhere(constant)[0].tolist()
         fault = f"{name!r} is the same in every row"
-        if design.class_totals:
+        if design.n_classes:
             absent = int(moments.responses[training].argmin())
             if isinstance(loss, FamilyLoss) and loss.likelihood.event is not None:
                 has_events = moments.responses[training, equation] > 0.5

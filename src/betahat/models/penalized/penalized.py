@@ -158,7 +158,7 @@ def fit_rows(name: str, rows: Rows, mix: float = Plan.mix, **options: Any) -> Pe
 def _follow(plan: Plan, rows: Rows) -> Penalized:
     """Settle the family from the response, and fit it."""
     design = rows.design
-    n_classes = 2 if design.roles.trials else len(design.class_totals)
+    n_classes = 2 if design.roles.trials else design.n_classes
     if plan.family == "auto":
         plan = replace(plan, family={0: "gaussian", 2: "binomial"}.get(n_classes, "multinomial"))
     family = _family(plan.options())

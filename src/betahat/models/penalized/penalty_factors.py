@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, listing, suggestion
-from betahat.design import Design, Rows
+from betahat.design import Encoding, Rows
 from betahat.design.layout import Placed, Term
 from betahat.design.subsets import with_terms
 from betahat.solvers.elastic_net.data import Moments, Weighting
@@ -36,7 +36,7 @@ def recoded(rows: Rows, unpenalized: Sequence[str]) -> Rows:
     return replace(rows, design=replace(design, variables=variables, centre=centre))
 
 
-def named_terms(design: Design, names: Sequence[str]) -> list[Placed]:
+def named_terms(design: Encoding, names: Sequence[str]) -> list[Placed]:
     """Find terms by name, whatever the spacing and the order within an interaction."""
 
     def key(name: str) -> frozenset[str]:
@@ -55,7 +55,7 @@ def named_terms(design: Design, names: Sequence[str]) -> list[Placed]:
     return [known[key(name)] for name in names]
 
 
-def fixed_scales(design: Design, unpenalized: Sequence[str], standardize: bool) -> Floats:
+def fixed_scales(design: Encoding, unpenalized: Sequence[str], standardize: bool) -> Floats:
     """Return what multiplies each coefficient in the penalty; NaN for its column's spread."""
     scales = np.full(design.width, np.nan if standardize else 1.0)
     scales[: design.intercept] = 0.0
@@ -69,7 +69,7 @@ def fixed_scales(design: Design, unpenalized: Sequence[str], standardize: bool) 
     return scales
 
 
-def settle_ties(design: Design, scales: Floats, centred: Floats) -> None:
+def settle_ties(design: Encoding, scales: Floats, centred: Floats) -> None:
     """Choose among a lasso's equal optima, in place, so that rounding does not.
 
     Shifting all the levels of a factor, or all the classes of a column, changes no fitted value.

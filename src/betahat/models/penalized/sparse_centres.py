@@ -25,7 +25,7 @@ def with_sparse_centred(rows: Rows) -> tuple[Rows, Floats]:
         centres[filled] = Centres.of(sample[:, filled].toarray().T).values
     if not len(moved := np.flatnonzero(centres)):
         return rows, centres
-    return rows.through(partial(_centred, moved, centres[moved]), len(moved)), centres
+    return rows.map_blocks(partial(_centred, moved, centres[moved]), len(moved)), centres
 
 
 def _centred(moved: Ints, centres: Floats, block: Block) -> Block:

@@ -35,7 +35,7 @@ def has_bounds(model: LinearModel) -> bool:
 def least_changes(rows: Rows, hessian: Floats, steps: Floats, drops: Bools) -> Floats:
     """Return a floor for the change in deviance, given steps from a maximum; -inf where none is."""
     squares = np.einsum("ij,ij->i", steps @ hessian, steps)
-    held = rows.holding(len(steps))
+    held = rows.reserve(len(steps))
     reach = held.reduce(lambda block: _Largest(np.abs(block.dot(steps)).max(axis=1))).values
     signs = np.where(drops, 1.0, -1.0)
     room = 1 + signs * reach

@@ -39,7 +39,7 @@ def least_squares_by_fold(rows: Rows, folds: Partition) -> dict[int, Floats]:
     if not _can_solve_together(rows, folds):
         return {}
     design = rows.design
-    with_response = rows.through(Block.with_response)
+    with_response = rows.map_blocks(Block.with_response)
     solved = {}
     for fold, found in _factored(with_response, folds, lambda block: block.mass, response=True):
         solved[fold] = -found.explaining_last[:-1]
@@ -71,7 +71,7 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
     if whole.limit or not whole.basis.is_plain or has_own_theta or not whole.dispersion > 0:
         return None
     start, likelihood = whole.centred[0], whole.likelihood
-    is_counted = rows.design.class_totals or rows.design.roles.trials
+    is_counted = rows.design.n_classes or rows.design.roles.trials
     needs_counts = not (whole.family.estimates_dispersion or is_counted)
     if needs_counts and rows.reduce(partial(_n_fractions, likelihood)):
         return None  # refitting says whether the family takes them
@@ -85,7 +85,7 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
         k: start.copy() for k, c in hessians.items() if (c.compact_inverse.diagonal() < most).all()
     }
     drifts = dict.fromkeys(moving, np.inf)
-    reduce = rows.holding(_NUMBERS_PER_FOLD * folds.size).replayer()
+    reduce = rows.reserve(_NUMBERS_PER_FOLD * folds.size).cached_reduce()
     solved = {}
     for _ in range(_MOST_STEPS):
         if not moving:

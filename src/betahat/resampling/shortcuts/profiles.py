@@ -40,7 +40,7 @@ def profile_ends(
     # BLAS's threads cost more than they gain over so many small steps.
     with engine.single_threaded_blas():
         held = model.likelihood.numbers_held(model.basis.rank)
-        reduce = model.basis.view(rows).holding(held).replayer()
+        reduce = model.basis.view(rows).reserve(held).cached_reduce()
         free = model.wald.inverse_information.diagonal() > 0
         near, whole = _surfaces(model, reduce, free)
         best = near.loss(near.origin, False).loss

@@ -5,7 +5,7 @@ Each starts a Newton step away from a known maximum, and borrows the Hessian the
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -66,9 +66,8 @@ class Submodels:
         if model is None or not (rows.design.intercept and can_start_from(model)):
             return None
         # A model may number the classes in an order of its own, as `ordinal` does.
-        response, totals = model.design.response, model.design.class_totals
-        rows = replace(rows, design=replace(rows.design, response=response, class_totals=totals))
-        found = cls(rows.holding(model.likelihood.numbers_held(rows.design.width)), model)
+        rows = rows.with_class_order(model.design.classes)
+        found = cls(rows.reserve(model.likelihood.numbers_held(rows.design.width)), model)
         return found if found._size <= _MOST_PARAMETERS else None
 
     @cached_property
@@ -78,7 +77,7 @@ class Submodels:
 
     @cached_property
     def _reduce(self) -> Reduce:
-        return self.rows.replayer()
+        return self.rows.cached_reduce()
 
     def places(self, terms: Sequence[int]) -> Ints:
         """List the parameters of the model with some terms, given in order."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from betahat.base.arrays import Floats, Ints
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.layout import Placed, Term
 from betahat.design.subsets import with_terms
 from betahat.formula import Terms, full_coding
@@ -32,7 +32,7 @@ def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScor
     columns = compressed[:, :-1] / np.where(lengths > 0, lengths, 1.0)[:-1]
     response, tolerance = compressed[:, -1], 0.0 if independent else _ALIASED
     least = max((_EXACT * lengths[-1]) ** 2, np.finfo(float).tiny)
-    placed, nobs = rows.design.layout.terms, design.census.nobs
+    placed, nobs = rows.design.layout.terms, rows.census.nobs
 
     def columns_of(subset: Subset) -> set[int]:
         if recoded:
@@ -64,7 +64,7 @@ def _compress(rows: Rows) -> tuple[Floats, bool]:
             weighted = residuals if block.mass is None else residuals * block.mass
             return block.with_response().tdot(weighted)
 
-        products[basis.replaced] = rows.holding(len(basis.replaced)).reduce(exactly)
+        products[basis.replaced] = rows.reserve(len(basis.replaced)).reduce(exactly)
     compressed = np.zeros((basis.rank + 1, basis.width + 1))
     compressed[:-1] = (found.combinations[:-1, :-1] / np.sqrt(found.squares[:-1])).T @ products
     compressed[-1, -1] = np.sqrt(found.squares[-1])
@@ -114,12 +114,12 @@ def _neighbourhood(
     return near
 
 
-def keeps_its_columns(design: Design) -> bool:
+def keeps_its_columns(design: Encoding) -> bool:
     """Whether a model of some of the terms is always a choice of the design's own columns."""
     return design.intercept and all(_widest(design, term) == term for term in design.terms)
 
 
-def coded(design: Design, subset: Subset) -> list[Term]:
+def coded(design: Encoding, subset: Subset) -> list[Term]:
     """Code some terms' factors as a formula of only those terms would."""
     chosen = [design.terms[index].variables for index in sorted(subset)]
     factors = {variable.expr for variable in design.variables if variable.levels}
@@ -128,7 +128,7 @@ def coded(design: Design, subset: Subset) -> list[Term]:
     return list(map(Term, chosen, coding))
 
 
-def _widest(design: Design, term: Term) -> Term:
+def _widest(design: Encoding, term: Term) -> Term:
     """Keep the baseline's column for each factor that needs it in some subset of the terms."""
 
     def may_be_full(index: int) -> bool:
@@ -140,7 +140,7 @@ def _widest(design: Design, term: Term) -> Term:
     return Term(term.variables, tuple(full))
 
 
-def _narrowed(design: Design, wide: Placed, term: Term) -> Iterable[int]:
+def _narrowed(design: Encoding, wide: Placed, term: Term) -> Iterable[int]:
     """List the columns of `wide` that remain when it is coded as `term`."""
     parts = zip(wide.term.variables, wide.n_levels, wide.term.full, strict=True)
     shape = [n - (not full) if n else design.variables[i].width or 1 for i, n, full in parts]

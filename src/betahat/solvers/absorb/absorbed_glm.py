@@ -86,7 +86,7 @@ class AbsorbedMaximum(Maximum):
     def working(self, rows: Rows) -> Rows:
         limit = self.separation.limit if self.separation else None
         view = partial(_within, self.basis, self.by_level, limit, self.constant)
-        return rows.through(view, 2 * self.basis.rank)
+        return rows.map_blocks(view, 2 * self.basis.rank)
 
     def fixed_effects(self) -> FixedEffects:
         """Return the effects that go with the centred columns."""
@@ -120,7 +120,7 @@ def maximize_absorbed(
     The first step is from means that are the responses, moved by `shrinkage` to the typical one.
     """
     eta = float(constant[0])
-    first = absorb(rows.through(partial(_first_response, likelihood, eta, shrinkage)))
+    first = absorb(rows.map_blocks(partial(_first_response, likelihood, eta, shrinkage)))
     span, projection = first.solution.span, first.projection
     basis = span.basis
     to_working = basis.to_design(np.eye(basis.rank)).T
@@ -248,7 +248,7 @@ class _Problem:
     def evaluate(self, vector: Floats, _: bool) -> Point:
         """Make a pass. The Hessian holds the products of the columns and the working residual."""
         point, likelihood, observed = self.at(vector), self.likelihood, self.observed
-        coef, sizes, n_rows = point.parameters, self.sizes, self.rows.design.census.n_rows
+        coef, sizes, n_rows = point.parameters, self.sizes, self.rows.census.n_rows
 
         def summarize(block: Block) -> tuple[float, Floats | None, Tabulation | None]:
             loss, score, weights = likelihood.row_terms(block, coef, observed)
@@ -259,7 +259,7 @@ class _Problem:
             columns[-1] = score / weights
             with np.errstate(over="ignore"):  # only the residual's square can, and `solve` caps it
                 products = symmetric_product(columns[1:], weights)
-            return float(loss), products, tabulate(block.groups, sizes, columns, weights, n_rows)
+            return float(loss), products, tabulate(block.absorbed, sizes, columns, weights, n_rows)
 
         loss, products, tabulation = point.working(self.rows).reduce(summarize)
         if not np.isfinite(loss):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING
 
@@ -12,18 +12,15 @@ from betahat import engine
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import DataError, counted, warn
 from betahat.base.levels import label_text
-from betahat.design import Block, Design, Rows
-from betahat.design.census import Pruned
+from betahat.design import Block, Encoding, Rows
 from betahat.design.group_sums import GroupSums
-from betahat.design.groups import Grouping
+from betahat.design.groups import Grouping, in_levels
+from betahat.design.rows import RowCounts
 from betahat.families.loss import Limit
 from betahat.solvers.absorb.within import Absorbed
-from betahat.sources import Batch, Parts
 
 if TYPE_CHECKING:
     import polars as pl
-
-_MOST_COPIED_VALUES = 8_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +68,7 @@ class FixedEffects:
         total = np.zeros(len(block))
         null = np.zeros(len(block)) if null_vector is None else block.dot(null_vector)
         for values, own_null, kept, codes in zip(
-            self.values, self.null, self.kept, block.groups, strict=True
+            self.values, self.null, self.kept, block.absorbed, strict=True
         ):
             effects, shares = values.take(codes), own_null.take(codes)
             if (unknown := (codes < 0) | np.isnan(effects)).any():
@@ -82,7 +79,7 @@ class FixedEffects:
         total[np.abs(null) > 1] = np.nan
         return total
 
-    def table(self, design: Design, centred: Floats, limit: Limit | None) -> "pl.DataFrame":
+    def table(self, design: Encoding, centred: Floats, limit: Limit | None) -> "pl.DataFrame":
         """List the effects that go with the user's columns, given the centred coefficients."""
         import polars as pl
 
@@ -126,10 +123,9 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
     Those are the levels with one row, and the levels whose responses all lie at one end of the
     possible means, as `ends` marks them.
     """
-    design, left = rows.design, rows
-    n_singletons = 0
+    left, n_singletons = rows, 0
     while True:
-        tallies, n_rows, class_totals = _tally(left, ends)
+        tallies, counts = _tally(left, ends)
         kept = tuple(own[:, 0] > 0 for own in tallies)
         lone = [own[:, 0] == 1 for own in tallies]
         extreme = [(own[:, 1:] == own[:, :1]).any(axis=1) & (own[:, 0] > 1) for own in tallies]
@@ -137,15 +133,13 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
             break
         staying = [used & ~(a | b) for used, a, b in zip(kept, lone, extreme, strict=True)]
         n_singletons += _n_in_levels(left, lone) if ends else 0
-        left = _copied_if_small(in_levels(rows, staying))
+        left = rows.in_levels(staying)
     if left is rows:
         return rows
-    census, nobs = design.census, float(tallies[0][:, 0].sum())
-    n_gone = census.n_rows - n_rows
-    n_singletons = n_singletons if ends else n_gone
-    gone = Pruned(n_singletons, n_gone - n_singletons, census.nobs - nobs)
-    census = replace(census, n_rows=n_rows, nobs=nobs, pruned=gone)
-    design = replace(design, census=census, class_totals=class_totals)
+    left = left.recounted(counts)
+    n_gone = rows.census.n_rows - left.census.n_rows
+    census = left.census.after_pruning(rows.census, n_singletons if ends else n_gone)
+    gone = census.pruned
     causes = []
     if gone.n_singletons:
         causes.append(f"{counted(gone.n_singletons, 'singleton')}, alone in a level")
@@ -156,34 +150,7 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
         f"({'; '.join(causes)}). They say nothing of the other terms."
     )
     warn(note)
-    return replace(left, design=design, notes=(*rows.notes, note))
-
-
-def _copied_if_small(rows: Rows) -> Rows:
-    """Copy out the rows of a small table in memory, so that no later pass has to pick them."""
-    table = rows.table
-    n_columns = sum(field.width or 1 for field in table.fields.values())
-    if not rows.in_memory or rows.design.census.n_rows * n_columns > _MOST_COPIED_VALUES:
-        return rows
-    batches = list(engine.in_order(table, lambda batch: batch))
-    loaders = [partial(batches.__getitem__, place) for place in range(len(batches))]
-    store = Parts(loaders, sum(map(len, batches)), in_memory=True)
-    return replace(rows, table=replace(table, store=store, steps=()))
-
-
-def in_levels(rows: Rows, kept: Sequence[Bools]) -> Rows:
-    """Leave out the rows with a level that is known, but not `kept`."""
-    pairs = zip(rows.design.absorbed, kept, strict=True)
-    lacking = [(factor, own) for factor, own in pairs if not own.all()]
-    return rows.where(partial(_all_marked, lacking)) if lacking else rows
-
-
-def _all_marked(marks: Sequence[tuple[Grouping, Bools]], batch: Batch) -> Bools:
-    marked = np.ones(len(batch), bool)
-    for factor, own in marks:
-        codes = factor.codes(batch)
-        marked &= own.take(codes) | (codes < 0)
-    return marked
+    return replace(left, census=census, notes=(*rows.notes, note))
 
 
 def _n_in_levels(rows: Rows, marked: Sequence[Bools]) -> int:
@@ -192,22 +159,21 @@ def _n_in_levels(rows: Rows, marked: Sequence[Bools]) -> int:
     others = [(factor, ~own) for factor, own in pairs if own.any()]
     if len(others) < 2:
         return sum(int(np.count_nonzero(own)) for own in marked)
-    return rows.reduce_batches(lambda batch: int(np.count_nonzero(~_all_marked(others, batch))))
+    return rows.reduce_batches(lambda batch: int(np.count_nonzero(~in_levels(others, batch))))
 
 
 def _tally(
     rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None
-) -> tuple[list[Floats], int, tuple[float, ...]]:
+) -> tuple[list[Floats], RowCounts]:
     """Count each level's rows, in all and at each end; then all rows, and those of each class."""
     design = rows.design
-    sizes, n_classes = [len(factor) for factor in design.absorbed], len(design.class_totals)
+    sizes = [len(factor) for factor in design.absorbed]
 
-    def summarize(block: Block) -> tuple[tuple[GroupSums, ...], int, Floats]:
+    def summarize(block: Block) -> tuple[tuple[GroupSums, ...], RowCounts]:
         marks = np.vstack([block.dense[:1], *ends(block)]) if ends else block.dense[:1]
-        factors = zip(block.groups, sizes, strict=True)
+        factors = zip(block.absorbed, sizes, strict=True)
         sums = tuple(GroupSums.of(codes, size, marks, block.counts) for codes, size in factors)
-        classes = np.bincount(block.y, block.counts, n_classes) if n_classes else np.zeros(0)
-        return sums, len(block), np.asarray(classes, np.float64)
+        return sums, RowCounts.of(design, block.batch)
 
     bare = replace(design, variables=(), terms=(), centre=np.empty(0))
     found = engine.reduce(rows.table, lambda batch: summarize(bare.encode(batch)))
@@ -217,5 +183,5 @@ def _tally(
             "level or in one whose outcome never varies. Absorb fewer or coarser factors. (What "
             "follows a | is never taken as an instrument.)"
         )
-    sums, n_rows, classes = found
-    return [own.total() for own in sums], n_rows, tuple(classes.tolist())
+    sums, counts = found
+    return [own.total() for own in sums], counts

@@ -134,7 +134,7 @@ def _regress(
         dense[-1] = limit.scores(block)[0]
         return _only(keep(block), dense, block)
 
-    shown = rows.through(with_scores, 2 * columns.basis.rank)
+    shown = rows.map_blocks(with_scores, 2 * columns.basis.rank)
     projection = project(shown, [len(own) for own in columns.regression])
     effects = projection.effects
 
@@ -142,7 +142,7 @@ def _regress(
         assert block.weights is not None
         values = block.dense[1:]
         squares = np.einsum("ij,ij->i", values, values)
-        left = symmetric_product(less_effects(values, effects, block.groups), block.weights)
+        left = symmetric_product(less_effects(values, effects, block.absorbed), block.weights)
         return left, squares, len(block), len(block) - int(block.weights.sum())
 
     left, squares, n_rows, n_left_out = shown.reduce(products)
@@ -202,13 +202,13 @@ def _separated_cells(
     def nearest(block: Block) -> Cells:
         scores = limit.scores(block)[0]
         chosen = np.flatnonzero(np.abs(scores) > limit.tolerance)
-        groups = [codes[chosen] for codes in block.groups]
+        groups = [codes[chosen] for codes in block.absorbed]
         values = less_effects(slopes.T @ columns.of(block)[1:-1, chosen], effects, groups)
         levels = [np.where(e[codes], codes, -1) for e, codes in zip(is_empty, groups, strict=True)]
         cells = np.vstack([values.round(7), *levels, np.sign(scores[chosen])]).T
         return Cells.of(cells, np.abs(scores[chosen]), cells @ key, _MOST_CELLS)
 
-    cells = rows.holding(3 * (width + len(null))).reduce(nearest).rows
+    cells = rows.reserve(3 * (width + len(null))).reduce(nearest).rows
     signs = cells[:, -1]
     parts = [sparse.csr_array(cells[:, :width] * signs[:, None])]
     for codes in cells[:, width:-1].T:
@@ -225,9 +225,9 @@ def _cancelling_effects(rows: Rows, limit: Limit, sizes: list[int]) -> ByLevel:
     probes = tuple(rng.standard_normal((size, _N_PROBES)) for size in sizes)
 
     def made(block: Block) -> Block:
-        sums = less_effects(np.zeros((_N_PROBES, len(block))), probes, block.groups)
+        sums = less_effects(np.zeros((_N_PROBES, len(block))), probes, block.absorbed)
         keep = np.asarray(~limit.excluded(block).any(axis=0))
         return _only(keep, np.vstack([block.dense[:1], -sums]), block)
 
-    recovered = project(rows.through(made, 2 * _N_PROBES), sizes).effects
+    recovered = project(rows.map_blocks(made, 2 * _N_PROBES), sizes).effects
     return tuple(given - own for given, own in zip(probes, recovered, strict=True))

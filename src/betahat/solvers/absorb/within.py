@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import LimitError
-from betahat.design import Block, Design, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.features import written_out
 from betahat.linalg.products import symmetric_product
 from betahat.solvers.absorb.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
@@ -82,10 +82,10 @@ def absorb(rows: Rows) -> Absorbed:
             f"{sum(sizes):,} fixed effects times {design.width:,} columns is past the limit of "
             f"{_MOST_VALUES:,}. Move any large factor after the | too."
         )
-    shown = rows.through(_with_dense_columns, design.width)
+    shown = rows.map_blocks(_with_dense_columns, design.width)
     projection = project(shown, sizes)
-    within = shown.through(partial(_within, projection.effects))
-    span = None if is_small(design) else _span_by_subtraction(design, projection)
+    within = shown.map_blocks(partial(_within, projection.effects))
+    span = None if is_small(rows) else _span_by_subtraction(design, projection)
     # Rounding goes with the columns as they were, and taking out the effects leaves it behind.
     lengths = np.sqrt(projection.squares)
     noise = ABSORBED * lengths + single_noise(design, lengths, float(projection.masses[0].sum()))
@@ -93,7 +93,7 @@ def absorb(rows: Rows) -> Absorbed:
     return Absorbed(solution, projection, within)
 
 
-def _span_by_subtraction(design: Design, projection: Projection) -> Span | None:
+def _span_by_subtraction(design: Encoding, projection: Projection) -> Span | None:
     """Factor the cross-products that the projection left, unless those have lost digits."""
     gram, mass = projection.left, float(projection.masses[0].sum())
     if not (gram.diagonal() * _ACCEPTED > projection.squares).all():
@@ -107,12 +107,12 @@ def _span_by_subtraction(design: Design, projection: Projection) -> Span | None:
 
 def project(rows: Rows, sizes: Sequence[int]) -> Projection:
     """Regress the stored columns that follow the ones on the indicators of each block's groups."""
-    n_rows = rows.design.census.n_rows
+    n_rows = rows.census.n_rows
 
     def summarize(block: Block) -> tuple[Tabulation, Floats]:
         with np.errstate(over="ignore", invalid="ignore"):  # refused once the pass is done
             products = symmetric_product(block.dense[1:], block.mass)
-        return tabulate(block.groups, sizes, block.dense, block.mass, n_rows), products
+        return tabulate(block.absorbed, sizes, block.dense, block.mass, n_rows), products
 
     found, products = rows.reduce(summarize)
     require_no_overflow(squares := products.diagonal())
@@ -158,7 +158,7 @@ def less_effects(columns: Floats, effects: ByLevel, groups: Sequence[Ints]) -> F
 def within_columns(basis: Basis, regression: ByLevel, block: Block) -> Floats:
     """Return ones, then the working columns and zeros, each less its column of `regression`."""
     dense = np.vstack([block.dense[:1], written_out(basis.apply(block)), np.zeros(len(block))])
-    less_effects(dense[1:], regression, block.groups)
+    less_effects(dense[1:], regression, block.absorbed)
     return dense
 
 
@@ -176,5 +176,5 @@ def _with_dense_columns(block: Block) -> Block:
 
 
 def _within(effects: ByLevel, block: Block) -> Block:
-    less_effects(block.dense[1:], effects, block.groups)
+    less_effects(block.dense[1:], effects, block.absorbed)
     return replace(block, y=block.dense[-1], offset=None)

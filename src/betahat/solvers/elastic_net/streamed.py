@@ -26,7 +26,7 @@ class Streamed:
     def __init__(self, rows: Rows, loss: Loss, trainings: Trainings) -> None:
         self.rows, self.loss, self.trainings = rows, loss, trainings
         width = rows.design.width
-        self.places, self.n_rows = np.arange(width), rows.design.census.n_rows
+        self.places, self.n_rows = np.arange(width), rows.census.n_rows
         found = rows.reduce(partial(_fold_products, loss, trainings))
         every = [found[fold] for fold in range(trainings.includes.shape[1])]
         # Each fold's cross-products of X, ones if it has none, and for least squares the response.
@@ -82,7 +82,7 @@ class Streamed:
         """Return the mean error of each row of `coef`, on the fold that its set leaves out."""
         groups, errors = by_training(np.array(trainings)), np.empty(len(coef))
         work = [(self.trainings.held[k], self._shaped(coef[own])) for k, own in groups]
-        rows = self.rows.holding(len(coef) * self.loss.n_equations // len(groups))
+        rows = self.rows.reserve(len(coef) * self.loss.n_equations // len(groups))
         found = rows.reduce(partial(_errors, self.loss, self.trainings, work))
         for (training, own), sums in zip(groups, found, strict=True):
             errors[own] = sums / self.moments.held_mass[training]
