@@ -10,7 +10,7 @@ from betahat.base.errors import DataError
 from betahat.base.levels import Label, Labelled, code_of, label_text, loose_text
 from betahat.design.encoding import Encoding
 from betahat.formula import Name, columns_of, unwrapped
-from betahat.formula.functions.values import as_labels, recode, spelled
+from betahat.formula.functions.values import as_labels, relabelled, spelled
 from betahat.sources.batch import Batch, Field, Labels
 from betahat.sources.table import Table
 
@@ -78,7 +78,7 @@ class _Relabelling:
     renumbered: bool
 
     def __call__(self, batch: Batch) -> Batch:
-        column = recode(as_labels(batch.columns[self.name]), self._level, {})
+        column = relabelled(batch.columns[self.name], self._level)
         return Batch({**batch.columns, self.name: column}, batch.rows)
 
     def _level(self, label: Label) -> Label:

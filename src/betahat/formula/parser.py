@@ -20,7 +20,7 @@ from betahat.formula.nodes import (
     columns_of,
     with_constants,
 )
-from betahat.formula.syntax import COMPARISONS, INFIX, Node, Reader, error_at
+from betahat.formula.syntax import COMPARISONS, INFIX, Node, Reader
 from betahat.formula.terms import DOT, Combination, Part, Terms, expand, leaves
 
 _WORDS = {
@@ -116,7 +116,7 @@ def parse(text: str) -> Formula:
 def _parse(text: str) -> Formula:
     reader = Reader(text)
     if reader.ahead.kind in ("~", "end"):
-        raise error_at(text, reader.ahead.at, f"The response is missing. {_SHAPE}")
+        raise reader.ahead.error(f"The response is missing. {_SHAPE}")
     left = reader.expression()
     reader.expect("~", f"The ~ is missing. {_SHAPE}")
     right_syntax = reader.expression(INFIX["|"])
@@ -124,15 +124,15 @@ def _parse(text: str) -> Formula:
     if reader.ahead.kind == "|":
         reader.expect("|", "")
         for factor in _joined(reader.expression(INFIX["|"]), "+"):
-            names = dict.fromkeys(_absorbed_column(part, text) for part in _joined(factor, ":"))
+            names = dict.fromkeys(_absorbed_column(part) for part in _joined(factor, ":"))
             absorbed.setdefault(frozenset(names), tuple(names))
         if reader.ahead.kind in ("|", "~"):
             problem = f"A second {reader.ahead.kind} cannot go here. {_NO_INSTRUMENTS}"
-            raise error_at(text, reader.ahead.at, problem)
+            raise reader.ahead.error(problem)
     reader.expect("end", "")
-    response, right = _whole(left, text), _part(right_syntax, text)
+    response, right = _whole(left), _part(right_syntax)
     if not columns_of(response):
-        raise error_at(text, left.token.at, f"The response must name a column. {_SHAPE}")
+        raise left.token.error(f"The response must name a column. {_SHAPE}")
     variables = [response, *(with_constants(leaf, CONSTANTS) for leaf in leaves(right))]
     columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
     columns |= dict.fromkeys(name for factor in absorbed.values() for name in factor)
@@ -157,11 +157,9 @@ def _bare_column(node: Node) -> str | None:
     return node.token.text if is_column else None
 
 
-def _absorbed_column(node: Node, text: str) -> str:
+def _absorbed_column(node: Node) -> str:
     if (name := _bare_column(node)) is None:
-        raise error_at(
-            text,
-            node.token.at,
+        raise node.token.error(
             "Fixed effects are columns, joined by + or combined by :, as in | firm + state:year. "
             "Compute anything else as a column first. The | does not introduce instruments.",
         )
@@ -173,32 +171,32 @@ def parse_expression(text: str) -> Expr:
     reader = Reader(text)
     node = reader.expression()
     reader.expect("end", "")
-    return _whole(node, text)
+    return _whole(node)
 
 
-def _whole(node: Node, text: str) -> Expr:
+def _whole(node: Node) -> Expr:
     """Read an expression that is inside no other, as a response is."""
     is_pair = node.kind == "call" and node.token.text == "cbind"
-    return _call(node, text) if is_pair else _expression(node, text)
+    return _call(node) if is_pair else _expression(node)
 
 
-def _part(node: Node, text: str) -> Part:
+def _part(node: Node) -> Part:
     """Read syntax on the right side, where operators combine terms."""
-    word, at = node.token.text, node.token.at
+    word = node.token.text
     if node.kind == "number":
         if float(word) not in (0, 1):
             problem = "The only numbers that are terms are 0 and 1. Arithmetic goes inside I(), "
-            raise error_at(text, at, problem + "and a column named by a number in backticks.")
+            raise node.token.error(problem + "and a column named by a number in backticks.")
         return float(word) == 1
     is_operation = node.kind in ("prefix", "chain")
     if is_operation and not _is_variable(node):
-        return _combination(node, text)
+        return _combination(node)
     if node.kind == "name" and word == ".":
         return DOT
     is_offset = node.kind == "call" and word == "offset"
-    variable = _call(node, text) if is_offset else _expression(node, text)
+    variable = _call(node) if is_offset else _expression(node)
     if not is_offset and not columns_of(variable):
-        raise error_at(text, at, "A term must name a column. Names go in backticks, not quotes.")
+        raise node.token.error("A term must name a column. Names go in backticks, not quotes.")
     return Call("I", (variable,)) if is_operation else variable
 
 
@@ -228,37 +226,35 @@ def _is_list(node: Node) -> bool:
     return node.kind == "chain" and node.token.text == ":" and ends == [True, True]
 
 
-def _combination(node: Node, text: str) -> Combination:
-    operator, at = node.token.text, node.token.at
+def _combination(node: Node) -> Combination:
+    operator = node.token.text
     if operator == "|":
-        raise error_at(
-            text,
-            at,
+        raise node.token.error(
             "Random effects such as (1 | g) are not fitted. Write y ~ x | g for a fixed effect of "
             "each group, or pass cluster= for clustered errors. A logical 'or' goes inside I().",
         )
     if operator in (*COMPARISONS, "&", "!"):
-        raise error_at(text, at, "A condition goes in brackets or inside I(), as in I(x > 0).")
+        raise node.token.error("A condition goes in brackets or inside I(), as in I(x > 0).")
     if node.kind == "prefix":
-        return Combination(None, ((operator, _part(node.children[0], text)),))
+        return Combination(None, ((operator, _part(node.children[0])),))
     if operator == "^":
         base, power = node.children
         order = float(power.token.text) if power.kind == "number" else 0.0
         if order < 1 or not order.is_integer():
             problem = "Outside I(), ^ takes a whole number: the highest order of interaction. "
-            raise error_at(text, at, problem + "For a power, write I(x^0.5).")
-        return Combination(_part(base, text), (), int(order))
-    first, *rest = [_part(child, text) for child in node.children]
+            raise node.token.error(problem + "For a power, write I(x^0.5).")
+        return Combination(_part(base), (), int(order))
+    first, *rest = [_part(child) for child in node.children]
     return Combination(first, tuple(zip((op.text for op in node.operators), rest, strict=True)))
 
 
-def _expression(node: Node, text: str) -> Expr:
+def _expression(node: Node) -> Expr:
     """Read syntax as arithmetic."""
-    word, at = node.token.text, node.token.at
+    word = node.token.text
     match node.kind:
         case "number":
             if math.isinf(float(word)):
-                raise error_at(text, at, "This number is too large.")
+                raise node.token.error("This number is too large.")
             is_rounded = (
                 word.isdecimal()
                 and float(word) <= 2**64
@@ -270,80 +266,76 @@ def _expression(node: Node, text: str) -> Expr:
         case "name" if word in TRUTHS:
             return Call(TRUTHS[word], ())
         case "name" if word == ".":
-            raise error_at(text, at, "'.' stands for columns only as a term on the right side.")
+            raise node.token.error("'.' stands for columns only as a term on the right side.")
         case "name" | "quoted":
             return Name(word)
         case "prefix":
-            operand = _expression(node.children[0], text)
+            operand = _expression(node.children[0])
             return operand if word == "+" else Call(word, (operand,))
         case "call" if word == "offset":
-            raise error_at(text, at, "offset() is a term of its own, on the right side.")
+            raise node.token.error("offset() is a term of its own, on the right side.")
         case "call" if word == "cbind":
-            raise error_at(
-                text, at, "cbind(successes, failures) serves only as the whole response."
-            )
+            raise node.token.error("cbind(successes, failures) serves only as the whole response.")
         case "call":
-            return _call(node, text)
+            return _call(node)
     if word == ":":
         problem = "The : combines terms, so it cannot go in a function or in the response. "
-        raise error_at(text, at, problem + "Multiply with *, or use interaction().")
+        raise node.token.error(problem + "Multiply with *, or use interaction().")
     if word in ("%in%", "%%", "%/%"):
-        return _nested(node, text)
+        return _nested(node)
     if word in COMPARISONS and len(node.operators) > 1:
-        raise error_at(text, node.operators[1].at, "Join comparisons with &, as in a < x & x < b.")
-    operands = [_expression(child, text) for child in node.children]
+        raise node.operators[1].error("Join comparisons with &, as in a < x & x < b.")
+    operands = [_expression(child) for child in node.children]
     for place, operator in enumerate(node.operators, start=1):
         if operator.text in ("-", "/"):
             operands[place] = Call(operator.text, (operands[place],))
     return Call({"-": "+", "/": "*"}.get(word, word), tuple(operands))
 
 
-def _nested(node: Node, text: str) -> Expr:
+def _nested(node: Node) -> Expr:
     """Read a chain whose operators each apply to the result so far."""
-    left = _expression(node.children[0], text)
+    left = _expression(node.children[0])
     for operator, child in zip(node.operators, node.children[1:], strict=True):
         is_list = takes_constant(operator.text, 1)
         if is_list and operator is not node.operators[-1]:
-            raise error_at(text, operator.at, "Put this %in% and its two sides in brackets.")
-        left = Call(operator.text, (left, (_constant if is_list else _expression)(child, text)))
+            raise operator.error("Put this %in% and its two sides in brackets.")
+        left = Call(operator.text, (left, (_constant if is_list else _expression)(child)))
         if problem := call_problem(left):
-            raise error_at(text, operator.at, problem)
+            raise operator.error(problem)
     return left
 
 
-def _call(node: Node, text: str) -> Call:
-    function, at = node.token.text, node.token.at
+def _call(node: Node) -> Call:
+    function = node.token.text
     if problem := name_problem(function):
-        raise error_at(text, at, problem)
+        raise node.token.error(problem)
     args: list[Expr] = []
     options = []
     for child in node.children:
         if child.kind == "option":
             name = child.token.text
             read = _constant if takes_constant(function, name) else _expression
-            options.append((name, read(child.children[0], text)))
+            options.append((name, read(child.children[0])))
         else:
             read = _constant if takes_constant(function, len(args)) else _expression
-            args.append(read(child, text))
+            args.append(read(child))
     call = Call(function, tuple(args), tuple(options))
     if problem := call_problem(call):
-        raise error_at(text, at, problem)
+        raise node.token.error(problem)
     return call
 
 
-def _constant(node: Node, text: str) -> Expr:
+def _constant(node: Node) -> Expr:
     """Read an argument that is the same in every row, where c(), seq(), 1:3 and Inf may appear."""
     word, children = node.token.text, node.children
     if node.kind == "name" and word in _WORDS:
         return Call(_WORDS[word], ())
     if node.kind in ("name", "call") and _OTHER_CONTRASTS.fullmatch(word):
-        raise error_at(text, node.token.at, _ONLY_CONTRASTS)
+        raise node.token.error(_ONLY_CONTRASTS)
     if node.kind == "prefix" and word == "-":
-        return Call("-", (_constant(children[0], text),))
+        return Call("-", (_constant(children[0]),))
     if _is_list(node):
-        args = tuple(_constant(child, text) for child in children if child.kind != "option")
+        args = tuple(_constant(child) for child in children if child.kind != "option")
         named = (child for child in children if child.kind == "option")
-        return Call(
-            word, args, tuple((n.token.text, _constant(n.children[0], text)) for n in named)
-        )
-    return _expression(node, text)
+        return Call(word, args, tuple((n.token.text, _constant(n.children[0])) for n in named))
+    return _expression(node)

@@ -44,6 +44,16 @@ class Token(NamedTuple):
     kind: str
     text: str
     at: int
+    formula: str
+
+    def error(self, problem: str) -> FormulaError:
+        """Make an error that shows the formula around this token, with a caret under it."""
+        text, at = self.formula, self.at
+        start = max(0, at - 50)
+        before = ("..." if start else "") + text[start:at]
+        after = text[at : at + 30] + ("..." if len(text) > at + 30 else "")
+        shown = "".join(letter if letter.isprintable() else " " for letter in before + after)
+        return FormulaError(f"{problem}\n    {shown}\n    {' ' * len(before)}^")
 
 
 class Node(NamedTuple):
@@ -55,15 +65,6 @@ class Node(NamedTuple):
     operators: tuple[Token, ...] = ()  # between the children of a chain
     height: int = 0
     bracketed: bool = False
-
-
-def error_at(text: str, at: int, problem: str) -> FormulaError:
-    """Make an error that shows the text around `at`, with a caret under that place."""
-    start = max(0, at - 50)
-    before = ("..." if start else "") + text[start:at]
-    after = text[at : at + 30] + ("..." if len(text) > at + 30 else "")
-    shown = "".join(letter if letter.isprintable() else " " for letter in before + after)
-    return FormulaError(f"{problem}\n    {shown}\n    {' ' * len(before)}^")
 
 
 def is_plain_name(name: str) -> bool:
@@ -90,13 +91,14 @@ def _tokens(text: str) -> Iterator[Token]:
                 raise _too_deep()
         elif kind in ("quoted", "text"):
             word = re.sub(r"""\\([\\`'"])""", r"\1", word[1:-1])
-        elif kind == "stray" and word in "`'\"":
-            raise error_at(text, at, f"This {word} is never closed.")
-        elif kind == "stray" or (kind == "name" and word != "." and not is_plain_name(word)):
-            raise error_at(text, at, f"{word[:40]!r} has no meaning in a formula. {BACKTICKS}")
+        token = Token(kind, word, at, text)
+        if kind == "stray" and word in "`'\"":
+            raise token.error(f"This {word} is never closed.")
+        if kind == "stray" or (kind == "name" and word != "." and not is_plain_name(word)):
+            raise token.error(f"{word[:40]!r} has no meaning in a formula. {BACKTICKS}")
         if kind != "space":
-            yield Token(kind, word, at)
-    yield Token("end", "", len(text))
+            yield token
+    yield Token("end", "", len(text), text)
 
 
 def _branch(kind: str, token: Token, children: list[Node], *operators: Token) -> Node:
@@ -117,7 +119,6 @@ class Reader:
                 f"The formula has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}. "
                 "Write '.' for all the other columns."
             )
-        self._text = text
         self._unread = list(_tokens(text))[::-1]
 
     @property
@@ -139,7 +140,7 @@ class Reader:
             problem = "This bracket was never opened."
         elif token.kind != "end":
             problem = f"{token.text!r} cannot go here."
-        raise error_at(self._text, token.at, problem)
+        raise token.error(problem)
 
     def expression(self, above: int = 0, depth: int = 0) -> Node:
         """Read as far as operators bind more tightly than `above`."""
@@ -168,7 +169,7 @@ class Reader:
         if token.kind in ("name", "number", "quoted", "text"):
             return Node(token.kind, token)
         found = "the text ends" if token.kind == "end" else f"there is {token.text!r}"
-        raise error_at(self._text, token.at, f"A column or a number belongs here, but {found}.")
+        raise token.error(f"A column or a number belongs here, but {found}.")
 
     def _arguments(self, depth: int) -> list[Node]:
         self._unread.pop()

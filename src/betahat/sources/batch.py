@@ -1,6 +1,6 @@
 """A batch of rows, in the one form that every source produces."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
@@ -72,101 +72,18 @@ class Labels:
     def __getitem__(self, selection: Selection) -> "Labels":
         return Labels(self.codes[selection], self.labels, self.typed)
 
+    def renamed(self, names: Iterable[Label | None]) -> "Labels":
+        """Give each label a new name, merging those that become equal. None is missing."""
+        names = list(names)
+        if len(distinct := set(names)) == len(names) and None not in distinct:
+            return Labels(self.codes, cast(list[Label], names))
+        known: dict[Label, int] = {}
+        return Labels(self.codes_in(known, names), list(known))
 
-# Numbers keep their own dtype and may be views of the caller's memory, so they are never written
-# to. NaN is missing; long integers with gaps are held in longdouble, which keeps their digits.
-# Dates are float64 days since 1970. A 2-D array has a row for each row, and `SparseRows` passes
-# for one.
-Column: TypeAlias = Array | Labels
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """Some rows of the columns in use, with each row's number in the source, from 0."""
-
-    columns: Mapping[str, Column]
-    rows: range | Ints
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, selection: Selection) -> "Batch":
-        if isinstance(selection, slice):
-            sliced = {name: column[selection] for name, column in self.columns.items()}
-            return Batch(sliced, self.rows[selection])
-        places: Array = np.flatnonzero(selection) if selection.dtype == bool else selection
-        taken = {name: _taken(column, places) for name, column in self.columns.items()}
-        return Batch(taken, self.row_numbers().take(places))
-
-    def row_numbers(self) -> Ints:
-        """Return `rows` as an array."""
-        rows = self.rows
-        return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
-
-    def row_name(self, index: int) -> str:
-        """Name the batch's row `index` for a message, counting from 1."""
-        return row_name(int(self.rows[index]))
-
-
-def _taken(column: Column, places: Ints) -> Column:
-    # `take` is a third quicker than indexing, but would first copy an array that is strided.
-    if type(column) is np.ndarray and column.flags.c_contiguous:
-        return column.take(places, axis=0)
-    return column[places]
-
-
-def row_name(row: int) -> str:
-    """Name a row number for a message, counting from 1."""
-    partition, within = divmod(row, PARTITION_STRIDE)
-    return f"row {within + 1}" + (f" of partition {partition - 1}" if partition else "")
-
-
-def is_missing(column: Column) -> Bools:
-    """Mark the rows in which a column is missing."""
-    if isinstance(column, Labels):
-        return column.codes < 0
-    if isinstance(column, SparseRows):
-        return column.rows_with(np.isnan(column.matrix.data))
-    missing: Bools = column != column
-    return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
-
-
-def has_long_integers(values: Array) -> bool:
-    """Whether some numbers are too large for float64 to tell from their neighbours."""
-    low, high = (pick.reduce(values, None, initial=0) for pick in (np.fmin, np.fmax))
-    return max(-float(low), float(high)) >= EXACT_WHOLE
-
-
-def concatenate(batches: Sequence[Batch]) -> Batch:
-    """Join one or more batches, merging levels by label."""
-    if len(batches) == 1:
-        return batches[0]
-    columns = {
-        name: join_columns([b.columns[name] for b in batches]) for name in batches[0].columns
-    }
-    return Batch(columns, np.concatenate([batch.row_numbers() for batch in batches]))
-
-
-def join_columns(pieces: Sequence[Column]) -> Column:
-    """Join the pieces of one column, merging levels by label."""
-    if isinstance(pieces[0], SparseRows):
-        return cast(Array, SparseRows.joined(pieces))
-    coded = [piece for piece in pieces if isinstance(piece, Labels)]
-    if not coded:
-        arrays = [np.asarray(piece) for piece in pieces]
-        joined = np.concatenate(arrays)
-        integers = (array for array in arrays if array.dtype.kind in "iu")
-        if joined.dtype == np.float64 and any(map(has_long_integers, integers)):
-            return np.concatenate(arrays, dtype=np.longdouble)
-        return joined
-    if all(piece.labels is coded[0].labels for piece in coded):
-        return replace(coded[0], codes=np.concatenate([piece.codes for piece in coded]))
-    places: dict[Label, int] = {}
-    codes = []
-    for piece in coded:
-        lookup = [places.setdefault(label, len(places)) for label in piece.labels]
-        codes.append(np.array([*lookup, -1])[piece.codes])
-    return Labels(np.concatenate(codes), list(places), coded[0].typed)
+    def codes_in(self, known: dict[Label, int], names: Iterable[Label | None]) -> Ints:
+        """Code the rows by a numbering that several columns share, adding new `names` to it."""
+        lookup = [-1 if name is None else known.setdefault(name, len(known)) for name in names]
+        return np.array([*lookup, -1], np.int32).take(self.codes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,3 +149,102 @@ class SparseRows:
         rows = np.zeros(len(self), bool)
         rows[np.searchsorted(self.matrix.indptr, np.flatnonzero(marked), "right") - 1] = True
         return rows
+
+
+# Numbers keep their own dtype and may be views of the caller's memory, so they are never written
+# to. NaN is missing; long integers with gaps are held in longdouble, which keeps their digits.
+# Dates are float64 days since 1970. A 2-D array has a row for each row, and `SparseRows` passes
+# for one.
+Column: TypeAlias = Array | Labels
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some rows of the columns in use, with each row's number in the source, from 0."""
+
+    columns: Mapping[str, Column]
+    rows: range | Ints
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, selection: Selection) -> "Batch":
+        if isinstance(selection, slice):
+            sliced = {name: column[selection] for name, column in self.columns.items()}
+            return Batch(sliced, self.rows[selection])
+        places: Array = np.flatnonzero(selection) if selection.dtype == bool else selection
+        taken = {name: _taken(column, places) for name, column in self.columns.items()}
+        return Batch(taken, self.row_numbers().take(places))
+
+    def labels(self, name: str) -> Labels:
+        """Return a column that is known to hold labels."""
+        column = self.columns[name]
+        assert isinstance(column, Labels)
+        return column
+
+    def row_numbers(self) -> Ints:
+        """Return `rows` as an array."""
+        rows = self.rows
+        return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+    def row_name(self, index: int) -> str:
+        """Name the batch's row `index` for a message, counting from 1."""
+        return row_name(int(self.rows[index]))
+
+
+def _taken(column: Column, places: Ints) -> Column:
+    # `take` is a third quicker than indexing, but would first copy an array that is strided.
+    if type(column) is np.ndarray and column.flags.c_contiguous:
+        return column.take(places, axis=0)
+    return column[places]
+
+
+def row_name(row: int) -> str:
+    """Name a row number for a message, counting from 1."""
+    partition, within = divmod(row, PARTITION_STRIDE)
+    return f"row {within + 1}" + (f" of partition {partition - 1}" if partition else "")
+
+
+def is_missing(column: Column) -> Bools:
+    """Mark the rows in which a column is missing."""
+    if isinstance(column, Labels):
+        return column.codes < 0
+    if isinstance(column, SparseRows):
+        return column.rows_with(np.isnan(column.matrix.data))
+    missing: Bools = column != column
+    return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
+
+
+def has_long_integers(values: Array) -> bool:
+    """Whether some numbers are too large for float64 to tell from their neighbours."""
+    low, high = (pick.reduce(values, None, initial=0) for pick in (np.fmin, np.fmax))
+    return max(-float(low), float(high)) >= EXACT_WHOLE
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """Join one or more batches, merging levels by label."""
+    if len(batches) == 1:
+        return batches[0]
+    columns = {
+        name: join_columns([b.columns[name] for b in batches]) for name in batches[0].columns
+    }
+    return Batch(columns, np.concatenate([batch.row_numbers() for batch in batches]))
+
+
+def join_columns(pieces: Sequence[Column]) -> Column:
+    """Join the pieces of one column, merging levels by label."""
+    if isinstance(pieces[0], SparseRows):
+        return cast(Array, SparseRows.joined(pieces))
+    coded = [piece for piece in pieces if isinstance(piece, Labels)]
+    if not coded:
+        arrays = [np.asarray(piece) for piece in pieces]
+        joined = np.concatenate(arrays)
+        integers = (array for array in arrays if array.dtype.kind in "iu")
+        if joined.dtype == np.float64 and any(map(has_long_integers, integers)):
+            return np.concatenate(arrays, dtype=np.longdouble)
+        return joined
+    if all(piece.labels is coded[0].labels for piece in coded):
+        return replace(coded[0], codes=np.concatenate([piece.codes for piece in coded]))
+    known: dict[Label, int] = {}
+    codes = [piece.codes_in(known, piece.labels) for piece in coded]
+    return Labels(np.concatenate(codes), list(known), coded[0].typed)

@@ -13,7 +13,7 @@ from betahat.sources.csv.reader import TextSource
 from betahat.sources.csv.spellings import Shapes, matches
 from betahat.sources.frames.periods import as_text
 from betahat.sources.subset import Subset
-from betahat.sources.table import Parts, Source
+from betahat.sources.table import Source
 
 # Codes such as 007, +14155550100, 12E3 and 1234-, and those with more digits than a float holds.
 _CODE = r"^\s*(?:0\d|(?:\d{16,}|\+\d{7,}|\d+[eE]\d+|\d+-)\s*$)"
@@ -105,10 +105,8 @@ def typed_originals(source: Source, used: Mapping[str, Field]) -> Iterator[pa.Re
     distinct = [name for name in names if source.names.count(name) == 1]
     numbers = {own for n, field in used.items() if field.kind == "number" for own in source.find(n)}
     with source.read_leniently(_convertible(renamed, distinct, numbers)) as table:
-        assert isinstance(table.store, Parts)
         numeric = {name for name, field in table.fields.items() if field.kind == "number"}
-        parts = (load() for load in table.store.loaders)
-        for batch, read in side_by_side(source.originals(), parts):
+        for batch, read in side_by_side(source.originals(), table.parts.batches()):
             columns = [
                 pl.Series(read.columns[name], nan_to_null=True).to_arrow()
                 if name in numeric

@@ -1,8 +1,7 @@
 """Some of a source's rows, chosen by a rule. They keep their numbers."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -48,9 +47,8 @@ class _Marks:
         span[: len(known)] = known
         return span[spare:]
 
-    def kept(self, load: Callable[[], Batch]) -> Batch:
-        """Load the rows of a part that are kept."""
-        batch = load()
+    def kept(self, batch: Batch) -> Batch:
+        """Return the rows of a batch that are kept."""
         assert isinstance(batch.rows, range)
         return batch[self.at(batch.rows)]
 
@@ -66,15 +64,11 @@ class Subset(Source):
         self._base, self._rule = base, rule
         self._marked: _Marks | None = None
         self._notes: tuple[str, ...] = ()  # of this rule and earlier ones, and their columns
-        self.loose_names = base.loose_names
+        self.loose_names, self.rules = base.loose_names, (*base.rules, rule)
 
     @property
     def whole(self) -> Source:
         return self._base.whole
-
-    @property
-    def rules(self) -> tuple[Rule, ...]:
-        return (*self._base.rules, self._rule)
 
     # A text file may change these when it is asked for column1.
     @property
@@ -102,10 +96,9 @@ class Subset(Source):
             self.resolve(name)
         marks = self._marks()
         table = self.whole.in_fixed_order().open(names, expect, uses)
-        assert isinstance(table.store, Parts)
         width = sum(field.width or 1 for field in table.fields.values())
         notes = tuple(dict.fromkeys([*table.notes, *self._notes]))
-        return replace(table, store=_kept_parts(table.store, marks, width), notes=notes)
+        return replace(table, store=_kept_parts(table.parts, marks, width), notes=notes)
 
     def originals(self) -> "Iterator[pa.RecordBatch]":
         return self.kept_of(self.whole.in_fixed_order().originals())
@@ -130,9 +123,8 @@ class Subset(Source):
             rule = self._rule
             with self._base.in_fixed_order().open(rule.uses, uses=rule.uses) as opened:
                 table, keep = rule.prepare(opened)
-                assert isinstance(table.store, Parts)
                 self._notes = (*table.notes, rule.note)
-                batches = _sliced((load() for load in table.store.loaders), _MARKED_AT_ONCE)
+                batches = _sliced(table.parts.batches(), _MARKED_AT_ONCE)
                 self._marked = _Marks.of(batch.row_numbers()[keep(batch)] for batch in batches)
         if not self._marked.n_kept:
             raise DataError(self._rule.if_empty)
@@ -145,12 +137,10 @@ def _sliced(runs: Iterable[Batch], size: int) -> Iterator[Batch]:
 
 def _kept_parts(parts: Parts, marks: _Marks, width: int) -> Parts:
     """Filter parts. Few rows are copied once and for all, and others a part at a time."""
-    loaders = parts.loaders
     if parts.in_memory:
-        runs = _sliced((load() for load in loaders), max(PART_VALUES // max(width, 1), 1))
-        loaders = [partial(Batch, run.columns, run.rows) for run in runs]
-    loaders = [partial(marks.kept, load) for load in loaders]
+        size = max(PART_VALUES // max(width, 1), 1)
+        parts = Parts.of(_sliced(parts.batches(), size), parts.n_rows)
+    kept = parts.map(marks.kept)
     if marks.n_kept * width > PART_VALUES:
-        return Parts(loaders, marks.n_kept, in_memory=False)
-    batches = filter(len, (load() for load in loaders))
-    return Parts([partial(Batch, b.columns, b.rows) for b in batches], marks.n_kept, in_memory=True)
+        return Parts(kept.loaders, marks.n_kept, in_memory=False)
+    return Parts.of(filter(len, kept.batches()), marks.n_kept)

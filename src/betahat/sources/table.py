@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from betahat.base.arrays import Bools
@@ -22,6 +22,23 @@ class Parts:
     loaders: Sequence[Callable[[], Batch]]
     n_rows: int
     in_memory: bool  # loading costs nothing
+
+    @classmethod
+    def of(cls, batches: Iterable[Batch], n_rows: int) -> "Parts":
+        """Hold batches in memory."""
+        return cls([partial(Batch, batch.columns, batch.rows) for batch in batches], n_rows, True)
+
+    def batches(self) -> Iterator[Batch]:
+        """Load the parts one by one."""
+        return (load() for load in self.loaders)
+
+    def map(self, change: Callable[[Batch], Batch]) -> "Parts":
+        """Apply a change to each part whenever it is loaded."""
+        return replace(self, loaders=[partial(_changed, change, load) for load in self.loaders])
+
+
+def _changed(change: Callable[[Batch], Batch], load: Callable[[], Batch]) -> Batch:
+    return change(load())
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,19 +79,20 @@ class Source:
     remote: bool = False
     # Why `names` may not be the ones that the data's author meant.
     naming_doubt: str = ""
+    # The filters that chose these rows from `whole`, in order.
+    rules: tuple[Rule, ...] = ()
 
     @property
     def whole(self) -> "Source":
         """The source of all the rows, of which this one may hold only some."""
         return self
 
-    @property
-    def rules(self) -> tuple[Rule, ...]:
-        """What chose these rows from `whole`, in order."""
-        return ()
-
     def in_fixed_order(self) -> "Source":
         """Return a source that gives these rows in the same order each time it is read."""
+        return self
+
+    def for_model(self, uses: Mapping[str, Use]) -> "Source":
+        """Return a source that parses columns as a model needs them, where no option overrides."""
         return self
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
@@ -92,7 +110,8 @@ class Source:
         `expect` gives the kinds that a model was fitted on, and `uses` what it does with them.
         Both are for sources that have no types.
         """
-        return self.read({name: self.resolve(name) for name in columns}, expect or {})
+        resolved = {name: self.resolve(name) for name in columns}
+        return (self.for_model(uses) if uses else self).read(resolved, expect or {})
 
     def originals(self) -> "Iterator[pa.RecordBatch]":
         """Yield every column as it came, with the rows that `open` numbers, in their order.
@@ -153,6 +172,12 @@ class Table(Source):
     @property
     def remote(self) -> bool:  # type: ignore[override]
         return isinstance(self.store, Cluster)
+
+    @property
+    def parts(self) -> Parts:
+        """The store of a table that is known to be on this machine."""
+        assert isinstance(self.store, Parts)
+        return self.store
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
         # Whoever opened this table closes it.

@@ -27,7 +27,6 @@ from betahat.formula.functions.values import (
     at_precision_of,
     exact_numbers,
     literals,
-    recode,
     spelled,
     truth,
 )
@@ -45,18 +44,21 @@ _COMPARISONS: dict[str, Callable[[Array, Array], Bools]] = {
 
 
 def _comparable(call: Bound, left: Field, right: Field) -> Field:
-    sides = list(zip(call.operands, (left, right), strict=True))
-    for (side, field), (other, other_field) in (sides, sides[::-1]):
-        if field.kind != "text":
-            continue
-        if isinstance(side, Text) and other_field.kind == "date":
-            _days(side.value)
-        elif isinstance(side, Text) and other_field.kind != "text":
-            raise FormulaError(
-                f"{call.text} compares {other.text}, which is not text, with quoted text. "
-                "Only text and date columns do that. Write a number, TRUE or FALSE without quotes."
-            )
+    for side, other, field in zip(call.operands, call.operands[::-1], (right, left), strict=True):
+        if isinstance(side, Text):
+            _check_quoted(call, side.value, other, field)
     return Field("boolean")
+
+
+def _check_quoted(call: Bound, quoted: str, other: Expr, field: Field) -> None:
+    """Refuse to compare quoted text with anything but text, or with dates unless it is one."""
+    if field.kind == "date":
+        _days(quoted)
+    elif field.kind != "text":
+        raise FormulaError(
+            f"{call.text} compares {other.text}, which is not text, with quoted text. "
+            "Only text and date columns do that. Write a number, TRUE or FALSE without quotes."
+        )
 
 
 def _vet_comparison(call: Bound, left: Field, right: Field) -> None:
@@ -130,9 +132,9 @@ def _same_text(call: Bound, left: Labels, right: Labels) -> Bools:
     key: Callable[[Label], Label] = loose_text if left.typed or right.typed else label_text
     if are_labelled(left.labels) and are_labelled(right.labels):
         key = code_of
-    places: dict[Label, int] = {}
-    same: Bools = recode(left, key, places).codes == recode(right, key, places).codes
-    return same
+    known: dict[Label, int] = {}
+    x, y = (side.codes_in(known, map(key, side.labels)) for side in (left, right))
+    return np.asarray(x == y)
 
 
 def _is_text(column: Column) -> bool:
@@ -156,13 +158,7 @@ def _join(decisive: bool, call: Bound, *values: Column) -> Labels:
 
 def _membership_field(call: Bound, field: Field) -> Field:
     for word in (x for x in as_tuple(call.settings["table"]) if isinstance(x, str)):
-        if field.kind == "date":
-            _days(word)
-        elif field.kind != "text":
-            raise FormulaError(
-                f"{call.text} compares {call.operands[0].text}, which is not text, with quoted "
-                "text. Write a number, TRUE or FALSE without quotes."
-            )
+        _check_quoted(call, word, call.operands[0], field)
     return Field("boolean")
 
 
@@ -227,13 +223,13 @@ def _choose(call: Bound, test: Column, *branches: Column) -> Column:
     has_text = any(map(_is_text, given))
     if not has_text and not (given and all(isinstance(x, Labels) for x in given)):
         return np.select(_branches(test), list(map(exact_numbers, branches)), np.nan)
-    places: dict[Label, int] = {}
+    known: dict[Label, int] = {}
 
     def rename(label: Label) -> Label:
         return as_text(label) if has_text and not isinstance(label, str) else label
 
-    codes = [recode(as_labels(branch), rename, places).codes for branch in branches]
-    return Labels(np.select(_branches(test), codes, -1), list(places))
+    codes = [x.codes_in(known, map(rename, x.labels)) for x in map(as_labels, branches)]
+    return Labels(np.select(_branches(test), codes, -1), list(known))
 
 
 def _constant(value: bool) -> Function:

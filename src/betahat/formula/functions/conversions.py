@@ -16,7 +16,7 @@ from betahat.formula.functions.values import (
     as_numbers,
     as_text,
     exact_numbers,
-    recode,
+    relabelled,
     spelled,
 )
 from betahat.formula.nodes import Call
@@ -100,9 +100,7 @@ CONVERSIONS = {
     "as.integer": _to_number(
         lambda call, x: np.trunc(exact_numbers(_as_numeric(call, x))), jumps=True
     ),
-    "as.character": Function(
-        lambda call, value: recode(as_labels(value), as_text, {}), _text_field
-    ),
+    "as.character": Function(lambda call, value: relabelled(value, as_text), _text_field),
 }
 
 

@@ -30,7 +30,7 @@ from betahat.formula.functions.values import (
     at_precision_of,
     exact_numbers,
     literals,
-    recode,
+    relabelled,
     whole_as_int,
 )
 from betahat.formula.nodes import Call
@@ -61,7 +61,7 @@ def _factor(call: Bound, value: Column) -> Labels:
     if not call.settings["labels"] and are_labelled(column.labels):
         return Labels(np.where(matched(column, levels).codes < 0, -1, column.codes), column.labels)
     renamed = dict(zip(levels, _listed(call, "labels") or levels, strict=True))
-    return recode(matched(column, levels), renamed.get, {})
+    return relabelled(matched(column, levels), renamed.get)
 
 
 def _refuse_dates(call: Bound, *fields: Field) -> None:
@@ -132,7 +132,7 @@ def _interaction(call: Bound, *values: Column) -> Labels:
         pairs = (divmod(int(cell), size) for cell in cells.labels)
         labels = [labels[i] + call.settings["sep"] + label_text(column.labels[j]) for i, j in pairs]
         codes = cells.codes.astype(np.intp)
-    return recode(Labels(codes, labels), lambda label: label, {})
+    return Labels(codes, labels).renamed(labels)  # which merges combinations with one name
 
 
 def _interaction_field(call: Bound, *fields: Field) -> Field:
@@ -194,7 +194,7 @@ FACTORS = {
         order=_first_fastest,
         crosses=True,
     ),
-    "lower": Function(lambda call, value: recode(as_labels(value), _lower, {}), _lower_field),
+    "lower": Function(lambda call, value: relabelled(value, _lower), _lower_field),
 }
 
 
@@ -252,7 +252,8 @@ def _cut(call: Bound, value: Column) -> Column:
         codes[numbers == breaks[0 if right else -1]] = 0 if right else len(breaks) - 2
     if call.settings["labels"] is False:
         return np.where(codes < 0, np.nan, codes + 1.0)
-    return recode(Labels(codes, _interval_labels(call, _breaks(call))), lambda label: label, {})
+    labels = _interval_labels(call, _breaks(call))
+    return Labels(codes, labels).renamed(labels)  # which merges intervals with one label
 
 
 def _cut_field(call: Bound, field: Field) -> Field:

@@ -128,7 +128,7 @@ def _moments(values: Values, *rows: Any) -> Moments | None:
     return Moments(count, origin, shift, squares, columns.min(axis=1), columns.max(axis=1))
 
 
-def learn_mean(call: Bound, values: Values) -> Learner[Floats]:
+def _learn_mean(call: Bound, values: Values) -> Learner[Floats]:
     """Learn the mean of each column."""
     moments = yield from learn_moments(call, values)
     return moments.mean
@@ -234,7 +234,7 @@ TRANSFORMS = {
     "center": Function(
         lambda call, value: _centred(value, call.learned),
         matrices=True,
-        learning=Learning(learn_mean, np.asarray),
+        learning=Learning(_learn_mean, np.asarray),
         span=lambda call, width: powers_span(call, 1),
     ),
     "scale": Function(
@@ -296,7 +296,7 @@ def _summary(
 
 
 SUMMARIES = {
-    "mean": _summary(partial(_from_moments, lambda moments: moments.mean)),
+    "mean": _summary(_learn_mean),
     "min": _summary(partial(_from_moments, lambda moments: moments.low)),
     "max": _summary(partial(_from_moments, lambda moments: moments.high)),
     "var": _summary(partial(_from_moments, _variance), number),

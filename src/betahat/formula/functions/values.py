@@ -68,16 +68,10 @@ def truth(holds: Array) -> Labels:
     return Labels(holds.astype(np.int8), (False, True))
 
 
-def recode(
-    column: Labels, rename: Callable[[Label], Label | None], places: dict[Label, int]
-) -> Labels:
-    """Rename labels, merging those that become alike and adding new ones to `places`.
-
-    A label renamed to None becomes missing.
-    """
-    names = map(rename, column.labels)
-    lookup = [-1 if name is None else places.setdefault(name, len(places)) for name in names]
-    return Labels(np.array([*lookup, -1]).take(column.codes), list(places))
+def relabelled(column: Column, rename: Callable[[Label], Label | None]) -> Labels:
+    """Treat values as labels and rename them, merging any that become equal. None is missing."""
+    coded = as_labels(column)
+    return coded.renamed(map(rename, coded.labels))
 
 
 def whole_as_int(label: Label) -> Label:
@@ -89,7 +83,7 @@ def as_levels(column: Column) -> Labels:
     """Label values as R's factor() does, which merges numbers that agree to 15 digits."""
     coded = as_labels(column)
     has_fractions = not isinstance(column, Labels) and float in map(type, coded.labels)
-    return recode(coded, to_15_digits, {}) if has_fractions else coded
+    return relabelled(coded, to_15_digits) if has_fractions else coded
 
 
 def as_labels(column: Column) -> Labels:

@@ -38,38 +38,49 @@ class TextFile:
     options: Options
     layout: Layout
 
-    def chunks(self, notes: list[str]) -> Iterator[Chunk]:
+    def chunks(self, notes: list[str]) -> Iterator["FileChunk"]:
         """Yield the rows' text, adding to `notes` what is skipped around them."""
         notes += self.layout.notes
         blocks = utf8_blocks(self.file, self.options.encoding, block_bytes(self.layout.sample))
         held = None
         for chunk in chunks(blocks, self.layout.separator, self.layout.first_line, self.file.name):
             if held:
-                yield held
+                yield FileChunk(self, held)
             held = chunk
         if held:
             last_line = held.line + held.data.rstrip(b"\r\n").count(b"\n")
             held, footer = without_footer(held, self.layout, self.options.footer, self.file.name)
             notes += footer
-            yield replace(held, last_line=last_line)
+            yield FileChunk(self, replace(held, last_line=last_line))
 
-    def rows(self, chunk: Chunk) -> Iterator[Record]:
-        """Yield the records that are rows, slowly. This is for naming a line in a refusal."""
-        found = records(chunk, self.layout.separator)
-        return (row for row in found if any(row.cells) or len(self.layout.header) == 1)
+    def without_header(self) -> "TextFile":
+        """Read the top again, taking the line of names as a row."""
+        layout = text_file(self.file, replace(self.options, header=0)).layout
+        return replace(self, layout=replace(layout, from_sheet=self.layout.from_sheet))
 
-    def place(self, chunk: Chunk, row: int, rows_before: int) -> str:
-        """Name a chunk's row by its number in the data and its line in the file."""
-        record = next(islice(self.rows(chunk), row, None), None)
+
+@dataclass(eq=False)
+class FileChunk:
+    """A chunk on its way through the parser, with what an error needs to name one of its rows."""
+
+    text: TextFile
+    chunk: Chunk
+    rows_before: int = 0  # known once the earlier chunks are done
+    n_rows: int | None = None  # stays None if the rows are ragged
+    n_empty: int = 0
+
+    def row_name(self, row: int) -> str:
+        """Name a row by its number in the data and its line in the file."""
+        record = next(islice(self._rows(), row, None), None)
         line = f"line {record.line} of " if record else ""
-        return f"row {rows_before + row + 1} ({line}{self.file.name})"
+        return f"row {self.rows_before + row + 1} ({line}{self.text.file.name})"
 
-    def way_around(self, chunk: Chunk, row: int) -> str:
+    def how_to_skip(self, row: int) -> str:
         """Name the option that leaves a row out, if it seems to be above or below the table."""
-        rows = list(self.rows(chunk))
+        rows, chunk, layout = list(self._rows()), self.chunk, self.text.layout
         if row >= len(rows):
             return ""
-        line, layout = rows[row].line, self.layout
+        line = rows[row].line
         is_top = chunk.line == layout.first_line and row + 1 < len(rows)
         if is_top and not any(map(self._is_like_a_row, rows[: row + 1])):
             skip = layout.skip + rows[row + 1].line - layout.first_line
@@ -86,38 +97,39 @@ class TextFile:
         footer = how_to_set("footer", chunk.last_line - first + 1)
         return f"If the table ends above line {first}, use {footer}."
 
-    def _is_like_a_row(self, record: Record) -> bool:
-        """Whether it has the header's width, and at least half as many numbers as is usual."""
-        cells, layout = record.cells, self.layout
-        return len(cells) in layout.widths and 2 * count_numbers(cells) >= layout.usual_numbers
-
-    def ragged(self, chunk: Chunk, rows_before: int) -> DataError:
-        """Make the refusal of a chunk that could not be split into cells."""
-        width, spare = len(self.layout.header), self.layout.spare
-        for row, record in enumerate(self.rows(chunk)):
+    def ragged_error(self) -> DataError:
+        """Make the error for a chunk in which some row has too many or too few cells."""
+        layout = self.text.layout
+        width, spare, separator = len(layout.header), layout.spare, layout.separator
+        for row, record in enumerate(self._rows()):
             cells = record.cells
-            if (cells and len(cells) not in self.layout.widths) or (spare and any(cells[width:])):
-                separator = self.layout.separator
-                option = self.way_around(chunk, row) or (
+            if (cells and len(cells) not in layout.widths) or (spare and any(cells[width:])):
+                option = self.how_to_skip(row) or (
                     "If the separator is another, name it, as in "
                     f"{how_to_set('separator', _LIKELY_INSTEAD.get(separator, ','))}."
                 )
                 return DataError(
                     f"There {'is' if len(cells) == 1 else 'are'} {counted(len(cells), 'cell')} in "
-                    f"{self.place(chunk, row, rows_before)}, but the header has {width}"
+                    f"{self.row_name(row)}, but the header has {width}"
                     f"{' and other rows end with a separator' if spare else ''}: "
                     f"{separator.join(cells)[:80]!r}. Correct the row, and put quotes around "
                     f"text that holds {separator!r}. {option}"
                 )
         return DataError(
-            f"A row of {self.file.name} at or after line {chunk.line} does not have the "
+            f"A row of {self.text.file.name} at or after line {self.chunk.line} does not have the "
             f"header's {counted(width, 'cell')}. Correct it."
         )
 
-    def without_header(self) -> "TextFile":
-        """Read the top again, taking the line of names as a row."""
-        layout = text_file(self.file, replace(self.options, header=0)).layout
-        return replace(self, layout=replace(layout, from_sheet=self.layout.from_sheet))
+    def _rows(self) -> Iterator[Record]:
+        """Yield the records that are rows. This is slow, and serves only for messages."""
+        layout = self.text.layout
+        found = records(self.chunk, layout.separator)
+        return (row for row in found if any(row.cells) or len(layout.header) == 1)
+
+    def _is_like_a_row(self, record: Record) -> bool:
+        """Whether it has the header's width, and at least half as many numbers as is usual."""
+        cells, layout = record.cells, self.text.layout
+        return len(cells) in layout.widths and 2 * count_numbers(cells) >= layout.usual_numbers
 
 
 def text_file(file: File, options: Options) -> TextFile:

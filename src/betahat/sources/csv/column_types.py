@@ -12,7 +12,6 @@ from betahat.sources.batch import Column, Convention, Field, Kind, Labels, Use
 from betahat.sources.csv.evidence import MARKS, ORDERS, Cell, Evidence
 from betahat.sources.csv.missing import is_mark, is_no_number
 from betahat.sources.files.options import Options, how_to_set
-from betahat.sources.frames.numpy_columns import relabel
 from betahat.sources.frames.stored import BOOLEANS
 
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,]*(\.\d+)?\s*([^\W\d_][\w/²³]*\.?|°\w?)")
@@ -119,36 +118,36 @@ def objection(case: Case, reading: str, decimal_is_sure: bool) -> DataError | No
         if case.expected or case.use.as_labels or not _has_unit(evidence):
             return None
         return DataError(
-            f"Column {name!r} holds numbers with a unit, such as {_at(firsts['.'])}. "
+            f"Column {name!r} holds numbers with a unit, such as {firsts['.']}. "
             f"Remove the unit. {as_text}"
         )
     if reading in firsts:
         cell, sort = firsts[reading], "numbers" if reading in MARKS else "dates"
         fault = f"Column {name!r} {'must hold' if case.expected else 'holds'} {sort}, but has"
-        if way_around := cell.place.way_around():
-            return DataError(f"{fault} {_at(cell)}. {way_around} Otherwise correct that cell.")
+        if advice := cell.chunk.how_to_skip(cell.row):
+            return DataError(f"{fault} {cell}. {advice} Otherwise correct that cell.")
         return DataError(
-            f"{fault} {_at(cell)}. Correct or empty that cell, or count it as missing with "
+            f"{fault} {cell}. Correct or empty that cell, or count it as missing with "
             f"{how_to_set('missing', cell.text[:60])}. {'' if case.expected else as_text}".strip()
         )
     if reading in ORDERS:
         if "orders" not in firsts or case.order or firsts.keys() & ORDERS:
             return None
         return DataError(
-            f"Column {name!r} has the date {_at(firsts['orders'])}, which may have the day or "
+            f"Column {name!r} has the date {firsts['orders']}, which may have the day or "
             f"the month first. Say which with {how_to_set('dates', 'dmy')} (or 'mdy')."
         )
     if doubt := _doubtful_mark(case, reading, decimal_is_sure):
         other = "," if reading == "." else "."
         return DataError(
-            f"Column {name!r} has {_at(doubt[0])}, where {doubt[1]!r} may mark thousands or "
+            f"Column {name!r} has {doubt[0]}, where {doubt[1]!r} may mark thousands or "
             f"decimals. Name the decimal mark with {how_to_set('decimal', reading)} (or {other!r})."
         )
     # A number with no sign is in its column's currency, but 5 among percentages is unclear.
     signs = [cell for sign, cell in evidence.signs.items() if sign or "%" in evidence.signs]
     if len(signs) > 1:
         return DataError(
-            f"Column {name!r} mixes units: it has {_at(signs[0])} and {_at(signs[1])}. "
+            f"Column {name!r} mixes units: it has {signs[0]} and {signs[1]}. "
             "Write them all in one unit."
         )
     return None
@@ -168,10 +167,6 @@ def _doubtful_mark(case: Case, reading: str, decimal_is_sure: bool) -> tuple[Cel
     priced = bool(signs.keys() - {"", "%"} - _POINTED)
     thousands = priced or firsts.keys() >= {"padded", "hundreds"}
     return (firsts["marks"], ".") if thousands and reading == "." and not case.from_sheet else None
-
-
-def _at(cell: Cell) -> str:
-    return f"{cell.text[:60]!r} in {cell.place.name()}"
 
 
 def _has_unit(evidence: Evidence) -> bool:
@@ -269,7 +264,7 @@ class Form:
             truths = [str(label).lower() == "true" for label in column.labels]
             return Labels(np.array([*truths, -1], np.int8)[column.codes], BOOLEANS)
         if self.spelling:
-            column = relabel(column, [self.spelling.get(str(x), x) for x in column.labels])
+            column = column.renamed(self.spelling.get(str(x), x) for x in column.labels)
         return Labels(column.codes, column.labels, typed=True)
 
 

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +13,9 @@ import pyarrow as pa
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.levels import Label
 from betahat.sources.batch import EXACT_WHOLE, Column, Labels, Use
+from betahat.sources.csv.cells import FileChunk
 from betahat.sources.csv.missing import MissingCodes, are_filled
 from betahat.sources.frames.arrow_columns import arrow_column, dictionary_codes
-from betahat.sources.frames.numpy_columns import relabel
 
 # A reading is "text", a decimal mark, or an order of day and month.
 MARKS = (".", ",")
@@ -34,22 +33,16 @@ _LABEL_CLUES = {"bare whole": r"^-?\d+$", "point zero": r"[.,]0$", "long": r"^-?
 _PLAIN_NUMBER = r"^-?(?:0|[1-9]\d*)(?:[.,](?:0|\d*[1-9]))?$"
 
 
-class Place(Protocol):
-    """Where a cell is. It is worked out only for a refusal."""
-
-    def name(self) -> str:
-        """Name the row and line."""
-
-    def way_around(self) -> str:
-        """Name the option that leaves the row out, if it seems no part of the table."""
-
-
 @dataclass(frozen=True, eq=False)
 class Cell:
     """A cell that a refusal may point to."""
 
     text: str
-    place: Place
+    chunk: FileChunk
+    row: int
+
+    def __str__(self) -> str:
+        return f"{self.text[:60]!r} in {self.chunk.row_name(self.row)}"
 
 
 @dataclass(eq=False)
@@ -84,10 +77,9 @@ class Evidence:
 
 
 Survey = tuple[Evidence, dict[str, Column]]
-Locate = Callable[[int], Place]
 
 
-def survey_plain(values: Floats, mark: str, locate: Locate) -> Survey | None:
+def survey_plain(values: Floats, mark: str, chunk: FileChunk) -> Survey | None:
     """Survey a column that the parser read as floats. None if only its text can settle it."""
     present = values == values
     filled = int(np.count_nonzero(present))
@@ -96,7 +88,7 @@ def survey_plain(values: Floats, mark: str, locate: Locate) -> Survey | None:
 
     def first(where: Bools) -> Cell:
         row = int(where.argmax())
-        return Cell(f"{values[row]:.15g}".replace(".", mark), locate(row))
+        return Cell(f"{values[row]:.15g}".replace(".", mark), chunk, row)
 
     if filled:
         evidence.firsts |= dict.fromkeys(ORDERS, first(present))
@@ -119,19 +111,10 @@ def survey_plain(values: Floats, mark: str, locate: Locate) -> Survey | None:
     return evidence, {mark: values}
 
 
-def survey_integers(
-    cells: pa.DictionaryArray, missing: MissingCodes, mark: str, locate: Locate
+def survey_ids(
+    cells: pa.Array, missing: MissingCodes, mark: str, chunk: FileChunk
 ) -> Survey | None:
-    """Survey labels quickly if they are all plain integers, as most classes and ids are."""
-    values = _plain_integers(cells.dictionary)
-    others = (cells.dictionary[place].as_py() for place in np.flatnonzero(values != values))
-    if not all(text in missing.spellings for text in others):
-        return None
-    return _survey_whole(missing.blanked(values)[dictionary_codes(cells.indices)], mark, locate)
-
-
-def survey_ids(cells: pa.Array, missing: MissingCodes, mark: str, locate: Locate) -> Survey | None:
-    """Do as `survey_integers` with strings that are too diverse to be worth listing."""
+    """Examine labels that are mostly distinct, as ids are. None unless all are plain integers."""
     from betahat.sources.csv.spellings import Shapes, matches, read_matching
 
     shapes = Shapes.of(cells)
@@ -140,27 +123,14 @@ def survey_ids(cells: pa.Array, missing: MissingCodes, mark: str, locate: Locate
     # A shape with a digit stands for other cells than itself.
     if not all(text in missing.spellings and "1" not in text for text in others):
         return None
-    return _survey_whole(missing.blanked(read_matching(shapes, _PLAIN_INTEGER)), mark, locate)
-
-
-def _survey_whole(values: Floats, mark: str, locate: Locate) -> Survey | None:
-    survey = survey_plain(values, mark, locate)
+    survey = survey_plain(missing.blanked(read_matching(shapes, _PLAIN_INTEGER)), mark, chunk)
     if survey and survey[0].filled:
-        survey[0].firsts["bare whole"] = survey[0].firsts["dmy"]  # the first of all
+        # The first cell that is not a date is the first of all.
+        survey[0].firsts["bare whole"] = survey[0].firsts["dmy"]
     return survey
 
 
-def _plain_integers(distinct: pa.Array) -> Floats:
-    # For a few classes, importing Arrow's kernels would take longer than all the rest.
-    if len(distinct) > MOST_DISTINCT:
-        from betahat.sources.csv.spellings import Shapes, read_matching
-
-        return read_matching(Shapes.of(distinct), _PLAIN_INTEGER)
-    texts = distinct.to_pylist()
-    return np.array([float(t) if re.fullmatch(_PLAIN_INTEGER, t) else np.nan for t in texts])
-
-
-def survey_dates(cells: pa.Array, locate: Locate) -> Survey:
+def survey_dates(cells: pa.Array, chunk: FileChunk) -> Survey:
     """Survey a column that the parser read as ISO dates."""
     days = np.asarray(arrow_column(cells))
     present = days == days
@@ -169,14 +139,14 @@ def survey_dates(cells: pa.Array, locate: Locate) -> Survey:
     if filled:
         row = int(present.argmax())
         evidence.firsts = dict.fromkeys(
-            MARKS, Cell(str(np.datetime64(int(days[row] // 1), "D")), locate(row))
+            MARKS, Cell(str(np.datetime64(int(days[row] // 1), "D")), chunk, row)
         )
         evidence.values, evidence.lengths = set(days[present][:64].tolist()), {0}
     return evidence, dict.fromkeys(ORDERS, days)
 
 
 def survey_text(
-    cells: pa.DictionaryArray, missing: MissingCodes, use: Use, locate: Locate
+    cells: pa.DictionaryArray, missing: MissingCodes, use: Use, chunk: FileChunk
 ) -> Survey:
     """Survey a column of text. All the work is done on its distinct values."""
     codes = dictionary_codes(cells.indices)
@@ -190,7 +160,7 @@ def survey_text(
 
     def first(where: Bools) -> Cell:
         row = int(where[codes].argmax())
-        return Cell(texts[codes[row]], locate(row))
+        return Cell(texts[codes[row]], chunk, row)
 
     readings: dict[str, Array] = dict.fromkeys(MARKS + ORDERS, np.full(len(texts), np.nan))
     if any(map(_DIGIT.search, texts)):
@@ -217,7 +187,7 @@ def survey_text(
     for place in np.flatnonzero(~understood)[:MOST_DISTINCT]:
         if word := labels[place]:
             evidence.words[word] += int(counts[place])
-    columns: dict[str, Column] = {"text": relabel(Labels(codes, texts), labels)}
+    columns: dict[str, Column] = {"text": Labels(codes, texts).renamed(labels)}
     for reading, values in readings.items():
         if reading not in evidence.firsts:
             columns[reading] = values[codes]

@@ -109,17 +109,11 @@ def unpadded(data: bytes, separator: str) -> bytes:
             tab_or_quoted = rf"\t|((?<!\S){QUOTED})".encode()
             data = re.sub(tab_or_quoted, lambda found: found[1] or b" ", data)
         padding = r"(?<![^ \n]) +| +(?=\r?\n)"
-    elif b'"' in data and _has_padded_quote(data):
+    elif b'"' in data and b' "' in data:
         padding = rf'(?<![^{re.escape(separator)}\n]) +(?=")'
     else:
         return data
     return remove_unquoted(padding, data, separator)
-
-
-def _has_padded_quote(data: bytes) -> bool:
-    # Ten times as fast as searching for the two bytes together.
-    text = np.frombuffer(data, np.uint8)
-    return bool((text[:-1][text[1:] == ord('"')] == ord(" ")).any())
 
 
 def remove_unquoted(pattern: str, data: bytes, separator: str) -> bytes:

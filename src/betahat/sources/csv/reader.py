@@ -5,7 +5,7 @@ In the rare case that the whole of it favours another reading, the text is parse
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from betahat.base.progress import track
 from betahat.base.workers import in_parallel, worker_count
 from betahat.sources.batch import Column, Convention, Kind, Use
 from betahat.sources.csv import column_types
-from betahat.sources.csv.cells import TextFile, split
+from betahat.sources.csv.cells import FileChunk, TextFile, split
 from betahat.sources.csv.evidence import (
     HUNDREDS,
     MARKS,
@@ -30,15 +30,14 @@ from betahat.sources.csv.evidence import (
     Survey,
     survey_dates,
     survey_ids,
-    survey_integers,
     survey_plain,
     survey_text,
 )
 from betahat.sources.csv.footer import Totals, refuse_subtotals
-from betahat.sources.csv.lines import Chunk, block_bytes
+from betahat.sources.csv.lines import block_bytes
 from betahat.sources.csv.missing import MISSING, NO_NUMBER, MissingCodes, is_no_number
 from betahat.sources.files.paths import ENCODING
-from betahat.sources.files.spool import Spool
+from betahat.sources.files.spool import Spool, closing_on_error
 from betahat.sources.frames.arrow_columns import arrow_column
 from betahat.sources.table import Source, Table
 
@@ -48,31 +47,6 @@ _BATCH_CELLS = 1 << 18
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?P<utc>Z)?)?")
 _NUMBERED = re.compile(r"(?i)column[1-9]\d*")
 _MOST_THREADS = 4  # each holds some ten times a chunk
-
-
-@dataclass(eq=False)
-class _Piece:
-    """One chunk on its way through the parser."""
-
-    file: TextFile
-    chunk: Chunk
-    rows_before: int = 0  # known once the earlier chunks are done
-    n_rows: int | None = None  # stays None if the rows are ragged
-    n_empty: int = 0
-
-
-@dataclass(frozen=True, eq=False)
-class _Place:
-    """A row of a piece."""
-
-    piece: _Piece
-    row: int
-
-    def name(self) -> str:
-        return self.piece.file.place(self.piece.chunk, self.row, self.piece.rows_before)
-
-    def way_around(self) -> str:
-        return self.piece.file.way_around(self.piece.chunk, self.row)
 
 
 @dataclass(eq=False)
@@ -119,17 +93,7 @@ class TextSource(Source):
             self._lay_out([file.without_header() for file in self._files], [*self._notes, note])
         return super().find(name)
 
-    def open(
-        self,
-        columns: Iterable[str],
-        expect: Mapping[str, Kind] | None = None,
-        uses: Mapping[str, Use] | None = None,
-    ) -> Table:
-        resolved = {name: self.resolve(name) for name in columns}
-        return (self._for(uses) if uses else self).read(resolved, expect or {})
-
-    def _for(self, uses: Mapping[str, Use]) -> "TextSource":
-        """Make a source that follows a model's conventions, where no option overrules them."""
+    def for_model(self, uses: Mapping[str, Use]) -> Source:
         options, layout = self._options, self._layout
         conventions = [use.convention for use in uses.values() if use.convention]
         source = copy(self)
@@ -161,14 +125,14 @@ class TextSource(Source):
     def originals(self) -> Iterator[pa.RecordBatch]:
         schema = pa.schema([(name, pa.string()) for name in self._layout.header])
 
-        def cut(piece: _Piece) -> tuple[_Piece, tuple[pa.Table, int] | None]:
-            places = self._places[piece.file]
-            return piece, split(piece.chunk, piece.file.layout, places, text=pa.string())
+        def cut(piece: FileChunk) -> tuple[FileChunk, tuple[pa.Table, int] | None]:
+            places = self._places[piece.text]
+            return piece, split(piece.chunk, piece.text.layout, places, text=pa.string())
 
         n_rows = 0
         for piece, cells in _in_parallel(cut, self._pieces([])):
             if cells is None:
-                raise piece.file.ragged(piece.chunk, n_rows)
+                raise replace(piece, rows_before=n_rows).ragged_error()
             n_rows += cells[0].num_rows
             yield from pa.table(cells[0].columns, schema=schema).to_batches(
                 _BATCH_CELLS // len(schema) + 1
@@ -176,9 +140,9 @@ class TextSource(Source):
         if not n_rows:
             raise self._no_rows()
 
-    def _pieces(self, notes: list[str]) -> Iterator[_Piece]:
+    def _pieces(self, notes: list[str]) -> Iterator[FileChunk]:
         self._places = self._places or {file: self._places_in(file) for file in self._files}
-        return (_Piece(file, chunk) for file in self._files for chunk in file.chunks(notes))
+        return (chunk for file in self._files for chunk in file.chunks(notes))
 
     def _places_in(self, file: TextFile) -> list[int]:
         """Find each of the first file's columns in a file."""
@@ -202,11 +166,8 @@ class TextSource(Source):
         readings: dict[str, str] = {}
         while True:
             done = self._parse(columns, kinds, readings)
-            try:
+            with closing_on_error(done.spool.close):
                 readings = self._judge(done, kinds, strict)
-            except BaseException:
-                done.spool.close()
-                raise
             if readings == done.readings and done.complete:
                 break
             done.spool.close()
@@ -266,20 +227,17 @@ class TextSource(Source):
         n_chunks = size // block_bytes(self._layout.sample) + 1
         if n_chunks > 1:  # listing the distinct values of ids would take longer than reading them
             plain |= {name: pa.string() for name in integers if self._is_varied(places[name])}
-        survey = partial(self._survey, places, plain, integers)
+        survey = partial(self._survey, places, plain)
         surveyed = _in_parallel(survey, self._pieces(done.notes))
         n_empty = 0
-        try:
+        with closing_on_error(done.spool.close):
             for piece, surveys in track(surveyed, n_chunks, "Reading"):
                 piece.rows_before = done.n_rows
                 if piece.n_rows is None:
-                    raise piece.file.ragged(piece.chunk, piece.rows_before)
+                    raise piece.ragged_error()
                 n_empty += piece.n_empty
                 if piece.n_rows:
                     _take(done, surveys, piece.n_rows)
-        except BaseException:
-            done.spool.close()
-            raise
         if n_empty:
             done.notes.append(f"Skipped {counted(n_empty, 'empty row')}.")
         return done
@@ -303,14 +261,10 @@ class TextSource(Source):
         return None
 
     def _survey(
-        self,
-        places: Mapping[str, int],
-        plain: Mapping[str, pa.DataType],
-        integers: Collection[str],
-        piece: _Piece,
-    ) -> tuple[_Piece, dict[str, Survey]]:
-        layout = piece.file.layout
-        own = {name: self._places[piece.file][place] for name, place in places.items()}
+        self, places: Mapping[str, int], plain: Mapping[str, pa.DataType], piece: FileChunk
+    ) -> tuple[FileChunk, dict[str, Survey]]:
+        layout = piece.text.layout
+        own = {name: self._places[piece.text][place] for name, place in places.items()}
         if layout.decimal != self._layout.decimal:
             plain = {}
         # Two names may stand for one column, which is then parsed the way that suits both.
@@ -326,27 +280,24 @@ class TextSource(Source):
         for name, place in own.items() if table.num_rows else ():
             column = table.column(str(place))
             array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            if survey := self._survey_column(name, array, name in integers, piece):
+            if survey := self._survey_column(name, array, piece):
                 surveys[name] = survey
             else:
                 rest = {n: dtype for n, dtype in plain.items() if n != name}
-                return self._survey(places, rest, integers, piece)
+                return self._survey(places, rest, piece)
         return piece, surveys
 
-    def _survey_column(
-        self, name: str, cells: pa.Array, integers: bool, piece: _Piece
-    ) -> Survey | None:
+    def _survey_column(self, name: str, cells: pa.Array, piece: FileChunk) -> Survey | None:
         """Survey a column as the parser gave it. None if it must be parsed again, as text."""
-        mark, missing, locate = self._layout.decimal, self._missing, partial(_Place, piece)
+        mark, missing = self._layout.decimal, self._missing
         if pa.types.is_timestamp(cells.type):
-            return survey_dates(cells, locate)
+            return survey_dates(cells, piece)
         if cells.type == pa.float64():
             values = missing.blanked(np.asarray(arrow_column(cells)))
-            return survey_plain(values, mark, locate)
+            return survey_plain(values, mark, piece)
         if cells.type == pa.string():
-            return survey_ids(cells, missing, mark, locate)
-        quick = survey_integers(cells, missing, mark, locate) if integers else None
-        return quick or survey_text(cells, missing, self._uses.get(name, Use()), locate)
+            return survey_ids(cells, missing, mark, piece)
+        return survey_text(cells, missing, self._uses.get(name, Use()), piece)
 
 
 def _take(done: _Pass, surveys: Mapping[str, Survey], n_rows: int) -> None:
@@ -367,7 +318,7 @@ def _take(done: _Pass, surveys: Mapping[str, Survey], n_rows: int) -> None:
         done.totals.add({n: c for n, c in columns.items() if isinstance(c, np.ndarray)})
 
 
-def _in_parallel(work: Callable[[_Piece], T], pieces: Iterable[_Piece]) -> Iterator[T]:
+def _in_parallel(work: Callable[[FileChunk], T], pieces: Iterable[FileChunk]) -> Iterator[T]:
     """Map in order with a few pieces in flight. A lone piece needs no threads."""
     pieces = iter(pieces)
     first = list(islice(pieces, 2))

@@ -1,16 +1,15 @@
 """Dates that a frame or a typed file holds as text, read as they would be from a text file."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import FEW_LEVELS, Label
-from betahat.sources.batch import Batch, Convention, Field, Labels, Use
+from betahat.sources.batch import Batch, Convention, Field, Use
 from betahat.sources.table import Parts, Table
 
 # A year of four digits, or three short numbers. Looking for these spares other text the full test.
@@ -28,8 +27,8 @@ def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[st
     days: dict[str, dict[Label, float]] = {}
     fields = dict(table.fields)
     for name in names:
-        if name in required or _may_be_dates(_labels(top, name)):
-            found = (label for load in store.loaders for label in _labels(load(), name))
+        if name in required or _may_be_dates(top.labels(name).labels):
+            found = (label for batch in store.batches() for label in batch.labels(name).labels)
             labels = list(dict.fromkeys(found))
             many = name in required or len(labels) > FEW_LEVELS
             if many and (read := _read(name, labels, uses[name].convention)):
@@ -37,10 +36,18 @@ def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[st
                 fields[name] = Field("date", convention=read[1])
     if not days:
         return table
-    loaders: list[Callable[[], Batch]] = [partial(_load, load, days) for load in store.loaders]
+
+    def convert(batch: Batch) -> Batch:
+        columns = dict(batch.columns)
+        for name, known in days.items():
+            text = batch.labels(name)
+            columns[name] = np.array([*map(known.__getitem__, text.labels), np.nan])[text.codes]
+        return Batch(columns, batch.rows)
+
+    store = store.map(convert)
     if store.in_memory:
-        loaders = [partial(Batch, batch.columns, batch.rows) for batch in (f() for f in loaders)]
-    return replace(table, fields=fields, store=replace(store, loaders=loaders))
+        store = Parts.of(store.batches(), store.n_rows)
+    return replace(table, fields=fields, store=store)
 
 
 def are_dates(labels: Sequence[Label]) -> bool:
@@ -54,12 +61,6 @@ def days_of(name: str, labels: Sequence[Label]) -> Floats | None:
     """Give each label's days since 1970; None unless all are dates, written as text."""
     read = _read(name, labels, None) if _may_be_dates(labels) else None
     return None if read is None or np.isnan(read[0]).any() else read[0]
-
-
-def _labels(batch: Batch, name: str) -> Sequence[Label]:
-    column = batch.columns[name]
-    assert isinstance(column, Labels)
-    return column.labels
 
 
 def _may_be_dates(labels: Sequence[Label]) -> bool:
@@ -103,13 +104,3 @@ def _read(
                 f"the day or the month first. {way_out}"
             )
     return readings[order], None
-
-
-def _load(load: Callable[[], Batch], days: Mapping[str, Mapping[Label, float]]) -> Batch:
-    batch = load()
-    columns = dict(batch.columns)
-    for name, own in days.items():
-        column = columns[name]
-        assert isinstance(column, Labels)
-        columns[name] = np.array([*map(own.__getitem__, column.labels), np.nan])[column.codes]
-    return Batch(columns, batch.rows)

@@ -1,7 +1,5 @@
 """Dask frames, on a distributed client or on whichever scheduler is configured."""
 
-import pickle
-import threading
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -31,7 +29,7 @@ from betahat.sources.distributed.partitioned import (
     require_unmoved,
 )
 from betahat.sources.distributed.pieces import Piece
-from betahat.sources.files.spool import MEMORY_BYTES, Scratch
+from betahat.sources.files.spool import Cache
 from betahat.sources.frames.columns import is_a
 
 Key: TypeAlias = tuple[str, int]
@@ -176,17 +174,11 @@ def _computed_each_pass(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator
 @contextmanager
 def _in_this_process(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[Held]:
     """Keep pieces in memory while they are few, then on disk, as Dask's threads cannot spill."""
-    scratch, lock, room = Scratch(), threading.Lock(), MEMORY_BYTES
+    cache = Cache()
     loaders: list[Callable[[], Piece]] = []
 
     def keep(piece: Piece) -> tuple[Any, Callable[[], Piece]]:
-        nonlocal room
-        with lock:
-            room -= piece.__sizeof__()
-            if room >= 0:
-                return piece.contents, lambda: piece
-            span = scratch.append(pickle.dumps(piece, 5))
-        return piece.contents, lambda: pickle.loads(scratch.read(*span).data)
+        return piece.contents, cache.keep(piece, piece.__sizeof__())
 
     def reduce(summarize: Summarize, combine: Combine) -> Any:
         def load_and_summarize(loads: Iterable[Any]) -> Any:
@@ -200,7 +192,7 @@ def _in_this_process(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[He
         yield Held(pieces.gather(contents), reduce)
     finally:
         loaders.clear()
-        scratch.close()
+        cache.close()
 
 
 def _then(function: Callable[[Any], Any], arguments: Iterable[Any], verb: str) -> Graph:

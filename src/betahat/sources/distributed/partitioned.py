@@ -14,7 +14,7 @@ from betahat.sources.batch import Batch, Field, Kind, Labels, concatenate
 from betahat.sources.distributed import pieces
 from betahat.sources.distributed.pieces import Contents, Merge, Piece, accepted
 from betahat.sources.frames.stored import missing_column
-from betahat.sources.table import Cluster, Keep, Parts, Rule, Source, Table, table_of
+from betahat.sources.table import Cluster, Keep, Rule, Source, Table, table_of
 
 # No task, and not the driver, merges more summaries than this.
 FAN_IN = 16
@@ -182,15 +182,11 @@ class PartitionedSubset(Partitioned):
 
     def __init__(self, base: Partitioned, rule: Rule) -> None:
         self._base, self._rule = base, rule
-        self.names, self.untyped = base.names, base.untyped
+        self.names, self.untyped, self.rules = base.names, base.untyped, (*base.rules, rule)
 
     @property
     def whole(self) -> Partitioned:
         return self._base.whole if isinstance(self._base, PartitionedSubset) else self._base
-
-    @property
-    def rules(self) -> tuple[Rule, ...]:
-        return (*self._base.rules, self._rule)
 
     def in_fixed_order(self) -> Partitioned:
         base = self._base.in_fixed_order()
@@ -222,8 +218,7 @@ class PartitionedSubset(Partitioned):
         kinds, tests = self._prepared
 
         def compute_on_kept(table: Table) -> dict[str, Array]:
-            assert isinstance(table.store, Parts)
-            rows = concatenate([load() for load in table.store.loaders])
+            rows = concatenate(list(table.parts.batches()))
             values: dict[str, Array] = {name: np.full(len(rows), None) for name in added}
             values[_KEPT] = np.zeros(len(rows), bool)
             for batch in _kept(tests, columns, [rows]):

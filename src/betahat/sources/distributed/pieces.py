@@ -7,7 +7,6 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from functools import reduce as fold
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -18,7 +17,7 @@ from betahat.base.errors import BetahatError, DataError
 from betahat.base.levels import Label
 from betahat.sources.batch import PARTITION_STRIDE, Batch, Column, Field, Kind, Labels, is_missing
 from betahat.sources.frames.in_memory import frame_source
-from betahat.sources.table import Parts, Table
+from betahat.sources.table import Table
 
 T = TypeVar("T")
 Merge: TypeAlias = Callable[[Any, Any], Any]
@@ -107,15 +106,12 @@ def open_local(
     source = frame_source(frame)
     assert source is not None
     table = source.read(columns, expect)
-    assert isinstance(table.store, Parts)
 
-    def renumbered(load: Callable[[], Batch]) -> Batch:
-        batch = load()
+    def renumbered(batch: Batch) -> Batch:
         first = start + (int(batch.rows[0]) if len(batch) else 0)
         return Batch(batch.columns, range(first, first + len(batch)))
 
-    loaders = [partial(renumbered, load) for load in table.store.loaders]
-    return replace(table, store=replace(table.store, loaders=loaders))
+    return replace(table, store=table.parts.map(renumbered))
 
 
 def convert(frame: Any, columns: Mapping[str, str], start: int) -> Piece:
@@ -123,11 +119,9 @@ def convert(frame: Any, columns: Mapping[str, str], start: int) -> Piece:
     table = attempt(open_local, frame, columns, {}, start)
     if isinstance(table, BetahatError):
         return Piece([], table)
-    assert isinstance(table.store, Parts)
     batches = [
         Batch({name: _compact(column) for name, column in batch.columns.items()}, batch.rows)
-        for load in table.store.loaders
-        if len(batch := load())
+        for batch in filter(len, table.parts.batches())
     ]
     fields = {
         name: field

@@ -46,18 +46,6 @@ def common_types(types: Sequence[pa.DataType]) -> list[pa.DataType]:
     return [pa.float64() if pa.types.is_floating(common) else common]
 
 
-def checked_cast(column: pa.Array, dtype: pa.DataType) -> pa.Array:
-    """Convert a column, which may round a value but raises rather than let one overflow."""
-    if column.type == dtype:
-        return column
-    from pyarrow import compute
-
-    if pa.types.is_dictionary(dtype) and not pa.types.is_dictionary(column.type):
-        column = checked_cast(column, dtype.value_type).dictionary_encode()
-    options = compute.CastOptions(dtype, allow_time_truncate=True, allow_float_truncate=True)
-    return compute.cast(column, options=options)
-
-
 def partition_columns(files: Sequence[File], schema: pa.Schema) -> dict[str, pa.Array]:
     """Type the values in folder names, with a row for each file.
 

@@ -1,7 +1,6 @@
 """JSON records and JSON Lines, read as a list of records in memory would be."""
 
 import json
-import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +12,11 @@ import pyarrow as pa
 from betahat.base.errors import DataError
 from betahat.base.progress import track
 from betahat.sources.batch import Field
-from betahat.sources.files.common_types import checked_cast, common_types
+from betahat.sources.files.common_types import common_types
 from betahat.sources.files.paths import File, utf8_blocks
-from betahat.sources.files.spool import Scratch
+from betahat.sources.files.spool import Scratch, closing_on_error
 from betahat.sources.files.streams import Scanned
+from betahat.sources.frames.arrow_columns import checked_cast
 
 _BLOCK_BYTES = 2 << 20  # as Python objects, these take ten times as much
 _RUN_RECORDS = 1 << 14
@@ -58,15 +58,15 @@ def json_source(files: Sequence[File], encoding: str | None) -> Scanned:
     scratch, runs = Scratch(), []
     types: dict[str, list[pa.DataType]] = {}
     sorts: dict[str, dict[str, str]] = {}
-    with scratch.filling():
+    with closing_on_error(scratch.close):
         for file in files:
             n_before = 0
             for records in track(_runs(file, encoding), None, "Reading"):
                 columns = _columns(records, sorts, n_before, file.name)
                 for key, column in columns.items():
                     types.setdefault(key, []).append(column.type)
-                spans = {key: scratch.append(pickle.dumps(x, 5)) for key, x in columns.items()}
-                runs.append((len(records), spans))
+                loaders = {key: scratch.dump(x) for key, x in columns.items()}
+                runs.append((len(records), loaders))
                 n_before += len(records)
         if not types:
             raise DataError(f"{files[0].name} is empty: it has no records with a value.")
@@ -76,10 +76,10 @@ def json_source(files: Sequence[File], encoding: str | None) -> Scanned:
 
     def scan(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
         wanted = pa.schema(map(schema.field, places))
-        for n_rows, spans in runs:
+        for n_rows, loaders in runs:
             columns = [
-                checked_cast(pickle.loads(scratch.read(*spans[field.name]).data), field.type)
-                if field.name in spans
+                checked_cast(loaders[field.name](), field.type)
+                if field.name in loaders
                 else pa.nulls(n_rows, field.type)
                 for field in wanted
             ]

@@ -16,11 +16,13 @@ from pyarrow import parquet
 from betahat.base.errors import DataError, counted
 from betahat.sources.batch import Batch, Kind, concatenate
 from betahat.sources.files import spool
-from betahat.sources.files.common_types import checked_cast, common_types, partition_columns
+from betahat.sources.files.common_types import common_types, partition_columns
 from betahat.sources.files.paths import File
+from betahat.sources.files.spool import closing_on_error
 from betahat.sources.files.streams import Scanned, dated, no_rows, part_rows, with_declared
 from betahat.sources.frames.arrow_columns import (
     arrow_batch,
+    checked_cast,
     unordered_categoricals,
     with_categories,
     with_pandas_order,
@@ -280,12 +282,8 @@ class _Cursor:
 
     def load(self, number: int) -> Batch:
         part = self.parts[number]
-        with part.member.file.watched(), self._lock:
-            try:
-                pieces = self._passed.pop(number, None) or self._advance_to(number)
-            except BaseException:
-                self.close()
-                raise
+        with part.member.file.watched(), self._lock, closing_on_error(self.close):
+            pieces = self._passed.pop(number, None) or self._advance_to(number)
         joined = concatenate([arrow_batch(dated(rows), self._columns, 0) for rows in pieces])
         return Batch(joined.columns, part.rows)
 
@@ -329,11 +327,8 @@ def _cut(members: Sequence[_Member], wanted: pa.Schema) -> list[_Part]:
         first = 0
         for stop in range(1, len(ends)):
             if stop + 1 == len(ends) or ends[stop + 1] - ends[first] > size:
-                rows, groups, number = (
-                    range(ends[first], ends[stop]),
-                    range(first, stop),
-                    len(parts),
-                )
+                rows, groups = range(ends[first], ends[stop]), range(first, stop)
+                number = len(parts)
                 step = math.ceil(len(rows) / math.ceil(len(rows) / size)) if rows else size
                 starts = range(0, len(rows), step)
                 parts += [_Part(member, groups, rows[at : at + step], number) for at in starts]

@@ -21,7 +21,7 @@ from urllib.parse import unquote
 
 from betahat.base.errors import BetahatError, DataError, suggestion
 from betahat.sources.files.options import how_to_set
-from betahat.sources.files.spool import Scratch
+from betahat.sources.files.spool import Scratch, closing_on_error
 
 _WILDCARD = re.compile(r"[*?[]")
 _LONG_LINE_BYTES = 8 << 20
@@ -234,7 +234,7 @@ def _standard_input(stdin: IO[str] | None) -> File:
 def _copy(stream: IO[Any], name: str) -> File:
     scratch = Scratch()
     file = File(name, lambda: io.BufferedReader(_ScratchReader(scratch)))
-    with scratch.filling(), file.watched(OSError, ValueError):
+    with closing_on_error(scratch.close), file.watched(OSError, ValueError):
         while block := stream.read(1 << 20):
             scratch.append(block.encode() if isinstance(block, str) else block)
     return file

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +19,18 @@ MEMORY_BYTES = 80 << 20
 PART_BYTES = 16 << 20
 _LABEL_BYTES = 80  # about what Python needs to hold a short string
 
+T = TypeVar("T")
 Columns = Mapping[str, Column]
+
+
+@contextmanager
+def closing_on_error(close: Callable[[], object]) -> Iterator[None]:
+    """Release a resource at once if the block fails, since a traceback would keep it alive."""
+    try:
+        yield
+    except BaseException:
+        close()
+        raise
 
 
 class Scratch:
@@ -35,15 +46,6 @@ class Scratch:
         self._lock = threading.Lock()
         self.size = 0
         self.close = weakref.finalize(self, self._file.close)
-
-    @contextmanager
-    def filling(self) -> Iterator[None]:
-        """Give the space back at once if writing is cut short."""
-        try:
-            yield
-        except BaseException:
-            self.close()
-            raise
 
     def append(self, data: bytes | memoryview) -> tuple[int, int]:
         """Write bytes at the end, and return their offset and size."""
@@ -68,6 +70,15 @@ class Scratch:
             filled += count
         return data
 
+    def dump(self, value: T) -> Callable[[], T]:
+        """Pickle a value at the end, and return a function that loads it. No array is copied."""
+        buffers: list[pickle.PickleBuffer] = []
+        pickled = self.append(pickle.dumps(value, 5, buffer_callback=buffers.append))
+        spans = [self.append(buffer.raw()) for buffer in buffers]
+        return lambda: pickle.loads(
+            self.read(*pickled).data, buffers=[self.read(*span) for span in spans]
+        )
+
     def _read_into(self, buffer: memoryview, offset: int) -> int:
         # Forked processes share the file's position, so it is used only where none can fork.
         if hasattr(os, "preadv"):
@@ -84,15 +95,39 @@ def _no_room(error: OSError) -> DataError:
     )
 
 
+class Cache:
+    """Keeps values in memory up to `MEMORY_BYTES` in all, and later ones in a temporary file."""
+
+    def __init__(self) -> None:
+        self.file: Scratch | None = None
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def keep(self, value: T, size: int) -> Callable[[], T]:
+        """Store a value of `size` bytes, from any thread, and return a function that loads it."""
+        with self._lock:
+            self._size += size
+            if self._size <= MEMORY_BYTES:
+                return lambda: value
+            self.file = self.file or Scratch()
+            return self.file.dump(value)
+
+    def close(self) -> None:
+        """Release the disk space."""
+        if self.file:
+            self.file.close()
+
+
 class Spool:
-    """Collects runs of rows, joining short ones, and replays them as parts."""
+    """Collects rows as they are read, joining short batches, and replays them as parts."""
 
     def __init__(self) -> None:
         self.n_rows = 0
-        self._kept: list[tuple[range, Columns | Callable[[], Columns]]] = []
+        self._cache = Cache()
+        self.close = self._cache.close
+        self._loaders: list[Callable[[], Batch]] = []
         self._pending: list[Columns] = []
-        self._pending_bytes = self._kept_bytes = 0
-        self._scratch: Scratch | None = None
+        self._pending_bytes = self._n_flushed = 0
 
     def add(self, columns: Columns, n_rows: int) -> None:
         """Append some rows."""
@@ -103,23 +138,13 @@ class Spool:
         if self._pending_bytes >= PART_BYTES // 4:
             self._flush()
 
-    def parts(self, finish: Callable[[Columns], Columns] = dict) -> Parts:
-        """Return the rows, with `finish` applied to each run. Add at least one row first."""
+    def parts(self, finish: Callable[[Columns], Columns]) -> Parts:
+        """Return the rows, with `finish` applied to each part. Add at least one row first."""
         self._flush()
-        loaders: list[Callable[[], Batch]] = []
-        self._kept.reverse()
-        while self._kept:
-            rows, kept = self._kept.pop()
-            if callable(kept):
-                loaders.append(partial(_load, kept, finish, rows))
-            else:
-                loaders.append(partial(Batch, finish(kept), rows))
-        return Parts(loaders, self.n_rows, in_memory=self._scratch is None)
-
-    def close(self) -> None:
-        """Release the disk space."""
-        if self._scratch:
-            self._scratch.close()
+        parts = Parts(self._loaders, self.n_rows, in_memory=False)
+        parts = parts.map(lambda batch: Batch(finish(batch.columns), batch.rows))
+        self._loaders = []
+        return parts if self._cache.file else Parts.of(parts.batches(), self.n_rows)
 
     def _flush(self) -> None:
         if not self._pending:
@@ -127,28 +152,9 @@ class Spool:
         columns = self._pending[0]
         if len(self._pending) > 1:
             columns = {name: join_columns([run[name] for run in self._pending]) for name in columns}
-        rows = range(self._kept[-1][0].stop if self._kept else 0, self.n_rows)
-        self._kept_bytes += self._pending_bytes
-        self._pending, self._pending_bytes = [], 0
-        fits = self._kept_bytes <= MEMORY_BYTES
-        self._kept.append((rows, columns if fits else self._write(columns)))
-
-    def _write(self, columns: Columns) -> Callable[[], Columns]:
-        scratch = self._scratch = self._scratch or Scratch()
-        buffers: list[pickle.PickleBuffer] = []
-        outline = scratch.append(pickle.dumps(columns, 5, buffer_callback=buffers.append))
-        spans = [scratch.append(buffer.raw()) for buffer in buffers]
-
-        def read() -> Columns:
-            arrays = [scratch.read(*span) for span in spans]
-            restored: Columns = pickle.loads(scratch.read(*outline).data, buffers=arrays)
-            return restored
-
-        return read
-
-
-def _load(read: Callable[[], Columns], finish: Callable[[Columns], Columns], rows: range) -> Batch:
-    return Batch(finish(read()), rows)
+        batch = Batch(columns, range(self._n_flushed, self.n_rows))
+        self._loaders.append(self._cache.keep(batch, self._pending_bytes))
+        self._pending, self._pending_bytes, self._n_flushed = [], 0, self.n_rows
 
 
 def _bytes(column: Column) -> int:

@@ -1,7 +1,7 @@
 """Stata, SPSS and SAS files, read a chunk at a time by pyreadstat."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -15,12 +15,12 @@ from pyarrow import compute
 
 from betahat.base.errors import DataError, listing
 from betahat.base.levels import Code, Label, label_text
-from betahat.sources.batch import Batch, Convention, Kind, Labels, Use
+from betahat.sources.batch import Batch, Convention, Kind, Use
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import File
 from betahat.sources.files.stat_columns import Clock, Coding, clock_of, coding_of, named_codes
 from betahat.sources.files.streams import Scanned
-from betahat.sources.table import Parts, Source, Table
+from betahat.sources.table import Source, Table
 
 # Each cell is a Python object at first. Chunks are large since a compressed file has no index,
 # and is skipped through from its start for each.
@@ -169,18 +169,13 @@ class StatFiles(Source):
         self._as_text = set(map(self.resolve, options.text))
         self._columns: dict[str, _Column] = {}
 
-    def open(
-        self,
-        columns: Iterable[str],
-        expect: Mapping[str, Kind] | None = None,
-        uses: Mapping[str, Use] | None = None,
-    ) -> Table:
+    def for_model(self, uses: Mapping[str, Use]) -> Source:
         # New rows have the missing codes that were given for the model's, unless told otherwise.
-        before = (use.convention.missing for use in (uses or {}).values() if use.convention)
+        before = (use.convention.missing for use in uses.values() if use.convention)
         source = copy(self)
         if self._options.missing is None:
             source._options = replace(self._options, missing=next(before, None))
-        return source.read({name: self.resolve(name) for name in columns}, expect or {})
+        return source
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         # One column is needed even to count rows.
@@ -209,10 +204,16 @@ class StatFiles(Source):
             elif missing:
                 codes = ", ".join(f"{label_text(code)} ({text})" for code, text in missing.items())
                 notes.append(f"Read as missing in {name!r}: {codes}.")
-        assert isinstance(table.store, Parts)
-        loaders = [partial(_with_codes, labelled, load) for load in table.store.loaders]
-        store = replace(table.store, loaders=loaders)
-        return replace(table, fields=fields, store=store, notes=tuple(notes))
+
+        def with_codes(batch: Batch) -> Batch:
+            """Give labels back their codes, which Arrow does not carry."""
+            columns = dict(batch.columns)
+            for name, known in labelled.items():
+                text = batch.labels(name)
+                columns[name] = text.renamed(map(known.__getitem__, text.labels))
+            return Batch(columns, batch.rows)
+
+        return replace(table, fields=fields, store=table.parts.map(with_codes), notes=tuple(notes))
 
     def originals(self) -> Iterator[pa.RecordBatch]:
         codings = self._codings(dict.fromkeys(self.names))
@@ -294,17 +295,6 @@ class StatFiles(Source):
 
     def _chunks(self, names: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
         return (chunk for reader in self._readers if names for chunk in reader.chunks(names))
-
-
-def _with_codes(levels: Mapping[str, Mapping[Label, Label]], load: Callable[[], Batch]) -> Batch:
-    """Load rows, and give their labels back the codes that Arrow does not carry."""
-    batch = load()
-    columns = dict(batch.columns)
-    for name, known in levels.items():
-        column = columns[name]
-        assert isinstance(column, Labels)
-        columns[name] = Labels(column.codes, [known[label] for label in column.labels])
-    return Batch(columns, batch.rows)
 
 
 def _is_value(cell: Any) -> bool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from betahat.base.errors import DataError
 from betahat.base.progress import track
 from betahat.sources.batch import Field, Kind, is_missing
-from betahat.sources.files.spool import PART_BYTES, Scratch, Spool
+from betahat.sources.files.spool import PART_BYTES, Scratch, Spool, closing_on_error
 from betahat.sources.frames.arrow_columns import (
     arrow_batch,
     arrow_field,
@@ -38,7 +38,7 @@ class Scanned(Source):
         empty = {name for name, kind in expect.items() if name in fields}
         empty = {name for name in empty if fields[name].kind != expect[name]}
         spool = Spool()
-        try:
+        with closing_on_error(spool.close):
             for rows in track(self.scan(self.places(columns)), None, "Reading"):
                 for part in _slices(dated(rows)):
                     if not spool.n_rows:
@@ -46,9 +46,6 @@ class Scanned(Source):
                     run = arrow_batch(part, columns, 0).columns
                     empty = {name for name in empty if is_missing(run[name]).all()}
                     spool.add(run, part.num_rows)
-        except BaseException:
-            spool.close()
-            raise
         # A column that is all missing has no kind of its own.
         fields |= {name: Field(expect[name]) for name in empty}
 
@@ -179,7 +176,7 @@ def stream_source(stream: Any) -> Scanned:
 def _copied(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Scanned | None:
     """Keep batches in a temporary file. None if they have no rows."""
     scratch, spans = Scratch(), []
-    with scratch.filling():
+    with closing_on_error(scratch.close):
         for rows in track(batches, None, "Reading"):
             spans += [scratch.append(_packed(part)) for part in _slices(rows)]
 

@@ -1,1 +1,1 @@
-"""Tables in memory, and streams of Arrow batches, as columns."""
+"""Tables in memory, of any library, as columns."""

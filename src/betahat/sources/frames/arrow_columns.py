@@ -81,11 +81,16 @@ def unordered_categoricals(schema: pa.Schema) -> set[str]:
     }
 
 
-def cast_to(column: pa.Array, dtype: pa.DataType) -> pa.Array:
-    """Convert a column to the type that it has in other files, or in `with_pandas_order`."""
-    if pa.types.is_dictionary(dtype) and pa.types.is_primitive(column.type):
-        column = column.dictionary_encode()
-    return column if column.type == dtype else column.cast(dtype, safe=False)
+def checked_cast(column: pa.Array, dtype: pa.DataType) -> pa.Array:
+    """Convert a column, which may round a value but raises rather than let one overflow."""
+    if column.type == dtype:
+        return column
+    from pyarrow import compute
+
+    if pa.types.is_dictionary(dtype) and not pa.types.is_dictionary(column.type):
+        column = checked_cast(column, dtype.value_type).dictionary_encode()
+    options = compute.CastOptions(dtype, allow_time_truncate=True, allow_float_truncate=True)
+    return compute.cast(column, options=options)
 
 
 def arrow_column(array: pa.Array) -> Column:

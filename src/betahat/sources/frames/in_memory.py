@@ -123,7 +123,7 @@ def frame_source(data: Any) -> Frame | None:
         return Frame(data.columns, data.to_series, data.height)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
         from betahat.sources.frames.arrow_columns import (
-            cast_to,
+            checked_cast,
             index_columns,
             unordered_categoricals,
             with_pandas_order,
@@ -134,7 +134,7 @@ def frame_source(data: Any) -> Frame | None:
 
         def column(place: int) -> Any:
             field = schema.field(place)
-            return as_dates(cast_to(data.column(place), field.type), field)
+            return as_dates(checked_cast(data.column(place), field.type), field)
 
         ranked = {f.name for f in data.schema if getattr(f.type, "ordered", False)}
         unordered = unordered_categoricals(schema) - ranked

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Integral, Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -209,17 +209,7 @@ def plain_labels(pieces: Sequence[Labels]) -> Labels:
     labels = joined.labels
     if set(map(type, labels)) <= {str} and len(set(labels)) == len(labels):
         return joined
-    return relabel(joined, [None if _is_missing(label) else _plain(label) for label in labels])
-
-
-def relabel(column: Labels, labels: Sequence[Label | None]) -> Labels:
-    """Replace each label, merging those that become equal. None is missing."""
-    distinct = set(labels)
-    if len(distinct) == len(labels) and None not in distinct:
-        return Labels(column.codes, cast(Sequence[Label], labels))
-    places: dict[Label, int] = {}
-    lookup = [-1 if label is None else places.setdefault(label, len(places)) for label in labels]
-    return Labels(np.array([*lookup, -1], np.int32)[column.codes], list(places))
+    return joined.renamed(None if _is_missing(label) else _plain(label) for label in labels)
 
 
 def _plain(label: Any) -> Label:
