@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
-from pyarrow import feather, parquet
+from pyarrow import parquet
 from support import r_answers
 
 import betahat as bh
@@ -134,7 +134,12 @@ def test_long_integers_tell_groups_apart(held, ids):
     assert bh.ols(f"y ~ C(id, ref={ids + small[2]})", data).coef[0] == pytest.approx(5)
 
 
-@pytest.mark.parametrize("write", [parquet.write_table, feather.write_feather])
+def write_arrow(table, path):
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table)
+
+
+@pytest.mark.parametrize("write", [parquet.write_table, write_arrow])
 @pytest.mark.parametrize("from_pandas", [True, False])
 @pytest.mark.parametrize("ordered", [True, False])
 @pytest.mark.parametrize(
