@@ -16,9 +16,17 @@ from betahat.sklearn.classifiers import (
     OrdinalRegression,
     QuadraticDiscriminantAnalysis,
 )
-from betahat.sklearn.generalized import GammaRegressor, PoissonRegressor, TweedieRegressor
-from betahat.sklearn.penalized import ElasticNet, Lasso, Ridge
-from betahat.sklearn.regressors import KNeighborsRegressor, LinearRegression, RobustRegression
+from betahat.sklearn.regressors import (
+    ElasticNet,
+    GammaRegressor,
+    KNeighborsRegressor,
+    Lasso,
+    LinearRegression,
+    PoissonRegressor,
+    Ridge,
+    RobustRegression,
+    TweedieRegressor,
+)
 
 __all__ = [
     "ElasticNet",

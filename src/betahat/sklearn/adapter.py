@@ -1,9 +1,9 @@
 """What the estimators share: scikit-learn's X and y as a formula and a table."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import issparse
@@ -29,6 +29,7 @@ from betahat.formula import Name
 from betahat.formula.terms import MAX_TERMS
 from betahat.results.fit import as_fit, model_of
 from betahat.results.linear_model import LinearModel
+from betahat.results.model import Model
 from betahat.sources import Batch, Column, Field, Labels, Table, column_of, table_of
 from betahat.sources.frames.numpy_columns import plain_labels
 
@@ -39,7 +40,7 @@ _NEAR_LIMIT, _MOST_DOUBLINGS = 1e-9, 60  # a loss for each row
 
 
 class Adapter(BaseEstimator):  # type: ignore[misc]
-    """The base of the estimators."""
+    """The base of the estimators. Their dataclass fields are scikit-learn's parameters."""
 
     result_: Any
     _takes_sparse = False
@@ -59,7 +60,6 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         X: Any,
         y: Any,
         sample_weight: Any = None,
-        intercept: object = True,
         *,
         takes_weights: bool = False,
         penalized: bool = False,
@@ -70,6 +70,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         counts that average one. Under a penalty all are weights: folds would share out the copies
         of a count, and so test rows that they had trained on.
         """
+        intercept = getattr(self, "fit_intercept", True)
         if not isinstance(intercept, bool | np.bool_):
             raise BetahatError(f"fit_intercept must be True or False, not {intercept!r}.")
         classifies, name = is_classifier(self), getattr(y, "name", None)
@@ -138,6 +139,28 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         return values
 
 
+@dataclass(eq=False, repr=False)
+class Neighbors(Adapter):
+    """The base of the nearest-neighbour estimators."""
+
+    _fit_rows: ClassVar[Callable[[Rows, int, bool], Model]]
+
+    n_neighbors: int = 5
+    _: KW_ONLY
+    standardize: bool = True
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Keep X of shape (n_samples, n_features) and y of shape (n_samples,)."""
+        require_count("n_neighbors", k := self.n_neighbors)
+        with self._rows(X, y) as rows:
+            if k > (n_rows := rows.census.n_rows):  # refused in scikit-learn's own words
+                raise DataError(
+                    f"n_neighbors={k} is more than the {counted(n_rows, 'sample')}. Lower it."
+                )
+            self.result_ = as_fit(type(self)._fit_rows(rows, k, self.standardize))
+        return self
+
+
 def finite_coef(model: LinearModel, rows: Rows) -> Floats:
     """Return a model's `coef` with zero where aliased, and none infinite, as scikit-learn needs.
 
@@ -162,15 +185,6 @@ def equations(model: LinearModel, rows: Rows) -> Floats:
     """Return `finite_coef` with a row for each equation: its intercept, then its slopes."""
     coef = finite_coef(model, rows).reshape(len(model.centred), -1)
     return coef if model.design.intercept else np.insert(coef, 0, 0.0, axis=1)
-
-
-def require_neighbors(rows: Rows, n_neighbors: Any) -> None:
-    """Refuse a number of neighbours in scikit-learn's own words."""
-    require_count("n_neighbors", n_neighbors)
-    if n_neighbors > (n_rows := rows.census.n_rows):
-        raise DataError(
-            f"n_neighbors={n_neighbors} is more than the {counted(n_rows, 'sample')}. Lower it."
-        )
 
 
 def _numbers(values: Array, name: str) -> tuple[Column, Field]:

@@ -1,6 +1,7 @@
 """Estimators that predict a class."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +28,7 @@ from betahat.models.logit import fit_logit
 from betahat.models.multinomial import fit_multinomial
 from betahat.models.ordinal import fit_ordinal
 from betahat.results.fit import as_fit
-from betahat.sklearn.adapter import Adapter, equations, finite_coef, require_neighbors
+from betahat.sklearn.adapter import Adapter, Neighbors, equations, finite_coef
 from betahat.sklearn.penalties import fit_penalized
 from betahat.sources import column_of
 
@@ -83,6 +84,7 @@ class _LinearClassifier(_Classifier):
         return np.asarray(logs[:, 1] - logs[:, 0] if len(self.coef_) == 1 else logs)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LogisticRegression(_LinearClassifier):
     """Logistic regression, multinomial above two classes; see `betahat.logit`.
 
@@ -116,26 +118,14 @@ class LogisticRegression(_LinearClassifier):
     ['Intercept', 'balance']
     """
 
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        firth: bool = False,
-        penalty: Any = None,
-        l1_ratio: float = 0.0,
-        rule: str = "min",
-        standardize: bool = True,
-        cv: Any = 10,
-        random_state: Any = 0,
-    ) -> None:
-        self.fit_intercept = fit_intercept
-        self.firth = firth
-        self.penalty = penalty
-        self.l1_ratio = l1_ratio
-        self.rule = rule
-        self.standardize = standardize
-        self.cv = cv
-        self.random_state = random_state
+    fit_intercept: bool = True
+    firth: bool = False
+    penalty: Any = None
+    l1_ratio: float = 0.0
+    rule: str = "min"
+    standardize: bool = True
+    cv: Any = 10
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,).
@@ -152,12 +142,7 @@ class LogisticRegression(_LinearClassifier):
         if penalized and self.firth:
             raise BetahatError("Firth's is a penalty of its own. Set firth=False, or penalty=None.")
         with self._rows(
-            X,
-            y,
-            sample_weight,
-            self.fit_intercept,
-            takes_weights=not self.firth,
-            penalized=penalized,
+            X, y, sample_weight, takes_weights=not self.firth, penalized=penalized
         ) as rows:
             if penalized:
                 coef = self._fit_penalized(rows, groups)
@@ -200,6 +185,7 @@ class LogisticRegression(_LinearClassifier):
         return padded
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class OrdinalRegression(_Classifier):
     """A cumulative link model of ordered classes, with no penalty; see `betahat.ordinal`.
 
@@ -230,9 +216,8 @@ class OrdinalRegression(_Classifier):
 
     _takes_sparse = True
 
-    def __init__(self, *, link: str = "logit", order: Any = None) -> None:
-        self.link = link
-        self.order = order
+    link: str = "logit"
+    order: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
@@ -259,12 +244,11 @@ class OrdinalRegression(_Classifier):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.poor_score = (
-            True  # on scikit-learn's test classes, which have no order
-        )
+        tags.classifier_tags.poor_score = True  # scikit-learn's test classes have no order
         return tags
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LinearDiscriminantAnalysis(
     ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
     TransformerMixin,  # type: ignore[misc]
@@ -291,12 +275,9 @@ class LinearDiscriminantAnalysis(
     result_ : LdaFit
     """
 
-    def __init__(
-        self, *, priors: Any = None, shrinkage: float = 0.0, n_components: int | None = None
-    ) -> None:
-        self.priors = priors
-        self.shrinkage = shrinkage
-        self.n_components = n_components
+    priors: Any = None
+    shrinkage: float = 0.0
+    n_components: int | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
@@ -320,6 +301,7 @@ class LinearDiscriminantAnalysis(
         return self._apply("project", X)[:, : self._n_features_out]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class QuadraticDiscriminantAnalysis(_Classifier):
     """Normal classes, each with its own covariance; see `betahat.qda`.
 
@@ -337,9 +319,8 @@ class QuadraticDiscriminantAnalysis(_Classifier):
     result_ : QdaFit
     """
 
-    def __init__(self, *, priors: Any = None, shrinkage: float = 0.0) -> None:
-        self.priors = priors
-        self.shrinkage = shrinkage
+    priors: Any = None
+    shrinkage: float = 0.0
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
@@ -350,6 +331,7 @@ class QuadraticDiscriminantAnalysis(_Classifier):
         return self
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class NaiveBayes(_Classifier):
     """Independent normal columns within each class; see `betahat.naive_bayes`.
 
@@ -365,8 +347,7 @@ class NaiveBayes(_Classifier):
     result_ : GenerativeFit
     """
 
-    def __init__(self, *, priors: Any = None) -> None:
-        self.priors = priors
+    priors: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
@@ -378,7 +359,7 @@ class NaiveBayes(_Classifier):
         return self
 
 
-class KNeighborsClassifier(_Classifier):
+class KNeighborsClassifier(Neighbors, _Classifier):
     """A vote of the nearest rows, ties included; see `betahat.knn`.
 
     Parameters
@@ -393,13 +374,4 @@ class KNeighborsClassifier(_Classifier):
     result_ : KnnFit
     """
 
-    def __init__(self, n_neighbors: int = 5, *, standardize: bool = True) -> None:
-        self.n_neighbors = n_neighbors
-        self.standardize = standardize
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Keep X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
-        with self._rows(X, y) as rows:
-            require_neighbors(rows, self.n_neighbors)
-            self.result_ = as_fit(fit_knn(rows, self.n_neighbors, self.standardize))
-        return self
+    _fit_rows = staticmethod(fit_knn)
