@@ -38,7 +38,7 @@ SHRUNK = {
     "linalg.products": {"_FEW_VALUES": 10},
     "solvers.basis": {"_SMALL_VALUES": 10},
     "models.discriminant.class_moments": {"_FEW_CLASSES": 1},
-    "results.linear_model": {"_SLICE": 2},
+    "vcov.coefficients": {"_SLICE": 2},
     "resampling.shortcuts.fold_solvers": {"_MOST_SUMMARY_VALUES": 10},
     "resampling.shortcuts.submodels": {"_HESSIAN_VALUES": 10},
     "models.knn.records": {"_TREE_QUERIES": 90, "_SCAN_QUERIES": 90, "_FEW_CLASSES": 1},

@@ -104,7 +104,7 @@ def test_marginal_effects_are_differences_of_predictions(case):
     fit = fitted(case, "x + I(x^2) + z + h")
     effects = works(lambda: bh.marginal_effects(fit, rows()), fit, "marginal_effects")
     if effects is None:
-        assert not hasattr(fit, "coef") or fit._model.inference is None
+        assert not hasattr(fit, "coef") or not fit._model.has("wald")
         return
     up, down = (means(fit, rows().with_columns(pl.col("x") + step)) for step in (1e-5, -1e-5))
     weights = rows()["w"] if fit._model.has_sampling_weights else None
@@ -115,7 +115,7 @@ def test_marginal_effects_are_differences_of_predictions(case):
 def test_an_offset_acts_as_a_term_whose_coefficient_is_one(case):
     plain = fitted(case)
     fit = works(lambda: fitted(case, "x + z + h + offset(x / 50)"), plain, "offset")
-    if fit is not None and fit._model.inference is not None:
+    if fit is not None and fit._model.has("wald"):
         assert fit["x"]["estimate"] == pytest.approx(plain["x"]["estimate"] - 1 / 50, abs=1e-7)
         assert_allclose(means(fit, rows()), means(plain, rows()), rtol=1e-6)
 

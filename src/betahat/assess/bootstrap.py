@@ -29,7 +29,7 @@ from betahat.models import registry
 from betahat.resampling.seeds import Rng, label_keys, poisson, seed_of, uniforms
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
-from betahat.results.linear_model import LinearModel
+from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.sources import Batch, Field, track
 from betahat.vcov.wald import estimates_grid
 
@@ -111,8 +111,8 @@ def bootstrap(fit: Fit, data: object, *, replicates: int = 1000, rng: Rng = 0) -
     >>> bh.bootstrap(fit, "example:auto", replicates=200).estimates.shape
     (200, 2)
     """
-    model = linear_model_of(fit, "bootstrap", absorbed=True)
-    model.require_inference()  # replicates of a shrunken estimate do not cover the truth
+    # Replicates of a shrunken estimate, which has no standard errors, do not cover the truth.
+    model = linear_model_of(fit, "bootstrap", "wald", absorbed=True)
     _require_resamplable(model)
     require_count("replicates", replicates, 2)
     if int(replicates) * max(len(model.coef), 10) > _MOST_ESTIMATES:
@@ -206,7 +206,7 @@ def _with_draws(roles: Roles, copies: str | None, seed: int, batch: Batch) -> Ba
 
 def _estimate(model: LinearModel, rows: Rows) -> Floats:
     again = registry.refit(registry.spec_of(model), rows)
-    assert isinstance(again, LinearModel)
+    assert has_coefficients(again)
     if again.basis.rank == model.basis.rank:
         return again.coef
     confounded = np.flatnonzero(_confounded(model, rows, again.basis.aliased))

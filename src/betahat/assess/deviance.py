@@ -10,8 +10,8 @@ from betahat.families.families import Gaussian, Poisson
 from betahat.families.family import Family
 from betahat.families.links import IDENTITY
 from betahat.models import registry
-from betahat.results.model import ClassModel, Model
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import has_coefficients
+from betahat.results.model import Model, has_classes
 
 INFINITE_DEVIANCE = (
     "The deviance is infinite: some row's response or prediction is outside the family's range, or "
@@ -54,9 +54,9 @@ def own_deviance(model: Model) -> Deviance | None:
     """Return a fit's deviance, if the user chose how its response is distributed."""
     if not registry.has_link(registry.spec_of(model)):
         return None
-    if isinstance(model, ClassModel):
+    if has_classes(model):
         return Deviance()
-    return Deviance(model.family) if isinstance(model, SingleEquationModel) else None
+    return Deviance(model.family) if has_coefficients(model) and model.has("family") else None
 
 
 def own_deviance_name(spec: registry.Spec) -> str | None:

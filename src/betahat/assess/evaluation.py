@@ -36,7 +36,7 @@ from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.metrics.roc_curve import Roc
 from betahat.results.back_transform import Scale, on_scale
 from betahat.results.fit import Fit, model_of
-from betahat.results.model import ClassModel, Model, with_threshold
+from betahat.results.model import ClassModel, Model, has_classes, with_threshold
 from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:
@@ -199,13 +199,11 @@ def evaluate(
         model = _with_positive(model, positive, threshold)
     if threshold is not None:
         model = with_threshold(model, threshold)
-    event, n_classes = (
-        (model.event, len(model.classes)) if isinstance(model, ClassModel) else (0, 0)
-    )
+    event, n_classes = (model.event, len(model.classes)) if has_classes(model) else (0, 0)
 
     deviance, costs, source = own_deviance(model), Costs(cost_fp, cost_fn), as_source(data)
-    classes = tuple(model.classes) if isinstance(model, ClassModel) else ()
-    named = model.named_positive if isinstance(model, ClassModel) and positive is None else positive
+    classes = tuple(model.classes) if has_classes(model) else ()
+    named = model.named_positive if has_classes(model) and positive is None else positive
     is_guess = (
         n_classes == 2
         and event == positive_index(classes)
@@ -270,7 +268,7 @@ def evaluate(
     )
 
     def measured(rows: Evaluation, sums: MetricSums) -> Evaluation:
-        if isinstance(model, ClassModel) and isinstance(sums, ClassificationSums):
+        if has_classes(model) and isinstance(sums, ClassificationSums):
             return _of_classes(rows, model, sums, is_guess, costs)
         return replace(rows, metrics=metrics_of(sums))
 
@@ -307,7 +305,7 @@ def roles_in(
 
 
 def _with_positive(model: Model, positive: Label, threshold: float | None) -> ClassModel:
-    if not isinstance(model, ClassModel) or len(model.classes) != 2:
+    if not has_classes(model) or len(model.classes) != 2:
         raise BetahatError("positive= is for a response of two classes. Leave it out.")
     event = positive_index(model.classes, positive)
     if event != model.event and model.threshold is not None and threshold is None:

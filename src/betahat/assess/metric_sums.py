@@ -20,7 +20,7 @@ from betahat.metrics.confusion_matrix import Confusion, confusion_counts
 from betahat.metrics.losses import LossSums, RegressionMetrics, loss_sums
 from betahat.metrics.ranking import ClassScores, area_under_curve, class_scores
 from betahat.metrics.roc_curve import Roc
-from betahat.results.model import ClassModel, Model
+from betahat.results.model import Model, has_classes
 
 
 class ClassificationSums(NamedTuple):
@@ -92,7 +92,7 @@ class Observed(NamedTuple):
 
 def predictions_of(model: Model, block: Block) -> Floats:
     """Return (1, rows) numbers, or a classifier's class codes above its probabilities."""
-    if isinstance(model, ClassModel):
+    if has_classes(model):
         return with_log_underflows(model.decide(block), lambda: model.log_odds(block))
     return model.score(block)
 

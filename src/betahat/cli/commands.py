@@ -381,12 +381,7 @@ def _require_page(report: str | None, *inputs: str, save: str | None = None) -> 
 
 
 def _with_threshold(fitted: "Fit", threshold: float | None) -> "Fit":
-    from betahat.results.fit import Classifier
+    from betahat.results.fit import as_fit
+    from betahat.results.model import with_threshold
 
-    if threshold is None:
-        return fitted
-    if not isinstance(fitted, Classifier):
-        raise bh.BetahatError(
-            f"--threshold is for classifiers, and {fitted.model} predicts numbers. Leave it out."
-        )
-    return fitted.with_threshold(threshold)
+    return fitted if threshold is None else as_fit(with_threshold(fitted._model, threshold))

@@ -19,7 +19,7 @@ from betahat.design.predict import open_for, require_unseen
 from betahat.formula import columns_of
 from betahat.results.augment import Augmenter
 from betahat.results.back_transform import is_transformed, original_columns
-from betahat.results.model import ClassModel, Columns, Model
+from betahat.results.model import Columns, Model, has_classes
 from betahat.sources import Batch, Parts, Source, Table, is_missing
 from betahat.sources.originals import as_series, side_by_side, typed_originals
 from betahat.store.atomic import replacing
@@ -114,7 +114,7 @@ def _named_apart(added: Augmenter, model_name: str, names: Sequence[str]) -> Aug
 
 def _as_frame(values: Floats, names: Sequence[str], model: Model) -> pl.DataFrame:
     columns = [pl.Series(*column, nan_to_null=True) for column in zip(names, values, strict=True)]
-    if isinstance(model, ClassModel):
+    if has_classes(model):
         labels = pl.Series(names[0], model.classes, strict=False)
         columns[0] = labels.gather(columns[0].cast(pl.UInt32))
     if is_transformed(model):

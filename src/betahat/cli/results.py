@@ -24,7 +24,7 @@ def as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
     model = linear_model_of(fitted, "--exponentiate", absorbed=True)
     columns, summary = model.as_ratios(model.tidy_columns(), True), fitted.summary()
     caption = f"Exponentiated, so that each slope is its {model.ratio}"
-    if model.inference:
+    if model.has("wald"):
         grid = replace(
             estimates_grid(columns, model.wald.df), caption=f"{caption}; std_error is not"
         )
@@ -51,15 +51,15 @@ def described(fitted: "Fit") -> dict[str, Any]:
 
 def identity(fitted: "Fit") -> dict[str, Any]:
     """Say which model a JSON result is about."""
-    from betahat.results.fit import Classifier
+    from betahat.results.model import has_classes
 
     names = {"model": fitted.model, "formula": fitted.formula}
-    if not isinstance(fitted, Classifier):
+    if not has_classes(model := fitted._model):
         return names
     return names | {
-        "classes": fitted.classes,
-        "positive": fitted.positive,
-        "threshold": fitted.threshold,
+        "classes": model.classes,
+        "positive": model.positive,
+        "threshold": model.threshold,
     }
 
 

@@ -14,7 +14,7 @@ from betahat.base.errors import BetahatError, require_count, require_share
 from betahat.base.keywords import checks_keywords
 from betahat.resampling.shortcuts.profiles import profile_ends
 from betahat.results.fit import Fit
-from betahat.results.likelihood_model import LikelihoodModel
+from betahat.results.hypotheses import find_coefficients
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.wald_tests import require_estimated, require_regular, rotate, wald_shares
 from betahat.vcov.wald import critical_value
@@ -65,13 +65,8 @@ def profile_intervals(
     >>> [round(x, 3) for x in bh.profile_intervals(fit, "example:default").row(1)[1:]]
     [0.405, 0.177, 0.629]
     """
-    model = linear_model_of(fit, "profile_intervals")
-    model.require_inference()
-    if not isinstance(model, LikelihoodModel):
-        raise BetahatError(
-            "profile_intervals is for fits by maximum likelihood, as from glm, logit and "
-            f"multinomial. For {model.name}, use fit.tidy()."
-        )
+    model = linear_model_of(fit, "profile_intervals", "wald")
+    model.require("profile_intervals", "mle", way_out="Use the intervals of fit.tidy().")
     if not model.wald.is_classical:
         raise BetahatError(
             f"profile_intervals cannot allow for the fit's errors ({model.wald.errors}). Use "
@@ -83,7 +78,7 @@ def profile_intervals(
             "no interval. Use bootstrap, drop terms, or take the family's default link."
         )
     height = critical_value(level, np.inf)
-    places = model.find(model.terms if terms is None else terms)
+    places = find_coefficients(model.terms if terms is None else terms, model.terms)
     estimates = model.as_ratios({"estimate": model.coef[places]}, exponentiate)
     with model.training_rows(data) as rows:
         low, high = profile_ends(model, rows, places.tolist(), height).T
@@ -148,9 +143,9 @@ def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> Confiden
     >>> bh.confidence_region(fit, "weight", "horsepower").contains(-0.006, 0)
     False
     """
-    model = linear_model_of(fit, "confidence_region", absorbed=True)
+    model = linear_model_of(fit, "confidence_region", "wald", absorbed=True)
     require_share("level", level)
-    places = model.find([a, b])
+    places = find_coefficients([a, b], model.terms)
     if a == b:
         raise BetahatError(f"A region needs two different terms. For {a!r} alone, see fit.tidy().")
     require_estimated(model, places)

@@ -21,7 +21,7 @@ from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
-from betahat.results.linear_model import LinearModel
+from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.sources import track
 from betahat.vcov.wald import critical_value
 
@@ -120,7 +120,7 @@ def confounding(fit: Fit, data: object) -> Confounding:
     >>> print(found.crude[2].round(3), found.adjusted[2].round(3), found.moved_by[2])
     0.405 -0.647 balance
     """
-    model = linear_model_of(fit, "confounding")
+    model = linear_model_of(fit, "confounding", "wald")
     design, comparisons = model.design, list(_crude_models(model.design))
     shape = model.centred.shape
     crude, movers = np.full((2, *shape), np.nan), np.full(shape, None)
@@ -181,7 +181,7 @@ def _noncollapsibility_notes(model: LinearModel) -> list[str]:
 def _by_column(model: LinearModel) -> Floats:
     """Return estimates and standard errors as (2, equations, columns); NaN for the intercept."""
     slopes = range(model.design.intercept, model.design.width)
-    values = np.array([model.coef, model.std_error])[:, model.places(slopes)]
+    values = np.array([model.coef, model.covariance.std_error])[:, model.places(slopes)]
     table = np.full((2, *model.centred.shape), np.nan)
     table[..., slopes.start :] = values.reshape(2, len(model.centred), len(slopes))
     return table
@@ -227,7 +227,7 @@ def _alone(model: LinearModel, rows: Rows, group: list[Placed]) -> Floats:
     formula = formula_of(design, [item.term for item in group], intercept)
     with collecting_warnings():  # the full fit has given them already
         alone = registry.fit_model(formula, rows.table, registry.spec_of(model))
-    assert isinstance(alone, LinearModel)
+    assert has_coefficients(alone)
     marks = set(offset_indicators(design)).union(*(indicators_of(design, x.term) for x in group))
     n_added = len(marks.difference(item.term for item in group))  # by `impute`
     if alone.design.width != intercept + len(group_columns(group)) + n_added:

@@ -38,7 +38,7 @@ def vif(fit: Fit) -> "pl.DataFrame":
     >>> bh.vif(bh.ols("mpg ~ weight + year", "example:auto"))["vif"].round(2).to_list()
     [1.11, 1.11]
     """
-    model = linear_model_of(fit, "vif", absorbed=True)
+    model = linear_model_of(fit, "vif", "wald", absorbed=True)
     terms = [item for item in model.design.layout.terms if item.columns]
     columns = [item.columns for item in terms]
     df = np.array([len(model.places(own)) for own in columns], np.int64)
@@ -57,11 +57,15 @@ def log_inflation(model: LinearModel, groups: Sequence[range], constant: range) 
     rest = np.setdiff1d(model.basis.kept, [*constant, *largest])
     # The GVIF is symmetric in a group and the rest, so a large group's comes from the rest's block.
     # If some of the rest are nearly collinear, though, their determinant has too few digits.
-    is_large = model.has_levels_apart and len(rest) < len(largest) and not model.basis.replaced.size
+    is_large = (
+        model.covariance.has_levels_apart
+        and len(rest) < len(largest)
+        and not model.basis.replaced.size
+    )
     if is_large:
         shown = np.delete(shown, largest)
     slopes = shown[int(model.design.intercept) :]
-    contrasts = model.contrasts_of(model.places(slopes.tolist()))
+    contrasts = model.coefficients.contrasts_of(model.places(slopes.tolist()))
     variances = contrasts @ (model.wald.inverse @ contrasts.T)
     precisions = _precisions(model, shown, constant)
 
@@ -95,7 +99,7 @@ def _precisions(model: LinearModel, columns: Ints, constant: range) -> Floats:
         unit = working[is_constant].sum(axis=0)
         working[~is_constant] -= np.outer(working[~is_constant] @ unit / (unit @ unit), unit)
     lowered = linalg.block_diag(*[working] * n_equations)
-    if model.has_levels_apart:
+    if model.covariance.has_levels_apart:
         whitened = model.wald.inverse.whiten(lowered.T)
         precisions: Floats = whitened.T @ whitened
     else:

@@ -15,10 +15,10 @@ from betahat.formula import parse
 from betahat.models.glm.conditional_logit import for_short_levels
 from betahat.models.glm.fitting import fit_generalized
 from betahat.models.glm.gradient_descent import with_plain_descent
+from betahat.models.glm.records import BinomialModel
 from betahat.models.registry import Entry, model_function
 from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
-from betahat.results.generalized import BinomialModel
 from betahat.results.linear_fits import LikelihoodClassifier
 
 

@@ -14,22 +14,26 @@ from betahat.families.links import LOGIT, Link
 from betahat.families.softmax import SoftmaxLikelihood, log_odds
 from betahat.models.registry import Entry, model_function
 from betahat.models.responses import prepare_classes
-from betahat.results.fit import as_fit, shown
-from betahat.results.likelihood_model import (
-    LikelihoodModel,
+from betahat.results.fit import Classifier, as_fit, shown
+from betahat.results.linear_fits import LikelihoodFit
+from betahat.results.linear_model import LinearModel
+from betahat.results.maximum_likelihood import (
+    Estimates,
     class_weights,
-    fields_of,
     finished,
+    likelihood_closing,
+    likelihood_statistics,
 )
-from betahat.results.linear_fits import LikelihoodClassifier
 from betahat.results.model import ClassModel, softmax
+from betahat.results.parts import Deviance, MaximumLikelihood, Parts
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.separation import Separation
 from betahat.vcov.sandwich import refuse_leverage_kinds
+from betahat.vcov.wald import Wald
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MultinomialModel(LikelihoodModel, ClassModel):
+class MultinomialModel(LinearModel, ClassModel):
     """Log odds of each class against a baseline."""
 
     class_to_equation: Ints  # counting from 1; the baseline has 0
@@ -44,7 +48,7 @@ class MultinomialModel(LikelihoodModel, ClassModel):
 
     @property
     def likelihood(self) -> SoftmaxLikelihood:
-        return SoftmaxLikelihood(self.class_to_equation, self.weight_scale)
+        return SoftmaxLikelihood(self.class_to_equation, self.mle.weight_scale)
 
     @property
     def baseline(self) -> Label:
@@ -63,11 +67,8 @@ class MultinomialModel(LikelihoodModel, ClassModel):
     def log_odds(self, block: Block) -> Floats:
         return log_odds(block, self.centred, self.limit)[self.class_to_equation]
 
-    def score(self, block: Block) -> Floats:
-        return self.basis.blank_undetermined(block, softmax(self.log_odds(block)))
-
     def mean(self, block: Block) -> Floats:
-        return self.score(block)
+        return self.basis.blank_undetermined(block, softmax(self.log_odds(block)))
 
     def mean_gradient(self, block: Block, weights: Floats) -> Floats:
         probabilities, working = self.score(block), self.basis.apply(block)
@@ -96,14 +97,21 @@ class MultinomialModel(LikelihoodModel, ClassModel):
             baseline += ", so the estimates are log odds against the positive class"
         return [outcome, ("Baseline class", baseline), *rest]
 
+    def statistics(self) -> dict[str, Any]:
+        return super().statistics() | likelihood_statistics(self)
+
+    def closing(self) -> list[tuple[str, str]]:
+        return likelihood_closing(self)
+
     def separation_note(self, separation: Separation) -> str:
+        """Say what separation does to the estimates, and the way out."""
         labels = [self.baseline, *self.equation_labels]
         apart = (separation.pairs + separation.pairs.T) > 0
         # The class that is ruled out against the most others, in the most rows.
         involved = separation.pairs.sum(axis=0) + separation.pairs.sum(axis=1)
         worst = int(np.lexsort((involved, apart.sum(axis=0)))[-1])
         others = [label for label, is_apart in zip(labels, apart[worst], strict=True) if is_apart]
-        names = self.separated_terms
+        names = self.coefficients.separated_terms
         way_out = "Merge classes or levels, or drop terms."
         if worst == 0 and len(labels) > 2:
             way_out = f"It is the baseline; baseline={others[0]!r} may give the others finite ones."
@@ -113,8 +121,10 @@ class MultinomialModel(LikelihoodModel, ClassModel):
         )
 
 
-class MultinomialFit(LikelihoodClassifier):
+class MultinomialFit(LikelihoodFit, Classifier):
     """A multinomial regression; see `multinomial`."""
+
+    _model: MultinomialModel
 
     baseline = shown("baseline", "The class that the others are compared with.")
 
@@ -179,17 +189,27 @@ def fit_multinomial(
     constants = np.log(np.delete(totals, first) / totals[first])
     found = maximize(rows, SoftmaxLikelihood(class_to_equation, weight_scale), constants)
     shares = totals / totals.sum() if design.intercept else np.full(len(totals), 1 / len(totals))
+    estimates = Estimates.of(found, len(constants))
+    log_likelihood = np.nan if design.roles.weights else -found.loss
     model = MultinomialModel(
-        **fields_of(found, rows, len(constants)),
         name="multinomial",
         options={**design.roles.options(), "baseline": baseline, **error_options(errors)},
         event=positive_index(classes),
         class_to_equation=class_to_equation,
-        null_deviance=-2 * float(totals @ np.log(shares)),
-        log_likelihood=np.nan if design.roles.weights else -found.loss,
-        weight_scale=weight_scale,
+        design=design,
+        census=rows.census,
+        notes=rows.notes,
+        coef=estimates.coef,
+        centred=estimates.centred,
+        basis=found.basis,
+        limit=estimates.limit,
+        parts=Parts(
+            wald=Wald(found.inverse_information(), np.inf),
+            deviance=Deviance(max(2 * found.loss, 0.0), -2 * float(totals @ np.log(shares))),
+            mle=MaximumLikelihood(log_likelihood, found.history, weight_scale),
+        ),
     )
-    return finished(model, found, rows)
+    return finished(model, found, rows, MultinomialModel.separation_note)
 
 
 MULTINOMIAL = Entry(multinomial, fit_multinomial, "classes")

@@ -17,15 +17,16 @@ from betahat.design.block import total
 from betahat.design.census import amount
 from betahat.design.predict import open_for
 from betahat.families.families import Gaussian
-from betahat.families.family import Family
 from betahat.families.links import IDENTITY
 from betahat.models.registry import Entry, model_function
 from betahat.resampling.interfaces import FoldFits, Partition, Refit
 from betahat.resampling.shortcuts.fold_solvers import least_squares_by_fold, leave_one_out_errors
 from betahat.resampling.shortcuts.subset_scores import least_squares_scorer
+from betahat.results.influence import family_influence
 from betahat.results.linear_fits import CoefficientFit
-from betahat.results.linear_model import information_criteria
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import LinearModel
+from betahat.results.parts import Deviance, Parts
+from betahat.results.summaries import information_criteria
 from betahat.solvers.absorb.fixed_effects import FixedEffects, pruned
 from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Basis, joint_products
@@ -44,8 +45,10 @@ _FAMILY = Gaussian(IDENTITY)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class LeastSquaresModel(SingleEquationModel):
+class LeastSquaresModel(LinearModel):
     """A linear model fitted by least squares; see `ols`."""
+
+    offers = ("influence",)
 
     # The null deviance is about the mean if `has_constant`, and otherwise about zero.
     has_constant: bool
@@ -58,14 +61,6 @@ class LeastSquaresModel(SingleEquationModel):
         return "Least squares"
 
     @property
-    def family(self) -> Family:
-        return _FAMILY
-
-    @property
-    def is_least_squares(self) -> bool:
-        return True
-
-    @property
     def dispersion(self) -> float:
         return self.deviance / self.df_residual if self.df_residual > 0 else np.nan
 
@@ -73,6 +68,9 @@ class LeastSquaresModel(SingleEquationModel):
     def sigma(self) -> float:
         """The residual standard deviation."""
         return float(np.sqrt(self.dispersion))
+
+    def influence(self, block: Block) -> list[Floats]:
+        return family_influence(self, block)
 
     def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
         if kind == "confidence" or self.effects:
@@ -95,7 +93,7 @@ class LeastSquaresModel(SingleEquationModel):
             return Scorer(design, bounds, 3, unseen).gather(table)
 
     def statistics(self) -> dict[str, Any]:
-        nobs, size = self.nobs, self.rank + self.n_effects
+        nobs, size = self.nobs, self.rank + (self.effects.n_parameters if self.effects else 0)
         df = self.rank if self.effects else self.rank - self.has_constant
         rss, tss = (
             np.float64(self.deviance),
@@ -208,10 +206,12 @@ def fit_ols(rows: Rows, errors: ErrorOptions | None = None) -> LeastSquaresModel
         coef=np.where(basis.aliased, np.nan, solved.coef + 0.0),
         centred=solved.centred[None],
         basis=basis,
-        inference=Wald.scaled(solved.unscaled, df_residual, variance),
-        deviance=rss,
-        null_deviance=tss,
-        effects=effects,
+        parts=Parts(
+            family=_FAMILY,
+            wald=Wald.scaled(solved.unscaled, df_residual, variance),
+            deviance=Deviance(rss, tss, is_squares=True),
+            effects=effects,
+        ),
         within_deviance=within_deviance,
         has_constant=constant is not None or effects is not None,
         log_weights=rows.reduce_batches(partial(_log_weights, design.roles))
@@ -224,7 +224,7 @@ def fit_ols(rows: Rows, errors: ErrorOptions | None = None) -> LeastSquaresModel
 
 def _by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits:
     design = rows.design
-    model = LeastSquaresModel(
+    model = LinearModel(
         name="ols",
         design=design,
         census=rows.census,
@@ -233,9 +233,6 @@ def _by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits:
         coef=np.zeros(design.width),
         centred=np.zeros((1, design.width)),
         basis=Basis.plain(design.width),
-        inference=None,
-        has_constant=design.intercept,
-        log_weights=np.nan,
     )
     return FoldFits(model, least_squares_by_fold(rows, folds))
 
@@ -327,6 +324,6 @@ def _wald_f(model: LeastSquaresModel, constant: Floats | None) -> float:
         slopes = without_constant(slopes)
         covariance = without_constant(without_constant(covariance).T)
         contrasts = without_constant(contrasts)
-    if model.is_untestable_jointly(contrasts):
+    if model.covariance.is_untestable_jointly(contrasts):
         return np.nan
     return wald_statistic(slopes, covariance) / wald.divisor(max(len(slopes), 1))

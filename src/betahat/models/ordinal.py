@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -20,57 +21,38 @@ from betahat.design.subsets import without_terms
 from betahat.families.cumulative import CumulativeLikelihood
 from betahat.families.links import LINKS, LOGIT, Link
 from betahat.models.registry import Entry, model_function
-from betahat.results.likelihood_model import (
-    LikelihoodModel,
-    class_weights,
-    fields_of,
-    finished,
-)
 from betahat.results.linear_fits import LikelihoodClassifier
+from betahat.results.linear_model import LinearModel
+from betahat.results.maximum_likelihood import (
+    Estimates,
+    class_weights,
+    finished,
+    likelihood_closing,
+    likelihood_statistics,
+)
 from betahat.results.model import ClassModel
+from betahat.results.parts import Deviance, MaximumLikelihood, Parts
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.separation import Separation
+from betahat.vcov.coefficients import Coefficients
 from betahat.vcov.sandwich import refuse_leverage_kinds
+from betahat.vcov.wald import Wald
 
 _MOST_ORDERED = 10_000
 _LINKS = ("logit", "probit", "cloglog")
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class OrdinalModel(LikelihoodModel, ClassModel):
-    """Slopes, then cutpoints. In `centred`, the intercept stands in for the first cutpoint."""
+@dataclass(frozen=True, eq=False)
+class _WithCutpoints(Coefficients):
+    """Slopes, then cutpoints. In `centred`, the intercept stands for the first cutpoint."""
 
-    gaps: Floats  # from the first cutpoint to each later one
-
-    @property
-    def title(self) -> str:
-        return "Ordinal regression"
-
-    @property
-    def link(self) -> Link:
-        return LINKS[self.options["link"]]
-
-    @property
-    def ratio(self) -> str | None:
-        return LOGIT.ratio if self.link is LOGIT else None
-
-    @property
-    def likelihood(self) -> CumulativeLikelihood:
-        return CumulativeLikelihood(self.link, len(self.classes), self.weight_scale)
+    gaps: Floats
 
     @property
     def terms(self) -> list[str]:
         """The slopes' names, then the cutpoints', such as ``low|mid``."""
-        cutpoints = (f"{a}|{b}" for a, b in pairwise(map(label_text, self.classes)))
+        cutpoints = (f"{a}|{b}" for a, b in pairwise(map(label_text, self.design.classes)))
         return [*self.design.names[1:], *cutpoints]
-
-    @property
-    def mean_labels(self) -> list[Label]:
-        return self.classes
-
-    @property
-    def class_order(self) -> list[Label]:
-        return self.classes
 
     @property
     def rank(self) -> int:
@@ -89,12 +71,44 @@ class OrdinalModel(LikelihoodModel, ClassModel):
         cutpoints = range(self.design.width - 1, len(self.coef))
         return np.array([j for c in columns for j in ([c - 1] if c else cutpoints)], np.intp)
 
-    def score(self, block: Block) -> Floats:
-        probabilities = self.likelihood.class_probabilities(self._distances(block))
-        return self.basis.blank_undetermined(block, probabilities)
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OrdinalModel(LinearModel, ClassModel):
+    """A cumulative link model; see `ordinal`."""
+
+    gaps: Floats  # from the first cutpoint to each later one
+
+    @property
+    def title(self) -> str:
+        return "Ordinal regression"
+
+    @property
+    def link(self) -> Link:
+        return LINKS[self.options["link"]]
+
+    @property
+    def ratio(self) -> str | None:
+        return LOGIT.ratio if self.link is LOGIT else None
+
+    @property
+    def likelihood(self) -> CumulativeLikelihood:
+        return CumulativeLikelihood(self.link, len(self.classes), self.mle.weight_scale)
+
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        return _WithCutpoints(self.design, self.basis, self.coef, self.centred, (), self.gaps)
+
+    @property
+    def mean_labels(self) -> list[Label]:
+        return self.classes
+
+    @property
+    def class_order(self) -> list[Label]:
+        return self.classes
 
     def mean(self, block: Block) -> Floats:
-        return self.score(block)
+        probabilities = self.likelihood.class_probabilities(self._distances(block))
+        return self.basis.blank_undetermined(block, probabilities)
 
     def mean_gradient(self, block: Block, weights: Floats) -> Floats:
         distances = self._distances(block)
@@ -117,10 +131,18 @@ class OrdinalModel(LikelihoodModel, ClassModel):
         link = f"{self.link.name}; a positive slope favours the higher classes"
         return [outcome, ("Order", order), *rest, ("Link", link)]
 
+    def statistics(self) -> dict[str, Any]:
+        return super().statistics() | likelihood_statistics(self)
+
+    def closing(self) -> list[tuple[str, str]]:
+        return likelihood_closing(self)
+
     def separation_note(self, separation: Separation) -> str:
+        """Say what separation does to the estimates, and the way out."""
         return (
             "Separation: some classes can be ruled out perfectly in some rows, so there is no "
-            f"finite estimate for {listing(self.separated_terms, 30)}. {self.separation_remedy}"
+            f"finite estimate for {listing(self.coefficients.separated_terms, 30)}. For finite "
+            "ones, merge levels or drop terms."
         )
 
 
@@ -197,8 +219,9 @@ def fit_ordinal(
         )
         null_loss = maximize(plain, likelihood, constants).loss
     found = maximize(rows, likelihood, constants)
+    estimates = Estimates.of(found)
+    log_likelihood = np.nan if design.roles.weights else -found.loss
     model = OrdinalModel(
-        **fields_of(found, rows),
         name="ordinal",
         options={
             **design.roles.options(),
@@ -208,11 +231,20 @@ def fit_ordinal(
         },
         event=positive_index(design.classes),
         gaps=found.parameters[found.basis.rank :],
-        null_deviance=2 * null_loss,
-        log_likelihood=np.nan if design.roles.weights else -found.loss,
-        weight_scale=weight_scale,
+        design=design,
+        census=rows.census,
+        notes=rows.notes,
+        coef=estimates.coef,
+        centred=estimates.centred,
+        basis=found.basis,
+        limit=estimates.limit,
+        parts=Parts(
+            wald=Wald(found.inverse_information(), np.inf),
+            deviance=Deviance(max(2 * found.loss, 0.0), 2 * null_loss),
+            mle=MaximumLikelihood(log_likelihood, found.history, weight_scale),
+        ),
     )
-    return finished(model, found, rows)
+    return finished(model, found, rows, OrdinalModel.separation_note)
 
 
 ORDINAL = Entry(ordinal, fit_ordinal, "classes")

@@ -11,13 +11,12 @@ from betahat.base.errors import DataError, listing, require_choice, warn
 from betahat.base.options import CountedOptions
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
-from betahat.families.families import Gaussian
-from betahat.families.family import Family
-from betahat.families.links import IDENTITY
+from betahat.families.loss import Scores
 from betahat.models.registry import Entry, model_function
 from betahat.results.linear_fits import CoefficientFit
-from betahat.results.model import Columns
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import Columns, Model
+from betahat.results.parts import Parts
 from betahat.solvers.basis import is_small
 from betahat.solvers.least_squares import Solution, solve
 from betahat.solvers.m_estimation import (
@@ -47,8 +46,10 @@ _TOLERANCE_WHEN_SMALL = 1e-13
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RobustModel(SingleEquationModel):
+class RobustModel(LinearModel):
     """A linear model fitted by M-estimation; see `robust`."""
+
+    offers = ("influence", "additive_errors", "robust_weights")
 
     sigma: float  # the scale: the median absolute residual over 0.6745
     rounding: float  # residuals within this count as zero when the scale is zero
@@ -56,10 +57,6 @@ class RobustModel(SingleEquationModel):
     @property
     def title(self) -> str:
         return "Robust regression"
-
-    @property
-    def family(self) -> Family:
-        return Gaussian(IDENTITY)
 
     @property
     def dispersion(self) -> float:
@@ -71,9 +68,9 @@ class RobustModel(SingleEquationModel):
             return _PSI[self.options["psi"]](residuals / self.sigma)[0]
         return np.heaviside(self.rounding - np.abs(residuals), 1.0)
 
-    @property
-    def has_influence(self) -> bool:
-        return True
+    def scores(self, block: Block) -> Scores:
+        residuals = self.residuals(block)
+        return Scores(residuals * self.row_weights(residuals), information=block.dense[0])
 
     def influence(self, block: Block) -> list[Floats]:
         """Return `INFLUENCE`, with residuals over the robust scale and least squares' leverages.
@@ -94,7 +91,7 @@ class RobustModel(SingleEquationModel):
         def weights(block: Block) -> Floats:
             return self.row_weights(self.residuals(block))
 
-        return [*self.fitted_columns(), Columns(["robust_weight"], weights, "response")]
+        return [*Model.row_columns(self), Columns(["robust_weight"], weights, "response")]
 
     def statistics(self) -> dict[str, Any]:
         return super().statistics() | {"df_residual": self.df_residual, "sigma": self.sigma}
@@ -180,7 +177,9 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
         coef=np.where(basis.aliased, np.nan, coef),
         centred=(basis.to_design(found.coef) + shift)[None],
         basis=basis,
-        inference=Wald.scaled(start.unscaled, nobs - basis.rank, _error_variance(problem, found)),
+        parts=Parts(
+            wald=Wald.scaled(start.unscaled, nobs - basis.rank, _error_variance(problem, found))
+        ),
         sigma=found.scale,
         rounding=_ON_THE_SURFACE * problem.negligible(found.coef),
     )

@@ -16,7 +16,7 @@ from betahat.design.block import Scattered
 from betahat.design.learn.opening import opened_for
 from betahat.models.registry import ESTIMATOR, Entry, Response, Spec, model_function, prepared
 from betahat.results.fit import Classifier, Fit, as_fit
-from betahat.results.model import ClassModel, Model
+from betahat.results.model import ClassModel, Model, has_classes
 
 _MOST_VALUES = 500_000_000  # of a dense matrix: 4 GB
 
@@ -24,6 +24,8 @@ _MOST_VALUES = 500_000_000  # of a dense matrix: 4 GB
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Challenger(Model):
     """A fitted scikit-learn regressor."""
+
+    offers = ("additive_errors",)
 
     estimator: Any
 
@@ -68,7 +70,7 @@ class ChallengerClassifier(ChallengerFit, Classifier):
 
 @as_fit.register
 def _as_challenger_fit(model: Challenger) -> Fit:
-    return ChallengerClassifier(model) if isinstance(model, ClassModel) else ChallengerFit(model)
+    return ChallengerClassifier(model) if has_classes(model) else ChallengerFit(model)
 
 
 @model_function

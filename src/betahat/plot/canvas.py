@@ -1,7 +1,7 @@
 """Axes, colours and labels. Every piece of a user's text reaches a figure through here."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise, takewhile
 from textwrap import fill
 from typing import Any, TypeVar
@@ -19,7 +19,9 @@ from betahat.base.display import printable
 from betahat.base.errors import BetahatError
 from betahat.base.keywords import at_most
 from betahat.base.levels import Label, label_text
-from betahat.results.fit import Fit, model_of
+from betahat.results.fit import Fit
+from betahat.results.linear_fits import linear_model_of
+from betahat.results.linear_model import LinearModel
 
 T = TypeVar("T")
 
@@ -239,14 +241,7 @@ def require(value: object, kind: type[T], plot: str, wanted: str) -> T:
     return value
 
 
-def require_model(fit: object, kind: type[T], plot: str, wanted: str) -> T:
-    """Return the model behind the fit that a plot was given, refusing it unless it is of `kind`."""
-    if not isinstance(fit, Fit) or not isinstance(model := model_of(fit, plot), kind):
-        raise refusal(fit, plot, wanted)
-    return model
-
-
-def named_models(fits: object, kind: type[T], plot: str, wanted: str) -> dict[str, T]:
+def named_models(fits: object, plot: str, model_of: Callable[[object, str], T]) -> dict[str, T]:
     """Return the models behind a dict of fits, or behind one or a list, which are named here."""
     if isinstance(fits, Mapping):
         named = {label_text(name): fit for name, fit in fits.items()}
@@ -259,7 +254,12 @@ def named_models(fits: object, kind: type[T], plot: str, wanted: str) -> dict[st
     at_most(MOST_DRAWN, f"plot.{plot}", named)
     if not named:
         raise BetahatError(f"plot.{plot} was given nothing to draw. Pass at least one fit.")
-    return {name: require_model(fit, kind, plot, wanted) for name, fit in named.items()}
+    return {name: model_of(fit, f"plot.{plot}") for name, fit in named.items()}
+
+
+def mle_model_of(fit: object, plot: str) -> LinearModel:
+    """Return the model behind a fit by maximum likelihood, with or without fixed effects."""
+    return linear_model_of(fit, plot, "mle", absorbed=True)
 
 
 def refusal(value: object, plot: str, wanted: str) -> BetahatError:

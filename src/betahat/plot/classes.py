@@ -20,8 +20,8 @@ from betahat.design import Block, Encoding, Rows, Unseen, prepare
 from betahat.plot import canvas
 from betahat.plot.predictors import Predictor, find_predictor, predictors_of, synthetic_rows
 from betahat.plot.sampling import Sample, rows_of, take_sample
-from betahat.results.fit import Classifier
-from betahat.results.model import ClassModel
+from betahat.results.fit import Classifier, Fit, class_model_of
+from betahat.results.model import has_classes
 
 MOST_PANELS = 12
 _MOST_LEVELS = 7  # in a stacked bar; the rest are joined
@@ -57,7 +57,7 @@ def distributions(
     if isinstance(fit, str):
         opened = prepare(fit, data, response="classes")
     else:
-        model = canvas.require_model(fit, ClassModel, "distributions", "a classifier or a formula")
+        model = class_model_of(fit, "plot.distributions")
         opened = rows_of(model, data, unseen)
     with opened as rows:
         design, classes = rows.design, classes_of(rows)
@@ -91,8 +91,8 @@ def projection(
     fit: Classifier, data: object, *, unseen: Unseen = "error", ax: Axes | None = None
 ) -> Figure:
     """Draw an `lda` fit's rows on the first two discriminants, or as histograms on the only one."""
-    model = fit._model if isinstance(fit, Classifier) else None
-    if not (isinstance(model, ClassModel) and isinstance(model, HasDiscriminants)):
+    model = fit._model if isinstance(fit, Fit) else None
+    if not (has_classes(model) and isinstance(model, HasDiscriminants)):
         raise canvas.refusal(fit, "projection", "a fit from lda")
     model.require_discriminants()
     places = partial(model.project, n_discriminants=2)
@@ -199,8 +199,7 @@ def densities(
     if isinstance(fit, str):
         opened = prepare(fit, data, response="classes")
     else:
-        wanted = "a classifier, a formula or a simulation"
-        model = canvas.require_model(fit, ClassModel, "densities", wanted)
+        model = class_model_of(fit, "plot.densities")
         model.design.require_no_effects("plot.densities")
         opened = rows_of(model, data, unseen)
     with opened as rows:

@@ -20,7 +20,6 @@ from betahat.metrics.catalog import METRICS
 from betahat.plot import canvas
 from betahat.plot.classes import BAYES_LINE
 from betahat.plot.estimates import intervals, remark
-from betahat.results.likelihood_model import LikelihoodModel
 
 
 @checks_keywords
@@ -136,10 +135,9 @@ def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
 
     A dict of fits, such as one for each solver, gives a curve for each.
     """
-    wanted = "a fit by maximum likelihood, as from logit or glm, or a dict of them"
-    named = canvas.named_models(fits, LikelihoodModel, "convergence", wanted)
+    named = canvas.named_models(fits, "convergence", canvas.mle_model_of)
     models = named.values()
-    steps = [model.steps for model in models]
+    steps = [model.mle.steps for model in models]
     if not any(steps):
         raise BetahatError("There are no iterations to draw. Pass a fit that has coefficients.")
     ax, entries = canvas.panel(ax), list[tuple[Any, str]]()

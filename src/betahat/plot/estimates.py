@@ -19,8 +19,10 @@ from betahat.inference.effects.means import Means
 from betahat.plot import canvas
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 from betahat.results.fit import Fit
+from betahat.results.hypotheses import find_coefficients
+from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel
+from betahat.results.model import has_classes
 from betahat.vcov.wald import critical_value
 
 MOST_TERMS = 30
@@ -53,8 +55,7 @@ def coefficients(
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.
     """
-    wanted = "a fit with coefficients, as from ols"
-    model = canvas.require_model(fit, LinearModel, "coefficients", wanted)
+    model = linear_model_of(fit, "plot.coefficients", absorbed=True)
     table, cut = model.as_ratios(model.tidy_columns(level), exponentiate), ""
     blank = np.full(len(model.coef), np.nan)  # for a fit without standard errors
     if terms is None:
@@ -64,7 +65,7 @@ def coefficients(
         strongest, cut = _strongest(strength[places], "are most standard errors from zero")
         places = places[strongest]
     else:
-        places = model.find(terms)
+        places = find_coefficients(terms, model.terms)
     if not len(places):
         raise BetahatError("There is no coefficient to draw. Add a term, or name one.")
     values = np.array(
@@ -191,7 +192,7 @@ def _captions(model: LinearModel, exponentiate: bool) -> tuple[str, str]:
     elif has_cutpoints(model):
         title = f"{'Odds of' if model.ratio else 'Shift towards'} a higher {name}"
         unit = unit if model.ratio else f"slope under the {link.name} link"
-    elif link is LOGIT and isinstance(model, ClassModel):
+    elif link is LOGIT and has_classes(model):
         title = title.replace("Probability", "Odds", 1)
     elif link is LOG:
         unit = f"log {model.ratio}"

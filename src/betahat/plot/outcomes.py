@@ -2,14 +2,14 @@
 
 from betahat.base.levels import Label, label_text, positive_index
 from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel, Model
+from betahat.results.model import Model, has_classes
 
 
 def outcome_name(model: Model) -> str:
     """Name what a fit predicts."""
     design = model.design
     name, levels = design.response.expr.text, design.response.levels
-    if isinstance(model, ClassModel):
+    if has_classes(model):
         if design.roles.trials:
             return f"{name} / {design.roles.trials}"
         if model.positive is None:

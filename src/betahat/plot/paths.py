@@ -12,13 +12,12 @@ from betahat.base.errors import BetahatError
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import label_text
 from betahat.design import Block
-from betahat.models.penalized.records import PenalizedModel
+from betahat.models.penalized.records import penalized_model_of
 from betahat.plot import canvas
 from betahat.results.fit import Fit
-from betahat.results.likelihood_model import LikelihoodModel
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.hypotheses import find_coefficients
+from betahat.results.linear_model import LinearModel
 
-_WANTED = "a fit from ridge, lasso or elastic_net"
 _MOST_NAMED = 8
 _MOST_LINES = 200
 _MESH = 31
@@ -31,7 +30,7 @@ def path(fit: Fit, *, ax: Axes | None = None) -> Figure:
 
     The eight that are largest at the fit's own penalty are named, and up to 200 are drawn.
     """
-    model = canvas.require_model(fit, PenalizedModel, "path", _WANTED)
+    model = penalized_model_of(fit, "plot.path")
     penalties, places = model.profiles.penalties, model.profiles.places
     if len(penalties) < 2:
         raise BetahatError(
@@ -64,7 +63,7 @@ def path(fit: Fit, *, ax: Axes | None = None) -> Figure:
 @checks_keywords
 def tuning(fit: Fit, *, ax: Axes | None = None) -> Figure:
     """Draw a penalised fit's cross-validated error at each penalty, and mark the one chosen."""
-    model = canvas.require_model(fit, PenalizedModel, "tuning", _WANTED)
+    model = penalized_model_of(fit, "plot.tuning")
     curve = model.tuning_columns()
     penalties, n_nonzero = curve["penalty"], curve["n_nonzero"]
     errors = np.where(np.isfinite(curve["estimate"]), curve["estimate"], np.nan)
@@ -117,8 +116,7 @@ def descent(
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.
     """
-    wanted = "a fit by maximum likelihood, as from logit, or a list or dict of them"
-    models = canvas.named_models(fits, LikelihoodModel, "descent", wanted)
+    models = canvas.named_models(fits, "descent", canvas.mle_model_of)
     first = next(iter(models.values()))
     spare = [term for term in first.terms if term not in (x, y)]
     if len(first.terms) < 2 or (x is not None and x == y):
@@ -135,11 +133,16 @@ def descent(
         }
         (line,) = ax.plot(*path.T, markersize=4, **marks, **stroke)
         entries.append((line, f"{name}: {len(path) - 1:,} steps"))
-    entries.append((ax.plot(*first.coef[first.find(names)], "k*", markersize=11)[0], "Estimate"))
+    entries.append(
+        (
+            ax.plot(*first.coef[find_coefficients(names, first.terms)], "k*", markersize=11)[0],
+            "Estimate",
+        )
+    )
     note = ""
     if data is not None:
         ax.margins(0.15)
-        _draw_loss(ax, first, data, first.find(names))
+        _draw_loss(ax, first, data, find_coefficients(names, first.terms))
         held = ", with the other coefficients at their estimates" if len(first.coef) > 2 else ""
         note = f"Contours of the loss{held}."
     canvas.legend(ax, entries)
@@ -147,17 +150,17 @@ def descent(
     return canvas.finish(ax, "The way to the maximum likelihood", across, up, note)
 
 
-def _path(model: LikelihoodModel, names: list[str]) -> Floats:
-    if (path := model.path) is None:
+def _path(model: LinearModel, names: list[str]) -> Floats:
+    if (path := model.mle.path) is None:
         raise BetahatError(
             "This fit kept no coefficients by iteration, as it has fixed effects or is from an "
             "older model file. Use plot.convergence."
         )
-    return path[:, model.find(names)]
+    return path[:, find_coefficients(names, model.terms)]
 
 
-def _draw_loss(ax: Axes, model: LikelihoodModel, data: object, places: Ints) -> None:
-    if not isinstance(model, SingleEquationModel) or model.limit:
+def _draw_loss(ax: Axes, model: LinearModel, data: object, places: Ints) -> None:
+    if not model.has("family") or model.limit:
         raise BetahatError("Contours need one equation with finite estimates. Leave data out.")
     limits = ax.get_xlim(), ax.get_ylim()
     xs, ys = np.meshgrid(*(np.linspace(low, high, _MESH) for low, high in limits))

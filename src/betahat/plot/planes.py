@@ -34,7 +34,7 @@ from betahat.plot.predictors import (
     typical_values,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
-from betahat.results.fit import Classifier, Fit, model_of
+from betahat.results.fit import Classifier, Fit, class_model_of, model_of
 from betahat.results.model import ClassModel
 
 _SIZE = (6.0, 5.0)
@@ -133,7 +133,7 @@ def regions(
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.
     """
-    model = canvas.require_model(fit, ClassModel, "regions", "a classifier")
+    model = class_model_of(fit, "plot.regions")
     require_flag("ellipses", ellipses)
     data, truth = with_truth(data, bayes)
     with rows_of(model, data, unseen) as rows:
@@ -172,7 +172,7 @@ def boundaries(
     `fits` is a list, or a dict that names them. The rest is as in `regions`, and the plane is by
     default that of the first.
     """
-    models = canvas.named_models(fits, ClassModel, "boundaries", "a list or dict of classifiers")
+    models = canvas.named_models(fits, "boundaries", class_model_of)
     data, truth = with_truth(data, bayes)
     planes, meshes = [], {}
     for name, model in models.items():

@@ -29,12 +29,10 @@ from betahat.plot.predictors import (
     typical_values,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
-from betahat.results.back_transform import InOriginalUnits, Scale, on_scale
-from betahat.results.fit import Fit
-from betahat.results.likelihood_model import LikelihoodModel
-from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel, Model
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.back_transform import Scale, on_scale, require_inverse
+from betahat.results.fit import Fit, model_of
+from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.model import Model, has_classes
 from betahat.vcov.wald import critical_value
 
 _POINTS = 200
@@ -97,7 +95,7 @@ def fitted(
     >>> bh.plot.fitted(fit, "example:default").axes[0].get_xlabel()
     'balance'
     """
-    model = canvas.require_model(fit, Model, "fitted", "a fitted model")
+    model = model_of(fit, "plot.fitted")
     model.design.require_no_effects("plot.fitted")
     require_share("level", level)
     original, known = on_scale(model, scale), predictors_of(model.design)
@@ -147,14 +145,14 @@ def fitted(
     else:
         along.mark(ax.xaxis)
     owners = group.codes(batch, groups) if group and group.discrete else None
-    many = isinstance(model, ClassModel) and len(model.classes) > 2
+    many = has_classes(model) and len(model.classes) > 2
     ys, scaled = _responses(model, sample, held, [along, group])
-    if isinstance(original, InOriginalUnits):
-        undo = partial(undone, original.inverse.steps)
+    if original is not model:
+        undo = partial(undone, require_inverse(model.design.response.expr).steps)
         curves = [_Curve(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in curves]
         ys, scaled = undo(ys), "The prediction is the median."
     _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)
-    if isinstance(model, LikelihoodModel) and not isinstance(model, ClassModel):
+    if model.has("mle") and not has_classes(model):
         curves = _clip_bands(ax, curves, ys)
     entries = _draw_curves(ax, grid, curves, shifts if along.discrete else None)
     if len(entries) > 1:
@@ -181,7 +179,7 @@ def _grouping(
     others = [each for each in predictors_of(model.design) if each != along]
     if by is False:
         return None, ()
-    if isinstance(model, ClassModel) and len(model.classes) > 2:
+    if has_classes(model) and len(model.classes) > 2:
         if by is not None:
             raise BetahatError("With more than two classes each has a curve, so leave by= out.")
         return None, ()
@@ -216,7 +214,7 @@ def _can_vary(
 def _curves(model: Model, block: Block, level: float) -> list[_Curve]:
     scores, bands = model.score(block), _bands(model, block, level)
     drawn = {0: ""}
-    if isinstance(model, ClassModel):
+    if has_classes(model):
         drawn = dict(enumerate(map(label_text, model.classes)))
         drawn = drawn if len(drawn) > 2 else {model.event: ""}
     curves = []
@@ -228,10 +226,10 @@ def _curves(model: Model, block: Block, level: float) -> list[_Curve]:
 
 def _bands(model: Model, block: Block, level: float) -> list[Floats]:
     """Return (low, high) for each kind of interval: by row, or by class and then row."""
-    if not isinstance(model, LinearModel) or model.inference is None:
+    if not has_coefficients(model) or not model.has("wald"):
         return []
     multiple, design = critical_value(level, model.wald.df), model.design
-    if not isinstance(model, SingleEquationModel):
+    if model.mean_labels:
         clear = len(model.mean_labels) <= _MOST_GROUPS_UNASKED and not model.limit
         return [_class_bounds(model, block, multiple)] if clear else []
     bands = [model.bounds(block, multiple)[1:]]
@@ -244,7 +242,10 @@ def _class_bounds(model: LinearModel, block: Block, multiple: float) -> Floats:
     """Return (2, classes, rows) intervals, by the delta method on each class's log odds."""
     rows = (model.design.encode(block.batch[k : k + 1], response=False) for k in range(len(block)))
     gradients = np.vstack([model.mean_gradient(row, np.ones(1)) for row in rows])
-    errors, means = np.sqrt(model.variances(gradients)).reshape(len(block), -1).T, model.mean(block)
+    errors, means = (
+        np.sqrt(model.covariance.variances(gradients)).reshape(len(block), -1).T,
+        model.mean(block),
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         margin, log_odds = multiple * errors / (means * (1 - means)), LOGIT.apply(means)
         return LOGIT.inverse(np.array([log_odds - margin, log_odds + margin]))
@@ -261,9 +262,9 @@ def _responses(
     if block.trials is not None:
         return block.y / block.trials, ""
     in_offsets = {name for expr in design.offsets for name in columns_of(expr)}
-    is_log = isinstance(model, LinearModel) and model.link is LOG
+    is_log = has_coefficients(model) and model.link is LOG
     moves = any(each.column in in_offsets for each in varied if each)
-    if block.offset is None or not is_log or moves or isinstance(model, ClassModel):
+    if block.offset is None or not is_log or moves or has_classes(model):
         return block.y, ""
     offset = np.asarray(synthetic_rows(design, sample, held, {}).offset)
     scaled, reach = block.y * np.exp(offset - block.offset), 3 * np.abs(block.y).max()
@@ -297,7 +298,7 @@ def _draw_rows(
     colours: Any = canvas.GREY
     if owners is not None:
         colours, xs = np.array(canvas.palette(len(shifts)))[owners], xs + shifts[owners]
-    if not isinstance(model, ClassModel) or block.trials is not None:
+    if not has_classes(model) or block.trials is not None:
         ax.scatter(xs, ys, c=colours, **style | {"alpha": style["alpha"] * 0.5})
         return
     # Each group has its own strip of ticks, so that none hides another.

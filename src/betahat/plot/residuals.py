@@ -15,10 +15,10 @@ from betahat.plot import canvas
 from betahat.plot.outcomes import outcome_name
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.results.back_transform import Scale, on_scale
-from betahat.results.fit import Classifier, Fit, model_of
-from betahat.results.likelihood_model import LikelihoodModel
-from betahat.results.model import ClassModel, Model
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.fit import Fit, model_of
+from betahat.results.linear_fits import linear_model_of
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import Model, has_classes
 from betahat.sources.batch import row_name
 
 _NAMED_ROWS = 3
@@ -48,9 +48,7 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     >>> len(bh.plot.diagnostics(fit, "example:auto").axes)
     4
     """
-    wanted = "a fit with one residual a row, from ols, robust, logit, poisson or glm"
-    model = canvas.require_model(fit, SingleEquationModel, "diagnostics", wanted)
-    model.design.require_no_effects("plot.diagnostics")
+    model = linear_model_of(fit, "plot.diagnostics", "influence")
     with model.training_rows(data) as rows:
         sample = take_sample(rows, partial(_measures, model))
     fitted, resid, standard, hat, cooks = sample.values
@@ -62,9 +60,9 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     first, second, third, fourth = canvas.panels(axes, 4, (4.8, 3.7))
     along, kind = f"Fitted {outcome_name(model)}", "residual"
     centred, trend = resid, "The line joins the means of bins."
-    if isinstance(model, ClassModel):
+    if has_classes(model):
         along = "Fitted probability"
-    if isinstance(model, LikelihoodModel):
+    if model.has_deviance_residuals:
         kind = "deviance residual"
         centred = model.both_residuals(sample.block).pearson
         trend = "The line joins mean Pearson residuals."
@@ -80,9 +78,9 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     )
     second.axline((0, 0), slope=1, **canvas.GUIDE)
     caveat = ""
-    if isinstance(model, ClassModel) and sample.block.trials is None:
+    if has_classes(model) and sample.block.trials is None:
         caveat = "Residuals of two classes need not be normal."
-    elif model.family.counts_events:
+    elif model.has("family") and model.family.counts_events:
         caveat = "Residuals of small counts need not be normal."
     canvas.finish(second, "Normal quantiles", "Normal quantile", scaled, caveat)
 
@@ -114,7 +112,7 @@ def observed(
 
     After a fit to log(y) and the like, ``scale="original"`` draws y itself.
     """
-    if not isinstance(fit, Fit) or isinstance(fit, Classifier):
+    if not isinstance(fit, Fit) or fit._model.has("classes"):
         raise canvas.refusal(fit, "observed", "a regression; for classes, use plot.calibration")
     model = on_scale(model_of(fit, "plot.observed"), scale)
     with rows_of(model, data, unseen) as rows:
@@ -131,7 +129,7 @@ def _errors(model: Model, block: Block) -> list[Floats]:
     return [predicted, block.y, block.y - predicted]
 
 
-def _measures(model: SingleEquationModel, block: Block) -> list[Floats]:
+def _measures(model: LinearModel, block: Block) -> list[Floats]:
     """Return fitted values, residuals, standardised residuals, leverages, and influence."""
     hat, standard, _, cooks = model.influence(block)
     return [model.mean(block)[0], model.residuals(block)[0], standard, hat, cooks]

@@ -26,7 +26,7 @@ from betahat.reports.ranking import ranking
 from betahat.reports.units import scale_of
 from betahat.reports.verdicts import HELD_OUT, TRAINING, WHICH_ROWS, Threshold, out_of_fold_rows
 from betahat.results.fit import Fit, as_fit, model_of
-from betahat.results.model import ClassModel, Model, with_threshold
+from betahat.results.model import Model, has_classes, with_threshold
 from betahat.sources import Table, as_source
 from betahat.store.atomic import FilePath, replacing
 from betahat.store.destinations import NEVER_A_PAGE, require_safe
@@ -170,7 +170,7 @@ def _chosen(result: object, threshold: float | None, aims: dict[str, float]) -> 
 
 
 def _threshold_of(model: Model) -> Threshold | None:
-    if not isinstance(model, ClassModel) or model.threshold is None:
+    if not has_classes(model) or model.threshold is None:
         return None
     return Threshold(model.threshold, model.threshold_note or "The threshold is the model's own.")
 
@@ -240,7 +240,7 @@ def _performance(
     model: Model, judged: Evaluation, table: Table, rows: str, unseen: Unseen
 ) -> list[Section]:
     gallery = Gallery(rows)
-    if not isinstance(model, ClassModel):
+    if not has_classes(model):
         gallery.add(plot.observed, as_fit(model), table, scale=scale_of(model), unseen=unseen)
     return _of_evaluation(judged, _threshold_of(model), gallery)
 

@@ -5,8 +5,7 @@ import numpy as np
 from betahat.base.display import number
 from betahat.families.links import IDENTITY
 from betahat.plot.outcomes import has_cutpoints
-from betahat.results.linear_model import LinearModel
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import LinearModel, has_coefficients
 
 _ASSOCIATION = (
     "Each statement compares rows that are alike in the model's other terms. It describes an "
@@ -66,7 +65,7 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
             f"Under the {model.link.name} link a coefficient gives a direction, but no ratio and "
             "no fixed difference in the outcome. Read sizes from the curves or the average changes."
         )
-    if model.inference is None:
+    if not model.has("wald"):
         words.append(
             "The penalty shrinks these estimates towards zero so that the model predicts better. "
             "They have no intervals, and tend to understate. Predictors that it set to zero are "
@@ -88,7 +87,7 @@ def variation(model: LinearModel) -> list[str]:
             f"A count with mean m has variance m + m²/θ, and θ is estimated as {number(theta, 3)}. "
             "The smaller θ is, the more the counts vary beyond Poisson's variance of m."
         ]
-    if isinstance(model, SingleEquationModel) and np.isfinite(found.get("dispersion", np.nan)):
+    if has_coefficients(model) and np.isfinite(found.get("dispersion", np.nan)):
         weighted = "At a weight of 1, the" if model.design.roles.weights else "The"
         return [
             f"{weighted} variance about a fitted mean is estimated as {number(model.dispersion, 3)}"
@@ -97,7 +96,7 @@ def variation(model: LinearModel) -> list[str]:
     return []
 
 
-def _variance_function(model: SingleEquationModel) -> str:
+def _variance_function(model: LinearModel) -> str:
     """Say what the dispersion multiplies, where that is a power of the mean."""
     means = np.array([0.125, 0.25, 0.5])
     powers = np.log(model.family.variance(means)) / np.log(means)

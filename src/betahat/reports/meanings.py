@@ -22,8 +22,7 @@ from betahat.reports.steps import Step, Subject, by_level, subjects_of
 from betahat.reports.units import amount, logarithm
 from betahat.results.fit import as_fit
 from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.model import has_classes
 from betahat.results.wald_tests import wald_shares
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
@@ -79,7 +78,7 @@ def meanings(model: LinearModel, training: Training | None = None) -> Iterator[M
             yield Meaning(
                 subject.name, "Part of it repeats other terms, so it cannot be read alone."
             )
-        elif model.inference is None and not model.centred[:, subject.columns].any():
+        elif not model.has("wald") and not model.centred[:, subject.columns].any():
             continue  # a penalty left it out
         elif subject.factor and (len(subject.columns) > 1 or not subject.steps):
             yield from _of_factor(model, table, subject, training, by_refits)
@@ -107,16 +106,16 @@ def _of_factor(
     places, n_levels = model.places(subject.columns), len(subject.factor.levels or ())
     counts = _level_counts(subject.factor, training.rows) if training else None
     p_value = np.nan
-    is_estimated = model.inference and np.isfinite(model.coef[places]).all()
-    if is_estimated and model.has_levels_apart and len(places) < n_levels:
-        p_value = model.wald.test(model.joint_chi_squared(places), len(places))[1]
+    is_estimated = model.has("wald") and np.isfinite(model.coef[places]).all()
+    if is_estimated and model.covariance.has_levels_apart and len(places) < n_levels:
+        p_value = model.wald.test(model.covariance.joint_chi_squared(places), len(places))[1]
     elif is_estimated:
         contrasts = model.contrasts[places.reshape(len(model.centred), -1)]
         if len(subject.columns) == n_levels:
             contrasts = np.diff(contrasts, axis=1)
         shares = wald_shares(model, np.vstack(list(contrasts)))
         p_value = model.wald.test(shares.sum(), len(shares))[1]
-    elif model.inference and len(subject.columns) < n_levels:
+    elif model.has("wald") and len(subject.columns) < n_levels:
         p_value = by_refits().get(subject.name, np.nan)
     # Against a rare baseline every comparison is vague, however much the other levels differ.
     is_vague = counts is not None and counts[0] < _RARE_BASELINE * counts.mean()
@@ -198,14 +197,14 @@ def _outcomes(model: LinearModel) -> list[str]:
         ]
     if has_cutpoints(model) or not _is_of_chances(model):
         return [name]
-    if model.design.roles.trials or not isinstance(model, ClassModel):
+    if model.design.roles.trials or not has_classes(model):
         return [f"a success in {name}"]
     return [f"{name} = {label_text(model.classes[model.event])}"]
 
 
 def _is_of_chances(model: LinearModel) -> bool:
     """Whether the model's mean is a probability, even where the response holds shares."""
-    return not isinstance(model, SingleEquationModel) or model.family.means == (0, 1)
+    return bool(model.mean_labels) or (model.has("family") and model.family.means == (0, 1))
 
 
 def _of_coefficient(
@@ -222,7 +221,7 @@ def _of_coefficient(
     values = np.append(model.coef[place] * step.size, np.sort(np.multiply(ends, step.size)))
     effect = _effect(model, values, outcome)
     estimate = _estimate(model, place, step.label, effect)
-    if model.inference is None:
+    if not model.has("wald"):
         return Meaning(name, f"{step.words} goes with {effect.words}.", estimate)
     if np.isnan(ends).any():
         return Meaning(name, UNTESTED, estimate)

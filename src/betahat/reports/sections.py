@@ -16,7 +16,7 @@ from betahat.families.links import IDENTITY, LOGIT
 from betahat.inference.checks import check
 from betahat.inference.effects.marginal_effects import marginal_effects
 from betahat.metrics.roc_curve import Roc
-from betahat.models.penalized.records import PenalizedModel
+from betahat.models.penalized.records import has_penalty
 from betahat.plot.classes import HasDiscriminants
 from betahat.plot.estimates import changes
 from betahat.plot.outcomes import has_cutpoints
@@ -31,9 +31,8 @@ from betahat.reports.steps import by_strength
 from betahat.reports.units import scale_of
 from betahat.reports.verdicts import TRAINING, Threshold, definitions, verdict
 from betahat.results.fit import as_fit
-from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel, Model
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.model import Model, has_classes
 from betahat.vcov.wald import estimates_grid
 
 _MOST_MEANINGS = 20
@@ -65,12 +64,12 @@ def estimates(model: Model, training: object) -> Section:
     """Give the estimates in words and in full. `training` is None without the training data."""
     shown, gallery = model.summary(), Gallery(TRAINING)
     section = Section("Estimates", TRAINING, facts=shown.closing, grids=shown.grids)
-    if not isinstance(model, LinearModel):
+    if not has_coefficients(model):
         words = "This kind of model has no coefficients that can be read one at a time."
         return replace(section, paragraphs=[words])
     points = _first_meanings(model, training)
     grids, notes = list(shown.grids), []
-    if model.inference:  # in full, since a summary leaves out the levels of large factors
+    if model.has("wald"):  # in full, since a summary leaves out the levels of large factors
         table = estimates_grid(model.tidy_columns(), model.wald.df)
         grids = [replace(table, caption=_table_caption(model))]
     if len(points) > _MOST_MEANINGS:
@@ -79,7 +78,7 @@ def estimates(model: Model, training: object) -> Section:
         notes.append("A term with no estimate is folded into the estimates of those it repeats.")
     curved = model.link is not IDENTITY or any(each.words == NOT_ALONE for each in points)
     small = len(model.coef) <= _MOST_AVERAGED_COEFFICIENTS
-    if training is not None and model.inference and points and small and curved:
+    if training is not None and model.has("wald") and points and small and curved:
         try:
             effects = marginal_effects(as_fit(model), training)
         except BetahatError as error:
@@ -95,7 +94,7 @@ def estimates(model: Model, training: object) -> Section:
     return replace(
         section,
         paragraphs=[
-            *(explanations(model, training is not None) if points or not model.inference else []),
+            *(explanations(model, training is not None) if points or not model.has("wald") else []),
             *variation(model),
         ],
         points=[(each.name, each.words) for each in points[:_MOST_MEANINGS]],
@@ -107,7 +106,7 @@ def estimates(model: Model, training: object) -> Section:
 
 def penalty(model: Model) -> list[Section]:
     """Say what the penalty is and how it was chosen, if the model has one."""
-    if not isinstance(model, PenalizedModel):
+    if not has_penalty(model):
         return []
     found, gallery = model.statistics(), Gallery("out-of-fold rows")
     words = [
@@ -143,7 +142,7 @@ def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
         gallery.add(
             plot.fitted, fit, data, each.name, columns=count, scale=scale_of(model), unseen=unseen
         )
-    if first and isinstance(model, ClassModel) and not model.design.roles.trials:
+    if first and has_classes(model) and not model.design.roles.trials:
         if sum(not each.discrete for each in known) == 2:
             gallery.add(plot.regions, fit, data, unseen=unseen)
         if isinstance(model, HasDiscriminants):
@@ -168,7 +167,7 @@ def checks(model: Model, training: object) -> Section:
         found = check(as_fit(model), training)
     except BetahatError as error:
         return Section("Checks", paragraphs=[f"The fit could not be checked. {error}"])
-    if isinstance(model, SingleEquationModel) and model.inference and not model.design.absorbed:
+    if model.has("influence"):
         gallery.add_panels(plot.diagnostics, 4, as_fit(model), training)
     verdict = counted(len(found.findings), "concern") if found.findings else "nothing of concern"
     looked = ", ".join(kind.replace("_", " ") for kind in found.checked)

@@ -19,7 +19,7 @@ from betahat.formula import Call, Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
 from betahat.plot.predictors import Predictor, numbers_in
 from betahat.plot.sampling import Sample
-from betahat.results.linear_model import LinearModel
+from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model
 from betahat.sources import Batch
 from betahat.sources.batch import SparseRows
@@ -102,7 +102,7 @@ def by_strength(
 
     Those with no part are left out. Those that a linear model cannot vary alone are named apart.
     """
-    if not isinstance(model, LinearModel):
+    if not has_coefficients(model):
         return sorted(known, key=lambda each: -_association(model.design, each, sample)), []
     named = defaultdict(list)  # a 2-D array's name stands for all its columns
     for each in known:

@@ -15,11 +15,10 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, require_choice
 from betahat.design import Block, Rows, Scorer, Unseen
 from betahat.design.variables import Variable
-from betahat.families.families import Gaussian
 from betahat.formula import Expr, Name
 from betahat.formula.inverses import Inverse, inverse_of, undone
-from betahat.results.model import ClassModel, Columns, Model
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import has_coefficients
+from betahat.results.model import Columns, Model, has_classes
 from betahat.results.uneven_spread import MOST_ERROR, Residuals, is_uneven
 
 # The left side of the formula, or the column that it is computed from.
@@ -61,7 +60,7 @@ def require_scale(scale: object) -> None:
 def is_transformed(model: Model) -> bool:
     """Whether a model predicts a number that is computed from a column."""
     response = model.design.response
-    return not (isinstance(model, ClassModel) or response.levels or isinstance(response.expr, Name))
+    return not (has_classes(model) or response.levels or isinstance(response.expr, Name))
 
 
 def on_scale(model: Model, scale: Scale) -> Model:
@@ -71,12 +70,10 @@ def on_scale(model: Model, scale: Scale) -> Model:
         return model
     response = model.design.response.expr
     inverse = require_inverse(response)
-    if not inverse.is_linear and not _has_additive_errors(model):
-        raise BetahatError(
-            f"The residuals of this {model.name} grow with its mean, so they cannot take "
-            f"{response.text} back to the mean of {inverse.column.text}. Model "
-            f"{inverse.column.text} itself, with a link."
-        )
+    if not inverse.is_linear:
+        way_out = f"Model {inverse.column.text} itself, with a link."
+        verb = f"Taking {response.text} back to the mean of {inverse.column.text}"
+        model.require(verb, "additive_errors", way_out=way_out)
     if not inverse.is_linear and model.smearing is None:
         raise BetahatError(
             f"This fit was saved without the smearing factor that takes {response.text} back to "
@@ -136,7 +133,7 @@ def original_intervals(
     if not isinstance(original, InOriginalUnits):
         return values
     centre, one_end, other_end = undone(original.inverse.steps, values)
-    is_least_squares = isinstance(model, SingleEquationModel) and model.is_least_squares
+    is_least_squares = has_coefficients(model) and model.is_least_squares
     if kind == "prediction" or (kind is None and is_least_squares):
         centre = original.mean_of(values[0])
     return np.array([centre, np.minimum(one_end, other_end), np.maximum(one_end, other_end)])
@@ -151,7 +148,7 @@ def needs_smearing(response: Expr) -> bool:
 def smeared(model: Model, data: object) -> Model:
     """Learn `Model.smearing` in one pass over the training rows, if the model needs it."""
     response = model.design.response.expr
-    if not (is_transformed(model) and needs_smearing(response) and _has_additive_errors(model)):
+    if not (is_transformed(model) and needs_smearing(response) and model.has("additive_errors")):
         return model
     model.scorer()  # builds whatever the fit predicts from once, before the threads start
     with model.training_rows(data) as rows:
@@ -183,7 +180,3 @@ def _smearing(model: Model, rows: Rows, inverse: Inverse) -> tuple[float, float]
     if curved.curve == "exp":
         return float((np.logaddexp.reduce(logs) - np.log(mass)) / rate), 0.0
     return float(total / mass / rate), float(max(squares / mass - (total / mass) ** 2, 0.0))
-
-
-def _has_additive_errors(model: Model) -> bool:
-    return not isinstance(model, SingleEquationModel) or isinstance(model.family, Gaussian)

@@ -1,13 +1,13 @@
 """What users see of a fit. All that the other layers need is behind its one attribute, `_model`."""
 
 from dataclasses import dataclass
-from functools import singledispatch
-from typing import TYPE_CHECKING, Any, Self
+from functools import cached_property, singledispatch
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from betahat.base.arrays import Array, Floats, as_python
-from betahat.base.display import Displayed, Summary, frame
+from betahat.base.display import Summary, frame
 from betahat.base.errors import BetahatError, require_choice, require_share, suggestion
 from betahat.base.levels import label_text
 from betahat.design import Unseen
@@ -16,6 +16,7 @@ from betahat.results.augment import augment, residuals
 from betahat.results.back_transform import Scale, on_scale, original_intervals, require_scale
 from betahat.results.hypotheses import no_such_coefficient
 from betahat.results.model import ClassModel, Model
+from betahat.results.parts import Part
 
 if TYPE_CHECKING:
     import polars as pl
@@ -27,7 +28,7 @@ def shown(name: str, doc: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Displayed):
+class Fit:
     """A fitted model. It holds no rows, so whatever needs rows takes `data` again.
 
     Each column of `glance` is also an attribute, as in ``fit.aic``, and ``fit["x"]`` is the row of
@@ -48,7 +49,7 @@ class Fit(Displayed):
 
     def glance(self) -> "pl.DataFrame":
         """Return a Polars frame with one row of statistics about the whole fit."""
-        return frame({name: [value] for name, value in self._model.statistics().items()})
+        return frame({name: [value] for name, value in self._statistics.items()})
 
     def predict(
         self, data: object, *, scale: Scale = "response", unseen: Unseen = "error"
@@ -165,6 +166,12 @@ class Fit(Displayed):
         """Describe the fit as `print` shows it."""
         return self._model.summary()
 
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
     def __getitem__(self, term: str) -> dict[str, Any]:
         columns = self._model.tidy_columns()
         names = list(columns["term"])
@@ -182,13 +189,17 @@ class Fit(Displayed):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in (statistics := self._model.statistics()):
-            return statistics[name]
+        if name in self._statistics:
+            return self._statistics[name]
         hint = suggestion(name, [known for known in dir(self) if not known.startswith("_")])
         raise AttributeError(f"This {self.model} fit has no attribute {name!r}.{hint}")
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self._model.statistics()]
+        return [*super().__dir__(), *self._statistics]
+
+    @cached_property
+    def _statistics(self) -> dict[str, Any]:
+        return self._model.statistics()
 
 
 class Classifier(Fit):
@@ -267,10 +278,16 @@ def as_fit(model: Model) -> Fit:
 as_fit.register(ClassModel, Classifier)
 
 
-def model_of(fit: object, action: str) -> Model:
-    """Return what is behind a user's fit, refusing anything else."""
+def model_of(fit: object, verb: str, *parts: Part, way_out: str | None = None) -> Model:
+    """Return what is behind a user's fit, refusing anything else, or a model without `parts`."""
     if not isinstance(fit, Fit):
         raise BetahatError(
-            f"{action} needs a fitted model, as from bh.ols, but was given a {type(fit).__name__}."
+            f"{verb} needs a fitted model, as from bh.ols, but was given a {type(fit).__name__}."
         )
+    fit._model.require(verb, *parts, way_out=way_out)
     return fit._model
+
+
+def class_model_of(fit: object, verb: str) -> ClassModel:
+    """Do as `model_of` for a verb that needs predicted classes."""
+    return cast("ClassModel", model_of(fit, verb, "classes"))

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, FormulaError, LimitError, listing, suggestion
+from betahat.base.keywords import as_list
+from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.formula import Call, Expr, Name, Number, parse_expression
 
 _FUNCTIONS: dict[str, Callable[..., Floats]] = {
@@ -47,6 +49,16 @@ def read_hypotheses(
             found += [(f"{names[place]} = 0", _unit(place, len(names))) for place in group]
     rows = np.array([row for _, row in found]).reshape(-1, len(names) + 1)
     return Hypotheses([text for text, _ in found], rows[:, :-1], -rows[:, -1])
+
+
+def find_coefficients(wanted: str | Sequence[str], names: Sequence[str]) -> Ints:
+    """Return where some coefficients are among a fit's `names`, or refuse."""
+    known = {name: place for place, name in enumerate(names)}
+    listed = as_list(wanted, "terms", MAX_COEFFICIENTS)
+    for name in listed:
+        if not isinstance(name, str) or name not in known:
+            raise no_such_coefficient(name, known)
+    return np.array([known[name] for name in listed], np.intp)
 
 
 def no_such_coefficient(name: object, names: Collection[str]) -> BetahatError:

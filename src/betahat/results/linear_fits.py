@@ -1,19 +1,17 @@
 """What users see of a fit with coefficients."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from betahat.base.arrays import Array
+from betahat.base.arrays import Array, Floats
 from betahat.base.display import frame
-from betahat.base.errors import BetahatError, require_share, warn
+from betahat.base.errors import require_share, warn
 from betahat.design import Unseen
 from betahat.results.back_transform import Scale, require_scale
 from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
-from betahat.results.generalized import BinomialModel
-from betahat.results.likelihood_model import LikelihoodModel
 from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel
+from betahat.results.parts import Part
 from betahat.results.wald_tests import WaldTest, wald_test
 
 if TYPE_CHECKING:
@@ -44,8 +42,18 @@ class CoefficientFit(Fit):
     _model: LinearModel
 
     coef = shown("coef", "The estimates, in the order of `terms`; NaN if aliased.")
-    std_error = shown("std_error", "The standard errors of `coef`.")
-    vcov = shown("vcov", "The covariance matrix of `coef`.")
+
+    @property
+    def std_error(self) -> Floats:
+        """The standard errors of `coef`."""
+        self._model.require("std_error", "wald")
+        return self._model.covariance.std_error
+
+    @property
+    def vcov(self) -> Floats:
+        """The covariance matrix of `coef`."""
+        self._model.require("vcov", "wald")
+        return self._model.covariance.matrix
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """Return the coefficient table, with Wald intervals at `level`.
@@ -77,6 +85,7 @@ class CoefficientFit(Fit):
         >>> fit.test("ShelveLoc[Good] = 2*ShelveLoc[Medium]", "Price = -0.05").df
         2
         """
+        self._model.require("test", "wald")
         return wald_test(self._model, hypotheses)
 
     def fixed_effects(self) -> "pl.DataFrame":
@@ -91,11 +100,8 @@ class CoefficientFit(Fit):
         (16, 3)
         """
         model = self._model
-        if not model.effects:
-            raise BetahatError(
-                f"{model.formula!r} absorbs no fixed effects. Name them after a bar, as in "
-                "'y ~ x | firm + year'."
-            )
+        model.require("fixed_effects", "effects")
+        assert model.effects is not None
         if not model.effects.is_connected:
             warn(
                 "The data identifies these effects only up to more than one constant, since some "
@@ -122,7 +128,7 @@ class CoefficientFit(Fit):
 
     def __maketables_stat__(self, key: str) -> Any:
         found: dict[str, Any] = self._model.statistics()
-        found["se_type"] = self._model.inference and self._model.wald.errors
+        found["se_type"] = self._model.wald.errors if self._model.has("wald") else None
         if found.get("null_deviance"):
             # McFadden's, which for grouped trials is the share of deviance explained.
             found["pseudo_r2"] = 1 - found["deviance"] / found["null_deviance"]
@@ -132,15 +138,23 @@ class CoefficientFit(Fit):
 class LikelihoodFit(CoefficientFit):
     """A fit by maximum likelihood."""
 
-    _model: LikelihoodModel
-
     @property
     def history(self) -> "pl.DataFrame":
         """The solver's iterations: `iteration`, `loss`, `decrement`, `method` and `coef_<term>`.
 
         The loss is minus the log likelihood, without constants and with any penalty.
         """
-        return frame(self._model.history_columns())
+        steps, path = self._model.mle.steps, self._model.mle.path
+        by_term = () if path is None else zip(self.terms, path.T, strict=True)
+        return frame(
+            {
+                "iteration": range(len(steps)),
+                "loss": [step.loss for step in steps],
+                "decrement": [step.decrement for step in steps],
+                "method": ["newton" if step.newton else "gradient" for step in steps],
+                **{f"coef_{term}": values for term, values in by_term},
+            }
+        )
 
 
 class LikelihoodClassifier(LikelihoodFit, Classifier):
@@ -149,8 +163,10 @@ class LikelihoodClassifier(LikelihoodFit, Classifier):
     _model: Any
 
 
-class BinomialGlmFit(LikelihoodClassifier):
+class BinomialGlmFit(LikelihoodFit, Classifier):
     """A fit of two classes by `glm`. Like every `glm`, it predicts the mean."""
+
+    _model: Any
 
     def predict(
         self,
@@ -168,25 +184,21 @@ class BinomialGlmFit(LikelihoodClassifier):
 
 
 @as_fit.register
-def _as_likelihood_fit(model: LikelihoodModel) -> Fit:
-    if isinstance(model, BinomialModel) and "family" in model.options:
-        return BinomialGlmFit(model)
-    return LikelihoodClassifier(model) if isinstance(model, ClassModel) else LikelihoodFit(model)
+def _as_linear_fit(model: LinearModel) -> Fit:
+    if model.has("classes"):
+        return BinomialGlmFit(model) if model.has_option("family") else LikelihoodClassifier(model)
+    return LikelihoodFit(model) if model.has("mle") else CoefficientFit(model)
 
 
-as_fit.register(LinearModel, CoefficientFit)
+def linear_model_of(
+    fit: object, verb: str, *parts: Part, absorbed: bool = False, way_out: str | None = None
+) -> LinearModel:
+    """Do as `model_of` for a verb that needs coefficients, and any other `parts`.
 
-
-def linear_model_of(fit: object, action: str, *, absorbed: bool = False) -> LinearModel:
-    """Return what is behind a user's fit, refusing one that has no coefficients.
-
-    One with absorbed fixed effects is refused too, unless the caller allows for them.
+    A model with absorbed fixed effects is refused too, unless the verb allows for them.
     """
-    if not isinstance(model := model_of(fit, action), LinearModel):
-        raise BetahatError(
-            f"{action} needs a fit with coefficients, as from ols or logit, but was given "
-            f"{model.name}."
-        )
+    model = cast("LinearModel", model_of(fit, verb, "coefficients"))
     if not absorbed:
-        model.design.require_no_effects(action)
+        model.design.require_no_effects(verb)
+    model.require(verb, *parts, way_out=way_out)
     return model

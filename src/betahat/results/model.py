@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from betahat.base.display import Grid, Summary
 from betahat.base.errors import BetahatError, counted, require_share
 from betahat.base.levels import Label, label_array, label_text, positive_index
 from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen, training_rows
+from betahat.results.parts import Part, refusal
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 # Each includes those before it. "response" includes any trials, and "training" is a row that the
 # fit used, with its count.
@@ -32,6 +36,7 @@ class Model:
     """A fitted model. It holds no rows, so whatever needs rows takes `data` again."""
 
     holds_rows: ClassVar[bool] = False
+    offers: ClassVar[tuple[Part, ...]] = ()  # the parts that are methods of its class
 
     name: str  # of the function that fits it
     design: Encoding
@@ -73,6 +78,16 @@ class Model:
     def is_separated(self) -> bool:
         """Whether some estimates are infinite, so that some outcomes are held to be impossible."""
         return False
+
+    def has(self, part: Part) -> bool:
+        """Whether it has an optional part."""
+        return part in self.offers
+
+    def require(self, verb: str, *parts: Part, way_out: str | None = None) -> None:
+        """Refuse a verb unless the model has all the parts that it needs."""
+        for part in parts:
+            if not self.has(part):
+                raise refusal(verb, self.name, part, way_out)
 
     def has_option(self, name: str) -> bool:
         """Whether it can be refitted with another value of this option, as advice may suggest."""
@@ -172,6 +187,9 @@ class ClassModel(Model):
     threshold: float | None = None  # chosen by the user; else the likeliest class is predicted
     threshold_note: str = ""  # the one of `notes` that says how it was chosen, if any does
 
+    def has(self, part: Part) -> bool:
+        return part == "classes" or super().has(part)
+
     @property
     def classes(self) -> list[Label]:
         """The labels, in the order of the columns of `predict_proba`."""
@@ -248,6 +266,8 @@ class ClassModel(Model):
     def outcome_fact(self) -> tuple[str, str]:
         """Say what is being predicted."""
         name, totals = self.design.response.expr.text, self.census.class_totals
+        if self.design.roles.trials:
+            return "Positive", f"a success, as counted by {name}"
         texts = [label_text(label) for label in self.classes]
         if len(texts) > 2:
             shown = ", ".join(f"{t} ({n:,.15g})" for t, n in zip(texts[:12], totals, strict=False))
@@ -256,9 +276,22 @@ class ClassModel(Model):
         return "Positive", f"{name} = {texts[self.event]} ({events}), not {texts[1 - self.event]}"
 
 
+def has_classes(model: Model | None) -> "TypeIs[ClassModel]":
+    """Do as ``model.has("classes")``, in a way that type checkers follow."""
+    return model is not None and model.has("classes")
+
+
+C = TypeVar("C", bound=ClassModel)
+
+
+def as_classifier(model: Model, record: type[C], event: int) -> C:
+    """Copy a model into the subclass of its record that predicts classes."""
+    return record(**{own.name: getattr(model, own.name) for own in fields(model)}, event=event)
+
+
 def with_threshold(model: Model, threshold: float, note: str = "") -> ClassModel:
     """Give a model a threshold, refusing one that predicts numbers."""
-    if not isinstance(model, ClassModel):
+    if not has_classes(model):
         raise BetahatError(f"{model.name} predicts numbers, so it takes no threshold.")
     return model.with_threshold(threshold, note)
 

@@ -17,8 +17,7 @@ from betahat.families.response import (
     first_constant,
     tally_response,
 )
-from betahat.results.generalized import GlmModel
-from betahat.results.likelihood_model import LikelihoodModel
+from betahat.results.linear_model import LinearModel
 from betahat.solvers.firth import maximize_firth
 from betahat.solvers.maximum_likelihood import maximize
 
@@ -44,11 +43,11 @@ def null_loss_and_log_likelihood(
     return null_loss, highest - shortfall
 
 
-def log_likelihood_by_deviance(rows: Rows, model: LikelihoodModel) -> Callable[[float], float]:
+def log_likelihood_by_deviance(rows: Rows, model: LinearModel) -> Callable[[float], float]:
     """Return what gives the log likelihood of the same model on other terms, from its deviance."""
-    if not (isinstance(model, GlmModel) and model.family.estimates_dispersion):
-        return lambda deviance: model.log_likelihood + (model.deviance - deviance) / 2
-    plain, likelihood = without_terms(rows), model.likelihood
+    if not (model.has("family") and model.family.estimates_dispersion):
+        return lambda deviance: model.mle.log_likelihood + (model.deviance - deviance) / 2
+    plain, likelihood = without_terms(rows), model.family_likelihood
     tally = tally_response(plain, likelihood, whole_counts=False)
 
     def at(deviance: float) -> float:

@@ -1,6 +1,6 @@
-"""What the summary of a linear model says of its factors."""
+"""The table of coefficients, and what the summary of a linear model says of its factors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,10 @@ from betahat.base.arrays import Ints
 from betahat.base.display import Grid
 from betahat.base.levels import label_text
 from betahat.design import Encoding
-from betahat.vcov.wald import Wald
+from betahat.vcov.covariance import Covariance
+from betahat.vcov.wald import estimates_grid
+
+_MOST_LEVELS_SHOWN = 20  # past this many columns, a summary gives a factor one line
 
 
 def baselines(design: Encoding) -> list[str]:
@@ -27,11 +30,37 @@ def baselines(design: Encoding) -> list[str]:
     ]
 
 
-def joint_tests(terms: Mapping[str, Ints], statistic: Callable[[Ints], float], wald: Wald) -> Grid:
-    """Test that each term's places in `coef` are all zero, given what finds chi-squared."""
-    sizes = [len(places) for places in terms.values()]
-    values, p_values = zip(*map(wald.test, map(statistic, terms.values()), sizes), strict=True)
+def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> list[Grid]:
+    """Show the columns of `tidy`, with one joint test in place of each large factor's rows."""
+    coefficients, df = covariance.coefficients, covariance.wald.df
+    large = {
+        item.name: coefficients.places(item.columns)
+        for item in coefficients.design.layout.terms
+        if any(item.n_levels + item.n_summed) and len(item.columns) > _MOST_LEVELS_SHOWN
+    }
+    if not large:
+        return [estimates_grid(columns, df)]
+    shown = np.delete(np.arange(len(coefficients.coef)), np.concatenate(list(large.values())))
+    rest = {name: [values[j] for j in shown] for name, values in columns.items()}
+    estimated = {name: places[~coefficients.aliased[places]] for name, places in large.items()}
+    return [*([estimates_grid(rest, df)] if len(shown) else []), _joint(estimated, covariance)]
+
+
+def _joint(terms: Mapping[str, Ints], covariance: Covariance) -> Grid:
+    """Test that each term's places in `coef` are all zero."""
+    wald, sizes = covariance.wald, [len(places) for places in terms.values()]
+    chi_squared = map(covariance.joint_chi_squared, terms.values())
+    values, p_values = zip(*map(wald.test, chi_squared, sizes), strict=True)
     columns: dict[str, Any] = {"term": list(terms), "df": sizes, **wald.df_column(sizes)}
     columns |= {"chi-squared" if np.isinf(wald.df) else "F": values, "p_value": p_values}
     caption = "Joint Wald tests of large factors, whose coefficients are in tidy()"
     return Grid(columns, caption)
+
+
+def information_criteria(log_likelihood: float, size: float, nobs: float) -> dict[str, float]:
+    """Return the log likelihood, AIC and BIC of a model with `size` parameters."""
+    return {
+        "log_likelihood": log_likelihood,
+        "aic": 2 * size - 2 * log_likelihood,
+        "bic": float(np.log(nobs)) * size - 2 * log_likelihood,
+    }

@@ -84,14 +84,14 @@ def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
     kept = independent(read)
     used = np.flatnonzero(read.contrasts.any(axis=0))
     require_estimated(fit, used)
-    contrasts = read.contrasts[:, used] @ fit.contrasts_of(used)
+    contrasts = read.contrasts[:, used] @ fit.coefficients.contrasts_of(used)
     chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
     require_regular(fit, chi_squared, contrasts[kept])
     statistic, p_value = fit.wald.test(chi_squared, len(kept))
     return WaldTest(
         tuple(read.texts),
         read.contrasts[:, used] @ fit.coef[used] - read.targets,
-        np.sqrt(fit.variances(contrasts)),
+        np.sqrt(fit.covariance.variances(contrasts)),
         statistic,
         len(kept),
         fit.wald.df_denominator(len(kept)),
@@ -121,7 +121,7 @@ def require_regular(fit: LinearModel, chi_squared: float, contrasts: Floats) -> 
     wald, df = fit.wald, len(contrasts)
     if not np.isnan(chi_squared) and wald.df_denominator(df) > 0:
         return
-    if wald.df_denominator(df) > 0 and fit.is_untestable_jointly(contrasts):
+    if wald.df_denominator(df) > 0 and fit.covariance.is_untestable_jointly(contrasts):
         raise BetahatError(
             f"There are too few rows or clusters behind {listing(_at_fault(fit, contrasts))}: what "
             "is tested rests on only one or two clusters, or is the same in all. Leave that out, "
@@ -155,10 +155,7 @@ class Rotated(NamedTuple):
 
 def rotate(fit: LinearModel, contrasts: Floats, covariance: Inverse) -> Rotated:
     """Orthogonalise contrasts of the working coefficients, which offsets make nearly parallel."""
-    scales = np.sqrt(fit.wald.inverse.diagonal())
-    scales = np.where(scales > 0, scales, 1.0)
-    axes, triangle = np.linalg.qr((contrasts * scales).T)
-    axes = axes / scales[:, None]
+    axes, triangle = fit.wald.orthogonalize(contrasts)
     return Rotated(fit.working @ axes, axes.T @ (covariance @ axes), triangle)
 
 
@@ -169,7 +166,7 @@ def wald_shares(
     covariance: Inverse | None = None,
 ) -> Floats:
     """Return what each contrast adds to the Wald statistic of those before it; NaN if singular."""
-    untestable = covariance is None and fit.is_untestable_jointly(contrasts)
+    untestable = covariance is None and fit.covariance.is_untestable_jointly(contrasts)
     covariance = fit.wald.compact if covariance is None else covariance
     if untestable or not len(contrasts) or not np.isfinite(covariance.core).all():
         return np.full(len(contrasts), np.nan)

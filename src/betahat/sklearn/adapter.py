@@ -178,7 +178,7 @@ def finite_coef(model: LinearModel, rows: Rows) -> Floats:
         working = model.working + 2.0**doublings * limit.direction.ravel()
         if loss(working, None) <= aim:
             break
-    return np.asarray(model.to_coef(working[None])[0])
+    return np.asarray(model.coefficients.to_coef(working[None])[0])
 
 
 def equations(model: LinearModel, rows: Rows) -> Floats:

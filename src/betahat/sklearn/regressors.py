@@ -13,11 +13,11 @@ from betahat.base.errors import BetahatError, require_choice, require_share
 from betahat.base.options import check_options
 from betahat.design import Block, Rows
 from betahat.models.glm.glm import fit_glm, fit_poisson
+from betahat.models.glm.records import GlmModel
 from betahat.models.knn.knn import fit_knn_regression
 from betahat.models.ols import fit_ols
 from betahat.models.robust import fit_robust
 from betahat.results.fit import as_fit
-from betahat.results.generalized import GlmModel
 from betahat.results.linear_model import LinearModel
 from betahat.sklearn.adapter import Adapter, Neighbors, equations
 from betahat.sklearn.penalties import fit_penalized, fit_with_alpha, require_alpha, total_weight

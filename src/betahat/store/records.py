@@ -15,6 +15,9 @@ import numpy as np
 
 from betahat.base.arrays import as_python
 from betahat.base.levels import Labelled
+from betahat.families.families import FAMILIES
+from betahat.families.family import Family
+from betahat.families.links import LINKS
 from betahat.formula import Expr, parse_expression
 from betahat.store.damage import Damage, Misplaced, require
 from betahat.store.numbers import read_array, read_number, write_array, write_number
@@ -53,6 +56,8 @@ def codec(hint: Any) -> Codec:
         return _many(codec(args[0]), list if origin is list else tuple)
     if origin in (dict, Mapping):
         return _mapping(*args)
+    if hint is Family:
+        return _family()
     if hint in get_args(Expr):
         return _expression((hint,))
     if dataclasses.is_dataclass(hint) or hasattr(hint, "_fields"):
@@ -121,6 +126,17 @@ def _expression(nodes: tuple[type, ...]) -> Codec:
         return expr
 
     return Codec(lambda expr: expr.source, read, "expression")
+
+
+def _family() -> Codec:
+    fields = codec(tuple[str, str, float])
+
+    def read(saved: Any) -> Family:
+        name, link, parameter = fields.read(saved)
+        require(name in FAMILIES and link in LINKS, "is not a known family and link")
+        return FAMILIES[name](LINKS[link], parameter)
+
+    return Codec(lambda own: fields.write((own.name, own.link.name, own.parameter)), read, "family")
 
 
 def _array(element: Any) -> Codec:

@@ -19,8 +19,8 @@ from betahat.formula.functions.record import as_tuple
 from betahat.linalg.inverse import Inverse
 from betahat.models.knn.records import NeighborModel
 from betahat.models.penalized.records import PenalizedModel
-from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel, Model
+from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.model import ClassModel, Model, has_classes
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch, Column, Labels
 from betahat.store.damage import require
@@ -36,14 +36,14 @@ def require_sound(fit: Model) -> None:
     census = fit.census
     require(census.n_rows > 0 and 0 < census.nobs < np.inf, "it was fitted on no rows")
     require(len(census.class_totals) == fit.design.n_classes, "class_totals has the wrong length")
-    if isinstance(fit, ClassModel):
+    if has_classes(fit):
         _check_classes(fit)
     for part in vars(fit).values():
         if isinstance(part, Basis):
             _check_basis(part, fit.design.width)
     if isinstance(fit, PenalizedModel):
         _check_penalized(fit)
-    elif isinstance(fit, LinearModel):
+    elif has_coefficients(fit):
         _check_coefficients(fit)
         _check_effects(fit)
     if isinstance(fit, NeighborModel):
@@ -134,16 +134,16 @@ def _check_basis(basis: Basis, width: int) -> None:
 
 
 def _check_coefficients(fit: LinearModel) -> None:
-    n_equations, n_extra = fit.likelihood.shape
+    n_equations, n_extra = fit.likelihood.shape if fit.has("mle") else (1, 0)
     width, square = fit.design.width, (n_equations * fit.basis.rank + n_extra,) * 2
     _check_shapes(fit, coef=(n_equations * width + n_extra,), centred=(n_equations, width))
     require(fit.working.shape == square[:1], "its parameters have the wrong shape")
-    if fit.inference:
-        _check_shapes(fit.inference, sandwich=square)
-        _check_inverse(fit.inference.inverse, square[0])
-        untestable = np.array(fit.inference.untestable, np.intp)
+    if fit.parts.wald:
+        _check_shapes(fit.parts.wald, sandwich=square)
+        _check_inverse(fit.parts.wald.inverse, square[0])
+        untestable = np.array(fit.parts.wald.untestable, np.intp)
         require(_are_below(untestable, len(fit.coef)), "untestable names no coefficient")
-        for shares in fit.inference.shares or ():
+        for shares in fit.parts.wald.shares or ():
             _check_shares(shares, fit.basis.rank)
     if (equations := getattr(fit, "class_to_equation", None)) is not None:
         each_once = sorted(equations.tolist()) == [*range(len(fit.design.classes))]
@@ -171,7 +171,7 @@ def _check_inverse(inverse: Inverse, size: int) -> None:
 def _check_penalized(fit: PenalizedModel) -> None:
     shape, profiles = (len(fit.equation_labels) or 1, fit.design.width), fit.profiles
     _check_shapes(fit, coef=(shape[0] * shape[1],), centred=shape, spreads=shape[1:])
-    require(fit.inference is None and fit.basis.is_plain, "it has more than a penalised fit")
+    require(fit.parts.wald is None and fit.basis.is_plain, "it has more than a penalised fit")
     n_penalties, n_places = len(profiles.penalties), len(profiles.places)
     _check_shapes(profiles, penalties=(n_penalties,), places=(n_places,))
     _check_shapes(profiles, coef=(n_penalties, n_places))
@@ -191,7 +191,7 @@ def _check_training_rows(fit: NeighborModel) -> None:
     require(np.isfinite(fit.numbers).all(), "a training row is not finite")
     require(fit.counts is None or (fit.counts > 0).all(), "a training row has no count")
     require(0 < fit.k <= (n_rows if fit.counts is None else fit.counts.sum()), "k is impossible")
-    if isinstance(fit, ClassModel):
+    if has_classes(fit):
         require(_are_below(fit.outcomes, len(fit.classes)), "a training row has no class")
 
 

@@ -39,7 +39,28 @@ def _from_version_2(model: str, fit: Saved) -> Saved:
 
 
 def _from_version_3(model: str, fit: Saved) -> Saved:
-    return _with_census_apart(fit)
+    return _with_parts(model, _with_census_apart(fit))
+
+
+def _with_parts(model: str, fit: Saved) -> Saved:
+    """Gather a linear model's optional fields into its `parts`."""
+    if "centred" not in fit:
+        return fit
+    fit = dict(fit)
+    parts = {"wald": fit.pop("inference", None), "effects": fit.pop("effects", None)}
+    deviance = {"residual": fit.pop("deviance", "NaN"), "null": fit.pop("null_deviance", "NaN")}
+    if "family_name" in fit:
+        names = fit.pop("family_name"), fit.pop("link_name")
+        parts["family"] = [*names, fit.pop("family_parameter", "NaN")]
+    if model == "ols":
+        parts["family"] = ["gaussian", "identity", "NaN"]
+        parts["deviance"] = deviance | {"is_squares": True}
+    elif "steps" in fit:
+        mle = {name: fit.pop(name) for name in {"log_likelihood", "steps", "weight_scale"} & {*fit}}
+        parts |= {"deviance": deviance, "mle": mle | {"firth": bool(fit["options"].get("firth"))}}
+    elif "penalty" in fit and "family" not in parts:
+        fit["is_multinomial"] = True
+    return fit | {"parts": parts}
 
 
 def _with_census_apart(fit: Saved) -> Saved:

@@ -19,7 +19,6 @@ from betahat.families.loss import RowScores
 from betahat.formula import columns_of
 from betahat.linalg.cholesky import orthogonalize
 from betahat.results.linear_model import LinearModel
-from betahat.results.single_equation import SingleEquationModel
 from betahat.vcov.cluster_shares import NO_TEST, ClusterShares
 from betahat.vcov.cluster_sums import (
     PartialLeverages,
@@ -51,7 +50,9 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, unit: float) -
     names, wald = model.design.roles.clusters, model.wald
     groupings = clusterings(rows)
     singles, inverse = groupings[: len(names)], wald.inverse_information
-    if model.likelihood.shape != (1, 0):  # a row has no one working weight: the design decides
+    if (
+        not model.coefficients.is_one_equation
+    ):  # a row has no one working weight: the design decides
         inverse = orthogonalize(rows.reduce(lambda b: b.gram(b.mass)).matrix()).inverse()
     sums, counts, effective, leverages = _sums(model, rows, scores, groupings, inverse)
     for name, count in zip(names, counts, strict=True):
@@ -87,7 +88,7 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, unit: float) -
         covariance *= correction
         notes = _nested_factor_notes(model, rows, singles)
     if kind != "HC3":
-        weigh = partial(_weights, scores if model.likelihood.shape == (1, 0) else None)
+        weigh = partial(_weights, scores if model.coefficients.is_one_equation else None)
         shares = heavy_clusters(rows, weigh, inverse, singles, leverages)
         alerts += _matching_alerts(rows, singles, correction * fewest / (fewest - 1))
     numbers = " and ".join(f"{count:,}" for count in counts)
@@ -100,10 +101,10 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, unit: float) -
         is_clustered=True,
         shares=shares,
     )
-    model = replace(model, inference=wald)
+    model = model.with_wald(wald)
     untestable, lost = _untestable(model, effective, kind)
     notes = [*model.notes, *lost, *alerts, *notes]
-    return replace(model, inference=replace(wald, untestable=untestable), notes=tuple(notes))
+    return replace(model.with_wald(replace(wald, untestable=untestable)), notes=tuple(notes))
 
 
 def _weights(scores: RowScores | None, block: Block) -> Floats | None:
@@ -122,7 +123,7 @@ def _sums(
     Also return the number of each column's clusters, the fewest that each of `coef` rests on in
     effect, and each cluster's total leverage.
     """
-    one_equation = model.likelihood.shape == (1, 0)
+    one_equation = model.coefficients.is_one_equation
     rank, leverages = model.rank, PartialLeverages.of(rows, model.basis, inverse)
 
     def summarize(block: Block) -> tuple[GroupSums, ...]:
@@ -185,7 +186,7 @@ def _nested_factor_notes(
 ) -> list[str]:
     """Point to `|` where a factor's columns are charged for, though it is nested in clusters."""
     design, notes = model.design, []
-    if not isinstance(model, SingleEquationModel) or model.df_residual <= 0:
+    if not model.has("family") or model.df_residual <= 0:
         return []
     for item in design.layout.terms:
         inflation = np.sqrt(1 + len(item.columns) / model.df_residual)
@@ -253,13 +254,15 @@ def _untestable(
     """Find the coefficients that have no test. Warn of them, and of those that barely have one."""
     terms, alerts, finite = model.terms, [], np.isfinite(model.coef)
     lost = (
-        effective < NO_TEST if model.wald.shares is None else model.is_untestable(model.contrasts)
+        effective < NO_TEST
+        if model.wald.shares is None
+        else model.covariance.is_untestable(model.contrasts)
     )
     lost &= finite
-    cancelled = model.is_cancelled(model.contrasts) & finite & ~lost
+    cancelled = model.covariance.is_cancelled(model.contrasts) & finite & ~lost
     if names := list(compress(terms, lost)):
         advice = "Testing them takes more clusters."
-        if kind != "HC3" and isinstance(model, SingleEquationModel):
+        if kind != "HC3" and model.has("family"):
             advice += " If a skewed predictor is the cause, add vcov='HC3' for the jackknife."
         alerts += warn(
             f"No standard error or test for {listing(names)}: each rests on only one or two "
@@ -273,7 +276,7 @@ def _untestable(
     few = np.flatnonzero(~lost & ~cancelled & (effective < _FEW_CLUSTERS - 1e-6))
     if len(few) and kind != "HC3":
         advice = "Take borderline p-values as weak evidence."
-        if isinstance(model, SingleEquationModel):
+        if model.has("family"):
             advice = "Add vcov='HC3' for the cluster jackknife, which holds up better."
         alerts += warn(
             f"The errors of {listing(terms[place] for place in few)} rest on few clusters (in "

@@ -62,7 +62,9 @@ def with_errors(model: M, working: Rows) -> M:
                 f"{kind} needs each row's leverage, which absorbed fixed effects do not give. Use "
                 "HC1, or cluster=."
             )
-        meat, notes = _meat(working, bread.matrix(), scores, kind, likelihood.shape == (1, 0))
+        meat, notes = _meat(
+            working, bread.matrix(), scores, kind, model.coefficients.is_one_equation
+        )
         if kind == "HC1":
             meat *= nobs / model.df_residual if model.df_residual > 0 else np.nan
         elif vcov == "classical":
@@ -70,7 +72,7 @@ def with_errors(model: M, working: Rows) -> M:
             wald = replace(wald, errors="for sampling weights (HC0 times n/(n − 1))")
         wald = replace(wald, sandwich=bread @ (bread @ meat).T)
     wald = replace(wald, sandwich=wald.covariance * unit**2)
-    return replace(model, inference=wald, notes=(*model.notes, *notes))
+    return replace(model.with_wald(wald), notes=(*model.notes, *notes))
 
 
 def _meat(

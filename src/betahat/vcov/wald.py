@@ -73,6 +73,13 @@ class Wald:
         """Whether the errors take the model's own variance as true."""
         return self.errors == "classical"
 
+    def orthogonalize(self, contrasts: Floats) -> tuple[Floats, Floats]:
+        """Factor contrasts, which offsets make nearly parallel, as `(axes @ triangle).T`."""
+        scales = np.sqrt(self.inverse.diagonal())
+        scales = np.where(scales > 0, scales, 1.0)
+        axes, triangle = np.linalg.qr((contrasts * scales).T)
+        return axes / scales[:, None], triangle
+
     def df_denominator(self, df: int) -> float:
         """Return F's second degrees of freedom in a test of `df` restrictions; inf if not F."""
         return max(self.df - max(df - 1, 0), 0) if self.is_clustered else self.df

@@ -41,7 +41,7 @@ from betahat.resampling.seeds import Rng
 from betahat.resampling.splitting import Splitting
 from betahat.results.back_transform import Scale
 from betahat.results.fit import Fit, as_fit
-from betahat.results.model import ClassModel
+from betahat.results.model import has_classes
 from betahat.sources import as_source
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ class Comparison(Displayed):
             [result.formula], source, reserved, labels=labels, classes=candidate.has_classes
         ) as table:
             fit = candidate.fit(table, self.positive, smear=True)
-        if threshold is None or not isinstance(fit, ClassModel):
+        if threshold is None or not has_classes(fit):
             return as_fit(fit)
         return as_fit(fit.with_threshold(threshold, threshold_note(**aims)))
 

@@ -34,7 +34,7 @@ from betahat.resampling.assign_folds import folds_of
 from betahat.resampling.interfaces import FoldSolver, Partition
 from betahat.resampling.splitting import MOST_FITS
 from betahat.results.back_transform import on_scale
-from betahat.results.model import ClassModel, Model
+from betahat.results.model import Model, has_classes
 from betahat.sources import Batch, Table, track
 
 # Predictions of a block for each of several settings that one fit serves.
@@ -131,7 +131,7 @@ def score_fit(
     """
     classes, predict, n_settings = task.setup.classes, task.predict, task.n_settings
     fit, null = on_scale(fit, task.setup.scale), null and on_scale(null, task.setup.scale)
-    own = fit.classes if isinstance(fit, ClassModel) else []
+    own = fit.classes if has_classes(fit) else []
     places = np.array([classes.index(label) for label in own], np.intp)
     # The response may learn from the training rows too, as in scale(y).
     responses = replace(fold_scorer.design, state=fit.design.state)
@@ -225,7 +225,7 @@ def _refit(
             fit, training = task.train(training, seed)
         else:
             fit = task.candidate.fit(training, setup.positive, smear=smear)
-        if isinstance(fit, ClassModel) != setup.classifies:
+        if has_classes(fit) != setup.classifies:
             raise DataError("Only two values of the response are left. Give trials=, or more rows.")
         if fit.is_separated:
             warned.separated.add(fold)

@@ -22,7 +22,7 @@ from betahat.models.registry import Estimator, Spec
 from betahat.models.responses import choose_model
 from betahat.resampling.splitting import Folds, Splitting, make_folds
 from betahat.results.back_transform import Scale, require_inverse, require_scale
-from betahat.results.model import ClassModel, Model
+from betahat.results.model import Model, has_classes
 from betahat.sources import Table
 
 
@@ -55,7 +55,7 @@ class Candidate(NamedTuple):
             fit = registry.fit_model(self.formula, data, spec, smear=smear)
         else:
             fit = select(self.formula, data, replace(spec, search=None), **spec.search)._model
-        if positive is not None and isinstance(fit, ClassModel) and len(fit.classes) == 2:
+        if positive is not None and has_classes(fit) and len(fit.classes) == 2:
             return replace(fit, event=positive_index(fit.classes, positive))
         return fit
 

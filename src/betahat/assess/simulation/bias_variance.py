@@ -29,7 +29,7 @@ from betahat.design.missing.complete_cases import Completeness
 from betahat.formula import Name, parse
 from betahat.models import registry
 from betahat.resampling.seeds import Rng, seed_of
-from betahat.results.fit import Classifier, Fit
+from betahat.results.fit import Fit
 from betahat.sources import as_source, track, with_columns
 
 if TYPE_CHECKING:
@@ -227,7 +227,7 @@ def _response(candidates: Sequence[_Candidate]) -> str:
 
 
 def _noise(truth: object, noise: object) -> float:
-    if isinstance(truth, Classifier) or not (isinstance(truth, Fit) or callable(truth)):
+    if truth._model.has("classes") if isinstance(truth, Fit) else not callable(truth):
         raise BetahatError("truth must be a function of the rows, or a fitted regression model.")
     noise = getattr(truth, "sigma", None) if noise is None else noise
     if not isinstance(noise, Real) or not 0 <= float(noise) < 1e140:

@@ -17,7 +17,7 @@ from betahat.models import registry
 from betahat.models.registry import Spec
 from betahat.resampling.seeds import Rng, seed_of
 from betahat.results.fit import Classifier
-from betahat.results.model import ClassModel
+from betahat.results.model import has_classes
 from betahat.sources import track
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ def _named(world: Simulation, models: object) -> dict[str, tuple[str, Spec]]:
 
 def _error_rate(formula: str, spec: Spec, train: "pl.DataFrame", test: "pl.DataFrame") -> float:
     model = registry.fit_model(formula, train, spec)
-    if not isinstance(model, ClassModel):
+    if not has_classes(model):
         raise BetahatError(
             f"{spec.model} predicts numbers. List classifiers, or see bias_variance."
         )

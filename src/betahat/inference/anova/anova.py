@@ -19,9 +19,10 @@ from betahat.design.layout import Term
 from betahat.formula import span_of
 from betahat.inference.anova.term_tests import as_chi_squared, term_table
 from betahat.linalg.cholesky import orthogonalize
-from betahat.results.fit import Fit, model_of
+from betahat.results.fit import Fit
+from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel
+from betahat.results.model import has_classes
 from betahat.results.wald_tests import require_estimated, require_regular, wald_shares
 from betahat.sources import Table, as_source
 
@@ -88,14 +89,7 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
 def _testable(fit: object) -> LinearModel:
     if not isinstance(fit, Fit):
         raise BetahatError(f"anova takes fits, not a {type(fit).__name__}. Give rows as data=.")
-    if isinstance(model := model_of(fit, "anova"), LinearModel):
-        model.require_inference()
-    if not (isinstance(model, LinearModel) and np.isfinite(model.deviance)):
-        raise BetahatError(
-            f"anova is for fits with a deviance, as from ols, glm or logit, not {model.name}. Use "
-            "fit.test for coefficients, or cross-validate."
-        )
-    return model
+    return linear_model_of(fit, "anova", "wald", "deviance", absorbed=True)
 
 
 def _model_table(models: Sequence[LinearModel], data: object) -> dict[str, Sequence[Any]]:
@@ -137,8 +131,8 @@ def _compare(
             f"{robust.formula!r} has robust errors ({robust.wald.errors}) but {big.formula!r} does "
             "not. Refit them with the same vcov and cluster."
         )
-    gain = small.misfit - big.misfit
-    if gain < -1e-7 * np.fmax(small.null_deviance, small.misfit):
+    gain = small.comparison_deviance - big.comparison_deviance
+    if gain < -1e-7 * np.fmax(small.null_deviance, small.comparison_deviance):
         raise _not_nested(small, big, "it fits better, so their columns hold other values")
     return biggest.wald.test(as_chi_squared(max(gain, 0.0), biggest), df)
 
@@ -178,7 +172,7 @@ def _aspects(model: LinearModel) -> dict[str, object]:
         "responses": design.response.expr.text,
         "offsets": " + ".join(sorted(expr.text for expr in design.offsets)) or "none",
     }
-    if isinstance(model, ClassModel):
+    if has_classes(model):
         aspects |= {"orders of classes": model.class_order, "positive classes": model.positive}
     return aspects
 

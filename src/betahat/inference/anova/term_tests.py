@@ -19,7 +19,7 @@ from betahat.design.subsets import with_terms
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import registry
 from betahat.resampling.shortcuts.submodels import Peak, Submodels
-from betahat.results.linear_model import LinearModel
+from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.wald_tests import require_estimated, wald_shares
 from betahat.sources import track
 
@@ -164,9 +164,9 @@ def _by_sums_of_squares(model: LinearModel, kind: str) -> list[_Change]:
     def without(*absent: int) -> tuple[int, float]:
         places = model.places([j for index in absent for j in terms[index].columns])
         places = places[~model.aliased[places]]
-        rise = model.rise_without(places) if len(places) else 0.0
+        rise = model.covariance.rise_without(places) if len(places) else 0.0
         if rise is None:
-            contrasts = model.contrasts_of(places)
+            contrasts = model.coefficients.contrasts_of(places)
             rise = float(wald_shares(model, contrasts, covariance=model.wald.inverse).sum())
         return len(places), rise
 
@@ -191,7 +191,7 @@ def _type_3(model: LinearModel, means: _Means) -> list[_Change]:
 
 def _by_refits(model: LinearModel, rows: Rows, kind: str, means: _Means) -> list[_Change]:
     everything = tuple(range(len(rows.design.terms)))
-    whole = model.rank, model.misfit
+    whole = model.rank, model.comparison_deviance
     if kind == "III":
         pairs = [
             (whole, _refit(model, _without_term(rows, index, means)))
@@ -236,8 +236,8 @@ def _refit(model: LinearModel, rows: Rows) -> tuple[int, float]:
     """Return the rank and the misfit of the same model on fewer columns."""
     with collecting_warnings():  # of aliasing and separation, which the whole fit has given
         smaller = registry.refit(registry.spec_of(model), rows)
-    assert isinstance(smaller, LinearModel)
-    return smaller.rank, smaller.misfit
+    assert has_coefficients(smaller)
+    return smaller.rank, smaller.comparison_deviance
 
 
 def _number_means(model: LinearModel, rows: Rows | None) -> _Means:

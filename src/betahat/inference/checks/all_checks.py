@@ -17,10 +17,8 @@ from betahat.inference.checks.residual_checks import residual_checks
 from betahat.inference.term_groups import inputs_of, related_terms
 from betahat.inference.vif import log_inflation
 from betahat.results.fit import Fit, model_of
-from betahat.results.likelihood_model import LikelihoodModel
-from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel, Model
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.model import Model, has_classes
 from betahat.sources import as_source
 
 _LARGE_INFLATION = 10
@@ -74,9 +72,9 @@ def check(fit: Fit, data: object) -> Checks:
 
 def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
     """Test what the model assumes, adding to `notes` what was passed over."""
-    if not isinstance(model, LinearModel):
+    if not has_coefficients(model):
         return class_variances(model, rows) if isinstance(model, SharedCovariance) else {}
-    if model.inference is None:
+    if not model.has("wald"):
         return {}
     found: dict[str, list[Finding]] = {}
     if model.effects:
@@ -84,15 +82,15 @@ def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[
             "With absorbed fixed effects, the residuals go unchecked. To check them, give those "
             "factors as terms. In a panel, cluster= allows for serial correlation within units."
         )
-    elif isinstance(model, SingleEquationModel):
+    elif model.has("influence"):
         found = residual_checks(model, rows, notes)
     elif model.equation_labels:
         found = class_curvature(model, rows, notes)
     elif model.mean_labels:
         found = ordinal_checks(model, rows, notes)
     found["collinearity"] = _collinearity(model)
-    if isinstance(model, LikelihoodModel):
-        if isinstance(model, ClassModel):
+    if model.has("mle"):
+        if has_classes(model):
             found["few_events"] = _few_events(model, rows)
         found["separation"] = _separation(model)
     return found
@@ -135,7 +133,7 @@ def _inflation_by_part(model: LinearModel) -> dict[str, float]:
     return dict(zip(parts, factors.tolist(), strict=True))
 
 
-def _few_events(model: LikelihoodModel, rows: Rows) -> list[Finding]:
+def _few_events(model: LinearModel, rows: Rows) -> list[Finding]:
     design = model.design
     name = design.response.expr.text
     if design.roles.trials:
@@ -164,15 +162,15 @@ def _few_events(model: LikelihoodModel, rows: Rows) -> list[Finding]:
     advice = "Use fewer terms."
     if model.equation_labels:
         advice = "Use fewer terms, or merge classes."
-    elif model.uses_firth:
+    elif model.mle.firth:
         advice = "Use fewer terms; Firth's penalty already removes most of the bias."
     elif model.has_option("firth"):
         advice = "Use fewer terms, or firth=True."
     return [Finding("few_events", message, advice, (name,))]
 
 
-def _separation(model: LikelihoodModel) -> list[Finding]:
-    if not (names := model.separated_terms):
+def _separation(model: LinearModel) -> list[Finding]:
+    if not (names := model.coefficients.separated_terms):
         return []
     message = f"Some rows are predicted perfectly, leaving no finite estimate for {listing(names)}."
     or_firth = ", or use firth=True" if model.has_option("firth") and not model.effects else ""

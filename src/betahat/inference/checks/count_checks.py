@@ -12,7 +12,7 @@ from betahat.base.errors import counted
 from betahat.design import Block, Rows
 from betahat.inference.checks.findings import ALPHA, Finding
 from betahat.inference.checks.residual_terms import counts_of, sampling_weights
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import LinearModel
 
 _LARGE_DISPERSION = 1.25
 # Zeros beyond those expected: as a share of that number, and of all the rows.
@@ -21,7 +21,7 @@ _LARGE_EXCESS, _LEAST_SHARE = 0.05, 0.01
 _CAP = 12.0
 
 
-def count_checks(model: SingleEquationModel, rows: Rows) -> tuple[dict[str, list[Finding]], float]:
+def count_checks(model: LinearModel, rows: Rows) -> tuple[dict[str, list[Finding]], float]:
     """Return the findings, and how many times the variance is the family's; one if not clearly."""
     if model.family.estimates_dispersion or model.design.n_classes:
         return {}, 1.0
@@ -37,7 +37,7 @@ def count_checks(model: SingleEquationModel, rows: Rows) -> tuple[dict[str, list
     return found, dispersion
 
 
-def _clear_dispersion(model: SingleEquationModel, rows: Rows) -> float:
+def _clear_dispersion(model: LinearModel, rows: Rows) -> float:
     """Return Pearson's dispersion if it is both large and significant, and otherwise one."""
     pearson, adjusted = rows.reduce(partial(_pearson_sums, model))
     df = model.df_residual
@@ -47,7 +47,7 @@ def _clear_dispersion(model: SingleEquationModel, rows: Rows) -> float:
 
 
 @np.errstate(all="ignore")
-def _pearson_sums(model: SingleEquationModel, block: Block) -> Floats:
+def _pearson_sums(model: LinearModel, block: Block) -> Floats:
     """Sum the squared Pearson residuals, as they are and as Dean's score test adjusts them.
 
     Taking out the part that goes with the residual itself keeps the sum near chi-squared where
@@ -56,13 +56,13 @@ def _pearson_sums(model: SingleEquationModel, block: Block) -> Floats:
     variance, mean = model.family.variance, model.mean(block)[0]
     squares = model.both_residuals(block).pearson ** 2 / sampling_weights(model, block)
     slope = variance(mean + 0.5) - variance(mean - 0.5)  # exact, as these variances are quadratic
-    adjusted = squares - slope * (model.likelihood.response(block) - mean) / variance(mean)
+    adjusted = squares - slope * (model.family_likelihood.response(block) - mean) / variance(mean)
     # A separated row has no variance to compare.
     terms = np.where(variance(mean) > 0, [squares, np.minimum(adjusted, _CAP)], 0.0)
     return np.asarray(terms @ counts_of(block))
 
 
-def _overdispersion(model: SingleEquationModel, dispersion: float) -> Finding:
+def _overdispersion(model: LinearModel, dispersion: float) -> Finding:
     name, family = model.design.response.expr.text, model.family
     message = (
         f"The variance of {name!r} is {number(dispersion, 2)} times what the {family.name} family "
@@ -78,7 +78,7 @@ def _overdispersion(model: SingleEquationModel, dispersion: float) -> Finding:
     return Finding("overdispersion", message, advice, (name,))
 
 
-def _excess_zeros(model: SingleEquationModel, rows: Rows) -> list[Finding]:
+def _excess_zeros(model: LinearModel, rows: Rows) -> list[Finding]:
     """Compare the number of zeros with the sum of their fitted probabilities."""
     (seen, expected, variance), shared = rows.reduce(partial(_zero_sums, model))
     # Estimating the coefficients from the same rows reduces the variance of the excess.
@@ -97,11 +97,11 @@ def _excess_zeros(model: SingleEquationModel, rows: Rows) -> list[Finding]:
     return [Finding("excess_zeros", message, advice, (name,))]
 
 
-def _zero_sums(model: SingleEquationModel, block: Block) -> tuple[Floats, Floats]:
+def _zero_sums(model: LinearModel, block: Block) -> tuple[Floats, Floats]:
     """Sum the zeros, their expectation and variance; and their covariance with the score."""
     zeros, counts = replace(block, y=np.zeros(len(block))), counts_of(block)
     # A mean of zero makes a zero certain, so the deviance there gives its probability.
     probability = np.exp(-(model.both_residuals(zeros).deviance ** 2) / 2)
-    score = model.likelihood.scores(zeros, model.centred[0], model.limit).equations[0]
+    score = model.scores(zeros).equations[0]
     terms = np.array([block.y == 0, probability, probability * (1 - probability)])
     return terms @ counts, model.basis.apply(block).tdot(score * probability * counts)

@@ -23,10 +23,10 @@ from betahat.inference.checks.residual_terms import (
     FEWEST_DF,
     SAMPLE_ROWS,
     Axes,
-    DownWeighting,
     Equation,
     ResponseKind,
     counts_of,
+    estimates_scale,
     is_interior,
     sampled,
     sampling_weights,
@@ -34,7 +34,7 @@ from betahat.inference.checks.residual_terms import (
     weighted_quantiles,
 )
 from betahat.inference.checks.serial_correlation import serial_correlation
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import LinearModel
 from betahat.sources.batch import row_name
 from betahat.vcov.wald import critical_value, two_sided_p
 
@@ -94,11 +94,13 @@ class _UnusualRows(NamedTuple):
     n_in_tails: float  # too far out for normal errors, but not for the tails that were fitted
 
 
-def residual_checks(
-    model: SingleEquationModel, rows: Rows, notes: list[str]
-) -> dict[str, list[Finding]]:
+def residual_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
     """Return the findings of each kind that applies, adding to `notes` what was passed over."""
-    exact = model.family.estimates_dispersion and model.deviance <= 1e-20 * model.null_deviance
+    exact = (
+        estimates_scale(model)
+        and model.has("deviance")
+        and model.deviance <= 1e-20 * model.null_deviance
+    )
     if model.df_residual < FEWEST_DF or exact or not model.rank:
         notes.append("The residuals are too few, or too near zero, to be checked.")
         return {}
@@ -121,12 +123,12 @@ def residual_checks(
         return found
     bends = curvature_sizes(equation, rows, axes, ALPHA)
     curvature = curvature_findings(model, axes, bends, response, equation.scale)
-    if model.has_hac_errors:
+    if model.wald.errors.startswith("HAC"):
         return {"curvature": curvature} | found
     return {"curvature": curvature} | found | serial_correlation(equation, rows, axes, notes)
 
 
-def _discrete_checks(model: SingleEquationModel, rows: Rows) -> dict[str, list[Finding]]:
+def _discrete_checks(model: LinearModel, rows: Rows) -> dict[str, list[Finding]]:
     """Check classes, counts, or amounts with exact zeros."""
     found, dispersion = count_checks(model, rows)
     # A mean and a variance alone do not say how far out a count may lie.
@@ -153,7 +155,7 @@ def _discrete_checks(model: SingleEquationModel, rows: Rows) -> dict[str, list[F
 
 
 def _continuous_checks(
-    model: SingleEquationModel, rows: Rows, axes: Axes, response: ResponseKind, notes: list[str]
+    model: LinearModel, rows: Rows, axes: Axes, response: ResponseKind, notes: list[str]
 ) -> tuple[float, dict[str, list[Finding]]]:
     """Check residuals that should be near normal. Also return their resistant scale."""
     cuts, scale, tails = _sample_summary(model, rows, axes)
@@ -176,9 +178,10 @@ def _continuous_checks(
     return scale, {"unequal_variance": unequal} | _unusual_rows(seen, advice)
 
 
-def _is_discrete(model: SingleEquationModel) -> bool:
+def _is_discrete(model: LinearModel) -> bool:
     """Whether the response has values that recur exactly, which keeps residuals far from normal."""
-    family = model.family
+    if (family := model.parts.family) is None:
+        return False
     return bool(np.isfinite(family.means[0]) and family.responses[1](np.zeros(1)).all())
 
 
@@ -194,18 +197,16 @@ def _unusual_rows(seen: _UnusualRows, advice: str) -> dict[str, list[Finding]]:
     }
 
 
-def _outlier_advice(model: SingleEquationModel, tails: _Tails, largest: float) -> str:
+def _outlier_advice(model: LinearModel, tails: _Tails, largest: float) -> str:
     cause = "Look for recording errors." if largest > tails.farthest else "Heavy tails may be why."
-    if isinstance(model, DownWeighting):
+    if model.has("robust_weights"):
         return f"{cause} The fit already gives such rows little weight."
     if model.has_option("family"):
         return f"{cause} Compare a fit without them, or with another family=."
     return f"{cause} Compare with robust, or transform the response."
 
 
-def _sample_summary(
-    model: SingleEquationModel, rows: Rows, axes: Axes
-) -> tuple[Floats, float, _Tails]:
+def _sample_summary(model: LinearModel, rows: Rows, axes: Axes) -> tuple[Floats, float, _Tails]:
     """From a sample, return each axis's cuts into thirds, and the residuals' scale and tails."""
     equation = Equation.of(model)
 
@@ -230,7 +231,7 @@ def _sample_summary(
 
 
 def _find_unusual(
-    model: SingleEquationModel, scale: float, tails: _Tails, block: Block, influence: list[Floats]
+    model: LinearModel, scale: float, tails: _Tails, block: Block, influence: list[Floats]
 ) -> _UnusualRows:
     """Find a block's outlying and influential rows."""
     hat, standard, student, cooks = influence
@@ -251,7 +252,7 @@ def _find_unusual(
 
 
 def _summarize_block(
-    model: SingleEquationModel, axes: Axes, cuts: Floats, scale: float, tails: _Tails, block: Block
+    model: LinearModel, axes: Axes, cuts: Floats, scale: float, tails: _Tails, block: Block
 ) -> tuple[_UnusualRows, tuple[Floats, ...]]:
     """Return a block's unusual rows, and the sums that `levene` takes for each axis and factor."""
     influence = model.influence(block)
@@ -275,7 +276,7 @@ def _moments(block: Block, sizes: Floats, scale: float) -> Floats:
     return powers if block.counts is None else powers * block.counts
 
 
-def _design_effect(model: SingleEquationModel, rows: Rows, scale: float) -> tuple[float, float]:
+def _design_effect(model: LinearModel, rows: Rows, scale: float) -> tuple[float, float]:
     """Return the clusters' design effect on the mean absolute residual, and their df."""
     if not model.design.roles.cluster:
         return 1.0, np.inf
@@ -287,20 +288,20 @@ def _design_effect(model: SingleEquationModel, rows: Rows, scale: float) -> tupl
     return (max(between / overall, 1.0) if overall > 0 else 1.0), len(counts) - 1
 
 
-def _resistant_df(model: SingleEquationModel) -> float:
+def _resistant_df(model: LinearModel) -> float:
     return _RESISTANT_EFFICIENCY * model.df_residual
 
 
-def _is_discordant(model: SingleEquationModel, student: Floats, hat: Floats) -> Bools:
+def _is_discordant(model: LinearModel, student: Floats, hat: Floats) -> Bools:
     """Mark the influential rows whose response the other rows would not predict."""
     if _is_discrete(model):
         return np.asarray(student**2 > -2 * np.log(ALPHA / model.rank))
-    df = _resistant_df(model) / 2 if isinstance(model, DownWeighting) else model.df_residual - 1
+    df = _resistant_df(model) / 2 if model.has("robust_weights") else model.df_residual - 1
     # The significance level is divided among the rows by their leverage.
     return np.asarray(two_sided_p(student, df) < ALPHA * hat / model.rank)
 
 
-def _outlier_limit(model: SingleEquationModel, scale: float) -> float:
+def _outlier_limit(model: LinearModel, scale: float) -> float:
     """Return the size of standardised residual that the model's own errors do not reach."""
     # The significance level is divided among the rows, and between the two tests below.
     alpha = ALPHA / 2 / model.nobs
@@ -317,7 +318,7 @@ def _outlier_limit(model: SingleEquationModel, scale: float) -> float:
 
 
 def _unequal_variance(
-    model: SingleEquationModel,
+    model: LinearModel,
     rows: Rows,
     axes: Axes,
     groups: tuple[Floats, ...],
@@ -346,7 +347,7 @@ def _unequal_variance(
     )
     or_log = ", or a log of the response" if response.can_log else ""
     advice = f"Try vcov='HC3' for the standard errors, or weights{or_log}."
-    if isinstance(model, DownWeighting):
+    if model.has("robust_weights"):
         advice = f"The standard errors assume otherwise. Try bootstrap{or_log}."
     elif model.has_option("family"):
         start = "Try vcov='HC3'" if model.wald.is_classical else "The standard errors allow for it"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from betahat.design.expressions import State, evaluate
 from betahat.families.links import Link
 from betahat.formula import Expr, Name, columns_of
 from betahat.linalg.cholesky import orthogonalize
-from betahat.results.likelihood_model import LikelihoodModel
 from betahat.results.linear_model import LinearModel
-from betahat.results.single_equation import SingleEquationModel
 from betahat.solvers.basis import Basis
 from betahat.vcov.cluster_sums import cluster_sums
 
@@ -28,14 +26,6 @@ _MOST_AXES = 500
 _LOGGED = re.compile(r"(?<![a-z])(log|ln)", re.IGNORECASE)
 
 
-@runtime_checkable
-class DownWeighting(Protocol):
-    """A model that gives less weight to rows far from the fit."""
-
-    def row_weights(self, residuals: Floats) -> Floats:
-        """Return the weight, from 0 to 1, of rows with these residuals."""
-
-
 class RowTerms(NamedTuple):
     """Each row's score and information in the linear predictor, and the row's count."""
 
@@ -44,14 +34,16 @@ class RowTerms(NamedTuple):
     counts: Floats
 
 
-def scores(model: SingleEquationModel, block: Block) -> RowTerms:
+def scores(model: LinearModel, block: Block) -> RowTerms:
     """Return a block's terms of the estimating equations."""
-    if isinstance(model, DownWeighting):
-        residuals = model.residuals(block)[0]
-        return RowTerms(residuals * model.row_weights(residuals), block.dense[0], counts_of(block))
-    found = model.likelihood.scores(block, model.centred[0], model.limit)
+    found = model.scores(block)
     assert found.information is not None
     return RowTerms(found.equations[0], found.information, counts_of(block))
+
+
+def estimates_scale(model: LinearModel) -> bool:
+    """Whether a model of one equation estimates its residuals' scale, which no family fixes."""
+    return not model.has("family") or model.family.estimates_dispersion
 
 
 def counts_of(block: Block) -> Floats:
@@ -61,8 +53,8 @@ def counts_of(block: Block) -> Floats:
 
 def sampling_weights(model: LinearModel, block: Block) -> Floats | float:
     """Return each row's sampling weight, with a mean of one; or one, if there are none."""
-    if isinstance(model, LikelihoodModel) and model.has_sampling_weights:
-        return np.asarray(block.scaled_weights(model.weight_scale))
+    if model.has("mle") and model.has_sampling_weights:
+        return np.asarray(block.scaled_weights(model.mle.weight_scale))
     return 1.0
 
 
@@ -78,9 +70,9 @@ class Equation:
     link: Link
 
     @classmethod
-    def of(cls, model: SingleEquationModel) -> "Equation":
+    def of(cls, model: LinearModel) -> "Equation":
         """Describe a model of one equation."""
-        df = model.df_residual if model.family.estimates_dispersion else None
+        df = model.df_residual if estimates_scale(model) else None
         unscaled = model.wald.inverse_information
         return cls(model.linear, partial(scores, model), model.basis, unscaled, df, model.link)
 

@@ -28,8 +28,7 @@ from betahat.design.variables import Variable
 from betahat.families.links import IDENTITY, Link
 from betahat.formula import Name, columns_of
 from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.model import has_classes
 from betahat.sources import Batch, as_source
 from betahat.sources.table import Source, Table
 
@@ -42,7 +41,7 @@ def outcome_text(model: LinearModel) -> str:
     name = model.design.response.expr.text
     if model.mean_labels:
         return f"the probability of each class of {name}"
-    if not isinstance(model, ClassModel):
+    if not has_classes(model):
         return name
     event = "a success" if model.design.roles.trials else f"{name} = {model.positive}"
     return f"the probability of {event}"
@@ -121,7 +120,7 @@ class Estimates:
     @property
     def std_error(self) -> Floats:
         """The standard errors of `estimate`; NaN where there is no test."""
-        variances = self.model.variances(self.gradients)
+        variances = self.model.covariance.variances(self.gradients)
         return np.where(np.isfinite(self.estimate), np.sqrt(variances), np.nan)
 
     def interval(self, multiple: float) -> Floats:
@@ -152,7 +151,7 @@ class Estimates:
     def notes(self, noun: str) -> list[str]:
         """Say why any estimate or standard error is missing."""
         undetermined = np.isnan(self.estimate)
-        untestable = self.model.is_untestable(self.gradients) & ~undetermined
+        untestable = self.model.covariance.is_untestable(self.gradients) & ~undetermined
         separated = np.isnan(self.std_error) & ~undetermined & ~untestable
         causes: dict[str, Bools] = {
             f"A {noun} is NaN where the data lacks a combination of levels or cannot tell terms "
@@ -166,7 +165,7 @@ class Estimates:
         return [note for note, marks in causes.items() if marks.any()]
 
     def _to_means(self, values: Floats) -> Floats:
-        if isinstance(self.model, SingleEquationModel) and self.link is self.model.link:
+        if self.model.has("family") and self.link is self.model.link:
             return self.model.family.mean(values)
         return self.link.inverse(values)
 

@@ -163,7 +163,7 @@ def marginal_effects(
     >>> bh.marginal_effects(fit, "example:default").estimate[1].round(3).item()
     -0.015
     """
-    model = linear_model_of(fit, "marginal_effects", absorbed=True)
+    model = linear_model_of(fit, "marginal_effects", "wald", absorbed=True)
     wald, within = model.wald, names_in("by", by)
     require_choice("scale", scale, ("difference", "ratio"))
     if model.link is not IDENTITY or scale == "ratio":  # otherwise, fixed effects cancel
@@ -183,7 +183,7 @@ def marginal_effects(
     owners = [change for change in changes for _ in change.contrasts(scale)] * n_families
     infinite = _separated_inputs(model)
     separated = np.array([not infinite.isdisjoint(own.inputs) for own in owners])
-    std_error = np.where(separated, np.nan, np.sqrt(model.variances(gradients)))
+    std_error = np.where(separated, np.nan, np.sqrt(model.covariance.variances(gradients)))
     terms, notes = np.array([own.term for own in owners], object), []
     if lost := dict.fromkeys(terms[np.isnan(estimate) & ~separated]):
         notes.append(
@@ -199,7 +199,7 @@ def marginal_effects(
             f"Separation leaves the effects of {names} without standard errors, and a number "
             "among them without a slope. Drop terms, or for logit use firth=True."
         )
-    if untestable := dict.fromkeys(terms[model.is_untestable(gradients)]):
+    if untestable := dict.fromkeys(terms[model.covariance.is_untestable(gradients)]):
         notes.append(
             f"No standard error for some effects of {listing(untestable)}: they rest on only one "
             "or two clusters. Testing them takes more clusters."

@@ -169,7 +169,7 @@ def means(
     >>> bh.means(fit, "example:carseats", "ShelveLoc").estimate.round(1).tolist()
     [5.3, 10.1, 7.2]
     """
-    model = linear_model_of(fit, "means")
+    model = linear_model_of(fit, "means", "wald")
     errors = model.wald.errors
     require_choice("average", average, ("balanced", "observed"))
     at = {} if at is None else at

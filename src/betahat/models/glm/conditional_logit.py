@@ -6,7 +6,7 @@ one factor can condition the effects away instead, as `survival::clogit` does.
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from betahat.families.families import Binomial
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.links import LOGIT
-from betahat.results.likelihood_model import LikelihoodModel, finished
+from betahat.models.glm.records import GlmModel
+from betahat.results.maximum_likelihood import finished
 from betahat.solvers.absorb.absorbed_glm import AbsorbedMaximum
 from betahat.solvers.absorb.within import within_columns
 from betahat.solvers.conditional import Strata, transform_sizes
@@ -34,8 +35,6 @@ from betahat.vcov.panels import refuse_panel
 # binomial fit is refused.
 _CONDITIONAL_BELOW, _REFUSED_BELOW = 30, 10
 _LOG_ODDS = " conditional log odds"
-
-M = TypeVar("M", bound=LikelihoodModel)
 
 
 def for_short_levels(rows: Rows, family: Family) -> Rows:
@@ -164,7 +163,7 @@ def _strata(
     return Strata(columns[:, order], offset[order], *outcomes, codes, weights[is_first]), order
 
 
-def finished_conditional(model: M, found: Maximum, rows: Rows) -> M:
+def finished_conditional(model: GlmModel, found: Maximum, rows: Rows) -> GlmModel:
     """Do as `finished`. Only whole levels have scores, so every sandwich is a clustered one."""
     design, vcov = model.design, model.options.get("vcov", "classical")
     name, clusters = design.absorbed[0].name, design.roles.clusters
@@ -176,7 +175,7 @@ def finished_conditional(model: M, found: Maximum, rows: Rows) -> M:
             f"effects of {name!r}, does not have. Use HC1, or cluster= alone."
         )
     if vcov == "classical" and not clusters and not design.roles.weights:
-        return finished(model, found, rows)
+        return finished(model, found, rows, GlmModel.separation_note)
     for own in clusterings(rows)[: len(clusters)] if clusters else ():
         if not nested_effects(rows, own)[0]:
             raise DataError(
@@ -189,6 +188,9 @@ def finished_conditional(model: M, found: Maximum, rows: Rows) -> M:
     )
     options = {**model.options, "vcov": "HC0" if vcov == "classical" else vcov}
     done = finished(
-        replace(model, design=by_level, options=options), found, replace(rows, design=by_level)
+        replace(model, design=by_level, options=options),
+        found,
+        replace(rows, design=by_level),
+        GlmModel.separation_note,
     )
     return replace(done, design=design, options=model.options)

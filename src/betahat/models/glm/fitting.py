@@ -27,9 +27,11 @@ from betahat.models.glm.conditional_logit import (
     finished_conditional,
     maximize_conditional,
 )
-from betahat.results.generalized import BinomialModel, GlmModel
-from betahat.results.likelihood_model import fields_of, finished
+from betahat.models.glm.records import BinomialModel, GlmModel
+from betahat.results.maximum_likelihood import Estimates, finished
+from betahat.results.model import as_classifier
 from betahat.results.null_and_saturated import null_loss_and_log_likelihood
+from betahat.results.parts import Deviance, MaximumLikelihood, Parts
 from betahat.solvers.absorb.absorbed_glm import maximize_absorbed, resume_absorbed
 from betahat.solvers.absorb.fixed_effects import pruned
 from betahat.solvers.firth import maximize_firth
@@ -86,29 +88,36 @@ def fit_generalized(
     found, family, theta_std_error = _maximize(rows, solving, tally, options)
     likelihood, solving = replace(likelihood, family=family), replace(solving, family=family)
 
-    fields = fields_of(found, rows)
-    fields |= {
-        "name": name,
-        "options": design.roles.options() | options,
-        "family_name": family.name,
-        "link_name": family.link.name,
-        "family_parameter": family.parameter,
-        "theta_std_error": theta_std_error,
-        "weight_scale": scale,
-        "is_binary": is_binary,
-        "steps": tuple(step.times(unit) for step in found.history),
-    }
-    deviance = fields["deviance"] = fields["deviance"] * unit
-    fields["inference"] = Wald(fields["inference"].inverse.times(1 / unit), np.inf)
+    deviance, firth = max(2 * found.loss, 0.0) * unit, bool(options.get("firth"))
     if isinstance(found, ConditionalMaximum):
         null_loss, log_likelihood = found.null_loss, np.nan if sampling else -found.loss
     else:
-        firth = bool(options.get("firth"))
         null_loss, log_likelihood = null_loss_and_log_likelihood(
             rows, solving, None if sampling else likelihood, tally, deviance, firth
         )
-    fields |= {"null_deviance": 2 * unit * null_loss, "log_likelihood": log_likelihood}
-    model = GlmModel(**fields) if event is None else BinomialModel(**fields, event=event)
+    estimates, steps = Estimates.of(found), tuple(step.times(unit) for step in found.history)
+    model = GlmModel(
+        name=name,
+        design=design,
+        census=rows.census,
+        options=design.roles.options() | options,
+        notes=rows.notes,
+        coef=estimates.coef,
+        centred=estimates.centred,
+        basis=found.basis,
+        limit=estimates.limit,
+        parts=Parts(
+            family=family,
+            wald=Wald(found.inverse_information().times(1 / unit), np.inf),
+            deviance=Deviance(deviance, 2 * unit * null_loss),
+            mle=MaximumLikelihood(log_likelihood, steps, scale, firth),
+            effects=estimates.effects,
+        ),
+        theta_std_error=theta_std_error,
+        is_binary=is_binary,
+    )
+    if event is not None:
+        model = as_classifier(model, BinomialModel, event)
     if family.estimates_dispersion:
         model = _with_dispersion(model, rows, found.pearson * unit)
         if model.dispersion < _EXACT * unit / scale:
@@ -124,7 +133,9 @@ def fit_generalized(
         model = model.with_note(note)
     if not family.is_convex:
         model = _with_plateau_note(model, rows)
-    return (finished_conditional if design.conditional else finished)(model, found, rows)
+    if design.conditional:
+        return finished_conditional(model, found, rows)
+    return finished(model, found, rows, GlmModel.separation_note)
 
 
 def _require_plain_newton(options: dict[str, Any]) -> None:
@@ -156,7 +167,7 @@ def _with_fixests_correction(model: GlmModel) -> GlmModel:
     """
     wald, df = model.wald, model.df_residual
     scale = wald.scale * ((model.nobs - 1) / df if df > 0 else np.nan)
-    return replace(model, inference=replace(wald, scale=scale))
+    return model.with_wald(replace(wald, scale=scale))
 
 
 def _rough_dispersion(family: Family, tally: Tally, typical: float, nobs: float) -> float:
@@ -208,7 +219,7 @@ def _with_dispersion(model: GlmModel, rows: Rows, pearson: float) -> GlmModel:
         warn(NO_RESIDUAL_DF)
         model = model.with_note(NO_RESIDUAL_DF)
     wald = Wald.scaled(model.wald.inverse, df, dispersion)
-    return replace(model, pearson_dispersion=dispersion, inference=wald)
+    return replace(model.with_wald(wald), pearson_dispersion=dispersion)
 
 
 def _pearson_squares(model: GlmModel, block: Block) -> float:

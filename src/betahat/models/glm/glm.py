@@ -21,11 +21,11 @@ from betahat.families.response import require_one_outcome, without_separating
 from betahat.formula import parse
 from betahat.models.glm.conditional_logit import for_short_levels
 from betahat.models.glm.fitting import fit_generalized
+from betahat.models.glm.records import BinomialModel, GlmModel
 from betahat.models.registry import Entry, Response, model_function
 from betahat.models.responses import holds_shares
 from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
 from betahat.results.fit import as_fit
-from betahat.results.generalized import BinomialModel, GlmModel
 from betahat.results.linear_fits import LikelihoodFit
 
 

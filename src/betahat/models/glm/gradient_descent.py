@@ -8,7 +8,7 @@ from betahat.base.errors import counted, warn
 from betahat.design import Block, Rows
 from betahat.design.block import times, total
 from betahat.families.loss import Objective
-from betahat.results.generalized import BinomialModel
+from betahat.models.glm.records import BinomialModel
 from betahat.solvers.newton import Step
 
 _MOST_STEPS = 10_000
@@ -23,7 +23,7 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
     """
     design, least = model.design, model.deviance / 2
     objective = Objective(rows.cached_reduce(), model.likelihood)
-    rate = step_size / (model.weight_scale * rows.reduce(_mass))
+    rate = step_size / (model.mle.weight_scale * rows.reduce(_mass))
     coef, steps, n_rises = np.zeros(design.width), list[Step](), 0
     while len(steps) <= _MOST_STEPS and n_rises < _MOST_RISES:
         loss, gradient, *_ = objective(design.to_centred(coef), False)
@@ -33,7 +33,7 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
             n_rises += 1
         steps.append(Step(loss, max(2 * (loss - least), 0.0), False, coef))
         if loss - least <= _TOLERANCE * (1 + least):
-            return replace(model, steps=tuple(steps))
+            return _with_steps(model, steps)
         # Blocks hold centred columns, and this is the gradient for the columns as they were.
         gradient = gradient + design.column_centres * gradient[: len(design.layout.unit)].sum()
         coef = coef - rate * gradient
@@ -44,7 +44,11 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
         f"step_size={step_size:g} {cause}: change it, or scale() the predictors."
     )
     warn(note)
-    return replace(model, steps=tuple(steps)).with_note(note)
+    return _with_steps(model, steps).with_note(note)
+
+
+def _with_steps(model: BinomialModel, steps: list[Step]) -> BinomialModel:
+    return replace(model, parts=replace(model.parts, mle=replace(model.mle, steps=tuple(steps))))
 
 
 def _mass(block: Block) -> float:

@@ -147,6 +147,8 @@ class NeighborModel(Model):
 class KnnRegressionModel(NeighborModel):
     """The mean response of the nearest training rows; see `knn_regression`."""
 
+    offers = ("additive_errors",)
+
     @property
     def title(self) -> str:
         return "Nearest-neighbour regression"

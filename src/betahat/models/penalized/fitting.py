@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -23,12 +22,14 @@ from betahat.models.penalized.records import (
     Curve,
     Penalized,
     PenalizedBinomial,
-    PenalizedGlm,
+    PenalizedModel,
     PenalizedMultinomial,
     Profiles,
 )
 from betahat.models.penalized.sparse_centres import with_sparse_centred
 from betahat.resampling.splitting import Folds, Splitting, make_folds
+from betahat.results.model import as_classifier
+from betahat.results.parts import Parts
 from betahat.solvers.basis import Basis
 from betahat.solvers.elastic_net.active_set import MOST_STACKED
 from betahat.solvers.elastic_net.data import Loss, Tracer, Trainings, Weighting
@@ -59,8 +60,8 @@ def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
         if rows.design.offsets:
             raise FormulaError(f"With several classes, {plan.name} takes no offset(). Remove it.")
         classes = rows.design.classes
-        fields = _fit(rows, plan, SoftmaxLoss(len(classes)))
-        return PenalizedMultinomial(**fields, event=positive_index(classes))
+        model = _fit(rows, plan, SoftmaxLoss(len(classes)), None)
+        return as_classifier(model, PenalizedMultinomial, positive_index(classes))
     if not isinstance(family, NegativeBinomial):
         return _fit_family(rows, plan, family)
     # θ is first that of the tuned Poisson fit, and at last the best at the penalty chosen.
@@ -68,7 +69,7 @@ def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
     tuned = model = _fit_family(rows, plan, replace(family, parameter=_theta(rows, model)))
     for _ in range(_THETA_ROUNDS):
         theta = _theta(rows, model)
-        if np.isclose(theta, model.family_parameter, rtol=_THETA_SETTLED):
+        if np.isclose(theta, model.family.parameter, rtol=_THETA_SETTLED):
             break
         fixed = replace(plan, penalty=tuned.penalty)
         model = _fit_family(rows, fixed, replace(family, parameter=theta))
@@ -76,22 +77,19 @@ def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
     return replace(model, options=tuned.options, curve=tuned.curve, profiles=profiles)
 
 
-def _theta(rows: Rows, model: PenalizedGlm) -> float:
+def _theta(rows: Rows, model: PenalizedModel) -> float:
     return theta_given(rows.reduce, lambda block: (model.mean(block)[0], block.mass))
 
 
-def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedGlm:
+def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedModel:
     event = event_of(rows, plan.positive)
-    fields: dict[str, Any] = _fit(rows, plan, FamilyLoss(FamilyLikelihood(family, event))) | {
-        "family_name": family.name,
-        "link_name": family.link.name,
-        "family_parameter": family.parameter,
-    }
-    return PenalizedGlm(**fields) if event is None else PenalizedBinomial(**fields, event=event)
+    model = _fit(rows, plan, FamilyLoss(FamilyLikelihood(family, event)), family)
+    return model if event is None else as_classifier(model, PenalizedBinomial, event)
 
 
-def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, Any]:
-    """Return the fields of a `PenalizedModel`."""
+def _fit(
+    rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss, family: Family | None
+) -> PenalizedModel:
     design = rows.design
     scales = penalty_factors.fixed_scales(design, plan.unpenalized or (), plan.standardize)
     start = np.zeros((loss.n_equations, design.width))
@@ -144,21 +142,22 @@ def _fit(rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss) -> dict[str, An
         return coef
 
     centred = centred_at(penalty)
-    return {
-        "name": plan.name,
-        "design": design,
-        "census": rows.census,
-        "options": design.roles.options() | plan.options(),
-        "notes": rows.notes,
-        "coef": _in_units(design, centred),
-        "centred": centred,
-        "basis": Basis.plain(design.width),
-        "penalty": penalty,
-        "mix": float(plan.mix),
-        "spreads": spreads[in_design],
-        "profiles": _profiles(search, lambda x: _in_units(design, centred_at(x))),
-        "curve": _curve(search, folds) if folds and len(search.tried) > 1 else None,
-    }
+    return PenalizedModel(
+        name=plan.name,
+        design=design,
+        census=rows.census,
+        options=design.roles.options() | plan.options(),
+        notes=rows.notes,
+        coef=_in_units(design, centred),
+        centred=centred,
+        basis=Basis.plain(design.width),
+        parts=Parts(family=family),
+        penalty=penalty,
+        mix=float(plan.mix),
+        spreads=spreads[in_design],
+        profiles=_profiles(search, lambda x: _in_units(design, centred_at(x))),
+        curve=_curve(search, folds) if folds and len(search.tried) > 1 else None,
+    )
 
 
 def _in_units(design: Encoding, centred: Floats) -> Floats:

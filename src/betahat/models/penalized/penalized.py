@@ -183,10 +183,10 @@ def _separation_notes(rows: Rows, plan: Plan, family: Family | None) -> list[str
     try:
         with collecting_warnings():
             if family is None:
-                names = fit_multinomial(alone).separated_terms
+                names = fit_multinomial(alone).coefficients.separated_terms
             else:
                 options = {"positive": plan.positive}
-                names = fit_generalized(alone, "glm", family, options).separated_terms
+                names = fit_generalized(alone, "glm", family, options).coefficients.separated_terms
     except BetahatError:  # the penalised fit says so itself, if it is at fault too
         return []
     if not names:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -12,15 +12,14 @@ from betahat.base.errors import BetahatError, counted
 from betahat.base.levels import Label
 from betahat.design import Block
 from betahat.families.links import LOGIT, Link
-from betahat.results.fit import Classifier, Fit, as_fit, shown
-from betahat.results.generalized import FamilyModel, TwoClassModel
+from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
 from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel
-from betahat.results.model import ClassModel, softmax
-from betahat.vcov.wald import Wald
+from betahat.results.model import ClassModel, Model, has_classes, softmax
 
 if TYPE_CHECKING:
     import polars as pl
+    from typing_extensions import TypeIs
 
 _MOST_SHOWN = 20
 _MOST_PATH_ROWS = 5_000_000  # past which `path` leaves out the terms that are always zero
@@ -51,7 +50,8 @@ class Profiles:
 class PenalizedModel(LinearModel):
     """Coefficients that a penalty has shrunk. They have no standard errors."""
 
-    inference: Wald | None = None
+    offers = ("penalty",)
+
     penalty: float
     mix: float
     spreads: Floats  # each column's standard deviation
@@ -137,6 +137,12 @@ class PenalizedModel(LinearModel):
             facts.append(("Unpenalised", ", ".join(free)))
         if not self.options["standardize"]:
             facts.append(("Columns", "penalised in their own units"))
+        if family := self.parts.family:
+            if (family.name, family.link.name) != ("gaussian", "identity"):
+                facts.append(("Link", family.link.name))
+            if not np.isnan(family.parameter):
+                name = "Theta" if family.counts_events else "Power"
+                facts.append((name, number(family.parameter)))
         return facts
 
     def grids(self) -> list[Grid]:
@@ -159,27 +165,15 @@ class PenalizedModel(LinearModel):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PenalizedGlm(PenalizedModel, FamilyModel):
-    """A penalised model of a number."""
-
-    def facts(self) -> list[tuple[str, str]]:
-        facts = super().facts()
-        if self.link.name != "identity" or self.family_name != "gaussian":
-            facts.append(("Link", self.link.name))
-        if not np.isnan(self.family_parameter):
-            name = "Theta" if self.family.counts_events else "Power"
-            facts.append((name, number(self.family_parameter)))
-        return facts
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PenalizedBinomial(PenalizedGlm, TwoClassModel):
+class PenalizedBinomial(PenalizedModel, ClassModel):
     """A penalised model of the positive class."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PenalizedMultinomial(PenalizedModel, ClassModel):
     """A penalised model with an equation for each class."""
+
+    is_multinomial: Literal[True] = True  # tells it from `PenalizedBinomial` in a model file
 
     @property
     def link(self) -> Link:
@@ -203,11 +197,18 @@ class PenalizedMultinomial(PenalizedModel, ClassModel):
     def mean(self, block: Block) -> Floats:
         return softmax(self.linear(block))
 
-    def score(self, block: Block) -> Floats:
-        return self.mean(block)
+
+Penalized: TypeAlias = PenalizedModel | PenalizedBinomial | PenalizedMultinomial
 
 
-Penalized: TypeAlias = PenalizedGlm | PenalizedMultinomial | PenalizedBinomial
+def has_penalty(model: Model) -> "TypeIs[PenalizedModel]":
+    """Do as ``model.has("penalty")``, in a way that type checkers follow."""
+    return model.has("penalty")
+
+
+def penalized_model_of(fit: object, verb: str) -> PenalizedModel:
+    """Do as `model_of` for a verb that needs a penalty."""
+    return cast("PenalizedModel", model_of(fit, verb, "penalty"))
 
 
 class PenalizedFit(CoefficientFit):
@@ -249,4 +250,4 @@ class PenalizedClassifier(PenalizedFit, Classifier):
 
 @as_fit.register
 def _as_penalized_fit(model: PenalizedModel) -> Fit:
-    return PenalizedClassifier(model) if isinstance(model, ClassModel) else PenalizedFit(model)
+    return PenalizedClassifier(model) if has_classes(model) else PenalizedFit(model)

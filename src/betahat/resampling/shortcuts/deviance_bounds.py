@@ -13,7 +13,6 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats
 from betahat.design import Rows
-from betahat.results.generalized import GlmModel
 from betahat.results.linear_model import LinearModel
 
 
@@ -27,7 +26,7 @@ class _Largest:
 
 def has_bounds(model: LinearModel) -> bool:
     """Whether `least_changes` holds for a model's family and link."""
-    if not isinstance(model, GlmModel):
+    if not model.has("family"):
         return False
     return model.family.name in ("binomial", "poisson") and model.family.is_canonical
 

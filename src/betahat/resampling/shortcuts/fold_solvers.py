@@ -17,8 +17,7 @@ from betahat.design.spans import has_fixed_span
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.linalg.cholesky import Orthogonal
 from betahat.resampling.interfaces import FoldFits, Partition, Refit
-from betahat.results.generalized import GlmModel
-from betahat.results.single_equation import SingleEquationModel
+from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.solvers.basis import factor_if_plain
 
 _MOST_FOLDS = 256
@@ -47,7 +46,7 @@ def least_squares_by_fold(rows: Rows, folds: Partition) -> dict[int, Floats]:
     return solved
 
 
-def leave_one_out_errors(model: SingleEquationModel, block: Block) -> Floats:
+def leave_one_out_errors(model: LinearModel, block: Block) -> Floats:
     """Return each row's error under least squares without it; NaN where a refit must tell."""
     leverages = model.basis.apply(block).quadratic(model.wald.inverse_information)
     if block.weights is not None:
@@ -64,13 +63,13 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
         whole = refit(rows)
     except BetahatError:
         return None
-    assert isinstance(whole, GlmModel)
+    assert has_coefficients(whole)
     if rows.design.roles.trials and whole.family.means[1] != 1:
         return None  # refitting says that this family takes no trials
-    has_own_theta = whole.theta_std_error is not None
+    has_own_theta = whole.family.estimates_parameter
     if whole.limit or not whole.basis.is_plain or has_own_theta or not whole.dispersion > 0:
         return None
-    start, likelihood = whole.centred[0], whole.likelihood
+    start, likelihood = whole.centred[0], whole.family_likelihood
     is_counted = rows.design.n_classes or rows.design.roles.trials
     needs_counts = not (whole.family.estimates_dispersion or is_counted)
     if needs_counts and rows.reduce(partial(_n_fractions, likelihood)):
@@ -100,7 +99,7 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
                 solved[fold] = moving.pop(fold)
             elif not rate <= _SLOWEST_RATE:
                 del moving[fold]
-    return FoldFits(replace(whole, centred=np.zeros_like(whole.centred), inference=None), solved)
+    return FoldFits(replace(whole.with_wald(None), centred=np.zeros_like(whole.centred)), solved)
 
 
 def _n_fractions(likelihood: FamilyLikelihood, block: Block) -> int:

@@ -14,8 +14,8 @@ from betahat.resampling.interfaces import Refit, Score, Subset
 from betahat.resampling.shortcuts.deviance_bounds import has_bounds, least_changes
 from betahat.resampling.shortcuts.submodels import Peak, Submodels, can_start_from
 from betahat.resampling.shortcuts.subset_scores import coded, keeps_its_columns
-from betahat.results.likelihood_model import LikelihoodModel
-from betahat.results.model import ClassModel
+from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.model import has_classes
 from betahat.results.null_and_saturated import log_likelihood_by_deviance
 from betahat.sources import track
 
@@ -103,17 +103,17 @@ class LikelihoodScorer:
             design = self._rows.design
             return Score(np.nan, with_terms(design, coded(design, subset)).width, np.nan)
         # With no residuals, an estimated dispersion is zero and the likelihood has no bound.
-        misfit = -2 * model.log_likelihood if model.dispersion > 0 else np.nan
+        misfit = -2 * model.mle.log_likelihood if model.dispersion > 0 else np.nan
         return Score(model.deviance, model.rank, misfit, _separates(model, model.deviance))
 
-    def _fit(self, subset: Subset) -> LikelihoodModel | None:
+    def _fit(self, subset: Subset) -> LinearModel | None:
         design = with_terms(self._rows.design, coded(self._rows.design, subset))
         try:
             with collecting_warnings():
                 model = self._refit(replace(self._rows, design=design))
         except ConvergenceError:
             return None
-        if isinstance(model, LikelihoodModel) and not np.isnan(model.log_likelihood):
+        if has_coefficients(model) and model.has("mle") and not np.isnan(model.mle.log_likelihood):
             return model
         culprit = "sampling weights" if model.has_sampling_weights else model.title
         raise BetahatError(
@@ -122,5 +122,5 @@ class LikelihoodScorer:
         )
 
 
-def _separates(model: object, deviance: float) -> bool:
-    return isinstance(model, ClassModel) and deviance < _SLACK
+def _separates(model: LinearModel, deviance: float) -> bool:
+    return has_classes(model) and deviance < _SLACK

@@ -16,7 +16,7 @@ from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.loss import Likelihood, Limit, Objective
 from betahat.linalg.cholesky import orthogonalize
 from betahat.resampling.shortcuts.submodels import can_start_from
-from betahat.results.likelihood_model import LikelihoodModel
+from betahat.results.linear_model import LinearModel
 from betahat.solvers.firth import penalized
 from betahat.solvers.newton import Descent, Point, minimize
 from betahat.sources import track
@@ -29,9 +29,7 @@ _MOST_STEPS = 60
 _SETTLED = 1e-9
 
 
-def profile_ends(
-    model: LikelihoodModel, rows: Rows, places: Sequence[int], height: float
-) -> Floats:
+def profile_ends(model: LinearModel, rows: Rows, places: Sequence[int], height: float) -> Floats:
     """Return (places, 2): where the signed root of the likelihood ratio statistic is ±`height`.
 
     `places` are in `coef`. The ends of an aliased coefficient are NaN.
@@ -161,7 +159,7 @@ class _Surface:
         return end._replace(coef=at(end.coef))
 
 
-def _surfaces(model: LikelihoodModel, reduce: Reduce, free: Bools) -> tuple[_Surface, _Surface]:
+def _surfaces(model: LinearModel, reduce: Reduce, free: Bools) -> tuple[_Surface, _Surface]:
     """Return the surface for finite coefficients, and that for any which separation makes infinite.
 
     The first is taken in the limit, where the infinite ones need not run off.
@@ -170,7 +168,7 @@ def _surfaces(model: LikelihoodModel, reduce: Reduce, free: Bools) -> tuple[_Sur
 
     def losses(limit: Limit | None, free: Bools | None) -> tuple[Loss, list[Loss]]:
         objectives = [Objective(reduce, own, limit, free) for own in (likelihood, *barriers)]
-        if model.uses_firth:
+        if model.mle.firth:
             return partial(penalized, objectives[0]), []
         scaled: list[Loss] = [partial(_scaled_loss, o, model.dispersion) for o in objectives]
         return scaled[0], scaled[1:]
@@ -183,7 +181,7 @@ def _surfaces(model: LikelihoodModel, reduce: Reduce, free: Bools) -> tuple[_Sur
     hessian = unlimited[0](origin, True).hessian
     assert hessian is not None
     scales = np.sqrt(hessian.diagonal() / model.nobs)
-    is_exact = (likelihood.is_exact or bool(barriers)) and not model.uses_firth
+    is_exact = (likelihood.is_exact or bool(barriers)) and not model.mle.firth
     near = _Surface(
         *losses(model.working_limit, free),
         is_exact,
@@ -197,7 +195,7 @@ def _surfaces(model: LikelihoodModel, reduce: Reduce, free: Bools) -> tuple[_Sur
     return near, _Surface(*unlimited, is_exact, origin, inverse, scales, starts_at_minimum=False)
 
 
-def _barriers(model: LikelihoodModel, reduce: Reduce) -> Sequence[Likelihood]:
+def _barriers(model: LinearModel, reduce: Reduce) -> Sequence[Likelihood]:
     """Return the barriers of a link that can take a mean to the end of its range."""
     likelihood = model.likelihood
     if not (isinstance(likelihood, FamilyLikelihood) and likelihood.family.boundary):

@@ -18,7 +18,6 @@ from betahat.design import Block, Rows
 from betahat.design.rows import Reduce
 from betahat.families.loss import Derivatives
 from betahat.linalg.cholesky import orthogonalize
-from betahat.results.likelihood_model import LikelihoodModel
 from betahat.results.linear_model import LinearModel
 from betahat.solvers.elastic_net.data import Weighting
 from betahat.solvers.elastic_net.dense_hessian import Tabulated
@@ -43,14 +42,14 @@ class Peak(NamedTuple):
 
 def can_start_from(model: LinearModel | None) -> bool:
     """Whether a fit is at the one finite maximum of a likelihood that its submodels share."""
-    if not isinstance(model, LikelihoodModel) or model.uses_firth or model.effects:
+    if model is None or not model.has("mle") or model.mle.firth or model.effects:
         return False
     likelihood = model.likelihood
     is_smooth = likelihood.is_convex and not likelihood.is_restricted
     is_regular = model.basis.is_plain and not model.is_separated and model.dispersion > 0
     is_inexact = model.deviance > _EXACT * model.null_deviance
     # Where each fit has its own θ, the misfit is not the deviance.
-    return is_smooth and is_regular and is_inexact and model.misfit == model.deviance
+    return is_smooth and is_regular and is_inexact and model.comparison_deviance == model.deviance
 
 
 @dataclass(frozen=True, eq=False)

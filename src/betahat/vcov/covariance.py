@@ -1,0 +1,166 @@
+"""The variances of a model's coefficients and of their contrasts, and which have no test."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from betahat.base.arrays import Bools, Floats, Ints
+from betahat.design import Block
+from betahat.vcov.coefficients import Coefficients
+from betahat.vcov.wald import Wald, wald_statistic
+
+_ROWS_JUDGED = 2_048  # at a time, for too few clusters
+_ROUNDING = 1e-14  # a clustered variance, as a share of the classical one
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """A `Wald` part, applied to the coefficients that it describes.
+
+    Contrasts are rows of multiples of the working coefficients.
+    """
+
+    wald: Wald
+    coefficients: Coefficients
+    dispersion: float
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """The covariance matrix of `coef`; NaN for those that are not finite or have no test."""
+        to_coef = self.coefficients.to_coef
+        matrix = to_coef(to_coef(self.wald.covariance).T)
+        matrix[self._lack_errors] = matrix[:, self._lack_errors] = np.nan
+        return matrix
+
+    @property
+    def std_error(self) -> Floats:
+        """The standard errors of `coef`."""
+        return np.sqrt(np.abs(self._diagonal))
+
+    @cached_property
+    def _diagonal(self) -> Floats:
+        if not (covariance := self.wald.compact).levels:
+            return self.matrix.diagonal()
+        variances = sum(
+            np.einsum("ij,ij->j", coef, self.coefficients.to_coef((covariance @ units.T).T))
+            for units, coef in self.coefficients.in_slices()
+        )
+        return np.where(self._lack_errors, np.nan, variances)
+
+    @property
+    def _lack_errors(self) -> Bools:
+        lost = ~np.isfinite(self.coefficients.coef)
+        lost[list(self.wald.untestable)] = True
+        return lost
+
+    def variances(self, contrasts: Floats) -> Floats:
+        """Return the variance of each contrast; NaN where there is no test."""
+        variances = np.abs(np.einsum("ji,ij->i", self.wald.compact @ contrasts.T, contrasts))
+        return np.where(self.is_untestable(contrasts), np.nan, variances)
+
+    def row_variances(self, block: Block) -> Floats:
+        """Return the variance of one equation's linear predictor in each row."""
+        working = self.coefficients.basis.apply(block)
+        variances = np.maximum(working.quadratic(self.wald.covariance), 0.0)
+        if self.wald.untestable or self.wald.shares:
+            for start in range(0, len(block), _ROWS_JUDGED):
+                some = np.arange(start, min(start + _ROWS_JUDGED, len(block)))
+                variances[some[self.is_untestable(working.toarray(some))]] = np.nan
+        return variances
+
+    # Joint tests, without writing out the covariance of a large factor.
+
+    @property
+    def has_levels_apart(self) -> bool:
+        """Whether this is one plain equation whose covariance holds a large factor compactly."""
+        own = self.coefficients
+        return self.wald.inverse.levels is not None and own.terms == own.design.names
+
+    def rise_without(self, places: Ints) -> float | None:
+        """Return what holding most of `coef` at zero adds to the deviance, by Wald's parabola.
+
+        This regresses on the few coefficients that are left. It is None if those are not few.
+        """
+        own = self.coefficients
+        left = np.setdiff1d(np.flatnonzero(~own.aliased), places)
+        if not self.has_levels_apart or len(left) > len(places):
+            return None
+        units = np.equal.outer(left, np.arange(own.design.width)).astype(np.float64)
+        free = own.basis.to_working(own.design.to_centred(units))
+        whitened = self.wald.inverse.whiten(np.vstack([free, own.working]).T)
+        return float(linalg.qr(whitened, mode="economic")[1][-1, -1] ** 2)
+
+    def joint_chi_squared(self, places: Ints) -> float:
+        """Return Wald's statistic that some of `coef` are zero; NaN if there is no test."""
+        wald, coef = self.wald, self.coefficients.coef
+        # Where the clusters' shares are known, one with no test of its own may be in a joint one.
+        lost = self._lack_errors if wald.shares is None else ~np.isfinite(coef)
+        if lost[places].any() or not wald.scale > 0:
+            return np.nan
+        if wald.sandwich is None and (rise := self.rise_without(places)) is not None:
+            return rise / wald.scale
+        if wald.shares is None and not wald.compact.levels:
+            return wald_statistic(coef[places], self.matrix[np.ix_(places, places)])
+        contrasts = self.coefficients.contrasts_of(places)
+        if wald.shares is not None and self.is_untestable_jointly(contrasts):
+            return np.nan
+        return wald_statistic(coef[places], contrasts @ (wald.compact @ contrasts.T))
+
+    # Clustered errors that rest on too few clusters.
+
+    def is_untestable(self, contrasts: Floats) -> Bools:
+        """Mark the contrasts whose clustered errors rest on too few clusters."""
+        wald, lost = self.wald, np.zeros(len(contrasts), bool)
+        if wald.shares is None and wald.untestable:
+            return np.asarray(_quadratic(contrasts, self._untestable_excess) > 0)
+        for shares in wald.shares or ():
+            lost |= shares.too_few(self._by_equation(contrasts))
+        if wald.untestable:
+            lost |= self.is_cancelled(contrasts)
+        return lost
+
+    def is_untestable_jointly(self, contrasts: Floats) -> bool:
+        """Whether too few clusters rule out one test of all the contrasts.
+
+        Only their span is judged, since the rows themselves change with the coding of factors.
+        """
+        wald = self.wald
+        if wald.shares is None or len(contrasts) < 2:
+            return bool(self.is_untestable(contrasts).any())
+        by_equation = self._by_equation(contrasts)
+        if any(own.too_few_jointly(by_equation, wald.df + 1) for own in wald.shares):
+            return True
+        if not wald.is_finite:
+            return False
+        axes = wald.orthogonalize(contrasts)[0]
+        return bool(np.linalg.eigvalsh(axes.T @ self._above_rounding() @ axes)[0] < 0)
+
+    def is_cancelled(self, contrasts: Floats) -> Bools:
+        """Mark the contrasts whose scores add up to zero within every cluster."""
+        return np.asarray(_quadratic(contrasts, self._above_rounding()) < 0)
+
+    def _above_rounding(self) -> Floats:
+        wald = self.wald
+        return wald.covariance - _ROUNDING * (self.dispersion or 1.0) * wald.inverse_information
+
+    def _by_equation(self, contrasts: Floats) -> Floats:
+        shape = len(self.coefficients.centred), self.coefficients.basis.rank  # without cutpoints
+        return contrasts[:, : shape[0] * shape[1]].reshape(len(contrasts), *shape)
+
+    @cached_property
+    def _untestable_excess(self) -> Floats:
+        """A quadratic form: positive where untestable coefficients give over half the variance.
+
+        It is used where the clusters' own shares are not known.
+        """
+        estimated = np.flatnonzero(~self.coefficients.aliased)
+        own, inverse = np.isin(estimated, self.wald.untestable), self.wald.inverse_information
+        contrasts = self.coefficients.contrasts[estimated]
+        projection = np.linalg.solve(contrasts, np.eye(len(inverse))[:, own]) @ contrasts[own]
+        return np.asarray(projection @ inverse @ projection.T - inverse / 2)
+
+
+def _quadratic(contrasts: Floats, matrix: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", contrasts @ matrix, contrasts))
