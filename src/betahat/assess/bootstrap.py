@@ -172,7 +172,7 @@ def _describe(values: Floats, tail: float) -> list[float]:
     moments = [finite.mean(), finite.std(ddof=1)] if len(finite) > 1 else [np.nan] * 2
     if len(ranked) < 2:
         return [*moments, np.nan, np.nan]
-    # Order statistics, since nothing lies between a finite estimate and an infinite one.
+    # Order statistics, since there is no interpolating towards an infinite estimate.
     depth = max(int((len(ranked) + 1) * tail + 1e-9), 1)
     return [*moments, ranked[depth - 1], ranked[-depth]]
 
@@ -180,7 +180,7 @@ def _describe(values: Floats, tail: float) -> list[float]:
 def _resample(rows: Rows, seed: int) -> Rows:
     """Count each row as often as this replicate draws it."""
     design = rows.design
-    # A level that is drawn twice is two levels to a conditional likelihood, and not a longer one.
+    # To a conditional likelihood, a stratum drawn twice is two strata, not one of twice the size.
     role = "weights" if design.conditional else "counts"
     draw = partial(_with_draws, design.roles, getattr(design.roles, role), seed)
     table = rows.table.then(draw, **{_DRAWN: Field("number")})
@@ -226,7 +226,7 @@ def _confounded(model: LinearModel, rows: Rows, aliased: Bools) -> Bools:
     order = kept[np.argsort(aliased[kept], kind="stable")]
     n_new = int(aliased[kept].sum())
     dependencies = np.zeros((n_new, design.width))
-    mixes = orthogonalize(gram[np.ix_(order, order)], n_new).combinations
-    dependencies[:, order] = mixes[:, len(order) - n_new :].T
+    residuals = orthogonalize(gram[np.ix_(order, order)], n_new).combinations
+    dependencies[:, order] = residuals[:, len(order) - n_new :].T
     parts = np.abs(design.uncentre(dependencies)) * np.sqrt(gram.diagonal())
     return np.asarray(aliased | (parts > 1e-6 * parts.max(axis=1, keepdims=True)).any(axis=0))

@@ -1,16 +1,95 @@
-"""A setting that varies: an option of the model, or a name that the formula has in braces."""
+"""The models to be tried: a list of them, or one model with a setting that varies."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.assess.selection import select
 from betahat.base.arrays import as_python
 from betahat.base.errors import BetahatError
 from betahat.base.keywords import at_most
+from betahat.base.levels import Label, positive_index
+from betahat.models import registry
+from betahat.models.registry import Estimator, Spec
+from betahat.results.model import Model, has_classes
+
+# A name, a spec, an estimator or a formula; or a formula with one of the others.
+ModelChoice: TypeAlias = str | Spec | Estimator | tuple[str, str | Spec | Estimator]
 
 MOST_VALUES = 1_000
+
+
+class Candidate(NamedTuple):
+    """A model to be tried."""
+
+    formula: str
+    spec: Spec
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the model is named, and takes its response as classes whatever the data."""
+        spec = self.spec
+        return (
+            spec.model != "auto"
+            and registry.response_of(spec) == "classes"
+            and not spec.roles.trials
+        )
+
+    def spec_for(self, positive: Label | None) -> Spec:
+        """Return its spec, with `positive` among the options if the model takes it."""
+        if positive is not None and "positive" in registry.option_names(self.spec.model):
+            return registry.spec(self.spec, positive=positive)
+        return registry.spec(self.spec)
+
+    def fit(self, data: object, positive: Label | None = None, *, smear: bool = False) -> Model:
+        """Fit it. With two classes, `positive` is the event, whether or not it is an option."""
+        spec = self.spec_for(positive)
+        if spec.search is None:
+            fit = registry.fit_model(self.formula, data, spec, smear=smear)
+        else:
+            fit = select(self.formula, data, replace(spec, search=None), **spec.search)._model
+        if positive is not None and has_classes(fit) and len(fit.classes) == 2:
+            return replace(fit, event=positive_index(fit.classes, positive))
+        return fit
+
+
+def candidate_of(
+    formula: str, model: str | Spec | Estimator, options: Mapping[str, Any]
+) -> Candidate:
+    """Check a model's options. `positive` is left to the setup, as not every model takes it."""
+    own = {name: value for name, value in options.items() if name != "positive"}
+    return Candidate(formula, registry.spec(model, **own))
+
+
+def named_candidates(
+    formula: str, models: object, reserved: str | None = None
+) -> dict[str, Candidate]:
+    """Read a `ModelChoice`, or a list or dict of them, refusing the name `reserved`."""
+    if isinstance(models, str | Spec) or hasattr(models, "get_params"):
+        models = [models]
+    if not isinstance(models, Iterable):
+        raise BetahatError(f"models must be a list of names, specs or formulas, not {models!r}.")
+    entries = models.items() if isinstance(models, Mapping) else ((None, x) for x in models)
+    named: dict[str, Candidate] = {}
+    for key, entry in at_most(MOST_VALUES, "models", entries):
+        if isinstance(entry, tuple) and len(entry) == 2:
+            candidate = candidate_of(entry[0], entry[1], {})
+            name = f"{candidate.spec!r}: {candidate.formula}"
+        elif isinstance(entry, str) and "~" in entry:
+            candidate, name = candidate_of(entry, "auto", {}), entry
+        else:
+            candidate = candidate_of(formula, entry, {})
+            name = repr(candidate.spec)
+        name = name if key is None else str(key)
+        if name in named or name == reserved:
+            raise BetahatError(f"The name {name!r} is taken. List each model once, or use a dict.")
+        named[name] = candidate
+    if not named:
+        raise BetahatError("models is empty. Name some, or leave it out for those that suit.")
+    return named
 
 
 def in_braces(formula: object, name: str) -> bool:
@@ -37,20 +116,11 @@ def varied_setting(settings: Mapping[str, Any]) -> tuple[str, tuple[Any, ...]]:
 
 
 def distinct_values(name: str, given: Any) -> tuple[Any, ...]:
-    """Return distinct values as plain Python ones."""
+    """Check a list of single values, and return the distinct ones as plain Python values."""
     values = list(islice(given, MOST_VALUES + 1)) if _is_list(given) else []
     if not 0 < len(values) <= MOST_VALUES or not all(map(np.isscalar, values)):
         raise BetahatError(f"{name} must be a list of 1 to {MOST_VALUES:,} single values.")
     return tuple(dict.fromkeys(map(as_python, values)))
-
-
-def one_or_more(given: Any, option: str) -> list[Any]:
-    """Return a value, or each of a list of them, as plain Python ones."""
-    many = isinstance(given, list | tuple | range) or np.ndim(given) == 1
-    items = [as_python(x) for x in at_most(MOST_VALUES, option, given if many else [given])]
-    if not items:
-        raise BetahatError(f"{option} is empty. Give at least one.")
-    return items
 
 
 def _is_list(value: object) -> bool:

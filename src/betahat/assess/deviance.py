@@ -17,7 +17,7 @@ INFINITE_DEVIANCE = (
     "The deviance is infinite: some row's response or prediction is outside the family's range, or "
     "what happened was predicted to be impossible."
 )
-# Deviances that agree on these responses and means are the same one.
+# Two deviances are taken as the same if they agree on these responses and means.
 _PROBE = np.array([0.2, 0.7]), np.array([0.5, 0.1])
 
 
@@ -70,24 +70,27 @@ class CommonDeviance(NamedTuple):
     """The one deviance that several models are judged by."""
 
     measure: Deviance
-    is_shown: bool  # some models chose a distribution, and all of those have this deviance
-    is_shared: bool  # and so does every other model
+    is_shown: bool  # some models have a `family`, and all of those have this deviance
+    is_default: bool  # every other model has it too, so it ranks them unless `by` is given
 
     @classmethod
     def of(cls, specs: Sequence[registry.Spec], n_classes: int) -> "CommonDeviance":
         """Take the deviance of the first model that has a choice of distribution."""
         plain = Deviance(None if n_classes else Gaussian(IDENTITY))
-        chosen = [plain if n_classes else _fixed(spec) for spec in filter(registry.has_link, specs)]
+        chosen = [
+            plain if n_classes else _comparable_deviance(spec)
+            for spec in filter(registry.has_link, specs)
+        ]
         if not chosen:
-            return cls(plain, is_shown=False, is_shared=False)
+            return cls(plain, is_shown=False, is_default=False)
         measure, is_shown = chosen[0], all(map(chosen[0].is_same, chosen))
         others = {spec.model for spec in specs if not registry.has_link(spec)}
         sharing = {registry.plain_model(n_classes)} if measure.is_same(plain) else set()
         return cls(measure, is_shown, is_shown and others <= sharing)
 
 
-def _fixed(spec: registry.Spec) -> Deviance:
-    """Return a deviance that is the same for every fit of a model."""
+def _comparable_deviance(spec: registry.Spec) -> Deviance:
+    """Return a deviance that does not depend on what a fit estimates."""
     family = _family(spec) or Gaussian(IDENTITY)
     # A worse fit has a smaller θ, which would shrink its own deviance.
     return Deviance(Poisson(family.link) if family.estimates_parameter else family)

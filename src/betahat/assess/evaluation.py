@@ -42,17 +42,17 @@ from betahat.sources import Source, as_source
 if TYPE_CHECKING:
     import polars as pl
 
-_LINES = {"gini": "Gini", "ks": "KS", "cost": "Mean cost per row"}
+_OTHER_TITLES = {"gini": "Gini", "ks": "KS", "cost": "Mean cost per row"}
 # Left out of the printed table of groups, to keep it narrow.
 _NOT_SHOWN_BY_GROUP = {"mse", "gini", "log_loss", "null_error_rate", *RATES[1:]}
 
 
-class _Tally(NamedTuple):
+class _Judged(NamedTuple):
     """The metric sums of some rows, which merge element by element."""
 
     sums: MetricSums | None
-    n_lost: int
-    nobs: float
+    n_unscored: int  # rows that could not be predicted
+    nobs: float  # the others, each as often as its count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -127,7 +127,9 @@ class Evaluation(Displayed):
         elif self.class_aucs:
             lines["AUC"] += " (mean of each class against the rest)"
         lines |= {
-            text: number(self.metrics[k], 4) for k, text in _LINES.items() if k in self.metrics
+            text: number(self.metrics[k], 4)
+            for k, text in _OTHER_TITLES.items()
+            if k in self.metrics
         }
         grids = [*([self.roc.deciles()] if self.roc else []), *self.group_grids()]
         if self.confusion is None:
@@ -199,37 +201,28 @@ def evaluate(
         model = _with_positive(model, positive, threshold)
     if threshold is not None:
         model = with_threshold(model, threshold)
-    event, n_classes = (model.event, len(model.classes)) if has_classes(model) else (0, 0)
-
+    classes, event, is_guess = tuple[Label, ...](), 0, False
+    if has_classes(model):
+        classes, event = tuple(model.classes), model.event
+        named = model.named_positive if positive is None else positive
+        is_guess = event == positive_index(classes) and is_alphabetical_guess(classes, named)
     deviance, costs, source = own_deviance(model), Costs(cost_fp, cost_fn), as_source(data)
-    classes = tuple(model.classes) if has_classes(model) else ()
-    named = model.named_positive if has_classes(model) and positive is None else positive
-    is_guess = (
-        n_classes == 2
-        and event == positive_index(classes)
-        and is_alphabetical_guess(classes, named)
-    )
     costs.require_positive(classes, event, is_guess)
     groups = None if by is None else grouping(by, source)
 
-    def judge(block: Block) -> tuple[_Tally, ByGroup]:
+    def judge(block: Block) -> tuple[_Judged, ByGroup]:
         if deviance and deviance.family:
             _require_possible(deviance.family, block)
-        values, observed = predictions_of(model, block), Observed.of(block)
+        values = predictions_of(model, block)
+        observed = Observed(block.y, block.weights, block.counts, block.trials)
 
-        def tally(rows: Ints | slice) -> _Tally:
-            lost = np.isnan(values[0, rows])
-            if lost.all():
-                return _Tally(None, len(lost), 0)
-            if lost.any():
-                rows = np.arange(len(block))[rows][~lost]
-            own = observed.at(rows)
+        def judged(rows: Ints | slice) -> _Judged:
+            own, unscored = observed.at(rows), np.isnan(values[0, rows])
             sums = sum_metrics(own, values[:, rows], event, deviance, calibrate=True)
-            nobs = len(own.y) if block.counts is None else block.counts[rows].sum()
-            return _Tally(sums, int(lost.sum()), nobs)
+            return _Judged(sums, int(unscored.sum()), own.nobs(~unscored))
 
         members = () if groups is None else split_by(groups, block.batch)
-        return tally(slice(None)), ByGroup({label: tally(rows) for label, rows in members})
+        return judged(slice(None)), ByGroup({label: judged(rows) for label, rows in members})
 
     scorer = model.scorer()  # builds what the fit predicts from once, before the threads start
     roles, notes = roles_in(source, model.design, weights)
@@ -239,11 +232,11 @@ def evaluate(
         replay(model.design, table, roles=roles, unseen=unseen) as rows,
     ):
         census, labels = rows.census, groups and group_field(groups, table.fields)
-        (sums, n_lost, nobs), by_group = rows.reserve(4 * n_classes).reduce(judge)
+        (sums, n_unscored, nobs), by_group = rows.reserve(4 * len(classes)).reduce(judge)
         replaced = scorer.notes_on(rows)
     if sums is None:
         raise DataError(f"No row can be predicted: {why_undetermined(model.design)}")
-    warnings = [*_left_out(model.design, census, n_lost, unseen), *replaced]
+    warnings = [*_left_out(model.design, census, n_unscored, unseen), *replaced]
     warn(*warnings)
     if sums.deviance == np.inf:
         notes.append(INFINITE_DEVIANCE)
@@ -255,31 +248,30 @@ def evaluate(
             "These are the training rows, so the errors are optimistic. Use other rows, or "
             "cross_validate."
         )
-    found = Evaluation(
-        model=model.name,
-        formula=model.formula,
-        nobs=int(nobs),
-        n_dropped=census.n_dropped + n_lost,
-        on_training_rows=trained,
-        metrics={},
-        notes=(*rows.notes, *warnings, *notes),
-        deviance_name=deviance.name if deviance else None,
-        scale_name=scale_name,
-    )
 
-    def measured(rows: Evaluation, sums: MetricSums) -> Evaluation:
+    def evaluation(sums: MetricSums, nobs: float, n_dropped: int, *notes: str) -> Evaluation:
+        found = Evaluation(
+            model=model.name,
+            formula=model.formula,
+            nobs=int(nobs),
+            n_dropped=n_dropped,
+            on_training_rows=trained,
+            metrics={},
+            notes=notes,
+            deviance_name=deviance.name if deviance else None,
+            scale_name=scale_name,
+        )
         if has_classes(model) and isinstance(sums, ClassificationSums):
-            return _of_classes(rows, model, sums, is_guess, costs)
-        return replace(rows, metrics=metrics_of(sums))
+            return _with_class_metrics(found, model, sums, is_guess, costs)
+        return replace(found, metrics=metrics_of(sums))
 
     each = {
-        label: measured(
-            replace(found, nobs=int(own.nobs), n_dropped=own.n_lost, notes=()), own.sums
-        )
+        label: evaluation(own.sums, own.nobs, own.n_unscored)
         for label, own in (by_group.in_order(labels) if labels else {}).items()
         if own.sums
     }
-    return replace(measured(found, sums), by=by, groups=each)
+    found = evaluation(sums, nobs, census.n_dropped + n_unscored, *rows.notes, *warnings, *notes)
+    return replace(found, by=by, groups=each)
 
 
 def original_scale_name(column: Expr) -> str:
@@ -290,7 +282,7 @@ def original_scale_name(column: Expr) -> str:
 def roles_in(
     source: Source, design: Encoding, weights: str | None = None
 ) -> tuple[Roles, list[str]]:
-    """Keep the fit's counts and weights where the data has them. Trials it must have."""
+    """Keep the fit's counts and weights if the data has them. Trials are always required."""
     amounts = design.roles.amounts()
     kept: dict[str, Any] = {
         role: name for role, name in amounts.items() if role == "trials" or source.find(name)
@@ -316,15 +308,15 @@ def _with_positive(model: Model, positive: Label, threshold: float | None) -> Cl
     return replace(model, event=event)
 
 
-def _left_out(design: Encoding, census: Census, n_lost: int, unseen: Unseen) -> list[str]:
+def _left_out(design: Encoding, census: Census, n_unscored: int, unseen: Unseen) -> list[str]:
     warnings = []
     if census.n_dropped and unseen == "missing":
         rows = counted(census.n_dropped, "row")
         warnings.append(f"Dropped {rows} with missing values or unseen levels.")
     elif census.n_dropped:
         warnings.append(census.dropped_note())
-    if n_lost:
-        warnings.append(f"Left out {counted(n_lost, 'row')}: {why_undetermined(design)}")
+    if n_unscored:
+        warnings.append(f"Left out {counted(n_unscored, 'row')}: {why_undetermined(design)}")
     return warnings
 
 
@@ -339,7 +331,7 @@ def _require_possible(family: Family, block: Block) -> None:
 
 
 def _holds_training_rows(model: Model, source: Source) -> bool:
-    """Look again with the fit's own weights, and without any rows that a selection left out."""
+    """Check again with the fit's own weights, and without any rows that `select` left out."""
     try:
         with model.training_rows(source):
             return True
@@ -347,25 +339,24 @@ def _holds_training_rows(model: Model, source: Source) -> bool:
         return False
 
 
-def _of_classes(
+def _with_class_metrics(
     found: Evaluation, model: ClassModel, sums: ClassificationSums, is_guess: bool, costs: Costs
 ) -> Evaluation:
-    classes = tuple(model.classes)
-    if sums.bins is None:
-        confusion, aucs = Confusion(sums.scaled_matrix, classes), ClassAucs.of(sums.scores, classes)
-        metrics = metrics_of(sums, aucs.macro) | {"null_error_rate": confusion.null_error_rate}
-        return replace(found, metrics=metrics, confusion=confusion, class_aucs=aucs)
-    pair = classes[1 - model.event], classes[model.event]
     # Without a threshold, neighbours break a tied vote by distance.
     cut = 0.5 if model.threshold is None and not model.holds_rows else model.threshold
-    confusion = Confusion(sums.scaled_matrix, classes, pair[1], cut)
-    roc = sums.roc(*pair, is_guess)
+    classes = tuple(model.classes)
+    confusion = sums.confusion(classes, model.event, cut)
+    if sums.bins is None:
+        aucs = ClassAucs.of(sums.scores, classes)
+        metrics = metrics_of(sums, aucs.macro) | {"null_error_rate": confusion.null_error_rate}
+        return replace(found, metrics=metrics, confusion=confusion, class_aucs=aucs)
+    roc = sums.roc(classes, model.event, is_guess)
     ranks = {"gini": roc.gini if roc else np.nan, "ks": roc.ks if roc else np.nan}
     return replace(
         found,
         metrics=metrics_of(sums, roc.auc if roc else np.nan) | costs.rates(confusion) | ranks,
         confusion=confusion,
         roc=roc,
-        calibration=Calibration(sums.bins, equal_edges(), pair[1]),
+        calibration=Calibration(sums.bins, equal_edges(), classes[model.event]),
         notes=found.notes if roc else (*found.notes, "Only one class occurs, so there is no AUC."),
     )

@@ -1,13 +1,12 @@
 """Sums of prediction errors that merge across batches, and the metrics computed from them."""
 
-from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
 
 from betahat.assess.deviance import Deviance
-from betahat.base.arrays import Array, Floats
+from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import Label
 from betahat.design import Block
@@ -30,30 +29,29 @@ class ClassificationSums(NamedTuple):
     losses: LossSums
     scores: tuple[ClassScores, ...]  # the positive class's, or each class's if there are more
     bins: BinSums | None
-    nobs: float  # whatever their weights, and each trial as a row
+    nobs: float  # the rows, whatever their weights, with each trial as a row
     deviance: float | None
 
     @property
-    def mass(self) -> float:
-        """The total weight."""
+    def total_weight(self) -> float:
+        """The sum of the rows' weights."""
         return self.losses.total_weight
 
-    @property
-    def scaled_matrix(self) -> Array:
-        """The confusion matrix, with any weights brought to a mean of one."""
+    def confusion(
+        self, classes: tuple[Label, ...], event: int, threshold: float | None
+    ) -> Confusion:
+        """Return the confusion matrix, with any weights scaled to a mean of one."""
         is_weighted = self.matrix.dtype.kind == "f"
-        return self.matrix * (self.nobs / self.mass) if is_weighted else self.matrix
+        matrix = self.matrix * (self.nobs / self.total_weight) if is_weighted else self.matrix
+        if len(classes) != 2:
+            return Confusion(matrix, classes)
+        return Confusion(matrix, classes, classes[event], threshold)
 
-    @property
-    def has_every_class(self) -> bool:
-        """Whether each class is the true one in some row."""
-        return bool(self.matrix.sum(axis=1).all())
-
-    def roc(self, negative: Label, positive: Label, is_guess: bool) -> Roc | None:
-        """Return the curve of two classes, if both occur."""
-        if not self.has_every_class:
+    def roc(self, classes: tuple[Label, ...], event: int, is_guess: bool) -> Roc | None:
+        """Return the ROC curve, if there are two classes and both occur."""
+        if len(classes) != 2 or not self.matrix.sum(axis=1).all():
             return None
-        return Roc.of(self.scores[0], (negative, positive), positive_is_guess=is_guess)
+        return Roc.of(self.scores[0], (classes[1 - event], classes[event]), (), is_guess)
 
 
 class RegressionSums(NamedTuple):
@@ -63,8 +61,8 @@ class RegressionSums(NamedTuple):
     deviance: float | None
 
     @property
-    def mass(self) -> float:
-        """The total weight."""
+    def total_weight(self) -> float:
+        """The sum of the rows' weights."""
         return self.errors.nobs
 
 
@@ -72,42 +70,43 @@ MetricSums: TypeAlias = ClassificationSums | RegressionSums
 
 
 class Observed(NamedTuple):
-    """The observed responses of some rows, with their weights and trials."""
+    """The observed responses of some rows, with their weights, counts and trials."""
 
     y: Array  # numbers, class codes or successes
-    mass: Floats | None
-    trials: Floats | None
     weights: Floats | None
+    counts: Floats | None
+    trials: Floats | None
 
-    @classmethod
-    def of(cls, block: Block) -> "Observed":
-        """Take it from a block."""
-        return cls(block.y, block.mass, block.trials, block.weights)
+    @property
+    def row_weights(self) -> RowWeights:
+        """How much each row counts in a metric."""
+        return RowWeights(times(self.weights, self.counts), self.weights)
 
     def at(self, rows: Array | slice) -> "Observed":
         """Keep some rows."""
-        y, *amounts = self
-        return Observed(y[rows], *(None if x is None else x[rows] for x in amounts))
+        return Observed._make(None if x is None else x[rows] for x in self)
+
+    def nobs(self, marked: Bools) -> float:
+        """Count the marked rows, each as often as its count."""
+        return float(np.count_nonzero(marked) if self.counts is None else self.counts @ marked)
 
 
 def predictions_of(model: Model, block: Block) -> Floats:
-    """Return (1, rows) numbers, or a classifier's class codes above its probabilities."""
-    if has_classes(model):
-        return with_log_underflows(model.decide(block), lambda: model.log_odds(block))
-    return model.score(block)
+    """Return (1, rows) numbers, or a classifier's class codes above its probabilities.
 
-
-def with_log_underflows(values: Floats, log_odds: Callable[[], Floats | None]) -> Floats:
-    """Write each probability that underflowed as its logarithm, so the log loss stays finite."""
-    probabilities = values[1:]
-    vanished = probabilities < np.finfo(np.float64).tiny
-    if vanished.any() and (scores := log_odds()) is not None:
-        probabilities[vanished] = special.log_softmax(scores, axis=0)[vanished]
+    A probability that underflowed is given as its logarithm, so that the log loss stays finite.
+    """
+    if not has_classes(model):
+        return model.score(block)
+    values = model.decide(block)
+    underflowed = values[1:] < np.finfo(np.float64).tiny
+    if underflowed.any() and (scores := model.log_odds(block)) is not None:
+        values[1:][underflowed] = special.log_softmax(scores, axis=0)[underflowed]
     return values
 
 
 def without_log_underflows(values: Floats) -> Floats:
-    """Turn the logarithms of `with_log_underflows` back into probabilities."""
+    """Turn the logarithms of `predictions_of` back into probabilities."""
     if len(values) == 1 or not (logged := values < 0).any():
         return values
     return np.asarray(np.exp(values, out=values.copy(), where=logged))
@@ -120,36 +119,38 @@ def sum_metrics(
     deviance: Deviance | None,
     *,
     calibrate: bool = False,
-) -> MetricSums:
-    """Sum the errors of predictions, none of them NaN, laid out as in `predictions_of`."""
-    y, mass, trials, weights = observed
+) -> MetricSums | None:
+    """Sum the errors of the rows whose `predictions_of` are not NaN; None if there are none."""
+    if (unscored := np.isnan(values[0])).all():
+        return None
+    if unscored.any():
+        observed, values = observed.at(~unscored), values[:, ~unscored]
+    y, trials, weights = observed.y, observed.trials, observed.row_weights
     if len(values) == 1:
-        summed = total(deviance.of_numbers(y, values[0]), mass) if deviance else None
-        return RegressionSums(RegressionMetrics.of(y, values[0], RowWeights(mass)), summed)
-    least_loss = 0.0
+        summed = total(deviance.of_numbers(y, values[0]), weights.total) if deviance else None
+        return RegressionSums(RegressionMetrics.of(y, values[0], weights), summed)
+    saturated_loss = 0.0
     if trials is not None:
-        # A row of trials is its failures and its successes.
+        # Split each row in two, for its failures and for its successes.
         outcomes = np.array([trials - y, y])
         if outcomes.min() < 0 or (y != np.floor(y)).any():
             raise DataError("The response must count successes, from 0 to the number of trials.")
         if deviance:
-            least_loss = -total(special.xlogy(outcomes, outcomes / trials).sum(axis=0), mass)
+            saturated_loss = -weights.sum(special.xlogy(outcomes, outcomes / trials).sum(axis=0))
         y, rows = np.nonzero(outcomes)
-        mass = times(outcomes[y, rows], None if mass is None else mass[rows])
-        values, weights = values[:, rows], None if weights is None else weights[rows]
-    each = RowWeights(mass, weights)
+        values, weights = values[:, rows], weights.at(rows)
+        weights = weights._replace(total=times(outcomes[y, rows], weights.total))
     n_classes, probabilities = len(values) - 1, without_log_underflows(values)[1:]
-    matrix = confusion_counts(y, values[0].astype(np.intp), n_classes, each)
-    losses, bins = loss_sums(y, values[1:].T, each), None
+    matrix = confusion_counts(y, values[0].astype(np.intp), n_classes, weights)
+    losses, bins = loss_sums(y, values[1:].T, weights), None
     if n_classes > 2:
-        scores = scores_by_class(y, probabilities.T, each)
+        scores = scores_by_class(y, probabilities.T, weights)
     else:
         events, probability = y == event, probabilities[event]
-        scores = (class_scores(events, probability, each),)
-        bins = bin_sums(events, probability, equal_edges(), each) if calibrate else None
-    nobs = losses.total_weight if weights is None else total(1 / weights, mass)
-    summed = 2 * (losses.log - least_loss) if deviance else None
-    return ClassificationSums(matrix, losses, scores, bins, nobs, summed)
+        scores = (class_scores(events, probability, weights),)
+        bins = bin_sums(events, probability, equal_edges(), weights) if calibrate else None
+    summed = 2 * (losses.log - saturated_loss) if deviance else None
+    return ClassificationSums(matrix, losses, scores, bins, weights.nobs(len(y)), summed)
 
 
 def metrics_of(sums: MetricSums, auc: float | None = None) -> dict[str, float]:
@@ -159,16 +160,16 @@ def metrics_of(sums: MetricSums, auc: float | None = None) -> dict[str, float]:
     else:
         found = {
             "error_rate": Confusion(sums.matrix, ()).error_rate,
-            "auc": auc_of(sums) if auc is None else auc,
+            "auc": _auc(sums) if auc is None else auc,
             "log_loss": sums.losses.log_loss,
             "brier_score": sums.losses.brier_score,
         }
     if sums.deviance is not None:
-        found["deviance"] = sums.deviance / sums.mass
+        found["deviance"] = sums.deviance / sums.total_weight
     return found
 
 
-def auc_of(sums: ClassificationSums) -> float:
+def _auc(sums: ClassificationSums) -> float:
     """Return the AUC, or its mean over classes against the rest; NaN if there is one class."""
     if np.count_nonzero(sums.matrix.sum(axis=1)) < 2:
         return np.nan

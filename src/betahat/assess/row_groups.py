@@ -9,14 +9,12 @@ import numpy as np
 from betahat import engine
 from betahat.base.arrays import Ints
 from betahat.base.errors import BetahatError, FormulaError
-from betahat.base.levels import Label, date_text, order_labels
+from betahat.base.levels import MISSING_LEVEL, Label, date_text, order_labels
 from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
 from betahat.formula import Call, Expr, Name, parse_expression
 from betahat.inference.effects.average_predictions import require_few_groups
 from betahat.resampling.interfaces import rows_by_code
 from betahat.sources import Batch, Field, Source, is_missing
-
-MISSING = "(missing)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +31,7 @@ class ByGroup:
         return ByGroup(engine.merge(self.summaries, other.summaries))
 
     def in_order(self, field: Field) -> dict[Label, Any]:
-        """Sort the groups as levels are, and name them as users know them."""
+        """Sort the groups as levels are sorted, and write dates as text."""
         labels = order_labels([x for x in self.summaries if x is not None], field.declared)
         is_dated = field.kind == "date"
         named: dict[Label, Any] = {
@@ -41,7 +39,7 @@ class ByGroup:
             for x in labels
         }
         if None in self.summaries:
-            named[MISSING] = engine.merge(named.get(MISSING), self.summaries[None])
+            named[MISSING_LEVEL] = engine.merge(named.get(MISSING_LEVEL), self.summaries[None])
         return named
 
 

@@ -44,7 +44,7 @@ _DIRECTIONS = {"both": "stepwise", "forward": "forward", "backward": "backward"}
 _TIED = 1e-7
 
 
-class Step(NamedTuple):
+class SelectionStep(NamedTuple):
     """A model on the search's path, and the change that led to it."""
 
     action: str  # "start", "add" or "drop"
@@ -61,7 +61,7 @@ class Selection(Displayed):
     fit: Fit
     direction: str
     criterion: str
-    moves: tuple[Step, ...]
+    moves: tuple[SelectionStep, ...]
 
     def tidy(self) -> "pl.DataFrame":
         """Return a row for each step: its change, `n_coefficients`, `deviance` and criterion."""
@@ -72,7 +72,7 @@ class Selection(Displayed):
         return Summary(title, [("Chosen", self.fit.formula)], [Grid(self._columns())])
 
     def _columns(self) -> dict[str, Sequence[Any]]:
-        names = (*Step._fields[:-1], self.criterion)
+        names = (*SelectionStep._fields[:-1], self.criterion)
         columns = map(list, zip(*self.moves, strict=True))
         return {"step": list(range(len(self.moves))), **dict(zip(names, columns, strict=True))}
 
@@ -169,16 +169,19 @@ def selection_path(
         classifies = registry.predicts_classes(wanted, formula, table)
         with registry.prepared(formula, table, roles, classifies=classifies) as rows:
             design = rows.design
-            kept = _named_terms(design, keep, "keep") | _places(design, offset_indicators(design))
+            kept = _named_terms(design, keep, "keep") | _term_positions(
+                design, offset_indicators(design)
+            )
             first = frozenset(() if direction == "forward" else range(len(design.terms)))
             if start is not None:
                 first = _named_terms(design, start, "start")
             penalty = 2.0 if criterion == "aic" else float(np.log(rows.census.nobs))
             score_subsets = scoring(rows, partial(registry.refit, wanted), penalty)
             search = _search(rows, score_subsets, first | kept, kept, direction, penalty)
-            search = (
-                _short_of_saturation(rows, search) if steps is None else islice(search, steps + 1)
-            )
+            if steps is None:
+                search = _refusing_exact_fits(rows, search)
+            else:
+                search = islice(search, steps + 1)
             with engine.single_threaded_blas():  # its threads slow a run of small products
                 visits = list(track(search, None, "Selecting terms"))
             fit = _refit(rows, table, visits[-1].subset, wanted)
@@ -195,7 +198,7 @@ def selection_path(
         f"{_DIRECTIONS[direction]} selection on {criterion.upper()}. The p-values and intervals "
         "ignore the selection, so they overstate the evidence."
     )
-    moves = _moves(design, visits, penalty, fit.statistics()[criterion])
+    moves = _steps_taken(design, visits, penalty, fit.statistics()[criterion])
     return Selection(as_fit(fit), direction, criterion, moves)
 
 
@@ -210,7 +213,9 @@ def _scoring(wanted: registry.Spec) -> SubsetScoring:
     )
 
 
-class _Visit(NamedTuple):
+class _Visited(NamedTuple):
+    """A model that the search moved to."""
+
     subset: Subset
     score: Score
     n_failed: int  # among the models a step away
@@ -223,7 +228,7 @@ def _search(
     kept: Subset,
     direction: str,
     penalty: float,
-) -> Iterator[_Visit]:
+) -> Iterator[_Visited]:
     """Take the best single step for as long as one lowers the criterion."""
     margins, indicators = _margins(rows.design), _indicators(rows.design)
     current = current.union(*(indicators[term] for term in current))
@@ -254,8 +259,8 @@ def _search(
                 "not converge. Use direction='forward' with steps=, start from fewer terms, or "
                 "let lasso choose the columns."
             )
-        yield _Visit(current, scores[0], int(np.isnan(values).sum()))
-        # A term that the others explain entirely is dropped first, the last of them first.
+        yield _Visited(current, scores[0], int(np.isnan(values).sum()))
+        # Aliased terms are dropped before any other step, starting from the last.
         redundant = [
             subset
             for subset, score in zip(drops, scores[1:], strict=False)
@@ -263,7 +268,7 @@ def _search(
             and abs(score.minus_2_log_lik - scores[0].minus_2_log_lik) < 1e-3
         ]
         for place in range(1 + len(drops), len(subsets)):
-            if scores[place].rank == scores[0].rank:  # adds nothing, whatever rounding says
+            if scores[place].rank == scores[0].rank:  # an aliased term is never added
                 values[place] = np.inf
         best = int(np.argmax(values <= np.nanmin(values) + _TIED))
         if not redundant and not best:
@@ -271,8 +276,8 @@ def _search(
         current = redundant[-1] if redundant else subsets[best]
 
 
-def _short_of_saturation(rows: Rows, search: Iterator[_Visit]) -> Iterator[_Visit]:
-    """Refuse a search that is heading for an exact fit, which as many columns as rows allow.
+def _refusing_exact_fits(rows: Rows, search: Iterator[_Visited]) -> Iterator[_Visited]:
+    """With as many columns as rows, refuse a search that is heading for an exact fit.
 
     AIC and BIC fall without bound as the residuals vanish, so they cannot stop it.
     """
@@ -295,7 +300,7 @@ def _short_of_saturation(rows: Rows, search: Iterator[_Visit]) -> Iterator[_Visi
 
 
 def _margins(design: Encoding) -> list[Subset]:
-    """For each term, find the others that lie within it."""
+    """For each term, find its margins: the terms whose variables are a subset of its own."""
     terms = [frozenset(term.variables) for term in design.terms]
     return [
         frozenset(index for index, other in enumerate(terms) if other < term)
@@ -306,11 +311,11 @@ def _margins(design: Encoding) -> list[Subset]:
 
 
 def _indicators(design: Encoding) -> list[Subset]:
-    """For each term, find those that mark the gaps that were filled in its columns."""
-    return [_places(design, indicators_of(design, term)) for term in design.terms]
+    """For each term, find the missing-value indicators that `impute` added for its columns."""
+    return [_term_positions(design, indicators_of(design, term)) for term in design.terms]
 
 
-def _places(design: Encoding, terms: Sequence[Term]) -> Subset:
+def _term_positions(design: Encoding, terms: Sequence[Term]) -> Subset:
     return frozenset(map(design.terms.index, terms))
 
 
@@ -353,9 +358,9 @@ def _refit(rows: Rows, table: Table, subset: Subset, wanted: registry.Spec) -> M
     return fit
 
 
-def _moves(
-    design: Encoding, visits: Sequence[_Visit], penalty: float, final: float
-) -> tuple[Step, ...]:
+def _steps_taken(
+    design: Encoding, visits: Sequence[_Visited], penalty: float, final: float
+) -> tuple[SelectionStep, ...]:
     """Describe the path, with the criterion on the scale of the chosen fit's own."""
     values = [visit.score.criterion(penalty) for visit in visits]
     moves = []
@@ -366,5 +371,7 @@ def _moves(
             action = "add" if changed in visit.subset else "drop"
             term = design.layout.terms[changed].name
         score = visit.score
-        moves.append(Step(action, term, score.rank, score.deviance, value - values[-1] + final))
+        moves.append(
+            SelectionStep(action, term, score.rank, score.deviance, value - values[-1] + final)
+        )
     return tuple(moves)

@@ -1,12 +1,11 @@
-"""Training and test sources.
+"""Split data into training and test sources.
 
-Each row gets a random number from the seed and its place in the data, and a stratum's test rows
-are those with its smallest numbers. A batch can so be split on its own, however rows are batched.
+Each row gets a random number from the seed and its position in the data, and a stratum's test rows
+are those with its smallest numbers. So any batch of rows can be split on its own.
 """
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -21,7 +20,7 @@ from betahat.design import Roles
 from betahat.design.learn.survey import teach
 from betahat.engine.quantiles import quantiles
 from betahat.formula.functions.values import as_labels
-from betahat.resampling.seeds import Rng, label_keys, seed_of, uniforms
+from betahat.resampling.seeds import ByKey, Rng, label_keys, seed_of, uniforms
 from betahat.resampling.splitting import require_single_columns
 from betahat.sources import Batch, Column, Labels, Source, Table, as_source, is_missing
 from betahat.sources.batch import PARTITION_STRIDE, Use
@@ -30,12 +29,12 @@ from betahat.sources.table import Keep, Rule
 
 Keys: TypeAlias = Callable[[Batch], Array]  # gives each row a number
 
-# Groups are pooled at random into this many lots, so that they need not be remembered.
-_LOTS = 1 << 18
+# Groups are hashed into this many buckets, so that memory does not grow with their number.
+_BUCKETS = 1 << 18
 _ID_DIGITS = 19  # shorter whole numbers fit in 64 bits
 _MOST_BINS = 10
-_LEAST_ROWS_A_VALUE = 5  # on average, for numbers to be classes
-# The k-th smallest of n draws strays from k/n by this over √n with a chance under 1e-21.
+_LEAST_ROWS_A_VALUE = 5  # on average, for a numeric column to be taken as classes
+# The k-th smallest of n draws is within _MARGIN / √n of k/n, but for a chance under 1e-21.
 _MARGIN = 5.0
 
 
@@ -91,14 +90,18 @@ def split(
     # Splitting the training rows again with the same seed must draw other numbers.
     generator = np.random.default_rng([seed_of(rng), len(source.rules)])
     source = source.in_fixed_order()
-    seed, places = seed_of(generator), _places(source.whole)
+    seed, positions = seed_of(generator), _row_positions(source.whole)
     with source.open(uses, uses=uses) as table:
         require_single_columns(table, uses)
         strata, sizes = _strata(table, stratify)
         if groups is None:
-            held = _hold_rows(table, strata, sizes, test, lambda b: uniforms(places(b), seed), seed)
+            held = _choose_test_rows(
+                table, strata, sizes, test, lambda b: uniforms(positions(b), seed), seed
+            )
         else:
-            held = _hold_groups(table, strata, sizes, test, partial(_lots, groups, places, seed))
+            held = _choose_test_groups(
+                table, strata, sizes, test, partial(_buckets, groups, positions, seed)
+            )
     how = f", stratified by {stratify}" if stratify else ""
     how += f", keeping each {groups} whole" if groups else ""
 
@@ -110,48 +113,27 @@ def split(
     return part("training", lambda batch: ~held(batch)), part("test", held)
 
 
-@dataclass(frozen=True, eq=False)
-class _Tally:
-    """How many rows have each key. Past `limit` keys, only some are kept."""
-
-    keys: Array  # sorted
-    counts: Ints
-    limit: int | None = None
-
-    @classmethod
-    def of(cls, table: Table, keys: Keys, limit: int | None = None) -> "_Tally":
-        def count(batch: Batch) -> _Tally:
-            distinct, counts = np.unique(keys(batch), return_counts=True)
-            return cls(distinct[:limit], counts[:limit], limit)
-
-        tally = engine.reduce(table, count)
-        if tally is None:
-            raise DataError("The data has no rows to split.")
-        return tally
-
-    def merge(self, other: "_Tally") -> "_Tally":
-        keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
-        counts = np.bincount(places, np.append(self.counts, other.counts)).astype(np.int64)
-        return _Tally(keys[: self.limit], counts[: self.limit], self.limit)
+def _count_rows(table: Table, keys: Keys, limit: int | None = None) -> ByKey:
+    return ByKey.of(table, lambda batch: np.unique(keys(batch), return_counts=True), limit=limit)
 
 
-def _places(whole: Source) -> Keys:
-    """Return what numbers rows from 0, straight through any partitions."""
+def _row_positions(whole: Source) -> Keys:
+    """Return a function that numbers rows consecutively from 0, across any partitions."""
     if not whole.remote:
         return Batch.row_numbers
     with whole.open([]) as table:
-        sizes = _Tally.of(table, lambda batch: batch.row_numbers() // PARTITION_STRIDE)
-    before = sizes.counts.cumsum() - sizes.counts
+        sizes = _count_rows(table, lambda batch: batch.row_numbers() // PARTITION_STRIDE)
+    before = sizes.values.cumsum() - sizes.values
 
-    def places(batch: Batch) -> Array:
+    def positions(batch: Batch) -> Array:
         partition, within = np.divmod(batch.row_numbers(), PARTITION_STRIDE)
         return np.asarray(before.take(sizes.keys.searchsorted(partition), mode="clip") + within)
 
-    return places
+    return positions
 
 
 def _hashed(column: Column) -> Array:
-    """Give each value a key that is alike in every batch, and missing ones 0."""
+    """Give each value a key that is the same in every batch, and missing ones 0."""
     present = np.flatnonzero(~is_missing(column))
     hashed = np.zeros(len(column), np.uint64)
     keys, codes = label_keys(column[present])
@@ -159,8 +141,8 @@ def _hashed(column: Column) -> Array:
     return hashed
 
 
-def _strata(table: Table, name: str | None) -> tuple[Keys, _Tally]:
-    """Return what gives each row's stratum, from 0, and the tally of the strata."""
+def _strata(table: Table, name: str | None) -> tuple[Keys, ByKey]:
+    """Return a function giving each row's stratum, from 0, and the number of rows in each."""
     is_number = name is not None and table.fields[name].kind in ("number", "date")
 
     def values(batch: Batch) -> Array:
@@ -170,18 +152,18 @@ def _strata(table: Table, name: str | None) -> tuple[Keys, _Tally]:
         return np.asarray(column, np.float64) if is_number else _hashed(column)
 
     keys: Keys = values
-    tally = _Tally.of(table, keys, MAX_CLASSES + 2)
-    n_values, n_rows = len(tally.keys), int(tally.counts.sum())
+    counts = _count_rows(table, keys, MAX_CLASSES + 2)
+    n_values, n_rows = len(counts.keys), int(counts.values.sum())
     too_many = n_values > MAX_CLASSES + 1
     if is_number and (too_many or n_values > max(FEW_LEVELS, n_rows / _LEAST_ROWS_A_VALUE)):
         keys = _binned(table, values, min(_MOST_BINS, n_rows // _LEAST_ROWS_A_VALUE))
-        tally = _Tally.of(table, keys)
+        counts = _count_rows(table, keys)
     elif too_many:
         raise LimitError(
             f"{name!r} has more than {MAX_CLASSES:,} classes, too many to stratify by. To keep "
             "the rows of each together, pass it as groups=."
         )
-    return lambda batch: tally.keys.searchsorted(keys(batch)).clip(0, len(tally.keys) - 1), tally
+    return lambda batch: counts.keys.searchsorted(keys(batch)).clip(0, len(counts.keys) - 1), counts
 
 
 def _binned(table: Table, values: Keys, n_bins: int) -> Keys:
@@ -192,11 +174,11 @@ def _binned(table: Table, values: Keys, n_bins: int) -> Keys:
     return lambda batch: edges.searchsorted(values(batch))
 
 
-def _hold_rows(
-    table: Table, strata: Keys, tally: _Tally, test: float, draw: Keys, seed: int
+def _choose_test_rows(
+    table: Table, strata: Keys, counts: ByKey, test: float, draw: Keys, seed: int
 ) -> Keep:
     """Find the draw below which each stratum has its share of the rows."""
-    sizes = tally.counts
+    sizes = counts.values
     n_rows = int(sizes.sum())
     n_held = int(test * n_rows + 0.5)
     if not 0 < n_held < n_rows:
@@ -205,7 +187,7 @@ def _hold_rows(
             f"test={test!r} of {counted(n_rows, 'row')} leaves no {lacking} rows. Choose another "
             "share, or give more rows."
         )
-    # Rows left over by rounding down go to the strata that lost most, and ties by chance.
+    # Round by largest remainders, breaking ties at random.
     wanted = np.floor(test * sizes).astype(np.int64)
     turns = np.lexsort([uniforms(np.arange(len(sizes)), seed), wanted - test * sizes])
     wanted[turns[: n_held - wanted.sum()]] += 1
@@ -226,14 +208,14 @@ def _hold_rows(
     return lambda batch: draw(batch) <= cuts[strata(batch)]
 
 
-def _lots(groups: str, places: Keys, seed: int, batch: Batch) -> Ints:
+def _buckets(groups: str, positions: Keys, seed: int, batch: Batch) -> Ints:
     column = batch.columns[groups]
-    keys = np.where(is_missing(column), ~places(batch).astype(np.int64), _group_keys(column))
-    return (uniforms(keys, seed) * _LOTS).astype(np.int64)
+    keys = np.where(is_missing(column), ~positions(batch).astype(np.int64), _group_keys(column))
+    return (uniforms(keys, seed) * _BUCKETS).astype(np.int64)
 
 
 def _group_keys(column: Column) -> Ints:
-    """Give each group a key from 0, alike in every batch. Two may share one, as they may a lot.
+    """Give each group a key of 0 or more, the same in every batch. Rare collisions do no harm.
 
     A whole number is its own key, however it is stored, which spares hashing a column of ids.
     """
@@ -253,25 +235,29 @@ def _crc(text: str) -> int:
     return zlib.crc32(text.encode(errors="surrogatepass"))
 
 
-def _hold_groups(table: Table, strata: Keys, tally: _Tally, test: float, lots: Keys) -> Keep:
+def _choose_test_groups(
+    table: Table, strata: Keys, counts: ByKey, test: float, buckets: Keys
+) -> Keep:
     """Take groups in random order, holding out each that brings its stratum nearer the share."""
-    n_strata = len(tally.keys)
-    cells = _Tally.of(table, lambda batch: lots(batch) * n_strata + strata(batch))
-    cell_lots, cell_strata = np.divmod(cells.keys, n_strata)
-    used, starts = np.unique(cell_lots, return_index=True)
+    n_strata = len(counts.keys)
+    cells = _count_rows(table, lambda batch: buckets(batch) * n_strata + strata(batch))
+    cell_buckets, cell_strata = np.divmod(cells.keys, n_strata)
+    used, starts = np.unique(cell_buckets, return_index=True)
     if len(used) < 2:
         raise DataError("There is only one group, so none can be held out. Name another column.")
-    sizes = np.add.reduceat(cells.counts, starts)
+    sizes = np.add.reduceat(cells.values, starts)
     # A group belongs to the stratum of whose rows it has the largest share.
-    own = cell_strata[np.lexsort([-cells.counts / tally.counts[cell_strata], cell_lots])[starts]]
-    held: Bools = np.zeros(_LOTS, bool)
+    own = cell_strata[
+        np.lexsort([-cells.values / counts.values[cell_strata], cell_buckets])[starts]
+    ]
+    held: Bools = np.zeros(_BUCKETS, bool)
     # Strata of few groups may each fall short, which a second round over all makes up for.
     for pools in (own, np.zeros_like(own)):
         lacking = np.bincount(pools, (test - held[used]) * sizes).tolist()
-        for lot, pool, size in zip(used.tolist(), pools.tolist(), sizes.tolist(), strict=True):
-            if size < 2 * lacking[pool] and not held[lot]:
-                held[lot] = True
+        for bucket, pool, size in zip(used.tolist(), pools.tolist(), sizes.tolist(), strict=True):
+            if size < 2 * lacking[pool] and not held[bucket]:
+                held[bucket] = True
                 lacking[pool] -= size
     if held.sum() in (0, len(used)):
         held[used[sizes.argmin()]] ^= True
-    return lambda batch: held[lots(batch)]
+    return lambda batch: held[buckets(batch)]

@@ -1,4 +1,4 @@
-"""Assign rows to folds by their position among the usable rows, however they are batched.
+"""Assign rows, or whole groups of them, to folds in a way that ignores how they are batched.
 
 Rows are ordered by class, and position i goes to fold i mod k, so that folds and the classes within
 them are balanced to within one row. Each chunk of positions is then shuffled with a seed of its
@@ -18,8 +18,8 @@ from betahat.design import Encoding
 from betahat.design.census import amount
 from betahat.engine.passes import after_steps
 from betahat.resampling.interfaces import rows_by_code
-from betahat.resampling.seeds import label_keys, uniforms
-from betahat.sources import Batch, Cluster, Column, Field, Parts, Table, concatenate
+from betahat.resampling.seeds import ByKey, label_keys, uniforms
+from betahat.sources import Batch, Cluster, Field, Parts, Table, concatenate
 
 FOLD = " fold"  # the column that holds each row's fold
 
@@ -28,7 +28,7 @@ _CHUNK_ROWS = 16_384
 # Adds the column of folds to consecutive batches, the first of which starts a part or a partition.
 FoldAssigner: TypeAlias = Callable[[Iterable[Batch]], Iterator[Batch]]
 
-# With more groups than this, chance balances the folds, and groups need not be remembered.
+# With more groups than this, random folds are balanced enough, so groups are not counted.
 _MOST_BALANCED = 20_000
 _MOST_STRATIFIED = 50
 
@@ -115,7 +115,7 @@ class RowPositions:
                 if counts is None:
                     folds[rows] = np.concatenate(list(chunks))
                 else:
-                    cells += _cells(rows, counts[rows], chunks, n_folds)
+                    cells += _copies_by_fold(rows, counts[rows], chunks, n_folds)
             if self.counts is None:
                 yield with_fold(batch, folds)
                 continue
@@ -145,7 +145,7 @@ class RowPositions:
             yield chunk[max(start - first, 0) : start + size - first]
 
 
-def _cells(
+def _copies_by_fold(
     rows: Ints, counts: Floats, chunks: Iterable[Ints], n_folds: int
 ) -> Iterator[tuple[Ints, Ints]]:
     """Count each row's copies in each fold, keyed by row * n_folds + fold."""
@@ -156,101 +156,44 @@ def _cells(
         yield np.unique(owners * n_folds + chunk, return_counts=True)
 
 
-@dataclass(frozen=True, eq=False)
-class Groups:
-    """Each group's key and its rows of each class; empty if there are too many to balance."""
+def group_sizes(table: Table, column: str, design: Encoding) -> ByKey | None:
+    """Count each group's rows of each class; None if there are too many groups to balance."""
+    stratified = 0 < design.n_classes <= _MOST_STRATIFIED
+    n_classes = design.n_classes if stratified else 1
 
-    keys: Array  # sorted
-    sizes: Floats  # (groups, classes)
+    def count(batch: Batch) -> tuple[Array, Array]:
+        keys, codes = label_keys(batch.columns[column])
+        cells = codes * n_classes + (design.outcome(batch) if stratified else 0)
+        sizes = np.bincount(cells, amount(batch, design.roles.counts), len(keys) * n_classes)
+        return keys, sizes.reshape(-1, n_classes)
 
-    @classmethod
-    def of(cls, table: Table, column: str, design: Encoding) -> "Groups":
-        """Count the groups in one pass."""
-        stratified = 0 < design.n_classes <= _MOST_STRATIFIED
-        n_classes = design.n_classes if stratified else 1
-
-        def count(batch: Batch) -> Groups:
-            keys, codes = label_keys(batch.columns[column])
-            cells = codes * n_classes + (design.outcome(batch) if stratified else 0)
-            sizes = np.bincount(cells, amount(batch, design.roles.counts), len(keys) * n_classes)
-            return _totalled(keys, sizes.reshape(-1, n_classes))
-
-        found = engine.reduce(table, count)
-        assert found is not None
-        return found
-
-    def merge(self, other: "Groups") -> "Groups":
-        """Add the groups of other rows."""
-        if not (len(self.keys) and len(other.keys)):
-            return other if len(self.keys) else self
-        return _totalled(np.append(self.keys, other.keys), np.vstack([self.sizes, other.sizes]))
-
-    def assigner(self, column: str, n_folds: int, seed: int) -> FoldAssigner:
-        """Choose each group's fold, and return the function that adds it to rows."""
-        known, chosen = self.keys, self._balanced(n_folds, seed)
-
-        def assign(batches: Iterable[Batch]) -> Iterator[Batch]:
-            for batch in batches:
-                keys, codes = label_keys(batch.columns[column])
-                if len(known):
-                    folds: Array = chosen[np.searchsorted(known, keys)]
-                else:
-                    folds = uniforms(keys, seed) * n_folds
-                yield with_fold(batch, folds.astype(np.uint16)[codes])
-
-        return assign
-
-    def _balanced(self, n_folds: int, seed: int) -> Ints:
-        """Put each group, roughly the largest first, in the fold that most lacks its classes."""
-        shares = self.sizes / self.sizes.sum(axis=0).clip(1)
-        jitter = np.random.default_rng(seed).uniform(0.5, 1.5, len(shares))
-        loads = np.zeros((n_folds, shares.shape[1]))
-        folds = np.empty(len(shares), np.intp)
-        for turn, group in enumerate(np.argsort(-shares.sum(axis=1) * jitter)):
-            folds[group] = turn if turn < n_folds else (loads @ shares[group]).argmin()
-            loads[folds[group]] += shares[group]
-        return folds
+    groups = ByKey.of(table, count, limit=_MOST_BALANCED + 1)
+    return groups if len(groups.keys) <= _MOST_BALANCED else None
 
 
-@dataclass(frozen=True, eq=False)
-class FirstTimes:
-    """The time of each group's earliest row."""
+def group_assigner(groups: ByKey | None, column: str, n_folds: int, seed: int) -> FoldAssigner:
+    """Choose each group's fold: balanced if their `group_sizes` are known, and else at random."""
+    chosen = groups and replace(groups, values=_balanced_folds(groups.values, n_folds, seed))
 
-    keys: Array  # sorted
-    times: Floats
+    def fold_of(batch: Batch) -> Array:
+        keys, codes = label_keys(batch.columns[column])
+        return (chosen.at(keys) if chosen else uniforms(keys, seed) * n_folds)[codes]
 
-    @classmethod
-    def of(cls, table: Table, groups: str, time_of: Callable[[Batch], Floats]) -> "FirstTimes":
-        """Find them in one pass."""
-
-        def earliest(batch: Batch) -> FirstTimes:
-            return _earliest(*label_keys(batch.columns[groups]), time_of(batch))
-
-        found = engine.reduce(table, earliest)
-        assert found is not None
-        return found
-
-    def merge(self, other: "FirstTimes") -> "FirstTimes":
-        """Add the groups of other rows."""
-        keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
-        return _earliest(keys, places, np.append(self.times, other.times))
-
-    def of_rows(self, groups: Column) -> Floats:
-        """Return the time at which each row's group starts."""
-        keys, places = label_keys(groups)
-        return self.times[np.searchsorted(self.keys, keys)][places]
+    return assigner_of(fold_of)
 
 
-def _earliest(keys: Array, places: Ints, times: Floats) -> FirstTimes:
-    first, order = np.full(len(keys), np.inf), np.argsort(keys)
-    np.minimum.at(first, places, times)
-    return FirstTimes(keys[order], first[order])
+def assigner_of(fold_of: Callable[[Batch], Array]) -> FoldAssigner:
+    """Make an assigner of folds that depend only on each row's own values."""
+    return lambda batches: (with_fold(each, fold_of(each).astype(np.uint16)) for each in batches)
 
 
-def _totalled(keys: Array, sizes: Array) -> Groups:
-    distinct, places = np.unique(keys, return_inverse=True)
-    if len(distinct) > _MOST_BALANCED:
-        return Groups(distinct[:0], np.zeros((0, sizes.shape[1])))
-    totals = np.zeros((len(distinct), sizes.shape[1]))
-    np.add.at(totals, places, sizes)
-    return Groups(distinct, totals)
+def _balanced_folds(sizes: Array, n_folds: int, seed: int) -> Ints:
+    """Put each group, roughly the largest first, in the fold that most lacks its classes."""
+    shares = sizes / sizes.sum(axis=0).clip(1)
+    jitter = np.random.default_rng(seed).uniform(0.5, 1.5, len(shares))
+    loads = np.zeros((n_folds, shares.shape[1]))
+    folds = np.empty(len(shares), np.intp)
+    for turn, group in enumerate(np.argsort(-shares.sum(axis=1) * jitter)):
+        folds[group] = turn if turn < n_folds else (loads @ shares[group]).argmin()
+        loads[folds[group]] += shares[group]
+    return folds

@@ -1,16 +1,19 @@
-"""Random choices that depend on a seed and a row, and never on how rows are batched."""
+"""Seeds, keys for rows and groups, and random draws that depend on those alone, not on batches."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from hashlib import blake2b
 from typing import TypeAlias
 
 import numpy as np
 from scipy import special
 
+from betahat import engine
 from betahat.base.arrays import Array, Floats, Ints
-from betahat.base.errors import BetahatError
+from betahat.base.errors import BetahatError, DataError
 from betahat.base.levels import label_text
 from betahat.design.expressions import as_labels
-from betahat.sources import Column
+from betahat.sources import Batch, Column, Table
 
 Rng: TypeAlias = int | np.random.Generator | None
 
@@ -46,6 +49,45 @@ def label_keys(column: Column) -> tuple[Array, Ints]:
     texts = (label_text(coded.labels[code]).encode(errors="surrogatepass") for code in used)
     digests = b"".join(blake2b(text, digest_size=8).digest() for text in texts)
     return np.frombuffer(digests, "<u8"), places
+
+
+@dataclass(frozen=True, eq=False)
+class ByKey:
+    """Values combined within keys, such as the number of rows in each group."""
+
+    keys: Array  # sorted and distinct
+    values: Array
+    combine: np.ufunc  # `np.add` or `np.minimum`
+    limit: int | None  # only this many of the lowest keys are kept
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        keyed: Callable[[Batch], tuple[Array, Array]],
+        combine: np.ufunc = np.add,
+        limit: int | None = None,
+    ) -> "ByKey":
+        """Combine, in one pass, the keys and values that `keyed` gives for each batch."""
+        found = engine.reduce(table, lambda batch: _combined(*keyed(batch), combine, limit))
+        if found is None:
+            raise DataError("The data has no rows to split.")
+        return found
+
+    def merge(self, other: "ByKey") -> "ByKey":
+        """Add the keys of other rows."""
+        keys, values = np.append(self.keys, other.keys), np.concatenate([self.values, other.values])
+        return _combined(keys, values, self.combine, self.limit)
+
+    def at(self, keys: Array) -> Array:
+        """Look up the values of known keys."""
+        return self.values[self.keys.searchsorted(keys)]
+
+
+def _combined(keys: Array, values: Array, combine: np.ufunc, limit: int | None) -> ByKey:
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return ByKey(distinct[:limit], combine.reduceat(values[order], starts)[:limit], combine, limit)
 
 
 def poisson(probabilities: Floats, means: Floats | None = None) -> Floats:

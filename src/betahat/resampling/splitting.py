@@ -1,13 +1,13 @@
 """The ways to split rows into training and held-out parts."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, counted, require_count
 from betahat.base.levels import Label
 from betahat.design import Rows
@@ -18,16 +18,16 @@ from betahat.design.variables import Variable
 from betahat.engine.quantiles import quantiles
 from betahat.formula import Name
 from betahat.resampling.assign_folds import (
-    FirstTimes,
     FoldAssigner,
-    Groups,
     RowPositions,
+    assigner_of,
     folds_of,
-    with_fold,
+    group_assigner,
+    group_sizes,
     with_fold_column,
 )
 from betahat.resampling.interfaces import Partition
-from betahat.resampling.seeds import Rng, seed_of
+from betahat.resampling.seeds import ByKey, Rng, label_keys, seed_of
 from betahat.sources import Batch, Table
 from betahat.sources.csv.text_dates import days_of
 
@@ -77,7 +77,7 @@ class Splitting:
 
     @property
     def label_columns(self) -> list[str]:
-        """Those of `columns` that only tell rows apart, as a time does not."""
+        """Those of `columns` that are read as labels: all but the time."""
         return [name for name in self.columns if name != self.time]
 
     def seeds(self) -> list[int]:
@@ -180,8 +180,8 @@ def _shuffled(rows: Rows, size: int, seeds: list[int]) -> Folds:
 
 
 def _by_group(rows: Rows, column: str, folds: int | str, seeds: list[int]) -> Folds:
-    groups = Groups.of(rows.table, column, rows.design)
-    n_groups = len(groups.keys)
+    groups = group_sizes(rows.table, column, rows.design)
+    n_groups = len(groups.keys) if groups else 0
     size = n_groups if isinstance(folds, str) else int(folds)
     if not size:
         raise LimitError(f"{column!r} has too many groups to leave out one by one. Use folds=10.")
@@ -190,7 +190,7 @@ def _by_group(rows: Rows, column: str, folds: int | str, seeds: list[int]) -> Fo
             f"{column!r} has {counted(n_groups, 'group')}, too few for {max(size, 2)} folds. Use "
             "fewer folds, or folds='loo' to leave out one group at a time."
         )
-    assigners = [groups.assigner(column, size, seed) for seed in seeds]
+    assigners = [group_assigner(groups, column, size, seed) for seed in seeds]
     return Folds(size, f"{size:,}, keeping each {column} whole{_repeated(seeds)}", assigners, seeds)
 
 
@@ -200,24 +200,30 @@ def _from_column(rows: Rows, column: str, seeds: list[int]) -> Folds:
     if len(labels) < 2:
         raise DataError(f"{column!r} has only one value, so it makes no folds. Name another.")
     variable = Variable(Name(column), labels)
-    assigners = partial(_each, lambda batch: variable.values(batch, {}))
-    return Folds(len(labels), f"{len(labels):,}, from {column}", [assigners], seeds, labels=labels)
+    assigner = assigner_of(lambda batch: variable.values(batch, {}))
+    return Folds(len(labels), f"{len(labels):,}, from {column}", [assigner], seeds, labels=labels)
 
 
 def _forward(rows: Rows, column: str, groups: str | None, size: int, seeds: list[int]) -> Folds:
-    """Cut time into spans. A group belongs, with all its rows, to the span in which it starts."""
-    time_of = _clock(rows, column)
-    first = None if groups is None else FirstTimes.of(rows.table, groups, time_of)
+    """Cut time into spans. All the rows of a group belong to the span in which it starts."""
+    time_of = _time_reader(rows, column)
 
-    def times(batch: Batch, counts: Floats | None = None) -> tuple[Floats, Floats | None]:
-        if first is not None and groups is not None:
-            return first.of_rows(batch.columns[groups]), counts
-        return time_of(batch), counts
+    def keys_of(batch: Batch) -> Array:
+        keys, codes = label_keys(batch.columns[str(groups)])
+        return keys[codes]
+
+    first = None
+    if groups is not None:
+        first = ByKey.of(rows.table, lambda batch: (keys_of(batch), time_of(batch)), np.minimum)
+
+    def start_of(batch: Batch) -> Floats:
+        return first.at(keys_of(batch)) if first else time_of(batch)
 
     def spans(edges: Floats, batch: Batch) -> Ints:
-        return np.searchsorted(edges, times(batch)[0])
+        return np.searchsorted(edges, start_of(batch))
 
-    learner = quantiles(times, np.arange(1, size + 1) / (size + 1))
+    shares = np.arange(1, size + 1) / (size + 1)
+    learner = quantiles(lambda batch, counts: (start_of(batch), counts), shares)
     cuts = teach(rows.table, rows.design.roles, {column: learner})[column]
     # Rows of one time stay together, which can leave a span empty.
     filled = rows.reduce_batches(lambda batch: np.bincount(spans(cuts, batch), None, size + 1))
@@ -230,13 +236,13 @@ def _forward(rows: Rows, column: str, groups: str | None, size: int, seeds: list
         )
     if not len(edges):
         raise DataError(f"Nearly all rows have the same {column!r}, so none can be held out later.")
-    assigners = partial(_each, partial(spans, edges))
+    assigner = assigner_of(partial(spans, edges))
     folds = Folds(
-        len(edges) + 1, f"{len(edges):,}, forward in {column}", [assigners], seeds, "forward"
+        len(edges) + 1, f"{len(edges):,}, forward in {column}", [assigner], seeds, "forward"
     )
     if first is None:
         return folds
-    ordered = np.sort(first.times)
+    ordered = np.sort(first.values)
     starts = ordered[np.searchsorted(ordered, edges, "right")]
     return replace(
         folds,
@@ -245,8 +251,8 @@ def _forward(rows: Rows, column: str, groups: str | None, size: int, seeds: list
     )
 
 
-def _clock(rows: Rows, column: str) -> Callable[[Batch], Floats]:
-    """Return what reads each row's time. A column of few dates is still text here."""
+def _time_reader(rows: Rows, column: str) -> Callable[[Batch], Floats]:
+    """Return a function giving each row's time. A column with few dates may still be text."""
     if rows.table.fields[column].kind in ("number", "date"):
         return lambda batch: np.asarray(batch.columns[column], np.float64)
     refusal = DataError(f"time={column!r} must hold numbers or dates. Convert it.")
@@ -255,10 +261,6 @@ def _clock(rows: Rows, column: str) -> Callable[[Batch], Floats]:
         raise refusal
     variable = Variable(Name(column), labels)
     return lambda batch: days[variable.values(batch, {})]
-
-
-def _each(fold: Callable[[Batch], Ints], batches: Iterable[Batch]) -> Iterator[Batch]:
-    return (with_fold(batch, fold(batch).astype(np.uint16)) for batch in batches)
 
 
 def _less_one_copy(fold: int, counts: str, batch: Batch) -> Batch:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from betahat.assess.candidates import MOST_VALUES
+from betahat.assess.candidates import Candidate, ModelChoice, named_candidates
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.cross_validation.default_models import default_models
 from betahat.assess.cross_validation.fold_metrics import estimate_of, metric_notes, over_repeats
@@ -17,16 +17,14 @@ from betahat.assess.cross_validation.out_of_fold import (
     run_candidates,
 )
 from betahat.assess.cross_validation.setup import (
-    Candidate,
     CvSetup,
-    candidate_of,
     null_model,
     open_setup,
     reserved_columns,
 )
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
-from betahat.base.keywords import at_most, checks_keywords
+from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
 from betahat.base.options import DataOptions, takes_options
 from betahat.design import Roles
@@ -36,7 +34,7 @@ from betahat.formula import parse
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
 from betahat.models import registry
-from betahat.models.registry import Estimator, Spec
+from betahat.models.registry import Spec
 from betahat.resampling.seeds import Rng
 from betahat.resampling.splitting import Splitting
 from betahat.results.back_transform import Scale
@@ -46,9 +44,6 @@ from betahat.sources import as_source
 
 if TYPE_CHECKING:
     import polars as pl
-
-# A name, a spec, an estimator or a formula; or a formula with one of the others.
-Entry: TypeAlias = str | Spec | Estimator | tuple[str, str | Spec | Estimator]
 
 BASELINE = "baseline"
 
@@ -111,7 +106,7 @@ class Comparison(Displayed):
         roc = self.roc(model)
         best = roc.best_threshold(cost_fp=cost_fp, cost_fn=cost_fn, sensitivity=sensitivity)
         if best < 0 and not (roc.negatives.values[0] > 0 and roc.positives.values[0] > 0):
-            # No threshold calls a probability of 0 positive, so take the best of those that exist.
+            # No threshold calls a probability of 0 positive, so choose among those from 0 up.
             if sensitivity is not None:
                 raise DataError(
                     f"No threshold reaches a sensitivity of {sensitivity}, as this model gives "
@@ -202,7 +197,7 @@ class Comparison(Displayed):
 def compare(
     formula: str,
     data: object,
-    models: Iterable[Entry] | Mapping[str, Entry] | None = None,
+    models: Iterable[ModelChoice] | Mapping[str, ModelChoice] | None = None,
     *,
     folds: int | str = 10,
     repeats: int = 1,
@@ -253,7 +248,7 @@ def compare(
     """
     splitting = Splitting(folds, repeats, groups, time, rng)
     shared = Roles.of(options).options()
-    named = _named(formula, ["auto"] if models is None else models)
+    named = named_candidates(formula, ["auto"] if models is None else models, BASELINE)
     # Options are checked model by model, so that one that lacks them is listed with the reason.
     wanted = [
         c._replace(spec=replace(c.spec, options={**shared, **c.spec.options}))
@@ -269,20 +264,18 @@ def compare(
         if models is None:
             candidates, left_out = default_models(setup, splitting)
             notes += left_out
-        found, failures = run_candidates(setup, {**candidates, BASELINE: _baseline(setup)})
-        results = {k: CrossValidation.of(setup, c, result) for k, (c, result) in found.items()}
-        separated = [
-            k for k, (c, r) in found.items() if r.some_separated and _is_separated(setup, c)
-        ]
+        candidates[BASELINE] = _baseline(setup)
+        found, failures = run_candidates(setup, candidates)
+        results = {k: CrossValidation.of(setup, candidates[k], x) for k, x in found.items()}
+        suspects = (name for name, result in found.items() if result.some_separated)
+        separated = [name for name in suspects if _is_separated(setup, candidates[name])]
     if not results.keys() - {BASELINE}:
         reasons = " ".join(f"{name}: {why}" for name, why in failures.items() if name != BASELINE)
         raise DataError(f"No model could be fitted. {reasons}")
-    warnings = merge_across_models(
-        {name: result.warnings for name, (_, result) in found.items()}, len(found)
-    )
+    warnings = merge_across_models({name: result.warnings for name, result in found.items()})
     warn(*warnings)
     remarks = {name: metric_notes(each.repeat_results) for name, each in results.items()}
-    notes += [*warnings, *merge_across_models(remarks, len(found))]
+    notes += [*warnings, *merge_across_models(remarks)]
 
     sign = -1 if METRICS[by].higher_is_better else 1
     estimates = [estimate_of(each.repeat_results, by)[0] for each in results.values()]
@@ -316,7 +309,7 @@ def compare(
 def threshold_note(
     cost_fp: float | None = None, cost_fn: float | None = None, sensitivity: float | None = None
 ) -> str:
-    """Say how `Comparison.threshold` chooses for some aims."""
+    """Say how `Comparison.threshold` chooses, given these costs or this sensitivity."""
     if sensitivity is not None:
         aim = f"to find {100 * sensitivity:g}% of the positive cases with the fewest false alarms"
     else:
@@ -327,36 +320,11 @@ def threshold_note(
     return f"The threshold was chosen from out-of-fold predictions, {aim} ({given})."
 
 
-def _named(formula: str, models: object) -> dict[str, Candidate]:
-    if isinstance(models, str | Spec) or hasattr(models, "get_params"):
-        models = [models]
-    if not isinstance(models, Iterable):
-        raise BetahatError(f"models must be a list of names, specs or formulas, not {models!r}.")
-    entries = models.items() if isinstance(models, Mapping) else ((None, x) for x in models)
-    named: dict[str, Candidate] = {}
-    for key, entry in at_most(MOST_VALUES, "models", entries):
-        if isinstance(entry, tuple) and len(entry) == 2:
-            candidate = candidate_of(entry[0], entry[1], {})
-            name = f"{candidate.spec!r}: {candidate.formula}"
-        elif isinstance(entry, str) and "~" in entry:
-            candidate, name = candidate_of(entry, "auto", {}), entry
-        else:
-            candidate = candidate_of(formula, entry, {})
-            name = repr(candidate.spec)
-        name = name if key is None else str(key)
-        if name in named or name == BASELINE:
-            raise BetahatError(f"The name {name!r} is taken. List each model once, or use a dict.")
-        named[name] = candidate
-    if not named:
-        raise BetahatError("models is empty. Name some, or leave it out for those that suit.")
-    return named
-
-
 def _is_separated(setup: CvSetup, candidate: Candidate) -> bool:
     """Whether the fit to all rows, which is the one that would be used, is separated."""
     with collecting_warnings(), suppress(BetahatError):  # the folds gave the same warnings
         return candidate.fit(setup.rows.table, setup.positive).is_separated
-    return True  # as its folds were
+    return True  # it could not be fitted, and its folds were separated
 
 
 def _baseline(setup: CvSetup) -> Candidate:
@@ -365,7 +333,7 @@ def _baseline(setup: CvSetup) -> Candidate:
     amounts = design.roles.amounts()
     spec = Spec(registry.plain_model(len(setup.classes)), amounts)
     linked = [each.spec for each in setup.candidates if registry.has_link(each.spec)]
-    if linked and setup.common.is_shown and setup.scale == "response":
+    if linked and setup.common_deviance.is_shown and setup.scale == "response":
         table = setup.rows.table
         first, *others = (expand(parse(c.formula), table, ())[0].offsets for c in setup.candidates)
         if shared := tuple(offset for offset in first if all(offset in own for own in others)):
@@ -380,7 +348,7 @@ def paired_difference(one: CrossValidation, best: CrossValidation, by: str) -> t
     metric = "mse" if by in ("rmse", "r_squared") else by
     pairs = zip(one.repeat_results, best.repeat_results, strict=True)
     _, error = over_repeats([own.mean(metric, minus=other) for own, other in pairs])
-    if by == "r_squared":  # which is one less the squared error over a variance that both share
+    if by == "r_squared":  # 1 − MSE / variance, and both models have the same variance
         return gap, error * (1 - one.metrics[by]) / (one.metrics["mse"] or np.nan)
     # A difference of roots is the difference of their squares over their sum.
     return gap, error / (one.metrics[by] + best.metrics[by]) if by == "rmse" and error else error

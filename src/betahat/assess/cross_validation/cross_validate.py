@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat import engine
+from betahat.assess.candidates import Candidate, candidate_of
 from betahat.assess.cross_validation.fold_metrics import (
     RepeatResult,
     count_unscored,
@@ -15,7 +16,7 @@ from betahat.assess.cross_validation.fold_metrics import (
     metric_notes,
 )
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
-from betahat.assess.cross_validation.setup import Candidate, CvSetup, candidate_of, open_setup
+from betahat.assess.cross_validation.setup import CvSetup, open_setup
 from betahat.assess.deviance import own_deviance_name
 from betahat.assess.evaluation import Evaluation, original_scale_name
 from betahat.assess.metric_sums import ClassificationSums
@@ -53,11 +54,11 @@ class CrossValidation(Displayed):
     std_errors: Mapping[str, float]  # NaN for a metric of pooled predictions
     nobs: int
     n_held_out: int  # fewer than `nobs` with time=, whose first span is only trained on
-    n_unscored: int  # held-out rows left to the model with no predictors, in the worst repeat
+    n_unscored: int  # held-out rows scored by the model with no predictors, in the worst repeat
     folds: str  # in words
     classes: tuple[Label, ...]  # empty for a numeric response
     positive: Label | None
-    positive_is_guess: bool  # it merely comes last in the alphabet
+    positive_is_guess: bool  # it was chosen only by alphabetical order
     repeat_results: Sequence[RepeatResult]
     fold_names: Sequence[Label]
     predictions: "pl.DataFrame | None"
@@ -67,9 +68,7 @@ class CrossValidation(Displayed):
     threshold: float | None = None  # as the user gave it
 
     @classmethod
-    def of(
-        cls, setup: CvSetup, candidate: Candidate, result: CvResult, keep: bool = False
-    ) -> "CrossValidation":
+    def of(cls, setup: CvSetup, candidate: Candidate, result: CvResult) -> "CrossValidation":
         """Compute the metrics from a candidate's held-out results."""
         repeat_results, folds, classes = result.repeat_results[0], setup.folds, setup.classes
         found = estimates_of(repeat_results)
@@ -89,7 +88,9 @@ class CrossValidation(Displayed):
             positive_is_guess=setup.positive_is_guess,
             repeat_results=repeat_results,
             fold_names=names,
-            predictions=_predictions(setup, repeat_results) if keep else None,
+            predictions=_predictions(setup, repeat_results)
+            if repeat_results[0].pooled.kept
+            else None,
             notes=(*setup.notes, *result.warnings, *metric_notes(repeat_results)),
             deviance_name=setup.deviance_name if "deviance" in found else None,
             scale_name=original_scale_name(response) if setup.scale == "original" else None,
@@ -102,10 +103,9 @@ class CrossValidation(Displayed):
         Its AUC is NaN if some fold holds only one class, since pooling then biases it.
         """
         sums = self.repeat_results[0].pooled.sums
-        if self.positive is None or not isinstance(sums, ClassificationSums):
+        if not isinstance(sums, ClassificationSums):
             return None
-        negative = self.classes[1 - self.classes.index(self.positive)]
-        if (roc := sums.roc(negative, self.positive, self.positive_is_guess)) is None:
+        if (roc := sums.roc(self.classes, self._event, self.positive_is_guess)) is None:
             return None
         if self.repeat_results[0].every_fold_has_auc:
             return replace(roc, notes=(_POOLED,))
@@ -129,7 +129,11 @@ class CrossValidation(Displayed):
         sums = self.repeat_results[0].pooled.sums
         if not isinstance(sums, ClassificationSums):
             return None
-        return Confusion(sums.scaled_matrix, self.classes, self.positive, self.threshold)
+        return sums.confusion(self.classes, self._event, self.threshold)
+
+    @property
+    def _event(self) -> int:
+        return 0 if self.positive is None else self.classes.index(self.positive)
 
     def as_evaluation(self) -> Evaluation:
         """Present the out-of-fold predictions as `evaluate` does those of one fit."""
@@ -168,7 +172,7 @@ class CrossValidation(Displayed):
     def by_fold(self) -> "pl.DataFrame":
         """Return a row for each `repeat` and `fold`, with a column for each metric."""
         repeat_results, names = self.repeat_results, list(self.fold_names)
-        if len(names) != len(repeat_results[0].shares):
+        if len(names) != len(repeat_results[0].fold_weights):
             raise BetahatError("There are too many folds to list. Pass predictions=True.")
         repeats = np.repeat(np.arange(len(repeat_results)) + 1, len(names))
         values = {
@@ -274,10 +278,11 @@ def cross_validate(
         if threshold is not None and len(classes) != 2:
             raise BetahatError("A threshold is for a response of two classes. Leave it out.")
         costs.require_positive(classes, setup.event, setup.positive_is_guess)
-        task = CvTask(setup, setup.candidates[0], keep=predictions, by_own_deviance=True)
-        result = run(replace(task, threshold=threshold))
+        (candidate,) = setup.candidates
+        task = CvTask(setup, candidate, keep=predictions, by_own_deviance=True, threshold=threshold)
+        result = run(task)
         warn(*result.warnings)
-        found = CrossValidation.of(setup, setup.candidates[0], result, predictions)
+        found = CrossValidation.of(setup, candidate, result)
     if threshold is not None or costs.are_given:
         found = _with_rates(replace(found, threshold=threshold), costs)
     return replace(found, deviance_name=own_deviance_name(found.spec) or found.deviance_name)
@@ -334,5 +339,5 @@ def _predictions(setup: CvSetup, repeat_results: Sequence[RepeatResult]) -> "pl.
         columns["truth"] = observed if setup.design.roles.trials else labels[observed]
         columns |= {f"p_{label_text(x)}": p for x, p in zip(classes, values[1:], strict=True)}
     if counts or (classes and setup.design.roles.weights):
-        columns["weight"] = np.concatenate([np.asarray(kept.observed.mass) for _, kept in pieces])
+        columns["weight"] = np.hstack([np.asarray(x.observed.row_weights.total) for _, x in pieces])
     return pl.DataFrame(columns).sort("repeat", "row", maintain_order=True)

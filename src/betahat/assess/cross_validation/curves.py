@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.assess.candidates import distinct_values, in_braces, varied_setting, with_setting
+from betahat.assess.candidates import (
+    Candidate,
+    candidate_of,
+    distinct_values,
+    in_braces,
+    varied_setting,
+    with_setting,
+)
 from betahat.assess.cross_validation.cross_validate import row_facts
 from betahat.assess.cross_validation.fold_metrics import FoldScorer, count_unscored, estimate_of
 from betahat.assess.cross_validation.out_of_fold import (
@@ -20,16 +27,11 @@ from betahat.assess.cross_validation.out_of_fold import (
     run_candidates,
     score_fit,
 )
-from betahat.assess.cross_validation.setup import CvSetup, candidate_of, open_setup
+from betahat.assess.cross_validation.setup import CvSetup, open_setup
 from betahat.assess.metric_sums import metrics_of
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame
-from betahat.base.errors import (
-    BetahatError,
-    DataError,
-    collecting_warnings,
-    warn,
-)
+from betahat.base.errors import BetahatError, DataError, collecting_warnings, warn
 from betahat.design import Block
 from betahat.design.census import amount
 from betahat.metrics.catalog import METRICS
@@ -43,6 +45,8 @@ from betahat.sources import Batch, Table, track
 
 if TYPE_CHECKING:
     import polars as pl
+
+_FAILED = [np.nan] * 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,45 +142,38 @@ def flexibility(
             f"Say what {parameter} belongs to: name a model that has that option, or write "
             f"{{{parameter}}} in the formula, as in 'y ~ poly(x, {{degree}})'."
         )
-    settled = (with_setting(formula, parameter, value) for value in values)
-    wanted = [candidate_of(text, model, options | own) for text, own in settled]
+    variants = (with_setting(formula, parameter, value) for value in values)
+    wanted = [candidate_of(text, model, options | own) for text, own in variants]
     with open_setup(wanted, data, splitting, options.get("positive"), by) as setup:
         by, spec = _metric(setup, by), setup.candidates[0].spec
         tuning = registry.entry(spec.model).tuning
         if in_formula or (tuning and tuning.name != parameter):
             tuning = None
         if tuning and tuning.path:
-            rows, results, warnings = _along_path(setup, tuning.path, values, by)
+            errors, results = _along_path(setup, tuning.path, values, by)
+            failures: dict[str, str] = {}
         else:
-            rows, results, warnings = _along(
-                setup, [f"{parameter}={value}" for value in values], by
-            )
-    warn(*warnings)
-    training, held_out, std_error = np.array(rows).T
+            names = [f"{parameter}={value}" for value in values]
+            candidates = dict(zip(names, setup.candidates, strict=True))
+            results, failures = run_candidates(setup, candidates)
+            errors = [
+                _errors(CvTask(setup, each), results[name], by)[0] if name in results else _FAILED
+                for name, each in candidates.items()
+            ]
+    spec = replace(spec, options={k: v for k, v in spec.options.items() if k != parameter})
+    curve = _curve(
+        setup, Candidate(formula, spec), parameter, values, by, errors, results, failures
+    )
 
     order = list(range(len(values)))  # the simplest first
     if all(isinstance(value, Real) for value in values):
         falling = tuning is not None and tuning.larger_is_simpler
         order.sort(key=values.__getitem__, reverse=falling)
-    losses = -held_out if METRICS[by].higher_is_better else held_out
+    losses = -curve.held_out if METRICS[by].higher_is_better else curve.held_out
     order = [place for place in order if not np.isnan(losses[place])] or order
     best = min(order, key=losses.__getitem__)
-    near = (place for place in order if losses[place] <= losses[best] + std_error[best])
-    return Flexibility(
-        formula=formula,
-        spec=replace(spec, options={k: v for k, v in spec.options.items() if k != parameter}),
-        parameter=parameter,
-        values=values,
-        by=by,
-        training=training,
-        held_out=held_out,
-        std_error=std_error,
-        folds=setup.folds.description,
-        row_facts=_row_facts(setup, results),
-        notes=(*setup.notes, *warnings),
-        best=values[best],
-        one_se=values[next(near, best)],
-    )
+    near = (place for place in order if losses[place] <= losses[best] + curve.std_error[best])
+    return Flexibility(**vars(curve), best=values[best], one_se=values[next(near, best)])
 
 
 def learning_curve(
@@ -216,14 +213,12 @@ def learning_curve(
     >>> bh.learning_curve("mpg ~ weight", "example:auto", sizes=[0.5, 1]).values[-1]
     353
     """
-    splitting, shares = (
-        Splitting(folds, repeats, groups, time, rng),
-        distinct_values("sizes", sizes),
-    )
+    splitting = Splitting(folds, repeats, groups, time, rng)
+    shares = distinct_values("sizes", sizes)
     if not all(isinstance(share, Real) and 0 < float(share) <= 1 for share in shares):
         raise BetahatError("sizes are shares of the training rows, above 0 and up to 1.")
     wanted = candidate_of(formula, model, options)
-    rows, results, failures = [], {}, {}
+    n_rows, errors, results, failures = [], [], {}, {}
     with open_setup([wanted], data, splitting, options.get("positive"), by) as setup:
         by, task = _metric(setup, by), CvTask(setup, setup.candidates[0])
         for share in track(shares, len(shares), "Training sizes"):
@@ -233,23 +228,37 @@ def learning_curve(
             except BetahatError as error:
                 failures[name] = str(error)
                 continue
-            rows.append([*np.mean(trained, axis=0), *estimate_of(result.repeat_results[0], by)])
+            nobs, training = np.mean(trained, axis=0).tolist()
+            n_rows.append(round(nobs))
+            errors.append([training, *estimate_of(result.repeat_results[0], by)])
             results[name] = result
-    warnings = _warnings(results, failures)
-    warn(*warnings)
-    nobs, training, held_out, std_error = np.array(rows).T
+    return _curve(setup, task.candidate, "rows", tuple(n_rows), by, errors, results, failures)
+
+
+def _curve(
+    setup: CvSetup,
+    candidate: Candidate,
+    parameter: str,
+    values: tuple[Any, ...],
+    by: str,
+    errors: Sequence[Sequence[float]],
+    results: Mapping[str, CvResult],
+    failures: Mapping[str, str],
+) -> Curve:
+    """Assemble a curve from each value's `_errors`, and issue the warnings of its fits."""
+    failed = failure_notes(failures)
+    if not results:
+        raise DataError(failed[-1])
+    warnings = warn(*failed, *merge_across_models({k: x.warnings for k, x in results.items()}))
+    n_unscored = {name: count_unscored(x.repeat_results[0]) for name, x in results.items()}
+    n_held_out = next(iter(results.values())).repeat_results[0][0].pooled.nobs
+    facts = row_facts(setup.rows.census.nobs, n_held_out, n_unscored)
+    if setup.deviance_name:
+        facts.append(("Deviance", setup.deviance_name))
+    training, held_out, std_error = np.array(errors).T
+    folds, notes = setup.folds.description, (*setup.notes, *warnings)
     return Curve(
-        formula=formula,
-        spec=task.candidate.spec,
-        parameter="rows",
-        values=tuple(map(round, nobs.tolist())),
-        by=by,
-        training=training,
-        held_out=held_out,
-        std_error=std_error,
-        folds=setup.folds.description,
-        row_facts=_row_facts(setup, results),
-        notes=(*setup.notes, *warnings),
+        *candidate, parameter, values, by, training, held_out, std_error, folds, facts, notes
     )
 
 
@@ -258,13 +267,12 @@ def _metric(setup: CvSetup, by: str | None) -> str:
 
 
 def _training_errors(task: CvTask, fit: Model, table: Table, by: str) -> list[float]:
-    held = score_fit(
-        task, fit, table, FoldScorer(task.setup.design, task.setup.event, task.setup.deviance)
-    )
+    setup = task.setup
+    held = score_fit(task, fit, table, FoldScorer(setup.design, setup.event, setup.deviance))
     return [metrics_of(each.sums)[by] if each.sums else np.nan for each in held or ()]
 
 
-def _points(task: CvTask, result: CvResult, by: str) -> list[list[float]]:
+def _errors(task: CvTask, result: CvResult, by: str) -> list[list[float]]:
     """Return each setting's training error, held-out error and standard error."""
     table = task.setup.rows.table
     with collecting_warnings():  # the fits to the folds gave the same warnings
@@ -273,45 +281,18 @@ def _points(task: CvTask, result: CvResult, by: str) -> list[list[float]]:
     return [[training, *estimate_of(repeat_results, by)] for training, repeat_results in pairs]
 
 
-def _along(
-    setup: CvSetup, names: Sequence[str], by: str
-) -> tuple[list[list[float]], dict[str, CvResult], list[str]]:
-    found, failures = run_candidates(setup, dict(zip(names, setup.candidates, strict=True)))
-    results = {name: result for name, (_, result) in found.items()}
-    warnings = _warnings(results, failures)
-    points = {k: _points(CvTask(setup, c), result, by)[0] for k, (c, result) in found.items()}
-    return [points.get(name, [np.nan] * 3) for name in names], results, warnings
-
-
 def _along_path(
     setup: CvSetup, path: Path, values: Sequence[Any], by: str
-) -> tuple[list[list[float]], dict[str, CvResult], list[str]]:
+) -> tuple[list[list[float]], dict[str, CvResult]]:
     """Fit each fold once, and predict from that fit at every value."""
     candidate = setup.candidates[values.index(path.value_to_fit(values))]
     task = CvTask(setup, candidate, predict=partial(_at_each, path, values), n_settings=len(values))
     result = run(task)
-    return _points(task, result, by), {"": result}, result.warnings
+    return _errors(task, result, by), {"": result}
 
 
 def _at_each(path: Path, values: Sequence[Any], model: Model, block: Block) -> list[Floats]:
     return list(path.predict(model, block, values))
-
-
-def _warnings(results: Mapping[str, CvResult], failures: Mapping[str, str]) -> list[str]:
-    failed = failure_notes(failures)
-    if not results:
-        raise DataError(failed[-1])
-    warned = {name: result.warnings for name, result in results.items()}
-    return [*failed, *merge_across_models(warned, len(warned))]
-
-
-def _row_facts(setup: CvSetup, results: Mapping[str, CvResult]) -> list[tuple[str, str]]:
-    n_unscored = {
-        name: count_unscored(result.repeat_results[0]) for name, result in results.items()
-    }
-    n_held_out = next(iter(results.values())).repeat_results[0][0].pooled.nobs
-    facts = row_facts(setup.rows.census.nobs, n_held_out, n_unscored)
-    return [*facts, ("Deviance", setup.deviance_name)] if setup.deviance_name else facts
 
 
 def _train_on(

@@ -1,6 +1,7 @@
 """The models that `compare` tries when it is given none, and those that the data rules out."""
 
-from betahat.assess.cross_validation.setup import Candidate, CvSetup, nested
+from betahat.assess.candidates import Candidate
+from betahat.assess.cross_validation.setup import CvSetup, with_inner_folds
 from betahat.base.errors import collecting_warnings, counted
 from betahat.design import Encoding
 from betahat.design.layout import MAX_COEFFICIENTS
@@ -24,7 +25,7 @@ def default_models(setup: CvSetup, splitting: Splitting) -> tuple[dict[str, Cand
     for name, rival in rivals.items():
         if plain.options.keys() <= set(registry.option_names(rival.model)):
             wanted = Candidate(formula, registry.spec(rival, **plain.options))
-            candidates[name] = nested(wanted, splitting)
+            candidates[name] = with_inner_folds(wanted, splitting)
 
     design, left_out = _design(setup), dict[str, list[str]]()
     for name, (_, spec) in list(candidates.items()):
@@ -38,7 +39,7 @@ def default_models(setup: CvSetup, splitting: Splitting) -> tuple[dict[str, Cand
 
 
 def _design(setup: CvSetup) -> Encoding:
-    """Return the columns that all the rows give. With `impute` or `lump` the setup has none."""
+    """Return the design of all the rows. Under `impute` or `lump`, the setup's has no terms."""
     formula, spec = setup.candidates[0]
     if not spec.roles.stand_ins():
         return setup.design

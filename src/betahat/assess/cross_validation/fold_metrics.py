@@ -20,14 +20,13 @@ from betahat.assess.metric_sums import (
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError
 from betahat.design import Encoding
-from betahat.design.block import times
 from betahat.design.census import amount
 from betahat.metrics.catalog import METRICS
 from betahat.resampling.assign_folds import folds_of
 from betahat.sources import Batch
 
-# A fold that holds more of a class leaves less of it to train on, so its scores run low: ranking
-# rows of different folds against each other counts that against the model.
+# A fold with more rows of a class leaves fewer to train on, so its scores for that class are low.
+# An AUC that ranks rows from different folds together is therefore biased downwards.
 NO_AUC = (
     "There is no AUC: too few folds hold rows of two classes, and pooling the predictions of such "
     "folds would bias it downwards."
@@ -44,16 +43,16 @@ class Predictions(NamedTuple):
 
 
 class FoldResult(NamedTuple):
-    """The metric sums and counts of some held-out rows. Results merge element by element."""
+    """The metric sums and counts of some folds-out rows. Results merge element by element."""
 
     sums: MetricSums | None
     nobs: float
-    n_unscored: float  # those that the model itself could not predict
+    n_unscored: float  # those of `nobs` that the model itself could not predict
     kept: list[Predictions]
 
 
 class FoldScorer(NamedTuple):
-    """Scores held-out rows. It is small enough to send to a cluster."""
+    """Scores folds-out rows. It is small enough to send to a cluster."""
 
     design: Encoding
     event: int
@@ -64,9 +63,8 @@ class FoldScorer(NamedTuple):
     def observed(self, batch: Batch, design: Encoding | None = None) -> Observed:
         """Read the responses, transformed as the fold's own `design` learned, as for scale(y)."""
         roles = self.design.roles
-        weights, trials = amount(batch, roles.weights), amount(batch, roles.trials)
-        mass = times(weights, amount(batch, roles.counts))
-        return Observed((design or self.design).outcome(batch), mass, trials, weights)
+        columns = (amount(batch, name) for name in (roles.weights, roles.counts, roles.trials))
+        return Observed((design or self.design).outcome(batch), *columns)
 
     def score(
         self,
@@ -85,18 +83,15 @@ class FoldScorer(NamedTuple):
             values = np.where(unscored, fallback, values)
         if self.threshold is not None:
             probability = values[1 + self.event]
-            called = np.where(probability.clip(0) > self.threshold, self.event, 1 - self.event)
-            values = np.vstack([np.where(np.isnan(probability), np.nan, called), values[1:]])
+            predicted = np.where(probability.clip(0) > self.threshold, self.event, 1 - self.event)
+            values = np.vstack([np.where(np.isnan(probability), np.nan, predicted), values[1:]])
         kept = []
         if self.keep:
             shown = without_log_underflows(values)
             kept = [Predictions(batch.row_numbers()[rows], folds_of(batch)[rows], observed, shown)]
-        if (lost := np.isnan(values[0])).any():
-            observed, values = observed.at(~lost), values[:, ~lost]
-        sums = None if lost.all() else sum_metrics(observed, values, self.event, self.deviance)
-        if (counts := amount(batch, self.design.roles.counts)) is None:
-            return FoldResult(sums, len(rows), int(unscored.sum()), kept)
-        return FoldResult(sums, counts[rows].sum(), counts[rows[unscored]].sum(), kept)
+        sums = sum_metrics(observed, values, self.event, self.deviance)
+        nobs = len(rows) if observed.counts is None else observed.counts.sum()
+        return FoldResult(sums, nobs, observed.nobs(unscored), kept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,44 +100,43 @@ class RepeatResult:
 
     pooled: FoldResult
     by_fold: Mapping[str, Floats]  # NaN where a fold has no value
-    shares: Floats  # each fold's weight in a mean; zero if it has no rows
-    one_row_each: bool = False
+    fold_weights: Floats  # each fold's weight in a mean; zero if it has no rows
+    is_leave_one_out: bool = False
 
     @classmethod
-    def of(cls, held: Sequence[FoldResult | None], one_row_each: bool = False) -> "RepeatResult":
+    def of(
+        cls, folds: Sequence[FoldResult | None], is_leave_one_out: bool = False
+    ) -> "RepeatResult":
         """Measure each fold."""
-        pooled = _merged([each for each in held if each])
-        sums = [each and each.sums for each in held]
+        pooled = _merged([each for each in folds if each])
+        sums = [each and each.sums for each in folds]
         found = [metrics_of(each) if each else {} for each in sums]
         names = next(filter(None, found), {})
         by_fold = {name: np.array([each.get(name, np.nan) for each in found]) for name in names}
-        if "auc" in by_fold and (one_row_each or not _supports_auc(sums, by_fold["auc"])):
+        if "auc" in by_fold and (is_leave_one_out or not _supports_auc(sums, by_fold["auc"])):
             by_fold["auc"][:] = np.nan
-        if one_row_each:
-            shares = np.array([each.mass if each else 0.0 for each in sums])
-        else:
-            shares = np.array([bool(each) for each in sums], np.float64)
-        return cls(pooled, by_fold, shares, one_row_each)
+        sizes = np.array([each.total_weight if each else 0.0 for each in sums])
+        return cls(pooled, by_fold, sizes if is_leave_one_out else np.sign(sizes), is_leave_one_out)
 
     @property
     def every_fold_has_auc(self) -> bool:
         """Whether each fold that has rows has an AUC of its own."""
-        return not np.isnan(self.by_fold["auc"][self.shares > 0]).any()
+        return not np.isnan(self.by_fold["auc"][self.fold_weights > 0]).any()
 
     def mean(self, metric: str, minus: "RepeatResult | None" = None) -> tuple[float, float]:
         """Return a metric's mean over the folds that have it, and the variance of that mean.
 
         With `minus`, it is the mean of the differences from another model on the same folds.
         """
-        used = (self.shares > 0) & ~np.isnan(self.by_fold[metric])
+        used = (self.fold_weights > 0) & ~np.isnan(self.by_fold[metric])
         if not used.any():
             return np.nan, np.nan
-        size = self.pooled.nobs if self.one_row_each else used.sum()
+        size = self.pooled.nobs if self.is_leave_one_out else used.sum()
         with np.errstate(invalid="ignore"):
             values = self.by_fold[metric] - (0.0 if minus is None else minus.by_fold[metric])
-            mean = np.average(values[used], weights=self.shares[used])
-            spread = np.average((values[used] - mean) ** 2, weights=self.shares[used])
-        return float(mean), float(spread / (size - 1)) if size > 1 else np.nan
+            mean = np.average(values[used], weights=self.fold_weights[used])
+            variance = np.average((values[used] - mean) ** 2, weights=self.fold_weights[used])
+        return float(mean), float(variance / (size - 1)) if size > 1 else np.nan
 
     def estimates(self) -> dict[str, tuple[float, float]]:
         """Return each metric and its variance, which is NaN where predictions are pooled."""
@@ -151,7 +145,7 @@ class RepeatResult:
         found = {name: self.mean(name) for name in self.by_fold}
         if isinstance(sums, ClassificationSums):
             return found
-        if self.one_row_each:  # the values may be those of a sample
+        if self.is_leave_one_out:  # `by_fold` may hold only a sample of the rows
             found |= {name: (getattr(sums.errors, name), found[name][1]) for name in ("mse", "mae")}
         return found | {"r_squared": (sums.errors.r_squared, np.nan)}
 
@@ -196,7 +190,7 @@ def metric_notes(repeat_results: Sequence[RepeatResult]) -> list[str]:
 
 
 def count_unscored(repeat_results: Sequence[RepeatResult]) -> int:
-    """Count the held-out rows that the model could not predict, in the worst repeat."""
+    """Count the folds-out rows that the model could not predict, in the worst repeat."""
     return int(max(one.pooled.n_unscored for one in repeat_results))
 
 
@@ -210,9 +204,9 @@ def _supports_auc(sums: Sequence[MetricSums | None], aucs: Floats) -> bool:
     return bool(rarer[~np.isnan(aucs[list(sizes)])].sum() >= rarer.sum() / 2)
 
 
-def _merged(held: Sequence[FoldResult]) -> FoldResult:
+def _merged(folds: Sequence[FoldResult]) -> FoldResult:
     """Merge by halves, since joining thousands of lists one by one is quadratic."""
-    if len(held) > 16:
-        held = [_merged(held[: len(held) // 2]), _merged(held[len(held) // 2 :])]
-    merged: FoldResult = reduce(engine.merge, held, FoldResult(None, 0, 0, []))
+    if len(folds) > 16:
+        folds = [_merged(folds[: len(folds) // 2]), _merged(folds[len(folds) // 2 :])]
+    merged: FoldResult = reduce(engine.merge, folds, FoldResult(None, 0, 0, []))
     return merged

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat import engine
+from betahat.assess.candidates import Candidate
 from betahat.assess.cross_validation.fold_metrics import (
     FoldResult,
     FoldScorer,
     RepeatResult,
     count_unscored,
 )
-from betahat.assess.cross_validation.setup import Candidate, CvSetup, null_model
+from betahat.assess.cross_validation.setup import CvSetup, null_model
 from betahat.assess.deviance import own_deviance
 from betahat.assess.metric_sums import predictions_of
 from betahat.base.arrays import Floats, Ints
@@ -37,7 +38,7 @@ from betahat.results.back_transform import on_scale
 from betahat.results.model import Model, has_classes
 from betahat.sources import Batch, Table, track
 
-# Predictions of a block for each of several settings that one fit serves.
+# Predicts a block from one fit, at each of several values of a tuning parameter.
 Predict: TypeAlias = Callable[[Model, Block], Sequence[Floats]]
 
 # Leaving one out keeps the errors of at most this many rows, for the standard errors.
@@ -55,7 +56,7 @@ class CvTask:
     setup: CvSetup
     candidate: Candidate
     keep: bool = False  # whether to keep the predictions
-    by_own_deviance: bool = False  # each fit's, and not the one that models are compared by
+    by_own_deviance: bool = False  # use each fit's deviance in place of the setup's
     predict: Predict = _predict_once
     n_settings: int = 1
     threshold: float | None = None  # above which a row is called positive
@@ -68,15 +69,15 @@ class CvResult(NamedTuple):
 
     repeat_results: list[list[RepeatResult]]
     warnings: list[str]
-    some_separated: bool = False  # whether the fit to some fold's training rows was
+    some_separated: bool = False  # whether the fit to some fold's training rows was separated
 
 
-class _Warnings(NamedTuple):
-    """The warnings gathered so far."""
+class _FitLog(NamedTuple):
+    """What the fits have reported so far."""
 
-    by_fit: list[list[Alert]]
-    by_all: list[Alert]  # of a fit to all rows that stands in for the refits
-    separated: set[int]  # the folds whose fits were
+    by_fit: list[list[Alert]]  # each refit's warnings
+    by_all: list[Alert]  # of the one fit to all rows that a shortcut uses
+    separated: set[int]  # the folds whose fits were separated
 
 
 def run(task: CvTask) -> CvResult:
@@ -87,10 +88,10 @@ def run(task: CvTask) -> CvResult:
         raise DataError(
             f"{spec.model} predicts {kinds[0]}, and the other models predict {kinds[1]}."
         )
-    warned = _Warnings([], [], set())
+    log = _FitLog([], [], set())
     repeats = range(len(setup.folds.assigners))
     steps = track(repeats, len(repeats), "Repeats") if len(repeats) > 1 else repeats
-    by_repeat = [_run_repeat(task, repeat, warned) for repeat in steps]
+    by_repeat = [_run_repeat(task, repeat, log) for repeat in steps]
     repeat_results = [list(setting) for setting in zip(*by_repeat, strict=True)]
     if any(one.pooled.n_unscored == one.pooled.nobs for one in repeat_results[0]):
         raise DataError(
@@ -98,25 +99,25 @@ def run(task: CvTask) -> CvResult:
             "breaks a dependency among their columns. Drop the terms that identify folds or rows."
         )
     n_fits = len(setup.folds.held) * len(repeats)
-    warnings = [*warned.by_all, *merge_across_fits(warned.by_fit, n_fits)]
+    warnings = [*log.by_all, *merge_across_fits(log.by_fit, n_fits)]
     if n_unscored := count_unscored(repeat_results[0]):
         warnings.append(
             f"Judged {counted(n_unscored, 'held-out row')} by the model with no predictors: a fold "
             "could not predict them, for a level unseen in its training rows or a dependency among "
             "their columns."
         )
-    return CvResult(repeat_results, warnings, bool(warned.separated))
+    return CvResult(repeat_results, warnings, bool(log.separated))
 
 
 def run_candidates(
     setup: CvSetup, candidates: Mapping[str, Candidate]
-) -> tuple[dict[str, tuple[Candidate, CvResult]], dict[str, str]]:
+) -> tuple[dict[str, CvResult], dict[str, str]]:
     """Cross-validate each candidate. Return the results, and the reason for each failure."""
     found, failures = {}, {}
     for name, candidate in track(candidates.items(), len(candidates), "Trying models"):
         try:
             registry.spec(candidate.spec)  # refuses an option that this model lacks
-            found[name] = candidate, run(CvTask(setup, candidate))
+            found[name] = run(CvTask(setup, candidate))
         except BetahatError as error:
             failures[name] = str(error)
     return found, failures
@@ -139,23 +140,29 @@ def score_fit(
     scorer = fit.scorer("missing")._replace(
         compute=lambda block: np.vstack(predict(fit, block)), size=size
     )
-    backup = null and null.scorer()._replace(
+    null_scorer = null and null.scorer()._replace(
         compute=partial(predictions_of, null), size=1 + len(own)
     )
 
     def score(batch: Batch) -> tuple[FoldResult, ...]:
         observed, rows = fold_scorer.observed(batch, responses), np.arange(len(batch))
         each = np.split(scorer.score(batch)[0], n_settings)
-        fallback = _widened(backup.score(batch)[0], places, len(classes)) if backup else None
+        fallback = (
+            _with_all_classes(null_scorer.score(batch)[0], places, len(classes))
+            if null_scorer
+            else None
+        )
         return tuple(
-            fold_scorer.score(batch, rows, observed, _widened(x, places, len(classes)), fallback)
+            fold_scorer.score(
+                batch, rows, observed, _with_all_classes(x, places, len(classes)), fallback
+            )
             for x in each
         )
 
     return engine.reduce(table, score, scorer.batch_rows())
 
 
-def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
+def _with_all_classes(values: Floats, places: Ints, n_classes: int) -> Floats:
     """Give the classes that a fold never saw a probability of zero."""
     if len(places) == n_classes and (np.diff(places) > 0).all():
         return values
@@ -167,7 +174,7 @@ def _widened(values: Floats, places: Ints, n_classes: int) -> Floats:
     return wide
 
 
-def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResult]:
+def _run_repeat(task: CvTask, repeat: int, log: _FitLog) -> list[RepeatResult]:
     setup, candidate, folds = task.setup, task.candidate, task.setup.folds
     assigned = folds.assigned(setup.rows.table, repeat)
     fold_scorer = FoldScorer(setup.design, setup.event, setup.deviance, task.keep, task.threshold)
@@ -180,8 +187,8 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
             )
         for fold in track(wanted, len(wanted), f"Refitting {candidate.spec.model}"):
             with collecting_warnings() as messages:
-                held = _refit(task, assigned, fold, folds.seeds[repeat], fold_scorer, warned)
-            warned.by_fit.append(messages)
+                held = _refit(task, assigned, fold, folds.seeds[repeat], fold_scorer, log)
+            log.by_fit.append(messages)
             if held:
                 yield fold, held
 
@@ -193,7 +200,7 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
     has_shortcuts &= parse(candidate.formula).response == setup.design.response.expr
     has_shortcuts &= folds.is_partition
     if has_shortcuts and folds.kind != "loo" and entry.solve_folds:
-        with collecting_warnings():  # a fold in trouble is refitted, and warns then
+        with collecting_warnings():  # a fold that would warn is refitted, and warns then
             rows = setup.rows_for(candidate, assigned)
             found = _solve_together(entry.solve_folds, spec, rows, folds.partition, fold_scorer)
     elif has_shortcuts and folds.kind == "loo" and entry.leave_one_out and not setup.deviance:
@@ -202,20 +209,15 @@ def _run_repeat(task: CvTask, repeat: int, warned: _Warnings) -> list[RepeatResu
         if has_fixed_span(rows.design):
             with collecting_warnings() as messages:
                 errors_of = partial(entry.leave_one_out, registry.refit(spec, rows))
-            warned.by_all.extend(messages)
+            log.by_all.extend(messages)
             return [_leave_one_out(errors_of, rows, fold_scorer, refit)]
     found |= refit([fold for fold in folds.held if fold not in found] if found else folds.held)
-    loo = folds.kind == "loo"
-    return [
-        RepeatResult.of(
-            [found[fold][setting] if fold in found else None for fold in folds.held], loo
-        )
-        for setting in range(task.n_settings)
-    ]
+    by_fold = [found.get(fold, [None] * task.n_settings) for fold in folds.held]
+    return [RepeatResult.of(each, folds.kind == "loo") for each in zip(*by_fold, strict=True)]
 
 
 def _refit(
-    task: CvTask, assigned: Table, fold: int, seed: int, fold_scorer: FoldScorer, warned: _Warnings
+    task: CvTask, assigned: Table, fold: int, seed: int, fold_scorer: FoldScorer, log: _FitLog
 ) -> tuple[FoldResult, ...] | None:
     setup = task.setup
     training = setup.folds.training(assigned, fold, setup.design.roles.counts)
@@ -228,7 +230,7 @@ def _refit(
         if has_classes(fit) != setup.classifies:
             raise DataError("Only two values of the response are left. Give trials=, or more rows.")
         if fit.is_separated:
-            warned.separated.add(fold)
+            log.separated.add(fold)
         if task.by_own_deviance:
             fold_scorer = fold_scorer._replace(deviance=own_deviance(on_scale(fit, setup.scale)))
         held_out = assigned.where(lambda batch: folds_of(batch) == fold)
@@ -278,22 +280,23 @@ def _leave_one_out(
         own, observed = np.flatnonzero(safe), fold_scorer.observed(block.batch)
         errors = errors[own]
         held = fold_scorer.score(block.batch, own, observed, (block.y[own] - errors)[None])
-        shares = np.ones(len(own)) if observed.mass is None else observed.mass[own]
-        sample = np.array([places[own], errors, shares])[:, places[own] % stride == 0]
+        total = observed.row_weights.total
+        weights = np.ones(len(own)) if total is None else total[own]
+        sample = np.array([places[own], errors, weights])[:, places[own] % stride == 0]
         return held, [sample], places[~safe].tolist()
 
-    pooled, samples, doubtful = rows.reduce(score)
-    for fold, (held,) in refit(doubtful):
-        pooled, alone = engine.merge(pooled, held), RepeatResult.of([held], one_row_each=True)
+    pooled, samples, to_refit = rows.reduce(score)
+    for fold, (held,) in refit(to_refit):
+        pooled, alone = engine.merge(pooled, held), RepeatResult.of([held], is_leave_one_out=True)
         if held.sums and fold % stride == 0:
-            samples.append(np.array([[fold], alone.by_fold["mae"], alone.shares]))
-    places, found, mass = np.hstack(samples)
-    errors, shares = np.zeros((2, -(-census.n_rows // stride)))
+            samples.append(np.array([[fold], alone.by_fold["mae"], alone.fold_weights]))
+    places, found, found_weights = np.hstack(samples)
+    errors, weights = np.zeros((2, -(-census.n_rows // stride)))
     slots = places.astype(np.intp) // stride
-    errors[slots], shares[slots] = found, mass
-    errors[shares == 0] = np.nan
+    errors[slots], weights[slots] = found, found_weights
+    errors[weights == 0] = np.nan
     by_fold = {"mse": errors**2, "mae": np.abs(errors)}
-    return RepeatResult(pooled, by_fold, shares, one_row_each=True)
+    return RepeatResult(pooled, by_fold, weights, is_leave_one_out=True)
 
 
 def merge_across_fits(warned: Sequence[Sequence[Alert]], n_fits: int) -> list[str]:
@@ -309,14 +312,14 @@ def merge_across_fits(warned: Sequence[Sequence[Alert]], n_fits: int) -> list[st
     ]
 
 
-def merge_across_models(warned: Mapping[str, Sequence[str]], n_models: int) -> list[str]:
+def merge_across_models(warned: Mapping[str, Sequence[str]]) -> list[str]:
     """Give each warning once, naming the models that it concerns unless it concerns all."""
     concerned: dict[str, list[str]] = {}
     for name, messages in warned.items():
         for message in messages:
             concerned.setdefault(message, []).append(name)
     return [
-        message if len(names) == n_models else f"{', '.join(names)}: {message}"
+        message if len(names) == len(warned) else f"{', '.join(names)}: {message}"
         for message, names in concerned.items()
     ]
 

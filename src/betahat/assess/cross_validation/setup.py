@@ -1,12 +1,11 @@
-"""The models to be tried, and the rows and folds that they share."""
+"""The rows, folds and deviance that several cross-validated models share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
+from betahat.assess.candidates import Candidate
 from betahat.assess.deviance import CommonDeviance, Deviance
-from betahat.assess.selection import select
 from betahat.base.errors import BetahatError, require_choice
 from betahat.base.levels import Label, positive_index
 from betahat.design import Encoding, Roles, Rows
@@ -18,46 +17,11 @@ from betahat.formula.inverses import inverse_of
 from betahat.metrics.catalog import metric_names
 from betahat.metrics.inputs import is_alphabetical_guess
 from betahat.models import registry
-from betahat.models.registry import Estimator, Spec
+from betahat.models.registry import Spec
 from betahat.models.responses import choose_model
 from betahat.resampling.splitting import Folds, Splitting, make_folds
 from betahat.results.back_transform import Scale, require_inverse, require_scale
-from betahat.results.model import Model, has_classes
 from betahat.sources import Table
-
-
-class Candidate(NamedTuple):
-    """A model to be tried."""
-
-    formula: str
-    spec: Spec
-
-    @property
-    def has_classes(self) -> bool:
-        """Whether the model is named, and takes its response as classes whatever the data."""
-        spec = self.spec
-        return (
-            spec.model != "auto"
-            and registry.response_of(spec) == "classes"
-            and not spec.roles.trials
-        )
-
-    def spec_for(self, positive: Label | None) -> Spec:
-        """Return its spec, with `positive` among the options if the model takes it."""
-        if positive is not None and "positive" in registry.option_names(self.spec.model):
-            return registry.spec(self.spec, positive=positive)
-        return registry.spec(self.spec)
-
-    def fit(self, data: object, positive: Label | None = None, *, smear: bool = False) -> Model:
-        """Fit it. With two classes, `positive` is the event, whether or not it is an option."""
-        spec = self.spec_for(positive)
-        if spec.search is None:
-            fit = registry.fit_model(self.formula, data, spec, smear=smear)
-        else:
-            fit = select(self.formula, data, replace(spec, search=None), **spec.search)._model
-        if positive is not None and has_classes(fit) and len(fit.classes) == 2:
-            return replace(fit, event=positive_index(fit.classes, positive))
-        return fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +32,11 @@ class CvSetup:
     folds: Folds
     candidates: list[Candidate]  # with "auto" resolved to a model
     classifies: bool
-    common: CommonDeviance
+    common_deviance: CommonDeviance
     deviance: Deviance | None  # the common one, if it is to be measured
     positive: Label | None  # as the user gave it
     notes: tuple[str, ...]
-    scale: Scale = "response"  # "original" only where some response has to be undone
+    scale: Scale = "response"  # "original" only if some response is to be transformed back
 
     @property
     def design(self) -> Encoding:
@@ -96,12 +60,12 @@ class CvSetup:
 
     @property
     def positive_is_guess(self) -> bool:
-        """Whether the positive one of two classes merely comes last in the alphabet."""
-        return len(self.classes) == 2 and is_alphabetical_guess(self.classes, self.positive)
+        """Whether only alphabetical order says which of two classes is positive."""
+        return is_alphabetical_guess(self.classes, self.positive)
 
     def metric(self, by: str | None, *, for_classes: str, for_numbers: str) -> str:
         """Check the metric `by`, or return the default for this kind of response."""
-        if by is None and self.common.is_shared:
+        if by is None and self.common_deviance.is_default:
             return "deviance"
         if by is None:
             return for_classes if self.classes else for_numbers
@@ -124,23 +88,15 @@ def null_model(design: Encoding, wanted: Spec, classifies: bool) -> Candidate:
     return Candidate(formula_of(design, (), intercept=True), null)
 
 
-def candidate_of(
-    formula: str, model: str | Spec | Estimator, options: Mapping[str, Any]
-) -> Candidate:
-    """Check a model's options. `positive` is left to the setup, as not every model takes it."""
-    own = {name: value for name, value in options.items() if name != "positive"}
-    return Candidate(formula, registry.spec(model, **own))
-
-
 def reserved_columns(candidates: Sequence[Candidate], splitting: Splitting) -> list[str]:
-    """List the columns that have another job than predicting."""
+    """List the columns that `.` leaves out: weights, clusters, folds and the like."""
     roles = [name for each in candidates for name in each.spec.roles.named().values()]
     tuning = [name for each in candidates for name in Splitting.of(each.spec.options).columns]
     return [*roles, *splitting.columns, *tuning]
 
 
-def nested(candidate: Candidate, splitting: Splitting) -> Candidate:
-    """Have a model that tunes itself respect the same groups or time, unless it has its own."""
+def with_inner_folds(candidate: Candidate, splitting: Splitting) -> Candidate:
+    """Give a self-tuning model's inner folds the outer groups or time, unless it has its own."""
     spec = candidate.spec
     if not registry.entry(spec.model).is_penalized or Splitting.of(spec.options).columns:
         return candidate
@@ -165,8 +121,7 @@ def open_setup(
     """
     formulas = list(dict.fromkeys(parse(each.formula).text for each in candidates))
     response = _common_response(formulas, scale)
-    undoes = any(parse(formula).response != response for formula in formulas)
-    is_alone = len(formulas) == 1 and not undoes
+    back_transforms = any(parse(formula).response != response for formula in formulas)
     roles = _shared_roles(candidates)
     reserved = reserved_columns(candidates, splitting)
     grouping = (name for each in candidates for name in each.spec.roles.labels())
@@ -175,16 +130,17 @@ def open_setup(
     with opened_for(formulas, data, reserved, labels=labels, classes=of_classes) as table:
         notes: tuple[str, ...] = ()
         # What `impute` and `lump` learn is left to each fold.
-        shares_design = is_alone and not any(c.spec.roles.stand_ins() for c in candidates)
+        shares_design = len(formulas) == 1 and not back_transforms
+        shares_design &= not any(c.spec.roles.stand_ins() for c in candidates)
         if not shares_design or set(reserved) != set(roles.named().values()):
             strict = {parse(c.formula).text for c in candidates if not c.spec.roles.impute}
             table, notes = complete_rows(table, formulas, reserved, set(formulas) - strict)
         formula = formulas[0] if shares_design else f"{response.source} ~ 1"
-        settled = _resolve_auto(candidates, table, roles)
-        classifies = _classifies(settled, formula, table, roles)
-        splitting = _whole_clusters(splitting, candidates)
-        settled = [nested(each, splitting) for each in settled]
-        wide |= any(registry.takes_many_columns(each.spec.model) for each in settled)
+        resolved = _resolve_auto(candidates, table, roles)
+        classifies = _classifies(resolved, formula, table, roles)
+        splitting = _grouped_by_cluster(splitting, candidates)
+        resolved = [with_inner_folds(each, splitting) for each in resolved]
+        wide |= any(registry.takes_many_columns(each.spec.model) for each in resolved)
         with registry.prepared(
             formula, table, roles, classifies=classifies, penalized=wide
         ) as rows:
@@ -193,24 +149,24 @@ def open_setup(
             if positive is not None and rows.design.n_classes != 2:
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
             folds = make_folds(splitting, rows)
-            rows = _in_order(rows, settled) if classifies else rows
+            rows = _with_class_order(rows, resolved) if classifies else rows
             n_classes = len(rows.design.classes) if classifies else 0
-            common = CommonDeviance.of([each.spec for each in settled], n_classes)
+            common = CommonDeviance.of([each.spec for each in resolved], n_classes)
             yield CvSetup(
                 rows=rows,
                 folds=folds,
-                candidates=settled,
+                candidates=resolved,
                 classifies=classifies,
-                common=common,
+                common_deviance=common,
                 deviance=common.measure if common.is_shown or by == "deviance" else None,
                 positive=positive,
                 notes=(*notes, *rows.notes),
-                scale="original" if undoes else "response",
+                scale="original" if back_transforms else "response",
             )
 
 
 def _common_response(formulas: Sequence[str], scale: Scale | None) -> Expr:
-    """Return what every formula is judged on. With no `scale`, undo transforms that differ."""
+    """Return the response that all are judged on. With no `scale`, undo differing transforms."""
     if scale is not None:
         require_scale(scale)
     responses = [parse(formula).response for formula in formulas]
@@ -228,8 +184,8 @@ def _common_response(formulas: Sequence[str], scale: Scale | None) -> Expr:
     return responses[0]
 
 
-def _in_order(rows: Rows, candidates: Sequence[Candidate]) -> Rows:
-    """List the classes as the first model that is told their order does."""
+def _with_class_order(rows: Rows, candidates: Sequence[Candidate]) -> Rows:
+    """Order the classes by the `order` option of the first model that has one."""
     for _, spec in candidates:
         if spec.options.get("order") is not None:
             null = registry.refit(registry.null_spec(spec, 0), without_terms(rows)).design
@@ -237,7 +193,7 @@ def _in_order(rows: Rows, candidates: Sequence[Candidate]) -> Rows:
     return rows
 
 
-def _whole_clusters(splitting: Splitting, candidates: Sequence[Candidate]) -> Splitting:
+def _grouped_by_cluster(splitting: Splitting, candidates: Sequence[Candidate]) -> Splitting:
     """Keep clusters whole unless told how to split, since a split cluster leaks into training."""
     clusters = {name for each in candidates for name in each.spec.roles.clusters}
     if splitting.columns or not clusters:
@@ -276,7 +232,7 @@ def _resolve_auto(candidates: Sequence[Candidate], table: Table, roles: Roles) -
 
 
 def _classifies(candidates: Sequence[Candidate], formula: str, table: Table, roles: Roles) -> bool:
-    """Whether the models predict classes; where they differ, whether the response suggests it."""
+    """Whether the models predict classes. Where they disagree, the response decides."""
     kinds = {registry.predicts_classes(each.spec, each.formula, table) for each in candidates}
     if len(kinds) == 1:
         return kinds.pop()

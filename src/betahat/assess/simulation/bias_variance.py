@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat import engine
-from betahat.assess.candidates import one_or_more, with_setting
+from betahat.assess.candidates import MOST_VALUES, Candidate, with_setting
 from betahat.assess.simulation.simulate import MOST_REPLICATES
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Floats, as_python
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import (
     BetahatError,
@@ -23,6 +23,7 @@ from betahat.base.errors import (
     require_count,
     warn,
 )
+from betahat.base.keywords import as_list
 from betahat.design.learn.expansion import columns_read, expand
 from betahat.design.learn.prepare import completeness_of
 from betahat.design.missing.complete_cases import Completeness
@@ -82,12 +83,6 @@ class BiasVariance(Displayed):
         }
 
 
-class _Candidate(NamedTuple):
-    name: str
-    formula: str
-    spec: registry.Spec
-
-
 def bias_variance(
     formula: str | Sequence[str],
     data: object,
@@ -139,49 +134,50 @@ def bias_variance(
     """
     require_count("replicates", replicates, 2, MOST_REPLICATES)
     parameter, values, candidates = _candidates(formula, model, over)
-    response, spread = _response(candidates), _noise(truth, noise)
+    names = _names(candidates)
+    response, sigma = _response(candidates), _noise(truth, noise)
     generator = np.random.default_rng(seed_of(rng))
-
-    weights = (
-        truth._model.design.roles.weights if isinstance(truth, Fit) and noise is None else None
-    )
+    reference = truth._model.design if isinstance(truth, Fit) else None
+    weights = reference.roles.weights if reference and noise is None else None
 
     def points(source: object) -> tuple["pl.DataFrame", Floats, Floats]:
         given = source(generator) if callable(source) else source
         rows, signal = _with_truth(given, truth, candidates, response)
-        return rows, signal, spread / np.sqrt(_precisions(rows, weights))
+        return rows, signal, sigma / np.sqrt(_precisions(rows, weights))
 
     fixed = None if callable(data) else points(data)
-    queries, target, test_spreads = points(test) if test is not None else fixed or points(data)
+    test_rows, target, test_sigmas = points(test) if test is not None else fixed or points(data)
     means = np.zeros((len(candidates), len(target)))
     squares, errors = np.zeros(len(candidates)), []
     with collecting_warnings() as alerts, engine.single_threaded_blas():
         for done in track(range(replicates), replicates, "Simulating"):
-            rows, signal, spreads = fixed or points(data)
-            rows = with_columns(rows, {response: generator.normal(signal, spreads)})
-            guesses = np.array([_predict(candidate, rows, queries) for candidate in candidates])
-            errors.append(((guesses - generator.normal(target, test_spreads)) ** 2).mean(axis=1))
-            # Welford's update, which keeps a small variance beside a large bias.
-            surprises = guesses - means
-            means += surprises / (done + 1)
-            squares += (surprises * (guesses - means)).mean(axis=1)
+            rows, signal, sigmas = fixed or points(data)
+            rows = with_columns(rows, {response: generator.normal(signal, sigmas)})
+            predicted = np.array(
+                [_predict(*each, rows, test_rows) for each in zip(names, candidates, strict=True)]
+            )
+            errors.append(((predicted - generator.normal(target, test_sigmas)) ** 2).mean(axis=1))
+            # Welford's update, which is accurate even for a small variance beside a large bias.
+            deviations = predicted - means
+            means += deviations / (done + 1)
+            squares += (deviations * (predicted - means)).mean(axis=1)
 
     variance = squares / (replicates - 1)
-    # The mean of finitely many fits strays from its expectation, which is variance and not bias.
+    # The mean of finitely many fits has variance of its own, which must not count as bias.
     bias_squared = np.maximum(((means - target) ** 2).mean(axis=1) - variance / replicates, 0.0)
     notes = []
     if alerts:
         notes.append(f"The fits gave {counted(len(alerts), 'warning')}, first: {alerts[0]}")
     warn(*notes)
-    if isinstance(truth, Fit) and (own := truth._model.design.response.expr.text) != response:
+    if reference and (own := reference.response.expr.text) != response:
         notes.append(f"{response} is simulated as the reference fit's {own}, and in its units.")
     return BiasVariance(
-        models=tuple(candidate.name for candidate in candidates),
+        models=names,
         parameter=parameter,
         values=values,
         bias_squared=bias_squared,
         variance=variance,
-        noise=float(np.mean(test_spreads**2)),
+        noise=float(np.mean(test_sigmas**2)),
         test_error=np.mean(errors, axis=0),
         std_error=np.std(errors, axis=0, ddof=1) / np.sqrt(replicates),
         replicates=replicates,
@@ -191,13 +187,13 @@ def bias_variance(
 
 def _candidates(
     formula: Any, model: Any, over: Mapping[str, Any]
-) -> tuple[str | None, tuple[Any, ...], list[_Candidate]]:
+) -> tuple[str | None, tuple[Any, ...], list[Candidate]]:
     """Cross the formulas, the models and the values of the setting that varies."""
     if len(over) > 1:
         raise BetahatError("Vary one setting at a time, and fix others with bh.spec(model, ...).")
-    formulas, models = one_or_more(formula, "formula"), one_or_more(model, "model")
+    formulas, models = _one_or_more(formula, "formula"), _one_or_more(model, "model")
     parameter = next(iter(over), None)
-    values = one_or_more(over[parameter], parameter) if parameter else [None]
+    values = _one_or_more(over[parameter], parameter) if parameter else [None]
     found = []
     for text, own, value in product(formulas, models, values):
         text, options = with_setting(text, parameter, value) if parameter else (text, {})
@@ -207,16 +203,25 @@ def _candidates(
                 f"Bias and variance split a squared error, so {spec.model} does not apply. Use "
                 "ols, robust or knn_regression; to judge classifiers, see simulate."
             )
-        found.append((text, spec, value))
-    texts, specs = ({str(item[part]) for item in found} for part in (0, 1))
-    candidates = []
-    for text, spec, _ in found:
-        name = text if len(specs) == 1 else repr(spec) if len(texts) == 1 else f"{spec}: {text}"
-        candidates.append(_Candidate(name, text, spec))
-    return parameter, tuple(value for *_, value in found if parameter), candidates
+        found.append(Candidate(text, spec))
+    return parameter, tuple(values * len(formulas) * len(models) if parameter else ()), found
 
 
-def _response(candidates: Sequence[_Candidate]) -> str:
+def _one_or_more(given: Any, option: str) -> list[Any]:
+    if not (values := as_list(given, option, MOST_VALUES)):
+        raise BetahatError(f"{option} is empty. Give at least one.")
+    return list(map(as_python, values))
+
+
+def _names(candidates: Sequence[Candidate]) -> tuple[str, ...]:
+    """Name each candidate by whichever of its formula and its model varies."""
+    if len({repr(each.spec) for each in candidates}) == 1:
+        return tuple(each.formula for each in candidates)
+    one_formula = len({each.formula for each in candidates}) == 1
+    return tuple(repr(spec) if one_formula else f"{spec}: {text}" for text, spec in candidates)
+
+
+def _response(candidates: Sequence[Candidate]) -> str:
     response, *others = {parse(candidate.formula).response for candidate in candidates}
     if others or not isinstance(response, Name):
         raise FormulaError(
@@ -236,7 +241,7 @@ def _noise(truth: object, noise: object) -> float:
 
 
 def _with_truth(
-    data: object, truth: Any, candidates: Sequence[_Candidate], response: str
+    data: object, truth: Any, candidates: Sequence[Candidate], response: str
 ) -> tuple["pl.DataFrame", Floats]:
     """Load the rows that the truth and every model can use, and the true mean of each."""
     rows = with_columns(as_source(data), {})
@@ -278,11 +283,13 @@ def _precisions(rows: "pl.DataFrame", weights: str | None) -> Floats:
     )
 
 
-def _predict(candidate: _Candidate, rows: "pl.DataFrame", queries: "pl.DataFrame") -> Floats:
-    predictions = registry.fit(candidate.formula, rows, candidate.spec).predict(queries)
+def _predict(
+    name: str, candidate: Candidate, rows: "pl.DataFrame", test_rows: "pl.DataFrame"
+) -> Floats:
+    predictions = registry.fit(candidate.formula, rows, candidate.spec).predict(test_rows)
     if np.isnan(predictions).any():
         raise DataError(
-            f"The training rows do not determine {candidate.name} at every test point. Use more "
+            f"The training rows do not determine {name} at every test point. Use more "
             "rows or fewer terms."
         )
     return predictions

@@ -1,4 +1,4 @@
-"""Simulated classes, with the Bayes classifier that no model can beat."""
+"""Classes drawn from known mixtures, with the Bayes classifier that no model can beat."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ _ERROR_BATCHES = 25
 class Mixture:
     """Gaussian or t components, each belonging to one class."""
 
-    owners: Ints  # each component's class
+    class_codes: Ints  # each component's class
     weights: Floats
     means: Floats  # (components, columns)
     roots: Floats  # the lower Cholesky factor of each covariance
@@ -41,7 +41,7 @@ class Mixture:
     @property
     def n_classes(self) -> int:
         """The number of classes."""
-        return int(self.owners.max()) + 1
+        return int(self.class_codes.max()) + 1
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
         """Return points as (n, columns), and their classes."""
@@ -52,23 +52,23 @@ class Mixture:
         for component, (mean, root) in enumerate(zip(self.means, self.roots, strict=True)):
             own = components == component
             points[own] = mean + points[own] @ root.T
-        return points, self.owners[components]
+        return points, self.class_codes[components]
 
     def posterior(self, points: Floats) -> Floats:
         """Return each class's probability as (classes, n)."""
         scores = np.full((self.n_classes, len(points)), -np.inf)
-        parts = zip(self.owners, self.weights, self.means, self.roots, strict=True)
-        for owner, weight, mean, root in parts:
+        parts = zip(self.class_codes, self.weights, self.means, self.roots, strict=True)
+        for code, weight, mean, root in parts:
             white = linalg.solve_triangular(root, (points - mean).T, lower=True, check_finite=False)
             distances = np.einsum("ij,ij->j", white, white)
             if np.isfinite(self.df):
                 distances = (self.df + len(mean)) * np.log1p(distances / self.df)
             own = np.log(weight) - np.log(root.diagonal()).sum() - distances / 2
-            np.logaddexp(scores[owner], own, out=scores[owner])
+            np.logaddexp(scores[code], own, out=scores[code])
         return np.asarray(special.softmax(scores, axis=0))
 
 
-def gaussian_classes(means: object, covariance: object, priors: object) -> Mixture:
+def _gaussian_classes(means: object, covariance: object, priors: object) -> Mixture:
     """Make one Gaussian for each class from what a user gave, or refuse it."""
     centres = _numbers("means", means)
     centres = centres[:, None] if centres.ndim == 1 else centres
@@ -93,10 +93,10 @@ def gaussian_classes(means: object, covariance: object, priors: object) -> Mixtu
     if not symmetric:
         raise BetahatError("covariance must be symmetric and positive definite. Check its entries.")
     each: Floats = np.broadcast_to(roots, (n_classes, width, width)).astype(np.float64, copy=False)
-    return Mixture(np.arange(n_classes), shares(priors, n_classes), centres, each)
+    return Mixture(np.arange(n_classes), _checked_priors(priors, n_classes), centres, each)
 
 
-def shares(priors: object, n_classes: int) -> Floats:
+def _checked_priors(priors: object, n_classes: int) -> Floats:
     """Check the classes' probabilities; None is equal ones."""
     if priors is None:
         return np.full(n_classes, 1 / n_classes)
@@ -116,8 +116,8 @@ def _numbers(option: str, values: object) -> Floats:
     return numbers
 
 
-def _blobs(first: Array, second: Array, spread: float, df: float = np.inf) -> Mixture:
-    """Make two equally likely classes of round components, with centres given as x + yi."""
+def _two_classes(first: Array, second: Array, spread: float, df: float = np.inf) -> Mixture:
+    """Make two equally likely classes of spherical components, with centres given as x + yi."""
     sizes = np.array([len(first), len(second)])
     centres = np.concatenate([first, second])
     roots = np.broadcast_to(spread * np.eye(2), (len(centres), 2, 2))
@@ -131,7 +131,7 @@ def _circle(n: int) -> Array:
 
 def _moons() -> Mixture:
     arc = _circle(24)[:13]
-    return _blobs(arc, 1 + 0.5j - arc, 0.3)
+    return _two_classes(arc, 1 + 0.5j - arc, 0.3)
 
 
 def _correlated(rho: float) -> list[list[float]]:
@@ -139,13 +139,13 @@ def _correlated(rho: float) -> list[list[float]]:
 
 
 SCENARIOS: dict[str, Callable[[], Mixture]] = {
-    "shared": lambda: gaussian_classes([[0, 0], [1.5, 0]], _correlated(0.5), None),
-    "separate": lambda: gaussian_classes(
+    "shared": lambda: _gaussian_classes([[0, 0], [1.5, 0]], _correlated(0.5), None),
+    "separate": lambda: _gaussian_classes(
         [[0, 0], [1, 0.5]], [_correlated(0.7), _correlated(-0.7)], None
     ),
-    "heavy_tails": lambda: _blobs(np.array([0j]), np.array([1.5 + 1.5j]), 1.0, df=3),
-    "xor": lambda: _blobs(np.array([1 + 1j, -1 - 1j]), np.array([1 - 1j, -1 + 1j]), 0.7),
-    "rings": lambda: _blobs(_circle(12), 2 * _circle(24), 0.4),
+    "heavy_tails": lambda: _two_classes(np.array([0j]), np.array([1.5 + 1.5j]), 1.0, df=3),
+    "xor": lambda: _two_classes(np.array([1 + 1j, -1 - 1j]), np.array([1 - 1j, -1 + 1j]), 0.7),
+    "rings": lambda: _two_classes(_circle(12), 2 * _circle(24), 0.4),
     "moons": _moons,
 }
 
@@ -231,8 +231,8 @@ class Simulation(Displayed):
             distance = np.linalg.norm(linalg.solve_triangular(roots[0], apart, lower=True))
             if not distance:
                 return float(weights.min())
-            leanings = np.log(weights[::-1] / weights) / distance
-            return float(weights @ special.ndtr(leanings - distance / 2))
+            shifts = np.log(weights[::-1] / weights) / distance
+            return float(weights @ special.ndtr(shifts - distance / 2))
         rng = np.random.default_rng(0)
         draws = (mixture.draw(_BATCH_ROWS, rng)[0] for _ in range(_ERROR_BATCHES))
         return 1 - float(np.mean([mixture.posterior(x).max(axis=0).mean() for x in draws]))
@@ -249,7 +249,7 @@ class Simulation(Displayed):
         mixture, classes = self.bayes.mixture, self.bayes.classes
         return {
             "class": classes,
-            "prior": np.bincount(mixture.owners, mixture.weights),
+            "prior": np.bincount(mixture.class_codes, mixture.weights),
             "rows": [int((self.data["y"] == label).sum()) for label in classes],
         }
 
@@ -292,15 +292,17 @@ def simulate(
     0.1587
     """
     if means is not None and scenario is None:
-        scenario, mixture = "gaussian", gaussian_classes(means, covariance, priors)
+        scenario, mixture = "gaussian", _gaussian_classes(means, covariance, priors)
     elif means is not None or covariance is not None:
         raise BetahatError("Give either a scenario, or means with an optional covariance.")
     else:
         scenario = "shared" if scenario is None else scenario
         require_choice("scenario", scenario, SCENARIOS)
         mixture = SCENARIOS[scenario]()
-        tilts = shares(priors, mixture.n_classes) / np.bincount(mixture.owners, mixture.weights)
-        mixture = replace(mixture, weights=mixture.weights * tilts[mixture.owners])
+        factors = _checked_priors(priors, mixture.n_classes) / np.bincount(
+            mixture.class_codes, mixture.weights
+        )
+        mixture = replace(mixture, weights=mixture.weights * factors[mixture.class_codes])
     bayes, seed = BayesClassifier(mixture), seed_of(rng)
     return Simulation(scenario, _draw(bayes, n, np.random.default_rng(seed)), bayes, seed)
 

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat import engine
-from betahat.assess.candidates import MOST_VALUES, one_or_more
+from betahat.assess.candidates import Candidate, ModelChoice, named_candidates
 from betahat.assess.simulation.simulate import MOST_REPLICATES, Simulation
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_count, warn
-from betahat.base.keywords import at_most, checks_keywords
+from betahat.base.keywords import checks_keywords
 from betahat.models import registry
-from betahat.models.registry import Spec
 from betahat.resampling.seeds import Rng, seed_of
 from betahat.results.fit import Classifier
 from betahat.results.model import has_classes
@@ -22,8 +21,6 @@ from betahat.sources import track
 
 if TYPE_CHECKING:
     import polars as pl
-
-Choice = str | Spec | tuple[str, str | Spec]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +55,7 @@ class SimulatedErrors(Displayed):
 @checks_keywords
 def simulate_errors(
     world: Simulation,
-    models: Sequence[Choice] | Mapping[str, Choice] | None = None,
+    models: Sequence[ModelChoice] | Mapping[str, ModelChoice] | None = None,
     *,
     replicates: int = 100,
     n_test: int = 2_000,
@@ -95,15 +92,18 @@ def simulate_errors(
         raise BetahatError(f"world must come from bh.simulate, not be a {type(world).__name__}.")
     require_count("replicates", replicates, most=MOST_REPLICATES)
     require_count("n_test", n_test)
-    named, n_train = _named(world, models), world.data.height
+    if models is None:
+        plain = registry.plain_model(len(world.bayes.classes))
+        models = [plain, *registry.rivals(plain)]
+    named, n_train = named_candidates(world.formula, models), world.data.height
     generator = np.random.default_rng(seed_of(rng))
     errors, failures = np.full((replicates, len(named)), np.nan), dict[str, str]()
     with collecting_warnings() as alerts, engine.single_threaded_blas():
         for row in track(range(replicates), replicates, "Simulating"):
             train, test = (world.sample(n, rng=generator) for n in (n_train, n_test))
-            for column, (name, (formula, spec)) in enumerate(named.items()):
+            for column, (name, candidate) in enumerate(named.items()):
                 try:
-                    errors[row, column] = _error_rate(formula, spec, train, test)
+                    errors[row, column] = _error_rate(candidate, train, test)
                 except DataError as error:  # as when a small sample has too few rows of a class
                     failures.setdefault(name, str(error))
     notes = [f"Some fits gave warnings, first: {alerts[0]}"] if alerts else []
@@ -118,30 +118,10 @@ def simulate_errors(
     )
 
 
-def _named(world: Simulation, models: object) -> dict[str, tuple[str, Spec]]:
-    if models is None:
-        plain = registry.plain_model(len(world.bayes.classes))
-        models = [plain, *registry.rivals(plain)]
-    if isinstance(models, Mapping):
-        entries = at_most(MOST_VALUES, "models", models.items())
-    else:
-        entries = [(None, choice) for choice in one_or_more(models, "models")]
-    named = {}
-    for key, choice in entries:
-        is_pair = isinstance(choice, tuple) and len(choice) == 2
-        formula, model = choice if is_pair else (world.formula, choice)
-        spec = registry.spec(model)
-        name = f"{spec!r}: {formula}" if is_pair else repr(spec)
-        named[name if key is None else str(key)] = formula, spec
-    if not named or len(named) < len(entries):
-        raise BetahatError("List at least one model, and each only once.")
-    return named
-
-
-def _error_rate(formula: str, spec: Spec, train: "pl.DataFrame", test: "pl.DataFrame") -> float:
-    model = registry.fit_model(formula, train, spec)
+def _error_rate(candidate: Candidate, train: "pl.DataFrame", test: "pl.DataFrame") -> float:
+    model = candidate.fit(train)
     if not has_classes(model):
         raise BetahatError(
-            f"{spec.model} predicts numbers. List classifiers, or see bias_variance."
+            f"{model.name} predicts numbers. List classifiers, or see bias_variance."
         )
     return float(np.mean(Classifier(model).predict(test) != test["y"].to_numpy()))
