@@ -206,3 +206,16 @@ def test_a_learning_curve_follows_the_theory_of_least_squares():
     assert_allclose(curve.held_out, noise * (1 + 31 / (n - 32)), rtol=0.15)
     whole = bh.cross_validate("y ~ x", data, folds=4, repeats=8)
     assert_allclose(curve.held_out[-1], whole.metrics["mse"])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("formula", ["C(y) ~ 1", "C(y) ~ C(g)"])
+def test_equally_likely_classes_are_decided_alike_in_any_row_order(formula, n_classes):
+    rng, rows = np.random.default_rng(0), np.arange(600)
+    sets = rows // n_classes  # each has one row of every class
+    columns = {"y": rows % n_classes, "f": sets % 5, "g": sets % 2, "w": rng.random(600)[sets]}
+    for _ in range(4):
+        data = pl.DataFrame(columns)[rng.permutation(600)]
+        found = bh.compare(formula, data, ["auto"], folds="f", weights="w")
+        for result in found.results.values():
+            assert not result.confusion.matrix[:, 1:].any()

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 # fit used, with its count.
 Needs: TypeAlias = Literal["inputs", "response", "weights", "training"]
 
+# Probabilities this close are tied, so that rounding and the order of rows never choose a class.
+_TIED = 1e-12
+
 
 class Columns(NamedTuple):
     """Some of the columns that a model adds to each row; see `Model.row_columns`."""
@@ -235,10 +238,12 @@ class ClassModel(Model):
         """Return (1 + classes, rows): each row's predicted class code, then its probabilities."""
         probabilities = self.score(block)
         if len(probabilities) == 2:
+            if (tied := np.abs(probabilities[0] - 0.5) < _TIED).any():
+                probabilities = np.where(tied, 0.5, probabilities)
             cut = 0.5 if self.threshold is None else self.threshold
             codes = np.where(probabilities[self.event] > cut, self.event, 1 - self.event)
         else:
-            codes = probabilities.argmax(axis=0)
+            codes = (probabilities >= probabilities.max(axis=0) - _TIED).argmax(axis=0)
         return np.vstack([np.where(np.isnan(probabilities[0]), np.nan, codes), probabilities])
 
     def labels(self, codes: Floats) -> Array:
