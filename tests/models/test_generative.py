@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import sparse, special, stats
 from support import in_batches, mixed, quietly, r_answers, textbook
 
 import betahat as bh
@@ -251,3 +251,14 @@ def test_qda_on_large_factors_has_each_class_s_own_covariance(terms):
     pooled = np.average(owns, axis=0, weights=np.bincount(y, data["n"]) - 1).diagonal()
     scales = np.sqrt(np.outer(pooled, pooled))
     assert_allclose(fit.covariances / scales, (owns + np.diag(pooled)) / 2 / scales, atol=1e-9)
+
+
+@pytest.mark.parametrize("far_classes", [[0, 1, 2], [1]])
+def test_a_sparse_column_far_from_zero_keeps_its_digits(far_classes):
+    rng, y = np.random.default_rng(0), np.arange(300) % 3
+    x = rng.normal(size=(300, 3)) * (rng.random((300, 3)) < 0.5)
+    x[:, 0] = (rng.normal(size=300) + 1e6) * np.isin(y, far_classes)
+    fit = bh.lda("y ~ x", {"y": y, "x": sparse.csr_array(x)})
+    means = np.array([x[y == code].mean(axis=0) for code in range(3)])
+    assert_allclose(fit.means, means, rtol=1e-12)
+    assert_allclose(fit.covariance, (x - means[y]).T @ (x - means[y]) / 297, atol=1e-9)

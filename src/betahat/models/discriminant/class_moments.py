@@ -5,21 +5,21 @@ from typing import Literal
 
 import numpy as np
 
-from betahat.base.arrays import Floats, Ints
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
-from betahat.design.block import Coded
+from betahat.design.block import Coded, Scattered
 from betahat.design.features import written_out
 from betahat.linalg.products import inner
 from betahat.solvers.basis import require_no_overflow
 
 # Up to this many classes, a product with their indicators is the quickest way to sum by class.
 _FEW_CLASSES = 16
-# Removing the class means from cross-products may cancel all but this share of them.
+# If subtracting the class means leaves under this share of a sum of squares, digits were lost.
 _LEAST_LEFT = 1e-3
 # NumPy copies rows that are shorter than its buffer, which costs more than subtracting from them.
 _SHORT_BUFFER = 64
-# Overflow is looked for once, in the merged moments.
-_quiet = np.errstate(over="ignore", invalid="ignore")
+# Overflow is checked for once, in the merged moments.
+_allow_overflow = np.errstate(over="ignore", invalid="ignore")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class ClassMoments:
     means: Floats  # (classes, columns); arbitrary for a class with no rows
     scatter: Floats
 
-    @_quiet
+    @_allow_overflow
     def merge(self, other: "ClassMoments") -> "ClassMoments":
         """Add other rows, without cancellation however far apart their means are."""
         sizes = self.sizes + other.sizes
@@ -68,29 +68,50 @@ class ClassMoments:
         return np.asarray(shares @ (gaps - shares @ gaps) ** 2)
 
 
-@_quiet
+@_allow_overflow
 def pooled_moments(n_classes: int, block: Block) -> ClassMoments:
     """Summarise a block whose first column is the constant, leaving its factors as codes."""
     moments, squares = _pooled(n_classes, block)
-    stored = block.places[1:][block.places[1:] < block.width]
-    if (moments.scatter.diagonal()[stored] < _LEAST_LEFT * squares[stored]).any():
-        # The classes lie far from the centre, so measure each from one of its own rows.
-        members = np.zeros(n_classes, np.intp)
-        members[block.y] = np.arange(len(block))
-        origins = block.dense[:, members]
-        origins[0] = 0.0
-        shifted = replace(block, dense=block.dense - origins.take(block.y, axis=1))
+    # The last entry is for the columns that the block leaves out.
+    cancelled = np.append(moments.scatter.diagonal() < _LEAST_LEFT * squares, False)
+    numeric = [part.places for part in block.coded if not _is_indicators(part)]
+    if cancelled[np.concatenate([block.places[1:], *numeric])].any():
+        shifted, origins = _from_class_origins(n_classes, block, cancelled)
         moments, _ = _pooled(n_classes, shifted)
-        moments.means[:] += replace(block, dense=origins, coded=()).toarray()
+        moments.means[:] += origins.toarray()
     return moments
 
 
-@_quiet
+def _from_class_origins(n_classes: int, block: Block, cancelled: Bools) -> tuple[Block, Block]:
+    """Subtract from each row one row of its own class, and also return those origins.
+
+    Of the sparse columns only the `cancelled` are shifted. They are nearly constant within each
+    class, so shifting them fills in few zeros.
+    """
+    members = np.zeros(n_classes, np.intp)
+    members[block.y] = np.arange(len(block))
+    dense = block.dense[:, members]
+    dense[0] = 0.0
+    parts, origins = list(block.coded), []
+    for index, part in enumerate(block.coded):
+        if not _is_indicators(part) and cancelled[part.places].any():
+            own = part.matrix[members].multiply(cancelled[part.places]).tocsr()
+            own.eliminate_zeros()
+            parts[index] = Scattered(part.matrix - own[block.y], part.places)
+            origins.append(Scattered(own, part.places))
+    shifted = replace(block, dense=block.dense - dense.take(block.y, axis=1), coded=tuple(parts))
+    return shifted, replace(block, dense=dense, coded=tuple(origins))
+
+
+def _is_indicators(part: Coded | Scattered) -> bool:
+    return isinstance(part, Coded) and part.values is None
+
+
+@_allow_overflow
 def full_moments(n_classes: int, block: Block) -> ClassMoments:
     """Summarise a block whose first column is the constant, with a scatter matrix a class."""
-    # Only indicators stay as codes: numbers must be measured from a row of their own class.
-    indicators = [isinstance(part, Coded) and part.values is None for part in block.coded]
-    if not (indicators and all(indicators)):
+    # Only indicators stay as codes, since numbers must be shifted by a row of their own class.
+    if not (block.coded and all(map(_is_indicators, block.coded))):
         block = replace(block, dense=written_out(block), places=np.arange(block.width), coded=())
     gaps, origins, ends, order = _by_class(block.dense, block.y, n_classes)
     gaps[0], origins[:, 0] = 1.0, 0.0
@@ -107,7 +128,7 @@ def full_moments(n_classes: int, block: Block) -> ClassMoments:
     return ClassMoments("full", sizes, origins + means, scatter)
 
 
-@_quiet
+@_allow_overflow
 def diagonal_moments(
     n_classes: int, columns: Floats, y: Ints, counts: Floats | None
 ) -> ClassMoments:
@@ -140,7 +161,7 @@ def _pooled(n_classes: int, block: Block) -> tuple[ClassMoments, Floats]:
 
 
 def _by_class(columns: Floats, y: Ints, n_classes: int) -> tuple[Floats, Floats, Ints, Ints]:
-    """Sort the rows by class and measure each from its class's first, so constants become zero.
+    """Sort the rows by class and subtract each class's first row, so constants become zero.
 
     Returns the sorted columns, those first rows, the classes' bounds and the rows' order.
     """

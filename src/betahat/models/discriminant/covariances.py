@@ -1,4 +1,4 @@
-"""From class moments to factored covariances, as LDA and QDA both need them."""
+"""What LDA and QDA share: estimating, shrinking and factoring the classes' covariances."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,35 +14,33 @@ from betahat.design.features import ROUNDING, as_predictors, without_contrasts
 from betahat.design.missing.notes import indicator_advice
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.discriminant.class_moments import ClassMoments
-from betahat.models.discriminant.generative import VARIANCE_FLOOR, GenerativeModel
+from betahat.models.discriminant.generative import (
+    VARIANCE_FLOOR,
+    GenerativeModel,
+    Priors,
+    generative_fields,
+)
 from betahat.solvers.basis import Basis, find_basis
 
-# Past this amplification of rounding, the design's own columns are not used as they are.
+# If collinearity amplifies rounding more than this, the moments are taken again in a better basis.
 _ACCEPTED = 1e6
-# A residual this small beside the values may be their rounding, in float64 and in float32.
+# A residual this small relative to the values may be only rounding: in float64, and in float32.
 _SUSPECT, _SUSPECT_SINGLE = 1e-13, 1e-6
 _SHRINK = "give shrinkage=0.1, which pulls the covariance towards a diagonal one"
 
 
-class Working(NamedTuple):
-    """Moments of well-conditioned columns that span the design."""
-
-    basis: Basis
-    moments: ClassMoments
-
-
 class Factored(NamedTuple):
-    """Covariances, one or one a class, and the maps that turn rows into independent scores."""
+    """The pooled covariance or each class's, with the matrices that whiten the rows."""
 
     basis: Basis
     covariances: Floats  # of the design's columns after the constant
-    means: Floats  # (classes, working columns after the constant)
-    roots: Floats  # R with R' R the inverse covariance of those working columns
+    means: Floats  # (classes, the basis's columns after the constant)
+    roots: Floats  # R with R' R the inverse covariance of the basis's columns
     log_determinants: Floats
-    alerts: tuple[str, ...]
+    notes: tuple[str, ...]
 
     def to_design(self, slopes: Floats, origins: Floats) -> Floats:
-        """Write slopes @ (working columns − origins) as coefficients of the centred design."""
+        """Write slopes @ (the basis's columns − origins) as coefficients of the centred design."""
         constants = -(slopes * origins).sum(axis=-1, keepdims=True)
         return self.basis.to_design(np.concatenate([constants, slopes], axis=-1))
 
@@ -78,14 +76,14 @@ class GaussianModel(GenerativeModel):
         return facts
 
 
-def coded_for(rows: Rows, model: str, shrinkage: float) -> Rows:
-    """Choose the columns. Shrinkage acts on each, so it must not single out a baseline."""
+def with_gaussian_columns(rows: Rows, model: str, shrinkage: float) -> Rows:
+    """Choose the columns. Under shrinkage each level has one, so that no baseline matters."""
     require_share("shrinkage", shrinkage, ends=True)
     rows = as_predictors(rows, model)
     return without_contrasts(rows) if shrinkage else rows
 
 
-def require_room(design: Encoding, shrinkage: float, df: float, whose: str) -> None:
+def require_rows_for_levels(design: Encoding, shrinkage: float, df: float, whose: str) -> None:
     """Refuse, before any pass, a factor whose levels alone leave a covariance singular."""
     for item in design.layout.terms:
         if not shrinkage and len(item.n_levels) == 1 and item.n_levels[0] > max(df + 1, 2):
@@ -95,58 +93,62 @@ def require_room(design: Encoding, shrinkage: float, df: float, whose: str) -> N
             )
 
 
-def summarize(
-    rows: Rows, moments_of: Callable[[int, Block], ClassMoments], shrinkage: float
-) -> tuple[ClassMoments, Working | None]:
-    """Take the moments, and take them again in better columns if the design's are collinear."""
-    on_block = partial(moments_of, rows.design.n_classes)
-    moments = rows.reduce(on_block)
+def fit_normals(
+    name: str,
+    rows: Rows,
+    moments_of: Callable[[int, Block], ClassMoments],
+    priors: Priors,
+    shrinkage: float,
+) -> tuple[dict[str, Any], Factored]:
+    """Return the fields of a `GaussianModel`, and its factored covariances."""
+    design, summarize = rows.design, partial(moments_of, rows.design.n_classes)
+    moments = in_basis = rows.reduce(summarize)
     moments.require_finite()
-    if _suffices(rows.design, moments, shrinkage):
-        return moments, None
-    basis = find_basis(rows).basis
-    return moments, Working(basis, basis.view(rows).reduce(on_block))
+    fields = generative_fields(name, rows, moments.sizes, priors, shrinkage=float(shrinkage))
+    basis = Basis.plain(design.width)
+    if not shrinkage and design.width > 1 and _is_ill_conditioned(design, moments):
+        basis = find_basis(rows).basis
+        in_basis = basis.view(rows).reduce(summarize)
+    found = _factor(design, moments, shrinkage, basis, in_basis)
+    means = np.where(moments.sizes[:, None] > 0, moments.means + design.column_centres, np.nan)
+    fields |= {"means": means[:, 1:], "basis": found.basis, "notes": rows.notes + found.notes}
+    return fields, found
 
 
-def _suffices(design: Encoding, moments: ClassMoments, shrinkage: float) -> bool:
-    """Whether a fit needs only these moments. If not, collinear columns call for the rows."""
-    if shrinkage or design.width == 1:
-        return True
+def _is_ill_conditioned(design: Encoding, moments: ClassMoments) -> bool:
+    """Whether the columns are so nearly collinear that their moments have lost digits."""
     scatter = moments.scatter if moments.kind == "pooled" else moments.scatter.sum(axis=0)
     found = orthogonalize(scatter[1:, 1:] / moments.sizes.sum())
     single = any(variable.single for variable in design.variables)
     noise = _magnitudes(design, moments) * (_SUSPECT_SINGLE if single else _SUSPECT)
-    return not (_degenerate(found, noise[1:]).any() or found.amplification.max() > _ACCEPTED)
+    return bool(_degenerate(found, noise[1:]).any() or found.amplification.max() > _ACCEPTED)
 
 
-def factor(
-    design: Encoding, moments: ClassMoments, shrinkage: float, working: Working | None
+def _factor(
+    design: Encoding, moments: ClassMoments, shrinkage: float, basis: Basis, in_basis: ClassMoments
 ) -> Factored:
     """Estimate, shrink and factor the covariances, refusing a singular one by name."""
     noise = ROUNDING * _magnitudes(design, moments)
     covariances = _covariances(moments)
-    basis, means, used = Basis.plain(design.width), moments.means, covariances
-    alerts = []
+    means, used = in_basis.means, covariances
+    notes = []
     if shrinkage:
         target, between = moments.pooled_variances(), moments.between_variances()
         flat = target <= noise**2
-        telling = flat & (between > noise**2)
-        target[telling] = VARIANCE_FLOOR * between[telling]
-        if telling.any():
-            alerts += warn(
+        separating = flat & (between > noise**2)
+        target[separating] = VARIANCE_FLOOR * between[separating]
+        if separating.any():
+            notes += warn(
                 "Constant within each class, and so given a tiny variance that lets it decide: "
-                f"{listing(design.names[j] for j in np.flatnonzero(telling))}."
+                f"{listing(design.names[j] for j in np.flatnonzero(separating))}."
             )
         covariances = (1 - shrinkage) * covariances + shrinkage * np.diag(target)
-        kept = np.union1d([0], np.flatnonzero(~flat | telling))
+        kept = np.union1d([0], np.flatnonzero(~flat | separating))
         basis = replace(basis, kept=kept)
         means, used, noise = means[:, kept], covariances[:, kept[:, None], kept], 0 * noise[kept]
-    elif working:
-        basis, means, used = working.basis, working.moments.means, _covariances(working.moments)
-        noise = noise[basis.kept]
-        noise[basis.replaced] = np.abs(basis.combinations) @ (
-            ROUNDING * _magnitudes(design, moments)
-        )
+    elif in_basis is not moments:
+        used, in_design, noise = _covariances(in_basis), noise, noise[basis.kept]
+        noise[basis.replaced] = np.abs(basis.combinations) @ in_design
     if not shrinkage:
         _require_rows(design, moments, basis.rank - 1)
 
@@ -155,18 +157,14 @@ def factor(
     for code, covariance in enumerate(used if size else ()):
         found = orthogonalize(covariance[1:, 1:])
         if (singular := _degenerate(found, noise[1:])).any():
-            raise _singular(design, moments, code, covariances[code], basis.kept[1:][singular])
+            raise _singular_error(
+                design, moments, code, covariances[code], basis.kept[1:][singular]
+            )
         roots[code] = (found.combinations / np.sqrt(found.squares)).T
         log_determinants[code] = np.log(found.squares).sum()
-    alerts += warn(*basis.aliasing_notes(design, moments.sizes.sum()))
+    notes += warn(*basis.aliasing_notes(design, moments.sizes.sum()))
     shown = covariances[:, 1:, 1:].copy()
-    return Factored(basis, shown, means[:, 1:], roots, log_determinants, tuple(alerts))
-
-
-def class_means(design: Encoding, moments: ClassMoments) -> Floats:
-    """Return the means of the user's own columns; NaN for a class with no rows."""
-    means = (moments.means + design.column_centres)[:, 1:]
-    return np.where(moments.sizes[:, None] > 0, means, np.nan)
+    return Factored(basis, shown, means[:, 1:], roots, log_determinants, tuple(notes))
 
 
 def _covariances(moments: ClassMoments) -> Floats:
@@ -181,7 +179,7 @@ def _covariances(moments: ClassMoments) -> Floats:
 
 
 def _magnitudes(design: Encoding, moments: ClassMoments) -> Floats:
-    """Return the size of each column's values, which is what their rounding goes with."""
+    """Return the size of each column's values, to which their rounding is proportional."""
     means = np.abs(moments.means[moments.sizes > 0]).max(axis=0)
     return np.asarray(np.abs(design.column_centres) + means)
 
@@ -209,7 +207,7 @@ def _require_rows(design: Encoding, moments: ClassMoments, size: int) -> None:
             )
 
 
-def _singular(
+def _singular_error(
     design: Encoding, moments: ClassMoments, code: int, covariance: Floats, columns: Ints
 ) -> DataError:
     flat = covariance.diagonal() <= (ROUNDING * _magnitudes(design, moments)) ** 2

@@ -1,4 +1,4 @@
-"""What classifiers share that model each class's predictors, then apply Bayes' rule."""
+"""What LDA, QDA and naive Bayes share: priors, a density for each class, and Bayes' rule."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from betahat.results.model import ClassModel, softmax
 
 Priors = Mapping[Any, float] | None
 
-# The least variance, as a share of the column's variance on a wider set of rows.
+# A variance of zero within a class is raised to this share of one from other classes.
 VARIANCE_FLOOR = 1e-9
 
 

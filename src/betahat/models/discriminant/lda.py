@@ -15,13 +15,11 @@ from betahat.design import Block, Roles, Rows, Scorer, Unseen
 from betahat.models.discriminant.class_moments import pooled_moments
 from betahat.models.discriminant.covariances import (
     GaussianModel,
-    class_means,
-    coded_for,
-    factor,
-    require_room,
-    summarize,
+    fit_normals,
+    require_rows_for_levels,
+    with_gaussian_columns,
 )
-from betahat.models.discriminant.generative import GenerativeFit, Priors, generative_fields
+from betahat.models.discriminant.generative import GenerativeFit, Priors
 from betahat.models.registry import Entry, model_function
 from betahat.models.responses import prepare_classes
 from betahat.resampling.interfaces import Tuning
@@ -32,7 +30,7 @@ if TYPE_CHECKING:
 
 # A discriminant that spreads the means less than this share of the first is rounding.
 _LEAST_SPREAD = 1e-12
-# Linear scores cancel when a class mean is more standard deviations than this from the middle.
+# Linear scores lose digits if a class mean is this many standard deviations from the overall mean.
 _FAR = 1e3
 _MOST_SHOWN = 6
 
@@ -61,12 +59,12 @@ class LdaModel(GaussianModel):
         if np.abs(self.centroids).max(initial=0) <= _FAR:
             scores = block.dot(self.equations, keep_ties=len(self.equations) == 2)
             return self.determined(block, scores)
-        places = block.dot(self.projections)
-        squares = [np.square(places - centroid[:, None]).sum(axis=0) for centroid in self.centroids]
+        projected = block.dot(self.projections)
+        squares = [np.square(projected - mean[:, None]).sum(axis=0) for mean in self.centroids]
         return self.determined(block, -0.5 * np.array(squares))
 
     def project(self, block: Block, n_discriminants: int | None = None) -> Floats:
-        """Return (discriminants, rows): each row's place on the first few, by default all."""
+        """Return (discriminants, rows): each row's score on the first few, by default all."""
         return self.determined(block, block.dot(self.projections[:n_discriminants]))
 
     def require_discriminants(self) -> None:
@@ -178,15 +176,13 @@ def lda(
 
 def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaModel:
     """Fit a linear discriminant analysis to rows already prepared."""
-    rows = coded_for(rows, "lda", shrinkage)
+    rows = with_gaussian_columns(rows, "lda", shrinkage)
     design = rows.design
-    require_room(design, shrinkage, rows.census.nobs - design.n_classes, "There are")
-    moments, working = summarize(rows, pooled_moments, shrinkage)
-    fields = generative_fields("lda", rows, moments.sizes, priors, shrinkage=float(shrinkage))
-    found = factor(design, moments, shrinkage, working)
+    require_rows_for_levels(design, shrinkage, rows.census.nobs - design.n_classes, "There are")
+    fields, found = fit_normals("lda", rows, pooled_moments, priors, shrinkage)
     shares, root = fields["priors"], found.roots[0]
     middle = shares @ found.means
-    # The class means where the covariance is the identity and their prior mean is the origin.
+    # The class means, whitened and centred on their mean under the priors.
     sphered = (found.means - middle) @ root.T
     equations = found.to_design(sphered @ root, middle)
     equations[:, 0] -= (sphered**2).sum(axis=1) / 2
@@ -197,9 +193,6 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaMod
     axes *= np.where(axes @ sphered[fields["event"]] < 0, -1.0, 1.0)[:, None]
     return LdaModel(
         **fields,
-        notes=rows.notes + found.alerts,
-        means=class_means(design, moments),
-        basis=found.basis,
         covariance=found.covariances[0],
         shares=spreads**2 / (spreads**2).sum(),
         centroids=sphered @ axes.T,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -23,15 +23,8 @@ from betahat.models.discriminant.generative import (
 from betahat.models.registry import Entry, model_function
 from betahat.models.responses import prepare_classes
 
-# Expanding (x − mean)² / variance into powers of x loses this factor of accuracy at most.
+# (x − mean)² / variance is expanded in powers of x only while mean² / variance is under this.
 _MOST_CANCELLED = 1e3
-
-
-class _Tallies(NamedTuple):
-    """All that naive Bayes needs of some rows. `engine.merge` combines two."""
-
-    moments: ClassMoments
-    tables: tuple[Floats, ...]  # for each factor, the rows by (class, level)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -64,7 +57,7 @@ class NaiveBayesModel(GenerativeModel):
     def log_densities(self, block: Block) -> Floats:
         numbers, means = self._features.numbers(block), self.centred_means
         variances = np.where(self.variances > 0, self.variances, np.inf)
-        # Two products serve all classes, but for columns where some mean is far from the centre.
+        # Expand the squares into two matrix products, except in columns where that would cancel.
         distant = (means**2 > _MOST_CANCELLED * variances).any(axis=0)
         precisions = ~distant / variances
         constants = np.log(variances[:, self.variances[0] > 0]).sum(axis=1)
@@ -137,7 +130,7 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
                 f"{item.name!r}. Join them with +, or combine factors into one column."
             )
     design, features = rows.design, Features.of(rows.design)
-    moments, tables = rows.reduce(partial(_tally, features))
+    moments, tables = rows.reduce(partial(_summarize, features))
     moments.require_finite()
     sizes = moments.sizes[:, None]
     fields = generative_fields("naive_bayes", rows, moments.sizes, priors)
@@ -152,21 +145,21 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
     floor = VARIANCE_FLOOR * np.where(np.isfinite(least), least, between)
 
     names, classes = np.array(features.names, object), np.array(design.response.levels, object)
-    lone = (moments.sizes > 0) & (moments.sizes <= 1) & (~constant).any()
-    alerts = []
+    single_row = (moments.sizes > 0) & (moments.sizes <= 1) & (~constant).any()
+    notes = []
     if constant.any():
-        alerts += warn(f"Ignored as constant: {listing(names[constant])}.")
+        notes += warn(f"Ignored as constant: {listing(names[constant])}.")
     if len(narrow := names[flat.any(axis=0) & ~constant]):
-        alerts += warn(
+        notes += warn(
             f"Constant within a class, and so given a tiny variance there: {listing(narrow)}."
         )
-    if lone.any():
-        alerts += warn(
-            f"Classes of one row, which take the pooled variances: {listing(classes[lone])}."
+    if single_row.any():
+        notes += warn(
+            f"Classes of one row, which take the pooled variances: {listing(classes[single_row])}."
         )
     return NaiveBayesModel(
         **fields,
-        notes=(*rows.notes, *alerts),
+        notes=(*rows.notes, *notes),
         centred_means=means,
         variances=np.where(flat, floor, own) * ~constant,
         frequencies=tuple((table + 1) / (sizes + table.shape[1]) for table in tables),
@@ -176,8 +169,8 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
 NAIVE_BAYES = Entry(naive_bayes, fit_naive_bayes, "classes")
 
 
-def _tally(features: Features, block: Block) -> _Tallies:
-    """Summarise a block."""
+def _summarize(features: Features, block: Block) -> tuple[ClassMoments, tuple[Floats, ...]]:
+    """Return the numbers' moments, and each factor's rows by (class, level)."""
     n_classes = features.design.n_classes
     tables = []
     for factor, codes in zip(features.factors, features.codes(block), strict=True):
@@ -185,4 +178,4 @@ def _tally(features: Features, block: Block) -> _Tallies:
         cells = np.bincount(block.y * size + codes, block.counts, n_classes * size)
         tables.append(cells.reshape(n_classes, size).astype(np.float64))
     moments = diagonal_moments(n_classes, features.numbers(block), block.y, block.counts)
-    return _Tallies(moments, tuple(tables))
+    return moments, tuple(tables)

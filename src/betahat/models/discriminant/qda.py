@@ -14,13 +14,11 @@ from betahat.design.layout import CodedTerm
 from betahat.models.discriminant.class_moments import full_moments
 from betahat.models.discriminant.covariances import (
     GaussianModel,
-    class_means,
-    coded_for,
-    factor,
-    require_room,
-    summarize,
+    fit_normals,
+    require_rows_for_levels,
+    with_gaussian_columns,
 )
-from betahat.models.discriminant.generative import GenerativeFit, Priors, generative_fields
+from betahat.models.discriminant.generative import GenerativeFit, Priors
 from betahat.models.registry import Entry, model_function
 from betahat.models.responses import prepare_classes
 from betahat.resampling.interfaces import Tuning
@@ -114,7 +112,7 @@ def qda(
 
 def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaModel:
     """Fit a quadratic discriminant analysis to rows already prepared."""
-    rows = coded_for(rows, "qda", shrinkage)
+    rows = with_gaussian_columns(rows, "qda", shrinkage)
     design = rows.design
     totals, size = rows.census.class_totals, design.width - 1
     if len(totals) * size**2 > MAX_COVARIANCE_CELLS:
@@ -125,17 +123,12 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaMod
             "ID columns, or use lda or naive_bayes."
         )
     smallest = design.classes[int(np.argmin(totals))]
-    require_room(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
+    require_rows_for_levels(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
     stay_coded = all(isinstance(t, CodedTerm) and not t.numbers for t in design.layout.coded)
-    held = rows if stay_coded else rows.reserve(size)
-    moments, working = summarize(held, full_moments, shrinkage)
-    fields = generative_fields("qda", rows, moments.sizes, priors, shrinkage=float(shrinkage))
-    found = factor(design, moments, shrinkage, working)
+    rows = rows if stay_coded else rows.reserve(size)
+    fields, found = fit_normals("qda", rows, full_moments, priors, shrinkage)
     return QdaModel(
         **fields,
-        notes=rows.notes + found.alerts,
-        means=class_means(design, moments),
-        basis=found.basis,
         covariances=found.covariances,
         log_determinants=found.log_determinants,
         sphering=found.to_design(found.roots, found.means[:, None]),

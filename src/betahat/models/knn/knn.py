@@ -90,7 +90,7 @@ def knn(
     >>> bh.knn("Species ~ Petal.Width", "example:iris").predict({"Petal.Width": [0.3]}).tolist()
     ['setosa']
     """
-    with prepare_classes(formula, _local(data), Roles.of(options)) as rows:
+    with prepare_classes(formula, _require_local(data), Roles.of(options)) as rows:
         return KnnFit(fit_knn(rows, k, standardize))
 
 
@@ -117,19 +117,19 @@ def knn_regression(
     >>> bh.knn_regression("y ~ x", {"x": [1, 2, 9], "y": [1, 2, 6]}, k=2).predict({"x": [3]})
     array([1.5])
     """
-    with prepare(formula, _local(data), Roles.of(options)) as rows:
+    with prepare(formula, _require_local(data), Roles.of(options)) as rows:
         return NeighborFit(fit_knn_regression(rows, k, standardize))
 
 
 def fit_knn(rows: Rows, k: int = 5, standardize: bool = True) -> KnnModel:
     """Fit a nearest-neighbour classifier to rows already prepared."""
     event = positive_index(rows.design.classes)
-    return KnnModel(**_remember(rows, "knn", k, standardize), event=event)
+    return KnnModel(**_neighbor_fields(rows, "knn", k, standardize), event=event)
 
 
 def fit_knn_regression(rows: Rows, k: int = 5, standardize: bool = True) -> KnnRegressionModel:
     """Fit a nearest-neighbour regression to rows already prepared."""
-    return KnnRegressionModel(**_remember(rows, "knn_regression", k, standardize))
+    return KnnRegressionModel(**_neighbor_fields(rows, "knn_regression", k, standardize))
 
 
 def _largest(ks: Sequence[int]) -> int:
@@ -155,7 +155,7 @@ KNN_REGRESSION = Entry(
 )
 
 
-def _local(data: object) -> Source:
+def _require_local(data: object) -> Source:
     source = as_source(data)
     if source.remote:
         raise DataError(
@@ -165,7 +165,7 @@ def _local(data: object) -> Source:
     return source
 
 
-def _remember(rows: Rows, name: str, k: int, standardize: bool) -> dict[str, Any]:
+def _neighbor_fields(rows: Rows, name: str, k: int, standardize: bool) -> dict[str, Any]:
     """Gather and scale the training rows, as the fields of a `NeighborModel`."""
     require_count("k", k)
     require_flag("standardize", standardize)

@@ -9,7 +9,6 @@ import numpy as np
 
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import frame
-from betahat.base.errors import require_count
 from betahat.design import Block, Scorer, Unseen
 from betahat.design.block import indicator_matrix
 from betahat.design.features import Features
@@ -19,7 +18,7 @@ from betahat.results.model import ClassModel, Model
 if TYPE_CHECKING:
     import polars as pl
 
-# Queries in a block: many share a tree's leaves, while a scan only needs to keep the threads busy.
+# Queries in a block. A tree gains when many share its leaves; brute force needs few.
 _TREE_QUERIES, _SCAN_QUERIES = 50_000, 1_024
 # Past this many classes, the votes at each point are held sparsely.
 _FEW_CLASSES = 8
@@ -127,8 +126,6 @@ class NeighborModel(Model):
         return scaled_coordinates([numbers], self.scales), self._features.codes(block).T
 
     def _search(self, block: Block, ks: Sequence[int]) -> Iterator[tuple[int, Neighbors]]:
-        for k in ks:
-            require_count("k", k)
         most = max(ks, default=1)
         for found in self.index.search(*self._queries(block), most):
             for place, k in enumerate(ks):
@@ -203,9 +200,9 @@ class KnnModel(NeighborModel, ClassModel):
             )
             nearest = np.full(len(tied), np.inf)
             np.minimum.at(nearest, owners, squared + rounding)
-            level = squared - rounding <= nearest[owners]
+            is_nearest = squared - rounding <= nearest[owners]
             leading[:, tied] = False
-            leading[classes[level], owners[level]] = True
+            leading[classes[is_nearest], owners[is_nearest]] = True
         by_size = np.argsort(-self._class_sizes, kind="stable")
         return np.asarray(by_size[leading[by_size].argmax(axis=0)])
 

@@ -14,22 +14,24 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat.base.arrays import Array, Bools, Floats, Ints
-from betahat.base.errors import DataError, counted, require_count
+from betahat.base.errors import DataError, counted
 from betahat.models.knn.shortlists import (
     MISMATCH,
-    Points,
-    Scan,
+    BruteForce,
+    KdTree,
+    KdTreePair,
+    PointSet,
     Shortlist,
-    Tree,
-    TwoTrees,
     spatial_order,
 )
 
 _EPS = float(np.finfo(np.float64).eps)
-_WRITTEN = 1e-14  # two numbers' rounding, when R or a spreadsheet has written them with 15 digits
+_TEXT_ROUNDING = (
+    1e-14  # two numbers' rounding, when R or a spreadsheet has written them with 15 digits
+)
 _LARGEST = 1e150  # squares of larger numbers overflow
 _MOST_TREE_COLUMNS = 8
-_MOST_PAIRS = 1 << 17  # of a query and a point in one piece, unless one query needs more
+_MOST_PAIRS = 1 << 17  # query-point pairs at a time, unless one query needs more
 _MOST_DIFFERENCES = 1 << 17
 
 
@@ -64,13 +66,13 @@ class Neighbors:
         return np.asarray(sums.toarray() if issparse(sums) else sums)
 
     def _within(self, k: int) -> tuple[Bools, Floats]:
-        """Mark the entries that may be as near as the k-th row; also return how far that may be."""
+        """Mark the entries that may be as near as the k-th row, and bound that row's distance."""
         starts, sizes = self.offsets[:-1], np.diff(self.offsets)
         running = np.cumsum(self.counts)
         kth = np.searchsorted(running, running[starts] - self.counts[starts] + k)
         nearest = self.squared <= np.repeat(self.squared[kth], sizes)
-        reach = np.maximum.reduceat((self.squared + self.rounding) * nearest, starts)
-        return self.squared - self.rounding <= np.repeat(reach, sizes), reach
+        radius = np.maximum.reduceat((self.squared + self.rounding) * nearest, starts)
+        return self.squared - self.rounding <= np.repeat(radius, sizes), radius
 
     def _where(self, keep: Bools) -> "Neighbors":
         """Keep the marked entries, and the queries that have any."""
@@ -86,20 +88,20 @@ class Neighbors:
 class NeighborIndex:
     """Training rows ready for searching, from any number of threads. See `build_index`."""
 
-    points: Points  # the distinct rows
+    points: PointSet  # the distinct rows
     keys: Array  # a hash of each point
     counts: Ints  # the rows at each point
     rows: Ints  # the training rows, grouped by point
     magnitudes: Floats
-    tree: Tree | None
-    masses: Ints  # the rows at each point, each as often as its count
-    _built: dict[type, Scan | TwoTrees] = field(default_factory=dict)
+    tree: KdTree | None
+    total_counts: Ints  # the rows at each point, each as often as its count
+    _built: dict[type, BruteForce | KdTreePair] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A lock cannot be pickled, and the rest is rebuilt on demand.
         kept = (self.points, self.keys, self.counts, self.rows, self.magnitudes, self.tree)
-        return NeighborIndex, (*kept, self.masses)
+        return NeighborIndex, (*kept, self.total_counts)
 
     def collapse(self, values: Any) -> Any:
         """Sum `values`, a dense or sparse array with a row for each training row, by point."""
@@ -116,24 +118,23 @@ class NeighborIndex:
         Each query is in exactly one piece. A code that no training row has mismatches them all.
         A tree is fastest on many queries at once, as they then share its leaves.
         """
-        require_count("k", k)
-        if k > len(self.rows) and k > (total := int(self.masses.sum())):
+        if k > len(self.rows) and k > (total := int(self.total_counts.sum())):
             raise DataError(f"k={k} is more than the {counted(total, 'training row')}. Lower k.")
         queries = _checked(numbers, codes)
         pending = spatial_order(queries) if self.tree and len(queries) else np.arange(len(queries))
         for prepare, width in self._attempts(k):
             if not len(pending):
                 return
-            shortlist, unsettled = prepare(), []
+            shortlist, incomplete = prepare(), []
             step = max(1, _MOST_PAIRS // width)
             for start in range(0, len(pending), step):
                 rows = pending[start : start + step]
                 some = queries.take(rows)
-                found, settled = self._settle(some, rows, *shortlist(some, width), k)
-                unsettled.append(rows[~settled])
-                if settled.any():
+                found, is_complete = self._confirm(some, rows, *shortlist(some, width), k)
+                incomplete.append(rows[~is_complete])
+                if is_complete.any():
                     yield found
-            pending = np.concatenate(unsettled)
+            pending = np.concatenate(incomplete)
 
     def query(self, numbers: Floats, codes: Ints | None, k: int) -> Neighbors:
         """List every training row within each query's k-th distance, in the queries' order.
@@ -161,7 +162,7 @@ class NeighborIndex:
         )
 
     def _attempts(self, k: int) -> Iterator[tuple[Callable[[], Shortlist], int]]:
-        """Yield ever surer and dearer ways to shortlist, each with its width."""
+        """Yield ways to shortlist, from the cheapest to the most certain, each with its width."""
         n_points, tree = len(self.points), self.tree
         width = k + 1
         if tree is not None:
@@ -171,28 +172,30 @@ class NeighborIndex:
             while width <= min(longest, n_points // 2):
                 yield lambda: tree.shortlist, width
                 if has_factors and self.points.numbers.size:
-                    yield partial(self._once, TwoTrees, TwoTrees.of, tree), 2 * width
+                    yield partial(self._cached, KdTreePair, KdTreePair.of, tree), 2 * width
                 width *= 4
         dtype: type[np.floating[Any]] = np.float32
         width += 3 + k // 8
         while width <= n_points // 4:
-            yield partial(self._once, dtype, Scan.of, dtype), width
+            yield partial(self._cached, dtype, BruteForce.of, dtype), width
             dtype, width = np.float64, 8 * width
-        yield lambda: _everything, n_points
+        yield lambda: _all_points, n_points
 
-    def _once(self, key: type, build: Callable[..., Scan | TwoTrees], setting: Any) -> Shortlist:
+    def _cached(
+        self, key: type, build: Callable[..., BruteForce | KdTreePair], setting: Any
+    ) -> Shortlist:
         """Build a way to shortlist when a query first needs it."""
         with self._lock:
             if key not in self._built:
                 self._built[key] = build(self.points, setting)
             return self._built[key].shortlist
 
-    def _settle(
-        self, queries: Points, rows: Ints, listed: Ints, floor: Floats, k: int
+    def _confirm(
+        self, queries: PointSet, rows: Ints, listed: Ints, lower_bound: Floats, k: int
     ) -> tuple[Neighbors, Bools]:
-        """Return the neighbours of the queries whose shortlist is surely complete, marking them."""
+        """Find which queries' shortlists are certainly complete, and return their neighbours."""
         # The most that storing and standardising can have moved a difference in each column.
-        noise = _WRITTEN * (self.magnitudes + 2 * np.abs(queries.numbers))
+        noise = _TEXT_ROUNDING * (self.magnitudes + 2 * np.abs(queries.numbers))
         relative = _EPS * (queries.numbers.shape[1] + 8)
         squared, drift = self._measure(queries, listed, noise)
         disordered = np.unique((squared[:, 1:] <= squared[:, :-1]).nonzero()[0])
@@ -203,17 +206,17 @@ class NeighborIndex:
             rows,
             np.arange(len(rows) + 1) * listed.shape[1],
             listed.ravel(),
-            self.masses.take(listed.ravel()),
+            self.total_counts.take(listed.ravel()),
             squared.ravel(),
             (2 * drift + relative * squared).ravel(),
         )
-        keep, reach = found._within(k)
-        # Solves x − (the most rounding of a squared distance x) = reach, with room to spare.
+        keep, radius = found._within(k)
+        # A point at a squared distance x may be tied if x − rounding(x) ≤ radius. Solve for x.
         spread = np.sqrt(np.einsum("ij,ij->i", noise, noise))
-        settled = floor > (spread + np.sqrt(spread**2 + reach)) ** 2 * (1 + 4 * relative)
-        return found._where(keep & np.repeat(settled, listed.shape[1])), settled
+        is_complete = lower_bound > (spread + np.sqrt(spread**2 + radius)) ** 2 * (1 + 4 * relative)
+        return found._where(keep & np.repeat(is_complete, listed.shape[1])), is_complete
 
-    def _measure(self, queries: Points, listed: Ints, noise: Floats) -> tuple[Floats, Floats]:
+    def _measure(self, queries: PointSet, listed: Ints, noise: Floats) -> tuple[Floats, Floats]:
         """Return the squared distances to the listed points, and the sums of |difference|·noise."""
         squared, drift = np.empty(listed.shape), np.empty(listed.shape)
         pairs = max(1, _MOST_DIFFERENCES // max(1, noise.shape[1] + queries.codes.shape[1]))
@@ -227,9 +230,8 @@ class NeighborIndex:
                 squared[tile] = np.einsum("ijk,ijk->ij", gaps, gaps)
                 drift[tile] = np.einsum("ijk,ik->ij", np.abs(gaps, out=gaps), noise[rows])
                 if near.codes.size:
-                    squared[tile] += MISMATCH * (near.codes != queries.codes[rows, None]).sum(
-                        axis=2
-                    )
+                    differs = near.codes != queries.codes[rows, None]
+                    squared[tile] += MISMATCH * differs.sum(axis=2)
         return squared, drift
 
 
@@ -261,18 +263,18 @@ def build_index(
     if not len(points):
         raise DataError("There are no training rows to search for neighbours.")
     points, keys, sizes, rows = _distinct(points)
-    masses = sizes
+    total_counts = sizes
     if counts is not None:
-        masses = np.add.reduceat(counts[rows].astype(np.intp), _offsets(sizes)[:-1])
+        total_counts = np.add.reduceat(counts[rows].astype(np.intp), _offsets(sizes)[:-1])
     n_numbers, n_factors = points.numbers.shape[1], points.codes.shape[1]
     few = n_numbers <= _MOST_TREE_COLUMNS and n_factors <= _MOST_TREE_COLUMNS
     wants_tree = few if method == "auto" else method == "tree"
-    tree = Tree.of(points) if wants_tree and len(points) > 1 else None
+    tree = KdTree.of(points) if wants_tree and len(points) > 1 else None
     magnitudes = np.zeros(n_numbers) if magnitudes is None else np.abs(magnitudes)
-    return NeighborIndex(points, keys, sizes, rows, magnitudes, tree, masses)
+    return NeighborIndex(points, keys, sizes, rows, magnitudes, tree, total_counts)
 
 
-def _checked(numbers: Floats, codes: Ints | None) -> Points:
+def _checked(numbers: Floats, codes: Ints | None) -> PointSet:
     numbers = np.ascontiguousarray(numbers, np.float64)
     if not -_LARGEST <= numbers.min(initial=0) <= numbers.max(initial=0) <= _LARGEST:
         raise DataError(
@@ -281,10 +283,10 @@ def _checked(numbers: Floats, codes: Ints | None) -> Points:
         )
     if codes is None:
         codes = np.empty((len(numbers), 0), np.int32)
-    return Points(numbers, np.ascontiguousarray(codes, np.int32))
+    return PointSet(numbers, np.ascontiguousarray(codes, np.int32))
 
 
-def _distinct(points: Points) -> tuple[Points, Array, Ints, Ints]:
+def _distinct(points: PointSet) -> tuple[PointSet, Array, Ints, Ints]:
     """Return the distinct rows, their hashes and counts, and the row numbers grouped by them."""
     rng = np.random.default_rng(0)
     keys = np.zeros(len(points), np.uint64)
@@ -304,14 +306,13 @@ def _distinct(points: Points) -> tuple[Points, Array, Ints, Ints]:
         # Equal hashes almost always mean equal rows, but exactness needs the comparison.
         some = repeats[start : start + 8192]
         one, other = points.take(rows[some]), points.take(rows[some + 1])
-        is_first[some + 1] = np.hstack(
-            [one.numbers != other.numbers, one.codes != other.codes]
-        ).any(1)
+        differs = np.hstack([one.numbers != other.numbers, one.codes != other.codes])
+        is_first[some + 1] = differs.any(axis=1)
     firsts = np.flatnonzero(is_first)
     return points.take(rows[firsts]), ordered[firsts], np.diff(firsts, append=len(rows)), rows
 
 
-def _everything(queries: Points, width: int) -> tuple[Ints, Floats]:
+def _all_points(queries: PointSet, width: int) -> tuple[Ints, Floats]:
     return np.tile(np.arange(width), (len(queries), 1)), np.full(len(queries), np.inf)
 
 

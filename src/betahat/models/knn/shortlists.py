@@ -1,7 +1,7 @@
-"""Ways to shortlist the points nearest a query: a k-d tree, and blocked matrix products.
+"""Ways to shortlist the points nearest a query: a k-d tree, and brute force by matrix products.
 
-A shortlist may be wrong, but comes with a floor: no point left off it is nearer than that squared
-distance. `search` measures the listed points and asks again where the floor is too low.
+A shortlist is approximate, but comes with a lower bound on the squared distance of every point that
+it leaves out. `search` measures the listed points, and asks for more where that bound is too low.
 """
 
 from collections.abc import Callable
@@ -14,16 +14,16 @@ from betahat.base.arrays import Array, Floats, Ints
 
 MISMATCH = 2.0  # the squared distance between the indicators of two levels
 
-_MOST_INDICATORS = 64  # a factor with more levels is compared by code
+_MOST_INDICATORS = 64  # a factor with more levels is as_codes by code
 _TILE_QUERIES = 512
 _TILE_POINTS = 2048
-_WORD = 8  # flags that are searched at once, as one integer
-_LEVEL_SPACING = 8.0  # in a tree, so far that a query's own level comes first
+_WORD = 8  # booleans that are tested at once, as one 64-bit integer
+_LEVEL_SPACING = 8.0  # between levels in a tree: so wide that a query's own level comes first
 _GRID_BITS = 16  # NumPy sorts keys this short by radix
 
 
 @dataclass(frozen=True, eq=False)
-class Points:
+class PointSet:
     """Rows of numbers, (n, d), and of factor codes, (n, f)."""
 
     numbers: Floats
@@ -32,24 +32,24 @@ class Points:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def take(self, rows: Ints) -> "Points":
+    def take(self, rows: Ints) -> "PointSet":
         """Copy some rows."""
-        return Points(self.numbers.take(rows, axis=0), self.codes.take(rows, axis=0))
+        return PointSet(self.numbers.take(rows, axis=0), self.codes.take(rows, axis=0))
 
 
-# Given queries and a width, returns the (queries, width) points listed and each query's floor.
-Shortlist: TypeAlias = Callable[[Points, int], tuple[Ints, Floats]]
+# Given queries and a width, returns the (queries, width) points listed, and the lower bounds.
+Shortlist: TypeAlias = Callable[[PointSet, int], tuple[Ints, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
-    """A k-d tree. With factors, it vouches only for points that share all the query's levels."""
+class KdTree:
+    """A k-d tree. With factors, it is exact only among points with all the query's levels."""
 
     tree: Any
     order: Ints
 
     @classmethod
-    def of(cls, points: Points) -> "Tree":
+    def of(cls, points: PointSet) -> "KdTree":
         """Build the tree."""
         from scipy.spatial import cKDTree
 
@@ -57,33 +57,33 @@ class Tree:
         coordinates = _coordinates(points.take(order))
         return cls(cKDTree(coordinates, 32, balanced_tree=False, compact_nodes=False), order)
 
-    def shortlist(self, queries: Points, width: int) -> tuple[Ints, Floats]:
+    def shortlist(self, queries: PointSet, width: int) -> tuple[Ints, Floats]:
         """List the `width` nearest points, 2 or more. It is fastest in `spatial_order`."""
-        listed, floor = self.nearest(queries, width)
-        return listed, np.minimum(floor, MISMATCH) if queries.codes.size else floor
+        listed, lower_bound = self.nearest(queries, width)
+        return listed, np.minimum(lower_bound, MISMATCH) if queries.codes.size else lower_bound
 
-    def nearest(self, queries: Points, width: int) -> tuple[Ints, Floats]:
-        """Shortlist, with a floor that holds only for points of the query's own levels."""
+    def nearest(self, queries: PointSet, width: int) -> tuple[Ints, Floats]:
+        """Shortlist, with a lower bound that holds only for points of the query's own levels."""
         distances, places = self.tree.query(_coordinates(queries), width)
         return self.order.take(places), distances[:, -1] ** 2
 
 
 @dataclass(frozen=True, eq=False)
-class TwoTrees:
+class KdTreePair:
     """For rare levels: the nearest points of a query's own levels, and the nearest of any."""
 
-    with_levels: Tree
-    without: Tree
+    with_levels: KdTree
+    without: KdTree
     numbers: Floats
 
     @classmethod
-    def of(cls, points: Points, with_levels: Tree) -> "TwoTrees":
+    def of(cls, points: PointSet, with_levels: KdTree) -> "KdTreePair":
         """Build the second tree, of the numbers alone."""
-        return cls(with_levels, Tree.of(_without_levels(points)), points.numbers)
+        return cls(with_levels, KdTree.of(_without_levels(points)), points.numbers)
 
-    def shortlist(self, queries: Points, width: int) -> tuple[Ints, Floats]:
+    def shortlist(self, queries: PointSet, width: int) -> tuple[Ints, Floats]:
         """List `width` distinct points, of which half are the nearest of the query's levels."""
-        own, own_floor = self.with_levels.nearest(queries, width // 2)
+        own, own_bound = self.with_levels.nearest(queries, width // 2)
         near, _ = self.without.nearest(_without_levels(queries), width)
         both = np.hstack([own, near])
         order = np.argsort(both, axis=1, kind="stable")
@@ -93,20 +93,20 @@ class TwoTrees:
         listed = both[is_new & (is_new.cumsum(axis=1) <= width)].reshape(-1, width)
         # Any point that is nearer in its numbers than the last one listed is listed too.
         gaps = self.numbers.take(listed[:, -1], axis=0) - queries.numbers
-        return listed, np.minimum(own_floor, MISMATCH + np.einsum("ij,ij->i", gaps, gaps))
+        return listed, np.minimum(own_bound, MISMATCH + np.einsum("ij,ij->i", gaps, gaps))
 
 
-def _without_levels(points: Points) -> Points:
-    return Points(points.numbers, points.codes[:, :0])
+def _without_levels(points: PointSet) -> PointSet:
+    return PointSet(points.numbers, points.codes[:, :0])
 
 
-def _coordinates(points: Points) -> Floats:
+def _coordinates(points: PointSet) -> Floats:
     if not points.codes.size:
         return points.numbers
     return np.hstack([points.numbers, _LEVEL_SPACING * points.codes])
 
 
-def spatial_order(points: Points) -> Ints:
+def spatial_order(points: PointSet) -> Ints:
     """Order rows along a Z-curve through a coarse grid, so that near ones are near in memory."""
     columns = _coordinates(points)[:, :_GRID_BITS]
     n_rows, n_columns = columns.shape
@@ -126,53 +126,53 @@ def spatial_order(points: Points) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
+class BruteForce:
     """Every point scored by |p|² − 2p·q, less a margin that covers the product's rounding.
 
-    The margin is in proportion to each point's own |p|², so an outlier blurs no other point.
+    The margin is in proportion to each point's own |p|², so an outlier does not loosen the others'.
     """
 
     matrix: Array  # a row a point: centred numbers, indicators, then |p|² less its margin
     order: Ints  # shuffled, so that the first rows give a fair bound however the data is sorted
     centre: Floats
-    indicated: dict[int, int]  # the number of levels of each factor held as indicators
-    compared: dict[int, Ints]  # the codes of each other factor
+    as_indicators: dict[int, int]  # the number of levels of each factor held as indicators
+    as_codes: dict[int, Ints]  # the codes of each other factor
     margin: float
 
     @classmethod
-    def of(cls, points: Points, dtype: type[np.floating[Any]]) -> "Scan":
+    def of(cls, points: PointSet, dtype: type[np.floating[Any]]) -> "BruteForce":
         """Prepare the points for products in `dtype`."""
         order = np.random.default_rng(0).permutation(len(points))
         order = np.pad(order, (0, -len(order) % _WORD))  # with rows that are never listed
         levels = dict(enumerate((points.codes.max(axis=0) + 1).tolist()))
-        indicated = {j: count for j, count in levels.items() if count <= _MOST_INDICATORS}
-        compared = {j: points.codes[order, j] for j in levels if j not in indicated}
-        columns = points.numbers.shape[1] + sum(indicated.values()) + 1
+        as_indicators = {j: count for j, count in levels.items() if count <= _MOST_INDICATORS}
+        as_codes = {j: points.codes[order, j] for j in levels if j not in as_indicators}
+        columns = points.numbers.shape[1] + sum(as_indicators.values()) + 1
         margin = 2 * (columns + len(levels) + 8) * float(np.finfo(dtype).eps)
         centre = np.median(points.numbers[order[:1000]], axis=0)
         matrix = np.zeros((len(order), columns), dtype)
-        scan = cls(matrix, order, centre, indicated, compared, margin)
+        scan = cls(matrix, order, centre, as_indicators, as_codes, margin)
         for start in range(0, len(order), 2048):
             rows = matrix[start : start + 2048]
             rows[:, -1] = scan._embed(points.take(order[start : start + 2048]), rows)
         matrix[len(points) :, -1] = np.finfo(dtype).max / 2
         return scan
 
-    def _embed(self, points: Points, out: Array) -> Floats:
+    def _embed(self, points: PointSet, out: Array) -> Floats:
         """Fill all but the last column of `out`; return the squared lengths less their margin."""
-        # Clipping prevents overflow, and only shortens distances, so floors stay true.
+        # Clipping prevents overflow, and only shortens distances, so lower bounds still hold.
         limit = float(np.finfo(out.dtype).max) ** 0.4
         centred = points.numbers - self.centre
         centred.clip(-limit, limit, out=centred)
         start = centred.shape[1]
         out[:, :start] = centred
-        for factor, count in self.indicated.items():
+        for factor, count in self.as_indicators.items():
             out[:, start : start + count] = points.codes[:, [factor]] == np.arange(count)
             start += count
         lengths: Floats = np.einsum("ij,ij->i", centred, centred)
         return lengths * (1 - self.margin)
 
-    def shortlist(self, queries: Points, width: int) -> tuple[Ints, Floats]:
+    def shortlist(self, queries: PointSet, width: int) -> tuple[Ints, Floats]:
         """List the `width` points that score lowest."""
         left = np.ones((len(queries), self.matrix.shape[1]), self.matrix.dtype)
         lengths = self._embed(queries, left)
@@ -191,7 +191,7 @@ class Scan:
     def _score(self, left: Array, codes: Ints, start: int, out: Array) -> Array:
         span = slice(start, start + out.shape[1])
         np.matmul(left, self.matrix[span].T, out=out)
-        for factor, known in self.compared.items():
+        for factor, known in self.as_codes.items():
             out.ravel()[np.flatnonzero(codes[:, [factor]] == known[span])] -= MISMATCH
         return out
 
