@@ -13,7 +13,7 @@ from betahat.design.block import Block, GroupCodes
 from betahat.design.census import Roles, amount
 from betahat.design.expressions import State, evaluate
 from betahat.design.groups import Grouping, GroupTerm, Key
-from betahat.design.layout import Layout, Term, column_names, lay_out, place_terms
+from betahat.design.layout import Layout, Term, lay_out, place_terms
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.impute import Filling
 from betahat.design.variables import Variable
@@ -71,7 +71,7 @@ class Encoding:
     @cached_property
     def names(self) -> list[str]:
         """The columns' names, in R's order."""
-        names = (name for item in self.layout.terms for name in column_names(item, self.variables))
+        names = (name for item in self.layout.terms for name in item.column_names)
         return ["Intercept", *names] if self.intercept else list(names)
 
     @property

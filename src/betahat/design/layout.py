@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,7 @@ _MOST_INDICATORS = 4
 _MOST_CELLS = MAX_PENALIZED
 
 
-@dataclass(frozen=True)
-class Term:
+class Term(NamedTuple):
     """A product of variables. `full` marks the factors that keep their baseline's column."""
 
     variables: tuple[int, ...]
@@ -38,8 +37,20 @@ class Placed:
     name: str
     columns: range
     term: Term
+    variables: tuple[Variable, ...]  # its own
     n_levels: tuple[int, ...]  # for each variable that is coded as indicators; else 0
     n_summed: tuple[int, ...]  # the levels of each variable that has sum contrasts; else 0
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        """The names of its columns. The first variable varies fastest."""
+        own = zip(self.variables, self.term.full, strict=True)
+        choices = [
+            v.contrast_names() if v.levels and not full else v.column_names() for v, full in own
+        ]
+        if len(choices) == 1:
+            return choices[0]
+        return [":".join(reversed(chosen)) for chosen in product(*reversed(choices))]
 
     def written_out(self, values: Sequence[Array]) -> Floats:
         """Return the term's columns as (columns, rows)."""
@@ -113,14 +124,18 @@ class Layout:
         return self.unit or next(whole, range(0))
 
 
+@lru_cache(maxsize=8)
 def place_terms(
-    variables: Sequence[Variable], terms: Sequence[Term], intercept: bool, most: int = MAX_PENALIZED
+    variables: tuple[Variable, ...],
+    terms: tuple[Term, ...],
+    intercept: bool,
+    most: int = MAX_PENALIZED,
 ) -> list[Placed]:
     """Give each term its columns, refusing more than `most` before any is made."""
     placed: list[Placed] = []
     width, limit = int(intercept), most + (intercept and most == MAX_PENALIZED)
     for term in terms:
-        own = [variables[index] for index in term.variables]
+        own = tuple(variables[index] for index in term.variables)
         n_levels = tuple(len(variable.levels or ()) for variable in own)
         size = prod(
             count - (not full) if count else variable.width or 1
@@ -138,7 +153,7 @@ def place_terms(
             for variable, count, full in zip(own, n_levels, term.full, strict=True)
         )
         n_levels = tuple(count - summed for count, summed in zip(n_levels, n_summed, strict=True))
-        placed.append(Placed(name, range(width, width + size), term, n_levels, n_summed))
+        placed.append(Placed(name, range(width, width + size), term, own, n_levels, n_summed))
         width += size
     return placed
 
@@ -148,7 +163,7 @@ def remedy(most: int) -> str:
     return f" ridge and lasso take {MAX_PENALIZED:,}." if most < MAX_PENALIZED else ""
 
 
-@lru_cache(maxsize=4)  # a design is copied several times as it is learned
+@lru_cache(maxsize=4)  # copies of an encoding share their variables, as fits with equal levels do
 def lay_out(
     variables: tuple[Variable, ...], terms: tuple[Term, ...], intercept: bool, stores_response: bool
 ) -> Layout:
@@ -173,16 +188,6 @@ def lay_out(
     if stores_response:
         places.append(width)
     return Layout(width, placed, dense, coded, np.array(places), unit)
-
-
-def column_names(item: Placed, variables: Sequence[Variable]) -> list[str]:
-    """Name a term's columns."""
-    own = zip((variables[i] for i in item.term.variables), item.term.full, strict=True)
-    choices = [v.contrast_names() if v.levels and not full else v.column_names() for v, full in own]
-    if len(choices) == 1:
-        return choices[0]
-    # The first variable varies fastest.
-    return [":".join(reversed(chosen)) for chosen in product(*reversed(choices))]
 
 
 def _code(item: Placed, variables: Sequence[Variable], width: int) -> CodedTerm:

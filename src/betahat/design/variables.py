@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from betahat.base.levels import (
     OTHER_LEVEL,
     Label,
     Labelled,
+    code_of,
     date_text,
     label_text,
     loose_text,
@@ -24,6 +25,7 @@ from betahat.sources.batch import Batch, Column, Labels, is_missing
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+)?")
 _MOST_DAYS = 1e7
+MOST_CACHED_LEVELS = 1_000  # past this, looking them up in a cache saves little of a fit's time
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +41,23 @@ class Variable:
     fallback: int | None = None  # the level of any label that has none of its own
     n_pooled: int = 0  # how many rare levels became (other)
 
-    @property
-    def sums_to_zero(self) -> bool:
-        """Whether a factor has sum contrasts, and so no baseline."""
+    def setting(self, name: str) -> object:
+        """Return a factor's option, such as "ref", from the outermost call that gives it."""
         calls = wrappers(self.expr)
         if isinstance(core := unwrapped(self.expr), Call):
             calls.append(bind(core))
-        chosen = (call.settings.get("contr") for call in calls)
-        return next(filter(None, chosen), None) == "contr.sum"
+        return next((x for call in calls if (x := call.settings.get(name)) is not None), None)
+
+    @property
+    def sums_to_zero(self) -> bool:
+        """Whether a factor has sum contrasts, and so no baseline."""
+        return self.setting("contr") == "contr.sum"
+
+    def with_levels(self, levels: tuple[Label, ...]) -> "Variable":
+        """Make it a factor. Equal levels give the same object, so that its layout is cached too."""
+        if len(levels) > MOST_CACHED_LEVELS:
+            return replace(self, levels=levels)
+        return _factor(self, levels, exact_labels(levels))
 
     def contrast_names(self) -> list[str]:
         """Name a factor's columns where it has one fewer than its levels."""
@@ -161,6 +172,16 @@ class Variable:
     def __getstate__(self) -> dict[str, object]:
         # The cached lookup may list labels of rows that the fit never used.
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+@lru_cache(maxsize=64)
+def _factor(variable: Variable, levels: tuple[Label, ...], _exact: tuple[object, ...]) -> Variable:
+    return replace(variable, levels=levels)
+
+
+def exact_labels(labels: Sequence[Label]) -> tuple[object, ...]:
+    """Return a cache key that tells apart equal labels: 1 and True, or one name's two codes."""
+    return tuple((type(label), repr(code_of(label))) for label in labels)
 
 
 def _same_labels(one: Sequence[Label], other: Sequence[Label]) -> bool:

@@ -15,8 +15,7 @@ from betahat.design.expressions import (
     require_sensible,
     stateful_calls,
 )
-from betahat.design.learn.levels import learn_call
-from betahat.design.learn.survey import teach
+from betahat.design.learn.survey import learn_calls
 from betahat.formula import Expr, columns_of, parse_expression
 from betahat.sources.batch import Batch, Field, Labels, Use
 from betahat.sources.csv.text_dates import with_text_dates
@@ -57,10 +56,9 @@ def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
             f"where must be true or false in each row, and {condition.text} is not. Compare it "
             f"with a value, {_EXAMPLE}."
         )
-    state = dict(remembered([condition], table.fields))
-    for calls in stateful_calls([condition]):
-        learners = {call.source: learn_call(call, state, table.fields) for call in calls}
-        state |= teach(table, Roles(), learners)
+    state = learn_calls(
+        stateful_calls([condition]), remembered([condition], table.fields), table, Roles()
+    )
     return table, partial(_holds, condition, state)
 
 

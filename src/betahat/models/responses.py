@@ -12,9 +12,9 @@ from betahat.base.levels import Label
 from betahat.design import Rows, prepare
 from betahat.design.census import Roles, usable
 from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
-from betahat.design.learn.expansion import expand
-from betahat.design.learn.prepare import completeness_of
+from betahat.design.learn.opening import completeness_of
 from betahat.design.missing.drop_separating import without_separating_stand_ins
+from betahat.design.plan import expand
 from betahat.design.trials import is_pair
 from betahat.formula import Call, Formula, Name, Terms, parse
 from betahat.sources import Batch, Table

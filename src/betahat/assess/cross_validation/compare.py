@@ -28,8 +28,8 @@ from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
 from betahat.base.options import DataOptions, takes_options
 from betahat.design import Roles
-from betahat.design.learn.expansion import expand
 from betahat.design.learn.opening import opened_for
+from betahat.design.plan import expand
 from betahat.formula import parse
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc

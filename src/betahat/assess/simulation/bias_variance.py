@@ -24,9 +24,9 @@ from betahat.base.errors import (
     warn,
 )
 from betahat.base.keywords import as_list
-from betahat.design.learn.expansion import columns_read, expand
-from betahat.design.learn.prepare import completeness_of
+from betahat.design.learn.opening import completeness_of
 from betahat.design.missing.complete_cases import Completeness
+from betahat.design.plan import columns_read, expand
 from betahat.formula import Name, parse
 from betahat.models import registry
 from betahat.resampling.seeds import Rng, seed_of

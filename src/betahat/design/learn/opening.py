@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from betahat.base.errors import warn
 from betahat.design.census import Checked, Roles
-from betahat.design.learn.expansion import columns_read, expand, valued_by
-from betahat.design.learn.prepare import completeness_of
-from betahat.design.learn.survey import survey
-from betahat.design.uses import open_to_learn
-from betahat.formula import columns_of, parse
+from betahat.design.expressions import field_of, remembered
+from betahat.design.learn.survey import learn_rule, survey
+from betahat.design.missing.complete_cases import Completeness
+from betahat.design.plan import columns_read, expand, inputs_of
+from betahat.design.uses import as_response, columns_valued, open_to_learn
+from betahat.formula import Expr, Formula, Name, columns_of, parse
 from betahat.sources import Table, as_source
 
 
@@ -40,13 +41,37 @@ def opened_for(
     for formula in parsed:
         terms = expand(formula, source, reserved)[0]
         needed.update(columns_read(formula, terms))
-        valued |= valued_by(formula, terms, classes)
+        valued |= columns_valued([*as_response(formula.response, classes), *inputs_of(terms)])
     # In the source's order, so that `.` expands on the table as it would on the source.
     ordered = [name for own in source.names if (name := spelled.get(own, own)) in needed]
     respelled = sorted(needed.difference(ordered))
     hidden = [spelled.get(own, own) for own in (*source.hidden, *map(source.resolve, reserved))]
     with open_to_learn(source, [*ordered, *respelled], valued) as table:
         yield replace(table, hidden=(*hidden, *respelled))
+
+
+def completeness_of(
+    formulas: Sequence[Formula],
+    table: Table,
+    roles: Roles,
+    reserved: Sequence[str] = (),
+    imputed: Collection[str] = (),
+) -> Completeness:
+    """Say what a row must have for all of some formulas, and for the `reserved` columns.
+
+    Predictors may be missing if `roles` imputes, or their formula's text is among `imputed`.
+    """
+    columns = [*roles.named().values(), *reserved]
+    exprs: list[Expr] = []
+    for each in formulas:
+        imputes = roles.impute or each.text in imputed
+        inputs = [] if imputes else inputs_of(expand(each, table, columns)[0])
+        exprs += [each.response, *inputs, *map(Name, each.absorbed_columns)]
+    for expr in exprs:
+        field_of(expr, table.fields)
+    return learn_rule(
+        Completeness.of(exprs, remembered(exprs, table.fields), columns), table, roles
+    )
 
 
 def complete_rows(

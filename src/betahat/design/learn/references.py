@@ -15,7 +15,6 @@ from betahat.base.arrays import Floats, Ints
 from betahat.design.encoding import Encoding
 from betahat.design.layout import Term
 from betahat.design.variables import Variable
-from betahat.formula import Call, bind, unwrapped, wrappers
 from betahat.sources.batch import Batch
 from betahat.sources.table import Table
 
@@ -36,7 +35,7 @@ def with_named_references(design: Encoding, table: Table) -> Encoding:
 
     def recoded(term: Term) -> Term:
         own = [design.variables[index] for index in term.variables]
-        if len(own) < 2 or not any(map(_names_reference, own)):
+        if len(own) < 2 or all(variable.setting("ref") is None for variable in own):
             return term
         full = (
             is_full and not _is_spanned(design, table, own[:place] + own[place + 1 :])
@@ -44,14 +43,8 @@ def with_named_references(design: Encoding, table: Table) -> Encoding:
         )
         return Term(term.variables, tuple(full))
 
-    return replace(design, terms=tuple(map(recoded, design.terms)))
-
-
-def _names_reference(variable: Variable) -> bool:
-    calls = wrappers(variable.expr)
-    if isinstance(core := unwrapped(variable.expr), Call):
-        calls.append(bind(core))
-    return any(call.settings.get("ref") is not None for call in calls)
+    terms = tuple(map(recoded, design.terms))
+    return design if terms == design.terms else replace(design, terms=terms)
 
 
 def _is_spanned(design: Encoding, table: Table, margin: Sequence[Variable]) -> bool:

@@ -1,16 +1,19 @@
 """The first passes over the data: count the rows, and answer what the formula needs to learn."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import starmap
 from typing import Any, TypeAlias
 
 from betahat import engine
 from betahat.design.census import NO_ROWS, Census, Checked, Roles, amount, take_census, usable
+from betahat.design.expressions import State, stateful_calls
 from betahat.design.learn.centres import Sample
-from betahat.design.missing.complete_cases import Completeness
+from betahat.design.learn.levels import learn_call
+from betahat.design.missing.complete_cases import Completeness, Restricted
 from betahat.engine.passes import glance_rows
+from betahat.formula import Call
 from betahat.sources.batch import Batch
 from betahat.sources.table import Table
 
@@ -79,6 +82,27 @@ def teach(
         questions, finished = _advance(learners, dict(zip(questions, replies, strict=True)))
         learned |= finished
     return learned
+
+
+def learn_calls(
+    rounds: Sequence[Sequence[Call]], state: State, table: Table, roles: Roles
+) -> State:
+    """Add to `state` what some calls learn, in the rounds that `stateful_calls` gives."""
+    for calls in rounds:
+        learners = {call.source: learn_call(call, state, table.fields) for call in calls}
+        state = {**state, **teach(table, roles, learners)}
+    return state
+
+
+def learn_rule(rule: Completeness, table: Table, roles: Roles) -> Completeness:
+    """Learn whatever decides which rows are usable, as quantiles do when they are breaks."""
+    if isinstance(table, Restricted):
+        rule = rule.also(table.rule)
+    if not (rounds := stateful_calls(rule.computed, known=rule.state)):
+        return rule
+    plain = rule.before_learning()
+    table = survey(table, plain.required, Checked(), roles, {}, False, rule=plain).table
+    return replace(rule, state=learn_calls(rounds, rule.state, table, roles))
 
 
 def _advance(learners: Learners, answers: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:

@@ -1,0 +1,253 @@
+"""What follows from a formula, a model's options and the columns' types, before any row is read.
+
+A plan is cached, so a loop of small fits works all this out once.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
+
+from betahat.base.errors import DataError, FormulaError
+from betahat.base.levels import are_labelled
+from betahat.design.block import GroupKind
+from betahat.design.census import Checked, Roles
+from betahat.design.expressions import State, field_of, remembered, require_sensible, stateful_calls
+from betahat.design.layout import Term
+from betahat.design.missing.complete_cases import Completeness
+from betahat.design.uses import as_response, columns_valued
+from betahat.design.variables import MOST_CACHED_LEVELS, Variable, exact_labels
+from betahat.formula import (
+    CONSTANTS,
+    Call,
+    Expr,
+    Formula,
+    Name,
+    Terms,
+    columns_of,
+    full_coding,
+    with_constants,
+)
+from betahat.sources.batch import Field
+from betahat.sources.table import Source
+
+NO_ROLES = Roles()
+_FACTOR_KINDS = ("text", "boolean")
+
+
+class PlannedGroup(NamedTuple):
+    """A group term whose levels are not yet known; see `GroupTerm`."""
+
+    kind: GroupKind
+    columns: tuple[str, ...]
+    slopes: Terms = Terms(True, ())  # what varies by group, as the right side of a formula
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A formula expanded on a source's columns, and how a model takes its rows."""
+
+    formula: Formula
+    terms: Terms
+    dotted: tuple[str, ...]  # the columns that only `.` brought in
+    groups: tuple[PlannedGroup, ...]
+    roles: Roles
+    classifies: bool  # so the response is encoded as class codes
+    whole_counts: bool
+    most: int  # coefficients
+
+    @cached_property
+    def predictors(self) -> list[Expr]:
+        """The distinct variables of the terms, then of any random slopes."""
+        sides = (self.terms, *(group.slopes for group in self.groups))
+        return list(dict.fromkeys(expr for side in sides for term in side.terms for expr in term))
+
+    @cached_property
+    def inputs(self) -> list[Expr]:
+        """The predictors and offsets."""
+        return [*self.predictors, *self.terms.offsets]
+
+    @cached_property
+    def group_columns(self) -> list[str]:
+        """The distinct columns of the group terms."""
+        return list(dict.fromkeys(name for group in self.groups for name in group.columns))
+
+    @cached_property
+    def reserved(self) -> list[str]:
+        """The columns that group or weigh rows, in which a gap always leaves a row out."""
+        return [*self.group_columns, *self.roles.named().values()]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """All the columns to read."""
+        names = _columns([self.formula.response, *self.inputs])
+        return list(dict.fromkeys([*names, *self.reserved]))
+
+    @cached_property
+    def valued(self) -> set[str]:
+        """Those of the columns that are used as more than labels."""
+        exprs = [*as_response(self.formula.response, self.classifies), *self.inputs]
+        return columns_valued(exprs) | {*self.roles.amounts().values()}
+
+
+_cached_request = lru_cache(maxsize=64)(Request)
+
+
+def request_of(
+    formula: Formula,
+    source: Source,
+    groups: Sequence[PlannedGroup],
+    roles: Roles,
+    classifies: bool,
+    whole_counts: bool,
+    most: int,
+) -> Request:
+    """Expand a formula on a source. Its fixed effects are the first of the group terms."""
+    groups = (*(PlannedGroup("fixed", columns) for columns in formula.absorbed), *groups)
+    reserved = [*(name for group in groups for name in group.columns), *roles.named().values()]
+    terms, dotted = expand(formula, source, reserved)
+    return _cached_request(formula, terms, dotted, groups, roles, classifies, whole_counts, most)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A request that suits the types of its columns: an `Encoding`, less what only rows can say."""
+
+    request: Request
+    fields: Mapping[str, Field]  # of the columns read, as a model keeps them
+    results: Mapping[Expr, Field]  # what the response and each predictor give
+    variables: Mapping[Expr, Variable]  # of the same expressions, with no levels yet
+    factors: tuple[Expr, ...]  # those of them that will have levels
+    terms: tuple[Term, ...]
+    slopes: tuple[tuple[Term, ...], ...]  # of each group term
+    intercept: bool
+    state: State  # what calls know with no rows, such as declared levels
+    calls: tuple[Call, ...]  # the expressions that are more than a column, and so may learn
+    rule: Completeness  # what a row must have
+    checked: Checked
+
+
+def plan_of(request: Request, fields: Mapping[str, Field]) -> Plan:
+    """Plan a fit to columns of these types, or refuse."""
+    schema = tuple(fields[name] for name in request.columns)
+    labels = [label for field in schema for label in (*field.declared, *field.value_labels)]
+    if len(labels) > MOST_CACHED_LEVELS:
+        return _plan.__wrapped__(request, schema, ())
+    return _plan(request, schema, exact_labels(labels))
+
+
+@lru_cache(maxsize=64)
+def _plan(request: Request, schema: tuple[Field, ...], _labels: tuple[object, ...]) -> Plan:
+    fields = dict(zip(request.columns, schema, strict=True))
+    response, terms = request.formula.response, request.terms
+    results = {expr: field_of(expr, fields) for expr in (response, *request.predictors)}
+    _require_suitable(request, results, fields)
+    factors = dict.fromkeys(x for x in request.predictors if results[x].kind in _FACTOR_KINDS)
+    exprs = [response, *request.inputs]
+    # Under `impute`, a factor has a level for its gaps.
+    needed = [x for x in exprs if not (request.roles.impute and x in factors and x != response)]
+    if has_classes := request.classifies or results[response].kind in _FACTOR_KINDS:
+        factors[response] = None
+    places = {expr: place for place, expr in enumerate(request.predictors)}
+
+    def coded(side: Terms) -> tuple[Term, ...]:
+        pairs = zip(side.terms, full_coding(side, factors.__contains__), strict=True)
+        return tuple(Term(tuple(places[expr] for expr in term), full) for term, full in pairs)
+
+    # Fixed effects hold a constant, so factors lose their baselines as they do beside one.
+    absorbs = any(group.kind == "fixed" for group in request.groups)
+    return Plan(
+        request=request,
+        fields={name: _as_saved(field) for name, field in fields.items()},
+        results=results,
+        variables={
+            expr: Variable(expr, None, own.width, own.single, own.sparse and isinstance(expr, Name))
+            for expr, own in results.items()
+        },
+        factors=tuple(factors),
+        terms=coded(replace(terms, intercept=terms.intercept or absorbs)),
+        slopes=tuple(coded(group.slopes) for group in request.groups),
+        intercept=terms.intercept and not absorbs,
+        state=remembered(exprs, fields),
+        calls=tuple(expr for expr in exprs if isinstance(expr, Call)),
+        rule=Completeness.of(needed, remembered(needed, fields), request.reserved),
+        checked=Checked(
+            columns_of(response), _columns(request.inputs), has_classes, request.group_columns
+        ),
+    )
+
+
+def _require_suitable(
+    request: Request, results: Mapping[Expr, Field], fields: Mapping[str, Field]
+) -> None:
+    """Refuse a response, power, offset or amount whose column is of the wrong kind."""
+    response, terms, roles = request.formula.response, request.terms, request.roles
+    for expr in (*results, *terms.offsets):
+        require_sensible(expr, fields)
+    if results[response].width is not None:
+        raise FormulaError(f"The response {response.text!r} is a matrix. Fit one column at a time.")
+    # The trials are worked out from each row alone, with nothing that was learned.
+    if roles.paired and (stateful_calls([response]) or remembered([response], fields)):
+        raise FormulaError(
+            f"{response.text} must count each row's successes and failures from that row "
+            "alone, with no summary of a column or numbering of its levels. Add columns for them."
+        )
+    for expr in terms.powered:
+        if expr in results and results[expr].kind not in _FACTOR_KINDS:
+            raise FormulaError(
+                f"In a formula, ^ crosses terms, so {expr.source}^2 is just {expr.source}. For a "
+                f"power, write I({expr.source}^2) or poly({expr.source}, 2)."
+            )
+    amounts = {f"{role}={name!r}": fields[name] for role, name in roles.amounts().items()}
+    offsets = {f"offset({expr.text})": field_of(expr, fields) for expr in terms.offsets}
+    for name, field in (amounts | offsets).items():
+        if field.kind in _FACTOR_KINDS or field.width is not None:
+            raise DataError(f"{name} must be one column of numbers. Convert it, or name another.")
+
+
+def _as_saved(field: Field) -> Field:
+    levels = field.declared if are_labelled(field.declared) else ()  # for new rows that hold codes
+    return Field(
+        field.kind,
+        levels,
+        width=field.width,
+        convention=field.convention,
+        value_labels=field.value_labels,
+        no_answers=field.no_answers,
+    )
+
+
+def expand(
+    formula: Formula, source: Source, reserved: Sequence[str]
+) -> tuple[Terms, tuple[str, ...]]:
+    """Expand a formula on a source's columns; also return those that only `.` brought in."""
+    spelled = {source.resolve(name): name for name in formula.columns}
+    unavailable = (*columns_of(formula.response), *formula.absorbed_columns, *reserved)
+    taken = set(map(source.resolve, unavailable))
+    dot = []
+    if formula.has_dot:
+        dot = [name for name in source.names if name not in taken and name not in source.hidden]
+    terms = formula.expand([spelled.get(name, name) for name in dot])
+    if constants := [name for name in CONSTANTS if name in formula.text and not source.find(name)]:
+        filled = partial(with_constants, names=constants)
+        terms = replace(
+            terms,
+            terms=tuple(tuple(map(filled, term)) for term in terms.terms),
+            offsets=tuple(map(filled, terms.offsets)),
+        )
+    return terms, tuple(name for name in dot if name not in spelled)
+
+
+def inputs_of(terms: Terms) -> list[Expr]:
+    """List the terms' variables and the offsets."""
+    return [*(expr for term in terms.terms for expr in term), *terms.offsets]
+
+
+def columns_read(formula: Formula, terms: Terms, roles: Roles = NO_ROLES) -> list[str]:
+    """List the columns that a fit of a formula reads."""
+    names = _columns([formula.response, *inputs_of(terms)])
+    return list(dict.fromkeys([*names, *formula.absorbed_columns, *roles.named().values()]))
+
+
+def _columns(exprs: Sequence[Expr]) -> list[str]:
+    return list(dict.fromkeys(name for expr in exprs for name in columns_of(expr)))

@@ -1,0 +1,70 @@
+"""Plans are shared between fits only where nothing differs, and group terms reach blocks."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import quietly
+
+import betahat as bh
+from betahat.design import prepare
+from betahat.design.plan import PlannedGroup
+from betahat.design.subsets import with_terms
+from betahat.formula import parse
+
+Y = [1.0, 4.0, 2.0, 6.0, 3.0, 9.0]
+
+
+def test_a_plan_is_not_reused_for_columns_of_other_types():
+    numbers, words = {"y": Y, "g": [1, 2, 3] * 2}, {"y": Y, "g": ["1", "2", "3"] * 2}
+    for _ in range(2):
+        assert bh.ols("y ~ g", numbers).terms == ["Intercept", "g"]
+        assert bh.ols("y ~ g", words).terms == ["Intercept", "g[2]", "g[3]"]
+        assert bh.ols("y ~ .", numbers | {"x": [0, 1] * 3}).terms == ["Intercept", "g", "x"]
+        assert bh.ols("y ~ .", numbers).terms == ["Intercept", "g"]
+
+
+def test_levels_that_are_equal_but_of_other_types_are_not_shared():
+    for values in ([0, 1], [False, True]):
+        frame = pd.DataFrame({"y": Y, "g": pd.Categorical(values * 3)})
+        assert bh.ols("y ~ g", frame).terms[1] == f"g[{values[1]}]"
+
+
+def test_a_declared_order_belongs_to_its_own_fit():
+    for order in (["a", "b", "c"], ["c", "a", "b"]):
+        frame = pl.DataFrame({"y": Y, "g": pl.Series(["a", "b", "c"] * 2, dtype=pl.Enum(order))})
+        assert bh.ols("y ~ g", frame).terms[1:] == [f"g[{level}]" for level in order[1:]]
+        numbered = [order.index(level) + 1 for level in frame["g"]]
+        assert_allclose(bh.ols("y ~ as.numeric(g)", frame).coef, np.polyfit(numbered, Y, 1)[::-1])
+
+
+ROWS = {
+    "y": [*Y, 5.0],
+    "x": [3.0, 1, 4, 1, 5, 9, 2],
+    "t": [10.0, 20, 30, 10, 20, 10, 10],
+    "dose": list("lhlhlhl"),
+    "site": ["b", "b", "a", "a", "a", "alone", None],
+}
+
+
+@pytest.mark.parametrize("kind", ["by", "random"])
+def test_groups_other_than_fixed_effects_keep_the_intercept_and_their_singletons(kind):
+    with quietly(), prepare("y ~ . - t", ROWS, groups=[PlannedGroup(kind, ("site",))]) as rows:
+        (block,) = rows.map(lambda block: block)
+    assert rows.design.names == ["Intercept", "x", "dose[l]"]
+    assert (rows.census.n_rows, rows.census.missing) == (6, {"site": 1})
+    assert not rows.design.absorbed and not block.absorbed
+    assert_array_equal(block.groups[0].codes, [2, 2, 0, 0, 0, 1])
+
+
+def test_random_slopes_reach_a_block_whatever_the_terms():
+    slopes = parse("y ~ log(t) + dose").expand()
+    groups = [PlannedGroup("random", ("site",), slopes)]
+    with quietly(), prepare("y ~ x", ROWS, groups=groups) as rows:
+        (block,) = rows.map(lambda block: block)
+    assert rows.design.names == ["Intercept", "x"]
+    expected = np.array([np.log(ROWS["t"][:6]), [1, 0, 1, 0, 1, 0]])
+    assert_allclose(block.groups[0].slopes, expected)
+    assert_allclose(block.take(np.array([4, 1])).groups[0].slopes, expected[:, [4, 1]])
+    assert_allclose(with_terms(rows.design, ()).encode(block.batch).groups[0].slopes, expected)
