@@ -208,7 +208,7 @@ def inflation(run):
         return _COLUMNS if interacts or terms == "no intercept" else ("absorption",)
 
     yield Figure("rows", run.fit.nobs)
-    yield from _by_term("vif", bh.vif(run.fit), ["vif", "df"], depends)
+    yield from _by_term("vif", bh.vif(run.fit, run.rows), ["vif", "df"], depends)
 
 
 def findings(run):

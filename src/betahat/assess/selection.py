@@ -1,7 +1,7 @@
 """Forward, backward and stepwise selection of terms by AIC or BIC."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -33,6 +33,7 @@ from betahat.models.responses import choose_model
 from betahat.resampling.interfaces import Score, Subset, SubsetScorer, SubsetScoring
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.fit import Fit, as_fit
+from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model
 from betahat.sources import Table, track
 
@@ -97,7 +98,7 @@ def select(
     Parameters
     ----------
     formula : str
-        The largest model to consider. Its intercept and offsets are in every model.
+        The largest model to consider. Its intercept, offsets and fixed effects are in every model.
     data : frame, dict, path or source
         Every model uses the rows that are complete for the largest.
     model : str or Spec
@@ -158,7 +159,6 @@ def selection_path(
     require_choice("criterion", criterion, ("aic", "bic"))
     if steps is not None:
         require_count("steps", steps)
-    parse(formula).require_no_effects("select")
     wanted = registry.spec(model, **options)
     roles, name = wanted.roles, wanted.model
     with opened(formula, data, roles) as table:
@@ -167,11 +167,11 @@ def selection_path(
         wanted = registry.spec(name, **wanted.options)
         scoring = _scoring(wanted)
         classifies = registry.predicts_classes(wanted, formula, table)
-        with registry.prepared(formula, table, roles, classifies=classifies) as rows:
+        with registry.prepared(formula, table, roles, classifies=classifies) as prepared:
+            rows, n_effects = _among_effects(prepared, table, wanted)
             design = rows.design
-            kept = _named_terms(design, keep, "keep") | _term_positions(
-                design, offset_indicators(design)
-            )
+            kept = _named_terms(design, keep, "keep")
+            kept |= _term_positions(design, offset_indicators(design))
             first = frozenset(() if direction == "forward" else range(len(design.terms)))
             if start is not None:
                 first = _named_terms(design, start, "start")
@@ -179,12 +179,12 @@ def selection_path(
             score_subsets = scoring(rows, partial(registry.refit, wanted), penalty)
             search = _search(rows, score_subsets, first | kept, kept, direction, penalty)
             if steps is None:
-                search = _refusing_exact_fits(rows, search)
+                search = _refusing_exact_fits(design, rows.census.nobs - n_effects, search)
             else:
                 search = islice(search, steps + 1)
             with engine.single_threaded_blas():  # its threads slow a run of small products
                 visits = list(track(search, None, "Selecting terms"))
-            fit = _refit(rows, table, visits[-1].subset, wanted)
+            fit = _refit(prepared, table, visits[-1].subset, wanted)
 
     if n_failed := sum(visit.n_failed for visit in visits):
         note = (
@@ -208,9 +208,23 @@ def _scoring(wanted: registry.Spec) -> SubsetScoring:
     if registry.has_link(wanted) and not registry.entry(wanted.model).is_penalized:
         return LikelihoodScorer
     raise BetahatError(
-        f"Selection works for ols, logit, glm, poisson and ordinal, not {wanted.model}. Name one "
-        "of those as the model, or choose among formulas with compare."
+        "Selection works for ols, logit, glm, poisson, multinomial and ordinal, not "
+        f"{wanted.model}. Name one of those as the model, or choose among formulas with compare."
     )
+
+
+def _among_effects(rows: Rows, table: Table, wanted: registry.Spec) -> tuple[Rows, int]:
+    """Return the rows as a fit with fixed effects takes them, and the effects' degrees of freedom.
+
+    Which levels it drops, and whether it is conditional, do not depend on the terms.
+    """
+    if not rows.design.absorbed:
+        return rows, 0
+    with collecting_warnings():  # the chosen fit gives them
+        null = _refit(rows, table, frozenset(), wanted)
+    assert has_coefficients(null) and null.effects
+    rows = replace(rows, design=replace(rows.design, conditional=null.design.conditional))
+    return rows.in_levels(null.effects.kept).recounted().cached(), null.effects.n_parameters
 
 
 class _Visited(NamedTuple):
@@ -276,12 +290,14 @@ def _search(
         current = redundant[-1] if redundant else subsets[best]
 
 
-def _refusing_exact_fits(rows: Rows, search: Iterator[_Visited]) -> Iterator[_Visited]:
+def _refusing_exact_fits(
+    design: Encoding, nobs: float, search: Iterator[_Visited]
+) -> Iterator[_Visited]:
     """With as many columns as rows, refuse a search that is heading for an exact fit.
 
     AIC and BIC fall without bound as the residuals vanish, so they cannot stop it.
     """
-    design, nobs, before = rows.design, rows.census.nobs, None
+    before = None
     for step, visit in enumerate(search):
         score = visit.score
         grew = before is not None and score.rank > before.rank
@@ -352,7 +368,9 @@ def _refit(rows: Rows, table: Table, subset: Subset, wanted: registry.Spec) -> M
     terms = [design.terms[index] for index in sorted(subset)]
     rule = design.completeness(design.roles).only(rows.census.missing)
     with collecting_warnings() as alerts:
-        formula = formula_of(design, terms, design.intercept)
+        effects = " + ".join(factor.name for factor in design.absorbed)
+        formula = formula_of(design, terms, design.intercept or bool(effects))
+        formula += f" | {effects}" if effects else ""
         fit = registry.fit_model(formula, Restricted.of(table, rule), wanted)
     warn(*(alert for alert in alerts if alert not in rows.notes))  # the search gave those
     return fit

@@ -1,6 +1,8 @@
 """Variance inflation: how much the other terms widen each term's interval."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,23 +10,39 @@ from scipy import linalg
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import frame
+from betahat.base.errors import LimitError
 from betahat.base.keywords import checks_keywords
+from betahat.design import Rows
+from betahat.design.layout import MAX_COEFFICIENTS
+from betahat.design.subsets import with_terms
 from betahat.linalg.cholesky import orthogonalize
-from betahat.results.fit import Fit
-from betahat.results.linear_fits import linear_model_of
-from betahat.results.linear_model import LinearModel
+from betahat.resampling.shortcuts.subset_scores import coded
+from betahat.results.fit import Fit, model_of
+from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.model import Model
+from betahat.results.parts import Parts
+from betahat.solvers.basis import find_basis
+from betahat.vcov.wald import Wald
 
 if TYPE_CHECKING:
     import polars as pl
 
 
 @checks_keywords
-def vif(fit: Fit) -> "pl.DataFrame":
+def vif(fit: Fit, data: object = None) -> "pl.DataFrame":
     """Return each term's variance inflation factor, generalised as by Fox and Monette.
 
     It describes the design, so it is the same under any kind of standard error. Without an
     intercept it is uncentred, and large for any columns whose means are far from zero.
     With absorbed fixed effects, it is that of the columns less their effects.
+
+    Parameters
+    ----------
+    fit : Fit
+        Any fitted model.
+    data : frame, dict, path or source, optional
+        The rows it was fitted on. A fit without standard errors, as from `lasso` or `lda`, needs
+        them, and gets the factors that `ols` would have with its terms.
 
     Returns
     -------
@@ -38,7 +56,16 @@ def vif(fit: Fit) -> "pl.DataFrame":
     >>> bh.vif(bh.ols("mpg ~ weight + year", "example:auto"))["vif"].round(2).to_list()
     [1.11, 1.11]
     """
-    model = linear_model_of(fit, "vif", "wald", absorbed=True)
+    fitted = model_of(fit, "vif")
+    if data is None:
+        way_out = "Pass the rows it was fitted on too: vif(fit, data)."
+        fitted.require("Without data, vif", "wald", way_out=way_out)
+    with nullcontext() if data is None else fitted.training_rows(data) as rows:
+        if has_coefficients(fitted) and fitted.has("wald"):
+            model = fitted
+        else:
+            assert rows is not None
+            model = _least_squares_design(fitted, rows)
     terms = [item for item in model.design.layout.terms if item.columns]
     columns = [item.columns for item in terms]
     df = np.array([len(model.places(own)) for own in columns], np.int64)
@@ -46,6 +73,29 @@ def vif(fit: Fit) -> "pl.DataFrame":
     with np.errstate(over="ignore"):
         factors = {"vif": np.exp(inflation), "se_factor": np.exp(inflation / (2 * df))}
     return frame({"term": np.array([item.name for item in terms], str), "df": df, **factors})
+
+
+def _least_squares_design(fitted: Model, rows: Rows) -> LinearModel:
+    """Return a model of the same terms, with coefficients of zero and least squares' covariance."""
+    # A penalised model has a column for every level, which would be aliased.
+    design = with_terms(rows.design, coded(rows.design, frozenset(range(len(rows.design.terms)))))
+    if design.width > MAX_COEFFICIENTS:
+        raise LimitError(
+            f"vif takes up to {MAX_COEFFICIENTS:,} columns, and this fit has {design.width:,}. "
+            "Fit fewer terms."
+        )
+    span, zeros = find_basis(replace(rows, design=design)), np.zeros(design.width)
+    return LinearModel(
+        name=fitted.name,
+        design=design,
+        census=rows.census,
+        options={},
+        notes=(),
+        coef=zeros,
+        centred=zeros[None],
+        basis=span.basis,
+        parts=Parts(wald=Wald(span.orthogonal.compact_inverse, np.inf)),
+    )
 
 
 def log_inflation(model: LinearModel, groups: Sequence[range], constant: range) -> Floats:
@@ -57,11 +107,8 @@ def log_inflation(model: LinearModel, groups: Sequence[range], constant: range) 
     rest = np.setdiff1d(model.basis.kept, [*constant, *largest])
     # The GVIF is symmetric in a group and the rest, so a large group's comes from the rest's block.
     # If some of the rest are nearly collinear, though, their determinant has too few digits.
-    is_large = (
-        model.covariance.has_levels_apart
-        and len(rest) < len(largest)
-        and not model.basis.replaced.size
-    )
+    is_large = model.covariance.has_levels_apart and len(rest) < len(largest)
+    is_large &= not model.basis.replaced.size
     if is_large:
         shown = np.delete(shown, largest)
     slopes = shown[int(model.design.intercept) :]

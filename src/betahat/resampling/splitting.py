@@ -99,6 +99,7 @@ class Folds:
     most_rows: int = 0  # the most rows there can be once those with counts are split
     # Forward in time with groups: whether each row comes before the start of a fold.
     is_before: Callable[[int, Batch], Bools] | None = None
+    groups: str | None = None  # the column whose groups are held out whole
 
     @property
     def is_partition(self) -> bool:
@@ -191,7 +192,8 @@ def _by_group(rows: Rows, column: str, folds: int | str, seeds: list[int]) -> Fo
             "fewer folds, or folds='loo' to leave out one group at a time."
         )
     assigners = [group_assigner(groups, column, size, seed) for seed in seeds]
-    return Folds(size, f"{size:,}, keeping each {column} whole{_repeated(seeds)}", assigners, seeds)
+    description = f"{size:,}, keeping each {column} whole{_repeated(seeds)}"
+    return Folds(size, description, assigners, seeds, groups=column)
 
 
 def _from_column(rows: Rows, column: str, seeds: list[int]) -> Folds:
@@ -248,6 +250,7 @@ def _forward(rows: Rows, column: str, groups: str | None, size: int, seeds: list
         folds,
         description=f"{folds.description}, holding out each {groups} whole when it first appears",
         is_before=lambda fold, batch: time_of(batch) < starts[fold - 1],
+        groups=groups,
     )
 
 

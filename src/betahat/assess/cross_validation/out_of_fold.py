@@ -94,10 +94,7 @@ def run(task: CvTask) -> CvResult:
     by_repeat = [_run_repeat(task, repeat, log) for repeat in steps]
     repeat_results = [list(setting) for setting in zip(*by_repeat, strict=True)]
     if any(one.pooled.n_unscored == one.pooled.nobs for one in repeat_results[0]):
-        raise DataError(
-            "No held-out row could be predicted: each has a level that its training rows lack, or "
-            "breaks a dependency among their columns. Drop the terms that identify folds or rows."
-        )
+        raise DataError(f"No held-out row could be predicted: {_why_unpredictable(setup)}")
     n_fits = len(setup.folds.held) * len(repeats)
     warnings = [*log.by_all, *merge_across_fits(log.by_fit, n_fits)]
     if n_unscored := count_unscored(repeat_results[0]):
@@ -107,6 +104,20 @@ def run(task: CvTask) -> CvResult:
             "their columns."
         )
     return CvResult(repeat_results, warnings, bool(log.separated))
+
+
+def _why_unpredictable(setup: CvSetup) -> str:
+    if (name := setup.folds.groups) is None:
+        return (
+            "each has a level that its training rows lack, or breaks a dependency among their "
+            "columns. Drop the terms that identify folds or rows."
+        )
+    return (
+        f"cluster= or groups= holds out each {name!r} whole, so no fit has an estimate for a "
+        "held-out row's fixed effect or level. To judge predictions for other rows of the same "
+        f"{name!r}, leave that option out. To judge them for a new {name!r}, drop it from the "
+        "formula, with any factor nested in it."
+    )
 
 
 def run_candidates(

@@ -40,7 +40,8 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     """Compare nested fits, or test each term of one fit.
 
     The test is the likelihood ratio, or F where the dispersion is estimated, as by `ols`. With
-    robust errors, sampling weights or Firth's penalty it is Wald's.
+    robust errors, sampling weights or Firth's penalty it is Wald's, as it is for `robust`, which
+    has no deviance.
 
     Parameters
     ----------
@@ -89,7 +90,7 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
 def _testable(fit: object) -> LinearModel:
     if not isinstance(fit, Fit):
         raise BetahatError(f"anova takes fits, not a {type(fit).__name__}. Give rows as data=.")
-    return linear_model_of(fit, "anova", "wald", "deviance", absorbed=True)
+    return linear_model_of(fit, "anova", "wald", absorbed=True)
 
 
 def _model_table(models: Sequence[LinearModel], data: object) -> dict[str, Sequence[Any]]:
@@ -101,7 +102,7 @@ def _model_table(models: Sequence[LinearModel], data: object) -> dict[str, Seque
     dfs = [None, *(big.rank - small.rank for small, big in pairwise(models))]
     return {
         "df_residual": [model.df_residual for model in models],
-        "deviance": [model.deviance for model in models],
+        **({"deviance": [each.deviance for each in models]} if models[0].has("deviance") else {}),
         "df": dfs,
         **models[-1].wald.df_column(dfs),
         "statistic": [np.nan, *(statistic for statistic, _ in tests)],

@@ -95,6 +95,8 @@ def _columns(
         "statistic": [statistic for statistic, _ in tests],
         "p_value": [p_value for _, p_value in tests],
     }
+    if not model.has("deviance"):
+        del columns["deviance"]
     if means:
         columns["at"] = [_held_at(model.design, item, means) for item in terms]
     if not model.is_least_squares:

@@ -12,7 +12,9 @@ from betahat.design.layout import Placed, Term
 from betahat.design.subsets import with_terms
 from betahat.formula import Terms, full_coding
 from betahat.resampling.interfaces import Refit, Score, Subset, SubsetScorer
-from betahat.solvers.basis import find_basis
+from betahat.solvers.absorb.fixed_effects import FixedEffects
+from betahat.solvers.absorb.within import absorb
+from betahat.solvers.basis import Span, find_basis
 
 # In a rank-deficient design, a column whose residual is under this share of its norm is aliased.
 _ALIASED = 1e-7
@@ -27,7 +29,16 @@ def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScor
     recoded = widest != list(design.terms)
     if recoded or not design.intercept:
         rows = replace(rows, design=with_terms(design, widest))
-    compressed, independent = _compress(rows)
+    most_rank = rows.census.nobs
+    if design.absorbed:
+        absorbed = absorb(rows)
+        compressed, independent = _compress(absorbed.within, absorbed.solution.span)
+        # Of a column that the effects explain, only rounding is left.
+        left = np.linalg.norm(compressed, axis=0)
+        compressed[:, left <= absorbed.noise] = 0.0
+        most_rank -= FixedEffects.of(absorbed, 0.0).n_parameters
+    else:
+        compressed, independent = _compress(rows, find_basis(rows, response=True))
     lengths = np.linalg.norm(compressed, axis=0)
     columns = compressed[:, :-1] / np.where(lengths > 0, lengths, 1.0)[:-1]
     response, tolerance = compressed[:, -1], 0.0 if independent else _ALIASED
@@ -45,16 +56,15 @@ def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScor
     def score_subsets(current: Subset, subsets: Sequence[Subset]) -> list[Score]:
         near = _neighbourhood(columns, response, columns_of(current), tolerance)
         return [
-            Score(rss, rank, nobs * float(np.log(max(rss, least))) if rank < nobs else np.nan)
+            Score(rss, rank, nobs * float(np.log(max(rss, least))) if rank < most_rank else np.nan)
             for rss, rank in (near(columns_of(subset)) for subset in subsets)
         ]
 
     return score_subsets
 
 
-def _compress(rows: Rows) -> tuple[Floats, bool]:
+def _compress(rows: Rows, span: Span) -> tuple[Floats, bool]:
     """Return a few rows with the cross-products of [X, y], and whether X has full rank."""
-    span = find_basis(rows, response=True)
     basis, found = span.basis, span.orthogonal
     products = span.gram[basis.kept]
     if len(basis.replaced):
@@ -124,8 +134,12 @@ def coded(design: Encoding, subset: Subset) -> list[Term]:
     chosen = [design.terms[index].variables for index in sorted(subset)]
     factors = {variable.expr for variable in design.variables if variable.levels}
     exprs = tuple(tuple(design.variables[index].expr for index in term) for term in chosen)
-    coding = full_coding(Terms(design.intercept, exprs), factors.__contains__)
+    coding = full_coding(Terms(_has_constant(design), exprs), factors.__contains__)
     return list(map(Term, chosen, coding))
+
+
+def _has_constant(design: Encoding) -> bool:
+    return design.intercept or bool(design.absorbed)
 
 
 def _widest(design: Encoding, term: Term) -> Term:
@@ -134,7 +148,7 @@ def _widest(design: Encoding, term: Term) -> Term:
     def may_be_full(index: int) -> bool:
         rest = tuple(other for other in term.variables if other != index)
         has_margin = not rest or any(other.variables == rest for other in design.terms)
-        return not (design.intercept and has_margin)
+        return not (_has_constant(design) and has_margin)
 
     full = (bool(design.variables[i].levels) and may_be_full(i) for i in term.variables)
     return Term(term.variables, tuple(full))

@@ -49,6 +49,7 @@ class Absorbed(NamedTuple):
     solution: Solution
     projection: Projection  # of the design's columns, then the response
     within: Rows  # those columns, less their effects
+    noise: Floats  # the length of the rounding that is left in each
 
     @property
     def effects(self) -> tuple[Floats, ...]:
@@ -90,7 +91,7 @@ def absorb(rows: Rows) -> Absorbed:
     lengths = np.sqrt(projection.squares)
     noise = ABSORBED * lengths + single_noise(design, lengths, float(projection.masses[0].sum()))
     solution = solve(within, span or find_basis(within, response=True, noise=noise))
-    return Absorbed(solution, projection, within)
+    return Absorbed(solution, projection, within, noise)
 
 
 def _span_by_subtraction(design: Encoding, projection: Projection) -> Span | None:
