@@ -92,7 +92,7 @@ def test_every_keyword_has_a_flag(shell):
         ("--order '1,\"2'", "--order lists the classes"),
         ("--k 3", "--k is for knn, knn_regression"),
         ("--model old", "Did you mean 'ols'?"),
-        ("--threshold 0.2", "--threshold is for classifiers"),
+        ("--threshold 0.2", "A threshold needs a fit with predicted classes"),
         ("--vcov HC9", "--vcov 'HC9' is not known"),
         ("--model lda --priors a", "--priors lists each class once"),
         ("--save d.csv", "would overwrite a file that this command reads"),

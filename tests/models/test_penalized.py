@@ -214,7 +214,7 @@ def test_a_path_too_large_to_keep_is_thinned(monkeypatch):
     ],
 )
 def test_whatever_needs_standard_errors_gives_one_refusal(ask):
-    with pytest.raises(bh.BetahatError, match="lasso gives estimates without standard errors"):
+    with pytest.raises(bh.BetahatError, match="standard errors, but was given one from lasso"):
         ask(bh.lasso("y ~ x + z", mixed(), penalty=0.1))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from betahat.base.arrays import Floats, Ints
+from betahat.base.soundness import require_places, require_shapes
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,14 @@ class Inverse:
     def times(self, factor: float) -> "Inverse":
         """Multiply by a number."""
         return Inverse(self.core * factor, self.levels and self.levels.times(factor))
+
+    def require_sound(self, size: int) -> None:
+        """Check one read from a model file, given its number of rows."""
+        if levels := self.levels:
+            require_places(levels.places, size, "levels")
+            size -= len(levels.places)
+            require_shapes(levels, variances=levels.places.shape, slopes=(len(levels.places), size))
+        require_shapes(self, core=(size, size))
 
     def __matmul__(self, vectors: Floats) -> Floats:
         if not (levels := self.levels):

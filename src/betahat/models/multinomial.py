@@ -9,6 +9,7 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import FormulaError, listing
 from betahat.base.levels import Label, find_label, label_text, positive_index
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
+from betahat.base.soundness import require
 from betahat.design import Block, Roles, Rows
 from betahat.families.links import LOGIT, Link
 from betahat.families.softmax import SoftmaxLikelihood, log_odds
@@ -63,6 +64,11 @@ class MultinomialModel(LinearModel, ClassModel):
     @property
     def mean_labels(self) -> list[Label]:
         return self.classes
+
+    def require_sound(self) -> None:
+        each_once = sorted(self.class_to_equation.tolist()) == [*range(len(self.classes))]
+        require(each_once, "class_to_equation repeats a class")
+        super().require_sound()
 
     def log_odds(self, block: Block) -> Floats:
         return log_odds(block, self.centred, self.limit)[self.class_to_equation]

@@ -108,7 +108,7 @@ def _of_factor(
     p_value = np.nan
     is_estimated = model.has("wald") and np.isfinite(model.coef[places]).all()
     if is_estimated and model.covariance.has_levels_apart and len(places) < n_levels:
-        p_value = model.wald.test(model.covariance.joint_chi_squared(places), len(places))[1]
+        p_value = model.covariance.joint_test(places)[1]
     elif is_estimated:
         contrasts = model.contrasts[places.reshape(len(model.centred), -1)]
         if len(subject.columns) == n_levels:

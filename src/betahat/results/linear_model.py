@@ -12,6 +12,7 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import Grid
 from betahat.base.errors import BetahatError, counted, require_flag
 from betahat.base.levels import Label, positive_index
+from betahat.base.soundness import require, require_shapes
 from betahat.design import Block, Rows, Scorer, Unseen, training_rows
 from betahat.families.families import Gaussian
 from betahat.families.family import Family
@@ -102,6 +103,22 @@ class LinearModel(Model):
     def with_wald(self, wald: Wald | None) -> Self:
         """Return the same model with other standard errors, or none."""
         return replace(self, parts=replace(self.parts, wald=wald))
+
+    def require_sound(self) -> None:
+        super().require_sound()
+        design, shape = self.design, (len(self.equation_labels) or 1, 0)
+        n_equations, n_extra = self.likelihood.shape if self.has("mle") else shape
+        self.basis.require_sound(design.width)
+        size = n_equations * design.width + n_extra
+        require_shapes(self, coef=(size,), centred=(n_equations, design.width))
+        rank = n_equations * self.basis.rank + n_extra
+        require(self.working.shape == (rank,), "its parameters have the wrong shape")
+        if self.parts.wald:
+            self.wald.require_sound(rank, size, self.basis.rank)
+        require(bool(self.effects) == bool(design.absorbed), "its effects do not match its design")
+        require(len(design.absorbed) == 1 or not design.conditional, "it has no one set of strata")
+        if self.effects:
+            self.effects.require_sound(design, self.limit)
 
     # What follows from the parts.
 
@@ -388,8 +405,8 @@ class LinearModel(Model):
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         if not self.has("wald"):
             return {"term": self.terms, "estimate": self.coef}
-        errors = self.covariance.std_error
-        return {"term": self.terms, **wald_columns(self.coef, errors, self.wald.df, level)}
+        errors, df = self.covariance.std_error, self.covariance.df
+        return {"term": self.terms, **wald_columns(self.coef, errors, df, level)}
 
     def as_ratios(self, columns: dict[str, Any], exponentiate: bool) -> dict[str, Any]:
         """Exponentiate a table's estimates if asked to, refusing where that gives no ratio."""

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from betahat.base.arrays import Array, Floats
 from betahat.base.display import Grid, Summary
 from betahat.base.errors import BetahatError, counted, require_share
-from betahat.base.levels import Label, label_array, label_text, positive_index
+from betahat.base.levels import MAX_CLASSES, Label, label_array, label_text, positive_index
+from betahat.base.soundness import require
 from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen, training_rows
 from betahat.results.parts import Part, refusal
 
@@ -99,6 +100,13 @@ class Model:
     def training_rows(self, data: object) -> AbstractContextManager[Rows]:
         """Give the rows that the model was fitted on, refusing data that holds others."""
         return training_rows(self, data)
+
+    def require_sound(self) -> None:
+        """Check a record read from a file. A model adds what a trial prediction would miss."""
+        census = self.census
+        require(census.n_rows > 0 and 0 < census.nobs < np.inf, "it was fitted on no rows")
+        n_totals = len(census.class_totals)
+        require(n_totals == self.design.n_classes, "class_totals has the wrong length")
 
     def with_note(self, note: str) -> Self:
         """Return the same model with one more note in its summary."""
@@ -218,6 +226,15 @@ class ClassModel(Model):
     def has_sampling_weights(self) -> bool:
         return self.design.roles.weights is not None
 
+    def require_sound(self) -> None:
+        super().require_sound()
+        n_classes = len(self.classes)
+        require(2 <= n_classes <= MAX_CLASSES, "it has an impossible number of classes")
+        require(0 <= self.event < n_classes, "the positive class is not one of the classes")
+        require(self.design.n_classes in (0, n_classes), "n_classes is wrong")
+        if self.threshold is not None:
+            self.with_threshold(self.threshold)
+
     def with_threshold(self, threshold: float, note: str = "") -> Self:
         """Return the same model, predicting the positive class above `threshold` from now on."""
         require_share("threshold", threshold, ends=True)
@@ -296,9 +313,8 @@ def as_classifier(model: Model, record: type[C], event: int) -> C:
 
 def with_threshold(model: Model, threshold: float, note: str = "") -> ClassModel:
     """Give a model a threshold, refusing one that predicts numbers."""
-    if not has_classes(model):
-        raise BetahatError(f"{model.name} predicts numbers, so it takes no threshold.")
-    return model.with_threshold(threshold, note)
+    model.require("A threshold", "classes", way_out="Leave it out, or use a classifier.")
+    return cast("ClassModel", model).with_threshold(threshold, note)
 
 
 def softmax(scores: Floats) -> Floats:

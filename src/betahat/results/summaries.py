@@ -49,8 +49,7 @@ def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> lis
 def _joint(terms: Mapping[str, Ints], covariance: Covariance) -> Grid:
     """Test that each term's places in `coef` are all zero."""
     wald, sizes = covariance.wald, [len(places) for places in terms.values()]
-    chi_squared = map(covariance.joint_chi_squared, terms.values())
-    values, p_values = zip(*map(wald.test, chi_squared, sizes), strict=True)
+    values, p_values = zip(*map(covariance.joint_test, terms.values()), strict=True)
     columns: dict[str, Any] = {"term": list(terms), "df": sizes, **wald.df_column(sizes)}
     columns |= {"chi-squared" if np.isinf(wald.df) else "F": values, "p_value": p_values}
     caption = "Joint Wald tests of large factors, whose coefficients are in tidy()"

@@ -44,6 +44,7 @@ class WaldTest(Displayed):
     p_value: float
     errors: str
     _model: LinearModel
+    _each_df: Floats | float  # of the hypotheses' own tests
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """Return a row for each `hypothesis`, with its own test and an interval at `level`.
@@ -51,7 +52,7 @@ class WaldTest(Displayed):
         With `exponentiate`, estimates and intervals are odds, rate or risk ratios, as the link
         makes them. Standard errors stay on the link's scale.
         """
-        columns = wald_columns(self.estimate, self.std_error, self._model.wald.df, level)
+        columns = wald_columns(self.estimate, self.std_error, self._each_df, level)
         return frame(
             {"hypothesis": self.hypotheses, **self._model.as_ratios(columns, exponentiate)}
         )
@@ -87,17 +88,19 @@ def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
     contrasts = read.contrasts[:, used] @ fit.coefficients.contrasts_of(used)
     chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
     require_regular(fit, chi_squared, contrasts[kept])
-    statistic, p_value = fit.wald.test(chi_squared, len(kept))
+    wald = fit.wald.for_test(contrasts[kept])
+    statistic, p_value = wald.test(chi_squared, len(kept))
     return WaldTest(
         tuple(read.texts),
         read.contrasts[:, used] @ fit.coef[used] - read.targets,
         np.sqrt(fit.covariance.variances(contrasts)),
         statistic,
         len(kept),
-        fit.wald.df_denominator(len(kept)),
+        wald.df_denominator(len(kept)),
         p_value,
-        fit.wald.errors,
+        wald.errors,
         fit,
+        fit.wald.df_of(contrasts),
     )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError, DataError, listing
+from betahat.base.soundness import require, require_places, require_shapes
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
@@ -59,6 +60,13 @@ class Basis:
     def aliased(self) -> Bools:
         """Which columns of X the earlier ones explain."""
         return np.asarray(np.bincount(self.kept, minlength=self.width) == 0)
+
+    def require_sound(self, width: int) -> None:
+        """Check one read from a model file, given the design's width."""
+        require(self.width == width, "basis has the wrong width")
+        require_places(self.kept, width, "basis")
+        require_places(self.replaced, self.rank, "basis")
+        require_shapes(self, combinations=(len(self.replaced), width), null_vector=(width,))
 
     def apply(self, block: Block) -> Block:
         """Turn a block of X into a block of Z."""

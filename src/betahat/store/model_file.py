@@ -10,12 +10,12 @@ import numpy as np
 from betahat import __version__
 from betahat.base.errors import BetahatError, listing
 from betahat.base.keywords import checks_keywords
+from betahat.base.soundness import Damage, require
 from betahat.design.value_labels import needed_labels
 from betahat.models.registry import MODELS, entry
 from betahat.results.fit import Fit, as_fit
 from betahat.results.model import Model
 from betahat.store.atomic import FilePath, path_text, replacing
-from betahat.store.damage import Damage, require
 from betahat.store.destinations import require_model_or_nothing
 from betahat.store.records import Codec, codec
 from betahat.store.soundness import require_sound

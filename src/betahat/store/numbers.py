@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.base.arrays import Array
-from betahat.store.damage import require
+from betahat.base.soundness import require
 
 _WORDS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DTYPES = (

@@ -15,15 +15,19 @@ import numpy as np
 
 from betahat.base.arrays import as_python
 from betahat.base.levels import Labelled
+from betahat.base.soundness import Damage, require
 from betahat.families.families import FAMILIES
 from betahat.families.family import Family
 from betahat.families.links import LINKS
 from betahat.formula import Expr, parse_expression
-from betahat.store.damage import Damage, Misplaced, require
 from betahat.store.numbers import read_array, read_number, write_array, write_number
 
 _PLAIN = (NoneType, bool, int, float, str)
 _ARRAY_KINDS = {np.floating: "f", np.integer: "iu", np.bool_: "b"}
+
+
+class Misplaced(Damage):
+    """Damage whose message begins with the fields that lead to it."""
 
 
 class Codec(NamedTuple):

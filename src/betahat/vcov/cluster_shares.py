@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.soundness import require, require_shapes
 
 # An effective number of clusters. Two equal ones, or two among many untreated, fall below it.
 NO_TEST = 2.5
@@ -30,6 +31,16 @@ class ClusterShares:
     lone: Floats  # orthonormal directions whose variance the errors cannot see
     heavy: Floats  # squared, a product with one of these adds to its cluster's partial leverage
     owners: Ints  # the cluster of each of `heavy`, numbered from 0 in ascending order
+
+    def require_sound(self, width: int) -> None:
+        """Check those read from a model file, given the number of working columns."""
+        size, count = self.axes.shape[-1:], self.owners.size
+        require_shapes(self, axes=(width, *size), heavy=(count, *size), owners=(count,))
+        require_shapes(self, lone=(*self.lone.shape[:1], *size))
+        steps = np.diff(self.owners, prepend=-1)
+        require(np.isin(steps, (0, 1)).all() and steps[:1].all(), "its clusters are out of order")
+        arrays = self.axes, self.lone, self.heavy
+        require(all(np.isfinite(own).all() for own in arrays), "a cluster's share is not finite")
 
     def too_few(self, contrasts: Floats) -> Bools:
         """Mark those of (contrasts, equations, working columns) that have no test."""

@@ -39,6 +39,12 @@ class Covariance:
         """The standard errors of `coef`."""
         return np.sqrt(np.abs(self._diagonal))
 
+    @property
+    def df(self) -> Floats | float:
+        """The degrees of freedom of the t statistics of `coef`: one for all, or one each."""
+        wald = self.wald
+        return wald.df_of(self.coefficients.contrasts) if wald.satterthwaite else wald.df
+
     @cached_property
     def _diagonal(self) -> Floats:
         if not (covariance := self.wald.compact).levels:
@@ -92,7 +98,14 @@ class Covariance:
         whitened = self.wald.inverse.whiten(np.vstack([free, own.working]).T)
         return float(linalg.qr(whitened, mode="economic")[1][-1, -1] ** 2)
 
-    def joint_chi_squared(self, places: Ints) -> float:
+    def joint_test(self, places: Ints) -> tuple[float, float]:
+        """Return the statistic and p-value of `Wald.test`, that some of `coef` are all zero."""
+        wald = self.wald
+        if wald.satterthwaite:
+            wald = wald.for_test(self.coefficients.contrasts_of(places))
+        return wald.test(self._chi_squared(places), len(places))
+
+    def _chi_squared(self, places: Ints) -> float:
         """Return Wald's statistic that some of `coef` are zero; NaN if there is no test."""
         wald, coef = self.wald, self.coefficients.coef
         # Where the clusters' shares are known, one with no test of its own may be in a joint one.

@@ -1,6 +1,7 @@
 """Standard errors that allow for unequal variances, sampling weights or dependent rows."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,15 +23,17 @@ M = TypeVar("M", bound=LinearModel)
 
 
 def refuse_leverage_kinds(errors: ErrorOptions) -> None:
-    """Refuse HC2 and HC3, for a model with several equations."""
+    """Refuse HC2 and HC3, for a model whose rows have no one leverage."""
     if (vcov := errors.get("vcov")) in ("HC2", "HC3"):
         raise BetahatError(f"{vcov} needs each row's leverage, which this model lacks. Use HC1.")
 
 
-def with_errors(model: M, working: Rows) -> M:
+def with_errors(model: M, working: Rows, row_scores: RowScores | None = None) -> M:
     """Give a model the errors that its options, clusters and weights call for, as R would.
 
-    The rows are in the model's working columns, with any fixed effects taken out.
+    A row's score is its columns in `working` times `row_scores`. By default those are the model's
+    working columns, less any fixed effects, and its likelihood's scores. Two-stage least squares
+    would give the projected columns, and the residuals of each block's own `batch`.
     """
     design, classical, vcov = model.design, model.wald, model.options.get("vcov", "classical")
     clusters, nobs = design.roles.clusters, model.census.nobs
@@ -39,12 +42,17 @@ def with_errors(model: M, working: Rows) -> M:
         return model
     kind = vcov
     if vcov == "classical":
-        kind = "HC1" if model.is_least_squares or design.absorbed else "HC0"
-    likelihood, parameters, limit = model.likelihood, model.working, model.working_limit
+        kind = "HC0" if model.has("mle") and not design.absorbed else "HC1"
+    if not (model.has("family") or model.has("influence")):
+        refuse_leverage_kinds({"vcov": kind})
+    if row_scores is None:
+        row_scores = partial(
+            model.likelihood.scores, parameters=model.working, limit=model.working_limit
+        )
     unit = np.sqrt(model.dispersion) or 1.0  # keeps products of four of the user's numbers in range
 
     def scores(block: Block) -> Scores:
-        found = likelihood.scores(block, parameters, limit)
+        found = row_scores(block)
         return found._replace(equations=found.equations / unit)
 
     bread, wald = classical.inverse, replace(classical, errors=kind)

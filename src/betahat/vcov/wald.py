@@ -1,7 +1,7 @@
 """Wald inference: a covariance of the estimates, and the tables and tests that follow from it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from scipy import special
 from betahat.base.arrays import Floats
 from betahat.base.display import Grid
 from betahat.base.errors import DataError, require_share
+from betahat.base.soundness import are_below, require, require_shapes
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.vcov.cluster_shares import ClusterShares
@@ -22,11 +23,19 @@ _LARGEST_POWER = 300  # of ten, with room to spare in a float64
 
 
 @dataclass(frozen=True, eq=False)
+class Satterthwaite:
+    """How a covariance depends on estimated variances, which gives each contrast its own df."""
+
+    gradients: Floats  # (variances, working, working): the covariance's derivative in each
+    covariance: Floats  # of the variances' estimates
+
+
+@dataclass(frozen=True, eq=False)
 class Wald:
     """How uncertain a model's working parameters are."""
 
     inverse: Inverse  # of the information
-    df: float  # of t statistics; infinite for z
+    df: float  # of t statistics; infinite for z. With `satterthwaite`, a cautious one for all.
     scale: float = 1.0  # times `inverse`, this gives the classical covariance
     errors: str = "classical"  # how `covariance` was estimated, in words
     sandwich: Floats | None = None  # the covariance, if it was estimated in another way
@@ -34,6 +43,7 @@ class Wald:
     is_clustered: bool = False  # then `df` is the number of clusters less one
     # For each column of clusters in which some weigh heavily; None where that is not known.
     shares: tuple[ClusterShares, ...] | None = None
+    satterthwaite: Satterthwaite | None = None
 
     @classmethod
     def scaled(cls, inverse: Inverse, df: float, variance: float) -> "Wald":
@@ -73,6 +83,40 @@ class Wald:
         """Whether the errors take the model's own variance as true."""
         return self.errors == "classical"
 
+    def require_sound(self, rank: int, size: int, width: int) -> None:
+        """Check one read from a file, given the numbers of `working`, of `coef` and of columns."""
+        self.inverse.require_sound(rank)
+        require_shapes(self, sandwich=(rank, rank))
+        untestable = np.array(self.untestable, np.intp)
+        require(are_below(untestable, size), "untestable names no coefficient")
+        for shares in self.shares or ():
+            shares.require_sound(width)
+        if own := self.satterthwaite:
+            n = len(own.gradients)
+            require_shapes(own, gradients=(n, rank, rank), covariance=(n, n))
+
+    def df_of(self, contrasts: Floats) -> Floats | float:
+        """Return the degrees of freedom of each contrast's t statistic, or the one for all."""
+        if (own := self.satterthwaite) is None:
+            return self.df
+        variances = np.einsum("ij,ij->i", contrasts @ self.covariance, contrasts)
+        slopes = np.einsum("kij,ij->ik", contrasts @ own.gradients, contrasts)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(2 * variances**2 / (slopes @ own.covariance * slopes).sum(axis=1))
+
+    def for_test(self, contrasts: Floats) -> "Wald":
+        """Return the same, with the `df` that suits one F test of all the contrasts.
+
+        As in lmerTest, F's mean is matched to that of the squares of uncorrelated t statistics.
+        """
+        if self.satterthwaite is None:
+            return self
+        axes = np.linalg.eigh(contrasts @ self.covariance @ contrasts.T)[1]
+        dfs = np.asarray(self.df_of(axes.T @ contrasts))
+        if len(dfs) == 1 or dfs.min() <= 2:  # the square of such a t has no mean
+            return replace(self, df=float(dfs[0]) if len(dfs) == 1 else 2.0)
+        return replace(self, df=float(2 + 1 / np.mean(1 / (dfs - 2))))
+
     def orthogonalize(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """Factor contrasts, which offsets make nearly parallel, as `(axes @ triangle).T`."""
         scales = np.sqrt(self.inverse.diagonal())
@@ -111,25 +155,35 @@ class Wald:
 
 def critical_value(level: float, df: float) -> float:
     """Return the multiple of a standard error that gives an interval at `level`."""
+    return float(_critical_values(level, df))
+
+
+def _critical_values(level: float, df: Floats | float) -> Floats:
     require_share("level", level)
     tail = (1 - level) / 2
-    return -float(special.ndtri(tail) if np.isinf(df) else special.stdtrit(df, tail))
+    return -np.asarray(special.ndtri(tail) if np.isinf(df).all() else special.stdtrit(df, tail))
 
 
-def two_sided_p(statistic: Floats, df: float) -> Floats:
+def two_sided_p(statistic: Floats, df: Floats | float) -> Floats:
     """Return p-values of t statistics, from the lower tail, where tiny ones keep their digits."""
     below = -np.abs(statistic)
-    return np.asarray(2 * (special.ndtr(below) if np.isinf(df) else special.stdtr(df, below)))
+    return np.asarray(2 * (special.ndtr(below) if np.isinf(df).all() else special.stdtr(df, below)))
 
 
-def wald_columns(estimate: Floats, std_error: Floats, df: float, level: float) -> dict[str, Floats]:
-    """Return estimates with their t or z tests and their intervals, as columns of `tidy`."""
-    margin = critical_value(level, df) * std_error
+def wald_columns(
+    estimate: Floats, std_error: Floats, df: Floats | float, level: float
+) -> dict[str, Floats]:
+    """Return estimates with their t or z tests and their intervals, as columns of `tidy`.
+
+    Degrees of freedom that differ by row get a column of their own.
+    """
+    margin = _critical_values(level, df) * std_error
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = estimate / std_error
     return {
         "estimate": estimate,
         "std_error": std_error,
+        **({"df": df} if isinstance(df, np.ndarray) else {}),
         "statistic": statistic,
         "p_value": two_sided_p(statistic, df),
         "conf_low": estimate - margin,

@@ -62,6 +62,10 @@ class GaussianModel(GenerativeModel):
         """The weight of the pooled variances' diagonal in the covariance."""
         return float(self.options["shrinkage"])
 
+    def require_sound(self) -> None:
+        super().require_sound()
+        self.basis.require_sound(self.design.width)
+
     def determined(self, block: Block, values: Floats) -> Floats:
         """Make (k, rows) values NaN for the rows that break a dependency among the columns."""
         return self.basis.blank_undetermined(block, values)

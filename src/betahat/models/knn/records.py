@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import frame
+from betahat.base.soundness import are_below, require, require_shapes
 from betahat.design import Block, Scorer, Unseen
 from betahat.design.block import indicator_matrix
 from betahat.design.features import Features
@@ -62,6 +63,20 @@ class NeighborModel(Model):
     def terms(self) -> list[str]:
         """The numeric columns, then the factors."""
         return self._features.names + [factor.expr.text for factor in self._features.factors]
+
+    def require_sound(self) -> None:
+        super().require_sound()
+        n_rows, counts, n_classes = len(self.numbers), self.counts, self.design.n_classes
+        n_levels = np.array([len(factor.levels or ()) for factor in self._features.factors])
+        each = (n_rows,)
+        require_shapes(self, outcomes=each, counts=each, row_numbers=each)
+        require_shapes(self, codes=(n_rows, len(n_levels)))
+        require(are_below(self.codes, n_levels), "a training row has a level that does not exist")
+        require(np.isfinite(self.numbers).all(), "a training row is not finite")
+        require(counts is None or (counts > 0).all(), "a training row has no count")
+        require(0 < self.k <= (n_rows if counts is None else counts.sum()), "k is impossible")
+        if self.has("classes"):
+            require(are_below(self.outcomes, n_classes), "a training row has no class")
 
     def neighbors(self, data: object, unseen: Unseen) -> "pl.DataFrame":
         """List each row's neighbours; see `NeighborFit.neighbors`."""

@@ -10,6 +10,7 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.display import Grid, frame, number
 from betahat.base.errors import BetahatError, counted
 from betahat.base.levels import Label
+from betahat.base.soundness import are_below, require, require_shapes
 from betahat.design import Block
 from betahat.families.links import LOGIT, Link
 from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
@@ -79,6 +80,18 @@ class PenalizedModel(LinearModel):
         """What the curve measures."""
         squares = (self.options["family"], self.link.name) == ("gaussian", "identity")
         return "mean squared error" if squares else "mean deviance"
+
+    def require_sound(self) -> None:
+        super().require_sound()
+        require(not self.has("wald") and self.basis.is_plain, "it has more than a penalised fit")
+        require_shapes(self, spreads=(self.design.width,))
+        path = self.profiles
+        n, k = len(path.penalties), len(path.places)
+        require_shapes(path, penalties=(n,), places=(k,), coef=(n, k))
+        require(are_below(path.places, len(self.coef)), "its path names no coefficient")
+        if self.curve:
+            each = (len(self.curve.penalties),)
+            require_shapes(self.curve, penalties=each, errors=each, std_errors=each, n_nonzero=each)
 
     def name_columns(self, places: Ints) -> dict[str, Any]:
         """Return the columns of a table that say which coefficients its rows are."""

@@ -12,6 +12,7 @@ from betahat import engine
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import DataError, counted, warn
 from betahat.base.levels import label_text
+from betahat.base.soundness import require
 from betahat.design import Block, Encoding, Rows
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping, in_levels
@@ -59,6 +60,15 @@ class FixedEffects:
     def n_parameters(self) -> int:
         """The degrees of freedom that they take, as fixest counts: one constant is shared."""
         return sum(self.n_levels) - len(self.values) + 1
+
+    def require_sound(self, design: Encoding, limit: Limit | None) -> None:
+        """Check those read from a model file, and their part in any separation."""
+        shapes = [(len(factor),) for factor in design.absorbed]
+        # A limit has one more entry, for unknown levels.
+        separated = [[own[:-1] for own in limit.effects]] if limit else []
+        for arrays in (self.values, self.null, *separated):
+            require([own.shape for own in arrays] == shapes, "its effects have the wrong shape")
+        require(all(self.n_levels), "an absorbed factor has no estimates")
 
     def of_rows(self, block: Block, null_vector: Floats | None, averaging: bool = False) -> Floats:
         """Add up each row's effects; NaN where the data does not determine its prediction.
