@@ -15,13 +15,13 @@ import betahat as bh
 from betahat.base import workers
 from betahat.engine import threads
 from betahat.sources import track
-from betahat.sources.files.spool import Scratch
+from betahat.sources.files.spool import TempFile
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_processes_share_a_temporary_file():
-    scratch = Scratch()
+    scratch = TempFile()
     spans = [scratch.append(bytes([value]) * 64) for value in range(200)]
 
     def read_all():

@@ -238,7 +238,7 @@ def test_temporary_files_go_after_ctrl_c(temporary_files, tmp_path, monkeypatch,
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(spool.Scratch, "append", interrupted)
+    monkeypatch.setattr(spool.TempFile, "append", interrupted)
     with pytest.raises(KeyboardInterrupt) as _held:
         bh.ols("y ~ x", FORMS[form](tmp_path))
     assert [file.closed for file in temporary_files] == [True]

@@ -1,4 +1,4 @@
-"""Names for the array types in signatures, and NumPy's scalars as Python's."""
+"""Type aliases for arrays, and conversion of NumPy's scalars."""
 
 from typing import Any, TypeAlias
 

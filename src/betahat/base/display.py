@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 200
 _WIDTH = 100
-_LEAST_DIGITS, _MOST_DIGITS = 3, 10  # of a number in a table that is written without an exponent
+_LEAST_DIGITS, _MOST_DIGITS = 3, 10  # significant digits in a table, without an exponent
 _STYLE = (
     "<style>.betahat table{border-collapse:collapse;margin:.6em 0}"
     ".betahat td,.betahat th{padding:.15em .7em;text-align:right;"
@@ -66,7 +66,7 @@ class Summary:
         parts = [
             f"<p><strong>{escape(self.title)}</strong></p>",
             _facts_html(self.facts),
-            *map(grid_html, self.grids),
+            *map(_grid_html, self.grids),
             _facts_html(self.closing),
             *(f"<p>Note: {escape(note)}</p>" for note in self.notes),
         ]
@@ -116,19 +116,22 @@ def p_text(p: float) -> str:
 
 
 def _aligned(values: Sequence[float], digits: int, most_decimals: int) -> list[str]:
-    """Write numbers with the same decimals: `digits` of the largest, and nearly as many of each.
+    """Format a column of numbers with a common number of decimals.
 
-    One that is too small or too large for that has an exponent.
+    The largest gets `digits` significant digits, and the others nearly as many. A number too small
+    or too large for that is written with an exponent.
     """
     powers = [math.floor(math.log10(abs(x))) if 0 < abs(x) < 1e10 else None for x in values]
     top = max((power for power in powers if power is not None), default=0)
-    room = min(most_decimals, _MOST_DIGITS - 1 - max(top, 0))
-    fixed = {power for power in powers if power is not None and _LEAST_DIGITS - 1 - power <= room}
+    max_decimals = min(most_decimals, _MOST_DIGITS - 1 - max(top, 0))
+    fixed_powers = {
+        power for power in powers if power is not None and _LEAST_DIGITS - 1 - power <= max_decimals
+    }
     decimals = 0
-    if fixed:
-        wanted = max(digits - 1 - top, max(digits - 1, _LEAST_DIGITS) - 1 - min(fixed))
-        decimals = min(max(wanted, 0), room)
-    plain = [x == 0 or power in fixed for x, power in zip(values, powers, strict=True)]
+    if fixed_powers:
+        wanted = max(digits - 1 - top, max(digits - 1, _LEAST_DIGITS) - 1 - min(fixed_powers))
+        decimals = min(max(wanted, 0), max_decimals)
+    plain = [x == 0 or power in fixed_powers for x, power in zip(values, powers, strict=True)]
     fractions = (f"{x:.{decimals}f}".partition(".")[2] for x in compress(values, plain))
     decimals = max((len(fraction.rstrip("0")) for fraction in fractions), default=0)
     return [
@@ -142,28 +145,28 @@ def _with_exponent(value: float, digits: int) -> str:
 
 
 def _column(heading: str, values: Sequence[Any]) -> list[str]:
-    places, texts = [], [""] * len(values)
-    for place, value in enumerate(values):
+    indices, texts = [], [""] * len(values)
+    for index, value in enumerate(values):
         if isinstance(value, float) or (
             isinstance(value, Real) and not isinstance(value, Integral)
         ):
-            places.append(place)
+            indices.append(index)
         elif value is not None:
-            texts[place] = printable(str(value))
+            texts[index] = printable(str(value))
     is_p = heading == "p_value"
-    figures = _aligned([float(values[k]) for k in places], *((3, 6) if is_p else (5, 9)))
-    for place, figure in zip(places, figures, strict=True):
-        texts[place] = p_text(0) if is_p and values[place] < 1e-300 else figure
+    formatted = _aligned([float(values[k]) for k in indices], *((3, 6) if is_p else (5, 9)))
+    for index, text in zip(indices, formatted, strict=True):
+        texts[index] = p_text(0) if is_p and values[index] < 1e-300 else text
     return [printable(heading), *texts]
 
 
 def cells_of(grid: Grid, most_rows: int = MOST_ROWS) -> tuple[list[list[str]], list[bool], str]:
-    """Return the columns as text under their headings, which hold words, and a note of any cut."""
+    """Format a grid: each column as text, whether each is left-aligned, and a note of rows cut."""
     columns = {heading: list(values) for heading, values in grid.columns.items()}
     hidden = max(map(len, columns.values()), default=0) - most_rows
     texts = [_column(heading, values[:most_rows]) for heading, values in columns.items()]
-    words = [any(isinstance(value, str) for value in values) for values in columns.values()]
-    return texts, words, f"... and {hidden:,} more rows" if hidden > 0 else ""
+    is_text = [any(isinstance(value, str) for value in values) for values in columns.values()]
+    return texts, is_text, f"... and {hidden:,} more rows" if hidden > 0 else ""
 
 
 def _width(text: str) -> int:
@@ -176,16 +179,16 @@ def _width(text: str) -> int:
 
 
 def _grid_lines(grid: Grid) -> Iterator[str]:
-    texts, words, cut = cells_of(grid)
+    texts, is_text, cut_note = cells_of(grid)
     widths = [max(map(_width, column)) for column in texts]
     if grid.caption:
         yield printable(grid.caption)
     for row in zip(*texts, strict=True):
         gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-        cells = zip(row, gaps, words, strict=True)
+        cells = zip(row, gaps, is_text, strict=True)
         yield "  ".join(cell + gap if left else gap + cell for cell, gap, left in cells).rstrip()
-    if cut:
-        yield cut
+    if cut_note:
+        yield cut_note
 
 
 def _fact_lines(facts: Sequence[tuple[str, str]]) -> list[str]:
@@ -193,17 +196,17 @@ def _fact_lines(facts: Sequence[tuple[str, str]]) -> list[str]:
     return [printable(f"{name + ':':<{width}} {value}") for name, value in facts]
 
 
-def grid_html(grid: Grid) -> str:
+def _grid_html(grid: Grid) -> str:
     """Write a grid as an HTML table, with all text escaped."""
-    texts, words, cut = cells_of(grid)
-    classes = [' class="text"' if left else "" for left in words]
+    texts, is_text, cut_note = cells_of(grid)
+    classes = [' class="text"' if left else "" for left in is_text]
     rows = []
     for index, row in enumerate(zip(*texts, strict=True)):
         tag = "td" if index else "th"
         cells = (f"<{tag}{c}>{escape(cell)}</{tag}>" for cell, c in zip(row, classes, strict=True))
         rows.append(f"<tr>{''.join(cells)}</tr>")
     caption = f"<caption>{escape(grid.caption)}</caption>" if grid.caption else ""
-    return f"<table>{caption}{''.join(rows)}</table>" + (f"<p>{cut}</p>" if cut else "")
+    return f"<table>{caption}{''.join(rows)}</table>" + (f"<p>{cut_note}</p>" if cut_note else "")
 
 
 def _facts_html(facts: Sequence[tuple[str, str]]) -> str:

@@ -1,4 +1,4 @@
-"""Refusals and warnings, and the phrases they share."""
+"""Errors and warnings, the phrases that they share, and checks of option values."""
 
 import re
 import sys
@@ -12,7 +12,7 @@ from types import FrameType
 
 
 class BetahatError(ValueError):
-    """The base of every refusal. Its message names the cause and the way out."""
+    """The base of every error that betahat raises. Its message names the cause and the remedy."""
 
 
 class FormulaError(BetahatError):
@@ -32,7 +32,7 @@ class LimitError(BetahatError):
 
 
 class ConvergenceError(BetahatError):
-    """An iterative fit did not settle."""
+    """An iterative fit did not converge."""
 
 
 class BetahatWarning(UserWarning):
@@ -40,7 +40,7 @@ class BetahatWarning(UserWarning):
 
 
 class Alert(str):
-    """The text of a gathered warning. Those of one `kind` differ only in their details."""
+    """A collected warning. Those of one `kind` come from the same call of `warn`."""
 
     kind: Hashable
 
@@ -62,13 +62,13 @@ def collecting_warnings() -> Iterator[list[Alert]]:
 def warn(*messages: str) -> list[str]:
     """Issue a `BetahatWarning` for each message, pointing at the caller's own line.
 
-    A message's kind is this call and its place in it, so give each kind a call of its own. The
+    A message's kind is this call and its index in it, so give each kind a call of its own. The
     messages are returned, for a result's notes: `notes += warn(...)`.
     """
     if (collected := _collected.get()) is not None:
         caller = sys._getframe(1)
-        for place, alert in enumerate(map(Alert, messages)):
-            alert.kind = caller.f_code.co_filename, caller.f_lineno, place
+        for index, alert in enumerate(map(Alert, messages)):
+            alert.kind = caller.f_code.co_filename, caller.f_lineno, index
             collected.append(alert)
         return list(messages)
     frame: FrameType | None = sys._getframe()
@@ -100,9 +100,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """
     typed = _letters(name)
     allowed = 0 if len(typed) < 3 else 1 if len(typed) < 7 else 2
-    slips = {candidate: _slips(typed, _letters(candidate), allowed) for candidate in known}
-    fewest = min([allowed, *slips.values()])
-    nearest = [candidate for candidate, count in slips.items() if count == fewest]
+    distances = {
+        candidate: _edit_distance(typed, _letters(candidate), allowed) for candidate in known
+    }
+    fewest = min([allowed, *distances.values()])
+    nearest = [candidate for candidate, count in distances.items() if count == fewest]
     return f" Did you mean {nearest[0]!r}?" if len(nearest) == 1 else ""
 
 
@@ -110,18 +112,18 @@ def _letters(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name).casefold()
 
 
-def _slips(typed: str, meant: str, allowed: int) -> int:
-    """Count the letters added, dropped, changed or swapped, stopping at one more than `allowed`."""
+def _edit_distance(typed: str, meant: str, allowed: int) -> int:
+    """Compute the Damerau-Levenshtein distance, giving up at `allowed` + 1."""
     start = sum(takewhile(bool, map(str.__eq__, typed, meant)))
     typed, meant = typed[start:], meant[start:]
     if typed == meant:
         return 0
     if not allowed or abs(len(typed) - len(meant)) > allowed:
         return allowed + 1
-    mended = [(typed[1:], meant), (typed, meant[1:]), (typed[1:], meant[1:])]
+    edits = [(typed[1:], meant), (typed, meant[1:]), (typed[1:], meant[1:])]
     if typed[:2] == meant[1::-1]:
-        mended.append((typed[2:], meant[2:]))
-    return 1 + min(_slips(*pair, allowed - 1) for pair in mended)
+        edits.append((typed[2:], meant[2:]))
+    return 1 + min(_edit_distance(*pair, allowed - 1) for pair in edits)
 
 
 def require_choice(option: str, value: object, choices: Collection[str]) -> None:
@@ -140,7 +142,7 @@ def require_flag(option: str, value: object) -> None:
 
 
 def require_share(option: str, value: object, *, ends: bool = False) -> None:
-    """Refuse an option that is not a number between 0 and 1, which count only with `ends`."""
+    """Refuse an option that is not a number between 0 and 1, exclusive unless `ends`."""
     if not isinstance(value, Real) or not (0 < float(value) < 1 or (ends and value in (0, 1))):
         raise BetahatError(f"{option} must be a number between 0 and 1, not {value!r}.")
 

@@ -19,7 +19,7 @@ class UnknownKeywordError(BetahatError, TypeError):
 def unknown_keyword(
     function: str, name: str, known: Collection[str], hint: str = ""
 ) -> BetahatError:
-    """Return the refusal, with `hint` in place of the guess at a typo."""
+    """Make the error for an unknown keyword. A `hint` replaces the suggested spelling."""
     takes = f"{function} takes {'=, '.join(known)}=." if known else "It takes no options."
     return UnknownKeywordError(
         f"{function} has no option {name!r}.{hint or suggestion(name, known)} {takes}"
@@ -29,7 +29,7 @@ def unknown_keyword(
 def checks_keywords(
     function: Callable[P, T], hint: Callable[[str], str] = lambda name: ""
 ) -> Callable[P, T]:
-    """Make a function refuse unknown keywords in words. `hint` may say where one belongs."""
+    """Make a function reject an unknown keyword with a suggestion, or with its `hint`."""
     parameters = inspect.signature(function).parameters
     options = [name for name, own in parameters.items() if own.default is not own.empty]
 

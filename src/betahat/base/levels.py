@@ -1,4 +1,4 @@
-"""The order of labels, how they are written, and which of two is the event."""
+"""Factor labels: their order, their text, and which of two is the positive class."""
 
 import math
 import unicodedata
@@ -17,7 +17,7 @@ Code: TypeAlias = str | int | float
 MAX_CLASSES = 1_000
 FEW_LEVELS = 12  # more values than this are seldom meant as categories
 MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"  # what `impute` and `lump` add
-ANSWERS = frozenset({"yes", "no", "true", "false"})  # whose letter case means nothing
+ANSWERS = frozenset({"yes", "no", "true", "false"})  # matched in any letter case
 
 _EVENTS = {
     frozenset(pair): pair[1]
@@ -40,7 +40,7 @@ class Labelled(str):
 
     @property
     def value_label(self) -> str:
-        """Its name, less the code that tells it from another level with the same label."""
+        """The label alone, without the code that is appended where two codes share a label."""
         return self.removesuffix(f" ({label_text(self.code)})")
 
 
@@ -63,7 +63,7 @@ def to_15_digits(label: Label) -> Label:
 
 
 def label_text(label: Label) -> str:
-    """Write a label so that 2, 2.0 and "2" read alike. Labels are matched by this text."""
+    """Write a label so that 2, 2.0 and "2" give the same text, by which labels are matched."""
     if isinstance(label, float) and label.is_integer() and abs(label) < 1e21:
         return str(int(label))
     return str(label)
@@ -77,7 +77,7 @@ def date_text(days: float) -> str:
 
 
 def loose_text(label: Label, *, numeric: bool = False) -> str:
-    """Write a label so that yes and YES read alike too, and if `numeric`, "1.0" and 1."""
+    """As `label_text`, but also equate yes with YES and, if `numeric`, "1.0" with 1."""
     if numeric and isinstance(label, str):
         with suppress(ValueError):
             label = int(label) if label.isdecimal() else float(label)
@@ -109,7 +109,7 @@ def _alphabetical(text: str) -> tuple[str, str]:
 
 
 def label_place(label: Label, labels: Sequence[Label]) -> int:
-    """Return where a label is among `labels`, by name or code, with 1 and "1" alike; else -1."""
+    """Find a label in `labels` by name or code, taking 1 and "1" as equal. Return -1 if absent."""
     if label in labels:
         return labels.index(label)
     if label in (codes := list(map(code_of, labels))):
@@ -119,11 +119,11 @@ def label_place(label: Label, labels: Sequence[Label]) -> int:
 
 
 def find_label(label: Label, labels: Sequence[Label], option: str) -> int:
-    """Return the place in `labels` of the one a user named through `option`, or refuse."""
+    """Return the index in `labels` of the one a user named through `option`, or refuse."""
     if getattr(label, "ndim", 0):
         raise DataError(f"{option} must be one of the labels {listing(labels)}, not an array.")
-    if (place := label_place(label, labels)) >= 0:
-        return place
+    if (index := label_place(label, labels)) >= 0:
+        return index
     wanted, texts = label_text(label), [label_text(known) for known in labels]
     if not isinstance(label, str):  # ref=0.5 finds "0.50"
         texts = [loose_text(known, numeric=True) for known in labels]
@@ -136,7 +136,7 @@ def find_label(label: Label, labels: Sequence[Label], option: str) -> int:
 
 
 def positive_index(classes: Sequence[Label], positive: Label | None = None) -> int:
-    """Return the event's place: `positive` if given, else 1, True or yes, else the last."""
+    """Find the positive class: `positive` if given, else 1, True or yes, else the last."""
     if positive is not None:
         return find_label(positive, classes, "positive")
     texts = [label_text(label).casefold() for label in classes]

@@ -15,7 +15,7 @@ _bar_in_use = threading.Lock()
 
 
 def track(items: Iterable[T], total: int | None, description: str) -> Iterator[T]:
-    """Yield `items`, with a passing bar on a terminal's stderr once they prove slow.
+    """Yield `items`, showing a progress bar on a terminal if they take over `DELAY_SECONDS`.
 
     Only the outermost of nested or concurrent loops shows one.
     """
@@ -43,7 +43,7 @@ def track(items: Iterable[T], total: int | None, description: str) -> Iterator[T
 def _on_terminal() -> bool:
     try:
         return sys.stderr.isatty()
-    except (AttributeError, OSError, ValueError):  # it is absent, closed, or a logger's stand-in
+    except (AttributeError, OSError, ValueError):  # absent, closed, or replaced by a logger
         return False
 
 

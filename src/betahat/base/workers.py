@@ -20,7 +20,7 @@ def worker_count() -> int:
     """Return the number of cores that affinity, a cgroup's quota and OMP_NUM_THREADS allow."""
     affinity = getattr(os, "sched_getaffinity", None)
     limits = [len(affinity(0)) if affinity else os.cpu_count() or 1, *cpu_quotas()]
-    # A list gives the threads at each level of nesting.
+    # The variable may be a list, with a count for each level of nesting.
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         limits.append(int(asked))

@@ -6,7 +6,7 @@ from typing import Any
 
 from betahat.base.errors import listing, suggestion
 from betahat.formula.functions import FUNCTIONS
-from betahat.formula.functions.record import Bound, Span, as_tuple
+from betahat.formula.functions.record import Bound, ColumnSpace, as_tuple
 from betahat.formula.nodes import TRUTHS, WORDS, Call, Expr, Number, Text, columns_of, walk
 from betahat.formula.syntax import BACKTICKS, is_plain_name
 
@@ -45,9 +45,9 @@ def bind(call: Call) -> Bound:
     function = FUNCTIONS[call.function]
     named, operands = _arguments(call)
     operands += [named[name] for name in function.operands if name in named]
-    for place, operand in enumerate(operands[1:], start=1):
+    for index, operand in enumerate(operands[1:], start=1):
         if isinstance(operand, Call) and operand.function == function.inverse:
-            operands[place] = operand.args[0]
+            operands[index] = operand.args[0]
     settings = {
         name: constant_of(named[name]) if name in named else parameter.default
         for name, parameter in function.parameters.items()
@@ -75,13 +75,13 @@ def unwrapped(expr: Expr) -> Expr:
     return calls[-1].operands[0] if calls else expr
 
 
-def span_of(expr: Expr, width: int | None, is_factor: bool) -> Span:
+def span_of(expr: Expr, width: int | None, is_factor: bool) -> ColumnSpace:
     """Say what a variable's columns span."""
     if is_factor:
-        return Span([("levels", unwrapped(expr))], True)
+        return ColumnSpace([("levels", unwrapped(expr))], True)
     if isinstance(expr, Call) and (span := bind(expr).function.span):
         return span(bind(expr), width or 1)
-    return Span([(expr, 1)], False)
+    return ColumnSpace([(expr, 1)], False)
 
 
 def is_steep_in(expr: Expr, column: str) -> bool:
@@ -91,7 +91,7 @@ def is_steep_in(expr: Expr, column: str) -> bool:
 
 
 def takes_constant(name: str, argument: str | int) -> bool:
-    """Say whether a function's argument, given by name or by place, is a constant."""
+    """Whether a function's argument, given by name or by position, is a constant."""
     function = FUNCTIONS[name]
     if isinstance(argument, str):
         return argument in function.parameters
@@ -141,9 +141,9 @@ def call_problem(call: Call) -> str | None:
 
 
 def constant_of(expr: Expr) -> Any:
-    """Return a truth value, number, text or tuple of those; None for anything else.
+    """Evaluate a constant argument to a boolean, number, text or tuple; None if it is not one.
 
-    A summary such as median(x) is known only once it has learned, so it stays a call.
+    A summary such as median(x) is known only after a pass over the rows, so it stays a call.
     """
     match expr:
         case Number(value):

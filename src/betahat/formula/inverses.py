@@ -1,4 +1,4 @@
-"""Undo a transform of one column, such as log(y + 1), from its functions' records."""
+"""Invert a transform of one column, such as log(y + 1), to return to the original scale."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.formula.calls import bind
-from betahat.formula.functions.record import Undo
+from betahat.formula.functions.record import InverseStep
 from betahat.formula.nodes import Call, Expr, Name, Number, columns_of, walk
 
 
@@ -14,30 +14,30 @@ class Inverse(NamedTuple):
     """The steps from an expression's value back to its column, outermost first."""
 
     column: Name
-    steps: tuple[Undo, ...]
+    steps: tuple[InverseStep, ...]
 
     @property
     def is_linear(self) -> bool:
-        """Whether it takes a mean to a mean."""
+        """Whether it is linear, so that the inverse of a mean is the mean of the inverses."""
         return all(step.curve == "line" for step in self.steps)
 
-    def split(self) -> tuple[tuple[Undo, ...], Undo, tuple[Undo, ...]]:
-        """Return the steps before the one curved step, that step, and those after it."""
-        place = next(k for k, step in enumerate(self.steps) if step.curve != "line")
-        return self.steps[:place], self.steps[place], self.steps[place + 1 :]
+    def split(self) -> tuple[tuple[InverseStep, ...], InverseStep, tuple[InverseStep, ...]]:
+        """Return the steps before the one nonlinear step, that step, and those after it."""
+        index = next(k for k, step in enumerate(self.steps) if step.curve != "line")
+        return self.steps[:index], self.steps[index], self.steps[index + 1 :]
 
 
 def inverse_of(expr: Expr) -> Inverse | None:
-    """Undo constant sums and multiples around at most one logarithm or square root."""
+    """Invert shifts and multiples around at most one logarithm or square root; else None."""
     steps = []
     while isinstance(expr, Call):
         call = bind(expr)
         varying = [operand for operand in call.operands if columns_of(operand)]
-        if call.function.undo is None or len(varying) != 1:
+        if call.function.invert is None or len(varying) != 1:
             return None
         constants = [None if x is varying[0] else _number(x) for x in call.operands]
         with np.errstate(all="ignore"):
-            step = call.function.undo(call, constants)
+            step = call.function.invert(call, constants)
         if step is None or not step.rate or not np.isfinite([step.rate, step.shift]).all():
             return None
         steps.append(step)
@@ -47,8 +47,8 @@ def inverse_of(expr: Expr) -> Inverse | None:
 
 
 @np.errstate(over="ignore")
-def undone(steps: tuple[Undo, ...], values: Floats) -> Floats:
-    """Take values through some steps. No square root is negative, so such a value counts as 0."""
+def undone(steps: tuple[InverseStep, ...], values: Floats) -> Floats:
+    """Apply steps of an inverse. A negative value on the scale of a square root counts as 0."""
     for curve, rate, shift in steps:
         values = values * rate
         if curve == "exp":

@@ -10,7 +10,7 @@ from betahat.base.levels import label_text
 from betahat.formula.syntax import INFIX, PREFIX, is_plain_name
 
 TRUTHS = {"TRUE": "TRUE", "True": "TRUE", "FALSE": "FALSE", "False": "FALSE"}
-# Words that an option takes without brackets or quotes.
+# Bare words that an option accepts, without brackets or quotes.
 WORDS = ("Inf", "contr.sum", "contr.treatment")
 # Names that stand for a value where the data has no such column; pi() and NA() always do.
 CONSTANTS = ("pi", "NA")
@@ -75,7 +75,7 @@ class Call:
     function: str = field(compare=False)
     args: tuple["Expr", ...] = field(compare=False, repr=False)
     options: tuple[tuple[str, "Expr"], ...] = field(default=(), compare=False, repr=False)
-    # Parses back to this tree, so it stands in for the tree in comparisons and hashes.
+    # The text that parses back to this tree. Comparisons and hashes use only this.
     source: str = field(init=False)
 
     def __post_init__(self) -> None:

@@ -86,7 +86,7 @@ class Formula:
 
 
 def effects_refused(action: str, detail: str = "") -> FormulaError:
-    """Return the refusal by something that cannot allow for fixed effects."""
+    """Make the error for a model or verb that cannot handle fixed effects."""
     return FormulaError(
         f"{action} cannot allow for the fixed effects after the |.{detail} Give those factors as "
         "terms, as in y ~ x + C(firm)."
@@ -123,28 +123,28 @@ def _parse(text: str) -> Formula:
     absorbed: dict[frozenset[str], tuple[str, ...]] = {}
     if reader.ahead.kind == "|":
         reader.expect("|", "")
-        for factor in _joined(reader.expression(INFIX["|"]), "+"):
-            names = dict.fromkeys(_absorbed_column(part) for part in _joined(factor, ":"))
+        for factor in _operands(reader.expression(INFIX["|"]), "+"):
+            names = dict.fromkeys(_absorbed_column(part) for part in _operands(factor, ":"))
             absorbed.setdefault(frozenset(names), tuple(names))
         if reader.ahead.kind in ("|", "~"):
             problem = f"A second {reader.ahead.kind} cannot go here. {_NO_INSTRUMENTS}"
             raise reader.ahead.error(problem)
     reader.expect("end", "")
-    response, right = _whole(left), _part(right_syntax)
+    response, right = _top_level(left), _part(right_syntax)
     if not columns_of(response):
         raise left.token.error(f"The response must name a column. {_SHAPE}")
     variables = [response, *(with_constants(leaf, CONSTANTS) for leaf in leaves(right))]
     columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
     columns |= dict.fromkeys(name for factor in absorbed.values() for name in factor)
-    summands = _joined(right_syntax, "+")
-    written = {frozenset(map(_bare_column, _joined(term, ":"))) for term in summands}
+    summands = _operands(right_syntax, "+")
+    written = {frozenset(map(_bare_column, _operands(term, ":"))) for term in summands}
     repeated = tuple(":".join(names) for key, names in absorbed.items() if key in written)
     factors = tuple(absorbed.values())
     return Formula(text, response, DOT in variables, tuple(columns), right, factors, repeated)
 
 
-def _joined(node: Node, operator: str) -> tuple[Node, ...]:
-    """List what `operator` joins, or else the node alone."""
+def _operands(node: Node, operator: str) -> tuple[Node, ...]:
+    """List the operands of a chain of `operator`, or else the node alone."""
     is_chain = node.kind == "chain" and all(own.text == operator for own in node.operators)
     return node.children if is_chain else (node,)
 
@@ -171,11 +171,11 @@ def parse_expression(text: str) -> Expr:
     reader = Reader(text)
     node = reader.expression()
     reader.expect("end", "")
-    return _whole(node)
+    return _top_level(node)
 
 
-def _whole(node: Node) -> Expr:
-    """Read an expression that is inside no other, as a response is."""
+def _top_level(node: Node) -> Expr:
+    """Read a top-level expression, such as the response, where cbind() is allowed."""
     is_pair = node.kind == "call" and node.token.text == "cbind"
     return _call(node) if is_pair else _expression(node)
 
@@ -286,14 +286,14 @@ def _expression(node: Node) -> Expr:
     if word in COMPARISONS and len(node.operators) > 1:
         raise node.operators[1].error("Join comparisons with &, as in a < x & x < b.")
     operands = [_expression(child) for child in node.children]
-    for place, operator in enumerate(node.operators, start=1):
+    for index, operator in enumerate(node.operators, start=1):
         if operator.text in ("-", "/"):
-            operands[place] = Call(operator.text, (operands[place],))
+            operands[index] = Call(operator.text, (operands[index],))
     return Call({"-": "+", "/": "*"}.get(word, word), tuple(operands))
 
 
 def _nested(node: Node) -> Expr:
-    """Read a chain whose operators each apply to the result so far."""
+    """Read a chain of left-associative operators as nested calls."""
     left = _expression(node.children[0])
     for operator, child in zip(node.operators, node.children[1:], strict=True):
         is_list = takes_constant(operator.text, 1)

@@ -1,4 +1,4 @@
-"""Text to a syntax tree with R's precedence. What the tree means is for `parser` to say."""
+"""Tokenise a formula into a syntax tree with R's precedence. `parser` interprets the tree."""
 
 import re
 from collections.abc import Iterator
@@ -127,7 +127,7 @@ class Reader:
         return self._unread[-1]
 
     def expect(self, kind: str, problem: str) -> None:
-        """Pass a token of this kind; or refuse, with `problem` if the text just ends."""
+        """Consume a token of this kind, or raise. `problem` is the message if the text ends."""
         token = self.ahead
         if token.kind == kind:
             self._unread.pop()
@@ -143,7 +143,7 @@ class Reader:
         raise token.error(problem)
 
     def expression(self, above: int = 0, depth: int = 0) -> Node:
-        """Read as far as operators bind more tightly than `above`."""
+        """Parse operators that bind more tightly than `above`, by precedence climbing."""
         if depth > MAX_HEIGHT:
             raise _too_deep()
         left = self._operand(depth + 1)

@@ -16,7 +16,7 @@ DOT = Call(".", ())
 
 @dataclass(frozen=True, eq=False)
 class Combination:
-    """`first`, combined with each of `rest` in turn by its operator, to the order `power`."""
+    """Terms joined by operators: `first`, then each of `rest` in turn, all raised to `power`."""
 
     first: "Part | None"
     rest: tuple[tuple[str, "Part"], ...]
@@ -55,10 +55,10 @@ def expand(right: Part, response: Expr, dot: Sequence[str]) -> Terms:
     expansion = _Expansion(response, dot)
     found = expansion.terms_of(right, adding=True)
     found.pop(frozenset([0]), None)  # the response
-    variables = list(expansion.places)
+    variables = list(expansion.indices)
     terms, offsets = [], []
-    for places in sorted(found, key=len):
-        term = tuple(variables[place] for place in sorted(places))
+    for indices in sorted(found, key=len):
+        term = tuple(variables[index] for index in sorted(indices))
         inside = [v.args[0] for v in term if isinstance(v, Call) and v.function == "offset"]
         if inside and len(term) > 1:
             raise FormulaError("An offset cannot be in an interaction. Add it alone: + offset(x).")
@@ -66,16 +66,16 @@ def expand(right: Part, response: Expr, dot: Sequence[str]) -> Terms:
             offsets += inside
         else:
             terms.append(term)
-    powered = tuple(variables[place] for place in sorted(expansion.powered))
-    removed = tuple(variables[place] for place in sorted(expansion.removed))
+    powered = tuple(variables[index] for index in sorted(expansion.powered))
+    removed = tuple(variables[index] for index in sorted(expansion.removed))
     return Terms(expansion.intercept, tuple(terms), tuple(offsets), powered, removed)
 
 
 class _Expansion:
-    """What is gathered while terms are multiplied out."""
+    """The state kept while terms are multiplied out."""
 
     def __init__(self, response: Expr, dot: Sequence[str]) -> None:
-        self.places = {response: 0}
+        self.indices = {response: 0}
         self.intercept = True
         self.powered: set[int] = set()
         self.removed: set[int] = set()
@@ -100,8 +100,12 @@ class _Expansion:
         if not adding and isinstance(variable, Call) and variable.function == "offset":
             raise FormulaError("An offset cannot be removed. To subtract x, write + offset(-x).")
         variables = [Name(name) for name in self._dot] if variable == DOT else [variable]
-        terms = {frozenset([self.places.setdefault(v, len(self.places))]): None for v in variables}
-        self._spend(30 * len(terms), terms)  # making a term costs as much as 30 steps of a product
+        terms = {
+            frozenset([self.indices.setdefault(v, len(self.indices))]): None for v in variables
+        }
+        self._count_work(
+            30 * len(terms), terms
+        )  # making a term costs as much as 30 steps of a product
         return terms
 
     def _combine(self, left: _TermSet, operator: str, right: _TermSet) -> _TermSet:
@@ -119,9 +123,9 @@ class _Expansion:
             case "*":
                 left |= right | self._products(left, right)
             case "/":
-                self._spend(sum(map(len, left)), left)
+                self._count_work(sum(map(len, left)), left)
                 left |= self._products([frozenset().union(*left)], right)
-        self._spend(len(right), left)
+        self._count_work(len(right), left)
         return left
 
     def _power(self, base: _TermSet, order: int) -> _TermSet:
@@ -136,14 +140,14 @@ class _Expansion:
         products: _TermSet = {}
         size = sum(map(len, right))
         for term in left:
-            self._spend(size + len(right) * (len(term) + 2), products)
+            self._count_work(size + len(right) * (len(term) + 2), products)
             products |= {term | other: None for other in right}
-        self._spend(0, products)
+        self._count_work(0, products)
         return products
 
-    def _spend(self, work: int, terms: _TermSet) -> None:
+    def _count_work(self, work: int, terms: _TermSet) -> None:
         self._work += work
-        # The columns of a wide table, which `.` merely lists, are limited by the model instead.
+        # Columns that `.` merely lists do not count here, as the model limits those itself.
         listed = len(self._dot) if len(self._dot) > MAX_TERMS else 0
         if len(terms) > MAX_TERMS + listed or self._work > _MAX_WORK + 40 * listed:
             raise LimitError(
@@ -160,7 +164,8 @@ def full_coding(terms: Terms, is_factor: Callable[[Expr], bool]) -> tuple[tuple[
     """
     variables = dict.fromkeys(variable for term in terms.terms for variable in term)
     factors = set(filter(is_factor, variables))
-    # Terms come in order of size, so an earlier one that holds the rest has at most one more.
+    # Terms come in order of size, so an earlier term that contains the rest of this one has at most
+    # one more variable.
     covered: set[frozenset[Expr]] = {frozenset()}
     lacks_constant = not terms.intercept
     coding = []

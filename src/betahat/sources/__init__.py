@@ -1,4 +1,4 @@
-"""Frames, files, examples and clusters as replayable batches."""
+"""Frames, files, Dask and Spark as batches of rows that can be read many times."""
 
 from betahat.base.progress import track
 from betahat.sources.batch import (

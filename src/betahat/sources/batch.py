@@ -19,18 +19,18 @@ EXACT_WHOLE = 2.0**53  # from here on, float64 skips whole numbers
 
 @dataclass(frozen=True)
 class Convention:
-    """How a column was read from text, which holds for new rows that leave it open."""
+    """How a column was parsed from text. It applies to new rows too, where they are ambiguous."""
 
     missing: tuple[str, ...] | None = None  # in place of the usual spellings
     dates: str | None = None  # "dmy" or "mdy"
     decimal: str | None = None
-    separator: str | None = None  # with another, a file may well have another decimal mark
+    separator: str | None = None  # `decimal` applies only to files with the same one
 
 
 class Use(NamedTuple):
     """What a model does with a column, for sources that have no types."""
 
-    as_labels: bool = False  # and in no other way, so that 2.1 and 2.10 are two labels
+    as_labels: bool = False  # it serves only as labels, so 2.1 and 2.10 stay distinct
     levels: Sequence[Label] = ()  # a cell that equals one of them is that level
     convention: Convention | None = None
 
@@ -41,20 +41,20 @@ class Field:
 
     kind: Kind  # "text" is anything categorical, whatever the type of its labels
     declared: tuple[Label, ...] = ()  # the order of levels, where the data declares one
-    single: bool = False  # stored as float32, so dependencies hold only to that precision
+    single: bool = False  # stored as float32, which limits how exact a collinearity can be
     width: int | None = None  # the columns of a 2-D array
-    typed: bool = False  # from a text file or spreadsheet, where letter case may be a slip
-    # Counted in days. Only the note made at fitting needs this, so model files leave it out.
+    typed: bool = False  # typed into a text file or spreadsheet, so letter case is unreliable
+    # A duration, in days. Only a note made at fitting needs this, so it is not saved.
     duration: bool = field(default=False, metadata={"saved": False})
     dated: bool = field(default=False, metadata={"saved": False})  # a factor made of dates
     # Whether `declared` ranks the levels from low to high, and does not merely list them.
     ordered: bool = field(default=False, metadata={"saved": False})
     convention: Convention | None = None
-    # Of numbers in a Stata or SPSS file: the few that have labels, and those that mean no answer.
+    # For numbers from Stata or SPSS: the few codes with labels, and those that mean "no answer".
     value_labels: tuple[Label, ...] = ()
     no_answers: tuple[float, ...] = ()
     sparse: bool = field(default=False, metadata={"saved": False})  # a SciPy matrix
-    # A factor whose levels are numbers, or labelled numbers, and so can be compared with one.
+    # A factor whose levels are numbers or labelled codes, and so can be compared with a number.
     numbered: bool = field(default=False, metadata={"saved": False})
 
 
@@ -62,7 +62,7 @@ class Field:
 class Labels:
     """A text or boolean column. Batches differ in their `labels`, and may list unused ones."""
 
-    codes: Ints  # places in `labels`; -1 is missing
+    codes: Ints  # indices in `labels`; -1 is missing
     labels: Sequence[Label]
     typed: bool = False  # from a text file or spreadsheet, where yes and YES are one label
 
@@ -88,7 +88,7 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
-    """Rows of a `csr_array`, which answer as a 2-D array would wherever they can stay sparse."""
+    """Rows of a `csr_array`, with the parts of the ndarray interface that a column needs."""
 
     matrix: Any
     ndim = 2
@@ -109,7 +109,7 @@ class SparseRows:
 
     @classmethod
     def joined(cls, pieces: Any) -> "SparseRows":
-        """Stack runs of rows."""
+        """Stack blocks of rows."""
         from scipy.sparse import vstack
 
         return cls(vstack([piece.matrix for piece in pieces], format="csr"))
@@ -121,7 +121,7 @@ class SparseRows:
 
     @property
     def T(self) -> Floats:
-        """The values written out, for a function or an interaction."""
+        """The transpose as a dense array, for a function or an interaction."""
         return np.asarray(self.matrix.toarray().T)
 
     def __len__(self) -> int:
@@ -152,9 +152,8 @@ class SparseRows:
 
 
 # Numbers keep their own dtype and may be views of the caller's memory, so they are never written
-# to. NaN is missing; long integers with gaps are held in longdouble, which keeps their digits.
-# Dates are float64 days since 1970. A 2-D array has a row for each row, and `SparseRows` passes
-# for one.
+# to. NaN is missing; long integers with missing values are held in longdouble, which keeps their
+# digits. Dates are float64 days since 1970. A matrix is a 2-D array or a `SparseRows`.
 Column: TypeAlias = Array | Labels
 
 
@@ -172,9 +171,9 @@ class Batch:
         if isinstance(selection, slice):
             sliced = {name: column[selection] for name, column in self.columns.items()}
             return Batch(sliced, self.rows[selection])
-        places: Array = np.flatnonzero(selection) if selection.dtype == bool else selection
-        taken = {name: _taken(column, places) for name, column in self.columns.items()}
-        return Batch(taken, self.row_numbers().take(places))
+        indices: Array = np.flatnonzero(selection) if selection.dtype == bool else selection
+        taken = {name: _taken(column, indices) for name, column in self.columns.items()}
+        return Batch(taken, self.row_numbers().take(indices))
 
     def labels(self, name: str) -> Labels:
         """Return a column that is known to hold labels."""
@@ -192,11 +191,11 @@ class Batch:
         return row_name(int(self.rows[index]))
 
 
-def _taken(column: Column, places: Ints) -> Column:
+def _taken(column: Column, indices: Ints) -> Column:
     # `take` is a third quicker than indexing, but would first copy an array that is strided.
     if type(column) is np.ndarray and column.flags.c_contiguous:
-        return column.take(places, axis=0)
-    return column[places]
+        return column.take(indices, axis=0)
+    return column[indices]
 
 
 def row_name(row: int) -> str:

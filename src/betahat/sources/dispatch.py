@@ -16,7 +16,7 @@ from betahat.sources.frames.in_memory import frame_source
 from betahat.sources.subset import Subset
 from betahat.sources.table import Rule, Source
 
-# Files are known by their first bytes, since names mislead and standard input has none.
+# Formats are recognised by their first bytes, since names mislead and standard input has none.
 _SIGNATURES = {
     b"PAR1\x15": "Parquet",
     b"ARROW1": "Arrow",
@@ -33,7 +33,7 @@ _SIGNATURES = {
 }
 _PORTABLE = b"ASCII SPSS PORT FILE"  # the second of five titles, each in another encoding
 _JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*(?:[{[]|\]\s*$))')
-_TYPED_BY_PACKAGE = ("Stata", "SPSS", "SPSS portable", "SAS", "SAS transport")
+_STAT_FORMATS = ("Stata", "SPSS", "SPSS portable", "SAS", "SAS transport")
 
 
 def as_source(data: object) -> Source:
@@ -42,8 +42,8 @@ def as_source(data: object) -> Source:
         return data
     if frame := frame_source(example_table(str(data)) if _is_example(data) else data):
         return frame
-    if places := _places(data):
-        return file_source(places, Options())
+    if paths := _paths(data):
+        return file_source(paths, Options())
     if is_a(data, "polars", "LazyFrame"):
         from betahat.sources.files.streams import lazy_source
 
@@ -79,8 +79,8 @@ def as_source(data: object) -> Source:
 
 def read_as(data: object, options: Options) -> Source:
     """Wrap data with options, which only files may have."""
-    if places := _places(data):
-        return file_source(places, options)
+    if paths := _paths(data):
+        return file_source(paths, options)
     require_no_options(options, "data that has its own types")
     return as_source(data)
 
@@ -96,45 +96,47 @@ def _is_example(data: object) -> bool:
     return isinstance(data, str) and data.startswith(PREFIX)
 
 
-def _places(data: object) -> list[Any]:
+def _paths(data: object) -> list[Any]:
     """List the paths and open files that `data` consists of, if it does."""
-    places = list(data) if isinstance(data, list | tuple) else [data]
-    are_files = all(isinstance(p, str | os.PathLike) or hasattr(type(p), "read") for p in places)
-    return places if are_files and not _is_example(data) and not isinstance(data, Source) else []
+    paths = list(data) if isinstance(data, list | tuple) else [data]
+    are_files = all(isinstance(p, str | os.PathLike) or hasattr(type(p), "read") for p in paths)
+    return paths if are_files and not _is_example(data) and not isinstance(data, Source) else []
 
 
-def file_source(places: Sequence[Any], options: Options) -> Source:
+def file_source(paths: Sequence[Any], options: Options) -> Source:
     """Open the files at some paths as one table."""
-    files = find_files(places)
-    formats = {_format(file): file.name for file in reversed(files)}
+    files = find_files(paths)
+    formats = {_detect_format(file): file.name for file in reversed(files)}
     # Spark writes an empty file for an empty partition.
     if formats.pop("empty", None) and "JSON" not in formats:
-        formats.setdefault("text", next(file.name for file in files if _format(file) == "empty"))
+        formats.setdefault(
+            "text", next(file.name for file in files if _detect_format(file) == "empty")
+        )
     if len(formats) > 1:
-        mixture = " but ".join(f"{name} is {form}" for form, name in formats.items())
+        mixture = " but ".join(f"{name} is {file_format}" for file_format, name in formats.items())
         raise DataError(f"{mixture}. Choose files of one format, with a glob such as '*.parquet'.")
-    (form,) = formats
-    if form in ("Parquet", "Arrow"):
+    (file_format,) = formats
+    if file_format in ("Parquet", "Arrow"):
         from betahat.sources.files.parquet import ColumnarSource
 
-        require_no_options(options, form)
-        return ColumnarSource(files, form == "Parquet")
-    if form == "JSON":
+        require_no_options(options, file_format)
+        return ColumnarSource(files, file_format == "Parquet")
+    if file_format == "JSON":
         from betahat.sources.files.json_records import json_source
 
-        require_no_options(replace(options, encoding=None), form)
+        require_no_options(replace(options, encoding=None), file_format)
         return json_source(files, options.encoding)
-    if form in _TYPED_BY_PACKAGE:
+    if file_format in _STAT_FORMATS:
         from betahat.sources.files.stata_spss_sas import StatFiles
 
-        encoding = options.encoding if form == "SPSS portable" else None
-        require_no_options(replace(options, text=(), missing=None, encoding=encoding), form)
-        return StatFiles(files, form, options)
+        encoding = options.encoding if file_format == "SPSS portable" else None
+        require_no_options(replace(options, text=(), missing=None, encoding=encoding), file_format)
+        return StatFiles(files, file_format, options)
 
     from betahat.sources.csv.cells import text_file
     from betahat.sources.csv.reader import TextSource
 
-    if form == "text":
+    if file_format == "text":
         if options.sheet is not None:
             raise DataError(f"{files[0].name} is text, which has no sheets. Leave out sheet.")
         keys = dict.fromkeys(key for file in files for key in file.partition)
@@ -147,19 +149,23 @@ def file_source(places: Sequence[Any], options: Options) -> Source:
     return TextSource([sheet for sheet, _ in sheets], [n for _, notes in sheets for n in notes])
 
 
-def require_no_options(options: Options, form: str) -> None:
+def require_no_options(options: Options, file_format: str) -> None:
     """Refuse options for data that has its own types."""
     if given := [name for name, value in vars(options).items() if value not in (None, ())]:
-        raise DataError(f"{given[0]} is for text files and spreadsheets, not {form}. Leave it out.")
+        raise DataError(
+            f"{given[0]} is for text files and spreadsheets, not {file_format}. Leave it out."
+        )
 
 
-def _format(file: File) -> str:
+def _detect_format(file: File) -> str:
     with file.open() as stream:
         start = stream.read(64)
     if start[40:].startswith(_PORTABLE):
         return "SPSS portable"
-    if form := next((form for magic, form in _SIGNATURES.items() if start.startswith(magic)), None):
-        return form
+    if file_format := next(
+        (file_format for magic, file_format in _SIGNATURES.items() if start.startswith(magic)), None
+    ):
+        return file_format
     with file.decompressed() as stream:
         # Without byte order marks and zeros, JSON's punctuation is the same in any Unicode.
         text = stream.read(1024).translate(None, b"\0\xef\xbb\xbf\xfe\xff")

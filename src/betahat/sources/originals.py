@@ -1,4 +1,4 @@
-"""Replay every column of a source in bounded memory, beside values computed from its rows."""
+"""Copy all of a source's columns in bounded memory, to be written out beside predictions."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -20,25 +20,28 @@ _CODE = r"^\s*(?:0\d|(?:\d{16,}|\+\d{7,}|\d+[eE]\d+|\d+-)\s*$)"
 # A number as programs write one, with no more digits than a float holds: not 1.10, +1 or 1,000.
 _PLAIN_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0|\.\d*[1-9])?|-?[1-9](?:\.\d+)?e[-+]\d+)?$"
 _TOO_MANY_DIGITS = r"^[-0.]*[1-9](?:\.?\d){17}"
-_WHOLE_NUMBERS = (r"^-?\d+$", r"^-?\d+\.0$")  # two spellings, which one column must not merge
+_WHOLE_NUMBERS = (r"^-?\d+$", r"^-?\d+\.0$")  # 2 and 2.0, which one column must keep apart
 
 
 def side_by_side(
     batches: Iterable[pa.RecordBatch], pieces: Iterator[Any]
 ) -> Iterator[tuple[pa.RecordBatch, Any]]:
-    """Pair up two cuts of the same rows. There is at least one piece, and all can be sliced."""
+    """Zip two sequences of the same rows that are cut at different points.
+
+    `pieces` has at least one item, and each can be sliced.
+    """
     changed = DataError("The data changed while it was in use. Run again once it is complete.")
-    held = next(pieces)
+    piece = next(pieces)
     for batch in batches:
-        while len(batch) > len(held):
-            if len(held):
-                yield batch[: len(held)], held
-            batch, held = batch[len(held) :], next(pieces, None)
-            if held is None:
+        while len(batch) > len(piece):
+            if len(piece):
+                yield batch[: len(piece)], piece
+            batch, piece = batch[len(piece) :], next(pieces, None)
+            if piece is None:
                 raise changed
-        yield batch, held[: len(batch)]
-        held = held[len(batch) :]
-    if len(held) or any(map(len, pieces)):
+        yield batch, piece[: len(batch)]
+        piece = piece[len(batch) :]
+    if len(piece) or any(map(len, pieces)):
         raise changed
 
 
@@ -78,18 +81,17 @@ def _is_zone_name(dtype: pa.TimestampType) -> bool:
 
 
 def _has_decimal256(dtype: pa.DataType) -> bool:
-    inner = (dtype.field(place).type for place in range(dtype.num_fields))
+    inner = (dtype.field(index).type for index in range(dtype.num_fields))
     return pa.types.is_decimal256(dtype) or any(map(_has_decimal256, inner))
 
 
 def typed_originals(source: Source, used: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
     """Yield a source's `originals` under distinct names, with a text file's numbers as numbers.
 
-    Besides the numbers among the columns that a model `used`, only those that lose nothing by it
-    are converted.
+    A column is converted if the model `used` it as numbers, or if converting it loses nothing.
     """
     if isinstance(source, Subset):
-        yield from source.kept_of(typed_originals(source.whole.in_fixed_order(), used))
+        yield from source.filter_batches(typed_originals(source.whole.in_fixed_order(), used))
         return
     names: list[str] = []
     for name in source.names:
@@ -136,7 +138,9 @@ def _convertible(
         shapes = {name: Shapes.of(batch[name].drop_null()).distinct for name in names}
         names = [name for name in names if allows(shapes[name], name)]
         for name in names:
-            unseen[name] = {form for form in unseen[name] if not matches(shapes[name], form).any()}
+            unseen[name] = {
+                pattern for pattern in unseen[name] if not matches(shapes[name], pattern).any()
+            }
     # A column needs a digit somewhere, and an unused one must not have both 2 and 2.0.
     return [
         name for name in names if r"\d" not in unseen[name] and (name in numbers or unseen[name])

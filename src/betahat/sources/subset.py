@@ -1,4 +1,4 @@
-"""Some of a source's rows, chosen by a rule. They keep their numbers."""
+"""The rows of a source on this machine that pass a filter. They keep their row numbers."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -20,15 +20,15 @@ _MARKED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
-class _Marks:
+class _RowMask:
     """A bit for each row number, set if the row is kept."""
 
     bits: Array
     n_kept: int
 
     @classmethod
-    def of(cls, kept: Iterable[Ints]) -> "_Marks":
-        """Mark runs of rising row numbers."""
+    def of(cls, kept: Iterable[Ints]) -> "_RowMask":
+        """Set the bits of row numbers, which come in increasing order."""
         packed, n_kept = bytearray(), 0
         for rows in filter(len, kept):
             first, stop = int(rows[0]) // 8, int(rows[-1]) // 8 + 1
@@ -41,11 +41,11 @@ class _Marks:
 
     def at(self, rows: range) -> Bools:
         """Tell which of some consecutive rows are kept."""
-        first, spare = divmod(rows.start, 8)
-        span = np.zeros(spare + len(rows), bool)
+        first, offset = divmod(rows.start, 8)
+        span = np.zeros(offset + len(rows), bool)
         known = np.unpackbits(self.bits[first : rows.stop // 8 + 1])[: len(span)]
         span[: len(known)] = known
-        return span[spare:]
+        return span[offset:]
 
     def kept(self, batch: Batch) -> Batch:
         """Return the rows of a batch that are kept."""
@@ -54,23 +54,22 @@ class _Marks:
 
 
 class Subset(Source):
-    """Rows on this machine that a rule keeps.
+    """The rows that pass a filter.
 
-    The rule's columns are read on their own, so the same rows are kept whatever else is read, and
-    however a model reads it.
+    The filter's columns are read separately, so the same rows are kept however a model parses them.
     """
 
     def __init__(self, base: Source, rule: Rule) -> None:
         self._base, self._rule = base, rule
-        self._marked: _Marks | None = None
-        self._notes: tuple[str, ...] = ()  # of this rule and earlier ones, and their columns
+        self._cached_mask: _RowMask | None = None
+        self._notes: tuple[str, ...] = ()  # from this filter and earlier ones
         self.loose_names, self.rules = base.loose_names, (*base.rules, rule)
 
     @property
     def whole(self) -> Source:
         return self._base.whole
 
-    # A text file may change these when it is asked for column1.
+    # Not copied, since a text file renames its columns when it is asked for column1.
     @property
     def names(self) -> list[str]:  # type: ignore[override]
         return list(self.whole.names)
@@ -94,53 +93,55 @@ class Subset(Source):
         names = list(columns)
         for name in names:  # a misspelt one is refused before any row is read
             self.resolve(name)
-        marks = self._marks()
+        mask = self._mask()
         table = self.whole.in_fixed_order().open(names, expect, uses)
         width = sum(field.width or 1 for field in table.fields.values())
         notes = tuple(dict.fromkeys([*table.notes, *self._notes]))
-        return replace(table, store=_kept_parts(table.parts, marks, width), notes=notes)
+        return replace(table, store=_kept_parts(table.parts, mask, width), notes=notes)
 
     def originals(self) -> "Iterator[pa.RecordBatch]":
-        return self.kept_of(self.whole.in_fixed_order().originals())
+        return self.filter_batches(self.whole.in_fixed_order().originals())
 
-    def kept_of(self, batches: "Iterable[pa.RecordBatch]") -> "Iterator[pa.RecordBatch]":
+    def filter_batches(self, batches: "Iterable[pa.RecordBatch]") -> "Iterator[pa.RecordBatch]":
         """Yield the kept rows of batches that hold all the rows of `whole`."""
         import pyarrow as pa
 
-        marks, start = self._marks(), 0
+        mask, start = self._mask(), 0
         for batch in batches:
-            kept = marks.at(range(start, start + len(batch)))
+            kept = mask.at(range(start, start + len(batch)))
             start += len(batch)
             try:
                 yield batch.filter(kept)
             except pa.ArrowNotImplementedError:  # for a few types, such as views of text
-                runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
-                yield pa.concat_batches([batch[:0], *(batch[a:b] for a, b in runs.tolist())])
+                pieces = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
+                yield pa.concat_batches([batch[:0], *(batch[a:b] for a, b in pieces.tolist())])
 
-    def _marks(self) -> _Marks:
+    def _mask(self) -> _RowMask:
         # A frame may have been changed in place since it was last used.
-        if self._marked is None or isinstance(self.whole, Frame):
+        if self._cached_mask is None or isinstance(self.whole, Frame):
             rule = self._rule
             with self._base.in_fixed_order().open(rule.uses, uses=rule.uses) as opened:
                 table, keep = rule.prepare(opened)
                 self._notes = (*table.notes, rule.note)
                 batches = _sliced(table.parts.batches(), _MARKED_AT_ONCE)
-                self._marked = _Marks.of(batch.row_numbers()[keep(batch)] for batch in batches)
-        if not self._marked.n_kept:
+                self._cached_mask = _RowMask.of(
+                    batch.row_numbers()[keep(batch)] for batch in batches
+                )
+        if not self._cached_mask.n_kept:
             raise DataError(self._rule.if_empty)
-        return self._marked
+        return self._cached_mask
 
 
-def _sliced(runs: Iterable[Batch], size: int) -> Iterator[Batch]:
-    return (run[start : start + size] for run in runs for start in range(0, len(run), size))
+def _sliced(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
+    return (piece[start : start + size] for piece in pieces for start in range(0, len(piece), size))
 
 
-def _kept_parts(parts: Parts, marks: _Marks, width: int) -> Parts:
-    """Filter parts. Few rows are copied once and for all, and others a part at a time."""
+def _kept_parts(parts: Parts, mask: _RowMask, width: int) -> Parts:
+    """Filter parts. A small result is copied once, and a large one filtered on each pass."""
     if parts.in_memory:
         size = max(PART_VALUES // max(width, 1), 1)
         parts = Parts.of(_sliced(parts.batches(), size), parts.n_rows)
-    kept = parts.map(marks.kept)
-    if marks.n_kept * width > PART_VALUES:
-        return Parts(kept.loaders, marks.n_kept, in_memory=False)
-    return Parts.of(filter(len, kept.batches()), marks.n_kept)
+    kept = parts.map(mask.kept)
+    if mask.n_kept * width > PART_VALUES:
+        return Parts(kept.loaders, mask.n_kept, in_memory=False)
+    return Parts.of(filter(len, kept.batches()), mask.n_kept)

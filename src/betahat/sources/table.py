@@ -1,4 +1,4 @@
-"""The two stages of reading: a source knows its columns' names; a table replays their rows."""
+"""The two stages of reading: a `Source` knows its column names, and a `Table` yields their rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ Keep: TypeAlias = Callable[[Batch], Bools]
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """Rows on this machine. Each loader returns the next run of rows, from any thread."""
+    """Rows on this machine, in consecutive parts. Any thread may call a loader."""
 
     loaders: Sequence[Callable[[], Batch]]
     n_rows: int
@@ -43,10 +43,10 @@ def _changed(change: Callable[[Batch], Batch], load: Callable[[], Batch]) -> Bat
 
 @dataclass(frozen=True, eq=False)
 class Cluster:
-    """Rows elsewhere.
+    """Rows on a Dask or Spark cluster.
 
-    `run(work, merge)` calls `work` on the batches of each partition, where they live, and merges
-    the results in partition order. It raises here whatever `BetahatError` was raised there.
+    `run(work, merge)` calls `work` on the batches of each partition, on its worker, and merges the
+    results in partition order. A `BetahatError` raised on a worker is raised again here.
     """
 
     run: Callable[[Callable[[Iterable[Batch]], Any], Callable[[Any, Any], Any]], Any]
@@ -54,13 +54,13 @@ class Cluster:
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """Which rows to keep."""
+    """A filter on rows, from `where=` or from `split`."""
 
-    uses: Mapping[str, Use]  # the columns that decide
-    # Takes a table of those columns. Gives it as the test of a batch needs it, and that test.
+    uses: Mapping[str, Use]  # the columns that it reads
+    # Takes a table of those columns. Returns it with any conversions made, and the test of a batch.
     prepare: Callable[["Table"], tuple["Table", Keep]]
     note: str  # for the summary
-    if_empty: str  # the refusal
+    if_empty: str  # the error message if no row passes
 
 
 def _nothing() -> None:
@@ -77,7 +77,7 @@ class Source:
     loose_names: bool = False
     # Whether the rows are on a cluster, from which only summaries may come.
     remote: bool = False
-    # Why `names` may not be the ones that the data's author meant.
+    # Added to the error for an unknown column: why the header may have been misread.
     naming_doubt: str = ""
     # The filters that chose these rows from `whole`, in order.
     rules: tuple[Rule, ...] = ()
@@ -96,7 +96,7 @@ class Source:
         return self
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
-        """Open `columns`, which maps the name each will go by to its name in the source."""
+        """Open `columns`, which maps the name that the caller uses to the name in the source."""
         raise NotImplementedError
 
     def open(
@@ -114,7 +114,7 @@ class Source:
         return (self.for_model(uses) if uses else self).read(resolved, expect or {})
 
     def originals(self) -> "Iterator[pa.RecordBatch]":
-        """Yield every column as it came, with the rows that `open` numbers, in their order.
+        """Yield every column unconverted, with the same rows as `open` gives, in the same order.
 
         There is at least one batch, and all have one schema.
         """
@@ -123,10 +123,10 @@ class Source:
     @cached_property
     def name_places(self) -> Mapping[str, list[int]]:
         """Where each name is in `names`, so that a wide table is not searched for each column."""
-        places: dict[str, list[int]] = {}
-        for place, name in enumerate(self.names):
-            places.setdefault(name, []).append(place)
-        return places
+        indices: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            indices.setdefault(name, []).append(index)
+        return indices
 
     def find(self, name: str) -> list[str]:
         """Return the columns that a user's name could mean."""
@@ -156,7 +156,7 @@ def _loosely(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Table(Source):
-    """Typed columns whose rows can be replayed. It is itself accepted wherever data is."""
+    """Typed columns whose rows can be read many times. It is accepted wherever data is."""
 
     fields: Mapping[str, Field]
     store: Parts | Cluster

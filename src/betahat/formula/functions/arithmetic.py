@@ -7,7 +7,15 @@ from functools import partial, reduce
 import numpy as np
 
 from betahat.base.arrays import Floats
-from betahat.formula.functions.record import FLAG, Bound, Function, Span, Undo, number, whole
+from betahat.formula.functions.record import (
+    FLAG,
+    Bound,
+    ColumnSpace,
+    Function,
+    InverseStep,
+    number,
+    whole,
+)
 from betahat.formula.functions.values import as_numbers, exact_numbers
 from betahat.formula.nodes import Call, Number
 from betahat.sources.batch import Column, Field
@@ -18,7 +26,7 @@ def _of_numbers(compute: Callable[..., Floats]) -> Function:
 
 
 def _exact(compute: Callable[..., Floats]) -> Function:
-    """Describe a function that keeps whole numbers whole, and so keeps every digit of an id."""
+    """Describe a function that maps integers to integers, and so must keep every digit of an id."""
     return Function(lambda call, *values: compute(*map(exact_numbers, values)), matrices=True)
 
 
@@ -88,8 +96,8 @@ def _extreme(strict: np.ufunc, lenient: np.ufunc) -> Function:
     )
 
 
-def _undone_by(step: Undo, function: Function) -> Function:
-    return replace(function, undo=lambda call, constants: step)
+def _with_inverse(step: InverseStep, function: Function) -> Function:
+    return replace(function, invert=lambda call, constants: step)
 
 
 def _signs(call: Bound) -> list[int]:
@@ -98,35 +106,37 @@ def _signs(call: Bound) -> list[int]:
     return [1 if written == operand else -1 for written, operand in pairs]
 
 
-def _undo_sum(call: Bound, constants: Sequence[float | None]) -> Undo:
+def _invert_sum(call: Bound, constants: Sequence[float | None]) -> InverseStep:
     signs = _signs(call)
     rest = sum(sign * x for sign, x in zip(signs, constants, strict=True) if x is not None)
     own = signs[constants.index(None)]
-    return Undo("line", own, -own * rest)
+    return InverseStep("line", own, -own * rest)
 
 
-def _undo_product(call: Bound, constants: Sequence[float | None]) -> Undo | None:
+def _invert_product(call: Bound, constants: Sequence[float | None]) -> InverseStep | None:
     signs = _signs(call)
     if signs[constants.index(None)] < 0:
         return None
     pairs = zip(signs, constants, strict=True)
-    return Undo("line", np.prod([np.float_power(x, -sign) for sign, x in pairs if x is not None]))
+    return InverseStep(
+        "line", np.prod([np.float_power(x, -sign) for sign, x in pairs if x is not None])
+    )
 
 
-def _undo_log(call: Bound, constants: Sequence[float | None]) -> Undo | None:
+def _invert_log(call: Bound, constants: Sequence[float | None]) -> InverseStep | None:
     base = constants[1] if len(constants) > 1 else np.e
-    return None if base is None else Undo("exp", np.log(base))
+    return None if base is None else InverseStep("exp", np.log(base))
 
 
-def _undo_power(call: Bound, constants: Sequence[float | None]) -> Undo | None:
-    return Undo("square") if constants[1] == 0.5 else None
+def _invert_power(call: Bound, constants: Sequence[float | None]) -> InverseStep | None:
+    return InverseStep("square") if constants[1] == 0.5 else None
 
 
-def _power_span(call: Bound, width: int) -> Span:
+def _power_span(call: Bound, width: int) -> ColumnSpace:
     (inner,) = call.operands
     if isinstance(inner, Call) and inner.function == "^" and isinstance(inner.args[1], Number):
-        return Span([(inner.args[0], inner.args[1].value)], False)
-    return Span([(inner, 1)], False)
+        return ColumnSpace([(inner.args[0], inner.args[1].value)], False)
+    return ColumnSpace([(inner, 1)], False)
 
 
 ARITHMETIC = {
@@ -136,7 +146,7 @@ ARITHMETIC = {
         matrices=True,
         wraps=lambda call: True,
         span=_power_span,
-        undo=lambda call, constants: Undo("line"),
+        invert=lambda call, constants: InverseStep("line"),
     ),
     "offset": _of_numbers(np.positive),
     "+": Function(
@@ -144,23 +154,23 @@ ARITHMETIC = {
         variadic=True,
         inverse="-",
         matrices=True,
-        undo=_undo_sum,
+        invert=_invert_sum,
     ),
     "*": Function(
         partial(_chain, np.multiply, np.divide),
         variadic=True,
         inverse="/",
         matrices=True,
-        undo=_undo_product,
+        invert=_invert_product,
     ),
-    "-": _undone_by(Undo("line", -1), _exact(np.negative)),
+    "-": _with_inverse(InverseStep("line", -1), _exact(np.negative)),
     "/": _steep(np.reciprocal),
-    "^": replace(_steep(power), operands=("x", "y"), undo=_undo_power),
-    "log": replace(_steep(_log), operands=("x", "base"), optional=1, undo=_undo_log),
-    "log2": _undone_by(Undo("exp", np.log(2)), _steep(np.log2)),
-    "log10": _undone_by(Undo("exp", np.log(10)), _steep(np.log10)),
-    "log1p": _undone_by(Undo("exp", shift=-1), _steep(np.log1p)),
-    "sqrt": _undone_by(Undo("square"), _steep(np.sqrt)),
+    "^": replace(_steep(power), operands=("x", "y"), invert=_invert_power),
+    "log": replace(_steep(_log), operands=("x", "base"), optional=1, invert=_invert_log),
+    "log2": _with_inverse(InverseStep("exp", np.log(2)), _steep(np.log2)),
+    "log10": _with_inverse(InverseStep("exp", np.log(10)), _steep(np.log10)),
+    "log1p": _with_inverse(InverseStep("exp", shift=-1), _steep(np.log1p)),
+    "sqrt": _with_inverse(InverseStep("square"), _steep(np.sqrt)),
     "exp": _of_numbers(np.exp),
     "expm1": _of_numbers(np.expm1),
     "abs": _exact(np.abs),

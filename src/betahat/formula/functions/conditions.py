@@ -43,7 +43,7 @@ _COMPARISONS: dict[str, Callable[[Array, Array], Bools]] = {
 }
 
 
-def _comparable(call: Bound, left: Field, right: Field) -> Field:
+def _comparison_field(call: Bound, left: Field, right: Field) -> Field:
     for side, other, field in zip(call.operands, call.operands[::-1], (right, left), strict=True):
         if isinstance(side, Text):
             _check_quoted(call, side.value, other, field)
@@ -61,7 +61,7 @@ def _check_quoted(call: Bound, quoted: str, other: Expr, field: Field) -> None:
         )
 
 
-def _vet_comparison(call: Bound, left: Field, right: Field) -> None:
+def _check_comparison(call: Bound, left: Field, right: Field) -> None:
     sides = list(zip(call.operands, (left, right), strict=True))
     for (side, field), (_, other) in (sides, sides[::-1]):
         if field.kind != "text" or (isinstance(side, Text) and other.kind == "date"):
@@ -98,7 +98,7 @@ def _compare(call: Bound, left: Column, right: Column) -> Labels:
         return truth(
             _same_text(call, as_labels(left), as_labels(right)) == (compare is operator.eq)
         )
-    x, y = _compared(call, left), _compared(call, right)
+    x, y = _as_comparable(call, left), _as_comparable(call, right)
     if not columns_of(call.operands[0]):
         x = at_precision_of(y, exact_numbers(x))
     elif not columns_of(call.operands[1]):
@@ -106,11 +106,11 @@ def _compare(call: Bound, left: Column, right: Column) -> Labels:
     return truth(compare(exact_numbers(x), exact_numbers(y)))
 
 
-def _compared(call: Bound, column: Column) -> Array:
-    """Give a column's numbers, or those that its labels stand for; NaN for other labels."""
+def _as_comparable(call: Bound, column: Column) -> Array:
+    """Give a column's numbers, or its labels parsed as numbers; NaN for other labels."""
     if not isinstance(column, Labels):
         return column
-    numbers = _stood_for(column)
+    numbers = _label_numbers(column)
     if call.expr.function not in ("==", "!="):
         for code in np.unique(column.codes[np.isnan(numbers) & (column.codes >= 0)]):
             if (label := column.labels[code]) != MISSING_LEVEL:
@@ -118,8 +118,8 @@ def _compared(call: Bound, column: Column) -> Array:
     return numbers
 
 
-def _stood_for(column: Labels) -> Array:
-    """Give the numbers that labels spell. New rows may hold a factor's booleans as text."""
+def _label_numbers(column: Labels) -> Array:
+    """Parse labels as numbers. New rows may hold a factor's booleans as text."""
     truths = {"true": True, "false": False}
     labels = [truths.get(x.lower(), x) if type(x) is str else x for x in column.labels]
     return spelled(Labels(column.codes, labels))
@@ -146,8 +146,8 @@ def _logical(call: Bound, *fields: Field) -> Field:
     return Field("boolean")
 
 
-def _join(decisive: bool, call: Bound, *values: Column) -> Labels:
-    """Join by "or" if one true operand decides the result, and by "and" if one false does."""
+def _and_or(decisive: bool, call: Bound, *values: Column) -> Labels:
+    """Compute "or" if `decisive` is True, and "and" if it is False, with missing values as in R."""
     numbers = list(map(as_numbers, values))
     decided = reduce(np.logical_or, (np.abs(x) > 0 if decisive else x == 0 for x in numbers))
     unknown = reduce(np.logical_or, map(np.isnan, numbers)) & ~decided
@@ -162,7 +162,7 @@ def _membership_field(call: Bound, field: Field) -> Field:
     return Field("boolean")
 
 
-def _vet_membership(call: Bound, field: Field) -> None:
+def _check_membership(call: Bound, field: Field) -> None:
     only_text = all(isinstance(x, str) for x in as_tuple(call.settings["table"]))
     if field.kind == "text" and not (only_text or field.numbered):
         raise _text_with_number(call, call.operands[0])
@@ -176,27 +176,27 @@ def _is_in(call: Bound, value: Column) -> Labels:
         wanted = at_precision_of(value, literals([*numbers, *map(_days, words)]))
         return truth(np.isin(exact_numbers(value), wanted))
     found = matched(value, words).codes >= 0
-    return truth(found | np.isin(_stood_for(value), literals(numbers)) if numbers else found)
+    return truth(found | np.isin(_label_numbers(value), literals(numbers)) if numbers else found)
 
 
 def matched(column: Labels, wanted: Sequence[Label]) -> Labels:
-    """Recode a column to places in `wanted`, matching as == does; other values become missing."""
+    """Recode a column to indices in `wanted`, matching as == does; other values become missing."""
     numeric = not all(isinstance(x, str) for x in (*wanted, *column.labels))
     key = partial(loose_text, numeric=numeric) if numeric or column.typed else label_text
-    places = {key(label): place for place, label in enumerate(wanted)}
-    given = {label: place for place, label in enumerate(wanted)}
+    indices = {key(label): index for index, label in enumerate(wanted)}
+    given = {label: index for index, label in enumerate(wanted)}
     names = set(column.labels) if are_labelled(column.labels) else set()
 
-    def place_of(label: Label) -> int:
+    def index_of(label: Label) -> int:
         if not isinstance(label, Labelled):
-            return places.get(key(label), -1)
+            return indices.get(key(label), -1)
         spellings = [label, label.value_label, label.code, label_text(label.code)]
         # Quoted text is a code only if it is no level's name.
         return next(
             (given[x] for x in spellings if x in given and (x == label or x not in names)), -1
         )
 
-    return Labels(np.array([*map(place_of, column.labels), -1]).take(column.codes), wanted)
+    return Labels(np.array([*map(index_of, column.labels), -1]).take(column.codes), wanted)
 
 
 def _branches(test: Column) -> tuple[Bools, Bools]:
@@ -204,7 +204,7 @@ def _branches(test: Column) -> tuple[Bools, Bools]:
     return np.abs(numbers) > 0, numbers == 0
 
 
-def _choice_field(call: Bound, test: Field, *branches: Field) -> Field:
+def _ifelse_field(call: Bound, test: Field, *branches: Field) -> Field:
     number(replace(call, operands=call.operands[:1]), test)
     pairs = zip(call.operands[1:], branches, strict=True)
     kinds = {field.kind for operand, field in pairs if operand != Call("NA", ())}
@@ -214,7 +214,7 @@ def _choice_field(call: Bound, test: Field, *branches: Field) -> Field:
     return Field(kinds.pop() if len(kinds) == 1 else "number", single=single)
 
 
-def _choose(call: Bound, test: Column, *branches: Column) -> Column:
+def _ifelse(call: Bound, test: Column, *branches: Column) -> Column:
     given = [
         x
         for operand, x in zip(call.operands[1:], branches, strict=True)
@@ -249,7 +249,7 @@ CONDITIONS = {
         missing="never",
         condition=True,
         compares=True,
-        vet=_vet_membership,
+        vet=_check_membership,
     ),
     "is.na": Function(
         lambda call, value: truth(is_missing(value if isinstance(value, Labels) else value.T)),
@@ -259,19 +259,26 @@ CONDITIONS = {
         sees_gaps=True,
     ),
     "ifelse": Function(
-        _choose, _choice_field, ("test", "yes", "no"), missing="decides", uses=_branches
+        _ifelse, _ifelse_field, ("test", "yes", "no"), missing="decides", uses=_branches
     ),
     **dict.fromkeys(
         _COMPARISONS,
         Function(
-            _compare, _comparable, ("x", "y"), condition=True, compares=True, vet=_vet_comparison
+            _compare,
+            _comparison_field,
+            ("x", "y"),
+            condition=True,
+            compares=True,
+            vet=_check_comparison,
         ),
     ),
     "!": Function(lambda call, x: truth(as_numbers(x) == 0), _logical, condition=True),
     "&": Function(
-        partial(_join, False), _logical, variadic=True, missing="decides", condition=True
+        partial(_and_or, False), _logical, variadic=True, missing="decides", condition=True
     ),
-    "|": Function(partial(_join, True), _logical, variadic=True, missing="decides", condition=True),
+    "|": Function(
+        partial(_and_or, True), _logical, variadic=True, missing="decides", condition=True
+    ),
     "TRUE": _constant(True),
     "FALSE": _constant(False),
 }

@@ -10,7 +10,7 @@ import numpy as np
 from betahat.base.arrays import Array, Floats
 from betahat.base.errors import DataError, FormulaError
 from betahat.base.levels import Label, are_labelled, label_text, to_15_digits
-from betahat.formula.functions.record import Bound, Function, Learning, Span
+from betahat.formula.functions.record import Bound, ColumnSpace, Function, Learning
 from betahat.formula.functions.values import (
     as_labels,
     as_numbers,
@@ -25,8 +25,8 @@ from betahat.sources.batch import Column, Field, Labels
 
 def _number_field(call: Bound, field: Field) -> Field:
     (operand,) = call.operands
-    made = isinstance(operand, Call) and operand.function != "as.character"
-    if field.kind == "text" and made and not _numbers_a_factor(call):
+    is_computed = isinstance(operand, Call) and operand.function != "as.character"
+    if field.kind == "text" and is_computed and not _wraps_factor(call):
         raise FormulaError(
             f"{call.text} is ambiguous. To number the levels that occur, write "
             f"as.numeric(factor({operand.source})); for the numbers that its labels spell, "
@@ -36,13 +36,13 @@ def _number_field(call: Bound, field: Field) -> Field:
     return Field("number", single=field.single)
 
 
-def _numbers_a_factor(call: Bound) -> bool:
+def _wraps_factor(call: Bound) -> bool:
     (operand,) = call.operands
     return isinstance(operand, Call) and operand.function in ("factor", "as.factor")
 
 
-def _key(label: Label) -> float:
-    """Stand for a label by a whole number, since what a function learns is kept as numbers."""
+def _label_hash(label: Label) -> float:
+    """Hash a label to a whole number, since what a function learns is stored as numbers."""
     digest = blake2b(label_text(label).encode(errors="replace"), digest_size=6).digest()
     return float(int.from_bytes(digest))
 
@@ -50,15 +50,16 @@ def _key(label: Label) -> float:
 def _declared_levels(field: Field) -> tuple[float, ...]:
     # Labelled codes are numbers already.
     has_codes = field.numbered and are_labelled(field.declared)
-    return tuple(map(_key, field.declared)) if field.kind == "text" and not has_codes else ()
+    return tuple(map(_label_hash, field.declared)) if field.kind == "text" and not has_codes else ()
 
 
 def _as_numeric(call: Bound, value: Column) -> Array:
     if call.learned is not None:
         column = as_labels(value)
-        places = {key: place for place, key in enumerate(call.learned.tolist(), start=1)}
+        indices = {key: index for index, key in enumerate(call.learned.tolist(), start=1)}
         numbers = [
-            places.get(_key(label)) or places.get(_key(to_15_digits(label)), math.nan)
+            indices.get(_label_hash(label))
+            or indices.get(_label_hash(to_15_digits(label)), math.nan)
             for label in column.labels
         ]
         return as_numbers(Labels(column.codes, numbers))
@@ -88,14 +89,16 @@ _to_number = partial(
     result=_number_field,
     missing="adds",
     remembers=_declared_levels,
-    learning=Learning(None, np.asarray, _numbers_a_factor),
+    learning=Learning(None, np.asarray, _wraps_factor),
 )
 
 CONVERSIONS = {
     "cbind": Function(_successes, operands=("successes", "failures"), missing="adds"),
     **dict.fromkeys(
         ("as.numeric", "as.double"),
-        _to_number(_as_numeric, span=lambda call, width: Span([(call.operands[0], 1)], False)),
+        _to_number(
+            _as_numeric, span=lambda call, width: ColumnSpace([(call.operands[0], 1)], False)
+        ),
     ),
     "as.integer": _to_number(
         lambda call, x: np.trunc(exact_numbers(_as_numeric(call, x))), jumps=True
@@ -116,20 +119,20 @@ def _date_part_field(call: Bound, field: Field) -> Field:
 def _date_part(pick: Callable[[Array], Array]) -> Function:
     def compute(call: Bound, value: Column) -> Floats:
         # Days held as floats may fall just short of the hour that they stand for.
-        moments = np.rint(as_numbers(value) * 86_400e3).astype("datetime64[ms]")
-        return pick(moments).astype(np.float64)
+        times = np.rint(as_numbers(value) * 86_400e3).astype("datetime64[ms]")
+        return pick(times).astype(np.float64)
 
     return Function(compute, _date_part_field, jumps=True)
 
 
-def _since_1970(moments: Array, unit: str) -> Array:
-    return moments.astype(f"datetime64[{unit}]").view(np.int64)
+def _since_1970(times: Array, unit: str) -> Array:
+    return times.astype(f"datetime64[{unit}]").view(np.int64)
 
 
 DATES = {
-    "year": _date_part(lambda moments: _since_1970(moments, "Y") + 1970),
-    "quarter": _date_part(lambda moments: _since_1970(moments, "M") % 12 // 3 + 1),
-    "month": _date_part(lambda moments: _since_1970(moments, "M") % 12 + 1),
-    "weekday": _date_part(lambda moments: (_since_1970(moments, "D") + 3) % 7 + 1),  # Monday is 1
-    "hour": _date_part(lambda moments: _since_1970(moments, "h") % 24),
+    "year": _date_part(lambda times: _since_1970(times, "Y") + 1970),
+    "quarter": _date_part(lambda times: _since_1970(times, "M") % 12 // 3 + 1),
+    "month": _date_part(lambda times: _since_1970(times, "M") % 12 + 1),
+    "weekday": _date_part(lambda times: (_since_1970(times, "D") + 3) % 7 + 1),  # Monday is 1
+    "hour": _date_part(lambda times: _since_1970(times, "h") % 24),
 }

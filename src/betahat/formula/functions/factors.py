@@ -85,8 +85,8 @@ def _factor_field(call: Bound, field: Field) -> Field:
 
 def _in_listed_order(levels: Sequence[Label], listed: list[Label]) -> list[Label]:
     """Order the labelled levels that `listed` names, by code or by label."""
-    places = matched(Labels(np.arange(len(levels)), levels), listed).codes
-    return [levels[k] for k in np.argsort(places, kind="stable") if places[k] >= 0]
+    indices = matched(Labels(np.arange(len(levels)), levels), listed).codes
+    return [levels[k] for k in np.argsort(indices, kind="stable") if indices[k] >= 0]
 
 
 def _factor_problem(call: Bound) -> str | None:
@@ -110,7 +110,7 @@ def _baseline_first(call: Bound, levels: list[Label], crossed: object) -> list[L
 
 
 def _relevel(call: Bound, levels: list[Label], crossed: object) -> list[Label]:
-    """Move a level to the front. As in R, a number is a place among the levels."""
+    """Move a level to the front. As in R, a number is a position among the levels."""
     ref = call.settings["ref"]
     if not isinstance(ref, float):
         return _baseline_first(call, levels, crossed)
@@ -140,7 +140,7 @@ def _interaction_field(call: Bound, *fields: Field) -> Field:
     return Field("text")
 
 
-def _first_fastest(call: Bound, levels: list[Label], crossed: list[list[Label]]) -> list[Label]:
+def _interaction_order(call: Bound, levels: list[Label], crossed: list[list[Label]]) -> list[Label]:
     if prod(map(len, crossed)) > _MOST_COMBINATIONS:
         raise LimitError(
             f"{call.text} crosses past the limit of {_MOST_COMBINATIONS:,} combinations. Merge "
@@ -191,7 +191,7 @@ FACTORS = {
             "sep": Parameter("quoted text", lambda value: isinstance(value, str), "."),
         },
         as_labels=True,
-        order=_first_fastest,
+        order=_interaction_order,
         crosses=True,
     ),
     "lower": Function(lambda call, value: relabelled(value, _lower), _lower_field),

@@ -22,23 +22,23 @@ Missing: TypeAlias = Literal["spreads", "adds", "decides", "never"]
 
 
 class Parameter(NamedTuple):
-    """An argument that is the same in every row: what it must be, in words and as a test."""
+    """A constant argument: a description of its valid values, and a test for them."""
 
     wanted: str
     accepts: Callable[[Any], bool]
     default: Any = None
-    skippable: bool = False  # an unnamed argument that does not suit it goes to the next
+    skippable: bool = False  # a positional argument that it rejects goes to the next parameter
 
 
-class Span(NamedTuple):
-    """What a variable's columns span, as parts that compare equal however they are written."""
+class ColumnSpace(NamedTuple):
+    """The space that a variable's columns span, in a form that does not depend on the spelling."""
 
     parts: list[Hashable]  # (x, k) stands for the kth power of x
-    shifted: bool  # they span those only together with a constant
+    shifted: bool  # the parts are spanned only together with an intercept
 
 
-class Undo(NamedTuple):
-    """How a call's value z gives back its one operand that varies: curve(rate * z) + shift."""
+class InverseStep(NamedTuple):
+    """One step of an inverse transform: the operand is curve(rate * z) + shift, for the value z."""
 
     curve: Literal["line", "exp", "square"]
     rate: float = 1.0
@@ -46,12 +46,14 @@ class Undo(NamedTuple):
 
 
 class Learning(NamedTuple, Generic[_Learned]):
-    """What a function learns from its first operand: an array, or a named tuple of numbers.
+    """How a function learns from its first operand, as poly() and scale() do.
 
-    It is kept and saved as those numbers end to end, from which `restore` makes it again.
+    The result is an array or a named tuple of numbers. It is stored as one flat array, from which
+    `restore` rebuilds it.
     """
 
-    # None if it is what the function `remembers` of the operand's levels, found as a factor's are.
+    # None for a function that only `remembers` the operand's levels, which are found as a factor's
+    # are.
     learn: Callable[["Bound", Values], Learner[_Learned]] | None
     restore: Callable[[Floats], _Learned]
     needed: Callable[["Bound"], bool] = lambda call: True
@@ -111,7 +113,7 @@ def number(call: Bound, *fields: Field) -> Field:
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """All that is known of a function or operator."""
+    """A function or operator of the formula language."""
 
     # Takes the call and each operand's value. Rows lie along the last axis, and a constant has one.
     compute: Callable[..., Column]
@@ -123,38 +125,40 @@ class Function:
     optional: int = 0  # how many of the last operands may be left out
     variadic: bool = False  # it takes any number of operands
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
-    problem: Callable[[Bound], str | None] = lambda call: None  # with the arguments together
+    problem: Callable[[Bound], str | None] = lambda call: None  # checks the arguments jointly
     inverse: str | None = None  # the operator that marks an operand as subtracted, or a divisor
     matrices: bool = False  # an operand may have several columns
 
     learning: Learning[Any] | None = None
-    # What it keeps of its first operand's field at fitting, if anything; `learned` from then on.
+    # What it stores from its first operand's field when fitted. Later calls see it as `learned`.
     remembers: Callable[[Field], tuple[float, ...]] | None = None
-    summary: bool = False  # what it learns is its value, the same in every row
+    summary: bool = False  # its value is the number that it learns, as for mean()
     missing: Missing | Callable[[Bound], Missing] = "spreads"
-    sees_gaps: bool = False  # its operands are as they came, before any imputation
-    # From the first operand, the rows in which each of the others is used. Elsewhere they may be
-    # undefined.
+    sees_gaps: bool = False  # it sees missing values as they were before any imputation
+    # Given the first operand, marks the rows in which each other one is used, as for ifelse(). In
+    # the other rows they may be undefined.
     uses: Callable[[Column], Sequence[Bools]] | None = None
 
     # It compares its operands, so those computed from float32 columns are given as float32.
     compares: bool = False
-    # Takes the call and each operand's field, and refuses what makes no sense to fit. New rows are
-    # not held to it, since they may write a number that is a level as text.
+    # Takes the call and each operand's field, and raises if it makes no sense to fit. It is not
+    # applied to new rows, which may hold a numeric level as text.
     vet: Callable[..., None] | None = None
 
-    # For responses. Takes the call and its operands' values, None for the one that varies.
-    undo: Callable[[Bound, Sequence[float | None]], Undo | None] | None = None
+    # Inverts it, for a transformed response. Takes the call and the values of its constant
+    # operands, with None for the one that varies.
+    invert: Callable[[Bound, Sequence[float | None]], InverseStep | None] | None = None
 
     # For factors.
-    as_labels: bool = False  # its operands serve only to tell rows apart
-    wraps: Callable[[Bound], bool] = lambda call: False  # its values are its operand's
-    # Takes the call, the labels that occur, and the levels of each operand that it crosses.
+    as_labels: bool = False  # its operands serve only as labels
+    wraps: Callable[[Bound], bool] = lambda call: False  # it leaves values as they are, as I() does
+    # Orders the levels. Takes the call, the labels that occur, and the levels of each operand that
+    # it crosses.
     order: Callable[[Bound, list[Label], list[list[Label]]], list[Label]] | None = None
     crosses: bool = False  # its levels are combinations of its operands' levels
 
     # For nesting and marginal effects.
-    span: Callable[[Bound, int], Span] | None = None  # from the call and its width
+    span: Callable[[Bound, int], ColumnSpace] | None = None  # from the call and its width
     condition: bool = False  # it is true or false, and a small step in a number may flip it
     jumps: bool = False  # it is a number that moves in steps, as floor() does
     steep: bool = False  # its slope may grow without bound near zero
@@ -173,5 +177,5 @@ def whole(least: int, most: int, default: int | None = None) -> Parameter:
 
 
 def as_tuple(setting: Any) -> tuple[Any, ...]:
-    """Take a lone value as a list of one, as R does."""
+    """Treat a single value as a list of one, as R does."""
     return setting if isinstance(setting, tuple) else (setting,)

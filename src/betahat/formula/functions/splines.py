@@ -12,10 +12,10 @@ from betahat.engine.quantiles import Learner, Values, quantiles
 from betahat.formula.functions.record import (
     FLAG,
     Bound,
+    ColumnSpace,
     Function,
     Learning,
     Parameter,
-    Span,
     as_tuple,
     number,
     whole,
@@ -149,9 +149,9 @@ def _problem(call: Bound) -> str | None:
     return None
 
 
-def _span(call: Bound, width: int) -> Span:
+def _span(call: Bound, width: int) -> ColumnSpace:
     powers = powers_span(call, int(call.settings.get("degree", 1)))
-    return Span([*powers.parts, (call.expr, 1)], True)
+    return ColumnSpace([*powers.parts, (call.expr, 1)], True)
 
 
 def _are_finite(value: Any) -> bool:

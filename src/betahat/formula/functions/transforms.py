@@ -14,10 +14,10 @@ from betahat.formula.functions.arithmetic import power, same_kind
 from betahat.formula.functions.record import (
     FLAG,
     Bound,
+    ColumnSpace,
     Function,
     Learning,
     Parameter,
-    Span,
     as_tuple,
     number,
     whole,
@@ -54,12 +54,12 @@ class Recurrence(NamedTuple):
 
     @classmethod
     def restore(cls, numbers: Floats) -> "Recurrence":
-        """Make it from its numbers end to end."""
+        """Rebuild it from one flat array."""
         return cls(numbers[0], numbers[1], *np.split(numbers[2:], [(len(numbers) - 3) // 2]))
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class ColumnMoments:
     """Each column's mean, spread and range. Means are held relative to one of the rows."""
 
     count: float
@@ -75,11 +75,11 @@ class Moments:
         return self.origin + self.shift
 
     @np.errstate(all="ignore")
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: "ColumnMoments") -> "ColumnMoments":
         """Combine the moments of two sets of rows."""
         count = self.count + other.count
         gap = (other.origin - self.origin) + (other.shift - self.shift)
-        return Moments(
+        return ColumnMoments(
             count,
             self.origin,
             self.shift + gap * (other.count / count),
@@ -91,30 +91,30 @@ class Moments:
 
 @dataclass(frozen=True, eq=False)
 class _Powers:
-    """The triangular factor of a variable's powers, and enough of its distinct values."""
+    """The R factor of a QR of a variable's powers, and up to degree + 1 of its distinct values."""
 
-    triangle: Floats
+    r: Floats
     distinct: Floats
 
     def merge(self, other: "_Powers") -> "_Powers":
-        triangle = _triangle(np.vstack([self.triangle, other.triangle]))
-        return _Powers(triangle, np.union1d(self.distinct, other.distinct)[: triangle.shape[1]])
+        r = _r_factor(np.vstack([self.r, other.r]))
+        return _Powers(r, np.union1d(self.distinct, other.distinct)[: r.shape[1]])
 
 
-def _triangle(rows: Floats) -> Floats:
+def _r_factor(rows: Floats) -> Floats:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
-def learn_moments(call: Bound, values: Values) -> Learner[Moments]:
+def learn_moments(call: Bound, values: Values) -> Learner[ColumnMoments]:
     """Learn the moments of a call's argument."""
-    moments: Moments | None = yield partial(_moments, values)
+    moments: ColumnMoments | None = yield partial(_moments, values)
     if moments is None:
         raise DataError(f"There are no rows for {call.text} to learn from.")
     return moments
 
 
 @np.errstate(all="ignore")
-def _moments(values: Values, *rows: Any) -> Moments | None:
+def _moments(values: Values, *rows: Any) -> ColumnMoments | None:
     numbers, counts = values(*rows)
     if not len(numbers):
         return None
@@ -125,7 +125,7 @@ def _moments(values: Values, *rows: Any) -> Moments | None:
     shift = np.average(deviations, axis=1, weights=counts)
     deviations -= shift[:, None]
     squares = count * np.average(deviations**2, axis=1, weights=counts)
-    return Moments(count, origin, shift, squares, columns.min(axis=1), columns.max(axis=1))
+    return ColumnMoments(count, origin, shift, squares, columns.min(axis=1), columns.max(axis=1))
 
 
 def _learn_mean(call: Bound, values: Values) -> Learner[Floats]:
@@ -162,11 +162,11 @@ def _learn_poly(call: Bound, values: Values) -> Learner[Recurrence]:
             f"{call.text} needs more than {counted(degree, 'distinct value')}, and its column has "
             f"{len(powers.distinct)}. Lower the degree."
         )
-    pivots = np.diag(powers.triangle)
-    if (np.abs(pivots) <= 1e-12 * np.linalg.norm(powers.triangle, axis=0)).any():
+    pivots = np.diag(powers.r)
+    if (np.abs(pivots) <= 1e-12 * np.linalg.norm(powers.r, axis=0)).any():
         raise DataError(f"{call.text} is lost to rounding. Lower the degree, or use ns().")
     # Golub and Welsch (1969): the recurrence can be read off the factor of the moment matrix.
-    shifts = np.diff(np.diag(powers.triangle, 1) / pivots[:-1], prepend=0)
+    shifts = np.diff(np.diag(powers.r, 1) / pivots[:-1], prepend=0)
     norms = np.abs(pivots / np.concatenate([[1], pivots[:-1]]))
     return Recurrence(centre, unit, shifts, norms)
 
@@ -183,7 +183,7 @@ def _powers(values: Values, centre: float, unit: float, degree: int, *rows: Any)
     distinct = np.unique(numbers[: 4 * degree])  # the first few rows nearly always settle it
     if len(distinct) <= degree:
         distinct = np.unique(numbers)
-    return _Powers(_triangle(powers.T), distinct[: degree + 1])
+    return _Powers(_r_factor(powers.T), distinct[: degree + 1])
 
 
 def _poly(call: Bound, value: Column) -> Floats:
@@ -214,9 +214,9 @@ def _scale(call: Bound, value: Column) -> Floats:
     return np.asarray(centred / call.learned.scales.reshape(*centred.shape[:-1], 1))
 
 
-def powers_span(call: Bound, degree: int) -> Span:
+def powers_span(call: Bound, degree: int) -> ColumnSpace:
     """Describe columns that span the powers of the call's operand, up to a constant."""
-    return Span([(call.operands[0], k + 1) for k in range(degree)], True)
+    return ColumnSpace([(call.operands[0], k + 1) for k in range(degree)], True)
 
 
 def _poly_field(call: Bound, field: Field) -> Field:
@@ -255,12 +255,12 @@ TRANSFORMS = {
 
 
 def _from_moments(
-    pick: Callable[[Moments], Floats], call: Bound, values: Values
+    pick: Callable[[ColumnMoments], Floats], call: Bound, values: Values
 ) -> Learner[Floats]:
     return pick((yield from learn_moments(call, values)))
 
 
-def _variance(moments: Moments) -> Floats:
+def _variance(moments: ColumnMoments) -> Floats:
     if moments.count <= 1:
         raise DataError("sd() and var() need at least two rows with a value.")
     return moments.squares / (moments.count - 1)

@@ -29,12 +29,12 @@ def exact_numbers(column: Column) -> Array:
 
 
 def literals(numbers: Sequence[float]) -> Array:
-    """Hold the numbers of a formula, in which an int is one that float64 would round."""
+    """Make an array of a formula's numbers: longdouble if any is an int too long for float64."""
     return np.array(numbers, np.longdouble if int in map(type, numbers) else np.float64)
 
 
 def spelled(column: Labels) -> Array:
-    """Give the numbers that labels spell, or their codes if they have any; NaN for the rest."""
+    """Parse labels as numbers, using their codes if they are value labels; NaN for the rest."""
     return literals([*map(_spelled, column.labels), math.nan]).take(column.codes)
 
 
@@ -103,7 +103,7 @@ def as_labels(column: Column) -> Labels:
     values, codes = np.unique(column, return_inverse=True)
     if len(values) and np.isnan(values[-1]):
         values, codes = values[:-1], np.where(codes == len(values) - 1, -1, codes)
-    if values.dtype.type is np.longdouble:  # long integers that had gaps
+    if values.dtype.type is np.longdouble:  # long integers with missing values
         return Labels(codes, [int(x) if x == np.floor(x) else float(x) for x in values])
     if values.dtype == np.float32:  # so that 0.1 is labelled 0.1
         values = np.where(values == np.rint(values), values, values.astype(str).astype(np.float64))

@@ -1,4 +1,4 @@
-"""One text file as chunks of cells."""
+"""Split the chunks of a text file into cells, and name the row at fault in an error."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from pyarrow import csv
 
 from betahat.base.errors import DataError, counted
 from betahat.sources.csv.footer import without_footer
-from betahat.sources.csv.layout import Layout, count_numbers, find_layout
+from betahat.sources.csv.layout import FileLayout, count_numbers, find_layout
 from betahat.sources.csv.lines import (
     CHUNK_BYTES,
     Chunk,
@@ -25,7 +25,7 @@ from betahat.sources.csv.lines import (
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import File, utf8_blocks
 
-_CODED = pa.dictionary(pa.int32(), pa.string())
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 _TITLE_LINES = 3  # from an empty line to the header of a second table
 _LIKELY_INSTEAD = {",": ";", "\t": "space", " ": "tab"}
 
@@ -36,22 +36,24 @@ class TextFile:
 
     file: File
     options: Options
-    layout: Layout
+    layout: FileLayout
 
     def chunks(self, notes: list[str]) -> Iterator["FileChunk"]:
         """Yield the rows' text, adding to `notes` what is skipped around them."""
         notes += self.layout.notes
         blocks = utf8_blocks(self.file, self.options.encoding, block_bytes(self.layout.sample))
-        held = None
+        previous = None
         for chunk in chunks(blocks, self.layout.separator, self.layout.first_line, self.file.name):
-            if held:
-                yield FileChunk(self, held)
-            held = chunk
-        if held:
-            last_line = held.line + held.data.rstrip(b"\r\n").count(b"\n")
-            held, footer = without_footer(held, self.layout, self.options.footer, self.file.name)
+            if previous:
+                yield FileChunk(self, previous)
+            previous = chunk
+        if previous:
+            last_line = previous.line + previous.data.rstrip(b"\r\n").count(b"\n")
+            previous, footer = without_footer(
+                previous, self.layout, self.options.footer, self.file.name
+            )
             notes += footer
-            yield FileChunk(self, replace(held, last_line=last_line))
+            yield FileChunk(self, replace(previous, last_line=last_line))
 
     def without_header(self) -> "TextFile":
         """Read the top again, taking the line of names as a row."""
@@ -100,10 +102,16 @@ class FileChunk:
     def ragged_error(self) -> DataError:
         """Make the error for a chunk in which some row has too many or too few cells."""
         layout = self.text.layout
-        width, spare, separator = len(layout.header), layout.spare, layout.separator
+        width, trailing_separator, separator = (
+            len(layout.header),
+            layout.trailing_separator,
+            layout.separator,
+        )
         for row, record in enumerate(self._rows()):
             cells = record.cells
-            if (cells and len(cells) not in layout.widths) or (spare and any(cells[width:])):
+            if (cells and len(cells) not in layout.widths) or (
+                trailing_separator and any(cells[width:])
+            ):
                 option = self.how_to_skip(row) or (
                     "If the separator is another, name it, as in "
                     f"{how_to_set('separator', _LIKELY_INSTEAD.get(separator, ','))}."
@@ -111,7 +119,7 @@ class FileChunk:
                 return DataError(
                     f"There {'is' if len(cells) == 1 else 'are'} {counted(len(cells), 'cell')} in "
                     f"{self.row_name(row)}, but the header has {width}"
-                    f"{' and other rows end with a separator' if spare else ''}: "
+                    f"{' and other rows end with a separator' if trailing_separator else ''}: "
                     f"{separator.join(cells)[:80]!r}. Correct the row, and put quotes around "
                     f"text that holds {separator!r}. {option}"
                 )
@@ -140,26 +148,26 @@ def text_file(file: File, options: Options) -> TextFile:
 
 def split(
     chunk: Chunk,
-    layout: Layout,
-    places: Sequence[int],
+    layout: FileLayout,
+    indices: Sequence[int],
     plain: Mapping[int, pa.DataType] | None = None,
     missing: Collection[str] = (),
-    text: pa.DataType = _CODED,
+    text: pa.DataType = _DICTIONARY,
 ) -> tuple[pa.Table, int] | None:
-    """Split out the columns at `places`, and count the empty rows left out. None if ragged.
+    """Parse the columns at `indices`, and count the empty rows skipped. None if rows are ragged.
 
-    Columns are named by their place. Those in `plain` come as that type if every one of their cells
-    is plainly one or is in `missing`; all others have the type `text`.
+    Columns are named by their index. Those in `plain` get that type if Arrow can parse all their
+    cells as it, or as `missing`. All others get the type `text`.
     """
     data = unpadded(chunk.data, layout.separator)
-    as_text = {str(place): text for place in places or [0]}
-    typed = as_text | {str(place): dtype for place, dtype in (plain or {}).items()}
+    as_text = {str(index): text for index in indices or [0]}
+    typed = as_text | {str(index): dtype for index, dtype in (plain or {}).items()}
     table = _parse(data, layout, typed, missing)
     if table is None and len(layout.widths) > 1:
         data = with_final_separators(data, layout.separator, layout.widths[-1])
         table = _parse(data, layout, typed, missing)
     n_empty = 0
-    # Searching the text for empty rows is slow, so it waits for a sign of one.
+    # Searching for empty rows is slow, so it is done only if every column has a blank cell.
     numbers_first = sorted(table.columns if table else (), key=lambda c: c.type != pa.float64())
     if len(layout.header) > 1 and all(map(_has_blank, numbers_first)):
         empty_row = rf'\n(?:[ \t{re.escape(layout.separator)}]|"")++(?=\r?\n)'
@@ -174,27 +182,27 @@ def split(
 
 
 def _has_blank(column: pa.ChunkedArray) -> bool:
-    if column.type == _CODED:
-        return not all(all(map(str.strip, run.dictionary.to_pylist())) for run in column.chunks)
+    if column.type == _DICTIONARY:
+        return not all(all(map(str.strip, piece.dictionary.to_pylist())) for piece in column.chunks)
     if column.type != pa.string():
         return bool(column.null_count)
     from betahat.sources.csv.spellings import matches
 
-    return any(matches(run, r"^[ \t]*$").any() for run in column.chunks)
+    return any(matches(piece, r"^[ \t]*$").any() for piece in column.chunks)
 
 
 def _parse(
-    data: bytes, layout: Layout, types: dict[str, pa.DataType], missing: Collection[str]
+    data: bytes, layout: FileLayout, types: dict[str, pa.DataType], missing: Collection[str]
 ) -> pa.Table | None:
     width = len(layout.header)
-    wanted = types | ({str(width): pa.null()} if layout.spare else {})
+    wanted = types | ({str(width): pa.null()} if layout.trailing_separator else {})
     if not data:
         return pa.table([pa.nulls(0, dtype) for dtype in types.values()], names=list(types))
     try:
         table = csv.read_csv(
             pa.py_buffer(data),
             csv.ReadOptions(
-                column_names=list(map(str, range(width + layout.spare))),
+                column_names=list(map(str, range(width + layout.trailing_separator))),
                 use_threads=False,
                 block_size=len(data) + 1,
             ),

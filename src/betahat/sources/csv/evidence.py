@@ -1,4 +1,4 @@
-"""Every way to read one chunk of a column, and the evidence for each."""
+"""Parse one chunk of a column in every possible way, and gather the evidence for each type."""
 
 import re
 import unicodedata
@@ -17,25 +17,26 @@ from betahat.sources.csv.cells import FileChunk
 from betahat.sources.csv.missing import MissingCodes, are_filled
 from betahat.sources.frames.arrow_columns import arrow_column, dictionary_codes
 
-# A reading is "text", a decimal mark, or an order of day and month.
-MARKS = (".", ",")
-ORDERS = ("dmy", "mdy")
+# A reading is one way to parse a column: as "text", as numbers with one of these decimal marks, or
+# as dates with one of these orders of day and month.
+DECIMAL_MARKS = (".", ",")
+DATE_ORDERS = ("dmy", "mdy")
 
-# In one column, these two suggest that a point marks thousands.
-PADDED, HUNDREDS = r"^\D*[1-9]\d{0,2}\.\d\d0\D*$", r"^[^\d.,]*[1-9]\d\d[^\d.,]*$"
+# Cells like 1.200 and 950 in one column suggest that the point separates thousands.
+THOUSANDS = r"^\D*[1-9]\d{0,2}\.\d\d0\D*$", r"^[^\d.,]*[1-9]\d\d[^\d.,]*$"
 
 MOST_DISTINCT = 1000
-_MARK_CLUES = {"two marks": r",.*[.,]", "padded": PADDED, "hundreds": HUNDREDS}
+_MARK_CLUES = {"two marks": r",.*[.,]", "like 1.200": THOUSANDS[0], "like 950": THOUSANDS[1]}
 _DIGIT = re.compile(r"\d|^[-+]?(?i:inf)(?i:inity)?$")
-# Numbers that lose nothing as labels, since they would be written again as they are.
+# Integers that print exactly as they were written, and so lose nothing as labels.
 _PLAIN_INTEGER = r"^(?:0|-?[1-9][0-9]{0,14})$"
-_LABEL_CLUES = {"bare whole": r"^-?\d+$", "point zero": r"[.,]0$", "long": r"^-?\d{16,}$"}
+_LABEL_CLUES = {"integer": r"^-?\d+$", "ends in .0": r"[.,]0$", "over 15 digits": r"^-?\d{16,}$"}
 _PLAIN_NUMBER = r"^-?(?:0|[1-9]\d*)(?:[.,](?:0|\d*[1-9]))?$"
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """A cell that a refusal may point to."""
+    """A cell that an error may quote."""
 
     text: str
     chunk: FileChunk
@@ -47,14 +48,15 @@ class Cell:
 
 @dataclass(eq=False)
 class Evidence:
-    """What a column's cells show. It adds up the same however they are cut into chunks."""
+    """What a column's cells show about its type. The total does not depend on the chunks."""
 
     filled: int = 0  # cells that are not missing under any reading
-    read: Counter[str] = field(default_factory=Counter)  # how many of them each reading takes
-    # The first cell that each reading fails on, and the first of each doubtful sort.
+    read: Counter[str] = field(default_factory=Counter)  # how many each reading can parse
+    # The first cell on which each reading fails, and the first with each clue, such as "short
+    # year".
     firsts: dict[str, Cell] = field(default_factory=dict)
     signs: dict[str, Cell] = field(default_factory=dict)  # "%", a currency, or "" for none
-    # The first distinct values that some reading takes, and that none does.
+    # The first distinct cells that some reading parses, and those that none does.
     values: set[object] = field(default_factory=set)
     words: Counter[str] = field(default_factory=Counter)
     lengths: set[int] = field(default_factory=set)  # of long runs of digits; 0 for anything else
@@ -76,11 +78,12 @@ class Evidence:
         self.fractional |= later.fractional
 
 
-Survey = tuple[Evidence, dict[str, Column]]
+# The evidence from a chunk, and its values under each reading that parses every cell.
+Examined = tuple[Evidence, dict[str, Column]]
 
 
-def survey_plain(values: Floats, mark: str, chunk: FileChunk) -> Survey | None:
-    """Survey a column that the parser read as floats. None if only its text can settle it."""
+def examine_floats(values: Floats, mark: str, chunk: FileChunk) -> Examined | None:
+    """Examine a column that Arrow parsed as floats. None if its text is needed to decide."""
     present = values == values
     filled = int(np.count_nonzero(present))
     evidence = Evidence(filled, Counter({mark: filled}), lengths={0} if filled else set())
@@ -91,9 +94,9 @@ def survey_plain(values: Floats, mark: str, chunk: FileChunk) -> Survey | None:
         return Cell(f"{values[row]:.15g}".replace(".", mark), chunk, row)
 
     if filled:
-        evidence.firsts |= dict.fromkeys(ORDERS, first(present))
-        if (sized := (values != 0) & present).any():
-            evidence.signs[""] = first(sized)
+        evidence.firsts |= dict.fromkeys(DATE_ORDERS, first(present))
+        if (nonzero := (values != 0) & present).any():
+            evidence.signs[""] = first(nonzero)
     other = "," if mark == "." else "."
     whole = values == np.rint(values)
     evidence.read[other] = int(np.count_nonzero(whole))
@@ -107,51 +110,51 @@ def survey_plain(values: Floats, mark: str, chunk: FileChunk) -> Survey | None:
         return None
     elif filled == len(values):
         return evidence, {mark: values.astype(np.int64)}
-    evidence.fractional = set(MARKS)
+    evidence.fractional = set(DECIMAL_MARKS)
     return evidence, {mark: values}
 
 
-def survey_ids(
+def examine_ids(
     cells: pa.Array, missing: MissingCodes, mark: str, chunk: FileChunk
-) -> Survey | None:
-    """Examine labels that are mostly distinct, as ids are. None unless all are plain integers."""
+) -> Examined | None:
+    """Examine integer labels without listing the distinct ones. None if some cell is not one."""
     from betahat.sources.csv.spellings import Shapes, matches, read_matching
 
     shapes = Shapes.of(cells)
-    places = np.flatnonzero(~matches(shapes.distinct, _PLAIN_INTEGER))
-    others = (shapes.distinct[place].as_py() for place in places)
+    indices = np.flatnonzero(~matches(shapes.distinct, _PLAIN_INTEGER))
+    others = (shapes.distinct[index].as_py() for index in indices)
     # A shape with a digit stands for other cells than itself.
     if not all(text in missing.spellings and "1" not in text for text in others):
         return None
-    survey = survey_plain(missing.blanked(read_matching(shapes, _PLAIN_INTEGER)), mark, chunk)
-    if survey and survey[0].filled:
+    examined = examine_floats(missing.blanked(read_matching(shapes, _PLAIN_INTEGER)), mark, chunk)
+    if examined and examined[0].filled:
         # The first cell that is not a date is the first of all.
-        survey[0].firsts["bare whole"] = survey[0].firsts["dmy"]
-    return survey
+        examined[0].firsts["integer"] = examined[0].firsts["dmy"]
+    return examined
 
 
-def survey_dates(cells: pa.Array, chunk: FileChunk) -> Survey:
-    """Survey a column that the parser read as ISO dates."""
+def examine_dates(cells: pa.Array, chunk: FileChunk) -> Examined:
+    """Examine a column that Arrow parsed as ISO dates."""
     days = np.asarray(arrow_column(cells))
     present = days == days
     filled = int(np.count_nonzero(present))
-    evidence = Evidence(filled, Counter(dict.fromkeys(ORDERS, filled)))
+    evidence = Evidence(filled, Counter(dict.fromkeys(DATE_ORDERS, filled)))
     if filled:
         row = int(present.argmax())
         evidence.firsts = dict.fromkeys(
-            MARKS, Cell(str(np.datetime64(int(days[row] // 1), "D")), chunk, row)
+            DECIMAL_MARKS, Cell(str(np.datetime64(int(days[row] // 1), "D")), chunk, row)
         )
         evidence.values, evidence.lengths = set(days[present][:64].tolist()), {0}
-    return evidence, dict.fromkeys(ORDERS, days)
+    return evidence, dict.fromkeys(DATE_ORDERS, days)
 
 
-def survey_text(
+def examine_text(
     cells: pa.DictionaryArray, missing: MissingCodes, use: Use, chunk: FileChunk
-) -> Survey:
-    """Survey a column of text. All the work is done on its distinct values."""
+) -> Examined:
+    """Examine a column of text. All the work is done on its distinct values."""
     codes = dictionary_codes(cells.indices)
     levels = set(use.levels)
-    texts = _changed(str.strip, cells.dictionary.to_pylist(), levels)
+    texts = _except_levels(str.strip, cells.dictionary.to_pylist(), levels)
     counts = np.bincount(codes, minlength=len(texts))
     blank = missing.among(cells.dictionary, texts) - levels | {""}
     filled = are_filled(texts, blank)
@@ -162,31 +165,35 @@ def survey_text(
         row = int(where[codes].argmax())
         return Cell(texts[codes[row]], chunk, row)
 
-    readings: dict[str, Array] = dict.fromkeys(MARKS + ORDERS, np.full(len(texts), np.nan))
+    readings: dict[str, Array] = dict.fromkeys(
+        DECIMAL_MARKS + DATE_ORDERS, np.full(len(texts), np.nan)
+    )
     if any(map(_DIGIT.search, texts)):
-        readings = _read(cells.dictionary, texts, filled, evidence, first)
+        readings = _parse_distinct(cells.dictionary, texts, filled, evidence, first)
         if use.as_labels:
-            evidence.firsts |= _label_doubts(cells.dictionary, filled, first)
+            evidence.firsts |= _label_clues(cells.dictionary, filled, first)
     elif filled.any():
         evidence.lengths = {0}
-    understood = np.zeros(len(texts), bool)
+    parsed = np.zeros(len(texts), bool)
     for reading, values in readings.items():
         taken = values == values
-        understood |= taken
+        parsed |= taken
         evidence.read[reading] = int(counts[taken].sum())
         if (filled & ~taken).any():
             evidence.firsts[reading] = first(filled & ~taken)
-    if "month" in evidence.firsts:
+    if "month only" in evidence.firsts:
         from betahat.sources.csv.spellings import is_season
 
         evidence.read["season"] = int(counts[list(map(is_season, texts))].sum())
-    evidence.fractional = {mark for mark in MARKS if readings[mark].dtype.kind == "f" and texts}
-    evidence.values = {texts[place] for place in np.flatnonzero(understood)[:MOST_DISTINCT]}
-    composed = _changed(partial(unicodedata.normalize, "NFC"), texts, levels)
+    evidence.fractional = {
+        mark for mark in DECIMAL_MARKS if readings[mark].dtype.kind == "f" and texts
+    }
+    evidence.values = {texts[index] for index in np.flatnonzero(parsed)[:MOST_DISTINCT]}
+    composed = _except_levels(partial(unicodedata.normalize, "NFC"), texts, levels)
     labels = [None if text in blank else text for text in composed]
-    for place in np.flatnonzero(~understood)[:MOST_DISTINCT]:
-        if word := labels[place]:
-            evidence.words[word] += int(counts[place])
+    for index in np.flatnonzero(~parsed)[:MOST_DISTINCT]:
+        if word := labels[index]:
+            evidence.words[word] += int(counts[index])
     columns: dict[str, Column] = {"text": Labels(codes, texts).renamed(labels)}
     for reading, values in readings.items():
         if reading not in evidence.firsts:
@@ -194,62 +201,62 @@ def survey_text(
     return evidence, columns
 
 
-def _changed(change: Callable[[str], str], texts: list[str], levels: set[Label]) -> list[str]:
+def _except_levels(change: Callable[[str], str], texts: list[str], levels: set[Label]) -> list[str]:
     """Apply a change to all cells but those that are a model's levels as they stand."""
     if not levels:
         return list(map(change, texts))
     return [text if text in levels else change(text) for text in texts]
 
 
-def _label_doubts(
+def _label_clues(
     distinct: pa.Array, filled: Bools, first: Callable[[Bools], Cell]
 ) -> dict[str, Cell]:
-    """Find the cells that, read as numbers, may lose their spelling or merge with others."""
+    """Find labels that would change their spelling, or merge with others, if read as numbers."""
     from betahat.sources.csv.spellings import trimmed
 
     cells = trimmed(distinct)
-    doubts = {doubt: cells.matches(clue) & filled for doubt, clue in _LABEL_CLUES.items()}
-    doubts["respelled"] = ~cells.matches(_PLAIN_NUMBER) & filled
-    return {doubt: first(where) for doubt, where in doubts.items() if where.any()}
+    clues = {clue: cells.matches(pattern) & filled for clue, pattern in _LABEL_CLUES.items()}
+    clues["nonstandard"] = ~cells.matches(_PLAIN_NUMBER) & filled
+    return {clue: first(where) for clue, where in clues.items() if where.any()}
 
 
-def _read(
+def _parse_distinct(
     distinct: pa.Array,
     texts: list[str],
     filled: Bools,
     evidence: Evidence,
     first: Callable[[Bools], Cell],
 ) -> dict[str, Array]:
-    """Read distinct cells as numbers and dates, noting in `evidence` the doubtful ones."""
+    """Parse distinct cells as numbers and dates, noting the ambiguous ones in `evidence`."""
     from betahat.sources.csv import spellings
 
     cells = spellings.trimmed(distinct)
-    readings = {mark: spellings.read_numbers(cells, mark) for mark in MARKS}
+    readings = {mark: spellings.read_numbers(cells, mark) for mark in DECIMAL_MARKS}
     numeric = filled & ~(np.isnan(readings["."]) & np.isnan(readings[","]))
-    doubts = {"marks": (readings["."] < readings[","]) | (readings["."] > readings[","])}
+    clues = {"ambiguous mark": (readings["."] < readings[","]) | (readings["."] > readings[","])}
     for mark, other in (".,", ",.") if numeric.any() else ():
-        doubts[f"grouped{mark}"] = cells.matches(f"[{other}]") & numeric
-    for doubt, pattern in _MARK_CLUES.items() if numeric.any() else ():
-        doubts[doubt] = cells.matches(pattern) & numeric
+        clues[f"grouped{mark}"] = cells.matches(f"[{other}]") & numeric
+    for clue, pattern in _MARK_CLUES.items() if numeric.any() else ():
+        clues[clue] = cells.matches(pattern) & numeric
     readings["dmy"] = readings["mdy"] = np.full(len(texts), np.nan)
     if (filled & ~numeric).any():
         dates = spellings.read_dates(cells)
-        readings["dmy"], readings["mdy"], doubts["century"], doubts["month"] = dates
+        readings["dmy"], readings["mdy"], clues["short year"], clues["month only"] = dates
         # Nobody writes the month first with dots.
         dotted = cells.matches(r"^\d\d?\.\d") & ~np.isnan(readings["dmy"])
-        doubts["orders"] = (np.abs(readings["dmy"] - readings["mdy"]) > 0) & ~dotted
-    evidence.firsts |= {doubt: first(where) for doubt, where in doubts.items() if where.any()}
+        clues["ambiguous order"] = (np.abs(readings["dmy"] - readings["mdy"]) > 0) & ~dotted
+    evidence.firsts |= {clue: first(where) for clue, where in clues.items() if where.any()}
 
     signs = spellings.read_signs(cells)
     for code, sign in enumerate(["", *signs.labels], -1):
         if (signed := (signs.codes == code) & numeric & (readings["."] != 0)).any():
             evidence.signs[str(sign)] = first(signed)
     long = cells.matches(r"^\d{16,}$")
-    evidence.lengths = {len(texts[place]) for place in np.flatnonzero(long)}
+    evidence.lengths = {len(texts[index]) for index in np.flatnonzero(long)}
     evidence.lengths |= {0} if (filled & ~long).any() else set()
 
     read: dict[str, Array] = {r: np.where(filled, values, np.nan) for r, values in readings.items()}
-    return read | {mark: _whole_if_possible(read[mark], texts) for mark in MARKS}
+    return read | {mark: _whole_if_possible(read[mark], texts) for mark in DECIMAL_MARKS}
 
 
 def _whole_if_possible(values: Floats, texts: list[str]) -> Array:

@@ -9,14 +9,13 @@ import numpy as np
 from betahat.base.arrays import Array
 from betahat.base.errors import DataError, listing
 from betahat.sources.csv.layout import (
-    MARGIN_RECORDS,
     NUMBER,
-    Layout,
-    Rows,
+    CellRows,
+    FileLayout,
     count_numbers,
     skipped_note,
 )
-from betahat.sources.csv.lines import Chunk, Record, end_of_records, records
+from betahat.sources.csv.lines import MARGIN_RECORDS, Chunk, Record, end_of_records, records
 from betahat.sources.files.options import how_to_set
 
 _TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|summe|gesamt|totale|totaal|average|mean):?")
@@ -30,13 +29,14 @@ _SUBTOTAL = re.compile(r"(?i)(?:.* )?(?:sub-?)?total\b.*|.*(?:summe|ergebnis):?"
 
 
 def without_footer(
-    chunk: Chunk, layout: Layout, lines: int | None, name: str
+    chunk: Chunk, layout: FileLayout, lines: int | None, name: str
 ) -> tuple[Chunk, list[str]]:
     """Cut totals and remarks off the last chunk, or a given number of lines, and report them."""
     data, most = chunk.data.rstrip(b"\r\n"), (lines or 0) + MARGIN_RECORDS
     above = data.rsplit(b"\n", most)[0]
     start = end_of_records(above, layout.separator)
-    # The empty line that is added is reached unless a cell is enormous, and so no remark.
+    # An empty line is appended as a sentinel. Parsing stops short of it only at a huge cell, which
+    # cannot be a remark.
     *tail, end = [Record(0, []), *records(Chunk(data[start:] + b"\n\n", 0), layout.separator)]
     n_lines = data.count(b"\n", start) + 1
     if lines is None:
@@ -49,16 +49,16 @@ def without_footer(
     return Chunk(kept + b"\n" if kept else b"", chunk.line), notes
 
 
-def _footer_lines(tail: Sequence[Record], layout: Layout, name: str) -> int:
-    """Count the lines from the highest remark, gap or total below which none is a row."""
+def _footer_lines(tail: Sequence[Record], layout: FileLayout, name: str) -> int:
+    """Count the footer lines: from the first remark, blank line or total with no row below."""
     if len(layout.header) - len(layout.unnamed) < 2:
         return 0
     rows, lines, doubtful, follows_words = [record.cells for record in tail], 0, None, False
-    for place in reversed(range(len(rows))):
-        row, above, height = rows[place], rows[:place], tail[-1].line - tail[place].line
+    for index in reversed(range(len(rows))):
+        row, above, height = rows[index], rows[:index], tail[-1].line - tail[index].line
         cells, is_ragged = [cell for cell in row if cell], len(row) not in layout.widths
         if not cells:
-            # Words below a gap are remarks, whatever they say.
+            # Text below a blank line is a remark, whatever it says.
             lines = height if follows_words else lines
         elif _REMARK.match(cells[0]) and (len(cells) == 1 or is_ragged):
             lines = height
@@ -77,7 +77,7 @@ def _footer_lines(tail: Sequence[Record], layout: Layout, name: str) -> int:
     return lines
 
 
-def _is_labelled_total(cells: Sequence[str], above: Rows, layout: Layout) -> bool:
+def _is_labelled_total(cells: Sequence[str], above: CellRows, layout: FileLayout) -> bool:
     label, *figures = cells
     if not _TOTAL.fullmatch(label) or not all(map(NUMBER.fullmatch, figures)):
         return False
@@ -86,37 +86,41 @@ def _is_labelled_total(cells: Sequence[str], above: Rows, layout: Layout) -> boo
     return in_sample <= 1 and not any(label in row for row in above)
 
 
-def _cannot_be_a_row(row: Sequence[str], above: Rows, layout: Layout) -> bool:
-    """Whether it has gaps or a word where no other row does, or is as large as their sum."""
+def _cannot_be_a_row(row: Sequence[str], above: CellRows, layout: FileLayout) -> bool:
+    """Whether a row has a blank or a word where no other does, or is as large as their sum."""
     others = [other for other in above if len(other) == len(row) and any(other)]
-    if len(row) != len(layout.header) + layout.spare:
+    if len(row) != len(layout.header) + layout.trailing_separator:
         return True
     for cell, *column in zip(row, *others, strict=True) if len(others) > 1 else ():
-        sizes = [size_of(other, layout.decimal) for other in column if NUMBER.fullmatch(other)]
+        magnitudes = [
+            _magnitude(other, layout.decimal) for other in column if NUMBER.fullmatch(other)
+        ]
         if not cell:
             odd = all(column)
         elif NUMBER.fullmatch(cell):
-            odd = len(sizes) > 1 and size_of(cell, layout.decimal) >= 0.99 * sum(sizes) > max(sizes)
+            odd = len(magnitudes) > 1 and _magnitude(cell, layout.decimal) >= 0.99 * sum(
+                magnitudes
+            ) > max(magnitudes)
         else:
-            odd = len(sizes) == len(column)
+            odd = len(magnitudes) == len(column)
         if odd:
             return True
     return False
 
 
-def size_of(number: str, decimal: str) -> float:
-    """Read a cell that matches `NUMBER`, without its sign."""
+def _magnitude(number: str, decimal: str) -> float:
+    """Return the absolute value of a cell that matches `NUMBER`."""
     whole, _, fraction = (re.sub(r"\D", "", part) for part in number.partition(decimal))
     return float(f"0{whole}.{fraction}")
 
 
 class Totals:
-    """The running sums of numeric columns."""
+    """The running sums of numeric columns, to detect a first or last row that is their total."""
 
     def __init__(self) -> None:
         self._sums: dict[str, float] = {}
-        self._last_run: Mapping[str, Array] = {}
-        self._first_run: Mapping[str, Array] = {}
+        self._last_batch: Mapping[str, Array] = {}
+        self._first_batch: Mapping[str, Array] = {}
 
     def add(self, columns: Mapping[str, Array]) -> None:
         """Take in the next rows."""
@@ -125,38 +129,38 @@ class Totals:
                 total = values.sum(dtype=float)
                 total = np.nansum(values) if np.isnan(total) else total
                 self._sums[name] = self._sums.get(name, 0.0) + float(total)
-        self._first_run, self._last_run = self._first_run or columns, columns
+        self._first_batch, self._last_batch = self._first_batch or columns, columns
 
     def refuse_if_at_an_end(self, first_file: str, last_file: str) -> None:
         """Refuse if the first or last row is the sum of the others."""
-        if summed := self._totalled_by(self._last_run, -1):
+        if summed := self._totalled_by(self._last_batch, -1):
             raise DataError(
                 f"The last row of {last_file} is the total of the others in {listing(summed)}. "
                 f"Leave it out with {how_to_set('footer', 1)}, or keep it with a footer of 0."
             )
-        if summed := self._totalled_by(self._first_run, 0):
+        if summed := self._totalled_by(self._first_batch, 0):
             raise DataError(
                 f"The first row of {first_file} is the total of the others in {listing(summed)}. "
                 f"Delete it, or keep it with {how_to_set('footer', 0)}."
             )
 
-    def _totalled_by(self, run: Mapping[str, Array], row: int) -> list[str]:
+    def _totalled_by(self, batch: Mapping[str, Array], row: int) -> list[str]:
         """List the columns in which a row is the sum of the rest, unless chance explains that."""
-        own = {name: float(values[row]) for name, values in run.items()}
+        own = {name: float(values[row]) for name, values in batch.items()}
         summed = [
             name
             for name, value in own.items()
             if abs(self._sums[name] - 2 * value) < 1e-9 * abs(value)
-            and np.count_nonzero(self._first_run[name] > 0) > _FEWEST_ADDENDS
-            and not (self._first_run[name] < 0).any()
+            and np.count_nonzero(self._first_batch[name] > 0) > _FEWEST_ADDENDS
+            and not (self._first_batch[name] < 0).any()
         ]
         return summed if len(summed) > 1 or any(own[name] % 1 for name in summed) else []
 
 
-def refuse_subtotals(layout: Layout, file: str) -> None:
+def refuse_subtotals(layout: FileLayout, file: str) -> None:
     """Refuse rows near the top that are labelled as totals, and sum the groups above them."""
     rows = layout.sample
-    ends = [place for place, row in enumerate(rows[:-1]) if any(map(_SUBTOTAL.fullmatch, row))]
+    ends = [index for index, row in enumerate(rows[:-1]) if any(map(_SUBTOTAL.fullmatch, row))]
     sums = [
         _count_sums(rows[end], rows[before + 1 : end], layout.decimal)
         for before, end in pairwise([-1, *ends])
@@ -174,7 +178,7 @@ def _count_sums(row: Sequence[str], group: Sequence[Sequence[str]], decimal: str
     """Count a row's numbers if each is the sum of two or more in the group; otherwise give 0."""
     columns = [cells for cells in zip(row, *group, strict=True) if NUMBER.fullmatch(cells[0])]
     for cells in columns:
-        total, *parts = (size_of(cell, decimal) for cell in cells if NUMBER.fullmatch(cell))
+        total, *parts = (_magnitude(cell, decimal) for cell in cells if NUMBER.fullmatch(cell))
         if len(parts) < 2 or abs(sum(parts) - total) > 1e-9 * total:
             return 0
     return len(columns)

@@ -9,8 +9,8 @@ from enum import Enum, auto
 from functools import cached_property
 from itertools import islice
 
-from betahat.base.errors import DataError, LimitError, counted
-from betahat.sources.csv.lines import Chunk, Record, records
+from betahat.base.errors import DataError, counted
+from betahat.sources.csv.lines import MARGIN_RECORDS, Chunk, Record, records, require_few_columns
 from betahat.sources.csv.missing import MISSING, NO_NUMBER, is_no_number
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import not_a_table
@@ -18,12 +18,9 @@ from betahat.sources.files.paths import not_a_table
 _ABSENT = MISSING | NO_NUMBER
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_RECORDS = 200
-MARGIN_RECORDS = 50  # the most that titles or remarks take up
-MAX_COLUMNS = 1 << 20
-_LONGEST_HEADER = 15 << 20
 
 NUMBER = re.compile(r"[-+(]?[$€£]?[\d.,]*\d(?:[eE][-+]?\d+)?\s?[%€)]?")
-# Numbers in which a mark cannot be grouping thousands.
+# For each decimal mark, the numbers that prove it, as it cannot be grouping thousands in them.
 _DECIMALS = {
     mark: re.compile(
         rf"[^\w.,]*(?:0?[{mark}]\d+|\d{{4,}}[{mark}]\d+|[\d{other}]+[{mark}](?:\d\d?|\d{{4,}})"
@@ -37,45 +34,48 @@ _COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:[#%!*]|//)[^\n]*)?\r?\n)*")
 _COMMENT_MARKS = ("#", "##", "%", "!", "*", "//")
 _UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
 
-Rows = Sequence[Sequence[str]]
+CellRows = Sequence[Sequence[str]]
 
 _MOST_SUBHEADERS = 4
 _FEWEST_ROWS_BELOW = 2
 _ROWS_PER_LEVEL = 4  # with fewer, a column is taken for free text
 # A number, date or time, in any spelling that has no words.
-_FIGURE = re.compile(r"\W*\d[\d\WTZeE]*|[-+]?(?i:inf|infinity)")
+_NUMERIC = re.compile(r"\W*\d[\d\WTZeE]*|[-+]?(?i:inf|infinity)")
 _CODE = re.compile(r"\d+[a-zA-Z]")  # as 4b is among 1, 2 and 3
 _UNIT_SIGN = re.compile(r"[%‰°$€£¥]")
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """What the top of a file says about the rest."""
+class FileLayout:
+    """The layout of a text file, as inferred from its first lines."""
 
     separator: str
     header: Sequence[str]  # as written
-    first_line: int  # of the rows
+    first_line: int  # of the data, below the header
     skip: int  # lines between the header and the rows
-    spare: bool  # rows end with a separator that the header lacks
-    sample: Rows  # the first rows
+    trailing_separator: bool  # rows end with a separator that the header lacks
+    sample: CellRows  # the first rows
     decimal: str
     decimal_is_sure: bool
     notes: Sequence[str]
-    doubt: str  # says so if the line taken for the header could be a row
+    doubt: str  # a note, if the line taken for the header could be a row
     commented: bool  # the header is a line that could be a comment
-    from_sheet: bool = False  # its true numbers were written with a point, whatever its text has
+    from_sheet: bool = False  # numeric cells were written with a point, unlike some text cells
 
     @property
     def names(self) -> list[str]:
         """The columns' names, with one made up for each that has none."""
         names = [unicodedata.normalize("NFC", name) for name in self.header]
-        return [name or f"column{place}" for place, name in enumerate(names, 1)]
+        return [name or f"column{index}" for index, name in enumerate(names, 1)]
 
     @property
     def widths(self) -> range:
         """How many cells a row may have. An empty last one with no name may be left out."""
-        width = len(self.header) + self.spare
-        return range(width - (self.spare or (width > 2 and width - 1 in self.unnamed)), width + 1)
+        width = len(self.header) + self.trailing_separator
+        return range(
+            width - (self.trailing_separator or (width > 2 and width - 1 in self.unnamed)),
+            width + 1,
+        )
 
     @cached_property
     def usual_numbers(self) -> int:
@@ -84,33 +84,39 @@ class Layout:
 
     @cached_property
     def unnamed(self) -> list[int]:
-        """The places of row labels and of empty columns, which their author did not name."""
+        """The indices of unnamed columns that hold row names, or nothing."""
         return [
-            place
-            for place, name in enumerate(self.header)
+            index
+            for index, name in enumerate(self.header)
             if _UNNAMED.fullmatch(name)
-            and (name or not place or not any(row[place] for row in self.sample))
+            and (name or not index or not any(row[index] for row in self.sample))
         ]
 
 
-def find_layout(start: bytes, options: Options, name: str) -> Layout:
+def find_layout(start: bytes, options: Options, name: str) -> FileLayout:
     """Work out the layout from the first block of text."""
     declared = re.match(rb'"?sep=([ -~\t])"?\r?\n', start)
     above = options.header - 1 if options.header else int(bool(declared))
     start = start.split(b"\n", above)[-1] if start.count(b"\n") >= above else b""
-    n_marked = 0 if options.header else len(_COMMENTS.findall(start, 0, _SAMPLE_BYTES)[0])
+    comment_bytes = 0 if options.header else len(_COMMENTS.findall(start, 0, _SAMPLE_BYTES)[0])
     # Wide tables need more bytes to show a few rows.
-    size = n_marked + max(_SAMPLE_BYTES, 20 * (start.find(b"\n", n_marked) - n_marked))
+    size = comment_bytes + max(
+        _SAMPLE_BYTES, 20 * (start.find(b"\n", comment_bytes) - comment_bytes)
+    )
     top = Chunk(start[: start.find(b"\n", size) + 1 or None], above + 1)
     if _OTHER_FORMAT.match(top.data):
         raise not_a_table(name)
-    _require_few_columns(top.data, name)
-    marked = top.data[: n_marked if top.data[n_marked:].strip() else 0].splitlines(keepends=True)
-    body = Chunk(top.data[sum(map(len, marked)) :], top.line + len(marked))
+    require_few_columns(top.data, name)
+    commented = top.data[: comment_bytes if top.data[comment_bytes:].strip() else 0].splitlines(
+        keepends=True
+    )
+    body = Chunk(top.data[sum(map(len, commented)) :], top.line + len(commented))
     separator = options.separator or (declared[1].decode() if declared else _separator(body))
     found = _sample(body, separator)
     # One at a time, as a comment may have a lone quote.
-    comments = [r for k, x in enumerate(marked, top.line) for r in records(Chunk(x, k), separator)]
+    comments = [
+        r for k, x in enumerate(commented, top.line) for r in records(Chunk(x, k), separator)
+    ]
     n_comments = _count_comments(comments, found, options.header != 0)
     comments, found = comments[:n_comments], comments[n_comments:] + found
     if not any(any(record.cells) for record in found):
@@ -118,20 +124,24 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
         raise DataError(f"{name} is empty{where}: it has no header and no rows.")
     notes: list[str]
     if options.header == 0:
-        place = _first_row_place(found)
-        titles, below = found[:place], found[place:]
-        names, spare, notes = _numbered_names(below), False, []
+        index = _find_first_row(found)
+        titles, below = found[:index], found[index:]
+        names, trailing_separator, notes = _numbered_names(below), False, []
         first_line, doubt = below[0].line, ""
     else:
-        place = 0 if options.header else _header_place(found)
-        titles, header, below = found[:place], found[place], found[place + 1 :]
-        names, spare, notes = _written_names(header, below, top, separator)
+        index = 0 if options.header else _find_header(found)
+        titles, header, below = found[:index], found[index], found[index + 1 :]
+        names, trailing_separator, notes = _written_names(header, below, top, separator)
         first_line = below[0].line if below else header.line + 1 + "".join(names).count("\n")
         doubt = "" if options.header else _header_doubt(header, below, name)
     if titles := [record for record in comments + titles if any(record.cells)]:
         notes.insert(0, skipped_note(titles, "above the header"))
-    filled, width, skip = [r for r in below if any(r.cells)], len(names) + spare, options.skip or 0
-    count = count_subheaders([r.cells for r in filled], width, separator == " ")
+    filled, width, skip = (
+        [r for r in below if any(r.cells)],
+        len(names) + trailing_separator,
+        options.skip or 0,
+    )
+    count = _count_subheaders([r.cells for r in filled], width, separator == " ")
     if options.skip is None and count:
         skip = below[below.index(filled[count - 1]) + 1].line - first_line
     first_line += skip
@@ -139,69 +149,56 @@ def find_layout(start: bytes, options: Options, name: str) -> Layout:
         notes.append(skipped_note(skipped, "above the first row"))
     sample = [r.cells for r in filled if r.line >= first_line and len(r.cells) == width]
     decimal, sure = (options.decimal, True) if options.decimal else _decimal(sample, separator)
-    guesses = decimal, sure, notes, doubt, options.header is None and n_comments < len(marked)
-    return Layout(separator, names, first_line, skip, spare, sample, *guesses)
+    guesses = decimal, sure, notes, doubt, options.header is None and n_comments < len(commented)
+    return FileLayout(separator, names, first_line, skip, trailing_separator, sample, *guesses)
 
 
 def _sample(text: Chunk, separator: str) -> list[Record]:
     return list(islice(records(text, separator), _SAMPLE_RECORDS))
 
 
-def _count_comments(marked: Sequence[Record], below: Sequence[Record], named: bool) -> int:
-    """Count the marked lines at the top, less any that head the rows or are rows, as #N/A,3 is."""
-    count, rows = len(marked), [record.cells for record in below if any(record.cells)]
+def _count_comments(commented: Sequence[Record], below: Sequence[Record], named: bool) -> int:
+    """Count the leading comment lines, but not one that is the header, or a row such as #N/A,3."""
+    count, rows = len(commented), [record.cells for record in below if any(record.cells)]
     width = _usual_width(rows) if rows else 0
     is_words = rows and not count_numbers(rows[0]) and _ABSENT.union([""]).isdisjoint(rows[0][1:])
     if is_words and any(map(count_numbers, rows)):
         return count  # the names are below them
-    for place, cells in reversed([*enumerate(record.cells for record in marked)]):
+    for index, cells in reversed([*enumerate(record.cells for record in commented)]):
         is_bare = bool(cells) and cells[0] in _COMMENT_MARKS  # as NumPy's savetxt writes it
         if len(cells) > is_bare:
             is_row = not is_bare and " " not in cells[0] and count_numbers(cells)
             if len(cells) not in (width, width + is_bare) or not (named or is_row):
                 break
-            count = place
+            count = index
             if is_bare or " " in cells[0]:
                 break
     return count
 
 
-def _require_few_columns(text: bytes, name: str) -> None:
-    lines = text.split(b"\n", MARGIN_RECORDS)[:MARGIN_RECORDS]
-    for line in (line for line in lines if len(line) > MAX_COLUMNS):
-        # Below the first line, so many spaces are more likely those of a long text.
-        marks = max(map(line.count, b",;|\t " if line is lines[0] else b",;|\t"))
-        if len(line) >= _LONGEST_HEADER or marks >= MAX_COLUMNS:
-            raise LimitError(
-                f"{name} starts with a line of more than {MAX_COLUMNS:,} cells or "
-                f"{_LONGEST_HEADER >> 20} MB, which is the limit. Save it with a line for each "
-                "row, and only the columns that you need."
-            )
-
-
-def _usual_width(rows: Rows) -> int:
+def _usual_width(rows: CellRows) -> int:
     return Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
 
 
-def _first_row_place(found: Sequence[Record]) -> int:
-    """Pass over the titles and comments of a file with no header."""
+def _find_first_row(found: Sequence[Record]) -> int:
+    """Find the first row of a file with no header, skipping titles and comments."""
     rows = [record.cells for record in found]
     width = _usual_width(rows)
     fits = (len(row) == width or (count_numbers(row[:1]) and len(row) > 1) for row in rows)
-    return next(place for place, fit in enumerate(fits) if fit and any(rows[place]))
+    return next(index for index, match in enumerate(fits) if match and any(rows[index]))
 
 
 def _numbered_names(below: Sequence[Record]) -> list[str]:
-    """Name columns by their places. Empty ones get no name, so that `.` leaves them out."""
+    """Name columns by their indices. Empty ones get no name, so that `.` leaves them out."""
     width = _usual_width([record.cells for record in below])
     columns = zip(*(record.cells for record in below if len(record.cells) == width), strict=True)
-    return [f"column{place}" if any(cells) else "" for place, cells in enumerate(columns, 1)]
+    return [f"column{index}" if any(cells) else "" for index, cells in enumerate(columns, 1)]
 
 
 def _written_names(
     header: Record, below: Sequence[Record], top: Chunk, separator: str
 ) -> tuple[list[str], bool, list[str]]:
-    """Return the names, whether rows end with a spare separator, and any note."""
+    """Return the names, whether rows end with an extra separator, and any note."""
     names, rows = header.cells, [record.cells for record in below if any(record.cells)]
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
     if width == len(names) - 1 and not names[-1]:
@@ -222,7 +219,7 @@ def _written_names(
 
 def _header_doubt(header: Record, below: Sequence[Record], name: str) -> str:
     rows = [r.cells for r in below if any(r.cells) and len(r.cells) == len(header.cells)]
-    if not could_be_a_row(header.cells, rows):
+    if not _could_be_a_row(header.cells, rows):
         return ""
     return (
         f"Line {header.line} of {name} looks like a row, but is read as the names. If there is no "
@@ -258,7 +255,7 @@ def _tabs_only_align(top: Chunk) -> bool:
     """Whether runs of spaces and tabs give rows of one width, and tabs alone make a worse table."""
     tabbed, spaced = ([r.cells for r in _sample(top, mark) if any(r.cells)] for mark in "\t ")
     # Lines with no tab are titles, except a header just above the first row.
-    first = next((place for place, row in enumerate(tabbed) if len(row) > 1), 0)
+    first = next((index for index, row in enumerate(tabbed) if len(row) > 1), 0)
     if first and count_numbers(tabbed[first]):
         first -= 1
     tabbed, spaced = tabbed[first:], spaced[first:]
@@ -278,44 +275,44 @@ def count_numbers(cells: Sequence[str]) -> int:
     return sum(map(bool, map(NUMBER.fullmatch, cells)))
 
 
-def _header_place(found: Sequence[Record]) -> int:
-    """Choose the first line that is no title, unless a later one is clearly the header."""
+def _find_header(found: Sequence[Record]) -> int:
+    """Find the header: the first line that is not a title, unless a later one clearly suits."""
     rows = [record.cells for record in found]
     width = _usual_width(rows)
     # The first cell always counts, as a column of row numbers has no name.
     filled = [any(row) + sum(map(bool, row[1:width])) for row in rows]
     full = max(filled)
-    first = next(place for place, count in enumerate(filled) if 2 * count > full)
+    first = next(index for index, count in enumerate(filled) if 2 * count > full)
     if full == 1:
         return first
 
-    def heads_numbers(place: int) -> bool:
-        return any(map(count_numbers, rows[place + 1 : place + 4])) and rows[place] != rows[first]
+    def is_above_numbers(index: int) -> bool:
+        return any(map(count_numbers, rows[index + 1 : index + 4])) and rows[index] != rows[first]
 
-    def may_be_header(place: int) -> bool:
+    def may_be_header(index: int) -> bool:
         """Whether the line cannot be a row, which taking it for the header would lose."""
-        cells = rows[place]
+        cells = rows[index]
         if count_numbers(cells) or not _ABSENT.isdisjoint(cells):
             return False
         recurs = any(
-            a == b != "" for row in rows[place + 1 :] for a, b in zip(cells, row, strict=False)
+            a == b != "" for row in rows[index + 1 :] for a, b in zip(cells, row, strict=False)
         )
-        return not recurs and (heads_numbers(place) or len(rows[first]) < len(cells))
+        return not recurs and (is_above_numbers(index) or len(rows[first]) < len(cells))
 
-    def merit(place: int) -> tuple[int, bool]:
-        set_apart = place > 0 and not filled[place - 1]
-        return filled[place], set_apart and heads_numbers(place) and all(rows[place][1:width])
+    def score(index: int) -> tuple[int, bool]:
+        set_apart = index > 0 and not filled[index - 1]
+        return filled[index], set_apart and is_above_numbers(index) and all(rows[index][1:width])
 
     # Titles are narrower than the table, so three full lines in a row are already part of it.
     last = next(
         (p for p in range(first, len(rows) - 2) if min(filled[p : p + 3]) == full), len(rows)
     )
     later = range(first + 1, min(last + 1, len(rows), first + MARGIN_RECORDS))
-    best = max([first, *filter(may_be_header, later)], key=merit)
-    return best - 1 if best and _continues(rows[best], rows[best - 1]) else best
+    best = max([first, *filter(may_be_header, later)], key=score)
+    return best - 1 if best and _continues_header(rows[best], rows[best - 1]) else best
 
 
-def _continues(cells: Sequence[str], above: Sequence[str]) -> bool:
+def _continues_header(cells: Sequence[str], above: Sequence[str]) -> bool:
     """Whether a line only adds to the header above it, as in a survey's export."""
     if cells[0] or len(cells) != len(above) or sum(map(bool, above)) < 2:
         return False
@@ -323,50 +320,50 @@ def _continues(cells: Sequence[str], above: Sequence[str]) -> bool:
     return len(set(cells)) < len(cells) and all(a or b for a, b in zip(cells, above, strict=True))
 
 
-def _decimal(rows: Rows, separator: str) -> tuple[str, bool]:
-    """Return the decimal mark, and whether the numbers show it or only custom suggests it."""
+def _decimal(rows: CellRows, separator: str) -> tuple[str, bool]:
+    """Return the decimal mark, and whether the numbers prove it or it is only a guess."""
     cells = [cell for row in rows[: max(2000 // len(rows[0]), 5)] for cell in row] if rows else []
     cells = [cell for cell in cells if not re.match(r"0\d", cell)]  # such as a day and month
     shown = [mark for mark, form in _DECIMALS.items() if any(map(form.fullmatch, cells))]
     if len(shown) == 1:
-        # Beside semicolons, a point may be that of a version or a date in a column not used.
+        # In a file with semicolons, a point may come from a version or a date in an unused column.
         return shown[0], shown != ["."] or separator != ";"
     if not shown and any(re.match(r"-?[$£]\d", cell) for cell in cells):
         return ".", True
     return "," if separator == ";" else ".", False
 
 
-class _Fit(Enum):
+class _Match(Enum):
     """How a cell compares with the column below it."""
 
-    FITS = auto()  # a figure among figures, or a value that recurs
-    WORD = auto()  # among figures
-    ODD = auto()  # none of the column's few levels
-    GAP = auto()  # the only one among figures
-    TICK = auto()  # the one answer in a column of a survey, which also heads it
-    FREE = auto()  # any text might stand there
+    TYPICAL = auto()  # a number among numbers, or a value that recurs
+    WORD = auto()  # a word among numbers
+    NEW_LEVEL = auto()  # none of the column's few levels
+    BLANK = auto()  # the only blank among numbers
+    CHECKBOX = auto()  # a questionnaire's checkbox, whose one value also heads its column
+    FREE_TEXT = auto()  # any text might stand there
 
 
-def could_be_a_row(cells: Sequence[str], below: Rows) -> bool:
-    """Whether a line has some cell that fits its column, and no word among figures."""
+def _could_be_a_row(cells: Sequence[str], below: CellRows) -> bool:
+    """Whether a line has a cell that fits its column, and no word among numbers."""
     if not below:
-        return any(map(_FIGURE.fullmatch, cells))
+        return any(map(_NUMERIC.fullmatch, cells))
     fitting = False
-    for fit in _fits(cells, below):
-        if fit is _Fit.WORD:
+    for match in _matches(cells, below):
+        if match is _Match.WORD:
             return False
-        fitting |= fit in (_Fit.FITS, _Fit.TICK)
+        fitting |= match in (_Match.TYPICAL, _Match.CHECKBOX)
     return fitting
 
 
-def count_subheaders(rows: Rows, width: int, spaced: bool) -> int:
+def _count_subheaders(rows: CellRows, width: int, spaced: bool) -> int:
     """Count the first lines in which no cell fits its column: units, or more lines of headings."""
 
-    def heads(row: Sequence[str], below: Rows) -> bool:
-        # Between spaces, the cells that a short line lacks may as well be its first.
+    def heads(row: Sequence[str], below: CellRows) -> bool:
+        # With spaces as separators, a short line may lack its first cells or its last.
         gaps = [""] * (width - len(row))
-        ways = [[*row, *gaps], [*gaps, *row]][: 1 + (spaced and bool(gaps))]
-        return len(row) <= width and any(_is_subheader(way, below) for way in ways)
+        alignments = [[*row, *gaps], [*gaps, *row]][: 1 + (spaced and bool(gaps))]
+        return len(row) <= width and any(_is_subheader(cells, below) for cells in alignments)
 
     # One cell is too little to go by.
     for count in range(min(_MOST_SUBHEADERS, len(rows)) if width > 1 else 0, 0, -1):
@@ -376,36 +373,40 @@ def count_subheaders(rows: Rows, width: int, spaced: bool) -> int:
     return 0
 
 
-def _is_subheader(cells: Sequence[str], below: Rows) -> bool:
-    found: Counter[_Fit] = Counter()
-    for fit in _fits(cells, below):
-        if fit is _Fit.FITS:
+def _is_subheader(cells: Sequence[str], below: CellRows) -> bool:
+    found: Counter[_Match] = Counter()
+    for match in _matches(cells, below):
+        if match is _Match.TYPICAL:
             return False
-        found[fit] += 1
-    misfits = found[_Fit.WORD] + found[_Fit.ODD] + found[_Fit.GAP]
-    if found[_Fit.WORD]:
+        found[match] += 1
+    mismatches = found[_Match.WORD] + found[_Match.NEW_LEVEL] + found[_Match.BLANK]
+    if found[_Match.WORD]:
         # One word beside free text, as in "Ann, absent", is more likely a row with a bad cell.
-        return misfits > 1 or not found[_Fit.FREE]
-    return found[_Fit.ODD] > 1 and misfits > 2
+        return mismatches > 1 or not found[_Match.FREE_TEXT]
+    return found[_Match.NEW_LEVEL] > 1 and mismatches > 2
 
 
-def _fits(cells: Sequence[str], below: Rows) -> Iterator[_Fit]:
-    """Judge each cell, passing over those that are missing as others may be."""
+def _matches(cells: Sequence[str], below: CellRows) -> Iterator[_Match]:
+    """Compare each cell with its column, skipping cells that are ordinary missing values."""
     for cell, *column in zip(cells, *below, strict=True):
         if is_no_number(cell) and not _UNIT_SIGN.search(cell):
-            if not cell and all(map(_FIGURE.fullmatch, column)):
-                yield _Fit.GAP
+            if not cell and all(map(_NUMERIC.fullmatch, column)):
+                yield _Match.BLANK
         elif cell in column:
-            is_tick = set(column) == {cell, ""} and not _FIGURE.fullmatch(cell)
-            yield _Fit.TICK if is_tick else _Fit.FITS
+            is_tick = set(column) == {cell, ""} and not _NUMERIC.fullmatch(cell)
+            yield _Match.CHECKBOX if is_tick else _Match.TYPICAL
         else:
-            yield _fit_of_new(cell, [other for other in column if not is_no_number(other)])
+            yield _match_of_new(cell, [other for other in column if not is_no_number(other)])
 
 
-def _fit_of_new(cell: str, filled: Sequence[str]) -> _Fit:
-    n_figures = sum(map(bool, map(_FIGURE.fullmatch, filled)))
-    if _FIGURE.fullmatch(cell):
-        return _Fit.FITS if n_figures else _Fit.FREE
-    if n_figures > 0.9 * len(filled):
-        return _Fit.FREE if _CODE.fullmatch(cell) else _Fit.WORD
-    return _Fit.ODD if 0 < _ROWS_PER_LEVEL * len(set(filled)) <= len(filled) else _Fit.FREE
+def _match_of_new(cell: str, filled: Sequence[str]) -> _Match:
+    n_numeric = sum(map(bool, map(_NUMERIC.fullmatch, filled)))
+    if _NUMERIC.fullmatch(cell):
+        return _Match.TYPICAL if n_numeric else _Match.FREE_TEXT
+    if n_numeric > 0.9 * len(filled):
+        return _Match.FREE_TEXT if _CODE.fullmatch(cell) else _Match.WORD
+    return (
+        _Match.NEW_LEVEL
+        if 0 < _ROWS_PER_LEVEL * len(set(filled)) <= len(filled)
+        else _Match.FREE_TEXT
+    )

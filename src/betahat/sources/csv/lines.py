@@ -1,4 +1,4 @@
-"""A file's bytes as UTF-8, cut into chunks of whole records."""
+"""Cut UTF-8 text into chunks of whole records, and handle its quotes and padding."""
 
 import csv
 import io
@@ -9,12 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.base.errors import DataError
+from betahat.base.errors import DataError, LimitError
 from betahat.sources.files.paths import QUOTED
 
 CHUNK_BYTES = 8 << 20
 _USUAL_CELL_BYTES = 10
 _LONGEST_RECORD = 32 << 20
+MARGIN_RECORDS = 50  # the most that titles or remarks take up
+MAX_COLUMNS = 1 << 20
+_LONGEST_HEADER = 15 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,7 @@ class Record:
 
 
 def block_bytes(sample: Sequence[Sequence[str]]) -> int:
-    """Choose how much text to take at once: less if cells are short, as they swell when parsed."""
+    """Choose the size of a block. Short cells take more memory when parsed, so get smaller ones."""
     sizes = [len(cell) + 1 for row in sample[:20] for cell in row] or [_USUAL_CELL_BYTES]
     return int(CHUNK_BYTES * min(sum(sizes) / len(sizes) / _USUAL_CELL_BYTES, 1))
 
@@ -65,13 +68,13 @@ def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) 
 
 def _with_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
     """Mark the last block, and make it long enough to hold any footer."""
-    held = b""
+    pending = b""
     for block in blocks:
-        if held and len(block) > CHUNK_BYTES // 16:
-            yield held, False
-            held = b""
-        held += block
-    yield held, True
+        if pending and len(block) > CHUNK_BYTES // 16:
+            yield pending, False
+            pending = b""
+        pending += block
+    yield pending, True
 
 
 def end_of_records(data: bytes, separator: str) -> int:
@@ -92,12 +95,12 @@ def end_of_records(data: bytes, separator: str) -> int:
 
 
 def _quotes_close_on_their_lines(data: bytes, end: int, separator: str) -> bool:
-    """Recognise the usual quoting, which spares following the text byte by byte."""
+    """Test quickly for ordinary quoting, which needs no scan of the text byte by byte."""
     text = np.frombuffer(data, np.uint8, end)
     quotes = np.flatnonzero(text == ord('"'))
     if (np.searchsorted(quotes, np.flatnonzero(text == ord("\n"))) % 2).any():
         return False
-    # Before the first byte comes the last, which ends a line.
+    # For a quote at the very start, index -1 gives the last byte, which is a line feed.
     before = text[quotes[::2] - 1]
     return bool(((before == ord(separator)) | (before == ord("\n")) | (before == ord('"'))).all())
 
@@ -136,7 +139,7 @@ def with_final_separators(data: bytes, separator: str, width: int) -> bytes:
 
 
 def records(chunk: Chunk, separator: str) -> Iterator[Record]:
-    """Split records one by one, for a look at a few of them. Stops at an enormous cell."""
+    """Split records slowly, to inspect a few. Stops at a cell too long for the csv module."""
     text = unpadded(chunk.data, separator).decode(errors="ignore")
     stream = io.StringIO(text, newline="")
     line, start = chunk.line, 0
@@ -144,3 +147,17 @@ def records(chunk: Chunk, separator: str) -> Iterator[Record]:
         for cells in csv.reader(stream, delimiter=separator):
             yield Record(line, [cell.strip() for cell in cells])
             line, start = line + text.count("\n", start, stream.tell()), stream.tell()
+
+
+def require_few_columns(text: bytes, name: str) -> None:
+    """Refuse text whose first lines are past the limit on columns."""
+    lines = text.split(b"\n", MARGIN_RECORDS)[:MARGIN_RECORDS]
+    for line in (line for line in lines if len(line) > MAX_COLUMNS):
+        # Below the first line, so many spaces are more likely those of a long text.
+        marks = max(map(line.count, b",;|\t " if line is lines[0] else b",;|\t"))
+        if len(line) >= _LONGEST_HEADER or marks >= MAX_COLUMNS:
+            raise LimitError(
+                f"{name} starts with a line of more than {MAX_COLUMNS:,} cells or "
+                f"{_LONGEST_HEADER >> 20} MB, which is the limit. Save it with a line for each "
+                "row, and only the columns that you need."
+            )

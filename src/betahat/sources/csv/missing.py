@@ -14,7 +14,7 @@ MISSING = frozenset(
     {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", r"\N"}
     | {"#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
 )
-# Missing among numbers and dates, but possible names of levels. So is any other mark.
+# Missing among numbers and dates, but possible levels among words. So is any other punctuation.
 NO_NUMBER = frozenset(
     {"None", "Null", "na", "Na", "NAN", "Nan", "N/a", "n.a.", "N.A.", "missing", "Missing"}
     | {"-", "--", "–", "—", ".", "..", "?"}
@@ -22,18 +22,18 @@ NO_NUMBER = frozenset(
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
 
-def is_mark(text: str) -> bool:
+def is_punctuation(text: str) -> bool:
     """Whether a cell has no letter or digit."""
     return not _LETTER_OR_DIGIT.search(text)
 
 
 def is_no_number(text: str) -> bool:
     """Whether a cell is missing when it stands among numbers or dates."""
-    return text in MISSING or text in NO_NUMBER or is_mark(text)
+    return text in MISSING or text in NO_NUMBER or is_punctuation(text)
 
 
 def are_filled(texts: Sequence[str], blank: frozenset[str]) -> Bools:
-    """Mark the cells that are neither `blank` nor `is_no_number`, at the speed of C."""
+    """Mark the cells that are neither `blank` nor `is_no_number`, without a Python loop."""
     absent = np.fromiter(map((blank | MISSING | NO_NUMBER).__contains__, texts), bool, len(texts))
     filled: Bools = np.fromiter(map(_LETTER_OR_DIGIT.search, texts), bool, len(texts)) & ~absent
     return filled
@@ -41,7 +41,7 @@ def are_filled(texts: Sequence[str], blank: frozenset[str]) -> Bools:
 
 @dataclass(frozen=True, eq=False)
 class MissingCodes:
-    """What is missing in any column of a file. Codes that are numbers match by value."""
+    """The spellings of missing for all columns of a file. Numeric codes match by value."""
 
     spellings: frozenset[str]
     numbers: Floats
@@ -56,11 +56,11 @@ class MissingCodes:
         return cls(spellings | {""}, numbers[numbers == numbers], decimal)
 
     def among(self, distinct: pa.Array, texts: Sequence[str]) -> frozenset[str]:
-        """Return the spellings, with those of the cells that have a code's value."""
+        """Return the spellings, plus those of `texts` that equal a numeric code, as -999.0 does."""
         if not len(self.numbers):
             return self.spellings
         equal = np.isin(_values(distinct, self.decimal), self.numbers)
-        return self.spellings.union(texts[place] for place in np.flatnonzero(equal).tolist())
+        return self.spellings.union(texts[index] for index in np.flatnonzero(equal).tolist())
 
     def blanked(self, values: Floats) -> Floats:
         """Replace the codes among numbers by NaN."""

@@ -1,7 +1,7 @@
 """Text files as a source.
 
-Columns are converted as the first chunk suggests, while evidence is gathered from every chunk.
-In the rare case that the whole of it favours another reading, the text is parsed again.
+Each column is converted to the type that the first chunk suggests, while evidence is gathered from
+every chunk. In the rare case that all the evidence favours another type, the text is parsed again.
 """
 
 import re
@@ -22,16 +22,16 @@ from betahat.base.workers import in_parallel, worker_count
 from betahat.sources.batch import Column, Convention, Kind, Use
 from betahat.sources.csv import column_types
 from betahat.sources.csv.cells import FileChunk, TextFile, split
+from betahat.sources.csv.column_types import TextColumn, final_type
 from betahat.sources.csv.evidence import (
-    HUNDREDS,
-    MARKS,
-    PADDED,
+    DECIMAL_MARKS,
+    THOUSANDS,
     Evidence,
-    Survey,
-    survey_dates,
-    survey_ids,
-    survey_plain,
-    survey_text,
+    Examined,
+    examine_dates,
+    examine_floats,
+    examine_ids,
+    examine_text,
 )
 from betahat.sources.csv.footer import Totals, refuse_subtotals
 from betahat.sources.csv.lines import block_bytes
@@ -46,14 +46,14 @@ T = TypeVar("T")
 _BATCH_CELLS = 1 << 18
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?P<utc>Z)?)?")
 _NUMBERED = re.compile(r"(?i)column[1-9]\d*")
-_MOST_THREADS = 4  # each holds some ten times a chunk
+_MOST_THREADS = 4  # each needs about ten times the size of a chunk in memory
 
 
 @dataclass(eq=False)
-class _Pass:
+class _Parse:
     """The outcome of parsing every chunk once."""
 
-    cases: dict[str, column_types.Case]
+    columns: dict[str, TextColumn]
     readings: dict[str, str]
     spool: Spool = field(default_factory=Spool)
     totals: Totals = field(default_factory=Totals)
@@ -69,12 +69,12 @@ class TextSource(Source):
     loose_names = True
 
     def __init__(self, files: Sequence[TextFile], notes: Sequence[str] = ()) -> None:
-        self._lay_out(files, notes)
+        self._set_files(files, notes)
         self._as_text = {self.resolve(name) for name in self._options.text}
         self._uses: Mapping[str, Use] = {}
-        self._decimal_before: str | None = None  # of the file that a model was fitted on
+        self._fitted_decimal: str | None = None  # of the file that a model was fitted on
 
-    def _lay_out(self, files: Sequence[TextFile], notes: Sequence[str]) -> None:
+    def _set_files(self, files: Sequence[TextFile], notes: Sequence[str]) -> None:
         self._files, self._notes = files, notes
         self._layout, self._options = files[0].layout, files[0].options
         self._missing = MissingCodes.of(self._options.missing, self._layout.decimal)
@@ -82,15 +82,15 @@ class TextSource(Source):
         self.names, self.naming_doubt = self._layout.names, " ".join(filter(None, doubts))
         with suppress(AttributeError):
             del self.name_places  # cached for the names before
-        self.hidden = [self.names[place] for place in self._layout.unnamed]
-        self._places: dict[TextFile, list[int]] = {}
+        self.hidden = [self.names[index] for index in self._layout.unnamed]
+        self._indices: dict[TextFile, list[int]] = {}
 
     def find(self, name: str) -> list[str]:
-        # To ask for column1 of a file whose first line could be a row is to say that it is one.
+        # Asking for column1 means that the file has no header, if its first line could be a row.
         doubtful = self._layout.doubt or self._layout.commented
         if doubtful and _NUMBERED.fullmatch(name) and not super().find(name):
             note = "The first line is read as a row, so the columns are named by their places."
-            self._lay_out([file.without_header() for file in self._files], [*self._notes, note])
+            self._set_files([file.without_header() for file in self._files], [*self._notes, note])
         return super().find(name)
 
     def for_model(self, uses: Mapping[str, Use]) -> Source:
@@ -106,13 +106,13 @@ class TextSource(Source):
                 for name, use in uses.items()
             }
         alike = (c for c in conventions if c.separator == layout.separator or len(self.names) == 1)
-        decimal = next((c.decimal for c in alike if c.decimal in MARKS), None)
+        decimal = next((c.decimal for c in alike if c.decimal in DECIMAL_MARKS), None)
         files = [replace(file, options=options) for file in self._files]
         if decimal and not options.decimal and not layout.from_sheet:
-            source._decimal_before = decimal  # which the columns in use may yet disprove
+            source._fitted_decimal = decimal  # which the columns in use may yet disprove
             likely = partial(replace, decimal=decimal, decimal_is_sure=False)
             files = [replace(file, layout=likely(file.layout)) for file in files]
-        source._lay_out(files, self._notes)
+        source._set_files(files, self._notes)
         return source
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
@@ -126,11 +126,11 @@ class TextSource(Source):
         schema = pa.schema([(name, pa.string()) for name in self._layout.header])
 
         def cut(piece: FileChunk) -> tuple[FileChunk, tuple[pa.Table, int] | None]:
-            places = self._places[piece.text]
-            return piece, split(piece.chunk, piece.text.layout, places, text=pa.string())
+            indices = self._indices[piece.text]
+            return piece, split(piece.chunk, piece.text.layout, indices, text=pa.string())
 
         n_rows = 0
-        for piece, cells in _in_parallel(cut, self._pieces([])):
+        for piece, cells in _in_parallel(cut, self._chunks([])):
             if cells is None:
                 raise replace(piece, rows_before=n_rows).ragged_error()
             n_rows += cells[0].num_rows
@@ -140,11 +140,11 @@ class TextSource(Source):
         if not n_rows:
             raise self._no_rows()
 
-    def _pieces(self, notes: list[str]) -> Iterator[FileChunk]:
-        self._places = self._places or {file: self._places_in(file) for file in self._files}
+    def _chunks(self, notes: list[str]) -> Iterator[FileChunk]:
+        self._indices = self._indices or {file: self._indices_in(file) for file in self._files}
         return (chunk for file in self._files for chunk in file.chunks(notes))
 
-    def _places_in(self, file: TextFile) -> list[int]:
+    def _indices_in(self, file: TextFile) -> list[int]:
         """Find each of the first file's columns in a file."""
         own = file.layout.names
         if own == self.names:
@@ -165,42 +165,44 @@ class TextSource(Source):
         kinds |= expect
         readings: dict[str, str] = {}
         while True:
-            done = self._parse(columns, kinds, readings)
-            with closing_on_error(done.spool.close):
-                readings = self._judge(done, kinds, strict)
-            if readings == done.readings and done.complete:
+            parsed = self._parse(columns, kinds, readings)
+            with closing_on_error(parsed.spool.close):
+                readings = self._choose_readings(parsed, kinds, strict)
+            if readings == parsed.readings and parsed.complete:
                 break
-            done.spool.close()
+            parsed.spool.close()
         of_file = Convention(self._options.missing)
-        if done.decimal and not self._layout.from_sheet:
-            of_file = replace(of_file, decimal=done.decimal, separator=self._layout.separator)
-        forms = {n: column_types.final_form(done.cases[n], readings[n], of_file) for n in columns}
-        parts = done.spool.parts(lambda run: {n: forms[n].apply(run[n]) for n in forms})
-        notes = [*self._notes, *filter(None, [self._layout.doubt]), *done.notes]
-        for name, case in done.cases.items():
-            notes += column_types.remarks(case, readings[name])
-        fields = {name: form.field for name, form in forms.items()}
-        return Table(fields, parts, done.spool.close, notes=tuple(dict.fromkeys(notes)))
+        if parsed.decimal and not self._layout.from_sheet:
+            of_file = replace(of_file, decimal=parsed.decimal, separator=self._layout.separator)
+        types = {n: final_type(parsed.columns[n], readings[n], of_file) for n in columns}
+        parts = parsed.spool.parts(lambda part: {n: types[n].apply(part[n]) for n in types})
+        notes = [*self._notes, *filter(None, [self._layout.doubt]), *parsed.notes]
+        for name, column in parsed.columns.items():
+            notes += column_types.reading_notes(column, readings[name])
+        fields = {name: own.field for name, own in types.items()}
+        return Table(fields, parts, parsed.spool.close, notes=tuple(dict.fromkeys(notes)))
 
-    def _judge(self, done: _Pass, kinds: dict[str, Kind], strict: bool) -> dict[str, str]:
-        """Settle each column's reading. Unless `strict`, doubtful ones join `kinds` as text."""
-        if not done.n_rows:
+    def _choose_readings(
+        self, parsed: _Parse, kinds: dict[str, Kind], strict: bool
+    ) -> dict[str, str]:
+        """Choose each column's reading. Unless `strict`, one in error joins `kinds` as text."""
+        if not parsed.n_rows:
             raise self._no_rows()
-        if strict and done.complete and self._options.footer is None:
-            done.totals.refuse_if_at_an_end(self._files[0].file.name, self._files[-1].file.name)
-        valued = (case for case in done.cases.values() if not case.use.as_labels)
-        proven = {column_types.proven_mark(case.evidence) for case in valued} - {None}
+        if strict and parsed.complete and self._options.footer is None:
+            parsed.totals.refuse_if_at_an_end(self._files[0].file.name, self._files[-1].file.name)
+        valued = (column for column in parsed.columns.values() if not column.use.as_labels)
+        proven = {column_types.proven_mark(column.evidence) for column in valued} - {None}
         if self._layout.decimal_is_sure:
             proven = {self._layout.decimal}
-        proven = proven or {self._decimal_before}
-        decimal = done.decimal = next(iter(proven)) if len(proven) == 1 else None
+        proven = proven or {self._fitted_decimal}
+        decimal = parsed.decimal = next(iter(proven)) if len(proven) == 1 else None
         readings = {}
-        for name, case in done.cases.items():
-            case = replace(case, decimal=decimal or case.decimal)
-            readings[name] = column_types.likeliest(case)
-            if refusal := column_types.objection(case, readings[name], decimal is not None):
+        for name, column in parsed.columns.items():
+            column = replace(column, decimal=decimal or column.decimal)
+            readings[name] = column_types.likeliest_reading(column)
+            if error := column_types.reading_error(column, readings[name], decimal is not None):
                 if strict:
-                    raise refusal
+                    raise error
                 readings[name] = kinds[name] = "text"
         return readings
 
@@ -209,62 +211,53 @@ class TextSource(Source):
 
     def _parse(
         self, columns: Mapping[str, str], kinds: Mapping[str, Kind], readings: Mapping[str, str]
-    ) -> _Pass:
+    ) -> _Parse:
         of_file = self._options, self._layout.decimal, self._layout.from_sheet
         uses = {name: self._uses.get(name, Use()) for name in columns}
-        cases = {
-            n: column_types.Case(n, Evidence(), kinds.get(n), uses[n], *of_file) for n in columns
-        }
-        done = _Pass(cases, dict(readings))
-        places = {name: self.name_places[own][0] for name, own in columns.items()}
-        # A second parse takes no short cut, so that its evidence is the last word.
-        types = {} if readings else {n: self._plain_type(places[n], kinds.get(n)) for n in columns}
+        blank = {n: TextColumn(n, Evidence(), kinds.get(n), uses[n], *of_file) for n in columns}
+        parsed = _Parse(blank, dict(readings))
+        indices = {name: self.name_places[own][0] for name, own in columns.items()}
+        # A second parse reads every column as text, so that its evidence is final.
+        types = {} if readings else {n: self._plain_type(indices[n], kinds.get(n)) for n in columns}
         plain = {name: dtype for name, dtype in types.items() if dtype}
-        # The parser would read 007 as 7, so labels come as text even if they look like numbers.
-        integers = {n for n in plain if uses[n].as_labels and plain[n] == pa.float64()}
-        plain = {name: dtype for name, dtype in plain.items() if name not in integers}
+        # Arrow would read 007 as 7, so labels that look like numbers are parsed as strings.
+        plain |= {n: pa.string() for n in plain if uses[n].as_labels and plain[n] == pa.float64()}
         size = sum(file.file.stamp[0] for file in self._files if file.file.stamp)
         n_chunks = size // block_bytes(self._layout.sample) + 1
-        if n_chunks > 1:  # listing the distinct values of ids would take longer than reading them
-            plain |= {name: pa.string() for name in integers if self._is_varied(places[name])}
-        survey = partial(self._survey, places, plain)
-        surveyed = _in_parallel(survey, self._pieces(done.notes))
+        examine = partial(self._examine, indices, plain)
+        results = _in_parallel(examine, self._chunks(parsed.notes))
         n_empty = 0
-        with closing_on_error(done.spool.close):
-            for piece, surveys in track(surveyed, n_chunks, "Reading"):
-                piece.rows_before = done.n_rows
+        with closing_on_error(parsed.spool.close):
+            for piece, examined in track(results, n_chunks, "Reading"):
+                piece.rows_before = parsed.n_rows
                 if piece.n_rows is None:
                     raise piece.ragged_error()
                 n_empty += piece.n_empty
                 if piece.n_rows:
-                    _take(done, surveys, piece.n_rows)
+                    _add_chunk(parsed, examined, piece.n_rows)
         if n_empty:
-            done.notes.append(f"Skipped {counted(n_empty, 'empty row')}.")
-        return done
+            parsed.notes.append(f"Skipped {counted(n_empty, 'empty row')}.")
+        return parsed
 
-    def _is_varied(self, place: int) -> bool:
-        cells = [row[place] for row in self._layout.sample[:50]]
-        return 2 * len(set(cells)) > len(cells)
-
-    def _plain_type(self, place: int, kind: Kind | None) -> pa.DataType | None:
-        """Find the type that the parser can convert the first rows to by itself, if any."""
-        cells = {row[place] for row in self._layout.sample[:50]}
+    def _plain_type(self, index: int, kind: Kind | None) -> pa.DataType | None:
+        """Find a type to which Arrow itself can convert the first rows of a column, if any."""
+        cells = {row[index] for row in self._layout.sample[:50]}
         cells -= self._missing.spellings
         filled = {cell for cell in cells if not is_no_number(cell)} or cells
         number = re.compile(rf"[-+]?\d*[{self._layout.decimal}]?\d+(?:[eE][-+]?\d+)?")
         if kind in (None, "number") and all(map(number.fullmatch, filled)):
-            clues = (any(map(re.compile(clue).match, filled)) for clue in (PADDED, HUNDREDS))
-            return None if not self._layout.decimal_is_sure and all(clues) else pa.float64()
+            may_group = all(any(re.match(clue, cell) for cell in filled) for clue in THOUSANDS)
+            return None if may_group and not self._layout.decimal_is_sure else pa.float64()
         dates = [date for date in map(_ISO_DATE.fullmatch, filled) if date]
         if kind in (None, "date") and dates and len(dates) == len(filled):
             return pa.timestamp("us", "UTC" if dates[0]["utc"] else None)
         return None
 
-    def _survey(
-        self, places: Mapping[str, int], plain: Mapping[str, pa.DataType], piece: FileChunk
-    ) -> tuple[FileChunk, dict[str, Survey]]:
+    def _examine(
+        self, indices: Mapping[str, int], plain: Mapping[str, pa.DataType], piece: FileChunk
+    ) -> tuple[FileChunk, dict[str, Examined]]:
         layout = piece.text.layout
-        own = {name: self._places[piece.text][place] for name, place in places.items()}
+        own = {name: self._indices[piece.text][index] for name, index in indices.items()}
         if layout.decimal != self._layout.decimal:
             plain = {}
         # Two names may stand for one column, which is then parsed the way that suits both.
@@ -276,46 +269,46 @@ class TextSource(Source):
             return piece, {}
         table, piece.n_empty = cells
         piece.n_rows = table.num_rows
-        surveys = {}
-        for name, place in own.items() if table.num_rows else ():
-            column = table.column(str(place))
+        examined = {}
+        for name, index in own.items() if table.num_rows else ():
+            column = table.column(str(index))
             array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            if survey := self._survey_column(name, array, piece):
-                surveys[name] = survey
+            if found := self._examine_column(name, array, piece):
+                examined[name] = found
             else:
                 rest = {n: dtype for n, dtype in plain.items() if n != name}
-                return self._survey(places, rest, piece)
-        return piece, surveys
+                return self._examine(indices, rest, piece)
+        return piece, examined
 
-    def _survey_column(self, name: str, cells: pa.Array, piece: FileChunk) -> Survey | None:
-        """Survey a column as the parser gave it. None if it must be parsed again, as text."""
+    def _examine_column(self, name: str, cells: pa.Array, piece: FileChunk) -> Examined | None:
+        """Examine a column as Arrow parsed it. None if it must be parsed again, as text."""
         mark, missing = self._layout.decimal, self._missing
         if pa.types.is_timestamp(cells.type):
-            return survey_dates(cells, piece)
+            return examine_dates(cells, piece)
         if cells.type == pa.float64():
             values = missing.blanked(np.asarray(arrow_column(cells)))
-            return survey_plain(values, mark, piece)
+            return examine_floats(values, mark, piece)
         if cells.type == pa.string():
-            return survey_ids(cells, missing, mark, piece)
-        return survey_text(cells, missing, self._uses.get(name, Use()), piece)
+            return examine_ids(cells, missing, mark, piece)
+        return examine_text(cells, missing, self._uses.get(name, Use()), piece)
 
 
-def _take(done: _Pass, surveys: Mapping[str, Survey], n_rows: int) -> None:
+def _add_chunk(parsed: _Parse, examined: Mapping[str, Examined], n_rows: int) -> None:
     """Add one chunk's evidence, and its values under the readings in use."""
     columns: dict[str, Column] = {}
-    for name, (evidence, readings) in surveys.items():
-        case = done.cases[name]
-        case.evidence.add(evidence)
-        if name not in done.readings:
-            done.readings[name] = column_types.likeliest(case)
-        if done.readings[name] in readings:
-            columns[name] = readings[done.readings[name]]
+    for name, (evidence, readings) in examined.items():
+        column = parsed.columns[name]
+        column.evidence.add(evidence)
+        if name not in parsed.readings:
+            parsed.readings[name] = column_types.likeliest_reading(column)
+        if parsed.readings[name] in readings:
+            columns[name] = readings[parsed.readings[name]]
         else:
-            done.complete = False
-    done.n_rows += n_rows
-    if done.complete:
-        done.spool.add(columns, n_rows)
-        done.totals.add({n: c for n, c in columns.items() if isinstance(c, np.ndarray)})
+            parsed.complete = False
+    parsed.n_rows += n_rows
+    if parsed.complete:
+        parsed.spool.add(columns, n_rows)
+        parsed.totals.add({n: c for n, c in columns.items() if isinstance(c, np.ndarray)})
 
 
 def _in_parallel(work: Callable[[FileChunk], T], pieces: Iterable[FileChunk]) -> Iterator[T]:

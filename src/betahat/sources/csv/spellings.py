@@ -17,7 +17,7 @@ _AS_ONES = bytes.maketrans(b"23456789", b"11111111")
 
 _SPACE = r"[\s\pZ]"
 _CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|kr\.?|zł|Kč)"
-_DRESS = rf"(?:{_CURRENCY}|%|{_SPACE})*"
+_AFFIXES = rf"(?:{_CURRENCY}|%|{_SPACE})*"
 _GROUPING = r"\pZ'’"
 _MINUS = "[-−–]"
 
@@ -34,11 +34,11 @@ _TIME = (
     rf"{_SPACE}?(?P<half>[AP]M)? ?(?:Z|UTC|GMT)? ?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?"
 )
 _YEAR, _MONTH, _DAY = r"(?P<year>\d{4}|\d\d)", r"(?P<month>\d\d?)", r"(?P<day>\d\d?)"
-_NAMED = r"(?P<month>[a-z]{3,9})\.?"
+_MONTH_NAME = r"(?P<month>[a-z]{3,9})\.?"
 _PLAIN_DATES = [
     rf"(?P<year>\d{{4}})[-/.]{_MONTH}[-/.]{_DAY}",
-    rf"(?:[a-z]{{3,9}},? )?{_DAY}(?:st|nd|rd|th|\.)?[- /]?{_NAMED}[- /,]*{_YEAR}",
-    rf"(?:[a-z]{{3,9}},? )?{_NAMED}[- ]{_DAY}(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
+    rf"(?:[a-z]{{3,9}},? )?{_DAY}(?:st|nd|rd|th|\.)?[- /]?{_MONTH_NAME}[- /,]*{_YEAR}",
+    rf"(?:[a-z]{{3,9}},? )?{_MONTH_NAME}[- ]{_DAY}(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
 ]
 # A month or a quarter is its first day.
 _LONG_YEAR = r"(?P<year>\d{4})"
@@ -48,8 +48,8 @@ _MONTHS_OF_YEARS = [
     rf"{_LONG_YEAR}[-/ .:_]*(?P<month>(?:Q|K|Qtr ?)\d|\dQ)",
     rf"(?P<month>(?:Q|Qtr ?)\d|\dQ)[-/ .,_]*{_LONG_YEAR}",
     rf"(?P<month>\d\d)[-/]{_LONG_YEAR}",
-    rf"{_NAMED}[- /,]*{_LONG_YEAR}",
-    rf"{_LONG_YEAR}[- /]{_NAMED}",
+    rf"{_MONTH_NAME}[- /,]*{_LONG_YEAR}",
+    rf"{_LONG_YEAR}[- /]{_MONTH_NAME}",
 ]
 # With a short year, only the forms that codes and version numbers do not take.
 _ORDERED_DATES = [
@@ -73,11 +73,15 @@ def is_true(flags: pa.Array) -> Bools:
 
 @dataclass(frozen=True, eq=False)
 class Shapes:
-    """Strings that have no nulls, and the shape of each."""
+    """Strings without nulls, and the shape of each: its text with the digits 2 to 9 written as 1.
+
+    $2,450.99 has the shape $1,110.11. A column of numbers or dates has few distinct shapes, so
+    patterns are tried on those alone. A pattern may tell 0 from other digits, but no two others.
+    """
 
     cells: pa.Array
     distinct: pa.Array
-    codes: Ints  # each cell's place in `distinct`
+    codes: Ints  # each cell's index in `distinct`
 
     @classmethod
     def of(cls, cells: pa.Array) -> "Shapes":
@@ -116,7 +120,8 @@ class Shapes:
                 )
                 bounds = starts_and_lengths.cumsum(axis=1, dtype=np.int32).take(self.codes, axis=0)
                 bounds += offsets[:-1, None]
-                # Cut at these bounds, the text is a group, what lies before the next, and so on.
+                # Cut at these offsets, the pieces alternate between a cell's group and the text
+                # after it.
                 pieces = _packed(bounds.ravel(), text)
                 group = arrow_column(_take(pieces, np.arange(0, len(pieces), 2)))
             assert isinstance(group, Labels)
@@ -124,7 +129,7 @@ class Shapes:
         return groups
 
     def rewritten(self, shapes: pa.Array) -> pa.Array:
-        """Write each cell in a new form of its shape, which has the same 0s and 1s in order."""
+        """Rewrite each cell to follow a new shape, which has the same digits in the same order."""
         offsets, text = _unpacked(_take(shapes, self.codes))
         text, own = text.copy(), _unpacked(self.cells)[1]
         text[(text == ord("0")) | (text == ord("1"))] = own[(own >= ord("0")) & (own <= ord("9"))]
@@ -145,10 +150,10 @@ def _packed(offsets: Ints, text: bytes | Array) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
-def _take(strings: pa.Array, places: Ints) -> pa.Array:
+def _take(strings: pa.Array, indices: Ints) -> pa.Array:
     # Given a NumPy array, PyArrow would import pandas.
-    buffers = [None, pa.py_buffer(places.astype(np.int64))]
-    return strings.take(pa.Array.from_buffers(pa.int64(), len(places), buffers))
+    buffers = [None, pa.py_buffer(indices.astype(np.int64))]
+    return strings.take(pa.Array.from_buffers(pa.int64(), len(indices), buffers))
 
 
 def trimmed(cells: pa.Array) -> Shapes:
@@ -169,18 +174,18 @@ def read_numbers(cells: Shapes, decimal: str) -> Floats:
     other = "," if decimal == "." else "."
     group = f"[{other}{_GROUPING}]"
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})"
-    size = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
-    dressed = rf"{_DRESS}{size}{_DRESS}"
+    magnitude = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+    affixed = rf"{_AFFIXES}{magnitude}{_AFFIXES}"
     found, numbers = cells.matching(
-        rf"^(?:{_DRESS}(?:\+|{_MINUS})?{dressed}|{_DRESS}\({dressed}\){_DRESS}|{dressed}-"
-        rf"|(?:\+|{_MINUS})?(?:{size}[eE][-+]?\d+|(?i:inf|infinity)))$",
+        rf"^(?:{_AFFIXES}(?:\+|{_MINUS})?{affixed}|{_AFFIXES}\({affixed}\){_AFFIXES}|{affixed}-"
+        rf"|(?:\+|{_MINUS})?(?:{magnitude}[eE][-+]?\d+|(?i:inf|infinity)))$",
     )
     values = np.full(len(found), np.nan)
     if not found.any():
         return values
     text = numbers.distinct
     if matches(text, rf"[^-+\deE{decimal}]|-$").any():
-        negative = rf"(?s)^{_DRESS}(?:{_MINUS}|\()(.*)$|^(.*)-$"
+        negative = rf"(?s)^{_AFFIXES}(?:{_MINUS}|\()(.*)$|^(.*)-$"
         text = pc.replace_substring_regex(text, negative, r"-\1\2")
         text = pc.replace_substring_regex(text, r"(?s)^([^%]*)%(.*)$", r"\1\2e-2")
         text = pc.replace_substring_regex(text, rf"{_CURRENCY}|{group}|[\s%)]", "")
@@ -198,7 +203,7 @@ def read_signs(cells: Shapes) -> Labels:
 
 
 class Dates(NamedTuple):
-    """Days since 1970 under each order of day and month, and the cells that call for remark."""
+    """Days since 1970 under each order of day and month, and the cells that need a note."""
 
     day_first: Floats
     month_first: Floats
@@ -207,7 +212,7 @@ class Dates(NamedTuple):
 
 
 def is_season(text: str) -> bool:
-    """Whether what might be a month may be two years running, as 2011-12 may."""
+    """Whether text such as 2011-12 could name two consecutive years, and not a month."""
     years = re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", text)
     return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
 
@@ -217,7 +222,7 @@ def read_dates(cells: Shapes) -> Dates:
     day_first, month_first = np.full((2, len(cells.codes)), np.nan)
     short = np.zeros(len(cells.codes), bool)
     month_only = short.copy()
-    # Every date has two runs of digits or a year, and other text is spared the long patterns.
+    # Every date has two groups of digits or a year, so other text skips the slow patterns.
     forms = _PLAIN_DATES + _ORDERED_DATES if cells.matches(r"\d\D+\d").any() else []
     for form in forms + (_MONTHS_OF_YEARS if cells.matches(_LONG_YEAR).any() else []):
         pattern = rf"(?i)^{form}{_TIME if form in forms else ''}$"
@@ -225,15 +230,15 @@ def read_dates(cells: Shapes) -> Dates:
         if not found.any():
             continue
         parts = dates.groups(pattern)
-        short[found] = _part(parts, "year", len) == 2
+        short[found] = _field(parts, "year", len) == 2
         if form in _PLAIN_DATES:
-            month = _part(parts, "month", _month)
-            day_first[found] = month_first[found] = _days(parts, month, _part(parts, "day", int))
+            month = _field(parts, "month", _month)
+            day_first[found] = month_first[found] = _days(parts, month, _field(parts, "day", int))
         elif form in _ORDERED_DATES:
-            one, two = _part(parts, "one", int), _part(parts, "two", int)
+            one, two = _field(parts, "one", int), _field(parts, "two", int)
             day_first[found], month_first[found] = _days(parts, two, one), _days(parts, one, two)
         else:
-            year, month = _part(parts, "year", int), _part(parts, "month", _month)
+            year, month = _field(parts, "year", int), _field(parts, "month", _month)
             # Only recent years count, as codes such as 1234-01 have this form too.
             valid = (month >= 1) & (month <= 12) & (year >= 1800) & (year < 2100)
             month_only[found] = valid
@@ -248,20 +253,20 @@ def _first_day(year: Array, month: Array) -> Array:
 
 
 def _days(parts: Mapping[str, Labels], month: Array, day: Array) -> Floats:
-    year = _part(parts, "year", _year)
+    year = _field(parts, "year", _year)
     first, following = _first_day(year, month), _first_day(year, month + 1)
-    hour, minute, second = (_part(parts, name, _count) for name in ("hour", "minute", "second"))
-    half = _part(parts, "half", lambda text: {"": -1, "am": 0, "pm": 12}[text.lower()])
+    hour, minute, second = (_field(parts, name, _count) for name in ("hour", "minute", "second"))
+    half = _field(parts, "half", lambda text: {"": -1, "am": 0, "pm": 12}[text.lower()])
     valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     valid &= (hour <= np.where(half < 0, 24, 12)) & (minute < 60) & (second <= 60)
     hour = np.where(half < 0, hour, hour % 12 + half)
-    seconds = hour * 3600 + (minute - _part(parts, "zone", _zone_minutes)) * 60 + second
+    seconds = hour * 3600 + (minute - _field(parts, "zone", _zone_minutes)) * 60 + second
     carried, seconds = np.divmod(seconds, 86_400)
-    fraction = _part(parts, "part", lambda text: float("0." + text[1:]))
+    fraction = _field(parts, "part", lambda text: float("0." + text[1:]))
     return np.where(valid, first + day - 1 + carried + (seconds + fraction) / 86_400, np.nan)
 
 
-def _part(parts: Mapping[str, Labels], name: str, convert: Callable[[str], float]) -> Array:
+def _field(parts: Mapping[str, Labels], name: str, convert: Callable[[str], float]) -> Array:
     """Convert one captured group. It has few distinct values, so Python is quick enough."""
     texts = parts[name]
     return np.array([convert(str(text)) for text in texts.labels])[texts.codes]

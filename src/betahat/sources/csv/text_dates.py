@@ -12,13 +12,13 @@ from betahat.base.levels import FEW_LEVELS, Label
 from betahat.sources.batch import Batch, Convention, Field, Use
 from betahat.sources.table import Parts, Table
 
-# A year of four digits, or three short numbers. Looking for these spares other text the full test.
+# A year of four digits, or three short numbers. Text without either skips the full test.
 _HINT = re.compile(r"(?<!\d)(?:18|19|20)\d\d(?!\d)|\d\d?[-/.]\w{1,3}[-/.]\d\d")
-_GLANCE = 20
+_SAMPLE_LABELS = 20
 
 
 def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[str] = ()) -> Table:
-    """Read as dates the columns in `uses` that hold many as text, and the `required` ones."""
+    """Convert to dates the text columns in `uses` that hold many dates, and those `required`."""
     store = table.store
     names = [name for name in uses if table.fields[name] == Field("text")]
     if not names or not isinstance(store, Parts) or not store.loaders:
@@ -64,7 +64,7 @@ def days_of(name: str, labels: Sequence[Label]) -> Floats | None:
 
 
 def _may_be_dates(labels: Sequence[Label]) -> bool:
-    first = labels[:_GLANCE]
+    first = labels[:_SAMPLE_LABELS]
     return 2 * sum(isinstance(x, str) and bool(_HINT.search(x)) for x in first) > len(first)
 
 
@@ -77,9 +77,9 @@ def _readings(labels: Sequence[Label]) -> dict[str, Floats]:
 
 
 def _read(
-    name: str, labels: Sequence[Label], before: Convention | None
+    name: str, labels: Sequence[Label], fitted: Convention | None
 ) -> tuple[Floats, Convention | None] | None:
-    """Give each label's days since 1970, and any order that they show. None if not dates."""
+    """Give each label's days since 1970, and any day-month order they prove. None if not dates."""
     from betahat.sources.csv.missing import is_no_number
     from betahat.sources.csv.spellings import is_season
 
@@ -87,20 +87,22 @@ def _read(
     filled = np.array([not is_no_number(text) for text in texts], bool)
     readings = _readings(labels)
     failures = {order: filled & np.isnan(days) for order, days in readings.items()}
-    usual = before.dates if before and before.dates in readings else None
-    order = min(readings, key=lambda order: (failures[order].sum(), order != usual))
+    known_order = fitted.dates if fitted and fitted.dates in readings else None
+    order = min(readings, key=lambda order: (failures[order].sum(), order != known_order))
     if 2 * failures[order].sum() > filled.sum() or all(map(is_season, filter(None, texts))):
         return None
-    way_out = f"Convert the column to dates, or write C({name}) for a level for each."
+    remedy = f"Convert the column to dates, or write C({name}) for a level for each."
     if failures[order].any():
         stray = texts[failures[order].argmax()]
-        raise DataError(f"Column {name!r} holds dates as text, but also {stray!r}. {way_out}")
+        raise DataError(f"Column {name!r} holds dates as text, but also {stray!r}. {remedy}")
     if sum(failed.any() for failed in failures.values()):
         return readings[order], Convention(dates=order)
-    for place in np.flatnonzero(np.abs(readings["dmy"] - readings["mdy"]) > 0):
-        if not usual and "." not in texts[place][:3]:  # nobody writes the month first with dots
+    for index in np.flatnonzero(np.abs(readings["dmy"] - readings["mdy"]) > 0):
+        if (
+            not known_order and "." not in texts[index][:3]
+        ):  # nobody writes the month first with dots
             raise DataError(
-                f"Column {name!r} holds dates as text, such as {texts[place]!r}, which may have "
-                f"the day or the month first. {way_out}"
+                f"Column {name!r} holds dates as text, such as {texts[index]!r}, which may have "
+                f"the day or the month first. {remedy}"
             )
     return readings[order], None

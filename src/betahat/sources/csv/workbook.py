@@ -19,10 +19,10 @@ from betahat.sources.csv.cells import TextFile, text_file
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import File
 
-_MOMENT = re.compile(r"(\d{4}-[01]\d-[0-3]\d) (\d\d)(:\d\d:[\d.]+)")
+_TIMESTAMP = re.compile(r"(\d{4}-[01]\d-[0-3]\d) (\d\d)(:\d\d:[\d.]+)")
 
-_ANY_AREA = 5_000_000  # cells, filled or not, that load in a few seconds
-_AREA_PER_CELL = 50  # past that
+_ANY_AREA = 5_000_000  # cells, filled or not, that always load in a few seconds
+_AREA_PER_CELL = 50  # the most allowed for each filled cell, in a larger sheet
 _BLOCK_BYTES = 1 << 22
 _DECLARED = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,10})"')
 # A cell that has only a format closes its own tag.
@@ -44,7 +44,7 @@ def sheet_file(file: File, options: Options) -> tuple[TextFile, list[str]]:
             name = _first_table(book, content, file)
         else:
             name = _named(options.sheet, names, file)
-        require_compact(content, name, file.name)
+        _require_compact(content, name, file.name)
         text = io.StringIO()
         csv.writer(text).writerows(zip(*_columns(book, name, options.decimal), strict=True))
     notes = []
@@ -74,9 +74,9 @@ def _named(sheet: str | int, names: list[str], file: File) -> str:
 
 
 def _first_table(book: fastexcel.ExcelReader, content: bytes, file: File) -> str:
-    """Pass over hidden sheets, charts and cover pages."""
+    """Find the first sheet with a table, skipping hidden sheets, charts and cover pages."""
     for name in book.sheet_names if len(book.sheet_names) > 1 else ():
-        require_compact(content, name, file.name)
+        _require_compact(content, name, file.name)
         with suppress(fastexcel.FastExcelError):
             sheet = book.load_sheet(name, header_row=None, dtypes="string")
             if sheet.visible == "visible" and sheet.width > 1 and sheet.height > 1:
@@ -96,8 +96,8 @@ def _columns(book: fastexcel.ExcelReader, name: str, decimal: str | None) -> Ite
 
 def _with_times(texts: list[str | None]) -> list[str | None]:
     """Write out times and durations, which a sheet holds as dates from the last day of 1899."""
-    moments = [_MOMENT.fullmatch(text) if text and ":" in text else None for text in texts]
-    if not "" < max((moment[1] for moment in moments if moment), default="") < "1901":
+    timestamps = [_TIMESTAMP.fullmatch(text) if text and ":" in text else None for text in texts]
+    if not "" < max((found[1] for found in timestamps if found), default="") < "1901":
         return texts
 
     def written(day: str, hour: str, rest: str) -> str:
@@ -105,7 +105,7 @@ def _with_times(texts: list[str | None]) -> list[str | None]:
         days = (date.fromisoformat(day) - date(1899, 12, 31)).days + (day >= "1900-03")
         return f"{24 * days + int(hour):02}{rest}"
 
-    return [written(*m.groups()) if m else text for m, text in zip(moments, texts, strict=True)]
+    return [written(*m.groups()) if m else text for m, text in zip(timestamps, texts, strict=True)]
 
 
 def _cell(text: str, number: float | None, decimal: str) -> str:
@@ -116,11 +116,14 @@ def _cell(text: str, number: float | None, decimal: str) -> str:
     return text
 
 
-def require_compact(workbook: bytes, sheet: str, file: str) -> None:
-    """Refuse an xlsx sheet that is a vast rectangle with next to nothing in it."""
+def _require_compact(workbook: bytes, sheet: str, file: str) -> None:
+    """Refuse an xlsx sheet whose few cells span a vast rectangle.
+
+    fastexcel allocates the whole rectangle, and aborts the process if it cannot.
+    """
     # Other formats, and damage, are left to the reader.
-    faults = zipfile.BadZipFile, zlib.error, EOFError, KeyError, ElementTree.ParseError
-    with suppress(*faults), zipfile.ZipFile(io.BytesIO(workbook)) as archive:
+    errors = zipfile.BadZipFile, zlib.error, EOFError, KeyError, ElementTree.ParseError
+    with suppress(*errors), zipfile.ZipFile(io.BytesIO(workbook)) as archive:
         with archive.open(_part_of(archive, sheet)) as stream:
             column, row, n_filled = _extent(stream)
         if _column_number(column) * row > max(_ANY_AREA, _AREA_PER_CELL * n_filled):

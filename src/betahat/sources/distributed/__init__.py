@@ -1,1 +1,1 @@
-"""Dask and Spark frames, whose rows stay where they are."""
+"""Dask and Spark frames, whose rows stay on the cluster."""

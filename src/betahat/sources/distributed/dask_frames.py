@@ -20,13 +20,13 @@ from betahat.sources.batch import Kind
 from betahat.sources.distributed import pieces
 from betahat.sources.distributed.partitioned import (
     FAN_IN,
+    CachedRows,
     Combine,
     Compute,
-    Digests,
-    Held,
+    Hashes,
     Partitioned,
     Summarize,
-    require_unmoved,
+    require_same_rows,
 )
 from betahat.sources.distributed.pieces import Piece
 from betahat.sources.files.spool import Cache
@@ -54,34 +54,36 @@ class DaskFrame(Partitioned):
         steps = (type(step).__name__ for step in self.frame.optimize(fuse=False).expr.walk())
         return any("Shuffle" in step or "P2P" in step for step in steps)
 
-    def planned(self) -> "DaskFrame":
+    def with_fixed_plan(self) -> "DaskFrame":
         return DaskFrame(_rebuilt(self.frame, lambda _, rows: rows))
 
-    def computed(self) -> "DaskFrame":
+    def persisted(self) -> "DaskFrame":
         return DaskFrame(self.frame.persist())
 
-    def digested(self) -> Digests:
-        return dict(enumerate(dask.base.compute(*map(delayed(_digest), self.frame.to_delayed()))))
+    def partition_hashes(self) -> Hashes:
+        return dict(
+            enumerate(dask.base.compute(*map(delayed(_hash_rows), self.frame.to_delayed())))
+        )
 
-    def held_to(self, digests: Digests) -> Partitioned:
-        fixed = DaskFrame(_rebuilt(self.frame, lambda k, rows: delayed(_unmoved)(rows, digests[k])))
-        fixed.digests = digests
+    def checked_against(self, hashes: Hashes) -> Partitioned:
+        fixed = DaskFrame(_rebuilt(self.frame, lambda k, rows: delayed(_checked)(rows, hashes[k])))
+        fixed.hashes = hashes
         return fixed
 
     def template(self, columns: Mapping[str, str]) -> Any:
         return make_meta(self.frame)
 
-    def hold(self, columns: Mapping[str, str]) -> AbstractContextManager[Held]:
+    def cache(self, columns: Mapping[str, str]) -> AbstractContextManager[CachedRows]:
         # One column is needed even to count rows.
-        places = sorted(set(map(self.names.index, columns.values()))) or [0]
-        chosen = self.frame[list(self.frame.columns[places])].optimize()
+        indices = sorted(set(map(self.names.index, columns.values()))) or [0]
+        chosen = self.frame[list(self.frame.columns[indices])].optimize()
         name = f"convert-{uuid.uuid4().hex}"
         conversions = {
-            (name, place): (
-                partial(pieces.convert, columns=columns, start=pieces.first_row(place)),
+            (name, index): (
+                partial(pieces.convert, columns=columns, start=pieces.first_row(index)),
                 key,
             )
-            for place, key in enumerate(chosen.__dask_keys__())
+            for index, key in enumerate(chosen.__dask_keys__())
         }
         graph = {**chosen.__dask_graph__(), **conversions}
         get = dask.base.get_scheduler() or dask.threaded.get
@@ -110,7 +112,7 @@ class DaskFrame(Partitioned):
             return attach(rows, compute(pieces.open_local(rows, columns, expect, start)))
 
         meta = extended(make_meta(self.frame), {})
-        if self.digests is None:
+        if self.hashes is None:
             return self.frame.map_partitions(extended, meta=meta, enforce_metadata=False)
         # If only some partitions are later asked for, map_partitions numbers those from 0.
         return _rebuilt(self.frame, lambda k, rows: delayed(extended)(rows, {"number": k}), meta)
@@ -123,16 +125,16 @@ class DaskFrame(Partitioned):
 
 
 def _rebuilt(frame: Any, change: Callable[[int, Any], Any], meta: Any = None) -> Any:
-    """Change each numbered, delayed partition, making a frame that the optimiser cannot replan."""
-    planned = frame.optimize()
-    parts = [change(place, rows) for place, rows in enumerate(planned.to_delayed())]
-    divisions = planned.divisions if planned.known_divisions else None
+    """Apply `change` to each delayed partition, making a frame that Dask cannot repartition."""
+    optimized = frame.optimize()
+    parts = [change(index, rows) for index, rows in enumerate(optimized.to_delayed())]
+    divisions = optimized.divisions if optimized.known_divisions else None
     meta = make_meta(frame) if meta is None else meta
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_delayed(parts, meta, divisions, verify_meta=False)
 
 
-def _digest(rows: Any) -> int:
+def _hash_rows(rows: Any) -> int:
     digest = len(rows)
     for _, column in rows.items():
         # Cells that cannot be hashed, such as lists, cannot be used by a model either.
@@ -141,38 +143,38 @@ def _digest(rows: Any) -> int:
     return digest
 
 
-def _unmoved(rows: Any, digest: int) -> Any:
-    require_unmoved(_digest(rows), digest)
+def _checked(rows: Any, digest: int) -> Any:
+    require_same_rows(_hash_rows(rows), digest)
     return rows
 
 
 @contextmanager
-def _on_workers(graph: Graph, keys: Sequence[Key], client: Any) -> Iterator[Held]:
+def _on_workers(graph: Graph, keys: Sequence[Key], client: Any) -> Iterator[CachedRows]:
     """Keep pieces as futures, which Dask computes again if their worker dies."""
-    descriptions = _then(attrgetter("contents"), keys, "describe")
+    descriptions = _tasks(attrgetter("contents"), keys, "describe")
     futures = client.get(graph | descriptions, [*keys, *descriptions], sync=False)
     try:
         contents = pieces.gather(client.gather(futures[len(keys) :]))
-        yield Held(contents, partial(_reduce, client.get, futures[: len(keys)]))
+        yield CachedRows(contents, partial(_reduce, client.get, futures[: len(keys)]))
     finally:
         for future in futures:
             future.release()
 
 
 @contextmanager
-def _computed_each_pass(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[Held]:
+def _computed_each_pass(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[CachedRows]:
     """Keep nothing, for a scheduler such as "processes", whose workers last for one job."""
 
     def get_from_frame(tasks: Graph, wanted: list[Key]) -> Any:
         return get(graph | tasks, wanted)
 
-    descriptions = _then(attrgetter("contents"), keys, "describe")
+    descriptions = _tasks(attrgetter("contents"), keys, "describe")
     contents = pieces.gather(get_from_frame(descriptions, list(descriptions)))
-    yield Held(contents, partial(_reduce, get_from_frame, keys))
+    yield CachedRows(contents, partial(_reduce, get_from_frame, keys))
 
 
 @contextmanager
-def _in_this_process(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[Held]:
+def _in_this_process(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[CachedRows]:
     """Keep pieces in memory while they are few, then on disk, as Dask's threads cannot spill."""
     cache = Cache()
     loaders: list[Callable[[], Piece]] = []
@@ -187,27 +189,27 @@ def _in_this_process(graph: Graph, keys: Sequence[Key], get: Get) -> Iterator[He
         return _reduce(get, loaders, load_and_summarize, combine)
 
     try:
-        keepings = _then(keep, keys, "keep")
-        contents, loaders[:] = zip(*get(graph | keepings, list(keepings)), strict=True)
-        yield Held(pieces.gather(contents), reduce)
+        tasks = _tasks(keep, keys, "keep")
+        contents, loaders[:] = zip(*get(graph | tasks, list(tasks)), strict=True)
+        yield CachedRows(pieces.gather(contents), reduce)
     finally:
         loaders.clear()
         cache.close()
 
 
-def _then(function: Callable[[Any], Any], arguments: Iterable[Any], verb: str) -> Graph:
-    """Make a task for each argument, under keys that no other job has."""
+def _tasks(function: Callable[[Any], Any], arguments: Iterable[Any], verb: str) -> Graph:
+    """Make a task for each argument, under unique keys."""
     name = f"{verb}-{uuid.uuid4().hex}"
-    return {(name, place): (function, argument) for place, argument in enumerate(arguments)}
+    return {(name, index): (function, argument) for index, argument in enumerate(arguments)}
 
 
-def _reduce(get: Get, held: Sequence[Any], summarize: Summarize, combine: Combine) -> Any:
+def _reduce(get: Get, cached: Sequence[Any], summarize: Summarize, combine: Combine) -> Any:
     """Summarise each piece and merge up a tree, in one graph."""
-    graph = _then(summarize, ([piece] for piece in held), "summarize")
+    graph = _tasks(summarize, ([piece] for piece in cached), "summarize")
     level = list(graph)
     while len(level) > FAN_IN:
         groups = (level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN))
-        merges = _then(combine, groups, "merge")
+        merges = _tasks(combine, groups, "merge")
         graph |= merges
         level = list(merges)
     return combine(get(graph, level))

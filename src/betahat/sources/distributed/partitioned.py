@@ -12,7 +12,7 @@ from betahat.base.arrays import Array
 from betahat.base.errors import BetahatError, DataError
 from betahat.sources.batch import Batch, Field, Kind, Labels, concatenate
 from betahat.sources.distributed import pieces
-from betahat.sources.distributed.pieces import Contents, Merge, Piece, accepted
+from betahat.sources.distributed.pieces import Contents, Merge, Piece, or_raise
 from betahat.sources.frames.stored import missing_column
 from betahat.sources.table import Cluster, Keep, Rule, Source, Table, table_of
 
@@ -24,68 +24,68 @@ Combine: TypeAlias = Callable[[Iterable[Any]], Any]
 Reduce: TypeAlias = Callable[[Summarize, Combine], Any]
 # Gives new columns for a local table of one or more of a partition's rows.
 Compute: TypeAlias = Callable[[Table], Mapping[str, Array]]
-Digests: TypeAlias = Mapping[int, int]  # by partition
+Hashes: TypeAlias = Mapping[int, int]  # by partition
 
 _KEPT = "betahat_keeps_this_row"
 
 
-class Held(NamedTuple):
-    """Converted rows that an engine is keeping."""
+class CachedRows(NamedTuple):
+    """Converted rows, cached on the cluster."""
 
     contents: Contents | BetahatError
-    reduce: Reduce  # one job: each partition, then the results in order
+    reduce: Reduce  # one job, which summarises each partition and merges in order
 
 
 class Partitioned(Source):
-    """A frame whose partitions are converted, kept and summarised where they live."""
+    """A frame whose partitions are converted, cached and summarised on the workers."""
 
     engine: ClassVar[str]
     remote = True
     untyped: Collection[str]  # the columns whose kind only their values can tell
     # If the order is fixed, what each partition must hash to whenever it is computed.
-    digests: Digests | None = None
+    hashes: Hashes | None = None
 
     def in_fixed_order(self) -> "Partitioned":
-        """Return a source in which each row keeps its partition and place, or else is refused.
+        """Return a source in which each row keeps its partition and position, or reading fails.
 
         An engine plans each job afresh: it fuses partitions by the columns in use, samples the
         bounds of a sort, and takes shuffled rows as they arrive.
         """
-        if self.digests is not None:
+        if self.hashes is not None:
             return self
-        with self.refusing():
+        with self.reporting_failures():
             if not self.shuffles():
-                planned = self.planned()
-                if (digests := planned.digested()) == planned.digested():
-                    return planned.held_to(digests)
-            kept = self.computed()
-            return kept.held_to(kept.digested())
+                planned = self.with_fixed_plan()
+                if (hashes := planned.partition_hashes()) == planned.partition_hashes():
+                    return planned.checked_against(hashes)
+            kept = self.persisted()
+            return kept.checked_against(kept.partition_hashes())
 
     def shuffles(self) -> bool:
         """Whether computing the frame moves rows between partitions."""
         raise NotImplementedError
 
-    def planned(self) -> "Partitioned":
+    def with_fixed_plan(self) -> "Partitioned":
         """Return the frame with partitions that do not depend on what a job asks of it."""
         return self
 
-    def computed(self) -> "Partitioned":
+    def persisted(self) -> "Partitioned":
         """Have the engine compute the frame, and keep it while anything refers to it."""
         raise NotImplementedError
 
-    def digested(self) -> Digests:
+    def partition_hashes(self) -> Hashes:
         """Hash each partition's rows in their order, in one job."""
         raise NotImplementedError
 
-    def held_to(self, digests: Digests) -> "Partitioned":
-        """Return a source that refuses a partition with another digest."""
+    def checked_against(self, hashes: Hashes) -> "Partitioned":
+        """Return a source that raises if a partition no longer has its hash."""
         raise NotImplementedError
 
     def template(self, columns: Mapping[str, str]) -> Any:
         """Return a pandas or Arrow table with the types of `columns` and no rows."""
         raise NotImplementedError
 
-    def hold(self, columns: Mapping[str, str]) -> AbstractContextManager[Held]:
+    def cache(self, columns: Mapping[str, str]) -> AbstractContextManager[CachedRows]:
         """Convert `columns` in one job, and keep the result until the block is left."""
         raise NotImplementedError
 
@@ -114,28 +114,28 @@ class Partitioned(Source):
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         # This refuses an unusable type before any job starts.
         blank = pieces.open_local(self.template(columns), columns, expect).fields
-        with ExitStack() as stack, self.refusing():
-            held = stack.enter_context(self.hold(columns))
-            contents = accepted(held.contents)
+        with ExitStack() as stack, self.reporting_failures():
+            cached = stack.enter_context(self.cache(columns))
+            contents = or_raise(cached.contents)
             fields = {**blank, **contents.fields}
 
             def run(work: Callable[[Iterable[Batch]], Any], merge: Merge) -> Any:
-                summarize = partial(pieces.summarize, partial(_on_conformed, work, fields))
-                with self.refusing():
-                    report = accepted(held.reduce(summarize, partial(pieces.combine, merge)))
-                if report.checksum != contents.checksum:
+                summarize = partial(pieces.summarize, partial(_with_common_kinds, work, fields))
+                with self.reporting_failures():
+                    result = or_raise(cached.reduce(summarize, partial(pieces.combine, merge)))
+                if result.checksum != contents.checksum:
                     raise DataError(
                         f"The rows changed between passes: {self.engine} lost a partition, and "
                         "computing it again gave other rows or another order. Run again, or write "
                         "the frame to Parquet first and read that."
                     )
-                return report.summary
+                return result.summary
 
             return Table(fields, Cluster(run), stack.pop_all().close)
 
     @contextmanager
-    def refusing(self) -> Iterator[None]:
-        """Turn a job's failure into a refusal. The frame's own code may raise anything."""
+    def reporting_failures(self) -> Iterator[None]:
+        """Turn a job's failure into a `DataError`. The frame's own code may raise anything."""
         try:
             yield
         except BetahatError:
@@ -152,7 +152,7 @@ class Partitioned(Source):
         return f"{type(error).__name__}: {first_line[:300]}"
 
 
-def require_unmoved(digest: int, expected: int) -> None:
+def require_same_rows(digest: int, expected: int) -> None:
     """Refuse a partition whose rows are not where they were when the frame was split."""
     if digest != expected:
         raise DataError(
@@ -161,10 +161,10 @@ def require_unmoved(digest: int, expected: int) -> None:
         )
 
 
-def _on_conformed(
+def _with_common_kinds(
     work: Callable[[Iterable[Batch]], Any], fields: Mapping[str, Field], batches: Iterable[Batch]
 ) -> Any:
-    """Run `work`, first giving a column that has no value here the kind it has elsewhere."""
+    """Run `work`, first giving a column that is all missing here the kind that it has elsewhere."""
 
     def conformed(batch: Batch) -> Batch:
         blanks = {
@@ -222,11 +222,11 @@ class PartitionedSubset(Partitioned):
             values: dict[str, Array] = {name: np.full(len(rows), None) for name in added}
             values[_KEPT] = np.zeros(len(rows), bool)
             for batch in _kept(tests, columns, [rows]):
-                places = batch.row_numbers() - rows.rows[0]
+                indices = batch.row_numbers() - rows.rows[0]
                 fields = {name: table.fields[name] for name in columns}
                 for name, own in compute(table_of(batch, fields)).items():
-                    values[name][places] = own
-                values[_KEPT][places] = True
+                    values[name][indices] = own
+                values[_KEPT][indices] = True
             return values
 
         read = {**{name: name for name in kinds}, **columns}
@@ -236,7 +236,7 @@ class PartitionedSubset(Partitioned):
 
     @cached_property
     def _prepared(self) -> tuple[dict[str, Kind], list[Keep]]:
-        """The kinds of the columns that decide, and the test of each rule."""
+        """The kinds of the columns that the filters read, and the test of each filter."""
         base, rule = self._base, self._rule
         kinds, tests = base._prepared if isinstance(base, PartitionedSubset) else ({}, [])
         with base.open(rule.uses) as opened:

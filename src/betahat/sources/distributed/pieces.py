@@ -1,6 +1,6 @@
 """What a worker does with its rows, whichever engine runs it.
 
-A refusal travels as a value, since an engine would retry it, log it and wrap it if it were raised.
+Errors are returned as values, since an engine would retry, log and wrap one that was raised.
 """
 
 import zlib
@@ -25,13 +25,13 @@ Merge: TypeAlias = Callable[[Any, Any], Any]
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """What some rows hold."""
+    """The column types and the checksum of some rows."""
 
     fields: Mapping[str, Field]  # leaves out columns with no value, whose type says nothing
     checksum: int
 
     def merge(self, other: "Contents") -> "Contents":
-        """Describe other rows too, refusing a column that differs in kind."""
+        """Combine with the description of other rows, refusing a column that differs in kind."""
         fields = dict(self.fields)
         for name, field in other.fields.items():
             known = fields.setdefault(name, field)
@@ -50,7 +50,7 @@ class Contents:
         return Contents(fields, self.checksum + other.checksum)
 
 
-NOTHING = Contents({}, 0)
+_NO_CONTENTS = Contents({}, 0)
 
 
 def _common_order(left: tuple[Label, ...], right: tuple[Label, ...]) -> tuple[Label, ...]:
@@ -68,27 +68,27 @@ class Piece:
     contents: Contents | BetahatError
 
     def __sizeof__(self) -> int:
-        # Dask weighs this when it thinks of moving a piece, or of spilling it to disk.
+        # Dask uses this to decide whether to move a piece, or to spill it to disk.
         return sum(_numbers(c).nbytes for batch in self.batches for c in batch.columns.values())
 
 
-class Report(NamedTuple):
-    """A summary, and the checksum of the rows that it is of."""
+class PassResult(NamedTuple):
+    """A summary, and the checksum of the rows that it covers."""
 
     summary: Any
     checksum: int
 
 
-def attempt(function: Callable[..., T], *arguments: Any) -> T | BetahatError:
-    """Call a function, returning any refusal instead of raising it."""
+def catch_error(function: Callable[..., T], *arguments: Any) -> T | BetahatError:
+    """Call a function, returning any `BetahatError` instead of raising it."""
     try:
         return function(*arguments)
-    except BetahatError as refusal:
-        return refusal.with_traceback(None)
+    except BetahatError as error:
+        return error.with_traceback(None)
 
 
-def accepted(value: T | BetahatError) -> T:
-    """Return a value, or raise it if it is a refusal."""
+def or_raise(value: T | BetahatError) -> T:
+    """Return a value, or raise it if it is an error."""
     if isinstance(value, BetahatError):
         raise value
     return value
@@ -116,7 +116,7 @@ def open_local(
 
 def convert(frame: Any, columns: Mapping[str, str], start: int) -> Piece:
     """Convert a pandas or Arrow table whose first row has the number `start`."""
-    table = attempt(open_local, frame, columns, {}, start)
+    table = catch_error(open_local, frame, columns, {}, start)
     if isinstance(table, BetahatError):
         return Piece([], table)
     batches = [
@@ -132,35 +132,37 @@ def convert(frame: Any, columns: Mapping[str, str], start: int) -> Piece:
 
 
 def summarize(work: Callable[[Iterable[Batch]], Any], pieces: Iterable[Piece]) -> Any:
-    """Run a pass on one partition, giving a `Report` or a refusal."""
+    """Run a pass on one partition, giving a `PassResult` or an error."""
     checksums = []
 
     def batches() -> Iterator[Batch]:
         for piece in pieces:
-            checksums.append(accepted(piece.contents).checksum)
+            checksums.append(or_raise(piece.contents).checksum)
             yield from piece.batches
 
-    def report(rows: Iterator[Batch]) -> Report:
+    def result(rows: Iterator[Batch]) -> PassResult:
         summary = work(rows)
         deque(rows, maxlen=0)  # a pass may stop early, but the checksum is of every piece
-        return Report(summary, sum(checksums))
+        return PassResult(summary, sum(checksums))
 
-    return attempt(report, batches())
+    return catch_error(result, batches())
 
 
-def combine(merge: Merge, reports: Iterable[Report | BetahatError]) -> Report | BetahatError:
-    """Merge reports in their order. The first refusal stands for them all."""
+def combine(
+    merge: Merge, results: Iterable[PassResult | BetahatError]
+) -> PassResult | BetahatError:
+    """Merge results in their order, or return the first error among them."""
 
-    def join(left: Report, right: Report | BetahatError) -> Report:
-        summary, checksum = accepted(right)
-        return Report(merge(left.summary, summary), left.checksum + checksum)
+    def join(left: PassResult, right: PassResult | BetahatError) -> PassResult:
+        summary, checksum = or_raise(right)
+        return PassResult(merge(left.summary, summary), left.checksum + checksum)
 
-    return attempt(fold, join, reports, Report(None, 0))
+    return catch_error(fold, join, results, PassResult(None, 0))
 
 
 def gather(contents: Iterable[Contents | BetahatError]) -> Contents | BetahatError:
-    """Merge descriptions of rows. The first refusal stands for them all."""
-    return attempt(fold, Contents.merge, map(accepted, contents), NOTHING)
+    """Merge descriptions of rows, or return the first error among them."""
+    return catch_error(fold, Contents.merge, map(or_raise, contents), _NO_CONTENTS)
 
 
 def _numbers(column: Column) -> Array:
@@ -178,7 +180,7 @@ def _has_value(column: Column) -> bool:
 
 
 def _checksum(batch: Batch) -> int:
-    """Hash the values and their places, since samples and random folds go by a row's number."""
+    """Hash the values and their indices, since samples and random folds go by a row's number."""
     checksum = zlib.crc32(str(batch.rows[0]).encode())
     for column in batch.columns.values():
         checksum = zlib.crc32(_numbers(column).data, checksum)

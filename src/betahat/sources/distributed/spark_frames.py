@@ -25,22 +25,22 @@ from betahat.sources.batch import Kind
 from betahat.sources.distributed import pieces
 from betahat.sources.distributed.partitioned import (
     FAN_IN,
+    CachedRows,
     Combine,
     Compute,
-    Digests,
-    Held,
+    Hashes,
     Partitioned,
     Summarize,
-    require_unmoved,
+    require_same_rows,
 )
 from betahat.sources.distributed.spark_cells import CELL_BYTES, SCHEMA, from_cells, to_cells
 from betahat.sources.frames.numpy_columns import unsupported
 
 _PIECE_BYTES = 8 << 20
-# Two columns that go with the rows of a frame in fixed order: where each is, and a hash of that
-# with its values. Above this many bits, the first holds the partition.
-_PLACE, _HASH, _PLACE_BITS = "_place", "_hash", 33
-# Summaries that come to more are merged on an executor. Spark refuses a job whose results together
+# A frame in fixed order gets two more columns: each row's id, and a hash of that id with its
+# values. The bits of the id above `_ROW_ID_BITS` hold the partition.
+_ROW_ID, _HASH, _ROW_ID_BITS = "_row_id", "_hash", 33
+# Summaries larger than this in total are merged on an executor. Spark fails a job whose results
 # pass spark.driver.maxResultSize, and by default the driver's heap is no larger than that.
 _MOST_COLLECTED_BYTES = 32 << 20
 _ADDED_TYPES = {
@@ -81,45 +81,47 @@ class SparkFrame(Partitioned):
     engine = "Spark"
 
     def __init__(self, frame: Any, categories: Mapping[str, Any] | None = None) -> None:
-        with self.refusing():
+        with self.reporting_failures():
             self.schema, streaming = frame.schema, frame.isStreaming
         self.names = list(self.schema.names)
         self.untyped = [field.name for field in self.schema if field.dataType == types.NullType()]
         if streaming:
             raise DataError("A streaming frame has no end. Work on its batches, in foreachBatch.")
-        # Spark reads dots and backticks in a name as syntax, so columns go by their places.
-        self.frame = frame.toDF(*map(_plain, range(len(self.names))))
-        self._categories = {_plain(self.names.index(n)): t for n, t in (categories or {}).items()}
+        # Spark reads dots and backticks in a name as syntax, so columns are renamed by index.
+        self.frame = frame.toDF(*map(_safe_name, range(len(self.names))))
+        self._categories = {
+            _safe_name(self.names.index(n)): t for n, t in (categories or {}).items()
+        }
 
     def shuffles(self) -> bool:
         with redirect_stdout(io.StringIO()) as plan:
             self.frame.explain()
         return "Exchange" in plan.getvalue()
 
-    def computed(self) -> "SparkFrame":
+    def persisted(self) -> "SparkFrame":
         kept = copy(self)
         kept.frame = self.frame.localCheckpoint()
         return kept
 
-    def digested(self) -> Digests:
-        partition = functions.shiftright(_PLACE, _PLACE_BITS)
-        return dict(self._traced().groupBy(partition).agg(functions.bit_xor(_HASH)).collect())
+    def partition_hashes(self) -> Hashes:
+        partition = functions.shiftright(_ROW_ID, _ROW_ID_BITS)
+        return dict(self._with_row_ids().groupBy(partition).agg(functions.bit_xor(_HASH)).collect())
 
-    def held_to(self, digests: Digests) -> "SparkFrame":
+    def checked_against(self, hashes: Hashes) -> "SparkFrame":
         fixed = copy(self)
-        fixed.digests = digests
+        fixed.hashes = hashes
         return fixed
 
-    def _traced(self) -> Any:
+    def _with_row_ids(self) -> Any:
         usable = [
             field.name for field in self.frame.schema if field.dataType.typeName() in _ARROW_TYPES
         ]
-        placed = self.frame.withColumn(_PLACE, functions.monotonically_increasing_id())
-        return placed.withColumn(_HASH, functions.xxhash64(_PLACE, *usable))
+        with_ids = self.frame.withColumn(_ROW_ID, functions.monotonically_increasing_id())
+        return with_ids.withColumn(_HASH, functions.xxhash64(_ROW_ID, *usable))
 
-    def _sent(self) -> tuple[Any, list[str]]:
-        """Return the frame that jobs read, and the added columns that `_runs` needs of it."""
-        return (self.frame, []) if self.digests is None else (self._traced(), [_PLACE, _HASH])
+    def _job_input(self) -> tuple[Any, list[str]]:
+        """Return the frame that jobs read, and the columns of ids and hashes added to it."""
+        return (self.frame, []) if self.hashes is None else (self._with_row_ids(), [_ROW_ID, _HASH])
 
     def template(self, columns: Mapping[str, str]) -> Any:
         empty, categories = {}, {}
@@ -128,28 +130,28 @@ class SparkFrame(Partitioned):
             if dtype.typeName() not in _ARROW_TYPES:
                 raise unsupported(name, dtype.simpleString())
             empty[own] = pa.nulls(0, _ARROW_TYPES[dtype.typeName()])
-            if (plain := _plain(self.names.index(own))) in self._categories:
-                categories[own] = self._categories[plain]
+            if (safe := _safe_name(self.names.index(own))) in self._categories:
+                categories[own] = self._categories[safe]
         return _decoded(pa.table(empty), categories)
 
     @contextmanager
-    def hold(self, columns: Mapping[str, str]) -> Iterator[Held]:
-        plain = self._plain_columns(columns)
-        frame, traces = self._sent()
-        bundles = self._bundles(columns.values()) + [[name] for name in traces]
+    def cache(self, columns: Mapping[str, str]) -> Iterator[CachedRows]:
+        safe = self._safe_columns(columns)
+        frame, id_columns = self._job_input()
+        bundles = self._bundles(columns.values()) + [[name] for name in id_columns]
         packed = (
             names[0] if len(names) == 1 else f"array({', '.join(names)})" for names in bundles
         )
         # One column is needed even to count rows.
         chosen = frame.selectExpr(*list(packed) or ["0"])
-        convert = partial(_convert, plain, bundles, self._categories, self.digests)
+        convert = partial(_convert, safe, bundles, self._categories, self.hashes)
         # Equal plans share one cached copy, which the first fit to end would release.
         converted = chosen.mapInArrow(partial(convert, uuid.uuid4().hex), SCHEMA)
         with _persisted(converted, StorageLevel.MEMORY_AND_DISK_DESER):
             contents = dict(_in_order(converted.where("key >= 0").toArrow()))
             rows = converted.where("key < 0").select("key", "cell")
-            n_places = max(contents, default=-1) + 1
-            yield Held(pieces.gather(contents.values()), partial(_reduce, rows, n_places))
+            n_summaries = max(contents, default=-1) + 1
+            yield CachedRows(pieces.gather(contents.values()), partial(_reduce, rows, n_summaries))
 
     def extend(
         self,
@@ -159,21 +161,19 @@ class SparkFrame(Partitioned):
         added: Mapping[str, type],
     ) -> Any:
         self._require_free(added)
-        plain = self._plain_columns(columns)
+        safe = self._safe_columns(columns)
         new = [types.StructField(name, _ADDED_TYPES[t]) for name, t in added.items()]
-        (frame, traces), digests, categories = self._sent(), self.digests, self._categories
+        (frame, id_columns), hashes, categories = self._job_input(), self.hashes, self._categories
 
         def scored(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.Table, list[pa.Array]]]:
-            for start, rows in _runs(batches, digests):
-                values = compute(
-                    pieces.open_local(_decoded(rows, categories), plain, expect, start)
-                )
+            for start, rows in _numbered_tables(batches, hashes):
+                values = compute(pieces.open_local(_decoded(rows, categories), safe, expect, start))
                 arrow_types = {f.name: _ARROW_TYPES[f.dataType.typeName()] for f in new}
                 yield rows, [pa.array(values[n], arrow_types[n], from_pandas=True) for n in added]
 
         def whole_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for rows, arrays in scored(batches):
-                own = rows.drop_columns(traces)
+                own = rows.drop_columns(id_columns)
                 yield from pa.table(
                     [*own.columns, *arrays], [*own.schema.names, *added]
                 ).to_batches()
@@ -182,19 +182,21 @@ class SparkFrame(Partitioned):
             for _, arrays in scored(map(pa.RecordBatch.from_struct_array, inputs)):
                 yield pa.StructArray.from_arrays(arrays, list(added))
 
-        odd = [field.name for field in self.schema if not _arrow_has(field.dataType)]
-        if not odd:
+        unsendable = [field.name for field in self.schema if not _arrow_supports(field.dataType)]
+        if not unsendable:
             frame = frame.mapInArrow(whole_rows, types.StructType([*self.frame.schema, *new]))
         elif arrow_udf := getattr(functions, "arrow_udf", None):
             # This sends Python only the columns in use.
-            sent: list[Any] = [*dict.fromkeys(plain.values()), *traces]
+            sent: list[Any] = [*dict.fromkeys(safe.values()), *id_columns]
             used = functions.struct(*sent or [functions.lit(0)])
             score = arrow_udf(new_columns, types.StructType(new))
-            # Spark would otherwise apply a later filter first, and leave gaps among the places.
-            results = (score.asNondeterministic() if traces else score)(used).alias("new")
+            # Spark would otherwise apply a later filter first, and leave gaps among the row ids.
+            results = (score.asNondeterministic() if id_columns else score)(used).alias("new")
             frame = frame.select("*", results).select(*self.frame.columns, "new.*")
         else:
-            raise DataError(f"Scoring beside the type of {listing(odd)} needs Spark 4.1. Drop it.")
+            raise DataError(
+                f"Scoring beside the type of {listing(unsendable)} needs Spark 4.1. Drop it."
+            )
         labelled = {name: _labels_at(name, dtype) for name, dtype in categories.items()}
         return (frame.withColumns(labelled) if labelled else frame).toDF(*self.names, *added)
 
@@ -217,14 +219,14 @@ class SparkFrame(Partitioned):
     def _bundles(self, columns: Iterable[str]) -> list[list[str]]:
         """Group numbers of one type, which Spark sends in half the time as one array."""
         bundles: dict[object, list[str]] = {}
-        for place in sorted(set(map(self.names.index, columns))):
-            dtype = self.schema[place].dataType
-            key = dtype if isinstance(dtype, types.NumericType) else place
-            bundles.setdefault(key, []).append(_plain(place))
+        for index in sorted(set(map(self.names.index, columns))):
+            dtype = self.schema[index].dataType
+            key = dtype if isinstance(dtype, types.NumericType) else index
+            bundles.setdefault(key, []).append(_safe_name(index))
         return list(bundles.values())
 
-    def _plain_columns(self, columns: Mapping[str, str]) -> dict[str, str]:
-        return {name: _plain(self.names.index(own)) for name, own in columns.items()}
+    def _safe_columns(self, columns: Mapping[str, str]) -> dict[str, str]:
+        return {name: _safe_name(self.names.index(own)) for name, own in columns.items()}
 
 
 def pandas_on_spark(frame: Any) -> SparkFrame:
@@ -257,22 +259,22 @@ def _labels_at(codes: str, dtype: Any) -> Any:
     return functions.get(functions.lit(labels.tolist()), functions.col(codes).cast("int"))
 
 
-def _arrow_has(dtype: types.DataType) -> bool:
+def _arrow_supports(dtype: types.DataType) -> bool:
     """Whether Spark can send a type to Python. It cannot send intervals of months, for one."""
     if isinstance(dtype, types.StructType):
         distinct = len(set(dtype.names)) == len(dtype)
-        return distinct and all(_arrow_has(field.dataType) for field in dtype)
+        return distinct and all(_arrow_supports(field.dataType) for field in dtype)
     if isinstance(dtype, types.ArrayType):
-        return _arrow_has(dtype.elementType)
+        return _arrow_supports(dtype.elementType)
     if isinstance(dtype, types.MapType):
-        return _arrow_has(dtype.keyType) and _arrow_has(dtype.valueType)
+        return _arrow_supports(dtype.keyType) and _arrow_supports(dtype.valueType)
     if isinstance(dtype, types.UserDefinedType):
-        return _arrow_has(dtype.sqlType())
+        return _arrow_supports(dtype.sqlType())
     return dtype.typeName() in {*_ARROW_TYPES, "binary", "variant", "time"}
 
 
-def _plain(place: int) -> str:
-    return f"_{place}"
+def _safe_name(index: int) -> str:
+    return f"_{index}"
 
 
 def _partition() -> int:
@@ -281,20 +283,20 @@ def _partition() -> int:
     return context.partitionId()
 
 
-def _runs(
-    batches: Iterable[pa.RecordBatch], digests: Digests | None
+def _numbered_tables(
+    batches: Iterable[pa.RecordBatch], hashes: Hashes | None
 ) -> Iterator[tuple[int, pa.Table]]:
-    """Join a partition's batches into longer runs, each with the number of its first row."""
+    """Join a partition's batches into larger tables, each with the number of its first row."""
     partition, n_before, digest = _partition(), 0, 0
     for run in _joined(batches):
-        if digests is not None:
+        if hashes is not None:
             # Under a later union or coalesce, the task's own number is not the partition's.
-            partition = run[_PLACE][0].as_py() >> _PLACE_BITS
+            partition = run[_ROW_ID][0].as_py() >> _ROW_ID_BITS
             digest ^= int(np.bitwise_xor.reduce(run[_HASH].to_numpy()))
         yield pieces.first_row(partition) + n_before, run
         n_before += run.num_rows
-    if digests is not None and n_before:
-        require_unmoved(digest, digests.get(partition, 0))
+    if hashes is not None and n_before:
+        require_same_rows(digest, hashes.get(partition, 0))
 
 
 def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -322,19 +324,21 @@ def _convert(
     columns: Mapping[str, str],
     bundles: Sequence[Sequence[str]],
     categories: Mapping[str, Any],
-    digests: Digests | None,
+    hashes: Hashes | None,
     token: str,
     batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    """Yield a partition's pieces under negative keys, then what they hold under its place."""
+    """Yield a partition's pieces under negative keys, then their `Contents` under its number."""
     contents = []
     try:
-        for start, rows in _runs((_unbundled(bundles, batch) for batch in batches), digests):
+        for start, rows in _numbered_tables(
+            (_unbundled(bundles, batch) for batch in batches), hashes
+        ):
             piece = pieces.convert(_decoded(rows, categories), columns, start)
             contents.append(piece.contents)
             yield from to_cells(-len(contents), piece)
-    except DataError as refusal:
-        contents.append(refusal.with_traceback(None))
+    except DataError as error:
+        contents.append(error.with_traceback(None))
     if contents:
         yield from to_cells(_partition(), pieces.gather(contents))
 
@@ -344,42 +348,42 @@ def _unbundled(bundles: Sequence[Sequence[str]], batch: pa.RecordBatch) -> pa.Re
     for names, column in zip(bundles, batch.columns, strict=False):
         values = column if len(names) == 1 else column.flatten()
         starts = pa.array(np.arange(0, len(values), len(names)))
-        columns |= {name: values[place:].take(starts) for place, name in enumerate(names)}
+        columns |= {name: values[index:].take(starts) for index, name in enumerate(names)}
     return pa.record_batch(columns) if columns else batch
 
 
-def _reduce(rows: Any, n_places: int, summarize: Summarize, combine: Combine) -> Any:
+def _reduce(rows: Any, n_summaries: int, summarize: Summarize, combine: Combine) -> Any:
     """Summarise each partition and merge up a tree. Rows, unlike accumulators, survive retries."""
-    results = rows.mapInArrow(partial(_by_place, summarize, lambda _: _partition()), SCHEMA)
-    while n_places > FAN_IN:
-        results, n_places = _merged(results, n_places, combine)
-    if n_places > 1:
-        # Their size is known only once they are made, so they are kept in case it is too great.
-        # In memory they would then push out the rows.
+    results = rows.mapInArrow(partial(_by_group, summarize, lambda _: _partition()), SCHEMA)
+    while n_summaries > FAN_IN:
+        results, n_summaries = _merged(results, n_summaries, combine)
+    if n_summaries > 1:
+        # The summaries' size is known only once they are made, so they are persisted in case they
+        # need merging on an executor. They go to disk, since in memory they would evict the rows.
         with _persisted(results, StorageLevel.DISK_ONLY):
-            most = _MOST_COLLECTED_BYTES // (CELL_BYTES * n_places)
+            most = _MOST_COLLECTED_BYTES // (CELL_BYTES * n_summaries)
             cells = results.where(f"part <= {most}").toArrow()
             if most in cells["part"].to_numpy():
-                cells = _merged(results, n_places, combine)[0].toArrow()
+                cells = _merged(results, n_summaries, combine)[0].toArrow()
     else:
         cells = results.toArrow()
     return combine(value for _, value in _in_order(cells))
 
 
-def _merged(results: Any, n_places: int, combine: Combine) -> tuple[Any, int]:
-    """Merge each run of `FAN_IN` places into one, and say how many are left."""
-    n_left = -(-n_places // FAN_IN)
+def _merged(results: Any, n_summaries: int, combine: Combine) -> tuple[Any, int]:
+    """Merge every `FAN_IN` consecutive summaries into one, and say how many are left."""
+    n_left = -(-n_summaries // FAN_IN)
     grouped = results.repartition(n_left, (results.key / FAN_IN).cast("long"))
-    merge = partial(_by_place, combine, lambda key: key // FAN_IN)
+    merge = partial(_by_group, combine, lambda key: key // FAN_IN)
     return grouped.sortWithinPartitions("key", "part").mapInArrow(merge, SCHEMA), n_left
 
 
-def _by_place(
-    function: Combine, place_of: Callable[[int], int], batches: Iterable[pa.RecordBatch]
+def _by_group(
+    function: Combine, group_of: Callable[[int], int], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    """Apply a function to each run of values whose keys belong to one place."""
-    for place, run in groupby(from_cells(batches), lambda pair: place_of(pair[0])):
-        yield from to_cells(place, function(value for _, value in run))
+    """Apply a function to each run of values whose keys map to one group."""
+    for group, run in groupby(from_cells(batches), lambda pair: group_of(pair[0])):
+        yield from to_cells(group, function(value for _, value in run))
 
 
 def _in_order(cells: pa.Table) -> Iterator[tuple[int, Any]]:

@@ -1,1 +1,1 @@
-"""Finding files, and reading those that store their columns' types."""
+"""Finding files, and reading typed files and streams a batch at a time."""

@@ -1,4 +1,4 @@
-"""One type for a column that files hold in several, or in the names of their folders."""
+"""Choose the type of a column that differs between files, or that comes from folder names."""
 
 import re
 from collections.abc import Sequence

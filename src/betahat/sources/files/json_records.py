@@ -14,13 +14,13 @@ from betahat.base.progress import track
 from betahat.sources.batch import Field
 from betahat.sources.files.common_types import common_types
 from betahat.sources.files.paths import File, utf8_blocks
-from betahat.sources.files.spool import Scratch, closing_on_error
-from betahat.sources.files.streams import Scanned
+from betahat.sources.files.spool import TempFile, closing_on_error
+from betahat.sources.files.streams import ArrowSource
 from betahat.sources.frames.arrow_columns import checked_cast
 
 _BLOCK_BYTES = 2 << 20  # as Python objects, these take ten times as much
 _RUN_RECORDS = 1 << 14
-_SORTS = {
+_JSON_TYPES = {
     bool: "true or false",
     int: "a number",
     float: "a number",
@@ -31,42 +31,44 @@ _SORTS = {
 
 
 @dataclass(eq=False)
-class _Records(Scanned):
+class _Records(ArrowSource):
     """Records in a temporary file. A key that a model cannot use is carried as text."""
 
-    # For each key, where each sort of value first occurs.
-    sorts: Mapping[str, Mapping[str, str]]
+    # For each key, where each JSON type first occurs.
+    json_types: Mapping[str, Mapping[str, str]]
 
     def fields(self, columns: Mapping[str, str]) -> dict[str, Field]:
         for name, own in columns.items():
-            sorts = self.sorts[own]
-            found = ", and ".join(f"{sort} in {place}" for sort, place in sorts.items())
-            if sorts.keys() & {_SORTS[list], _SORTS[dict]}:
+            json_types = self.json_types[own]
+            found = ", and ".join(
+                f"{json_type} in {record}" for json_type, record in json_types.items()
+            )
+            if json_types.keys() & {_JSON_TYPES[list], _JSON_TYPES[dict]}:
                 raise DataError(
                     f"Column {name!r} has {found}. Save a record for each row, with one value for "
                     "each key, as pandas does with to_json(orient='records')."
                 )
-            if len(sorts) > 1:
+            if len(json_types) > 1:
                 raise DataError(
                     f"Column {name!r} has {found}. Give it one type, with null where it is missing."
                 )
         return super().fields(columns)
 
 
-def json_source(files: Sequence[File], encoding: str | None) -> Scanned:
-    """Parse files once, into a temporary file. Only the last record settles the columns."""
-    scratch, runs = Scratch(), []
+def json_source(files: Sequence[File], encoding: str | None) -> ArrowSource:
+    """Parse files once, into a temporary file, since any record may add a column."""
+    temp, batches = TempFile(), []
     types: dict[str, list[pa.DataType]] = {}
-    sorts: dict[str, dict[str, str]] = {}
-    with closing_on_error(scratch.close):
+    json_types: dict[str, dict[str, str]] = {}
+    with closing_on_error(temp.close):
         for file in files:
             n_before = 0
-            for records in track(_runs(file, encoding), None, "Reading"):
-                columns = _columns(records, sorts, n_before, file.name)
+            for records in track(_record_batches(file, encoding), None, "Reading"):
+                columns = _columns(records, json_types, n_before, file.name)
                 for key, column in columns.items():
                     types.setdefault(key, []).append(column.type)
-                loaders = {key: scratch.dump(x) for key, x in columns.items()}
-                runs.append((len(records), loaders))
+                loaders = {key: temp.dump(x) for key, x in columns.items()}
+                batches.append((len(records), loaders))
                 n_before += len(records)
         if not types:
             raise DataError(f"{files[0].name} is empty: it has no records with a value.")
@@ -74,9 +76,9 @@ def json_source(files: Sequence[File], encoding: str | None) -> Scanned:
         {key: (common_types(own) or [pa.string()])[-1] for key, own in types.items()}
     )
 
-    def scan(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        wanted = pa.schema(map(schema.field, places))
-        for n_rows, loaders in runs:
+    def scan(indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        wanted = pa.schema(map(schema.field, indices))
+        for n_rows, loaders in batches:
             columns = [
                 checked_cast(loaders[field.name](), field.type)
                 if field.name in loaders
@@ -85,10 +87,10 @@ def json_source(files: Sequence[File], encoding: str | None) -> Scanned:
             ]
             yield pa.record_batch(columns, schema=wanted)
 
-    return _Records(schema, scan, sorts)
+    return _Records(schema, scan, json_types)
 
 
-def _runs(file: File, encoding: str | None) -> Iterator[list[Any]]:
+def _record_batches(file: File, encoding: str | None) -> Iterator[list[Any]]:
     """Yield records: a block at a time if each has a line, and otherwise from the whole text."""
     blocks = _whole_lines(utf8_blocks(file, encoding, _BLOCK_BYTES))
     start = next(blocks, b"") + next(blocks, b"")
@@ -116,7 +118,7 @@ def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _parse_lines(block: bytes, first_line: int, name: str) -> list[Any]:
     lines = {k: text for k, text in enumerate(block.split(b"\n"), first_line) if text.strip()}
-    # As one list they parse twice as fast, but a fault would not be traced to its line.
+    # They parse twice as fast as one list, but an error would then not name its line.
     with suppress(ValueError, RecursionError):
         return list(json.loads(b"[" + b",".join(lines.values()) + b"]"))
     return [_parse(text, line, name) for line, text in lines.items()]
@@ -126,10 +128,10 @@ def _parse(text: bytes, first_line: int, name: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        fault = f"{error.msg} in line {first_line + error.lineno - 1:,}, column {error.colno:,}"
+        problem = f"{error.msg} in line {first_line + error.lineno - 1:,}, column {error.colno:,}"
     except (ValueError, RecursionError):
-        fault = "a number is too long, or values are nested too deeply"
-    raise DataError(f"{name} is not valid JSON ({fault}). Check that it is whole, or correct it.")
+        problem = "a number is too long, or values are nested too deeply"
+    raise DataError(f"{name} is not valid JSON ({problem}). Check that it is whole, or correct it.")
 
 
 def _records_in(document: Any) -> list[Any]:
@@ -146,13 +148,13 @@ def _records_in(document: Any) -> list[Any]:
 
 
 def _columns(
-    records: Sequence[Any], sorts: dict[str, dict[str, str]], n_before: int, name: str
+    records: Sequence[Any], json_types: dict[str, dict[str, str]], n_before: int, name: str
 ) -> dict[str, pa.Array]:
-    """Turn records into columns, and note in `sorts` what each holds."""
+    """Turn records into columns, and note in `json_types` the JSON types that each holds."""
     for number, record in enumerate(records, n_before + 1):
         if not isinstance(record, dict):
             raise DataError(
-                f"Record {number:,} of {name} is {_SORTS.get(type(record), 'null')}. Give an "
+                f"Record {number:,} of {name} is {_JSON_TYPES.get(type(record), 'null')}. Give an "
                 'object for each row, such as {"x": 1, "y": 2}.'
             )
     columns = {}
@@ -160,10 +162,12 @@ def _columns(
         values = [record.get(key) for record in records]
         # Python writes NaN for whatever is missing, text too.
         values = [x if x == x else None for x in values]
-        known, types = sorts.setdefault(key, {}), list(map(type, values))
-        present = [each for each in dict.fromkeys(types) if each in _SORTS]
+        known, types = json_types.setdefault(key, {}), list(map(type, values))
+        present = [each for each in dict.fromkeys(types) if each in _JSON_TYPES]
         for each in present:
-            known.setdefault(_SORTS[each], f"record {n_before + types.index(each) + 1:,} of {name}")
+            known.setdefault(
+                _JSON_TYPES[each], f"record {n_before + types.index(each) + 1:,} of {name}"
+            )
         columns[key] = _column(values, set(present))
     return columns
 

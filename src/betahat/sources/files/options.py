@@ -1,4 +1,4 @@
-"""The choices that settle how a file is read."""
+"""The options for reading a file."""
 
 import codecs
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ from betahat.sources.files import spool
 from betahat.sources.files.common_types import common_types, partition_columns
 from betahat.sources.files.paths import File
 from betahat.sources.files.spool import closing_on_error
-from betahat.sources.files.streams import Scanned, dated, no_rows, part_rows, with_declared
+from betahat.sources.files.streams import ArrowSource, dated, no_rows, part_rows, with_declared
 from betahat.sources.frames.arrow_columns import (
     arrow_batch,
     checked_cast,
@@ -30,10 +30,10 @@ from betahat.sources.frames.arrow_columns import (
 from betahat.sources.frames.periods import frequency
 from betahat.sources.table import Parts, Table
 
-_FAULTS = (pa.ArrowException, OSError)
+_READ_ERRORS = (pa.ArrowException, OSError)
 _PROBE_ROWS = 64
 _READ_BUFFER = 1 << 16
-_LOOK_AHEAD = 8  # parts, which threads may ask for slightly out of order
+_LOOK_AHEAD = 8  # parts read early are kept, as threads ask slightly out of order
 _parquet_file = partial(
     parquet.ParquetFile,
     # In nanoseconds, Spark's timestamps past 2262 would wrap around.
@@ -45,7 +45,7 @@ _parquet_file = partial(
 
 
 @dataclass(frozen=True, eq=False)
-class _Member:
+class _TableFile:
     """One file of the table."""
 
     file: File
@@ -54,8 +54,8 @@ class _Member:
     constants: Mapping[str, pa.Array]  # from the names of its folders, each of one row
 
     def field_of(self, name: str) -> pa.Field | None:
-        if places := self.schema.get_all_field_indices(name):
-            return self.schema.field(places[0])
+        if indices := self.schema.get_all_field_indices(name):
+            return self.schema.field(indices[0])
         return pa.field(name, self.constants[name].type) if name in self.constants else None
 
     def batches(
@@ -96,8 +96,8 @@ class _Member:
         return [name for name in wanted.names if self.schema.get_all_field_indices(name)]
 
     def _column(self, rows: pa.RecordBatch, field: pa.Field) -> pa.Array:
-        if places := rows.schema.get_all_field_indices(field.name):
-            column = rows.column(places[0])
+        if indices := rows.schema.get_all_field_indices(field.name):
+            column = rows.column(indices[0])
         elif field.name in self.constants:
             column = pa.repeat(self.constants[field.name][0], rows.num_rows)
         else:
@@ -114,7 +114,7 @@ class _Member:
 def _row_bytes(reader: Any, names: list[str]) -> int:
     """Estimate the size of a row in memory, in the row group where it is largest."""
     metadata, chosen = reader.metadata, set(names)
-    paths = (reader.schema.column(place).path for place in range(metadata.num_columns))
+    paths = (reader.schema.column(index).path for index in range(metadata.num_columns))
     leaves = [k for k, path in enumerate(paths) if {path, path.partition(".")[0]} & chosen]
     sizes = [
         sum(group.column(leaf).total_uncompressed_size for leaf in leaves) // group.num_rows
@@ -130,14 +130,17 @@ def _row_bytes(reader: Any, names: list[str]) -> int:
 
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
-    with file.watched(*_FAULTS), pa.OSFile(file.path) if file.path else file.reopen() as stream:
+    with (
+        file.watched(*_READ_ERRORS),
+        pa.OSFile(file.path) if file.path else file.reopen() as stream,
+    ):
         yield stream
 
 
-def _arrow_reader(stream: Any, places: list[int] | None = None) -> Any:
+def _arrow_reader(stream: Any, indices: list[int] | None = None) -> Any:
     is_file = stream.read(6) == b"ARROW1"
     stream.seek(0)
-    options = pa.ipc.IpcReadOptions(included_fields=places)
+    options = pa.ipc.IpcReadOptions(included_fields=indices)
     return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream, options=options)
 
 
@@ -149,17 +152,17 @@ def _arrow_batches(stream: Any, schema: pa.Schema, names: list[str]) -> Iterator
         yield from map(reader.get_batch, range(reader.num_record_batches))
 
 
-class ColumnarSource(Scanned):
+class ColumnarSource(ArrowSource):
     """Files whose columns are matched by name, and may differ in order, width and presence."""
 
     loose_names = True
 
     def __init__(self, files: Sequence[File], is_parquet: bool) -> None:
-        members = [_member(file, is_parquet) for file in files]
+        members = [_table_file(file, is_parquet) for file in files]
         keys = partition_columns(files, members[0].schema)
         self._members = [
-            replace(member, constants={key: values.slice(place, 1) for key, values in keys.items()})
-            for place, member in enumerate(members)
+            replace(member, constants={key: values.slice(index, 1) for key, values in keys.items()})
+            for index, member in enumerate(members)
         ]
         first = self._members[0].schema.names
         later = dict.fromkeys([*(n for m in self._members[1:] for n in m.schema.names), *keys])
@@ -177,31 +180,31 @@ class ColumnarSource(Scanned):
         types = common_types([field.type for field in typed])
         return [pa.field(name, dtype, metadata=typed[0].metadata) for dtype in types]
 
-    def _wanted(self, places: Sequence[int]) -> pa.Schema:
-        return pa.schema(map(self._settled, places), self.schema.metadata)
+    def _wanted(self, indices: Sequence[int]) -> pa.Schema:
+        return pa.schema(map(self._final_field, indices), self.schema.metadata)
 
-    def _settled(self, place: int) -> pa.Field:
-        """Give a column the first of its candidate types in which no value overflows."""
-        name = self.names[place]
-        *exact, last = self._candidates[name] or [self.schema.field(place)]
+    def _final_field(self, index: int) -> pa.Field:
+        """Choose the first of the candidate types for a column in which no value overflows."""
+        name = self.names[index]
+        *exact, last = self._candidates[name] or [self.schema.field(index)]
         if exact:
             fitting = (field for field in exact if all(m.fits(field) for m in self._members))
             last = next(fitting, last)
-            self._candidates[name] = [last]  # since finding it read the column
+            self._candidates[name] = [last]  # cached, since finding it read the whole column
         return last
 
-    def _scan(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        wanted = self._wanted(places)
+    def _scan(self, indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        wanted = self._wanted(indices)
         return (rows for member in self._members for rows in member.batches(wanted))
 
     def originals(self) -> Iterator[pa.RecordBatch]:
         # Reading marks every pandas categorical as ordered, to keep its levels in their order.
         unordered = unordered_categoricals(self.schema)
         for rows in super().originals():
-            for place, field in enumerate(rows.schema if unordered else ()):
+            for index, field in enumerate(rows.schema if unordered else ()):
                 if field.name in unordered and pa.types.is_dictionary(field.type):
                     own = pa.dictionary(field.type.index_type, field.type.value_type)
-                    rows = rows.set_column(place, field.with_type(own), rows[place].cast(own))
+                    rows = rows.set_column(index, field.with_type(own), rows[index].cast(own))
             yield rows
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
@@ -212,9 +215,9 @@ class ColumnarSource(Scanned):
         if 8 * n_rows * len(columns) <= spool.MEMORY_BYTES or not as_expected:
             return replace(super().read(columns, expect), notes=notes)
         # Parquet is quick to decode, so a large table is read again on each pass.
-        wanted = self._wanted(self.places(columns))
+        wanted = self._wanted(self.indices(columns))
         if any(pa.types.is_dictionary(field.type) for field in wanted):
-            top = next(self._scan(self.places(columns)), no_rows(wanted))
+            top = next(self._scan(self.indices(columns)), no_rows(wanted))
             fields = with_declared(fields, columns, top)
         cursor = _Cursor(self._members, wanted, columns)
         loaders = [partial(cursor.load, part) for part in range(len(cursor.parts))]
@@ -237,14 +240,14 @@ def _type_name(field: pa.Field) -> str:
     return f"period[{frequency(field)}]" if frequency(field) else str(field.type)
 
 
-def _member(file: File, is_parquet: bool) -> _Member:
+def _table_file(file: File, is_parquet: bool) -> _TableFile:
     with _opened(file) as stream:
         if not is_parquet:
-            return _Member(file, with_pandas_order(_arrow_reader(stream).schema), None, {})
+            return _TableFile(file, with_pandas_order(_arrow_reader(stream).schema), None, {})
         reader = _parquet_file(stream)
         groups = [reader.metadata.row_group(g).num_rows for g in range(reader.num_row_groups)]
         schema = with_categories(with_pandas_order(reader.schema_arrow), _categoricals(reader))
-        return _Member(file, schema, groups, {})
+        return _TableFile(file, schema, groups, {})
 
 
 def _categoricals(reader: Any) -> set[str]:
@@ -256,21 +259,21 @@ def _categoricals(reader: Any) -> set[str]:
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    """A run of rows. Reading can start only where a stretch of row groups does."""
+    """A part of a Parquet file. Reading can start only at the first part of its `groups`."""
 
-    member: _Member
+    member: _TableFile
     groups: range
     rows: range
-    first_part: int  # of its stretch
+    first_part: int  # the number of the first part with the same `groups`
 
 
 class _Cursor:
     """Serves numbered parts of Parquet files, though a row group can only be read in order."""
 
     def __init__(
-        self, members: Sequence[_Member], wanted: pa.Schema, columns: Mapping[str, str]
+        self, members: Sequence[_TableFile], wanted: pa.Schema, columns: Mapping[str, str]
     ) -> None:
-        self.parts = _cut(members, wanted)
+        self.parts = _plan_parts(members, wanted)
         self._wanted, self._columns = wanted, columns
         self._lock = threading.Lock()
         self.close()
@@ -278,18 +281,18 @@ class _Cursor:
     def close(self) -> None:
         self._next = 0
         self._stream: Iterator[list[pa.RecordBatch]] | None = None
-        self._passed: dict[int, list[pa.RecordBatch]] = {}
+        self._read_early: dict[int, list[pa.RecordBatch]] = {}
 
     def load(self, number: int) -> Batch:
         part = self.parts[number]
         with part.member.file.watched(), self._lock, closing_on_error(self.close):
-            pieces = self._passed.pop(number, None) or self._advance_to(number)
+            pieces = self._read_early.pop(number, None) or self._advance_to(number)
         joined = concatenate([arrow_batch(dated(rows), self._columns, 0) for rows in pieces])
         return Batch(joined.columns, part.rows)
 
     def _advance_to(self, number: int) -> list[pa.RecordBatch]:
         start = self.parts[number].first_part
-        # Skip ahead, unless that abandons a stretch whose end another thread is about to want.
+        # Seek forward, unless another thread is about to want the rest of the current row groups.
         midway = self._next < start and self.parts[self._next].first_part < self._next
         near = self._next >= start or (midway and number - self._next < _LOOK_AHEAD)
         if self._stream is None or number < self._next or not near:
@@ -299,9 +302,9 @@ class _Cursor:
             self._next += 1
             if self._next > number:
                 return pieces
-            self._passed[self._next - 1] = pieces
-            if len(self._passed) > _LOOK_AHEAD:
-                del self._passed[next(iter(self._passed))]
+            self._read_early[self._next - 1] = pieces
+            if len(self._read_early) > _LOOK_AHEAD:
+                del self._read_early[next(iter(self._read_early))]
 
     def _read_from(self, start: int) -> Iterator[list[pa.RecordBatch]]:
         for number, part in enumerate(self.parts[start:], start):
@@ -318,7 +321,7 @@ class _Cursor:
             yield pieces
 
 
-def _cut(members: Sequence[_Member], wanted: pa.Schema) -> list[_Part]:
+def _plan_parts(members: Sequence[_TableFile], wanted: pa.Schema) -> list[_Part]:
     """Join small row groups and split large ones, into parts of the `wanted` columns."""
     parts: list[_Part] = []
     for member in members:

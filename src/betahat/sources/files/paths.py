@@ -1,4 +1,4 @@
-"""Finding files, and opening them as often as needed."""
+"""Find files, open them as often as needed, and decode their text."""
 
 import codecs
 import fnmatch
@@ -21,7 +21,7 @@ from urllib.parse import unquote
 
 from betahat.base.errors import BetahatError, DataError, suggestion
 from betahat.sources.files.options import how_to_set
-from betahat.sources.files.spool import Scratch, closing_on_error
+from betahat.sources.files.spool import TempFile, closing_on_error
 
 _WILDCARD = re.compile(r"[*?[]")
 _LONG_LINE_BYTES = 8 << 20
@@ -42,7 +42,7 @@ class File:
     name: str
     reopen: Callable[[], IO[bytes]]
     path: str | None = None  # None for a copy of a stream
-    stamp: tuple[int, ...] = ()
+    stamp: tuple[int, ...] = ()  # its size, time of change and inode, when it was found
     partition: dict[str, str] = field(default_factory=dict)  # from folders named key=value
 
     @contextmanager
@@ -57,13 +57,13 @@ class File:
         with self.open() as stream:
             start = stream.read(10)
             stream.seek(0)
-            faults: list[type[Exception]] = [EOFError, zlib.error]
+            errors: list[type[Exception]] = [EOFError, zlib.error]
             for magic, name in _COMPRESSIONS.items():
                 if re.match(magic, start):
                     library = import_module(name)
                     stream = library.open(stream)
-                    faults.append(getattr(library, "LZMAError", OSError))
-            with self.watched(*faults):
+                    errors.append(getattr(library, "LZMAError", OSError))
+            with self.watched(*errors):
                 yield stream
 
     def blocks(self, size: int) -> Iterator[bytes]:
@@ -74,14 +74,14 @@ class File:
         yield b""
 
     @contextmanager
-    def watched(self, *faults: type[Exception]) -> Iterator[None]:
-        """Turn a change to the file, or a reader's `faults`, into a refusal."""
+    def watched(self, *errors: type[Exception]) -> Iterator[None]:
+        """Raise a `DataError` if the file changes, or if a reader raises one of `errors`."""
         self._require_unchanged()
         try:
             yield
         except BetahatError:
             raise
-        except faults as error:
+        except errors as error:
             self._require_unchanged()
             reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
             raise DataError(
@@ -99,29 +99,29 @@ class File:
         raise DataError(f"{self.name} changed while it was in use. Run again once it is complete.")
 
 
-def find_files(places: Sequence[Any]) -> list[File]:
+def find_files(paths: Sequence[Any]) -> list[File]:
     """List the files that paths, folders, globs, open files and "-" stand for."""
     files = []
-    for place in places:
-        if hasattr(place, "read"):
-            files.append(_copy(place, "the open file"))
-        elif place == "-":
+    for given in paths:
+        if hasattr(given, "read"):
+            files.append(_copy(given, "the open file"))
+        elif given == "-":
             files.append(_standard_input(sys.stdin))
         else:
             try:
-                files += _files_at(os.fsdecode(place))
+                files += _files_at(os.fsdecode(given))
             except OSError as error:
-                raise DataError(f"{place} cannot be read: {error.strerror}.") from None
+                raise DataError(f"{given} cannot be read: {error.strerror}.") from None
     return _without_aliases(files)
 
 
-def would_include(place: str, new: str) -> bool:
+def would_include(given: str, new: str) -> bool:
     """Whether a folder or glob would take in a file that was written at `new`."""
-    pattern = os.path.expanduser(place)
+    pattern = os.path.expanduser(given)
     is_glob = not os.path.exists(pattern)
     folders = {os.path.realpath(match) for match in (_matches(pattern) if is_glob else [pattern])}
     for path in (Path(os.path.abspath(new)), Path(os.path.realpath(new))):
-        for inner in takewhile(lambda each: not _is_marker(each.name), (path, *path.parents)):
+        for inner in takewhile(lambda each: not _is_metadata(each.name), (path, *path.parents)):
             if os.path.realpath(inner.parent) in folders:
                 return True
     if not is_glob:
@@ -129,11 +129,11 @@ def would_include(place: str, new: str) -> bool:
     parents, last = os.path.split(pattern)
     folder, name = os.path.split(os.path.realpath(new))
     beside = map(os.path.realpath, glob.glob(os.path.join(parents or ".", ""), recursive=True))
-    return fnmatch.fnmatch(name, last) and not _is_marker(name) and folder in beside
+    return fnmatch.fnmatch(name, last) and not _is_metadata(name) and folder in beside
 
 
 def _without_aliases(files: Sequence[File]) -> list[File]:
-    """Keep a file that links give several names under one of them, its own if that is there."""
+    """Keep one name for a file that links give several, preferring its real path."""
     if len(files) < 2:
         return list(files)
     real = {file.path: os.path.realpath(file.path) for file in files if file.path}
@@ -158,7 +158,7 @@ def _files_at(given: str) -> list[File]:
         root, matches = path, [path]
     else:
         root, matches = os.path.dirname(_WILDCARD.split(path)[0]), _matches(path)
-    found = {name for match in matches for name in _beneath(match)}
+    found = {name for match in matches for name in _files_under(match)}
     if not os.path.isfile(path):
         _refuse_delta_tables(found)
     if found:
@@ -171,20 +171,20 @@ def _files_at(given: str) -> list[File]:
 
 
 def _matches(pattern: str) -> list[str]:
-    """Expand a glob, passing over markers unless it names them or finds nothing else."""
+    """Expand a glob, skipping files such as _SUCCESS unless it names them or finds no others."""
     found, named = glob.glob(pattern, recursive=True), set(Path(pattern).parts)
-    data = [path for path in found if not any(map(_is_marker, set(Path(path).parts) - named))]
+    data = [path for path in found if not any(map(_is_metadata, set(Path(path).parts) - named))]
     return data or found
 
 
-def _beneath(path: str, above: tuple[str, ...] = ()) -> list[str]:
+def _files_under(path: str, above: tuple[str, ...] = ()) -> list[str]:
     """List the data files in a folder. A link back to a folder `above` it is not followed."""
     if not os.path.isdir(path):
         return [path]
     if (real := os.path.realpath(path)) in above:
         return []
-    inside = [os.path.join(path, name) for name in os.listdir(path) if not _is_marker(name)]
-    return [found for each in inside for found in _beneath(each, (*above, real))]
+    inside = [os.path.join(path, name) for name in os.listdir(path) if not _is_metadata(name)]
+    return [found for each in inside for found in _files_under(each, (*above, real))]
 
 
 def _refuse_delta_tables(files: Iterable[str]) -> None:
@@ -197,8 +197,8 @@ def _refuse_delta_tables(files: Iterable[str]) -> None:
             )
 
 
-def _is_marker(name: str) -> bool:
-    """Whether a name is of the markers and checksums that writers leave beside data."""
+def _is_metadata(name: str) -> bool:
+    """Whether a name is hidden, or is like the _SUCCESS that writers leave beside data."""
     # A partition's key may start with an underscore.
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
@@ -232,19 +232,19 @@ def _standard_input(stdin: IO[str] | None) -> File:
 
 
 def _copy(stream: IO[Any], name: str) -> File:
-    scratch = Scratch()
-    file = File(name, lambda: io.BufferedReader(_ScratchReader(scratch)))
-    with closing_on_error(scratch.close), file.watched(OSError, ValueError):
+    temp = TempFile()
+    file = File(name, lambda: io.BufferedReader(_TempFileReader(temp)))
+    with closing_on_error(temp.close), file.watched(OSError, ValueError):
         while block := stream.read(1 << 20):
-            scratch.append(block.encode() if isinstance(block, str) else block)
+            temp.append(block.encode() if isinstance(block, str) else block)
     return file
 
 
-class _ScratchReader(io.RawIOBase):
+class _TempFileReader(io.RawIOBase):
     """One of several independent readers of a temporary file."""
 
-    def __init__(self, scratch: Scratch) -> None:
-        self._scratch = scratch
+    def __init__(self, temp: TempFile) -> None:
+        self._temp = temp
         self._position = 0
 
     def readable(self) -> bool:
@@ -254,11 +254,11 @@ class _ScratchReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._scratch.size)[whence]
+        self._position = offset + (0, self._position, self._temp.size)[whence]
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._scratch.read(self._position, len(buffer))
+        data = self._temp.read(self._position, len(buffer))
         buffer[: len(data)] = data.data
         self._position += len(data)
         return len(data)
@@ -289,7 +289,7 @@ def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
 
 
 def not_a_table(name: str) -> DataError:
-    """Make the refusal of a file of some other kind."""
+    """Make the error for a file that is not a table of text."""
     return DataError(f"{name} is not a table of text. Save it as CSV, Parquet or xlsx. {ENCODING}")
 
 

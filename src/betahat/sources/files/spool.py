@@ -33,7 +33,7 @@ def closing_on_error(close: Callable[[], object]) -> Iterator[None]:
         raise
 
 
-class Scratch:
+class TempFile:
     """A private temporary file. It has no name, so it cannot outlive the process."""
 
     def __init__(self) -> None:
@@ -99,7 +99,7 @@ class Cache:
     """Keeps values in memory up to `MEMORY_BYTES` in all, and later ones in a temporary file."""
 
     def __init__(self) -> None:
-        self.file: Scratch | None = None
+        self.file: TempFile | None = None
         self._size = 0
         self._lock = threading.Lock()
 
@@ -109,7 +109,7 @@ class Cache:
             self._size += size
             if self._size <= MEMORY_BYTES:
                 return lambda: value
-            self.file = self.file or Scratch()
+            self.file = self.file or TempFile()
             return self.file.dump(value)
 
     def close(self) -> None:

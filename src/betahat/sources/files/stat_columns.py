@@ -13,21 +13,23 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import Code, Labelled, label_text
 
-_PLAINLY = (
+_SURE_PHRASES = (
     r"refus(?:ed|al)(?: to (?:answer|say))?|missing|unknown|skipped|inapplicable|dk|na|n/a|iap|niu"
     r"|(?:don.?t|do not|does not|can.?t|cannot) (?:know|say|apply|choose|remember)"
     r"|(?:prefer not|declined?) to (?:answer|say)|no (?:answer|data)"
     r"|not (?:applicable|asked|answered|ascertained|available|known|reported|stated|in universe)"
 )
-_PERHAPS = rf"{_PLAINLY}|refus\w*|declin\w*|prefer not|unsure|not sure|no (?:response|opinion)"
-# One of those phrases as the whole label, or as the first of several: "Don't know / not sure".
-_NO_ANSWER = re.compile(rf"(?i)[\W\d]*(?:{_PLAINLY})\s*(?:$|[^\w\s]|or\b)")
-# These name no point of a scale, wherever they stand: "Item not applicable".
+_POSSIBLE_PHRASES = (
+    rf"{_SURE_PHRASES}|refus\w*|declin\w*|prefer not|unsure|not sure|no (?:response|opinion)"
+)
+# One of the sure phrases as the whole label, or as the first of several: "Don't know / not sure".
+_NO_ANSWER = re.compile(rf"(?i)[\W\d]*(?:{_SURE_PHRASES})\s*(?:$|[^\w\s]|or\b)")
+# Phrases that are never a point on a scale, wherever they occur: "Item not applicable".
 _NEVER_A_VALUE = re.compile(
     r"(?i)\b(?:inapplicable|no answer|missing (?:value|data)"
     r"|not (?:applicable|asked|answered|ascertained|stated|in universe))\b"
 )
-_DOUBTFUL = re.compile(rf"(?i)\b(?:{_PERHAPS})\b")
+_DOUBTFUL = re.compile(rf"(?i)\b(?:{_POSSIBLE_PHRASES})\b")
 _TOP_CODE = re.compile(r"(?i)\d\s*\+|\b(?:or|and) (?:more|over|above|older)\b")
 _NINES = re.compile(r"9+[6-9]")
 _LONGEST_SCALE = 10  # steps
@@ -53,28 +55,30 @@ def coding_of(
     as_levels: bool | None,
     missing: Collection[Code] | None,
 ) -> Coding:
-    """Choose a reading from the codes `seen`, unless `as_levels` and `missing` settle it.
+    """Decide from the codes `seen` how to read a column, unless `as_levels` and `missing` say.
 
-    Codes are categories if more of those in use have a label than lack one. A labelled code such
-    as 99 for "Refused" does not count, and among numbers it is missing.
+    Codes are categories if more of those in use have a label than lack one. A labelled code such as
+    99 for "Refused" does not count, and among numbers it is missing.
     """
     stated = {code: labels.get(code, "") for code in missing or ()}
-    bare = [code for code in seen if code not in labels and code not in stated]
-    values = [code for code in bare if not isinstance(code, str)]
+    unlabelled = [code for code in seen if code not in labels and code not in stated]
+    values = [code for code in unlabelled if not isinstance(code, str)]
     span = min(values, default=0), max(values, default=0)
     special = {code: text for code, text in labels.items() if _is_no_answer(code, labels, span)}
     if as_levels is None:
         named = [code for code in seen if code in labels and code not in special]
-        as_levels = len(named) > len(bare) or not bare
+        as_levels = len(named) > len(unlabelled) or not unlabelled
     if as_levels:
-        return Coding(named_codes(sorted({*labels, *bare}.difference(stated)), labels), stated)
+        return Coding(
+            named_codes(sorted({*labels, *unlabelled}.difference(stated)), labels), stated
+        )
     if missing is None:
         return Coding(None, {code: text for code, text in special.items() if code in seen})
     return Coding(None, stated)
 
 
 def named_codes(codes: Sequence[Code], labels: Mapping[Code, str]) -> dict[Code, Labelled]:
-    """Name each code by its label, and by itself too where that would leave two alike."""
+    """Name each code by its label, adding the code where two would have the same name."""
     names = {code: labels.get(code) or label_text(code) for code in codes}
     while len(uses := Counter(names.values())) < len(names):
         names = {c: f"{n} ({label_text(c)})" if uses[n] > 1 else n for c, n in names.items()}
@@ -82,7 +86,7 @@ def named_codes(codes: Sequence[Code], labels: Mapping[Code, str]) -> dict[Code,
 
 
 def _is_no_answer(code: Code, labels: Mapping[Code, str], span: tuple[float, float]) -> bool:
-    """Whether a code stands for no value: by its label, or as -1 and 99 do beyond the values."""
+    """Whether a code means "no answer": by its label, or by lying outside the values, as 99 may."""
     label = labels[code]
     if _NO_ANSWER.match(label) or _NEVER_A_VALUE.search(label):
         return True
@@ -100,10 +104,10 @@ def _is_no_answer(code: Code, labels: Mapping[Code, str], span: tuple[float, flo
 def _is_on_scale(
     code: float, labels: Mapping[Code, str], span: tuple[float, float], alone: bool
 ) -> bool:
-    """Whether a code that looks like no answer is a value, as is 1 for "declined a lot".
+    """Whether a code that looks like "no answer" is on a rating scale, as "declined a lot" is.
 
-    Where nothing else in its label says so, it is `alone`: then it must both adjoin the unlabelled
-    values and face a label at the scale's other end. So must a negative code below counts.
+    `alone` means that the doubtful phrase is the whole label. Such a code, like a negative code
+    below counts, must be next to the unlabelled values and have a labelled code at the other end.
     """
     ends = [
         other
@@ -122,10 +126,10 @@ def _is_on_scale(
 
 
 @dataclass(frozen=True)
-class Clock:
-    """What a column's numbers count."""
+class TimeUnit:
+    """The unit and origin of a column of times."""
 
-    tick: int
+    tick: int  # in microseconds
     days_before_1970: int | None  # None for a duration
     shows_dates: bool = field(default=False, compare=False)  # with no time of day
 
@@ -154,29 +158,32 @@ _SAS_DAYS = (
     r"|MONTH|MONYY|QTRR?|WEEKDAT[EX]|WEEKDAY|WEEK[UVW]|WORDDAT[EX]|YEAR|YYMON|YYWEEK[UVW]"
     r"|(?:IS|[BE])8601DA|NLDATE[A-Z]*|EURDF(?:DD|DE|DN|DWN|MN|MY|WDX|WKX)|MINGUO|NENGO|H(?:EB)?DATE"
 )
-_SAS_MOMENTS = (
+_SAS_TIMESTAMPS = (
     r"DATETIME|DATEAMPM|MDYAMPM|DT(?:DATE|MONYY|WKDATX|YEAR|YYQC)|(?:IS|[BE])8601(?:D[NTXZ]|LX)"
     r"|NLDATM[A-Z]*|EURDFDT"
 )
 _SAS_DURATIONS = r"TIME|TIMEAMPM|TOD|HHMM|HOUR|MMSS|(?:IS|[BE])8601(?:T[MXZ]|LZ)|NLTIM(?:E|AP)"
 _WIDTH = r"\d*\.?\d*"
 
-_CLOCKS = {
-    "Stata": {r"%-?t?d.*": Clock(_DAY, _1960, True), r"%-?t[cC].*": Clock(_MILLISECOND, _1960)},
+_TIME_FORMATS = {
+    "Stata": {
+        r"%-?t?d.*": TimeUnit(_DAY, _1960, True),
+        r"%-?t[cC].*": TimeUnit(_MILLISECOND, _1960),
+    },
     "SPSS": {
-        rf"(?:[AEJS]?DATE|MOYR|QYR|WKYR){_WIDTH}": Clock(_SECOND, _1582, True),
-        rf"(?:DATETIME|YMDHMS){_WIDTH}": Clock(_SECOND, _1582),
-        rf"[DM]?TIME{_WIDTH}": Clock(_SECOND, None),
+        rf"(?:[AEJS]?DATE|MOYR|QYR|WKYR){_WIDTH}": TimeUnit(_SECOND, _1582, True),
+        rf"(?:DATETIME|YMDHMS){_WIDTH}": TimeUnit(_SECOND, _1582),
+        rf"[DM]?TIME{_WIDTH}": TimeUnit(_SECOND, None),
     },
     "SAS": {
-        rf"(?i)(?:{_SAS_DAYS}){_WIDTH}": Clock(_DAY, _1960, True),
-        rf"(?i)(?:{_SAS_MOMENTS}){_WIDTH}": Clock(_SECOND, _1960),
-        rf"(?i)(?:{_SAS_DURATIONS}){_WIDTH}": Clock(_SECOND, None),
+        rf"(?i)(?:{_SAS_DAYS}){_WIDTH}": TimeUnit(_DAY, _1960, True),
+        rf"(?i)(?:{_SAS_TIMESTAMPS}){_WIDTH}": TimeUnit(_SECOND, _1960),
+        rf"(?i)(?:{_SAS_DURATIONS}){_WIDTH}": TimeUnit(_SECOND, None),
     },
 }
 
 
-def clock_of(form: str, display: str) -> Clock | None:
-    """Tell from a column's display format what its numbers count, if they are times."""
-    clocks = _CLOCKS[form.split()[0]]
-    return next((own for pattern, own in clocks.items() if re.fullmatch(pattern, display)), None)
+def time_unit_of(form: str, display: str) -> TimeUnit | None:
+    """Find the unit and origin that a display format implies. None if it is not for times."""
+    units = _TIME_FORMATS[form.split()[0]]
+    return next((own for pattern, own in units.items() if re.fullmatch(pattern, display)), None)

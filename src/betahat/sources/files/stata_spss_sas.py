@@ -18,12 +18,18 @@ from betahat.base.levels import Code, Label, label_text
 from betahat.sources.batch import Batch, Convention, Kind, Use
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import File
-from betahat.sources.files.stat_columns import Clock, Coding, clock_of, coding_of, named_codes
-from betahat.sources.files.streams import Scanned
+from betahat.sources.files.stat_columns import (
+    Coding,
+    TimeUnit,
+    coding_of,
+    named_codes,
+    time_unit_of,
+)
+from betahat.sources.files.streams import ArrowSource
 from betahat.sources.table import Source, Table
 
-# Each cell is a Python object at first. Chunks are large since a compressed file has no index,
-# and is skipped through from its start for each.
+# pyreadstat makes a Python object of each cell. Chunks are still large, since a compressed file has
+# no index and is scanned from its start for each chunk.
 CHUNK_CELLS = 1 << 22
 _MOST_CODES = 100_000
 _READERS = {
@@ -43,22 +49,22 @@ _TYPES = {
 _BYTES = "ISO-8859-1"
 _UNICODE_STATA = b"<stata_dta><header><release>118"  # and later releases
 
-_CARD = 80  # bytes; the file is written in these, and its last is filled out with blanks
+_CARD = 80  # bytes in a record of a SAS transport file; the last is padded with blanks
 _HEADER = re.compile(rb"HEADER RECORD\*{7}(MEMB|OBS)")
 
 
 @dataclass(eq=False)
-class _Column:
-    """What the files say of a column, and the codes that it holds if it has labels."""
+class _StatColumn:
+    """A column's type and value labels, and the codes that occur in it if it has labels."""
 
     dtype: pa.DataType
-    clock: Clock | None
+    time_unit: TimeUnit | None
     labels: Mapping[Code, str]
     undecodable: Mapping[Code, DataError]  # the labels that cannot serve as names
     seen: set[Code] = field(default_factory=set)
 
 
-class _Reader:
+class _StatFile:
     """One file, with its columns' names and its text decoded."""
 
     def __init__(self, file: File, form: str, encoding: str | None) -> None:
@@ -67,14 +73,14 @@ class _Reader:
         self.header = self._call(metadataonly=True)[1]
         self.names = {self._decoded(raw, "replace"): raw for raw in self.header.column_names}
         if form == "SAS transport":
-            require_one_whole_table(file, sum(self.header.variable_storage_width.values()))
+            _require_one_whole_table(file, sum(self.header.variable_storage_width.values()))
 
-    def type_of(self, name: str) -> tuple[pa.DataType, Clock | None]:
+    def type_of(self, name: str) -> tuple[pa.DataType, TimeUnit | None]:
         """Return how a column is stored, and what its numbers count if they are times."""
         raw = self.names[name]
         dtype = _TYPES.get(self.header.readstat_variable_types[raw], pa.float64())
         display = self.header.original_variable_types[raw] or ""
-        return dtype, None if dtype == pa.string() else clock_of(self._form, display)
+        return dtype, None if dtype == pa.string() else time_unit_of(self._form, display)
 
     def labels(self, name: str) -> Iterator[tuple[Code, str, DataError | None]]:
         """Yield each labelled code of a column, its label, and any refusal to decode that."""
@@ -132,11 +138,11 @@ class _Reader:
         if self._encoding:
             options["encoding"] = _BYTES
         read = partial(getattr(pyreadstat, _READERS[self._form]), disable_datetime_conversion=True)
-        faults = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError
-        with file.watched(*faults), file.open() as stream:
+        errors = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError
+        with file.watched(*errors), file.open() as stream:
             try:
                 values, header = read(file.path or stream, output_format="dict", **options)
-            except faults as error:
+            except errors as error:
                 if isinstance(error, UnicodeError) or "encoding" in str(error):
                     raise self._wrong_encoding() from None
                 raise
@@ -158,7 +164,7 @@ class StatFiles(Source):
     loose_names = True
 
     def __init__(self, files: Sequence[File], form: str, options: Options) -> None:
-        self._readers = [_Reader(file, form, options.encoding) for file in files]
+        self._readers = [_StatFile(file, form, options.encoding) for file in files]
         self._options, self.names = options, list(self._readers[0].names)
         for file, reader in zip(files, self._readers, strict=True):
             if differing := set(reader.names) ^ set(self.names):
@@ -167,7 +173,7 @@ class StatFiles(Source):
                     f"{listing(sorted(differing))}. Give files that have the same columns."
                 )
         self._as_text = set(map(self.resolve, options.text))
-        self._columns: dict[str, _Column] = {}
+        self._columns: dict[str, _StatColumn] = {}
 
     def for_model(self, uses: Mapping[str, Use]) -> Source:
         # New rows have the missing codes that were given for the model's, unless told otherwise.
@@ -181,7 +187,7 @@ class StatFiles(Source):
         # One column is needed even to count rows.
         kinds = {own: expect.get(name) for name, own in columns.items()} or {self.names[0]: None}
         codings = self._codings(kinds)
-        table = self._scanned(codings).read(columns, expect)
+        table = self._as_arrow(codings).read(columns, expect)
         fields, notes, first = dict(table.fields), [], self._readers[0]
         labelled: dict[str, dict[Label, Label]] = {}
         for name, own in columns.items():
@@ -217,15 +223,19 @@ class StatFiles(Source):
 
     def originals(self) -> Iterator[pa.RecordBatch]:
         codings = self._codings(dict.fromkeys(self.names))
-        clocks = {name: self._columns[name].clock for name in self.names}
-        dates = {name: clock for name, clock in clocks.items() if clock and clock.shows_dates}
+        units = {name: self._columns[name].time_unit for name in self.names}
+        dates = {
+            name: time_unit
+            for name, time_unit in units.items()
+            if time_unit and time_unit.shows_dates
+        }
         for chunk in self._chunks(list(dates)):  # a date may hide a time of day
             dates = {name: own for name, own in dates.items() if own.are_whole_days(chunk[name])}
-        return self._scanned(codings, dates).originals()
+        return self._as_arrow(codings, dates).originals()
 
     def _codings(self, kinds: Mapping[str, Kind | None]) -> dict[str, Coding]:
         """Choose how to read each column, as the kind that a model expects if there is one."""
-        self._survey([name for name in kinds if name not in self._columns])
+        self._load_metadata([name for name in kinds if name not in self._columns])
         codings = {}
         for name, kind in kinds.items():
             column = self._columns[name]
@@ -242,11 +252,11 @@ class StatFiles(Source):
                 raise column.undecodable[code]
         return codings
 
-    def _is_coded(self, name: str, column: _Column) -> bool:
+    def _is_coded(self, name: str, column: _StatColumn) -> bool:
         as_text = name in self._as_text and column.dtype != pa.string()
-        return not column.clock and (bool(column.labels) or as_text)
+        return not column.time_unit and (bool(column.labels) or as_text)
 
-    def _survey(self, names: Sequence[str]) -> None:
+    def _load_metadata(self, names: Sequence[str]) -> None:
         """Describe columns, and read those with labels to find the codes in use."""
         columns = {name: self._described(name) for name in names}
         for chunk in self._chunks([n for n, c in columns.items() if self._is_coded(n, c)]):
@@ -256,14 +266,14 @@ class StatFiles(Source):
                     column.seen.update(_code(x, column.dtype) for x in set(cells) if _is_value(x))
         self._columns |= columns
 
-    def _described(self, name: str) -> _Column:
+    def _described(self, name: str) -> _StatColumn:
         """Gather a column's type and value labels, refusing files that disagree on them."""
-        dtype, clock = self._readers[0].type_of(name)
+        dtype, time_unit = self._readers[0].type_of(name)
         labels: dict[Code, str] = {}
         undecodable = {}
         for reader in self._readers:
-            own_type, own_clock = reader.type_of(name)
-            alike = (own_type == pa.string()) == (dtype == pa.string()) and own_clock == clock
+            own_type, own_unit = reader.type_of(name)
+            alike = (own_type == pa.string()) == (dtype == pa.string()) and own_unit == time_unit
             for code, label, refusal in reader.labels(name):
                 alike &= labels.setdefault(code, label) == label
                 if refusal:
@@ -274,24 +284,24 @@ class StatFiles(Source):
                     f"{reader.file.name} than in the files before it. Save them alike."
                 )
             dtype = dtype if own_type == dtype else pa.float64()
-        return _Column(dtype, clock, labels, undecodable)
+        return _StatColumn(dtype, time_unit, labels, undecodable)
 
-    def _scanned(self, codings: Mapping[str, Coding], dates: Iterable[str] = ()) -> Scanned:
+    def _as_arrow(self, codings: Mapping[str, Coding], dates: Iterable[str] = ()) -> ArrowSource:
         names = list(codings)
 
         def converted(name: str, cells: list[Any]) -> pa.Array:
             column = self._columns[name]
-            if not column.clock:
+            if not column.time_unit:
                 return _converted(column.dtype, codings[name], cells)
-            times = column.clock.times(cells, name)
+            times = column.time_unit.times(cells, name)
             return times.cast(pa.date32()) if name in dates else times
 
-        def scan(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
-            wanted = [names[place] for place in places]
+        def scan(indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
+            wanted = [names[index] for index in indices]
             for chunk in self._chunks(wanted):
                 yield pa.record_batch({name: converted(name, chunk.pop(name)) for name in wanted})
 
-        return Scanned(pa.schema({name: converted(name, []).type for name in names}), scan)
+        return ArrowSource(pa.schema({name: converted(name, []).type for name in names}), scan)
 
     def _chunks(self, names: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
         return (chunk for reader in self._readers if names for chunk in reader.chunks(names))
@@ -310,7 +320,7 @@ def _code(cell: Code, dtype: pa.DataType) -> Code:
     return float(str(np.float32(cell))) if dtype == pa.float32() else cell
 
 
-def _stated_codes(spellings: Sequence[str] | None, column: _Column) -> list[Code] | None:
+def _stated_codes(spellings: Sequence[str] | None, column: _StatColumn) -> list[Code] | None:
     """Turn the option `missing` into the codes that a column could hold."""
     if spellings is None or column.dtype == pa.string():
         return None if spellings is None else list(spellings)
@@ -341,8 +351,11 @@ def _converted(dtype: pa.DataType, coding: Coding, cells: list[Any]) -> pa.Array
     )
 
 
-def require_one_whole_table(file: File, row_bytes: int) -> None:
-    """Refuse a second table, which would be read as rows of the first, and a file cut short."""
+def _require_one_whole_table(file: File, row_bytes: int) -> None:
+    """Refuse a SAS transport file that has a second table, or is truncated.
+
+    The format states neither count, so a second table would be read as rows of the first.
+    """
     size = n_tables = first_row = 0
     end = b""
     with file.open() as stream:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from betahat.base.errors import DataError
 from betahat.base.progress import track
 from betahat.sources.batch import Field, Kind, is_missing
-from betahat.sources.files.spool import PART_BYTES, Scratch, Spool, closing_on_error
+from betahat.sources.files.spool import PART_BYTES, Spool, TempFile, closing_on_error
 from betahat.sources.frames.arrow_columns import (
     arrow_batch,
     arrow_field,
@@ -23,11 +23,11 @@ from betahat.sources.table import Source, Table, table_of
 
 
 @dataclass(eq=False)
-class Scanned(Source):
-    """A source that can yield the columns it is asked for, from the first row, on each call."""
+class ArrowSource(Source):
+    """A source of Arrow batches, which `scan` yields from the first row on each call."""
 
     schema: pa.Schema
-    scan: Callable[[Sequence[int]], Iterable[pa.RecordBatch]]  # takes the columns' places
+    scan: Callable[[Sequence[int]], Iterable[pa.RecordBatch]]  # takes the columns' indices
 
     def __post_init__(self) -> None:
         self.names = self.schema.names
@@ -39,7 +39,7 @@ class Scanned(Source):
         empty = {name for name in empty if fields[name].kind != expect[name]}
         spool = Spool()
         with closing_on_error(spool.close):
-            for rows in track(self.scan(self.places(columns)), None, "Reading"):
+            for rows in track(self.scan(self.indices(columns)), None, "Reading"):
                 for part in _slices(dated(rows)):
                     if not spool.n_rows:
                         fields = with_declared(fields, columns, part)
@@ -53,7 +53,7 @@ class Scanned(Source):
             return {**run, **{name: missing_column(expect[name], len(run[name])) for name in empty}}
 
         if not spool.n_rows:
-            used = pa.schema(map(self.schema.field, self.places(columns)))
+            used = pa.schema(map(self.schema.field, self.indices(columns)))
             batch = arrow_batch(dated(no_rows(used)), columns, 0)
             return table_of(replace(batch, columns=finish(batch.columns)), fields)
         return Table(fields, spool.parts(finish), spool.close)
@@ -73,15 +73,15 @@ class Scanned(Source):
             for name, own in columns.items()
         }
 
-    def places(self, columns: Mapping[str, str]) -> list[int]:
+    def indices(self, columns: Mapping[str, str]) -> list[int]:
         """Find the columns to scan. One is needed even to count rows."""
         return sorted({self.names.index(own) for own in columns.values()}) or [0]
 
 
-class _Query(Scanned):
+class _Query(ArrowSource):
     """A lazy frame. Computed twice, it may give other rows or another order."""
 
-    _copy: Scanned | None = None
+    _copy: ArrowSource | None = None
 
     def in_fixed_order(self) -> Source:
         self._copy = self._copy or _copied(self.schema, self.originals())
@@ -106,9 +106,9 @@ def with_declared(
 
 def dated(rows: pa.RecordBatch) -> pa.RecordBatch:
     """Turn any columns of periods into dates."""
-    for place, field in enumerate(rows.schema):
+    for index, field in enumerate(rows.schema):
         if frequency(field):
-            rows = rows.set_column(place, field.name, as_dates(rows.column(place), field))
+            rows = rows.set_column(index, field.name, as_dates(rows.column(index), field))
     return rows
 
 
@@ -122,17 +122,17 @@ def _slices(rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     return (rows.slice(start, step) for start in range(0, rows.num_rows, step))
 
 
-def lazy_source(frame: Any) -> Scanned:
+def lazy_source(frame: Any) -> ArrowSource:
     """Stream a Polars lazy frame, computing only the columns asked for."""
     import polars as pl
 
     def refusal(error: Exception) -> DataError:
         return DataError(f"The lazy frame cannot be computed: {str(error).splitlines()[0]}")
 
-    def scan(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def scan(indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
         try:
-            chosen = frame.select(pl.nth(list(places)))
-            for rows in chosen.collect_batches(chunk_size=part_rows(len(places))):
+            chosen = frame.select(pl.nth(list(indices)))
+            for rows in chosen.collect_batches(chunk_size=part_rows(len(indices))):
                 yield from rows.to_arrow().to_batches()
         except (pl.exceptions.PolarsError, OSError) as error:
             raise refusal(error) from None
@@ -155,7 +155,7 @@ def lazy_source(frame: Any) -> Scanned:
         raise refusal(error) from None
 
 
-def stream_source(stream: Any) -> Scanned:
+def stream_source(stream: Any) -> ArrowSource:
     """Copy a stream to a temporary file, since a second reading of it may give no rows."""
     try:
         reader = pa.RecordBatchReader.from_stream(stream)
@@ -173,20 +173,20 @@ def stream_source(stream: Any) -> Scanned:
     return copy
 
 
-def _copied(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Scanned | None:
+def _copied(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> ArrowSource | None:
     """Keep batches in a temporary file. None if they have no rows."""
-    scratch, spans = Scratch(), []
-    with closing_on_error(scratch.close):
+    temp, spans = TempFile(), []
+    with closing_on_error(temp.close):
         for rows in track(batches, None, "Reading"):
-            spans += [scratch.append(_packed(part)) for part in _slices(rows)]
+            spans += [temp.append(_packed(part)) for part in _slices(rows)]
 
-    def scan(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def scan(indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
         for span in spans:
-            for rows in pa.ipc.open_stream(pa.py_buffer(scratch.read(*span))):
+            for rows in pa.ipc.open_stream(pa.py_buffer(temp.read(*span))):
                 # Copied, so that columns kept in memory do not hold on to the others.
-                yield pa.concat_batches([rows.select(list(places))])
+                yield pa.concat_batches([rows.select(list(indices))])
 
-    return Scanned(schema, scan) if spans else None
+    return ArrowSource(schema, scan) if spans else None
 
 
 def _packed(rows: pa.RecordBatch) -> memoryview:
