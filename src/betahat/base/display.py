@@ -124,9 +124,8 @@ def _aligned(values: Sequence[float], digits: int, most_decimals: int) -> list[s
     powers = [math.floor(math.log10(abs(x))) if 0 < abs(x) < 1e10 else None for x in values]
     top = max((power for power in powers if power is not None), default=0)
     max_decimals = min(most_decimals, _MOST_DIGITS - 1 - max(top, 0))
-    fixed_powers = {
-        power for power in powers if power is not None and _LEAST_DIGITS - 1 - power <= max_decimals
-    }
+    lowest = _LEAST_DIGITS - 1 - max_decimals  # the least power that needs no exponent
+    fixed_powers = {power for power in powers if power is not None and power >= lowest}
     decimals = 0
     if fixed_powers:
         wanted = max(digits - 1 - top, max(digits - 1, _LEAST_DIGITS) - 1 - min(fixed_powers))

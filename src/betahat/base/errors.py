@@ -100,9 +100,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """
     typed = _letters(name)
     allowed = 0 if len(typed) < 3 else 1 if len(typed) < 7 else 2
-    distances = {
-        candidate: _edit_distance(typed, _letters(candidate), allowed) for candidate in known
-    }
+    distances = {other: _edit_distance(typed, _letters(other), allowed) for other in known}
     fewest = min([allowed, *distances.values()])
     nearest = [candidate for candidate, count in distances.items() if count == fewest]
     return f" Did you mean {nearest[0]!r}?" if len(nearest) == 1 else ""

@@ -161,7 +161,7 @@ def _absorbed_column(node: Node) -> str:
     if (name := _bare_column(node)) is None:
         raise node.token.error(
             "Fixed effects are columns, joined by + or combined by :, as in | firm + state:year. "
-            "Compute anything else as a column first. The | does not introduce instruments.",
+            "Compute anything else as a column first. The | does not introduce instruments."
         )
     return name
 
@@ -231,7 +231,7 @@ def _combination(node: Node) -> Combination:
     if operator == "|":
         raise node.token.error(
             "Random effects such as (1 | g) are not fitted. Write y ~ x | g for a fixed effect of "
-            "each group, or pass cluster= for clustered errors. A logical 'or' goes inside I().",
+            "each group, or pass cluster= for clustered errors. A logical 'or' goes inside I()."
         )
     if operator in (*COMPARISONS, "&", "!"):
         raise node.token.error("A condition goes in brackets or inside I(), as in I(x > 0).")

@@ -100,12 +100,9 @@ class _Expansion:
         if not adding and isinstance(variable, Call) and variable.function == "offset":
             raise FormulaError("An offset cannot be removed. To subtract x, write + offset(-x).")
         variables = [Name(name) for name in self._dot] if variable == DOT else [variable]
-        terms = {
-            frozenset([self.indices.setdefault(v, len(self.indices))]): None for v in variables
-        }
-        self._count_work(
-            30 * len(terms), terms
-        )  # making a term costs as much as 30 steps of a product
+        indices = [self.indices.setdefault(each, len(self.indices)) for each in variables]
+        terms = {frozenset([index]): None for index in indices}
+        self._count_work(30 * len(terms), terms)  # a new term costs as much as 30 products
         return terms
 
     def _combine(self, left: _TermSet, operator: str, right: _TermSet) -> _TermSet:

@@ -106,12 +106,10 @@ def _paths(data: object) -> list[Any]:
 def file_source(paths: Sequence[Any], options: Options) -> Source:
     """Open the files at some paths as one table."""
     files = find_files(paths)
-    formats = {_detect_format(file): file.name for file in reversed(files)}
+    formats = {_detect_format(file): file.name for file in reversed(files)}  # with the first file
     # Spark writes an empty file for an empty partition.
-    if formats.pop("empty", None) and "JSON" not in formats:
-        formats.setdefault(
-            "text", next(file.name for file in files if _detect_format(file) == "empty")
-        )
+    if (empty := formats.pop("empty", None)) and "JSON" not in formats:
+        formats.setdefault("text", empty)
     if len(formats) > 1:
         mixture = " but ".join(f"{name} is {file_format}" for file_format, name in formats.items())
         raise DataError(f"{mixture}. Choose files of one format, with a glob such as '*.parquet'.")
@@ -149,12 +147,10 @@ def file_source(paths: Sequence[Any], options: Options) -> Source:
     return TextSource([sheet for sheet, _ in sheets], [n for _, notes in sheets for n in notes])
 
 
-def require_no_options(options: Options, file_format: str) -> None:
+def require_no_options(options: Options, what: str) -> None:
     """Refuse options for data that has its own types."""
     if given := [name for name, value in vars(options).items() if value not in (None, ())]:
-        raise DataError(
-            f"{given[0]} is for text files and spreadsheets, not {file_format}. Leave it out."
-        )
+        raise DataError(f"{given[0]} is for text files and spreadsheets, not {what}. Leave it out.")
 
 
 def _detect_format(file: File) -> str:
@@ -162,10 +158,9 @@ def _detect_format(file: File) -> str:
         start = stream.read(64)
     if start[40:].startswith(_PORTABLE):
         return "SPSS portable"
-    if file_format := next(
-        (file_format for magic, file_format in _SIGNATURES.items() if start.startswith(magic)), None
-    ):
-        return file_format
+    for magic, file_format in _SIGNATURES.items():
+        if start.startswith(magic):
+            return file_format
     with file.decompressed() as stream:
         # Without byte order marks and zeros, JSON's punctuation is the same in any Unicode.
         text = stream.read(1024).translate(None, b"\0\xef\xbb\xbf\xfe\xff")

@@ -133,15 +133,15 @@ def _convertible(
             return not matches(shapes, _CODE).any()
         return bool((matches(shapes, _PLAIN_NUMBER) & ~matches(shapes, _TOO_MANY_DIGITS)).all())
 
-    unseen = {name: {r"\d", *_WHOLE_NUMBERS} for name in names}
+    absent = {name: {r"\d", *_WHOLE_NUMBERS} for name in names}
     for batch in batches:
         shapes = {name: Shapes.of(batch[name].drop_null()).distinct for name in names}
         names = [name for name in names if allows(shapes[name], name)]
         for name in names:
-            unseen[name] = {
-                pattern for pattern in unseen[name] if not matches(shapes[name], pattern).any()
+            absent[name] = {
+                regex for regex in absent[name] if not matches(shapes[name], regex).any()
             }
     # A column needs a digit somewhere, and an unused one must not have both 2 and 2.0.
     return [
-        name for name in names if r"\d" not in unseen[name] and (name in numbers or unseen[name])
+        name for name in names if r"\d" not in absent[name] and (name in numbers or absent[name])
     ]

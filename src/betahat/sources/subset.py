@@ -61,7 +61,7 @@ class Subset(Source):
 
     def __init__(self, base: Source, rule: Rule) -> None:
         self._base, self._rule = base, rule
-        self._cached_mask: _RowMask | None = None
+        self._cached: _RowMask | None = None
         self._notes: tuple[str, ...] = ()  # from this filter and earlier ones
         self.loose_names, self.rules = base.loose_names, (*base.rules, rule)
 
@@ -118,18 +118,16 @@ class Subset(Source):
 
     def _mask(self) -> _RowMask:
         # A frame may have been changed in place since it was last used.
-        if self._cached_mask is None or isinstance(self.whole, Frame):
+        if self._cached is None or isinstance(self.whole, Frame):
             rule = self._rule
             with self._base.in_fixed_order().open(rule.uses, uses=rule.uses) as opened:
                 table, keep = rule.prepare(opened)
                 self._notes = (*table.notes, rule.note)
                 batches = _sliced(table.parts.batches(), _MARKED_AT_ONCE)
-                self._cached_mask = _RowMask.of(
-                    batch.row_numbers()[keep(batch)] for batch in batches
-                )
-        if not self._cached_mask.n_kept:
+                self._cached = _RowMask.of(batch.row_numbers()[keep(batch)] for batch in batches)
+        if not self._cached.n_kept:
             raise DataError(self._rule.if_empty)
-        return self._cached_mask
+        return self._cached
 
 
 def _sliced(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:

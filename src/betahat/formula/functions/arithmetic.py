@@ -117,10 +117,8 @@ def _invert_product(call: Bound, constants: Sequence[float | None]) -> InverseSt
     signs = _signs(call)
     if signs[constants.index(None)] < 0:
         return None
-    pairs = zip(signs, constants, strict=True)
-    return InverseStep(
-        "line", np.prod([np.float_power(x, -sign) for sign, x in pairs if x is not None])
-    )
+    rates = [np.float_power(x, -s) for s, x in zip(signs, constants, strict=True) if x is not None]
+    return InverseStep("line", np.prod(rates))
 
 
 def _invert_log(call: Bound, constants: Sequence[float | None]) -> InverseStep | None:

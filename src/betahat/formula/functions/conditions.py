@@ -232,6 +232,11 @@ def _ifelse(call: Bound, test: Column, *branches: Column) -> Column:
     return Labels(np.select(_branches(test), codes, -1), list(known))
 
 
+def _connective(decisive: bool) -> Function:
+    compute = partial(_and_or, decisive)
+    return Function(compute, _logical, variadic=True, missing="decides", condition=True)
+
+
 def _constant(value: bool) -> Function:
     return Function(lambda call: truth(np.array([value])), _logical, (), condition=True)
 
@@ -239,6 +244,10 @@ def _constant(value: bool) -> Function:
 VALUES = Parameter(
     'a list of values, as in c("a", "b") or c(1, 2)',
     lambda value: value != () and all(isinstance(x, str | float | int) for x in as_tuple(value)),
+)
+
+_COMPARISON = Function(
+    _compare, _comparison_field, ("x", "y"), condition=True, compares=True, vet=_check_comparison
 )
 
 CONDITIONS = {
@@ -261,24 +270,10 @@ CONDITIONS = {
     "ifelse": Function(
         _ifelse, _ifelse_field, ("test", "yes", "no"), missing="decides", uses=_branches
     ),
-    **dict.fromkeys(
-        _COMPARISONS,
-        Function(
-            _compare,
-            _comparison_field,
-            ("x", "y"),
-            condition=True,
-            compares=True,
-            vet=_check_comparison,
-        ),
-    ),
+    **dict.fromkeys(_COMPARISONS, _COMPARISON),
     "!": Function(lambda call, x: truth(as_numbers(x) == 0), _logical, condition=True),
-    "&": Function(
-        partial(_and_or, False), _logical, variadic=True, missing="decides", condition=True
-    ),
-    "|": Function(
-        partial(_and_or, True), _logical, variadic=True, missing="decides", condition=True
-    ),
+    "&": _connective(decisive=False),
+    "|": _connective(decisive=True),
     "TRUE": _constant(True),
     "FALSE": _constant(False),
 }

@@ -40,9 +40,7 @@ _MOST_COMBINATIONS = 1_000_000
 _CONTRASTS = ("contr.treatment", "contr.sum")
 _CONTRAST = Parameter("sum or treatment", _CONTRASTS.__contains__, skippable=True)
 _REF = Parameter(
-    "a quoted label or a number",
-    lambda value: isinstance(value, str | float | int),
-    skippable=True,
+    "a quoted label or a number", lambda value: isinstance(value, str | float | int), skippable=True
 )
 
 _INFINITE = {-np.inf: "-Inf", np.inf: " Inf"}  # as R writes them

@@ -52,8 +52,7 @@ class Learning(NamedTuple, Generic[_Learned]):
     `restore` rebuilds it.
     """
 
-    # None for a function that only `remembers` the operand's levels, which are found as a factor's
-    # are.
+    # None if it only `remembers` the operand's levels, which are found as a factor's are.
     learn: Callable[["Bound", Values], Learner[_Learned]] | None
     restore: Callable[[Floats], _Learned]
     needed: Callable[["Bound"], bool] = lambda call: True
@@ -152,8 +151,7 @@ class Function:
     # For factors.
     as_labels: bool = False  # its operands serve only as labels
     wraps: Callable[[Bound], bool] = lambda call: False  # it leaves values as they are, as I() does
-    # Orders the levels. Takes the call, the labels that occur, and the levels of each operand that
-    # it crosses.
+    # Orders the levels, from the call, the labels that occur and the levels of crossed operands.
     order: Callable[[Bound, list[Label], list[list[Label]]], list[Label]] | None = None
     crosses: bool = False  # its levels are combinations of its operands' levels
 

@@ -42,18 +42,16 @@ class TextFile:
         """Yield the rows' text, adding to `notes` what is skipped around them."""
         notes += self.layout.notes
         blocks = utf8_blocks(self.file, self.options.encoding, block_bytes(self.layout.sample))
-        previous = None
-        for chunk in chunks(blocks, self.layout.separator, self.layout.first_line, self.file.name):
-            if previous:
-                yield FileChunk(self, previous)
-            previous = chunk
-        if previous:
-            last_line = previous.line + previous.data.rstrip(b"\r\n").count(b"\n")
-            previous, footer = without_footer(
-                previous, self.layout, self.options.footer, self.file.name
-            )
+        layout, name, last = self.layout, self.file.name, None
+        for chunk in chunks(blocks, layout.separator, layout.first_line, name):
+            if last:
+                yield FileChunk(self, last)
+            last = chunk
+        if last:
+            last_line = last.line + last.data.rstrip(b"\r\n").count(b"\n")
+            last, footer = without_footer(last, layout, self.options.footer, name)
             notes += footer
-            yield FileChunk(self, replace(previous, last_line=last_line))
+            yield FileChunk(self, replace(last, last_line=last_line))
 
     def without_header(self) -> "TextFile":
         """Read the top again, taking the line of names as a row."""
@@ -102,16 +100,10 @@ class FileChunk:
     def ragged_error(self) -> DataError:
         """Make the error for a chunk in which some row has too many or too few cells."""
         layout = self.text.layout
-        width, trailing_separator, separator = (
-            len(layout.header),
-            layout.trailing_separator,
-            layout.separator,
-        )
+        width, separator, trailing = len(layout.header), layout.separator, layout.trailing_separator
         for row, record in enumerate(self._rows()):
             cells = record.cells
-            if (cells and len(cells) not in layout.widths) or (
-                trailing_separator and any(cells[width:])
-            ):
+            if (cells and len(cells) not in layout.widths) or (trailing and any(cells[width:])):
                 option = self.how_to_skip(row) or (
                     "If the separator is another, name it, as in "
                     f"{how_to_set('separator', _LIKELY_INSTEAD.get(separator, ','))}."
@@ -119,7 +111,7 @@ class FileChunk:
                 return DataError(
                     f"There {'is' if len(cells) == 1 else 'are'} {counted(len(cells), 'cell')} in "
                     f"{self.row_name(row)}, but the header has {width}"
-                    f"{' and other rows end with a separator' if trailing_separator else ''}: "
+                    f"{' and other rows end with a separator' if trailing else ''}: "
                     f"{separator.join(cells)[:80]!r}. Correct the row, and put quotes around "
                     f"text that holds {separator!r}. {option}"
                 )

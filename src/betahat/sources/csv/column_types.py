@@ -9,7 +9,7 @@ import numpy as np
 from betahat.base.errors import DataError
 from betahat.base.levels import ANSWERS, FEW_LEVELS, loose_text
 from betahat.sources.batch import Column, Convention, Field, Kind, Labels, Use
-from betahat.sources.csv.evidence import DATE_ORDERS, DECIMAL_MARKS, Cell, Evidence
+from betahat.sources.csv.evidence import DATE_ORDERS, DECIMAL_MARKS, READINGS, Cell, Evidence
 from betahat.sources.csv.missing import is_no_number, is_punctuation
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.frames.stored import BOOLEANS
@@ -62,23 +62,24 @@ def _loses_labels(column: TextColumn, reading: str) -> bool:
 
 def _best_reading(column: TextColumn) -> str:
     evidence, options = column.evidence, column.options
-    marks = (
-        [options.decimal] if options.decimal else sorted(DECIMAL_MARKS, key=column.decimal.__ne__)
-    )
-    orders = (
-        [options.dates] if options.dates else sorted(DATE_ORDERS, key=lambda o: o != column.order)
-    )
+    marks = _preferring(column.decimal, options.decimal, DECIMAL_MARKS)
+    orders = _preferring(column.order, options.dates, DATE_ORDERS)
     if column.expected in ("number", "date"):
         return max(marks if column.expected == "number" else orders, key=evidence.read.__getitem__)
     if column.expected == "text" or (not evidence.filled and (evidence.words or column.expected)):
         return "text"
     # Cells that only the other mark or order reads still show that the column is not text.
-    most = max(DECIMAL_MARKS + DATE_ORDERS, key=evidence.read.__getitem__)
+    most = max(READINGS, key=evidence.read.__getitem__)
     if 2 * evidence.read[most] < evidence.filled and not _is_varied(evidence):
         return "text"
     if _is_long_code(evidence) or _is_binned(evidence) or _is_seasons(evidence):
         return "text"
     return max(marks if most in DECIMAL_MARKS else orders, key=evidence.read.__getitem__)
+
+
+def _preferring(usual: str | None, given: str | None, readings: tuple[str, ...]) -> list[str]:
+    """List the readings allowed: the one `given` as an option, or else all, the usual one first."""
+    return [given] if given else sorted(readings, key=lambda reading: reading != usual)
 
 
 def _is_varied(evidence: Evidence) -> bool:
@@ -164,9 +165,8 @@ def _ambiguous_mark(
     firsts, signs = column.evidence.firsts, column.evidence.signs
     settled = decimal_is_sure or bool(proven_mark(column.evidence))
     if column.from_sheet and not column.options.decimal and f"grouped{reading}" in firsts:
-        settled = reading == "." and (
-            "two marks" in firsts or bool(signs.keys() & _POINT_CURRENCIES)
-        )
+        point_shown = "two marks" in firsts or bool(signs.keys() & _POINT_CURRENCIES)
+        settled = reading == "." and point_shown
     if settled or "ambiguous mark" not in firsts:
         return None
     if grouped := firsts.get(f"grouped{reading}"):
@@ -174,11 +174,8 @@ def _ambiguous_mark(
     # Few prices have three decimals, and nobody writes 1.200 beside 950 to mean 1.2.
     priced = bool(signs.keys() - {"", "%"} - _POINT_CURRENCIES)
     thousands = priced or firsts.keys() >= {"like 1.200", "like 950"}
-    return (
-        (firsts["ambiguous mark"], ".")
-        if thousands and reading == "." and not column.from_sheet
-        else None
-    )
+    is_doubtful = thousands and reading == "." and not column.from_sheet
+    return (firsts["ambiguous mark"], ".") if is_doubtful else None
 
 
 def _has_unit(evidence: Evidence) -> bool:
@@ -223,9 +220,7 @@ def _equal_in_value(column: TextColumn) -> tuple[str, str] | None:
 def _missing_notes(column: TextColumn) -> list[str]:
     """Point out a level that may mean missing, and a missing value that may be a level."""
     evidence, notes = column.evidence, []
-    marks = [
-        word for word in evidence.words if is_punctuation(word) and not _is_numeric_labels(column)
-    ]
+    marks = [] if _is_numeric_labels(column) else list(filter(is_punctuation, evidence.words))
     if "?" in marks or len(marks) == 1 < len(evidence.words):
         mark = "?" if "?" in marks else marks[0]
         notes.append(
@@ -243,7 +238,7 @@ def _missing_notes(column: TextColumn) -> list[str]:
 def _is_numeric_labels(column: TextColumn) -> bool:
     """Whether a column is numbers or dates kept as text for labels, so that "-" is missing."""
     evidence = column.evidence
-    most = max(evidence.read[reading] for reading in DECIMAL_MARKS + DATE_ORDERS)
+    most = max(evidence.read[reading] for reading in READINGS)
     return column.use.as_labels and most == evidence.filled > 0
 
 
@@ -294,9 +289,8 @@ def final_type(column: TextColumn, reading: str, of_file: Convention) -> ColumnT
     if reading in DATE_ORDERS:
         return ColumnType(replace(field, kind="date"), True, {})
     if _is_numeric_labels(column):
-        return ColumnType(
-            field, False, dict.fromkeys(evidence.words.keys() - set(column.use.levels))
-        )
+        missing = evidence.words.keys() - set(column.use.levels)
+        return ColumnType(field, False, dict.fromkeys(missing))
     truths = {word.lower() for word in evidence.words} <= {"true", "false"} and not evidence.values
     kind: Kind = "boolean" if truths and column.expected != "text" else "text"
     return ColumnType(replace(field, kind=kind), False, _usual_spellings(column))

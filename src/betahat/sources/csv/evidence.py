@@ -21,6 +21,7 @@ from betahat.sources.frames.arrow_columns import arrow_column, dictionary_codes
 # as dates with one of these orders of day and month.
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy")
+READINGS = DECIMAL_MARKS + DATE_ORDERS  # all but "text"
 
 # Cells like 1.200 and 950 in one column suggest that the point separates thousands.
 THOUSANDS = r"^\D*[1-9]\d{0,2}\.\d\d0\D*$", r"^[^\d.,]*[1-9]\d\d[^\d.,]*$"
@@ -52,8 +53,7 @@ class Evidence:
 
     filled: int = 0  # cells that are not missing under any reading
     read: Counter[str] = field(default_factory=Counter)  # how many each reading can parse
-    # The first cell on which each reading fails, and the first with each clue, such as "short
-    # year".
+    # The first cell on which each reading fails, and the first with each clue, as "short year".
     firsts: dict[str, Cell] = field(default_factory=dict)
     signs: dict[str, Cell] = field(default_factory=dict)  # "%", a currency, or "" for none
     # The first distinct cells that some reading parses, and those that none does.
@@ -165,9 +165,7 @@ def examine_text(
         row = int(where[codes].argmax())
         return Cell(texts[codes[row]], chunk, row)
 
-    readings: dict[str, Array] = dict.fromkeys(
-        DECIMAL_MARKS + DATE_ORDERS, np.full(len(texts), np.nan)
-    )
+    readings: dict[str, Array] = dict.fromkeys(READINGS, np.full(len(texts), np.nan))
     if any(map(_DIGIT.search, texts)):
         readings = _parse_distinct(cells.dictionary, texts, filled, evidence, first)
         if use.as_labels:
@@ -185,9 +183,7 @@ def examine_text(
         from betahat.sources.csv.spellings import is_season
 
         evidence.read["season"] = int(counts[list(map(is_season, texts))].sum())
-    evidence.fractional = {
-        mark for mark in DECIMAL_MARKS if readings[mark].dtype.kind == "f" and texts
-    }
+    evidence.fractional = {m for m in DECIMAL_MARKS if readings[m].dtype.kind == "f" and texts}
     evidence.values = {texts[index] for index in np.flatnonzero(parsed)[:MOST_DISTINCT]}
     composed = _except_levels(partial(unicodedata.normalize, "NFC"), texts, levels)
     labels = [None if text in blank else text for text in composed]

@@ -92,17 +92,15 @@ def _cannot_be_a_row(row: Sequence[str], above: CellRows, layout: FileLayout) ->
     if len(row) != len(layout.header) + layout.trailing_separator:
         return True
     for cell, *column in zip(row, *others, strict=True) if len(others) > 1 else ():
-        magnitudes = [
-            _magnitude(other, layout.decimal) for other in column if NUMBER.fullmatch(other)
-        ]
+        sizes = [_magnitude(other, layout.decimal) for other in column if NUMBER.fullmatch(other)]
         if not cell:
             odd = all(column)
         elif NUMBER.fullmatch(cell):
-            odd = len(magnitudes) > 1 and _magnitude(cell, layout.decimal) >= 0.99 * sum(
-                magnitudes
-            ) > max(magnitudes)
+            odd = len(sizes) > 1 and _magnitude(cell, layout.decimal) >= 0.99 * sum(sizes) > max(
+                sizes
+            )
         else:
-            odd = len(magnitudes) == len(column)
+            odd = len(sizes) == len(column)
         if odd:
             return True
     return False

@@ -72,10 +72,8 @@ class FileLayout:
     def widths(self) -> range:
         """How many cells a row may have. An empty last one with no name may be left out."""
         width = len(self.header) + self.trailing_separator
-        return range(
-            width - (self.trailing_separator or (width > 2 and width - 1 in self.unnamed)),
-            width + 1,
-        )
+        optional = self.trailing_separator or (width > 2 and width - 1 in self.unnamed)
+        return range(width - optional, width + 1)
 
     @cached_property
     def usual_numbers(self) -> int:
@@ -100,16 +98,14 @@ def find_layout(start: bytes, options: Options, name: str) -> FileLayout:
     start = start.split(b"\n", above)[-1] if start.count(b"\n") >= above else b""
     comment_bytes = 0 if options.header else len(_COMMENTS.findall(start, 0, _SAMPLE_BYTES)[0])
     # Wide tables need more bytes to show a few rows.
-    size = comment_bytes + max(
-        _SAMPLE_BYTES, 20 * (start.find(b"\n", comment_bytes) - comment_bytes)
-    )
+    line_bytes = start.find(b"\n", comment_bytes) - comment_bytes
+    size = comment_bytes + max(_SAMPLE_BYTES, 20 * line_bytes)
     top = Chunk(start[: start.find(b"\n", size) + 1 or None], above + 1)
     if _OTHER_FORMAT.match(top.data):
         raise not_a_table(name)
     require_few_columns(top.data, name)
-    commented = top.data[: comment_bytes if top.data[comment_bytes:].strip() else 0].splitlines(
-        keepends=True
-    )
+    has_body = bool(top.data[comment_bytes:].strip())
+    commented = top.data[:comment_bytes].splitlines(keepends=True) if has_body else []
     body = Chunk(top.data[sum(map(len, commented)) :], top.line + len(commented))
     separator = options.separator or (declared[1].decode() if declared else _separator(body))
     found = _sample(body, separator)
@@ -136,11 +132,8 @@ def find_layout(start: bytes, options: Options, name: str) -> FileLayout:
         doubt = "" if options.header else _header_doubt(header, below, name)
     if titles := [record for record in comments + titles if any(record.cells)]:
         notes.insert(0, skipped_note(titles, "above the header"))
-    filled, width, skip = (
-        [r for r in below if any(r.cells)],
-        len(names) + trailing_separator,
-        options.skip or 0,
-    )
+    filled = [record for record in below if any(record.cells)]
+    width, skip = len(names) + trailing_separator, options.skip or 0
     count = _count_subheaders([r.cells for r in filled], width, separator == " ")
     if options.skip is None and count:
         skip = below[below.index(filled[count - 1]) + 1].line - first_line
@@ -405,8 +398,5 @@ def _match_of_new(cell: str, filled: Sequence[str]) -> _Match:
         return _Match.TYPICAL if n_numeric else _Match.FREE_TEXT
     if n_numeric > 0.9 * len(filled):
         return _Match.FREE_TEXT if _CODE.fullmatch(cell) else _Match.WORD
-    return (
-        _Match.NEW_LEVEL
-        if 0 < _ROWS_PER_LEVEL * len(set(filled)) <= len(filled)
-        else _Match.FREE_TEXT
-    )
+    has_few_levels = 0 < _ROWS_PER_LEVEL * len(set(filled)) <= len(filled)
+    return _Match.NEW_LEVEL if has_few_levels else _Match.FREE_TEXT

@@ -98,9 +98,8 @@ def _read(
     if sum(failed.any() for failed in failures.values()):
         return readings[order], Convention(dates=order)
     for index in np.flatnonzero(np.abs(readings["dmy"] - readings["mdy"]) > 0):
-        if (
-            not known_order and "." not in texts[index][:3]
-        ):  # nobody writes the month first with dots
+        # Nobody writes the month first with dots.
+        if not known_order and "." not in texts[index][:3]:
             raise DataError(
                 f"Column {name!r} holds dates as text, such as {texts[index]!r}, which may have "
                 f"the day or the month first. {remedy}"

@@ -61,9 +61,8 @@ class DaskFrame(Partitioned):
         return DaskFrame(self.frame.persist())
 
     def partition_hashes(self) -> Hashes:
-        return dict(
-            enumerate(dask.base.compute(*map(delayed(_hash_rows), self.frame.to_delayed())))
-        )
+        tasks = map(delayed(_hash_rows), self.frame.to_delayed())
+        return dict(enumerate(dask.base.compute(*tasks)))
 
     def checked_against(self, hashes: Hashes) -> Partitioned:
         fixed = DaskFrame(_rebuilt(self.frame, lambda k, rows: delayed(_checked)(rows, hashes[k])))

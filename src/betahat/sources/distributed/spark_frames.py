@@ -182,8 +182,8 @@ class SparkFrame(Partitioned):
             for _, arrays in scored(map(pa.RecordBatch.from_struct_array, inputs)):
                 yield pa.StructArray.from_arrays(arrays, list(added))
 
-        unsendable = [field.name for field in self.schema if not _arrow_supports(field.dataType)]
-        if not unsendable:
+        unsent = [field.name for field in self.schema if not _arrow_supports(field.dataType)]
+        if not unsent:
             frame = frame.mapInArrow(whole_rows, types.StructType([*self.frame.schema, *new]))
         elif arrow_udf := getattr(functions, "arrow_udf", None):
             # This sends Python only the columns in use.
@@ -195,7 +195,7 @@ class SparkFrame(Partitioned):
             frame = frame.select("*", results).select(*self.frame.columns, "new.*")
         else:
             raise DataError(
-                f"Scoring beside the type of {listing(unsendable)} needs Spark 4.1. Drop it."
+                f"Scoring beside the type of {listing(unsent)} needs Spark 4.1. Drop it."
             )
         labelled = {name: _labels_at(name, dtype) for name, dtype in categories.items()}
         return (frame.withColumns(labelled) if labelled else frame).toDF(*self.names, *added)
@@ -331,9 +331,7 @@ def _convert(
     """Yield a partition's pieces under negative keys, then their `Contents` under its number."""
     contents = []
     try:
-        for start, rows in _numbered_tables(
-            (_unbundled(bundles, batch) for batch in batches), hashes
-        ):
+        for start, rows in _numbered_tables(map(partial(_unbundled, bundles), batches), hashes):
             piece = pieces.convert(_decoded(rows, categories), columns, start)
             contents.append(piece.contents)
             yield from to_cells(-len(contents), piece)

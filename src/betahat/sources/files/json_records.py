@@ -40,9 +40,7 @@ class _Records(ArrowSource):
     def fields(self, columns: Mapping[str, str]) -> dict[str, Field]:
         for name, own in columns.items():
             json_types = self.json_types[own]
-            found = ", and ".join(
-                f"{json_type} in {record}" for json_type, record in json_types.items()
-            )
+            found = ", and ".join(f"{kind} in {record}" for kind, record in json_types.items())
             if json_types.keys() & {_JSON_TYPES[list], _JSON_TYPES[dict]}:
                 raise DataError(
                     f"Column {name!r} has {found}. Save a record for each row, with one value for "

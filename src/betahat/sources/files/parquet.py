@@ -30,7 +30,7 @@ from betahat.sources.frames.arrow_columns import (
 from betahat.sources.frames.periods import frequency
 from betahat.sources.table import Parts, Table
 
-_READ_ERRORS = (pa.ArrowException, OSError)
+_ERRORS = (pa.ArrowException, OSError)
 _PROBE_ROWS = 64
 _READ_BUFFER = 1 << 16
 _LOOK_AHEAD = 8  # parts read early are kept, as threads ask slightly out of order
@@ -130,10 +130,7 @@ def _row_bytes(reader: Any, names: list[str]) -> int:
 
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
-    with (
-        file.watched(*_READ_ERRORS),
-        pa.OSFile(file.path) if file.path else file.reopen() as stream,
-    ):
+    with file.watched(*_ERRORS), pa.OSFile(file.path) if file.path else file.reopen() as stream:
         yield stream
 
 

@@ -13,23 +13,22 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import Code, Labelled, label_text
 
-_SURE_PHRASES = (
+# Labels that surely mean "no answer", and those that possibly do.
+_SURE = (
     r"refus(?:ed|al)(?: to (?:answer|say))?|missing|unknown|skipped|inapplicable|dk|na|n/a|iap|niu"
     r"|(?:don.?t|do not|does not|can.?t|cannot) (?:know|say|apply|choose|remember)"
     r"|(?:prefer not|declined?) to (?:answer|say)|no (?:answer|data)"
     r"|not (?:applicable|asked|answered|ascertained|available|known|reported|stated|in universe)"
 )
-_POSSIBLE_PHRASES = (
-    rf"{_SURE_PHRASES}|refus\w*|declin\w*|prefer not|unsure|not sure|no (?:response|opinion)"
-)
+_POSSIBLE = rf"{_SURE}|refus\w*|declin\w*|prefer not|unsure|not sure|no (?:response|opinion)"
 # One of the sure phrases as the whole label, or as the first of several: "Don't know / not sure".
-_NO_ANSWER = re.compile(rf"(?i)[\W\d]*(?:{_SURE_PHRASES})\s*(?:$|[^\w\s]|or\b)")
+_NO_ANSWER = re.compile(rf"(?i)[\W\d]*(?:{_SURE})\s*(?:$|[^\w\s]|or\b)")
 # Phrases that are never a point on a scale, wherever they occur: "Item not applicable".
 _NEVER_A_VALUE = re.compile(
     r"(?i)\b(?:inapplicable|no answer|missing (?:value|data)"
     r"|not (?:applicable|asked|answered|ascertained|stated|in universe))\b"
 )
-_DOUBTFUL = re.compile(rf"(?i)\b(?:{_POSSIBLE_PHRASES})\b")
+_DOUBTFUL = re.compile(rf"(?i)\b(?:{_POSSIBLE})\b")
 _TOP_CODE = re.compile(r"(?i)\d\s*\+|\b(?:or|and) (?:more|over|above|older)\b")
 _NINES = re.compile(r"9+[6-9]")
 _LONGEST_SCALE = 10  # steps

@@ -224,11 +224,7 @@ class StatFiles(Source):
     def originals(self) -> Iterator[pa.RecordBatch]:
         codings = self._codings(dict.fromkeys(self.names))
         units = {name: self._columns[name].time_unit for name in self.names}
-        dates = {
-            name: time_unit
-            for name, time_unit in units.items()
-            if time_unit and time_unit.shows_dates
-        }
+        dates = {name: unit for name, unit in units.items() if unit and unit.shows_dates}
         for chunk in self._chunks(list(dates)):  # a date may hide a time of day
             dates = {name: own for name, own in dates.items() if own.are_whole_days(chunk[name])}
         return self._as_arrow(codings, dates).originals()
