@@ -56,6 +56,7 @@ FEATURES = {
         "spark",
     ),
     "source_for": ("both", "fitting", "scoring"),
+    "untidy": (False, True),  # fitted from a file with padding and codes, which new rows have too
     "sizes": ("usual", "all shrunk", "some shrunk"),
     "saved": (False, True),
 }
@@ -107,6 +108,7 @@ def is_possible(draw):
         draw.errors in ("HC3", "jackknife") and not verb_table.works(model, absorbs, draw.errors),
         draw.verb == "profile_intervals" and (draw.errors != "classical" or has_sampling_weights),
         draw.verb == "bootstrap" and draw.errors == "two-way",
+        draw.untidy and (verb.fits_again or draw.terms == "sparse" or draw.source == "stata"),
         draw.terms == "sparse" and draw.source != "arrays",
         draw.quirk == "empty cell" and draw.terms not in ("cells", "plain"),
         draw.quirk == "separated" and (response in ("y", "amount") or spec.model in ("lda", "qda")),

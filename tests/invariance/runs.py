@@ -29,7 +29,7 @@ _ABSORBED = {
     "short": " | unit",
     "indicators": " | firm + period",
 }
-_CHANGES = ("coding", "labels", "units", "origin", "order", "source", "sizes", "saved")
+_CHANGES = ("coding", "labels", "units", "origin", "order", "source", "untidy", "sizes", "saved")
 # These put the levels in another order, but leave the positive class last.
 _LABELS = {
     "text": {
@@ -178,6 +178,11 @@ class Run:
         return rows
 
     def _serve(self, rows, purpose, name=""):
+        if self.changes.untidy:
+            rows = tables.untidy(rows)
+            if purpose == "fitting":
+                rows.write_csv(path := self.folder / "untidy.csv")
+                return bh.source(path, missing=[tables.MISSING_CODE])
         is_chosen = self.is_second and self.draw.source_for in ("both", purpose)
         if self.draw.terms == "sparse" or (is_chosen and self.draw.source == "arrays"):
             return routes.as_arrays(rows, is_sparse=is_chosen and self.draw.terms == "sparse")

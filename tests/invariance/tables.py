@@ -10,6 +10,7 @@ N_ROWS, N_NEW = 300, 24
 LUMP = 40  # rows: more than a rare level has, with its counts, and fewer than any other
 RARE = ("p", "q", "r")
 CLASSES = {"two": ("no", "yes"), "three": ("high", "low", "mid")}
+MISSING_CODE = -999
 MATRIX = ("m1", "m2", "m3")
 
 
@@ -81,3 +82,13 @@ def table(draw):
             kept = pl.Series(rng.random(n) > share)
             rows = rows.with_columns(pl.when(kept).then(name).alias(name) for name in names)
     return rows[: 100 if draw.verb == "leave one out" else N_ROWS], rows[N_ROWS:]
+
+
+def untidy(rows):
+    """Write gaps as a code, and put spaces around every other label."""
+    rows = rows.select(pl.all().fill_null(MISSING_CODE))
+    return rows.with_columns(
+        pl.when(pl.col("id") % 2 == 0).then(" " + pl.col(name) + " ").otherwise(name).alias(name)
+        for name, dtype in rows.schema.items()
+        if dtype == pl.String
+    )

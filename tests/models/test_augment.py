@@ -12,7 +12,7 @@ from support import HERE, in_batches, mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.models.registry import MODELS, response_of
-from betahat.results.augment import Augmenter, plan
+from betahat.results.augment import plan
 from betahat.sources import as_source
 from betahat.vcov.influence import INFLUENCE
 
@@ -35,7 +35,7 @@ def test_matches_r_however_rows_are_batched(name):
     with quietly():
         fit = bh.fit(formula, mixed(), model, **options)
     whole = fit.augment(mixed())
-    batched = Augmenter.of(fit._model, "training").run(in_batches(mixed(), 7))
+    batched = plan(fit._model, table := in_batches(mixed(), 7)).run(table)
     for column, expected in r_answers("inference")["augment"][name].items():
         assert_allclose(whole[column][::37], expected, rtol=1e-7, err_msg=column)
         assert_allclose(batched[column], whole[column], rtol=1e-9, atol=1e-12)

@@ -210,7 +210,7 @@ def test_a_model_remembers_its_missing_codes(tmp_path):
     columns = grouped(["NA", "EU"]) | {"x": [1, 2, 3, 5, 8, 13, 21, 34]}
     fit = saved_again(bh.ols("y ~ x + g", as_file(columns, missing=-1)), tmp_path)
     new = {"x": ["-1.0", 4], "g": ["EU", "NA"]}
-    expected = fit.predict({"x": [-1, 4], "g": new["g"]})
+    expected = bh.ols("y ~ x + g", columns).predict({"x": [-1, 4], "g": new["g"]})
     with pytest.warns(bh.BetahatWarning, match=r"Left 1 row .*\(x: 1\)"):
         assert_allclose(fit.predict(as_file(new)), [np.nan, expected[1]])
     assert_allclose(fit.predict(as_file(new, missing=[])), expected)

@@ -23,7 +23,8 @@ from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text, positive_index
 from betahat.design import Block, Encoding, Roles, Unseen, replay
 from betahat.design.census import Census
-from betahat.design.predict import open_for, why_undetermined
+from betahat.design.predict import why_undetermined
+from betahat.design.reader import open_for
 from betahat.design.replaying import columns_replayed, unchosen_gaps
 from betahat.families.family import Family
 from betahat.formula import Expr, columns_of

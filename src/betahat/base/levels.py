@@ -19,6 +19,8 @@ FEW_LEVELS = 12  # more values than this are seldom meant as categories
 MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"  # what `impute` and `lump` add
 ANSWERS = frozenset({"yes", "no", "true", "false"})  # matched in any letter case
 
+# Characters that word processors and web pages put in, and that a reader cannot tell apart.
+_LOOKALIKES = str.maketrans("\u2018’“”–—\u2011", "''\"\"---", "\u200b\ufeff\xad\0")
 _EVENTS = {
     frozenset(pair): pair[1]
     for pair in [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
@@ -83,6 +85,12 @@ def loose_text(label: Label, *, numeric: bool = False) -> str:
             label = int(label) if label.isdecimal() else float(label)
     text = label_text(to_15_digits(label))
     return text.lower() if text.lower() in ANSWERS else text
+
+
+def spelling_key(text: str) -> str:
+    """Give one key to words that differ only in spacing or typography, or as yes and YES do."""
+    plain = " ".join(text.translate(_LOOKALIKES).split())
+    return plain.lower() if plain.lower() in ANSWERS else plain
 
 
 def order_labels(labels: Iterable[Label], declared: Sequence[Label] = ()) -> tuple[Label, ...]:

@@ -15,7 +15,8 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.display import printable
 from betahat.base.errors import DataError, counted, listing, warn
 from betahat.design import Scorer, Unseen
-from betahat.design.predict import open_for, require_unseen
+from betahat.design.predict import require_unseen
+from betahat.design.reader import open_for
 from betahat.formula import columns_of
 from betahat.results.augment import Augmenter
 from betahat.results.back_transform import is_transformed, original_columns

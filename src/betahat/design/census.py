@@ -244,19 +244,6 @@ def find_gaps(
     return gaps, ranges
 
 
-@np.errstate(all="ignore")
-def maybe_not_finite(batch: Batch, names: Iterable[str]) -> list[str]:
-    """Rule out the columns of plain floats that are all finite, sooner than `find_gaps` would."""
-    columns = ((name, batch.columns[name]) for name in names)
-    return [
-        name
-        for name, x in columns
-        if not (
-            type(x) is np.ndarray and x.ndim == 1 and x.dtype.char in "fd" and x.dot(x) < np.inf
-        )
-    ]
-
-
 def require_finite(batch: Batch, ranges: Mapping[str, tuple[float, float]]) -> None:
     """Refuse an infinite value, naming its column and row."""
     for name, (low, high) in ranges.items():

@@ -15,7 +15,7 @@ from betahat.design.census import Checked, Roles
 from betahat.design.expressions import State, field_of, remembered, require_sensible, stateful_calls
 from betahat.design.layout import Term
 from betahat.design.missing.complete_cases import Completeness
-from betahat.design.uses import as_response, columns_valued
+from betahat.design.reader import as_response, columns_valued
 from betahat.design.variables import MOST_CACHED_LEVELS, Variable, exact_labels
 from betahat.formula import (
     CONSTANTS,
@@ -211,6 +211,7 @@ def _as_saved(field: Field) -> Field:
         field.kind,
         levels,
         width=field.width,
+        typed=field.typed,
         convention=field.convention,
         value_labels=field.value_labels,
         no_answers=field.no_answers,

@@ -1,29 +1,27 @@
-"""Put other rows through a frozen design to predict them, and warn of what is suspect."""
+"""Put other rows through an encoding to predict them, and warn of what is suspect."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from betahat import engine
-from betahat.base.arrays import Bools, Floats
-from betahat.base.errors import DataError, counted, listing, require_choice, warn
+from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.errors import counted, listing, require_choice, warn
 from betahat.base.workers import worker_count
 from betahat.design.block import Block
-from betahat.design.census import by_column, find_gaps, maybe_not_finite, require_finite, usable
+from betahat.design.census import by_column, find_gaps, require_finite, usable
 from betahat.design.encoding import Encoding
-from betahat.design.expressions import evaluate, field_of
+from betahat.design.expressions import evaluate
+from betahat.design.groups import Key
 from betahat.design.missing.complete_cases import either
 from betahat.design.missing.notes import StandIns
+from betahat.design.reader import TrainingRanges, reader_of
 from betahat.design.rows import Rows
-from betahat.design.uses import columns_valued, open_as_fitted, uses_of
-from betahat.formula import Name
+from betahat.design.variables import Variable
 from betahat.sources import as_source
-from betahat.sources.batch import Batch, Labels, SparseRows
+from betahat.sources.batch import Batch
 from betahat.sources.table import Parts, Table
 
 Unseen: TypeAlias = Literal["error", "missing"]
@@ -32,11 +30,12 @@ LOST_TO_COLLINEARITY = (
     "they break a dependency among the training columns, so the data does not determine them."
 )
 
-_KIND_WORDS = {"number": "numbers", "date": "dates", "boolean": "true or false", "text": "text"}
+_UNSEEN = get_args(Unseen)
 _FEWEST_SHARED = 512
 _RANGE_CHECK_ROWS = 200
 # With fewer rows than this, only values far from the training range suggest other units.
 _FEW_ROWS = 10
+_NO_ROWS = np.arange(0)
 
 
 def why_undetermined(design: Encoding) -> str:
@@ -51,34 +50,23 @@ def why_undetermined(design: Encoding) -> str:
 
 def require_unseen(unseen: object) -> None:
     """Refuse an unknown way to treat unseen levels."""
-    require_choice("unseen", unseen, get_args(Unseen))
+    require_choice("unseen", unseen, _UNSEEN)
 
 
-@dataclass(frozen=True, eq=False)
-class _Blanks:
+class _Skipped(NamedTuple):
     """The rows that could not be scored, and how many of them each cause explains."""
 
     n_rows: int
-    missing: Counter[str]  # by column
-    unseen: Counter[str]  # by factor, among complete rows
+    missing: dict[str, int]  # by column
+    unseen: dict[str, int]  # by factor, among complete rows
 
     @classmethod
-    def of(cls, design: Encoding, batch: Batch, n_scored: int) -> "_Blanks":
+    def of(cls, design: Encoding, batch: Batch, n_scored: int) -> "_Skipped":
         absent = design.scorable.absent(batch)
-        missing = Counter({cause: int(rows.sum()) for cause, rows in absent.items()})
-        complete, unseen = ~either(absent.values(), len(batch)), Counter[str]()
-        if np.count_nonzero(complete) > n_scored:
-            rows = batch[complete]
-            for factor in (v for v in design.variables if v.levels is not None):
-                codes = factor.codes(evaluate(factor.expr, rows, design.state))
-                unseen[factor.expr.text] = int(np.count_nonzero(codes < 0))
-            for name, key in design.keys.items():
-                unseen[name] = int(np.count_nonzero(key.codes(rows.columns[name]) < 0))
-        return cls(len(batch) - n_scored, missing, +unseen)
-
-    def merge(self, other: "_Blanks") -> "_Blanks":
-        n_rows = self.n_rows + other.n_rows
-        return _Blanks(n_rows, self.missing + other.missing, self.unseen + other.unseen)
+        complete, unseen = batch[~either(absent.values(), len(batch))], {}
+        if len(complete) > n_scored:
+            unseen = _counts(_unseen_levels(design, complete, design.variables, design.keys))
+        return cls(len(batch) - n_scored, _counts(absent.items()), unseen)
 
     def note(self) -> str:
         causes = {"missing values": self.missing, "unseen levels": self.unseen}
@@ -86,29 +74,35 @@ class _Blanks:
         return f"Left {counted(self.n_rows, 'row')} without a prediction, for {why}."
 
 
-class _Remarks(NamedTuple):
-    """What there is to say of some scored rows."""
+class _Warnings(NamedTuple):
+    """What there is to warn of in some scored rows."""
 
-    n_lost: int  # to a dependency
-    blanks: _Blanks | None
-    outside: Floats | None  # see `_count_outside`
-    ignored: Counter[str]  # unseen levels that had no effect
+    skipped: _Skipped | None
     stand_ins: StandIns | None
+    ignored: dict[str, int]  # unseen levels that had no effect, by factor
+    n_undetermined: int
     n_certain: int  # that separation puts at a bound
+    outside: Ints | None  # see `_outside_less_inside`
 
-    def give(self, design: Encoding) -> None:
-        if self.blanks:
-            warn(self.blanks.note())
+    def issue(self, design: Encoding, ranges: TrainingRanges) -> None:
+        if self.skipped:
+            warn(self.skipped.note())
         if self.stand_ins:
             warn(*self.stand_ins.notes())
         if self.ignored:
             warn(f"Gave no effect to unseen levels in some rows ({by_column(self.ignored)}).")
-        if self.n_lost:
-            warn(f"Predicted {counted(self.n_lost, 'row')} as missing: {why_undetermined(design)}")
+        if self.n_undetermined:
+            rows = counted(self.n_undetermined, "row")
+            warn(f"Predicted {rows} as missing: {why_undetermined(design)}")
         if self.n_certain:
             warn(_certainty_note(design, self.n_certain))
-        if self.outside is not None:
-            _warn_outside(design, self.outside)
+        excesses = () if self.outside is None else self.outside.tolist()
+        if names := [ranges.names[place] for place, n in enumerate(excesses) if n > 0]:
+            low, high = design.ranges[names[0]]
+            warn(
+                f"Most values of {listing(names)} lie outside the training range ({names[0]}: "
+                f"{low:.6g} to {high:.6g}), so these predictions extrapolate. Check the units."
+            )
 
 
 def _certainty_note(design: Encoding, n_rows: int) -> str:
@@ -139,10 +133,9 @@ class Scorer(NamedTuple):
         return self.design.filling.fill(batch) if self.design.filling else batch
 
     def _score(self, batch: Batch) -> tuple[Floats, int]:
-        names = maybe_not_finite(batch, self.design.inputs)
+        names = _maybe_not_finite(batch, self.design.inputs)
         gaps, ranges = find_gaps(batch, names)
-        whole, chosen = batch, np.arange(0)
-        rule = self.design.scorable
+        whole, chosen, rule = batch, _NO_ROWS, self.design.scorable
         if gaps or rule.computed or self.unseen == "missing":
             chosen = np.flatnonzero(rule.usable(batch, gaps))
             batch = batch[chosen]
@@ -189,37 +182,39 @@ class Scorer(NamedTuple):
         n_rows = _most_rows(table)
         if self.block_rows:  # even a few such rows are worth sharing among the workers
             size = min(size, max(_FEWEST_SHARED, -(-n_rows // worker_count())))
-        every = max(1, n_rows // (16 * size))
+        every, ranges = max(1, n_rows // (16 * size)), reader_of(design).ranges
 
-        def work(batch: Batch) -> tuple[Floats, _Remarks]:
+        def work(batch: Batch) -> tuple[Floats, _Warnings]:
             filled = self._filled(batch)
-            values, tried = self._score(filled)
-            n_lost = tried - int(np.count_nonzero(~np.isnan(values[0])))
-            blanks = _Blanks.of(design, filled, tried) if tried < len(batch) else None
-            checked = batch.rows[0] // size % every == 0
-            outside = _count_outside(design, batch, n_rows) if checked else None
-            stand_ins = None
-            if design.scores_all and tried:
-                scored = filled[design.scorable.usable(filled)] if blanks else filled
+            values, n_tried = self._score(filled)
+            skipped = _Skipped.of(design, filled, n_tried) if n_tried < len(batch) else None
+            stand_ins, ignored, outside = None, {}, None
+            if not design.scores_all:
+                ignored = _without_effect(design, filled)
+            elif n_tried:
+                scored = filled[design.scorable.usable(filled)] if skipped else filled
                 stand_ins = StandIns.of(design, scored)
-            ignored = _without_effect(design, filled)
-            return values, _Remarks(
-                n_lost, blanks, outside, ignored, stand_ins, self._count_certain(filled)
+            if batch.rows[0] // size % every == 0:
+                outside = _outside_less_inside(ranges, batch, n_rows < _FEW_ROWS)
+            n_undetermined = n_tried - len(batch) + int(np.count_nonzero(np.isnan(values[0])))
+            n_certain = self._count_certain(filled)
+            return values, _Warnings(
+                skipped, stand_ins, ignored, n_undetermined, n_certain, outside
             )
 
-        remarks = None
+        warnings = None
         for values, own in engine.in_order(table, work, size):
-            remarks = engine.merge(remarks, own)
+            warnings = engine.merge(warnings, own)
             yield values
-        if remarks is not None:
-            remarks.give(design)
+        if warnings is not None:
+            warnings.issue(design, ranges)
 
     def run(self, data: object, *, added: int = 0) -> Floats:
         """Score all of `data`, giving (size, rows)."""
         require_unseen(self.unseen)
         source = as_source(data)
         engine.require_local(source)
-        with open_for(self.design, source, self.design.inputs) as table:
+        with reader_of(self.design).open(source, self.design.inputs) as table:
             return self.gather(table, added=added)
 
     def gather(self, table: Table, *, added: int = 0) -> Floats:
@@ -231,84 +226,69 @@ class Scorer(NamedTuple):
         return values[:, :filled]
 
 
-def _without_effect(design: Encoding, batch: Batch) -> Counter[str]:
-    """Count, by factor, the complete rows that were scored although their level is unseen."""
-    if design.scores_all or not (factors := [v for v in design.variables if v.takes_unseen]):
-        return Counter()
-    if gaps := find_gaps(batch, design.inputs)[0]:
-        batch = batch[usable(batch, gaps)]
-    codes = {v.expr.text: v.values(batch, design.state) for v in factors if len(batch)}
-    return +Counter({name: int(np.count_nonzero(own < 0)) for name, own in codes.items()})
-
-
 def _most_rows(table: Table) -> int:
     return table.store.n_rows if isinstance(table.store, Parts) else 0
 
 
+@np.errstate(all="ignore")
+def _maybe_not_finite(batch: Batch, names: Iterable[str]) -> list[str]:
+    """Rule out the columns of integers, and of finite floats, sooner than `find_gaps` would."""
+    suspects = []
+    for name in names:
+        x = batch.columns[name]
+        kind = x.dtype.kind if type(x) is np.ndarray and x.ndim == 1 else None
+        if kind != "i" and not (kind == "f" and x.dot(x) < np.inf):  # type: ignore[union-attr, arg-type]
+            suspects.append(name)
+    return suspects
+
+
+def _counts(marks: Iterable[tuple[str, Bools]]) -> dict[str, int]:
+    return {name: int(n) for name, rows in marks if (n := np.count_nonzero(rows))}
+
+
+def _unseen_levels(
+    design: Encoding, batch: Batch, variables: Iterable[Variable], keys: Mapping[str, Key]
+) -> Iterator[tuple[str, Bools]]:
+    """Mark, for each factor and each column of groups, the complete rows whose level is new."""
+    for factor in (variable for variable in variables if variable.levels is not None):
+        yield factor.expr.text, factor.codes(evaluate(factor.expr, batch, design.state)) < 0
+    for name, key in keys.items():
+        yield name, key.codes(batch.columns[name]) < 0
+
+
 def known_levels(design: Encoding, batch: Batch, response: bool = False) -> Bools:
     """Mark the complete rows whose levels the design has all seen."""
-    known = np.ones(len(batch), bool)
     variables = (*design.variables, design.response) if response else design.variables
-    for variable in variables:
-        if variable.levels is not None and not variable.takes_unseen:
-            known &= variable.codes(evaluate(variable.expr, batch, design.state)) >= 0
-    if not design.scores_all:
-        for name, key in design.keys.items():
-            known &= key.codes(batch.columns[name]) >= 0
-    return known
+    strict = (variable for variable in variables if not variable.takes_unseen)
+    unseen = _unseen_levels(design, batch, strict, {} if design.scores_all else design.keys)
+    return ~either((rows for _, rows in unseen), len(batch))
 
 
-@contextmanager
-def open_for(design: Encoding, data: object, names: Sequence[str]) -> Iterator[Table]:
-    """Open columns that a design was fitted on, refusing any whose type has changed."""
-    with open_as_fitted(design, as_source(data), names) as table:
-        for name in filter(design.fields.__contains__, names):
-            then, now = design.fields[name], table.fields[name]
-            changed = then.kind in ("number", "date") and now.kind != then.kind
-            # Numbers that serve only as labels may come in any type.
-            if changed and not (now.kind == "text" and uses_of(design)[name].as_labels):
-                raise DataError(
-                    f"The model was fitted with {_KIND_WORDS[then.kind]} in {name!r}, but here it "
-                    f"holds {_KIND_WORDS[now.kind]}. Convert the column."
-                )
-            if now.width != then.width:
-                raise DataError(
-                    f"The model was fitted with {counted(then.width or 1, 'column')} in {name!r}, "
-                    f"but here it has {now.width or 1}. Pass an array of the same shape."
-                )
-        for expr in (*(variable.expr for variable in design.variables), *design.offsets):
-            if not isinstance(expr, Name):
-                field_of(expr, table.fields)
-        yield table
+def _without_effect(design: Encoding, batch: Batch) -> dict[str, int]:
+    """Count, by factor, the complete rows that were scored although their level is unseen."""
+    if not (factors := [variable for variable in design.variables if variable.takes_unseen]):
+        return {}
+    if gaps := find_gaps(batch, design.inputs)[0]:
+        batch = batch[usable(batch, gaps)]
+    return _counts(_unseen_levels(design, batch, factors, {})) if len(batch) else {}
 
 
-def _ranged(design: Encoding) -> list[str]:
-    """List the numeric inputs that are more than labels."""
-    valued = columns_valued([*(variable.expr for variable in design.variables), *design.offsets])
-    return [name for name in design.inputs if name in design.ranges and name in valued]
+def _outside_less_inside(ranges: TrainingRanges, batch: Batch, far: bool) -> Ints:
+    """Count some of each input's values outside its training range, less those inside it."""
+    low, high = ranges.far_ends if far else ranges.ends
+    if (stride := len(batch) // _RANGE_CHECK_ROWS) > 1:
+        batch = batch[::stride]
 
+    def count(columns: Any, places: slice) -> Ints:
+        values = np.array(columns, np.float64)
+        outside = (values < low[places]) | (values > high[places])
+        return np.add.reduce(np.subtract(outside, (values == values) ^ outside, dtype=np.intp), 1)
 
-def _count_outside(design: Encoding, batch: Batch, n_rows: int) -> Floats:
-    """For each numeric input, count some values, and those of them outside the training range."""
-    stride = max(1, len(batch) // _RANGE_CHECK_ROWS)
-    counts: list[tuple[object, object]] = []
-    for name in _ranged(design):
-        column = batch.columns[name][::stride]
-        low, high = design.ranges[name]
-        slack = 2 * (high - low) if n_rows < _FEW_ROWS else 0.0
-        if isinstance(column, Labels | SparseRows):
-            counts.append((0, 0))
-        else:
-            outside = np.count_nonzero((column < low - slack) | (column > high + slack))
-            counts.append((np.count_nonzero(column == column), outside))
-    return np.array(counts, np.float64).reshape(-1, 2)
-
-
-def _warn_outside(design: Encoding, counts: Floats) -> None:
-    pairs = zip(_ranged(design), counts.tolist(), strict=True)
-    if names := [name for name, (seen, outside) in pairs if outside > seen / 2]:
-        low, high = design.ranges[names[0]]
-        warn(
-            f"Most values of {listing(names)} lie outside the training range ({names[0]}: "
-            f"{low:.6g} to {high:.6g}), so these predictions extrapolate. Check the units."
-        )
+    columns = [batch.columns[name] for name in ranges.names]
+    counts = np.zeros(len(columns), np.intp)
+    if single := ranges.n_single:
+        counts[:single] = count(columns[:single], slice(single))
+    for place, matrix in enumerate(columns[single:], single):
+        if isinstance(matrix, np.ndarray):  # a sparse one is not checked
+            counts[place] = count([matrix.ravel()], slice(place, place + 1))[0]
+    return counts

@@ -16,10 +16,10 @@ from betahat.design.encoding import Encoding
 from betahat.design.expressions import evaluate
 from betahat.design.learn.survey import Survey, survey
 from betahat.design.missing.complete_cases import Completeness
-from betahat.design.predict import Unseen, known_levels, open_for, require_unseen
+from betahat.design.predict import Unseen, known_levels, require_unseen
+from betahat.design.reader import open_for
 from betahat.design.rows import Rows
 from betahat.design.trials import with_trials
-from betahat.design.uses import open_as_fitted
 from betahat.engine.quantiles import Learner
 from betahat.formula import columns_of
 from betahat.sources import as_source
@@ -161,4 +161,4 @@ def unchosen_rule(
 def open_as_learned(fitted: Fitted, source: Source) -> Table:
     """Open every column that decided which rows a model was fitted on."""
     design = fitted.design
-    return open_as_fitted(design, source, [*design.fields, *unchosen_gaps(fitted, source)])
+    return open_for(design, source, [*design.fields, *unchosen_gaps(fitted, source)])

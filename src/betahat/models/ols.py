@@ -15,7 +15,7 @@ from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
 from betahat.design.block import total
 from betahat.design.census import amount
-from betahat.design.predict import open_for
+from betahat.design.reader import open_for
 from betahat.families.families import Gaussian
 from betahat.families.links import IDENTITY
 from betahat.models.registry import Entry, model_function

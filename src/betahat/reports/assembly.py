@@ -15,7 +15,7 @@ from betahat.base.display import Displayed, Summary
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_share
 from betahat.base.keywords import checks_keywords
 from betahat.design import Unseen
-from betahat.design.predict import open_for
+from betahat.design.reader import open_for
 from betahat.design.replaying import open_as_learned
 from betahat.formula import columns_of
 from betahat.plot.performance import rows_name

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, cast, get_args
 
 import numpy as np
 
 from betahat import engine
-from betahat.base.arrays import Array, Bools, Floats
+from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, listing
 from betahat.design import Block, Encoding, Scorer, Unseen
 from betahat.design.census import Census, amount, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, unfilled
 from betahat.design.missing.complete_cases import Completeness
-from betahat.design.predict import open_for, require_unseen
+from betahat.design.predict import require_unseen
+from betahat.design.reader import open_for
 from betahat.design.replaying import unchosen_gaps, unchosen_rule
 from betahat.formula import columns_of
 from betahat.results.back_transform import original_columns
@@ -21,6 +23,8 @@ from betahat.results.model import Columns, Model, Needs
 from betahat.sources import Source, Table, as_source, with_columns
 from betahat.sources.distributed.partitioned import Partitioned
 from betahat.sources.frames.columns import is_a
+
+_NEEDS: tuple[Needs, ...] = get_args(Needs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +38,7 @@ class Augmenter:
     unchosen: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()  # the columns whose gaps cost the fit rows
 
-    @classmethod
-    def of(cls, fit: Model, needs: Needs, unseen: Unseen = "error") -> "Augmenter":
-        """Take the fit's columns that need no more than `needs`."""
-        order = get_args(Needs)
-        predictions, *others = fit.row_columns()
-        offered = [predictions, *original_columns(fit), *others]
-        groups = (g for g in offered if order.index(g.needs) <= order.index(needs))
-        return cls(tuple(groups), fit.scorer(unseen), missing=tuple(fit.census.missing))
-
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The new columns, in order."""
         return [self.prefix + name for group in self.groups for name in group.names]
@@ -59,10 +54,10 @@ class Augmenter:
     @property
     def columns(self) -> list[str]:
         """The columns to read."""
-        needed = (self._extra_columns(group.needs) for group in self.groups)
-        return list(
-            dict.fromkeys([*self.base.design.inputs, *(n for names in needed for n in names)])
-        )
+        most = max((group.needs for group in self.groups), key=_NEEDS.index)
+        unchosen = self.unchosen if most == "training" else ()
+        design = self.base.design
+        return list(dict.fromkeys([*design.inputs, *_extra_columns(design, most), *unchosen]))
 
     @property
     def scorer(self) -> Scorer:
@@ -81,29 +76,27 @@ class Augmenter:
     def compute(self, block: Block) -> Floats:
         """Return (columns, rows) for a block of inputs whose batch has the other `columns`."""
         values = np.empty((len(self.names), len(block)))
-        start = 0
+        design, rows = self.base.design, iter(values)
+        completed: dict[object, tuple[Block, Ints]] = {None: (block, np.arange(0))}
         for group in self.groups:
-            own = values[start : start + len(group.names)]
-            start += len(own)
-            if group.needs == "inputs":
-                own[:] = group.compute(block)
-                continue
-            completed, lacking = self._completed(block, group.needs)
-            for row, vector in zip(own, group.compute(completed), strict=True):
+            # Without weights and the like, all that need the response can share one block.
+            by_selection = group.needs == "training" and bool(self.unchosen or design.unchosen)
+            roles = _roles(design.roles.named(), group.needs)
+            key = None if group.needs == "inputs" else (by_selection, *roles)
+            if key not in completed:
+                completed[key] = self._completed(block, group.needs)
+            own, lacking = completed[key]
+            for vector, row in zip(group.compute(own), rows, strict=False):
                 row[:] = vector
-            own[:, lacking] = np.nan
+                row[lacking] = np.nan
         return values
 
     @property
     def _labelled(self) -> dict[str, Callable[[Floats], Array]]:
         return {self.prefix + g.names[0]: g.labels for g in self.groups if g.labels}
 
-    def _extra_columns(self, needs: Needs) -> list[str]:
-        names = _extra_columns(self.base.design, needs)
-        return [*names, *self.unchosen] if needs == "training" else names
-
-    def _completed(self, block: Block, needs: Needs) -> tuple[Block, Bools]:
-        """Give a block its response and amounts, with stand-ins in the rows that lack them."""
+    def _completed(self, block: Block, needs: Needs) -> tuple[Block, Ints]:
+        """Give a block its response and weights, and list the rows in which those are made up."""
         design, batch = self.base.design, unfilled(block.batch)
         names = _extra_columns(design, needs)
         roles = _roles(design.roles.amounts(), needs)
@@ -132,7 +125,7 @@ class Augmenter:
             require_finite(batch, find_gaps(batch, names)[1])
             y = design.outcome(batch)
         amounts = {role: spread(amount(batch, name), 1) for role, name in roles.items()}
-        return replace(block, y=spread(y, 0), **amounts), ~present
+        return replace(block, y=spread(y, 0), **amounts), np.flatnonzero(~present)
 
 
 def _extra_columns(design: Encoding, needs: Needs) -> list[str]:
@@ -151,12 +144,13 @@ def plan(fit: Model, source: Source, unseen: Unseen = "error", prefix: str = "")
     require_unseen(unseen)
     if not isinstance(prefix, str):
         raise BetahatError(f"prefix must be text, such as 'model_', not {prefix!r}.")
-    needs: Needs = "inputs"
-    for more in get_args(Needs)[1:]:
-        if all(map(source.find, _extra_columns(fit.design, more))):
-            needs = more
+    design = fit.design
+    most = next(n for n in reversed(_NEEDS) if all(map(source.find, _extra_columns(design, n))))
+    allowed = _NEEDS[: _NEEDS.index(most) + 1]
+    predictions, *others = fit.row_columns()
+    groups = tuple(g for g in (predictions, *original_columns(fit), *others) if g.needs in allowed)
     unchosen = tuple(unchosen_gaps(fit, source))
-    return replace(Augmenter.of(fit, needs, unseen), prefix=prefix, unchosen=unchosen)
+    return Augmenter(groups, fit.scorer(unseen), prefix, unchosen, tuple(fit.census.missing))
 
 
 def settle(planned: Augmenter, fit: Model, source: Source, table: Table) -> Augmenter:
@@ -180,6 +174,8 @@ def settle(planned: Augmenter, fit: Model, source: Source, table: Table) -> Augm
 
 def _training_census(fit: Model, table: Table) -> Census | None:
     """Count the table's rows if the usable ones are those that the fit used."""
+    if not (table.remote or fit.design.roles.counts) and table.parts.n_rows < fit.census.n_rows:
+        return None
     try:
         with fit.training_rows(table) as rows:
             return rows.census
@@ -240,10 +236,7 @@ def residuals(fit: Model, data: object, unseen: Unseen) -> Floats:
             f"{fit.name} has no residuals. Judge its predictions with bh.evaluate(fit, data)."
         )
     # The predictions come first, since the scorer warns of the rows that lack one.
-    augmenter, source = (
-        Augmenter((predictions, *groups), fit.scorer(unseen), missing=tuple(fit.census.missing)),
-        as_source(data),
-    )
+    augmenter, source = Augmenter((predictions, *groups), fit.scorer(unseen)), as_source(data)
     engine.require_local(source)
     with open_for(fit.design, source, augmenter.columns) as table:
         return augmenter.run(table)["resid"]

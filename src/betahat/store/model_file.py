@@ -11,7 +11,7 @@ from betahat import __version__
 from betahat.base.errors import BetahatError, listing
 from betahat.base.keywords import checks_keywords
 from betahat.base.soundness import Damage, require
-from betahat.design.value_labels import needed_labels
+from betahat.design.reader import needed_labels
 from betahat.models.registry import MODELS, entry
 from betahat.results.fit import Fit, as_fit
 from betahat.results.model import Model

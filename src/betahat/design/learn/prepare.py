@@ -26,9 +26,9 @@ from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.impute import Filling, learn_filling
 from betahat.design.missing.notes import training_notes
 from betahat.design.plan import NO_ROLES, Plan, PlannedGroup, plan_of, request_of
+from betahat.design.reader import open_to_learn, uses_of
 from betahat.design.rows import Rows
 from betahat.design.trials import refuse_pair
-from betahat.design.uses import open_to_learn, uses_of
 from betahat.design.variables import Variable
 from betahat.formula import Expr, Name, columns_of, parse
 from betahat.sources import as_source

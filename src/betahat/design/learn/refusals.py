@@ -10,7 +10,7 @@ from betahat.design.encoding import Encoding
 from betahat.design.layout import MAX_COEFFICIENTS, place_terms, remedy
 from betahat.design.learn.survey import Survey
 from betahat.design.plan import Request
-from betahat.design.uses import uses_of
+from betahat.design.reader import uses_of
 from betahat.formula import Expr, Name
 from betahat.sources.batch import EXACT_WHOLE, Batch
 from betahat.sources.csv.text_dates import are_dates

@@ -21,7 +21,8 @@ from betahat.design.census import Checked, amount, usable
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.learn.prepare import levels_of
 from betahat.design.learn.survey import Survey, survey
-from betahat.design.predict import open_for, require_unseen
+from betahat.design.predict import require_unseen
+from betahat.design.reader import open_for
 from betahat.design.replaying import without_unseen
 from betahat.design.trials import with_trials
 from betahat.design.variables import Variable

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.base.errors import DataError
-from betahat.base.levels import ANSWERS, FEW_LEVELS, loose_text
+from betahat.base.levels import ANSWERS, FEW_LEVELS, loose_text, spelling_key
 from betahat.sources.batch import Column, Convention, Field, Kind, Labels, Use
 from betahat.sources.csv.evidence import DATE_ORDERS, DECIMAL_MARKS, READINGS, Cell, Evidence
 from betahat.sources.csv.missing import is_no_number, is_punctuation
@@ -17,8 +17,6 @@ from betahat.sources.frames.stored import BOOLEANS
 _WITH_UNIT = re.compile(r"[-+]?\d[\d,]*(\.\d+)?\s*([^\W\d_][\w/²³]*\.?|°\w?)")
 _OPEN_ENDED = re.compile(r"(?i)\d+ ?(?:\+|plus|(?:or )?more|or (?:less|fewer))|[<>≤≥]=? ?\d+")
 _POINT_CURRENCIES = {"$", "£"}  # currencies that are written with a decimal point
-# Characters that word processors and web pages put in, and that a reader cannot tell apart.
-_LOOKALIKES = str.maketrans("\u2018’“”–—\u2011", "''\"\"---", "\u200b\ufeff\xad\0")
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,17 +242,12 @@ def _is_numeric_labels(column: TextColumn) -> bool:
 
 def _usual_spellings(column: TextColumn) -> dict[str, str]:
     """Map words to their usual form, if they differ only in typography, or as yes and YES do."""
-
-    def key(word: str) -> str:
-        plain = " ".join(word.translate(_LOOKALIKES).split())
-        return plain.lower() if plain.lower() in ANSWERS else plain
-
     # Of several spellings, a model's level wins, then the capitalised one, then the commonest.
     words = column.evidence.words
     levels = dict.fromkeys(level for level in column.use.levels if isinstance(level, str))
     ranked = sorted(words.keys() - levels, key=lambda word: (word.istitle(), words[word], word))
-    usual = {key(word): word for word in (*ranked, *levels)} if ranked else {}
-    return {word: usual[key(word)] for word in ranked if usual[key(word)] != word}
+    usual = {spelling_key(word): word for word in (*ranked, *levels)} if ranked else {}
+    return {word: usual[spelling_key(word)] for word in ranked if usual[spelling_key(word)] != word}
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,7 +53,7 @@ def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[st
 def are_dates(labels: Sequence[Label]) -> bool:
     """Whether labels are all dates, written as text."""
     return _may_be_dates(labels) and any(
-        not np.isnan(days).any() for days in _readings(labels).values()
+        not np.isnan(days).any() for days in date_readings(labels).values()
     )
 
 
@@ -68,7 +68,8 @@ def _may_be_dates(labels: Sequence[Label]) -> bool:
     return 2 * sum(isinstance(x, str) and bool(_HINT.search(x)) for x in first) > len(first)
 
 
-def _readings(labels: Sequence[Label]) -> dict[str, Floats]:
+def date_readings(labels: Sequence[Label]) -> dict[str, Floats]:
+    """Give each label's days since 1970, or NaN, under each order of day and month."""
     from betahat.sources.csv.spellings import read_dates, trimmed
     from betahat.sources.frames.arrow_columns import text_array
 
@@ -84,8 +85,9 @@ def _read(
     from betahat.sources.csv.spellings import is_season
 
     texts = [str(label).strip() for label in labels]
-    filled = np.array([not is_no_number(text) for text in texts], bool)
-    readings = _readings(labels)
+    codes = (fitted.missing if fitted else None) or ()
+    filled = np.array([not (is_no_number(text) or text in codes) for text in texts], bool)
+    readings = date_readings(labels)
     failures = {order: filled & np.isnan(days) for order, days in readings.items()}
     known_order = fitted.dates if fitted and fitted.dates in readings else None
     order = min(readings, key=lambda order: (failures[order].sum(), order != known_order))

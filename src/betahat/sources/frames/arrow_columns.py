@@ -15,7 +15,14 @@ import pyarrow as pa
 
 from betahat.base.arrays import Array, Bools, Ints
 from betahat.sources.batch import Batch, Column, Field, Labels
-from betahat.sources.frames.numpy_columns import in_days, plain_labels, unsupported, with_gaps
+from betahat.sources.frames.numpy_columns import (
+    TEXT,
+    encode_texts,
+    in_days,
+    plain_labels,
+    unsupported,
+    with_gaps,
+)
 from betahat.sources.frames.stored import BOOLEANS, Stored, ready
 
 _NUMBERS = {
@@ -23,14 +30,15 @@ _NUMBERS = {
     for dtype in ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
 }
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())
+_FEW_TEXTS = 100  # which Python codes sooner than Arrow can be asked to
 
 
 def arrow_field(dtype: pa.DataType, name: str) -> Field:
     """Describe a column by its type, or refuse it. Any declared order is in the values."""
+    if dtype in _TEXTS:
+        return TEXT
     if dtype in _NUMBERS:
         return Field("number", single=dtype in (pa.float32(), pa.float16()))
-    if dtype in _TEXTS:
-        return Field("text")
     if pa.types.is_dictionary(dtype):
         return Field("text", numbered=dtype.value_type in (*_NUMBERS, pa.bool_()))
     if pa.types.is_boolean(dtype):
@@ -151,6 +159,8 @@ def stored_arrow(array: pa.Array | pa.ChunkedArray, name: str) -> Stored:
 
 
 def _all_labels(array: pa.Array | pa.ChunkedArray) -> Labels:
+    if len(array) < _FEW_TEXTS and array.type in _TEXTS:
+        return encode_texts(array.to_pylist())
     coded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
     if isinstance(coded, pa.Array):
         return _labels(dictionary_codes(coded.indices), coded.dictionary)

@@ -34,11 +34,12 @@ def _derives_from(cls: type, library: str, *classes: str) -> bool:
 
 def is_scalar(value: Any) -> bool:
     """Whether something is one value, and not a vector of them."""
-    return not value.ndim if isinstance(value, np.ndarray) else _is_scalar_type(value.__class__)
+    return not value.ndim if isinstance(value, np.ndarray) else is_scalar_type(value.__class__)
 
 
 @lru_cache(maxsize=256)
-def _is_scalar_type(cls: type) -> bool:
+def is_scalar_type(cls: type) -> bool:
+    """Whether everything of a class is one value."""
     return issubclass(cls, str | bytes | np.generic) or not issubclass(cls, Iterable)
 
 
@@ -73,7 +74,7 @@ def _converter(cls: type) -> Callable[[Any, str], Stored]:
         from betahat.sources.frames.arrow_columns import stored_arrow
 
         return stored_arrow
-    if _is_scalar_type(cls):
+    if is_scalar_type(cls):
         return lambda value, name: stored_objects([value], name)
     return _stored_list if cls is list else _stored_sequence
 

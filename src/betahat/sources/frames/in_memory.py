@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.base.errors import DataError
 from betahat.sources.batch import Kind
-from betahat.sources.frames.columns import is_a, is_scalar, stored
+from betahat.sources.frames.columns import is_a, is_scalar, is_scalar_type, stored
 from betahat.sources.frames.stored import as_expected, stored_table
 from betahat.sources.table import Source, Table
 
@@ -78,9 +78,9 @@ def require_one_index(columns: Mapping[Any, Any]) -> None:
 def _dict_source(columns: Mapping[Any, Any]) -> Frame:
     """Wrap a dict of columns, in which a scalar stands for that value in every row."""
     names, values = list(map(str, columns)), list(columns.values())
-    vectors = {name: x for name, x in zip(names, values, strict=True) if not is_scalar(x)}
-    if not vectors:
+    if all(map(is_scalar_type, set(map(type, values)))):
         return Frame(names, values.__getitem__)
+    vectors = {name: x for name, x in columns.items() if not is_scalar(x)}
     require_one_index(vectors)
 
     def fetch(place: int) -> Any:

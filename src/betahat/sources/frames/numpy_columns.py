@@ -16,7 +16,7 @@ from betahat.sources.batch import Field, Labels, has_long_integers, join_columns
 from betahat.sources.frames.stored import BOOLEANS, Stored, ready
 
 _NUMBER, _SINGLE, _DATE = Field("number"), Field("number", single=True), Field("date")
-_TEXT, _BOOLEAN = Field("text"), Field("boolean")
+TEXT, _BOOLEAN = Field("text"), Field("boolean")
 _DURATION = Field("number", duration=True)
 _DAY = dt.timedelta(days=1)
 # In a column of a wide row-major array each value costs a cache line, so it is read only once.
@@ -126,7 +126,7 @@ def stored_objects(values: Sequence[Any], name: str) -> Stored:
     if types in ({float}, {int}) and not (numbers := np.array(values)).dtype.hasobject:
         return ready(numbers, _NUMBER)
     if {_sort(kind) for kind in types if not _marks_missing(kind)} == {"text"}:
-        return ready(_encode(values), _TEXT)
+        return ready(encode_texts(values), TEXT)
     values = [None if _is_missing(value) else value for value in values]
     types = set(map(type, values))
     examples = {_sort(kind): kind for kind in types if kind is not type(None)}
@@ -135,7 +135,7 @@ def stored_objects(values: Sequence[Any], name: str) -> Stored:
     if len(examples) > 1 and examples.keys() != {"numbers", "booleans"}:
         raise _mixture(values, name)
     if "text" in examples:
-        return ready(_encode(values), _TEXT)
+        return ready(encode_texts(values), TEXT)
     if examples.keys() == {"booleans"}:
         codes = np.array([-1 if value is None else value for value in values], np.int8)
         return ready(Labels(codes, BOOLEANS), _BOOLEAN)
@@ -194,7 +194,8 @@ def _days(value: Any) -> float:
     return float(value.days + value % _DAY / _DAY)
 
 
-def _encode(values: Sequence[Any]) -> Labels:
+def encode_texts(values: Sequence[Any]) -> Labels:
+    """Code Python strings, among which any missing value may stand."""
     places = {value: place for place, value in enumerate(dict.fromkeys(values))}
     codes = np.fromiter(map(places.__getitem__, values), np.int32, len(values))
     return plain_labels([Labels(codes, list(places))])
