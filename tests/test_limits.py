@@ -10,7 +10,8 @@ import resource
 resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
 import numpy as np
 import betahat as bh
-from betahat.models.registry import MODELS, entry
+from betahat.models.registry import MODELS
+from betahat.models.registry import entry
 
 n = 60_000
 rng = np.random.default_rng(0)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import betahat as bh
 from betahat.assess.cross_validation import out_of_fold
 from betahat.base.options import OPTIONS
-from betahat.models import registry
+from betahat.models import registry, specs
 
 FUNCTIONS = [*registry.MODELS, "compare", "model_matrix"]
 
@@ -28,7 +28,7 @@ def test_every_option_is_in_the_signature_and_described_once(name):
 
 @pytest.mark.parametrize("name", registry.MODELS)
 def test_spelling_out_every_default_changes_nothing(name):
-    function, numbers = getattr(bh, name), registry.response_of(bh.spec(name)) != "classes"
+    function, numbers = getattr(bh, name), specs.response_of(bh.spec(name)) != "classes"
     formula = "Advertising ~ Price" if numbers else "US ~ Price"
     formula = "Education ~ Price" if name == "ordinal" else formula
     _, _, *keywords = inspect.signature(function).parameters.values()
@@ -49,7 +49,7 @@ def test_spelling_out_every_default_changes_nothing(name):
 @pytest.mark.filterwarnings("ignore:.*few clusters")
 def test_options_that_leave_estimates_alone_keep_the_shortcut(monkeypatch, formula, model, options):
     with monkeypatch.context() as patch:
-        patch.setattr(registry, "allows_shortcuts", lambda spec: False)
+        patch.setattr(specs, "allows_shortcuts", lambda spec: False)
         refitted = bh.cross_validate(formula, "example:carseats", model, folds=5, **options)
     monkeypatch.delattr(out_of_fold, "_refit")
     found = bh.cross_validate(formula, "example:carseats", model, folds=5, **options)
@@ -58,7 +58,7 @@ def test_options_that_leave_estimates_alone_keep_the_shortcut(monkeypatch, formu
 
 @pytest.mark.parametrize("options", [{"impute": True}, {"lump": 3}, {"firth": True}])
 def test_options_that_change_estimates_are_refitted(options):
-    assert not registry.allows_shortcuts(bh.spec("logit", **options))
+    assert not specs.allows_shortcuts(bh.spec("logit", **options))
 
 
 @pytest.mark.parametrize("options", [{"vcov": "HC9"}, {"lags": 2}, {"impute": "no"}])
@@ -70,4 +70,4 @@ def test_a_shortcut_still_refuses_a_bad_option(options):
 def test_a_fit_carries_its_options_to_a_refit():
     given = {"weights": "Age", "cluster": ["CompPrice", "Income"], "impute": True, "lump": 2}
     fit = bh.ols("Sales ~ Price", "example:carseats", vcov="HC1", **given)
-    assert registry.spec_of(fit._model).options == given | {"vcov": "HC1"}
+    assert specs.spec_of(fit._model).options == given | {"vcov": "HC1"}

@@ -45,9 +45,9 @@ from .models.ordinal import ordinal as ordinal
 from .models.penalized.penalized import elastic_net as elastic_net
 from .models.penalized.penalized import lasso as lasso
 from .models.penalized.penalized import ridge as ridge
-from .models.registry import fit as fit
-from .models.registry import spec as spec
 from .models.robust import robust as robust
+from .models.specs import fit as fit
+from .models.specs import spec as spec
 from .reports.assembly import report as report
 from .sources.examples import example as example
 from .store.model_file import load as load

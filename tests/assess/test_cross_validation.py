@@ -9,7 +9,8 @@ from support import in_batches, mixed, quietly, r_answers
 import betahat as bh
 from betahat.assess.cross_validation import out_of_fold
 from betahat.base.errors import LimitError
-from betahat.models.registry import MODELS, entry, response_of
+from betahat.models.registry import MODELS, entry
+from betahat.models.specs import response_of
 
 OPTIONS = {"ordinal": {"order": ["top", "mid", "low"]}}
 

@@ -8,7 +8,8 @@ from support import quietly
 
 import betahat as bh
 from betahat.design import prepare
-from betahat.models.registry import MODELS, response_of
+from betahat.models.registry import MODELS
+from betahat.models.specs import response_of
 
 
 def table(n_rows=300, kind=sparse.csr_array):

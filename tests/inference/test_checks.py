@@ -12,7 +12,8 @@ from scipy.special import expit
 from support import in_batches, mixed, quietly
 
 import betahat as bh
-from betahat.models.registry import MODELS, response_of
+from betahat.models.registry import MODELS
+from betahat.models.specs import response_of
 
 SETTINGS = ["ols", "weighted", "robust", "logit", "rare", "trials", "0/1", "multinomial", "lda"]
 FAULTS = ["curvature", "unequal_variance", "outliers", "influential_rows", "dropped_rows"]

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import betahat as bh
-from betahat.models import registry
+from betahat.models import specs
 from betahat.resampling.shortcuts.submodels import Submodels
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
@@ -45,8 +45,8 @@ def made(n=800):
 
 def both_ways(compute, monkeypatch):
     """Check that the shortcut changes nothing, and return the number of refits that it leaves."""
-    refits, refit = [], registry.refit
-    monkeypatch.setattr(registry, "refit", lambda *given: refits.append(1) or refit(*given))
+    refits, refit = [], specs.refit
+    monkeypatch.setattr(specs, "refit", lambda *given: refits.append(1) or refit(*given))
     found, n_refits = compute(), len(refits)
     monkeypatch.setattr(Submodels, "of", lambda *given: None)
     assert_frame_equal(found, compute(), rel_tol=1e-8, abs_tol=1e-8)

@@ -4,7 +4,9 @@ from functools import cache
 
 import betahat as bh
 from betahat.families.families import FAMILIES
-from betahat.models.registry import MODELS, entry, option_names, response_of, takes_columns_singly
+from betahat.models.registry import MODELS, entry, option_names
+from betahat.models.rivals import takes_columns_singly
+from betahat.models.specs import response_of
 
 # The column of `tables.table` that suits each family or model. Any other takes `y` or `three`.
 _RESPONSES = {

@@ -77,13 +77,10 @@ def shrunk(sizes, seed):
 @contextmanager
 def without_shortcuts():
     """Have every fold and submodel fitted from scratch."""
-    entry = registry.entry
+    entries = {name: registry.entry(name) for name in registry.MODELS}
+    plain = {k: replace(own, solve_folds=None, leave_one_out=None) for k, own in entries.items()}
     with (
-        patch.object(
-            registry,
-            "entry",
-            lambda name: replace(entry(name), solve_folds=None, leave_one_out=None),
-        ),
+        patch.dict(registry._ENTRIES, plain),
         patch("betahat.resampling.shortcuts.submodels._MOST_PARAMETERS", 0),
     ):
         yield

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from support import HERE, in_batches, mixed, quietly, r_answers
 
 import betahat as bh
-from betahat.models.registry import MODELS, response_of
+from betahat.models.registry import MODELS
+from betahat.models.specs import response_of
 from betahat.results.augment import plan
 from betahat.sources import as_source
 from betahat.vcov.influence import INFLUENCE

@@ -12,7 +12,8 @@ from support import in_batches, mixed, quietly
 
 import betahat as bh
 from betahat.base.errors import UnseenLevelError
-from betahat.models.registry import MODELS, option_names, response_of
+from betahat.models.registry import MODELS, option_names
+from betahat.models.specs import response_of
 
 pytestmark = pytest.mark.parametrize("model", MODELS)
 

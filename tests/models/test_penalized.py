@@ -11,7 +11,7 @@ from support import mixed, quietly
 
 import betahat as bh
 from betahat import engine
-from betahat.models import registry
+from betahat.models import specs
 from betahat.models.penalized import penalty_factors, penalty_search
 
 FORMULA = "y ~ x + z + g + h"
@@ -293,4 +293,4 @@ def test_a_fit_to_prepared_rows_has_the_public_defaults(name):
     rows = mixed()
     model = bh.fit(FORMULA, rows, name)._model
     with model.training_rows(rows) as prepared:
-        assert registry.refit(bh.spec(name), prepared).options == model.options
+        assert specs.refit(bh.spec(name), prepared).options == model.options

@@ -25,7 +25,7 @@ from betahat.base.keywords import checks_keywords
 from betahat.design import Roles, Rows
 from betahat.design.census import amount
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models import registry
+from betahat.models import specs
 from betahat.resampling.seeds import Rng, label_keys, poisson, seed_of, uniforms
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
@@ -205,7 +205,7 @@ def _with_draws(roles: Roles, copies: str | None, seed: int, batch: Batch) -> Ba
 
 
 def _estimate(model: LinearModel, rows: Rows) -> Floats:
-    again = registry.refit(registry.spec_of(model), rows)
+    again = specs.refit(specs.spec_of(model), rows)
     assert has_coefficients(again)
     if again.basis.rank == model.basis.rank:
         return again.coef

@@ -12,8 +12,8 @@ from betahat.base.arrays import as_python
 from betahat.base.errors import BetahatError
 from betahat.base.keywords import at_most
 from betahat.base.levels import Label, positive_index
-from betahat.models import registry
-from betahat.models.registry import Estimator, Spec
+from betahat.models import registry, specs
+from betahat.models.specs import Estimator, Spec
 from betahat.results.model import Model, has_classes
 
 # A name, a spec, an estimator or a formula; or a formula with one of the others.
@@ -33,22 +33,20 @@ class Candidate(NamedTuple):
         """Whether the model is named, and takes its response as classes whatever the data."""
         spec = self.spec
         return (
-            spec.model != "auto"
-            and registry.response_of(spec) == "classes"
-            and not spec.roles.trials
+            spec.model != "auto" and specs.response_of(spec) == "classes" and not spec.roles.trials
         )
 
     def spec_for(self, positive: Label | None) -> Spec:
         """Return its spec, with `positive` among the options if the model takes it."""
         if positive is not None and "positive" in registry.option_names(self.spec.model):
-            return registry.spec(self.spec, positive=positive)
-        return registry.spec(self.spec)
+            return specs.spec(self.spec, positive=positive)
+        return specs.spec(self.spec)
 
     def fit(self, data: object, positive: Label | None = None, *, smear: bool = False) -> Model:
         """Fit it. With two classes, `positive` is the event, whether or not it is an option."""
         spec = self.spec_for(positive)
         if spec.search is None:
-            fit = registry.fit_model(self.formula, data, spec, smear=smear)
+            fit = specs.fit_model(self.formula, data, spec, smear=smear)
         else:
             fit = select(self.formula, data, replace(spec, search=None), **spec.search)._model
         if positive is not None and has_classes(fit) and len(fit.classes) == 2:
@@ -61,7 +59,7 @@ def candidate_of(
 ) -> Candidate:
     """Check a model's options. `positive` is left to the setup, as not every model takes it."""
     own = {name: value for name, value in options.items() if name != "positive"}
-    return Candidate(formula, registry.spec(model, **own))
+    return Candidate(formula, specs.spec(model, **own))
 
 
 def named_candidates(

@@ -10,6 +10,8 @@ from betahat.families.families import Gaussian, Poisson
 from betahat.families.family import Family
 from betahat.families.links import IDENTITY
 from betahat.models import registry
+from betahat.models.rivals import plain_model
+from betahat.models.specs import Spec, has_link, spec_of
 from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model, has_classes
 
@@ -52,14 +54,14 @@ class Deviance(NamedTuple):
 
 def own_deviance(model: Model) -> Deviance | None:
     """Return a fit's deviance, if the user chose how its response is distributed."""
-    if not registry.has_link(registry.spec_of(model)):
+    if not has_link(spec_of(model)):
         return None
     if has_classes(model):
         return Deviance()
     return Deviance(model.family) if has_coefficients(model) and model.has("family") else None
 
 
-def own_deviance_name(spec: registry.Spec) -> str | None:
+def own_deviance_name(spec: Spec) -> str | None:
     """Name a model's deviance, if it changes from fit to fit."""
     if (family := _family(spec)) and family.estimates_parameter:
         return f"{family.title}, at each fit's own theta; rank models with compare"
@@ -74,28 +76,27 @@ class CommonDeviance(NamedTuple):
     is_default: bool  # every other model has it too, so it ranks them unless `by` is given
 
     @classmethod
-    def of(cls, specs: Sequence[registry.Spec], n_classes: int) -> "CommonDeviance":
+    def of(cls, specs: Sequence[Spec], n_classes: int) -> "CommonDeviance":
         """Take the deviance of the first model that has a choice of distribution."""
         plain = Deviance(None if n_classes else Gaussian(IDENTITY))
         chosen = [
-            plain if n_classes else _comparable_deviance(spec)
-            for spec in filter(registry.has_link, specs)
+            plain if n_classes else _comparable_deviance(spec) for spec in filter(has_link, specs)
         ]
         if not chosen:
             return cls(plain, is_shown=False, is_default=False)
         measure, is_shown = chosen[0], all(map(chosen[0].is_same, chosen))
-        others = {spec.model for spec in specs if not registry.has_link(spec)}
-        sharing = {registry.plain_model(n_classes)} if measure.is_same(plain) else set()
+        others = {spec.model for spec in specs if not has_link(spec)}
+        sharing = {plain_model(n_classes)} if measure.is_same(plain) else set()
         return cls(measure, is_shown, is_shown and others <= sharing)
 
 
-def _comparable_deviance(spec: registry.Spec) -> Deviance:
+def _comparable_deviance(spec: Spec) -> Deviance:
     """Return a deviance that does not depend on what a fit estimates."""
     family = _family(spec) or Gaussian(IDENTITY)
     # A worse fit has a smaller θ, which would shrink its own deviance.
     return Deviance(Poisson(family.link) if family.estimates_parameter else family)
 
 
-def _family(spec: registry.Spec) -> Family | None:
+def _family(spec: Spec) -> Family | None:
     family_of = registry.entry(spec.model).family
     return family_of(spec.options) if family_of else None

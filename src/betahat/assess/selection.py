@@ -28,8 +28,8 @@ from betahat.design.learn.opening import opened
 from betahat.design.missing.complete_cases import Restricted
 from betahat.design.subsets import formula_of, indicators_of, offset_indicators
 from betahat.formula import parse
-from betahat.models import registry
-from betahat.models.responses import choose_model
+from betahat.models import registry, specs
+from betahat.models.responses import choose_model, prepared
 from betahat.resampling.interfaces import Score, Subset, SubsetScorer, SubsetScoring
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.fit import Fit, as_fit
@@ -81,7 +81,7 @@ class Selection(Displayed):
 def select(
     formula: str,
     data: object,
-    model: str | registry.Spec = "auto",
+    model: str | specs.Spec = "auto",
     *,
     direction: str = "both",
     criterion: str = "aic",
@@ -136,7 +136,7 @@ def select(
 def selection_path(
     formula: str,
     data: object,
-    model: str | registry.Spec = "auto",
+    model: str | specs.Spec = "auto",
     *,
     direction: str = "both",
     criterion: str = "aic",
@@ -159,16 +159,16 @@ def selection_path(
     require_choice("criterion", criterion, ("aic", "bic"))
     if steps is not None:
         require_count("steps", steps)
-    wanted = registry.spec(model, **options)
+    wanted = specs.spec(model, **options)
     roles, name = wanted.roles, wanted.model
     with opened(formula, data, roles) as table:
         if name == "auto":
             name, _ = choose_model(formula, table, roles)
-        wanted = registry.spec(name, **wanted.options)
+        wanted = specs.spec(name, **wanted.options)
         scoring = _scoring(wanted)
-        classifies = registry.predicts_classes(wanted, formula, table)
-        with registry.prepared(formula, table, roles, classifies=classifies) as prepared:
-            rows, n_effects = _among_effects(prepared, table, wanted)
+        classifies = specs.predicts_classes(wanted, formula, table)
+        with prepared(formula, table, roles, classifies=classifies) as every:
+            rows, n_effects = _among_effects(every, table, wanted)
             design = rows.design
             kept = _named_terms(design, keep, "keep")
             kept |= _term_positions(design, offset_indicators(design))
@@ -176,7 +176,7 @@ def selection_path(
             if start is not None:
                 first = _named_terms(design, start, "start")
             penalty = 2.0 if criterion == "aic" else float(np.log(rows.census.nobs))
-            score_subsets = scoring(rows, partial(registry.refit, wanted), penalty)
+            score_subsets = scoring(rows, partial(specs.refit, wanted), penalty)
             search = _search(rows, score_subsets, first | kept, kept, direction, penalty)
             if steps is None:
                 search = _refusing_exact_fits(design, rows.census.nobs - n_effects, search)
@@ -202,10 +202,10 @@ def selection_path(
     return Selection(as_fit(fit), direction, criterion, moves)
 
 
-def _scoring(wanted: registry.Spec) -> SubsetScoring:
+def _scoring(wanted: specs.Spec) -> SubsetScoring:
     if own := registry.entry(wanted.model).score_subsets:
         return own
-    if registry.has_link(wanted) and not registry.entry(wanted.model).is_penalized:
+    if specs.has_link(wanted) and not registry.entry(wanted.model).is_penalized:
         return LikelihoodScorer
     raise BetahatError(
         "Selection works for ols, logit, glm, poisson, multinomial and ordinal, not "
@@ -213,7 +213,7 @@ def _scoring(wanted: registry.Spec) -> SubsetScoring:
     )
 
 
-def _among_effects(rows: Rows, table: Table, wanted: registry.Spec) -> tuple[Rows, int]:
+def _among_effects(rows: Rows, table: Table, wanted: specs.Spec) -> tuple[Rows, int]:
     """Return the rows as a fit with fixed effects takes them, and the effects' degrees of freedom.
 
     Which levels it drops, and whether it is conditional, do not depend on the terms.
@@ -362,7 +362,7 @@ def _named_terms(design: Encoding, given: str | Sequence[str], option: str) -> S
     return frozenset(found).union(*(margins[term] for term in found))
 
 
-def _refit(rows: Rows, table: Table, subset: Subset, wanted: registry.Spec) -> Model:
+def _refit(rows: Rows, table: Table, subset: Subset, wanted: specs.Spec) -> Model:
     """Fit the chosen terms as a model of their own, on the rows that the search used."""
     design = rows.design
     terms = [design.terms[index] for index in sorted(subset)]
@@ -371,7 +371,7 @@ def _refit(rows: Rows, table: Table, subset: Subset, wanted: registry.Spec) -> M
         effects = " + ".join(factor.name for factor in design.absorbed)
         formula = formula_of(design, terms, design.intercept or bool(effects))
         formula += f" | {effects}" if effects else ""
-        fit = registry.fit_model(formula, Restricted.of(table, rule), wanted)
+        fit = specs.fit_model(formula, Restricted.of(table, rule), wanted)
     warn(*(alert for alert in alerts if alert not in rows.notes))  # the search gave those
     return fit
 

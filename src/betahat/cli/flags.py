@@ -112,7 +112,7 @@ class FamilyFlags:
 
     def resolve(self, model: str) -> str:
         """Return `model`; or if that is auto, any model that these flags imply."""
-        from betahat.models.registry import implied_model
+        from betahat.models.specs import implied_model
 
         return implied_model(given(self)) if model == "auto" else model
 

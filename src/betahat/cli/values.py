@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import betahat as bh
 
 if TYPE_CHECKING:
-    from betahat.models.registry import Spec
+    from betahat.models.specs import Spec
 
 
 def read_priors(text: str) -> dict[str, float]:

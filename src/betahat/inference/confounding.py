@@ -18,7 +18,7 @@ from betahat.design.subsets import formula_of, indicators_of, offset_indicators
 from betahat.families.links import LOGIT
 from betahat.inference.term_groups import by_inputs, group_columns, group_name, related_terms
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models import registry
+from betahat.models import specs
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel, has_coefficients
@@ -226,7 +226,7 @@ def _alone(model: LinearModel, rows: Rows, group: list[Placed]) -> Floats:
     intercept = _needs_intercept(design, group)
     formula = formula_of(design, [item.term for item in group], intercept)
     with collecting_warnings():  # the full fit has given them already
-        alone = registry.fit_model(formula, rows.table, registry.spec_of(model))
+        alone = specs.fit_model(formula, rows.table, specs.spec_of(model))
     assert has_coefficients(alone)
     marks = set(offset_indicators(design)).union(*(indicators_of(design, x.term) for x in group))
     n_added = len(marks.difference(item.term for item in group))  # by `impute`

@@ -9,14 +9,15 @@ from betahat.base.options import AllOptions, ErrorOptions, error_options
 from betahat.design import Roles, Rows, prepare
 from betahat.design.trials import with_trials
 from betahat.families.families import Binomial
-from betahat.families.links import LOGIT as LOGIT_LINK
+from betahat.families.links import LOGIT
 from betahat.families.response import require_one_outcome, without_separating
 from betahat.formula import parse
 from betahat.models.glm.conditional_logit import for_short_levels
 from betahat.models.glm.fitting import fit_generalized
 from betahat.models.glm.gradient_descent import with_plain_descent
 from betahat.models.glm.records import BinomialModel
-from betahat.models.registry import Entry, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, register
 from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.linear_fits import LikelihoodClassifier
@@ -77,7 +78,7 @@ def logit(
     with prepare(
         formula, data, roles, response="classes" if roles.trials is None else "number", absorbs=True
     ) as rows:
-        family = Binomial(LOGIT_LINK)
+        family = Binomial(LOGIT)
         kept = rows if firth else without_separating(for_short_levels(rows, family), family)
         model = fit_logit(kept, positive, bool(firth), solver, options, step_size)
     return LikelihoodClassifier(model)
@@ -96,7 +97,7 @@ def fit_logit(
     if step_size is not None:
         rows.design.require_no_effects("step_size=")
         options["solver"] = "newton"  # which finds the minimum that the descent is measured from
-    model = fit_generalized(rows, "logit", Binomial(LOGIT_LINK), options)
+    model = fit_generalized(rows, "logit", Binomial(LOGIT), options)
     assert isinstance(model, BinomialModel)
     return model if step_size is None else with_plain_descent(model, rows, float(step_size))
 
@@ -112,4 +113,6 @@ def _require_step_size(step_size: object, firth: bool) -> None:
         raise BetahatError("Firth's penalty needs the Hessian at each step. Leave step_size out.")
 
 
-LOGIT = Entry(logit, fit_logit, "classes", solve_folds=glm_by_fold, score_subsets=LikelihoodScorer)
+register(
+    Entry(logit, fit_logit, "classes", solve_folds=glm_by_fold, score_subsets=LikelihoodScorer)
+)

@@ -13,7 +13,8 @@ from betahat.base.soundness import require
 from betahat.design import Block, Roles, Rows
 from betahat.families.links import LOGIT, Link
 from betahat.families.softmax import SoftmaxLikelihood, log_odds
-from betahat.models.registry import Entry, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes
 from betahat.results.fit import Classifier, as_fit, shown
 from betahat.results.linear_fits import LikelihoodFit
@@ -218,4 +219,4 @@ def fit_multinomial(
     return finished(model, found, rows, MultinomialModel.separation_note)
 
 
-MULTINOMIAL = Entry(multinomial, fit_multinomial, "classes")
+register(Entry(multinomial, fit_multinomial, "classes"))

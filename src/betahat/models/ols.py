@@ -18,7 +18,8 @@ from betahat.design.census import amount
 from betahat.design.reader import open_for
 from betahat.families.families import Gaussian
 from betahat.families.links import IDENTITY
-from betahat.models.registry import Entry, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, register
 from betahat.resampling.interfaces import FoldFits, Partition, Refit
 from betahat.resampling.shortcuts.fold_solvers import least_squares_by_fold, leave_one_out_errors
 from betahat.resampling.shortcuts.subset_scores import least_squares_scorer
@@ -237,13 +238,15 @@ def _by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits:
     return FoldFits(model, least_squares_by_fold(rows, folds))
 
 
-OLS = Entry(
-    ols,
-    fit_ols,
-    "numbers",
-    solve_folds=_by_fold,
-    leave_one_out=leave_one_out_errors,
-    score_subsets=least_squares_scorer,
+register(
+    Entry(
+        ols,
+        fit_ols,
+        "numbers",
+        solve_folds=_by_fold,
+        leave_one_out=leave_one_out_errors,
+        score_subsets=least_squares_scorer,
+    )
 )
 
 

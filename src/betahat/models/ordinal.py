@@ -20,7 +20,8 @@ from betahat.design.missing.drop_separating import without_separating_stand_ins
 from betahat.design.subsets import without_terms
 from betahat.families.cumulative import CumulativeLikelihood
 from betahat.families.links import LINKS, LOGIT, Link
-from betahat.models.registry import Entry, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, register
 from betahat.results.linear_fits import LikelihoodClassifier
 from betahat.results.linear_model import LinearModel
 from betahat.results.maximum_likelihood import (
@@ -247,7 +248,7 @@ def fit_ordinal(
     return finished(model, found, rows, OrdinalModel.separation_note)
 
 
-ORDINAL = Entry(ordinal, fit_ordinal, "classes")
+register(Entry(ordinal, fit_ordinal, "classes"))
 
 
 def _in_order(rows: Rows, order: Sequence[Label] | None) -> Rows:

@@ -1,7 +1,7 @@
 """Look at a response, to choose the model that suits it or refuse one that does not."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,11 @@ from betahat.base.levels import Label
 from betahat.design import Rows, prepare
 from betahat.design.census import Roles, usable
 from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
+from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
 from betahat.design.learn.opening import completeness_of
 from betahat.design.missing.drop_separating import without_separating_stand_ins
 from betahat.design.plan import expand
-from betahat.design.trials import is_pair
+from betahat.design.trials import is_pair, with_trials
 from betahat.formula import Call, Formula, Name, Terms, parse
 from betahat.sources import Batch, Table
 
@@ -66,6 +67,19 @@ def prepare_classes(
         if can_separate:
             rows = without_separating_stand_ins(rows, lambda block: [block.y == k for k in codes])
         yield rows
+
+
+def prepared(
+    formula: str, table: Table, roles: Roles, *, classifies: bool, penalized: bool = False
+) -> AbstractContextManager[Rows]:
+    """Prepare rows for `refit`. A classifier of trials takes its response as a number."""
+    if classifies:
+        roles = with_trials(parse(formula).response, roles)
+    classes = classifies and not roles.trials
+    most = MAX_PENALIZED if penalized else MAX_COEFFICIENTS
+    return prepare(
+        formula, table, roles, most=most, response="classes" if classes else "number", absorbs=True
+    )
 
 
 def refuse_measurement(rows: Rows) -> None:

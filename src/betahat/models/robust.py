@@ -12,7 +12,8 @@ from betahat.base.options import CountedOptions
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
 from betahat.families.loss import Scores
-from betahat.models.registry import Entry, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, register
 from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Columns, Model
@@ -185,7 +186,7 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
     )
 
 
-ROBUST = Entry(robust, fit_robust, "numbers")
+register(Entry(robust, fit_robust, "numbers"))
 
 
 def _problem(rows: Rows, start: Solution, psi: str) -> Problem:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, counted
@@ -14,15 +14,17 @@ from betahat.base.options import WeightedOptions
 from betahat.design import Block, Roles, Rows
 from betahat.design.block import Scattered
 from betahat.design.learn.opening import opened_for
-from betahat.models.registry import ESTIMATOR, Entry, Response, Spec, model_function, prepared
+from betahat.models.model_function import model_function
+from betahat.models.registry import ESTIMATOR, Entry, Response, estimator_name, register
+from betahat.models.responses import prepared
 from betahat.results.fit import Classifier, Fit, as_fit
-from betahat.results.model import ClassModel, Model, has_classes
+from betahat.results.model import ClassModel, Model, as_classifier, has_classes
 
 _MOST_VALUES = 500_000_000  # of a dense matrix: 4 GB
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Challenger(Model):
+class SklearnModel(Model):
     """A fitted scikit-learn regressor."""
 
     offers = ("additive_errors",)
@@ -31,7 +33,7 @@ class Challenger(Model):
 
     @property
     def title(self) -> str:
-        return repr(Spec(ESTIMATOR, {"estimator": self.estimator}))
+        return estimator_name(self.estimator)
 
     def score(self, block: Block) -> Floats:
         values = self.estimator.predict(_matrix(block, self.design.intercept))
@@ -42,7 +44,7 @@ class Challenger(Model):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ClassChallenger(Challenger, ClassModel):
+class SklearnClassModel(SklearnModel, ClassModel):
     """A fitted scikit-learn classifier."""
 
     def score(self, block: Block) -> Floats:
@@ -51,10 +53,10 @@ class ClassChallenger(Challenger, ClassModel):
         return np.array(probabilities, np.float64).T[[own.index(label) for label in self.classes]]
 
 
-class ChallengerFit(Fit):
+class SklearnFit(Fit):
     """A scikit-learn estimator fitted to a formula's columns."""
 
-    _model: Challenger
+    _model: SklearnModel
 
     @property
     def estimator(self) -> Any:
@@ -62,15 +64,15 @@ class ChallengerFit(Fit):
         return self._model.estimator
 
 
-class ChallengerClassifier(ChallengerFit, Classifier):
+class SklearnClassifier(SklearnFit, Classifier):
     """A scikit-learn classifier fitted to a formula's columns."""
 
     _model: Any
 
 
 @as_fit.register
-def _as_challenger_fit(model: Challenger) -> Fit:
-    return ChallengerClassifier(model) if has_classes(model) else ChallengerFit(model)
+def _as_sklearn_fit(model: SklearnModel) -> Fit:
+    return SklearnClassifier(model) if has_classes(model) else SklearnFit(model)
 
 
 @model_function
@@ -91,11 +93,11 @@ def sklearn(
         return as_fit(fit_rows(rows, estimator=estimator))
 
 
-def fit_rows(rows: Rows, *, estimator: Any) -> Challenger:
+def fit_rows(rows: Rows, *, estimator: Any) -> SklearnModel:
     """Fit a clone of `estimator` to rows already prepared."""
     from sklearn.base import clone
 
-    rows, name = rows.uncentred(), repr(Spec(ESTIMATOR, {"estimator": estimator}))
+    rows, name = rows.uncentred(), estimator_name(estimator)
     design, estimator = rows.design, clone(estimator)
     if design.offsets:
         raise BetahatError(f"{name} takes no offset. Give it a formula that has it as a predictor.")
@@ -114,7 +116,7 @@ def fit_rows(rows: Rows, *, estimator: Any) -> Challenger:
             f"memory, past the limit of {_MOST_VALUES:,} values. Use fewer rows, or lump=."
         )
     pieces = [_matrix(block, design.intercept) for block in blocks]
-    x = sparse.vstack(pieces, format="csr") if is_sparse else np.vstack(pieces)
+    x = scipy.sparse.vstack(pieces, format="csr") if is_sparse else np.vstack(pieces)
     y = np.concatenate([block.y for block in blocks])
     amounts = {}
     if design.roles.amounts():
@@ -125,18 +127,18 @@ def fit_rows(rows: Rows, *, estimator: Any) -> Challenger:
         estimator.fit(x, label_array(design.classes)[y] if design.n_classes else y, **amounts)
     except (ValueError, TypeError) as error:
         raise DataError(f"{name} refused the formula's columns: {error}") from error
-    shared: dict[str, Any] = {
-        "name": ESTIMATOR,
-        "design": design,
-        "census": rows.census,
-        "options": {"estimator": clone(estimator), **design.roles.named()},
-        "notes": rows.notes,
-        "estimator": estimator,
-    }
+    model = SklearnModel(
+        name=ESTIMATOR,
+        design=design,
+        census=rows.census,
+        options={"estimator": clone(estimator), **design.roles.named()},
+        notes=rows.notes,
+        estimator=estimator,
+    )
     if not design.n_classes:
-        return Challenger(**shared)
+        return model
     event = positive_index(design.classes) if len(design.classes) == 2 else 0
-    return ClassChallenger(event=event, **shared)
+    return as_classifier(model, SklearnClassModel, event)
 
 
 def _is_sparse(block: Block) -> bool:
@@ -150,13 +152,15 @@ def _matrix(block: Block, intercept: bool) -> Any:
     if not _is_sparse(block):
         columns = np.zeros((len(block), block.width + 1))
         for values, places in parts:
-            columns[:, places] += values.toarray() if sparse.issparse(values) else values
+            columns[:, places] += values.toarray() if scipy.sparse.issparse(values) else values
         return np.ascontiguousarray(columns[:, int(intercept) : -1])
-    stored = sparse.hstack([sparse.csr_array(values) for values, _ in parts], format="csr")
+    stored = scipy.sparse.hstack(
+        [scipy.sparse.csr_array(values) for values, _ in parts], format="csr"
+    )
     places = np.concatenate([places for _, places in parts])
     # scikit-learn takes only 32-bit indices.
     moved = (stored.data, places[stored.indices].astype(np.int32), stored.indptr.astype(np.int32))
-    matrix = sparse.csr_array(moved, shape=(len(block), block.width + 1))
+    matrix = scipy.sparse.csr_array(moved, shape=(len(block), block.width + 1))
     return matrix[:, int(intercept) : -1].sorted_indices()
 
 
@@ -177,4 +181,4 @@ def _response(options: Mapping[str, Any]) -> Response:
     return "classes" if is_classifier(options["estimator"]) else "numbers"
 
 
-SKLEARN = Entry(sklearn, fit_rows, _response)
+register(Entry(sklearn, fit_rows, _response))

@@ -33,8 +33,8 @@ from betahat.design.plan import expand
 from betahat.formula import parse
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
-from betahat.models import registry
-from betahat.models.registry import Spec
+from betahat.models.rivals import plain_model
+from betahat.models.specs import Spec, has_link
 from betahat.resampling.seeds import Rng
 from betahat.resampling.splitting import Splitting
 from betahat.results.back_transform import Scale
@@ -331,8 +331,8 @@ def _baseline(setup: CvSetup) -> Candidate:
     """Return the model with no predictors. Under a link, it keeps offsets that all models have."""
     design = replace(setup.design, offsets=())
     amounts = design.roles.amounts()
-    spec = Spec(registry.plain_model(len(setup.classes)), amounts)
-    linked = [each.spec for each in setup.candidates if registry.has_link(each.spec)]
+    spec = Spec(plain_model(len(setup.classes)), amounts)
+    linked = [each.spec for each in setup.candidates if has_link(each.spec)]
     if linked and setup.common_deviance.is_shown and setup.scale == "response":
         table = setup.rows.table
         first, *others = (expand(parse(c.formula), table, ())[0].offsets for c in setup.candidates)

@@ -26,7 +26,7 @@ from betahat.base.levels import Label, label_text
 from betahat.metrics.calibration import Calibration, bin_sums, equal_edges
 from betahat.metrics.confusion_matrix import Confusion, Costs
 from betahat.metrics.roc_curve import Roc
-from betahat.models.registry import Estimator, Spec
+from betahat.models.specs import Estimator, Spec
 from betahat.resampling.seeds import Rng
 from betahat.resampling.splitting import Splitting
 from betahat.results.back_transform import Scale

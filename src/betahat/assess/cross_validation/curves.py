@@ -36,7 +36,7 @@ from betahat.design import Block
 from betahat.design.census import amount
 from betahat.metrics.catalog import METRICS
 from betahat.models import registry
-from betahat.models.registry import Spec
+from betahat.models.specs import Spec
 from betahat.resampling.interfaces import Path
 from betahat.resampling.seeds import Rng, uniforms
 from betahat.resampling.splitting import Splitting

@@ -5,8 +5,10 @@ from betahat.assess.cross_validation.setup import CvSetup, with_inner_folds
 from betahat.base.errors import collecting_warnings, counted
 from betahat.design import Encoding
 from betahat.design.layout import MAX_COEFFICIENTS
-from betahat.models import registry
-from betahat.models.registry import Spec
+from betahat.models import registry, specs
+from betahat.models.responses import prepared
+from betahat.models.rivals import penalized_rivals, takes_columns_singly, usual_rivals
+from betahat.models.specs import Spec
 from betahat.resampling.splitting import Splitting
 
 # Past these, a model is run only when it is asked for by name.
@@ -20,11 +22,11 @@ def default_models(setup: CvSetup, splitting: Splitting) -> tuple[dict[str, Cand
     """Return the setup's one candidate and its rivals, with a note on any that are left out."""
     formula, plain = first = setup.candidates[0]
     candidates = {plain.model: first}
-    rivals = {repr(rival): rival for rival in registry.rivals(plain.model)}
-    rivals |= {rival.model: rival for rival in registry.penalized_rivals(plain.model)}
+    rivals = {repr(rival): rival for rival in usual_rivals(plain.model)}
+    rivals |= {rival.model: rival for rival in penalized_rivals(plain.model)}
     for name, rival in rivals.items():
         if plain.options.keys() <= set(registry.option_names(rival.model)):
-            wanted = Candidate(formula, registry.spec(rival, **plain.options))
+            wanted = Candidate(formula, specs.spec(rival, **plain.options))
             candidates[name] = with_inner_folds(wanted, splitting)
 
     design, left_out = _design(setup), dict[str, list[str]]()
@@ -45,7 +47,7 @@ def _design(setup: CvSetup) -> Encoding:
         return setup.design
     with (
         collecting_warnings(),  # each fold gives its own
-        registry.prepared(
+        prepared(
             formula, setup.rows.table, spec.roles, classifies=setup.classifies, penalized=True
         ) as rows,
     ):
@@ -67,7 +69,7 @@ def _why_not(spec: Spec, setup: CvSetup, design: Encoding) -> str | None:
         return None
     if entry.holds_rows and is_large:
         return "it holds every row in memory"
-    if registry.takes_columns_singly(spec.model) and design.width <= MAX_COEFFICIENTS:
+    if takes_columns_singly(spec.model) and design.width <= MAX_COEFFICIENTS:
         return None
     return too_wide
 

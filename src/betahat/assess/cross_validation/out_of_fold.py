@@ -30,7 +30,7 @@ from betahat.base.errors import (
 from betahat.design import Block, Rows
 from betahat.design.spans import has_fixed_span
 from betahat.formula import parse
-from betahat.models import registry
+from betahat.models import registry, specs
 from betahat.resampling.assign_folds import folds_of
 from betahat.resampling.interfaces import FoldSolver, Partition
 from betahat.resampling.splitting import MOST_FITS
@@ -83,7 +83,7 @@ class _FitLog(NamedTuple):
 def run(task: CvTask) -> CvResult:
     """Hold out every fold of every repeat."""
     setup, (formula, spec) = task.setup, task.candidate
-    if registry.predicts_classes(spec, formula, setup.rows.table) != setup.classifies:
+    if specs.predicts_classes(spec, formula, setup.rows.table) != setup.classifies:
         kinds = ("numbers", "classes") if setup.classes else ("classes", "numbers")
         raise DataError(
             f"{spec.model} predicts {kinds[0]}, and the other models predict {kinds[1]}."
@@ -127,7 +127,7 @@ def run_candidates(
     found, failures = {}, {}
     for name, candidate in track(candidates.items(), len(candidates), "Trying models"):
         try:
-            registry.spec(candidate.spec)  # refuses an option that this model lacks
+            specs.spec(candidate.spec)  # refuses an option that this model lacks
             found[name] = run(CvTask(setup, candidate))
         except BetahatError as error:
             failures[name] = str(error)
@@ -205,7 +205,7 @@ def _run_repeat(task: CvTask, repeat: int, log: _FitLog) -> list[RepeatResult]:
 
     found: dict[int, Sequence[FoldResult]] = {}
     entry, spec = registry.entry(candidate.spec.model), candidate.spec_for(setup.positive)
-    has_shortcuts = not task.train and registry.allows_shortcuts(spec)
+    has_shortcuts = not task.train and specs.allows_shortcuts(spec)
     has_shortcuts &= not parse(candidate.formula).absorbed
     # Smearing needs each fold's own residuals.
     has_shortcuts &= parse(candidate.formula).response == setup.design.response.expr
@@ -219,7 +219,7 @@ def _run_repeat(task: CvTask, repeat: int, log: _FitLog) -> list[RepeatResult]:
             rows = setup.rows_for(candidate, assigned)
         if has_fixed_span(rows.design):
             with collecting_warnings() as messages:
-                errors_of = partial(entry.leave_one_out, registry.refit(spec, rows))
+                errors_of = partial(entry.leave_one_out, specs.refit(spec, rows))
             log.by_all.extend(messages)
             return [_leave_one_out(errors_of, rows, fold_scorer, refit)]
     found |= refit([fold for fold in folds.held if fold not in found] if found else folds.held)
@@ -259,10 +259,10 @@ def _refit(
 
 
 def _solve_together(
-    solve: FoldSolver, spec: registry.Spec, rows: Rows, folds: Partition, fold_scorer: FoldScorer
+    solve: FoldSolver, spec: specs.Spec, rows: Rows, folds: Partition, fold_scorer: FoldScorer
 ) -> dict[int, Sequence[FoldResult]]:
     """Solve the folds together, then score all that were solved in one pass."""
-    fits = solve(rows, folds, partial(registry.refit, spec))
+    fits = solve(rows, folds, partial(specs.refit, spec))
     if fits is None or not fits.centred:
         return {}
 

@@ -16,9 +16,10 @@ from betahat.formula import Expr, parse
 from betahat.formula.inverses import inverse_of
 from betahat.metrics.catalog import metric_names
 from betahat.metrics.inputs import is_alphabetical_guess
-from betahat.models import registry
-from betahat.models.registry import Spec
-from betahat.models.responses import choose_model
+from betahat.models import registry, specs
+from betahat.models.responses import choose_model, prepared
+from betahat.models.rivals import null_spec, takes_many_columns
+from betahat.models.specs import Spec
 from betahat.resampling.splitting import Folds, Splitting, make_folds
 from betahat.results.back_transform import Scale, require_inverse, require_scale
 from betahat.sources import Table
@@ -78,13 +79,13 @@ class CvSetup:
         is_narrow = design.width <= MAX_COEFFICIENTS
         if is_narrow and (design.formula, design.roles) == (candidate.formula, roles):
             return Rows(design, table, self.rows.census)
-        with registry.prepared(candidate.formula, table, roles, classifies=self.classifies) as rows:
+        with prepared(candidate.formula, table, roles, classifies=self.classifies) as rows:
             return rows
 
 
 def null_model(design: Encoding, wanted: Spec, classifies: bool) -> Candidate:
     """Return the model of a design's response that has only an intercept and any offsets."""
-    null = registry.null_spec(wanted, len(design.classes) if classifies else 0)
+    null = null_spec(wanted, len(design.classes) if classifies else 0)
     return Candidate(formula_of(design, (), intercept=True), null)
 
 
@@ -101,7 +102,7 @@ def with_inner_folds(candidate: Candidate, splitting: Splitting) -> Candidate:
     if not registry.entry(spec.model).is_penalized or Splitting.of(spec.options).columns:
         return candidate
     outer = {"groups": splitting.groups, "time": splitting.time}
-    return candidate._replace(spec=registry.spec(spec, **{k: x for k, x in outer.items() if x}))
+    return candidate._replace(spec=specs.spec(spec, **{k: x for k, x in outer.items() if x}))
 
 
 @contextmanager
@@ -140,10 +141,8 @@ def open_setup(
         classifies = _classifies(resolved, formula, table, roles)
         splitting = _grouped_by_cluster(splitting, candidates)
         resolved = [with_inner_folds(each, splitting) for each in resolved]
-        wide |= any(registry.takes_many_columns(each.spec.model) for each in resolved)
-        with registry.prepared(
-            formula, table, roles, classifies=classifies, penalized=wide
-        ) as rows:
+        wide |= any(takes_many_columns(each.spec.model) for each in resolved)
+        with prepared(formula, table, roles, classifies=classifies, penalized=wide) as rows:
             given = (each.spec.options.get("positive") for each in candidates)
             positive = next((x for x in (positive, *given) if x is not None), None)
             if positive is not None and rows.design.n_classes != 2:
@@ -188,7 +187,7 @@ def _with_class_order(rows: Rows, candidates: Sequence[Candidate]) -> Rows:
     """Order the classes by the `order` option of the first model that has one."""
     for _, spec in candidates:
         if spec.options.get("order") is not None:
-            null = registry.refit(registry.null_spec(spec, 0), without_terms(rows)).design
+            null = specs.refit(null_spec(spec, 0), without_terms(rows)).design
             return rows.with_class_order(null.classes)
     return rows
 
@@ -224,7 +223,7 @@ def _resolve_auto(candidates: Sequence[Candidate], table: Table, roles: Roles) -
         return choose_model(each.formula, table, replace(roles, impute=each.spec.roles.impute))[0]
 
     return [
-        each._replace(spec=registry.spec(replace(each.spec, model=chosen(each))))
+        each._replace(spec=specs.spec(replace(each.spec, model=chosen(each))))
         if each.spec.model == "auto"
         else each
         for each in candidates
@@ -233,7 +232,7 @@ def _resolve_auto(candidates: Sequence[Candidate], table: Table, roles: Roles) -
 
 def _classifies(candidates: Sequence[Candidate], formula: str, table: Table, roles: Roles) -> bool:
     """Whether the models predict classes. Where they disagree, the response decides."""
-    kinds = {registry.predicts_classes(each.spec, each.formula, table) for each in candidates}
+    kinds = {specs.predicts_classes(each.spec, each.formula, table) for each in candidates}
     if len(kinds) == 1:
         return kinds.pop()
-    return registry.predicts_classes(Spec(choose_model(formula, table, roles)[0]), formula, table)
+    return specs.predicts_classes(Spec(choose_model(formula, table, roles)[0]), formula, table)

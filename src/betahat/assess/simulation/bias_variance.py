@@ -28,7 +28,8 @@ from betahat.design.learn.opening import completeness_of
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.plan import columns_read, expand
 from betahat.formula import Name, parse
-from betahat.models import registry
+from betahat.models import specs
+from betahat.models.rivals import plain_model
 from betahat.resampling.seeds import Rng, seed_of
 from betahat.results.fit import Fit
 from betahat.sources import as_source, track, with_columns
@@ -86,7 +87,7 @@ class BiasVariance(Displayed):
 def bias_variance(
     formula: str | Sequence[str],
     data: object,
-    model: str | registry.Spec | Sequence[str | registry.Spec] = "ols",
+    model: str | specs.Spec | Sequence[str | specs.Spec] = "ols",
     *,
     truth: Fit | Callable[["pl.DataFrame"], object],
     noise: float | None = None,
@@ -197,8 +198,8 @@ def _candidates(
     found = []
     for text, own, value in product(formulas, models, values):
         text, options = with_setting(text, parameter, value) if parameter else (text, {})
-        spec = registry.spec(registry.plain_model(0) if own == "auto" else own, **options)
-        if spec.model == "auto" or registry.response_of(spec) != "numbers":
+        spec = specs.spec(plain_model(0) if own == "auto" else own, **options)
+        if spec.model == "auto" or specs.response_of(spec) != "numbers":
             raise BetahatError(
                 f"Bias and variance split a squared error, so {spec.model} does not apply. Use "
                 "ols, robust or knn_regression; to judge classifiers, see simulate."
@@ -286,7 +287,7 @@ def _precisions(rows: "pl.DataFrame", weights: str | None) -> Floats:
 def _predict(
     name: str, candidate: Candidate, rows: "pl.DataFrame", test_rows: "pl.DataFrame"
 ) -> Floats:
-    predictions = registry.fit(candidate.formula, rows, candidate.spec).predict(test_rows)
+    predictions = specs.fit(candidate.formula, rows, candidate.spec).predict(test_rows)
     if np.isnan(predictions).any():
         raise DataError(
             f"The training rows do not determine {name} at every test point. Use more "

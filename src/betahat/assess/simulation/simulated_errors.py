@@ -13,7 +13,7 @@ from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_count, warn
 from betahat.base.keywords import checks_keywords
-from betahat.models import registry
+from betahat.models.rivals import plain_model, usual_rivals
 from betahat.resampling.seeds import Rng, seed_of
 from betahat.results.fit import Classifier
 from betahat.results.model import has_classes
@@ -93,8 +93,8 @@ def simulate_errors(
     require_count("replicates", replicates, most=MOST_REPLICATES)
     require_count("n_test", n_test)
     if models is None:
-        plain = registry.plain_model(len(world.bayes.classes))
-        models = [plain, *registry.rivals(plain)]
+        plain = plain_model(len(world.bayes.classes))
+        models = [plain, *usual_rivals(plain)]
     named, n_train = named_candidates(world.formula, models), world.data.height
     generator = np.random.default_rng(seed_of(rng))
     errors, failures = np.full((replicates, len(named)), np.nan), dict[str, str]()

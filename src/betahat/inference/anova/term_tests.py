@@ -17,7 +17,7 @@ from betahat.design.block import weighted_sum
 from betahat.design.layout import Placed
 from betahat.design.subsets import with_terms
 from betahat.linalg.cholesky import orthogonalize
-from betahat.models import registry
+from betahat.models import specs
 from betahat.resampling.shortcuts.submodels import Peak, Submodels
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.wald_tests import require_estimated, wald_shares
@@ -237,7 +237,7 @@ def _with_only(
 def _refit(model: LinearModel, rows: Rows) -> tuple[int, float]:
     """Return the rank and the misfit of the same model on fewer columns."""
     with collecting_warnings():  # of aliasing and separation, which the whole fit has given
-        smaller = registry.refit(registry.spec_of(model), rows)
+        smaller = specs.refit(specs.spec_of(model), rows)
     assert has_coefficients(smaller)
     return smaller.rank, smaller.comparison_deviance
 

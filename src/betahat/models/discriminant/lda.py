@@ -20,7 +20,8 @@ from betahat.models.discriminant.covariances import (
     with_gaussian_columns,
 )
 from betahat.models.discriminant.generative import GenerativeFit, Priors
-from betahat.models.registry import Entry, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes
 from betahat.resampling.interfaces import Tuning
 from betahat.results.fit import as_fit, shown
@@ -201,4 +202,4 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaMod
     )
 
 
-LDA = Entry(lda, fit_lda, "classes", tuning=Tuning("shrinkage", larger_is_simpler=True))
+register(Entry(lda, fit_lda, "classes", tuning=Tuning("shrinkage", larger_is_simpler=True)))

@@ -20,7 +20,8 @@ from betahat.models.discriminant.generative import (
     Priors,
     generative_fields,
 )
-from betahat.models.registry import Entry, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes
 
 # (x − mean)² / variance is expanded in powers of x only while mean² / variance is under this.
@@ -166,7 +167,7 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
     )
 
 
-NAIVE_BAYES = Entry(naive_bayes, fit_naive_bayes, "classes")
+register(Entry(naive_bayes, fit_naive_bayes, "classes"))
 
 
 def _summarize(features: Features, block: Block) -> tuple[ClassMoments, tuple[Floats, ...]]:

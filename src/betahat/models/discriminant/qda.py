@@ -19,7 +19,8 @@ from betahat.models.discriminant.covariances import (
     with_gaussian_columns,
 )
 from betahat.models.discriminant.generative import GenerativeFit, Priors
-from betahat.models.registry import Entry, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes
 from betahat.resampling.interfaces import Tuning
 from betahat.results.fit import as_fit, shown
@@ -135,4 +136,4 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaMod
     )
 
 
-QDA = Entry(qda, fit_qda, "classes", tuning=Tuning("shrinkage", larger_is_simpler=True))
+register(Entry(qda, fit_qda, "classes", tuning=Tuning("shrinkage", larger_is_simpler=True)))

@@ -22,7 +22,8 @@ from betahat.formula import parse
 from betahat.models.glm.conditional_logit import for_short_levels
 from betahat.models.glm.fitting import fit_generalized
 from betahat.models.glm.records import BinomialModel, GlmModel
-from betahat.models.registry import Entry, Response, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, Response, register
 from betahat.models.responses import holds_shares
 from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
 from betahat.results.fit import as_fit
@@ -161,9 +162,9 @@ def _family(default: str, options: Mapping[str, Any]) -> Family:
     return make_family(options.get("family", default), options.get("link"), options.get("power"))
 
 
-GLM = Entry(glm, fit_glm, _response, partial(_family, "gaussian"), solve_folds=glm_by_fold)
-POISSON = Entry(
-    poisson, fit_poisson, "numbers", partial(_family, "poisson"), solve_folds=glm_by_fold
+register(Entry(glm, fit_glm, _response, partial(_family, "gaussian"), solve_folds=glm_by_fold))
+register(
+    Entry(poisson, fit_poisson, "numbers", partial(_family, "poisson"), solve_folds=glm_by_fold)
 )
 
 

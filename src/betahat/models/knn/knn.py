@@ -18,7 +18,8 @@ from betahat.models.knn.records import (
     NeighborModel,
     scaled_coordinates,
 )
-from betahat.models.registry import Entry, model_function
+from betahat.models.model_function import model_function
+from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes
 from betahat.resampling.interfaces import Path, Tuning
 from betahat.results.fit import Classifier, Fit, as_fit
@@ -139,19 +140,23 @@ def _largest(ks: Sequence[int]) -> int:
     return max(ks)
 
 
-KNN = Entry(
-    knn,
-    fit_knn,
-    "classes",
-    holds_rows=True,
-    tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, KnnModel.decide_each)),
+register(
+    Entry(
+        knn,
+        fit_knn,
+        "classes",
+        holds_rows=True,
+        tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, KnnModel.decide_each)),
+    )
 )
-KNN_REGRESSION = Entry(
-    knn_regression,
-    fit_knn_regression,
-    "numbers",
-    holds_rows=True,
-    tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, NeighborModel.score_each)),
+register(
+    Entry(
+        knn_regression,
+        fit_knn_regression,
+        "numbers",
+        holds_rows=True,
+        tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, NeighborModel.score_each)),
+    )
 )
 
 

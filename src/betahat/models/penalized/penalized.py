@@ -17,20 +17,15 @@ from betahat.families.family import Family
 from betahat.families.response import require_one_outcome
 from betahat.models.glm.fitting import fit_generalized
 from betahat.models.glm.glm import make_family
+from betahat.models.model_function import model_function
 from betahat.models.multinomial import fit_multinomial
 from betahat.models.penalized.fitting import fit_penalized
 from betahat.models.penalized.penalty_factors import named_terms
 from betahat.models.penalized.plan import MIXES, PenaltyOptions, Plan
 from betahat.models.penalized.records import Penalized, PenalizedFit
-from betahat.models.registry import (
-    Entry,
-    Response,
-    Spec,
-    model_function,
-    predicts_classes,
-    prepared,
-)
-from betahat.models.responses import counts_over_exposure, refuse_measurement
+from betahat.models.registry import Entry, Response, register
+from betahat.models.responses import counts_over_exposure, prepared, refuse_measurement
+from betahat.models.specs import Spec, predicts_classes
 from betahat.resampling.interfaces import Tuning
 from betahat.results.fit import as_fit
 
@@ -233,4 +228,4 @@ def _entry(function: Callable[..., PenalizedFit]) -> Entry:
     )
 
 
-RIDGE, LASSO, ELASTIC_NET = map(_entry, (ridge, lasso, elastic_net))
+register(*map(_entry, (ridge, lasso, elastic_net)))
