@@ -184,7 +184,7 @@ def selection_path(
                 search = islice(search, steps + 1)
             with engine.single_threaded_blas():  # its threads slow a run of small products
                 visits = list(track(search, None, "Selecting terms"))
-            fit = _refit(prepared, table, visits[-1].subset, wanted)
+            fit = _refit(every, table, visits[-1].subset, wanted)
 
     if n_failed := sum(visit.n_failed for visit in visits):
         note = (
