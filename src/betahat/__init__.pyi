@@ -48,7 +48,7 @@ from .models.penalized.penalized import ridge as ridge
 from .models.robust import robust as robust
 from .models.specs import fit as fit
 from .models.specs import spec as spec
-from .reports.assembly import report as report
+from .reports.report import report as report
 from .sources.examples import example as example
 from .store.model_file import load as load
 from .store.model_file import save as save

@@ -156,7 +156,7 @@ def test_users_text_is_neither_markup_nor_escapes(shell):
 )
 def test_keywords_become_flags_and_users_text_stays(message, expected):
     flags = {name: f"--{name}".replace("_", "-") for name in ("firth", "k", "unseen", "cost_fn")}
-    with output.speaking_of(flags):
+    with output.using_flags(flags):
         assert output.with_flags(message) == (expected or message)
 
 

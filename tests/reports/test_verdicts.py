@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import betahat as bh
 from betahat.metrics.catalog import METRICS
-from betahat.reports.verdicts import DEFINITIONS
+from betahat.reports.performance import DEFINITIONS
 
 
 def paragraphs(report):

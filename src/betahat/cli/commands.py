@@ -27,7 +27,6 @@ from betahat.cli.flags import (
     given,
     grouped,
 )
-from betahat.cli.results import as_ratios, described, identity, rates_at, tidy_and_notes
 from betahat.cli.values import model_list
 from betahat.store.destinations import (
     NEVER_A_PAGE,
@@ -128,7 +127,7 @@ def fit(
     wanted = bh.spec(family.resolve(model), **family.options(), **shared, **options.options())
     source = bh.source(data, **given(reading))
     fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
-    summary, ratios = as_ratios(fitted) if exponentiate else (fitted.summary(), {})
+    summary, ratios = output.as_ratios(fitted) if exponentiate else (fitted.summary(), {})
     findings = bh.check(fitted, source) if check else None
     if save is not None:
         bh.save(fitted, save)
@@ -137,7 +136,7 @@ def fit(
     if not as_json:
         output.show(summary, *([] if findings is None else [findings.summary()]))
         return
-    result = described(fitted) | ratios
+    result = output.fit_as_json(fitted) | ratios
     if findings is not None:
         result["check"] = findings.tidy().to_dicts()
     output.show_json(result)
@@ -149,9 +148,9 @@ def show(
 ) -> None:
     """Print a saved model's summary."""
     fitted = bh.load(model)
-    summary, ratios = as_ratios(fitted) if exponentiate else (fitted.summary(), {})
+    summary, ratios = output.as_ratios(fitted) if exponentiate else (fitted.summary(), {})
     if as_json:
-        output.show_json(described(fitted) | ratios)
+        output.show_json(output.fit_as_json(fitted) | ratios)
     else:
         output.show(summary)
 
@@ -234,10 +233,10 @@ def evaluate(
         output.show(judged.summary())
         return
     result = {
-        **identity(fitted),
+        **output.model_fields(fitted),
         **event,
         "glance": {"nobs": judged.nobs, "n_dropped": judged.n_dropped, **judged.metrics},
-        **tidy_and_notes(judged),
+        **output.tidy_and_notes(judged),
     }
     if judged.confusion is not None:
         result["confusion"] = judged.confusion.matrix
@@ -287,6 +286,8 @@ def compare(
     reading: FileFlags,
 ) -> None:
     """Cross-validate several models on the same folds."""
+    from betahat.metrics.confusion_matrix import Costs
+
     _require_model_file(save, data)
     _require_page(report, data, save=save)
     entries = _candidates(models or [], family)
@@ -295,13 +296,15 @@ def compare(
         formula, source, entries, scale=cast("Scale", scale), **study.options(), **shared
     )
     threshold = compared.threshold(**given(aims)) if given(aims) else None
-    rates = {} if threshold is None else rates_at(compared, threshold, aims)
+    rates = {}
+    if threshold is not None:
+        rates = Costs(aims.cost_fp, aims.cost_fn).rates(compared.roc().confusion(threshold))
     if save is not None or report is not None:
         best = compared.refit(source, **given(aims))
     if save is not None:
         bh.save(best, save)
     if report is not None:
-        from betahat.reports.assembly import comparison_report
+        from betahat.reports.report import comparison_report
 
         comparison_report(compared, best, source).save(report)
     if not as_json:
@@ -320,7 +323,7 @@ def compare(
         **({"at_threshold": rates} if rates else {}),
         **({"scale": "original"} if compared.results[compared.best].scale_name else {}),
         "glance": compared.results[compared.best].metrics,
-        **tidy_and_notes(compared),
+        **output.tidy_and_notes(compared),
     }
     output.show_json(result)
 

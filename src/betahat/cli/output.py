@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from betahat.base.display import Summary, printable
+from betahat.base.display import Grid, Summary, printable
 
 LENIENT = "betahat.lenient"  # an error handler for streams that cannot encode everything
 
@@ -28,9 +28,15 @@ _PYTHON = re.compile(
     re.VERBOSE,
 )
 
+if TYPE_CHECKING:
+    from betahat.assess.cross_validation.compare import Comparison
+    from betahat.assess.evaluation import Evaluation
+    from betahat.results.fit import Fit
+    from betahat.results.model import Model
+
 
 @contextmanager
-def speaking_of(flags: Mapping[str, str]) -> Iterator[None]:
+def using_flags(flags: Mapping[str, str]) -> Iterator[None]:
     """Set the flag that stands for each Python keyword while a command runs."""
     token = _flags.set(flags)
     try:
@@ -96,3 +102,51 @@ def _nearest_ascii(error: UnicodeError) -> tuple[str, int]:
 
 
 codecs.register_error(LENIENT, _nearest_ascii)
+
+
+def as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
+    """Return the summary, and the parts of the JSON result, with the estimates exponentiated."""
+    import numpy as np
+
+    from betahat.results.linear_fits import linear_model_of
+    from betahat.vcov.wald import estimates_grid
+
+    model = linear_model_of(fitted, "--exponentiate", absorbed=True)
+    columns, summary = model.as_ratios(model.tidy_columns(), True), fitted.summary()
+    caption = f"Exponentiated, so that each slope is its {model.ratio}"
+    if model.has("wald"):
+        grid = replace(
+            estimates_grid(columns, model.wald.df), caption=f"{caption}; std_error is not"
+        )
+    else:
+        kept = np.flatnonzero(model.coef)
+        grid = Grid({name: [own[k] for k in kept] for name, own in columns.items()}, caption)
+    parts = {"tidy": rows_of(columns), "ratio": model.ratio}
+    return replace(summary, grids=[grid, *summary.grids[1:]]), parts
+
+
+def fit_as_json(fitted: "Fit") -> dict[str, Any]:
+    """Give a fit as a JSON result."""
+    model = fitted._model
+    result = {**model_fields(fitted), "glance": model.statistics(), **tidy_and_notes(model)}
+    return result | {name: rows_of(table) for name, table in model.other_tables().items()}
+
+
+def model_fields(fitted: "Fit") -> dict[str, Any]:
+    """Say which model a JSON result is about."""
+    from betahat.results.model import has_classes
+
+    names = {"model": fitted.model, "formula": fitted.formula}
+    if not has_classes(model := fitted._model):
+        return names
+    return names | {
+        "classes": model.classes,
+        "positive": model.positive,
+        "threshold": model.threshold,
+    }
+
+
+def tidy_and_notes(result: "Model | Evaluation | Comparison") -> dict[str, Any]:
+    """Give the parts that every JSON result has."""
+    rows, notes = rows_of(result.tidy_columns()), map(with_flags, result.notes)
+    return {"tidy": rows, "notes": list(notes)}

@@ -41,7 +41,7 @@ def run(arguments: Sequence[str]) -> int:
     arguments = list(arguments) or ["--help"]
     chosen = getattr(command, "commands", {}).get(arguments[0], command)
     flags = {option.name: option.opts[0] for option in chosen.params if option.opts[0][0] == "-"}
-    with warnings.catch_warnings(), output.speaking_of(flags):
+    with warnings.catch_warnings(), output.using_flags(flags):
         warnings.simplefilter("always", BetahatWarning)
         warnings.showwarning = lambda message, *_, **__: output.say("Warning", str(message))
         try:

@@ -128,7 +128,7 @@ class Confusion(Displayed):
 
     @property
     def sensitivity(self) -> float:
-        """The share of positive rows that are found; also is_positive recall."""
+        """The share of positive rows that are found; also called recall."""
         return self._rates()["sensitivity"]
 
     @property

@@ -1,4 +1,4 @@
-"""Coefficients in words and in the data's units, only where one can be read on its own."""
+"""Coefficients in words and in the data's units, and what a reader must know to read them."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,11 +17,10 @@ from betahat.families.links import IDENTITY, LOG
 from betahat.inference.anova.anova import anova
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 from betahat.plot.sampling import Sample
-from betahat.reports.explanations import RATIOS, has_own_effects
-from betahat.reports.steps import Step, Subject, by_level, subjects_of
+from betahat.reports.effect_sizes import Effect, Increment, by_level, effects_of
 from betahat.reports.units import amount, logarithm
 from betahat.results.fit import as_fit
-from betahat.results.linear_model import LinearModel
+from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import has_classes
 from betahat.results.wald_tests import wald_shares
 
@@ -38,90 +37,119 @@ TIED = (
     "from theirs."
 )
 
+_ASSOCIATION = (
+    "Each statement compares rows that are alike in the model's other terms. It describes an "
+    "association, and does not show that changing one thing would change the other."
+)
+# By the name of exp(coefficient): what it multiplies, and what a reader must know of that.
+_RATIOS = {
+    "odds ratio": (
+        "odds of",
+        "Odds are the chance of an outcome divided by the chance of the alternative. Twice the "
+        "odds is nearly twice the chance only when the outcome is rare.",
+    ),
+    "risk ratio": (
+        "risk of",
+        "The risk of an outcome is its probability, so each risk ratio multiplies that directly.",
+    ),
+    "rate ratio": (
+        "rate of",
+        "A rate is the mean count for a given exposure, so each rate ratio multiplies that mean.",
+    ),
+    "hazard ratio": (
+        "hazard of",
+        "The hazard here is −log(1 − probability): the rate of events, if the outcome is that at "
+        "least one occurs. A hazard ratio is near the ratio of probabilities only when they are "
+        "small.",
+    ),
+}
 
-class Estimate(NamedTuple):
+
+class PlottedEstimate(NamedTuple):
     """What a sentence says, for a plot."""
 
     label: str
-    values: Floats  # the estimate and its bounds, as they are said
+    values: Floats  # the estimate and its bounds, on the sentence's scale
     is_ratio: bool
     scale: str
 
 
 class Meaning(NamedTuple):
-    """A sentence on what a fit says of something."""
+    """A sentence about one term or coefficient."""
 
     name: str
     words: str
-    estimate: Estimate | None = None
+    estimate: PlottedEstimate | None = None
 
 
-class Training(NamedTuple):
+class TrainingRows(NamedTuple):
     """The rows that a model was fitted on."""
 
     rows: Rows
     sample: Sample
 
 
-def meanings(model: LinearModel, training: Training | None = None) -> Iterator[Meaning]:
-    """Say what the fit says of each predictor, the strongest first."""
-    if not has_own_effects(model):
+def meanings(model: LinearModel, training: TrainingRows | None = None) -> Iterator[Meaning]:
+    """Describe each predictor's effect, the largest first."""
+    if not _has_own_effects(model):
         return
     table = model.tidy_columns()
     by_refits = cache(lambda: _tests_by_refits(model, training))
-    for subject in subjects_of(model, training.sample if training else None):
-        if model.basis.aliased[subject.columns].all():
-            yield Meaning(subject.name, "No estimate: it is constant, or repeats earlier terms.")
-        elif subject.is_tied.all():
-            yield Meaning(subject.name, TIED)
-        elif subject.is_tied.any():
+    for effect in effects_of(model, training.sample if training else None):
+        if model.basis.aliased[effect.columns].all():
+            yield Meaning(effect.name, "No estimate: it is constant, or repeats earlier terms.")
+        elif effect.is_aliased.all():
+            yield Meaning(effect.name, TIED)
+        elif effect.is_aliased.any():
             yield Meaning(
-                subject.name, "Part of it repeats other terms, so it cannot be read alone."
+                effect.name, "Part of it repeats other terms, so it cannot be read alone."
             )
-        elif not model.has("wald") and not model.centred[:, subject.columns].any():
+        elif not model.has("wald") and not model.centred[:, effect.columns].any():
             continue  # a penalty left it out
-        elif subject.factor and (len(subject.columns) > 1 or not subject.steps):
-            yield from _of_factor(model, table, subject, training, by_refits)
-        elif subject.steps:
-            yield from _each_column(model, table, subject)
+        elif effect.factor and (len(effect.columns) > 1 or not effect.increments):
+            yield from _of_factor(model, table, effect, training, by_refits)
+        elif effect.increments:
+            yield from _each_column(model, table, effect)
         else:
-            yield Meaning(subject.name, NOT_ALONE)
+            yield Meaning(effect.name, NOT_ALONE)
 
 
-def _each_column(model: LinearModel, table: dict[str, Any], subject: Subject) -> Iterator[Meaning]:
-    for column, step in zip(subject.columns, subject.steps or (), strict=True):
+def _each_column(model: LinearModel, table: dict[str, Any], effect: Effect) -> Iterator[Meaning]:
+    for column, increment in zip(effect.columns, effect.increments or (), strict=True):
         for place, outcome in zip(model.places([column]), _outcomes(model), strict=True):
-            yield _of_coefficient(model, table, place, step, outcome)
+            yield _of_coefficient(model, table, place, increment, outcome)
 
 
 def _of_factor(
     model: LinearModel,
     table: dict[str, Any],
-    subject: Subject,
-    training: Training | None,
+    effect: Effect,
+    training: TrainingRows | None,
     by_refits: Callable[[], dict[str, float]],
 ) -> Iterator[Meaning]:
-    """Test a factor as a whole and give its extremes; then its levels, if few and telling."""
-    assert subject.factor is not None
-    places, n_levels = model.places(subject.columns), len(subject.factor.levels or ())
-    counts = _level_counts(subject.factor, training.rows) if training else None
+    """Test a factor as a whole and give its extreme levels; then each level, if there are few."""
+    assert effect.factor is not None
+    places, n_levels = model.places(effect.columns), len(effect.factor.levels or ())
+    counts = _level_counts(effect.factor, training.rows) if training else None
     p_value = np.nan
     is_estimated = model.has("wald") and np.isfinite(model.coef[places]).all()
     if is_estimated and model.covariance.has_levels_apart and len(places) < n_levels:
         p_value = model.covariance.joint_test(places)[1]
     elif is_estimated:
         contrasts = model.contrasts[places.reshape(len(model.centred), -1)]
-        if len(subject.columns) == n_levels:
+        if len(effect.columns) == n_levels:
             contrasts = np.diff(contrasts, axis=1)
         shares = wald_shares(model, np.vstack(list(contrasts)))
         p_value = model.wald.test(shares.sum(), len(shares))[1]
-    elif model.has("wald") and len(subject.columns) < n_levels:
-        p_value = by_refits().get(subject.name, np.nan)
-    # Against a rare baseline every comparison is vague, however much the other levels differ.
-    is_vague = counts is not None and counts[0] < _RARE_BASELINE * counts.mean()
+    elif model.has("wald") and len(effect.columns) < n_levels:
+        p_value = by_refits().get(effect.name, np.nan)
+    # Against a rare baseline every comparison is imprecise, however much the other levels differ.
+    is_imprecise = counts is not None and counts[0] < _RARE_BASELINE * counts.mean()
     if p_value < 0.05 and not (table["p_value"][places] < 0.05).any():
-        is_vague = True
-    each_level = bool(subject.steps) and len(subject.columns) <= _MOST_COLUMNS and not is_vague
+        is_imprecise = True
+    each_level = (
+        bool(effect.increments) and len(effect.columns) <= _MOST_COLUMNS and not is_imprecise
+    )
     joint = f"It has {n_levels:,} levels."
     if not np.isnan(p_value):
         how_much = "more than" if p_value < 0.05 else "no more than"
@@ -130,11 +158,11 @@ def _of_factor(
             f"(joint test: p {p_text(p_value)})."
         )
     for equation in range(len(model.centred)):
-        extremes = _extremes(model, subject, equation, counts)
+        extremes = _extremes(model, effect, equation, counts)
         words = extremes.words if equation else f"{joint} {extremes.words}"
-        yield Meaning(subject.name, words, None if each_level else extremes.estimate)
+        yield Meaning(effect.name, words, None if each_level else extremes.estimate)
     if each_level:
-        yield from _each_column(model, table, subject)
+        yield from _each_column(model, table, effect)
 
 
 def _level_counts(factor: Variable, rows: Rows) -> Floats:
@@ -143,7 +171,7 @@ def _level_counts(factor: Variable, rows: Rows) -> Floats:
     return counts.astype(np.float64)
 
 
-def _tests_by_refits(model: LinearModel, training: Training | None) -> dict[str, float]:
+def _tests_by_refits(model: LinearModel, training: TrainingRows | None) -> dict[str, float]:
     """Return each term's p-value from likelihood ratios, which separation does not spoil."""
     if training is None or not model.tests_by_deviance:
         return {}
@@ -151,26 +179,24 @@ def _tests_by_refits(model: LinearModel, training: Training | None) -> dict[str,
     return dict(zip(table["term"], table["p_value"], strict=True))
 
 
-def _extremes(
-    model: LinearModel, subject: Subject, equation: int, counts: Floats | None
-) -> Meaning:
-    """Compare a factor's highest level with its lowest. Chosen so, they have no honest interval."""
-    assert subject.factor is not None
-    levels = [label_text(level) for level in subject.factor.levels or ()]
-    places = model.places(subject.columns).reshape(len(model.centred), -1)[equation]
-    coef = by_level(subject.factor, model.coef[places])
+def _extremes(model: LinearModel, effect: Effect, equation: int, counts: Floats | None) -> Meaning:
+    """Compare a factor's highest level with its lowest. No interval is valid for such a choice."""
+    assert effect.factor is not None
+    levels = [label_text(level) for level in effect.factor.levels or ()]
+    places = model.places(effect.columns).reshape(len(model.centred), -1)[equation]
+    coef = by_level(effect.factor, model.coef[places])
     # Levels that separation sends to the same infinity still differ by a finite amount.
-    order = np.lexsort((by_level(subject.factor, model.centred[equation, subject.columns]), coef))
+    order = np.lexsort((by_level(effect.factor, model.centred[equation, effect.columns]), coef))
     order = order[~np.isnan(coef[order])]
     if not len(order):  # under sum contrasts, one level without an estimate leaves none with one
-        return Meaning(subject.name, "The gaps between its levels have no finite estimate.")
+        return Meaning(effect.name, "The gaps between its levels have no finite estimate.")
     # A level of a few rows is an extreme by chance, and would seem to be what the joint test found.
     among, common = "The", order if counts is None else order[counts[order] >= _FEW_ROWS]
     if len(common) > 1 and (common[[0, -1]] != order[[0, -1]]).any():
         among, order = f"Of those with {_FEW_ROWS} rows or more, the", common
     low, high = order[[0, -1] if model.link.is_increasing else [-1, 0]]
     if low == high:
-        return Meaning(subject.name, "No level stands apart from the others.")
+        return Meaning(effect.name, "No level stands apart from the others.")
     top, bottom = (
         levels[k] + ("" if counts is None else f" ({counted(counts[k], 'row')})")
         for k in (high, low)
@@ -178,12 +204,12 @@ def _extremes(
     outcome = _outcomes(model)[equation]
     words = f"{among} highest level is {top} and the lowest is {bottom}"
     if not np.isfinite(coef[[high, low]]).all():
-        return Meaning(subject.name, f"{words}; the gap in {outcome} has no finite estimate.")
-    effect = _effect(model, np.array([coef[high] - coef[low], np.nan, np.nan]), outcome)
+        return Meaning(effect.name, f"{words}; the gap in {outcome} has no finite estimate.")
+    phrase = _phrase(model, np.array([coef[high] - coef[low], np.nan, np.nan]), outcome)
     return Meaning(
-        subject.name,
-        f"{words}: the first, compared with the second, goes with {effect.words}.",
-        _estimate(model, places[0], f"{subject.name}: highest vs lowest", effect),
+        effect.name,
+        f"{words}: the first, compared with the second, goes with {phrase.words}.",
+        _estimate(model, places[0], f"{effect.name}: highest vs lowest", phrase),
     )
 
 
@@ -195,20 +221,20 @@ def _outcomes(model: LinearModel) -> list[str]:
         return [
             f"{name} = {label_text(label)} rather than {against}" for label in model.equation_labels
         ]
-    if has_cutpoints(model) or not _is_of_chances(model):
+    if has_cutpoints(model) or not _models_probability(model):
         return [name]
     if model.design.roles.trials or not has_classes(model):
         return [f"a success in {name}"]
     return [f"{name} = {label_text(model.classes[model.event])}"]
 
 
-def _is_of_chances(model: LinearModel) -> bool:
+def _models_probability(model: LinearModel) -> bool:
     """Whether the model's mean is a probability, even where the response holds shares."""
     return bool(model.mean_labels) or (model.has("family") and model.family.means == (0, 1))
 
 
 def _of_coefficient(
-    model: LinearModel, table: dict[str, Any], place: int, step: Step, outcome: str
+    model: LinearModel, table: dict[str, Any], place: int, increment: Increment, outcome: str
 ) -> Meaning:
     name = table["term"][place]
     if not np.isfinite(model.coef[place]):
@@ -218,22 +244,24 @@ def _of_coefficient(
             "no finite estimate of its size.",
         )
     ends = [table[k][place] if k in table else np.nan for k in ("conf_low", "conf_high")]
-    values = np.append(model.coef[place] * step.size, np.sort(np.multiply(ends, step.size)))
-    effect = _effect(model, values, outcome)
-    estimate = _estimate(model, place, step.label, effect)
+    values = np.append(
+        model.coef[place] * increment.size, np.sort(np.multiply(ends, increment.size))
+    )
+    phrase = _phrase(model, values, outcome)
+    estimate = _estimate(model, place, increment.label, phrase)
     if not model.has("wald"):
-        return Meaning(name, f"{step.words} goes with {effect.words}.", estimate)
+        return Meaning(name, f"{increment.words} goes with {phrase.words}.", estimate)
     if np.isnan(ends).any():
         return Meaning(name, UNTESTED, estimate)
     spans_zero = values[1] <= 0 <= values[2]
     unclear = " The data is also consistent with no difference." if spans_zero else ""
-    low, high = effect.figures[1:]
-    words = f"{step.words} goes with {effect.words} (95% interval {low} to {high}).{unclear}"
+    low, high = phrase.figures[1:]
+    words = f"{increment.words} goes with {phrase.words} (95% interval {low} to {high}).{unclear}"
     return Meaning(name, words, estimate)
 
 
-class _Effect(NamedTuple):
-    """An estimate and its bounds as they are said, and the words around the estimate."""
+class _Phrase(NamedTuple):
+    """An estimate and its bounds, and the words that go around the estimate."""
 
     values: Floats
     after: str
@@ -248,37 +276,39 @@ class _Effect(NamedTuple):
         return f"{self.before}{self.figures[0]} {self.after}"
 
 
-def _estimate(model: LinearModel, place: int, label: str, effect: _Effect) -> Estimate:
-    is_ratio = not effect.before
-    scale = effect.after if is_ratio else f"difference {effect.after}"
+def _estimate(model: LinearModel, place: int, label: str, phrase: _Phrase) -> PlottedEstimate:
+    is_ratio = not phrase.before
+    scale = phrase.after if is_ratio else f"difference {phrase.after}"
     if model.equation_labels:
         label += f" → {label_text(model.equation_labels[place // model.design.width])}"
         scale = f"times the odds against {label_text(baseline(model))}"
-    return Estimate(label, effect.values, is_ratio, scale[0].upper() + scale[1:])
+    return PlottedEstimate(label, phrase.values, is_ratio, scale[0].upper() + scale[1:])
 
 
 @np.errstate(over="ignore")
-def _effect(model: LinearModel, values: Floats, outcome: str) -> _Effect:
+def _phrase(model: LinearModel, values: Floats, outcome: str) -> _Phrase:
     response, link, difference = model.design.response, model.link, "a difference of "
     if model.ratio:
-        quantity = RATIOS[model.ratio][0] if model.ratio in RATIOS else "mean"
+        quantity = _RATIOS[model.ratio][0] if model.ratio in _RATIOS else "mean"
         if has_cutpoints(model):
             quantity += " a higher rather than a lower"
-        return _Effect(np.exp(values), f"times the {quantity} {outcome}{_per_exposure(model)}")
+        return _Phrase(np.exp(values), f"times the {quantity} {outcome}{_per_exposure(model)}")
     if link is not IDENTITY:
         way = "higher" if (values[0] > 0) == link.is_increasing else "lower"
-        subject = f"a {way} {'probability' if _is_of_chances(model) else 'mean'} of {outcome}"
-        subject = f"{way} classes of {outcome}" if has_cutpoints(model) else subject
-        return _Effect(values, f"on the {link.name} scale", f"{subject}: {difference}")
-    if _is_of_chances(model):
+        direction = (
+            f"a {way} {'probability' if _models_probability(model) else 'mean'} of {outcome}"
+        )
+        direction = f"{way} classes of {outcome}" if has_cutpoints(model) else direction
+        return _Phrase(values, f"on the {link.name} scale", f"{direction}: {difference}")
+    if _models_probability(model):
         points = f"percentage points in the probability of {outcome}"
-        return _Effect(100 * values, points, difference)
+        return _Phrase(100 * values, points, difference)
     if logged := logarithm(response.expr):
-        return _Effect(logged[1] ** values, f"times the typical (geometric mean) {logged[0]}")
+        return _Phrase(logged[1] ** values, f"times the typical (geometric mean) {logged[0]}")
     if response.levels:
         share = outcome_name(model).removeprefix("Share")
-        return _Effect(100 * values, f"percentage points in the share{share}", difference)
-    return _Effect(values, f"in {outcome}", difference)
+        return _Phrase(100 * values, f"percentage points in the share{share}", difference)
+    return _Phrase(values, f"in {outcome}", difference)
 
 
 def _per_exposure(model: LinearModel) -> str:
@@ -298,3 +328,74 @@ def _ratios(values: Any) -> list[str]:
     gap = np.nanmax(np.abs(values - 1))
     digits = min(9, 2 - math.floor(math.log10(gap))) if 0 < gap < 0.1 else 3
     return [number(value, digits) for value in values]
+
+
+def _has_own_effects(model: LinearModel) -> bool:
+    """Whether a coefficient means anything alone. With an equation for every class, none does."""
+    return not model.equation_labels or model.equation_labels != model.mean_labels
+
+
+def explanations(model: LinearModel, has_rows: bool) -> list[str]:
+    """Say how to read the sentences of `meanings`."""
+    if not _has_own_effects(model):
+        return [
+            "Each class has its own coefficients, and only the difference between two classes' is "
+            "a log odds ratio. Read the effects from the curves."
+        ]
+    words = [_ASSOCIATION]
+    if model.design.offsets:
+        words[0] += " The rows compared also have the same offset."
+    if keys := model.design.keys:
+        words[0] += f" They also share the same {' and '.join(keys)}."
+    if any(variable.levels is None for variable in model.design.variables):
+        size = "one standard deviation" if has_rows else "three tenths of its range"
+        words.append(
+            f"So that sizes can be compared, each number is moved by about {size}. The predictors "
+            "that move the predictions most come first."
+        )
+    if model.ratio in _RATIOS:
+        words.append(_RATIOS[model.ratio][1])
+    elif model.ratio is None and model.link is not IDENTITY:
+        words.append(
+            f"Under the {model.link.name} link a coefficient gives a direction, but no ratio and "
+            "no fixed difference in the outcome. Read sizes from the curves or the average changes."
+        )
+    if not model.has("wald"):
+        words.append(
+            "The penalty shrinks these estimates towards zero so that the model predicts better. "
+            "They have no intervals, and tend to understate. Predictors that it set to zero are "
+            "not listed, and may still be related to the response."
+        )
+    if has_cutpoints(model):
+        words.append(
+            "The model takes each slope to be the same wherever the classes are split into lower "
+            "and higher. The cutpoints only place those splits, and are not effects."
+        )
+    return words
+
+
+def dispersion_in_words(model: LinearModel) -> list[str]:
+    """Say what any θ or dispersion tells of the spread about the fitted means."""
+    found = model.statistics()
+    if np.isfinite(theta := found.get("theta", np.nan)):
+        return [
+            f"A count with mean m has variance m + m²/θ, and θ is estimated as {number(theta, 3)}. "
+            "The smaller θ is, the more the counts vary beyond Poisson's variance of m."
+        ]
+    if has_coefficients(model) and np.isfinite(found.get("dispersion", np.nan)):
+        weighted = "At a weight of 1, the" if model.design.roles.weights else "The"
+        return [
+            f"{weighted} variance about a fitted mean is estimated as {number(model.dispersion, 3)}"
+            f" (the dispersion){_variance_function(model)}."
+        ]
+    return []
+
+
+def _variance_function(model: LinearModel) -> str:
+    """Say what the dispersion multiplies, where that is a power of the mean."""
+    means = np.array([0.125, 0.25, 0.5])
+    powers = np.log(model.family.variance(means)) / np.log(means)
+    if not np.allclose(powers, power := powers[0]):
+        return f" times the {model.family.title.lower().removeprefix('quasi-')} variance"
+    plain = {0.0: "", 1.0: " times the mean", 2.0: " times the square of the mean"}
+    return plain.get(round(power, 9), f" times the mean to the power {power:g}")

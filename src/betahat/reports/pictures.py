@@ -21,8 +21,8 @@ from betahat.plot.canvas import SIZE, columns_size
 _SIZE = (5.2, 4.0)
 _MOST_VECTOR_POINTS = 150
 
-# Matplotlib's settings belong to the whole process, so threads that each changed them and put them
-# back would leave one another's behind. A fork waits too, so that its child has the user's.
+# Matplotlib's settings are global, so threads take turns to change and restore them. A fork waits
+# for the lock too, so that the child starts with the user's settings.
 _settings_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -44,9 +44,9 @@ class Picture:
 
 @dataclass(frozen=True)
 class Gallery:
-    """A section's pictures, and why any are missing. One that is refused does not stop a report."""
+    """A section's pictures, and why any are missing. A refused plot does not stop a report."""
 
-    rows: str
+    rows: str  # which rows the pictures are from, unless one says otherwise
     pictures: list[Picture] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
 
@@ -56,24 +56,25 @@ class Gallery:
         *args: object,
         lines: int = 0,
         columns: int = 0,
+        rows: str = "",
         **options: object,
     ) -> None:
         """Add a plot that takes `ax`, with room for any named `lines` or `columns`."""
         size = (_SIZE[0], max(2.6, 1.7 + 0.24 * min(lines, 40))) if lines else _SIZE
         if columns_size(columns) != SIZE:
             size = columns_size(columns)
-        with self._drawing(1, size) as (ax,):
+        with self._drawing(1, size, rows or self.rows) as (ax,):
             draw(*args, ax=ax, **options)
 
     def add_panels(
         self, draw: Callable[..., object], count: int, *args: object, **options: object
     ) -> None:
         """Add a plot that takes `axes`, as separate pictures that a narrow screen can stack."""
-        with self._drawing(count, (_SIZE[0], 3.6)) as axes:
+        with self._drawing(count, (_SIZE[0], 3.6), self.rows) as axes:
             draw(*args, axes=axes, **options)
 
     @contextmanager
-    def _drawing(self, count: int, size: tuple[float, float]) -> Iterator[list[Axes]]:
+    def _drawing(self, count: int, size: tuple[float, float], rows: str) -> Iterator[list[Axes]]:
         with _settings_lock, matplotlib.rc_context(), warnings.catch_warnings():
             matplotlib.rcdefaults()
             # Text stays text, so the browser draws the letters that Matplotlib's font lacks.
@@ -86,7 +87,7 @@ class Gallery:
                 if (refusal := f"A plot is left out. {error}") not in self.refusals:
                     self.refusals.append(refusal)
             else:
-                self.pictures.extend(_picture(ax, self.rows) for ax in axes)
+                self.pictures.extend(_picture(ax, rows) for ax in axes)
 
 
 def _picture(ax: Axes, rows: str) -> Picture:

@@ -1,4 +1,4 @@
-"""What a report says about a fit, about its predictions, and about a comparison."""
+"""The sections of a report that describe a fit: its estimates, curves and checks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,29 +7,31 @@ from itertools import islice
 import numpy as np
 
 from betahat import plot
-from betahat.assess.evaluation import Evaluation
-from betahat.base.display import Grid, number
+from betahat.base.display import number
 from betahat.base.errors import BetahatError, counted, listing
-from betahat.base.levels import label_text
 from betahat.design import Unseen
 from betahat.families.links import IDENTITY, LOGIT
 from betahat.inference.checks import check
 from betahat.inference.effects.marginal_effects import marginal_effects
-from betahat.metrics.roc_curve import Roc
 from betahat.models.penalized.records import has_penalty
 from betahat.plot.classes import HasDiscriminants
 from betahat.plot.estimates import changes
 from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.predictors import Predictor, predictors_of
 from betahat.plot.sampling import rows_of, take_sample
-from betahat.reports.explanations import explanations, variation
-from betahat.reports.meanings import NOT_ALONE, Meaning, Training, meanings
+from betahat.reports.effect_sizes import by_importance
+from betahat.reports.meanings import (
+    NOT_ALONE,
+    Meaning,
+    TrainingRows,
+    dispersion_in_words,
+    explanations,
+    meanings,
+)
 from betahat.reports.page import Section
+from betahat.reports.performance import TRAINING
 from betahat.reports.pictures import Gallery
-from betahat.reports.slider import Slider
-from betahat.reports.steps import by_strength
 from betahat.reports.units import scale_of
-from betahat.reports.verdicts import TRAINING, Threshold, definitions, verdict
 from betahat.results.fit import as_fit
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model, has_classes
@@ -39,7 +41,6 @@ _MOST_MEANINGS = 20
 _MOST_PREDICTORS = 4
 _MOST_HELD = 2_000
 _MOST_AVERAGED_COEFFICIENTS = 60
-_MOST_TABULATED_CLASSES = 20
 
 
 def what_was_fitted(model: Model) -> Section:
@@ -95,12 +96,12 @@ def estimates(model: Model, training: object) -> Section:
         section,
         paragraphs=[
             *(explanations(model, training is not None) if points or not model.has("wald") else []),
-            *variation(model),
+            *dispersion_in_words(model),
         ],
         points=[(each.name, each.words) for each in points[:_MOST_MEANINGS]],
         grids=grids,
-        pictures=gallery.pictures,
-        notes=notes + gallery.refusals,
+        gallery=gallery,
+        notes=notes,
     )
 
 
@@ -121,21 +122,18 @@ def penalty(model: Model) -> list[Section]:
         f"{model.how_chosen}. That error is a little optimistic, since the same folds chose it."
     )
     gallery.add(plot.tuning, as_fit(model))
-    fitted = Gallery(TRAINING, gallery.pictures, gallery.refusals)
-    fitted.add(plot.path, as_fit(model))
-    return [
-        Section("The penalty", paragraphs=words, pictures=fitted.pictures, notes=fitted.refusals)
-    ]
+    gallery.add(plot.path, as_fit(model), rows=TRAINING)
+    return [Section("The penalty", paragraphs=words, gallery=gallery)]
 
 
-def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
+def fitted_curves(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
     """Draw the model over the data, along its few strongest predictors."""
     gallery, known = Gallery(rows), _predictors(model)
     if len(known) > _MOST_HELD:
         too_many = f"No curves are drawn for a model of over {_MOST_HELD:,} predictors."
         return Section("The model and the data", rows, notes=[too_many])
     with rows_of(model, data, unseen) as opened:
-        ranked, tied = by_strength(model, known, take_sample(opened, lambda block: [block.y]))
+        ranked, aliased = by_importance(model, known, take_sample(opened, lambda block: [block.y]))
         fit, first = as_fit(model), ranked[:_MOST_PREDICTORS]
         n_levels = [len(each.levels(opened)) if each.discrete else 0 for each in first]
     for each, count in zip(first, n_levels, strict=True):
@@ -149,12 +147,12 @@ def shapes(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
             gallery.add(plot.projection, fit, data, unseen=unseen)
         names = [each.name for each in first]
         gallery.add_panels(plot.distributions, len(names), fit, data, names, unseen=unseen)
-    notes = list(gallery.refusals)
-    if len(first) + len(tied) < len(known):
+    notes = []
+    if len(first) + len(aliased) < len(known):
         notes.append(f"Only the {len(first)} strongest of {len(known):,} predictors are drawn.")
-    if tied:
-        notes.append(f"There is no curve for {listing(tied)}: constant, or tied to other terms.")
-    return Section("The model and the data", rows, pictures=gallery.pictures, notes=notes)
+    if aliased:
+        notes.append(f"There is no curve for {listing(aliased)}: constant, or tied to other terms.")
+    return Section("The model and the data", rows, gallery=gallery, notes=notes)
 
 
 def checks(model: Model, training: object) -> Section:
@@ -169,73 +167,24 @@ def checks(model: Model, training: object) -> Section:
         return Section("Checks", paragraphs=[f"The fit could not be checked. {error}"])
     if model.has("influence"):
         gallery.add_panels(plot.diagnostics, 4, as_fit(model), training)
-    verdict = counted(len(found.findings), "concern") if found.findings else "nothing of concern"
+    concerns = counted(len(found.findings), "concern") if found.findings else "nothing of concern"
     looked = ", ".join(kind.replace("_", " ") for kind in found.checked)
     return Section(
         "Checks",
         TRAINING,
-        paragraphs=[f"The checks found {verdict}. They looked at: {looked}."],
+        paragraphs=[f"The checks found {concerns}. They looked at: {looked}."],
         points=[(f.kind.replace("_", " ").capitalize(), str(f)) for f in found.findings],
-        pictures=gallery.pictures,
-        notes=[*_new_notes(found.notes, model), *gallery.refusals],
-    )
-
-
-def performance(
-    judged: Evaluation, threshold: Threshold | None, gallery: Gallery, caveat: str
-) -> Section:
-    """Say how well a fit predicts some rows, after any pictures already in the `gallery`."""
-    notes = []
-    if threshold and judged.roc and judged.confusion:
-        has_more = judged.group_grids() or "cost" in judged.metrics
-        if has_more and threshold.value != judged.confusion.threshold:
-            notes.append("Any cost, or table of groups, is at the evaluation's own threshold.")
-        judged = replace(judged, confusion=judged.roc.confusion(threshold.value))
-    shown, rows = judged.summary(), gallery.rows
-    grids = shown.grids
-    if judged.roc:
-        gallery.add(plot.precision_recall, judged.roc)
-        gallery.add(plot.calibration, judged.calibration)
-        gallery.add(plot.gains, judged.roc)
-    elif judged.confusion:
-        gallery.add(plot.confusion, judged.confusion)
-        if len(judged.confusion.classes) > _MOST_TABULATED_CLASSES:
-            grids = [Grid.of(judged.confusion.by_class()), *judged.group_grids()]
-    return Section(
-        "How well it predicts",
-        rows,
-        paragraphs=[*verdict(judged, threshold), caveat],
-        facts=[*shown.facts, *shown.closing],
-        grids=grids[1:] if judged.roc else grids,  # the slider shows that matrix
-        definitions=definitions(judged.metrics),
-        pictures=gallery.pictures,
-        notes=[*notes, *shown.notes, *gallery.refusals],
-    )
-
-
-def threshold_choice(roc: Roc, start: float | None, rows: str, model: str) -> Section:
-    """Offer the slider. With no threshold of its own, a fit starts at 0.5."""
-    words = (
-        f"A lower threshold makes {model} find more cases of {label_text(roc.positive)}, and raise "
-        "more false alarms. Move the slider to see the trade; each stop counts every row."
-    )
-    is_tied = 0.5 in roc.negatives.values or 0.5 in roc.positives.values
-    ties = "Given no threshold, knn settles a tied vote by distance. Here a tie is not above 0.5."
-    return Section(
-        "Choosing a threshold",
-        rows,
-        paragraphs=[words],
-        slider=Slider.of(roc, 0.5 if start is None else start),
-        notes=[ties] if start is None and is_tied else [],
+        gallery=gallery,
+        notes=_new_notes(found.notes, model),
     )
 
 
 def _first_meanings(model: LinearModel, training: object) -> list[Meaning]:
-    """Return one more than are shown, if there are that many."""
+    """Return the sentences to show, and one more if there is any, to tell that some were cut."""
     if training is None:
         return list(islice(meanings(model), _MOST_MEANINGS + 1))
     with model.training_rows(training) as rows:
-        seen = Training(rows, take_sample(rows, lambda block: [block.y]))
+        seen = TrainingRows(rows, take_sample(rows, lambda block: [block.y]))
         return list(islice(meanings(model, seen), _MOST_MEANINGS + 1))
 
 

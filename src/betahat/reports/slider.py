@@ -1,4 +1,4 @@
-"""The threshold slider's figures: exact at each stop, and few whatever the number of rows."""
+"""The threshold slider's figures: exact at each of a bounded number of stops."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from betahat.base.levels import label_text
 from betahat.metrics.roc_curve import Roc
 from betahat.plot.performance import roc_points
+from betahat.reports.units import percent
 
 _COUNTS = ("tn", "fp", "fn", "tp")
 _RATES = (
@@ -59,15 +60,6 @@ class Slider:
     def rates(self) -> list[tuple[str, str, str]]:
         """Each rate's key, name and meaning."""
         return [(k, name, words.format(self.negative, self.positive)) for k, name, words in _RATES]
-
-
-def percent(share: float) -> str:
-    """Write a share, without rounding it to none or all."""
-    if np.isnan(share):
-        return "undefined"
-    if 0 < share < 1e-4:
-        return "<0.01%"
-    return ">99.99%" if 1 - 1e-4 < share < 1 else f"{share:.2%}"
 
 
 def _stop(row: dict[str, Any]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The units that a report speaks in."""
+"""How a report writes numbers, and the scale on which it gives them."""
 
 import math
 
@@ -35,3 +35,12 @@ def amount(value: float) -> str:
     if abs(value) >= 100:
         return f"{value:,.0f}"
     return np.format_float_positional(value, 3, fractional=False, trim="-")
+
+
+def percent(share: float) -> str:
+    """Write a share, without rounding it to none or all."""
+    if np.isnan(share):
+        return "undefined"
+    if 0 < share < 1e-4:
+        return "<0.01%"
+    return ">99.99%" if 1 - 1e-4 < share < 1 else f"{share:.2%}"

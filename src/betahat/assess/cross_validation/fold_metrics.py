@@ -43,7 +43,7 @@ class Predictions(NamedTuple):
 
 
 class FoldResult(NamedTuple):
-    """The metric sums and counts of some folds-out rows. Results merge element by element."""
+    """The metric sums and counts of some held-out rows. Results merge element by element."""
 
     sums: MetricSums | None
     nobs: float
@@ -52,7 +52,7 @@ class FoldResult(NamedTuple):
 
 
 class FoldScorer(NamedTuple):
-    """Scores folds-out rows. It is small enough to send to a cluster."""
+    """Scores held-out rows. It is small enough to send to a cluster."""
 
     design: Encoding
     event: int
@@ -190,7 +190,7 @@ def metric_notes(repeat_results: Sequence[RepeatResult]) -> list[str]:
 
 
 def count_unscored(repeat_results: Sequence[RepeatResult]) -> int:
-    """Count the folds-out rows that the model could not predict, in the worst repeat."""
+    """Count the held-out rows that the model could not predict, in the worst repeat."""
     return int(max(one.pooled.n_unscored for one in repeat_results))
 
 

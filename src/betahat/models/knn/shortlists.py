@@ -14,7 +14,7 @@ from betahat.base.arrays import Array, Floats, Ints
 
 MISMATCH = 2.0  # the squared distance between the indicators of two levels
 
-_MOST_INDICATORS = 64  # a factor with more levels is as_codes by code
+_MOST_INDICATORS = 64  # a factor with more levels is compared by code
 _TILE_QUERIES = 512
 _TILE_POINTS = 2048
 _WORD = 8  # booleans that are tested at once, as one 64-bit integer

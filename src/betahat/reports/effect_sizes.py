@@ -24,14 +24,14 @@ from betahat.results.model import Model
 from betahat.sources import Batch
 from betahat.sources.batch import SparseRows
 
-# Shares of a column's range. They are uneven, so that nothing periodic passes for a line.
+# Points along a column's range, unevenly spaced so that no periodic function looks linear.
 _GRID = np.linspace(0, 1, 33) ** 1.1
 _BINS = 8
 _MOST_OF_A_MATRIX = 50  # more than a report describes
 _LONGEST_LABEL = 34
 
 
-class Step(NamedTuple):
+class Increment(NamedTuple):
     """A change in a predictor that moves one of the design's columns, and no other."""
 
     words: str  # to start a sentence
@@ -39,23 +39,23 @@ class Step(NamedTuple):
     size: float  # how far the column moves
 
 
-class Subject(NamedTuple):
-    """What a report speaks of as one: a number, a factor, or terms that share predictors."""
+class Effect(NamedTuple):
+    """What a report describes as one effect: a number, a factor, or terms that share predictors."""
 
     name: str
     predictors: list[str]
     columns: list[int]
-    steps: list[Step] | None  # for each column, if its coefficient can be read alone
-    is_tied: Bools  # which columns cannot move without breaking a dependency
-    strength: float  # the standard deviation of what it adds to the linear predictor
+    increments: list[Increment] | None  # for each column, if its coefficient can be read alone
+    is_aliased: Bools  # the columns that are part of a linear dependency
+    importance: float  # the standard deviation of what it adds to the linear predictor
     factor: Variable | None = None
 
 
-def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
-    """List a model's subjects, the strongest first. With no rows, spreads come from the ranges."""
-    design, found = model.design, list[Subject]()
+def effects_of(model: LinearModel, sample: Sample | None) -> list[Effect]:
+    """List a model's effects, the largest first. With no rows, spreads come from the ranges."""
+    design, found = model.design, list[Effect]()
     offsets = {name for expr in design.offsets for name in columns_of(expr)}
-    for group in _groups(design):
+    for group in _term_groups(design):
         item, variable = group[0], design.variables[group[0].term.variables[0]]
         is_alone = len(group) == len(item.term.variables) == 1
         is_alone = is_alone and offsets.isdisjoint(inputs_of(design, item))
@@ -63,13 +63,13 @@ def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
         if is_alone and variable.levels is None and not is_basis:
             found += _numbers(model, item, variable, sample)
             continue
-        columns, steps, factor = group_columns(group), None, None
+        columns, increments, factor = group_columns(group), None, None
         if is_alone and variable.levels is not None:
             factor = variable
         if factor and not (item.term.full[0] or factor.sums_to_zero):
             name, (first, *rest) = factor.expr.text, map(label_text, factor.levels or ())
-            steps = [
-                Step(
+            increments = [
+                Increment(
                     f"{name} = {level}, compared with {first},", _level_label(name, level, first), 1
                 )
                 for level in rest
@@ -77,14 +77,18 @@ def subjects_of(model: LinearModel, sample: Sample | None) -> list[Subject]:
         names = list(dict.fromkeys(name for each in group for name in inputs_of(design, each)))
         if sample is not None:
             parts = sample.block.select(np.array(columns)).dot(model.centred[:, columns])
-            strength = max(_spread(part, sample.stands_for) for part in parts)
+            importance = max(_std_dev(part, sample.stands_for) for part in parts)
         elif factor:  # whose levels are taken as equally common
-            strength = max(float(by_level(factor, own).std()) for own in model.centred[:, columns])
+            importance = max(
+                float(by_level(factor, own).std()) for own in model.centred[:, columns]
+            )
         else:
-            strength = math.inf
-        tied = _tied(model, columns, 1.0)
-        found.append(Subject(group_name(group), names, columns, steps, tied, strength, factor))
-    return sorted(found, key=lambda each: (bool(each.is_tied.all()), -each.strength))
+            importance = math.inf
+        aliased = _aliased(model, columns, 1.0)
+        found.append(
+            Effect(group_name(group), names, columns, increments, aliased, importance, factor)
+        )
+    return sorted(found, key=lambda each: (bool(each.is_aliased.all()), -each.importance))
 
 
 def by_level(factor: Variable, coef: Floats) -> Floats:
@@ -95,12 +99,12 @@ def by_level(factor: Variable, coef: Floats) -> Floats:
         return np.append(coef, -coef.sum()) if factor.sums_to_zero else np.append(0.0, coef)
 
 
-def by_strength(
+def by_importance(
     model: Model, known: list[Predictor], sample: Sample
 ) -> tuple[list[Predictor], list[str]]:
-    """Order predictors by their part in a linear model, or else by their ties to the response.
+    """Rank predictors by their effect in a linear model, or else by association with the response.
 
-    Those with no part are left out. Those that a linear model cannot vary alone are named apart.
+    Those with no effect are left out. The names of any that are aliased are returned separately.
     """
     if not has_coefficients(model):
         return sorted(known, key=lambda each: -_association(model.design, each, sample)), []
@@ -108,22 +112,22 @@ def by_strength(
     for each in known:
         for name in {each.name, each.column}:
             named[name].append(each)
-    ranked, tied = dict[Predictor, None](), list[str]()
-    for subject in subjects_of(model, sample):
-        if subject.is_tied.all():
-            tied += subject.predictors
-        elif subject.strength:
-            ranked |= dict.fromkeys(each for name in subject.predictors for each in named[name])
-    return list(ranked), [name for name in tied if ranked.keys().isdisjoint(named[name])]
+    ranked, aliased = dict[Predictor, None](), list[str]()
+    for effect in effects_of(model, sample):
+        if effect.is_aliased.all():
+            aliased += effect.predictors
+        elif effect.importance:
+            ranked |= dict.fromkeys(each for name in effect.predictors for each in named[name])
+    return list(ranked), [name for name in aliased if ranked.keys().isdisjoint(named[name])]
 
 
-def _groups(design: Encoding) -> Iterator[list[Placed]]:
-    """Group related terms. A mark of a column's gaps leaves its slope that of the other rows."""
+def _term_groups(design: Encoding) -> Iterator[list[Placed]]:
+    """Group related terms, but keep x and is.na(x) apart, since x's slope can be read alone."""
     for group in related_terms(design):
         exprs = [design.variables[index].expr for item in group for index in item.term.variables]
-        n_marks = sum(isinstance(expr, Call) and expr.function == "is.na" for expr in exprs)
-        is_marked = len(group) == len(exprs) == 2 and n_marks == 1
-        yield from ([item] for item in group) if is_marked else [group]
+        n_indicators = sum(isinstance(expr, Call) and expr.function == "is.na" for expr in exprs)
+        has_indicator = len(group) == len(exprs) == 2 and n_indicators == 1
+        yield from ([item] for item in group) if has_indicator else [group]
 
 
 def _strongest_columns(model: LinearModel, item: Placed, values: Any, weights: Any) -> Ints:
@@ -141,8 +145,8 @@ def _strongest_columns(model: LinearModel, item: Placed, values: Any, weights: A
 
 def _numbers(
     model: LinearModel, item: Placed, variable: Variable, sample: Sample | None
-) -> Iterator[Subject]:
-    """Give each numeric column a step of about one standard deviation."""
+) -> Iterator[Effect]:
+    """Give each numeric column an increment of about one standard deviation."""
     design, inputs = model.design, inputs_of(model.design, item)
     weights, values = None, None
     if sample is not None:
@@ -151,18 +155,25 @@ def _numbers(
         column, is_matrix = item.columns[place], variable.width is not None
         name = design.names[column]
         own = None if values is None else numbers_in(values, place if is_matrix else None)
-        step = None if is_matrix else _in_own_units(design, variable, sample)
-        if step is None:
-            step = _increase(name, 1.0 if own is None else _round_spread(own, weights))
-        spread = abs(step.size) if own is None else _spread(own, weights)
+        increment = None if is_matrix else _in_own_units(design, variable, sample)
+        if increment is None:
+            increment = _increase(name, 1.0 if own is None else _round_std_dev(own, weights))
+        std_dev = abs(increment.size) if own is None else _std_dev(own, weights)
         slopes = np.nan_to_num(model.coef[model.places([column])], posinf=np.inf, neginf=np.inf)
-        strength = float(np.abs(slopes).max() * spread) if spread else 0.0
+        importance = float(np.abs(slopes).max() * std_dev) if std_dev else 0.0
         names = [name] if is_matrix else inputs
-        yield Subject(name, names, [column], [step], _tied(model, [column], step.size), strength)
+        yield Effect(
+            name,
+            names,
+            [column],
+            [increment],
+            _aliased(model, [column], increment.size),
+            importance,
+        )
 
 
-def _in_own_units(design: Encoding, variable: Variable, sample: Sample | None) -> Step | None:
-    """Step the one column that a variable reads, if it is a line in that or in its logarithm."""
+def _in_own_units(design: Encoding, variable: Variable, sample: Sample | None) -> Increment | None:
+    """Give a change in the data's own units, if the variable is linear in a column or its log."""
     name, *others = columns_of(variable.expr)
     low, high = design.ranges.get(name, (0.0, 0.0))
     if others or low == high or design.fields[name].width is not None:
@@ -173,21 +184,23 @@ def _in_own_units(design: Encoding, variable: Variable, sample: Sample | None) -
     else:
         is_small_count = high - low < 5 and low % 1 == high % 1 == 0
         values = np.arange(low, high + 1) if is_small_count else grid
-    made = np.full(len(grid), np.nan)
+    transformed = np.full(len(grid), np.nan)
     with suppress(DataError), np.errstate(all="ignore"):  # the grid may leave a function's domain
-        made = variable.values(Batch({name: grid}, range(len(grid))), design.state) + 0.0
-    if slope := _slope(grid, made):
-        size = _round_spread(values, weights)
+        transformed = variable.values(Batch({name: grid}, range(len(grid))), design.state) + 0.0
+    if slope := _slope(grid, transformed):
+        size = _round_std_dev(values, weights)
         unit = (" day" if size == 1 else " days") if design.fields[name].kind == "date" else ""
         return _increase(name, size, unit)._replace(size=slope * size)
-    if low > 0 and (slope := _slope(np.log(grid), made)):
-        ratio = math.exp(_spread(np.log(values), weights)) if np.ptp(values) else 1.1
+    if low > 0 and (slope := _slope(np.log(grid), transformed)):
+        ratio = math.exp(_std_dev(np.log(values), weights)) if np.ptp(values) else 1.1
         if ratio >= 2:
             ratio = _rounded(ratio)
             words = f"{ratio:,.15g} times as much {name}"
-            return Step(words, f"{name} ×{ratio:,.15g}", slope * math.log(ratio))
+            return Increment(words, f"{name} ×{ratio:,.15g}", slope * math.log(ratio))
         more = _rounded(100 * (ratio - 1))
-        return Step(f"{more:g}% more {name}", f"{name} +{more:g}%", slope * math.log1p(more / 100))
+        return Increment(
+            f"{more:g}% more {name}", f"{name} +{more:g}%", slope * math.log1p(more / 100)
+        )
     return None
 
 
@@ -196,9 +209,9 @@ def _level_label(name: str, level: str, baseline: str) -> str:
     return whole if len(whole) <= _LONGEST_LABEL else f"{name}: {level}"
 
 
-def _increase(name: str, size: float, unit: str = "") -> Step:
+def _increase(name: str, size: float, unit: str = "") -> Increment:
     amount = f"{size:,.15g}{unit}"
-    return Step(f"An increase of {amount} in {name}", f"{name} +{amount}", size)
+    return Increment(f"An increase of {amount} in {name}", f"{name} +{amount}", size)
 
 
 def _slope(xs: Floats, ys: Floats) -> float | None:
@@ -210,14 +223,14 @@ def _slope(xs: Floats, ys: Floats) -> float | None:
     return slope if is_line else None
 
 
-def _spread(values: Floats, weights: Floats | None) -> float:
+def _std_dev(values: Floats, weights: Floats | None) -> float:
     departures = values - np.average(values, weights=weights)
     return float(np.sqrt(np.average(departures**2, weights=weights)))
 
 
-def _round_spread(values: Floats, weights: Floats | None) -> float:
+def _round_std_dev(values: Floats, weights: Floats | None) -> float:
     """Return a round number near the standard deviation; for whole numbers, a whole one."""
-    size = _rounded(_spread(values + 0.0, weights)) or 1.0
+    size = _rounded(_std_dev(values + 0.0, weights)) or 1.0
     return max(1.0, float(round(size))) if (values % 1 == 0).all() else size
 
 
@@ -225,7 +238,7 @@ def _rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _tied(model: LinearModel, columns: list[int], size: float) -> Bools:
+def _aliased(model: LinearModel, columns: list[int], size: float) -> Bools:
     """Mark columns whose coefficients are not identified, as they are part of a dependency."""
     null = model.basis.null_vector
     if null is None:
@@ -234,7 +247,7 @@ def _tied(model: LinearModel, columns: list[int], size: float) -> Bools:
 
 
 def _association(design: Encoding, predictor: Predictor, sample: Sample) -> float:
-    """Return the share of the response's variance between a predictor's bins, less chance's."""
+    """Return the R² of the response on a predictor's bins, less its expected value by chance."""
     block, weights = sample.block, sample.stands_for
     if predictor.discrete:
         bins = with_label(block.batch.columns[predictor.column], MISSING_LEVEL).codes
@@ -243,7 +256,7 @@ def _association(design: Encoding, predictor: Predictor, sample: Sample) -> floa
         bins = np.searchsorted(sample.quantiles(values, np.arange(1, _BINS) / _BINS), values)
     ys = block.y == np.unique(block.y)[:, None] if design.n_classes else block.y[None]
     ys = ys - np.average(ys, axis=1, weights=weights)[:, None]
-    mass = np.bincount(bins, weights)
-    sums = np.array([np.bincount(bins, weights * y) for y in ys])[:, mass > 0]
-    between = (sums**2 / mass[mass > 0]).sum() / ((ys**2 @ weights).sum() or 1.0)
+    sizes = np.bincount(bins, weights)
+    sums = np.array([np.bincount(bins, weights * y) for y in ys])[:, sizes > 0]
+    between = (sums**2 / sizes[sizes > 0]).sum() / ((ys**2 @ weights).sum() or 1.0)
     return float(between - (sums.shape[1] - 1) / len(bins))

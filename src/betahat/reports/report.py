@@ -21,10 +21,16 @@ from betahat.formula import columns_of
 from betahat.plot.performance import rows_name
 from betahat.reports import sections
 from betahat.reports.page import Section, render
+from betahat.reports.performance import (
+    HELD_OUT,
+    TRAINING,
+    Threshold,
+    of_comparison,
+    of_cross_validation,
+    of_evaluation,
+)
 from betahat.reports.pictures import Gallery
-from betahat.reports.ranking import ranking
 from betahat.reports.units import scale_of
-from betahat.reports.verdicts import HELD_OUT, TRAINING, WHICH_ROWS, Threshold, out_of_fold_rows
 from betahat.results.fit import Fit, as_fit, model_of
 from betahat.results.model import Model, has_classes, with_threshold
 from betahat.sources import Table, as_source
@@ -119,7 +125,7 @@ def report(
         inputs = (str(each) for each in (data, test) if _is_path(each))
         require_safe("report", path, *inputs, writes="an HTML page", never=NEVER_A_PAGE)
     aims = {"cost_fp": cost_fp, "cost_fn": cost_fn, "sensitivity": sensitivity}
-    chosen = _chosen(result, threshold, {k: v for k, v in aims.items() if v is not None})
+    chosen = _given_threshold(result, threshold, {k: v for k, v in aims.items() if v is not None})
     if test is not None and not isinstance(result, Fit):
         raise BetahatError("test= judges a fit. Pass the fit itself, or leave test out.")
     # The page carries the warnings, as the notes of the results that it shows.
@@ -130,11 +136,14 @@ def report(
             parts = _of_fit(_with_threshold(model, chosen), data, test, unseen)
         elif isinstance(result, Evaluation):
             heading = f"Evaluation of {result.model}"
-            parts = _of_evaluation(result, chosen, Gallery(rows_name(result)))
+            parts = of_evaluation(result, chosen, Gallery(rows_name(result)))
         elif isinstance(result, CrossValidation):
-            heading, parts = f"Cross-validation of {result.spec!r}", _of_folds(result, chosen)
+            heading, parts = (
+                f"Cross-validation of {result.spec!r}",
+                of_cross_validation(result, chosen),
+            )
         else:
-            heading, parts = _COMPARISON, _of_comparison(result, chosen)
+            heading, parts = _COMPARISON, of_comparison(result, chosen)
             if data is not None:
                 source = as_source(data)
                 best = model_of(result.refit(source), "report")
@@ -152,7 +161,9 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _chosen(result: object, threshold: float | None, aims: dict[str, float]) -> Threshold | None:
+def _given_threshold(
+    result: object, threshold: float | None, aims: dict[str, float]
+) -> Threshold | None:
     """Return the threshold that the report's own options give, if any."""
     if not aims:
         if threshold is None:
@@ -207,7 +218,7 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
         table = stack.enter_context(_read_once(model, data))
         judged = judge(table)
         if judged.nobs > model.nobs:
-            # A selected model leaves out rows for gaps in columns that it does not read.
+            # `select` drops rows with missing values even in columns that the fit does not use.
             with suppress(DataError):
                 table = stack.enter_context(model.training_rows(data)).table
                 judged = judge(table)
@@ -217,22 +228,24 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
             judgements = _performance(model, judged, table, rows, unseen)
         else:
             with _read_once(model, test) as others:
-                fair = judge(others)
-                judgements = _performance(model, fair, others, _rows_name(fair, True), unseen)
+                held_out = judge(others)
+                judgements = _performance(
+                    model, held_out, others, _rows_name(held_out, True), unseen
+                )
             judgements.append(_performance(model, judged, table, rows, unseen)[0])
-        drawn = sections.shapes(model, table, rows, unseen)
+        drawn = sections.fitted_curves(model, table, rows, unseen)
         return [
             sections.what_was_fitted(model),
             *judgements,
             *sections.penalty(model),
             sections.estimates(model, training),
-            *([drawn] if drawn.pictures or drawn.notes else []),
+            *([drawn] if drawn.gallery.pictures or drawn.gallery.refusals or drawn.notes else []),
             sections.checks(model, training),
         ]
 
 
 def _rows_name(judged: Evaluation, is_test: bool) -> str:
-    """Only the user knows that rows were held out, since a fit keeps none to compare them with."""
+    """Call rows held out only if the user gave them as `test`, since a fit cannot tell."""
     return HELD_OUT if is_test and not judged.on_training_rows else rows_name(judged)
 
 
@@ -242,41 +255,15 @@ def _performance(
     gallery = Gallery(rows)
     if not has_classes(model):
         gallery.add(plot.observed, as_fit(model), table, scale=scale_of(model), unseen=unseen)
-    return _of_evaluation(judged, _threshold_of(model), gallery)
-
-
-def _of_evaluation(
-    judged: Evaluation, threshold: Threshold | None, gallery: Gallery, caveat: str = ""
-) -> list[Section]:
-    parts = [sections.performance(judged, threshold, gallery, caveat or WHICH_ROWS[gallery.rows])]
-    if judged.roc and judged.confusion:
-        start = threshold.value if threshold else judged.confusion.threshold
-        parts.append(sections.threshold_choice(judged.roc, start, gallery.rows, judged.model))
-    return parts
-
-
-def _of_folds(result: CrossValidation, threshold: Threshold | None) -> list[Section]:
-    shown, rows = result.summary(), rows_name(result)
-    return [
-        *_of_evaluation(result.as_evaluation(), threshold, Gallery(rows), out_of_fold_rows(result)),
-        Section("Over the folds", rows, facts=shown.facts, grids=shown.grids, notes=shown.notes),
-    ]
+    return of_evaluation(judged, _threshold_of(model), gallery)
 
 
 def comparison_report(compared: Comparison, best: Fit, data: object) -> Report:
     """Make the report of a comparison whose best model is already refitted to `data`."""
     model = model_of(best, "report")
     with collecting_warnings():
-        parts = [*_of_comparison(compared, _threshold_of(model)), *_of_best(model, data)]
+        parts = [*of_comparison(compared, _threshold_of(model)), *_of_best(model, data)]
     return Report(_COMPARISON, render(_COMPARISON, compared.formula, parts))
-
-
-def _of_comparison(compared: Comparison, threshold: Threshold | None) -> list[Section]:
-    parts = [ranking(compared, threshold)]
-    if roc := compared.results[compared.best].roc:
-        start = threshold.value if threshold else None
-        parts.append(sections.threshold_choice(roc, start, rows_name(compared), compared.best))
-    return parts
 
 
 def _of_best(model: Model, data: object) -> list[Section]:
@@ -286,6 +273,6 @@ def _of_best(model: Model, data: object) -> list[Section]:
             replace(fitted, heading="The best model, refitted to all rows"),
             *sections.penalty(model),
             sections.estimates(model, table),
-            sections.shapes(model, table, TRAINING, "error"),
+            sections.fitted_curves(model, table, TRAINING, "error"),
             sections.checks(model, table),
         ]
