@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from support import quietly
+from support import in_batches, quietly
 
 import betahat as bh
 from betahat.base.errors import DataError
@@ -59,3 +59,27 @@ def test_a_block_that_is_used_up_gives_the_same_products_and_no_others():
         assert_allclose(kept.matrix(), x.T * weights @ x, atol=1e-13)
     assert_allclose(block.gram(weights, use_up=True).matrix(), x.T * weights @ x, atol=1e-13)
     assert np.isnan(block.dot(np.ones(block.width))).all()
+
+
+def test_a_note_on_dropped_rows_adds_up_their_counts():
+    rows = pl.DataFrame(
+        {
+            "y": [1.0, 2, 4, 3, 6, 5, 9, 7],
+            "x": [1.0, None, 3, 4, 2, None, 8, 5],
+            "g": list("aabbaabc"),
+            "n": [2, 30, 1, 3, 2, 10, 4, 1],
+        }
+    )
+    note = "Dropped 2 rows with missing values (x: 2). Their counts add up to 40."
+    with quietly():
+        fit = bh.ols("y ~ x + g", in_batches(rows[:7], 3), counts="n")
+        assert fit.notes[0].startswith(note)
+        assert bh.cross_validate("y ~ x", rows, counts="n", folds=2).notes[0].startswith(note)
+        compared = bh.compare("y ~ x", rows, ["ols", "y ~ 1"], counts="n", folds=2)
+        assert compared.notes[0].startswith(note)
+        judged = bh.evaluate(fit, rows, unseen="missing")
+        assert "unseen levels. Their counts add up to 41." in judged.notes[0]
+        assert "12 by their counts, with 3 rows of data left out" in str(judged)
+        errors = bh.regression_metrics(rows["y"], rows["x"], counts=rows["n"])
+        assert errors.notes[0].endswith("Their counts add up to 40.")
+        assert "counts" not in bh.ols("y ~ x", rows).notes[0]

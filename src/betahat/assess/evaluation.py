@@ -18,7 +18,7 @@ from betahat.assess.metric_sums import (
 from betahat.assess.row_groups import ByGroup, group_field, grouping, split_by
 from betahat.base.arrays import Ints
 from betahat.base.display import Displayed, Grid, Summary, frame, number
-from betahat.base.errors import BetahatError, DataError, counted, warn
+from betahat.base.errors import BetahatError, DataError, counted, counts_remark, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text, positive_index
 from betahat.design import Block, Encoding, Roles, Unseen, replay
@@ -63,7 +63,7 @@ class Evaluation(Displayed):
     model: str
     formula: str
     nobs: int  # the rows judged, each as often as its count
-    n_dropped: int  # for a missing value, an unseen level or a broken dependency
+    n_dropped: int  # rows of the data: for a missing value, an unseen level or a broken dependency
     on_training_rows: bool
     metrics: dict[str, float]
     confusion: Confusion | None = None
@@ -73,6 +73,7 @@ class Evaluation(Displayed):
     notes: tuple[str, ...] = ()
     deviance_name: str | None = None  # which deviance `metrics` has
     scale_name: str | None = None  # what the errors are of, if not the formula's left side
+    counts: str | None = None  # the column of counts, if one was used
     by: str | None = None
     groups: Mapping[Label, "Evaluation"] = field(default_factory=dict)  # for each value of `by`
 
@@ -117,6 +118,8 @@ class Evaluation(Displayed):
         """Describe the rows, any confusion matrix, and the metrics."""
         title = f"Evaluation of {self.model}: {self.formula}"
         dropped = f", {self.n_dropped:,} left out" if self.n_dropped else ""
+        if dropped and self.counts:
+            dropped = f" by their counts, with {counted(self.n_dropped, 'row')} of data left out"
         facts = [("Rows", f"{self.nobs:,}{dropped}")]
         if self.scale_name:
             facts.append(("Scale", self.scale_name))
@@ -261,6 +264,7 @@ def evaluate(
             notes=notes,
             deviance_name=deviance.name if deviance else None,
             scale_name=scale_name,
+            counts=roles.counts,
         )
         if has_classes(model) and isinstance(sums, ClassificationSums):
             return _with_class_metrics(found, model, sums, is_guess, costs)
@@ -313,7 +317,8 @@ def _left_out(design: Encoding, census: Census, n_unscored: int, unseen: Unseen)
     warnings = []
     if census.n_dropped and unseen == "missing":
         rows = counted(census.n_dropped, "row")
-        warnings.append(f"Dropped {rows} with missing values or unseen levels.")
+        note = f"Dropped {rows} with missing values or unseen levels."
+        warnings.append(note + counts_remark(census.dropped_counts))
     elif census.n_dropped:
         warnings.append(census.dropped_note())
     if n_unscored:

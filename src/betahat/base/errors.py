@@ -93,6 +93,11 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.15g} {noun}{'' if count == 1 else plural}"
 
 
+def counts_remark(total: float | None) -> str:
+    """Follow a number of dropped rows with the sum of their counts, if they have counts."""
+    return "" if total is None else f" Their counts add up to {total:,.15g}."
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" if `name` is a likely typo of just one known name, else nothing.
 

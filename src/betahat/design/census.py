@@ -10,6 +10,7 @@ from betahat.base.arrays import Bools, Floats, as_python
 from betahat.base.errors import (
     DataError,
     counted,
+    counts_remark,
     listing,
 )
 from betahat.base.options import OPTIONS, check_options
@@ -117,6 +118,7 @@ class Census:
     # These rows are not in `n_rows` or `nobs`, but are in the ranges, fingerprint and checksums.
     pruned: Pruned = field(default=Pruned())
     class_totals: tuple[float, ...] = ()  # `nobs` by class, in the order of the encoding's codes
+    dropped_counts: float | None = None  # the summed counts of the dropped rows, if rows have any
 
     def merge(self, other: "Census") -> "Census":
         """Count other rows too."""
@@ -136,6 +138,7 @@ class Census:
             ranges,
             (self.fingerprint + other.fingerprint) % 2**64,
             {key: merge(self.checksums.get(key), other.checksums.get(key)) for key in keys},
+            dropped_counts=merge(self.dropped_counts, other.dropped_counts),
         )
 
     def after_pruning(self, before: "Census", n_singletons: int) -> "Census":
@@ -175,6 +178,7 @@ class Census:
         """Say how many rows were dropped, for which columns, and if `impute` would keep any."""
         rows = counted(self.n_dropped, "row")
         note = f"Dropped {rows} with missing values ({by_column(self.missing)})."
+        note += counts_remark(self.dropped_counts)
         if any(name in self.missing for name in imputable):
             note += " If the fit is only to predict, pass impute=True to fill in predictors."
         return note
@@ -294,11 +298,13 @@ def take_census(
         return
     incomplete = either(absent.values(), len(batch))
     kept = usable(batch, (), amounts) & ~incomplete
+    counts = amount(batch, roles.counts)
     left_out = replace(
         NO_ROWS,
         n_dropped=int(np.count_nonzero(incomplete)),
         n_unweighted=int(np.count_nonzero(~(kept | incomplete))),
         missing={cause: int(np.count_nonzero(rows)) for cause, rows in absent.items()},
+        dropped_counts=None if counts is None else float(np.nansum(counts[incomplete])),
     )
     yield left_out, batch[:0]
     step = rows_to_copy(len(batch.columns))

@@ -97,7 +97,11 @@ def without_unseen(
     again = look(found.table.where(partial(known_levels, design, response=response)))
     before = found.census
     n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
-    return replace(again, census=replace(again.census, n_dropped=n_dropped, missing=before.missing))
+    census = replace(again.census, n_dropped=n_dropped, missing=before.missing)
+    if design.roles.counts in found.table.fields:
+        counts = (before.dropped_counts or 0) + before.nobs - census.nobs
+        census = replace(census, dropped_counts=counts)
+    return replace(again, census=census)
 
 
 @contextmanager

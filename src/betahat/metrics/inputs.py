@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from betahat.base.arrays import Array, Bools, Floats, Ints
-from betahat.base.errors import BetahatError, DataError, LimitError, counted, listing, warn
+from betahat.base.errors import (
+    BetahatError,
+    DataError,
+    LimitError,
+    counted,
+    counts_remark,
+    listing,
+    warn,
+)
 from betahat.base.levels import (
     MAX_CLASSES,
     Label,
@@ -115,6 +123,9 @@ def read_inputs(counts: object, weights: object, **vectors: object) -> MetricInp
         keep = ~np.logical_or.reduce(list(missing.values()))
         where = ", ".join(f"{name}: {marks.sum():,}" for name, marks in missing.items())
         notes = [f"Dropped {counted(int((~keep).sum()), 'row')} with missing values ({where})."]
+        if counts is not None:
+            dropped = _numeric(columns["counts"], fields["counts"], "counts")[~keep]
+            notes[0] += counts_remark(float(np.nansum(dropped)))
         columns = {name: column[keep] for name, column in columns.items()}
     for name in weightings:
         columns[name] = _checked_weights(columns[name], fields[name], name)

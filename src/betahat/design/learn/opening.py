@@ -4,6 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
+import numpy as np
+
+from betahat import engine
 from betahat.base.errors import warn
 from betahat.design.census import Checked, Roles
 from betahat.design.expressions import field_of, remembered
@@ -75,7 +78,11 @@ def completeness_of(
 
 
 def complete_rows(
-    table: Table, formulas: Sequence[str], reserved: Sequence[str], imputed: Collection[str] = ()
+    table: Table,
+    formulas: Sequence[str],
+    reserved: Sequence[str],
+    imputed: Collection[str],
+    counts: str | None,
 ) -> tuple[Table, tuple[str, ...]]:
     """Keep the rows that every formula can use, and return any note of those dropped.
 
@@ -88,6 +95,11 @@ def complete_rows(
         return found.table, ()
     response = parsed[0].response
     required = {response.text, *columns_of(response), *reserved}
-    note = found.census.dropped_note(set(found.census.missing) - required)
+    census = found.census
+    if counts and table.fields[counts].kind == "number":  # any other is refused later
+        dropped = table.where(lambda batch: ~rule.usable(batch))
+        total = engine.reduce(dropped, lambda batch: np.nansum(np.asarray(batch.columns[counts])))
+        census = replace(census, dropped_counts=total)
+    note = census.dropped_note(set(census.missing) - required)
     warn(note)
     return found.table, (note,)

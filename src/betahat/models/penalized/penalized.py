@@ -130,7 +130,7 @@ def _fit(
         notes: tuple[str, ...] = ()
         if splits:
             table, notes = complete_rows(
-                table, [formula], reserved, [formula] if roles.impute else []
+                table, [formula], reserved, [formula] if roles.impute else [], roles.counts
             )
         classifies = predicts_classes(wanted, formula, table)
         if plan.family == "auto" and not classifies:

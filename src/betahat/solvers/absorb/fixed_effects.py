@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.base.arrays import Bools, Floats
-from betahat.base.errors import DataError, counted, warn
+from betahat.base.errors import DataError, counted, counts_remark, warn
 from betahat.base.levels import label_text
 from betahat.base.soundness import require
 from betahat.design import Block, Encoding, Rows
@@ -158,6 +158,7 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
     note = (
         f"Dropped {counted(n_gone, 'row')} that the fixed effects fit perfectly "
         f"({'; '.join(causes)}). They say nothing of the other terms."
+        + counts_remark(gone.nobs if rows.design.roles.counts else None)
     )
     warn(note)
     return replace(left, census=census, notes=(*rows.notes, note))
