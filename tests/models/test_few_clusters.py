@@ -161,3 +161,28 @@ def test_whether_there_is_a_joint_test_does_not_depend_on_the_coding(family, vco
         assert_allclose([fit.statistic for fit in fits], fits[0].statistic, rtol=1e-5)
         n_with_a_lost_coefficient += any(np.isnan(fit.std_error).any() for fit in fits)
     assert n_with_a_lost_coefficient or vcov == "HC3"
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e-16, 1e30])
+def test_the_scale_of_the_weights_does_not_decide_whether_there_is_a_test(unit):
+    rows = panel(30) | {"w": np.full(len(UNIT), unit), "year": YEAR, "same": YEAR % 4}
+    fit = bh.poisson("exp(y) ~ d + x", rows, weights="w", cluster="unit")
+    plain = bh.poisson("exp(y) ~ d + x", rows, cluster="unit")
+    assert_allclose([*fit.std_error, fit.p_value], [*plain.std_error, plain.p_value], rtol=1e-6)
+    with pytest.warns(bh.BetahatWarning, match="every cluster gives the same estimate"):
+        bh.poisson("same ~ year", rows, weights="w", cluster="unit")
+
+
+@pytest.mark.parametrize("model", ["ols", "poisson"])
+@pytest.mark.parametrize(("n_treated", "phrase"), [(2, "No standard error"), (5, "as few as")])
+def test_products_and_sums_over_rows_judge_clusters_alike(monkeypatch, model, n_treated, phrase):
+    rows = panel(n_treated) | {"g": np.arange(len(UNIT)) % 7}
+    notes = []
+    for by_products in (True, False):
+        monkeypatch.setattr(
+            cluster_sums.PartialLeverages, "needs_products", lambda *_, x=by_products: x
+        )
+        with quietly():
+            notes.append(bh.fit("exp(y) ~ d + x + C(g)", rows, model, cluster="unit").notes)
+    assert notes[0] == notes[1]
+    assert phrase in notes[0][0]

@@ -125,7 +125,12 @@ class LinearModel(Model):
     @cached_property
     def covariance(self) -> Covariance:
         """The variances of `coef`, and of contrasts."""
-        return Covariance(self.wald, self.coefficients, self.dispersion)
+        dispersion = self.dispersion
+        if self.has("family") and self.has("deviance") and not self.family.estimates_dispersion:
+            # Clustered errors do not take it to be one: it scales with weights and responses.
+            null = np.nan_to_num(self.null_deviance, posinf=0.0)
+            dispersion = max(self.deviance, 1e-3 * null) / self.nobs
+        return Covariance(self.wald, self.coefficients, dispersion)
 
     @property
     def dispersion(self) -> float:

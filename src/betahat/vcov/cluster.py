@@ -1,10 +1,10 @@
 """The covariance of estimates from rows that depend on each other within clusters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress, product
-from typing import Any, TypeVar
+from itertools import chain, compress
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,15 +12,16 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import DataError, listing, warn
 from betahat.design import Block, Rows
 from betahat.design.block import level_sums, times
-from betahat.design.features import written_out
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
-from betahat.families.loss import RowScores
+from betahat.families.loss import RowScores, Scores
 from betahat.formula import columns_of
 from betahat.linalg.cholesky import orthogonalize
+from betahat.linalg.inverse import Inverse
 from betahat.results.linear_model import LinearModel
 from betahat.vcov.cluster_shares import NO_TEST, ClusterShares
 from betahat.vcov.cluster_sums import (
+    ClusterLeverages,
     PartialLeverages,
     clusterings,
     clusters_by_level,
@@ -28,7 +29,7 @@ from betahat.vcov.cluster_sums import (
     is_nested,
     matrix_root,
     nested_effects,
-    sums_by,
+    products_within,
 )
 from betahat.vcov.jackknife import jackknife_shifts
 
@@ -36,12 +37,13 @@ _FEW_CLUSTERS = 10  # in effect
 _NOTABLE_INFLATION = 1.02  # of standard errors
 _NOTABLE_SHORTFALL = 0.1
 _LEAST_KEPT = 0.05  # of the one-way variances, by a multi-way one
+_SMALL_SUMS = 1_000_000  # clusters times coefficients
 _FEW_LEVELS = 4  # a factor with no more than these is not taken for matched sets
 
 M = TypeVar("M", bound=LinearModel)
 
 
-def clustered(model: M, rows: Rows, kind: str, scores: RowScores, unit: float) -> M:
+def clustered(model: M, rows: Rows, kind: str, scores: RowScores, bread: Inverse, unit: float) -> M:
     """Give a model clustered errors of some kind, from its scores in multiples of `unit`.
 
     With several columns of clusters, the covariances of each are added, those of their pairs
@@ -50,11 +52,10 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, unit: float) -
     names, wald = model.design.roles.clusters, model.wald
     groupings = clusterings(rows)
     singles, inverse = groupings[: len(names)], wald.inverse_information
-    if (
-        not model.coefficients.is_one_equation
-    ):  # a row has no one working weight: the design decides
+    if not model.coefficients.is_one_equation:  # a row has no one working weight
         inverse = orthogonalize(rows.reduce(lambda b: b.gram(b.mass)).matrix()).inverse()
-    sums, counts, effective, leverages = _sums(model, rows, scores, groupings, inverse)
+    partials = PartialLeverages.of(rows, model.basis, inverse)
+    sums, counts, leverages = _sums(rows, scores, groupings, partials, model.rank)
     for name, count in zip(names, counts, strict=True):
         if count < 2:
             raise DataError(
@@ -68,7 +69,7 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, unit: float) -
             shifts, lone = jackknife_shifts(rows, scores, clusters, model.rank)
             alone += lone if len(clusters.keys) == 1 else []
         else:
-            shifts = (wald.inverse @ own.T).T * np.sqrt(fewest / (fewest - 1))
+            shifts = (bread @ own.T).T * np.sqrt(fewest / (fewest - 1))
         total = added if len(clusters.keys) % 2 else subtracted
         total += shifts.T @ shifts
     covariance, notes, alerts, correction = added - subtracted, [], [], 1.0
@@ -82,15 +83,15 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, unit: float) -
             "covariances wherever it fell below that."
         )
     shares: tuple[ClusterShares, ...] | None = tuple(alone)
-    if kind == "HC1":
-        df = model.df_residual + _free_effects(model, rows, singles, counts)
-        correction = (model.nobs - 1) / df if df > 0 else np.nan
-        covariance *= correction
-        notes = _nested_factor_notes(model, rows, singles)
     if kind != "HC3":
-        weigh = partial(_weights, scores if model.coefficients.is_one_equation else None)
-        shares = heavy_clusters(rows, weigh, inverse, singles, leverages)
-        alerts += _matching_alerts(rows, singles, correction * fewest / (fewest - 1))
+        shares = heavy_clusters(rows, lambda b: _weights(scores(b), b), inverse, singles, leverages)
+        met = [_clusters_met(rows, clusters) for clusters in singles]
+        if kind == "HC1":
+            df = model.df_residual + _free_effects(model, rows, singles, met)
+            correction = (model.nobs - 1) / df if df > 0 else np.nan
+            covariance *= correction
+            notes = _nested_factor_notes(model, rows, singles)
+        alerts += _matching_alerts(chain(*met), correction * fewest / (fewest - 1))
     numbers = " and ".join(f"{count:,}" for count in counts)
     method = "HC3, the jackknife" if kind == "HC3" else kind
     wald = replace(
@@ -102,82 +103,95 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, unit: float) -
         shares=shares,
     )
     model = model.with_wald(wald)
-    untestable, lost = _untestable(model, effective, kind)
+    untestable, lost = _untestable(model, leverages, kind)
     notes = [*model.notes, *lost, *alerts, *notes]
     return replace(model.with_wald(replace(wald, untestable=untestable)), notes=tuple(notes))
 
 
-def _weights(scores: RowScores | None, block: Block) -> Floats | None:
-    return times(scores(block).information if scores else block.weights, block.counts)
-
-
 def _sums(
-    model: LinearModel,
     rows: Rows,
     scores: RowScores,
     groupings: Sequence[Grouping],
-    inverse: Floats,
-) -> tuple[list[Floats], list[int], Floats, list[Floats]]:
+    leverages: PartialLeverages,
+    rank: int,
+) -> tuple[list[Floats], list[int], list[ClusterLeverages]]:
     """Sum the scores by each grouping, in one pass.
 
-    Also return the number of each column's clusters, the fewest that each of `coef` rests on in
-    effect, and each cluster's total leverage.
+    For each column of clusters, also return their number and their leverages.
     """
-    one_equation = model.coefficients.is_one_equation
-    rank, leverages = model.rank, PartialLeverages.of(rows, model.basis, inverse)
+    n_ways = len(rows.design.roles.clusters)
+    # Few clusters' cross-products are needed anyway, and give their leverages with less work.
+    are_few = all(map(leverages.needs_products, groupings[:n_ways]))
 
-    def summarize(block: Block) -> tuple[GroupSums, ...]:
-        found = scores(block)
-        weights = times(found.information if one_equation else block.weights, block.counts)
-        if one_equation and not block.coded:  # summing all columns at once is much the quickest
-            by_row = np.empty((rank + len(leverages.exact) + 2, len(block)))
-            score: Any = times(found.equations[0], block.counts)
-            np.multiply(written_out(block), score, out=by_row[:rank])
-            precisions = 1.0 if weights is None else weights
-            np.multiply(leverages.of_rows(block), precisions, out=by_row[rank:-2])
-            np.multiply(block.quadratic(inverse), precisions, out=by_row[-2])
-            by_row[-1] = 1.0
-            return tuple(
-                GroupSums.of(
-                    own.codes(block.batch), len(own), by_row[: rank if own.cells else None]
-                )
-                for own in groupings
-            )
+    def summarize(block: Block) -> tuple[tuple[Any, ...], ...]:
+        found, ways = scores(block), [(own.codes(block.batch), len(own)) for own in groupings]
+        weights, singles = _weights(found, block), ways[:n_ways]
+        by_row = replace(block, dense=np.asfortranarray(block.dense))  # as sums by cluster read it
+        return (
+            tuple(GroupSums.by(*way, partial(_score_sums, by_row, found)) for way in ways),
+            tuple(GroupSums.of(*way, block.dense[:1]) for way in singles),
+            tuple(products_within(block, weights, codes) for codes, _ in singles)
+            if are_few
+            else leverages.sum_rows(block, weights, singles),
+        )
 
-        def add_up(is_single: bool, groups: Ints, n_groups: int) -> Floats:
-            sums = [
-                block.group_sums(groups, n_groups, times(own, block.counts))
-                for own in found.equations
-            ]
-            if found.extra is not None and len(found.extra):
-                sums.append(level_sums(groups, n_groups, block.counts, found.extra))
-            if is_single:
-                sums.append(leverages.add_up(block, weights, groups, n_groups))
-                sums.append(level_sums(groups, n_groups, weights, block.quadratic(inverse)[None]))
-                sums.append(level_sums(groups, n_groups, None, block.dense[:1]))
-            return np.hstack(sums)
+    # A block's sums have a row for each cluster; with many clusters, that is one for each row.
+    held = 0 if are_few else 2 * len(leverages.exact)
+    held += 2 * rank if max(map(len, groupings)) * rank > _SMALL_SUMS else 0
+    sums, sizes, summaries = rows.reserve(held).reduce(summarize)
+    counts = [int(np.count_nonzero(own.total())) for own in sizes]
+    found = map(leverages.from_products if are_few else leverages.from_sums, summaries)
+    return [own.total() for own in sums], counts, list(found)
 
-        return tuple(sums_by(own, block, partial(add_up, len(own.keys) == 1)) for own in groupings)
 
-    held = rows.reserve(rank + leverages.numbers_held)
-    sums = [own.total() for own in held.reduce(summarize)]
-    singles = sums[: len(model.design.roles.clusters)]
-    by_column = np.min([leverages.effective_numbers(own[:, rank:-2]) for own in singles], axis=0)
-    effective = np.full(len(model.coef), np.nan)
-    for column, number in enumerate(by_column.tolist()):
-        effective[model.places([column])] = number
-    effective[~np.isfinite(model.coef)] = np.nan
-    counts = [int(np.count_nonzero(own[:, -1])) for own in singles]
-    return [own[:, :rank] for own in sums], counts, effective, [own[:, -2] for own in singles]
+def _score_sums(block: Block, scores: Scores, groups: Ints, n_groups: int) -> Floats:
+    sums = [
+        block.group_sums(groups, n_groups, times(own, block.counts)) for own in scores.equations
+    ]
+    if scores.extra is not None and len(scores.extra):
+        sums.append(level_sums(groups, n_groups, block.counts, scores.extra))
+    return np.hstack(sums) if len(sums) > 1 else sums[0]
+
+
+def _weights(scores: Scores, block: Block) -> Floats | None:
+    """Return the working weights; with several equations a row has none, so the prior ones."""
+    return times(block.weights if scores.information is None else scores.information, block.counts)
+
+
+class _Met(NamedTuple):
+    """How many clusters each level of a factor meets."""
+
+    name: str
+    column: str
+    sizes: Ints
+
+
+def _clusters_met(rows: Rows, clusters: Grouping) -> list[_Met]:
+    """Count the clusters in the levels of each factor that might be matched sets of them."""
+    design = rows.design
+    factors = [(own.name, own.codes, len(own), own.columns) for own in design.absorbed]
+    for item in design.layout.terms:
+        variable = design.variables[item.term.variables[0]]
+        if len(item.n_levels) == 1 and len(levels := variable.levels or ()) > _FEW_LEVELS:
+            values = partial(variable.values, state=design.state)
+            factors.append((item.name, values, len(levels), columns_of(variable.expr)))
+    # Clusters that are the levels, or are many to a level, need no look at the rows.
+    return [
+        _Met(name, columns[0], clusters_by_level(rows, codes, n_levels, clusters))
+        for name, codes, n_levels, columns in factors
+        if set(clusters.columns).difference(columns)
+        and len(clusters) <= n_levels / _NOTABLE_SHORTFALL
+    ]
 
 
 def _free_effects(
-    model: LinearModel, rows: Rows, groupings: Sequence[Grouping], counts: Sequence[int]
+    model: LinearModel, rows: Rows, groupings: Sequence[Grouping], met: Sequence[list[_Met]]
 ) -> int:
     """Count the fixed effects that cost no degrees of freedom, being nested in some clusters."""
     if not model.effects:
         return 0
-    nested = np.any(list(map(partial(nested_effects, rows), groupings, counts)), axis=0)
+    suspects = ([each.name for each in own if each.sizes.max() == 1] for own in met)
+    nested = np.any(list(map(partial(nested_effects, rows), groupings, suspects)), axis=0)
     return int((np.array(model.effects.n_levels) - 1) @ nested)
 
 
@@ -220,39 +234,33 @@ def _repaired(added: Floats, subtracted: Floats, n_ways: int, least: float) -> F
     return np.asarray(directions.T * np.maximum(net, floor) @ directions)
 
 
-def _matching_alerts(rows: Rows, groupings: Sequence[Grouping], correction: float) -> list[str]:
+def _matching_alerts(met: Iterable[_Met], correction: float) -> list[str]:
     """Warn where the effects of pairs, or of small strata, use up the clusters' variation.
 
     A level of m clusters takes 1/m of their variance with it (de Chaisemartin and
     Ramirez-Cuellar), which a `correction` for the number of rows does not put back.
     """
-    design, alerts = rows.design, []
-    factors = [(own.name, own.codes, len(own), own.columns) for own in design.absorbed]
-    for item in design.layout.terms:
-        variable = design.variables[item.term.variables[0]]
-        if len(item.n_levels) == 1 and len(levels := variable.levels or ()) > _FEW_LEVELS:
-            values = partial(variable.values, state=design.state)
-            factors.append((item.name, values, len(levels), columns_of(variable.expr)))
-    for (name, codes, n_levels, columns), clusters in product(factors, groupings):
-        # Clusters that are the levels, or are many to a level, need no look at the rows.
-        if set(clusters.columns) <= set(columns) or len(clusters) > n_levels / _NOTABLE_SHORTFALL:
-            continue
-        sizes = clusters_by_level(rows, codes, n_levels, clusters)
+    alerts = []
+    for name, column, sizes in met:
         kept = 1 - np.where(sizes > 1, 1 / sizes, 0.0).mean()
         if (shortfall := 1 - np.sqrt(kept * correction)) > _NOTABLE_SHORTFALL:
             alerts += warn(
                 f"Each level of {name} holds only about {sizes.mean():.0f} clusters, so the errors "
                 f"of terms that differ between those clusters are about {shortfall:.0%} too small. "
-                f"Cluster by the matched sets instead, with cluster={columns[0]!r}."
+                f"Cluster by the matched sets instead, with cluster={column!r}."
             )
     return alerts
 
 
 def _untestable(
-    model: LinearModel, effective: Floats, kind: str
+    model: LinearModel, leverages: Sequence[ClusterLeverages], kind: str
 ) -> tuple[tuple[int, ...], list[str]]:
     """Find the coefficients that have no test. Warn of them, and of those that barely have one."""
     terms, alerts, finite = model.terms, [], np.isfinite(model.coef)
+    effective = np.full(len(model.coef), np.nan)
+    for column, number in enumerate(np.min([own.effective for own in leverages], axis=0).tolist()):
+        effective[model.places([column])] = number
+    effective[~finite] = np.nan
     lost = (
         effective < NO_TEST
         if model.wald.shares is None

@@ -1,9 +1,10 @@
 """Sums by cluster, what is nested in clusters, and how many each coefficient really rests on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,7 @@ _FEW_LEVELS = 50
 _LIGHT = 0.05  # a share of the information that is too small to keep
 # Past these columns, or cross-products of heavy clusters, only coefficients are judged.
 _MOST_COLUMNS, _MOST_PRODUCTS = 400, 70_000_000
-_LEVELS_SAMPLED = 2_000
+_LEVELS_SAMPLED = 500
 
 
 def clusterings(rows: Rows) -> tuple[Grouping, ...]:
@@ -48,14 +49,19 @@ def cluster_sums(rows: Rows, add_up: Callable[[Block, Ints, int], Floats]) -> Fl
     return rows.reduce(lambda block: sums_by(clusters, block, partial(add_up, block))).total()
 
 
-def nested_effects(rows: Rows, clusters: Grouping, n_clusters: int = 0) -> list[bool]:
+def nested_effects(
+    rows: Rows, clusters: Grouping, among: Collection[str] | None = None
+) -> list[bool]:
     """Mark the absorbed factors each of whose levels lies within one cluster.
 
-    If it is known, the number of clusters that have rows spares a look at coarser factors.
+    If the others are known to cross clusters, only those named in `among` take a pass.
     """
     return [
         set(clusters.columns) <= set(factor.columns)
-        or (len(factor) >= n_clusters and is_nested(rows, factor.codes, len(factor), clusters))
+        or (
+            (among is None or factor.name in among)
+            and is_nested(rows, factor.codes, len(factor), clusters)
+        )
         for factor in rows.design.absorbed
     ]
 
@@ -79,25 +85,39 @@ def clusters_by_level(
     rows: Rows, codes: Callable[[Batch], Ints], n_levels: int, clusters: Grouping
 ) -> Ints:
     """Count the clusters that each level of a factor meets; of many levels, an even sample."""
-    step = n_levels // _LEVELS_SAMPLED + 1
+    sampled = np.arange(n_levels) % (n_levels // _LEVELS_SAMPLED + 1) == 0
+    n_clusters = len(clusters)
+    kind = np.int32 if n_levels * n_clusters < 2**31 else np.int64  # which sorts twice as fast
 
     def cells(batch: Batch) -> list[Ints]:
-        levels = codes(batch).astype(np.intp, copy=False)
-        return [distinct((levels * len(clusters) + clusters.codes(batch))[levels % step == 0])]
+        met = (levels := codes(batch)) * np.intp(n_clusters) + clusters.codes(batch)
+        return [_distinct(met.compress(sampled.take(levels)).astype(kind))]
 
-    def distinct(values: Ints) -> Ints:  # several times as fast as np.unique, which hashes
-        values = np.sort(values)
-        return np.asarray(values[np.diff(values, prepend=-1) > 0])
-
-    met = distinct(np.concatenate(rows.reduce_batches(cells)))
-    return np.unique(met // len(clusters), return_counts=True)[1]
+    met = _distinct(np.concatenate(rows.reduce_batches(cells)))
+    return np.unique(met // n_clusters, return_counts=True)[1]
 
 
-def members(groups: Ints) -> Iterator[tuple[int, Ints]]:
-    """Yield each group that occurs, with its rows."""
-    order = np.argsort(groups, kind="stable")
-    present, starts = np.unique(groups[order], return_index=True)
-    return zip(present.tolist(), np.split(order, starts[1:]), strict=True)
+def _distinct(values: Ints) -> Ints:
+    """Return what `np.unique` does, several times as fast, since that hashes."""
+    values = np.sort(values)
+    return np.append(values[:1], values[1:].compress(values[1:] != values[:-1]))
+
+
+def runs(groups: Ints) -> tuple[Ints, dict[int, slice]]:
+    """Return the order that sorts rows by group, and each group's run of rows in that order."""
+    narrow = groups.astype(np.min_scalar_type(groups.max()))  # NumPy sorts short integers by radix
+    order = np.argsort(narrow, kind="stable")
+    ordered = groups[order]
+    edges = np.flatnonzero(np.diff(ordered, prepend=-1, append=-1)).tolist()
+    return order, {int(ordered[start]): slice(start, stop) for start, stop in pairwise(edges)}
+
+
+class ClusterLeverages(NamedTuple):
+    """How much of the information the clusters of one column hold."""
+
+    totals: Floats  # the sum of each cluster's rows' leverages
+    effective: Floats  # the number of equal clusters that each column rests on; NaN if aliased
+    products: dict[int, Gram] | None = None  # each cluster's cross-products, if they were needed
 
 
 def heavy_clusters(
@@ -105,46 +125,67 @@ def heavy_clusters(
     weigh: Callable[[Block], Floats | None],
     inverse: Floats,
     groupings: Sequence[Grouping],
-    leverages: Sequence[Floats],
+    leverages: Sequence[ClusterLeverages],
 ) -> tuple[ClusterShares, ...] | None:
     """Find the shares of clusters that could dominate a contrast; None if that is too much work.
 
-    No partial leverage is over its cluster's total in `leverages`, so most fits need no pass.
+    No partial leverage is over its cluster's total leverage, so most fits need no pass.
     """
     found = []
-    for clusters, totals in zip(groupings, leverages, strict=True):
+    for clusters, (totals, _, products) in zip(groupings, leverages, strict=True):
         if totals.max() <= 1 / NO_TEST:
             continue
-        chosen = totals > _LIGHT
-        if len(inverse) > _MOST_COLUMNS or chosen.sum() * inverse.size > _MOST_PRODUCTS:
-            return None
-        products = rows.reduce(partial(_products_within, clusters, chosen, weigh))
-        axes = matrix_root(inverse).T
-        heavy, largest = [], 0.0
-        for cluster in sorted(products):
-            own = matrix_root(products[cluster].matrix()) @ axes
-            shares, mixes = np.linalg.eigh(own @ own.T)
-            if shares.max(initial=0.0) > _LIGHT:
-                heavy.append(mixes[:, shares > _LIGHT].T @ own)
-                largest = max(largest, shares[-1])
-        if largest > 1 / NO_TEST:
-            owners = np.arange(len(heavy)).repeat(list(map(len, heavy)))
-            directions = np.vstack(heavy)
-            # What one cluster alone informs is fitted exactly, and leaves no residual to see.
-            lone = directions[np.square(directions).sum(axis=1) > WHOLE]
-            found.append(ClusterShares(axes, lone, directions, owners))
+        if products is None:
+            chosen = totals > _LIGHT
+            if not _can_hold_products(chosen.sum(), len(inverse)):
+                return None
+            products = rows.reduce(partial(_chosen_products, clusters, chosen, weigh))
+        if shares := _shares([products[cluster] for cluster in sorted(products)], inverse):
+            found.append(shares)
     return tuple(found)
 
 
-def _products_within(
+def _shares(products: Sequence[Gram], inverse: Floats) -> ClusterShares | None:
+    """Return the heavy directions of some clusters, if any could dominate a contrast."""
+    axes, heavy, largest = matrix_root(inverse).T, [], 0.0
+    # The Frobenius norm bounds the largest eigenvalue, and costs far less.
+    if all(np.linalg.norm(axes.T @ own.matrix() @ axes) <= 1 / NO_TEST for own in products):
+        return None
+    for gram in products:
+        own = matrix_root(gram.matrix()) @ axes
+        shares, mixes = np.linalg.eigh(own @ own.T)
+        if shares.max(initial=0.0) > _LIGHT:
+            heavy.append(mixes[:, shares > _LIGHT].T @ own)
+            largest = max(largest, shares[-1])
+    if largest <= 1 / NO_TEST:
+        return None
+    owners, directions = np.arange(len(heavy)).repeat(list(map(len, heavy))), np.vstack(heavy)
+    # What one cluster alone informs is fitted exactly, and leaves no residual to see.
+    lone = directions[np.square(directions).sum(axis=1) > WHOLE]
+    return ClusterShares(axes, lone, directions, owners)
+
+
+def _can_hold_products(n_clusters: int, width: int) -> bool:
+    return width <= _MOST_COLUMNS and n_clusters * width**2 <= _MOST_PRODUCTS
+
+
+def products_within(
+    block: Block, weights: Floats | None, codes: Ints, rows: Ints | None = None
+) -> dict[int, Gram]:
+    """Return each cluster's weighted cross-products, over a block or some of its rows."""
+    order, clusters = runs(codes if rows is None else codes[rows])
+    # One gather of all the rows is several times as quick as one for each cluster.
+    ordered = replace(block, weights=weights).take(order if rows is None else rows[order])
+    parts = (ordered.take(np.arange(run.start, run.stop)) for run in clusters.values())
+    return {key: part.gram(part.weights) for key, part in zip(clusters, parts, strict=True)}
+
+
+def _chosen_products(
     clusters: Grouping, chosen: Bools, weigh: Callable[[Block], Floats | None], block: Block
 ) -> dict[int, Gram]:
-    codes, weights = clusters.codes(block.batch), weigh(block)
+    codes = clusters.codes(block.batch)
     wanted = np.flatnonzero(chosen[codes])
-    return {
-        cluster: block.take(wanted[own]).gram(None if weights is None else weights[wanted[own]])
-        for cluster, own in (members(codes[wanted]) if len(wanted) else ())
-    }
+    return products_within(block, weigh(block), codes, wanted) if len(wanted) else {}
 
 
 def matrix_root(matrix: Floats) -> Floats:
@@ -167,13 +208,14 @@ class PartialLeverages:
     """
 
     basis: Basis
+    inverse: Floats  # of the working columns' weighted cross-products
     exact: Ints  # the columns that are not those of a large factor
     directions: Floats  # (exact, working columns): a row times these is its weight in each estimate
     large: Sequence[Placed]
 
     @classmethod
     def of(cls, rows: Rows, basis: Basis, inverse: Floats) -> "PartialLeverages":
-        """Plan the sums, given the inverse of the working columns' weighted cross-products."""
+        """Plan the sums."""
         design, most = rows.design, max(_FEW_LEVELS, _MOST_EXACT_VALUES / rows.census.n_rows)
         # Less their fixed effects, a factor's columns are indicators no longer.
         coded = [] if design.absorbed else [t for t in design.layout.terms if any(t.n_levels)]
@@ -181,27 +223,51 @@ class PartialLeverages:
         exact = np.setdiff1d(basis.kept, [column for item in large for column in item.columns])
         directions = basis.to_design(inverse, design).T[exact]
         directions /= np.abs(directions).max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
-        return cls(basis, exact, directions, large)
+        return cls(basis, inverse, exact, directions, large)
 
-    @property
-    def numbers_held(self) -> int:
-        """How many numbers `add_up` holds for each row."""
-        return len(self.exact) + (self.basis.width if self.large else 0)
+    def needs_products(self, clusters: Grouping) -> bool:
+        """Whether `heavy_clusters` is bound to need their cross-products, as they are so few."""
+        width = len(self.inverse)
+        return len(clusters) < NO_TEST * width and _can_hold_products(len(clusters), width)
 
-    def of_rows(self, block: Block) -> Floats:
-        """Return (exact, rows): the square of each row's part in each estimate, before weights."""
-        return np.square(block.dot(self.directions))
+    def sum_rows(
+        self, block: Block, weights: Floats | None, ways: Sequence[tuple[Ints, int]]
+    ) -> tuple[GroupSums, ...]:
+        """Sum over a block of working columns, for each way's codes and number of clusters."""
+        # Unlike `block.dot`, this keeps a row's values together, which is quicker to sum.
+        padded = np.pad(self.directions.T, [(0, 1), (1, 0)])
+        by_row = block.dense.T @ padded[block.places]
+        for part in block.coded:
+            by_row += part.matrix @ padded[part.places]
+        np.square(by_row, out=by_row)
+        by_row[:, 0] = block.quadratic(self.inverse)
 
-    def add_up(self, block: Block, weights: Floats | None, groups: Ints, n_groups: int) -> Floats:
-        """Sum by cluster over a block of working columns."""
-        sums = level_sums(groups, n_groups, weights, self.of_rows(block))
-        if not self.large:
-            return sums
-        sizes = level_sums(groups, n_groups, weights, block.dense[:1])
-        return np.hstack([sums, sizes, _squared(block).group_sums(groups, n_groups, weights)])
+        def add_up(groups: Ints, n_groups: int) -> Floats:
+            sums = level_sums(groups, n_groups, weights, by_row.T)
+            if not self.large:
+                return sums
+            sizes = level_sums(groups, n_groups, weights, block.dense[:1])
+            return np.hstack([sums, sizes, _squared(block).group_sums(groups, n_groups, weights)])
 
-    def effective_numbers(self, sums: Floats) -> Floats:
-        """Return the number of clusters for each column; NaN for one with no estimate."""
+        return tuple(GroupSums.by(*way, add_up) for way in ways)
+
+    def from_sums(self, summary: GroupSums) -> ClusterLeverages:
+        """Find the leverages from `sum_rows`."""
+        sums = summary.total()
+        return ClusterLeverages(sums[:, 0], self._effective_numbers(sums[:, 1:]))
+
+    def from_products(self, products: dict[int, Gram]) -> ClusterLeverages:
+        """Find the leverages from each cluster's cross-products."""
+
+        def sums_of(gram: Gram) -> Floats:
+            matrix = gram.matrix()
+            exact = (self.directions @ matrix * self.directions).sum(axis=1)
+            return np.hstack([np.vdot(self.inverse, matrix), exact, gram.mass, matrix.diagonal()])
+
+        sums = np.array(list(map(sums_of, products.values())))
+        return ClusterLeverages(sums[:, 0], self._effective_numbers(sums[:, 1:]), products)
+
+    def _effective_numbers(self, sums: Floats) -> Floats:
         n_exact, kept = len(self.exact), self.basis.kept
         exact_sums, sizes, squares = np.hsplit(sums, [n_exact, n_exact + 1])
         effective = np.full(self.basis.width, np.nan)

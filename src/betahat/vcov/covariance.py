@@ -24,7 +24,7 @@ class Covariance:
 
     wald: Wald
     coefficients: Coefficients
-    dispersion: float
+    dispersion: float  # roughly, of the rows' scores about their information
 
     @cached_property
     def matrix(self) -> Floats:

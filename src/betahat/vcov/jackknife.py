@@ -14,7 +14,7 @@ from betahat.design.groups import Grouping
 from betahat.families.loss import RowScores
 from betahat.solvers.absorb.within import less_effects, project
 from betahat.vcov.cluster_shares import WHOLE, ClusterShares, held_by_two
-from betahat.vcov.cluster_sums import members, nested_effects, sums_by
+from betahat.vcov.cluster_sums import nested_effects, runs, sums_by
 
 _MOST_VALUES = 50_000_000
 _NOTHING_LEFT = 1e-9  # as a share of the information in some direction
@@ -92,9 +92,10 @@ def _without_each(shares: Floats, sums: Floats) -> Floats:
 def _products_by(groups: Ints, n_groups: int, columns: Floats) -> Floats:
     """Return each group's cross-products of (k, rows) columns, as (groups, k × k)."""
     products = np.zeros((n_groups, len(columns) ** 2))
-    for group, places in members(groups):
-        own = columns.T[places]
-        products[group] = (own.T @ own).ravel()
+    order, members = runs(groups)
+    ordered = columns.take(order, axis=1)
+    for group, run in members.items():
+        products[group] = (ordered[:, run] @ ordered[:, run].T).ravel()
     return products
 
 

@@ -12,6 +12,7 @@ from betahat.base.options import ErrorOptions
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
 from betahat.families.loss import RowScores, Scores
+from betahat.linalg.inverse import Inverse
 from betahat.linalg.products import symmetric_product
 from betahat.results.linear_model import LinearModel
 from betahat.vcov.cluster import clustered
@@ -28,17 +29,25 @@ def refuse_leverage_kinds(errors: ErrorOptions) -> None:
         raise BetahatError(f"{vcov} needs each row's leverage, which this model lacks. Use HC1.")
 
 
-def with_errors(model: M, working: Rows, row_scores: RowScores | None = None) -> M:
+def needs_sandwich(model: LinearModel) -> bool:
+    """Whether a model's options, clusters or weights call for other errors than the classical."""
+    is_chosen = model.options.get("vcov", "classical") != "classical" or model.design.roles.clusters
+    return bool(is_chosen or model.has_sampling_weights) and model.wald.is_finite
+
+
+def with_errors(
+    model: M, working: Rows, row_scores: RowScores | None = None, bread: Inverse | None = None
+) -> M:
     """Give a model the errors that its options, clusters and weights call for, as R would.
 
     A row's score is its columns in `working` times `row_scores`. By default those are the model's
     working columns, less any fixed effects, and its likelihood's scores. Two-stage least squares
-    would give the projected columns, and the residuals of each block's own `batch`.
+    would give the projected columns, and the residuals of each block's own `batch`. The `bread`
+    inverts the slope of the scores' sum, which by default is the model's information.
     """
     design, classical, vcov = model.design, model.wald, model.options.get("vcov", "classical")
     clusters, nobs = design.roles.clusters, model.census.nobs
-    wanted = vcov != "classical" or clusters or model.has_sampling_weights
-    if not wanted or not classical.is_finite:
+    if not needs_sandwich(model):
         return model
     kind = vcov
     if vcov == "classical":
@@ -55,10 +64,10 @@ def with_errors(model: M, working: Rows, row_scores: RowScores | None = None) ->
         found = row_scores(block)
         return found._replace(equations=found.equations / unit)
 
-    bread, wald = classical.inverse, replace(classical, errors=kind)
+    bread, wald = bread or classical.inverse, replace(classical, errors=kind)
     notes: list[str] = []
     if clusters:
-        return clustered(model, working, kind, scores, unit)
+        return clustered(model, working, kind, scores, bread, unit)
     if kind == "HAC":
         refuse_panel(working)
         meat, lags = _newey_west(model, working, scores)
