@@ -130,3 +130,50 @@ def test_refusals(monkeypatch):
     monkeypatch.setattr(m_estimation, "_MOST_STEPS", 2)
     with pytest.raises(bh.BetahatError, match="did not settle"):
         bh.robust("y ~ x", mixed())
+
+
+@pytest.mark.filterwarnings("ignore:.*few clusters")
+@pytest.mark.parametrize("case", r_answers("robust")["sandwiches"], ids=lambda x: str(x["options"]))
+def test_weights_match_rlm_and_errors_match_sandwich(case):
+    kinds = {name: {"vcov": name} for name in ("classical", "HC0", "HC1")}
+    kinds |= {"HAC": {"vcov": "HAC", "lags": 3}, "firm": {"cluster": "firm"}}
+    for name, errors in kinds.items():
+        fit = bh.robust("y ~ x + z + g", in_batches(mixed(), 150), **case["options"], **errors)
+        assert_allclose([*fit.coef, fit.sigma], [*case["estimate"], case["sigma"]], rtol=1e-8)
+        assert_allclose(fit.std_error, case[name], rtol=1e-7, err_msg=name)
+    assert_allclose(fit.augment(mixed())["robust_weight"][:40], case["weights"], atol=1e-8)
+    with fit._model.training_rows(mixed()) as rows:
+        assert_allclose(next(rows.map(fit._model.influence))[0][:40], case["hat"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("psi", PSI)
+@pytest.mark.parametrize(("n_rows", "unit"), [(300, 1e-40), (300, 1e40), (70_000, 1)])
+def test_weights_are_rows_times_their_roots_at_any_scale(psi, n_rows, unit):
+    rng = np.random.default_rng(5)
+    x, root = rng.normal(size=n_rows), rng.lognormal(size=n_rows)
+    y = 100 + x + rng.standard_t(3, n_rows) / root
+    rows = {"x": x, "y": y, "root": root, "w": unit * root**2}
+    fit = bh.robust("y ~ x", rows, psi=psi, weights="w", vcov="HC1")
+    plain = bh.robust("I(y * root) ~ 0 + root + I(x * root)", rows, psi=psi, vcov="HC1")
+    assert_allclose([fit.coef, fit.std_error], [plain.coef, plain.std_error], rtol=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("psi", PSI)
+def test_clustered_intervals_cover(psi):
+    rng, cluster, missed = np.random.default_rng(0), np.arange(60).repeat(8), 0
+    for _ in range(600):
+        x = rng.normal(size=60)[cluster] + rng.normal(size=480)
+        y = rng.normal(size=60)[cluster] + rng.standard_t(3, 480) * (0.5 + np.abs(x) / 2)
+        with quietly():
+            fit = bh.robust("y ~ x", {"x": x, "y": y, "c": cluster}, psi=psi, cluster="c")
+        missed += fit["x"]["p_value"] < 0.05
+    assert 0.03 < missed / 600 < 0.08
+
+
+def test_sandwich_errors_that_cannot_be_right_are_refused():
+    with pytest.raises(bh.BetahatError, match=r"HC3 needs each row's leverage.*Use HC1"):
+        bh.robust("y ~ x", mixed(), vcov="HC3")
+    rows = {"y": [*np.sin(np.arange(30)), -50, 50], "g": ["a"] * 30 + ["b"] * 2}
+    with pytest.raises(bh.BetahatError, match=r"determine 'g\[b\]' are near the fit"):
+        bh.robust("y ~ g", rows, vcov="HC1")

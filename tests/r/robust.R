@@ -1,5 +1,5 @@
 # Writes robust.json. Run from the project's root, after regression.R.
-suppressMessages({library(jsonlite); library(MASS)})
+suppressMessages({library(jsonlite); library(MASS); library(sandwich)})
 d <- read.csv("tests/data/mixed.csv")
 converged <- function(formula, rows, psi) {
   rlm(as.formula(formula), rows, psi = paste0("psi.", psi), maxit = 5000, acc = 1e-14)
@@ -17,6 +17,26 @@ for (psi in c("huber", "bisquare")) {
   fits <- c(fits, lapply(formulas, record, psi), list(record("y ~ x + h", psi, "k")))
 }
 
+# sandwich's methods for rlm misplace its weights, so they are given rows already weighted. They also
+# drop the sign of the bisquare's slope, so its bread is written out.
+errors <- function(psi, weights = NULL) {
+  given <- if (is.null(weights)) rep(1, nrow(d)) else d[[weights]]
+  fit <- rlm(y ~ x + z + g, d, weights = given, psi = paste0("psi.", psi), maxit = 5000, acc = 1e-14)
+  x <- model.matrix(y ~ x + z + g, d) * sqrt(given)
+  plain <- rlm(I(d$y * sqrt(given)) ~ 0 + x, psi = paste0("psi.", psi), maxit = 5000, acc = 1e-14)
+  slopes <- plain$psi(resid(plain) / plain$s, deriv = 1) / plain$s
+  b <- if (psi == "huber") bread(plain) else nrow(x) * solve(crossprod(x, slopes * x))
+  se <- function(m) I(unname(sqrt(diag(sandwich(plain, bread. = b, meat. = m)))))
+  bartlett <- 1 - 0:3 / 4
+  list(options = c(list(psi = psi), weights = weights), estimate = I(unname(coef(fit))),
+       sigma = fit$s, weights = fit$w[1:40], hat = unname(hat(x, FALSE))[1:40],
+       classical = I(unname(coef(summary(plain))[, 2])),
+       HC0 = se(meat(plain)), HC1 = se(meat(plain, adjust = TRUE)),
+       HAC = se(meatHAC(plain, weights = bartlett, adjust = FALSE)),
+       firm = se(meatCL(plain, d$firm, type = "HC1")))
+}
+sandwiches <- list(errors("huber"), errors("huber", "w"), errors("bisquare"), errors("bisquare", "w"))
+
 # Two populations, where the bisquare has several solutions and the start decides among them.
 set.seed(2)
 mixtures <- lapply(1:20, function(i) {
@@ -27,5 +47,6 @@ mixtures <- lapply(1:20, function(i) {
   })
   c(list(x = x, y = y), both)
 })
-write_json(list(fits = fits, mixtures = mixtures), "tests/r/robust.json", digits = NA,
+write_json(list(fits = fits, mixtures = mixtures, sandwiches = sandwiches),
+           "tests/r/robust.json", digits = NA,
            auto_unbox = TRUE)

@@ -8,10 +8,12 @@ import numpy as np
 from betahat.base.arrays import Floats
 from betahat.base.display import number
 from betahat.base.errors import DataError, listing, require_choice, warn
-from betahat.base.options import CountedOptions
+from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
-from betahat.design.block import total
-from betahat.families.loss import Scores
+from betahat.design.block import Gram, times, total
+from betahat.families.loss import RowScores, Scores
+from betahat.linalg.cholesky import orthogonalize
+from betahat.linalg.inverse import Inverse
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.results.linear_fits import CoefficientFit
@@ -29,8 +31,10 @@ from betahat.solvers.m_estimation import (
     huber,
     settle,
     settle_quickly,
+    times_root_weight,
 )
 from betahat.vcov.influence import influence
+from betahat.vcov.sandwich import needs_sandwich, refuse_leverage_kinds, with_errors
 from betahat.vcov.wald import (
     NO_RESIDUAL_DF,
     Wald,
@@ -63,15 +67,21 @@ class RobustModel(LinearModel):
     def dispersion(self) -> float:
         return self.sigma**2
 
-    def row_weights(self, residuals: Floats) -> Floats:
-        """Return the weight, from 0 to 1, that the fit gives to rows with these residuals."""
+    def weighted_residuals(self, block: Block) -> Floats:
+        """Return (1, rows): the residuals times the roots of any precision weights."""
+        return times_root_weight(block, self.residuals(block))
+
+    def row_weights(self, block: Block) -> Floats:
+        """Return (1, rows): the weight, from 0 to 1, that each row gets for its residual."""
+        residuals = self.weighted_residuals(block)
         if self.sigma:
             return _PSI[self.options["psi"]](residuals / self.sigma)[0]
         return np.heaviside(self.rounding - np.abs(residuals), 1.0)
 
     def scores(self, block: Block) -> Scores:
-        residuals = self.residuals(block)
-        return Scores(residuals * self.row_weights(residuals), information=block.dense[0])
+        precisions = block.dense[0] if block.weights is None else block.weights
+        pulls = precisions * self.residuals(block) * self.row_weights(block)
+        return Scores(pulls, information=precisions)
 
     def influence(self, block: Block) -> list[Floats]:
         """Return `INFLUENCE`, with residuals over the robust scale and least squares' leverages.
@@ -79,9 +89,9 @@ class RobustModel(LinearModel):
         The scale already resists each row, so the studentised residual is the standardised one.
         Cook's distance is that of the weighted residual, which is all that pulls on the fit.
         """
-        residuals = self.residuals(block)[0]
-        weights = self.row_weights(residuals)
-        hat = self.basis.apply(block).quadratic(self.wald.inverse_information)
+        (residuals,), (weights,) = self.weighted_residuals(block), self.row_weights(block)
+        spread = self.basis.apply(block).quadratic(self.wald.inverse_information)
+        hat = spread if block.weights is None else spread * block.weights
         with np.errstate(divide="ignore", invalid="ignore"):
             scaled = residuals / self.sigma if self.sigma else np.where(weights, 0, residuals / 0)
             pulls = (scaled * weights) ** 2 * hat
@@ -89,10 +99,7 @@ class RobustModel(LinearModel):
         return [hat, standard, standard, cooks]
 
     def row_columns(self) -> list[Columns]:
-        def weights(block: Block) -> Floats:
-            return self.row_weights(self.residuals(block))
-
-        return [*Model.row_columns(self), Columns(["robust_weight"], weights, "response")]
+        return [*Model.row_columns(self), Columns(["robust_weight"], self.row_weights, "weights")]
 
     def statistics(self) -> dict[str, Any]:
         return super().statistics() | {"df_residual": self.df_residual, "sigma": self.sigma}
@@ -110,7 +117,7 @@ def robust(
     data: object,
     *,
     psi: str = "huber",
-    **options: Unpack[CountedOptions],
+    **options: Unpack[RegressionOptions],
 ) -> CoefficientFit:
     """Fit a linear model that resists outlying responses, as R's `MASS::rlm` does.
 
@@ -122,6 +129,12 @@ def robust(
         The rows. Those with a missing value are dropped, with a warning.
     psi : {"huber", "bisquare"}
         Huber's loss caps the pull of a far row. The bisquare gives such a row no weight at all.
+    weights : str, optional
+        A column of precisions: a row's variance is inversely proportional to its weight.
+    vcov : {"classical", "HC0", "HC1", "HAC"}
+        The HC kinds allow for unequal variances, and "HAC" for serial correlation too.
+    cluster : str or sequence of str, optional
+        One or more columns of groups, within which errors may be dependent.
 
     Returns
     -------
@@ -134,11 +147,12 @@ def robust(
     [39.49, -0.16]
     """
     require_choice("psi", psi, _PSI)
+    refuse_leverage_kinds(options)
     with prepare(formula, data, Roles.of(options)) as rows:
-        return CoefficientFit(fit_robust(rows, psi))
+        return CoefficientFit(fit_robust(rows, psi, options))
 
 
-def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
+def fit_robust(rows: Rows, psi: str = "huber", errors: ErrorOptions | None = None) -> RobustModel:
     """Fit a robust regression to rows already prepared."""
     design = rows.design
     if design.response.levels:
@@ -169,11 +183,11 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
             "zero, and any other rows get no weight."
         )
     coef = basis.to_design(found.coef, design) + shift
-    return RobustModel(
+    model = RobustModel(
         name="robust",
         design=design,
         census=rows.census,
-        options={**design.roles.named(), "psi": psi},
+        options={**design.roles.options(), "psi": psi, **error_options(errors)},
         notes=(*rows.notes, *alerts),
         coef=np.where(basis.aliased, np.nan, coef),
         centred=(basis.to_design(found.coef) + shift)[None],
@@ -184,6 +198,9 @@ def fit_robust(rows: Rows, psi: str = "huber") -> RobustModel:
         sigma=found.scale,
         rounding=_ON_THE_SURFACE * problem.negligible(found.coef),
     )
+    if not (found.scale and needs_sandwich(model)):
+        return model
+    return with_errors(model, basis.view(rows), *_equations(model, problem, found))
 
 
 register(Entry(robust, fit_robust, "numbers"))
@@ -194,11 +211,16 @@ def _problem(rows: Rows, start: Solution, psi: str) -> Problem:
     basis, nobs = start.span.basis, rows.census.nobs
     working = basis.view(rows)
     if len(basis.replaced):
-        products = working.reduce(lambda block: block.gram(block.counts)).matrix()
+        products = working.reduce(lambda block: block.gram(block.mass)).matrix()
     else:
         products = start.span.gram[np.ix_(basis.kept, basis.kept)]
     return Problem(
-        working.cached_reduce(), _PSI[psi], design.response_centre, products / nobs, nobs
+        working.cached_reduce(),
+        _PSI[psi],
+        design.response_centre,
+        products / nobs,
+        nobs,
+        start.span.mass / nobs,
     )
 
 
@@ -233,3 +255,27 @@ def _error_variance(problem: Problem, found: Settled) -> float:
     squares, slope, slope_squares = problem.reduce(sums) / nobs
     correction = 1 + rank * (slope_squares / slope**2 - 1) / max(nobs - 1, 1)
     return float(squares * nobs / (nobs - rank) * (scale * correction / slope) ** 2)
+
+
+def _equations(model: RobustModel, problem: Problem, found: Settled) -> tuple[RowScores, Inverse]:
+    """Return the rows' scores and the inverse of their slope, for sandwich errors."""
+    psi, residuals, scale = problem.psi, problem.residuals(found.coef), found.scale
+
+    def scores(block: Block) -> Scores:
+        own = residuals(block)
+        pulls = times_root_weight(block, own * psi(own / scale)[0])
+        return Scores(pulls[None], information=block.weights)
+
+    def slopes(block: Block) -> tuple[Gram, Gram]:
+        own: Any = times(psi(residuals(block) / scale)[1], block.mass)
+        return block.gram(np.maximum(own, 0.0)), block.gram(np.maximum(-own, 0.0))
+
+    rising, falling = problem.reduce(slopes)  # the bisquare's psi falls in its tails
+    factored = orthogonalize(rising.matrix() - falling.matrix())
+    if not factored.independent.all():
+        names = [model.design.names[column] for column in model.basis.kept[~factored.independent]]
+        raise DataError(
+            f"Too few of the rows that determine {listing(names)} are near the fit to give "
+            "sandwich errors. Merge rare levels with lump=, or use bootstrap."
+        )
+    return scores, Inverse(factored.inverse())

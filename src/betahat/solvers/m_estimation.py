@@ -59,13 +59,17 @@ class Settled(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Rows in working columns, with `centre` taken from the response."""
+    """Rows in working columns, with `centre` taken from the response.
+
+    Weights are precisions: each row, and so its residual, is multiplied by the root of its weight.
+    """
 
     reduce: Reduce
     psi: Psi
     centre: float
-    mean_products: Floats  # the columns' cross-products over `nobs`
+    mean_products: Floats  # the columns' weighted cross-products over `nobs`
     nobs: float
+    mean_weight: float
 
     def residuals(self, coef: Floats) -> Callable[[Block], Floats]:
         """Return what computes a block's residuals, fit to be sent to a cluster."""
@@ -81,7 +85,7 @@ class Problem:
 
     def negligible(self, coef: Floats) -> float:
         """Return the scale below which residuals are only rounding."""
-        return 4 * self.rounding(coef) + _ROUNDING * abs(self.centre) / 8
+        return 4 * self.rounding(coef) + _ROUNDING * abs(self.centre) * self.mean_weight**0.5 / 8
 
 
 def settle_quickly(
@@ -221,7 +225,12 @@ def _scale(
 
 
 def _residuals(centre: float, coef: Floats, block: Block) -> Floats:
-    return target(block) - centre - block.dot(coef)
+    return times_root_weight(block, target(block) - centre - block.dot(coef))
+
+
+def times_root_weight(block: Block, values: Floats) -> Floats:
+    """Multiply each row's values by the root of its weight."""
+    return values if block.weights is None else values * np.sqrt(block.weights)
 
 
 def _ask(
@@ -255,7 +264,7 @@ def _pulls(psi: Psi, scale: float, block: Block, residuals: Floats) -> tuple[Flo
     u = residuals / scale
     weights, slopes = psi(u)
     vectors = np.array([weights, weights - slopes])
-    vectors *= times(u, block.counts)
+    vectors *= times(times_root_weight(block, u), block.counts)
     return block.tdot(vectors), total(slopes, block.counts)
 
 
@@ -264,4 +273,5 @@ def _reweighted(
 ) -> tuple[Gram, Floats, float]:
     values = residuals(block)
     weights: Any = times(psi(values / scale)[0], block.counts)
-    return block.gram(weights), block.tdot(weights * values), float(weights.sum())
+    pull = block.tdot(weights * times_root_weight(block, values))
+    return block.gram(times(weights, block.weights)), pull, float(weights.sum())

@@ -348,7 +348,8 @@ def _unequal_variance(
     or_log = ", or a log of the response" if response.can_log else ""
     advice = f"Try vcov='HC3' for the standard errors, or weights{or_log}."
     if model.has("robust_weights"):
-        advice = f"The standard errors assume otherwise. Try bootstrap{or_log}."
+        start = "Try vcov='HC1'" if model.wald.is_classical else "The standard errors allow for it"
+        advice = f"{start}. The estimates may be more precise with weights{or_log}."
     elif model.has_option("family"):
         start = "Try vcov='HC3'" if model.wald.is_classical else "The standard errors allow for it"
         advice = f"{start}. Another family= may suit how the variance changes with the mean."
