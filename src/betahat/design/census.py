@@ -47,7 +47,8 @@ class Roles:
         kept = {name: as_python(x) for name, x in options.items() if name in _ROLES}
         if isinstance(cluster := kept.get("cluster"), list | tuple):
             kept |= {"cluster": cluster[0], "crossed": tuple(cluster[1:])}
-        return cls(**kept | {"impute": bool(kept.get("impute"))})
+        kept["impute"] = bool(kept.get("impute"))
+        return cls(**kept)
 
     @property
     def clusters(self) -> tuple[str, ...]:

@@ -143,7 +143,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
 class Neighbors(Adapter):
     """The base of the nearest-neighbour estimators."""
 
-    _fit_rows: ClassVar[Callable[[Rows, int, bool], Model]]
+    _fit_rows: ClassVar[Callable[..., Model]]
 
     n_neighbors: int = 5
     _: KW_ONLY

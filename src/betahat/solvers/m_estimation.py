@@ -8,6 +8,7 @@ step. A try that fails is forgotten, and the path goes on from where it was.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import sqrt
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -85,7 +86,7 @@ class Problem:
 
     def negligible(self, coef: Floats) -> float:
         """Return the scale below which residuals are only rounding."""
-        return 4 * self.rounding(coef) + _ROUNDING * abs(self.centre) * self.mean_weight**0.5 / 8
+        return 4 * self.rounding(coef) + _ROUNDING * abs(self.centre) * sqrt(self.mean_weight) / 8
 
 
 def settle_quickly(
