@@ -57,7 +57,7 @@ SHRUNK = {
     "sources.files.stata_spss_sas": {"CHUNK_CELLS": 1_500},
     "sources.frames.stored": {"PART_VALUES": 400},
     "sources.csv.lines": {"CHUNK_BYTES": 30_000},
-    "store.numbers": {"_MOST_LISTED": 1},
+    "store.records": {"_MOST_LISTED": 1},
 }
 
 

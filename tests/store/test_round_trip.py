@@ -16,8 +16,8 @@ from store.make_fixtures import CASES, figures, fitted
 from support import HERE
 
 import betahat as bh
-from betahat.store.atomic import replacing
-from betahat.store.numbers import read_array, write_array
+from betahat.store.destinations import replacing
+from betahat.store.records import read_array, write_array
 
 
 @pytest.fixture

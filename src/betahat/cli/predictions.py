@@ -23,8 +23,7 @@ from betahat.results.back_transform import is_transformed, original_columns
 from betahat.results.model import Columns, Model, has_classes
 from betahat.sources import Batch, Parts, Source, Table, is_missing
 from betahat.sources.originals import as_series, side_by_side, typed_originals
-from betahat.store.atomic import replacing
-from betahat.store.destinations import PARQUET_ENDINGS
+from betahat.store.destinations import PARQUET_ENDINGS, replacing
 
 Runs: TypeAlias = Iterator[tuple[pa.RecordBatch, pl.DataFrame]]
 

@@ -34,8 +34,7 @@ from betahat.reports.units import scale_of
 from betahat.results.fit import Fit, as_fit, model_of
 from betahat.results.model import Model, has_classes, with_threshold
 from betahat.sources import Table, as_source
-from betahat.store.atomic import FilePath, replacing
-from betahat.store.destinations import NEVER_A_PAGE, require_safe
+from betahat.store.destinations import NEVER_A_PAGE, FilePath, replacing, require_safe
 
 _GIVEN = "The threshold was given for this report."
 _COMPARISON = "Comparison of models"

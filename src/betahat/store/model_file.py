@@ -15,8 +15,7 @@ from betahat.design.reader import needed_labels
 from betahat.models.registry import MODELS, entry
 from betahat.results.fit import Fit, as_fit
 from betahat.results.model import Model
-from betahat.store.atomic import FilePath, path_text, replacing
-from betahat.store.destinations import require_model_or_nothing
+from betahat.store.destinations import FilePath, path_text, replacing, require_model_or_nothing
 from betahat.store.records import Codec, codec
 from betahat.store.soundness import require_sound
 from betahat.store.upgrades import VERSION, upgrade
