@@ -146,16 +146,16 @@ def test_selection_needs_a_likelihood(formula, options, name):
         bh.select(formula, mixed(), **options)
 
 
-def test_warnings_are_grouped_by_where_they_arise_and_not_by_their_words():
+def test_warnings_are_grouped_by_kind_and_not_by_where_they_arise():
     warned = []
     for name in ("Age", "Town"):
         with collecting_warnings() as alerts:
-            warn(f"{name} is aliased.")
-            warn("Age is aliased with the response.")
+            for message, kind in [(f"{name} is aliased.", "aliased"), ("It is exact.", None)]:
+                warn(message, kind=kind)
         warned.append(alerts)
     assert merge_across_fits(warned, 3) == [
         "In 2 of 3 fits, for example: Age is aliased.",
-        "In 2 of 3 fits: Age is aliased with the response.",
+        "In 2 of 3 fits: It is exact.",
     ]
 
 

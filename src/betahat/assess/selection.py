@@ -191,7 +191,7 @@ def selection_path(
             f"The search passed over {counted(n_failed, 'model')} that did not converge or left "
             "no residual degrees of freedom."
         )
-        warn(note)
+        warn(note, kind="selection")
         fit = fit.with_note(note)
     fit = fit.with_caveat(
         f"Chose {len(visits[-1].subset):,} of {counted(len(design.terms), 'term')} by "

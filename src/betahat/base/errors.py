@@ -3,7 +3,7 @@
 import re
 import sys
 import warnings
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import takewhile
@@ -42,7 +42,7 @@ class BetahatWarning(UserWarning):
 class Alert(str):
     """A collected warning. Those of one `kind` come from the same call of `warn`."""
 
-    kind: Hashable
+    kind: str
 
 
 _collected: ContextVar[list[Alert] | None] = ContextVar("collected", default=None)
@@ -59,17 +59,16 @@ def collecting_warnings() -> Iterator[list[Alert]]:
         _collected.reset(token)
 
 
-def warn(*messages: str) -> list[str]:
+def warn(*messages: str, kind: str | None = None) -> list[str]:
     """Issue a `BetahatWarning` for each message, pointing at the caller's own line.
 
-    A message's kind is this call and its index in it, so give each kind a call of its own. The
-    messages are returned, for a result's notes: `notes += warn(...)`.
+    Across many fits, warnings of one `kind` are counted together. Without it, only identical
+    ones are. The messages are returned, for a result's notes: `notes += warn(...)`.
     """
     if (collected := _collected.get()) is not None:
-        caller = sys._getframe(1)
-        for index, alert in enumerate(map(Alert, messages)):
-            alert.kind = caller.f_code.co_filename, caller.f_lineno, index
-            collected.append(alert)
+        for message in messages:
+            collected.append(alert := Alert(message))
+            alert.kind = kind or getattr(message, "kind", message)
         return list(messages)
     frame: FrameType | None = sys._getframe()
     depth = 1

@@ -86,22 +86,26 @@ class _Warnings(NamedTuple):
 
     def issue(self, design: Encoding, ranges: TrainingRanges) -> None:
         if self.skipped:
-            warn(self.skipped.note())
+            warn(self.skipped.note(), kind="unscored_rows")
         if self.stand_ins:
-            warn(*self.stand_ins.notes())
+            warn(*self.stand_ins.notes(), kind="imputed")
         if self.ignored:
-            warn(f"Gave no effect to unseen levels in some rows ({by_column(self.ignored)}).")
+            warn(
+                f"Gave no effect to unseen levels in some rows ({by_column(self.ignored)}).",
+                kind="unseen_ignored",
+            )
         if self.n_undetermined:
             rows = counted(self.n_undetermined, "row")
-            warn(f"Predicted {rows} as missing: {why_undetermined(design)}")
+            warn(f"Predicted {rows} as missing: {why_undetermined(design)}", kind="undetermined")
         if self.n_certain:
-            warn(_certainty_note(design, self.n_certain))
+            warn(_certainty_note(design, self.n_certain), kind="certain_prediction")
         excesses = () if self.outside is None else self.outside.tolist()
         if names := [ranges.names[place] for place, n in enumerate(excesses) if n > 0]:
             low, high = design.ranges[names[0]]
             warn(
                 f"Most values of {listing(names)} lie outside the training range ({names[0]}: "
-                f"{low:.6g} to {high:.6g}), so these predictions extrapolate. Check the units."
+                f"{low:.6g} to {high:.6g}), so these predictions extrapolate. Check the units.",
+                kind="extrapolation",
             )
 
 

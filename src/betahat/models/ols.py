@@ -192,7 +192,7 @@ def fit_ols(rows: Rows, errors: ErrorOptions | None = None) -> LeastSquaresModel
     df_residual = rows.census.nobs - basis.rank - (effects.n_parameters if effects else 0)
     # Effects that repeat each other are all counted, so residuals may be left with no df.
     rss = solved.rss if df_residual > 0 or effects else 0.0
-    alerts = warn(*basis.aliasing_notes(design, rows.census.n_rows))
+    alerts = warn(*basis.aliasing_notes(design, rows.census.n_rows), kind="aliased")
     if df_residual <= 0:
         alerts += warn(NO_RESIDUAL_DF)
     elif solved.exact:

@@ -174,7 +174,7 @@ def fit_robust(rows: Rows, psi: str = "huber", errors: ErrorOptions | None = Non
             "zero. Use psi='huber', or merge rare levels."
         )
 
-    alerts = warn(*basis.aliasing_notes(design, rows.census.n_rows))
+    alerts = warn(*basis.aliasing_notes(design, rows.census.n_rows), kind="aliased")
     if nobs <= basis.rank:
         alerts += warn(NO_RESIDUAL_DF)
     elif not found.scale:

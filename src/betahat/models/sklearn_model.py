@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 import scipy
@@ -19,6 +19,7 @@ from betahat.models.registry import ESTIMATOR, Entry, Response, estimator_name, 
 from betahat.models.responses import prepared
 from betahat.results.fit import Classifier, Fit, as_fit
 from betahat.results.model import ClassModel, Model, as_classifier, has_classes
+from betahat.results.parts import Part
 
 _MOST_VALUES = 500_000_000  # of a dense matrix: 4 GB
 
@@ -27,7 +28,7 @@ _MOST_VALUES = 500_000_000  # of a dense matrix: 4 GB
 class SklearnModel(Model):
     """A fitted scikit-learn regressor."""
 
-    offers = ("additive_errors",)
+    offers: ClassVar[tuple[Part, ...]] = ("additive_errors",)
 
     estimator: Any
 
@@ -46,6 +47,8 @@ class SklearnModel(Model):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SklearnClassModel(SklearnModel, ClassModel):
     """A fitted scikit-learn classifier."""
+
+    offers = ()
 
     def score(self, block: Block) -> Floats:
         probabilities = self.estimator.predict_proba(_matrix(block, self.design.intercept))

@@ -62,15 +62,16 @@ def finished(
         coef += found.limits(model.contrasts)
     mle = replace(model.mle, steps=moved(model.mle.steps, to_coef))
     model = replace(model, coef=coef, parts=replace(model.parts, mle=mle))
-    alerts = warn(*found.basis.aliasing_notes(model.design, rows.census.n_rows))
+    alerts = warn(*found.basis.aliasing_notes(model.design, rows.census.n_rows), kind="aliased")
     if found.separation:
         advice = indicator_advice(model.design, model.coefficients.separated_terms)
-        alerts += warn(separation_note(model, found.separation) + advice)
+        alerts += warn(separation_note(model, found.separation) + advice, kind="separation")
     if found.n_on_boundary:
         alerts += warn(
             f"The maximum is on the boundary: the {model.link.name} link takes the mean of "
             f"{counted(found.n_on_boundary, 'row')} to the end of its range. Standard errors do "
-            "not apply there, and none is given. Use bootstrap, or the family's default link."
+            "not apply there, and none is given. Use bootstrap, or the family's default link.",
+            kind="boundary",
         )
         unknown = Inverse(np.full((model.rank, model.rank), np.nan))
         model = model.with_wald(replace(model.wald, inverse=unknown))

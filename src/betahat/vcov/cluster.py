@@ -247,7 +247,8 @@ def _matching_alerts(met: Iterable[_Met], correction: float) -> list[str]:
             alerts += warn(
                 f"Each level of {name} holds only about {sizes.mean():.0f} clusters, so the errors "
                 f"of terms that differ between those clusters are about {shortfall:.0%} too small. "
-                f"Cluster by the matched sets instead, with cluster={column!r}."
+                f"Cluster by the matched sets instead, with cluster={column!r}.",
+                kind="matched_clusters",
             )
     return alerts
 
@@ -274,12 +275,14 @@ def _untestable(
             advice += " If a skewed predictor is the cause, add vcov='HC3' for the jackknife."
         alerts += warn(
             f"No standard error or test for {listing(names)}: each rests on only one or two "
-            f"clusters, which cannot show how clusters vary. {advice}"
+            f"clusters, which cannot show how clusters vary. {advice}",
+            kind="untestable",
         )
     if names := list(compress(terms, cancelled)):
         alerts += warn(
             f"No standard error or test for {listing(names)}: every cluster gives the same "
-            "estimate, so the clustered error is only rounding. Check the design."
+            "estimate, so the clustered error is only rounding. Check the design.",
+            kind="cancelled_scores",
         )
     few = np.flatnonzero(~lost & ~cancelled & (effective < _FEW_CLUSTERS - 1e-6))
     if len(few) and kind != "HC3":
@@ -288,6 +291,7 @@ def _untestable(
             advice = "Add vcov='HC3' for the cluster jackknife, which holds up better."
         alerts += warn(
             f"The errors of {listing(terms[place] for place in few)} rest on few clusters (in "
-            f"effect, as few as {effective[few].min():.1f}), so they may be too small. {advice}"
+            f"effect, as few as {effective[few].min():.1f}), so they may be too small. {advice}",
+            kind="few_clusters",
         )
     return tuple(np.flatnonzero(lost | cancelled).tolist()), alerts

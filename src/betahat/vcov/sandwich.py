@@ -117,7 +117,8 @@ def _meat(
     if n_exact:
         alerts += warn(
             f"{counted(n_exact, 'row')} with leverage 1 cannot show their variance, so {kind} "
-            "errors are too small for the terms that rest on them. Merge levels that have one row."
+            "errors are too small for the terms that rest on them. Merge levels that have one row.",
+            kind="full_leverage",
         )
     return meat.matrix(), alerts
 

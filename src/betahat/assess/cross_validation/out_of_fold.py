@@ -1,6 +1,6 @@
 """Predict each fold from the others: by refitting, or by a shortcut that gives the same."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -312,7 +312,7 @@ def _leave_one_out(
 
 def merge_across_fits(warned: Sequence[Sequence[Alert]], n_fits: int) -> list[str]:
     """Give one example of each kind of warning, and count the fits."""
-    kinds: dict[Hashable, list[str]] = {}
+    kinds: dict[str, list[str]] = {}
     for messages in warned:
         for kind, message in {m.kind: m for m in messages}.items():
             kinds.setdefault(kind, []).append(message)

@@ -101,5 +101,5 @@ def complete_rows(
         total = engine.reduce(dropped, lambda batch: np.nansum(np.asarray(batch.columns[counts])))
         census = replace(census, dropped_counts=total)
     note = census.dropped_note(set(census.missing) - required)
-    warn(note)
+    warn(note, kind="dropped_rows")
     return found.table, (note,)

@@ -226,9 +226,12 @@ def _notes(design: Encoding, found: Survey) -> tuple[str, ...]:
         response = design.response.expr
         required = {response.text, *columns_of(response), *design.roles.named().values()}
         imputable = () if design.filling else set(census.missing) - {*required, *design.keys}
-        alerts += warn(census.dropped_note(imputable))
+        alerts += warn(census.dropped_note(imputable), kind="dropped_rows")
     if constant := [v.expr.text for v in design.variables if len(v.levels or ()) == 1]:
-        alerts += warn(f"Only one level of {listing(constant)} occurs, so it explains nothing.")
+        alerts += warn(
+            f"Only one level of {listing(constant)} occurs, so it explains nothing.",
+            kind="single_level",
+        )
     alerts += training_notes(design)
     dated = [name for name, field in design.fields.items() if field.kind == "date"]
     if dates := [name for name in dated if not uses_of(design)[name].as_labels]:

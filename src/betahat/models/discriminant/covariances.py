@@ -16,6 +16,7 @@ from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.discriminant.class_moments import ClassMoments
 from betahat.models.discriminant.generative import (
     VARIANCE_FLOOR,
+    GenerativeFields,
     GenerativeModel,
     Priors,
     generative_fields,
@@ -103,8 +104,8 @@ def fit_normals(
     moments_of: Callable[[int, Block], ClassMoments],
     priors: Priors,
     shrinkage: float,
-) -> tuple[dict[str, Any], Factored]:
-    """Return the fields of a `GaussianModel`, and its factored covariances."""
+) -> tuple[GenerativeFields, Floats, Factored]:
+    """Return the shared fields, the class means and the factored covariances."""
     design, summarize = rows.design, partial(moments_of, rows.design.n_classes)
     moments = in_basis = rows.reduce(summarize)
     moments.require_finite()
@@ -115,8 +116,7 @@ def fit_normals(
         in_basis = basis.view(rows).reduce(summarize)
     found = _factor(design, moments, shrinkage, basis, in_basis)
     means = np.where(moments.sizes[:, None] > 0, moments.means + design.column_centres, np.nan)
-    fields |= {"means": means[:, 1:], "basis": found.basis, "notes": rows.notes + found.notes}
-    return fields, found
+    return fields, means[:, 1:], found
 
 
 def _is_ill_conditioned(design: Encoding, moments: ClassMoments) -> bool:
@@ -144,7 +144,8 @@ def _factor(
         if separating.any():
             notes += warn(
                 "Constant within each class, and so given a tiny variance that lets it decide: "
-                f"{listing(design.names[j] for j in np.flatnonzero(separating))}."
+                f"{listing(design.names[j] for j in np.flatnonzero(separating))}.",
+                kind="constant_within_class",
             )
         covariances = (1 - shrinkage) * covariances + shrinkage * np.diag(target)
         kept = np.union1d([0], np.flatnonzero(~flat | separating))
@@ -166,7 +167,7 @@ def _factor(
             )
         roots[code] = (found.combinations / np.sqrt(found.squares)).T
         log_determinants[code] = np.log(found.squares).sum()
-    notes += warn(*basis.aliasing_notes(design, moments.sizes.sum()))
+    notes += warn(*basis.aliasing_notes(design, moments.sizes.sum()), kind="aliased")
     shown = covariances[:, 1:, 1:].copy()
     return Factored(basis, shown, means[:, 1:], roots, log_determinants, tuple(notes))
 

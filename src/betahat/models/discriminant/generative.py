@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from betahat.base.arrays import Array, Floats
 from betahat.base.display import Grid
 from betahat.base.errors import BetahatError, DataError, listing, require_share
 from betahat.base.levels import Label, find_label, label_text, positive_index
-from betahat.design import Block, Rows, Scorer, Unseen
+from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen
 from betahat.results.fit import Classifier, as_fit, shown
 from betahat.results.model import ClassModel, softmax
 
@@ -89,10 +89,22 @@ class GenerativeFit(Classifier):
 as_fit.register(GenerativeModel, GenerativeFit)
 
 
+class GenerativeFields(TypedDict):
+    """The fields of a `GenerativeModel`, other than its notes."""
+
+    name: str
+    design: Encoding
+    census: Census
+    options: Mapping[str, Any]
+    event: int
+    priors: Floats
+    class_sizes: Floats
+
+
 def generative_fields(
     name: str, rows: Rows, sizes: Floats, priors: Priors, **options: object
-) -> dict[str, Any]:
-    """Return the fields of a `GenerativeModel`, other than its notes."""
+) -> GenerativeFields:
+    """Settle the priors, and gather what every such model holds."""
     design, classes = rows.design, rows.design.classes
     shares, given = sizes, None
     if priors is not None:

@@ -180,7 +180,7 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaMod
     rows = with_gaussian_columns(rows, "lda", shrinkage)
     design = rows.design
     require_rows_for_levels(design, shrinkage, rows.census.nobs - design.n_classes, "There are")
-    fields, found = fit_normals("lda", rows, pooled_moments, priors, shrinkage)
+    fields, means, found = fit_normals("lda", rows, pooled_moments, priors, shrinkage)
     shares, root = fields["priors"], found.roots[0]
     middle = shares @ found.means
     # The class means, whitened and centred on their mean under the priors.
@@ -194,6 +194,9 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaMod
     axes *= np.where(axes @ sphered[fields["event"]] < 0, -1.0, 1.0)[:, None]
     return LdaModel(
         **fields,
+        notes=rows.notes + found.notes,
+        means=means,
+        basis=found.basis,
         covariance=found.covariances[0],
         shares=spreads**2 / (spreads**2).sum(),
         centroids=sphered @ axes.T,

@@ -149,14 +149,16 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
     single_row = (moments.sizes > 0) & (moments.sizes <= 1) & (~constant).any()
     notes = []
     if constant.any():
-        notes += warn(f"Ignored as constant: {listing(names[constant])}.")
+        notes += warn(f"Ignored as constant: {listing(names[constant])}.", kind="constant_column")
     if len(narrow := names[flat.any(axis=0) & ~constant]):
         notes += warn(
-            f"Constant within a class, and so given a tiny variance there: {listing(narrow)}."
+            f"Constant within a class, and so given a tiny variance there: {listing(narrow)}.",
+            kind="constant_within_class",
         )
     if single_row.any():
         notes += warn(
-            f"Classes of one row, which take the pooled variances: {listing(classes[single_row])}."
+            f"Classes of one row, which take the pooled variances: {listing(classes[single_row])}.",
+            kind="single_row_class",
         )
     return NaiveBayesModel(
         **fields,

@@ -127,9 +127,12 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaMod
     require_rows_for_levels(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")
     stay_coded = all(isinstance(t, CodedTerm) and not t.numbers for t in design.layout.coded)
     rows = rows if stay_coded else rows.reserve(size)
-    fields, found = fit_normals("qda", rows, full_moments, priors, shrinkage)
+    fields, means, found = fit_normals("qda", rows, full_moments, priors, shrinkage)
     return QdaModel(
         **fields,
+        notes=rows.notes + found.notes,
+        means=means,
+        basis=found.basis,
         covariances=found.covariances,
         log_determinants=found.log_determinants,
         sphering=found.to_design(found.roots, found.means[:, None]),

@@ -155,7 +155,8 @@ def _with_plateau_note(model: GlmModel, rows: Rows) -> GlmModel:
     [note] = warn(
         f"Fitted means reach {mean:.3g}, though no response is over {y:.3g}, as the "
         f"{model.family.name} family hardly penalises too large a mean. Do not rely on this fit: "
-        "take logs of skewed predictors, or use family='gamma'."
+        "take logs of skewed predictors, or use family='gamma'.",
+        kind="plateau",
     )
     return model.with_note(note)
 

@@ -43,7 +43,7 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
         f"estimates are not the last in history, but the maximum found by Newton's method. "
         f"step_size={step_size:g} {cause}: change it, or scale() the predictors."
     )
-    warn(note)
+    warn(note, kind="unconverged_descent")
     return _with_steps(model, steps).with_note(note)
 
 

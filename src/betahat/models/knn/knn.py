@@ -14,7 +14,6 @@ from betahat.design.features import ROUNDING, Features, as_predictors, without_c
 from betahat.models.discriminant.class_moments import ClassMoments, diagonal_moments
 from betahat.models.knn.records import (
     KnnModel,
-    KnnRegressionModel,
     NeighborModel,
     scaled_coordinates,
 )
@@ -23,6 +22,7 @@ from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes
 from betahat.resampling.interfaces import Path, Tuning
 from betahat.results.fit import Classifier, Fit, as_fit
+from betahat.results.model import as_classifier
 from betahat.sources import Source, as_source
 
 if TYPE_CHECKING:
@@ -125,12 +125,12 @@ def knn_regression(
 def fit_knn(rows: Rows, k: int = 5, standardize: bool = True) -> KnnModel:
     """Fit a nearest-neighbour classifier to rows already prepared."""
     event = positive_index(rows.design.classes)
-    return KnnModel(**_neighbor_fields(rows, "knn", k, standardize), event=event)
+    return as_classifier(_fit(rows, "knn", k, standardize), KnnModel, event)
 
 
-def fit_knn_regression(rows: Rows, k: int = 5, standardize: bool = True) -> KnnRegressionModel:
+def fit_knn_regression(rows: Rows, k: int = 5, standardize: bool = True) -> NeighborModel:
     """Fit a nearest-neighbour regression to rows already prepared."""
-    return KnnRegressionModel(**_neighbor_fields(rows, "knn_regression", k, standardize))
+    return _fit(rows, "knn_regression", k, standardize)
 
 
 def _largest(ks: Sequence[int]) -> int:
@@ -170,8 +170,8 @@ def _require_local(data: object) -> Source:
     return source
 
 
-def _neighbor_fields(rows: Rows, name: str, k: int, standardize: bool) -> dict[str, Any]:
-    """Gather and scale the training rows, as the fields of a `NeighborModel`."""
+def _fit(rows: Rows, name: str, k: int, standardize: bool) -> NeighborModel:
+    """Gather and scale the training rows."""
     require_count("k", k)
     require_flag("standardize", standardize)
     rows = without_contrasts(as_predictors(rows, name))
@@ -191,18 +191,18 @@ def _neighbor_fields(rows: Rows, name: str, k: int, standardize: bool) -> dict[s
         raise DataError("KNN needs counts that are whole numbers. Round them, or leave them out.")
     means, scales = features.centres + merged.means[0], np.sqrt(merged.pooled_variances())
     scales = np.where(scales > ROUNDING * np.abs(means), scales if standardize else 1.0, 0.0)
-    return {
-        "name": name,
-        "design": design,
-        "census": rows.census,
-        "options": {**design.roles.named(), "k": int(k), "standardize": bool(standardize)},
-        "notes": rows.notes,
-        "k": int(k),
-        "means": means,
-        "scales": scales,
-        "numbers": scaled_coordinates(numbers, scales),
-        "codes": np.concatenate([part.T for part in codes]),
-        "outcomes": np.concatenate(outcomes),
-        "counts": np.concatenate(counts) if design.roles.counts else None,
-        "row_numbers": np.concatenate(row_numbers),
-    }
+    return NeighborModel(
+        name=name,
+        design=design,
+        census=rows.census,
+        options={**design.roles.named(), "k": int(k), "standardize": bool(standardize)},
+        notes=rows.notes,
+        k=int(k),
+        means=means,
+        scales=scales,
+        numbers=scaled_coordinates(numbers, scales),
+        codes=np.concatenate([part.T for part in codes]),
+        outcomes=np.concatenate(outcomes),
+        counts=np.concatenate(counts) if design.roles.counts else None,
+        row_numbers=np.concatenate(row_numbers),
+    )

@@ -15,6 +15,7 @@ from betahat.design.block import indicator_matrix
 from betahat.design.features import Features
 from betahat.models.knn.search import NeighborIndex, Neighbors, build_index
 from betahat.results.model import ClassModel, Model
+from betahat.results.parts import Part
 
 if TYPE_CHECKING:
     import polars as pl
@@ -27,9 +28,10 @@ _FEW_CLASSES = 8
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NeighborModel(Model):
-    """What the two nearest-neighbour models share. Unlike other fits, it holds the rows."""
+    """The mean response of the nearest training rows. Unlike other models, it holds the rows."""
 
     holds_rows: ClassVar[bool] = True
+    offers: ClassVar[tuple[Part, ...]] = ("additive_errors",)
 
     k: int
     means: Floats  # of the numeric columns
@@ -39,6 +41,10 @@ class NeighborModel(Model):
     outcomes: Array  # numbers, or class codes
     counts: Floats | None
     row_numbers: Ints  # in the training data, from 0
+
+    @property
+    def title(self) -> str:
+        return "Nearest-neighbour regression"
 
     @cached_property
     def index(self) -> NeighborIndex:
@@ -54,7 +60,8 @@ class NeighborModel(Model):
     @cached_property
     def _totals(self) -> Any:
         """What each of the index's points adds to a vote."""
-        raise NotImplementedError
+        values = self.outcomes if self.counts is None else self.outcomes * self.counts
+        return self.index.collapse(values[:, None])
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -156,24 +163,10 @@ class NeighborModel(Model):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class KnnRegressionModel(NeighborModel):
-    """The mean response of the nearest training rows; see `knn_regression`."""
-
-    offers = ("additive_errors",)
-
-    @property
-    def title(self) -> str:
-        return "Nearest-neighbour regression"
-
-    @cached_property
-    def _totals(self) -> Any:
-        values = self.outcomes if self.counts is None else self.outcomes * self.counts
-        return self.index.collapse(values[:, None])
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class KnnModel(NeighborModel, ClassModel):
     """A vote of the nearest training rows; see `knn`."""
+
+    offers = ()
 
     @property
     def title(self) -> str:

@@ -188,7 +188,9 @@ def _separation_notes(rows: Rows, plan: Plan, family: Family | None) -> list[str
         return []
     return warn(
         f"Separation: {listing(names, 30)} would be infinite, as for a level with no events, and "
-        "no penalty holds them back. Only their signs have meaning. Penalise them, or merge levels."
+        "no penalty holds them back. Only their signs have meaning. Penalise them, or merge "
+        "levels.",
+        kind="separation",
     )
 
 

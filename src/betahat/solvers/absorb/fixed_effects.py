@@ -160,7 +160,7 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
         f"({'; '.join(causes)}). They say nothing of the other terms."
         + counts_remark(gone.nobs if rows.design.roles.counts else None)
     )
-    warn(note)
+    warn(note, kind="pruned_rows")
     return replace(left, census=census, notes=(*rows.notes, note))
 
 
