@@ -48,7 +48,7 @@ class _Weights(TypedDict, total=False):
         str | None,
         Option(
             "A column of precisions. For classes, or counts that are all 0 or 1, they are sampling "
-            "weights: their scale does not matter, and errors allow for them.",
+            "weights, whose scale does not matter.",
             column="amount",
         ),
     ]

@@ -217,14 +217,14 @@ class GammaRegressor(_GeneralizedRegressor):
 class TweedieRegressor(_GeneralizedRegressor):
     """Regression with a variance that is a power of the mean; see `betahat.glm`.
 
+    It also has the parameters and attributes of `PoissonRegressor`.
+
     Parameters
     ----------
     power : float
         0 for normal responses, or 1 or more. Between 1 and 2 suits amounts with exact zeros.
     link : {"auto", "identity", "log", "inverse", "sqrt"}
         "auto" is the identity for a power of 0, and otherwise the log.
-    alpha, fit_intercept, vcov
-        As in `PoissonRegressor`, whose attributes it has too.
     """
 
     power: float = 0.0
