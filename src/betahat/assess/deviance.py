@@ -23,7 +23,7 @@ INFINITE_DEVIANCE = (
 _PROBE = np.array([0.2, 0.7]), np.array([0.5, 0.1])
 
 
-class Deviance(NamedTuple):
+class UnitDeviance(NamedTuple):
     """A measure of loss: a family's unit deviance, or for classes −2 log(probability)."""
 
     family: Family | None = None  # None for classes
@@ -36,7 +36,7 @@ class Deviance(NamedTuple):
         parameter = self.family.parameter
         return self.family.title + ("" if np.isnan(parameter) else f" ({parameter:.4g})")
 
-    def is_same(self, other: "Deviance") -> bool:
+    def is_same(self, other: "UnitDeviance") -> bool:
         """Whether both give every row the same loss, as Poisson's and quasi-Poisson's do."""
         if self.family is None or other.family is None:
             return self.family is other.family
@@ -52,13 +52,13 @@ class Deviance(NamedTuple):
         return np.where(possible & ~np.isnan(halves), 2 * halves, np.inf)
 
 
-def own_deviance(model: Model) -> Deviance | None:
+def own_deviance(model: Model) -> UnitDeviance | None:
     """Return a fit's deviance, if the user chose how its response is distributed."""
     if not has_link(spec_of(model)):
         return None
     if has_classes(model):
-        return Deviance()
-    return Deviance(model.family) if has_coefficients(model) and model.has("family") else None
+        return UnitDeviance()
+    return UnitDeviance(model.family) if has_coefficients(model) and model.has("family") else None
 
 
 def own_deviance_name(spec: Spec) -> str | None:
@@ -71,14 +71,14 @@ def own_deviance_name(spec: Spec) -> str | None:
 class CommonDeviance(NamedTuple):
     """The one deviance that several models are judged by."""
 
-    measure: Deviance
+    measure: UnitDeviance
     is_shown: bool  # some models have a `family`, and all of those have this deviance
     is_default: bool  # every other model has it too, so it ranks them unless `by` is given
 
     @classmethod
     def of(cls, specs: Sequence[Spec], n_classes: int) -> "CommonDeviance":
         """Take the deviance of the first model that has a choice of distribution."""
-        plain = Deviance(None if n_classes else Gaussian(IDENTITY))
+        plain = UnitDeviance(None if n_classes else Gaussian(IDENTITY))
         chosen = [
             plain if n_classes else _comparable_deviance(spec) for spec in filter(has_link, specs)
         ]
@@ -90,11 +90,11 @@ class CommonDeviance(NamedTuple):
         return cls(measure, is_shown, is_shown and others <= sharing)
 
 
-def _comparable_deviance(spec: Spec) -> Deviance:
+def _comparable_deviance(spec: Spec) -> UnitDeviance:
     """Return a deviance that does not depend on what a fit estimates."""
     family = _family(spec) or Gaussian(IDENTITY)
     # A worse fit has a smaller θ, which would shrink its own deviance.
-    return Deviance(Poisson(family.link) if family.estimates_parameter else family)
+    return UnitDeviance(Poisson(family.link) if family.estimates_parameter else family)
 
 
 def _family(spec: Spec) -> Family | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import special
 
-from betahat.assess.deviance import Deviance
+from betahat.assess.deviance import UnitDeviance
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import Label
@@ -116,7 +116,7 @@ def sum_metrics(
     observed: Observed,
     values: Floats,
     event: int,
-    deviance: Deviance | None,
+    deviance: UnitDeviance | None,
     *,
     calibrate: bool = False,
 ) -> MetricSums | None:

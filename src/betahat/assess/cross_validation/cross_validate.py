@@ -70,7 +70,7 @@ class CrossValidation(Displayed):
     @classmethod
     def of(cls, setup: CvSetup, candidate: Candidate, result: CvResult) -> "CrossValidation":
         """Compute the metrics from a candidate's held-out results."""
-        repeat_results, folds, classes = result.repeat_results[0], setup.folds, setup.classes
+        repeat_results, folds, classes = result.repeat_results, setup.folds, setup.classes
         found = estimates_of(repeat_results)
         names: Sequence[Label] = folds.labels or range(1, len(folds.held) + 1)
         response = setup.design.response.expr
@@ -88,9 +88,7 @@ class CrossValidation(Displayed):
             positive_is_guess=setup.positive_is_guess,
             repeat_results=repeat_results,
             fold_names=names,
-            predictions=_predictions(setup, repeat_results)
-            if repeat_results[0].pooled.kept
-            else None,
+            predictions=_predictions(setup, repeat_results),
             notes=(*setup.notes, *result.warnings, *metric_notes(repeat_results)),
             deviance_name=setup.deviance_name if "deviance" in found else None,
             scale_name=original_scale_name(response) if setup.scale == "original" else None,
@@ -280,7 +278,7 @@ def cross_validate(
         costs.require_positive(classes, setup.event, setup.positive_is_guess)
         (candidate,) = setup.candidates
         task = CvTask(setup, candidate, keep=predictions, by_own_deviance=True, threshold=threshold)
-        result = run(task)
+        (result,) = run(task)
         warn(*result.warnings)
         found = CrossValidation.of(setup, candidate, result)
     if threshold is not None or costs.are_given:
@@ -318,7 +316,10 @@ def row_facts(
     return facts
 
 
-def _predictions(setup: CvSetup, repeat_results: Sequence[RepeatResult]) -> "pl.DataFrame":
+def _predictions(setup: CvSetup, repeat_results: Sequence[RepeatResult]) -> "pl.DataFrame | None":
+    """Tabulate the out-of-fold predictions, if they were kept."""
+    if not repeat_results[0].pooled.kept:
+        return None
     import polars as pl
 
     folds, classes, counts = setup.folds, setup.classes, setup.design.roles.counts

@@ -157,7 +157,7 @@ def flexibility(
             candidates = dict(zip(names, setup.candidates, strict=True))
             results, failures = run_candidates(setup, candidates)
             errors = [
-                _errors(CvTask(setup, each), results[name], by)[0] if name in results else _FAILED
+                _errors(CvTask(setup, each), [results[name]], by)[0] if name in results else _FAILED
                 for name, each in candidates.items()
             ]
     spec = replace(spec, options={k: v for k, v in spec.options.items() if k != parameter})
@@ -224,13 +224,13 @@ def learning_curve(
         for share in track(shares, len(shares), "Training sizes"):
             name, trained = f"size {share:g}", list[tuple[float, float]]()
             try:
-                result = run(replace(task, train=partial(_train_on, task, share, by, trained)))
+                (result,) = run(replace(task, train=partial(_train_on, task, share, by, trained)))
             except BetahatError as error:
                 failures[name] = str(error)
                 continue
             nobs, training = np.mean(trained, axis=0).tolist()
             n_rows.append(round(nobs))
-            errors.append([training, *estimate_of(result.repeat_results[0], by)])
+            errors.append([training, *estimate_of(result.repeat_results, by)])
             results[name] = result
     return _curve(setup, task.candidate, "rows", tuple(n_rows), by, errors, results, failures)
 
@@ -250,8 +250,8 @@ def _curve(
     if not results:
         raise DataError(failed[-1])
     warnings = warn(*failed, *merge_across_models({k: x.warnings for k, x in results.items()}))
-    n_unscored = {name: count_unscored(x.repeat_results[0]) for name, x in results.items()}
-    n_held_out = next(iter(results.values())).repeat_results[0][0].pooled.nobs
+    n_unscored = {name: count_unscored(x.repeat_results) for name, x in results.items()}
+    n_held_out = next(iter(results.values())).repeat_results[0].pooled.nobs
     facts = row_facts(setup.rows.census.nobs, n_held_out, n_unscored)
     if setup.deviance_name:
         facts.append(("Deviance", setup.deviance_name))
@@ -272,13 +272,13 @@ def _training_errors(task: CvTask, fit: Model, table: Table, by: str) -> list[fl
     return [metrics_of(each.sums)[by] if each.sums else np.nan for each in held or ()]
 
 
-def _errors(task: CvTask, result: CvResult, by: str) -> list[list[float]]:
+def _errors(task: CvTask, results: Sequence[CvResult], by: str) -> list[list[float]]:
     """Return each setting's training error, held-out error and standard error."""
     table = task.setup.rows.table
     with collecting_warnings():  # the fits to the folds gave the same warnings
         fit = task.candidate.fit(table, task.setup.positive)
-    pairs = zip(_training_errors(task, fit, table, by), result.repeat_results, strict=True)
-    return [[training, *estimate_of(repeat_results, by)] for training, repeat_results in pairs]
+    pairs = zip(_training_errors(task, fit, table, by), results, strict=True)
+    return [[training, *estimate_of(result.repeat_results, by)] for training, result in pairs]
 
 
 def _along_path(
@@ -287,8 +287,8 @@ def _along_path(
     """Fit each fold once, and predict from that fit at every value."""
     candidate = setup.candidates[values.index(path.value_to_fit(values))]
     task = CvTask(setup, candidate, predict=partial(_at_each, path, values), n_settings=len(values))
-    result = run(task)
-    return _errors(task, result, by), {"": result}
+    results = run(task)
+    return _errors(task, results, by), {"": results[0]}
 
 
 def _at_each(path: Path, values: Sequence[Any], model: Model, block: Block) -> list[Floats]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat import engine
-from betahat.assess.deviance import INFINITE_DEVIANCE, Deviance
+from betahat.assess.deviance import INFINITE_DEVIANCE, UnitDeviance
 from betahat.assess.metric_sums import (
     ClassificationSums,
     MetricSums,
@@ -56,7 +56,7 @@ class FoldScorer(NamedTuple):
 
     design: Encoding
     event: int
-    deviance: Deviance | None
+    deviance: UnitDeviance | None
     keep: bool = False
     threshold: float | None = None
 

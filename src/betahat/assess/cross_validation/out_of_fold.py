@@ -65,11 +65,11 @@ class CvTask:
 
 
 class CvResult(NamedTuple):
-    """A task's results, by setting and then by repeat, and the warnings of its fits."""
+    """A candidate's results in each repeat, and the warnings of its fits."""
 
-    repeat_results: list[list[RepeatResult]]
+    repeat_results: Sequence[RepeatResult]
     warnings: list[str]
-    some_separated: bool = False  # whether the fit to some fold's training rows was separated
+    some_separated: bool  # whether the fit to some fold's training rows was separated
 
 
 class _FitLog(NamedTuple):
@@ -80,8 +80,8 @@ class _FitLog(NamedTuple):
     separated: set[int]  # the folds whose fits were separated
 
 
-def run(task: CvTask) -> CvResult:
-    """Hold out every fold of every repeat."""
+def run(task: CvTask) -> list[CvResult]:
+    """Hold out every fold of every repeat, giving a result for each of the task's settings."""
     setup, (formula, spec) = task.setup, task.candidate
     if specs.predicts_classes(spec, formula, setup.rows.table) != setup.classifies:
         kinds = ("numbers", "classes") if setup.classes else ("classes", "numbers")
@@ -92,18 +92,18 @@ def run(task: CvTask) -> CvResult:
     repeats = range(len(setup.folds.assigners))
     steps = track(repeats, len(repeats), "Repeats") if len(repeats) > 1 else repeats
     by_repeat = [_run_repeat(task, repeat, log) for repeat in steps]
-    repeat_results = [list(setting) for setting in zip(*by_repeat, strict=True)]
-    if any(one.pooled.n_unscored == one.pooled.nobs for one in repeat_results[0]):
+    by_setting = list(zip(*by_repeat, strict=True))
+    if any(one.pooled.n_unscored == one.pooled.nobs for one in by_setting[0]):
         raise DataError(f"No held-out row could be predicted: {_why_unpredictable(setup)}")
     n_fits = len(setup.folds.held) * len(repeats)
     warnings = [*log.by_all, *merge_across_fits(log.by_fit, n_fits)]
-    if n_unscored := count_unscored(repeat_results[0]):
+    if n_unscored := count_unscored(by_setting[0]):
         warnings.append(
             f"Judged {counted(n_unscored, 'held-out row')} by the model with no predictors: a fold "
             "could not predict them, for a level unseen in its training rows or a dependency among "
             "their columns."
         )
-    return CvResult(repeat_results, warnings, bool(log.separated))
+    return [CvResult(each, warnings, bool(log.separated)) for each in by_setting]
 
 
 def _why_unpredictable(setup: CvSetup) -> str:
@@ -128,7 +128,7 @@ def run_candidates(
     for name, candidate in track(candidates.items(), len(candidates), "Trying models"):
         try:
             specs.spec(candidate.spec)  # refuses an option that this model lacks
-            found[name] = run(CvTask(setup, candidate))
+            (found[name],) = run(CvTask(setup, candidate))
         except BetahatError as error:
             failures[name] = str(error)
     return found, failures
@@ -145,6 +145,7 @@ def score_fit(
     fit, null = on_scale(fit, task.setup.scale), null and on_scale(null, task.setup.scale)
     own = fit.classes if has_classes(fit) else []
     places = np.array([classes.index(label) for label in own], np.intp)
+    widen = partial(_with_all_classes, places=places, n_classes=len(classes))
     # The response may learn from the training rows too, as in scale(y).
     responses = replace(fold_scorer.design, state=fit.design.state)
     size = n_settings * (1 + len(own))
@@ -158,17 +159,8 @@ def score_fit(
     def score(batch: Batch) -> tuple[FoldResult, ...]:
         observed, rows = fold_scorer.observed(batch, responses), np.arange(len(batch))
         each = np.split(scorer.score(batch)[0], n_settings)
-        fallback = (
-            _with_all_classes(null_scorer.score(batch)[0], places, len(classes))
-            if null_scorer
-            else None
-        )
-        return tuple(
-            fold_scorer.score(
-                batch, rows, observed, _with_all_classes(x, places, len(classes)), fallback
-            )
-            for x in each
-        )
+        fallback = widen(null_scorer.score(batch)[0]) if null_scorer else None
+        return tuple(fold_scorer.score(batch, rows, observed, widen(x), fallback) for x in each)
 
     return engine.reduce(table, score, scorer.batch_rows())
 

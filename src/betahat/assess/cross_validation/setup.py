@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from betahat.assess.candidates import Candidate
-from betahat.assess.deviance import CommonDeviance, Deviance
+from betahat.assess.deviance import CommonDeviance, UnitDeviance
 from betahat.base.errors import BetahatError, require_choice
 from betahat.base.levels import Label, positive_index
 from betahat.design import Encoding, Roles, Rows
@@ -34,7 +34,7 @@ class CvSetup:
     candidates: list[Candidate]  # with "auto" resolved to a model
     classifies: bool
     common_deviance: CommonDeviance
-    deviance: Deviance | None  # the common one, if it is to be measured
+    deviance: UnitDeviance | None  # the common one, if it is to be measured
     positive: Label | None  # as the user gave it
     notes: tuple[str, ...]
     scale: Scale = "response"  # "original" only if some response is to be transformed back

@@ -13,7 +13,7 @@ from betahat.base.soundness import are_below, require, require_shapes
 from betahat.design import Block, Scorer, Unseen
 from betahat.design.block import indicator_matrix
 from betahat.design.features import Features
-from betahat.models.knn.search import NeighborIndex, Neighbors, build_index
+from betahat.models.knn.search import NeighborIndex, NeighborLists, build_index
 from betahat.results.model import ClassModel, Model
 from betahat.results.parts import Part
 
@@ -147,13 +147,13 @@ class NeighborModel(Model):
         numbers = self._features.numbers(block)
         return scaled_coordinates([numbers], self.scales), self._features.codes(block).T
 
-    def _search(self, block: Block, ks: Sequence[int]) -> Iterator[tuple[int, Neighbors]]:
+    def _search(self, block: Block, ks: Sequence[int]) -> Iterator[tuple[int, NeighborLists]]:
         most = max(ks, default=1)
         for found in self.index.search(*self._queries(block), most):
             for place, k in enumerate(ks):
                 yield place, found if k == most else found.cut(k)
 
-    def _vote(self, found: Neighbors) -> Floats:
+    def _vote(self, found: NeighborLists) -> Floats:
         """Return (queries, values): the neighbours' mean, or their classes' shares."""
         sizes = np.add.reduceat(found.counts, found.offsets[:-1])
         return np.asarray(found.total(self._totals) / sizes[:, None])
@@ -192,7 +192,7 @@ class KnnModel(NeighborModel, ClassModel):
             results[place][1:, found.queries] = shares
         return results
 
-    def _winners(self, found: Neighbors, shares: Floats) -> Ints:
+    def _winners(self, found: NeighborLists, shares: Floats) -> Ints:
         """Break tied votes by the nearest voter, then the class's size, then the classes' order."""
         leading = shares == shares.max(axis=0)
         tied = leading.sum(axis=0) > 1

@@ -36,7 +36,7 @@ _MOST_DIFFERENCES = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbors:
+class NeighborLists:
     """The neighbours of some queries. Entries `offsets[i]:offsets[i + 1]` belong to `queries[i]`.
 
     They run from the nearest, and exact ties come in an order that ignores the training rows'.
@@ -53,7 +53,7 @@ class Neighbors:
         """Return each entry's place in `queries`."""
         return np.repeat(np.arange(len(self.queries)), np.diff(self.offsets))
 
-    def cut(self, k: int) -> "Neighbors":
+    def cut(self, k: int) -> "NeighborLists":
         """Return what a search for `k`, no more than the k searched for, would have found."""
         return self._where(self._within(k)[0])
 
@@ -74,12 +74,12 @@ class Neighbors:
         radius = np.maximum.reduceat((self.squared + self.rounding) * nearest, starts)
         return self.squared - self.rounding <= np.repeat(radius, sizes), radius
 
-    def _where(self, keep: Bools) -> "Neighbors":
+    def _where(self, keep: Bools) -> "NeighborLists":
         """Keep the marked entries, and the queries that have any."""
         sizes = np.add.reduceat(keep, self.offsets[:-1], dtype=np.intp)
         kept = np.flatnonzero(keep)
         entries: tuple[Array, ...] = (self.indices, self.counts, self.squared, self.rounding)
-        return Neighbors(
+        return NeighborLists(
             self.queries[sizes > 0], _offsets(sizes[sizes > 0]), *(x.take(kept) for x in entries)
         )
 
@@ -112,7 +112,7 @@ class NeighborIndex:
         entries = (np.ones(len(self.rows)), self.rows, _offsets(self.counts))
         return csr_array(entries, shape=(len(self.points), len(self.rows))) @ values
 
-    def search(self, numbers: Floats, codes: Ints | None, k: int) -> Iterator[Neighbors]:
+    def search(self, numbers: Floats, codes: Ints | None, k: int) -> Iterator[NeighborLists]:
         """Find the points within each query's k-th distance, in pieces of bounded size.
 
         Each query is in exactly one piece. A code that no training row has mismatches them all.
@@ -136,7 +136,7 @@ class NeighborIndex:
                     yield found
             pending = np.concatenate(incomplete)
 
-    def query(self, numbers: Floats, codes: Ints | None, k: int) -> Neighbors:
+    def query(self, numbers: Floats, codes: Ints | None, k: int) -> NeighborLists:
         """List every training row within each query's k-th distance, in the queries' order.
 
         The result is as long as the ties make it; `search` is the way to vote in bounded memory.
@@ -152,7 +152,7 @@ class NeighborIndex:
         counts = self.counts[points[order]]
         entries = np.repeat(order, counts)
         within = np.arange(len(entries)) - np.repeat(_offsets(counts)[:-1], counts)
-        return Neighbors(
+        return NeighborLists(
             np.arange(len(numbers)),
             _offsets(np.bincount(owners[entries], minlength=len(numbers))),
             self.rows[_offsets(self.counts)[points[entries]] + within],
@@ -192,7 +192,7 @@ class NeighborIndex:
 
     def _confirm(
         self, queries: PointSet, rows: Ints, listed: Ints, lower_bound: Floats, k: int
-    ) -> tuple[Neighbors, Bools]:
+    ) -> tuple[NeighborLists, Bools]:
         """Find which queries' shortlists are certainly complete, and return their neighbours."""
         # The most that storing and standardising can have moved a difference in each column.
         noise = _TEXT_ROUNDING * (self.magnitudes + 2 * np.abs(queries.numbers))
@@ -202,7 +202,7 @@ class NeighborIndex:
         order = np.lexsort((self.keys[listed[disordered]], squared[disordered]))
         for values in (listed, squared, drift):
             values[disordered] = np.take_along_axis(values[disordered], order, axis=1)
-        found = Neighbors(
+        found = NeighborLists(
             rows,
             np.arange(len(rows) + 1) * listed.shape[1],
             listed.ravel(),
