@@ -51,11 +51,11 @@ def jackknife_shifts(
 
         return sums_by(clusters, block, add_up), float(weights.sum())
 
-    summary, mass = rows.reserve(3 * width).reduce(summarize)
+    summary, total_weight = rows.reserve(3 * width).reduce(summarize)
     sums, products = np.hsplit(summary.total(), [width])
     products = products.reshape(len(sums), width, width)
     whole = products.sum(axis=0)
-    scales = np.sqrt(np.append(whole.diagonal()[:rank], np.full(width - rank, mass)))
+    scales = np.sqrt(np.append(whole.diagonal()[:rank], np.full(width - rank, total_weight)))
     scales[scales == 0] = 1.0
     values, vectors = np.linalg.eigh(whole / np.outer(scales, scales))
     kept = values > 1e-13

@@ -98,7 +98,7 @@ def _meat(
     """Sum the outer products of the rows' scores."""
     if not one_equation:
         held = rows.reserve(len(bread))
-        return held.reduce(lambda b: symmetric_product(_written_out(b, scores(b)), b.counts)), []
+        return held.reduce(lambda b: symmetric_product(_score_matrix(b, scores(b)), b.counts)), []
     power = {"HC2": 1, "HC3": 2}.get(kind, 0)
 
     def summarize(block: Block) -> tuple[Gram, int]:
@@ -144,11 +144,11 @@ def _newey_west(model: LinearModel, rows: Rows, scores: RowScores) -> tuple[Floa
             chosen[model.places(range(design.intercept))] = 0.0
         estimated = ~model.aliased
         mix = np.linalg.solve(model.contrasts[estimated], chosen[estimated])
-        lags = automatic_lags(held, lambda block: mix @ _written_out(block, scores(block)))
-    return long_run_products(held, lambda block: _written_out(block, scores(block)), lags), lags
+        lags = automatic_lags(held, lambda block: mix @ _score_matrix(block, scores(block)))
+    return long_run_products(held, lambda block: _score_matrix(block, scores(block)), lags), lags
 
 
-def _written_out(block: Block, scores: Scores) -> Floats:
+def _score_matrix(block: Block, scores: Scores) -> Floats:
     """Return each row's score in every parameter, as (parameters, rows)."""
     by_column = (scores.equations[:, None] * block.toarray().T).reshape(-1, len(block))
     return by_column if scores.extra is None else np.vstack([by_column, scores.extra])
