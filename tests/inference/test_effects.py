@@ -288,3 +288,15 @@ def test_effects_of_a_sparse_matrix_are_those_of_a_dense_one():
     dense, scattered = (bh.marginal_effects(bh.logit("y ~ x", own), own) for own in tables)
     assert_allclose(scattered.estimate, dense.estimate)
     assert_allclose(scattered.std_error, dense.std_error)
+
+
+@pytest.mark.parametrize("n_rows", [1, 3, 37, 301])
+def test_a_column_that_moves_no_row_has_an_effect_of_exactly_zero(n_rows):
+    rng = np.random.default_rng(n_rows)
+    x, z, w = rng.normal(size=(3, 400))
+    rows = pl.DataFrame({"y": rng.poisson(np.exp(x / 2)), "x": x, "z": z, "w": w.clip(0)})
+    fit = bh.poisson("y ~ poly(x, 3) + w + w:z", rows)
+    for start in range(20):
+        some = rows[start : start + n_rows].with_columns(w=0.0)
+        effects = bh.marginal_effects(fit, some)
+        assert (effects.terms[-1], effects.estimate[-1], effects.std_error[-1]) == ("z", 0, 0)

@@ -3,7 +3,6 @@
 import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations, combinations_with_replacement, product
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -203,10 +202,11 @@ class Block:
         own = padded[..., self.places]
         result: Floats
         if keep_ties:
-            result = np.apply_along_axis(partial(np.einsum, "ji,j", self.dense), -1, own)
+            rows = [np.einsum("ji,j", self.dense, row) for row in own.reshape(-1, own.shape[-1])]
+            result = np.array(rows).reshape(*own.shape[:-1], len(self))
         else:
             # Rows of a triangular matrix need only the leading columns.
-            used = 1 + own.nonzero()[-1].max(initial=0) if own.ndim > 1 else len(own)
+            used = 1 + own.nonzero()[-1].max(initial=0) if own.size > len(self.dense) else None
             result = own[..., :used] @ self.dense[:used]
         for part in self.coded:
             result += part.dot(padded[..., part.places])
@@ -219,6 +219,18 @@ class Block:
         for part in self.coded:
             result[..., part.places] = part.sums(np.atleast_2d(vectors)).T
         return result[..., :-1]
+
+    def run_sums(self, weights: Floats) -> Floats:
+        """Sum the weighted rows of X in equal runs; (runs, rows) weights give (runs, width)."""
+        n_runs, n_rows = weights.shape
+        if n_runs == 1:
+            return self.tdot(weights)
+        result = np.zeros((n_runs, self.width + 1))
+        result[:, self.places] = np.vecdot(self.dense.reshape(-1, n_runs, n_rows), weights).T
+        for part, run in product(self.coded, range(n_runs)):
+            rows = part.take(np.arange(run * n_rows, (run + 1) * n_rows))
+            result[run, part.places] = rows.sums(weights[run, None])[:, 0]
+        return result[:, :-1]
 
     def group_sums(self, groups: Ints, n_groups: int, weights: Floats | None) -> Floats:
         """Sum the weighted rows of X within groups, giving (n_groups, width)."""

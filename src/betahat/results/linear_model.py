@@ -203,7 +203,7 @@ class LinearModel(Model):
         """The class that each equation is for, if there are several kinds to tell apart."""
         return []
 
-    @property
+    @cached_property
     def is_separated(self) -> bool:
         return self.limit is not None or bool(np.isinf(self.coef).any())
 
@@ -272,10 +272,13 @@ class LinearModel(Model):
         return self.inverse_link(self.eta(block))[None]
 
     def mean_gradient(self, block: Block, weights: Floats) -> Floats:
-        """Return (means, rank): how the weighted sum of each `mean` moves with `working`."""
-        eta = self.link.limited(self.eta(block))
+        """Return (means, rank): how the weighted sum of each `mean` moves with `working`.
+
+        With one mean, (runs, rows) weights give a row for each run; see `Block.run_sums`.
+        """
+        eta, runs = self.link.limited(self.eta(block)), np.atleast_2d(weights)
         slopes = self.link.slope(eta, self.link.inverse(eta))
-        return self.basis.apply(block).tdot(weights * slopes)[None]
+        return self.basis.apply(block).run_sums(runs * slopes.reshape(runs.shape))
 
     def score(self, block: Block) -> Floats:
         if self.success is None:

@@ -234,14 +234,14 @@ def join_columns(pieces: Sequence[Column]) -> Column:
     """Join the pieces of one column, merging levels by label."""
     if isinstance(pieces[0], SparseRows):
         return cast(Array, SparseRows.joined(pieces))
-    coded = [piece for piece in pieces if isinstance(piece, Labels)]
-    if not coded:
-        arrays = [np.asarray(piece) for piece in pieces]
+    if not isinstance(pieces[0], Labels):
+        arrays = cast(Sequence[Array], pieces)
         joined = np.concatenate(arrays)
-        integers = (array for array in arrays if array.dtype.kind in "iu")
+        integers = [array for array in arrays if array.dtype.kind in "iu"]
         if joined.dtype == np.float64 and any(map(has_long_integers, integers)):
             return np.concatenate(arrays, dtype=np.longdouble)
         return joined
+    coded = cast(Sequence[Labels], pieces)
     if all(piece.labels is coded[0].labels for piece in coded):
         return replace(coded[0], codes=np.concatenate([piece.codes for piece in coded]))
     known: dict[Label, int] = {}

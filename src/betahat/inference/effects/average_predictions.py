@@ -51,17 +51,27 @@ def outcome_text(model: LinearModel) -> str:
 def prediction_sums(model: LinearModel, block: Block, weights: Floats) -> Floats:
     """Sum weighted predictions and their gradients, as (means, 1 + working parameters).
 
-    The sums are NaN if some row's prediction is infinite, or not determined by the training data.
+    A model with one mean may be given (runs, rows) weights for a block of so many runs of rows, and
+    then has a row of sums for each run. The sums are NaN if some row's prediction is infinite, or
+    not determined by the training data.
     """
-    if model.link is IDENTITY:
+    runs = np.atleast_2d(weights)
+    if model.link is not IDENTITY:
+        values = np.vecdot(model.mean(block).reshape(-1, runs.shape[1]), runs)
+    elif block.offset is None:
         # All but the offset follows from the gradient, where a large intercept cancels exactly.
-        values = np.array([0.0 if block.offset is None else block.offset @ weights])
+        values = np.zeros(len(runs))
     else:
-        values = model.mean(block) @ weights
-    undetermined = model.undetermined(block)
-    if not np.isfinite(values).all() or (undetermined is not None and undetermined.any()):
+        values = np.vecdot(block.offset.reshape(runs.shape), runs)
+    lost = ~np.isfinite(values).reshape(len(runs), -1).all(axis=1)
+    if (undetermined := model.undetermined(block)) is not None:
+        lost |= undetermined.reshape(runs.shape).any(axis=1)
+    if lost.all():
         return np.full((len(values), 1 + model.rank), np.nan)
-    return np.column_stack([values, model.mean_gradient(block, weights)])
+    with np.errstate(invalid="ignore"):  # in the runs that are lost
+        sums = np.column_stack([values, model.mean_gradient(block, weights)])
+    sums[np.flatnonzero(lost)] = np.nan
+    return sums
 
 
 def estimates_and_gradients(model: LinearModel, sums: Floats) -> tuple[Floats, Floats]:

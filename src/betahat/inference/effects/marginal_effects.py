@@ -5,9 +5,11 @@ row: to each level of a factor, from 0 to 1, or by a small step up and down. So 
 interactions need no rules of their own. A ratio is such a difference between their logs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -38,13 +40,16 @@ from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch, Labels
-from betahat.sources.batch import Column
+from betahat.sources.batch import Column, SparseRows, concatenate
 from betahat.vcov.wald import estimates_grid, exponentiated, wald_columns
 
 if TYPE_CHECKING:
     import polars as pl
 
 _STEP = 1e-6
+_STACKED_VALUES = 100_000  # in a block that holds several copies of a few rows
+# BLAS rounds the last few rows of a block differently, so spare copies take up this many.
+_SPARE_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -237,7 +242,7 @@ def _compared(model: LinearModel, sides: Floats, scale: str) -> tuple[Floats, Fl
 
 def _separated_inputs(model: LinearModel) -> set[str]:
     infinite = ~np.isfinite(model.coef) & ~model.aliased
-    terms = model.design.layout.terms
+    terms = model.design.layout.terms if infinite.any() else ()
     items = (item for item in terms if infinite[model.places(item.columns)].any())
     return {name for item in items for name in inputs_of(model.design, item)}
 
@@ -265,10 +270,13 @@ def _plan(rows: Rows) -> tuple[Encoding, dict[str, Variable], list[_Change]]:
     holding, held = holding_factors(design, factors)
     sloped = {name for v in holding.variables if v.levels is None for name in columns_of(v.expr)}
 
+    exprs = [*(variable.expr for variable in design.variables), *design.offsets]
+    steep = {name for expr in exprs for name in columns_of(expr) if is_steep_in(expr, name)}
+
     def at_source(name: str) -> list[_Change]:
         if design.fields[name].kind in ("text", "boolean"):
             return [_Change(name, name, (name,), column_levels(rows, name))]
-        return _number_changes(design, name, binary.get(name))
+        return _number_changes(design, name, binary.get(name), name in steep)
 
     changes: dict[str, list[_Change]] = {}
     for variable in holding.variables:
@@ -308,12 +316,13 @@ def _binary_columns(rows: Rows) -> dict[str, Bools]:
     return {name: count == 0 for name, count in zip(names, others, strict=True)}
 
 
-def _number_changes(design: Encoding, name: str, binary: Bools | None) -> list[_Change]:
+def _number_changes(
+    design: Encoding, name: str, binary: Bools | None, is_steep: bool
+) -> list[_Change]:
     low, high = design.ranges[name]
     spread = (high - low) or abs(high) or 1.0
-    exprs = [*(variable.expr for variable in design.variables), *design.offsets]
     least = np.inf
-    if any(is_steep_in(expr, name) for expr in exprs):  # a step must shrink with the value
+    if is_steep:  # a step must shrink with the value
         least = 0.0 if low > 0 else min(spread, 1.0)
     whole = _Change(name, name, (name,), spread=spread, least=least)
     changes = [whole]
@@ -325,6 +334,15 @@ def _number_changes(design: Encoding, name: str, binary: Bools | None) -> list[_
     return changes
 
 
+class _Scenario(NamedTuple):
+    """Some rows with one input changed."""
+
+    design: Encoding  # that encodes them
+    changed: Mapping[str, Column]
+    weights: Floats
+    stepped: str = ""  # the column, if it took a small step
+
+
 def _changes(
     model: LinearModel,
     design: Encoding,
@@ -332,47 +350,77 @@ def _changes(
     changes: list[_Change],
     scale: str,
     batch: Batch,
-    row_weights: Floats,
+    weights: Floats,
 ) -> Floats:
     """Sum predictions after and before each change, as (effects, 2, means, 1 + parameters)."""
-    columns = with_held(batch, held, design.state).columns
-
-    def at(changed: Mapping[str, Column], weights: Floats, through: Encoding = design) -> Floats:
-        block = through.encode(Batch({**columns, **changed}, batch.rows), response=False)
-        return prediction_sums(model, block, weights)
-
-    unchanged = at({}, row_weights) if scale == "ratio" else None
+    batch, is_ratio = with_held(batch, held, design.state), scale == "ratio"
+    columns, unchanged = batch.columns, _Scenario(design, {}, weights)
     steps = {name: own for name, own in held.items() if own.levels in (None, (False, True))}
-    sums = []
-    for change in changes:
+
+    def scenarios(change: _Change) -> Iterator[_Scenario]:
         name = change.column
         if change.levels:
             # A change of level at the source must reach the conditions that read it.
             through = design if name in held else model.design
-            filled = (_filled(columns[name], change.place, level) for level in change.levels)
-            base, *rest = (at({name: values}, row_weights, through) for values in filled)
-            sums += [(totals, base) for totals in rest]
-        elif unchanged is not None:
+            for level in change.levels:
+                yield _Scenario(
+                    through, {name: _filled(columns[name], change.place, level)}, weights
+                )
+        elif is_ratio:
             # A whole unit may cross a condition or a step, so those are not held still.
             raised = np.array(columns[name], np.float64)
             raised[np.s_[:] if change.place is None else np.s_[:, change.place]] += 1
-            moved = Batch({**columns, name: raised}, batch.rows)
-            after = {**with_held(moved, steps, design.state).columns, name: raised}
-            sums.append((at(after, row_weights), unchanged))
+            moved = with_held(Batch({**columns, name: raised}, batch.rows), steps, design.state)
+            yield _Scenario(design, {**moved.columns, name: raised}, weights)
         else:
             below, above, distance = _stepped(change, np.asarray(columns[name], np.float64))
+            per_unit = np.fmax(weights / distance, 0.0)  # a value that is missing does not move
+            yield _Scenario(design, {name: below}, per_unit, name)
+            yield _Scenario(design, {name: above}, per_unit, name)
+
+    # Each scenario is compared with its change's first, or if it has no other, with `unchanged`.
+    pairs, first = [], int(is_ratio)
+    for size in (len(change.levels) or (1 if is_ratio else 2) for change in changes):
+        pairs += [(first + k, first) for k in range(1, size)] or [(first, 0)]
+        first += size
+    every = chain([unchanged] if is_ratio else [], *map(scenarios, changes))
+    return np.concatenate(list(_sums(model, batch, unchanged, every)))[np.array(pairs)]
+
+
+def _sums(
+    model: LinearModel, batch: Batch, unchanged: _Scenario, scenarios: Iterable[_Scenario]
+) -> Iterator[Floats]:
+    """Yield (scenarios, means, 1 + parameters), predicting a few rows under many at once."""
+    most = max(1, _STACKED_VALUES // (len(batch) * model.design.values_a_row))
+    if model.mean_labels or any(isinstance(x, SparseRows) for x in batch.columns.values()):
+        most = 1
+    n_spare = 0 if most == 1 else -(-_SPARE_ROWS // len(batch))
+
+    def predict(stack: list[_Scenario]) -> Floats:
+        copies = [Batch({**batch.columns, **own.changed}, batch.rows) for own in stack]
+        block = stack[0].design.encode(concatenate(copies), response=False)
+        weights = stack[0].weights if len(stack) == 1 else np.array([own.weights for own in stack])
+        return prediction_sums(model, block, weights).reshape(len(stack), -1, 1 + model.rank)
+
+    def is_refused(scenario: _Scenario) -> bool:
+        with suppress(DataError):
+            predict([scenario])
+            return False
+        return True
+
+    for _, alike in groupby(scenarios, lambda scenario: scenario.design):
+        while stack := list(islice(alike, most)):
             try:
-                weights = np.nan_to_num(
-                    row_weights / distance
-                )  # a value that is missing does not move
-                sums.append((at({name: above}, weights), at({name: below}, weights)))
+                yield predict(stack + stack[-1:] * n_spare)[: len(stack)]
             except DataError as error:
-                at({}, row_weights)  # the rows themselves may be at fault, not the step
+                predict([unchanged])  # the rows themselves may be at fault, not a change
+                culprit = next(own for own in stack if is_refused(own))
+                if not culprit.stepped:
+                    raise
                 raise DataError(
-                    f"{name!r} has no slope at the edge of a function's domain, as with sqrt(0). "
-                    "Shift it inside the function, or use log1p()."
+                    f"{culprit.stepped!r} has no slope at the edge of a function's domain, as with "
+                    "sqrt(0). Shift it inside the function, or use log1p()."
                 ) from error
-    return np.array(sums)
 
 
 def _filled(column: Column, place: int | None, level: Label) -> Column:
