@@ -240,7 +240,7 @@ def find_gaps(
     for name in names:
         column = batch.columns[name]
         if isinstance(column, Labels):
-            if column.codes.min() < 0:
+            if column.codes[column.codes.argmin()] < 0:  # a third of the overhead of min
                 gaps.append(name)
         elif (low := float(column.min())) != low:  # NaN spreads to the minimum
             gaps.append(name)

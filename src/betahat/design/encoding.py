@@ -28,7 +28,7 @@ _MOST_BLOCK_VALUES = 25_000_000
 # Longer blocks would leave the cache no room for the copy that some passes make.
 _MOST_ROWS, _MOST_NARROW_ROWS = 87_000, 131_072
 _NARROW = 8  # values a row
-_NO_RESPONSE = np.empty(0)
+_NO_RESPONSE, _NO_ROLES = np.empty(0), Roles()
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +105,7 @@ class Encoding:
             return self._read
         return [*(v.expr for v in self.variables if not v.levels), *self.offsets]
 
-    @property
+    @cached_property
     def scores_all(self) -> bool:
         """Whether `impute` or `lump` has promised a prediction for rows unlike any in training."""
         return bool(self.roles.stand_ins())
@@ -140,7 +140,7 @@ class Encoding:
         """How many numbers a block stores for each row."""
         return len(self.layout.places) + sum(len(term.places) for term in self.layout.coded)
 
-    @property
+    @cached_property
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
         fewest = min(2_048, _MOST_BLOCK_VALUES // self.values_a_row + 1)
@@ -196,8 +196,11 @@ class Encoding:
             first = values[item.term.variables[0]]
             if item.n_levels == item.n_summed == (0,) and first.ndim == 1:
                 np.subtract(first, shifts[row], dense[row])
+                continue
+            rows = slice(row, row + len(item.columns))
+            if item.contrasts is not None:
+                (item.contrasts - shifts[rows, None]).take(first, 1, dense[rows], "wrap")
             else:
-                rows = slice(row, row + len(item.columns))
                 np.subtract(item.written_out(values), shifts[rows, None], dense[rows])
         cells: dict[object, Ints] = {}
         coded = tuple(part for term in layout.coded for part in term.parts(values, cells))
@@ -209,7 +212,7 @@ class Encoding:
         y = self.outcome(batch) if response else _NO_RESPONSE
         if not self.n_classes:
             dense[-1] = (y if offset is None else y - offset) - shifts[-1] if response else 0.0
-        roles = self.roles if response else Roles()
+        roles = self.roles if response else _NO_ROLES
         weights, counts = amount(batch, roles.weights), amount(batch, roles.counts)
         amounts = weights, counts, amount(batch, roles.trials)
         groups = tuple(self._group_codes(term, batch, values) for term in self.groups)

@@ -1,6 +1,6 @@
 """Where each term's columns go: their names and order as in R, and how a block stores them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from itertools import product
@@ -52,7 +52,15 @@ class Placed:
             return choices[0]
         return [":".join(reversed(chosen)) for chosen in product(*reversed(choices))]
 
-    def written_out(self, values: Sequence[Array]) -> Floats:
+    @cached_property
+    def contrasts(self) -> Floats | None:
+        """If it is one small factor, its columns at each level and then at an unseen one."""
+        (first, *others), n_columns = self.variables, len(self.columns)
+        if others or not first.levels or n_columns > _MOST_INDICATORS:
+            return None
+        return self.written_out({self.term.variables[0]: np.r_[: len(first.levels), -1]})
+
+    def written_out(self, values: Sequence[Array] | Mapping[int, Array]) -> Floats:
         """Return the term's columns as (columns, rows)."""
         parts = []
         sizes = zip(self.n_levels, self.n_summed, strict=True)
@@ -220,4 +228,4 @@ def _products(parts: Sequence[Array]) -> Floats:
     def cross(earlier: Floats, later: Floats) -> Floats:
         return (later[:, None] * earlier).reshape(-1, earlier.shape[1])
 
-    return reduce(cross, [np.atleast_2d(np.asarray(part, np.float64)) for part in parts])
+    return reduce(cross, [np.array(part, np.float64, copy=None, ndmin=2) for part in parts])

@@ -283,10 +283,12 @@ def _outside_less_inside(ranges: TrainingRanges, batch: Batch, far: bool) -> Int
     if (stride := len(batch) // _RANGE_CHECK_ROWS) > 1:
         batch = batch[::stride]
 
-    def count(columns: Any, places: slice) -> Ints:
+    def count(columns: Any, places: slice) -> Ints | int:
         values = np.array(columns, np.float64)
         outside = (values < low[places]) | (values > high[places])
-        return np.add.reduce(np.subtract(outside, (values == values) ^ outside, dtype=np.intp), 1)
+        if not np.count_nonzero(outside):
+            return -int(values.shape[1])
+        return np.asarray(2 * outside.sum(axis=1) - (values == values).sum(axis=1))
 
     columns = [batch.columns[name] for name in ranges.names]
     counts = np.zeros(len(columns), np.intp)
@@ -294,5 +296,5 @@ def _outside_less_inside(ranges: TrainingRanges, batch: Batch, far: bool) -> Int
         counts[:single] = count(columns[:single], slice(single))
     for place, matrix in enumerate(columns[single:], single):
         if isinstance(matrix, np.ndarray):  # a sparse one is not checked
-            counts[place] = count([matrix.ravel()], slice(place, place + 1))[0]
+            counts[place : place + 1] = count([matrix.ravel()], slice(place, place + 1))
     return counts

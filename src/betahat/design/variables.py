@@ -79,8 +79,7 @@ class Variable:
             assert not isinstance(column, Labels)
             return column.astype(np.float64) if column.dtype.type is np.longdouble else column
         codes = self.codes(column)
-        if not self.takes_unseen and codes.min() < 0:
-            index = int(codes.argmin())
+        if not self.takes_unseen and codes[index := int(codes.argmin())] < 0:
             alone = as_labels(column[index : index + 1])
             label = self._as_written(alone.labels[alone.codes[0]])
             raise UnseenLevelError(
