@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from support import in_batches, quietly, r_answers
 
@@ -59,3 +60,120 @@ def test_a_selection_that_would_use_up_what_the_effects_leave_is_refused():
 def test_cross_validation_says_that_whole_levels_were_held_out(option):
     with quietly(), pytest.raises(bh.BetahatError, match="holds out each 'firm' whole"):
         bh.cross_validate("y ~ x | firm", PANEL, **{option: "firm"})
+
+
+@pytest.mark.parametrize(
+    ("case", "response", "options"),
+    [
+        ("classical", "y", {"weights": "w"}),
+        ("HC1", "y", {"weights": "w", "vcov": "HC1"}),
+        ("team", "y", {"weights": "w", "cluster": "team"}),
+        ("poisson", "k", {"model": "poisson"}),
+    ],
+)
+@pytest.mark.parametrize("data", [PANEL, in_batches(PANEL, 30)], ids=["frame", "batches"])
+def test_means_are_those_of_emmeans_with_indicators(case, response, options, data):
+    with quietly():
+        found = bh.means(bh.fit(f"{response} ~ x * g | firm + year", data, **options), data, "g")
+    values = found.estimate, found.std_error, found.pairs().estimate, found.pairs().std_error
+    assert_allclose(values, list(R["absorbed"][case].values()), rtol=1e-7)
+
+
+@pytest.mark.parametrize("by", [None, "year"])
+@pytest.mark.parametrize(("model", "response"), [("ols", "y"), ("poisson", "k")])
+def test_observed_means_are_those_of_a_fit_with_indicators(model, response, by):
+    def means(effects):
+        fit = bh.fit(f"{response} ~ x * g {effects}", PANEL, model, vcov="HC1")
+        found = bh.means(fit, PANEL, "g", by=by, average="observed")
+        pairs = found.pairs(scale="difference")
+        return found.estimate, found.std_error, pairs.estimate, pairs.std_error
+
+    assert_allclose(means("| firm + year"), means("+ C(firm) + C(year)"), rtol=1e-7)
+
+
+@pytest.mark.parametrize("cluster", ["firm", ["team", "year"]])
+def test_clusters_that_hold_whole_levels_give_errors_to_pairs_alone(cluster):
+    with quietly():
+        fit = bh.ols("y ~ x + g | firm", PANEL, cluster=cluster)
+    with pytest.warns(bh.BetahatWarning, match="average fixed effect"):
+        found = bh.means(fit, PANEL, "g")
+    assert np.isfinite(found.estimate).all() and np.isnan(found.std_error).all()
+    assert_allclose(found.pairs(control="a").std_error, fit.std_error[1:])
+
+
+def test_effects_that_are_not_connected_are_averaged_over_the_rows():
+    data = PANEL.with_columns(sector=pl.col("firm") // 8)
+    with quietly():
+        fit = bh.ols("y ~ x + g | firm + sector:year", data)
+        found, observed = (bh.means(fit, data, "g", average=x) for x in ("balanced", "observed"))
+        used = ~np.isnan(fit.predict(data))
+        expected = [fit.predict(data.with_columns(g=pl.lit(g)))[used].mean() for g in "abc"]
+    assert_allclose(found.estimate, expected)
+    assert_allclose(found.std_error, observed.std_error)
+    assert "as in the rows" in str(found)
+
+
+def test_the_mean_of_a_fit_with_no_terms_has_the_error_of_a_mean():
+    fit = bh.ols("y ~ 1 | firm", PANEL)
+    found = bh.means(fit, PANEL, average="observed")
+    assert_allclose(found.estimate, PANEL["y"].mean())
+    assert_allclose(found.std_error, fit.sigma / len(PANEL) ** 0.5)
+
+
+def test_means_refuse_other_rows_and_to_set_an_absorbed_factor():
+    fit = bh.ols("y ~ g + x:C(year) | firm + year", PANEL)
+    with pytest.raises(bh.BetahatError, match="fitted on"):
+        bh.means(fit, PANEL.head(50), "g")
+    for given in ({"factors": "firm"}, {"factors": "C(year)"}, {"at": {"year": 2}}):
+        with pytest.raises(bh.BetahatError, match="cannot set"):
+            bh.means(fit, PANEL, **given)
+
+
+def leverage_panel(fit, data):
+    axes = Figure().subplots(1, 4)
+    bh.plot.diagnostics(fit, data, axes=axes)
+    return axes[3].collections[0].get_offsets().T
+
+
+@pytest.mark.parametrize(
+    ("model", "response", "options"), [("ols", "y", {"weights": "w"}), ("poisson", "k", {})]
+)
+def test_diagnostics_have_rs_leverages_with_indicators(model, response, options):
+    fit = bh.fit(f"{response} ~ x + g | firm", PANEL, model, **options)
+    expected = R["absorbed"][f"{model}_influence"]
+    assert_allclose(leverage_panel(fit, PANEL), list(expected.values()), rtol=1e-6)
+
+
+def test_leverages_of_two_factors_are_exact_if_balanced_and_otherwise_close():
+    balanced = PANEL.filter(pl.len().over("firm") == 6)
+    for data, tolerance in ((balanced, 1e-8), (PANEL, 0.05)):
+        expected = bh.ols("y ~ x + C(firm) + C(year)", data).augment(data)["hat"]
+        found = leverage_panel(bh.ols("y ~ x | firm + year", data), data)[0]
+        assert_allclose(found, expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize(("model", "response"), [("ols", "y"), ("poisson", "k")])
+def test_the_fitted_curve_and_its_points_are_at_the_median_effect(model, response):
+    fit, ax = bh.fit(f"{response} ~ x | firm + year", PANEL, model), Figure().add_subplot()
+    bh.plot.fitted(fit, PANEL, ax=ax)
+    link, inverse = (np.log, np.exp) if model == "poisson" else (np.asarray, np.asarray)
+    x, y, slope = PANEL["x"].to_numpy(), PANEL[response].to_numpy(), fit.coef[0]
+    effects = link(fit.predict(PANEL)) - slope * x
+    median = np.quantile(effects, 0.5, method="inverted_cdf")
+    grid, curve = ax.lines[0].get_data()
+    assert_allclose(curve, inverse(median + slope * grid))
+    moved = y * np.exp(median - effects) if model == "poisson" else y + median - effects
+    assert_allclose(ax.collections[0].get_offsets()[:, 1], moved)
+    band = ax.collections[1].get_paths()[0].vertices
+    ends = link(np.unique(band[band[:, 0] == x.max(), 1]))
+    margin = (fit["x"]["conf_high"] - slope) * (x.max() - x.mean())
+    assert_allclose(ends, median + slope * x.max() + np.array([-margin, margin]))
+
+
+def test_a_conditional_logit_is_never_told_to_give_its_strata_as_terms():
+    with quietly():
+        fit = bh.logit("case ~ x + g | firm", PANEL)
+    assert "as terms" not in str(bh.check(fit, PANEL))
+    for verb in (bh.means, bh.marginal_effects, bh.plot.fitted, bh.plot.diagnostics):
+        with pytest.raises(bh.BetahatError, match="would bias the fit"):
+            verb(fit, PANEL)

@@ -312,7 +312,7 @@ def test_serial_correlation_is_that_of_the_residuals_however_rows_are_split(rho)
     fit = bh.ols("y ~ x", data)
     left = data["y"].to_numpy() - fit.predict(data)
     for source in (data, in_batches(data, 1), in_batches(data, 7)):
-        assert f"of {left[1:] @ left[:-1] / (left @ left):.2g}," in words(bh.check(fit, source))
+        assert f"of {left[1:] @ left[:-1] / (left @ left):.2g}. " in words(bh.check(fit, source))
     assert checked("y ~ x", data.sample(fraction=1.0, shuffle=True, seed=0)).kinds == []
     assert "serial_correlation" not in checked("y ~ x", data, cluster="block").checked
 

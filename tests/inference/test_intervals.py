@@ -75,7 +75,7 @@ def test_a_separated_row_has_a_limit_and_no_interval():
     ("formula", "options", "message"),
     [
         ("b ~ x", {"kind": "prediction"}, "kind='confidence'"),
-        ("three ~ x", {}, "multinomial gives no intervals"),
+        ("three ~ x", {"kind": "prediction"}, "needs a fit with normal errors"),
         ("y ~ x", {"kind": "mean"}, "Choose from"),
         ("y ~ x", {"level": 95}, "between 0 and 1"),
     ],

@@ -31,7 +31,6 @@ _COLUMNS = {
 _OTHERS = {
     "residuals": lambda run: run.fit.residuals(run.rows),
     "confidence_region": lambda run: bh.confidence_region(run.fit, *run.fit.terms[1:3]),
-    "plot.diagnostics": lambda run: bh.plot.diagnostics(run.fit, run.rows),
     "plot.coefficients": lambda run: bh.plot.coefficients(run.fit),
     "plot.convergence": lambda run: bh.plot.convergence(run.fit),
 }

@@ -119,6 +119,16 @@ def predictions(run):
 
 def intervals(run):
     table = run.fit.predict_interval(run.new, "confidence")
+    if "estimate" in table.columns:
+        yield from _columns("interval", table, table.columns)
+        return
+    for name, label in _classes(run):
+        own = table.select(**{x: f"{x}_{label}" for x in ("estimate", "low", "high")})
+        yield from _columns(f"interval of {name}", own, own.columns)
+
+
+def new_response_intervals(run):
+    table = run.fit.predict_interval(run.new, "prediction")
     return _columns("interval", table, table.columns)
 
 
@@ -313,14 +323,26 @@ def plot(run):
     curves = [line.get_ydata() for line in ax.lines if len(line.get_ydata()) > 20]
     assert curves, "No curve is drawn."
     # Other factors are held at their commonest level, and equally common ones go by their order.
-    yield Figure("curves", np.sort(curves, axis=0), ("baseline",))
+    # Absorbed effects are held at their median.
+    yield Figure("curves", np.sort(curves, axis=0), ("baseline", "absorption"))
     yield Figure("number of curves", len(curves))
+
+
+def diagnostics(run):
+    axes = Canvas().subplots(1, 4)
+    bh.plot.diagnostics(run.fit, run.rows, axes=axes)
+    points = np.ma.filled(axes[3].collections[0].get_offsets(), np.nan)
+    yield Figure("rows", run.fit.nobs)
+    # The leverages of two absorbed factors are approximate.
+    for name, values in zip(("leverage", "standardised residual"), points.T, strict=True):
+        yield Figure(name, [np.nanmin(values), np.nanmax(values)], ("absorption",))
 
 
 VERBS = {
     "fit": Verb(estimates),
     "predict": Verb(predictions),
     "predict_interval": Verb(intervals, is_local=True),
+    "prediction interval": Verb(new_response_intervals, is_local=True),
     "augment": Verb(augmented),
     "means": Verb(partial(means, average="balanced")),
     "observed means": Verb(partial(means, average="observed")),
@@ -346,4 +368,5 @@ VERBS = {
     "select": Verb(selection, fits_again=True, without_shortcuts=True),
     "report": Verb(report),
     "plot": Verb(plot),
+    "plot.diagnostics": Verb(diagnostics),
 }

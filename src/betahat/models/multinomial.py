@@ -16,6 +16,7 @@ from betahat.families.softmax import SoftmaxLikelihood, log_odds
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes
+from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.fit import Classifier, as_fit, shown
 from betahat.results.linear_fits import LikelihoodFit
 from betahat.results.linear_model import LinearModel
@@ -91,6 +92,13 @@ class MultinomialModel(LinearModel, ClassModel):
             compared * weights
         )
         return gradients.reshape(len(probabilities), -1)
+
+    def row_gradients(self, block: Block) -> Floats:
+        probabilities, is_compared = self.mean(block), self.class_to_equation > 0
+        own = np.eye(len(probabilities))[:, None, is_compared]
+        slopes = probabilities[..., None] * (own - probabilities[is_compared].T)
+        gradients = slopes[..., None] * self.basis.apply(block).toarray()[:, None]
+        return np.reshape(gradients, (*probabilities.shape, self.rank))
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         names, compared = self.design.names, self.equation_labels
@@ -219,4 +227,4 @@ def fit_multinomial(
     return finished(model, found, rows, MultinomialModel.separation_note)
 
 
-register(Entry(multinomial, fit_multinomial, "classes"))
+register(Entry(multinomial, fit_multinomial, "classes", score_subsets=LikelihoodScorer))

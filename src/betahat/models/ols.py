@@ -7,15 +7,13 @@ from typing import Any, Unpack
 import numpy as np
 from scipy import special
 
-from betahat import engine
 from betahat.base.arrays import Floats
 from betahat.base.display import number, p_text
-from betahat.base.errors import DataError, warn
+from betahat.base.errors import warn
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
-from betahat.design import Block, Roles, Rows, Scorer, Unseen, prepare
+from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
 from betahat.design.census import amount
-from betahat.design.reader import open_for
 from betahat.families.families import Gaussian
 from betahat.families.links import IDENTITY
 from betahat.models.model_function import model_function
@@ -23,6 +21,7 @@ from betahat.models.registry import Entry, register
 from betahat.resampling.interfaces import FoldFits, Partition, Refit
 from betahat.resampling.shortcuts.fold_solvers import least_squares_by_fold, leave_one_out_errors
 from betahat.resampling.shortcuts.subset_scores import least_squares_scorer
+from betahat.results.absorbed import with_absorbed_leverages
 from betahat.results.influence import family_influence
 from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel
@@ -32,15 +31,9 @@ from betahat.solvers.absorb.fixed_effects import FixedEffects, pruned
 from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Basis, joint_products
 from betahat.solvers.least_squares import GROWTH_ACCEPTED, Solution, solve, target
-from betahat.sources import Batch, as_source
+from betahat.sources import Batch
 from betahat.vcov.sandwich import with_errors
-from betahat.vcov.wald import (
-    EXACT_FIT,
-    NO_RESIDUAL_DF,
-    Wald,
-    critical_value,
-    wald_statistic,
-)
+from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald, wald_statistic
 
 _FAMILY = Gaussian(IDENTITY)
 
@@ -73,25 +66,8 @@ class LeastSquaresModel(LinearModel):
     def influence(self, block: Block) -> list[Floats]:
         return family_influence(self, block)
 
-    def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
-        if kind == "confidence" or self.effects:
-            return super().intervals(data, kind, level, unseen)
-        design, source = self.design, as_source(data)
-        engine.require_local(source)
-        multiple, weights = critical_value(level, self.wald.df), design.roles.weights
-        if weights and not source.find(weights):
-            warn(
-                f"The data has no column {weights!r}, so these prediction intervals are for rows "
-                "of weight 1. Add the column to give each row its own variance."
-            )
-            weights = None
-
-        def bounds(block: Block) -> Floats:
-            return self.bounds(block, multiple, self.dispersion * _spreads(block.batch, weights))
-
-        names = list(dict.fromkeys([*design.inputs, *filter(None, [weights])]))
-        with open_for(design, source, names) as table:
-            return Scorer(design, bounds, 3, unseen).gather(table)
+    def with_influence(self, rows: Rows) -> LinearModel:
+        return with_absorbed_leverages(self, rows)
 
     def statistics(self) -> dict[str, Any]:
         nobs, size = self.nobs, self.rank + (self.effects.n_parameters if self.effects else 0)
@@ -248,18 +224,6 @@ register(
         score_subsets=least_squares_scorer,
     )
 )
-
-
-def _spreads(batch: Batch, name: str | None) -> Floats | float:
-    """Return each row's error variance as a multiple of sigma squared."""
-    weights = amount(batch, name)
-    if weights is None:
-        return 1.0
-    if (weights < 0).any():
-        row = batch.row_name(int((weights < 0).argmax()))
-        raise DataError(f"The weight {name!r} is negative in {row}. Correct the column.")
-    with np.errstate(divide="ignore"):
-        return np.asarray(1 / np.abs(weights))
 
 
 def _log_weights(roles: Roles, batch: Batch) -> float:

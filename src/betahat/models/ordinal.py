@@ -118,6 +118,13 @@ class OrdinalModel(LinearModel, ClassModel):
         gaps = np.diff(np.diag(densities.sum(axis=1)), axis=0)[:, 2:-1]
         return np.hstack([slopes, gaps])
 
+    def row_gradients(self, block: Block) -> Floats:
+        distances = self._distances(block)
+        densities = self.link.slope(distances, self.link.inverse(distances))
+        slopes = -np.diff(densities, axis=0)[..., None] * self.basis.apply(block).toarray()
+        gaps = np.diff(np.eye(len(densities)), axis=0)[:, None] * densities.T
+        return np.concatenate([slopes, gaps[..., 2:-1]], axis=-1)
+
     def _distances(self, block: Block) -> Floats:
         cuts = np.arange(len(self.classes) + 1)[:, None]
         return self.likelihood.distances(

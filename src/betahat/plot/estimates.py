@@ -256,7 +256,8 @@ def means(result: Means, *, level: float = 0.95, ax: Axes | None = None) -> Figu
     is_number = len(levels) > 2 and table.dtypes[0].is_numeric()
     places = np.array([key[0] if is_number else levels.index(key[0]) for key in keys], float)
     gap = np.diff(np.unique(places)).min() if len(levels) > 1 else 1.0
-    values = table.select("estimate", "conf_low", "conf_high").to_numpy().T
+    columns = ("estimate", "conf_low", "conf_high")
+    values = np.array([table.get_column(x, default=np.full(len(table), np.nan)) for x in columns])
     values = np.where(np.isfinite(values), values, np.nan)
 
     ax, entries = canvas.panel(ax, canvas.columns_size(0 if is_number else len(levels))), []
@@ -275,7 +276,7 @@ def means(result: Means, *, level: float = 0.95, ax: Axes | None = None) -> Figu
         ax.set_xlim(-0.5, len(levels) - 0.5)
     if len(series) > 1:
         canvas.legend(ax, entries, ", ".join(names[1:]), beside=True)
-    note = f"{level * 100:g}% intervals."
+    note = f"{level * 100:g}% intervals." if np.isfinite(values[1]).any() else ""
     if n_lost := int(np.isnan(values[0]).sum()):
         note += f" Not determined by the data: {n_lost} of {len(table)}."
     outcome = result.outcome.removeprefix("the ")

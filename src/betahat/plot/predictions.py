@@ -1,6 +1,7 @@
 """What a fit predicts along one predictor, over the data."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +15,7 @@ from betahat.base.errors import BetahatError, DataError, require_share
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.design import Block, Rows, Unseen
-from betahat.families.links import LOG, LOGIT
+from betahat.families.links import IDENTITY, LOG
 from betahat.formula import columns_of
 from betahat.formula.inverses import undone
 from betahat.plot import canvas
@@ -31,7 +32,8 @@ from betahat.plot.predictors import (
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.results.back_transform import Scale, on_scale, require_inverse
 from betahat.results.fit import Fit, model_of
-from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.intervals import confidence_bounds, link_bounds, prediction_bounds
+from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model, has_classes
 from betahat.vcov.wald import critical_value
 
@@ -63,7 +65,8 @@ def fitted(
     """Draw the fitted line or probability curve along one predictor, over the data.
 
     Other predictors are held at their median or commonest level; or, if some are collinear, at the
-    nearest real row. Fits with standard errors get a confidence band, made on the link's scale,
+    nearest real row. Fixed effects are held at their median, and the points are adjusted to it.
+    Fits with standard errors get a confidence band, made on the link's scale,
     and unweighted `ols` a prediction band too. With more than two classes there is a curve for
     each. Under a log link with an offset, the points are scaled to the curve's exposure.
 
@@ -96,7 +99,8 @@ def fitted(
     'balance'
     """
     model = model_of(fit, "plot.fitted")
-    model.design.require_no_effects("plot.fitted")
+    if model.design.conditional:
+        model.design.require_no_effects("plot.fitted")
     require_share("level", level)
     original, known = on_scale(model, scale), predictors_of(model.design)
     if not known:
@@ -110,6 +114,7 @@ def fitted(
         sample = take_sample(
             rows, lambda b: [b.y] if along.discrete else [b.y, along.numbers(b.batch)]
         )
+        sample = _at_median_effect(model, sample)
         levels = along.levels(rows) if along.discrete else ()
         crowded = by is None and len(levels) > _MOST_GROUPS
         batch, held = sample.block.batch, typical_values(model, sample)
@@ -126,7 +131,9 @@ def fitted(
         column = grid = np.union1d(np.linspace(xs.min(), xs.max(), _POINTS), dense)
     curves = []
     for place in [held | {group: value} for value in groups] if group else [held]:
-        found = _curves(model, synthetic_rows(model.design, sample, place, {along: column}), level)
+        found = _curves(
+            model, synthetic_rows(model.design, sample, place, {along: column}), level, sample
+        )
         if group:
             found = [found[0]._replace(name=group.written(place[group]))]
         curves += found
@@ -150,7 +157,7 @@ def fitted(
     if original is not model:
         undo = partial(undone, require_inverse(model.design.response.expr).steps)
         curves = [_Curve(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in curves]
-        ys, scaled = undo(ys), "The prediction is the median."
+        ys, scaled = undo(ys), f"The prediction is the median. {scaled}"
     _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)
     if model.has("mle") and not has_classes(model):
         curves = _clip_bands(ax, curves, ys)
@@ -159,17 +166,28 @@ def fitted(
         title = group.name if group else model.design.response.expr.text
         canvas.legend(ax, entries, title, beside=along.discrete)
     kinds = ["confidence", "confidence (inner) and prediction (outer)"]
+    scope = ", of the change from the average row" * bool(model.design.absorbed)
     bands = max(len(curve.bands) for curve in curves)
     return canvas.finish(
         ax,
         model.title,
         along.name,
         outcome_name(original),
-        f"{level * 100:g}% {kinds[bands - 1]} intervals." if bands else "",
+        f"{level * 100:g}% {kinds[bands - 1]} intervals{scope}." if bands else "",
         held_note(held, [along, group]),
         scaled,
         sample.note,
     )
+
+
+def _at_median_effect(model: Model, sample: Sample) -> Sample:
+    """Anchor synthetic rows at the row whose fixed effects add up to their median, if any."""
+    if not (has_coefficients(model) and model.effects):
+        return sample
+    effects = model.effects.of_rows(sample.block, model.basis.null_vector)
+    if not (known := np.isfinite(effects + model.eta(sample.block))).any():
+        raise DataError("No row is in levels whose fixed effects were estimated. Pass other rows.")
+    return replace(sample, anchor=int(np.argmax(effects == sample.quantiles(effects, 0.5, known))))
 
 
 def _grouping(
@@ -211,44 +229,35 @@ def _can_vary(
     return not np.isnan(model.score(block)).any()
 
 
-def _curves(model: Model, block: Block, level: float) -> list[_Curve]:
-    scores, bands = model.score(block), _bands(model, block, level)
+def _curves(model: Model, block: Block, level: float, sample: Sample) -> list[_Curve]:
+    scores, bands = model.score(block), _bands(model, block, level, sample)
     drawn = {0: ""}
     if has_classes(model):
         drawn = dict(enumerate(map(label_text, model.classes)))
         drawn = drawn if len(drawn) > 2 else {model.event: ""}
     curves = []
     for place, name in drawn.items():
-        own = (band[:, place] if band.ndim == 3 else band for band in bands)
+        own = (band[place if len(band) > 1 else 0] for band in bands)
         curves.append(_Curve(name, scores[place], [x for x in own if np.isfinite(x).any()]))
     return curves
 
 
-def _bands(model: Model, block: Block, level: float) -> list[Floats]:
-    """Return (low, high) for each kind of interval: by row, or by class and then row."""
+def _bands(model: Model, block: Block, level: float, sample: Sample) -> list[Floats]:
+    """Return each kind of interval, as (means, low and high, rows)."""
     if not has_coefficients(model) or not model.has("wald"):
         return []
     multiple, design = critical_value(level, model.wald.df), model.design
-    if model.mean_labels:
-        clear = len(model.mean_labels) <= _MOST_GROUPS_UNASKED and not model.limit
-        return [_class_bounds(model, block, multiple)] if clear else []
-    bands = [model.bounds(block, multiple)[1:]]
+    if model.effects:  # which have no standard errors, so the band is for a change from the mean
+        weights = sample.stands_for / sample.stands_for.sum()
+        changes = model.basis.apply(block).toarray() - model.basis.apply(sample.block).tdot(weights)
+        margin = multiple * np.sqrt(model.covariance.variances(changes))
+        return [link_bounds(model, block, margin)[None, 1:]]
+    if len(model.mean_labels) > _MOST_GROUPS_UNASKED or (model.mean_labels and model.limit):
+        return []
+    bands = [confidence_bounds(model, multiple, block)[:, 1:]]
     if model.is_least_squares and not (design.roles.weights or design.response.levels):
-        bands.append(model.bounds(block, multiple, model.dispersion)[1:])
+        bands.append(prediction_bounds(model, multiple, block)[None, 1:])
     return bands
-
-
-def _class_bounds(model: LinearModel, block: Block, multiple: float) -> Floats:
-    """Return (2, classes, rows) intervals, by the delta method on each class's log odds."""
-    rows = (model.design.encode(block.batch[k : k + 1], response=False) for k in range(len(block)))
-    gradients = np.vstack([model.mean_gradient(row, np.ones(1)) for row in rows])
-    errors, means = (
-        np.sqrt(model.covariance.variances(gradients)).reshape(len(block), -1).T,
-        model.mean(block),
-    )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        margin, log_odds = multiple * errors / (means * (1 - means)), LOGIT.apply(means)
-        return LOGIT.inverse(np.array([log_odds - margin, log_odds + margin]))
 
 
 def _responses(
@@ -257,20 +266,30 @@ def _responses(
     held: Mapping[Predictor, Label],
     varied: Sequence[Predictor | None],
 ) -> tuple[Floats, str]:
-    """Return the responses to draw, and a note if they are scaled to the exposure that is held."""
+    """Return the responses to draw, moved to the exposure and effects that are held, and a note."""
     block, design = sample.block, model.design
-    if block.trials is not None:
-        return block.y / block.trials, ""
+    ys = block.y if block.trials is None else block.y / block.trials
+    notes = ["Fixed effects are at their median."] if design.absorbed else []
+    if not has_coefficients(model) or model.has("classes") or model.link not in (IDENTITY, LOG):
+        return ys, " ".join(notes)
+    shift, causes = np.zeros(len(block)), []
+    if model.effects:
+        effects = model.effects.of_rows(block, model.basis.null_vector)
+        shift, causes = effects[sample.anchor] - effects, ["those effects"]
     in_offsets = {name for expr in design.offsets for name in columns_of(expr)}
-    is_log = has_coefficients(model) and model.link is LOG
     moves = any(each.column in in_offsets for each in varied if each)
-    if block.offset is None or not is_log or moves or has_classes(model):
-        return block.y, ""
-    offset = np.asarray(synthetic_rows(design, sample, held, {}).offset)
-    scaled, reach = block.y * np.exp(offset - block.offset), 3 * np.abs(block.y).max()
+    if block.offset is not None and model.link is LOG and not moves:
+        shift += np.asarray(synthetic_rows(design, sample, held, {}).offset) - block.offset
+        causes.insert(0, "that exposure")
+    if not causes:
+        return ys, ""
+    if model.link is IDENTITY:
+        return ys + shift, f"{notes[0]} Points are shifted to those effects."
+    scaled, reach = ys * np.exp(shift), 3 * np.abs(ys).max()
     # One event in a tiny exposure would be so far up as to flatten all else.
-    cut = f", and capped at {number(reach, 3)}" if scaled.max() > reach else ""
-    return np.minimum(scaled, reach), f"Points are scaled to that exposure{cut}."
+    cut = f", and capped at {number(reach, 3)}" if np.nanmax(scaled) > reach else ""
+    notes.append(f"Points are scaled to {' and '.join(causes)}{cut}.")
+    return np.minimum(scaled, reach), " ".join(notes)
 
 
 def _clip_bands(ax: Axes, curves: Sequence[_Curve], ys: Floats) -> list[_Curve]:

@@ -101,7 +101,7 @@ def predictors_of(design: Encoding) -> list[Predictor]:
     }
     in_terms = {name for variable in design.variables for name in columns_of(variable.expr)}
     found = []
-    for name in design.inputs:
+    for name in (name for name in design.inputs if name not in design.keys):
         field = design.fields[name]
         if field.width is None:
             discrete = field.kind in ("text", "boolean") or name in as_factors
@@ -155,6 +155,7 @@ def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:
     if not np.isnan(model.score(synthetic_rows(model.design, sample, found, {}))).any():
         return found
     row = int(np.where(np.isnan(model.score(sample.block)[0]), np.inf, distances).argmin())
+    row = sample.anchor if model.design.absorbed else row
     return {each: each.value(batch, row) for each in found}
 
 
@@ -167,7 +168,7 @@ def synthetic_rows(
     """Encode rows in which the `varied` predictors have the given values, and the rest are held."""
     size, like = max(map(len, varied.values()), default=1), sample.block.batch.columns
     first = np.zeros(size, np.intp)
-    columns: dict[str, Column] = {}
+    columns = {name: like[name][first + sample.anchor] for name in design.keys}
     matrices: dict[str, list[Array]] = {}
     for each, value in held.items():
         column = varied[each] if each in varied else column_of([value], first, like[each.column])

@@ -35,7 +35,7 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     Parameters
     ----------
     fit : Fit
-        From `ols`, `robust`, `logit`, `poisson` or `glm`.
+        A linear model of a number or of two classes, penalised or with fixed effects or neither.
     data : frame, dict, path or source
         The data it was fitted on.
     axes : four matplotlib.axes.Axes, optional
@@ -48,8 +48,12 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     >>> len(bh.plot.diagnostics(fit, "example:auto").axes)
     4
     """
-    model = linear_model_of(fit, "plot.diagnostics", "influence")
-    with model.training_rows(data) as rows:
+    fitted_model = linear_model_of(fit, "plot.diagnostics", absorbed=True)
+    if fitted_model.design.conditional:
+        fitted_model.design.require_no_effects("plot.diagnostics")
+    with fitted_model.training_rows(data) as rows:
+        model = fitted_model.with_influence(rows)
+        model.require("plot.diagnostics", "influence")
         sample = take_sample(rows, partial(_measures, model))
     fitted, resid, standard, hat, cooks = sample.values
     if not np.isfinite(standard).any():
@@ -58,7 +62,7 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
             "standard errors. Use plot.fitted."
         )
     first, second, third, fourth = canvas.panels(axes, 4, (4.8, 3.7))
-    along, kind = f"Fitted {outcome_name(model)}", "residual"
+    along, kind = f"Fitted {outcome_name(fitted_model)}", "residual"
     centred, trend = resid, "The line joins the means of bins."
     if has_classes(model):
         along = "Fitted probability"
@@ -92,8 +96,9 @@ def diagnostics(fit: Fit, data: object, *, axes: object = None) -> Figure:
     _scatter(fourth, sample, hat, standard, cooks)
     fourth.axhline(0, **canvas.GUIDE)
     fourth.set_xlim(left=0)
-    contours = model.is_least_squares and _cooks_contours(fourth, model.rank)
+    contours = model.is_least_squares and _cooks_contours(fourth, model.nobs - model.df_residual)
     notes = ["Dashes: Cook's distance 0.5 and 1." if contours else ""]
+    notes += [note for note in model.notes if note not in fitted_model.notes]
     if np.any(hat == 1):
         notes.append("Rows with a leverage of 1 have no residual to draw.")
     return canvas.finish(fourth, "Residuals against leverage", "Leverage", scaled, *notes)
@@ -170,7 +175,7 @@ def _normal_scores(values: Floats, weights: Floats) -> Floats:
     return scores
 
 
-def _cooks_contours(ax: Axes, rank: int) -> bool:
+def _cooks_contours(ax: Axes, rank: float) -> bool:
     """Draw contours of Cook's distance, and say whether any is in view."""
     right, limits = min(ax.get_xlim()[1], 0.999), ax.get_ylim()
     hat = np.linspace(right / 200, right, 200)

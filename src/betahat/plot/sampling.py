@@ -28,6 +28,7 @@ class Sample:
     values: Floats  # (measures, rows)
     stands_for: Floats  # how many rows of the data each is, for quantiles and shares
     note: str  # says that rows were left out, if any were
+    anchor: int = 0  # the row whose fixed effects synthetic rows take
 
     def quantiles(self, values: Array, shares: Any, among: Bools | slice = slice(None)) -> Floats:
         """Estimate quantiles of all rows. Each is a value that occurs."""

@@ -165,7 +165,7 @@ def checks(model: Model, training: object) -> Section:
         found = check(as_fit(model), training)
     except BetahatError as error:
         return Section("Checks", paragraphs=[f"The fit could not be checked. {error}"])
-    if model.has("influence"):
+    if has_coefficients(model) and not (model.mean_labels or model.design.conditional):
         gallery.add_panels(plot.diagnostics, 4, as_fit(model), training)
     concerns = counted(len(found.findings), "concern") if found.findings else "nothing of concern"
     looked = ", ".join(kind.replace("_", " ") for kind in found.checked)

@@ -17,7 +17,6 @@ from betahat.design import Block, Rows, Scorer, Unseen
 from betahat.design.variables import Variable
 from betahat.formula import Expr, Name
 from betahat.formula.inverses import Inverse, inverse_of, undone
-from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Columns, Model, has_classes
 from betahat.results.uneven_spread import MOST_ERROR, Residuals, is_uneven
 
@@ -122,21 +121,6 @@ def original_columns(model: Model) -> list[Columns]:
     """Return the column of predictions in the response's own units, if the model has one."""
     original = in_original_units(model)
     return [Columns([f"fitted_{original.inverse.column.name}"], original.score)] if original else []
-
-
-def original_intervals(
-    model: Model, data: object, kind: str | None, level: float, unseen: Unseen
-) -> Floats:
-    """Return `Model.intervals` with the transform undone."""
-    original = on_scale(model, "original")
-    values = model.intervals(data, kind, level, unseen)
-    if not isinstance(original, InOriginalUnits):
-        return values
-    centre, one_end, other_end = undone(original.inverse.steps, values)
-    is_least_squares = has_coefficients(model) and model.is_least_squares
-    if kind == "prediction" or (kind is None and is_least_squares):
-        centre = original.mean_of(values[0])
-    return np.array([centre, np.minimum(one_end, other_end), np.maximum(one_end, other_end)])
 
 
 def needs_smearing(response: Expr) -> bool:

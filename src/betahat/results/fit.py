@@ -13,8 +13,9 @@ from betahat.base.levels import label_text
 from betahat.design import Unseen
 from betahat.design.predict import require_unseen
 from betahat.results.augment import augment, residuals
-from betahat.results.back_transform import Scale, on_scale, original_intervals, require_scale
+from betahat.results.back_transform import Scale, on_scale, require_scale
 from betahat.results.hypotheses import no_such_coefficient
+from betahat.results.intervals import interval_columns
 from betahat.results.model import ClassModel, Model
 from betahat.results.parts import Part
 
@@ -90,8 +91,8 @@ class Fit:
             Columns are matched by name. After a weighted fit, a prediction interval is for the
             weight in the row's own column of weights.
         kind : {"prediction", "confidence"}, optional
-            For one new response, or for the mean response. The default is "prediction" for `ols`;
-            other models have only "confidence", which for `logit` is of the probability.
+            For one new response, or for the mean response or a probability. "prediction" needs
+            normal errors, as in `ols` and a Gaussian `glm`. It is the default for `ols` alone.
         level : float
             The share of such intervals that hold the truth.
         scale : {"response", "original"}
@@ -105,6 +106,7 @@ class Fit:
         -------
         polars.DataFrame
             `estimate`, `low` and `high` for each row of `data`; NaN where an input is missing.
+            `multinomial` and `ordinal` give those for each class, as in `low_<class>`.
 
         Examples
         --------
@@ -118,11 +120,7 @@ class Fit:
         if kind is not None:
             require_choice("kind", kind, ("prediction", "confidence"))
         require_scale(scale)
-        if scale == "original":
-            values = original_intervals(self._model, data, kind, level, unseen)
-        else:
-            values = self._model.intervals(data, kind, level, unseen)
-        return frame(dict(zip(("estimate", "low", "high"), values, strict=True)))
+        return frame(interval_columns(self._model, data, kind, level, scale, unseen))
 
     def augment(self, data: object, *, unseen: Unseen = "error", prefix: str = "") -> Any:
         """Return the data with the fit's values for each row added.

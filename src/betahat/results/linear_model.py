@@ -13,7 +13,7 @@ from betahat.base.display import Grid
 from betahat.base.errors import BetahatError, counted, require_flag
 from betahat.base.levels import Label, positive_index
 from betahat.base.soundness import require, require_shapes
-from betahat.design import Block, Rows, Scorer, Unseen, training_rows
+from betahat.design import Block, Rows, training_rows
 from betahat.families.families import Gaussian
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood, to_limit
@@ -27,7 +27,7 @@ from betahat.solvers.basis import Basis
 from betahat.vcov.coefficients import Coefficients
 from betahat.vcov.covariance import Covariance
 from betahat.vcov.influence import INFLUENCE
-from betahat.vcov.wald import Wald, critical_value, estimates_grid, exponentiated, wald_columns
+from betahat.vcov.wald import Wald, estimates_grid, exponentiated, wald_columns
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -47,7 +47,8 @@ class LinearModel(Model):
     """A model whose predictions come from linear equations in the design's columns.
 
     As it stands it has one equation and no parts, so it gives estimates and predictions only. A
-    model with a probability for each class also defines `mean`, `mean_gradient` and `mean_labels`.
+    model with a probability for each class also defines `mean` and `mean_labels`, and with
+    standard errors `mean_gradient` and `row_gradients`.
     """
 
     coef: Floats  # by equation, then term; NaN if aliased, and not finite if separated
@@ -61,7 +62,7 @@ class LinearModel(Model):
     def has(self, part: Part) -> bool:
         if part == "influence" and self.effects:  # a row's leverage would need theirs
             return False
-        if part == "additive_errors" and self.parts.family:
+        if part in ("additive_errors", "normal_errors") and self.parts.family:
             return isinstance(self.family, Gaussian)
         return part == "coefficients" or bool(getattr(self.parts, part, None)) or super().has(part)
 
@@ -280,6 +281,10 @@ class LinearModel(Model):
         slopes = self.link.slope(eta, self.link.inverse(eta))
         return self.basis.apply(block).run_sums(runs * slopes.reshape(runs.shape))
 
+    def row_gradients(self, block: Block) -> Floats:
+        """Return (classes, rows, rank): how each probability moves with `working`, row by row."""
+        raise NotImplementedError
+
     def score(self, block: Block) -> Floats:
         if self.success is None:
             return self.mean(block)
@@ -298,34 +303,6 @@ class LinearModel(Model):
         failure, success = np.minimum(-eta, 0.0), np.minimum(eta, 0.0)
         return np.array([failure, success] if self.success else [success, failure])
 
-    def bounds(self, block: Block, multiple: float, noise: Floats | float = 0.0) -> Floats:
-        """Return one equation's mean, and an interval of `multiple` standard errors, as (3, rows).
-
-        The interval is made on the link's scale, where `noise` is added to the variance.
-        """
-        self.design.require_no_effects("An interval for a prediction")
-        eta = self.eta(block)
-        margin = multiple * np.sqrt(self.covariance.row_variances(block) + noise)
-        if self.limit:
-            margin[np.isinf(eta)] = np.nan  # around a limit, Wald's interval means nothing
-        means = self.inverse_link(np.array([eta, eta - margin, eta + margin]))
-        if not self.link.is_increasing:
-            means[1:] = means[:0:-1].copy()
-        return means
-
-    def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
-        self.require("predict_interval", "wald")
-        self.design.require_no_effects("predict_interval")
-        if self.mean_labels:
-            return super().intervals(data, kind, level, unseen)
-        if kind == "prediction":
-            raise BetahatError(
-                f"A prediction interval needs normal errors, which {self.name} does not assume. "
-                "Use kind='confidence' for the uncertainty of the prediction itself."
-            )
-        multiple = critical_value(level, self.wald.df)
-        return Scorer(self.design, lambda block: self.bounds(block, multiple), 3, unseen).run(data)
-
     # Rows with a response.
 
     @property
@@ -341,7 +318,15 @@ class LinearModel(Model):
 
     def scores(self, block: Block) -> Scores:
         """Return each row's terms of the estimating equations."""
-        return self.likelihood.scores(block, self.centred.ravel(), self.limit)
+        return self.likelihood.scores(
+            self._effects_as_offset(block), self.centred.ravel(), self.limit
+        )
+
+    def _effects_as_offset(self, block: Block) -> Block:
+        if not self.effects:
+            return block
+        offset = self.effects.of_rows(block, self.basis.null_vector)
+        return replace(block, offset=offset if block.offset is None else offset + block.offset)
 
     def both_residuals(self, block: Block) -> Residuals:
         """Return deviance and Pearson residuals."""
@@ -369,6 +354,10 @@ class LinearModel(Model):
         """Return `INFLUENCE` for a block of training rows. A model that offers it defines this."""
         raise refusal("This", self.name, "influence")
 
+    def with_influence(self, rows: Rows) -> "LinearModel":
+        """Return the model with any `influence` that takes a pass over its training rows."""
+        return self
+
     def row_columns(self) -> list[Columns]:
         groups = super().row_columns()
         if self.has_deviance_residuals:
@@ -391,14 +380,9 @@ class LinearModel(Model):
         if not self.has("deviance"):
             return True
         likelihood, coef, limit = self.likelihood, self.centred.ravel(), self.limit
-        effects, null_vector = self.effects, self.basis.null_vector
 
         def sums(block: Block) -> tuple[float, Floats]:
-            if effects:
-                offset = effects.of_rows(block, null_vector)
-                block = replace(
-                    block, offset=offset + (0 if block.offset is None else block.offset)
-                )
+            block = self._effects_as_offset(block)
             loss = likelihood.derivatives(block, coef, limit, False).loss
             return loss, block.tdot(block.dense[0] if block.mass is None else block.mass)
 

@@ -155,13 +155,6 @@ class Model:
         """Return (1, rows): the response less its prediction."""
         return np.asarray(block.y - self.score(block))
 
-    def intervals(self, data: object, kind: str | None, level: float, unseen: Unseen) -> Floats:
-        """Return the columns of `predict_interval` as (3, rows)."""
-        raise BetahatError(
-            f"{self.name} gives no intervals for its predictions. Use ols for a number, or logit "
-            "for the probability of one class."
-        )
-
     def facts(self) -> list[tuple[str, str]]:
         """Return the lines above the summary's tables."""
         design, census = self.design, self.census

@@ -22,6 +22,8 @@ Part: TypeAlias = Literal[
     "deviance",
     "mle",
     "effects",
+    # That of a Gaussian family:
+    "normal_errors",
     # Those that a model's class lists in `offers`:
     "influence",
     "additive_errors",
@@ -38,11 +40,12 @@ _WORDING: dict[Part, tuple[str, str]] = {
     "deviance": ("a deviance", "Test its coefficients with fit.test, or cross-validate."),
     "mle": ("a likelihood maximised by iteration", "Use glm, logit, multinomial or ordinal."),
     "effects": ("absorbed fixed effects", "Name them after a bar, as in 'y ~ x | firm + year'."),
-    "influence": ("a leverage for each row", "Use ols, robust, glm, poisson or logit."),
+    "influence": ("a leverage for each row", "Use a linear model of a number or of two classes."),
     "additive_errors": (
         "residuals that do not grow with its mean",
         "Model the column itself, with a link.",
     ),
+    "normal_errors": ("normal errors", "Use ols, or glm with the gaussian family."),
     "robust_weights": ("weights for outlying rows", "Use robust."),
     "penalty": ("a penalty", "Use ridge, lasso or elastic_net."),
 }

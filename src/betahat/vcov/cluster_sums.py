@@ -14,6 +14,7 @@ from betahat.design.block import Gram, level_sums
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping, learn_groupings
 from betahat.design.layout import Placed
+from betahat.linalg.products import symmetric_product
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch
 from betahat.vcov.cluster_shares import NO_TEST, WHOLE, ClusterShares
@@ -296,3 +297,11 @@ def _precision_shares(squares: Floats) -> Floats:
 @np.errstate(invalid="ignore", divide="ignore")
 def _effective_number(leverages: Floats) -> Floats:
     return np.asarray(1 / np.square(leverages / leverages.sum(axis=0)).sum(axis=0))
+
+
+def score_products(rows: Rows, scores: Callable[[Block], Floats]) -> Floats:
+    """Sum the outer products of (k, rows) scores of single rows: by cluster, if there are any."""
+    if not rows.design.roles.cluster:
+        return rows.reduce(lambda block: symmetric_product(scores(block), block.counts))
+    sums = cluster_sums(rows, lambda b, groups, n: level_sums(groups, n, b.counts, scores(b)))
+    return sums.T @ sums

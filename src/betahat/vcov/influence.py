@@ -14,7 +14,7 @@ FULL_LEVERAGE = 1 - 1e-10
 
 @np.errstate(divide="ignore", invalid="ignore")
 def influence(
-    residuals: Floats, pulls: Floats, hat: Floats, rank: int, spread: tuple[float, float] | None
+    residuals: Floats, pulls: Floats, hat: Floats, rank: float, spread: tuple[float, float] | None
 ) -> list[Floats]:
     """Return `INFLUENCE`, by one step towards leaving each row out; exact for least squares.
 

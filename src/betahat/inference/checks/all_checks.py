@@ -13,6 +13,7 @@ from betahat.inference.checks.class_checks import class_curvature, ordinal_check
 from betahat.inference.checks.dropped_rows import dropped_rows
 from betahat.inference.checks.findings import Checks, Finding
 from betahat.inference.checks.levene import SharedCovariance, class_variances
+from betahat.inference.checks.penalized_checks import penalized_checks
 from betahat.inference.checks.residual_checks import residual_checks
 from betahat.inference.term_groups import inputs_of, related_terms
 from betahat.inference.vif import log_inflation
@@ -61,9 +62,8 @@ def check(fit: Fit, data: object) -> Checks:
             notes.append("The rows that the fit dropped are not in this data, so go unchecked.")
         else:
             try:
-                found["dropped_rows"] = dropped_rows(
-                    model.design, (model if selected else rows).census, table
-                )
+                census = (model if selected else rows).census
+                found["dropped_rows"] = dropped_rows(model.design, census, table)
             except DataError as error:
                 notes.append(f"The dropped rows could not be checked: {error}")
     findings = tuple(finding for own in found.values() for finding in own)
@@ -74,13 +74,20 @@ def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[
     """Test what the model assumes, adding to `notes` what was passed over."""
     if not has_coefficients(model):
         return class_variances(model, rows) if isinstance(model, SharedCovariance) else {}
+    if model.has("penalty"):
+        return penalized_checks(model, rows, notes)
     if not model.has("wald"):
         return {}
     found: dict[str, list[Finding]] = {}
-    if model.effects:
+    if model.design.conditional:
         notes.append(
-            "With absorbed fixed effects, the residuals go unchecked. To check them, give those "
-            "factors as terms. In a panel, cluster= allows for serial correlation within units."
+            "A conditional logit's residuals go unchecked. To test a number for curvature, add "
+            "ns(x, 3) in its place and compare the two fits with anova."
+        )
+    elif model.effects:
+        notes.append(
+            "With absorbed fixed effects, the residuals go unchecked, but plot.diagnostics draws "
+            "them. In a panel, cluster= allows for serial correlation within units."
         )
     elif model.has("influence"):
         found = residual_checks(model, rows, notes)

@@ -24,13 +24,12 @@ from betahat.inference.checks.residual_terms import (
     RowTerms,
     counts_of,
     sampling_weights,
-    totals_by_cluster,
 )
 from betahat.inference.term_groups import group_columns, group_name, related_terms
 from betahat.linalg.cholesky import orthogonalize
-from betahat.linalg.products import symmetric_product
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch
+from betahat.vcov.cluster_sums import score_products
 from betahat.vcov.wald import Wald
 
 # Each class takes a few passes.
@@ -212,11 +211,8 @@ def _sandwich(model: LinearModel, rows: Rows, cuts: Ints) -> Floats:
         columns = model.basis.apply(block).toarray().T
         return np.reshape(_scores(model, cuts, block)[0][:, None] * columns, (-1, len(block)))
 
-    rows = rows.reserve(2 * len(cuts) * model.basis.rank)
-    if not model.design.roles.cluster:
-        return rows.reduce(lambda block: symmetric_product(terms(block), block.counts))
-    sums = totals_by_cluster(rows, lambda block: terms(block) * counts_of(block))
-    return sums @ sums.T * (1 + 1 / model.wald.df)
+    products = score_products(rows.reserve(2 * len(cuts) * model.basis.rank), terms)
+    return products * (1 + model.wald.is_clustered / model.wald.df)
 
 
 def _p_value(departures: Floats, covariance: Floats, wald: Wald | None) -> float:

@@ -66,13 +66,15 @@ def _overdispersion(model: LinearModel, dispersion: float) -> Finding:
     name, family = model.design.response.expr.text, model.family
     message = (
         f"The variance of {name!r} is {number(dispersion, 2)} times what the {family.name} family "
-        f"allows, so the standard errors should be about {number(dispersion**0.5, 2)} times as "
-        "large."
+        "allows."
     )
     families = (
         "'negative_binomial' or 'quasipoisson'" if family.counts_events else "'quasibinomial'"
     )
-    advice = f"Use glm with family={families}, or vcov='HC3', or look for a missing term."
+    advice = (
+        f"The standard errors should be about {number(dispersion**0.5, 2)} times as large. Use glm "
+        f"with family={families}, or vcov='HC3', or look for a missing term."
+    )
     if family.counts_events and model.design.roles.weights:
         advice += " If the weights say how often each row occurred, pass them as counts=."
     return Finding("overdispersion", message, advice, (name,))

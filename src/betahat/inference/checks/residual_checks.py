@@ -94,13 +94,15 @@ class _UnusualRows(NamedTuple):
     n_in_tails: float  # too far out for normal errors, but not for the tails that were fitted
 
 
-def residual_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
-    """Return the findings of each kind that applies, adding to `notes` what was passed over."""
-    exact = (
-        estimates_scale(model)
-        and model.has("deviance")
-        and model.deviance <= 1e-20 * model.null_deviance
-    )
+def residual_checks(
+    model: LinearModel, rows: Rows, notes: list[str], *, patterns: bool = True
+) -> dict[str, list[Finding]]:
+    """Return the findings of each kind that applies, adding to `notes` what was passed over.
+
+    Without `patterns`, curvature and serial correlation are left out.
+    """
+    exact = model.has("deviance") and model.deviance <= 1e-20 * model.null_deviance
+    exact &= estimates_scale(model)
     if model.df_residual < FEWEST_DF or exact or not model.rank:
         notes.append("The residuals are too few, or too near zero, to be checked.")
         return {}
@@ -119,7 +121,7 @@ def residual_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[st
         scale, found = 1.0, _discrete_checks(model, rows)
     else:
         scale, found = _continuous_checks(model, rows, axes, response, notes)
-    if not scale:
+    if not (scale and patterns):
         return found
     bends = curvature_sizes(equation, rows, axes, ALPHA)
     curvature = curvature_findings(model, axes, bends, response, equation.scale)
@@ -237,7 +239,9 @@ def _find_unusual(
     hat, standard, student, cooks = influence
     sizes, student = np.abs(standard), np.abs(student)
     counts = counts_of(block)
-    influential = cooks * model.rank >= 1  # some mix of the estimates moves by a standard error
+    influential = (
+        cooks * model.effective_df >= 1
+    )  # some mix of the estimates moves by a standard error
     # High leverage alone is no fault, so the response must be discordant too.
     influential[influential] = _is_discordant(model, student[influential], hat[influential])
 
@@ -295,10 +299,10 @@ def _resistant_df(model: LinearModel) -> float:
 def _is_discordant(model: LinearModel, student: Floats, hat: Floats) -> Bools:
     """Mark the influential rows whose response the other rows would not predict."""
     if _is_discrete(model):
-        return np.asarray(student**2 > -2 * np.log(ALPHA / model.rank))
+        return np.asarray(student**2 > -2 * np.log(ALPHA / model.effective_df))
     df = _resistant_df(model) / 2 if model.has("robust_weights") else model.df_residual - 1
     # The significance level is divided among the rows by their leverage.
-    return np.asarray(two_sided_p(student, df) < ALPHA * hat / model.rank)
+    return np.asarray(two_sided_p(student, df) < ALPHA * hat / model.effective_df)
 
 
 def _outlier_limit(model: LinearModel, scale: float) -> float:

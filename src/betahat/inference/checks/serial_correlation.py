@@ -65,13 +65,11 @@ def serial_correlation(
     error = max(n_rows**-0.5, pairs.squared_products**0.5 / squares)
     if abs(excess) < _LARGE_CORRELATION or two_sided_p(excess / error, np.inf) >= ALPHA:
         return {"serial_correlation": []}
-    message = (
-        f"Residuals of neighbouring rows have a correlation of {number(correlation, 2)}, but the "
-        "standard errors assume independent rows."
-    )
+    message = f"Residuals of neighbouring rows have a correlation of {number(correlation, 2)}."
     advice = (
-        "If the rows are in order of time, use vcov='HAC', or add lags or a trend. If they are "
-        "sorted by a group or a predictor, cluster by the group or add a term."
+        "The standard errors assume independent rows. If the rows are in order of time, use "
+        "vcov='HAC', or add lags or a trend. If they are sorted by a group or a predictor, cluster "
+        "by the group or add a term."
     )
     return {"serial_correlation": [Finding("serial_correlation", message, advice)]}
 

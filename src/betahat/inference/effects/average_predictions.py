@@ -28,6 +28,7 @@ from betahat.design.trials import with_trials
 from betahat.design.variables import Variable
 from betahat.families.links import IDENTITY, Link
 from betahat.formula import Name, columns_of
+from betahat.results.absorbed import EffectSums
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
 from betahat.sources import Batch, as_source
@@ -35,6 +36,7 @@ from betahat.sources.table import Source, Table
 
 _FLAT = 1e-90  # a separated row's gradient is below this; links clip it above zero
 MOST_GROUPS = 1_000
+_FROM_ERRORS = ("std_error", "statistic", "p_value", "conf_low", "conf_high")
 
 
 def outcome_text(model: LinearModel) -> str:
@@ -67,11 +69,33 @@ def prediction_sums(model: LinearModel, block: Block, weights: Floats) -> Floats
     if (undetermined := model.undetermined(block)) is not None:
         lost |= undetermined.reshape(runs.shape).any(axis=1)
     if lost.all():
-        return np.full((len(values), 1 + model.rank), np.nan)
+        return np.full((len(values), 1 + n_gradients(model)), np.nan)
     with np.errstate(invalid="ignore"):  # in the runs that are lost
-        sums = np.column_stack([values, model.mean_gradient(block, weights)])
+        gradients = [model.mean_gradient(block, weights)] if n_gradients(model) else []
+    sums = np.column_stack([values, *gradients])
     sums[np.flatnonzero(lost)] = np.nan
     return sums
+
+
+def n_gradients(model: LinearModel) -> int:
+    """Count the gradients in `prediction_sums`, which has none unless they are of use."""
+    return model.rank if model.has("wald") or model.link is IDENTITY else 0
+
+
+def errors_text(model: LinearModel) -> str:
+    """Name a model's standard errors."""
+    return model.wald.errors if model.has("wald") else "none, as the fit has none"
+
+
+def df_of(model: LinearModel) -> float:
+    """Return the degrees of freedom of t statistics; infinite for z, or if there are none."""
+    return model.wald.df if model.has("wald") else np.inf
+
+
+def with_errors_if_any(model: LinearModel, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out of a table the columns that need standard errors, if the model has none."""
+    lacking = () if model.has("wald") else _FROM_ERRORS
+    return {name: values for name, values in columns.items() if name not in lacking}
 
 
 def estimates_and_gradients(model: LinearModel, sums: Floats) -> tuple[Floats, Floats]:
@@ -96,6 +120,7 @@ class Estimates:
         Floats  # the product with the design's null vector; past 1, there is no estimate
     )
     separation: Floats  # the product with its direction; past 1, the estimate is infinite
+    effects: EffectSums | None = None  # whose sums of fixed effects end each gradient
 
     @classmethod
     def of_rows(cls, model: LinearModel, block: Block) -> "Estimates":
@@ -131,7 +156,9 @@ class Estimates:
     @property
     def std_error(self) -> Floats:
         """The standard errors of `estimate`; NaN where there is no test."""
-        variances = self.model.covariance.variances(self.gradients)
+        if not self.model.has("wald"):
+            return np.full(len(self.values), np.nan)
+        variances = (self.effects or self.model.covariance).variances(self.gradients)
         return np.where(np.isfinite(self.estimate), np.sqrt(variances), np.nan)
 
     def interval(self, multiple: float) -> Floats:
@@ -151,7 +178,8 @@ class Estimates:
         values = link.apply(means)
         slopes = self.link.slope(estimate, means) / link.slope(values, means)
         slopes[~np.isfinite(estimate) | ~np.isfinite(values)] = np.nan
-        return Estimates(self.model, link, values, self.gradients * slopes[:, None], zeros, zeros)
+        gradients = self.gradients * slopes[:, None]
+        return Estimates(self.model, link, values, gradients, zeros, zeros, self.effects)
 
     @np.errstate(invalid="ignore")
     def differences(self, left: Ints, right: Ints) -> "Estimates":
@@ -162,7 +190,12 @@ class Estimates:
     def notes(self, noun: str) -> list[str]:
         """Say why any estimate or standard error is missing."""
         undetermined = np.isnan(self.estimate)
-        untestable = self.model.covariance.is_untestable(self.gradients) & ~undetermined
+        untestable = unknown = np.zeros(len(undetermined), bool)
+        if self.model.has("wald"):
+            covariance = self.effects or self.model.covariance
+            untestable = covariance.is_untestable(self.gradients) & ~undetermined
+        if self.effects:
+            unknown = self.effects.is_unknown(self.gradients) & ~undetermined
         separated = np.isnan(self.std_error) & ~undetermined & ~untestable
         causes: dict[str, Bools] = {
             f"A {noun} is NaN where the data lacks a combination of levels or cannot tell terms "
@@ -170,6 +203,9 @@ class Estimates:
             "levels with at=.": undetermined,
             f"A {noun} that rests on only one or two clusters has no standard error. Testing it "
             "takes more clusters.": untestable,
+            f"A {noun} has no standard error where it depends on the average fixed effect, whose "
+            "error the fit's clusters or vcov cannot show. Comparisons on the link's scale, which "
+            "pairs() gives, do not depend on it.": unknown,
             f"Separation leaves a {noun} at its limit, with no standard error. Drop terms, or for "
             "logit use firth=True.": separated & (self.model.limit is not None),
         }
@@ -201,6 +237,11 @@ def predictor_rows(
     whichever weights, counts and trials this data has, and ranges widened to its values.
     """
     require_unseen(unseen)
+    if model.design.width > MAX_COEFFICIENTS:
+        raise LimitError(
+            f"Means and effects take up to {MAX_COEFFICIENTS:,} columns, and this fit has "
+            f"{model.design.width:,}. Compare its predictions for rows that you change."
+        )
     design, source = model.design, as_source(data)
     census, roles = model.census, _roles_in(design, source)
     if model.has_sampling_weights and roles.weights is None:

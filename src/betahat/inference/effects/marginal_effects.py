@@ -27,11 +27,15 @@ from betahat.inference.effects.average_predictions import (
     average_by,
     averaging_facts,
     column_levels,
+    df_of,
+    errors_text,
     estimates_and_gradients,
+    n_gradients,
     names_in,
     outcome_text,
     prediction_sums,
     predictor_rows,
+    with_errors_if_any,
     with_groups,
 )
 from betahat.inference.effects.held_factors import holding_factors, with_held
@@ -92,7 +96,7 @@ class MarginalEffects(Displayed):
         facts = [
             ("Ratio of" if self.scale == "ratio" else "Change in", self.outcome),
             *averaging_facts(self._model),
-            ("Std. errors", f"delta method, {self.errors}"),
+            ("Std. errors", "delta method, " * self._model.has("wald") + self.errors),
         ]
         return Summary(f"Average marginal effects: {self.formula}", facts, [grid], (), self.notes)
 
@@ -106,7 +110,7 @@ class MarginalEffects(Displayed):
             tests = wald_columns(estimate, error, self.test_df, level)
         names = {"term": list(self.terms), "contrast": list(self.contrasts)}
         classes = {"class": list(self.classes)} if self.classes else {}
-        return with_groups(self.groups, classes | names | tests)
+        return with_groups(self.groups, classes | names | with_errors_if_any(self._model, tests))
 
 
 class _Change(NamedTuple):
@@ -146,7 +150,8 @@ def marginal_effects(
     Parameters
     ----------
     fit : Fit
-        Any fit with coefficients. Its covariance gives the standard errors.
+        Any fit with coefficients. Its covariance gives the standard errors; a penalised fit
+        has none.
     data : frame, dict, path or source
         Rows with the predictors: those it was fitted on, a subgroup such as the treated, or others.
     by : str or list of str, optional
@@ -168,11 +173,12 @@ def marginal_effects(
     >>> bh.marginal_effects(fit, "example:default").estimate[1].round(3).item()
     -0.015
     """
-    model = linear_model_of(fit, "marginal_effects", "wald", absorbed=True)
-    wald, within = model.wald, names_in("by", by)
+    model = linear_model_of(fit, "marginal_effects", absorbed=True)
+    within = names_in("by", by)
     require_choice("scale", scale, ("difference", "ratio"))
     if model.link is not IDENTITY or scale == "ratio":  # otherwise, fixed effects cancel
-        model.design.require_no_effects("marginal_effects, but for differences in a linear model,")
+        kind = "on the ratio scale" if model.link is IDENTITY else f"under a {model.link.name} link"
+        model.design.require_no_effects(f"marginal_effects {kind}")
     with predictor_rows(model, data, within, unseen) as rows:
         design, held, changes = _plan(rows)
         changes = [own for own in changes if design.keys.keys().isdisjoint(own.inputs)]
@@ -188,7 +194,10 @@ def marginal_effects(
     owners = [change for change in changes for _ in change.contrasts(scale)] * n_families
     infinite = _separated_inputs(model)
     separated = np.array([not infinite.isdisjoint(own.inputs) for own in owners])
-    std_error = np.where(separated, np.nan, np.sqrt(model.covariance.variances(gradients)))
+    std_error, is_untestable = np.full(len(owners), np.nan), np.zeros(len(owners), bool)
+    if model.has("wald"):
+        std_error = np.where(separated, np.nan, np.sqrt(model.covariance.variances(gradients)))
+        is_untestable = model.covariance.is_untestable(gradients)
     terms, notes = np.array([own.term for own in owners], object), []
     if lost := dict.fromkeys(terms[np.isnan(estimate) & ~separated]):
         notes.append(
@@ -204,7 +213,7 @@ def marginal_effects(
             f"Separation leaves the effects of {names} without standard errors, and a number "
             "among them without a slope. Drop terms, or for logit use firth=True."
         )
-    if untestable := dict.fromkeys(terms[model.covariance.is_untestable(gradients)]):
+    if untestable := dict.fromkeys(terms[is_untestable]):
         notes.append(
             f"No standard error for some effects of {listing(untestable)}: they rest on only one "
             "or two clusters. Testing them takes more clusters."
@@ -221,8 +230,8 @@ def marginal_effects(
         scale=scale,
         estimate=estimate,
         std_error=std_error,
-        test_df=wald.df,
-        errors=wald.errors,
+        test_df=df_of(model),
+        errors=errors_text(model),
         notes=(*notes, *model.caveats),
         _model=model,
         _gradients=gradients,
@@ -400,7 +409,9 @@ def _sums(
         copies = [Batch({**batch.columns, **own.changed}, batch.rows) for own in stack]
         block = stack[0].design.encode(concatenate(copies), response=False)
         weights = stack[0].weights if len(stack) == 1 else np.array([own.weights for own in stack])
-        return prediction_sums(model, block, weights).reshape(len(stack), -1, 1 + model.rank)
+        return prediction_sums(model, block, weights).reshape(
+            len(stack), -1, 1 + n_gradients(model)
+        )
 
     def is_refused(scenario: _Scenario) -> bool:
         with suppress(DataError):

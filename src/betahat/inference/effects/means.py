@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,16 +17,23 @@ from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.design import Rows, Unseen
 from betahat.families.links import IDENTITY
+from betahat.formula import columns_of
 from betahat.inference.effects.average_predictions import (
+    MOST_GROUPS,
     Estimates,
     average_by,
     averaging_facts,
     batch_rows,
+    column_levels,
+    df_of,
+    errors_text,
     estimates_and_gradients,
+    n_gradients,
     names_in,
     outcome_text,
     prediction_sums,
     predictor_rows,
+    with_errors_if_any,
     with_groups,
 )
 from betahat.inference.effects.pairs import MeanLabels, Pairs, compare_pairs, geometric
@@ -37,16 +46,18 @@ from betahat.inference.effects.reference_grid import (
     reference_grid,
 )
 from betahat.inference.term_groups import inputs_of
+from betahat.results.absorbed import EffectSums, level_shares, sums_by_level
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
-from betahat.sources import Batch
+from betahat.sources import Batch, as_source
 from betahat.vcov.wald import critical_value, estimates_grid
 
 if TYPE_CHECKING:
     import polars as pl
 
 MOST_MEANS = 10_000
+_MOST_ABSORBED_MEANS, _MOST_EFFECT_WEIGHTS = 2_000, 50_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -117,10 +128,12 @@ class Means(Displayed):
 
     def _columns(self, level: float) -> dict[str, Any]:
         estimates, labels = self._estimates, self._labels
-        low, high = estimates.interval(critical_value(level, estimates.model.wald.df))
+        low, high = estimates.interval(critical_value(level, df_of(estimates.model)))
         columns = {"estimate": self.estimate, "std_error": self.std_error}
-        ends = {"conf_low": low, "conf_high": high}
-        return with_groups(labels.factors | labels.by, labels.classes | columns | ends)
+        columns = with_errors_if_any(
+            estimates.model, columns | {"conf_low": low, "conf_high": high}
+        )
+        return with_groups(labels.factors | labels.by, labels.classes | columns)
 
 
 @checks_keywords
@@ -139,9 +152,10 @@ def means(
     Parameters
     ----------
     fit : Fit
-        Any fit with coefficients. With several classes, the means are their probabilities.
+        Any fit with coefficients. With several classes, the means are their probabilities. A
+        penalised fit gives no standard errors.
     data : frame, dict, path or source
-        Rows with the predictors, usually those it was fitted on.
+        Rows with the predictors, usually those it was fitted on. Absorbed effects need those.
     factors : str or list of str, optional
         The predictors to compare. By default, those that `at` gives several values.
     by : str or list of str, optional
@@ -169,8 +183,9 @@ def means(
     >>> bh.means(fit, "example:carseats", "ShelveLoc").estimate.round(1).tolist()
     [5.3, 10.1, 7.2]
     """
-    model = linear_model_of(fit, "means", "wald")
-    errors = model.wald.errors
+    model = linear_model_of(fit, "means", absorbed=True)
+    if model.design.conditional or model.is_separated:
+        model.design.require_no_effects("means" + " of a separated fit" * model.is_separated)
     require_choice("average", average, ("balanced", "observed"))
     at = {} if at is None else at
     if not isinstance(at, Mapping) or not all(isinstance(name, str) for name in at):
@@ -179,7 +194,12 @@ def means(
         )
     names, within = names_in("factors", factors), names_in("by", by)
     subgroups = [name for name in within if name not in at] if average == "observed" else []
-    with predictor_rows(model, data, subgroups, unseen) as rows:
+    _require_no_keys(model, [*names, *at, *(name for name in within if name not in subgroups)])
+    source = as_source(data)
+    with (
+        model.training_rows(source) if model.effects else nullcontext() as training,
+        predictor_rows(model, source, subgroups, unseen) as rows,
+    ):
         is_aliased = bool(model.basis.aliased.any())
         grid = reference_grid(rows, at, nested=average == "balanced", is_aliased=is_aliased)
         if factors is None:
@@ -200,17 +220,22 @@ def means(
         found: list[tuple[Label, ...]] = [()]
         if average == "balanced":
             others = grid.others(shown)
-            estimates = _balanced(model, grid, cells, others)
+            estimates = _balanced(model, grid, cells, others, training)
         else:
             given = {grid.require(name).column for name in at}
             others = [axis for axis in grid.others(shown) if axis.column in given]
-            found, estimates = _observed(model, rows, grid, shown, others, subgroups)
+            found, estimates = _observed(model, rows, grid, shown, others, subgroups, training)
     labels = _labels(
         cells, dict(zip(names, compared, strict=True)), set_by, subgroups, found, model.mean_labels
     )
     notes = estimates.notes("mean")
     warn(*notes)
-    facts = [*_nesting(grid), *_settings(others), ("Std. errors", errors)]
+    facts = [
+        *_nesting(grid),
+        *_settings(others),
+        *_effects_facts(model, average),
+        ("Std. errors", errors_text(model)),
+    ]
     if average == "balanced":
         notes += _interaction_notes(grid, compared, others)
     else:
@@ -250,6 +275,25 @@ def _require_distinct(grid: ReferenceGrid, shown: Sequence[Axis], subgroups: Seq
         raise BetahatError(f"{twice[0]!r} is named twice among the factors and by. Name it once.")
 
 
+def _require_no_keys(model: LinearModel, names: Sequence[str]) -> None:
+    design = model.design
+    reads = {variable.expr.text: columns_of(variable.expr) for variable in design.variables}
+    if keys := [key for name in names for key in reads.get(name, [name]) if key in design.keys]:
+        raise BetahatError(
+            f"means cannot set {keys[0]!r}, whose fixed effects are absorbed. For the means among "
+            f"the rows of each level, pass by={keys[0]!r} and average='observed'."
+        )
+
+
+def _require_few_sums(model: LinearModel, n_means: int) -> None:
+    n_levels = sum(map(len, model.design.absorbed))
+    if n_means > (most := min(_MOST_ABSORBED_MEANS, _MOST_EFFECT_WEIGHTS // n_levels)):
+        raise LimitError(
+            f"With {n_levels:,} fixed effects the limit is {most:,} observed means, and that makes "
+            f"up to {n_means:,}. Name fewer factors, or use average='balanced'."
+        )
+
+
 def _require_few(model: LinearModel, n_cells: int) -> None:
     if (n_means := n_cells * (len(model.mean_labels) or 1)) > MOST_MEANS:
         raise LimitError(
@@ -259,12 +303,27 @@ def _require_few(model: LinearModel, n_cells: int) -> None:
 
 
 def _balanced(
-    model: LinearModel, grid: ReferenceGrid, cells: Points, others: Sequence[Axis]
+    model: LinearModel,
+    grid: ReferenceGrid,
+    cells: Points,
+    others: Sequence[Axis],
+    training: Rows | None,
 ) -> Estimates:
+    if model.effects and training:
+        plain = replace(grid, design=replace(grid.design, groups=()))
+        found = Estimates.of_rows(model, plain.balanced_rows(cells))
+        shares = np.concatenate(level_shares(model, training))
+        return replace(
+            found,
+            values=found.values + shares @ np.nan_to_num(np.concatenate(model.effects.values)),
+            gradients=np.column_stack([found.gradients, np.ones(len(cells.means))]),
+            non_estimability=found.non_estimability + shares @ np.concatenate(model.effects.null),
+            effects=EffectSums.of(model, training, shares[None]),
+        )
     if not model.mean_labels:
         return Estimates.of_rows(model, grid.balanced_rows(cells))
     # Probabilities of several classes have no one link, so emmeans averages them as they are.
-    sums = np.zeros((len(cells.means), len(model.mean_labels), 1 + model.rank))
+    sums = np.zeros((len(cells.means), len(model.mean_labels), 1 + n_gradients(model)))
     for points, batch in grid.points(cells, others, batch_rows(model)):
         for cell in range(points.means[0], points.means[-1] + 1):
             own = points.means == cell
@@ -279,13 +338,26 @@ def _observed(
     shown: Sequence[Axis],
     others: Sequence[Axis],
     subgroups: Sequence[str],
+    training: Rows | None,
 ) -> tuple[list[tuple[Label, ...]], Estimates]:
     """Average over the rows, and over any values that `others` are given."""
+    if model.effects:
+        sizes = (len(column_levels(rows, name, MOST_GROUPS)) for name in subgroups)
+        _require_few_sums(model, n_combinations(shown) * prod(sizes))
     labels, averages = average_by(
         model, rows, subgroups, partial(_sums_at, model, grid, shown, others)
     )
     _require_few(model, len(labels) * n_combinations(shown))
-    return labels, _from_averages(model, averages.reshape(-1, *averages.shape[2:]))
+    averages = averages.reshape(-1, *averages.shape[2:])
+    if not (model.effects and training):
+        return labels, _from_averages(model, averages)
+    # Each mean has its own weighted sum of the effects.
+    sums, weights = np.hsplit(averages[:, 0], [1 + model.rank])
+    values, gradients = estimates_and_gradients(model, sums)
+    if model.link is IDENTITY:
+        values = values + weights @ np.nan_to_num(np.concatenate(model.effects.values))
+    found = Estimates.of_means(model, values, np.hstack([gradients, np.eye(len(sums))]))
+    return labels, replace(found, effects=EffectSums.of(model, training, np.nan_to_num(weights)))
 
 
 def _sums_at(
@@ -296,14 +368,23 @@ def _sums_at(
     batch: Batch,
     weights: Floats,
 ) -> Floats:
-    """Sum predictions with each combination set in every row, as (cells, means, 1 + parameters)."""
+    """Sum predictions with each combination set in every row, as (cells, means, 1 + parameters).
+
+    The parameters end with any fixed effects.
+    """
     columns, axes, n_cells = grid.with_held(batch).columns, [*shown, *others], n_combinations(shown)
-    sums = np.zeros((n_cells, len(model.mean_labels) or 1, 1 + model.rank))
+    size = 1 + n_gradients(model)
+    n_levels = sum(map(len, model.design.absorbed))
+    sums = np.zeros((n_cells, len(model.mean_labels) or 1, size + n_levels))
     for index, places in enumerate(combinations(axes)):
         pairs = zip(axes, places, strict=True)
         filled = {axis.column: axis.values[np.full(len(batch), place)] for axis, place in pairs}
         block = grid.encode(Batch({**columns, **filled}, batch.rows))
-        sums[index % n_cells] += prediction_sums(model, block, weights)
+        sums[index % n_cells, :, :size] += prediction_sums(model, block, weights)
+        if model.effects:
+            eta = model.eta(block)
+            slopes = weights * model.link.slope(eta, model.link.inverse(eta))
+            sums[index % n_cells, 0, size:] += np.concatenate(sums_by_level(model, block, slopes))
     return sums / n_combinations(others)
 
 
@@ -311,6 +392,16 @@ def _from_averages(model: LinearModel, averages: Floats) -> Estimates:
     """Read averages of `prediction_sums` for each cell, and put them in order of class."""
     by_class = averages.transpose(1, 0, 2).reshape(-1, averages.shape[-1])
     return Estimates.of_means(model, *estimates_and_gradients(model, by_class))
+
+
+def _effects_facts(model: LinearModel, average: str) -> list[tuple[str, str]]:
+    if not model.effects:
+        return []
+    is_equal = average == "balanced" and model.effects.is_connected
+    how = "each level counts equally" if is_equal else "as in the rows"
+    if model.census.pruned.n_separated:
+        how += ", without the levels whose outcome never varies"
+    return [("Fixed effects", how)]
 
 
 def _nesting(grid: ReferenceGrid) -> list[tuple[str, str]]:

@@ -21,7 +21,13 @@ from betahat.base.errors import (
 from betahat.base.levels import Label, find_label, label_text
 from betahat.families.links import IDENTITY, LOG, LOGIT, Link
 from betahat.formula import Call
-from betahat.inference.effects.average_predictions import Estimates, outcome_text, with_groups
+from betahat.inference.effects.average_predictions import (
+    Estimates,
+    df_of,
+    outcome_text,
+    with_errors_if_any,
+    with_groups,
+)
 from betahat.results.linear_model import LinearModel
 from betahat.vcov.wald import critical_value, estimates_grid, exponentiated, two_sided_p
 
@@ -79,7 +85,7 @@ class Pairs(Displayed):
     @property
     def p_value(self) -> Floats:
         """The adjusted p-values."""
-        df = self._model.wald.df
+        df = df_of(self._model)
         return np.concatenate([_adjusted_p(own, df, self.adjust) for own in self._families])
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
@@ -102,7 +108,7 @@ class Pairs(Displayed):
         within = [*self._labels.by, *self._labels.classes]
         scope = f", within each {' and '.join(within)}" if within and self.adjust != "none" else ""
         facts.append(("Adjustment", _METHODS[self.adjust] + scope))
-        grid = estimates_grid(self._columns(0.95), model.wald.df)
+        grid = estimates_grid(self._columns(0.95), df_of(model))
         return Summary(f"Pairs of adjusted means: {model.formula}", facts, [grid], (), self.notes)
 
     @property
@@ -120,7 +126,7 @@ class Pairs(Displayed):
         return np.split(self._statistics, np.cumsum(self._sizes)[:-1])
 
     def _columns(self, level: float, sign: str | None = None) -> dict[str, Any]:
-        labels, (left, right), df = self._labels, self._pairs.tolist(), self._model.wald.df
+        labels, (left, right), df = self._labels, self._pairs.tolist(), df_of(self._model)
         n_tests = [int(np.count_nonzero(~np.isnan(own))) for own in self._families]
         multiples = [_simultaneous_multiple(level, df, self.adjust, n) for n in n_tests]
         margins = self._errors * np.repeat(multiples, self._sizes)
@@ -141,7 +147,7 @@ class Pairs(Displayed):
             "p_value": self.p_value,
             **(exponentiated(ends) if self._is_ratio else ends),
         }
-        return with_groups(groups, columns)
+        return with_groups(groups, with_errors_if_any(self._model, columns))
 
 
 def compare_pairs(
@@ -159,13 +165,13 @@ def compare_pairs(
         estimates = estimates.on_scale(LOG if scale == "ratio" else IDENTITY)
     families = _pairs(labels, control)
     sizes, pairs = [own.shape[1] for own in families], np.hstack(families)
-    if max(sizes) == 1:
+    if max(sizes) == 1 or not estimates.model.has("wald"):
         adjust = "none"
     elif control is not None and adjust == "tukey":
         adjust = "sidak"  # the studentized range describes all pairs, not those with one level
     differences, errors = [], []
     notes: dict[str, None] = {}
-    size = max(1, 1_000_000 // (1 + estimates.model.rank))  # so that few gradients are held
+    size = max(1, 1_000_000 // (1 + estimates.gradients.shape[1]))  # so that few gradients are held
     for start in range(0, sum(sizes), size):
         some = estimates.differences(*pairs[:, start : start + size])
         differences.append(some.estimate)

@@ -8,8 +8,9 @@ import numpy as np
 from betahat.base.arrays import Floats
 from betahat.base.display import number
 from betahat.base.errors import counted, listing
-from betahat.design import Block
+from betahat.design import Block, Rows
 from betahat.families.links import LOG, LOGIT
+from betahat.results.absorbed import with_absorbed_leverages
 from betahat.results.influence import family_influence
 from betahat.results.linear_model import LinearModel
 from betahat.results.maximum_likelihood import likelihood_closing, likelihood_statistics
@@ -49,6 +50,9 @@ class GlmModel(LinearModel):
 
     def influence(self, block: Block) -> list[Floats]:
         return family_influence(self, block)
+
+    def with_influence(self, rows: Rows) -> LinearModel:
+        return with_absorbed_leverages(self, rows)
 
     def separation_note(self, separation: Separation) -> str:
         """Say what separation does to the estimates, and the way out."""

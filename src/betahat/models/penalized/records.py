@@ -11,8 +11,9 @@ from betahat.base.display import Grid, frame, number
 from betahat.base.errors import BetahatError, counted
 from betahat.base.levels import Label
 from betahat.base.soundness import are_below, require, require_shapes
-from betahat.design import Block
+from betahat.design import Block, Rows
 from betahat.families.links import LOGIT, Link
+from betahat.models.penalized.leverage import with_penalized_leverages
 from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
 from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel
@@ -92,6 +93,11 @@ class PenalizedModel(LinearModel):
         if self.curve:
             each = (len(self.curve.penalties),)
             require_shapes(self.curve, penalties=each, errors=each, std_errors=each, n_nonzero=each)
+
+    def with_influence(self, rows: Rows) -> LinearModel:
+        if not self.has("family"):
+            return self
+        return with_penalized_leverages(self, rows, self.penalty * (1 - self.mix), self.spreads)
 
     def name_columns(self, places: Ints) -> dict[str, Any]:
         """Return the columns of a table that say which coefficients its rows are."""

@@ -1,0 +1,67 @@
+"""The checks of a penalised fit.
+
+Shrinkage leaves a trend in its residuals, which tests of their pattern would take for a fault. So
+those test the same terms without the penalty. Unusual rows are judged by the fit itself.
+"""
+
+from dataclasses import replace
+
+from betahat.base.errors import BetahatError, collecting_warnings
+from betahat.design import Rows
+from betahat.inference.checks.class_checks import class_curvature
+from betahat.inference.checks.findings import Finding
+from betahat.inference.checks.residual_checks import residual_checks
+from betahat.models import specs
+from betahat.results.linear_model import LinearModel, has_coefficients
+
+_ROWS_A_COEFFICIENT = 5
+_MOST_REFITTED = 2_000  # coefficients
+# In place of advice about standard errors.
+_ADVICE = {
+    "unequal_variance": "Weights, a transformed response or another family= may predict better.",
+    "overdispersion": "For counts, try family='negative_binomial'; or look for a missing term.",
+    "excess_zeros": "Try family='negative_binomial', or model the zeros apart.",
+    "serial_correlation": "Shuffled folds then favour too small a penalty. Pass time= or groups=.",
+}
+
+
+def penalized_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
+    """Return the findings of each kind that applies, adding to `notes` what was passed over."""
+    found: dict[str, list[Finding]] = {}
+    if (refit := _without_penalty(model, rows, notes)) is not None:
+        skipped: list[str] = []
+        found = (class_curvature if refit.mean_labels else residual_checks)(refit, rows, skipped)
+        if not found:
+            notes += skipped
+            return found
+        found = {kind: found[kind] for kind in ("curvature", *_ADVICE) if kind in found}
+    if (own := model.with_influence(rows)).has("influence") and own.rank:
+        unusual = residual_checks(own, rows, [], patterns=False)
+        found |= {
+            kind: unusual[kind] for kind in ("outliers", "influential_rows") if kind in unusual
+        }
+    return {
+        kind: [replace(finding, advice=_ADVICE.get(kind, finding.advice)) for finding in findings]
+        for kind, findings in found.items()
+    }
+
+
+def _without_penalty(model: LinearModel, rows: Rows, notes: list[str]) -> LinearModel | None:
+    cause = "there are too few rows for each column, or too many columns"
+    if len(model.coef) <= min(model.nobs / _ROWS_A_COEFFICIENT, _MOST_REFITTED):
+        wanted = specs.Spec("multinomial")
+        if model.has("family"):
+            names = ("family", "link", "power", "positive")
+            wanted = specs.Spec("glm", {name: model.options.get(name) for name in names})
+        try:
+            with collecting_warnings():  # of aliasing and separation, which a penalty is for
+                refit = specs.refit(wanted, rows)
+        except BetahatError as error:
+            cause = f"that failed: {error}".removesuffix(".")
+        else:
+            assert has_coefficients(refit)
+            return refit
+    notes.append(
+        f"Patterns in the residuals go unchecked. They need a fit with no penalty, and {cause}."
+    )
+    return None

@@ -1,0 +1,158 @@
+"""What absorbed fixed effects add to leverages and to the errors of means.
+
+A fit keeps neither, so both come from regressing its columns on the effects again, over the
+training rows, with the working weights.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from betahat.base.arrays import Bools, Floats
+from betahat.design import Block, Rows
+from betahat.design.block import level_sums, times
+from betahat.design.features import written_out
+from betahat.results.influence import WithLeverages
+from betahat.results.linear_model import LinearModel
+from betahat.solvers.absorb.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
+from betahat.solvers.absorb.within import less_effects
+from betahat.vcov.cluster_sums import clusterings, nested_effects, score_products
+from betahat.vcov.covariance import Covariance
+
+# The share of a variance that may come from the effects, where their part of it is not known.
+_NEGLIGIBLE = 0.05
+
+
+def _regress_on_effects(model: LinearModel, rows: Rows) -> tuple[LevelEquations, ByLevel]:
+    """Return the levels' normal equations, and the regression of the working columns on them."""
+    sizes, n_rows = [len(factor) for factor in model.design.absorbed], rows.census.n_rows
+
+    def summarize(block: Block) -> tuple[Tabulation, Floats]:
+        # A second column of ones gives the solver something to solve in a fit with no terms.
+        columns = np.vstack([block.dense[[0, 0]], written_out(model.basis.apply(block))])
+        weights = times(model.scores(block).information, block.counts)
+        return tabulate(block.absorbed, sizes, columns, weights, n_rows), columns[1:] ** 2 @ weights
+
+    tabulation, squares = rows.reserve(2 * model.rank).reduce(summarize)
+    equations, sums = LevelEquations.of(tabulation)
+    return equations, tuple(own[:, 1:] for own in equations.solve(sums, squares))
+
+
+def _within_columns(model: LinearModel, regression: ByLevel, block: Block) -> Floats:
+    return less_effects(np.array(written_out(model.basis.apply(block))), regression, block.absorbed)
+
+
+def with_absorbed_leverages(model: LinearModel, rows: Rows) -> LinearModel:
+    """Give a fit the leverages that indicators would: exactly for one factor, or two balanced."""
+    if not model.effects or model.design.conditional:
+        return model
+    equations, regression = _regress_on_effects(model, rows)
+    masses = [np.where(own > 0, own, np.inf) for own in equations.masses]
+
+    def variances(block: Block) -> Floats:
+        information, of_effects = model.scores(block).information, np.zeros(len(block))
+        # Each factor takes its share of what those before it leave, as orthogonal ones do.
+        for own, codes in zip(masses, block.absorbed, strict=True):
+            of_effects += (1 - of_effects * information) / own[codes]
+        within = _within_columns(model, regression, block)
+        of_terms = np.einsum("ij,ij->j", model.wald.inverse_information @ within, within)
+        return np.asarray(of_effects + of_terms)
+
+    notes = ["With several fixed effects, leverages are approximate."] * (len(masses) > 1)
+    return WithLeverages.of(model, variances, model.rank, model.dispersion, notes)
+
+
+def level_shares(model: LinearModel, rows: Rows) -> list[Floats]:
+    """Return each level's share in its factor's average effect.
+
+    They are equal if the data identifies that average, and otherwise in proportion to the rows.
+    """
+    assert model.effects
+    sizes: Sequence[Floats] = [own.astype(np.float64) for own in model.effects.kept]
+    if not model.effects.is_connected:
+        sizes = rows.reduce(lambda block: sums_by_level(model, block, block.counts))
+    return [own / own.sum() for own in sizes]
+
+
+def sums_by_level(model: LinearModel, block: Block, values: Floats | None) -> tuple[Floats, ...]:
+    """Add up the rows' values within each level of each absorbed factor."""
+    factors = zip(block.absorbed, model.design.absorbed, strict=True)
+    return tuple(
+        level_sums(codes, len(own), values, block.dense[:1])[:, 0] for codes, own in factors
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class EffectSums:
+    """The uncertainty of some weighted sums of the fixed effects, jointly with the coefficients.
+
+    A gradient is in the working coefficients, and then in those sums. Each sum moves with the
+    coefficients, by `regression`, and has an error of its own.
+    """
+
+    covariance: Covariance
+    regression: Floats  # (sums, rank)
+    own: Floats  # (sums, sums): the covariance of their own errors
+    across: Floats  # (rank, sums): that with the coefficients
+    is_known: bool  # whether `own` is of the fit's kind of errors; otherwise it is classical
+
+    @classmethod
+    def of(cls, model: LinearModel, rows: Rows, weights: Floats) -> "EffectSums":
+        """Describe the sums with these (sums, levels of every factor) weights."""
+        equations, regression = _regress_on_effects(model, rows)
+        ends = np.cumsum(list(map(len, regression)))
+        masses = np.concatenate(equations.masses)
+        squares = weights**2 @ (1 / np.where(masses > 0, masses, np.inf))
+        solved = equations.solve(tuple(np.split(weights.T, ends[:-1])), squares)
+        wald, rank = model.wald, model.rank
+        own, across = wald.scale * weights @ np.vstack(solved), np.zeros((rank, len(weights)))
+        is_known = wald.is_classical
+        if not is_known and rank and _has_plain_sandwich(model, rows):
+            influence = partial(_influence, model, regression, solved)
+            products = score_products(rows.reserve(2 * (rank + len(weights))), influence)
+            # The fit's own covariance shows its small-sample correction.
+            products *= np.trace(wald.covariance) / np.trace(products[:rank, :rank])
+            own, across, is_known = products[rank:, rank:], products[:rank, rank:], True
+        return cls(model.covariance, weights @ np.vstack(regression), own, across, is_known)
+
+    def variances(self, gradients: Floats) -> Floats:
+        """Return the variance of each estimate; NaN where there is no test."""
+        slopes, sums = self._split(gradients)
+        added = ((sums @ self.own + 2 * slopes @ self.across) * sums).sum(axis=1)
+        variances = np.abs(self.covariance.variances(slopes) + added)
+        return np.where(self.is_unknown(gradients), np.nan, variances)
+
+    def is_untestable(self, gradients: Floats) -> Bools:
+        """Mark the estimates whose clustered errors rest on too few clusters."""
+        return self.covariance.is_untestable(self._split(gradients)[0])
+
+    def is_unknown(self, gradients: Floats) -> Bools:
+        """Mark the estimates that depend on errors of the effects which cannot be estimated."""
+        (slopes, sums), wald = self._split(gradients), self.covariance.wald
+        of_effects = (sums @ self.own * sums).sum(axis=1)
+        of_slopes = wald.scale * (slopes @ wald.inverse_information * slopes).sum(axis=1)
+        return np.asarray(of_effects > _NEGLIGIBLE * (of_effects + of_slopes)) & (not self.is_known)
+
+    def _split(self, gradients: Floats) -> tuple[Floats, Floats]:
+        slopes, sums = np.hsplit(gradients, [self.regression.shape[1]])
+        return slopes - sums @ self.regression, sums
+
+
+def _has_plain_sandwich(model: LinearModel, rows: Rows) -> bool:
+    """Whether the errors add up the scores of rows, or of clusters that cut across the levels.
+
+    Scores add up to zero in a level, so clusters that hold whole levels show none of their error.
+    """
+    clusters = model.design.roles.clusters
+    if len(clusters) > 1 or model.options.get("vcov") in ("HAC", "HC3"):
+        return False
+    return not (clusters and any(nested_effects(rows, clusterings(rows)[0])))
+
+
+def _influence(model: LinearModel, regression: ByLevel, solved: ByLevel, block: Block) -> Floats:
+    """Return what one copy of each row adds to the coefficients, then to each sum's own error."""
+    slopes = model.wald.inverse_information @ _within_columns(model, regression, block)
+    sums = sum(own[codes] for own, codes in zip(solved, block.absorbed, strict=True))
+    return np.asarray(np.vstack([slopes, np.transpose(sums)]) * model.scores(block).equations[0])

@@ -1,0 +1,123 @@
+"""Intervals for predictions: of a mean, of one new response, and of each class's probability."""
+
+from functools import partial
+
+import numpy as np
+
+from betahat import engine
+from betahat.base.arrays import Floats
+from betahat.base.errors import DataError, warn
+from betahat.base.levels import label_text
+from betahat.design import Block, Scorer, Unseen
+from betahat.design.census import amount
+from betahat.design.reader import open_for
+from betahat.families.links import LOGIT
+from betahat.formula.inverses import undone
+from betahat.results.back_transform import InOriginalUnits, Scale, on_scale
+from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.model import Model
+from betahat.sources import as_source
+from betahat.vcov.wald import critical_value
+
+_COLUMNS = ("estimate", "low", "high")
+_GRADIENT_VALUES = 1_000_000  # held at a time
+
+
+def interval_columns(
+    model: Model, data: object, kind: str | None, level: float, scale: Scale, unseen: Unseen
+) -> dict[str, Floats]:
+    """Return the columns of `Fit.predict_interval`."""
+    original = on_scale(model, scale)
+    model.require("predict_interval", "wald")
+    assert has_coefficients(model)
+    model.design.require_no_effects("predict_interval")
+    multiple = critical_value(level, model.wald.df)
+    is_prediction = kind == "prediction" or (kind is None and model.is_least_squares)
+    if is_prediction:
+        values = _prediction_intervals(model, data, multiple, unseen)
+    else:
+        size = 3 * (len(model.mean_labels) or 1)
+        bounds = partial(confidence_bounds, model, multiple)
+        values = Scorer(model.design, lambda x: bounds(x).reshape(size, -1), size, unseen).run(data)
+    if isinstance(original, InOriginalUnits):
+        median, *ends = undone(original.inverse.steps, values)
+        centre = original.mean_of(values[0]) if is_prediction else median
+        values = np.array([centre, np.minimum(*ends), np.maximum(*ends)])
+    suffixes = [f"_{label_text(label)}" for label in model.mean_labels] or [""]
+    names = [name + suffix for suffix in suffixes for name in _COLUMNS]
+    return dict(zip(names, values, strict=True))
+
+
+def confidence_bounds(model: LinearModel, multiple: float, block: Block) -> Floats:
+    """Return each mean and an interval of `multiple` standard errors, as (means, 3, rows)."""
+    if model.mean_labels:
+        return _class_bounds(model, multiple, block)
+    return link_bounds(model, block, multiple * np.sqrt(model.covariance.row_variances(block)))[
+        None
+    ]
+
+
+def link_bounds(model: LinearModel, block: Block, margin: Floats) -> Floats:
+    """Return one equation's mean, and the means at a `margin` on the link's scale: (3, rows)."""
+    eta = model.eta(block)
+    margin = np.where(np.isinf(eta), np.nan, margin)  # around a limit, Wald's interval is void
+    margin = margin if model.link.is_increasing else -margin
+    return model.inverse_link(np.array([eta, eta - margin, eta + margin]))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _class_bounds(model: LinearModel, multiple: float, block: Block) -> Floats:
+    """Make each class's interval on its log odds, by the delta method."""
+    n_classes = len(model.mean_labels)
+    size, bounds = max(1, _GRADIENT_VALUES // (n_classes * model.rank + 1)), []
+    others = 1 - np.eye(n_classes)
+    for start in range(0, len(block), size):
+        some = block.take(np.arange(start, min(start + size, len(block))))
+        means, gradients = model.mean(some), model.row_gradients(some)
+        # A probability near one has lost its digits, which those of the other classes keep.
+        rest, negated = others @ means, -np.tensordot(others, gradients, 1)
+        gradients = np.where((means > rest)[..., None], negated, gradients)
+        gradients /= (means * rest)[..., None]
+        variances = model.covariance.variances(gradients.reshape(means.size, -1))
+        log_odds, margin = np.log(means / rest), multiple * np.sqrt(variances).reshape(means.shape)
+        bounds.append([means, LOGIT.inverse(log_odds - margin), LOGIT.inverse(log_odds + margin)])
+    return np.concatenate(bounds, axis=-1).swapaxes(0, 1)
+
+
+def prediction_bounds(
+    model: LinearModel, multiple: float, block: Block, weights: Floats | float = 1.0
+) -> Floats:
+    """Return the mean and an interval for one new response with normal errors, as (3, rows)."""
+    eta = model.eta(block)
+    mean = model.inverse_link(eta)
+    of_mean = model.link.slope(eta, mean) ** 2 * model.covariance.row_variances(block)
+    with np.errstate(divide="ignore"):
+        margin = multiple * np.sqrt(of_mean + np.divide(model.dispersion, weights))
+    return np.array([mean, mean - margin, mean + margin])
+
+
+def _prediction_intervals(
+    model: LinearModel, data: object, multiple: float, unseen: Unseen
+) -> Floats:
+    way_out = "Use kind='confidence' for the uncertainty of the prediction itself."
+    model.require("A prediction interval", "normal_errors", way_out=way_out)
+    design, source, name = model.design, as_source(data), model.design.roles.weights
+    engine.require_local(source)
+    if name and not source.find(name):
+        warn(
+            f"The data has no column {name!r}, so these prediction intervals are for rows of "
+            "weight 1. Add the column to give each row its own variance."
+        )
+        name = None
+
+    def bounds(block: Block) -> Floats:
+        if (weights := amount(block.batch, name)) is None:
+            return prediction_bounds(model, multiple, block)
+        if (weights < 0).any():
+            row = block.batch.row_name(int((weights < 0).argmax()))
+            raise DataError(f"The weight {name!r} is negative in {row}. Correct the column.")
+        return prediction_bounds(model, multiple, block, np.abs(weights))  # of a negative zero
+
+    names = list(dict.fromkeys([*design.inputs, *filter(None, [name])]))
+    with open_for(design, source, names) as table:
+        return Scorer(design, bounds, 3, unseen).gather(table)
