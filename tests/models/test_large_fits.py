@@ -1,12 +1,11 @@
-"""Large generalised fits stop early and reuse passes, yet must agree with plain iteration."""
+"""Large fits start from a sample and reuse Hessians, yet must agree with plain iteration."""
 
 import numpy as np
 import pytest
 
 import betahat as bh
-from betahat.solvers.maximum_likelihood import LARGE_ROWS
 
-N_ROWS = LARGE_ROWS + 10_000
+N_ROWS = 260_000
 # The power of the mean in the variance, and how to draw a response.
 FAMILIES = {
     "poisson": (1, lambda rng, mean: rng.poisson(mean)),
@@ -37,8 +36,8 @@ def test_estimates_and_errors_keep_their_digits(family, weighted):
     fit = bh.glm("y ~ x", data, family, weights="w" if weighted else None)
     coef, inverse, pearson = scoring(x, y, weights, power)
     dispersion = 1.0 if family == "poisson" else pearson / (N_ROWS - 4)
-    np.testing.assert_allclose(fit.coef, coef, rtol=1e-7 if family == "gamma" else 1e-9)
-    np.testing.assert_allclose(fit.std_error, np.sqrt(dispersion * inverse.diagonal()), rtol=3e-6)
+    np.testing.assert_allclose(fit.coef, coef, rtol=1e-8 if family == "gamma" else 1e-9)
+    np.testing.assert_allclose(fit.std_error, np.sqrt(dispersion * inverse.diagonal()), rtol=1e-8)
 
 
 def test_the_dispersion_of_an_all_but_exact_fit_is_that_of_its_residuals():

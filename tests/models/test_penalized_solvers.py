@@ -13,7 +13,8 @@ import betahat as bh
 from betahat import engine
 from betahat.linalg.updated_cholesky import UpdatedCholesky
 from betahat.models.penalized import fitting
-from betahat.solvers.elastic_net import paths, stacked, working_set
+from betahat.solvers.elastic_net import paths, working_set
+from betahat.solvers.elastic_net import streamed as streaming
 from betahat.solvers.elastic_net.in_memory import InMemory
 from betahat.solvers.elastic_net.streamed import Streamed
 
@@ -85,9 +86,9 @@ def streamed(monkeypatch):
     monkeypatch.setattr(fitting, "_data", Streamed)
 
 
-def in_short_waves(monkeypatch):
+def in_short_batches(monkeypatch):
     streamed(monkeypatch)
-    monkeypatch.setattr(paths, "_HESSIAN_VALUES", 5_000)
+    monkeypatch.setattr(paths, "_STACKED_VALUES", 2_000)
 
 
 def in_memory(monkeypatch):
@@ -95,18 +96,13 @@ def in_memory(monkeypatch):
 
 
 def one_at_a_time(monkeypatch):
-    in_memory(monkeypatch)
-    monkeypatch.setattr(fitting, "MOST_STACKED", 0)
-
-
-def in_stacks_that_give_up(monkeypatch):
-    in_memory(monkeypatch)
-    monkeypatch.setattr(stacked, "_HESSIAN_VALUES", 2_000)
-    monkeypatch.setattr(stacked, "_MOST_STEPS", 4)
+    streamed(monkeypatch)
+    monkeypatch.setattr(paths, "MOST_STACKED", 0)
+    monkeypatch.setattr(streaming, "MOST_STACKED", 0)
 
 
 def by_conjugate_gradients(monkeypatch):
-    one_at_a_time(monkeypatch)
+    in_memory(monkeypatch)
     monkeypatch.setattr(working_set, "MOST_TABULATED", 0)
 
 
@@ -127,9 +123,8 @@ def test_every_way_of_solving_gives_the_same(formula, options, mix, monkeypatch)
     for way in (
         in_memory,
         one_at_a_time,
-        in_stacks_that_give_up,
         streamed,
-        in_short_waves,
+        in_short_batches,
         by_conjugate_gradients,
     ):
         with monkeypatch.context() as patch:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from betahat import engine
-from betahat.base.arrays import Ints
+from betahat.base.arrays import Ints, rows_by_code
 from betahat.base.errors import BetahatError, FormulaError
 from betahat.base.levels import MISSING_LEVEL, Label, date_text, order_labels
 from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
 from betahat.formula import Call, Expr, Name, parse_expression
 from betahat.inference.effects.average_predictions import require_few_groups
-from betahat.resampling.interfaces import rows_by_code
 from betahat.sources import Batch, Field, Source, is_missing
 
 
@@ -72,5 +71,5 @@ def split_by(by: Expr, batch: Batch) -> Iterator[tuple[Label | None, Ints]]:
         coded = as_labels(column[present])
         used, codes = np.unique(coded.codes, return_inverse=True)
         require_few_groups(len(used))
-        for code, rows in zip(used, rows_by_code(codes), strict=True):
-            yield coded.labels[code], present[rows]
+        for code, rows in rows_by_code(codes):
+            yield coded.labels[used[code]], present[rows]

@@ -378,7 +378,9 @@ def times(*factors: Floats | None) -> Floats | None:
 
 def weighted_sum(values: Floats, weights: Floats | None) -> Any:
     """Sum along the last axis, where None stands for weights of one."""
-    return values.sum(axis=-1) if weights is None else np.dot(values, weights)
+    if weights is None:
+        return values.sum(axis=-1)
+    return np.dot(values, weights) if weights.ndim == 1 else np.vecdot(values, weights)
 
 
 def total(values: Floats, weights: Floats | None) -> float:

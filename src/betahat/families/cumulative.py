@@ -12,7 +12,7 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import Coded, Gram, times, total
 from betahat.families.links import Link
-from betahat.families.loss import Derivatives, Likelihood, Limit, Scores
+from betahat.families.loss import Likelihood, Limit, Point, Scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class CumulativeLikelihood(Likelihood):
     @np.errstate(all="ignore")
     def derivatives(
         self, block: Block, parameters: Floats, limit: Limit | None, information: bool
-    ) -> Derivatives:
+    ) -> Point:
         mass = times(block.scaled_weights(self.weight_scale), block.counts)
         probability, slopes, bends = self._rows(block, parameters, limit, information)
         loss = -total(np.log(probability), mass)
@@ -87,7 +87,7 @@ class CumulativeLikelihood(Likelihood):
         lower, upper = slopes if mass is None else slopes * mass
         gradient = np.append(block.tdot(upper - lower), self._by_cut(block.y, lower, -upper))
         if not information:
-            return Derivatives(loss, gradient, None)
+            return Point(loss, gradient, None)
         both = -lower * slopes[1]
         bends = bends if mass is None else bends * mass
         low, high = lower * slopes[0] + bends[0], upper * slopes[1] - bends[1]
@@ -98,7 +98,7 @@ class CumulativeLikelihood(Likelihood):
         if len(cuts):
             cuts += neighbours + neighbours.T
         gram = block.gram(np.maximum(low + high + 2 * both, 0.0))
-        return Derivatives(loss, gradient, _Information(gram, -(from_below + from_above), cuts))
+        return Point(loss, gradient, _Information(gram, -(from_below + from_above), cuts))
 
     def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
         slopes = self._rows(block, parameters, limit, False)[1]

@@ -298,11 +298,14 @@ def _logistic_terms(won: Bools, eta: Floats, weights: Floats | None) -> Terms:
         loss = weighted_sum(np.maximum(against - largest, 0.0), weights)
         np.minimum(against, largest, out=against)
     wrong = np.exp(against, out=against)
+    if weights is not None and weights.dtype == bool:  # as for folds, which leave rows out
+        wrong *= weights
+        weights = None
     inverse = wrong + 1
     grouped = 0
     if weights is None and (worst + 1) * _LOGS_AT_ONCE < largest:
         # Logarithms are slow, so take one for each product of several rows.
-        grouped = len(won) // _LOGS_AT_ONCE * _LOGS_AT_ONCE
+        grouped = eta.shape[-1] // _LOGS_AT_ONCE * _LOGS_AT_ONCE
         groups = inverse[..., :grouped].reshape(
             *eta.shape[:-1], _LOGS_AT_ONCE, grouped // _LOGS_AT_ONCE
         )

@@ -8,11 +8,13 @@ import numpy as np
 
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.design import Block
-from betahat.design.block import times, total
+from betahat.design.block import Gram, times
 from betahat.families.family import Family, Terms
-from betahat.families.loss import Derivatives, Likelihood, Limit, Scores
+from betahat.families.loss import LEAST_PROBABILITY, Likelihood, Limit, Outcomes, Point, Scores
 
 _BARRIERS = (1e-2, 1e-4, 1e-6, 1e-8)
+# The least curvature that Newton's method takes a row to have, as a share of the expected one.
+_LEAST_CURVATURE, _LEAST_AT_BARRIER = 1e-3, 1e-6
 _ON_BOUNDARY = 1e-6  # as a share of the distance from the boundary to the typical mean
 
 
@@ -73,57 +75,70 @@ class FamilyLikelihood(Likelihood):
             eta += block.offset
         return to_limit(eta, block, limit)
 
+    def outcomes(self, block: Block) -> Outcomes:
+        mass = times(self.weights(block), block.counts)
+        return Outcomes(self.response(block), mass, block.offset)
+
+    def responses(self, outcomes: Outcomes) -> Floats:
+        return np.asarray(outcomes.y, np.float64)[None]
+
+    def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> Terms:
+        y, mass, offset = outcomes
+        if offset is not None:
+            eta += offset
+        if self.barrier:
+            y = y + np.isin(y, self.family.boundary) * self.barrier * (self.typical_mean - y)
+        elif self.is_exact or not observed:
+            return self.family.terms(y, eta, mass)
+        # Near the boundary too, since the expected information is far from a barrier's curvature.
+        curvature = self.family.observed_information(y, eta)
+        loss, score, expected = self.family.terms(y, eta, mass)
+        least = _LEAST_AT_BARRIER if self.barrier else _LEAST_CURVATURE
+        return Terms(loss, score, np.fmax(curvature, least * expected))
+
+    def hessian(self, block: Block, information: Floats, mass: Floats | None) -> Gram:
+        return block.gram(times(information.ravel(), mass))
+
+    def stacked_hessians(self, columns: Floats, information: Floats, mass: Floats | None) -> Floats:
+        return (columns * (information if mass is None else information * mass)) @ columns.mT
+
+    def held_out_deviance(self, outcomes: Outcomes, eta: Floats) -> Floats:
+        y, mass, offset = outcomes
+        eta = eta if offset is None else eta + offset
+        if self.family.means[1] == 1:
+            ends = np.array([LEAST_PROBABILITY, 1 - LEAST_PROBABILITY])
+            eta = eta.clip(*self.family.link.apply(ends))
+        return np.ravel(2 * self.family.terms(y, eta, mass).loss)
+
     def derivatives(
         self, block: Block, parameters: Floats, limit: Limit | None, information: bool
-    ) -> Derivatives:
-        mass = times(self.weights(block), block.counts)
-        loss, score, weights = self._terms(block, parameters, limit, mass)
+    ) -> Point:
+        outcomes = self.outcomes(block)
+        loss, score, weights = self._terms_in_limit(block, outcomes, parameters, limit)
         if not np.isfinite(loss):
             score = weights = np.zeros(len(block))
-        gradient = -block.tdot(score if mass is None else score * mass)
-        gram = block.gram(times(weights, mass), use_up=True) if information else None
-        pearson = np.nan
-        if self.family.estimates_dispersion and not limit:
-            with np.errstate(all="ignore"):
-                pearson = total(score * (score / weights), mass)
-        return Derivatives(float(loss), gradient, gram, pearson)
+        gradient = -block.tdot(score if outcomes.mass is None else score * outcomes.mass)
+        gram = block.gram(times(weights, outcomes.mass), use_up=True) if information else None
+        return Point(float(loss), gradient, gram)
 
     def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
-        _, score, information = self._terms(block, parameters, limit, None)
+        outcomes = Outcomes(self.response(block), None, block.offset)
+        _, score, information = self._terms_in_limit(block, outcomes, parameters, limit)
         if (weights := self.weights(block)) is not None:
             score, information = score * weights, information * weights
         return Scores(score[None], information=information)
 
-    def row_terms(self, block: Block, coef: Floats, observed: bool) -> Terms:
-        """Return the loss, and each row's score and information with its weight and count."""
-        mass = times(self.weights(block), block.counts)
-        loss, score, information = self._terms(block, coef, None, mass)
-        if observed and not self.is_exact:
-            eta = self.eta(block, coef, None)
-            curvature = self.family.observed_information(self.response(block), eta)
-            information = np.fmax(curvature, information / 100)
-        if mass is None:
-            return Terms(loss, score, information)
-        return Terms(loss, score * mass, information * mass)
-
-    def _terms(self, block: Block, coef: Floats, limit: Limit | None, mass: Floats | None) -> Terms:
-        y, eta = self.response(block), self.eta(block, coef, limit)
-        separated = None
-        if limit:
-            # Separated rows are fitted perfectly, and add nothing.
-            separated, inside = np.isinf(eta), np.array(0.5)
-            eta[separated] = self.family.link.apply(inside)
-            mass = times(mass, 1.0 - separated)
-        if self.barrier:
-            edge = np.isin(y, self.family.boundary)
-            y = y + edge * self.barrier * (self.typical_mean - y)
-        terms = self.family.terms(y, eta, mass)
-        if self.barrier:
-            # Near the boundary the expected information is far from the barrier's own curvature.
-            observed = self.family.observed_information(y, eta)
-            terms = terms._replace(information=np.maximum(observed, 1e-6 * terms.information))
-        if separated is not None:
-            terms.score[separated] = terms.information[separated] = 0.0
+    def _terms_in_limit(
+        self, block: Block, outcomes: Outcomes, coef: Floats, limit: Limit | None
+    ) -> Terms:
+        """Do as `terms`. Rows that a limit separates are fitted perfectly, and add nothing."""
+        if not limit:
+            return self.terms(outcomes, block.dot(coef))
+        eta = self.eta(block, coef, limit)
+        separated = np.isinf(eta)
+        eta[separated] = self.family.link.apply(np.array(0.5))
+        terms = self.terms(Outcomes(outcomes.y, times(outcomes.mass, 1.0 - separated)), eta)
+        terms.score[separated] = terms.information[separated] = 0.0
         return terms
 
     def seen(self, cells: Block) -> Bools:
@@ -149,6 +164,15 @@ class FamilyLikelihood(Likelihood):
         means, ends = self.family.mean(self.eta(block, parameters, limit)), self.family.boundary
         near = (np.abs(means - end) < _ON_BOUNDARY * abs(self.typical_mean - end) for end in ends)
         return sum(int(marks.sum()) for marks in near)
+
+
+class SquaredError(FamilyLikelihood):
+    """Least squares, of the response as a block stores it: less its offset and its centre."""
+
+    is_quadratic = True
+
+    def outcomes(self, block: Block) -> Outcomes:
+        return Outcomes(block.dense[-1], block.mass)
 
 
 def to_limit(eta: Floats, block: Block, limit: Limit | None) -> Floats:

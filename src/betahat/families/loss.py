@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.rows import Reduce
-from betahat.solvers.newton import Point
+from betahat.families.family import Terms
 
 SUSPECT = 1e-2  # an outcome with a lower probability may be one that separation rules out
+LEAST_PROBABILITY = 1e-5  # as in cv.glmnet, so that one surprise cannot decide a penalty
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +42,24 @@ def with_baseline(scores: Floats) -> Floats:
     return np.vstack([np.zeros(scores.shape[1]), scores])
 
 
-class Derivatives(NamedTuple):
-    """A block's share of the loss and its derivatives."""
+class Point(NamedTuple):
+    """A loss and its derivatives, or a block's share of them."""
 
     loss: float
     gradient: Floats
-    information: Any  # has `matrix()`; None unless asked for
-    pearson: float = np.nan  # the sum of squared Pearson residuals, where a dispersion needs it
+    hessian: Any  # None unless asked for; a block's is a summary, which has `matrix()`
+
+
+class Outcomes(NamedTuple):
+    """What goes with each row, apart from its columns."""
+
+    y: Array
+    mass: Floats | None  # the weight, times the count and any trials
+    offset: Floats | None = None
+
+    def take(self, rows: Ints) -> "Outcomes":
+        """Return some rows."""
+        return Outcomes._make(None if values is None else values[rows] for values in self)
 
 
 class Scores(NamedTuple):
@@ -81,6 +93,8 @@ class Likelihood:
 
     Its parameters are one vector: each equation's coefficients, then any extra ones.
     """
+
+    is_quadratic: ClassVar[bool] = False  # whether this is least squares
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -122,12 +136,42 @@ class Likelihood:
 
     def derivatives(
         self, block: Block, parameters: Floats, limit: Limit | None, information: bool
-    ) -> Derivatives:
+    ) -> Point:
         """Evaluate a block. Finding the information may use it up; see `Block.gram`."""
         raise NotImplementedError
 
     def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
         """Return each row's score."""
+        raise NotImplementedError
+
+    # With no extra parameters, a row's loss is a function of its linear predictors alone. Those
+    # may have leading axes, an entry for each of a batch of problems, and so may the outcomes.
+
+    def outcomes(self, block: Block) -> Outcomes:
+        """Read a block's responses."""
+        raise NotImplementedError
+
+    def responses(self, outcomes: Outcomes) -> Floats:
+        """Return what each equation is to predict, as (equations, rows)."""
+        raise NotImplementedError
+
+    def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> Terms:
+        """Evaluate linear predictors that lack the offset, and may be overwritten.
+
+        With `observed`, the information is the loss's own curvature and not its expectation.
+        """
+        raise NotImplementedError
+
+    def hessian(self, block: Block, information: Floats, mass: Floats | None) -> Any:
+        """Summarise one problem's Hessian, given the information of its `terms`."""
+        raise NotImplementedError
+
+    def stacked_hessians(self, columns: Floats, information: Floats, mass: Floats | None) -> Floats:
+        """Do as `hessian` for many small problems, given their (width, rows) columns."""
+        raise NotImplementedError
+
+    def held_out_deviance(self, outcomes: Outcomes, eta: Floats) -> Floats:
+        """Return the deviance, with probabilities kept `LEAST_PROBABILITY` from 0 and 1."""
         raise NotImplementedError
 
     # Separation is sought among cells: rows, each with some outcomes seen and others not.
@@ -161,26 +205,15 @@ class Likelihood:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """The loss over all rows, as a function of the `free` parameters; the others stay at zero."""
+    """The loss over all rows, as a function of the parameters."""
 
     reduce: Reduce
     likelihood: Likelihood
     limit: Limit | None = None
-    free: Bools | None = None
 
-    def __call__(self, values: Floats, hessian: bool) -> Point:
-        likelihood, limit, free = self.likelihood, self.limit, self.free
-        parameters = values
-        if free is not None:
-            parameters = np.zeros(len(free))
-            parameters[free] = values
-        loss, gradient, summary, pearson = self.reduce(
+    def __call__(self, parameters: Floats, hessian: bool) -> Point:
+        likelihood, limit = self.likelihood, self.limit
+        loss, gradient, summary = self.reduce(
             lambda block: likelihood.derivatives(block, parameters, limit, hessian)
         )
-        matrix = summary.matrix() if hessian else None
-        if free is None:
-            return Point(loss, gradient, matrix, pearson)
-        places: Ints = np.flatnonzero(free)
-        return Point(
-            loss, gradient[places], matrix if matrix is None else matrix[places][:, places]
-        )
+        return Point(loss, gradient, summary.matrix() if hessian else None)

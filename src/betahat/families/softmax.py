@@ -1,21 +1,24 @@
-"""The likelihood of several classes whose log odds against a baseline are linear.
+"""The likelihood of several classes whose log odds are linear.
 
-Coefficients have a row for each class but the baseline.
+Coefficients have a row for each class but the baseline. Under a penalty there is no baseline.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
-from betahat.design.block import Gram, times, total
+from betahat.design.block import Gram, times, weighted_sum
+from betahat.families.family import Terms
 from betahat.families.loss import (
+    LEAST_PROBABILITY,
     Dense,
-    Derivatives,
     Likelihood,
     Limit,
+    Outcomes,
+    Point,
     Scores,
     with_baseline,
 )
@@ -27,52 +30,79 @@ _FEW_COLUMNS = 64
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxLikelihood(Likelihood):
-    """The log loss of a multinomial regression."""
+    """The log loss of a multinomial regression.
 
-    class_to_equation: Ints  # counting from 1; the baseline has 0
+    Its `terms` take a row of η for every class, any baseline's included. Their information is the
+    probabilities, which determine the Hessian.
+    """
+
+    class_to_equation: Ints  # counting from 0, which is any baseline
     weight_scale: float = 1.0
+    has_baseline: bool = True
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.class_to_equation) - 1, 0
+        return len(self.class_to_equation) - self.has_baseline, 0
 
     def numbers_held(self, width: int) -> int:
-        return self.shape[0] * (width if is_stacked(len(self.class_to_equation), width) else 3)
+        return self.shape[0] * (width if _is_stacked(len(self.class_to_equation), width) else 3)
+
+    def outcomes(self, block: Block) -> Outcomes:
+        mass = times(block.scaled_weights(self.weight_scale), block.counts)
+        return Outcomes(self.class_to_equation.take(block.y), mass)
+
+    def responses(self, outcomes: Outcomes) -> Floats:
+        return np.asarray(outcomes.y == np.arange(len(self.class_to_equation))[:, None], np.float64)
+
+    def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> Terms:
+        losses, probabilities = _softmax(outcomes.y, eta)
+        scores = (outcomes.y == np.arange(eta.shape[-2])[:, None]) - probabilities
+        return Terms(weighted_sum(losses, outcomes.mass), scores, probabilities)
+
+    def hessian(self, block: Block, information: Floats, mass: Floats | None) -> "_Pairs | Dense":
+        return softmax_information(block, information, mass, self.has_baseline)
+
+    def stacked_hessians(self, columns: Floats, information: Floats, mass: Floats | None) -> Floats:
+        return _dense_information(columns, information[:, self.has_baseline :], mass)
+
+    def held_out_deviance(self, outcomes: Outcomes, eta: Floats) -> Floats:
+        least, most = -np.log([1 - LEAST_PROBABILITY, LEAST_PROBABILITY])
+        losses = _softmax(outcomes.y, eta)[0].clip(least, most)
+        return np.asarray(2 * weighted_sum(losses, outcomes.mass))
 
     def derivatives(
         self, block: Block, parameters: Floats, limit: Limit | None, information: bool
-    ) -> Derivatives:
-        mass = times(block.scaled_weights(self.weight_scale), block.counts)
-        losses, probabilities, observed = self._evaluate(block, parameters, limit)
-        pairs = softmax_information(block, probabilities, mass) if information else None
-        probabilities.reshape(-1)[observed] -= 1
-        gradient = block.tdot(probabilities[1:] if mass is None else probabilities[1:] * mass)
-        return Derivatives(total(losses, mass), gradient.ravel(), pairs)
+    ) -> Point:
+        mass = self.outcomes(block).mass
+        loss, scores, probabilities = self._terms_in_limit(block, parameters, limit)
+        gradient = -block.tdot(scores[1:] if mass is None else scores[1:] * mass).ravel()
+        hessian = self.hessian(block, probabilities, mass) if information else None
+        return Point(float(loss), gradient, hessian)
 
     def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
-        residuals = (self.seen(block) - self._evaluate(block, parameters, limit)[1])[1:]
+        residuals = self._terms_in_limit(block, parameters, limit).score[1:]
         weights = block.scaled_weights(self.weight_scale)
         return Scores(residuals if weights is None else residuals * weights)
 
     def seen(self, cells: Block) -> Bools:
-        equations = self.class_to_equation
-        return np.asarray(equations.take(cells.y) == np.arange(len(equations))[:, None])
+        return self.responses(self.outcomes(cells)) > 0
 
     def probabilities(self, cells: Block, coef: Floats, limit: Limit | None) -> Floats:
-        return self._evaluate(cells, coef, limit)[1]
+        return self._terms_in_limit(cells, coef, limit).information
 
-    def _evaluate(
-        self, block: Block, parameters: Floats, limit: Limit | None
-    ) -> tuple[Floats, Floats, Ints]:
-        """Return each row's loss, the probabilities, and where among those its own class is."""
-        scores = log_odds(block, parameters.reshape(self.shape[0], block.width), limit)
-        observed = self.class_to_equation.take(block.y) * len(block) + np.arange(len(block))
-        scores -= scores.max(axis=0)
-        own = scores.take(observed)
-        np.exp(scores, out=scores)
-        sums = scores.sum(axis=0)
-        scores /= sums
-        return np.log(sums) - own, scores, observed
+    def _terms_in_limit(self, block: Block, parameters: Floats, limit: Limit | None) -> Terms:
+        eta = log_odds(block, parameters.reshape(self.shape[0], block.width), limit)
+        return self.terms(self.outcomes(block), eta)
+
+
+def _softmax(y: Ints, eta: Floats) -> tuple[Floats, Floats]:
+    """Return minus the log probability of each row's class, and all probabilities, in place."""
+    eta -= eta.max(axis=-2, keepdims=True)
+    by_problem = eta.reshape(*eta.shape[:-2], eta.shape[-2] * len(y))
+    own = by_problem.take(y * len(y) + np.arange(len(y)), axis=-1)
+    totals = np.exp(eta, out=eta).sum(axis=-2)
+    eta /= totals[..., None, :]
+    return np.log(totals) - own, eta
 
 
 def log_odds(block: Block, coef: Floats, limit: Limit | None) -> Floats:
@@ -90,14 +120,16 @@ class _Pairs:
 
     grams: tuple[Gram, ...]
     n_classes: int
+    has_baseline: bool
 
     def merge(self, other: "_Pairs") -> "_Pairs":
-        return _Pairs(tuple(map(Gram.merge, self.grams, other.grams)), self.n_classes)
+        return replace(self, grams=tuple(map(Gram.merge, self.grams, other.grams)))
 
     def matrix(self) -> Floats:
-        width, n_equations = self.grams[0].width, self.n_classes - 1
+        width, n_equations = self.grams[0].width, self.n_classes - self.has_baseline
         result = np.zeros((n_equations, width, n_equations, width))
-        for (a, b), gram in zip(combinations(range(-1, n_equations), 2), self.grams, strict=True):
+        pairs = combinations(range(-self.has_baseline, n_equations), 2)
+        for (a, b), gram in zip(pairs, self.grams, strict=True):
             piece = gram.matrix()
             result[b, :, b] += piece
             if a >= 0:
@@ -106,25 +138,30 @@ class _Pairs:
         return result.reshape(n_equations * width, n_equations * width)
 
 
-def is_stacked(n_classes: int, width: int) -> bool:
+def _is_stacked(n_classes: int, width: int) -> bool:
     """Whether `softmax_information` holds every class's copy of the columns at once."""
     return n_classes > _FEW_CLASSES and width <= _FEW_COLUMNS
 
 
 def softmax_information(
-    block: Block, probabilities: Floats, weights: Floats | None
+    block: Block, probabilities: Floats, weights: Floats | None, has_baseline: bool = True
 ) -> _Pairs | Dense:
     """Summarise the Hessian of the log loss at (classes, rows) probabilities."""
-    n_classes, width = len(probabilities), block.width
-    if not is_stacked(n_classes, width):
-        pairs = combinations(probabilities, 2)
-        return _Pairs(tuple(block.gram(times(a, b, weights)) for a, b in pairs), n_classes)
-    columns = block.toarray().T if weights is None else block.toarray().T * np.sqrt(weights)
-    stacked = probabilities[1:, None] * columns
-    flat = stacked.reshape(-1, len(block))
-    hessian = -(flat @ flat.T)
-    stacked *= 1 - probabilities[1:, None]
-    each = np.arange(n_classes - 1)
-    blocks = hessian.reshape(n_classes - 1, width, n_classes - 1, width)
-    blocks[each, :, each] = (flat @ columns.T).reshape(n_classes - 1, width, width)
-    return Dense(hessian)
+    if _is_stacked(len(probabilities), block.width):
+        return Dense(_dense_information(block.toarray().T, probabilities[has_baseline:], weights))
+    grams = (block.gram(times(a, b, weights)) for a, b in combinations(probabilities, 2))
+    return _Pairs(tuple(grams), len(probabilities), has_baseline)
+
+
+def _dense_information(columns: Floats, probabilities: Floats, weights: Floats | None) -> Floats:
+    """Return the Hessian at (equations, rows) probabilities, or at each of a stack of them."""
+    columns = columns if weights is None else columns * np.sqrt(weights)
+    (*stack, n_equations, n_rows), width = probabilities.shape, len(columns)
+    stacked = np.multiply(probabilities[..., None, :], columns, order="C")
+    flat = stacked.reshape(*stack, n_equations * width, n_rows)
+    hessian: Floats = -(flat @ flat.mT)
+    stacked *= 1 - probabilities[..., None, :]
+    diagonal = flat @ columns.T
+    for own in (slice(k * width, (k + 1) * width) for k in range(n_equations)):
+        hessian[..., own, own] = diagonal[..., own, :]
+    return hessian

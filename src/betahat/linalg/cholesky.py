@@ -133,6 +133,23 @@ def orthogonalize(
     return Orthogonal(core, squares, found.amplification, found.independent, found.aliased, levels)
 
 
+def invert_stack(grams: Floats, free: Bools) -> tuple[Floats, Bools]:
+    """Invert many small cross-products on their `free` columns, and mark the independent ones.
+
+    As in `orthogonalize`, a column that earlier ones explain is passed over, and gets zeros. The
+    sweep operator takes each column in turn, with the stack along the last axis for speed.
+    """
+    swept, independent = np.moveaxis(grams, 0, -1).copy(), free.T.copy()
+    for k, square in enumerate(grams.diagonal(axis1=1, axis2=2).T):
+        independent[k] &= swept[k, k] * UNRESOLVED > square
+        precision = independent[k] / np.where(independent[k], swept[k, k], 1.0)
+        shares = swept[k] * precision
+        swept -= swept[k, :, None] * shares
+        swept[k] = swept[:, k] = shares
+        swept[k, k] = -precision
+    return -np.moveaxis(swept, -1, 0), independent.T
+
+
 def _orthogonal_columns(gram: Floats) -> Ints:
     """Find columns that do not meet each other, if they are many and at least half of all."""
     size, chosen = len(gram), []

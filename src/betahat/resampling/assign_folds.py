@@ -13,11 +13,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from betahat import engine
-from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.arrays import Array, Floats, Ints, rows_by_code
 from betahat.design import Encoding
 from betahat.design.census import amount
 from betahat.engine.passes import after_steps
-from betahat.resampling.interfaces import rows_by_code
 from betahat.resampling.seeds import ByKey, label_keys, uniforms
 from betahat.sources import Batch, Cluster, Field, Parts, Table, concatenate
 
@@ -129,9 +128,7 @@ class RowPositions:
             yield 0, np.arange(len(batch))
             return
         classes = self.design.outcome(batch).astype(np.uint16)
-        for code, rows in enumerate(rows_by_code(classes)):
-            if len(rows):
-                yield code, rows
+        yield from rows_by_code(classes)
 
     def _shuffled_chunks(
         self, code: int, start: int, size: int, n_folds: int, seed: int

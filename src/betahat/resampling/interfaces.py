@@ -3,13 +3,13 @@
 Each shortcut gives what refitting would. A model's `registry.Entry` lists those that it has.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.base.arrays import Floats, Ints
+from betahat.base.arrays import Floats, Ints, rows_by_code
 from betahat.design import Block, Rows
 from betahat.results.model import Model
 from betahat.sources import Batch
@@ -41,10 +41,9 @@ class Partition(NamedTuple):
     folds_of: Callable[[Batch], Ints]
     is_forward: bool  # a fold is predicted from the earlier ones, and not from all the others
 
-    def split(self, block: Block) -> Iterator[tuple[int, Ints]]:
-        """Yield each fold that occurs in a block, with its rows."""
-        folds = enumerate(rows_by_code(self.folds_of(block.batch)))
-        return ((fold, rows) for fold, rows in folds if len(rows))
+    def split(self, block: Block) -> list[tuple[int, Ints]]:
+        """List each fold that occurs in a block, with its rows."""
+        return rows_by_code(self.folds_of(block.batch))
 
 
 class FoldFits(NamedTuple):
@@ -82,8 +81,3 @@ FoldSolver: TypeAlias = Callable[[Rows, Partition, Refit], FoldFits | None]
 SubsetScorer: TypeAlias = Callable[[Subset, Sequence[Subset]], list[Score]]
 # Makes one for some rows, given what a coefficient costs.
 SubsetScoring: TypeAlias = Callable[[Rows, Refit, float], SubsetScorer]
-
-
-def rows_by_code(codes: Ints) -> list[Ints]:
-    """List the rows that have each code from 0 up, in their order."""
-    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])

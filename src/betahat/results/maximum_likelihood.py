@@ -58,8 +58,8 @@ def finished(
     """Work out the user's coefficients, warn of those that are not finite, and add any sandwich."""
     to_coef = model.coefficients.to_coef
     coef = np.where(model.aliased, np.nan, to_coef(found.parameters[None])[0])
-    if not found.is_finite:
-        coef += found.limits(model.contrasts)
+    if found.separation:
+        coef += found.separation.limits(model.contrasts)
     mle = replace(model.mle, steps=moved(model.mle.steps, to_coef))
     model = replace(model, coef=coef, parts=replace(model.parts, mle=mle))
     alerts = warn(*found.basis.aliasing_notes(model.design, rows.census.n_rows), kind="aliased")

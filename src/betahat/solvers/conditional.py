@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from betahat.base.arrays import Array, Floats, Ints
-from betahat.solvers.newton import Point
+from betahat.families.loss import Point
 
 _MOST_STEPS = 200
 _SETTLED = 1e-12  # a step of an effect, as a share of its size or of one

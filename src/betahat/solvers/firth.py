@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +11,20 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import ConvergenceError
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
-from betahat.families.loss import Likelihood, Objective
+from betahat.families.loss import Likelihood, Objective, Point
 from betahat.linalg.cholesky import orthogonalize
-from betahat.solvers.maximum_likelihood import Maximum, maximize, unsettled
-from betahat.solvers.newton import Descent, Point, minimize
+from betahat.solvers.cholesky_steps import Cholesky
+from betahat.solvers.maximum_likelihood import Maximum, best_of, maximize, unsettled
+from betahat.solvers.newton import Descent, minimize_one
 from betahat.solvers.start import first_guess
 
 # Coefficients that are tried at their value on another peak, the furthest apart first.
 _MOST_CROSSINGS = 20
+
+
+class _Peak(NamedTuple):
+    end: Descent
+    variances: Floats
 
 
 def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Maximum:
@@ -34,35 +40,39 @@ def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Max
         if np.array_equal(plain.basis.kept, basis.kept):
             basis, guesses = plain.basis, [*guesses, plain.parameters]
     objective = Objective(basis.view(rows).cached_reduce(), likelihood)
-    climb = partial(minimize, partial(penalized, objective), scales=start.scales, exact=False)
+
+    def climb(coef: Floats) -> _Peak | None:
+        solver = Cholesky(exact=False)
+        end = minimize_one(partial(penalized, objective), solver, coef, start.scales)
+        return _Peak(end, solver.factors[0].inverse().diagonal()) if end.converged else None
+
     end = _highest_peak(climb, guesses)
-    loss, _, information, _ = objective(end.coef, True)
-    assert information is not None
-    found = Maximum(start, basis, end.coef, orthogonalize(information), loss)
-    return replace(found, history=tuple(end.history))
+    loss, _, information = objective(end.coef, True)
+    return Maximum(start, basis, end.coef, orthogonalize(information), loss, end.history)
 
 
-def _highest_peak(climb: Callable[[Floats], Descent], starts: Sequence[Floats]) -> Descent:
+def _highest_peak(climb: Callable[[Floats], _Peak | None], starts: Sequence[Floats]) -> Descent:
     """Climb from each start. If the peaks differ, also climb from mixtures of the two."""
-    ends = [climb(start) for start in starts]
-    peaks = sorted((end for end in ends if end.converged), key=lambda end: end.loss)
+    peaks = sorted(filter(None, map(climb, starts)), key=_loss)
     if not peaks:
         raise unsettled()
     best, other = peaks[0], peaks[-1]
-    errors = np.sqrt([peak.curvature.inverse().diagonal() for peak in (best, other)]).min(axis=0)
-    gaps = np.abs(best.coef - other.coef) / errors
+    gaps = (
+        np.abs(best.end.coef - other.end.coef) / np.minimum(best.variances, other.variances) ** 0.5
+    )
     for place in np.argsort(-gaps)[: min(np.count_nonzero(gaps > 1), _MOST_CROSSINGS)]:
-        start = best.coef.copy()
-        start[place] = other.coef[place]
-        if (end := climb(start)).converged and end.loss < best.loss - 1e-9:
-            best = end
-    return best
+        start = np.where(np.arange(len(gaps)) == place, other.end.coef, best.end.coef)
+        best = best_of(best, [partial(climb, start)], _loss, 1e-9)
+    return best.end
+
+
+def _loss(peak: _Peak) -> float:
+    return peak.end.loss
 
 
 def penalized(objective: Objective, coef: Floats, _: bool = True) -> Point:
     """Return the penalised loss and gradient, and an approximation to the Hessian."""
-    loss, gradient, information = objective(coef, True)[:3]
-    assert information is not None
+    loss, gradient, information = objective(coef, True)
     factored, likelihood = orthogonalize(information), objective.likelihood
     if not factored.independent.all():
         return Point(np.inf, gradient, information)

@@ -1,9 +1,9 @@
 """Drive a likelihood to its maximum: finite, at infinity, or on the boundary of possible means."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,32 +12,31 @@ from betahat.base.errors import ConvergenceError, LimitError
 from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.design.layout import MAX_COEFFICIENTS
-from betahat.design.rows import Reduce
 from betahat.families.loss import Likelihood, Limit, Objective
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.solvers.basis import Basis, find_basis
-from betahat.solvers.newton import Descent, Refresh, Step, minimize, moved
+from betahat.solvers.cholesky_steps import Refresh
+from betahat.solvers.newton import Step, minimize_one, moved
 from betahat.solvers.separation import Separation, find_separation
-from betahat.solvers.start import Start, first_guess
+from betahat.solvers.start import Start, first_guess, solver_for
 
-# Decrements at which estimates that are still moving prompt a search for separation.
-_STALLS = (1e-3, 1e-5, 1e-8, 1e-11, 1e-14, 0.0)
 FLAT = 1e-11  # a decrement at which, with no separation, the maximum has been reached
 _RIDGE = 1e-10  # as a share of the Hessian's diagonal
 # Past this amplification of rounding in the Hessian, standard errors have under nine digits.
 _STRAINED = 1e7
-# How far the last step may move a linear predictor. The estimates take that step, but the Hessian
-# is from before it. Each digit of the errors past the sixth would cost large data another pass.
-_TOLERANCE, _TOLERANCE_WHEN_LARGE = 1e-8, 1e-6
-_SLACK_WHEN_EXACT = 4  # a step by the true Hessian still leaves only rounding in the estimates
-LARGE_ROWS = 250_000
 _DEAR_HESSIAN = 10_000_000  # products, past which a Hessian costs several gradients
+
+# How a descent ended. "flat" is a maximum to within rounding, unless there is separation.
+Outcome: TypeAlias = Literal["converged", "flat", "stalled"]
 
 
 @dataclass(frozen=True, eq=False)
 class Maximum:
     """Where a likelihood is greatest, or how far the search has come, in working columns."""
+
+    # Decrements at which estimates that are still moving prompt a search for separation.
+    stalls: ClassVar[tuple[float, ...]] = (1e-3, 1e-5, 1e-8, FLAT, 1e-14, 0.0)
 
     start: Start
     basis: Basis
@@ -47,7 +46,6 @@ class Maximum:
     history: tuple[Step, ...] = ()
     separation: Separation | None = None
     n_on_boundary: int = 0
-    pearson: float = np.nan  # on large data, Pearson's statistic from the last pass, to six digits
 
     @classmethod
     def at(cls, start: Start) -> "Maximum":
@@ -60,30 +58,63 @@ class Maximum:
         return self.separation.limit if self.separation else None
 
     @property
-    def is_finite(self) -> bool:
-        """Whether `limits` are all zero."""
-        return self.separation is None
+    def free(self) -> Bools:
+        """Which parameters the rows that are not separated determine."""
+        return self.separation.free if self.separation else np.ones(len(self.parameters), bool)
 
     def working(self, rows: Rows) -> Rows:
         """Show rows in the columns that `parameters` multiply."""
         return self.basis.view(rows)
-
-    def limits(self, contrasts: Floats) -> Floats:
-        """Return, for each row of `contrasts`, zero if it is finite, and otherwise its limit."""
-        return self.separation.limits(contrasts) if self.separation else np.zeros(len(contrasts))
 
     def inverse_information(self) -> Inverse:
         """Invert the information, with zeros for the parameters that separation holds still."""
         assert self.curvature is not None
         if self.separation is None:
             return self.curvature.compact_inverse
-        inverse, free = np.zeros((len(self.parameters),) * 2), self.separation.free
-        inverse[np.ix_(free, free)] = self.curvature.inverse()
+        inverse = np.zeros((len(self.parameters),) * 2)
+        inverse[np.ix_(self.free, self.free)] = self.curvature.inverse()
         return Inverse(inverse)
+
+    def descend(
+        self, rows: Rows, likelihood: Any, refresh: Refresh, stall: float
+    ) -> tuple[Self, Outcome]:
+        """Move the free parameters until they settle or stall, in better columns if need be."""
+        objective = Objective(self.working(rows).cached_reduce(), likelihood, self.limit)
+        scales, free = self.start.scales, self.free if self.separation else None
+        solver = solver_for(likelihood, refresh, self.curvature, scales, free)
+        end = minimize_one(
+            objective,
+            solver,
+            self.parameters,
+            scales,
+            convex=likelihood.is_convex,
+            stall=stall,
+        )
+        steps = (replace(step, newton=step.newton or refresh == "always") for step in end.history)
+        history = (*self.history, *steps)
+        found = replace(self, parameters=end.coef, curvature=None, loss=end.loss, history=history)
+        strained = not end.converged or solver.factors[0].amplification.max(initial=0) > _STRAINED
+        if strained and stall and (closer := _refocused(rows, likelihood, found, stall)):
+            return closer.descend(rows, likelihood, refresh, stall)
+        if end.converged:
+            return replace(found, curvature=solver.factors[0]), "converged"
+        flat = _plateau(objective, found) if stall <= FLAT else None
+        return replace(found, curvature=flat), "flat" if flat else "stalled"
+
+    def separations(self, rows: Rows, likelihood: Likelihood) -> Iterable[Separation | None]:
+        """Look for separation, in as many ways as there are, near estimates that have stalled."""
+        (n_equations, n_extra), reduce = likelihood.shape, self.working(rows).cached_reduce()
+        noise = np.append(self.basis.noise(self.start.sizes), np.zeros(n_extra))
+
+        def over_cells(summarize: Any) -> Any:
+            return reduce(lambda block: summarize(likelihood.cells(block)))
+
+        coef = self.parameters.reshape(n_equations, -1)
+        yield find_separation(over_cells, likelihood, coef, self.limit, noise)
 
 
 M = TypeVar("M", bound=Maximum)
-L = TypeVar("L", bound=Likelihood)
+T = TypeVar("T")
 
 
 def maximize(
@@ -101,11 +132,11 @@ def maximize(
     return resume(rows, likelihood, Maximum.at(start), solver)
 
 
-def resume(rows: Rows, likelihood: Likelihood, found: Maximum, solver: str = "newton") -> Maximum:
+def resume(rows: Rows, likelihood: Likelihood, found: M, solver: str = "newton") -> M:
     """Go on to the maximum from a start, or from that of a similar likelihood."""
     rows = rows.reserve(likelihood.numbers_held(rows.design.width))
     if likelihood.barriers():
-        found = approach_boundary(rows, likelihood, found, partial(_descend, refresh="always"))
+        found = _approach_boundary(rows, likelihood, found)
         if found.n_on_boundary:
             return found
     design, n_rows = rows.design, rows.census.n_rows
@@ -118,17 +149,37 @@ def resume(rows: Rows, likelihood: Likelihood, found: Maximum, solver: str = "ne
     elif rows.in_memory and (
         n_rows > design.block_rows or n_rows * design.width**2 > _DEAR_HESSIAN
     ):
-        refresh = "thrifty"
-    return _descend(rows, likelihood, found, refresh)
+        refresh = "when_stale"
+    return _settle(rows, likelihood, found, refresh)
 
 
-def approach_boundary(rows: Rows, likelihood: L, found: M, descend: Callable[[Rows, L, M], M]) -> M:
+def best_of(
+    first: T,
+    restarts: Iterable[Callable[[], T | None]],
+    loss: Callable[[T], float],
+    margin: float = 0.0,
+) -> T:
+    """Return the fit of least loss, for a likelihood that may have several peaks.
+
+    A restart that gives None or fails to converge is passed over, and so is one that does not
+    improve on the best so far by `margin`.
+    """
+    best = first
+    for restart in restarts:
+        with suppress(ConvergenceError):
+            other = restart()
+            if other is not None and loss(other) < loss(best) - margin:
+                best = other
+    return best
+
+
+def _approach_boundary(rows: Rows, likelihood: Likelihood, found: M) -> M:
     """Follow the maxima under ever weaker barriers, and count the rows left on the boundary."""
     first, *weaker = likelihood.barriers()
-    found = descend(rows, first, replace(found, curvature=None))
+    found = _settle(rows, first, replace(found, curvature=None), "always")
     for barrier in weaker:
         try:
-            found = descend(rows, barrier, replace(found, curvature=None))
+            found = _settle(rows, barrier, replace(found, curvature=None), "always")
         except ConvergenceError:
             break  # rounding allows no closer approach
     parameters, limit = found.parameters, found.limit
@@ -142,103 +193,41 @@ def approach_boundary(rows: Rows, likelihood: L, found: M, descend: Callable[[Ro
     return replace(found, n_on_boundary=n_on_boundary, loss=loss)
 
 
-def _is_large(rows: Rows, likelihood: Likelihood) -> bool:
-    return rows.census.n_rows > LARGE_ROWS and not likelihood.is_restricted
-
-
-def step_tolerance(rows: Rows, likelihood: Likelihood) -> float:
-    """Return how far the last step of a descent may move a linear predictor."""
-    if not _is_large(rows, likelihood):
-        return _TOLERANCE
-    return _TOLERANCE_WHEN_LARGE * (_SLACK_WHEN_EXACT if likelihood.is_exact else 1)
-
-
-def _descend(rows: Rows, likelihood: Likelihood, found: Maximum, refresh: Refresh) -> Maximum:
-    """Take Newton steps. Each time they stall, look for better columns, then for separation."""
-    reduce = found.basis.view(rows).cached_reduce()
-    is_large, tolerance = _is_large(rows, likelihood), step_tolerance(rows, likelihood)
-    for stall in _STALLS:
-        search = partial(minimize, refresh=refresh, tolerance=tolerance, stall=stall)
-        found, end = _step(reduce, likelihood, found, search)
-        strained = not end.converged or end.curvature.amplification.max(initial=0) > _STRAINED
-        if strained and stall and (closer := _refocused(rows, likelihood, found, stall)):
-            found, reduce = closer, closer.basis.view(rows).cached_reduce()
-        elif end.converged:
-            # In a fit that is all but exact, the last step takes away much of Pearson's statistic.
-            settled = is_large and end.history[-1].decrement < 1e-8 * end.pearson
-            return replace(
-                found, curvature=end.curvature, pearson=end.pearson if settled else np.nan
-            )
-        elif separation := _separation(reduce, likelihood, found):
-            found = replace(found, parameters=separation.start, separation=separation)
-        elif stall <= FLAT and (curvature := _plateau(reduce, likelihood, found)):
-            return replace(found, curvature=curvature)
+def _settle(rows: Rows, likelihood: Likelihood, found: M, refresh: Refresh) -> M:
+    """Take Newton steps. Each time they stall, set aside any further rows that are separated."""
+    stalls = list(found.stalls)
+    while stalls:
+        found, outcome = found.descend(rows, likelihood, refresh, stalls[0])
+        if outcome == "converged":
+            return found
+        n_known = found.separation.pairs.sum() if found.separation else 0
+        tries = found.separations(rows, likelihood)
+        if wider := next((own for own in tries if own and own.pairs.sum() > n_known), None):
+            found = replace(found, parameters=wider.start, curvature=None, separation=wider)
+        elif outcome == "flat":
+            return found
+        else:
+            del stalls[0]
     raise unsettled()
 
 
-def _plateau(reduce: Reduce, likelihood: Likelihood, found: Maximum) -> Orthogonal | None:
+def _plateau(objective: Objective, found: Maximum) -> Orthogonal | None:
     """Return the curvature, if this is a finite maximum that is flat to within rounding.
 
     A cutpoint between classes that lie far apart is one. A little is added to the Hessian's
     diagonal, which gives the flat direction a huge standard error and leaves the others theirs.
     """
+    likelihood, free = objective.likelihood, found.free
     if not likelihood.is_convex or not likelihood.is_exact or likelihood.is_restricted:
         return None
-    free = found.separation.free if found.separation else None
-    parameters = found.parameters if free is None else found.parameters[free]
-    point = Objective(reduce, likelihood, found.limit, free)(parameters, True)
-    gradient, hessian = point.gradient, point.hessian
-    assert hessian is not None
+    point = objective(found.parameters, True)
+    gradient, hessian = point.gradient[free], point.hessian[np.ix_(free, free)]
     curvature = orthogonalize(hessian + _RIDGE * np.diag(hessian.diagonal()))
     is_flat = curvature.independent.all() and gradient @ curvature.solve(gradient) < FLAT
     return curvature if is_flat else None
 
 
-def _step(
-    reduce: Reduce, likelihood: Likelihood, found: Maximum, search: Callable[..., Descent]
-) -> tuple[Maximum, Descent]:
-    """Move the free parameters until they settle or stall."""
-    free = found.separation.free if found.separation else None
-    moving: Any = slice(None) if free is None else free
-    parameters = found.parameters.copy()
-    end = search(
-        Objective(reduce, likelihood, found.limit, free),
-        parameters[moving],
-        found.start.scales[moving],
-        curvature=found.curvature,
-        exact=likelihood.is_exact,
-        convex=likelihood.is_convex,
-    )
-    parameters[moving] = end.coef
-    history = (*found.history, *with_held(end.history, parameters, moving))
-    return replace(
-        found, parameters=parameters, curvature=None, loss=end.loss, history=history
-    ), end
-
-
-def with_held(steps: list[Step], parameters: Floats, moving: Bools | slice) -> tuple[Step, ...]:
-    """Fill out steps of the `moving` parameters with the others."""
-
-    def whole(path: Floats) -> Floats:
-        filled = np.tile(parameters, (len(path), 1))
-        filled[:, moving] = path
-        return filled
-
-    return moved(steps, whole)
-
-
-def _separation(reduce: Reduce, likelihood: Likelihood, found: Maximum) -> Separation | None:
-    n_equations, n_extra = likelihood.shape
-    noise = np.append(found.basis.noise(found.start.sizes), np.zeros(n_extra))
-
-    def over_cells(summarize: Any) -> Any:
-        return reduce(lambda block: summarize(likelihood.cells(block)))
-
-    coef = found.parameters.reshape(n_equations, -1)
-    return find_separation(over_cells, likelihood, coef, found.limit, noise)
-
-
-def _refocused(rows: Rows, likelihood: Likelihood, found: Maximum, stall: float) -> Maximum | None:
+def _refocused(rows: Rows, likelihood: Likelihood, found: M, stall: float) -> M | None:
     """Change to working columns for the rows still in doubt, if the first cannot tell them apart.
 
     Only those rows carry information, and a steep transition far from the columns' centres leaves

@@ -4,27 +4,27 @@ The two are all but independent, so maximising over each in turn settles in a fe
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import special
 
 from betahat.base.arrays import Floats
-from betahat.base.errors import ConvergenceError
 from betahat.design import Block, Rows
-from betahat.design.block import times, weighted_sum
+from betahat.design.block import weighted_sum
 from betahat.design.rows import Reduce
 from betahat.families.families import by_value
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.solvers.maximum_likelihood import Maximum, unsettled
+from betahat.solvers.maximum_likelihood import Maximum, best_of, unsettled
 
 Means: TypeAlias = Callable[[Block], tuple[Floats, Floats | None]]
 # Finds a likelihood's maximum, from that of a similar one if it is given.
 Search: TypeAlias = Callable[[FamilyLikelihood, Maximum | None], Maximum]
+
+T = TypeVar("T")
 
 _MOST_ROUNDS = 200
 _MOST_STEPS = 100
@@ -38,22 +38,25 @@ def maximize_with_theta(
     rows: Rows, likelihood: FamilyLikelihood, search: Search
 ) -> tuple[Maximum, Family, float]:
     """Return the maximum, the family with its θ, and the standard error of θ."""
-    poisson = _with_theta(likelihood, np.inf)
-    peak = _Peak(search(poisson, None), poisson, np.nan)
-    excess, squares, means = peak.total(rows, _moments)
-    if excess > _LEAST_EXCESS * means:
-        peak = _climb(rows, search, peak, squares / excess) or peak
+
+    def refit(near: _Peak | None, theta: float) -> _Peak:
+        own = replace(likelihood, family=replace(likelihood.family, parameter=theta))
+        return _Peak(search(own, near and replace(near.found, curvature=None)), own)
+
+    def climb(start: _Peak, theta: float | None = None) -> _Peak | None:
+        end = alternate(start, lambda own: (own.reduce(rows), own.means), refit, theta)
+        return end and end[0]._replace(theta_std_error=end[1])
+
+    peak = refit(None, np.inf)
+    peak = climb(peak) or peak
     # A few large counts that Poisson's fit passes through can make a false peak at a large θ. The
     # other rows then vary more than it allows.
-    pearson, mass = peak.total(rows, partial(_pearson, peak.likelihood.family))
+    pearson, mass = peak.total(rows, _pearson)
     share_of_df = 1 - peak.found.basis.rank / rows.census.nobs
     if pearson > _SUSPECT_DISPERSION * share_of_df * mass > 0:
-        with suppress(ConvergenceError):
-            start = _with_theta(likelihood, min(1.0, peak.likelihood.family.parameter / 10))
-            low = _Peak(search(start, replace(peak.found, curvature=None)), start, np.nan)
-            other = _climb(rows, search, low, start.family.parameter)
-            if other and other.height(rows) > peak.height(rows):
-                peak = other
+        low = min(1.0, peak.likelihood.family.parameter / 10)
+        restarts = [lambda: climb(refit(peak, low), low)]
+        peak = best_of(peak, restarts, lambda own: own.found.loss - own.total(rows, _saturated)[0])
     return peak.found, peak.likelihood.family, peak.theta_std_error
 
 
@@ -62,48 +65,51 @@ class _Peak(NamedTuple):
 
     found: Maximum
     likelihood: FamilyLikelihood
-    theta_std_error: float
+    theta_std_error: float = np.nan
 
-    def total(self, rows: Rows, summarize: Callable[[Means, Block], Floats]) -> Floats:
-        means = _means(self.likelihood, self.found)
-        return self.found.working(rows).reduce(partial(summarize, means))
+    @property
+    def means(self) -> Means:
+        """What gives a block's means and weights, small enough to send to a cluster."""
+        likelihood, parameters, limit = self.likelihood, self.found.parameters, self.found.limit
+        return lambda block: (
+            likelihood.family.mean(likelihood.eta(block, parameters, limit)),
+            likelihood.outcomes(block).mass,
+        )
 
-    def height(self, rows: Rows) -> float:
-        """Return the log likelihood."""
-        [saturated] = self.total(rows, partial(_saturated, self.likelihood.family))
-        return float(saturated) - self.found.loss
+    def reduce(self, rows: Rows) -> Reduce:
+        return self.found.working(rows).cached_reduce()
+
+    def total(self, rows: Rows, summarize: Callable[[Family, Means, Block], Floats]) -> Floats:
+        own = partial(summarize, self.likelihood.family, self.means)
+        return self.found.working(rows).reduce(own)
 
 
-def _with_theta(likelihood: FamilyLikelihood, theta: float) -> FamilyLikelihood:
-    return replace(likelihood, family=replace(likelihood.family, parameter=theta))
+def alternate(
+    fit: T,
+    means_of: Callable[[T], tuple[Reduce, Means]],
+    refit: Callable[[T, float], T],
+    theta: float | None = None,
+) -> tuple[T, float] | None:
+    """Maximise over θ and the coefficients in turn, from a fit and any guess at θ.
 
-
-def _climb(rows: Rows, search: Search, start: _Peak, theta: float) -> _Peak | None:
-    """Maximise over θ and the coefficients in turn. None means that θ runs off to infinity."""
-    found, likelihood = start.found, start.likelihood
-    _, squares, means = start.total(rows, _moments)
-    typical = squares / means
+    Return the last fit and the standard error of its θ, or None if θ runs off to infinity.
+    """
+    reduce, means = means_of(fit)
+    excess, squares, total = reduce(partial(_moments, means))
+    if theta is None and excess <= _LEAST_EXCESS * total:
+        return None
+    theta, typical = theta or squares / excess, squares / total
     for n_rounds in range(_MOST_ROUNDS):
         before = theta
-        reduce = found.working(rows).cached_reduce()
-        theta, information = _best_theta(reduce, _means(likelihood, found), theta, typical)
+        theta, information = _best_theta(reduce, means, theta, typical)
         if np.isinf(theta):
             return None
         if n_rounds and abs(np.log(theta / before)) < _SETTLED * max(1.0, theta / typical):
-            if information <= 0:  # it stalled where the slope is only rounding
-                return None
-            return _Peak(found, likelihood, float(1 / np.sqrt(information)))
-        likelihood = _with_theta(likelihood, theta)
-        found = search(likelihood, replace(found, curvature=None))
+            # With no information, it has stalled where the slope is only rounding.
+            return (fit, float(1 / np.sqrt(information))) if information > 0 else None
+        fit = refit(fit, theta)
+        reduce, means = means_of(fit)
     raise unsettled()
-
-
-def theta_given(reduce: Reduce, means: Means) -> float:
-    """Return the likeliest θ for some means; infinite if counts vary no more than Poisson's."""
-    excess, squares, total = reduce(partial(_moments, means))
-    if excess <= _LEAST_EXCESS * total:
-        return np.inf
-    return _best_theta(reduce, means, squares / excess, squares / total)[0]
 
 
 def _best_theta(reduce: Reduce, means: Means, theta: float, typical: float) -> tuple[float, float]:
@@ -121,17 +127,6 @@ def _best_theta(reduce: Reduce, means: Means, theta: float, typical: float) -> t
         if step**2 < _SETTLED:  # the next would be about as small as this one's square
             break
     return float(theta), information
-
-
-def _means(likelihood: FamilyLikelihood, found: Maximum) -> Means:
-    """Return what gives a block's means and weights, small enough to send to a cluster."""
-    parameters, limit = found.parameters, found.limit
-
-    def means(block: Block) -> tuple[Floats, Floats | None]:
-        eta = likelihood.eta(block, parameters, limit)
-        return likelihood.family.mean(eta), times(likelihood.weights(block), block.counts)
-
-    return means
 
 
 def _moments(means: Means, block: Block) -> Floats:

@@ -1,32 +1,218 @@
-"""Minimise a smooth loss by Newton's method, reusing a Hessian while that is cheaper."""
+"""Minimise a batch of losses by Newton's method, in passes that they all share.
 
-from collections import deque
+Folds, submodels, the penalties of a path and groups of rows are each such a batch, and an ordinary
+fit is a batch of one. Arrays have a row for each problem. A `StepSolver` holds the Hessians and
+finds the steps. This module halves those that overshoot, and says when each problem is done.
+"""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeAlias
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.base.arrays import Floats
-from betahat.linalg.cholesky import Orthogonal, orthogonalize
+from betahat.base.arrays import Bools, Floats, Ints
+from betahat.families.loss import Point
 
-# When to compute the Hessian: at every point, when an old one stops serving, only at the end,
-# or, if it is the same everywhere, only at the start.
-Refresh: TypeAlias = Literal["always", "thrifty", "last", "first"]
-
+# How far the last step may move a linear predictor. The estimates take that step, but their
+# standard errors come from the Hessian before it.
+TOLERANCE = 1e-8
+_ROUNDING = 1e-11  # of a loss
 _MOST_HALVINGS = 50
-_MEMORY = 30
-_MOST_GRADIENT_STEPS = 500
-_MOST_HESSIANS = 150
+_FASTEST_RATE = 0.01  # the least share of a step that the next one is assumed to be
 
 
-class Point(NamedTuple):
-    """The loss, its gradient, and its Hessian if that was asked for."""
+class Points(NamedTuple):
+    """The losses and gradients of some problems, and the Hessians that were asked for."""
 
-    loss: float
+    loss: Floats  # infinite where a mean is out of range
     gradient: Floats
-    hessian: Floats | None
-    pearson: float = np.nan  # see `Derivatives`
+    hessians: Any = ()  # a list or a stack, in the form that the step solver takes
+
+
+# Makes one pass, given the numbers of some problems, their coefficients, and which need a Hessian.
+Evaluate: TypeAlias = Callable[[Ints, Floats, Bools], Points]
+
+
+class Steps(NamedTuple):
+    """Newton steps, each to the minimum of a quadratic model of its loss."""
+
+    steps: Floats
+    decrements: Floats  # step' H step, about twice the loss still to be shed
+    regular: Bools | bool = True  # whether the Hessian has full rank
+
+
+class StepSolver:
+    """Holds each problem's Hessian, and solves for its step."""
+
+    has_hessians = False  # whether it can take a first step without one from `evaluate`
+    is_constant = False  # whether the Hessians are the same at any coefficients
+    most_steps = 200
+
+    def renew(self, problems: Ints, hessians: Any) -> None:
+        """Take the Hessians at the points from which the next steps start."""
+        raise NotImplementedError
+
+    def solve(self, problems: Ints, coef: Floats, gradient: Floats) -> Steps:
+        """Find the steps."""
+        raise NotImplementedError
+
+    def is_stale(self, problems: Ints, lengths: Floats, rates: Floats) -> Bools:
+        """Mark the Hessians to renew, after steps that are `rates` times as long as the last.
+
+        A rate is NaN for a first step, and infinite for one that overshot.
+        """
+        return np.ones(len(problems), bool)
+
+    def penalty(self, problems: Ints, coef: Floats) -> Floats | float:
+        """Return any penalty that `solve` allows for and `evaluate` leaves out, such as a lasso."""
+        return 0.0
+
+
+class Minima(NamedTuple):
+    """Where each problem's descent ended."""
+
+    coef: Floats
+    loss: Floats  # infinite if the start is impossible
+    decrement: Floats
+    converged: Bools
+    last_coef: Floats  # before the last step, which is too short to be worth a pass
+    last_points: Points  # there
+
+
+def minimize(
+    evaluate: Evaluate,
+    solver: StepSolver,
+    start: Floats,
+    scales: Floats | None,
+    *,
+    penalty: Floats | None = None,
+    first: Points | None = None,
+    tolerance: Floats | float = TOLERANCE,
+    final_hessian: bool = True,
+    convex: bool = True,
+    stall: float = 0.0,
+    unit: float = 1.0,
+    watch: Callable[[Floats, Floats, Floats, Bools], None] | None = None,
+) -> Minima:
+    """Descend from each row of `start` until its step is shorter than `tolerance`, or it fails.
+
+    Parameters
+    ----------
+    scales
+        The size of each column, for all problems or for each. A step's length is its largest
+        effect on a linear predictor through one column. With None, for coefficients that need not
+        be unique, it is the root of the decrement.
+    penalty
+        A matrix S, for all problems or for each, that adds coef' S coef / 2 to the loss.
+    first
+        The points at `start`, if they are known and the solver has Hessians.
+    final_hessian
+        Whether the last step must have a fresh Hessian, as standard errors need. If not, a problem
+        is done once the rate of convergence shows that its next step would be short enough.
+    convex
+        False if the loss may level off far from its minimum. A long step could land there, lower
+        the loss through other rows, and never find the way back, so steps are kept short.
+    stall
+        Give up when the decrement is below this and the steps have stopped shrinking, which is
+        how separation shows.
+    unit
+        A loss that counts as large, in which `stall` and the decrement's root are measured.
+    watch
+        Is shown each iteration's coefficients, losses and decrements, and which had a new Hessian.
+    """
+    if penalty is not None:
+        evaluate = partial(_with_penalty, evaluate, penalty)
+    size = len(start)
+    coef, steps, gradient = start.copy(), np.zeros(start.shape), np.zeros(start.shape)
+    loss, decrement = np.full((2, size), np.inf)
+    ceiling = np.full(size, np.finfo(float).max)  # the highest objective that a step may lead to
+    length, tolerance = np.full(size, np.nan), np.full(size, tolerance)
+    n_steps, n_halvings = np.zeros((2, size), np.intp)
+    is_live, converged = np.ones(size, bool), np.zeros(size, bool)
+    curved = np.full(size, not solver.has_hessians)
+
+    def try_steps(live: Ints, known: Points | None) -> Ints:
+        """Move the problems whose objective falls, and return them. Halve the others' steps."""
+        trial, asked = coef[live] + steps[live], curved[live]
+        losses, gradients, hessians = known or evaluate(live, trial, asked)
+        value = losses + solver.penalty(live, trial)
+        if not (fell := value <= ceiling[live]).all():
+            worse, hessians = live[~fell], _chosen(hessians, fell[asked])
+            steps[worse] /= 2
+            n_halvings[worse] += 1
+            is_live[worse] = (n_steps[worse] > 0) & (n_halvings[worse] < _MOST_HALVINGS)
+            if not solver.is_constant:
+                curved[worse] |= solver.is_stale(worse, length[worse], np.full(len(worse), np.inf))
+            live, asked, trial = live[fell], asked[fell], trial[fell]
+            losses, gradients, value = losses[fell], gradients[fell], value[fell]
+        coef[live], loss[live], gradient[live], n_halvings[live] = trial, losses, gradients, 0
+        ceiling[live] = value + _ROUNDING * (unit + np.abs(value))
+        if len(hessians):
+            solver.renew(live[asked], hessians)
+        return live
+
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
+    def plan_steps(live: Ints) -> None:
+        """Find the next steps, and retire the problems that have converged or failed."""
+        at, fresh, enough = coef[live], curved[live] | solver.is_constant, tolerance[live]
+        step, decrements, regular = solver.solve(live, at, gradient[live])
+        if watch:
+            watch(at, loss[live], decrements, fresh)
+        if scales is None:
+            lengths = np.sqrt(decrements / unit)
+        else:
+            own = scales if scales.ndim == 1 else scales[live]
+            lengths = np.abs(step * own).max(axis=1, initial=0.0)
+            reach = 1 + np.abs(at * own).max(axis=1, initial=0.0)
+            # Huge coefficients cannot be pinned down more finely than their own rounding.
+            enough *= np.maximum(1.0, reach / 100)
+            step *= np.minimum(1.0, (10 * reach if convex else 1 + reach / 10) / lengths)[:, None]
+        rates = lengths / length[live]
+        stale = solver.is_stale(live, lengths, rates)
+        if final_hessian:
+            is_short = fresh & (lengths <= enough)
+            # With a margin, since a Hessian that comes one step too soon costs several steps.
+            stale |= lengths * np.where(fresh, lengths, rates) <= 0.8 * enough
+            stale |= lengths <= enough
+        else:
+            is_short = lengths * np.fmin(np.maximum(rates, _FASTEST_RATE), 1.0) <= enough
+        stuck = fresh & (decrements < stall * unit) & ((rates > 0.5) | np.logical_not(regular))
+        steps[live], decrement[live], length[live] = step, decrements, lengths
+        curved[live], converged[live] = stale & (not solver.is_constant), is_short & regular
+        n_steps[live] = taken = n_steps[live] + 1
+        is_live[live] = ~(is_short | stuck) & (taken < solver.most_steps) & np.isfinite(lengths)
+
+    while len(live := is_live.nonzero()[0]):
+        if len(moved := try_steps(live, first)):
+            plan_steps(moved)
+        first = None
+    ends = np.where(converged[:, None], coef + steps, coef)
+    least = loss - np.where(converged, decrement / 2, 0.0)
+    return Minima(ends, least, decrement, converged, coef, Points(loss, gradient))
+
+
+def _chosen(hessians: Any, marks: Bools) -> Any:
+    return hessians[marks] if isinstance(hessians, np.ndarray) else list(compress(hessians, marks))
+
+
+def _with_penalty(
+    evaluate: Evaluate, penalty: Floats, problems: Ints, coef: Floats, curved: Bools
+) -> Points:
+    loss, gradient, hessians = evaluate(problems, coef, curved)
+    is_shared = penalty.ndim == 2
+    slopes = coef @ penalty if is_shared else np.einsum("ijk,ik->ij", penalty[problems], coef)
+    if len(hessians):
+        hessians = np.asarray(hessians) + (penalty if is_shared else penalty[problems[curved]])
+    return Points(loss + (slopes * coef).sum(axis=1) / 2, gradient + slopes, hessians)
+
+
+def gathered(points: Sequence[Point], curved: Bools) -> Points:
+    """Join the points of several problems, of which those that are `curved` have Hessians."""
+    losses, gradients, hessians = zip(*points, strict=True)
+    return Points(np.array(losses), np.array(gradients), list(compress(hessians, curved)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +220,7 @@ class Step:
     """One iteration, as the fit's history shows it."""
 
     loss: float
-    decrement: float  # g' H⁻¹ g, about twice the loss still to be shed
+    decrement: float
     newton: bool  # whether it had a Hessian for this point
     coef: Floats | None = None  # the solver's own parameters; in a finished fit, the user's
 
@@ -51,130 +237,34 @@ def moved(steps: Sequence[Step], move: Callable[[Floats], Floats]) -> tuple[Step
     return tuple(replace(s, coef=c) for s, c in zip(steps, move(np.array(path)), strict=True))
 
 
-# Given the point evaluated last, the factored Hessian of the leading coefficients, once the others
-# are eliminated, and the Newton step of all.
-StepSolver: TypeAlias = Callable[[Point], tuple[Orthogonal, Floats]]
-
-
 class Descent(NamedTuple):
-    """Where a descent ended."""
+    """Where a single problem's descent ended, and the way there."""
 
     coef: Floats
     loss: float
-    curvature: Orthogonal
-    history: list[Step]
+    decrement: float
     converged: bool
-    pearson: float = np.nan  # just before the last step
+    history: tuple[Step, ...]
 
 
-def minimize(
-    evaluate: Callable[[Floats, bool], Point],
-    coef: Floats,
+def minimize_one(
+    objective: Callable[[Floats, bool], Point],
+    solver: StepSolver,
+    start: Floats,
     scales: Floats,
-    *,
-    refresh: Refresh = "always",
-    curvature: Orthogonal | None = None,
-    exact: bool = True,
-    convex: bool = True,
-    tolerance: float = 1e-8,
-    stall: float = 0.0,
-    solve: StepSolver | None = None,
+    n_shown: int | None = None,
+    **options: Any,
 ) -> Descent:
-    """Descend from `coef` until a Newton step changes nothing, or the descent stalls.
-
-    Parameters
-    ----------
-    evaluate
-        Gives the `Point` at some coefficients, with the Hessian if the second argument is true.
-    scales
-        The size of each column. A step's drift, its largest effect on a linear predictor through
-        one column, has no units, and bounds how stale the last Hessian is.
-    curvature
-        A factored stand-in for the Hessian to begin with. Between Hessians, L-BFGS corrects it.
-    exact
-        False if `evaluate` only approximates the Hessian, which is then always corrected.
-    convex
-        False if the loss may level off far from its minimum. A long step could land there, lower
-        the loss through other rows, and never find the way back, so steps are kept short.
-    stall
-        Give up when the decrement is below this and the steps have stopped shrinking, which is
-        how estimates run off to infinity.
-    solve
-        Finds every step, where the whole Hessian is too large to factor, as with fixed effects.
-        The history then leaves out the coefficients that it eliminates.
-    """
-    memory: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
+    """Do as `minimize` for one problem, and keep a history of its first `n_shown` coefficients."""
     history: list[Step] = []
-    point = evaluate(coef, curvature is None or refresh == "first")
-    last_drift, n_hessians = np.inf, 0
-    while True:
-        fresh = point.hessian is not None or refresh == "first"
-        n_hessians += fresh
-        if solve:
-            curvature, step = solve(point)
-        else:
-            if point.hessian is not None:
-                curvature = orthogonalize(point.hessian)
-                if exact:
-                    memory.clear()
-            assert curvature is not None
-            if not convex and np.abs(curvature.solve(point.gradient) * scales).max(initial=0) > 0.1:
-                memory.clear()  # far from the minimum, past steps mislead
-            step = -_corrected(curvature, memory, point.gradient, rescale=refresh == "last")
-        decrement, shown = -float(step @ point.gradient), coef[: len(curvature.squares)].copy()
-        history.append(Step(point.loss, decrement, fresh or refresh == "always", shown))
-        drift = float(np.abs(step * scales).max(initial=0.0))
-        size = 1 + float(np.abs(coef * scales).max(initial=0.0))
-        # Huge coefficients cannot be pinned down more finely than their own rounding.
-        enough = tolerance * max(1.0, size / 100)
-        if fresh:
-            regular = bool(curvature.independent.all())
-            if regular and drift <= enough:
-                loss = point.loss - decrement / 2
-                return Descent(coef + step, loss, curvature, history, True, point.pearson)
-            stuck = decrement < stall and (drift > last_drift / 2 or not regular)
-            if stuck or drift <= enough or n_hessians >= _MOST_HESSIANS:
-                break
 
-        rate = drift if fresh else drift / last_drift if last_drift < np.inf else 0.1
-        # With a margin, since a Hessian that comes one step too soon costs several steps.
-        wanted = refresh == "always" or drift * rate <= 0.8 * enough
-        if refresh == "thrifty":
-            # A Hessian taken after only one step is soon out of date.
-            wanted = wanted or (len(history) > 1 and max(drift, rate) > 0.3)
-        elif refresh == "last":
-            running_off = decrement < stall * 1e-4 and drift > 1e-2
-            wanted = drift <= enough or running_off or len(history) > _MOST_GRADIENT_STEPS
-            wanted = wanted or n_hessians > 0
-        last_drift = drift
-        longest = 10 * size if convex else 1 + size / 10
-        step *= min(1.0, longest / drift) if drift else 1.0
-        for _ in range(_MOST_HALVINGS):
-            trial = evaluate(coef + step, wanted and refresh != "first")
-            if trial.loss <= point.loss + 1e-11 * (1 + abs(point.loss)):
-                break
-            step /= 2
-        else:
-            break
-        change = trial.gradient - point.gradient
-        if step @ change > 0 and not solve:
-            memory.append((step, change))
-        coef, point = coef + step, trial
-    return Descent(coef, point.loss, curvature, history, converged=False)
+    def evaluate(_: Ints, coef: Floats, curved: Bools) -> Points:
+        return gathered([objective(coef[0], bool(curved[0]))], curved)
 
+    def watch(coef: Floats, loss: Floats, decrement: Floats, fresh: Bools) -> None:
+        shown = coef[0, :n_shown].copy()
+        history.append(Step(loss.item(), decrement.item(), fresh.item(), shown))
 
-def _corrected(
-    curvature: Orthogonal, memory: deque[tuple[Floats, Floats]], gradient: Floats, rescale: bool
-) -> Floats:
-    """Apply the inverse Hessian as recent steps have corrected it (the L-BFGS recursion)."""
-    shares = []
-    for step, change in reversed(memory):
-        shares.append(step @ gradient / (step @ change))
-        gradient = gradient - shares[-1] * change
-    result = curvature.solve(gradient)
-    if rescale and memory:
-        step, change = memory[-1]
-        result *= step @ change / (change @ curvature.solve(change))
-    for (step, change), share in zip(memory, reversed(shares), strict=True):
-        result += (share - change @ result / (step @ change)) * step
-    return result
+    end = minimize(evaluate, solver, start[None], scales, watch=watch, **options)
+    loss, decrement, converged = end.loss.item(), end.decrement.item(), end.converged.item()
+    return Descent(end.coef[0], loss, decrement, converged, tuple(history))

@@ -4,20 +4,21 @@ From the null model, a few rows that lie far out can hold a slope near zero. R s
 equal to the responses, where the smallest weigh most, and so can reach another peak.
 """
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
 from betahat.base.arrays import Floats
-from betahat.base.errors import ConvergenceError
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.loss import Objective
 from betahat.linalg.cholesky import orthogonalize
 from betahat.solvers.absorb.absorbed_glm import maximize_absorbed
-from betahat.solvers.maximum_likelihood import Maximum, resume
+from betahat.solvers.maximum_likelihood import Maximum, best_of, resume
 
 _SAME_LOSS = 1e-6
 
@@ -32,14 +33,10 @@ def higher_peak(
     rows: Rows, likelihood: FamilyLikelihood, found: Maximum, constant: Floats
 ) -> Maximum:
     """Climb again from one step of weighted least squares, and return the better maximum."""
-    with suppress(ConvergenceError):
-        if rows.design.absorbed:
-            other: Maximum = maximize_absorbed(rows, likelihood, constant, shrinkage=0.0)
-        else:
-            other = _from_responses(rows, likelihood, found)
-        if other.loss < found.loss * (1 - _SAME_LOSS):
-            return other
-    return found
+    restart: Callable[[], Maximum] = partial(_from_responses, rows, likelihood, found)
+    if rows.design.absorbed:
+        restart = partial(maximize_absorbed, rows, likelihood, constant, shrinkage=0.0)
+    return best_of(found, [restart], attrgetter("loss"), _SAME_LOSS * found.loss)
 
 
 def _from_responses(rows: Rows, likelihood: FamilyLikelihood, found: Maximum) -> Maximum:

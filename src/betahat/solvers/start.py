@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import ConvergenceError
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import times
 from betahat.families.loss import Likelihood, Objective
 from betahat.linalg.cholesky import Orthogonal
 from betahat.solvers.basis import Basis, Span, find_basis
-from betahat.solvers.newton import minimize
+from betahat.solvers.cholesky_steps import Cholesky, Refresh
+from betahat.solvers.newton import minimize_one
 
 # A larger sample starts nearer and gives a better Hessian, which spares a pass over many rows.
 _FEWEST_SAMPLED, _MOST_SAMPLED, _SHARE_SAMPLED = 30_000, 50_000, 0.04
@@ -55,20 +56,37 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     if likelihood.is_restricted:
         _require_possible(Objective(basis.view(rows).reduce, likelihood), parameters)
     if some:
-        rough = minimize(
-            Objective(basis.view(some).cached_reduce(), likelihood),
+        objective = Objective(basis.view(some).cached_reduce(), likelihood)
+        solver = solver_for(likelihood, "when_stale", curvature, scales)
+        rough = minimize_one(
+            objective,
+            solver,
             parameters,
             scales,
-            refresh="thrifty",
-            curvature=curvature,
-            exact=likelihood.is_exact,
             convex=likelihood.is_convex,
             tolerance=1e-2,
             stall=1,
         )
         if rough.converged:
-            parameters, curvature = rough.coef, rough.curvature
+            parameters, curvature = rough.coef, solver.factors[0]
     return Start(basis, parameters, scales, np.sqrt(span.gram.diagonal() / span.mass), curvature)
+
+
+def solver_for(
+    likelihood: Likelihood,
+    refresh: Refresh,
+    curvature: Orthogonal | None,
+    scales: Floats,
+    free: Bools | None = None,
+) -> Cholesky:
+    """Return the step solver for one fit, given any stand-in for its first Hessian."""
+    return Cholesky(
+        refresh,
+        [curvature] if curvature else [],
+        free=None if free is None else free[None],
+        exact=likelihood.is_exact,
+        local_scales=None if likelihood.is_convex else scales,
+    )
 
 
 def _nearest_constant(rows: Rows, span: Span) -> Floats:

@@ -23,9 +23,10 @@ from betahat.models.glm.records import GlmModel
 from betahat.results.maximum_likelihood import finished
 from betahat.solvers.absorb.absorbed_glm import AbsorbedMaximum
 from betahat.solvers.absorb.within import within_columns
+from betahat.solvers.cholesky_steps import Cholesky
 from betahat.solvers.conditional import Strata, transform_sizes
-from betahat.solvers.maximum_likelihood import Maximum, unsettled, with_held
-from betahat.solvers.newton import minimize
+from betahat.solvers.maximum_likelihood import Maximum, unsettled
+from betahat.solvers.newton import minimize_one, moved
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import table_of
 from betahat.vcov.cluster_sums import clusterings, nested_effects
@@ -117,7 +118,8 @@ def maximize_conditional(
     null_loss = replace(strata, columns=strata.columns[:0]).evaluate(zeros[:0]).point.loss
     if limit:
         strata, order = _strata(rows, np.flatnonzero(~separated), *values)
-    end = minimize(lambda coef, _: strata.evaluate(coef).point, zeros, found.start.scales[free])
+    solver, scales = Cholesky(), found.start.scales[free]
+    end = minimize_one(lambda coef, _: strata.evaluate(coef).point, solver, zeros, scales)
     if not end.converged:
         raise unsettled()
     parameters, by_level = np.zeros(len(free)), found.by_level[0].copy()
@@ -128,9 +130,9 @@ def maximize_conditional(
     changed: dict[str, Any] = {
         "parameters": parameters,
         "by_level": (by_level,),
-        "curvature": end.curvature,
+        "curvature": solver.factors[0],
         "loss": end.loss,
-        "history": with_held(end.history, parameters, free),
+        "history": moved(end.history, lambda path: path @ np.eye(len(free))[free]),
     }
     return ConditionalMaximum(**vars(found) | changed, null_loss=null_loss, log_odds=log_odds)
 

@@ -32,7 +32,7 @@ from betahat.results.maximum_likelihood import Estimates, finished
 from betahat.results.model import as_classifier
 from betahat.results.null_and_saturated import null_loss_and_log_likelihood
 from betahat.results.parts import Deviance, MaximumLikelihood, Parts
-from betahat.solvers.absorb.absorbed_glm import maximize_absorbed, resume_absorbed
+from betahat.solvers.absorb.absorbed_glm import maximize_absorbed
 from betahat.solvers.absorb.fixed_effects import pruned
 from betahat.solvers.firth import maximize_firth
 from betahat.solvers.maximum_likelihood import Maximum, maximize, resume
@@ -119,7 +119,7 @@ def fit_generalized(
     if event is not None:
         model = as_classifier(model, BinomialModel, event)
     if family.estimates_dispersion:
-        model = _with_dispersion(model, rows, found.pearson * unit)
+        model = _with_dispersion(model, rows)
         if model.dispersion < _EXACT * unit / scale:
             warn(EXACT_FIT)
             model = model.with_note(EXACT_FIT)
@@ -188,12 +188,10 @@ def _maximize(
     constant = first_constant(without_terms(rows), likelihood, tally)
 
     def search(own: FamilyLikelihood, near: Maximum | None = None) -> Maximum:
-        if rows.design.absorbed:
-            return (
-                resume_absorbed(rows, own, near) if near else maximize_absorbed(rows, own, constant)
-            )
         if near:
             return resume(rows, own, near)
+        if rows.design.absorbed:
+            return maximize_absorbed(rows, own, constant)
         return maximize(rows, own, constant, options.get("solver", "newton"))
 
     if isinstance(likelihood.family, NegativeBinomial):
@@ -209,13 +207,11 @@ def _maximize(
     return found, family, None
 
 
-def _with_dispersion(model: GlmModel, rows: Rows, pearson: float) -> GlmModel:
-    """Scale the covariance by the dispersion, given Pearson's statistic if that is known."""
+def _with_dispersion(model: GlmModel, rows: Rows) -> GlmModel:
+    """Scale the covariance by Pearson's estimate of the dispersion."""
     df, dispersion = model.df_residual, np.nan
     if df > 0:
-        if not np.isfinite(pearson):
-            pearson = rows.reduce(partial(_pearson_squares, model))
-        dispersion = pearson / df
+        dispersion = rows.reduce(partial(_pearson_squares, model)) / df
     else:
         warn(NO_RESIDUAL_DF)
         model = model.with_note(NO_RESIDUAL_DF)

@@ -10,12 +10,14 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import DataError, FormulaError, LimitError, counted
 from betahat.base.levels import label_text, positive_index
 from betahat.design import Encoding, Rows
+from betahat.design.rows import Reduce
 from betahat.families.families import NegativeBinomial
 from betahat.families.family import Family
-from betahat.families.family_likelihood import FamilyLikelihood
+from betahat.families.family_likelihood import FamilyLikelihood, SquaredError
+from betahat.families.loss import Likelihood
 from betahat.families.response import event_of, null_constant
+from betahat.families.softmax import SoftmaxLikelihood
 from betahat.models.penalized import penalty_factors
-from betahat.models.penalized.losses import FamilyLoss, SoftmaxLoss
 from betahat.models.penalized.penalty_search import Search
 from betahat.models.penalized.plan import Plan
 from betahat.models.penalized.records import (
@@ -32,21 +34,28 @@ from betahat.results.model import as_classifier
 from betahat.results.parts import Parts
 from betahat.solvers.basis import Basis
 from betahat.solvers.elastic_net.active_set import MOST_STACKED
-from betahat.solvers.elastic_net.data import Loss, Tracer, Trainings, Weighting
+from betahat.solvers.elastic_net.data import PenaltyFactors, TrainingSets
 from betahat.solvers.elastic_net.in_memory import InMemory
-from betahat.solvers.elastic_net.paths import CrossProducts, RowSpace, Stepwise, Waves
-from betahat.solvers.elastic_net.stacked import Stacked
+from betahat.solvers.elastic_net.paths import (
+    BatchedPath,
+    CrossProducts,
+    KernelRidge,
+    PathSolver,
+    WarmStartPath,
+)
 from betahat.solvers.elastic_net.streamed import Streamed
-from betahat.solvers.negative_binomial import theta_given
+from betahat.solvers.negative_binomial import Means, alternate
 
 MOST_FOLDS = 1_000
-_MOST_GLADLY_STREAMED, _MOST_STREAMED = 1_000, 3_000  # coefficients
+_PREFERRED_MAX_STREAMED, _MOST_STREAMED = 1_000, 3_000  # coefficients
 _MOST_PRODUCTS = 100_000_000  # in the cross-products of all folds
-_MOST_GLADLY_HELD, _MOST_HELD = 20_000_000, 2_000_000_000  # values of the design, in memory
+_PREFERRED_MAX_IN_MEMORY, _MOST_IN_MEMORY = (
+    20_000_000,
+    2_000_000_000,
+)  # values of the design, in memory
 _MOST_KERNEL_ROWS = 3_000
 _LEAST_MIX = 1e-3  # a ridge's path starts where one with this mix would, as glmnet's does
 _SMALL_UNITS = 1e-3  # a column this much smaller than another may be beyond that one's path
-_THETA_ROUNDS, _THETA_SETTLED = 50, 1e-8
 
 
 def fit_penalized(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
@@ -60,55 +69,60 @@ def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
         if rows.design.offsets:
             raise FormulaError(f"With several classes, {plan.name} takes no offset(). Remove it.")
         classes = rows.design.classes
-        model = _fit(rows, plan, SoftmaxLoss(len(classes)), None)
+        model = _fit(
+            rows, plan, SoftmaxLikelihood(np.arange(len(classes)), has_baseline=False), None
+        )
         return as_classifier(model, PenalizedMultinomial, positive_index(classes))
     if not isinstance(family, NegativeBinomial):
         return _fit_family(rows, plan, family)
-    # θ is first that of the tuned Poisson fit, and at last the best at the penalty chosen.
-    model = _fit_family(rows, plan, replace(family, parameter=np.inf))
-    tuned = model = _fit_family(rows, plan, replace(family, parameter=_theta(rows, model)))
-    for _ in range(_THETA_ROUNDS):
-        theta = _theta(rows, model)
-        if np.isclose(theta, model.family.parameter, rtol=_THETA_SETTLED):
-            break
-        fixed = replace(plan, penalty=tuned.penalty)
-        model = _fit_family(rows, fixed, replace(family, parameter=theta))
-    profiles = tuned.profiles if tuned.curve else model.profiles
-    return replace(model, options=tuned.options, curve=tuned.curve, profiles=profiles)
+    tuned = [_fit_family(rows, plan, replace(family, parameter=np.inf))]
 
+    def means_of(model: PenalizedModel) -> tuple[Reduce, Means]:
+        return rows.cached_reduce(), lambda block: (model.mean(block)[0], block.mass)
 
-def _theta(rows: Rows, model: PenalizedModel) -> float:
-    return theta_given(rows.reduce, lambda block: (model.mean(block)[0], block.mass))
+    def refit(_: PenalizedModel, theta: float) -> PenalizedModel:
+        # The penalty is tuned again at the θ of the Poisson fit, and is then held.
+        own = replace(family, parameter=theta)
+        if len(tuned) == 1:
+            tuned.append(_fit_family(rows, plan, own))
+            return tuned[1]
+        return _fit_family(rows, replace(plan, penalty=tuned[1].penalty), own)
+
+    end = alternate(tuned[0], means_of, refit)
+    model = end[0] if end else tuned[0] if len(tuned) == 1 else refit(tuned[1], np.inf)
+    profiles = tuned[-1].profiles if tuned[-1].curve else model.profiles
+    return replace(model, options=tuned[-1].options, curve=tuned[-1].curve, profiles=profiles)
 
 
 def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedModel:
     event = event_of(rows, plan.positive)
-    model = _fit(rows, plan, FamilyLoss(FamilyLikelihood(family, event)), family)
+    is_quadratic = family.name == "gaussian" and family.is_canonical
+    likelihood = (SquaredError if is_quadratic else FamilyLikelihood)(family, event)
+    model = _fit(rows, plan, likelihood, family)
     return model if event is None else as_classifier(model, PenalizedBinomial, event)
 
 
-def _fit(
-    rows: Rows, plan: Plan, loss: FamilyLoss | SoftmaxLoss, family: Family | None
-) -> PenalizedModel:
+def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) -> PenalizedModel:
     design = rows.design
     scales = penalty_factors.fixed_scales(design, plan.unpenalized or (), plan.standardize)
-    start = np.zeros((loss.n_equations, design.width))
-    if isinstance(loss, FamilyLoss) and not loss.is_quadratic:
-        start[:, design.layout.constant] = null_constant(rows, loss.likelihood)
+    start = np.zeros((likelihood.shape[0], design.width))
+    if isinstance(likelihood, FamilyLikelihood) and not likelihood.is_quadratic:
+        start[:, design.layout.constant] = null_constant(rows, likelihood)
     centred_rows, sparse_centres = with_sparse_centred(rows)
     folds, penalties = None, plan.penalties or (None if scales.any() else [0.0])
     if penalties is None or len(penalties) > 1:
         folds = _folds(plan.splitting, rows)
         centred_rows = replace(centred_rows, table=folds.assigned(rows.table, 0))
-    data = _data(centred_rows, loss, Trainings.of(folds.partition if folds else None))
-    _require_variation(data, design, loss, folds)
+    trainings = TrainingSets.of(*folds.partition) if folds else TrainingSets()
+    data = _data(centred_rows, likelihood, trainings)
+    _require_variation(data, design, likelihood, folds)
     moments, places = data.moments, data.places
-    if isinstance(loss, SoftmaxLoss):
+    if family is None:
         start[:, : design.intercept] = np.log(moments.responses[0])[:, None]
-    weightings = penalty_factors.weightings(
-        moments, scales[places], plan.mix, design.intercept, loss.is_quadratic
+    factors = penalty_factors.by_training_set(
+        moments, scales[places], plan.mix, design.intercept, likelihood.is_quadratic
     )
-    tracer = _tracer(data, weightings, start[:, places].ravel())
+    solver = _path_solver(data, factors, start[:, places].ravel())
     in_design, slopes = np.argsort(places), np.tile(places >= design.intercept, len(start))
 
     def settled(solved: Floats) -> Floats:
@@ -116,14 +130,14 @@ def _fit(
         penalty_factors.settle_ties(design, scales, coef)
         return coef[:, places].ravel()
 
-    search = Search(tracer, moments.held_mass[1:], slopes, settled if plan.mix == 1 else None)
+    search = Search(solver, moments.held_mass[1:], slopes, settled if plan.mix == 1 else None)
     spreads = penalty_factors.spreads(moments.columns[0], moments.squares[0])
-    if penalties is None and (starts := _path_starts(tracer, weightings[0], spreads, plan.mix)):
+    if penalties is None and (starts := _path_starts(solver, factors, spreads, plan.mix)):
         ratio = 0.01 if rows.census.nobs < design.width - design.intercept else 1e-4
         for largest in starts:
             if not search.tried or search.may_gain_below(largest * np.sqrt(ratio)):
                 search.run_path(
-                    largest, ratio, not isinstance(tracer, RowSpace), plan.mix < _LEAST_MIX
+                    largest, ratio, not isinstance(solver, KernelRidge), plan.mix < _LEAST_MIX
                 )
     else:
         search.run(penalties or [0.0])
@@ -132,7 +146,7 @@ def _fit(
     def centred_at(penalty: float) -> Floats:
         coef = search.coefficients(penalty).reshape(start.shape)[:, in_design]
         coef[:, : design.intercept] -= (coef @ sparse_centres)[:, None]
-        if loss.is_quadratic:
+        if likelihood.is_quadratic:
             coef[:, : design.intercept] += design.response_centre
         if len(coef) > 1:
             # Only differences between classes matter, so free coefficients are made to sum to zero.
@@ -184,57 +198,58 @@ def _folds(splitting: Splitting, rows: Rows) -> Folds:
     return folds
 
 
-def _data(rows: Rows, loss: Loss, trainings: Trainings) -> InMemory | Streamed:
+def _data(rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> InMemory | Streamed:
     """Stream rows that are many beside their columns, and bring others into memory."""
     design, n_rows = rows.design, rows.census.n_rows
-    size, n_values = loss.n_equations * design.width, n_rows * design.values_a_row
+    size, n_values = likelihood.shape[0] * design.width, n_rows * design.values_a_row
     fits = size <= _MOST_STREAMED and len(trainings.held) * design.width**2 <= _MOST_PRODUCTS
     # Borrowed Hessians serve other families only where each coefficient has many rows.
-    is_tall = n_rows > size if loss.is_quadratic else n_rows > max(100 * size, 10_000)
-    is_large = n_values > _MOST_GLADLY_HELD and n_rows > size
-    if fits and ((is_tall and size <= _MOST_GLADLY_STREAMED) or is_large):
-        return Streamed(rows, loss, trainings)
-    if n_values > _MOST_HELD:
+    is_tall = n_rows > size if likelihood.is_quadratic else n_rows > max(100 * size, 10_000)
+    is_large = n_values > _PREFERRED_MAX_IN_MEMORY and n_rows > size
+    if fits and ((is_tall and size <= _PREFERRED_MAX_STREAMED) or is_large):
+        return Streamed(rows, likelihood, trainings)
+    # Small folds are solved as a stack, from the fit to all rows. That start is sure to serve only
+    # a loss that is convex everywhere.
+    is_convex = likelihood.is_convex and not likelihood.is_restricted
+    if is_convex and size <= MOST_STACKED and n_rows > design.width and len(trainings.held) > 1:
+        return Streamed(rows.cached(), likelihood, trainings)
+    if n_values > _MOST_IN_MEMORY:
         raise LimitError(
             f"With {counted(size, 'coefficient')} the rows must be held in memory, and their "
-            f"{n_values:,} values are past the limit of {_MOST_HELD:,}. Use fewer rows or columns."
+            f"{n_values:,} values are past the limit of {_MOST_IN_MEMORY:,}. Use fewer rows or "
+            "columns."
         )
-    return InMemory.of(rows, loss, trainings)
+    return InMemory.of(rows, likelihood, trainings)
 
 
-def _tracer(data: InMemory | Streamed, weightings: list[Weighting], start: Floats) -> Tracer:
+def _path_solver(data: InMemory | Streamed, factors: PenaltyFactors, start: Floats) -> PathSolver:
     if isinstance(data, Streamed):
-        quadratic = data.loss.is_quadratic
-        return CrossProducts(data, weightings) if quadratic else Waves(data, weightings, start)
+        quadratic = data.likelihood.is_quadratic
+        return CrossProducts(data, factors) if quadratic else BatchedPath(data, factors, start)
     is_wide = data.n_rows < min(data.columns.width, _MOST_KERNEL_ROWS)
-    is_ridge = not weightings[0].lasso.any()
-    if is_wide and is_ridge:
-        return RowSpace(data, weightings, start)
-    # Stacked folds start from the fit to all rows, which is sure to serve only a plain convex loss.
-    likelihood = data.loss.likelihood if isinstance(data.loss, FamilyLoss) else None
-    is_plain = likelihood is None or (likelihood.is_convex and not likelihood.is_restricted)
-    is_stacked = is_plain and not is_wide and len(start) <= MOST_STACKED and len(weightings) > 1
-    return (Stacked if is_stacked else Stepwise)(data, weightings, start)
+    return (KernelRidge if is_wide and not factors.lasso[0].any() else WarmStartPath)(
+        data, factors, start
+    )
 
 
 def _require_variation(
-    data: InMemory | Streamed, design: Encoding, loss: FamilyLoss | SoftmaxLoss, folds: Folds | None
+    data: InMemory | Streamed, design: Encoding, likelihood: Likelihood, folds: Folds | None
 ) -> None:
     """Refuse a training set whose response leaves nothing to model, and columns that overflow."""
     moments, name = data.moments, design.response.expr.text
     if not np.isfinite(moments.squares).all() or not np.isfinite(moments.response_squares).all():
         raise DataError("A term or the response is too large to square. Rescale its columns.")
     constant = penalty_factors.spreads(moments.responses, moments.response_squares) == 0
-    if isinstance(loss, FamilyLoss) and design.offsets and not loss.is_quadratic:
-        constant &= np.isin(moments.responses, loss.likelihood.family.means)
+    if isinstance(likelihood, FamilyLikelihood) and design.offsets and not likelihood.is_quadratic:
+        constant &= np.isin(moments.responses, likelihood.family.means)
     if constant.any():
         training, equation = np.argwhere(constant)[0].tolist()
         fault = f"{name!r} is the same in every row"
         if design.n_classes:
             absent = int(moments.responses[training].argmin())
-            if isinstance(loss, FamilyLoss) and loss.likelihood.event is not None:
+            if isinstance(likelihood, FamilyLikelihood) and likelihood.event is not None:
                 has_events = moments.responses[training, equation] > 0.5
-                absent = abs(loss.likelihood.event - int(has_events))
+                absent = abs(likelihood.event - int(has_events))
             fault = f"no row has {name} = {label_text(design.classes[absent])}"
         if not training or folds is None:
             raise DataError(f"The response is constant: {fault}, so there is nothing to model.")
@@ -244,14 +259,17 @@ def _require_variation(
         )
 
 
-def _path_starts(tracer: Tracer, weighting: Weighting, spreads: Floats, mix: float) -> list[float]:
+def _path_starts(
+    solver: PathSolver, factors: PenaltyFactors, spreads: Floats, mix: float
+) -> list[float]:
     """Return the least penalty at which a lasso has no slopes, divided by the mix.
 
     Then, if the columns are not standardised, the same for each set in far smaller units.
     """
-    charged = (weighting.scales > 0) & ~weighting.barred
-    slopes = np.abs(tracer.null_gradient()[charged]) / weighting.scales[charged]
-    units = np.resize(spreads, len(charged))[charged] / weighting.scales[charged]
+    scales = factors.scales[0]
+    penalized = (scales > 0) & ~factors.barred[0]
+    slopes = np.abs(solver.null_gradient()[penalized]) / scales[penalized]
+    units = np.resize(spreads, len(penalized))[penalized] / scales[penalized]
     starts = []
     while slopes.any():
         starts.append(float(slopes.max()) / max(mix, _LEAST_MIX))

@@ -1,4 +1,4 @@
-"""Which columns a penalised model has, and what its penalty charges for each."""
+"""Which columns a penalised model has, and the penalty factor of each."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,9 +10,9 @@ from betahat.base.errors import BetahatError, listing, suggestion
 from betahat.design import Encoding, Rows
 from betahat.design.layout import Placed, Term
 from betahat.design.subsets import with_terms
-from betahat.solvers.elastic_net.data import Moments, Weighting
+from betahat.solvers.elastic_net.data import Moments, PenaltyFactors
 
-# An indicator is charged as one of a level that half the rows have, so rare levels shrink most.
+# An indicator is penalised as one of a level that half the rows have, so rare levels shrink most.
 _INDICATOR_SCALE = 0.5
 # A variance this small beside the mean square is rounding.
 _ROUNDING = 1e-13
@@ -73,7 +73,7 @@ def settle_ties(design: Encoding, scales: Floats, centred: Floats) -> None:
     """Choose among a lasso's equal optima, in place, so that rounding does not.
 
     Shifting all the levels of a factor, or all the classes of a column, changes no fitted value.
-    If they are even in number, it changes no charge either while zero lies between the middle two.
+    If they are even in number, it changes no penalty either while zero lies between the middle two.
     """
     used = np.flatnonzero(centred.any(axis=0) & (scales != 0))
     centred[:, used] -= _middle(centred[:, used].T)
@@ -100,19 +100,16 @@ def spreads(means: Floats, squares: Floats) -> Floats:
     return np.sqrt(np.where(variances > _ROUNDING * squares, variances, 0.0))
 
 
-def weightings(
+def by_training_set(
     moments: Moments, scales: Floats, mix: float, intercept: bool, least_squares: bool
-) -> list[Weighting]:
-    """Return each training set's charges, learned from its own rows. The intercept comes first."""
-    found, n_equations = [], moments.responses.shape[1]
-    for training, own in enumerate(map(spreads, moments.columns, moments.squares)):
-        # A constant adds nothing to an intercept. With none, it counts if it can be scaled.
-        barred = (own == 0) & (intercept | np.isnan(scales))
-        barred[:intercept] = False
-        sizes, unit = np.where(np.isnan(scales), own, scales), 1.0
-        if least_squares:  # as in glmnet, so that the response's units do not matter
-            mean = moments.responses[training] * intercept
-            unit = float(spreads(mean, moments.response_squares[training])[0]) or 1.0
-        parts = sizes, mix * sizes, (1 - mix) / unit * sizes**2, barred
-        found.append(Weighting._make(np.tile(part, n_equations) for part in parts))
-    return found
+) -> PenaltyFactors:
+    """Learn each training set's factors from its own rows. The intercept comes first."""
+    own = spreads(moments.columns, moments.squares)
+    # A constant adds nothing to an intercept. With none, it counts if it can be scaled.
+    barred = (own == 0) & (intercept | np.isnan(scales))
+    barred[:, :intercept] = False
+    sizes, units = np.where(np.isnan(scales), own, scales), np.ones(1)
+    if least_squares:  # as in glmnet, so that the response's units do not matter
+        units = spreads(moments.responses * intercept, moments.response_squares)
+    parts = sizes, mix * sizes, (1 - mix) / np.where(units > 0, units, 1.0) * sizes**2, barred
+    return PenaltyFactors._make(np.tile(part, moments.responses.shape[1]) for part in parts)

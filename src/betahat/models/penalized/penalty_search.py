@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError
-from betahat.solvers.elastic_net.data import Tracer
+from betahat.solvers.elastic_net.paths import PathSolver
 from betahat.sources import track
 
 PATH_LENGTH = 100
@@ -34,7 +34,7 @@ class Tried(NamedTuple):
 class Search:
     """The penalties tried so far, and the coefficients of as many as there is room for."""
 
-    tracer: Tracer
+    solver: PathSolver
     fold_masses: Floats
     slopes: Bools  # which coefficients are not intercepts
     settled: Callable[[Floats], Floats] | None  # chooses among equal optima, if there can be any
@@ -45,7 +45,7 @@ class Search:
     def run(self, penalties: Sequence[float] | Floats, may_stop: bool = False) -> None:
         """Try penalties in the order given."""
         n_rises, before, ordered = 0, np.inf, np.asarray(penalties, np.float64)
-        solutions = zip(ordered.tolist(), self.tracer.trace(ordered), strict=True)
+        solutions = zip(ordered.tolist(), self.solver.trace(ordered), strict=True)
         for penalty, (coef, errors) in track(solutions, len(ordered), "Trying penalties"):
             used, values = self._nonzero(coef)
             now = Tried(*self._pooled(errors), int(np.count_nonzero(self.slopes[used])))
@@ -114,7 +114,7 @@ class Search:
     def coefficients(self, penalty: float) -> Floats:
         """Return the coefficients at a penalty, solving for them again if they were not kept."""
         if penalty not in self.kept:
-            self.kept[penalty] = self._nonzero(next(self.tracer.trace(np.array([penalty]))).coef)
+            self.kept[penalty] = self._nonzero(next(self.solver.trace(np.array([penalty]))).coef)
         coef, (used, values) = np.zeros(len(self.slopes)), self.kept[penalty]
         coef[used] = values
         return coef

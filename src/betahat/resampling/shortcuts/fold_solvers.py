@@ -1,6 +1,6 @@
 """Find every fold's coefficients together, where that gives what refitting would."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat import engine
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import BetahatError
 from betahat.design import Block, Rows
 from betahat.design.block import times
@@ -19,13 +19,13 @@ from betahat.linalg.cholesky import Orthogonal
 from betahat.resampling.interfaces import FoldFits, Partition, Refit
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.solvers.basis import factor_if_plain
+from betahat.solvers.cholesky_steps import Cholesky
+from betahat.solvers.newton import Points, minimize
 
 _MOST_FOLDS = 256
 _MOST_SUMMARY_VALUES = 2_000_000
-# Steps are measured by their typical effect in units of the noise, and must shrink this quickly.
-_TOLERANCE = 1e-10
-_SLOWEST_RATE = 0.7
-_MOST_STEPS = 60
+_TOLERANCE = 1e-10  # of a step's effect on the linear predictor, in units of the noise
+_STALL = 1e-3  # a decrement at which a fold that is still moving may be separated
 _NUMBERS_PER_FOLD = 8  # that a step holds for each row
 # A fold that inflates a variance more than this holds nearly all that is known of some term.
 _MOST_INFLATION = 100
@@ -80,25 +80,29 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
 
     hessians = dict(_factored(rows, folds, information, response=False))
     most = _MOST_INFLATION * whole.wald.inverse.diagonal()
-    moving = {
-        k: start.copy() for k, c in hessians.items() if (c.compact_inverse.diagonal() < most).all()
-    }
-    drifts = dict.fromkeys(moving, np.inf)
+    held = np.array([k for k, c in hessians.items() if (c.compact_inverse.diagonal() < most).all()])
+    if not len(held):
+        return None
     reduce = rows.reserve(_NUMBERS_PER_FOLD * folds.size).cached_reduce()
-    solved = {}
-    for _ in range(_MOST_STEPS):
-        if not moving:
-            break
-        gradients = reduce(partial(_gradients, likelihood, folds, moving))
-        for fold, gradient in zip(list(moving), gradients, strict=True):
-            step = hessians[fold].solve(gradient)
-            moving[fold] += step
-            drift = float(np.sqrt(abs(step @ gradient) / whole.dispersion / whole.nobs))
-            rate, drifts[fold] = drift / drifts[fold], drift
-            if drift <= _TOLERANCE or 0 < drift * rate <= _TOLERANCE:
-                solved[fold] = moving.pop(fold)
-            elif not rate <= _SLOWEST_RATE:
-                del moving[fold]
+
+    def evaluate(problems: Ints, coef: Floats, curved: Bools) -> Points:
+        summarize = partial(_derivatives, likelihood, folds, held[problems], coef, curved)
+        loss, gradient, grams = reduce(summarize)
+        return Points(loss, gradient, [gram.matrix() for gram in grams])
+
+    factors = [hessians[fold] for fold in held]
+    ends = minimize(
+        evaluate,
+        Cholesky("when_stale", factors, exact=likelihood.is_exact),
+        np.tile(start, (len(held), 1)),
+        np.sqrt(factors[-1].squares / whole.dispersion / whole.nobs),
+        tolerance=_TOLERANCE,
+        final_hessian=False,
+        convex=likelihood.is_convex,
+        stall=_STALL,
+        unit=whole.dispersion,
+    )
+    solved = dict(zip(held[ends.converged].tolist(), ends.coef[ends.converged], strict=True))
     return FoldFits(replace(whole.with_wald(None), centred=np.zeros_like(whole.centred)), solved)
 
 
@@ -115,18 +119,23 @@ def _can_solve_together(rows: Rows, folds: Partition) -> bool:
     return are_few and has_fixed_span(design)
 
 
-def _gradients(
-    likelihood: FamilyLikelihood, folds: Partition, coef: Mapping[int, Floats], block: Block
-) -> Floats:
-    """Return each fold's score over its training rows; NaN if it gives an impossible mean."""
-    eta = likelihood.eta(block, np.array(list(coef.values())), None)
-    loss, scores, _ = likelihood.family.terms(likelihood.response(block), eta)
-    held, own = np.array(list(coef), np.uint8)[:, None], folds.folds_of(block.batch)
-    with np.errstate(invalid="ignore", over="ignore"):
-        scores *= own < held if folds.is_forward else own != held
-        if (mass := times(likelihood.weights(block), block.counts)) is not None:
-            scores *= mass
-        return np.where(np.isfinite(loss)[:, None], block.tdot(scores), np.nan)
+@np.errstate(invalid="ignore", over="ignore")
+def _derivatives(
+    likelihood: FamilyLikelihood,
+    folds: Partition,
+    held: Ints,
+    coef: Floats,
+    curved: Bools,
+    block: Block,
+) -> tuple[Floats, Floats, tuple[Any, ...]]:
+    """Return the loss, gradient and any Hessian over the training rows of each `held` fold."""
+    outcomes, own = likelihood.outcomes(block), folds.folds_of(block.batch)
+    column = held.astype(np.uint8)[:, None]
+    mass: Any = own < column if folds.is_forward else own != column
+    mass = times(mass, outcomes.mass)
+    loss, scores, information = likelihood.terms(outcomes._replace(mass=mass), block.dot(coef))
+    grams = (likelihood.hessian(block, information[k], mass[k]) for k in np.flatnonzero(curved))
+    return loss, -block.tdot(np.multiply(scores, mass, out=scores)), tuple(grams)
 
 
 def _factored(

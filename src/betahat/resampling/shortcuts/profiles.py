@@ -13,12 +13,13 @@ from betahat.base.errors import ConvergenceError
 from betahat.design import Rows
 from betahat.design.rows import Reduce
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.families.loss import Likelihood, Limit, Objective
+from betahat.families.loss import Likelihood, Limit, Objective, Point
 from betahat.linalg.cholesky import orthogonalize
 from betahat.resampling.shortcuts.submodels import can_start_from
 from betahat.results.linear_model import LinearModel
+from betahat.solvers.cholesky_steps import Cholesky
 from betahat.solvers.firth import penalized
-from betahat.solvers.newton import Descent, Point, minimize
+from betahat.solvers.newton import Descent, minimize_one
 from betahat.sources import track
 
 Loss: TypeAlias = Callable[[Floats, bool], Point]
@@ -113,14 +114,13 @@ class _Surface:
                 left = step = left - step
         else:
             return np.inf
-        decrement = end.history[-1].decrement
-        if not end.converged and not decrement < 1e3 * _SETTLED:
+        if not end.converged and not end.decrement < 1e3 * _SETTLED:
             raise ConvergenceError(
                 "The profile likelihood did not converge. Check for extreme values, or leave the "
                 "coefficient out with terms=."
             )
         if not self.barriers:
-            return end.loss - decrement / 2
+            return end.loss if end.converged else end.loss - end.decrement / 2
         for barrier in self.barriers[1:]:
             end = self._descend(barrier, contrast, end.coef)
         return self.loss(end.coef, False).loss
@@ -138,24 +138,24 @@ class _Surface:
         def along(values: Floats) -> Floats:
             return np.asarray(values[others] - np.multiply.outer(shares, values[pivot]))
 
-        def within(borrowed: Floats | None, steps: Floats, hessian: bool) -> Point:
-            value, gradient, matrix, _ = loss(at(steps), hessian and borrowed is None)
-            matrix = borrowed if hessian and matrix is None else matrix
-            return Point(value, along(gradient), None if matrix is None else along(along(matrix).T))
+        def within(steps: Floats, hessian: bool) -> Point:
+            value, gradient, matrix = loss(at(steps), hessian)
+            return Point(value, along(gradient), along(along(matrix).T) if hessian else None)
 
-        search = partial(
-            minimize,
-            coef=np.zeros(len(others)),
-            scales=self.scales[others],
-            exact=self.is_exact,
-            tolerance=1e-9 if self.barriers else 1e-5,
+        solver, tolerance = Cholesky(exact=self.is_exact), 1e-9 if self.barriers else 1e-5
+        if self.borrowed is not None:
+            factor = orthogonalize(along(along(self.borrowed).T))
+            solver = Cholesky("when_stale", [factor], exact=self.is_exact)
+            tolerance *= float(np.median(self.scales / np.sqrt(self.borrowed.diagonal())))
+        end = minimize_one(
+            within,
+            solver,
+            np.zeros(len(others)),
+            self.scales[others],
+            tolerance=tolerance,
+            final_hessian=self.borrowed is None,
             stall=0.0 if self.barriers else _SETTLED,
         )
-        end = None
-        if self.borrowed is not None:
-            end = search(partial(within, self.borrowed), refresh="first")
-        if end is None or not end.converged:
-            end = search(partial(within, None))
         return end._replace(coef=at(end.coef))
 
 
@@ -166,20 +166,19 @@ def _surfaces(model: LinearModel, reduce: Reduce, free: Bools) -> tuple[_Surface
     """
     likelihood, barriers = model.likelihood, _barriers(model, reduce)
 
-    def losses(limit: Limit | None, free: Bools | None) -> tuple[Loss, list[Loss]]:
-        objectives = [Objective(reduce, own, limit, free) for own in (likelihood, *barriers)]
+    def losses(limit: Limit | None, free: Bools) -> tuple[Loss, list[Loss]]:
+        every: list[Loss] = [Objective(reduce, own, limit) for own in (likelihood, *barriers)]
         if model.mle.firth:
-            return partial(penalized, objectives[0]), []
-        scaled: list[Loss] = [partial(_scaled_loss, o, model.dispersion) for o in objectives]
-        return scaled[0], scaled[1:]
+            every = [partial(penalized, Objective(reduce, likelihood))]
+        first, *rest = (partial(_scaled_loss, own, free, model.dispersion) for own in every)
+        return first, [*rest]
 
-    unlimited, origin = losses(None, None), model.working
+    unlimited, origin = losses(None, np.ones(len(free), bool)), model.working
     if model.limit and not likelihood.is_restricted:
         # No row is near certain where the coefficients are zero and any cutpoints evenly spaced.
         n_extra = likelihood.shape[1]
         origin = np.append(np.zeros(model.rank - n_extra), np.arange(1.0, n_extra + 1))
     hessian = unlimited[0](origin, True).hessian
-    assert hessian is not None
     scales = np.sqrt(hessian.diagonal() / model.nobs)
     is_exact = (likelihood.is_exact or bool(barriers)) and not model.mle.firth
     near = _Surface(
@@ -204,8 +203,10 @@ def _barriers(model: LinearModel, reduce: Reduce) -> Sequence[Likelihood]:
     return replace(likelihood, typical_mean=total / n_rows, meets_boundary=True).barriers()
 
 
-def _scaled_loss(objective: Objective, dispersion: float, at: Floats, hessian: bool) -> Point:
-    loss, gradient, matrix, _ = objective(at, hessian)
-    return Point(
-        loss / dispersion, gradient / dispersion, None if matrix is None else matrix / dispersion
-    )
+def _scaled_loss(loss: Loss, free: Bools, dispersion: float, at: Floats, hessian: bool) -> Point:
+    """Return minus the log likelihood, as a function of the `free` parameters."""
+    parameters = np.zeros(len(free))
+    parameters[free] = at
+    value, gradient, matrix = loss(parameters, hessian)
+    matrix = matrix[free][:, free] / dispersion if hessian else None
+    return Point(value / dispersion, gradient[free] / dispersion, matrix)

@@ -4,31 +4,29 @@ Each starts a Newton step away from a known maximum, and borrows the Hessian the
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, pairwise
+from functools import cached_property, partial
+from itertools import chain, compress, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.base.arrays import Floats, Ints
-from betahat.base.errors import ConvergenceError
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.rows import Reduce
-from betahat.families.loss import Derivatives
+from betahat.families.loss import Point
 from betahat.linalg.cholesky import orthogonalize
 from betahat.results.linear_model import LinearModel
-from betahat.solvers.elastic_net.data import Weighting
-from betahat.solvers.elastic_net.dense_hessian import Tabulated
-from betahat.solvers.elastic_net.proximal_newton import Point, Problem, Request, minimize
+from betahat.solvers.cholesky_steps import Cholesky
+from betahat.solvers.newton import Points, gathered, minimize
 
 _MOST_PARAMETERS = 1_000
 _HESSIAN_VALUES = 2_000_000  # of the models that share a pass
 # Past this amplification of rounding, only a refit can tell which columns are aliased.
 _MOST_AMPLIFIED = 1e6
 _CHAIN_LINKS = 8  # models that start from one larger model
-_TOLERANCE = 1e-6  # of a score, in its standard errors
+_TOLERANCE = 1e-6  # of a step, in standard errors
+_STALL = 1e-3  # a decrement at which a model that is still moving may be separated
 _EXACT = 1e-9  # a deviance this small beside the null model's leaves too few digits
 
 
@@ -96,9 +94,11 @@ class Submodels:
 
         A step is NaN where columns may be aliased.
         """
-        (point,) = self._evaluate([Request(0, peak.parameters, True)])
-        assert isinstance(point.hessian, Tabulated)
-        hessian, sizes, used = point.hessian.matrix, point.hessian.sizes, peak.places
+        _, (gradient,), (hessian,) = self._evaluate(0, peak.parameters[None], np.ones(1, bool))
+        sizes, used = (
+            np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0)),
+            peak.places,
+        )
         steps = np.full((len(others), self._size), np.nan)
         factored = orthogonalize(hessian[np.ix_(used, used)])
         if not factored.amplification.max() < _MOST_AMPLIFIED:
@@ -120,7 +120,7 @@ class Submodels:
                 np.linalg.eigvalsh(left)[0] * _MOST_AMPLIFIED
                 > ((moves.T * sizes) ** 2).sum(1).max()
             ):
-                step[:] = -moves @ np.linalg.solve(left, point.gradient @ moves)
+                step[:] = -moves @ np.linalg.solve(left, gradient @ moves)
         return hessian, steps
 
     def peaks(
@@ -130,17 +130,9 @@ class Submodels:
         length = max(1, _HESSIAN_VALUES // self._size**2)
         for first in range(0, len(others), length):
             run = slice(first, first + length)
-            problems = {
-                index: self._problem(places, start, hessian)
-                for index, (places, start) in enumerate(zip(others[run], starts[run], strict=True))
-                if np.isfinite(start).all()
-            }
-            solved = {}
-            with suppress(ConvergenceError):
-                minimize(self._evaluate, list(problems.values()))
-                solved = problems
-            for index, places in enumerate(others[run]):
-                yield self._peak(places, solved[index], hessian) if index in solved else None
+            usable = np.asarray(np.isfinite(starts[run]).all(axis=1))
+            solved = self._solve(list(compress(others[run], usable)), starts[run][usable], hessian)
+            yield from (next(solved) if is_usable else None for is_usable in usable)
 
     def peaks_within(self, whole: Peak, others: Sequence[Ints]) -> Iterator[Peak | None]:
         """Do as `peaks` for models within one. Those of a falling chain start from each other."""
@@ -153,30 +145,31 @@ class Submodels:
                 whole = peak or whole
                 yield peak
 
-    def _problem(self, places: Ints, start: Floats, hessian: Floats) -> Problem:
-        """Pose a model as a lasso that charges nothing for its columns, and bars the rest."""
-        free, barred = np.zeros(self._size), np.bincount(places, minlength=self._size) == 0
-        penalty, unit = Weighting(free, free, free, barred).at(0.0), self.model.dispersion**0.5
-        return Problem(0, penalty, start, unit, _TOLERANCE, hessian=Tabulated(hessian))
+    def _solve(self, others: list[Ints], starts: Floats, hessian: Floats) -> Iterator[Peak | None]:
+        """Yield each maximum, unless it is all but exact or may be separated."""
+        model = self.model
+        free = np.array([np.bincount(places, minlength=self._size) > 0 for places in others])
+        factors = [orthogonalize(hessian[places][:, places]) for places in others]
+        ends = minimize(
+            self._evaluate,
+            Cholesky("when_stale", factors, free=free, exact=model.likelihood.is_exact),
+            starts,
+            np.sqrt(hessian.diagonal() / model.dispersion / model.nobs),
+            tolerance=_TOLERANCE / model.nobs**0.5,
+            final_hessian=False,
+            stall=_STALL,
+            unit=model.dispersion,
+        )
+        is_sound = ends.converged & (2 * ends.loss > _EXACT * model.null_deviance)
+        for places, coef, loss, sound in zip(others, ends.coef, ends.loss, is_sound, strict=True):
+            yield Peak(places, coef, 2 * float(loss)) if sound else None
 
-    def _peak(self, places: Ints, solved: Problem, borrowed: Floats) -> Peak | None:
-        """Describe a solution, unless it is all but exact or may be separated."""
-        assert solved.point is not None and solved.hessian is not None
-        before, loss, gradient, _ = solved.point  # the last step was too small to be worth a pass
-        deviance = 2 * loss + float(gradient @ (solved.coef - before))
-        is_flat = (solved.hessian.sizes**2 * _MOST_AMPLIFIED < borrowed.diagonal()).any()
-        is_exact = deviance <= _EXACT * self.model.null_deviance
-        return None if is_flat or is_exact else Peak(places, solved.coef, deviance)
-
-    def _evaluate(self, requests: Sequence[Request]) -> list[Point]:
+    def _evaluate(self, _: object, coef: Floats, curved: Bools) -> Points:
         derivatives = self.model.likelihood.derivatives
 
-        def every(block: Block) -> tuple[Derivatives, ...]:
+        def every(block: Block) -> tuple[Point, ...]:
             block = block.shared()
-            return tuple(derivatives(block, at, None, curved) for _, at, curved in requests)
+            return tuple(map(partial(derivatives, block), coef, repeat(None), curved))
 
-        found = self._reduce(every)
-        return [
-            Point(request.coef, loss, gradient, summary and Tabulated(summary.matrix()))
-            for request, (loss, gradient, summary, _) in zip(requests, found, strict=True)
-        ]
+        found = gathered(self._reduce(every), curved)
+        return found._replace(hessians=[summary.matrix() for summary in found.hessians])

@@ -5,18 +5,20 @@ holds the columns less their last regression on the effects, so the next regress
 there, and eliminating the effects from the Hessian cancels no digits.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from betahat.base.arrays import Bools, Floats
+from betahat.base.arrays import Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.design.features import written_out
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.families.loss import Limit
-from betahat.linalg.cholesky import Orthogonal, orthogonalize
+from betahat.families.loss import Likelihood, Limit, Point
+from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.products import symmetric_product
 from betahat.solvers.absorb.absorbing import (
     TOLERANCE,
@@ -38,19 +40,13 @@ from betahat.solvers.absorb.within import (
     within_columns,
 )
 from betahat.solvers.basis import Basis
-from betahat.solvers.maximum_likelihood import (
-    FLAT,
-    Maximum,
-    approach_boundary,
-    step_tolerance,
-    unsettled,
-    with_held,
-)
-from betahat.solvers.newton import Descent, Point, minimize
+from betahat.solvers.cholesky_steps import Refresh
+from betahat.solvers.maximum_likelihood import FLAT, Maximum, Outcome, resume, unsettled
+from betahat.solvers.newton import TOLERANCE as STEP_TOLERANCE
+from betahat.solvers.newton import Steps, StepSolver, minimize_one
+from betahat.solvers.separation import Separation
 from betahat.solvers.start import Start
 
-# Fewer than without effects, since in a large panel some level is always slow to settle.
-_STALLS = (1e-5, FLAT, 0.0)
 _LEAST_WEIGHT = 1e-150  # so that a level whose rows are all fitted perfectly can be solved for
 _LONGEST_STEP = 5.0  # of one level's effect, under a link that has no units
 _STEPS_AHEAD = 100  # at which a direction outweighs the estimates that stay finite
@@ -64,19 +60,18 @@ class AbsorbedMaximum(Maximum):
     The limit of its `separation` is in the design's columns, and has effects of its own.
     """
 
+    # Fewer than without effects, since in a large panel some level is always slow to settle.
+    stalls = (1e-5, FLAT, 0.0)
+
     # By level: that regression's effects, then the fixed effects that go with what it leaves.
     by_level: ByLevel
     first: FixedEffects  # of the first step, which found what the rows identify
     constant: float  # an η that gives a possible mean
+    last_step: Limit | None = None  # of a descent that stalled, in the design's columns
 
     @property
     def limit(self) -> None:
         """None, since `working` gives the separated rows no weight."""
-
-    @property
-    def free(self) -> Bools:
-        """Which parameters the rows that are not separated determine."""
-        return self.separation.free if self.separation else np.ones(self.basis.rank, bool)
 
     @property
     def effects(self) -> tuple[Floats, ...]:
@@ -110,6 +105,49 @@ class AbsorbedMaximum(Maximum):
         for own, step in zip(by_level, effects, strict=True):
             own[:, -1] += step
         return replace(self, parameters=self.parameters + slopes, by_level=by_level)
+
+    def descend(
+        self, rows: Rows, likelihood: Any, refresh: Refresh, stall: float
+    ) -> tuple[Self, Outcome]:
+        solver, slopes = _Absorbed(rows, likelihood, self), slice(self.basis.rank)
+        scales = np.append(self.start.scales, np.full(sum(solver.sizes), 1 / likelihood.eta_unit))
+        end = minimize_one(
+            solver.evaluate,
+            solver,
+            solver.origin,
+            scales,
+            self.basis.rank,
+            convex=likelihood.is_convex,
+            stall=stall,
+        )
+        if not np.isfinite(end.loss):
+            raise unsettled()
+        history = (*self.history, *end.history)
+        found = replace(solver.at(end.coef), loss=end.loss, history=history)
+        outcome: Outcome = "converged"
+        if not end.converged:
+            columns = WithinColumns(self.basis, self.by_level)
+            found = replace(found, last_step=columns.direction(*solver.split(solver.step)))
+            # An effect between outcomes far apart is flat to within rounding, and harmless.
+            drift = np.abs(solver.step * scales)[slopes].max(initial=0.0)
+            is_flat = max(stall, end.decrement) <= FLAT and drift <= STEP_TOLERANCE
+            outcome = "flat" if is_flat and solver.curvature.independent.all() else "stalled"
+        if outcome != "stalled" and not likelihood.is_exact:
+            # Errors come from the expected information, as in R.
+            solver = _Absorbed(rows, likelihood, found, observed=False)
+            solver.eliminate(*solver.evaluate(solver.origin, True).hessian)
+            found = solver.at(solver.origin)
+        return replace(found, curvature=solver.curvature), outcome
+
+    def separations(self, rows: Rows, likelihood: Likelihood) -> Iterable[Separation | None]:
+        assert self.last_step is not None
+        columns = WithinColumns(self.basis, self.by_level)
+        estimates = columns.direction(self.parameters, self.effects)
+        if self.separation:
+            estimates = added(estimates, self.separation.limit, _STEPS_AHEAD)
+        for guess in (estimates, added(estimates, self.last_step, _STEPS_AHEAD)):
+            found = find_absorbed_separation(rows, likelihood, columns, estimates, guess)
+            yield found and found._replace(start=self.parameters)
 
 
 def maximize_absorbed(
@@ -146,62 +184,20 @@ def maximize_absorbed(
             share * slopes, tuple(share * e[:, -1] for e in projection.effects)
         )
         if not likelihood.is_restricted or _is_possible(rows, likelihood, found):
-            return resume_absorbed(rows, likelihood, found)
+            return resume(rows, likelihood, found)
     raise unsettled()
-
-
-def resume_absorbed(rows: Rows, likelihood: FamilyLikelihood, found: Maximum) -> AbsorbedMaximum:
-    """Go on to the maximum from a start, or from that of a similar likelihood."""
-    assert isinstance(found, AbsorbedMaximum)
-    if likelihood.barriers():
-        found = approach_boundary(rows, likelihood, found, _descend)
-        if found.n_on_boundary:
-            return found
-    return _descend(rows, likelihood, found)
 
 
 def _is_possible(rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedMaximum) -> bool:
     coef = found.parameters
-    loss = found.working(rows).reduce(lambda block: likelihood.row_terms(block, coef, False).loss)
+    loss = found.working(rows).reduce(
+        lambda block: likelihood.derivatives(block, coef, None, False).loss
+    )
     return bool(np.isfinite(loss))
 
 
-def _descend(rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedMaximum) -> AbsorbedMaximum:
-    """Take Newton steps. Each time they stall, look for separation."""
-    tolerance, stalls = step_tolerance(rows, likelihood), list(_STALLS)
-    while stalls:
-        problem = _Problem(rows, likelihood, found)
-        found, end = problem.minimize(tolerance, stalls[0])
-        if not end.converged and (separated := _separated(rows, likelihood, found, problem)):
-            found = separated
-        # An effect between outcomes that lie far apart is flat to within rounding, and harmless.
-        elif end.converged or (stalls.pop(0) <= FLAT and problem.has_settled(end, tolerance)):
-            if likelihood.is_exact:
-                return found
-            # Errors come from the expected information, as in R.
-            problem = _Problem(rows, likelihood, found, observed=False)
-            curvature, _ = problem.solve(problem.evaluate(problem.origin, True))
-            return replace(problem.at(problem.origin), curvature=curvature)
-    raise unsettled()
-
-
-def _separated(
-    rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedMaximum, problem: "_Problem"
-) -> AbsorbedMaximum | None:
-    """Return the same fit in the limit, if more rows are separated than were known to be."""
-    columns, known = WithinColumns(found.basis, found.by_level), found.separation
-    estimates = columns.direction(found.parameters, found.effects)
-    if known:
-        estimates = added(estimates, known.limit, _STEPS_AHEAD)
-    for guess in (estimates, added(estimates, problem.last_step(), _STEPS_AHEAD)):
-        separation = find_absorbed_separation(rows, likelihood, columns, estimates, guess)
-        if separation and separation.n_rows > (known.n_rows if known else 0):
-            return replace(found, separation=separation)
-    return None
-
-
-class _Problem:
-    """The loss as a function of one vector, the free slopes and then the effects, and its steps.
+class _Absorbed(StepSolver):
+    """The loss as a function of one vector, the slopes and then the effects, and its steps.
 
     That vector goes with the columns of `start`. Passes use the latest regression on the effects,
     which differs from that of `start` by `shifts`.
@@ -217,28 +213,11 @@ class _Problem:
         self.rows, self.likelihood, self.start, self.observed = rows, likelihood, start, observed
         self.sizes = [len(own) for own in start.by_level]
         self.shifts = tuple(np.zeros((size, start.basis.rank)) for size in self.sizes)
-        self.origin = np.concatenate([start.parameters[start.free], *start.effects])
-        self.scales = start.start.scales[start.free]
+        self.origin = np.concatenate([start.parameters, *start.effects])
 
-    def minimize(self, tolerance: float, stall: float) -> tuple[AbsorbedMaximum, Descent]:
-        """Move the vector until it settles or stalls."""
-        likelihood = self.likelihood
-        end = minimize(
-            self.evaluate,
-            self.origin,
-            np.append(self.scales, np.full(sum(self.sizes), 1 / likelihood.eta_unit)),
-            convex=likelihood.is_convex,
-            tolerance=tolerance,
-            stall=stall,
-            solve=self.solve,
-        )
-        found = self.at(end.coef)
-        history = (*found.history, *with_held(end.history, found.parameters, found.free))
-        return replace(found, curvature=end.curvature, loss=end.loss, history=history), end
-
-    def at(self, vector: Floats) -> AbsorbedMaximum:
+    def at(self, vector: Floats) -> Any:
         """Return the point that a vector stands for, with the latest regression."""
-        slopes, effects = self._split(vector, self.start.parameters)
+        slopes, effects = self.split(vector)
         by_level = tuple(
             np.column_stack([own[:, :-1] + shift, values + shift @ slopes])
             for own, shift, values in zip(self.start.by_level, self.shifts, effects, strict=True)
@@ -251,13 +230,16 @@ class _Problem:
         coef, sizes, n_rows = point.parameters, self.sizes, self.rows.census.n_rows
 
         def summarize(block: Block) -> tuple[float, Floats | None, Tabulation | None]:
-            loss, score, weights = likelihood.row_terms(block, coef, observed)
+            outcomes = likelihood.outcomes(block)
+            loss, score, weights = likelihood.terms(outcomes, block.dot(coef), observed)
             if not np.isfinite(loss):
                 return np.inf, None, None
+            if outcomes.mass is not None:
+                score, weights = score * outcomes.mass, weights * outcomes.mass
             columns = block.dense
             weights = np.maximum(weights, _LEAST_WEIGHT)
             columns[-1] = score / weights
-            with np.errstate(over="ignore"):  # only the residual's square can, and `solve` caps it
+            with np.errstate(over="ignore"):  # only the residual's square can, and it is capped
                 products = symmetric_product(columns[1:], weights)
             return float(loss), products, tabulate(block.absorbed, sizes, columns, weights, n_rows)
 
@@ -265,16 +247,21 @@ class _Problem:
         if not np.isfinite(loss):
             return Point(np.inf, np.zeros(len(vector)), None)
         assert products is not None and tabulation is not None
-        self._equations, self._sums = LevelEquations.of(tabulation)
-        scores = [own[:, -1] for own in self._sums]
+        equations, sums = LevelEquations.of(tabulation)
+        scores = [own[:, -1] for own in sums]
         slopes = products[-1, :-1] + sum(map(np.dot, scores, self.shifts))
-        return Point(loss, -np.concatenate([slopes[point.free], *scores]), products)
+        return Point(loss, -np.concatenate([slopes, *scores]), (products, equations, sums))
 
-    def solve(self, point: Point) -> tuple[Orthogonal, Floats]:
-        """Eliminate the effects from the last pass's equations, and find the Newton step."""
-        if (products := point.hessian) is None:
-            raise unsettled()
-        sums, masses = self._sums, self._equations.masses
+    def renew(self, problems: Ints, hessians: Any) -> None:
+        self.eliminate(*hessians[0])
+
+    def solve(self, problems: Ints, coef: Floats, gradient: Floats) -> Steps:
+        regular = bool(self.curvature.independent.all())
+        return Steps(self.step[None].copy(), -(gradient @ self.step), regular)
+
+    def eliminate(self, products: Floats, equations: LevelEquations, sums: ByLevel) -> None:
+        """Eliminate the effects from a pass's equations, and find the `curvature` and `step`."""
+        masses = equations.masses
         pulls = [np.abs(own[:, -1]) for own in sums]
         if np.isfinite(self.likelihood.family.link.limits).any():
             # A level with hardly any curvature would otherwise hold back the step of all.
@@ -284,35 +271,20 @@ class _Problem:
         # Far from the maximum, a rough step does as well as an exact one.
         gain = sum(p[m > 0] @ (p[m > 0] / m[m > 0]) for p, m in zip(pulls, masses, strict=True))
         tolerance = float(np.clip(gain / large / 100, TOLERANCE, 1e-4))
-        changes = replace(self._equations, masses=masses).solve(sums, squares, tolerance)
-        free = self.start.free
+        changes = replace(equations, masses=masses).solve(sums, squares, tolerance)
+        free, slopes = self.start.free, np.zeros(len(products) - 1)
         left = (products - explained_products(sums, changes))[:, :-1][:, free]
-        curvature = orthogonalize(left[:-1][free])
-        slopes = curvature.solve(left[-1])
+        self.curvature = orthogonalize(left[:-1][free])
+        slopes[free] = self.curvature.solve(left[-1])
         for shift, change in zip(self.shifts, changes, strict=True):
             shift += change[:, :-1]
         pairs = zip(changes, self.shifts, strict=True)
-        effects = [change[:, -1] - shift[:, free] @ slopes for change, shift in pairs]
-        self._step = np.concatenate([slopes, *effects])
-        return curvature, self._step
+        self.step = np.concatenate([slopes, *(own[:, -1] - shift @ slopes for own, shift in pairs)])
 
-    def has_settled(self, end: Descent, tolerance: float) -> bool:
-        """Whether the loss and the slopes have stopped moving, whatever some effects do."""
-        drift = np.abs(self._step[: len(self.scales)] * self.scales).max(initial=0.0)
-        is_flat = end.history[-1].decrement < FLAT and drift <= tolerance
-        return bool(is_flat and end.curvature.independent.all())
-
-    def last_step(self) -> Limit:
-        """Return the last Newton step, in the design's columns."""
-        basis = self.start.basis
-        step = self._split(self._step, np.zeros(basis.rank))
-        return WithinColumns(basis, self.start.by_level).direction(*step)
-
-    def _split(self, vector: Floats, held: Floats) -> tuple[Floats, tuple[Floats, ...]]:
-        moving, *effects = np.split(vector, np.cumsum([len(self.scales), *self.sizes[:-1]]))
-        slopes = held.copy()
-        slopes[self.start.free] = moving
-        return slopes, tuple(effects)
+    def split(self, vector: Floats) -> tuple[Floats, tuple[Floats, ...]]:
+        """Return the slopes, and each factor's effects."""
+        slopes, *effects = np.split(vector, np.cumsum([self.start.basis.rank, *self.sizes[:-1]]))
+        return slopes.copy(), tuple(effects)
 
 
 def _within(

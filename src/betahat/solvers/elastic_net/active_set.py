@@ -28,9 +28,13 @@ class Penalty(NamedTuple):
     lasso: Floats
     ridge: Floats
 
-    def at(self, coef: Floats) -> float:
-        """Return the penalty's value."""
-        return float(self.lasso @ np.abs(coef) + (self.ridge * coef) @ coef / 2)
+    def of(self, places: Ints | int | slice) -> "Penalty":
+        """Return that of some coefficients; or from a stack, that of some problems."""
+        return Penalty(self.lasso[places], self.ridge[places])
+
+    def at(self, coef: Floats) -> Floats:
+        """Return the penalty's value, for each problem of a stack."""
+        return np.asarray(np.vecdot(self.lasso, np.abs(coef)) + np.vecdot(self.ridge, coef**2) / 2)
 
 
 class Quadratic(Protocol):

@@ -27,7 +27,7 @@ class _Spectrum(NamedTuple):
         return np.asarray(self.vectors @ (rotated / (1 - self.shares + multiple * self.shares)))
 
 
-class Tabulated:
+class DenseHessian:
     """A `Quadratic`. From one solution to the next, the ridge may change only by a multiple."""
 
     is_direct = True
@@ -44,8 +44,10 @@ class Tabulated:
         self.matrix, diagonal = matrix, matrix.diagonal()
         self.sizes = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
 
-    def focus(self, coef: Floats, gradient: Floats, penalty: Penalty) -> tuple[slice, "Tabulated"]:
-        """Be a `Hessian` whose working set is every coefficient."""
+    def focus(
+        self, coef: Floats, gradient: Floats, penalty: Penalty
+    ) -> tuple[slice, "DenseHessian"]:
+        """Do as `WorkingSet.focus`, where every coefficient may move."""
         return slice(None), self
 
     def times(self, vector: Floats) -> Floats:

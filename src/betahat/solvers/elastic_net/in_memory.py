@@ -1,6 +1,5 @@
 """Rows brought into memory as columns, for designs that are wide, sparse or small."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,33 +8,33 @@ from scipy import sparse
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
+from betahat.design.block import times
+from betahat.families.loss import Likelihood, Outcomes
 from betahat.solvers.elastic_net.columns import Columns
-from betahat.solvers.elastic_net.data import Loss, Moments, Outcomes, Trainings, by_training
-from betahat.solvers.elastic_net.proximal_newton import Point, Request
+from betahat.solvers.elastic_net.data import Moments, TrainingSets
 from betahat.solvers.elastic_net.working_set import Curvature, WorkingSet
+from betahat.solvers.newton import Points
 
 _ROWS_AT_ONCE = 256  # which are turned into columns in cache
-_CACHED_VALUES = 30_000  # rows times problems
-_MOST_PREDICTIONS = 1_000_000  # likewise
 
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
     """`Data` whose passes are products with whole columns."""
 
-    loss: Loss
-    trainings: Trainings
+    likelihood: Likelihood
+    trainings: TrainingSets
     places: Ints  # each column's place in the design
     columns: Columns
     outcomes: Outcomes
     folds: Ints
 
     @classmethod
-    def of(cls, rows: Rows, loss: Loss, trainings: Trainings) -> "InMemory":
+    def of(cls, rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> "InMemory":
         """Encode the rows, in one pass."""
 
         def piece(block: Block) -> list[tuple[Floats, Ints, object, Outcomes, Ints]]:
-            own = loss.outcomes(block), trainings.folds_of(block)
+            own = likelihood.outcomes(block), trainings.folds_of(block)
             return [(block.dense, block.places, block.sparse_columns(), *own)]
 
         blocks, stored, scattered, outcomes, folds = zip(*rows.reduce(piece), strict=True)
@@ -51,7 +50,9 @@ class InMemory:
         joined = (None if x[0] is None else np.concatenate(x) for x in zip(*outcomes, strict=True))
         places = np.concatenate([stored[0][used], others])
         columns = Columns(dense, rest)
-        return cls(loss, trainings, places, columns, Outcomes._make(joined), np.concatenate(folds))
+        return cls(
+            likelihood, trainings, places, columns, Outcomes._make(joined), np.concatenate(folds)
+        )
 
     def only(self, training: int, columns: Columns) -> "InMemory":
         """Return one training set, with other columns."""
@@ -63,16 +64,19 @@ class InMemory:
         return len(self.folds)
 
     @cached_property
+    def _weights(self) -> Floats:
+        return np.ones(len(self.folds)) if self.outcomes.mass is None else self.outcomes.mass
+
+    @cached_property
     @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused afterwards
     def moments(self) -> Moments:
         """The means over each training set."""
-        mass = np.ones(len(self.folds)) if self.outcomes.mass is None else self.outcomes.mass
-        shares = self.trainings.includes[:, self.folds] * mass
-        totals, responses = shares.sum(axis=1), self.loss.responses(self.outcomes)
+        shares = self.trainings.includes[:, self.folds] * self._weights
+        totals, responses = shares.sum(axis=1), self.likelihood.responses(self.outcomes)
         shares /= totals[:, None]
         return Moments(
             totals,
-            np.array([mass[rows].sum() for rows, _ in self._held]),
+            np.array([self._weights[rows].sum() for rows, _ in self._held]),
             self.columns.tdot(shares),
             self.columns.sums_of_squares(shares),
             shares @ responses.T,
@@ -91,69 +95,42 @@ class InMemory:
 
     def _eta(self, coef: Floats) -> Floats:
         """Return (problems, equations, rows), reading only the columns in use if they are few."""
-        columns, stacked = self.columns, coef.reshape(len(coef) * self.loss.n_equations, -1)
+        columns, stacked = self.columns, coef.reshape(len(coef) * self.likelihood.shape[0], -1)
         used = np.flatnonzero(stacked.any(axis=0))
         if len(used) < columns.width // 4:
             columns, stacked = columns.take(used), stacked[:, used]
         return columns.dot(stacked).reshape(len(coef), -1, columns.n_rows)
 
-    def evaluate(self, requests: Sequence[Request]) -> list[Point]:
-        """Find the loss and its derivatives for all the requests, with two matrix products."""
-        eta = self._eta(np.array([request.coef for request in requests]))
-        slopes, found = np.zeros(eta.shape), []
-        for (training, _, with_hessian), whole, slope in zip(requests, eta, slopes, strict=True):
+    @np.errstate(over="ignore", invalid="ignore")  # a point with an infinite loss is turned down
+    def evaluate(self, trainings: Ints, coef: Floats, curved: Bools) -> Points:
+        """Find the mean loss of each row of `coef` on its training set, by two matrix products."""
+        eta = self._eta(coef)
+        losses, slopes, hessians = np.empty(len(eta)), np.zeros(eta.shape), []
+        for place, training in enumerate(trainings.tolist()):
             (rows, outcomes), mass = self._training[training], self.moments.mass[training]
-            (loss,), (score,) = self.loss.terms(outcomes, whole.take(rows, axis=1)[None])
-            hessian = None
-            if np.isfinite(loss):
-                slope[:, rows] = score / -mass
-                hessian = self._hessian(training, whole) if with_hessian else None
-            found.append((float(loss / mass), hessian))
+            own = eta[place].take(rows, axis=1)
+            loss, score, information = self.likelihood.terms(outcomes, own, curved[place])
+            losses[place] = loss.item() / mass
+            slopes[place][:, rows] = times(score / -mass, outcomes.mass)
+            if curved[place]:
+                hessians.append(self._hessian(training, information))
         gradients = self.columns.tdot(slopes.reshape(-1, eta.shape[2])).reshape(len(eta), -1)
-        return [
-            Point(request.coef, loss, gradient, hessian)
-            for request, (loss, hessian), gradient in zip(requests, found, gradients, strict=True)
-        ]
+        return Points(losses, gradients, hessians)
 
-    def evaluate_stack(
-        self, trainings: Ints, coef: Floats, curved: Bools
-    ) -> tuple[Floats, Floats, Floats]:
-        """Return a stack of losses and gradients, and the Hessians of those that are `curved`."""
-        whole, losses, gradients = self.columns.toarray(), np.empty(len(coef)), np.empty(coef.shape)
-        hessians = np.empty((*coef.shape, coef.shape[1]))
-        length = max(1, _CACHED_VALUES // self.n_rows // self.loss.n_equations)
-        for training, own in by_training(trainings):
-            (rows, outcomes), mass = self._training[training], self.moments.mass[training]
-            columns = whole.take(rows, axis=1)
-            for run in np.split(own, range(length, len(own), length)):
-                eta = (coef[run].reshape(-1, len(columns)) @ columns).reshape(
-                    len(run), -1, len(rows)
-                )
-                if curved[run].any():
-                    curvature = self.loss.curvature(outcomes, eta[curved[run]])
-                    hessians[run[curved[run]]] = curvature.products(columns) / mass
-                loss, scores = self.loss.terms(outcomes, eta)
-                scores[~np.isfinite(loss)] = 0.0
-                slopes = scores.reshape(-1, len(rows)) @ columns.T
-                losses[run], gradients[run] = loss / mass, slopes.reshape(len(run), -1) / -mass
-        return losses, gradients, hessians[curved]
-
-    def _hessian(self, training: int, eta: Floats) -> WorkingSet:
-        (rows, outcomes), mass = self._training[training], self.moments.mass[training]
-        found = self.loss.curvature(outcomes, eta.take(rows, axis=1))
-        curvature = Curvature(np.zeros(eta.shape), None if found.shared is None else eta * 0.0)
-        curvature.own[:, rows] = found.own / mass
-        if curvature.shared is not None and found.shared is not None:
-            curvature.shared[:, rows] = found.shared / np.sqrt(mass)
+    def _hessian(self, training: int, information: Floats) -> WorkingSet:
+        whole = np.zeros((len(information), self.n_rows))
+        shares = self._weights / self.moments.mass[training]
+        whole[:, self._training[training][0]] = np.where(np.isfinite(information), information, 0.0)
+        # With several equations, the information is the classes' probabilities.
+        curvature = Curvature(whole * shares, whole * np.sqrt(shares) if len(whole) > 1 else None)
         squares = np.outer(curvature.diagonal().sum(axis=1), self.moments.squares[training]).ravel()
         return WorkingSet(self.columns, curvature, np.sqrt(np.where(squares > 0, squares, 1.0)))
 
-    def errors(self, trainings: Sequence[int], coef: Floats) -> Floats:
+    def errors(self, trainings: Ints, coef: Floats) -> Floats:
         """Return the mean error of each row of `coef`, on the fold that its set leaves out."""
-        errors, length = np.empty(len(coef)), max(1, _MOST_PREDICTIONS // self.n_rows)
-        for start in range(0, len(coef), length):
-            eta = self._eta(coef[start : start + length])
-            for training, own in by_training(np.array(trainings[start : start + length])):
-                rows, outcomes = self._held[training]
-                errors[start + own] = self.loss.error(outcomes, eta.take(rows, axis=2)[own])
-        return np.asarray(errors / self.moments.held_mass[list(trainings)])
+        errors = np.empty(len(coef))
+        for place, (training, eta) in enumerate(zip(trainings, self._eta(coef), strict=True)):
+            rows, outcomes = self._held[training]
+            deviance = self.likelihood.held_out_deviance(outcomes, eta.take(rows, axis=1))
+            errors[place] = deviance.item() / self.moments.held_mass[training]
+        return errors

@@ -1,22 +1,20 @@
 """The order in which a path's problems are solved, and where each one starts.
 
-| Tracer          | For                         | Passes over the rows                        |
-|-----------------|-----------------------------|---------------------------------------------|
-| `CrossProducts` | Tall least squares          | None beyond the first                       |
-| `Waves`         | Other tall data             | Each serves many penalties and folds        |
-| `Stepwise`      | Columns in memory           | Each serves every fold, at one penalty      |
-| `Stacked`       | Few columns in memory       | Each serves every fold, at many penalties   |
-| `RowSpace`      | A ridge on very few rows    | `Stepwise`, on no more columns than rows    |
+| Path solver     | For                           | Passes over the rows                        |
+|-----------------|-------------------------------|---------------------------------------------|
+| `CrossProducts` | Tall least squares            | None beyond the first                       |
+| `BatchedPath`   | Other tall data; few columns  | Each serves many penalties and folds        |
+| `WarmStartPath` | Columns in memory             | Each serves every fold, at one penalty      |
+| `KernelRidge`   | A ridge on very few rows      | As that, on no more columns than rows       |
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from betahat.base.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError
 from betahat.solvers.elastic_net.active_set import (
     MOST_STACKED,
@@ -25,37 +23,56 @@ from betahat.solvers.elastic_net.active_set import (
     minimize_quadratics,
 )
 from betahat.solvers.elastic_net.columns import Columns
-from betahat.solvers.elastic_net.data import Data, Solution, Weighting
-from betahat.solvers.elastic_net.dense_hessian import Tabulated
+from betahat.solvers.elastic_net.data import Data, PenaltyFactors
+from betahat.solvers.elastic_net.dense_hessian import DenseHessian
 from betahat.solvers.elastic_net.in_memory import InMemory
-from betahat.solvers.elastic_net.proximal_newton import Problem, Request, minimize
+from betahat.solvers.elastic_net.proximal_newton import ActiveSet, StackedActiveSet
 from betahat.solvers.elastic_net.streamed import Streamed
+from betahat.solvers.newton import Minima, Points, minimize
 
-# The violation that may be left, as a share of the root of the null deviance.
+# The step or violation that may be left, as a share of the root of the null deviance.
 _TOLERANCE = 1e-10
+# Steps that stop shrinking below the first are rounding. Nor is any below the second a failure.
+_STALLED, _ROUNDING = 1e-9, 1e-7
 # A fold's coefficients serve only for its error, which they move less the more rows it has.
 _FOLD_TOLERANCE_A_ROW, _FOLD_TOLERANCES = 3e-12, (3e-9, 1e-6)
+_FIRST_SET = np.zeros(1, np.intp)
 _LOOK_AHEAD = 25  # penalties
 _ANCHOR_SPACING = 9
-_HESSIAN_VALUES = 15_000_000  # in one wave
+_HESSIAN_VALUES, _STACKED_VALUES = 15_000_000, 4_000_000  # in one batch
 _SWAMPING = 1e4  # a column with this many times the rest's part in a kernel would round them away
+
+
+class Solution(NamedTuple):
+    """What is found for one penalty."""
+
+    coef: Floats  # of the first training set
+    errors: Floats  # of each set that leaves out a fold
+
+
+class PathSolver(Protocol):
+    """Solves every training set's problem along a path."""
+
+    def null_gradient(self) -> Floats:
+        """Return the first set's gradient where all that is penalised is zero."""
+
+    def trace(self, penalties: Floats) -> Iterator[Solution]:
+        """Solve for each penalty in turn. A later call goes on from where this one ends."""
 
 
 class CrossProducts:
     """Least squares, in which each fold's path and error follow from cross-products alone."""
 
-    def __init__(self, data: Streamed, weightings: Sequence[Weighting]) -> None:
-        self._data, self._weightings, width = data, weightings, len(data.places)
-        self._matrices = [Tabulated(own[:width, :width].copy()) for own in data.products]
+    def __init__(self, data: Streamed, factors: PenaltyFactors) -> None:
+        self._data, self._factors, width = data, factors, len(data.places)
+        self._matrices = [DenseHessian(own[:width, :width].copy()) for own in data.products]
         self._states = [(np.zeros(width), -own[-1, :width]) for own in data.products]
 
     def null_gradient(self) -> Floats:
-        """Return the first set's gradient where all that is penalised is zero."""
         self._follow(0, np.array([np.inf]))
         return np.asarray(self._states[0][1])
 
     def trace(self, penalties: Floats) -> Iterator[Solution]:
-        """Solve for each penalty in turn."""
         data, errors = self._data, []
         for training in range(1, len(self._states)):
             products = data.by_fold[data.trainings.held[training]]
@@ -67,20 +84,22 @@ class CrossProducts:
         return map(Solution, self._follow(0, penalties), by_penalty)
 
     def _follow(self, training: int, penalties: Floats) -> Floats:
-        matrix, weighting = self._matrices[training], self._weightings[training]
+        matrix, factors = self._matrices[training], self._factors
         coef, gradient = self._states[training]
         path: list[Floats] = []
         tolerance = 1e-3 * _TOLERANCE * np.sqrt(self._data.products[training, -1, -1])
-        is_lasso = not weighting.ridge.any()
-        if training and not weighting.lasso.any() and len(coef) <= MOST_STACKED:
-            return _all_at_once(matrix, coef, gradient, map(weighting.at, penalties), tolerance)
+        unit, is_lasso = factors.lasso[training], not factors.ridge[training].any()
+        if training and not unit.any() and len(coef) <= MOST_STACKED:
+            return _stacked_ridges(
+                matrix, coef, gradient, factors.at(training, penalties), tolerance
+            )
         while len(path) < len(penalties):
-            before, penalty = np.count_nonzero(coef), weighting.at(penalties[len(path)])
+            before, penalty = np.count_nonzero(coef), factors.at(training, penalties[len(path)])
             coef, gradient = minimize_quadratic(matrix, coef, gradient, penalty, tolerance)
             path.append(coef)
             if is_lasso and np.count_nonzero(coef) == before and len(path) < len(penalties):
                 falls = penalties[len(path) - 1] - penalties[len(path) :]
-                ahead = _straight_on(matrix, coef, gradient, penalty, weighting.lasso, falls)
+                ahead = _linear_segment(matrix, coef, gradient, penalty, unit, falls)
                 if len(ahead):
                     path += list(ahead)
                     coef, gradient = ahead[-1], gradient + matrix.times(ahead[-1] - coef)
@@ -88,15 +107,10 @@ class CrossProducts:
         return np.array(path)
 
 
-def _all_at_once(
-    matrix: Tabulated,
-    coef: Floats,
-    gradient: Floats,
-    penalties: Iterable[Penalty],
-    tolerance: float,
+def _stacked_ridges(
+    matrix: DenseHessian, coef: Floats, gradient: Floats, penalty: Penalty, tolerance: float
 ) -> Floats:
-    """Solve a small quadratic under many ridges, from one start."""
-    penalty = Penalty(*map(np.array, zip(*penalties, strict=True)))
+    """Solve a small quadratic under a stack of ridges, from one start."""
     size, path = len(penalty.lasso), np.tile(coef, (len(penalty.lasso), 1))
     hessians, tolerances = np.tile(matrix.matrix, (size, 1, 1)), np.full(size, tolerance)
     for _ in range(2):  # the second mends the first's damping and rounding
@@ -105,8 +119,13 @@ def _all_at_once(
     return path
 
 
-def _straight_on(
-    matrix: Tabulated, coef: Floats, gradient: Floats, penalty: Penalty, unit: Floats, falls: Floats
+def _linear_segment(
+    matrix: DenseHessian,
+    coef: Floats,
+    gradient: Floats,
+    penalty: Penalty,
+    unit: Floats,
+    falls: Floats,
 ) -> Floats:
     """Follow a lasso's solution, a straight line, as its penalty falls and until a sign changes."""
     signs, active = np.sign(coef), (coef != 0) | (unit == 0) & (penalty.lasso == 0)
@@ -119,142 +138,153 @@ def _straight_on(
     return np.asarray(ahead[np.logical_and.accumulate(holds.all(axis=1))])
 
 
-class _Newton:
-    """What the tracers that take Newton steps share. `start` has a finite loss."""
+class _NewtonPath:
+    """What the path solvers that take Newton steps share. `start` has a finite loss."""
 
-    def __init__(self, data: Data, weightings: Sequence[Weighting], start: Floats) -> None:
-        self._data, self._weightings = data, weightings
-        (point,) = data.evaluate([Request(0, start, True)])
-        if not np.isfinite(point.loss):
+    def __init__(self, data: Data, factors: PenaltyFactors, start: Floats) -> None:
+        self._data, self._factors, self._start = data, factors, start
+        # The latest point of the first set, or of all of them, and the solver that reached it.
+        self._coef = np.where(factors.barred[:1], 0.0, start)
+        loss, gradient, hessians = data.evaluate(_FIRST_SET, self._coef, np.ones(1, bool))
+        if not np.isfinite(loss[0]):
             raise ConvergenceError(
                 "With no slopes, some row has a mean that the family does not allow, so the "
                 "penalised fit has no start. Keep the intercept, or use the log or logit link."
             )
-        self._unit = float(np.sqrt(2 * point.loss)) or 1.0
-        self._last = self._problem(0, np.inf, start)  # the first set's latest problem
-        self._last.accept(point)
+        self._points: Points | None = Points(loss, gradient)
+        self._solver = ActiveSet(hessians, data.likelihood.is_quadratic)
+        self._unit = 2 * float(loss[0]) or 1.0
 
     def null_gradient(self) -> Floats:
-        """Return the first set's gradient where all that is penalised is zero."""
-        minimize(self._data.evaluate, [self._last])
-        assert self._last.point is not None
-        if self._last.coef is not self._last.point.coef:
-            self._last.accept(*self._data.evaluate([self._last.request()]))
-        return self._last.point.gradient
+        ends = self._solve(self._solver, _FIRST_SET, np.inf, self._coef, self._points)
+        self._coef, self._points = ends.coef, ends.last_points
+        if not np.array_equal(ends.coef, ends.last_coef):
+            self._points = self._data.evaluate(_FIRST_SET, ends.coef, np.zeros(1, bool))
+        return np.asarray(self._points.gradient[0])
 
-    def _problem(self, training: int, penalty: float, start: Floats) -> Problem:
-        data, weighting, tolerance = self._data, self._weightings[training], _TOLERANCE
-        if data.trainings.held[training] >= 0:
-            tolerance = float(np.clip(_FOLD_TOLERANCE_A_ROW * data.n_rows, *_FOLD_TOLERANCES))
-        coef = np.where(weighting.barred, 0.0, start)
-        quadratic = data.loss.is_quadratic
-        return Problem(training, weighting.at(penalty), coef, self._unit, tolerance, quadratic)
+    def _solve(
+        self,
+        solver: ActiveSet,
+        trainings: Ints,
+        penalties: Floats | float,
+        start: Floats,
+        first: Points | None = None,
+    ) -> Minima:
+        """Solve a batch of problems, each of which is a training set under a penalty."""
+        data = self._data
+        least, most = _FOLD_TOLERANCES
+        for_folds = min(max(_FOLD_TOLERANCE_A_ROW * data.n_rows, least), most)
+        tolerances = np.where(data.trainings.held[trainings] < 0, _TOLERANCE, for_folds)
+        solver.pose(self._factors.at(trainings, penalties), tolerances, self._unit)
+        ends = minimize(
+            lambda problems, coef, curved: data.evaluate(trainings[problems], coef, curved),
+            solver,
+            start,
+            None,
+            first=first,
+            tolerance=tolerances,
+            final_hessian=False,
+            stall=_STALLED**2,
+            unit=self._unit,
+        )
+        if not (ends.converged | (ends.decrement < _ROUNDING**2 * self._unit)).all():
+            raise ConvergenceError(
+                "The penalised fit did not settle. Use a larger penalty, fewer unpenalized terms "
+                "or the family's default link."
+            )
+        return ends
 
-    def _continued(self, problem: Problem, penalty: float) -> Problem:
-        """Change a problem's penalty, keeping its last point and Hessian."""
-        changed = self._weightings[problem.training].at(penalty)
-        return replace(problem, penalty=changed, violation=np.inf)
 
-
-class Stepwise(_Newton):
+class WarmStartPath(_NewtonPath):
     """Goes from each penalty to the next, with all the training sets in step."""
 
-    def __init__(self, data: Data, weightings: Sequence[Weighting], start: Floats) -> None:
-        super().__init__(data, weightings, start)
-        self._others = [self._problem(k, np.inf, start) for k in range(1, len(weightings))]
-
     def trace(self, penalties: Floats) -> Iterator[Solution]:
-        """Solve for each penalty in turn."""
-        judged = np.flatnonzero(self._data.trainings.held >= 0).tolist()
+        data, barred = self._data, self._factors.barred
+        every, judged = np.arange(len(barred)), np.flatnonzero(data.trainings.held >= 0)
+        if len(self._coef) < len(every):
+            self._coef = np.vstack([self._coef, np.where(barred[1:], 0.0, self._start)])
+            self._solver = ActiveSet([None] * len(every), data.likelihood.is_quadratic)
+            self._points = None
         for penalty in penalties.tolist():
-            problems = [self._continued(one, penalty) for one in (self._last, *self._others)]
-            minimize(self._data.evaluate, problems)
-            self._last, *self._others = problems
-            coef = np.array([problems[training].coef for training in judged])
-            yield Solution(self._last.coef, self._data.errors(judged, coef) if judged else coef)
+            ends = self._solve(self._solver, every, penalty, self._coef, self._points)
+            self._coef, self._points = ends.last_coef, ends.last_points
+            errors = data.errors(judged, ends.coef[judged]) if len(judged) else np.empty(0)
+            yield Solution(ends.coef[0], errors)
 
 
-class Waves(_Newton):
+class BatchedPath(_NewtonPath):
     """Solves a few penalties on all rows, then those between them, then every fold.
 
-    A later wave starts so near its solutions that it can borrow the Hessians of an earlier one.
+    A later batch starts so near its solutions that it can borrow the Hessians of an earlier one.
     """
 
     _data: Streamed
 
     def trace(self, penalties: Floats) -> Iterator[Solution]:
-        """Solve for all the penalties, in runs whose Hessians fit in memory."""
-        values = len(self._weightings) * len(self._last.coef) ** 2
-        length = max(1, _HESSIAN_VALUES // max(values, 1))
-        for start in range(0, len(penalties), length):
-            yield from self._run(penalties[start : start + length].tolist())
+        n_sets, size = self._factors.lasso.shape
+        room = _STACKED_VALUES if size <= MOST_STACKED else _HESSIAN_VALUES
+        length = max(1, room // max(n_sets * size**2, 1))
+        for run in np.split(penalties, range(length, len(penalties), length)):
+            coef, hessians = self._on_all_rows(run)
+            errors = self._on_folds(run, coef, hessians) if n_sets > 1 else np.empty((len(run), 0))
+            yield from map(Solution, coef, errors)
 
-    def _run(self, penalties: list[float]) -> Iterator[Solution]:
-        data, n_folds = self._data, len(self._weightings) - 1
-        whole = self._on_all_rows(penalties)
-        self._last, errors = whole[-1], np.empty((len(whole), 0))
-        if n_folds:
-            folds = [
-                _borrowing(self._problem(training, penalty, solved.coef), _matrix(solved))
-                for penalty, solved in zip(penalties, whole, strict=True)
-                for training in range(1, n_folds + 1)
-            ]
-            points = data.evaluate_by_fold(np.array([solved.coef for solved in whole]))
-            for problem, point in zip(folds, points, strict=True):
-                if np.array_equal(problem.coef, point.coef):
-                    problem.accept(point)
-            minimize(data.evaluate, folds)
-            coef = np.array([problem.coef for problem in folds])
-            errors = data.errors([problem.training for problem in folds], coef)
-        return map(Solution, [solved.coef for solved in whole], errors.reshape(len(whole), n_folds))
+    def _on_all_rows(self, penalties: Floats) -> tuple[Floats, Floats]:
+        """Return the solutions, and Hessians near them."""
+        places = np.arange(len(penalties))
+        is_anchor = (places % _ANCHOR_SPACING == 0) | (places == places[-1])
+        anchors, between = places[is_anchor], places[~is_anchor]
+        again = np.zeros(len(anchors), np.intp)
+        assert self._points is not None
+        solver = ActiveSet(self._solver.matrices()[again])
+        first = Points(self._points.loss[again], self._points.gradient[again])
+        ends = self._solve(solver, again, penalties[anchors], self._coef[again], first)
+        self._coef, self._solver = ends.last_coef[-1:], ActiveSet(solver.hessians[-1:])
+        self._points = Points(ends.last_points.loss[-1:], ends.last_points.gradient[-1:])
+        shares = np.array([np.interp(places, anchors, own) for own in np.eye(len(anchors))]).T
+        coef, hessians = shares @ ends.coef, np.tensordot(shares, solver.matrices(), 1)
+        if len(between):
+            # Where a lasso has several solutions, only `ActiveSet` treats equal columns alike.
+            solver = self._solver_for(hessians[between], bool(self._factors.ridge.any()))
+            coef[between] = self._solve(solver, 0 * between, penalties[between], coef[between]).coef
+            hessians[between] = solver.matrices()
+        return coef, hessians
 
-    def _on_all_rows(self, penalties: list[float]) -> list[Problem]:
-        last = len(penalties) - 1
-        anchors = sorted({*range(0, last, _ANCHOR_SPACING), last})
-        problems = {
-            place: _borrowing(self._continued(self._last, penalties[place]), _matrix(self._last))
-            for place in anchors
-        }
-        minimize(self._data.evaluate, list(problems.values()))
-        between = {}
-        for low, high in pairwise(anchors):
-            left, right = problems[low], problems[high]
-            for place in range(low + 1, high):
-                share = (place - low) / (high - low)
-                coef = (1 - share) * left.coef + share * right.coef
-                matrix = (1 - share) * _matrix(left) + share * _matrix(right)
-                between[place] = _borrowing(self._problem(0, penalties[place], coef), matrix)
-        minimize(self._data.evaluate, list(between.values()))
-        return [(problems | between)[place] for place in range(len(penalties))]
+    def _on_folds(self, penalties: Floats, coef: Floats, hessians: Floats) -> Floats:
+        """Return (penalties, folds) errors, given the solutions on all rows."""
+        data, n_folds = self._data, len(self._factors.lasso) - 1
+        trainings, places = np.divmod(np.arange(n_folds * len(coef)), len(coef))
+        trainings += 1
+        start, first = coef[places], data.evaluate_by_fold(coef)
+        barred = self._factors.barred[trainings] & (start != 0)
+        if len(own := np.flatnonzero(barred.any(axis=1))):
+            start[barred] = 0.0
+            again = data.evaluate(trainings[own], start[own], np.zeros(len(own), bool))
+            first.loss[own], first.gradient[own] = again.loss, again.gradient
+        solver = self._solver_for(hessians[places], may_stack=True)
+        ends = self._solve(solver, trainings, penalties[places], start, first)
+        return data.errors(trainings, ends.coef).reshape(n_folds, -1).T
 
-
-def _matrix(problem: Problem) -> Floats:
-    assert isinstance(problem.hessian, Tabulated)
-    return problem.hessian.matrix
-
-
-def _borrowing(problem: Problem, matrix: Floats) -> Problem:
-    problem.hessian = Tabulated(matrix)
-    return problem
+    def _solver_for(self, hessians: Floats, may_stack: bool) -> ActiveSet:
+        is_stacked = may_stack and hessians.shape[1] <= MOST_STACKED
+        return StackedActiveSet(hessians) if is_stacked else ActiveSet(hessians)
 
 
-class RowSpace:
+class KernelRidge:
     """A ridge's coefficients combine the rows, so the n x n kernel holds all that it needs.
 
     Each training set scales the columns in its own way, and so has a kernel of its own.
     """
 
-    def __init__(self, data: InMemory, weightings: Sequence[Weighting], start: Floats) -> None:
-        self._data, self._weightings, self._start = data, weightings, start
-        self._reduced = [_Reduced(data, k, own, start) for k, own in enumerate(weightings)]
+    def __init__(self, data: InMemory, factors: PenaltyFactors, start: Floats) -> None:
+        self._data, self._factors, self._start = data, factors, start
+        self._reduced = [_Reduced(data, k, factors, start) for k in range(len(factors.ridge))]
 
     def null_gradient(self) -> Floats:
-        """Return the first set's gradient where all that is penalised is zero."""
-        return Stepwise(self._data, self._weightings[:1], self._start).null_gradient()
+        return WarmStartPath(self._data, self._factors, self._start).null_gradient()
 
     def trace(self, penalties: Floats) -> Iterator[Solution]:
-        """Solve for each penalty in turn."""
-        for whole, *folds in zip(*(x.tracer.trace(penalties) for x in self._reduced), strict=True):
+        for whole, *folds in zip(*(x.path.trace(penalties) for x in self._reduced), strict=True):
             errors = np.array([fold.errors[0] for fold in folds])
             yield Solution(self._reduced[0].to_columns(whole.coef), errors)
 
@@ -265,10 +295,12 @@ class _Reduced:
     Those are the free ones, and any so large beside their penalty as to swamp the others.
     """
 
-    def __init__(self, data: InMemory, training: int, weighting: Weighting, start: Floats) -> None:
-        self._columns, self._n_equations = data.columns, data.loss.n_equations
+    def __init__(
+        self, data: InMemory, training: int, factors: PenaltyFactors, start: Floats
+    ) -> None:
+        self._columns, self._n_equations = data.columns, data.likelihood.shape[0]
         width = data.columns.width
-        ridge, barred = weighting.ridge[:width], weighting.barred[:width]
+        ridge, barred = factors.ridge[training, :width], factors.barred[training, :width]
         inverse = np.divide(1.0, ridge, np.zeros(len(ridge)), where=(ridge > 0) & ~barred)
         apart = ((ridge == 0) & ~barred) | _swamping(inverse * data.moments.squares[0], data.n_rows)
         self._apart, self._inverse = np.flatnonzero(apart), inverse * ~apart
@@ -277,10 +309,10 @@ class _Reduced:
         self._triangle = root[:, :rank] if training == 0 else None
         own = data.columns.take(self._apart).toarray()
         columns = Columns(np.vstack([own, root[:, np.argsort(pivots)]]))
-        ridges = np.tile(np.append(ridge[apart], np.ones(rank)), self._n_equations)
-        reduced = Weighting(np.sqrt(ridges), 0 * ridges, ridges, np.zeros(len(ridges), bool))
+        ridges = np.tile(np.append(ridge[apart], np.ones(rank)), (1, self._n_equations))
+        reduced = PenaltyFactors(np.sqrt(ridges), 0 * ridges, ridges, np.zeros(ridges.shape, bool))
         first = np.pad(start.reshape(self._n_equations, -1)[:, self._apart], [(0, 0), (0, rank)])
-        self.tracer = Stepwise(data.only(training, columns), [reduced], first.ravel())
+        self.path = WarmStartPath(data.only(training, columns), reduced, first.ravel())
 
     def to_columns(self, reduced: Floats) -> Floats:
         """Return the coefficients of the design's columns."""

@@ -1,156 +1,117 @@
-"""Minimise a smooth loss plus a penalty, for many problems in step, so that they share each pass.
+"""Newton steps under an elastic net: each minimises the penalty plus a quadratic model of the loss.
 
-A step minimises the penalty plus a quadratic model of the loss. The model's gradient is always
-fresh. Its Hessian is kept for as long as it serves, since it sets only the speed.
+The model's gradient is always fresh. Its Hessian is kept for as long as it serves, since it sets
+only the speed.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from betahat.base.arrays import Floats, Ints
-from betahat.base.errors import ConvergenceError
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.engine.threads import run_in_order
 from betahat.solvers.elastic_net.active_set import (
     Penalty,
-    Quadratic,
     minimize_quadratic,
+    minimize_quadratics,
     worst_violation,
 )
+from betahat.solvers.elastic_net.dense_hessian import DenseHessian
+from betahat.solvers.newton import Steps, StepSolver
 
-_MOST_PASSES = 500
-_MOST_HALVINGS = 40
-_ROUNDING = 1e-12  # of a loss
-# A Hessian is renewed when steps have added up to this, as a root of their share of the objective,
-_MOST_DRIFT = 0.05
-# or when a step leaves more than this share of the violation.
+# A Hessian is renewed when the lengths of the steps since have added up to this,
+_MOST_DRIFT = 0.035
+# or when a step is more than this share of the one before.
 _SLOWEST_RATE = 0.2
 _FORCING = 0.01  # the share of the violation that an iterative solver may leave
-_STALLED = 1e-7  # below this, a violation that no step reduces is rounding
 
 
-class Hessian(Protocol):
-    """The curvature of a loss at some point."""
+class ActiveSet(StepSolver):
+    """Solves for one problem at a time, and keeps its factor from one penalty to the next.
 
-    sizes: Floats  # about the square roots of its diagonal, and positive
-    is_direct: bool  # whether its last focus is solved exactly
+    `hessians` are matrices, or `WorkingSet`s; None for a problem that has yet to get one.
+    """
 
-    def focus(
-        self, coef: Floats, gradient: Floats, penalty: Penalty
-    ) -> tuple[Ints | slice, Quadratic]:
-        """Return the coefficients that may move from here, and the matrix among them."""
+    most_steps = 500
 
+    def __init__(self, hessians: Any, is_constant: bool = False) -> None:
+        self.hessians, self.is_constant = self._prepared(hessians), is_constant
+        self.has_hessians = hessians[0] is not None
+        self._drift = np.zeros(len(hessians))
 
-class Point(NamedTuple):
-    """A training set's mean loss at some coefficients, and its derivatives."""
+    def pose(self, penalty: Penalty, tolerances: Floats, unit: float) -> None:
+        """Set each problem's penalty and tolerance, and a loss that counts as large."""
+        self._penalty, self._root_unit = penalty, unit**0.5
+        self._aims = tolerances * self._root_unit
 
-    coef: Floats
-    loss: float  # infinite if a mean is out of range
-    gradient: Floats
-    hessian: Hessian | None  # if it was asked for
+    def penalty(self, problems: Ints, coef: Floats) -> Floats:
+        return self._penalty.of(problems).at(coef)
 
+    def renew(self, problems: Ints, hessians: Any) -> None:
+        for problem, hessian in zip(problems.tolist(), self._prepared(hessians), strict=True):
+            self.hessians[problem] = hessian
+        self.has_hessians, self._drift[problems] = True, 0.0
 
-class Request(NamedTuple):
-    """A `Point` that is wanted."""
+    def solve(self, problems: Ints, coef: Floats, gradient: Floats) -> Steps:
+        steps, decrements = self._steps(problems, coef, gradient)
+        self._drift[problems] += np.sqrt(decrements) / self._root_unit
+        return Steps(steps, decrements)
 
-    training: int
-    coef: Floats
-    with_hessian: bool
+    def is_stale(self, problems: Ints, lengths: Floats, rates: Floats) -> Bools:
+        return (self._drift[problems] > _MOST_DRIFT) | (rates > _SLOWEST_RATE)
 
+    def matrices(self) -> Floats:
+        """Return the latest Hessians as a stack, if they are written out."""
+        return np.array([hessian.matrix for hessian in self.hessians])
 
-Evaluate: TypeAlias = Callable[[Sequence[Request]], list[Point]]
+    def _prepared(self, hessians: Any) -> Any:
+        return [DenseHessian(own) if isinstance(own, np.ndarray) else own for own in hessians]
 
+    def _steps(self, problems: Ints, coef: Floats, gradient: Floats) -> tuple[Floats, Floats]:
+        steps, numbers = np.zeros(coef.shape), problems.tolist()
+        every = zip(numbers, coef, gradient, steps, strict=True)
+        tasks = [partial(self._step, *own) for own in every]
+        # Threads help only where the work is products with large matrices.
+        if len(tasks) > 1 and not all(self.hessians[problem].is_direct for problem in numbers):
+            return steps, np.array(list(run_in_order(tasks, len(tasks))))
+        return steps, np.array([task() for task in tasks])
 
-@dataclass(eq=False)
-class Problem:
-    """One training set under one penalty, and how far its solution has come."""
-
-    training: int
-    penalty: Penalty
-    coef: Floats  # the start, then the point to try next, and at last the solution
-    unit: float  # the size of a large violation
-    tolerance: float  # the share of that which may be left
-    is_quadratic: bool = False
-    hessian: Hessian | None = None
-    point: Point | None = None  # the best so far
-    drift: float = 0.0  # since the Hessian was made
-    violation: float = np.inf  # before the last step
-    n_halvings: int = 0
-
-    def request(self) -> Request:
-        """Ask for the next point."""
-        stale = self.drift > _MOST_DRIFT and not self.is_quadratic
-        return Request(self.training, self.coef, self.hessian is None or stale)
-
-    def accept(self, point: Point) -> bool:
-        """Move to a point if it is no worse; otherwise try half the step next."""
-        if self.point is not None:
-            before, now = self._objective(self.point), self._objective(point)
-            if not now <= before + _ROUNDING * (before + self.unit**2):
-                self.coef, self.drift = (self.point.coef + point.coef) / 2, np.inf
-                self.n_halvings += 1
-                return False
-        self.point, self.n_halvings = point, 0
-        if point.hessian is not None:
-            self.hessian, self.drift = point.hessian, 0.0
-        return True
-
-    def step(self) -> bool:
-        """Choose the next point. Return whether it is the solution, and need not be tried."""
-        assert self.point is not None and self.hessian is not None
-        (coef, _, gradient, _), penalty = self.point, self.penalty
-        violation = worst_violation(coef, gradient, penalty, self.hessian.sizes) / self.unit
-        rate = violation / self.violation if np.isfinite(self.violation) else np.nan
-        self.coef, self.violation = coef, violation
-        if violation <= self.tolerance or (violation < _STALLED and 1 <= rate < 2):
-            return True
-        places, matrix = self.hessian.focus(coef, gradient, penalty)
-        aim = self.tolerance / 10
-        if not matrix.is_direct:
-            aim = max(aim, violation * _FORCING)
-        own = Penalty(penalty.lasso[places], penalty.ridge[places])
-        found, slope = minimize_quadratic(
-            matrix, coef[places], gradient[places], own, aim * self.unit
+    def _step(self, problem: int, coef: Floats, gradient: Floats, step: Floats) -> float:
+        """Fill in one problem's `step`, which stays zero at a solution. Return its decrement."""
+        hessian, penalty = self.hessians[problem], self._penalty.of(problem)
+        violation, aim = (
+            worst_violation(coef, gradient, penalty, hessian.sizes),
+            self._aims[problem],
         )
-        self.coef = coef.copy()
-        self.coef[places] = found
-        squared = abs(float((found - coef[places]) @ (slope - gradient[places])))
-        self.drift += np.sqrt(squared / (self._objective(self.point) or 1.0))
-        if rate > _SLOWEST_RATE or not matrix.is_direct:
-            self.drift = np.inf
-        # The next violation would be about this one times the rate.
-        return bool(violation * max(rate, _FORCING) <= self.tolerance and rate < 1)
-
-    def _objective(self, point: Point) -> float:
-        return point.loss + self.penalty.at(point.coef)
-
-
-def minimize(evaluate: Evaluate, problems: Sequence[Problem]) -> None:
-    """Solve problems in place. One that has a `point` takes its first step from there."""
-    stepping = [problem for problem in problems if problem.point is not None]
-    waiting = [problem for problem in problems if problem.point is None]
-    for _ in range(_MOST_PASSES):
-        waiting += [p for p, solved in zip(stepping, _steps(stepping), strict=True) if not solved]
-        if not waiting:
-            return
-        points = evaluate([problem.request() for problem in waiting])
-        accepted = [problem.accept(point) for problem, point in zip(waiting, points, strict=True)]
-        stepping = [problem for problem, moved in zip(waiting, accepted, strict=True) if moved]
-        waiting = [problem for problem, moved in zip(waiting, accepted, strict=True) if not moved]
-        lost = (p.point is None or not np.isfinite(p.point.loss) for p in stepping)
-        if any(lost) or any(problem.n_halvings > _MOST_HALVINGS for problem in waiting):
-            break
-    raise ConvergenceError(
-        "The penalised fit did not settle. Use a larger penalty, fewer unpenalized terms or the "
-        "family's default link."
-    )
+        if violation <= aim:
+            return 0.0
+        places, matrix = hessian.focus(coef, gradient, penalty)
+        aim /= 10
+        if not matrix.is_direct:  # whose Hessian costs nothing to renew
+            aim, self._drift[problem] = max(aim, violation * _FORCING), np.inf
+        own = penalty.of(places)
+        found, slope = minimize_quadratic(matrix, coef[places], gradient[places], own, aim)
+        step[places] = move = found - coef[places]
+        return abs(float(move @ (slope - gradient[places] + own.ridge * move)))
 
 
-def _steps(problems: Sequence[Problem]) -> list[bool]:
-    """Step each problem; on threads where the work is products with large matrices."""
-    if len(problems) > 1 and any(p.hessian and not p.hessian.is_direct for p in problems):
-        return list(run_in_order([partial(Problem.step, p) for p in problems], len(problems)))
-    return [problem.step() for problem in problems]
+class StackedActiveSet(ActiveSet):
+    """Solves for many problems of few coefficients at once, which spares the interpreter."""
+
+    def renew(self, problems: Ints, hessians: Floats) -> None:
+        self.hessians[problems], self._drift[problems] = hessians, 0.0
+
+    def matrices(self) -> Floats:
+        return np.asarray(self.hessians)
+
+    def _prepared(self, hessians: Floats) -> Floats:
+        return hessians
+
+    def _steps(self, problems: Ints, coef: Floats, gradient: Floats) -> tuple[Floats, Floats]:
+        hessians, aims = self.hessians[problems], self._aims[problems]
+        penalty = self._penalty.of(problems)
+        found, violations = minimize_quadratics(hessians, coef, gradient, penalty, aims / 10)
+        steps = (found - coef) * (violations > aims)[:, None]
+        changes = (hessians @ steps[..., None])[..., 0] + penalty.ridge * steps
+        return steps, np.abs(np.vecdot(steps, changes))

@@ -1,19 +1,20 @@
 """Rows that are read again for each pass, and summarised by cross-products."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import combinations
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from betahat.base.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats, Ints, rows_by_code
 from betahat.design import Block, Rows
-from betahat.design.block import Gram
+from betahat.design.block import Gram, times, weighted_sum
+from betahat.design.rows import Reduce
 from betahat.engine import merge
-from betahat.solvers.elastic_net.data import Loss, Moments, Outcomes, Trainings, by_training
-from betahat.solvers.elastic_net.dense_hessian import Tabulated
-from betahat.solvers.elastic_net.proximal_newton import Point, Request
+from betahat.families.loss import Likelihood, Outcomes
+from betahat.solvers.elastic_net.active_set import MOST_STACKED
+from betahat.solvers.elastic_net.data import Moments, TrainingSets
+from betahat.solvers.newton import Points
 
 # Blocks are cut into runs for which a number for each row and problem stays in cache.
 _CACHED_VALUES, _FEWEST_ROWS = 100_000, 256
@@ -23,11 +24,11 @@ class Streamed:
     """`Data` that holds no rows. Making it takes one pass."""
 
     @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused afterwards
-    def __init__(self, rows: Rows, loss: Loss, trainings: Trainings) -> None:
-        self.rows, self.loss, self.trainings = rows, loss, trainings
+    def __init__(self, rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> None:
+        self.rows, self.likelihood, self.trainings = rows, likelihood, trainings
         width = rows.design.width
         self.places, self.n_rows = np.arange(width), rows.census.n_rows
-        found = rows.reduce(partial(_fold_products, loss, trainings))
+        found = rows.reduce(partial(_fold_products, likelihood, trainings))
         every = [found[fold] for fold in range(trainings.includes.shape[1])]
         # Each fold's cross-products of X, ones if it has none, and for least squares the response.
         self.by_fold = np.array([gram.matrix() for gram, _ in every])
@@ -47,124 +48,110 @@ class Streamed:
             responses[:, 1],
         )
 
-    def evaluate(self, requests: Sequence[Request]) -> list[Point]:
-        """Find the loss and its derivatives for all the requests, in one pass."""
-        sets, coef, curved = (np.array(column) for column in zip(*requests, strict=True))
-        groups = by_training(sets)
-        work = [
-            (self.trainings.includes[k], self._shaped(coef[own]), curved[own]) for k, own in groups
-        ]
-        summarize = partial(_derivatives, self.loss, self.trainings, work)
-        found = self.rows.reduce(summarize)
-        points: dict[int, Point] = {}
-        for (training, own), (losses, scores, grams) in zip(groups, found, strict=True):
-            mass = self.moments.mass[training]
-            matrices = (_assembled(pieces, self.loss.n_equations) / mass for pieces in grams)
-            for place, loss, score in zip(own, losses, scores, strict=True):
-                hessian = Tabulated(next(matrices)) if curved[place] else None
-                points[place] = Point(coef[place], loss / mass, score.ravel() / -mass, hessian)
-        return [points[place] for place in range(len(requests))]
+    @cached_property
+    def _reduce(self) -> Reduce:
+        return self.rows.cached_reduce()
 
-    def evaluate_by_fold(self, coef: Floats) -> list[Point]:
-        """Evaluate each row of `coef` on each set but the first, for the cost of only one set."""
+    def evaluate(self, trainings: Ints, coef: Floats, curved: Bools) -> Points:
+        """Find the mean loss of each row of `coef` on its training set, in one pass."""
+        groups, includes = rows_by_code(trainings), self.trainings.includes
+        work = [(includes[k], coef[own], curved[own]) for k, own in groups]
+        found = self._reduce(partial(_derivatives, self.likelihood, self.trainings, work))
+        losses, gradients = np.empty(len(coef)), np.empty(coef.shape)
+        hessians = np.empty((np.count_nonzero(curved), coef.shape[1], coef.shape[1]))
+        slots = np.cumsum(curved) - 1
+        for (training, own), (loss, score, summaries) in zip(groups, found, strict=True):
+            mass = self.moments.mass[training]
+            losses[own], gradients[own] = loss / mass, score / -mass
+            if summaries is not None:
+                is_stack = isinstance(summaries, np.ndarray)
+                matrices = summaries if is_stack else [each.matrix() for each in summaries]
+                hessians[slots[own[curved[own]]]] = np.divide(matrices, mass)
+        return Points(losses, gradients, hessians)
+
+    def evaluate_by_fold(self, coef: Floats) -> Points:
+        """Evaluate all of `coef` on each set but the first in turn, for the cost of only one."""
         includes, plain = self.trainings.includes, np.zeros(len(coef), bool)
-        work = [(fold, self._shaped(coef), plain) for fold in np.eye(includes.shape[1], dtype=bool)]
-        found = self.rows.reduce(partial(_derivatives, self.loss, self.trainings, work))
+        work = [(fold, coef, plain) for fold in np.eye(includes.shape[1], dtype=bool)]
+        found = self._reduce(partial(_derivatives, self.likelihood, self.trainings, work))
         shares = (includes / self.moments.mass[:, None])[1:]
         losses, scores = (np.tensordot(shares, [own[k] for own in found], 1) for k in (0, 1))
-        return [
-            Point(own, loss, -score.ravel(), None)
-            for place, own in enumerate(coef)
-            for loss, score in zip(losses[:, place], scores[:, place], strict=True)
-        ]
+        return Points(losses.ravel(), -scores.reshape(-1, coef.shape[1]))
 
-    def errors(self, trainings: Sequence[int], coef: Floats) -> Floats:
+    def errors(self, trainings: Ints, coef: Floats) -> Floats:
         """Return the mean error of each row of `coef`, on the fold that its set leaves out."""
-        groups, errors = by_training(np.array(trainings)), np.empty(len(coef))
-        work = [(self.trainings.held[k], self._shaped(coef[own])) for k, own in groups]
-        rows = self.rows.reserve(len(coef) * self.loss.n_equations // len(groups))
-        found = rows.reduce(partial(_errors, self.loss, self.trainings, work))
+        groups, errors = rows_by_code(trainings), np.empty(len(coef))
+        work = [(self.trainings.held[k], coef[own]) for k, own in groups]
+        rows = self.rows.reserve(len(coef) * self.likelihood.shape[0] // len(groups))
+        found = rows.reduce(partial(_errors, self.likelihood, self.trainings, work))
         for (training, own), sums in zip(groups, found, strict=True):
             errors[own] = sums / self.moments.held_mass[training]
         return errors
 
-    def _shaped(self, coef: Floats) -> Floats:
-        return coef.reshape(len(coef), self.loss.n_equations, len(self.places))
-
 
 @np.errstate(over="ignore", invalid="ignore")
-def _fold_products(loss: Loss, trainings: Trainings, block: Block) -> dict[int, Any]:
-    outcomes = loss.outcomes(block)
+def _fold_products(likelihood: Likelihood, trainings: TrainingSets, block: Block) -> dict[int, Any]:
+    outcomes = likelihood.outcomes(block)
     if block.places[0] == block.width:
         block = block.with_stored([0])
-    if loss.is_quadratic:
+    if likelihood.is_quadratic:
         block = block.with_response()
 
     def summary(block: Block, own: Outcomes) -> tuple[Gram, Floats]:
-        responses = loss.responses(own)
-        return block.gram(own.mass), own.total(np.array([responses, responses**2]))
+        responses = likelihood.responses(own)
+        return block.gram(own.mass), weighted_sum(np.array([responses, responses**2]), own.mass)
 
-    if trainings.partition is None:
+    if trainings.assign is None:
         return {0: summary(block, outcomes)}
-    folds = trainings.partition.split(block)
+    folds = rows_by_code(trainings.folds_of(block))
     return {fold: summary(block.take(own), outcomes.take(own)) for fold, own in folds}
 
 
 def _eta(block: Block, coef: Floats) -> Floats:
-    return block.dot(coef.reshape(-1, block.width)).reshape(*coef.shape[:2], len(block))
+    """Return (problems, equations, rows)."""
+    return block.dot(coef.reshape(-1, block.width)).reshape(len(coef), -1, len(block))
 
 
 def _derivatives(
-    loss: Loss, trainings: Trainings, work: Sequence[Any], block: Block
+    likelihood: Likelihood, trainings: TrainingSets, work: Sequence[Any], block: Block
 ) -> tuple[Any, ...]:
-    """For each set of folds: its problems' losses, scores, and any pieces of their Hessians."""
-    folds, outcomes, found = trainings.folds_of(block), loss.outcomes(block), []
+    """For each set of folds: its problems' losses, scores, and any summaries of their Hessians."""
+    folds, outcomes, found = trainings.folds_of(block), likelihood.outcomes(block), []
     for includes, coef, curved in work:
         rows, total = np.flatnonzero(includes[folds]), None
-        step = max(_FEWEST_ROWS, _CACHED_VALUES // (len(coef) * loss.n_equations))
+        step = max(_FEWEST_ROWS, _CACHED_VALUES // (len(coef) * likelihood.shape[0]))
         for start in range(0, len(rows), step):
             run = rows[start : start + step]
             part = block if len(run) == len(block) else block.take(run)
-            total = merge(total, _sums(loss, part, outcomes.take(run), coef, curved))
+            total = merge(total, _sums(likelihood, part, outcomes.take(run), coef, curved))
         found.append(total)
     return tuple(found)
 
 
-def _sums(loss: Loss, block: Block, outcomes: Outcomes, coef: Floats, curved: Bools) -> Any:
-    eta = _eta(block, coef)
-    grams = tuple(tuple(_grams(loss, block, outcomes, own)) for own in eta[curved])
-    losses, scores = loss.terms(outcomes, eta)
-    scores[~np.isfinite(losses)] = 0.0
-    return losses, block.tdot(scores.reshape(-1, len(block))).reshape(coef.shape), grams
+@np.errstate(over="ignore", invalid="ignore")  # a point with an infinite loss is turned down
+def _sums(
+    likelihood: Likelihood, block: Block, outcomes: Outcomes, coef: Floats, curved: Bools
+) -> tuple[Floats, Floats, Any]:
+    losses, scores, information = likelihood.terms(outcomes, _eta(block, coef), bool(curved.any()))
+    hessians: Any = None
+    if len(information := information[curved]):
+        information[~np.isfinite(information)] = 0.0
+        if coef.shape[1] <= MOST_STACKED:
+            hessians = likelihood.stacked_hessians(block.toarray().T, information, outcomes.mass)
+        else:
+            hessians = tuple(likelihood.hessian(block, own, outcomes.mass) for own in information)
+    weighted: Any = times(scores.reshape(-1, len(block)), outcomes.mass)
+    return losses.ravel(), block.tdot(weighted).reshape(coef.shape), hessians
 
 
-def _grams(loss: Loss, block: Block, outcomes: Outcomes, eta: Floats) -> Iterator[Gram]:
-    """Yield one equation's cross-products; or for classes, those of each pair of equations."""
-    own, shared = loss.curvature(outcomes, eta)
-    if shared is None:
-        yield block.gram(own[0])
-    else:
-        yield from (block.gram(left * right) for left, right in combinations(shared, 2))
-
-
-def _assembled(grams: Sequence[Gram], n_equations: int) -> Floats:
-    if n_equations == 1:
-        return grams[0].matrix()
-    width = grams[0].width
-    hessian = np.zeros((n_equations, width, n_equations, width))
-    # Probabilities add up to one, so each row of blocks adds up to zero.
-    for (left, right), gram in zip(combinations(range(n_equations), 2), grams, strict=True):
-        matrix = gram.matrix()
-        hessian[left, :, right] = hessian[right, :, left] = -matrix
-        hessian[left, :, left] += matrix
-        hessian[right, :, right] += matrix
-    return hessian.reshape(n_equations * width, -1)
-
-
-def _errors(loss: Loss, trainings: Trainings, work: Sequence[Any], block: Block) -> tuple[Any, ...]:
-    folds, outcomes = trainings.folds_of(block), loss.outcomes(block)
+def _errors(
+    likelihood: Likelihood, trainings: TrainingSets, work: Sequence[Any], block: Block
+) -> tuple[Any, ...]:
+    folds, outcomes = trainings.folds_of(block), likelihood.outcomes(block)
     return tuple(
-        loss.error(outcomes.take(rows), _eta(block.take(rows), coef)) if len(rows) else None
+        likelihood.held_out_deviance(outcomes.take(rows), _eta(block.take(rows), coef))
+        if len(rows)
+        else None
         for fold, coef in work
         for rows in [np.flatnonzero(folds == fold)]
     )

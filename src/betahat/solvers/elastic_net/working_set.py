@@ -3,7 +3,6 @@
 Coefficients are numbered by equation, then by column.
 """
 
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +12,10 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.linalg.products import symmetric_product
 from betahat.solvers.elastic_net.active_set import DAMPING, Penalty, Quadratic
 from betahat.solvers.elastic_net.columns import Columns
-from betahat.solvers.elastic_net.dense_hessian import Tabulated
+from betahat.solvers.elastic_net.dense_hessian import DenseHessian
 
 MOST_TABULATED = 3_000
-_MOST_WRITTEN_OUT = 2_000_000  # values of sparse columns, to tabulate them
+_MOST_DENSE_VALUES = 2_000_000  # values of sparse columns, to tabulate them
 # A zero joins the working set when its gradient reaches this share of its penalty.
 _NEARLY = 0.97
 _FEWEST_JOINING = 100
@@ -37,24 +36,13 @@ class Curvature(NamedTuple):
             return self.own * moves
         return np.asarray(self.own * moves - self.shared * (self.shared * moves).sum(axis=0))
 
-    def products(self, columns: Floats) -> Floats:
-        """Return the Hessians of a stack of problems, given their (width, rows) columns."""
-        blocks, width = (self.own[:, :, None] * columns) @ columns.T, len(columns)
-        if self.shared is None:
-            return np.asarray(blocks[:, 0])
-        across = (self.shared[:, :, None] * columns).reshape(len(blocks), -1, columns.shape[1])
-        hessians: Floats = -across @ across.swapaxes(1, 2)
-        for start, block in zip(count(0, width), blocks.swapaxes(0, 1)):
-            hessians[:, start : start + width, start : start + width] += block
-        return hessians
-
     def diagonal(self) -> Floats:
         """Return each row's diagonal, as (equations, rows)."""
         return self.own if self.shared is None else np.maximum(self.own - self.shared**2, 0.0)
 
 
 class WorkingSet:
-    """A `Hessian`: X'WX, tabulated as coefficients join, or past a size never formed at all."""
+    """The Hessian X'WX, tabulated as coefficients join, or past a size never formed at all."""
 
     def __init__(self, columns: Columns, curvature: Curvature, sizes: Floats) -> None:
         self.columns, self.curvature, self.sizes = columns, curvature, sizes
@@ -66,7 +54,7 @@ class WorkingSet:
         self._members: Ints = np.arange(0)
         self._values = np.empty((0, len(self._rows)))  # their columns, weighted; and room for more
         self._matrix = np.empty((0, 0))  # likewise
-        self._tabulated = Tabulated(self._matrix)
+        self._tabulated = DenseHessian(self._matrix)
 
     def focus(self, coef: Floats, gradient: Floats, penalty: Penalty) -> tuple[Ints, Quadratic]:
         """Return the coefficients that may move from here, and the matrix among them."""
@@ -83,14 +71,14 @@ class WorkingSet:
             joining = places
         if not self._can_tabulate(places):
             self.is_direct = False
-            return places, Iterated(self._by_equation(places), self.curvature)
+            return places, MatrixFreeHessian(self._by_equation(places), self.curvature)
         if len(joining):
             self._join(joining)
         return self._members, self._tabulated
 
     def _can_tabulate(self, places: Ints) -> bool:
         n_sparse = int(np.sum(places % self.columns.width >= len(self.columns.dense)))
-        return len(places) <= MOST_TABULATED and n_sparse * len(self._rows) <= _MOST_WRITTEN_OUT
+        return len(places) <= MOST_TABULATED and n_sparse * len(self._rows) <= _MOST_DENSE_VALUES
 
     def _by_equation(self, places: Ints) -> list[Columns]:
         equations, columns = np.divmod(places, self.columns.width)
@@ -119,7 +107,7 @@ class WorkingSet:
         self._tabulated.enlarge(self._matrix[:size, :size])
 
 
-class Iterated:
+class MatrixFreeHessian:
     """A `Quadratic` that is solved by conjugate gradients, through products with its columns."""
 
     is_direct = False
