@@ -134,6 +134,8 @@ def test_numbers_as_text_take_the_decimal_mark_of_the_training_file():
     )
     with pytest.raises(bh.BetahatError, match="row 2 holds 'many'"):
         fit.predict({"x": ["1", "many"]})
+    with pytest.raises(bh.BetahatError, match="Convert the column"):
+        fit.predict({"x": pd.Categorical([1.125])})  # which is not 1,125
 
 
 def test_a_doubtful_mark_is_refused_if_training_did_not_settle_it():

@@ -59,8 +59,11 @@ class Cleaning:
         is_labelled = bool(fitted.declared or fitted.value_labels)
         if fitted.kind == "number" and found.kind in ("text", "boolean"):
             if is_labelled:
-                steps.append(self._to_numbers(lambda x: spelled(self._labelled(found, x))))
-            elif fitted.typed and found.kind == "text" and not self.use.as_labels:
+                labelled = partial(self._labelled, found)
+                steps.append(self._to_numbers(lambda column: spelled(labelled(column))))
+            elif (
+                fitted.typed and found.kind == "text" and not (found.numbered or self.use.as_labels)
+            ):
                 steps.append(self._to_numbers(self._parsed))
             else:
                 return found, steps
@@ -72,9 +75,10 @@ class Cleaning:
             if len(codes):
                 steps.append(partial(_without_codes, codes))
         if is_labelled and fitted.kind == "text" and found.kind != "date":
-            steps.append(lambda column, _, found=found: self._labelled(found, column))  # type: ignore[misc]
-            kept = {"ordered": found.ordered, "convention": found.convention}
-            found = replace(fitted, numbered=True, **kept)
+            steps.append(partial(self._labelled, found))
+            found = replace(
+                fitted, ordered=found.ordered, numbered=True, convention=found.convention
+            )
         return found, steps
 
     # Missing values and spellings.
@@ -193,7 +197,7 @@ class Cleaning:
     def _by_code(self) -> dict[str, Label]:
         return {loose_text(code_of(level)): level for level in self._by_name.values()}
 
-    def _labelled(self, found: Field, column: Column) -> Labels:
+    def _labelled(self, found: Field, column: Column, _: Batch | None = None) -> Labels:
         """Turn codes, or their labels, into the labelled levels of the fit."""
         # Stata's `encode` numbers each file's labels afresh, so only the labels can be trusted.
         renumbered = any(
@@ -240,5 +244,5 @@ def _by_label(convert: Callable[[Sequence[Label]], Column | None], typed: bool =
 
 
 def _without_codes(codes: Floats, column: Array, _: Batch) -> Array:
-    is_code = (at_precision_of(column, codes)[:, None] == column).any(axis=0)
-    return with_gaps(column, is_code) if is_code.any() else column
+    matches = at_precision_of(column, codes)[:, None] == column
+    return with_gaps(column, matches.any(axis=0)) if np.count_nonzero(matches) else column

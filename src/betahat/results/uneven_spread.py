@@ -60,7 +60,7 @@ class Residuals(NamedTuple):
     def take(self, rows: Ints) -> "Residuals":
         """Return some rows."""
         errors, counts, weights = (own[rows] for own in self[:3])
-        numbers, factors = ([own[rows] for own in columns] for columns in self[3:])
+        numbers, factors = [x[rows] for x in self.numbers], [x[rows] for x in self.factors]
         return Residuals(errors, counts, weights, numbers, factors)
 
     def merge(self, other: "Residuals") -> "Residuals":
@@ -152,7 +152,7 @@ def _regress_sizes(found: Residuals) -> tuple[Floats, float]:
     norms = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
     products /= np.outer(norms, norms)
     slopes, _, rank, _ = np.linalg.lstsq(products[1:, 1:], products[0, 1:], rcond=1e-10)
-    p_value = _p_value(slopes @ products[0, 1:], rank, weights.sum())
+    p_value = _p_value(slopes @ products[0, 1:], int(rank), weights.sum())
     return slopes / norms[1:] @ centred[1:], float(p_value)
 
 
@@ -200,7 +200,7 @@ def _quantiles(values: Floats, weights: Floats) -> Floats:
     """Return evenly spaced weighted quantiles."""
     order = np.argsort(values)
     places = (np.arange(_SHAPE_POINTS) + 0.5) / _SHAPE_POINTS * weights.sum()
-    return values[order[np.searchsorted(weights[order].cumsum(), places)]]
+    return values.take(order[np.searchsorted(weights[order].cumsum(), places)])
 
 
 def _log_factors(scales: Floats, shape: Floats) -> Floats:
@@ -222,7 +222,7 @@ def _sizes(errors: Floats, weights: Floats) -> Floats:
 
 
 def _mean(values: Floats, weights: Floats) -> Floats:
-    return values @ weights / weights.sum()
+    return np.asarray(values @ weights / weights.sum())
 
 
 def _variance(values: Floats, weights: Floats) -> float:

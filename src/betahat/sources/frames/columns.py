@@ -21,7 +21,7 @@ from betahat.sources.frames.numpy_columns import (
 from betahat.sources.frames.stored import Stored, ready
 
 
-def is_a(value: object, library: str, *classes: str) -> bool:
+def is_a(value: Any, library: str, *classes: str) -> bool:
     """Test for a library's classes without importing it."""
     return _derives_from(value.__class__, library, *classes)
 
@@ -58,7 +58,7 @@ def stored(values: Any, name: str) -> Stored:
 
 
 @lru_cache(maxsize=256)
-def _converter(cls: type) -> Callable[[Any, str], Stored]:
+def _converter(cls: Any) -> Callable[[Any, str], Stored]:
     """Choose how a class of vector is held. On a few rows, choosing takes longer than doing it."""
     if issubclass(cls, np.ndarray):
         return stored_numpy

@@ -175,7 +175,7 @@ def _mixture(values: Sequence[Any], name: str) -> DataError:
     firsts: dict[str | None, str] = {}
     for row, value in enumerate(values, 1):
         if value is not None:
-            firsts.setdefault(_sort(type(value)), f"{value!r} in row {row}")
+            firsts.setdefault(_sort(value.__class__), f"{value!r} in row {row}")
             if len(firsts) == 2:
                 break
     mixed = " with ".join(f"{sort} ({example})" for sort, example in firsts.items())
