@@ -16,6 +16,7 @@ MODULES = (
     "penalized",
     "panels",
     "inference",
+    "small_calls",
     "untidy",
     "files",
     "shapes",
@@ -27,6 +28,7 @@ RACE_HEADER = (
 )
 HEADERS = {
     "memory": "| Workload | Measured | Bound |\n|---|---|---|",
+    "one row": "| One row, from | µs | Target |\n|---|--:|---|",
     "everything": (
         "| Call | 300 rows, ms | 100,000 rows, ms | Growth from 10,000 | Peer | Ratio, 300 "
         "| Ratio, 100,000 |\n|---|--:|--:|--:|---|--:|--:|"

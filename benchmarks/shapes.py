@@ -153,17 +153,6 @@ def separated() -> Race:
     return Race(lambda: estimates(bh.logit("y ~ .", frame))[1:11], [peer])
 
 
-@shape("Predicting one row")
-def one_row() -> Race:
-    from sklearn.linear_model import LinearRegression
-
-    made = make(1000, 5)
-    frame = made.pandas(made.number())
-    row, fit = predictors(frame)[:1], bh.ols("y ~ .", frame)
-    plain = LinearRegression().fit(predictors(frame), frame["y"])
-    return Race(lambda: fit.predict(row), [Peer("scikit-learn", lambda: plain.predict(row))])
-
-
 @shape("Clustered errors 1M x 10, 10,000 groups")
 def clustered() -> Race:
     made = make(1_000_000, 10)
