@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
-from betahat.design.spans import has_fixed_span
+from betahat.design.subsets import has_fixed_span
 
 FIXED = [
     "y ~ x + z",

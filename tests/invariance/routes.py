@@ -13,6 +13,7 @@ from invariance.tables import MATRIX
 from scipy import sparse
 from support import in_batches
 
+from betahat.design.layout import lay_out, place_terms
 from betahat.models import registry
 
 # Each size at which another route is taken, with a value that small data passes. A name is listed
@@ -21,13 +22,13 @@ SHRUNK = {
     "metrics.ranking": {"_PIECE": 50, "_THREADED": 100, "_WINDOW": 16},
     "design.block": {"_MOST_DENSE_CELLS": 64, "_FEW_VALUES": 10, "_MANY_LEVELS": 2},
     "design.checksums": {"_MOST_CACHED_LABELS": 1},
-    "design.missing.impute": {"_SAMPLE": 32},
+    "design.learn.imputation": {"_SAMPLE": 32},
     "design.encoding": {"_MOST_ROWS": 110, "_MOST_NARROW_ROWS": 110},
     "design.group_sums": {"_PENDING_PAIRS": 10},
-    "design.groups": {"_PENDING_VALUES": 10},
+    "design.learn.groups": {"_PENDING_VALUES": 10},
     "design.learn.first_pass": {"_LEAST_ROWS": 100, "BATCH_ROWS": 150},
     "design.layout": {"_MOST_INDICATORS": 1},
-    "design.missing.medians": {"_KEPT_PER_SAMPLED": 1},
+    "design.learn.medians": {"_KEPT_PER_SAMPLED": 1},
     "design.rows": {"_KEPT_BLOCKS": 0, "_MOST_CACHED_VALUES": 10, "_FEW_VALUES": 10},
     "design.predict": {"_FEWEST_SHARED": 8},
     "engine.passes": {"_GLANCE_ROWS": 128},
@@ -73,6 +74,10 @@ def shrunk(sizes, seed):
                 if rng.random() < share:
                     owner = import_module(f"betahat.{module}")
                     patches.enter_context(patch.object(owner, name, value))
+        # A cached layout would keep the sizes under which it was made.
+        for cached in (lay_out, place_terms):
+            cached.cache_clear()
+            patches.callback(cached.cache_clear)
         yield
 
 

@@ -10,7 +10,8 @@ from scipy import stats
 from support import HERE, in_batches, quietly, r_answers
 
 import betahat as bh
-from betahat.design import group_sums, groups
+from betahat.design import group_sums
+from betahat.design.learn import groups
 from betahat.models.glm import conditional_logit
 from betahat.solvers.absorb import absorbing, within
 from betahat.store.soundness import require_sound

@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 import betahat as bh
 from betahat.base.errors import BetahatError, BetahatWarning, DataError, UnseenLevelError
 from betahat.design import Roles
+from betahat.design.learn.medians import learn_median
 from betahat.design.learn.survey import teach
-from betahat.design.missing.medians import learn_median
 from betahat.models.registry import MODELS
 from betahat.sources import as_source
 

@@ -23,7 +23,7 @@ from betahat.base.errors import (
 )
 from betahat.base.keywords import checks_keywords
 from betahat.design import Roles, Rows
-from betahat.design.census import amount
+from betahat.design.roles import amount
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import specs
 from betahat.resampling.seeds import Rng, label_keys, poisson, seed_of, uniforms

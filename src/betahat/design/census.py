@@ -2,98 +2,27 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat.base.arrays import Bools, Floats, as_python
+from betahat.base.arrays import Bools
 from betahat.base.errors import (
     DataError,
     counted,
     counts_remark,
     listing,
 )
-from betahat.base.options import OPTIONS, check_options
 from betahat.design.checksums import Checksums, Summer, difference, row_hashes
-from betahat.design.expressions import evaluate
 from betahat.design.missing.complete_cases import Completeness, either, with_stand_ins
+from betahat.design.roles import Roles, amount
 from betahat.engine import merge
 from betahat.engine.passes import rows_to_copy
-from betahat.formula import parse_expression
 from betahat.sources.batch import Batch, Labels, SparseRows, is_missing
 
 # Squares of numbers outside this range overflow or vanish.
 _LARGEST = 1e140
 _SAME_RANGE = 2e-7  # allows for float32
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The shared options that a design keeps; `base/options.py` describes each."""
-
-    weights: str | None = None
-    counts: str | None = None
-    trials: str | None = None
-    cluster: str | None = None
-    paired: bool = False  # `trials` is no column, but the sum of successes and failures
-    crossed: tuple[str, ...] = ()  # further columns of clusters, which count only with `cluster`
-    impute: bool = False
-    lump: int | None = None
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Roles":
-        """Check a model's options, and keep those that say how rows are taken."""
-        check_options(options)
-        kept = {name: as_python(x) for name, x in options.items() if name in _ROLES}
-        if isinstance(cluster := kept.get("cluster"), list | tuple):
-            kept |= {"cluster": cluster[0], "crossed": tuple(cluster[1:])}
-        kept["impute"] = bool(kept.get("impute"))
-        return cls(**kept)
-
-    @property
-    def clusters(self) -> tuple[str, ...]:
-        """The columns of clusters."""
-        return () if self.cluster is None else (self.cluster, *self.crossed)
-
-    def options(self) -> dict[str, Any]:
-        """Return the keywords that give a model these roles."""
-        own = {name: x for name, default in _ROLES.items() if (x := getattr(self, name)) != default}
-        if self.paired:
-            del own["trials"]
-        return own | {"cluster": list(self.clusters)} if len(self.clusters) > 1 else own
-
-    def for_estimates(self) -> "Roles":
-        """Return these roles less those that bear only on standard errors."""
-        unused = (name for name in _ROLES if not OPTIONS[name].changes_estimates)
-        return replace(self, **{name: _ROLES[name] for name in unused})
-
-    def named(self) -> dict[str, str]:
-        """Return the roles in use that name columns, with those columns."""
-        crossed = {f"cluster {at}": name for at, name in enumerate(self.clusters[1:], 2)}
-        return self.amounts() | self._columns(_LABELS) | crossed
-
-    def amounts(self) -> dict[str, str]:
-        """Return the roles that are amounts, for which zero leaves a row out."""
-        return self._columns(_AMOUNTS)
-
-    def labels(self) -> list[str]:
-        """List the columns that group rows, whose values are labels even if they are numbers."""
-        return [*self._columns(_LABELS).values(), *self.clusters[1:]]
-
-    def stand_ins(self) -> dict[str, Any]:
-        """Return the keywords `impute` and `lump`, where they are in use."""
-        return {name: x for name, x in (("impute", self.impute), ("lump", self.lump)) if x}
-
-    def _columns(self, roles: Iterable[str]) -> dict[str, str]:
-        found = {role: name for role in roles if (name := getattr(self, role)) is not None}
-        if self.paired:
-            found.pop("trials", None)
-        return found
-
-
-_ROLES = {name: option.default for name, option in OPTIONS.items() if hasattr(Roles, name)}
-_AMOUNTS = [name for name in _ROLES if OPTIONS[name].column == "amount"]
-_LABELS = [name for name in _ROLES if OPTIONS[name].column == "labels"]
 
 
 class Pruned(NamedTuple):
@@ -211,15 +140,6 @@ def by_column(counts: Mapping[str, int]) -> str:
     worst = sorted(counts.items(), key=lambda item: -item[1])
     more = ", ..." if len(worst) > 8 else ""
     return ", ".join(f"{name}: {count:,}" for name, count in worst[:8]) + more
-
-
-def amount(batch: Batch, name: str | None) -> Floats | None:
-    """Return a column of weights, counts or trials as floats, if there is one."""
-    if name is None:
-        return None
-    if name in batch.columns:
-        return np.asarray(batch.columns[name], np.float64)
-    return np.asarray(evaluate(parse_expression(name), batch, {}))  # see `Roles.paired`
 
 
 def usable(batch: Batch, gaps: Iterable[str], amounts: Iterable[str] = ()) -> Bools:

@@ -10,12 +10,12 @@ from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import FormulaError
 from betahat.base.levels import Label, positive_index
 from betahat.design.block import Block, GroupCodes
-from betahat.design.census import Roles, amount
 from betahat.design.expressions import State, evaluate
 from betahat.design.groups import Grouping, GroupTerm, Key
 from betahat.design.layout import Layout, Term, lay_out, place_terms
 from betahat.design.missing.complete_cases import Completeness
-from betahat.design.missing.impute import Filling
+from betahat.design.missing.filling import Filling
+from betahat.design.roles import NO_ROLES, Roles, amount
 from betahat.design.variables import Variable
 from betahat.formula import Call, Expr, Name, columns_of, effects_refused
 from betahat.sources.batch import Batch, Field
@@ -28,7 +28,7 @@ _MOST_BLOCK_VALUES = 25_000_000
 # Longer blocks would leave the cache no room for the copy that some passes make.
 _MOST_ROWS, _MOST_NARROW_ROWS = 87_000, 131_072
 _NARROW = 8  # values a row
-_NO_RESPONSE, _NO_ROLES = np.empty(0), Roles()
+_NO_RESPONSE = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +212,7 @@ class Encoding:
         y = self.outcome(batch) if response else _NO_RESPONSE
         if not self.n_classes:
             dense[-1] = (y if offset is None else y - offset) - shifts[-1] if response else 0.0
-        roles = self.roles if response else _NO_ROLES
+        roles = self.roles if response else NO_ROLES
         weights, counts = amount(batch, roles.weights), amount(batch, roles.counts)
         amounts = weights, counts, amount(batch, roles.trials)
         groups = tuple(self._group_codes(term, batch, values) for term in self.groups)

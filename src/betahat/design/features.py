@@ -6,8 +6,10 @@ import numpy as np
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import FormulaError
-from betahat.design import Block, Encoding, Rows
+from betahat.design.block import Block
+from betahat.design.encoding import Encoding
 from betahat.design.layout import Term
+from betahat.design.rows import Rows
 from betahat.design.subsets import with_terms
 from betahat.design.variables import Variable
 

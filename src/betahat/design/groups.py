@@ -3,34 +3,26 @@
 There may be millions, so numeric ids stay in arrays and never become Python objects.
 """
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from betahat.base.arrays import Array, Bools, Floats, Ints
-from betahat.base.errors import DataError, LimitError, UnseenLevelError, listing
+from betahat.base.arrays import Array, Bools, Ints
+from betahat.base.errors import UnseenLevelError
 from betahat.base.levels import Label, date_text
 from betahat.design.block import GroupKind
-from betahat.design.census import Roles
 from betahat.design.expressions import as_labels
 from betahat.design.layout import Term
-from betahat.design.learn.levels import learn_levels
-from betahat.design.learn.survey import teach
 from betahat.design.variables import Variable
 from betahat.formula import Name
-from betahat.sources.batch import Batch, Column, Field, Labels
-from betahat.sources.table import Table
-
-MAX_GROUPS = 50_000_000
+from betahat.sources.batch import Batch, Column, Labels
 
 # Whole numbers are looked up in a table if it needs at most this many entries for each of them.
 _SPARSEST_TABLE = 4
 _SMALL_TABLE = 1 << 21
-_PENDING_VALUES = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +33,7 @@ class Ids:
 
     def find(self, numbers: Array) -> Ints:
         """Return each number's place; -1 where there is none."""
-        values, numbers = self.values, _as_whole(numbers)
+        values, numbers = self.values, as_whole(numbers)
         if self._table is not None and numbers.dtype.kind == "i":
             shifted = np.subtract(numbers, values[0] - 1, dtype=np.int64)
             return np.asarray(self._table.take(shifted, mode="clip"))
@@ -53,7 +45,7 @@ class Ids:
     @cached_property
     def _table(self) -> Ints | None:
         values = self.values
-        if not _suit_a_table(values, values[0], values[-1]):
+        if not suit_a_table(values, values[0], values[-1]):
             return None
         table = np.full(int(values[-1]) - int(values[0]) + 3, -1)
         table[values - (values[0] - 1)] = np.arange(len(values))
@@ -93,7 +85,7 @@ class Grouping:
     """The combinations of some columns' values that occur."""
 
     keys: tuple[Key, ...]
-    cells: Ids | None = None  # with several keys, those combinations; see `_cell_numbers`
+    cells: Ids | None = None  # with several keys, those combinations; see `cell_numbers`
 
     def __len__(self) -> int:
         return len(self.cells.values if self.cells else self.keys[0])
@@ -110,7 +102,7 @@ class Grouping:
 
     def codes(self, batch: Batch) -> Ints:
         """Return each row's group; -1 where there is none."""
-        numbers = _cell_numbers(self.keys, batch)
+        numbers = cell_numbers(self.keys, batch)
         return self.cells.find(numbers) if self.cells else numbers
 
     def known_codes(self, batch: Batch) -> Ints:
@@ -158,42 +150,7 @@ def in_levels(marks: Sequence[tuple[Grouping, Bools]], batch: Batch) -> Bools:
     return marked
 
 
-def learn_key(name: str, field: Field) -> Generator[Any, Any, Key]:
-    """Learn the values of a column, in one pass."""
-    if field.width is not None:
-        raise DataError(f"{name!r} is a matrix, so it cannot group rows. Name a single column.")
-    if field.kind in ("text", "boolean"):
-        plain = Field("text", field.declared, dated=field.dated)
-        labels = yield from learn_levels(Name(name), {}, plain, MAX_GROUPS, _too_many([name]))
-        return Key(name, labels=tuple(labels))
-    found = yield lambda batch, _: _Distinct((name,), (np.asarray(batch.columns[name]),))
-    return Key(name, Ids(found.values()), dated=field.kind == "date")
-
-
-def learn_groupings(
-    table: Table, terms: Sequence[Sequence[str]], known: Mapping[str, Key]
-) -> tuple[Grouping, ...]:
-    """Group rows by each of `terms`, with a pass for any keys not `known` and one for cells."""
-    new = {name for term in terms for name in term}.difference(known)
-    keys = {**known, **teach(table, Roles(), {n: learn_key(n, table.fields[n]) for n in new})}
-    chosen = [tuple(keys[name] for name in term) for term in terms]
-    learners = {str(at): _learn_cells(own) for at, own in enumerate(chosen) if len(own) > 1}
-    cells = teach(table, Roles(), learners)
-    return tuple(Grouping(own, cells.get(str(at))) for at, own in enumerate(chosen))
-
-
-def _learn_cells(keys: Sequence[Key]) -> Generator[Any, Any, Ids]:
-    names = tuple(key.name for key in keys)
-    if prod(map(len, keys)) >= 2**62:
-        raise _too_many(names)
-
-    def question(batch: Batch, _: Floats | None) -> _Distinct:
-        return _Distinct(names, (_cell_numbers(keys, batch),))
-
-    return Ids((yield question).values())
-
-
-def _cell_numbers(keys: Sequence[Key], batch: Batch) -> Ints:
+def cell_numbers(keys: Sequence[Key], batch: Batch) -> Ints:
     """Number every possible combination of the keys' values; -1 where a value is not known."""
     numbers = keys[0].codes(batch.columns[keys[0].name])
     for key in keys[1:]:
@@ -202,39 +159,7 @@ def _cell_numbers(keys: Sequence[Key], batch: Batch) -> Ints:
     return numbers
 
 
-@dataclass(frozen=True, eq=False)
-class _Distinct:
-    """Numbers, in pieces that are rid of repeats once the later ones outgrow the first."""
-
-    columns: tuple[str, ...]
-    pieces: tuple[Array, ...]
-
-    def merge(self, other: "_Distinct") -> "_Distinct":
-        both = _Distinct(self.columns, self.pieces + other.pieces)
-        first, *rest = map(len, both.pieces)
-        is_due = sum(rest) > max(first, _PENDING_VALUES)
-        return _Distinct(self.columns, (both.values(),)) if is_due else both
-
-    def values(self) -> Array:
-        pieces = list(map(_as_whole, self.pieces))
-        mixed = len({piece.dtype.kind for piece in pieces}) > 1
-        numbers = _as_whole(np.concatenate(pieces, dtype=np.longdouble if mixed else None))
-        if _suit_a_table(numbers, low := numbers.min(), high := numbers.max()):
-            present = np.zeros(int(high) - int(low) + 1, bool)
-            present[np.subtract(numbers, low, dtype=np.int64)] = True
-            values = np.flatnonzero(present) + int(low)
-        else:
-            numbers.sort()
-            values = numbers[np.append(True, numbers[1:] != numbers[:-1])]
-        if len(values) > MAX_GROUPS:
-            raise _too_many(self.columns)
-        return values.astype({"f": np.float64, "i": np.int64, "u": np.uint64}[values.dtype.kind])
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _Distinct, (self.columns, (self.values(),))  # no value for each row leaves a worker
-
-
-def _as_whole(numbers: Array) -> Array:
+def as_whole(numbers: Array) -> Array:
     """Hold numbers as signed integers if they all fit, and whole ones past that as unsigned."""
     if numbers.dtype.kind == "i" or not len(numbers):
         return numbers
@@ -243,13 +168,7 @@ def _as_whole(numbers: Array) -> Array:
     return whole if (whole == numbers).all() else numbers
 
 
-def _suit_a_table(numbers: Array, low: Any, high: Any) -> bool:
+def suit_a_table(numbers: Array, low: Any, high: Any) -> bool:
+    """Whether numbers are whole, and dense enough in their range to be looked up in an array."""
     most = max(_SMALL_TABLE if len(numbers) > 1000 else 10_000, _SPARSEST_TABLE * len(numbers))
     return numbers.dtype.kind == "i" and int(high) - int(low) < most and int(low) > -(2**62)
-
-
-def _too_many(columns: Sequence[str]) -> LimitError:
-    return LimitError(
-        f"Grouping by {listing(columns)} is past the limit of {MAX_GROUPS:,} groups. Use coarser "
-        "ones."
-    )

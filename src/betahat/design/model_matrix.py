@@ -10,8 +10,9 @@ from betahat import engine
 from betahat.base.arrays import Floats
 from betahat.base.keywords import checks_keywords
 from betahat.base.options import EncodingOptions, takes_options
-from betahat.design.census import Roles, usable
+from betahat.design.census import usable
 from betahat.design.learn.prepare import prepare
+from betahat.design.roles import Roles
 from betahat.formula import Name, columns_of, parse
 from betahat.formula.syntax import Reader
 from betahat.sources import Batch, Field, Kind, Source, Table, as_source

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from betahat.base.errors import DataError, FormulaError
 from betahat.base.levels import are_labelled
 from betahat.design.block import GroupKind
-from betahat.design.census import Checked, Roles
+from betahat.design.census import Checked
 from betahat.design.expressions import State, field_of, remembered, require_sensible, stateful_calls
 from betahat.design.layout import Term
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.reader import as_response, columns_valued
+from betahat.design.roles import NO_ROLES, Roles
 from betahat.design.variables import MOST_CACHED_LEVELS, Variable, exact_labels
 from betahat.formula import (
     CONSTANTS,
@@ -31,7 +32,6 @@ from betahat.formula import (
 from betahat.sources.batch import Field
 from betahat.sources.table import Source
 
-NO_ROLES = Roles()
 _FACTOR_KINDS = ("text", "boolean")
 
 

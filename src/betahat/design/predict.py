@@ -15,8 +15,8 @@ from betahat.design.census import by_column, find_gaps, require_finite, usable
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import evaluate
 from betahat.design.groups import Key
+from betahat.design.imputation_notes import StandIns
 from betahat.design.missing.complete_cases import either
-from betahat.design.missing.notes import StandIns
 from betahat.design.reader import TrainingRanges, reader_of
 from betahat.design.rows import Rows
 from betahat.design.variables import Variable

@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.errors import DataError, listing
-from betahat.design.census import Census, Checked, Roles
+from betahat.design.census import Census, Checked
 from betahat.design.checksums import unsummed
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import evaluate
@@ -18,8 +18,8 @@ from betahat.design.learn.survey import Survey, survey
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.predict import Unseen, known_levels, require_unseen
 from betahat.design.reader import open_for
+from betahat.design.roles import Roles, with_trials
 from betahat.design.rows import Rows
-from betahat.design.trials import with_trials
 from betahat.engine.quantiles import Learner
 from betahat.formula import columns_of
 from betahat.sources import as_source

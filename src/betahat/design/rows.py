@@ -13,9 +13,10 @@ from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import Label
 from betahat.design.block import Block, times
-from betahat.design.census import Census, amount
+from betahat.design.census import Census
 from betahat.design.encoding import Encoding
 from betahat.design.groups import in_levels
+from betahat.design.roles import amount
 from betahat.engine.passes import BATCH_ROWS, glance_rows, reduce_each
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import Parts, Table, table_of

@@ -10,7 +10,7 @@ from betahat.base.errors import BetahatError, DataError, listing
 from betahat.base.levels import Label, positive_index
 from betahat.design import Block, Rows
 from betahat.design.block import times, total
-from betahat.design.missing.drop_separating import without_separating_stand_ins
+from betahat.design.learn.drop_separating import without_separating_stand_ins
 from betahat.design.subsets import without_terms
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood

@@ -7,7 +7,7 @@ from betahat.base.errors import BetahatError, require_choice, require_flag
 from betahat.base.levels import Label
 from betahat.base.options import AllOptions, ErrorOptions, error_options
 from betahat.design import Roles, Rows, prepare
-from betahat.design.trials import with_trials
+from betahat.design.roles import with_trials
 from betahat.families.families import Binomial
 from betahat.families.links import LOGIT
 from betahat.families.response import require_one_outcome, without_separating

@@ -13,7 +13,7 @@ from betahat.base.errors import warn
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
-from betahat.design.census import amount
+from betahat.design.roles import amount
 from betahat.families.families import Gaussian
 from betahat.families.links import IDENTITY
 from betahat.models.model_function import model_function

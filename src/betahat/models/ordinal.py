@@ -16,7 +16,7 @@ from betahat.base.levels import Label, label_place, label_text, order_labels, po
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.expressions import field_of
-from betahat.design.missing.drop_separating import without_separating_stand_ins
+from betahat.design.learn.drop_separating import without_separating_stand_ins
 from betahat.design.subsets import without_terms
 from betahat.families.cumulative import CumulativeLikelihood
 from betahat.families.links import LINKS, LOGIT, Link

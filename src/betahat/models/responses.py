@@ -10,13 +10,13 @@ from betahat import engine
 from betahat.base.errors import DataError, counted
 from betahat.base.levels import Label
 from betahat.design import Rows, prepare
-from betahat.design.census import Roles, usable
+from betahat.design.census import usable
 from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
 from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
+from betahat.design.learn.drop_separating import without_separating_stand_ins
 from betahat.design.learn.opening import completeness_of
-from betahat.design.missing.drop_separating import without_separating_stand_ins
 from betahat.design.plan import expand
-from betahat.design.trials import is_pair, with_trials
+from betahat.design.roles import Roles, is_pair, with_trials
 from betahat.formula import Call, Formula, Name, Terms, parse
 from betahat.sources import Batch, Table
 

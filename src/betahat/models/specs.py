@@ -11,7 +11,7 @@ from betahat.base.keywords import unknown_keyword
 from betahat.base.options import OPTIONS
 from betahat.design import Roles, Rows
 from betahat.design.learn.opening import opened
-from betahat.design.trials import is_pair, refuse_pair
+from betahat.design.roles import is_pair, refuse_pair
 from betahat.formula import parse
 from betahat.models.model_function import without_smearing
 from betahat.models.registry import (

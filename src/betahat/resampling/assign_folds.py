@@ -15,7 +15,7 @@ import numpy as np
 from betahat import engine
 from betahat.base.arrays import Array, Floats, Ints, rows_by_code
 from betahat.design import Encoding
-from betahat.design.census import amount
+from betahat.design.roles import amount
 from betahat.engine.passes import after_steps
 from betahat.resampling.seeds import ByKey, label_keys, uniforms
 from betahat.sources import Batch, Cluster, Field, Parts, Table, concatenate

@@ -11,9 +11,9 @@ from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, counted, require_count
 from betahat.base.levels import Label
 from betahat.design import Rows
-from betahat.design.census import amount
 from betahat.design.learn.prepare import levels_of
 from betahat.design.learn.survey import teach
+from betahat.design.roles import amount
 from betahat.design.variables import Variable
 from betahat.engine.quantiles import quantiles
 from betahat.formula import Name

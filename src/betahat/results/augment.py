@@ -11,12 +11,13 @@ from betahat import engine
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, listing
 from betahat.design import Block, Encoding, Scorer, Unseen
-from betahat.design.census import Census, amount, find_gaps, require_finite, usable
+from betahat.design.census import Census, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, unfilled
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.predict import require_unseen
 from betahat.design.reader import open_for
 from betahat.design.replaying import unchosen_gaps, unchosen_rule
+from betahat.design.roles import amount
 from betahat.formula import columns_of
 from betahat.results.back_transform import original_columns
 from betahat.results.model import Columns, Model, Needs

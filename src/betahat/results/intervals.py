@@ -9,8 +9,8 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import DataError, warn
 from betahat.base.levels import label_text
 from betahat.design import Block, Scorer, Unseen
-from betahat.design.census import amount
 from betahat.design.reader import open_for
+from betahat.design.roles import amount
 from betahat.families.links import LOGIT
 from betahat.formula.inverses import undone
 from betahat.results.back_transform import InOriginalUnits, Scale, on_scale

@@ -10,7 +10,7 @@ from betahat.base.arrays import Floats
 from betahat.base.display import number, p_text
 from betahat.base.errors import counted, warn
 from betahat.design import Block, Rows
-from betahat.design.missing.notes import indicator_advice
+from betahat.design.imputation_notes import indicator_advice
 from betahat.design.subsets import without_terms
 from betahat.families.loss import Limit
 from betahat.linalg.inverse import Inverse

@@ -12,8 +12,9 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, level_sums
 from betahat.design.group_sums import GroupSums
-from betahat.design.groups import Grouping, learn_groupings
+from betahat.design.groups import Grouping
 from betahat.design.layout import Placed
+from betahat.design.learn.groups import learn_groupings
 from betahat.linalg.products import symmetric_product
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch

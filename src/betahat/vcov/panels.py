@@ -11,7 +11,8 @@ import numpy as np
 from betahat.base.arrays import Array
 from betahat.base.errors import BetahatError
 from betahat.design import Rows
-from betahat.design.groups import Grouping, learn_groupings
+from betahat.design.groups import Grouping
+from betahat.design.learn.groups import learn_groupings
 from betahat.formula import Name, unwrapped
 from betahat.sources import Batch
 

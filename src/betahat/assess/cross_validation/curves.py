@@ -33,7 +33,7 @@ from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, warn
 from betahat.design import Block
-from betahat.design.census import amount
+from betahat.design.roles import amount
 from betahat.metrics.catalog import METRICS
 from betahat.models import registry
 from betahat.models.specs import Spec

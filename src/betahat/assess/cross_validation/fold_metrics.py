@@ -20,7 +20,7 @@ from betahat.assess.metric_sums import (
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError
 from betahat.design import Encoding
-from betahat.design.census import amount
+from betahat.design.roles import amount
 from betahat.metrics.catalog import METRICS
 from betahat.resampling.assign_folds import folds_of
 from betahat.sources import Batch

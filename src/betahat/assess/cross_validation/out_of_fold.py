@@ -28,7 +28,7 @@ from betahat.base.errors import (
     counted,
 )
 from betahat.design import Block, Rows
-from betahat.design.spans import has_fixed_span
+from betahat.design.subsets import has_fixed_span
 from betahat.formula import parse
 from betahat.models import registry, specs
 from betahat.resampling.assign_folds import folds_of

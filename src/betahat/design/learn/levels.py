@@ -18,10 +18,11 @@ from betahat.base.levels import (
     to_15_digits,
 )
 from betahat.design.expressions import State, as_labels, evaluate, field_of, learn, with_state
+from betahat.design.missing.filling import with_label
 from betahat.design.variables import Variable
 from betahat.engine.quantiles import Learner
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
-from betahat.sources.batch import Batch, Column, Field, Labels
+from betahat.sources.batch import Batch, Field
 
 _MOST_NUMBERED = 10_000  # levels, each of which is looked up for every batch
 
@@ -107,17 +108,6 @@ def learn_call(expr: Call, state: State, fields: Mapping[str, Field]) -> Learner
     if drops_unused or not field.declared:
         field = replace(field, declared=tuple(level for level in found if level != MISSING_LEVEL))
     return call.function.remembers(replace(field, numbered=False))  # places, even of codes
-
-
-def with_label(column: Column, label: Label) -> Labels:
-    """Take a column as labels, with `label` in its gaps."""
-    coded = as_labels(column)
-    if coded.codes.min(initial=0) >= 0:
-        return coded
-    labels = coded.labels if label in coded.labels else [*coded.labels, label]
-    codes = coded.codes.astype(np.int32)
-    codes[np.flatnonzero(codes < 0)] = labels.index(label)
-    return Labels(codes, labels, coded.typed)
 
 
 def with_fallback(variable: Variable, totals: Mapping[Label, float], least: int | None) -> Variable:

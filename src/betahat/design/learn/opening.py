@@ -8,12 +8,13 @@ import numpy as np
 
 from betahat import engine
 from betahat.base.errors import warn
-from betahat.design.census import Checked, Roles
+from betahat.design.census import Checked
 from betahat.design.expressions import field_of, remembered
 from betahat.design.learn.survey import learn_rule, survey
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.plan import columns_read, expand, inputs_of
 from betahat.design.reader import as_response, columns_valued, open_to_learn
+from betahat.design.roles import Roles
 from betahat.formula import Expr, Formula, Name, columns_of, parse
 from betahat.sources import Table, as_source
 

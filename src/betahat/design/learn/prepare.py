@@ -11,24 +11,25 @@ import numpy as np
 from betahat.base.errors import BetahatError, listing, warn
 from betahat.base.levels import Label
 from betahat.design.block import Block
-from betahat.design.census import Roles
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import State, stateful_calls
-from betahat.design.groups import GroupTerm, learn_groupings, learn_key
+from betahat.design.groups import GroupTerm
+from betahat.design.imputation_notes import training_notes
 from betahat.design.layout import MAX_COEFFICIENTS, Term
 from betahat.design.learn.centres import Centres
 from betahat.design.learn.first_pass import HeadStart
+from betahat.design.learn.groups import learn_groupings, learn_key
+from betahat.design.learn.imputation import learn_filling
 from betahat.design.learn.levels import learn_call, learn_levels, with_fallback
 from betahat.design.learn.references import with_named_references
 from betahat.design.learn.refusals import level_limit, require_usable
 from betahat.design.learn.survey import Survey, learn_calls, learn_rule, survey, teach
 from betahat.design.missing.complete_cases import Completeness
-from betahat.design.missing.impute import Filling, learn_filling
-from betahat.design.missing.notes import training_notes
-from betahat.design.plan import NO_ROLES, Plan, PlannedGroup, plan_of, request_of
+from betahat.design.missing.filling import Filling
+from betahat.design.plan import Plan, PlannedGroup, plan_of, request_of
 from betahat.design.reader import open_to_learn, uses_of
+from betahat.design.roles import NO_ROLES, Roles, refuse_pair
 from betahat.design.rows import Rows
-from betahat.design.trials import refuse_pair
 from betahat.design.variables import Variable
 from betahat.formula import Expr, Name, columns_of, parse
 from betahat.sources import as_source

@@ -7,11 +7,12 @@ from itertools import starmap
 from typing import Any, TypeAlias
 
 from betahat import engine
-from betahat.design.census import NO_ROWS, Census, Checked, Roles, amount, take_census, usable
+from betahat.design.census import NO_ROWS, Census, Checked, take_census, usable
 from betahat.design.expressions import State, stateful_calls
 from betahat.design.learn.centres import Sample
 from betahat.design.learn.levels import learn_call
 from betahat.design.missing.complete_cases import Completeness, Restricted
+from betahat.design.roles import Roles, amount
 from betahat.engine.passes import glance_rows
 from betahat.formula import Call
 from betahat.sources.batch import Batch

@@ -1,1 +1,1 @@
-"""Missing values: dropping incomplete rows, or imputing."""
+"""Missing values: which rows they leave out, and how `impute` fills them."""

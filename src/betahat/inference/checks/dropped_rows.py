@@ -13,10 +13,11 @@ from betahat.base.display import number
 from betahat.base.errors import counted, listing
 from betahat.base.levels import label_text
 from betahat.design import Encoding
-from betahat.design.census import Census, amount, usable
+from betahat.design.census import Census, usable
 from betahat.design.expressions import as_labels, evaluate
 from betahat.design.features import ROUNDING
 from betahat.design.missing.complete_cases import Completeness
+from betahat.design.roles import amount
 from betahat.design.variables import Variable
 from betahat.formula import columns_of
 from betahat.inference.checks.findings import ALPHA, Finding

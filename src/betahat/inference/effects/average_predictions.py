@@ -17,14 +17,14 @@ from betahat.base.errors import BetahatError, LimitError, counted, warn
 from betahat.base.levels import Label
 from betahat.design import Block, Encoding, Roles, Rows, Unseen
 from betahat.design.block import times
-from betahat.design.census import Checked, amount, usable
+from betahat.design.census import Checked, usable
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.learn.prepare import levels_of
 from betahat.design.learn.survey import Survey, survey
 from betahat.design.predict import require_unseen
 from betahat.design.reader import open_for
 from betahat.design.replaying import without_unseen
-from betahat.design.trials import with_trials
+from betahat.design.roles import amount, with_trials
 from betahat.design.variables import Variable
 from betahat.families.links import IDENTITY, Link
 from betahat.formula import Name, columns_of

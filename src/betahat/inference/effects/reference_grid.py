@@ -14,7 +14,7 @@ from betahat.base.errors import BetahatError, DataError, LimitError, listing, su
 from betahat.base.keywords import as_list
 from betahat.base.levels import Label, date_text, find_label
 from betahat.design import Block, Encoding, Rows
-from betahat.design.census import amount
+from betahat.design.roles import amount
 from betahat.design.variables import Variable
 from betahat.formula import Name, columns_of, unwrapped
 from betahat.inference.effects.average_predictions import column_levels

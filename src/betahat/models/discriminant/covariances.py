@@ -11,7 +11,7 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError, counted, listing, require_share, warn
 from betahat.design import Block, Encoding, Rows
 from betahat.design.features import ROUNDING, as_predictors, without_contrasts
-from betahat.design.missing.notes import indicator_advice
+from betahat.design.imputation_notes import indicator_advice
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.models.discriminant.class_moments import ClassMoments
 from betahat.models.discriminant.generative import (

@@ -13,7 +13,7 @@ from betahat.base.levels import Label
 from betahat.base.options import AllOptions, ErrorOptions, RegressionOptions, error_options
 from betahat.design import Roles, Rows, prepare
 from betahat.design.learn.opening import opened
-from betahat.design.trials import with_trials
+from betahat.design.roles import with_trials
 from betahat.families.families import FAMILIES, Binomial, Tweedie
 from betahat.families.family import Family
 from betahat.families.links import LINKS

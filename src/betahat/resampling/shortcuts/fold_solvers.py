@@ -13,7 +13,7 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import BetahatError
 from betahat.design import Block, Rows
 from betahat.design.block import times
-from betahat.design.spans import has_fixed_span
+from betahat.design.subsets import has_fixed_span
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.linalg.cholesky import Orthogonal
 from betahat.resampling.interfaces import FoldFits, Partition, Refit

@@ -16,8 +16,8 @@ from betahat.base.errors import listing
 from betahat.base.levels import MISSING_LEVEL, OTHER_LEVEL
 from betahat.design.block import Block
 from betahat.design.encoding import Encoding
+from betahat.design.imputation_notes import training_notes
 from betahat.design.learn.levels import with_levels
-from betahat.design.missing.notes import training_notes
 from betahat.design.rows import Rows
 from betahat.design.subsets import with_terms, without_terms
 from betahat.formula import parse

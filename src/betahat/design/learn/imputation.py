@@ -1,92 +1,33 @@
-"""What `impute=True` learns: a value for each column's gaps, and the step that puts them in.
+"""Learn what `impute=True` puts in the gaps: each number's median, and each factor's label."""
 
-A filled batch keeps each column as it came, under another name. That is what `is.na` reads, and
-what a fit to some of those rows learns from.
-"""
-
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
-from betahat.base.arrays import Array, Floats
+from betahat.base.arrays import Floats
 from betahat.base.errors import DataError, listing
 from betahat.base.levels import MISSING_LEVEL, Label, are_labelled, code_of, label_text
-from betahat.design.census import Roles
-from betahat.design.expressions import UNFILLED, evaluate, remembered, unfilled
-from betahat.design.learn.levels import with_label
+from betahat.design.expressions import evaluate, remembered, unfilled
+from betahat.design.learn.medians import Median, learn_median
 from betahat.design.learn.survey import teach
 from betahat.design.missing.complete_cases import Completeness
-from betahat.design.missing.medians import Median, learn_median
+from betahat.design.missing.filling import Filling, column_uses, computed_with
+from betahat.design.roles import Roles
 from betahat.engine.quantiles import Learner
-from betahat.formula import Call, Expr, Name, bind
+from betahat.formula import Call, Expr, Name
 from betahat.formula.functions.values import as_numbers
-from betahat.sources.batch import Batch, Column, Field, Labels, SparseRows, is_missing
+from betahat.sources.batch import Batch, Field, Labels, is_missing
 from betahat.sources.table import Parts, Table
 
 # How many values are sampled to bracket medians: of one column at most, and of all together.
 _SAMPLE, _ALL_SAMPLES = 16_384, 500_000
 
 
-@dataclass(frozen=True, eq=False)
-class Filling:
-    """What goes in the gaps of a model's columns.
-
-    A number or boolean that serves only as a factor keeps its gaps, which its variable codes.
-    """
-
-    medians: Mapping[str, tuple[float, ...]]  # one for each column of a 2-D array
-    labels: Mapping[str, Label]  # (missing); if taken as a number, the median one
-    n_filled: Mapping[str, int]  # in the training rows, for every column that is imputed
-
-    @property
-    def indicators(self) -> dict[str, Call]:
-        """For each column whose filled values look like any other, what marks them."""
-        hidden = {*self.medians, *(n for n, x in self.labels.items() if x != MISSING_LEVEL)}
-        return {
-            name: Call("is.na", (Name(name),))
-            for name, n in self.n_filled.items()
-            if n and name in hidden
-        }
-
-    def fill(self, batch: Batch) -> Batch:
-        """Fill the gaps, in place of any values that were put there before."""
-        columns = dict(unfilled(batch).columns)
-        for name, column in list(columns.items()):
-            if name in self.medians:
-                columns[name] = _with_numbers(column, self.medians[name])
-            elif name in self.labels:
-                columns[name] = with_label(column, self.labels[name])
-            else:
-                continue
-            columns[UNFILLED + name] = column
-        return Batch(columns, batch.rows)
-
-    def table(self, table: Table, required: Collection[str]) -> Table:
-        """Fill a table, apart from the columns in which a gap must still leave a row out."""
-        medians = {name: x for name, x in self.medians.items() if name not in required}
-        labels = {name: x for name, x in self.labels.items() if name not in required}
-        return table.then(replace(self, medians=medians, labels=labels).fill)
-
-
-def _with_numbers(column: Column, medians: tuple[float, ...]) -> Array:
-    values = as_numbers(column) if isinstance(column, Labels) else column
-    if isinstance(values, SparseRows) or values.dtype.kind != "f":
-        return values
-    if not (gaps := np.isnan(values)).any():
-        return values
-    if values.ndim == 2:
-        return np.where(gaps, medians, values)
-    filled = values.copy()
-    filled[np.flatnonzero(gaps)] = medians[0]
-    return filled
-
-
 def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles: Roles) -> Filling:
     """Learn how to fill the columns of `exprs`, from the rows that meet `rule` and have weight."""
     fields, amounts = table.fields, tuple(roles.amounts().values())
-    names = list(dict.fromkeys(name for expr in exprs for name, _ in _uses(expr, fields)))
+    names = list(dict.fromkeys(name for expr in exprs for name, _ in column_uses(expr, fields)))
     computed = computed_with(exprs, fields)
 
     def training(batch: Batch) -> Batch:
@@ -139,31 +80,6 @@ def _level_at(median: float, field: Field) -> Label:
     if field.numbered and are_labelled(field.declared):
         return [level for level in field.declared if float(code_of(level)) <= median][-1]
     return field.declared[int(median) - 1] if field.declared else label_text(median)
-
-
-def computed_with(exprs: Iterable[Expr], fields: Mapping[str, Field]) -> set[str]:
-    """Name the columns whose gaps need a value, and cannot be a level.
-
-    Text is among them only if it is always converted to a number.
-    """
-    uses = [use for expr in exprs for use in _uses(expr, fields)]
-    labelled = {name for name, as_number in uses if not as_number and fields[name].kind == "text"}
-    return {name for name, as_number in uses if as_number} - labelled
-
-
-def _uses(expr: Expr, fields: Mapping[str, Field]) -> Iterator[tuple[str, bool]]:
-    """Yield the columns that need a value, and whether each is taken as a number."""
-    if isinstance(expr, Name):
-        if not fields[expr.name].sparse:  # what a sparse matrix leaves out is zero, not missing
-            yield expr.name, fields[expr.name].kind in ("number", "date")
-    elif isinstance(expr, Call) and not (call := bind(expr)).function.sees_gaps:
-        for operand in call.operands:
-            if not isinstance(operand, Name):
-                yield from _uses(operand, fields)
-            elif fields[operand.name].kind == "text":
-                yield operand.name, call.function.remembers is not None
-            elif not fields[operand.name].sparse:
-                yield operand.name, not call.function.as_labels
 
 
 def _median_of_text(
