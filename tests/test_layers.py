@@ -88,6 +88,8 @@ def classes_tested(node):
 def test_no_layer_above_models_tests_the_class_of_a_model_or_a_fit():
     # Whether something is a fit at all is another matter.
     kinds = {own.__name__ for own in project_classes() if issubclass(own, Model | Fit)} - {"Fit"}
+    # A protocol that can be tested at run time is another way to ask.
+    kinds |= {own.__name__ for own in project_classes() if vars(own).get("_is_runtime_protocol")}
     found = [
         f"{path.relative_to(SOURCE)}:{node.lineno}"
         for path, tree in TREES.items()

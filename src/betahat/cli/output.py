@@ -109,10 +109,11 @@ def as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
     import numpy as np
 
     from betahat.results.linear_fits import linear_model_of
+    from betahat.results.wald_tests import ratios_if_asked
     from betahat.vcov.wald import estimates_grid
 
     model = linear_model_of(fitted, "--exponentiate", absorbed=True)
-    columns, summary = model.as_ratios(model.tidy_columns(), True), fitted.summary()
+    columns, summary = ratios_if_asked(model, model.tidy_columns(), True), fitted.summary()
     caption = f"Exponentiated, so that each slope is its {model.ratio}"
     if model.has("wald"):
         grid = replace(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,13 @@ _BARRIERS = (1e-2, 1e-4, 1e-6, 1e-8)
 # The least curvature that Newton's method takes a row to have, as a share of the expected one.
 _LEAST_CURVATURE, _LEAST_AT_BARRIER = 1e-3, 1e-6
 _ON_BOUNDARY = 1e-6  # as a share of the distance from the boundary to the typical mean
+
+
+class Residuals(NamedTuple):
+    """The residuals of one copy of each row, with its weight allowed for."""
+
+    deviance: Floats
+    pearson: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +147,17 @@ class FamilyLikelihood(Likelihood):
         terms = self.terms(Outcomes(outcomes.y, times(outcomes.mass, 1.0 - separated)), eta)
         terms.score[separated] = terms.information[separated] = 0.0
         return terms
+
+    def residuals(self, block: Block, eta: Floats, limit: Limit | None) -> Residuals:
+        """Return deviance and Pearson residuals; zero in rows that separation fits exactly."""
+        y = self.response(block)
+        found = self.family.residuals(y, eta)
+        if limit:
+            exact = np.isinf(eta) & (self.family.mean(eta) == y)
+            found[0][exact] = found[1][exact] = 0.0
+        if (weights := self.weights(block)) is None:
+            return Residuals(*found)
+        return Residuals(*(np.sqrt(weights) * residuals for residuals in found))
 
     def seen(self, cells: Block) -> Bools:
         # The first outcome keeps η from rising without limit, and the second from falling.

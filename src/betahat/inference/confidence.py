@@ -16,7 +16,13 @@ from betahat.resampling.shortcuts.profiles import profile_ends
 from betahat.results.fit import Fit
 from betahat.results.hypotheses import find_coefficients
 from betahat.results.linear_fits import linear_model_of
-from betahat.results.wald_tests import require_estimated, require_regular, rotate, wald_shares
+from betahat.results.wald_tests import (
+    ratios_if_asked,
+    require_estimated,
+    require_regular,
+    rotate,
+    wald_shares,
+)
 from betahat.vcov.wald import critical_value
 
 if TYPE_CHECKING:
@@ -79,10 +85,10 @@ def profile_intervals(
         )
     height = critical_value(level, np.inf)
     places = find_coefficients(model.terms if terms is None else terms, model.terms)
-    estimates = model.as_ratios({"estimate": model.coef[places]}, exponentiate)
+    estimates = ratios_if_asked(model, {"estimate": model.coef[places]}, exponentiate)
     with model.training_rows(data) as rows:
         low, high = profile_ends(model, rows, places.tolist(), height).T
-    ends = model.as_ratios({"conf_low": low, "conf_high": high}, exponentiate)
+    ends = ratios_if_asked(model, {"conf_low": low, "conf_high": high}, exponentiate)
     tidy = model.tidy_columns()
     names: dict[str, Any] = {
         key: [tidy[key][j] for j in places] for key in ("class", "term") if key in tidy

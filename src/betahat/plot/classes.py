@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,8 +20,7 @@ from betahat.design import Block, Encoding, Rows, Unseen, prepare
 from betahat.plot import canvas
 from betahat.plot.predictors import Predictor, find_predictor, predictors_of, synthetic_rows
 from betahat.plot.sampling import Sample, rows_of, take_sample
-from betahat.results.fit import Classifier, Fit, class_model_of
-from betahat.results.model import has_classes
+from betahat.results.fit import Classifier, class_model_of
 
 MOST_PANELS = 12
 _MOST_LEVELS = 7  # in a stacked bar; the rest are joined
@@ -91,11 +90,11 @@ def projection(
     fit: Classifier, data: object, *, unseen: Unseen = "error", ax: Axes | None = None
 ) -> Figure:
     """Draw an `lda` fit's rows on the first two discriminants, or as histograms on the only one."""
-    model = fit._model if isinstance(fit, Fit) else None
-    if not (has_classes(model) and isinstance(model, HasDiscriminants)):
-        raise canvas.refusal(fit, "projection", "a fit from lda")
-    model.require_discriminants()
-    places = partial(model.project, n_discriminants=2)
+    model = class_model_of(fit, "plot.projection")
+    model.require("plot.projection", "discriminants")
+    lda = cast("HasDiscriminants", model)
+    lda.require_discriminants()
+    places = partial(lda.project, n_discriminants=2)
 
     with rows_of(model, data, unseen) as rows:
         sample = take_sample(rows, places)
@@ -103,13 +102,13 @@ def projection(
         if not len(known):
             raise DataError("No row can be projected: each breaks a dependency among the columns.")
         edges = np.histogram_bin_edges(known, int(np.clip(len(known) ** 0.5, 10, 50)))
-        counts = _histograms(rows, places, edges) if len(model.shares) == 1 else None
+        counts = _histograms(rows, places, edges) if len(lda.shares) == 1 else None
     ax = canvas.panel(ax)
-    names = [f"LD{k + 1} ({share:.1%} of the separation)" for k, share in enumerate(model.shares)]
+    names = [f"LD{k + 1} ({share:.1%} of the separation)" for k, share in enumerate(lda.shares)]
     if counts is None:
         entries, note = draw_points(ax, sample, model.classes), sample.note
         ax.scatter(
-            model.centroids[:, 0], model.centroids[:, 1], marker="+", color="black", s=90, zorder=4
+            lda.centroids[:, 0], lda.centroids[:, 1], marker="+", color="black", s=90, zorder=4
         )
         note = f"Crosses are the class means. {note}"
     else:
@@ -218,10 +217,11 @@ def densities(
         cuts.append(
             (_changes(grid, model.decide(block)[0]), _FITTED_LINE, f"{model.name} boundary")
         )
-    if isinstance(model, NormalClasses):
-        priors = model.priors
+    if model and model.has("normal_classes"):
+        normal = cast("NormalClasses", model)
+        priors = normal.priors
         if model.terms == [along.name]:
-            means, variances = model.normals([0])
+            means, variances = normal.normals([0])
             curves.append((priors[:, None] * _normal(grid, means, variances[:, 0] ** 0.5), "-"))
     if truth:
         likeliest, mixture = true_probabilities(truth, block).argmax(axis=0), truth.mixture
@@ -311,7 +311,6 @@ def draw_points(ax: Axes, sample: Sample, classes: Sequence[Label]) -> list[tupl
     return entries
 
 
-@runtime_checkable
 class NormalClasses(Protocol):
     """A model that takes each class to be normal."""
 
@@ -322,7 +321,6 @@ class NormalClasses(Protocol):
         """Return each class's means and covariance for some of `terms`."""
 
 
-@runtime_checkable
 class HasDiscriminants(Protocol):
     """A model with Fisher's discriminants."""
 

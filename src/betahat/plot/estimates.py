@@ -23,6 +23,7 @@ from betahat.results.hypotheses import find_coefficients
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
+from betahat.results.wald_tests import ratios_if_asked
 from betahat.vcov.wald import critical_value
 
 MOST_TERMS = 30
@@ -56,7 +57,7 @@ def coefficients(
         Where to draw; by default a new figure.
     """
     model = linear_model_of(fit, "plot.coefficients", absorbed=True)
-    table, cut = model.as_ratios(model.tidy_columns(level), exponentiate), ""
+    table, cut = ratios_if_asked(model, model.tidy_columns(level), exponentiate), ""
     blank = np.full(len(model.coef), np.nan)  # for a fit without standard errors
     if terms is None:
         skipped = model.design.intercept and model.design.width > 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -271,8 +271,7 @@ def _draw_bayes(ax: Axes, mesh: _Mesh, probabilities: Floats | None) -> list[tup
 
 def _ellipses(fit: Fit, plane: _Plane) -> list[Floats]:
     """Return (2, points) around each class's fitted normal distribution."""
-    if not isinstance(model := model_of(fit, "plot.regions"), NormalClasses):
-        raise canvas.refusal(fit, "regions", "a fit from lda, qda or naive_bayes for ellipses")
+    model = cast("NormalClasses", model_of(fit, "plot.regions with ellipses", "normal_classes"))
     names = [plane.across.name, plane.up.name]
     if not set(names) <= set(model.terms):
         raise BetahatError(

@@ -14,7 +14,6 @@ from betahat.families.links import IDENTITY, LOGIT
 from betahat.inference.checks import check
 from betahat.inference.effects.marginal_effects import marginal_effects
 from betahat.models.penalized.records import has_penalty
-from betahat.plot.classes import HasDiscriminants
 from betahat.plot.estimates import changes
 from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.predictors import Predictor, predictors_of
@@ -143,7 +142,7 @@ def fitted_curves(model: Model, data: object, rows: str, unseen: Unseen) -> Sect
     if first and has_classes(model) and not model.design.roles.trials:
         if sum(not each.discrete for each in known) == 2:
             gallery.add(plot.regions, fit, data, unseen=unseen)
-        if isinstance(model, HasDiscriminants):
+        if model.has("discriminants"):
             gallery.add(plot.projection, fit, data, unseen=unseen)
         names = [each.name for each in first]
         gallery.add_panels(plot.distributions, len(names), fit, data, names, unseen=unseen)

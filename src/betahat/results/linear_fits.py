@@ -12,7 +12,7 @@ from betahat.results.back_transform import Scale, require_scale
 from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Part
-from betahat.results.wald_tests import WaldTest, wald_test
+from betahat.results.wald_tests import WaldTest, ratios_if_asked, wald_test
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,7 +62,7 @@ class CoefficientFit(Fit):
         makes them. Standard errors stay on the link's scale.
         """
         require_share("level", level)
-        return frame(self._model.as_ratios(self._model.tidy_columns(level), exponentiate))
+        return frame(ratios_if_asked(self._model, self._model.tidy_columns(level), exponentiate))
 
     def test(self, *hypotheses: str) -> WaldTest:
         """Test linear hypotheses about the coefficients, jointly, with the fit's own errors.

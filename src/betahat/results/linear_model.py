@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import Grid
-from betahat.base.errors import BetahatError, counted, require_flag
+from betahat.base.errors import counted
 from betahat.base.levels import Label, positive_index
 from betahat.base.soundness import require, require_shapes
 from betahat.design import Block, Rows, training_rows
 from betahat.families.families import Gaussian
 from betahat.families.family import Family
-from betahat.families.family_likelihood import FamilyLikelihood, to_limit
+from betahat.families.family_likelihood import FamilyLikelihood, Residuals, to_limit
 from betahat.families.links import IDENTITY, LOGIT, Link
 from betahat.families.loss import Likelihood, Limit, Scores
 from betahat.results.model import Columns, Model, Needs
@@ -27,19 +27,12 @@ from betahat.solvers.basis import Basis
 from betahat.vcov.coefficients import Coefficients
 from betahat.vcov.covariance import Covariance
 from betahat.vcov.influence import INFLUENCE
-from betahat.vcov.wald import Wald, estimates_grid, exponentiated, wald_columns
+from betahat.vcov.wald import Wald, estimates_grid, wald_columns
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
 T = TypeVar("T")
-
-
-class Residuals(NamedTuple):
-    """The residuals of one copy of each row, with its weight allowed for."""
-
-    deviance: Floats
-    pearson: Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -330,15 +323,7 @@ class LinearModel(Model):
 
     def both_residuals(self, block: Block) -> Residuals:
         """Return deviance and Pearson residuals."""
-        likelihood, eta = self.family_likelihood, self.eta(block)
-        y = likelihood.response(block)
-        found = self.family.residuals(y, eta)
-        if self.limit:
-            exact = np.isinf(eta) & (self.family.mean(eta) == y)
-            found[0][exact] = found[1][exact] = 0.0
-        if (weights := likelihood.weights(block)) is None:
-            return Residuals(*found)
-        return Residuals(*(np.sqrt(weights) * residuals for residuals in found))
+        return self.family_likelihood.residuals(block, self.eta(block), self.limit)
 
     @property
     def has_deviance_residuals(self) -> bool:
@@ -399,16 +384,6 @@ class LinearModel(Model):
             return {"term": self.terms, "estimate": self.coef}
         errors, df = self.covariance.std_error, self.covariance.df
         return {"term": self.terms, **wald_columns(self.coef, errors, df, level)}
-
-    def as_ratios(self, columns: dict[str, Any], exponentiate: bool) -> dict[str, Any]:
-        """Exponentiate a table's estimates if asked to, refusing where that gives no ratio."""
-        require_flag("exponentiate", exponentiate)
-        if exponentiate and self.ratio is None:
-            raise BetahatError(
-                f"exp(coefficient) is no ratio under the {self.link.name} link of this "
-                f"{self.name}. Leave exponentiate out, or use a log or logit link."
-            )
-        return exponentiated(columns) if exponentiate else columns
 
     def statistics(self) -> dict[str, Any]:
         found = super().statistics()

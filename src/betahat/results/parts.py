@@ -29,6 +29,8 @@ Part: TypeAlias = Literal[
     "additive_errors",
     "robust_weights",
     "penalty",
+    "normal_classes",
+    "discriminants",
 ]
 
 # What a verb is said to need, and the way out.
@@ -47,6 +49,8 @@ _WORDING: dict[Part, tuple[str, str]] = {
     ),
     "normal_errors": ("normal errors", "Use ols, or glm with the gaussian family."),
     "robust_weights": ("weights for outlying rows", "Use robust."),
+    "normal_classes": ("a normal density for each class", "Use lda, qda or naive_bayes."),
+    "discriminants": ("linear discriminants", "Use lda."),
     "penalty": ("a penalty", "Use ridge, lasso or elastic_net."),
 }
 

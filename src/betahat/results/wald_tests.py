@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import Displayed, Grid, Summary, frame, number, p_text
-from betahat.base.errors import BetahatError, counted, listing
+from betahat.base.errors import BetahatError, counted, listing, require_flag
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.results.hypotheses import independent, read_hypotheses
 from betahat.results.linear_model import LinearModel
-from betahat.vcov.wald import wald_columns
+from betahat.vcov.wald import exponentiated, wald_columns
 
 if TYPE_CHECKING:
     import polars as pl
@@ -54,7 +54,7 @@ class WaldTest(Displayed):
         """
         columns = wald_columns(self.estimate, self.std_error, self._each_df, level)
         return frame(
-            {"hypothesis": self.hypotheses, **self._model.as_ratios(columns, exponentiate)}
+            {"hypothesis": self.hypotheses, **ratios_if_asked(self._model, columns, exponentiate)}
         )
 
     def summary(self) -> Summary:
@@ -102,6 +102,19 @@ def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
         fit,
         fit.wald.df_of(contrasts),
     )
+
+
+def ratios_if_asked(
+    model: LinearModel, columns: dict[str, Any], exponentiate: bool
+) -> dict[str, Any]:
+    """Exponentiate a table's estimates if asked to, refusing where that gives no ratio."""
+    require_flag("exponentiate", exponentiate)
+    if exponentiate and model.ratio is None:
+        raise BetahatError(
+            f"exp(coefficient) is no ratio under the {model.link.name} link of this "
+            f"{model.name}. Leave exponentiate out, or use a log or logit link."
+        )
+    return exponentiated(columns) if exponentiate else columns
 
 
 def require_estimated(fit: LinearModel, places: Ints) -> None:

@@ -1,5 +1,7 @@
 """Look for what commonly goes wrong with a fit, and say so in plain words."""
 
+from typing import cast
+
 import numpy as np
 
 from betahat.base.display import number
@@ -73,7 +75,8 @@ def check(fit: Fit, data: object) -> Checks:
 def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
     """Test what the model assumes, adding to `notes` what was passed over."""
     if not has_coefficients(model):
-        return class_variances(model, rows) if isinstance(model, SharedCovariance) else {}
+        pooled = cast("SharedCovariance", model)
+        return class_variances(pooled, rows) if model.has("discriminants") else {}
     if model.has("penalty"):
         return penalized_checks(model, rows, notes)
     if not model.has("wald"):

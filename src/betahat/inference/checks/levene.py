@@ -1,7 +1,7 @@
 """Levene's test of whether groups differ in the mean size of their deviations."""
 
 from dataclasses import replace
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
@@ -60,7 +60,6 @@ def levene(
     return Spread(effect, ratio, int(kept[means.argmax()]), int(kept[means.argmin()]))
 
 
-@runtime_checkable
 class SharedCovariance(Protocol):
     """A fit that gives each class its own means, and all of them one covariance."""
 

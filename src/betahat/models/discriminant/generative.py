@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from betahat.base.levels import Label, find_label, label_text, positive_index
 from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen
 from betahat.results.fit import Classifier, as_fit, shown
 from betahat.results.model import ClassModel, softmax
+from betahat.results.parts import Part
 
 Priors = Mapping[Any, float] | None
 
@@ -23,6 +24,8 @@ VARIANCE_FLOOR = 1e-9
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GenerativeModel(ClassModel):
     """A classifier made of a prior and a density for each class."""
+
+    offers: ClassVar[tuple[Part, ...]] = ("normal_classes",)
 
     priors: Floats  # in the order of `classes`
     class_sizes: Floats

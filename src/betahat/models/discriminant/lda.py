@@ -40,6 +40,8 @@ _MOST_SHOWN = 6
 class LdaModel(GaussianModel):
     """A linear discriminant analysis; see `lda`."""
 
+    offers = ("normal_classes", "discriminants")
+
     covariance: Floats  # (terms, terms), after any shrinkage
     shares: Floats  # of the variance between classes, for each of Fisher's discriminants
     centroids: Floats  # (classes, discriminants): the class means, projected
