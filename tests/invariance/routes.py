@@ -58,7 +58,7 @@ SHRUNK = {
     "sources.files.stata_spss_sas": {"CHUNK_CELLS": 1_500},
     "sources.frames.stored": {"PART_VALUES": 400},
     "sources.frames.arrow_columns": {"_FEW_TEXTS": 0},
-    "inference.effects.marginal_effects": {"_STACKED_VALUES": 5_000},
+    "inference.effects.changes": {"_STACKED_VALUES": 5_000},
     "sources.csv.lines": {"CHUNK_BYTES": 30_000},
     "store.records": {"_MOST_LISTED": 1},
 }

@@ -280,7 +280,9 @@ def predictor_rows(
                 warn(f"Left out {counted(n_unseen, 'row')} with a level that the model never saw.")
         ranges = replace(census, checksums={}).merge(found.census).ranges
         roles = replace(roles, **design.roles.stand_ins())
-        rows = Rows(replace(design, roles=roles, ranges=ranges), found.table, found.census)
+        if (roles, ranges) != (design.roles, design.ranges):  # a copy must plan its columns anew
+            design = replace(design, roles=roles, ranges=ranges)
+        rows = Rows(design, found.table, found.census)
         yield rows.in_levels(model.effects.kept) if model.effects else rows
 
 

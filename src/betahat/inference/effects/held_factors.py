@@ -67,12 +67,14 @@ def holding_factors(
         return new
 
     columns = {variable.expr: hold(variable) for variable in factors}
-    variables = [replace(v, expr=columns.get(v.expr) or rewrite(v.expr)) for v in design.variables]
+    exprs = [columns.get(variable.expr) or rewrite(variable.expr) for variable in design.variables]
     offsets = tuple(map(rewrite, design.offsets))
-    holding = _HeldEncoding(
-        **{f.name: getattr(design, f.name) for f in fields(Encoding)}, fitted=design
-    )
-    return replace(holding, variables=tuple(variables), offsets=offsets, state=state), held
+    if not held:
+        return design, held
+    variables = tuple(replace(v, expr=x) for v, x in zip(design.variables, exprs, strict=True))
+    kept = {field.name: getattr(design, field.name) for field in fields(Encoding)}
+    changed = {"variables": variables, "offsets": offsets, "state": state}
+    return _HeldEncoding(**kept | changed, fitted=design), held
 
 
 def with_held(batch: Batch, held: Mapping[str, Variable], state: State) -> Batch:
