@@ -13,7 +13,7 @@ from betahat.base.errors import DataError
 from betahat.base.levels import MISSING_LEVEL, label_text
 from betahat.design import Encoding
 from betahat.design.layout import Placed
-from betahat.design.learn.levels import with_label
+from betahat.design.missing.filling import with_label
 from betahat.design.variables import Variable
 from betahat.formula import Call, Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms

@@ -18,7 +18,7 @@ Refit: TypeAlias = Callable[[Rows], Model]
 Subset: TypeAlias = frozenset[int]  # places in a design's terms
 
 
-class Path(NamedTuple):
+class TuningPath(NamedTuple):
     """How one fit predicts at many values of a tuning parameter."""
 
     value_to_fit: Callable[[Sequence[Any]], Any]  # the value whose fit serves all of these
@@ -31,7 +31,7 @@ class Tuning(NamedTuple):
 
     name: str
     larger_is_simpler: bool
-    path: Path | None = None
+    path: TuningPath | None = None
 
 
 class Partition(NamedTuple):

@@ -37,7 +37,7 @@ from betahat.design.roles import amount
 from betahat.metrics.catalog import METRICS
 from betahat.models import registry
 from betahat.models.specs import Spec
-from betahat.resampling.interfaces import Path
+from betahat.resampling.interfaces import TuningPath
 from betahat.resampling.seeds import Rng, uniforms
 from betahat.resampling.splitting import Splitting
 from betahat.results.model import Model
@@ -282,7 +282,7 @@ def _errors(task: CvTask, results: Sequence[CvResult], by: str) -> list[list[flo
 
 
 def _along_path(
-    setup: CvSetup, path: Path, values: Sequence[Any], by: str
+    setup: CvSetup, path: TuningPath, values: Sequence[Any], by: str
 ) -> tuple[list[list[float]], dict[str, CvResult]]:
     """Fit each fold once, and predict from that fit at every value."""
     candidate = setup.candidates[values.index(path.value_to_fit(values))]
@@ -291,7 +291,7 @@ def _along_path(
     return _errors(task, results, by), {"": results[0]}
 
 
-def _at_each(path: Path, values: Sequence[Any], model: Model, block: Block) -> list[Floats]:
+def _at_each(path: TuningPath, values: Sequence[Any], model: Model, block: Block) -> list[Floats]:
     return list(path.predict(model, block, values))
 
 

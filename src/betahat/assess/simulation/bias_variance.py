@@ -209,6 +209,8 @@ def _candidates(
 
 
 def _one_or_more(given: Any, option: str) -> list[Any]:
+    if isinstance(given, Mapping) or hasattr(given, "get_params"):  # one value, though iterable
+        return [given]
     if not (values := as_list(given, option, MOST_VALUES)):
         raise BetahatError(f"{option} is empty. Give at least one.")
     return list(map(as_python, values))

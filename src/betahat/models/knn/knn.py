@@ -20,7 +20,7 @@ from betahat.models.knn.records import (
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes
-from betahat.resampling.interfaces import Path, Tuning
+from betahat.resampling.interfaces import Tuning, TuningPath
 from betahat.results.fit import Classifier, Fit, as_fit
 from betahat.results.model import as_classifier
 from betahat.sources import Source, as_source
@@ -146,7 +146,7 @@ register(
         fit_knn,
         "classes",
         holds_rows=True,
-        tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, KnnModel.decide_each)),
+        tuning=Tuning("k", larger_is_simpler=True, path=TuningPath(_largest, KnnModel.decide_each)),
     )
 )
 register(
@@ -155,7 +155,9 @@ register(
         fit_knn_regression,
         "numbers",
         holds_rows=True,
-        tuning=Tuning("k", larger_is_simpler=True, path=Path(_largest, NeighborModel.score_each)),
+        tuning=Tuning(
+            "k", larger_is_simpler=True, path=TuningPath(_largest, NeighborModel.score_each)
+        ),
     )
 )
 
