@@ -14,6 +14,7 @@ from support import HERE, quietly
 
 import betahat as bh
 from betahat.base.display import Displayed
+from betahat.results.fit import Fit
 
 ROOT = HERE.parent
 MANUAL = runpy.run_path(str(ROOT / "docs" / "make_outputs.py"))
@@ -106,7 +107,7 @@ def test_every_result_is_in_the_reference():
         f"{value.__module__}.{value.__name__}"
         for module in MODULES
         for value in vars(importlib.import_module(module)).values()
-        if isinstance(value, type) and issubclass(value, Displayed) and value is not Displayed
+        if isinstance(value, type) and issubclass(value, Displayed | Fit) and value is not Displayed
         if any(not name.startswith("_") for name in vars(value))
     }
     assert len(results) > 30

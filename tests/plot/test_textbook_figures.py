@@ -120,7 +120,7 @@ def test_what_cannot_be_drawn_is_refused():
         "two numeric predictors": lambda: bh.plot.scatter("y ~ x1", world),
         "nothing to draw": lambda: bh.plot.boundaries([], world),
         "predicts numbers": lambda: bh.simulate_errors(world, [("x1 ~ x2", "ols")]),
-        "only once": lambda: bh.simulate_errors(world, ["lda", "lda"]),
+        "each model once": lambda: bh.simulate_errors(world, ["lda", "lda"]),
     }
     for words, call in refusals.items():
         with pytest.raises(bh.BetahatError, match=words):
