@@ -24,6 +24,7 @@ from betahat.results.model import Columns, Model, Needs
 from betahat.sources import Source, Table, as_source, with_columns
 from betahat.sources.distributed.partitioned import Partitioned
 from betahat.sources.frames.columns import is_a
+from betahat.sources.frames.in_memory import Frame
 
 _NEEDS: tuple[Needs, ...] = get_args(Needs)
 
@@ -215,16 +216,7 @@ def augment(fit: Model, data: object, unseen: Unseen, prefix: str) -> Any:
     with open_for(fit.design, source, planned.columns) as table:
         added = settle(planned, fit, source, table).run(table)
     # A stream can be read only once, and its source has kept the rows.
-    return with_columns(data if _is_frame(data) else source, added, fit.design.fields)
-
-
-def _is_frame(data: object) -> bool:
-    return (
-        isinstance(data, Mapping)
-        or is_a(data, "pandas", "DataFrame")
-        or is_a(data, "polars", "DataFrame")
-        or is_a(data, "pyarrow", "Table", "RecordBatch")
-    )
+    return with_columns(data if isinstance(source, Frame) else source, added, fit.design.fields)
 
 
 def residuals(fit: Model, data: object, unseen: Unseen) -> Floats:

@@ -22,6 +22,7 @@ from betahat.results.uneven_spread import MOST_ERROR, Residuals, is_uneven
 
 # The left side of the formula, or the column that it is computed from.
 Scale: TypeAlias = Literal["response", "original"]
+_SCALES = get_args(Scale)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -53,7 +54,7 @@ class InOriginalUnits(Model):
 
 def require_scale(scale: object) -> None:
     """Refuse an unknown scale."""
-    require_choice("scale", scale, get_args(Scale))
+    require_choice("scale", scale, _SCALES)
 
 
 def is_transformed(model: Model) -> bool:
@@ -142,25 +143,25 @@ def smeared(model: Model, data: object) -> Model:
 def _smearing(model: Model, rows: Rows, inverse: Inverse) -> tuple[float, float]:
     before, curved, _ = inverse.split()
     rate = float(np.prod([step.rate for step in (*before, curved)]))
-
     design, n_rows = rows.design, rows.census.n_rows
 
     def sums(block: Block) -> tuple[Floats, list[float], Residuals | None]:
         fitted = model.score(block)[0]
         residuals = block.y - fitted
-        mass = np.ones(len(block)) if block.mass is None else block.mass
+        weights = np.ones(len(block)) if block.mass is None else block.mass
         known = ~np.isnan(residuals)
-        errors, mass = rate * residuals[known], mass[known]
+        errors, weights = rate * residuals[known], weights[known]
         logs, sample = [], None
         if curved.curve == "exp" and len(errors):
             top = errors.max()
-            logs.append(float(top + np.log(mass @ np.exp(errors - top))))
+            logs.append(float(top + np.log(weights @ np.exp(errors - top))))
             sample = Residuals.sampled(design, n_rows, block, fitted, rate * residuals)
-        return np.array([mass.sum(), mass @ errors, mass @ errors**2]), logs, sample
+        return np.array([weights.sum(), weights @ errors, weights @ errors**2]), logs, sample
 
-    (mass, total, squares), logs, sample = rows.reduce(sums)
+    (total_weight, total, squares), logs, sample = rows.reduce(sums)
     if sample and is_uneven(sample):
         return np.nan, 0.0
     if curved.curve == "exp":
-        return float((np.logaddexp.reduce(logs) - np.log(mass)) / rate), 0.0
-    return float(total / mass / rate), float(max(squares / mass - (total / mass) ** 2, 0.0))
+        return float((np.logaddexp.reduce(logs) - np.log(total_weight)) / rate), 0.0
+    mean = total / total_weight
+    return float(mean / rate), float(max(squares / total_weight - mean**2, 0.0))
