@@ -121,6 +121,13 @@ def test_intervals_for_two_classes_are_logits_however_far_out(options):
     assert_allclose(found[:, 4, 1], expected.row(4))
 
 
+@pytest.mark.parametrize("options", [{"model": "multinomial"}, {"order": ["No", "Yes"]}])
+def test_clustered_intervals_for_two_classes_are_logits(options):
+    expected = bh.logit("US ~ Advertising", SEATS, cluster="Age").predict_interval(SEATS)
+    fit = bh.fit("US ~ Advertising", SEATS, cluster="Age", **options)
+    assert_allclose(class_intervals(fit, SEATS)[..., 1].T, expected.to_numpy(), rtol=1e-6)
+
+
 def test_intervals_for_classes_do_not_depend_on_how_many_rows_come_together():
     fit = bh.multinomial("ShelveLoc ~ Sales + C(Education)", SEATS)
     found = fit.predict_interval(pl.concat([SEATS] * 50)).tail(400)

@@ -93,6 +93,7 @@ def is_possible(draw):
     )
     conflicts = (
         is_conditional and (is_clustered or draw.weights == "weights"),  # they split its levels
+        is_conditional and draw.verb in ("means", "observed means", "plot", "plot.diagnostics"),
         response == "two" and not is_conditional and draw.absorbed == "short" and has_few_rows,
         not verb_table.works(model, absorbs, draw.verb.replace("leave one out", "cross_validate")),
         absorbs and (spec.model not in ABSORBING or draw.terms == "no intercept"),

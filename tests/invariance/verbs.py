@@ -144,9 +144,13 @@ def _row(table, column, value):
 def means(run, average):
     found = bh.means(run.fit, run.rows, "g", average=average)
     labels = {name: run.label("g", name) for name in _LEVELS}
+    # The jackknife gives absorbed effects no errors, which all but ratios of means need.
+    depends = ("absorption",) * (run.draw.errors == "jackknife")
     for kind, table in _by_class(run, found.tidy()):
         for name, label in labels.items():
-            yield from _columns(f"mean of {name} {kind}", _row(table, "g", label), _INFERENCE)
+            row = _row(table, "g", label)
+            yield from _columns(f"mean of {name} {kind}", row, _INFERENCE[:1])
+            yield from _columns(f"mean of {name} {kind}", row, _FROM_ERRORS, depends)
     for kind, table in _by_class(run, found.pairs(scale="difference").tidy()):
         for a, b in combinations(_LEVELS, 2):
             rows = pl.concat(
@@ -156,7 +160,8 @@ def means(run, average):
                 for left, right, sign in ((a, b, 1), (b, a, -1))
             )
             assert len(rows) == 1, f"No pair of {a} and {b} in {table}"
-            yield from _columns(f"{a} - {b} {kind}", rows, ("estimate", "std_error", "p_value"))
+            yield from _columns(f"{a} - {b} {kind}", rows, _INFERENCE[:1])
+            yield from _columns(f"{a} - {b} {kind}", rows, ("std_error", "p_value"), depends)
 
 
 def effects(run):

@@ -52,7 +52,7 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, bread: Inverse
     names, wald = model.design.roles.clusters, model.wald
     groupings = clusterings(rows)
     singles, inverse = groupings[: len(names)], wald.inverse_information
-    if not model.coefficients.is_one_equation:  # a row has no one working weight
+    if model.mean_labels:  # whose rows have no one working weight, even with two classes
         inverse = orthogonalize(rows.reduce(lambda b: b.gram(b.mass)).matrix()).inverse()
     partials = PartialLeverages.of(rows, model.basis, inverse)
     sums, counts, leverages = _sums(rows, scores, groupings, partials, model.rank)
