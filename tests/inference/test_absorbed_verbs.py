@@ -101,10 +101,11 @@ def test_clusters_that_hold_whole_levels_give_errors_to_pairs_alone(cluster):
     assert_allclose(found.pairs(control="a").std_error, fit.std_error[1:])
 
 
-def test_effects_that_are_not_connected_are_averaged_over_the_rows():
+@pytest.mark.parametrize("formula", ["y ~ x + g | firm + sector:year", "y ~ x + g + sector | firm"])
+def test_effects_with_no_balanced_average_are_averaged_over_the_rows(formula):
     data = PANEL.with_columns(sector=pl.col("firm") // 8)
     with quietly():
-        fit = bh.ols("y ~ x + g | firm + sector:year", data)
+        fit = bh.ols(formula, data)
         found, observed = (bh.means(fit, data, "g", average=x) for x in ("balanced", "observed"))
         used = ~np.isnan(fit.predict(data))
         expected = [fit.predict(data.with_columns(g=pl.lit(g)))[used].mean() for g in "abc"]
@@ -127,6 +128,8 @@ def test_means_refuse_other_rows_and_to_set_an_absorbed_factor():
     for given in ({"factors": "firm"}, {"factors": "C(year)"}, {"at": {"year": 2}}):
         with pytest.raises(bh.BetahatError, match="cannot set"):
             bh.means(fit, PANEL, **given)
+    with pytest.raises(bh.BetahatError, match="are absorbed"):
+        bh.plot.fitted(fit, PANEL, "x", by="firm")
 
 
 def leverage_panel(fit, data):

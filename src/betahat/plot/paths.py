@@ -133,16 +133,12 @@ def descent(
         }
         (line,) = ax.plot(*path.T, markersize=4, **marks, **stroke)
         entries.append((line, f"{name}: {len(path) - 1:,} steps"))
-    entries.append(
-        (
-            ax.plot(*first.coef[find_coefficients(names, first.terms)], "k*", markersize=11)[0],
-            "Estimate",
-        )
-    )
+    places = find_coefficients(names, first.terms)
+    entries.append((ax.plot(*first.coef[places], "k*", markersize=11)[0], "Estimate"))
     note = ""
     if data is not None:
         ax.margins(0.15)
-        _draw_loss(ax, first, data, find_coefficients(names, first.terms))
+        _draw_loss(ax, first, data, places)
         held = ", with the other coefficients at their estimates" if len(first.coef) > 2 else ""
         note = f"Contours of the loss{held}."
     canvas.legend(ax, entries)

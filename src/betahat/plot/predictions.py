@@ -103,6 +103,10 @@ def fitted(
         model.design.require_no_effects("plot.fitted")
     require_share("level", level)
     original, known = on_scale(model, scale), predictors_of(model.design)
+    if keys := [name for name in model.design.keys if name in (x, by)]:
+        raise BetahatError(
+            f"The effects of {keys[0]!r} are absorbed, so it has no curve. See fit.fixed_effects()."
+        )
     if not known:
         raise BetahatError("The model has no predictor to draw along. Add a term.")
     along = (

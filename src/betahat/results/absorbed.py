@@ -17,6 +17,7 @@ from betahat.design.features import written_out
 from betahat.results.influence import WithLeverages
 from betahat.results.linear_model import LinearModel
 from betahat.solvers.absorb.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
+from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.absorb.within import less_effects
 from betahat.vcov.cluster_sums import clusterings, nested_effects, score_products
 from betahat.vcov.covariance import Covariance
@@ -64,14 +65,19 @@ def with_absorbed_leverages(model: LinearModel, rows: Rows) -> LinearModel:
     return WithLeverages.of(model, variances, model.rank, model.dispersion, notes)
 
 
-def level_shares(model: LinearModel, rows: Rows) -> list[Floats]:
-    """Return each level's share in its factor's average effect.
+def can_balance(effects: FixedEffects) -> bool:
+    """Whether an average of equal shares is estimable, as that over the rows always is.
 
-    They are equal if the data identifies that average, and otherwise in proportion to the rows.
+    It is not where factors are disconnected, or have absorbed a column.
     """
+    return all(np.ptp(own[kept]) < 1 for own, kept in zip(effects.null, effects.kept, strict=True))
+
+
+def level_shares(model: LinearModel, rows: Rows) -> list[Floats]:
+    """Return each level's share in its factor's average effect: equal, or else by its rows."""
     assert model.effects
     sizes: Sequence[Floats] = [own.astype(np.float64) for own in model.effects.kept]
-    if not model.effects.is_connected:
+    if not can_balance(model.effects):
         sizes = rows.reduce(lambda block: sums_by_level(model, block, block.counts))
     return [own / own.sum() for own in sizes]
 

@@ -84,7 +84,7 @@ def n_gradients(model: LinearModel) -> int:
 
 def errors_text(model: LinearModel) -> str:
     """Name a model's standard errors."""
-    return model.wald.errors if model.has("wald") else "none, as the fit has none"
+    return model.wald.errors if model.has("wald") else "none"
 
 
 def df_of(model: LinearModel) -> float:

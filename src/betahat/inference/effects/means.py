@@ -3,61 +3,51 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
-from math import prod
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Summary, frame, number
-from betahat.base.errors import BetahatError, LimitError, counted, listing, require_choice, warn
+from betahat.base.errors import BetahatError, counted, listing, require_choice, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
-from betahat.design import Rows, Unseen
+from betahat.design import Unseen
 from betahat.families.links import IDENTITY
 from betahat.formula import columns_of
 from betahat.inference.effects.average_predictions import (
-    MOST_GROUPS,
     Estimates,
-    average_by,
     averaging_facts,
-    batch_rows,
-    column_levels,
     df_of,
     errors_text,
-    estimates_and_gradients,
-    n_gradients,
     names_in,
     outcome_text,
-    prediction_sums,
     predictor_rows,
     with_errors_if_any,
     with_groups,
+)
+from betahat.inference.effects.grid_averages import (
+    balanced_means,
+    observed_means,
+    require_few_means,
 )
 from betahat.inference.effects.pairs import MeanLabels, Pairs, compare_pairs, geometric
 from betahat.inference.effects.reference_grid import (
     Axis,
     Points,
     ReferenceGrid,
-    combinations,
     n_combinations,
     reference_grid,
 )
 from betahat.inference.term_groups import inputs_of
-from betahat.results.absorbed import EffectSums, level_shares, sums_by_level
+from betahat.results.absorbed import can_balance
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
-from betahat.sources import Batch, as_source
+from betahat.sources import as_source
 from betahat.vcov.wald import critical_value, estimates_grid
 
 if TYPE_CHECKING:
     import polars as pl
-
-MOST_MEANS = 10_000
-_MOST_ABSORBED_MEANS, _MOST_EFFECT_WEIGHTS = 2_000, 50_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -214,17 +204,17 @@ def means(
         names, compared = [*names, *(axis.name for axis in added)], [*compared, *added]
         shown = [*compared, *set_by.values()]
         _require_distinct(grid, shown, subgroups)
-        _require_few(model, n_combinations([x for x in shown if x.column not in grid.nests]))
+        require_few_means(model, n_combinations([x for x in shown if x.column not in grid.nests]))
         cells = grid.cells(shown)
-        _require_few(model, len(cells.means))
+        require_few_means(model, len(cells.means))
         found: list[tuple[Label, ...]] = [()]
         if average == "balanced":
             others = grid.others(shown)
-            estimates = _balanced(model, grid, cells, others, training)
+            estimates = balanced_means(model, grid, cells, others, training)
         else:
             given = {grid.require(name).column for name in at}
             others = [axis for axis in grid.others(shown) if axis.column in given]
-            found, estimates = _observed(model, rows, grid, shown, others, subgroups, training)
+            found, estimates = observed_means(model, rows, grid, shown, others, subgroups, training)
     labels = _labels(
         cells, dict(zip(names, compared, strict=True)), set_by, subgroups, found, model.mean_labels
     )
@@ -285,119 +275,10 @@ def _require_no_keys(model: LinearModel, names: Sequence[str]) -> None:
         )
 
 
-def _require_few_sums(model: LinearModel, n_means: int) -> None:
-    n_levels = sum(map(len, model.design.absorbed))
-    if n_means > (most := min(_MOST_ABSORBED_MEANS, _MOST_EFFECT_WEIGHTS // n_levels)):
-        raise LimitError(
-            f"With {n_levels:,} fixed effects the limit is {most:,} observed means, and that makes "
-            f"up to {n_means:,}. Name fewer factors, or use average='balanced'."
-        )
-
-
-def _require_few(model: LinearModel, n_cells: int) -> None:
-    if (n_means := n_cells * (len(model.mean_labels) or 1)) > MOST_MEANS:
-        raise LimitError(
-            f"That makes {n_means:,} means, past the limit of {MOST_MEANS:,}. Name fewer factors, "
-            "or choose levels with at=."
-        )
-
-
-def _balanced(
-    model: LinearModel,
-    grid: ReferenceGrid,
-    cells: Points,
-    others: Sequence[Axis],
-    training: Rows | None,
-) -> Estimates:
-    if model.effects and training:
-        plain = replace(grid, design=replace(grid.design, groups=()))
-        found = Estimates.of_rows(model, plain.balanced_rows(cells))
-        shares = np.concatenate(level_shares(model, training))
-        return replace(
-            found,
-            values=found.values + shares @ np.nan_to_num(np.concatenate(model.effects.values)),
-            gradients=np.column_stack([found.gradients, np.ones(len(cells.means))]),
-            non_estimability=found.non_estimability + shares @ np.concatenate(model.effects.null),
-            effects=EffectSums.of(model, training, shares[None]),
-        )
-    if not model.mean_labels:
-        return Estimates.of_rows(model, grid.balanced_rows(cells))
-    # Probabilities of several classes have no one link, so emmeans averages them as they are.
-    sums = np.zeros((len(cells.means), len(model.mean_labels), 1 + n_gradients(model)))
-    for points, batch in grid.points(cells, others, batch_rows(model)):
-        for cell in range(points.means[0], points.means[-1] + 1):
-            own = points.means == cell
-            sums[cell] += prediction_sums(model, grid.encode(batch[own]), points.shares[own])
-    return _from_averages(model, sums)
-
-
-def _observed(
-    model: LinearModel,
-    rows: Rows,
-    grid: ReferenceGrid,
-    shown: Sequence[Axis],
-    others: Sequence[Axis],
-    subgroups: Sequence[str],
-    training: Rows | None,
-) -> tuple[list[tuple[Label, ...]], Estimates]:
-    """Average over the rows, and over any values that `others` are given."""
-    if model.effects:
-        sizes = (len(column_levels(rows, name, MOST_GROUPS)) for name in subgroups)
-        _require_few_sums(model, n_combinations(shown) * prod(sizes))
-    labels, averages = average_by(
-        model, rows, subgroups, partial(_sums_at, model, grid, shown, others)
-    )
-    _require_few(model, len(labels) * n_combinations(shown))
-    averages = averages.reshape(-1, *averages.shape[2:])
-    if not (model.effects and training):
-        return labels, _from_averages(model, averages)
-    # Each mean has its own weighted sum of the effects.
-    sums, weights = np.hsplit(averages[:, 0], [1 + model.rank])
-    values, gradients = estimates_and_gradients(model, sums)
-    if model.link is IDENTITY:
-        values = values + weights @ np.nan_to_num(np.concatenate(model.effects.values))
-    found = Estimates.of_means(model, values, np.hstack([gradients, np.eye(len(sums))]))
-    return labels, replace(found, effects=EffectSums.of(model, training, np.nan_to_num(weights)))
-
-
-def _sums_at(
-    model: LinearModel,
-    grid: ReferenceGrid,
-    shown: Sequence[Axis],
-    others: Sequence[Axis],
-    batch: Batch,
-    weights: Floats,
-) -> Floats:
-    """Sum predictions with each combination set in every row, as (cells, means, 1 + parameters).
-
-    The parameters end with any fixed effects.
-    """
-    columns, axes, n_cells = grid.with_held(batch).columns, [*shown, *others], n_combinations(shown)
-    size = 1 + n_gradients(model)
-    n_levels = sum(map(len, model.design.absorbed))
-    sums = np.zeros((n_cells, len(model.mean_labels) or 1, size + n_levels))
-    for index, places in enumerate(combinations(axes)):
-        pairs = zip(axes, places, strict=True)
-        filled = {axis.column: axis.values[np.full(len(batch), place)] for axis, place in pairs}
-        block = grid.encode(Batch({**columns, **filled}, batch.rows))
-        sums[index % n_cells, :, :size] += prediction_sums(model, block, weights)
-        if model.effects:
-            eta = model.eta(block)
-            slopes = weights * model.link.slope(eta, model.link.inverse(eta))
-            sums[index % n_cells, 0, size:] += np.concatenate(sums_by_level(model, block, slopes))
-    return sums / n_combinations(others)
-
-
-def _from_averages(model: LinearModel, averages: Floats) -> Estimates:
-    """Read averages of `prediction_sums` for each cell, and put them in order of class."""
-    by_class = averages.transpose(1, 0, 2).reshape(-1, averages.shape[-1])
-    return Estimates.of_means(model, *estimates_and_gradients(model, by_class))
-
-
 def _effects_facts(model: LinearModel, average: str) -> list[tuple[str, str]]:
     if not model.effects:
         return []
-    is_equal = average == "balanced" and model.effects.is_connected
+    is_equal = average == "balanced" and can_balance(model.effects)
     how = "each level counts equally" if is_equal else "as in the rows"
     if model.census.pruned.n_separated:
         how += ", without the levels whose outcome never varies"

@@ -1,0 +1,148 @@
+"""The two ways of averaging predictions over a reference grid: balanced, and over the rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.base.errors import LimitError
+from betahat.base.levels import Label
+from betahat.design import Rows
+from betahat.families.links import IDENTITY
+from betahat.inference.effects.average_predictions import (
+    MOST_GROUPS,
+    Estimates,
+    average_by,
+    batch_rows,
+    column_levels,
+    estimates_and_gradients,
+    n_gradients,
+    prediction_sums,
+)
+from betahat.inference.effects.reference_grid import (
+    Axis,
+    Points,
+    ReferenceGrid,
+    combinations,
+    n_combinations,
+)
+from betahat.results.absorbed import EffectSums, level_shares, sums_by_level
+from betahat.results.linear_model import LinearModel
+from betahat.sources import Batch
+
+MOST_MEANS = 10_000
+_MOST_ABSORBED_MEANS, _MOST_EFFECT_WEIGHTS = 2_000, 50_000_000
+
+
+def balanced_means(
+    model: LinearModel,
+    grid: ReferenceGrid,
+    cells: Points,
+    others: Sequence[Axis],
+    training: Rows | None,
+) -> Estimates:
+    """Average over the `others` with equal weights. Fixed effects need the `training` rows."""
+    if model.effects and training:
+        plain = replace(grid, design=replace(grid.design, groups=()))
+        found = Estimates.of_rows(model, plain.balanced_rows(cells))
+        shares = np.concatenate(level_shares(model, training))
+        return replace(
+            found,
+            values=found.values + shares @ np.nan_to_num(np.concatenate(model.effects.values)),
+            gradients=np.column_stack([found.gradients, np.ones(len(cells.means))]),
+            non_estimability=found.non_estimability + shares @ np.concatenate(model.effects.null),
+            effects=EffectSums.of(model, training, shares[None]),
+        )
+    if not model.mean_labels:
+        return Estimates.of_rows(model, grid.balanced_rows(cells))
+    # Probabilities of several classes have no one link, so emmeans averages them as they are.
+    sums = np.zeros((len(cells.means), len(model.mean_labels), 1 + n_gradients(model)))
+    for points, batch in grid.points(cells, others, batch_rows(model)):
+        for cell in range(points.means[0], points.means[-1] + 1):
+            own = points.means == cell
+            sums[cell] += prediction_sums(model, grid.encode(batch[own]), points.shares[own])
+    return _from_averages(model, sums)
+
+
+def observed_means(
+    model: LinearModel,
+    rows: Rows,
+    grid: ReferenceGrid,
+    shown: Sequence[Axis],
+    others: Sequence[Axis],
+    subgroups: Sequence[str],
+    training: Rows | None,
+) -> tuple[list[tuple[Label, ...]], Estimates]:
+    """Average over the rows, and over any values that `others` are given."""
+    if model.effects:
+        sizes = (len(column_levels(rows, name, MOST_GROUPS)) for name in subgroups)
+        _require_few_sums(model, n_combinations(shown) * prod(sizes))
+    labels, averages = average_by(
+        model, rows, subgroups, partial(_sums_at, model, grid, shown, others)
+    )
+    require_few_means(model, len(labels) * n_combinations(shown))
+    averages = averages.reshape(-1, *averages.shape[2:])
+    if not (model.effects and training):
+        return labels, _from_averages(model, averages)
+    # Each mean has its own weighted sum of the effects.
+    sums, weights = np.hsplit(averages[:, 0], [1 + model.rank])
+    values, gradients = estimates_and_gradients(model, sums)
+    if model.link is IDENTITY:
+        values = values + weights @ np.nan_to_num(np.concatenate(model.effects.values))
+    found = Estimates.of_means(model, values, np.hstack([gradients, np.eye(len(sums))]))
+    return labels, replace(found, effects=EffectSums.of(model, training, np.nan_to_num(weights)))
+
+
+def _sums_at(
+    model: LinearModel,
+    grid: ReferenceGrid,
+    shown: Sequence[Axis],
+    others: Sequence[Axis],
+    batch: Batch,
+    weights: Floats,
+) -> Floats:
+    """Sum predictions with each combination set in every row, as (cells, means, 1 + parameters).
+
+    The parameters end with any fixed effects.
+    """
+    columns, axes, n_cells = grid.with_held(batch).columns, [*shown, *others], n_combinations(shown)
+    size = 1 + n_gradients(model)
+    n_levels = sum(map(len, model.design.absorbed))
+    sums = np.zeros((n_cells, len(model.mean_labels) or 1, size + n_levels))
+    for index, places in enumerate(combinations(axes)):
+        pairs = zip(axes, places, strict=True)
+        filled = {axis.column: axis.values[np.full(len(batch), place)] for axis, place in pairs}
+        block = grid.encode(Batch({**columns, **filled}, batch.rows))
+        sums[index % n_cells, :, :size] += prediction_sums(model, block, weights)
+        if model.effects:
+            eta = model.eta(block)
+            slopes = weights * model.link.slope(eta, model.link.inverse(eta))
+            sums[index % n_cells, 0, size:] += np.concatenate(sums_by_level(model, block, slopes))
+    return sums / n_combinations(others)
+
+
+def _from_averages(model: LinearModel, averages: Floats) -> Estimates:
+    """Read averages of `prediction_sums` for each cell, and put them in order of class."""
+    by_class = averages.transpose(1, 0, 2).reshape(-1, averages.shape[-1])
+    return Estimates.of_means(model, *estimates_and_gradients(model, by_class))
+
+
+def require_few_means(model: LinearModel, n_cells: int) -> None:
+    """Refuse more means than a result may hold."""
+    if (n_means := n_cells * (len(model.mean_labels) or 1)) > MOST_MEANS:
+        raise LimitError(
+            f"That makes {n_means:,} means, past the limit of {MOST_MEANS:,}. Name fewer factors, "
+            "or choose levels with at=."
+        )
+
+
+def _require_few_sums(model: LinearModel, n_means: int) -> None:
+    n_levels = sum(map(len, model.design.absorbed))
+    if n_means > (most := min(_MOST_ABSORBED_MEANS, _MOST_EFFECT_WEIGHTS // n_levels)):
+        raise LimitError(
+            f"With {n_levels:,} fixed effects the limit is {most:,} observed means, and that makes "
+            f"up to {n_means:,}. Name fewer factors, or use average='balanced'."
+        )
