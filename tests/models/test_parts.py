@@ -13,8 +13,8 @@ from betahat.linalg.inverse import Inverse
 from betahat.results.fit import as_fit
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Parts
+from betahat.results.sandwich_errors import with_errors
 from betahat.store.records import codec
-from betahat.vcov.sandwich import with_errors
 from betahat.vcov.wald import Satterthwaite, Wald
 
 RNG = np.random.default_rng(0)

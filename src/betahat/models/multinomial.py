@@ -29,9 +29,9 @@ from betahat.results.maximum_likelihood import (
 )
 from betahat.results.model import ClassModel, softmax
 from betahat.results.parts import Deviance, MaximumLikelihood, Parts
+from betahat.results.sandwich_errors import refuse_leverage_kinds
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.separation import Separation
-from betahat.vcov.sandwich import refuse_leverage_kinds
 from betahat.vcov.wald import Wald
 
 

@@ -26,13 +26,13 @@ from betahat.results.influence import family_influence
 from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Deviance, Parts
+from betahat.results.sandwich_errors import with_errors
 from betahat.results.summaries import information_criteria
 from betahat.solvers.absorb.fixed_effects import FixedEffects, pruned
 from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Basis, joint_products
 from betahat.solvers.least_squares import GROWTH_ACCEPTED, Solution, solve, target
 from betahat.sources import Batch
-from betahat.vcov.sandwich import with_errors
 from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald, wald_statistic
 
 _FAMILY = Gaussian(IDENTITY)

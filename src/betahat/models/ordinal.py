@@ -33,10 +33,10 @@ from betahat.results.maximum_likelihood import (
 )
 from betahat.results.model import ClassModel
 from betahat.results.parts import Deviance, MaximumLikelihood, Parts
+from betahat.results.sandwich_errors import refuse_leverage_kinds
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.separation import Separation
 from betahat.vcov.coefficients import Coefficients
-from betahat.vcov.sandwich import refuse_leverage_kinds
 from betahat.vcov.wald import Wald
 
 _MOST_ORDERED = 10_000

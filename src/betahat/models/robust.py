@@ -20,6 +20,7 @@ from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Columns, Model
 from betahat.results.parts import Parts
+from betahat.results.sandwich_errors import needs_sandwich, refuse_leverage_kinds, with_errors
 from betahat.solvers.basis import is_small
 from betahat.solvers.least_squares import Solution, solve
 from betahat.solvers.m_estimation import (
@@ -34,7 +35,6 @@ from betahat.solvers.m_estimation import (
     times_root_weight,
 )
 from betahat.vcov.influence import influence
-from betahat.vcov.sandwich import needs_sandwich, refuse_leverage_kinds, with_errors
 from betahat.vcov.wald import (
     NO_RESIDUAL_DF,
     Wald,

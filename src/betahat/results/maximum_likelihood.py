@@ -15,6 +15,7 @@ from betahat.design.subsets import without_terms
 from betahat.families.loss import Limit
 from betahat.linalg.inverse import Inverse
 from betahat.results.linear_model import LinearModel
+from betahat.results.sandwich_errors import with_errors
 from betahat.results.summaries import information_criteria
 from betahat.results.wald_tests import wald_shares
 from betahat.solvers.absorb.absorbed_glm import AbsorbedMaximum
@@ -22,7 +23,6 @@ from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.maximum_likelihood import Maximum
 from betahat.solvers.newton import moved
 from betahat.solvers.separation import Separation
-from betahat.vcov.sandwich import with_errors
 
 M = TypeVar("M", bound=LinearModel)
 

@@ -14,8 +14,8 @@ from betahat.design.block import Gram, times
 from betahat.families.loss import RowScores, Scores
 from betahat.linalg.inverse import Inverse
 from betahat.linalg.products import symmetric_product
+from betahat.results.clustered_errors import clustered
 from betahat.results.linear_model import LinearModel
-from betahat.vcov.cluster import clustered
 from betahat.vcov.influence import FULL_LEVERAGE
 from betahat.vcov.newey_west import automatic_lags, long_run_products
 from betahat.vcov.panels import refuse_panel
