@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 from betahat import BetahatWarning
-from betahat.sources import Batch, Parts, Table, as_source, concatenate
+from betahat.sources import Batch, LocalRows, Table, as_source, concatenate
 
 HERE = Path(__file__).parent
 LOOPBACK = "127.0.0.1"
@@ -63,7 +63,7 @@ def in_batches(frame, size):
         return lambda: Batch(columns, range(start, stop))
 
     loaders = list(map(loader, opened, starts[:-1], starts[1:]))
-    return Table(opened[-1].fields, Parts(loaders, len(frame), in_memory=False))
+    return Table(opened[-1].fields, LocalRows(loaders, len(frame), in_memory=False))
 
 
 def design_matrix(rows):

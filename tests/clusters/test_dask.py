@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import betahat as bh
 from betahat import engine
 from betahat.base.errors import DataError
-from betahat.sources import Cluster
+from betahat.sources import RemoteRows
 
 dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
@@ -32,7 +32,7 @@ def losing_a_worker(opened, client, after):
             os.kill(client.run(os.getpid, workers=[victim])[victim], signal.SIGKILL)
         return opened.store.run(work, merge)
 
-    return replace(opened, store=Cluster(run)), passes
+    return replace(opened, store=RemoteRows(run)), passes
 
 
 def test_the_answer_survives_a_killed_worker(client, dask_cluster, table):

@@ -10,7 +10,7 @@ from support import quietly
 
 import betahat as bh
 from betahat.design.learn import first_pass
-from betahat.sources import Parts, as_source
+from betahat.sources import LocalRows, as_source
 
 N_ROWS = 3000
 
@@ -35,7 +35,9 @@ def replayed(frame, loads):
     def loader(start):
         return lambda: loads.append(start) or whole[start : start + 1000]
 
-    return replace(table, store=Parts(list(map(loader, (0, 1000, 2000))), N_ROWS, in_memory=False))
+    return replace(
+        table, store=LocalRows(list(map(loader, (0, 1000, 2000))), N_ROWS, in_memory=False)
+    )
 
 
 def changed(name, row, value):

@@ -13,8 +13,8 @@ import pytest
 
 import betahat as bh
 from betahat.base import workers
+from betahat.base.progress import track
 from betahat.engine import threads
-from betahat.sources import track
 from betahat.sources.files.spool import TempFile
 
 

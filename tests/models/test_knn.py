@@ -11,7 +11,7 @@ from support import mixed, quietly, textbook
 import betahat as bh
 from betahat.design import replay
 from betahat.sources import as_source
-from betahat.sources.table import Cluster, Table
+from betahat.sources.table import RemoteRows, Table
 
 
 def lab(name):
@@ -112,7 +112,7 @@ def test_bad_options_are_refused(options):
 
 def test_fitting_on_a_cluster_is_refused():
     local = as_source(mixed()).open(["b", "x"])
-    store = Cluster(lambda work, merge: work(load() for load in local.store.loaders))
+    store = RemoteRows(lambda work, merge: work(load() for load in local.store.loaders))
     with pytest.raises(bh.BetahatError, match="KNN holds every training row"):
         bh.knn("b ~ x", Table(local.fields, store))
 

@@ -22,6 +22,7 @@ from betahat.base.errors import (
     warn,
 )
 from betahat.base.keywords import checks_keywords
+from betahat.base.progress import track
 from betahat.design import Roles, Rows
 from betahat.design.roles import amount
 from betahat.linalg.cholesky import orthogonalize
@@ -30,7 +31,7 @@ from betahat.resampling.seeds import Rng, label_keys, poisson, seed_of, uniforms
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel, has_coefficients
-from betahat.sources import Batch, Field, track
+from betahat.sources import Batch, Field
 from betahat.vcov.wald import estimates_grid
 
 if TYPE_CHECKING:

@@ -22,6 +22,7 @@ from betahat.base.errors import (
     suggestion,
     warn,
 )
+from betahat.base.progress import track
 from betahat.design import Encoding, Rows
 from betahat.design.layout import Term
 from betahat.design.learn.opening import opened
@@ -35,7 +36,7 @@ from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.fit import Fit, as_fit
 from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model
-from betahat.sources import Table, track
+from betahat.sources import Table
 
 if TYPE_CHECKING:
     import polars as pl

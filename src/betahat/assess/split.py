@@ -25,7 +25,7 @@ from betahat.resampling.splitting import require_single_columns
 from betahat.sources import Batch, Column, Labels, Source, Table, as_source, is_missing
 from betahat.sources.batch import PARTITION_STRIDE, Use
 from betahat.sources.dispatch import subset
-from betahat.sources.table import Keep, Rule
+from betahat.sources.table import Keep, RowFilter
 
 Keys: TypeAlias = Callable[[Batch], Array]  # gives each row a number
 
@@ -108,7 +108,7 @@ def split(
     def part(name: str, keep: Keep) -> Source:
         note = f"Used the {name} rows of a split that holds out {100 * test:g}%{how}."
         if_empty = f"The data has changed since it was split, and has no {name} rows. Split again."
-        return subset(source, Rule(uses, lambda table: (table, keep), note, if_empty))
+        return subset(source, RowFilter(uses, lambda table: (table, keep), note, if_empty))
 
     return part("training", lambda batch: ~held(batch)), part("test", held)
 

@@ -116,7 +116,7 @@ def _alphabetical(text: str) -> tuple[str, str]:
     return plain.casefold(), text.swapcase()
 
 
-def label_place(label: Label, labels: Sequence[Label]) -> int:
+def label_index(label: Label, labels: Sequence[Label]) -> int:
     """Find a label in `labels` by name or code, taking 1 and "1" as equal. Return -1 if absent."""
     if label in labels:
         return labels.index(label)
@@ -130,7 +130,7 @@ def find_label(label: Label, labels: Sequence[Label], option: str) -> int:
     """Return the index in `labels` of the one a user named through `option`, or refuse."""
     if getattr(label, "ndim", 0):
         raise DataError(f"{option} must be one of the labels {listing(labels)}, not an array.")
-    if (index := label_place(label, labels)) >= 0:
+    if (index := label_index(label, labels)) >= 0:
         return index
     wanted, texts = label_text(label), [label_text(known) for known in labels]
     if not isinstance(label, str):  # ref=0.5 finds "0.50"

@@ -21,7 +21,7 @@ from betahat.formula import columns_of
 from betahat.results.augment import Augmenter
 from betahat.results.back_transform import is_transformed, original_columns
 from betahat.results.model import Columns, Model, has_classes
-from betahat.sources import Batch, Parts, Source, Table, is_missing
+from betahat.sources import Batch, Source, Table, is_missing
 from betahat.sources.originals import as_series, side_by_side, typed_originals
 from betahat.store.destinations import PARQUET_ENDINGS, replacing
 
@@ -66,11 +66,10 @@ def _columns(model: Model) -> tuple[Columns, ...]:
 
 def _some_scored(scorer: Scorer, table: Table) -> Iterator[Floats]:
     """Yield the scores, but refuse at the last of them if every row is blank."""
-    assert isinstance(table.store, Parts)
     n_blank = 0
     for values in scorer.stream(table):
         n_blank += int(np.isnan(values[0]).sum())
-        if n_blank == table.store.n_rows:
+        if n_blank == table.local.n_rows:
             raise DataError(f"No row could be scored: {_why_blank(scorer, table, n_blank)}")
         yield values
 

@@ -71,8 +71,8 @@ def require_sensible(expr: Expr, fields: Mapping[str, Field]) -> None:
         call = bind(expr)
         for operand in (*call.operands, *call.summaries):
             require_sensible(operand, fields)
-        if call.function.vet:
-            call.function.vet(call, *(field_of(operand, fields) for operand in call.operands))
+        if call.function.check_fit:
+            call.function.check_fit(call, *(field_of(operand, fields) for operand in call.operands))
 
 
 def is_condition(expr: Expr) -> bool:

@@ -22,7 +22,7 @@ from betahat.design.rows import Rows
 from betahat.design.variables import Variable
 from betahat.sources import as_source
 from betahat.sources.batch import Batch
-from betahat.sources.table import Parts, Table
+from betahat.sources.table import LocalRows, Table
 
 Unseen: TypeAlias = Literal["error", "missing"]
 
@@ -231,7 +231,7 @@ class Scorer(NamedTuple):
 
 
 def _most_rows(table: Table) -> int:
-    return table.store.n_rows if isinstance(table.store, Parts) else 0
+    return table.store.n_rows if isinstance(table.store, LocalRows) else 0
 
 
 @np.errstate(all="ignore")

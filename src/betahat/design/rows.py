@@ -19,7 +19,7 @@ from betahat.design.groups import in_levels
 from betahat.design.roles import amount
 from betahat.engine.passes import BATCH_ROWS, glance_rows, reduce_each
 from betahat.sources.batch import Batch, Field, concatenate
-from betahat.sources.table import Parts, Table, table_of
+from betahat.sources.table import LocalRows, Table, table_of
 
 T = TypeVar("T")
 # Runs a pass, as `Rows.reduce` does.
@@ -70,7 +70,7 @@ class Rows:
     @property
     def in_memory(self) -> bool:
         """Whether a pass reads no file and starts no job."""
-        return isinstance(self.table.store, Parts) and self.table.store.in_memory
+        return isinstance(self.table.store, LocalRows) and self.table.store.in_memory
 
     def limit_blas_threads(self) -> AbstractContextManager[None]:
         """Hold BLAS to one thread between passes too, unless the design is wide."""
@@ -175,7 +175,7 @@ class Rows:
     def cached_reduce(self) -> Callable[[Callable[[Block], T]], T]:
         """Return `reduce` for a fit that makes many passes. Few rows are encoded only once."""
         store = self.table.store
-        if not isinstance(store, Parts) or store.n_rows > _KEPT_BLOCKS * self._block_rows:
+        if not isinstance(store, LocalRows) or store.n_rows > _KEPT_BLOCKS * self._block_rows:
             return self.reduce
         blocks = list(self.map(Block.shared))
         return partial(reduce_each, blocks) if blocks else self.reduce

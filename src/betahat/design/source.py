@@ -23,7 +23,7 @@ from betahat.sources.batch import Batch, Field, Labels, Use
 from betahat.sources.csv.text_dates import with_text_dates
 from betahat.sources.dispatch import read_as, subset
 from betahat.sources.files.options import Options
-from betahat.sources.table import Keep, Rule, Source, Table
+from betahat.sources.table import Keep, RowFilter, Source, Table
 
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 _EXAMPLE = """as in where='year < 2005 & region == "north"'"""
@@ -107,7 +107,7 @@ def _strings(given: object) -> tuple[str, ...] | None:
     return None if given is None else tuple(map(str, as_list(given)))
 
 
-def _condition_rule(where: str, source: Source) -> Rule:
+def _condition_rule(where: str, source: Source) -> RowFilter:
     """Parse a condition and find its columns. No row is read."""
     if not isinstance(where, str) or not where.strip():
         raise FormulaError(f"where must be a condition, written as text, {_EXAMPLE}.")
@@ -117,7 +117,7 @@ def _condition_rule(where: str, source: Source) -> Rule:
         raise FormulaError(f"where={where!r} names no column. Compare one, {_EXAMPLE}.")
     for name in names:
         source.resolve(name)
-    return Rule(
+    return RowFilter(
         dict.fromkeys(names, Use()),
         partial(_prepare, condition),
         note=f"Used only the rows where {condition.text}.",

@@ -12,7 +12,7 @@ from betahat.base.workers import worker_count
 from betahat.engine.heap import wide_heap
 from betahat.engine.threads import run_in_order, single_threaded_blas
 from betahat.sources.batch import Batch
-from betahat.sources.table import Cluster, Parts, Source, Table
+from betahat.sources.table import LocalRows, RemoteRows, Source, Table
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -54,7 +54,7 @@ def reduce(table: Table, summarize: Callable[[Batch], T], size: int = BATCH_ROWS
     def work(runs: Iterable[Batch]) -> Any:
         return fold(merge, map(summarize, _batches(runs, steps, size)), None)
 
-    if isinstance(table.store, Cluster):
+    if isinstance(table.store, RemoteRows):
         summary: T | None = table.store.run(partial(_on_one_thread, work), merge)
     else:
         summary = fold(merge, _run(table.store, work, size), None)
@@ -86,22 +86,19 @@ def reduce_each(items: Sequence[S], summarize: Callable[[S], T]) -> T:
 def in_order(table: Table, compute: Callable[[Batch], T], size: int = BATCH_ROWS) -> Iterator[T]:
     """Yield a result for each batch of up to `size` rows, in the rows' order."""
     require_local(table)
-    assert isinstance(table.store, Parts)
     steps = table.steps
 
     def work(runs: Iterable[Batch]) -> list[T]:
         return [compute(batch) for batch in _batches(runs, steps, size)]
 
-    for results in _run(table.store, work, size):
+    for results in _run(table.local, work, size):
         yield from results
 
 
 def inline(table: Table, compute: Callable[[Batch], T], size: int) -> list[T]:
     """Map a local table's batches on this thread alone, as a cluster's worker should."""
-    assert isinstance(table.store, Parts)
-    runs = (load() for load in table.store.loaders)
     with single_threaded_blas(), wide_heap():
-        return [compute(batch) for batch in _batches(runs, table.steps, size)]
+        return [compute(batch) for batch in _batches(table.local.batches(), table.steps, size)]
 
 
 def after_steps(
@@ -138,14 +135,14 @@ def _batches(
         yield from after_steps(steps, [run] if len(run) <= size else pieces)
 
 
-def _run(parts: Parts, work: Callable[[Iterable[Batch]], T], size: int) -> Iterable[T]:
+def _run(parts: LocalRows, work: Callable[[Iterable[Batch]], T], size: int) -> Iterable[T]:
     if parts.n_rows <= min(size, BATCH_ROWS):
-        return [work(load() for load in parts.loaders)]
+        return [work(parts.batches())]
     size = min(size, math.ceil(parts.n_rows / 2))  # so that a second worker has something to do
     tasks: list[Callable[[], T]]
     if parts.in_memory:
         span = size * min(_MOST_BATCHES_A_TASK, max(1, parts.n_rows // (size * _TASKS)))
-        runs = [load() for load in parts.loaders]
+        runs = list(parts.batches())
         tasks = [
             partial(_work_on_slice, work, run, slice(start, start + step))
             for run in runs

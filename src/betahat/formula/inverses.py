@@ -10,7 +10,7 @@ from betahat.formula.functions.record import InverseStep
 from betahat.formula.nodes import Call, Expr, Name, Number, columns_of, walk
 
 
-class Inverse(NamedTuple):
+class InverseTransform(NamedTuple):
     """The steps from an expression's value back to its column, outermost first."""
 
     column: Name
@@ -27,7 +27,7 @@ class Inverse(NamedTuple):
         return self.steps[:index], self.steps[index], self.steps[index + 1 :]
 
 
-def inverse_of(expr: Expr) -> Inverse | None:
+def inverse_of(expr: Expr) -> InverseTransform | None:
     """Invert shifts and multiples around at most one logarithm or square root; else None."""
     steps = []
     while isinstance(expr, Call):
@@ -43,11 +43,13 @@ def inverse_of(expr: Expr) -> Inverse | None:
         steps.append(step)
         expr = varying[0]
     n_curved = sum(step.curve != "line" for step in steps)
-    return Inverse(expr, tuple(steps)) if isinstance(expr, Name) and n_curved <= 1 else None
+    return (
+        InverseTransform(expr, tuple(steps)) if isinstance(expr, Name) and n_curved <= 1 else None
+    )
 
 
 @np.errstate(over="ignore")
-def undone(steps: tuple[InverseStep, ...], values: Floats) -> Floats:
+def apply_inverse(steps: tuple[InverseStep, ...], values: Floats) -> Floats:
     """Apply steps of an inverse. A negative value on the scale of a square root counts as 0."""
     for curve, rate, shift in steps:
         values = values * rate

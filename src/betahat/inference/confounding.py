@@ -11,6 +11,7 @@ from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, collecting_warnings, listing
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
+from betahat.base.progress import track
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Placed
@@ -22,7 +23,6 @@ from betahat.models import specs
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel, has_coefficients
-from betahat.sources import track
 from betahat.vcov.wald import critical_value
 
 if TYPE_CHECKING:

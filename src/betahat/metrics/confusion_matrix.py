@@ -13,7 +13,7 @@ from betahat.base.keywords import checks_keywords
 from betahat.base.levels import (
     MAX_CLASSES,
     Label,
-    label_place,
+    label_index,
     label_text,
     order_labels,
     positive_index,
@@ -334,10 +334,10 @@ def _of_labels(rows: MetricInputs, positive: Label | None) -> Confusion:
     if rows.fields["predicted"].kind == "number":
         values = rows.numbers("predicted")
         fractions = np.unique(values[values != np.round(values)])
-        if any(label_place(float(value), truth.labels) < 0 for value in fractions):
+        if any(label_index(float(value), truth.labels) < 0 for value in fractions):
             raise DataError("'predicted' holds scores, not labels. Pass threshold=, such as 0.5.")
     predicted = rows.labels("predicted")
-    extra = [label for label in predicted.labels if label_place(label, truth.labels) < 0]
+    extra = [label for label in predicted.labels if label_index(label, truth.labels) < 0]
     labels = [*truth.labels, *extra]
     if len(extra) == len(predicted.labels) and len(labels) > 2:
         raise DataError(

@@ -22,7 +22,7 @@ from betahat.base.levels import (
     MAX_CLASSES,
     Label,
     find_label,
-    label_place,
+    label_index,
     label_text,
     loose_text,
     order_labels,
@@ -101,7 +101,7 @@ class MetricInputs:
                 f"{name!r} needs one column for each of the classes {listing(classes)}, but has "
                 f"{matrix[0].size}. Name its columns with classes=, such as fit.classes."
             )
-        if unknown := [label for label in truth.labels if label_place(label, classes) < 0]:
+        if unknown := [label for label in truth.labels if label_index(label, classes) < 0]:
             raise DataError(f"'truth' has {listing(unknown)}, which classes= does not list.")
         return recode(truth, classes), matrix
 
@@ -179,7 +179,7 @@ def recode(column: Labels, classes: Sequence[Label]) -> Labels:
         return Labels(column.codes, tuple(classes))
     lookup = np.zeros(len(column.labels), np.int16)
     for code in _codes_used(column):
-        lookup[code] = label_place(column.labels[code], classes)
+        lookup[code] = label_index(column.labels[code], classes)
     return Labels(lookup[column.codes], tuple(classes))
 
 
@@ -216,10 +216,10 @@ def _classes_from_headings(headings: Sequence[str], labels: Sequence[Label]) -> 
     for prefix in _PREFIXES:
         names = [heading.removeprefix(prefix) for heading in headings]
         classes = [
-            name if label_place(name, labels) >= 0 else known.get(loose_text(name), name)
+            name if label_index(name, labels) >= 0 else known.get(loose_text(name), name)
             for name in names
         ]
-        if all(label_place(label, classes) >= 0 for label in labels):
+        if all(label_index(label, classes) >= 0 for label in labels):
             return classes
     return []
 

@@ -12,7 +12,7 @@ import numpy as np
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, listing, require_choice
 from betahat.base.keywords import at_most
-from betahat.base.levels import Label, label_place, label_text, order_labels, positive_index
+from betahat.base.levels import Label, label_index, label_text, order_labels, positive_index
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.expressions import field_of
@@ -276,7 +276,7 @@ def _in_order(rows: Rows, order: Sequence[Label] | None) -> Rows:
         raise BetahatError(f"order must list the classes from lowest to highest, not {order!r}.")
     # It may name classes that these rows lack, as a fold's can.
     labels = at_most(_MOST_ORDERED, "order", order)
-    places = [place for label in labels if (place := label_place(label, classes)) >= 0]
+    places = [place for label in labels if (place := label_index(label, classes)) >= 0]
     if sorted(places) != list(range(len(classes))):
         raise DataError(f"order must name each class of {name!r} once: {listing(classes, 20)}.")
     return rows.with_class_order([classes[place] for place in places])

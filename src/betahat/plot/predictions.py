@@ -17,7 +17,7 @@ from betahat.base.levels import Label, label_text
 from betahat.design import Block, Rows, Unseen
 from betahat.families.links import IDENTITY, LOG
 from betahat.formula import columns_of
-from betahat.formula.inverses import undone
+from betahat.formula.inverses import apply_inverse
 from betahat.plot import canvas
 from betahat.plot.outcomes import outcome_name
 from betahat.plot.predictors import (
@@ -159,7 +159,7 @@ def fitted(
     many = has_classes(model) and len(model.classes) > 2
     ys, scaled = _responses(model, sample, held, [along, group])
     if original is not model:
-        undo = partial(undone, require_inverse(model.design.response.expr).steps)
+        undo = partial(apply_inverse, require_inverse(model.design.response.expr).steps)
         curves = [_Curve(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in curves]
         ys, scaled = undo(ys), f"The prediction is the median. {scaled}"
     _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)

@@ -18,7 +18,7 @@ from betahat.design import Encoding
 from betahat.design.roles import amount
 from betahat.engine.passes import after_steps
 from betahat.resampling.seeds import ByKey, label_keys, uniforms
-from betahat.sources import Batch, Cluster, Field, Parts, Table, concatenate
+from betahat.sources import Batch, Field, LocalRows, RemoteRows, Table, concatenate
 
 FOLD = " fold"  # the column that holds each row's fold
 
@@ -50,7 +50,7 @@ def with_fold_column(table: Table, assign: FoldAssigner, most_rows: int = 0) -> 
         batch = load()
         return concatenate(list(assign(usable([batch]))) or [batch[:0]])
 
-    if isinstance(store, Cluster):
+    if isinstance(store, RemoteRows):
         run = store.run
 
         def run_with_folds(work: Callable[[Iterable[Batch]], Any], merge: Any) -> Any:
@@ -60,7 +60,7 @@ def with_fold_column(table: Table, assign: FoldAssigner, most_rows: int = 0) -> 
     else:
         loaders = [partial(read, load) for load in store.loaders]
         kept = list(map(cache, loaders)) if store.in_memory else loaders
-        store = Parts(kept, max(store.n_rows, most_rows), store.in_memory)
+        store = LocalRows(kept, max(store.n_rows, most_rows), store.in_memory)
     fields = {**table.fields, FOLD: Field("number")}
     return Table(fields, store, hidden=(*table.hidden, FOLD))
 

@@ -176,7 +176,7 @@ def settle(planned: Augmenter, fit: Model, source: Source, table: Table) -> Augm
 
 def _training_census(fit: Model, table: Table) -> Census | None:
     """Count the table's rows if the usable ones are those that the fit used."""
-    if not (table.remote or fit.design.roles.counts) and table.parts.n_rows < fit.census.n_rows:
+    if not (table.remote or fit.design.roles.counts) and table.local.n_rows < fit.census.n_rows:
         return None
     try:
         with fit.training_rows(table) as rows:

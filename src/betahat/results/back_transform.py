@@ -16,7 +16,7 @@ from betahat.base.errors import BetahatError, require_choice
 from betahat.design import Block, Rows, Scorer, Unseen
 from betahat.design.variables import Variable
 from betahat.formula import Expr, Name
-from betahat.formula.inverses import Inverse, inverse_of, undone
+from betahat.formula.inverses import InverseTransform, apply_inverse, inverse_of
 from betahat.results.model import Columns, Model, has_classes
 from betahat.results.uneven_spread import MOST_ERROR, Residuals, is_uneven
 
@@ -30,7 +30,7 @@ class InOriginalUnits(Model):
     """A model of a transformed column, seen as a model of the mean of the column itself."""
 
     transformed: Model
-    inverse: Inverse
+    inverse: InverseTransform
 
     def score(self, block: Block) -> Floats:
         return self.mean_of(self.transformed.score(block))
@@ -39,14 +39,14 @@ class InOriginalUnits(Model):
         """Turn predictions of the transformed column into means of the column."""
         inverse = self.inverse
         if inverse.is_linear:
-            return undone(inverse.steps, fitted)
+            return apply_inverse(inverse.steps, fitted)
         before, curved, after = inverse.split()
         assert self.transformed.smearing is not None
         shift, variance = self.transformed.smearing
-        centre = undone(before, fitted + shift)
+        centre = apply_inverse(before, fitted + shift)
         if curved.curve == "square":
-            return undone(after, centre**2 + variance)
-        return undone((curved, *after), centre)
+            return apply_inverse(after, centre**2 + variance)
+        return apply_inverse((curved, *after), centre)
 
     def scorer(self, unseen: Unseen = "error") -> Scorer:
         return self.transformed.scorer(unseen)._replace(compute=self.score)
@@ -107,7 +107,7 @@ def in_original_units(model: Model) -> InOriginalUnits | None:
     return found if isinstance(found, InOriginalUnits) else None
 
 
-def require_inverse(response: Expr) -> Inverse:
+def require_inverse(response: Expr) -> InverseTransform:
     """Return how to undo a response, refusing one that cannot be undone."""
     if (inverse := inverse_of(response)) is None:
         raise BetahatError(
@@ -140,7 +140,7 @@ def smeared(model: Model, data: object) -> Model:
         return replace(model, smearing=_smearing(model, rows, require_inverse(response)))
 
 
-def _smearing(model: Model, rows: Rows, inverse: Inverse) -> tuple[float, float]:
+def _smearing(model: Model, rows: Rows, inverse: InverseTransform) -> tuple[float, float]:
     before, curved, _ = inverse.split()
     rate = float(np.prod([step.rate for step in (*before, curved)]))
     design, n_rows = rows.design, rows.census.n_rows

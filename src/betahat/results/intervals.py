@@ -12,7 +12,7 @@ from betahat.design import Block, Scorer, Unseen
 from betahat.design.reader import open_for
 from betahat.design.roles import amount
 from betahat.families.links import LOGIT
-from betahat.formula.inverses import undone
+from betahat.formula.inverses import apply_inverse
 from betahat.results.back_transform import InOriginalUnits, Scale, on_scale
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model
@@ -40,7 +40,7 @@ def interval_columns(
         bounds = partial(confidence_bounds, model, multiple)
         values = Scorer(model.design, lambda x: bounds(x).reshape(size, -1), size, unseen).run(data)
     if isinstance(original, InOriginalUnits):
-        median, *ends = undone(original.inverse.steps, values)
+        median, *ends = apply_inverse(original.inverse.steps, values)
         centre = original.mean_of(values[0]) if is_prediction else median
         values = np.array([centre, np.minimum(*ends), np.maximum(*ends)])
     suffixes = [f"_{label_text(label)}" for label in model.mean_labels] or [""]

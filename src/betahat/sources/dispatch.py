@@ -14,7 +14,7 @@ from betahat.sources.files.paths import File, find_files
 from betahat.sources.frames.columns import is_a
 from betahat.sources.frames.in_memory import frame_source
 from betahat.sources.subset import Subset
-from betahat.sources.table import Rule, Source
+from betahat.sources.table import RowFilter, Source
 
 # Formats are recognised by their first bytes, since names mislead and standard input has none.
 _SIGNATURES = {
@@ -85,7 +85,7 @@ def read_as(data: object, options: Options) -> Source:
     return as_source(data)
 
 
-def subset(source: Source, rule: Rule) -> Source:
+def subset(source: Source, rule: RowFilter) -> Source:
     """Return a source of the rows that a rule keeps. None is read until they are needed."""
     if isinstance(source, Partitioned):
         return PartitionedSubset(source, rule)

@@ -108,7 +108,7 @@ def typed_originals(source: Source, used: Mapping[str, Field]) -> Iterator[pa.Re
     numbers = {own for n, field in used.items() if field.kind == "number" for own in source.find(n)}
     with source.read_leniently(_convertible(renamed, distinct, numbers)) as table:
         numeric = {name for name, field in table.fields.items() if field.kind == "number"}
-        for batch, read in side_by_side(source.originals(), table.parts.batches()):
+        for batch, read in side_by_side(source.originals(), table.local.batches()):
             columns = [
                 pl.Series(read.columns[name], nan_to_null=True).to_arrow()
                 if name in numeric

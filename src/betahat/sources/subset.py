@@ -11,7 +11,7 @@ from betahat.base.errors import DataError
 from betahat.sources.batch import Batch, Kind, Use
 from betahat.sources.frames.in_memory import Frame
 from betahat.sources.frames.stored import PART_VALUES
-from betahat.sources.table import Parts, Rule, Source, Table
+from betahat.sources.table import LocalRows, RowFilter, Source, Table
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -59,7 +59,7 @@ class Subset(Source):
     The filter's columns are read separately, so the same rows are kept however a model parses them.
     """
 
-    def __init__(self, base: Source, rule: Rule) -> None:
+    def __init__(self, base: Source, rule: RowFilter) -> None:
         self._base, self._rule = base, rule
         self._cached: _RowMask | None = None
         self._notes: tuple[str, ...] = ()  # from this filter and earlier ones
@@ -97,7 +97,7 @@ class Subset(Source):
         table = self.whole.in_fixed_order().open(names, expect, uses)
         width = sum(field.width or 1 for field in table.fields.values())
         notes = tuple(dict.fromkeys([*table.notes, *self._notes]))
-        return replace(table, store=_kept_parts(table.parts, mask, width), notes=notes)
+        return replace(table, store=_kept_parts(table.local, mask, width), notes=notes)
 
     def originals(self) -> "Iterator[pa.RecordBatch]":
         return self.filter_batches(self.whole.in_fixed_order().originals())
@@ -123,7 +123,7 @@ class Subset(Source):
             with self._base.in_fixed_order().open(rule.uses, uses=rule.uses) as opened:
                 table, keep = rule.prepare(opened)
                 self._notes = (*table.notes, rule.note)
-                batches = _sliced(table.parts.batches(), _MARKED_AT_ONCE)
+                batches = _sliced(table.local.batches(), _MARKED_AT_ONCE)
                 self._cached = _RowMask.of(batch.row_numbers()[keep(batch)] for batch in batches)
         if not self._cached.n_kept:
             raise DataError(self._rule.if_empty)
@@ -134,12 +134,12 @@ def _sliced(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
     return (piece[start : start + size] for piece in pieces for start in range(0, len(piece), size))
 
 
-def _kept_parts(parts: Parts, mask: _RowMask, width: int) -> Parts:
+def _kept_parts(parts: LocalRows, mask: _RowMask, width: int) -> LocalRows:
     """Filter parts. A small result is copied once, and a large one filtered on each pass."""
     if parts.in_memory:
         size = max(PART_VALUES // max(width, 1), 1)
-        parts = Parts.of(_sliced(parts.batches(), size), parts.n_rows)
+        parts = LocalRows.of(_sliced(parts.batches(), size), parts.n_rows)
     kept = parts.map(mask.kept)
     if mask.n_kept * width > PART_VALUES:
-        return Parts(kept.loaders, mask.n_kept, in_memory=False)
-    return Parts.of(filter(len, kept.batches()), mask.n_kept)
+        return LocalRows(kept.loaders, mask.n_kept, in_memory=False)
+    return LocalRows.of(filter(len, kept.batches()), mask.n_kept)

@@ -16,7 +16,7 @@ Keep: TypeAlias = Callable[[Batch], Bools]
 
 
 @dataclass(frozen=True, eq=False)
-class Parts:
+class LocalRows:
     """Rows on this machine, in consecutive parts. Any thread may call a loader."""
 
     loaders: Sequence[Callable[[], Batch]]
@@ -24,7 +24,7 @@ class Parts:
     in_memory: bool  # loading costs nothing
 
     @classmethod
-    def of(cls, batches: Iterable[Batch], n_rows: int) -> "Parts":
+    def of(cls, batches: Iterable[Batch], n_rows: int) -> "LocalRows":
         """Hold batches in memory."""
         return cls([partial(Batch, batch.columns, batch.rows) for batch in batches], n_rows, True)
 
@@ -32,7 +32,7 @@ class Parts:
         """Load the parts one by one."""
         return (load() for load in self.loaders)
 
-    def map(self, change: Callable[[Batch], Batch]) -> "Parts":
+    def map(self, change: Callable[[Batch], Batch]) -> "LocalRows":
         """Apply a change to each part whenever it is loaded."""
         return replace(self, loaders=[partial(_changed, change, load) for load in self.loaders])
 
@@ -42,7 +42,7 @@ def _changed(change: Callable[[Batch], Batch], load: Callable[[], Batch]) -> Bat
 
 
 @dataclass(frozen=True, eq=False)
-class Cluster:
+class RemoteRows:
     """Rows on a Dask or Spark cluster.
 
     `run(work, merge)` calls `work` on the batches of each partition, on its worker, and merges the
@@ -53,7 +53,7 @@ class Cluster:
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class RowFilter:
     """A filter on rows, from `where=` or from `split`."""
 
     uses: Mapping[str, Use]  # the columns that it reads
@@ -80,7 +80,7 @@ class Source:
     # Added to the error for an unknown column: why the header may have been misread.
     naming_doubt: str = ""
     # The filters that chose these rows from `whole`, in order.
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[RowFilter, ...] = ()
 
     @property
     def whole(self) -> "Source":
@@ -159,7 +159,7 @@ class Table(Source):
     """Typed columns whose rows can be read many times. It is accepted wherever data is."""
 
     fields: Mapping[str, Field]
-    store: Parts | Cluster
+    store: LocalRows | RemoteRows
     close: Callable[[], None] = _nothing  # removes a spool, or releases a cluster's copy
     steps: tuple[Callable[[Batch], Batch], ...] = ()  # applied to each batch as it is read
     notes: tuple[str, ...] = ()  # what the reader skipped or decided, for the summary
@@ -171,12 +171,12 @@ class Table(Source):
 
     @property
     def remote(self) -> bool:  # type: ignore[override]
-        return isinstance(self.store, Cluster)
+        return isinstance(self.store, RemoteRows)
 
     @property
-    def parts(self) -> Parts:
+    def local(self) -> LocalRows:
         """The store of a table that is known to be on this machine."""
-        assert isinstance(self.store, Parts)
+        assert isinstance(self.store, LocalRows)
         return self.store
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> "Table":
@@ -201,4 +201,4 @@ class Table(Source):
 
 def table_of(batch: Batch, fields: Mapping[str, Field]) -> Table:
     """Make a table of rows that are already in memory."""
-    return Table(fields, Parts([lambda: batch], len(batch), in_memory=True))
+    return Table(fields, LocalRows([lambda: batch], len(batch), in_memory=True))

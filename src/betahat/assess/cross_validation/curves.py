@@ -32,6 +32,7 @@ from betahat.assess.metric_sums import metrics_of
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, warn
+from betahat.base.progress import track
 from betahat.design import Block
 from betahat.design.roles import amount
 from betahat.metrics.catalog import METRICS
@@ -41,7 +42,7 @@ from betahat.resampling.interfaces import TuningPath
 from betahat.resampling.seeds import Rng, uniforms
 from betahat.resampling.splitting import Splitting
 from betahat.results.model import Model
-from betahat.sources import Batch, Table, track
+from betahat.sources import Batch, Table
 
 if TYPE_CHECKING:
     import polars as pl

@@ -27,6 +27,7 @@ from betahat.base.errors import (
     collecting_warnings,
     counted,
 )
+from betahat.base.progress import track
 from betahat.design import Block, Rows
 from betahat.design.subsets import has_fixed_span
 from betahat.formula import parse
@@ -36,7 +37,7 @@ from betahat.resampling.interfaces import FoldSolver, Partition
 from betahat.resampling.splitting import MOST_FITS
 from betahat.results.back_transform import on_scale
 from betahat.results.model import Model, has_classes
-from betahat.sources import Batch, Table, track
+from betahat.sources import Batch, Table
 
 # Predicts a block from one fit, at each of several values of a tuning parameter.
 Predict: TypeAlias = Callable[[Model, Block], Sequence[Floats]]

@@ -24,6 +24,7 @@ from betahat.base.errors import (
     warn,
 )
 from betahat.base.keywords import as_list
+from betahat.base.progress import track
 from betahat.design.learn.opening import completeness_of
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.plan import columns_read, expand
@@ -32,7 +33,7 @@ from betahat.models import specs
 from betahat.models.rivals import plain_model
 from betahat.resampling.seeds import Rng, seed_of
 from betahat.results.fit import Fit
-from betahat.sources import as_source, track, with_columns
+from betahat.sources import as_source, with_columns
 
 if TYPE_CHECKING:
     import polars as pl

@@ -13,11 +13,11 @@ from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_count, warn
 from betahat.base.keywords import checks_keywords
+from betahat.base.progress import track
 from betahat.models.rivals import plain_model, usual_rivals
 from betahat.resampling.seeds import Rng, seed_of
 from betahat.results.fit import Classifier
 from betahat.results.model import has_classes
-from betahat.sources import track
 
 if TYPE_CHECKING:
     import polars as pl

@@ -20,7 +20,7 @@ from betahat.design.learn.centres import Centres
 from betahat.design.rows import Rows
 from betahat.engine.passes import BATCH_ROWS
 from betahat.sources.batch import Batch
-from betahat.sources.table import Parts, Table
+from betahat.sources.table import LocalRows, Table
 
 # With fewer rows, a second pass costs less than the guess.
 _LEAST_ROWS = 250_000
@@ -41,7 +41,7 @@ class HeadStart:
     ) -> "HeadStart | None":
         """Learn from the top rows, unless that is no use or they do not suffice."""
         store = table.store
-        if not isinstance(store, Parts) or store.n_rows < _LEAST_ROWS:
+        if not isinstance(store, LocalRows) or store.n_rows < _LEAST_ROWS:
             return None
         first = store.loaders[0]()
         top = first[:BATCH_ROWS]
@@ -49,7 +49,7 @@ class HeadStart:
             return None  # reading these again costs nothing
         try:
             with collecting_warnings():
-                guess = learn(replace(table, store=Parts([lambda: top], len(top), True))).design
+                guess = learn(replace(table, store=LocalRows([lambda: top], len(top), True))).design
         except BetahatError:
             return None
         # What transforms such as poly learn depends on every row.

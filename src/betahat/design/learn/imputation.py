@@ -18,7 +18,7 @@ from betahat.engine.quantiles import Learner
 from betahat.formula import Call, Expr, Name
 from betahat.formula.functions.values import as_numbers
 from betahat.sources.batch import Batch, Field, Labels, is_missing
-from betahat.sources.table import Parts, Table
+from betahat.sources.table import LocalRows, Table
 
 # How many values are sampled to bracket medians: of one column at most, and of all together.
 _SAMPLE, _ALL_SAMPLES = 16_384, 500_000
@@ -38,7 +38,7 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
         return batch if kept.all() else batch[kept]
 
     places = {name: range(fields[name].width or 1) for name in names}
-    n_rows = table.store.n_rows if isinstance(table.store, Parts) else 0
+    n_rows = table.store.n_rows if isinstance(table.store, LocalRows) else 0
     size = min(_SAMPLE, max(1_024, _ALL_SAMPLES // max(1, sum(map(len, places.values())))))
     has_counts = roles.counts is not None
     median_of = partial(learn_median, n_rows=n_rows, sample_size=size, has_counts=has_counts)

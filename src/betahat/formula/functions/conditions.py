@@ -247,7 +247,12 @@ VALUES = Parameter(
 )
 
 _COMPARISON = Function(
-    _compare, _comparison_field, ("x", "y"), condition=True, compares=True, vet=_check_comparison
+    _compare,
+    _comparison_field,
+    ("x", "y"),
+    condition=True,
+    compares=True,
+    check_fit=_check_comparison,
 )
 
 CONDITIONS = {
@@ -258,7 +263,7 @@ CONDITIONS = {
         missing="never",
         condition=True,
         compares=True,
-        vet=_check_membership,
+        check_fit=_check_membership,
     ),
     "is.na": Function(
         lambda call, value: truth(is_missing(value if isinstance(value, Labels) else value.T)),

@@ -142,7 +142,7 @@ class Function:
     compares: bool = False
     # Takes the call and each operand's field, and raises if it makes no sense to fit. It is not
     # applied to new rows, which may hold a numeric level as text.
-    vet: Callable[..., None] | None = None
+    check_fit: Callable[..., None] | None = None
 
     # Inverts it, for a transformed response. Takes the call and the values of its constant
     # operands, with None for the one that varies.

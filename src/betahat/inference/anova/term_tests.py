@@ -12,6 +12,7 @@ import numpy as np
 from betahat.base.arrays import Floats
 from betahat.base.display import number
 from betahat.base.errors import BetahatError, collecting_warnings, listing
+from betahat.base.progress import track
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import weighted_sum
 from betahat.design.layout import Placed
@@ -21,7 +22,6 @@ from betahat.models import specs
 from betahat.resampling.shortcuts.submodels import Peak, Submodels
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.wald_tests import require_estimated, wald_shares
-from betahat.sources import track
 
 # Of each column of some numeric variables, by the variable's place in the design.
 _Means: TypeAlias = Mapping[int, Floats]

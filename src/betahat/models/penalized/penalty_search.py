@@ -8,8 +8,8 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError
+from betahat.base.progress import track
 from betahat.solvers.elastic_net.paths import PathSolver
-from betahat.sources import track
 
 PATH_LENGTH = 100
 # A path whose best penalty is at an end grows by this many, while each time the error falls by

@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, ConvergenceError, collecting_warnings
+from betahat.base.progress import track
 from betahat.design import Rows
 from betahat.design.subsets import with_terms
 from betahat.resampling.interfaces import Refit, Score, Subset
@@ -17,7 +18,6 @@ from betahat.resampling.shortcuts.subset_scores import coded, keeps_its_columns
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import has_classes
 from betahat.results.null_and_saturated import log_likelihood_by_deviance
-from betahat.sources import track
 
 # A bound must miss the best criterion by more than rounding could.
 _SLACK = 1e-3

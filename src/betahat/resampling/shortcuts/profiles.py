@@ -10,6 +10,7 @@ import numpy as np
 from betahat import engine
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import ConvergenceError
+from betahat.base.progress import track
 from betahat.design import Rows
 from betahat.design.rows import Reduce
 from betahat.families.family_likelihood import FamilyLikelihood
@@ -20,7 +21,6 @@ from betahat.results.linear_model import LinearModel
 from betahat.solvers.cholesky_steps import Cholesky
 from betahat.solvers.firth import penalized
 from betahat.solvers.newton import Descent, minimize_one
-from betahat.sources import track
 
 Loss: TypeAlias = Callable[[Floats, bool], Point]
 

@@ -10,7 +10,7 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import FEW_LEVELS, Label
 from betahat.sources.batch import Batch, Convention, Field, Use
-from betahat.sources.table import Parts, Table
+from betahat.sources.table import LocalRows, Table
 
 # A year of four digits, or three short numbers. Text without either skips the full test.
 _HINT = re.compile(r"(?<!\d)(?:18|19|20)\d\d(?!\d)|\d\d?[-/.]\w{1,3}[-/.]\d\d")
@@ -21,7 +21,7 @@ def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[st
     """Convert to dates the text columns in `uses` that hold many dates, and those `required`."""
     store = table.store
     names = [name for name in uses if table.fields[name] == Field("text")]
-    if not names or not isinstance(store, Parts) or not store.loaders:
+    if not names or not isinstance(store, LocalRows) or not store.loaders:
         return table
     top = store.loaders[0]()
     days: dict[str, dict[Label, float]] = {}
@@ -46,7 +46,7 @@ def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[st
 
     store = store.map(convert)
     if store.in_memory:
-        store = Parts.of(store.batches(), store.n_rows)
+        store = LocalRows.of(store.batches(), store.n_rows)
     return replace(table, fields=fields, store=store)
 
 

@@ -14,7 +14,7 @@ from betahat.sources.batch import Batch, Field, Kind, Labels, concatenate
 from betahat.sources.distributed import pieces
 from betahat.sources.distributed.pieces import Contents, Merge, Piece, or_raise
 from betahat.sources.frames.stored import missing_column
-from betahat.sources.table import Cluster, Keep, Rule, Source, Table, table_of
+from betahat.sources.table import Keep, RemoteRows, RowFilter, Source, Table, table_of
 
 # No task, and not the driver, merges more summaries than this.
 FAN_IN = 16
@@ -131,7 +131,7 @@ class Partitioned(Source):
                     )
                 return result.summary
 
-            return Table(fields, Cluster(run), stack.pop_all().close)
+            return Table(fields, RemoteRows(run), stack.pop_all().close)
 
     @contextmanager
     def reporting_failures(self) -> Iterator[None]:
@@ -180,7 +180,7 @@ def _with_common_kinds(
 class PartitionedSubset(Partitioned):
     """The rows of a frame that a rule keeps."""
 
-    def __init__(self, base: Partitioned, rule: Rule) -> None:
+    def __init__(self, base: Partitioned, rule: RowFilter) -> None:
         self._base, self._rule = base, rule
         self.names, self.untyped, self.rules = base.names, base.untyped, (*base.rules, rule)
 
@@ -198,7 +198,7 @@ class PartitionedSubset(Partitioned):
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         kinds, tests = self._prepared
         table = self.whole.read({**{name: name for name in kinds}, **columns}, expect)
-        assert isinstance(table.store, Cluster)
+        assert isinstance(table.store, RemoteRows)
         run, kept = table.store.run, partial(_kept, tests, list(columns))
 
         def run_on_kept(work: Callable[[Iterable[Batch]], Any], merge: Any) -> Any:
@@ -206,7 +206,7 @@ class PartitionedSubset(Partitioned):
 
         fields = {name: table.fields[name] for name in columns}
         notes = (*table.notes, *(rule.note for rule in self.rules))
-        return replace(table, fields=fields, store=Cluster(run_on_kept), notes=notes)
+        return replace(table, fields=fields, store=RemoteRows(run_on_kept), notes=notes)
 
     def extend(
         self,
@@ -218,7 +218,7 @@ class PartitionedSubset(Partitioned):
         kinds, tests = self._prepared
 
         def compute_on_kept(table: Table) -> dict[str, Array]:
-            rows = concatenate(list(table.parts.batches()))
+            rows = concatenate(list(table.local.batches()))
             values: dict[str, Array] = {name: np.full(len(rows), None) for name in added}
             values[_KEPT] = np.zeros(len(rows), bool)
             for batch in _kept(tests, columns, [rows]):
@@ -241,7 +241,7 @@ class PartitionedSubset(Partitioned):
         kinds, tests = base._prepared if isinstance(base, PartitionedSubset) else ({}, [])
         with base.open(rule.uses) as opened:
             table, keep = rule.prepare(opened)
-            assert isinstance(table.store, Cluster)
+            assert isinstance(table.store, RemoteRows)
             if not table.store.run(
                 lambda batches: any(keep(batch).any() for batch in batches),
                 lambda left, right: left or right,

@@ -111,7 +111,7 @@ def open_local(
         first = start + (int(batch.rows[0]) if len(batch) else 0)
         return Batch(batch.columns, range(first, first + len(batch)))
 
-    return replace(table, store=table.parts.map(renumbered))
+    return replace(table, store=table.local.map(renumbered))
 
 
 def convert(frame: Any, columns: Mapping[str, str], start: int) -> Piece:
@@ -121,7 +121,7 @@ def convert(frame: Any, columns: Mapping[str, str], start: int) -> Piece:
         return Piece([], table)
     batches = [
         Batch({name: _compact(column) for name, column in batch.columns.items()}, batch.rows)
-        for batch in filter(len, table.parts.batches())
+        for batch in filter(len, table.local.batches())
     ]
     fields = {
         name: field

@@ -28,7 +28,7 @@ from betahat.sources.frames.arrow_columns import (
     with_pandas_order,
 )
 from betahat.sources.frames.periods import frequency
-from betahat.sources.table import Parts, Table
+from betahat.sources.table import LocalRows, Table
 
 _ERRORS = (pa.ArrowException, OSError)
 _PROBE_ROWS = 64
@@ -218,7 +218,7 @@ class ColumnarSource(ArrowSource):
             fields = with_declared(fields, columns, top)
         cursor = _Cursor(self._members, wanted, columns)
         loaders = [partial(cursor.load, part) for part in range(len(cursor.parts))]
-        return Table(fields, Parts(loaders, n_rows, in_memory=False), cursor.close, notes=notes)
+        return Table(fields, LocalRows(loaders, n_rows, in_memory=False), cursor.close, notes=notes)
 
     def _check(self, name: str) -> list[str]:
         """Refuse a column whose type differs between files, and report one that some lack."""

@@ -13,7 +13,7 @@ import numpy as np
 from betahat.base.arrays import Array
 from betahat.base.errors import DataError
 from betahat.sources.batch import Batch, Column, Labels, join_columns
-from betahat.sources.table import Parts
+from betahat.sources.table import LocalRows
 
 MEMORY_BYTES = 80 << 20
 PART_BYTES = 16 << 20
@@ -138,13 +138,13 @@ class Spool:
         if self._pending_bytes >= PART_BYTES // 4:
             self._flush()
 
-    def parts(self, finish: Callable[[Columns], Columns]) -> Parts:
+    def parts(self, finish: Callable[[Columns], Columns]) -> LocalRows:
         """Return the rows, with `finish` applied to each part. Add at least one row first."""
         self._flush()
-        parts = Parts(self._loaders, self.n_rows, in_memory=False)
+        parts = LocalRows(self._loaders, self.n_rows, in_memory=False)
         parts = parts.map(lambda batch: Batch(finish(batch.columns), batch.rows))
         self._loaders = []
-        return parts if self._cache.file else Parts.of(parts.batches(), self.n_rows)
+        return parts if self._cache.file else LocalRows.of(parts.batches(), self.n_rows)
 
     def _flush(self) -> None:
         if not self._pending:

@@ -219,7 +219,7 @@ class StatFiles(Source):
                 columns[name] = text.renamed(map(known.__getitem__, text.labels))
             return Batch(columns, batch.rows)
 
-        return replace(table, fields=fields, store=table.parts.map(with_codes), notes=tuple(notes))
+        return replace(table, fields=fields, store=table.local.map(with_codes), notes=tuple(notes))
 
     def originals(self) -> Iterator[pa.RecordBatch]:
         codings = self._codings(dict.fromkeys(self.names))

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.base.errors import DataError, counted
 from betahat.sources.batch import Batch, Column, Field, Kind, Labels, is_missing
-from betahat.sources.table import Parts, Table, table_of
+from betahat.sources.table import LocalRows, Table, table_of
 
 BOOLEANS = (False, True)
 
@@ -79,7 +79,7 @@ def stored_table(columns: Mapping[str, Stored], n_rows: int) -> Table:
     edges = _edges([*seams, n_rows], max(PART_VALUES // n_joined, 1), longest)
     loaders = [partial(load, start, stop) for start, stop in pairwise(edges)]
     in_memory = not copied and len(loaders) == len(seams) + 1
-    return Table(fields, Parts(loaders, n_rows, in_memory))
+    return Table(fields, LocalRows(loaders, n_rows, in_memory))
 
 
 def _edges(ends: Sequence[int], joined: int, longest: int) -> list[int]:
