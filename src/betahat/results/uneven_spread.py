@@ -200,7 +200,7 @@ def _quantiles(values: Floats, weights: Floats) -> Floats:
     """Return evenly spaced weighted quantiles."""
     order = np.argsort(values)
     places = (np.arange(_SHAPE_POINTS) + 0.5) / _SHAPE_POINTS * weights.sum()
-    return values.take(order[np.searchsorted(weights[order].cumsum(), places)])
+    return np.asarray(values[order[np.searchsorted(weights[order].cumsum(), places)]])
 
 
 def _log_factors(scales: Floats, shape: Floats) -> Floats:

@@ -73,8 +73,8 @@ def holding_factors(
         return design, held
     variables = tuple(replace(v, expr=x) for v, x in zip(design.variables, exprs, strict=True))
     kept = {field.name: getattr(design, field.name) for field in fields(Encoding)}
-    changed = {"variables": variables, "offsets": offsets, "state": state}
-    return _HeldEncoding(**kept | changed, fitted=design), held
+    kept |= {"variables": variables, "offsets": offsets, "state": state}
+    return _HeldEncoding(**kept, fitted=design), held
 
 
 def with_held(batch: Batch, held: Mapping[str, Variable], state: State) -> Batch:
