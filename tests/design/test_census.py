@@ -46,21 +46,6 @@ def test_scoring_tells_gaps_and_infinities_from_values_whose_squares_overflow(dt
         fit.predict({"x": np.array([1, -np.inf], dtype)})
 
 
-def test_a_block_that_is_used_up_gives_the_same_products_and_no_others():
-    rng = np.random.default_rng(1)
-    data = {"x": rng.normal(size=50), "g": rng.choice(list("abcdefg"), 50), "y": rng.random(50)}
-    weights = rng.random(50)
-    with prepare("y ~ x + g", data) as rows:
-        (block,) = rows.map(lambda block: block)
-        replay = rows.cached_reduce()
-    x = block.toarray()
-    for _ in range(2):  # a block that is kept for the next pass is spared
-        kept = replay(lambda block: block.gram(weights, use_up=True))
-        assert_allclose(kept.matrix(), x.T * weights @ x, atol=1e-13)
-    assert_allclose(block.gram(weights, use_up=True).matrix(), x.T * weights @ x, atol=1e-13)
-    assert np.isnan(block.dot(np.ones(block.width))).all()
-
-
 def test_a_note_on_dropped_rows_adds_up_their_counts():
     rows = pl.DataFrame(
         {

@@ -183,11 +183,6 @@ class Block:
         wider = replace(self, dense=np.vstack([self.dense, columns]), places=places)
         return wider.with_stored(list(range(stored, stored + len(columns))))
 
-    def shared(self) -> "Block":
-        """Keep `gram` from using the block up, since it will serve again."""
-        self.dense.flags.writeable = False
-        return self
-
     def constant(self) -> "Block":
         """Return the same rows with only a column of ones."""
         return replace(self, dense=self.dense[:1], places=np.array([0]), coded=(), width=1)
@@ -245,24 +240,16 @@ class Block:
             np.add.at(result, (groups, part.places[part.codes]), 1 if values is None else values)
         return result[:, :-1]
 
-    def gram(self, weights: Floats | None = None, *, use_up: bool = False) -> "Gram":
-        """Summarise X.T @ diag(weights) @ X, for weights that are not negative.
-
-        A caller that is done with the block may let this `use_up` its columns, which spares a copy.
-        """
+    def gram(self, weights: Floats | None = None) -> "Gram":
+        """Summarise X.T @ diag(weights) @ X, for weights that are not negative."""
         pieces: list[Any] = []
         if self.coded:
             by_row = np.asfortranarray(self.dense) if self.dense.size > _FEW_VALUES else self.dense
             pieces += [part.sums(by_row, weights) for part in self.coded]
             for left, right in combinations_with_replacement(self.coded, 2):
                 pieces.append(_cross(left, right, weights))
-        if use_up and weights is not None and self.dense.flags.writeable:
-            products = symmetric_product(np.multiply(self.dense, np.sqrt(weights), out=self.dense))
-            self.dense[0] = np.nan  # any later use will show
-        else:
-            products = symmetric_product(self.dense, weights)
         places = (self.places, *(part.places for part in self.coded))
-        return Gram((products, *pieces), places, self.width)
+        return Gram((symmetric_product(self.dense, weights), *pieces), places, self.width)
 
     def quadratic(self, matrix: Floats) -> Floats:
         """Return x' A x for each row x, given a symmetric A."""

@@ -190,7 +190,7 @@ class Encoding:
         """Encode complete rows; without `response`, only what a prediction needs."""
         layout, shifts = self.layout, self._shifts
         values = self.values(batch)
-        dense = np.empty((len(shifts), len(batch)), order="F" if self._by_row(values) else "C")
+        dense = np.empty((len(shifts), len(batch)))
         dense[0] = 1.0
         for item, row in layout.dense:
             first = values[item.term.variables[0]]
@@ -225,14 +225,3 @@ class Encoding:
             item.written_out(values) for item in place_terms(self.variables, term.slopes, False)
         ]
         return GroupCodes(term.kind, codes, np.vstack(slopes) if slopes else None)
-
-    def _by_row(self, values: list[Array]) -> bool:
-        """Whether most columns come from one row-major array, whose order is quickest to keep."""
-        index = self._main_matrix
-        strides = (0, 0) if index is None else getattr(values[index], "strides", (0, 0))
-        return strides[0] > strides[1]
-
-    @cached_property
-    def _main_matrix(self) -> int | None:
-        half = max(4, len(self.layout.places) // 2)
-        return next((i for i, v in enumerate(self.variables) if (v.width or 0) > half), None)

@@ -177,7 +177,7 @@ class Rows:
         store = self.table.store
         if not isinstance(store, LocalRows) or store.n_rows > _KEPT_BLOCKS * self._block_rows:
             return self.reduce
-        blocks = list(self.map(Block.shared))
+        blocks = list(self.map(lambda block: block))
         return partial(reduce_each, blocks) if blocks else self.reduce
 
     @property

@@ -125,7 +125,7 @@ class FamilyLikelihood(Likelihood):
         if not np.isfinite(loss):
             score = weights = np.zeros(len(block))
         gradient = -block.tdot(score if outcomes.mass is None else score * outcomes.mass)
-        gram = block.gram(times(weights, outcomes.mass), use_up=True) if information else None
+        gram = block.gram(times(weights, outcomes.mass)) if information else None
         return Point(float(loss), gradient, gram)
 
     def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:

@@ -236,7 +236,7 @@ def _without_response(joint: Basis) -> Basis:
 
 @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused once the pass is done
 def _block_products(block: Block) -> Gram:
-    return block.gram(times(block.mass, block.trials), use_up=True)
+    return block.gram(times(block.mass, block.trials))
 
 
 def joint_products(block: Block) -> Gram:

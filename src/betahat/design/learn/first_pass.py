@@ -1,7 +1,6 @@
-"""Making a model's first pass during the survey, through the design that the top rows suggest.
+"""Making a model's first pass during the survey, with the encoding that the top rows suggest.
 
-That spares reading a file twice, or leaving out incomplete rows twice. If later rows change the
-design, the work is thrown away.
+That spares reading a file twice. If later rows change the encoding, the work is thrown away.
 """
 
 import threading
@@ -14,7 +13,6 @@ import numpy as np
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, collecting_warnings
 from betahat.design.block import Block
-from betahat.design.census import find_gaps
 from betahat.design.encoding import Encoding
 from betahat.design.learn.centres import Centres
 from betahat.design.rows import Rows
@@ -24,7 +22,6 @@ from betahat.sources.table import LocalRows, Table
 
 # With fewer rows, a second pass costs less than the guess.
 _LEAST_ROWS = 250_000
-_GLANCE_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +42,6 @@ class HeadStart:
             return None
         first = store.loaders[0]()
         top = first[:BATCH_ROWS]
-        if store.in_memory and not (len(top) and find_gaps(top[:_GLANCE_ROWS], top.columns)[0]):
-            return None  # reading these again costs nothing
         try:
             with collecting_warnings():
                 guess = learn(replace(table, store=LocalRows([lambda: top], len(top), True))).design

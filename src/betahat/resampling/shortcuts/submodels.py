@@ -168,7 +168,6 @@ class Submodels:
         derivatives = self.model.likelihood.derivatives
 
         def every(block: Block) -> tuple[Point, ...]:
-            block = block.shared()
             return tuple(map(partial(derivatives, block), coef, repeat(None), curved))
 
         found = gathered(self._reduce(every), curved)
