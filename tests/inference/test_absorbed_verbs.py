@@ -91,6 +91,21 @@ def test_observed_means_are_those_of_a_fit_with_indicators(model, response, by):
     assert_allclose(means("| firm + year"), means("+ C(firm) + C(year)"), rtol=1e-7)
 
 
+@pytest.mark.parametrize("average", ["balanced", "observed"])
+def test_separation_leaves_the_other_means_as_a_fit_with_indicators_has_them(average):
+    data = PANEL.with_columns(k=pl.col("k") * (pl.col("g") != "a"))
+
+    def means(effects):
+        with quietly():
+            fit = bh.poisson(f"k ~ x + g {effects}", data, vcov="HC0")
+            found = bh.means(fit, data, "g", average=average)
+        return found.estimate, found.std_error
+
+    estimate, std_error = found = means("| firm")
+    assert estimate[0] == 0 and np.isfinite(std_error).tolist() == [False, True, True]
+    assert_allclose(found, means("+ C(firm)"), rtol=1e-6)
+
+
 @pytest.mark.parametrize("cluster", ["firm", ["team", "year"]])
 def test_clusters_that_hold_whole_levels_give_errors_to_pairs_alone(cluster):
     with quietly():

@@ -210,6 +210,8 @@ def _is_corrected_alike(draw):
     # A two-way covariance is repaired if any direction needs it, and indicators add directions.
     if draw.errors == "two-way":
         return False
+    if draw.errors == "cluster":  # R's default is HC1 for least squares alone
+        return draw.model == "ols"
     return draw.errors in ("HC1", "jackknife") or draw.model in ("ols", "glm")
 
 

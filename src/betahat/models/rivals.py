@@ -20,6 +20,14 @@ def null_spec(wanted: Spec, n_classes: int) -> Spec:
     return Spec(wanted.model, own | shared)
 
 
+def unpenalized_spec(wanted: Spec) -> Spec:
+    """Return the model that a penalised one, whose family is settled, is without its penalty."""
+    if wanted.options["family"] == "multinomial":
+        return Spec("multinomial")
+    names = (*DISTRIBUTION_OPTIONS, "positive")
+    return Spec("glm", {name: x for name, x in wanted.options.items() if name in names})
+
+
 def takes_many_columns(model: str) -> bool:
     """Whether a model takes more columns than the usual limit on coefficients."""
     return model == ESTIMATOR or entry(model).is_penalized

@@ -14,7 +14,7 @@ from betahat.base.display import number
 from betahat.base.errors import BetahatError, listing, suggestion
 from betahat.base.levels import MISSING_LEVEL, Label, date_text, label_text, order_labels
 from betahat.design import Block, Encoding, Rows
-from betahat.design.learn.levels import with_label
+from betahat.design.missing.filling import with_label
 from betahat.formula import Call, Name, columns_of
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import walk

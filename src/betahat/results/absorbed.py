@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats
 from betahat.design import Block, Rows
-from betahat.design.block import level_sums, times
+from betahat.design.block import level_sums
 from betahat.design.features import written_out
 from betahat.results.influence import WithLeverages
 from betahat.results.linear_model import LinearModel
@@ -33,12 +33,16 @@ def _regress_on_effects(model: LinearModel, rows: Rows) -> tuple[LevelEquations,
     def summarize(block: Block) -> tuple[Tabulation, Floats]:
         # A second column of ones gives the solver something to solve in a fit with no terms.
         columns = np.vstack([block.dense[[0, 0]], written_out(model.basis.apply(block))])
-        weights = times(model.scores(block).information, block.counts)
+        weights = _information(model, block) * (1 if block.counts is None else block.counts)
         return tabulate(block.absorbed, sizes, columns, weights, n_rows), columns[1:] ** 2 @ weights
 
     tabulation, squares = rows.reserve(2 * model.rank).reduce(summarize)
     equations, sums = LevelEquations.of(tabulation)
     return equations, tuple(own[:, 1:] for own in equations.solve(sums, squares))
+
+
+def _information(model: LinearModel, block: Block) -> Floats:
+    return np.asarray(model.scores(block).information)
 
 
 def _within_columns(model: LinearModel, regression: ByLevel, block: Block) -> Floats:
@@ -53,7 +57,7 @@ def with_absorbed_leverages(model: LinearModel, rows: Rows) -> LinearModel:
     masses = [np.where(own > 0, own, np.inf) for own in equations.masses]
 
     def variances(block: Block) -> Floats:
-        information, of_effects = model.scores(block).information, np.zeros(len(block))
+        information, of_effects = _information(model, block), np.zeros(len(block))
         # Each factor takes its share of what those before it leave, as orthogonal ones do.
         for own, codes in zip(masses, block.absorbed, strict=True):
             of_effects += (1 - of_effects * information) / own[codes]
@@ -110,6 +114,7 @@ class EffectSums:
         equations, regression = _regress_on_effects(model, rows)
         ends = np.cumsum(list(map(len, regression)))
         masses = np.concatenate(equations.masses)
+        weights = weights * (masses > 0)  # a level whose rows are all separated has no error
         squares = weights**2 @ (1 / np.where(masses > 0, masses, np.inf))
         solved = equations.solve(tuple(np.split(weights.T, ends[:-1])), squares)
         wald, rank = model.wald, model.rank
@@ -139,7 +144,8 @@ class EffectSums:
         (slopes, sums), wald = self._split(gradients), self.covariance.wald
         of_effects = (sums @ self.own * sums).sum(axis=1)
         of_slopes = wald.scale * (slopes @ wald.inverse_information * slopes).sum(axis=1)
-        return np.asarray(of_effects > _NEGLIGIBLE * (of_effects + of_slopes)) & (not self.is_known)
+        matters = of_effects > _NEGLIGIBLE * (of_effects + of_slopes)
+        return np.asarray(matters & (not self.is_known))
 
     def _split(self, gradients: Floats) -> tuple[Floats, Floats]:
         slopes, sums = np.hsplit(gradients, [self.regression.shape[1]])

@@ -12,6 +12,7 @@ from betahat.inference.checks.class_checks import class_curvature
 from betahat.inference.checks.findings import Finding
 from betahat.inference.checks.residual_checks import residual_checks
 from betahat.models import specs
+from betahat.models.rivals import unpenalized_spec
 from betahat.results.linear_model import LinearModel, has_coefficients
 
 _ROWS_A_COEFFICIENT = 5
@@ -49,13 +50,9 @@ def penalized_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[s
 def _without_penalty(model: LinearModel, rows: Rows, notes: list[str]) -> LinearModel | None:
     cause = "there are too few rows for each column, or too many columns"
     if len(model.coef) <= min(model.nobs / _ROWS_A_COEFFICIENT, _MOST_REFITTED):
-        wanted = specs.Spec("multinomial")
-        if model.has("family"):
-            names = ("family", "link", "power", "positive")
-            wanted = specs.Spec("glm", {name: model.options.get(name) for name in names})
         try:
             with collecting_warnings():  # of aliasing and separation, which a penalty is for
-                refit = specs.refit(wanted, rows)
+                refit = specs.refit(unpenalized_spec(specs.spec_of(model)), rows)
         except BetahatError as error:
             cause = f"that failed: {error}".removesuffix(".")
         else:

@@ -49,6 +49,9 @@ def balanced_means(
         plain = replace(grid, design=replace(grid.design, groups=()))
         found = Estimates.of_rows(model, plain.balanced_rows(cells))
         shares = np.concatenate(level_shares(model, training))
+        if limit := model.limit:
+            moves = shares @ np.concatenate([own[:-1] for own in limit.effects])
+            found = replace(found, separation=found.separation + moves / limit.tolerance)
         return replace(
             found,
             values=found.values + shares @ np.nan_to_num(np.concatenate(model.effects.values)),
@@ -118,7 +121,7 @@ def _sums_at(
         block = grid.encode(Batch({**columns, **filled}, batch.rows))
         sums[index % n_cells, :, :size] += prediction_sums(model, block, weights)
         if model.effects:
-            eta = model.eta(block)
+            eta = model.link.limited(model.eta(block))
             slopes = weights * model.link.slope(eta, model.link.inverse(eta))
             sums[index % n_cells, 0, size:] += np.concatenate(sums_by_level(model, block, slopes))
     return sums / n_combinations(others)

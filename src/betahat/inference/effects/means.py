@@ -174,8 +174,8 @@ def means(
     [5.3, 10.1, 7.2]
     """
     model = linear_model_of(fit, "means", absorbed=True)
-    if model.design.conditional or model.is_separated:
-        model.design.require_no_effects("means" + " of a separated fit" * model.is_separated)
+    if model.design.conditional:
+        model.design.require_no_effects("means")
     require_choice("average", average, ("balanced", "observed"))
     at = {} if at is None else at
     if not isinstance(at, Mapping) or not all(isinstance(name, str) for name in at):
