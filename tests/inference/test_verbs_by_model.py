@@ -112,13 +112,14 @@ def test_intervals_for_class_probabilities_are_rs(case):
 
 @pytest.mark.parametrize("options", [{"model": "multinomial"}, {"order": ["No", "Yes"]}])
 def test_intervals_for_two_classes_are_logits_however_far_out(options):
-    new = {"Advertising": [-150.0, 0.0, np.nan, 5.0, 150.0]}
-    fit = bh.fit("US ~ Advertising", SEATS, vcov="HC0", **options)
+    # So few rows leave a probability that rounds to one with a lower end near zero.
+    data = {"x": [1, 2, 3, 4, 5, 6], "y": ["No", "No", "Yes", "No", "Yes", "Yes"]}
+    new = {"x": [-100.0, 0.0, np.nan, 5.0, 100.0]}
     with quietly():
-        expected = bh.logit("US ~ Advertising", SEATS, vcov="HC0").predict_interval(new)
-        found = class_intervals(fit, new)
-    assert_allclose(found[:, :4, 1].T, expected.to_numpy()[:4], rtol=1e-4)
-    assert_allclose(found[:, 4, 1], expected.row(4))
+        expected = bh.logit("y ~ x", data).predict_interval(new)
+        found = class_intervals(bh.fit("y ~ x", data, **options), new)
+    assert expected["estimate"][-1] == 1 and expected["low"][-1] < 0.01
+    assert_allclose(found[..., 1].T, expected.to_numpy(), rtol=1e-4)
 
 
 @pytest.mark.parametrize("options", [{"model": "multinomial"}, {"order": ["No", "Yes"]}])

@@ -116,4 +116,4 @@ def _class_medians(features: Features, rows: Rows) -> tuple[Floats, Bools]:
     for code in np.unique(y):
         own = y == code
         medians[:, code] = [weighted_quantiles(x[own], counts[own], [0.5])[0] for x in columns]
-    return medians, is_interior(columns).any(axis=1)
+    return medians, np.asarray(is_interior(columns).any(axis=1))
