@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import quietly
 
 import betahat as bh
-from betahat.design import prepare
+from betahat.design import Encoding, prepare
 from betahat.design.plan import PlannedGroup
 from betahat.design.subsets import with_terms
 from betahat.formula import parse
@@ -68,3 +68,12 @@ def test_random_slopes_reach_a_block_whatever_the_terms():
     assert_allclose(block.groups[0].slopes, expected)
     assert_allclose(block.take(np.array([4, 1])).groups[0].slopes, expected[:, [4, 1]])
     assert_allclose(with_terms(rows.design, ()).encode(block.batch).groups[0].slopes, expected)
+
+
+def test_a_small_least_squares_fit_encodes_its_rows_once(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, y, encoded = rng.normal(1e6, size=200), rng.normal(size=200), []
+    encode = Encoding.encode
+    monkeypatch.setattr(Encoding, "encode", lambda *args: encoded.append(1) or encode(*args))
+    assert_allclose(bh.ols("y ~ x", {"x": x, "y": y}).coef[1], np.polyfit(x - 1e6, y, 1)[0], 1e-10)
+    assert len(encoded) == 1

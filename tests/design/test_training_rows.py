@@ -59,3 +59,14 @@ def test_a_shuffle_within_classes_and_one_changed_cell_are_seen():
     for other in (frame.with_columns(pl.col("x").shuffle(1).over("won")), edited):
         with pytest.raises(bh.BetahatError, match="'x'"), training_rows(fitted, other):
             pass
+
+
+@pytest.mark.parametrize("response", ["y", "won"])
+def test_checksums_are_the_same_however_many_columns_are_stacked(response, monkeypatch):
+    frame = made()
+    together = prepared(response, frame).census
+    for n_columns in (1, 3):
+        monkeypatch.setattr("betahat.design.census._STACKED_VALUES", n_columns * len(frame))
+        apart = prepared(response, frame).census
+        assert apart.checksums.keys() == together.checksums.keys()
+        assert apart.ranges == together.ranges and apart.same_rows(together)

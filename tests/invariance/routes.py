@@ -21,6 +21,7 @@ from betahat.models import registry
 SHRUNK = {
     "metrics.ranking": {"_PIECE": 50, "_THREADED": 100, "_WINDOW": 16},
     "design.block": {"_MOST_DENSE_CELLS": 64, "_FEW_VALUES": 10, "_MANY_LEVELS": 2},
+    "design.census": {"_STACKED_VALUES": 700},
     "design.checksums": {"_MOST_CACHED_LABELS": 1},
     "design.learn.imputation": {"_SAMPLE": 32},
     "design.encoding": {"_MOST_ROWS": 110, "_MOST_NARROW_ROWS": 110},

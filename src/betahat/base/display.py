@@ -91,7 +91,7 @@ def frame(columns: Mapping[str, Any]) -> "pl.DataFrame":
     """Make a Polars frame, loading Polars only now."""
     import polars as pl
 
-    return pl.DataFrame(dict(columns), strict=False)
+    return pl.DataFrame([pl.Series(name, values, strict=False) for name, values in columns.items()])
 
 
 def printable(text: str) -> str:

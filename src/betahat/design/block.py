@@ -167,8 +167,9 @@ class Block:
 
     def with_stored(self, rows: list[int]) -> "Block":
         """Append to X some stored columns that it leaves out."""
-        width = self.width + len(rows)
-        block = self.moved(np.append(np.arange(self.width), width), width)
+        width, destinations = self.width + len(rows), np.arange(self.width + 1)
+        destinations[-1] = width
+        block = self.moved(destinations, width)
         block.places[rows] = np.arange(self.width, width)
         return block
 

@@ -13,7 +13,14 @@ from betahat.base.errors import (
     counts_remark,
     listing,
 )
-from betahat.design.checksums import Checksums, Summer, difference, row_hashes
+from betahat.design.checksums import (
+    Bounds,
+    ChecksumBuilder,
+    Checksums,
+    difference,
+    row_hashes,
+    summable,
+)
 from betahat.design.missing.complete_cases import Completeness, either, with_stand_ins
 from betahat.design.roles import Roles, amount
 from betahat.engine import merge
@@ -22,6 +29,7 @@ from betahat.sources.batch import Batch, Labels, SparseRows, is_missing
 
 # Squares of numbers outside this range overflow or vanish.
 _LARGEST = 1e140
+_STACKED_VALUES = 50_000
 _SAME_RANGE = 2e-7  # allows for float32
 
 
@@ -262,25 +270,36 @@ def _count(
 def _sweep(batch: Batch, names: Sequence[str], checked: Checked, roles: Roles) -> _Swept:
     """Do as `find_gaps`, and take the fingerprint and checksums, which hold if there are no gaps.
 
-    Each predictor is summed straight after its range is found, while it is still in cache.
+    Predictors are taken as many at a time as stay in cache between their range and their sum.
     """
-    predictors = set(checked.predictors)
+    columns, predictors = batch.columns, sorted(set(checked.predictors))
     hashed = [*checked.responses, *(n for role, n in roles.amounts().items() if role != "counts")]
-    gaps, ranges = find_gaps(batch, (n for n in names if n not in predictors or n in hashed))
+    others = set(names).difference(predictors).union(hashed)
+    gaps, ranges = find_gaps(batch, (name for name in names if name in others))
     hashes = row_hashes(batch, () if gaps else hashed)
     counts = amount(batch, roles.counts)
-    summer = Summer(hashes, counts, checked.tied_responses)
-    for name in sorted(predictors):
-        gap, own = find_gaps(batch, [name])
-        gaps += gap
-        ranges |= own
+    builder = ChecksumBuilder(hashes, counts, checked.tied_responses)
+    step = max(1, _STACKED_VALUES // len(batch))
+    for start in range(0, len(predictors), step):
+        some, bounds = predictors[start : start + step], []
+        numbers = [summable(columns[name]) for name in some]
+        stack = np.array(numbers) if len(some) > 1 else numbers[0][None]
+        for name, low, high in zip(some, stack.min(1).tolist(), stack.max(1).tolist(), strict=True):
+            if not isinstance(column := columns[name], Labels):
+                if column.ndim == 2:
+                    low, high = float(column.min()), float(column.max())
+                if low == low:
+                    ranges[name] = low, high
+            if low != low:  # NaN spreads to the minimum
+                gaps.append(name)
+            bounds.append(Bounds.of(name, column, low, high))
         if not gaps:
-            summer.add(name, batch.columns[name], own.get(name))
+            builder.add(stack, bounds)
     for name in () if gaps else sorted(checked.ids):
-        summer.add_ids(name, batch.columns[name])
+        builder.add_ids(name, columns[name])
     fingerprint = int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum())
     ranges = {name: ranges[name] for name in names if name in ranges}
-    return _Swept(list(dict.fromkeys(gaps)), ranges, fingerprint, summer.sums)
+    return _Swept(list(dict.fromkeys(gaps)), ranges, fingerprint, builder.sums)
 
 
 def _ranges_between_gaps(batch: Batch, names: Iterable[str]) -> dict[str, tuple[float, float]]:

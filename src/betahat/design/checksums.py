@@ -40,10 +40,18 @@ class Checksum(NamedTuple):
 Checksums: TypeAlias = Mapping[tuple[str, ...], Checksum]
 
 
-class _Values(NamedTuple):
-    numbers: Floats
-    size: float  # none is larger
-    precision: float
+class Bounds(NamedTuple):
+    """What limits the rounding in a column's sums."""
+
+    name: str
+    size: float  # no value is larger
+    precision: float  # relative
+
+    @classmethod
+    def of(cls, name: str, column: Column, low: float, high: float) -> "Bounds":
+        """Take a column whose numbers lie in this range."""
+        is_single = not isinstance(column, Labels) and column.dtype.char == "f"
+        return cls(name, max(-low, high), _ROUNDING_SINGLE if is_single else _ROUNDING)
 
 
 def row_hashes(batch: Batch, names: Sequence[str]) -> Array:
@@ -64,8 +72,8 @@ def row_hashes(batch: Batch, names: Sequence[str]) -> Array:
     return hashes
 
 
-class Summer:
-    """Sums the products of a batch's predictors, given one at a time in the order of their names.
+class ChecksumBuilder:
+    """Sums the products of a batch's predictors, given a few at a time in the order of their names.
 
     Only where responses are tied, as classes are, can a predictor be shuffled without parting it
     from its hash, so only then are predictors multiplied by each other.
@@ -73,34 +81,32 @@ class Summer:
 
     def __init__(self, hashes: Array, counts: Floats | None, tied_responses: bool) -> None:
         self.sums: dict[tuple[str, ...], Checksum] = {}
-        self._hashed = _Values(((hashes >> _SPARE_BITS) | _BITS_OF_ONE).view(np.float64), 2.0, 0.0)
+        hashed = ((hashes >> _SPARE_BITS) | _BITS_OF_ONE).view(np.float64)  # from 1 to 2
+        self._hashed = hashed if counts is None else hashed * counts
         self._counts, self._tied_responses = counts, tied_responses
         self._nobs = len(hashes) if counts is None else float(counts.sum())
-        self._earlier: tuple[str, _Values] | None = None
+        self._earlier: tuple[Bounds, Floats] | None = None
 
-    def add(self, name: str, column: Column, extremes: tuple[float, float] | None) -> None:
-        """Take a column with no gaps, and its range if it is numeric."""
-        self._add(name, _values(column, extremes))
+    def add(self, columns: Floats, bounds: Sequence[Bounds]) -> None:
+        """Take (columns, rows) of numbers."""
+        for own, total in zip(bounds, np.dot(columns, self._hashed).tolist(), strict=True):
+            self.sums[own.name,] = Checksum(total, 2 * self._nobs * own.size * own.precision)
+        for own, column in zip(bounds, columns, strict=True) if self._tied_responses else ():
+            other, earlier = self._earlier or (own, column)
+            total = float(
+                np.dot(earlier if self._counts is None else earlier * self._counts, column)
+            )
+            rounding = self._nobs * other.size * own.size * (other.precision + own.precision)
+            self.sums[other.name, own.name] = Checksum(total, rounding)
+            self._earlier = own, column
 
     def add_ids(self, name: str, column: Column) -> None:
-        """Take an absorbed column with no gaps."""
+        """Take a column of groups with no gaps."""
         if isinstance(column, Labels):
             remainders = _remainders(tuple(column.labels)).take(column.codes)
         else:
-            remainders = np.fmod(column, np.uint16(_ID_MODULUS))
-        self._add(_ID + name, _values(remainders, (0.0, float(np.abs(remainders).max()))))
-
-    def _add(self, name: str, values: _Values) -> None:
-        self.sums[name,] = self._product(self._hashed, values)
-        if self._tied_responses:
-            other_name, other = self._earlier or (name, values)
-            self.sums[other_name, name] = self._product(other, values)
-            self._earlier = name, values
-
-    def _product(self, left: _Values, right: _Values) -> Checksum:
-        weighted = left.numbers if self._counts is None else left.numbers * self._counts
-        rounding = self._nobs * left.size * right.size * (left.precision + right.precision)
-        return Checksum(float(np.dot(weighted, right.numbers)), rounding)
+            remainders = np.fmod(column, np.uint16(_ID_MODULUS)).astype(np.float64, copy=False)
+        self.add(remainders[None], [Bounds(_ID + name, float(np.abs(remainders).max()), _ROUNDING)])
 
 
 def unsummed(checksums: Checksums, names: Sequence[str]) -> list[str]:
@@ -124,24 +130,22 @@ def difference(then: Checksums, now: Checksums) -> str | None:
     return f"some rows are in other levels of {listing(ids)}" if ids else None
 
 
-def _values(column: Column, extremes: tuple[float, float] | None) -> _Values:
+def summable(column: Column) -> Floats:
+    """Give one number for each row of any column; NaN where it is missing."""
     if isinstance(column, Labels):
-        numbered = _cached_numbers if len(column.labels) <= _MOST_CACHED_LABELS else _as_numbers
-        table = numbered(tuple(column.labels))
-        return _Values(table.take(column.codes), float(np.abs(table).max()), _ROUNDING)
-    assert extremes is not None
-    precision = _ROUNDING_SINGLE if column.dtype == np.float32 else _ROUNDING
+        numbered = _cached_numbers if len(column.labels) <= _MOST_CACHED_LABELS else _label_numbers
+        return numbered(tuple(column.labels)).take(column.codes)
     if column.ndim == 2:
         shares = np.sqrt(np.arange(2.0, column.shape[1] + 2))
         column = column @ (shares / shares.sum())
-    return _Values(np.asarray(column, np.float64), max(-extremes[0], extremes[1]), precision)
+    return np.asarray(column, np.float64)
 
 
-def _as_numbers(labels: tuple[Label, ...]) -> Floats:
-    return np.fromiter(map(_as_number, labels), np.float64)
+def _label_numbers(labels: tuple[Label, ...]) -> Floats:
+    return np.append(np.fromiter(map(_as_number, labels), np.float64), np.nan)  # for the code -1
 
 
-_cached_numbers = lru_cache(maxsize=16)(_as_numbers)  # a frame's batches share their labels
+_cached_numbers = lru_cache(maxsize=16)(_label_numbers)  # a frame's batches share their labels
 
 
 def _as_number(label: Label) -> float:

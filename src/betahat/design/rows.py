@@ -84,6 +84,10 @@ class Rows:
             return cast(T, self.precomputed[key])
         return self.reduce_batches(self._on_blocks(summarize), self._block_rows)
 
+    def with_summary(self, summarize: Callable[[Block], T], summary: T) -> "Rows":
+        """Let `reduce` answer a pass that was made while the encoding was learned."""
+        return replace(self, precomputed={(summarize, self.design, self.table): summary})
+
     def reduce_batches(self, summarize: Callable[[Batch], T], size: int = BATCH_ROWS) -> T:
         """Reduce the rows as read, for passes that need no design matrix."""
         summary = engine.reduce(self.table, summarize, size)

@@ -66,7 +66,7 @@ class Orthogonal:
             own = np.isin(levels.places, columns)
             places = np.searchsorted(columns, levels.places[own])
             levels = Levels(places, levels.variances[own], levels.slopes[np.ix_(own, rows)])
-        leading = np.array_equal(columns, np.arange(len(columns)))
+        leading = not len(columns) or columns[-1] == len(columns) - 1
         core = self.core[: len(rows), : len(columns)] if leading else self.core[rows][:, columns]
         return Orthogonal(core, squares, amplification, independent, aliased, levels)
 
@@ -111,7 +111,7 @@ def orthogonalize(
     scales = np.where(lengths > 0, lengths, 1.0)
 
     def judge(columns: Ints, combinations: Floats, squares: Floats) -> tuple[Floats, Bools]:
-        floor = np.einsum("ij,ij->j", combinations, combinations) / UNRESOLVED
+        floor = np.vecdot(combinations.T, combinations.T) / UNRESOLVED
         # An unresolved residual is only known to be below the floor.
         bound = np.maximum(squares, floor)
         amplification = UNRESOLVED * (floor / bound)
@@ -176,10 +176,10 @@ def _all_at_once(gram: Floats, eligible: Bools, judge: _Judge) -> Orthogonal | N
     np.multiply(root, pivots, out=combinations[:lead, :lead])
     explained = root.T @ gram[:lead, lead:]
     combinations[:lead, lead:] = -root @ explained
-    left = gram.diagonal()[lead:] - np.einsum("ij,ij->j", explained, explained)
+    left = gram.diagonal()[lead:] - np.vecdot(explained.T, explained.T)
     squares = np.concatenate([pivots**2, left])
     amplification, aliased = judge(np.arange(len(gram)), combinations, squares)
-    if (eligible & (aliased | (amplification >= UNRESOLVED))).any():
+    if np.count_nonzero(eligible & (aliased | (amplification >= UNRESOLVED))):
         return None
     independent = eligible & (amplification < UNRESOLVED)  # which NaN is not
     return Orthogonal(combinations, squares, amplification, independent, aliased)

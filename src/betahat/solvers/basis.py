@@ -172,15 +172,15 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
     null_vector = np.zeros(width)
     for _ in range(_MOST_ROUNDS):
         found = orthogonalize(gram, int(response), rounding.tolerance(basis))
-        is_response = basis.kept == design.width
-        gone = np.flatnonzero(found.aliased & ~is_response)
+        is_gone = found.aliased & (basis.kept != design.width)  # the response always stays
+        gone, staying = is_gone.nonzero()[0], (~is_gone).nonzero()[0]
         if len(gone):
             null_vector += rounding.null_vector(basis.to_design(found.combinations_of(gone).T))
         doubtful = (found.amplification > accepted) & ~found.aliased
-        staying = np.flatnonzero(~found.aliased | is_response)
-        if len(gone) or doubtful.any():
+        n_doubtful = np.count_nonzero(doubtful)
+        if len(gone) or n_doubtful:
             basis = _improved(basis, found, doubtful, staying)
-        if not doubtful.any():
+        if not n_doubtful:
             break
         gram, _ = _cross_products(basis.view(rows), _block_products)
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.base.arrays import Floats
 from betahat.sources.batch import Batch, concatenate
 
-_SAMPLE_ROWS = 63
+_SAMPLE_ROWS = 255
 _GOLDEN = (5**0.5 - 1) / 2
 _STEPS = np.arange(_SAMPLE_ROWS)
 _PLACES = _STEPS * _GOLDEN % 1  # any leading run of these is spread evenly, with no period

@@ -38,7 +38,7 @@ class HeadStart:
     ) -> "HeadStart | None":
         """Learn from the top rows, unless that is no use or they do not suffice."""
         store = table.store
-        if not isinstance(store, LocalRows) or store.n_rows < _LEAST_ROWS:
+        if not isinstance(store, LocalRows) or store.in_memory or store.n_rows < _LEAST_ROWS:
             return None
         first = store.loaders[0]()
         top = first[:BATCH_ROWS]
@@ -74,10 +74,8 @@ class HeadStart:
         design, guess = rows.design, self.guess
         if summary is None or _levels(design) != _levels(guess) or not centres.allow(guess.centre):
             return rows
-        design = replace(design, centre=guess.centre)
-        return replace(
-            rows, design=design, precomputed={(self.summarize, design, rows.table): summary}
-        )
+        rows = replace(rows, design=replace(design, centre=guess.centre))
+        return rows.with_summary(self.summarize, summary)
 
 
 def _levels(design: Encoding) -> list[object]:

@@ -73,10 +73,9 @@ def prepare(
             table, filling = _imputed(plan, table)
         learn = partial(_learn, plan, filling)
         # The top rows would not have every group.
-        start = (
-            HeadStart.of(table, learn, first_pass) if first_pass and not request.groups else None
-        )
-        rows = learn(start.table if start else table, start)
+        first_pass = None if request.groups else first_pass
+        start = HeadStart.of(table, learn, first_pass) if first_pass else None
+        rows = learn(start.table if start else table, first_pass, start)
         with rows.limit_blas_threads():
             yield rows
 
@@ -101,7 +100,11 @@ def _imputed(plan: Plan, table: Table) -> tuple[Table, Filling]:
 
 
 def _learn(
-    plan: Plan, filling: Filling | None, table: Table, start: HeadStart | None = None
+    plan: Plan,
+    filling: Filling | None,
+    table: Table,
+    first_pass: Callable[[Block], object] | None = None,
+    start: HeadStart | None = None,
 ) -> Rows:
     rule = learn_rule(plan.rule, table, plan.request.roles)
     learned = _survey(plan, rule, table, start)
@@ -112,10 +115,12 @@ def _learn(
         design = replace(design, unchosen=tuple(call for call in rule.computed if call not in own))
     sample = found.sample.rows()
     require_usable(design, request, found, sample)
-    notes, centres = _notes(design, found), _centres(design, sample)
+    notes, (centres, block) = _notes(design, found), _centred(design, sample)
     totals = learned.levels[request.formula.response].values() if request.classifies else ()
     census = replace(found.census, class_totals=tuple(totals)) if totals else found.census
     rows = Rows(replace(design, centre=centres.values), found.table, census, notes)
+    if first_pass and block and len(block) == census.n_rows:  # the sample is all the rows
+        return rows.with_summary(first_pass, first_pass(block))
     return start.give(rows, found.learned[_FIRST_PASS], centres) if start else rows
 
 
@@ -134,7 +139,7 @@ def _survey(plan: Plan, rule: Completeness, table: Table, start: HeadStart | Non
     roles, response = request.roles, request.formula.response
     state = {**plan.state, **rule.state}
     levels = {
-        expr.source: learn_levels(
+        expr: learn_levels(
             expr,
             state,
             plan.results[expr],
@@ -146,7 +151,7 @@ def _survey(plan: Plan, rule: Completeness, table: Table, start: HeadStart | Non
     }
     first, *later = stateful_calls(plan.calls, known=state) or [[]]
     levels_wait = bool(first and stateful_calls(plan.factors, known=state))
-    learners: dict[str, Any] = {_KEY + n: learn_key(n, fields[n]) for n in request.group_columns}
+    learners: dict[Any, Any] = {_KEY + n: learn_key(n, fields[n]) for n in request.group_columns}
     learners |= {call.source: learn_call(call, state, fields) for call in first}
     if not levels_wait:
         learners |= levels
@@ -161,7 +166,7 @@ def _survey(plan: Plan, rule: Completeness, table: Table, start: HeadStart | Non
     state |= {call.source: found.learned[call.source] for call in first}
     state |= learn_calls(later, state, found.table, roles)
     totals = teach(found.table, roles, levels) if levels_wait else found.learned
-    return _Learned(found, state, {expr: totals[expr.source] for expr in plan.factors})
+    return _Learned(found, state, {expr: totals[expr] for expr in plan.factors})
 
 
 def _encoding(plan: Plan, learned: _Learned, filling: Filling | None) -> Encoding:
@@ -211,14 +216,16 @@ def _group_terms(plan: Plan, found: Survey) -> tuple[GroupTerm, ...]:
     )
 
 
-def _centres(design: Encoding, sample: Batch) -> Centres:
-    """Centre a block's stored columns, if a constant or fixed effects can take up the shift."""
+def _centred(design: Encoding, sample: Batch) -> tuple[Centres, Block | None]:
+    """Find centres, if a constant or fixed effects can take up the shift, and centre the sample."""
     layout = design.layout
     if not (layout.unit or design.absorbed):
-        return Centres(np.empty(0), np.empty(0))
-    centres = Centres.of(design.encode(sample).dense)
+        return Centres(np.empty(0), np.empty(0)), None
+    block = design.encode(sample)
+    centres = Centres.of(block.dense)
     centres.values[0] = centres.values[layout.places < len(layout.unit)] = 0.0
-    return centres
+    np.subtract(block.dense, centres.values[:, None], out=block.dense)
+    return centres, block
 
 
 def _notes(design: Encoding, found: Survey) -> tuple[str, ...]:

@@ -73,16 +73,17 @@ def _require_levels(design: Encoding, dotted: Sequence[str], nobs: float) -> Non
 
 def _require_distinct_names(design: Encoding) -> None:
     """Refuse two coefficients of one name, which tables and tests could not tell apart."""
-    owners = {"Intercept": "the constant"} if design.intercept else {}
+    owners = {"Intercept": ""} if design.intercept else {}
     for item in design.layout.terms:
         # Naming the columns of a huge matrix would take longer than fitting it.
         for name in item.column_names if len(item.columns) <= MAX_COEFFICIENTS else ():
             if name in owners:
+                other = f"the term {owners[name]!r}" if owners[name] else "the constant"
                 raise FormulaError(
-                    f"Both {owners[name]} and the term {item.name!r} would have a coefficient "
+                    f"Both {other} and the term {item.name!r} would have a coefficient "
                     f"called {name!r}. Rename the column or level, or leave the term out."
                 )
-            owners[name] = f"the term {item.name!r}"
+            owners[name] = item.name
 
 
 def _refuse_rounded_ids(design: Encoding, sample: Batch) -> None:

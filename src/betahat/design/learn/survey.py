@@ -20,7 +20,7 @@ from betahat.sources.table import Table
 
 # A learner yields questions, each a function of a batch and its counts, is sent each one's merged
 # answer, and returns what it learned.
-Learners: TypeAlias = Mapping[str, Generator[Any, Any, Any]]
+Learners: TypeAlias = Mapping[Any, Generator[Any, Any, Any]]
 _Found: TypeAlias = tuple[Census, Sample | None, tuple[Any, ...] | None]
 
 
@@ -31,7 +31,7 @@ class Survey:
     census: Census
     table: Table  # the usable rows only
     sample: Sample  # of those
-    learned: dict[str, Any]
+    learned: dict[Any, Any]
 
 
 def survey(
@@ -72,8 +72,8 @@ def survey(
 
 
 def teach(
-    table: Table, roles: Roles, learners: Learners, answers: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
+    table: Table, roles: Roles, learners: Learners, answers: Mapping[Any, Any] | None = None
+) -> dict[Any, Any]:
     """Run learners to the end, putting all their questions to each pass, if there are rows."""
     questions, learned = _advance(learners, dict.fromkeys(learners) if answers is None else answers)
     while questions:
@@ -106,7 +106,7 @@ def learn_rule(rule: Completeness, table: Table, roles: Roles) -> Completeness:
     return replace(rule, state=learn_calls(rounds, rule.state, table, roles))
 
 
-def _advance(learners: Learners, answers: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+def _advance(learners: Learners, answers: Mapping[Any, Any]) -> tuple[dict[Any, Any], ...]:
     """Send learners their answers; return the next questions, and what the finished learned."""
     questions, learned = {}, {}
     for key, answer in answers.items():
@@ -117,7 +117,7 @@ def _advance(learners: Learners, answers: Mapping[str, Any]) -> tuple[dict[str, 
     return questions, learned
 
 
-def _asker(questions: Mapping[str, Any], roles: Roles) -> Callable[[Batch], tuple[Any, ...]]:
+def _asker(questions: Mapping[Any, Any], roles: Roles) -> Callable[[Batch], tuple[Any, ...]]:
     asked = tuple(questions.values())
 
     def ask(batch: Batch) -> tuple[Any, ...]:

@@ -15,12 +15,13 @@ from betahat.sources.table import LocalRows, Table
 # A year of four digits, or three short numbers. Text without either skips the full test.
 _HINT = re.compile(r"(?<!\d)(?:18|19|20)\d\d(?!\d)|\d\d?[-/.]\w{1,3}[-/.]\d\d")
 _SAMPLE_LABELS = 20
+_PLAIN_TEXT = Field("text")
 
 
 def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[str] = ()) -> Table:
     """Convert to dates the text columns in `uses` that hold many dates, and those `required`."""
     store = table.store
-    names = [name for name in uses if table.fields[name] == Field("text")]
+    names = [name for name in uses if table.fields[name] == _PLAIN_TEXT]
     if not names or not isinstance(store, LocalRows) or not store.loaders:
         return table
     top = store.loaders[0]()
