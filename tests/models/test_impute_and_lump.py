@@ -14,7 +14,7 @@ import betahat as bh
 from betahat.base.errors import BetahatError, BetahatWarning, DataError, UnseenLevelError
 from betahat.design import Roles
 from betahat.design.learn.medians import learn_median
-from betahat.design.learn.survey import teach
+from betahat.design.learn.survey import run_learners
 from betahat.models.registry import MODELS
 from betahat.sources import as_source
 
@@ -288,7 +288,7 @@ def test_medians_are_exact(shape, n):
     with as_source({"x": x}).open(["x"]) as table:
         for n_rows, size in ((n, 64), (0, 64), (n, 16_384)):
             learner = learn_median(lambda batch: batch.columns["x"], n_rows, size, False)
-            found = teach(table, Roles(), {"x": learner})["x"]
+            found = run_learners(table, Roles(), {"x": learner})["x"]
             assert found == (np.nanmedian(x), np.isnan(x).sum())
 
 

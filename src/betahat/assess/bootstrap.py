@@ -222,7 +222,7 @@ def _confounded(model: LinearModel, rows: Rows, aliased: Bools) -> Bools:
     Their coefficients change meaning, as a factor's all do when its baseline is not drawn.
     """
     design, kept = model.design, model.basis.kept
-    gram = rows.reduce(lambda block: block.gram(block.mass)).matrix()
+    gram = rows.reduce(lambda block: block.gram(block.total_weight)).matrix()
     # With the newly aliased columns last, their residuals are the dependencies.
     order = kept[np.argsort(aliased[kept], kind="stable")]
     n_new = int(aliased[kept].sum())

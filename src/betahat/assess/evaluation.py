@@ -288,7 +288,7 @@ def roles_in(
     source: Source, design: Encoding, weights: str | None = None
 ) -> tuple[Roles, list[str]]:
     """Keep the fit's counts and weights if the data has them. Trials are always required."""
-    amounts = design.roles.amounts()
+    amounts = design.roles.weight_columns()
     kept: dict[str, Any] = {
         role: name for role, name in amounts.items() if role == "trials" or source.find(name)
     }

@@ -17,7 +17,7 @@ from betahat.base.errors import BetahatError, DataError, LimitError, counted, re
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import FEW_LEVELS, MAX_CLASSES, label_text
 from betahat.design import Roles
-from betahat.design.learn.survey import teach
+from betahat.design.learn.survey import run_learners
 from betahat.engine.quantiles import quantiles
 from betahat.formula.functions.values import as_labels
 from betahat.resampling.seeds import ByKey, Rng, label_keys, seed_of, uniforms
@@ -170,7 +170,7 @@ def _binned(table: Table, values: Keys, n_bins: int) -> Keys:
     """Cut numbers at their quantiles. Missing ones get a bin of their own."""
     learner = quantiles(lambda batch, counts: (values(batch), None), np.arange(1, n_bins) / n_bins)
     finite = table.where(lambda batch: np.isfinite(values(batch)))
-    edges = np.append(teach(finite, Roles(), {"edges": learner})["edges"], np.inf)
+    edges = np.append(run_learners(finite, Roles(), {"edges": learner})["edges"], np.inf)
     return lambda batch: edges.searchsorted(values(batch))
 
 

@@ -69,19 +69,19 @@ class Coded:
 
 
 @dataclass(frozen=True, eq=False)
-class Scattered:
+class SparseColumns:
     """The columns of a sparse matrix, with the methods of `Coded`."""
 
     matrix: Any  # a `csr_array`, (rows, columns)
     places: Ints
 
-    def take(self, rows: Ints) -> "Scattered":
+    def take(self, rows: Ints) -> "SparseColumns":
         """Return some rows."""
-        return Scattered(self.matrix[rows], self.places)
+        return SparseColumns(self.matrix[rows], self.places)
 
-    def squared(self) -> "Scattered":
+    def squared(self) -> "SparseColumns":
         """Return the squares of the values."""
-        return Scattered(self.matrix.power(2), self.places)
+        return SparseColumns(self.matrix.power(2), self.places)
 
     def dot(self, coef: Floats) -> Floats:
         """Multiply by the columns' coefficients, along the last axis."""
@@ -100,9 +100,9 @@ class Block:
     So dropping or reordering columns moves no data.
     """
 
-    dense: Floats  # a stored column in each row; the first is all ones
+    dense: Floats  # a stored column in each row: `ones`, the terms, then any numeric response
     places: Ints
-    coded: tuple[Coded | Scattered, ...]
+    coded: tuple[Coded | SparseColumns, ...]
     width: int
     batch: Batch  # the same rows, as read
     y: Array  # float64 numbers, or class codes; empty when only predicting
@@ -116,12 +116,22 @@ class Block:
         return int(self.dense.shape[1])
 
     @property
+    def ones(self) -> Floats:
+        """A one for each row. Do not write to it."""
+        return np.asarray(self.dense[0])
+
+    @property
+    def centred_response(self) -> Floats:
+        """A numeric response, less its offset and centre. Do not write to it."""
+        return np.asarray(self.dense[-1])
+
+    @property
     def absorbed(self) -> list[Ints]:
         """Each row's level of each factor with fixed effects."""
         return [term.codes for term in self.groups if term.kind == "fixed"]
 
     @property
-    def mass(self) -> Floats | None:
+    def total_weight(self) -> Floats | None:
         """How much each row adds to a sum over rows: its weight times its count."""
         return times(self.weights, self.counts)
 
@@ -184,6 +194,19 @@ class Block:
         wider = replace(self, dense=np.vstack([self.dense, columns]), places=places)
         return wider.with_stored(list(range(stored, stored + len(columns))))
 
+    def with_replaced(self, places: Ints, columns: Floats) -> "Block":
+        """Put new columns, given as (k, rows), in some `places` of X."""
+        destinations = np.arange(self.width + 1)
+        destinations[places] = self.width
+        block = self.moved(destinations, self.width)
+        dense = np.insert(self.dense, 1, columns, axis=0)  # the ones stay first, the response last
+        return replace(block, dense=dense, places=np.insert(block.places, 1, places))
+
+    def squared(self) -> "Block":
+        """Return the square of each value of X."""
+        coded = tuple(part.squared() for part in self.coded)
+        return replace(self, dense=np.square(self.dense), coded=coded)
+
     def constant(self) -> "Block":
         """Return the same rows with only a column of ones."""
         return replace(self, dense=self.dense[:1], places=np.array([0]), coded=(), width=1)
@@ -233,7 +256,7 @@ class Block:
         result = np.zeros((n_groups, self.width + 1))
         result[:, self.places] = level_sums(groups, n_groups, weights, self.dense)
         for part in self.coded:
-            if isinstance(part, Scattered):
+            if isinstance(part, SparseColumns):
                 members = indicator_matrix(groups, n_groups, weights)
                 result[:, part.places] = (members.T @ part.matrix).toarray()
                 continue
@@ -261,7 +284,7 @@ class Block:
         across = matrix[:, places] * inside
         product = (across[places] * inside[:, None]) @ self.dense
         result: Floats = np.einsum("ij,ij->j", product, self.dense)
-        if any(isinstance(part, Scattered) for part in self.coded):
+        if any(isinstance(part, SparseColumns) for part in self.coded):
             return result + self._sparse_quadratic(matrix, across)
         entries = list(self._entries())
         for columns, values in entries:
@@ -298,6 +321,14 @@ class Block:
             inside = columns < self.width
             yield columns * inside, inside * (1.0 if part.values is None else part.values)
 
+    def to_dense(self) -> Floats:
+        """Return X as (width, rows), which may be the block's own array."""
+        first = int(self.places.argmin())
+        stored = slice(first, first + self.width)
+        if np.array_equal(self.places[stored], np.arange(self.width)):
+            return self.dense[stored]
+        return self.toarray().T
+
     def toarray(self, rows: Ints | None = None) -> Floats:
         """Write out X, or some rows of it, as (rows, width)."""
         chosen = slice(None) if rows is None else rows
@@ -305,7 +336,7 @@ class Block:
         result = np.zeros((self.width + 1, dense.shape[1]))
         result[self.places] = dense
         for part in self.coded:
-            if isinstance(part, Scattered):
+            if isinstance(part, SparseColumns):
                 result[part.places] = part.matrix[chosen].toarray().T
                 continue
             values = 1.0 if part.values is None else part.values[chosen]
@@ -328,7 +359,7 @@ class Gram:
         return Gram(pieces, self.places, self.width)
 
     @property
-    def mass(self) -> float:
+    def total_weight(self) -> float:
         """The rows' total weight, which is the stored column of ones times itself."""
         return float(self.pieces[0][0, 0])
 
@@ -398,9 +429,11 @@ def indicator_matrix(codes: Ints, n_levels: int, values: Floats | None) -> Any:
     return csr_array(entries, shape=(len(codes), n_levels))
 
 
-def _cross(left: Coded | Scattered, right: Coded | Scattered, weights: Floats | None) -> Any:
+def _cross(
+    left: Coded | SparseColumns, right: Coded | SparseColumns, weights: Floats | None
+) -> Any:
     """Tabulate two coded parts: a diagonal, a table or a sparse table."""
-    if isinstance(left, Scattered) or isinstance(right, Scattered):
+    if isinstance(left, SparseColumns) or isinstance(right, SparseColumns):
         weighted = right.matrix if weights is None else right.matrix.multiply(weights[:, None])
         return left.matrix.T @ weighted
     weights = times(weights, left.values, right.values)

@@ -21,7 +21,7 @@ from betahat.design.checksums import (
     row_hashes,
     summable,
 )
-from betahat.design.missing.complete_cases import Completeness, either, with_stand_ins
+from betahat.design.missing.complete_cases import Completeness, either, filled_for_hashing
 from betahat.design.roles import Roles, amount
 from betahat.engine import merge
 from betahat.engine.passes import rows_to_copy
@@ -221,7 +221,7 @@ def take_census(
     """
     swept = _sweep(batch, names, checked, roles)
     absent = rule.absent(batch, {*swept.gaps, *set(rule.columns).difference(names)})
-    amounts = roles.amounts().values()
+    amounts = roles.weight_columns().values()
     if not absent and all(swept.ranges[name][0] > 0 for name in amounts):
         yield _count(batch, names, checked, roles, whole_counts, swept), batch
         return
@@ -255,10 +255,10 @@ def _count(
     """Take the census of rows that are all usable."""
     gaps, ranges, fingerprint, checksums = swept
     if gaps:  # in columns that may have them, as in is.na(x)
-        *_, fingerprint, checksums = _sweep(with_stand_ins(batch, gaps), names, checked, roles)
+        *_, fingerprint, checksums = _sweep(filled_for_hashing(batch, gaps), names, checked, roles)
         ranges |= _ranges_between_gaps(batch, gaps)
     require_finite(batch, ranges)
-    for role, name in roles.amounts().items():
+    for role, name in roles.weight_columns().items():
         whole = role == "trials" or (role == "counts" and whole_counts)
         _require_amount(batch, role, name, whole)
     counts = amount(batch, roles.counts)
@@ -273,7 +273,10 @@ def _sweep(batch: Batch, names: Sequence[str], checked: Checked, roles: Roles) -
     Predictors are taken as many at a time as stay in cache between their range and their sum.
     """
     columns, predictors = batch.columns, sorted(set(checked.predictors))
-    hashed = [*checked.responses, *(n for role, n in roles.amounts().items() if role != "counts")]
+    hashed = [
+        *checked.responses,
+        *(n for role, n in roles.weight_columns().items() if role != "counts"),
+    ]
     others = set(names).difference(predictors).union(hashed)
     gaps, ranges = find_gaps(batch, (name for name in names if name in others))
     hashes = row_hashes(batch, () if gaps else hashed)

@@ -108,7 +108,7 @@ class Encoding:
     @cached_property
     def scores_all(self) -> bool:
         """Whether `impute` or `lump` has promised a prediction for rows unlike any in training."""
-        return bool(self.roles.stand_ins())
+        return bool(self.roles.imputation_options())
 
     def filled(self, table: Table, required: Collection[str]) -> Table:
         """Fill in a table's gaps as `impute` learned to, if at all, but not in `required`."""
@@ -201,7 +201,7 @@ class Encoding:
             if item.contrasts is not None:
                 (item.contrasts - shifts[rows, None]).take(first, 1, dense[rows], "wrap")
             else:
-                np.subtract(item.written_out(values), shifts[rows, None], dense[rows])
+                np.subtract(item.to_dense(values), shifts[rows, None], dense[rows])
         cells: dict[object, Ints] = {}
         coded = tuple(part for term in layout.coded for part in term.parts(values, cells))
 
@@ -221,7 +221,5 @@ class Encoding:
     def _group_codes(self, term: GroupTerm, batch: Batch, values: list[Array]) -> GroupCodes:
         takes_unseen = self.scores_all or term.kind == "random"
         codes = term.grouping.codes(batch) if takes_unseen else term.grouping.known_codes(batch)
-        slopes = [
-            item.written_out(values) for item in place_terms(self.variables, term.slopes, False)
-        ]
+        slopes = [item.to_dense(values) for item in place_terms(self.variables, term.slopes, False)]
         return GroupCodes(term.kind, codes, np.vstack(slopes) if slopes else None)

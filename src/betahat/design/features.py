@@ -39,15 +39,6 @@ def without_contrasts(rows: Rows) -> Rows:
     return rows if terms == list(design.terms) else replace(rows, design=with_terms(design, terms))
 
 
-def written_out(block: Block) -> Floats:
-    """Return X as (width, rows), which may be the block's own array."""
-    first = int(block.places.argmin())
-    stored = slice(first, first + block.width)
-    if np.array_equal(block.places[stored], np.arange(block.width)):
-        return block.dense[stored]
-    return block.toarray().T
-
-
 @dataclass(frozen=True, eq=False)
 class Features:
     """The terms that are one factor each, and the design's columns for all other terms."""
@@ -80,7 +71,7 @@ class Features:
 
     def numbers(self, block: Block) -> Floats:
         """Return the numeric columns, less `centres`, as (columns, rows). Do not write to it."""
-        return written_out(block.select(self.columns))
+        return block.select(self.columns).to_dense()
 
     def codes(self, block: Block) -> Ints:
         """Return each factor's level codes as (factors, rows)."""

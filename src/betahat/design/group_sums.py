@@ -1,6 +1,6 @@
 """Summaries by group whose cost goes with the rows, however many groups there are.
 
-A block may touch few of millions of groups. Its rows then wait, and are added to one shared total.
+A block may touch few of millions of groups. Its rows are then buffered, and added to one total.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import numpy as np
 from betahat.base.arrays import Floats, Ints
 from betahat.design.block import level_sums
 
-# Rows wait until there is one for this many groups.
+# Buffer rows, and add them to the totals once there are n_groups / 4 of them.
 _SPARSEST = 4
 _PENDING_PAIRS = 1 << 22
 

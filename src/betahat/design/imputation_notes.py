@@ -1,4 +1,4 @@
-"""Saying what `impute` and `lump` put in place of the data: in training, and in new rows."""
+"""Notes that count what `impute` and `lump` replaced, in training and in new rows."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -38,7 +38,7 @@ def training_notes(design: Encoding) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class StandIns:
+class ImputationCounts:
     """How many values of some rows a design replaces."""
 
     filled: Counter[str]  # by column, or by a call that has no value, such as cut()
@@ -46,7 +46,7 @@ class StandIns:
     averaged: Counter[str]  # by absorbed factor
 
     @classmethod
-    def of(cls, design: Encoding, batch: Batch) -> "StandIns":
+    def of(cls, design: Encoding, batch: Batch) -> "ImputationCounts":
         """Count them in rows that the design can score."""
         raw, filled, pooled = unfilled(batch).columns, Counter[str](), Counter[str]()
         imputed = design.filling.n_filled if design.filling else {}
@@ -67,9 +67,9 @@ class StandIns:
         }
         return cls(+filled, +pooled, +Counter(averaged))
 
-    def merge(self, other: "StandIns") -> "StandIns":
+    def merge(self, other: "ImputationCounts") -> "ImputationCounts":
         """Count other rows too."""
-        return StandIns(
+        return ImputationCounts(
             self.filled + other.filled, self.pooled + other.pooled, self.averaged + other.averaged
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import LimitError, counted
-from betahat.design.block import Coded, Scattered
+from betahat.design.block import Coded, SparseColumns
 from betahat.design.variables import Variable
 from betahat.sources.batch import SparseRows
 
@@ -58,9 +58,9 @@ class Placed:
         (first, *others), n_columns = self.variables, len(self.columns)
         if others or not first.levels or n_columns > _MOST_INDICATORS:
             return None
-        return self.written_out({self.term.variables[0]: np.r_[: len(first.levels), -1]})
+        return self.to_dense({self.term.variables[0]: np.r_[: len(first.levels), -1]})
 
-    def written_out(self, values: Sequence[Array] | Mapping[int, Array]) -> Floats:
+    def to_dense(self, values: Sequence[Array] | Mapping[int, Array]) -> Floats:
         """Return the term's columns as (columns, rows)."""
         parts = []
         sizes = zip(self.n_levels, self.n_summed, strict=True)
@@ -109,9 +109,9 @@ class SparseTerm:
     variable: int
     places: Ints  # (1, columns)
 
-    def parts(self, values: Sequence[Array], cells: dict[object, Ints]) -> list[Scattered]:
+    def parts(self, values: Sequence[Array], cells: dict[object, Ints]) -> list[SparseColumns]:
         """Encode the term."""
-        return [Scattered(SparseRows.of(values[self.variable]).matrix, self.places[0])]
+        return [SparseColumns(SparseRows.of(values[self.variable]).matrix, self.places[0])]
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,14 +64,14 @@ def model_matrix(formula: str, data: object, **options: Unpack[EncodingOptions])
     with prepare(whole, _StandIn(source, stand_in, responses), Roles.of(options)) as rows:
         design = rows.design
 
-        def written_out(batch: Batch) -> Floats:
+        def columns_of_batch(batch: Batch) -> Floats:
             values, columns = design.values(batch), np.ones((design.width, len(batch)))
             for term in design.layout.terms:
-                columns[term.columns.start : term.columns.stop] = term.written_out(values)
+                columns[term.columns.start : term.columns.stop] = term.to_dense(values)
             return columns
 
         matrix, filled = np.empty((design.width, rows.census.n_rows)), 0
-        for piece in engine.in_order(rows.table, written_out, design.block_rows):
+        for piece in engine.in_order(rows.table, columns_of_batch, design.block_rows):
             matrix[:, filled : filled + piece.shape[1]] = piece
             filled += piece.shape[1]
     return pl.DataFrame(dict(zip(design.names, matrix, strict=True)))

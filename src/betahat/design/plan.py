@@ -87,7 +87,7 @@ class Request:
     def valued(self) -> set[str]:
         """Those of the columns that are used as more than labels."""
         exprs = [*as_response(self.formula.response, self.classifies), *self.inputs]
-        return columns_valued(exprs) | {*self.roles.amounts().values()}
+        return columns_valued(exprs) | {*self.roles.weight_columns().values()}
 
 
 _cached_request = lru_cache(maxsize=64)(Request)
@@ -198,7 +198,7 @@ def _require_suitable(
                 f"In a formula, ^ crosses terms, so {expr.source}^2 is just {expr.source}. For a "
                 f"power, write I({expr.source}^2) or poly({expr.source}, 2)."
             )
-    amounts = {f"{role}={name!r}": fields[name] for role, name in roles.amounts().items()}
+    amounts = {f"{role}={name!r}": fields[name] for role, name in roles.weight_columns().items()}
     offsets = {f"offset({expr.text})": field_of(expr, fields) for expr in terms.offsets}
     for name, field in (amounts | offsets).items():
         if field.kind in _FACTOR_KINDS or field.width is not None:

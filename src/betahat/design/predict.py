@@ -15,7 +15,7 @@ from betahat.design.census import by_column, find_gaps, require_finite, usable
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import evaluate
 from betahat.design.groups import Key
-from betahat.design.imputation_notes import StandIns
+from betahat.design.imputation_notes import ImputationCounts
 from betahat.design.missing.complete_cases import either
 from betahat.design.reader import TrainingRanges, reader_of
 from betahat.design.rows import Rows
@@ -78,7 +78,7 @@ class _Warnings(NamedTuple):
     """What there is to warn of in some scored rows."""
 
     skipped: _Skipped | None
-    stand_ins: StandIns | None
+    imputed: ImputationCounts | None
     ignored: dict[str, int]  # unseen levels that had no effect, by factor
     n_undetermined: int
     n_certain: int  # that separation puts at a bound
@@ -87,8 +87,8 @@ class _Warnings(NamedTuple):
     def issue(self, design: Encoding, ranges: TrainingRanges) -> None:
         if self.skipped:
             warn(self.skipped.note(), kind="unscored_rows")
-        if self.stand_ins:
-            warn(*self.stand_ins.notes(), kind="imputed")
+        if self.imputed:
+            warn(*self.imputed.notes(), kind="imputed")
         if self.ignored:
             warn(
                 f"Gave no effect to unseen levels in some rows ({by_column(self.ignored)}).",
@@ -166,7 +166,7 @@ class Scorer(NamedTuple):
         """Count the values that stand in and the certain predictions, as `stream` does."""
         design, size, notes = self.design, self.batch_rows(), []
         if design.scores_all:
-            notes += rows.reduce_batches(partial(StandIns.of, design)).notes()
+            notes += rows.reduce_batches(partial(ImputationCounts.of, design)).notes()
         if self.separated and (n_rows := rows.reduce_batches(self._count_certain, size)):
             notes.append(_certainty_note(design, n_rows))
         return notes
@@ -192,19 +192,17 @@ class Scorer(NamedTuple):
             filled = self._filled(batch)
             values, n_tried = self._score(filled)
             skipped = _Skipped.of(design, filled, n_tried) if n_tried < len(batch) else None
-            stand_ins, ignored, outside = None, {}, None
+            imputed, ignored, outside = None, {}, None
             if not design.scores_all:
                 ignored = _without_effect(design, filled)
             elif n_tried:
                 scored = filled[design.scorable.usable(filled)] if skipped else filled
-                stand_ins = StandIns.of(design, scored)
+                imputed = ImputationCounts.of(design, scored)
             if batch.rows[0] // size % every == 0:
                 outside = _outside_less_inside(ranges, batch, n_rows < _FEW_ROWS)
             n_undetermined = n_tried - len(batch) + int(np.count_nonzero(np.isnan(values[0])))
             n_certain = self._count_certain(filled)
-            return values, _Warnings(
-                skipped, stand_ins, ignored, n_undetermined, n_certain, outside
-            )
+            return values, _Warnings(skipped, imputed, ignored, n_undetermined, n_certain, outside)
 
         warnings = None
         for values, own in engine.in_order(table, work, size):

@@ -167,7 +167,7 @@ def _new_reader(design: Encoding) -> Reader:
     response, fields = design.response, design.fields
     predictors = [*(variable.expr for variable in design.variables), *design.offsets]
     valued_inputs = columns_valued(predictors)
-    valued = valued_inputs | set(design.roles.amounts().values())
+    valued = valued_inputs | set(design.roles.weight_columns().values())
     valued |= columns_valued(as_response(response.expr, response.levels is not None))
     levels = {name: dict.fromkeys(key.labels) for name, key in design.keys.items()}
     computed = list(design.offsets)

@@ -55,7 +55,7 @@ def replay(
     """
     require_unseen(unseen)
     roles = design.roles if roles is None else with_trials(design.response.expr, roles)
-    roles = replace(roles, **design.roles.stand_ins())
+    roles = replace(roles, **design.roles.imputation_options())
     rule, response = design.completeness(roles), design.response
     exprs = [*(variable.expr for variable in design.variables), *design.offsets]
     predictors = [name for expr in exprs for name in columns_of(expr)]

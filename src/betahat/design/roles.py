@@ -57,9 +57,9 @@ class Roles:
     def named(self) -> dict[str, str]:
         """Return the roles in use that name columns, with those columns."""
         crossed = {f"cluster {at}": name for at, name in enumerate(self.clusters[1:], 2)}
-        return self.amounts() | self._columns(_LABELS) | crossed
+        return self.weight_columns() | self._columns(_LABELS) | crossed
 
-    def amounts(self) -> dict[str, str]:
+    def weight_columns(self) -> dict[str, str]:
         """Return the roles that are amounts, for which zero leaves a row out."""
         return self._columns(_AMOUNTS)
 
@@ -67,7 +67,7 @@ class Roles:
         """List the columns that group rows, whose values are labels even if they are numbers."""
         return [*self._columns(_LABELS).values(), *self.clusters[1:]]
 
-    def stand_ins(self) -> dict[str, Any]:
+    def imputation_options(self) -> dict[str, Any]:
         """Return the keywords `impute` and `lump`, where they are in use."""
         return {name: x for name, x in (("impute", self.impute), ("lump", self.lump)) if x}
 

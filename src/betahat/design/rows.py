@@ -17,7 +17,7 @@ from betahat.design.census import Census
 from betahat.design.encoding import Encoding
 from betahat.design.groups import in_levels
 from betahat.design.roles import amount
-from betahat.engine.passes import BATCH_ROWS, glance_rows, reduce_each
+from betahat.engine.passes import BATCH_ROWS, reduce_each, survey_rows
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import LocalRows, Table, table_of
 
@@ -170,7 +170,7 @@ class Rows:
             counts: Any = times(inflation, amount(picked, design.roles.counts))
             return [Batch({**picked.columns, _SAMPLE_COUNTS: counts}, picked.rows)]
 
-        batch = concatenate(self.reduce_batches(pick, glance_rows(self.table)))
+        batch = concatenate(self.reduce_batches(pick, survey_rows(self.table)))
         counted = replace(design, roles=replace(design.roles, counts=_SAMPLE_COUNTS))
         fields = {**self.table.fields, _SAMPLE_COUNTS: Field("number")}
         table, census = table_of(batch, fields), replace(census, n_rows=len(batch))

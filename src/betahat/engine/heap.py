@@ -1,6 +1,7 @@
 """Keeping glibc from returning a block's memory to the system between one block and the next.
 
-Otherwise every block's arrays are mapped afresh, and page faults cost more than the arithmetic.
+Otherwise every block's arrays can be mapped afresh, and page faults then cost more than the
+arithmetic: a narrow Poisson fit, or a narrow fit in a Dask worker, takes up to three times as long.
 """
 
 import os

@@ -61,8 +61,8 @@ def reduce(table: Table, summarize: Callable[[Batch], T], size: int = BATCH_ROWS
     return summary
 
 
-def glance_rows(table: Table) -> int:
-    """Return the batch size for a pass that only glances at each column.
+def survey_rows(table: Table) -> int:
+    """Return the batch size for a pass that does little with each column.
 
     In short batches its workers would mostly hand each other the interpreter lock. But a table's
     steps may copy every column, and a matrix may be converted whole.

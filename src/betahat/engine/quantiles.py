@@ -28,7 +28,7 @@ _SIGN = np.uint64(1 << 63)
 
 
 @dataclass(frozen=True, eq=False)
-class _Tally:
+class _Histogram:
     """The number of rows in each occupied cell. A cell is a key less its last `shift` bits."""
 
     cells: Array
@@ -36,12 +36,12 @@ class _Tally:
     shift: int
     room: int
 
-    def merge(self, other: "_Tally") -> "_Tally":
+    def merge(self, other: "_Histogram") -> "_Histogram":
         shift = max(self.shift, other.shift)
         cells = np.concatenate([part.cells >> (shift - part.shift) for part in (self, other)])
         order = np.argsort(cells, kind="stable")
         counts = np.concatenate([self.counts, other.counts])
-        return _tally(cells[order], counts[order], shift, self.room)
+        return _histogram(cells[order], counts[order], shift, self.room)
 
 
 def quantiles(
@@ -77,7 +77,9 @@ def quantiles(
     return np.where(below == above, below, (1 - share) * below + share * above)
 
 
-def _look(values: Values, cells: Array | None, shift: int, room: int, *rows: Any) -> _Tally | None:
+def _look(
+    values: Values, cells: Array | None, shift: int, room: int, *rows: Any
+) -> _Histogram | None:
     numbers, counts = values(*rows)
     keys = _keys(numbers)
     if cells is not None:
@@ -89,10 +91,10 @@ def _look(values: Values, cells: Array | None, shift: int, room: int, *rows: Any
         order = np.argsort(keys)
         order = order[counts[order] > 0]
         keys, counts = keys[order], counts[order]
-    return _tally(keys, counts, 0, room) if len(keys) else None
+    return _histogram(keys, counts, 0, room) if len(keys) else None
 
 
-def _tally(cells: Array, counts: Floats | None, shift: int, room: int) -> _Tally:
+def _histogram(cells: Array, counts: Floats | None, shift: int, room: int) -> _Histogram:
     """Total sorted cells, dropping the fewest last bits that leave at most `room` of them."""
     changes = cells[1:] ^ cells[:-1]
     distinct = changes[changes != 0]
@@ -104,7 +106,7 @@ def _tally(cells: Array, counts: Floats | None, shift: int, room: int) -> _Tally
         totals = np.diff(starts, append=len(cells)).astype(np.float64)
     else:
         totals = np.add.reduceat(counts, starts, dtype=np.float64)
-    return _Tally(cells[starts] >> dropped, totals, shift + dropped, room)
+    return _Histogram(cells[starts] >> dropped, totals, shift + dropped, room)
 
 
 def _keys(numbers: Floats) -> Array:

@@ -190,7 +190,7 @@ class SquaredError(FamilyLikelihood):
     is_quadratic = True
 
     def outcomes(self, block: Block) -> Outcomes:
-        return Outcomes(block.dense[-1], block.mass)
+        return Outcomes(block.centred_response, block.total_weight)
 
 
 def to_limit(eta: Floats, block: Block, limit: Limit | None) -> Floats:

@@ -10,7 +10,7 @@ from betahat.base.errors import BetahatError, DataError, listing
 from betahat.base.levels import Label, positive_index
 from betahat.design import Block, Rows
 from betahat.design.block import times, total
-from betahat.design.learn.drop_separating import without_separating_stand_ins
+from betahat.design.learn.drop_separating import without_separating_columns
 from betahat.design.subsets import without_terms
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
@@ -75,7 +75,7 @@ def at_ends(likelihood: FamilyLikelihood, block: Block) -> list[Bools]:
 def without_separating(rows: Rows, family: Family) -> Rows:
     """Leave out what `impute` and `lump` added for rows that are all at one end of the means."""
     likelihood = FamilyLikelihood(family, event_of(rows, None))
-    return without_separating_stand_ins(
+    return without_separating_columns(
         rows, lambda block: [~at_end for at_end in at_ends(likelihood, block)]
     )
 
@@ -90,12 +90,12 @@ def tally_response(plain: Rows, likelihood: FamilyLikelihood, whole_counts: bool
     name = design.response.expr.text
 
     def look(block: Block) -> Tally:
-        y, mass = likelihood.response(block) + 0.0, times(block.mass, block.trials)
+        y, mass = likelihood.response(block) + 0.0, times(block.total_weight, block.trials)
         _require_possible(likelihood.family, name, block, y, whole_counts)
-        ones, offset = block.dense[0], np.zeros(1) if block.offset is None else block.offset
+        ones, offset = block.ones, np.zeros(1) if block.offset is None else block.offset
         return Tally(
             total(ones, mass),
-            total(ones, block.mass),
+            total(ones, block.total_weight),
             total(y, mass),
             total(y * y, mass),
             sum(int((y == end).sum()) for end in likelihood.family.boundary),

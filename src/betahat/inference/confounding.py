@@ -243,7 +243,7 @@ def _alone(model: LinearModel, rows: Rows, group: list[Placed]) -> Floats:
 
 
 def _products(block: Block) -> Gram:
-    return block.with_columns(block.dense[:1]).gram(times(block.mass, block.trials))
+    return block.with_columns(block.ones[None]).gram(times(block.total_weight, block.trials))
 
 
 def _omitted_variable_biases(

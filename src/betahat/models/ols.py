@@ -244,7 +244,7 @@ def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, fl
 
     # The user's own columns may still add up to a constant.
     def sums(block: Block) -> tuple[Floats, float]:
-        weights = block.dense[0] if block.mass is None else block.mass
+        weights = block.ones if block.total_weight is None else block.total_weight
         return block.tdot(weights), float(weights @ target(block))
 
     working = span.basis.view(rows)
@@ -253,7 +253,9 @@ def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, fl
 
     def squares(block: Block) -> tuple[float, float]:
         spread = target(block) - response_sum / mass
-        return total((1 - block.dot(constant)) ** 2, block.mass), total(spread**2, block.mass)
+        return total((1 - block.dot(constant)) ** 2, block.total_weight), total(
+            spread**2, block.total_weight
+        )
 
     if constant @ column_sums > mass * (1 - 1e-6):
         left, tss = working.reduce(squares)
@@ -267,7 +269,7 @@ def _squares_about(rows: Rows, mean: float, mass: float) -> float:
 
     def moments(block: Block) -> tuple[float, float]:
         spread = target(block) - mean
-        return total(spread, block.mass), total(spread**2, block.mass)
+        return total(spread, block.total_weight), total(spread**2, block.total_weight)
 
     excess, squares = rows.reduce(moments)
     return squares - excess / mass * excess

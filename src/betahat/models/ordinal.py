@@ -16,7 +16,7 @@ from betahat.base.levels import Label, label_index, label_text, order_labels, po
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.expressions import field_of
-from betahat.design.learn.drop_separating import without_separating_stand_ins
+from betahat.design.learn.drop_separating import without_separating_columns
 from betahat.design.subsets import without_terms
 from betahat.families.cumulative import CumulativeLikelihood
 from betahat.families.links import LINKS, LOGIT, Link
@@ -199,7 +199,7 @@ def ordinal(
     require_choice("link", link, _LINKS)
     with prepare(formula, data, Roles.of(options), response="classes") as rows:
         ends = 0, len(rows.design.classes) - 1
-        kept = without_separating_stand_ins(
+        kept = without_separating_columns(
             _in_order(rows, order), lambda block: [block.y != end for end in ends]
         )
         return LikelihoodClassifier(fit_ordinal(kept, link, order, options))

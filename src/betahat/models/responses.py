@@ -13,7 +13,7 @@ from betahat.design import Rows, prepare
 from betahat.design.census import usable
 from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
 from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
-from betahat.design.learn.drop_separating import without_separating_stand_ins
+from betahat.design.learn.drop_separating import without_separating_columns
 from betahat.design.learn.opening import completeness_of
 from betahat.design.plan import expand
 from betahat.design.roles import Roles, is_pair, with_trials
@@ -65,7 +65,7 @@ def prepare_classes(
         refuse_measurement(rows)
         codes = range(len(rows.design.classes))
         if can_separate:
-            rows = without_separating_stand_ins(rows, lambda block: [block.y == k for k in codes])
+            rows = without_separating_columns(rows, lambda block: [block.y == k for k in codes])
         yield rows
 
 
@@ -160,5 +160,5 @@ def _terms(formula: Formula, table: Table, roles: Roles) -> Terms:
 
 def _usable_rows(formula: Formula, table: Table, roles: Roles) -> Callable[[Batch], Batch]:
     rule = completeness_of([formula], table, roles)
-    amounts = tuple(roles.amounts().values())
+    amounts = tuple(roles.weight_columns().values())
     return lambda batch: batch[rule.usable(batch) & usable(batch, (), amounts)]

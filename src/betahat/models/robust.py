@@ -79,7 +79,7 @@ class RobustModel(LinearModel):
         return np.heaviside(self.rounding - np.abs(residuals), 1.0)
 
     def scores(self, block: Block) -> Scores:
-        precisions = block.dense[0] if block.weights is None else block.weights
+        precisions = block.ones if block.weights is None else block.weights
         pulls = precisions * self.residuals(block) * self.row_weights(block)
         return Scores(pulls, information=precisions)
 
@@ -211,7 +211,7 @@ def _problem(rows: Rows, start: Solution, psi: str) -> Problem:
     basis, nobs = start.span.basis, rows.census.nobs
     working = basis.view(rows)
     if len(basis.replaced):
-        products = working.reduce(lambda block: block.gram(block.mass)).matrix()
+        products = working.reduce(lambda block: block.gram(block.total_weight)).matrix()
     else:
         products = start.span.gram[np.ix_(basis.kept, basis.kept)]
     return Problem(
@@ -267,7 +267,7 @@ def _equations(model: RobustModel, problem: Problem, found: Settled) -> tuple[Ro
         return Scores(pulls[None], information=block.weights)
 
     def slopes(block: Block) -> tuple[Gram, Gram]:
-        own: Any = times(psi(residuals(block) / scale)[1], block.mass)
+        own: Any = times(psi(residuals(block) / scale)[1], block.total_weight)
         return block.gram(np.maximum(own, 0.0)), block.gram(np.maximum(-own, 0.0))
 
     rising, falling = problem.reduce(slopes)  # the bisquare's psi falls in its tails

@@ -12,7 +12,7 @@ from betahat.base.errors import BetahatError, DataError, LimitError, counted
 from betahat.base.levels import label_array, positive_index
 from betahat.base.options import WeightedOptions
 from betahat.design import Block, Roles, Rows
-from betahat.design.block import Scattered
+from betahat.design.block import SparseColumns
 from betahat.design.learn.opening import opened_for
 from betahat.models.model_function import model_function
 from betahat.models.registry import ESTIMATOR, Entry, Response, estimator_name, register
@@ -122,9 +122,12 @@ def fit_rows(rows: Rows, *, estimator: Any) -> SklearnModel:
     x = scipy.sparse.vstack(pieces, format="csr") if is_sparse else np.vstack(pieces)
     y = np.concatenate([block.y for block in blocks])
     amounts = {}
-    if design.roles.amounts():
+    if design.roles.weight_columns():
         amounts[_weight_keyword(estimator, name)] = np.concatenate(
-            [np.ones(len(block)) if block.mass is None else block.mass for block in blocks]
+            [
+                np.ones(len(block)) if block.total_weight is None else block.total_weight
+                for block in blocks
+            ]
         )
     try:
         estimator.fit(x, label_array(design.classes)[y] if design.n_classes else y, **amounts)
@@ -145,7 +148,7 @@ def fit_rows(rows: Rows, *, estimator: Any) -> SklearnModel:
 
 
 def _is_sparse(block: Block) -> bool:
-    return any(isinstance(part, Scattered) for part in block.coded)
+    return any(isinstance(part, SparseColumns) for part in block.coded)
 
 
 def _matrix(block: Block, intercept: bool) -> Any:

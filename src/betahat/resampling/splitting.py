@@ -12,7 +12,7 @@ from betahat.base.errors import BetahatError, DataError, LimitError, counted, re
 from betahat.base.levels import Label
 from betahat.design import Rows
 from betahat.design.learn.prepare import levels_of
-from betahat.design.learn.survey import teach
+from betahat.design.learn.survey import run_learners
 from betahat.design.roles import amount
 from betahat.design.variables import Variable
 from betahat.engine.quantiles import quantiles
@@ -226,7 +226,7 @@ def _forward(rows: Rows, column: str, groups: str | None, size: int, seeds: list
 
     shares = np.arange(1, size + 1) / (size + 1)
     learner = quantiles(lambda batch, counts: (start_of(batch), counts), shares)
-    cuts = teach(rows.table, rows.design.roles, {column: learner})[column]
+    cuts = run_learners(rows.table, rows.design.roles, {column: learner})[column]
     # Rows of one time stay together, which can leave a span empty.
     filled = rows.reduce_batches(lambda batch: np.bincount(spans(cuts, batch), None, size + 1))
     edges = cuts[np.flatnonzero(filled)[:-1]]

@@ -13,7 +13,6 @@ import numpy as np
 from betahat.base.arrays import Bools, Floats
 from betahat.design import Block, Rows
 from betahat.design.block import level_sums
-from betahat.design.features import written_out
 from betahat.results.influence import WithLeverages
 from betahat.results.linear_model import LinearModel
 from betahat.solvers.absorb.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
@@ -32,7 +31,7 @@ def _regress_on_effects(model: LinearModel, rows: Rows) -> tuple[LevelEquations,
 
     def summarize(block: Block) -> tuple[Tabulation, Floats]:
         # A second column of ones gives the solver something to solve in a fit with no terms.
-        columns = np.vstack([block.dense[[0, 0]], written_out(model.basis.apply(block))])
+        columns = np.vstack([block.ones, block.ones, model.basis.apply(block).to_dense()])
         weights = _information(model, block) * (1 if block.counts is None else block.counts)
         return tabulate(block.absorbed, sizes, columns, weights, n_rows), columns[1:] ** 2 @ weights
 
@@ -46,7 +45,7 @@ def _information(model: LinearModel, block: Block) -> Floats:
 
 
 def _within_columns(model: LinearModel, regression: ByLevel, block: Block) -> Floats:
-    return less_effects(np.array(written_out(model.basis.apply(block))), regression, block.absorbed)
+    return less_effects(np.array(model.basis.apply(block).to_dense()), regression, block.absorbed)
 
 
 def with_absorbed_leverages(model: LinearModel, rows: Rows) -> LinearModel:
@@ -90,7 +89,7 @@ def sums_by_level(model: LinearModel, block: Block, values: Floats | None) -> tu
     """Add up the rows' values within each level of each absorbed factor."""
     factors = zip(block.absorbed, model.design.absorbed, strict=True)
     return tuple(
-        level_sums(codes, len(own), values, block.dense[:1])[:, 0] for codes, own in factors
+        level_sums(codes, len(own), values, block.ones[None])[:, 0] for codes, own in factors
     )
 
 

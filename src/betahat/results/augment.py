@@ -101,7 +101,7 @@ class Augmenter:
         """Give a block its response and weights, and list the rows in which those are made up."""
         design, batch = self.base.design, unfilled(block.batch)
         names = _extra_columns(design, needs)
-        roles = _roles(design.roles.amounts(), needs)
+        roles = _roles(design.roles.weight_columns(), needs)
         others = [*_roles(design.roles.named(), needs).values()]
         rule = Completeness.of([design.response.expr], design.state, others)
         if needs == "training":

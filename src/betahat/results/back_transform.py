@@ -148,7 +148,7 @@ def _smearing(model: Model, rows: Rows, inverse: InverseTransform) -> tuple[floa
     def sums(block: Block) -> tuple[Floats, list[float], Residuals | None]:
         fitted = model.score(block)[0]
         residuals = block.y - fitted
-        weights = np.ones(len(block)) if block.mass is None else block.mass
+        weights = np.ones(len(block)) if block.total_weight is None else block.total_weight
         known = ~np.isnan(residuals)
         errors, weights = rate * residuals[known], weights[known]
         logs, sample = [], None

@@ -53,7 +53,7 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, bread: Inverse
     groupings = clusterings(rows)
     singles, inverse = groupings[: len(names)], wald.inverse_information
     if model.mean_labels:  # whose rows have no one working weight, even with two classes
-        inverse = orthogonalize(rows.reduce(lambda b: b.gram(b.mass)).matrix()).inverse()
+        inverse = orthogonalize(rows.reduce(lambda b: b.gram(b.total_weight)).matrix()).inverse()
     partials = PartialLeverages.of(rows, model.basis, inverse)
     sums, counts, leverages = _sums(rows, scores, groupings, partials, model.rank)
     for name, count in zip(names, counts, strict=True):
@@ -129,7 +129,7 @@ def _sums(
         by_row = replace(block, dense=np.asfortranarray(block.dense))  # as sums by cluster read it
         return (
             tuple(GroupSums.by(*way, partial(_score_sums, by_row, found)) for way in ways),
-            tuple(GroupSums.of(*way, block.dense[:1]) for way in singles),
+            tuple(GroupSums.of(*way, block.ones[None]) for way in singles),
             tuple(products_within(block, weights, codes) for codes, _ in singles)
             if are_few
             else leverages.sum_rows(block, weights, singles),

@@ -369,7 +369,9 @@ class LinearModel(Model):
         def sums(block: Block) -> tuple[float, Floats]:
             block = self._effects_as_offset(block)
             loss = likelihood.derivatives(block, coef, limit, False).loss
-            return loss, block.tdot(block.dense[0] if block.mass is None else block.mass)
+            return loss, block.tdot(
+                block.ones if block.total_weight is None else block.total_weight
+            )
 
         loss, columns = rows.reserve(3 * len(self.centred)).reduce(sums)
         # Interactions are not centred, so a large offset in one cancels in the linear predictor.

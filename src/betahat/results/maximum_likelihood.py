@@ -86,7 +86,7 @@ def class_weights(rows: Rows) -> tuple[Floats, float]:
         return totals, 1.0
 
     def weigh(block: Block) -> Floats:
-        return np.asarray(np.bincount(block.y, block.mass, len(totals)), np.float64)
+        return np.asarray(np.bincount(block.y, block.total_weight, len(totals)), np.float64)
 
     weighted = without_terms(rows).reduce(weigh)
     scale = rows.census.nobs / float(weighted.sum())

@@ -169,7 +169,7 @@ class Model:
         if (levels := design.response.levels) and not design.n_classes:
             event = label_text(levels[positive_index(levels)])
             facts.insert(0, ("Positive", f"{design.response.expr.text} = {event} counts as 1"))
-        for role, name in design.roles.amounts().items():
+        for role, name in design.roles.weight_columns().items():
             meaning = "sampling weights" if self.has_sampling_weights else "precisions"
             facts.append((role.title(), f"{name}, as {meaning}" if role == "weights" else name))
         return facts

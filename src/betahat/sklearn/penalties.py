@@ -51,14 +51,16 @@ def require_alpha(alpha: object) -> None:
 
 def total_weight(rows: Rows) -> float:
     """Return the sum of the sample weights."""
-    return rows.reduce(lambda block: len(block) if block.mass is None else float(block.mass.sum()))
+    return rows.reduce(
+        lambda block: len(block) if block.total_weight is None else float(block.total_weight.sum())
+    )
 
 
 def _response_spread(rows: Rows) -> float:
     """Return what the ridge part of a least squares penalty is divided by."""
 
     def sums(block: Block) -> Any:
-        return block.constant().with_columns(block.dense[-1:]).gram(block.mass)
+        return block.constant().with_columns(block.centred_response[None]).gram(block.total_weight)
 
     design = rows.design
     products = (rows if design.intercept else rows.uncentred()).reduce(sums).matrix()

@@ -245,7 +245,7 @@ class TweedieRegressor(_GeneralizedRegressor):
 
 def _n_fractional(block: Block) -> int:
     """Count the rows that hold neither a count nor a count over its weight."""
-    events = block.y if block.mass is None else block.y * block.mass
+    events = block.y if block.total_weight is None else block.y * block.total_weight
     is_whole = (block.y == np.rint(block.y)) | (np.abs(events - np.rint(events)) < 1e-6)
     return int(np.count_nonzero(~is_whole))
 

@@ -236,7 +236,7 @@ def _without_response(joint: Basis) -> Basis:
 
 @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused once the pass is done
 def _block_products(block: Block) -> Gram:
-    return block.gram(times(block.mass, block.trials))
+    return block.gram(times(block.total_weight, block.trials))
 
 
 def joint_products(block: Block) -> Gram:
@@ -248,7 +248,7 @@ def _cross_products(rows: Rows, products: Callable[[Block], Gram]) -> tuple[Floa
     summary = rows.reduce(products)
     gram = summary.matrix()
     require_no_overflow(gram.diagonal())
-    return gram, summary.mass
+    return gram, summary.total_weight
 
 
 def _improved(basis: Basis, found: Orthogonal, doubtful: Bools, staying: Ints) -> Basis:

@@ -248,7 +248,7 @@ def _refocused(rows: Rows, likelihood: Likelihood, found: M, stall: float) -> M 
         return replace(block, weights=(n_possible > 1).astype(np.float64))
 
     doubtful = rows.map_blocks(in_doubt)
-    gram = basis.view(doubtful).reduce(lambda b: b.gram(times(b.mass, b.trials))).matrix()
+    gram = basis.view(doubtful).reduce(lambda b: b.gram(times(b.total_weight, b.trials))).matrix()
     if not gram.diagonal().all() or orthogonalize(gram).amplification.max() < _STRAINED:
         return None
     closer = replace(find_basis(doubtful).basis, null_vector=basis.null_vector)

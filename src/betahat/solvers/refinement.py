@@ -47,7 +47,7 @@ def _stored(block: Block) -> Iterator[tuple[Floats, Ints, Ints | None]]:
             yield values, np.array([place]), None
     for part in block.coded:
         if isinstance(part, Coded):
-            yield block.dense[0] if part.values is None else part.values, part.places, part.codes
+            yield block.ones if part.values is None else part.values, part.places, part.codes
         else:
             by_column = part.matrix.T.tocsr()
             for column, place in enumerate(part.places):
@@ -63,7 +63,7 @@ def _residual_products(coef: Floats, block: Block) -> tuple[Doubled, float]:
     for values, places, codes in _stored(block):
         residual += product(values, negated[places if codes is None else places[codes]])
     residual = Doubled.of(residual.high) + Doubled.of(residual.low)
-    mass = block.mass
+    mass = block.total_weight
     weighted = residual if mass is None else residual * mass
     high, low = np.zeros((2, block.width + 1))
     for values, places, codes in _stored(block):

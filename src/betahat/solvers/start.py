@@ -95,8 +95,8 @@ def _nearest_constant(rows: Rows, span: Span) -> Floats:
         return (span.basis.kept < len(unit)).astype(np.float64)
 
     def column_sums(block: Block) -> Floats:
-        weights = times(block.mass, block.trials)
-        return block.tdot(block.dense[0] if weights is None else weights)
+        weights = times(block.total_weight, block.trials)
+        return block.tdot(block.ones if weights is None else weights)
 
     return span.orthogonal.solve(span.basis.view(rows).reduce(column_sums))
 

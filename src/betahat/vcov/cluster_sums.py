@@ -248,8 +248,8 @@ class PartialLeverages:
             sums = level_sums(groups, n_groups, weights, by_row.T)
             if not self.large:
                 return sums
-            sizes = level_sums(groups, n_groups, weights, block.dense[:1])
-            return np.hstack([sums, sizes, _squared(block).group_sums(groups, n_groups, weights)])
+            sizes = level_sums(groups, n_groups, weights, block.ones[None])
+            return np.hstack([sums, sizes, block.squared().group_sums(groups, n_groups, weights)])
 
         return tuple(GroupSums.by(*way, add_up) for way in ways)
 
@@ -264,7 +264,9 @@ class PartialLeverages:
         def sums_of(gram: Gram) -> Floats:
             matrix = gram.matrix()
             exact = (self.directions @ matrix * self.directions).sum(axis=1)
-            return np.hstack([np.vdot(self.inverse, matrix), exact, gram.mass, matrix.diagonal()])
+            return np.hstack(
+                [np.vdot(self.inverse, matrix), exact, gram.total_weight, matrix.diagonal()]
+            )
 
         sums = np.array(list(map(sums_of, products.values())))
         return ClusterLeverages(sums[:, 0], self._effective_numbers(sums[:, 1:]), products)
@@ -282,11 +284,6 @@ class PartialLeverages:
                 leverages += _precision_shares(np.where(baseline > 1e-9 * sizes, baseline, 0.0))
             effective[kept[working]] = _effective_number(leverages)
         return effective
-
-
-def _squared(block: Block) -> Block:
-    coded = tuple(part.squared() for part in block.coded)
-    return replace(block, dense=np.square(block.dense), coded=coded)
 
 
 def _precision_shares(squares: Floats) -> Floats:

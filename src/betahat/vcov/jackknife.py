@@ -115,7 +115,7 @@ def _crossing_effects(
         return np.vstack(columns, dtype=np.float64)
 
     def as_columns(block: Block) -> Block:
-        dense, groups = np.vstack([block.dense[:1], indicators(block)]), block.groups
+        dense, groups = np.vstack([block.ones, indicators(block)]), block.groups
         weights, own = scores(block).information, tuple(groups[at] for at in inside)
         return replace(block, dense=dense, weights=weights, groups=own)
 

@@ -140,7 +140,7 @@ class Comparison(Displayed):
         source = as_source(data)
         reserved = [name for name in self.reserved if source.find(name)]
         candidate = Candidate(result.formula, result.spec)
-        labels = set(reserved).difference(result.spec.roles.amounts().values())
+        labels = set(reserved).difference(result.spec.roles.weight_columns().values())
         with opened_for(
             [result.formula], source, reserved, labels=labels, classes=candidate.has_classes
         ) as table:
@@ -330,7 +330,7 @@ def _is_separated(setup: CvSetup, candidate: Candidate) -> bool:
 def _baseline(setup: CvSetup) -> Candidate:
     """Return the model with no predictors. Under a link, it keeps offsets that all models have."""
     design = replace(setup.design, offsets=())
-    amounts = design.roles.amounts()
+    amounts = design.roles.weight_columns()
     spec = Spec(plain_model(len(setup.classes)), amounts)
     linked = [each.spec for each in setup.candidates if has_link(each.spec)]
     if linked and setup.common_deviance.is_shown and setup.scale == "response":

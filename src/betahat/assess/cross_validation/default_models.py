@@ -43,7 +43,7 @@ def default_models(setup: CvSetup, splitting: Splitting) -> tuple[dict[str, Cand
 def _design(setup: CvSetup) -> Encoding:
     """Return the design of all the rows. Under `impute` or `lump`, the setup's has no terms."""
     formula, spec = setup.candidates[0]
-    if not spec.roles.stand_ins():
+    if not spec.roles.imputation_options():
         return setup.design
     with (
         collecting_warnings(),  # each fold gives its own

@@ -132,7 +132,7 @@ def open_setup(
         notes: tuple[str, ...] = ()
         # What `impute` and `lump` learn is left to each fold.
         shares_design = len(formulas) == 1 and not back_transforms
-        shares_design &= not any(c.spec.roles.stand_ins() for c in candidates)
+        shares_design &= not any(c.spec.roles.imputation_options() for c in candidates)
         if not shares_design or set(reserved) != set(roles.named().values()):
             strict = {parse(c.formula).text for c in candidates if not c.spec.roles.impute}
             imputed = set(formulas) - strict

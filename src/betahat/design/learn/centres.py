@@ -20,14 +20,14 @@ _FINEST_STEP = 2.0**-16  # of a spread
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SpreadSample:
     """A few rows, to which each batch contributes in proportion to its length."""
 
     batches: tuple[Batch, ...]
     priorities: tuple[Floats, ...]  # ascending within a batch; the lowest of all are kept
 
     @classmethod
-    def of(cls, batch: Batch) -> "Sample":
+    def of(cls, batch: Batch) -> "SpreadSample":
         """Take a batch's candidates."""
         jitter = int(batch.rows[0]) % (1 << 32) * _GOLDEN % 1
         priorities = (_STEPS[: len(batch)] + jitter) / len(batch)
@@ -35,14 +35,14 @@ class Sample:
             batch = batch[((_PLACES + jitter) % 1 * len(batch)).astype(np.intp)]
         return cls((batch,), (priorities,))
 
-    def merge(self, other: "Sample") -> "Sample":
+    def merge(self, other: "SpreadSample") -> "SpreadSample":
         """Keep the rows of lowest priority from both."""
         batches, priorities = self.batches + other.batches, self.priorities + other.priorities
         owners = np.repeat(np.arange(len(batches)), list(map(len, priorities)))
         lowest = np.argsort(np.concatenate(priorities), kind="stable")[:_SAMPLE_ROWS]
         sizes = np.bincount(owners[lowest])
         kept = np.flatnonzero(sizes)
-        return Sample(
+        return SpreadSample(
             tuple(batches[i] for i in kept), tuple(priorities[i][: sizes[i]] for i in kept)
         )
 

@@ -1,4 +1,4 @@
-"""Take back what `impute` and `lump` added, where a few rows would separate outcomes by it.
+"""Drop missing-value indicators and (other) levels that would cause separation by chance.
 
 A column for rows that all lack some outcome has an infinite estimate, which rules that outcome out
 for every later row with the same gap. So have two columns that differ only in such rows. The user
@@ -29,7 +29,7 @@ Outcomes: TypeAlias = Callable[[Block], Sequence[Bools]]
 _EXPECTED = 5
 
 
-def without_separating_stand_ins(rows: Rows, outcomes: Outcomes) -> Rows:
+def without_separating_columns(rows: Rows, outcomes: Outcomes) -> Rows:
     """Drop each added is.na(), (missing) and (other) whose rows lack an outcome by chance."""
     design = rows.design
     if not (added := _added_columns(design)):
@@ -37,7 +37,7 @@ def without_separating_stand_ins(rows: Rows, outcomes: Outcomes) -> Rows:
     factors = {place: design.variables[place] for place, _ in added}
 
     def tabulate(block: Block) -> tuple[Floats, Floats, dict[int, Array]]:
-        counts = block.dense[0] if block.counts is None else block.counts
+        counts = block.ones if block.counts is None else block.counts
         codes = {place: own.values(block.batch, design.state) for place, own in factors.items()}
         # A last column of no rows lets each be judged alone as it is against another.
         columns = np.array([*(codes[place] == code for place, code in added), counts < 0])

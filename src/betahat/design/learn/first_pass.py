@@ -25,7 +25,7 @@ _LEAST_ROWS = 250_000
 
 
 @dataclass(frozen=True, eq=False)
-class HeadStart:
+class EarlyPass:
     """A guess at the design, and the pass to make through it."""
 
     guess: Encoding
@@ -35,7 +35,7 @@ class HeadStart:
     @classmethod
     def of(
         cls, table: Table, learn: Callable[[Table], Rows], summarize: Callable[[Block], Any]
-    ) -> "HeadStart | None":
+    ) -> "EarlyPass | None":
         """Learn from the top rows, unless that is no use or they do not suffice."""
         store = table.store
         if not isinstance(store, LocalRows) or store.in_memory or store.n_rows < _LEAST_ROWS:

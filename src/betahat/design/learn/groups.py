@@ -11,7 +11,7 @@ from betahat.base.arrays import Array, Floats
 from betahat.base.errors import DataError, LimitError, listing
 from betahat.design.groups import Grouping, Ids, Key, as_whole, cell_numbers, suit_a_table
 from betahat.design.learn.levels import learn_levels
-from betahat.design.learn.survey import teach
+from betahat.design.learn.survey import run_learners
 from betahat.design.roles import Roles
 from betahat.formula import Name
 from betahat.sources.batch import Batch, Field
@@ -38,10 +38,13 @@ def learn_groupings(
 ) -> tuple[Grouping, ...]:
     """Group rows by each of `terms`, with a pass for any keys not `known` and one for cells."""
     new = {name for term in terms for name in term}.difference(known)
-    keys = {**known, **teach(table, Roles(), {n: learn_key(n, table.fields[n]) for n in new})}
+    keys = {
+        **known,
+        **run_learners(table, Roles(), {n: learn_key(n, table.fields[n]) for n in new}),
+    }
     chosen = [tuple(keys[name] for name in term) for term in terms]
     learners = {str(at): _learn_cells(own) for at, own in enumerate(chosen) if len(own) > 1}
-    cells = teach(table, Roles(), learners)
+    cells = run_learners(table, Roles(), learners)
     return tuple(Grouping(own, cells.get(str(at))) for at, own in enumerate(chosen))
 
 

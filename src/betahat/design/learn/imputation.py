@@ -10,7 +10,7 @@ from betahat.base.errors import DataError, listing
 from betahat.base.levels import MISSING_LEVEL, Label, are_labelled, code_of, label_text
 from betahat.design.expressions import evaluate, remembered, unfilled
 from betahat.design.learn.medians import Median, learn_median
-from betahat.design.learn.survey import teach
+from betahat.design.learn.survey import run_learners
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.filling import Filling, column_uses, computed_with
 from betahat.design.roles import Roles
@@ -26,7 +26,7 @@ _SAMPLE, _ALL_SAMPLES = 16_384, 500_000
 
 def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles: Roles) -> Filling:
     """Learn how to fill the columns of `exprs`, from the rows that meet `rule` and have weight."""
-    fields, amounts = table.fields, tuple(roles.amounts().values())
+    fields, amounts = table.fields, tuple(roles.weight_columns().values())
     names = list(dict.fromkeys(name for expr in exprs for name, _ in column_uses(expr, fields)))
     computed = computed_with(exprs, fields)
 
@@ -51,7 +51,7 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
         return median_of(partial(_numbers, name, place))
 
     learners = {f"{k} {name}": learner(name, k) for name in names for k in places[name]}
-    learned = teach(table.then(training), roles, learners)
+    learned = run_learners(table.then(training), roles, learners)
     if len(learned) < len(learners):
         return Filling({}, {}, {})  # there are no rows, and the census will say why
     found = {name: [learned[f"{place} {name}"] for place in places[name]] for name in names}

@@ -28,7 +28,7 @@ _MOST_NUMBERED = 10_000  # levels, each of which is looked up for every batch
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class LabelCounts:
     """How often each label occurs. Merging raises `refusal` past `limit` labels."""
 
     labels: Sequence[Label]
@@ -46,14 +46,14 @@ class Tally:
         labels = [self.labels[place] for place in places.tolist()]
         return dict(zip(labels, self.totals[places].tolist(), strict=True))
 
-    def merge(self, other: "Tally") -> "Tally":
+    def merge(self, other: "LabelCounts") -> "LabelCounts":
         """Add the totals of other rows, by label."""
         if self.labels is other.labels or self.labels == other.labels:
-            return Tally(self.labels, self.totals + other.totals, self.limit, self.refusal)
+            return LabelCounts(self.labels, self.totals + other.totals, self.limit, self.refusal)
         totals = self.present()
         for label, total in other.present().items():
             totals[label] = totals.get(label, 0.0) + total
-        return Tally(list(totals), np.array(list(totals.values())), self.limit, self.refusal)
+        return LabelCounts(list(totals), np.array(list(totals.values())), self.limit, self.refusal)
 
 
 def learn_levels(
@@ -72,7 +72,7 @@ def learn_levels(
     """
     kinds = {part: field_of(part, fields or {}) for part in _crossed(expr)} | {expr: field}
 
-    def count(batch: Batch, counts: Floats | None) -> tuple[Tally, ...]:
+    def count(batch: Batch, counts: Floats | None) -> tuple[LabelCounts, ...]:
         tallies = []
         for part in kinds:
             column = as_labels(evaluate(part, batch, state))
@@ -82,7 +82,9 @@ def learn_levels(
             if codes.min(initial=0) < 0:  # a column may keep its gaps, as in is.na(g)
                 codes = np.where(codes < 0, np.intp(size), codes)
             totals = np.bincount(codes, counts, size)[:size]
-            tallies.append(Tally(column.labels, np.asarray(totals, np.float64), limit, refusal))
+            tallies.append(
+                LabelCounts(column.labels, np.asarray(totals, np.float64), limit, refusal)
+            )
         return tuple(tallies)
 
     found: dict[Expr, dict[Label, float]] = {}

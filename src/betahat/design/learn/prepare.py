@@ -17,13 +17,13 @@ from betahat.design.groups import GroupTerm
 from betahat.design.imputation_notes import training_notes
 from betahat.design.layout import MAX_COEFFICIENTS, Term
 from betahat.design.learn.centres import Centres
-from betahat.design.learn.first_pass import HeadStart
+from betahat.design.learn.first_pass import EarlyPass
 from betahat.design.learn.groups import learn_groupings, learn_key
 from betahat.design.learn.imputation import learn_filling
 from betahat.design.learn.levels import learn_call, learn_levels, with_fallback
 from betahat.design.learn.references import with_named_references
 from betahat.design.learn.refusals import level_limit, require_usable
-from betahat.design.learn.survey import Survey, learn_calls, learn_rule, survey, teach
+from betahat.design.learn.survey import Survey, learn_calls, learn_rule, run_learners, survey
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.filling import Filling
 from betahat.design.plan import Plan, PlannedGroup, plan_of, request_of
@@ -55,7 +55,7 @@ def prepare(
 ) -> Iterator[Rows]:
     """Open the data, learn the encoding, and give the usable rows until the block is left.
 
-    `first_pass` is a function that the model will give to `Rows.reduce`; see `HeadStart`. Fixed
+    `first_pass` is a function that the model will give to `Rows.reduce`; see `EarlyPass`. Fixed
     effects are refused, unless the caller says that it `absorbs` them, and so are coefficients
     past the `most` that it takes. `groups` are group terms beside the formula's fixed effects.
     """
@@ -74,7 +74,7 @@ def prepare(
         learn = partial(_learn, plan, filling)
         # The top rows would not have every group.
         first_pass = None if request.groups else first_pass
-        start = HeadStart.of(table, learn, first_pass) if first_pass else None
+        start = EarlyPass.of(table, learn, first_pass) if first_pass else None
         rows = learn(start.table if start else table, first_pass, start)
         with rows.limit_blas_threads():
             yield rows
@@ -85,7 +85,7 @@ def levels_of(
 ) -> tuple[Label, ...]:
     """List a column's labels in one pass; see `learn_levels`."""
     learner = learn_levels(Name(name), {}, rows.table.fields[name], limit, refusal)
-    return tuple(teach(rows.table, rows.design.roles, {name: learner})[name])
+    return tuple(run_learners(rows.table, rows.design.roles, {name: learner})[name])
 
 
 def _imputed(plan: Plan, table: Table) -> tuple[Table, Filling]:
@@ -104,7 +104,7 @@ def _learn(
     filling: Filling | None,
     table: Table,
     first_pass: Callable[[Block], object] | None = None,
-    start: HeadStart | None = None,
+    start: EarlyPass | None = None,
 ) -> Rows:
     rule = learn_rule(plan.rule, table, plan.request.roles)
     learned = _survey(plan, rule, table, start)
@@ -130,7 +130,7 @@ class _Learned(NamedTuple):
     levels: Mapping[Expr, Mapping[Label, float]]  # of each factor, with their counts
 
 
-def _survey(plan: Plan, rule: Completeness, table: Table, start: HeadStart | None) -> _Learned:
+def _survey(plan: Plan, rule: Completeness, table: Table, start: EarlyPass | None) -> _Learned:
     """Take the census, and learn transforms, levels and the keys of groups in the same pass.
 
     What one transform learns may be needed to learn the next, or a factor's levels. Those wait.
@@ -165,7 +165,7 @@ def _survey(plan: Plan, rule: Completeness, table: Table, start: HeadStart | Non
     # The learners of levels hold this dict, so it is updated in place.
     state |= {call.source: found.learned[call.source] for call in first}
     state |= learn_calls(later, state, found.table, roles)
-    totals = teach(found.table, roles, levels) if levels_wait else found.learned
+    totals = run_learners(found.table, roles, levels) if levels_wait else found.learned
     return _Learned(found, state, {expr: totals[expr] for expr in plan.factors})
 
 

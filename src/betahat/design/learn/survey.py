@@ -9,19 +9,19 @@ from typing import Any, TypeAlias
 from betahat import engine
 from betahat.design.census import NO_ROWS, Census, Checked, take_census, usable
 from betahat.design.expressions import State, stateful_calls
-from betahat.design.learn.centres import Sample
+from betahat.design.learn.centres import SpreadSample
 from betahat.design.learn.levels import learn_call
 from betahat.design.missing.complete_cases import Completeness, Restricted
 from betahat.design.roles import Roles, amount
-from betahat.engine.passes import glance_rows
+from betahat.engine.passes import survey_rows
 from betahat.formula import Call
 from betahat.sources.batch import Batch
 from betahat.sources.table import Table
 
-# A learner yields questions, each a function of a batch and its counts, is sent each one's merged
-# answer, and returns what it learned.
+# A learner is a generator. It yields a "question", which is a function of a batch and its counts,
+# is sent the merged results of a pass with it, and in the end returns what it learned.
 Learners: TypeAlias = Mapping[Any, Generator[Any, Any, Any]]
-_Found: TypeAlias = tuple[Census, Sample | None, tuple[Any, ...] | None]
+_Found: TypeAlias = tuple[Census, SpreadSample | None, tuple[Any, ...] | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Survey:
 
     census: Census
     table: Table  # the usable rows only
-    sample: Sample  # of those
+    sample: SpreadSample  # of those
     learned: dict[Any, Any]
 
 
@@ -53,31 +53,31 @@ def survey(
     ask = _asker(questions, roles)
 
     def answer(census: Census, batch: Batch) -> _Found:
-        return (census, Sample.of(batch), ask(batch)) if len(batch) else (census, None, None)
+        return (census, SpreadSample.of(batch), ask(batch)) if len(batch) else (census, None, None)
 
     def look(batch: Batch) -> _Found:
         counted = take_census(batch, names, checked, roles, whole_counts, rule)
         return reduce(engine.merge, starmap(answer, counted))
 
-    found = engine.reduce(table, look, size or glance_rows(table))
+    found = engine.reduce(table, look, size or survey_rows(table))
     census, sample, answers = found or (NO_ROWS, None, None)
     census.require_rows(table.notes)
     assert sample is not None and answers is not None
     if census.n_dropped or census.n_unweighted:
         causes = rule.only(census.missing)
-        amounts = tuple(roles.amounts().values()) if census.n_unweighted else ()
+        amounts = tuple(roles.weight_columns().values()) if census.n_unweighted else ()
         table = table.where(lambda batch: causes.usable(batch) & usable(batch, (), amounts))
-    learned |= teach(table, roles, learners, dict(zip(questions, answers, strict=True)))
+    learned |= run_learners(table, roles, learners, dict(zip(questions, answers, strict=True)))
     return Survey(census, table, sample, learned)
 
 
-def teach(
+def run_learners(
     table: Table, roles: Roles, learners: Learners, answers: Mapping[Any, Any] | None = None
 ) -> dict[Any, Any]:
     """Run learners to the end, putting all their questions to each pass, if there are rows."""
     questions, learned = _advance(learners, dict.fromkeys(learners) if answers is None else answers)
     while questions:
-        replies = engine.reduce(table, _asker(questions, roles), glance_rows(table))
+        replies = engine.reduce(table, _asker(questions, roles), survey_rows(table))
         if replies is None:
             break
         questions, finished = _advance(learners, dict(zip(questions, replies, strict=True)))
@@ -91,7 +91,7 @@ def learn_calls(
     """Add to `state` what some calls learn, in the rounds that `stateful_calls` gives."""
     for calls in rounds:
         learners = {call.source: learn_call(call, state, table.fields) for call in calls}
-        state = {**state, **teach(table, roles, learners)}
+        state = {**state, **run_learners(table, roles, learners)}
     return state
 
 

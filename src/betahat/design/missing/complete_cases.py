@@ -124,7 +124,7 @@ def either(masks: Iterable[Bools], n_rows: int) -> Bools:
     return marked
 
 
-def with_stand_ins(batch: Batch, gaps: Iterable[str]) -> Batch:
+def filled_for_hashing(batch: Batch, gaps: Iterable[str]) -> Batch:
     """Put a fixed value in each gap, so that rows that keep gaps can be summed and hashed."""
     columns = dict(batch.columns)
     for name in gaps:

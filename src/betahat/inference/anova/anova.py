@@ -294,7 +294,7 @@ def _regress(small: LinearModel, rows: Rows) -> tuple[Floats, Floats, Floats]:
     design, basis = small.design, small.basis
 
     def columns(block: Block) -> tuple[Floats, Floats]:
-        weights = times(block.dense[0], block.mass, block.trials)
+        weights = times(block.ones, block.total_weight, block.trials)
         assert weights is not None
         return basis.apply(design.encode(block.batch, response=False)).toarray().T, weights
 

@@ -252,8 +252,8 @@ def _number_means(model: LinearModel, rows: Rows | None) -> _Means:
 
         def sums(block: Block) -> tuple[Floats, ...]:
             values = (design.variables[i].values(block.batch, design.state) for i in wanted)
-            columns = (np.asarray(own, np.float64).T for own in (block.dense[0], *values))
-            return tuple(np.atleast_1d(weighted_sum(own, block.mass)) for own in columns)
+            columns = (np.asarray(own, np.float64).T for own in (block.ones, *values))
+            return tuple(np.atleast_1d(weighted_sum(own, block.total_weight)) for own in columns)
 
         mass, *totals = rows.reduce(sums)
         return {index: total / mass for index, total in zip(wanted, totals, strict=True)}
@@ -356,13 +356,10 @@ def _without_term(rows: Rows, index: int, means: _Means) -> Rows:
     combinations[:, item.columns] = -shares[:, tied].T
     if not whole.intercept:
         whole = replace(whole, centre=np.empty(0))
-    destinations = np.arange(smaller.width + 1)
-    destinations[tied] = smaller.width
 
     def restricted(block: Block) -> Block:
-        columns = whole.encode(block.batch, response=False).dot(combinations)
-        block = block.moved(destinations, block.width)
-        dense, places = np.insert(block.dense, 1, columns, axis=0), np.insert(block.places, 1, tied)
-        return replace(block, dense=dense, places=places)
+        return block.with_replaced(
+            tied, whole.encode(block.batch, response=False).dot(combinations)
+        )
 
     return replace(rows, design=smaller).map_blocks(restricted, len(tied))

@@ -146,7 +146,7 @@ def _unequal_slopes(model: LinearModel, rows: Rows, cuts: Ints) -> list[Finding]
     steps = (inverse @ gradients.ravel()).reshape(len(cuts), design.width)
     expected = inverse @ _expected_variance(model, rows, cuts) @ inverse.T
     observed = inverse @ _sandwich(model, rows, cuts) @ inverse.T
-    products = spread.matrix() / spread.mass
+    products = spread.matrix() / spread.total_weight
     covariance = products - np.outer(products[0], products[0])
 
     groups, found = related_terms(design), []
@@ -186,7 +186,7 @@ def _sums(model: LinearModel, cuts: Ints, block: Block) -> tuple[Floats, tuple[G
     working, counts = model.basis.apply(block), counts_of(block)
     score, information = _scores(model, cuts, block)
     informations = tuple(working.gram(own * counts) for own in information)
-    return working.tdot(score * counts), informations, block.gram(block.mass)
+    return working.tdot(score * counts), informations, block.gram(block.total_weight)
 
 
 def _expected_variance(model: LinearModel, rows: Rows, cuts: Ints) -> Floats:

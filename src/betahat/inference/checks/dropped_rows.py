@@ -97,7 +97,7 @@ def _tally(
 ) -> tuple[_Totals | Floats, tuple[_Totals, ...], tuple[Floats, ...]]:
     """Summarise the outcome, factors and numbers, each in the rows that have it."""
     roles, response = design.roles, design.response
-    batch = batch[usable(batch, filter(None, [roles.counts]), roles.amounts().values())]
+    batch = batch[usable(batch, filter(None, [roles.counts]), roles.weight_columns().values())]
     counts = amount(batch, roles.counts)
     counts = np.ones(len(batch)) if counts is None else counts
     columns = [name for name in gaps if name in batch.columns]

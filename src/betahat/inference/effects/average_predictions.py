@@ -257,7 +257,7 @@ def predictor_rows(
         table = design.filled(table, [*roles.named().values(), *gaps])
         if gaps:
             complete, scorable = table.where(lambda batch: usable(batch, gaps)), design.scorable
-            amounts = list(roles.amounts().values())
+            amounts = list(roles.weight_columns().values())
 
             def count(batch: Batch) -> int:
                 return int(np.sum(scorable.usable(batch) & usable(batch, amounts, amounts)))
@@ -279,7 +279,7 @@ def predictor_rows(
             if n_unseen := n_usable - found.census.n_rows:
                 warn(f"Left out {counted(n_unseen, 'row')} with a level that the model never saw.")
         ranges = replace(census, checksums={}).merge(found.census).ranges
-        roles = replace(roles, **design.roles.stand_ins())
+        roles = replace(roles, **design.roles.imputation_options())
         if (roles, ranges) != (design.roles, design.ranges):  # a copy must plan its columns anew
             design = replace(design, roles=roles, ranges=ranges)
         rows = Rows(design, found.table, found.census)
@@ -288,7 +288,9 @@ def predictor_rows(
 
 def _roles_in(design: Encoding, source: Source) -> Roles:
     """Return the design's weights, counts and trials, where the data has them."""
-    found = {role: name for role, name in design.roles.amounts().items() if source.find(name)}
+    found = {
+        role: name for role, name in design.roles.weight_columns().items() if source.find(name)
+    }
     roles = Roles(found.get("weights"), found.get("counts"), found.get("trials"))
     has_response = all(map(source.find, columns_of(design.response.expr)))
     return with_trials(design.response.expr, roles) if has_response else roles

@@ -7,8 +7,7 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
-from betahat.design.block import Coded, Scattered
-from betahat.design.features import written_out
+from betahat.design.block import Coded, SparseColumns
 from betahat.linalg.products import inner
 from betahat.solvers.basis import require_no_overflow
 
@@ -97,13 +96,13 @@ def _from_class_origins(n_classes: int, block: Block, cancelled: Bools) -> tuple
         if not _is_indicators(part) and cancelled[part.places].any():
             own = part.matrix[members].multiply(cancelled[part.places]).tocsr()
             own.eliminate_zeros()
-            parts[index] = Scattered(part.matrix - own[block.y], part.places)
-            origins.append(Scattered(own, part.places))
+            parts[index] = SparseColumns(part.matrix - own[block.y], part.places)
+            origins.append(SparseColumns(own, part.places))
     shifted = replace(block, dense=block.dense - dense.take(block.y, axis=1), coded=tuple(parts))
     return shifted, replace(block, dense=dense, coded=tuple(origins))
 
 
-def _is_indicators(part: Coded | Scattered) -> bool:
+def _is_indicators(part: Coded | SparseColumns) -> bool:
     return isinstance(part, Coded) and part.values is None
 
 
@@ -112,7 +111,7 @@ def full_moments(n_classes: int, block: Block) -> ClassMoments:
     """Summarise a block whose first column is the constant, with a scatter matrix a class."""
     # Only indicators stay as codes, since numbers must be shifted by a row of their own class.
     if not (block.coded and all(map(_is_indicators, block.coded))):
-        block = replace(block, dense=written_out(block), places=np.arange(block.width), coded=())
+        block = replace(block, dense=block.to_dense(), places=np.arange(block.width), coded=())
     gaps, origins, ends, order = _by_class(block.dense, block.y, n_classes)
     gaps[0], origins[:, 0] = 1.0, 0.0
     scatter = np.zeros((n_classes, block.width, block.width))

@@ -63,7 +63,7 @@ def for_short_levels(rows: Rows, family: Family) -> Rows:
 def _n_trials(block: Block) -> float:
     """Count the trials, which for a response of shares are the weights."""
     trials = block.weights if block.trials is None else block.trials
-    return total(block.dense[0], times(trials, block.counts))
+    return total(block.ones, times(trials, block.counts))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,7 +100,7 @@ def maximize_conditional(
     limit, free = found.separation.limit if found.separation else None, found.free
 
     def arrays(block: Block) -> tuple[Array, ...]:
-        ones, y = block.dense[0], likelihood.response(block)
+        ones, y = block.ones, likelihood.response(block)
         trials = np.asarray(times(ones, block.trials, block.counts))
         return (
             within_columns(found.basis, found.by_level, block)[1:-1][free],

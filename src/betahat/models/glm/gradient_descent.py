@@ -52,4 +52,4 @@ def _with_steps(model: BinomialModel, steps: list[Step]) -> BinomialModel:
 
 
 def _mass(block: Block) -> float:
-    return total(block.dense[0], times(block.mass, block.trials))
+    return total(block.ones, times(block.total_weight, block.trials))

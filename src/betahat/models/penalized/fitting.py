@@ -78,7 +78,7 @@ def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
     tuned = [_fit_family(rows, plan, replace(family, parameter=np.inf))]
 
     def means_of(model: PenalizedModel) -> tuple[Reduce, Means]:
-        return rows.cached_reduce(), lambda block: (model.mean(block)[0], block.mass)
+        return rows.cached_reduce(), lambda block: (model.mean(block)[0], block.total_weight)
 
     def refit(_: PenalizedModel, theta: float) -> PenalizedModel:
         # The penalty is tuned again at the θ of the Poisson fit, and is then held.

@@ -37,9 +37,9 @@ def with_penalized_leverages(
         notes.append(f"Leverages are taken as zero, past {MOST_ACTIVE:,} nonzero coefficients.")
 
     def summarize(block: Block) -> tuple[Gram, Floats]:
-        mass, y = times(block.mass, block.trials), block.dense[-1]
+        mass, y = times(block.total_weight, block.trials), block.centred_response
         sums = [total(own**2, block.counts) for own in model.both_residuals(block)]
-        sums += [total(block.dense[0], block.mass), *(total(y**k, mass) for k in range(3))]
+        sums += [total(block.ones, block.total_weight), *(total(y**k, mass) for k in range(3))]
         information = times(model.scores(block).information, block.counts)
         return block.select(active).gram(information), np.array(sums)
 

@@ -4,14 +4,13 @@ Such a column may lie far from zero, as a date does, and its spread is then lost
 takes no more room written out. A column that is mostly zero has its median there already.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from betahat.base.arrays import Floats, Ints
 from betahat.design import Block, Rows
-from betahat.design.learn.centres import Centres, Sample
+from betahat.design.learn.centres import Centres, SpreadSample
 
 
 def with_sparse_centred(rows: Rows) -> tuple[Rows, Floats]:
@@ -19,7 +18,7 @@ def with_sparse_centred(rows: Rows) -> tuple[Rows, Floats]:
     design, centres = rows.design, np.zeros(rows.design.width)
     if not design.intercept or not any(variable.sparse for variable in design.variables):
         return rows, centres
-    sample = design.encode(rows.reduce_batches(Sample.of).rows()).sparse_columns()
+    sample = design.encode(rows.reduce_batches(SpreadSample.of).rows()).sparse_columns()
     filled = np.flatnonzero(2 * (sample != 0).sum(axis=0) >= sample.shape[0])
     if len(filled):
         centres[filled] = Centres.of(sample[:, filled].toarray().T).values
@@ -30,8 +29,4 @@ def with_sparse_centred(rows: Rows) -> tuple[Rows, Floats]:
 
 def _centred(moved: Ints, centres: Floats, block: Block) -> Block:
     columns = block.sparse_columns()[:, moved].toarray().T - centres[:, None]
-    destinations = np.arange(block.width + 1)
-    destinations[moved] = block.width
-    block = block.moved(destinations, block.width)
-    dense, places = np.insert(block.dense, 1, columns, axis=0), np.insert(block.places, 1, moved)
-    return replace(block, dense=dense, places=places)
+    return block.with_replaced(moved, columns)

@@ -40,7 +40,9 @@ def least_squares_by_fold(rows: Rows, folds: Partition) -> dict[int, Floats]:
     design = rows.design
     with_response = rows.map_blocks(Block.with_response)
     solved = {}
-    for fold, found in _factored(with_response, folds, lambda block: block.mass, response=True):
+    for fold, found in _factored(
+        with_response, folds, lambda block: block.total_weight, response=True
+    ):
         solved[fold] = -found.explaining_last[:-1]
         solved[fold][: len(design.layout.unit)] += design.response_centre
     return solved
@@ -157,7 +159,7 @@ def _factored(
     after = [*reversed(list(accumulate(reversed(grams), engine.merge))), None]
     for fold in range(folds.size):
         gram = engine.merge(before[fold], None if folds.is_forward else after[fold + 1])
-        if gram is None or not gram.mass > 0:
+        if gram is None or not gram.total_weight > 0:
             continue
-        if factors := factor_if_plain(rows.design, gram.matrix(), gram.mass, response):
+        if factors := factor_if_plain(rows.design, gram.matrix(), gram.total_weight, response):
             yield fold, factors

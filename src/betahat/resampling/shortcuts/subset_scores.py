@@ -71,7 +71,7 @@ def _compress(rows: Rows, span: Span) -> tuple[Floats, bool]:
         # Nearly collinear columns need their residuals taken row by row.
         def exactly(block: Block) -> Floats:
             residuals = block.dot(basis.combinations)
-            weighted = residuals if block.mass is None else residuals * block.mass
+            weighted = residuals if block.total_weight is None else residuals * block.total_weight
             return block.with_response().tdot(weighted)
 
         products[basis.replaced] = rows.reserve(len(basis.replaced)).reduce(exactly)

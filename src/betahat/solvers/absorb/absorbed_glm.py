@@ -15,7 +15,6 @@ import numpy as np
 from betahat.base.arrays import Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import times
-from betahat.design.features import written_out
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.loss import Likelihood, Limit, Point
 from betahat.linalg.cholesky import orthogonalize
@@ -313,6 +312,6 @@ def _first_response(
     response = eta + score / information - constant
     if block.offset is not None:
         response -= block.offset
-    dense = np.vstack([block.dense[:1], written_out(block), response])
+    dense = np.vstack([block.ones, block.to_dense(), response])
     weights = times(information, likelihood.weights(block))
     return replace(with_columns(block, dense), weights=weights, trials=None)

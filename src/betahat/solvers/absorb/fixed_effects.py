@@ -181,7 +181,7 @@ def _tally(
     sizes = [len(factor) for factor in design.absorbed]
 
     def summarize(block: Block) -> tuple[tuple[GroupSums, ...], RowCounts]:
-        marks = np.vstack([block.dense[:1], *ends(block)]) if ends else block.dense[:1]
+        marks = np.vstack([block.ones, *ends(block)]) if ends else block.ones[None]
         factors = zip(block.absorbed, sizes, strict=True)
         sums = tuple(GroupSums.of(codes, size, marks, block.counts) for codes, size in factors)
         return sums, RowCounts.of(design, block.batch)

@@ -227,7 +227,7 @@ def _cancelling_effects(rows: Rows, limit: Limit, sizes: list[int]) -> ByLevel:
     def made(block: Block) -> Block:
         sums = less_effects(np.zeros((_N_PROBES, len(block))), probes, block.absorbed)
         keep = np.asarray(~limit.excluded(block).any(axis=0))
-        return _only(keep, np.vstack([block.dense[:1], -sums]), block)
+        return _only(keep, np.vstack([block.ones, -sums]), block)
 
     recovered = project(rows.map_blocks(made, 2 * _N_PROBES), sizes).effects
     return tuple(given - own for given, own in zip(probes, recovered, strict=True))

@@ -10,7 +10,6 @@ import numpy as np
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import LimitError
 from betahat.design import Block, Encoding, Rows
-from betahat.design.features import written_out
 from betahat.linalg.products import symmetric_product
 from betahat.solvers.absorb.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
 from betahat.solvers.basis import (
@@ -112,8 +111,8 @@ def project(rows: Rows, sizes: Sequence[int]) -> Projection:
 
     def summarize(block: Block) -> tuple[Tabulation, Floats]:
         with np.errstate(over="ignore", invalid="ignore"):  # refused once the pass is done
-            products = symmetric_product(block.dense[1:], block.mass)
-        return tabulate(block.absorbed, sizes, block.dense, block.mass, n_rows), products
+            products = symmetric_product(block.dense[1:], block.total_weight)
+        return tabulate(block.absorbed, sizes, block.dense, block.total_weight, n_rows), products
 
     found, products = rows.reduce(summarize)
     require_no_overflow(squares := products.diagonal())
@@ -158,7 +157,7 @@ def less_effects(columns: Floats, effects: ByLevel, groups: Sequence[Ints]) -> F
 
 def within_columns(basis: Basis, regression: ByLevel, block: Block) -> Floats:
     """Return ones, then the working columns and zeros, each less its column of `regression`."""
-    dense = np.vstack([block.dense[:1], written_out(basis.apply(block)), np.zeros(len(block))])
+    dense = np.vstack([block.ones, basis.apply(block).to_dense(), np.zeros(len(block))])
     less_effects(dense[1:], regression, block.absorbed)
     return dense
 
@@ -173,9 +172,9 @@ def with_columns(block: Block, dense: Floats) -> Block:
 def _with_dense_columns(block: Block) -> Block:
     if not block.coded and len(block.dense) == block.width + 2:
         return block
-    return with_columns(block, np.vstack([block.dense[:1], written_out(block), block.dense[-1:]]))
+    return with_columns(block, np.vstack([block.ones, block.to_dense(), block.centred_response]))
 
 
 def _within(effects: ByLevel, block: Block) -> Block:
     less_effects(block.dense[1:], effects, block.absorbed)
-    return replace(block, y=block.dense[-1], offset=None)
+    return replace(block, y=block.centred_response, offset=None)
