@@ -218,7 +218,7 @@ def _plateau(objective: Objective, found: Maximum) -> Orthogonal | None:
     diagonal, which gives the flat direction a huge standard error and leaves the others theirs.
     """
     likelihood, free = objective.likelihood, found.free
-    if not likelihood.is_convex or not likelihood.is_exact or likelihood.is_restricted:
+    if not likelihood.is_convex or likelihood.is_restricted:
         return None
     point = objective(found.parameters, True)
     gradient, hessian = point.gradient[free], point.hessian[np.ix_(free, free)]

@@ -41,7 +41,6 @@ from betahat.solvers.absorb.within import (
 from betahat.solvers.basis import Basis
 from betahat.solvers.cholesky_steps import Refresh
 from betahat.solvers.maximum_likelihood import FLAT, Maximum, Outcome, resume, unsettled
-from betahat.solvers.newton import TOLERANCE as STEP_TOLERANCE
 from betahat.solvers.newton import Steps, StepSolver, minimize_one
 from betahat.solvers.separation import Separation
 from betahat.solvers.start import Start
@@ -108,7 +107,7 @@ class AbsorbedMaximum(Maximum):
     def descend(
         self, rows: Rows, likelihood: Any, refresh: Refresh, stall: float
     ) -> tuple[Self, Outcome]:
-        solver, slopes = _Absorbed(rows, likelihood, self), slice(self.basis.rank)
+        solver = _Absorbed(rows, likelihood, self)
         scales = np.append(self.start.scales, np.full(sum(solver.sizes), 1 / likelihood.eta_unit))
         end = minimize_one(
             solver.evaluate,
@@ -127,10 +126,9 @@ class AbsorbedMaximum(Maximum):
         if not end.converged:
             columns = WithinColumns(self.basis, self.by_level)
             found = replace(found, last_step=columns.direction(*solver.split(solver.step)))
-            # An effect between outcomes far apart is flat to within rounding, and harmless.
-            drift = np.abs(solver.step * scales)[slopes].max(initial=0.0)
-            is_flat = max(stall, end.decrement) <= FLAT and drift <= STEP_TOLERANCE
-            outcome = "flat" if is_flat and solver.curvature.independent.all() else "stalled"
+            # A level between outcomes far apart is flat to within rounding, and so may a slope be.
+            is_flat = max(stall, end.decrement) <= FLAT and solver.curvature.independent.all()
+            outcome = "flat" if is_flat else "stalled"
         if outcome != "stalled" and not likelihood.is_exact:
             # Errors come from the expected information, as in R.
             solver = _Absorbed(rows, likelihood, found, observed=False)
@@ -142,9 +140,14 @@ class AbsorbedMaximum(Maximum):
         assert self.last_step is not None
         columns = WithinColumns(self.basis, self.by_level)
         estimates = columns.direction(self.parameters, self.effects)
+        guesses = [estimates, added(estimates, self.last_step, _STEPS_AHEAD)]
+        if self.history[-1].decrement <= FLAT:
+            # An estimate that has overshot the wrong way comes back too slowly to show its sign.
+            guesses.append(added(estimates, estimates, -2.0))
         if self.separation:
-            estimates = added(estimates, self.separation.limit, _STEPS_AHEAD)
-        for guess in (estimates, added(estimates, self.last_step, _STEPS_AHEAD)):
+            limit = self.separation.limit
+            estimates, *guesses = (added(own, limit, _STEPS_AHEAD) for own in (estimates, *guesses))
+        for guess in guesses:
             found = find_absorbed_separation(rows, likelihood, columns, estimates, guess)
             yield found and found._replace(start=self.parameters)
 
