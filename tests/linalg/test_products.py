@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from betahat.linalg.products import inner, symmetric_product
+from betahat.linalg.products import symmetric_product
 
 LAYOUTS = {
     "by column": np.ascontiguousarray,
@@ -18,9 +18,6 @@ LAYOUTS = {
 def test_products(layout, n_columns, n_rows):
     rng = np.random.default_rng(0)
     columns, weights = LAYOUTS[layout](rng.random((n_columns, n_rows))), rng.random(n_rows)
-    for other in (weights, columns[:2]):
-        assert_allclose(inner(columns, other), columns @ other.T, rtol=1e-12)
-        assert_allclose(inner(other, columns), other @ columns.T, rtol=1e-12)
     assert_allclose(symmetric_product(columns), columns @ columns.T, rtol=1e-12)
     found = symmetric_product(columns, weights)
     assert_allclose(found, columns * weights @ columns.T, rtol=1e-12)

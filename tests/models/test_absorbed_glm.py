@@ -137,3 +137,23 @@ def test_a_theta_that_stalls_in_rounding_is_infinite():
     rows |= {"k": rng.integers(1, 3, n), "g": rng.integers(0, 15, n), "o": rng.normal(size=n) / 3}
     formula = "y ~ x + d + offset(o) | a + b"
     assert_allclose(bh.glm(formula, rows, "negative_binomial").coef, bh.poisson(formula, rows).coef)
+
+
+@pytest.mark.parametrize("seed", [34, 141, 300, 336, 464])
+def test_a_maximum_that_is_flat_in_a_slope_is_found_either_way(seed):
+    rng = np.random.default_rng(seed)
+    n = int(rng.choice([70, 70, 150]))
+    a, b, x = rng.integers(0, 6, n), rng.integers(0, 4, n), rng.normal(size=n)
+    d = 1.0 * (rng.random(n) < 0.05)
+    y = 1 * (rng.choice([1, 4, 8]) * x + rng.normal(size=6)[a] - 3 * d > rng.logistic(size=n))
+    link = str(rng.choice(["cloglog", "cloglog", "probit"]))
+    factors = ["a", "b"] if rng.random() < 0.5 else ["a"]
+    terms = "y ~ x" + " + d" * (rng.random() < 0.6) + " + offset(o)" * (rng.random() < 0.3)
+    rows = {"a": a, "b": b, "x": x, "d": d, "y": y, "o": rng.normal(size=n) / 3}
+    fit = bh.glm(f"{terms} | {' + '.join(factors)}", rows, "binomial", link=link)
+    full = bh.glm(" + ".join([terms, *(f"C({f})" for f in factors)]), rows, "binomial", link=link)
+    assert fit.deviance == pytest.approx(full.deviance, abs=1e-8)
+    own = slice(1, 1 + len(fit.coef))
+    is_flat = full.std_error[own] > 1e3
+    assert_allclose(fit.coef[~is_flat], full.coef[own][~is_flat], rtol=1e-5)
+    assert (fit.std_error[is_flat] > 1e3).all()

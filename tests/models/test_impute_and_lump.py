@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 import betahat as bh
 from betahat.base.errors import BetahatError, BetahatWarning, DataError, UnseenLevelError
 from betahat.design import Roles
-from betahat.design.learn.medians import learn_median
 from betahat.design.learn.survey import run_learners
+from betahat.engine.quantiles import sampled_median
 from betahat.models.registry import MODELS
 from betahat.sources import as_source
 
@@ -287,9 +287,9 @@ def test_medians_are_exact(shape, n):
     x[1:][rng.random(n - 1) < (0.999 if shape == "sparse" else 0.1)] = np.nan
     with as_source({"x": x}).open(["x"]) as table:
         for n_rows, size in ((n, 64), (0, 64), (n, 16_384)):
-            learner = learn_median(lambda batch: batch.columns["x"], n_rows, size, False)
+            learner = sampled_median(lambda batch, _: (batch.columns["x"], None), n_rows, size)
             found = run_learners(table, Roles(), {"x": learner})["x"]
-            assert found == (np.nanmedian(x), np.isnan(x).sum())
+            assert found == np.nanmedian(x)
 
 
 def test_text_that_is_taken_as_a_number_gets_its_median():

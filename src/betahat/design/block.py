@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat.base.arrays import Array, Floats, Ints
-from betahat.linalg.products import inner, symmetric_product
+from betahat.linalg.products import symmetric_product
 from betahat.sources.batch import Batch
 
 # Past this many cells, a table of one factor against another is mostly empty.
@@ -234,7 +234,7 @@ class Block:
     def tdot(self, vectors: Floats) -> Floats:
         """Return X.T @ vectors; vectors of shape (k, rows) give (k, width)."""
         result = np.zeros((*vectors.shape[:-1], self.width + 1))
-        result[..., self.places] = inner(vectors, self.dense)
+        result[..., self.places] = np.dot(vectors, self.dense.T)
         for part in self.coded:
             result[..., part.places] = part.sums(np.atleast_2d(vectors)).T
         return result[..., :-1]

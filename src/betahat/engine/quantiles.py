@@ -24,6 +24,9 @@ Values: TypeAlias = Callable[..., tuple[Floats, Floats | None]]
 # The first pass sees every row, so its tallies are kept cheap to merge.
 _FIRST_CELLS = 1 << 12
 _LATER_CELLS = 1 << 16
+_UNBOUNDED = -np.inf, np.inf
+_STANDARD_ERRORS = 4  # on each side of a sample's median
+_KEPT_PER_SAMPLED = 16
 _SIGN = np.uint64(1 << 63)
 
 
@@ -49,14 +52,17 @@ def quantiles(
     probabilities: Sequence[float] | Floats,
     first_cells: int = _FIRST_CELLS,
     precision: float = 0.0,
+    allow_empty: bool = False,
 ) -> Learner[Floats]:
     """Learn quantiles as R's default (type 7) defines them, with counts as repeated rows.
 
     One pass is enough for up to `first_cells` distinct values. With a `precision`, no pass is
-    spent on a relative error that is smaller.
+    spent on a relative error that is smaller. With `allow_empty`, no values give NaN.
     """
     tally = yield partial(_look, values, None, 0, first_cells)
     if tally is None:
+        if allow_empty:
+            return np.full(len(probabilities), np.nan)
         raise DataError("There are no rows to take quantiles of.")
     places = max(tally.counts.sum() - 1, 0) * np.asarray(probabilities, dtype=np.float64)
     ranks = np.concatenate([np.floor(places), np.ceil(places)])
@@ -74,7 +80,54 @@ def quantiles(
             raise DataError("The data changed between two passes over it.")
     below, above = np.split(_floats(tally.cells[holders] << tally.shift), 2)
     share = places - np.floor(places)
-    return np.where(below == above, below, (1 - share) * below + share * above)
+    with np.errstate(invalid="ignore"):  # `median` puts values at the infinities
+        return np.where(below == above, below, (1 - share) * below + share * above)
+
+
+def median(
+    values: Values, bracket: tuple[float, float], first_cells: int, precision: float = 0.0
+) -> Learner[float]:
+    """Learn the median of the values that are not NaN, given a `bracket` that probably holds it.
+
+    Values outside are only counted. So if it does hold the median, and up to `first_cells`
+    distinct values, one pass is enough and sorts next to nothing.
+    """
+    for ends in dict.fromkeys([bracket, _UNBOUNDED]):
+        inside = partial(_bracketed, values, *ends)
+        (found,) = yield from quantiles(inside, [0.5], first_cells, precision, allow_empty=True)
+        if np.isfinite(found):
+            break
+    return float(found)
+
+
+def sampled_median(values: Values, n_rows: int, sample_size: int) -> Learner[float]:
+    """Do as `median` with a bracket from a sample, given about how many rows there are, or 0."""
+    stride, bracket = n_rows // sample_size | 1, _UNBOUNDED  # odd, since data often comes in pairs
+    if stride > 1 or not n_rows:
+        reach = _STANDARD_ERRORS / 2 / sample_size**0.5
+        sample, shares = partial(_sampled, values, stride), [0.5 - reach, 0.5 + reach]
+        low, high = yield from quantiles(sample, shares, precision=np.inf, allow_empty=True)
+        bracket = (low, high) if low <= high else _UNBOUNDED
+    return (yield from median(values, bracket, _KEPT_PER_SAMPLED * sample_size))
+
+
+def _sampled(values: Values, stride: int, *rows: Any) -> tuple[Floats, Floats | None]:
+    numbers, counts = (own if own is None else own[::stride] for own in values(*rows))
+    return _bracketed(lambda: (numbers, counts), *_UNBOUNDED)
+
+
+def _bracketed(values: Any, low: float, high: float, *rows: Any) -> tuple[Floats, Floats | None]:
+    """Drop NaN, and move the values outside a bracket to the infinities."""
+    numbers, counts = values(*rows)
+    below, above = numbers < low, numbers > high
+    inside = np.flatnonzero((numbers <= high) ^ below)
+    if (low, high) == _UNBOUNDED:
+        return numbers[inside], None if counts is None else counts[inside]
+    if counts is None:
+        kept, ends = np.ones(len(inside)), [np.count_nonzero(below), np.count_nonzero(above)]
+    else:
+        kept, ends = counts[inside], [counts @ below, counts @ above]
+    return np.append(numbers[inside], _UNBOUNDED), np.append(kept, ends)
 
 
 def _look(

@@ -42,10 +42,6 @@ class FamilyLikelihood(Likelihood):
         return self.family.is_canonical or self.barrier > 0
 
     @property
-    def has_constant_information(self) -> bool:
-        return self.family.has_constant_information and not self.is_restricted
-
-    @property
     def is_convex(self) -> bool:
         return self.family.is_convex
 

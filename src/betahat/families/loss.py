@@ -107,11 +107,6 @@ class Likelihood:
         return True
 
     @property
-    def has_constant_information(self) -> bool:
-        """Whether the information is the same at any parameters."""
-        return False
-
-    @property
     def is_convex(self) -> bool:
         """Whether the loss goes on rising as a mean moves away from its response."""
         return True

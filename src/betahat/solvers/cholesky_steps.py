@@ -10,9 +10,9 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.linalg.cholesky import Orthogonal, invert_stack, orthogonalize
 from betahat.solvers.newton import Steps, StepSolver
 
-# When to compute a Hessian: at every point; when the old one stops serving; only near the end,
-# which is L-BFGS; or, if it is the same everywhere, only at the start.
-Refresh: TypeAlias = Literal["always", "when_stale", "last", "first"]
+# When to compute a Hessian: at every point; when the old one stops serving; then and after the
+# first step too; or only near the end, which is L-BFGS.
+Refresh: TypeAlias = Literal["always", "when_stale", "early", "last"]
 
 _MEMORY = 30
 _MOST_GRADIENT_STEPS = 500
@@ -46,8 +46,7 @@ class Cholesky(StepSolver):
         exact: bool = True,
         local_scales: Floats | None = None,
     ) -> None:
-        self.factors, self.is_constant = dict(enumerate(factors)), refresh == "first"
-        self.has_hessians = bool(factors) and not self.is_constant
+        self.factors, self.has_hessians = dict(enumerate(factors)), bool(factors)
         self.most_steps += _MOST_GRADIENT_STEPS * (refresh == "last")
         self._refresh, self._free, self._exact, self._scales = refresh, free, exact, local_scales
         # Each problem's recent steps, with the changes that they made in its gradient.
@@ -76,9 +75,12 @@ class Cholesky(StepSolver):
         return Steps(steps, self._decrements, regular)
 
     def is_stale(self, problems: Ints, lengths: Floats, rates: Floats) -> Bools:
-        if self._refresh == "when_stale":
-            # Never after a first step, since that Hessian would soon be out of date too.
-            return np.maximum(lengths, rates) > _STALE
+        if self._refresh in ("when_stale", "early"):
+            is_early = self._refresh == "early" and self._n_steps == 1
+            # The rate of a first step is NaN, so its length alone does not outdate a Hessian.
+            return np.asarray(
+                (np.maximum(lengths, rates) > _STALE) | (is_early & (lengths < _STALE))
+            )
         if self._refresh == "last" and not self._has_renewed:
             running_off = (lengths > _RUNNING_OFF[0]) & (self._decrements < _RUNNING_OFF[1])
             return running_off | (self._n_steps > _MOST_GRADIENT_STEPS)

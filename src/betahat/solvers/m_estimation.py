@@ -18,7 +18,7 @@ from betahat.base.errors import ConvergenceError
 from betahat.design import Block
 from betahat.design.block import Gram, times, total
 from betahat.design.rows import Reduce
-from betahat.engine.quantiles import quantiles
+from betahat.engine.quantiles import median
 from betahat.linalg.cholesky import orthogonalize
 from betahat.solvers.least_squares import target
 
@@ -209,20 +209,15 @@ def _scale(
     """
     residuals, extra = problem.residuals(coef), None
     near = (guess - reach) * _NORMAL_MEDIAN, (guess + reach) * _NORMAL_MEDIAN
-    for low, high in (near, (-np.inf, np.inf)):
-        learner = quantiles(partial(_bracketed, low, high), [0.5], _BRACKET_CELLS, precision)
-        question = next(learner)
+    learner = median(lambda sizes, counts: (sizes, counts), near, _BRACKET_CELLS, precision)
+    answer = None
+    while True:
         try:
-            while True:
-                answer, summed = problem.reduce(partial(_ask, residuals, question, also))
-                extra, also = summed if also else extra, None
-                with np.errstate(invalid="ignore"):
-                    question = learner.send(answer)
+            question = learner.send(answer)
         except StopIteration as finished:
-            median = float(finished.value[0])
-        if np.isfinite(median):
-            break
-    return median / _NORMAL_MEDIAN, extra
+            return finished.value / _NORMAL_MEDIAN, extra
+        answer, summed = problem.reduce(partial(_ask, residuals, question, also))
+        extra, also = summed if also else extra, None
 
 
 def _residuals(centre: float, coef: Floats, block: Block) -> Floats:
@@ -242,22 +237,6 @@ def _ask(
 ) -> tuple[Any, Any]:
     values = residuals(block)
     return question(np.abs(values), block.counts), also(block, values) if also else None
-
-
-def _bracketed(
-    low: float, high: float, sizes: Floats, counts: Floats | None
-) -> tuple[Floats, Floats | None]:
-    """Lump the sizes outside a bracket at the infinities, which leaves a median inside it alone."""
-    if np.isinf(high):
-        return sizes, counts
-    below, above = sizes < low, sizes > high
-    inside = np.flatnonzero(below == above)
-    lumps: list[Any]
-    if counts is None:
-        kept, lumps = np.ones(len(inside)), [np.count_nonzero(below), np.count_nonzero(above)]
-    else:
-        kept, lumps = counts[inside], [counts @ below, counts @ above]
-    return np.append(sizes[inside], [-np.inf, np.inf]), np.append(kept, lumps)
 
 
 def _pulls(psi: Psi, scale: float, block: Block, residuals: Floats) -> tuple[Floats, float]:

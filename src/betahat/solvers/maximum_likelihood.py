@@ -26,6 +26,7 @@ _RIDGE = 1e-10  # as a share of the Hessian's diagonal
 # Past this amplification of rounding in the Hessian, standard errors have under nine digits.
 _STRAINED = 1e7
 _DEAR_HESSIAN = 10_000_000  # products, past which a Hessian costs several gradients
+_FEW_PARAMETERS = 40  # for which it costs less than the two gradients that it spares
 
 # How a descent ended. "flat" is a maximum to within rounding, unless there is separation.
 Outcome: TypeAlias = Literal["converged", "flat", "stalled"]
@@ -144,12 +145,10 @@ def resume(rows: Rows, likelihood: Likelihood, found: M, solver: str = "newton")
     refresh: Refresh = "always"
     if solver == "gradient":
         refresh = "last"  # the cross-products free descent from the columns' units
-    elif likelihood.has_constant_information:
-        refresh = "first"
     elif rows.in_memory and (
         n_rows > design.block_rows or n_rows * design.width**2 > _DEAR_HESSIAN
     ):
-        refresh = "when_stale"
+        refresh = "early" if len(found.parameters) <= _FEW_PARAMETERS else "when_stale"
     return _settle(rows, likelihood, found, refresh)
 
 

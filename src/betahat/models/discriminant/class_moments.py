@@ -8,7 +8,6 @@ import numpy as np
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import Coded, SparseColumns
-from betahat.linalg.products import inner
 from betahat.solvers.basis import require_no_overflow
 
 # Up to this many classes, a product with their indicators is the quickest way to sum by class.
@@ -140,8 +139,8 @@ def diagonal_moments(
     for code in np.flatnonzero(sizes):
         own = slice(ends[code], ends[code + 1])
         part = gaps[:, own]
-        sums[code] = inner(part, weights[own])
-        squares[code] = inner(np.square(part, out=part), weights[own])
+        sums[code] = np.dot(part, weights[own])
+        squares[code] = np.dot(np.square(part, out=part), weights[own])
     means = _ratio(sums, sizes[:, None])
     return ClassMoments("diagonal", sizes, origins + means, np.maximum(squares - sums * means, 0))
 

@@ -78,13 +78,18 @@ class _Surface:
 
         unit = height * float(np.sqrt(contrast @ self.inverse @ contrast))
 
+        slope = self.inverse @ contrast / (contrast @ self.inverse @ contrast)
+
         @cache
         def excess(distance: float) -> float:
+            nonlocal slope
             if distance == 0 and self.starts_at_minimum:
                 return -1.0
-            lost = self._least(contrast, distance * unit) - best
+            least, at = self._least(contrast, distance * unit, slope)
+            if self.borrowed is not None:  # the minima are unique, and the next is near this one
+                slope = (at - self.origin) / (distance * unit)
             # The root finder needs a finite value where no parameters are possible.
-            return float(np.sqrt(np.clip(2 * lost / height**2, 0.0, 1e6))) - 1
+            return float(np.sqrt(np.clip(2 * (least - best) / height**2, 0.0, 1e6))) - 1
 
         inside = excess(0.0) < 0
         last, distance = 0.0, 1.0 if inside else -1.0
@@ -97,10 +102,9 @@ class _Surface:
             "coefficient out with terms=, or for logit try firth=True."
         )
 
-    def _least(self, contrast: Floats, shift: float) -> float:
-        """Return the least loss where the contrast exceeds its value at the origin by `shift`."""
+    def _least(self, contrast: Floats, shift: float, slope: Floats) -> tuple[float, Floats]:
+        """Return the least loss, and its place, where the contrast is `shift` over the origin's."""
         first = self.barriers[0] if self.barriers else self.loss
-        slope = self.inverse @ contrast / (contrast @ self.inverse @ contrast)
         point, left, step = self.origin, shift, shift
         # A straight line may lead to impossible means, so follow the minima in shorter steps.
         for _ in range(_MOST_STEPS):
@@ -113,27 +117,30 @@ class _Surface:
                 slope, point = (end.coef - point) / step, end.coef
                 left = step = left - step
         else:
-            return np.inf
+            return np.inf, point
         if not end.converged and not end.decrement < 1e3 * _SETTLED:
             raise ConvergenceError(
                 "The profile likelihood did not converge. Check for extreme values, or leave the "
                 "coefficient out with terms=."
             )
         if not self.barriers:
-            return end.loss if end.converged else end.loss - end.decrement / 2
+            return end.loss if end.converged else end.loss - end.decrement / 2, end.coef
         for barrier in self.barriers[1:]:
             end = self._descend(barrier, contrast, end.coef)
-        return self.loss(end.coef, False).loss
+        return self.loss(end.coef, False).loss, end.coef
 
     def _descend(self, loss: Loss, contrast: Floats, start: Floats) -> Descent:
         """Minimise a loss over the parameters that give the contrast its value at `start`."""
         # One parameter makes up for the moves of all the others.
         pivot = int(np.abs(contrast / self.scales).argmax())
-        others = np.delete(np.arange(len(start)), pivot)
+        others = np.flatnonzero(np.arange(len(start)) != pivot)
         shares = contrast[others] / contrast[pivot]
 
         def at(steps: Floats) -> Floats:
-            return start + np.insert(steps, pivot, -steps @ shares)
+            point = start.copy()
+            point[others] += steps
+            point[pivot] -= steps @ shares
+            return point
 
         def along(values: Floats) -> Floats:
             return np.asarray(values[others] - np.multiply.outer(shares, values[pivot]))
@@ -146,7 +153,7 @@ class _Surface:
         if self.borrowed is not None:
             factor = orthogonalize(along(along(self.borrowed).T))
             solver = Cholesky("when_stale", [factor], exact=self.is_exact)
-            tolerance *= float(np.median(self.scales / np.sqrt(self.borrowed.diagonal())))
+            tolerance *= self.scales[0] / self.borrowed[0, 0] ** 0.5  # now in standard errors
         end = minimize_one(
             within,
             solver,
