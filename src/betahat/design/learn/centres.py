@@ -8,7 +8,7 @@ import numpy as np
 from betahat.base.arrays import Floats
 from betahat.sources.batch import Batch, concatenate
 
-_SAMPLE_ROWS = 255
+_SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 255, 63, 20_000
 _GOLDEN = (5**0.5 - 1) / 2
 _STEPS = np.arange(_SAMPLE_ROWS)
 _PLACES = _STEPS * _GOLDEN % 1  # any leading run of these is spread evenly, with no period
@@ -52,6 +52,12 @@ class SpreadSample:
             return self.batches[0]
         pairs = zip(self.batches, self.priorities, strict=True)
         return concatenate([batch[: len(own)] for batch, own in pairs])
+
+
+def thinned(sample: Batch, n_columns: int) -> Batch:
+    """Keep fewer rows of a wide design's sample, whose sorting would otherwise be slow."""
+    size = max(_FEWEST_ROWS, _SAMPLE_VALUES // n_columns)
+    return sample if len(sample) <= size else sample[(_PLACES[:size] * len(sample)).astype(np.intp)]
 
 
 class Centres(NamedTuple):

@@ -16,7 +16,7 @@ from betahat.design.expressions import State, stateful_calls
 from betahat.design.groups import GroupTerm
 from betahat.design.imputation_notes import training_notes
 from betahat.design.layout import MAX_COEFFICIENTS, Term
-from betahat.design.learn.centres import Centres
+from betahat.design.learn.centres import Centres, thinned
 from betahat.design.learn.first_pass import EarlyPass
 from betahat.design.learn.groups import learn_groupings, learn_key
 from betahat.design.learn.imputation import learn_filling
@@ -221,7 +221,7 @@ def _centred(design: Encoding, sample: Batch) -> tuple[Centres, Block | None]:
     layout = design.layout
     if not (layout.unit or design.absorbed):
         return Centres(np.empty(0), np.empty(0)), None
-    block = design.encode(sample)
+    block = design.encode(thinned(sample, len(layout.places)))
     centres = Centres.of(block.dense)
     centres.values[0] = centres.values[layout.places < len(layout.unit)] = 0.0
     np.subtract(block.dense, centres.values[:, None], out=block.dense)
