@@ -7,7 +7,7 @@ fit in a summary, and the next looks only inside the cells that hold the wanted 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -32,7 +32,10 @@ _SIGN = np.uint64(1 << 63)
 
 @dataclass(frozen=True, eq=False)
 class _Histogram:
-    """The number of rows in each occupied cell. A cell is a key less its last `shift` bits."""
+    """The number of rows in each occupied cell. A cell is a key less its last `shift` bits.
+
+    Until it is `totalled`, cells may be out of order and repeat, since sorting once is quicker.
+    """
 
     cells: Array
     counts: Floats
@@ -42,9 +45,12 @@ class _Histogram:
     def merge(self, other: "_Histogram") -> "_Histogram":
         shift = max(self.shift, other.shift)
         cells = np.concatenate([part.cells >> (shift - part.shift) for part in (self, other)])
-        order = np.argsort(cells, kind="stable")
-        counts = np.concatenate([self.counts, other.counts])
-        return _histogram(cells[order], counts[order], shift, self.room)
+        joined = _Histogram(cells, np.concatenate([self.counts, other.counts]), shift, self.room)
+        return joined if len(cells) <= self.room else joined.totalled("stable")
+
+    def totalled(self, kind: Literal["stable", "quicksort"] = "quicksort") -> "_Histogram":
+        order = np.argsort(self.cells, kind=kind)
+        return _histogram(self.cells[order], self.counts[order], self.shift, self.room)
 
 
 def quantiles(
@@ -68,6 +74,7 @@ def quantiles(
     ranks = np.concatenate([np.floor(places), np.ceil(places)])
     room = max(_LATER_CELLS, 16 * len(ranks))
     while True:
+        tally = tally.totalled()
         ends = np.cumsum(tally.counts)
         holders = np.searchsorted(ends, ranks, side="right").clip(max=len(ends) - 1)
         if (2.0**tally.shift - 1) * np.finfo(float).eps <= precision:
@@ -138,13 +145,12 @@ def _look(
     if cells is not None:
         inside = np.flatnonzero(np.isin(keys >> shift, cells, kind="sort"))
         keys, counts = keys[inside], None if counts is None else counts[inside]
-    if counts is None:
-        keys = np.sort(keys)
-    else:
-        order = np.argsort(keys)
-        order = order[counts[order] > 0]
-        keys, counts = keys[order], counts[order]
-    return _histogram(keys, counts, 0, room) if len(keys) else None
+    if counts is not None and not counts.all():
+        keys, counts = keys[counts > 0], counts[counts > 0]
+    if counts is None and len(keys) > room:
+        return _histogram(np.sort(keys), None, 0, room)
+    found = _Histogram(keys, np.ones(len(keys)) if counts is None else counts, 0, room)
+    return found.totalled() if len(keys) > room else found if len(keys) else None
 
 
 def _histogram(cells: Array, counts: Floats | None, shift: int, room: int) -> _Histogram:

@@ -76,6 +76,13 @@ class Family:
         return bool(np.isfinite(self.means[1]) or 2 <= doubled / once <= 4)
 
     @property
+    def has_constant_information(self) -> bool:
+        """Whether a row's information is the same at any mean, as for gamma under the log link."""
+        means = np.array([0.125, 0.5])
+        low, high = self.terms(means, self.link.apply(means.copy())).information
+        return bool(abs(high - low) <= 1e-14 * low) and not self.is_restricted
+
+    @property
     def ratio(self) -> str | None:
         """What exp(coefficient) is called, if it means anything."""
         return "rate ratio" if self.counts_events and self.link is LOG else self.link.ratio

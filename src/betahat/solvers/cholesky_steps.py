@@ -11,8 +11,8 @@ from betahat.linalg.cholesky import Orthogonal, invert_stack, orthogonalize
 from betahat.solvers.newton import Steps, StepSolver
 
 # When to compute a Hessian: at every point; when the old one stops serving; then and after the
-# first step too; or only near the end, which is L-BFGS.
-Refresh: TypeAlias = Literal["always", "when_stale", "early", "last"]
+# first step too; only near the end, which is L-BFGS; or, if it is constant, only at the start.
+Refresh: TypeAlias = Literal["always", "when_stale", "early", "last", "first"]
 
 _MEMORY = 30
 _MOST_GRADIENT_STEPS = 500
@@ -46,7 +46,8 @@ class Cholesky(StepSolver):
         exact: bool = True,
         local_scales: Floats | None = None,
     ) -> None:
-        self.factors, self.has_hessians = dict(enumerate(factors)), bool(factors)
+        self.factors, self.is_constant = dict(enumerate(factors)), refresh == "first"
+        self.has_hessians = bool(factors) and not self.is_constant
         self.most_steps += _MOST_GRADIENT_STEPS * (refresh == "last")
         self._refresh, self._free, self._exact, self._scales = refresh, free, exact, local_scales
         # Each problem's recent steps, with the changes that they made in its gradient.

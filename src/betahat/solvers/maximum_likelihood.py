@@ -12,6 +12,7 @@ from betahat.base.errors import ConvergenceError, LimitError
 from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.design.layout import MAX_COEFFICIENTS
+from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.loss import Likelihood, Limit, Objective
 from betahat.linalg.cholesky import Orthogonal, orthogonalize
 from betahat.linalg.inverse import Inverse
@@ -145,10 +146,13 @@ def resume(rows: Rows, likelihood: Likelihood, found: M, solver: str = "newton")
     refresh: Refresh = "always"
     if solver == "gradient":
         refresh = "last"  # the cross-products free descent from the columns' units
+    elif isinstance(likelihood, FamilyLikelihood) and likelihood.family.has_constant_information:
+        refresh = "first"
     elif rows.in_memory and (
         n_rows > design.block_rows or n_rows * design.width**2 > _DEAR_HESSIAN
     ):
-        refresh = "early" if len(found.parameters) <= _FEW_PARAMETERS else "when_stale"
+        is_cheap = found.curvature and len(found.parameters) <= _FEW_PARAMETERS
+        refresh = "early" if is_cheap else "when_stale"
     return _settle(rows, likelihood, found, refresh)
 
 
