@@ -6,7 +6,7 @@ from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.design import prepare
-from betahat.resampling.shortcuts.deviance_bounds import least_changes
+from betahat.resampling.shortcuts.likelihood_scores import least_changes
 from betahat.resampling.shortcuts.submodels import Submodels
 
 

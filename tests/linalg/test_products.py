@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from betahat.linalg.products import symmetric_product
+from betahat.linalg.cholesky import symmetric_product
 
 LAYOUTS = {
     "by column": np.ascontiguousarray,

@@ -5,16 +5,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import optimize, sparse, stats
 from scipy.special import expit, softmax
 from support import fuzz_examples, in_batches, mixed
 
 import betahat as bh
 from betahat import engine
-from betahat.linalg.updated_cholesky import UpdatedCholesky
 from betahat.models.penalized import fitting
 from betahat.solvers.elastic_net import paths, working_set
 from betahat.solvers.elastic_net import streamed as streaming
+from betahat.solvers.elastic_net.dense_hessian import UpdatedCholesky
 from betahat.solvers.elastic_net.in_memory import InMemory
 from betahat.solvers.elastic_net.streamed import Streamed
 
@@ -179,3 +179,18 @@ def test_the_updated_factor_solves_as_a_fresh_one():
         right = rng.normal(size=len(factor.order))
         assert_allclose(matrix[np.ix_(factor.order, factor.order)] @ factor.solve(right), right)
     assert not UpdatedCholesky().append(np.arange(2), -np.eye(2))
+
+
+def test_a_negative_binomials_theta_and_coefficients_are_each_best_given_the_other():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 3))
+    y = rng.poisson(rng.gamma(0.6, np.exp(1 + x[:, 0]) / 0.6))
+    fit = bh.ridge("y ~ x", {"x": x, "y": y}, family="negative_binomial", penalty=0.3)
+    mean = fit.predict({"x": x})
+    theta = optimize.minimize_scalar(
+        lambda theta: -stats.nbinom.logpmf(y, theta, theta / (theta + mean)).sum(),
+        bounds=(0.01, 100),
+        options={"xatol": 1e-9},
+    ).x
+    pull = (y - mean) / (1 + mean / theta) @ x / len(y)
+    assert_allclose(pull, 0.3 * x.var(axis=0) * fit.coef[1:], rtol=1e-5)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat.base.arrays import Array, Floats, Ints
-from betahat.linalg.products import symmetric_product
+from betahat.linalg.cholesky import symmetric_product
 from betahat.sources.batch import Batch
 
 # Past this many cells, a table of one factor against another is mostly empty.

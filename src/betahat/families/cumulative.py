@@ -12,7 +12,7 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import Coded, Gram, times, total
 from betahat.families.links import Link
-from betahat.families.loss import Likelihood, Limit, Point, Scores
+from betahat.families.loss import Likelihood, Point, Scores, SeparatingDirection
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class CumulativeLikelihood(Likelihood):
         return 20
 
     def distances(
-        self, block: Block, parameters: Floats, limit: Limit | None, cuts: Ints
+        self, block: Block, parameters: Floats, limit: SeparatingDirection | None, cuts: Ints
     ) -> Floats:
         """Return cutpoints less η. `cuts` numbers them from 1, with rows along its last axis.
 
@@ -77,7 +77,7 @@ class CumulativeLikelihood(Likelihood):
 
     @np.errstate(all="ignore")
     def derivatives(
-        self, block: Block, parameters: Floats, limit: Limit | None, information: bool
+        self, block: Block, parameters: Floats, limit: SeparatingDirection | None, information: bool
     ) -> Point:
         mass = times(block.scaled_weights(self.weight_scale), block.counts)
         probability, slopes, bends = self._rows(block, parameters, limit, information)
@@ -100,7 +100,7 @@ class CumulativeLikelihood(Likelihood):
         gram = block.gram(np.maximum(low + high + 2 * both, 0.0))
         return Point(loss, gradient, _Information(gram, -(from_below + from_above), cuts))
 
-    def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
+    def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:
         slopes = self._rows(block, parameters, limit, False)[1]
         weights = block.scaled_weights(self.weight_scale)
         lower, upper = slopes if weights is None else slopes * weights
@@ -109,7 +109,7 @@ class CumulativeLikelihood(Likelihood):
         return Scores((lower - upper)[None], extra)
 
     def _rows(
-        self, block: Block, parameters: Floats, limit: Limit | None, curvature: bool
+        self, block: Block, parameters: Floats, limit: SeparatingDirection | None, curvature: bool
     ) -> tuple[Floats, Floats, Floats]:
         """Return each row's probability, and F's slope and any curvature over it at both cuts."""
         distances = self.distances(block, parameters, limit, np.array([block.y, block.y + 1]))
@@ -141,7 +141,9 @@ class CumulativeLikelihood(Likelihood):
     def seen(self, cells: Block) -> Bools:
         return np.array([~cells.y, cells.y])
 
-    def probabilities(self, cells: Block, coef: Floats, limit: Limit | None) -> Floats:
+    def probabilities(
+        self, cells: Block, coef: Floats, limit: SeparatingDirection | None
+    ) -> Floats:
         distances = -cells.dot(coef[0]) - (0.0 if cells.offset is None else cells.offset)
         distances = self.link.limited(distances)
         probabilities = np.array([self.link.inverse(distances), self.link.complement(distances)])

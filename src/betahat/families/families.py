@@ -11,7 +11,7 @@ from scipy import special
 
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.design.block import weighted_sum
-from betahat.families.family import Family, Terms
+from betahat.families.family import Family, RowTerms
 from betahat.families.links import IDENTITY, INVERSE, LOG, LOGIT
 
 _ABOVE_MINUS_ONE = np.nextafter(-1.0, 0.0)
@@ -55,12 +55,12 @@ class Gaussian(Family):
         return deviance / nobs
 
     @np.errstate(all="ignore")
-    def terms(self, y: Array, eta: Floats, weights: Floats | None = None) -> Terms:
+    def terms(self, y: Array, eta: Floats, weights: Floats | None = None) -> RowTerms:
         if self.link is not IDENTITY:
             return super().terms(y, eta, weights)
         raw = y - eta
         loss = weighted_sum(raw * raw, weights) / 2
-        return Terms(np.where(np.isfinite(loss), loss, np.inf), raw, np.ones_like(raw))
+        return RowTerms(np.where(np.isfinite(loss), loss, np.inf), raw, np.ones_like(raw))
 
     def residuals(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:
         raw = y - self.link.inverse(eta)
@@ -237,7 +237,7 @@ class Binomial(Family):
         return "risk ratio" if self.link is LOG else self.link.ratio
 
     @np.errstate(all="ignore")
-    def terms(self, y: Array, eta: Floats, weights: Floats | None = None) -> Terms:
+    def terms(self, y: Array, eta: Floats, weights: Floats | None = None) -> RowTerms:
         if self.link is LOGIT and y.dtype == bool:
             return _logistic_terms(y, eta, weights)
         # Nothing is subtracted from one, so rows fitted almost perfectly keep their digits.
@@ -247,7 +247,7 @@ class Binomial(Family):
         up, down = slope / success, slope / failure
         loss = weighted_sum(_binomial_half_deviance(y, success, failure), weights)
         inside = (success.min(axis=-1) > 0) & (failure.min(axis=-1) > 0)
-        return Terms(np.where(inside, loss, np.inf), y * up - (1.0 - y) * down, up * down)
+        return RowTerms(np.where(inside, loss, np.inf), y * up - (1.0 - y) * down, up * down)
 
     @np.errstate(all="ignore")
     def observed_information(self, y: Array, eta: Floats) -> Floats:
@@ -287,7 +287,7 @@ def _binomial_half_deviance(y: Array, success: Floats, failure: Floats) -> Float
     return _y_log_ratio(y, excess, success) + _y_log_ratio(1 - y, -excess, failure)
 
 
-def _logistic_terms(won: Bools, eta: Floats, weights: Floats | None) -> Terms:
+def _logistic_terms(won: Bools, eta: Floats, weights: Floats | None) -> RowTerms:
     """Evaluate the logit link on booleans, where its symmetry leaves one exponential a row."""
     signs = won * -2.0
     signs += 1.0
@@ -314,7 +314,7 @@ def _logistic_terms(won: Bools, eta: Floats, weights: Floats | None) -> Terms:
     wrong /= inverse
     information = np.divide(wrong, inverse, out=inverse)
     wrong *= np.negative(signs, out=signs)
-    return Terms(loss, wrong, information)
+    return RowTerms(loss, wrong, information)
 
 
 FAMILIES: dict[str, type[Family]] = {

@@ -12,7 +12,7 @@ from betahat.design.block import weighted_sum
 from betahat.families.links import INVERSE, LOG, Link
 
 
-class Terms(NamedTuple):
+class RowTerms(NamedTuple):
     """Some rows' loss, and its derivatives in each row's η for a weight of one."""
 
     loss: Any  # half the deviance, weighted and summed; infinite if a mean is out of range
@@ -107,7 +107,7 @@ class Family:
         return mean.clip(*self.means) if self.is_restricted else mean
 
     @np.errstate(all="ignore")
-    def terms(self, y: Array, eta: Floats, weights: Floats | None = None) -> Terms:
+    def terms(self, y: Array, eta: Floats, weights: Floats | None = None) -> RowTerms:
         """Return the loss, score and information in one pass. `eta` may be overwritten."""
         eta = self.link.limited(eta)
         mean = self.link.inverse(eta)
@@ -115,7 +115,7 @@ class Family:
         gain = slope / self.variance(mean)
         loss = weighted_sum(self.half_deviance(y, mean), weights)
         inside = (mean.min(axis=-1) > self.means[0]) & np.isfinite(loss)
-        return Terms(np.where(inside, loss, np.inf), (y - mean) * gain, slope * gain)
+        return RowTerms(np.where(inside, loss, np.inf), (y - mean) * gain, slope * gain)
 
     @np.errstate(all="ignore")
     def residuals(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:

@@ -9,8 +9,15 @@ import numpy as np
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.design import Block
 from betahat.design.block import Gram, times
-from betahat.families.family import Family, Terms
-from betahat.families.loss import LEAST_PROBABILITY, Likelihood, Limit, Outcomes, Point, Scores
+from betahat.families.family import Family, RowTerms
+from betahat.families.loss import (
+    LEAST_PROBABILITY,
+    Likelihood,
+    Outcomes,
+    Point,
+    Scores,
+    SeparatingDirection,
+)
 
 _BARRIERS = (1e-2, 1e-4, 1e-6, 1e-8)
 # The least curvature that Newton's method takes a row to have, as a share of the expected one.
@@ -71,7 +78,7 @@ class FamilyLikelihood(Likelihood):
         """Return the weight of one copy of each row, its trials included."""
         return times(block.scaled_weights(self.weight_scale), block.trials)
 
-    def eta(self, block: Block, coef: Floats, limit: Limit | None) -> Floats:
+    def eta(self, block: Block, coef: Floats, limit: SeparatingDirection | None) -> Floats:
         """Return the linear predictor; infinite in rows that are separated."""
         eta = block.dot(coef)
         if block.offset is not None:
@@ -85,7 +92,7 @@ class FamilyLikelihood(Likelihood):
     def responses(self, outcomes: Outcomes) -> Floats:
         return np.asarray(outcomes.y, np.float64)[None]
 
-    def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> Terms:
+    def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> RowTerms:
         y, mass, offset = outcomes
         if offset is not None:
             eta += offset
@@ -97,7 +104,7 @@ class FamilyLikelihood(Likelihood):
         curvature = self.family.observed_information(y, eta)
         loss, score, expected = self.family.terms(y, eta, mass)
         least = _LEAST_AT_BARRIER if self.barrier else _LEAST_CURVATURE
-        return Terms(loss, score, np.fmax(curvature, least * expected))
+        return RowTerms(loss, score, np.fmax(curvature, least * expected))
 
     def hessian(self, block: Block, information: Floats, mass: Floats | None) -> Gram:
         return block.gram(times(information.ravel(), mass))
@@ -114,17 +121,19 @@ class FamilyLikelihood(Likelihood):
         return np.ravel(2 * self.family.terms(y, eta, mass).loss)
 
     def derivatives(
-        self, block: Block, parameters: Floats, limit: Limit | None, information: bool
+        self, block: Block, parameters: Floats, limit: SeparatingDirection | None, information: bool
     ) -> Point:
         outcomes = self.outcomes(block)
         loss, score, weights = self._terms_in_limit(block, outcomes, parameters, limit)
         if not np.isfinite(loss):
             score = weights = np.zeros(len(block))
-        gradient = -block.tdot(score if outcomes.mass is None else score * outcomes.mass)
-        gram = block.gram(times(weights, outcomes.mass)) if information else None
+        gradient = -block.tdot(
+            score if outcomes.total_weight is None else score * outcomes.total_weight
+        )
+        gram = block.gram(times(weights, outcomes.total_weight)) if information else None
         return Point(float(loss), gradient, gram)
 
-    def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
+    def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:
         outcomes = Outcomes(self.response(block), None, block.offset)
         _, score, information = self._terms_in_limit(block, outcomes, parameters, limit)
         if (weights := self.weights(block)) is not None:
@@ -132,19 +141,19 @@ class FamilyLikelihood(Likelihood):
         return Scores(score[None], information=information)
 
     def _terms_in_limit(
-        self, block: Block, outcomes: Outcomes, coef: Floats, limit: Limit | None
-    ) -> Terms:
+        self, block: Block, outcomes: Outcomes, coef: Floats, limit: SeparatingDirection | None
+    ) -> RowTerms:
         """Do as `terms`. Rows that a limit separates are fitted perfectly, and add nothing."""
         if not limit:
             return self.terms(outcomes, block.dot(coef))
         eta = self.eta(block, coef, limit)
         separated = np.isinf(eta)
         eta[separated] = self.family.link.apply(np.array(0.5))
-        terms = self.terms(Outcomes(outcomes.y, times(outcomes.mass, 1.0 - separated)), eta)
+        terms = self.terms(Outcomes(outcomes.y, times(outcomes.total_weight, 1.0 - separated)), eta)
         terms.score[separated] = terms.information[separated] = 0.0
         return terms
 
-    def residuals(self, block: Block, eta: Floats, limit: Limit | None) -> Residuals:
+    def residuals(self, block: Block, eta: Floats, limit: SeparatingDirection | None) -> Residuals:
         """Return deviance and Pearson residuals; zero in rows that separation fits exactly."""
         y = self.response(block)
         found = self.family.residuals(y, eta)
@@ -164,7 +173,9 @@ class FamilyLikelihood(Likelihood):
         )
 
     @np.errstate(divide="ignore")  # at the pole of the inverse link
-    def probabilities(self, cells: Block, coef: Floats, limit: Limit | None) -> Floats:
+    def probabilities(
+        self, cells: Block, coef: Floats, limit: SeparatingDirection | None
+    ) -> Floats:
         link = self.family.link
         eta = link.limited(self.eta(cells, coef[0], limit))
         return np.array([link.complement(eta), link.inverse(eta)])
@@ -174,7 +185,9 @@ class FamilyLikelihood(Likelihood):
             return ()
         return [replace(self, barrier=barrier) for barrier in _BARRIERS]
 
-    def n_on_boundary(self, block: Block, parameters: Floats, limit: Limit | None) -> int:
+    def n_on_boundary(
+        self, block: Block, parameters: Floats, limit: SeparatingDirection | None
+    ) -> int:
         means, ends = self.family.mean(self.eta(block, parameters, limit)), self.family.boundary
         near = (np.abs(means - end) < _ON_BOUNDARY * abs(self.typical_mean - end) for end in ends)
         return sum(int(marks.sum()) for marks in near)
@@ -189,7 +202,7 @@ class SquaredError(FamilyLikelihood):
         return Outcomes(block.centred_response, block.total_weight)
 
 
-def to_limit(eta: Floats, block: Block, limit: Limit | None) -> Floats:
+def to_limit(eta: Floats, block: Block, limit: SeparatingDirection | None) -> Floats:
     """Make one equation's values infinite, in place, in the rows that a limit separates."""
     if limit:
         up, down = limit.excluded(block)

@@ -9,14 +9,14 @@ import numpy as np
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.rows import Reduce
-from betahat.families.family import Terms
+from betahat.families.family import RowTerms
 
 SUSPECT = 1e-2  # an outcome with a lower probability may be one that separation rules out
 LEAST_PROBABILITY = 1e-5  # as in cv.glmnet, so that one surprise cannot decide a penalty
 
 
 @dataclass(frozen=True, eq=False)
-class Limit:
+class SeparatingDirection:
     """A direction along which the parameters go to infinity."""
 
     direction: Floats  # (equations, columns of the likelihood's `cells`)
@@ -54,7 +54,7 @@ class Outcomes(NamedTuple):
     """What goes with each row, apart from its columns."""
 
     y: Array
-    mass: Floats | None  # the weight, times the count and any trials
+    total_weight: Floats | None  # the weight, times the count and any trials
     offset: Floats | None = None
 
     def take(self, rows: Ints) -> "Outcomes":
@@ -130,12 +130,12 @@ class Likelihood:
         return None
 
     def derivatives(
-        self, block: Block, parameters: Floats, limit: Limit | None, information: bool
+        self, block: Block, parameters: Floats, limit: SeparatingDirection | None, information: bool
     ) -> Point:
         """Evaluate a block. Finding the information may use it up; see `Block.gram`."""
         raise NotImplementedError
 
-    def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
+    def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:
         """Return each row's score."""
         raise NotImplementedError
 
@@ -150,7 +150,7 @@ class Likelihood:
         """Return what each equation is to predict, as (equations, rows)."""
         raise NotImplementedError
 
-    def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> Terms:
+    def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> RowTerms:
         """Evaluate linear predictors that lack the offset, and may be overwritten.
 
         With `observed`, the information is the loss's own curvature and not its expectation.
@@ -179,11 +179,13 @@ class Likelihood:
         """Mark, as (outcomes, rows), the outcomes that occur."""
         raise NotImplementedError
 
-    def probabilities(self, cells: Block, coef: Floats, limit: Limit | None) -> Floats:
+    def probabilities(
+        self, cells: Block, coef: Floats, limit: SeparatingDirection | None
+    ) -> Floats:
         """Return (outcomes, rows) probabilities, given (equations, columns) coefficients."""
         raise NotImplementedError
 
-    def possible(self, cells: Block, coef: Floats, limit: Limit | None) -> Bools:
+    def possible(self, cells: Block, coef: Floats, limit: SeparatingDirection | None) -> Bools:
         """Mark the outcomes that are seen, or too likely to be separated."""
         return self.seen(cells) | (self.probabilities(cells, coef, limit) > SUSPECT)
 
@@ -193,7 +195,9 @@ class Likelihood:
         """Return likelihoods whose maxima lie inside the boundary, and tend to this one's."""
         return ()
 
-    def n_on_boundary(self, block: Block, parameters: Floats, limit: Limit | None) -> int:
+    def n_on_boundary(
+        self, block: Block, parameters: Floats, limit: SeparatingDirection | None
+    ) -> int:
         """Count the rows whose mean is all but on the boundary."""
         return 0
 
@@ -204,7 +208,7 @@ class Objective:
 
     reduce: Reduce
     likelihood: Likelihood
-    limit: Limit | None = None
+    limit: SeparatingDirection | None = None
 
     def __call__(self, parameters: Floats, hessian: bool) -> Point:
         likelihood, limit = self.likelihood, self.limit

@@ -26,10 +26,10 @@ class _Range:
         return _Range(min(self.low, other.low), max(self.high, other.high))
 
 
-class Tally(NamedTuple):
+class ResponseTotals(NamedTuple):
     """What one look at the response finds."""
 
-    mass: float  # the total weight, trials included
+    total_weight: float  # the total weight, trials included
     weight: float  # the total weight without them
     total: float  # of the weighted response
     squares: float
@@ -42,7 +42,7 @@ class Tally(NamedTuple):
     @property
     def mean(self) -> float:
         """The weighted mean of the response."""
-        return self.total / self.mass
+        return self.total / self.total_weight
 
 
 def event_of(rows: Rows, positive: Label | None) -> int | None:
@@ -80,20 +80,20 @@ def without_separating(rows: Rows, family: Family) -> Rows:
     )
 
 
-def tally_response(plain: Rows, likelihood: FamilyLikelihood, whole_counts: bool) -> Tally:
+def tally_response(plain: Rows, likelihood: FamilyLikelihood, whole_counts: bool) -> ResponseTotals:
     """Check the response and sum it up, given the rows with no terms."""
     design = plain.design
     if design.n_classes and not (design.offsets or design.roles.weights):
         assert likelihood.event is not None
         nobs, events = plain.census.nobs, plain.census.class_totals[likelihood.event]
-        return Tally(nobs, nobs, events, events, len(likelihood.family.boundary))
+        return ResponseTotals(nobs, nobs, events, events, len(likelihood.family.boundary))
     name = design.response.expr.text
 
-    def look(block: Block) -> Tally:
+    def look(block: Block) -> ResponseTotals:
         y, mass = likelihood.response(block) + 0.0, times(block.total_weight, block.trials)
         _require_possible(likelihood.family, name, block, y, whole_counts)
         ones, offset = block.ones, np.zeros(1) if block.offset is None else block.offset
-        return Tally(
+        return ResponseTotals(
             total(ones, mass),
             total(ones, block.total_weight),
             total(y, mass),
@@ -138,9 +138,9 @@ def _require_possible(family: Family, name: str, block: Block, y: Floats, whole:
             )
 
 
-def typical_mean(family: Family, tally: Tally, name: str) -> float:
+def typical_mean(family: Family, tally: ResponseTotals, name: str) -> float:
     """Return the response's mean; or its size, where the link has no value for that mean."""
-    mean, size = tally.mean, float(np.sqrt(tally.squares / tally.mass))
+    mean, size = tally.mean, float(np.sqrt(tally.squares / tally.total_weight))
     if not family.means[0] < mean < family.means[1]:
         if family.means[1] == 1:
             raise DataError("Every trial has the same outcome, so there is only 1 class to model.")
@@ -158,12 +158,16 @@ def null_constant(rows: Rows, likelihood: FamilyLikelihood) -> Floats:
     return first_constant(plain, replace(likelihood, typical_mean=typical), tally)
 
 
-def first_constant(plain: Rows, likelihood: FamilyLikelihood, tally: Tally) -> Floats:
+def first_constant(plain: Rows, likelihood: FamilyLikelihood, tally: ResponseTotals) -> Floats:
     """Return a constant that, with any offsets, gives every row a possible mean."""
     eta = likelihood.family.link.apply(np.array([likelihood.typical_mean]))
     constants = [
         eta - shift
-        for shift in (tally.offset_total / tally.mass, tally.offsets.low, tally.offsets.high)
+        for shift in (
+            tally.offset_total / tally.total_weight,
+            tally.offsets.low,
+            tally.offsets.high,
+        )
     ]
     if plain.design.offsets and likelihood.is_restricted:
         objective = Objective(plain.reduce, likelihood)

@@ -11,15 +11,15 @@ import numpy as np
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import Gram, times, weighted_sum
-from betahat.families.family import Terms
+from betahat.families.family import RowTerms
 from betahat.families.loss import (
     LEAST_PROBABILITY,
     Dense,
     Likelihood,
-    Limit,
     Outcomes,
     Point,
     Scores,
+    SeparatingDirection,
     with_baseline,
 )
 
@@ -54,10 +54,10 @@ class SoftmaxLikelihood(Likelihood):
     def responses(self, outcomes: Outcomes) -> Floats:
         return np.asarray(outcomes.y == np.arange(len(self.class_to_equation))[:, None], np.float64)
 
-    def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> Terms:
+    def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> RowTerms:
         losses, probabilities = _softmax(outcomes.y, eta)
         scores = (outcomes.y == np.arange(eta.shape[-2])[:, None]) - probabilities
-        return Terms(weighted_sum(losses, outcomes.mass), scores, probabilities)
+        return RowTerms(weighted_sum(losses, outcomes.total_weight), scores, probabilities)
 
     def hessian(self, block: Block, information: Floats, mass: Floats | None) -> "_Pairs | Dense":
         return softmax_information(block, information, mass, self.has_baseline)
@@ -68,18 +68,18 @@ class SoftmaxLikelihood(Likelihood):
     def held_out_deviance(self, outcomes: Outcomes, eta: Floats) -> Floats:
         least, most = -np.log([1 - LEAST_PROBABILITY, LEAST_PROBABILITY])
         losses = _softmax(outcomes.y, eta)[0].clip(least, most)
-        return np.asarray(2 * weighted_sum(losses, outcomes.mass))
+        return np.asarray(2 * weighted_sum(losses, outcomes.total_weight))
 
     def derivatives(
-        self, block: Block, parameters: Floats, limit: Limit | None, information: bool
+        self, block: Block, parameters: Floats, limit: SeparatingDirection | None, information: bool
     ) -> Point:
-        mass = self.outcomes(block).mass
+        mass = self.outcomes(block).total_weight
         loss, scores, probabilities = self._terms_in_limit(block, parameters, limit)
         gradient = -block.tdot(scores[1:] if mass is None else scores[1:] * mass).ravel()
         hessian = self.hessian(block, probabilities, mass) if information else None
         return Point(float(loss), gradient, hessian)
 
-    def scores(self, block: Block, parameters: Floats, limit: Limit | None) -> Scores:
+    def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:
         residuals = self._terms_in_limit(block, parameters, limit).score[1:]
         weights = block.scaled_weights(self.weight_scale)
         return Scores(residuals if weights is None else residuals * weights)
@@ -87,10 +87,14 @@ class SoftmaxLikelihood(Likelihood):
     def seen(self, cells: Block) -> Bools:
         return self.responses(self.outcomes(cells)) > 0
 
-    def probabilities(self, cells: Block, coef: Floats, limit: Limit | None) -> Floats:
+    def probabilities(
+        self, cells: Block, coef: Floats, limit: SeparatingDirection | None
+    ) -> Floats:
         return self._terms_in_limit(cells, coef, limit).information
 
-    def _terms_in_limit(self, block: Block, parameters: Floats, limit: Limit | None) -> Terms:
+    def _terms_in_limit(
+        self, block: Block, parameters: Floats, limit: SeparatingDirection | None
+    ) -> RowTerms:
         eta = log_odds(block, parameters.reshape(self.shape[0], block.width), limit)
         return self.terms(self.outcomes(block), eta)
 
@@ -105,7 +109,7 @@ def _softmax(y: Ints, eta: Floats) -> tuple[Floats, Floats]:
     return np.log(totals) - own, eta
 
 
-def log_odds(block: Block, coef: Floats, limit: Limit | None) -> Floats:
+def log_odds(block: Block, coef: Floats, limit: SeparatingDirection | None) -> Floats:
     """Return (classes, rows) log odds against the baseline; -inf for a class that is ruled out."""
     # A ROC curve of two classes must see equal rows as tied.
     scores = with_baseline(block.dot(coef, keep_ties=len(coef) == 1))

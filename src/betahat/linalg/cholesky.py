@@ -1,4 +1,4 @@
-"""Orthogonalise columns, in their order, given only their cross-products."""
+"""Form the cross-products of columns, and orthogonalise them in order from those alone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,10 +22,11 @@ Tolerance: TypeAlias = Callable[[Floats, Ints], Floats]
 # Given the places, combinations and squares of some residuals: their amplification, and which are
 # aliased.
 _Judge: TypeAlias = Callable[[Ints, Floats, Floats], tuple[Floats, Bools]]
+_CACHED_VALUES = 250_000
 
 
 @dataclass(frozen=True, eq=False)
-class Orthogonal:
+class OrderedCholesky:
     """Each column's residual on the independent columns before it."""
 
     core: Floats  # the rows of `combinations` that are not those of `levels`
@@ -54,7 +55,7 @@ class Orthogonal:
         """The last column of `combinations`, which for a response is minus the estimates."""
         return self.combinations_of(np.array([len(self.squares) - 1]))[:, 0]
 
-    def select(self, columns: Ints) -> "Orthogonal":
+    def select(self, columns: Ints) -> "OrderedCholesky":
         """Keep some columns, in order, which must include every independent one."""
         if len(columns) == len(self.squares):
             return self
@@ -68,9 +69,9 @@ class Orthogonal:
             levels = Levels(places, levels.variances[own], levels.slopes[np.ix_(own, rows)])
         leading = not len(columns) or columns[-1] == len(columns) - 1
         core = self.core[: len(rows), : len(columns)] if leading else self.core[rows][:, columns]
-        return Orthogonal(core, squares, amplification, independent, aliased, levels)
+        return OrderedCholesky(core, squares, amplification, independent, aliased, levels)
 
-    def times(self, factor: float) -> "Orthogonal":
+    def times(self, factor: float) -> "OrderedCholesky":
         """Return the factorisation of a multiple of the cross-products."""
         levels = self.levels and self.levels.times(1 / factor)
         return replace(self, squares=self.squares * factor, levels=levels)
@@ -100,9 +101,19 @@ class Orthogonal:
         return self.compact_inverse.matrix()
 
 
+def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
+    """Return the weighted cross-products of (k, rows) columns."""
+    # Unlike `@`, `dot` always releases the interpreter lock. It too sees the symmetry.
+    if weights is None:
+        return np.asarray(np.dot(columns, columns.T))
+    roots, step = np.sqrt(weights), max(8_192, _CACHED_VALUES // len(columns))
+    runs = (slice(start, start + step) for start in range(0, max(len(roots), 1), step))
+    return np.asarray(sum(symmetric_product(columns[:, run] * roots[run]) for run in runs))
+
+
 def orthogonalize(
     gram: Floats, n_targets: int = 0, tolerance: Tolerance | None = None
-) -> Orthogonal:
+) -> OrderedCholesky:
     """Factor cross-products, passing over columns that the earlier ones explain.
 
     The last `n_targets` columns are explained by the others and never by each other.
@@ -130,7 +141,9 @@ def orthogonalize(
     core *= scales
     core /= own[:, None]
     squares = np.maximum(found.squares, 0.0) * lengths**2
-    return Orthogonal(core, squares, found.amplification, found.independent, found.aliased, levels)
+    return OrderedCholesky(
+        core, squares, found.amplification, found.independent, found.aliased, levels
+    )
 
 
 def invert_stack(grams: Floats, free: Bools) -> tuple[Floats, Bools]:
@@ -163,7 +176,7 @@ def _orthogonal_columns(gram: Floats) -> Ints:
     return np.array(sorted(chosen) if are_many else [], np.intp)
 
 
-def _all_at_once(gram: Floats, eligible: Bools, judge: _Judge) -> Orthogonal | None:
+def _all_at_once(gram: Floats, eligible: Bools, judge: _Judge) -> OrderedCholesky | None:
     """Factor every column; None if one would have to be passed over."""
     if not (lead := np.count_nonzero(eligible)):
         return None
@@ -182,10 +195,10 @@ def _all_at_once(gram: Floats, eligible: Bools, judge: _Judge) -> Orthogonal | N
     if np.count_nonzero(eligible & (aliased | (amplification >= UNRESOLVED))):
         return None
     independent = eligible & (amplification < UNRESOLVED)  # which NaN is not
-    return Orthogonal(combinations, squares, amplification, independent, aliased)
+    return OrderedCholesky(combinations, squares, amplification, independent, aliased)
 
 
-def _one_by_one(gram: Floats, eligible: Bools, judge: _Judge) -> Orthogonal:
+def _one_by_one(gram: Floats, eligible: Bools, judge: _Judge) -> OrderedCholesky:
     """Do Gram-Schmidt on a few columns, overwriting their cross-products."""
     size = len(gram)
     mixes, amplification = np.eye(size, order="F"), np.zeros(size)
@@ -198,12 +211,12 @@ def _one_by_one(gram: Floats, eligible: Bools, judge: _Judge) -> Orthogonal:
             shares = gram[at, later] / gram[at, at]
             mixes[:, later] -= np.outer(mixes[:, at], shares)
             gram[later, later] -= np.outer(gram[at, later], shares)
-    return Orthogonal(mixes, gram.diagonal(), amplification, independent, aliased)
+    return OrderedCholesky(mixes, gram.diagonal(), amplification, independent, aliased)
 
 
 def _in_panels(
     gram: Floats, scales: Floats, eligible: Bools, judge: _Judge, apart: Ints
-) -> Orthogonal:
+) -> OrderedCholesky:
     """Factor the scaled cross-products a few columns at a time, mostly by matrix products.
 
     The columns `apart` are orthogonal, so a residual's shares of them follow from its shares of
@@ -239,4 +252,4 @@ def _in_panels(
         root[:, panel] = core[:, panel] * np.sqrt(found._precisions())
     used = independent[apart]
     levels = Levels(apart, used * 1.0, slopes * used[:, None]) if len(apart) else None
-    return Orthogonal(core, squares, amplification, independent, aliased, levels)
+    return OrderedCholesky(core, squares, amplification, independent, aliased, levels)

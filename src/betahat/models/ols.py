@@ -234,7 +234,7 @@ def _log_weights(roles: Roles, batch: Batch) -> float:
 def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, float]:
     """Return the working coefficients that give a constant, if any do, and the total squares."""
     span = solved.span
-    gram, mass = span.gram, span.mass
+    gram, mass = span.gram, span.total_weight
     if unit := len(rows.design.layout.unit):
         mean = gram[:unit, -1].sum() / mass
         tss = gram[-1, -1] - mean**2 * mass

@@ -220,7 +220,7 @@ def _problem(rows: Rows, start: Solution, psi: str) -> Problem:
         design.response_centre,
         products / nobs,
         nobs,
-        start.span.mass / nobs,
+        start.span.total_weight / nobs,
     )
 
 

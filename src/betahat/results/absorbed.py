@@ -53,7 +53,7 @@ def with_absorbed_leverages(model: LinearModel, rows: Rows) -> LinearModel:
     if not model.effects or model.design.conditional:
         return model
     equations, regression = _regress_on_effects(model, rows)
-    masses = [np.where(own > 0, own, np.inf) for own in equations.masses]
+    masses = [np.where(own > 0, own, np.inf) for own in equations.level_weights]
 
     def variances(block: Block) -> Floats:
         information, of_effects = _information(model, block), np.zeros(len(block))
@@ -112,7 +112,7 @@ class EffectSums:
         """Describe the sums with these (sums, levels of every factor) weights."""
         equations, regression = _regress_on_effects(model, rows)
         ends = np.cumsum(list(map(len, regression)))
-        masses = np.concatenate(equations.masses)
+        masses = np.concatenate(equations.level_weights)
         weights = weights * (masses > 0)  # a level whose rows are all separated has no error
         squares = weights**2 @ (1 / np.where(masses > 0, masses, np.inf))
         solved = equations.solve(tuple(np.split(weights.T, ends[:-1])), squares)

@@ -18,7 +18,7 @@ from betahat.families.families import Gaussian
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood, Residuals, to_limit
 from betahat.families.links import IDENTITY, LOGIT, Link
-from betahat.families.loss import Likelihood, Limit, Scores
+from betahat.families.loss import Likelihood, Scores, SeparatingDirection
 from betahat.results.model import Columns, Model, Needs
 from betahat.results.parts import MaximumLikelihood, Part, Parts, refusal
 from betahat.results.summaries import baselines, coefficient_grids
@@ -47,7 +47,7 @@ class LinearModel(Model):
     coef: Floats  # by equation, then term; NaN if aliased, and not finite if separated
     centred: Floats  # (equations, terms), all finite; see `Coefficients`
     basis: Basis
-    limit: Limit | None = None  # under separation, in the centred columns
+    limit: SeparatingDirection | None = None  # under separation, in the centred columns
     parts: Parts = field(default_factory=Parts)
 
     # The parts. Reading one that is absent is refused, in case a verb forgot to require it.
@@ -202,12 +202,14 @@ class LinearModel(Model):
         return self.limit is not None or bool(np.isinf(self.coef).any())
 
     @property
-    def working_limit(self) -> Limit | None:
+    def working_limit(self) -> SeparatingDirection | None:
         """The direction of any separation, in the working columns."""
         if self.limit is None or self.effects:  # whose working rows are not separated
             return None
         coef, extra = np.hsplit(self.limit.direction, [self.design.width])
-        return Limit(np.hstack([self.basis.to_working(coef), extra]), self.limit.tolerance)
+        return SeparatingDirection(
+            np.hstack([self.basis.to_working(coef), extra]), self.limit.tolerance
+        )
 
     # Predictions.
 

@@ -12,15 +12,15 @@ from betahat.base.errors import counted, warn
 from betahat.design import Block, Rows
 from betahat.design.imputation_notes import indicator_advice
 from betahat.design.subsets import without_terms
-from betahat.families.loss import Limit
+from betahat.families.loss import SeparatingDirection
 from betahat.linalg.inverse import Inverse
 from betahat.results.linear_model import LinearModel
 from betahat.results.sandwich_errors import with_errors
 from betahat.results.summaries import information_criteria
 from betahat.results.wald_tests import wald_shares
-from betahat.solvers.absorb.absorbed_glm import AbsorbedMaximum
+from betahat.solvers.absorb.absorbed_glm import AbsorbedOptimum
 from betahat.solvers.absorb.fixed_effects import FixedEffects
-from betahat.solvers.maximum_likelihood import Maximum
+from betahat.solvers.maximum_likelihood import Optimum
 from betahat.solvers.newton import moved
 from betahat.solvers.separation import Separation
 
@@ -32,11 +32,11 @@ class Estimates(NamedTuple):
 
     coef: Floats  # all NaN, until `finished`
     centred: Floats
-    limit: Limit | None
+    limit: SeparatingDirection | None
     effects: FixedEffects | None
 
     @classmethod
-    def of(cls, found: Maximum, n_equations: int = 1) -> "Estimates":
+    def of(cls, found: Optimum, n_equations: int = 1) -> "Estimates":
         """Take a maximum out of its working columns."""
 
         def in_centred_columns(parameters: Floats) -> list[Floats]:
@@ -44,16 +44,18 @@ class Estimates(NamedTuple):
             return [found.basis.to_design(coef), extra]
 
         limit, effects = found.limit, None
-        if isinstance(found, AbsorbedMaximum):
+        if isinstance(found, AbsorbedOptimum):
             limit, effects = found.design_limit(), found.fixed_effects()
         elif limit:
-            limit = Limit(np.hstack(in_centred_columns(limit.direction)), limit.tolerance)
+            limit = SeparatingDirection(
+                np.hstack(in_centred_columns(limit.direction)), limit.tolerance
+            )
         centred, extra = in_centred_columns(found.parameters)
         return cls(np.full(centred.size + extra.size, np.nan), centred, limit, effects)
 
 
 def finished(
-    model: M, found: Maximum, rows: Rows, separation_note: Callable[[M, Separation], str]
+    model: M, found: Optimum, rows: Rows, separation_note: Callable[[M, Separation], str]
 ) -> M:
     """Work out the user's coefficients, warn of those that are not finite, and add any sandwich."""
     to_coef = model.coefficients.to_coef

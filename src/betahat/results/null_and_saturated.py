@@ -13,7 +13,7 @@ from betahat.design.subsets import without_terms
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.loss import Objective
 from betahat.families.response import (
-    Tally,
+    ResponseTotals,
     first_constant,
     tally_response,
 )
@@ -29,7 +29,7 @@ def null_loss_and_log_likelihood(
     rows: Rows,
     solving: FamilyLikelihood,
     likelihood: FamilyLikelihood | None,
-    tally: Tally,
+    tally: ResponseTotals,
     deviance: float,
     firth: bool,
 ) -> tuple[float, float]:
@@ -63,7 +63,9 @@ def _in_one_pass(plain: Rows, *sums: _Sum) -> list[float]:
     return [next(found) if callable(each) else each for each in sums]
 
 
-def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bool) -> _Sum:
+def _null_loss(
+    rows: Rows, likelihood: FamilyLikelihood, tally: ResponseTotals, firth: bool
+) -> _Sum:
     """Return the loss with no terms but any intercept and offsets."""
     design, plain, family = rows.design, without_terms(rows), likelihood.family
     has_constant = design.intercept or bool(design.absorbed)
@@ -76,9 +78,9 @@ def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bo
         loss = Objective(plain.reduce, likelihood)(np.zeros(1), False).loss
         return loss if np.isfinite(loss) else np.nan
     scale = likelihood.weight_scale
-    mean = np.array([(tally.total * scale + firth / 2) / (tally.mass * scale + firth)])
+    mean = np.array([(tally.total * scale + firth / 2) / (tally.total_weight * scale + firth)])
     if design.n_classes:
-        sizes = np.array([tally.mass - tally.total, tally.total]) * scale
+        sizes = np.array([tally.total_weight - tally.total, tally.total]) * scale
         return total(family.half_deviance(np.array([False, True]), mean), sizes)
 
     def loss_at_mean(block: Block) -> float:
@@ -89,13 +91,15 @@ def _null_loss(rows: Rows, likelihood: FamilyLikelihood, tally: Tally, firth: bo
 
 
 def _log_likelihood(
-    plain: Rows, likelihood: FamilyLikelihood, tally: Tally, deviance: float
+    plain: Rows, likelihood: FamilyLikelihood, tally: ResponseTotals, deviance: float
 ) -> tuple[_Sum, float]:
     """Return the saturated model's log likelihood, and how far the fit's falls short of it."""
     design, family = plain.design, likelihood.family
     if design.n_classes:
         return 0.0, deviance / 2
-    if not (dispersion := family.fitted_dispersion(deviance, plain.census.nobs, tally.mass)):
+    if not (
+        dispersion := family.fitted_dispersion(deviance, plain.census.nobs, tally.total_weight)
+    ):
         return np.inf, 0.0
 
     def saturated(block: Block) -> float:

@@ -12,8 +12,8 @@ from betahat.base.options import ErrorOptions
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
 from betahat.families.loss import RowScores, Scores
+from betahat.linalg.cholesky import symmetric_product
 from betahat.linalg.inverse import Inverse
-from betahat.linalg.products import symmetric_product
 from betahat.results.clustered_errors import clustered
 from betahat.results.linear_model import LinearModel
 from betahat.vcov.influence import FULL_LEVERAGE

@@ -24,7 +24,7 @@ from betahat.base.errors import (
 )
 from betahat.design import Roles, Rows, prepare
 from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
-from betahat.families.loss import Limit
+from betahat.families.loss import SeparatingDirection
 from betahat.formula import Name
 from betahat.formula.terms import MAX_TERMS
 from betahat.results.fit import as_fit, model_of
@@ -170,7 +170,7 @@ def finite_coef(model: LinearModel, rows: Rows) -> Floats:
         return np.where(model.aliased, 0.0, model.coef)
     likelihood, reduce = model.likelihood, model.basis.view(rows).cached_reduce()
 
-    def loss(parameters: Floats, towards: Limit | None) -> float:
+    def loss(parameters: Floats, towards: SeparatingDirection | None) -> float:
         return reduce(lambda block: likelihood.derivatives(block, parameters, towards, False).loss)
 
     aim = loss(model.working, limit) + _NEAR_LIMIT * model.nobs

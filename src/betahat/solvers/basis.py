@@ -16,7 +16,7 @@ from betahat.base.errors import ConvergenceError, DataError, listing
 from betahat.base.soundness import require, require_places, require_shapes
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
-from betahat.linalg.cholesky import Orthogonal, orthogonalize
+from betahat.linalg.cholesky import OrderedCholesky, orthogonalize
 
 # Relative rounding in the data: float64 that has been written with 15 digits, and float32.
 _ROUNDING = 1e-14
@@ -141,10 +141,10 @@ class Span(NamedTuple):
     """What `find_basis` found. With a response, it is the last column of all but `basis`."""
 
     basis: Basis
-    orthogonal: Orthogonal  # of the working columns
+    orthogonal: OrderedCholesky  # of the working columns
     joint: Basis
     gram: Floats  # of the centred design itself
-    mass: float  # the rows' total weight
+    total_weight: float
     growth: float  # the most by which making a working column amplified the data's rounding
 
 
@@ -202,7 +202,7 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
 
 def factor_if_plain(
     design: Encoding, gram: Floats, mass: float, response: bool
-) -> Orthogonal | None:
+) -> OrderedCholesky | None:
     """Factor cross-products summed elsewhere; None if `find_basis` would drop or mix a column."""
     if not np.isfinite(gram).all():
         return None
@@ -251,7 +251,7 @@ def _cross_products(rows: Rows, products: Callable[[Block], Gram]) -> tuple[Floa
     return gram, summary.total_weight
 
 
-def _improved(basis: Basis, found: Orthogonal, doubtful: Bools, staying: Ints) -> Basis:
+def _improved(basis: Basis, found: OrderedCholesky, doubtful: Bools, staying: Ints) -> Basis:
     """Replace the doubtful working columns by their residuals, and keep only those staying."""
     combinations = dict(zip(basis.replaced.tolist(), basis.combinations, strict=True))
     residuals = basis.to_design(found.combinations_of(np.flatnonzero(doubtful)).T)
@@ -267,7 +267,7 @@ class _Rounding(NamedTuple):
     double: Floats
     single: Floats | None
     lengths: Floats  # of the centred columns
-    root_mass: float
+    root_weight: float
 
     @classmethod
     def of(cls, design: Encoding, lengths: Floats, mass: float, response: bool) -> "_Rounding":
@@ -304,7 +304,7 @@ class _Rounding(NamedTuple):
         noise = 100 * self.double + 1e-8 * self.lengths
         if self.single is not None:
             noise += 10 * self.single
-        slack = np.abs(dependencies) @ noise / self.root_mass
+        slack = np.abs(dependencies) @ noise / self.root_weight
         # Unequal shares, so that breaking two dependencies at once does not cancel.
         shares = np.random.default_rng(len(slack)).uniform(0.5, 1.0, len(slack))
         return (shares / np.where(slack > 0, slack, 1e-12)) @ dependencies

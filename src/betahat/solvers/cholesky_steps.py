@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
-from betahat.linalg.cholesky import Orthogonal, invert_stack, orthogonalize
+from betahat.linalg.cholesky import OrderedCholesky, invert_stack, orthogonalize
 from betahat.solvers.newton import Steps, StepSolver
 
 # When to compute a Hessian: at every point; when the old one stops serving; then and after the
@@ -40,7 +40,7 @@ class Cholesky(StepSolver):
     def __init__(
         self,
         refresh: Refresh = "always",
-        factors: Sequence[Orthogonal] = (),
+        factors: Sequence[OrderedCholesky] = (),
         *,
         free: Bools | None = None,
         exact: bool = True,

@@ -14,7 +14,7 @@ from betahat.design.block import Gram, times
 from betahat.families.loss import Likelihood, Objective, Point
 from betahat.linalg.cholesky import orthogonalize
 from betahat.solvers.cholesky_steps import Cholesky
-from betahat.solvers.maximum_likelihood import Maximum, best_of, maximize, unsettled
+from betahat.solvers.maximum_likelihood import Optimum, best_of, maximize, unsettled
 from betahat.solvers.newton import Descent, minimize_one
 from betahat.solvers.start import first_guess
 
@@ -27,7 +27,7 @@ class _Peak(NamedTuple):
     variances: Floats
 
 
-def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Maximum:
+def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Optimum:
     """Maximise the likelihood times Jeffreys' prior. The loss returned has no penalty.
 
     The prior rewards leaving a row that is far out in doubt, which raises a second peak at a slope
@@ -48,7 +48,7 @@ def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Max
 
     end = _highest_peak(climb, guesses)
     loss, _, information = objective(end.coef, True)
-    return Maximum(start, basis, end.coef, orthogonalize(information), loss, end.history)
+    return Optimum(start, basis, end.coef, orthogonalize(information), loss, end.history)
 
 
 def _highest_peak(climb: Callable[[Floats], _Peak | None], starts: Sequence[Floats]) -> Descent:

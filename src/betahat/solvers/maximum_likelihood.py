@@ -13,8 +13,8 @@ from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.families.loss import Likelihood, Limit, Objective
-from betahat.linalg.cholesky import Orthogonal, orthogonalize
+from betahat.families.loss import Likelihood, Objective, SeparatingDirection
+from betahat.linalg.cholesky import OrderedCholesky, orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.solvers.basis import Basis, find_basis
 from betahat.solvers.cholesky_steps import Refresh
@@ -34,7 +34,7 @@ Outcome: TypeAlias = Literal["converged", "flat", "stalled"]
 
 
 @dataclass(frozen=True, eq=False)
-class Maximum:
+class Optimum:
     """Where a likelihood is greatest, or how far the search has come, in working columns."""
 
     # Decrements at which estimates that are still moving prompt a search for separation.
@@ -43,19 +43,19 @@ class Maximum:
     start: Start
     basis: Basis
     parameters: Floats
-    curvature: Orthogonal | None  # of the free parameters
+    curvature: OrderedCholesky | None  # of the free parameters
     loss: float = np.inf
     history: tuple[Step, ...] = ()
     separation: Separation | None = None
     n_on_boundary: int = 0
 
     @classmethod
-    def at(cls, start: Start) -> "Maximum":
+    def at(cls, start: Start) -> "Optimum":
         """Begin a search."""
         return cls(start, start.basis, start.parameters, start.curvature)
 
     @property
-    def limit(self) -> Limit | None:
+    def limit(self) -> SeparatingDirection | None:
         """The direction in which the estimates are infinite, if there is one."""
         return self.separation.limit if self.separation else None
 
@@ -115,13 +115,13 @@ class Maximum:
         yield find_separation(over_cells, likelihood, coef, self.limit, noise)
 
 
-M = TypeVar("M", bound=Maximum)
+M = TypeVar("M", bound=Optimum)
 T = TypeVar("T")
 
 
 def maximize(
     rows: Rows, likelihood: Likelihood, constants: Floats, solver: str = "newton"
-) -> Maximum:
+) -> Optimum:
     """Maximise a likelihood, given the parameters of its null model."""
     width, n_equations = rows.design.width, likelihood.shape[0]
     if n_equations * width > MAX_COEFFICIENTS:
@@ -131,7 +131,7 @@ def maximize(
         )
     held = rows.reserve(likelihood.numbers_held(width))
     start = first_guess(held, likelihood, constants, sample=solver == "newton")
-    return resume(rows, likelihood, Maximum.at(start), solver)
+    return resume(rows, likelihood, Optimum.at(start), solver)
 
 
 def resume(rows: Rows, likelihood: Likelihood, found: M, solver: str = "newton") -> M:
@@ -214,7 +214,7 @@ def _settle(rows: Rows, likelihood: Likelihood, found: M, refresh: Refresh) -> M
     raise unsettled()
 
 
-def _plateau(objective: Objective, found: Maximum) -> Orthogonal | None:
+def _plateau(objective: Objective, found: Optimum) -> OrderedCholesky | None:
     """Return the curvature, if this is a finite maximum that is flat to within rounding.
 
     A cutpoint between classes that lie far apart is one. A little is added to the Hessian's

@@ -18,11 +18,11 @@ from betahat.design.rows import Reduce
 from betahat.families.families import by_value
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.solvers.maximum_likelihood import Maximum, best_of, unsettled
+from betahat.solvers.maximum_likelihood import Optimum, best_of, unsettled
 
 Means: TypeAlias = Callable[[Block], tuple[Floats, Floats | None]]
 # Finds a likelihood's maximum, from that of a similar one if it is given.
-Search: TypeAlias = Callable[[FamilyLikelihood, Maximum | None], Maximum]
+Search: TypeAlias = Callable[[FamilyLikelihood, Optimum | None], Optimum]
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ _SUSPECT_DISPERSION = 1.5  # Pearson's, above which a second peak is looked for
 
 def maximize_with_theta(
     rows: Rows, likelihood: FamilyLikelihood, search: Search
-) -> tuple[Maximum, Family, float]:
+) -> tuple[Optimum, Family, float]:
     """Return the maximum, the family with its θ, and the standard error of θ."""
 
     def refit(near: _Peak | None, theta: float) -> _Peak:
@@ -63,7 +63,7 @@ def maximize_with_theta(
 class _Peak(NamedTuple):
     """The best coefficients for the θ in `likelihood`."""
 
-    found: Maximum
+    found: Optimum
     likelihood: FamilyLikelihood
     theta_std_error: float = np.nan
 
@@ -73,7 +73,7 @@ class _Peak(NamedTuple):
         likelihood, parameters, limit = self.likelihood, self.found.parameters, self.found.limit
         return lambda block: (
             likelihood.family.mean(likelihood.eta(block, parameters, limit)),
-            likelihood.outcomes(block).mass,
+            likelihood.outcomes(block).total_weight,
         )
 
     def reduce(self, rows: Rows) -> Reduce:

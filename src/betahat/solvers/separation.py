@@ -20,7 +20,7 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import times
 from betahat.design.rows import Reduce
-from betahat.families.loss import Likelihood, Limit, with_baseline
+from betahat.families.loss import Likelihood, SeparatingDirection, with_baseline
 from betahat.families.softmax import softmax_information
 from betahat.linalg.cholesky import orthogonalize
 
@@ -111,7 +111,7 @@ def _nearest(
 class Separation(NamedTuple):
     """A separating direction in working columns, and what it leaves to be estimated."""
 
-    limit: Limit
+    limit: SeparatingDirection
     free: Bools  # the coefficients to go on estimating; the rest stay at zero
     start: Floats  # the same fit of the other rows, with only those coefficients
     pairs: Ints  # (classes, classes): rows of the first class that rule out the second
@@ -120,7 +120,11 @@ class Separation(NamedTuple):
 
 
 def find_separation(
-    reduce: Reduce, likelihood: Likelihood, coef: Floats, limit: Limit | None, noise: Floats
+    reduce: Reduce,
+    likelihood: Likelihood,
+    coef: Floats,
+    limit: SeparatingDirection | None,
+    noise: Floats,
 ) -> Separation | None:
     """Look for separation, given (equations, columns) coefficients that are running off.
 
@@ -144,7 +148,7 @@ def find_separation(
     if found is None:
         return None
     space, cells, direction, margin = found
-    wider = Limit(space.axes @ direction, min(margin / 4, max(1e-7, 4 * tied)))
+    wider = SeparatingDirection(space.axes @ direction, min(margin / 4, max(1e-7, 4 * tied)))
 
     def count(block: Block) -> tuple[Ints, int]:
         excluded = wider.excluded(block)

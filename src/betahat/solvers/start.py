@@ -9,7 +9,7 @@ from betahat.base.errors import ConvergenceError
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import times
 from betahat.families.loss import Likelihood, Objective
-from betahat.linalg.cholesky import Orthogonal
+from betahat.linalg.cholesky import OrderedCholesky
 from betahat.solvers.basis import Basis, Span, find_basis
 from betahat.solvers.cholesky_steps import Cholesky, Refresh
 from betahat.solvers.newton import minimize_one
@@ -26,7 +26,7 @@ class Start(NamedTuple):
     parameters: Floats  # of the working columns
     scales: Floats  # the size of each parameter's column, as an effect on the linear predictor
     sizes: Floats  # the root mean square of each of the design's columns
-    curvature: Orthogonal | None  # a stand-in for the Hessian, if one came free
+    curvature: OrderedCholesky | None  # a stand-in for the Hessian, if one came free
 
 
 def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample: bool) -> Start:
@@ -69,13 +69,15 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
         )
         if rough.converged:
             parameters, curvature = rough.coef, solver.factors[0]
-    return Start(basis, parameters, scales, np.sqrt(span.gram.diagonal() / span.mass), curvature)
+    return Start(
+        basis, parameters, scales, np.sqrt(span.gram.diagonal() / span.total_weight), curvature
+    )
 
 
 def solver_for(
     likelihood: Likelihood,
     refresh: Refresh,
-    curvature: Orthogonal | None,
+    curvature: OrderedCholesky | None,
     scales: Floats,
     free: Bools | None = None,
 ) -> Cholesky:
@@ -112,10 +114,10 @@ def _require_possible(objective: Objective, parameters: Floats) -> None:
 def _column_scales(design: Encoding, span: Span) -> Floats:
     """Return each working column's typical size; an indicator's is one, however rare it is."""
     basis = span.basis
-    scales = np.sqrt(span.gram.diagonal() / span.mass)
+    scales = np.sqrt(span.gram.diagonal() / span.total_weight)
     for item in design.layout.terms:
         if all(item.n_levels):
             scales[item.columns] = 1.0
     scales = scales[basis.kept]
-    scales[basis.replaced] = np.sqrt(span.orthogonal.squares[basis.replaced] / span.mass)
+    scales[basis.replaced] = np.sqrt(span.orthogonal.squares[basis.replaced] / span.total_weight)
     return scales

@@ -15,7 +15,7 @@ from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
 from betahat.design.layout import Placed
 from betahat.design.learn.groups import learn_groupings
-from betahat.linalg.products import symmetric_product
+from betahat.linalg.cholesky import symmetric_product
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch
 from betahat.vcov.cluster_shares import NO_TEST, WHOLE, ClusterShares

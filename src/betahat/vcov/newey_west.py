@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.base.arrays import Floats
 from betahat.design import Block, Rows
-from betahat.linalg.products import symmetric_product
+from betahat.linalg.cholesky import symmetric_product
 
 
 def long_run_products(rows: Rows, series: Callable[[Block], Floats], lags: int) -> Floats:

@@ -19,7 +19,7 @@ from betahat.design.layout import Placed
 from betahat.design.subsets import with_terms
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import specs
-from betahat.resampling.shortcuts.submodels import Peak, Submodels
+from betahat.resampling.shortcuts.submodels import SubmodelFit, Submodels
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.wald_tests import require_estimated, wald_shares
 
@@ -222,7 +222,7 @@ def _with_only(
 ) -> Iterator[tuple[int, float]]:
     """Yield the rank and the misfit of the same model on each choice of its terms."""
     terms = rows.design.terms
-    peaks: Iterable[Peak | None] = [None] * len(choices)
+    peaks: Iterable[SubmodelFit | None] = [None] * len(choices)
     if submodels := Submodels.of(rows, model):
         whole = submodels.peak_of(model, range(len(terms)))
         peaks = submodels.peaks_within(whole, list(map(submodels.places, choices)))

@@ -12,7 +12,7 @@ from betahat.base.errors import DataError, counted, listing, require_share, warn
 from betahat.design import Block, Encoding, Rows
 from betahat.design.features import ROUNDING, as_predictors, without_contrasts
 from betahat.design.imputation_notes import indicator_advice
-from betahat.linalg.cholesky import Orthogonal, orthogonalize
+from betahat.linalg.cholesky import OrderedCholesky, orthogonalize
 from betahat.models.discriminant.class_moments import ClassMoments
 from betahat.models.discriminant.generative import (
     VARIANCE_FLOOR,
@@ -189,7 +189,7 @@ def _magnitudes(design: Encoding, moments: ClassMoments) -> Floats:
     return np.asarray(np.abs(design.column_centres) + means)
 
 
-def _degenerate(found: Orthogonal, noise: Floats) -> Bools:
+def _degenerate(found: OrderedCholesky, noise: Floats) -> Bools:
     """Mark the columns that vary by no more than rounding, given the earlier ones."""
     return ~found.independent | (np.sqrt(found.squares) <= noise @ np.abs(found.combinations))
 

@@ -21,11 +21,11 @@ from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.links import LOGIT
 from betahat.models.glm.records import GlmModel
 from betahat.results.maximum_likelihood import finished
-from betahat.solvers.absorb.absorbed_glm import AbsorbedMaximum
+from betahat.solvers.absorb.absorbed_glm import AbsorbedOptimum
 from betahat.solvers.absorb.within import within_columns
 from betahat.solvers.cholesky_steps import Cholesky
 from betahat.solvers.conditional import Strata, transform_sizes
-from betahat.solvers.maximum_likelihood import Maximum, unsettled
+from betahat.solvers.maximum_likelihood import Optimum, unsettled
 from betahat.solvers.newton import minimize_one, moved
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import table_of
@@ -67,7 +67,7 @@ def _n_trials(block: Block) -> float:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ConditionalMaximum(AbsorbedMaximum):
+class ConditionalOptimum(AbsorbedOptimum):
     """The maximum of a conditional likelihood, with the likeliest effects for its coefficients."""
 
     null_loss: float  # with every coefficient zero
@@ -91,8 +91,8 @@ def _at_log_odds(coef: Floats, block: Block) -> Block:
 
 
 def maximize_conditional(
-    rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedMaximum
-) -> ConditionalMaximum:
+    rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedOptimum
+) -> ConditionalOptimum:
     """Maximise the conditional likelihood of rows in memory, given the unconditional maximum.
 
     The two have the same aliased columns and separated rows.
@@ -134,7 +134,7 @@ def maximize_conditional(
         "loss": end.loss,
         "history": moved(end.history, lambda path: path @ np.eye(len(free))[free]),
     }
-    return ConditionalMaximum(**vars(found) | changed, null_loss=null_loss, log_odds=log_odds)
+    return ConditionalOptimum(**vars(found) | changed, null_loss=null_loss, log_odds=log_odds)
 
 
 def _strata(
@@ -165,7 +165,7 @@ def _strata(
     return Strata(columns[:, order], offset[order], *outcomes, codes, weights[is_first]), order
 
 
-def finished_conditional(model: GlmModel, found: Maximum, rows: Rows) -> GlmModel:
+def finished_conditional(model: GlmModel, found: Optimum, rows: Rows) -> GlmModel:
     """Do as `finished`. Only whole levels have scores, so every sandwich is a clustered one."""
     design, vcov = model.design, model.options.get("vcov", "classical")
     name, clusters = design.absorbed[0].name, design.roles.clusters

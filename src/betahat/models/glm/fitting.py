@@ -1,29 +1,34 @@
 """Fit a generalised linear model: find the maximum, and make a model of it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, warn
 from betahat.design import Block, Rows
-from betahat.design.block import total
+from betahat.design.block import Gram, times, total
 from betahat.design.subsets import without_terms
 from betahat.families.families import Gaussian, NegativeBinomial
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.links import INVERSE
+from betahat.families.loss import Objective
 from betahat.families.response import (
-    Tally,
+    ResponseTotals,
     at_ends,
     event_of,
     first_constant,
     tally_response,
     typical_mean,
 )
+from betahat.linalg.cholesky import orthogonalize
 from betahat.models.glm.conditional_logit import (
-    ConditionalMaximum,
+    ConditionalOptimum,
     finished_conditional,
     maximize_conditional,
 )
@@ -35,13 +40,13 @@ from betahat.results.parts import Deviance, MaximumLikelihood, Parts
 from betahat.solvers.absorb.absorbed_glm import maximize_absorbed
 from betahat.solvers.absorb.fixed_effects import pruned
 from betahat.solvers.firth import maximize_firth
-from betahat.solvers.maximum_likelihood import Maximum, maximize, resume
+from betahat.solvers.maximum_likelihood import Optimum, best_of, maximize, resume
 from betahat.solvers.negative_binomial import maximize_with_theta
-from betahat.solvers.second_peak import higher_peak, may_have_two_peaks
 from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald
 
 _EXACT = 1e-20  # a dispersion, as a share of the null model's, that is only rounding
 _ABSURD = 100  # a fitted mean, as a multiple of the largest response
+_SAME_LOSS = 1e-6
 
 
 class _PositiveGaussian(Gaussian):
@@ -89,7 +94,7 @@ def fit_generalized(
     likelihood, solving = replace(likelihood, family=family), replace(solving, family=family)
 
     deviance, firth = max(2 * found.loss, 0.0) * unit, bool(options.get("firth"))
-    if isinstance(found, ConditionalMaximum):
+    if isinstance(found, ConditionalOptimum):
         null_loss, log_likelihood = found.null_loss, np.nan if sampling else -found.loss
     else:
         null_loss, log_likelihood = null_loss_and_log_likelihood(
@@ -171,15 +176,15 @@ def _with_fixests_correction(model: GlmModel) -> GlmModel:
     return model.with_wald(replace(wald, scale=scale))
 
 
-def _rough_dispersion(family: Family, tally: Tally, typical: float, nobs: float) -> float:
+def _rough_dispersion(family: Family, tally: ResponseTotals, typical: float, nobs: float) -> float:
     """Return the dispersion of the null model, to within an order of magnitude."""
-    spread = max(tally.squares - tally.total * tally.mean, 1e-14 * tally.mass * typical**2)
+    spread = max(tally.squares - tally.total * tally.mean, 1e-14 * tally.total_weight * typical**2)
     return float(spread / nobs / family.variance(np.array(typical)))
 
 
 def _maximize(
-    rows: Rows, likelihood: FamilyLikelihood, tally: Tally, options: dict[str, Any]
-) -> tuple[Maximum, Family, float | None]:
+    rows: Rows, likelihood: FamilyLikelihood, tally: ResponseTotals, options: dict[str, Any]
+) -> tuple[Optimum, Family, float | None]:
     """Return the maximum, the family there, and the standard error of any θ."""
     family, design = likelihood.family, rows.design
     can_stay_positive = (design.intercept or design.absorbed) and not tally.n_negative
@@ -187,7 +192,7 @@ def _maximize(
         likelihood = replace(likelihood, family=_PositiveGaussian(INVERSE))
     constant = first_constant(without_terms(rows), likelihood, tally)
 
-    def search(own: FamilyLikelihood, near: Maximum | None = None) -> Maximum:
+    def search(own: FamilyLikelihood, near: Optimum | None = None) -> Optimum:
         if near:
             return resume(rows, own, near)
         if rows.design.absorbed:
@@ -202,8 +207,8 @@ def _maximize(
         unconditional = maximize_absorbed(rows, likelihood, constant)
         return maximize_conditional(rows, likelihood, unconditional), family, None
     found = search(likelihood)
-    if may_have_two_peaks(likelihood):
-        found = higher_peak(rows, likelihood, found, constant)
+    if _may_have_two_peaks(likelihood):
+        found = _higher_peak(rows, likelihood, found, constant)
     return found, family, None
 
 
@@ -221,3 +226,44 @@ def _with_dispersion(model: GlmModel, rows: Rows) -> GlmModel:
 
 def _pearson_squares(model: GlmModel, block: Block) -> float:
     return total(np.nan_to_num(model.both_residuals(block).pearson) ** 2, block.counts)
+
+
+def _may_have_two_peaks(likelihood: FamilyLikelihood) -> bool:
+    """Whether the link can reach a mean of zero, which no measured response has."""
+    family = likelihood.family
+    return bool(family.boundary) and family.estimates_dispersion and not likelihood.meets_boundary
+
+
+def _higher_peak(
+    rows: Rows, likelihood: FamilyLikelihood, found: Optimum, constant: Floats
+) -> Optimum:
+    """Climb again from one step of weighted least squares, and return the better maximum.
+
+    From the null model, a few rows that lie far out can hold a slope near zero. R starts from means
+    equal to the responses, where the smallest weigh most, and so can reach another peak.
+    """
+    restart: Callable[[], Optimum] = partial(_from_responses, rows, likelihood, found)
+    if rows.design.absorbed:
+        restart = partial(maximize_absorbed, rows, likelihood, constant, shrinkage=0.0)
+    return best_of(found, [restart], attrgetter("loss"), _SAME_LOSS * found.loss)
+
+
+def _from_responses(rows: Rows, likelihood: FamilyLikelihood, found: Optimum) -> Optimum:
+    """Return the maximum from that step, or the one `found` if the step's means are impossible."""
+    working, family = found.working(rows), likelihood.family
+
+    def products(block: Block) -> tuple[Gram, Floats]:
+        y = likelihood.response(block)
+        eta = family.link.apply(y)
+        weights = family.terms(y, eta.copy()).information
+        if (mass := times(likelihood.weights(block), block.counts)) is not None:
+            weights = weights * mass
+        target = eta if block.offset is None else eta - block.offset
+        return block.gram(weights), block.tdot(target * weights)
+
+    with np.errstate(all="ignore"):
+        gram, pulls = working.reduce(products)
+        start = orthogonalize(np.nan_to_num(gram.matrix())).solve(pulls)
+    if not np.isfinite(Objective(working.reduce, likelihood)(start, False).loss):
+        return found
+    return resume(rows, likelihood, replace(found, parameters=start, curvature=None, history=()))

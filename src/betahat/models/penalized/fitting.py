@@ -28,7 +28,6 @@ from betahat.models.penalized.records import (
     PenalizedMultinomial,
     Profiles,
 )
-from betahat.models.penalized.sparse_centres import with_sparse_centred
 from betahat.resampling.splitting import Folds, Splitting, make_folds
 from betahat.results.model import as_classifier
 from betahat.results.parts import Parts
@@ -108,7 +107,7 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
     start = np.zeros((likelihood.shape[0], design.width))
     if isinstance(likelihood, FamilyLikelihood) and not likelihood.is_quadratic:
         start[:, design.layout.constant] = null_constant(rows, likelihood)
-    centred_rows, sparse_centres = with_sparse_centred(rows)
+    centred_rows, sparse_centres = penalty_factors.with_sparse_centred(rows)
     folds, penalties = None, plan.penalties or (None if scales.any() else [0.0])
     if penalties is None or len(penalties) > 1:
         folds = _folds(plan.splitting, rows)
@@ -130,7 +129,7 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
         penalty_factors.settle_ties(design, scales, coef)
         return coef[:, places].ravel()
 
-    search = Search(solver, moments.held_mass[1:], slopes, settled if plan.mix == 1 else None)
+    search = Search(solver, moments.held_weight[1:], slopes, settled if plan.mix == 1 else None)
     spreads = penalty_factors.spreads(moments.columns[0], moments.squares[0])
     if penalties is None and (starts := _path_starts(solver, factors, spreads, plan.mix)):
         ratio = 0.01 if rows.census.nobs < design.width - design.intercept else 1e-4

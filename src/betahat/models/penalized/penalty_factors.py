@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, listing, suggestion
-from betahat.design import Encoding, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.layout import Placed, Term
+from betahat.design.learn.centres import Centres, SpreadSample
 from betahat.design.subsets import with_terms
 from betahat.solvers.elastic_net.data import Moments, PenaltyFactors
 
@@ -113,3 +115,26 @@ def by_training_set(
         units = spreads(moments.responses * intercept, moments.response_squares)
     parts = sizes, mix * sizes, (1 - mix) / np.where(units > 0, units, 1.0) * sizes**2, barred
     return PenaltyFactors._make(np.tile(part, moments.responses.shape[1]) for part in parts)
+
+
+def with_sparse_centred(rows: Rows) -> tuple[Rows, Floats]:
+    """Centre the sparse columns that are mostly not zero, and return the rows and those centres.
+
+    Such a column may lie far from zero, as a date does, and its spread is then lost in its squares.
+    It takes no more room when dense. A column that is mostly zero has its median there already.
+    """
+    design, centres = rows.design, np.zeros(rows.design.width)
+    if not design.intercept or not any(variable.sparse for variable in design.variables):
+        return rows, centres
+    sample = design.encode(rows.reduce_batches(SpreadSample.of).rows()).sparse_columns()
+    filled = np.flatnonzero(2 * (sample != 0).sum(axis=0) >= sample.shape[0])
+    if len(filled):
+        centres[filled] = Centres.of(sample[:, filled].toarray().T).values
+    if not len(moved := np.flatnonzero(centres)):
+        return rows, centres
+    return rows.map_blocks(partial(_centred, moved, centres[moved]), len(moved)), centres
+
+
+def _centred(moved: Ints, centres: Floats, block: Block) -> Block:
+    columns = block.sparse_columns()[:, moved].toarray().T - centres[:, None]
+    return block.with_replaced(moved, columns)

@@ -35,7 +35,7 @@ class Search:
     """The penalties tried so far, and the coefficients of as many as there is room for."""
 
     solver: PathSolver
-    fold_masses: Floats
+    fold_weights: Floats
     slopes: Bools  # which coefficients are not intercepts
     settled: Callable[[Floats], Floats] | None  # chooses among equal optima, if there can be any
     tried: dict[float, Tried] = field(default_factory=dict)
@@ -88,7 +88,7 @@ class Search:
         """Return the folds' mean error and its standard error, as cv.glmnet does."""
         if not len(errors):
             return np.nan, np.nan
-        shares = self.fold_masses / self.fold_masses.sum()
+        shares = self.fold_weights / self.fold_weights.sum()
         if not np.isfinite(mean := float(shares @ errors)):
             return np.inf, np.nan
         if len(errors) == 1:

@@ -15,7 +15,7 @@ from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.design.subsets import has_fixed_span
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.linalg.cholesky import Orthogonal
+from betahat.linalg.cholesky import OrderedCholesky
 from betahat.resampling.interfaces import FoldFits, Partition, Refit
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.solvers.basis import factor_if_plain
@@ -134,15 +134,17 @@ def _derivatives(
     outcomes, own = likelihood.outcomes(block), folds.folds_of(block.batch)
     column = held.astype(np.uint8)[:, None]
     mass: Any = own < column if folds.is_forward else own != column
-    mass = times(mass, outcomes.mass)
-    loss, scores, information = likelihood.terms(outcomes._replace(mass=mass), block.dot(coef))
+    mass = times(mass, outcomes.total_weight)
+    loss, scores, information = likelihood.terms(
+        outcomes._replace(total_weight=mass), block.dot(coef)
+    )
     grams = (likelihood.hessian(block, information[k], mass[k]) for k in np.flatnonzero(curved))
     return loss, -block.tdot(np.multiply(scores, mass, out=scores)), tuple(grams)
 
 
 def _factored(
     rows: Rows, folds: Partition, weigh: Callable[[Block], Floats | None], response: bool
-) -> Iterator[tuple[int, Orthogonal]]:
+) -> Iterator[tuple[int, OrderedCholesky]]:
     """Factor the cross-products of each fold's training rows, where they are well conditioned."""
 
     def products(block: Block) -> dict[int, Any]:

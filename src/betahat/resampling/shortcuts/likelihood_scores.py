@@ -1,19 +1,18 @@
 """Score the models a term away from one that was fitted by maximum likelihood."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import BetahatError, ConvergenceError, collecting_warnings
 from betahat.base.progress import track
 from betahat.design import Rows
 from betahat.design.subsets import with_terms
 from betahat.resampling.interfaces import Refit, Score, Subset
-from betahat.resampling.shortcuts.deviance_bounds import has_bounds, least_changes
-from betahat.resampling.shortcuts.submodels import Peak, Submodels, can_start_from
+from betahat.resampling.shortcuts.submodels import SubmodelFit, Submodels, can_start_from
 from betahat.resampling.shortcuts.subset_scores import coded, keeps_its_columns
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import has_classes
@@ -33,7 +32,7 @@ class LikelihoodScorer:
         self._are_nested = keeps_its_columns(rows.design)
         self._submodels: Submodels | None = None
         self._log_likelihood: Callable[[float], float] = float
-        self._peaks: dict[Subset, Peak] = {}  # of the subsets last scored
+        self._peaks: dict[Subset, SubmodelFit] = {}  # of the subsets last scored
         # For each change of terms, the last subset that it led to, and its deviance.
         self._last: dict[Subset, tuple[Subset, float]] = {}
 
@@ -52,7 +51,7 @@ class LikelihoodScorer:
         places = [submodels.places(sorted(subset)) for subset in others]
         hessian, steps = submodels.steps_from(base, places)
         floors = self._floors(current, others)
-        if has_bounds(submodels.model):
+        if _has_bounds(submodels.model):
             drops = np.array([subset < current for subset in others])
             changes = least_changes(self._rows, hessian, np.nan_to_num(steps), drops)
             floors = np.maximum(floors, base.deviance + changes)
@@ -84,7 +83,7 @@ class LikelihoodScorer:
         earlier = ((own, *self._last.get(own ^ current, (own, -np.inf))) for own in others)
         return np.array([found if own <= larger else -np.inf for own, larger, found in earlier])
 
-    def _start(self, subset: Subset) -> Peak | None:
+    def _start(self, subset: Subset) -> SubmodelFit | None:
         model = self._fitted(subset)
         if model is None or not (self._are_nested and can_start_from(model)):
             return None
@@ -124,3 +123,36 @@ class LikelihoodScorer:
 
 def _separates(model: LinearModel, deviance: float) -> bool:
     return has_classes(model) and deviance < _SLACK
+
+
+@dataclass(frozen=True, eq=False)
+class _Largest:
+    values: Floats
+
+    def merge(self, other: "_Largest") -> "_Largest":
+        return _Largest(np.maximum(self.values, other.values))
+
+
+def _has_bounds(model: LinearModel) -> bool:
+    """Whether `least_changes` holds for a model's family and link."""
+    return (
+        model.has("family")
+        and model.family.name in ("binomial", "poisson")
+        and model.family.is_canonical
+    )
+
+
+def least_changes(rows: Rows, hessian: Floats, steps: Floats, drops: Bools) -> Floats:
+    """Return a floor for the change in deviance, given steps from a maximum; -inf where none is.
+
+    Let a step have squared length Q under the Hessian (the score or Wald statistic), and move no
+    row's linear predictor by more than m. The means that it predicts to first order satisfy the
+    other model's normal equations, so duality gives: adding a term lowers the deviance by at most
+    Q / (1 − m), and dropping one raises it by at least Q / (1 + m).
+    """
+    squares = np.einsum("ij,ij->i", steps @ hessian, steps)
+    held = rows.reserve(len(steps))
+    reach = held.reduce(lambda block: _Largest(np.abs(block.dot(steps)).max(axis=1))).values
+    signs = np.where(drops, 1.0, -1.0)
+    room = 1 + signs * reach
+    return np.where(room > 0, signs * squares / np.where(room > 0, room, 1.0), -np.inf)

@@ -14,7 +14,7 @@ from betahat.base.progress import track
 from betahat.design import Rows
 from betahat.design.rows import Reduce
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.families.loss import Likelihood, Limit, Objective, Point
+from betahat.families.loss import Likelihood, Objective, Point, SeparatingDirection
 from betahat.linalg.cholesky import orthogonalize
 from betahat.resampling.shortcuts.submodels import can_start_from
 from betahat.results.linear_model import LinearModel
@@ -173,7 +173,7 @@ def _surfaces(model: LinearModel, reduce: Reduce, free: Bools) -> tuple[_Surface
     """
     likelihood, barriers = model.likelihood, _barriers(model, reduce)
 
-    def losses(limit: Limit | None, free: Bools) -> tuple[Loss, list[Loss]]:
+    def losses(limit: SeparatingDirection | None, free: Bools) -> tuple[Loss, list[Loss]]:
         every: list[Loss] = [Objective(reduce, own, limit) for own in (likelihood, *barriers)]
         if model.mle.firth:
             every = [partial(penalized, Objective(reduce, likelihood))]

@@ -30,7 +30,7 @@ _STALL = 1e-3  # a decrement at which a model that is still moving may be separa
 _EXACT = 1e-9  # a deviance this small beside the null model's leaves too few digits
 
 
-class Peak(NamedTuple):
+class SubmodelFit(NamedTuple):
     """The maximum on some columns."""
 
     places: Ints  # of its parameters, among those of the whole design
@@ -83,13 +83,13 @@ class Submodels:
         starts = np.arange(0, self._size - n_extra, design.width)
         return np.append(np.add.outer(starts, columns), np.arange(self._size - n_extra, self._size))
 
-    def peak_of(self, model: LinearModel, terms: Sequence[int]) -> Peak:
+    def peak_of(self, model: LinearModel, terms: Sequence[int]) -> SubmodelFit:
         """Describe the fit of some terms."""
         places, parameters = self.places(terms), np.zeros(self._size)
         parameters[places] = model.working
-        return Peak(places, parameters, model.deviance)
+        return SubmodelFit(places, parameters, model.deviance)
 
-    def steps_from(self, peak: Peak, others: Sequence[Ints]) -> tuple[Floats, Floats]:
+    def steps_from(self, peak: SubmodelFit, others: Sequence[Ints]) -> tuple[Floats, Floats]:
         """Return the Hessian, and Newton's step to each model that holds or lies within the peak's.
 
         A step is NaN where columns may be aliased.
@@ -125,7 +125,7 @@ class Submodels:
 
     def peaks(
         self, others: Sequence[Ints], starts: Floats, hessian: Floats
-    ) -> Iterator[Peak | None]:
+    ) -> Iterator[SubmodelFit | None]:
         """Yield each model's maximum; None where it must be refitted."""
         length = max(1, _HESSIAN_VALUES // self._size**2)
         for first in range(0, len(others), length):
@@ -134,7 +134,9 @@ class Submodels:
             solved = self._solve(list(compress(others[run], usable)), starts[run][usable], hessian)
             yield from (next(solved) if is_usable else None for is_usable in usable)
 
-    def peaks_within(self, whole: Peak, others: Sequence[Ints]) -> Iterator[Peak | None]:
+    def peaks_within(
+        self, whole: SubmodelFit, others: Sequence[Ints]
+    ) -> Iterator[SubmodelFit | None]:
         """Do as `peaks` for models within one. Those of a falling chain start from each other."""
         is_chain = all(np.isin(small, big).all() for big, small in pairwise(others))
         length = _CHAIN_LINKS if is_chain else max(len(others), 1)
@@ -145,7 +147,9 @@ class Submodels:
                 whole = peak or whole
                 yield peak
 
-    def _solve(self, others: list[Ints], starts: Floats, hessian: Floats) -> Iterator[Peak | None]:
+    def _solve(
+        self, others: list[Ints], starts: Floats, hessian: Floats
+    ) -> Iterator[SubmodelFit | None]:
         """Yield each maximum, unless it is all but exact or may be separated."""
         model = self.model
         free = np.array([np.bincount(places, minlength=self._size) > 0 for places in others])
@@ -162,7 +166,7 @@ class Submodels:
         )
         is_sound = ends.converged & (2 * ends.loss > _EXACT * model.null_deviance)
         for places, coef, loss, sound in zip(others, ends.coef, ends.loss, is_sound, strict=True):
-            yield Peak(places, coef, 2 * float(loss)) if sound else None
+            yield SubmodelFit(places, coef, 2 * float(loss)) if sound else None
 
     def _evaluate(self, _: object, coef: Floats, curved: Bools) -> Points:
         derivatives = self.model.likelihood.derivatives

@@ -16,9 +16,8 @@ from betahat.base.arrays import Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.families.loss import Likelihood, Limit, Point
-from betahat.linalg.cholesky import orthogonalize
-from betahat.linalg.products import symmetric_product
+from betahat.families.loss import Likelihood, Point, SeparatingDirection
+from betahat.linalg.cholesky import orthogonalize, symmetric_product
 from betahat.solvers.absorb.absorbing import (
     TOLERANCE,
     ByLevel,
@@ -40,7 +39,7 @@ from betahat.solvers.absorb.within import (
 )
 from betahat.solvers.basis import Basis
 from betahat.solvers.cholesky_steps import Refresh
-from betahat.solvers.maximum_likelihood import FLAT, Maximum, Outcome, resume, unsettled
+from betahat.solvers.maximum_likelihood import FLAT, Optimum, Outcome, resume, unsettled
 from betahat.solvers.newton import Steps, StepSolver, minimize_one
 from betahat.solvers.separation import Separation
 from betahat.solvers.start import Start
@@ -52,7 +51,7 @@ _MOST_HALVINGS = 50
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class AbsorbedMaximum(Maximum):
+class AbsorbedOptimum(Optimum):
     """A maximum whose working columns are less their regression on the fixed effects.
 
     The limit of its `separation` is in the design's columns, and has effects of its own.
@@ -65,7 +64,9 @@ class AbsorbedMaximum(Maximum):
     by_level: ByLevel
     first: FixedEffects  # of the first step, which found what the rows identify
     constant: float  # an η that gives a possible mean
-    last_step: Limit | None = None  # of a descent that stalled, in the design's columns
+    last_step: SeparatingDirection | None = (
+        None  # of a descent that stalled, in the design's columns
+    )
 
     @property
     def limit(self) -> None:
@@ -86,7 +87,7 @@ class AbsorbedMaximum(Maximum):
         values = [own @ np.append(-self.parameters, 1.0) for own in self.by_level]
         return self.first.with_values(values)
 
-    def design_limit(self) -> Limit | None:
+    def design_limit(self) -> SeparatingDirection | None:
         """Return the direction of any separation, in which unknown levels move as most do."""
         if not self.separation:
             return None
@@ -97,7 +98,7 @@ class AbsorbedMaximum(Maximum):
         )
         return replace(limit, effects=effects)
 
-    def moved(self, slopes: Floats, effects: tuple[Floats, ...]) -> "AbsorbedMaximum":
+    def moved(self, slopes: Floats, effects: tuple[Floats, ...]) -> "AbsorbedOptimum":
         """Add to the parameters and the effects."""
         by_level = tuple(own.copy() for own in self.by_level)
         for own, step in zip(by_level, effects, strict=True):
@@ -154,7 +155,7 @@ class AbsorbedMaximum(Maximum):
 
 def maximize_absorbed(
     rows: Rows, likelihood: FamilyLikelihood, constant: Floats, shrinkage: float = 0.5
-) -> AbsorbedMaximum:
+) -> AbsorbedOptimum:
     """Maximise the likelihood, given a constant that gives every row a possible mean.
 
     The first step is from means that are the responses, moved by `shrinkage` to the typical one.
@@ -168,10 +169,10 @@ def maximize_absorbed(
         np.column_stack([own[:, :-1] @ to_working, np.full(len(own), 0.0 if at else eta)])
         for at, own in enumerate(projection.effects)
     )
-    sizes = np.sqrt(span.gram.diagonal()[:-1] / span.mass)
+    sizes = np.sqrt(span.gram.diagonal()[:-1] / span.total_weight)
     scales = sizes[basis.kept]
-    scales[basis.replaced] = np.sqrt(span.orthogonal.squares[basis.replaced] / span.mass)
-    null_model = AbsorbedMaximum(
+    scales[basis.replaced] = np.sqrt(span.orthogonal.squares[basis.replaced] / span.total_weight)
+    null_model = AbsorbedOptimum(
         Start(basis, np.zeros(basis.rank), scales / likelihood.eta_unit, sizes, None),
         basis,
         np.zeros(basis.rank),
@@ -190,7 +191,7 @@ def maximize_absorbed(
     raise unsettled()
 
 
-def _is_possible(rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedMaximum) -> bool:
+def _is_possible(rows: Rows, likelihood: FamilyLikelihood, found: AbsorbedOptimum) -> bool:
     coef = found.parameters
     loss = found.working(rows).reduce(
         lambda block: likelihood.derivatives(block, coef, None, False).loss
@@ -209,7 +210,7 @@ class _Absorbed(StepSolver):
         self,
         rows: Rows,
         likelihood: FamilyLikelihood,
-        start: AbsorbedMaximum,
+        start: AbsorbedOptimum,
         observed: bool = True,
     ) -> None:
         self.rows, self.likelihood, self.start, self.observed = rows, likelihood, start, observed
@@ -236,8 +237,8 @@ class _Absorbed(StepSolver):
             loss, score, weights = likelihood.terms(outcomes, block.dot(coef), observed)
             if not np.isfinite(loss):
                 return np.inf, None, None
-            if outcomes.mass is not None:
-                score, weights = score * outcomes.mass, weights * outcomes.mass
+            if outcomes.total_weight is not None:
+                score, weights = score * outcomes.total_weight, weights * outcomes.total_weight
             columns = block.dense
             weights = np.maximum(weights, _LEAST_WEIGHT)
             columns[-1] = score / weights
@@ -263,17 +264,21 @@ class _Absorbed(StepSolver):
 
     def eliminate(self, products: Floats, equations: LevelEquations, sums: ByLevel) -> None:
         """Eliminate the effects from a pass's equations, and find the `curvature` and `step`."""
-        masses = equations.masses
+        level_weights = equations.level_weights
         pulls = [np.abs(own[:, -1]) for own in sums]
         if np.isfinite(self.likelihood.family.link.limits).any():
             # A level with hardly any curvature would otherwise hold back the step of all.
-            masses = tuple(map(np.maximum, masses, (pull / _LONGEST_STEP for pull in pulls)))
-        large = float(masses[0].sum()) * self.likelihood.eta_unit**2
+            level_weights = tuple(
+                map(np.maximum, level_weights, (pull / _LONGEST_STEP for pull in pulls))
+            )
+        large = float(level_weights[0].sum()) * self.likelihood.eta_unit**2
         squares = np.append(products.diagonal()[:-1], min(products[-1, -1], large))
         # Far from the maximum, a rough step does as well as an exact one.
-        gain = sum(p[m > 0] @ (p[m > 0] / m[m > 0]) for p, m in zip(pulls, masses, strict=True))
+        gain = sum(
+            p[m > 0] @ (p[m > 0] / m[m > 0]) for p, m in zip(pulls, level_weights, strict=True)
+        )
         tolerance = float(np.clip(gain / large / 100, TOLERANCE, 1e-4))
-        changes = replace(equations, masses=masses).solve(sums, squares, tolerance)
+        changes = replace(equations, level_weights=level_weights).solve(sums, squares, tolerance)
         free, slopes = self.start.free, np.zeros(len(products) - 1)
         left = (products - explained_products(sums, changes))[:, :-1][:, free]
         self.curvature = orthogonalize(left[:-1][free])
@@ -290,7 +295,11 @@ class _Absorbed(StepSolver):
 
 
 def _within(
-    basis: Basis, by_level: ByLevel, limit: Limit | None, constant: float, block: Block
+    basis: Basis,
+    by_level: ByLevel,
+    limit: SeparatingDirection | None,
+    constant: float,
+    block: Block,
 ) -> Block:
     """Take the effects out of the working columns, and add the fixed effects to the offset."""
     dense = within_columns(basis, by_level, block)

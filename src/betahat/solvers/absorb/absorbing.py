@@ -68,7 +68,7 @@ def tabulate(
 class LevelEquations:
     """The normal equations of the indicators of some factors."""
 
-    masses: tuple[Floats, ...]  # the total weight of each level
+    level_weights: tuple[Floats, ...]  # the total weight of each level
     tables: dict[tuple[int, int], Any]  # dense or sparse, for each ordered pair of factors
 
     @classmethod
@@ -79,15 +79,15 @@ class LevelEquations:
         for (i, j), table in zip(combinations(range(len(totals)), 2), found.tables, strict=True):
             tables[i, j] = table.total().reshape(len(totals[i]), len(totals[j]))
             tables[j, i] = tables[i, j].T
-        masses = tuple(sums[:, 0].copy() for sums in totals)
-        return cls(masses, tables), tuple(sums[:, 1:] for sums in totals)
+        level_weights = tuple(sums[:, 0].copy() for sums in totals)
+        return cls(level_weights, tables), tuple(sums[:, 1:] for sums in totals)
 
     def times(self, effects: ByLevel) -> ByLevel:
         """Return the sums by level of the columns that some effects make."""
         return tuple(
             mass[:, None] * own
             + sum(self.tables[i, j] @ other for j, other in enumerate(effects) if j != i)
-            for i, (mass, own) in enumerate(zip(self.masses, effects, strict=True))
+            for i, (mass, own) in enumerate(zip(self.level_weights, effects, strict=True))
         )
 
     def solve(self, sums: ByLevel, squares: Floats, tolerance: float = TOLERANCE) -> ByLevel:
@@ -102,22 +102,22 @@ class LevelEquations:
 
     @cached_property
     def _first(self) -> int:
-        return int(np.argmax(list(map(len, self.masses))))
+        return int(np.argmax(list(map(len, self.level_weights))))
 
     @cached_property
     def _others(self) -> list[int]:
-        return [j for j in range(len(self.masses)) if j != self._first]
+        return [j for j in range(len(self.level_weights)) if j != self._first]
 
     @cached_property
     def _shares(self) -> Floats:
-        return _reciprocal(self.masses[self._first])[:, None]
+        return _reciprocal(self.level_weights[self._first])[:, None]
 
     @cached_property
-    def _other_masses(self) -> Floats:
-        return np.concatenate([self.masses[j] for j in self._others])
+    def _other_weights(self) -> Floats:
+        return np.concatenate([self.level_weights[j] for j in self._others])
 
     def _split(self, stacked: Floats) -> dict[int, Floats]:
-        ends = np.cumsum([len(self.masses[j]) for j in self._others])
+        ends = np.cumsum([len(self.level_weights[j]) for j in self._others])
         return dict(zip(self._others, np.split(stacked, ends[:-1]), strict=True))
 
     def _through_first(self, effects: dict[int, Floats]) -> Floats:
@@ -137,12 +137,14 @@ class LevelEquations:
             - self.tables[i, self._first] @ means
             for i in self._others
         ]
-        return np.asarray(self._other_masses[:, None] * stacked + np.vstack(crossed))
+        return np.asarray(self._other_weights[:, None] * stacked + np.vstack(crossed))
 
     def _solve_reduced(self, right: Floats, squares: Floats, tolerance: float) -> Floats:
-        masses, shares = self._other_masses, self._shares[:, 0]
+        level_weights, shares = self._other_weights, self._shares[:, 0]
         lost = [_weighted_squares(self.tables[self._first, j], shares) for j in self._others]
-        scales = _reciprocal(np.maximum(masses - np.concatenate(lost), 1e-4 * masses))[:, None]
+        scales = _reciprocal(
+            np.maximum(level_weights - np.concatenate(lost), 1e-4 * level_weights)
+        )[:, None]
         search = _Search(right, squares, tolerance)
         search.restart(self._reduced_times, lambda residuals: residuals * scales)
         # Before each costly preparation, go on for about as long as it would take.
@@ -151,7 +153,7 @@ class LevelEquations:
             if search.run(_FIRST_STEPS + _COST_OF_PRODUCT * self._forming_cost // step_cost):
                 return search.solution
             matrix = self._reduced_matrix()
-            band = _Band.of(matrix, masses)
+            band = _Band.of(matrix, level_weights)
             if band.widths.sum() <= _MOST_FACTOR_ENTRIES:
                 if search.run(min(int(band.widths @ band.widths / step_cost), _MOST_STEPS)):
                     return search.solution
@@ -186,7 +188,7 @@ class LevelEquations:
         blocks: dict[tuple[int, int], Any] = {}
         for j in self._others:
             for i in (i for i in self._others if i <= j):
-                own = sparse.diags_array(self.masses[j]) if i == j else self.tables[i, j]
+                own = sparse.diags_array(self.level_weights[j]) if i == j else self.tables[i, j]
                 blocks[i, j] = sparse.csr_array(own) - sparse.csr_array(self._explained(i, j))
                 blocks[j, i] = blocks[i, j].T
         rows = [[blocks[i, j] for j in self._others] for i in self._others]
@@ -201,12 +203,12 @@ class _Band(NamedTuple):
     widths: Floats  # how far each row reaches from the diagonal, which bounds the factors
 
     @classmethod
-    def of(cls, matrix: Any, masses: Floats) -> "_Band":
+    def of(cls, matrix: Any, level_weights: Floats) -> "_Band":
         from scipy.sparse import csgraph, diags_array
 
-        matrix = matrix + diags_array(np.where(masses > 0, _RIDGE * masses, 1.0))
+        matrix = matrix + diags_array(np.where(level_weights > 0, _RIDGE * level_weights, 1.0))
         # Levels that meet most others, as years do, would widen every row after them.
-        is_hub = np.diff(matrix.indptr) > 10 * np.sqrt(len(masses))
+        is_hub = np.diff(matrix.indptr) > 10 * np.sqrt(len(level_weights))
         order = np.flatnonzero(~is_hub)
         if len(order):
             order = order[csgraph.reverse_cuthill_mckee(matrix[order][:, order], True)]

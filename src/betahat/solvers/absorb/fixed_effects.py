@@ -17,7 +17,7 @@ from betahat.design import Block, Encoding, Rows
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping, in_levels
 from betahat.design.rows import RowCounts
-from betahat.families.loss import Limit
+from betahat.families.loss import SeparatingDirection
 from betahat.solvers.absorb.within import Absorbed
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class FixedEffects:
     def of(cls, fitted: Absorbed, response_centre: float) -> "FixedEffects":
         """Take the effects of a least squares fit to a response less `response_centre`."""
         projection, (first, *others) = fitted.projection, fitted.effects
-        kept = [masses > 0 for masses in projection.masses]
+        kept = [level_weights > 0 for level_weights in projection.level_weights]
         spreads = (np.ptp(own[used]) for own, used in zip(projection.null, kept, strict=True))
         values = map(np.where, kept, [first + response_centre, *others], repeat(np.nan))
         return cls(tuple(values), fitted.null, bool(max(spreads) < 1))
@@ -61,7 +61,7 @@ class FixedEffects:
         """The degrees of freedom that they take, as fixest counts: one constant is shared."""
         return sum(self.n_levels) - len(self.values) + 1
 
-    def require_sound(self, design: Encoding, limit: Limit | None) -> None:
+    def require_sound(self, design: Encoding, limit: SeparatingDirection | None) -> None:
         """Check those read from a model file, and their part in any separation."""
         shapes = [(len(factor),) for factor in design.absorbed]
         # A limit has one more entry, for unknown levels.
@@ -89,7 +89,9 @@ class FixedEffects:
         total[np.abs(null) > 1] = np.nan
         return total
 
-    def table(self, design: Encoding, centred: Floats, limit: Limit | None) -> "pl.DataFrame":
+    def table(
+        self, design: Encoding, centred: Floats, limit: SeparatingDirection | None
+    ) -> "pl.DataFrame":
         """List the effects that go with the user's columns, given the centred coefficients."""
         import polars as pl
 

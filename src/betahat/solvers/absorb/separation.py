@@ -16,9 +16,8 @@ import numpy as np
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import indicator_matrix
-from betahat.families.loss import Likelihood, Limit
-from betahat.linalg.cholesky import Orthogonal, orthogonalize
-from betahat.linalg.products import symmetric_product
+from betahat.families.loss import Likelihood, SeparatingDirection
+from betahat.linalg.cholesky import OrderedCholesky, orthogonalize, symmetric_product
 from betahat.solvers.absorb.absorbing import ByLevel
 from betahat.solvers.absorb.within import (
     ABSORBED,
@@ -50,24 +49,28 @@ class WithinColumns:
         """Return (columns, rows): ones, those columns, and one to overwrite."""
         return within_columns(self.basis, self.regression, block)
 
-    def direction(self, slopes: Floats, effects: tuple[Floats, ...]) -> Limit:
+    def direction(self, slopes: Floats, effects: tuple[Floats, ...]) -> SeparatingDirection:
         """Express coefficients of those columns, and effects, in the design's columns."""
         pairs = zip(effects, self.regression, strict=True)
         own = tuple(np.append(values - fitted[:, :-1] @ slopes, 0.0) for values, fitted in pairs)
-        return Limit(self.basis.to_design(slopes)[None], _TIED, own)
+        return SeparatingDirection(self.basis.to_design(slopes)[None], _TIED, own)
 
 
 class _Regression(NamedTuple):
     """A regression, over some rows, of a direction's scores on the columns and effects."""
 
     projection: Projection
-    orthogonal: Orthogonal  # of the columns less their effects, then the scores
+    orthogonal: OrderedCholesky  # of the columns less their effects, then the scores
     sizes: Floats  # the root mean square of each column, over all the rows
     n_left_out: int
 
 
 def find_absorbed_separation(
-    rows: Rows, likelihood: Likelihood, columns: WithinColumns, estimates: Limit, guess: Limit
+    rows: Rows,
+    likelihood: Likelihood,
+    columns: WithinColumns,
+    estimates: SeparatingDirection,
+    guess: SeparatingDirection,
 ) -> Separation | None:
     """Look for separation near `guess`, in the rows that `estimates` fit almost perfectly.
 
@@ -95,19 +98,23 @@ def find_absorbed_separation(
     return None
 
 
-def added(limit: Limit, other: Limit, multiple: float = 1.0) -> Limit:
+def added(
+    limit: SeparatingDirection, other: SeparatingDirection, multiple: float = 1.0
+) -> SeparatingDirection:
     """Add a multiple of one direction to another."""
     effects = tuple(a + multiple * b for a, b in zip(limit.effects, other.effects, strict=True))
-    return Limit(limit.direction + multiple * other.direction, limit.tolerance, effects)
+    return SeparatingDirection(
+        limit.direction + multiple * other.direction, limit.tolerance, effects
+    )
 
 
-def _unsuspected(likelihood: Likelihood, estimates: Limit, block: Block) -> Bools:
+def _unsuspected(likelihood: Likelihood, estimates: SeparatingDirection, block: Block) -> Bools:
     eta = estimates.scores(block)[0] + (0.0 if block.offset is None else block.offset)
     possible = likelihood.possible(replace(block, offset=eta), np.zeros((1, block.width)), None)
     return np.asarray(possible.all(axis=0))
 
 
-def _not_separated(likelihood: Likelihood, limit: Limit, block: Block) -> Bools:
+def _not_separated(likelihood: Likelihood, limit: SeparatingDirection, block: Block) -> Bools:
     return np.asarray(~(limit.excluded(block) & ~likelihood.seen(block)).any(axis=0))
 
 
@@ -115,7 +122,7 @@ def _n_left_out(keep: Callable[[Block], Bools], block: Block) -> int:
     return int(np.count_nonzero(~keep(block)))
 
 
-def _count(likelihood: Likelihood, limit: Limit, block: Block) -> Ints:
+def _count(likelihood: Likelihood, limit: SeparatingDirection, block: Block) -> Ints:
     """Count the rows that rule out each outcome: on the diagonal, those in which it is seen."""
     excluded, seen = limit.excluded(block), likelihood.seen(block)
     wrong, right = (excluded & seen).sum(axis=1), (excluded & ~seen).sum(axis=1)
@@ -127,7 +134,7 @@ def _only(keep: Bools, dense: Floats, block: Block) -> Block:
 
 
 def _regress(
-    rows: Rows, columns: WithinColumns, limit: Limit, keep: Callable[[Block], Bools]
+    rows: Rows, columns: WithinColumns, limit: SeparatingDirection, keep: Callable[[Block], Bools]
 ) -> _Regression:
     def with_scores(block: Block) -> Block:
         dense = columns.of(block)
@@ -152,7 +159,11 @@ def _regress(
 
 
 def _limits(
-    rows: Rows, columns: WithinColumns, limit: Limit, fitted: _Regression, contrasts: Floats
+    rows: Rows,
+    columns: WithinColumns,
+    limit: SeparatingDirection,
+    fitted: _Regression,
+    contrasts: Floats,
 ) -> Floats:
     """For each row of `contrasts`: 0 if it stays finite, else ±inf, or NaN if the sign is open.
 
@@ -181,7 +192,11 @@ def _limits(
 
 
 def _separated_cells(
-    rows: Rows, columns: WithinColumns, limit: Limit, projection: Projection, null: Floats
+    rows: Rows,
+    columns: WithinColumns,
+    limit: SeparatingDirection,
+    projection: Projection,
+    null: Floats,
 ) -> Any:
     """Return how the directions that move no other row move separated rows towards their outcomes.
 
@@ -190,14 +205,14 @@ def _separated_cells(
     """
     from scipy import sparse
 
-    sizes = [len(own) for own in projection.masses]
+    sizes = [len(own) for own in projection.level_weights]
     with_null = tuple(own[:, :-1] @ null for own in projection.effects)
     cancelling = _cancelling_effects(rows, limit, sizes)
     effects = tuple(map(np.hstack, zip(with_null, cancelling, strict=True)))
     width = effects[0].shape[1]
     slopes = np.pad(null, [(0, 0), (0, width - null.shape[1])])
     key = np.random.default_rng(0).standard_normal(width + len(sizes) + 1)
-    is_empty = [own == 0 for own in projection.masses]
+    is_empty = [own == 0 for own in projection.level_weights]
 
     def nearest(block: Block) -> Cells:
         scores = limit.scores(block)[0]
@@ -217,7 +232,7 @@ def _separated_cells(
     return sparse.hstack(parts, format="csr")
 
 
-def _cancelling_effects(rows: Rows, limit: Limit, sizes: list[int]) -> ByLevel:
+def _cancelling_effects(rows: Rows, limit: SeparatingDirection, sizes: list[int]) -> ByLevel:
     """Return random effects, as (levels, probes), that add up to zero in the rows not separated."""
     if len(sizes) == 1:
         return (np.zeros((sizes[0], 0)),)

@@ -10,7 +10,7 @@ import numpy as np
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import LimitError
 from betahat.design import Block, Encoding, Rows
-from betahat.linalg.products import symmetric_product
+from betahat.linalg.cholesky import symmetric_product
 from betahat.solvers.absorb.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
 from betahat.solvers.basis import (
     Basis,
@@ -34,7 +34,7 @@ class Projection(NamedTuple):
     """The regression of some columns on the indicators of some factors."""
 
     effects: ByLevel
-    masses: tuple[Floats, ...]  # the total weight of each level
+    level_weights: tuple[Floats, ...]  # the total weight of each level
     sums: Floats  # of each weighted column
     squares: Floats
     left: Floats  # the cross-products of the columns less their effects, found by subtraction
@@ -60,7 +60,7 @@ class Absorbed(NamedTuple):
     def total_squares(self) -> float:
         """The response's sum of squares about its mean."""
         projection = self.projection
-        explained = projection.sums[-1] ** 2 / self.solution.span.mass
+        explained = projection.sums[-1] ** 2 / self.solution.span.total_weight
         return max(float(projection.squares[-1] - explained), 0.0)
 
     @property
@@ -88,14 +88,16 @@ def absorb(rows: Rows) -> Absorbed:
     span = None if is_small(rows) else _span_by_subtraction(design, projection)
     # Rounding goes with the columns as they were, and taking out the effects leaves it behind.
     lengths = np.sqrt(projection.squares)
-    noise = ABSORBED * lengths + single_noise(design, lengths, float(projection.masses[0].sum()))
+    noise = ABSORBED * lengths + single_noise(
+        design, lengths, float(projection.level_weights[0].sum())
+    )
     solution = solve(within, span or find_basis(within, response=True, noise=noise))
     return Absorbed(solution, projection, within, noise)
 
 
 def _span_by_subtraction(design: Encoding, projection: Projection) -> Span | None:
     """Factor the cross-products that the projection left, unless those have lost digits."""
-    gram, mass = projection.left, float(projection.masses[0].sum())
+    gram, mass = projection.left, float(projection.level_weights[0].sum())
     if not (gram.diagonal() * _ACCEPTED > projection.squares).all():
         return None
     found = factor_if_plain(design, gram, mass, response=True)
@@ -119,7 +121,7 @@ def project(rows: Rows, sizes: Sequence[int]) -> Projection:
     equations, sums = LevelEquations.of(found)
     effects, null = _solve_with_probe(equations, sums, squares)
     left = products - explained_products(sums, effects)
-    return Projection(effects, equations.masses, sums[0].sum(axis=0), squares, left, null)
+    return Projection(effects, equations.level_weights, sums[0].sum(axis=0), squares, left, null)
 
 
 def _solve_with_probe(

@@ -43,8 +43,8 @@ class TrainingSets(NamedTuple):
 class Moments(NamedTuple):
     """Weighted means over each training set, which is the first axis of every field."""
 
-    mass: Floats  # the total weight
-    held_mass: Floats  # that of the fold which it is judged on
+    total_weight: Floats
+    held_weight: Floats  # that of the fold which it is judged on
     columns: Floats
     squares: Floats
     responses: Floats  # (sets, equations)

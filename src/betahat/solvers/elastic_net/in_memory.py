@@ -65,7 +65,11 @@ class InMemory:
 
     @cached_property
     def _weights(self) -> Floats:
-        return np.ones(len(self.folds)) if self.outcomes.mass is None else self.outcomes.mass
+        return (
+            np.ones(len(self.folds))
+            if self.outcomes.total_weight is None
+            else self.outcomes.total_weight
+        )
 
     @cached_property
     @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused afterwards
@@ -107,11 +111,11 @@ class InMemory:
         eta = self._eta(coef)
         losses, slopes, hessians = np.empty(len(eta)), np.zeros(eta.shape), []
         for place, training in enumerate(trainings.tolist()):
-            (rows, outcomes), mass = self._training[training], self.moments.mass[training]
+            (rows, outcomes), mass = self._training[training], self.moments.total_weight[training]
             own = eta[place].take(rows, axis=1)
             loss, score, information = self.likelihood.terms(outcomes, own, curved[place])
             losses[place] = loss.item() / mass
-            slopes[place][:, rows] = times(score / -mass, outcomes.mass)
+            slopes[place][:, rows] = times(score / -mass, outcomes.total_weight)
             if curved[place]:
                 hessians.append(self._hessian(training, information))
         gradients = self.columns.tdot(slopes.reshape(-1, eta.shape[2])).reshape(len(eta), -1)
@@ -119,7 +123,7 @@ class InMemory:
 
     def _hessian(self, training: int, information: Floats) -> WorkingSet:
         whole = np.zeros((len(information), self.n_rows))
-        shares = self._weights / self.moments.mass[training]
+        shares = self._weights / self.moments.total_weight[training]
         whole[:, self._training[training][0]] = np.where(np.isfinite(information), information, 0.0)
         # With several equations, the information is the classes' probabilities.
         curvature = Curvature(whole * shares, whole * np.sqrt(shares) if len(whole) > 1 else None)
@@ -132,5 +136,5 @@ class InMemory:
         for place, (training, eta) in enumerate(zip(trainings, self._eta(coef), strict=True)):
             rows, outcomes = self._held[training]
             deviance = self.likelihood.held_out_deviance(outcomes, eta.take(rows, axis=1))
-            errors[place] = deviance.item() / self.moments.held_mass[training]
+            errors[place] = deviance.item() / self.moments.held_weight[training]
         return errors

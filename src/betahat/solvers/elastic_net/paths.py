@@ -79,7 +79,7 @@ class CrossProducts:
             mixes = np.zeros((len(penalties), len(products)))  # the multiples that give a residual
             mixes[:, : len(data.places)], mixes[:, -1] = self._follow(training, penalties), -1.0
             squares = np.einsum("ij,ij->i", mixes @ products, mixes).clip(0.0)
-            errors.append(squares / data.moments.held_mass[training])
+            errors.append(squares / data.moments.held_weight[training])
         by_penalty = np.reshape(errors, (-1, len(penalties))).T
         return map(Solution, self._follow(0, penalties), by_penalty)
 

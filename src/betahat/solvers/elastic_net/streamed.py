@@ -61,7 +61,7 @@ class Streamed:
         hessians = np.empty((np.count_nonzero(curved), coef.shape[1], coef.shape[1]))
         slots = np.cumsum(curved) - 1
         for (training, own), (loss, score, summaries) in zip(groups, found, strict=True):
-            mass = self.moments.mass[training]
+            mass = self.moments.total_weight[training]
             losses[own], gradients[own] = loss / mass, score / -mass
             if summaries is not None:
                 is_stack = isinstance(summaries, np.ndarray)
@@ -74,7 +74,7 @@ class Streamed:
         includes, plain = self.trainings.includes, np.zeros(len(coef), bool)
         work = [(fold, coef, plain) for fold in np.eye(includes.shape[1], dtype=bool)]
         found = self._reduce(partial(_derivatives, self.likelihood, self.trainings, work))
-        shares = (includes / self.moments.mass[:, None])[1:]
+        shares = (includes / self.moments.total_weight[:, None])[1:]
         losses, scores = (np.tensordot(shares, [own[k] for own in found], 1) for k in (0, 1))
         return Points(losses.ravel(), -scores.reshape(-1, coef.shape[1]))
 
@@ -85,7 +85,7 @@ class Streamed:
         rows = self.rows.reserve(len(coef) * self.likelihood.shape[0] // len(groups))
         found = rows.reduce(partial(_errors, self.likelihood, self.trainings, work))
         for (training, own), sums in zip(groups, found, strict=True):
-            errors[own] = sums / self.moments.held_mass[training]
+            errors[own] = sums / self.moments.held_weight[training]
         return errors
 
 
@@ -99,7 +99,9 @@ def _fold_products(likelihood: Likelihood, trainings: TrainingSets, block: Block
 
     def summary(block: Block, own: Outcomes) -> tuple[Gram, Floats]:
         responses = likelihood.responses(own)
-        return block.gram(own.mass), weighted_sum(np.array([responses, responses**2]), own.mass)
+        return block.gram(own.total_weight), weighted_sum(
+            np.array([responses, responses**2]), own.total_weight
+        )
 
     if trainings.assign is None:
         return {0: summary(block, outcomes)}
@@ -137,10 +139,14 @@ def _sums(
     if len(information := information[curved]):
         information[~np.isfinite(information)] = 0.0
         if coef.shape[1] <= MOST_STACKED:
-            hessians = likelihood.stacked_hessians(block.toarray().T, information, outcomes.mass)
+            hessians = likelihood.stacked_hessians(
+                block.toarray().T, information, outcomes.total_weight
+            )
         else:
-            hessians = tuple(likelihood.hessian(block, own, outcomes.mass) for own in information)
-    weighted: Any = times(scores.reshape(-1, len(block)), outcomes.mass)
+            hessians = tuple(
+                likelihood.hessian(block, own, outcomes.total_weight) for own in information
+            )
+    weighted: Any = times(scores.reshape(-1, len(block)), outcomes.total_weight)
     return losses.ravel(), block.tdot(weighted).reshape(coef.shape), hessians
 
 

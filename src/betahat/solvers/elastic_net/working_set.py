@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from betahat.base.arrays import Bools, Floats, Ints
-from betahat.linalg.products import symmetric_product
+from betahat.linalg.cholesky import symmetric_product
 from betahat.solvers.elastic_net.active_set import DAMPING, Penalty, Quadratic
 from betahat.solvers.elastic_net.columns import Columns
 from betahat.solvers.elastic_net.dense_hessian import DenseHessian
