@@ -141,7 +141,7 @@ def test_columns_may_be_named_by_numbers(dask_threads, table):
 
 
 def test_without_a_client_rows_beyond_memory_go_to_disk(dask_threads, table, monkeypatch):
-    monkeypatch.setattr("betahat.sources.files.spool.MEMORY_BYTES", 0)
+    monkeypatch.setattr("betahat.base.tuning.SPOOL_MEMORY_BYTES", 0)
     fit = bh.logit("b ~ x + g", dask_threads.split(table))
     assert_allclose(fit.coef, bh.logit("b ~ x + g", table).coef, rtol=1e-9)
 

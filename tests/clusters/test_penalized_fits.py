@@ -14,7 +14,7 @@ def test_the_path_and_its_errors(engine, table, response, streams, monkeypatch):
 
     here = fit(table)
     if streams:
-        monkeypatch.setattr("betahat.models.penalized.fitting._MOST_GLADLY_HELD", 0)
+        monkeypatch.setattr("betahat.base.tuning.PENALIZED_GLADLY_HELD_VALUES", 0)
     there = fit(engine.split(table))
     assert_allclose(there.tuning().to_numpy(), here.tuning().to_numpy(), rtol=1e-6)
     assert_allclose(there.coef, here.coef, rtol=1e-6, atol=1e-9)

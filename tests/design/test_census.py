@@ -7,16 +7,16 @@ from numpy.testing import assert_allclose
 from support import in_batches, quietly
 
 import betahat as bh
+from betahat.base import tuning
 from betahat.base.errors import DataError
 from betahat.design import Roles, prepare
-from betahat.engine import passes
 
 N_ROWS = 9_000
 
 
 @pytest.mark.parametrize("copied_values", [1, 2_000_000])
 def test_rows_left_out_are_each_counted_once(copied_values, monkeypatch):
-    monkeypatch.setattr(passes, "_COPIED_VALUES", copied_values)
+    monkeypatch.setattr(tuning, "COPIED_BATCH_VALUES", copied_values)
     rng = np.random.default_rng(0)
     x, z, y = rng.normal(size=(3, N_ROWS))
     w = rng.integers(3, size=N_ROWS)

@@ -41,7 +41,7 @@ def test_a_fill_value_in_a_predictor_is_not_taken_for_separation(n_filled):
 
 
 def test_a_head_start_on_fill_values_is_thrown_away(monkeypatch):
-    monkeypatch.setattr("betahat.design.learn.first_pass._LEAST_ROWS", 1000)
+    monkeypatch.setattr("betahat.base.tuning.HEAD_START_ROWS", 1000)
     rng = np.random.default_rng(0)
     x, weights = rng.normal(size=6000), np.ones(6000)
     y = x + rng.normal(size=len(x))
@@ -61,7 +61,7 @@ def test_a_saved_model_holds_no_value_of_a_middling_row(n_rows, tmp_path):
 
 
 def test_a_head_start_from_one_row_does_not_save_that_row(monkeypatch, tmp_path):
-    monkeypatch.setattr("betahat.design.learn.first_pass._LEAST_ROWS", 1000)
+    monkeypatch.setattr("betahat.base.tuning.HEAD_START_ROWS", 1000)
     age, pay = np.random.default_rng(0).uniform(20, 70, (2, 3000))
     pay[1:600] = np.nan
     with pytest.warns(bh.BetahatWarning, match="Dropped"):

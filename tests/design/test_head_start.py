@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from support import quietly
 
 import betahat as bh
-from betahat.design.learn import first_pass
+from betahat.base import tuning
 from betahat.sources import LocalRows, as_source
 
 N_ROWS = 3000
@@ -17,7 +17,7 @@ N_ROWS = 3000
 
 @pytest.fixture(autouse=True)
 def _few_rows_suffice(monkeypatch):
-    monkeypatch.setattr(first_pass, "_LEAST_ROWS", 1000)
+    monkeypatch.setattr(tuning, "HEAD_START_ROWS", 1000)
 
 
 def made():
@@ -57,11 +57,11 @@ def changed(name, row, value):
     ],
 )
 def test_the_answer_is_the_same(formula, frame, options, guessed, monkeypatch):
-    monkeypatch.setattr("betahat.solvers.basis._SMALL_VALUES", 0)
+    monkeypatch.setattr("betahat.base.tolerances.SMALL_DATA_VALUES", 0)
     loads = []
     with quietly():
         fit = bh.ols(formula, replayed(frame, loads), **options)
-        monkeypatch.setattr(first_pass, "_LEAST_ROWS", N_ROWS + 1)
+        monkeypatch.setattr(tuning, "HEAD_START_ROWS", N_ROWS + 1)
         plain = bh.ols(formula, frame, **options)
     assert (loads.count(2000) == 1) == guessed
     assert (fit.terms, fit.nobs, fit.notes) == (plain.terms, plain.nobs, plain.notes)

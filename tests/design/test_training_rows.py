@@ -66,7 +66,7 @@ def test_checksums_are_the_same_however_many_columns_are_stacked(response, monke
     frame = made()
     together = prepared(response, frame).census
     for n_columns in (1, 3):
-        monkeypatch.setattr("betahat.design.census._STACKED_VALUES", n_columns * len(frame))
+        monkeypatch.setattr("betahat.base.tuning.CENSUS_STACKED_VALUES", n_columns * len(frame))
         apart = prepared(response, frame).census
         assert apart.checksums.keys() == together.checksums.keys()
         assert apart.ranges == together.ranges and apart.same_rows(together)

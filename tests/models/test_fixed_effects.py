@@ -10,10 +10,9 @@ from scipy import stats
 from support import HERE, in_batches, quietly, r_answers
 
 import betahat as bh
-from betahat.design import group_sums
-from betahat.design.learn import groups
+from betahat.base import limits, tuning
 from betahat.models.glm import conditional_logit
-from betahat.solvers.absorb import absorbing, within
+from betahat.solvers.absorb import within
 from betahat.store.soundness import require_sound
 
 R = r_answers("panels")
@@ -145,7 +144,7 @@ def test_a_poorly_connected_panel_is_exact_in_few_steps(monkeypatch):
     rows = chain(3000)
     rows["tenure"] = np.sqrt(rows["firm"]) - np.sin(rows["worker"])
     rows["y"] = 2 * rows["x"] + rows["tenure"] + rows["year"] ** 2
-    monkeypatch.setattr(absorbing, "_MOST_STEPS", 40)
+    monkeypatch.setattr(limits, "ABSORB_STEPS", 40)
     fit = fitted("y ~ x + tenure | worker + firm + year", rows)
     assert_allclose(fit.coef, [2, np.nan], rtol=1e-12)
     assert_allclose(fit.predict({k: v[:-1] for k, v in rows.items()}), rows["y"][:-1], atol=1e-7)
@@ -162,8 +161,8 @@ def test_large_data_spares_a_pass_only_where_that_is_exact(between, monkeypatch)
 
 def test_summaries_that_are_added_up_along_the_way_give_the_same_fit(monkeypatch):
     expected = fitted("y ~ x | firm + manager + state:year", cluster=["state", "year"])
-    monkeypatch.setattr(groups, "_PENDING_VALUES", 10)
-    monkeypatch.setattr(group_sums, "_PENDING_PAIRS", 10)
+    monkeypatch.setattr(tuning, "PENDING_GROUP_LABELS", 10)
+    monkeypatch.setattr(tuning, "PENDING_GROUP_PAIRS", 10)
     fit = fitted(expected.formula, in_batches(PANEL, 9), cluster=["state", "year"])
     assert_allclose([fit.coef, fit.std_error], [expected.coef, expected.std_error], rtol=1e-9)
 

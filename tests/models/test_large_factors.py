@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
+from betahat.base import tuning
 from betahat.base.display import p_text
-from betahat.linalg import cholesky
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 
@@ -68,7 +68,7 @@ def test_results_are_those_of_the_dense_algorithm(formula, model, options, monke
     fit = bh.load(tmp_path / "fit.json")
     assert fit._model.wald.inverse.levels
     found = results(fit, rows)
-    monkeypatch.setattr(cholesky, "_FEWEST_LEVELS", np.inf)
+    monkeypatch.setattr(tuning, "ELIMINATED_LEVELS", np.inf)
     expected = results(bh.fit(formula, rows, model, **options), rows)
     for ours, dense in zip(found, expected, strict=True):
         assert_allclose(np.array(ours, float), np.array(dense, float), rtol=1e-6, atol=1e-8)

@@ -11,8 +11,9 @@ from support import mixed, quietly
 
 import betahat as bh
 from betahat import engine
+from betahat.base import tuning
 from betahat.models import specs
-from betahat.models.penalized import penalty_factors, penalty_search
+from betahat.models.penalized import penalty_factors
 
 FORMULA = "y ~ x + z + g + h"
 FEW = [1, 0.3, 0.1, 0.01]
@@ -193,7 +194,7 @@ def test_the_tables_and_the_summary_agree():
 
 def test_a_path_too_large_to_keep_is_thinned(monkeypatch):
     whole = bh.ridge(FORMULA, mixed())
-    monkeypatch.setattr(penalty_search, "_MOST_KEPT_VALUES", 100)
+    monkeypatch.setattr(tuning, "PATH_KEPT_VALUES", 100)
     thinned = bh.ridge(FORMULA, mixed())
     assert thinned.path()["penalty"].n_unique() <= 7 and thinned.tuning().equals(whole.tuning())
     assert_allclose(thinned.coef, whole.coef, rtol=1e-8)

@@ -11,9 +11,8 @@ from support import fuzz_examples, in_batches, mixed
 
 import betahat as bh
 from betahat import engine
+from betahat.base import tuning
 from betahat.models.penalized import fitting
-from betahat.solvers.elastic_net import paths, working_set
-from betahat.solvers.elastic_net import streamed as streaming
 from betahat.solvers.elastic_net.dense_hessian import UpdatedCholesky
 from betahat.solvers.elastic_net.in_memory import InMemory
 from betahat.solvers.elastic_net.streamed import Streamed
@@ -88,7 +87,7 @@ def streamed(monkeypatch):
 
 def in_short_batches(monkeypatch):
     streamed(monkeypatch)
-    monkeypatch.setattr(paths, "_STACKED_VALUES", 2_000)
+    monkeypatch.setattr(tuning, "PATH_STACKED_VALUES", 2_000)
 
 
 def in_memory(monkeypatch):
@@ -97,13 +96,12 @@ def in_memory(monkeypatch):
 
 def one_at_a_time(monkeypatch):
     streamed(monkeypatch)
-    monkeypatch.setattr(paths, "MOST_STACKED", 0)
-    monkeypatch.setattr(streaming, "MOST_STACKED", 0)
+    monkeypatch.setattr(tuning, "STACKED_COEFFICIENTS", 0)
 
 
 def by_conjugate_gradients(monkeypatch):
     in_memory(monkeypatch)
-    monkeypatch.setattr(working_set, "MOST_TABULATED", 0)
+    monkeypatch.setattr(tuning, "TABULATED_COLUMNS", 0)
 
 
 @pytest.mark.parametrize("mix", [0, 0.4, 1])
@@ -144,7 +142,7 @@ def test_a_wide_ridge_is_the_same_without_its_kernel(family, is_sparse, monkeypa
     data = {"x": sparse.csr_array(x) if is_sparse else x, "y": y, "free": weights}
     options = {"family": family, "penalty": [10, 1, 0.1], "unpenalized": "free", "folds": 3}
     fit = bh.ridge("y ~ x + free", data, **options)
-    monkeypatch.setattr(fitting, "_MOST_KERNEL_ROWS", 0)
+    monkeypatch.setattr(tuning, "KERNEL_ROWS", 0)
     expected = bh.ridge("y ~ x + free", data, **options)
     assert_allclose(fit.path()["estimate"], expected.path()["estimate"], rtol=1e-6, atol=1e-9)
     assert_allclose(fit.tuning()["estimate"], expected.tuning()["estimate"], rtol=1e-6)

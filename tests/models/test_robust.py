@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import HERE, in_batches, mixed, quietly, r_answers
 
 import betahat as bh
-from betahat.solvers import m_estimation
+from betahat.base import limits
 
 PSI = ["huber", "bisquare"]
 FITS = r_answers("robust")["fits"]
@@ -127,7 +127,7 @@ def test_refusals(monkeypatch):
     torn = {"y": [*np.linspace(-1, 1, 20), -50, 50], "g": ["a"] * 20 + ["b"] * 2}
     with pytest.raises(bh.BetahatError, match=r"g\[b\].*weight of zero"):
         bh.robust("y ~ g", torn, psi="bisquare")
-    monkeypatch.setattr(m_estimation, "_MOST_STEPS", 2)
+    monkeypatch.setattr(limits, "ROBUST_STEPS", 2)
     with pytest.raises(bh.BetahatError, match="did not settle"):
         bh.robust("y ~ x", mixed())
 

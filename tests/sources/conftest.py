@@ -2,8 +2,7 @@
 
 import pytest
 
-from betahat.sources.csv import lines
-from betahat.sources.files import spool, streams
+from betahat.base import tuning
 
 
 @pytest.fixture
@@ -20,7 +19,6 @@ def saved(tmp_path):
 @pytest.fixture
 def small_sizes(monkeypatch):
     """Make a few thousand rows behave as many millions do."""
-    monkeypatch.setattr(lines, "CHUNK_BYTES", 8192)
-    monkeypatch.setattr(spool, "MEMORY_BYTES", 16_384)
-    monkeypatch.setattr(spool, "PART_BYTES", 8192)
-    monkeypatch.setattr(streams, "PART_BYTES", 8192)
+    monkeypatch.setattr(tuning, "CSV_CHUNK_BYTES", 8192)
+    monkeypatch.setattr(tuning, "SPOOL_MEMORY_BYTES", 16_384)
+    monkeypatch.setattr(tuning, "SPOOL_PART_BYTES", 8192)

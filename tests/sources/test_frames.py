@@ -11,8 +11,8 @@ import pytest
 from reading import read, values
 
 import betahat as bh
+from betahat.base import tuning
 from betahat.sources import as_source, column_of, with_columns
-from betahat.sources.frames import stored
 
 DATES = [dt.date(1970, 1, 2), None, dt.date(1969, 12, 31)]
 DECIMALS = [Decimal("0.1"), None, Decimal("2.3")]
@@ -77,7 +77,7 @@ def test_floats_are_not_copied(make):
 
 
 def test_columns_chunked_differently(monkeypatch):
-    monkeypatch.setattr(stored, "PART_VALUES", 1000)
+    monkeypatch.setattr(tuning, "FRAME_PART_VALUES", 1000)
     x = np.arange(20_000.0)
     gappy = [None if value % 7 == 0 else value for value in x]
     a, b = (pa.chunked_array(np.split(x, at)) for at in ([5, 5, 9000], [4500, 19_999]))

@@ -13,7 +13,7 @@ from reading import notes, read, text
 from support import fuzz_examples
 
 import betahat as bh
-from betahat.sources.csv import lines
+from betahat.base import tuning
 
 SEEDED = settings(
     max_examples=fuzz_examples(150),
@@ -102,7 +102,7 @@ def test_a_written_table_is_never_misread(rows, marks, quoting, ending, encoding
     writer = csv.writer(out, delimiter=marks[0], quoting=quoting, lineterminator=ending)
     writer.writerows([names, *(map(spelled, row) for row in rows)])
     content = out.getvalue().encode(encoding)
-    with patch.object(lines, "CHUNK_BYTES", 512):
+    with patch.object(tuning, "CSV_CHUNK_BYTES", 512):
         try:
             found = read(text(content))
             if "Total" in rows[-1] and "Skipped 1 line below the table" in notes(text(content)):

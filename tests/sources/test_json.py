@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from reading import read, text
 
 import betahat as bh
+from betahat.base import tuning
 from betahat.base.errors import DataError
-from betahat.sources.files import json_records
 
 RECORDS = [
     {"y": 1, "id": 2**62 + 1, "town": "Zürich", "sold": True, "late": None},
@@ -42,7 +42,7 @@ def test_every_form_gives_the_records(form):
 
 
 def test_types_do_not_depend_on_where_blocks_end(monkeypatch):
-    monkeypatch.setattr(json_records, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(tuning, "JSON_BLOCK_BYTES", 1)
     assert read(text(LINES)) == COLUMNS
     with pytest.raises(DataError, match=r"a number in record 1 .*, and text in record 3"):
         read(text('{"a": 1}\n{"a": 2}\n{"a": "x"}\n'))
@@ -90,7 +90,7 @@ def test_refusals(content, message):
 
 
 def test_lines_are_streamed(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_records, "_BLOCK_BYTES", 1 << 14)
+    monkeypatch.setattr(tuning, "JSON_BLOCK_BYTES", 1 << 14)
     path = tmp_path / "rows.jsonl"
     path.write_text((json.dumps({"y": 1.5, "text": "x" * 500}) + "\n") * 10_000)
     bh.source(path)  # imports what it needs

@@ -263,7 +263,7 @@ def test_scoring_counts_the_rows_it_leaves_blank():
 def test_ids_of_a_long_file_stay_numbers_unless_a_late_one_would_lose_its_spelling(
     late, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("betahat.sources.csv.lines.CHUNK_BYTES", 4096)
+    monkeypatch.setattr("betahat.base.tuning.CSV_CHUNK_BYTES", 4096)
     ids = [*map(str, range(1000, 4000)), late]
     (tmp_path / "ids.csv").write_text("id,y\n" + "".join(f"{id},0.5\n" for id in ids))
     with bh.source(tmp_path / "ids.csv").open(["id"], uses={"id": Use(as_labels=True)}) as table:

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
+from betahat.base import tuning
 from betahat.sources import as_source, with_columns
-from betahat.sources.files import stata_spss_sas
 
 pyreadstat = pytest.importorskip("pyreadstat")
 
@@ -47,7 +47,7 @@ def column(data, name):
 @pytest.mark.parametrize("cells", [35, 100, 1 << 20])
 @pytest.mark.parametrize("form", WRITERS)
 def test_a_file_gives_the_fit_of_its_frame(frame, form, cells, tmp_path, monkeypatch):
-    monkeypatch.setattr(stata_spss_sas, "CHUNK_CELLS", cells)
+    monkeypatch.setattr(tuning, "STAT_FILE_CHUNK_CELLS", cells)
     path, formula = tmp_path / "rows", "y ~ age + word + day"
     WRITERS[form](frame, str(path))
     expected = bh.ols(formula, frame).predict(frame)

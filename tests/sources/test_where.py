@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 import betahat as bh
-from betahat.sources import subset
+from betahat.base import tuning
 
 ROUTES = ["polars", "pandas", "arrow", "dict", "records", "lazy", "stream", "csv", "parquet"]
 X, U, G = pl.col("x"), pl.col("u"), pl.col("g")
@@ -73,8 +73,8 @@ def test_a_filtered_source_is_the_filtered_frame(frame, route, where, tmp_path):
 
 
 def test_rows_filtered_a_part_at_a_time_give_the_same(frame, monkeypatch):
-    monkeypatch.setattr(subset, "PART_VALUES", 26)
-    monkeypatch.setattr(subset, "_MARKED_AT_ONCE", 5)
+    monkeypatch.setattr(tuning, "FRAME_PART_VALUES", 26)
+    monkeypatch.setattr(tuning, "SUBSET_MARKED_ROWS", 5)
     source = bh.source(bh.source(frame.sort("x"), where="x > 0"), where="u > 0")
     kept = frame.sort("x").filter(X > 0, U > 0)
     assert_allclose(bh.ols("y ~ x", source).predict(source), bh.ols("y ~ x", kept).predict(kept))

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 import betahat as bh
-from betahat.linalg import cholesky
+from betahat.base import tuning
 from betahat.models.registry import MODELS
 from betahat.store.model_file import codec_of
 from betahat.store.upgrades import VERSION
@@ -99,10 +99,10 @@ def training_rows(n=60):
 def fitted(name):
     formula, model, options = CASES[name]
     keywords = {key: value for key, value in options.items() if key != "threshold"}
-    fewest = 5 if name == "ols_levels" else cholesky._FEWEST_LEVELS
+    fewest = 5 if name == "ols_levels" else tuning.ELIMINATED_LEVELS
     with (
         warnings.catch_warnings(action="ignore", category=bh.BetahatWarning),
-        patch.object(cholesky, "_FEWEST_LEVELS", fewest),
+        patch.object(tuning, "ELIMINATED_LEVELS", fewest),
     ):
         fit = bh.fit(formula, training_rows(), model, **keywords)
     return fit.with_threshold(options["threshold"]) if "threshold" in options else fit

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat import engine
+from betahat.base import limits
 from betahat.base.arrays import Bools, Floats
 from betahat.base.display import Displayed, Summary, frame
 from betahat.base.errors import (
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 _DRAWN = " times drawn"
-_MOST_ESTIMATES = 100_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,10 +116,10 @@ def bootstrap(fit: Fit, data: object, *, replicates: int = 1000, rng: Rng = 0) -
     model = linear_model_of(fit, "bootstrap", "wald", absorbed=True)
     _require_resamplable(model)
     require_count("replicates", replicates, 2)
-    if int(replicates) * max(len(model.coef), 10) > _MOST_ESTIMATES:
+    if int(replicates) * max(len(model.coef), 10) > limits.BOOTSTRAP_ESTIMATES:
         raise LimitError(
-            f"{replicates:,} replicates are past the limit of {_MOST_ESTIMATES:,} estimates. Ask "
-            "for fewer; a few thousand settle an interval."
+            f"{replicates:,} replicates are past the limit of {limits.BOOTSTRAP_ESTIMATES:,} "
+            "estimates. Ask for fewer; a few thousand settle an interval."
         )
     seeds = np.random.default_rng(seed_of(rng)).integers(2**63, size=replicates)
     estimates = np.full((replicates, len(model.coef)), np.nan)

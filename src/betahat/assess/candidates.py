@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat.assess.selection import select
+from betahat.base import limits
 from betahat.base.arrays import as_python
 from betahat.base.errors import BetahatError
 from betahat.base.keywords import at_most
@@ -18,8 +19,6 @@ from betahat.results.model import Model, has_classes
 
 # A name, a spec, an estimator or a formula; or a formula with one of the others.
 ModelChoice: TypeAlias = str | Spec | Estimator | tuple[str, str | Spec | Estimator]
-
-MOST_VALUES = 1_000
 
 
 class Candidate(NamedTuple):
@@ -72,7 +71,7 @@ def named_candidates(
         raise BetahatError(f"models must be a list of names, specs or formulas, not {models!r}.")
     entries = models.items() if isinstance(models, Mapping) else ((None, x) for x in models)
     named: dict[str, Candidate] = {}
-    for key, entry in at_most(MOST_VALUES, "models", entries):
+    for key, entry in at_most(limits.CANDIDATES, "models", entries):
         if isinstance(entry, tuple) and len(entry) == 2:
             candidate = candidate_of(entry[0], entry[1], {})
             name = f"{candidate.spec!r}: {candidate.formula}"
@@ -115,9 +114,9 @@ def varied_setting(settings: Mapping[str, Any]) -> tuple[str, tuple[Any, ...]]:
 
 def distinct_values(name: str, given: Any) -> tuple[Any, ...]:
     """Check a list of single values, and return the distinct ones as plain Python values."""
-    values = list(islice(given, MOST_VALUES + 1)) if _is_list(given) else []
-    if not 0 < len(values) <= MOST_VALUES or not all(map(np.isscalar, values)):
-        raise BetahatError(f"{name} must be a list of 1 to {MOST_VALUES:,} single values.")
+    values = list(islice(given, limits.CANDIDATES + 1)) if _is_list(given) else []
+    if not 0 < len(values) <= limits.CANDIDATES or not all(map(np.isscalar, values)):
+        raise BetahatError(f"{name} must be a list of 1 to {limits.CANDIDATES:,} single values.")
     return tuple(dict.fromkeys(map(as_python, values)))
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat import engine
+from betahat.base import tolerances
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import (
     BetahatError,
@@ -42,8 +43,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 _DIRECTIONS = {"both": "stepwise", "forward": "forward", "backward": "backward"}
-# Criteria closer than this are tied, so that rounding never decides a step.
-_TIED = 1e-7
 
 
 class SelectionStep(NamedTuple):
@@ -285,7 +284,7 @@ def _search(
         for place in range(1 + len(drops), len(subsets)):
             if scores[place].rank == scores[0].rank:  # an aliased term is never added
                 values[place] = np.inf
-        best = int(np.argmax(values <= np.nanmin(values) + _TIED))
+        best = int(np.argmax(values <= np.nanmin(values) + tolerances.TIED_CRITERIA))
         if not redundant and not best:
             return
         current = redundant[-1] if redundant else subsets[best]

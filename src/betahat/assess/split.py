@@ -12,10 +12,11 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat import engine
+from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, counted, require_share
 from betahat.base.keywords import checks_keywords
-from betahat.base.levels import FEW_LEVELS, MAX_CLASSES, label_text
+from betahat.base.levels import FEW_LEVELS, label_text
 from betahat.design import Roles
 from betahat.design.learn.survey import run_learners
 from betahat.engine.quantiles import quantiles
@@ -152,15 +153,15 @@ def _strata(table: Table, name: str | None) -> tuple[Keys, ByKey]:
         return np.asarray(column, np.float64) if is_number else _hashed(column)
 
     keys: Keys = values
-    counts = _count_rows(table, keys, MAX_CLASSES + 2)
+    counts = _count_rows(table, keys, limits.CLASSES + 2)
     n_values, n_rows = len(counts.keys), int(counts.values.sum())
-    too_many = n_values > MAX_CLASSES + 1
+    too_many = n_values > limits.CLASSES + 1
     if is_number and (too_many or n_values > max(FEW_LEVELS, n_rows / _LEAST_ROWS_A_VALUE)):
         keys = _binned(table, values, min(_MOST_BINS, n_rows // _LEAST_ROWS_A_VALUE))
         counts = _count_rows(table, keys)
     elif too_many:
         raise LimitError(
-            f"{name!r} has more than {MAX_CLASSES:,} classes, too many to stratify by. To keep "
+            f"{name!r} has more than {limits.CLASSES:,} classes, too many to stratify by. To keep "
             "the rows of each together, pass it as groups=."
         )
     return lambda batch: counts.keys.searchsorted(keys(batch)).clip(0, len(counts.keys) - 1), counts

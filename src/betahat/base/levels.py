@@ -14,7 +14,6 @@ from betahat.base.errors import DataError, listing, suggestion
 Label: TypeAlias = str | int | float | bool
 Code: TypeAlias = str | int | float
 
-MAX_CLASSES = 1_000
 FEW_LEVELS = 12  # more values than this are seldom meant as categories
 MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"  # what `impute` and `lump` add
 ANSWERS = frozenset({"yes", "no", "true", "false"})  # matched in any letter case

@@ -13,11 +13,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, get_args, get_type_hints
 
+from betahat.base import limits
 from betahat.base.errors import BetahatError, require_choice, require_count, require_flag
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_MOST_CLUSTER_COLUMNS = 5  # each one doubles the work
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,10 @@ class Option:
 def _require_clusters(option: str, cluster: object) -> None:
     if isinstance(cluster, list | tuple):
         distinct = {name for name in cluster if isinstance(name, str)}
-        if not 0 < len(cluster) == len(distinct) <= _MOST_CLUSTER_COLUMNS:
+        if not 0 < len(cluster) == len(distinct) <= limits.CLUSTER_COLUMNS:
             raise BetahatError(
                 f"{option}= takes the name of a column, or a list of up to "
-                f"{_MOST_CLUSTER_COLUMNS} different names."
+                f"{limits.CLUSTER_COLUMNS} different names."
             )
 
 

@@ -9,15 +9,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.linalg.cholesky import symmetric_product
 from betahat.sources.batch import Batch
-
-# Past this many cells, a table of one factor against another is mostly empty.
-_MOST_DENSE_CELLS = 1 << 18
-# Below this many values, a sparse product costs more to set up than it saves.
-_FEW_VALUES = 50_000
-_MANY_LEVELS = 3_000
 
 # "fixed" effects are absorbed, "random" ones are shrunk, and "by" fits a model to each group.
 GroupKind: TypeAlias = Literal["fixed", "random", "by"]
@@ -268,7 +263,11 @@ class Block:
         """Summarise X.T @ diag(weights) @ X, for weights that are not negative."""
         pieces: list[Any] = []
         if self.coded:
-            by_row = np.asfortranarray(self.dense) if self.dense.size > _FEW_VALUES else self.dense
+            by_row = (
+                np.asfortranarray(self.dense)
+                if self.dense.size > tuning.SPARSE_PRODUCT_VALUES
+                else self.dense
+            )
             pieces += [part.sums(by_row, weights) for part in self.coded]
             for left, right in combinations_with_replacement(self.coded, 2):
                 pieces.append(_cross(left, right, weights))
@@ -296,7 +295,7 @@ class Block:
 
     def _sparse_quadratic(self, matrix: Floats, across: Floats) -> Floats:
         """Return what the coded columns add to `quadratic`, given A's columns for dense ones."""
-        rest, step = self.sparse_columns(), _MOST_DENSE_CELLS // self.width + 1
+        rest, step = self.sparse_columns(), tuning.DENSE_CROSSTAB_CELLS // self.width + 1
         result = 2 * np.einsum("ji,ij->j", rest @ across, self.dense)
         for start in range(0, len(self), step):
             run = rest[start : start + step]
@@ -366,9 +365,11 @@ class Gram:
     def matrix(self) -> Floats:
         """Assemble the square matrix."""
         dense, *coded = self.places
-        result = (_mostly_unwritten if self.width - len(dense) > _MANY_LEVELS else np.zeros)(
-            (self.width + 1, self.width + 1)
-        )
+        result = (
+            _mostly_unwritten
+            if self.width - len(dense) > tuning.UNWRITTEN_GRAM_LEVELS
+            else np.zeros
+        )((self.width + 1, self.width + 1))
         result[dense[:, None], dense] = self.pieces[0]
         pairs = [*product(coded, [dense]), *combinations_with_replacement(coded, 2)]
         for (left, right), piece in zip(pairs, self.pieces[1:], strict=True):
@@ -409,7 +410,7 @@ def total(values: Floats, weights: Floats | None) -> float:
 
 def level_sums(codes: Ints, n_levels: int, weights: Floats | None, columns: Floats) -> Floats:
     """Sum weighted columns, given as (k, rows), within levels, giving (n_levels, k)."""
-    if len(columns) <= 2 or columns.size <= _FEW_VALUES:
+    if len(columns) <= 2 or columns.size <= tuning.SPARSE_PRODUCT_VALUES:
         weighted = columns if weights is None else columns * weights
         by_column = [np.bincount(codes, column, n_levels) for column in weighted]
         return np.array(by_column, float).reshape(len(columns), n_levels).T
@@ -440,7 +441,7 @@ def _cross(
     shape = len(left.places), len(right.places)
     if left.codes is right.codes:
         return np.bincount(left.codes, weights, shape[0])
-    if shape[0] * shape[1] <= _MOST_DENSE_CELLS:
+    if shape[0] * shape[1] <= tuning.DENSE_CROSSTAB_CELLS:
         cells = left.codes * shape[1] + right.codes
         return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
     from scipy.sparse import csr_array

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools
 from betahat.base.errors import (
     DataError,
@@ -29,8 +30,6 @@ from betahat.sources.batch import Batch, Labels, SparseRows, is_missing
 
 # Squares of numbers outside this range overflow or vanish.
 _LARGEST = 1e140
-_STACKED_VALUES = 50_000
-_SAME_RANGE = 2e-7  # allows for float32
 
 
 class Pruned(NamedTuple):
@@ -102,7 +101,8 @@ class Census:
             name
             for name, (low, high) in self.ranges.items()
             for now in [other.ranges.get(name, (low, high))]
-            if max(abs(now[0] - low), abs(now[1] - high)) > _SAME_RANGE * max(-low, high)
+            if max(abs(now[0] - low), abs(now[1] - high))
+            > tolerances.REREAD_SINGLE_ROUNDING * max(-low, high)
         ]
         if moved:
             return f"the values of {listing(moved)} differ"
@@ -282,7 +282,7 @@ def _sweep(batch: Batch, names: Sequence[str], checked: Checked, roles: Roles) -
     hashes = row_hashes(batch, () if gaps else hashed)
     counts = amount(batch, roles.counts)
     builder = ChecksumBuilder(hashes, counts, checked.tied_responses)
-    step = max(1, _STACKED_VALUES // len(batch))
+    step = max(1, tuning.CENSUS_STACKED_VALUES // len(batch))
     for start in range(0, len(predictors), step):
         some, bounds = predictors[start : start + step], []
         numbers = [summable(columns[name]) for name in some]

@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Array, Floats
 from betahat.base.errors import listing
 from betahat.base.levels import Label, label_text, loose_text
@@ -22,9 +23,6 @@ from betahat.sources.batch import Batch, Column, Labels
 _STIR = np.uint64(0x9E3779B97F4A7C15)
 _SPARE_BITS = np.uint64(12)  # a float's sign and exponent
 _BITS_OF_ONE = np.uint64(0x3FF << 52)
-# How far a value may move by being written as text and read again.
-_ROUNDING, _ROUNDING_SINGLE = 1e-12, 2e-7
-_MOST_CACHED_LABELS = 10_000
 _ID = "| "  # before the name of an absorbed column
 _ID_MODULUS = 10_007  # ids are summed by their remainders, so that every digit counts
 
@@ -51,7 +49,11 @@ class Bounds(NamedTuple):
     def of(cls, name: str, column: Column, low: float, high: float) -> "Bounds":
         """Take a column whose numbers lie in this range."""
         is_single = not isinstance(column, Labels) and column.dtype.char == "f"
-        return cls(name, max(-low, high), _ROUNDING_SINGLE if is_single else _ROUNDING)
+        return cls(
+            name,
+            max(-low, high),
+            tolerances.REREAD_SINGLE_ROUNDING if is_single else tolerances.REREAD_ROUNDING,
+        )
 
 
 def row_hashes(batch: Batch, names: Sequence[str]) -> Array:
@@ -106,7 +108,10 @@ class ChecksumBuilder:
             remainders = _remainders(tuple(column.labels)).take(column.codes)
         else:
             remainders = np.fmod(column, np.uint16(_ID_MODULUS)).astype(np.float64, copy=False)
-        self.add(remainders[None], [Bounds(_ID + name, float(np.abs(remainders).max()), _ROUNDING)])
+        self.add(
+            remainders[None],
+            [Bounds(_ID + name, float(np.abs(remainders).max()), tolerances.REREAD_ROUNDING)],
+        )
 
 
 def unsummed(checksums: Checksums, names: Sequence[str]) -> list[str]:
@@ -133,7 +138,11 @@ def difference(then: Checksums, now: Checksums) -> str | None:
 def summable(column: Column) -> Floats:
     """Give one number for each row of any column; NaN where it is missing."""
     if isinstance(column, Labels):
-        numbered = _cached_numbers if len(column.labels) <= _MOST_CACHED_LABELS else _label_numbers
+        numbered = (
+            _cached_numbers
+            if len(column.labels) <= tuning.CHECKSUM_CACHED_LABELS
+            else _label_numbers
+        )
         return numbered(tuple(column.labels)).take(column.codes)
     if column.ndim == 2:
         shares = np.sqrt(np.arange(2.0, column.shape[1] + 2))

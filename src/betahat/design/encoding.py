@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import FormulaError
 from betahat.base.levels import Label, positive_index
@@ -21,13 +22,6 @@ from betahat.formula import Call, Expr, Name, columns_of, effects_refused
 from betahat.sources.batch import Batch, Field
 from betahat.sources.table import Table
 
-# A block's stored columns hold about this many numbers. Fewer would sit better in cache, but
-# threads would then spend their time handing each other the interpreter lock.
-_BLOCK_VALUES = 1_300_000
-_MOST_BLOCK_VALUES = 25_000_000
-# Longer blocks would leave the cache no room for the copy that some passes make.
-_MOST_ROWS, _MOST_NARROW_ROWS = 87_000, 131_072
-_NARROW = 8  # values a row
 _NO_RESPONSE = np.empty(0)
 
 
@@ -143,9 +137,13 @@ class Encoding:
     @cached_property
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
-        fewest = min(2_048, _MOST_BLOCK_VALUES // self.values_a_row + 1)
-        most = _MOST_NARROW_ROWS if self.values_a_row <= _NARROW else _MOST_ROWS
-        return min(most, max(fewest, _BLOCK_VALUES // self.values_a_row))
+        fewest = min(2_048, tuning.WIDE_BLOCK_VALUES // self.values_a_row + 1)
+        most = (
+            tuning.NARROW_BLOCK_ROWS
+            if self.values_a_row <= tuning.NARROW_VALUES_A_ROW
+            else tuning.BLOCK_ROWS
+        )
+        return min(most, max(fewest, tuning.BLOCK_VALUES // self.values_a_row))
 
     @cached_property
     def _shifts(self) -> Floats:

@@ -13,9 +13,6 @@ from betahat.design.rows import Rows
 from betahat.design.subsets import with_terms
 from betahat.design.variables import Variable
 
-# A spread this small, relative to the values, is rounding.
-ROUNDING = 1e-15
-
 
 def as_predictors(rows: Rows, model: str) -> Rows:
     """Refuse an offset, and make the design's first column the constant, whatever the formula."""

@@ -9,12 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Floats, Ints
 from betahat.design.block import level_sums
-
-# Buffer rows, and add them to the totals once there are n_groups / 4 of them.
-_SPARSEST = 4
-_PENDING_PAIRS = 1 << 22
 
 
 @dataclass(eq=False)
@@ -55,10 +52,10 @@ class GroupSums:
         `each_row` is any quicker way to what that gives when each row is a group.
         """
         n_rows = len(groups)
-        if _SPARSEST * n_groups <= n_rows:
+        if tuning.GROUPS_A_PENDING_ROW * n_groups <= n_rows:
             return cls(n_groups, [], add_up(groups, n_groups))
         low, high = int(groups.min()), int(groups.max()) + 1  # close, if the rows are sorted
-        if high - low <= _SPARSEST * n_rows:
+        if high - low <= tuning.GROUPS_A_PENDING_ROW * n_rows:
             return cls(n_groups, [(slice(low, high), add_up(groups - low, high - low))])
         values = each_row() if each_row else add_up(np.arange(n_rows), n_rows)
         return cls(n_groups, [(groups, values)])
@@ -70,7 +67,7 @@ class GroupSums:
             sums += other.sums
         both = GroupSums(self.n_groups, self.pending + other.pending, sums)
         n_pending = sum(len(values) for _, values in both.pending)
-        if sums is not None or _SPARSEST * n_pending >= self.n_groups:
+        if sums is not None or tuning.GROUPS_A_PENDING_ROW * n_pending >= self.n_groups:
             both.total()
         return both
 
@@ -108,7 +105,7 @@ class SparseTable:
         table = sum(tables[1:], tables[0]) if tables else None
         both = SparseTable(self.shape, self.pending + other.pending, table)
         n_pending = sum(len(weights) for *_, weights in both.pending)
-        is_due = n_pending > max(_PENDING_PAIRS, 0 if table is None else table.nnz // 4)
+        is_due = n_pending > max(tuning.PENDING_GROUP_PAIRS, 0 if table is None else table.nnz // 4)
         return SparseTable(self.shape, (), both.total()) if is_due else both
 
     def total(self) -> Any:

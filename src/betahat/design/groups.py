@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Bools, Ints
 from betahat.base.errors import UnseenLevelError
 from betahat.base.levels import Label, date_text
@@ -19,10 +20,6 @@ from betahat.design.layout import Term
 from betahat.design.variables import Variable
 from betahat.formula import Name
 from betahat.sources.batch import Batch, Column, Labels
-
-# Whole numbers are looked up in a table if it needs at most this many entries for each of them.
-_SPARSEST_TABLE = 4
-_SMALL_TABLE = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,5 +167,8 @@ def as_whole(numbers: Array) -> Array:
 
 def suit_a_table(numbers: Array, low: Any, high: Any) -> bool:
     """Whether numbers are whole, and dense enough in their range to be looked up in an array."""
-    most = max(_SMALL_TABLE if len(numbers) > 1000 else 10_000, _SPARSEST_TABLE * len(numbers))
+    most = max(
+        tuning.GROUP_TABLE_ENTRIES if len(numbers) > 1000 else 10_000,
+        tuning.GROUP_TABLE_ENTRIES_A_VALUE * len(numbers),
+    )
     return numbers.dtype.kind == "i" and int(high) - int(low) < most and int(low) > -(2**62)

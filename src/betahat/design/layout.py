@@ -9,18 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.base import limits, tuning
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import LimitError, counted
 from betahat.design.block import Coded, SparseColumns
 from betahat.design.variables import Variable
 from betahat.sources.batch import SparseRows
-
-MAX_COEFFICIENTS = 10_000
-MAX_PENALIZED = 1_000_000  # columns beside the intercept, for models that form no p x p matrix
-
-# A term with factors is written out as indicators up to this many columns, and coded past it.
-_MOST_INDICATORS = 4
-_MOST_CELLS = MAX_PENALIZED
 
 
 class Term(NamedTuple):
@@ -56,7 +50,7 @@ class Placed:
     def contrasts(self) -> Floats | None:
         """If it is one small factor, its columns at each level and then at an unseen one."""
         (first, *others), n_columns = self.variables, len(self.columns)
-        if others or not first.levels or n_columns > _MOST_INDICATORS:
+        if others or not first.levels or n_columns > tuning.WRITTEN_INDICATORS:
             return None
         return self.to_dense({self.term.variables[0]: np.r_[: len(first.levels), -1]})
 
@@ -137,11 +131,11 @@ def place_terms(
     variables: tuple[Variable, ...],
     terms: tuple[Term, ...],
     intercept: bool,
-    most: int = MAX_PENALIZED,
+    most: int = limits.PENALIZED_COLUMNS,
 ) -> list[Placed]:
     """Give each term its columns, refusing more than `most` before any is made."""
     placed: list[Placed] = []
-    width, limit = int(intercept), most + (intercept and most == MAX_PENALIZED)
+    width, limit = int(intercept), most + (intercept and most == limits.PENALIZED_COLUMNS)
     for term in terms:
         own = tuple(variables[index] for index in term.variables)
         n_levels = tuple(len(variable.levels or ()) for variable in own)
@@ -150,7 +144,7 @@ def place_terms(
             for variable, count, full in zip(own, n_levels, term.full, strict=True)
         )
         name = ":".join(variable.expr.text for variable in own)
-        if width + size > limit or prod(filter(None, n_levels)) > _MOST_CELLS:
+        if width + size > limit or prod(filter(None, n_levels)) > limits.PENALIZED_COLUMNS:
             raise LimitError(
                 f"The term {name!r} adds {counted(size, 'column')}, which takes the model past the "
                 f"limit of {most:,} coefficients. Leave out ID columns, merge rare "
@@ -168,7 +162,11 @@ def place_terms(
 
 def remedy(most: int) -> str:
     """Name the models that take more than `most` coefficients, if there are any."""
-    return f" ridge and lasso take {MAX_PENALIZED:,}." if most < MAX_PENALIZED else ""
+    return (
+        f" ridge and lasso take {limits.PENALIZED_COLUMNS:,}."
+        if most < limits.PENALIZED_COLUMNS
+        else ""
+    )
 
 
 @lru_cache(maxsize=4)  # copies of an encoding share their variables, as fits with equal levels do
@@ -182,7 +180,11 @@ def lay_out(
     dense = []
     coded: list[CodedTerm | SparseTerm] = []
     for item in placed:
-        if any(item.n_levels) and not any(item.n_summed) and len(item.columns) > _MOST_INDICATORS:
+        if (
+            any(item.n_levels)
+            and not any(item.n_summed)
+            and len(item.columns) > tuning.WRITTEN_INDICATORS
+        ):
             coded.append(_code(item, variables, width))
         elif [variables[index].sparse for index in item.term.variables] == [True]:
             columns = np.arange(item.columns.start, item.columns.stop)

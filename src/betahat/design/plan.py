@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
+from betahat.base import tuning
 from betahat.base.errors import DataError, FormulaError
 from betahat.base.levels import are_labelled
 from betahat.design.block import GroupKind
@@ -17,7 +18,7 @@ from betahat.design.layout import Term
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.reader import as_response, columns_valued
 from betahat.design.roles import NO_ROLES, Roles
-from betahat.design.variables import MOST_CACHED_LEVELS, Variable, exact_labels
+from betahat.design.variables import Variable, exact_labels
 from betahat.formula import (
     CONSTANTS,
     Call,
@@ -131,7 +132,7 @@ def plan_of(request: Request, fields: Mapping[str, Field]) -> Plan:
     """Plan a fit to columns of these types, or refuse."""
     schema = tuple(fields[name] for name in request.columns)
     labels = [label for field in schema for label in (*field.declared, *field.value_labels)]
-    if len(labels) > MOST_CACHED_LEVELS:
+    if len(labels) > tuning.CACHED_LEVELS:
         return _plan.__wrapped__(request, schema, ())
     return _plan(request, schema, exact_labels(labels))
 

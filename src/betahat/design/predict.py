@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from betahat import engine
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import counted, listing, require_choice, warn
 from betahat.base.workers import worker_count
@@ -31,7 +32,6 @@ LOST_TO_COLLINEARITY = (
 )
 
 _UNSEEN = get_args(Unseen)
-_FEWEST_SHARED = 512
 _RANGE_CHECK_ROWS = 200
 # With fewer rows than this, only values far from the training range suggest other units.
 _FEW_ROWS = 10
@@ -185,7 +185,7 @@ class Scorer(NamedTuple):
         design, size = self.design, self.batch_rows(added)
         n_rows = _most_rows(table)
         if self.block_rows:  # even a few such rows are worth sharing among the workers
-            size = min(size, max(_FEWEST_SHARED, -(-n_rows // worker_count())))
+            size = min(size, max(tuning.SHARED_PREDICTION_ROWS, -(-n_rows // worker_count())))
         every, ranges = max(1, n_rows // (16 * size)), reader_of(design).ranges
 
         def work(batch: Batch) -> tuple[Floats, _Warnings]:

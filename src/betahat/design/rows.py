@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from betahat import engine
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import Label
@@ -17,7 +18,7 @@ from betahat.design.census import Census
 from betahat.design.encoding import Encoding
 from betahat.design.groups import in_levels
 from betahat.design.roles import amount
-from betahat.engine.passes import BATCH_ROWS, reduce_each, survey_rows
+from betahat.engine.passes import reduce_each, survey_rows
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import LocalRows, Table, table_of
 
@@ -27,12 +28,6 @@ Reduce: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 
 _SAMPLE_COUNTS = " sample counts"
 _GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)
-_KEPT_BLOCKS = 2
-_MOST_CACHED_VALUES = 8_000_000
-_MOST_BLOCK_VALUES = 2_000_000
-# Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
-_WIDE = 1_500
-_FEW_VALUES = 5_000  # for which BLAS starts no threads anyway
 
 
 class RowCounts(NamedTuple):
@@ -75,7 +70,7 @@ class Rows:
     def limit_blas_threads(self) -> AbstractContextManager[None]:
         """Hold BLAS to one thread between passes too, unless the design is wide."""
         n_rows, width = self.census.n_rows, self.design.width
-        held = n_rows * width > _FEW_VALUES and width < _WIDE
+        held = n_rows * width > tuning.BLAS_UNTHREADED_VALUES and width < tuning.BLAS_THREADED_WIDTH
         return engine.single_threaded_blas() if held else nullcontext()
 
     def reduce(self, summarize: Callable[[Block], T]) -> T:
@@ -88,7 +83,7 @@ class Rows:
         """Let `reduce` answer a pass that was made while the encoding was learned."""
         return replace(self, precomputed={(summarize, self.design, self.table): summary})
 
-    def reduce_batches(self, summarize: Callable[[Batch], T], size: int = BATCH_ROWS) -> T:
+    def reduce_batches(self, summarize: Callable[[Batch], T], size: int | None = None) -> T:
         """Reduce the rows as read, for passes that need no design matrix."""
         summary = engine.reduce(self.table, summarize, size)
         if summary is None:
@@ -142,7 +137,9 @@ class Rows:
         """Copy the rows into memory if they are few, so that no later pass reads or picks them."""
         table = self.table
         n_values = self.census.n_rows * sum(own.width or 1 for own in table.fields.values())
-        if (self.in_memory and not table.steps) or (n_values > _MOST_CACHED_VALUES and not always):
+        if (self.in_memory and not table.steps) or (
+            n_values > tuning.CACHED_BLOCK_VALUES and not always
+        ):
             return self
         batch = concatenate(self.reduce_batches(lambda batch: [batch]))
         return replace(self, table=replace(table_of(batch, table.fields), notes=table.notes))
@@ -179,14 +176,16 @@ class Rows:
     def cached_reduce(self) -> Callable[[Callable[[Block], T]], T]:
         """Return `reduce` for a fit that makes many passes. Few rows are encoded only once."""
         store = self.table.store
-        if not isinstance(store, LocalRows) or store.n_rows > _KEPT_BLOCKS * self._block_rows:
+        if not isinstance(store, LocalRows) or store.n_rows > tuning.KEPT_BLOCKS * self._block_rows:
             return self.reduce
         blocks = list(self.map(lambda block: block))
         return partial(reduce_each, blocks) if blocks else self.reduce
 
     @property
     def _block_rows(self) -> int:
-        return min(self.design.block_rows, max(256, _MOST_BLOCK_VALUES // (self.added + 1)))
+        return min(
+            self.design.block_rows, max(256, tuning.WORKING_BLOCK_VALUES // (self.added + 1))
+        )
 
     def _on_blocks(self, function: Callable[[Block], T]) -> Callable[[Batch], T]:
         design, views = self.design, self.views

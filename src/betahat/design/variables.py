@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Ints
 from betahat.base.errors import UnseenLevelError, listing, suggestion
 from betahat.base.levels import (
@@ -25,7 +26,6 @@ from betahat.sources.batch import Batch, Column, Labels, is_missing
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+)?")
 _MOST_DAYS = 1e7
-MOST_CACHED_LEVELS = 1_000  # past this, looking them up in a cache saves little of a fit's time
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Variable:
 
     def with_levels(self, levels: tuple[Label, ...]) -> "Variable":
         """Make it a factor. Equal levels give the same object, so that its layout is cached too."""
-        if len(levels) > MOST_CACHED_LEVELS:
+        if len(levels) > tuning.CACHED_LEVELS:
             return replace(self, levels=levels)
         return _factor(self, levels, exact_labels(levels))
 

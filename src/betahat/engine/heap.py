@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-_KEPT_BYTES = 24 << 20
+from betahat.base import tuning
+
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's names for them
 _DEFAULT_MMAP_THRESHOLD = 128 << 10
 
@@ -24,7 +25,7 @@ _holders = 0
 @cache
 def widen_heap() -> None:
     """Free one large allocation, which makes glibc keep smaller ones in the heap."""
-    np.empty(_KEPT_BYTES, np.uint8)
+    np.empty(tuning.KEPT_HEAP_BYTES, np.uint8)
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def wide_heap() -> Iterator[None]:
         return
     with _lock:
         _holders += 1
-        _set_thresholds(2 * _KEPT_BYTES, _KEPT_BYTES)
+        _set_thresholds(2 * tuning.KEPT_HEAP_BYTES, tuning.KEPT_HEAP_BYTES)
     try:
         yield
     finally:

@@ -6,6 +6,7 @@ from functools import partial
 from functools import reduce as fold
 from typing import Any, TypeVar
 
+from betahat.base import tuning
 from betahat.base.errors import DataError
 from betahat.base.progress import track
 from betahat.base.workers import worker_count
@@ -16,18 +17,6 @@ from betahat.sources.table import LocalRows, RemoteRows, Source, Table
 
 S = TypeVar("S")
 T = TypeVar("T")
-
-# One column of this many rows stays in cache between two looks at it.
-BATCH_ROWS = 65_536
-_GLANCE_ROWS = 4 * BATCH_ROWS
-_COPIED_VALUES = 2_000_000
-_SPARSE_VALUES = 32  # what a sparse matrix is taken to hold in a row
-# Runs of rows in memory are cut into about this many tasks, whatever the number of cores, so that
-# sums are rounded alike on every machine.
-_TASKS = 32
-_MOST_BATCHES_A_TASK = 8
-# A file's parts are large, so few are read at once however many cores there are.
-_MOST_PARTS_IN_FLIGHT = 6
 
 
 def merge(left: Any, right: Any) -> Any:
@@ -47,9 +36,9 @@ def merge(left: Any, right: Any) -> Any:
     return left + right
 
 
-def reduce(table: Table, summarize: Callable[[Batch], T], size: int = BATCH_ROWS) -> T | None:
+def reduce(table: Table, summarize: Callable[[Batch], T], size: int | None = None) -> T | None:
     """Summarise batches of up to `size` rows and merge the summaries; None if there are no rows."""
-    steps = table.steps
+    steps, size = table.steps, size or tuning.BATCH_ROWS
 
     def work(runs: Iterable[Batch]) -> Any:
         return fold(merge, map(summarize, _batches(runs, steps, size)), None)
@@ -68,12 +57,14 @@ def survey_rows(table: Table) -> int:
     steps may copy every column, and a matrix may be converted whole.
     """
     copied = (field for field in table.fields.values() if table.steps or field.width)
-    return rows_to_copy(sum(_SPARSE_VALUES if f.sparse else f.width or 1 for f in copied))
+    return rows_to_copy(
+        sum(tuning.SPARSE_VALUES_A_ROW if f.sparse else f.width or 1 for f in copied)
+    )
 
 
 def rows_to_copy(values_a_row: int) -> int:
     """Return how many rows a worker may copy at once."""
-    return min(_GLANCE_ROWS, max(1_024, _COPIED_VALUES // max(values_a_row, 1)))
+    return min(tuning.GLANCE_ROWS, max(1_024, tuning.COPIED_BATCH_VALUES // max(values_a_row, 1)))
 
 
 def reduce_each(items: Sequence[S], summarize: Callable[[S], T]) -> T:
@@ -83,10 +74,10 @@ def reduce_each(items: Sequence[S], summarize: Callable[[S], T]) -> T:
     return fold(merge, run_in_order([partial(summarize, item) for item in items], len(items)))
 
 
-def in_order(table: Table, compute: Callable[[Batch], T], size: int = BATCH_ROWS) -> Iterator[T]:
+def in_order(table: Table, compute: Callable[[Batch], T], size: int | None = None) -> Iterator[T]:
     """Yield a result for each batch of up to `size` rows, in the rows' order."""
     require_local(table)
-    steps = table.steps
+    steps, size = table.steps, size or tuning.BATCH_ROWS
 
     def work(runs: Iterable[Batch]) -> list[T]:
         return [compute(batch) for batch in _batches(runs, steps, size)]
@@ -136,12 +127,14 @@ def _batches(
 
 
 def _run(parts: LocalRows, work: Callable[[Iterable[Batch]], T], size: int) -> Iterable[T]:
-    if parts.n_rows <= min(size, BATCH_ROWS):
+    if parts.n_rows <= min(size, tuning.BATCH_ROWS):
         return [work(parts.batches())]
     size = min(size, math.ceil(parts.n_rows / 2))  # so that a second worker has something to do
     tasks: list[Callable[[], T]]
     if parts.in_memory:
-        span = size * min(_MOST_BATCHES_A_TASK, max(1, parts.n_rows // (size * _TASKS)))
+        span = size * min(
+            tuning.BATCHES_A_TASK, max(1, parts.n_rows // (size * tuning.TASKS_A_PASS))
+        )
         runs = list(parts.batches())
         tasks = [
             partial(_work_on_slice, work, run, slice(start, start + step))
@@ -152,7 +145,7 @@ def _run(parts: LocalRows, work: Callable[[Iterable[Batch]], T], size: int) -> I
         in_flight = 2 * worker_count() + 1
     else:
         tasks = [partial(_load_and_work, work, load) for load in parts.loaders]
-        in_flight = min(worker_count() + 1, _MOST_PARTS_IN_FLIGHT)
+        in_flight = min(worker_count() + 1, tuning.PARTS_IN_FLIGHT)
     return track(run_in_order(tasks, in_flight), len(tasks), "Reading rows")
 
 

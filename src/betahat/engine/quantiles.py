@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Floats
 from betahat.base.errors import DataError
 
@@ -21,12 +22,7 @@ Learner: TypeAlias = Generator[Callable[..., Any], Any, _Learned]
 # Takes whatever a question is called with. Gives finite values, and how often each occurs.
 Values: TypeAlias = Callable[..., tuple[Floats, Floats | None]]
 
-# The first pass sees every row, so its tallies are kept cheap to merge.
-_FIRST_CELLS = 1 << 12
-_LATER_CELLS = 1 << 16
 _UNBOUNDED = -np.inf, np.inf
-_STANDARD_ERRORS = 4  # on each side of a sample's median
-_KEPT_PER_SAMPLED = 16
 _SIGN = np.uint64(1 << 63)
 
 
@@ -56,7 +52,7 @@ class _Histogram:
 def quantiles(
     values: Values,
     probabilities: Sequence[float] | Floats,
-    first_cells: int = _FIRST_CELLS,
+    first_cells: int | None = None,
     precision: float = 0.0,
     allow_empty: bool = False,
 ) -> Learner[Floats]:
@@ -65,14 +61,14 @@ def quantiles(
     One pass is enough for up to `first_cells` distinct values. With a `precision`, no pass is
     spent on a relative error that is smaller. With `allow_empty`, no values give NaN.
     """
-    tally = yield partial(_look, values, None, 0, first_cells)
+    tally = yield partial(_look, values, None, 0, first_cells or tuning.QUANTILE_FIRST_CELLS)
     if tally is None:
         if allow_empty:
             return np.full(len(probabilities), np.nan)
         raise DataError("There are no rows to take quantiles of.")
     places = max(tally.counts.sum() - 1, 0) * np.asarray(probabilities, dtype=np.float64)
     ranks = np.concatenate([np.floor(places), np.ceil(places)])
-    room = max(_LATER_CELLS, 16 * len(ranks))
+    room = max(tuning.QUANTILE_LATER_CELLS, 16 * len(ranks))
     while True:
         tally = tally.totalled()
         ends = np.cumsum(tally.counts)
@@ -111,11 +107,11 @@ def sampled_median(values: Values, n_rows: int, sample_size: int) -> Learner[flo
     """Do as `median` with a bracket from a sample, given about how many rows there are, or 0."""
     stride, bracket = n_rows // sample_size | 1, _UNBOUNDED  # odd, since data often comes in pairs
     if stride > 1 or not n_rows:
-        reach = _STANDARD_ERRORS / 2 / sample_size**0.5
+        reach = tuning.MEDIAN_BRACKET_ERRORS / 2 / sample_size**0.5
         sample, shares = partial(_sampled, values, stride), [0.5 - reach, 0.5 + reach]
         low, high = yield from quantiles(sample, shares, precision=np.inf, allow_empty=True)
         bracket = (low, high) if low <= high else _UNBOUNDED
-    return (yield from median(values, bracket, _KEPT_PER_SAMPLED * sample_size))
+    return (yield from median(values, bracket, tuning.MEDIAN_KEPT_PER_SAMPLED * sample_size))
 
 
 def _sampled(values: Values, stride: int, *rows: Any) -> tuple[Floats, Floats | None]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.design.block import weighted_sum
 from betahat.families.family import Family, RowTerms
@@ -16,7 +17,6 @@ from betahat.families.links import IDENTITY, INVERSE, LOG, LOGIT
 
 _ABOVE_MINUS_ONE = np.nextafter(-1.0, 0.0)
 _TINY = np.finfo(float).tiny
-_LOGS_AT_ONCE = 16
 
 
 def _y_log_ratio(y: Floats, excess: Floats, mean: Floats) -> Floats:
@@ -303,11 +303,11 @@ def _logistic_terms(won: Bools, eta: Floats, weights: Floats | None) -> RowTerms
         weights = None
     inverse = wrong + 1
     grouped = 0
-    if weights is None and (worst + 1) * _LOGS_AT_ONCE < largest:
+    if weights is None and (worst + 1) * tuning.LOGS_AT_ONCE < largest:
         # Logarithms are slow, so take one for each product of several rows.
-        grouped = eta.shape[-1] // _LOGS_AT_ONCE * _LOGS_AT_ONCE
+        grouped = eta.shape[-1] // tuning.LOGS_AT_ONCE * tuning.LOGS_AT_ONCE
         groups = inverse[..., :grouped].reshape(
-            *eta.shape[:-1], _LOGS_AT_ONCE, grouped // _LOGS_AT_ONCE
+            *eta.shape[:-1], tuning.LOGS_AT_ONCE, grouped // tuning.LOGS_AT_ONCE
         )
         loss = loss + np.log(groups.prod(axis=-2)).sum(axis=-1)
     loss = loss + weighted_sum(np.log1p(wrong[..., grouped:]), weights)

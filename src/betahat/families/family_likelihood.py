@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.design import Block
 from betahat.design.block import Gram, times
@@ -22,7 +23,6 @@ from betahat.families.loss import (
 _BARRIERS = (1e-2, 1e-4, 1e-6, 1e-8)
 # The least curvature that Newton's method takes a row to have, as a share of the expected one.
 _LEAST_CURVATURE, _LEAST_AT_BARRIER = 1e-3, 1e-6
-_ON_BOUNDARY = 1e-6  # as a share of the distance from the boundary to the typical mean
 
 
 class Residuals(NamedTuple):
@@ -189,7 +189,10 @@ class FamilyLikelihood(Likelihood):
         self, block: Block, parameters: Floats, limit: SeparatingDirection | None
     ) -> int:
         means, ends = self.family.mean(self.eta(block, parameters, limit)), self.family.boundary
-        near = (np.abs(means - end) < _ON_BOUNDARY * abs(self.typical_mean - end) for end in ends)
+        near = (
+            np.abs(means - end) < tolerances.ON_BOUNDARY * abs(self.typical_mean - end)
+            for end in ends
+        )
         return sum(int(marks.sum()) for marks in near)
 
 

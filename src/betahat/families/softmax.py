@@ -8,6 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import Gram, times, weighted_sum
@@ -22,10 +23,6 @@ from betahat.families.loss import (
     SeparatingDirection,
     with_baseline,
 )
-
-# With more classes than this and few columns, one wide product beats one for each pair of classes.
-_FEW_CLASSES = 6
-_FEW_COLUMNS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +141,9 @@ class _Pairs:
 
 def _is_stacked(n_classes: int, width: int) -> bool:
     """Whether `softmax_information` holds every class's copy of the columns at once."""
-    return n_classes > _FEW_CLASSES and width <= _FEW_COLUMNS
+    return (
+        n_classes > tuning.SOFTMAX_PAIRED_CLASSES and width <= tuning.SOFTMAX_WIDE_PRODUCT_COLUMNS
+    )
 
 
 def softmax_information(

@@ -4,6 +4,7 @@ import math
 from functools import lru_cache
 from typing import Any
 
+from betahat.base import limits
 from betahat.base.errors import listing, suggestion
 from betahat.formula.functions import FUNCTIONS
 from betahat.formula.functions.record import Bound, ColumnSpace, as_tuple
@@ -20,8 +21,6 @@ _ADVICE = {
     "ln": "The natural logarithm is log().",
     "s": "For a smooth curve, write ns(x, df=4).",
 }
-
-MAX_LIST = 10_000
 
 
 def _arguments(call: Call) -> tuple[dict[str, Expr], list[Expr]]:
@@ -159,7 +158,7 @@ def constant_of(expr: Expr) -> Any:
             return -number if type(number) in (float, int) else None
         case Call("c", args, ()):
             values = tuple(item for arg in args for item in as_tuple(constant_of(arg)))
-            return None if None in values or len(values) > MAX_LIST else values
+            return None if None in values or len(values) > limits.FORMULA_LIST_VALUES else values
         case Call("seq" | ":"):
             return _sequence(expr)
         case Call(name) if name in FUNCTIONS and FUNCTIONS[name].summary:
@@ -187,7 +186,7 @@ def _sequence(call: Call) -> tuple[float, ...] | None:
             step = (end - start) / (math.ceil(length) - 1)
         case _:
             return None
-    if not step or not 0 <= (steps := (end - start) / step) < MAX_LIST:
+    if not step or not 0 <= (steps := (end - start) / step) < limits.FORMULA_LIST_VALUES:
         return None
     clip = min if step > 0 else max
     return tuple(clip(start + k * step, end) for k in range(int(steps + 1e-10) + 1))

@@ -4,12 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from betahat.base import limits
 from betahat.base.errors import FormulaError, LimitError
-
-MAX_CHARACTERS = 100_000
-MAX_BRACKETS = 100
-# Operators nest too, as in `---x`. This keeps every walk of a tree within Python's stack.
-MAX_HEIGHT = 200
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 INFIX = {
@@ -74,8 +70,8 @@ def is_plain_name(name: str) -> bool:
 
 def _too_deep() -> LimitError:
     return LimitError(
-        f"The formula is nested too deeply: the limit is {MAX_BRACKETS} brackets, or "
-        f"{MAX_HEIGHT} operators and functions, inside one another. "
+        f"The formula is nested too deeply: the limit is {limits.FORMULA_BRACKETS} brackets, or "
+        f"{limits.FORMULA_HEIGHT} operators and functions, inside one another. "
         "Compute the inner part as a column first."
     )
 
@@ -87,7 +83,7 @@ def _tokens(text: str) -> Iterator[Token]:
         if kind == "symbol":
             kind = word = _SPELLINGS.get(word, word)
             depth += (word == "(") - (word == ")")
-            if depth > MAX_BRACKETS:
+            if depth > limits.FORMULA_BRACKETS:
                 raise _too_deep()
         elif kind in ("quoted", "text"):
             word = re.sub(r"""\\([\\`'"])""", r"\1", word[1:-1])
@@ -105,7 +101,7 @@ def _branch(kind: str, token: Token, children: list[Node], *operators: Token) ->
     height = 1 + max((child.height for child in children), default=0)
     # Remainders do not stay flat: each is nested in the next.
     height += sum(operator.kind in ("%%", "%/%") for operator in operators[1:])
-    if height > MAX_HEIGHT:
+    if height > limits.FORMULA_HEIGHT:
         raise _too_deep()
     return Node(kind, token, tuple(children), operators, height)
 
@@ -114,10 +110,10 @@ class Reader:
     """Reads expressions from a text, left to right."""
 
     def __init__(self, text: str) -> None:
-        if len(text) > MAX_CHARACTERS:
+        if len(text) > limits.FORMULA_CHARACTERS:
             raise LimitError(
-                f"The formula has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}. "
-                "Write '.' for all the other columns."
+                f"The formula has {len(text):,} characters; the limit is "
+                f"{limits.FORMULA_CHARACTERS:,}. Write '.' for all the other columns."
             )
         self._unread = list(_tokens(text))[::-1]
 
@@ -144,7 +140,7 @@ class Reader:
 
     def expression(self, above: int = 0, depth: int = 0) -> Node:
         """Parse operators that bind more tightly than `above`, by precedence climbing."""
-        if depth > MAX_HEIGHT:
+        if depth > limits.FORMULA_HEIGHT:
             raise _too_deep()
         left = self._operand(depth + 1)
         while (level := INFIX.get(self.ahead.kind, 0)) > above:

@@ -4,12 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from betahat.base import limits
 from betahat.base.errors import FormulaError, LimitError
 from betahat.formula.nodes import Call, Expr, Name
-
-MAX_TERMS = 10_000
-# Products of overlapping terms can take far more work than their result has terms.
-_MAX_WORK = 8_000_000
 
 DOT = Call(".", ())
 
@@ -145,11 +142,14 @@ class _Expansion:
     def _count_work(self, work: int, terms: _TermSet) -> None:
         self._work += work
         # Columns that `.` merely lists do not count here, as the model limits those itself.
-        listed = len(self._dot) if len(self._dot) > MAX_TERMS else 0
-        if len(terms) > MAX_TERMS + listed or self._work > _MAX_WORK + 40 * listed:
+        listed = len(self._dot) if len(self._dot) > limits.FORMULA_TERMS else 0
+        if (
+            len(terms) > limits.FORMULA_TERMS + listed
+            or self._work > limits.FORMULA_WORK + 40 * listed
+        ):
             raise LimitError(
-                f"The formula multiplies out past the limit of {MAX_TERMS:,} terms. Use fewer "
-                "columns or interactions: (a + b + c)^2 stops at pairs, where a*b*c does not."
+                f"The formula multiplies out past the limit of {limits.FORMULA_TERMS:,} terms. Use "
+                "fewer columns or interactions: (a + b + c)^2 stops at pairs, where a*b*c does not."
             )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from betahat.base import limits
 from betahat.base.arrays import Bools, Floats
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, require_count, require_share
@@ -27,8 +28,6 @@ from betahat.vcov.wald import critical_value
 
 if TYPE_CHECKING:
     import polars as pl
-
-_MOST_POINTS = 1_000_000
 
 
 @checks_keywords
@@ -119,7 +118,7 @@ class ConfidenceRegion(Displayed):
 
     def tidy(self, points: int = 200) -> "pl.DataFrame":
         """Return points around the boundary, the last on the first, in a column for each term."""
-        require_count("points", points, 4, _MOST_POINTS)
+        require_count("points", points, 4, limits.REGION_POINTS)
         angles = np.linspace(0, 2 * np.pi, points)
         circle = self.radius * np.array([np.cos(angles), np.sin(angles)])
         boundary = self.estimate[:, None] + self.root @ circle

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import linalg
 
+from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import frame
 from betahat.base.errors import LimitError
 from betahat.base.keywords import checks_keywords
 from betahat.design import Rows
-from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.subsets import with_terms
 from betahat.linalg.cholesky import orthogonalize
 from betahat.resampling.shortcuts.subset_scores import coded
@@ -79,9 +79,9 @@ def _least_squares_design(fitted: Model, rows: Rows) -> LinearModel:
     """Return a model of the same terms, with coefficients of zero and least squares' covariance."""
     # A penalised model has a column for every level, which would be aliased.
     design = with_terms(rows.design, coded(rows.design, frozenset(range(len(rows.design.terms)))))
-    if design.width > MAX_COEFFICIENTS:
+    if design.width > limits.COEFFICIENTS:
         raise LimitError(
-            f"vif takes up to {MAX_COEFFICIENTS:,} columns, and this fit has {design.width:,}. "
+            f"vif takes up to {limits.COEFFICIENTS:,} columns, and this fit has {design.width:,}. "
             "Fit fewer terms."
         )
     span, zeros = find_basis(replace(rows, design=design)), np.zeros(design.width)

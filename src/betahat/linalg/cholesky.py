@@ -8,13 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.linalg import lapack
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.linalg.inverse import Inverse, Levels
-
-# Squaring leaves a pivot no digits once rounding is amplified this much.
-UNRESOLVED = 1e12
-_PANEL = 64
-_FEWEST_LEVELS = 200  # that are worth solving for apart
 
 # Given combinations of the columns (p, k) and the columns they lead with (k,), the length that
 # rounding in the data alone could give each.
@@ -22,7 +18,6 @@ Tolerance: TypeAlias = Callable[[Floats, Ints], Floats]
 # Given the places, combinations and squares of some residuals: their amplification, and which are
 # aliased.
 _Judge: TypeAlias = Callable[[Ints, Floats, Floats], tuple[Floats, Bools]]
-_CACHED_VALUES = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +101,7 @@ def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
     # Unlike `@`, `dot` always releases the interpreter lock. It too sees the symmetry.
     if weights is None:
         return np.asarray(np.dot(columns, columns.T))
-    roots, step = np.sqrt(weights), max(8_192, _CACHED_VALUES // len(columns))
+    roots, step = np.sqrt(weights), max(8_192, tuning.WEIGHTED_PRODUCT_VALUES // len(columns))
     runs = (slice(start, start + step) for start in range(0, max(len(roots), 1), step))
     return np.asarray(sum(symmetric_product(columns[:, run] * roots[run]) for run in runs))
 
@@ -122,10 +117,10 @@ def orthogonalize(
     scales = np.where(lengths > 0, lengths, 1.0)
 
     def judge(columns: Ints, combinations: Floats, squares: Floats) -> tuple[Floats, Bools]:
-        floor = np.vecdot(combinations.T, combinations.T) / UNRESOLVED
+        floor = np.vecdot(combinations.T, combinations.T) / tolerances.UNRESOLVED_AMPLIFICATION
         # An unresolved residual is only known to be below the floor.
         bound = np.maximum(squares, floor)
-        amplification = UNRESOLVED * (floor / bound)
+        amplification = tolerances.UNRESOLVED_AMPLIFICATION * (floor / bound)
         limit: Floats | float = 0.0
         if tolerance:
             limit = tolerance(combinations / scales[:, None], columns) * scales[columns]
@@ -154,7 +149,7 @@ def invert_stack(grams: Floats, free: Bools) -> tuple[Floats, Bools]:
     """
     swept, independent = np.moveaxis(grams, 0, -1).copy(), free.T.copy()
     for k, square in enumerate(grams.diagonal(axis1=1, axis2=2).T):
-        independent[k] &= swept[k, k] * UNRESOLVED > square
+        independent[k] &= swept[k, k] * tolerances.UNRESOLVED_AMPLIFICATION > square
         precision = independent[k] / np.where(independent[k], swept[k, k], 1.0)
         shares = swept[k] * precision
         swept -= swept[k, :, None] * shares
@@ -166,13 +161,13 @@ def invert_stack(grams: Floats, free: Bools) -> tuple[Floats, Bools]:
 def _orthogonal_columns(gram: Floats) -> Ints:
     """Find columns that do not meet each other, if they are many and at least half of all."""
     size, chosen = len(gram), []
-    if size > _FEWEST_LEVELS and (gram[:: size // 8 + 1] == 0).mean() > 1 / 5:
+    if size > tuning.ELIMINATED_LEVELS and (gram[:: size // 8 + 1] == 0).mean() > 1 / 5:
         blocked = ~(gram.diagonal() > 0)
         for column in np.argsort([np.count_nonzero(row != 0) for row in gram], kind="stable"):
             if not blocked[column]:
                 chosen.append(column)
                 blocked |= gram[column] != 0
-    are_many = len(chosen) >= max(_FEWEST_LEVELS, size / 2)
+    are_many = len(chosen) >= max(tuning.ELIMINATED_LEVELS, size / 2)
     return np.array(sorted(chosen) if are_many else [], np.intp)
 
 
@@ -181,7 +176,7 @@ def _all_at_once(gram: Floats, eligible: Bools, judge: _Judge) -> OrderedCholesk
     if not (lead := np.count_nonzero(eligible)):
         return None
     upper, failed = lapack.dpotrf(gram[:lead, :lead].T)
-    if failed or upper.diagonal().min() ** 2 * UNRESOLVED < 1:
+    if failed or upper.diagonal().min() ** 2 * tolerances.UNRESOLVED_AMPLIFICATION < 1:
         return None
     root = lapack.dtrtri(upper, overwrite_c=True)[0]
     pivots = 1 / root.diagonal()
@@ -192,9 +187,13 @@ def _all_at_once(gram: Floats, eligible: Bools, judge: _Judge) -> OrderedCholesk
     left = gram.diagonal()[lead:] - np.vecdot(explained.T, explained.T)
     squares = np.concatenate([pivots**2, left])
     amplification, aliased = judge(np.arange(len(gram)), combinations, squares)
-    if np.count_nonzero(eligible & (aliased | (amplification >= UNRESOLVED))):
+    if np.count_nonzero(
+        eligible & (aliased | (amplification >= tolerances.UNRESOLVED_AMPLIFICATION))
+    ):
         return None
-    independent = eligible & (amplification < UNRESOLVED)  # which NaN is not
+    independent = eligible & (
+        amplification < tolerances.UNRESOLVED_AMPLIFICATION
+    )  # which NaN is not
     return OrderedCholesky(combinations, squares, amplification, independent, aliased)
 
 
@@ -206,7 +205,9 @@ def _one_by_one(gram: Floats, eligible: Bools, judge: _Judge) -> OrderedCholesky
     for at in range(size):
         here, later = np.array([at]), slice(at + 1, size)
         amplification[here], aliased[here] = judge(here, mixes[:, here], gram[at, here])
-        independent[at] &= not aliased[at] and amplification[at] < UNRESOLVED
+        independent[at] &= (
+            not aliased[at] and amplification[at] < tolerances.UNRESOLVED_AMPLIFICATION
+        )
         if independent[at]:
             shares = gram[at, later] / gram[at, at]
             mixes[:, later] -= np.outer(mixes[:, at], shares)
@@ -231,8 +232,8 @@ def _in_panels(
     def in_panel(residuals: Floats, start: int, at: Ints, mixes: Floats, left: Floats) -> Any:
         return judge(start + at, residuals @ mixes, left)
 
-    for start in range(0, size, _PANEL):
-        stop = min(start + _PANEL, size)
+    for start in range(0, size, tuning.CHOLESKY_PANEL):
+        stop = min(start + tuning.CHOLESKY_PANEL, size)
         panel, done, before = slice(start, stop), apart[apart < start], others[others < start]
         across = (gram[panel, :stop] / scales[:stop] / scales[panel, None]).T
         on_levels = across[done] * independent[done, None]

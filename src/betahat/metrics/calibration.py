@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import require_choice, require_count
@@ -16,8 +17,6 @@ from betahat.metrics.losses import require_probabilities
 
 if TYPE_CHECKING:
     import polars as pl
-
-_MOST_BINS = 10_000
 
 
 class BinSums(NamedTuple):
@@ -118,7 +117,7 @@ def calibration(
     >>> calibration([0, 0, 1, 1], [0.2, 0.7, 0.8, 0.9], bins=2).table()["n"].to_list()
     [1, 3]
     """
-    require_count("bins", bins, most=_MOST_BINS)
+    require_count("bins", bins, most=limits.METRIC_BINS)
     require_choice("equal", equal, ("width", "rows"))
     rows = read_inputs(counts, weights, truth=truth, probability=probability)
     require_probabilities(rows.numbers("probability", matrix=True))

@@ -6,18 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, LimitError, listing
 from betahat.base.keywords import checks_keywords
-from betahat.base.levels import (
-    MAX_CLASSES,
-    Label,
-    label_index,
-    label_text,
-    order_labels,
-    positive_index,
-)
+from betahat.base.levels import Label, label_index, label_text, order_labels, positive_index
 from betahat.metrics.arithmetic import RowWeights, average, ratio
 from betahat.metrics.inputs import (
     MetricInputs,
@@ -344,8 +338,10 @@ def _of_labels(rows: MetricInputs, positive: Label | None) -> Confusion:
             f"'truth' has the labels {listing(truth.labels)} and 'predicted' has none of them, but "
             f"{listing(extra)}. Use the same labels in both, or pass scores with threshold=."
         )
-    if len(labels) > MAX_CLASSES:
-        raise LimitError(f"The labels make more than {MAX_CLASSES:,} classes. Group some of them.")
+    if len(labels) > limits.CLASSES:
+        raise LimitError(
+            f"The labels make more than {limits.CLASSES:,} classes. Group some of them."
+        )
     if len(labels) == 1 and positive is not None:
         labels = list(with_other_class(labels[0], positive))
     classes = order_labels(

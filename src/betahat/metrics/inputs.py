@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import (
     BetahatError,
@@ -19,7 +20,6 @@ from betahat.base.errors import (
     warn,
 )
 from betahat.base.levels import (
-    MAX_CLASSES,
     Label,
     find_label,
     label_index,
@@ -60,9 +60,9 @@ class MetricInputs:
         if not isinstance(column, Labels):
             column = _as_labels(_vector(column, name))
         used = _codes_used(column)
-        if len(used) > MAX_CLASSES:
+        if len(used) > limits.CLASSES:
             raise LimitError(
-                f"{name!r} has {len(used):,} distinct values, past the limit of {MAX_CLASSES:,} "
+                f"{name!r} has {len(used):,} distinct values, past the limit of {limits.CLASSES:,} "
                 "classes. Pass class labels there, not scores or IDs."
             )
         classes = order_labels((column.labels[i] for i in used), self.fields[name].declared)
@@ -290,7 +290,7 @@ def _checked_weights(column: Column, field: Field, name: str) -> Floats:
 def _as_labels(values: Array) -> Labels:
     """Code numbers as labels, without sorting if they are integers in a small range."""
     low, high = values.min().item(), values.max().item()
-    if high - low < MAX_CLASSES and low > -(2**14) and high < 2**14:
+    if high - low < limits.CLASSES and low > -(2**14) and high < 2**14:
         codes = values.astype(np.int16)
         if values.dtype.kind != "f" or np.array_equal(codes, values):
             codes -= int(low)

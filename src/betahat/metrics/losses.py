@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Array, Bools, Ints
 from betahat.base.display import Displayed, Summary, number
 from betahat.base.errors import DataError
@@ -13,9 +14,6 @@ from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
 from betahat.metrics.arithmetic import UNWEIGHTED, RowWeights, ratio
 from betahat.metrics.inputs import MetricInputs, mark_positive, read_inputs
-
-# Probabilities that were rounded for export still sum to 1 within this, for each class.
-_ROUNDING = 0.005
 
 
 class LossSums(NamedTuple):
@@ -63,7 +61,7 @@ def require_probabilities(values: Array) -> None:
             f"{number(values.max())}. Pass probabilities, such as those of predict_proba."
         )
     if values.ndim == 2:
-        allowed = min(_ROUNDING * values.shape[1], 0.05)
+        allowed = min(tolerances.EXPORTED_PROBABILITY * values.shape[1], 0.05)
         if np.abs(values.sum(axis=1, dtype=np.float64) - 1).max() > allowed:
             raise DataError(
                 "Each row of 'probability' must sum to 1. Pass a column for each class."

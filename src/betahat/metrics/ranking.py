@@ -7,17 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.workers import in_parallel
 from betahat.metrics.arithmetic import UNWEIGHTED, RowWeights, ratio
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
-
-_PIECE = 1 << 17
-_THREADED = 1 << 18
-# Sorted keys are searched for this many at a time, each run only among the scores in its range.
-_WINDOW = 8192
 
 
 class UnsortedScores(NamedTuple):
@@ -54,7 +50,7 @@ class ClassScores(NamedTuple):
 
 
 def _both(work: Callable[[_In], _Out], one: _In, other: _In, n_rows: int) -> tuple[_Out, _Out]:
-    if n_rows < _THREADED:
+    if n_rows < tuning.RANKING_THREADED_ROWS:
         return work(one), work(other)
     first, second = in_parallel([partial(work, one), partial(work, other)], 2)
     return first, second
@@ -62,7 +58,10 @@ def _both(work: Callable[[_In], _Out], one: _In, other: _In, n_rows: int) -> tup
 
 def class_scores(events: Bools, score: Array, weights: RowWeights = UNWEIGHTED) -> ClassScores:
     """Split scores, none of them NaN, by whether their row is of the positive class."""
-    spans = [slice(start, start + _PIECE) for start in range(0, max(1, len(score)), _PIECE)]
+    spans = [
+        slice(start, start + tuning.RANKING_PIECE_ROWS)
+        for start in range(0, max(1, len(score)), tuning.RANKING_PIECE_ROWS)
+    ]
 
     def where(keep: Bools) -> UnsortedScores:
         own = UNWEIGHTED
@@ -107,10 +106,12 @@ class SortedScores:
     def midranks(self, keys: Floats) -> Floats:
         """Count the rows under each of the ascending `keys`, ties counting half."""
         ranks = np.empty(len(keys))
-        ends = np.searchsorted(self.values, keys[_WINDOW::_WINDOW], "right").tolist()
-        starts = np.searchsorted(self.values, keys[::_WINDOW]).tolist()
+        ends = np.searchsorted(
+            self.values, keys[tuning.RANKING_WINDOW :: tuning.RANKING_WINDOW], "right"
+        ).tolist()
+        starts = np.searchsorted(self.values, keys[:: tuning.RANKING_WINDOW]).tolist()
         for i, (start, end) in enumerate(zip(starts, [*ends, len(self.values)], strict=False)):
-            span = slice(i * _WINDOW, (i + 1) * _WINDOW)
+            span = slice(i * tuning.RANKING_WINDOW, (i + 1) * tuning.RANKING_WINDOW)
             window, some = self.values[start:end], keys[span]
             under = window.searchsorted(some)
             ranks[span] = self.before(start + under)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, require_count, require_share
@@ -33,8 +34,6 @@ from betahat.metrics.ranking import (
 
 if TYPE_CHECKING:
     import polars as pl
-
-_MOST_BINS = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +102,7 @@ class Roc(Displayed):
         in all rows. Down to that bin come the `share` of rows, the `gain` (share of events) and
         `cumulative_lift`. Tied rows are divided between bins in proportion.
         """
-        require_count("bins", bins, most=_MOST_BINS)
+        require_count("bins", bins, most=limits.METRIC_BINS)
         return frame(gains_columns(self.negatives, self.positives, int(bins)))
 
     def deciles(self) -> Grid:

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 from scipy import special
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.display import number, p_text
 from betahat.base.errors import warn
@@ -31,7 +32,7 @@ from betahat.results.summaries import information_criteria
 from betahat.solvers.absorb.fixed_effects import FixedEffects, pruned
 from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Basis, joint_products
-from betahat.solvers.least_squares import GROWTH_ACCEPTED, Solution, solve, target
+from betahat.solvers.least_squares import Solution, solve, target
 from betahat.sources import Batch
 from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald, wald_statistic
 
@@ -238,7 +239,9 @@ def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, fl
     if unit := len(rows.design.layout.unit):
         mean = gram[:unit, -1].sum() / mass
         tss = gram[-1, -1] - mean**2 * mass
-        if tss < gram[-1, -1] / GROWTH_ACCEPTED:  # a few heavy rows hold the mean off centre
+        if (
+            tss < gram[-1, -1] / tolerances.REFINED_GROWTH
+        ):  # a few heavy rows hold the mean off centre
             tss = _squares_about(rows, rows.design.response_centre + mean, mass)
         return (span.basis.kept < unit).astype(np.float64), max(float(tss), 0.0)
 

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, listing, require_choice
 from betahat.base.keywords import at_most
@@ -39,7 +40,6 @@ from betahat.solvers.separation import Separation
 from betahat.vcov.coefficients import Coefficients
 from betahat.vcov.wald import Wald
 
-_MOST_ORDERED = 10_000
 _LINKS = ("logit", "probit", "cloglog")
 
 
@@ -275,7 +275,7 @@ def _in_order(rows: Rows, order: Sequence[Label] | None) -> Rows:
     if isinstance(order, str) or not np.iterable(order):
         raise BetahatError(f"order must list the classes from lowest to highest, not {order!r}.")
     # It may name classes that these rows lack, as a fold's can.
-    labels = at_most(_MOST_ORDERED, "order", order)
+    labels = at_most(limits.ORDERED_LABELS, "order", order)
     places = [place for label in labels if (place := label_index(label, classes)) >= 0]
     if sorted(places) != list(range(len(classes))):
         raise DataError(f"order must name each class of {name!r} once: {listing(classes, 20)}.")

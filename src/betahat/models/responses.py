@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat import engine
+from betahat.base import limits
 from betahat.base.errors import DataError, counted
 from betahat.base.levels import Label
 from betahat.design import Rows, prepare
 from betahat.design.census import usable
 from betahat.design.expressions import as_labels, evaluate, field_of, remembered, stateful_calls
-from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
 from betahat.design.learn.drop_separating import without_separating_columns
 from betahat.design.learn.opening import completeness_of
 from betahat.design.plan import expand
@@ -76,7 +76,7 @@ def prepared(
     if classifies:
         roles = with_trials(parse(formula).response, roles)
     classes = classifies and not roles.trials
-    most = MAX_PENALIZED if penalized else MAX_COEFFICIENTS
+    most = limits.PENALIZED_COLUMNS if penalized else limits.COEFFICIENTS
     return prepare(
         formula, table, roles, most=most, response="classes" if classes else "number", absorbs=True
     )

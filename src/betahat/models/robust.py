@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Floats
 from betahat.base.display import number
 from betahat.base.errors import DataError, listing, require_choice, warn
@@ -42,12 +43,6 @@ from betahat.vcov.wald import (
 
 _PSI = {"huber": huber, "bisquare": bisquare}
 _METHODS = {"huber": f"Huber, k = {HUBER}", "bisquare": f"Tukey's bisquare, c = {BISQUARE}"}
-# In an exact fit, a row this many times the rounding of a typical one is still on the surface.
-_ON_THE_SURFACE = 1_000
-_SAMPLE_ROWS = 16_000
-# How far the last step may move the fitted values, in scales.
-_TOLERANCE = 1e-10
-_TOLERANCE_WHEN_SMALL = 1e-13
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -196,7 +191,7 @@ def fit_robust(rows: Rows, psi: str = "huber", errors: ErrorOptions | None = Non
             wald=Wald.scaled(start.unscaled, nobs - basis.rank, _error_variance(problem, found))
         ),
         sigma=found.scale,
-        rounding=_ON_THE_SURFACE * problem.negligible(found.coef),
+        rounding=tolerances.ROBUST_ON_SURFACE * problem.negligible(found.coef),
     )
     if not (found.scale and needs_sandwich(model)):
         return model
@@ -227,15 +222,17 @@ def _problem(rows: Rows, start: Solution, psi: str) -> Problem:
 def _estimate(rows: Rows, problem: Problem, start: Solution, coef: Floats) -> Settled:
     """Leave the path from least squares late where it may choose among several solutions."""
     if is_small(rows):
-        return settle(problem, coef, 1e-4, _TOLERANCE_WHEN_SMALL)
+        return settle(problem, coef, 1e-4, tolerances.ROBUST_STEP_WHEN_SMALL)
     if problem.psi is huber:
         sample = None
-        if rows.census.n_rows > 4 * _SAMPLE_ROWS > 400 * len(coef):
-            some = start.span.basis.view(rows.sample(_SAMPLE_ROWS))
+        if rows.census.n_rows > 4 * tuning.ROBUST_START_ROWS > 400 * len(coef):
+            some = start.span.basis.view(rows.sample(tuning.ROBUST_START_ROWS))
             sample = replace(problem, reduce=some.cached_reduce())
-        if found := settle_quickly(problem, sample, coef, start.unscaled.matrix(), _TOLERANCE):
+        if found := settle_quickly(
+            problem, sample, coef, start.unscaled.matrix(), tolerances.ROBUST_STEP
+        ):
             return found
-    return settle(problem, coef, 3e-3, _TOLERANCE)
+    return settle(problem, coef, 3e-3, tolerances.ROBUST_STEP)
 
 
 def _error_variance(problem: Problem, found: Settled) -> float:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 import scipy
 
+from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, counted
 from betahat.base.levels import label_array, positive_index
@@ -20,8 +21,6 @@ from betahat.models.responses import prepared
 from betahat.results.fit import Classifier, Fit, as_fit
 from betahat.results.model import ClassModel, Model, as_classifier, has_classes
 from betahat.results.parts import Part
-
-_MOST_VALUES = 500_000_000  # of a dense matrix: 4 GB
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -113,10 +112,11 @@ def fit_rows(rows: Rows, *, estimator: Any) -> SklearnModel:
         raise DataError(f"{name} needs every row on one machine. Collect the rows, or a sample.")
     blocks = list(rows.map(lambda block: block))
     is_sparse = _is_sparse(blocks[0])
-    if not is_sparse and rows.census.n_rows * design.width > _MOST_VALUES:
+    if not is_sparse and rows.census.n_rows * design.width > limits.ESTIMATOR_MATRIX_VALUES:
         raise LimitError(
             f"{name} needs {counted(rows.census.n_rows, 'row')} of {design.width:,} columns in "
-            f"memory, past the limit of {_MOST_VALUES:,} values. Use fewer rows, or lump=."
+            f"memory, past the limit of {limits.ESTIMATOR_MATRIX_VALUES:,} values. Use fewer rows, "
+            "or lump=."
         )
     pieces = [_matrix(block, design.intercept) for block in blocks]
     x = scipy.sparse.vstack(pieces, format="csr") if is_sparse else np.vstack(pieces)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, counted, require_count
 from betahat.base.levels import Label
@@ -31,9 +32,6 @@ from betahat.resampling.seeds import ByKey, Rng, label_keys, seed_of
 from betahat.sources import Batch, Table
 from betahat.sources.csv.text_dates import days_of
 
-MOST_FITS = 20_000
-_MOST_COPIES = 200_000_000
-
 
 @dataclass(frozen=True)
 class Splitting:
@@ -49,8 +47,10 @@ class Splitting:
         require_count("repeats", self.repeats)
         if not isinstance(self.folds, str):
             require_count("folds", self.folds, 2 if self.time is None else 1)
-            if self.folds * self.repeats > MOST_FITS:
-                raise LimitError(f"folds times repeats is past the limit of {MOST_FITS:,} fits.")
+            if self.folds * self.repeats > limits.RESAMPLED_FITS:
+                raise LimitError(
+                    f"folds times repeats is past the limit of {limits.RESAMPLED_FITS:,} fits."
+                )
         if self.time is not None and isinstance(self.folds, str):
             raise BetahatError("time= takes a number of folds. Give one, such as folds=5.")
         if self.groups is not None and self.column is not None:
@@ -166,10 +166,10 @@ def _shuffled(rows: Rows, size: int, seeds: list[int]) -> Folds:
         raise DataError(
             f"folds={size} is more than the {counted(census.nobs, 'row')}. Use fewer, or 'loo'."
         )
-    if census.nobs - census.n_rows > _MOST_COPIES:
+    if census.nobs - census.n_rows > limits.DEALT_ROWS:
         raise LimitError(
-            f"The counts stand for more than {_MOST_COPIES:,} rows, the most that can be dealt to "
-            "folds. Give a column of folds."
+            f"The counts stand for more than {limits.DEALT_ROWS:,} rows, the most that can be "
+            "dealt to folds. Give a column of folds."
         )
     positions = RowPositions.of(
         rows.table, design if design.n_classes else None, design.roles.counts
@@ -197,8 +197,10 @@ def _by_group(rows: Rows, column: str, folds: int | str, seeds: list[int]) -> Fo
 
 
 def _from_column(rows: Rows, column: str, seeds: list[int]) -> Folds:
-    refusal = LimitError(f"{column!r} makes more than {MOST_FITS:,} folds. Pass it as groups=.")
-    labels = levels_of(rows, column, limit=MOST_FITS, refusal=refusal)
+    refusal = LimitError(
+        f"{column!r} makes more than {limits.RESAMPLED_FITS:,} folds. Pass it as groups=."
+    )
+    labels = levels_of(rows, column, limit=limits.RESAMPLED_FITS, refusal=refusal)
     if len(labels) < 2:
         raise DataError(f"{column!r} has only one value, so it makes no folds. Name another.")
     variable = Variable(Name(column), labels)
@@ -259,7 +261,7 @@ def _time_reader(rows: Rows, column: str) -> Callable[[Batch], Floats]:
     if rows.table.fields[column].kind in ("number", "date"):
         return lambda batch: np.asarray(batch.columns[column], np.float64)
     refusal = DataError(f"time={column!r} must hold numbers or dates. Convert it.")
-    labels = levels_of(rows, column, limit=MOST_FITS, refusal=refusal)
+    labels = levels_of(rows, column, limit=limits.RESAMPLED_FITS, refusal=refusal)
     if (days := days_of(column, labels)) is None:
         raise refusal
     variable = Variable(Name(column), labels)

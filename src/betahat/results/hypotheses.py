@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, FormulaError, LimitError, listing, suggestion
 from betahat.base.keywords import as_list
-from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.formula import Call, Expr, Name, Number, parse_expression
 
 _FUNCTIONS: dict[str, Callable[..., Floats]] = {
@@ -54,7 +54,7 @@ def read_hypotheses(
 def find_coefficients(wanted: str | Sequence[str], names: Sequence[str]) -> Ints:
     """Return where some coefficients are among a fit's `names`, or refuse."""
     known = {name: place for place, name in enumerate(names)}
-    listed = as_list(wanted, "terms", MAX_COEFFICIENTS)
+    listed = as_list(wanted, "terms", limits.COEFFICIENTS)
     for name in listed:
         if not isinstance(name, str) or name not in known:
             raise no_such_coefficient(name, known)

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from betahat import engine
+from betahat.base import tuning
 from betahat.base.arrays import Floats
 from betahat.base.errors import DataError, warn
 from betahat.base.levels import label_text
@@ -20,7 +21,6 @@ from betahat.sources import as_source
 from betahat.vcov.wald import critical_value
 
 _COLUMNS = ("estimate", "low", "high")
-_GRADIENT_VALUES = 1_000_000  # held at a time
 
 
 def interval_columns(
@@ -69,7 +69,7 @@ def link_bounds(model: LinearModel, block: Block, margin: Floats) -> Floats:
 def _class_bounds(model: LinearModel, multiple: float, block: Block) -> Floats:
     """Make each class's interval on its log odds, by the delta method."""
     n_classes = len(model.mean_labels)
-    size, bounds = max(1, _GRADIENT_VALUES // (n_classes * model.rank + 1)), []
+    size, bounds = max(1, tuning.INTERVAL_GRADIENT_VALUES // (n_classes * model.rank + 1)), []
     others = 1 - np.eye(n_classes)
     for start in range(0, len(block), size):
         some = block.take(np.arange(start, min(start + size, len(block))))

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, Type
 
 import numpy as np
 
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Array, Floats
 from betahat.base.display import Grid, Summary
 from betahat.base.errors import BetahatError, counted, require_share
-from betahat.base.levels import MAX_CLASSES, Label, label_array, label_text, positive_index
+from betahat.base.levels import Label, label_array, label_text, positive_index
 from betahat.base.soundness import require
 from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen, training_rows
 from betahat.results.parts import Part, refusal
@@ -21,9 +22,6 @@ if TYPE_CHECKING:
 # Each includes those before it. "response" includes any trials, and "training" is a row that the
 # fit used, with its count.
 Needs: TypeAlias = Literal["inputs", "response", "weights", "training"]
-
-# Probabilities this close are tied, so that rounding and the order of rows never choose a class.
-_TIED = 1e-12
 
 
 class Columns(NamedTuple):
@@ -222,7 +220,7 @@ class ClassModel(Model):
     def require_sound(self) -> None:
         super().require_sound()
         n_classes = len(self.classes)
-        require(2 <= n_classes <= MAX_CLASSES, "it has an impossible number of classes")
+        require(2 <= n_classes <= limits.CLASSES, "it has an impossible number of classes")
         require(0 <= self.event < n_classes, "the positive class is not one of the classes")
         require(self.design.n_classes in (0, n_classes), "n_classes is wrong")
         if self.threshold is not None:
@@ -248,12 +246,14 @@ class ClassModel(Model):
         """Return (1 + classes, rows): each row's predicted class code, then its probabilities."""
         probabilities = self.score(block)
         if len(probabilities) == 2:
-            if (tied := np.abs(probabilities[0] - 0.5) < _TIED).any():
+            if (tied := np.abs(probabilities[0] - 0.5) < tolerances.TIED_PROBABILITIES).any():
                 probabilities = np.where(tied, 0.5, probabilities)
             cut = 0.5 if self.threshold is None else self.threshold
             codes = np.where(probabilities[self.event] > cut, self.event, 1 - self.event)
         else:
-            codes = (probabilities >= probabilities.max(axis=0) - _TIED).argmax(axis=0)
+            codes = (
+                probabilities >= probabilities.max(axis=0) - tolerances.TIED_PROBABILITIES
+            ).argmax(axis=0)
         return np.vstack([np.where(np.isnan(probabilities[0]), np.nan, codes), probabilities])
 
     def labels(self, codes: Floats) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, counted, warn
 from betahat.base.options import ErrorOptions
@@ -16,7 +17,6 @@ from betahat.linalg.cholesky import symmetric_product
 from betahat.linalg.inverse import Inverse
 from betahat.results.clustered_errors import clustered
 from betahat.results.linear_model import LinearModel
-from betahat.vcov.influence import FULL_LEVERAGE
 from betahat.vcov.newey_west import automatic_lags, long_run_products
 from betahat.vcov.panels import refuse_panel
 
@@ -106,8 +106,8 @@ def _meat(
         squares, n_exact = found.equations[0] ** 2, 0
         if power:
             leverage: Any = times(block.quadratic(bread), found.information)
-            if leverage.max() > FULL_LEVERAGE:
-                exact = leverage > FULL_LEVERAGE
+            if leverage.max() > tolerances.FULL_LEVERAGE:
+                exact = leverage > tolerances.FULL_LEVERAGE
                 squares[exact], leverage[exact], n_exact = 0.0, 0.0, int(exact.sum())
             squares /= (1 - leverage) ** power
         return block.gram(times(squares, block.counts)), n_exact

@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Array, Floats
 from betahat.base.errors import (
     BetahatError,
@@ -23,10 +24,8 @@ from betahat.base.errors import (
     warn,
 )
 from betahat.design import Roles, Rows, prepare
-from betahat.design.layout import MAX_COEFFICIENTS, MAX_PENALIZED
 from betahat.families.loss import SeparatingDirection
 from betahat.formula import Name
-from betahat.formula.terms import MAX_TERMS
 from betahat.results.fit import as_fit, model_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Model
@@ -36,7 +35,7 @@ from betahat.sources.frames.numpy_columns import plain_labels
 # The passes over the rows find NaN and infinity as they go, so scikit-learn need not look.
 _CHECKS: dict[str, Any] = {"ensure_all_finite": False, "dtype": "numeric"}
 _MATRIX = "X"
-_NEAR_LIMIT, _MOST_DOUBLINGS = 1e-9, 60  # a loss for each row
+_MOST_DOUBLINGS = 60
 
 
 class Adapter(BaseEstimator):  # type: ignore[misc]
@@ -97,7 +96,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
                 roles,
                 response="classes" if classifies else "number",
                 whole_counts=False,
-                most=MAX_PENALIZED if penalized else MAX_COEFFICIENTS,
+                most=limits.PENALIZED_COLUMNS if penalized else limits.COEFFICIENTS,
             ) as rows,
         ):
             if missing := rows.census.missing:
@@ -117,7 +116,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
     def _predictors(self, X: Array) -> dict[str, tuple[Column, Field]]:
         """Hold X, uncopied, as a column for each of the user's names or else as one matrix."""
         names = getattr(self, "feature_names_in_", ())
-        if len(set(names)) < X.shape[1] or issparse(X) or X.shape[1] > MAX_TERMS:
+        if len(set(names)) < X.shape[1] or issparse(X) or X.shape[1] > limits.FORMULA_TERMS:
             return {_MATRIX: _numbers(X, _MATRIX)}
         return {name: _numbers(X[:, place], name) for place, name in enumerate(names)}
 
@@ -173,7 +172,7 @@ def finite_coef(model: LinearModel, rows: Rows) -> Floats:
     def loss(parameters: Floats, towards: SeparatingDirection | None) -> float:
         return reduce(lambda block: likelihood.derivatives(block, parameters, towards, False).loss)
 
-    aim = loss(model.working, limit) + _NEAR_LIMIT * model.nobs
+    aim = loss(model.working, limit) + tolerances.SEPARATED_LIMIT_LOSS * model.nobs
     for doublings in range(_MOST_DOUBLINGS):
         working = model.working + 2.0**doublings * limit.direction.ravel()
         if loss(working, None) <= aim:

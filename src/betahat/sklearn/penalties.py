@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from betahat.base import limits
 from betahat.base.arrays import Ints
 from betahat.base.errors import BetahatError, DataError
 from betahat.design import Block, Rows
 from betahat.models.penalized.penalized import fit_rows
 from betahat.models.penalized.records import Penalized
-from betahat.resampling.splitting import MOST_FITS, Splitting
+from betahat.resampling.splitting import Splitting
 from betahat.sources import Batch, Field
 
 _FOLD, _GROUP = " given fold", " given group"
@@ -103,7 +104,7 @@ def _split(rows: Rows, cv: Any, groups: Any) -> tuple[Rows, dict[str, Any]]:
         return _with_column(rows, _FOLD, folds), {"folds": _FOLD}
     # Time is cut at quantiles, with ties kept together. So many of them fall in every fold.
     n_cuts = 2 * census.n_rows // np.unique(folds[is_used], return_counts=True)[1].min()
-    if trains_on(np.less) and n_cuts <= MOST_FITS:
+    if trains_on(np.less) and n_cuts <= limits.RESAMPLED_FITS:
         return _with_column(rows, _FOLD, folds), {"folds": int(n_cuts), "time": _FOLD}
     raise BetahatError(
         "cv must test each row once and train on all the others, as KFold does, or on all earlier "

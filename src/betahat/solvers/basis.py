@@ -11,22 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError, DataError, listing
 from betahat.base.soundness import require, require_places, require_shapes
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.linalg.cholesky import OrderedCholesky, orthogonalize
-
-# Relative rounding in the data: float64 that has been written with 15 digits, and float32.
-_ROUNDING = 1e-14
-_ROUNDING_SINGLE = 1.2e-7
-_ROUNDING_OF_COMBINATIONS = 1e-15
-# The amplification of rounding that is accepted. Small data can afford to be exact.
-_ACCEPTED = 1e5
-_ACCEPTED_WHEN_SMALL = 1e3
-_SMALL_VALUES = 100_000
-_MOST_ROUNDS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +102,7 @@ class Basis:
     def noise(self, sizes: Floats) -> Floats:
         """Return the rounding that combining adds to a value of Z, given the sizes of X's."""
         noise = np.zeros(self.rank)
-        noise[self.replaced] = _ROUNDING_OF_COMBINATIONS * np.abs(self.combinations) @ sizes
+        noise[self.replaced] = tolerances.COMBINATION_ROUNDING * np.abs(self.combinations) @ sizes
         return noise
 
     def undetermined(self, block: Block) -> Bools | None:
@@ -150,7 +141,7 @@ class Span(NamedTuple):
 
 def is_small(rows: Rows) -> bool:
     """Whether extra passes for the last digits cost next to nothing."""
-    return rows.census.n_rows * rows.design.width <= _SMALL_VALUES
+    return rows.census.n_rows * rows.design.width <= tolerances.SMALL_DATA_VALUES
 
 
 def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.0) -> Span:
@@ -161,7 +152,7 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
     """
     design = rows.design
     width = design.width + response
-    accepted = _ACCEPTED_WHEN_SMALL if is_small(rows) else _ACCEPTED
+    accepted = tolerances.AMPLIFICATION_WHEN_SMALL if is_small(rows) else tolerances.AMPLIFICATION
     gram, mass = first = _cross_products(rows, joint_products if response else _block_products)
     if response:
         rows = rows.map_blocks(Block.with_response)
@@ -170,7 +161,7 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
     rounding = _Rounding.of(design, lengths, mass, response)
     rounding = rounding._replace(double=rounding.double + noise)
     null_vector = np.zeros(width)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(tolerances.MOST_BASIS_ROUNDS):
         found = orthogonalize(gram, int(response), rounding.tolerance(basis))
         is_gone = found.aliased & (basis.kept != design.width)  # the response always stays
         gone, staying = is_gone.nonzero()[0], (~is_gone).nonzero()[0]
@@ -208,7 +199,7 @@ def factor_if_plain(
         return None
     rounding = _Rounding.of(design, np.sqrt(gram.diagonal()), mass, response)
     found = orthogonalize(gram, int(response), rounding.tolerance(Basis.plain(len(gram))))
-    sound = found.independent & (found.amplification <= _ACCEPTED)
+    sound = found.independent & (found.amplification <= tolerances.AMPLIFICATION)
     return found if sound[: design.width].all() else None
 
 
@@ -281,8 +272,8 @@ class _Rounding(NamedTuple):
             single = np.zeros(len(stored))
             for item in design.layout.terms:
                 if any(design.variables[index].single for index in item.term.variables):
-                    single[item.columns] = stored[item.columns] * _ROUNDING_SINGLE
-        return cls(stored * _ROUNDING, single, lengths, mass**0.5)
+                    single[item.columns] = stored[item.columns] * tolerances.SINGLE_ROUNDING
+        return cls(stored * tolerances.TEXT_ROUNDING, single, lengths, mass**0.5)
 
     def tolerance(self, basis: Basis) -> Callable[[Floats, Ints], Floats]:
         def within(combinations: Floats, columns: Ints) -> Floats:

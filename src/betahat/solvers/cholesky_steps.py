@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.linalg.cholesky import OrderedCholesky, invert_stack, orthogonalize
 from betahat.solvers.newton import Steps, StepSolver
@@ -14,8 +15,6 @@ from betahat.solvers.newton import Steps, StepSolver
 # first step too; only near the end, which is L-BFGS; or, if it is constant, only at the start.
 Refresh: TypeAlias = Literal["always", "when_stale", "early", "last", "first"]
 
-_MEMORY = 30
-_MOST_GRADIENT_STEPS = 500
 _STALE = 0.3  # a step this long, or this share of the one before, outdates a Hessian
 # A step this long, with a decrement this small, suggests separation, which needs true Hessians.
 _RUNNING_OFF = 1e-2, 1e-7
@@ -48,11 +47,11 @@ class Cholesky(StepSolver):
     ) -> None:
         self.factors, self.is_constant = dict(enumerate(factors)), refresh == "first"
         self.has_hessians = bool(factors) and not self.is_constant
-        self.most_steps += _MOST_GRADIENT_STEPS * (refresh == "last")
+        self.most_steps += tolerances.MOST_GRADIENT_STEPS * (refresh == "last")
         self._refresh, self._free, self._exact, self._scales = refresh, free, exact, local_scales
         # Each problem's recent steps, with the changes that they made in its gradient.
         self._memory: dict[int, deque[tuple[Floats, Floats]]] = defaultdict(
-            lambda: deque(maxlen=_MEMORY)
+            lambda: deque(maxlen=tuning.QUASI_NEWTON_MEMORY)
         )
         self._last: dict[int, tuple[Floats, Floats]] = {}
         self._n_steps, self._decrements, self._has_renewed = 0, np.full(1, np.inf), False
@@ -84,7 +83,7 @@ class Cholesky(StepSolver):
             )
         if self._refresh == "last" and not self._has_renewed:
             running_off = (lengths > _RUNNING_OFF[0]) & (self._decrements < _RUNNING_OFF[1])
-            return running_off | (self._n_steps > _MOST_GRADIENT_STEPS)
+            return running_off | (self._n_steps > tolerances.MOST_GRADIENT_STEPS)
         return super().is_stale(problems, lengths, rates)
 
     def _moving(self, problem: int) -> Any:

@@ -14,11 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit
 
+from betahat.base import tolerances
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.families.loss import Point
 
-_MOST_STEPS = 200
-_SETTLED = 1e-12  # a step of an effect, as a share of its size or of one
 _LARGEST_LOG_ODDS = 700.0
 
 
@@ -68,7 +67,7 @@ class Strata:
         low = log_odds - np.maximum.reduceat(eta, starts)
         high = log_odds - np.minimum.reduceat(eta, starts)
         effects = (low + high) / 2
-        for _ in range(_MOST_STEPS):
+        for _ in range(tolerances.CONDITIONAL_MOST_STEPS):
             own = (eta + effects[self.codes]).clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
             success, failure = expit(own), expit(-own)
             # These balance at the maximum, and the log of their ratio is nearly straight.
@@ -77,7 +76,9 @@ class Strata:
             excess = np.log(ups / downs)
             step = excess / (self._sums(up * success) / ups + self._sums(down * failure) / downs)
             low, high = np.where(excess > 0, effects, low), np.where(excess < 0, effects, high)
-            is_settled = np.fmin(np.abs(step), high - low) <= _SETTLED * (1 + np.abs(effects))
+            is_settled = np.fmin(np.abs(step), high - low) <= tolerances.CONDITIONAL_EFFECT_STEP * (
+                1 + np.abs(effects)
+            )
             if is_settled.all():
                 break
             inside = (low < effects + step) & (effects + step < high)

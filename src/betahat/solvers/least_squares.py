@@ -6,18 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import Coded
 from betahat.linalg.doubled import Doubled, product
 from betahat.linalg.inverse import Inverse
 from betahat.solvers.basis import Span, find_basis, is_small
-
-# Large data is refined only where QR alone would leave fewer than about eleven digits.
-GROWTH_ACCEPTED = 1e5
-_MOST_REFINEMENTS = 5
-# Each step gains at least six digits, so after one this small the next would be invisible.
-_SETTLED = 1e-9
 
 
 class Solution(NamedTuple):
@@ -40,7 +35,7 @@ def solve(rows: Rows, span: Span | None = None) -> Solution:
     centred[: len(design.layout.unit)] += design.response_centre
     coef, rss = design.uncentre(centred), float(found.squares[-1])
     own = found.select(np.arange(basis.rank))
-    at_risk = span.growth > (1 if is_small(rows) else GROWTH_ACCEPTED)
+    at_risk = span.growth > (1 if is_small(rows) else tolerances.REFINED_GROWTH)
     if at_risk and basis.rank and not design.absorbed:  # refining would leave out the effects
         coef, rss = _refine(rows, coef, basis.to_design(np.eye(basis.rank), design), own.solve)
     return Solution(span, centred, coef, own.compact_inverse, rss, bool(found.aliased[-1]))
@@ -60,14 +55,16 @@ def _refine(
     working columns' normal equations.
     """
     rows = rows.uncentred()
-    for _ in range(_MOST_REFINEMENTS):
+    for _ in range(tolerances.MOST_REFINEMENTS):
         exact, squares = rows.reduce(partial(_residual_products, coef))
         gradient = (exact * lifts).total(_sum_rows).rounded()
         working = solve(gradient)
         step = working @ lifts
         coef = coef + step
         gained = float(gradient @ working)
-        if (np.abs(step) <= _SETTLED * np.abs(coef)).all() and gained <= _SETTLED * squares:
+        if (
+            np.abs(step) <= tolerances.REFINEMENT_STEP * np.abs(coef)
+        ).all() and gained <= tolerances.REFINEMENT_STEP * squares:
             break
     return coef, max(squares - gained, 0.0)
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.base import limits, tuning
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import ConvergenceError
 from betahat.design import Block
@@ -28,10 +29,7 @@ Psi: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 HUBER, BISQUARE = 1.345, 4.685
 _NORMAL_MEDIAN = 0.6745
 _ROUNDING = 16 * float(np.finfo(float).eps)
-_BRACKET_CELLS = 1 << 15
-_MOST_STEPS = 2_000
 _MOST_QUICK_STEPS = 30
-_REMEMBERED_STEPS = 6
 # The exact median of many rows takes further passes, which a scale that is still moving can spare.
 _ROUGH_SHARE = 1e-3  # of how far it may have moved
 _LEAST_ROUGH_REACH = 5e-5  # in scales
@@ -112,7 +110,7 @@ def settle(problem: Problem, coef: Floats, next_try: float, tolerance: float) ->
     """
     supported, shrinkage = np.ones(len(coef), bool), np.nan
     scale = first_scale = _scale(problem, coef, precision=_ROUGH_SHARE)[0]
-    for n_steps in range(_MOST_STEPS):
+    for n_steps in range(limits.ROBUST_STEPS):
         if scale <= problem.negligible(coef):
             return Settled(coef, 0.0, supported)
         # Coefficients on their way to zero take their rounding with them, so zero is tried apart.
@@ -143,8 +141,8 @@ def settle(problem: Problem, coef: Floats, next_try: float, tolerance: float) ->
             if (smaller := _scale(problem, ahead)[0]) < scale / 10:
                 coef, scale = ahead, smaller
     raise ConvergenceError(
-        f"The robust fit did not settle in {_MOST_STEPS:,} steps, as happens when nearly half the "
-        "rows follow another pattern, or rows are few. Try the other psi, or fewer terms."
+        f"The robust fit did not settle in {limits.ROBUST_STEPS:,} steps, as happens when nearly "
+        "half the rows follow another pattern, or rows are few. Try the other psi, or fewer terms."
     )
 
 
@@ -172,8 +170,8 @@ def _anderson(
             return coef + step, found
         if moved > 10 * shortest:
             return None
-        steps = [*steps[-_REMEMBERED_STEPS:], step]
-        ends = [*ends[-_REMEMBERED_STEPS:], np.append(coef + step, found)]
+        steps = [*steps[-tuning.ROBUST_REMEMBERED_STEPS :], step]
+        ends = [*ends[-tuning.ROBUST_REMEMBERED_STEPS :], np.append(coef + step, found)]
         mixed = _mix(np.array(steps), np.array(ends), problem.mean_products)
         reach = 2 * problem.length(mixed[:-1] - coef) + abs(mixed[-1] - found) + 1e-5 * found
         coef, scale, shortest = mixed[:-1], max(float(mixed[-1]), found / 10), min(shortest, moved)
@@ -209,7 +207,9 @@ def _scale(
     """
     residuals, extra = problem.residuals(coef), None
     near = (guess - reach) * _NORMAL_MEDIAN, (guess + reach) * _NORMAL_MEDIAN
-    learner = median(lambda sizes, counts: (sizes, counts), near, _BRACKET_CELLS, precision)
+    learner = median(
+        lambda sizes, counts: (sizes, counts), near, tuning.ROBUST_BRACKET_CELLS, precision
+    )
     answer = None
     while True:
         try:

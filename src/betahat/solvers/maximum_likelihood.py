@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from betahat.base import limits, tolerances, tuning
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import ConvergenceError, LimitError
 from betahat.design import Block, Rows
 from betahat.design.block import times
-from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.loss import Likelihood, Objective, SeparatingDirection
 from betahat.linalg.cholesky import OrderedCholesky, orthogonalize
@@ -22,13 +22,6 @@ from betahat.solvers.newton import Step, minimize_one, moved
 from betahat.solvers.separation import Separation, find_separation
 from betahat.solvers.start import Start, first_guess, solver_for
 
-FLAT = 1e-11  # a decrement at which, with no separation, the maximum has been reached
-_RIDGE = 1e-10  # as a share of the Hessian's diagonal
-# Past this amplification of rounding in the Hessian, standard errors have under nine digits.
-_STRAINED = 1e7
-_DEAR_HESSIAN = 10_000_000  # products, past which a Hessian costs several gradients
-_FEW_PARAMETERS = 40  # for which it costs less than the two gradients that it spares
-
 # How a descent ended. "flat" is a maximum to within rounding, unless there is separation.
 Outcome: TypeAlias = Literal["converged", "flat", "stalled"]
 
@@ -38,7 +31,7 @@ class Optimum:
     """Where a likelihood is greatest, or how far the search has come, in working columns."""
 
     # Decrements at which estimates that are still moving prompt a search for separation.
-    stalls: ClassVar[tuple[float, ...]] = (1e-3, 1e-5, 1e-8, FLAT, 1e-14, 0.0)
+    stalls: ClassVar[tuple[float, ...]] = (1e-3, 1e-5, 1e-8, tolerances.FLAT_DECREMENT, 1e-14, 0.0)
 
     start: Start
     basis: Basis
@@ -95,12 +88,15 @@ class Optimum:
         steps = (replace(step, newton=step.newton or refresh == "always") for step in end.history)
         history = (*self.history, *steps)
         found = replace(self, parameters=end.coef, curvature=None, loss=end.loss, history=history)
-        strained = not end.converged or solver.factors[0].amplification.max(initial=0) > _STRAINED
+        strained = (
+            not end.converged
+            or solver.factors[0].amplification.max(initial=0) > tolerances.HESSIAN_AMPLIFICATION
+        )
         if strained and stall and (closer := _refocused(rows, likelihood, found, stall)):
             return closer.descend(rows, likelihood, refresh, stall)
         if end.converged:
             return replace(found, curvature=solver.factors[0]), "converged"
-        flat = _plateau(objective, found) if stall <= FLAT else None
+        flat = _plateau(objective, found) if stall <= tolerances.FLAT_DECREMENT else None
         return replace(found, curvature=flat), "flat" if flat else "stalled"
 
     def separations(self, rows: Rows, likelihood: Likelihood) -> Iterable[Separation | None]:
@@ -124,10 +120,10 @@ def maximize(
 ) -> Optimum:
     """Maximise a likelihood, given the parameters of its null model."""
     width, n_equations = rows.design.width, likelihood.shape[0]
-    if n_equations * width > MAX_COEFFICIENTS:
+    if n_equations * width > limits.COEFFICIENTS:
         raise LimitError(
             f"{n_equations + 1:,} classes and {width:,} columns are past the limit of "
-            f"{MAX_COEFFICIENTS:,} coefficients. Is a column an ID? Merge classes or drop terms."
+            f"{limits.COEFFICIENTS:,} coefficients. Is a column an ID? Merge classes or drop terms."
         )
     held = rows.reserve(likelihood.numbers_held(width))
     start = first_guess(held, likelihood, constants, sample=solver == "newton")
@@ -149,9 +145,9 @@ def resume(rows: Rows, likelihood: Likelihood, found: M, solver: str = "newton")
     elif isinstance(likelihood, FamilyLikelihood) and likelihood.family.has_constant_information:
         refresh = "first"
     elif rows.in_memory and (
-        n_rows > design.block_rows or n_rows * design.width**2 > _DEAR_HESSIAN
+        n_rows > design.block_rows or n_rows * design.width**2 > tuning.DEAR_HESSIAN_PRODUCTS
     ):
-        is_cheap = found.curvature and len(found.parameters) <= _FEW_PARAMETERS
+        is_cheap = found.curvature and len(found.parameters) <= tuning.CHEAP_HESSIAN_PARAMETERS
         refresh = "early" if is_cheap else "when_stale"
     return _settle(rows, likelihood, found, refresh)
 
@@ -225,8 +221,11 @@ def _plateau(objective: Objective, found: Optimum) -> OrderedCholesky | None:
         return None
     point = objective(found.parameters, True)
     gradient, hessian = point.gradient[free], point.hessian[np.ix_(free, free)]
-    curvature = orthogonalize(hessian + _RIDGE * np.diag(hessian.diagonal()))
-    is_flat = curvature.independent.all() and gradient @ curvature.solve(gradient) < FLAT
+    curvature = orthogonalize(hessian + tolerances.SINGULAR_RIDGE * np.diag(hessian.diagonal()))
+    is_flat = (
+        curvature.independent.all()
+        and gradient @ curvature.solve(gradient) < tolerances.FLAT_DECREMENT
+    )
     return curvature if is_flat else None
 
 
@@ -243,7 +242,7 @@ def _refocused(rows: Rows, likelihood: Likelihood, found: M, stall: float) -> M 
     centred = basis.to_design(found.parameters.reshape(n_equations, -1))
 
     def in_doubt(block: Block) -> Block:
-        if stall <= FLAT and n_equations == 1:
+        if stall <= tolerances.FLAT_DECREMENT and n_equations == 1:
             information = likelihood.scores(block, centred.ravel(), None).information
             if information is not None:
                 return replace(block, weights=information, trials=None)
@@ -252,7 +251,10 @@ def _refocused(rows: Rows, likelihood: Likelihood, found: M, stall: float) -> M 
 
     doubtful = rows.map_blocks(in_doubt)
     gram = basis.view(doubtful).reduce(lambda b: b.gram(times(b.total_weight, b.trials))).matrix()
-    if not gram.diagonal().all() or orthogonalize(gram).amplification.max() < _STRAINED:
+    if (
+        not gram.diagonal().all()
+        or orthogonalize(gram).amplification.max() < tolerances.HESSIAN_AMPLIFICATION
+    ):
         return None
     closer = replace(find_basis(doubtful).basis, null_vector=basis.null_vector)
     if not np.array_equal(closer.kept, basis.kept):

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from scipy import special
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.design import Block, Rows
 from betahat.design.block import weighted_sum
@@ -26,11 +27,6 @@ Search: TypeAlias = Callable[[FamilyLikelihood, Optimum | None], Optimum]
 
 T = TypeVar("T")
 
-_MOST_ROUNDS = 200
-_MOST_STEPS = 100
-_SETTLED = 1e-8  # a change in log θ
-# Where mean²/θ is less than this share of the variance, rounding hides the likelihood's slope.
-_LEAST_EXCESS = 1e-7
 _SUSPECT_DISPERSION = 1.5  # Pearson's, above which a second peak is looked for
 
 
@@ -96,15 +92,17 @@ def alternate(
     """
     reduce, means = means_of(fit)
     excess, squares, total = reduce(partial(_moments, means))
-    if theta is None and excess <= _LEAST_EXCESS * total:
+    if theta is None and excess <= tolerances.THETA_LEAST_EXCESS * total:
         return None
     theta, typical = theta or squares / excess, squares / total
-    for n_rounds in range(_MOST_ROUNDS):
+    for n_rounds in range(tolerances.THETA_MOST_ROUNDS):
         before = theta
         theta, information = _best_theta(reduce, means, theta, typical)
         if np.isinf(theta):
             return None
-        if n_rounds and abs(np.log(theta / before)) < _SETTLED * max(1.0, theta / typical):
+        if n_rounds and abs(np.log(theta / before)) < tolerances.THETA_STEP * max(
+            1.0, theta / typical
+        ):
             # With no information, it has stalled where the slope is only rounding.
             return (fit, float(1 / np.sqrt(information))) if information > 0 else None
         fit = refit(fit, theta)
@@ -117,14 +115,14 @@ def _best_theta(reduce: Reduce, means: Means, theta: float, typical: float) -> t
 
     θ is infinite once it dwarfs the `typical` mean.
     """
-    for _ in range(_MOST_STEPS):
+    for _ in range(tolerances.THETA_MOST_STEPS):
         score, information = reduce(partial(_derivatives, means, theta))
         curvature = theta * information - score
         step = float(np.clip(score / curvature, -1, 1) if curvature > 0 else np.sign(score))
         theta *= np.exp(step)
-        if typical / theta < _LEAST_EXCESS / 10:
+        if typical / theta < tolerances.THETA_LEAST_EXCESS / 10:
             return np.inf, 0.0
-        if step**2 < _SETTLED:  # the next would be about as small as this one's square
+        if step**2 < tolerances.THETA_STEP:  # the next would be about as small as this one's square
             break
     return float(theta), information
 

@@ -13,15 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.families.loss import Point
-
-# How far the last step may move a linear predictor. The estimates take that step, but their
-# standard errors come from the Hessian before it.
-TOLERANCE = 1e-8
-_ROUNDING = 1e-11  # of a loss
-_MOST_HALVINGS = 50
-_FASTEST_RATE = 0.01  # the least share of a step that the next one is assumed to be
 
 
 class Points(NamedTuple):
@@ -90,7 +84,7 @@ def minimize(
     *,
     penalty: Floats | None = None,
     first: Points | None = None,
-    tolerance: Floats | float = TOLERANCE,
+    tolerance: Floats | float = tolerances.NEWTON_STEP,
     final_hessian: bool = True,
     convex: bool = True,
     stall: float = 0.0,
@@ -143,13 +137,13 @@ def minimize(
             worse, hessians = live[~fell], _chosen(hessians, fell[asked])
             steps[worse] /= 2
             n_halvings[worse] += 1
-            is_live[worse] = (n_steps[worse] > 0) & (n_halvings[worse] < _MOST_HALVINGS)
+            is_live[worse] = (n_steps[worse] > 0) & (n_halvings[worse] < tolerances.MOST_HALVINGS)
             if not solver.is_constant:
                 curved[worse] |= solver.is_stale(worse, length[worse], np.full(len(worse), np.inf))
             live, asked, trial = live[fell], asked[fell], trial[fell]
             losses, gradients, value = losses[fell], gradients[fell], value[fell]
         coef[live], loss[live], gradient[live], n_halvings[live] = trial, losses, gradients, 0
-        ceiling[live] = value + _ROUNDING * (unit + np.abs(value))
+        ceiling[live] = value + tolerances.LOSS_ROUNDING * (unit + np.abs(value))
         if len(hessians):
             solver.renew(live[asked], hessians)
         return live
@@ -178,7 +172,9 @@ def minimize(
             stale |= lengths * np.where(fresh, lengths, rates) <= 0.8 * enough
             stale |= lengths <= enough
         else:
-            is_short = lengths * np.fmin(np.maximum(rates, _FASTEST_RATE), 1.0) <= enough
+            is_short = (
+                lengths * np.fmin(np.maximum(rates, tolerances.NEWTON_FASTEST_RATE), 1.0) <= enough
+            )
         stuck = fresh & (decrements < stall * unit) & ((rates > 0.5) | np.logical_not(regular))
         steps[live], decrement[live], length[live] = step, decrements, lengths
         curved[live], converged[live] = stale & (not solver.is_constant), is_short & regular

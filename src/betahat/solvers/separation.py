@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import times
@@ -24,9 +25,6 @@ from betahat.families.loss import Likelihood, SeparatingDirection, with_baseline
 from betahat.families.softmax import softmax_information
 from betahat.linalg.cholesky import orthogonalize
 
-_TIED = 1e-9  # the least that is allowed for rounding in a margin
-_CLOSE = 1e-7  # between vectors of length one
-_MOST_ROUNDS = 60
 # Past this many directions the widest margin is slow to find, and any that separates will do.
 _FEW_DIRECTIONS = 150
 _MOST_WORK = 2e9  # multiplications spent on telling ±inf from NaN
@@ -143,7 +141,7 @@ def find_separation(
     upper = linalg.cholesky(null.T @ metric @ null)
     axes = linalg.solve_triangular(upper, null.T, trans="T").T
     guess = axes.T @ metric @ coef.ravel()
-    tied = max(_TIED, float(np.linalg.norm(noise @ np.abs(axes))))
+    tied = max(tolerances.SEPARATION_MARGIN, float(np.linalg.norm(noise @ np.abs(axes))))
     found = _widest_margin(_Space(reduce, likelihood, axes.reshape(*coef.shape, -1), tied), guess)
     if found is None:
         return None
@@ -190,7 +188,7 @@ def _widest_margin(space: _Space, guess: Floats) -> tuple[_Space, Floats, Floats
     cells = closest.rows
     if len(guess) > _FEW_DIRECTIONS and len(cells) and closest.margins[0] > 100 * space.tied:
         return space, cells, guess, float(closest.margins[0])
-    for _ in range(_MOST_ROUNDS + space.axes.shape[-1]):
+    for _ in range(tolerances.SEPARATION_MOST_ROUNDS + space.axes.shape[-1]):
         if not len(cells):
             return None
         shares = _nearest_point(cells)
@@ -266,9 +264,13 @@ def _never_negative(space: _Space, cells: Floats, targets: Floats) -> Bools:
     more cells. Functions still undecided when the work allowed is spent are left unmarked.
     """
     shares, plain = _plain_fit(cells.T, targets.T)
-    certain = plain & (np.linalg.norm(shares.T @ cells - targets, axis=1) < _CLOSE)
+    certain = plain & (
+        np.linalg.norm(shares.T @ cells - targets, axis=1) < tolerances.SEPARATION_SAME_DIRECTION
+    )
     # The usual case, a level without events, is a cell by itself.
-    certain |= (targets @ cells.T / np.linalg.norm(cells, axis=1)).max(axis=1) > 1 - _CLOSE**2
+    certain |= (targets @ cells.T / np.linalg.norm(cells, axis=1)).max(
+        axis=1
+    ) > 1 - tolerances.SEPARATION_SAME_DIRECTION**2
     pending, work = ~certain, 0.0
     while pending.any() and work < _MOST_WORK:
         witnesses, waiting = [], pending.copy()
@@ -277,16 +279,16 @@ def _never_negative(space: _Space, cells: Floats, targets: Floats) -> Bools:
             mix = _nonnegative_fit(cells.T, targets[index])
             work += cells.size * (10.0 + np.count_nonzero(mix))
             left = mix @ cells - targets[index]
-            if (size := np.linalg.norm(left)) < _CLOSE:
+            if (size := np.linalg.norm(left)) < tolerances.SEPARATION_SAME_DIRECTION:
                 certain[index], pending[index] = True, False
             else:
                 witnesses.append(left / size)
-                waiting &= targets @ witnesses[-1] > -_CLOSE
+                waiting &= targets @ witnesses[-1] > -tolerances.SEPARATION_SAME_DIRECTION
             waiting[index] = False
-        work += _MOST_WORK / _MOST_ROUNDS
+        work += _MOST_WORK / tolerances.SEPARATION_MOST_ROUNDS
         for witness, closest in zip(witnesses, space.nearest(witnesses), strict=True):
-            against = closest.rows[closest.margins < -_CLOSE][:50]
+            against = closest.rows[closest.margins < -tolerances.SEPARATION_SAME_DIRECTION][:50]
             cells = np.vstack([cells, against])
             if not len(against):
-                pending &= targets @ witness > -_CLOSE / 2
+                pending &= targets @ witness > -tolerances.SEPARATION_SAME_DIRECTION / 2
     return np.asarray(certain)

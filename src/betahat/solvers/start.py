@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import ConvergenceError
 from betahat.design import Block, Encoding, Rows
@@ -13,10 +14,6 @@ from betahat.linalg.cholesky import OrderedCholesky
 from betahat.solvers.basis import Basis, Span, find_basis
 from betahat.solvers.cholesky_steps import Cholesky, Refresh
 from betahat.solvers.newton import minimize_one
-
-# A larger sample starts nearer and gives a better Hessian, which spares a pass over many rows.
-_FEWEST_SAMPLED, _MOST_SAMPLED, _SHARE_SAMPLED = 30_000, 50_000, 0.04
-_WIDEST_SAMPLED = 300
 
 
 class Start(NamedTuple):
@@ -35,9 +32,9 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     `constants` are the null model's parameters: each equation's constant, then any extra ones.
     """
     design, (n_equations, n_extra) = rows.design, likelihood.shape
-    share = min(int(_SHARE_SAMPLED * rows.census.n_rows), _MOST_SAMPLED)
-    size = max(_FEWEST_SAMPLED, share, 200 * design.width)
-    worthwhile = rows.census.n_rows > 4 * size and design.width <= _WIDEST_SAMPLED
+    share = min(int(tuning.START_SHARE * rows.census.n_rows), tuning.START_MOST_ROWS)
+    size = max(tuning.START_FEWEST_ROWS, share, 200 * design.width)
+    worthwhile = rows.census.n_rows > 4 * size and design.width <= tuning.START_MOST_COLUMNS
     some = rows.sample(size) if sample and worthwhile and not likelihood.is_restricted else None
     span = find_basis(some or rows)
     # Columns that are independent in a sample are so in all the rows, but not the other way.

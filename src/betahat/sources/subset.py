@@ -6,17 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Bools, Ints
 from betahat.base.errors import DataError
 from betahat.sources.batch import Batch, Kind, Use
 from betahat.sources.frames.in_memory import Frame
-from betahat.sources.frames.stored import PART_VALUES
 from betahat.sources.table import LocalRows, RowFilter, Source, Table
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-_MARKED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +121,7 @@ class Subset(Source):
             with self._base.in_fixed_order().open(rule.uses, uses=rule.uses) as opened:
                 table, keep = rule.prepare(opened)
                 self._notes = (*table.notes, rule.note)
-                batches = _sliced(table.local.batches(), _MARKED_AT_ONCE)
+                batches = _sliced(table.local.batches(), tuning.SUBSET_MARKED_ROWS)
                 self._cached = _RowMask.of(batch.row_numbers()[keep(batch)] for batch in batches)
         if not self._cached.n_kept:
             raise DataError(self._rule.if_empty)
@@ -137,9 +135,9 @@ def _sliced(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
 def _kept_parts(parts: LocalRows, mask: _RowMask, width: int) -> LocalRows:
     """Filter parts. A small result is copied once, and a large one filtered on each pass."""
     if parts.in_memory:
-        size = max(PART_VALUES // max(width, 1), 1)
+        size = max(tuning.FRAME_PART_VALUES // max(width, 1), 1)
         parts = LocalRows.of(_sliced(parts.batches(), size), parts.n_rows)
     kept = parts.map(mask.kept)
-    if mask.n_kept * width > PART_VALUES:
+    if mask.n_kept * width > tuning.FRAME_PART_VALUES:
         return LocalRows(kept.loaders, mask.n_kept, in_memory=False)
     return LocalRows.of(filter(len, kept.batches()), mask.n_kept)

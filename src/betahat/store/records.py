@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 
 import numpy as np
 
+from betahat.base import limits, tuning
 from betahat.base.arrays import Array, as_python
 from betahat.base.levels import Labelled
 from betahat.base.soundness import Damage, require
@@ -33,9 +34,6 @@ _DTYPES = (
     "float64",
     *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
 )
-_MOST_LISTED = 400
-# No array is packed more tightly than this, so a small file cannot ask for a lot of memory.
-_MOST_COMPRESSION = 50
 
 
 class Misplaced(Damage):
@@ -292,7 +290,7 @@ def write_array(array: Array) -> dict[str, Any]:
     order = "columns" if array.flags.fnc else "rows"
     values = array.ravel("F" if order == "columns" else "C")
     saved: dict[str, Any] = {"dtype": array.dtype.name, "shape": list(array.shape), "order": order}
-    if array.size <= _MOST_LISTED:
+    if array.size <= tuning.MODEL_FILE_LISTED_VALUES:
         return saved | {"values": list(map(write_number, values.tolist()))}
     bits = array.view(f"u{array.itemsize}")
     if array.ndim == 2 and np.array_equal(bits, bits.T):
@@ -334,7 +332,7 @@ def _listed(values: Any, dtype: np.dtype[Any], size: int) -> Array:
 
 def _pack(raw: bytes) -> str:
     packed = zlib.compress(raw, 1)
-    if len(raw) > _MOST_COMPRESSION * len(packed):
+    if len(raw) > limits.MODEL_FILE_COMPRESSION * len(packed):
         gentle = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)  # at least a bit for each byte
         packed = gentle.compress(raw) + gentle.flush()
     return base64.b64encode(packed).decode("ascii")
@@ -343,7 +341,10 @@ def _pack(raw: bytes) -> str:
 def _unpack(text: Any, dtype: np.dtype[Any], size: int) -> Array:
     require(isinstance(text, str), "is not packed as text")
     packed, length = base64.b64decode(text, validate=True), size * dtype.itemsize
-    require(length <= _MOST_COMPRESSION * len(packed), "claims more values than the file can hold")
+    require(
+        length <= limits.MODEL_FILE_COMPRESSION * len(packed),
+        "claims more values than the file can hold",
+    )
     raw = zlib.decompressobj().decompress(packed, length + 1)
     require(len(raw) == length, "has other values than its shape says")
     return np.frombuffer(raw, dtype.newbyteorder("<")).astype(dtype)

@@ -6,13 +6,13 @@ from math import prod
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Floats
 from betahat.base.soundness import are_below, require
 from betahat.design import Encoding
 from betahat.design.block import GroupCodes
 from betahat.design.expressions import evaluate, field_of, stateful_calls
 from betahat.design.groups import Grouping
-from betahat.design.layout import MAX_PENALIZED
 from betahat.formula import Call, Name, bind, columns_of, parse, parse_expression, setting
 from betahat.formula.functions.record import as_tuple
 from betahat.results.model import Model
@@ -32,7 +32,9 @@ def require_sound(fit: Model) -> None:
 def _check_design(design: Encoding) -> None:
     parse(design.formula)
     widths = [field.width for field in design.fields.values() if field.width is not None]
-    require(all(0 < n <= MAX_PENALIZED for n in widths), "a column has an impossible width")
+    require(
+        all(0 < n <= limits.PENALIZED_COLUMNS for n in widths), "a column has an impossible width"
+    )
     named = [*columns_of(design.response.expr), *design.roles.named().values()]
     require(design.fields.keys() >= {*design.inputs, *named}, "a column is not described")
     for variable in (design.response, *design.variables):

@@ -13,7 +13,6 @@ from betahat.base.soundness import require, require_shapes
 
 # An effective number of clusters. Two equal ones, or two among many untreated, fall below it.
 NO_TEST = 2.5
-WHOLE = 1 - 1e-9  # a share that leaves only rounding
 # Of a contrast's variance, the most that may come from what too few clusters identify.
 _MOST_UNSEEN = 0.2
 # Among many contrasts one is lopsided by chance, so a joint test is lost only at this share.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, level_sums
@@ -18,7 +19,7 @@ from betahat.design.learn.groups import learn_groupings
 from betahat.linalg.cholesky import symmetric_product
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch
-from betahat.vcov.cluster_shares import NO_TEST, WHOLE, ClusterShares
+from betahat.vcov.cluster_shares import NO_TEST, ClusterShares
 
 # Past this many rows times columns, a factor's partial leverages ignore the other terms.
 _MOST_EXACT_VALUES = 20_000_000
@@ -163,7 +164,7 @@ def _shares(products: Sequence[Gram], inverse: Floats) -> ClusterShares | None:
         return None
     owners, directions = np.arange(len(heavy)).repeat(list(map(len, heavy))), np.vstack(heavy)
     # What one cluster alone informs is fitted exactly, and leaves no residual to see.
-    lone = directions[np.square(directions).sum(axis=1) > WHOLE]
+    lone = directions[np.square(directions).sum(axis=1) > tolerances.WHOLE_CLUSTER_SHARE]
     return ClusterShares(axes, lone, directions, owners)
 
 

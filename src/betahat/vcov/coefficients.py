@@ -6,12 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.levels import Label, label_text
 from betahat.design import Encoding
 from betahat.solvers.basis import Basis
-
-_SLICE = 64  # rows of a matrix that may be too large to write out
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +79,8 @@ class Coefficients:
 
     def in_slices(self) -> Iterator[tuple[Floats, Floats]]:
         """Yield a few of the working parameters' unit vectors, as rows, and their `to_coef`."""
-        for start in range(0, max(self.rank, 1), _SLICE):
-            units = np.eye(min(_SLICE, self.rank - start), self.rank, start)
+        for start in range(0, max(self.rank, 1), tuning.COVARIANCE_SLICE_ROWS):
+            units = np.eye(min(tuning.COVARIANCE_SLICE_ROWS, self.rank - start), self.rank, start)
             yield units, self.to_coef(units)
 
     def contrasts_of(self, places: Ints) -> Floats:

@@ -6,13 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.vcov.coefficients import Coefficients
 from betahat.vcov.wald import Wald, wald_statistic
-
-_ROWS_JUDGED = 2_048  # at a time, for too few clusters
-_ROUNDING = 1e-14  # a clustered variance, as a share of the classical one
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +69,8 @@ class Covariance:
         working = self.coefficients.basis.apply(block)
         variances = np.maximum(working.quadratic(self.wald.covariance), 0.0)
         if self.wald.untestable or self.wald.shares:
-            for start in range(0, len(block), _ROWS_JUDGED):
-                some = np.arange(start, min(start + _ROWS_JUDGED, len(block)))
+            for start in range(0, len(block), tuning.CONTRASTS_JUDGED):
+                some = np.arange(start, min(start + tuning.CONTRASTS_JUDGED, len(block)))
                 variances[some[self.is_untestable(working.toarray(some))]] = np.nan
         return variances
 
@@ -156,7 +154,12 @@ class Covariance:
 
     def _above_rounding(self) -> Floats:
         wald = self.wald
-        return wald.covariance - _ROUNDING * (self.dispersion or 1.0) * wald.inverse_information
+        return (
+            wald.covariance
+            - tolerances.CLUSTERED_VARIANCE_ROUNDING
+            * (self.dispersion or 1.0)
+            * wald.inverse_information
+        )
 
     def _by_equation(self, contrasts: Floats) -> Floats:
         shape = len(self.coefficients.centred), self.coefficients.basis.rank  # without cutpoints

@@ -5,11 +5,10 @@ A row with a count stands for that many rows, and these figures describe one of 
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 
 INFLUENCE = ("hat", "std_resid", "student_resid", "cooks_d")
-
-FULL_LEVERAGE = 1 - 1e-10
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -29,7 +28,7 @@ def influence(
         If the dispersion is estimated: the deviance over it, and the residual degrees of freedom.
     """
     slack = 1 - hat
-    full = hat > FULL_LEVERAGE  # the fit must pass through such a row
+    full = hat > tolerances.FULL_LEVERAGE  # the fit must pass through such a row
     hat[full], slack[full] = 1.0, np.nan
     standard, shift = residuals / np.sqrt(slack), pulls / slack
     squares = residuals**2 + shift

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import LimitError
 from betahat.design import Block, Rows
@@ -13,11 +14,8 @@ from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
 from betahat.families.loss import RowScores
 from betahat.solvers.absorb.within import less_effects, project
-from betahat.vcov.cluster_shares import WHOLE, ClusterShares, held_by_two
+from betahat.vcov.cluster_shares import ClusterShares, held_by_two
 from betahat.vcov.cluster_sums import nested_effects, runs, sums_by
-
-_MOST_VALUES = 50_000_000
-_NOTHING_LEFT = 1e-9  # as a share of the information in some direction
 
 
 def jackknife_shifts(
@@ -30,11 +28,11 @@ def jackknife_shifts(
     nested = nested_effects(rows, clusters)
     sizes = [len(factor) for factor in rows.design.absorbed]
     width = rank + sum(size for size, inside in zip(sizes, nested, strict=True) if not inside)
-    if len(clusters) * width**2 > _MOST_VALUES:
+    if len(clusters) * width**2 > limits.JACKKNIFE_PRODUCTS:
         raise LimitError(
             f"The jackknife of {len(clusters):,} clusters, with {width:,} coefficients and fixed "
-            f"effects that cross them, is past the limit of {_MOST_VALUES:,} cross-products. It "
-            "matters only with few clusters, so leave vcov out."
+            f"effects that cross them, is past the limit of {limits.JACKKNIFE_PRODUCTS:,} "
+            "cross-products. It matters only with few clusters, so leave vcov out."
         )
     crossing = _crossing_effects(rows, scores, nested) if width > rank else None
 
@@ -68,13 +66,17 @@ def jackknife_shifts(
 
 def _identified_alone(shares: Floats) -> Floats:
     """Return the directions of which nothing is known without some one or two clusters."""
-    heavy = shares[np.einsum("gii->g", shares) > WHOLE / 2]
-    if np.linalg.eigvalsh(heavy).max(initial=0.0) <= WHOLE / 2:
+    heavy = shares[np.einsum("gii->g", shares) > tolerances.WHOLE_CLUSTER_SHARE / 2]
+    if np.linalg.eigvalsh(heavy).max(initial=0.0) <= tolerances.WHOLE_CLUSTER_SHARE / 2:
         return np.empty((0, shares.shape[1]))
     values, vectors = np.linalg.eigh(shares)
     kept = values > 1e-12
     directions = vectors.transpose(0, 2, 1)[kept] * np.sqrt(values[kept, None])
-    return held_by_two(directions, np.unique(kept.nonzero()[0], return_inverse=True)[1], WHOLE)
+    return held_by_two(
+        directions,
+        np.unique(kept.nonzero()[0], return_inverse=True)[1],
+        tolerances.WHOLE_CLUSTER_SHARE,
+    )
 
 
 def _without_each(shares: Floats, sums: Floats) -> Floats:
@@ -84,7 +86,7 @@ def _without_each(shares: Floats, sums: Floats) -> Floats:
     shifts[light] = np.linalg.solve(rest[light], sums[light, :, None])[..., 0]
     values, vectors = np.linalg.eigh(rest[~light])
     along = np.einsum("gij,gi->gj", vectors, sums[~light])
-    along /= np.where(values > _NOTHING_LEFT, values, np.inf)
+    along /= np.where(values > tolerances.JACKKNIFE_NOTHING_LEFT, values, np.inf)
     shifts[~light] = np.einsum("gij,gj->gi", vectors, along)
     return shifts
 

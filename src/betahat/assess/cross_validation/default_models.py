@@ -2,9 +2,9 @@
 
 from betahat.assess.candidates import Candidate
 from betahat.assess.cross_validation.setup import CvSetup, with_inner_folds
+from betahat.base import limits
 from betahat.base.errors import collecting_warnings, counted
 from betahat.design import Encoding
-from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.models import registry, specs
 from betahat.models.responses import prepared
 from betahat.models.rivals import penalized_rivals, takes_columns_singly, usual_rivals
@@ -69,7 +69,7 @@ def _why_not(spec: Spec, setup: CvSetup, design: Encoding) -> str | None:
         return None
     if entry.holds_rows and is_large:
         return "it holds every row in memory"
-    if takes_columns_singly(spec.model) and design.width <= MAX_COEFFICIENTS:
+    if takes_columns_singly(spec.model) and design.width <= limits.COEFFICIENTS:
         return None
     return too_wide
 
@@ -86,6 +86,6 @@ def _too_wide(setup: CvSetup, design: Encoding) -> str | None:
     for term in design.layout.terms:
         if any(term.n_levels) and len(term.columns) > _MOST_FACTOR_COLUMNS:
             return f"{term.name!r} takes {len(term.columns):,} columns, too many without a penalty"
-    if (n_coefficients := design.width * max(len(setup.classes) - 1, 1)) > MAX_COEFFICIENTS:
-        return f"{n_coefficients:,} coefficients are past the limit of {MAX_COEFFICIENTS:,}"
+    if (n_coefficients := design.width * max(len(setup.classes) - 1, 1)) > limits.COEFFICIENTS:
+        return f"{n_coefficients:,} coefficients are past the limit of {limits.COEFFICIENTS:,}"
     return None

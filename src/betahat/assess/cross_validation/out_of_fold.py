@@ -18,6 +18,7 @@ from betahat.assess.cross_validation.fold_metrics import (
 from betahat.assess.cross_validation.setup import CvSetup, null_model
 from betahat.assess.deviance import own_deviance
 from betahat.assess.metric_sums import predictions_of
+from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import (
     Alert,
@@ -34,7 +35,6 @@ from betahat.formula import parse
 from betahat.models import registry, specs
 from betahat.resampling.assign_folds import folds_of
 from betahat.resampling.interfaces import FoldSolver, Partition
-from betahat.resampling.splitting import MOST_FITS
 from betahat.results.back_transform import on_scale
 from betahat.results.model import Model, has_classes
 from betahat.sources import Batch, Table
@@ -184,10 +184,10 @@ def _run_repeat(task: CvTask, repeat: int, log: _FitLog) -> list[RepeatResult]:
     fold_scorer = FoldScorer(setup.design, setup.event, setup.deviance, task.keep, task.threshold)
 
     def refit(wanted: Sequence[int]) -> Iterator[tuple[int, Sequence[FoldResult]]]:
-        if len(wanted) > MOST_FITS:
+        if len(wanted) > limits.RESAMPLED_FITS:
             raise LimitError(
                 f"Leaving one out would refit {candidate.spec.model} {len(wanted):,} times, past "
-                f"the limit of {MOST_FITS:,}. Use folds=10."
+                f"the limit of {limits.RESAMPLED_FITS:,}. Use folds=10."
             )
         for fold in track(wanted, len(wanted), f"Refitting {candidate.spec.model}"):
             with collecting_warnings() as messages:

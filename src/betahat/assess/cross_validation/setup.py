@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from betahat.assess.candidates import Candidate
 from betahat.assess.deviance import CommonDeviance, UnitDeviance
+from betahat.base import limits
 from betahat.base.errors import BetahatError, require_choice
 from betahat.base.levels import Label, positive_index
 from betahat.design import Encoding, Roles, Rows
-from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.learn.opening import complete_rows, opened_for
 from betahat.design.subsets import formula_of, without_terms
 from betahat.formula import Expr, parse
@@ -76,7 +76,7 @@ class CvSetup:
     def rows_for(self, candidate: Candidate, table: Table) -> Rows:
         """Encode `table` with the design that a candidate learns from all the rows."""
         design, roles = self.design, candidate.spec.roles.for_estimates()
-        is_narrow = design.width <= MAX_COEFFICIENTS
+        is_narrow = design.width <= limits.COEFFICIENTS
         if is_narrow and (design.formula, design.roles) == (candidate.formula, roles):
             return Rows(design, table, self.rows.census)
         with prepared(candidate.formula, table, roles, classifies=self.classifies) as rows:

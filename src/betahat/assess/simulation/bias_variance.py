@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat import engine
-from betahat.assess.candidates import MOST_VALUES, Candidate, with_setting
-from betahat.assess.simulation.simulate import MOST_REPLICATES
+from betahat.assess.candidates import Candidate, with_setting
+from betahat.base import limits
 from betahat.base.arrays import Floats, as_python
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import (
@@ -134,7 +134,7 @@ def bias_variance(
     ...                  degree=[1, 2, 6], replicates=50).best
     'y ~ poly(x, 2)'
     """
-    require_count("replicates", replicates, 2, MOST_REPLICATES)
+    require_count("replicates", replicates, 2, limits.REPLICATES)
     parameter, values, candidates = _candidates(formula, model, over)
     names = _names(candidates)
     response, sigma = _response(candidates), _noise(truth, noise)
@@ -212,7 +212,7 @@ def _candidates(
 def _one_or_more(given: Any, option: str) -> list[Any]:
     if isinstance(given, Mapping) or hasattr(given, "get_params"):  # one value, though iterable
         return [given]
-    if not (values := as_list(given, option, MOST_VALUES)):
+    if not (values := as_list(given, option, limits.CANDIDATES)):
         raise BetahatError(f"{option} is empty. Give at least one.")
     return list(map(as_python, values))
 

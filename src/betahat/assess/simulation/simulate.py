@@ -9,11 +9,12 @@ import numpy as np
 from scipy import linalg, special
 
 from betahat import engine
+from betahat.base import limits
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, LimitError, require_choice, require_count
 from betahat.base.keywords import checks_keywords
-from betahat.base.levels import MAX_CLASSES, label_array
+from betahat.base.levels import label_array
 from betahat.design.census import find_gaps, require_finite, usable
 from betahat.resampling.seeds import Rng, seed_of
 from betahat.sources import Batch, as_source
@@ -21,8 +22,6 @@ from betahat.sources import Batch, as_source
 if TYPE_CHECKING:
     import polars as pl
 
-MOST_REPLICATES = 100_000
-_MOST_VALUES = 1_000_000_000
 _BATCH_ROWS = 20_000
 # With this many batches, the standard error of an estimated Bayes error is below 0.0005.
 _ERROR_BATCHES = 25
@@ -72,9 +71,10 @@ def _gaussian_classes(means: object, covariance: object, priors: object) -> Mixt
     """Make one Gaussian for each class from what a user gave, or refuse it."""
     centres = _numbers("means", means)
     centres = centres[:, None] if centres.ndim == 1 else centres
-    if centres.ndim != 2 or not 2 <= len(centres) <= MAX_CLASSES or not centres.size:
+    if centres.ndim != 2 or not 2 <= len(centres) <= limits.CLASSES or not centres.size:
         raise BetahatError(
-            f"means needs a row for each of 2 to {MAX_CLASSES:,} classes, such as [[0, 0], [1, 1]]."
+            f"means needs a row for each of 2 to {limits.CLASSES:,} classes, such as [[0, 0], [1, "
+            "1]]."
         )
     n_classes, width = centres.shape
     spread = _numbers("covariance", 1.0 if covariance is None else covariance)
@@ -311,8 +311,10 @@ def _draw(bayes: BayesClassifier, n: int, rng: np.random.Generator) -> "pl.DataF
     import polars as pl
 
     require_count("n", n)
-    if int(n) * len(bayes.inputs) > _MOST_VALUES:
-        raise LimitError(f"{n:,} rows are past the limit of {_MOST_VALUES:,} values. Draw fewer.")
+    if int(n) * len(bayes.inputs) > limits.SIMULATED_VALUES:
+        raise LimitError(
+            f"{n:,} rows are past the limit of {limits.SIMULATED_VALUES:,} values. Draw fewer."
+        )
     points, codes = bayes.mixture.draw(n, rng)
     columns = dict(zip(bayes.inputs, points.T, strict=True))
     return pl.DataFrame({"y": pl.Series(bayes.classes).gather(codes), **columns})

@@ -8,7 +8,8 @@ import numpy as np
 
 from betahat import engine
 from betahat.assess.candidates import Candidate, ModelChoice, named_candidates
-from betahat.assess.simulation.simulate import MOST_REPLICATES, Simulation
+from betahat.assess.simulation.simulate import Simulation
+from betahat.base import limits
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_count, warn
@@ -90,7 +91,7 @@ def simulate_errors(
     """
     if not isinstance(world, Simulation):
         raise BetahatError(f"world must come from bh.simulate, not be a {type(world).__name__}.")
-    require_count("replicates", replicates, most=MOST_REPLICATES)
+    require_count("replicates", replicates, most=limits.REPLICATES)
     require_count("n_test", n_test)
     if models is None:
         plain = plain_model(len(world.bayes.classes))

@@ -5,18 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Floats
 from betahat.sources.batch import Batch, concatenate
 
-_SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 255, 63, 20_000
 _GOLDEN = (5**0.5 - 1) / 2
-_STEPS = np.arange(_SAMPLE_ROWS)
+_STEPS = np.arange(tuning.CENTRE_SAMPLE_ROWS)
 _PLACES = _STEPS * _GOLDEN % 1  # any leading run of these is spread evenly, with no period
-# A centre this many times the size of a value would cost that value too many digits.
-_SWAMPING = 1e6
-# A centre this many spreads from the typical value does nearly as well as one on it.
-_NEAR = 16
-_FINEST_STEP = 2.0**-16  # of a spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +26,7 @@ class SpreadSample:
         """Take a batch's candidates."""
         jitter = int(batch.rows[0]) % (1 << 32) * _GOLDEN % 1
         priorities = (_STEPS[: len(batch)] + jitter) / len(batch)
-        if len(batch) > _SAMPLE_ROWS:
+        if len(batch) > tuning.CENTRE_SAMPLE_ROWS:
             batch = batch[((_PLACES + jitter) % 1 * len(batch)).astype(np.intp)]
         return cls((batch,), (priorities,))
 
@@ -39,7 +34,7 @@ class SpreadSample:
         """Keep the rows of lowest priority from both."""
         batches, priorities = self.batches + other.batches, self.priorities + other.priorities
         owners = np.repeat(np.arange(len(batches)), list(map(len, priorities)))
-        lowest = np.argsort(np.concatenate(priorities), kind="stable")[:_SAMPLE_ROWS]
+        lowest = np.argsort(np.concatenate(priorities), kind="stable")[: tuning.CENTRE_SAMPLE_ROWS]
         sizes = np.bincount(owners[lowest])
         kept = np.flatnonzero(sizes)
         return SpreadSample(
@@ -56,7 +51,7 @@ class SpreadSample:
 
 def thinned(sample: Batch, n_columns: int) -> Batch:
     """Keep fewer rows of a wide design's sample, whose sorting would otherwise be slow."""
-    size = max(_FEWEST_ROWS, _SAMPLE_VALUES // n_columns)
+    size = max(tuning.CENTRE_FEWEST_ROWS, tuning.CENTRE_SAMPLE_VALUES // n_columns)
     return sample if len(sample) <= size else sample[(_PLACES[:size] * len(sample)).astype(np.intp)]
 
 
@@ -77,13 +72,15 @@ class Centres(NamedTuple):
         steps = np.ldexp(0.5, np.frexp(spreads)[1])
         values = np.where(spreads > 0, np.rint(medians / steps) * steps, medians)
         smallest = np.abs(columns).min(axis=1, initial=np.inf, where=columns != 0)
-        values[np.abs(values) > _SWAMPING * smallest] = 0.0  # most rows hold a fill value
+        values[np.abs(values) > tolerances.CENTRE_SWAMPING * smallest] = (
+            0.0  # most rows hold a fill value
+        )
         return cls(values + 0.0, spreads)
 
     def allow(self, others: Floats) -> bool:
         """Whether other centres would serve as well as these, and are round numbers too."""
         indicators = (self.spreads == 0) & np.isin(self.values, (0, 1)) & np.isin(others, (0, 1))
-        is_near = np.abs(others - self.values) <= _NEAR * self.spreads
+        is_near = np.abs(others - self.values) <= tolerances.CENTRE_NEAR * self.spreads
         # A guess from very few rows can be one row's own value.
-        is_round = others % np.ldexp(_FINEST_STEP, np.frexp(self.spreads)[1]) == 0
+        is_round = others % np.ldexp(tolerances.CENTRE_FINEST_STEP, np.frexp(self.spreads)[1]) == 0
         return bool((indicators | (is_near & (is_round | (others == self.values)))).all())

@@ -10,18 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, collecting_warnings
 from betahat.design.block import Block
 from betahat.design.encoding import Encoding
 from betahat.design.learn.centres import Centres
 from betahat.design.rows import Rows
-from betahat.engine.passes import BATCH_ROWS
 from betahat.sources.batch import Batch
 from betahat.sources.table import LocalRows, Table
-
-# With fewer rows, a second pass costs less than the guess.
-_LEAST_ROWS = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +35,14 @@ class EarlyPass:
     ) -> "EarlyPass | None":
         """Learn from the top rows, unless that is no use or they do not suffice."""
         store = table.store
-        if not isinstance(store, LocalRows) or store.in_memory or store.n_rows < _LEAST_ROWS:
+        if (
+            not isinstance(store, LocalRows)
+            or store.in_memory
+            or store.n_rows < tuning.HEAD_START_ROWS
+        ):
             return None
         first = store.loaders[0]()
-        top = first[:BATCH_ROWS]
+        top = first[: tuning.BATCH_ROWS]
         try:
             with collecting_warnings():
                 guess = learn(replace(table, store=LocalRows([lambda: top], len(top), True))).design

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import limits, tuning
 from betahat.base.arrays import Array, Floats
 from betahat.base.errors import DataError, LimitError, listing
 from betahat.design.groups import Grouping, Ids, Key, as_whole, cell_numbers, suit_a_table
@@ -17,9 +18,6 @@ from betahat.formula import Name
 from betahat.sources.batch import Batch, Field
 from betahat.sources.table import Table
 
-MAX_GROUPS = 50_000_000
-_PENDING_VALUES = 1 << 21
-
 
 def learn_key(name: str, field: Field) -> Generator[Any, Any, Key]:
     """Learn the values of a column, in one pass."""
@@ -27,7 +25,7 @@ def learn_key(name: str, field: Field) -> Generator[Any, Any, Key]:
         raise DataError(f"{name!r} is a matrix, so it cannot group rows. Name a single column.")
     if field.kind in ("text", "boolean"):
         plain = Field("text", field.declared, dated=field.dated)
-        labels = yield from learn_levels(Name(name), {}, plain, MAX_GROUPS, _too_many([name]))
+        labels = yield from learn_levels(Name(name), {}, plain, limits.GROUPS, _too_many([name]))
         return Key(name, labels=tuple(labels))
     found = yield lambda batch, _: _Distinct((name,), (np.asarray(batch.columns[name]),))
     return Key(name, Ids(found.values()), dated=field.kind == "date")
@@ -69,7 +67,7 @@ class _Distinct:
     def merge(self, other: "_Distinct") -> "_Distinct":
         both = _Distinct(self.columns, self.pieces + other.pieces)
         first, *rest = map(len, both.pieces)
-        is_due = sum(rest) > max(first, _PENDING_VALUES)
+        is_due = sum(rest) > max(first, tuning.PENDING_GROUP_LABELS)
         return _Distinct(self.columns, (both.values(),)) if is_due else both
 
     def values(self) -> Array:
@@ -83,7 +81,7 @@ class _Distinct:
         else:
             numbers.sort()
             values = numbers[np.append(True, numbers[1:] != numbers[:-1])]
-        if len(values) > MAX_GROUPS:
+        if len(values) > limits.GROUPS:
             raise _too_many(self.columns)
         return values.astype({"f": np.float64, "i": np.int64, "u": np.uint64}[values.dtype.kind])
 
@@ -93,6 +91,6 @@ class _Distinct:
 
 def _too_many(columns: Sequence[str]) -> LimitError:
     return LimitError(
-        f"Grouping by {listing(columns)} is past the limit of {MAX_GROUPS:,} groups. Use coarser "
-        "ones."
+        f"Grouping by {listing(columns)} is past the limit of {limits.GROUPS:,} groups. Use "
+        "coarser ones."
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.errors import DataError, listing
 from betahat.base.levels import MISSING_LEVEL, Label, are_labelled, code_of, label_text
 from betahat.design.expressions import evaluate, remembered, unfilled
@@ -17,9 +18,6 @@ from betahat.formula import Call, Expr, Name
 from betahat.formula.functions.values import as_numbers
 from betahat.sources.batch import Batch, Column, Field, is_missing
 from betahat.sources.table import LocalRows, Table
-
-# How many values are sampled to bracket medians: of one column at most, and of all together.
-_SAMPLE, _ALL_SAMPLES = 16_384, 500_000
 
 
 def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles: Roles) -> Filling:
@@ -37,7 +35,10 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
 
     places = {name: range(fields[name].width or 1) for name in names}
     n_rows = table.store.n_rows if isinstance(table.store, LocalRows) else 0
-    size = min(_SAMPLE, max(1_024, _ALL_SAMPLES // max(1, sum(map(len, places.values())))))
+    size = min(
+        tuning.IMPUTATION_SAMPLE,
+        max(1_024, tuning.IMPUTATION_ALL_SAMPLES // max(1, sum(map(len, places.values())))),
+    )
     learners: dict[str, Learner[Any]] = {}
     for name, place in [(own, k) for own in names for k in places[own]]:
         learners[f"gaps {place} {name}"] = _count_gaps(name, place)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.errors import BetahatError, listing, warn
 from betahat.base.levels import Label
 from betahat.design.block import Block
@@ -15,7 +16,7 @@ from betahat.design.encoding import Encoding
 from betahat.design.expressions import State, stateful_calls
 from betahat.design.groups import GroupTerm
 from betahat.design.imputation_notes import training_notes
-from betahat.design.layout import MAX_COEFFICIENTS, Term
+from betahat.design.layout import Term
 from betahat.design.learn.centres import Centres, thinned
 from betahat.design.learn.first_pass import EarlyPass
 from betahat.design.learn.groups import learn_groupings, learn_key
@@ -49,7 +50,7 @@ def prepare(
     response: Literal["number", "classes"] = "number",
     whole_counts: bool = True,
     first_pass: Callable[[Block], object] | None = None,
-    most: int = MAX_COEFFICIENTS,
+    most: int = limits.COEFFICIENTS,
     absorbs: bool = False,
     groups: Sequence[PlannedGroup] = (),
 ) -> Iterator[Rows]:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.errors import BetahatError, DataError, FormulaError, LimitError
-from betahat.base.levels import FEW_LEVELS, MAX_CLASSES
+from betahat.base.levels import FEW_LEVELS
 from betahat.design.encoding import Encoding
-from betahat.design.layout import MAX_COEFFICIENTS, place_terms, remedy
+from betahat.design.layout import place_terms, remedy
 from betahat.design.learn.survey import Survey
 from betahat.design.plan import Request
 from betahat.design.reader import uses_of
@@ -16,14 +17,12 @@ from betahat.sources.batch import EXACT_WHOLE, Batch
 from betahat.sources.csv.text_dates import are_dates
 from betahat.sources.table import Table
 
-_MOST_POOLED = 1_000_000  # levels before pooling
-
 
 def level_limit(expr: Expr, request: Request) -> tuple[int, BetahatError]:
     """Return the limit on a factor's levels or the response's classes, and the refusal past it."""
     if expr == request.formula.response and request.classifies:
-        return MAX_CLASSES, LimitError(
-            f"The response {expr.text!r} has more than {MAX_CLASSES:,} classes, the limit. "
+        return limits.CLASSES, LimitError(
+            f"The response {expr.text!r} has more than {limits.CLASSES:,} classes, the limit. "
             "Is it an ID column? For a measurement use ols; for successes, logit with trials=."
         )
     if expr == request.formula.response:
@@ -32,9 +31,9 @@ def level_limit(expr: Expr, request: Request) -> tuple[int, BetahatError]:
             "or two classes. Use multinomial, lda, qda, naive_bayes or knn."
         )
     if request.roles.lump:
-        return _MOST_POOLED, LimitError(
-            f"{expr.text!r} has more than {_MOST_POOLED:,} levels, the most that lump= can count. "
-            f"If it is an ID column, leave it out, as in `. - {expr.source}`."
+        return limits.LEVELS_BEFORE_POOLING, LimitError(
+            f"{expr.text!r} has more than {limits.LEVELS_BEFORE_POOLING:,} levels, the most that "
+            f"lump= can count. If it is an ID column, leave it out, as in `. - {expr.source}`."
         )
     return request.most, LimitError(
         f"{expr.text!r} has more than {request.most:,} levels, the limit on coefficients. If "
@@ -76,7 +75,7 @@ def _require_distinct_names(design: Encoding) -> None:
     owners = {"Intercept": ""} if design.intercept else {}
     for item in design.layout.terms:
         # Naming the columns of a huge matrix would take longer than fitting it.
-        for name in item.column_names if len(item.columns) <= MAX_COEFFICIENTS else ():
+        for name in item.column_names if len(item.columns) <= limits.COEFFICIENTS else ():
             if name in owners:
                 other = f"the term {owners[name]!r}" if owners[name] else "the constant"
                 raise FormulaError(

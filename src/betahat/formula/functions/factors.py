@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Floats
 from betahat.base.errors import DataError, FormulaError, LimitError, counted
 from betahat.base.levels import Label, are_labelled, find_label, label_text, order_labels
@@ -36,7 +37,6 @@ from betahat.formula.functions.values import (
 from betahat.formula.nodes import Call
 from betahat.sources.batch import Column, Field, Labels
 
-_MOST_COMBINATIONS = 1_000_000
 _CONTRASTS = ("contr.treatment", "contr.sum")
 _CONTRAST = Parameter("sum or treatment", _CONTRASTS.__contains__, skippable=True)
 _REF = Parameter(
@@ -139,10 +139,10 @@ def _interaction_field(call: Bound, *fields: Field) -> Field:
 
 
 def _interaction_order(call: Bound, levels: list[Label], crossed: list[list[Label]]) -> list[Label]:
-    if prod(map(len, crossed)) > _MOST_COMBINATIONS:
+    if prod(map(len, crossed)) > limits.INTERACTION_LEVELS:
         raise LimitError(
-            f"{call.text} crosses past the limit of {_MOST_COMBINATIONS:,} combinations. Merge "
-            "rare levels, or cross fewer columns."
+            f"{call.text} crosses past the limit of {limits.INTERACTION_LEVELS:,} combinations. "
+            "Merge rare levels, or cross fewer columns."
         )
     sep = call.settings["sep"]
     cells = [sep.join(map(label_text, reversed(cell))) for cell in product(*reversed(crossed))]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import limits, tuning
 from betahat.base.arrays import Floats
 from betahat.base.errors import DataError
 from betahat.engine.quantiles import Learner, Values, quantiles
@@ -23,9 +24,6 @@ from betahat.formula.functions.record import (
 from betahat.formula.functions.transforms import learn_moments, powers_span
 from betahat.formula.functions.values import as_numbers
 from betahat.sources.batch import Column
-
-MAX_SPLINE_COLUMNS = 1_000
-_MOST_KNOTS_TO_SCAN = 64  # up to here, comparing with every knot beats a binary search
 
 
 def _width(call: Bound) -> int:
@@ -89,7 +87,7 @@ def _columns(call: Bound, value: Column) -> Floats:
     """Evaluate the basis of a call of ns or bs, a row for each of its columns."""
     numbers, knots = as_numbers(value), tuple(call.learned.tolist())
     anchors, coefficients = _pieces(knots, call.settings.get("degree"), call.settings["intercept"])
-    if len(knots) > _MOST_KNOTS_TO_SCAN:
+    if len(knots) > tuning.SCANNED_KNOTS:
         piece = np.searchsorted(knots, numbers, side="right")
     else:
         piece = (numbers >= anchors[1:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
@@ -159,8 +157,8 @@ def _are_finite(value: Any) -> bool:
 
 
 _KNOTS = Parameter(
-    f"up to {MAX_SPLINE_COLUMNS:,} numbers, as in c(10, 20)",
-    lambda value: _are_finite(value) and np.size(value) <= MAX_SPLINE_COLUMNS,
+    f"up to {limits.SPLINE_COLUMNS:,} numbers, as in c(10, 20)",
+    lambda value: _are_finite(value) and np.size(value) <= limits.SPLINE_COLUMNS,
 )
 _ENDS = Parameter(
     "two different numbers, as in c(0, 100)",
@@ -169,7 +167,7 @@ _ENDS = Parameter(
 
 
 def _spline(**degree: Parameter) -> Function:
-    first = {"df": whole(1, MAX_SPLINE_COLUMNS), "knots": _KNOTS}
+    first = {"df": whole(1, limits.SPLINE_COLUMNS), "knots": _KNOTS}
     return Function(
         _columns,
         lambda call, field: replace(number(call, field), width=_width(call)),

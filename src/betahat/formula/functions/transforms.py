@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Floats
 from betahat.base.errors import DataError, FormulaError, counted
 from betahat.engine.quantiles import Learner, Values, quantiles
@@ -24,8 +25,6 @@ from betahat.formula.functions.record import (
 )
 from betahat.formula.functions.values import as_numbers
 from betahat.sources.batch import Column, Field
-
-MAX_DEGREE = 100
 
 _Learn = Callable[[Bound, Values], Learner[Floats]]
 _PROBABILITIES = Parameter(
@@ -247,7 +246,7 @@ TRANSFORMS = {
     "poly": Function(
         _poly,
         _poly_field,
-        parameters={"degree": whole(1, MAX_DEGREE, 1), "raw": FLAG},
+        parameters={"degree": whole(1, limits.POLYNOMIAL_DEGREE, 1), "raw": FLAG},
         learning=Learning(_learn_poly, Recurrence.restore, lambda call: not call.settings["raw"]),
         span=powers_span,
     ),

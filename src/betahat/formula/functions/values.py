@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Floats
 from betahat.base.levels import Label, code_of, label_text, to_15_digits
 from betahat.sources.batch import EXACT_WHOLE, Column, Labels, has_long_integers
-
-_WIDEST_COUNTED_RANGE = 1 << 16
 
 
 def as_numbers(column: Column) -> Floats:
@@ -93,7 +92,7 @@ def as_labels(column: Column) -> Labels:
     if column.dtype == bool:
         return truth(column)
     low, high = (float(column.min()), float(column.max())) if len(column) else (0, np.inf)
-    if high - low < _WIDEST_COUNTED_RANGE and max(-low, high) < 2**53:
+    if high - low < tuning.COUNTED_RANGE and max(-low, high) < 2**53:
         whole = column.astype(np.intp)
         if column.dtype.kind != "f" or (whole == column).all():
             whole -= int(low)

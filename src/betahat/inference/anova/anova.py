@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.display import frame
 from betahat.base.errors import BetahatError, DataError, counted, listing, require_choice
@@ -29,8 +30,6 @@ from betahat.sources import Table, as_source
 if TYPE_CHECKING:
     import polars as pl
 
-# A column lies in a span if less than this share of its sum of squares is left over.
-_LEFT_OVER = 1e-12
 
 _Atom = frozenset[Hashable]
 
@@ -278,7 +277,7 @@ def _restrictions(small: LinearModel, big: LinearModel, table: Table) -> Floats:
             spanning = spanning.map_blocks(lambda block: block.with_stored([0]))
         combinations, lengths, left = _regress(small, spanning)
     combinations, lengths = combinations[:, : big.basis.rank], lengths[: big.basis.rank]
-    if (outside := small.basis.kept[left > _LEFT_OVER]).size:
+    if (outside := small.basis.kept[left > tolerances.SPAN_LEFT_OVER]).size:
         names = [small.design.names[column] for column in outside]
         raise _not_nested(small, big, f"the columns of the second do not span {listing(names)}")
     axes = np.linalg.qr((combinations * lengths).T, mode="complete")[0]

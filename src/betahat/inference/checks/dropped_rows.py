@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from betahat import engine
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats
 from betahat.base.display import number
 from betahat.base.errors import counted, listing
@@ -15,7 +16,6 @@ from betahat.base.levels import label_text
 from betahat.design import Encoding
 from betahat.design.census import Census, usable
 from betahat.design.expressions import as_labels, evaluate
-from betahat.design.features import ROUNDING
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.roles import amount
 from betahat.design.variables import Variable
@@ -179,7 +179,10 @@ def _compare_means(
     variances = np.maximum(moments[:, 2] - sizes * means**2, 0.0) / (sizes - 1)
     pooled = variances @ (sizes - 1) / (sizes.sum() - 2)
     gap = abs(means[1] - means[0])
-    if gap <= max(_LARGE_DIFFERENCE * pooled**0.5, ROUNDING * np.abs(means).max() * sizes.sum()):
+    if gap <= max(
+        _LARGE_DIFFERENCE * pooled**0.5,
+        tolerances.CONSTANT_SPREAD * np.abs(means).max() * sizes.sum(),
+    ):
         return None
     # With a skewed column, the pooled error is too small in one tail and Welch's in the other.
     error = max(pooled * (1 / sizes).sum(), (variances / sizes).sum()) ** 0.5

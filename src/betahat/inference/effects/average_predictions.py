@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from betahat import engine
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import BetahatError, LimitError, counted, warn
 from betahat.base.levels import Label
 from betahat.design import Block, Encoding, Roles, Rows, Unseen
 from betahat.design.block import times
 from betahat.design.census import Checked, usable
-from betahat.design.layout import MAX_COEFFICIENTS
 from betahat.design.learn.prepare import levels_of
 from betahat.design.learn.survey import Survey, survey
 from betahat.design.predict import require_unseen
@@ -34,8 +34,6 @@ from betahat.results.model import has_classes
 from betahat.sources import Batch, as_source
 from betahat.sources.table import Source, Table
 
-_FLAT = 1e-90  # a separated row's gradient is below this; links clip it above zero
-MOST_GROUPS = 1_000
 _FROM_ERRORS = ("std_error", "statistic", "p_value", "conf_low", "conf_high")
 
 
@@ -139,7 +137,7 @@ class Estimates:
     def of_means(cls, model: LinearModel, values: Floats, gradients: Floats) -> "Estimates":
         """Put averages of the model's mean on its link's scale; those of several classes stay."""
         if model.limit:  # a separated mean has no gradient, so would get a standard error of zero
-            flat = np.abs(gradients).max(axis=1, keepdims=True) < _FLAT
+            flat = np.abs(gradients).max(axis=1, keepdims=True) < tolerances.SEPARATED_GRADIENT
             gradients = np.where(flat, np.nan, gradients)
         zeros = np.zeros(len(values))
         found = cls(model, IDENTITY, values, gradients, zeros, zeros)
@@ -237,9 +235,9 @@ def predictor_rows(
     whichever weights, counts and trials this data has, and ranges widened to its values.
     """
     require_unseen(unseen)
-    if model.design.width > MAX_COEFFICIENTS:
+    if model.design.width > limits.COEFFICIENTS:
         raise LimitError(
-            f"Means and effects take up to {MAX_COEFFICIENTS:,} columns, and this fit has "
+            f"Means and effects take up to {limits.COEFFICIENTS:,} columns, and this fit has "
             f"{model.design.width:,}. Compare its predictions for rows that you change."
         )
     design, source = model.design, as_source(data)
@@ -300,7 +298,7 @@ def _factor_named(design: Encoding, name: str) -> Variable | None:
     return next((v for v in design.variables if v.levels and v.expr.text == name), None)
 
 
-def column_levels(rows: Rows, name: str, limit: int = MAX_COEFFICIENTS) -> tuple[Label, ...]:
+def column_levels(rows: Rows, name: str, limit: int = limits.COEFFICIENTS) -> tuple[Label, ...]:
     """List a column's labels: the model's if it is one of its factors, else those in the rows."""
     if factor := _factor_named(rows.design, name):
         return factor.levels or ()
@@ -324,8 +322,10 @@ class _Sums:
 
 def require_few_groups(n_groups: int) -> None:
     """Refuse more groups than `by` may make."""
-    if n_groups > MOST_GROUPS:
-        raise LimitError(f"by makes more than {MOST_GROUPS:,} groups, the limit. Merge some.")
+    if n_groups > limits.EFFECT_GROUPS:
+        raise LimitError(
+            f"by makes more than {limits.EFFECT_GROUPS:,} groups, the limit. Merge some."
+        )
 
 
 def average_by(
@@ -340,7 +340,8 @@ def average_by(
     if wide := [name for name in by if name in rows.table.fields and rows.table.fields[name].width]:
         raise BetahatError(f"by needs single columns, but {wide[0]!r} is a matrix. Name another.")
     factors = [
-        _factor_named(design, name) or Variable(Name(name), column_levels(rows, name, MOST_GROUPS))
+        _factor_named(design, name)
+        or Variable(Name(name), column_levels(rows, name, limits.EFFECT_GROUPS))
         for name in by
     ]
     roles = design.roles

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import Label, label_text
@@ -23,8 +24,6 @@ from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column, SparseRows, concatenate
 
-_STEP = 1e-6
-_STACKED_VALUES = 100_000  # in a block that holds several copies of a few rows
 # BLAS rounds the last few rows of a block differently, so spare copies take up this many.
 _SPARE_ROWS = 32
 
@@ -192,7 +191,7 @@ def _sums(
     model: LinearModel, batch: Batch, unchanged: _Scenario, scenarios: Iterable[_Scenario]
 ) -> Iterator[Floats]:
     """Yield (scenarios, means, 1 + parameters), predicting a few rows under many at once."""
-    most = max(1, _STACKED_VALUES // (len(batch) * model.design.values_a_row))
+    most = max(1, tuning.EFFECT_STACKED_VALUES // (len(batch) * model.design.values_a_row))
     if model.mean_labels or any(isinstance(x, SparseRows) for x in batch.columns.values()):
         most = 1
     n_spare = 0 if most == 1 else -(-_SPARE_ROWS // len(batch))
@@ -239,7 +238,7 @@ def _stepped(change: Change, column: Floats) -> tuple[Floats, Floats, Floats]:
     """Return a column a step lower and a step higher, and the distance after rounding."""
     own = np.s_[:] if change.place is None else np.s_[:, change.place]
     sizes = np.abs(column[own])
-    steps = _STEP * np.minimum(np.maximum(sizes, change.least), change.spread)
+    steps = tolerances.DERIVATIVE_STEP * np.minimum(np.maximum(sizes, change.least), change.spread)
     steps = np.maximum(steps, 4 * np.spacing(sizes))
     below, above = column.copy(), column.copy()
     below[own] -= steps

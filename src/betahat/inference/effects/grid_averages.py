@@ -7,13 +7,13 @@ from math import prod
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Floats
 from betahat.base.errors import LimitError
 from betahat.base.levels import Label
 from betahat.design import Rows
 from betahat.families.links import IDENTITY
 from betahat.inference.effects.average_predictions import (
-    MOST_GROUPS,
     Estimates,
     average_by,
     batch_rows,
@@ -32,9 +32,6 @@ from betahat.inference.effects.reference_grid import (
 from betahat.results.absorbed import EffectSums, level_shares, sums_by_level
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch
-
-MOST_MEANS = 10_000
-_MOST_ABSORBED_MEANS, _MOST_EFFECT_WEIGHTS = 2_000, 50_000_000
 
 
 def balanced_means(
@@ -81,7 +78,7 @@ def observed_means(
 ) -> tuple[list[tuple[Label, ...]], Estimates]:
     """Average over the rows, and over any values that `others` are given."""
     if model.effects:
-        sizes = (len(column_levels(rows, name, MOST_GROUPS)) for name in subgroups)
+        sizes = (len(column_levels(rows, name, limits.EFFECT_GROUPS)) for name in subgroups)
         _require_few_sums(model, n_combinations(shown) * prod(sizes))
     labels, averages = average_by(
         model, rows, subgroups, partial(_sums_at, model, grid, shown, others)
@@ -135,16 +132,18 @@ def _from_averages(model: LinearModel, averages: Floats) -> Estimates:
 
 def require_few_means(model: LinearModel, n_cells: int) -> None:
     """Refuse more means than a result may hold."""
-    if (n_means := n_cells * (len(model.mean_labels) or 1)) > MOST_MEANS:
+    if (n_means := n_cells * (len(model.mean_labels) or 1)) > limits.MEANS:
         raise LimitError(
-            f"That makes {n_means:,} means, past the limit of {MOST_MEANS:,}. Name fewer factors, "
-            "or choose levels with at=."
+            f"That makes {n_means:,} means, past the limit of {limits.MEANS:,}. Name fewer "
+            "factors, or choose levels with at=."
         )
 
 
 def _require_few_sums(model: LinearModel, n_means: int) -> None:
     n_levels = sum(map(len, model.design.absorbed))
-    if n_means > (most := min(_MOST_ABSORBED_MEANS, _MOST_EFFECT_WEIGHTS // n_levels)):
+    if n_means > (
+        most := min(limits.MEANS_WITH_FIXED_EFFECTS, limits.MEANS_TIMES_EFFECTS // n_levels)
+    ):
         raise LimitError(
             f"With {n_levels:,} fixed effects the limit is {most:,} observed means, and that makes "
             f"up to {n_means:,}. Name fewer factors, or use average='balanced'."

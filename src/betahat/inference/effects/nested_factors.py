@@ -12,14 +12,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Ints
 from betahat.base.levels import Label
 from betahat.design import Rows
 from betahat.sources import Batch
 
 Codes: TypeAlias = Callable[[Batch], Mapping[str, Ints]]  # by factor; -1 where there is no level
-
-_FIRST_ROWS = 100  # which are enough to show that most pairs of factors are crossed
 
 
 class Nest(NamedTuple):
@@ -72,7 +71,7 @@ class _Parents:
         factors, found = [name for name, own in codes.items() if own.min() >= 0], {}
         for child, parent in permutations(factors, 2):
             own = np.full(len(levels[child]), -1)
-            for some in (slice(_FIRST_ROWS), slice(None)):
+            for some in (slice(tuning.NESTING_FIRST_ROWS), slice(None)):
                 own[codes[child][some]] = codes[parent][some]
                 if (own[codes[child][some]] != codes[parent][some]).any():
                     break

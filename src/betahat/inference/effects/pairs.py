@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from betahat.base import limits
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import Displayed, Summary, frame
 from betahat.base.errors import (
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     import polars as pl
     from scipy.interpolate import CubicSpline
 
-MOST_PAIRS = 100_000
 _METHODS = {
     "tukey": "Tukey",
     "holm": "Holm, with Bonferroni's intervals",
@@ -201,10 +201,10 @@ def _pairs(labels: MeanLabels, control: Label | Sequence[Label] | None) -> list[
             "with at=."
         )
     if control is None:
-        if (count := sum(n * (n - 1) // 2 for n in sizes)) > MOST_PAIRS:
+        if (count := sum(n * (n - 1) // 2 for n in sizes)) > limits.PAIRS:
             raise LimitError(
-                f"That makes {count:,} pairs, past the limit of {MOST_PAIRS:,}. Give a control, or "
-                "choose levels with at=."
+                f"That makes {count:,} pairs, past the limit of {limits.PAIRS:,}. Give a control, "
+                "or choose levels with at=."
             )
         pairs = [np.array(np.triu_indices(size, 1)) for size in sizes]
     else:

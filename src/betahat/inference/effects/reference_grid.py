@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, listing, suggestion
 from betahat.base.keywords import as_list
@@ -23,8 +24,6 @@ from betahat.inference.effects.nested_factors import Nest, find_nests
 from betahat.inference.term_groups import inputs_of
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column
-
-MOST_POINTS = 5_000_000
 
 
 class Axis(NamedTuple):
@@ -214,10 +213,10 @@ def combinations(axes: Sequence[Axis]) -> list[tuple[int, ...]]:
 
 
 def _require_few(n_points: int, axes: Sequence[Axis]) -> None:
-    if n_points > MOST_POINTS:
+    if n_points > limits.GRID_POINTS:
         raise LimitError(
             f"Balancing needs all {n_points:,} combinations of "
-            f"{listing(axis.name for axis in axes)}, past the limit of {MOST_POINTS:,}. Fix "
+            f"{listing(axis.name for axis in axes)}, past the limit of {limits.GRID_POINTS:,}. Fix "
             "some with at=, or use average='observed'."
         )
 

@@ -5,17 +5,12 @@ from typing import Literal
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.design.block import Coded, SparseColumns
 from betahat.solvers.basis import require_no_overflow
 
-# Up to this many classes, a product with their indicators is the quickest way to sum by class.
-_FEW_CLASSES = 16
-# If subtracting the class means leaves under this share of a sum of squares, digits were lost.
-_LEAST_LEFT = 1e-3
-# NumPy copies rows that are shorter than its buffer, which costs more than subtracting from them.
-_SHORT_BUFFER = 64
 # Overflow is checked for once, in the merged moments.
 _allow_overflow = np.errstate(over="ignore", invalid="ignore")
 
@@ -71,7 +66,9 @@ def pooled_moments(n_classes: int, block: Block) -> ClassMoments:
     """Summarise a block whose first column is the constant, leaving its factors as codes."""
     moments, squares = _pooled(n_classes, block)
     # The last entry is for the columns that the block leaves out.
-    cancelled = np.append(moments.scatter.diagonal() < _LEAST_LEFT * squares, False)
+    cancelled = np.append(
+        moments.scatter.diagonal() < tolerances.CLASS_MEANS_LEAST_LEFT * squares, False
+    )
     numeric = [part.places for part in block.coded if not _is_indicators(part)]
     if cancelled[np.concatenate([block.places[1:], *numeric])].any():
         shifted, origins = _from_class_origins(n_classes, block, cancelled)
@@ -147,7 +144,7 @@ def diagonal_moments(
 
 def _pooled(n_classes: int, block: Block) -> tuple[ClassMoments, Floats]:
     """Return the moments, and the sums of squares from which the class means were removed."""
-    if n_classes <= _FEW_CLASSES:
+    if n_classes <= tuning.INDICATOR_SUM_CLASSES:
         members = block.y == np.arange(n_classes)[:, None]
         sums = block.tdot(members * (1.0 if block.counts is None else block.counts))
     else:
@@ -174,7 +171,7 @@ def _by_class(columns: Floats, y: Ints, n_classes: int) -> tuple[Floats, Floats,
         gaps = columns.T[order].T
     origins = gaps[:, np.minimum(ends[:-1], len(y) - 1)]  # take() would copy a row-major block
     with np.errstate():  # restores the buffer size on leaving
-        np.setbufsize(_SHORT_BUFFER)
+        np.setbufsize(tuning.NUMPY_BUFFER)
         for code in np.flatnonzero(sizes):
             gaps[:, ends[code] : ends[code + 1]] -= origins[:, code, None]
     return gaps, origins.T, ends, order

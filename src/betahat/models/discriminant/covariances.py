@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError, counted, listing, require_share, warn
 from betahat.design import Block, Encoding, Rows
-from betahat.design.features import ROUNDING, as_predictors, without_contrasts
+from betahat.design.features import as_predictors, without_contrasts
 from betahat.design.imputation_notes import indicator_advice
 from betahat.linalg.cholesky import OrderedCholesky, orthogonalize
 from betahat.models.discriminant.class_moments import ClassMoments
 from betahat.models.discriminant.generative import (
-    VARIANCE_FLOOR,
     GenerativeFields,
     GenerativeModel,
     Priors,
@@ -23,10 +23,6 @@ from betahat.models.discriminant.generative import (
 )
 from betahat.solvers.basis import Basis, find_basis
 
-# If collinearity amplifies rounding more than this, the moments are taken again in a better basis.
-_ACCEPTED = 1e6
-# A residual this small relative to the values may be only rounding: in float64, and in float32.
-_SUSPECT, _SUSPECT_SINGLE = 1e-13, 1e-6
 _SHRINK = "give shrinkage=0.1, which pulls the covariance towards a diagonal one"
 
 
@@ -124,15 +120,20 @@ def _is_ill_conditioned(design: Encoding, moments: ClassMoments) -> bool:
     scatter = moments.scatter if moments.kind == "pooled" else moments.scatter.sum(axis=0)
     found = orthogonalize(scatter[1:, 1:] / moments.sizes.sum())
     single = any(variable.single for variable in design.variables)
-    noise = _magnitudes(design, moments) * (_SUSPECT_SINGLE if single else _SUSPECT)
-    return bool(_degenerate(found, noise[1:]).any() or found.amplification.max() > _ACCEPTED)
+    noise = _magnitudes(design, moments) * (
+        tolerances.CLASS_RESIDUAL_SINGLE if single else tolerances.CLASS_RESIDUAL
+    )
+    return bool(
+        _degenerate(found, noise[1:]).any()
+        or found.amplification.max() > tolerances.CLASS_MOMENTS_AMPLIFICATION
+    )
 
 
 def _factor(
     design: Encoding, moments: ClassMoments, shrinkage: float, basis: Basis, in_basis: ClassMoments
 ) -> Factored:
     """Estimate, shrink and factor the covariances, refusing a singular one by name."""
-    noise = ROUNDING * _magnitudes(design, moments)
+    noise = tolerances.CONSTANT_SPREAD * _magnitudes(design, moments)
     covariances = _covariances(moments)
     means, used = in_basis.means, covariances
     notes = []
@@ -140,7 +141,7 @@ def _factor(
         target, between = moments.pooled_variances(), moments.between_variances()
         flat = target <= noise**2
         separating = flat & (between > noise**2)
-        target[separating] = VARIANCE_FLOOR * between[separating]
+        target[separating] = tolerances.CLASS_VARIANCE_FLOOR * between[separating]
         if separating.any():
             notes += warn(
                 "Constant within each class, and so given a tiny variance that lets it decide: "
@@ -215,7 +216,7 @@ def _require_rows(design: Encoding, moments: ClassMoments, size: int) -> None:
 def _singular_error(
     design: Encoding, moments: ClassMoments, code: int, covariance: Floats, columns: Ints
 ) -> DataError:
-    flat = covariance.diagonal() <= (ROUNDING * _magnitudes(design, moments)) ** 2
+    flat = covariance.diagonal() <= (tolerances.CONSTANT_SPREAD * _magnitudes(design, moments)) ** 2
     how = "" if flat[columns].all() else ", given the columns before it"
     where = "each class"
     if moments.kind == "full":

@@ -17,9 +17,6 @@ from betahat.results.parts import Part
 
 Priors = Mapping[Any, float] | None
 
-# A variance of zero within a class is raised to this share of one from other classes.
-VARIANCE_FLOOR = 1e-9
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GenerativeModel(ClassModel):

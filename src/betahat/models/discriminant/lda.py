@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.display import Grid, frame
 from betahat.base.errors import DataError
@@ -29,10 +30,6 @@ from betahat.results.fit import as_fit, shown
 if TYPE_CHECKING:
     import polars as pl
 
-# A discriminant that spreads the means less than this share of the first is rounding.
-_LEAST_SPREAD = 1e-12
-# Linear scores lose digits if a class mean is this many standard deviations from the overall mean.
-_FAR = 1e3
 _MOST_SHOWN = 6
 
 
@@ -59,7 +56,7 @@ class LdaModel(GaussianModel):
         return np.where(self.basis.aliased, np.nan, self.projections)[:, 1:].T
 
     def log_densities(self, block: Block) -> Floats:
-        if np.abs(self.centroids).max(initial=0) <= _FAR:
+        if np.abs(self.centroids).max(initial=0) <= tolerances.LDA_FAR_MEAN:
             scores = block.dot(self.equations, keep_ties=len(self.equations) == 2)
             return self.determined(block, scores)
         projected = block.dot(self.projections)
@@ -191,7 +188,9 @@ def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaMod
     equations[:, 0] -= (sphered**2).sum(axis=1) / 2
 
     _, spreads, axes = np.linalg.svd(sphered * np.sqrt(shares)[:, None], full_matrices=False)
-    spreads = spreads[spreads > _LEAST_SPREAD * spreads.max(initial=0)][: len(shares) - 1]
+    spreads = spreads[spreads > tolerances.LDA_LEAST_SPREAD * spreads.max(initial=0)][
+        : len(shares) - 1
+    ]
     axes = axes[: len(spreads)]
     axes *= np.where(axes @ sphered[fields["event"]] < 0, -1.0, 1.0)[:, None]
     return LdaModel(

@@ -7,14 +7,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import FormulaError, listing, warn
 from betahat.base.options import CountedOptions
 from betahat.design import Block, Roles, Rows
-from betahat.design.features import ROUNDING, Features, as_predictors
+from betahat.design.features import Features, as_predictors
 from betahat.models.discriminant.class_moments import ClassMoments, diagonal_moments
 from betahat.models.discriminant.generative import (
-    VARIANCE_FLOOR,
     GenerativeFit,
     GenerativeModel,
     Priors,
@@ -23,9 +23,6 @@ from betahat.models.discriminant.generative import (
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes
-
-# (x − mean)² / variance is expanded in powers of x only while mean² / variance is under this.
-_MOST_CANCELLED = 1e3
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,7 +56,7 @@ class NaiveBayesModel(GenerativeModel):
         numbers, means = self._features.numbers(block), self.centred_means
         variances = np.where(self.variances > 0, self.variances, np.inf)
         # Expand the squares into two matrix products, except in columns where that would cancel.
-        distant = (means**2 > _MOST_CANCELLED * variances).any(axis=0)
+        distant = (means**2 > tolerances.NAIVE_BAYES_CANCELLATION * variances).any(axis=0)
         precisions = ~distant / variances
         constants = np.log(variances[:, self.variances[0] > 0]).sum(axis=1)
         constants += (precisions * means**2).sum(axis=1)
@@ -137,13 +134,15 @@ def fit_naive_bayes(rows: Rows, priors: Priors = None) -> NaiveBayesModel:
     fields = generative_fields("naive_bayes", rows, moments.sizes, priors)
     pooled, between = moments.pooled_variances(), moments.between_variances()
     means = np.where(sizes > 0, moments.means, 0.0)
-    noise = (ROUNDING * (np.abs(features.centres) + np.abs(means).max(axis=0))) ** 2
+    noise = (
+        tolerances.CONSTANT_SPREAD * (np.abs(features.centres) + np.abs(means).max(axis=0))
+    ) ** 2
     constant = (pooled <= noise) & (between <= noise)
     own = np.where(sizes > 1, moments.scatter / np.where(sizes > 1, sizes - 1, 1), pooled)
-    flat = own <= (ROUNDING * (np.abs(features.centres) + np.abs(means))) ** 2
+    flat = own <= (tolerances.CONSTANT_SPREAD * (np.abs(features.centres) + np.abs(means))) ** 2
     # The floor stays below every real variance, so that a class with none is the narrowest.
     least = np.where(flat, np.inf, own).min(axis=0)
-    floor = VARIANCE_FLOOR * np.where(np.isfinite(least), least, between)
+    floor = tolerances.CLASS_VARIANCE_FLOOR * np.where(np.isfinite(least), least, between)
 
     names, classes = np.array(features.names, object), np.array(design.response.levels, object)
     single_row = (moments.sizes > 0) & (moments.sizes <= 1) & (~constant).any()

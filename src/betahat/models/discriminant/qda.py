@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from betahat.base import limits, tuning
 from betahat.base.arrays import Floats
 from betahat.base.errors import LimitError
 from betahat.base.options import CountedOptions
@@ -25,12 +26,6 @@ from betahat.models.responses import prepare_classes
 from betahat.resampling.interfaces import Tuning
 from betahat.results.fit import as_fit, shown
 
-MAX_COVARIANCE_CELLS = 20_000_000
-
-# Rows are sphered about this many coordinates at a time, over all classes. That bounds the memory,
-# and early coordinates need only the early columns.
-_COORDINATES = 48
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class QdaModel(GaussianModel):
@@ -48,7 +43,7 @@ class QdaModel(GaussianModel):
     def log_densities(self, block: Block) -> Floats:
         scores = np.repeat(self.log_determinants[:, None], len(block), axis=1)
         n_classes, size, width = self.sphering.shape
-        step = max(1, _COORDINATES // n_classes)
+        step = max(1, tuning.QDA_COORDINATES // n_classes)
         for start in range(0, size, step):
             sphering = self.sphering[:, start : start + step]
             sphered = block.dot(sphering.reshape(-1, width)).reshape(n_classes, -1, len(block))
@@ -116,12 +111,12 @@ def fit_qda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> QdaMod
     rows = with_gaussian_columns(rows, "qda", shrinkage)
     design = rows.design
     totals, size = rows.census.class_totals, design.width - 1
-    if len(totals) * size**2 > MAX_COVARIANCE_CELLS:
+    if len(totals) * size**2 > limits.QDA_COVARIANCE_CELLS:
         widest = max(design.layout.terms, key=lambda item: len(item.columns))
         raise LimitError(
             f"{len(totals):,} covariances of {size:,} columns ({len(widest.columns):,} from "
-            f"{widest.name!r}) are past the limit of {MAX_COVARIANCE_CELLS:,} numbers. Leave out "
-            "ID columns, or use lda or naive_bayes."
+            f"{widest.name!r}) are past the limit of {limits.QDA_COVARIANCE_CELLS:,} numbers. "
+            "Leave out ID columns, or use lda or naive_bayes."
         )
     smallest = design.classes[int(np.argmin(totals))]
     require_rows_for_levels(design, shrinkage, min(totals) - 1, f"Class {smallest!r} has")

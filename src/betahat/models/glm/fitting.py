@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, warn
 from betahat.design import Block, Rows
@@ -44,9 +45,7 @@ from betahat.solvers.maximum_likelihood import Optimum, best_of, maximize, resum
 from betahat.solvers.negative_binomial import maximize_with_theta
 from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald
 
-_EXACT = 1e-20  # a dispersion, as a share of the null model's, that is only rounding
 _ABSURD = 100  # a fitted mean, as a multiple of the largest response
-_SAME_LOSS = 1e-6
 
 
 class _PositiveGaussian(Gaussian):
@@ -125,7 +124,7 @@ def fit_generalized(
         model = as_classifier(model, BinomialModel, event)
     if family.estimates_dispersion:
         model = _with_dispersion(model, rows)
-        if model.dispersion < _EXACT * unit / scale:
+        if model.dispersion < tolerances.EXACT_FIT_DISPERSION * unit / scale:
             warn(EXACT_FIT)
             model = model.with_note(EXACT_FIT)
     elif design.absorbed and not design.conditional:
@@ -245,7 +244,7 @@ def _higher_peak(
     restart: Callable[[], Optimum] = partial(_from_responses, rows, likelihood, found)
     if rows.design.absorbed:
         restart = partial(maximize_absorbed, rows, likelihood, constant, shrinkage=0.0)
-    return best_of(found, [restart], attrgetter("loss"), _SAME_LOSS * found.loss)
+    return best_of(found, [restart], attrgetter("loss"), tolerances.TIED_PEAKS * found.loss)
 
 
 def _from_responses(rows: Rows, likelihood: FamilyLikelihood, found: Optimum) -> Optimum:

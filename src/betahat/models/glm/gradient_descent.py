@@ -4,16 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from betahat.base import limits, tolerances
 from betahat.base.errors import counted, warn
 from betahat.design import Block, Rows
 from betahat.design.block import times, total
 from betahat.families.loss import Objective
 from betahat.models.glm.records import BinomialModel
 from betahat.solvers.newton import Step
-
-_MOST_STEPS = 10_000
-_MOST_RISES = 100
-_TOLERANCE = 1e-12  # of the loss, as a share of its minimum
 
 
 def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> BinomialModel:
@@ -25,19 +22,19 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
     objective = Objective(rows.cached_reduce(), model.likelihood)
     rate = step_size / (model.mle.weight_scale * rows.reduce(_mass))
     coef, steps, n_rises = np.zeros(design.width), list[Step](), 0
-    while len(steps) <= _MOST_STEPS and n_rises < _MOST_RISES:
+    while len(steps) <= limits.DESCENT_STEPS and n_rises < limits.DESCENT_RISES:
         loss, gradient, *_ = objective(design.to_centred(coef), False)
         if not np.isfinite(loss):
             break
         if steps and loss > steps[-1].loss:
             n_rises += 1
         steps.append(Step(loss, max(2 * (loss - least), 0.0), False, coef))
-        if loss - least <= _TOLERANCE * (1 + least):
+        if loss - least <= tolerances.DESCENT_LOSS * (1 + least):
             return _with_steps(model, steps)
         # Blocks hold centred columns, and this is the gradient for the columns as they were.
         gradient = gradient + design.column_centres * gradient[: len(design.layout.unit)].sum()
         coef = coef - rate * gradient
-    cause = "is too small" if len(steps) > _MOST_STEPS and not n_rises else "overshoots"
+    cause = "is too small" if len(steps) > limits.DESCENT_STEPS and not n_rises else "overshoots"
     note = (
         f"Gradient descent had not converged after {counted(len(steps) - 1, 'step')}, so the "
         f"estimates are not the last in history, but the maximum found by Newton's method. "

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.errors import DataError, counted, require_count, require_flag
 from betahat.base.levels import positive_index
 from betahat.base.options import CountedOptions
 from betahat.design import Block, Roles, Rows, Unseen, prepare
-from betahat.design.features import ROUNDING, Features, as_predictors, without_contrasts
+from betahat.design.features import Features, as_predictors, without_contrasts
 from betahat.models.discriminant.class_moments import ClassMoments, diagonal_moments
 from betahat.models.knn.records import (
     KnnModel,
@@ -192,7 +193,9 @@ def _fit(rows: Rows, name: str, k: int, standardize: bool) -> NeighborModel:
     if design.roles.counts and any((part % 1).any() for part in counts):
         raise DataError("KNN needs counts that are whole numbers. Round them, or leave them out.")
     means, scales = features.centres + merged.means[0], np.sqrt(merged.pooled_variances())
-    scales = np.where(scales > ROUNDING * np.abs(means), scales if standardize else 1.0, 0.0)
+    scales = np.where(
+        scales > tolerances.CONSTANT_SPREAD * np.abs(means), scales if standardize else 1.0, 0.0
+    )
     return NeighborModel(
         name=name,
         design=design,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import frame
 from betahat.base.soundness import are_below, require, require_shapes
@@ -19,11 +20,6 @@ from betahat.results.parts import Part
 
 if TYPE_CHECKING:
     import polars as pl
-
-# Queries in a block. A tree gains when many share its leaves; brute force needs few.
-_TREE_QUERIES, _SCAN_QUERIES = 50_000, 1_024
-# Past this many classes, the votes at each point are held sparsely.
-_FEW_CLASSES = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -118,7 +114,7 @@ class NeighborModel(Model):
 
     def scorer(self, unseen: Unseen = "error") -> Scorer:
         _ = self._totals  # built once, before the threads start
-        block_rows = _TREE_QUERIES if self.index.tree else _SCAN_QUERIES
+        block_rows = tuning.KNN_TREE_QUERIES if self.index.tree else tuning.KNN_SCAN_QUERIES
         return super().scorer(unseen)._replace(block_rows=block_rows)
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
@@ -176,7 +172,9 @@ class KnnModel(NeighborModel, ClassModel):
     def _totals(self) -> Any:
         n_classes = len(self.classes)
         votes = indicator_matrix(self.outcomes, n_classes, self.counts)
-        return self.index.collapse(votes.toarray() if n_classes <= _FEW_CLASSES else votes)
+        return self.index.collapse(
+            votes.toarray() if n_classes <= tuning.KNN_DENSE_VOTE_CLASSES else votes
+        )
 
     def decide(self, block: Block) -> Floats:
         if self.threshold is not None:

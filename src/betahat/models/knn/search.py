@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import DataError, counted
 from betahat.models.knn.shortlists import (
@@ -26,13 +27,7 @@ from betahat.models.knn.shortlists import (
 )
 
 _EPS = float(np.finfo(np.float64).eps)
-_TEXT_ROUNDING = (
-    1e-14  # two numbers' rounding, when R or a spreadsheet has written them with 15 digits
-)
 _LARGEST = 1e150  # squares of larger numbers overflow
-_MOST_TREE_COLUMNS = 8
-_MOST_PAIRS = 1 << 17  # query-point pairs at a time, unless one query needs more
-_MOST_DIFFERENCES = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +121,7 @@ class NeighborIndex:
             if not len(pending):
                 return
             shortlist, incomplete = prepare(), []
-            step = max(1, _MOST_PAIRS // width)
+            step = max(1, tuning.KNN_PAIRS // width)
             for start in range(0, len(pending), step):
                 rows = pending[start : start + step]
                 some = queries.take(rows)
@@ -195,7 +190,7 @@ class NeighborIndex:
     ) -> tuple[NeighborLists, Bools]:
         """Find which queries' shortlists are certainly complete, and return their neighbours."""
         # The most that storing and standardising can have moved a difference in each column.
-        noise = _TEXT_ROUNDING * (self.magnitudes + 2 * np.abs(queries.numbers))
+        noise = tolerances.TEXT_ROUNDING * (self.magnitudes + 2 * np.abs(queries.numbers))
         relative = _EPS * (queries.numbers.shape[1] + 8)
         squared, drift = self._measure(queries, listed, noise)
         disordered = np.unique((squared[:, 1:] <= squared[:, :-1]).nonzero()[0])
@@ -219,7 +214,7 @@ class NeighborIndex:
     def _measure(self, queries: PointSet, listed: Ints, noise: Floats) -> tuple[Floats, Floats]:
         """Return the squared distances to the listed points, and the sums of |difference|·noise."""
         squared, drift = np.empty(listed.shape), np.empty(listed.shape)
-        pairs = max(1, _MOST_DIFFERENCES // max(1, noise.shape[1] + queries.codes.shape[1]))
+        pairs = max(1, tuning.KNN_DIFFERENCES // max(1, noise.shape[1] + queries.codes.shape[1]))
         step = max(1, pairs // listed.shape[1])
         for top in range(0, len(listed), step):
             rows = slice(top, top + step)
@@ -267,7 +262,7 @@ def build_index(
     if counts is not None:
         total_counts = np.add.reduceat(counts[rows].astype(np.intp), _offsets(sizes)[:-1])
     n_numbers, n_factors = points.numbers.shape[1], points.codes.shape[1]
-    few = n_numbers <= _MOST_TREE_COLUMNS and n_factors <= _MOST_TREE_COLUMNS
+    few = n_numbers <= tuning.KNN_TREE_COLUMNS and n_factors <= tuning.KNN_TREE_COLUMNS
     wants_tree = few if method == "auto" else method == "tree"
     tree = KdTree.of(points) if wants_tree and len(points) > 1 else None
     magnitudes = np.zeros(n_numbers) if magnitudes is None else np.abs(magnitudes)

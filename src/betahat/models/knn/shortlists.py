@@ -10,13 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Floats, Ints
 
 MISMATCH = 2.0  # the squared distance between the indicators of two levels
 
-_MOST_INDICATORS = 64  # a factor with more levels is compared by code
-_TILE_QUERIES = 512
-_TILE_POINTS = 2048
 _WORD = 8  # booleans that are tested at once, as one 64-bit integer
 _LEVEL_SPACING = 8.0  # between levels in a tree: so wide that a query's own level comes first
 _GRID_BITS = 16  # NumPy sorts keys this short by radix
@@ -145,7 +143,7 @@ class BruteForce:
         order = np.random.default_rng(0).permutation(len(points))
         order = np.pad(order, (0, -len(order) % _WORD))  # with rows that are never listed
         levels = dict(enumerate((points.codes.max(axis=0) + 1).tolist()))
-        as_indicators = {j: count for j, count in levels.items() if count <= _MOST_INDICATORS}
+        as_indicators = {j: count for j, count in levels.items() if count <= tuning.KNN_INDICATORS}
         as_codes = {j: points.codes[order, j] for j in levels if j not in as_indicators}
         columns = points.numbers.shape[1] + sum(as_indicators.values()) + 1
         margin = 2 * (columns + len(levels) + 8) * float(np.finfo(dtype).eps)
@@ -179,9 +177,11 @@ class BruteForce:
         left[:, :-1] *= -2
         parts = [
             self._lowest(
-                left[at : at + _TILE_QUERIES], queries.codes[at : at + _TILE_QUERIES], width
+                left[at : at + tuning.KNN_TILE_QUERIES],
+                queries.codes[at : at + tuning.KNN_TILE_QUERIES],
+                width,
             )
-            for at in range(0, len(queries), _TILE_QUERIES)
+            for at in range(0, len(queries), tuning.KNN_TILE_QUERIES)
         ]
         places, bounds = (np.concatenate(part) for part in zip(*parts, strict=True))
         mismatches = MISMATCH * queries.codes.shape[1] * (1 - self.margin)
@@ -203,7 +203,7 @@ class BruteForce:
         scores, places = _keep_lowest(scores, np.broadcast_to(np.arange(seen), scores.shape), width)
         while seen < n_points:
             # Each round sees three times the points so far, so about 3 * width pass the bound.
-            span = range(seen, min(n_points, 4 * seen), _TILE_POINTS)
+            span = range(seen, min(n_points, 4 * seen), tuning.KNN_TILE_POINTS)
             hits = self._under(scores.max(axis=1, keepdims=True), left, codes, span)
             scores, places = _keep_lowest(*_with_hits(scores, places, *hits), width)
             seen = span.stop
@@ -213,13 +213,13 @@ class BruteForce:
         self, bound: Array, left: Array, codes: Ints, span: range
     ) -> tuple[Ints, Ints, Array]:
         """Return the query, place and score of each pair in `span` that scores under `bound`."""
-        buffer = np.empty(len(left) * _TILE_POINTS, left.dtype)
+        buffer = np.empty(len(left) * tuning.KNN_TILE_POINTS, left.dtype)
         words, runs, sizes = [], [], []
         with np.errstate():  # restores the buffer size on leaving
             # With a buffer longer than a row, NumPy would copy `bound` out to the tile's size.
-            np.setbufsize(_TILE_POINTS // 2)
+            np.setbufsize(tuning.KNN_TILE_POINTS // 2)
             for start in span:
-                sizes.append(min(_TILE_POINTS, span.stop - start))
+                sizes.append(min(tuning.KNN_TILE_POINTS, span.stop - start))
                 tile = buffer[: len(left) * sizes[-1]].reshape(len(left), -1)
                 flags = self._score(left, codes, start, tile) < bound
                 words.append((flags.view(np.uint64) != 0).ravel().nonzero()[0])

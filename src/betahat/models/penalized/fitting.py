@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from betahat import engine
+from betahat.base import limits, tuning
 from betahat.base.arrays import Floats
 from betahat.base.errors import DataError, FormulaError, LimitError, counted
 from betahat.base.levels import label_text, positive_index
@@ -32,7 +33,6 @@ from betahat.resampling.splitting import Folds, Splitting, make_folds
 from betahat.results.model import as_classifier
 from betahat.results.parts import Parts
 from betahat.solvers.basis import Basis
-from betahat.solvers.elastic_net.active_set import MOST_STACKED
 from betahat.solvers.elastic_net.data import PenaltyFactors, TrainingSets
 from betahat.solvers.elastic_net.in_memory import InMemory
 from betahat.solvers.elastic_net.paths import (
@@ -45,14 +45,6 @@ from betahat.solvers.elastic_net.paths import (
 from betahat.solvers.elastic_net.streamed import Streamed
 from betahat.solvers.negative_binomial import Means, alternate
 
-MOST_FOLDS = 1_000
-_PREFERRED_MAX_STREAMED, _MOST_STREAMED = 1_000, 3_000  # coefficients
-_MOST_PRODUCTS = 100_000_000  # in the cross-products of all folds
-_PREFERRED_MAX_IN_MEMORY, _MOST_IN_MEMORY = (
-    20_000_000,
-    2_000_000_000,
-)  # values of the design, in memory
-_MOST_KERNEL_ROWS = 3_000
 _LEAST_MIX = 1e-3  # a ridge's path starts where one with this mix would, as glmnet's does
 _SMALL_UNITS = 1e-3  # a column this much smaller than another may be beyond that one's path
 
@@ -189,10 +181,10 @@ def _folds(splitting: Splitting, rows: Rows) -> Folds:
             raise
         # There are fewer rows or groups than the default number of folds.
         folds = make_folds(replace(splitting, folds="loo"), rows)
-    if folds.size > MOST_FOLDS:
+    if folds.size > limits.PENALTY_FOLDS:
         raise LimitError(
-            f"A penalty is chosen from at most {MOST_FOLDS:,} folds, not {folds.size:,}. Use "
-            "folds=10."
+            f"A penalty is chosen from at most {limits.PENALTY_FOLDS:,} folds, not {folds.size:,}. "
+            "Use folds=10."
         )
     return folds
 
@@ -201,22 +193,30 @@ def _data(rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> InMemo
     """Stream rows that are many beside their columns, and bring others into memory."""
     design, n_rows = rows.design, rows.census.n_rows
     size, n_values = likelihood.shape[0] * design.width, n_rows * design.values_a_row
-    fits = size <= _MOST_STREAMED and len(trainings.held) * design.width**2 <= _MOST_PRODUCTS
+    fits = (
+        size <= tuning.PENALIZED_MOST_STREAMED
+        and len(trainings.held) * design.width**2 <= tuning.PENALIZED_STREAMED_PRODUCTS
+    )
     # Borrowed Hessians serve other families only where each coefficient has many rows.
     is_tall = n_rows > size if likelihood.is_quadratic else n_rows > max(100 * size, 10_000)
-    is_large = n_values > _PREFERRED_MAX_IN_MEMORY and n_rows > size
-    if fits and ((is_tall and size <= _PREFERRED_MAX_STREAMED) or is_large):
+    is_large = n_values > tuning.PENALIZED_GLADLY_HELD_VALUES and n_rows > size
+    if fits and ((is_tall and size <= tuning.PENALIZED_GLADLY_STREAMED) or is_large):
         return Streamed(rows, likelihood, trainings)
     # Small folds are solved as a stack, from the fit to all rows. That start is sure to serve only
     # a loss that is convex everywhere.
     is_convex = likelihood.is_convex and not likelihood.is_restricted
-    if is_convex and size <= MOST_STACKED and n_rows > design.width and len(trainings.held) > 1:
+    if (
+        is_convex
+        and size <= tuning.STACKED_COEFFICIENTS
+        and n_rows > design.width
+        and len(trainings.held) > 1
+    ):
         return Streamed(rows.cached(), likelihood, trainings)
-    if n_values > _MOST_IN_MEMORY:
+    if n_values > limits.PENALIZED_HELD_VALUES:
         raise LimitError(
             f"With {counted(size, 'coefficient')} the rows must be held in memory, and their "
-            f"{n_values:,} values are past the limit of {_MOST_IN_MEMORY:,}. Use fewer rows or "
-            "columns."
+            f"{n_values:,} values are past the limit of {limits.PENALIZED_HELD_VALUES:,}. Use "
+            "fewer rows or columns."
         )
     return InMemory.of(rows, likelihood, trainings)
 
@@ -225,7 +225,7 @@ def _path_solver(data: InMemory | Streamed, factors: PenaltyFactors, start: Floa
     if isinstance(data, Streamed):
         quadratic = data.likelihood.is_quadratic
         return CrossProducts(data, factors) if quadratic else BatchedPath(data, factors, start)
-    is_wide = data.n_rows < min(data.columns.width, _MOST_KERNEL_ROWS)
+    is_wide = data.n_rows < min(data.columns.width, tuning.KERNEL_ROWS)
     return (KernelRidge if is_wide and not factors.lasso[0].any() else WarmStartPath)(
         data, factors, start
     )

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, listing, suggestion
 from betahat.design import Block, Encoding, Rows
@@ -16,8 +17,6 @@ from betahat.solvers.elastic_net.data import Moments, PenaltyFactors
 
 # An indicator is penalised as one of a level that half the rows have, so rare levels shrink most.
 _INDICATOR_SCALE = 0.5
-# A variance this small beside the mean square is rounding.
-_ROUNDING = 1e-13
 
 
 def recoded(rows: Rows, unpenalized: Sequence[str]) -> Rows:
@@ -99,7 +98,7 @@ def _middle(effects: Floats) -> Floats:
 def spreads(means: Floats, squares: Floats) -> Floats:
     """Return standard deviations with divisor n, which are exactly zero for constants."""
     variances = squares - means**2
-    return np.sqrt(np.where(variances > _ROUNDING * squares, variances, 0.0))
+    return np.sqrt(np.where(variances > tolerances.CONSTANT_VARIANCE * squares, variances, 0.0))
 
 
 def by_training_set(

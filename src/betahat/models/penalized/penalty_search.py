@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError
 from betahat.base.progress import track
@@ -16,10 +17,8 @@ PATH_LENGTH = 100
 # this share.
 _EXTENSION, _LEAST_GAIN = 25, 1e-4
 _FURTHEST = 1e-4  # the factor by which a path may pass its end
-_EXACT = 1e-10  # an error this small beside the first is that of a perfect fit
 # Fits with this many coefficients are slow, so a path ends once they have got worse so often.
 _MANY_COEFFICIENTS, _MOST_RISES = 1_000, 5
-_MOST_KEPT_VALUES = 4_000_000
 
 
 class Tried(NamedTuple):
@@ -52,7 +51,7 @@ class Search:
             if len(self.tried) % self.stride == 0:
                 self.kept[penalty] = used, values
             self.tried[penalty] = now
-            if len(used) * len(self.kept) > _MOST_KEPT_VALUES:
+            if len(used) * len(self.kept) > tuning.PATH_KEPT_VALUES:
                 self.kept, self.stride = dict(list(self.kept.items())[::2]), 2 * self.stride
             n_rises = n_rises + 1 if now.error > before else 0
             before = now.error
@@ -68,7 +67,11 @@ class Search:
             is_last = best == min(self.tried)
             if not is_last and not (may_rise and best == max(self.tried)):
                 return
-            if self.tried[best].error <= _EXACT * self.tried[largest].error < np.inf:
+            if (
+                self.tried[best].error
+                <= tolerances.PATH_EXACT_FIT * self.tried[largest].error
+                < np.inf
+            ):
                 return
             further = np.arange(1, _EXTENSION + 1) * (1 if is_last else -1)
             self.run(best * step**further, may_stop)

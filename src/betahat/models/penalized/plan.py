@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Annotated, Any, TypeAlias, TypedDict
 
+from betahat.base import limits
 from betahat.base.errors import BetahatError, require_choice, require_flag, require_share
 from betahat.base.keywords import as_list
 from betahat.base.levels import Label
@@ -18,7 +19,6 @@ Names: TypeAlias = str | Sequence[str] | None
 
 MIXES = {"ridge": 0.0, "lasso": 1.0}
 _RULES = ("min", "1se")
-_MOST_PENALTIES = 10_000
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class PenaltyOptions(_PlanOptions, DataOptions, total=False):
 def _penalties(given: Penalties) -> Penalties:
     if given is None:
         return None
-    values = as_list(given, "penalty", _MOST_PENALTIES)
+    values = as_list(given, "penalty", limits.PENALTIES)
     for value in values or [values]:
         if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < 1e100:
             raise BetahatError(

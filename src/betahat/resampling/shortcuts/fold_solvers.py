@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat import engine
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import BetahatError
 from betahat.design import Block, Rows
@@ -22,15 +23,7 @@ from betahat.solvers.basis import factor_if_plain
 from betahat.solvers.cholesky_steps import Cholesky
 from betahat.solvers.newton import Points, minimize
 
-_MOST_FOLDS = 256
-_MOST_SUMMARY_VALUES = 2_000_000
-_TOLERANCE = 1e-10  # of a step's effect on the linear predictor, in units of the noise
-_STALL = 1e-3  # a decrement at which a fold that is still moving may be separated
 _NUMBERS_PER_FOLD = 8  # that a step holds for each row
-# A fold that inflates a variance more than this holds nearly all that is known of some term.
-_MOST_INFLATION = 100
-# A row with more leverage is left out by refitting, as 1 / (1 - leverage) loses its digits.
-_MOST_LEVERAGE = 1 - 1e-4
 
 
 def least_squares_by_fold(rows: Rows, folds: Partition) -> dict[int, Floats]:
@@ -53,7 +46,7 @@ def leave_one_out_errors(model: LinearModel, block: Block) -> Floats:
     leverages = model.basis.apply(block).quadratic(model.wald.inverse_information)
     if block.weights is not None:
         leverages *= block.weights
-    leverages[leverages >= _MOST_LEVERAGE] = np.nan
+    leverages[leverages >= tolerances.LEAVE_ONE_OUT_LEVERAGE] = np.nan
     return np.asarray(model.residuals(block)[0] / (1 - leverages))
 
 
@@ -81,7 +74,7 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
         return times(likelihood.scores(block, start, None).information, block.counts)
 
     hessians = dict(_factored(rows, folds, information, response=False))
-    most = _MOST_INFLATION * whole.wald.inverse.diagonal()
+    most = tolerances.FOLD_INFLATION * whole.wald.inverse.diagonal()
     held = np.array([k for k, c in hessians.items() if (c.compact_inverse.diagonal() < most).all()])
     if not len(held):
         return None
@@ -98,10 +91,10 @@ def glm_by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits | None:
         Cholesky("when_stale", factors, exact=likelihood.is_exact),
         np.tile(start, (len(held), 1)),
         np.sqrt(factors[-1].squares / whole.dispersion / whole.nobs),
-        tolerance=_TOLERANCE,
+        tolerance=tolerances.FOLD_STEP,
         final_hessian=False,
         convex=likelihood.is_convex,
-        stall=_STALL,
+        stall=tolerances.SEPARATION_STALL,
         unit=whole.dispersion,
     )
     solved = dict(zip(held[ends.converged].tolist(), ends.coef[ends.converged], strict=True))
@@ -117,7 +110,7 @@ def _can_solve_together(rows: Rows, folds: Partition) -> bool:
     """Whether every fold has the same columns, and all their cross-products fit in memory."""
     design = rows.design
     values = folds.size * design.width * len(design.layout.places)
-    are_few = folds.size <= _MOST_FOLDS and 0 < values <= _MOST_SUMMARY_VALUES
+    are_few = folds.size <= tuning.FOLD_SHORTCUT_FOLDS and 0 < values <= tuning.FOLD_SHORTCUT_VALUES
     return are_few and has_fixed_span(design)
 
 

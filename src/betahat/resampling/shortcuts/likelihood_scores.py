@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import BetahatError, ConvergenceError, collecting_warnings
 from betahat.base.progress import track
@@ -18,17 +19,13 @@ from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import has_classes
 from betahat.results.null_and_saturated import log_likelihood_by_deviance
 
-# A bound must miss the best criterion by more than rounding could.
-_SLACK = 1e-3
-_FITS_KEPT = 32
-
 
 class LikelihoodScorer:
     """A `SubsetScorer` that fits the subsets. One that provably cannot win gets its lower bound."""
 
     def __init__(self, rows: Rows, refit: Refit, penalty: float) -> None:
         self._rows, self._refit, self._penalty = rows, refit, penalty
-        self._fitted = lru_cache(maxsize=_FITS_KEPT)(self._fit)
+        self._fitted = lru_cache(maxsize=tuning.SELECTION_FITS_KEPT)(self._fit)
         self._are_nested = keeps_its_columns(rows.design)
         self._submodels: Submodels | None = None
         self._log_likelihood: Callable[[float], float] = float
@@ -66,7 +63,7 @@ class LikelihoodScorer:
         order = np.argsort(self._penalty * extra - np.sign(extra) * squares)
         best = np.inf
         for tried in (order[:1], order[1:]):
-            tried = tried[~(least[tried] > best + _SLACK)]
+            tried = tried[~(least[tried] > best + tolerances.CRITERION_BOUND_SLACK)]
             starts = base.parameters + steps[tried]
             peaks = submodels.peaks([places[k] for k in tried], starts, hessian)
             for subset, peak in zip([others[k] for k in tried], peaks, strict=True):
@@ -122,7 +119,7 @@ class LikelihoodScorer:
 
 
 def _separates(model: LinearModel, deviance: float) -> bool:
-    return has_classes(model) and deviance < _SLACK
+    return has_classes(model) and deviance < tolerances.CRITERION_BOUND_SLACK
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat import engine
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import ConvergenceError
 from betahat.base.progress import track
@@ -23,11 +24,6 @@ from betahat.solvers.firth import penalized
 from betahat.solvers.newton import Descent, minimize_one
 
 Loss: TypeAlias = Callable[[Floats, bool], Point]
-
-_MOST_WIDENINGS = 60
-_MOST_STEPS = 60
-# A descent that runs off along a separating direction is this close to its limit in loss.
-_SETTLED = 1e-9
 
 
 def profile_ends(model: LinearModel, rows: Rows, places: Sequence[int], height: float) -> Floats:
@@ -93,7 +89,7 @@ class _Surface:
 
         inside = excess(0.0) < 0
         last, distance = 0.0, 1.0 if inside else -1.0
-        for _ in range(_MOST_WIDENINGS):
+        for _ in range(tolerances.PROFILE_MOST_WIDENINGS):
             if (excess(distance) < 0) != inside:
                 return float(brentq(excess, last, distance, xtol=1e-8, rtol=1e-8) * unit)
             last, distance = distance, distance * 1.5
@@ -107,7 +103,7 @@ class _Surface:
         first = self.barriers[0] if self.barriers else self.loss
         point, left, step = self.origin, shift, shift
         # A straight line may lead to impossible means, so follow the minima in shorter steps.
-        for _ in range(_MOST_STEPS):
+        for _ in range(tolerances.PROFILE_MOST_STEPS):
             end = self._descend(first, contrast, point + slope * step)
             if not np.isfinite(end.loss):
                 step /= 2
@@ -118,7 +114,7 @@ class _Surface:
                 left = step = left - step
         else:
             return np.inf, point
-        if not end.converged and not end.decrement < 1e3 * _SETTLED:
+        if not end.converged and not end.decrement < 1e3 * tolerances.PROFILE_SEPARATED_LOSS:
             raise ConvergenceError(
                 "The profile likelihood did not converge. Check for extreme values, or leave the "
                 "coefficient out with terms=."
@@ -161,7 +157,7 @@ class _Surface:
             self.scales[others],
             tolerance=tolerance,
             final_hessian=self.borrowed is None,
-            stall=0.0 if self.barriers else _SETTLED,
+            stall=0.0 if self.barriers else tolerances.PROFILE_SEPARATED_LOSS,
         )
         return end._replace(coef=at(end.coef))
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.rows import Reduce
@@ -19,15 +20,6 @@ from betahat.linalg.cholesky import orthogonalize
 from betahat.results.linear_model import LinearModel
 from betahat.solvers.cholesky_steps import Cholesky
 from betahat.solvers.newton import Points, gathered, minimize
-
-_MOST_PARAMETERS = 1_000
-_HESSIAN_VALUES = 2_000_000  # of the models that share a pass
-# Past this amplification of rounding, only a refit can tell which columns are aliased.
-_MOST_AMPLIFIED = 1e6
-_CHAIN_LINKS = 8  # models that start from one larger model
-_TOLERANCE = 1e-6  # of a step, in standard errors
-_STALL = 1e-3  # a decrement at which a model that is still moving may be separated
-_EXACT = 1e-9  # a deviance this small beside the null model's leaves too few digits
 
 
 class SubmodelFit(NamedTuple):
@@ -45,7 +37,7 @@ def can_start_from(model: LinearModel | None) -> bool:
     likelihood = model.likelihood
     is_smooth = likelihood.is_convex and not likelihood.is_restricted
     is_regular = model.basis.is_plain and not model.is_separated and model.dispersion > 0
-    is_inexact = model.deviance > _EXACT * model.null_deviance
+    is_inexact = model.deviance > tolerances.SUBMODEL_EXACT_FIT * model.null_deviance
     # Where each fit has its own θ, the misfit is not the deviance.
     return is_smooth and is_regular and is_inexact and model.comparison_deviance == model.deviance
 
@@ -65,7 +57,7 @@ class Submodels:
         # A model may number the classes in an order of its own, as `ordinal` does.
         rows = rows.with_class_order(model.design.classes)
         found = cls(rows.reserve(model.likelihood.numbers_held(rows.design.width)), model)
-        return found if found._size <= _MOST_PARAMETERS else None
+        return found if found._size <= tuning.SUBMODEL_PARAMETERS else None
 
     @cached_property
     def _size(self) -> int:
@@ -101,7 +93,7 @@ class Submodels:
         )
         steps = np.full((len(others), self._size), np.nan)
         factored = orthogonalize(hessian[np.ix_(used, used)])
-        if not factored.amplification.max() < _MOST_AMPLIFIED:
+        if not factored.amplification.max() < tolerances.SUBMODEL_AMPLIFICATION:
             return hessian, steps
         inverse = np.zeros_like(hessian)
         inverse[np.ix_(used, used)] = factored.inverse()
@@ -117,7 +109,7 @@ class Submodels:
             moves = residuals[:, own] / sizes[own]
             left = moves.T @ hessian @ moves
             if (
-                np.linalg.eigvalsh(left)[0] * _MOST_AMPLIFIED
+                np.linalg.eigvalsh(left)[0] * tolerances.SUBMODEL_AMPLIFICATION
                 > ((moves.T * sizes) ** 2).sum(1).max()
             ):
                 step[:] = -moves @ np.linalg.solve(left, gradient @ moves)
@@ -127,7 +119,7 @@ class Submodels:
         self, others: Sequence[Ints], starts: Floats, hessian: Floats
     ) -> Iterator[SubmodelFit | None]:
         """Yield each model's maximum; None where it must be refitted."""
-        length = max(1, _HESSIAN_VALUES // self._size**2)
+        length = max(1, tuning.SUBMODEL_HESSIAN_VALUES // self._size**2)
         for first in range(0, len(others), length):
             run = slice(first, first + length)
             usable = np.asarray(np.isfinite(starts[run]).all(axis=1))
@@ -139,7 +131,7 @@ class Submodels:
     ) -> Iterator[SubmodelFit | None]:
         """Do as `peaks` for models within one. Those of a falling chain start from each other."""
         is_chain = all(np.isin(small, big).all() for big, small in pairwise(others))
-        length = _CHAIN_LINKS if is_chain else max(len(others), 1)
+        length = tuning.SUBMODEL_CHAIN_LINKS if is_chain else max(len(others), 1)
         for first in range(0, len(others), length):
             run = others[first : first + length]
             hessian, steps = self.steps_from(whole, run)
@@ -159,12 +151,14 @@ class Submodels:
             Cholesky("when_stale", factors, free=free, exact=model.likelihood.is_exact),
             starts,
             np.sqrt(hessian.diagonal() / model.dispersion / model.nobs),
-            tolerance=_TOLERANCE / model.nobs**0.5,
+            tolerance=tolerances.SUBMODEL_STEP / model.nobs**0.5,
             final_hessian=False,
-            stall=_STALL,
+            stall=tolerances.SEPARATION_STALL,
             unit=model.dispersion,
         )
-        is_sound = ends.converged & (2 * ends.loss > _EXACT * model.null_deviance)
+        is_sound = ends.converged & (
+            2 * ends.loss > tolerances.SUBMODEL_EXACT_FIT * model.null_deviance
+        )
         for places, coef, loss, sound in zip(others, ends.coef, ends.loss, is_sound, strict=True):
             yield SubmodelFit(places, coef, 2 * float(loss)) if sound else None
 

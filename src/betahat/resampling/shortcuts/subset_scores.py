@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.design import Block, Encoding, Rows
 from betahat.design.layout import Placed, Term
@@ -15,11 +16,6 @@ from betahat.resampling.interfaces import Refit, Score, Subset, SubsetScorer
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Span, find_basis
-
-# In a rank-deficient design, a column whose residual is under this share of its norm is aliased.
-_ALIASED = 1e-7
-# Residuals below this share of the response are rounding, and favour no model over another.
-_EXACT = 1e-11
 
 
 def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScorer:
@@ -41,8 +37,8 @@ def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScor
         compressed, independent = _compress(rows, find_basis(rows, response=True))
     lengths = np.linalg.norm(compressed, axis=0)
     columns = compressed[:, :-1] / np.where(lengths > 0, lengths, 1.0)[:-1]
-    response, tolerance = compressed[:, -1], 0.0 if independent else _ALIASED
-    least = max((_EXACT * lengths[-1]) ** 2, np.finfo(float).tiny)
+    response, tolerance = compressed[:, -1], 0.0 if independent else tolerances.SUBSET_ALIASED
+    least = max((tolerances.SUBSET_EXACT_FIT * lengths[-1]) ** 2, np.finfo(float).tiny)
     placed, nobs = rows.design.layout.terms, rows.census.nobs
 
     def columns_of(subset: Subset) -> set[int]:

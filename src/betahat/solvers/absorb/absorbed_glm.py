@@ -12,19 +12,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import times
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.loss import Likelihood, Point, SeparatingDirection
 from betahat.linalg.cholesky import orthogonalize, symmetric_product
-from betahat.solvers.absorb.absorbing import (
-    TOLERANCE,
-    ByLevel,
-    LevelEquations,
-    Tabulation,
-    tabulate,
-)
+from betahat.solvers.absorb.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.absorb.separation import (
     WithinColumns,
@@ -39,15 +34,13 @@ from betahat.solvers.absorb.within import (
 )
 from betahat.solvers.basis import Basis
 from betahat.solvers.cholesky_steps import Refresh
-from betahat.solvers.maximum_likelihood import FLAT, Optimum, Outcome, resume, unsettled
+from betahat.solvers.maximum_likelihood import Optimum, Outcome, resume, unsettled
 from betahat.solvers.newton import Steps, StepSolver, minimize_one
 from betahat.solvers.separation import Separation
 from betahat.solvers.start import Start
 
-_LEAST_WEIGHT = 1e-150  # so that a level whose rows are all fitted perfectly can be solved for
 _LONGEST_STEP = 5.0  # of one level's effect, under a link that has no units
 _STEPS_AHEAD = 100  # at which a direction outweighs the estimates that stay finite
-_MOST_HALVINGS = 50
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,7 +51,7 @@ class AbsorbedOptimum(Optimum):
     """
 
     # Fewer than without effects, since in a large panel some level is always slow to settle.
-    stalls = (1e-5, FLAT, 0.0)
+    stalls = (1e-5, tolerances.FLAT_DECREMENT, 0.0)
 
     # By level: that regression's effects, then the fixed effects that go with what it leaves.
     by_level: ByLevel
@@ -128,7 +121,10 @@ class AbsorbedOptimum(Optimum):
             columns = WithinColumns(self.basis, self.by_level)
             found = replace(found, last_step=columns.direction(*solver.split(solver.step)))
             # A level between outcomes far apart is flat to within rounding, and so may a slope be.
-            is_flat = max(stall, end.decrement) <= FLAT and solver.curvature.independent.all()
+            is_flat = (
+                max(stall, end.decrement) <= tolerances.FLAT_DECREMENT
+                and solver.curvature.independent.all()
+            )
             outcome = "flat" if is_flat else "stalled"
         if outcome != "stalled" and not likelihood.is_exact:
             # Errors come from the expected information, as in R.
@@ -142,7 +138,7 @@ class AbsorbedOptimum(Optimum):
         columns = WithinColumns(self.basis, self.by_level)
         estimates = columns.direction(self.parameters, self.effects)
         guesses = [estimates, added(estimates, self.last_step, _STEPS_AHEAD)]
-        if self.history[-1].decrement <= FLAT:
+        if self.history[-1].decrement <= tolerances.FLAT_DECREMENT:
             # An estimate that has overshot the wrong way comes back too slowly to show its sign.
             guesses.append(added(estimates, estimates, -2.0))
         if self.separation:
@@ -182,7 +178,7 @@ def maximize_absorbed(
         constant=float(likelihood.family.link.apply(np.array(likelihood.typical_mean))),
     )
     slopes = basis.to_working(first.solution.centred)
-    for share in 0.5 ** np.arange(_MOST_HALVINGS):
+    for share in 0.5 ** np.arange(tolerances.MOST_HALVINGS):
         found = null_model.moved(
             share * slopes, tuple(share * e[:, -1] for e in projection.effects)
         )
@@ -240,7 +236,7 @@ class _Absorbed(StepSolver):
             if outcomes.total_weight is not None:
                 score, weights = score * outcomes.total_weight, weights * outcomes.total_weight
             columns = block.dense
-            weights = np.maximum(weights, _LEAST_WEIGHT)
+            weights = np.maximum(weights, tolerances.ABSORB_LEAST_WEIGHT)
             columns[-1] = score / weights
             with np.errstate(over="ignore"):  # only the residual's square can, and it is capped
                 products = symmetric_product(columns[1:], weights)
@@ -277,7 +273,7 @@ class _Absorbed(StepSolver):
         gain = sum(
             p[m > 0] @ (p[m > 0] / m[m > 0]) for p, m in zip(pulls, level_weights, strict=True)
         )
-        tolerance = float(np.clip(gain / large / 100, TOLERANCE, 1e-4))
+        tolerance = float(np.clip(gain / large / 100, tolerances.ABSORB_RESIDUAL, 1e-4))
         changes = replace(equations, level_weights=level_weights).solve(sums, squares, tolerance)
         free, slopes = self.start.free, np.zeros(len(products) - 1)
         left = (products - explained_products(sums, changes))[:, :-1][:, free]

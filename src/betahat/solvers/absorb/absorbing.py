@@ -14,23 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.base import limits, tolerances, tuning
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import ConvergenceError
 from betahat.design.group_sums import GroupSums, SparseTable
-
-# The residual that is left, as a share of a column's length.
-TOLERANCE = 1e-11
-# Below this, a residual that starts to grow again has met the rounding of the sums.
-_NEAR_ROUNDING = 1e-8
-_FIRST_STEPS = 3
-_MOST_STEPS = 100_000
-_MOST_FACTOR_ENTRIES = 100_000_000
-_MOST_PRODUCTS = 200_000_000
-_COST_OF_PRODUCT = 60  # of two sparse entries, in multiplications of a step
-_CELLS_AT_ONCE = 4_000_000
-_RIDGE = 1e-10  # makes the singular equations factorable; conjugate gradients undo its effect
-# A table is held whole if it has at most this many cells for each row of the data.
-_CELLS_A_ROW = 2
 
 ByLevel: TypeAlias = tuple[Floats, ...]  # for each factor, (levels, columns)
 Operator: TypeAlias = Callable[[Floats], Floats]
@@ -56,7 +43,7 @@ def tabulate(
     weights = np.ones(len(groups[0])) if weights is None else weights
     tables = [
         GroupSums.of(left * n_right + right, n_left * n_right, weights[None])
-        if n_left * n_right <= _CELLS_A_ROW * n_rows
+        if n_left * n_right <= tuning.ABSORB_DENSE_CELLS_A_ROW * n_rows
         else SparseTable((n_left, n_right), ((left, right, weights),))
         for (left, n_left), (right, n_right) in combinations(factors, 2)
     ]
@@ -90,7 +77,9 @@ class LevelEquations:
             for i, (mass, own) in enumerate(zip(self.level_weights, effects, strict=True))
         )
 
-    def solve(self, sums: ByLevel, squares: Floats, tolerance: float = TOLERANCE) -> ByLevel:
+    def solve(
+        self, sums: ByLevel, squares: Floats, tolerance: float = tolerances.ABSORB_RESIDUAL
+    ) -> ByLevel:
         """Return effects that best fit columns with these sums, and these sums of squares."""
         first, others = self._first, self._others
         effects = {first: sums[first] * self._shares}
@@ -149,16 +138,19 @@ class LevelEquations:
         search.restart(self._reduced_times, lambda residuals: residuals * scales)
         # Before each costly preparation, go on for about as long as it would take.
         step_cost = right.shape[1] * sum(table.size for table in self.tables.values())
-        if self._forming_cost <= _MOST_PRODUCTS:
-            if search.run(_FIRST_STEPS + _COST_OF_PRODUCT * self._forming_cost // step_cost):
+        if self._forming_cost <= tuning.ABSORB_FORMED_PRODUCTS:
+            if search.run(
+                tuning.ABSORB_FIRST_STEPS
+                + tuning.ABSORB_COST_OF_PRODUCT * self._forming_cost // step_cost
+            ):
                 return search.solution
             matrix = self._reduced_matrix()
             band = _Band.of(matrix, level_weights)
-            if band.widths.sum() <= _MOST_FACTOR_ENTRIES:
-                if search.run(min(int(band.widths @ band.widths / step_cost), _MOST_STEPS)):
+            if band.widths.sum() <= tuning.ABSORB_FACTOR_ENTRIES:
+                if search.run(min(int(band.widths @ band.widths / step_cost), limits.ABSORB_STEPS)):
                     return search.solution
                 search.restart(matrix.dot, band.factored())
-        if search.run(_MOST_STEPS):
+        if search.run(limits.ABSORB_STEPS):
             return search.solution
         raise ConvergenceError(
             "The fixed effects did not converge: very few rows connect their levels, or the "
@@ -178,7 +170,9 @@ class LevelEquations:
         left, right = self.tables[self._first, i], self.tables[self._first, j]
         if not isinstance(right, np.ndarray):
             return left.T @ right.multiply(self._shares)
-        step = max(1, _CELLS_AT_ONCE // right.shape[1])  # so as not to copy a huge table
+        step = max(
+            1, tuning.ABSORB_CELLS_AT_ONCE // right.shape[1]
+        )  # so as not to copy a huge table
         runs = (slice(start, start + step) for start in range(0, len(right), step))
         return sum(left[run].T @ (right[run] * self._shares[run]) for run in runs)
 
@@ -206,7 +200,9 @@ class _Band(NamedTuple):
     def of(cls, matrix: Any, level_weights: Floats) -> "_Band":
         from scipy.sparse import csgraph, diags_array
 
-        matrix = matrix + diags_array(np.where(level_weights > 0, _RIDGE * level_weights, 1.0))
+        matrix = matrix + diags_array(
+            np.where(level_weights > 0, tolerances.SINGULAR_RIDGE * level_weights, 1.0)
+        )
         # Levels that meet most others, as years do, would widen every row after them.
         is_hub = np.diff(matrix.indptr) > 10 * np.sqrt(len(level_weights))
         order = np.flatnonzero(~is_hub)
@@ -263,7 +259,7 @@ class _Search:
         self._directions = downhill + sizes * _reciprocal(self._sizes) * directions
         np.copyto(self.solution, self._current, where=sizes < self._least)
         self._sizes, self._least = sizes, np.minimum(sizes, self._least)
-        is_close = self._least <= _NEAR_ROUNDING**2 * self._squares
+        is_close = self._least <= tolerances.ABSORB_NEAR_ROUNDING**2 * self._squares
         self._open &= sizes > self._tolerance**2 * self._squares
         self._open &= ~(is_close & ((sizes > 1e4 * self._least) | (curvatures <= 0)))
 

@@ -13,26 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import indicator_matrix
 from betahat.families.loss import Likelihood, SeparatingDirection
 from betahat.linalg.cholesky import OrderedCholesky, orthogonalize, symmetric_product
 from betahat.solvers.absorb.absorbing import ByLevel
-from betahat.solvers.absorb.within import (
-    ABSORBED,
-    Projection,
-    less_effects,
-    project,
-    within_columns,
-)
+from betahat.solvers.absorb.within import Projection, less_effects, project, within_columns
 from betahat.solvers.basis import Basis
 from betahat.solvers.separation import Cells, Separation
 
-_MOST_ROUNDS = 30
-_TIED = 1e-5  # on the scale of the link, where separated rows have moved by several units
-_ROUNDING = 1e-9  # of a regression on the effects, as a share of the column's length
-_DETERMINED = 1e-6  # the cosine of a contrast with a direction that no other row resists
 # The search for a coefficient's sign uses this many separated rows, this many random directions
 # of effects that cancel in the others, and coefficients up to this size.
 _MOST_CELLS, _N_PROBES, _LARGEST = 5_000, 16, 1e5
@@ -53,7 +44,9 @@ class WithinColumns:
         """Express coefficients of those columns, and effects, in the design's columns."""
         pairs = zip(effects, self.regression, strict=True)
         own = tuple(np.append(values - fitted[:, :-1] @ slopes, 0.0) for values, fitted in pairs)
-        return SeparatingDirection(self.basis.to_design(slopes)[None], _TIED, own)
+        return SeparatingDirection(
+            self.basis.to_design(slopes)[None], tolerances.ABSORB_SEPARATION_TIED, own
+        )
 
 
 class _Regression(NamedTuple):
@@ -80,12 +73,16 @@ def find_absorbed_separation(
     if not rows.reduce(partial(_n_left_out, keep)):
         return None
     limit = guess
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(tolerances.ABSORB_SEPARATION_MOST_ROUNDS):
         fitted = _regress(rows, columns, limit, keep)
         shares = fitted.orthogonal.explaining_last
         effects = tuple(-(own @ shares) for own in fitted.projection.effects)
         limit = added(limit, columns.direction(shares[:-1], effects))
-        limit = replace(limit, tolerance=_TIED + _ROUNDING * fitted.projection.squares[-1] ** 0.5)
+        limit = replace(
+            limit,
+            tolerance=tolerances.ABSORB_SEPARATION_TIED
+            + tolerances.ABSORB_SEPARATION_ROUNDING * fitted.projection.squares[-1] ** 0.5,
+        )
         pairs = rows.reduce(partial(_count, likelihood, limit))
         n_rows = int(pairs[0, 1] + pairs[1, 0])
         if not n_rows:
@@ -153,7 +150,7 @@ def _regress(
         return left, squares, len(block), len(block) - int(block.weights.sum())
 
     left, squares, n_rows, n_left_out = shown.reduce(products)
-    noise = ABSORBED * np.sqrt(squares)
+    noise = tolerances.ABSORBED_COLUMN * np.sqrt(squares)
     orthogonal = orthogonalize(left, 1, lambda mixes, _: noise @ np.abs(mixes))
     return _Regression(projection, orthogonal, np.sqrt(squares[:-1] / n_rows), n_left_out)
 
@@ -176,7 +173,7 @@ def _limits(
     null = null / np.linalg.norm(null * fitted.sizes[:, None], axis=0)
     lengths = np.linalg.norm(contrasts / fitted.sizes, axis=1, keepdims=True)
     moves = contrasts @ null / np.where(lengths > 0, lengths, 1.0)
-    moves[np.abs(moves) < _DETERMINED] = 0.0
+    moves[np.abs(moves) < tolerances.ABSORB_SEPARATION_DETERMINED] = 0.0
     result = np.zeros(len(contrasts))
     if not moves.any():
         return result

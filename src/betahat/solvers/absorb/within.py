@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import LimitError
 from betahat.design import Block, Encoding, Rows
@@ -23,11 +24,7 @@ from betahat.solvers.basis import (
 )
 from betahat.solvers.least_squares import Solution, solve
 
-# A column is absorbed if the effects leave less than this share of its length.
-ABSORBED = 1e-8
-_ACCEPTED = 1e3  # amplification of errors, up to which subtraction stands in for a second pass
 _PROBE_SIZE = 1e4  # so that rounding stays well below one, and chance seldom does
-_MOST_VALUES = 500_000_000
 
 
 class Projection(NamedTuple):
@@ -77,10 +74,10 @@ def absorb(rows: Rows) -> Absorbed:
     """Fit least squares with the design's fixed effects, to blocks that store their response."""
     design = rows.design
     sizes = [len(factor) for factor in design.absorbed]
-    if sum(sizes) * design.width > _MOST_VALUES:
+    if sum(sizes) * design.width > limits.ABSORBED_EFFECT_VALUES:
         raise LimitError(
             f"{sum(sizes):,} fixed effects times {design.width:,} columns is past the limit of "
-            f"{_MOST_VALUES:,}. Move any large factor after the | too."
+            f"{limits.ABSORBED_EFFECT_VALUES:,}. Move any large factor after the | too."
         )
     shown = rows.map_blocks(_with_dense_columns, design.width)
     projection = project(shown, sizes)
@@ -88,7 +85,7 @@ def absorb(rows: Rows) -> Absorbed:
     span = None if is_small(rows) else _span_by_subtraction(design, projection)
     # Rounding goes with the columns as they were, and taking out the effects leaves it behind.
     lengths = np.sqrt(projection.squares)
-    noise = ABSORBED * lengths + single_noise(
+    noise = tolerances.ABSORBED_COLUMN * lengths + single_noise(
         design, lengths, float(projection.level_weights[0].sum())
     )
     solution = solve(within, span or find_basis(within, response=True, noise=noise))
@@ -98,11 +95,11 @@ def absorb(rows: Rows) -> Absorbed:
 def _span_by_subtraction(design: Encoding, projection: Projection) -> Span | None:
     """Factor the cross-products that the projection left, unless those have lost digits."""
     gram, mass = projection.left, float(projection.level_weights[0].sum())
-    if not (gram.diagonal() * _ACCEPTED > projection.squares).all():
+    if not (gram.diagonal() * tolerances.ABSORB_AMPLIFICATION > projection.squares).all():
         return None
     found = factor_if_plain(design, gram, mass, response=True)
     cancellation = (projection.squares / gram.diagonal()).max()
-    if found is None or found.amplification.max() * cancellation > _ACCEPTED:
+    if found is None or found.amplification.max() * cancellation > tolerances.ABSORB_AMPLIFICATION:
         return None
     return Span(Basis.plain(design.width), found, Basis.plain(len(gram)), gram, mass, 1.0)
 

@@ -9,17 +9,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from betahat.base import limits, tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError
-
-# This share of the diagonal is added to each system, so that duplicate columns have a solution. It
-# shortens a step, and does not move the minimum.
-DAMPING = 1e-12
-MOST_STACKED = 40  # coefficients, past which problems are better solved one at a time
-# A slope is zero if it is this small beside the terms that were added to make it.
-_ROUNDING = 1e-13
-_FEWEST_ADMITTED = 12
-_MOST_ROUNDS = 20_000
 
 
 class Penalty(NamedTuple):
@@ -67,8 +59,8 @@ def minimize_quadratic(
     """
     (lasso, ridge), sizes = penalty, matrix.sizes
     smooth, may_admit, last_worst = lasso == 0, True, np.inf
-    tolerance += _ROUNDING * float(sizes @ np.abs(coef))
-    for _ in range(_MOST_ROUNDS):
+    tolerance += tolerances.ACTIVE_SET_ZERO_SLOPE * float(sizes @ np.abs(coef))
+    for _ in range(limits.ACTIVE_SET_ROUNDS):
         signs, zero = np.sign(coef), coef == 0
         slope = gradient + ridge * coef + lasso * signs
         excess = (np.abs(slope) - lasso * zero) / sizes
@@ -81,7 +73,9 @@ def minimize_quadratic(
                 return coef, gradient
             last_worst = worst
         elif may_admit or not active.any():
-            most = max(_FEWEST_ADMITTED, np.count_nonzero(active) // (4 if matrix.is_direct else 1))
+            most = max(
+                tuning.FEWEST_ADMITTED, np.count_nonzero(active) // (4 if matrix.is_direct else 1)
+            )
             entering = entering[np.argsort(-excess[entering])[:most]]
             signs[entering] = -np.sign(slope[entering])
             slope[entering] += lasso[entering] * signs[entering]
@@ -141,7 +135,7 @@ def _shortened(
 
 @np.errstate(all="ignore")  # a problem that overflows never settles
 def minimize_quadratics(
-    hessians: Floats, coef: Floats, gradient: Floats, penalty: Penalty, tolerances: Floats
+    hessians: Floats, coef: Floats, gradient: Floats, penalty: Penalty, allowed: Floats
 ) -> tuple[Floats, Floats]:
     """Solve a stack of small problems. Also return each one's worst violation at `coef`.
 
@@ -159,7 +153,7 @@ def minimize_quadratics(
         excess = (np.abs(slope) - charges * ~active) / np.sqrt(squares[live])
         first = excess.max(axis=1, initial=0.0) if first is None else first
         entering = np.where(active, 0.0, excess).argmax(axis=1)
-        admits = may_admit & ~active[each, entering] & (excess[each, entering] > tolerances[live])
+        admits = may_admit & ~active[each, entering] & (excess[each, entering] > allowed[live])
         new = each[admits], entering[admits]
         active[new], signs[new] = True, -np.sign(slope[new])
         slope[new] += charges[new] * signs[new]
@@ -168,7 +162,9 @@ def minimize_quadratics(
         if not len(live):
             break
         matrices = hessians[live] * (active[:, None] & active[:, :, None])
-        matrices[:, range(width), range(width)] += ridge[live] + DAMPING * squares[live]
+        matrices[:, range(width), range(width)] += (
+            ridge[live] + tolerances.ACTIVE_SET_DAMPING * squares[live]
+        )
         step = np.linalg.solve(matrices, -(slope * active)[..., None])[..., 0]
         reached = np.where((at + step) * signs < 0, -at / step, np.inf)
         lengths = reached.min(axis=1, initial=1.0, keepdims=True)

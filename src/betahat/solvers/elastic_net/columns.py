@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from betahat.base import tuning
 from betahat.base.arrays import Floats, Ints
 from betahat.engine.threads import run_in_order
-
-_VALUES_AT_ONCE = 1 << 18
-_VALUES_A_TASK = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +52,10 @@ class Columns:
 
     def tdot(self, vectors: Floats) -> Floats:
         """Return X.T @ vectors; vectors of shape (k, rows) give (k, width)."""
-        if self.dense.size > _VALUES_A_TASK and len(self.dense) > self.n_rows:
-            runs = np.array_split(self.dense, 2 * (self.dense.size // (2 * _VALUES_A_TASK) + 1))
+        if self.dense.size > tuning.HELD_VALUES_A_TASK and len(self.dense) > self.n_rows:
+            runs = np.array_split(
+                self.dense, 2 * (self.dense.size // (2 * tuning.HELD_VALUES_A_TASK) + 1)
+            )
             tasks = [partial(np.dot, vectors, run.T) for run in runs]
             dense = np.hstack(list(run_in_order(tasks, len(tasks))))
         else:
@@ -64,7 +64,7 @@ class Columns:
 
     def sums_of_squares(self, weights: Floats) -> Floats:
         """Return `tdot` for the squares of X's values."""
-        step = max(1, _VALUES_AT_ONCE // self.n_rows)
+        step = max(1, tuning.HELD_VALUES_AT_ONCE // self.n_rows)
         runs = range(0, max(len(self.dense), 1), step)
         sums = [np.dot(weights, np.square(self.dense[start : start + step]).T) for start in runs]
         if self.sparse is not None:
@@ -74,7 +74,7 @@ class Columns:
     def kernel(self, weights: Floats) -> Floats:
         """Return X diag(weights) X', with a row and a column for each row of X."""
         kernel, roots = np.zeros((self.n_rows, self.n_rows)), np.sqrt(weights)[:, None]
-        step = max(2 * self.n_rows, _VALUES_AT_ONCE // self.n_rows)
+        step = max(2 * self.n_rows, tuning.HELD_VALUES_AT_ONCE // self.n_rows)
         for start in range(0, len(self.dense), step):
             run = self.dense[start : start + step]
             scaled = run * roots[start : start + len(run)]

@@ -6,13 +6,10 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError
-from betahat.solvers.elastic_net.active_set import DAMPING, Penalty
-
-# An eigen-decomposition costs a dozen factorisations, and then serves every multiple of a ridge.
-_MOST_REFACTORINGS = 5
-_PANEL = 16  # LAPACK's block size for the reflections that restore a triangle
+from betahat.solvers.elastic_net.active_set import Penalty
 
 
 class UpdatedCholesky:
@@ -55,7 +52,7 @@ class UpdatedCholesky:
             # Below its diagonal, the room holds whatever was there before.
             rows = columns[:, gone] * (gone < later[:, None])
             triangle = columns.take(later, axis=1).T
-            panel = min(_PANEL, len(later))
+            panel = min(tuning.REFLECTION_PANEL, len(later))
             room[:first, first:end] = columns[:, :first].T
             room[first:end, first:end] = lapack.dtpqrt(0, panel, triangle, rows.T, 1, 1)[0]
         self.order = self.order[kept]
@@ -119,7 +116,7 @@ class DenseHessian:
             self._n_refactorings, self._spectrum = 0, None
         if ridge is not self._ridge and (ridge[order] != self._ridge[order]).any():
             self._n_refactorings += 1
-            if self._n_refactorings == _MOST_REFACTORINGS:
+            if self._n_refactorings == tuning.RIDGE_REFACTORINGS:
                 self._spectrum = self._decomposed(order, ridge[order])
             if self._spectrum:
                 solution[order] = self._spectrum.solve(ridge[order], right[order])
@@ -134,7 +131,7 @@ class DenseHessian:
         return solution
 
     def _extend(self, active: Bools) -> None:
-        factor, damping = self._factor, DAMPING
+        factor, damping = self._factor, tolerances.ACTIVE_SET_DAMPING
         while damping < 1:
             missing = active.copy()
             missing[factor.order] = False
@@ -155,10 +152,12 @@ class DenseHessian:
         return rows.T
 
     def _decomposed(self, order: Ints, ridge: Floats) -> _Spectrum | None:
-        matrix = self._products(order[:0], order, ridge, DAMPING)
+        matrix = self._products(order[:0], order, ridge, tolerances.ACTIVE_SET_DAMPING)
         try:
             shares, vectors = linalg.eigh(np.diag(ridge), matrix, check_finite=False)
         except linalg.LinAlgError:
             return None
-        spectrum = _Spectrum(float(ridge.sum()), shares.clip(0.0, 1 - DAMPING), vectors)
+        spectrum = _Spectrum(
+            float(ridge.sum()), shares.clip(0.0, 1 - tolerances.ACTIVE_SET_DAMPING), vectors
+        )
         return spectrum if ridge.any() else None

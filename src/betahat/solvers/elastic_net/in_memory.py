@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import times
@@ -14,8 +15,6 @@ from betahat.solvers.elastic_net.columns import Columns
 from betahat.solvers.elastic_net.data import Moments, TrainingSets
 from betahat.solvers.elastic_net.working_set import Curvature, WorkingSet
 from betahat.solvers.newton import Points
-
-_ROWS_AT_ONCE = 256  # which are turned into columns in cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +41,8 @@ class InMemory:
         dense, end = np.empty((len(used), sum(map(len, folds)))), 0
         for block in blocks:
             start, end = end, end + block.shape[1]
-            for first in range(0, len(used), _ROWS_AT_ONCE):
-                run = slice(first, first + _ROWS_AT_ONCE)
+            for first in range(0, len(used), tuning.TRANSPOSED_ROWS):
+                run = slice(first, first + tuning.TRANSPOSED_ROWS)
                 dense[run, start:end] = block[used[run]]
         others = np.setdiff1d(np.arange(width), stored[0], assume_unique=True)
         rest = sparse.vstack(scattered, format="csr").T.tocsr()[others] if len(others) else None

@@ -14,14 +14,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError
-from betahat.solvers.elastic_net.active_set import (
-    MOST_STACKED,
-    Penalty,
-    minimize_quadratic,
-    minimize_quadratics,
-)
+from betahat.solvers.elastic_net.active_set import Penalty, minimize_quadratic, minimize_quadratics
 from betahat.solvers.elastic_net.columns import Columns
 from betahat.solvers.elastic_net.data import Data, PenaltyFactors
 from betahat.solvers.elastic_net.dense_hessian import DenseHessian
@@ -30,17 +26,7 @@ from betahat.solvers.elastic_net.proximal_newton import ActiveSet, StackedActive
 from betahat.solvers.elastic_net.streamed import Streamed
 from betahat.solvers.newton import Minima, Points, minimize
 
-# The step or violation that may be left, as a share of the root of the null deviance.
-_TOLERANCE = 1e-10
-# Steps that stop shrinking below the first are rounding. Nor is any below the second a failure.
-_STALLED, _ROUNDING = 1e-9, 1e-7
-# A fold's coefficients serve only for its error, which they move less the more rows it has.
-_FOLD_TOLERANCE_A_ROW, _FOLD_TOLERANCES = 3e-12, (3e-9, 1e-6)
 _FIRST_SET = np.zeros(1, np.intp)
-_LOOK_AHEAD = 25  # penalties
-_ANCHOR_SPACING = 9
-_HESSIAN_VALUES, _STACKED_VALUES = 15_000_000, 4_000_000  # in one batch
-_SWAMPING = 1e4  # a column with this many times the rest's part in a kernel would round them away
 
 
 class Solution(NamedTuple):
@@ -87,9 +73,9 @@ class CrossProducts:
         matrix, factors = self._matrices[training], self._factors
         coef, gradient = self._states[training]
         path: list[Floats] = []
-        tolerance = 1e-3 * _TOLERANCE * np.sqrt(self._data.products[training, -1, -1])
+        tolerance = 1e-3 * tolerances.PATH_STEP * np.sqrt(self._data.products[training, -1, -1])
         unit, is_lasso = factors.lasso[training], not factors.ridge[training].any()
-        if training and not unit.any() and len(coef) <= MOST_STACKED:
+        if training and not unit.any() and len(coef) <= tuning.STACKED_COEFFICIENTS:
             return _stacked_ridges(
                 matrix, coef, gradient, factors.at(training, penalties), tolerance
             )
@@ -112,10 +98,10 @@ def _stacked_ridges(
 ) -> Floats:
     """Solve a small quadratic under a stack of ridges, from one start."""
     size, path = len(penalty.lasso), np.tile(coef, (len(penalty.lasso), 1))
-    hessians, tolerances = np.tile(matrix.matrix, (size, 1, 1)), np.full(size, tolerance)
+    hessians, allowed = np.tile(matrix.matrix, (size, 1, 1)), np.full(size, tolerance)
     for _ in range(2):  # the second mends the first's damping and rounding
         slopes = gradient + (path - coef) @ matrix.matrix
-        path = minimize_quadratics(hessians, path, slopes, penalty, tolerances)[0]
+        path = minimize_quadratics(hessians, path, slopes, penalty, allowed)[0]
     return path
 
 
@@ -130,7 +116,7 @@ def _linear_segment(
     """Follow a lasso's solution, a straight line, as its penalty falls and until a sign changes."""
     signs, active = np.sign(coef), (coef != 0) | (unit == 0) & (penalty.lasso == 0)
     direction = matrix.solve(active, penalty.ridge, unit * signs)
-    falls = falls[:_LOOK_AHEAD, None]
+    falls = falls[: tuning.PATH_LOOK_AHEAD, None]
     ahead, slopes = coef + falls * direction, gradient + falls * matrix.times(direction)
     holds = (ahead * signs * unit >= 0) & (
         active | (np.abs(slopes) <= penalty.lasso - falls * unit)
@@ -172,22 +158,22 @@ class _NewtonPath:
     ) -> Minima:
         """Solve a batch of problems, each of which is a training set under a penalty."""
         data = self._data
-        least, most = _FOLD_TOLERANCES
-        for_folds = min(max(_FOLD_TOLERANCE_A_ROW * data.n_rows, least), most)
-        tolerances = np.where(data.trainings.held[trainings] < 0, _TOLERANCE, for_folds)
-        solver.pose(self._factors.at(trainings, penalties), tolerances, self._unit)
+        least, most = tolerances.PATH_FOLD_STEP_RANGE
+        for_folds = min(max(tolerances.PATH_FOLD_STEP_A_ROW * data.n_rows, least), most)
+        allowed = np.where(data.trainings.held[trainings] < 0, tolerances.PATH_STEP, for_folds)
+        solver.pose(self._factors.at(trainings, penalties), allowed, self._unit)
         ends = minimize(
             lambda problems, coef, curved: data.evaluate(trainings[problems], coef, curved),
             solver,
             start,
             None,
             first=first,
-            tolerance=tolerances,
+            tolerance=allowed,
             final_hessian=False,
-            stall=_STALLED**2,
+            stall=tolerances.PATH_STALLED**2,
             unit=self._unit,
         )
-        if not (ends.converged | (ends.decrement < _ROUNDING**2 * self._unit)).all():
+        if not (ends.converged | (ends.decrement < tolerances.PATH_ROUNDING**2 * self._unit)).all():
             raise ConvergenceError(
                 "The penalised fit did not settle. Use a larger penalty, fewer unpenalized terms "
                 "or the family's default link."
@@ -222,7 +208,11 @@ class BatchedPath(_NewtonPath):
 
     def trace(self, penalties: Floats) -> Iterator[Solution]:
         n_sets, size = self._factors.lasso.shape
-        room = _STACKED_VALUES if size <= MOST_STACKED else _HESSIAN_VALUES
+        room = (
+            tuning.PATH_STACKED_VALUES
+            if size <= tuning.STACKED_COEFFICIENTS
+            else tuning.PATH_HESSIAN_VALUES
+        )
         length = max(1, room // max(n_sets * size**2, 1))
         for run in np.split(penalties, range(length, len(penalties), length)):
             coef, hessians = self._on_all_rows(run)
@@ -232,7 +222,7 @@ class BatchedPath(_NewtonPath):
     def _on_all_rows(self, penalties: Floats) -> tuple[Floats, Floats]:
         """Return the solutions, and Hessians near them."""
         places = np.arange(len(penalties))
-        is_anchor = (places % _ANCHOR_SPACING == 0) | (places == places[-1])
+        is_anchor = (places % tuning.PATH_ANCHOR_SPACING == 0) | (places == places[-1])
         anchors, between = places[is_anchor], places[~is_anchor]
         again = np.zeros(len(anchors), np.intp)
         assert self._points is not None
@@ -266,7 +256,7 @@ class BatchedPath(_NewtonPath):
         return data.errors(trainings, ends.coef).reshape(n_folds, -1).T
 
     def _solver_for(self, hessians: Floats, may_stack: bool) -> ActiveSet:
-        is_stacked = may_stack and hessians.shape[1] <= MOST_STACKED
+        is_stacked = may_stack and hessians.shape[1] <= tuning.STACKED_COEFFICIENTS
         return StackedActiveSet(hessians) if is_stacked else ActiveSet(hessians)
 
 
@@ -326,4 +316,4 @@ class _Reduced:
 
 def _swamping(parts: Floats, n_rows: int) -> Bools:
     """Mark the few columns whose parts in a kernel dwarf that of all but the largest together."""
-    return np.asarray(parts > _SWAMPING * np.sort(parts)[:-n_rows].sum())
+    return np.asarray(parts > tolerances.KERNEL_SWAMPING * np.sort(parts)[:-n_rows].sum())

@@ -6,18 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints, rows_by_code
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times, weighted_sum
 from betahat.design.rows import Reduce
 from betahat.engine import merge
 from betahat.families.loss import Likelihood, Outcomes
-from betahat.solvers.elastic_net.active_set import MOST_STACKED
 from betahat.solvers.elastic_net.data import Moments, TrainingSets
 from betahat.solvers.newton import Points
-
-# Blocks are cut into runs for which a number for each row and problem stays in cache.
-_CACHED_VALUES, _FEWEST_ROWS = 100_000, 256
 
 
 class Streamed:
@@ -121,7 +118,10 @@ def _derivatives(
     folds, outcomes, found = trainings.folds_of(block), likelihood.outcomes(block), []
     for includes, coef, curved in work:
         rows, total = np.flatnonzero(includes[folds]), None
-        step = max(_FEWEST_ROWS, _CACHED_VALUES // (len(coef) * likelihood.shape[0]))
+        step = max(
+            tuning.STREAMED_RUN_ROWS,
+            tuning.STREAMED_RUN_VALUES // (len(coef) * likelihood.shape[0]),
+        )
         for start in range(0, len(rows), step):
             run = rows[start : start + step]
             part = block if len(run) == len(block) else block.take(run)
@@ -138,7 +138,7 @@ def _sums(
     hessians: Any = None
     if len(information := information[curved]):
         information[~np.isfinite(information)] = 0.0
-        if coef.shape[1] <= MOST_STACKED:
+        if coef.shape[1] <= tuning.STACKED_COEFFICIENTS:
             hessians = likelihood.stacked_hessians(
                 block.toarray().T, information, outcomes.total_weight
             )

@@ -8,20 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.linalg.cholesky import symmetric_product
-from betahat.solvers.elastic_net.active_set import DAMPING, Penalty, Quadratic
+from betahat.solvers.elastic_net.active_set import Penalty, Quadratic
 from betahat.solvers.elastic_net.columns import Columns
 from betahat.solvers.elastic_net.dense_hessian import DenseHessian
 
-MOST_TABULATED = 3_000
-_MOST_DENSE_VALUES = 2_000_000  # values of sparse columns, to tabulate them
 # A zero joins the working set when its gradient reaches this share of its penalty.
 _NEARLY = 0.97
-_FEWEST_JOINING = 100
 _FORCING = 0.03  # conjugate gradients stop at this share of the first residual
 _MOST_ITERATIONS = 100
-_MOST_PRECONDITIONED = 500
 
 
 class Curvature(NamedTuple):
@@ -60,7 +57,7 @@ class WorkingSet:
         """Return the coefficients that may move from here, and the matrix among them."""
         wanted = (coef != 0) | (penalty.lasso == 0)
         near = np.flatnonzero((np.abs(gradient) > _NEARLY * penalty.lasso) & ~wanted)
-        if len(near) > (most := max(_FEWEST_JOINING, int(wanted.sum()))):
+        if len(near) > (most := max(tuning.FEWEST_JOINING, int(wanted.sum()))):
             near = near[np.argpartition(-np.abs(gradient[near]) / penalty.lasso[near], most)[:most]]
         wanted[near] = True
         places = np.flatnonzero(wanted)
@@ -78,7 +75,10 @@ class WorkingSet:
 
     def _can_tabulate(self, places: Ints) -> bool:
         n_sparse = int(np.sum(places % self.columns.width >= len(self.columns.dense)))
-        return len(places) <= MOST_TABULATED and n_sparse * len(self._rows) <= _MOST_DENSE_VALUES
+        return (
+            len(places) <= tuning.TABULATED_COLUMNS
+            and n_sparse * len(self._rows) <= tuning.TABULATED_SPARSE_VALUES
+        )
 
     def _by_equation(self, places: Ints) -> list[Columns]:
         equations, columns = np.divmod(places, self.columns.width)
@@ -123,7 +123,7 @@ class MatrixFreeHessian:
         self._blocks = [
             (span.start, symmetric_product(part.dense, weights))
             for (part, weights), span in zip(weighted, self._spans, strict=True)
-            if 1 < len(part.dense) <= _MOST_PRECONDITIONED
+            if 1 < len(part.dense) <= tuning.PRECONDITIONED_COLUMNS
         ]
 
     def times(self, vector: Floats) -> Floats:
@@ -138,7 +138,7 @@ class MatrixFreeHessian:
 
         # In units of each column's size, so that the residual weighs all columns alike.
         units = active / np.sqrt(self.sizes**2 + ridge)
-        added = ridge * units**2 + DAMPING
+        added = ridge * units**2 + tolerances.ACTIVE_SET_DAMPING
         inverses = []
         for start, block in self._blocks:
             span = slice(start, start + len(block))

@@ -8,11 +8,11 @@ from itertools import islice
 import pyarrow as pa
 from pyarrow import csv
 
+from betahat.base import tuning
 from betahat.base.errors import DataError, counted
 from betahat.sources.csv.footer import without_footer
 from betahat.sources.csv.layout import FileLayout, count_numbers, find_layout
 from betahat.sources.csv.lines import (
-    CHUNK_BYTES,
     Chunk,
     Record,
     block_bytes,
@@ -134,7 +134,7 @@ class FileChunk:
 
 def text_file(file: File, options: Options) -> TextFile:
     """Read the top of a file."""
-    start = next(utf8_blocks(file, options.encoding, CHUNK_BYTES))
+    start = next(utf8_blocks(file, options.encoding, tuning.CSV_CHUNK_BYTES))
     return TextFile(file, options, find_layout(start, options, file.name))
 
 

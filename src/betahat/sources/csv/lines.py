@@ -9,15 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.base import limits, tuning
 from betahat.base.errors import DataError, LimitError
 from betahat.sources.files.paths import QUOTED
 
-CHUNK_BYTES = 8 << 20
-_USUAL_CELL_BYTES = 10
-_LONGEST_RECORD = 32 << 20
 MARGIN_RECORDS = 50  # the most that titles or remarks take up
-MAX_COLUMNS = 1 << 20
-_LONGEST_HEADER = 15 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +35,10 @@ class Record:
 
 def block_bytes(sample: Sequence[Sequence[str]]) -> int:
     """Choose the size of a block. Short cells take more memory when parsed, so get smaller ones."""
-    sizes = [len(cell) + 1 for row in sample[:20] for cell in row] or [_USUAL_CELL_BYTES]
-    return int(CHUNK_BYTES * min(sum(sizes) / len(sizes) / _USUAL_CELL_BYTES, 1))
+    sizes = [len(cell) + 1 for row in sample[:20] for cell in row] or [tuning.CSV_USUAL_CELL_BYTES]
+    return int(
+        tuning.CSV_CHUNK_BYTES * min(sum(sizes) / len(sizes) / tuning.CSV_USUAL_CELL_BYTES, 1)
+    )
 
 
 def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) -> Iterator[Chunk]:
@@ -58,7 +56,7 @@ def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) 
         if end:
             yield Chunk(data[:end], line)
             line += int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord("\n")))
-        if (last and rest) or len(rest) > _LONGEST_RECORD:
+        if (last and rest) or len(rest) > limits.CSV_RECORD_BYTES:
             start = rest[:200].decode(errors="ignore").splitlines()[0][:60]
             raise DataError(
                 f"Line {line:,} of {name} has a quote that is not closed, or no end: {start!r}. "
@@ -70,7 +68,7 @@ def _with_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
     """Mark the last block, and make it long enough to hold any footer."""
     pending = b""
     for block in blocks:
-        if pending and len(block) > CHUNK_BYTES // 16:
+        if pending and len(block) > tuning.CSV_CHUNK_BYTES // 16:
             yield pending, False
             pending = b""
         pending += block
@@ -152,12 +150,12 @@ def records(chunk: Chunk, separator: str) -> Iterator[Record]:
 def require_few_columns(text: bytes, name: str) -> None:
     """Refuse text whose first lines are past the limit on columns."""
     lines = text.split(b"\n", MARGIN_RECORDS)[:MARGIN_RECORDS]
-    for line in (line for line in lines if len(line) > MAX_COLUMNS):
+    for line in (line for line in lines if len(line) > limits.CSV_COLUMNS):
         # Below the first line, so many spaces are more likely those of a long text.
         marks = max(map(line.count, b",;|\t " if line is lines[0] else b",;|\t"))
-        if len(line) >= _LONGEST_HEADER or marks >= MAX_COLUMNS:
+        if len(line) >= limits.CSV_HEADER_BYTES or marks >= limits.CSV_COLUMNS:
             raise LimitError(
-                f"{name} starts with a line of more than {MAX_COLUMNS:,} cells or "
-                f"{_LONGEST_HEADER >> 20} MB, which is the limit. Save it with a line for each "
-                "row, and only the columns that you need."
+                f"{name} starts with a line of more than {limits.CSV_COLUMNS:,} cells or "
+                f"{limits.CSV_HEADER_BYTES >> 20} MB, which is the limit. Save it with a line for "
+                "each row, and only the columns that you need."
             )

@@ -16,6 +16,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from betahat.base import tuning
 from betahat.base.errors import DataError, counted, listing
 from betahat.base.progress import track
 from betahat.base.workers import in_parallel, worker_count
@@ -43,10 +44,8 @@ from betahat.sources.table import Source, Table
 
 T = TypeVar("T")
 
-_BATCH_CELLS = 1 << 18
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?P<utc>Z)?)?")
 _NUMBERED = re.compile(r"(?i)column[1-9]\d*")
-_MOST_THREADS = 4  # each needs about ten times the size of a chunk in memory
 
 
 @dataclass(eq=False)
@@ -135,7 +134,7 @@ class TextSource(Source):
                 raise replace(piece, rows_before=n_rows).ragged_error()
             n_rows += cells[0].num_rows
             yield from pa.table(cells[0].columns, schema=schema).to_batches(
-                _BATCH_CELLS // len(schema) + 1
+                tuning.CSV_BATCH_CELLS // len(schema) + 1
             )
         if not n_rows:
             raise self._no_rows()
@@ -319,4 +318,4 @@ def _in_parallel(work: Callable[[FileChunk], T], pieces: Iterable[FileChunk]) ->
         yield from map(work, first)
         return
     tasks = (partial(work, piece) for piece in chain(first, pieces))
-    yield from in_parallel(tasks, min(worker_count() + 1, _MOST_THREADS))
+    yield from in_parallel(tasks, min(worker_count() + 1, tuning.CSV_THREADS))

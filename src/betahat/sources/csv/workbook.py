@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 import fastexcel
 
+from betahat.base import limits, tuning
 from betahat.base.errors import DataError, LimitError, listing, suggestion
 from betahat.sources.csv.cells import TextFile, text_file
 from betahat.sources.files.options import Options, how_to_set
@@ -21,9 +22,6 @@ from betahat.sources.files.paths import File
 
 _TIMESTAMP = re.compile(r"(\d{4}-[01]\d-[0-3]\d) (\d\d)(:\d\d:[\d.]+)")
 
-_ANY_AREA = 5_000_000  # cells, filled or not, that always load in a few seconds
-_AREA_PER_CELL = 50  # the most allowed for each filled cell, in a larger sheet
-_BLOCK_BYTES = 1 << 22
 _DECLARED = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,10})"')
 # A cell that has only a format closes its own tag.
 _FILLED = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]{1,3})(\d{1,10})"[^<>/]*>(?!</)')
@@ -126,7 +124,9 @@ def _require_compact(workbook: bytes, sheet: str, file: str) -> None:
     with suppress(*errors), zipfile.ZipFile(io.BytesIO(workbook)) as archive:
         with archive.open(_part_of(archive, sheet)) as stream:
             column, row, n_filled = _extent(stream)
-        if _column_number(column) * row > max(_ANY_AREA, _AREA_PER_CELL * n_filled):
+        if _column_number(column) * row > max(
+            limits.WORKBOOK_AREA, limits.WORKBOOK_AREA_PER_CELL * n_filled
+        ):
             raise LimitError(
                 f"Sheet {sheet!r} of {file} reaches column {column.decode()} and row {row:,}, but "
                 f"has only {n_filled:,} filled cells. Delete the stray cells outside the table."
@@ -145,13 +145,13 @@ def _part_of(archive: zipfile.ZipFile, sheet: str) -> str:
 
 def _extent(stream: IO[bytes]) -> tuple[bytes, int, int]:
     """Find the last column and row in use, and count filled cells unless the sheet is small."""
-    text = stream.read(_BLOCK_BYTES)
+    text = stream.read(tuning.WORKBOOK_BLOCK_BYTES)
     declared = _DECLARED.search(text, 0, 4096)
-    if declared and _column_number(declared[1]) * int(declared[2]) <= _ANY_AREA:
+    if declared and _column_number(declared[1]) * int(declared[2]) <= limits.WORKBOOK_AREA:
         return declared[1], int(declared[2]), 0
     columns, last_row, n_filled = {b"A"}, 0, 0
     while text:
-        more = stream.read(_BLOCK_BYTES)
+        more = stream.read(tuning.WORKBOOK_BLOCK_BYTES)
         end = max(text.rfind(b"<"), 0) or len(text) if more else len(text)
         cells = _FILLED.findall(text, 0, end)
         columns.update(column for column, _ in cells)

@@ -16,10 +16,10 @@ import pandas as pd
 from dask.dataframe.utils import make_meta  # type: ignore[attr-defined]
 from dask.delayed import delayed
 
+from betahat.base import tuning
 from betahat.sources.batch import Kind
 from betahat.sources.distributed import pieces
 from betahat.sources.distributed.partitioned import (
-    FAN_IN,
     CachedRows,
     Combine,
     Compute,
@@ -206,8 +206,11 @@ def _reduce(get: Get, cached: Sequence[Any], summarize: Summarize, combine: Comb
     """Summarise each piece and merge up a tree, in one graph."""
     graph = _tasks(summarize, ([piece] for piece in cached), "summarize")
     level = list(graph)
-    while len(level) > FAN_IN:
-        groups = (level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN))
+    while len(level) > tuning.MERGE_FAN_IN:
+        groups = (
+            level[start : start + tuning.MERGE_FAN_IN]
+            for start in range(0, len(level), tuning.MERGE_FAN_IN)
+        )
         merges = _tasks(combine, groups, "merge")
         graph |= merges
         level = list(merges)

@@ -16,9 +16,6 @@ from betahat.sources.distributed.pieces import Contents, Merge, Piece, or_raise
 from betahat.sources.frames.stored import missing_column
 from betahat.sources.table import Keep, RemoteRows, RowFilter, Source, Table, table_of
 
-# No task, and not the driver, merges more summaries than this.
-FAN_IN = 16
-
 Summarize: TypeAlias = Callable[[Iterable[Piece]], Any]
 Combine: TypeAlias = Callable[[Iterable[Any]], Any]
 Reduce: TypeAlias = Callable[[Summarize, Combine], Any]

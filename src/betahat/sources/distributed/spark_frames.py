@@ -20,11 +20,11 @@ from pyspark import StorageLevel, TaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import functions, types
 
+from betahat.base import tuning
 from betahat.base.errors import DataError, listing
 from betahat.sources.batch import Kind
 from betahat.sources.distributed import pieces
 from betahat.sources.distributed.partitioned import (
-    FAN_IN,
     CachedRows,
     Combine,
     Compute,
@@ -33,16 +33,12 @@ from betahat.sources.distributed.partitioned import (
     Summarize,
     require_same_rows,
 )
-from betahat.sources.distributed.spark_cells import CELL_BYTES, SCHEMA, from_cells, to_cells
+from betahat.sources.distributed.spark_cells import SCHEMA, from_cells, to_cells
 from betahat.sources.frames.numpy_columns import unsupported
 
-_PIECE_BYTES = 8 << 20
 # A frame in fixed order gets two more columns: each row's id, and a hash of that id with its
 # values. The bits of the id above `_ROW_ID_BITS` hold the partition.
 _ROW_ID, _HASH, _ROW_ID_BITS = "_row_id", "_hash", 33
-# Summaries larger than this in total are merged on an executor. Spark fails a job whose results
-# pass spark.driver.maxResultSize, and by default the driver's heap is no larger than that.
-_MOST_COLLECTED_BYTES = 32 << 20
 _ADDED_TYPES = {
     float: types.DoubleType(),
     int: types.LongType(),
@@ -304,7 +300,7 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     for batch in filter(len, batches):
         pending.append(batch)
         size += batch.nbytes
-        if size >= _PIECE_BYTES:
+        if size >= tuning.SPARK_PIECE_BYTES:
             yield pa.Table.from_batches(pending).combine_chunks()
             size, pending = 0, []
     if pending:
@@ -353,13 +349,13 @@ def _unbundled(bundles: Sequence[Sequence[str]], batch: pa.RecordBatch) -> pa.Re
 def _reduce(rows: Any, n_summaries: int, summarize: Summarize, combine: Combine) -> Any:
     """Summarise each partition and merge up a tree. Rows, unlike accumulators, survive retries."""
     results = rows.mapInArrow(partial(_by_group, summarize, lambda _: _partition()), SCHEMA)
-    while n_summaries > FAN_IN:
+    while n_summaries > tuning.MERGE_FAN_IN:
         results, n_summaries = _merged(results, n_summaries, combine)
     if n_summaries > 1:
         # The summaries' size is known only once they are made, so they are persisted in case they
         # need merging on an executor. They go to disk, since in memory they would evict the rows.
         with _persisted(results, StorageLevel.DISK_ONLY):
-            most = _MOST_COLLECTED_BYTES // (CELL_BYTES * n_summaries)
+            most = tuning.SPARK_COLLECTED_BYTES // (tuning.SPARK_CELL_BYTES * n_summaries)
             cells = results.where(f"part <= {most}").toArrow()
             if most in cells["part"].to_numpy():
                 cells = _merged(results, n_summaries, combine)[0].toArrow()
@@ -369,10 +365,10 @@ def _reduce(rows: Any, n_summaries: int, summarize: Summarize, combine: Combine)
 
 
 def _merged(results: Any, n_summaries: int, combine: Combine) -> tuple[Any, int]:
-    """Merge every `FAN_IN` consecutive summaries into one, and say how many are left."""
-    n_left = -(-n_summaries // FAN_IN)
-    grouped = results.repartition(n_left, (results.key / FAN_IN).cast("long"))
-    merge = partial(_by_group, combine, lambda key: key // FAN_IN)
+    """Merge each run of `tuning.MERGE_FAN_IN` summaries into one, and say how many are left."""
+    n_left = -(-n_summaries // tuning.MERGE_FAN_IN)
+    grouped = results.repartition(n_left, (results.key / tuning.MERGE_FAN_IN).cast("long"))
+    merge = partial(_by_group, combine, lambda key: key // tuning.MERGE_FAN_IN)
     return grouped.sortWithinPartitions("key", "part").mapInArrow(merge, SCHEMA), n_left
 
 

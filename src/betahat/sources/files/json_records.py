@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from betahat.base import tuning
 from betahat.base.errors import DataError
 from betahat.base.progress import track
 from betahat.sources.batch import Field
@@ -18,8 +19,6 @@ from betahat.sources.files.spool import TempFile, closing_on_error
 from betahat.sources.files.streams import ArrowSource
 from betahat.sources.frames.arrow_columns import checked_cast
 
-_BLOCK_BYTES = 2 << 20  # as Python objects, these take ten times as much
-_RUN_RECORDS = 1 << 14
 _JSON_TYPES = {
     bool: "true or false",
     int: "a number",
@@ -90,7 +89,7 @@ def json_source(files: Sequence[File], encoding: str | None) -> ArrowSource:
 
 def _record_batches(file: File, encoding: str | None) -> Iterator[list[Any]]:
     """Yield records: a block at a time if each has a line, and otherwise from the whole text."""
-    blocks = _whole_lines(utf8_blocks(file, encoding, _BLOCK_BYTES))
+    blocks = _whole_lines(utf8_blocks(file, encoding, tuning.JSON_BLOCK_BYTES))
     start = next(blocks, b"") + next(blocks, b"")
     first, _, rest = start.strip().partition(b"\n")
     if rest and first.startswith(b"{") and first.rstrip().endswith(b"}"):
@@ -101,7 +100,10 @@ def _record_batches(file: File, encoding: str | None) -> Iterator[list[Any]]:
             line += block.count(b"\n")
     elif first:
         records = _records_in(_parse(b"".join([start, *blocks]), 1, file.name))
-        yield from (records[k : k + _RUN_RECORDS] for k in range(0, len(records), _RUN_RECORDS))
+        yield from (
+            records[k : k + tuning.JSON_RUN_RECORDS]
+            for k in range(0, len(records), tuning.JSON_RUN_RECORDS)
+        )
 
 
 def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:

@@ -13,9 +13,9 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
+from betahat.base import tuning
 from betahat.base.errors import DataError, counted
 from betahat.sources.batch import Batch, Kind, concatenate
-from betahat.sources.files import spool
 from betahat.sources.files.common_types import common_types, partition_columns
 from betahat.sources.files.paths import File
 from betahat.sources.files.spool import closing_on_error
@@ -31,15 +31,12 @@ from betahat.sources.frames.periods import frequency
 from betahat.sources.table import LocalRows, Table
 
 _ERRORS = (pa.ArrowException, OSError)
-_PROBE_ROWS = 64
-_READ_BUFFER = 1 << 16
-_LOOK_AHEAD = 8  # parts read early are kept, as threads ask slightly out of order
 _parquet_file = partial(
     parquet.ParquetFile,
     # In nanoseconds, Spark's timestamps past 2262 would wrap around.
     coerce_int96_timestamp_unit="us",
     # Unbuffered, Arrow would read a whole row group at once, however large.
-    buffer_size=_READ_BUFFER,
+    buffer_size=tuning.PARQUET_BUFFER_BYTES,
     pre_buffer=False,
 )
 
@@ -122,7 +119,7 @@ def _row_bytes(reader: Any, names: list[str]) -> int:
         if group.num_rows
     ]
     # Those sizes count a repeated value once, so the first rows are measured too.
-    top = next(reader.iter_batches(_PROBE_ROWS, columns=names), None)
+    top = next(reader.iter_batches(tuning.PARQUET_PROBE_ROWS, columns=names), None)
     if top:
         sizes.append(top.nbytes // top.num_rows)
     return int(max(sizes, default=0))
@@ -209,7 +206,7 @@ class ColumnarSource(ArrowSource):
         n_rows = sum(sum(member.groups or ()) for member in self._members)
         fields = self.fields(columns)
         as_expected = all(expect.get(name, f.kind) == f.kind for name, f in fields.items())
-        if 8 * n_rows * len(columns) <= spool.MEMORY_BYTES or not as_expected:
+        if 8 * n_rows * len(columns) <= tuning.SPOOL_MEMORY_BYTES or not as_expected:
             return replace(super().read(columns, expect), notes=notes)
         # Parquet is quick to decode, so a large table is read again on each pass.
         wanted = self._wanted(self.indices(columns))
@@ -291,7 +288,7 @@ class _Cursor:
         start = self.parts[number].first_part
         # Seek forward, unless another thread is about to want the rest of the current row groups.
         midway = self._next < start and self.parts[self._next].first_part < self._next
-        near = self._next >= start or (midway and number - self._next < _LOOK_AHEAD)
+        near = self._next >= start or (midway and number - self._next < tuning.PARQUET_LOOK_AHEAD)
         if self._stream is None or number < self._next or not near:
             self._next, self._stream = start, self._read_from(start)
         while True:
@@ -300,7 +297,7 @@ class _Cursor:
             if self._next > number:
                 return pieces
             self._read_early[self._next - 1] = pieces
-            if len(self._read_early) > _LOOK_AHEAD:
+            if len(self._read_early) > tuning.PARQUET_LOOK_AHEAD:
                 del self._read_early[next(iter(self._read_early))]
 
     def _read_from(self, start: int) -> Iterator[list[pa.RecordBatch]]:

@@ -10,13 +10,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array
 from betahat.base.errors import DataError
 from betahat.sources.batch import Batch, Column, Labels, join_columns
 from betahat.sources.table import LocalRows
 
-MEMORY_BYTES = 80 << 20
-PART_BYTES = 16 << 20
 _LABEL_BYTES = 80  # about what Python needs to hold a short string
 
 T = TypeVar("T")
@@ -96,7 +95,8 @@ def _no_room(error: OSError) -> DataError:
 
 
 class Cache:
-    """Keeps values in memory up to `MEMORY_BYTES` in all, and later ones in a temporary file."""
+    """Keeps values in memory up to `tuning.SPOOL_MEMORY_BYTES`, and the rest in a temporary "
+    "file."""
 
     def __init__(self) -> None:
         self.file: TempFile | None = None
@@ -107,7 +107,7 @@ class Cache:
         """Store a value of `size` bytes, from any thread, and return a function that loads it."""
         with self._lock:
             self._size += size
-            if self._size <= MEMORY_BYTES:
+            if self._size <= tuning.SPOOL_MEMORY_BYTES:
                 return lambda: value
             self.file = self.file or TempFile()
             return self.file.dump(value)
@@ -135,7 +135,7 @@ class Spool:
             self.n_rows += n_rows
             self._pending.append(columns)
             self._pending_bytes += sum(map(_bytes, columns.values()))
-        if self._pending_bytes >= PART_BYTES // 4:
+        if self._pending_bytes >= tuning.SPOOL_PART_BYTES // 4:
             self._flush()
 
     def parts(self, finish: Callable[[Columns], Columns]) -> LocalRows:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from betahat.base import limits, tuning
 from betahat.base.errors import DataError, listing
 from betahat.base.levels import Code, Label, label_text
 from betahat.sources.batch import Batch, Convention, Kind, Use
@@ -28,10 +29,6 @@ from betahat.sources.files.stat_columns import (
 from betahat.sources.files.streams import ArrowSource
 from betahat.sources.table import Source, Table
 
-# pyreadstat makes a Python object of each cell. Chunks are still large, since a compressed file has
-# no index and is scanned from its start for each chunk.
-CHUNK_CELLS = 1 << 22
-_MOST_CODES = 100_000
 _READERS = {
     "Stata": "read_dta",
     "SPSS": "read_sav",
@@ -96,7 +93,10 @@ class _StatFile:
 
     def chunks(self, names: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
         """Yield the cells of some columns."""
-        size, raws = max(CHUNK_CELLS // max(len(names), 2), 1), [self.names[n] for n in names]
+        size, raws = (
+            max(tuning.STAT_FILE_CHUNK_CELLS // max(len(names), 2), 1),
+            [self.names[n] for n in names],
+        )
         for start in count(0, size):
             chunk = self._call(usecols=raws, row_offset=start, row_limit=size)[0]
             n_rows = len(chunk[raws[0]])
@@ -240,8 +240,10 @@ class StatFiles(Source):
                 as_levels = True
             if not self._is_coded(name, column):
                 as_levels = False
-            if as_levels and len(column.seen) > _MOST_CODES:
-                raise DataError(f"{name!r} has more than {_MOST_CODES:,} levels. Leave it out.")
+            if as_levels and len(column.seen) > limits.STAT_FILE_LEVELS:
+                raise DataError(
+                    f"{name!r} has more than {limits.STAT_FILE_LEVELS:,} levels. Leave it out."
+                )
             missing = _stated_codes(self._options.missing, column)
             codings[name] = coding_of(column.labels, column.seen, as_levels, missing)
             for code in column.seen.intersection(column.undecodable, codings[name].levels or ()):
@@ -258,7 +260,7 @@ class StatFiles(Source):
         for chunk in self._chunks([n for n, c in columns.items() if self._is_coded(n, c)]):
             for name, cells in chunk.items():
                 column = columns[name]
-                if len(column.seen) <= _MOST_CODES:
+                if len(column.seen) <= limits.STAT_FILE_LEVELS:
                     column.seen.update(_code(x, column.dtype) for x in set(cells) if _is_value(x))
         self._columns |= columns
 

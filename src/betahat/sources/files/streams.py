@@ -6,10 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from betahat.base import tuning
 from betahat.base.errors import DataError
 from betahat.base.progress import track
 from betahat.sources.batch import Field, Kind, is_missing
-from betahat.sources.files.spool import PART_BYTES, Spool, TempFile, closing_on_error
+from betahat.sources.files.spool import Spool, TempFile, closing_on_error
 from betahat.sources.frames.arrow_columns import (
     arrow_batch,
     arrow_field,
@@ -114,7 +115,7 @@ def dated(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 def part_rows(n_columns: int, row_bytes: int = 0) -> int:
     """Return how many rows make a part: of numbers, or of `row_bytes` each if that is more."""
-    return max(PART_BYTES // max(8 * max(n_columns, 4), row_bytes), 1)
+    return max(tuning.SPOOL_PART_BYTES // max(8 * max(n_columns, 4), row_bytes), 1)
 
 
 def _slices(rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

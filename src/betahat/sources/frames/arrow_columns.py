@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Bools, Ints
 from betahat.sources.batch import Batch, Column, Field, Labels
 from betahat.sources.frames.numpy_columns import (
@@ -30,7 +31,6 @@ _NUMBERS = {
     for dtype in ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
 }
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())
-_FEW_TEXTS = 100  # which Python codes sooner than Arrow can be asked to
 
 
 def arrow_field(dtype: pa.DataType, name: str) -> Field:
@@ -159,7 +159,7 @@ def stored_arrow(array: pa.Array | pa.ChunkedArray, name: str) -> Stored:
 
 
 def _all_labels(array: pa.Array | pa.ChunkedArray) -> Labels:
-    if len(array) < _FEW_TEXTS and array.type in _TEXTS:
+    if len(array) < tuning.PYTHON_CODED_TEXTS and array.type in _TEXTS:
         return encode_texts(array.to_pylist())
     coded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
     if isinstance(coded, pa.Array):

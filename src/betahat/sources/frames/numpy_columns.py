@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Array, Floats
 from betahat.base.errors import DataError
 from betahat.base.levels import Label
@@ -19,8 +20,6 @@ _NUMBER, _SINGLE, _DATE = Field("number"), Field("number", single=True), Field("
 TEXT, _BOOLEAN = Field("text"), Field("boolean")
 _DURATION = Field("number", duration=True)
 _DAY = dt.timedelta(days=1)
-# In a column of a wide row-major array each value costs a cache line, so it is read only once.
-_LONGEST_STRIDE = 32
 
 # What a Python value may be. A bool is an Integral and so is a timedelta64, so the order matters.
 _SORTS: dict[str, type | tuple[type, ...]] = {
@@ -52,7 +51,7 @@ def stored_numpy(values: Array, name: str) -> Stored:
     if kind in "fiu":
         field = _SINGLE if kind == "f" and values.itemsize < 8 else _NUMBER
         is_usual = values.dtype.isnative and values.itemsize <= 8
-        if is_usual and values.strides[0] <= _LONGEST_STRIDE:
+        if is_usual and values.strides[0] <= tuning.FRAME_LONGEST_STRIDE:
             return ready(values, field)
         dtype = values.dtype if is_usual else np.dtype(float)
         return Stored(field, len(values), lambda a, b: values[a:b].astype(dtype), copies=True)

@@ -7,16 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.errors import DataError, counted
 from betahat.sources.batch import Batch, Column, Field, Kind, Labels, is_missing
 from betahat.sources.table import LocalRows, Table, table_of
 
 BOOLEANS = (False, True)
-
-# The most values that loading one part may copy; a smaller table is converted once and for all.
-PART_VALUES = 1 << 20
-# Chunks shorter than this cost more to visit one by one than to copy together.
-_SHORT_CHUNK = 4096
 
 
 class Stored(NamedTuple):
@@ -71,12 +67,12 @@ def stored_table(columns: Mapping[str, Stored], n_rows: int) -> Table:
         cuts = {name: column.cut(start, stop) for name, column in columns.items()}
         return Batch(cuts, range(start, stop))
 
-    if n_joined * n_rows <= PART_VALUES:
+    if n_joined * n_rows <= tuning.FRAME_PART_VALUES:
         return table_of(load(0, n_rows), fields)
     seams = sorted({seam for column in columns.values() for seam in column.seams})
     copied = sum(c.field.width or 1 for c in columns.values() if c.copies)
-    longest = max(PART_VALUES // copied, 1) if copied else n_rows
-    edges = _edges([*seams, n_rows], max(PART_VALUES // n_joined, 1), longest)
+    longest = max(tuning.FRAME_PART_VALUES // copied, 1) if copied else n_rows
+    edges = _edges([*seams, n_rows], max(tuning.FRAME_PART_VALUES // n_joined, 1), longest)
     loaders = [partial(load, start, stop) for start, stop in pairwise(edges)]
     in_memory = not copied and len(loaders) == len(seams) + 1
     return Table(fields, LocalRows(loaders, n_rows, in_memory))
@@ -86,8 +82,10 @@ def _edges(ends: Sequence[int], joined: int, longest: int) -> list[int]:
     """Cut at chunk ends, joining short chunks up to `joined` rows and splitting long ones."""
     edges = [0]
     for start, stop in pairwise([0, *ends]):
-        if start > edges[-1] and (stop - start >= _SHORT_CHUNK or stop - edges[-1] > joined):
+        if start > edges[-1] and (
+            stop - start >= tuning.FRAME_SHORT_CHUNK or stop - edges[-1] > joined
+        ):
             edges.append(start)
-        if stop - start >= _SHORT_CHUNK or stop == ends[-1]:
+        if stop - start >= tuning.FRAME_SHORT_CHUNK or stop == ends[-1]:
             edges += [*range(edges[-1] + longest, stop, longest), stop]
     return edges

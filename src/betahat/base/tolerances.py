@@ -1,0 +1,203 @@
+"""Tolerances that affect the digits of an answer: when to stop, and what is only rounding.
+
+Read one as `tolerances.NAME` when it is needed. A statistical rule of thumb is no tolerance, and
+stays with the check that uses it.
+"""
+
+# --- Rounding in the data -------------------------------------------------------------------------
+
+# Relative rounding in the data: float64 that has been written with 15 digits, and float32.
+TEXT_ROUNDING = 1e-14
+SINGLE_ROUNDING = 1.2e-7
+# Relative rounding in a linear combination of columns.
+COMBINATION_ROUNDING = 1e-15
+# A spread this small, relative to the values, is rounding.
+CONSTANT_SPREAD = 1e-15
+# How far a value may move by being written as text and read again: in float64, and in float32.
+REREAD_ROUNDING = 1e-12
+REREAD_SINGLE_ROUNDING = 2e-7
+# Probabilities that were rounded for export still sum to 1 within this, for each class.
+EXPORTED_PROBABILITY = 0.005
+
+# --- Ties -----------------------------------------------------------------------------------------
+
+# Criteria closer than this are tied, so that rounding never decides a step.
+TIED_CRITERIA = 1e-7
+# Probabilities this close are tied, so that rounding and the order of rows never choose a class.
+TIED_PROBABILITIES = 1e-12
+# Two peaks of a likelihood whose losses differ by less than this share are equally good.
+TIED_PEAKS = 1e-6
+
+# --- Conditioning and aliasing --------------------------------------------------------------------
+
+# Data with no more values than this can afford to be exact.
+SMALL_DATA_VALUES = 100_000
+# The amplification of rounding that is accepted before a better basis is sought.
+AMPLIFICATION = 1e5
+AMPLIFICATION_WHEN_SMALL = 1e3
+# Squaring leaves a pivot no digits once rounding is amplified this much.
+UNRESOLVED_AMPLIFICATION = 1e12
+# Past this amplification of rounding in the Hessian, standard errors have under nine digits.
+HESSIAN_AMPLIFICATION = 1e7
+# A centre this many times the size of a value would cost that value too many digits.
+CENTRE_SWAMPING = 1e6
+# A centre this many spreads from the typical value does nearly as well as one on it.
+CENTRE_NEAR = 16
+CENTRE_FINEST_STEP = 2.0**-16  # of a spread
+# A column lies in a span if less than this share of its sum of squares is left over.
+SPAN_LEFT_OVER = 1e-12
+# This share of the diagonal makes singular equations factorable. Later steps undo its effect.
+SINGULAR_RIDGE = 1e-10
+
+# --- Least squares --------------------------------------------------------------------------------
+
+# Large data is refined only where QR alone would leave fewer than about eleven digits.
+REFINED_GROWTH = 1e5
+# Each step gains at least six digits, so after one this small the next would be invisible.
+REFINEMENT_STEP = 1e-9
+MOST_REFINEMENTS = 5
+MOST_BASIS_ROUNDS = 40
+
+# --- Maximum likelihood ---------------------------------------------------------------------------
+
+# How far the last step may move a linear predictor. The estimates take that step, but their
+# standard errors come from the Hessian before it.
+NEWTON_STEP = 1e-8
+# The least share of a step that the next one is assumed to be.
+NEWTON_FASTEST_RATE = 0.01
+LOSS_ROUNDING = 1e-11  # as a share of a loss
+# A decrement at which, with no separation, the maximum has been reached.
+FLAT_DECREMENT = 1e-11
+MOST_HALVINGS = 50  # of one step
+# The further steps allowed where the Hessian is not renewed.
+MOST_GRADIENT_STEPS = 500
+# A mean is on its boundary within this share of the distance from there to the typical mean.
+ON_BOUNDARY = 1e-6
+# A dispersion, as a share of the null model's, that is only rounding.
+EXACT_FIT_DISPERSION = 1e-20
+# Gradient descent stops when its loss is within this share of the minimum.
+DESCENT_LOSS = 1e-12
+THETA_STEP = 1e-8  # a change in the negative binomial's log θ
+# Where mean²/θ is less than this share of the variance, rounding hides the likelihood's slope.
+THETA_LEAST_EXCESS = 1e-7
+THETA_MOST_ROUNDS = 200
+THETA_MOST_STEPS = 100
+# A step of an effect in a conditional logit, as a share of its size or of one.
+CONDITIONAL_EFFECT_STEP = 1e-12
+CONDITIONAL_MOST_STEPS = 200
+
+# --- Separation -----------------------------------------------------------------------------------
+
+# The least that is allowed for rounding in a margin.
+SEPARATION_MARGIN = 1e-9
+SEPARATION_SAME_DIRECTION = 1e-7  # between vectors of length one
+SEPARATION_MOST_ROUNDS = 60
+# A decrement at which a fold or submodel that is still moving may be separated.
+SEPARATION_STALL = 1e-3
+# Finite coefficients stand in for infinite ones within this loss for each row.
+SEPARATED_LIMIT_LOSS = 1e-9
+
+# --- Robust fits ----------------------------------------------------------------------------------
+
+# How far the last step may move the fitted values, in scales.
+ROBUST_STEP = 1e-10
+ROBUST_STEP_WHEN_SMALL = 1e-13
+# In an exact fit, a row this many times the rounding of a typical one is still on the surface.
+ROBUST_ON_SURFACE = 1_000
+
+# --- Fixed effects --------------------------------------------------------------------------------
+
+# The residual that is left, as a share of a column's length.
+ABSORB_RESIDUAL = 1e-11
+# Below this, a residual that starts to grow again has met the rounding of the sums.
+ABSORB_NEAR_ROUNDING = 1e-8
+# A column is absorbed if the effects leave less than this share of its length.
+ABSORBED_COLUMN = 1e-8
+# The amplification of errors up to which subtraction stands in for a second pass.
+ABSORB_AMPLIFICATION = 1e3
+# So that a level whose rows are all fitted perfectly can be solved for.
+ABSORB_LEAST_WEIGHT = 1e-150
+# On the scale of the link, where separated rows have moved by several units.
+ABSORB_SEPARATION_TIED = 1e-5
+# The rounding of a regression on the effects, as a share of the column's length.
+ABSORB_SEPARATION_ROUNDING = 1e-9
+# The cosine of a contrast with a direction that no other row resists.
+ABSORB_SEPARATION_DETERMINED = 1e-6
+ABSORB_SEPARATION_MOST_ROUNDS = 30
+
+# --- Penalised fits -------------------------------------------------------------------------------
+
+# The step or violation that may be left, as a share of the root of the null deviance.
+PATH_STEP = 1e-10
+# Steps that stop shrinking below the first are rounding. Nor is any below the second a failure.
+PATH_STALLED = 1e-9
+PATH_ROUNDING = 1e-7
+# A fold's coefficients serve only for its error, which they move less the more rows it has.
+PATH_FOLD_STEP_A_ROW = 3e-12
+PATH_FOLD_STEP_RANGE = (3e-9, 1e-6)
+# An error this small beside the first is that of a perfect fit.
+PATH_EXACT_FIT = 1e-10
+# This share of the diagonal is added to each system, so that duplicate columns have a solution. It
+# shortens a step, and does not move the minimum.
+ACTIVE_SET_DAMPING = 1e-12
+# A slope is zero if it is this small beside the terms that were added to make it.
+ACTIVE_SET_ZERO_SLOPE = 1e-13
+# A column with this many times the rest's part in a kernel would round them away.
+KERNEL_SWAMPING = 1e4
+# A variance this small beside the mean square is rounding.
+CONSTANT_VARIANCE = 1e-13
+
+# --- Discriminants --------------------------------------------------------------------------------
+
+# If subtracting the class means leaves under this share of a sum of squares, digits were lost.
+CLASS_MEANS_LEAST_LEFT = 1e-3
+# If collinearity amplifies rounding more than this, the moments are taken again in a better basis.
+CLASS_MOMENTS_AMPLIFICATION = 1e6
+# A residual this small relative to the values may be only rounding: in float64, and in float32.
+CLASS_RESIDUAL = 1e-13
+CLASS_RESIDUAL_SINGLE = 1e-6
+# A variance of zero within a class is raised to this share of one from other classes.
+CLASS_VARIANCE_FLOOR = 1e-9
+# A discriminant that spreads the means less than this share of the first is rounding.
+LDA_LEAST_SPREAD = 1e-12
+# Linear scores lose digits if a class mean is this many standard deviations from the overall mean.
+LDA_FAR_MEAN = 1e3
+# (x − mean)² / variance is expanded in powers of x only while mean² / variance is under this.
+NAIVE_BAYES_CANCELLATION = 1e3
+
+# --- Resampling and selection ---------------------------------------------------------------------
+
+# A step's effect on the linear predictor, in units of the noise.
+FOLD_STEP = 1e-10
+# A fold that inflates a variance more than this holds nearly all that is known of some term.
+FOLD_INFLATION = 100
+# A row with more leverage is left out by refitting, as 1 / (1 - leverage) loses its digits.
+LEAVE_ONE_OUT_LEVERAGE = 1 - 1e-4
+SUBMODEL_STEP = 1e-6  # in standard errors
+# Past this amplification of rounding, only a refit can tell which columns are aliased.
+SUBMODEL_AMPLIFICATION = 1e6
+# A deviance this small beside the null model's leaves too few digits.
+SUBMODEL_EXACT_FIT = 1e-9
+# In a rank-deficient design, a column whose residual is under this share of its norm is aliased.
+SUBSET_ALIASED = 1e-7
+# Residuals below this share of the response are rounding, and favour no model over another.
+SUBSET_EXACT_FIT = 1e-11
+# A bound must miss the best criterion by more than rounding could.
+CRITERION_BOUND_SLACK = 1e-3
+# A descent that runs off along a separating direction is this close to its limit in loss.
+PROFILE_SEPARATED_LOSS = 1e-9
+PROFILE_MOST_WIDENINGS = 60
+PROFILE_MOST_STEPS = 60
+
+# --- Inference ------------------------------------------------------------------------------------
+
+# The step of a numerical derivative, as a share of the predictor's size.
+DERIVATIVE_STEP = 1e-6
+# A separated row's gradient is below this; links clip it above zero.
+SEPARATED_GRADIENT = 1e-90
+# The fit must pass through a row with more leverage.
+FULL_LEVERAGE = 1 - 1e-10
+# A cluster's share of the information that leaves only rounding.
+WHOLE_CLUSTER_SHARE = 1 - 1e-9
+JACKKNIFE_NOTHING_LEFT = 1e-9  # as a share of the information in some direction
+CLUSTERED_VARIANCE_ROUNDING = 1e-14  # as a share of the classical variance
