@@ -286,7 +286,11 @@ def comparison(run):
 
 def selection(run):
     # `size` has no effect, so most searches take a step.
-    path = bh.selection_path(run.formula.replace("~", "~ size +"), run.rows, run.spec)
+    formula = run.formula.replace("~", "~ size +")
+    # A model with neither an intercept nor the factor passes through the origin, wherever that is.
+    needs_factor = run.draw.terms == "no intercept" and run.draw.origin
+    keep = formula.split(" + ")[2] if needs_factor else ()
+    path = bh.selection_path(formula, run.rows, run.spec, keep=keep)
     steps = path.tidy()
     # The search scores its models by a shortcut, and the one chosen is then fitted.
     yield Figure("aic", steps["aic"][-1] if run.is_second else path.fit.aic, ("absorption",))
