@@ -159,3 +159,10 @@ def test_a_model_of_a_frame_matches_levels_as_it_would_in_a_file():
 def test_labels_that_a_frame_told_apart_stay_apart(term, lump):
     rows = {"g": ["a", "a", "a ", "b"], "y": [1, 3, 10, 20], "x": [-999] * 4}
     assert_allclose(bh.ols(f"y ~ {term}", rows, lump=lump).predict(rows), [2, 2, 15, 15])
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_a_record_whose_date_is_blank_is_missing(loans, blank):
+    raw, clean = loans
+    for training in (as_file(raw, missing=CODES), clean):
+        assert np.isnan(bh.ols("bad ~ start", training).predict({"start": blank})).all()

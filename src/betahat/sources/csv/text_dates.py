@@ -92,7 +92,8 @@ def _read(
     failures = {order: filled & np.isnan(days) for order, days in readings.items()}
     known_order = fitted.dates if fitted and fitted.dates in readings else None
     order = min(readings, key=lambda order: (failures[order].sum(), order != known_order))
-    if 2 * failures[order].sum() > filled.sum() or all(map(is_season, filter(None, texts))):
+    are_seasons = any(texts) and all(map(is_season, filter(None, texts)))
+    if 2 * failures[order].sum() > filled.sum() or are_seasons:
         return None
     remedy = f"Convert the column to dates, or write C({name}) for a level for each."
     if failures[order].any():
