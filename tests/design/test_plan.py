@@ -77,3 +77,10 @@ def test_a_small_least_squares_fit_encodes_its_rows_once(monkeypatch):
     monkeypatch.setattr(Encoding, "encode", lambda *args: encoded.append(1) or encode(*args))
     assert_allclose(bh.ols("y ~ x", {"x": x, "y": y}).coef[1], np.polyfit(x - 1e6, y, 1)[0], 1e-10)
     assert len(encoded) == 1
+
+
+@pytest.mark.parametrize("option", ["weights", "counts", "cluster", "groups", "time"])
+def test_an_option_that_names_a_column_refuses_its_values(option):
+    frame = pd.DataFrame({"y": Y, "x": range(6), "g": [1, 2, 3] * 2})
+    with pytest.raises(bh.BetahatError, match=f"{option}= takes the name of a column"):
+        bh.cross_validate("y ~ x", frame, folds=2, **{option: frame["g"]})

@@ -40,7 +40,7 @@ class BetahatWarning(UserWarning):
 
 
 class Alert(str):
-    """A collected warning. Those of one `kind` come from the same call of `warn`."""
+    """A collected warning. Those of one `kind` differ only in their details."""
 
     kind: str
 
@@ -134,6 +134,15 @@ def require_choice(option: str, value: object, choices: Collection[str]) -> None
         raise BetahatError(
             f"{option}={value!r} is not known. Choose from {listing(choices, 20)}."
             + suggestion(str(value), choices)
+        )
+
+
+def require_column_name(option: str, value: object) -> None:
+    """Refuse an option that should name a column, as when it is given the column's values."""
+    if not isinstance(value, str):
+        raise DataError(
+            f"{option}= takes the name of a column, not {type(value).__name__!r}. Put the values "
+            "in the data, and give their name."
         )
 
 

@@ -14,7 +14,13 @@ from functools import partial
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, get_args, get_type_hints
 
 from betahat.base import limits
-from betahat.base.errors import BetahatError, require_choice, require_count, require_flag
+from betahat.base.errors import (
+    BetahatError,
+    require_choice,
+    require_column_name,
+    require_count,
+    require_flag,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,13 +39,14 @@ class Option:
 
 
 def _require_clusters(option: str, cluster: object) -> None:
-    if isinstance(cluster, list | tuple):
-        distinct = {name for name in cluster if isinstance(name, str)}
-        if not 0 < len(cluster) == len(distinct) <= limits.CLUSTER_COLUMNS:
-            raise BetahatError(
-                f"{option}= takes the name of a column, or a list of up to "
-                f"{limits.CLUSTER_COLUMNS} different names."
-            )
+    names = cluster if isinstance(cluster, list | tuple) else [cluster]
+    for name in names:
+        require_column_name(option, name)
+    if not 0 < len(names) == len(set(names)) <= limits.CLUSTER_COLUMNS:
+        raise BetahatError(
+            f"{option}= takes the name of a column, or a list of up to "
+            f"{limits.CLUSTER_COLUMNS} different names."
+        )
 
 
 class _Weights(TypedDict, total=False):
@@ -160,6 +167,8 @@ def check_options(given: Mapping[str, Any]) -> None:
                 require_choice(name, value, option.choices)
             if option.check:
                 option.check(name, value)
+            elif option.column:
+                require_column_name(name, value)
     vcov, is_clustered = given.get("vcov", "classical"), given.get("cluster") is not None
     if is_clustered and vcov == "HC2":
         raise BetahatError("Clustered errors have no HC2 form. Leave vcov out, or use HC3.")

@@ -9,7 +9,14 @@ import numpy as np
 
 from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats, Ints
-from betahat.base.errors import BetahatError, DataError, LimitError, counted, require_count
+from betahat.base.errors import (
+    BetahatError,
+    DataError,
+    LimitError,
+    counted,
+    require_column_name,
+    require_count,
+)
 from betahat.base.levels import Label
 from betahat.design import Rows
 from betahat.design.learn.prepare import levels_of
@@ -45,6 +52,9 @@ class Splitting:
 
     def __post_init__(self) -> None:
         require_count("repeats", self.repeats)
+        for option, name in (("groups", self.groups), ("time", self.time)):
+            if name is not None:
+                require_column_name(option, name)
         if not isinstance(self.folds, str):
             require_count("folds", self.folds, 2 if self.time is None else 1)
             if self.folds * self.repeats > limits.RESAMPLED_FITS:
