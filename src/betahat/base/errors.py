@@ -65,6 +65,8 @@ def warn(*messages: str, kind: str | None = None) -> list[str]:
     Across many fits, warnings of one `kind` are counted together. Without it, only identical
     ones are. The messages are returned, for a result's notes: `notes += warn(...)`.
     """
+    if not messages:
+        return []
     if (collected := _collected.get()) is not None:
         for message in messages:
             collected.append(alert := Alert(message))

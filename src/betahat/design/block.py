@@ -213,7 +213,7 @@ class Block:
         """
         padded = np.zeros((*coef.shape[:-1], self.width + 1))
         padded[..., :-1] = coef
-        own = padded[..., self.places]
+        own = padded.take(self.places, axis=-1)
         result: Floats
         if keep_ties:
             rows = [np.einsum("ji,j", self.dense, row) for row in own.reshape(-1, own.shape[-1])]
@@ -280,8 +280,8 @@ class Block:
         places = np.where(inside, self.places, 0)
         if not self.width:
             return np.zeros(len(self))
-        across = matrix[:, places] * inside
-        product = (across[places] * inside[:, None]) @ self.dense
+        across = matrix.take(places, axis=1) * inside
+        product = (across.take(places, axis=0) * inside[:, None]) @ self.dense
         result: Floats = np.einsum("ij,ij->j", product, self.dense)
         if any(isinstance(part, SparseColumns) for part in self.coded):
             return result + self._sparse_quadratic(matrix, across)

@@ -121,6 +121,8 @@ def unsummed(checksums: Checksums, names: Sequence[str]) -> list[str]:
 
 def difference(then: Checksums, now: Checksums) -> str | None:
     """Say which columns are not as they were, going by the sums that both have."""
+    if then == now:
+        return None
     failed = [
         key
         for key in then.keys() & now.keys()

@@ -99,9 +99,8 @@ class Cleaning:
 
     @cached_property
     def _missing_numbers(self) -> Floats:
-        return np.append(
-            self.fitted.no_answers, self._missing.numbers if self._convention.missing else ()
-        )
+        declared = self._missing.numbers if self._convention.missing else ()
+        return np.array([*self.fitted.no_answers, *declared], np.float64)
 
     @cached_property
     def _missing_days(self) -> Floats:

@@ -112,7 +112,8 @@ class Reader:
             raise
 
     def _cleaned(self, table: Table, names: Sequence[str]) -> Table:
-        fields, steps, retyped = dict(table.fields), list[tuple[str, Step]](), set[str]()
+        steps: list[tuple[str, Step]] = []
+        fields, retyped = dict(table.fields), set()
         for name in names:
             cleaning = self.cleanings.get(name, self.other)
             found, own = cleaning.steps(fields[name])

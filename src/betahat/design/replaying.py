@@ -54,8 +54,11 @@ def replay(
     `roles` replaces the design's, for data without those columns.
     """
     require_unseen(unseen)
-    roles = design.roles if roles is None else with_trials(design.response.expr, roles)
-    roles = replace(roles, **design.roles.imputation_options())
+    if roles is None:
+        roles = design.roles
+    else:
+        roles = with_trials(design.response.expr, roles)
+        roles = replace(roles, **design.roles.imputation_options())
     rule, response = design.completeness(roles), design.response
     exprs = [*(variable.expr for variable in design.variables), *design.offsets]
     predictors = [name for expr in exprs for name in columns_of(expr)]

@@ -98,12 +98,12 @@ class Family:
         """Whether some η give an impossible mean."""
         return bool(self.boundary) or (self.link is INVERSE and self.means[0] == 0)
 
+    @np.errstate(over="ignore", divide="ignore")
     def mean(self, eta: Floats) -> Floats:
         """Return the mean; where η is past the range that the link allows, its nearest end."""
-        with np.errstate(over="ignore", divide="ignore"):
-            if self.link is INVERSE and self.means[0] == 0:
-                eta = np.maximum(eta, 0.0)
-            mean = self.link.inverse(eta)
+        if self.link is INVERSE and self.means[0] == 0:
+            eta = np.maximum(eta, 0.0)
+        mean = self.link.inverse(eta)
         return mean.clip(*self.means) if self.is_restricted else mean
 
     @np.errstate(all="ignore")

@@ -11,6 +11,8 @@ from betahat.base.arrays import Floats
 
 Function: TypeAlias = Callable[[Floats], Floats]
 
+_UNLIMITED = (-np.inf, np.inf)
+
 
 @dataclass(frozen=True, eq=False)
 class Link:
@@ -23,7 +25,7 @@ class Link:
     curvature: Callable[[Floats, Floats], Floats]  # likewise
     complement: Function  # one less the mean, keeping its digits where the mean is near one
     # Past these, the mean is taken as that at the limit, so that nothing overflows or vanishes.
-    limits: tuple[float, float] = (-np.inf, np.inf)
+    limits: tuple[float, float] = _UNLIMITED
     scale: str = ""  # what η is called
     is_increasing: bool = True
     ratio: str | None = None  # what exp(coefficient) is called, if it means anything
@@ -33,7 +35,13 @@ class Link:
 
     def limited(self, eta: Floats) -> Floats:
         """Bring η within `limits`."""
-        return eta.clip(*self.limits) if np.isfinite(self.limits).any() else eta
+        return eta.clip(*self.limits) if self.limits != _UNLIMITED else eta
+
+
+@np.errstate(over="ignore")
+def _logistic(eta: Floats) -> Floats:
+    """Do as SciPy's `expit`, which takes up to three times as long."""
+    return 1 / (1 + np.exp(-eta))
 
 
 def _normal_density(eta: Floats) -> Floats:
@@ -82,10 +90,10 @@ SQRT = Link(
 LOGIT = Link(
     "logit",
     apply=special.logit,
-    inverse=special.expit,
-    slope=lambda eta, mean: mean * special.expit(-eta),
-    curvature=lambda eta, mean: mean * special.expit(-eta) * -np.tanh(eta / 2),
-    complement=lambda eta: special.expit(-eta),
+    inverse=_logistic,
+    slope=lambda eta, mean: mean * _logistic(-eta),
+    curvature=lambda eta, mean: mean * _logistic(-eta) * -np.tanh(eta / 2),
+    complement=lambda eta: _logistic(-eta),
     limits=(-700.0, 700.0),
     scale="log odds",
     ratio="odds ratio",

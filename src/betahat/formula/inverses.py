@@ -1,5 +1,6 @@
 """Invert a transform of one column, such as log(y + 1), to return to the original scale."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class InverseTransform(NamedTuple):
         return self.steps[:index], self.steps[index], self.steps[index + 1 :]
 
 
+@lru_cache(maxsize=64)
 def inverse_of(expr: Expr) -> InverseTransform | None:
     """Invert shifts and multiples around at most one logarithm or square root; else None."""
     steps = []

@@ -90,7 +90,8 @@ class Augmenter:
             own, lacking = completed[key]
             for vector, row in zip(group.compute(own), rows, strict=False):
                 row[:] = vector
-                row[lacking] = np.nan
+                if len(lacking):
+                    row[lacking] = np.nan
         return values
 
     @property
@@ -109,7 +110,7 @@ class Augmenter:
         present = rule.usable(batch) & usable(batch, (), roles.values())
         if design.roles.trials:
             roles["trials"] = design.roles.trials
-        if not present.all():
+        if np.count_nonzero(present) < len(batch):
             batch = batch[present]
         if len(batch) and self.base.unseen == "missing" and design.response.levels:
             known = design.response.codes(evaluate(design.response.expr, batch, design.state)) >= 0
@@ -127,7 +128,7 @@ class Augmenter:
             require_finite(batch, find_gaps(batch, names)[1])
             y = design.outcome(batch)
         amounts = {role: spread(amount(batch, name), 1) for role, name in roles.items()}
-        return replace(block, y=spread(y, 0), **amounts), np.flatnonzero(~present)
+        return replace(block, y=spread(y, 0), **amounts), (~present).nonzero()[0]
 
 
 def _extra_columns(design: Encoding, needs: Needs) -> list[str]:

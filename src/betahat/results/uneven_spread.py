@@ -88,11 +88,12 @@ def is_uneven(found: Residuals) -> bool:
     if len(errors) < 2 or _variance(errors, weights := found.evidence) < _LEAST_VARIANCE:
         return False
     alpha = _ALPHA / (len(found.numbers) + len(found.factors) + 1)
-    order = np.argsort(errors)  # once, for the medians of every grouping
-    return any(
-        _share_off(errors[order], weights[order], groups[order], alpha) > 0.999 * MOST_SHARE
-        for groups in _groupings(found, weights, alpha)
-    )
+    order = None
+    for groups in _groupings(found, weights, alpha):
+        order = np.argsort(errors) if order is None else order  # once, for all their medians
+        if _share_off(errors[order], weights[order], groups[order], alpha) > 0.999 * MOST_SHARE:
+            return True
+    return False
 
 
 def _groupings(found: Residuals, weights: Floats, alpha: float) -> Iterator[Ints]:

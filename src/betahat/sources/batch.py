@@ -232,6 +232,8 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
 
 def join_columns(pieces: Sequence[Column]) -> Column:
     """Join the pieces of one column, merging levels by label."""
+    if len(pieces) == 1:
+        return pieces[0]
     if isinstance(pieces[0], SparseRows):
         return cast(Array, SparseRows.joined(pieces))
     if not isinstance(pieces[0], Labels):

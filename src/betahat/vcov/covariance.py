@@ -29,7 +29,8 @@ class Covariance:
         """The covariance matrix of `coef`; NaN for those that are not finite or have no test."""
         to_coef = self.coefficients.to_coef
         matrix = to_coef(to_coef(self.wald.covariance).T)
-        matrix[self._lack_errors] = matrix[:, self._lack_errors] = np.nan
+        if np.count_nonzero(lost := self._lack_errors):
+            matrix[lost] = matrix[:, lost] = np.nan
         return matrix
 
     @property

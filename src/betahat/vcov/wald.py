@@ -158,16 +158,20 @@ def critical_value(level: float, df: float) -> float:
     return float(_critical_values(level, df))
 
 
+def _is_normal(df: Floats | float) -> bool:
+    return bool(np.isinf(df).all() if isinstance(df, np.ndarray) else df == np.inf)
+
+
 def _critical_values(level: float, df: Floats | float) -> Floats:
     require_share("level", level)
     tail = (1 - level) / 2
-    return -np.asarray(special.ndtri(tail) if np.isinf(df).all() else special.stdtrit(df, tail))
+    return -np.asarray(special.ndtri(tail) if _is_normal(df) else special.stdtrit(df, tail))
 
 
 def two_sided_p(statistic: Floats, df: Floats | float) -> Floats:
     """Return p-values of t statistics, from the lower tail, where tiny ones keep their digits."""
     below = -np.abs(statistic)
-    return np.asarray(2 * (special.ndtr(below) if np.isinf(df).all() else special.stdtr(df, below)))
+    return np.asarray(2 * (special.ndtr(below) if _is_normal(df) else special.stdtr(df, below)))
 
 
 def wald_columns(

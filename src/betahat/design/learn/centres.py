@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Floats
+from betahat.engine.quantiles import Learner
 from betahat.sources.batch import Batch, concatenate
 
 _GOLDEN = (5**0.5 - 1) / 2
@@ -47,6 +48,12 @@ class SpreadSample:
             return self.batches[0]
         pairs = zip(self.batches, self.priorities, strict=True)
         return concatenate([batch[: len(own)] for batch, own in pairs])
+
+
+def learn_sample() -> Learner[Batch]:
+    """Ask a pass for a `SpreadSample`, and return its rows."""
+    sample: SpreadSample = yield lambda batch, counts: SpreadSample.of(batch)
+    return sample.rows()
 
 
 def thinned(sample: Batch, n_columns: int) -> Batch:

@@ -17,7 +17,7 @@ from betahat.design.expressions import State, stateful_calls
 from betahat.design.groups import GroupTerm
 from betahat.design.imputation_notes import training_notes
 from betahat.design.layout import Term
-from betahat.design.learn.centres import Centres, thinned
+from betahat.design.learn.centres import Centres, learn_sample, thinned
 from betahat.design.learn.first_pass import EarlyPass
 from betahat.design.learn.groups import learn_groupings, learn_key
 from betahat.design.learn.imputation import learn_filling
@@ -38,7 +38,7 @@ from betahat.sources.batch import Batch
 from betahat.sources.table import Table
 
 # Names of learners, which no expression is spelled as.
-_FIRST_PASS, _KEY = " first pass", " key "
+_FIRST_PASS, _KEY, _SAMPLE = " first pass", " key ", " sample"
 
 
 @contextmanager
@@ -114,7 +114,7 @@ def _learn(
     if rule.computed:
         own = design.completeness(request.roles).computed
         design = replace(design, unchosen=tuple(call for call in rule.computed if call not in own))
-    sample = found.sample.rows()
+    sample = found.learned[_SAMPLE]
     require_usable(design, request, found, sample)
     notes, (centres, block) = _notes(design, found), _centred(design, sample)
     totals = learned.levels[request.formula.response].values() if request.classifies else ()
@@ -154,6 +154,7 @@ def _survey(plan: Plan, rule: Completeness, table: Table, start: EarlyPass | Non
     levels_wait = bool(first and stateful_calls(plan.factors, known=state))
     learners: dict[Any, Any] = {_KEY + n: learn_key(n, fields[n]) for n in request.group_columns}
     learners |= {call.source: learn_call(call, state, fields) for call in first}
+    learners[_SAMPLE] = learn_sample()
     if not levels_wait:
         learners |= levels
     if start:

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 from betahat import engine
 from betahat.design.census import NO_ROWS, Census, Checked, take_census, usable
 from betahat.design.expressions import State, stateful_calls
-from betahat.design.learn.centres import SpreadSample
 from betahat.design.learn.levels import learn_call
 from betahat.design.missing.complete_cases import Completeness, Restricted
 from betahat.design.roles import Roles, amount
@@ -21,7 +20,7 @@ from betahat.sources.table import Table
 # A learner is a generator. It yields a "question", which is a function of a batch and its counts,
 # is sent the merged results of a pass with it, and in the end returns what it learned.
 Learners: TypeAlias = Mapping[Any, Generator[Any, Any, Any]]
-_Found: TypeAlias = tuple[Census, SpreadSample | None, tuple[Any, ...] | None]
+_Found: TypeAlias = tuple[Census, tuple[Any, ...] | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,6 @@ class Survey:
 
     census: Census
     table: Table  # the usable rows only
-    sample: SpreadSample  # of those
     learned: dict[Any, Any]
 
 
@@ -53,22 +51,22 @@ def survey(
     ask = _asker(questions, roles)
 
     def answer(census: Census, batch: Batch) -> _Found:
-        return (census, SpreadSample.of(batch), ask(batch)) if len(batch) else (census, None, None)
+        return census, ask(batch) if len(batch) else None
 
     def look(batch: Batch) -> _Found:
         counted = take_census(batch, names, checked, roles, whole_counts, rule)
         return reduce(engine.merge, starmap(answer, counted))
 
     found = engine.reduce(table, look, size or survey_rows(table))
-    census, sample, answers = found or (NO_ROWS, None, None)
+    census, answers = found or (NO_ROWS, None)
     census.require_rows(table.notes)
-    assert sample is not None and answers is not None
+    assert answers is not None
     if census.n_dropped or census.n_unweighted:
         causes = rule.only(census.missing)
         amounts = tuple(roles.weight_columns().values()) if census.n_unweighted else ()
         table = table.where(lambda batch: causes.usable(batch) & usable(batch, (), amounts))
     learned |= run_learners(table, roles, learners, dict(zip(questions, answers, strict=True)))
-    return Survey(census, table, sample, learned)
+    return Survey(census, table, learned)
 
 
 def run_learners(

@@ -83,7 +83,7 @@ class Completeness:
             rows = batch if kept.all() else batch[kept]
             kept[kept] = is_missing(evaluate(call, rows, self.state))
             found[call.text] = kept
-        return {cause: rows for cause, rows in found.items() if rows.any()}
+        return {cause: rows for cause, rows in found.items() if np.count_nonzero(rows)}
 
     def usable(self, batch: Batch, gaps: Collection[str] | None = None) -> Bools:
         """Mark the rows in which every expression has a value."""

@@ -54,7 +54,8 @@ class Recurrence(NamedTuple):
     @classmethod
     def restore(cls, numbers: Floats) -> "Recurrence":
         """Rebuild it from one flat array."""
-        return cls(numbers[0], numbers[1], *np.split(numbers[2:], [(len(numbers) - 3) // 2]))
+        end = 2 + (len(numbers) - 3) // 2  # of the shifts
+        return cls(numbers[0], numbers[1], numbers[2:end], numbers[end:])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """The changes of input that marginal effects compare, and the predictions under each."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, groupby, islice
 from typing import NamedTuple
@@ -22,10 +22,11 @@ from betahat.inference.effects.average_predictions import (
 from betahat.inference.effects.held_factors import holding_factors, with_held
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch, Labels
-from betahat.sources.batch import Column, SparseRows, concatenate
+from betahat.sources.batch import Column, SparseRows, join_columns
 
 # BLAS rounds the last few rows of a block differently, so spare copies take up this many.
 _SPARE_ROWS = 32
+_LEAST_STEP = 4 * np.finfo(float).eps  # as a share of the value, so that rounding cannot undo it
 
 
 class Change(NamedTuple):
@@ -197,8 +198,7 @@ def _sums(
     n_spare = 0 if most == 1 else -(-_SPARE_ROWS // len(batch))
 
     def predict(stack: list[_Scenario]) -> Floats:
-        copies = [Batch({**batch.columns, **own.changed}, batch.rows) for own in stack]
-        block = stack[0].design.encode(concatenate(copies), response=False)
+        block = stack[0].design.encode(_stacked(batch, stack), response=False)
         weights = stack[0].weights if len(stack) == 1 else np.array([own.weights for own in stack])
         return prediction_sums(model, block, weights).reshape(
             len(stack), -1, 1 + n_gradients(model)
@@ -225,6 +225,15 @@ def _sums(
                 ) from error
 
 
+def _stacked(batch: Batch, scenarios: Sequence[_Scenario]) -> Batch:
+    """Repeat some rows, changed as in each scenario."""
+    columns = {
+        name: join_columns([own.changed.get(name, column) for own in scenarios])
+        for name, column in batch.columns.items()
+    }
+    return Batch(columns, np.concatenate([batch.row_numbers()] * len(scenarios)))
+
+
 def _filled(column: Column, place: int | None, level: Label) -> Column:
     """Return a column, or one place of a 2-D array, with the same value in every row."""
     if isinstance(column, Labels):
@@ -236,11 +245,12 @@ def _filled(column: Column, place: int | None, level: Label) -> Column:
 
 def _stepped(change: Change, column: Floats) -> tuple[Floats, Floats, Floats]:
     """Return a column a step lower and a step higher, and the distance after rounding."""
-    own = np.s_[:] if change.place is None else np.s_[:, change.place]
-    sizes = np.abs(column[own])
-    steps = tolerances.DERIVATIVE_STEP * np.minimum(np.maximum(sizes, change.least), change.spread)
-    steps = np.maximum(steps, 4 * np.spacing(sizes))
-    below, above = column.copy(), column.copy()
-    below[own] -= steps
-    above[own] += steps
-    return below, above, above[own] - below[own]
+    if change.place is not None:
+        own, below, above = np.s_[:, change.place], column.copy(), column.copy()
+        below[own], above[own], distance = _stepped(change._replace(place=None), column[own])
+        return below, above, distance
+    sizes, least, spread = np.abs(column), change.least, change.spread
+    scales = sizes.clip(least, spread) if least < spread else spread
+    steps = np.maximum(tolerances.DERIVATIVE_STEP * scales, _LEAST_STEP * sizes)
+    below, above = column - steps, column + steps
+    return below, above, above - below

@@ -21,7 +21,8 @@ _PLAIN_TEXT = Field("text")
 def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[str] = ()) -> Table:
     """Convert to dates the text columns in `uses` that hold many dates, and those `required`."""
     store = table.store
-    names = [name for name in uses if table.fields[name] == _PLAIN_TEXT]
+    texts = (name for name in uses if table.fields[name].kind == "text")
+    names = [name for name in texts if table.fields[name] == _PLAIN_TEXT]
     if not names or not isinstance(store, LocalRows) or not store.loaders:
         return table
     top = store.loaders[0]()
