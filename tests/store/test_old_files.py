@@ -42,3 +42,9 @@ def test_stored_fields_change_only_with_the_format_version(model):
     assert stored_fields(model) == json.loads((folder / f"{model}.fields.json").read_text()), (
         "Add a step to store/upgrades.py, and run tests/store/make_fixtures.py."
     )
+
+
+def test_an_old_model_of_a_text_file_strips_the_labels_of_a_frame():
+    # y ~ I(g == 'a'), fitted to a CSV file in which " a" has a mean of 2 and " b" of 7.
+    fit = bh.load(SAVED.parent / "padded_csv_v3.json")
+    assert fit.predict({"g": [" a", "a", " b"]}) == pytest.approx([2, 2, 7])

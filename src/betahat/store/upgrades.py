@@ -39,7 +39,16 @@ def _from_version_2(model: str, fit: Saved) -> Saved:
 
 
 def _from_version_3(model: str, fit: Saved) -> Saved:
-    return _with_parts(model, _with_census_apart(fit))
+    return _with_parts(model, _with_census_apart(_with_typed_fields(fit)))
+
+
+def _with_typed_fields(fit: Saved) -> Saved:
+    """Mark the columns of a text file, which version 3 shows only by a number's separator."""
+    fields = fit["design"]["fields"]
+    if not any((field.get("convention") or {}).get("separator") for field in fields.values()):
+        return fit
+    typed = {name: field | {"typed": True} for name, field in fields.items()}
+    return fit | {"design": fit["design"] | {"fields": typed}}
 
 
 def _with_parts(model: str, fit: Saved) -> Saved:
