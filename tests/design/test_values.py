@@ -12,6 +12,7 @@ from pyarrow import parquet
 from support import r_answers
 
 import betahat as bh
+from betahat.base import tuning
 
 R = r_answers("values")
 BIG = 2**60
@@ -177,3 +178,23 @@ def test_other_contrasts_are_refused_as_contrasts(contrasts):
 def test_lump_keeps_a_level_with_exactly_that_many_rows():
     rows = {"y": np.arange(10.0) ** 2, "g": list("aaaabbbccd")}
     assert list(bh.ols("y ~ 0 + g", rows, lump=3).terms) == ["g[a]", "g[b]", "g[(other)]"]
+
+
+@pytest.mark.parametrize("gap", [[], [None]], ids=["complete", "gap"])
+@pytest.mark.parametrize("big", [BIG, -BIG, 2**63 + 1024])
+@pytest.mark.parametrize("form", ["list", "csv", "csv in chunks"])
+def test_long_integers_beside_short_ones_keep_their_digits(form, big, gap, tmp_path, monkeypatch):
+    ids = [7] * 400 + [big + 1, big + 2] * 200 + gap
+    data = {"y": [float(id == big + 1) for id in ids], "id": ids}
+    if form != "list":
+        rows = (f"{y},{id or ''}\n" for y, id in zip(*data.values(), strict=True))
+        (data := tmp_path / "ids.csv").write_text("y,id\n" + "".join(rows))
+    if form == "csv in chunks":
+        monkeypatch.setattr(tuning, "CSV_CHUNK_BYTES", 1024)
+        monkeypatch.setattr(tuning, "SPOOL_PART_BYTES", 1024)
+    with warnings.catch_warnings(action="ignore"):  # of the dropped row and the exact fit
+        assert_allclose(bh.ols(f"y ~ I(id == {big + 1})", data).coef, [0, 1], atol=1e-12)
+        assert bh.ols("y ~ 1", bh.source(data, where=f"id == {big + 2}")).nobs == 200
+        assert len(bh.ols("y ~ C(id)", data).coef) == 3
+        copied = bh.ols("y ~ id", data).augment(data)["id"]
+    assert [id and int(id) for id in copied[400:800]] == ids[400:800]

@@ -16,7 +16,7 @@ from betahat.sources.subset import Subset
 from betahat.sources.table import Source
 
 # Codes such as 007, +14155550100, 12E3 and 1234-, and those with more digits than a float holds.
-_CODE = r"^\s*(?:0\d|(?:\d{16,}|\+\d{7,}|\d+[eE]\d+|\d+-)\s*$)"
+_CODE = r"^\s*(?:0\d|(?:-?\d{16,}|\+\d{7,}|\d+[eE]\d+|\d+-)\s*$)"
 # A number as programs write one, with no more digits than a float holds: not 1.10, +1 or 1,000.
 _PLAIN_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0|\.\d*[1-9])?|-?[1-9](?:\.\d+)?e[-+]\d+)?$"
 _TOO_MANY_DIGITS = r"^[-0.]*[1-9](?:\.?\d){17}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.base.errors import DataError
 from betahat.base.levels import ANSWERS, FEW_LEVELS, loose_text, spelling_key
-from betahat.sources.batch import Column, Convention, Field, Kind, Labels, Use
+from betahat.sources.batch import Column, Convention, Field, Kind, Labels, Use, has_long_integers
 from betahat.sources.csv.evidence import DATE_ORDERS, DECIMAL_MARKS, READINGS, Cell, Evidence
 from betahat.sources.csv.missing import is_no_number, is_punctuation
 from betahat.sources.files.options import Options, how_to_set
@@ -261,7 +261,9 @@ class ColumnType:
     def apply(self, values: Column) -> Column:
         """Convert one batch of the column to this type."""
         if not isinstance(values, Labels):
-            return values.astype(np.float64, copy=False) if self.floats else values
+            if not self.floats or values.dtype.kind == "f":
+                return values
+            return values.astype(np.longdouble if has_long_integers(values) else np.float64)
         if self.field.kind == "boolean":
             truths = [str(label).lower() == "true" for label in values.labels]
             return Labels(np.array([*truths, -1], np.int8)[values.codes], BOOLEANS)

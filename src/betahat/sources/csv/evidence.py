@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.levels import Label
-from betahat.sources.batch import EXACT_WHOLE, Column, Labels, Use
+from betahat.sources.batch import EXACT_WHOLE, Column, Labels, Use, has_long_integers
 from betahat.sources.csv.cells import FileChunk
 from betahat.sources.csv.missing import MissingCodes, are_filled
 from betahat.sources.frames.arrow_columns import arrow_column, dictionary_codes
+from betahat.sources.frames.numpy_columns import integer_array, with_gaps
 
 # A reading is one way to parse a column: as "text", as numbers with one of these decimal marks, or
 # as dates with one of these orders of day and month.
@@ -256,11 +257,16 @@ def _parse_distinct(
 
 
 def _whole_if_possible(values: Floats, texts: list[str]) -> Array:
-    if (values != np.rint(values)).any():
+    """Give whole numbers as int64, or else as floats that keep the digits of 64-bit integers."""
+    missing = np.isnan(values)
+    if (values != np.rint(values))[~missing].any():
         return values
-    if np.abs(values).max() < EXACT_WHOLE:
-        return values.astype(np.int64)
+    if not has_long_integers(values):
+        return values if missing.any() else values.astype(np.int64)
     try:
-        return np.array([int(text) for text in texts], np.int64)
-    except (ValueError, OverflowError):
+        whole = integer_array([0 if gap else int(x) for x, gap in zip(texts, missing, strict=True)])
+    except ValueError:  # as for 1e20
         return values
+    if whole is None:
+        return values
+    return whole if whole.dtype == np.int64 and not missing.any() else with_gaps(whole, missing)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Integral, Real
@@ -83,6 +84,14 @@ def stored_masked(values: Array, missing: Array, name: str) -> Stored:
     return Stored(plain.field, plain.length, cut, copies=True)
 
 
+def integer_array(values: Sequence[int]) -> Array | None:
+    """Hold integers in 64 bits, if they fit. NumPy would make floats of 1 beside 2**63."""
+    for dtype in (np.int64, np.uint64):
+        with suppress(OverflowError):
+            return np.array(values, dtype)
+    return None
+
+
 def with_gaps(values: Array, missing: Array) -> Array:
     """Put NaN where numbers are missing, keeping every digit of long integers such as ids."""
     filled = np.where(missing, np.nan, values)
@@ -121,9 +130,10 @@ def in_days(times: Array) -> Floats:
 def stored_objects(values: Sequence[Any], name: str) -> Stored:
     """Hold Python values, which must be all of one sort or missing."""
     types = set(map(type, values))
-    # Integers past 64 bits come out as objects, and are converted further down.
-    if types in ({float}, {int}) and not (numbers := np.array(values)).dtype.hasobject:
-        return ready(numbers, _NUMBER)
+    if types == {float}:
+        return ready(np.array(values), _NUMBER)
+    if types == {int} and (whole := integer_array(values)) is not None:
+        return ready(whole, _NUMBER)
     if {_sort(kind) for kind in types if not _marks_missing(kind)} == {"text"}:
         return ready(encode_texts(values), TEXT)
     values = [None if _is_missing(value) else value for value in values]
@@ -142,8 +152,8 @@ def stored_objects(values: Sequence[Any], name: str) -> Stored:
         days = np.array([_days(value) for value in values], float)
         return ready(days, _DATE if "dates" in examples else _DURATION)
     if examples and all(issubclass(kind, Integral) for kind in types - {type(None)}):
-        whole = np.array([value or 0 for value in values] if type(None) in types else values)
-        if whole.dtype.kind in "iu":
+        whole = integer_array([int(value or 0) for value in values])
+        if whole is not None:
             if type(None) in types:
                 whole = with_gaps(whole, np.array([value is None for value in values]))
             return ready(whole, _NUMBER)
