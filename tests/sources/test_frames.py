@@ -106,11 +106,11 @@ def test_refusals(data, message):
 
 @pytest.mark.parametrize("make", [dict, pl.DataFrame, pa.table, pd.DataFrame])
 def test_added_columns_keep_the_kind_of_table(make):
-    data = make({"x": [1, 2], "fitted": [0, 0]})
+    data = make({"x": [1, 2]})
     extended = with_columns(data, {"fitted": np.array([0.5, np.nan])})
     assert type(extended) is type(data)
     assert read(extended) == {"x": [1, 2], "fitted": [0.5, None]}
-    assert read(data)["fitted"] == [0, 0]
+    assert read(data) == {"x": [1, 2]}
 
 
 @pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame, pa.table])

@@ -40,8 +40,8 @@ def reduce(table: Table, summarize: Callable[[Batch], T], size: int | None = Non
     """Summarise batches of up to `size` rows and merge the summaries; None if there are no rows."""
     steps, size = table.steps, size or tuning.BATCH_ROWS
 
-    def work(runs: Iterable[Batch]) -> Any:
-        return fold(merge, map(summarize, _batches(runs, steps, size)), None)
+    def work(loaded: Iterable[Batch]) -> Any:
+        return fold(merge, map(summarize, _batches(loaded, steps, size)), None)
 
     if isinstance(table.store, RemoteRows):
         summary: T | None = table.store.run(partial(_on_one_thread, work), merge)
@@ -79,8 +79,8 @@ def in_order(table: Table, compute: Callable[[Batch], T], size: int | None = Non
     require_local(table)
     steps, size = table.steps, size or tuning.BATCH_ROWS
 
-    def work(runs: Iterable[Batch]) -> list[T]:
-        return [compute(batch) for batch in _batches(runs, steps, size)]
+    def work(loaded: Iterable[Batch]) -> list[T]:
+        return [compute(batch) for batch in _batches(loaded, steps, size)]
 
     for results in _run(table.local, work, size):
         yield from results
@@ -112,18 +112,18 @@ def require_local(source: Source) -> None:
         )
 
 
-def _on_one_thread(work: Callable[[Iterable[Batch]], T], runs: Iterable[Batch]) -> T:
+def _on_one_thread(work: Callable[[Iterable[Batch]], T], loaded: Iterable[Batch]) -> T:
     """Work on a partition. The cluster already runs one on each core."""
     with single_threaded_blas(), wide_heap():
-        return work(runs)
+        return work(loaded)
 
 
 def _batches(
-    runs: Iterable[Batch], steps: Sequence[Callable[[Batch], Batch]], size: int
+    loaded: Iterable[Batch], steps: Sequence[Callable[[Batch], Batch]], size: int
 ) -> Iterator[Batch]:
-    for run in runs:
-        pieces = (run[start : start + size] for start in range(0, len(run), size))
-        yield from after_steps(steps, [run] if len(run) <= size else pieces)
+    for part in loaded:
+        pieces = (part[start : start + size] for start in range(0, len(part), size))
+        yield from after_steps(steps, [part] if len(part) <= size else pieces)
 
 
 def _run(parts: LocalRows, work: Callable[[Iterable[Batch]], T], size: int) -> Iterable[T]:
@@ -135,12 +135,12 @@ def _run(parts: LocalRows, work: Callable[[Iterable[Batch]], T], size: int) -> I
         span = size * min(
             tuning.BATCHES_A_TASK, max(1, parts.n_rows // (size * tuning.TASKS_A_PASS))
         )
-        runs = list(parts.batches())
+        loaded = list(parts.batches())
         tasks = [
-            partial(_work_on_slice, work, run, slice(start, start + step))
-            for run in runs
-            for step in [_even_step(len(run), span)]
-            for start in range(0, len(run), step)
+            partial(_work_on_slice, work, part, slice(start, start + step))
+            for part in loaded
+            for step in [_even_step(len(part), span)]
+            for start in range(0, len(part), step)
         ]
         in_flight = 2 * worker_count() + 1
     else:
@@ -155,8 +155,8 @@ def _even_step(n_rows: int, most: int) -> int:
     return most if n_slices < 2 else math.ceil(n_rows / (n_slices + n_slices % 2))
 
 
-def _work_on_slice(work: Callable[[Iterable[Batch]], T], run: Batch, rows: slice) -> T:
-    return work([run[rows]])
+def _work_on_slice(work: Callable[[Iterable[Batch]], T], part: Batch, rows: slice) -> T:
+    return work([part[rows]])
 
 
 def _load_and_work(work: Callable[[Iterable[Batch]], T], load: Callable[[], Batch]) -> T:

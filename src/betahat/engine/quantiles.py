@@ -61,28 +61,28 @@ def quantiles(
     One pass is enough for up to `first_cells` distinct values. With a `precision`, no pass is
     spent on a relative error that is smaller. With `allow_empty`, no values give NaN.
     """
-    tally = yield partial(_look, values, None, 0, first_cells or tuning.QUANTILE_FIRST_CELLS)
-    if tally is None:
+    histogram = yield partial(_look, values, None, 0, first_cells or tuning.QUANTILE_FIRST_CELLS)
+    if histogram is None:
         if allow_empty:
             return np.full(len(probabilities), np.nan)
         raise DataError("There are no rows to take quantiles of.")
-    places = max(tally.counts.sum() - 1, 0) * np.asarray(probabilities, dtype=np.float64)
-    ranks = np.concatenate([np.floor(places), np.ceil(places)])
+    positions = max(histogram.counts.sum() - 1, 0) * np.asarray(probabilities, dtype=np.float64)
+    ranks = np.concatenate([np.floor(positions), np.ceil(positions)])
     room = max(tuning.QUANTILE_LATER_CELLS, 16 * len(ranks))
     while True:
-        tally = tally.totalled()
-        ends = np.cumsum(tally.counts)
+        histogram = histogram.totalled()
+        ends = np.cumsum(histogram.counts)
         holders = np.searchsorted(ends, ranks, side="right").clip(max=len(ends) - 1)
-        if (2.0**tally.shift - 1) * np.finfo(float).eps <= precision:
+        if (2.0**histogram.shift - 1) * np.finfo(float).eps <= precision:
             break
         kept, within = np.unique(holders, return_inverse=True)
         # From here on, ranks count only the rows in the cells that are kept.
-        ranks = ranks - ends[holders] + np.cumsum(tally.counts[kept])[within]
-        tally = yield partial(_look, values, tally.cells[kept], tally.shift, room)
-        if tally is None:
+        ranks = ranks - ends[holders] + np.cumsum(histogram.counts[kept])[within]
+        histogram = yield partial(_look, values, histogram.cells[kept], histogram.shift, room)
+        if histogram is None:
             raise DataError("The data changed between two passes over it.")
-    below, above = np.split(_floats(tally.cells[holders] << tally.shift), 2)
-    share = places - np.floor(places)
+    below, above = np.split(_floats(histogram.cells[holders] << histogram.shift), 2)
+    share = positions - np.floor(positions)
     with np.errstate(invalid="ignore"):  # `median` puts values at the infinities
         return np.where(below == above, below, (1 - share) * below + share * above)
 

@@ -21,7 +21,7 @@ class Combination:
 
 
 Part: TypeAlias = Combination | Expr | bool  # True and False are the terms 1 and 0
-_Term: TypeAlias = frozenset[int]  # the places of its variables
+_Term: TypeAlias = frozenset[int]  # the indices of its variables
 _TermSet: TypeAlias = dict[_Term, None]  # ordered
 
 

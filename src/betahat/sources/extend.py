@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def with_columns(
     data: Any, added: Mapping[str, Array], used: Mapping[str, Field] | None = None
 ) -> Any:
-    """Return a new table of the same kind with `added` at the right, replacing any of their names.
+    """Return a new table of the same kind with `added`, whose names must be new, at the right.
 
     Files, examples, streams and sources give a Polars frame. In arrays of objects, None is missing.
     `used` describes a model's columns, whose numbers in a text file may be spelled in any way.
@@ -26,12 +26,11 @@ def with_columns(
         _require_rows(len(data), added)
         return _extended_pandas(data, added)
     if isinstance(data, Mapping):
-        return {**{name: data[name] for name in data if name not in added}, **added}
+        return {**data, **added}
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
         import pyarrow as pa
 
         _require_rows(data.num_rows, added)
-        data = data.select([i for i, name in enumerate(data.schema.names) if name not in added])
         for name, values in added.items():
             data = data.append_column(name, pa.array(values, from_pandas=True))
         return data
@@ -44,8 +43,6 @@ def with_columns(
         pl.Series(name, values.tolist() if values.dtype == object else values, nan_to_null=True)
         for name, values in added.items()
     ]
-    if replaced := added.keys() & frame.columns:
-        frame = pl.DataFrame([old for old in frame if old.name not in replaced])
     return frame.hstack(columns) if frame.width else pl.DataFrame(columns)
 
 
@@ -53,8 +50,6 @@ def _extended_pandas(frame: Any, added: Mapping[str, Array]) -> Any:
     """Join the columns in one step, since inserting each takes longer than scoring a few rows."""
     import pandas as pd
 
-    if replaced := added.keys() & frame.columns.tolist():
-        frame = frame.drop(columns=list(replaced))
     new = pd.DataFrame(added, frame.index, copy=False)
     if n_below := frame.columns.nlevels - 1:
         new.columns = pd.MultiIndex.from_tuples([(name, *[""] * n_below) for name in added])

@@ -121,7 +121,7 @@ class Source:
         raise DataError("This data cannot be copied row by row. Give a data frame or a file.")
 
     @cached_property
-    def name_places(self) -> Mapping[str, list[int]]:
+    def name_indices(self) -> Mapping[str, list[int]]:
         """Where each name is in `names`, so that a wide table is not searched for each column."""
         indices: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
@@ -130,7 +130,7 @@ class Source:
 
     def find(self, name: str) -> list[str]:
         """Return the columns that a user's name could mean."""
-        exact = [name] * len(self.name_places.get(name, ()))
+        exact = [name] * len(self.name_indices.get(name, ()))
         if exact or not self.loose_names:
             return exact
         return [known for known in self.names if _loosely(known) == _loosely(name)]

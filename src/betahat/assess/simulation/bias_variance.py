@@ -154,7 +154,7 @@ def bias_variance(
     with collecting_warnings() as alerts, engine.single_threaded_blas():
         for done in track(range(replicates), replicates, "Simulating"):
             rows, signal, sigmas = fixed or points(data)
-            rows = with_columns(rows, {response: generator.normal(signal, sigmas)})
+            rows = rows.with_columns(frame({response: generator.normal(signal, sigmas)}))
             predicted = np.array(
                 [_predict(*each, rows, test_rows) for each in zip(names, candidates, strict=True)]
             )
@@ -256,7 +256,7 @@ def _with_truth(
         signal = np.broadcast_to(np.asarray(given, np.float64), rows.height)
     except (TypeError, ValueError):
         raise DataError(f"truth must give a number for each of the {rows.height:,} rows.") from None
-    rows = with_columns(rows, {response: signal})
+    rows = rows.with_columns(frame({response: signal}))
     source, names = as_source(rows), set()
     for candidate in candidates:
         parsed, roles = parse(candidate.formula), candidate.spec.roles

@@ -96,9 +96,8 @@ def _cannot_be_a_row(row: Sequence[str], above: CellRows, layout: FileLayout) ->
         if not cell:
             odd = all(column)
         elif NUMBER.fullmatch(cell):
-            odd = len(sizes) > 1 and _magnitude(cell, layout.decimal) >= 0.99 * sum(sizes) > max(
-                sizes
-            )
+            size = _magnitude(cell, layout.decimal)
+            odd = len(sizes) > 1 and size >= 0.99 * sum(sizes) > max(sizes)
         else:
             odd = len(sizes) == len(column)
         if odd:

@@ -67,7 +67,7 @@ class TextSource(Source):
 
     loose_names = True
 
-    def __init__(self, files: Sequence[TextFile], notes: Sequence[str] = ()) -> None:
+    def __init__(self, files: Sequence[TextFile], notes: Sequence[str]) -> None:
         self._set_files(files, notes)
         self._as_text = {self.resolve(name) for name in self._options.text}
         self._uses: Mapping[str, Use] = {}
@@ -80,7 +80,7 @@ class TextSource(Source):
         doubts = self._layout.doubt, "" if self._layout.from_sheet else ENCODING
         self.names, self.naming_doubt = self._layout.names, " ".join(filter(None, doubts))
         with suppress(AttributeError):
-            del self.name_places  # cached for the names before
+            del self.name_indices  # cached for the names before
         self.hidden = [self.names[index] for index in self._layout.unnamed]
         self._indices: dict[TextFile, list[int]] = {}
 
@@ -215,7 +215,7 @@ class TextSource(Source):
         uses = {name: self._uses.get(name, Use()) for name in columns}
         blank = {n: TextColumn(n, Evidence(), kinds.get(n), uses[n], *of_file) for n in columns}
         parsed = _Parse(blank, dict(readings))
-        indices = {name: self.name_places[own][0] for name, own in columns.items()}
+        indices = {name: self.name_indices[own][0] for name, own in columns.items()}
         # A second parse reads every column as text, so that its evidence is final.
         types = {} if readings else {n: self._plain_type(indices[n], kinds.get(n)) for n in columns}
         plain = {name: dtype for name, dtype in types.items() if dtype}

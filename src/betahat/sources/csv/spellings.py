@@ -61,10 +61,10 @@ _ORDERED_DATES = [
 
 def matches(cells: pa.Array, pattern: str) -> Bools:
     """Mark the cells in which a pattern is found."""
-    return is_true(pc.match_substring_regex(cells, pattern))
+    return _is_true(pc.match_substring_regex(cells, pattern))
 
 
-def is_true(flags: pa.Array) -> Bools:
+def _is_true(flags: pa.Array) -> Bools:
     """Convert Arrow's booleans. Null is false."""
     column = arrow_column(flags)
     assert isinstance(column, Labels)
@@ -115,7 +115,7 @@ class Shapes:
             group: object = Labels(np.zeros(len(self.codes), np.int8), [""])
             if span.null_count < len(span):
                 starts_and_lengths = np.zeros((len(span), 2), np.int32)
-                starts_and_lengths[is_true(span.is_valid())] = np.reshape(
+                starts_and_lengths[_is_true(span.is_valid())] = np.reshape(
                     np.asarray(arrow_column(span.flatten())), (-1, 2)
                 )
                 bounds = starts_and_lengths.cumsum(axis=1, dtype=np.int32).take(self.codes, axis=0)

@@ -61,10 +61,10 @@ def with_pandas_order(schema: pa.Schema) -> pa.Schema:
     """Give the columns that were pandas categoricals a type that says so, and keeps their order."""
     columns = (schema.pandas_metadata or {}).get("columns", ())
     saved = {each.get("field_name") for each in columns if each.get("pandas_type") == "categorical"}
-    for place, field in enumerate(schema if saved else ()):
+    for index, field in enumerate(schema if saved else ()):
         if field.name in saved and pa.types.is_dictionary(field.type):
             ordered = pa.dictionary(field.type.index_type, field.type.value_type, ordered=True)
-            schema = schema.set(place, field.with_type(ordered))
+            schema = schema.set(index, field.with_type(ordered))
     return with_categories(schema, saved)
 
 
@@ -73,9 +73,9 @@ def with_categories(schema: pa.Schema, names: Container[str]) -> pa.Schema:
 
     It does not keep the order of such levels.
     """
-    for place, field in enumerate(schema if names else ()):
+    for index, field in enumerate(schema if names else ()):
         if field.name in names and pa.types.is_primitive(field.type):
-            schema = schema.set(place, field.with_type(pa.dictionary(pa.int32(), field.type)))
+            schema = schema.set(index, field.with_type(pa.dictionary(pa.int32(), field.type)))
     return schema
 
 
@@ -165,8 +165,8 @@ def _all_labels(array: pa.Array | pa.ChunkedArray) -> Labels:
     if isinstance(coded, pa.Array):
         return _labels(dictionary_codes(coded.indices), coded.dictionary)
     pieces: list[Labels] = []
-    for place, chunk in enumerate(coded.chunks):
-        if place and chunk.dictionary.equals(coded.chunk(place - 1).dictionary):
+    for index, chunk in enumerate(coded.chunks):
+        if index and chunk.dictionary.equals(coded.chunk(index - 1).dictionary):
             pieces.append(Labels(dictionary_codes(chunk.indices), pieces[-1].labels))
         else:
             pieces.append(Labels(dictionary_codes(chunk.indices), _listed(chunk.dictionary)))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Frame(Source):
-    """Columns in memory, each fetched by its place only when it is asked for."""
+    """Columns in memory, each fetched by its index only when it is asked for."""
 
     names: Sequence[str]
     fetch: Callable[[int], Any]
@@ -29,7 +29,7 @@ class Frame(Source):
 
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         held = {
-            name: as_expected(stored(self.fetch(self.name_places[own][0]), name), expect.get(name))
+            name: as_expected(stored(self.fetch(self.name_indices[own][0]), name), expect.get(name))
             for name, own in columns.items()
         }
         for name, own in columns.items():
@@ -46,7 +46,7 @@ class Frame(Source):
         import pyarrow as pa
 
         try:
-            columns = [_as_arrow(self.fetch(place)) for place in range(len(self.names))]
+            columns = [_as_arrow(self.fetch(index)) for index in range(len(self.names))]
             table = pa.table(columns, names=list(self.names))
         except (pa.ArrowException, TypeError) as error:
             raise DataError(f"The columns do not form an Arrow table: {error}") from None
@@ -83,8 +83,8 @@ def _dict_source(columns: Mapping[Any, Any]) -> Frame:
     vectors = {name: x for name, x in columns.items() if not is_scalar(x)}
     require_one_index(vectors)
 
-    def fetch(place: int) -> Any:
-        if not is_scalar(value := values[place]):
+    def fetch(index: int) -> Any:
+        if not is_scalar(value := values[index]):
             return value
         n_rows = next((len(x) for x in vectors.values() if isinstance(x, Sized)), 1)
         return np.repeat(value, n_rows) if isinstance(value, np.ndarray) else [value] * n_rows
@@ -101,8 +101,8 @@ def _records_source(records: Sequence[Any]) -> Frame:
             )
     keys = list(dict.fromkeys(chain.from_iterable(records)))
 
-    def fetch(place: int) -> list[Any]:
-        return [record.get(keys[place]) for record in records]
+    def fetch(index: int) -> list[Any]:
+        return [record.get(keys[index]) for record in records]
 
     return Frame(list(map(str, keys)), fetch, len(records))
 
@@ -115,8 +115,8 @@ def frame_source(data: Any) -> Frame | None:
         labels = data.columns.tolist()
         by_label = data.columns.is_unique and set(map(type, labels)) == {str}  # twice as fast
 
-        def series(place: int) -> Any:
-            return data[labels[place]] if by_label else data.iloc[:, place]
+        def series(index: int) -> Any:
+            return data[labels[index]] if by_label else data.iloc[:, index]
 
         return Frame(list(map(str, labels)), series, len(data))
     if is_a(data, "polars", "DataFrame"):
@@ -132,9 +132,9 @@ def frame_source(data: Any) -> Frame | None:
 
         schema = with_pandas_order(data.schema)
 
-        def column(place: int) -> Any:
-            field = schema.field(place)
-            return as_dates(checked_cast(data.column(place), field.type), field)
+        def column(index: int) -> Any:
+            field = schema.field(index)
+            return as_dates(checked_cast(data.column(index), field.type), field)
 
         ranked = {f.name for f in data.schema if getattr(f.type, "ordered", False)}
         unordered = unordered_categoricals(schema) - ranked

@@ -205,9 +205,9 @@ def _days(value: Any) -> float:
 
 def encode_texts(values: Sequence[Any]) -> Labels:
     """Code Python strings, among which any missing value may stand."""
-    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
-    codes = np.fromiter(map(places.__getitem__, values), np.int32, len(values))
-    return plain_labels([Labels(codes, list(places))])
+    indices = {value: index for index, value in enumerate(dict.fromkeys(values))}
+    codes = np.fromiter(map(indices.__getitem__, values), np.int32, len(values))
+    return plain_labels([Labels(codes, list(indices))])
 
 
 def plain_labels(pieces: Sequence[Labels]) -> Labels:
