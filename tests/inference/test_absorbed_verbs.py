@@ -1,5 +1,7 @@
 """Selection, means and plots under absorbed effects, against R's fits with indicators."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -127,6 +129,48 @@ def test_effects_with_no_balanced_average_are_averaged_over_the_rows(formula):
     assert_allclose(found.estimate, expected)
     assert_allclose(found.std_error, observed.std_error)
     assert "as in the rows" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("terms", "given"),
+    [
+        ("x + g * C(year)", {"factors": "g"}),
+        ("x + g + large", {"factors": "g"}),
+        ("g * large", {"factors": "g", "by": "large"}),
+        ("large * late", {"factors": "late", "by": "large"}),
+        ("g * sector + large", {"factors": "sector"}),
+    ],
+)
+@pytest.mark.parametrize(("model", "response"), [("ols", "y"), ("poisson", "k")])
+def test_levels_are_nested_in_the_factors_that_they_absorb(terms, given, model, response):
+    firm = pl.col("firm")
+    data = PANEL.with_columns(large=firm > 15, late=pl.col("year") > 4, sector=firm % 2)
+
+    def means(effects):
+        with quietly():
+            fit = bh.fit(f"{response} ~ {terms} {effects}", data, model, vcov="HC0")
+        found = bh.means(fit, in_batches(data, 50), **given)
+        return np.hstack([found.estimate, found.std_error, found.pairs().std_error])
+
+    expected = means("+ C(firm) + C(year)")
+    assert_allclose(means("| firm + year"), expected, rtol=1e-6, equal_nan=False)
+
+
+def test_a_mean_at_one_level_of_an_absorbed_factor_is_over_the_levels_in_it():
+    data = PANEL.with_columns(large=pl.col("firm") > 15)
+    with quietly():
+        fit = bh.ols("y ~ g * large | firm", data)
+    found = bh.means(fit, data, "g", at={"large": True})
+    assert_allclose(found.estimate, bh.means(fit, data, "g", by="large").estimate[3:])
+    assert "equally within large" in str(found)
+
+
+def test_the_curve_of_one_level_names_that_level():
+    fit, ax = bh.ols("y ~ x:C(firm) | firm", PANEL), Figure().add_subplot()
+    bh.plot.fitted(fit, PANEL, ax=ax)
+    firm = int(re.search(r"firm\s=\s(\d+)", ax.texts[0].get_text())[1])
+    grid, curve = ax.lines[0].get_data()
+    assert_allclose(curve, fit.predict({"x": grid, "firm": np.full(len(grid), firm)}))
 
 
 def test_the_mean_of_a_fit_with_no_terms_has_the_error_of_a_mean():

@@ -59,3 +59,15 @@ def test_a_site_with_none_of_the_plots_asked_for_has_no_mean():
 def test_a_few_other_rows_do_not_make_crossed_factors_nested():
     fit, few = fitted("y ~ dose + plot"), ROWS.unique("plot", maintain_order=True)
     assert_allclose(bh.means(fit, few, "dose").estimate, bh.means(fit, ROWS, "dose").estimate)
+
+
+def test_a_factor_is_not_nested_in_what_its_parent_is_crossed_with():
+    firm, year = np.divmod(np.arange(48), 4)
+    y = np.random.default_rng(0).normal(size=48)
+    grid = pl.DataFrame({"firm": firm, "year": year, "state": firm % 3, "y": y})
+    data = grid[3:]  # the first firm is seen in one year only
+    with quietly():
+        fit = bh.ols("y ~ C(firm) + C(state):C(year)", data)
+    found = bh.means(fit, data)
+    assert_allclose(found.estimate, fit.predict(grid).mean())
+    assert "firm in state\n" in str(found)

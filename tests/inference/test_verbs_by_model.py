@@ -66,6 +66,13 @@ def test_vif_of_a_penalised_fit_allows_for_weights_and_repeated_columns():
     assert np.isinf(expected[-1])
 
 
+def test_vif_refuses_more_columns_than_rows():
+    few = SEATS.head(4)
+    fit = bh.ridge("Sales ~ Price + CompPrice + Income + Age + Population", few, penalty=1)
+    with pytest.raises(bh.BetahatError, match="6 columns and 4 rows"):
+        bh.vif(fit, few)
+
+
 def test_selection_for_several_classes_takes_the_steps_that_r_does():
     path = bh.selection_path("ShelveLoc ~ Sales + Price + Urban + Education + US", SEATS)
     expected = R["selection"]["multinomial"]

@@ -11,7 +11,7 @@ from scipy import linalg
 from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import frame
-from betahat.base.errors import LimitError
+from betahat.base.errors import DataError, LimitError
 from betahat.base.keywords import checks_keywords
 from betahat.design import Rows
 from betahat.design.subsets import with_terms
@@ -85,6 +85,11 @@ def _least_squares_design(fitted: Model, rows: Rows) -> LinearModel:
             "Fit fewer terms."
         )
     span, zeros = find_basis(replace(rows, design=design)), np.zeros(design.width)
+    if rows.census.n_rows <= span.basis.rank < design.width:
+        raise DataError(
+            f"With {design.width:,} columns and {rows.census.n_rows:,} rows, the columns are "
+            "collinear whatever they measure, so vif says nothing. Fit fewer terms."
+        )
     return LinearModel(
         name=fitted.name,
         design=design,

@@ -277,7 +277,9 @@ def means(result: Means, *, level: float = 0.95, ax: Axes | None = None) -> Figu
         ax.set_xlim(-0.5, len(levels) - 0.5)
     if len(series) > 1:
         canvas.legend(ax, entries, ", ".join(names[1:]), beside=True)
-    note = f"{level * 100:g}% intervals." if np.isfinite(values[1]).any() else ""
+    note = f"{level * 100:g}% intervals."
+    if not np.isfinite(values[1]).any():
+        note = "These means have no standard errors."
     if n_lost := int(np.isnan(values[0]).sum()):
         note += f" Not determined by the data: {n_lost} of {len(table)}."
     outcome = result.outcome.removeprefix("the ")

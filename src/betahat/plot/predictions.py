@@ -171,6 +171,7 @@ def fitted(
         canvas.legend(ax, entries, title, beside=along.discrete)
     kinds = ["confidence", "confidence (inner) and prediction (outer)"]
     scope = ", of the change from the average row" * bool(model.design.absorbed)
+    anchored = predictors_of(model.design, absorbed=True)
     bands = max(len(curve.bands) for curve in curves)
     return canvas.finish(
         ax,
@@ -178,7 +179,7 @@ def fitted(
         along.name,
         outcome_name(original),
         f"{level * 100:g}% {kinds[bands - 1]} intervals{scope}." if bands else "",
-        held_note(held, [along, group]),
+        held_note({x: x.value(batch, sample.anchor) for x in anchored} | held, [along, group]),
         scaled,
         sample.note,
     )

@@ -90,8 +90,12 @@ def numbers_in(values: Any, place: int | None) -> Floats:
     return np.asarray(values if place is None else values[:, place], np.float64)
 
 
-def predictors_of(design: Encoding) -> list[Predictor]:
-    """List a design's predictors, in the formula's order, and then the columns of its offsets."""
+def predictors_of(design: Encoding, *, absorbed: bool = False) -> list[Predictor]:
+    """List a design's predictors, in the formula's order, and then the columns of its offsets.
+
+    Columns whose effects are absorbed are left out. With `absorbed`, those that terms also read
+    are listed instead.
+    """
     as_factors = {
         node.args[0].name
         for variable in design.variables
@@ -101,7 +105,8 @@ def predictors_of(design: Encoding) -> list[Predictor]:
     }
     in_terms = {name for variable in design.variables for name in columns_of(variable.expr)}
     found = []
-    for name in (name for name in design.inputs if name not in design.keys):
+    wanted = in_terms & set(design.keys) if absorbed else set(design.inputs) - set(design.keys)
+    for name in (name for name in design.inputs if name in wanted):
         field = design.fields[name]
         if field.width is None:
             discrete = field.kind in ("text", "boolean") or name in as_factors

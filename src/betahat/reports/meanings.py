@@ -20,7 +20,7 @@ from betahat.plot.sampling import Sample
 from betahat.reports.effect_sizes import Effect, Increment, by_level, effects_of
 from betahat.reports.units import amount, logarithm
 from betahat.results.fit import as_fit
-from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
 from betahat.results.wald_tests import wald_shares
 
@@ -382,7 +382,7 @@ def dispersion_in_words(model: LinearModel) -> list[str]:
             f"A count with mean m has variance m + m²/θ, and θ is estimated as {number(theta, 3)}. "
             "The smaller θ is, the more the counts vary beyond Poisson's variance of m."
         ]
-    if has_coefficients(model) and np.isfinite(found.get("dispersion", np.nan)):
+    if np.isfinite(found.get("dispersion", np.nan)):
         weighted = "At a weight of 1, the" if model.design.roles.weights else "The"
         return [
             f"{weighted} variance about a fitted mean is estimated as {number(model.dispersion, 3)}"

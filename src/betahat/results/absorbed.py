@@ -4,7 +4,6 @@ A fit keeps neither, so both come from regressing its columns on the effects aga
 training rows, with the working weights.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +15,6 @@ from betahat.design.block import level_sums
 from betahat.results.influence import WithLeverages
 from betahat.results.linear_model import LinearModel
 from betahat.solvers.absorb.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
-from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.absorb.within import less_effects
 from betahat.vcov.cluster_sums import clusterings, nested_effects, score_products
 from betahat.vcov.covariance import Covariance
@@ -66,23 +64,6 @@ def with_absorbed_leverages(model: LinearModel, rows: Rows) -> LinearModel:
 
     notes = ["With several fixed effects, leverages are approximate."] * (len(masses) > 1)
     return WithLeverages.of(model, variances, model.rank, model.dispersion, notes)
-
-
-def can_balance(effects: FixedEffects) -> bool:
-    """Whether an average of equal shares is estimable, as that over the rows always is.
-
-    It is not where factors are disconnected, or have absorbed a column.
-    """
-    return all(np.ptp(own[kept]) < 1 for own, kept in zip(effects.null, effects.kept, strict=True))
-
-
-def level_shares(model: LinearModel, rows: Rows) -> list[Floats]:
-    """Return each level's share in its factor's average effect: equal, or else by its rows."""
-    assert model.effects
-    sizes: Sequence[Floats] = [own.astype(np.float64) for own in model.effects.kept]
-    if not can_balance(model.effects):
-        sizes = rows.reduce(lambda block: sums_by_level(model, block, block.counts))
-    return [own / own.sum() for own in sizes]
 
 
 def sums_by_level(model: LinearModel, block: Block, values: Floats | None) -> tuple[Floats, ...]:

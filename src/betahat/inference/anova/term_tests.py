@@ -255,8 +255,8 @@ def _number_means(model: LinearModel, rows: Rows | None) -> _Means:
             columns = (np.asarray(own, np.float64).T for own in (block.ones, *values))
             return tuple(np.atleast_1d(weighted_sum(own, block.total_weight)) for own in columns)
 
-        mass, *totals = rows.reduce(sums)
-        return {index: total / mass for index, total in zip(wanted, totals, strict=True)}
+        total_weight, *totals = rows.reduce(sums)
+        return {index: total / total_weight for index, total in zip(wanted, totals, strict=True)}
     alone = {item.term.variables: item.columns for item in design.layout.terms}
     if not (model.is_least_squares and design.intercept and all((i,) in alone for i in wanted)):
         names = listing(design.variables[index].expr.text for index in wanted)

@@ -24,6 +24,7 @@ _ADVICE = {
     "excess_zeros": "Try family='negative_binomial', or model the zeros apart.",
     "serial_correlation": "Shuffled folds then favour too small a penalty. Pass time= or groups=.",
 }
+_SHRINKAGE = "A large penalty can also leave extreme rows far from the fit."
 
 
 def penalized_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
@@ -37,10 +38,10 @@ def penalized_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[s
             return found
         found = {kind: found[kind] for kind in ("curvature", *_ADVICE) if kind in found}
     if (own := model.with_influence(rows)).has("influence") and own.rank:
-        unusual = residual_checks(own, rows, [], patterns=False)
-        found |= {
-            kind: unusual[kind] for kind in ("outliers", "influential_rows") if kind in unusual
-        }
+        if not (unusual := residual_checks(own, rows, [], patterns=False)):
+            notes.append("Unusual rows go unchecked: the residuals are too few or too near zero.")
+        for kind in (kind for kind in ("outliers", "influential_rows") if kind in unusual):
+            found[kind] = [replace(x, advice=f"{x.advice} {_SHRINKAGE}") for x in unusual[kind]]
     return {
         kind: [replace(finding, advice=_ADVICE.get(kind, finding.advice)) for finding in findings]
         for kind, findings in found.items()

@@ -109,11 +109,8 @@ def residual_checks(
     if not np.isfinite(model.wald.inverse_information).all():
         notes.append("The maximum is on the boundary, where the residuals cannot be checked.")
         return {}
-    equation, axes, response = (
-        Equation.of(model),
-        Axes.of(model.design, notes),
-        ResponseKind.of(rows),
-    )
+    equation, axes = Equation.of(model), Axes.of(model.design, notes)
+    response = ResponseKind.of(rows)
     # A model with a choice of links needs no transform.
     response = response._replace(can_log=response.can_log and not model.has_option("link"))
     rows = rows.reserve(8 * (len(axes.names) + 1))
@@ -171,9 +168,10 @@ def _continuous_checks(
         return scale, {}
     seen, groups = rows.reduce(partial(_summarize_block, model, axes, cuts, scale, tails))
     if seen.n_in_tails:
+        harm = ", so prediction intervals at high levels are too narrow" * model.is_least_squares
         notes.append(
-            "The residuals have heavier tails than the normal, so prediction intervals at high "
-            "levels are too narrow. Rows that such tails explain are not counted as outliers."
+            f"The residuals have heavier tails than the normal{harm}. Rows that such tails explain "
+            "are not counted as outliers."
         )
     advice = _outlier_advice(model, tails, seen.outliers.sizes.max(initial=0))
     unequal = _unequal_variance(model, rows, axes, groups, scale, response)
@@ -239,9 +237,8 @@ def _find_unusual(
     hat, standard, student, cooks = influence
     sizes, student = np.abs(standard), np.abs(student)
     counts = counts_of(block)
-    influential = (
-        cooks * model.effective_df >= 1
-    )  # some mix of the estimates moves by a standard error
+    # Some combination of the estimates moves by a standard error.
+    influential = cooks * model.effective_df >= 1
     # High leverage alone is no fault, so the response must be discordant too.
     influential[influential] = _is_discordant(model, student[influential], hat[influential])
 

@@ -114,9 +114,7 @@ class Estimates:
     link: Link
     values: Floats
     gradients: Floats
-    non_estimability: (
-        Floats  # the product with the design's null vector; past 1, there is no estimate
-    )
+    non_estimability: Floats  # the product with the null vector; past 1, there is no estimate
     separation: Floats  # the product with its direction; past 1, the estimate is infinite
     effects: EffectSums | None = None  # whose sums of fixed effects end each gradient
 
@@ -202,8 +200,8 @@ class Estimates:
             f"A {noun} that rests on only one or two clusters has no standard error. Testing it "
             "takes more clusters.": untestable,
             f"A {noun} has no standard error where it depends on the average fixed effect, whose "
-            "error the fit's clusters or vcov cannot show. Comparisons on the link's scale, which "
-            "pairs() gives, do not depend on it.": unknown,
+            "error the fit's clusters or vcov cannot show. Pairs within the same levels, on the "
+            "link's scale, do not depend on it.": unknown,
             f"Separation leaves a {noun} at its limit, with no standard error. Drop terms, or for "
             "logit use firth=True.": separated & (self.model.limit is not None),
         }

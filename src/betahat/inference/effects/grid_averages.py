@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
+from operator import itemgetter
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from betahat.inference.effects.average_predictions import (
     n_gradients,
     prediction_sums,
 )
+from betahat.inference.effects.level_shares import level_shares, require_few_averages
 from betahat.inference.effects.reference_grid import (
     Axis,
     Points,
@@ -29,33 +31,15 @@ from betahat.inference.effects.reference_grid import (
     combinations,
     n_combinations,
 )
-from betahat.results.absorbed import EffectSums, level_shares, sums_by_level
+from betahat.results.absorbed import EffectSums, sums_by_level
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch
 
 
 def balanced_means(
-    model: LinearModel,
-    grid: ReferenceGrid,
-    cells: Points,
-    others: Sequence[Axis],
-    training: Rows | None,
+    model: LinearModel, grid: ReferenceGrid, cells: Points, others: Sequence[Axis]
 ) -> Estimates:
-    """Average over the `others` with equal weights. Fixed effects need the `training` rows."""
-    if model.effects and training:
-        plain = replace(grid, design=replace(grid.design, groups=()))
-        found = Estimates.of_rows(model, plain.balanced_rows(cells))
-        shares = np.concatenate(level_shares(model, training))
-        if limit := model.limit:
-            moves = shares @ np.concatenate([own[:-1] for own in limit.effects])
-            found = replace(found, separation=found.separation + moves / limit.tolerance)
-        return replace(
-            found,
-            values=found.values + shares @ np.nan_to_num(np.concatenate(model.effects.values)),
-            gradients=np.column_stack([found.gradients, np.ones(len(cells.means))]),
-            non_estimability=found.non_estimability + shares @ np.concatenate(model.effects.null),
-            effects=EffectSums.of(model, training, shares[None]),
-        )
+    """Average over the `others` with equal weights."""
     if not model.mean_labels:
         return Estimates.of_rows(model, grid.balanced_rows(cells))
     # Probabilities of several classes have no one link, so emmeans averages them as they are.
@@ -65,6 +49,37 @@ def balanced_means(
             own = points.means == cell
             sums[cell] += prediction_sums(model, grid.encode(batch[own]), points.shares[own])
     return _from_averages(model, sums)
+
+
+def balanced_over_effects(
+    model: LinearModel, grid: ReferenceGrid, cells: Points, training: Rows
+) -> tuple[Estimates, str]:
+    """Add to balanced means an average of the fixed effects, and say which.
+
+    It is the first of `level_shares` that leaves the most means estimable.
+    """
+    assert model.effects
+    grid = replace(grid, design=replace(grid.design, groups=()))
+    found, null = Estimates.of_rows(model, grid.balanced_rows(cells)), model.effects.null
+    tried = []
+    for each in level_shares(model, grid, cells, training):
+        product = found.non_estimability + (each.shares @ np.concatenate(null))[each.of_mean]
+        tried.append((np.count_nonzero(np.abs(product) > 1), product, each))
+        if not tried[-1][0]:
+            break
+    _, non_estimability, (shares, of_mean, description) = min(tried, key=itemgetter(0))
+    if limit := model.limit:
+        moves = shares @ np.concatenate([own[:-1] for own in limit.effects])
+        found = replace(found, separation=found.separation + moves[of_mean] / limit.tolerance)
+    averages = shares @ np.nan_to_num(np.concatenate(model.effects.values))
+    found = replace(
+        found,
+        values=found.values + averages[of_mean],
+        gradients=np.hstack([found.gradients, np.eye(len(shares))[of_mean]]),
+        non_estimability=non_estimability,
+        effects=EffectSums.of(model, training, shares),
+    )
+    return found, description
 
 
 def observed_means(
@@ -79,7 +94,7 @@ def observed_means(
     """Average over the rows, and over any values that `others` are given."""
     if model.effects:
         sizes = (len(column_levels(rows, name, limits.EFFECT_GROUPS)) for name in subgroups)
-        _require_few_sums(model, n_combinations(shown) * prod(sizes))
+        require_few_averages(model, n_combinations(shown) * prod(sizes))
     labels, averages = average_by(
         model, rows, subgroups, partial(_sums_at, model, grid, shown, others)
     )
@@ -136,15 +151,4 @@ def require_few_means(model: LinearModel, n_cells: int) -> None:
         raise LimitError(
             f"That makes {n_means:,} means, past the limit of {limits.MEANS:,}. Name fewer "
             "factors, or choose levels with at=."
-        )
-
-
-def _require_few_sums(model: LinearModel, n_means: int) -> None:
-    n_levels = sum(map(len, model.design.absorbed))
-    if n_means > (
-        most := min(limits.MEANS_WITH_FIXED_EFFECTS, limits.MEANS_TIMES_EFFECTS // n_levels)
-    ):
-        raise LimitError(
-            f"With {n_levels:,} fixed effects the limit is {most:,} observed means, and that makes "
-            f"up to {n_means:,}. Name fewer factors, or use average='balanced'."
         )

@@ -27,9 +27,11 @@ from betahat.inference.effects.average_predictions import (
 )
 from betahat.inference.effects.grid_averages import (
     balanced_means,
+    balanced_over_effects,
     observed_means,
     require_few_means,
 )
+from betahat.inference.effects.level_shares import AS_IN_ROWS
 from betahat.inference.effects.pairs import MeanLabels, Pairs, compare_pairs, geometric
 from betahat.inference.effects.reference_grid import (
     Axis,
@@ -39,7 +41,6 @@ from betahat.inference.effects.reference_grid import (
     reference_grid,
 )
 from betahat.inference.term_groups import inputs_of
-from betahat.results.absorbed import can_balance
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
@@ -208,12 +209,14 @@ def means(
         cells = grid.cells(shown)
         require_few_means(model, len(cells.means))
         found: list[tuple[Label, ...]] = [()]
-        if average == "balanced":
-            others = grid.others(shown)
-            estimates = balanced_means(model, grid, cells, others, training)
+        others, level_weighting = grid.others(shown), AS_IN_ROWS
+        if average == "balanced" and training:
+            estimates, level_weighting = balanced_over_effects(model, grid, cells, training)
+        elif average == "balanced":
+            estimates = balanced_means(model, grid, cells, others)
         else:
             given = {grid.require(name).column for name in at}
-            others = [axis for axis in grid.others(shown) if axis.column in given]
+            others = [axis for axis in others if axis.column in given]
             found, estimates = observed_means(model, rows, grid, shown, others, subgroups, training)
     labels = _labels(
         cells, dict(zip(names, compared, strict=True)), set_by, subgroups, found, model.mean_labels
@@ -223,7 +226,7 @@ def means(
     facts = [
         *_nesting(grid),
         *_settings(others),
-        *_effects_facts(model, average),
+        *_effects_facts(model, level_weighting),
         ("Std. errors", errors_text(model)),
     ]
     if average == "balanced":
@@ -275,11 +278,9 @@ def _require_no_keys(model: LinearModel, names: Sequence[str]) -> None:
         )
 
 
-def _effects_facts(model: LinearModel, average: str) -> list[tuple[str, str]]:
+def _effects_facts(model: LinearModel, how: str) -> list[tuple[str, str]]:
     if not model.effects:
         return []
-    is_equal = average == "balanced" and can_balance(model.effects)
-    how = "each level counts equally" if is_equal else "as in the rows"
     if model.census.pruned.n_separated:
         how += ", without the levels whose outcome never varies"
     return [("Fixed effects", how)]

@@ -44,14 +44,15 @@ def find_nests(
             is_whole = set(own.tolist()) == set(range(len(levels[parent])))
             if is_whole and child not in parents[parent]:
                 parents[child].add(parent)
-    for child, own_parents in parents.items():
-        if its_terms := [term for term in terms if child in term]:
-            own_parents |= set(levels).intersection(*its_terms) - {child}
+    its_terms = {name: [term for term in terms if name in term] for name in levels}
+    for child, own_terms in its_terms.items():
+        always_with = set(levels).intersection(*own_terms) if own_terms else set()
+        # In a:b alone, each always comes with the other. They are crossed.
+        parents[child] |= {name for name in always_with if its_terms[name] != own_terms}
     for name in levels:
         for own_parents in parents.values():
             if name in own_parents:
                 own_parents |= parents[name]
-    # In a:b alone, each would be nested in the other. They are crossed.
     nested = {
         child: (*(name for name in levels if name in own), child)
         for child, own in parents.items()

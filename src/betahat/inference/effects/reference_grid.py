@@ -1,8 +1,9 @@
 """The settings of a model's predictors at which adjusted means are taken, as emmeans makes them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
@@ -163,6 +164,16 @@ class ReferenceGrid:
         """Add to rows of the data the columns that the grid's design reads."""
         return with_held(batch, self.held, self.design.state)
 
+    def is_single_column(self, column: str) -> bool:
+        """Whether an axis is a factor or a number, and not a 2-D array."""
+        values = self.axes[column].values
+        return isinstance(values, Labels) or np.ndim(values) == 1
+
+    def places(self, batch: Batch, axes: Iterable[Axis]) -> dict[str, Ints]:
+        """Find each row's place on some axes, by column; -1 where it has none."""
+        columns = self.with_held(batch).columns
+        return {axis.column: _places_on(axis, columns[axis.column]) for axis in axes}
+
     def balanced_rows(self, cells: Points) -> Block:
         """Return, for each cell, the design's row averaged over the other axes.
 
@@ -283,11 +294,7 @@ def reference_grid(
 
 def _nests(rows: Rows, grid: ReferenceGrid, is_aliased: bool) -> dict[str, Nest]:
     axes = {column: axis for column, axis in grid.axes.items() if len(axis.labels) > 1}
-
-    def codes(batch: Batch) -> dict[str, Ints]:
-        columns = grid.with_held(batch).columns
-        return {name: _places_on(axis, columns[name]) for name, axis in axes.items()}
-
+    codes = partial(grid.places, axes=list(axes.values()))
     levels = {column: axis.labels for column, axis in axes.items()}
     terms = [set(inputs_of(grid.design, item)) for item in grid.design.layout.terms]
     return find_nests(rows, levels, codes, terms, is_aliased)
