@@ -43,6 +43,17 @@ def test_types(kind, given, expected, dtypes):
         assert (field.kind, values(column)) == (kind, expected), vector
 
 
+@pytest.mark.parametrize("public_only", [False, True])
+@pytest.mark.parametrize(("kind", "given", "expected", "dtypes"), SAMPLES)
+def test_types_in_a_pandas_frame(kind, given, expected, dtypes, public_only, monkeypatch):
+    frames = [pd.DataFrame({0: 7, "x": pd.Series(given, dtype=own)}) for own in [object, *dtypes]]
+    if public_only:
+        monkeypatch.delattr(pd.DataFrame, "_get_column_array")
+    for frame in frames:
+        assert as_source(frame).open(["x"]).fields["x"].kind == kind
+        assert read(frame[::-1]) == {"0": [7] * len(given), "x": expected[::-1]}
+
+
 def test_declared_order_survives_parquet(tmp_path):
     order, given = ("low", "mid", "high"), ["high", "low", "mid"]
     enum = pl.DataFrame({"g": pl.Series(given, dtype=pl.Enum(order))})
@@ -135,3 +146,5 @@ def test_added_columns_keep_all_else_about_a_pandas_frame(columns):
         expected[name if columns.nlevels == 1 else (name, "")] = column
     pd.testing.assert_frame_equal(extended, expected)
     assert extended.attrs == {"unit": "kg"}
+    extended.columns.names = [f"renamed {level}" for level in range(columns.nlevels)]
+    pd.testing.assert_frame_equal(with_columns(data, added), expected)

@@ -1,7 +1,11 @@
 """Adding columns of results to the caller's kind of table."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from betahat.base.arrays import Array
 from betahat.base.errors import DataError, counted, listing
@@ -47,14 +51,25 @@ def with_columns(
 
 
 def _extended_pandas(frame: Any, added: Mapping[str, Array]) -> Any:
-    """Join the columns in one step, since inserting each takes longer than scoring a few rows."""
+    """Join the columns as blocks, since adding each takes longer than scoring a few rows."""
     import pandas as pd
 
-    new = pd.DataFrame(added, frame.index, copy=False)
-    if n_below := frame.columns.nlevels - 1:
-        new.columns = pd.MultiIndex.from_tuples([(name, *[""] * n_below) for name in added])
-    new.columns.names = frame.columns.names
-    return pd.concat([frame, new], axis=1).__finalize__(frame)  # which keeps its attrs and flags
+    parts, levels = [frame], tuple(frame.columns.names)
+    for _, run in groupby(added, lambda name: added[name].dtype):
+        names = tuple(run)
+        block = np.array([added[name] for name in names]).T
+        parts.append(pd.DataFrame(block, frame.index, _header(names, levels), copy=False))
+    return pd.concat(parts, axis=1).__finalize__(frame)  # which keeps its attrs and flags
+
+
+@lru_cache(maxsize=64)
+def _header(names: tuple[str, ...], levels: tuple[Hashable, ...]) -> Any:
+    """Make the index of some new columns, for a frame whose columns have these levels."""
+    import pandas as pd
+
+    if n_below := len(levels) - 1:
+        return pd.MultiIndex.from_tuples([(name, *[""] * n_below) for name in names], names=levels)
+    return pd.Index(names, name=levels[0])
 
 
 def _require_rows(n_rows: int, added: Mapping[str, Array]) -> None:

@@ -218,7 +218,8 @@ def _compared(model: LinearModel, sides: Floats, scale: str) -> tuple[Floats, Fl
 
 
 def _separated_inputs(model: LinearModel) -> set[str]:
-    infinite = ~np.isfinite(model.coef) & ~model.aliased
-    terms = model.design.layout.terms if infinite.any() else ()
+    if np.isfinite(model.coef).all():
+        return set()
+    infinite, terms = ~np.isfinite(model.coef) & ~model.aliased, model.design.layout.terms
     items = (item for item in terms if infinite[model.places(item.columns)].any())
     return {name for item in items for name in inputs_of(model.design, item)}

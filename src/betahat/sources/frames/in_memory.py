@@ -112,13 +112,9 @@ def frame_source(data: Any) -> Frame | None:
     if isinstance(data, Mapping):
         return _dict_source(data)
     if is_a(data, "pandas", "DataFrame"):
-        labels = data.columns.tolist()
-        by_label = data.columns.is_unique and set(map(type, labels)) == {str}  # twice as fast
-
-        def series(index: int) -> Any:
-            return data[labels[index]] if by_label else data.iloc[:, index]
-
-        return Frame(list(map(str, labels)), series, len(data))
+        # The public ways to a column build a Series, which on a few rows is a fifth of the work.
+        fetch = getattr(data, "_get_column_array", lambda index: data.iloc[:, index])
+        return Frame(list(map(str, data.columns.tolist())), fetch, len(data))
     if is_a(data, "polars", "DataFrame"):
         return Frame(data.columns, data.to_series, data.height)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):

@@ -214,7 +214,7 @@ def plain_labels(pieces: Sequence[Labels]) -> Labels:
     """Join pieces whose labels may be any values, leaving distinct, plain ones."""
     if not pieces:
         return Labels(np.empty(0, np.int32), ())
-    joined = pieces[0] if len(pieces) == 1 else join_columns(pieces)
+    joined = join_columns(pieces)
     assert isinstance(joined, Labels)
     labels = joined.labels
     if set(map(type, labels)) <= {str} and len(set(labels)) == len(labels):
