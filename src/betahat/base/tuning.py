@@ -33,10 +33,12 @@ BLOCK_VALUES = 1_300_000
 BLOCK_ROWS = 87_000
 NARROW_BLOCK_ROWS = 131_072
 NARROW_VALUES_A_ROW = 8
-# A wide design's blocks grow to this size before they get too short for BLAS.
+# A wide design's blocks grow up to this many values, to keep the rows that BLAS needs to be fast.
 WIDE_BLOCK_VALUES = 25_000_000
+WIDE_BLOCK_ROWS = 2_048
 # The values that a pass may add to a block as it works.
 WORKING_BLOCK_VALUES = 2_000_000
+WORKING_BLOCK_ROWS = 256  # at least
 # Rows in memory that fill no more blocks than this are encoded once.
 KEPT_BLOCKS = 2
 # Encoded blocks are kept between passes up to this many values.
@@ -73,6 +75,7 @@ CENTRE_SAMPLE_VALUES = 20_000
 # How many values are sampled to bracket medians: of one column at most, and of all together.
 IMPUTATION_SAMPLE = 16_384
 IMPUTATION_ALL_SAMPLES = 500_000
+IMPUTATION_LEAST_SAMPLE = 1_024
 # Up to this many knots, comparing with each beats a binary search.
 SCANNED_KNOTS = 64
 # Whole numbers in a range this wide are told apart by counting, not by sorting.
@@ -84,6 +87,7 @@ COUNTED_RANGE = 1 << 16
 # this many in all.
 GROUP_TABLE_ENTRIES_A_VALUE = 4
 GROUP_TABLE_ENTRIES = 1 << 21
+SHORT_GROUP_TABLE_ENTRIES = 10_000  # in all, for up to a thousand numbers
 # Labels, and pairs of groups, that are buffered before they are merged.
 PENDING_GROUP_LABELS = 1 << 21
 PENDING_GROUP_PAIRS = 1 << 22
@@ -113,6 +117,7 @@ CHOLESKY_PANEL = 64
 ELIMINATED_LEVELS = 200
 # Rows are weighted this many values at a time, which stay in cache.
 WEIGHTED_PRODUCT_VALUES = 250_000
+WEIGHTED_PRODUCT_ROWS = 8_192  # at least
 # LAPACK's block size for the reflections that restore a triangle.
 REFLECTION_PANEL = 16
 
@@ -134,12 +139,14 @@ QUASI_NEWTON_MEMORY = 30
 START_FEWEST_ROWS = 30_000
 START_MOST_ROWS = 50_000
 START_SHARE = 0.04
+START_ROWS_A_COLUMN = 200  # at least
 START_MOST_COLUMNS = 300
 
 # --- Robust fits ----------------------------------------------------------------------------------
 
 # A large fit starts from the fit to a sample of this many rows.
 ROBUST_START_ROWS = 16_000
+ROBUST_START_ROWS_A_COLUMN = 100  # at least, or no sample is taken
 # The residuals near their median that a pass keeps.
 ROBUST_BRACKET_CELLS = 1 << 15
 # The steps from which the next is extrapolated.

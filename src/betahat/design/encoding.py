@@ -137,7 +137,7 @@ class Encoding:
     @cached_property
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
-        fewest = min(2_048, tuning.WIDE_BLOCK_VALUES // self.values_a_row + 1)
+        fewest = min(tuning.WIDE_BLOCK_ROWS, tuning.WIDE_BLOCK_VALUES // self.values_a_row + 1)
         most = (
             tuning.NARROW_BLOCK_ROWS
             if self.values_a_row <= tuning.NARROW_VALUES_A_ROW

@@ -168,7 +168,7 @@ def as_whole(numbers: Array) -> Array:
 def suit_a_table(numbers: Array, low: Any, high: Any) -> bool:
     """Whether numbers are whole, and dense enough in their range to be looked up in an array."""
     most = max(
-        tuning.GROUP_TABLE_ENTRIES if len(numbers) > 1000 else 10_000,
+        tuning.GROUP_TABLE_ENTRIES if len(numbers) > 1000 else tuning.SHORT_GROUP_TABLE_ENTRIES,
         tuning.GROUP_TABLE_ENTRIES_A_VALUE * len(numbers),
     )
     return numbers.dtype.kind == "i" and int(high) - int(low) < most and int(low) > -(2**62)

@@ -184,7 +184,8 @@ class Rows:
     @property
     def _block_rows(self) -> int:
         return min(
-            self.design.block_rows, max(256, tuning.WORKING_BLOCK_VALUES // (self.added + 1))
+            self.design.block_rows,
+            max(tuning.WORKING_BLOCK_ROWS, tuning.WORKING_BLOCK_VALUES // (self.added + 1)),
         )
 
     def _on_blocks(self, function: Callable[[Block], T]) -> Callable[[Batch], T]:

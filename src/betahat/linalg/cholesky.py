@@ -101,7 +101,8 @@ def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
     # Unlike `@`, `dot` always releases the interpreter lock. It too sees the symmetry.
     if weights is None:
         return np.asarray(np.dot(columns, columns.T))
-    roots, step = np.sqrt(weights), max(8_192, tuning.WEIGHTED_PRODUCT_VALUES // len(columns))
+    roots = np.sqrt(weights)
+    step = max(tuning.WEIGHTED_PRODUCT_ROWS, tuning.WEIGHTED_PRODUCT_VALUES // len(columns))
     runs = (slice(start, start + step) for start in range(0, max(len(roots), 1), step))
     return np.asarray(sum(symmetric_product(columns[:, run] * roots[run]) for run in runs))
 

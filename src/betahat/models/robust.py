@@ -225,8 +225,9 @@ def _estimate(rows: Rows, problem: Problem, start: Solution, coef: Floats) -> Se
         return settle(problem, coef, 1e-4, tolerances.ROBUST_STEP_WHEN_SMALL)
     if problem.psi is huber:
         sample = None
-        if rows.census.n_rows > 4 * tuning.ROBUST_START_ROWS > 400 * len(coef):
-            some = start.span.basis.view(rows.sample(tuning.ROBUST_START_ROWS))
+        size = tuning.ROBUST_START_ROWS
+        if rows.census.n_rows > 4 * size and size > tuning.ROBUST_START_ROWS_A_COLUMN * len(coef):
+            some = start.span.basis.view(rows.sample(size))
             sample = replace(problem, reduce=some.cached_reduce())
         if found := settle_quickly(
             problem, sample, coef, start.unscaled.matrix(), tolerances.ROBUST_STEP

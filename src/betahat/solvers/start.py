@@ -33,7 +33,7 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     """
     design, (n_equations, n_extra) = rows.design, likelihood.shape
     share = min(int(tuning.START_SHARE * rows.census.n_rows), tuning.START_MOST_ROWS)
-    size = max(tuning.START_FEWEST_ROWS, share, 200 * design.width)
+    size = max(tuning.START_FEWEST_ROWS, share, tuning.START_ROWS_A_COLUMN * design.width)
     worthwhile = rows.census.n_rows > 4 * size and design.width <= tuning.START_MOST_COLUMNS
     some = rows.sample(size) if sample and worthwhile and not likelihood.is_restricted else None
     span = find_basis(some or rows)

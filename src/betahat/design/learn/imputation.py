@@ -37,7 +37,10 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
     n_rows = table.store.n_rows if isinstance(table.store, LocalRows) else 0
     size = min(
         tuning.IMPUTATION_SAMPLE,
-        max(1_024, tuning.IMPUTATION_ALL_SAMPLES // max(1, sum(map(len, places.values())))),
+        max(
+            tuning.IMPUTATION_LEAST_SAMPLE,
+            tuning.IMPUTATION_ALL_SAMPLES // max(1, sum(map(len, places.values()))),
+        ),
     )
     learners: dict[str, Learner[Any]] = {}
     for name, place in [(own, k) for own in names for k in places[own]]:

@@ -95,8 +95,7 @@ def _no_room(error: OSError) -> DataError:
 
 
 class Cache:
-    """Keeps values in memory up to `tuning.SPOOL_MEMORY_BYTES`, and the rest in a temporary "
-    "file."""
+    """Keeps values in memory up to `tuning.SPOOL_MEMORY_BYTES`, then in a temporary file."""
 
     def __init__(self) -> None:
         self.file: TempFile | None = None
