@@ -13,6 +13,7 @@ BATCH_ROWS = 65_536
 GLANCE_ROWS = 4 * BATCH_ROWS
 # The values in a batch of a pass that copies them.
 COPIED_BATCH_VALUES = 2_000_000
+COPIED_BATCH_ROWS = 1_024  # at least
 # What a sparse matrix is taken to hold in a row.
 SPARSE_VALUES_A_ROW = 32
 # Runs of rows in memory are cut into about this many tasks, whatever the number of cores, so that

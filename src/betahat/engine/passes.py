@@ -64,7 +64,10 @@ def survey_rows(table: Table) -> int:
 
 def rows_to_copy(values_a_row: int) -> int:
     """Return how many rows a worker may copy at once."""
-    return min(tuning.GLANCE_ROWS, max(1_024, tuning.COPIED_BATCH_VALUES // max(values_a_row, 1)))
+    return min(
+        tuning.GLANCE_ROWS,
+        max(tuning.COPIED_BATCH_ROWS, tuning.COPIED_BATCH_VALUES // max(values_a_row, 1)),
+    )
 
 
 def reduce_each(items: Sequence[S], summarize: Callable[[S], T]) -> T:

@@ -112,10 +112,10 @@ class DenseHessian:
         n_kept, n_active = np.count_nonzero(kept), np.count_nonzero(active)
         if not n_active:
             return solution
-        if not n_kept == n_active == len(order):
+        if not (is_unchanged := n_kept == n_active == len(order)):
             self._n_refactorings, self._spectrum = 0, None
         if ridge is not self._ridge and (ridge[order] != self._ridge[order]).any():
-            self._n_refactorings += 1
+            self._n_refactorings += int(is_unchanged)  # a spectrum serves only its own columns
             if self._n_refactorings == tuning.RIDGE_REFACTORINGS:
                 self._spectrum = self._decomposed(order, ridge[order])
             if self._spectrum:
