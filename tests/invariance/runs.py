@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from invariance import models, routes, tables
+from invariance import models, routes, sizes, tables
 from invariance.draws import CLUSTERS, PLAIN, TERMS, Draw
 from invariance.verbs import VERBS
 
@@ -195,7 +195,7 @@ class Run:
         refits = self.is_second and VERBS[self.draw.verb].without_shortcuts
         with (
             warnings.catch_warnings(),
-            routes.shrunk(self.changes.sizes, self.draw.seed),
+            sizes.shrunk(self.changes.sizes, self.draw.seed),
             routes.without_shortcuts() if refits else nullcontext(),
         ):
             warnings.simplefilter("ignore", bh.BetahatWarning)
@@ -247,10 +247,8 @@ def compare(draw, folder, spark=None):
     )
     assert expected, "Nothing is compared."
     assert expected.keys() == found.keys(), f"Only one run has {expected.keys() ^ found.keys()}."
-    # Large fits by maximum likelihood give their errors to six digits.
-    tolerance = 1e-6 if draw.sizes == "usual" else 2e-5
     for name, figure in expected.items():
-        _assert_same(name, figure.values, found[name].values, max(tolerance, figure.tolerance))
+        _assert_same(name, figure.values, found[name].values, max(1e-6, figure.tolerance))
     return None
 
 

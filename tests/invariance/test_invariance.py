@@ -1,7 +1,9 @@
 """One answer by every route: no answer changes under what must not change it."""
 
 import pytest
-from invariance import draws, probes, runs, verb_table
+from invariance import draws, probes, runs, sizes, verb_table
+
+from betahat.base import tuning
 
 # Spark's draws are in tests/clusters, beside the session that they share.
 DRAWS = [draw for draw in draws.covering() if draw.source != "spark"]
@@ -16,6 +18,12 @@ def test_every_pair_of_features_meets():
     assert not draws.uncovered(draws.covering())
     values = {(name, x) for name, each in draws.FEATURES.items() for x in each}
     assert values == {value for pair in draws.possible_pairs() for value in pair}
+
+
+def test_every_size_is_shrunk_or_kept_for_a_reason():
+    usual = {name: value for name, value in vars(tuning).items() if name.isupper()}
+    assert sorted([*sizes.SHRUNK, *sizes.KEPT]) == sorted(usual), "See invariance/sizes.py."
+    assert [name for name, value in sizes.SHRUNK.items() if value >= usual[name]] == []
 
 
 @pytest.mark.parametrize("row", probes.ROWS)
