@@ -258,6 +258,8 @@ NESTING_FIRST_ROWS = 100
 INTERVAL_GRADIENT_VALUES = 1_000_000  # held at a time
 # The rows at a time of a matrix that may be too large to write out.
 COVARIANCE_SLICE_ROWS = 64
+# Rows' partial leverages are found this many values at a time, which stay in cache.
+LEVERAGE_RUN_VALUES = 100_000
 CONTRASTS_JUDGED = 2_048  # at a time, for too few clusters
 
 # --- Frames ---------------------------------------------------------------------------------------

@@ -25,7 +25,7 @@ class GroupCodes(NamedTuple):
     codes: Ints  # each row's group; -1 for one that the encoding does not know
     slopes: Floats | None = None  # (columns, rows), uncentred, of what varies by group
 
-    def take(self, rows: Ints) -> "GroupCodes":
+    def take(self, rows: Ints | slice) -> "GroupCodes":
         """Return some rows."""
         slopes = None if self.slopes is None else self.slopes[:, rows]
         return GroupCodes(self.kind, self.codes[rows], slopes)
@@ -39,7 +39,7 @@ class Coded:
     values: Floats | None  # None is all ones
     places: Ints  # each level's column in the design
 
-    def take(self, rows: Ints) -> "Coded":
+    def take(self, rows: Ints | slice) -> "Coded":
         """Return some rows."""
         values = None if self.values is None else self.values[rows]
         return Coded(self.codes[rows], values, self.places)
@@ -70,7 +70,7 @@ class SparseColumns:
     matrix: Any  # a `csr_array`, (rows, columns)
     places: Ints
 
-    def take(self, rows: Ints) -> "SparseColumns":
+    def take(self, rows: Ints | slice) -> "SparseColumns":
         """Return some rows."""
         return SparseColumns(self.matrix[rows], self.places)
 
@@ -136,7 +136,7 @@ class Block:
             return None if scale == 1 else np.full(len(self), scale)
         return self.weights * scale
 
-    def take(self, rows: Ints) -> "Block":
+    def take(self, rows: Ints | slice) -> "Block":
         """Return some rows, which may repeat. The batch is left as it is."""
 
         def some(values: Any) -> Any:
@@ -146,7 +146,7 @@ class Block:
             some, (self.offset, self.weights, self.counts, self.trials)
         )
         return Block(
-            self.dense.take(rows, axis=1),
+            self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1),
             self.places,
             tuple(part.take(rows) for part in self.coded),
             self.width,
@@ -248,6 +248,8 @@ class Block:
 
     def group_sums(self, groups: Ints, n_groups: int, weights: Floats | None) -> Floats:
         """Sum the weighted rows of X within groups, giving (n_groups, width)."""
+        if (stored := self._stored_in_order()) is not None:
+            return level_sums(groups, n_groups, weights, self.dense[stored])
         result = np.zeros((n_groups, self.width + 1))
         result[:, self.places] = level_sums(groups, n_groups, weights, self.dense)
         for part in self.coded:
@@ -256,7 +258,9 @@ class Block:
                 result[:, part.places] = (members.T @ part.matrix).toarray()
                 continue
             values = times(weights, part.values)
-            np.add.at(result, (groups, part.places[part.codes]), 1 if values is None else values)
+            # With one index and values of its own type, NumPy takes a far quicker loop.
+            cells = groups * np.intp(self.width + 1) + part.places.take(part.codes)
+            np.add.at(result.ravel(), cells, 1.0 if values is None else values)
         return result[:, :-1]
 
     def gram(self, weights: Floats | None = None) -> "Gram":
@@ -287,8 +291,8 @@ class Block:
             return result + self._sparse_quadratic(matrix, across)
         entries = list(self._entries())
         for columns, values in entries:
-            with_dense = np.einsum("ji,ij->j", across[columns], self.dense)
-            result += values * (2 * with_dense + values * matrix[columns, columns])
+            with_dense = np.einsum("ji,ij->j", across.take(columns, axis=0), self.dense)
+            result += values * (2 * with_dense + values * matrix.diagonal().take(columns))
         for (left, left_values), (right, right_values) in combinations(entries, 2):
             result += 2 * left_values * right_values * matrix[left, right]
         return result
@@ -322,11 +326,14 @@ class Block:
 
     def to_dense(self) -> Floats:
         """Return X as (width, rows), which may be the block's own array."""
+        stored = self._stored_in_order()
+        return self.toarray().T if stored is None else self.dense[stored]
+
+    def _stored_in_order(self) -> slice | None:
+        """Return the run of `dense` that is all of X, if there is one."""
         first = int(self.places.argmin())
         stored = slice(first, first + self.width)
-        if np.array_equal(self.places[stored], np.arange(self.width)):
-            return self.dense[stored]
-        return self.toarray().T
+        return stored if np.array_equal(self.places[stored], np.arange(self.width)) else None
 
     def toarray(self, rows: Ints | None = None) -> Floats:
         """Write out X, or some rows of it, as (rows, width)."""

@@ -60,7 +60,7 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, bread: Inverse
         if count < 2:
             raise DataError(
                 f"cluster={name!r} has one value, and clustered errors need at least two. Name "
-                "another column, or use vcov='HC3' alone."
+                "another column, or leave cluster out."
             )
     (added, subtracted), fewest = np.zeros((2, model.rank, model.rank)), min(counts)
     alone: list[ClusterShares] = []
@@ -121,27 +121,27 @@ def _sums(
     """
     n_ways = len(rows.design.roles.clusters)
     # Few clusters' cross-products are needed anyway, and give their leverages with less work.
-    are_few = all(map(leverages.needs_products, groupings[:n_ways]))
+    are_few = list(map(leverages.needs_products, groupings[:n_ways]))
 
     def summarize(block: Block) -> tuple[tuple[Any, ...], ...]:
         found, ways = scores(block), [(own.codes(block.batch), len(own)) for own in groupings]
         weights, singles = _weights(found, block), ways[:n_ways]
-        by_row = replace(block, dense=np.asfortranarray(block.dense))  # as sums by cluster read it
+        many = [way for way, is_few in zip(singles, are_few, strict=True) if not is_few]
         return (
-            tuple(GroupSums.by(*way, partial(_score_sums, by_row, found)) for way in ways),
+            tuple(GroupSums.by(*way, partial(_score_sums, block, found)) for way in ways),
             tuple(GroupSums.of(*way, block.ones[None]) for way in singles),
-            tuple(products_within(block, weights, codes) for codes, _ in singles)
-            if are_few
-            else leverages.sum_rows(block, weights, singles),
+            tuple(products_within(block, weights, own) for own, _ in compress(singles, are_few)),
+            leverages.sum_rows(block, weights, many) if many else (),
         )
 
     # A block's sums have a row for each cluster; with many clusters, that is one for each row.
-    held = 0 if are_few else 2 * len(leverages.exact)
+    held = 0 if all(are_few) else len(leverages.exact)
     held += 2 * rank if max(map(len, groupings)) * rank > _SMALL_SUMS else 0
-    sums, sizes, summaries = rows.reserve(held).reduce(summarize)
+    sums, sizes, products, row_sums = rows.reserve(held).reduce(summarize)
     counts = [int(np.count_nonzero(own.total())) for own in sizes]
-    found = map(leverages.from_products if are_few else leverages.from_sums, summaries)
-    return [own.total() for own in sums], counts, list(found)
+    of_few, of_many = map(leverages.from_products, products), map(leverages.from_sums, row_sums)
+    found = [next(of_few if is_few else of_many) for is_few in are_few]
+    return [own.total() for own in sums], counts, found
 
 
 def _score_sums(block: Block, scores: Scores, groups: Ints, n_groups: int) -> Floats:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.base import tolerances
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, level_sums
@@ -179,7 +179,7 @@ def products_within(
     order, clusters = runs(codes if rows is None else codes[rows])
     # One gather of all the rows is several times as quick as one for each cluster.
     ordered = replace(block, weights=weights).take(order if rows is None else rows[order])
-    parts = (ordered.take(np.arange(run.start, run.stop)) for run in clusters.values())
+    parts = map(ordered.take, clusters.values())
     return {key: part.gram(part.weights) for key, part in zip(clusters, parts, strict=True)}
 
 
@@ -237,13 +237,13 @@ class PartialLeverages:
         self, block: Block, weights: Floats | None, ways: Sequence[tuple[Ints, int]]
     ) -> tuple[GroupSums, ...]:
         """Sum over a block of working columns, for each way's codes and number of clusters."""
-        # Unlike `block.dot`, this keeps a row's values together, which is quicker to sum.
-        padded = np.pad(self.directions.T, [(0, 1), (1, 0)])
-        by_row = block.dense.T @ padded[block.places]
-        for part in block.coded:
-            by_row += part.matrix @ padded[part.places]
-        np.square(by_row, out=by_row)
-        by_row[:, 0] = block.quadratic(self.inverse)
+        by_row = np.empty((len(block), 1 + len(self.exact)))  # the layout that is quickest to sum
+        step = max(tuning.LEVERAGE_RUN_VALUES // by_row.shape[1], len(self.inverse))
+        for start in range(0, len(block), step):
+            run = slice(start, start + step)
+            some = block.take(run)
+            by_row[run, 0] = some.quadratic(self.inverse)
+            by_row[run, 1:] = np.square(some.dot(self.directions)).T
 
         def add_up(groups: Ints, n_groups: int) -> Floats:
             sums = level_sums(groups, n_groups, weights, by_row.T)
