@@ -177,3 +177,9 @@ def test_sandwich_errors_that_cannot_be_right_are_refused():
     rows = {"y": [*np.sin(np.arange(30)), -50, 50], "g": ["a"] * 30 + ["b"] * 2}
     with pytest.raises(bh.BetahatError, match=r"determine 'g\[b\]' are near the fit"):
         bh.robust("y ~ g", rows, vcov="HC1")
+
+
+def test_anova_refuses_fits_with_different_losses():
+    small, big = bh.robust("y ~ x", mixed(), psi="bisquare"), bh.robust("y ~ x + z", mixed())
+    with pytest.raises(bh.BetahatError, match="different losses, 'bisquare' and 'huber'"):
+        bh.anova(small, big)

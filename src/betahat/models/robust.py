@@ -36,10 +36,7 @@ from betahat.solvers.m_estimation import (
     times_root_weight,
 )
 from betahat.vcov.influence import influence
-from betahat.vcov.wald import (
-    NO_RESIDUAL_DF,
-    Wald,
-)
+from betahat.vcov.wald import NO_RESIDUAL_DF, Wald
 
 _PSI = {"huber": huber, "bisquare": bisquare}
 _METHODS = {"huber": f"Huber, k = {HUBER}", "bisquare": f"Tukey's bisquare, c = {BISQUARE}"}
@@ -61,6 +58,9 @@ class RobustModel(LinearModel):
     @property
     def dispersion(self) -> float:
         return self.sigma**2
+
+    def assumptions(self) -> dict[str, object]:
+        return super().assumptions() | {"losses": self.options["psi"]}
 
     def weighted_residuals(self, block: Block) -> Floats:
         """Return (1, rows): the residuals times the roots of any precision weights."""
