@@ -123,12 +123,8 @@ def fit_rows(rows: Rows, *, estimator: Any) -> SklearnModel:
     y = np.concatenate([block.y for block in blocks])
     amounts = {}
     if design.roles.weight_columns():
-        amounts[_weight_keyword(estimator, name)] = np.concatenate(
-            [
-                np.ones(len(block)) if block.total_weight is None else block.total_weight
-                for block in blocks
-            ]
-        )
+        weights = [own.ones if own.total_weight is None else own.total_weight for own in blocks]
+        amounts[_weight_keyword(estimator, name)] = np.concatenate(weights)
     try:
         estimator.fit(x, label_array(design.classes)[y] if design.n_classes else y, **amounts)
     except (ValueError, TypeError) as error:

@@ -52,9 +52,8 @@ def confidence_bounds(model: LinearModel, multiple: float, block: Block) -> Floa
     """Return each mean and an interval of `multiple` standard errors, as (means, 3, rows)."""
     if model.mean_labels:
         return _class_bounds(model, multiple, block)
-    return link_bounds(model, block, multiple * np.sqrt(model.covariance.row_variances(block)))[
-        None
-    ]
+    margin = multiple * np.sqrt(model.covariance.row_variances(block))
+    return link_bounds(model, block, margin)[None]
 
 
 def link_bounds(model: LinearModel, block: Block, margin: Floats) -> Floats:
@@ -72,7 +71,7 @@ def _class_bounds(model: LinearModel, multiple: float, block: Block) -> Floats:
     size, bounds = max(1, tuning.INTERVAL_GRADIENT_VALUES // (n_classes * model.rank + 1)), []
     others = 1 - np.eye(n_classes)
     for start in range(0, len(block), size):
-        some = block.take(np.arange(start, min(start + size, len(block))))
+        some = block.take(slice(start, start + size))
         means, gradients = model.mean(some), model.row_gradients(some)
         # A probability near one has lost its digits, which those of the other classes keep.
         rest, negated = others @ means, -np.tensordot(others, gradients, 1)

@@ -371,9 +371,8 @@ class LinearModel(Model):
         def sums(block: Block) -> tuple[float, Floats]:
             block = self._effects_as_offset(block)
             loss = likelihood.derivatives(block, coef, limit, False).loss
-            return loss, block.tdot(
-                block.ones if block.total_weight is None else block.total_weight
-            )
+            weights = block.ones if block.total_weight is None else block.total_weight
+            return loss, block.tdot(weights)
 
         loss, columns = rows.reserve(3 * len(self.centred)).reduce(sums)
         # Interactions are not centred, so a large offset in one cancels in the linear predictor.

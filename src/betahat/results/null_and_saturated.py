@@ -97,9 +97,8 @@ def _log_likelihood(
     design, family = plain.design, likelihood.family
     if design.n_classes:
         return 0.0, deviance / 2
-    if not (
-        dispersion := family.fitted_dispersion(deviance, plain.census.nobs, tally.total_weight)
-    ):
+    dispersion = family.fitted_dispersion(deviance, plain.census.nobs, tally.total_weight)
+    if not dispersion:
         return np.inf, 0.0
 
     def saturated(block: Block) -> float:

@@ -255,8 +255,8 @@ def _from_responses(rows: Rows, likelihood: FamilyLikelihood, found: Optimum) ->
         y = likelihood.response(block)
         eta = family.link.apply(y)
         weights = family.terms(y, eta.copy()).information
-        if (mass := times(likelihood.weights(block), block.counts)) is not None:
-            weights = weights * mass
+        if (prior := times(likelihood.weights(block), block.counts)) is not None:
+            weights = weights * prior
         target = eta if block.offset is None else eta - block.offset
         return block.gram(weights), block.tdot(target * weights)
 

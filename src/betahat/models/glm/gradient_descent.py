@@ -20,7 +20,7 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
     """
     design, least = model.design, model.deviance / 2
     objective = Objective(rows.cached_reduce(), model.likelihood)
-    rate = step_size / (model.mle.weight_scale * rows.reduce(_mass))
+    rate = step_size / (model.mle.weight_scale * rows.reduce(_total_weight))
     coef, steps, n_rises = np.zeros(design.width), list[Step](), 0
     while len(steps) <= limits.DESCENT_STEPS and n_rises < limits.DESCENT_RISES:
         loss, gradient, *_ = objective(design.to_centred(coef), False)
@@ -48,5 +48,5 @@ def _with_steps(model: BinomialModel, steps: list[Step]) -> BinomialModel:
     return replace(model, parts=replace(model.parts, mle=replace(model.mle, steps=tuple(steps))))
 
 
-def _mass(block: Block) -> float:
+def _total_weight(block: Block) -> float:
     return total(block.ones, times(block.total_weight, block.trials))

@@ -64,8 +64,13 @@ def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
             rows, plan, SoftmaxLikelihood(np.arange(len(classes)), has_baseline=False), None
         )
         return as_classifier(model, PenalizedMultinomial, positive_index(classes))
-    if not isinstance(family, NegativeBinomial):
-        return _fit_family(rows, plan, family)
+    if isinstance(family, NegativeBinomial):
+        return _fit_with_theta(rows, plan, family)
+    return _fit_family(rows, plan, family)
+
+
+def _fit_with_theta(rows: Rows, plan: Plan, family: NegativeBinomial) -> PenalizedModel:
+    """Estimate θ in turn with the coefficients, from the tuned Poisson fit."""
     tuned = [_fit_family(rows, plan, replace(family, parameter=np.inf))]
 
     def means_of(model: PenalizedModel) -> tuple[Reduce, Means]:
@@ -80,9 +85,11 @@ def _fit_any(rows: Rows, plan: Plan, family: Family | None) -> Penalized:
         return _fit_family(rows, replace(plan, penalty=tuned[1].penalty), own)
 
     end = alternate(tuned[0], means_of, refit)
-    model = end[0] if end else tuned[0] if len(tuned) == 1 else refit(tuned[1], np.inf)
-    profiles = tuned[-1].profiles if tuned[-1].curve else model.profiles
-    return replace(model, options=tuned[-1].options, curve=tuned[-1].curve, profiles=profiles)
+    if end is None and len(tuned) == 1:  # the counts are not overdispersed
+        return tuned[0]
+    model = end[0] if end else refit(tuned[1], np.inf)
+    profiles = tuned[1].profiles if tuned[1].curve else model.profiles
+    return replace(model, options=tuned[1].options, curve=tuned[1].curve, profiles=profiles)
 
 
 def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedModel:

@@ -37,21 +37,21 @@ def with_penalized_leverages(
         notes.append(f"Leverages are taken as zero, past {MOST_ACTIVE:,} nonzero coefficients.")
 
     def summarize(block: Block) -> tuple[Gram, Floats]:
-        mass, y = times(block.total_weight, block.trials), block.centred_response
+        weights, y = times(block.total_weight, block.trials), block.centred_response
         sums = [total(own**2, block.counts) for own in model.both_residuals(block)]
-        sums += [total(block.ones, block.total_weight), *(total(y**k, mass) for k in range(3))]
+        sums += [total(block.ones, block.total_weight), *(total(y**k, weights) for k in range(3))]
         information = times(model.scores(block).information, block.counts)
         return block.select(active).gram(information), np.array(sums)
 
     products, sums = rows.reduce(summarize)
     # Sampling weights are brought to a mean of one, as in `logit`.
     weight_scale = model.nobs / sums[2] if model.has_sampling_weights else 1.0
-    deviance, pearson, _, mass, response, squares = weight_scale * sums
+    deviance, pearson, _, weight, response, squares = weight_scale * sums
     is_squares = model.has("normal_errors") and model.link is IDENTITY
     if is_squares:  # whose ridge part is in units of the response's spread
-        ridge /= float(spreads(response / mass * design.intercept, squares / mass)) or 1.0
+        ridge /= float(spreads(response / weight * design.intercept, squares / weight)) or 1.0
     information = weight_scale * products.matrix()
-    inverse = orthogonalize(information + np.diag(mass * ridge * scales[active] ** 2)).inverse()
+    inverse = orthogonalize(information + np.diag(weight * ridge * scales[active] ** 2)).inverse()
     trace = float(np.sum(inverse * information))
     df, dispersion = model.nobs - trace, 1.0
     if family.estimates_dispersion:
