@@ -157,3 +157,17 @@ def test_a_maximum_that_is_flat_in_a_slope_is_found_either_way(seed):
     is_flat = full.std_error[own] > 1e3
     assert_allclose(fit.coef[~is_flat], full.coef[own][~is_flat], rtol=1e-5)
     assert (fit.std_error[is_flat] > 1e3).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_conditional_logit_that_is_flat_in_one_slope_still_estimates_the_others(seed):
+    rng = np.random.default_rng(seed)
+    x, pair = rng.normal(size=204), np.arange(102).repeat(2)
+    first = x[::2] - x[1::2] > rng.logistic(size=102)
+    # Only two pairs inform d. Both are all but certain, and they pull it opposite ways.
+    x[:4], first[:2], d = [45, 0, 0, 40], [True, False], np.isin(np.arange(204), [0, 2]) * 1.0
+    rows = {"x": x, "d": d, "pair": pair, "y": 1 * np.column_stack([first, ~first]).ravel()}
+    fit = bh.logit("y ~ x + d | pair", rows)
+    others = bh.logit("y ~ 0 + x", {"y": first[2:], "x": (x[::2] - x[1::2])[2:]})
+    assert_allclose([fit.coef[0], fit.std_error[0]], [*others.coef, *others.std_error], rtol=1e-6)
+    assert fit.std_error[1] > 1e3

@@ -127,6 +127,8 @@ class Strata:
         gradients = self._sums(columns * (trials * chances - self.successes))
         hessian = products + (columns * (weights[codes] * trials * variances)) @ columns.T
         hessian -= (gradients * weights) @ gradients.T
+        # A curvature that rounding hides then gives a huge standard error, and not a failure.
+        hessian += np.diag(tolerances.COMBINATION_ROUNDING * columns**2 @ (weights[codes] * trials))
         return Conditional(Point(float(loss), gradients @ weights, hessian), chances)
 
 

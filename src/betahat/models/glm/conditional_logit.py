@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import BetahatError, DataError
 from betahat.design import Block, Rows
@@ -119,8 +120,12 @@ def maximize_conditional(
     if limit:
         strata, order = _strata(rows, np.flatnonzero(~separated), *values)
     solver, scales = Cholesky(), found.start.scales[free]
-    end = minimize_one(lambda coef, _: strata.evaluate(coef).point, solver, zeros, scales)
-    if not end.converged:
+    flat = tolerances.FLAT_DECREMENT
+    end = minimize_one(
+        lambda coef, _: strata.evaluate(coef).point, solver, zeros, scales, stall=flat
+    )
+    # No separated rows are left, so a loss that has levelled off is at its minimum.
+    if not (end.converged or (end.decrement < flat and solver.factors[0].independent.all())):
         raise unsettled()
     parameters, by_level = np.zeros(len(free)), found.by_level[0].copy()
     parameters[free] = end.coef
