@@ -131,8 +131,6 @@ SOFTMAX_PAIRED_CLASSES = 6
 SOFTMAX_WIDE_PRODUCT_COLUMNS = 64
 # Past this many products, a Hessian costs several gradients.
 DEAR_HESSIAN_PRODUCTS = 10_000_000
-# With so few parameters, it still costs less than the two gradients that it spares.
-CHEAP_HESSIAN_PARAMETERS = 40
 # The steps from which a stale Hessian is corrected.
 QUASI_NEWTON_MEMORY = 30
 # A large fit starts from the fit to a sample. A larger sample starts nearer and gives a better

@@ -11,9 +11,9 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.linalg.cholesky import OrderedCholesky, invert_stack, orthogonalize
 from betahat.solvers.newton import Steps, StepSolver
 
-# When to compute a Hessian: at every point; when the old one stops serving; then and after the
-# first step too; only near the end, which is L-BFGS; or, if it is constant, only at the start.
-Refresh: TypeAlias = Literal["always", "when_stale", "early", "last", "first"]
+# When to compute a Hessian: at every point; when the old one stops serving; only near the end,
+# which is L-BFGS; or, if it is constant, only at the start.
+Refresh: TypeAlias = Literal["always", "when_stale", "last", "first"]
 
 _STALE = 0.3  # a step this long, or this share of the one before, outdates a Hessian
 # A step this long, with a decrement this small, suggests separation, which needs true Hessians.
@@ -75,12 +75,9 @@ class Cholesky(StepSolver):
         return Steps(steps, self._decrements, regular)
 
     def is_stale(self, problems: Ints, lengths: Floats, rates: Floats) -> Bools:
-        if self._refresh in ("when_stale", "early"):
-            is_early = self._refresh == "early" and self._n_steps == 1
+        if self._refresh == "when_stale":
             # The rate of a first step is NaN, so its length alone does not outdate a Hessian.
-            return np.asarray(
-                (np.maximum(lengths, rates) > _STALE) | (is_early & (lengths < _STALE))
-            )
+            return np.asarray(np.maximum(lengths, rates) > _STALE)
         if self._refresh == "last" and not self._has_renewed:
             running_off = (lengths > _RUNNING_OFF[0]) & (self._decrements < _RUNNING_OFF[1])
             return running_off | (self._n_steps > tolerances.MOST_GRADIENT_STEPS)

@@ -147,8 +147,7 @@ def resume(rows: Rows, likelihood: Likelihood, found: M, solver: str = "newton")
     elif rows.in_memory and (
         n_rows > design.block_rows or n_rows * design.width**2 > tuning.DEAR_HESSIAN_PRODUCTS
     ):
-        is_cheap = found.curvature and len(found.parameters) <= tuning.CHEAP_HESSIAN_PARAMETERS
-        refresh = "early" if is_cheap else "when_stale"
+        refresh = "when_stale"
     return _settle(rows, likelihood, found, refresh)
 
 
