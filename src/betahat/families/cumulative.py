@@ -79,17 +79,17 @@ class CumulativeLikelihood(Likelihood):
     def derivatives(
         self, block: Block, parameters: Floats, limit: SeparatingDirection | None, information: bool
     ) -> Point:
-        mass = times(block.scaled_weights(self.weight_scale), block.counts)
+        total_weight = times(block.scaled_weights(self.weight_scale), block.counts)
         probability, slopes, bends = self._rows(block, parameters, limit, information)
-        loss = -total(np.log(probability), mass)
+        loss = -total(np.log(probability), total_weight)
         if not np.isfinite(loss):  # the cutpoints are out of order
             loss, slopes, bends = np.inf, np.zeros_like(slopes), np.zeros_like(slopes)
-        lower, upper = slopes if mass is None else slopes * mass
+        lower, upper = slopes if total_weight is None else slopes * total_weight
         gradient = np.append(block.tdot(upper - lower), self._by_cut(block.y, lower, -upper))
         if not information:
             return Point(loss, gradient, None)
         both = -lower * slopes[1]
-        bends = bends if mass is None else bends * mass
+        bends = bends if total_weight is None else bends * total_weight
         low, high = lower * slopes[0] + bends[0], upper * slopes[1] - bends[1]
         from_below = block.group_sums(block.y, self.n_classes, high + both)[1:-1]
         from_above = block.group_sums(block.y, self.n_classes, low + both)[2:]

@@ -51,7 +51,7 @@ class Gaussian(Family):
         precisions = _times_weights(np.full(len(y), 1 / (2 * np.pi * dispersion)), weights)
         return np.log(precisions) / 2
 
-    def fitted_dispersion(self, deviance: float, nobs: float, mass: float) -> float:
+    def fitted_dispersion(self, deviance: float, nobs: float, total_weight: float) -> float:
         return deviance / nobs
 
     @np.errstate(all="ignore")

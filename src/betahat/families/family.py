@@ -52,9 +52,9 @@ class Family:
         """Return each row's weighted log likelihood at a mean of y, if there is a likelihood."""
         raise NotImplementedError
 
-    def fitted_dispersion(self, deviance: float, nobs: float, mass: float) -> float:
+    def fitted_dispersion(self, deviance: float, nobs: float, total_weight: float) -> float:
         """Return the dispersion at which R evaluates the likelihood, given the total weight."""
-        return deviance / mass if self.estimates_dispersion else 1.0
+        return deviance / total_weight if self.estimates_dispersion else 1.0
 
     @property
     def responses(self) -> tuple[str, Callable[[Floats], Bools]]:

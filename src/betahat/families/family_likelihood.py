@@ -86,39 +86,42 @@ class FamilyLikelihood(Likelihood):
         return to_limit(eta, block, limit)
 
     def outcomes(self, block: Block) -> Outcomes:
-        mass = times(self.weights(block), block.counts)
-        return Outcomes(self.response(block), mass, block.offset)
+        total_weight = times(self.weights(block), block.counts)
+        return Outcomes(self.response(block), total_weight, block.offset)
 
     def responses(self, outcomes: Outcomes) -> Floats:
         return np.asarray(outcomes.y, np.float64)[None]
 
     def terms(self, outcomes: Outcomes, eta: Floats, observed: bool = False) -> RowTerms:
-        y, mass, offset = outcomes
+        y, total_weight, offset = outcomes
         if offset is not None:
             eta += offset
         if self.barrier:
             y = y + np.isin(y, self.family.boundary) * self.barrier * (self.typical_mean - y)
         elif self.is_exact or not observed:
-            return self.family.terms(y, eta, mass)
+            return self.family.terms(y, eta, total_weight)
         # Near the boundary too, since the expected information is far from a barrier's curvature.
         curvature = self.family.observed_information(y, eta)
-        loss, score, expected = self.family.terms(y, eta, mass)
+        loss, score, expected = self.family.terms(y, eta, total_weight)
         least = _LEAST_AT_BARRIER if self.barrier else _LEAST_CURVATURE
         return RowTerms(loss, score, np.fmax(curvature, least * expected))
 
-    def hessian(self, block: Block, information: Floats, mass: Floats | None) -> Gram:
-        return block.gram(times(information.ravel(), mass))
+    def hessian(self, block: Block, information: Floats, total_weight: Floats | None) -> Gram:
+        return block.gram(times(information.ravel(), total_weight))
 
-    def stacked_hessians(self, columns: Floats, information: Floats, mass: Floats | None) -> Floats:
-        return (columns * (information if mass is None else information * mass)) @ columns.mT
+    def stacked_hessians(
+        self, columns: Floats, information: Floats, total_weight: Floats | None
+    ) -> Floats:
+        weights = information if total_weight is None else information * total_weight
+        return (columns * weights) @ columns.mT
 
     def held_out_deviance(self, outcomes: Outcomes, eta: Floats) -> Floats:
-        y, mass, offset = outcomes
+        y, total_weight, offset = outcomes
         eta = eta if offset is None else eta + offset
         if self.family.means[1] == 1:
             ends = np.array([LEAST_PROBABILITY, 1 - LEAST_PROBABILITY])
             eta = eta.clip(*self.family.link.apply(ends))
-        return np.ravel(2 * self.family.terms(y, eta, mass).loss)
+        return np.ravel(2 * self.family.terms(y, eta, total_weight).loss)
 
     def derivatives(
         self, block: Block, parameters: Floats, limit: SeparatingDirection | None, information: bool
@@ -127,10 +130,9 @@ class FamilyLikelihood(Likelihood):
         loss, score, weights = self._terms_in_limit(block, outcomes, parameters, limit)
         if not np.isfinite(loss):
             score = weights = np.zeros(len(block))
-        gradient = -block.tdot(
-            score if outcomes.total_weight is None else score * outcomes.total_weight
-        )
-        gram = block.gram(times(weights, outcomes.total_weight)) if information else None
+        total_weight = outcomes.total_weight
+        gradient = -block.tdot(score if total_weight is None else score * total_weight)
+        gram = self.hessian(block, weights, total_weight) if information else None
         return Point(float(loss), gradient, gram)
 
     def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:

@@ -132,7 +132,7 @@ class Likelihood:
     def derivatives(
         self, block: Block, parameters: Floats, limit: SeparatingDirection | None, information: bool
     ) -> Point:
-        """Evaluate a block. Finding the information may use it up; see `Block.gram`."""
+        """Return a block's loss and gradient, and if asked for, its `information`."""
         raise NotImplementedError
 
     def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:
@@ -157,11 +157,13 @@ class Likelihood:
         """
         raise NotImplementedError
 
-    def hessian(self, block: Block, information: Floats, mass: Floats | None) -> Any:
+    def hessian(self, block: Block, information: Floats, total_weight: Floats | None) -> Any:
         """Summarise one problem's Hessian, given the information of its `terms`."""
         raise NotImplementedError
 
-    def stacked_hessians(self, columns: Floats, information: Floats, mass: Floats | None) -> Floats:
+    def stacked_hessians(
+        self, columns: Floats, information: Floats, total_weight: Floats | None
+    ) -> Floats:
         """Do as `hessian` for many small problems, given their (width, rows) columns."""
         raise NotImplementedError
 

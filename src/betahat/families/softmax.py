@@ -45,8 +45,8 @@ class SoftmaxLikelihood(Likelihood):
         return self.shape[0] * (width if _is_stacked(len(self.class_to_equation), width) else 3)
 
     def outcomes(self, block: Block) -> Outcomes:
-        mass = times(block.scaled_weights(self.weight_scale), block.counts)
-        return Outcomes(self.class_to_equation.take(block.y), mass)
+        total_weight = times(block.scaled_weights(self.weight_scale), block.counts)
+        return Outcomes(self.class_to_equation.take(block.y), total_weight)
 
     def responses(self, outcomes: Outcomes) -> Floats:
         return np.asarray(outcomes.y == np.arange(len(self.class_to_equation))[:, None], np.float64)
@@ -56,11 +56,15 @@ class SoftmaxLikelihood(Likelihood):
         scores = (outcomes.y == np.arange(eta.shape[-2])[:, None]) - probabilities
         return RowTerms(weighted_sum(losses, outcomes.total_weight), scores, probabilities)
 
-    def hessian(self, block: Block, information: Floats, mass: Floats | None) -> "_Pairs | Dense":
-        return softmax_information(block, information, mass, self.has_baseline)
+    def hessian(
+        self, block: Block, information: Floats, total_weight: Floats | None
+    ) -> "_Pairs | Dense":
+        return softmax_information(block, information, total_weight, self.has_baseline)
 
-    def stacked_hessians(self, columns: Floats, information: Floats, mass: Floats | None) -> Floats:
-        return _dense_information(columns, information[:, self.has_baseline :], mass)
+    def stacked_hessians(
+        self, columns: Floats, information: Floats, total_weight: Floats | None
+    ) -> Floats:
+        return _dense_information(columns, information[:, self.has_baseline :], total_weight)
 
     def held_out_deviance(self, outcomes: Outcomes, eta: Floats) -> Floats:
         least, most = -np.log([1 - LEAST_PROBABILITY, LEAST_PROBABILITY])
@@ -70,10 +74,11 @@ class SoftmaxLikelihood(Likelihood):
     def derivatives(
         self, block: Block, parameters: Floats, limit: SeparatingDirection | None, information: bool
     ) -> Point:
-        mass = self.outcomes(block).total_weight
+        total_weight = self.outcomes(block).total_weight
         loss, scores, probabilities = self._terms_in_limit(block, parameters, limit)
-        gradient = -block.tdot(scores[1:] if mass is None else scores[1:] * mass).ravel()
-        hessian = self.hessian(block, probabilities, mass) if information else None
+        weighted = scores[1:] if total_weight is None else scores[1:] * total_weight
+        gradient = -block.tdot(weighted).ravel()
+        hessian = self.hessian(block, probabilities, total_weight) if information else None
         return Point(float(loss), gradient, hessian)
 
     def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:

@@ -153,12 +153,14 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
     design = rows.design
     width = design.width + response
     accepted = tolerances.AMPLIFICATION_WHEN_SMALL if is_small(rows) else tolerances.AMPLIFICATION
-    gram, mass = first = _cross_products(rows, joint_products if response else _block_products)
+    gram, total_weight = first = _cross_products(
+        rows, joint_products if response else _block_products
+    )
     if response:
         rows = rows.map_blocks(Block.with_response)
     basis = Basis.plain(width)
     lengths = np.sqrt(gram.diagonal())
-    rounding = _Rounding.of(design, lengths, mass, response)
+    rounding = _Rounding.of(design, lengths, total_weight, response)
     rounding = rounding._replace(double=rounding.double + noise)
     null_vector = np.zeros(width)
     for _ in range(tolerances.MOST_BASIS_ROUNDS):
@@ -188,27 +190,27 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
     if own.rank < own.width:
         own = replace(own, null_vector=null_vector[: own.width] / np.sqrt(own.width - own.rank))
         own = replace(own, scores_all=design.scores_all)
-    return Span(own, found, basis, first[0], mass, growth)
+    return Span(own, found, basis, first[0], total_weight, growth)
 
 
 def factor_if_plain(
-    design: Encoding, gram: Floats, mass: float, response: bool
+    design: Encoding, gram: Floats, total_weight: float, response: bool
 ) -> OrderedCholesky | None:
     """Factor cross-products summed elsewhere; None if `find_basis` would drop or mix a column."""
     if not np.isfinite(gram).all():
         return None
-    rounding = _Rounding.of(design, np.sqrt(gram.diagonal()), mass, response)
+    rounding = _Rounding.of(design, np.sqrt(gram.diagonal()), total_weight, response)
     found = orthogonalize(gram, int(response), rounding.tolerance(Basis.plain(len(gram))))
     sound = found.independent & (found.amplification <= tolerances.AMPLIFICATION)
     return found if sound[: design.width].all() else None
 
 
-def single_noise(design: Encoding, lengths: Floats, mass: float) -> Floats | float:
+def single_noise(design: Encoding, lengths: Floats, total_weight: float) -> Floats | float:
     """Return the length of float32's rounding in columns, then a response, of these lengths.
 
     A column with a large offset is coarse, but that alone does not alias it.
     """
-    single = _Rounding.of(design, lengths, mass, response=True).single
+    single = _Rounding.of(design, lengths, total_weight, response=True).single
     return 0.0 if single is None else np.minimum(single, lengths / 100)
 
 
@@ -261,19 +263,21 @@ class _Rounding(NamedTuple):
     root_weight: float
 
     @classmethod
-    def of(cls, design: Encoding, lengths: Floats, mass: float, response: bool) -> "_Rounding":
+    def of(
+        cls, design: Encoding, lengths: Floats, total_weight: float, response: bool
+    ) -> "_Rounding":
         centres = design.column_centres
         if response:
             centres = np.append(centres, design.response_centre)
         # Rounding goes with the size of the values as stored, not with their spread.
-        stored = lengths + np.abs(centres) * mass**0.5
+        stored = lengths + np.abs(centres) * total_weight**0.5
         single = None
         if any(variable.single for variable in design.variables):
             single = np.zeros(len(stored))
             for item in design.layout.terms:
                 if any(design.variables[index].single for index in item.term.variables):
                     single[item.columns] = stored[item.columns] * tolerances.SINGLE_ROUNDING
-        return cls(stored * tolerances.TEXT_ROUNDING, single, lengths, mass**0.5)
+        return cls(stored * tolerances.TEXT_ROUNDING, single, lengths, total_weight**0.5)
 
     def tolerance(self, basis: Basis) -> Callable[[Floats, Ints], Floats]:
         def within(combinations: Floats, columns: Ints) -> Floats:

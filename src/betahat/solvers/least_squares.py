@@ -96,8 +96,8 @@ def _residual_products(coef: Floats, block: Block) -> tuple[Doubled, float]:
     for values, places, codes in _stored(block):
         residual += product(values, negated[places if codes is None else places[codes]])
     residual = Doubled.of(residual.high) + Doubled.of(residual.low)
-    mass = block.total_weight
-    weighted = residual if mass is None else residual * mass
+    total_weight = block.total_weight
+    weighted = residual if total_weight is None else residual * total_weight
     high, low = np.zeros((2, block.width + 1))
     for values, places, codes in _stored(block):
         add = _sum_rows if codes is None else partial(_sum_levels, codes, len(places))

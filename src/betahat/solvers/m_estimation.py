@@ -116,7 +116,7 @@ def settle(problem: Problem, coef: Floats, next_try: float, tolerance: float) ->
         # Coefficients on their way to zero take their rounding with them, so zero is tried apart.
         if scale < _ROUNDING * first_scale and not _scale(problem, 0 * coef)[0]:
             return Settled(np.zeros(len(coef)), 0.0, supported)
-        gram, pull, mass = problem.reduce(
+        gram, pull, total_weight = problem.reduce(
             partial(_reweighted, problem.psi, problem.residuals(coef), scale)
         )
         factored = orthogonalize(gram.matrix())
@@ -128,7 +128,7 @@ def settle(problem: Problem, coef: Floats, next_try: float, tolerance: float) ->
             return Settled(coef, scale if scale > problem.negligible(coef) else 0.0, supported)
         if moved < next_try * scale:
             found = _anderson(
-                problem, coef, scale, factored.inverse() * mass, moved / scale, tolerance
+                problem, coef, scale, factored.inverse() * total_weight, moved / scale, tolerance
             )
             # A solution behind the path is one that it is leaving.
             if found and (found[0] - coef) @ problem.mean_products @ step > 0:

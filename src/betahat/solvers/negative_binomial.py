@@ -47,9 +47,9 @@ def maximize_with_theta(
     peak = climb(peak) or peak
     # A few large counts that Poisson's fit passes through can make a false peak at a large θ. The
     # other rows then vary more than it allows.
-    pearson, mass = peak.total(rows, _pearson)
+    pearson, total_weight = peak.total(rows, _pearson)
     share_of_df = 1 - peak.found.basis.rank / rows.census.nobs
-    if pearson > _SUSPECT_DISPERSION * share_of_df * mass > 0:
+    if pearson > _SUSPECT_DISPERSION * share_of_df * total_weight > 0:
         low = min(1.0, peak.likelihood.family.parameter / 10)
         restarts = [lambda: climb(refit(peak, low), low)]
         peak = best_of(peak, restarts, lambda own: own.found.loss - own.total(rows, _saturated)[0])
@@ -129,16 +129,18 @@ def _best_theta(reduce: Reduce, means: Means, theta: float, typical: float) -> t
 
 def _moments(means: Means, block: Block) -> Floats:
     """Sum the variance beyond Poisson's, the squared means, and the means."""
-    mean, mass = means(block)
-    sums: Floats = weighted_sum(np.array([(block.y - mean) ** 2 - block.y, mean**2, mean]), mass)
+    mean, total_weight = means(block)
+    sums: Floats = weighted_sum(
+        np.array([(block.y - mean) ** 2 - block.y, mean**2, mean]), total_weight
+    )
     return sums
 
 
 def _pearson(family: Family, means: Means, block: Block) -> Floats:
     """Sum the squared Pearson residuals, and the weights."""
-    mean, mass = means(block)
+    mean, total_weight = means(block)
     squares = (block.y - mean) ** 2 / np.maximum(family.variance(mean), np.finfo(float).tiny)
-    sums: Floats = weighted_sum(np.array([squares, np.ones(len(block))]), mass)
+    sums: Floats = weighted_sum(np.array([squares, np.ones(len(block))]), total_weight)
     return sums
 
 
@@ -149,12 +151,12 @@ def _saturated(family: Family, means: Means, block: Block) -> Floats:
 
 def _derivatives(means: Means, theta: float, block: Block) -> Floats:
     """Sum the score and the observed information of θ."""
-    (mean, mass), y = means(block), block.y
+    (mean, total_weight), y = means(block), block.y
     inverse = 1 / (mean + theta)
     excess = (y - mean) * inverse
     first = by_value(lambda k: special.digamma(k + theta) - special.digamma(theta), y)
     second = by_value(lambda k: special.zeta(2, theta) - special.zeta(2, k + theta), y)
     score = first - np.log1p(mean / theta) - excess
     information = second - (mean / theta + excess) * inverse
-    sums: Floats = weighted_sum(np.array([score, information]), mass)
+    sums: Floats = weighted_sum(np.array([score, information]), total_weight)
     return sums

@@ -102,7 +102,7 @@ def minimize(
     penalty
         A matrix S, for all problems or for each, that adds coef' S coef / 2 to the loss.
     first
-        The points at `start`, if they are known and the solver has Hessians.
+        The points at `start`, with any `penalty`, if they are known and the solver has Hessians.
     final_hessian
         Whether the last step must have a fresh Hessian, as standard errors need. If not, a problem
         is done once the rate of convergence shows that its next step would be short enough.

@@ -136,8 +136,10 @@ def find_separation(
     null, _ = _null_space(reduce, unsuspected, noise)
     if not null.shape[1]:
         return None
-    everything, mass = _mixing(reduce, lambda block: np.ones((len(coef) + 1, len(block)), bool))
-    metric = everything / mass
+    everything, total_weight = _mixing(
+        reduce, lambda block: np.ones((len(coef) + 1, len(block)), bool)
+    )
+    metric = everything / total_weight
     upper = linalg.cholesky(null.T @ metric @ null)
     axes = linalg.solve_triangular(upper, null.T, trans="T").T
     guess = axes.T @ metric @ coef.ravel()
@@ -165,19 +167,21 @@ def _mixing(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Floats,
 
     def summarize(block: Block) -> tuple[Any, float]:
         marks, weights = possible(block), times(block.counts, block.trials)
-        mass = len(block) if weights is None else weights.sum()
-        return softmax_information(block, marks / marks.sum(axis=0), weights), float(mass)
+        total_weight = len(block) if weights is None else weights.sum()
+        return softmax_information(block, marks / marks.sum(axis=0), weights), float(total_weight)
 
-    summary, mass = reduce(summarize)
-    return summary.matrix(), mass
+    summary, total_weight = reduce(summarize)
+    return summary.matrix(), total_weight
 
 
 def _null_space(
     reduce: Reduce, possible: Callable[[Block], Bools], noise: Floats
 ) -> tuple[Floats, Bools]:
     """Return the directions that leave the odds among possible classes alone, and their pivots."""
-    hessian, mass = _mixing(reduce, possible)
-    found = orthogonalize(hessian, tolerance=lambda mixes, _: noise @ np.abs(mixes) * mass**0.5)
+    hessian, total_weight = _mixing(reduce, possible)
+    found = orthogonalize(
+        hessian, tolerance=lambda mixes, _: noise @ np.abs(mixes) * total_weight**0.5
+    )
     return found.combinations[:, ~found.independent], ~found.independent
 
 

@@ -126,13 +126,15 @@ def _derivatives(
     """Return the loss, gradient and any Hessian over the training rows of each `held` fold."""
     outcomes, own = likelihood.outcomes(block), folds.folds_of(block.batch)
     column = held.astype(np.uint8)[:, None]
-    mass: Any = own < column if folds.is_forward else own != column
-    mass = times(mass, outcomes.total_weight)
+    total_weight: Any = own < column if folds.is_forward else own != column
+    total_weight = times(total_weight, outcomes.total_weight)
     loss, scores, information = likelihood.terms(
-        outcomes._replace(total_weight=mass), block.dot(coef)
+        outcomes._replace(total_weight=total_weight), block.dot(coef)
     )
-    grams = (likelihood.hessian(block, information[k], mass[k]) for k in np.flatnonzero(curved))
-    return loss, -block.tdot(np.multiply(scores, mass, out=scores)), tuple(grams)
+    grams = (
+        likelihood.hessian(block, information[k], total_weight[k]) for k in np.flatnonzero(curved)
+    )
+    return loss, -block.tdot(np.multiply(scores, total_weight, out=scores)), tuple(grams)
 
 
 def _factored(

@@ -87,10 +87,8 @@ class Submodels:
         A step is NaN where columns may be aliased.
         """
         _, (gradient,), (hessian,) = self._evaluate(0, peak.parameters[None], np.ones(1, bool))
-        sizes, used = (
-            np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0)),
-            peak.places,
-        )
+        sizes = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
+        used = peak.places
         steps = np.full((len(others), self._size), np.nan)
         factored = orthogonalize(hessian[np.ix_(used, used)])
         if not factored.amplification.max() < tolerances.SUBMODEL_AMPLIFICATION:

@@ -57,9 +57,8 @@ class AbsorbedOptimum(Optimum):
     by_level: ByLevel
     first: FixedEffects  # of the first step, which found what the rows identify
     constant: float  # an η that gives a possible mean
-    last_step: SeparatingDirection | None = (
-        None  # of a descent that stalled, in the design's columns
-    )
+    # Of a descent that stalled, in the design's columns.
+    last_step: SeparatingDirection | None = None
 
     @property
     def limit(self) -> None:

@@ -72,9 +72,9 @@ class LevelEquations:
     def times(self, effects: ByLevel) -> ByLevel:
         """Return the sums by level of the columns that some effects make."""
         return tuple(
-            mass[:, None] * own
+            total_weight[:, None] * own
             + sum(self.tables[i, j] @ other for j, other in enumerate(effects) if j != i)
-            for i, (mass, own) in enumerate(zip(self.level_weights, effects, strict=True))
+            for i, (total_weight, own) in enumerate(zip(self.level_weights, effects, strict=True))
         )
 
     def solve(

@@ -94,14 +94,14 @@ def absorb(rows: Rows) -> Absorbed:
 
 def _span_by_subtraction(design: Encoding, projection: Projection) -> Span | None:
     """Factor the cross-products that the projection left, unless those have lost digits."""
-    gram, mass = projection.left, float(projection.level_weights[0].sum())
+    gram, total_weight = projection.left, float(projection.level_weights[0].sum())
     if not (gram.diagonal() * tolerances.ABSORB_AMPLIFICATION > projection.squares).all():
         return None
-    found = factor_if_plain(design, gram, mass, response=True)
+    found = factor_if_plain(design, gram, total_weight, response=True)
     cancellation = (projection.squares / gram.diagonal()).max()
     if found is None or found.amplification.max() * cancellation > tolerances.ABSORB_AMPLIFICATION:
         return None
-    return Span(Basis.plain(design.width), found, Basis.plain(len(gram)), gram, mass, 1.0)
+    return Span(Basis.plain(design.width), found, Basis.plain(len(gram)), gram, total_weight, 1.0)
 
 
 def project(rows: Rows, sizes: Sequence[int]) -> Projection:

@@ -64,11 +64,8 @@ class InMemory:
 
     @cached_property
     def _weights(self) -> Floats:
-        return (
-            np.ones(len(self.folds))
-            if self.outcomes.total_weight is None
-            else self.outcomes.total_weight
-        )
+        weights = self.outcomes.total_weight
+        return np.ones(len(self.folds)) if weights is None else weights
 
     @cached_property
     @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused afterwards
@@ -110,11 +107,12 @@ class InMemory:
         eta = self._eta(coef)
         losses, slopes, hessians = np.empty(len(eta)), np.zeros(eta.shape), []
         for place, training in enumerate(trainings.tolist()):
-            (rows, outcomes), mass = self._training[training], self.moments.total_weight[training]
+            rows, outcomes = self._training[training]
+            total_weight = self.moments.total_weight[training]
             own = eta[place].take(rows, axis=1)
             loss, score, information = self.likelihood.terms(outcomes, own, curved[place])
-            losses[place] = loss.item() / mass
-            slopes[place][:, rows] = times(score / -mass, outcomes.total_weight)
+            losses[place] = loss.item() / total_weight
+            slopes[place][:, rows] = times(score / -total_weight, outcomes.total_weight)
             if curved[place]:
                 hessians.append(self._hessian(training, information))
         gradients = self.columns.tdot(slopes.reshape(-1, eta.shape[2])).reshape(len(eta), -1)

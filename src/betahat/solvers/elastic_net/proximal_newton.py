@@ -80,10 +80,8 @@ class ActiveSet(StepSolver):
     def _step(self, problem: int, coef: Floats, gradient: Floats, step: Floats) -> float:
         """Fill in one problem's `step`, which stays zero at a solution. Return its decrement."""
         hessian, penalty = self.hessians[problem], self._penalty.of(problem)
-        violation, aim = (
-            worst_violation(coef, gradient, penalty, hessian.sizes),
-            self._aims[problem],
-        )
+        violation = worst_violation(coef, gradient, penalty, hessian.sizes)
+        aim = self._aims[problem]
         if violation <= aim:
             return 0.0
         places, matrix = hessian.focus(coef, gradient, penalty)

@@ -33,11 +33,11 @@ class Streamed:
         includes = trainings.includes * 1.0
         self.products = np.tensordot(includes, self.by_fold, 1)
         ones = 0 if rows.design.intercept else width
-        mass = self.products[:, ones, ones].copy()
-        self.products /= mass[:, None, None]
-        responses = np.tensordot(includes / mass[:, None], [sums for _, sums in every], 1)
+        total_weight = self.products[:, ones, ones].copy()
+        self.products /= total_weight[:, None, None]
+        responses = np.tensordot(includes / total_weight[:, None], [sums for _, sums in every], 1)
         self.moments = Moments(
-            mass,
+            total_weight,
             np.where(trainings.held < 0, 0.0, self.by_fold[trainings.held, ones, ones]),
             self.products[:, ones, :width],
             self.products.diagonal(axis1=1, axis2=2)[:, :width],
@@ -58,12 +58,12 @@ class Streamed:
         hessians = np.empty((np.count_nonzero(curved), coef.shape[1], coef.shape[1]))
         slots = np.cumsum(curved) - 1
         for (training, own), (loss, score, summaries) in zip(groups, found, strict=True):
-            mass = self.moments.total_weight[training]
-            losses[own], gradients[own] = loss / mass, score / -mass
+            total_weight = self.moments.total_weight[training]
+            losses[own], gradients[own] = loss / total_weight, score / -total_weight
             if summaries is not None:
                 is_stack = isinstance(summaries, np.ndarray)
                 matrices = summaries if is_stack else [each.matrix() for each in summaries]
-                hessians[slots[own[curved[own]]]] = np.divide(matrices, mass)
+                hessians[slots[own[curved[own]]]] = np.divide(matrices, total_weight)
         return Points(losses, gradients, hessians)
 
     def evaluate_by_fold(self, coef: Floats) -> Points:
