@@ -231,7 +231,7 @@ class PartialLeverages:
     def needs_products(self, clusters: Grouping) -> bool:
         """Whether `heavy_clusters` is bound to need their cross-products, as they are so few."""
         width = len(self.inverse)
-        return len(clusters) < NO_TEST * width and _can_hold_products(len(clusters), width)
+        return len(clusters) <= NO_TEST * width and _can_hold_products(len(clusters), width)
 
     def sum_rows(
         self, block: Block, weights: Floats | None, ways: Sequence[tuple[Ints, int]]
