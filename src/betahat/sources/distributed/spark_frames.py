@@ -366,9 +366,10 @@ def _reduce(rows: Any, n_summaries: int, summarize: Summarize, combine: Combine)
 
 def _merged(results: Any, n_summaries: int, combine: Combine) -> tuple[Any, int]:
     """Merge each run of `tuning.MERGE_FAN_IN` summaries into one, and say how many are left."""
-    n_left = -(-n_summaries // tuning.MERGE_FAN_IN)
-    grouped = results.repartition(n_left, (results.key / tuning.MERGE_FAN_IN).cast("long"))
-    merge = partial(_by_group, combine, lambda key: key // tuning.MERGE_FAN_IN)
+    fan_in = tuning.MERGE_FAN_IN  # read here, so that the executors use the same
+    n_left = -(-n_summaries // fan_in)
+    grouped = results.repartition(n_left, (results.key / fan_in).cast("long"))
+    merge = partial(_by_group, combine, lambda key: key // fan_in)
     return grouped.sortWithinPartitions("key", "part").mapInArrow(merge, SCHEMA), n_left
 
 
