@@ -1,0 +1,63 @@
+"""Find the groups, and count the rows that each can use."""
+
+from functools import partial
+
+import numpy as np
+
+from betahat import engine
+from betahat.base.arrays import Array, Ints
+from betahat.base.errors import LimitError, listing
+from betahat.base.limits import MAX_FITS
+from betahat.design import Encoding, Rows
+from betahat.design.census import fingerprinted, usable
+from betahat.design.checksums import row_hashes
+from betahat.design.groups import Grouping
+from betahat.design.learn.groups import learn_groupings
+from betahat.design.missing.complete_cases import either
+from betahat.design.roles import amount
+from betahat.engine.passes import survey_rows
+from betahat.formula import columns_of
+from betahat.results.grouped import GroupCensus
+from betahat.sources import Batch
+
+
+def count_groups(rows: Rows, design: Encoding) -> tuple[Grouping, GroupCensus]:
+    """Count rows by group, given one group's `design`. Those with no usable row are included."""
+    grouping, whole = rows.design.groups[0].grouping, None
+    columns = grouping.columns
+    if rows.census.n_dropped or rows.census.n_unweighted:
+        assert rows.unfiltered is not None
+        whole = rows.unfiltered.where(lambda batch: usable(batch, columns))
+        (grouping,) = learn_groupings(whole, [columns], {})
+    if len(grouping) > MAX_FITS:
+        raise LimitError(
+            f"Grouping by {listing(columns)} gives {len(grouping):,} groups, past the limit of "
+            f"{MAX_FITS:,} fits. Use coarser groups, or fit some at a time with where=."
+        )
+    used = rows.reduce_batches(partial(_used, design, grouping), survey_rows(rows.table))
+    left_out = whole and engine.reduce(whole, partial(_left_out, design, grouping))
+    return grouping, GroupCensus(*used, *(left_out or (*np.zeros((2, len(grouping)), int), {})))
+
+
+def _used(design: Encoding, grouping: Grouping, batch: Batch) -> tuple[Array, ...]:
+    codes, counts = grouping.codes(batch), amount(batch, design.roles.counts)
+    hashes = row_hashes(batch, fingerprinted(columns_of(design.response.expr), design.roles))
+    fingerprints = np.zeros(len(grouping), np.uint64)
+    np.add.at(fingerprints, codes, hashes if counts is None else hashes * counts.astype(np.uint64))
+    n_classes = design.n_classes or 1
+    cells = codes * n_classes + design.outcome(batch) if design.n_classes else codes
+    totals = np.bincount(cells, counts, len(grouping) * n_classes).astype(np.float64)
+    return np.bincount(codes, minlength=len(grouping)), totals.reshape(-1, n_classes), fingerprints
+
+
+def _left_out(
+    design: Encoding, grouping: Grouping, batch: Batch
+) -> tuple[Ints, Ints, dict[str, Ints]]:
+    codes, absent = grouping.codes(batch), design.completeness(design.roles).absent(batch)
+    dropped = either(absent.values(), len(batch))
+    unweighted = ~(dropped | usable(batch, (), design.roles.weight_columns().values()))
+    n_dropped, n_unweighted, *by_cause = (
+        np.bincount(codes[marks], minlength=len(grouping))
+        for marks in (dropped, unweighted, *absent.values())
+    )
+    return n_dropped, n_unweighted, dict(zip(absent, by_cause, strict=True))

@@ -1,0 +1,144 @@
+"""Fit a model to each group: together where that is safe, and otherwise one at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat import engine
+from betahat.base.arrays import Bools, Ints
+from betahat.base.errors import BetahatError, DataError, collecting_warnings, counted, warn
+from betahat.base.progress import track
+from betahat.base.tuning import MOST_GROUPED_VALUES
+from betahat.design import Rows
+from betahat.design.groups import Grouping
+from betahat.design.learn.prepare import recentred
+from betahat.design.replaying import columns_replayed
+from betahat.families.families import Gaussian
+from betahat.families.family_likelihood import FamilyLikelihood, SquaredError
+from betahat.families.links import IDENTITY
+from betahat.models.by_group.census import count_groups
+from betahat.models.by_group.stacked import can_stack, fit_stacked
+from betahat.models.by_group.tiles import Tiles
+from betahat.results.grouped import GroupedModel, group_listing, runs_of
+from betahat.results.grouped_fit import GroupedFit
+from betahat.results.linear_model import LinearModel
+from betahat.sources import Batch, Table
+from betahat.sources.batch import concatenate
+from betahat.sources.table import table_of
+
+
+def fit_by_group(
+    rows: Rows,
+    fit_rows: Callable[[Rows], LinearModel],
+    likelihood: FamilyLikelihood | None,
+    vcov: str,
+    *,
+    is_ols: bool = False,
+) -> GroupedFit:
+    """Do as `fit_rows` for each group. `likelihood` is what it maximises, if that is all it does."""
+    roles = replace(rows.design.roles, by=())
+    design = replace(rows.design, groups=(), roles=roles, centre=np.empty(0))
+    read = columns_replayed(design, roles)
+    design = replace(design, fields={name: x for name, x in design.fields.items() if name in read})
+    grouping, counts = count_groups(rows, design)
+    stack, is_alone = None, np.ones(len(grouping), bool)
+    if likelihood and can_stack(design, likelihood.family, vcov):
+        if likelihood.family == Gaussian(IDENTITY):
+            likelihood = SquaredError(likelihood.family)
+        tiles = Tiles(Rows(design, rows.table, rows.census), grouping, likelihood)
+        n_values = rows.census.n_rows * (design.width + len(read))
+        if n_values <= MOST_GROUPED_VALUES and not (table := rows.table).remote:
+            tiles = tiles.holding(concatenate([*engine.after_steps(table.steps, table.local.batches())]))
+        stack = fit_stacked(tiles, counts.totals.sum(axis=1), vcov, is_ols=is_ols)
+    if stack and len(stack.groups):
+        # The smallest is also fitted alone, to be the pattern for the others.
+        pattern = int(stack.groups[counts.n_rows[stack.groups].argmin()])
+        is_alone[stack.groups] = stack.groups == pattern
+    else:
+        stack, pattern = None, -1
+
+    models, failures, alerts = {}, dict[int, BetahatError](), {}
+    chosen = np.flatnonzero(is_alone)
+    tables = _tables(rows.table, grouping, chosen, counts.n_rows)
+    for group, table in track(tables, len(chosen), "Fitting groups"):
+        with collecting_warnings() as collected:
+            try:
+                (census := counts.of(group, design)).require_rows()
+                models[group] = fit_rows(recentred(Rows(design, table, census)))
+            except BetahatError as error:
+                if group == pattern:
+                    raise
+                failures[group] = error
+        if collected and group in models:
+            alerts[group] = collected
+    if not models:
+        group = max(failures, key=lambda group: counts.n_rows[group])
+        name = group_listing(grouping, [group])
+        raise DataError(f"No group can be fitted. In {name}: {failures[group]}")
+
+    by_kind: dict[str, dict[int, str]] = {}
+    for group in sorted(alerts):
+        for alert in alerts[group]:
+            by_kind.setdefault(alert.kind, {}).setdefault(group, alert)
+    reasons = {group: str(failures[group]) for group in sorted(failures)}
+    notes = warn(*_counted(grouping, reasons, "could not be fitted", "failures"), kind="failed")
+    for kind, messages in by_kind.items():
+        notes += warn(*_counted(grouping, messages, "had a warning", "warnings"), kind=kind)
+    first = models[pattern if stack else min(models)]
+    term = replace(rows.design.groups[0], grouping=grouping)
+    model = GroupedModel(
+        name=first.name,
+        design=replace(design, groups=(term,), fields=rows.design.fields),
+        census=rows.census,
+        options=first.options,
+        notes=(*rows.notes, *notes),
+        counts=counts,
+        stack=stack,
+        pattern=pattern if stack else min(models),
+        alone=models,
+        failures=reasons,
+        warnings={group: tuple(map(str, alerts[group])) for group in sorted(alerts)},
+    )
+    return GroupedFit(model)
+
+
+def _counted(grouping: Grouping, messages: dict[int, str], what: str, table: str) -> list[str]:
+    """Say once what happened to some groups, if any, with the first one's message."""
+    if not messages:
+        return []
+    first, names = next(iter(messages)), group_listing(grouping, list(messages))
+    heading = f"{counted(len(messages), 'group')} {what} ({names})"
+    if len(messages) > 1:
+        heading += f"; see {table}. For {group_listing(grouping, [first])}"
+    return [f"{heading}: {messages[first]}"]
+
+
+def _tables(
+    table: Table, grouping: Grouping, groups: Ints, n_rows: Ints
+) -> Iterator[tuple[int, Table]]:
+    """Yield each group's rows. One pass fetches as many groups as memory allows."""
+
+    def only(some: Ints) -> Table:
+        marks = np.zeros(len(grouping), bool)
+        marks[some] = True
+        return table.where(partial(_in_groups, grouping, marks))
+
+    most = MOST_GROUPED_VALUES // 4 // sum(own.width or 1 for own in table.fields.values())
+    stays = (n_rows[groups] > most) | (n_rows[groups] == 0)
+    for group in groups[stays]:
+        yield int(group), only(group)
+    small = groups[~stays]
+    passes = n_rows[small].cumsum() // most
+    for number in np.unique(passes):
+        pieces = engine.reduce(only(small[passes == number]), lambda batch: [batch])
+        batch = concatenate(pieces or [])
+        order, found, starts, sizes = runs_of(grouping.codes(batch))
+        batch = batch[order]
+        for group, start, size in zip(found.tolist(), starts.tolist(), sizes.tolist(), strict=True):
+            yield group, table_of(batch[start : start + size], table.fields)
+
+
+def _in_groups(grouping: Grouping, marks: Bools, batch: Batch) -> Bools:
+    return marks.take(grouping.codes(batch))

@@ -1,0 +1,336 @@
+"""One model for each group of rows, most of them held as rows of arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from datetime import date, datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.base.arrays import Array, Bools, Floats, Ints
+from betahat.base.display import Grid
+from betahat.base.errors import listing
+from betahat.base.soundness import are_below, require, require_shapes
+from betahat.design import Block, Census, Encoding
+from betahat.design.groups import Grouping, Key
+from betahat.linalg.inverse import Inverse
+from betahat.results.linear_model import LinearModel
+from betahat.results.model import Model
+from betahat.results.parts import MaximumLikelihood
+from betahat.solvers.basis import Basis
+from betahat.sources import Batch
+from betahat.vcov.wald import wald_columns
+
+_QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
+_EPOCH = datetime(1970, 1, 1)
+
+
+def runs_of(codes: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Sort rows stably by group. Return the order, and each group with its start and size."""
+    keyed = codes.astype(np.int64) << 32 | np.arange(len(codes))  # far quicker than `argsort`
+    keyed.sort()
+    ordered = keyed >> 32
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    return keyed & 0xFFFFFFFF, ordered[starts], starts, np.diff(starts, append=len(codes))
+
+
+def key_values(key: Key) -> list[Any]:
+    """List the values of a column of groups as Python's own numbers, text or dates."""
+    values: list[Any] = key.ids.values.tolist() if key.ids else list(key.labels)
+    if not key.dated:
+        return [str(value) if isinstance(value, str) else value for value in values]
+    moments: list[date] = [_EPOCH + timedelta(days) for days in values]
+    return moments if any(days % 1 for days in values) else [_EPOCH.date() + timedelta(d) for d in values]
+
+
+def group_names(grouping: Grouping, groups: Sequence[int] | Ints) -> list[Any]:
+    """Name some groups: by a value, or with several columns by a tuple."""
+    columns = [
+        [values[code] for code in codes[groups].tolist()]
+        for values, codes in zip(map(key_values, grouping.keys), grouping.key_codes(), strict=True)
+    ]
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
+def group_listing(grouping: Grouping, groups: Sequence[int]) -> str:
+    """Name some groups in a message."""
+
+    def plain(name: Any) -> Any:
+        if isinstance(name, tuple):
+            return tuple(map(plain, name))
+        return str(name) if isinstance(name, date) else name
+
+    return listing(map(plain, group_names(grouping, groups)))
+
+
+class GroupCensus(NamedTuple):
+    """A `Census` of each group. It has no checksums, so a deviance tells the training rows."""
+
+    n_rows: Ints
+    totals: Floats  # of the counts, as (groups, classes); a response of numbers has one class
+    fingerprints: Ints
+    n_dropped: Ints
+    n_unweighted: Ints
+    missing: Mapping[str, Ints]
+
+    def of(self, group: int, design: Encoding) -> Census:
+        """Return one group's."""
+        totals = self.totals[group].tolist()
+        return Census(
+            int(self.n_rows[group]),
+            sum(totals),
+            int(self.n_dropped[group]),
+            int(self.n_unweighted[group]),
+            {cause: int(n[group]) for cause, n in self.missing.items() if n[group]},
+            {},
+            int(self.fingerprints[group]),
+            class_totals=tuple(totals) if design.n_classes else (),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Fits of full rank with finite estimates. Each array has a row for each of them."""
+
+    groups: Ints
+    centres: Floats  # of the design's columns, and then of the response
+    centred: Floats  # the coefficients of the centred columns
+    inverse: Floats  # of the information
+    sandwich: Floats | None
+    dispersion: Floats
+    deviance: Floats
+    null_deviance: Floats
+    log_likelihood: Floats
+    weight_scale: Floats
+    fields: Mapping[str, Array]  # those that the model's own record adds to `LinearModel`
+
+    def take(self, rows: Bools) -> "Stack":
+        """Return some of the fits."""
+        arrays = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **arrays, fields={name: x[rows] for name, x in self.fields.items()})
+
+    def estimates(self) -> tuple[Floats, Floats]:
+        """Return the user's coefficients and their standard errors."""
+        covariance = self.sandwich
+        if covariance is None:
+            covariance = self.inverse * self.dispersion[:, None, None]
+        constant = -self.centres[:, :-1]  # the first coefficient, in terms of the centred ones
+        constant[:, 0] = 1.0
+        coef, variances = self.centred.copy(), covariance.diagonal(axis1=1, axis2=2).copy()
+        coef[:, 0] = np.vecdot(constant, coef)
+        variances[:, 0] = np.einsum("gi,gij,gj->g", constant, covariance, constant)
+        return coef, np.sqrt(np.abs(variances))
+
+    def member(self, row: int, pattern: LinearModel, census: Census) -> LinearModel:
+        """Write one fit as an ordinary model, given another group's as the pattern."""
+        layout, parts, centred = pattern.design.layout, pattern.parts, self.centred[row]
+        design = replace(pattern.design, centre=self.centres[row, layout.places])
+        vars(design)["layout"] = layout  # which would be most of the time
+        wald = replace(
+            pattern.wald,
+            inverse=Inverse(self.inverse[row]),
+            df=census.nobs - len(centred) if np.isfinite(pattern.wald.df) else np.inf,
+            scale=float(self.dispersion[row]),
+            sandwich=None if self.sandwich is None else self.sandwich[row],
+        )
+        assert parts.deviance is not None
+        residual, null = float(self.deviance[row]), float(self.null_deviance[row])
+        mle = MaximumLikelihood(float(self.log_likelihood[row]), (), float(self.weight_scale[row]))
+        deviance = replace(parts.deviance, residual=residual, null=null)
+        return replace(
+            pattern,
+            design=design,
+            census=census,
+            notes=(),
+            coef=design.uncentre(centred),
+            centred=centred[None],
+            basis=Basis.plain(len(centred)),
+            parts=replace(parts, wald=wald, deviance=deviance, mle=parts.mle and mle),
+            **{name: values[row].item() for name, values in self.fields.items()},
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GroupedModel(Model):
+    """A model for each group of the design's one group term, by the group's number."""
+
+    counts: GroupCensus
+    stack: Stack | None
+    pattern: int  # a group that was fitted alone, and that any in the stack are like
+    # The store saves these itself, as it knows which model's records they are.
+    alone: Mapping[int, LinearModel] = field(default_factory=dict, metadata={"saved": False})
+    failures: Mapping[int, str]
+    warnings: Mapping[int, tuple[str, ...]]
+
+    @property
+    def title(self) -> str:
+        return f"{self.alone[self.pattern].title} by {', '.join(self.grouping.columns)}"
+
+    @property
+    def grouping(self) -> Grouping:
+        """The groups, with those that failed."""
+        return self.design.groups[0].grouping
+
+    @cached_property
+    def fitted(self) -> Ints:
+        """The groups that have a fit."""
+        return np.delete(np.arange(len(self.grouping)), list(self.failures))
+
+    @cached_property
+    def places(self) -> Ints:
+        """Each group's row in the stack, or -1. A last entry is for unknown groups."""
+        places = np.full(len(self.grouping) + 1, -1)
+        if self.stack:
+            places[self.stack.groups] = np.arange(len(self.stack.groups))
+        return places
+
+    def member(self, group: int) -> LinearModel:
+        """Return a fitted group's model."""
+        if group in self.alone:
+            return self.alone[group]
+        assert self.stack is not None
+        census = self.counts.of(group, self.design)
+        return self.stack.member(int(self.places[group]), self.alone[self.pattern], census)
+
+    def require_sound(self) -> None:
+        super().require_sound()
+        design, counts, stack = self.design, self.counts, self.stack
+        require([term.kind for term in design.groups] == ["by"], "it has no groups")
+        n_groups, width = len(self.grouping), design.width
+        vectors = [counts.n_rows, *counts[2:5], *counts.missing.values()]
+        require(all(own.shape == (n_groups,) for own in vectors), "counts has the wrong shape")
+        require_shapes(counts, totals=(n_groups, design.n_classes or 1))
+        held = {*self.alone, *(stack.groups.tolist() if stack else ())}
+        require(sorted([*held, *self.failures]) == [*range(n_groups)], "a group is unaccounted for")
+        require(are_below(np.array([*self.warnings], int), n_groups), "a warning has no group")
+        names = (model.design.names == design.names for model in self.alone.values())
+        require(self.pattern in self.alone and all(names), "its fits have other terms")
+        if stack:
+            n = len(stack.groups)
+            require_shapes(stack, centres=(n, width + 1), centred=(n, width))
+            require_shapes(stack, inverse=(n, width, width), sandwich=(n, width, width))
+            vectors = [*list(vars(stack).values())[5:10], *stack.fields.values()]
+            require(all(own.shape == (n,) for own in vectors), "stack has the wrong shape")
+            own = {x.name for x in fields(self.alone[self.pattern])}
+            shared = {x.name for x in fields(LinearModel)}
+            require(stack.fields.keys() <= own - shared, "stack has fields that it should not")
+
+    # Predictions.
+
+    def eta(self, block: Block) -> Floats:
+        """Return each row's linear predictor under its group's fit; NaN if that has none."""
+        codes, eta = block.groups[0].codes, np.full(len(block), np.nan)
+        places = self.places[codes]
+        if stack := self.stack:
+            eta = np.zeros(len(block)) if block.offset is None else block.offset.copy()
+            for column, x in enumerate(block.to_dense()):
+                eta += (x - stack.centres[:, column][places]) * stack.centred[:, column][places]
+            eta[places < 0] = np.nan
+        if len(others := np.flatnonzero((places < 0) & (codes >= 0))):
+            order, groups, starts, _ = runs_of(codes[others])
+            for group, rows in zip(groups.tolist(), np.split(others[order], starts[1:]), strict=True):
+                if model := self.alone.get(group):
+                    own = model.design.encode(block.batch[rows], response=False)
+                    eta[rows] = model.eta(own, keep_ties=True)
+        return eta
+
+    @cached_property
+    def predictor(self) -> LinearModel:
+        """An ordinary model that predicts as the groups' fits do, and serves for nothing else."""
+        shared = {own.name: getattr(self.design, own.name) for own in fields(Encoding)}
+        pattern, width = self.alone[self.pattern], self.design.width
+        mle = pattern.parts.mle and replace(pattern.mle, weight_scale=1.0)
+        return replace(
+            pattern,
+            design=_AsOffsets(**shared, fits=replace(self)),
+            coef=np.zeros(width),
+            centred=np.zeros((1, width)),
+            basis=Basis.plain(width),
+            limit=None,
+            parts=replace(pattern.parts, mle=mle),
+        )
+
+    # Tables.
+
+    def keyed(self, groups: Sequence[int] | Ints, columns: Mapping[str, Any]) -> dict[str, Any]:
+        """Put each row's group before some columns, with `by_` before a name that they have."""
+        table: dict[str, Any] = {}
+        for key, codes in zip(self.grouping.keys, self.grouping.key_codes(), strict=True):
+            name, own = key.name, codes[np.asarray(groups, np.intp)]
+            while name in columns or name in table:
+                name = f"by_{name}"
+            is_number = key.ids and not key.dated
+            values = key.ids.values if key.ids and is_number else np.array(key_values(key), object)
+            table[name] = values[own] if is_number else values[own].tolist()
+        return table | dict(columns)
+
+    @cached_property
+    def _estimates(self) -> tuple[Floats, Floats, Floats]:
+        """The coefficients, standard errors and degrees of freedom of the `fitted` groups."""
+        coef, errors = np.empty((2, len(self.grouping), self.design.width))
+        df = self.counts.totals.sum(axis=1) - self.design.width
+        if np.isinf(self.alone[self.pattern].wald.df):
+            df[:] = np.inf
+        if self.stack:
+            coef[self.stack.groups], errors[self.stack.groups] = self.stack.estimates()
+        for group, model in self.alone.items():
+            coef[group], errors[group] = model.coef, model.covariance.std_error
+            df[group] = model.wald.df
+        return coef[self.fitted], errors[self.fitted], df[self.fitted, None]
+
+    def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
+        columns = wald_columns(*self._estimates, level)
+        flat = {name: values.ravel() for name, values in columns.items() if name != "df"}
+        terms = self.terms * len(self.fitted)
+        return self.keyed(self.fitted.repeat(self.design.width), {"term": terms, **flat})
+
+    @cached_property
+    def glance_columns(self) -> dict[str, Any]:
+        """The columns of `glance`."""
+        rows = [self.member(group).statistics() for group in self.fitted.tolist()]
+        return self.keyed(self.fitted, {name: [row[name] for row in rows] for name in rows[0]})
+
+    def failure_columns(self) -> dict[str, Any]:
+        """Return the columns of `failures`."""
+        return self.keyed(list(self.failures), {"reason": list(self.failures.values())})
+
+    def warning_columns(self) -> dict[str, Any]:
+        """Return the columns of `warnings`."""
+        groups = [group for group, own in self.warnings.items() for _ in own]
+        return self.keyed(groups, {"warning": [x for own in self.warnings.values() for x in own]})
+
+    def other_tables(self) -> dict[str, dict[str, Any]]:
+        tables = self.glance_columns, self.failure_columns(), self.warning_columns()
+        return dict(zip(("groups", "failures", "warnings"), tables, strict=True))
+
+    def statistics(self) -> dict[str, Any]:
+        return super().statistics() | {"n_fits": len(self.fitted), "n_failed": len(self.failures)}
+
+    def facts(self) -> list[tuple[str, str]]:
+        pattern, sizes = self.alone[self.pattern], self.counts.n_rows[self.fitted]
+        each = " to ".join(dict.fromkeys(f"{n:,}" for n in (sizes.min(), sizes.max())))
+        groups = f"{len(sizes):,} fitted, of {each} rows each"
+        groups += f"; {len(self.failures):,} failed" * bool(self.failures)
+        facts = replace(pattern, census=self.census).facts()
+        # Each fit has its own number of clusters or lags, which follow a bracket or a comma.
+        shared = [(n, x.split(" (")[0] if n == "Std. errors" else x) for n, x in facts]
+        return [("Groups", groups), *shared]
+
+    def grids(self) -> list[Grid]:
+        finite = [column[np.isfinite(column)] for column in self._estimates[0].T]
+        columns: dict[str, Any] = {"term": self.terms, "groups": [len(own) for own in finite]}
+        for name, share in _QUANTILES.items():
+            columns[name] = [np.quantile(own, share) if len(own) else np.nan for own in finite]
+        return [Grid(columns, "Estimates across the groups; tidy() has each one, with its test")]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _AsOffsets(Encoding):
+    """An encoding whose blocks have each row's whole linear predictor as their offset."""
+
+    fits: GroupedModel
+
+    def encode(self, batch: Batch, *, response: bool = True) -> Block:
+        block = super().encode(batch, response=response)
+        return replace(block, offset=self.fits.eta(block))
