@@ -78,3 +78,4 @@ WORKBOOK_AREA_PER_CELL = 50
 STAT_FILE_LEVELS = 100_000
 # No array is packed more tightly than this, so a small file cannot ask for a lot of memory.
 MODEL_FILE_COMPRESSION = 50
+MAX_FITS = 1_000_000  # the groups of `by=`

@@ -49,6 +49,12 @@ def _require_clusters(option: str, cluster: object) -> None:
         )
 
 
+def _require_keys(option: str, by: object) -> None:
+    names = by if isinstance(by, list | tuple) else [by]
+    if not 0 < len(names) == len({name for name in names if isinstance(name, str)}):
+        raise BetahatError(f"{option}= takes the name of a column, or a list of different names.")
+
+
 class _Weights(TypedDict, total=False):
     weights: Annotated[
         str | None,
@@ -146,7 +152,21 @@ class RegressionOptions(WeightedOptions, ErrorOptions, total=False):
     """The options of a model with standard errors."""
 
 
-class AllOptions(DataOptions, RegressionOptions, total=False):
+class GroupedOptions(RegressionOptions, total=False):
+    """The options of a model that can also be fitted to each group of rows."""
+
+    by: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            "One or more columns of groups, each of which gets a fit of its own. For ols, glm, "
+            "poisson and logit.",
+            check=_require_keys,
+            column="labels",
+        ),
+    ]
+
+
+class AllOptions(DataOptions, GroupedOptions, total=False):
     """Every shared option, as the binomial models take."""
 
 

@@ -266,6 +266,11 @@ def _count(
     return Census(len(batch), nobs, 0, 0, {}, ranges, fingerprint, checksums)
 
 
+def fingerprinted(responses: Iterable[str], roles: Roles) -> list[str]:
+    """List the columns whose values a census hashes."""
+    return [*responses, *(n for role, n in roles.weight_columns().items() if role != "counts")]
+
+
 @np.errstate(all="ignore")  # extreme values and impossible counts are refused afterwards
 def _sweep(batch: Batch, names: Sequence[str], checked: Checked, roles: Roles) -> _Swept:
     """Do as `find_gaps`, and take the fingerprint and checksums, which hold if there are no gaps.
@@ -273,10 +278,7 @@ def _sweep(batch: Batch, names: Sequence[str], checked: Checked, roles: Roles) -
     Predictors are taken as many at a time as stay in cache between their range and their sum.
     """
     columns, predictors = batch.columns, sorted(set(checked.predictors))
-    hashed = [
-        *checked.responses,
-        *(n for role, n in roles.weight_columns().items() if role != "counts"),
-    ]
+    hashed = fingerprinted(checked.responses, roles)
     others = set(names).difference(predictors).union(hashed)
     gaps, ranges = find_gaps(batch, (name for name in names if name in others))
     hashes = row_hashes(batch, () if gaps else hashed)

@@ -105,6 +105,13 @@ def request_of(
 ) -> Request:
     """Expand a formula on a source. Its fixed effects are the first of the group terms."""
     groups = (*(PlannedGroup("fixed", columns) for columns in formula.absorbed), *groups)
+    if roles.by:
+        if formula.absorbed:
+            raise FormulaError(
+                "by= cannot be combined with fixed effects after a |. Write the factors as terms, "
+                "as in C(firm), or fit one group at a time with where=."
+            )
+        groups = (*groups, PlannedGroup("by", roles.by))
     reserved = [*(name for group in groups for name in group.columns), *roles.named().values()]
     terms, dotted = expand(formula, source, reserved)
     return _cached_request(formula, terms, dotted, groups, roles, classifies, whole_counts, most)

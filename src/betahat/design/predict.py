@@ -45,6 +45,8 @@ def why_undetermined(design: Encoding) -> str:
             "the data does not identify their fixed effects. A level was dropped, no rows connect "
             "their levels, or they change a column that the effects absorbed."
         )
+    if design.by:
+        return f"their group has no fit, or {LOST_TO_COLLINEARITY}"
     return LOST_TO_COLLINEARITY
 
 

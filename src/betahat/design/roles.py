@@ -1,7 +1,7 @@
 """The options that say how rows are taken: weights, counts, trials, clusters and imputation."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ class Roles:
     crossed: tuple[str, ...] = ()  # further columns of clusters, which count only with `cluster`
     impute: bool = False
     lump: int | None = None
+    # The columns by whose groups to fit. Once that is done, the design's group term has them.
+    by: tuple[str, ...] = field(default=(), metadata={"saved": False})
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Roles":
@@ -35,7 +37,8 @@ class Roles:
         if isinstance(cluster := kept.get("cluster"), list | tuple):
             kept |= {"cluster": cluster[0], "crossed": tuple(cluster[1:])}
         kept["impute"] = bool(kept.get("impute"))
-        return cls(**kept)
+        by = options.get("by")
+        return cls(**kept, by=(by,) if isinstance(by, str) else tuple(by or ()))
 
     @property
     def clusters(self) -> tuple[str, ...]:
@@ -57,7 +60,8 @@ class Roles:
     def named(self) -> dict[str, str]:
         """Return the roles in use that name columns, with those columns."""
         crossed = {f"cluster {at}": name for at, name in enumerate(self.clusters[1:], 2)}
-        return self.weight_columns() | self._columns(_LABELS) | crossed
+        keys = {f"by {at}": name for at, name in enumerate(self.by, 1)}
+        return self.weight_columns() | self._columns(_LABELS) | crossed | keys
 
     def weight_columns(self) -> dict[str, str]:
         """Return the roles that are amounts, for which zero leaves a row out."""
@@ -65,7 +69,7 @@ class Roles:
 
     def labels(self) -> list[str]:
         """List the columns that group rows, whose values are labels even if they are numbers."""
-        return [*self._columns(_LABELS).values(), *self.clusters[1:]]
+        return [*self._columns(_LABELS).values(), *self.clusters[1:], *self.by]
 
     def imputation_options(self) -> dict[str, Any]:
         """Return the keywords `impute` and `lump`, where they are in use."""
@@ -78,7 +82,7 @@ class Roles:
         return found
 
 
-_ROLES = {name: option.default for name, option in OPTIONS.items() if hasattr(Roles, name)}
+_ROLES = {name: x.default for name, x in OPTIONS.items() if hasattr(Roles, name) and name != "by"}
 _AMOUNTS = [name for name in _ROLES if OPTIONS[name].column == "amount"]
 _LABELS = [name for name in _ROLES if OPTIONS[name].column == "labels"]
 NO_ROLES = Roles()

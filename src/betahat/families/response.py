@@ -125,10 +125,8 @@ def _require_possible(family: Family, name: str, block: Block, y: Floats, whole:
             f"The {family.name} family needs a response that is {words}, but {name!r} is "
             f"{y[index]:g} in {block.batch.row_name(index)}. Correct it, or choose another family."
         )
-    elif whole and not family.estimates_dispersion and (wrong := y != np.floor(y)).any():
-        # A rate or a share will do, if its weight is the exposure or the number of trials.
-        counts = y if block.weights is None else y * block.weights
-        if (wrong := wrong & (np.abs(counts - np.rint(counts)) > 1e-3)).any():
+    elif whole and not family.estimates_dispersion:
+        if (wrong := are_not_counts(y, block.weights)).any():
             index = int(wrong.argmax())
             quasi = "quasipoisson" if family.counts_events else "quasibinomial"
             raise DataError(
@@ -136,6 +134,15 @@ def _require_possible(family: Family, name: str, block: Block, y: Floats, whole:
                 f"{y[index]:g} in {block.batch.row_name(index)}. Use family={quasi!r}, or "
                 "vcov='HC0'."
             )
+
+
+def are_not_counts(y: Floats, weights: Floats | None) -> Bools:
+    """Mark the responses that count nothing."""
+    if not (fractions := y != np.floor(y)).any():
+        return np.asarray(fractions)
+    # A rate or a share will do, if its weight is the exposure or the number of trials.
+    counts = y if weights is None else y * weights
+    return np.asarray(fractions & (np.abs(counts - np.rint(counts)) > 1e-3))
 
 
 def typical_mean(family: Family, tally: ResponseTotals, name: str) -> float:

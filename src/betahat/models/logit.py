@@ -1,5 +1,6 @@
 """Logistic regression of two classes, or of successes in a number of trials."""
 
+from functools import partial
 from numbers import Real
 from typing import Unpack
 
@@ -9,13 +10,16 @@ from betahat.base.options import AllOptions, ErrorOptions, error_options
 from betahat.design import Roles, Rows, prepare
 from betahat.design.roles import with_trials
 from betahat.families.families import Binomial
+from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.links import LOGIT
-from betahat.families.response import require_one_outcome, without_separating
+from betahat.families.response import event_of, require_one_outcome, without_separating
 from betahat.formula import parse
 from betahat.models.glm.conditional_logit import for_short_levels
 from betahat.models.glm.fitting import fit_generalized
 from betahat.models.glm.gradient_descent import with_plain_descent
 from betahat.models.glm.records import BinomialModel
+from betahat.models.by_group.fitting import fit_by_group
+from betahat.results.grouped_fit import GroupedFit
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
@@ -33,7 +37,7 @@ def logit(
     solver: str = "newton",
     step_size: float | None = None,
     **options: Unpack[AllOptions],
-) -> LikelihoodClassifier:
+) -> LikelihoodClassifier | GroupedFit:
     """Fit a logistic regression, as R's `glm` does with the binomial family.
 
     Parameters
@@ -60,6 +64,7 @@ def logit(
     Returns
     -------
     LikelihoodClassifier
+        With `by`, a `GroupedFit`.
 
     Examples
     --------
@@ -80,8 +85,12 @@ def logit(
     ) as rows:
         family = Binomial(LOGIT)
         kept = rows if firth else without_separating(for_short_levels(rows, family), family)
-        model = fit_logit(kept, positive, bool(firth), solver, options, step_size)
-    return LikelihoodClassifier(model)
+        fit_rows = partial(fit_logit, positive=positive, firth=bool(firth), solver=solver, errors=options, step_size=step_size)
+        if not roles.by:
+            return LikelihoodClassifier(fit_rows(kept))
+        likelihood = FamilyLikelihood(family, event_of(kept, positive))
+        is_plain = not firth and solver == "newton" and step_size is None
+        return fit_by_group(kept, fit_rows, likelihood if is_plain else None, options)
 
 
 def fit_logit(

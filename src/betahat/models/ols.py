@@ -11,12 +11,15 @@ from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.display import number, p_text
 from betahat.base.errors import warn
-from betahat.base.options import ErrorOptions, RegressionOptions, error_options
+from betahat.base.options import ErrorOptions, GroupedOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
 from betahat.design.roles import amount
 from betahat.families.families import Gaussian
+from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.links import IDENTITY
+from betahat.models.by_group.fitting import fit_by_group
+from betahat.results.grouped_fit import GroupedFit
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.resampling.interfaces import FoldFits, Partition, Refit
@@ -125,8 +128,8 @@ class LeastSquaresModel(LinearModel):
 def ols(
     formula: str,
     data: object,
-    **options: Unpack[RegressionOptions],
-) -> CoefficientFit:
+    **options: Unpack[GroupedOptions],
+) -> CoefficientFit | GroupedFit:
     """Fit a linear model by least squares, as R's `lm` does.
 
     Parameters
@@ -142,6 +145,7 @@ def ols(
     Returns
     -------
     CoefficientFit
+        With `by`, a `GroupedFit`.
 
     Examples
     --------
@@ -150,6 +154,9 @@ def ols(
     [39.936, -0.158]
     """
     with prepare(formula, data, Roles.of(options), first_pass=joint_products, absorbs=True) as rows:
+        if rows.design.roles.by:
+            fit_rows = partial(fit_ols, errors=options)
+            return fit_by_group(rows, fit_rows, FamilyLikelihood(_FAMILY), options, is_ols=True)
         return CoefficientFit(fit_ols(rows, options))
 
 

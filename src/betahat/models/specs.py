@@ -55,7 +55,12 @@ class Spec:
 
     @property
     def roles(self) -> Roles:
-        """How the options take the rows."""
+        """How the options take the rows, for a verb that fits one model to them."""
+        if self.options.get("by") is not None:
+            raise BetahatError(
+                "by= gives a fit for each group, and this judges one model. Leave it out, and "
+                "pick a group's rows with bh.source(data, where=...)."
+            )
         return Roles.of(self.options)
 
     def __repr__(self) -> str:
@@ -156,8 +161,8 @@ def fit_model(formula: str, data: object, wanted: Spec, *, smear: bool = True) -
     if wanted.model != "auto":
         function = entry(wanted.model).function if smear else without_smearing(wanted.model)
         return function(formula, data, **wanted.options)._model
-    with opened(formula, data, wanted.roles) as table:
-        name, reason = choose_model(formula, table, wanted.roles)
+    with opened(formula, data, roles := Roles.of(wanted.options)) as table:
+        name, reason = choose_model(formula, table, roles)
         model = fit_model(formula, table, spec(name, **wanted.options), smear=smear)
     return model.with_note(f"Chose {name} because {reason}.")
 

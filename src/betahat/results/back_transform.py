@@ -77,7 +77,8 @@ def on_scale(model: Model, scale: Scale) -> Model:
     if not inverse.is_linear and model.smearing is None:
         raise BetahatError(
             f"This fit was saved without the smearing factor that takes {response.text} back to "
-            f"the mean of {inverse.column.text}. Refit the model and save it again."
+            f"the mean of {inverse.column.text}, or comes from by=, which learns none. Refit the "
+            "model, to one group's rows if it has groups."
         )
     if model.smearing and np.isnan(model.smearing[0]):
         raise BetahatError(

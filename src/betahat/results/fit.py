@@ -276,12 +276,22 @@ def as_fit(model: Model) -> Fit:
 as_fit.register(ClassModel, Classifier)
 
 
+def one_fit_needed(verb: str) -> BetahatError:
+    """Refuse the fits that `by=` gives, where only one will do."""
+    return BetahatError(
+        f"{verb} is for one fit, but by= gives one for each group. Pick a group, as in "
+        "fits['north'], or fit its rows alone with where=."
+    )
+
+
 def model_of(fit: object, verb: str, *parts: Part, way_out: str | None = None) -> Model:
     """Return what is behind a user's fit, refusing anything else, or a model without `parts`."""
     if not isinstance(fit, Fit):
         raise BetahatError(
             f"{verb} needs a fitted model, as from bh.ols, but was given a {type(fit).__name__}."
         )
+    if fit._model.design.by:
+        raise one_fit_needed(verb)
     fit._model.require(verb, *parts, way_out=way_out)
     return fit._model
 

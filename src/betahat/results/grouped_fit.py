@@ -88,7 +88,7 @@ class GroupedFit(Fit):
 
     def predict_interval(self, *args: Any, **options: Any) -> "pl.DataFrame":
         """Refuse, since intervals come from one group's fit."""
-        raise one_fit_needed("predict_interval", self._model)
+        raise one_fit_needed("predict_interval")
 
     def items(self) -> Iterator[tuple[Any, Fit]]:
         """Yield each group that has a fit, with that fit."""
@@ -118,7 +118,7 @@ class GroupedFit(Fit):
         if name in ("classes", "positive"):
             return getattr(self._predictor, name)
         if not name.startswith("_") and name not in self._statistics and name in dir(self._fit(self._model.pattern)):
-            raise AttributeError(str(one_fit_needed(name, self._model)))
+            raise AttributeError(str(one_fit_needed(name)))
         return super().__getattr__(name)
 
     @property

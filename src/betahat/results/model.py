@@ -81,6 +81,11 @@ class Model:
         """Whether some estimates are infinite, so that some outcomes are held to be impossible."""
         return False
 
+    @property
+    def predictor(self) -> "Model":
+        """The model that predicts rows, which is another only for fits by group."""
+        return self
+
     def has(self, part: Part) -> bool:
         """Whether it has an optional part."""
         return part in self.offers

@@ -1,5 +1,6 @@
 """Standard errors that allow for unequal variances, sampling weights or dependent rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.base import tolerances
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import BetahatError, counted, warn
 from betahat.base.options import ErrorOptions
 from betahat.design import Block, Rows
@@ -35,6 +36,27 @@ def needs_sandwich(model: LinearModel) -> bool:
     return bool(is_chosen or model.has_sampling_weights) and model.wald.is_finite
 
 
+def sandwich_kind(vcov: str, *, has_mle: bool) -> str:
+    """Name the kind of errors that was chosen, or else that clusters or sampling weights get."""
+    return vcov if vcov != "classical" else "HC0" if has_mle else "HC1"
+
+
+def sandwich_correction(vcov: str, kind: str, nobs: Floats | float, df: Floats | float) -> Floats:
+    """Return the small-sample factor of errors without clusters, for one fit or for several."""
+    divisor = df if kind == "HC1" else nobs - 1 if vcov == "classical" else nobs
+    return np.asarray(nobs / np.where(divisor > 0, divisor, np.nan))
+
+
+def squared_scores(scores: Floats, kind: str, leverages: Callable[[], Any]) -> tuple[Floats, Bools]:
+    """Return each row's weight in a sandwich's meat, and mark those lost for a leverage of one."""
+    squares = scores**2
+    if not (power := {"HC2": 1, "HC3": 2}.get(kind)):
+        return squares, np.zeros(squares.shape, bool)
+    exact = (leverage := leverages()) > tolerances.FULL_LEVERAGE
+    squares[exact] = leverage[exact] = 0.0
+    return squares / (1 - leverage) ** power, exact
+
+
 def with_errors(
     model: M, working: Rows, row_scores: RowScores | None = None, bread: Inverse | None = None
 ) -> M:
@@ -49,9 +71,7 @@ def with_errors(
     clusters, nobs = design.roles.clusters, model.census.nobs
     if not needs_sandwich(model):
         return model
-    kind = vcov
-    if vcov == "classical":
-        kind = "HC0" if model.has("mle") and not design.absorbed else "HC1"
+    kind = sandwich_kind(vcov, has_mle=model.has("mle") and not design.absorbed)
     if not (model.has("family") or model.has("influence")):
         refuse_leverage_kinds({"vcov": kind})
     if row_scores is None:
@@ -82,10 +102,8 @@ def with_errors(
         meat, notes = _meat(
             working, bread.matrix(), scores, kind, model.coefficients.is_one_equation
         )
-        if kind == "HC1":
-            meat *= nobs / model.df_residual if model.df_residual > 0 else np.nan
-        elif vcov == "classical":
-            meat *= nobs / (nobs - 1)
+        meat *= sandwich_correction(vcov, kind, nobs, model.df_residual)
+        if kind != "HC1" and vcov == "classical":
             wald = replace(wald, errors="for sampling weights (HC0 times n/(n − 1))")
         wald = replace(wald, sandwich=bread @ (bread @ meat).T)
     wald = replace(wald, sandwich=wald.covariance * unit**2)
@@ -99,18 +117,11 @@ def _meat(
     if not one_equation:
         held = rows.reserve(len(bread))
         return held.reduce(lambda b: symmetric_product(_score_matrix(b, scores(b)), b.counts)), []
-    power = {"HC2": 1, "HC3": 2}.get(kind, 0)
 
     def summarize(block: Block) -> tuple[Gram, int]:
         found = scores(block)
-        squares, n_exact = found.equations[0] ** 2, 0
-        if power:
-            leverage: Any = times(block.quadratic(bread), found.information)
-            if leverage.max() > tolerances.FULL_LEVERAGE:
-                exact = leverage > tolerances.FULL_LEVERAGE
-                squares[exact], leverage[exact], n_exact = 0.0, 0.0, int(exact.sum())
-            squares /= (1 - leverage) ** power
-        return block.gram(times(squares, block.counts)), n_exact
+        squares, exact = squared_scores(found.equations[0], kind, lambda: times(block.quadratic(bread), found.information))
+        return block.gram(times(squares, block.counts)), int(np.count_nonzero(exact))
 
     meat, n_exact = rows.reduce(summarize)
     alerts = []

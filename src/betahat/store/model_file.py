@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import replace
-from typing import Any, get_type_hints
+from typing import Any, cast, get_type_hints
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from betahat.base.soundness import Damage, require
 from betahat.design.reader import needed_labels
 from betahat.models.registry import MODELS, entry
 from betahat.results.fit import Fit, as_fit
+from betahat.results.grouped import GroupedModel
 from betahat.results.model import Model
 from betahat.store.destinations import FilePath, path_text, replacing, require_model_or_nothing
 from betahat.store.records import Codec, codec
@@ -61,7 +62,7 @@ def save(fit: Fit, path: FilePath) -> None:
         )
     require_model_or_nothing(path)
     try:
-        saved = codec_of(fit.model).write(_without_unused_labels(fit._model))
+        saved = _write(fit._model)
     except TypeError as error:
         raise BetahatError(f"This fit cannot be saved: {error}.") from None
     heading = {
@@ -94,14 +95,10 @@ def load(path: FilePath) -> Fit:
     """
     name = path_text(path)
     document = _read_document(name)
-    fields = codec_of(document["model"])
     try:
         require(document.get("sha256") == checksum(document.get("fit")), "its checksum is wrong")
         with np.errstate(all="ignore"):
-            fit: Model = fields.read(
-                upgrade(document["model"], document["fit"], document["version"])
-            )
-            require_sound(fit)
+            fit = _read(document["model"], upgrade(document["model"], document["fit"], document["version"]))
         require(document.get("formula") == fit.formula, "its heading has another formula")
         require(document["model"] == fit.name, "its heading has another model")
     except Exception as error:  # whatever a record trips over, the cause is in the file
@@ -109,6 +106,26 @@ def load(path: FilePath) -> Fit:
         problem = str(error).partition("\n")[0][:200] if known else "its parts do not fit together"
         raise BetahatError(f"{name!r} is damaged: {problem.rstrip('.')}. {_GET_ANOTHER}") from error
     return as_fit(fit)
+
+
+def _write(fit: Model) -> Any:
+    """Turn a model into JSON values. Of fits by group, those made alone are models of their own."""
+    fit = _without_unused_labels(fit)
+    if not fit.design.by:
+        return codec_of(fit.name).write(fit)
+    alone = [[group, _write(own)] for group, own in cast(GroupedModel, fit).alone.items()]
+    return codec(GroupedModel).write(fit) | {"alone": alone}
+
+
+def _read(model: str, saved: Any) -> Model:
+    """Undo `_write`, and check the result."""
+    if "alone" not in saved:
+        fit: Model = codec_of(model).read(saved)
+    else:
+        alone = {codec(int).read(group): _read(model, own) for group, own in saved.pop("alone")}
+        fit = replace(codec(GroupedModel).read(saved), alone=alone)
+    require_sound(fit)
+    return fit
 
 
 def codec_of(model: str) -> Codec:

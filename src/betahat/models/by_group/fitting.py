@@ -1,16 +1,17 @@
 """Fit a model to each group: together where that is safe, and otherwise one at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from betahat import engine
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Ints
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, counted, warn
 from betahat.base.progress import track
-from betahat.base.tuning import MOST_GROUPED_VALUES
 from betahat.design import Rows
 from betahat.design.groups import Grouping
 from betahat.design.learn.prepare import recentred
@@ -33,12 +34,12 @@ def fit_by_group(
     rows: Rows,
     fit_rows: Callable[[Rows], LinearModel],
     likelihood: FamilyLikelihood | None,
-    vcov: str,
+    options: Mapping[str, Any],
     *,
     is_ols: bool = False,
 ) -> GroupedFit:
     """Do as `fit_rows` for each group. `likelihood` is what it maximises, if that is all it does."""
-    roles = replace(rows.design.roles, by=())
+    roles, vcov = replace(rows.design.roles, by=()), options.get("vcov", "classical")
     design = replace(rows.design, groups=(), roles=roles, centre=np.empty(0))
     read = columns_replayed(design, roles)
     design = replace(design, fields={name: x for name, x in design.fields.items() if name in read})
@@ -49,7 +50,7 @@ def fit_by_group(
             likelihood = SquaredError(likelihood.family)
         tiles = Tiles(Rows(design, rows.table, rows.census), grouping, likelihood)
         n_values = rows.census.n_rows * (design.width + len(read))
-        if n_values <= MOST_GROUPED_VALUES and not (table := rows.table).remote:
+        if n_values <= tuning.GROUPED_HELD_VALUES and not (table := rows.table).remote:
             tiles = tiles.holding(concatenate([*engine.after_steps(table.steps, table.local.batches())]))
         stack = fit_stacked(tiles, counts.totals.sum(axis=1), vcov, is_ols=is_ols)
     if stack and len(stack.groups):
@@ -125,7 +126,7 @@ def _tables(
         marks[some] = True
         return table.where(partial(_in_groups, grouping, marks))
 
-    most = MOST_GROUPED_VALUES // 4 // sum(own.width or 1 for own in table.fields.values())
+    most = tuning.GROUPED_HELD_VALUES // 4 // sum(own.width or 1 for own in table.fields.values())
     stays = (n_rows[groups] > most) | (n_rows[groups] == 0)
     for group in groups[stays]:
         yield int(group), only(group)

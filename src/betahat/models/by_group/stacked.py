@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Array, Bools, Floats, Ints
-from betahat.base.tuning import MOST_STACKED_COLUMNS, MOST_STACKED_STEPS
 from betahat.design import Encoding
 from betahat.design.block import times, weighted_sum
 from betahat.families.family import Family
@@ -23,17 +23,12 @@ from betahat.results.sandwich_errors import sandwich_correction, sandwich_kind, 
 from betahat.solvers.cholesky_steps import StackedCholesky
 from betahat.solvers.newton import Minima, Points, minimize
 
-# Each margin is far wider than the tolerance at which a single fit would take special care.
-_MOST_INFLATION = 1e5  # of a coefficient's variance by the other columns
-_LEAST_SPREAD, _LEAST_SINGLE_SPREAD = 1e-10, 1e-4  # of a column, as a share of its centre
-_LEAST_DEVIANCE = 1e-12  # as a share of the null model's
-_LARGEST_VARIANCE = 1e250
 
 
 def can_stack(design: Encoding, family: Family, vcov: str) -> bool:
     """Whether a model has one smooth maximum, and errors that are sums over a group's rows."""
     is_smooth = family.is_convex and not (family.is_restricted or family.estimates_parameter)
-    is_narrow = 0 < design.width <= MOST_STACKED_COLUMNS
+    is_narrow = 0 < design.width <= tuning.STACKED_COLUMNS
     has_plain_constant = len(design.layout.unit) == design.intercept
     is_dependent = vcov == "HAC" or bool(design.roles.clusters)
     return is_smooth and is_narrow and has_plain_constant and not is_dependent
@@ -101,7 +96,7 @@ def _descend(
     evaluate, everyone = partial(_evaluate, tiles, groups), np.ones(len(groups), bool)
     first = evaluate(np.arange(len(groups)), start, everyone)
     solver = StackedCholesky(np.ones(start.shape, bool))
-    solver.most_steps, solver.is_constant = MOST_STACKED_STEPS, tiles.likelihood.is_quadratic
+    solver.most_steps, solver.is_constant = tuning.STACKED_STEPS, tiles.likelihood.is_quadratic
     # Steps are measured against one row's standard deviation, which frees them from any units.
     units = 2 * first.loss if tiles.likelihood.family.estimates_dispersion else weight
     scales = np.sqrt(first.hessians.diagonal(axis1=1, axis2=2) / units[:, None])
@@ -179,11 +174,11 @@ def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack
     is_sound &= _are_well_conditioned(design, inverse, centres[groups, :-1])
     if family.estimates_dispersion:
         size = totals.response * mean[groups] / family.variance(mean[groups])
-        rounding = size * (_LEAST_SPREAD**2 if is_squares else _LEAST_DEVIANCE)
-        is_sound &= deviance > _LEAST_DEVIANCE * null_deviance + rounding
+        rounding = size * (tolerances.STACKED_SPREAD**2 if is_squares else tolerances.STACKED_DEVIANCE)
+        is_sound &= deviance > tolerances.STACKED_DEVIANCE * null_deviance + rounding
     if is_ols and not design.intercept:  # columns that add up to a constant change R² and F
         explained = _quadratic(inverse, totals.columns)
-        is_sound &= explained < totals.total_weight * (1 - 1 / _MOST_INFLATION)
+        is_sound &= explained < totals.total_weight * (1 - 1 / tolerances.STACKED_INFLATION)
 
     def by_group(values: Array) -> Array:
         spread = np.zeros((n_groups, *values.shape[1:]), values.dtype)
@@ -210,7 +205,7 @@ def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack
     dispersion = pearson * scale / df if family.estimates_dispersion else np.ones(len(groups))
     covariance = inverse * dispersion[:, None, None] if sandwich is None else sandwich
     variances = covariance.diagonal(axis1=1, axis2=2)
-    is_sound &= (n_exact == 0) & (np.abs(np.log(variances)) < np.log(_LARGEST_VARIANCE)).all(axis=1)
+    is_sound &= (n_exact == 0) & (np.abs(np.log(variances)) < np.log(tolerances.STACKED_VARIANCE)).all(axis=1)
 
     fields: dict[str, Array] = {"log_weights": totals.log_weights}
     if not is_ols:
@@ -247,7 +242,7 @@ def _are_well_conditioned(design: Encoding, inverse: Floats, centres: Floats) ->
     """Mark the groups whose columns lose few digits to each other, or to their own centres."""
     hessians, independent = invert_stack(inverse, np.ones(centres.shape, bool))
     variances, squares = (own.diagonal(axis1=1, axis2=2) for own in (inverse, hessians))
-    least = _LEAST_SINGLE_SPREAD if any(own.single for own in design.variables) else _LEAST_SPREAD
-    is_apart = variances * squares < _MOST_INFLATION
+    least = tolerances.STACKED_SINGLE_SPREAD if any(own.single for own in design.variables) else tolerances.STACKED_SPREAD
+    is_apart = variances * squares < tolerances.STACKED_INFLATION
     is_resolved = variances * squares[:, :1] * (least * centres) ** 2 < 1
     return np.asarray((independent & is_apart & is_resolved).all(axis=1))

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat import engine
+from betahat.base import tuning
 from betahat.base.arrays import Array, Bools, Floats, Ints
-from betahat.base.tuning import TILE_SIZE_RATIO, TILE_VALUES
 from betahat.design import Encoding, Rows
 from betahat.design.block import times
 from betahat.design.group_sums import GroupSums
@@ -66,10 +66,10 @@ class Tile(NamedTuple):
 def _rectangles(codes: Ints, width: int) -> Iterator[tuple[Ints, Ints, Ints]]:
     """Yield each tile's groups, their sizes, and its rows. Padding repeats a group's last row."""
     order, groups, starts, sizes = runs_of(codes)
-    classes = (np.log(sizes) / np.log(TILE_SIZE_RATIO)).astype(np.intp)
+    classes = (np.log(sizes) / np.log(tuning.TILE_SIZE_RATIO)).astype(np.intp)
     for size_class in np.unique(classes):
         alike = np.flatnonzero(classes == size_class)
-        step = max(1, TILE_VALUES // (width * int(sizes[alike].max())))
+        step = max(1, tuning.TILE_VALUES // (width * int(sizes[alike].max())))
         for some in np.split(alike, range(step, len(alike), step)):
             within = np.minimum(np.arange(sizes[some].max()), sizes[some, None] - 1)
             yield groups[some], sizes[some], order.take(starts[some, None] + within)
@@ -132,7 +132,7 @@ class Tiles:
             return (reduce(engine.merge, (GroupSums(n_groups, own) for own in found if own), None),)
 
         if self.held is None:
-            size = min(design.block_rows, max(256, 8 * TILE_VALUES // design.width**2))
+            size = min(design.block_rows, max(256, 8 * tuning.TILE_VALUES // design.width**2))
             (sums,) = self.rows.reduce_batches(of_batch, size)
             assert sums is not None
             return sums.total()

@@ -10,18 +10,21 @@ import numpy as np
 
 from betahat.base.errors import BetahatError, DataError, listing, require_choice
 from betahat.base.levels import Label
-from betahat.base.options import AllOptions, ErrorOptions, RegressionOptions, error_options
+from betahat.base.options import AllOptions, ErrorOptions, GroupedOptions, error_options
 from betahat.design import Roles, Rows, prepare
 from betahat.design.learn.opening import opened
 from betahat.design.roles import with_trials
 from betahat.families.families import FAMILIES, Binomial, Tweedie
 from betahat.families.family import Family
+from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.links import LINKS
-from betahat.families.response import require_one_outcome, without_separating
+from betahat.families.response import event_of, require_one_outcome, without_separating
 from betahat.formula import parse
 from betahat.models.glm.conditional_logit import for_short_levels
 from betahat.models.glm.fitting import fit_generalized
 from betahat.models.glm.records import BinomialModel, GlmModel
+from betahat.models.by_group.fitting import fit_by_group
+from betahat.results.grouped_fit import GroupedFit
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, Response, register
 from betahat.models.responses import holds_shares
@@ -40,7 +43,7 @@ def glm(
     power: float | None = None,
     positive: Label | None = None,
     **options: Unpack[AllOptions],
-) -> LikelihoodFit:
+) -> LikelihoodFit | GroupedFit:
     """Fit a generalised linear model, as R's `glm` and `MASS::glm.nb` do.
 
     Parameters
@@ -65,6 +68,7 @@ def glm(
     -------
     LikelihoodFit
         Its `predict` gives the mean. For two classes it also has `predict_proba` and the rest.
+        With `by`, a `GroupedFit`.
 
     Examples
     --------
@@ -84,8 +88,8 @@ def poisson(
     data: object,
     *,
     link: str | None = None,
-    **options: Unpack[RegressionOptions],
-) -> LikelihoodFit:
+    **options: Unpack[GroupedOptions],
+) -> LikelihoodFit | GroupedFit:
     """Fit a Poisson regression of counts. This is `glm` with ``family="poisson"``.
 
     For rates, add ``offset(log(exposure))`` to the formula. If the counts vary more than Poisson's
@@ -94,6 +98,7 @@ def poisson(
     Returns
     -------
     LikelihoodFit
+        With `by`, a `GroupedFit`.
 
     Examples
     --------
@@ -177,11 +182,15 @@ def _options(family: Family, positive: Label | None) -> dict[str, Any]:
     return options
 
 
-def _fitted(rows: Rows, name: str, family: Family, options: dict[str, Any]) -> LikelihoodFit:
+def _fitted(rows: Rows, name: str, family: Family, options: dict[str, Any]) -> LikelihoodFit | GroupedFit:
     # Only classical errors depend on the response's being counts.
     whole_counts = options["vcov"] == "classical" and not rows.design.roles.cluster
     rows = without_separating(for_short_levels(rows, family), family)
-    fit = as_fit(fit_generalized(rows, name, family, options, whole_counts=whole_counts))
+    fit_rows = partial(fit_generalized, name=name, family=family, options=options, whole_counts=whole_counts)
+    if rows.design.roles.by:
+        likelihood = FamilyLikelihood(family, event_of(rows, options.get("positive")))
+        return fit_by_group(rows, fit_rows, likelihood, options)
+    fit = as_fit(fit_rows(rows))
     assert isinstance(fit, LikelihoodFit)
     return fit
 
