@@ -27,6 +27,7 @@ ORDERED_LABELS = 10_000
 LEVELS_BEFORE_POOLING = 1_000_000  # levels before pooling
 GROUPS = 50_000_000  # of a fixed effect or a cluster column
 CLUSTER_COLUMNS = 5  # each one doubles the work
+FITS_BY_GROUP = 1_000_000
 
 # --- Values held in memory ------------------------------------------------------------------------
 
@@ -78,4 +79,3 @@ WORKBOOK_AREA_PER_CELL = 50
 STAT_FILE_LEVELS = 100_000
 # No array is packed more tightly than this, so a small file cannot ask for a lot of memory.
 MODEL_FILE_COMPRESSION = 50
-MAX_FITS = 1_000_000  # the groups of `by=`

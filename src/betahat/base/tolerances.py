@@ -202,6 +202,8 @@ WHOLE_CLUSTER_SHARE = 1 - 1e-9
 JACKKNIFE_NOTHING_LEFT = 1e-9  # as a share of the information in some direction
 CLUSTERED_VARIANCE_ROUNDING = 1e-14  # as a share of the classical variance
 
+# --- Fits by group --------------------------------------------------------------------------------
+
 # A group is fitted alone past these margins, each far wider than where a single fit takes care.
 STACKED_INFLATION = 1e5  # of a coefficient's variance by the other columns
 STACKED_SPREAD, STACKED_SINGLE_SPREAD = 1e-10, 1e-4  # of a column, as a share of its centre

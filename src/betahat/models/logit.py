@@ -14,16 +14,16 @@ from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.links import LOGIT
 from betahat.families.response import event_of, require_one_outcome, without_separating
 from betahat.formula import parse
+from betahat.models.by_group.fitting import fit_by_group
 from betahat.models.glm.conditional_logit import for_short_levels
 from betahat.models.glm.fitting import fit_generalized
 from betahat.models.glm.gradient_descent import with_plain_descent
 from betahat.models.glm.records import BinomialModel
-from betahat.models.by_group.fitting import fit_by_group
-from betahat.results.grouped_fit import GroupedFit
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
+from betahat.results.grouped_fit import GroupedFit
 from betahat.results.linear_fits import LikelihoodClassifier
 
 
@@ -85,7 +85,14 @@ def logit(
     ) as rows:
         family = Binomial(LOGIT)
         kept = rows if firth else without_separating(for_short_levels(rows, family), family)
-        fit_rows = partial(fit_logit, positive=positive, firth=bool(firth), solver=solver, errors=options, step_size=step_size)
+        fit_rows = partial(
+            fit_logit,
+            positive=positive,
+            firth=bool(firth),
+            solver=solver,
+            errors=options,
+            step_size=step_size,
+        )
         if not roles.by:
             return LikelihoodClassifier(fit_rows(kept))
         likelihood = FamilyLikelihood(family, event_of(kept, positive))

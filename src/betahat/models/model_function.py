@@ -50,8 +50,9 @@ def _with_smearing(function: Callable[P, T]) -> Callable[P, T]:
     @wraps(function)
     def fitting(*args: P.args, **keywords: P.kwargs) -> T:
         formula = args[0] if args else keywords.get("formula")
-        is_one_fit = isinstance(formula, str) and keywords.get("by") is None
-        if not (is_one_fit and isinstance(formula, str) and needs_smearing(parse(formula).response)):
+        if keywords.get("by") is not None or not (
+            isinstance(formula, str) and needs_smearing(parse(formula).response)
+        ):
             return function(*args, **keywords)
         call = inspect.signature(function).bind(*args, **keywords)
         given = call.arguments

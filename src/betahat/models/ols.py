@@ -19,13 +19,13 @@ from betahat.families.families import Gaussian
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.links import IDENTITY
 from betahat.models.by_group.fitting import fit_by_group
-from betahat.results.grouped_fit import GroupedFit
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.resampling.interfaces import FoldFits, Partition, Refit
 from betahat.resampling.shortcuts.fold_solvers import least_squares_by_fold, leave_one_out_errors
 from betahat.resampling.shortcuts.subset_scores import least_squares_scorer
 from betahat.results.absorbed import with_absorbed_leverages
+from betahat.results.grouped_fit import GroupedFit
 from betahat.results.influence import family_influence
 from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel

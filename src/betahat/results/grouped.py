@@ -41,7 +41,11 @@ def key_values(key: Key) -> list[Any]:
     if not key.dated:
         return [str(value) if isinstance(value, str) else value for value in values]
     moments: list[date] = [_EPOCH + timedelta(days) for days in values]
-    return moments if any(days % 1 for days in values) else [_EPOCH.date() + timedelta(d) for d in values]
+    return (
+        moments
+        if any(days % 1 for days in values)
+        else [_EPOCH.date() + timedelta(d) for d in values]
+    )
 
 
 def group_names(grouping: Grouping, groups: Sequence[int] | Ints) -> list[Any]:
@@ -229,7 +233,9 @@ class GroupedModel(Model):
             eta[places < 0] = np.nan
         if len(others := np.flatnonzero((places < 0) & (codes >= 0))):
             order, groups, starts, _ = runs_of(codes[others])
-            for group, rows in zip(groups.tolist(), np.split(others[order], starts[1:]), strict=True):
+            for group, rows in zip(
+                groups.tolist(), np.split(others[order], starts[1:]), strict=True
+            ):
                 if model := self.alone.get(group):
                     own = model.design.encode(block.batch[rows], response=False)
                     eta[rows] = model.eta(own, keep_ties=True)

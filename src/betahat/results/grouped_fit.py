@@ -107,7 +107,11 @@ class GroupedFit(Fit):
     def __getitem__(self, name: Any) -> Fit:  # type: ignore[override]
         model = self._model
         if (group := self._numbers.get(wanted := _text(name))) is None:
-            hint = suggestion(wanted[0], (own[0] for own in self._numbers)) if len(self.by) == 1 == len(wanted) else ""
+            hint = (
+                suggestion(wanted[0], (own[0] for own in self._numbers))
+                if len(self.by) == 1 == len(wanted)
+                else ""
+            )
             known = group_listing(model.grouping, range(len(model.grouping)))
             raise DataError(f"There is no group {name!r}.{hint} The groups are {known}.")
         if group in model.failures:
@@ -117,7 +121,11 @@ class GroupedFit(Fit):
     def __getattr__(self, name: str) -> Any:
         if name in ("classes", "positive"):
             return getattr(self._predictor, name)
-        if not name.startswith("_") and name not in self._statistics and name in dir(self._fit(self._model.pattern)):
+        if (
+            not name.startswith("_")
+            and name not in self._statistics
+            and name in dir(self._fit(self._model.pattern))
+        ):
             raise AttributeError(str(one_fit_needed(name)))
         return super().__getattr__(name)
 

@@ -120,7 +120,9 @@ def _meat(
 
     def summarize(block: Block) -> tuple[Gram, int]:
         found = scores(block)
-        squares, exact = squared_scores(found.equations[0], kind, lambda: times(block.quadratic(bread), found.information))
+        squares, exact = squared_scores(
+            found.equations[0], kind, lambda: times(block.quadratic(bread), found.information)
+        )
         return block.gram(times(squares, block.counts)), int(np.count_nonzero(exact))
 
     meat, n_exact = rows.reduce(summarize)

@@ -98,7 +98,9 @@ def load(path: FilePath) -> Fit:
     try:
         require(document.get("sha256") == checksum(document.get("fit")), "its checksum is wrong")
         with np.errstate(all="ignore"):
-            fit = _read(document["model"], upgrade(document["model"], document["fit"], document["version"]))
+            fit = _read(
+                document["model"], upgrade(document["model"], document["fit"], document["version"])
+            )
         require(document.get("formula") == fit.formula, "its heading has another formula")
         require(document["model"] == fit.name, "its heading has another model")
     except Exception as error:  # whatever a record trips over, the cause is in the file

@@ -165,6 +165,9 @@ def _is_normal(df: Floats | float) -> bool:
 def _critical_values(level: float, df: Floats | float) -> Floats:
     require_share("level", level)
     tail = (1 - level) / 2
+    if isinstance(df, np.ndarray):  # each quantile is slow, and many fits share a few
+        distinct, places = np.unique(df, return_inverse=True)
+        return np.array([critical_value(level, own) for own in distinct]).take(places)
     return -np.asarray(special.ndtri(tail) if _is_normal(df) else special.stdtrit(df, tail))
 
 

@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from betahat.base import limits
-from betahat.base import tuning
+from betahat.base import limits, tuning
 from betahat.base.errors import BetahatError, listing, warn
 from betahat.base.levels import Label
 from betahat.design.block import Block
@@ -93,7 +92,7 @@ def levels_of(
 def recentred(rows: Rows) -> Rows:
     """Choose centres for some of the rows that an encoding was learned from."""
     design = replace(rows.design, centre=np.empty(0))
-    step = max(1, rows.census.n_rows // tuning.CENTRE_FEWEST_ROWS // 4)
+    step = max(1, rows.census.n_rows // tuning.CENTRE_SAMPLE_ROWS)
     sample = concatenate(rows.reduce_batches(lambda batch: [batch[np.arange(0, len(batch), step)]]))
     return replace(rows, design=replace(design, centre=_centred(design, sample)[0].values))
 
@@ -128,7 +127,9 @@ def _learn(
     notes, (centres, block) = _notes(design, found), _centred(design, sample)
     totals = learned.levels[request.formula.response].values() if request.classifies else ()
     census = replace(found.census, class_totals=tuple(totals)) if totals else found.census
-    rows = Rows(replace(design, centre=centres.values), found.table, census, notes, unfiltered=table)
+    rows = Rows(
+        replace(design, centre=centres.values), found.table, census, notes, unfiltered=table
+    )
     if first_pass and block and len(block) == census.n_rows:  # the sample is all the rows
         return rows.with_summary(first_pass, first_pass(block))
     return start.give(rows, found.learned[_FIRST_PASS], centres) if start else rows

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from betahat import engine
+from betahat.base import limits
 from betahat.base.arrays import Array, Ints
 from betahat.base.errors import LimitError, listing
-from betahat.base.limits import MAX_FITS
 from betahat.design import Encoding, Rows
 from betahat.design.census import fingerprinted, usable
 from betahat.design.checksums import row_hashes
@@ -29,10 +29,10 @@ def count_groups(rows: Rows, design: Encoding) -> tuple[Grouping, GroupCensus]:
         assert rows.unfiltered is not None
         whole = rows.unfiltered.where(lambda batch: usable(batch, columns))
         (grouping,) = learn_groupings(whole, [columns], {})
-    if len(grouping) > MAX_FITS:
+    if len(grouping) > limits.FITS_BY_GROUP:
         raise LimitError(
             f"Grouping by {listing(columns)} gives {len(grouping):,} groups, past the limit of "
-            f"{MAX_FITS:,} fits. Use coarser groups, or fit some at a time with where=."
+            f"{limits.FITS_BY_GROUP:,} fits. Use coarser groups, or fit some at a time with where=."
         )
     used = rows.reduce_batches(partial(_used, design, grouping), survey_rows(rows.table))
     left_out = whole and engine.reduce(whole, partial(_left_out, design, grouping))

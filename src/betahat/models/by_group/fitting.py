@@ -51,7 +51,9 @@ def fit_by_group(
         tiles = Tiles(Rows(design, rows.table, rows.census), grouping, likelihood)
         n_values = rows.census.n_rows * (design.width + len(read))
         if n_values <= tuning.GROUPED_HELD_VALUES and not (table := rows.table).remote:
-            tiles = tiles.holding(concatenate([*engine.after_steps(table.steps, table.local.batches())]))
+            tiles = tiles.holding(
+                concatenate([*engine.after_steps(table.steps, table.local.batches())])
+            )
         stack = fit_stacked(tiles, counts.totals.sum(axis=1), vcov, is_ols=is_ols)
     if stack and len(stack.groups):
         # The smallest is also fitted alone, to be the pattern for the others.

@@ -24,7 +24,6 @@ from betahat.solvers.cholesky_steps import StackedCholesky
 from betahat.solvers.newton import Minima, Points, minimize
 
 
-
 def can_stack(design: Encoding, family: Family, vcov: str) -> bool:
     """Whether a model has one smooth maximum, and errors that are sums over a group's rows."""
     is_smooth = family.is_convex and not (family.is_restricted or family.estimates_parameter)
@@ -130,7 +129,9 @@ def _closing_sums(
     squares, exact = squared_scores(
         score, kind, lambda: (bread[tile.groups] @ tile.x * tile.x).sum(axis=1) * information
     )
-    meat = likelihood.stacked_hessians(tile.x, np.asarray(times(squares, tile.counts))[:, None], None)
+    meat = likelihood.stacked_hessians(
+        tile.x, np.asarray(times(squares, tile.counts))[:, None], None
+    )
     return [pearson, saturated, exact.sum(axis=1), meat]
 
 
@@ -154,7 +155,9 @@ def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack
     centres, start = np.zeros((n_groups, width + 1)), np.zeros((len(groups), width))
     if design.intercept:
         stored = design.layout.places[(design.layout.places > 0) & (design.layout.places < width)]
-        centres[groups[:, None], stored] = (totals.columns.T / totals.total_weight).T[groups][:, stored]
+        centres[groups[:, None], stored] = (totals.columns.T / totals.total_weight).T[groups][
+            :, stored
+        ]
         if is_squares:
             centres[groups, -1] = mean[groups]
         else:
@@ -168,13 +171,17 @@ def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack
     end, first, solver = _descend(tiles, groups, start, totals.weight)
     inverse, problems = solver.inverses, np.arange(len(groups))
     if not likelihood.is_exact:  # standard errors rest on the expected information
-        solver.renew(problems, _evaluate(tiles, groups, problems, end.coef, problems >= 0, False)[2])
+        solver.renew(
+            problems, _evaluate(tiles, groups, problems, end.coef, problems >= 0, False)[2]
+        )
     deviance, null_deviance = np.maximum(2 * end.loss, 0.0), 2 * first.loss
     is_sound &= end.converged & solver.independent.all(axis=1)
     is_sound &= _are_well_conditioned(design, inverse, centres[groups, :-1])
     if family.estimates_dispersion:
         size = totals.response * mean[groups] / family.variance(mean[groups])
-        rounding = size * (tolerances.STACKED_SPREAD**2 if is_squares else tolerances.STACKED_DEVIANCE)
+        rounding = size * (
+            tolerances.STACKED_SPREAD**2 if is_squares else tolerances.STACKED_DEVIANCE
+        )
         is_sound &= deviance > tolerances.STACKED_DEVIANCE * null_deviance + rounding
     if is_ols and not design.intercept:  # columns that add up to a constant change R² and F
         explained = _quadratic(inverse, totals.columns)
@@ -194,22 +201,31 @@ def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack
     at = by_group(fitted) if has_likelihood and not design.n_classes else None
     sums = np.column_stack([deviance, np.zeros((len(groups), 2))])
     if kind or at is not None or (family.estimates_dispersion and not is_squares):
-        closing = partial(_closing_sums, likelihood, kind, by_group(end.coef), by_group(inverse), at)
+        closing = partial(
+            _closing_sums, likelihood, kind, by_group(end.coef), by_group(inverse), at
+        )
         sums = tiles.sums(closing, is_usable)[groups]
     pearson, saturated, n_exact = sums.T[:3]
     df, sandwich = nobs - width, None
     if kind:
         meat = sums[:, 3:].reshape(inverse.shape)
-        sandwich = inverse @ meat @ inverse * sandwich_correction(vcov, kind, nobs, df)[:, None, None]
+        sandwich = (
+            inverse @ meat @ inverse * sandwich_correction(vcov, kind, nobs, df)[:, None, None]
+        )
     scale = nobs / totals.weight if is_sampled else np.ones(len(groups))
     dispersion = pearson * scale / df if family.estimates_dispersion else np.ones(len(groups))
     covariance = inverse * dispersion[:, None, None] if sandwich is None else sandwich
     variances = covariance.diagonal(axis1=1, axis2=2)
-    is_sound &= (n_exact == 0) & (np.abs(np.log(variances)) < np.log(tolerances.STACKED_VARIANCE)).all(axis=1)
+    is_sound &= (n_exact == 0) & (
+        np.abs(np.log(variances)) < np.log(tolerances.STACKED_VARIANCE)
+    ).all(axis=1)
 
     fields: dict[str, Array] = {"log_weights": totals.log_weights}
     if not is_ols:
-        fields = {"pearson_dispersion": dispersion, "is_binary": is_binary[groups] & family.counts_events}
+        fields = {
+            "pearson_dispersion": dispersion,
+            "is_binary": is_binary[groups] & family.counts_events,
+        }
     elif sandwich is not None and width > design.intercept:
         slopes = slice(int(design.intercept), None)
         own = sandwich[:, slopes, slopes]
@@ -242,7 +258,11 @@ def _are_well_conditioned(design: Encoding, inverse: Floats, centres: Floats) ->
     """Mark the groups whose columns lose few digits to each other, or to their own centres."""
     hessians, independent = invert_stack(inverse, np.ones(centres.shape, bool))
     variances, squares = (own.diagonal(axis1=1, axis2=2) for own in (inverse, hessians))
-    least = tolerances.STACKED_SINGLE_SPREAD if any(own.single for own in design.variables) else tolerances.STACKED_SPREAD
+    least = (
+        tolerances.STACKED_SINGLE_SPREAD
+        if any(own.single for own in design.variables)
+        else tolerances.STACKED_SPREAD
+    )
     is_apart = variances * squares < tolerances.STACKED_INFLATION
     is_resolved = variances * squares[:, :1] * (least * centres) ** 2 < 1
     return np.asarray((independent & is_apart & is_resolved).all(axis=1))

@@ -20,16 +20,16 @@ from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.links import LINKS
 from betahat.families.response import event_of, require_one_outcome, without_separating
 from betahat.formula import parse
+from betahat.models.by_group.fitting import fit_by_group
 from betahat.models.glm.conditional_logit import for_short_levels
 from betahat.models.glm.fitting import fit_generalized
 from betahat.models.glm.records import BinomialModel, GlmModel
-from betahat.models.by_group.fitting import fit_by_group
-from betahat.results.grouped_fit import GroupedFit
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, Response, register
 from betahat.models.responses import holds_shares
 from betahat.resampling.shortcuts.fold_solvers import glm_by_fold
 from betahat.results.fit import as_fit
+from betahat.results.grouped_fit import GroupedFit
 from betahat.results.linear_fits import LikelihoodFit
 
 
@@ -182,11 +182,15 @@ def _options(family: Family, positive: Label | None) -> dict[str, Any]:
     return options
 
 
-def _fitted(rows: Rows, name: str, family: Family, options: dict[str, Any]) -> LikelihoodFit | GroupedFit:
+def _fitted(
+    rows: Rows, name: str, family: Family, options: dict[str, Any]
+) -> LikelihoodFit | GroupedFit:
     # Only classical errors depend on the response's being counts.
     whole_counts = options["vcov"] == "classical" and not rows.design.roles.cluster
     rows = without_separating(for_short_levels(rows, family), family)
-    fit_rows = partial(fit_generalized, name=name, family=family, options=options, whole_counts=whole_counts)
+    fit_rows = partial(
+        fit_generalized, name=name, family=family, options=options, whole_counts=whole_counts
+    )
     if rows.design.roles.by:
         likelihood = FamilyLikelihood(family, event_of(rows, options.get("positive")))
         return fit_by_group(rows, fit_rows, likelihood, options)

@@ -1,0 +1,336 @@
+"""Fits by group are R's, and are the fits to each group's rows alone."""
+
+import json
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal
+from support import r_answers
+
+import betahat as bh
+from betahat.base import limits, tuning
+from betahat.store.model_file import checksum
+
+pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+PANEL = Path(__file__).parents[1] / "data" / "panel.csv"
+
+
+def stores(sizes=(40, 41, 47, 60, 150, 44), seed=0):
+    rng = np.random.default_rng(seed)
+    store = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    n = len(store)
+    x, z, n_trials = rng.normal(size=n), rng.normal(5, 2, n), rng.integers(1, 9, n)
+    eta = 0.2 * store * x / len(sizes) + 0.1 * (z - 5)
+    chance = 1 / (1 + np.exp(-eta))
+    columns = {
+        "store": [f"s{k}" for k in store],
+        "x": x,
+        "z": z,
+        "g": rng.choice(list("abc"), n),
+        "many": rng.choice(list("abcdef"), n),
+        "w": rng.uniform(1, 30, n),
+        "k": rng.integers(1, 4, n),
+        "n": n_trials,
+        "team": rng.integers(0, 12, n),
+        "y": eta + rng.normal(size=n),
+        "won": np.where(rng.random(n) < chance, "yes", "no"),
+        "bit": 1 * (rng.random(n) < chance),
+        "hits": rng.binomial(n_trials, chance),
+        "count": rng.poisson(3 * np.exp(eta)),
+        "cost": rng.gamma(3, np.exp(eta)),
+    }
+    return pl.DataFrame(columns)
+
+
+def within(rows, store, **columns):
+    """Change some columns in one store."""
+    there = pl.col("store") == store
+    return rows.with_columns(
+        pl.when(there).then(x).otherwise(c).alias(c) for c, x in columns.items()
+    )
+
+
+def assert_as_alone(formula, rows, model, data=None, **options):
+    fits = bh.fit(formula, rows if data is None else data, model, by="store", **options)
+    same = {"check_dtypes": False, "rel_tol": 2e-6, "abs_tol": 1e-9}
+    tidy, glance, scored, failed = (
+        fits.tidy(),
+        fits.glance(),
+        fits.augment(rows, unseen="missing"),
+        [],
+    )
+    for (store,), own in (
+        rows.drop_nulls("store")
+        .sort("store", maintain_order=True)
+        .group_by("store", maintain_order=True)
+    ):
+        try:
+            alone = bh.fit(formula, own, model, **options)
+        except bh.BetahatError:
+            failed.append(store)
+            continue
+        assert_frame_equal(tidy.filter(store=store).drop("store"), alone.tidy(), **same)
+        assert_frame_equal(glance.filter(store=store).drop("store"), alone.glance(), **same)
+        assert type(fits[store]) is type(alone)
+        expected = alone.augment(own)
+        assert_frame_equal(fits[store].tidy(), alone.tidy(), **same)
+        assert_frame_equal(fits[store].augment(own), expected, **same | {"abs_tol": 1e-6})
+        assert_frame_equal(
+            scored.filter(store=store), expected[scored.columns], **same | {"abs_tol": 1e-6}
+        )
+    assert fits.failures["store"].to_list() == failed
+    return fits
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "model", "options"),
+    [
+        ("ols", "y ~ x + z + g", "ols", {}),
+        ("weighted", "y ~ x + z + g", "ols", {"weights": "w", "vcov": "HC3"}),
+        ("logit", "b ~ x + z + g", "logit", {}),
+        ("probit", "b ~ x + z", "glm", {"family": "binomial", "link": "probit"}),
+        ("poisson", "k ~ x + g + offset(log(w))", "poisson", {}),
+        ("gamma", "cost ~ x + z", "glm", {"family": "gamma"}),
+    ],
+)
+def test_each_fit_is_rs(name, formula, model, options):
+    fits, expected = (
+        bh.fit(formula, PANEL, model, by="year", **options),
+        r_answers("by_group")[name],
+    )
+    assert [str(year) for year in fits] == list(expected)
+    for table, columns in [
+        (fits.tidy(), ["estimate", "std_error"]),
+        (fits.glance(), ["deviance", "bic"]),
+    ]:
+        for column in columns:
+            assert_allclose(
+                table[column], np.ravel([own[column] for own in expected.values()]), 1e-5
+            )
+
+
+STACKED = [
+    ("y ~ x + z + g", "ols", {}),
+    ("y ~ 1", "ols", {"vcov": "HC1"}),
+    ("y ~ 0 + x + z", "ols", {"vcov": "HC0"}),
+    ("y ~ x * z + many + offset(w)", "ols", {"weights": "w", "counts": "k"}),
+    ("y ~ x + z", "ols", {"weights": "w", "counts": "k", "vcov": "HC3"}),
+    ("won ~ x", "ols", {"vcov": "HC2"}),
+    ("won ~ x + z + g", "logit", {}),
+    ("won ~ x + offset(z / 9)", "logit", {"positive": "no", "counts": "k"}),
+    ("won ~ x + z", "logit", {"weights": "w"}),
+    ("hits ~ x + z", "logit", {"trials": "n", "vcov": "HC3"}),
+    ("cbind(hits, n - hits) ~ x", "logit", {"weights": "w"}),
+    ("cbind(hits, n - hits) ~ x", "glm", {"family": "quasibinomial"}),
+    ("won ~ x + z", "glm", {"family": "binomial", "link": "cloglog", "vcov": "HC2"}),
+    ("count ~ x + g + offset(log(w))", "poisson", {}),
+    ("count ~ 0 + x + z", "poisson", {"weights": "w", "counts": "k"}),
+    ("bit ~ x", "poisson", {"weights": "w"}),
+    ("bit ~ x", "glm", {"family": "quasipoisson", "weights": "w"}),
+    ("cost ~ x", "poisson", {"vcov": "HC1"}),
+    ("cost ~ x + z", "glm", {"family": "gamma", "weights": "w"}),
+    ("count ~ x + z", "glm", {"family": "tweedie", "power": 1.5}),
+    ("y ~ x + offset(z)", "glm", {"weights": "w"}),
+]
+ALONE = [
+    ("y ~ 0 + g + x", "ols", {}),
+    ("y ~ x", "ols", {"cluster": "team"}),
+    ("y ~ x", "ols", {"vcov": "HAC"}),
+    ("won ~ x", "logit", {"firth": True}),
+    ("count ~ x", "glm", {"family": "negative_binomial"}),
+    ("cost ~ x", "glm", {"family": "inverse_gaussian"}),
+    ("count ~ x", "poisson", {"link": "sqrt"}),
+]
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+@pytest.mark.parametrize(("formula", "model", "options"), STACKED + ALONE)
+def test_each_fit_is_that_of_its_rows_alone(monkeypatch, formula, model, options, is_held):
+    if not is_held:
+        monkeypatch.setattr(tuning, "GROUPED_HELD_VALUES", 1_000)
+        monkeypatch.setattr(tuning, "TILE_VALUES", 100)
+    fits = assert_as_alone(formula, stores(), model, **options)
+    assert len(fits._model.alone) == (1 if (formula, model, options) in STACKED else 6)
+
+
+x, z = pl.col("x"), pl.col("z")
+HARD = {
+    "far from zero": {"x": x + 1.7e9, "y": pl.col("y") + 1e7},
+    "tiny": {"x": x * 1e-12},
+    "collinear": {"z": 3 * x + 1},
+    "collinear to rounding": {"x": x + 1e9, "z": x + 2e9},
+    "nearly collinear": {"z": x + z * 1e-6},
+    "constant": {"x": 0.1},
+    "outlier": {"x": pl.when(x > 1.5).then(1e9).otherwise(x)},
+    "separated": {"won": pl.when(x > 0).then(pl.lit("yes")).otherwise(pl.lit("no"))},
+    "partly separated": {
+        "z": 1.0 * ((x > 0) & (pl.col("won") == "yes")),
+        "count": pl.col("count") * (x < 0),
+    },
+    "one class": {"won": pl.lit("no"), "count": 0},
+    "impossible": {"count": pl.col("count") - 2},
+    "fractions": {"count": pl.col("count") / 7},
+    "gaps": {"x": pl.when(z > 4).then(x)},
+    "no rows": {"x": None},
+    "no keys": {"store": None},
+}
+
+
+@pytest.mark.parametrize("change", HARD)
+@pytest.mark.parametrize(
+    ("response", "model"), [("y", "ols"), ("won", "logit"), ("count", "poisson")]
+)
+def test_a_hard_group_is_fitted_as_alone_and_stops_no_other(response, model, change):
+    rows = within(stores((40, 41, 47)), "s1", **HARD[change])
+    assert {"s0", "s2"} <= set(assert_as_alone(f"{response} ~ x + z", rows, model))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("response", "model"), [("y", "ols"), ("bit", "logit"), ("count", "poisson")]
+)
+def test_groups_of_very_few_rows(response, model, seed):
+    assert_as_alone(f"{response} ~ x + z", stores((1, 2, 3, 4, 5, 6, 8, 11, 30), seed), model)
+
+
+def test_weights_that_are_zero_or_mean_something_else_in_one_group():
+    rows = within(within(stores(), "s1", w=0), "s2", count=pl.col("bit"), w=pl.col("w") * (x > -1))
+    fits = assert_as_alone("count ~ x", rows, "poisson", weights="w")
+    assert "sampling weights" in str(fits["s2"])
+    assert "zero in every row" in fits.failures["reason"][0]
+
+
+def test_trouble_is_reported_once_for_each_kind_and_by_name():
+    rows = within(within(within(stores(), "s1", z=x), "s2", z=1), "s3", won=pl.lit("no"))
+    with pytest.warns(bh.BetahatWarning) as caught:
+        fits = bh.logit("won ~ x + z", rows, by="store")
+    failed, aliased = (str(each.message) for each in caught)
+    assert failed.startswith("1 group could not be fitted ('s3'): ")
+    assert aliased.startswith("2 groups had a warning ('s1', 's2'); see warnings. For 's1': No est")
+    assert fits.warnings["store"].to_list() == ["s1", "s2"]
+    assert "5 fitted, of 40 to 150 rows each; 1 failed" in str(fits)
+    with pytest.warns(bh.BetahatWarning, match="60 rows as missing: their group has no fit"):
+        assert (np.isnan(fits.probability(rows)) == (rows["store"] == "s3")).all()
+    with pytest.raises(bh.BetahatError, match="'s3' could not be fitted.*only 1 class"):
+        fits["s3"]
+
+
+def test_levels_transforms_and_imputed_values_come_from_all_rows():
+    rows = stores().with_columns(z=pl.when(x < 1).then(z))
+    fits = bh.ols("y ~ scale(x) + z", rows, by="store", impute=True)
+    filled = rows.with_columns((x - x.mean()) / x.std(), z.fill_null(z.median()), gap=z.is_null())
+    by_hand = bh.ols("y ~ x + z + gap", filled, by="store")
+    assert_allclose(fits.tidy()["estimate"], by_hand.tidy()["estimate"])
+    assert_allclose(fits.predict(rows), by_hand.predict(filled))
+
+
+def test_a_group_is_an_ordinary_fit():
+    rows = stores()
+    fit, own = bh.logit("won ~ x + g", rows, by="store")["s4"], rows.filter(store="s4")
+    alone = bh.logit("won ~ x + g", own)
+    for verb in (bh.marginal_effects, bh.evaluate, bh.check, lambda *a: bh.means(*a, "g")):
+        assert str(verb(fit, own)) == str(verb(alone, own))
+    assert str(fit) == str(alone)
+    assert_frame_equal(bh.anova(fit, data=own), bh.anova(alone, data=own))
+    for other in (rows, own.with_columns(x.reverse())):
+        with pytest.raises(bh.BetahatError, match="needs the data the model was fitted on"):
+            bh.anova(fit, data=other)
+
+
+def test_groups_of_several_columns_keep_their_types():
+    day = pl.date(2024, 1, 1 + pl.col("bit"))
+    rows = stores().select("x", "y", term=pl.col("k"), day=day, big=z > 5)
+    fits = bh.ols("y ~ .", rows, by=["term", "day", "big"])
+    assert fits.tidy().columns[:4] == ["by_term", "day", "big", "term"]
+    assert fits.glance()[:, :3].equals(rows.select(fits.by).unique().sort(fits.by))
+    assert fits.failures.dtypes == [pl.Int64, pl.Date, pl.Boolean, pl.String]
+    alone = bh.ols("y ~ x", rows.filter(term=2, day=date(2024, 1, 2), big=True))
+    assert_allclose(fits[2, date(2024, 1, 2), True].coef, alone.coef)
+    assert_allclose(fits[2.0, "2024-01-02", True].coef, alone.coef)
+    assert len(fits) == 12 and all(name in fits for name in fits) and "north" not in fits
+
+
+def test_a_new_group_is_an_unseen_level():
+    fits, new = (
+        bh.ols("y ~ x", stores(), by="store"),
+        {"store": ["s1", "north", None], "x": [1] * 3},
+    )
+    with pytest.raises(bh.BetahatError, match="unseen level 'north' in row 2, which has no fit"):
+        fits.predict(new)
+    assert_allclose(fits.predict(new, unseen="missing"), [fits["s1"].coef.sum(), np.nan, np.nan])
+    with pytest.raises(bh.BetahatError, match="There is no group 'north'"):
+        fits["north"]
+
+
+@pytest.mark.parametrize("source", ["csv", "where", "dask"])
+def test_any_source(source, tmp_path):
+    rows = within(within(stores(), "s1", z=x), "s2", x=pl.when(z > 3).then(x))
+    rows.write_csv(data := tmp_path / "stores.csv")
+    if source == "where":
+        data, rows = bh.source(data, where="k < 3"), rows.filter(pl.col("k") < 3)
+    if source == "dask":
+        data = pytest.importorskip("dask.dataframe").from_pandas(rows.to_pandas(), npartitions=3)
+    fits = assert_as_alone("won ~ x + z", rows, "logit", data)
+    if source == "dask":
+        assert_allclose(fits.augment(data).compute()["prob_yes"], fits.probability(rows))
+
+
+@pytest.mark.parametrize(("formula", "model", "options"), [STACKED[4], STACKED[8], *ALONE[1:5]])
+def test_saving_and_loading(formula, model, options, tmp_path):
+    rows = within(within(stores(), "s1", z=x), "s2", x=None)
+    bh.save(
+        fits := bh.fit(formula, rows, model, by="store", **options), path := tmp_path / "m.json"
+    )
+    loaded = bh.load(path)
+    assert str(loaded) == str(fits) and loaded.failures.equals(fits.failures)
+    assert loaded.tidy().equals(fits.tidy()) and loaded.glance().equals(fits.glance())
+    assert loaded.augment(rows).equals(fits.augment(rows))
+
+    document = json.loads(path.read_text())
+    document["fit"]["failures"] = []
+    path.write_text(json.dumps(document | {"sha256": checksum(document["fit"])}))
+    with pytest.raises(bh.BetahatError, match="damaged: a group is unaccounted for"):
+        bh.load(path)
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        *(bh.evaluate, bh.check, bh.marginal_effects, bh.bootstrap, bh.report, bh.vif),
+        *(bh.profile_intervals, bh.plot.diagnostics, bh.plot.observed),
+        lambda fits, rows: bh.anova(fits, data=rows),
+        lambda fits, rows: bh.means(fits, rows, "g"),
+        lambda fits, rows: bh.plot.coefficients(fits),
+        lambda fits, rows: fits.predict_interval(rows),
+        lambda fits, rows: fits.test("x = 0"),
+        lambda fits, rows: fits.r_squared,
+    ],
+)
+def test_what_takes_one_fit_says_to_pick_a_group(verb):
+    with pytest.raises((bh.BetahatError, AttributeError), match="Pick a group"):
+        verb(bh.ols("y ~ x + g", stores(), by="store"), stores())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda rows: bh.ols("y ~ x | g", rows, by="store"), "cannot be combined with fixed"),
+        (lambda rows: bh.ols("y ~ x", rows, by=[]), "a list of different names"),
+        (lambda rows: bh.ols("y ~ x", rows, by=rows["store"]), "by="),
+        (lambda rows: bh.ols("y ~ x", rows, by="stor"), "Did you mean 'store'"),
+        (lambda rows: bh.lasso("y ~ x", rows, by="store"), "by= is for ols, glm, poisson, logit"),
+        (lambda rows: bh.cross_validate("y ~ x", rows, "ols", by="store"), "judges one model"),
+        (lambda rows: bh.select("y ~ x + z", rows, by="store"), "judges one model"),
+        (lambda rows: bh.compare("y ~ x", rows, [bh.spec("ols", by="g")]), "judges one model"),
+        (lambda rows: bh.poisson("y ~ x", rows, by="store"), "No group can be fitted. In 's4'"),
+        (lambda rows: bh.ols("y ~ x", rows, by="z"), "382 groups, past the limit of 300"),
+    ],
+)
+def test_refusals(call, message, monkeypatch):
+    monkeypatch.setattr(limits, "FITS_BY_GROUP", 300)
+    with pytest.raises(bh.BetahatError, match=message):
+        call(stores())
