@@ -46,7 +46,7 @@ def stores(sizes=(40, 41, 47, 60, 150, 44), seed=0):
     return pl.DataFrame(columns)
 
 
-def within(rows, store, **columns):
+def within(rows, store, /, **columns):
     """Change some columns in one store."""
     there = pl.col("store") == store
     return rows.with_columns(
@@ -198,7 +198,8 @@ def test_groups_of_very_few_rows(response, model, seed):
 
 
 def test_weights_that_are_zero_or_mean_something_else_in_one_group():
-    rows = within(within(stores(), "s1", w=0), "s2", count=pl.col("bit"), w=pl.col("w") * (x > -1))
+    rows = within(within(stores(), "s1", w=0), "s2", count=pl.col("bit"))
+    rows = within(rows, "s3", w=pl.col("w") * (x > -1))
     fits = assert_as_alone("count ~ x", rows, "poisson", weights="w")
     assert "sampling weights" in str(fits["s2"])
     assert "zero in every row" in fits.failures["reason"][0]
@@ -214,8 +215,8 @@ def test_trouble_is_reported_once_for_each_kind_and_by_name():
     assert fits.warnings["store"].to_list() == ["s1", "s2"]
     assert "5 fitted, of 40 to 150 rows each; 1 failed" in str(fits)
     with pytest.warns(bh.BetahatWarning, match="60 rows as missing: their group has no fit"):
-        assert (np.isnan(fits.probability(rows)) == (rows["store"] == "s3")).all()
-    with pytest.raises(bh.BetahatError, match="'s3' could not be fitted.*only 1 class"):
+        assert (np.isnan(fits.probability(rows)) == (rows["store"] == "s3").to_numpy()).all()
+    with pytest.raises(bh.BetahatError, match=r"'s3' could not be fitted.*only 1 class"):
         fits["s3"]
 
 

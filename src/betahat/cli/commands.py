@@ -178,12 +178,13 @@ def predict(
 ) -> None:
     """Copy every row, adding a saved model's predictions."""
     from betahat.cli.predictions import write_predictions
+    from betahat.results.fit import as_fit
 
     if path != "-":
         never = (".json", *OTHER_DATA_ENDINGS)
         require_safe("--output", path, model, data, writes="CSV, TSV or Parquet", never=never)
     require_apart_from(data, "--output", path)
-    fitted = _with_threshold(bh.load(model), threshold)
+    fitted = _with_threshold(as_fit(bh.load(model)._model.predictor), threshold)
     write_predictions(
         fitted._model, bh.source(data, **given(reading)), path, cast("Unseen", unseen)
     )

@@ -35,7 +35,6 @@ _SIGNED_NUMBER = r"^\s*[-+]?(?:\p{Sc}?[\d.,'’\pZ]*(?:\d[eE][-+]?\d+)?[%\p{Sc}]
 def write_predictions(model: Model, source: Source, path: str, unseen: Unseen) -> None:
     """Write to `path` in the format its name asks for, or to stdout as CSV if it is "-"."""
     require_unseen(unseen)
-    model = model.predictor
     predictions = Augmenter(_columns(model), model.scorer(unseen))
     added = _named_apart(predictions, model.name, source.names)
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)

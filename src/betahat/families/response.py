@@ -125,15 +125,18 @@ def _require_possible(family: Family, name: str, block: Block, y: Floats, whole:
             f"The {family.name} family needs a response that is {words}, but {name!r} is "
             f"{y[index]:g} in {block.batch.row_name(index)}. Correct it, or choose another family."
         )
-    elif whole and not family.estimates_dispersion:
-        if (wrong := are_not_counts(y, block.weights)).any():
-            index = int(wrong.argmax())
-            quasi = "quasipoisson" if family.counts_events else "quasibinomial"
-            raise DataError(
-                f"The {family.name} family's standard errors need counts, but {name!r} is "
-                f"{y[index]:g} in {block.batch.row_name(index)}. Use family={quasi!r}, or "
-                "vcov='HC0'."
-            )
+    elif (
+        whole
+        and not family.estimates_dispersion
+        and (wrong := are_not_counts(y, block.weights)).any()
+    ):
+        index = int(wrong.argmax())
+        quasi = "quasipoisson" if family.counts_events else "quasibinomial"
+        raise DataError(
+            f"The {family.name} family's standard errors need counts, but {name!r} is "
+            f"{y[index]:g} in {block.batch.row_name(index)}. Use family={quasi!r}, or "
+            "vcov='HC0'."
+        )
 
 
 def are_not_counts(y: Floats, weights: Floats | None) -> Bools:

@@ -142,16 +142,13 @@ def _roles(roles: Mapping[str, str], needs: Needs) -> dict[str, str]:
     return {role: name for role, name in roles.items() if role in wanted}
 
 
-def plan(
-    fit: Model, source: Source, unseen: Unseen = "error", prefix: str = "", most: Needs = "training"
-) -> Augmenter:
+def plan(fit: Model, source: Source, unseen: Unseen = "error", prefix: str = "") -> Augmenter:
     """Choose every column that the source's own columns allow, without reading a row."""
     require_unseen(unseen)
     if not isinstance(prefix, str):
         raise BetahatError(f"prefix must be text, such as 'model_', not {prefix!r}.")
     design = fit.design
-    offered = _NEEDS[: _NEEDS.index(most) + 1]
-    most = next(n for n in reversed(offered) if all(map(source.find, _extra_columns(design, n))))
+    most = next(n for n in reversed(_NEEDS) if all(map(source.find, _extra_columns(design, n))))
     allowed = _NEEDS[: _NEEDS.index(most) + 1]
     predictions, *others = fit.row_columns()
     groups = tuple(g for g in (predictions, *original_columns(fit), *others) if g.needs in allowed)
@@ -208,13 +205,13 @@ def _augment_lazily(planned: Augmenter, fit: Model, source: Partitioned) -> Any:
     return source.extend({name: columns[name] for name in names}, expect, compute, settled.types)
 
 
-def augment(fit: Model, data: object, unseen: Unseen, prefix: str, most: Needs = "training") -> Any:
-    """Add a fit's columns to the data, or those that need no more than `most`; see `Fit.augment`."""
+def augment(fit: Model, data: object, unseen: Unseen, prefix: str) -> Any:
+    """Add a fit's columns to the data; see `Fit.augment`."""
     if is_a(data, "polars", "LazyFrame"):
         # Computed twice, a query may give its rows in two orders.
-        return augment(fit, cast(Any, data).collect(), unseen, prefix, most).lazy()
+        return augment(fit, cast(Any, data).collect(), unseen, prefix).lazy()
     source = as_source(data)
-    planned = plan(fit, source, unseen, prefix, most)
+    planned = plan(fit, source, unseen, prefix)
     if isinstance(source, Partitioned):
         return _augment_lazily(planned, fit, source)
     with open_for(fit.design, source, planned.columns) as table:

@@ -290,8 +290,6 @@ def model_of(fit: object, verb: str, *parts: Part, way_out: str | None = None) -
         raise BetahatError(
             f"{verb} needs a fitted model, as from bh.ols, but was given a {type(fit).__name__}."
         )
-    if fit._model.design.by:
-        raise one_fit_needed(verb)
     fit._model.require(verb, *parts, way_out=way_out)
     return fit._model
 

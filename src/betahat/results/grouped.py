@@ -1,6 +1,6 @@
 """One model for each group of rows, most of them held as rows of arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import date, datetime, timedelta
 from functools import cached_property
@@ -12,12 +12,13 @@ from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.display import Grid
 from betahat.base.errors import listing
 from betahat.base.soundness import are_below, require, require_shapes
-from betahat.design import Block, Census, Encoding
+from betahat.design import Block, Census, Encoding, Scorer, Unseen
 from betahat.design.groups import Grouping, Key
 from betahat.linalg.inverse import Inverse
+from betahat.results.fit import one_fit_needed
 from betahat.results.linear_model import LinearModel
-from betahat.results.model import Model
-from betahat.results.parts import MaximumLikelihood
+from betahat.results.model import Columns, Model, Needs
+from betahat.results.parts import MaximumLikelihood, Part
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch
 from betahat.vcov.wald import wald_columns
@@ -197,6 +198,9 @@ class GroupedModel(Model):
         census = self.counts.of(group, self.design)
         return self.stack.member(int(self.places[group]), self.alone[self.pattern], census)
 
+    def require(self, verb: str, *parts: Part, way_out: str | None = None) -> None:
+        raise one_fit_needed(verb)
+
     def require_sound(self) -> None:
         super().require_sound()
         design, counts, stack = self.design, self.counts, self.stack
@@ -231,15 +235,46 @@ class GroupedModel(Model):
             for column, x in enumerate(block.to_dense()):
                 eta += (x - stack.centres[:, column][places]) * stack.centred[:, column][places]
             eta[places < 0] = np.nan
-        if len(others := np.flatnonzero((places < 0) & (codes >= 0))):
-            order, groups, starts, _ = runs_of(codes[others])
-            for group, rows in zip(
-                groups.tolist(), np.split(others[order], starts[1:]), strict=True
-            ):
-                if model := self.alone.get(group):
-                    own = model.design.encode(block.batch[rows], response=False)
-                    eta[rows] = model.eta(own, keep_ties=True)
+        for model, rows, own in self._rows_alone(block):
+            eta[rows] = model.eta(own, keep_ties=True)
         return eta
+
+    def _rows_alone(self, block: Block) -> Iterator[tuple[LinearModel, Ints, Block]]:
+        """Yield each fit that is not in the stack, with its rows in a block and their encoding."""
+        codes = block.groups[0].codes
+        if len(others := np.flatnonzero((self.places[codes] < 0) & (codes >= 0))):
+            order, groups, starts, _ = runs_of(codes[others])
+            runs = np.split(others[order], starts[1:])
+            for group, rows in zip(groups.tolist(), runs, strict=True):
+                if model := self.alone.get(group):
+                    yield model, rows, model.design.encode(block.batch[rows], response=False)
+
+    def scorer(self, unseen: Unseen = "error") -> Scorer:
+        return self.predictor.scorer(unseen)
+
+    def score(self, block: Block) -> Floats:
+        return self.predictor.score(block)
+
+    def row_columns(self) -> list[Columns]:
+        """Return the fits' columns, less those that need a group's training rows."""
+        groups = [own for own in self.predictor.row_columns() if own.needs != "training"]
+        if self.predictor.has_deviance_residuals:
+            are_sampled = all(model.has_sampling_weights for model in self.alone.values())
+            needs: Needs = "response" if are_sampled else "weights"
+            groups[-1] = Columns(groups[-1].names, self._both_residuals, needs)
+        return groups
+
+    def _both_residuals(self, block: Block) -> Floats:
+        """Allow for each fit's own scale of weights, and its own θ."""
+        found = np.array(self.predictor.both_residuals(block))
+        if self.stack:
+            found *= np.sqrt(self.stack.weight_scale)[self.places[block.groups[0].codes]]
+        for model, rows, own in self._rows_alone(block):
+            given = block.take(rows)
+            weights = None if model.has_sampling_weights else given.weights
+            own = replace(own, y=given.y, weights=weights, trials=given.trials)
+            found[:, rows] = model.both_residuals(own)
+        return found
 
     @cached_property
     def predictor(self) -> LinearModel:

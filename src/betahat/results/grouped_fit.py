@@ -80,11 +80,7 @@ class GroupedFit(Fit):
 
     def augment(self, data: object, *, unseen: Unseen = "error", prefix: str = "") -> Any:
         """Return the data with each row's prediction and any residuals, by its group's fit."""
-        return augment(self._model.predictor, data, unseen, prefix, most="weights")
-
-    def residuals(self, data: object, *, unseen: Unseen = "error") -> Floats:
-        """Return the column `resid` of `augment`."""
-        return self._predictor.residuals(data, unseen=unseen)
+        return augment(self._model, data, unseen, prefix)
 
     def predict_interval(self, *args: Any, **options: Any) -> "pl.DataFrame":
         """Refuse, since intervals come from one group's fit."""

@@ -16,6 +16,7 @@ from betahat.design import Rows
 from betahat.design.groups import Grouping
 from betahat.design.learn.prepare import recentred
 from betahat.design.replaying import columns_replayed
+from betahat.engine.passes import after_steps
 from betahat.families.families import Gaussian
 from betahat.families.family_likelihood import FamilyLikelihood, SquaredError
 from betahat.families.links import IDENTITY
@@ -38,7 +39,7 @@ def fit_by_group(
     *,
     is_ols: bool = False,
 ) -> GroupedFit:
-    """Do as `fit_rows` for each group. `likelihood` is what it maximises, if that is all it does."""
+    """Do as `fit_rows` for each group. `likelihood` is what it maximises, if it is that plain."""
     roles, vcov = replace(rows.design.roles, by=()), options.get("vcov", "classical")
     design = replace(rows.design, groups=(), roles=roles, centre=np.empty(0))
     read = columns_replayed(design, roles)
@@ -51,9 +52,7 @@ def fit_by_group(
         tiles = Tiles(Rows(design, rows.table, rows.census), grouping, likelihood)
         n_values = rows.census.n_rows * (design.width + len(read))
         if n_values <= tuning.GROUPED_HELD_VALUES and not (table := rows.table).remote:
-            tiles = tiles.holding(
-                concatenate([*engine.after_steps(table.steps, table.local.batches())])
-            )
+            tiles = tiles.holding(concatenate([*after_steps(table.steps, table.local.batches())]))
         stack = fit_stacked(tiles, counts.totals.sum(axis=1), vcov, is_ols=is_ols)
     if stack and len(stack.groups):
         # The smallest is also fitted alone, to be the pattern for the others.
