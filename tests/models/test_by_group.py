@@ -335,3 +335,10 @@ def test_refusals(call, message, monkeypatch):
     monkeypatch.setattr(limits, "FITS_BY_GROUP", 300)
     with pytest.raises(bh.BetahatError, match=message):
         call(stores())
+
+
+def test_the_scale_of_sampling_weights_leaves_residuals_alone():
+    rows = stores().with_columns(same=100)
+    for by in (None, "store"):
+        weighted, plain = (bh.logit("won ~ x", rows, weights=w, by=by) for w in ("same", None))
+        assert_allclose(weighted.residuals(rows), plain.residuals(rows), rtol=1e-6)

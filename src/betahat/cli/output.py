@@ -108,12 +108,13 @@ def as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
     """Return the summary, and the parts of the JSON result, with the estimates exponentiated."""
     import numpy as np
 
+    from betahat.results.fit import as_fit
     from betahat.results.linear_fits import linear_model_of
     from betahat.results.wald_tests import ratios_if_asked
     from betahat.vcov.wald import estimates_grid
 
-    model = linear_model_of(fitted, "--exponentiate", absorbed=True)
-    columns, summary = ratios_if_asked(model, model.tidy_columns(), True), fitted.summary()
+    model = linear_model_of(as_fit(fitted._model.predictor), "--exponentiate", absorbed=True)
+    columns, summary = ratios_if_asked(model, fitted._model.tidy_columns(), True), fitted.summary()
     caption = f"Exponentiated, so that each slope is its {model.ratio}"
     if model.has("wald"):
         grid = replace(
@@ -138,7 +139,7 @@ def model_fields(fitted: "Fit") -> dict[str, Any]:
     from betahat.results.model import has_classes
 
     names = {"model": fitted.model, "formula": fitted.formula}
-    if not has_classes(model := fitted._model):
+    if not has_classes(model := fitted._model.predictor):
         return names
     return names | {
         "classes": model.classes,

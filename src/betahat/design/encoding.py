@@ -56,6 +56,11 @@ class Encoding:
         """The factors with fixed effects, which stand for the intercept."""
         return tuple(term.grouping for term in self.groups if term.kind == "fixed")
 
+    @property
+    def by(self) -> Grouping | None:
+        """The groups that each have a fit of their own, if there are any."""
+        return next((term.grouping for term in self.groups if term.kind == "by"), None)
+
     @cached_property
     def layout(self) -> Layout:
         """The design's columns."""
@@ -218,6 +223,7 @@ class Encoding:
 
     def _group_codes(self, term: GroupTerm, batch: Batch, values: list[Array]) -> GroupCodes:
         takes_unseen = self.scores_all or term.kind == "random"
-        codes = term.grouping.codes(batch) if takes_unseen else term.grouping.known_codes(batch)
+        grouping, lacks = term.grouping, "fit" if term.kind == "by" else "fixed effect"
+        codes = grouping.codes(batch) if takes_unseen else grouping.known_codes(batch, lacks)
         slopes = [item.to_dense(values) for item in place_terms(self.variables, term.slopes, False)]
         return GroupCodes(term.kind, codes, np.vstack(slopes) if slopes else None)

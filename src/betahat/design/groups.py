@@ -102,7 +102,7 @@ class Grouping:
         numbers = cell_numbers(self.keys, batch)
         return self.cells.find(numbers) if self.cells else numbers
 
-    def known_codes(self, batch: Batch) -> Ints:
+    def known_codes(self, batch: Batch, lacks: str = "fixed effect") -> Ints:
         """Return `codes`, refusing a value never seen. A new combination of old ones is -1."""
         codes = self.codes(batch)
         if codes.min() >= 0:
@@ -114,7 +114,7 @@ class Grouping:
                 alone = as_labels(column[index : index + 1])
                 raise UnseenLevelError(
                     f"{key.name!r} has the unseen level {alone.labels[alone.codes[0]]!r} in "
-                    f"{batch.row_name(index)}, which has no fixed effect. Correct it, refit with "
+                    f"{batch.row_name(index)}, which has no {lacks}. Correct it, refit with "
                     "it, or pass unseen='missing' to leave such rows out."
                 )
         return codes

@@ -61,6 +61,7 @@ class Rows:
     added: int = 0  # how many more numbers than the design's a pass holds for each row
     # Summaries that the survey already made, by their function, encoding and table.
     precomputed: Mapping[tuple[object, Encoding, Table], Any] = field(default_factory=dict)
+    unfiltered: Table | None = None  # from `prepare`: the table with the rows that are not usable
 
     @property
     def in_memory(self) -> bool:

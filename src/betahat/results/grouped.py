@@ -21,8 +21,9 @@ from betahat.results.model import Columns, Model, Needs
 from betahat.results.parts import MaximumLikelihood, Part
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch
-from betahat.vcov.wald import wald_columns
+from betahat.vcov.wald import estimates_grid, wald_columns
 
+_MOST_ESTIMATES_SHOWN = 60  # past which a summary gives their quantiles
 _QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
 _EPOCH = datetime(1970, 1, 1)
 
@@ -265,10 +266,8 @@ class GroupedModel(Model):
         return groups
 
     def _both_residuals(self, block: Block) -> Floats:
-        """Allow for each fit's own scale of weights, and its own θ."""
+        """Allow for each fit's own θ, and for what its weights mean."""
         found = np.array(self.predictor.both_residuals(block))
-        if self.stack:
-            found *= np.sqrt(self.stack.weight_scale)[self.places[block.groups[0].codes]]
         for model, rows, own in self._rows_alone(block):
             given = block.take(rows)
             weights = None if model.has_sampling_weights else given.weights
@@ -281,7 +280,6 @@ class GroupedModel(Model):
         """An ordinary model that predicts as the groups' fits do, and serves for nothing else."""
         shared = {own.name: getattr(self.design, own.name) for own in fields(Encoding)}
         pattern, width = self.alone[self.pattern], self.design.width
-        mle = pattern.parts.mle and replace(pattern.mle, weight_scale=1.0)
         return replace(
             pattern,
             design=_AsOffsets(**shared, fits=replace(self)),
@@ -289,7 +287,6 @@ class GroupedModel(Model):
             centred=np.zeros((1, width)),
             basis=Basis.plain(width),
             limit=None,
-            parts=replace(pattern.parts, mle=mle),
         )
 
     # Tables.
@@ -359,6 +356,8 @@ class GroupedModel(Model):
         return [("Groups", groups), *shared]
 
     def grids(self) -> list[Grid]:
+        if len(self.fitted) * self.design.width <= _MOST_ESTIMATES_SHOWN:
+            return [estimates_grid(self.tidy_columns(), self.alone[self.pattern].wald.df)]
         finite = [column[np.isfinite(column)] for column in self._estimates[0].T]
         columns: dict[str, Any] = {"term": self.terms, "groups": [len(own) for own in finite]}
         for name, share in _QUANTILES.items():

@@ -325,7 +325,10 @@ class LinearModel(Model):
 
     def both_residuals(self, block: Block) -> Residuals:
         """Return deviance and Pearson residuals."""
-        return self.family_likelihood.residuals(block, self.eta(block), self.limit)
+        likelihood = self.family_likelihood
+        if block.weights is None:  # then the scale of the training weights has no bearing
+            likelihood = replace(likelihood, weight_scale=1.0)
+        return likelihood.residuals(block, self.eta(block), self.limit)
 
     @property
     def has_deviance_residuals(self) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.design import Encoding
-from betahat.design.block import times, weighted_sum
+from betahat.design.block import weighted_sum
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.response import are_not_counts
@@ -34,8 +34,10 @@ def can_stack(design: Encoding, family: Family, vcov: str) -> bool:
 
 
 class _Totals(NamedTuple):
-    """Sums over each group's rows; from `response` on, weighted."""
+    """Sums over each group's rows; from `weight` on, weighted."""
 
+    groups: Ints
+    nobs: Floats
     n_suspect: Floats  # responses that the family may refuse
     n_not_binary: Floats
     log_weights: Floats
@@ -44,6 +46,10 @@ class _Totals(NamedTuple):
     response: Floats
     offset: Floats
     columns: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.response / self.total_weight
 
 
 def _totals(likelihood: FamilyLikelihood, whole_counts: bool, tile: Tile) -> list[Floats]:
@@ -71,16 +77,15 @@ def _evaluate(
 ) -> Points:
     """Make one pass for the `problems` among `groups`. With one coefficient, fit a constant."""
     likelihood, live, width = tiles.likelihood, groups[problems], coef.shape[1]
-    every, wanted = np.zeros((len(tiles.grouping), width)), np.zeros(len(tiles.grouping), bool)
-    every[live], wanted[live], needs_hessians = coef, True, curved.any()
+    every, wanted = _by_group(tiles, live, coef), _by_group(tiles, live, np.ones(len(live), bool))
+    needs_hessians = curved.any()
 
     def derivatives(tile: Tile) -> list[Floats]:
         tile, mass = tile._replace(x=tile.x[:, :width]), tile.total_weight
         loss, score, information = likelihood.terms(tile.outcomes, tile.dot(every), observed)
         found = [loss, -tile.tdot(score if mass is None else score * mass)]
         if needs_hessians:
-            weights = information if mass is None else information * mass
-            found.append(likelihood.stacked_hessians(tile.x, weights[:, None], None))
+            found.append(tile.gram(information if mass is None else information * mass))
         return found
 
     sums = tiles.sums(derivatives, wanted)[live]
@@ -89,165 +94,185 @@ def _evaluate(
 
 
 def _descend(
-    tiles: Tiles, groups: Ints, start: Floats, weight: Floats
+    tiles: Tiles, totals: _Totals, start: Floats
 ) -> tuple[Minima, Points, StackedCholesky]:
     """Minimise each group's loss. Also return the points at the start, and the solver."""
+    groups = totals.groups
     evaluate, everyone = partial(_evaluate, tiles, groups), np.ones(len(groups), bool)
     first = evaluate(np.arange(len(groups)), start, everyone)
     solver = StackedCholesky(np.ones(start.shape, bool))
     solver.most_steps, solver.is_constant = tuning.STACKED_STEPS, tiles.likelihood.is_quadratic
     # Steps are measured against one row's standard deviation, which frees them from any units.
-    units = 2 * first.loss if tiles.likelihood.family.estimates_dispersion else weight
+    units = 2 * first.loss if tiles.likelihood.family.estimates_dispersion else totals.weight
     scales = np.sqrt(first.hessians.diagonal(axis1=1, axis2=2) / units[:, None])
     return minimize(evaluate, solver, start, scales, first=first, unit=0.0), first, solver
-
-
-def _closing_sums(
-    likelihood: FamilyLikelihood,
-    kind: str | None,
-    coef: Floats,
-    bread: Floats,
-    dispersion: Floats | None,
-    tile: Tile,
-) -> list[Floats]:
-    """Sum Pearson's squares, the saturated log likelihood, full leverages and a sandwich's meat."""
-    family, y = likelihood.family, tile.y
-    pearson, saturated, n_exact = np.zeros((3, len(y)))
-    if dispersion is not None:
-        weights = None if tile.weights is None else tile.weights.ravel()
-        each: Array = dispersion[tile.groups].repeat(y.shape[1])
-        peaks = family.saturated(y.ravel(), weights, each)  # type: ignore[arg-type]
-        saturated = weighted_sum(peaks.reshape(y.shape), tile.counts)
-    if not (kind or family.estimates_dispersion):
-        return [pearson, saturated, n_exact]
-    _, score, information = likelihood.terms(tile.outcomes, tile.dot(coef))
-    pearson = weighted_sum(score**2 / information, tile.total_weight)
-    if not kind:
-        return [pearson, saturated, n_exact]
-    if tile.weights is not None:
-        score, information = score * tile.weights, information * tile.weights
-    squares, exact = squared_scores(
-        score, kind, lambda: (bread[tile.groups] @ tile.x * tile.x).sum(axis=1) * information
-    )
-    meat = likelihood.stacked_hessians(
-        tile.x, np.asarray(times(squares, tile.counts))[:, None], None
-    )
-    return [pearson, saturated, exact.sum(axis=1), meat]
 
 
 @np.errstate(all="ignore")  # a group that overflows is fitted alone
 def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack | None:
     """Fit the groups that need no special care, if there are any."""
-    design, likelihood, n_groups = tiles.rows.design, tiles.likelihood, len(nobs)
-    family, width, is_squares = likelihood.family, design.width, likelihood.is_quadratic
+    design, likelihood, width = tiles.rows.design, tiles.likelihood, tiles.rows.design.width
+    family = likelihood.family
     sums = tiles.sums(partial(_totals, likelihood, vcov == "classical"), nobs > 0)
-    totals = _Totals(*sums.T[:-width], sums[:, -width:])  # type: ignore[call-arg]
-    mean, is_binary = totals.response / totals.total_weight, totals.n_not_binary == 0
+    totals = _Totals._make([np.arange(len(nobs)), nobs, *sums.T[:-width], sums[:, -width:]])
     is_usable = (nobs > width) & (totals.n_suspect == 0)
-    is_usable &= (family.means[0] < mean) & (mean < family.means[1])
+    is_usable &= (family.means[0] < totals.mean) & (totals.mean < family.means[1])
     is_sampled = design.roles.weights is not None and likelihood.event is not None
     if design.roles.weights and family.counts_events:  # where each group's responses decide that
-        is_sampled = bool(is_binary.all())
-        is_usable &= is_binary == is_sampled
-    if not len(groups := np.flatnonzero(is_usable)):
+        is_sampled = not totals.n_not_binary.any()
+        is_usable &= (totals.n_not_binary == 0) == is_sampled
+    if not is_usable.any():
         return None
-
-    centres, start = np.zeros((n_groups, width + 1)), np.zeros((len(groups), width))
-    if design.intercept:
-        stored = design.layout.places[(design.layout.places > 0) & (design.layout.places < width)]
-        centres[groups[:, None], stored] = (totals.columns.T / totals.total_weight).T[groups][
-            :, stored
-        ]
-        if is_squares:
-            centres[groups, -1] = mean[groups]
-        else:
-            start[:, 0] = (family.link.apply(mean) - totals.offset / totals.total_weight)[groups]
-        tiles = tiles.centred(centres)
-    totals, nobs = _Totals._make(own[groups] for own in totals), nobs[groups]
-    is_sound = np.ones(len(groups), bool)
-    if design.intercept and design.offsets and not is_squares:
-        null = _descend(tiles, groups, start[:, :1], totals.weight)[0]
-        start[:, :1], is_sound = null.coef, null.converged
-    end, first, solver = _descend(tiles, groups, start, totals.weight)
-    inverse, problems = solver.inverses, np.arange(len(groups))
-    if not likelihood.is_exact:  # standard errors rest on the expected information
-        solver.renew(
-            problems, _evaluate(tiles, groups, problems, end.coef, problems >= 0, False)[2]
-        )
-    deviance, null_deviance = np.maximum(2 * end.loss, 0.0), 2 * first.loss
-    is_sound &= end.converged & solver.independent.all(axis=1)
-    is_sound &= _are_well_conditioned(design, inverse, centres[groups, :-1])
+    totals = _Totals._make(own[is_usable] for own in totals)
+    centres = _centres(tiles, totals)
+    tiles = tiles.centred(_by_group(tiles, totals.groups, centres))
+    maxima = _maximize(tiles, totals)
+    is_sound = maxima.converged & _are_well_conditioned(design, maxima.inverse, centres[:, :-1])
     if family.estimates_dispersion:
-        size = totals.response * mean[groups] / family.variance(mean[groups])
-        rounding = size * (
-            tolerances.STACKED_SPREAD**2 if is_squares else tolerances.STACKED_DEVIANCE
-        )
-        is_sound &= deviance > tolerances.STACKED_DEVIANCE * null_deviance + rounding
+        is_sound &= ~_may_be_exact(likelihood, totals, maxima)
     if is_ols and not design.intercept:  # columns that add up to a constant change R² and F
-        explained = _quadratic(inverse, totals.columns)
-        is_sound &= explained < totals.total_weight * (1 - 1 / tolerances.STACKED_INFLATION)
-
-    def by_group(values: Array) -> Array:
-        spread = np.zeros((n_groups, *values.shape[1:]), values.dtype)
-        spread[groups] = values
-        return spread
+        explained = _quadratic(maxima.inverse, totals.columns) / totals.total_weight
+        is_sound &= explained < 1 - 1 / tolerances.STACKED_INFLATION
 
     kind = sandwich_kind(vcov, has_mle=not is_ols) if vcov != "classical" or is_sampled else None
     has_likelihood = family.has_likelihood and not (is_ols or is_sampled)
-    fitted = np.broadcast_to(
-        family.fitted_dispersion(deviance, nobs, totals.total_weight),  # type: ignore[arg-type]
-        len(groups),
-    )
-    at = by_group(fitted) if has_likelihood and not design.n_classes else None
-    sums = np.column_stack([deviance, np.zeros((len(groups), 2))])
-    if kind or at is not None or (family.estimates_dispersion and not is_squares):
-        closing = partial(
-            _closing_sums, likelihood, kind, by_group(end.coef), by_group(inverse), at
-        )
-        sums = tiles.sums(closing, is_usable)[groups]
-    pearson, saturated, n_exact = sums.T[:3]
-    df, sandwich = nobs - width, None
-    if kind:
-        meat = sums[:, 3:].reshape(inverse.shape)
-        sandwich = (
-            inverse @ meat @ inverse * sandwich_correction(vcov, kind, nobs, df)[:, None, None]
-        )
-    scale = nobs / totals.weight if is_sampled else np.ones(len(groups))
-    dispersion = pearson * scale / df if family.estimates_dispersion else np.ones(len(groups))
-    covariance = inverse * dispersion[:, None, None] if sandwich is None else sandwich
-    variances = covariance.diagonal(axis1=1, axis2=2)
-    is_sound &= (n_exact == 0) & (
-        np.abs(np.log(variances)) < np.log(tolerances.STACKED_VARIANCE)
-    ).all(axis=1)
+    pearson, log_likelihood, sandwich = _closing_pass(tiles, totals, maxima, kind, has_likelihood)
+    ones, df = np.ones(len(centres)), totals.nobs - width
+    scale = totals.nobs / totals.weight if is_sampled else ones
+    dispersion = pearson * scale / df if family.estimates_dispersion else ones
+    variances = maxima.inverse.diagonal(axis1=1, axis2=2) * dispersion[:, None]
+    if kind and sandwich is not None:
+        sandwich *= sandwich_correction(vcov, kind, totals.nobs, df)[:, None, None]
+        variances = sandwich.diagonal(axis1=1, axis2=2)
+    is_sound &= (np.abs(np.log(variances)) < np.log(tolerances.STACKED_VARIANCE)).all(axis=1)
 
     fields: dict[str, Array] = {"log_weights": totals.log_weights}
     if not is_ols:
-        fields = {
-            "pearson_dispersion": dispersion,
-            "is_binary": is_binary[groups] & family.counts_events,
-        }
+        is_binary = (totals.n_not_binary == 0) & family.counts_events
+        fields = {"pearson_dispersion": dispersion, "is_binary": is_binary}
     elif sandwich is not None and width > design.intercept:
         slopes = slice(int(design.intercept), None)
-        own = sandwich[:, slopes, slopes]
-        precision, independent = invert_stack(own, np.ones(own.shape[:2], bool))
-        fields["wald_f"] = _quadratic(precision, end.coef[:, slopes]) / own.shape[1]
-        is_sound &= independent.all(axis=1)
-    centred = end.coef.copy()
-    centred[:, 0] += centres[groups, -1]
-    log_likelihood = saturated - deviance / (2 * fitted)
+        fields["wald_f"] = _wald_f(maxima.coef[:, slopes], sandwich[:, slopes, slopes])
+        is_sound &= ~np.isnan(fields["wald_f"])
+    maxima.coef[:, 0] += centres[:, -1]
     return Stack(
-        groups=groups,
-        centres=centres[groups],
-        centred=centred,
-        inverse=inverse / scale[:, None, None],
+        groups=totals.groups,
+        centres=centres,
+        centred=maxima.coef,
+        inverse=maxima.inverse / scale[:, None, None],
         sandwich=sandwich,
         dispersion=dispersion,
-        deviance=deviance * scale,
-        null_deviance=null_deviance * scale,
-        log_likelihood=log_likelihood if has_likelihood else np.full(len(groups), np.nan),
+        deviance=maxima.deviance * scale,
+        null_deviance=maxima.null_deviance * scale,
+        log_likelihood=log_likelihood,
         weight_scale=scale,
         fields=fields,
     ).take(is_sound)
+
+
+def _centres(tiles: Tiles, totals: _Totals) -> Floats:
+    """Return the means that an intercept can take up: of dense columns, then of the response."""
+    design = tiles.rows.design
+    means = np.column_stack([totals.columns / totals.total_weight[:, None], totals.mean])
+    is_centred = np.isin(np.arange(design.width + 1), design.layout.places) & design.intercept
+    is_centred[0], is_centred[-1] = False, design.intercept and tiles.likelihood.is_quadratic
+    return np.where(is_centred, means, 0.0)
+
+
+class _Maxima(NamedTuple):
+    coef: Floats
+    inverse: Floats  # of the expected information
+    deviance: Floats
+    null_deviance: Floats
+    converged: Bools
+
+
+def _maximize(tiles: Tiles, totals: _Totals) -> _Maxima:
+    """Fit each group's null model, and from there the whole."""
+    design, likelihood, groups = tiles.rows.design, tiles.likelihood, totals.groups
+    start, converged = np.zeros(totals.columns.shape), np.ones(len(groups), bool)
+    if design.intercept and not likelihood.is_quadratic:
+        start[:, 0] = (
+            likelihood.family.link.apply(totals.mean) - totals.offset / totals.total_weight
+        )
+        if design.offsets:
+            null = _descend(tiles, totals, start[:, :1])[0]
+            start[:, :1], converged = null.coef, null.converged
+    end, first, solver = _descend(tiles, totals, start)
+    if not likelihood.is_exact:
+        every = np.arange(len(groups))
+        expected = _evaluate(tiles, groups, every, end.coef, every >= 0, observed=False)
+        solver.renew(every, expected.hessians)
+    converged &= end.converged & solver.independent.all(axis=1)
+    return _Maxima(end.coef, solver.inverses, np.fmax(2 * end.loss, 0), 2 * first.loss, converged)
+
+
+def _closing_pass(
+    tiles: Tiles, totals: _Totals, maxima: _Maxima, kind: str | None, has_likelihood: bool
+) -> tuple[Floats, Floats, Floats | None]:
+    """Return Pearson's sum of squares, the log likelihood, and a sandwich of any `kind`."""
+    likelihood, groups, deviance = tiles.likelihood, totals.groups, maxima.deviance
+    family = likelihood.family
+    fitted = np.ones(len(groups)) * family.fitted_dispersion(
+        deviance, totals.nobs, totals.total_weight
+    )  # type: ignore[arg-type]
+    coef, bread, dispersion = (_by_group(tiles, groups, x) for x in (*maxima[:2], fitted))
+    needs_saturated = has_likelihood and not tiles.rows.design.n_classes
+    needs_scores = kind or (family.estimates_dispersion and not likelihood.is_quadratic)
+
+    def summarize(tile: Tile) -> list[Floats]:
+        y, sums = tile.y, list(np.zeros((2, len(tile.y))))
+        if needs_saturated:
+            weights = None if tile.weights is None else tile.weights.ravel()
+            peaks = family.saturated(y.ravel(), weights, dispersion[tile.groups].repeat(y.shape[1]))  # type: ignore[arg-type]
+            sums[0] = weighted_sum(peaks.reshape(y.shape), tile.counts)
+        if needs_scores:
+            _, score, information = likelihood.terms(tile.outcomes, tile.dot(coef))
+            sums[1] = weighted_sum(score**2 / information, tile.total_weight)
+            if kind:
+                sums.append(_meat(tile, kind, bread[tile.groups], score, information))
+        return sums
+
+    sums = np.zeros((len(groups), 2))
+    if needs_saturated or needs_scores:
+        sums = tiles.sums(summarize, _by_group(tiles, groups, np.ones(len(groups), bool)))[groups]
+    log_likelihood = sums[:, 0] - deviance / (2 * fitted) + (0.0 if has_likelihood else np.nan)
+    inverse = maxima.inverse
+    sandwich = inverse @ sums[:, 2:].reshape(inverse.shape) @ inverse if kind else None
+    return sums[:, 1] if needs_scores else deviance, log_likelihood, sandwich
+
+
+def _meat(tile: Tile, kind: str, bread: Floats, score: Floats, information: Floats) -> Floats:
+    """Sum the outer products of each group's scores; NaN if a row has a leverage of one."""
+    if tile.weights is not None:
+        score, information = score * tile.weights, information * tile.weights
+    squares, exact = squared_scores(
+        score, kind, lambda: (bread @ tile.x * tile.x).sum(axis=1) * information
+    )
+    squares[exact] = np.nan
+    return tile.gram(squares if tile.counts is None else squares * tile.counts)
+
+
+def _by_group(tiles: Tiles, groups: Ints, values: Array) -> Array:
+    """Give the values of some groups a row for every group, with zeros in the others."""
+    spread = np.zeros((len(tiles.grouping), *values.shape[1:]), values.dtype)
+    spread[groups] = values
+    return spread
+
+
+def _wald_f(slopes: Floats, covariances: Floats) -> Floats:
+    precisions, independent = invert_stack(covariances, np.ones(slopes.shape, bool))
+    return (
+        np.where(independent.all(axis=1), _quadratic(precisions, slopes), np.nan) / slopes.shape[1]
+    )
+
+
+def _may_be_exact(likelihood: FamilyLikelihood, totals: _Totals, maxima: _Maxima) -> Bools:
+    """Mark the groups whose deviance may be mostly rounding."""
+    share = tolerances.STACKED_DEVIANCE
+    size = totals.response * totals.mean / likelihood.family.variance(totals.mean)
+    rounding = size * (tolerances.STACKED_SPREAD**2 if likelihood.is_quadratic else share)
+    return ~(maxima.deviance > share * maxima.null_deviance + rounding)
 
 
 def _quadratic(matrices: Floats, vectors: Floats) -> Floats:

@@ -49,6 +49,10 @@ class Tile(NamedTuple):
         """Multiply each group's columns by its own values, one for each row."""
         return (self.x @ values[..., None])[..., 0]
 
+    def gram(self, weights: Floats) -> Floats:
+        """Return each group's weighted cross-products."""
+        return (self.x * weights[:, None]) @ self.x.mT
+
     def among(self, wanted: Bools) -> "Tile":
         """Leave out the groups that are not wanted, if that saves more than the copy costs."""
         kept = wanted[self.groups]
@@ -104,7 +108,9 @@ class Tiles:
     def holding(self, batch: Batch) -> "Tiles":
         """Make the tiles once, given all the rows."""
         design = self.rows.design
-        make = partial(_tile, design, self.likelihood, Batch(batch.columns, batch.row_numbers()))
+        spare = set(self.grouping.columns).difference(design.fields)
+        unkeyed = {name: column for name, column in batch.columns.items() if name not in spare}
+        make = partial(_tile, design, self.likelihood, Batch(unkeyed, batch.row_numbers()))
         rectangles = list(_rectangles(self.grouping.codes(batch), design.width))
         return replace(self, held=reduce_each(rectangles, lambda own: [make(own)]))
 
