@@ -160,6 +160,12 @@ SHRUNK = {
     "MODEL_FILE_LISTED_VALUES": 1,
     # Clusters
     "MERGE_FAN_IN": 2,
+    # Fits by group
+    "TILE_VALUES": 300,
+    "TILE_SIZE_RATIO": 3,
+    "GROUPED_HELD_VALUES": 2_000,
+    "STACKED_COLUMNS": 6,
+    "STACKED_STEPS": 5,
 }
 
 # The sizes that keep their values here, and why.

@@ -351,6 +351,17 @@ def diagnostics(run):
         yield Figure(name, [np.nanmin(values), np.nanmax(values)], ("absorption",))
 
 
+def by_group(run):
+    fits = bh.fit(run.formula, run.rows, run.spec, by="fold")
+    if run.changes.saved:
+        bh.save(fits, run.folder / "fits.json")
+        fits = bh.load(run.folder / "fits.json")
+    yield from _of_z(run, "tidy", fits.tidy(), _INFERENCE)
+    yield from _columns("glance", fits.glance(), ("nobs", "deviance", "aic"))
+    scored = collected(fits.augment(run.new)).unique("id").sort("id")
+    yield from _columns("augment", scored, ("fitted", "resid"))
+
+
 VERBS = {
     "fit": Verb(estimates),
     "predict": Verb(predictions),
@@ -382,4 +393,5 @@ VERBS = {
     "report": Verb(report),
     "plot": Verb(plot),
     "plot.diagnostics": Verb(diagnostics),
+    "by group": Verb(by_group, fits_again=True),
 }

@@ -308,3 +308,11 @@ SPARK_PIECE_BYTES = 8 << 20
 # Summaries larger than this in total are merged on an executor. Spark fails a job whose results
 # pass spark.driver.maxResultSize, and by default the driver's heap is no larger than that.
 SPARK_COLLECTED_BYTES = 32 << 20
+
+# --- Fits by group --------------------------------------------------------------------------------
+
+TILE_VALUES = 200_000  # of the design matrix, in a tile of groups; these stay in cache
+TILE_SIZE_RATIO = 1.2  # of a tile's largest group to its smallest, which bounds the padding
+GROUPED_HELD_VALUES = 40_000_000  # up to which rows are arranged in tiles once, and kept
+STACKED_COLUMNS = 60  # past which each group is fitted alone
+STACKED_STEPS = 20  # after which a group is, since it is probably separated

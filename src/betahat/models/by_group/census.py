@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.base import limits
-from betahat.base.arrays import Array, Ints
+from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import LimitError, listing
 from betahat.design import Encoding, Rows
 from betahat.design.census import fingerprinted, usable
@@ -36,10 +36,11 @@ def count_groups(rows: Rows, design: Encoding) -> tuple[Grouping, GroupCensus]:
         )
     used = rows.reduce_batches(partial(_used, design, grouping), survey_rows(rows.table))
     left_out = whole and engine.reduce(whole, partial(_left_out, design, grouping))
-    return grouping, GroupCensus(*used, *(left_out or (*np.zeros((2, len(grouping)), int), {})))
+    none = np.zeros(len(grouping), np.intp)
+    return grouping, GroupCensus(*used, *(left_out or (none, none, {})))
 
 
-def _used(design: Encoding, grouping: Grouping, batch: Batch) -> tuple[Array, ...]:
+def _used(design: Encoding, grouping: Grouping, batch: Batch) -> tuple[Ints, Floats, Ints]:
     codes, counts = grouping.codes(batch), amount(batch, design.roles.counts)
     hashes = row_hashes(batch, fingerprinted(columns_of(design.response.expr), design.roles))
     fingerprints = np.zeros(len(grouping), np.uint64)

@@ -5,7 +5,7 @@ refused is only left out, and the model's own function then fits it alone.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -213,9 +213,8 @@ def _closing_pass(
     """Return Pearson's sum of squares, the log likelihood, and a sandwich of any `kind`."""
     likelihood, groups, deviance = tiles.likelihood, totals.groups, maxima.deviance
     family = likelihood.family
-    fitted = np.ones(len(groups)) * family.fitted_dispersion(
-        deviance, totals.nobs, totals.total_weight
-    )  # type: ignore[arg-type]
+    sizes: Any = deviance, totals.nobs, totals.total_weight  # a family's formulas take arrays too
+    fitted = np.ones(len(groups)) * family.fitted_dispersion(*sizes)
     coef, bread, dispersion = (_by_group(tiles, groups, x) for x in (*maxima[:2], fitted))
     needs_saturated = has_likelihood and not tiles.rows.design.n_classes
     needs_scores = kind or (family.estimates_dispersion and not likelihood.is_quadratic)
@@ -224,7 +223,8 @@ def _closing_pass(
         y, sums = tile.y, list(np.zeros((2, len(tile.y))))
         if needs_saturated:
             weights = None if tile.weights is None else tile.weights.ravel()
-            peaks = family.saturated(y.ravel(), weights, dispersion[tile.groups].repeat(y.shape[1]))  # type: ignore[arg-type]
+            by_row: Any = dispersion[tile.groups].repeat(y.shape[1])
+            peaks = family.saturated(y.ravel(), weights, by_row)
             sums[0] = weighted_sum(peaks.reshape(y.shape), tile.counts)
         if needs_scores:
             _, score, information = likelihood.terms(tile.outcomes, tile.dot(coef))
@@ -262,9 +262,8 @@ def _by_group(tiles: Tiles, groups: Ints, values: Array) -> Array:
 
 def _wald_f(slopes: Floats, covariances: Floats) -> Floats:
     precisions, independent = invert_stack(covariances, np.ones(slopes.shape, bool))
-    return (
-        np.where(independent.all(axis=1), _quadratic(precisions, slopes), np.nan) / slopes.shape[1]
-    )
+    chi_squared = np.where(independent.all(axis=1), _quadratic(precisions, slopes), np.nan)
+    return np.asarray(chi_squared / slopes.shape[1])
 
 
 def _may_be_exact(likelihood: FamilyLikelihood, totals: _Totals, maxima: _Maxima) -> Bools:

@@ -87,12 +87,14 @@ def _tile(
     y, offset = likelihood.response(block), block.offset
     if likelihood.is_quadratic:
         y, offset = block.centred_response, None
-    shaped: list[Any] = [y, offset, likelihood.weights(block), block.trials, block.counts]
-    y, offset, weights, trials, counts = (x if x is None else x.reshape(rows.shape) for x in shaped)
+    vectors = offset, likelihood.weights(block), block.trials, block.counts
+    offset, weights, trials, counts = (x if x is None else x.reshape(rows.shape) for x in vectors)
     if sizes.min() < rows.shape[1]:
         counts = times(counts, (np.arange(rows.shape[1]) < sizes[:, None]).astype(np.float64))
     x = block.to_dense().reshape(design.width, *rows.shape).swapaxes(0, 1)
-    return Tile(groups, x, y, offset, weights, trials, counts, times(weights, counts))
+    return Tile(
+        groups, x, y.reshape(rows.shape), offset, weights, trials, counts, times(weights, counts)
+    )
 
 
 @dataclass(frozen=True, eq=False)
