@@ -242,14 +242,14 @@ def _log_weights(roles: Roles, batch: Batch) -> float:
 def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, float]:
     """Return the working coefficients that give a constant, if any do, and the total squares."""
     span = solved.span
-    gram, mass = span.gram, span.total_weight
+    gram, weight = span.gram, span.total_weight
     if unit := len(rows.design.layout.unit):
-        mean = gram[:unit, -1].sum() / mass
-        tss = gram[-1, -1] - mean**2 * mass
+        mean = gram[:unit, -1].sum() / weight
+        tss = gram[-1, -1] - mean**2 * weight
         if (
             tss < gram[-1, -1] / tolerances.REFINED_GROWTH
         ):  # a few heavy rows hold the mean off centre
-            tss = _squares_about(rows, rows.design.response_centre + mean, mass)
+            tss = _squares_about(rows, rows.design.response_centre + mean, weight)
         return (span.basis.kept < unit).astype(np.float64), max(float(tss), 0.0)
 
     # The user's own columns may still add up to a constant.
@@ -262,19 +262,18 @@ def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, fl
     constant = solved.unscaled @ column_sums
 
     def squares(block: Block) -> tuple[float, float]:
-        spread = target(block) - response_sum / mass
-        return total((1 - block.dot(constant)) ** 2, block.total_weight), total(
-            spread**2, block.total_weight
-        )
+        spread = target(block) - response_sum / weight
+        misfit = 1 - block.dot(constant)
+        return total(misfit**2, block.total_weight), total(spread**2, block.total_weight)
 
-    if constant @ column_sums > mass * (1 - 1e-6):
+    if constant @ column_sums > weight * (1 - 1e-6):
         left, tss = working.reduce(squares)
-        if left < mass * 1e-20:
+        if left < weight * 1e-20:
             return constant, tss
     return None, float(gram[-1, -1])
 
 
-def _squares_about(rows: Rows, mean: float, mass: float) -> float:
+def _squares_about(rows: Rows, mean: float, weight: float) -> float:
     """Return the response's sum of squares about its mean, given that to within rounding."""
 
     def moments(block: Block) -> tuple[float, float]:
@@ -282,7 +281,7 @@ def _squares_about(rows: Rows, mean: float, mass: float) -> float:
         return total(spread, block.total_weight), total(spread**2, block.total_weight)
 
     excess, squares = rows.reduce(moments)
-    return squares - excess / mass * excess
+    return squares - excess / weight * excess
 
 
 def _wald_f(model: LeastSquaresModel, constant: Floats | None) -> float:

@@ -25,9 +25,12 @@ M = TypeVar("M", bound=LinearModel)
 
 
 def refuse_leverage_kinds(errors: ErrorOptions) -> None:
-    """Refuse HC2 and HC3, for a model whose rows have no one leverage."""
+    """Refuse HC2 and HC3, which hold only for a model with a family."""
     if (vcov := errors.get("vcov")) in ("HC2", "HC3"):
-        raise BetahatError(f"{vcov} needs each row's leverage, which this model lacks. Use HC1.")
+        raise BetahatError(
+            f"{vcov} needs each row's leverage in least squares or a GLM, and this model is "
+            "neither. Use HC1."
+        )
 
 
 def needs_sandwich(model: LinearModel) -> bool:
@@ -72,7 +75,7 @@ def with_errors(
     if not needs_sandwich(model):
         return model
     kind = sandwich_kind(vcov, has_mle=model.has("mle") and not design.absorbed)
-    if not (model.has("family") or model.has("influence")):
+    if not model.has("family"):
         refuse_leverage_kinds({"vcov": kind})
     if row_scores is None:
         row_scores = partial(
