@@ -104,7 +104,7 @@ def is_possible(draw):
         draw.offset and not verb_table.works(model, False, "offset"),
         draw.terms in ("slopes", "cells", "nested")
         and not verb_table.works(model, False, "interaction"),
-        draw.source == "batches" and draw.verb in ("predict", "augment"),  # it cannot be copied
+        draw.source == "batches" and draw.verb in ("predict", "augment", "by group"),  # no copies
         draw.source == "stata" and draw.labels == "long ids",  # it has no 64-bit integers
         draw.errors in ("HC3", "jackknife") and not verb_table.works(model, absorbs, draw.errors),
         draw.verb == "profile_intervals" and (draw.errors != "classical" or has_sampling_weights),

@@ -162,7 +162,7 @@ SHRUNK = {
     "MERGE_FAN_IN": 2,
     # Fits by group
     "TILE_VALUES": 300,
-    "TILE_SIZE_RATIO": 3,
+    "TILE_SIZE_RATIO": 1.01,
     "GROUPED_HELD_VALUES": 2_000,
     "STACKED_COLUMNS": 6,
     "STACKED_STEPS": 5,

@@ -342,3 +342,15 @@ def test_the_scale_of_sampling_weights_leaves_residuals_alone():
     for by in (None, "store"):
         weighted, plain = (bh.logit("won ~ x", rows, weights=w, by=by) for w in ("same", None))
         assert_allclose(weighted.residuals(rows), plain.residuals(rows), rtol=1e-6)
+
+
+def test_predictions_that_separation_makes_certain_are_warned_of():
+    rows = within(stores(), "s1", **HARD["separated"])
+    with pytest.warns(bh.BetahatWarning, match="gives 41 rows a probability of exactly 0 or 1"):
+        bh.logit("won ~ x", rows, by="store").probability(rows)
+
+
+def test_a_summary_of_many_fits_gives_quantiles():
+    fits = bh.ols("y ~ x", stores([9] * 41), by="store")
+    slopes, shown = fits.tidy().filter(term="x")["estimate"], fits.summary().grids[0].columns
+    assert_allclose([shown["median"][1], shown["max"][1]], [slopes.median(), slopes.max()])

@@ -280,10 +280,12 @@ class GroupedModel(Model):
         """An ordinary model that predicts as the groups' fits do, and serves for nothing else."""
         shared = {own.name: getattr(self.design, own.name) for own in fields(Encoding)}
         pattern, width = self.alone[self.pattern], self.design.width
+        is_separated = any(model.is_separated for model in self.alone.values())
         return replace(
             pattern,
             design=_AsOffsets(**shared, fits=replace(self)),
-            coef=np.zeros(width),
+            # Only `centred` is used to predict. Infinite estimates prompt a warning of separation.
+            coef=np.full(width, np.inf if is_separated else 0.0),
             centred=np.zeros((1, width)),
             basis=Basis.plain(width),
             limit=None,
@@ -351,7 +353,7 @@ class GroupedModel(Model):
         groups = f"{len(sizes):,} fitted, of {each} rows each"
         groups += f"; {len(self.failures):,} failed" * bool(self.failures)
         facts = replace(pattern, census=self.census).facts()
-        # Each fit has its own number of clusters or lags, which follow a bracket or a comma.
+        # Each fit has its own number of clusters or lags, which follow in brackets.
         shared = [(n, x.split(" (")[0] if n == "Std. errors" else x) for n, x in facts]
         return [("Groups", groups), *shared]
 
