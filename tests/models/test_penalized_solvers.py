@@ -192,3 +192,25 @@ def test_a_negative_binomials_theta_and_coefficients_are_each_best_given_the_oth
     ).x
     pull = (y - mean) / (1 + mean / theta) @ x / len(y)
     assert_allclose(pull, 0.3 * x.var(axis=0) * fit.coef[1:], rtol=1e-5)
+
+
+@pytest.mark.parametrize("n_rows", [40, 300])
+@pytest.mark.parametrize(("family", "link"), [("binomial", "log"), ("poisson", "identity")])
+def test_a_minimum_on_the_boundary_of_possible_means_is_found(family, link, n_rows):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(n_rows, 4))
+    columns, eta = np.column_stack([np.ones(n_rows), x]), 1.5 * x[:, 0] + x[:, 1] / 2
+    y = 1 * (eta > rng.logistic(size=n_rows)) if link == "log" else rng.poisson(np.exp(eta / 2))
+    fit = bh.ridge("y ~ x", {"x": x, "y": y}, family=family, link=link, penalty=0.01)
+    eta = columns @ fit.coef
+    if link == "log":
+        inward, scores = -1, np.where(y, 1.0, np.exp(eta) / np.expm1(eta))
+    else:
+        inward, scores = 1, y / eta - 1
+    gradient = np.append(0.0, 0.01 * x.var(axis=0) * fit.coef[1:]) - scores @ columns / n_rows
+    # Karush, Kuhn and Tucker: only the rows on the boundary hold the fit back.
+    edge = columns[np.abs(eta) < 1e-5]
+    assert len(edge) and (inward * eta > 0).all()
+    assert optimize.nnls(inward * edge.T, gradient)[1] < 5e-5
+    tuned = bh.lasso("y ~ x", {"x": x, "y": y}, family=family, link=link, folds=3)
+    assert len(tuned.tuning()) >= 100

@@ -12,11 +12,12 @@ from betahat.base.errors import DataError, FormulaError, LimitError, counted
 from betahat.base.levels import label_text, positive_index
 from betahat.design import Encoding, Rows
 from betahat.design.rows import Reduce
+from betahat.design.subsets import without_terms
 from betahat.families.families import NegativeBinomial
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood, SquaredError
 from betahat.families.loss import Likelihood
-from betahat.families.response import event_of, null_constant
+from betahat.families.response import event_of, first_constant, tally_response, typical_mean
 from betahat.families.softmax import SoftmaxLikelihood
 from betahat.models.penalized import penalty_factors
 from betahat.models.penalized.penalty_search import Search
@@ -105,7 +106,7 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
     scales = penalty_factors.fixed_scales(design, plan.unpenalized or (), plan.standardize)
     start = np.zeros((likelihood.shape[0], design.width))
     if isinstance(likelihood, FamilyLikelihood) and not likelihood.is_quadratic:
-        start[:, design.layout.constant] = null_constant(rows, likelihood)
+        likelihood, start[:, design.layout.constant] = _with_null_model(rows, likelihood)
     centred_rows, sparse_centres = penalty_factors.with_sparse_centred(rows)
     folds, penalties = None, plan.penalties or (None if scales.any() else [0.0])
     if penalties is None or len(penalties) > 1:
@@ -194,6 +195,17 @@ def _folds(splitting: Splitting, rows: Rows) -> Folds:
             "Use folds=10."
         )
     return folds
+
+
+def _with_null_model(rows: Rows, likelihood: FamilyLikelihood) -> tuple[FamilyLikelihood, Floats]:
+    """Check the response. Return the loss to minimise, and a constant at which it is finite."""
+    plain = without_terms(rows)
+    tally = tally_response(plain, likelihood, whole_counts=False)
+    typical = typical_mean(likelihood.family, tally, rows.design.response.expr.text)
+    likelihood = replace(likelihood, typical_mean=typical, meets_boundary=tally.n_on_boundary > 0)
+    # Without a barrier, steps jam where a mean first reaches the boundary. The weakest will do.
+    weakest = (likelihood, *likelihood.barriers())[-1]
+    return weakest, first_constant(plain, likelihood, tally)
 
 
 def _data(rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> InMemory | Streamed:
