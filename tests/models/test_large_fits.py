@@ -40,6 +40,17 @@ def test_estimates_and_errors_keep_their_digits(family, weighted):
     np.testing.assert_allclose(fit.std_error, np.sqrt(dispersion * inverse.diagonal()), rtol=1e-8)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_past_half_a_million_rows_estimates_are_exact_and_errors_have_six_digits(seed):
+    rng = np.random.default_rng(seed)
+    x = np.column_stack([np.ones(2 * N_ROWS), rng.normal(size=(2 * N_ROWS, 3))])
+    y = rng.poisson(np.exp(x @ rng.uniform(-1, 1, 4)))
+    fit = bh.poisson("y ~ x", {"y": y, "x": x[:, 1:]})
+    coef, inverse, _ = scoring(x, y, np.ones(len(y)), 1)
+    np.testing.assert_allclose(fit.coef, coef, rtol=0, atol=1e-10)
+    np.testing.assert_allclose(fit.std_error, np.sqrt(inverse.diagonal()), rtol=3e-6)
+
+
 def test_the_dispersion_of_an_all_but_exact_fit_is_that_of_its_residuals():
     rng = np.random.default_rng(6)
     x = rng.normal(size=N_ROWS)

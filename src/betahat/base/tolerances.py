@@ -63,6 +63,9 @@ MOST_BASIS_ROUNDS = 40
 # How far the last step may move a linear predictor. The estimates take that step, but their
 # standard errors come from the Hessian before it.
 NEWTON_STEP = 1e-8
+# Past these rows, the errors' seventh and eighth digits would cost a fifth more time. Only a step
+# by the true Hessian may be this long, since it still leaves mere rounding in the estimates.
+LARGE_FIT_ROWS, NEWTON_STEP_WHEN_LARGE = 500_000, 2e-6
 # The least share of a step that the next one is assumed to be.
 NEWTON_FASTEST_RATE = 0.01
 LOSS_ROUNDING = 1e-11  # as a share of a loss

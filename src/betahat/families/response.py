@@ -1,6 +1,6 @@
 """What a generalised linear model needs to know of its response before it is fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from betahat.base.levels import Label, positive_index
 from betahat.design import Block, Rows
 from betahat.design.block import times, total
 from betahat.design.learn.drop_separating import without_separating_columns
-from betahat.design.subsets import without_terms
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.loss import Objective
@@ -90,16 +89,16 @@ def tally_response(plain: Rows, likelihood: FamilyLikelihood, whole_counts: bool
     name = design.response.expr.text
 
     def look(block: Block) -> ResponseTotals:
-        y, mass = likelihood.response(block) + 0.0, times(block.total_weight, block.trials)
+        y, total_weight = likelihood.response(block) + 0.0, times(block.total_weight, block.trials)
         _require_possible(likelihood.family, name, block, y, whole_counts)
         ones, offset = block.ones, np.zeros(1) if block.offset is None else block.offset
         return ResponseTotals(
-            total(ones, mass),
+            total(ones, total_weight),
             total(ones, block.total_weight),
-            total(y, mass),
-            total(y * y, mass),
+            total(y, total_weight),
+            total(y * y, total_weight),
             sum(int((y == end).sum()) for end in likelihood.family.boundary),
-            0.0 if block.offset is None else total(offset, mass),
+            0.0 if block.offset is None else total(offset, total_weight),
             _Range(float(offset.min()), float(offset.max())),
             int(np.count_nonzero(y < 0)),
             int(np.count_nonzero((y != 0) & (y != 1))),
@@ -158,14 +157,6 @@ def typical_mean(family: Family, tally: ResponseTotals, name: str) -> float:
     with np.errstate(all="ignore"):
         usable = np.isfinite(family.link.apply(np.array(mean))) and abs(mean) > size / 1e3
     return mean if usable or np.isfinite(family.means[0]) else size or 1.0
-
-
-def null_constant(rows: Rows, likelihood: FamilyLikelihood) -> Floats:
-    """Check the response, and return a constant that gives every row a possible mean."""
-    plain = without_terms(rows)
-    tally = tally_response(plain, likelihood, whole_counts=False)
-    typical = typical_mean(likelihood.family, tally, rows.design.response.expr.text)
-    return first_constant(plain, replace(likelihood, typical_mean=typical), tally)
 
 
 def first_constant(plain: Rows, likelihood: FamilyLikelihood, tally: ResponseTotals) -> Floats:

@@ -82,6 +82,7 @@ class Optimum:
             solver,
             self.parameters,
             scales,
+            tolerance=_step_tolerance(rows, likelihood),
             convex=likelihood.is_convex,
             stall=stall,
         )
@@ -207,6 +208,13 @@ def _settle(rows: Rows, likelihood: Likelihood, found: M, refresh: Refresh) -> M
         else:
             del stalls[0]
     raise unsettled()
+
+
+def _step_tolerance(rows: Rows, likelihood: Likelihood) -> float:
+    is_large = rows.census.n_rows > tolerances.LARGE_FIT_ROWS
+    if is_large and likelihood.is_exact and not likelihood.is_restricted:
+        return tolerances.NEWTON_STEP_WHEN_LARGE
+    return tolerances.NEWTON_STEP
 
 
 def _plateau(objective: Objective, found: Optimum) -> OrderedCholesky | None:
