@@ -41,7 +41,8 @@ class Link:
 @np.errstate(over="ignore")
 def _logistic(eta: Floats) -> Floats:
     """Do as SciPy's `expit`, which takes up to three times as long."""
-    return 1 / (1 + np.exp(-eta))
+    mean: Floats = 1 / (1 + np.exp(-eta))
+    return mean
 
 
 def _normal_density(eta: Floats) -> Floats:
