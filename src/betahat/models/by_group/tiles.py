@@ -126,11 +126,11 @@ class Tiles:
         design, grouping, likelihood = self.rows.design, self.grouping, self.likelihood
         centres, n_groups = self.centres, len(wanted)
 
-        @np.errstate(all="ignore")  # a group that overflows is fitted alone
         def of_tile(tile: Tile) -> list[tuple[Any, Floats]]:
             if not len((tile := tile.among(wanted)).groups):
                 return []
-            figures = [own.reshape(len(own), -1) for own in summarize(tile)]
+            with np.errstate(all="ignore"):  # a group that overflows is fitted alone
+                figures = [own.reshape(len(own), -1) for own in summarize(tile)]
             return [(tile.groups, np.hstack(figures))]
 
         def of_batch(batch: Batch) -> tuple[GroupSums | None]:
