@@ -70,8 +70,8 @@ def fit_by_group(
                 (census := counts.of(group, design)).require_rows()
                 models[group] = fit_rows(recentred(Rows(design, table, census)))
             except BetahatError as error:
-                if group == pattern:
-                    raise
+                if group == pattern:  # so the stack cannot be trusted to match single fits
+                    return fit_by_group(rows, fit_rows, None, options)
                 failures[group] = error
         if collected and group in models:
             alerts[group] = collected
