@@ -1,13 +1,13 @@
 """Least squares and logistic regression."""
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import betahat as bh
 from benchmarks.data import estimates, make, predictors, stacked, with_errors
-from benchmarks.harness import Peer, Race, Timed, workload
+from benchmarks.harness import Peer, Race, Timed, timed, workload
 from benchmarks.in_r import timed_in_r
 
 target = partial(workload, "targets")
@@ -113,8 +113,11 @@ def ols_table() -> Race:
         seconds, errors = in_r()
         return Timed(seconds / n_calls, errors)
 
-    peer = Peer("R's summary(lm())", cache(one_call), 1.2)
-    return Race(lambda: bh.ols(formula, frame).tidy()["std_error"], [peer])
+    def ours() -> Timed:  # the mean of as many calls, since a best call would flatter us
+        calls = [timed(lambda: bh.ols(formula, frame).tidy()["std_error"]) for _ in range(n_calls)]
+        return Timed(sum(seconds for seconds, _ in calls) / n_calls, calls[-1][1])
+
+    return Race(ours, [Peer("R's summary(lm())", one_call, 1.2)])
 
 
 @target("Logit, Default")
