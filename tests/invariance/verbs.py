@@ -146,14 +146,10 @@ def means(run, average):
     labels = {name: run.label("g", name) for name in _LEVELS}
     # The jackknife gives absorbed effects no errors, which all but ratios of means need.
     depends = ("absorption",) * (run.draw.errors == "jackknife")
-    # An empty cell makes two columns equal. Any split between them minimises a lasso, and the
-    # solver's is even to four digits. Only a prediction for that cell depends on it.
-    is_tied = run.draw.model.startswith("lasso") and run.draw.quirk == "empty cell"
-    estimates = partial(_columns, columns=_INFERENCE[:1], tolerance=1e-3 * is_tied)
     for kind, table in _by_class(run, found.tidy()):
         for name, label in labels.items():
             row = _row(table, "g", label)
-            yield from estimates(f"mean of {name} {kind}", row)
+            yield from _columns(f"mean of {name} {kind}", row, _INFERENCE[:1])
             yield from _columns(f"mean of {name} {kind}", row, _FROM_ERRORS, depends)
     for kind, table in _by_class(run, found.pairs(scale="difference").tidy()):
         for a, b in combinations(_LEVELS, 2):
@@ -164,7 +160,7 @@ def means(run, average):
                 for left, right, sign in ((a, b, 1), (b, a, -1))
             )
             assert len(rows) == 1, f"No pair of {a} and {b} in {table}"
-            yield from estimates(f"{a} - {b} {kind}", rows)
+            yield from _columns(f"{a} - {b} {kind}", rows, _INFERENCE[:1])
             yield from _columns(f"{a} - {b} {kind}", rows, ("std_error", "p_value"), depends)
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse, stats
-from scipy.special import expit, softmax
+from scipy.special import expit, kl_div, softmax
 from support import fuzz_examples, in_batches, mixed
 
 import betahat as bh
@@ -177,6 +177,45 @@ def test_the_updated_factor_solves_as_a_fresh_one():
         right = rng.normal(size=len(factor.order))
         assert_allclose(matrix[np.ix_(factor.order, factor.order)] @ factor.solve(right), right)
     assert not UpdatedCholesky().append(np.arange(2), -np.eye(2))
+
+
+@pytest.mark.parametrize(
+    "way", [in_memory, one_at_a_time, streamed, in_short_batches, by_conjugate_gradients]
+)
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_lasso_gives_an_empty_cell_its_main_effects(way, family, monkeypatch):
+    rng = np.random.default_rng(0)
+    g, h, fold = rng.integers([3, 2, 3], size=(300, 3)).T
+    h[g == 2] = 0
+    rows = {"g": g, "h": h, "fold": fold, "y": rng.poisson(np.exp((g == 2) + 0.2 * h))}
+    options = {"family": family, "folds": "fold", "penalty": [0.3, 0.1, 0.01]}
+    way(monkeypatch)
+    fit = bh.lasso("y ~ C(g) * C(h)", rows, **options)
+    coef = dict(zip(fit.terms, fit.coef, strict=True))
+    assert coef["C(g)[2]"] > 0.5 and coef["C(g)[2]:C(h)[0]"] == 0
+
+    # With one row in another cell, the columns are equal only while that row is held out.
+    h[np.flatnonzero(g == 2)[0]] = 1
+    errors = bh.lasso("y ~ C(g) * C(h)", rows, **options).tuning()["estimate"]
+    for penalty, error in zip(options["penalty"], errors, strict=True):
+        mean = np.empty(300)
+        for held in fold == np.arange(3)[:, None]:
+            training = {name: values[~held] for name, values in rows.items()}
+            refit = bh.lasso("y ~ C(g) * C(h)", training, family=family, penalty=penalty)
+            mean[held] = refit.predict(rows)[held]
+        y = rows["y"]
+        losses = (y - mean) ** 2 if family == "gaussian" else 2 * kl_div(y, mean)
+        assert_allclose(error, losses.mean(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("way", [in_memory, streamed])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_of_columns_that_cost_the_same_a_lasso_keeps_the_first(way, standardize, monkeypatch):
+    x, noise = np.random.default_rng(0).normal(size=(2, 50))
+    rows = {"x": np.column_stack([x, 5 - 2 * x, 2 * x]), "y": x + noise}
+    way(monkeypatch)
+    fit = bh.lasso("y ~ x", rows, penalty=0.1, standardize=standardize)
+    assert np.flatnonzero(fit.coef[1:]).tolist() == [0 if standardize else 1]
 
 
 def test_a_negative_binomials_theta_and_coefficients_are_each_best_given_the_other():

@@ -63,9 +63,11 @@ MOST_BASIS_ROUNDS = 40
 # How far the last step may move a linear predictor. The estimates take that step, but their
 # standard errors come from the Hessian before it.
 NEWTON_STEP = 1e-8
-# Past these rows, the errors' seventh and eighth digits would cost a fifth more time. Only a step
-# by the true Hessian may be this long, since it still leaves mere rounding in the estimates.
-LARGE_FIT_ROWS, NEWTON_STEP_WHEN_LARGE = 500_000, 2e-6
+# A fit to more rows than this stops a pass sooner, which saves a fifth of its time.
+LARGE_FIT_ROWS = 500_000
+# Its last step, if by the true Hessian, may be this long. That leaves only rounding in the
+# estimates, and six digits in their standard errors.
+NEWTON_STEP_WHEN_LARGE = 2e-6
 # The least share of a step that the next one is assumed to be.
 NEWTON_FASTEST_RATE = 0.01
 LOSS_ROUNDING = 1e-11  # as a share of a loss
@@ -132,10 +134,12 @@ ABSORB_SEPARATION_MOST_ROUNDS = 30
 
 # The step or violation that may be left, as a share of the root of the null deviance.
 PATH_STEP = 1e-10
-# Steps that stop shrinking below the first are rounding. Nor is any below the second a failure.
+# A descent stops when its steps are this short and have stopped shrinking.
 PATH_STALLED = 1e-9
+# One that stops without converging is accepted if its last step is this short.
 PATH_ROUNDING = 1e-7
-# A fold's coefficients serve only for its error, which they move less the more rows it has.
+# A fold is fitted only for its error, so its last step may be this long for each row of the data,
+# within the range below.
 PATH_FOLD_STEP_A_ROW = 3e-12
 PATH_FOLD_STEP_RANGE = (3e-9, 1e-6)
 # An error this small beside the first is that of a perfect fit.
@@ -145,7 +149,9 @@ PATH_EXACT_FIT = 1e-10
 ACTIVE_SET_DAMPING = 1e-12
 # A slope is zero if it is this small beside the terms that were added to make it.
 ACTIVE_SET_ZERO_SLOPE = 1e-13
-# A column with this many times the rest's part in a kernel would round them away.
+# A lasso takes two columns as equal if they differ by less than this share.
+DUPLICATE_COLUMNS = 1e-11
+# A column that adds this many times as much to a kernel as the rest would round their sum away.
 KERNEL_SWAMPING = 1e4
 # A variance this small beside the mean square is rounding.
 CONSTANT_VARIANCE = 1e-13

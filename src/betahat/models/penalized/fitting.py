@@ -121,6 +121,8 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
     factors = penalty_factors.by_training_set(
         moments, scales[places], plan.mix, design.intercept, likelihood.is_quadratic
     )
+    if plan.mix == 1:
+        factors = penalty_factors.without_duplicates(factors, data, design.intercept)
     solver = _path_solver(data, factors, start[:, places].ravel())
     in_design, slopes = np.argsort(places), np.tile(places >= design.intercept, len(start))
 

@@ -7,13 +7,15 @@ from functools import partial
 import numpy as np
 
 from betahat.base import tolerances
-from betahat.base.arrays import Floats, Ints
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import BetahatError, listing, suggestion
 from betahat.design import Block, Encoding, Rows
 from betahat.design.layout import Placed, Term
 from betahat.design.learn.centres import Centres, SpreadSample
 from betahat.design.subsets import with_terms
 from betahat.solvers.elastic_net.data import Moments, PenaltyFactors
+from betahat.solvers.elastic_net.in_memory import InMemory
+from betahat.solvers.elastic_net.streamed import Streamed
 
 # An indicator is penalised as one of a level that half the rows have, so rare levels shrink most.
 _INDICATOR_SCALE = 0.5
@@ -114,6 +116,40 @@ def by_training_set(
         units = spreads(moments.responses * intercept, moments.response_squares)
     parts = sizes, mix * sizes, (1 - mix) / np.where(units > 0, units, 1.0) * sizes**2, barred
     return PenaltyFactors._make(np.tile(part, moments.responses.shape[1]) for part in parts)
+
+
+def without_duplicates(
+    factors: PenaltyFactors, data: InMemory | Streamed, intercept: bool
+) -> PenaltyFactors:
+    """Hold at zero each column that a lasso cannot tell from an earlier one in a training set.
+
+    Any split between the two would be a minimum, and rounding would choose it. Yet it decides the
+    prediction for a row in which they differ, such as one in an empty cell of an interaction.
+    """
+    rng, width = np.random.default_rng(0), len(data.places)
+    # Columns are equal if their products with two random ones are.
+    products = np.array([data.random_products(rng) for _ in range(2)])
+    if intercept:
+        products -= products[..., :1] * data.moments.columns
+    scales = np.where(factors.barred, 0.0, factors.scales)[:, :width]
+    products /= np.where(scales > 0, scales, np.nan)
+    products *= np.sign(products[0])  # a column's negative serves as well
+    repeated = _are_repeats(products, data.places)
+    return factors._replace(barred=factors.barred | np.tile(repeated, data.likelihood.shape[0]))
+
+
+def _are_repeats(keys: Floats, places: Ints) -> Bools:
+    """Given (keys, sets, columns), mark the columns that match one with a lower place."""
+    order = keys[0].argsort(axis=1)
+    keys = np.take_along_axis(keys, order[None], axis=2)
+    gaps, sizes = np.abs(np.diff(keys)).sum(axis=0), np.abs(keys[..., 1:]).sum(axis=0)
+    starts_run = np.ones(order.shape, bool)
+    starts_run[:, 1:] = ~(gaps < tolerances.DUPLICATE_COLUMNS * sizes)  # NaN matches nothing
+    first_places = np.minimum.reduceat(places[order].ravel(), np.flatnonzero(starts_run))
+    repeats = np.empty(order.shape, bool)
+    is_later = places[order] > first_places[starts_run.cumsum() - 1].reshape(order.shape)
+    np.put_along_axis(repeats, order, is_later, axis=1)
+    return repeats
 
 
 def with_sparse_centred(rows: Rows) -> tuple[Rows, Floats]:

@@ -83,6 +83,12 @@ class InMemory:
             shares @ responses.T**2,
         )
 
+    def random_products(self, rng: np.random.Generator) -> Floats:
+        """Return each column's mean product with one random column, as (training sets, width)."""
+        values = rng.standard_normal(self.n_rows) * self._weights
+        sums = self.columns.tdot(self.trainings.includes[:, self.folds] * values)
+        return sums / self.moments.total_weight[:, None]
+
     @cached_property
     def _training(self) -> list[tuple[Ints, Outcomes]]:
         every = (np.flatnonzero(includes[self.folds]) for includes in self.trainings.includes)

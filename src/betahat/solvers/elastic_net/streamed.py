@@ -45,6 +45,12 @@ class Streamed:
             responses[:, 1],
         )
 
+    def random_products(self, rng: np.random.Generator) -> Floats:
+        """Do as `InMemory.random_products`, with a random mix of the columns themselves."""
+        squares, width = self.moments.squares, len(self.places)
+        mixes = rng.standard_normal(width) / np.sqrt(np.where(squares > 0, squares, 1.0))
+        return np.asarray((self.products[:, :width, :width] @ mixes[..., None])[..., 0])
+
     @cached_property
     def _reduce(self) -> Reduce:
         return self.rows.cached_reduce()
