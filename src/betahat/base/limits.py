@@ -24,7 +24,7 @@ COEFFICIENTS = 10_000
 PENALIZED_COLUMNS = 1_000_000
 CLASSES = 1_000
 ORDERED_LABELS = 10_000
-LEVELS_BEFORE_POOLING = 1_000_000  # levels before pooling
+LEVELS_BEFORE_POOLING = 1_000_000  # of a factor that lump= counts
 GROUPS = 50_000_000  # of a fixed effect or a cluster column
 CLUSTER_COLUMNS = 5  # each one doubles the work
 FITS_BY_GROUP = 1_000_000

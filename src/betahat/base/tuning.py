@@ -42,7 +42,7 @@ WORKING_BLOCK_VALUES = 2_000_000
 WORKING_BLOCK_ROWS = 256  # at least
 # Rows in memory that fill no more blocks than this are encoded once.
 KEPT_BLOCKS = 2
-# Encoded blocks are kept between passes up to this many values.
+# Rows that many passes will read are first copied into memory, up to this many values.
 CACHED_BLOCK_VALUES = 8_000_000
 # Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
 BLAS_THREADED_WIDTH = 1_500
@@ -278,10 +278,10 @@ SUBSET_MARKED_ROWS = 1 << 16  # at a time
 CSV_CHUNK_BYTES = 8 << 20
 CSV_USUAL_CELL_BYTES = 10
 CSV_BATCH_CELLS = 1 << 18
-# Each needs about ten times the size of a chunk in memory.
+# Each thread needs about ten times the size of a chunk in memory.
 CSV_THREADS = 4
 WORKBOOK_BLOCK_BYTES = 1 << 22
-# As Python objects, these take ten times as much.
+# A block takes ten times as much memory once it is parsed.
 JSON_BLOCK_BYTES = 2 << 20
 JSON_RUN_RECORDS = 1 << 14
 PARQUET_PROBE_ROWS = 64
@@ -315,4 +315,4 @@ TILE_VALUES = 200_000  # of the design matrix, in a tile of groups; these stay i
 TILE_SIZE_RATIO = 1.2  # of a tile's largest group to its smallest, which bounds the padding
 GROUPED_HELD_VALUES = 40_000_000  # up to which rows are arranged in tiles once, and kept
 STACKED_COLUMNS = 60  # past which each group is fitted alone
-STACKED_STEPS = 20  # after which a group is, since it is probably separated
+STACKED_STEPS = 20  # after which a group is fitted alone, as it is probably separated

@@ -192,9 +192,7 @@ def _all_at_once(gram: Floats, eligible: Bools, judge: _Judge) -> OrderedCholesk
         eligible & (aliased | (amplification >= tolerances.UNRESOLVED_AMPLIFICATION))
     ):
         return None
-    independent = eligible & (
-        amplification < tolerances.UNRESOLVED_AMPLIFICATION
-    )  # which NaN is not
+    independent = eligible & (amplification < tolerances.UNRESOLVED_AMPLIFICATION)  # and not NaN
     return OrderedCholesky(combinations, squares, amplification, independent, aliased)
 
 

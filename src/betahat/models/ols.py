@@ -246,9 +246,8 @@ def _constant_and_total(rows: Rows, solved: Solution) -> tuple[Floats | None, fl
     if unit := len(rows.design.layout.unit):
         mean = gram[:unit, -1].sum() / weight
         tss = gram[-1, -1] - mean**2 * weight
-        if (
-            tss < gram[-1, -1] / tolerances.REFINED_GROWTH
-        ):  # a few heavy rows hold the mean off centre
+        # Where a few heavy rows hold the mean off centre, that subtraction loses its digits.
+        if tss < gram[-1, -1] / tolerances.REFINED_GROWTH:
             tss = _squares_about(rows, rows.design.response_centre + mean, weight)
         return (span.basis.kept < unit).astype(np.float64), max(float(tss), 0.0)
 

@@ -73,8 +73,8 @@ def _gaussian_classes(means: object, covariance: object, priors: object) -> Mixt
     centres = centres[:, None] if centres.ndim == 1 else centres
     if centres.ndim != 2 or not 2 <= len(centres) <= limits.CLASSES or not centres.size:
         raise BetahatError(
-            f"means needs a row for each of 2 to {limits.CLASSES:,} classes, such as [[0, 0], [1, "
-            "1]]."
+            f"means needs a row for each of 2 to {limits.CLASSES:,} classes, such as "
+            "[[0, 0], [1, 1]]."
         )
     n_classes, width = centres.shape
     spread = _numbers("covariance", 1.0 if covariance is None else covariance)

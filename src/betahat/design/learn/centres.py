@@ -79,9 +79,8 @@ class Centres(NamedTuple):
         steps = np.ldexp(0.5, np.frexp(spreads)[1])
         values = np.where(spreads > 0, np.rint(medians / steps) * steps, medians)
         smallest = np.abs(columns).min(axis=1, initial=np.inf, where=columns != 0)
-        values[np.abs(values) > tolerances.CENTRE_SWAMPING * smallest] = (
-            0.0  # most rows hold a fill value
-        )
+        # Where most rows hold a huge fill value, centring on it would round the others away.
+        values[np.abs(values) > tolerances.CENTRE_SWAMPING * smallest] = 0.0
         return cls(values + 0.0, spreads)
 
     def allow(self, others: Floats) -> bool:

@@ -170,9 +170,7 @@ class LevelEquations:
         left, right = self.tables[self._first, i], self.tables[self._first, j]
         if not isinstance(right, np.ndarray):
             return left.T @ right.multiply(self._shares)
-        step = max(
-            1, tuning.ABSORB_CELLS_AT_ONCE // right.shape[1]
-        )  # so as not to copy a huge table
+        step = max(1, tuning.ABSORB_CELLS_AT_ONCE // right.shape[1])
         runs = (slice(start, start + step) for start in range(0, len(right), step))
         return sum(left[run].T @ (right[run] * self._shares[run]) for run in runs)
 
