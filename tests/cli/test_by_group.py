@@ -23,6 +23,13 @@ def test_fit_show_and_predict(shell):
     assert [row[-3] for row in rows] == list(fits.predict("example:carseats", threshold=0.7))
 
 
+def test_dates_as_groups_are_text_in_json(shell, tmp_path):
+    rows = (f"2024-01-0{1 + k % 2},{k},{k * k}" for k in range(8))
+    (path := tmp_path / "days.csv").write_text("\n".join(["day,x,y", *rows]))
+    groups = shell(f'fit "y ~ x" "{path}" --by day --json').json["groups"]
+    assert [row["day"] for row in groups] == ["2024-01-01", "2024-01-02"]
+
+
 def test_what_takes_one_fit_is_refused(shell):
     assert shell(f"{FIT} --save fits.json").status == 0
     for line in (f"{FIT} --check", f"{FIT} --threshold 0.2", "evaluate fits.json example:carseats"):

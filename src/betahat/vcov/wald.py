@@ -201,6 +201,8 @@ def wald_columns(
 def estimates_grid(columns: Mapping[str, Any], df: float = np.inf) -> Grid:
     """Head columns of `tidy`, with intervals at 95%, as a summary shows them."""
     headings = {"statistic": "z" if np.isinf(df) else "t", "conf_low": "2.5%", "conf_high": "97.5%"}
+    # A column of groups may be called t or z.
+    headings = {name: heading for name, heading in headings.items() if heading not in columns}
     return Grid({headings.get(name, name): values for name, values in columns.items()})
 
 
