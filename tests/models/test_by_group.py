@@ -1,6 +1,7 @@
 """Fits by group are R's, and are the fits to each group's rows alone."""
 
 import json
+import warnings
 from datetime import date
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from support import r_answers
 
 import betahat as bh
 from betahat.base import limits, tuning
+from betahat.models.by_group import fitting
 from betahat.store.model_file import checksum
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
@@ -227,6 +229,73 @@ def test_levels_transforms_and_imputed_values_come_from_all_rows():
     by_hand = bh.ols("y ~ x + z + gap", filled, by="store")
     assert_allclose(fits.tidy()["estimate"], by_hand.tidy()["estimate"])
     assert_allclose(fits.predict(rows), by_hand.predict(filled))
+
+
+@pytest.mark.parametrize(
+    ("response", "model"), [("y", "ols"), ("won", "logit"), ("bit", "poisson")]
+)
+def test_a_few_gaps_rule_out_no_outcome_in_their_group(response, model, tmp_path):
+    lacks = (z > 8) & (pl.col("won") == "no") & (pl.col("bit") == 0)
+    rows = within(stores(), "s3", x=pl.when(z < 5).then(x), g=pl.when(x < 0).then("g"))
+    rows = within(rows, "s4", x=pl.when(~lacks).then(x))
+    rows = within(rows, "s5", g=pl.when(~lacks).then("g"))
+    assert rows.filter(lacks, store="s4").height
+    with warnings.catch_warnings(action="error"):
+        fits = bh.fit(f"{response} ~ x + g", rows, model, by="store", impute=True)
+    bh.save(fits, path := tmp_path / "m.json")
+    fits = bh.load(path)
+    new = pl.DataFrame({"x": [0.5, None], "g": [None, "a"]})
+    for store in ("s0", "s4", "s5"):
+        own, asked = rows.filter(store=store), new
+        alone = bh.fit(f"{response} ~ x + g", own, model, impute=True)
+        assert fits[store].terms == alone.terms
+        table = fits.tidy().filter(pl.col("estimate").is_not_nan(), store=store)
+        assert table["term"].to_list() == alone.terms
+        assert_allclose(table["estimate"], fits[store].coef)
+        found = fits.augment(new.with_columns(store=pl.lit(store)))[:, -1]
+        if "is.na(x)[True]" not in alone.terms:  # then it matters that the median is of all rows
+            own, asked = (some.with_columns(x.fill_null(rows["x"].median())) for some in (own, new))
+            alone = bh.fit(f"{response} ~ x + g", own, model, impute=True)
+        assert_allclose(found, alone.augment(asked)[:, -1], rtol=1e-6)
+
+
+def test_warnings_are_issued_when_the_stack_is_given_up(monkeypatch):
+    def refusing(rows):
+        if rows.census.n_rows == 40:
+            raise bh.BetahatError("Refused.")
+        return rows
+
+    monkeypatch.setattr(fitting, "recentred", refusing)
+    with pytest.warns(bh.BetahatWarning, match=r"1 group could not be fitted \('s0'\)"):
+        assert len(bh.ols("y ~ x", stores(), by="store")) == 5
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        pl.datetime(2024, 1, 2, "k", time_unit="ns"),
+        pl.datetime(2024, 1, 2, "k", time_zone="Asia/Tokyo"),
+        pl.duration(hours="k", time_unit="ns"),
+        (pl.col("k") / 10).cast(pl.Decimal(5, 2)),
+    ],
+)
+def test_a_group_is_found_by_the_datas_own_value(key):
+    rows = stores().with_columns(key=key)
+    fits, own = bh.ols("y ~ x", rows, by="key"), rows.filter(k=2)
+    for value in (own["key"][0], own["key"].to_numpy()[0]):
+        assert fits[value].nobs == len(own)
+
+
+def test_the_fits_make_a_dict():
+    fits = bh.ols("y ~ x", stores((40, 41)), by="store")
+    assert {store: fit.nobs for store, fit in dict(fits).items()} == {"s0": 40, "s1": 41}
+
+
+def test_a_column_of_groups_named_as_the_statistic_is_shown_beside_it():
+    fits = bh.ols("y ~ x", stores().with_columns(t="k"), by="t")
+    shown = fits.summary().grids[0].columns
+    assert list(shown["t"]) == [1, 1, 2, 2, 3, 3]
+    assert_allclose(shown["statistic"], fits.tidy()["statistic"])
 
 
 def test_a_group_is_an_ordinary_fit():

@@ -97,7 +97,8 @@ def logit(
             return LikelihoodClassifier(fit_rows(kept))
         likelihood = FamilyLikelihood(family, event_of(kept, positive))
         is_plain = not firth and solver == "newton" and step_size is None
-        return fit_by_group(kept, fit_rows, likelihood if is_plain else None, options)
+        plain, separable = likelihood if is_plain else None, None if firth else family
+        return fit_by_group(kept, fit_rows, plain, options, separable=separable)
 
 
 def fit_logit(

@@ -76,9 +76,9 @@ def on_scale(model: Model, scale: Scale) -> Model:
         model.require(verb, "additive_errors", way_out=way_out)
     if not inverse.is_linear and model.smearing is None:
         raise BetahatError(
-            f"This fit was saved without the smearing factor that takes {response.text} back to "
-            f"the mean of {inverse.column.text}, or comes from by=, which learns none. Refit the "
-            "model, to one group's rows if it has groups."
+            f"This fit has no smearing factor to take {response.text} back to the mean of "
+            f"{inverse.column.text}. Fits by group learn none, and early model files hold none. "
+            "Refit the model, to one group's rows if it has groups."
         )
     if model.smearing and np.isnan(model.smearing[0]):
         raise BetahatError(

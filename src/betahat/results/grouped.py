@@ -207,20 +207,23 @@ class GroupedModel(Model):
         design, counts, stack = self.design, self.counts, self.stack
         require([term.kind for term in design.groups] == ["by"], "it has no groups")
         n_groups, width = len(self.grouping), design.width
-        vectors = [counts.n_rows, *counts[2:5], *counts.missing.values()]
+        vectors = [counts.n_rows, counts.fingerprints, counts.n_dropped, counts.n_unweighted]
+        vectors += counts.missing.values()
         require(all(own.shape == (n_groups,) for own in vectors), "counts has the wrong shape")
         require_shapes(counts, totals=(n_groups, design.n_classes or 1))
         held = {*self.alone, *(stack.groups.tolist() if stack else ())}
         require(sorted([*held, *self.failures]) == [*range(n_groups)], "a group is unaccounted for")
         require(are_below(np.array([*self.warnings], int), n_groups), "a warning has no group")
-        names = (model.design.names == design.names for model in self.alone.values())
+        names = (set(design.names).issuperset(model.terms) for model in self.alone.values())
         require(self.pattern in self.alone and all(names), "its fits have other terms")
         if stack:
             n = len(stack.groups)
             require_shapes(stack, centres=(n, width + 1), centred=(n, width))
             require_shapes(stack, inverse=(n, width, width), sandwich=(n, width, width))
-            vectors = [*list(vars(stack).values())[5:10], *stack.fields.values()]
-            require(all(own.shape == (n,) for own in vectors), "stack has the wrong shape")
+            require(self.alone[self.pattern].terms == self.terms, "its fits have other terms")
+            figures = [stack.dispersion, stack.deviance, stack.null_deviance, stack.log_likelihood]
+            figures += [stack.weight_scale, *stack.fields.values()]
+            require(all(own.shape == (n,) for own in figures), "stack has the wrong shape")
             own = {x.name for x in fields(self.alone[self.pattern])}
             shared = {x.name for x in fields(LinearModel)}
             require(stack.fields.keys() <= own - shared, "stack has fields that it should not")
@@ -308,14 +311,16 @@ class GroupedModel(Model):
     @cached_property
     def _estimates(self) -> tuple[Floats, Floats, Floats]:
         """The coefficients, standard errors and degrees of freedom of the `fitted` groups."""
-        coef, errors = np.empty((2, len(self.grouping), self.design.width))
+        coef, errors = np.full((2, len(self.grouping), self.design.width), np.nan)
         df = self.counts.totals.sum(axis=1) - self.design.width
         if np.isinf(self.alone[self.pattern].wald.df):
             df[:] = np.inf
         if self.stack:
             coef[self.stack.groups], errors[self.stack.groups] = self.stack.estimates()
         for group, model in self.alone.items():
-            coef[group], errors[group] = model.coef, model.covariance.std_error
+            # A fit may lack some of the columns that `impute` and `lump` add.
+            kept = np.isin(self.terms, model.terms) if model.terms != self.terms else slice(None)
+            coef[group, kept], errors[group, kept] = model.coef, model.covariance.std_error
             df[group] = model.wald.df
         return coef[self.fitted], errors[self.fitted], df[self.fitted, None]
 

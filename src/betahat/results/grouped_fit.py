@@ -1,7 +1,8 @@
 """What users see of the fits that `by=` gives."""
 
 from collections.abc import Iterator
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,8 @@ class GroupedFit(Fit):
     """A fit for each group of rows.
 
     ``fits["north"]`` is one group's ordinary fit; with several columns, ``fits["north", 2024]``.
-    As with a dict, `len`, `in`, iteration and `items` go over the groups that have a fit.
+    As with a dict, `len`, `in`, iteration, `keys`, `values` and `items` go over the groups that
+    have a fit.
 
     Examples
     --------
@@ -86,12 +88,20 @@ class GroupedFit(Fit):
         """Refuse, since intervals come from one group's fit."""
         raise one_fit_needed("predict_interval")
 
+    def keys(self) -> list[Any]:
+        """List the groups that have a fit."""
+        return group_names(self._model.grouping, self._model.fitted)
+
+    def values(self) -> Iterator[Fit]:
+        """Yield each group's fit."""
+        return map(self._fit, self._model.fitted.tolist())
+
     def items(self) -> Iterator[tuple[Any, Fit]]:
         """Yield each group that has a fit, with that fit."""
-        return zip(self, map(self._fit, self._model.fitted.tolist()), strict=True)
+        return zip(self, self.values(), strict=True)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return iter(group_names(self._model.grouping, self._model.fitted))
+        return iter(self.keys())
 
     def __len__(self) -> int:
         return len(self._model.fitted)
@@ -146,11 +156,21 @@ class GroupedFit(Fit):
 
 def _text(name: object) -> tuple[str, ...]:
     """Write a group's name so that 2, 2.0 and "2" are one group, as are a date and its text."""
-    values = map(as_python, name if isinstance(name, tuple | list) else [name])
-    return tuple(
-        str(value).removesuffix(" 00:00:00") if isinstance(value, date) else label_text(value)
-        for value in values
-    )
+    return tuple(map(_value_text, name if isinstance(name, tuple | list) else [name]))
+
+
+def _value_text(value: Any) -> str:
+    """Write a value as its column was read: a time in UTC, and a duration in days."""
+    if isinstance(value, np.datetime64 | np.timedelta64):  # in nanoseconds, `item` gives an integer
+        value = value.astype(f"{value.dtype.kind}8[us]")
+    value = as_python(value)
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    if isinstance(value, date):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, timedelta):
+        value = value / timedelta(days=1)
+    return label_text(float(value) if isinstance(value, Decimal) else value)
 
 
 as_fit.register(GroupedModel, GroupedFit)

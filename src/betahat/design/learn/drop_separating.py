@@ -30,7 +30,10 @@ _EXPECTED = 5
 
 
 def without_separating_columns(rows: Rows, outcomes: Outcomes) -> Rows:
-    """Drop each added is.na(), (missing) and (other) whose rows lack an outcome by chance."""
+    """Drop each added is.na(), (missing) and (other) whose rows lack an outcome by chance.
+
+    One that has no rows goes too, as happens when the design was learned from more rows than these.
+    """
     design = rows.design
     if not (added := _added_columns(design)):
         return rows
@@ -50,7 +53,9 @@ def without_separating_columns(rows: Rows, outcomes: Outcomes) -> Rows:
         )
 
     together, totals, sizes = without_terms(rows).reserve(2 * len(added)).reduce(tabulate)
-    if not (dropped := [added[column] for column in _separating(together, totals)]):
+    separating = [added[column] for column in _separating(together, totals)]
+    empty = [own for column, own in enumerate(added) if not together[0, column, column]]
+    if not (dropped := [*separating, *empty]):
         return rows
     variables, terms = list(design.variables), list(design.terms)
     for place in {place for place, _ in dropped}:
@@ -60,14 +65,16 @@ def without_separating_columns(rows: Rows, outcomes: Outcomes) -> Rows:
             levels = enumerate(factors[place].levels or ())
             left = {x: sizes[place][code] for code, x in levels if (place, code) not in dropped}
             variables[place] = with_levels(factors[place], left, factors[place].n_pooled)
-    names = [factors[place].column_names()[code] for place, code in dropped]
+    names = [factors[place].column_names()[code] for place, code in separating]
     note = (
         f"Left out {listing(names, 30)}, by which a few rows would rule out an outcome. Those gaps "
         f"are filled in unmarked, and those labels count as {OTHER_LEVEL} or else as the commonest."
     )
     smaller, outdated = with_terms(design, terms, variables), training_notes(design)
     notes = [earlier for earlier in rows.notes if earlier not in outdated]
-    return replace(rows, design=smaller, notes=(*notes, *training_notes(smaller), note))
+    if len(notes) < len(rows.notes):
+        notes += training_notes(smaller)
+    return replace(rows, design=smaller, notes=(*notes, note) if separating else tuple(notes))
 
 
 def _added_columns(design: Encoding) -> list[tuple[int, int]]:

@@ -18,8 +18,10 @@ from betahat.design.learn.prepare import recentred
 from betahat.design.replaying import columns_replayed
 from betahat.engine.passes import after_steps
 from betahat.families.families import Gaussian
+from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood, SquaredError
 from betahat.families.links import IDENTITY
+from betahat.families.response import without_separating
 from betahat.models.by_group.census import count_groups
 from betahat.models.by_group.stacked import can_stack, fit_stacked
 from betahat.models.by_group.tiles import Tiles
@@ -38,8 +40,12 @@ def fit_by_group(
     options: Mapping[str, Any],
     *,
     is_ols: bool = False,
+    separable: Family | None = None,
 ) -> GroupedFit:
-    """Do as `fit_rows` for each group. `likelihood` is what it maximises, if it is that plain."""
+    """Do as `fit_rows` for each group. `likelihood` is what it maximises, if it is that plain.
+
+    `separable` is the family, if its estimates can be infinite.
+    """
     roles, vcov = replace(rows.design.roles, by=()), options.get("vcov", "classical")
     design = replace(rows.design, groups=(), roles=roles, centre=np.empty(0))
     read = columns_replayed(design, roles)
@@ -68,11 +74,14 @@ def fit_by_group(
         with collecting_warnings() as collected:
             try:
                 (census := counts.of(group, design)).require_rows()
-                models[group] = fit_rows(recentred(Rows(design, table, census)))
+                own = Rows(design, table, census)
+                if group != pattern:  # which must keep the stack's columns
+                    own = without_separating(own, separable or Gaussian(IDENTITY))
+                models[group] = fit_rows(recentred(own))
             except BetahatError as error:
-                if group == pattern:  # so the stack cannot be trusted to match single fits
-                    return fit_by_group(rows, fit_rows, None, options)
                 failures[group] = error
+        if pattern in failures:  # so the stack cannot be trusted to match single fits
+            return fit_by_group(rows, fit_rows, None, options, separable=separable)
         if collected and group in models:
             alerts[group] = collected
     if not models:

@@ -53,7 +53,7 @@ class _Totals(NamedTuple):
 
 
 def _totals(likelihood: FamilyLikelihood, whole_counts: bool, tile: Tile) -> list[Floats]:
-    family, y, mass = likelihood.family, tile.y, tile.total_weight
+    family, y, weights = likelihood.family, tile.y, tile.total_weight
     ones, zeros = np.ones(y.shape), np.zeros(len(y))
     suspect = ~family.responses[1](y)
     if tile.trials is not None:
@@ -64,11 +64,11 @@ def _totals(likelihood: FamilyLikelihood, whole_counts: bool, tile: Tile) -> lis
         suspect.sum(axis=1),
         ((y != 0) & (y != 1)).sum(axis=1) if family.counts_events else zeros,
         zeros if tile.weights is None else weighted_sum(np.log(tile.weights), tile.counts),
-        weighted_sum(ones if tile.trials is None else 1 / tile.trials, mass),
-        weighted_sum(ones, mass),
-        weighted_sum(y, mass),
-        zeros if tile.offset is None else weighted_sum(tile.offset, mass),
-        tile.tdot(ones if mass is None else mass),
+        weighted_sum(ones if tile.trials is None else 1 / tile.trials, weights),
+        weighted_sum(ones, weights),
+        weighted_sum(y, weights),
+        zeros if tile.offset is None else weighted_sum(tile.offset, weights),
+        tile.tdot(ones if weights is None else weights),
     ]
 
 
@@ -81,11 +81,11 @@ def _evaluate(
     needs_hessians = curved.any()
 
     def derivatives(tile: Tile) -> list[Floats]:
-        tile, mass = tile._replace(x=tile.x[:, :width]), tile.total_weight
+        tile, weights = tile._replace(x=tile.x[:, :width]), tile.total_weight
         loss, score, information = likelihood.terms(tile.outcomes, tile.dot(every), observed)
-        found = [loss, -tile.tdot(score if mass is None else score * mass)]
+        found = [loss, -tile.tdot(score if weights is None else score * weights)]
         if needs_hessians:
-            found.append(tile.gram(information if mass is None else information * mass))
+            found.append(tile.gram(information if weights is None else information * weights))
         return found
 
     sums = tiles.sums(derivatives, wanted)[live]
@@ -118,7 +118,8 @@ def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack
     is_usable = (nobs > width) & (totals.n_suspect == 0)
     is_usable &= (family.means[0] < totals.mean) & (totals.mean < family.means[1])
     is_sampled = design.roles.weights is not None and likelihood.event is not None
-    if design.roles.weights and family.counts_events:  # where each group's responses decide that
+    if design.roles.weights and family.counts_events:
+        # They are sampling weights if a group's counts are all 0 or 1. A stack holds one kind.
         is_sampled = not totals.n_not_binary.any()
         is_usable &= (totals.n_not_binary == 0) == is_sampled
     if not is_usable.any():

@@ -193,7 +193,7 @@ def _fitted(
     )
     if rows.design.roles.by:
         likelihood = FamilyLikelihood(family, event_of(rows, options.get("positive")))
-        return fit_by_group(rows, fit_rows, likelihood, options)
+        return fit_by_group(rows, fit_rows, likelihood, options, separable=family)
     fit = as_fit(fit_rows(rows))
     assert isinstance(fit, LikelihoodFit)
     return fit
