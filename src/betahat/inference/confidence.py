@@ -157,8 +157,9 @@ def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> Confiden
     contrasts = model.contrasts[places]
     require_regular(model, wald_shares(model, contrasts).sum(), contrasts)
     _, covariance, triangle = rotate(model, contrasts, model.wald.compact)
-    df, squared = model.wald.df_denominator(2), special.chdtri(2, 1 - level)
+    wald = model.wald.for_test(contrasts)
+    df, squared = wald.df_denominator(2), special.chdtri(2, 1 - level)
     if np.isfinite(df):
-        squared = model.wald.divisor(2) * special.fdtri(2, df, level)
+        squared = wald.divisor(2) * special.fdtri(2, df, level)
     root = triangle.T @ np.linalg.cholesky(covariance)
     return ConfidenceRegion((a, b), level, model.coef[places], root, float(np.sqrt(squared)))

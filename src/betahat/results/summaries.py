@@ -50,7 +50,8 @@ def _joint(terms: Mapping[str, Ints], covariance: Covariance) -> Grid:
     """Test that each term's places in `coef` are all zero."""
     wald, sizes = covariance.wald, [len(places) for places in terms.values()]
     values, p_values = zip(*map(covariance.joint_test, terms.values()), strict=True)
-    columns: dict[str, Any] = {"term": list(terms), "df": sizes, **wald.df_column(sizes)}
+    each = [covariance.for_test(places) for places in terms.values()]
+    columns: dict[str, Any] = {"term": list(terms), "df": sizes, **wald.df_column(sizes, each)}
     columns |= {"chi-squared" if np.isinf(wald.df) else "F": values, "p_value": p_values}
     caption = "Joint Wald tests of large factors, whose coefficients are in tidy()"
     return Grid(columns, caption)

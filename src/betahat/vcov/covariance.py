@@ -99,10 +99,12 @@ class Covariance:
 
     def joint_test(self, places: Ints) -> tuple[float, float]:
         """Return the statistic and p-value of `Wald.test`, that some of `coef` are all zero."""
+        return self.for_test(places).test(self._chi_squared(places), len(places))
+
+    def for_test(self, places: Ints) -> Wald:
+        """Return `Wald.for_test` of some of `coef`."""
         wald = self.wald
-        if wald.satterthwaite:
-            wald = wald.for_test(self.coefficients.contrasts_of(places))
-        return wald.test(self._chi_squared(places), len(places))
+        return wald.for_test(self.coefficients.contrasts_of(places)) if wald.satterthwaite else wald
 
     def _chi_squared(self, places: Ints) -> float:
         """Return Wald's statistic that some of `coef` are zero; NaN if there is no test."""

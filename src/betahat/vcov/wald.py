@@ -28,6 +28,8 @@ class Satterthwaite:
 
     gradients: Floats  # (variances, working, working): the covariance's derivative in each
     covariance: Floats  # of the variances' estimates
+    # (X'WX)⁻¹ without the random effects, which defines the hypotheses of types I and II.
+    unscaled: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +95,7 @@ class Wald:
             shares.require_sound(width)
         if own := self.satterthwaite:
             n = len(own.gradients)
-            require_shapes(own, gradients=(n, rank, rank), covariance=(n, n))
+            require_shapes(own, gradients=(n, rank, rank), covariance=(n, n), unscaled=(rank, rank))
 
     def df_of(self, contrasts: Floats) -> Floats | float:
         """Return the degrees of freedom of each contrast's t statistic, or the one for all."""
@@ -109,10 +111,14 @@ class Wald:
 
         As in lmerTest, F's mean is matched to that of the squares of uncorrelated t statistics.
         """
-        if self.satterthwaite is None:
+        if self.satterthwaite is None or not len(contrasts) or not self.is_finite:
             return self
-        axes = np.linalg.eigh(contrasts @ self.covariance @ contrasts.T)[1]
-        dfs = np.asarray(self.df_of(axes.T @ contrasts))
+        # The eigenvectors of the contrasts' covariance, without squaring their condition number.
+        axes, triangle = self.orthogonalize(contrasts)
+        values, vectors = np.linalg.eigh(axes.T @ self.covariance @ axes)
+        roots = np.sqrt(np.maximum(values, np.finfo(float).tiny))
+        turn = np.linalg.svd((vectors * roots).T @ triangle)[0]
+        dfs = np.asarray(self.df_of((axes @ (vectors / roots) @ turn).T))
         if len(dfs) == 1 or dfs.min() <= 2:  # the square of such a t has no mean
             return replace(self, df=float(dfs[0]) if len(dfs) == 1 else 2.0)
         return replace(self, df=float(2 + 1 / np.mean(1 / (dfs - 2))))
@@ -124,15 +130,21 @@ class Wald:
         axes, triangle = np.linalg.qr((contrasts * scales).T)
         return axes / scales[:, None], triangle
 
-    def df_denominator(self, df: int) -> float:
+    def df_denominator(self, df: float) -> float:
         """Return F's second degrees of freedom in a test of `df` restrictions; inf if not F."""
         return max(self.df - max(df - 1, 0), 0) if self.is_clustered else self.df
 
-    def df_column(self, dfs: Sequence[int | None]) -> dict[str, list[float | None]]:
-        """Return a column of `df_denominator` for a table of tests, if clusters decide them."""
-        if not self.is_clustered:
+    def df_column(
+        self, dfs: Sequence[float | None], each: Sequence["Wald"] = ()
+    ) -> dict[str, list[float | None]]:
+        """Return a column of `df_denominator` for a table of tests, if it differs between them.
+
+        `each` has every row's `for_test`.
+        """
+        if not (self.is_clustered or self.satterthwaite):
             return {}
-        return {"df_denominator": [self.df_denominator(df) if df else None for df in dfs]}
+        rows = zip(each or [self] * len(dfs), dfs, strict=True)
+        return {"df_denominator": [own.df_denominator(df) if df else None for own, df in rows]}
 
     def divisor(self, df: int) -> float:
         """Return what turns Wald's statistic into F.
@@ -155,19 +167,20 @@ class Wald:
 
 def critical_value(level: float, df: float) -> float:
     """Return the multiple of a standard error that gives an interval at `level`."""
-    return float(_critical_values(level, df))
+    return float(critical_values(level, df))
 
 
 def _is_normal(df: Floats | float) -> bool:
     return bool(np.isinf(df).all() if isinstance(df, np.ndarray) else df == np.inf)
 
 
-def _critical_values(level: float, df: Floats | float) -> Floats:
+def critical_values(level: float, df: Floats | float) -> Floats:
+    """Do as `critical_value`, for any number of degrees of freedom."""
     require_share("level", level)
     tail = (1 - level) / 2
     if isinstance(df, np.ndarray):  # each quantile is slow, and many fits share a few
         distinct, places = np.unique(df, return_inverse=True)
-        return np.array([critical_value(level, own) for own in distinct]).take(places)
+        return -special.stdtrit(distinct, tail).take(places)
     return -np.asarray(special.ndtri(tail) if _is_normal(df) else special.stdtrit(df, tail))
 
 
@@ -177,6 +190,11 @@ def two_sided_p(statistic: Floats, df: Floats | float) -> Floats:
     return np.asarray(2 * (special.ndtr(below) if _is_normal(df) else special.stdtr(df, below)))
 
 
+def own_df(df: Floats | float) -> dict[str, Floats]:
+    """Return a column of degrees of freedom, if each row has its own."""
+    return {"df": df} if isinstance(df, np.ndarray) else {}
+
+
 def wald_columns(
     estimate: Floats, std_error: Floats, df: Floats | float, level: float
 ) -> dict[str, Floats]:
@@ -184,13 +202,13 @@ def wald_columns(
 
     Degrees of freedom that differ by row get a column of their own.
     """
-    margin = _critical_values(level, df) * std_error
+    margin = critical_values(level, df) * std_error
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = estimate / std_error
     return {
         "estimate": estimate,
         "std_error": std_error,
-        **({"df": df} if isinstance(df, np.ndarray) else {}),
+        **own_df(df),
         "statistic": statistic,
         "p_value": two_sided_p(statistic, df),
         "conf_low": estimate - margin,
@@ -198,9 +216,13 @@ def wald_columns(
     }
 
 
-def estimates_grid(columns: Mapping[str, Any], df: float = np.inf) -> Grid:
+def estimates_grid(columns: Mapping[str, Any], df: Floats | float = np.inf) -> Grid:
     """Head columns of `tidy`, with intervals at 95%, as a summary shows them."""
-    headings = {"statistic": "z" if np.isinf(df) else "t", "conf_low": "2.5%", "conf_high": "97.5%"}
+    headings = {
+        "statistic": "z" if _is_normal(df) else "t",
+        "conf_low": "2.5%",
+        "conf_high": "97.5%",
+    }
     # A column of groups may be called t or z.
     headings = {name: heading for name, heading in headings.items() if heading not in columns}
     return Grid({headings.get(name, name): values for name, values in columns.items()})

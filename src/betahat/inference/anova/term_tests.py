@@ -8,6 +8,7 @@ from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import linalg
 
 from betahat.base.arrays import Floats
 from betahat.base.display import number
@@ -22,6 +23,7 @@ from betahat.models import specs
 from betahat.resampling.shortcuts.submodels import SubmodelFit, Submodels
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.wald_tests import require_estimated, wald_shares
+from betahat.vcov.wald import Wald
 
 # Of each column of some numeric variables, by the variable's place in the design.
 _Means: TypeAlias = Mapping[int, Floats]
@@ -33,6 +35,7 @@ class _Change(NamedTuple):
     df: int
     gain: float  # in the sum of squares or the deviance
     chi_squared: float
+    wald: Wald | None = None  # with this test's own degrees of freedom
 
 
 def as_chi_squared(gain: float, model: LinearModel) -> float:
@@ -49,7 +52,9 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
             "Type III tests need every coefficient, but empty cells or collinearity leave none for "
             f"{listing(aliased)}. Drop terms, or use kind='II'."
         )
-    if kind == "III" and model.design.intercept and not _has_interactions(model.design):
+    unscaled = model.wald.satterthwaite and model.wald.satterthwaite.unscaled
+    is_additive = model.design.intercept and not _has_interactions(model.design)
+    if kind == "III" and is_additive and unscaled is None:
         kind = "II"  # which is then the same, and cheaper
     # Dropping a term can make an aliased column estimable, which only a refit shows.
     needs_refits = kind == "II" and model.aliased.any()
@@ -65,6 +70,8 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
             means = _number_means(model, rows) if kind == "III" else {}
         if kind == "III":
             changes = _type_3(model, means)
+        elif unscaled is not None:
+            changes = _as_in_least_squares(model, kind, unscaled)
         elif model.wald.inverse.levels and model.tests_by_deviance:
             changes = _by_sums_of_squares(model, kind)
         else:
@@ -86,11 +93,12 @@ def _columns(
     model: LinearModel, changes: Sequence[_Change], means: _Means
 ) -> dict[str, Sequence[Any]]:
     terms, dfs = model.design.layout.terms, [change.df for change in changes]
-    tests = [model.wald.test(change.chi_squared, change.df) for change in changes]
+    walds = [change.wald or model.wald for change in changes]
+    tests = [own.test(x.chi_squared, x.df) for own, x in zip(walds, changes, strict=True)]
     columns: dict[str, list[Any]] = {
         "term": [item.name for item in terms],
         "df": dfs,
-        **model.wald.df_column(dfs),
+        **model.wald.df_column(dfs, walds),
         "sum_sq" if model.is_least_squares else "deviance": [change.gain for change in changes],
         "statistic": [statistic for statistic, _ in tests],
         "p_value": [p_value for _, p_value in tests],
@@ -130,7 +138,25 @@ def _wald_change(model: LinearModel, contrasts: Floats, n_given: int = 0) -> _Ch
         chi_squared = as_chi_squared(gain, model)
     else:
         chi_squared = wald_shares(model, contrasts)[n_given:].sum()
-    return _Change(len(contrasts) - n_given, float(gain), float(chi_squared))
+    wald = model.wald.for_test(contrasts[n_given:])
+    return _Change(len(contrasts) - n_given, float(gain), float(chi_squared), wald)
+
+
+def _as_in_least_squares(model: LinearModel, kind: str, unscaled: Floats) -> list[_Change]:
+    """Test the hypotheses that least squares would, with the model's own covariance.
+
+    So they depend on the design and not on estimated variances, as in lmerTest.
+    """
+    terms, root, changes = model.design.layout.terms, np.linalg.cholesky(unscaled), []
+    for index, item in enumerate(terms):
+        absent = [j for other in _absent(model.design, index, kind) for j in terms[other].columns]
+        given, own = ([j for j in x if not model.aliased[j]] for x in (absent, item.columns))
+        # Each coefficient, as it would be without the absent terms and the term's later columns.
+        axes, triangle = np.linalg.qr((model.contrasts[[*given, *own[::-1]]] @ root).T)
+        residuals = (axes * triangle.diagonal())[:, len(given) :]
+        contrasts = linalg.solve_triangular(root, residuals, trans="T", lower=True).T
+        changes.append(_wald_change(model, contrasts))
+    return changes
 
 
 def _type_1(model: LinearModel) -> list[_Change]:

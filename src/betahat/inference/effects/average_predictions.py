@@ -33,6 +33,7 @@ from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
 from betahat.sources import Batch, as_source
 from betahat.sources.table import Source, Table
+from betahat.vcov.wald import critical_values
 
 _FROM_ERRORS = ("std_error", "statistic", "p_value", "conf_low", "conf_high")
 
@@ -85,9 +86,9 @@ def errors_text(model: LinearModel) -> str:
     return model.wald.errors if model.has("wald") else "none"
 
 
-def df_of(model: LinearModel) -> float:
-    """Return the degrees of freedom of t statistics; infinite for z, or if there are none."""
-    return model.wald.df if model.has("wald") else np.inf
+def df_of(model: LinearModel, gradients: Floats) -> Floats | float:
+    """Return the degrees of freedom of estimates: one each, or one for all; infinite for z."""
+    return model.wald.df_of(gradients) if model.has("wald") else np.inf
 
 
 def with_errors_if_any(model: LinearModel, columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,9 +158,16 @@ class Estimates:
         variances = (self.effects or self.model.covariance).variances(self.gradients)
         return np.where(np.isfinite(self.estimate), np.sqrt(variances), np.nan)
 
-    def interval(self, multiple: float) -> Floats:
+    @property
+    def df(self) -> Floats | float:
+        """The degrees of freedom of their t statistics; see `df_of`."""
+        df = df_of(self.model, self.gradients)
+        return np.where(np.isfinite(self.estimate), df, np.nan) if np.ndim(df) else df
+
+    def interval(self, level: float) -> Floats:
         """Return the two ends of an interval made on this scale, as means."""
-        ends = self._to_means(self.estimate + np.outer([-multiple, multiple], self.std_error))
+        margins = critical_values(level, self.df) * self.std_error
+        ends = self._to_means(self.estimate + np.array([-margins, margins]))
         if self.model.mean_labels:
             return ends.clip(0.0, 1.0)
         return ends if self.link.is_increasing else ends[::-1]

@@ -55,7 +55,7 @@ class MarginalEffects(Displayed):
     scale: str
     estimate: Floats
     std_error: Floats
-    test_df: float
+    test_df: Floats | float  # one for each effect, if they differ
     errors: str
     notes: tuple[str, ...]
     _model: LinearModel
@@ -198,7 +198,7 @@ def marginal_effects(
         scale=scale,
         estimate=estimate,
         std_error=std_error,
-        test_df=df_of(model),
+        test_df=df_of(model, gradients),
         errors=errors_text(model),
         notes=(*notes, *model.caveats),
         _model=model,

@@ -17,7 +17,6 @@ from betahat.formula import columns_of
 from betahat.inference.effects.average_predictions import (
     Estimates,
     averaging_facts,
-    df_of,
     errors_text,
     names_in,
     outcome_text,
@@ -45,7 +44,7 @@ from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
 from betahat.sources import as_source
-from betahat.vcov.wald import critical_value, estimates_grid
+from betahat.vcov.wald import estimates_grid, own_df
 
 if TYPE_CHECKING:
     import polars as pl
@@ -119,8 +118,8 @@ class Means(Displayed):
 
     def _columns(self, level: float) -> dict[str, Any]:
         estimates, labels = self._estimates, self._labels
-        low, high = estimates.interval(critical_value(level, df_of(estimates.model)))
-        columns = {"estimate": self.estimate, "std_error": self.std_error}
+        low, high = estimates.interval(level)
+        columns = {"estimate": self.estimate, "std_error": self.std_error, **own_df(estimates.df)}
         columns = with_errors_if_any(
             estimates.model, columns | {"conf_low": low, "conf_high": high}
         )

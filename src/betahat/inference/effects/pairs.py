@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from betahat.base import limits
-from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.arrays import Bools, Floats, Ints, rows_by_code
 from betahat.base.display import Displayed, Summary, frame
 from betahat.base.errors import (
     BetahatError,
@@ -24,13 +24,12 @@ from betahat.families.links import IDENTITY, LOG, LOGIT, Link
 from betahat.formula import Call
 from betahat.inference.effects.average_predictions import (
     Estimates,
-    df_of,
     outcome_text,
     with_errors_if_any,
     with_groups,
 )
 from betahat.results.linear_model import LinearModel
-from betahat.vcov.wald import critical_value, estimates_grid, exponentiated, two_sided_p
+from betahat.vcov.wald import critical_value, estimates_grid, exponentiated, own_df, two_sided_p
 
 if TYPE_CHECKING:
     import polars as pl
@@ -44,6 +43,7 @@ _METHODS = {
     "sidak": "Šidák",
 }
 _WIDEST_RANGE = 60.0  # normal values are further apart with a probability that underflows
+_MOST_QUANTILES = 200  # of a family, each for its own df; more are interpolated between so many
 
 
 class MeanLabels(NamedTuple):
@@ -65,6 +65,7 @@ class Pairs(Displayed):
     _link: Link  # on whose scale the differences are
     _differences: Floats
     _errors: Floats
+    _df: Floats | float  # one for each pair, if they differ
     _pairs: Ints  # (2, pairs): the places of the means that are compared
     _sizes: list[int]  # the number of pairs in each group and class
     _facts: tuple[tuple[str, str], ...]
@@ -85,8 +86,7 @@ class Pairs(Displayed):
     @property
     def p_value(self) -> Floats:
         """The adjusted p-values."""
-        df = df_of(self._model)
-        return np.concatenate([_adjusted_p(own, df, self.adjust) for own in self._families])
+        return np.concatenate([_adjusted_p(own, df, self.adjust) for own, df in self._families])
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """Return a row for each comparison, with intervals that hold together at `level`.
@@ -108,7 +108,7 @@ class Pairs(Displayed):
         within = [*self._labels.by, *self._labels.classes]
         scope = f", within each {' and '.join(within)}" if within and self.adjust != "none" else ""
         facts.append(("Adjustment", _METHODS[self.adjust] + scope))
-        grid = estimates_grid(self._columns(0.95), df_of(model))
+        grid = estimates_grid(self._columns(0.95), self._df)
         return Summary(f"Pairs of adjusted means: {model.formula}", facts, [grid], (), self.notes)
 
     @property
@@ -121,15 +121,15 @@ class Pairs(Displayed):
             return self._differences / self._errors
 
     @property
-    def _families(self) -> list[Floats]:
-        """The statistics that are adjusted together: those of one group and class."""
-        return np.split(self._statistics, np.cumsum(self._sizes)[:-1])
+    def _families(self) -> list[tuple[Floats, Floats]]:
+        """The statistics that are adjusted together, those of one group and class, with df."""
+        both = np.array(np.broadcast_arrays(self._statistics, self._df))
+        return [(own[0], own[1]) for own in np.hsplit(both, np.cumsum(self._sizes)[:-1])]
 
     def _columns(self, level: float, sign: str | None = None) -> dict[str, Any]:
-        labels, (left, right), df = self._labels, self._pairs.tolist(), df_of(self._model)
-        n_tests = [int(np.count_nonzero(~np.isnan(own))) for own in self._families]
-        multiples = [_simultaneous_multiple(level, df, self.adjust, n) for n in n_tests]
-        margins = self._errors * np.repeat(multiples, self._sizes)
+        labels, (left, right) = self._labels, self._pairs.tolist()
+        multiples = [_multiples(level, own, df, self.adjust) for own, df in self._families]
+        margins = self._errors * np.concatenate(multiples)
         differences = self._differences
         ends = {"conf_low": differences - margins, "conf_high": differences + margins}
         between = f" {sign or ('/' if self._is_ratio else '-')} "
@@ -143,6 +143,7 @@ class Pairs(Displayed):
             "contrast": [names[a] + between + names[b] for a, b in zip(left, right, strict=True)],
             "estimate": self.estimate,
             "std_error": self.std_error,
+            **own_df(self._df),
             "statistic": self._statistics,
             "p_value": self.p_value,
             **(exponentiated(ends) if self._is_ratio else ends),
@@ -169,13 +170,14 @@ def compare_pairs(
         adjust = "none"
     elif control is not None and adjust == "tukey":
         adjust = "sidak"  # the studentized range describes all pairs, not those with one level
-    differences, errors = [], []
+    differences, errors, dfs = [], [], []
     notes: dict[str, None] = {}
     size = max(1, 1_000_000 // (1 + estimates.gradients.shape[1]))  # so that few gradients are held
     for start in range(0, sum(sizes), size):
         some = estimates.differences(*pairs[:, start : start + size])
         differences.append(some.estimate)
         errors.append(some.std_error)
+        dfs.append(some.df)
         notes |= dict.fromkeys(some.notes("comparison"))
     warn(*notes)
     return Pairs(
@@ -184,6 +186,7 @@ def compare_pairs(
         _link=estimates.link,
         _differences=np.concatenate(differences),
         _errors=np.concatenate(errors),
+        _df=np.hstack(dfs) if np.ndim(dfs[0]) else dfs[0],
         _pairs=pairs,
         _sizes=sizes,
         _facts=facts,
@@ -250,14 +253,17 @@ def geometric(
     return exponentiated(columns)
 
 
-def _adjusted_p(statistic: Floats, df: float, method: str) -> Floats:
+def _adjusted_p(statistic: Floats, df: Floats, method: str) -> Floats:
     """Adjust one family's two-sided p-values. NaN statistics are no part of the family."""
     tested = ~np.isnan(statistic)
-    size, p = int(tested.sum()), two_sided_p(statistic[tested], df)
+    size, p = int(tested.sum()), two_sided_p(statistic[tested], df[tested])
     if size < 2 or method == "none":
         pass
     elif method == "tukey":
-        p = range_tail(np.sqrt(2) * np.abs(statistic[tested]), _n_means(size), df)
+        ranges = np.sqrt(2) * np.abs(statistic[tested])
+        distinct, places = np.unique(df[tested], return_inverse=True)
+        for place, own in rows_by_code(places):
+            p[own] = range_tail(ranges[own], _n_means(size), distinct[place])
     elif method == "sidak":
         p = -np.expm1(special.xlog1py(size, -p))
     elif method == "bonferroni":
@@ -270,6 +276,20 @@ def _adjusted_p(statistic: Floats, df: float, method: str) -> Floats:
     return adjusted
 
 
+def _multiples(level: float, statistic: Floats, df: Floats, method: str) -> Floats:
+    """Return each `_simultaneous_multiple` of one family, which has its own df as in emmeans."""
+    from scipy.interpolate import CubicSpline
+
+    size = int(np.count_nonzero(~np.isnan(statistic)))
+    exact = np.vectorize(lambda df: _simultaneous_multiple(level, df, method, size), otypes=[float])
+    distinct, places = np.unique(df, return_inverse=True)
+    known = distinct[np.isfinite(distinct)]
+    if len(known) <= _MOST_QUANTILES or known[-1] < 1.001 * known[0]:
+        return np.asarray(exact(np.round(distinct, 6))[places])
+    nodes = np.geomspace(known[0], known[-1], _MOST_QUANTILES)
+    return np.asarray(np.exp(CubicSpline(np.log(nodes), np.log(exact(nodes)))(np.log(df))))
+
+
 @lru_cache(maxsize=64)
 def _simultaneous_multiple(level: float, df: float, method: str, size: int) -> float:
     """Return how many standard errors make `size` intervals hold together at `level`.
@@ -279,7 +299,7 @@ def _simultaneous_multiple(level: float, df: float, method: str, size: int) -> f
     from scipy.optimize import brentq
 
     single = critical_value(level, df)
-    if size < 2 or method == "none":
+    if size < 2 or method == "none" or np.isnan(df):
         return single
     if method == "sidak":
         return critical_value(level ** (1 / size), df)
