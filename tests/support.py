@@ -51,6 +51,12 @@ def mixed():
     return pl.read_csv(HERE / "data" / "mixed.csv")
 
 
+@cache
+def standard_table(name):
+    """Load one of the tables that `tests/r/standard_tables.R` writes."""
+    return pl.read_csv(HERE / "data" / "standard" / f"{name}.csv", infer_schema_length=None)
+
+
 def in_batches(frame, size):
     """Serve a Polars frame as a file would: in separate runs of rows, the first one empty."""
     pieces = [frame[:0], *frame.iter_slices(size)]
