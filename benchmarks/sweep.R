@@ -3,8 +3,9 @@ suppressMessages({library(jsonlite); library(MASS); library(nnet); library(e1071
 folder <- commandArgs(TRUE)[1]
 fixest::setFixest_notes(FALSE)
 fixest::setFixest_nthreads(1)
-invisible(glmnet::glmnet.control(fdev = 0, devmax = 1, thresh = 1e-22, maxit = 1e6, epsnr = 1e-14,
-                                 mxitnr = 200))
+if (requireNamespace("glmnet", quietly = TRUE))
+  invisible(glmnet::glmnet.control(fdev = 0, devmax = 1, thresh = 1e-22, maxit = 1e6, epsnr = 1e-14,
+                                   mxitnr = 200))
 errors <- function(fit) unname(sqrt(diag(vcov(fit))))
 neighbours <- function(d, k = 5) {
   columns <- lapply(d[-1], function(x) {
@@ -38,6 +39,8 @@ exact_deviance <- function(fit) {
     cloglog = ifelse(fit$y, log(-expm1(-exp(eta))), -exp(eta)))
   if (fit$family$family == "binomial" && length(logs)) min(-2 * sum(logs), 1e300) else deviance(fit)
 }
+# The first 50 rows' figures stand for all.
+first <- function(x) head(c(x), 50)
 # Figures named careful_ are those before them, worked out again where R loses digits.
 models <- list(
   ols = function(d) {
@@ -163,6 +166,48 @@ models <- list(
     means <- summary(grid)
     list(means = means[[2]], means_error = means$SE, pairs_p_value = summary(pairs(grid))$p.value,
          objective = deviance(fit))
+  },
+  mixed = function(d, formula, family = "gaussian", method = "REML") {
+    # R's searches need columns of like size, so they get orthogonal ones, and slopes standardised.
+    if (is.factor(d$y)) d$y <- as.integer(d$y) - 1
+    formula <- as.formula(formula)
+    bars <- reformulas::findbars(formula)
+    columns <- independent_columns(d[all.vars(reformulas::nobars(formula))])
+    back <- solve(qr.R(qr(columns$x, tol = 0)), tol = 0) * sqrt(nrow(d))
+    for (bar in bars) {
+      d[all.vars(bar[[2]])] <- lapply(d[all.vars(bar[[2]])], function(x) c(scale(x)))
+      d[all.vars(bar[[3]])] <- lapply(d[all.vars(bar[[3]])], factor)
+    }
+    d$q <- columns$x %*% back
+    formula <- reformulate(c("0", "q", sprintf("(%s)", sapply(bars, deparse))), "y")
+    if (family == "gaussian") {
+      control <- lme4::lmerControl("bobyqa", optCtrl = list(rhoend = 1e-10), calc.derivs = FALSE)
+      fit <- do.call(lmerTest::lmer, list(formula, d, method == "REML", control))
+      coef <- lme4::fixef(fit)
+      covariance <- as.matrix(vcov(fit))
+      df <- apply(back, 1, function(row) lmerTest::contest1D(fit, row)$df)
+      own <- list(df = columns$widen(df), singular = lme4::isSingular(fit) + 0,
+                  criterion = -2 * (logLik(fit) + (method == "REML") * sum(log(abs(diag(back))))))
+    } else {
+      theirs <- switch(family, negative_binomial = glmmTMB::nbinom2(), gamma = Gamma("log"), family)
+      fit <- glmmTMB::glmmTMB(formula, d, theirs)
+      coef <- glmmTMB::fixef(fit)$cond
+      covariance <- vcov(fit)$cond
+      own <- list(criterion = 2 * fit$fit$objective)
+    }
+    c(own, list(coef = columns$widen(back %*% coef), predict = first(fitted(fit)),
+                std_error = columns$widen(sqrt(diag(back %*% covariance %*% t(back))))))
+  },
+  gam = function(d, formula, family = "gaussian") {
+    if (is.factor(d$y)) d$y <- as.integer(d$y) - 1
+    theirs <- switch(family, negative_binomial = mgcv::nb(), gamma = Gamma("log"), family)
+    formula <- as.formula(gsub(")", ", bs = 'cr')", formula, fixed = TRUE))
+    control <- mgcv::gam.control(epsilon = 1e-9, newton = list(conv.tol = 1e-9))
+    fit <- mgcv::gam(formula, theirs, d, method = "REML", control = control)
+    smooths <- summary(fit)$s.table
+    list(predict = first(fitted(fit)), edf = smooths[, "edf"], smooth_p_value = smooths[, "p-value"],
+         link_error = first(predict(fit, se.fit = TRUE)$se.fit), criterion = 2 * fit$gcv.ubre,
+         full_rank = (fit$rank == length(coef(fit))) + 0)
   }
 )
 
