@@ -7,7 +7,7 @@ import pandas as pd
 
 import betahat as bh
 from benchmarks.data import estimates, make, predictors, stacked, with_errors
-from benchmarks.harness import Peer, Race, Timed, timed, workload
+from benchmarks.harness import Peer, Race, workload
 from benchmarks.in_r import timed_in_r
 
 target = partial(workload, "targets")
@@ -101,23 +101,20 @@ def ols_small() -> Race:
     return Race(lambda: estimates(bh.ols(formula, frame)), [peer])
 
 
-@target("OLS, 200 rows, with its table")
+@target("OLS, 200 rows, with its table, 1,000 times")
 def ols_table() -> Race:
-    made, n_calls = make(200, 3), 500  # R's clock counts in milliseconds
+    made, n_calls = make(200, 3), 1000  # R's clock counts in milliseconds
     frame, formula = made.pandas(made.number()), made.formula
     in_r = timed_in_r(
         frame, "invisible()", f"for (i in 1:{n_calls}) s <- summary(lm({formula}, d)); s$coef[, 2]"
     )
 
-    def one_call() -> Timed:
-        seconds, errors = in_r()
-        return Timed(seconds / n_calls, errors)
+    def ours() -> np.ndarray:
+        for _ in range(n_calls):
+            table = bh.ols(formula, frame).tidy()
+        return table["std_error"]
 
-    def ours() -> Timed:  # the mean of as many calls, since a best call would flatter us
-        calls = [timed(lambda: bh.ols(formula, frame).tidy()["std_error"]) for _ in range(n_calls)]
-        return Timed(sum(seconds for seconds, _ in calls) / n_calls, calls[-1][1])
-
-    return Race(ours, [Peer("R's summary(lm())", one_call, 1.2)])
+    return Race(ours, [Peer("R's summary(lm())", in_r, 1.2)])
 
 
 @target("Logit, Default")
