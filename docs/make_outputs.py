@@ -57,6 +57,7 @@ def run_commands(code: str) -> None:
 def run_examples(text: str, folder: Path) -> Iterator[Result]:
     """Run a page's examples in order, in `folder`."""
     plt.switch_backend("Agg")
+    os.environ["PYSPARK_PYTHON"] = sys.executable  # so that Spark's workers find betahat
     shutil.copytree(DOCS / "data", folder, dirs_exist_ok=True)
     namespace = {"__name__": "example"}
     for example in EXAMPLE.finditer(text):

@@ -66,7 +66,7 @@ def test_one_class_has_rates_but_no_auc():
 
 
 def test_refusals():
-    with pytest.raises(bh.BetahatError, match="no threshold"):
+    with pytest.raises(bh.BetahatError, match="threshold needs a fit with predicted classes"):
         bh.evaluate(bh.ols("y ~ x", mixed()), mixed(), threshold=0.2)
     with pytest.raises(bh.BetahatError, match="fitted model"):
         bh.evaluate("y ~ x", mixed())

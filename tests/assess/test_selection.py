@@ -154,7 +154,7 @@ def test_a_wide_search_that_stops_by_itself_is_kept():
     [
         ({"direction": "forwards"}, "'forward'"),
         ({"criterion": "cp"}, "aic"),
-        ({"model": "multinomial"}, "not multinomial"),
+        ({"model": "multinomial"}, "looks like a measurement"),
         ({"keep": "u"}, "not a term"),
         ({"steps": 0}, "steps"),
         ({"start": 3}, "as terms"),

@@ -7,6 +7,14 @@ from betahat.base import tuning
 
 # Spark's draws are in tests/clusters, beside the session that they share.
 DRAWS = [draw for draw in draws.covering() if draw.source != "spark"]
+# Cancellation far from zero, which few draws show.
+DRAWS += [
+    draws.PLAIN._replace(origin=True, **features)
+    for features in (
+        {"seed": 315, "verb": "check", "terms": "sparse", "gaps": "dropped", "units": True},
+        {"seed": 569, "verb": "marginal_effects", "terms": "nested", "absorbed": "short"},
+    )
+]
 
 
 @pytest.mark.parametrize("draw", DRAWS, ids=draws.describe)

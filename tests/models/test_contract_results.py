@@ -92,12 +92,13 @@ def test_an_intervals_estimate_is_the_prediction(case):
     fit = fitted(case)
     found = works(lambda: fit.predict_interval(rows(), "confidence"), fit, "interval")
     has_errors = "std_error" in fit.tidy().columns
-    assert (found is not None) == (has_errors and means(fit, rows()).shape[1] == 1)
+    assert (found is not None) == has_errors
     if found is not None:
-        assert_allclose(found["estimate"], means(fit, rows())[:, 0], rtol=1e-12)
-        assert (found["low"] < found["estimate"]).all() and (
-            found["estimate"] < found["high"]
-        ).all()
+        estimate, low, high = (
+            found.select(f"^{name}(_.+)?$").to_numpy() for name in ("estimate", "low", "high")
+        )
+        assert_allclose(estimate, means(fit, rows()), rtol=1e-12)
+        assert (low < estimate).all() and (estimate < high).all()
 
 
 def test_marginal_effects_are_differences_of_predictions(case):

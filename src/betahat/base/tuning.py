@@ -44,6 +44,7 @@ WORKING_BLOCK_ROWS = 256  # at least
 KEPT_BLOCKS = 2
 # Rows that many passes will read are first copied into memory, up to this many values.
 CACHED_BLOCK_VALUES = 8_000_000
+FETCHED_VALUES = 2_000_000  # the same from a cluster, whose driver may accept only small results
 # Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
 BLAS_THREADED_WIDTH = 1_500
 # For so few values BLAS starts no threads anyway.

@@ -138,9 +138,8 @@ class Rows:
         """Copy the rows into memory if they are few, so that no later pass reads or picks them."""
         table = self.table
         n_values = self.census.n_rows * sum(own.width or 1 for own in table.fields.values())
-        if (self.in_memory and not table.steps) or (
-            n_values > tuning.CACHED_BLOCK_VALUES and not always
-        ):
+        most = tuning.FETCHED_VALUES if table.remote else tuning.CACHED_BLOCK_VALUES
+        if (self.in_memory and not table.steps) or (n_values > most and not always):
             return self
         batch = concatenate(self.reduce_batches(lambda batch: [batch]))
         return replace(self, table=replace(table_of(batch, table.fields), notes=table.notes))

@@ -15,7 +15,7 @@ from betahat.families.links import LOGIT, Link
 from betahat.families.softmax import SoftmaxLikelihood, log_odds
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
-from betahat.models.responses import prepare_classes
+from betahat.models.responses import prepare_classes, refuse_measurement
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.fit import Classifier, as_fit, shown
 from betahat.results.linear_fits import LikelihoodFit
@@ -192,6 +192,7 @@ def fit_multinomial(
     rows: Rows, baseline: Label | None = None, errors: ErrorOptions | None = None
 ) -> MultinomialModel:
     """Fit a multinomial regression to rows already prepared."""
+    refuse_measurement(rows)  # `select` prepares its own rows
     design = rows.design
     if design.offsets:
         raise FormulaError(

@@ -31,6 +31,7 @@ _MOST_NAMED = 3
 
 # The rows at each level of a factor, by its label and whether they were dropped.
 _Totals = Counter[tuple[str, bool]]
+_Sums = tuple[_Totals | Floats, tuple[_Totals, ...], tuple[Floats, ...]]  # see `_tally`
 
 
 class _Difference(NamedTuple):
@@ -48,9 +49,20 @@ def dropped_rows(design: Encoding, census: Census, table: Table) -> list[Finding
     factors = [variable for variable in design.variables if variable.levels]
     sloped = {name for v in design.variables if not v.levels for name in columns_of(v.expr)}
     numbers = [name for name in design.inputs if name in sloped and name in census.ranges]
-    sums = engine.reduce(table, partial(_tally, design, gaps, factors, numbers))
-    assert sums is not None
-    outcome, totals, moments = sums
+    centres = {name: np.array([sum(design.ranges[name]) / 2]) for name in numbers}
+
+    def tally() -> _Sums:
+        sums = engine.reduce(table, partial(_tally, design, gaps, factors, centres))
+        assert sums is not None
+        return sums
+
+    outcome, totals, moments = tally()
+    if any(design.fields[name].width for name in numbers):
+        # A matrix has one range, whose middle may be far from some columns. Their means are not.
+        for name, own in zip(numbers, moments, strict=True):
+            sizes, sums, _ = own.sum(axis=0)
+            centres[name] = centres[name] + sums / np.maximum(sizes, 1)
+        outcome, totals, moments = tally()
 
     # The outcome has half of the significance level, and the predictors share the rest.
     findings = []
@@ -68,8 +80,8 @@ def dropped_rows(design: Encoding, census: Census, table: Table) -> list[Finding
 
     compared = [_compare_levels(v.expr.text, own) for v, own in zip(factors, totals, strict=True)]
     for name, own in zip(numbers, moments, strict=True):
-        field, centre = design.fields[name], _middle(design, name)
-        for k in range(own.shape[-1]):
+        field = design.fields[name]
+        for k, centre in enumerate(centres[name].tolist()):
             column = f"{name}[{k + 1}]" if field.width else name
             compared.append(_compare_means(column, own[..., k], centre, dated=field.kind == "date"))
     differing = sorted(d for d in compared if d and d.p < ALPHA / 2 / len(compared))[:_MOST_NAMED]
@@ -88,13 +100,13 @@ def _finding(
     return Finding("dropped_rows", message, advice, tuple(columns))
 
 
-def _middle(design: Encoding, name: str) -> float:
-    return sum(design.ranges[name]) / 2
-
-
 def _tally(
-    design: Encoding, gaps: list[str], factors: list[Variable], numbers: list[str], batch: Batch
-) -> tuple[_Totals | Floats, tuple[_Totals, ...], tuple[Floats, ...]]:
+    design: Encoding,
+    gaps: list[str],
+    factors: list[Variable],
+    centres: dict[str, Floats],
+    batch: Batch,
+) -> _Sums:
     """Summarise the outcome, factors and numbers, each in the rows that have it."""
     roles, response = design.roles, design.response
     batch = batch[usable(batch, filter(None, [roles.counts]), roles.weight_columns().values())]
@@ -122,7 +134,7 @@ def _tally(
         y = y - design.response_centre if trials is None else y / trials
         outcome = _moments(y, dropped, counts)
     # As they were read, since a dropped row may lie outside a transform's domain.
-    centred = (np.asarray(batch.columns[n], np.float64) - _middle(design, n) for n in numbers)
+    centred = (np.asarray(batch.columns[n], np.float64) - own for n, own in centres.items())
     moments = tuple(_moments(values, dropped, counts) for values in centred)
     return outcome, tuple(map(by_level, factors)), moments
 

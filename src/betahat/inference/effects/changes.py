@@ -251,6 +251,8 @@ def _stepped(change: Change, column: Floats) -> tuple[Floats, Floats, Floats]:
         return below, above, distance
     sizes, least, spread = np.abs(column), change.least, change.spread
     scales = sizes.clip(least, spread) if least < spread else spread
-    steps = np.maximum(tolerances.DERIVATIVE_STEP * scales, _LEAST_STEP * sizes)
+    # Far from zero a product with the column rounds more, and the best step grows as a cube root.
+    growth = np.cbrt(max(np.fmax.reduce(sizes, initial=0.0) / spread, 1.0))
+    steps = np.maximum(tolerances.DERIVATIVE_STEP * growth * scales, _LEAST_STEP * sizes)
     below, above = column - steps, column + steps
     return below, above, above - below
