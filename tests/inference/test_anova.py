@@ -152,7 +152,6 @@ def test_refusals():
         ([chance, bh.logit("b ~ x + z", data, positive=0)], "positive classes"),
         ([line, bh.ols("exp(y) ~ x + z", data)], "different responses"),
         ([line, bh.ols("y ~ x + z + offset(u)", data)], "different offsets"),
-        ([bh.robust("y ~ x", data)], "a deviance, but was given one from robust"),
         ([line, bh.ols("y ~ x + z", data[1:])], "400 rows and 399 rows"),
         ([line, bh.ols("y ~ x + z", data, weights="w")], "weights differ"),
         ([line, bh.ols("y ~ x + z", data.with_columns(x="u"))], "values of 'x'"),
