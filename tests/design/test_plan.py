@@ -8,10 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import quietly
 
 import betahat as bh
-from betahat.design import Encoding, prepare
-from betahat.design.plan import PlannedGroup
+from betahat.design import Encoding, Roles, prepare
 from betahat.design.subsets import with_terms
-from betahat.formula import parse
 
 Y = [1.0, 4.0, 2.0, 6.0, 3.0, 9.0]
 
@@ -48,9 +46,9 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["by", "random"])
-def test_groups_other_than_fixed_effects_keep_the_intercept_and_their_singletons(kind):
-    with quietly(), prepare("y ~ . - t", ROWS, groups=[PlannedGroup(kind, ("site",))]) as rows:
+@pytest.mark.parametrize(("term", "by"), [("", ("site",)), ("+ (1 | site)", ())])
+def test_groups_other_than_fixed_effects_keep_the_intercept_and_their_singletons(term, by):
+    with quietly(), prepare(f"y ~ . - t {term}", ROWS, Roles(by=by), reml=True) as rows:
         (block,) = rows.map(lambda block: block)
     assert rows.design.names == ["Intercept", "x", "dose[l]"]
     assert (rows.census.n_rows, rows.census.missing) == (6, {"site": 1})
@@ -59,9 +57,7 @@ def test_groups_other_than_fixed_effects_keep_the_intercept_and_their_singletons
 
 
 def test_random_slopes_reach_a_block_whatever_the_terms():
-    slopes = parse("y ~ log(t) + dose").expand()
-    groups = [PlannedGroup("random", ("site",), slopes)]
-    with quietly(), prepare("y ~ x", ROWS, groups=groups) as rows:
+    with quietly(), prepare("y ~ x + (log(t) + dose | site)", ROWS, reml=True) as rows:
         (block,) = rows.map(lambda block: block)
     assert rows.design.names == ["Intercept", "x"]
     expected = np.array([np.log(ROWS["t"][:6]), [1, 0, 1, 0, 1, 0]])

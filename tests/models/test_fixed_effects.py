@@ -368,7 +368,7 @@ def test_what_cannot_allow_for_the_effects_refuses_by_name(name, action):
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("y ~ (1 | firm)", "Random effects"),
+        ("y ~ (1 | firm)", "Use mixed"),
         ("y ~ x | state^year", "state:year"),
         ("y ~ x | log(firm)", "columns"),
         ("y ~ x | firm | year", "cannot go here"),

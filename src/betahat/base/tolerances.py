@@ -19,6 +19,13 @@ REREAD_SINGLE_ROUNDING = 2e-7
 # Probabilities that were rounded for export still sum to 1 within this, for each class.
 EXPORTED_PROBABILITY = 0.005
 
+# --- Smooths --------------------------------------------------------------------------------------
+
+# Knots are exact quantiles of up to this many distinct values, and past that of a sample of them.
+KNOT_VALUES = 1 << 20
+# Knots closer than this share of the range leave a spline no digits.
+KNOT_GAP = 1e-12
+
 # --- Ties -----------------------------------------------------------------------------------------
 
 # Criteria closer than this are tied, so that rounding never decides a step.

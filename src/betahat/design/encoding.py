@@ -17,6 +17,7 @@ from betahat.design.layout import Layout, Term, lay_out, place_terms
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.filling import Filling
 from betahat.design.roles import NO_ROLES, Roles, amount
+from betahat.design.smooths import Smooth, smooths_of
 from betahat.design.variables import Variable
 from betahat.formula import Call, Expr, Name, columns_of, effects_refused
 from betahat.sources.batch import Batch, Field
@@ -56,6 +57,21 @@ class Encoding:
         """The factors with fixed effects, which stand for the intercept."""
         return tuple(term.grouping for term in self.groups if term.kind == "fixed")
 
+    @cached_property
+    def random(self) -> tuple[GroupTerm, ...]:
+        """The random terms, in the order written. Several may share a grouping."""
+        return tuple(term for term in self.groups if term.kind == "random")
+
+    @cached_property
+    def smooths(self) -> tuple[Smooth, ...]:
+        """The smooths, with one for each level of a `by` factor."""
+        return tuple(smooths_of(self.layout.terms, self.state))
+
+    def effect_names(self, term: GroupTerm) -> list[str]:
+        """Name what varies by group in a random term."""
+        placed = place_terms(self.variables, term.slopes, False)
+        return ["Intercept"] * term.intercept + [x for item in placed for x in item.column_names]
+
     @property
     def by(self) -> Grouping | None:
         """The groups that each have a fit of their own, if there are any."""
@@ -92,6 +108,12 @@ class Encoding:
     def keys(self) -> dict[str, Key]:
         """The columns of the group terms, with their values."""
         return {key.name: key for term in self.groups for key in term.grouping.keys}
+
+    @cached_property
+    def strict_keys(self) -> dict[str, Key]:
+        """Those of the `keys` in which a new value leaves a row with no prediction."""
+        strict = (term for term in self.groups if term.kind != "random")
+        return {key.name: key for term in strict for key in term.grouping.keys}
 
     @property
     def _read(self) -> list[Expr]:

@@ -30,6 +30,7 @@ def model_matrix(formula: str, data: object, **options: Unpack[EncodingOptions])
     """Return the columns that a formula makes of the data, named as a fit's coefficients are.
 
     As in R, rows with a missing value are left out, with a warning. Aliased columns are kept.
+    A smooth gives its basis, and a random term gives no columns.
 
     Parameters
     ----------
@@ -61,7 +62,9 @@ def model_matrix(formula: str, data: object, **options: Unpack[EncodingOptions])
             stand_in = responses[0]
     whole = f"{Name(stand_in).source} {right}"
     parse(whole).require_no_effects("model_matrix")
-    with prepare(whole, _StandIn(source, stand_in, responses), Roles.of(options)) as rows:
+    with prepare(
+        whole, _StandIn(source, stand_in, responses), Roles.of(options), reml=True
+    ) as rows:
         design = rows.design
 
         def columns_of_batch(batch: Batch) -> Floats:

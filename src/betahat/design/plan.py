@@ -28,6 +28,7 @@ from betahat.formula import (
     Terms,
     columns_of,
     full_coding,
+    is_smooth,
     with_constants,
 )
 from betahat.sources.batch import Field
@@ -97,14 +98,17 @@ _cached_request = lru_cache(maxsize=64)(Request)
 def request_of(
     formula: Formula,
     source: Source,
-    groups: Sequence[PlannedGroup],
     roles: Roles,
     classifies: bool,
     whole_counts: bool,
     most: int,
 ) -> Request:
     """Expand a formula on a source. Its fixed effects are the first of the group terms."""
-    groups = (*(PlannedGroup("fixed", columns) for columns in formula.absorbed), *groups)
+    terms, dotted = expand(formula, source, list(roles.named().values()))
+    groups = (
+        *(PlannedGroup("fixed", columns) for columns in formula.absorbed),
+        *(PlannedGroup("random", *term) for term in terms.random),
+    )
     if roles.by:
         if formula.absorbed:
             raise FormulaError(
@@ -112,8 +116,6 @@ def request_of(
                 "as in C(firm), or fit one group at a time with where=."
             )
         groups = (*groups, PlannedGroup("by", roles.by))
-    reserved = [*(name for group in groups for name in group.columns), *roles.named().values()]
-    terms, dotted = expand(formula, source, reserved)
     return _cached_request(formula, terms, dotted, groups, roles, classifies, whole_counts, most)
 
 
@@ -156,6 +158,7 @@ def _plan(request: Request, schema: tuple[Field, ...], _labels: tuple[object, ..
     needed = [x for x in exprs if not (request.roles.impute and x in factors and x != response)]
     if has_classes := request.classifies or results[response].kind in _FACTOR_KINDS:
         factors[response] = None
+    terms = _with_constant_slopes(terms, results)
     places = {expr: place for place, expr in enumerate(request.predictors)}
 
     def coded(side: Terms) -> tuple[Term, ...]:
@@ -185,6 +188,17 @@ def _plan(request: Request, schema: tuple[Field, ...], _labels: tuple[object, ..
     )
 
 
+def _with_constant_slopes(terms: Terms, results: Mapping[Expr, Field]) -> Terms:
+    """Add the term z beside s(x, by=z) if z is a number, since the smooth itself sums to zero."""
+    added = []
+    for smooth, by in (term for term in terms.terms if len(term) > 1 and is_smooth(term[0])):
+        if results[by].width is not None:
+            raise FormulaError(f"{smooth.text} varies by one column, and {by.text} has several.")
+        if results[by].kind not in _FACTOR_KINDS:
+            added.append((by,))
+    return replace(terms, terms=tuple(sorted(dict.fromkeys([*terms.terms, *added]), key=len)))
+
+
 def _require_suitable(
     request: Request, results: Mapping[Expr, Field], fields: Mapping[str, Field]
 ) -> None:
@@ -200,7 +214,7 @@ def _require_suitable(
             f"{response.text} must count each row's successes and failures from that row "
             "alone, with no summary of a column or numbering of its levels. Add columns for them."
         )
-    for expr in terms.powered:
+    for expr in (*terms.powered, *(x for term in terms.random for x in term.effects.powered)):
         if expr in results and results[expr].kind not in _FACTOR_KINDS:
             raise FormulaError(
                 f"In a formula, ^ crosses terms, so {expr.source}^2 is just {expr.source}. For a "
@@ -231,31 +245,38 @@ def expand(
 ) -> tuple[Terms, tuple[str, ...]]:
     """Expand a formula on a source's columns; also return those that only `.` brought in."""
     spelled = {source.resolve(name): name for name in formula.columns}
-    unavailable = (*columns_of(formula.response), *formula.absorbed_columns, *reserved)
+    smoothed = [expr.name for expr in formula.smoothed if isinstance(expr, Name)]
+    unavailable = (*columns_of(formula.response), *formula.group_columns, *smoothed, *reserved)
     taken = set(map(source.resolve, unavailable))
     dot = []
     if formula.has_dot:
         dot = [name for name in source.names if name not in taken and name not in source.hidden]
     terms = formula.expand([spelled.get(name, name) for name in dot])
     if constants := [name for name in CONSTANTS if name in formula.text and not source.find(name)]:
-        filled = partial(with_constants, names=constants)
-        terms = replace(
-            terms,
-            terms=tuple(tuple(map(filled, term)) for term in terms.terms),
-            offsets=tuple(map(filled, terms.offsets)),
-        )
+        terms = _with_constants(terms, constants)
     return terms, tuple(name for name in dot if name not in spelled)
 
 
+def _with_constants(terms: Terms, names: Sequence[str]) -> Terms:
+    filled = partial(with_constants, names=names)
+    return replace(
+        terms,
+        terms=tuple(tuple(map(filled, term)) for term in terms.terms),
+        offsets=tuple(map(filled, terms.offsets)),
+        random=tuple(x._replace(effects=_with_constants(x.effects, names)) for x in terms.random),
+    )
+
+
 def inputs_of(terms: Terms) -> list[Expr]:
-    """List the terms' variables and the offsets."""
-    return [*(expr for term in terms.terms for expr in term), *terms.offsets]
+    """List the terms' variables, the offsets and the variables of random slopes."""
+    slopes = (expr for term in terms.random for expr in inputs_of(term.effects))
+    return [*(expr for term in terms.terms for expr in term), *terms.offsets, *slopes]
 
 
 def columns_read(formula: Formula, terms: Terms, roles: Roles = NO_ROLES) -> list[str]:
     """List the columns that a fit of a formula reads."""
     names = _columns([formula.response, *inputs_of(terms)])
-    return list(dict.fromkeys([*names, *formula.absorbed_columns, *roles.named().values()]))
+    return list(dict.fromkeys([*names, *formula.group_columns, *roles.named().values()]))
 
 
 def _columns(exprs: Sequence[Expr]) -> list[str]:

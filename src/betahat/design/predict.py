@@ -67,7 +67,7 @@ class _Skipped(NamedTuple):
         absent = design.scorable.absent(batch)
         complete, unseen = batch[~either(absent.values(), len(batch))], {}
         if len(complete) > n_scored:
-            unseen = _counts(_unseen_levels(design, complete, design.variables, design.keys))
+            unseen = _counts(_unseen_levels(design, complete, design.variables, design.strict_keys))
         return cls(len(batch) - n_scored, _counts(absent.items()), unseen)
 
     def note(self) -> str:
@@ -264,7 +264,7 @@ def known_levels(design: Encoding, batch: Batch, response: bool = False) -> Bool
     """Mark the complete rows whose levels the design has all seen."""
     variables = (*design.variables, design.response) if response else design.variables
     strict = (variable for variable in variables if not variable.takes_unseen)
-    unseen = _unseen_levels(design, batch, strict, {} if design.scores_all else design.keys)
+    unseen = _unseen_levels(design, batch, strict, {} if design.scores_all else design.strict_keys)
     return ~either((rows for _, rows in unseen), len(batch))
 
 

@@ -40,6 +40,12 @@ def with_terms(
     return replace(changed, centre=centres[changed.layout.places])
 
 
+def without_random(design: Encoding) -> Encoding:
+    """Drop the random terms, and the variables that only they read. The columns stay the same."""
+    others = tuple(term for term in design.groups if term.kind != "random")
+    return replace(with_terms(replace(design, groups=others), design.terms), centre=design.centre)
+
+
 def indicators_of(design: Encoding, term: Term) -> list[Term]:
     """List the terms that mark gaps which `impute` adds to any formula that has `term`."""
     if not design.filling:
@@ -77,16 +83,23 @@ def _removed_indicators(design: Encoding, terms: Sequence[Term]) -> list[Call]:
 
 
 def formula_of(design: Encoding, terms: Sequence[Term], intercept: bool) -> str:
-    """Write the formula of the design's response and offsets, with only `terms`."""
+    """Write the formula of the design's response, offsets and random terms, with only `terms`."""
     implied = {mark for term in terms for mark in indicators_of(design, term)}
     implied.update(offset_indicators(design))
     written = (term for term in terms if term not in implied)
-    parts = [":".join(design.variables[i].expr.source for i in term.variables) for term in written]
+    parts = [_written(design, term) for term in written]
     if not (intercept and parts):
         parts.insert(0, "1" if intercept else "0")
     parts += [f"offset({offset.source})" for offset in design.offsets]
+    for group in design.random:
+        effects = [str(int(group.intercept)), *(_written(design, term) for term in group.slopes)]
+        parts.append(f"({' + '.join(effects)} | {group.grouping.name})")
     removed = "".join(f" - {mark.source}" for mark in _removed_indicators(design, terms))
     return f"{design.response.expr.source} ~ {' + '.join(parts)}{removed}"
+
+
+def _written(design: Encoding, term: Term) -> str:
+    return ":".join(design.variables[index].expr.source for index in term.variables)
 
 
 def without_terms(rows: Rows) -> Rows:

@@ -15,7 +15,7 @@ from betahat.formula.nodes import (
     with_constants,
 )
 from betahat.formula.parser import ABSORBING, Formula, effects_refused, parse, parse_expression
-from betahat.formula.terms import Terms, full_coding
+from betahat.formula.terms import Terms, full_coding, is_smooth
 
 __all__ = [
     "ABSORBING",
@@ -33,6 +33,7 @@ __all__ = [
     "columns_of",
     "effects_refused",
     "full_coding",
+    "is_smooth",
     "is_steep_in",
     "parse",
     "parse_expression",

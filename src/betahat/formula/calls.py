@@ -19,7 +19,7 @@ _ADVICE = {
     "Q": BACKTICKS,
     "Treatment": 'To choose the baseline, write C(x, ref="label").',
     "ln": "The natural logarithm is log().",
-    "s": "For a smooth curve, write ns(x, df=4).",
+    **dict.fromkeys(("te", "ti", "t2"), "A smooth takes one column: write s(x) + s(z)."),
 }
 
 

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from betahat.base.errors import FormulaError, listing
@@ -20,8 +20,18 @@ from betahat.formula.nodes import (
     columns_of,
     with_constants,
 )
+from betahat.formula.random_terms import distinct, random_terms
 from betahat.formula.syntax import COMPARISONS, INFIX, Node, Reader
-from betahat.formula.terms import DOT, Combination, Part, Terms, expand, leaves
+from betahat.formula.terms import (
+    DOT,
+    Combination,
+    Part,
+    RandomTerm,
+    Terms,
+    expand,
+    is_smooth,
+    leaves,
+)
 
 _WORDS = {
     "T": "TRUE",
@@ -58,11 +68,37 @@ class Formula:
     absorbed: tuple[tuple[str, ...], ...] = field(default=(), compare=False, repr=False)
     # Those factors that are also written out as terms, as ivreg's exogenous predictors are.
     repeated: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    random: tuple[RandomTerm, ...] = field(default=(), compare=False, repr=False)
+    smoothed: tuple[Expr, ...] = field(default=(), compare=False, repr=False)  # what s() is of
 
     @property
-    def absorbed_columns(self) -> tuple[str, ...]:
-        """The columns after the bar, once each."""
-        return tuple(dict.fromkeys(name for factor in self.absorbed for name in factor))
+    def group_columns(self) -> tuple[str, ...]:
+        """The columns that give the groups of fixed and random effects, once each."""
+        groupings = (*self.absorbed, *(term.columns for term in self.random))
+        return tuple(dict.fromkeys(name for columns in groupings for name in columns))
+
+    @property
+    def has_smooths(self) -> bool:
+        """Whether a term calls s()."""
+        return bool(self.smoothed)
+
+    @property
+    def model(self) -> str | None:
+        """The model that its syntax calls for, if any."""
+        return "gam" if self.smoothed else "mixed" if self.random else None
+
+    def require_suits(self, model: str) -> None:
+        """Refuse the syntax that a model, or a verb that fits its own, does not take."""
+        if self.smoothed and model != "gam":
+            raise FormulaError(
+                f"{model} cannot fit a smooth such as s({self.smoothed[0].source}). Use gam, or "
+                f"fix the curve's degrees of freedom, as in ns({self.smoothed[0].source}, df=4)."
+            )
+        if self.random and model not in ("mixed", "gam"):
+            raise FormulaError(
+                f"{model} cannot fit random effects such as (1 | g). Use mixed. For a fixed effect "
+                "of each group, write C(g); for a logical 'or', I(a | b)."
+            )
 
     def require_no_effects(self, action: str) -> None:
         """Refuse fixed effects on behalf of what does not absorb them."""
@@ -95,7 +131,7 @@ def effects_refused(action: str, detail: str = "") -> FormulaError:
 
 @lru_cache(maxsize=64)
 def _expand(formula: Formula, dot: tuple[str, ...]) -> Terms:
-    return expand(formula.right, formula.response, dot)
+    return replace(expand(formula.right, formula.response, dot), random=formula.random)
 
 
 def parse(text: str) -> Formula:
@@ -120,6 +156,37 @@ def _parse(text: str) -> Formula:
     left = reader.expression()
     reader.expect("~", f"The ~ is missing. {_SHAPE}")
     right_syntax = reader.expression(INFIX["|"])
+    absorbed = _after_the_bar(reader)
+    reader.expect("end", "")
+    response = _top_level(left)
+    if not columns_of(response):
+        raise left.token.error(f"The response must name a column. {_SHAPE}")
+    right, bars = _without_random(right_syntax)
+    random = distinct(term for bar in bars for term in _random(bar, response))
+    if absorbed and (random or any(map(is_smooth, leaves(right)))):
+        raise effects_refused("A model with random effects or smooths")
+    slopes = (variable for own in random for term in own.effects.terms for variable in term)
+    variables = [response, *(with_constants(x, CONSTANTS) for x in (*leaves(right), *slopes))]
+    columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
+    groupings = (*absorbed.values(), *(term.columns for term in random))
+    columns |= dict.fromkeys(name for grouping in groupings for name in grouping)
+    summands = _operands(right_syntax, "+")
+    written = {frozenset(map(_bare_column, _operands(term, ":"))) for term in summands}
+    return Formula(
+        text=text,
+        response=response,
+        has_dot=DOT in variables,
+        columns=tuple(columns),
+        right=right,
+        absorbed=tuple(absorbed.values()),
+        repeated=tuple(":".join(names) for key, names in absorbed.items() if key in written),
+        random=random,
+        smoothed=tuple(variable.args[0] for variable in variables if is_smooth(variable)),
+    )
+
+
+def _after_the_bar(reader: Reader) -> dict[frozenset[str], tuple[str, ...]]:
+    """Read what follows the terms, from a bar outside any brackets: the absorbed factors."""
     absorbed: dict[frozenset[str], tuple[str, ...]] = {}
     if reader.ahead.kind == "|":
         reader.expect("|", "")
@@ -129,18 +196,50 @@ def _parse(text: str) -> Formula:
         if reader.ahead.kind in ("|", "~"):
             problem = f"A second {reader.ahead.kind} cannot go here. {_NO_INSTRUMENTS}"
             raise reader.ahead.error(problem)
-    reader.expect("end", "")
-    response, right = _top_level(left), _part(right_syntax)
-    if not columns_of(response):
-        raise left.token.error(f"The response must name a column. {_SHAPE}")
-    variables = [response, *(with_constants(leaf, CONSTANTS) for leaf in leaves(right))]
-    columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
-    columns |= dict.fromkeys(name for factor in absorbed.values() for name in factor)
-    summands = _operands(right_syntax, "+")
-    written = {frozenset(map(_bare_column, _operands(term, ":"))) for term in summands}
-    repeated = tuple(":".join(names) for key, names in absorbed.items() if key in written)
-    factors = tuple(absorbed.values())
-    return Formula(text, response, DOT in variables, tuple(columns), right, factors, repeated)
+    return absorbed
+
+
+def _without_random(node: Node) -> tuple[Part, list[Node]]:
+    """Read the right side, setting aside the random terms that are added to it."""
+    if node.kind == "chain" and node.token.text == "|" and not _is_condition(node):
+        return Combination(None, ()), [node]
+    if node.kind != "chain" or node.token.text not in ("+", "-"):
+        return _part(node), []
+    parts, bars = [], []
+    for sign, child in zip(("+", *(op.text for op in node.operators)), node.children, strict=True):
+        part, own = _without_random(child) if sign == "+" else (_part(child), [])
+        parts.append((sign, part))
+        bars += own
+    return Combination(parts[0][1], tuple(parts[1:])), bars
+
+
+def _random(bar: Node, response: Expr) -> Iterator[RandomTerm]:
+    if len(bar.operators) > 1:
+        raise bar.operators[1].error("A random term has one bar. Write (1 | a) + (1 | b).")
+    effects, groups = map(_part, bar.children)
+    return random_terms(bar.token, effects, groups, response)
+
+
+def _smooth(node: Node) -> Part:
+    """Read s(). With by=g, it is the term s(x):g."""
+    options = [child for child in node.children if child.kind == "option"]
+    unnamed = [child for child in node.children if child.kind != "option"]
+    if len(unnamed) > 1 and unnamed[1].kind != "number":
+        raise unnamed[1].token.error("A smooth takes one column. Write s(x) + s(z), or s(x, by=z).")
+    for option in options:
+        if option.token.text == "bs":
+            raise option.token.error(
+                'Smooths are cubic regression splines, so leave out bs="cr". For bs="cc", write '
+                'cyclic=TRUE; for bs="re", (1 | g).'
+            )
+    by = [option for option in options if option.token.text == "by"]
+    if len(by) > 1:
+        raise by[1].token.error("s() is given the same option twice.")
+    smooth = _call(node._replace(children=tuple(x for x in node.children if x not in by)))
+    variables = [smooth, *(_expression(option.children[0]) for option in by)]
+    if not all(map(columns_of, variables)):
+        raise node.token.error("A smooth and its by= must name columns, with no quotes.")
+    return Combination(smooth, tuple((":", variable) for variable in variables[1:]))
 
 
 def _operands(node: Node, operator: str) -> tuple[Node, ...]:
@@ -193,6 +292,8 @@ def _part(node: Node) -> Part:
         return _combination(node)
     if node.kind == "name" and word == ".":
         return DOT
+    if node.kind == "call" and word == "s":
+        return _smooth(node)
     is_offset = node.kind == "call" and word == "offset"
     variable = _call(node) if is_offset else _expression(node)
     if not is_offset and not columns_of(variable):
@@ -230,8 +331,8 @@ def _combination(node: Node) -> Combination:
     operator = node.token.text
     if operator == "|":
         raise node.token.error(
-            "Random effects such as (1 | g) are not fitted. Write y ~ x | g for a fixed effect of "
-            "each group, or pass cluster= for clustered errors. A logical 'or' goes inside I()."
+            "A random term is added on its own, as in y ~ x + (x | g). A logical 'or' goes inside "
+            "I()."
         )
     if operator in (*COMPARISONS, "&", "!"):
         raise node.token.error("A condition goes in brackets or inside I(), as in I(x > 0).")
@@ -272,8 +373,8 @@ def _expression(node: Node) -> Expr:
         case "prefix":
             operand = _expression(node.children[0])
             return operand if word == "+" else Call(word, (operand,))
-        case "call" if word == "offset":
-            raise node.token.error("offset() is a term of its own, on the right side.")
+        case "call" if word in ("offset", "s"):
+            raise node.token.error(f"{word}() is a term of its own, on the right side.")
         case "call" if word == "cbind":
             raise node.token.error("cbind(successes, failures) serves only as the whole response.")
         case "call":

@@ -42,6 +42,11 @@ class Token(NamedTuple):
     at: int
     formula: str
 
+    @property
+    def is_doubled(self) -> bool:
+        """Whether a symbol is written twice, as || is."""
+        return self.formula.startswith(2 * self.text, self.at)
+
     def error(self, problem: str) -> FormulaError:
         """Make an error that shows the formula around this token, with a caret under it."""
         text, at = self.formula, self.at

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 from betahat.base import limits
 from betahat.base.errors import FormulaError, LimitError
@@ -34,6 +34,19 @@ class Terms:
     offsets: tuple[Expr, ...] = ()  # the arguments of offset()
     powered: tuple[Expr, ...] = ()  # written as x^2, which is just x
     removed: tuple[Expr, ...] = ()  # written as - x
+    random: tuple["RandomTerm", ...] = ()
+
+
+class RandomTerm(NamedTuple):
+    """Effects that vary by group, with one covariance matrix."""
+
+    columns: tuple[str, ...]  # whose combinations are the groups
+    effects: Terms
+
+
+def is_smooth(expr: Expr) -> TypeGuard[Call]:
+    """Whether a variable is a call of s()."""
+    return isinstance(expr, Call) and expr.function == "s"
 
 
 def leaves(part: Part | None) -> Iterator[Expr]:
@@ -56,6 +69,8 @@ def expand(right: Part, response: Expr, dot: Sequence[str]) -> Terms:
     terms, offsets = [], []
     for indices in sorted(found, key=len):
         term = tuple(variables[index] for index in sorted(indices))
+        if any(map(is_smooth, term)):
+            term = _smooth_first(term)
         inside = [v.args[0] for v in term if isinstance(v, Call) and v.function == "offset"]
         if inside and len(term) > 1:
             raise FormulaError("An offset cannot be in an interaction. Add it alone: + offset(x).")
@@ -66,6 +81,18 @@ def expand(right: Part, response: Expr, dot: Sequence[str]) -> Terms:
     powered = tuple(variables[index] for index in sorted(expansion.powered))
     removed = tuple(variables[index] for index in sorted(expansion.removed))
     return Terms(expansion.intercept, tuple(terms), tuple(offsets), powered, removed)
+
+
+def _smooth_first(term: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Order a smooth and its `by`, so that each level's columns lie together."""
+    smooth, *by = sorted(term, key=is_smooth, reverse=True)
+    if len(by) > 1 or any(map(is_smooth, by)):
+        raise FormulaError(
+            f"{':'.join(variable.text for variable in term)} is not a smooth that can be fitted. "
+            "A smooth varies by one factor or number, as in s(x, by=g) or "
+            "s(x, by=interaction(a, b))."
+        )
+    return (smooth, *by)
 
 
 class _Expansion:
@@ -157,7 +184,8 @@ def full_coding(terms: Terms, is_factor: Callable[[Expr], bool]) -> tuple[tuple[
     """Mark, in each term, the factors that get an indicator for every level.
 
     As in R, a factor drops its baseline only where the rest of its term lies within an earlier
-    term. With no intercept, the first factor in the model keeps every level.
+    term. With no intercept, the first factor in the model keeps every level. A smooth sums to
+    zero, so it stands in for no other term, and has a curve for every level.
     """
     variables = dict.fromkeys(variable for term in terms.terms for variable in term)
     factors = set(filter(is_factor, variables))
@@ -167,6 +195,9 @@ def full_coding(terms: Terms, is_factor: Callable[[Expr], bool]) -> tuple[tuple[
     lacks_constant = not terms.intercept
     coding = []
     for term in terms.terms:
+        if is_smooth(term[0]):
+            coding.append(tuple(variable in factors for variable in term))
+            continue
         whole = frozenset(term)
         rests = [whole - {variable} for variable in term]
         full = []

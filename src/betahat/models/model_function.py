@@ -32,16 +32,18 @@ def without_smearing(name: str) -> Callable[..., Fit]:
 
 
 def _with_checks(function: Callable[P, T]) -> Callable[P, T]:
-    """Refuse fixed effects that a model cannot absorb, and a keyword that it lacks."""
+    """Refuse syntax that a model does not take, and a keyword that it lacks."""
     checked = checks_keywords(function, whose_option)
 
     @wraps(function)
-    def refusing_effects(*args: P.args, **keywords: P.kwargs) -> T:
+    def refusing_syntax(*args: P.args, **keywords: P.kwargs) -> T:
         if isinstance(formula := args[0] if args else keywords.get("formula"), str):
-            parse(formula).require_no_effects(function.__name__)
+            parse(formula).require_suits(function.__name__)
+            if function.__name__ not in ABSORBING:
+                parse(formula).require_no_effects(function.__name__)
         return checked(*args, **keywords)
 
-    return checked if function.__name__ in ABSORBING else refusing_effects
+    return refusing_syntax
 
 
 def _with_smearing(function: Callable[P, T]) -> Callable[P, T]:

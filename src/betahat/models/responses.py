@@ -70,7 +70,13 @@ def prepare_classes(
 
 
 def prepared(
-    formula: str, table: Table, roles: Roles, *, classifies: bool, penalized: bool = False
+    formula: str,
+    table: Table,
+    roles: Roles,
+    *,
+    classifies: bool,
+    penalized: bool = False,
+    reml: bool = False,
 ) -> AbstractContextManager[Rows]:
     """Prepare rows for `refit`. A classifier of trials takes its response as a number."""
     if classifies:
@@ -78,7 +84,13 @@ def prepared(
     classes = classifies and not roles.trials
     most = limits.PENALIZED_COLUMNS if penalized else limits.COEFFICIENTS
     return prepare(
-        formula, table, roles, most=most, response="classes" if classes else "number", absorbs=True
+        formula,
+        table,
+        roles,
+        most=most,
+        response="classes" if classes else "number",
+        absorbs=True,
+        reml=reml,
     )
 
 

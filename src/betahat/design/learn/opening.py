@@ -70,7 +70,7 @@ def completeness_of(
     for each in formulas:
         imputes = roles.impute or each.text in imputed
         inputs = [] if imputes else inputs_of(expand(each, table, columns)[0])
-        exprs += [each.response, *inputs, *map(Name, each.absorbed_columns)]
+        exprs += [each.response, *inputs, *map(Name, each.group_columns)]
     for expr in exprs:
         field_of(expr, table.fields)
     return learn_rule(

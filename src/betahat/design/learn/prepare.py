@@ -1,6 +1,6 @@
 """From a formula and data to an encoding and the rows that it can use."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -27,7 +27,7 @@ from betahat.design.learn.refusals import level_limit, require_usable
 from betahat.design.learn.survey import Survey, learn_calls, learn_rule, run_learners, survey
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.filling import Filling
-from betahat.design.plan import Plan, PlannedGroup, plan_of, request_of
+from betahat.design.plan import Plan, plan_of, request_of
 from betahat.design.reader import open_to_learn, uses_of
 from betahat.design.roles import NO_ROLES, Roles, refuse_pair
 from betahat.design.rows import Rows
@@ -52,22 +52,24 @@ def prepare(
     first_pass: Callable[[Block], object] | None = None,
     most: int = limits.COEFFICIENTS,
     absorbs: bool = False,
-    groups: Sequence[PlannedGroup] = (),
+    reml: bool = False,
 ) -> Iterator[Rows]:
     """Open the data, learn the encoding, and give the usable rows until the block is left.
 
     `first_pass` is a function that the model will give to `Rows.reduce`; see `EarlyPass`. Fixed
     effects are refused, unless the caller says that it `absorbs` them, and so are coefficients
-    past the `most` that it takes. `groups` are group terms beside the formula's fixed effects.
+    past the `most` that it takes. Random terms and smooths are refused, unless it fits by `reml`.
     """
     parsed = parse(formula)
     if not absorbs:
         parsed.require_no_effects("This")
+    if not reml:
+        parsed.require_suits("This")
     parsed.require_no_instruments()
     if not roles.paired:
         refuse_pair(parsed.response)
     source, classifies = as_source(data), response == "classes" and not roles.paired
-    request = request_of(parsed, source, groups, roles, classifies, whole_counts, most)
+    request = request_of(parsed, source, roles, classifies, whole_counts, most)
     with open_to_learn(source, request.columns, request.valued) as table:
         plan, filling = plan_of(request, table.fields), None
         if roles.impute:
@@ -221,10 +223,11 @@ def _encoding(plan: Plan, learned: _Learned, filling: Filling | None) -> Encodin
 def _group_terms(plan: Plan, found: Survey) -> tuple[GroupTerm, ...]:
     groups = plan.request.groups
     keys = {name: found.learned[_KEY + name] for name in plan.request.group_columns}
-    groupings = learn_groupings(found.table, [group.columns for group in groups], keys)
+    distinct = list(dict.fromkeys(group.columns for group in groups))
+    groupings = dict(zip(distinct, learn_groupings(found.table, distinct, keys), strict=True))
     return tuple(
-        GroupTerm(group.kind, grouping, slopes, group.slopes.intercept)
-        for group, grouping, slopes in zip(groups, groupings, plan.slopes, strict=True)
+        GroupTerm(group.kind, groupings[group.columns], slopes, group.slopes.intercept)
+        for group, slopes in zip(groups, plan.slopes, strict=True)
     )
 
 

@@ -4,6 +4,7 @@ from betahat.formula.functions.arithmetic import ARITHMETIC
 from betahat.formula.functions.conditions import CONDITIONS
 from betahat.formula.functions.conversions import CONVERSIONS, DATES
 from betahat.formula.functions.factors import FACTORS, INTERVALS
+from betahat.formula.functions.smooths import SMOOTHS
 from betahat.formula.functions.splines import SPLINES
 from betahat.formula.functions.transforms import SUMMARIES, TRANSFORMS
 
@@ -14,6 +15,7 @@ FUNCTIONS = {
     **DATES,
     **FACTORS,
     **INTERVALS,
+    **SMOOTHS,
     **SPLINES,
     **SUMMARIES,
     **TRANSFORMS,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.base import limits, tuning
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import DataError
 from betahat.engine.quantiles import Learner, Values, quantiles
 from betahat.formula.functions.record import (
@@ -85,13 +85,28 @@ def _off_the_boundary(knots: Floats, low: float, high: float) -> Floats:
 
 def _columns(call: Bound, value: Column) -> Floats:
     """Evaluate the basis of a call of ns or bs, a row for each of its columns."""
-    numbers, knots = as_numbers(value), tuple(call.learned.tolist())
-    anchors, coefficients = _pieces(knots, call.settings.get("degree"), call.settings["intercept"])
+    knots, settings = tuple(call.learned.tolist()), call.settings
+    coefficients = _pieces(knots, settings.get("degree"), settings["intercept"])
+    return piecewise(call.learned, coefficients, as_numbers(value))
+
+
+def locate(knots: Floats, numbers: Floats) -> tuple[Ints, Floats]:
+    """Find each number's piece, and its distance from that piece's anchor; see `piecewise`."""
     if len(knots) > tuning.SCANNED_KNOTS:
         piece = np.searchsorted(knots, numbers, side="right")
     else:
-        piece = (numbers >= anchors[1:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
-    distance = (numbers - anchors.take(piece)) / (knots[-1] - knots[0])
+        piece = (numbers >= knots[:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
+    anchors = np.append(knots[0], knots)
+    return piece, (numbers - anchors.take(piece)) / (knots[-1] - knots[0])
+
+
+def piecewise(knots: Floats, coefficients: Floats, numbers: Floats) -> Floats:
+    """Evaluate polynomials in pieces: one before the first knot, then one from each knot on.
+
+    Coefficients are by column, power and piece. They multiply powers of the distance from the
+    piece's anchor, which is its knot, as a share of the distance between the boundary knots.
+    """
+    piece, distance = locate(knots, numbers)
     columns = np.empty((len(coefficients), len(numbers)))
     for column, (*lower, highest) in zip(columns, coefficients, strict=True):
         highest.take(piece, out=column, mode="clip")  # clipping is quicker than checking bounds
@@ -102,15 +117,8 @@ def _columns(call: Bound, value: Column) -> Floats:
 
 
 @lru_cache(maxsize=32)
-def _pieces(
-    knots: tuple[float, ...], degree: float | None, intercept: bool
-) -> tuple[Floats, Floats]:
-    """Write the basis as polynomials: one before the first knot, then one from each knot on.
-
-    Returns each piece's anchor, and coefficients by column, power and piece. They multiply powers
-    of the distance from the anchor, as a share of the distance between the boundary knots.
-    With no `degree`, the spline is natural and cubic.
-    """
+def _pieces(knots: tuple[float, ...], degree: float | None, intercept: bool) -> Floats:
+    """Write the basis as `piecewise` polynomials. With no `degree`, it is natural and cubic."""
     anchors = np.array([knots[0], *knots])
     basis = _b_splines(knots, anchors, int(degree or 3))
     if not intercept:
@@ -120,7 +128,7 @@ def _pieces(
         straight = np.linalg.qr(basis[:, 2, [0, -1]] + 0.0, mode="complete").Q[:, 2:]
         basis = np.tensordot(straight.T, basis, axes=1)
         basis[:, 2:, [0, -1]] = 0
-    return anchors, basis
+    return basis
 
 
 def _b_splines(knots: tuple[float, ...], anchors: Floats, degree: int) -> Floats:
@@ -147,9 +155,9 @@ def _problem(call: Bound) -> str | None:
     return None
 
 
-def _span(call: Bound, width: int) -> ColumnSpace:
-    powers = powers_span(call, int(call.settings.get("degree", 1)))
-    return ColumnSpace([*powers.parts, (call.expr, 1)], True)
+def spline_span(call: Bound, degree: int) -> ColumnSpace:
+    """Describe a spline, whose columns span the polynomials of a `degree` and more."""
+    return ColumnSpace([*powers_span(call, degree).parts, (call.expr, 1)], True)
 
 
 def _are_finite(value: Any) -> bool:
@@ -160,7 +168,7 @@ _KNOTS = Parameter(
     f"up to {limits.SPLINE_COLUMNS:,} numbers, as in c(10, 20)",
     lambda value: _are_finite(value) and np.size(value) <= limits.SPLINE_COLUMNS,
 )
-_ENDS = Parameter(
+ENDS = Parameter(
     "two different numbers, as in c(0, 100)",
     lambda value: _are_finite(value) and np.size(value) == len(set(as_tuple(value))) == 2,
 )
@@ -171,10 +179,10 @@ def _spline(**degree: Parameter) -> Function:
     return Function(
         _columns,
         lambda call, field: replace(number(call, field), width=_width(call)),
-        parameters={**first, **degree, "intercept": FLAG, "Boundary.knots": _ENDS},
+        parameters={**first, **degree, "intercept": FLAG, "Boundary.knots": ENDS},
         problem=_problem,
         learning=Learning(_learn_knots, np.asarray),
-        span=_span,
+        span=lambda call, width: spline_span(call, int(call.settings.get("degree", 1))),
     )
 
 
