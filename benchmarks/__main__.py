@@ -15,6 +15,7 @@ MODULES = (
     "generalized",
     "penalized",
     "panels",
+    "mixed",
     "by_group",
     "inference",
     "small_calls",
