@@ -1,6 +1,6 @@
 """Simulate how often each kind of standard error rejects a true hypothesis at the 5% level.
 
-    python -m benchmarks.coverage [replicates]
+    python -m benchmarks.coverage [replicates] [rows | clusters | groups | smooths]...
 
 It prints the tables of docs/accuracy-and-speed.md. A 95% interval holds the values that its test
 accepts, so its coverage is 100% less the size of the single test. Results that are
@@ -20,6 +20,9 @@ import betahat as bh
 
 CLUSTERS = (12, 25, 50, 200)
 ROWS = (25, 50, 200)
+GROUPS = (10, 100)
+SMOOTH_ROWS = (200, 1000)
+FAMILIES = ("gaussian", "binomial", "poisson")
 Data = dict[str, Any]
 
 
@@ -85,9 +88,9 @@ def sizes(
     return f"{100 - single:.1f} / {joint:.1f}" + (f" ({lost:.0%})" if lost >= 0.01 else "")
 
 
-def table(heading: str, columns: tuple[int, ...], lines: Iterator[list[str]]) -> None:
+def table(heading: str, kind: str, columns: tuple[int, ...], lines: Iterator[list[str]]) -> None:
     """Print a table in Markdown."""
-    print("| Model | Errors |", " | ".join(f"{n} {heading}" for n in columns), "|")
+    print(f"| Model | {kind} |", " | ".join(f"{n} {heading}" for n in columns), "|")
     print("|---" * (2 + len(columns)) + "|")
     for cells in lines:
         print("|", " | ".join(cells), "|", flush=True)
@@ -125,8 +128,74 @@ def by_clusters(replicates: int) -> Iterator[list[str]]:
     yield from (fixed, two_way)
 
 
+def drawn(rng: np.random.Generator, family: str, link: Any) -> Any:
+    """Draw a response whose linear predictor is `link`."""
+    if family == "gaussian":
+        return rng.normal(link)
+    return (
+        rng.poisson(np.exp(link)) if family == "poisson" else rng.binomial(1, special.expit(link))
+    )
+
+
+def mixed_covers(rng: np.random.Generator, family: str, slopes: bool, n_groups: int) -> list[bool]:
+    """Say whether one fit's intervals cover the effects of `treated` and `x`, and the SD."""
+    data = clustered_rows(rng, "ols", n_groups)
+    spread, group = 0.7, data["g"]
+    intercepts, own_slopes = rng.normal(0, [[spread], [0.4 * slopes]], (2, n_groups))
+    link = intercepts[group] + 0.3 * data["treated"] + (0.3 + own_slopes[group]) * data["x"]
+    formula = f"y ~ treated + x + ({'x' if slopes else 1} | g)"
+    fit = bh.mixed(formula, data | {"y": drawn(rng, family, link)}, family=family)
+    effects, variances = fit.tidy(), fit.variances(level=0.95)
+    low, high = (
+        np.append(effects[end][1:], variances[end][0]) for end in ("conf_low", "conf_high")
+    )
+    truth = [0.3, 0.3, spread]
+    return list((low <= truth) & (truth <= high))
+
+
+def by_groups(replicates: int) -> Iterator[list[str]]:
+    """Yield a line for each mixed model."""
+    for family, slopes in [("gaussian", True), *((family, False) for family in FAMILIES)]:
+        cells = [family, "Intercepts and slopes" if slopes else "Intercepts"]
+        for count in GROUPS:
+            rng = np.random.default_rng(count)
+            covered = [mixed_covers(rng, family, slopes, count) for _ in range(replicates)]
+            cells.append(" / ".join(f"{share:.1f}" for share in 100 * np.mean(covered, axis=0)))
+        yield cells
+
+
+def smooth_covers(rng: np.random.Generator, family: str, n_rows: int) -> tuple[float, bool]:
+    """Give the share of rows whose interval covers their mean, and if a flat smooth is rejected."""
+    x, z, flat = rng.random((3, n_rows))
+    link = np.sin(2 * np.pi * x) + 4 * (z - 0.5) ** 2
+    data = {"x": x, "z": z, "flat": flat, "y": drawn(rng, family, link)}
+    fit = bh.gam("y ~ s(x) + s(z) + s(flat)", data, family=family)
+    mean = {"gaussian": link, "binomial": special.expit(link), "poisson": np.exp(link)}[family]
+    _, low, high = fit.predict_interval(data, kind="confidence").to_numpy().T
+    return np.mean((low <= mean) & (mean <= high)), fit.smooths()["p_value"][2] < 0.05
+
+
+def by_smooths(replicates: int) -> Iterator[list[str]]:
+    """Yield a line for each family of additive model."""
+    for family in FAMILIES:
+        cells = ["`gam`", family]
+        for n_rows in SMOOTH_ROWS:
+            rng = np.random.default_rng(n_rows)
+            found = [smooth_covers(rng, family, n_rows) for _ in range(replicates)]
+            cells.append(" / ".join(f"{share:.1f}" for share in 100 * np.mean(found, axis=0)))
+        yield cells
+
+
+TABLES = {
+    "rows": ("rows", "Errors", ROWS, by_rows),
+    "clusters": ("clusters", "Errors", CLUSTERS, by_clusters),
+    "groups": ("groups", "Random", GROUPS, by_groups),
+    "smooths": ("rows", "Family", SMOOTH_ROWS, by_smooths),
+}
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bh.BetahatWarning)
     n_replicates = int(sys.argv[1]) if sys.argv[1:] else 1000
-    table("rows", ROWS, by_rows(n_replicates))
-    table("clusters", CLUSTERS, by_clusters(n_replicates))
+    for name in sys.argv[2:] or TABLES:
+        heading, kind, columns, lines = TABLES[name]
+        table(heading, kind, columns, lines(n_replicates))
