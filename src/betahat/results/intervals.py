@@ -18,7 +18,7 @@ from betahat.results.back_transform import InOriginalUnits, Scale, on_scale
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model
 from betahat.sources import as_source
-from betahat.vcov.wald import critical_value
+from betahat.vcov.wald import critical_value, critical_values
 
 _COLUMNS = ("estimate", "low", "high")
 
@@ -31,13 +31,14 @@ def interval_columns(
     model.require("predict_interval", "wald")
     assert has_coefficients(model)
     model.design.require_no_effects("predict_interval")
-    multiple = critical_value(level, model.wald.df)
     is_prediction = kind == "prediction" or (kind is None and model.is_least_squares)
     if is_prediction:
-        values = _prediction_intervals(model, data, multiple, unseen)
+        values = _prediction_intervals(model, data, level, unseen)
     else:
         size = 3 * (len(model.mean_labels) or 1)
-        bounds = partial(confidence_bounds, model, multiple)
+        bounds = partial(confidence_bounds, model, critical_value(level, model.wald.df))
+        if model.wald.satterthwaite:
+            bounds = partial(_satterthwaite_bounds, model, level)
         values = Scorer(model.design, lambda x: bounds(x).reshape(size, -1), size, unseen).run(data)
     if isinstance(original, InOriginalUnits):
         median, *ends = apply_inverse(original.inverse.steps, values)
@@ -52,7 +53,7 @@ def confidence_bounds(model: LinearModel, multiple: float, block: Block) -> Floa
     """Return each mean and an interval of `multiple` standard errors, as (means, 3, rows)."""
     if model.mean_labels:
         return _class_bounds(model, multiple, block)
-    margin = multiple * np.sqrt(model.covariance.row_variances(block))
+    margin = multiple * np.sqrt(model.row_variances(block))
     return link_bounds(model, block, margin)[None]
 
 
@@ -89,15 +90,36 @@ def prediction_bounds(
     """Return the mean and an interval for one new response with normal errors, as (3, rows)."""
     eta = model.eta(block)
     mean = model.inverse_link(eta)
-    of_mean = model.link.slope(eta, mean) ** 2 * model.covariance.row_variances(block)
+    of_mean = model.link.slope(eta, mean) ** 2 * model.row_variances(block)
     with np.errstate(divide="ignore"):
         margin = multiple * np.sqrt(of_mean + np.divide(model.dispersion, weights))
     return np.array([mean, mean - margin, mean + margin])
 
 
-def _prediction_intervals(
-    model: LinearModel, data: object, multiple: float, unseen: Unseen
+def _satterthwaite_bounds(
+    model: LinearModel, level: float, block: Block, weights: Floats | float = np.inf
 ) -> Floats:
+    """Do as `prediction_bounds`, giving each source of error its own degrees of freedom.
+
+    Under an infinite weight, the interval is for the mean.
+    """
+    working, squares = model.basis.apply(block), np.zeros(len(block))
+    with np.errstate(divide="ignore"):
+        within = np.divide(model.dispersion, weights)
+    if random := model.parts.random:
+        contrasts, known, new = random.row_errors(working)
+        within = within + known
+        for term, variances in zip(random.terms, new, strict=True):
+            squares += critical_value(level, term.estimates.shape[1] - 1) ** 2 * variances
+    else:
+        contrasts = working.toarray()
+    df = np.nan_to_num(model.wald.df_of(contrasts), nan=np.inf)  # for a contrast of zeros
+    squares += critical_values(level, df) ** 2 * model.covariance.variances(contrasts)
+    squares += critical_value(level, model.df_residual) ** 2 * within
+    return link_bounds(model, block, np.sqrt(squares))
+
+
+def _prediction_intervals(model: LinearModel, data: object, level: float, unseen: Unseen) -> Floats:
     way_out = "Use kind='confidence' for the uncertainty of the prediction itself."
     model.require("A prediction interval", "normal_errors", way_out=way_out)
     design, source, name = model.design, as_source(data), model.design.roles.weights
@@ -109,13 +131,17 @@ def _prediction_intervals(
         )
         name = None
 
+    of_rows = partial(prediction_bounds, model, critical_value(level, model.wald.df))
+    if model.wald.satterthwaite:
+        of_rows = partial(_satterthwaite_bounds, model, level)
+
     def bounds(block: Block) -> Floats:
         if (weights := amount(block.batch, name)) is None:
-            return prediction_bounds(model, multiple, block)
+            return of_rows(block, 1.0)
         if (weights < 0).any():
             row = block.batch.row_name(int((weights < 0).argmax()))
             raise DataError(f"The weight {name!r} is negative in {row}. Correct the column.")
-        return prediction_bounds(model, multiple, block, np.abs(weights))  # of a negative zero
+        return of_rows(block, np.abs(weights))  # of a negative zero
 
     names = list(dict.fromkeys([*design.inputs, *filter(None, [name])]))
     with open_for(design, source, names) as table:

@@ -14,6 +14,7 @@ from betahat.base.errors import counted
 from betahat.base.levels import Label, positive_index
 from betahat.base.soundness import require, require_shapes
 from betahat.design import Block, Rows, training_rows
+from betahat.design.subsets import without_random
 from betahat.families.families import Gaussian
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood, Residuals, to_limit
@@ -21,6 +22,7 @@ from betahat.families.links import IDENTITY, LOGIT, Link
 from betahat.families.loss import Likelihood, Scores, SeparatingDirection
 from betahat.results.model import Columns, Model, Needs
 from betahat.results.parts import MaximumLikelihood, Part, Parts, refusal
+from betahat.results.random_effects import RandomEffects
 from betahat.results.summaries import baselines, coefficient_grids
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.basis import Basis
@@ -94,6 +96,19 @@ class LinearModel(Model):
         """The estimates for the design's absorbed factors, if it has any."""
         return self.parts.effects
 
+    @property
+    def random(self) -> RandomEffects:
+        """The estimates for the design's random terms."""
+        return self._present("random", self.parts.random)
+
+    @property
+    def population(self) -> Self:
+        """The same model with any random effects at zero, so that it reads no column of groups."""
+        if not self.parts.random:
+            return self
+        parts = replace(self.parts, random=None)
+        return replace(self, design=without_random(self.design), parts=parts)
+
     def with_wald(self, wald: Wald | None) -> Self:
         """Return the same model with other standard errors, or none."""
         return replace(self, parts=replace(self.parts, wald=wald))
@@ -113,6 +128,7 @@ class LinearModel(Model):
         require(len(design.absorbed) == 1 or not design.conditional, "it has no one set of strata")
         if self.effects:
             self.effects.require_sound(design, self.limit)
+        (self.parts.random or RandomEffects(())).require_sound(design, rank)
 
     # What follows from the parts.
 
@@ -241,6 +257,8 @@ class LinearModel(Model):
         values = block.dot(self.centred, keep_ties=keep_ties)
         if block.offset is not None:
             values += block.offset
+        if self.parts.random:
+            values += self.random.of_rows(block)
         if self.effects:
             return values + self._effects_of(block, self.effects)
         return self.basis.blank_undetermined(block, values)
@@ -258,6 +276,13 @@ class LinearModel(Model):
         """Return the one linear predictor: infinite where separated, NaN where not determined."""
         (values,) = self.linear(block, keep_ties=keep_ties)
         return to_limit(values, block, self.limit)
+
+    def row_variances(self, block: Block) -> Floats:
+        """Return the variance of the error in each row's `eta`, random effects included."""
+        if not self.parts.random:
+            return self.covariance.row_variances(block)
+        contrasts, known, new = self.random.row_errors(self.basis.apply(block))
+        return np.asarray(self.covariance.variances(contrasts) + known + new.sum(axis=0))
 
     def inverse_link(self, eta: Floats) -> Floats:
         """Turn values on the link's scale into means that any family allows."""

@@ -8,6 +8,7 @@ import numpy as np
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError
 from betahat.families.family import Family
+from betahat.results.random_effects import RandomEffects
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.newton import Step
 from betahat.vcov.wald import Wald
@@ -22,6 +23,7 @@ Part: TypeAlias = Literal[
     "deviance",
     "mle",
     "effects",
+    "random",
     # That of a Gaussian family:
     "normal_errors",
     # Those that a model's class lists in `offers`:
@@ -42,6 +44,7 @@ _WORDING: dict[Part, tuple[str, str]] = {
     "deviance": ("a deviance", "Test its coefficients with fit.test, or cross-validate."),
     "mle": ("a likelihood maximised by iteration", "Use glm, logit, multinomial or ordinal."),
     "effects": ("absorbed fixed effects", "Name them after a bar, as in 'y ~ x | firm + year'."),
+    "random": ("random effects", "Use mixed, with a term such as (1 | subject)."),
     "influence": ("a leverage for each row", "Use a linear model of a number or of two classes."),
     "additive_errors": (
         "residuals that do not grow with its mean",
@@ -97,3 +100,4 @@ class Parts:
     deviance: Deviance | None = None
     mle: MaximumLikelihood | None = None
     effects: FixedEffects | None = None  # of the design's absorbed factors
+    random: RandomEffects | None = None  # of the design's random terms

@@ -78,8 +78,10 @@ def glm(
     (-0.353, 0.0284)
     """
     chosen = make_family(family, link, power)
-    with _prepared(formula, data, Roles.of(options), chosen, positive) as rows:
-        return _fitted(rows, "glm", chosen, _options(chosen, positive) | error_options(options))
+    with prepared(formula, data, Roles.of(options), chosen, positive) as rows:
+        return _fitted(
+            rows, "glm", chosen, family_options(chosen, positive) | error_options(options)
+        )
 
 
 @model_function
@@ -109,7 +111,7 @@ def poisson(
     2.0
     """
     family = make_family("poisson", link)
-    with _prepared(formula, data, Roles.of(options), family) as rows:
+    with prepared(formula, data, Roles.of(options), family) as rows:
         return _fitted(rows, "poisson", family, {"link": family.link.name} | error_options(options))
 
 
@@ -123,7 +125,9 @@ def fit_glm(
 ) -> GlmModel | BinomialModel:
     """Fit a generalised linear model to rows already prepared."""
     chosen = make_family(family, link, power)
-    return fit_generalized(rows, "glm", chosen, _options(chosen, positive) | error_options(errors))
+    return fit_generalized(
+        rows, "glm", chosen, family_options(chosen, positive) | error_options(errors)
+    )
 
 
 def fit_poisson(
@@ -158,22 +162,25 @@ def make_family(name: str, link: str | None = None, power: float | None = None) 
     return family(LINKS[link], float(power))
 
 
-def _response(options: Mapping[str, Any]) -> Response:
+def response_for(options: Mapping[str, Any]) -> Response:
+    """Say what a model predicts, given the options that choose its family."""
     family = FAMILIES.get(str(options.get("family")))
     return "either" if family and issubclass(family, Binomial) else "numbers"
 
 
-def _family(default: str, options: Mapping[str, Any]) -> Family:
+def family_of(default: str, options: Mapping[str, Any]) -> Family:
+    """Return the family that some options choose."""
     return make_family(options.get("family", default), options.get("link"), options.get("power"))
 
 
-register(Entry(glm, fit_glm, _response, partial(_family, "gaussian"), solve_folds=glm_by_fold))
+register(Entry(glm, fit_glm, response_for, partial(family_of, "gaussian"), solve_folds=glm_by_fold))
 register(
-    Entry(poisson, fit_poisson, "numbers", partial(_family, "poisson"), solve_folds=glm_by_fold)
+    Entry(poisson, fit_poisson, "numbers", partial(family_of, "poisson"), solve_folds=glm_by_fold)
 )
 
 
-def _options(family: Family, positive: Label | None) -> dict[str, Any]:
+def family_options(family: Family, positive: Label | None) -> dict[str, Any]:
+    """Return the keywords that choose the same family again."""
     options: dict[str, Any] = {"family": family.name, "link": family.link.name}
     if isinstance(family, Tweedie):
         options["power"] = family.parameter
@@ -200,8 +207,14 @@ def _fitted(
 
 
 @contextmanager
-def _prepared(
-    formula: str, data: object, roles: Roles, family: Family, positive: Label | None = None
+def prepared(
+    formula: str,
+    data: object,
+    roles: Roles,
+    family: Family,
+    positive: Label | None = None,
+    *,
+    reml: bool = False,
 ) -> Iterator[Rows]:
     """Prepare the rows, with the response as classes if the family and the data make it so."""
     if not isinstance(family, Binomial):
@@ -210,7 +223,7 @@ def _prepared(
                 f"trials= and positive= are for the binomial families, not {family.name}. For an "
                 "exposure, add offset(log(...)) to the formula."
             )
-        with prepare(formula, data, roles, absorbs=True) as rows:
+        with prepare(formula, data, roles, absorbs=not reml, reml=reml) as rows:
             yield rows
         return
     roles = with_trials(parse(formula).response, roles)
@@ -223,6 +236,11 @@ def _prepared(
                 "or holds shares."
             )
         with prepare(
-            formula, table, roles, response="number" if numbers else "classes", absorbs=True
+            formula,
+            table,
+            roles,
+            response="number" if numbers else "classes",
+            absorbs=not reml,
+            reml=reml,
         ) as rows:
             yield rows

@@ -102,7 +102,7 @@ class FixedEffects:
             for own, move in zip(estimates, moves, strict=True):
                 np.copysign(np.inf, move, out=own, where=np.abs(move) > limit.tolerance)
         frames = [
-            pl.DataFrame({"level": _level_names(factor), "estimate": values})
+            pl.DataFrame({"level": level_names(factor), "estimate": values})
             .filter(pl.Series(used))
             .select(pl.lit(factor.name).alias("factor"), "level", "estimate")
             for factor, values, used in zip(design.absorbed, estimates, self.kept, strict=True)
@@ -116,7 +116,8 @@ class FixedEffects:
         return [own + shift for own, shift in zip(values, shifts, strict=True)]
 
 
-def _level_names(factor: Grouping) -> "pl.Series":
+def level_names(factor: Grouping) -> "pl.Series":
+    """Write each level as text; a combination as a:b."""
     import polars as pl
 
     parts = []
