@@ -21,7 +21,7 @@ from betahat.families.family_likelihood import FamilyLikelihood, Residuals, to_l
 from betahat.families.links import IDENTITY, LOGIT, Link
 from betahat.families.loss import Likelihood, Scores, SeparatingDirection
 from betahat.results.model import Columns, Model, Needs
-from betahat.results.parts import MaximumLikelihood, Part, Parts, refusal
+from betahat.results.parts import MarginalLikelihood, MaximumLikelihood, Part, Parts, refusal
 from betahat.results.random_effects import RandomEffects
 from betahat.results.summaries import baselines, coefficient_grids
 from betahat.solvers.absorb.fixed_effects import FixedEffects
@@ -102,6 +102,11 @@ class LinearModel(Model):
         return self._present("random", self.parts.random)
 
     @property
+    def reml(self) -> MarginalLikelihood:
+        """The maximum of the likelihood of variances and penalties."""
+        return self._present("reml", self.parts.reml)
+
+    @property
     def population(self) -> Self:
         """The same model with any random effects at zero, so that it reads no column of groups."""
         if not self.parts.random:
@@ -145,7 +150,7 @@ class LinearModel(Model):
     @property
     def dispersion(self) -> float:
         """The scale of the response's variance; one unless the model estimates it."""
-        return 1.0
+        return self.parts.reml.scale if self.parts.reml else 1.0
 
     @property
     def effective_df(self) -> float:
@@ -161,6 +166,11 @@ class LinearModel(Model):
     def is_least_squares(self) -> bool:
         """Whether it has a deviance that is a sum of squares."""
         return self.parts.deviance is not None and self.parts.deviance.is_squares
+
+    @property
+    def is_normal_linear(self) -> bool:
+        """Whether the response is normal about the linear predictor itself."""
+        return self.has("normal_errors") and self.link is IDENTITY
 
     @property
     def tests_by_deviance(self) -> bool:
@@ -358,7 +368,8 @@ class LinearModel(Model):
     @property
     def has_deviance_residuals(self) -> bool:
         """Whether `residuals` are those of the deviance, and not the response less its mean."""
-        return self.has("family") and not self.is_least_squares
+        is_plain = self.is_normal_linear if self.parts.reml else self.is_least_squares
+        return self.has("family") and not is_plain
 
     def residuals(self, block: Block) -> Floats:
         if self.has_deviance_residuals:
@@ -429,6 +440,9 @@ class LinearModel(Model):
             sizes = zip(self.design.absorbed, self.effects.n_levels, strict=True)
             levels = (f"{factor.name} ({counted(size, 'level')})" for factor, size in sizes)
             facts.append(("Fixed effects", ", ".join(levels)))
+        if groups := {term.grouping.name: len(term.grouping) for term in self.design.random}:
+            levels = (f"{name} ({counted(size, 'level')})" for name, size in groups.items())
+            facts.append(("Groups", ", ".join(levels)))
         if named := baselines(self.design):
             facts.append(("Baselines", ", ".join(named)))
         if self.has("wald") and not self.wald.is_classical:
@@ -438,7 +452,11 @@ class LinearModel(Model):
     def grids(self) -> list[Grid]:
         if not self.has("wald"):
             return [estimates_grid(self.tidy_columns())]
-        return coefficient_grids(self.tidy_columns(), self.covariance)
+        random = [self.random.grid(self.design)] if self.parts.random else []
+        return [*coefficient_grids(self.tidy_columns(), self.covariance), *random]
+
+    def other_tables(self) -> dict[str, dict[str, Any]]:
+        return {"variances": self.random.variance_columns(self.design)} if self.parts.random else {}
 
 
 def has_coefficients(model: Model | None) -> "TypeIs[LinearModel]":

@@ -24,6 +24,7 @@ Part: TypeAlias = Literal[
     "mle",
     "effects",
     "random",
+    "reml",
     # That of a Gaussian family:
     "normal_errors",
     # Those that a model's class lists in `offers`:
@@ -45,6 +46,7 @@ _WORDING: dict[Part, tuple[str, str]] = {
     "mle": ("a likelihood maximised by iteration", "Use glm, logit, multinomial or ordinal."),
     "effects": ("absorbed fixed effects", "Name them after a bar, as in 'y ~ x | firm + year'."),
     "random": ("random effects", "Use mixed, with a term such as (1 | subject)."),
+    "reml": ("variances or penalties estimated by likelihood", "Use mixed or gam."),
     "influence": ("a leverage for each row", "Use a linear model of a number or of two classes."),
     "additive_errors": (
         "residuals that do not grow with its mean",
@@ -91,6 +93,15 @@ class MaximumLikelihood:
         return np.array(path) if path else None
 
 
+@dataclass(frozen=True)
+class MarginalLikelihood:
+    """The maximum of a likelihood from which random effects or smooths are integrated out."""
+
+    method: Literal["REML", "ML"]  # under REML, the fixed effects are integrated out too
+    criterion: float  # minus twice its logarithm
+    scale: float  # the dispersion
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Parts:
     """What a linear model has besides its coefficients. Each is absent unless it is given."""
@@ -101,3 +112,4 @@ class Parts:
     mle: MaximumLikelihood | None = None
     effects: FixedEffects | None = None  # of the design's absorbed factors
     random: RandomEffects | None = None  # of the design's random terms
+    reml: MarginalLikelihood | None = None

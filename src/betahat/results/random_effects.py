@@ -11,6 +11,7 @@ from betahat.base.display import Grid, frame, number
 from betahat.base.soundness import require, require_shapes
 from betahat.design import Block, Encoding
 from betahat.design.groups import Grouping
+from betahat.families.family import Family
 from betahat.solvers.absorb.fixed_effects import level_names
 from betahat.sources import Batch
 
@@ -52,13 +53,15 @@ class RandomEffects:
     """The estimates for each of a design's random terms, in its order."""
 
     terms: tuple[TermEffects, ...]
+    sigma: float | None = None  # the root of the dispersion, where the family has one
     # Minus twice the log likelihood of the fit by maximum likelihood, by which fits are compared.
     ml_criterion: float = np.nan
 
-    @property
-    def n_parameters(self) -> int:
-        """The number of variances and correlations."""
-        return sum(len(term.covariance) * (len(term.covariance) + 1) // 2 for term in self.terms)
+    def n_parameters(self, family: Family) -> int:
+        """Count the variances and correlations, with any dispersion or θ of the family."""
+        sizes = (len(term.covariance) for term in self.terms)
+        of_family = family.estimates_dispersion or family.estimates_parameter
+        return sum(k * (k + 1) // 2 for k in sizes) + of_family
 
     def require_sound(self, design: Encoding, rank: int) -> None:
         """Check those read from a model file, given the number of working coefficients."""
@@ -94,21 +97,21 @@ class RandomEffects:
             new.append((term.covariance @ unseen * unseen).sum(axis=0))
         return RowErrors(contrasts.T, known, np.array(new))
 
-    def variance_columns(self, design: Encoding, sigma: float | None) -> dict[str, list[Any]]:
+    def variance_columns(self, design: Encoding) -> dict[str, list[Any]]:
         """Return the columns of `variances`. Correlations are with a term's earlier effects."""
         rows: list[tuple[str, str | None, float, list[float]]] = [
             (term.grouping.name, name, float(own.std_devs[j]), own.correlations[j, :j].tolist())
             for own, term in zip(self.terms, design.random, strict=True)
             for j, name in enumerate(design.effect_names(term))
         ]
-        if sigma is not None:
-            rows.append(("Residual", None, sigma, []))
+        if self.sigma is not None:
+            rows.append(("Residual", None, self.sigma, []))
         names = ("group", "term", "std_dev", "correlations")
         return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
 
-    def grid(self, design: Encoding, sigma: float | None) -> Grid:
+    def grid(self, design: Encoding) -> Grid:
         """Show `variance_columns` in a summary."""
-        columns = self.variance_columns(design, sigma)
+        columns = self.variance_columns(design)
         texts = [" ".join(number(x, 3) for x in own) for own in columns.pop("correlations")]
         return Grid(columns | ({"correlations": texts} if any(texts) else {}), "Random effects")
 

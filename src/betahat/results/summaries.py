@@ -9,6 +9,7 @@ from betahat.base.arrays import Ints
 from betahat.base.display import Grid
 from betahat.base.levels import label_text
 from betahat.design import Encoding
+from betahat.families.family import Family
 from betahat.vcov.covariance import Covariance
 from betahat.vcov.wald import estimates_grid
 
@@ -30,6 +31,16 @@ def baselines(design: Encoding) -> list[str]:
     ]
 
 
+def family_facts(family: Family, ratio: str | None) -> list[tuple[str, str]]:
+    """Name the family and the link, and say what exp(coefficient) is."""
+    name = family.name
+    if not family.estimates_parameter and not np.isnan(family.parameter):
+        name += f", power {family.parameter:g}"
+    article = "an" if (ratio or " ")[0] in "aeiou" else "a"
+    meaning = f"; exp(estimate) is {article} {ratio}" if ratio else ""
+    return [("Family", name), ("Link", family.link.name + meaning)]
+
+
 def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> list[Grid]:
     """Show the columns of `tidy`, with one joint test in place of each large factor's rows."""
     coefficients, df = covariance.coefficients, covariance.wald.df
@@ -38,6 +49,8 @@ def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> lis
         for item in coefficients.design.layout.terms
         if any(item.n_levels + item.n_summed) and len(item.columns) > _MOST_LEVELS_SHOWN
     }
+    if np.isinf(df):  # z has none
+        columns = {name: values for name, values in columns.items() if name != "df"}
     if not large:
         return [estimates_grid(columns, df)]
     shown = np.delete(np.arange(len(coefficients.coef)), np.concatenate(list(large.values())))

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from betahat.base.arrays import Floats
 from betahat.base.display import number
 from betahat.base.errors import counted, listing
@@ -15,6 +13,7 @@ from betahat.results.influence import family_influence
 from betahat.results.linear_model import LinearModel
 from betahat.results.maximum_likelihood import likelihood_closing, likelihood_statistics
 from betahat.results.model import ClassModel
+from betahat.results.summaries import family_facts
 from betahat.solvers.separation import Separation
 
 
@@ -79,12 +78,7 @@ class GlmModel(LinearModel):
 
     def method_facts(self) -> list[tuple[str, str]]:
         """Name the family and the link, and say what the coefficients mean."""
-        family = self.family.name
-        if self.theta_std_error is None and not np.isnan(self.family.parameter):
-            family += f", power {self.family.parameter:g}"
-        article = "an" if (self.ratio or " ")[0] in "aeiou" else "a"
-        meaning = f"; exp(estimate) is {article} {self.ratio}" if self.ratio else ""
-        return [("Family", family), ("Link", self.link.name + meaning)]
+        return family_facts(self.family, self.ratio)
 
     def closing(self) -> list[tuple[str, str]]:
         lines = likelihood_closing(self)
