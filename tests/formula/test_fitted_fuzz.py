@@ -127,7 +127,7 @@ def check_model(formula, options, path):
 
 def test_the_grammar_has_every_function():
     words = re.findall(r"[\w.]+|%\S*%|[=!<>]=|\S", str([GRAMMAR, LEAVES, RESPONSES]))
-    assert not FUNCTIONS.keys() - words
+    assert FUNCTIONS.keys() - words == {"s"}  # which only gam takes
 
 
 @pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")

@@ -58,7 +58,7 @@ def candidate_of(
 ) -> Candidate:
     """Check a model's options. `positive` is left to the setup, as not every model takes it."""
     own = {name: value for name, value in options.items() if name != "positive"}
-    return Candidate(formula, specs.spec(model, **own))
+    return Candidate(formula, specs.spec_for(formula, model, own))
 
 
 def named_candidates(

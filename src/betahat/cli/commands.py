@@ -122,9 +122,11 @@ def fit(
     reading: FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
+    from betahat.models.specs import spec_for
+
     _require_model_file(save, data)
     _require_page(report, data, save=save)
-    wanted = bh.spec(family.resolve(model), **family.options(), **shared, **options.options())
+    wanted = spec_for(formula, model, {**family.options(), **shared, **options.options()})
     source = bh.source(data, **given(reading))
     fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
     summary, ratios = output.as_ratios(fitted) if exponentiate else (fitted.summary(), {})

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import starmap
 from typing import Any, Protocol
 
-from betahat.base.errors import BetahatError, require_choice
+from betahat.base.errors import BetahatError, DataError, require_choice
 from betahat.base.keywords import unknown_keyword
 from betahat.base.options import OPTIONS
 from betahat.design import Roles, Rows
@@ -36,6 +36,7 @@ _SEARCH_OPTIONS = ("direction", "criterion", "keep", "start", "steps")
 DISTRIBUTION_OPTIONS = ("family", "link", "power", "order")
 # The model that each of these options calls for, where none is named. The first given counts.
 _IMPLIED = {"mix": "elastic_net", "family": "glm", "order": "ordinal"}
+_FAMILIES = {"ols": "gaussian", "logit": "binomial", "poisson": "poisson"}  # of the chosen models
 
 
 class Estimator(Protocol):
@@ -113,6 +114,32 @@ def spec(name: str | Spec | Estimator = "auto", /, **options: Any) -> Spec:
     return Spec(name.model, options, search)
 
 
+def spec_for(formula: str, model: str | Spec | Estimator, options: Mapping[str, Any]) -> Spec:
+    """Do as `spec`. Where no model is named, a family goes to any that the formula calls for."""
+    if isinstance(model, Spec) and model.model == "auto" and model.search is None:
+        model, options = "auto", {**model.options, **options}
+    if model == "auto" and "model" not in options and (called_for := parse(formula).model):
+        options = _with_family(options)
+        model = called_for if options.get("family") is not None else model
+    return spec(model, **options)
+
+
+def resolve_auto(wanted: Spec, formula: str, table: Table, roles: Roles) -> tuple[Spec, str]:
+    """Choose the model that suits a formula and its response, and say why."""
+    name, reason = choose_model(formula, table, roles)
+    if (called_for := parse(formula).model) is None:
+        return spec(replace(wanted, model=name)), reason
+    syntax = "a smooth" if parse(formula).has_smooths else "a random term"
+    if name not in _FAMILIES:
+        raise DataError(
+            f"The formula has {syntax}, which needs a response of numbers or of two classes, and "
+            f"{parse(formula).response.text!r} has more classes. Compare one with the rest."
+        )
+    options = {**wanted.options, "family": _FAMILIES[name]}
+    reason = f"the formula has {syntax}, and the {_FAMILIES[name]} family because {reason}"
+    return spec(replace(wanted, model=called_for, options=options)), reason
+
+
 def implied_model(options: Mapping[str, Any]) -> str:
     """Name the model that some options call for, whatever the response; else "auto"."""
     implied = (model for option, model in _IMPLIED.items() if options.get(option) is not None)
@@ -139,7 +166,8 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
         The name of a model's function, or a `spec`. ``"auto"`` is `logit` for a response with two
         values, `poisson` for counts with ``offset(log(...))``, `ols` for other numbers and
         `multinomial` for other text. With `family` or a probit link it is `glm`, with `order`
-        `ordinal`, and with `mix` `elastic_net`.
+        `ordinal`, and with `mix` `elastic_net`. A formula with ``s(x)`` goes to `gam`, and
+        one with ``(1 | g)`` to `mixed`, in the family that the response suggests.
     **options
         Passed to that function.
 
@@ -149,7 +177,7 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
     >>> bh.fit("default ~ balance", "example:default").model
     'logit'
     """
-    return as_fit(fit_model(formula, data, spec(model, **options)))
+    return as_fit(fit_model(formula, data, spec_for(formula, model, options)))
 
 
 def fit_model(formula: str, data: object, wanted: Spec, *, smear: bool = True) -> Model:
@@ -162,9 +190,9 @@ def fit_model(formula: str, data: object, wanted: Spec, *, smear: bool = True) -
         function = entry(wanted.model).function if smear else without_smearing(wanted.model)
         return function(formula, data, **wanted.options)._model
     with opened(formula, data, roles := Roles.of(wanted.options)) as table:
-        name, reason = choose_model(formula, table, roles)
-        model = fit_model(formula, table, spec(name, **wanted.options), smear=smear)
-    return model.with_note(f"Chose {name} because {reason}.")
+        chosen, reason = resolve_auto(wanted, formula, table, roles)
+        model = fit_model(formula, table, chosen, smear=smear)
+    return model.with_note(f"Chose {chosen.model} because {reason}.")
 
 
 def spec_of(model: Model) -> Spec:
