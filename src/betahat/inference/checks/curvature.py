@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from scipy import special
@@ -26,19 +27,27 @@ from betahat.results.linear_model import LinearModel
 _LARGE_CURVATURE = 0.15
 _MOST_NAMED = 3
 
+# Gives a block's (axes, columns, rows): for each axis, the columns whose addition is tested.
+Bends: TypeAlias = Callable[[Block], Floats]
+
 
 def curvature_sizes(equation: Equation, rows: Rows, axes: Axes, alpha: float) -> Floats:
-    """Return the size of the curvature along each axis; zero if small or not significant.
+    """Return the size of the curvature along each axis; zero if small or not significant."""
+    hinges = partial(_hinges, equation, axes, _knots(equation, rows, axes))
+    return bend_sizes(equation, rows, hinges, alpha)
+
+
+def bend_sizes(equation: Equation, rows: Rows, added: Bends, alpha: float) -> Floats:
+    """Return how far each axis's `added` columns would move the fit; zero if little or by chance.
 
     Each axis gets a score test, in one pass and, if anything shows, a second. The estimates need
-    only be consistent, since the hinges' scores are adjusted for those of the model's columns.
+    only be consistent, since the added scores are adjusted for those of the model's columns.
     """
-    knots = _knots(equation, rows, axes)
     across, own, gradients, squares, information, variance = rows.reduce(
-        partial(_products, equation, axes, knots)
+        partial(_products, equation, added)
     )
     if not (information and squares):
-        return np.zeros(len(knots))
+        return np.zeros(len(own))
     slopes = across @ equation.unscaled
     lengths = np.sqrt(np.einsum("aii->ai", own))
     lengths[lengths == 0] = 1.0
@@ -62,10 +71,10 @@ def curvature_sizes(equation: Equation, rows: Rows, axes: Axes, alpha: float) ->
     alpha /= max(free.any(axis=1).sum(), 1)
     suspect = (p < alpha) & (np.maximum(effects, np.sqrt(gains / squares)) >= _LARGE_CURVATURE)
     if not suspect.any():
-        return np.zeros(len(knots))
+        return np.zeros(len(own))
 
     # Unequal variances, rare events and clusters can fool that test, so a sandwich must agree.
-    terms = partial(_score_terms, equation, axes, knots, slopes, roots, bends)
+    terms = partial(_score_terms, equation, added, slopes, roots, bends)
     if plain_classes and not design.roles.cluster:
         # A binary outcome's variance follows from its mean, so only a few events can mislead.
         alpha = SANDWICH_ALPHA
@@ -81,9 +90,6 @@ def curvature_findings(
     found = np.flatnonzero(sizes[:-1] if sizes[:-1].any() else sizes)
     findings = []
     for axis in found[np.argsort(-sizes[found])][:_MOST_NAMED]:
-        size = f"a bend would explain {sizes[axis] ** 2:.0%} of the variance that is left"
-        if scale:
-            size = f"a bend would move the {scale} by about {number(sizes[axis], 2)}"
         names = axes.names[axis : axis + 1]
         along = repr(names[0]) if names else "the fitted values"
         advice = "Try interactions between the strongest terms"
@@ -93,9 +99,16 @@ def curvature_findings(
             advice += ", or another link=." if model.has_option("link") else "."
         if names:
             advice = _advice(model.design, axes, names[0])
-        message = f"Residuals curve along {along}: {size}."
+        message = f"Residuals curve along {along}: a bend would {bend_effect(sizes[axis], scale)}."
         findings.append(Finding("curvature", message, advice, names))
     return findings
+
+
+def bend_effect(size: float, scale: str | None) -> str:
+    """Say what a bend of this size would do."""
+    if scale:
+        return f"move the {scale} by about {number(size, 2)}"
+    return f"explain {size**2:.0%} of the variance that is left"
 
 
 def _knots(equation: Equation, rows: Rows, axes: Axes) -> Floats:
@@ -121,13 +134,13 @@ def _hinges(equation: Equation, axes: Axes, knots: Floats, block: Block) -> Floa
 
 
 def _products(
-    equation: Equation, axes: Axes, knots: Floats, block: Block
+    equation: Equation, added: Bends, block: Block
 ) -> tuple[Floats, Floats, tuple[Floats, Floats], float, float, float]:
     score, information, counts = equation.scores(block)
-    hinges, working = _hinges(equation, axes, knots, block), equation.basis.apply(block)
+    hinges, working = added(block), equation.basis.apply(block)
     weighted = hinges * (information * counts)
     return (
-        working.tdot(weighted.reshape(-1, len(block))).reshape(len(knots), 2, working.width),
+        working.tdot(weighted.reshape(-1, len(block))).reshape(*hinges.shape[:2], working.width),
         weighted @ hinges.transpose(0, 2, 1),
         (hinges @ (score * counts), working.tdot(score * counts)),
         float(counts @ (score**2 / np.where(information > 0, information, 1.0))),
@@ -150,7 +163,7 @@ def _sandwich_p(
     if not rows.design.roles.cluster:
         return np.asarray(special.chdtrc(df, walds(rows.reduce(by_row))))
     sums = totals_by_cluster(rows, lambda block: np.multiply(*terms(block)).reshape(-1, len(block)))
-    sums, n_clusters = sums.reshape(len(bends), 2, -1), sums.shape[1]
+    sums, n_clusters = sums.reshape(*bends.shape, -1), sums.shape[1]
     # Hotelling's distribution, as if from half the clusters: with few, the sandwich is too small.
     spare = np.maximum(n_clusters / 2 - df, 1)
     ratios = walds(sums @ sums.transpose(0, 2, 1)) / df * spare / (spare + df)
@@ -159,19 +172,16 @@ def _sandwich_p(
 
 def _score_terms(
     equation: Equation,
-    axes: Axes,
-    knots: Floats,
+    added: Bends,
     slopes: Floats,
     roots: Floats,
     bends: Floats,
     block: Block,
 ) -> tuple[Floats, Floats]:
-    """Return one copy of each row's part in the bends' scores, as (axes, 2, rows), and counts."""
+    """Return one copy of each row's part in the bends' scores, shaped as `added`, and counts."""
     score, information, counts = equation.scores(block)
-    hinges = _hinges(equation, axes, knots, block)
-    hinges -= (
-        equation.basis.apply(block).dot(slopes.reshape(2 * len(knots), -1)).reshape(hinges.shape)
-    )
+    hinges = added(block)
+    hinges -= equation.basis.apply(block).dot(slopes.reshape(bends.size, -1)).reshape(hinges.shape)
     hinges = roots.transpose(0, 2, 1) @ hinges
     left = score - information * (bends[:, None] @ hinges)
     return hinges * left, counts
