@@ -302,7 +302,8 @@ def test_curvature_in_any_class_is_found_whatever_the_baseline_until_it_is_fitte
 def test_two_classes_curve_alike_in_logit_and_multinomial():
     _, data = simulate("logit", 1_000, 0, "curvature")
     both = [checked("y ~ x + g", data, model).findings[0] for model in ("logit", "multinomial")]
-    assert both[0] == both[1]
+    assert both[0].message == both[1].message
+    assert ["s(x), in gam" in found.advice for found in both] == [True, False]
 
 
 @pytest.mark.parametrize("rho", [0.7, -0.5])

@@ -23,6 +23,7 @@ from betahat.families.loss import Likelihood, Scores, SeparatingDirection
 from betahat.results.model import Columns, Model, Needs
 from betahat.results.parts import MarginalLikelihood, MaximumLikelihood, Part, Parts, refusal
 from betahat.results.random_effects import RandomEffects
+from betahat.results.smooths import Smooths
 from betahat.results.summaries import baselines, coefficient_grids
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.basis import Basis
@@ -100,6 +101,11 @@ class LinearModel(Model):
     def random(self) -> RandomEffects:
         """The estimates for the design's random terms."""
         return self._present("random", self.parts.random)
+
+    @property
+    def smooths(self) -> Smooths:
+        """The degrees of freedom and tests of the design's smooths."""
+        return self._present("smooths", self.parts.smooths)
 
     @property
     def reml(self) -> MarginalLikelihood:

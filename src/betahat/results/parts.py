@@ -9,6 +9,7 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError
 from betahat.families.family import Family
 from betahat.results.random_effects import RandomEffects
+from betahat.results.smooths import Smooths
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.newton import Step
 from betahat.vcov.wald import Wald
@@ -24,6 +25,7 @@ Part: TypeAlias = Literal[
     "mle",
     "effects",
     "random",
+    "smooths",
     "reml",
     # That of a Gaussian family:
     "normal_errors",
@@ -46,6 +48,7 @@ _WORDING: dict[Part, tuple[str, str]] = {
     "mle": ("a likelihood maximised by iteration", "Use glm, logit, multinomial or ordinal."),
     "effects": ("absorbed fixed effects", "Name them after a bar, as in 'y ~ x | firm + year'."),
     "random": ("random effects", "Use mixed, with a term such as (1 | subject)."),
+    "smooths": ("smooth terms", "Use gam, with a term such as s(x)."),
     "reml": ("variances or penalties estimated by likelihood", "Use mixed or gam."),
     "influence": ("a leverage for each row", "Use a linear model of a number or of two classes."),
     "additive_errors": (
@@ -112,4 +115,5 @@ class Parts:
     mle: MaximumLikelihood | None = None
     effects: FixedEffects | None = None  # of the design's absorbed factors
     random: RandomEffects | None = None  # of the design's random terms
+    smooths: Smooths | None = None
     reml: MarginalLikelihood | None = None

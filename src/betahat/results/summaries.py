@@ -1,6 +1,7 @@
 """The table of coefficients, and what the summary of a linear model says of its factors."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -42,21 +43,28 @@ def family_facts(family: Family, ratio: str | None) -> list[tuple[str, str]]:
 
 
 def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> list[Grid]:
-    """Show the columns of `tidy`, with one joint test in place of each large factor's rows."""
+    """Show the columns of `tidy`, with one joint test in place of each large factor's rows.
+
+    The columns of smooths, which have a table of their own, are left out.
+    """
     coefficients, df = covariance.coefficients, covariance.wald.df
+    smoothed = [column for smooth in coefficients.design.smooths for column in smooth.columns]
     large = {
         item.name: coefficients.places(item.columns)
         for item in coefficients.design.layout.terms
-        if any(item.n_levels + item.n_summed) and len(item.columns) > _MOST_LEVELS_SHOWN
+        if any(item.n_levels + item.n_summed)
+        and len(item.columns) > _MOST_LEVELS_SHOWN
+        and item.columns[0] not in smoothed
     }
     if np.isinf(df):  # z has none
         columns = {name: values for name, values in columns.items() if name != "df"}
-    if not large:
+    if not (large or smoothed):
         return [estimates_grid(columns, df)]
-    shown = np.delete(np.arange(len(coefficients.coef)), np.concatenate(list(large.values())))
+    shown = np.delete(np.arange(len(coefficients.coef)), [*chain(smoothed, *large.values())])
     rest = {name: [values[j] for j in shown] for name, values in columns.items()}
     estimated = {name: places[~coefficients.aliased[places]] for name, places in large.items()}
-    return [*([estimates_grid(rest, df)] if len(shown) else []), _joint(estimated, covariance)]
+    grids = [estimates_grid(rest, df)] if len(shown) else []
+    return [*grids, _joint(estimated, covariance)] if large else grids
 
 
 def _joint(terms: Mapping[str, Ints], covariance: Covariance) -> Grid:

@@ -9,7 +9,7 @@ from scipy import special
 
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import number
-from betahat.design import Block, Encoding, Rows
+from betahat.design import Block, Rows
 from betahat.formula import Name
 from betahat.inference.checks.findings import SANDWICH_ALPHA, Finding
 from betahat.inference.checks.residual_terms import (
@@ -98,7 +98,7 @@ def curvature_findings(
         else:
             advice += ", or another link=." if model.has_option("link") else "."
         if names:
-            advice = _advice(model.design, axes, names[0])
+            advice = _advice(model, axes, names[0])
         message = f"Residuals curve along {along}: a bend would {bend_effect(sizes[axis], scale)}."
         findings.append(Finding("curvature", message, advice, names))
     return findings
@@ -187,10 +187,17 @@ def _score_terms(
     return hinges * left, counts
 
 
-def _advice(design: Encoding, axes: Axes, name: str) -> str:
+def _advice(model: LinearModel, axes: Axes, name: str) -> str:
     sources = {expr.text: expr.source for expr in axes.exprs}
     if name not in sources:
         return "Pass that column on its own, in poly() or ns()."
-    if any(variable.expr == Name(name) for variable in design.variables):
-        return f"Try poly({sources[name]}, 2) or ns({sources[name]}, df = 4)."
-    return f"Try ns({sources[name]}, df = 4), or another transform."
+    source = sources[name]
+    if model.has("smooths"):
+        return f"Try s({source})."
+    # A gam has neither other kinds of errors nor sampling weights.
+    is_plain = model.has("wald") and model.wald.is_classical and not model.has_sampling_weights
+    smooth = f" Or let the data choose the curve: s({source}), in gam."
+    smooth *= is_plain and model.has("family")
+    if any(variable.expr == Name(name) for variable in model.design.variables):
+        return f"Try poly({source}, 2) or ns({source}, df = 4).{smooth}"
+    return f"Try ns({source}, df = 4), or another transform.{smooth}"

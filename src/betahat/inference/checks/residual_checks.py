@@ -16,7 +16,6 @@ from betahat.base.errors import counted
 from betahat.base.levels import label_text
 from betahat.design import Block, Rows
 from betahat.inference.checks.count_checks import count_checks
-from betahat.inference.checks.curvature import curvature_findings, curvature_sizes
 from betahat.inference.checks.findings import ALPHA, Finding
 from betahat.inference.checks.levene import CAPPED_AT, levene
 from betahat.inference.checks.residual_terms import (
@@ -34,6 +33,7 @@ from betahat.inference.checks.residual_terms import (
     weighted_quantiles,
 )
 from betahat.inference.checks.serial_correlation import serial_correlation
+from betahat.inference.checks.shapes import shape_checks
 from betahat.results.linear_model import LinearModel
 from betahat.sources.batch import row_name
 from betahat.vcov.wald import critical_value, two_sided_p
@@ -120,11 +120,10 @@ def residual_checks(
         scale, found = _continuous_checks(model, rows, axes, response, notes)
     if not (scale and patterns):
         return found
-    bends = curvature_sizes(equation, rows, axes, ALPHA)
-    curvature = curvature_findings(model, axes, bends, response, equation.scale)
+    found = shape_checks(model, rows, equation, axes, response) | found
     if model.wald.errors.startswith("HAC"):
-        return {"curvature": curvature} | found
-    return {"curvature": curvature} | found | serial_correlation(equation, rows, axes, notes)
+        return found
+    return found | serial_correlation(equation, rows, axes, notes)
 
 
 def _discrete_checks(model: LinearModel, rows: Rows) -> dict[str, list[Finding]]:
