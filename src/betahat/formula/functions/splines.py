@@ -107,12 +107,12 @@ def piecewise(knots: Floats, coefficients: Floats, numbers: Floats) -> Floats:
     piece's anchor, which is its knot, as a share of the distance between the boundary knots.
     """
     piece, distance = locate(knots, numbers)
-    columns = np.empty((len(coefficients), len(numbers)))
+    columns, taken = np.empty((len(coefficients), len(numbers))), np.empty(len(numbers))
     for column, (*lower, highest) in zip(columns, coefficients, strict=True):
-        highest.take(piece, out=column, mode="clip")  # clipping is quicker than checking bounds
+        highest.take(piece, out=column, mode="wrap")  # wrapping is quicker than checking bounds
         for coefficient in reversed(lower):
             column *= distance
-            column += coefficient.take(piece, mode="clip")
+            column += coefficient.take(piece, out=taken, mode="wrap")
     return columns
 
 
