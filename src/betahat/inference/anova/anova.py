@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +18,11 @@ from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Term
 from betahat.formula import span_of
+from betahat.inference.anova.random_terms import (
+    likelihood_table,
+    n_parameters,
+    unmatched_random_terms,
+)
 from betahat.inference.anova.term_tests import as_chi_squared, term_table
 from betahat.linalg.cholesky import orthogonalize
 from betahat.results.fit import Fit
@@ -40,7 +45,7 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
 
     The test is the likelihood ratio, or F where the dispersion is estimated, as by `ols`. With
     robust errors, sampling weights or Firth's penalty it is Wald's, as it is for `robust`, which
-    has no deviance.
+    has no deviance. Mixed models are compared by ML, even if they were fitted by REML.
 
     Parameters
     ----------
@@ -61,6 +66,8 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
         the row above `df`, `statistic` and `p_value`. For one, a row for each `term`: `df`,
         `sum_sq` or the fall in `deviance`, `statistic` and `p_value`. Clustered errors add
         `df_denominator`, for F. Type III adds `at`, if a term is tested at a number's mean.
+        Several mixed models have `formula`, `n_parameters`, `log_likelihood`, `aic` and `bic`
+        in place of the first two columns.
 
     Examples
     --------
@@ -78,7 +85,8 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     if len(ordered) == 1:
         columns = term_table(ordered[0], kind, data)
     elif kind == "sequential":
-        columns = _model_table(ordered, data)
+        by_likelihood = any(model.has("reml") for model in ordered)
+        columns = (_mixed_table if by_likelihood else _model_table)(ordered, data)
     else:
         raise BetahatError(
             f"kind={kind!r} tests the terms of one fit. Leave it out to compare fits."
@@ -95,8 +103,7 @@ def _testable(fit: object) -> LinearModel:
 def _model_table(models: Sequence[LinearModel], data: object) -> dict[str, Sequence[Any]]:
     for small, big in pairwise(models):
         _require_comparable(small, big)
-    kinds = {name: field.kind for model in models for name, field in model.design.fields.items()}
-    with nullcontext() if data is None else as_source(data).open(kinds, kinds) as table:
+    with _opened(models, data) as table:
         tests = [_compare(small, big, models[-1], table) for small, big in pairwise(models)]
     dfs = [None, *(big.rank - small.rank for small, big in pairwise(models))]
     return {
@@ -107,6 +114,28 @@ def _model_table(models: Sequence[LinearModel], data: object) -> dict[str, Seque
         "statistic": [np.nan, *(statistic for statistic, _ in tests)],
         "p_value": [np.nan, *(p_value for _, p_value in tests)],
     }
+
+
+def _mixed_table(models: Sequence[LinearModel], data: object) -> dict[str, Sequence[Any]]:
+    for model in models:
+        model.require("anova beside a mixed model", "family")
+    models = sorted(models, key=n_parameters)
+    columns = likelihood_table(models)
+    with _opened(models, data) as table:
+        for small, big in pairwise(models):
+            _require_comparable(small, big)
+            if lacking := unmatched_random_terms(small.design, big.design):
+                raise _not_nested(small, big, f"the second lacks some {lacking[0]}")
+            if table is None:
+                _require_nested_terms(small, big)
+            else:
+                _restrictions(small, big, table)
+    return columns
+
+
+def _opened(models: Sequence[LinearModel], data: object) -> AbstractContextManager[Table | None]:
+    kinds = {name: field.kind for model in models for name, field in model.design.fields.items()}
+    return nullcontext() if data is None else as_source(data).open(kinds, kinds)
 
 
 def _compare(
@@ -140,6 +169,8 @@ def _compare(
 def _require_comparable(small: LinearModel, big: LinearModel) -> None:
     """Refuse two fits that do not model the same responses of the same rows in the same way."""
     ours, theirs = _aspects(small), _aspects(big)
+    if small.has("reml") or big.has("reml"):  # which may be tested against a plain fit
+        ours["models"], theirs["models"] = small.family.name, big.family.name
     for aspect in [aspect for aspect in ours if aspect in theirs]:
         first, second = ours[aspect], theirs[aspect]
         if first != second:
