@@ -1,0 +1,20 @@
+"""The one way in to fits with random effects or smooths."""
+
+from dataclasses import replace
+
+from betahat.design import Rows
+from betahat.families.family import Family
+from betahat.solvers.reml.estimate import Estimate
+from betahat.solvers.reml.gaussian import fit_gaussian
+
+
+def estimate(rows: Rows, family: Family | None = None, *, restricted: bool = True) -> Estimate:
+    """Estimate the coefficients, variances and penalties of the rows' design.
+
+    With `restricted`, the fixed coefficients are integrated out of the likelihood, as in REML.
+    Smooths need that.
+    """
+    with rows.limit_blas_threads():
+        if family is None or (family.name, family.link.name) == ("gaussian", "identity"):
+            return replace(fit_gaussian(rows, restricted), family=family)
+        raise NotImplementedError

@@ -1,0 +1,113 @@
+"""Linear algebra on a small matrix for each of many levels, which lie along the last axis."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from betahat.base import tuning
+from betahat.base.arrays import Floats
+
+
+def multiply(left: Floats, right: Floats) -> Floats:
+    """Return each level's matrix product."""
+    return np.asarray(np.einsum("ijl,jkl->ikl", left, right))
+
+
+def apply(matrices: Floats, vectors: Floats) -> Floats:
+    """Multiply each level's (k, k) matrix into vectors of shape (..., k, levels)."""
+    return np.asarray(np.einsum("ijl,...jl->...il", matrices, vectors))
+
+
+def posterior_root(products: Floats, root: Floats) -> tuple[Floats, float]:
+    """Return R with R'R = Λ(Λ'AΛ + I)⁻¹Λ' for each level's A, and the sum of log|Λ'AΛ + I|."""
+    k, _, n_levels = products.shape
+    left = (np.kron(root.T, root.T) @ products.reshape(k * k, -1)).reshape(products.shape)
+    result = np.repeat(root.T[:, :, None], n_levels, axis=2)
+    log_determinant = 0.0
+    for j in range(k):  # Cholesky's elimination, applied to Λ' as it goes
+        pivot = left[j, j] + 1
+        if not pivot.min() > 0:
+            raise np.linalg.LinAlgError("A level's information is not positive.")
+        log_determinant += np.log(pivot).sum()
+        for i in range(j + 1, k):
+            ratio = left[i, j] / pivot
+            left[i, j + 1 : i + 1] -= ratio * left[j + 1 : i + 1, j]
+            result[i] -= ratio * result[j]
+        result[j] /= np.sqrt(pivot)
+    return result, float(log_determinant)
+
+
+def summed_squares(roots: Floats, columns: Floats) -> Floats:
+    """Return the sum over levels of B R'R B', for B of shape (p, k, levels)."""
+    result = np.zeros((len(columns),) * 2)
+    for run in _runs(columns):
+        half = apply(roots[..., run], columns[..., run]).reshape(len(columns), -1)
+        result += half @ half.T
+    return result
+
+
+def quadratic(matrix: Floats, columns: Floats) -> Floats:
+    """Return each level's B' matrix B, for B of shape (p, k, levels)."""
+    _, k, n_levels = columns.shape
+    result = np.zeros((k, k, n_levels))
+    for run, i in product(_runs(columns), range(k)):
+        own = columns[..., run]
+        result[i, : i + 1, run] = np.einsum("pl,pjl->jl", matrix @ own[:, i], own[:, : i + 1])
+        result[:i, i, run] = result[i, :i, run]
+    return result
+
+
+def by_level(matrices: Floats) -> Any:
+    """Return the sparse matrix that has these blocks, with effects in the usual order."""
+    from scipy.sparse import csr_array
+
+    k, _, n_levels = matrices.shape
+    size = k * n_levels
+    columns = np.tile(np.arange(size).reshape(k, n_levels).T.ravel(), k)
+    values = matrices.swapaxes(1, 2).ravel()
+    return csr_array((values, columns, np.arange(size + 1) * k), shape=(size, size))
+
+
+def blocks_of(matrix: Any, k: int, n_levels: int) -> Floats:
+    """Undo `by_level`, for the top left corner of a dense or sparse matrix."""
+    result = np.empty((k, k, n_levels))
+    for i, j in product(range(k), repeat=2):
+        result[i, j] = matrix.diagonal((j - i) * n_levels)[min(i, j) * n_levels :][:n_levels]
+    return result
+
+
+def row_products(left: Any, right: Any, k: int) -> Floats:
+    """Return `blocks_of(left @ right.T)` alone, for a sparse `left`."""
+    n = left.shape[0] // k
+    runs = [slice(i * n, (i + 1) * n) for i in range(k)]
+    sums = [left[one].multiply(right[other]).sum(axis=1) for one, other in product(runs, repeat=2)]
+    return np.reshape(sums, (k, k, n))
+
+
+def sparse_quadratic(matrix: Floats, rows: Any, k: int) -> Floats:
+    """Return `blocks_of(rows @ matrix @ rows.T)` alone, for sparse rows and a dense matrix."""
+    n = rows.shape[0] // k
+    result = np.empty((k, k, n))
+    step = tuning.SPARSE_RUN_VALUES // len(matrix) + 1
+    for start in range(0, n, step):
+        stop = min(start + step, n)
+        runs = [rows[i * n + start : i * n + stop] for i in range(k)]
+        for i, run in enumerate(runs):
+            through = run @ matrix
+            for j, other in enumerate(runs[: i + 1]):
+                owners = np.repeat(np.arange(stop - start), np.diff(other.indptr))
+                sums = np.bincount(
+                    owners, through[owners, other.indices] * other.data, stop - start
+                )
+                result[i, j, start:stop] = result[j, i, start:stop] = sums
+    return result
+
+
+def _runs(columns: Floats) -> Iterator[slice]:
+    """Split the levels so that a run's columns stay in cache; give no runs if there are none."""
+    p, k, n_levels = columns.shape
+    if p:
+        step = max(tuning.LEVEL_RUN_VALUES // (p * k), p)
+        yield from (slice(start, start + step) for start in range(0, n_levels, step))

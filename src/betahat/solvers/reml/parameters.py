@@ -1,0 +1,236 @@
+"""The coordinates in which variances and penalties are searched for.
+
+A random term's covariance, relative to the dispersion, is D = ΛΛ'. The lower triangle of Λ is
+free, signs and all, so a variance of zero or a correlation of one is an ordinary minimum and not
+a bound. The logs of the smooths' penalties follow. A criterion may add coordinates of its own.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.base import tolerances
+from betahat.base.arrays import Floats, Ints
+
+
+class TermPlace(NamedTuple):
+    """Where a random term's effects are among those of its factor."""
+
+    factor: int
+    effects: slice
+    span: slice  # in the vector of all random effects, where it is (effects, levels)
+
+    @property
+    def width(self) -> int:
+        """The number of effects that each level has."""
+        return int(self.effects.stop - self.effects.start)
+
+    def of(self, effects: Floats) -> Floats:
+        """Return the term's part of all random effects, as (..., width, levels)."""
+        own = effects[..., self.span]
+        return own.reshape(*own.shape[:-1], self.width, own.shape[-1] // self.width)
+
+
+class Derivatives(NamedTuple):
+    """A criterion's derivatives in each factor's D, and in the log penalties."""
+
+    gradients: tuple[Floats, ...]  # (k, k)
+    information: tuple[Floats, ...]  # (k, k, k, k): expected curvature, as if levels were unrelated
+    penalty_gradient: Floats
+    penalty_hessian: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """The meaning of the search's coordinates."""
+
+    terms: tuple[TermPlace, ...]
+    widths: tuple[int, ...]  # how many effects a level of each factor has
+    roots: tuple[Floats, ...]  # (rank, fixed columns) for each smooth, whose penalty is λ root'root
+    balanced: Floats  # the log penalties that weigh as much as the data
+    n_fixed: int
+    unit: float = 1.0  # of Λ, which makes the coordinates free of the weights' scale
+
+    @classmethod
+    def of(
+        cls,
+        terms: tuple[TermPlace, ...],
+        widths: tuple[int, ...],
+        roots: Sequence[Floats],
+        gram: Floats,
+        mean_weight: float = 1.0,
+    ) -> "Parameters":
+        """Lay out the coordinates, given the cross-products of the fixed columns."""
+        sizes = [np.square(root).sum(axis=0) for root in roots]
+        ratios = [(gram.diagonal() @ own / (own @ own)) or 1.0 for own in sizes]
+        return cls(terms, widths, tuple(roots), np.log(ratios), len(gram), mean_weight**-0.5)
+
+    @cached_property
+    def places(self) -> tuple[slice, ...]:
+        """The coordinates of each random term."""
+        return consecutive([term.width * (term.width + 1) // 2 for term in self.terms])
+
+    @property
+    def penalties(self) -> slice:
+        """The coordinates that are log penalties."""
+        first = self.places[-1].stop if self.terms else 0
+        return slice(first, first + len(self.roots))
+
+    @property
+    def size(self) -> int:
+        """The number of coordinates."""
+        return int(self.penalties.stop)
+
+    @property
+    def start(self) -> Floats:
+        """Uncorrelated effects as large as the errors, and moderate penalties."""
+        identities = [np.eye(term.width)[triangle(term.width)] for term in self.terms]
+        return np.concatenate([*identities, self.balanced])
+
+    @property
+    def lower(self) -> Floats:
+        """The least value of each coordinate."""
+        free = np.full(self.penalties.start, -np.inf)
+        return np.append(free, self.balanced - tolerances.LOG_PENALTY_RANGE)
+
+    @property
+    def upper(self) -> Floats:
+        """The greatest value of each coordinate."""
+        free = np.full(self.penalties.start, np.inf)
+        return np.append(free, self.balanced + tolerances.LOG_PENALTY_RANGE)
+
+    @cached_property
+    def penalized(self) -> tuple[slice, ...]:
+        """Each smooth's place among the columns of `rotation`, which has them first."""
+        return consecutive([len(root) for root in self.roots])
+
+    @property
+    def unpenalized(self) -> int:
+        """The number of fixed directions that no penalty touches."""
+        return self.n_fixed - sum(map(len, self.roots))
+
+    @cached_property
+    def rotation(self) -> Floats:
+        """Combinations of the fixed columns in which each penalty is λ times an identity.
+
+        However large a penalty then grows, its rounding cannot reach the directions it leaves free.
+        """
+        identity = np.eye(self.n_fixed)
+        if not self.roots:
+            return identity
+        stacked = np.vstack(self.roots)
+        touched = stacked.any(axis=0)
+        free = np.linalg.svd(stacked[:, touched])[2][len(stacked) :]
+        own = identity[:, touched] @ np.linalg.inv(np.vstack([stacked[:, touched], free]))
+        return np.hstack([own, identity[:, ~touched]])
+
+    def term_roots(self, point: Floats) -> list[Floats]:
+        """Return each random term's Λ."""
+        roots = [np.zeros((term.width, term.width)) for term in self.terms]
+        for root, place in zip(roots, self.places, strict=True):
+            root[triangle(len(root))] = self.unit * point[place]
+        return roots
+
+    def factor_roots(self, point: Floats) -> list[Floats]:
+        """Return each factor's Λ, which has a block for each of its terms."""
+        roots = [np.zeros((width, width)) for width in self.widths]
+        for term, root in zip(self.terms, self.term_roots(point), strict=True):
+            roots[term.factor][term.effects, term.effects] = root
+        return roots
+
+    def fixed_root(self, point: Floats) -> Floats:
+        """Return `rotation`, scaled so that each penalty is an identity."""
+        scales = np.ones(self.n_fixed)
+        for place, log_penalty in zip(self.penalized, point[self.penalties], strict=True):
+            scales[place] = np.exp(-log_penalty / 2)
+        return self.rotation * scales
+
+    def scaled_roots(self, point: Floats) -> list[Floats]:
+        """Return the square root of each smooth's penalty, at its size."""
+        sizes = np.exp(point[self.penalties] / 2)
+        return [size * root for size, root in zip(sizes, self.roots, strict=True)]
+
+    def penalty(self, point: Floats) -> Floats:
+        """Return the whole penalty on the fixed columns."""
+        none = np.zeros((self.n_fixed, self.n_fixed))
+        return sum((root.T @ root for root in self.scaled_roots(point)), none)
+
+    def chain(self, point: Floats, derivatives: Derivatives) -> tuple[Floats, Floats]:
+        """Return a criterion's gradient in the coordinates, and roughly its Hessian."""
+        slopes = self._slopes(point)
+        gradient, curvature = np.zeros(self.size), self.bend(derivatives)
+        for factor, width in enumerate(self.widths):
+            own = slopes[factor].reshape(self.size, width**2)
+            gradient += own @ derivatives.gradients[factor].ravel()
+            paired = derivatives.information[factor].transpose(0, 2, 1, 3)
+            curvature += own @ paired.reshape(width**2, width**2) @ own.T
+        gradient[self.penalties] = derivatives.penalty_gradient
+        curvature[self.penalties, self.penalties] = derivatives.penalty_hessian
+        return gradient, curvature
+
+    def bend(self, derivatives: Derivatives) -> Floats:
+        """Return the part of the Hessian that comes of D's being quadratic in the coordinates."""
+        result = np.zeros((self.size, self.size))
+        for term, place in zip(self.terms, self.places, strict=True):
+            rows, columns = triangle(term.width)
+            own = derivatives.gradients[term.factor][term.effects, term.effects]
+            same_column = columns[:, None] == columns
+            result[place, place] = 2 * self.unit**2 * own[rows[:, None], rows] * same_column
+        return result
+
+    def bilinear(
+        self, point: Floats, left: Floats, right: Floats, left_fixed: Floats, right_fixed: Floats
+    ) -> Floats:
+        """Return the gradient of left' D right - left_fixed' S right_fixed, for the penalty S."""
+        result = np.zeros(self.size)
+        for term, place, root in self._each_term(point):
+            outer = term.of(left) @ term.of(right).T
+            result[place] = self.unit * ((outer + outer.T) @ root)[triangle(term.width)]
+        roots = self.scaled_roots(point)
+        result[self.penalties] = [-(root @ left_fixed) @ (root @ right_fixed) for root in roots]
+        return result
+
+    def moved_linearly(self, point: Floats, step: Floats) -> tuple[Floats, bool]:
+        """Move each D, not Λ, along a straight line; also say whether one was held back from zero.
+
+        The likelihood is far nearer to what Fisher scoring assumes in D than in its root.
+        """
+        moved, is_held = point + step, False
+        pairs = zip(self._each_term(point), self.term_roots(step), strict=True)
+        for (term, place, root), change in pairs:
+            relative = np.linalg.lstsq(root, change)[0]
+            growth, axes = np.linalg.eigh(np.eye(term.width) + relative + relative.T)
+            is_held |= bool(growth[0] < tolerances.SCORING_SHRINKAGE)
+            wanted = root @ axes * np.sqrt(np.maximum(growth, tolerances.SCORING_SHRINKAGE))
+            lower = np.linalg.qr(wanted.T, mode="r").T
+            lower = lower * np.where(lower.diagonal() * root.diagonal() < 0, -1, 1)
+            moved[place] = lower[triangle(term.width)] / self.unit
+        return moved, is_held
+
+    def _each_term(self, point: Floats) -> Iterator[tuple[TermPlace, slice, Floats]]:
+        return zip(self.terms, self.places, self.term_roots(point), strict=True)
+
+    def _slopes(self, point: Floats) -> list[Floats]:
+        """Return the derivative of each factor's D in every coordinate."""
+        slopes = [np.zeros((self.size, width, width)) for width in self.widths]
+        for term, place, root in self._each_term(point):
+            rows, columns = triangle(term.width)
+            half = self.unit * np.eye(term.width)[rows, :, None] * root.T[columns, None, :]
+            slopes[term.factor][place, term.effects, term.effects] = half + half.swapaxes(1, 2)
+        return slopes
+
+
+@cache
+def triangle(width: int) -> tuple[Ints, Ints]:
+    """Return the rows and columns of a lower triangle, in the order of the coordinates."""
+    rows, columns = np.tril_indices(width)
+    return rows, columns
+
+
+def consecutive(sizes: Sequence[int]) -> tuple[slice, ...]:
+    """Return slices of these sizes, each starting where the last one stops."""
+    stops = np.cumsum(sizes, dtype=int).tolist()
+    return tuple(slice(stop - size, stop) for stop, size in zip(stops, sizes, strict=True))

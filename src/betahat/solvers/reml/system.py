@@ -1,0 +1,340 @@
+"""The penalised normal equations, H = [Z X]'W[Z X] + diag(D⁻¹, S), at given variances.
+
+The factors of the chain are eliminated one at a time, level by level. What is left is dense: any
+crossed factors, then X. Only roots of D are used, never its inverse, so it may be singular.
+
+With `restricted`, the fixed coefficients are integrated out with the random effects, as in REML.
+Without it they are taken as known.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.base import tolerances
+from betahat.base.arrays import Floats
+from betahat.design import Block
+from betahat.design.block import indicator_matrix
+from betahat.solvers.reml import levels
+from betahat.solvers.reml.parameters import Derivatives, Parameters, consecutive
+from betahat.solvers.reml.products import Products, entries
+from betahat.solvers.reml.structure import FactorRows
+
+
+class Stage(NamedTuple):
+    """A factor of the chain, once those before it are eliminated."""
+
+    own: Floats  # as in `Products`
+    fixed: Floats
+    later: Any  # None if no random effects follow
+    variance: Floats  # (k, k, levels) of its effects, given all that follow
+    log_determinant: float
+
+    @property
+    def size(self) -> int:
+        """The number of its effects."""
+        return int(self.own[0].size)
+
+    @property
+    def across(self) -> Floats:
+        """`fixed`, with the effects along one axis."""
+        return self.fixed.reshape(len(self.fixed), self.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The change of dense columns, T, under which each penalty and each D⁻¹ is an identity."""
+
+    roots: Sequence[Floats]  # of each crossed factor's D, with orthogonal columns
+    spans: Sequence[slice]
+    fixed: Floats
+
+    @property
+    def n_random(self) -> int:
+        """The number of crossed random effects."""
+        return self.spans[-1].stop if self.spans else 0
+
+    def times(self, values: Floats, transposed: bool = False) -> Floats:
+        """Return T @ values, or T.T @ values, which may lack the fixed part."""
+        result = np.empty(values.shape)
+        for root, span in zip(self.roots, self.spans, strict=True):
+            own, out = values[span].reshape(len(root), -1), result[span].reshape(len(root), -1)
+            np.dot(root.T if transposed else root, own, out=out)
+        if len(values) > self.n_random:
+            fixed = self.fixed.T if transposed else self.fixed
+            result[self.n_random :] = fixed @ values[self.n_random :]
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """H, factored. Making one raises `LinAlgError` if rounding leaves it indefinite."""
+
+    products: Products
+    parameters: Parameters
+    point: Floats
+    stages: tuple[Stage, ...]
+    dense: Floats  # the products that the chain leaves
+    scaling: Scaling
+    lower: Floats  # the Cholesky factor of T' dense T plus the identities
+
+    @classmethod
+    def of(cls, products: Products, parameters: Parameters, point: Floats) -> "System":
+        """Factor the equations at a point of the search."""
+        from scipy.linalg import cholesky
+
+        structure, roots = products.structure, parameters.factor_roots(point)
+        stages, dense = _eliminate(products, roots)
+        scaling = Scaling(
+            [_orthogonal_root(root) for root in roots[structure.n_chained :]],
+            consecutive([factor.size for factor in structure.factors[structure.n_chained :]]),
+            parameters.fixed_root(point),
+        )
+        scaled = scaling.times(scaling.times(dense, True).T, True)
+        shrunk = np.arange(len(dense) - parameters.unpenalized)
+        scaled[shrunk, shrunk] += 1
+        lower = cholesky(scaled.T, lower=True, overwrite_a=True, check_finite=False)
+        return cls(products, parameters, point, stages, dense, scaling, lower)
+
+    def log_determinant(self, restricted: bool) -> float:
+        """Return log|H| less that of its prior part, over the coefficients integrated out."""
+        pivots = self.lower.diagonal()[: self._integrated(restricted)]
+        return float(2 * np.log(pivots).sum() + sum(own.log_determinant for own in self.stages))
+
+    def solve(self, random: Floats, fixed: Floats) -> tuple[Floats, Floats]:
+        """Return the random and fixed parts of H⁻¹ times a vector."""
+        return self.solve_with_dual(random, fixed)[:2]
+
+    def solve_with_dual(self, random: Floats, fixed: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return also D⁻¹ times the random part, which is finite even if D is singular."""
+        from scipy.linalg import cho_solve
+
+        dual = np.concatenate([random, fixed])  # the right side, until the solution is taken off
+        spans, n_random = self.products.structure.spans, len(random)
+        for stage, span in zip(self.stages, spans, strict=False):
+            alone = levels.apply(stage.variance, dual[span].reshape(len(stage.own), -1)).ravel()
+            dual[n_random:] -= stage.across @ alone
+            if stage.later is not None:
+                dual[span.stop : n_random] -= alone @ stage.later
+        solution, rest = np.empty(len(dual)), slice(len(dual) - len(self.dense), None)
+        scaled = self.scaling.times(dual[rest], True)
+        solution[rest] = self.scaling.times(cho_solve((self.lower, True), scaled, False, False))
+        dual[rest] -= self.dense @ solution[rest]
+        for stage, span in reversed(list(zip(self.stages, spans, strict=False))):
+            dual[span] -= solution[n_random:] @ stage.across
+            if stage.later is not None:
+                dual[span] -= stage.later @ solution[span.stop : n_random]
+            own = levels.apply(stage.variance, dual[span].reshape(len(stage.own), -1))
+            solution[span] = own.ravel()
+            dual[span] -= levels.apply(stage.own, own).ravel()
+        return solution[:n_random], solution[n_random:], dual[:n_random]
+
+    @property
+    def fixed_inverse(self) -> Floats:
+        """The fixed columns' block of H⁻¹."""
+        q = self.scaling.n_random
+        return self.scaling.fixed @ _inverse(self.lower[q:, q:]) @ self.scaling.fixed.T
+
+    @property
+    def information(self) -> Floats:
+        """X'V⁻¹X: the products of the fixed columns with the random effects eliminated."""
+        q = self.scaling.n_random
+        return np.asarray(self.dense[q:, q:] + self.dense[q:, :q] @ self._crossed_sensitivities)
+
+    def sensitivities(self) -> Floats:
+        """Return the derivatives of the random effects in the fixed ones, as (fixed, random)."""
+        structure = self.products.structure
+        result = np.empty((self.parameters.n_fixed, structure.size))
+        result[:, structure.size - self.scaling.n_random :] = self._crossed_sensitivities.T
+        for stage, span in reversed(list(zip(self.stages, structure.spans, strict=False))):
+            moved = stage.fixed
+            if stage.later is not None:
+                moved = moved + (result[:, span.stop :] @ stage.later.T).reshape(moved.shape)
+            result[:, span] = levels.apply(-stage.variance, moved).reshape(stage.across.shape)
+        return result
+
+    def conditional_variances(self) -> list[Floats]:
+        """Return each factor's variances given the fixed coefficients, as (k, k, levels)."""
+        result = []
+        for index, stage in enumerate(self.stages):
+            own = stage.variance
+            if stage.later is not None:
+                spread = self._variance_of(index + 1, stage.later, stage.fixed[:0])
+                own = own + levels.multiply(levels.multiply(own, spread), own)
+            result.append(own)
+        for root, span in zip(self.scaling.roots, self.scaling.spans, strict=True):
+            block = self._covariance(False)[span, span]
+            result.append(levels.blocks_of(block, len(root), len(block) // len(root)))
+        return result
+
+    def leverages(self, z: Sequence[FactorRows], block: Block, restricted: bool) -> Floats:
+        """Return [z x] H⁻¹ [z x]' for each row, without its weight."""
+        if not self.stages:
+            return block.quadratic(self._covariance(True)) if restricted else np.zeros(len(block))
+        stage, codes, structure = self.stages[0], z[0].codes, self.products.structure
+        values = z[0].times(block.ones)
+        shares = levels.apply(stage.variance.take(codes, axis=2), values)
+        result: Floats = np.einsum("in,in->n", shares, values)
+        fixed, later = np.empty((0, len(block))), None
+        if restricted:
+            explained = np.einsum("pin,in->pn", stage.fixed.take(codes, axis=2), shares)
+            fixed = block.to_dense() - explained
+        if stage.later is not None:
+            n_first, n_later = stage.later.shape
+            own = zip(entries(structure, z, 0), shares, strict=False)
+            first: Any = sum(indicator_matrix(at, n_first, share) for (at, _), share in own)
+            rest = sum(indicator_matrix(at, n_later, own) for at, own in entries(structure, z, 1))
+            later = rest - first @ stage.later
+        return np.asarray(result + self._variance_of(1, later, fixed[:, None])[0, 0])
+
+    def derivatives(
+        self, restricted: bool, dual: Floats, fixed: Floats, scale: float = 1.0
+    ) -> Derivatives:
+        """Differentiate `log_determinant` plus the least penalised squares over `scale`.
+
+        `dual` and `fixed` are from `solve_with_dual`, and the weights are held.
+        """
+        gradients, information = [], []
+        spans = self.products.structure.spans
+        for projected, span in zip(self.projected(restricted), spans, strict=True):
+            k = len(projected)
+            own, flat = dual[span].reshape(k, -1), projected.reshape(k * k, -1)
+            gradients.append(projected.sum(axis=2) - own @ own.T / scale)
+            information.append((flat @ flat.T).reshape(k, k, k, k))
+        return Derivatives(tuple(gradients), tuple(information), *self._in_penalties(fixed, scale))
+
+    def projected(self, restricted: bool) -> list[Floats]:
+        """Return each level's block of Z'PZ, whose sum is `log_determinant`'s gradient in D."""
+        result = []
+        for index, stage in enumerate(self.stages):
+            left = np.eye(len(stage.own))[..., None] - levels.multiply(stage.own, stage.variance)
+            own, fixed = stage.own, stage.fixed if restricted else stage.fixed[:0]
+            if len(fixed) or stage.later is not None:
+                spread = self._variance_of(index + 1, stage.later, fixed)
+                own = own - levels.multiply(spread, left.swapaxes(0, 1))
+            result.append(levels.multiply(left, own))
+        size = self._integrated(restricted)
+        for root, span in zip(self.scaling.roots, self.scaling.spans, strict=True):
+            # Z'PZ D is a block of dense @ H⁻¹. D is undone along its axes, which loses no digits.
+            through = self.scaling.times(self._scaled_inverse(restricted)[:, span])
+            shape = (size, len(root), -1)
+            pair = self.dense[:size, span].reshape(shape), through.reshape(shape)
+            undo = (root / np.square(root).sum(axis=0)).T
+            result.append(np.einsum("ijl,jk->ikl", np.einsum("mil,mjl->ijl", *pair), undo))
+        return result
+
+    def _in_penalties(self, fixed: Floats, scale: float) -> tuple[Floats, Floats]:
+        """Return the gradient and Hessian in the log penalties."""
+        places = self.parameters.penalized
+        if not places:
+            return np.empty(0), np.empty((0, 0))
+        starts = [place.start for place in places]
+        own = slice(self.scaling.n_random, self.scaling.n_random + places[-1].stop)
+        inverse = self._scaled_inverse(True)[own, own]
+        wiggles = np.vstack(self.parameters.scaled_roots(self.point)) @ fixed / scale**0.5
+        diagonal = inverse.diagonal() + wiggles**2
+        cells = np.diag(diagonal) - inverse * (inverse + 2 * np.outer(wiggles, wiggles))
+        hessian = np.add.reduceat(np.add.reduceat(cells, starts, axis=0), starts, axis=1)
+        return np.add.reduceat(diagonal - 1, starts), hessian
+
+    def _variance_of(self, first: int, random: Any, fixed: Floats) -> Floats:
+        """Return (k, k, n) blocks of C H⁻¹ C', for combinations C of the stages from `first` on.
+
+        C is `random`, sparse and (k * n, effects), beside `fixed`, which is (p, k, n). With no
+        fixed columns given, their coefficients are taken as known.
+        """
+        p, k, n = fixed.shape
+        result: Any = 0.0
+        for stage in self.stages[first:]:
+            own = random[:, : stage.size]
+            shares = own @ levels.by_level(stage.variance)
+            result = result + levels.row_products(shares, own, k)
+            fixed = fixed - (shares @ stage.across[:p].T).T.reshape(fixed.shape)
+            if stage.later is not None:
+                random = random[:, stage.size :] - shares @ stage.later
+        covariance, q = self._covariance(p > 0), self.scaling.n_random
+        result = result + levels.quadratic(covariance[q:, q:], fixed)
+        if q:
+            cross = np.einsum("inp,pjn->ijn", (random @ covariance[:q, q:]).reshape(k, n, p), fixed)
+            spread = levels.sparse_quadratic(np.ascontiguousarray(covariance[:q, :q]), random, k)
+            result += spread + cross + cross.swapaxes(0, 1)
+        return np.asarray(result)
+
+    def _integrated(self, restricted: bool) -> int:
+        return len(self.dense) if restricted else self.scaling.n_random
+
+    @cached_property
+    def _crossed_sensitivities(self) -> Floats:
+        from scipy.linalg import cho_solve
+
+        q = self.scaling.n_random
+        scaled = self.scaling.times(self.dense[:q, q:], True)
+        return -self.scaling.times(cho_solve((self.lower[:q, :q], True), scaled, False, False))
+
+    @cached_property
+    def _kept(self) -> dict[tuple[str, bool], Floats]:
+        return {}
+
+    def _scaled_inverse(self, restricted: bool) -> Floats:
+        if (key := ("scaled", restricted)) not in self._kept:
+            size = self._integrated(restricted)
+            self._kept[key] = _inverse(self.lower[:size, :size])
+        return self._kept[key]
+
+    def _covariance(self, restricted: bool) -> Floats:
+        """Return the dense columns' block of H⁻¹."""
+        if (key := ("unscaled", restricted)) not in self._kept:
+            half = self.scaling.times(self._scaled_inverse(restricted))
+            self._kept[key] = self.scaling.times(half.T)
+        return self._kept[key]
+
+
+def _eliminate(products: Products, roots: Sequence[Floats]) -> tuple[tuple[Stage, ...], Floats]:
+    """Eliminate the chain. Return its stages, and the products that are left."""
+    stages, dense, p = [], products.dense.copy(), len(products.gram)
+    q = len(dense) - p
+    # What the stages so far take from the later effects' products with each other, and with X.
+    taken: Any = None
+    taken_fixed = np.empty((p, 0))
+    for index in range(products.structure.n_chained):
+        own, fixed = products.own[index], products.fixed[index]
+        later = products.later[index] if index < len(products.later) else None
+        size = own[0].size
+        if index:
+            own = own - levels.blocks_of(taken, *own.shape[1:])
+            fixed = fixed - taken_fixed[:, :size].reshape(fixed.shape)
+            later = None if later is None else later - taken[:size, size:]
+        half, log_determinant = levels.posterior_root(own, roots[index])
+        variance = levels.multiply(half.swapaxes(0, 1), half)
+        stages.append(stage := Stage(own, fixed, later, variance, log_determinant))
+        dense[q:, q:] -= levels.summed_squares(half, fixed)
+        if later is not None:
+            shares = (levels.by_level(variance) @ later).T.tocsr()
+            more, more_fixed = shares @ later, (shares @ stage.across.T).T
+            taken = more + taken[size:, size:] if index else more
+            taken_fixed = more_fixed + taken_fixed[:, size:] if index else more_fixed
+    if q:
+        dense[:q, :q] -= taken.toarray()
+        dense[q:, :q] -= taken_fixed
+        dense[:q, q:] -= taken_fixed.T
+    return tuple(stages), dense
+
+
+def _orthogonal_root(root: Floats) -> Floats:
+    axes, sizes, _ = np.linalg.svd(root)
+    return np.asarray(axes * np.maximum(sizes, tolerances.LEAST_RANDOM_SPREAD))
+
+
+def _inverse(lower: Floats) -> Floats:
+    """Invert a matrix, given its Cholesky factor."""
+    from scipy.linalg.lapack import dpotri
+
+    if not len(lower):
+        return lower
+    half = dpotri(lower, lower=True)[0]
+    inverse: Floats = np.add(half, half.T, order="C")
+    np.fill_diagonal(inverse, half.diagonal())
+    return inverse
