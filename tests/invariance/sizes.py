@@ -56,6 +56,11 @@ SHRUNK = {
     "PENDING_GROUP_LABELS": 10,
     "PENDING_GROUP_PAIRS": 10,
     "GROUPS_A_PENDING_ROW": 1,
+    # Random effects and smooths
+    "WHITENING_ROWS": 20,
+    "UNCHAINED_EFFECTS": 0,
+    "LEVEL_RUN_VALUES": 10,
+    "SPARSE_RUN_VALUES": 40,
     # Quantiles and ranks
     "QUANTILE_FIRST_CELLS": 16,
     "QUANTILE_LATER_CELLS": 8,

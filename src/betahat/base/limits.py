@@ -79,3 +79,9 @@ WORKBOOK_AREA_PER_CELL = 50
 STAT_FILE_LEVELS = 100_000
 # No array is packed more tightly than this, so a small file cannot ask for a lot of memory.
 MODEL_FILE_COMPRESSION = 50
+
+# --- Random effects and smooths -------------------------------------------------------------------
+
+RANDOM_LEVELS = 50_000_000
+CROSSED_RANDOM_EFFECTS = 10_000  # outside the largest factor and those that it is nested in
+RANDOM_TIMES_FIXED_EFFECTS = 1_000_000_000

@@ -225,3 +225,26 @@ STACKED_INFLATION = 1e5  # of a coefficient's variance by the other columns
 STACKED_SPREAD, STACKED_SINGLE_SPREAD = 1e-10, 1e-4  # of a column, as a share of its centre
 STACKED_DEVIANCE = 1e-12  # as a share of the null model's
 STACKED_VARIANCE = 1e250  # or its inverse
+
+# --- Random effects and smooths -------------------------------------------------------------------
+
+# The search ends when a step would lower -2 log likelihood by less than this.
+REML_DECREASE, REML_DECREASE_WHEN_SMALL = 1e-8, 1e-18
+REML_STALL = 1e-6  # a decrease under which rounding may stop the search
+REML_ROUGH = 1e-3  # and one that is accepted when no step can be found
+MOST_REML_STEPS, MOST_REML_HALVINGS = 200, 12
+REML_SECANTS = 6  # the latest steps along which the Hessian is corrected
+REML_SECANT_STEPS = 50  # after which it is taken from differences
+REML_DIFFERENCE = 3e-4  # their step, in standard errors
+REML_LEAST_SCALE = 1e-12  # of a coordinate, as a share of the largest
+REML_LEAST_CURVATURE = 1e-9  # once the Hessian has a unit diagonal
+REML_FLAT = 1e-6  # the same, for a direction that the data do not determine
+REML_LEAST_SQUARES = 1e-13  # the share of the response's squares under which a fit is exact
+SCORING_SHRINKAGE = 0.01  # the least share of a variance that a step of Fisher scoring leaves
+LOG_PENALTY_RANGE = 25.0  # on each side of a penalty that weighs as much as the data
+LOG_PENALTY_STEP = 5.0
+RANK_PENALTY = (
+    0.01  # the weight of a penalty beside the data, when judging which columns add nothing
+)
+LEAST_RANDOM_SPREAD = 1e-40  # stands for zero where a gradient is divided by it
+WHITENING_RIDGE = 1e-10

@@ -317,3 +317,10 @@ TILE_SIZE_RATIO = 1.2  # of a tile's largest group to its smallest, which bounds
 GROUPED_HELD_VALUES = 40_000_000  # up to which rows are arranged in tiles once, and kept
 STACKED_COLUMNS = 60  # past which each group is fitted alone
 STACKED_STEPS = 20  # after which a group is fitted alone, as it is probably separated
+
+# --- Random effects and smooths -------------------------------------------------------------------
+
+WHITENING_ROWS = 2_000  # from which random slopes are centred and scaled
+UNCHAINED_EFFECTS = 100  # beside the largest factor's, up to which no pass looks for nesting
+LEVEL_RUN_VALUES = 50_000  # of levels' products with the fixed columns; these stay in cache
+SPARSE_RUN_VALUES = 250_000  # of levels' products with the inverse for crossed factors

@@ -5,7 +5,7 @@ digits are replaced by their residuals on earlier columns, and the pass is run a
 needs one pass, and factors stay coded throughout.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -99,6 +99,12 @@ class Basis:
             working[..., :column] -= working[..., column, None] * combination[self.kept[:column]]
         return working
 
+    def of_rows(self, matrix: Floats) -> Floats:
+        """Turn rows like those of X into rows like those of Z."""
+        working = matrix[:, self.kept]
+        working[:, self.replaced] = matrix @ self.combinations.T
+        return working
+
     def noise(self, sizes: Floats) -> Floats:
         """Return the rounding that combining adds to a value of Z, given the sizes of X's."""
         noise = np.zeros(self.rank)
@@ -144,11 +150,14 @@ def is_small(rows: Rows) -> bool:
     return rows.census.n_rows * rows.design.width <= tolerances.SMALL_DATA_VALUES
 
 
-def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.0) -> Span:
+def find_basis(
+    rows: Rows, *, response: bool = False, noise: Floats | float = 0.0, roots: Sequence[Floats] = ()
+) -> Span:
     """Orthogonalise the design's columns, weighted by the rows' weights, counts and trials.
 
     With `response`, the numeric response follows them, which solves least squares. `noise` is
-    the length of any error that the rows' views have added to each column.
+    the length of any error that the rows' views have added to each column. `roots` are those of
+    penalties on the coefficients, which count as further rows: what they determine is not aliased.
     """
     design = rows.design
     width = design.width + response
@@ -163,7 +172,10 @@ def find_basis(rows: Rows, *, response: bool = False, noise: Floats | float = 0.
     rounding = _Rounding.of(design, lengths, total_weight, response)
     rounding = rounding._replace(double=rounding.double + noise)
     null_vector = np.zeros(width)
+    penalty_rows = [_as_rows(root, lengths) for root in roots]
     for _ in range(tolerances.MOST_BASIS_ROUNDS):
+        for added in map(basis.of_rows, penalty_rows):
+            gram = gram + added.T @ added
         found = orthogonalize(gram, int(response), rounding.tolerance(basis))
         is_gone = found.aliased & (basis.kept != design.width)  # the response always stays
         gone, staying = is_gone.nonzero()[0], (~is_gone).nonzero()[0]
@@ -218,6 +230,13 @@ def require_no_overflow(squares: Floats) -> None:
     """Refuse columns whose sums of squares overflowed."""
     if not np.isfinite(squares).all():
         raise DataError("Some terms are too large to square. Rescale the columns they come from.")
+
+
+def _as_rows(root: Floats, lengths: Floats) -> Floats:
+    """Scale a penalty's root to the lengths of its columns, and give it a zero for any response."""
+    root = np.pad(root, ((0, 0), (0, len(lengths) - root.shape[1])))
+    length = np.linalg.norm(lengths[root.any(axis=0)]) or 1.0
+    return np.asarray(root * (tolerances.RANK_PENALTY**0.5 * length / np.linalg.norm(root)))
 
 
 def _without_response(joint: Basis) -> Basis:

@@ -145,7 +145,7 @@ def _newton_step(
 
 
 def _secant(before: Optimum, after: Optimum) -> list[_Secant]:
-    """Return what a step shows of the Hessian at its end; nothing if that changed much on the way."""
+    """Return what a step shows of the Hessian at its end, unless that changed much."""
     step, old, new = after.point - before.point, before.evaluation, after.evaluation
     was, now = step @ old.curvature @ step, step @ new.curvature @ step
     if not 0 < now / 1.5 < was < 1.5 * now:

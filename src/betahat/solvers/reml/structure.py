@@ -189,9 +189,8 @@ class Structure:
 
 def penalty_roots(design: Encoding) -> tuple[Floats, ...]:
     """Return the square root of each smooth's penalty, over all the design's columns."""
-    smooths = getattr(design, "smooths", ())
-    roots = tuple(np.zeros((len(smooth.root), design.width)) for smooth in smooths)
-    for root, smooth in zip(roots, smooths, strict=True):
+    roots = tuple(np.zeros((len(smooth.root), design.width)) for smooth in design.smooths)
+    for root, smooth in zip(roots, design.smooths, strict=True):
         root[:, smooth.columns] = smooth.root
     return roots
 
