@@ -39,6 +39,7 @@ from .models.glm.glm import poisson as poisson
 from .models.knn.knn import knn as knn
 from .models.knn.knn import knn_regression as knn_regression
 from .models.logit import logit as logit
+from .models.mixed.mixed import mixed as mixed
 from .models.multinomial import multinomial as multinomial
 from .models.ols import ols as ols
 from .models.ordinal import ordinal as ordinal

@@ -1,0 +1,1 @@
+"""Mixed models, and what they share with additive ones."""

@@ -1,0 +1,125 @@
+"""Fit a formula with random terms or smooths, and make a model of the solver's estimate."""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from betahat.base.errors import BetahatError, listing, warn
+from betahat.design import Rows
+from betahat.design.subsets import without_terms
+from betahat.families.families import Gaussian
+from betahat.families.family import Family
+from betahat.families.family_likelihood import FamilyLikelihood
+from betahat.families.response import event_of, tally_response, typical_mean
+from betahat.linalg.inverse import Inverse
+from betahat.models.mixed.refusals import require_identified
+from betahat.results.linear_model import LinearModel
+from betahat.results.parts import MarginalLikelihood, Parts
+from betahat.results.random_effects import RandomEffects, TermEffects
+from betahat.solvers.reml.estimate import Estimate
+from betahat.solvers.reml.fitting import estimate
+from betahat.vcov.wald import Satterthwaite, Wald
+
+M = TypeVar("M", bound=LinearModel)
+
+
+def fit_reml(
+    rows: Rows,
+    name: str,
+    family: Family,
+    options: dict[str, Any],
+    record: type[M],
+    *,
+    restricted: bool = True,
+) -> tuple[M, Estimate]:
+    """Fit prepared rows. A model of classes is still to be given to `as_classifier`."""
+    design, event = rows.design, event_of(rows, options.get("positive"))
+    require_identified(rows, family)
+    if not isinstance(family, Gaussian):
+        _require_response(rows, FamilyLikelihood(family, event))
+    found = estimate(rows, family, restricted=restricted)
+    alerts = warn(*found.basis.aliasing_notes(design, rows.census.n_rows), kind="aliased")
+    model = record(
+        name=name,
+        design=design,
+        census=rows.census,
+        options=design.roles.options() | options,
+        notes=(*rows.notes, *alerts, *_boundary_notes(rows, found)),
+        coef=np.where(found.basis.aliased, np.nan, found.coef + 0.0),
+        centred=found.centred[None],
+        basis=found.basis,
+        parts=Parts(
+            family=found.family or family,
+            wald=_wald(found),
+            random=_random(found, family),
+            reml=MarginalLikelihood(
+                "REML" if found.restricted else "ML", found.criterion, found.dispersion
+            ),
+        ),
+    )
+    return model, found
+
+
+def _require_response(rows: Rows, likelihood: FamilyLikelihood) -> None:
+    """Refuse responses that the family cannot give, and weights that cannot be precisions."""
+    design, family = rows.design, likelihood.family
+    tally = tally_response(without_terms(rows), likelihood, whole_counts=True)
+    typical_mean(family, tally, design.response.expr.text)
+    is_binary = family.counts_events and not tally.n_not_binary
+    if design.roles.weights and (likelihood.event is not None or is_binary):
+        raise BetahatError(
+            "For classes, or counts that are all 0 or 1, weights= are sampling weights, which "
+            "random terms and smooths cannot allow for. For repeated rows use counts=, and for "
+            "successes out of a total, trials=."
+        )
+
+
+def _wald(found: Estimate) -> Wald:
+    inverse = Inverse(found.unscaled)
+    if found.satterthwaite is None:
+        return Wald.scaled(inverse, np.inf, found.dispersion)
+    plain = np.linalg.inv(found.system.products.gram)
+    wald = Wald(
+        inverse,
+        np.inf,
+        found.dispersion,
+        satterthwaite=Satterthwaite(*found.satterthwaite[:2], plain),
+    )
+    fewest = np.nanmin(wald.df_of(np.eye(found.basis.rank)), initial=np.finfo(float).max)
+    return replace(wald, df=float(fewest))
+
+
+def _random(found: Estimate, family: Family) -> RandomEffects | None:
+    if not found.random:
+        return None
+    terms = tuple(
+        TermEffects(own.covariance, own.effects, own.variances, sensitivities)
+        for own, sensitivities in zip(found.random, found.sensitivities(), strict=True)
+    )
+    sigma = float(np.sqrt(found.dispersion)) if family.estimates_dispersion else None
+    if found.system.parameters.roots:
+        return RandomEffects(terms, sigma)
+    by_ml = found.refit(False) if found.restricted and found.refit else found
+    return RandomEffects(terms, sigma, by_ml.criterion)
+
+
+def _boundary_notes(rows: Rows, found: Estimate) -> list[str]:
+    """Say which variances are zero, and which effects are perfectly correlated."""
+    notes = []
+    for term, own in zip(rows.design.random, found.random, strict=True):
+        group, names = term.grouping.name, rows.design.effect_names(term)
+        flat = [name for name, x in zip(names, own.covariance.diagonal(), strict=True) if not x]
+        if flat:
+            notes.append(
+                f"The variance of {listing(flat)} among the levels of {group!r} is estimated as "
+                "zero: they differ no more than chance would make them. variances(data) shows how "
+                "large it may be."
+            )
+        if own.rank < len(names) - len(flat):
+            notes.append(
+                f"The effects of {group!r} are estimated to be perfectly correlated, as is common "
+                "with few levels or small variances. For a simpler model, drop a slope or write "
+                "|| for |."
+            )
+    return notes
