@@ -34,6 +34,7 @@ from .metrics.roc_curve import roc as roc
 from .models.discriminant.lda import lda as lda
 from .models.discriminant.naive_bayes import naive_bayes as naive_bayes
 from .models.discriminant.qda import qda as qda
+from .models.gam.gam import gam as gam
 from .models.glm.glm import glm as glm
 from .models.glm.glm import poisson as poisson
 from .models.knn.knn import knn as knn

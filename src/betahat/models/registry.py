@@ -19,7 +19,7 @@ Response: TypeAlias = Literal["numbers", "classes", "either"]
 
 # Each is a public function, whose module calls `register`.
 MODELS = (
-    *("ols", "robust", "glm", "poisson", "logit", "multinomial", "ordinal", "mixed"),
+    *("ols", "robust", "glm", "poisson", "logit", "multinomial", "ordinal", "mixed", "gam"),
     *("ridge", "lasso", "elastic_net", "lda", "qda", "naive_bayes", "knn", "knn_regression"),
 )
 ESTIMATOR = "sklearn"  # any scikit-learn estimator, which is not one of `MODELS`

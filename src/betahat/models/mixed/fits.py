@@ -58,6 +58,15 @@ class RemlFit(CoefficientFit):
         self._model.require("random_effects", "random")
         return frame(self._model.random.effect_columns(self._model.design))
 
+    def smooths(self) -> "pl.DataFrame":
+        """List the curves of a `gam`: `term`, `edf`, `statistic` and `p_value`.
+
+        `edf`, the effective degrees of freedom, is 1 for a straight line. The test is that the
+        curve is zero: F, or chi-squared where the family fixes the dispersion.
+        """
+        self._model.require("smooths", "smooths")
+        return frame(self._model.smooths.columns(self._model.design))
+
     def predict(
         self,
         data: object,
