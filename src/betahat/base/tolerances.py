@@ -230,6 +230,7 @@ STACKED_VARIANCE = 1e250  # or its inverse
 
 # The search ends when a step would lower -2 log likelihood by less than this.
 REML_DECREASE, REML_DECREASE_WHEN_SMALL = 1e-8, 1e-18
+ML_COMPARISON_DECREASE = 1e-4  # the same, where only the criterion is kept, for a test between fits
 REML_STALL = 1e-6  # a decrease under which rounding may stop the search
 REML_ROUGH = 1e-3  # and one that is accepted when no step can be found
 MOST_REML_STEPS, MOST_REML_HALVINGS = 200, 12

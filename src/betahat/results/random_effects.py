@@ -13,6 +13,7 @@ from betahat.design import Block, Encoding
 from betahat.design.groups import Grouping
 from betahat.families.family import Family
 from betahat.solvers.absorb.fixed_effects import level_names
+from betahat.solvers.reml.joint_errors import JointErrors
 from betahat.sources import Batch
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class RandomEffects:
     sigma: float | None = None  # the root of the dispersion, where the family has one
     # Minus twice the log likelihood of the fit by maximum likelihood, by which fits are compared.
     ml_criterion: float = np.nan
+    joint: JointErrors | None = None  # with several terms
 
     def n_parameters(self, family: Family) -> int:
         """Count the variances and correlations, with any dispersion or θ of the family."""
@@ -70,6 +72,8 @@ class RandomEffects:
             k, n = len(design.effect_names(term)), len(term.grouping)
             require_shapes(own, covariance=(k, k), estimates=(k, n))
             require_shapes(own, variances=(k, k, n), sensitivities=(k, rank, n))
+        if self.joint:
+            self.joint.require_sound(sum(own.estimates.size for own in self.terms))
 
     def _in_rows(self, block: Block) -> Iterator[tuple[TermEffects, Ints, Floats]]:
         """Yield each term with the rows' levels, and the (k, rows) values that it multiplies."""
@@ -90,10 +94,13 @@ class RandomEffects:
     def row_errors(self, working: Block) -> RowErrors:
         """Split up the errors of prediction, for a block in the working columns."""
         contrasts, known, new = working.toarray().T, np.zeros(len(working)), []
+        if self.joint:
+            known = self.joint.variances(working)
         for term, codes, values in self._in_rows(working):
             seen, unseen = values * (codes >= 0), values * (codes < 0)
             contrasts += np.einsum("kn,kpn->pn", seen, term.sensitivities.take(codes, axis=2))
-            known += np.einsum("in,ijn,jn->n", seen, term.variances.take(codes, axis=2), seen)
+            if not self.joint:
+                known += np.einsum("in,ijn,jn->n", seen, term.variances.take(codes, axis=2), seen)
             new.append((term.covariance @ unseen * unseen).sum(axis=0))
         return RowErrors(contrasts.T, known, np.array(new))
 

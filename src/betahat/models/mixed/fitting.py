@@ -19,6 +19,7 @@ from betahat.results.parts import MarginalLikelihood, Parts
 from betahat.results.random_effects import RandomEffects, TermEffects
 from betahat.solvers.reml.estimate import Estimate
 from betahat.solvers.reml.fitting import estimate
+from betahat.solvers.reml.joint_errors import JointErrors
 from betahat.vcov.wald import Satterthwaite, Wald
 
 M = TypeVar("M", bound=LinearModel)
@@ -98,10 +99,15 @@ def _random(found: Estimate, family: Family) -> RandomEffects | None:
         for own, sensitivities in zip(found.random, found.sensitivities(), strict=True)
     )
     sigma = float(np.sqrt(found.dispersion)) if family.estimates_dispersion else None
-    if found.system.parameters.roots:
-        return RandomEffects(terms, sigma)
-    by_ml = found.refit(False) if found.restricted and found.refit else found
-    return RandomEffects(terms, sigma, by_ml.criterion)
+    joint = JointErrors.of(found.system, found.dispersion) if len(terms) > 1 else None
+    return RandomEffects(terms, sigma, _ml_criterion(found), joint)
+
+
+def _ml_criterion(found: Estimate) -> float:
+    """Maximise the likelihood by ML now, since a fit keeps nothing with which to do so later."""
+    if not found.restricted:
+        return found.criterion
+    return found.ml_criterion() if found.ml_criterion else np.nan
 
 
 def _boundary_notes(rows: Rows, found: Estimate) -> list[str]:

@@ -58,7 +58,7 @@ class Estimate:
     # The derivatives of the covariance in the variance parameters, and the covariance of those.
     satterthwaite: tuple[Floats, Floats] | None = None
     surface: Surface | None = None
-    refit: Callable[[bool], "Estimate"] | None = None  # restricted or not, with no pass
+    ml_criterion: Callable[[], float] | None = None  # finds the least one by ML, with no pass
 
     @classmethod
     def of(

@@ -79,12 +79,11 @@ class _Problem:
         solution = _Solution(system, effects, fixed, float(dispersion), squares, float(deviance))
         return Evaluation(float(value), gradient, curvature, derivatives, solution)
 
-    def fit(self, restricted: bool, start: Floats | None = None) -> Estimate:
+    def fit(self, restricted: bool) -> Estimate:
         parameters, structure = self.parameters, self.products.structure
         objective = partial(self.evaluate, restricted)
         tolerance = tolerances.REML_DECREASE_WHEN_SMALL if self.is_small else None
-        start = parameters.start if start is None else start
-        optimum = search.minimize(objective, parameters, start, tolerance)
+        optimum = search.minimize(objective, parameters, parameters.start, tolerance)
         solution: _Solution = optimum.evaluation.state
         hessian = satterthwaite = None
         if not parameters.roots:
@@ -107,8 +106,14 @@ class _Problem:
             hessian=hessian,
             satterthwaite=satterthwaite,
             surface=Surface(parameters, objective, point, structure.to_user, has_dispersion=True),
-            refit=self.fit,
+            ml_criterion=None if parameters.roots else partial(self._ml_criterion, optimum.point),
         )
+
+    def _ml_criterion(self, start: Floats) -> float:
+        """Return the minimum under ML. On large data, REML's point is all but there already."""
+        tolerance = None if self.is_small else tolerances.ML_COMPARISON_DECREASE
+        optimum = search.minimize(partial(self.evaluate, False), self.parameters, start, tolerance)
+        return optimum.evaluation.value
 
     def _satterthwaite(
         self, restricted: bool, optimum: Optimum

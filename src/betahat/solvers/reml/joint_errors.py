@@ -1,0 +1,68 @@
+"""The errors of several random terms' estimates, which are correlated, in a form that is saved."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betahat.base.arrays import Floats, Ints
+from betahat.base.soundness import are_below, require
+from betahat.design import Block
+from betahat.solvers.reml.parameters import Parameters
+from betahat.solvers.reml.products import Products
+from betahat.solvers.reml.structure import FactorRows, Structure
+from betahat.solvers.reml.system import System
+
+
+@dataclass(frozen=True, eq=False)
+class JointErrors:
+    """The equations of the random effects alone. They are sparse, and their inverse is not."""
+
+    structure: Structure
+    own: tuple[Floats, ...]  # as in `Products`
+    later: tuple[tuple[Floats, Ints, Ints], ...]  # the same, as the arrays of compressed rows
+    point: Floats
+    unit: float  # see `Parameters`
+    dispersion: float
+
+    @classmethod
+    def of(cls, system: System, dispersion: float) -> "JointErrors":
+        """Keep what is needed of a fit's equations."""
+        products, parameters = system.products, system.parameters
+        later = tuple((own.data, own.indices, own.indptr) for own in products.later)
+        point = system.point[: parameters.penalties.start]
+        return cls(products.structure, products.own, later, point, parameters.unit, dispersion)
+
+    def require_sound(self, n_effects: int) -> None:
+        """Check one read from a model file, whose indices SciPy would follow unchecked."""
+        structure = self.structure
+        shapes = [(k, k, n_levels) for _, n_levels, k in structure.factors]
+        fits = structure.size == n_effects and [own.shape for own in self.own] == shapes
+        require(fits and len(self.later) == len(shapes) - 1, "its equations have the wrong shape")
+        for (values, columns, starts), span in zip(self.later, structure.spans, strict=False):
+            sound = starts.shape == (span.stop - span.start + 1,) and (np.diff(starts) >= 0).all()
+            sound = sound and not starts[0] and values.shape == columns.shape == (starts[-1],)
+            require(sound and are_below(columns, n_effects - span.stop), "its equations are amiss")
+
+    def variances(self, block: Block) -> Floats:
+        """Return the variance of what known levels add to each row, given the fixed effects."""
+        z = [
+            FactorRows(np.maximum(own.codes, 0), own.times(1.0 * (own.codes >= 0)))
+            for own in self.structure.columns(block)
+        ]
+        return self.dispersion * self._system.leverages(z, block, restricted=False)
+
+    @cached_property
+    def _system(self) -> System:
+        from scipy.sparse import csr_array
+
+        structure, no_columns = self.structure, np.empty((0, 0))
+        later: tuple[Any, ...] = tuple(
+            csr_array(arrays, (span.stop - span.start, structure.size - span.stop))
+            for arrays, span in zip(self.later, structure.spans, strict=False)
+        )
+        fixed = tuple(np.empty((0, *own.shape[1:])) for own in self.own)
+        parameters = Parameters.of(structure.terms, structure.widths, (), no_columns)
+        products = Products(structure, no_columns, self.own, fixed, later)
+        return System.of(products, replace(parameters, unit=self.unit), self.point)
