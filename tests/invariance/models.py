@@ -37,6 +37,21 @@ VARIANTS = {
     "ridge poisson": bh.spec("ridge", family="poisson", penalty=0.05),
     "lasso binomial": bh.spec("lasso", family="binomial", penalty=[0.05, 0.01, 0.002]),
     "elastic_net multinomial": bh.spec("elastic_net", family="multinomial", penalty=0.01),
+    "mixed slopes": bh.spec("mixed", method="ML"),
+    "mixed binomial": bh.spec("mixed", family="binomial"),
+    "mixed poisson": bh.spec("mixed", family="poisson"),
+    "gam binomial": bh.spec("gam", family="binomial"),
+    "gam random": bh.spec("gam"),
+}
+# What these add to every formula.
+OWN_TERMS = {
+    "mixed": " + (1 | team)",
+    "mixed slopes": " + t + (t | team) + (1 | region)",
+    "mixed binomial": " + (1 | team)",
+    "mixed poisson": " + (1 | team) + (1 | region)",
+    "gam": " + s(t, k=6)",
+    "gam binomial": " + s(t, k=6)",
+    "gam random": " + s(t, k=6) + (1 | team)",
 }
 
 

@@ -99,6 +99,7 @@ class Run:
             }[changes.coding]
         terms = TERMS[draw.terms].format(**factors)
         terms += " + twice" * (draw.quirk == "aliased") + " + offset(exposure)" * draw.offset
+        terms += models.OWN_TERMS.get(draw.model, "")
         absorbed = _ABSORBED[draw.absorbed]
         if self.is_second and draw.absorbed == "indicators":
             absorbed = " + C(firm) + C(period)"
@@ -163,7 +164,7 @@ class Run:
     def _recoded(self, rows):
         moved = (
             (pl.col(name) + self._origin(name)) * self.unit(name)
-            for name in ("x", "z", "twice", "m3")
+            for name in ("x", "z", "twice", "m3", "t")
         )
         renamed = (
             pl.col(name).replace_strict(labels)

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 import polars as pl
+from invariance.models import OWN_TERMS
 from scipy.special import expit
 
 N_ROWS, N_NEW = 300, 24
@@ -31,6 +32,11 @@ def table(draw):
     x = rng.normal(size=n) + 0.2 * g
     z = 0.3 * x + rng.normal(size=n)
     eta = 0.4 * x - 0.3 * z + 0.3 * (g - 1) + 0.2 * h + 0.1 * (firm - period) + 0.01 * unit - 0.3
+    apart = np.random.default_rng([draw.seed, 1])
+    t = apart.uniform(-2, 2, n)
+    if draw.model in OWN_TERMS:
+        eta += 0.6 * (np.sin(2 * t) + apart.normal(size=30)[team])
+        eta += 0.4 * t * apart.normal(size=30)[team] * (draw.model == "mixed slopes")
     if draw.quirk == "steep":  # so that some means round to 0 or 1
         eta *= 5
     elif draw.quirk == "skewed":  # so that a few rows have most of the leverage
@@ -47,6 +53,7 @@ def table(draw):
             "id": np.arange(n),
             "x": x,
             "z": z,
+            "t": t,
             "twice": 2 * x,
             "size": rng.uniform(1, 5, n),
             "exposure": rng.uniform(-0.3, 0.3, n),

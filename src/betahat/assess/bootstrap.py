@@ -154,6 +154,12 @@ def bootstrap(fit: Fit, data: object, *, replicates: int = 1000, rng: Rng = 0) -
 
 
 def _require_resamplable(model: LinearModel) -> None:
+    if model.has("random") or model.has("smooths"):
+        raise BetahatError(
+            "bootstrap cannot take random effects or smooths: a row drawn twice would pass for "
+            "signal, and distort their variances. Use the fit's own intervals, or bootstrap a fit "
+            "with cluster= and ns() in their place."
+        )
     clusters = model.design.roles.clusters
     if len(clusters) > 1:
         raise BetahatError(

@@ -31,7 +31,8 @@ from betahat.design.missing.complete_cases import Restricted
 from betahat.design.subsets import formula_of, indicators_of, offset_indicators
 from betahat.formula import parse
 from betahat.models import registry, specs
-from betahat.models.responses import choose_model, prepared
+from betahat.models.responses import prepared
+from betahat.models.rivals import estimates_variances
 from betahat.resampling.interfaces import Score, Subset, SubsetScorer, SubsetScoring
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.fit import Fit, as_fit
@@ -159,12 +160,13 @@ def selection_path(
     require_choice("criterion", criterion, ("aic", "bic"))
     if steps is not None:
         require_count("steps", steps)
-    wanted = specs.spec(model, **options)
-    roles, name = wanted.roles, wanted.model
+    wanted = specs.spec_for(formula, model, options)
+    roles = wanted.roles
     with opened(formula, data, roles) as table:
-        if name == "auto":
-            name, _ = choose_model(formula, table, roles)
-        wanted = specs.spec(name, **wanted.options)
+        if wanted.model == "auto":
+            wanted, _ = specs.resolve_auto(wanted, formula, table, roles)
+        wanted = specs.spec(wanted.model, **wanted.options)
+        parse(formula).require_suits(wanted.model)
         scoring = _scoring(wanted)
         classifies = specs.predicts_classes(wanted, formula, table)
         with prepared(formula, table, roles, classifies=classifies) as every:
@@ -205,7 +207,8 @@ def selection_path(
 def _scoring(wanted: specs.Spec) -> SubsetScoring:
     if own := registry.entry(wanted.model).score_subsets:
         return own
-    if specs.has_link(wanted) and not registry.entry(wanted.model).is_penalized:
+    is_shrunk = registry.entry(wanted.model).is_penalized or estimates_variances(wanted.model)
+    if specs.has_link(wanted) and not is_shrunk:
         return LikelihoodScorer
     raise BetahatError(
         "Selection works for ols, logit, glm, poisson, multinomial and ordinal, not "

@@ -121,6 +121,11 @@ def confounding(fit: Fit, data: object) -> Confounding:
     0.405 -0.647 balance
     """
     model = linear_model_of(fit, "confounding", "wald")
+    if model.has("smooths"):
+        raise BetahatError(
+            "confounding compares coefficients, and those of a smooth mean nothing alone. Fit the "
+            "model with and without a term, and compare tidy() or plot.terms."
+        )
     design, comparisons = model.design, list(_crude_models(model.design))
     shape = model.centred.shape
     crude, movers = np.full((2, *shape), np.nan), np.full(shape, None)

@@ -11,13 +11,18 @@ def plain_model(n_classes: int) -> str:
     return "ols" if not n_classes else "logit" if n_classes == 2 else "multinomial"
 
 
+def estimates_variances(model: str) -> bool:
+    """Whether a model is for random terms or smooths, whose variances or penalties it estimates."""
+    return model in ("mixed", "gam")
+
+
 def null_spec(wanted: Spec, n_classes: int) -> Spec:
     """Return the model that stands for `wanted` when there are no predictors."""
     shared = wanted.roles.for_estimates().options()
     if not has_link(wanted):
         return Spec(plain_model(n_classes), shared)
     own = {name: x for name, x in wanted.options.items() if name in DISTRIBUTION_OPTIONS}
-    return Spec(wanted.model, own | shared)
+    return Spec("glm" if estimates_variances(wanted.model) else wanted.model, own | shared)
 
 
 def unpenalized_spec(wanted: Spec) -> Spec:
@@ -40,6 +45,8 @@ def takes_columns_singly(model: str) -> bool:
 
 def penalized_rivals(model: str) -> list[Spec]:
     """List a ridge and a lasso for the same response as a model that "auto" chose."""
+    if estimates_variances(model):
+        return []
     if model == "ols":
         return [Spec("ridge"), Spec("lasso")]
     # Each penalty costs an iterative fit in every inner fold of every outer one, so few are tried.
@@ -54,6 +61,8 @@ def penalized_rivals(model: str) -> list[Spec]:
 
 def usual_rivals(model: str) -> list[Spec]:
     """List the models worth comparing with one that "auto" chose."""
+    if estimates_variances(model):  # no other takes its formula
+        return []
     if model == "poisson":
         return [Spec("glm", {"family": "negative_binomial"})]
     if model == "ols":

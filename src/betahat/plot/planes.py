@@ -16,6 +16,7 @@ from betahat.base.errors import BetahatError, DataError, require_flag
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
 from betahat.design import Block, Encoding, Rows, Unseen, prepare
+from betahat.design.subsets import without_random
 from betahat.plot import canvas
 from betahat.plot.classes import (
     BAYES_LINE,
@@ -35,6 +36,7 @@ from betahat.plot.predictors import (
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.results.fit import Classifier, Fit, class_model_of, model_of
+from betahat.results.linear_model import has_coefficients
 from betahat.results.model import ClassModel
 
 _SIZE = (6.0, 5.0)
@@ -198,7 +200,7 @@ def boundaries(
 
 
 def _plane(rows: Rows, x: str | None, y: str | None) -> _Plane:
-    across, up = _axes(rows.design, x, y)
+    across, up = _axes(without_random(rows.design), x, y)
     classes = classes_of(rows)
     sample = take_sample(rows, lambda b: [across.numbers(b.batch), up.numbers(b.batch)])
     return _Plane(across, up, classes, sample)
@@ -218,6 +220,8 @@ def _axes(design: Encoding, x: str | None, y: str | None) -> tuple[Predictor, Pr
 def _mesh(model: ClassModel, plane: _Plane) -> _Mesh:
     model.design.require_no_effects("A decision boundary")
     across, up, classes, sample = plane
+    typical = " Random effects are at zero." * model.has("random")
+    model = model.population if has_coefficients(model) else model
     design, held = model.design, typical_values(model, sample)
     side = int(np.clip((_MOST_MESH_VALUES / max(len(classes), design.width)) ** 0.5, 30, _MESH))
     xs, ys = np.meshgrid(*(_span(values, side) for values in sample.values))
@@ -238,7 +242,8 @@ def _mesh(model: ClassModel, plane: _Plane) -> _Mesh:
     # The sign is the model's own decision, ties included; the size makes the outline smooth.
     leads = np.abs(_leads(probabilities)) + 1e-9
     leads *= np.where(decided == np.arange(len(classes))[:, None], 1, -1)
-    return _Mesh(xs, ys, block, decided.reshape(xs.shape), leads, held_note(held, [across, up]))
+    note = (held_note(held, [across, up]) + typical).strip()
+    return _Mesh(xs, ys, block, decided.reshape(xs.shape), leads, note)
 
 
 def _span(values: Floats, count: int) -> Floats:

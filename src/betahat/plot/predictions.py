@@ -32,7 +32,12 @@ from betahat.plot.predictors import (
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.results.back_transform import Scale, on_scale, require_inverse
 from betahat.results.fit import Fit, model_of
-from betahat.results.intervals import confidence_bounds, link_bounds, prediction_bounds
+from betahat.results.intervals import (
+    confidence_bounds,
+    link_bounds,
+    prediction_bounds,
+    satterthwaite_bounds,
+)
 from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model, has_classes
 from betahat.vcov.wald import critical_value
@@ -66,6 +71,7 @@ def fitted(
 
     Other predictors are held at their median or commonest level; or, if some are collinear, at the
     nearest real row. Fixed effects are held at their median, and the points are adjusted to it.
+    Random effects are at zero.
     Fits with standard errors get a confidence band, made on the link's scale,
     and unweighted `ols` a prediction band too. With more than two classes there is a curve for
     each. Under a log link with an offset, the points are scaled to the curve's exposure.
@@ -99,6 +105,8 @@ def fitted(
     'balance'
     """
     model = model_of(fit, "plot.fitted")
+    typical = "Random effects are at zero." * model.has("random")
+    model = model.population if has_coefficients(model) else model
     if model.design.conditional:
         model.design.require_no_effects("plot.fitted")
     require_share("level", level)
@@ -181,6 +189,7 @@ def fitted(
         f"{level * 100:g}% {kinds[bands - 1]} intervals{scope}." if bands else "",
         held_note({x: x.value(batch, sample.anchor) for x in anchored} | held, [along, group]),
         scaled,
+        typical,
         sample.note,
     )
 
@@ -259,6 +268,8 @@ def _bands(model: Model, block: Block, level: float, sample: Sample) -> list[Flo
         return [link_bounds(model, block, margin)[None, 1:]]
     if len(model.mean_labels) > _MOST_GROUPS_UNASKED or (model.mean_labels and model.limit):
         return []
+    if model.wald.satterthwaite:
+        return [satterthwaite_bounds(model, level, block)[None, 1:]]
     bands = [confidence_bounds(model, multiple, block)[:, 1:]]
     if model.is_least_squares and not (design.roles.weights or design.response.levels):
         bands.append(prediction_bounds(model, multiple, block)[None, 1:])

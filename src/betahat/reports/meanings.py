@@ -139,8 +139,9 @@ def _of_factor(
         contrasts = model.contrasts[places.reshape(len(model.centred), -1)]
         if len(effect.columns) == n_levels:
             contrasts = np.diff(contrasts, axis=1)
-        shares = wald_shares(model, np.vstack(list(contrasts)))
-        p_value = model.wald.test(shares.sum(), len(shares))[1]
+        contrasts = np.vstack(list(contrasts))
+        shares = wald_shares(model, contrasts)
+        p_value = model.wald.for_test(contrasts).test(shares.sum(), len(shares))[1]
     elif model.has("wald") and len(effect.columns) < n_levels:
         p_value = by_refits().get(effect.name, np.nan)
     # Against a rare baseline every comparison is imprecise, however much the other levels differ.
@@ -365,6 +366,11 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
             "The penalty shrinks these estimates towards zero so that the model predicts better. "
             "They have no intervals, and tend to understate. Predictors that it set to zero are "
             "not listed, and may still be related to the response."
+        )
+    if model.has("random") and model.link is not IDENTITY:
+        words.append(
+            "Each statement is for rows with the same random effects. Averaged over the groups, "
+            "a difference may be smaller."
         )
     if has_cutpoints(model):
         words.append(

@@ -10,6 +10,7 @@ from betahat import plot
 from betahat.base.display import number
 from betahat.base.errors import BetahatError, counted, listing
 from betahat.design import Unseen
+from betahat.design.subsets import without_random
 from betahat.families.links import IDENTITY, LOGIT
 from betahat.inference.checks import check
 from betahat.inference.effects.marginal_effects import marginal_effects
@@ -50,7 +51,8 @@ def what_was_fitted(model: Model) -> Section:
         f"This model predicts {design.response.expr.text} from "
         f"{counted(len(_predictors(model)), 'predictor')}"
         f"{f', with the offset {offsets}' if offsets else ''}"
-        f"{', and fixed effects' if design.absorbed else ''}. "
+        f"{', and fixed effects' if design.absorbed else ''}"
+        f"{', and random effects' if design.random else ''}. "
         f"It was fitted on {counted(model.nobs, 'row')}."
     )
     options = ", ".join(f"{k}={v!r}" for k, v in model.options.items() if v is not None)
@@ -72,6 +74,8 @@ def estimates(model: Model, training: object) -> Section:
     if model.has("wald"):  # in full, since a summary leaves out the levels of large factors
         table = estimates_grid(model.tidy_columns(), model.wald.df)
         grids = [replace(table, caption=_table_caption(model))]
+        n_others = model.has("smooths") + model.has("random")
+        grids += shown.grids[len(shown.grids) - n_others :]
     if len(points) > _MOST_MEANINGS:
         notes.append(f"Only the {_MOST_MEANINGS} strongest are put into words.")
     if model.aliased.any():
@@ -127,13 +131,13 @@ def penalty(model: Model) -> list[Section]:
 
 def fitted_curves(model: Model, data: object, rows: str, unseen: Unseen) -> Section:
     """Draw the model over the data, along its few strongest predictors."""
-    gallery, known = Gallery(rows), _predictors(model)
+    gallery, known, fit = Gallery(rows), _predictors(model), as_fit(model)
     if len(known) > _MOST_HELD:
         too_many = f"No curves are drawn for a model of over {_MOST_HELD:,} predictors."
         return Section("The model and the data", rows, notes=[too_many])
     with rows_of(model, data, unseen) as opened:
         ranked, aliased = by_importance(model, known, take_sample(opened, lambda block: [block.y]))
-        fit, first = as_fit(model), ranked[:_MOST_PREDICTORS]
+        first = ranked[:_MOST_PREDICTORS]
         n_levels = [len(each.levels(opened)) if each.discrete else 0 for each in first]
     for each, count in zip(first, n_levels, strict=True):
         gallery.add(
@@ -201,4 +205,4 @@ def _new_notes(notes: Sequence[str], model: Model) -> list[str]:
 
 
 def _predictors(model: Model) -> list[Predictor]:
-    return [each for each in predictors_of(model.design) if not each.is_offset]
+    return [each for each in predictors_of(without_random(model.design)) if not each.is_offset]

@@ -1,14 +1,15 @@
 """The leverage and influence of each training row, in a fit with a family."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from betahat.base.arrays import Floats
-from betahat.design import Block
+from betahat.design import Block, Rows
+from betahat.design.block import total
 from betahat.results.linear_model import LinearModel
-from betahat.results.parts import Part
+from betahat.results.parts import Deviance, Part
 from betahat.vcov.influence import influence
 
 
@@ -75,3 +76,19 @@ class WithLeverages(LinearModel):
 
     def influence(self, block: Block) -> list[Floats]:
         return family_influence(self, block, self.spread(block))
+
+
+def with_random_leverages(model: LinearModel, rows: Rows) -> WithLeverages:
+    """Give a fit with random effects the leverages that count those too, as lme4's hatvalues."""
+
+    def spread(block: Block) -> Floats:
+        return model.row_variances(block) / model.dispersion
+
+    def total_leverage(block: Block) -> float:
+        return total(spread(block) * model.scores(block).information, block.counts)
+
+    trace = rows.reserve(3 * model.rank).reduce(total_leverage)
+    # The deviance that its dispersion implies, from which a studentised residual takes its row.
+    deviance = Deviance(model.dispersion * (model.nobs - trace), np.nan)
+    own = WithLeverages.of(model, spread, trace, model.dispersion, model.notes)
+    return replace(own, parts=replace(model.parts, deviance=deviance))

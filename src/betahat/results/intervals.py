@@ -38,7 +38,7 @@ def interval_columns(
         size = 3 * (len(model.mean_labels) or 1)
         bounds = partial(confidence_bounds, model, critical_value(level, model.wald.df))
         if model.wald.satterthwaite:
-            bounds = partial(_satterthwaite_bounds, model, level)
+            bounds = partial(satterthwaite_bounds, model, level)
         values = Scorer(model.design, lambda x: bounds(x).reshape(size, -1), size, unseen).run(data)
     if isinstance(original, InOriginalUnits):
         median, *ends = apply_inverse(original.inverse.steps, values)
@@ -96,7 +96,7 @@ def prediction_bounds(
     return np.array([mean, mean - margin, mean + margin])
 
 
-def _satterthwaite_bounds(
+def satterthwaite_bounds(
     model: LinearModel, level: float, block: Block, weights: Floats | float = np.inf
 ) -> Floats:
     """Do as `prediction_bounds`, giving each source of error its own degrees of freedom.
@@ -133,7 +133,7 @@ def _prediction_intervals(model: LinearModel, data: object, level: float, unseen
 
     of_rows = partial(prediction_bounds, model, critical_value(level, model.wald.df))
     if model.wald.satterthwaite:
-        of_rows = partial(_satterthwaite_bounds, model, level)
+        of_rows = partial(satterthwaite_bounds, model, level)
 
     def bounds(block: Block) -> Floats:
         if (weights := amount(block.batch, name)) is None:

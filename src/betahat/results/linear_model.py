@@ -359,9 +359,12 @@ class LinearModel(Model):
         )
 
     def _effects_as_offset(self, block: Block) -> Block:
-        if not self.effects:
+        if self.effects:
+            offset = self.effects.of_rows(block, self.basis.null_vector)
+        elif self.parts.random:
+            offset = self.random.of_rows(block)
+        else:
             return block
-        offset = self.effects.of_rows(block, self.basis.null_vector)
         return replace(block, offset=offset if block.offset is None else offset + block.offset)
 
     def both_residuals(self, block: Block) -> Residuals:

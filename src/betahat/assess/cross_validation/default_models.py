@@ -7,7 +7,12 @@ from betahat.base.errors import collecting_warnings, counted
 from betahat.design import Encoding
 from betahat.models import registry, specs
 from betahat.models.responses import prepared
-from betahat.models.rivals import penalized_rivals, takes_columns_singly, usual_rivals
+from betahat.models.rivals import (
+    estimates_variances,
+    penalized_rivals,
+    takes_columns_singly,
+    usual_rivals,
+)
 from betahat.models.specs import Spec
 from betahat.resampling.splitting import Splitting
 
@@ -43,7 +48,7 @@ def default_models(setup: CvSetup, splitting: Splitting) -> tuple[dict[str, Cand
 def _design(setup: CvSetup) -> Encoding:
     """Return the design of all the rows. Under `impute` or `lump`, the setup's has no terms."""
     formula, spec = setup.candidates[0]
-    if not spec.roles.imputation_options():
+    if not spec.roles.imputation_options() or estimates_variances(spec.model):
         return setup.design
     with (
         collecting_warnings(),  # each fold gives its own

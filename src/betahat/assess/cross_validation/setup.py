@@ -1,5 +1,6 @@
 """The rows, folds and deviance that several cross-validated models share."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from betahat.base.errors import BetahatError, require_choice
 from betahat.base.levels import Label, positive_index
 from betahat.design import Encoding, Roles, Rows
 from betahat.design.learn.opening import complete_rows, opened_for
-from betahat.design.subsets import formula_of, without_terms
+from betahat.design.subsets import formula_of, without_random, without_terms
 from betahat.formula import Expr, parse
 from betahat.formula.inverses import inverse_of
 from betahat.metrics.catalog import metric_names
@@ -20,6 +21,7 @@ from betahat.models import registry, specs
 from betahat.models.responses import choose_model, prepared
 from betahat.models.rivals import null_spec, takes_many_columns
 from betahat.models.specs import Spec
+from betahat.resampling.assign_folds import group_sizes
 from betahat.resampling.splitting import Folds, Splitting, make_folds
 from betahat.results.back_transform import Scale, require_inverse, require_scale
 from betahat.sources import Table
@@ -86,7 +88,7 @@ class CvSetup:
 def null_model(design: Encoding, wanted: Spec, classifies: bool) -> Candidate:
     """Return the model of a design's response that has only an intercept and any offsets."""
     null = null_spec(wanted, len(design.classes) if classifies else 0)
-    return Candidate(formula_of(design, (), intercept=True), null)
+    return Candidate(formula_of(without_random(design), (), intercept=True), null)
 
 
 def reserved_columns(candidates: Sequence[Candidate], splitting: Splitting) -> list[str]:
@@ -133,6 +135,7 @@ def open_setup(
         # What `impute` and `lump` learn is left to each fold.
         shares_design = len(formulas) == 1 and not back_transforms
         shares_design &= not any(c.spec.roles.imputation_options() for c in candidates)
+        shares_design &= not parse(formulas[0]).model  # which has no shortcuts to use it
         if not shares_design or set(reserved) != set(roles.named().values()):
             strict = {parse(c.formula).text for c in candidates if not c.spec.roles.impute}
             imputed = set(formulas) - strict
@@ -141,13 +144,14 @@ def open_setup(
         resolved = _resolve_auto(candidates, table, roles)
         classifies = _classifies(resolved, formula, table, roles)
         splitting = _grouped_by_cluster(splitting, candidates)
-        resolved = [with_inner_folds(each, splitting) for each in resolved]
         wide |= any(takes_many_columns(each.spec.model) for each in resolved)
         with prepared(formula, table, roles, classifies=classifies, penalized=wide) as rows:
             given = (each.spec.options.get("positive") for each in candidates)
             positive = next((x for x in (positive, *given) if x is not None), None)
             if positive is not None and rows.design.n_classes != 2:
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
+            splitting = _grouped_by_random_terms(splitting, formulas, rows)
+            resolved = [with_inner_folds(each, splitting) for each in resolved]
             folds = make_folds(splitting, rows)
             rows = _with_class_order(rows, resolved) if classifies else rows
             n_classes = len(rows.design.classes) if classifies else 0
@@ -205,6 +209,26 @@ def _grouped_by_cluster(splitting: Splitting, candidates: Sequence[Candidate]) -
     return replace(splitting, groups=clusters.pop())
 
 
+def _grouped_by_random_terms(
+    splitting: Splitting, formulas: Sequence[str], rows: Rows
+) -> Splitting:
+    """Keep whole the random factor with the fewest levels, which of nested ones is the outermost.
+
+    There are then no more folds than it has levels.
+    """
+    groupings = [term.columns for formula in formulas for term in parse(formula).random]
+    if splitting.columns or not groupings:
+        return splitting
+    # Of a:b, a stands for the combinations, unless a grouping of one column does.
+    names = [own[0] for own in groupings if len(own) == 1] or [own[0] for own in groupings]
+    sizes = {name: group_sizes(rows.table, name, rows.design) for name in dict.fromkeys(names)}
+    n_levels = {name: len(own.keys) if own else math.inf for name, own in sizes.items()}
+    name = min(n_levels, key=n_levels.__getitem__)
+    if not isinstance(splitting.folds, str):
+        splitting = replace(splitting, folds=int(max(2, min(splitting.folds, n_levels[name]))))
+    return replace(splitting, groups=name)
+
+
 def _shared_roles(candidates: Sequence[Candidate]) -> Roles:
     """Return the roles that all models are scored with. Weights apply only if all share them."""
     first, *others = (each.spec.roles for each in candidates)
@@ -220,15 +244,11 @@ def _shared_roles(candidates: Sequence[Candidate]) -> Roles:
 def _resolve_auto(candidates: Sequence[Candidate], table: Table, roles: Roles) -> list[Candidate]:
     """Give each candidate that names no model the one that suits its formula."""
 
-    def chosen(each: Candidate) -> str:
-        return choose_model(each.formula, table, replace(roles, impute=each.spec.roles.impute))[0]
+    def chosen(each: Candidate) -> Spec:
+        own = replace(roles, impute=each.spec.roles.impute)
+        return specs.resolve_auto(each.spec, each.formula, table, own)[0]
 
-    return [
-        each._replace(spec=specs.spec(replace(each.spec, model=chosen(each))))
-        if each.spec.model == "auto"
-        else each
-        for each in candidates
-    ]
+    return [x._replace(spec=chosen(x)) if x.spec.model == "auto" else x for x in candidates]
 
 
 def _classifies(candidates: Sequence[Candidate], formula: str, table: Table, roles: Roles) -> bool:

@@ -46,18 +46,23 @@ def as_chi_squared(gain: float, model: LinearModel) -> float:
 
 def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequence[Any]]:
     """Return the columns of `anova` for one fit."""
-    if kind == "III" and model.aliased.any():
-        aliased = compress(model.terms, model.aliased)
+    # A smooth loses a column to any line that another term has, which is no gap in the design.
+    lacking = model.aliased.copy()
+    lacking[[j for smooth in model.design.smooths for j in smooth.columns]] = False
+    if kind == "III" and lacking.any():
+        aliased = compress(model.terms, lacking)
         raise BetahatError(
             "Type III tests need every coefficient, but empty cells or collinearity leave none for "
             f"{listing(aliased)}. Drop terms, or use kind='II'."
         )
     unscaled = model.wald.satterthwaite and model.wald.satterthwaite.unscaled
+    if model.has("smooths"):
+        unscaled = model.wald.inverse_information
     is_additive = model.design.intercept and not _has_interactions(model.design)
     if kind == "III" and is_additive and unscaled is None:
         kind = "II"  # which is then the same, and cheaper
     # Dropping a term can make an aliased column estimable, which only a refit shows.
-    needs_refits = kind == "II" and model.aliased.any()
+    needs_refits = kind == "II" and lacking.any()
     if not model.tests_by_deviance and needs_refits:
         raise BetahatError(
             "Type II Wald tests need a fit with no aliased columns. Drop those, or use "
@@ -92,7 +97,7 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
 def _columns(
     model: LinearModel, changes: Sequence[_Change], means: _Means
 ) -> dict[str, Sequence[Any]]:
-    terms, dfs = model.design.layout.terms, [change.df for change in changes]
+    terms, dfs = _unsmoothed(model.design), [change.df for change in changes]
     walds = [change.wald or model.wald for change in changes]
     tests = [own.test(x.chi_squared, x.df) for own, x in zip(walds, changes, strict=True)]
     columns: dict[str, list[Any]] = {
@@ -103,15 +108,25 @@ def _columns(
         "statistic": [statistic for statistic, _ in tests],
         "p_value": [p_value for _, p_value in tests],
     }
-    if not model.has("deviance"):
+    if model.has("smooths") or not model.has("deviance"):
         del columns["deviance"]
     if means:
         columns["at"] = [_held_at(model.design, item, means) for item in terms]
+    if smooths := model.parts.smooths:
+        own = smooths.columns(model.design) | {"df": smooths.reference_df}
+        blank, columns["df"] = [None] * len(smooths.edf), list(map(float, dfs))
+        return {name: [*values, *own.get(name, blank)] for name, values in columns.items()}
     if not model.is_least_squares:
         return dict(columns)
     last = {"term": "Residuals", "df": model.df_residual, "sum_sq": model.deviance}
     last |= {"statistic": np.nan, "p_value": np.nan}
     return {name: [*values, last.get(name)] for name, values in columns.items()}
+
+
+def _unsmoothed(design: Encoding) -> list[Placed]:
+    """List the terms but the smooths, which have their own tests and are in every model."""
+    smoothed = {smooth.term.term for smooth in design.smooths}
+    return [item for item in design.layout.terms if item.term not in smoothed]
 
 
 def _has_interactions(design: Encoding) -> bool:
@@ -148,9 +163,14 @@ def _as_in_least_squares(model: LinearModel, kind: str, unscaled: Floats) -> lis
     So they depend on the design and not on estimated variances, as in lmerTest.
     """
     terms, root, changes = model.design.layout.terms, np.linalg.cholesky(unscaled), []
-    for index, item in enumerate(terms):
-        absent = [j for other in _absent(model.design, index, kind) for j in terms[other].columns]
+    tested = _unsmoothed(model.design)
+    for item in tested:
+        others = (terms[index] for index in _absent(model.design, terms.index(item), kind))
+        absent = [j for other in others if other in tested for j in other.columns]
         given, own = ([j for j in x if not model.aliased[j]] for x in (absent, item.columns))
+        if kind == "II" and not given:
+            changes.append(_wald_change(model, model.contrasts[own]))
+            continue
         # Each coefficient, as it would be without the absent terms and the term's later columns.
         axes, triangle = np.linalg.qr((model.contrasts[[*given, *own[::-1]]] @ root).T)
         residuals = (axes * triangle.diagonal())[:, len(given) :]
@@ -208,7 +228,7 @@ def _by_sums_of_squares(model: LinearModel, kind: str) -> list[_Change]:
 
 def _type_3(model: LinearModel, means: _Means) -> list[_Change]:
     changes = []
-    for item in model.design.layout.terms:
+    for item in _unsmoothed(model.design):
         shares = _sum_contrasts(model.design, item, means)
         used = np.flatnonzero(shares.any(axis=0))
         shape = len(model.centred), len(used), model.rank
@@ -271,7 +291,7 @@ def _refit(model: LinearModel, rows: Rows) -> tuple[int, float]:
 def _number_means(model: LinearModel, rows: Rows | None) -> _Means:
     """Return the weighted means of the numbers on whose value the test of another term depends."""
     design = model.design
-    wanted = sorted({index for item in design.layout.terms for index in _held(design, item)})
+    wanted = sorted({index for item in _unsmoothed(design) for index in _held(design, item)})
     if not wanted:
         return {}
     if rows is not None:
@@ -307,7 +327,7 @@ def _held_at(design: Encoding, item: Placed, means: _Means) -> str | None:
 
 
 def _held(design: Encoding, item: Placed) -> list[int]:
-    others = (other for other in design.layout.terms if _adds_to(design, item, other))
+    others = (other for other in _unsmoothed(design) if _adds_to(design, item, other))
     added = {index for other in others for index in other.term.variables}
     return [i for i in sorted(added - set(item.term.variables)) if not design.variables[i].levels]
 
@@ -325,7 +345,7 @@ def _sum_contrasts(design: Encoding, item: Placed, means: _Means) -> Floats:
     means of other numbers.
     """
     contrasts = np.zeros((len(item.columns), design.width))
-    for other in design.layout.terms:
+    for other in _unsmoothed(design):
         if _adds_to(design, item, other):
             contrasts[:, other.columns] = _share(design, item, other, means)
     return contrasts

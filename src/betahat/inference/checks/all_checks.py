@@ -15,6 +15,7 @@ from betahat.inference.checks.class_checks import class_curvature, ordinal_check
 from betahat.inference.checks.dropped_rows import dropped_rows
 from betahat.inference.checks.findings import Checks, Finding
 from betahat.inference.checks.levene import SharedCovariance, class_variances
+from betahat.inference.checks.mixed_checks import mixed_checks
 from betahat.inference.checks.penalized_checks import penalized_checks
 from betahat.inference.checks.residual_checks import residual_checks
 from betahat.inference.term_groups import inputs_of, related_terms
@@ -92,6 +93,8 @@ def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[
             "With absorbed fixed effects, the residuals go unchecked, but plot.diagnostics draws "
             "them. In a panel, cluster= allows for serial correlation within units."
         )
+    elif model.has("random"):
+        found = mixed_checks(model, rows, notes)
     elif model.has("influence"):
         found = residual_checks(model, rows, notes)
     elif model.equation_labels:

@@ -49,6 +49,23 @@ def outcome_text(model: LinearModel) -> str:
     return f"the probability of {event}"
 
 
+def averaged_model(
+    model: LinearModel, *, over_rows: bool
+) -> tuple[LinearModel, list[tuple[str, str]]]:
+    """Return the model whose predictions to average, and say what becomes of random effects.
+
+    They cancel only under the identity link, so under another each row keeps its own.
+    """
+    if not model.has("random"):
+        return model, []
+    if model.link is IDENTITY:
+        return model.population, [("Random effects", "averaged out, so this is for all groups")]
+    # A predictor that also names groups cannot be changed without changing those.
+    if over_rows and model.design.keys.keys().isdisjoint(model.population.design.inputs):
+        return model, [("Random effects", "each row's own, taken as known")]
+    return model.population, [("Random effects", "at zero, so this is for a typical group")]
+
+
 def prediction_sums(model: LinearModel, block: Block, weights: Floats) -> Floats:
     """Sum weighted predictions and their gradients, as (means, 1 + working parameters).
 

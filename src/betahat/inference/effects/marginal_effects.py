@@ -21,6 +21,7 @@ from betahat.design import Unseen
 from betahat.families.links import IDENTITY
 from betahat.inference.effects.average_predictions import (
     average_by,
+    averaged_model,
     averaging_facts,
     df_of,
     errors_text,
@@ -60,6 +61,7 @@ class MarginalEffects(Displayed):
     notes: tuple[str, ...]
     _model: LinearModel
     _gradients: Floats
+    _facts: tuple[tuple[str, str], ...]
 
     @cached_property
     def vcov(self) -> Floats:
@@ -81,7 +83,7 @@ class MarginalEffects(Displayed):
         grid = estimates_grid(self._columns(0.95), self.test_df)
         facts = [
             ("Ratio of" if self.scale == "ratio" else "Change in", self.outcome),
-            *averaging_facts(self._model),
+            *self._facts,
             ("Std. errors", "delta method, " * self._model.has("wald") + self.errors),
         ]
         return Summary(f"Average marginal effects: {self.formula}", facts, [grid], (), self.notes)
@@ -142,6 +144,7 @@ def marginal_effects(
     -0.015
     """
     model = linear_model_of(fit, "marginal_effects", absorbed=True)
+    model, random_facts = averaged_model(model, over_rows=True)
     within = names_in("by", by)
     require_choice("scale", scale, ("difference", "ratio"))
     if model.link is not IDENTITY or scale == "ratio":  # otherwise, fixed effects cancel
@@ -203,6 +206,7 @@ def marginal_effects(
         notes=(*notes, *model.caveats),
         _model=model,
         _gradients=gradients,
+        _facts=(*averaging_facts(model), *random_facts),
     )
 
 

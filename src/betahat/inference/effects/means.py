@@ -16,6 +16,7 @@ from betahat.families.links import IDENTITY
 from betahat.formula import columns_of
 from betahat.inference.effects.average_predictions import (
     Estimates,
+    averaged_model,
     averaging_facts,
     errors_text,
     names_in,
@@ -177,6 +178,7 @@ def means(
     if model.design.conditional:
         model.design.require_no_effects("means")
     require_choice("average", average, ("balanced", "observed"))
+    model, random_facts = averaged_model(model, over_rows=average == "observed")
     at = {} if at is None else at
     if not isinstance(at, Mapping) or not all(isinstance(name, str) for name in at):
         raise BetahatError(
@@ -226,6 +228,7 @@ def means(
         *_nesting(grid),
         *_settings(others),
         *_effects_facts(model, level_weighting),
+        *random_facts,
         ("Std. errors", errors_text(model)),
     ]
     if average == "balanced":

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from betahat.base.display import number
+from betahat.design import Rows
 from betahat.families.families import Binomial
+from betahat.results.influence import with_random_leverages
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import ClassModel
 from betahat.results.summaries import family_facts, information_criteria
@@ -33,6 +35,9 @@ class MixedModel(LinearModel):
             return np.nan
         between = sum(float(term.covariance[0, 0]) for term in self.random.terms)
         return between / (between + residual)
+
+    def with_influence(self, rows: Rows) -> LinearModel:
+        return with_random_leverages(self, rows)
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         columns = super().tidy_columns(level)

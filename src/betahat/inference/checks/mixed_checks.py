@@ -1,0 +1,40 @@
+"""The checks of a fit with random effects, which look at what is left after those effects."""
+
+from dataclasses import replace
+from functools import partial
+
+from betahat.design import Rows
+from betahat.inference.checks.findings import Finding
+from betahat.inference.checks.residual_checks import residual_checks
+from betahat.inference.checks.residual_terms import Axes, Equation, ResponseKind, scores
+from betahat.inference.checks.shapes import shape_checks
+from betahat.results.linear_model import LinearModel
+
+# In place of advice about standard errors and models that take no random terms.
+_ADVICE = {
+    "unequal_variance": "Try weights, a transformed response or another family=.",
+    "overdispersion": (
+        "The standard errors may be too small. For counts, try family='negative_binomial'; or add "
+        "a random intercept for each row, or look for a missing term."
+    ),
+}
+
+
+def mixed_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
+    """Return the findings of each kind that applies, adding to `notes` what was passed over."""
+    own = model.with_influence(rows)
+    if not (found := residual_checks(own, rows, notes, patterns=False)):
+        return {}
+    found.pop("excess_zeros", None)  # shrunken effects expect too few zeros of their groups
+    # Shrinkage also leaves residuals rising with the effects, so those are left off the axis of
+    # fitted values. Ignoring them in the score's variance only makes the test cautious.
+    equation = replace(
+        Equation.of_scores(own, rows, model.population.linear, partial(scores, own)),
+        df_dispersion=Equation.of(own).df_dispersion,
+    )
+    axes, response = Axes.of(model.design, []), ResponseKind.of(rows)
+    found = shape_checks(model, rows, equation, axes, response) | found
+    return {
+        kind: [replace(finding, advice=_ADVICE.get(kind, finding.advice)) for finding in findings]
+        for kind, findings in found.items()
+    }
