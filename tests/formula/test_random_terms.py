@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support import quietly
 
 import betahat as bh
 from betahat.design import Scorer, prepare
@@ -80,3 +81,15 @@ def test_other_models_refuse_by_naming_the_right_one(model, terms, advice):
     for verb in (bh.fit, bh.cross_validate):
         with pytest.raises(bh.BetahatError, match=advice):
             verb(f"y ~ z + {terms}", DATA, model)
+
+
+def test_fit_chooses_the_model_from_the_formula_and_the_family_from_the_response():
+    with quietly():
+        chosen = bh.fit("y > 0 ~ x + (1 | b)", DATA)
+        assert_array_equal(chosen.coef, bh.mixed("y > 0 ~ x + (1 | b)", DATA, "binomial").coef)
+        assert bh.fit("b ~ x + (1 | a)", DATA, family="poisson").model == "mixed"
+        assert bh.fit("y ~ s(x) + (1 | a)", DATA).model == "gam"
+    with pytest.raises(bh.BetahatError, match="more classes"):
+        bh.fit("a ~ (1 | b)", DATA)
+    with pytest.raises(bh.BetahatError, match="Use gam"):
+        bh.mixed("y ~ s(x) + (1 | b)", DATA)

@@ -70,10 +70,12 @@ CALLS = {
     "path": lambda: ([bh.lasso(FORMULA, awkward(), penalty=[0.1, 0.01], folds=3)], X),
     "precision_recall": lambda: ([compared()], X),
     "projection": lambda: ([bh.lda(FORMULA, awkward()), awkward()], CLASSES[0]),
+    "random_effects": lambda: ([bh.mixed(f"v ~ z + (1 | `{G}`)", awkward())], LEVELS[1]),
     "regions": lambda: ([bh.naive_bayes(FORMULA, awkward()), awkward()], CLASSES[0]),
     "roc": lambda: ([compared()], X),
     "scatter": lambda: ([FORMULA, awkward()], CLASSES[1]),
     "simulated_errors": lambda: ([bh.simulate_errors(bh.simulate(), {X: "lda"}, replicates=3)], X),
+    "terms": lambda: ([logit(), awkward()], LEVELS[1]),
     "thresholds": lambda: ([judged()], CLASSES[1]),
     "tuning": lambda: ([bh.ridge("v ~ z", awkward(), folds=3)], "Least error"),
 }
@@ -98,7 +100,7 @@ def points(ax):
 def test_each_plot_draws_names_as_text_on_the_given_axes_and_changes_no_settings(name):
     arguments, shown = CALLS[name]()
     figure, before = Figure(), dict(matplotlib.rcParams)
-    several = name in ("diagnostics", "distributions")
+    several = name in ("diagnostics", "distributions", "random_effects", "terms")
     where = {"axes": figure.subplots(2, 2)} if several else {"ax": figure.subplots()}
     assert getattr(bh.plot, name)(*arguments, **where) is figure
     assert shown in words(figure)
@@ -116,6 +118,7 @@ def test_each_plot_refuses_what_it_cannot_draw_and_leaves_no_figure(name):
         "observed",
         "projection",
         "regions",
+        "terms",
     )
     with pytest.raises(bh.BetahatError, match=f"plot.{name} needs"):
         getattr(bh.plot, name)(3, *[awkward()] * takes_data)

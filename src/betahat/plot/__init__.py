@@ -10,6 +10,7 @@ from betahat.plot.curves import (
     simulated_errors,
 )
 from betahat.plot.estimates import coefficients, confidence_region, confounding, means
+from betahat.plot.group_effects import random_effects
 from betahat.plot.paths import descent, path, tuning
 from betahat.plot.performance import (
     calibration,
@@ -22,6 +23,7 @@ from betahat.plot.performance import (
 from betahat.plot.planes import boundaries, regions, scatter
 from betahat.plot.predictions import fitted
 from betahat.plot.residuals import diagnostics, observed
+from betahat.plot.term_effects import terms
 
 __all__ = [
     "bias_variance",
@@ -46,10 +48,12 @@ __all__ = [
     "path",
     "precision_recall",
     "projection",
+    "random_effects",
     "regions",
     "roc",
     "scatter",
     "simulated_errors",
+    "terms",
     "thresholds",
     "tuning",
 ]
