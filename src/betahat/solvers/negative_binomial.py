@@ -151,12 +151,17 @@ def _saturated(family: Family, means: Means, block: Block) -> Floats:
 
 def _derivatives(means: Means, theta: float, block: Block) -> Floats:
     """Sum the score and the observed information of θ."""
-    (mean, total_weight), y = means(block), block.y
+    mean, total_weight = means(block)
+    sums: Floats = weighted_sum(theta_terms(block.y, mean, theta), total_weight)
+    return sums
+
+
+def theta_terms(y: Floats, mean: Floats, theta: float) -> Floats:
+    """Return each row's score and observed information of θ, as (2, rows)."""
     inverse = 1 / (mean + theta)
     excess = (y - mean) * inverse
     first = by_value(lambda k: special.digamma(k + theta) - special.digamma(theta), y)
     second = by_value(lambda k: special.zeta(2, theta) - special.zeta(2, k + theta), y)
     score = first - np.log1p(mean / theta) - excess
     information = second - (mean / theta + excess) * inverse
-    sums: Floats = weighted_sum(np.array([score, information]), total_weight)
-    return sums
+    return np.array([score, information])
