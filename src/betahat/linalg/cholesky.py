@@ -101,6 +101,8 @@ def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
     # Unlike `@`, `dot` always releases the interpreter lock. It too sees the symmetry.
     if weights is None:
         return np.asarray(np.dot(columns, columns.T))
+    if weights.min(initial=0) < 0:  # as a likelihood's observed information can be
+        return np.asarray(np.dot(columns * weights, columns.T))
     roots = np.sqrt(weights)
     step = max(tuning.WEIGHTED_PRODUCT_ROWS, tuning.WEIGHTED_PRODUCT_VALUES // len(columns))
     runs = (slice(start, start + step) for start in range(0, max(len(roots), 1), step))

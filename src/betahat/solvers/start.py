@@ -41,9 +41,9 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     if some and not span.basis.is_plain:
         span = find_basis(rows)
     basis = span.basis
-    coef = np.outer(constants[:n_equations], _nearest_constant(some or rows, span))
+    coef = np.outer(constants[:n_equations], nearest_constant(some or rows, span))
     parameters = np.append(coef, constants[n_equations:])
-    scales = np.append(np.tile(_column_scales(design, span), n_equations), np.ones(n_extra))
+    scales = np.append(np.tile(column_scales(design, span), n_equations), np.ones(n_extra))
     scales /= likelihood.eta_unit
 
     curvature = None
@@ -88,7 +88,7 @@ def solver_for(
     )
 
 
-def _nearest_constant(rows: Rows, span: Span) -> Floats:
+def nearest_constant(rows: Rows, span: Span) -> Floats:
     """Return the working coefficients whose linear predictor is nearest to one in every row."""
     if unit := rows.design.layout.unit:
         return (span.basis.kept < len(unit)).astype(np.float64)
@@ -108,7 +108,7 @@ def _require_possible(objective: Objective, parameters: Floats) -> None:
         )
 
 
-def _column_scales(design: Encoding, span: Span) -> Floats:
+def column_scales(design: Encoding, span: Span) -> Floats:
     """Return each working column's typical size; an indicator's is one, however rare it is."""
     basis = span.basis
     scales = np.sqrt(span.gram.diagonal() / span.total_weight)

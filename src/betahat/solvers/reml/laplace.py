@@ -18,7 +18,7 @@ from betahat.families.response import first_constant, tally_response, typical_me
 from betahat.solvers.basis import find_basis
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.reml import search
-from betahat.solvers.reml.estimate import Estimate, Surface, exact_fit
+from betahat.solvers.reml.estimate import Estimate, Surface
 from betahat.solvers.reml.laplace_criterion import Criterion
 from betahat.solvers.reml.laplace_mode import Effects, Problem, WorkingModel, find_mode
 from betahat.solvers.reml.laplace_terms import saturated
@@ -106,7 +106,7 @@ def _first_guess(
     if family.estimates_dispersion:
         dispersion = near.deviance / nobs
         if dispersion < tolerances.EXACT_FIT_DISPERSION * problem.unit:
-            raise exact_fit()
+            raise DataError("The terms fit the response exactly, so no dispersion is left to estimate.")
     with suppress(ConvergenceError):
         objective = partial(near.criterion, parameters, dispersion)
         point = search.minimize(objective, parameters, point, tolerances.WORKING_DECREASE).point
