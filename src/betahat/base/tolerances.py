@@ -249,3 +249,15 @@ RANK_PENALTY = (
 )
 LEAST_RANDOM_SPREAD = 1e-40  # stands for zero where a gradient is divided by it
 WHITENING_RIDGE = 1e-10
+
+# Laplace's approximation.
+MODE_STEP = 1e-5  # in η. The step is still taken, and leaves an error of about its square.
+ROUGH_MODE_STEP = 0.1  # for the mode from which the search starts
+ROUGH_MODE_STALL = 1e-7  # a decrement at which steps that do not shrink suggest separation
+WORKING_DECREASE = 1e-3  # as REML_DECREASE, for the variances from which the search starts
+ROW_DIFFERENCE = 1e-5  # the step in η that gives the slope of a row's information
+NUISANCE_DIFFERENCE = 1e-4  # likewise, in the log of a dispersion or of θ
+LEAST_OVERDISPERSION = 1e-5  # the mean count over θ, below which a fit is Poisson's
+TWEEDIE_SADDLEPOINT = 1e-4  # a squared relative error at which that is exact to rounding
+SEPARATED_DEVIANCE = 0.02  # for each row, below which all outcomes count as predicted perfectly
+SEPARATING_SHARE = 1e-6  # of a separating direction, for a term to be named

@@ -153,7 +153,9 @@ def _profile_columns(model: LinearModel, data: object, level: float) -> dict[str
     from betahat.solvers.reml.profiles import variance_intervals
 
     with model.training_rows(data) as rows:
-        found = estimate(rows, model.family, restricted=model.reml.method == "REML")
+        found = estimate(
+            rows, model.family, restricted=model.reml.method == "REML", event=model.success
+        )
         terms, residual = variance_intervals(found.surface, level)
     columns: dict[str, list[Any]] = {}
     for side, end in enumerate(("low", "high")):

@@ -39,7 +39,7 @@ def fit_reml(
     require_identified(rows, family)
     if not isinstance(family, Gaussian):
         _require_response(rows, FamilyLikelihood(family, event))
-    found = estimate(rows, family, restricted=restricted)
+    found = estimate(rows, family, restricted=restricted, event=event)
     alerts = warn(*found.basis.aliasing_notes(design, rows.census.n_rows), kind="aliased")
     model = record(
         name=name,

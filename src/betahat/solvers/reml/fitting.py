@@ -9,7 +9,9 @@ from betahat.solvers.reml.gaussian import fit_gaussian
 from betahat.solvers.reml.laplace import fit_laplace
 
 
-def estimate(rows: Rows, family: Family | None = None, *, restricted: bool = True, event: int | None = None) -> Estimate:
+def estimate(
+    rows: Rows, family: Family | None = None, *, restricted: bool = True, event: int | None = None
+) -> Estimate:
     """Estimate the coefficients, variances and penalties of the rows' design.
 
     With `restricted`, the fixed coefficients are integrated out of the likelihood, as in REML.

@@ -106,7 +106,9 @@ def _first_guess(
     if family.estimates_dispersion:
         dispersion = near.deviance / nobs
         if dispersion < tolerances.EXACT_FIT_DISPERSION * problem.unit:
-            raise DataError("The terms fit the response exactly, so no dispersion is left to estimate.")
+            raise DataError(
+                "The terms fit the response exactly, so no dispersion is left to estimate."
+            )
     with suppress(ConvergenceError):
         objective = partial(near.criterion, parameters, dispersion)
         point = search.minimize(objective, parameters, point, tolerances.WORKING_DECREASE).point
@@ -147,7 +149,9 @@ def _why_no_mode(rows: Rows, likelihood: FamilyLikelihood, constant: Floats) -> 
     design, free = rows.design, rows
     for smooth, root in zip(design.smooths, penalty_roots(design), strict=True):
         lines = np.eye(design.width) - np.linalg.pinv(root) @ root
-        view = partial(_with_combinations, np.array(smooth.columns), lines[smooth.columns].round(12))
+        view = partial(
+            _with_combinations, np.array(smooth.columns), lines[smooth.columns].round(12)
+        )
         free = free.map_blocks(view, len(smooth.columns))
     with suppress(ConvergenceError):
         found = maximize(free, likelihood, constant)

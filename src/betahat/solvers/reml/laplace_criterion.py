@@ -26,6 +26,7 @@ from betahat.solvers.reml.laplace_terms import (
     weighted_terms,
     working_response,
 )
+from betahat.solvers.reml.parameters import Derivatives
 from betahat.solvers.reml.products import ProductSums
 from betahat.solvers.reml.search import IMPOSSIBLE, Evaluation, scaled_axes
 from betahat.solvers.reml.structure import Structure
@@ -73,15 +74,23 @@ class Criterion:
         likelihood = self.problem.likelihood
         if not likelihood.family.estimates_parameter:
             return self.problem
-        family = replace(likelihood.family, parameter=float(np.exp(min(point[-1], self.largest_log_theta))))
+        family = replace(
+            likelihood.family, parameter=float(np.exp(min(point[-1], self.largest_log_theta)))
+        )
         return replace(self.problem, likelihood=replace(likelihood, family=family))
 
     def dispersion_at(self, point: Floats) -> float:
         """Return the dispersion of a point."""
-        return float(np.exp(point[-1])) if self.problem.likelihood.family.estimates_dispersion else 1.0
+        return (
+            float(np.exp(point[-1])) if self.problem.likelihood.family.estimates_dispersion else 1.0
+        )
 
     def _at_mode(self, problem: Problem, point: Floats, mode: Mode) -> Evaluation:
-        structure, parameters, family = problem.structure, problem.parameters, problem.likelihood.family
+        structure, parameters, family = (
+            problem.structure,
+            problem.parameters,
+            problem.likelihood.family,
+        )
         restricted, at, dispersion = self.restricted, mode.effects, self.dispersion_at(point)
         sums: _Sums = problem.reduce(
             partial(_sums, structure, problem.likelihood, at, mode.system, restricted, dispersion)
@@ -139,7 +148,9 @@ def _with_moving_weights(
         gradients.append(gradient + (left @ right.T + right @ left.T) / 2)
     roots = system.parameters.scaled_roots(system.point)
     shifts = np.array([(root @ pulled.fixed) @ (root @ at.fixed) for root in roots])
-    return held._replace(gradients=tuple(gradients), penalty_gradient=held.penalty_gradient - shifts)
+    return held._replace(
+        gradients=tuple(gradients), penalty_gradient=held.penalty_gradient - shifts
+    )
 
 
 class _Sums(NamedTuple):

@@ -21,7 +21,6 @@ from betahat.solvers.reml.structure import FactorRows, Structure
 from betahat.solvers.reml.system import System
 
 
-
 class Effects(NamedTuple):
     """Coefficients of all the columns, in the order that `System.solve_with_dual` gives them."""
 
@@ -95,7 +94,10 @@ def _working_sums(
     z, outcomes = structure.columns(block), likelihood.outcomes(block)
     eta = effects.predictor(structure, z, block)
     terms = weighted_terms(likelihood.family, outcomes, eta, observed=False)
-    working, sums = working_response(outcomes, eta, terms), ProductSums.of(structure, z, block, terms.information)
+    working, sums = (
+        working_response(outcomes, eta, terms),
+        ProductSums.of(structure, z, block, terms.information),
+    )
     return terms.loss, sums, structure.tdot(z, working), block.tdot(working)
 
 
@@ -161,7 +163,9 @@ def _sums(
     loss, score, weights = weighted_terms(
         likelihood.family, likelihood.outcomes(block), eta, observed
     )
-    sums = ProductSums.of(structure, z, block if joint else block.constant().select(np.arange(0)), weights)
+    sums = ProductSums.of(
+        structure, z, block if joint else block.constant().select(np.arange(0)), weights
+    )
     fixed = block.tdot(score) if joint else np.zeros(block.width)
     return loss, sums, structure.tdot(z, score), fixed
 
