@@ -15,7 +15,7 @@ def estimate(
     """Estimate the coefficients, variances and penalties of the rows' design.
 
     With `restricted`, the fixed coefficients are integrated out of the likelihood, as in REML.
-    Smooths need that. `event` is the code of the class that is a success, for a response of classes.
+    Smooths need that. `event` is the code of a success, for a response of classes.
     """
     with rows.limit_blas_threads():
         if family is None or (family.name, family.link.name) == ("gaussian", "identity"):
