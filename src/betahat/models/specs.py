@@ -117,7 +117,8 @@ def spec(name: str | Spec | Estimator = "auto", /, **options: Any) -> Spec:
 def spec_for(formula: str, model: str | Spec | Estimator, options: Mapping[str, Any]) -> Spec:
     """Do as `spec`. Where no model is named, a family goes to any that the formula calls for."""
     if isinstance(model, Spec) and model.model == "auto" and model.search is None:
-        model, options = "auto", {**model.options, **options}
+        options = {**model.options, **options}
+        model = "auto"
     if model == "auto" and "model" not in options and (called_for := parse(formula).model):
         options = _with_family(options)
         model = called_for if options.get("family") is not None else model

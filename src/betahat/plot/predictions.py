@@ -47,7 +47,7 @@ _MOST_GROUPS = 12
 _MOST_GROUPS_UNASKED = 6
 
 
-class _Curve(NamedTuple):
+class Curve(NamedTuple):
     """One curve: its name, its values, and (low, high) for each band."""
 
     name: str
@@ -168,12 +168,12 @@ def fitted(
     ys, scaled = _responses(model, sample, held, [along, group])
     if original is not model:
         undo = partial(apply_inverse, require_inverse(model.design.response.expr).steps)
-        curves = [_Curve(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in curves]
+        curves = [Curve(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in curves]
         ys, scaled = undo(ys), f"The prediction is the median. {scaled}"
     _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)
     if model.has("mle") and not has_classes(model):
         curves = _clip_bands(ax, curves, ys)
-    entries = _draw_curves(ax, grid, curves, shifts if along.discrete else None)
+    entries = draw_curves(ax, grid, curves, shifts if along.discrete else None)
     if len(entries) > 1:
         title = group.name if group else model.design.response.expr.text
         canvas.legend(ax, entries, title, beside=along.discrete)
@@ -243,7 +243,7 @@ def _can_vary(
     return not np.isnan(model.score(block)).any()
 
 
-def _curves(model: Model, block: Block, level: float, sample: Sample) -> list[_Curve]:
+def _curves(model: Model, block: Block, level: float, sample: Sample) -> list[Curve]:
     scores, bands = model.score(block), _bands(model, block, level, sample)
     drawn = {0: ""}
     if has_classes(model):
@@ -252,7 +252,7 @@ def _curves(model: Model, block: Block, level: float, sample: Sample) -> list[_C
     curves = []
     for place, name in drawn.items():
         own = (band[place if len(band) > 1 else 0] for band in bands)
-        curves.append(_Curve(name, scores[place], [x for x in own if np.isfinite(x).any()]))
+        curves.append(Curve(name, scores[place], [x for x in own if np.isfinite(x).any()]))
     return curves
 
 
@@ -308,7 +308,7 @@ def _responses(
     return np.minimum(scaled, reach), " ".join(notes)
 
 
-def _clip_bands(ax: Axes, curves: Sequence[_Curve], ys: Floats) -> list[_Curve]:
+def _clip_bands(ax: Axes, curves: Sequence[Curve], ys: Floats) -> list[Curve]:
     """Cut off bands that a link takes so far, even to infinity, that all else would look flat."""
     values = np.concatenate([ys, *(curve.values for curve in curves)])
     low, high = (end(values[np.isfinite(values)]) for end in (np.min, np.max))
@@ -344,9 +344,10 @@ def _draw_rows(
     ax.set_yticks(np.linspace(0, 1, 6))
 
 
-def _draw_curves(
-    ax: Axes, grid: Array, curves: Sequence[_Curve], shifts: Floats | None
+def draw_curves(
+    ax: Axes, grid: Array, curves: Sequence[Curve], shifts: Floats | None
 ) -> list[tuple[Any, str]]:
+    """Draw lines with bands, or at `shifts` points with bars, and return a legend's entries."""
     entries, scale = [], 1.0 if len(grid) * len(curves) <= 24 else 0.5
     for place, (curve, stroke) in enumerate(zip(curves, canvas.strokes(len(curves)), strict=True)):
         colour = stroke["color"]

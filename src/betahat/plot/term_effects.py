@@ -19,8 +19,7 @@ from betahat.formula import columns_of
 from betahat.plot import canvas
 from betahat.plot.estimates import MOST_POINTS, remark
 from betahat.plot.outcomes import baseline, has_cutpoints
-from betahat.plot.predictions import _Curve as Curve
-from betahat.plot.predictions import _draw_curves as draw_curves
+from betahat.plot.predictions import Curve, draw_curves
 from betahat.plot.predictors import (
     Predictor,
     column_of,
@@ -165,7 +164,8 @@ def _panel(
 ) -> _Panel:
     beside = set().union(*_terms_reading(model.design, along).values()) - {along.column}
     partners = [each for each in known if each.column in beside]
-    panel = _Panel(along, along.levels(rows) if along.discrete else (), partners)
+    absorbed = [x for x in predictors_of(model.design, absorbed=True) if x.column in beside]
+    panel = _Panel(along, along.levels(rows) if along.discrete else (), [*partners, *absorbed])
     for by in sorted(partners, key=lambda each: not each.discrete):
         groups: Sequence[Label]
         if by.discrete:
@@ -255,7 +255,8 @@ def _draw_panel(
     entries = draw_curves(ax, grid, curves, shifts if along.discrete else None)
     if len(entries) > 1:
         canvas.legend(ax, entries, by.name if by else "", beside=along.discrete)
-    return [*notes, held_note({each: held[each] for each in panel.partners}, [by])]
+    partners = {x: held.get(x, x.value(batch, sample.anchor)) for x in panel.partners}
+    return [*notes, held_note(partners, [by])]
 
 
 def _blank(ax: Axes, why: str) -> list[str]:
@@ -277,7 +278,7 @@ def _values(predictor: Predictor, sample: Sample) -> Column:
 
 def _is_determined(model: LinearModel, block: Block) -> Floats:
     lost = model.undetermined(block)
-    return block.ones if lost is None else 1.0 - lost
+    return block.ones if lost is None else np.where(lost, 0.0, 1.0)
 
 
 def _curves(
@@ -324,10 +325,13 @@ def _draw_residuals(
         weights = (sample.stands_for * sample.values[1])[shown]
         for group, colour in enumerate(colours):
             if (own := (owners == group) & (weights > 0)).any():
-                ax.scatter(*_binned(points[:, own], weights[own]), c=colour, s=18, linewidths=0)
+                xs, ys = _binned(points[:, own], weights[own])
+                ax.scatter(xs, ys, c=colour, s=18, linewidths=0)
         return ["Points are mean partial residuals in bins."]
     style = canvas.dots(len(owners))
-    ax.scatter(*points, c=np.array(colours)[owners], **style | {"alpha": style["alpha"] * 0.5})
+    ax.scatter(
+        points[0], points[1], c=np.array(colours)[owners], **style | {"alpha": style["alpha"] * 0.5}
+    )
     notes = ["Points are partial residuals."]
     if model.link is IDENTITY:
         return notes
@@ -338,7 +342,7 @@ def _draw_residuals(
     low, high = low - (high - low) / 4, high + (high - low) / 4
     if low < high and (n_beyond := np.count_nonzero((points[1] < low) | (points[1] > high))):
         ax.set_ylim(low, high)
-        notes.append(f"Beyond the axis: {counted(n_beyond, 'point')}.")
+        notes.append(f"Beyond the axis: {counted(int(n_beyond), 'point')}.")
     return notes
 
 

@@ -55,7 +55,7 @@ def centred_splines(basis: SmoothBasis) -> Splines:
 def _centred(knots: tuple[float, ...], means: tuple[float, ...]) -> Splines:
     pieces, root = _cardinal_splines(np.array(knots), cyclic=len(means) < len(knots))
     centred = np.linalg.qr(np.array(means)[:, None], mode="complete").Q[:, 1:]
-    return Splines(np.tensordot(centred.T, pieces, axes=1), np.linalg.qr(root @ centred, mode="r"))
+    return Splines(np.tensordot(centred.T, pieces, axes=1), np.linalg.qr(root @ centred).R)
 
 
 def _cardinal_splines(knots: Floats, cyclic: bool) -> Splines:
