@@ -60,6 +60,7 @@ SHRUNK = {
     "WHITENING_ROWS": 20,
     "UNCHAINED_EFFECTS": 0,
     "LEVEL_RUN_VALUES": 10,
+    "CROSSED_PAIRS": 10,
     "SPARSE_RUN_VALUES": 40,
     # Quantiles and ranks
     "QUANTILE_FIRST_CELLS": 16,

@@ -249,6 +249,10 @@ RANK_PENALTY = (
 )
 LEAST_RANDOM_SPREAD = 1e-40  # stands for zero where a gradient is divided by it
 WHITENING_RIDGE = 1e-10
+# Profiles of variances: the decrease that ends each search, and the signed root's last miss.
+PROFILE_DECREASE, PROFILE_MISS = 1e-7, 5e-3
+PROFILE_LOG_RANGE = 6.0  # past which a standard deviation or a correlation is at its bound
+MOST_VARIANCE_PROFILE_STEPS = 40
 
 # Laplace's approximation.
 MODE_STEP = 1e-5  # in η. The step is still taken, and leaves an error of about its square.
