@@ -84,6 +84,12 @@ def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
     read = read_hypotheses(texts, fit.terms, groups)
     kept = independent(read)
     used = np.flatnonzero(read.contrasts.any(axis=0))
+    for smooth in fit.design.smooths:
+        if np.isin(used, smooth.columns).any():
+            raise BetahatError(
+                f"The coefficients of {smooth.name} are shrunk together, so test does not apply to "
+                "them. smooths() tests the whole curve, and marginal_effects its slopes."
+            )
     require_estimated(fit, used)
     contrasts = read.contrasts[:, used] @ fit.coefficients.contrasts_of(used)
     chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()

@@ -169,10 +169,12 @@ def find_basis(
         rows = rows.map_blocks(Block.with_response)
     basis = Basis.plain(width)
     lengths = np.sqrt(gram.diagonal())
+    penalty_rows = [_as_rows(root, lengths) for root in roots]
+    for added in penalty_rows:  # whose rounding is all that a column of zeros has
+        lengths = np.hypot(lengths, np.linalg.norm(added, axis=0))
     rounding = _Rounding.of(design, lengths, total_weight, response)
     rounding = rounding._replace(double=rounding.double + noise)
     null_vector = np.zeros(width)
-    penalty_rows = [_as_rows(root, lengths) for root in roots]
     for _ in range(tolerances.MOST_BASIS_ROUNDS):
         for added in map(basis.of_rows, penalty_rows):
             gram = gram + added.T @ added

@@ -9,6 +9,7 @@ from betahat.base.arrays import Floats
 from betahat.vcov.chi_squared_sums import chi_squared_sum_tail
 
 _NEGLIGIBLE = 1e-13  # an eigenvalue, as a share of the largest
+_UNINFORMED = 1e-11  # the data's share in a direction's precision, where that is only rounding
 
 
 class SmoothTest(NamedTuple):
@@ -71,6 +72,8 @@ def zero_variance_test(
     root = np.linalg.cholesky(covariance)
     z = linalg.solve_triangular(root, coef, lower=True)
     weights = linalg.eigh(sampling_covariance, covariance, eigvals_only=True)
-    weights = weights[weights > _NEGLIGIBLE * max(weights[-1], 0.0)]
-    p_value = chi_squared_sum_tail(float(z @ z), weights, df_scale) if len(weights) else np.nan
-    return SmoothTest(float(z @ z), len(weights), p_value)
+    weights = weights[weights > _UNINFORMED]
+    if not len(weights):
+        return SmoothTest(np.nan, np.nan, np.nan)
+    total = float(z @ z)
+    return SmoothTest(total, len(weights), chi_squared_sum_tail(total, weights, df_scale))

@@ -20,9 +20,7 @@ from betahat.inference.checks.residual_terms import (
     Axes,
     Equation,
     ResponseKind,
-    counts_of,
     sampled,
-    weighted_quantiles,
 )
 from betahat.results.linear_model import LinearModel
 
@@ -77,13 +75,11 @@ def _covariate(design: Encoding, smooth: Smooth, block: Block) -> tuple[Floats, 
 
 
 def _finer_knots(design: Encoding, smooth: Smooth, rows: Rows) -> Floats:
-    values, multiplier, counts = sampled(
-        rows, lambda block: [*_covariate(design, smooth, block), counts_of(block)]
-    )
-    if not (used := multiplier != 0).any():
-        return np.empty(0)
-    shares = np.linspace(0, 1, min(_FINER * smooth.k, smooth.k + _MOST_ADDED))
-    return np.unique(weighted_quantiles(values[used], counts[used], shares.tolist()))
+    """Return knots at quantiles of the distinct values, among the rows that the smooth affects."""
+    values, multiplier = sampled(rows, partial(_covariate, design, smooth))
+    distinct = np.unique(values[multiplier != 0])
+    size = min(_FINER * smooth.k, smooth.k + _MOST_ADDED, len(distinct))
+    return distinct.take(np.rint(np.linspace(0, len(distinct) - 1, size)).astype(np.intp))
 
 
 def _tents(design: Encoding, smooth: Smooth, knots: Floats, block: Block) -> Floats:

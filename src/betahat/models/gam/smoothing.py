@@ -65,7 +65,7 @@ def tested_smooths(
             test = fractional_rank_test(coef, bayesian[square], gram[square], rank, df_scale)
         tests.append(test)
     chi_squared, df, p_values = np.array(tests, np.float64).reshape(-1, 3).T
-    edf = np.array([shrinkage.kept[smooth.columns].sum() for smooth in design.smooths])
+    edf = np.array([shrinkage.kept[smooth.columns].sum() for smooth in design.smooths]).clip(0)
     return Smooths(edf, df, chi_squared if np.isinf(df_scale) else chi_squared / df, p_values)
 
 

@@ -1,0 +1,149 @@
+"""Additive models, by properties that need no other program. mgcv's answers are tested apart."""
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from support import in_batches, quietly, standard_table
+
+import betahat as bh
+
+
+def waves(n, frequency, seed=0):
+    rng = np.random.default_rng(seed)
+    x, z = rng.uniform(size=(2, n))
+    curve, g = np.sin(frequency * x), rng.choice(["a", "b"], n)
+    columns = {"x": x, "z": z, "g": g, "y": curve + rng.normal(0, 0.5, n)}
+    columns["event"] = rng.uniform(size=n) < 1 / (1 + np.exp(-2 * curve))
+    columns["y_by"] = np.where(g == "a", curve, x) + rng.normal(0, 0.5, n)
+    return pl.DataFrame(columns)
+
+
+def test_a_straight_smooth_is_least_squares():
+    x = np.linspace(0, 1, 60)
+    data = {"x": x, "y": 0.5 * x + np.tile([1, -1, -1, 1], 15)}
+    smooth, line = bh.gam("y ~ s(x)", data), bh.ols("y ~ x", data)
+    _, edf, statistic, p_value = smooth.smooths().row(0)
+    assert_allclose([edf, statistic, p_value], [1, line.statistic, line.p_value], rtol=1e-3)
+    for name in ("aic", "adj_r_squared", "sigma", "df_residual"):
+        assert_allclose(smooth.glance()[name], line.glance()[name], rtol=1e-3)
+
+
+def test_leverages_add_up_to_the_effective_degrees_of_freedom():
+    data = waves(200, 6)
+    for response, family in [("y", "gaussian"), ("event", "binomial")]:
+        fit = bh.gam(f"{response} ~ s(x) + s(z) + g", data, family)
+        assert_allclose([fit.augment(data)["hat"].sum(), fit.smooths()["edf"].sum() + 2], fit.edf)
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", "gaussian"), ("cost", "gamma")])
+def test_counts_and_batches_change_nothing(response, family):
+    data = standard_table("curves").head(150).with_columns(n=pl.int_range(150) % 3 + 1)
+    repeated = data[np.repeat(np.arange(150), data["n"])]
+    formula = f"{response} ~ s(x1) + s(x2, cyclic=TRUE) + g"
+    fits = (
+        bh.gam(formula, data, family, counts="n"),
+        bh.gam(formula, in_batches(repeated, 70), family),
+    )
+    assert_allclose(*(fit.smooths().drop("term").to_numpy() for fit in fits), rtol=1e-3)
+    assert_allclose(*(fit.glance().to_numpy() for fit in fits), rtol=1e-4)
+
+
+def test_units_change_nothing():
+    data = waves(200, 6)
+    moved = data.with_columns(x=pl.col("x") * 1e5 + 1.7e9, y=pl.col("y") * 1e-7 + 1e-2)
+    found = [bh.gam("y ~ s(x) + s(z)", own).smooths().drop("term") for own in (data, moved)]
+    assert_allclose(*found, rtol=1e-3)
+
+
+def test_a_line_in_front_leaves_the_smooth_only_the_bends():
+    data = waves(300, 6).with_columns(y=pl.col("y") + 5 * pl.col("z"))
+    with quietly():
+        split = bh.gam("y ~ x + z + s(x) + s(z)", data)
+    whole = bh.gam("y ~ s(x) + s(z)", data)
+    assert_allclose(split.predict(data), whole.predict(data), atol=1e-3)
+    assert_allclose(split.smooths()["edf"] + 1, whole.smooths()["edf"], atol=1e-2)
+    assert (whole.smooths()["p_value"] < 1e-10).all()
+    assert (split.smooths()["p_value"] < 0.01).to_list() == [True, False]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("term", ["s(z)", "s(z, cyclic=TRUE)"])
+def test_a_smooth_of_noise_is_rejected_at_about_the_nominal_rate(term):
+    fits = (bh.gam(f"y ~ s(x) + {term}", waves(150, 6, seed)) for seed in range(250))
+    rejected = sum(fit.smooths()["p_value"][1] < 0.05 for fit in fits)
+    assert stats.binomtest(rejected, 250, 0.05).pvalue > 0.005
+
+
+def test_the_summary_shows_curves_and_not_their_coefficients():
+    fit = bh.gam("y_by ~ g + s(x, k=15, by=g)", waves(200, 6))
+    text = str(fit)
+    assert "s(x):g[b]" in text
+    assert "[1]" not in text
+    assert "Joint" not in text
+    assert fit.tidy()["p_value"].is_finite().sum() == 2
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "stiff"),
+    [
+        ("y ~ s(x{}) + s(z)", "gaussian", "s(x)"),
+        ("event ~ s(x{})", "binomial", "s(x)"),
+        ("y_by ~ g + s(x{}, by=g)", "gaussian", "s(x):g[a]"),
+    ],
+)
+def test_check_finds_too_small_a_k_until_its_advice_is_taken(formula, family, stiff):
+    data = waves(800, 30)
+    found = bh.check(bh.gam(formula.format(""), data, family), data)
+    [finding] = [own for own in found.findings if own.kind in ("small_k", "curvature")]
+    assert (finding.kind, finding.columns) == ("small_k", (stiff,))
+    assert "k = 30" in finding.advice
+    assert bh.check(bh.gam(formula.format(", k=30"), data, family), data).kinds == []
+
+
+def test_check_offers_a_smooth_for_a_term_that_curves():
+    data = waves(300, 6)
+    assert "s(x), in gam" in bh.check(bh.ols("y ~ x", data), data).findings[0].advice
+    assert bh.check(bh.gam("y ~ x + s(z)", data), data).findings[0].advice == "Try s(x)."
+    assert bh.check(bh.gam("y ~ s(x) + s(z)", data), data).kinds == []
+
+
+def test_a_saved_fit_keeps_its_smooths(tmp_path):
+    data = standard_table("curves")
+    fit = bh.gam("event ~ s(x2, by=g) + g + (1 | site)", data, "binomial")
+    fit.save(tmp_path / "fit.betahat")
+    loaded = bh.load(tmp_path / "fit.betahat")
+    assert str(loaded) == str(fit)
+    assert loaded.predict_interval(data).equals(fit.predict_interval(data))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ x", {}, "needs a smooth term.*ols or glm"),
+        ("y ~ x + (1 | g)", {}, "needs a smooth term.*mixed"),
+        ("y ~ s(x, k=60)", {}, "only 50 distinct values"),
+        ("y ~ s(x)", {"family": "poisson"}, "zero or more"),
+        ("event ~ s(x)", {"family": "binomial", "weights": "z"}, "sampling weights"),
+        ("I(x > 0.5) ~ s(x)", {"family": "binomial"}, "[Ss]eparat"),
+    ],
+)
+def test_refusals_name_the_cause(formula, options, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.gam(formula, waves(50, 6), **options)
+
+
+def test_a_smooth_that_no_row_informs_has_no_test():
+    data = waves(100, 6).with_columns(dose=0.0)
+    with quietly():
+        fit = bh.gam("y ~ s(x) + s(z, by=dose)", data)
+    assert_allclose(fit.smooths().row(1)[1:], [0, np.nan, np.nan], atol=1e-9)
+    assert_allclose(fit.predict(data), bh.gam("y ~ s(x)", data).predict(data), atol=1e-5)
+
+
+def test_hypotheses_are_for_the_ordinary_terms():
+    fit = bh.gam("y ~ s(x) + z", waves(100, 6))
+    assert_allclose(fit.test("z").p_value, fit["z"]["p_value"])
+    with pytest.raises(bh.BetahatError, match=r"smooths\(\) tests the whole curve"):
+        fit.test("s(x)")
