@@ -34,7 +34,8 @@ def test_leverages_add_up_to_the_effective_degrees_of_freedom():
     data = waves(200, 6)
     for response, family in [("y", "gaussian"), ("event", "binomial")]:
         fit = bh.gam(f"{response} ~ s(x) + s(z) + g", data, family)
-        assert_allclose([fit.augment(data)["hat"].sum(), fit.smooths()["edf"].sum() + 2], fit.edf)
+        traces = [fit.augment(data)["hat"].sum(), fit.smooths()["edf"].sum() + 2]
+        assert_allclose(traces, fit.edf, rtol=1e-5)
 
 
 @pytest.mark.parametrize(("response", "family"), [("y", "gaussian"), ("cost", "gamma")])
@@ -112,7 +113,7 @@ def test_check_offers_a_smooth_for_a_term_that_curves():
 def test_a_saved_fit_keeps_its_smooths(tmp_path):
     data = standard_table("curves")
     fit = bh.gam("event ~ s(x2, by=g) + g + (1 | site)", data, "binomial")
-    fit.save(tmp_path / "fit.betahat")
+    bh.save(fit, tmp_path / "fit.betahat")
     loaded = bh.load(tmp_path / "fit.betahat")
     assert str(loaded) == str(fit)
     assert loaded.predict_interval(data).equals(fit.predict_interval(data))

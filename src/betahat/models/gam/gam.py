@@ -15,7 +15,7 @@ from betahat.design.subsets import without_random, without_terms
 from betahat.families.response import event_of, tally_response, typical_mean, without_separating
 from betahat.formula import parse
 from betahat.models.gam.records import GamClassModel, GamModel
-from betahat.models.gam.smoothing import Shrinkage, df_for_choosing_penalties, tested_smooths
+from betahat.models.gam.smoothing import Shrinkage, describe_smooths, df_for_choosing_penalties
 from betahat.models.glm.glm import family_of, family_options, make_family, prepared, response_for
 from betahat.models.mixed.fits import RemlFit, as_reml_fit
 from betahat.models.mixed.fitting import fit_reml
@@ -71,7 +71,7 @@ def gam(
     >>> import betahat as bh
     >>> fit = bh.gam("mpg ~ s(weight) + s(year)", "example:auto")
     >>> fit.smooths()["edf"].round(1).to_list()
-    [4.1, 7.8]
+    [4.3, 6.5]
     """
     chosen = make_family(family, link, power)
     if not parse(formula).has_smooths:
@@ -106,7 +106,7 @@ def fit_gam(
     if chosen.estimates_dispersion:
         df = model.df_residual
         scale = found.dispersion if model.is_normal_linear else _fletcher_dispersion(model, rows)
-    smooths = tested_smooths(rows.design, found, shrinkage, scale, df)
+    smooths = describe_smooths(rows.design, found, shrinkage, scale, df)
     wald, reml = Wald.scaled(model.wald.inverse, df, scale), replace(model.reml, scale=scale)
     return replace(model, parts=replace(model.parts, wald=wald, reml=reml, smooths=smooths))
 

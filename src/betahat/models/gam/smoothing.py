@@ -43,7 +43,7 @@ def _in_design_columns(found: Estimate, covariance: Floats) -> Floats:
     return found.basis.to_design(found.basis.to_design(covariance).T)
 
 
-def tested_smooths(
+def describe_smooths(
     design: Encoding, found: Estimate, shrinkage: Shrinkage, dispersion: float, df_scale: float
 ) -> Smooths:
     """Test each smooth, given the dispersion and its degrees of freedom."""
