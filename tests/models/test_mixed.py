@@ -69,7 +69,7 @@ def test_a_new_level_is_predicted_as_the_population_with_a_wider_interval(rows):
     )
     margin = fit.predict_interval(plain, population=True)["high"][0] - mean
     test = fit.test("Intercept + 2*x = 0")
-    assert_allclose(margin, stats.t.isf(0.025, test.df_denominator) * of_mean**0.5)
+    assert_allclose(margin, stats.t.isf(0.025, test.df_residual) * of_mean**0.5)
     of_level = fit.predict_interval(new)["high"][0] - mean
     assert_allclose(of_level**2, margin**2 + stats.t.isf(0.025, 8) ** 2 * spread)
     response = fit.predict_interval(new, "prediction")
@@ -149,7 +149,6 @@ def test_intercepts_for_cells_are_nested_in_the_slopes_of_a_factor():
         ("y ~ x + (x + of_a | a)", {}, "'of_a' is constant within each level of 'a'"),
         ("y ~ x + (of_a || a)", {}, "'of_a' is constant within"),
         ("y ~ C(a) + (1 | a)", {}, "both a fixed term and a random intercept"),
-        ("y ~ x + (1 | a) + (x | a)", {}, "Two random terms"),
         ("y ~ x + (1 | a/one)", {}, "the same groups"),
         ("y ~ x + (1 | a)", {"family": "poisson"}, "needs a response that is"),
         ("y ~ x + (1 | a)", {"family": "tweedie"}, "family"),

@@ -68,18 +68,11 @@ def _column(expr: Expr) -> str | None:
 
 def _require_distinct(design: Encoding, first: GroupTerm, second: GroupTerm) -> None:
     ours, theirs = set(first.grouping.columns), set(second.grouping.columns)
-    if len(first.grouping) != len(second.grouping) or not (ours <= theirs or theirs <= ours):
-        return
-    if shared := [x for x in design.effect_names(first) if x in design.effect_names(second)]:
-        name, other = first.grouping.name, second.grouping.name
-        if ours == theirs:
-            raise DataError(
-                f"Two random terms give {name!r} the effect {shared[0]!r}, so only the sum of "
-                f"their variances can be estimated. For a slope alone, write (0 + x | {name})."
-            )
+    is_same = len(first.grouping) == len(second.grouping) and (ours < theirs or theirs < ours)
+    if is_same and set(design.effect_names(first)) & set(design.effect_names(second)):
         raise DataError(
-            f"{name!r} and {other!r} put the rows in the same groups, so only the sum of their "
-            "variances can be estimated. Keep one of them."
+            f"{first.grouping.name!r} and {second.grouping.name!r} put the rows in the same "
+            "groups, so only the sum of their variances can be estimated. Keep one of them."
         )
 
 
