@@ -19,7 +19,9 @@ def rows():
     eta = 2 * effects[0, a] + effects[1, a] * x + effects[2, b] + effects[3, c]
     columns = {"a": a, "b": b, "c": c, "x": x, "y": x + eta + rng.normal(size=200)}
     columns |= {"w": rng.integers(1, 4, 200), "won": rng.logistic(size=200) < effects[0, a] * 2}
-    return pl.DataFrame(columns | {"id": np.arange(200), "one": 1, "of_a": a % 4 * 0.5})
+    return pl.DataFrame(
+        columns | {"id": np.arange(200), "one": 1, "alias": -a, "of_a": a % 4 * 0.5}
+    )
 
 
 def henderson(fit, rows):
@@ -78,6 +80,14 @@ def test_a_new_level_is_predicted_as_the_population_with_a_wider_interval(rows):
     )
     assert response.equals(fit.predict_interval(plain, "prediction", population=True))
     assert response.equals(fit.predict_interval(new, "prediction", unseen="missing"))
+
+
+@pytest.mark.parametrize("level", [1, 99])
+def test_intervals_do_not_depend_on_a_slopes_origin_or_the_units(rows, level):
+    fit = bh.mixed("y ~ x + (x | a)", rows)
+    far = bh.mixed("I(y * 1e90) ~ I(x + 1e8) + (I(x + 1e8) | a)", rows)
+    new = {"x": [2.0], "a": [level]}
+    assert_allclose(far.predict_interval(new) / 1e90, fit.predict_interval(new), rtol=1e-4)
 
 
 def test_a_binomial_fit_predicts_probabilities_and_classes(rows):
@@ -148,7 +158,9 @@ def test_intercepts_for_cells_are_nested_in_the_slopes_of_a_factor():
         ("y ~ x + (x + w | b:c)", {}, "can fit all 200 rows"),
         ("y ~ x + (x + of_a | a)", {}, "'of_a' is constant within each level of 'a'"),
         ("y ~ x + (of_a || a)", {}, "'of_a' is constant within"),
-        ("y ~ C(a) + (1 | a)", {}, "both a fixed term and a random intercept"),
+        ("y ~ C(a) + (1 | a)", {}, "already gives each level of 'a'"),
+        ("y ~ C(b) + (1 | a)", {}, "already gives each level of 'a'"),
+        ("y ~ x + (1 | a) + (1 | alias)", {}, "the same groups"),
         ("y ~ x + (1 | a/one)", {}, "the same groups"),
         ("y ~ x + (1 | a)", {"family": "poisson"}, "needs a response that is"),
         ("y ~ x + (1 | a)", {"family": "tweedie"}, "family"),

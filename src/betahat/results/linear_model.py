@@ -139,7 +139,9 @@ class LinearModel(Model):
         require(len(design.absorbed) == 1 or not design.conditional, "it has no one set of strata")
         if self.effects:
             self.effects.require_sound(design, self.limit)
-        (self.parts.random or RandomEffects(())).require_sound(design, rank)
+        require(bool(self.parts.random) == bool(design.random), "it lacks its random effects")
+        if self.parts.random:
+            self.random.require_sound(design, rank)
 
     # What follows from the parts.
 
@@ -162,6 +164,13 @@ class LinearModel(Model):
     def effective_df(self) -> float:
         """The degrees of freedom that the coefficients use: fewer than `rank` if smoothed."""
         return self.rank
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of coefficients, variances and correlations, with any dispersion or θ."""
+        family = self.parts.family
+        of_family = bool(family and (family.estimates_dispersion or family.estimates_parameter))
+        return self.rank + of_family + (self.random.n_parameters if self.parts.random else 0)
 
     @property
     def df_residual(self) -> float:

@@ -11,7 +11,6 @@ from betahat.base.display import Grid, frame, number
 from betahat.base.soundness import require, require_shapes
 from betahat.design import Block, Encoding
 from betahat.design.groups import Grouping
-from betahat.families.family import Family
 from betahat.solvers.absorb.fixed_effects import level_names
 from betahat.solvers.reml.joint_errors import JointErrors
 from betahat.sources import Batch
@@ -26,7 +25,7 @@ class TermEffects:
 
     covariance: Floats  # (k, k), of the distribution that they are drawn from
     estimates: Floats  # (k, levels): their conditional modes
-    variances: Floats  # (k, k, levels): of the estimates' errors, given the fixed effects
+    std_errors: Floats  # (k, levels): of the estimates, given the fixed effects
     sensitivities: Floats  # (k, rank, levels): how estimates move with the working coefficients
 
     @property
@@ -54,16 +53,15 @@ class RandomEffects:
     """The estimates for each of a design's random terms, in its order."""
 
     terms: tuple[TermEffects, ...]
+    joint: JointErrors
     sigma: float | None = None  # the root of the dispersion, where the family has one
     # Minus twice the log likelihood of the fit by maximum likelihood, by which fits are compared.
     ml_criterion: float = np.nan
-    joint: JointErrors | None = None  # with several terms
 
-    def n_parameters(self, family: Family) -> int:
-        """Count the variances and correlations, with any dispersion or θ of the family."""
-        sizes = (len(term.covariance) for term in self.terms)
-        of_family = family.estimates_dispersion or family.estimates_parameter
-        return sum(k * (k + 1) // 2 for k in sizes) + of_family
+    @property
+    def n_parameters(self) -> int:
+        """The number of variances and correlations."""
+        return sum(len(own.covariance) * (len(own.covariance) + 1) // 2 for own in self.terms)
 
     def require_sound(self, design: Encoding, rank: int) -> None:
         """Check those read from a model file, given the number of working coefficients."""
@@ -71,9 +69,8 @@ class RandomEffects:
         for own, term in zip(self.terms, design.random, strict=True):
             k, n = len(design.effect_names(term)), len(term.grouping)
             require_shapes(own, covariance=(k, k), estimates=(k, n))
-            require_shapes(own, variances=(k, k, n), sensitivities=(k, rank, n))
-        if self.joint:
-            self.joint.require_sound(sum(own.estimates.size for own in self.terms))
+            require_shapes(own, std_errors=(k, n), sensitivities=(k, rank, n))
+        self.joint.require_sound(sum(own.estimates.size for own in self.terms))
 
     def _in_rows(self, block: Block) -> Iterator[tuple[TermEffects, Ints, Floats]]:
         """Yield each term with the rows' levels, and the (k, rows) values that it multiplies."""
@@ -93,16 +90,11 @@ class RandomEffects:
 
     def row_errors(self, working: Block) -> RowErrors:
         """Split up the errors of prediction, for a block in the working columns."""
-        contrasts, known, new = working.toarray().T, np.zeros(len(working)), []
-        if self.joint:
-            known = self.joint.variances(working)
+        contrasts = working.toarray().T
         for term, codes, values in self._in_rows(working):
-            seen, unseen = values * (codes >= 0), values * (codes < 0)
-            contrasts += np.einsum("kn,kpn->pn", seen, term.sensitivities.take(codes, axis=2))
-            if not self.joint:
-                known += np.einsum("in,ijn,jn->n", seen, term.variances.take(codes, axis=2), seen)
-            new.append((term.covariance @ unseen * unseen).sum(axis=0))
-        return RowErrors(contrasts.T, known, np.array(new))
+            moves = term.sensitivities.take(codes, axis=2)
+            contrasts += np.einsum("kn,kpn->pn", values * (codes >= 0), moves)
+        return RowErrors(contrasts.T, self.joint.variances(working), self.joint.spreads(working))
 
     def variance_columns(self, design: Encoding) -> dict[str, list[Any]]:
         """Return the columns of `variances`. Correlations are with a term's earlier effects."""
@@ -130,8 +122,7 @@ class RandomEffects:
         for own, term in zip(self.terms, design.random, strict=True):
             levels = level_names(term.grouping)
             for j, name in enumerate(design.effect_names(term)):
-                errors = np.sqrt(np.maximum(own.variances[j, j], 0.0))
-                values = frame({"estimate": own.estimates[j], "std_error": errors})
+                values = frame({"estimate": own.estimates[j], "std_error": own.std_errors[j]})
                 labels = {
                     "group": pl.lit(term.grouping.name),
                     "level": levels,

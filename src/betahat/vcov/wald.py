@@ -104,7 +104,8 @@ class Wald:
         variances = np.einsum("ij,ij->i", contrasts @ self.covariance, contrasts)
         slopes = np.einsum("kij,ij->ik", contrasts @ own.gradients, contrasts)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.asarray(2 * variances**2 / (slopes @ own.covariance * slopes).sum(axis=1))
+            shares = slopes / variances[:, None]  # whose squares cannot overflow
+            return np.asarray(2 / (shares @ own.covariance * shares).sum(axis=1))
 
     def for_test(self, contrasts: Floats) -> "Wald":
         """Return the same, with the `df` that suits one F test of all the contrasts.

@@ -18,11 +18,7 @@ from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Term
 from betahat.formula import span_of
-from betahat.inference.anova.random_terms import (
-    likelihood_table,
-    n_parameters,
-    unmatched_random_terms,
-)
+from betahat.inference.anova.random_terms import likelihood_table, unmatched_random_terms
 from betahat.inference.anova.term_tests import as_chi_squared, term_table
 from betahat.linalg.cholesky import orthogonalize
 from betahat.results.fit import Fit
@@ -119,7 +115,7 @@ def _model_table(models: Sequence[LinearModel], data: object) -> dict[str, Seque
 def _mixed_table(models: Sequence[LinearModel], data: object) -> dict[str, Sequence[Any]]:
     for model in models:
         model.require("anova beside a mixed model", "family")
-    models = sorted(models, key=n_parameters)
+    models = sorted(models, key=lambda model: model.n_parameters)
     columns = likelihood_table(models)
     with _opened(models, data) as table:
         for small, big in pairwise(models):

@@ -13,13 +13,7 @@ from betahat.design.groups import GroupTerm
 from betahat.design.layout import place_terms
 from betahat.formula import columns_of
 from betahat.results.linear_model import LinearModel
-from betahat.results.random_effects import RandomEffects
 from betahat.results.summaries import information_criteria
-
-
-def n_parameters(model: LinearModel) -> int:
-    """Count the coefficients, variances and correlations."""
-    return model.rank + (model.parts.random or RandomEffects(())).n_parameters(model.family)
 
 
 def log_likelihood(model: LinearModel) -> float:
@@ -66,7 +60,7 @@ def _is_within(small: Encoding, term: GroupTerm, big: Encoding, other: GroupTerm
 
 def likelihood_table(models: Sequence[LinearModel]) -> dict[str, Sequence[Any]]:
     """Test each of some nested fits against the one before it."""
-    sizes, maxima = list(map(n_parameters, models)), list(map(log_likelihood, models))
+    sizes, maxima = [own.n_parameters for own in models], list(map(log_likelihood, models))
     criteria = [
         information_criteria(maximum, size, models[0].nobs)
         for maximum, size in zip(maxima, sizes, strict=True)

@@ -95,12 +95,14 @@ def _random(found: Estimate, family: Family) -> RandomEffects | None:
     if not found.random:
         return None
     terms = tuple(
-        TermEffects(own.covariance, own.effects, own.variances, sensitivities)
+        TermEffects(
+            own.covariance, own.effects, np.sqrt(np.abs(own.variances.diagonal().T)), sensitivities
+        )
         for own, sensitivities in zip(found.random, found.sensitivities(), strict=True)
     )
     sigma = float(np.sqrt(found.dispersion)) if family.estimates_dispersion else None
-    joint = JointErrors.of(found.system, found.dispersion) if len(terms) > 1 else None
-    return RandomEffects(terms, sigma, _ml_criterion(found), joint)
+    joint = JointErrors.of(found.system, found.dispersion)
+    return RandomEffects(terms, joint, sigma, _ml_criterion(found))
 
 
 def _ml_criterion(found: Estimate) -> float:

@@ -55,7 +55,7 @@ class MixedModel(LinearModel):
         if not self.has("random"):  # it is the `population` of a fit
             return found
         found["icc"] = self.intraclass_correlation
-        size = self.rank + self.random.n_parameters(family)
+        size = self.n_parameters
         return found | information_criteria(-self.reml.criterion / 2, size, self.nobs)
 
     def facts(self) -> list[tuple[str, str]]:

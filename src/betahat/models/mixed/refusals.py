@@ -1,17 +1,20 @@
 """Refuse random terms whose variances the data cannot tell apart from something else."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.base.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError, counted
 from betahat.design import Block, Encoding, Rows
 from betahat.design.groups import GroupTerm
 from betahat.families.family import Family
-from betahat.formula import Call, Expr, Name
+from betahat.sources.table import LocalRows
 
 
 def require_identified(rows: Rows, family: Family) -> None:
@@ -19,10 +22,9 @@ def require_identified(rows: Rows, family: Family) -> None:
     design = rows.design
     for term in design.random:
         _require_replicates(rows, term, family)
-        _require_not_fixed(design, term)
-    for first, second in combinations(design.random, 2):
-        _require_distinct(design, first, second)
-    _require_varying_slopes(rows)
+    kinds = _slopes_within_levels, _groups_within_groups, _groups_within_fixed_cells
+    if variations := [own for kind in kinds for own in kind(design)]:
+        _require_variations(rows, variations)
 
 
 def _require_replicates(rows: Rows, term: GroupTerm, family: Family) -> None:
@@ -48,89 +50,101 @@ def _require_replicates(rows: Rows, term: GroupTerm, family: Family) -> None:
         )
 
 
-def _require_not_fixed(design: Encoding, term: GroupTerm) -> None:
-    name, columns = term.grouping.name, set(term.grouping.columns)
-    for item in design.layout.terms if term.intercept else ():
-        factors = {_column(own.expr) if own.levels else None for own in item.variables}
-        if factors == columns and not design.roles.lump:
-            raise DataError(
-                f"{name!r} is both a fixed term and a random intercept, and the fixed term leaves "
-                "no variance among its levels to estimate. Keep one of them."
+class _Variation(NamedTuple):
+    """Some values, each of which must vary within at least one level of something."""
+
+    read: Callable[[Block], tuple[Ints, Floats]]  # each row's level, and (values, rows)
+    n_levels: int
+    refusals: Sequence[str]  # for each value
+
+
+def _slopes_within_levels(design: Encoding) -> Iterator[_Variation]:
+    """Alone, as in (0 + treated | clinic), a slope need not vary: it says who has an effect."""
+    names = [term.grouping.name for term in design.random for _ in design.effect_names(term)]
+    for place, term in enumerate(design.random):
+        if term.slopes and names.count(name := term.grouping.name) > 1:
+            refusals = [
+                f"{slope!r} is constant within each level of {name!r}, so no level has a slope of "
+                f"its own. Keep it as a fixed term, and take it out of (... | {name})."
+                for slope in design.effect_names(term)[term.intercept :]
+            ]
+            yield _Variation(partial(_slopes, place), len(term.grouping), refusals)
+
+
+def _slopes(place: int, block: Block) -> tuple[Ints, Any]:
+    return block.groups[place].codes, block.groups[place].slopes
+
+
+def _groups_within_groups(design: Encoding) -> Iterator[_Variation]:
+    for (i, first), (j, second) in combinations(enumerate(design.random), 2):
+        shared = set(design.effect_names(first)) & set(design.effect_names(second))
+        if shared and len(first.grouping) == len(second.grouping):
+            refusal = (
+                f"{first.grouping.name!r} and {second.grouping.name!r} put the rows in the same "
+                "groups, so only the sum of their variances can be estimated. Keep one of them."
             )
+            yield _Variation(partial(_other_groups, i, j), len(first.grouping), [refusal])
 
 
-def _column(expr: Expr) -> str | None:
-    """Name the column whose values are a factor's levels, if they are."""
-    if isinstance(expr, Call) and expr.function in ("C", "factor", "as.factor"):
-        expr = expr.args[0]
-    return expr.name if isinstance(expr, Name) else None
+def _other_groups(place: int, other: int, block: Block) -> tuple[Ints, Floats]:
+    return block.groups[place].codes, 1.0 * block.groups[other].codes[None]
 
 
-def _require_distinct(design: Encoding, first: GroupTerm, second: GroupTerm) -> None:
-    ours, theirs = set(first.grouping.columns), set(second.grouping.columns)
-    is_same = len(first.grouping) == len(second.grouping) and (ours < theirs or theirs < ours)
-    if is_same and set(design.effect_names(first)) & set(design.effect_names(second)):
-        raise DataError(
-            f"{first.grouping.name!r} and {second.grouping.name!r} put the rows in the same "
-            "groups, so only the sum of their variances can be estimated. Keep one of them."
-        )
+def _groups_within_fixed_cells(design: Encoding) -> Iterator[_Variation]:
+    for item, (place, term) in product(design.layout.terms, enumerate(design.random)):
+        shape = [len(variable.levels or ()) for variable in item.variables]
+        if term.intercept and prod(shape) >= len(term.grouping):
+            refusal = (
+                f"The fixed term {item.name!r} already gives each level of {term.grouping.name!r} "
+                "an effect, which leaves no variance among them to estimate. Keep one of the two."
+            )
+            read = partial(_cells, design, item.term.variables, shape, place)
+            yield _Variation(read, prod(shape), [refusal])
+
+
+def _cells(
+    design: Encoding, factors: Sequence[int], shape: Sequence[int], place: int, block: Block
+) -> tuple[Ints, Floats]:
+    codes = [design.variables[index].values(block.batch, design.state) for index in factors]
+    return np.ravel_multi_index(codes, shape), 1.0 * block.groups[place].codes[None]
 
 
 @dataclass(frozen=True, eq=False)
-class _Slopes:
-    """Which of a term's slopes are known to vary within some level."""
+class _Seen:
+    """Which values are known to vary within some level."""
 
     varies: Bools
-    values: Floats | None  # (slopes, levels): one from each level, or NaN; None once all vary
+    examples: Floats | None  # (values, levels): one from each level, or NaN; None once all vary
 
     @classmethod
-    def of(cls, varies: Bools, values: Floats) -> "_Slopes":
-        return cls(varies, None if varies.all() else values)
+    def of(cls, varies: Bools, examples: Floats) -> "_Seen":
+        return cls(varies, None if varies.all() else examples)
 
-    def merge(self, other: "_Slopes") -> "_Slopes":
+    def merge(self, other: "_Seen") -> "_Seen":
         varies = self.varies | other.varies
-        if self.values is None or other.values is None:
-            return _Slopes(varies, None)
-        varies |= (np.abs(self.values - other.values) > 0).any(axis=1)
-        return _Slopes.of(varies, np.fmax(self.values, other.values))
+        if self.examples is None or other.examples is None:
+            return _Seen(varies, None)
+        varies |= (np.abs(self.examples - other.examples) > 0).any(axis=1)
+        return _Seen.of(varies, np.fmax(self.examples, other.examples))
 
 
-def _survey_slopes(sizes: dict[int, int], block: Block) -> dict[int, _Slopes]:
-    found = {}
-    for place, n_levels in sizes.items():
-        _, codes, slopes = block.groups[place]
-        assert slopes is not None
-        values = np.full((len(slopes), n_levels), np.nan)
-        values[:, codes] = slopes
-        found[place] = _Slopes.of((values.take(codes, axis=1) != slopes).any(axis=1), values)
-    return found
+def _survey(variations: Sequence[_Variation], block: Block) -> tuple[_Seen, ...]:
+    found = []
+    for read, n_levels, _ in variations:
+        codes, values = read(block)
+        examples = np.full((len(values), n_levels), np.nan)
+        examples[:, codes] = values
+        found.append(_Seen.of((examples.take(codes, axis=1) != values).any(axis=1), examples))
+    return tuple(found)
 
 
-def _require_varying_slopes(rows: Rows) -> None:
-    """Refuse a slope that is constant within levels, unless it is their only effect.
-
-    Alone, as in (0 + treated | clinic), it says which levels have an effect.
-    """
-    design = rows.design
-    names = [term.grouping.name for term in design.random for _ in design.effect_names(term)]
-    sizes = {
-        place: len(term.grouping)
-        for place, term in enumerate(design.random)
-        if term.slopes and names.count(term.grouping.name) > 1
-    }
-    if not sizes:
+def _require_variations(rows: Rows, variations: Sequence[_Variation]) -> None:
+    survey = partial(_survey, variations)
+    # The first block usually settles it, which saves a pass.
+    if isinstance(rows.table.store, LocalRows) and all(
+        own.varies.all() for own in survey(next(rows.map(lambda block: block)))
+    ):
         return
-    survey = partial(_survey_slopes, sizes)
-    if rows.in_memory:  # the first block usually settles it
-        top = next(iter(rows.map(survey)))
-        if all(own.varies.all() for own in top.values()):
-            return
-    for place, found in rows.reduce(survey).items():
-        if not found.varies.all():
-            term = design.random[place]
-            slope = design.effect_names(term)[term.intercept + int(found.varies.argmin())]
-            name = term.grouping.name
-            raise DataError(
-                f"{slope!r} is constant within each level of {name!r}, so no level has a slope of "
-                f"its own. Keep it as a fixed term, and take it out of (... | {name})."
-            )
+    for variation, seen in zip(variations, rows.reduce(survey), strict=True):
+        if not seen.varies.all():
+            raise DataError(variation.refusals[seen.varies.argmin()])

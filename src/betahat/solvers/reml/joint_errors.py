@@ -1,4 +1,4 @@
-"""The errors of several random terms' estimates, which are correlated, in a form that is saved."""
+"""The errors of estimated random effects, which are correlated, in a form that can be saved."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -53,16 +53,28 @@ class JointErrors:
         ]
         return self.dispersion * self._system.leverages(z, block, restricted=False)
 
+    def spreads(self, block: Block) -> Floats:
+        """Return (terms, rows): the variance of what a new level adds, and zero for a known one."""
+        z, parameters, found = self.structure.columns(block), self._parameters, []
+        for term, root in zip(parameters.terms, parameters.term_roots(self.point), strict=True):
+            own = z[term.factor]
+            found.append(np.square(root.T @ own.times(1.0 * (own.codes < 0))[term.effects]).sum(0))
+        return self.dispersion * np.array(found)
+
+    @property
+    def _parameters(self) -> Parameters:
+        terms, widths = self.structure.terms, self.structure.widths
+        return replace(Parameters.of(terms, widths, (), np.empty((0, 0))), unit=self.unit)
+
     @cached_property
     def _system(self) -> System:
         from scipy.sparse import csr_array
 
-        structure, no_columns = self.structure, np.empty((0, 0))
+        structure = self.structure
         later: tuple[Any, ...] = tuple(
             csr_array(arrays, (span.stop - span.start, structure.size - span.stop))
             for arrays, span in zip(self.later, structure.spans, strict=False)
         )
         fixed = tuple(np.empty((0, *own.shape[1:])) for own in self.own)
-        parameters = Parameters.of(structure.terms, structure.widths, (), no_columns)
-        products = Products(structure, no_columns, self.own, fixed, later)
-        return System.of(products, replace(parameters, unit=self.unit), self.point)
+        products = Products(structure, np.empty((0, 0)), self.own, fixed, later)
+        return System.of(products, self._parameters, self.point)
