@@ -63,6 +63,8 @@ CASES = {
     "glm": ("z ~ x + g", "glm", {"family": "gamma", "weights": "n"}),
     "glm_probit": ("won ~ x", "glm", {"family": "binomial", "link": "probit"}),
     "glm_negative_binomial": ("I(hits^2) ~ x", "glm", {"family": "negative_binomial"}),
+    "gam": ("y ~ s(x, k=5, by=flag) + flag + s(z, k=6, cyclic=TRUE)", "gam", {"weights": "z"}),
+    "gam_logit": ("won ~ z + s(x) + (1 | g)", "gam", {"family": "binomial"}),
     "ridge": ("y ~ x + twice + g", "ridge", {"weights": "z", "unpenalized": "x"}),
     "lasso": ("won ~ x + z + flag", "lasso", {"penalty": [0.1, 0.01], "positive": "no"}),
     "lasso_poisson": ("hits ~ x + offset(log(n))", "lasso", {"penalty": 0.01}),

@@ -265,12 +265,13 @@ def _absorbed_column(node: Node) -> str:
     return name
 
 
-def parse_expression(text: str) -> Expr:
-    """Read arithmetic, such as `2*TV - radio`."""
+def parse_expression(text: str, *, smooth: bool = False) -> Expr:
+    """Read arithmetic, such as `2*TV - radio`. With `smooth`, the whole may be a call of s()."""
     reader = Reader(text)
     node = reader.expression()
     reader.expect("end", "")
-    return _top_level(node)
+    is_smooth = smooth and node.kind == "call" and node.token.text == "s"
+    return _call(node) if is_smooth else _top_level(node)
 
 
 def _top_level(node: Node) -> Expr:

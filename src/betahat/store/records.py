@@ -135,7 +135,7 @@ def _one_record_of(records: tuple[type, ...]) -> Codec:
 
 def _expression(nodes: tuple[type, ...]) -> Codec:
     def read(saved: Any) -> Expr:
-        expr = parse_expression(codec(str).read(saved))
+        expr = parse_expression(codec(str).read(saved), smooth=True)
         require(isinstance(expr, nodes), "is the wrong kind of expression")
         return expr
 
