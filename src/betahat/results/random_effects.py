@@ -70,7 +70,7 @@ class RandomEffects:
             k, n = len(design.effect_names(term)), len(term.grouping)
             require_shapes(own, covariance=(k, k), estimates=(k, n))
             require_shapes(own, std_errors=(k, n), sensitivities=(k, rank, n))
-        self.joint.require_sound(sum(own.estimates.size for own in self.terms))
+        self.joint.require_sound([own.estimates.shape for own in self.terms])
 
     def _in_rows(self, block: Block) -> Iterator[tuple[TermEffects, Ints, Floats]]:
         """Yield each term with the rows' levels, and the (k, rows) values that it multiplies."""

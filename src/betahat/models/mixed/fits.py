@@ -13,6 +13,7 @@ from betahat.results.linear_fits import BinomialGlmFit, CoefficientFit
 from betahat.results.linear_model import LinearModel
 from betahat.results.random_effects import in_new_levels
 from betahat.solvers.reml.fitting import estimate
+from betahat.solvers.reml.profiles import variance_intervals
 
 if TYPE_CHECKING:
     import polars as pl
@@ -27,7 +28,8 @@ class RemlFit(CoefficientFit):
         Parameters
         ----------
         data : frame, dict, path or source, optional
-            The rows that it was fitted on. With them, there are profile likelihood intervals.
+            The rows that it was fitted on. With them, there are intervals that profile the fit's
+            own likelihood, restricted or not.
         level : float
             The share of such intervals that hold the truth.
 
@@ -150,12 +152,11 @@ def as_reml_fit(model: LinearModel) -> RemlFit:
 
 def _profile_columns(model: LinearModel, data: object, level: float) -> dict[str, list[Any]]:
     """Return the ends of profile intervals, for the rows of `variance_columns`."""
-    from betahat.solvers.reml.profiles import variance_intervals
-
     with model.training_rows(data) as rows:
         found = estimate(
             rows, model.family, restricted=model.reml.method == "REML", event=model.success
         )
+        assert found.surface is not None
         terms, residual = variance_intervals(found.surface, level)
     columns: dict[str, list[Any]] = {}
     for side, end in enumerate(("low", "high")):

@@ -1,5 +1,6 @@
 """The errors of estimated random effects, which are correlated, in a form that can be saved."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -34,12 +35,24 @@ class JointErrors:
         point = system.point[: parameters.penalties.start]
         return cls(products.structure, products.own, later, point, parameters.unit, dispersion)
 
-    def require_sound(self, n_effects: int) -> None:
-        """Check one read from a model file, whose indices SciPy would follow unchecked."""
-        structure = self.structure
-        shapes = [(k, k, n_levels) for _, n_levels, k in structure.factors]
-        fits = structure.size == n_effects and [own.shape for own in self.own] == shapes
-        require(fits and len(self.later) == len(shapes) - 1, "its equations have the wrong shape")
+    def require_sound(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        """Check one read from a model file, given each term's numbers of effects and of levels."""
+        structure, places, n_effects = self.structure, list(range(len(shapes))), self.structure.size
+        factors, whitenings = structure.factors, structure.whitenings
+        grouped = sorted(place for factor in factors for place in factor.groups)
+        require(grouped == list(whitenings) == places, "its equations are of other terms")
+        require(0 < structure.n_chained <= len(factors), "its equations are in no order")
+        for factor in factors:
+            sound = factor.width == sum(whitenings[place].width for place in factor.groups)
+            for place in factor.groups:
+                own = whitenings[place]
+                sound &= shapes[place] == (own.width, factor.n_levels)
+                sound &= own.scaling.shape == own.centre.shape * 2
+            require(sound, "its equations are of other effects")
+        sizes = [(k, k, n_levels) for _, n_levels, k in factors]
+        sound = [own.shape for own in self.own] == sizes and len(self.later) == len(sizes) - 1
+        require(sound and self.point.shape == (self._parameters.size,), "its equations are amiss")
+        # SciPy would follow these indices unchecked.
         for (values, columns, starts), span in zip(self.later, structure.spans, strict=False):
             sound = starts.shape == (span.stop - span.start + 1,) and (np.diff(starts) >= 0).all()
             sound = sound and not starts[0] and values.shape == columns.shape == (starts[-1],)
