@@ -40,7 +40,7 @@ def fractional_rank_test(
     """
     # The data alone may leave the columns dependent, so Cholesky's root need not exist.
     sizes, axes = np.linalg.eigh(gram)
-    root = np.linalg.qr((axes * np.sqrt(np.maximum(sizes, 0.0))).T, mode="r")
+    [root] = linalg.qr((axes * np.sqrt(np.maximum(sizes, 0.0))).T, mode="r")
     variances, axes = np.linalg.eigh(root @ covariance @ root.T)
     kept = np.flatnonzero(variances > _NEGLIGIBLE * variances[-1])[::-1]
     if not len(kept):
