@@ -173,10 +173,14 @@ class Rows:
         table, census = table_of(batch, fields), replace(census, n_rows=len(batch))
         return replace(self, design=counted, table=table, census=census)
 
-    def cached_reduce(self) -> Callable[[Callable[[Block], T]], T]:
-        """Return `reduce` for a fit that makes many passes. Few rows are encoded only once."""
-        store = self.table.store
-        if not isinstance(store, LocalRows) or store.n_rows > tuning.KEPT_BLOCKS * self._block_rows:
+    def cached_reduce(self, n_values: int = 0) -> Callable[[Callable[[Block], T]], T]:
+        """Return `reduce` for a fit that makes many passes. 
+
+        The rows are encoded only once if they are few, or come to no more than `n_values`.
+        """
+        store, n_stored = self.table.store, self.design.width + self.added + 2
+        most_rows = max(tuning.KEPT_BLOCKS * self._block_rows, n_values // n_stored)
+        if not isinstance(store, LocalRows) or store.n_rows > most_rows:
             return self.reduce
         blocks = list(self.map(lambda block: block))
         return partial(reduce_each, blocks) if blocks else self.reduce

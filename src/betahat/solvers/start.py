@@ -1,5 +1,6 @@
 """Where the search for a likelihood's maximum begins: working columns, and a first guess."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,14 +33,7 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     `constants` are the null model's parameters: each equation's constant, then any extra ones.
     """
     design, (n_equations, n_extra) = rows.design, likelihood.shape
-    share = min(int(tuning.START_SHARE * rows.census.n_rows), tuning.START_MOST_ROWS)
-    size = max(tuning.START_FEWEST_ROWS, share, tuning.START_ROWS_A_COLUMN * design.width)
-    worthwhile = rows.census.n_rows > 4 * size and design.width <= tuning.START_MOST_COLUMNS
-    some = rows.sample(size) if sample and worthwhile and not likelihood.is_restricted else None
-    span = find_basis(some or rows)
-    # Columns that are independent in a sample are so in all the rows, but not the other way.
-    if some and not span.basis.is_plain:
-        span = find_basis(rows)
+    some, span = sample_and_span(rows, sample=sample and not likelihood.is_restricted)
     basis = span.basis
     coef = np.outer(constants[:n_equations], nearest_constant(some or rows, span))
     parameters = np.append(coef, constants[n_equations:])
@@ -69,6 +63,22 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     return Start(
         basis, parameters, scales, np.sqrt(span.gram.diagonal() / span.total_weight), curvature
     )
+
+
+def sample_and_span(
+    rows: Rows, *, sample: bool, roots: Sequence[Floats] = ()
+) -> tuple[Rows | None, Span]:
+    """Return a sample to start from, if that is asked for and worthwhile, and `find_basis`."""
+    n_rows, width = rows.census.n_rows, rows.design.width
+    share = min(int(tuning.START_SHARE * n_rows), tuning.START_MOST_ROWS)
+    size = max(tuning.START_FEWEST_ROWS, share, tuning.START_ROWS_A_COLUMN * width)
+    worthwhile = n_rows > 4 * size and width <= tuning.START_MOST_COLUMNS
+    some = rows.sample(size) if sample and worthwhile else None
+    span = find_basis(some or rows, roots=roots)
+    # Columns that are independent in a sample are so in all the rows, but not the other way.
+    if some and not span.basis.is_plain:
+        span = find_basis(rows, roots=roots)
+    return some, span
 
 
 def solver_for(

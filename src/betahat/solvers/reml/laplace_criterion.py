@@ -28,7 +28,7 @@ from betahat.solvers.reml.laplace_terms import (
 )
 from betahat.solvers.reml.parameters import Derivatives
 from betahat.solvers.reml.products import ProductSums
-from betahat.solvers.reml.search import IMPOSSIBLE, Evaluation, scaled_axes
+from betahat.solvers.reml.search import IMPOSSIBLE, Evaluation
 from betahat.solvers.reml.structure import Structure
 from betahat.solvers.reml.system import System
 
@@ -44,8 +44,9 @@ class Criterion:
     saturated: float = 0.0  # the log likelihood at means equal to the responses, if it is constant
 
     def __call__(self, point: Floats) -> Evaluation:
-        problem, size = self.problem_at(point), self.problem.parameters.size
-        fixed = None if self.restricted else self.axes @ point[size : size + len(self.axes.T)]
+        """Evaluate a point. The state is the working model, and the log determinant's pull."""
+        problem = self.problem_at(point)
+        fixed = None if self.restricted else self.axes @ point[self.fixed_coordinates]
         with np.errstate(all="ignore"):
             try:
                 system = System.of(self.near.products, problem.parameters, point)
@@ -62,12 +63,10 @@ class Criterion:
         mean = max(self.problem.likelihood.typical_mean, 1.0)
         return float(np.log(mean / tolerances.LEAST_OVERDISPERSION))
 
-    def fixed_covariance(self, hessian: Floats) -> Floats:
-        """Return the covariance of the fixed effects, allowing for all the other estimates."""
-        values, axes = scaled_axes(hessian)
-        size, is_curved = self.problem.parameters.size, values > tolerances.REML_FLAT
-        own = self.axes @ axes[size : size + len(self.axes.T), is_curved]
-        return np.asarray(2 * own / values[is_curved] @ own.T)
+    @property
+    def fixed_coordinates(self) -> slice:
+        """The place of the fixed effects in a point."""
+        return slice(size := self.problem.parameters.size, size + self.axes.shape[1])
 
     def problem_at(self, point: Floats) -> Problem:
         """Give the family the θ of a point, if it has one."""
@@ -86,56 +85,51 @@ class Criterion:
         )
 
     def _at_mode(self, problem: Problem, point: Floats, mode: Mode) -> Evaluation:
-        structure, parameters, family = (
+        structure, parameters, likelihood = (
             problem.structure,
             problem.parameters,
-            problem.likelihood.family,
+            problem.likelihood,
         )
         restricted, at, dispersion = self.restricted, mode.effects, self.dispersion_at(point)
         sums: _Sums = problem.reduce(
-            partial(_sums, structure, problem.likelihood, at, mode.system, restricted, dispersion)
+            partial(_sums, structure, likelihood, mode, restricted, dispersion)
         )
-        products = mode.products if sums.products is None else sums.products.total(structure)
-        system = mode.system if restricted else System.of(products, parameters, point)
-        (working, tilt, *of_theta), fixed_sums = map(structure.flat, sums.random), sums.fixed
-        near = WorkingModel(at, sums.deviance, products, working, fixed_sums[0])
+        working, tilt, *random_in_theta = map(structure.flat, sums.random)
+        fixed_working, fixed_tilt, score, *fixed_in_theta = sums.fixed
+        near = WorkingModel(
+            at, sums.deviance, sums.products.total(structure), working, fixed_working
+        )
+        system = System.of(near.products, parameters, point)
 
-        # How the log determinant pulls on the effects, and so on all that moves them.
-        pulled = Effects(*system.solve_with_dual(tilt, fixed_sums[1]))
-        value = system.log_determinant(restricted)
-        if restricted:
-            value += tilt @ mode.step.random + fixed_sums[1] @ mode.step.fixed
-        else:
-            fixed_gradient = system.information @ pulled.fixed - 2 * fixed_sums[2] / dispersion
-            pulled = near._replace(random=tilt, fixed=fixed_sums[1]).solved(system, 0 * at.fixed)
-        penalized = (
-            sums.deviance + at.dual @ at.random + at.fixed @ parameters.penalty(point) @ at.fixed
-        ) / dispersion
-        value += penalized - 2 * (self.saturated + sums.saturated[1])
-        n_flat = parameters.unpenalized * restricted
-        value -= n_flat * np.log(2 * np.pi * dispersion)
+        roughness = sum(np.square(root @ at.fixed).sum() for root in parameters.scaled_roots(point))
+        penalized = (sums.deviance + at.dual @ at.random + roughness) / dispersion
+        n_flat = parameters.unpenalized * restricted  # the coefficients with a flat prior
+        value = penalized + system.log_determinant(restricted)
+        value -= 2 * (self.saturated + sums.saturated[1]) + n_flat * np.log(2 * np.pi * dispersion)
 
         size, gradient, curvature = parameters.size, np.zeros(len(point)), np.eye(len(point))
+        # Whatever moves the scores moves the log determinant by this much for each unit.
+        pulled = Effects(*system.solve_with_dual(tilt, fixed_tilt))
+        if not restricted:
+            own, information = self.fixed_coordinates, system.information
+            gradient[own] = (information @ pulled.fixed - 2 * score / dispersion) @ self.axes
+            curvature[own, own] = 2 * self.axes.T @ information @ self.axes / dispersion
+            pulled = near._replace(random=tilt, fixed=fixed_tilt).solved(system, 0 * at.fixed)
         derivatives = system.derivatives(restricted, at.dual, at.fixed, dispersion)
         derivatives = _with_moving_weights(derivatives, system, pulled, at)
         gradient[:size], curvature[:size, :size] = parameters.chain(point, derivatives)
-        if not restricted:
-            own = slice(size, size + len(self.axes.T))
-            gradient[own] = fixed_gradient @ self.axes
-            curvature[own, own] = 2 * self.axes.T @ system.information @ self.axes / dispersion
-        if family.estimates_dispersion:
-            rise = (sums.saturated[2] - sums.saturated[0]) / tolerances.NUISANCE_DIFFERENCE
-            gradient[-1] = -rise - penalized - n_flat
-            curvature[-1, -1] = max(penalized, -rise)
+        if likelihood.family.estimates_dispersion:
+            fall = (sums.saturated[0] - sums.saturated[2]) / tolerances.NUISANCE_DIFFERENCE
+            gradient[-1], curvature[-1, -1] = fall - penalized - n_flat, max(penalized, fall)
             across = parameters.bilinear(point, at.dual, at.dual, at.fixed, at.fixed) / dispersion
             curvature[-1, :size] = curvature[:size, -1] = across
-        elif family.estimates_parameter and point[-1] < self.largest_log_theta:
-            moved = pulled.random @ of_theta[0] + pulled.fixed @ fixed_sums[3]
+        elif likelihood.family.estimates_parameter and point[-1] < self.largest_log_theta:
+            moved = pulled.random @ random_in_theta[0] + pulled.fixed @ fixed_in_theta[0]
             gradient[-1], curvature[-1, -1] = sums.theta[0] + moved, sums.theta[1]
         if not np.isfinite(value + gradient.sum()):
-            raise np.linalg.LinAlgError
+            return IMPOSSIBLE
         self.near = near
-        return Evaluation(float(value), gradient, curvature, derivatives, near)
+        return Evaluation(float(value), gradient, curvature, derivatives, (near, pulled))
 
 
 def _with_moving_weights(
@@ -157,7 +151,7 @@ class _Sums(NamedTuple):
     """What one pass at the mode gathers."""
 
     deviance: float
-    products: ProductSums | None  # unless the mode's own hold the fixed effects already
+    products: ProductSums
     # Products with the working response; with leverage times the weight's slope; for the fixed
     # effects alone, with the score; and with any slope of the score in θ.
     random: tuple[Any, ...]
@@ -170,16 +164,15 @@ class _Sums(NamedTuple):
 def _sums(
     structure: Structure,
     likelihood: FamilyLikelihood,
-    at: Effects,
-    system: System,
+    mode: Mode,
     restricted: bool,
     dispersion: float,
     block: Block,
 ) -> _Sums:
     family, outcomes, z = likelihood.family, likelihood.outcomes(block), structure.columns(block)
-    eta = at.predictor(structure, z, block)
+    eta = mode.effects.predictor(structure, z, block)
     loss, score, weights = terms = weighted_terms(family, outcomes, eta, observed=True)
-    leverages = system.leverages(z, block, restricted)
+    leverages = mode.system.leverages(z, block, restricted)
     working = working_response(outcomes, eta, terms)
     vectors = [working, leverages * information_slope(family, outcomes, eta, terms)]
     peaks, theta, of_theta = np.zeros(3), np.zeros(2), []
@@ -193,7 +186,7 @@ def _sums(
         theta[1], of_theta = 2 * slopes.curvature, [slopes.score]
     return _Sums(
         2 * loss,
-        None if restricted else ProductSums.of(structure, z, block, weights),
+        ProductSums.of(structure, z, block, weights),
         tuple(structure.tdot(z, own) for own in (*vectors, *of_theta)),
         block.tdot(np.array([*vectors, score, *of_theta])),
         peaks,

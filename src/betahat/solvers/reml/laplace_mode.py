@@ -48,6 +48,12 @@ class Problem:
     parameters: Parameters
     scales: Floats  # the size of each working column
     unit: float  # a row's loss that would count as large
+    is_large: bool  # with so many rows for each effect that the weights hardly move with the mode
+
+    @property
+    def mode_step(self) -> float:
+        """The length of step at which a mode has been found."""
+        return tolerances.MODE_STEP_WHEN_LARGE if self.is_large else tolerances.MODE_STEP
 
 
 class WorkingModel(NamedTuple):
@@ -105,9 +111,7 @@ class Mode(NamedTuple):
     """A mode, and the penalised Hessian one short step before it."""
 
     effects: Effects
-    step: Effects
     system: System
-    products: Products
 
 
 def find_mode(
@@ -135,7 +139,7 @@ def find_mode(
             solver,
             np.concatenate(start)[None],
             scales / likelihood.eta_unit,
-            tolerance=tolerances.ROUGH_MODE_STEP if rough else tolerances.MODE_STEP,
+            tolerance=tolerances.ROUGH_MODE_STEP if rough else problem.mode_step,
             convex=likelihood.is_convex,
             stall=tolerances.ROUGH_MODE_STALL * rough,
             unit=problem.unit,
@@ -144,8 +148,7 @@ def find_mode(
         return None
     if not end.converged[0]:
         return None
-    step = solver.split(end.coef[0] - end.last_coef[0])
-    return Mode(solver.split(end.coef[0]), step, solver.system, solver.products)
+    return Mode(solver.split(end.coef[0]), solver.system)
 
 
 @np.errstate(all="ignore")  # a step that overflows is halved
@@ -175,7 +178,6 @@ class _PenalizedSteps(newton.StepSolver):
 
     most_steps = 60
     system: System
-    products: Products
 
     def __init__(self, problem: Problem, point: Floats, start: Effects, joint: bool) -> None:
         self.parameters, self.point, self.joint = problem.parameters, point, joint
@@ -188,8 +190,7 @@ class _PenalizedSteps(newton.StepSolver):
         return Effects(*np.split(coef, self.ends))
 
     def renew(self, problems: Ints, hessians: Any) -> None:
-        self.products = hessians[0]
-        self.system = System.of(self.products, self.parameters, self.point)
+        self.system = System.of(hessians[0], self.parameters, self.point)
 
     def solve(self, problems: Ints, coef: Floats, gradient: Floats) -> newton.Steps:
         at, scores = self.split(coef[0]), self.split(-gradient[0])

@@ -37,16 +37,37 @@ def working_response(outcomes: Outcomes, eta: Floats, terms: RowTerms) -> Floats
 
 def information_slope(family: Family, outcomes: Outcomes, eta: Floats, terms: RowTerms) -> Floats:
     """Return the derivative in η of the observed information in `weighted_terms`."""
-    y, weights, _ = outcomes
     if family.is_canonical and family.link is LOG:
         return terms.information
     if family.is_canonical and family.link is LOGIT:
         return np.asarray(terms.information * np.tanh(eta * -0.5))
-    has_units = np.isinf(family.link.limits[1])  # those of the response, or a power of them
-    step = tolerances.ROW_DIFFERENCE * (np.abs(eta) + np.finfo(float).tiny if has_units else 1.0)
-    above, below = (family.observed_information(y, eta + own) for own in (step, -step))
-    slope: Floats = (above - below) / (2 * step)
-    return slope if weights is None else slope * weights
+    step = tolerances.ROW_DIFFERENCE * _eta_scale(family, eta)
+    above, below = (_information(family, outcomes, eta + own) for own in (step, -step))
+    return (above - below) / (2 * step)
+
+
+def information_derivatives(
+    family: Family, outcomes: Outcomes, eta: Floats
+) -> tuple[Floats, Floats]:
+    """Return the first two derivatives in η of the observed information."""
+    step = tolerances.NUISANCE_DIFFERENCE * _eta_scale(family, eta)
+    above, at, below = (_information(family, outcomes, eta + own) for own in (step, 0.0, -step))
+    return (above - below) / (2 * step), (above + below - 2 * at) / step**2
+
+
+def _information(family: Family, outcomes: Outcomes, eta: Floats) -> Floats:
+    y, weights, _ = outcomes
+    own = (
+        family.terms(y, eta).information
+        if family.is_canonical
+        else family.observed_information(y, eta)
+    )
+    return own if weights is None else own * weights
+
+
+def _eta_scale(family: Family, eta: Floats) -> Floats | float:
+    """Return a change in η that counts as large: one, unless η has units from the response."""
+    return np.abs(eta) + np.finfo(float).tiny if np.isinf(family.link.limits[1]) else 1.0
 
 
 def saturated(likelihood: FamilyLikelihood, dispersion: float, block: Block) -> float:

@@ -1,0 +1,60 @@
+"""Refuse outcomes that fixed effects, smooths or groups can predict perfectly."""
+
+from functools import partial
+
+import numpy as np
+from scipy import linalg, special
+
+from betahat.base import tolerances
+from betahat.base.arrays import Floats, Ints
+from betahat.base.errors import ConvergenceError, DataError, counted, listing
+from betahat.design import Block, Rows
+from betahat.families.family_likelihood import FamilyLikelihood
+from betahat.families.response import ResponseTotals
+from betahat.solvers.maximum_likelihood import maximize
+
+
+def refuse_separation(rows: Rows, likelihood: FamilyLikelihood, constant: Floats) -> None:
+    """Name any terms whose coefficients have no finite estimate.
+
+    Only directions that go unpenalised can run off, so a GLM on those alone tells.
+    """
+    design, free = rows.design, rows
+    for smooth in design.smooths:
+        lines = np.zeros((len(smooth.columns), design.width))
+        own = linalg.null_space(smooth.root).T
+        lines[: len(own), smooth.columns] = own
+        free = free.map_blocks(partial(_with_replaced, np.array(smooth.columns), lines), len(lines))
+    try:
+        found = maximize(free, likelihood, constant)
+    except ConvergenceError:
+        return
+    if found.separation:
+        sizes = (
+            np.abs(found.basis.to_design(found.separation.limit.direction[0])) * found.start.sizes
+        )
+        moving = sizes > tolerances.SEPARATING_SHARE * sizes.max()
+        names = [own.name for own in design.layout.terms if moving[own.columns].any()]
+        raise DataError(
+            f"Separation: {listing(names)} can predict {counted(found.separation.n_rows, 'row')} "
+            "perfectly, so some coefficients have no finite estimate. Merge levels, drop the term, "
+            "or make a factor random: (1 | g)."
+        ) from None
+
+
+def refuse_perfect_fit(rows: Rows, deviance: float, tally: ResponseTotals) -> None:
+    """Refuse classes that the groups or curves leave next to no doubt about."""
+    design, share = rows.design, tally.mean
+    null_deviance = 2 * tally.total_weight * (special.entr(share) + special.entr(1 - share))
+    is_all_or_none = tally.squares == tally.total
+    if is_all_or_none and deviance < tolerances.SEPARATED_DEVIANCE * null_deviance:
+        names = [own.name for own in (*design.smooths, *(term.grouping for term in design.random))]
+        raise DataError(
+            f"Separation: with {listing(list(dict.fromkeys(names)))}, every outcome is predicted "
+            "perfectly, so variances and curves grow without limit. Drop a term or, if the outcome "
+            "never varies within a group, fit one row for each group."
+        )
+
+
+def _with_replaced(places: Ints, combinations: Floats, block: Block) -> Block:
+    return block.with_replaced(places, block.dot(combinations))

@@ -1,0 +1,102 @@
+"""Where the search of Laplace's criterion begins: at the variances of a working linear model."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat.base import tolerances, tuning
+from betahat.base.arrays import Floats
+from betahat.base.errors import ConvergenceError, DataError
+from betahat.design import Rows
+from betahat.families.family_likelihood import FamilyLikelihood
+from betahat.solvers.basis import Basis
+from betahat.solvers.reml import search
+from betahat.solvers.reml.laplace_criterion import Criterion
+from betahat.solvers.reml.laplace_mode import Effects, Problem, WorkingModel, find_mode
+from betahat.solvers.reml.parameters import Parameters
+from betahat.solvers.reml.structure import Structure, penalty_roots, working_roots
+from betahat.solvers.reml.system import System
+from betahat.solvers.start import column_scales, nearest_constant, sample_and_span
+
+
+def first_guess(
+    rows: Rows, likelihood: FamilyLikelihood, constant: Floats, restricted: bool
+) -> tuple[Basis, Criterion, Floats]:
+    """Return working columns, the criterion in them, and a point to start from."""
+    design, family, nobs = rows.design, likelihood.family, rows.census.nobs
+    structure = Structure.of(rows)
+    can_sample = not (structure.size or likelihood.is_restricted)
+    some, span = sample_and_span(rows, sample=can_sample, roots=penalty_roots(design))
+    basis, information = span.basis, likelihood.typical_information(constant) or 1.0
+    mean_weight = information * span.total_weight / nobs
+    gram = information * basis.of_rows(basis.of_rows(span.gram).T)
+    roots = working_roots(design, basis)
+    parameters = Parameters.of(structure.terms, structure.widths, roots, gram, mean_weight)
+    problem = Problem(
+        basis.view(rows).cached_reduce(tuning.CACHED_BLOCK_VALUES),
+        likelihood,
+        structure,
+        parameters,
+        column_scales(design, span),
+        unit=mean_weight * likelihood.eta_unit**2 if family.estimates_dispersion else 1.0,
+        is_large=rows.census.n_rows > tolerances.LARGE_FIT_ROWS and not structure.size,
+    )
+    zeros = np.zeros(structure.size)
+    null, effects = Effects(zeros, constant * nearest_constant(some or rows, span), zeros), None
+    if some:
+        reduce = basis.view(some).cached_reduce(tuning.CACHED_BLOCK_VALUES)
+        with suppress(ConvergenceError, DataError):
+            inflation = rows.census.n_rows / some.census.n_rows
+            effects = _of_sample(replace(problem, reduce=reduce), null, nobs, inflation)
+    near = WorkingModel.at(problem, effects or _rough_mode(problem, parameters.start, null))
+    dispersion = _rough_dispersion(problem, near, nobs)
+    point, axes = _working_variances(problem, near, dispersion), np.empty((basis.rank, 0))
+    if not restricted:
+        # Coordinates of the fixed effects that are uncorrelated, and free of all units.
+        system = System.of(near.products, parameters, point)
+        root = np.linalg.cholesky(system.information / (dispersion * nobs))
+        axes, point = np.linalg.inv(root.T), np.append(point, near.solved(system).fixed @ root)
+    if family.estimates_dispersion:
+        point = np.append(point, np.log(dispersion))
+    elif family.estimates_parameter:
+        point = np.append(point, np.log(family.parameter))
+    return basis, Criterion(problem, restricted, near, axes), point
+
+
+def _rough_mode(problem: Problem, point: Floats, start: Effects) -> Effects:
+    if mode := find_mode(problem, point, start, joint=True, rough=True):
+        return mode.effects
+    raise ConvergenceError(
+        "The fit did not converge. The link may take some means to the end of their range, or a "
+        "column may have extreme values. Try the family's default link, and check for outliers."
+    )
+
+
+def _of_sample(problem: Problem, null: Effects, nobs: float, inflation: float) -> Effects:
+    """Fit a sample whose rows each stand for `inflation` rows, and so are that much noisier."""
+    near = WorkingModel.at(problem, _rough_mode(problem, problem.parameters.start, null))
+    point = _working_variances(problem, near, inflation * _rough_dispersion(problem, near, nobs))
+    return _rough_mode(problem, point, near.effects)
+
+
+def _rough_dispersion(problem: Problem, near: WorkingModel, nobs: float) -> float:
+    if not problem.likelihood.family.estimates_dispersion:
+        return 1.0
+    if near.deviance < tolerances.EXACT_FIT_DISPERSION * problem.unit * nobs:
+        raise DataError("The terms fit the response exactly, so no dispersion is left to estimate.")
+    return near.deviance / nobs
+
+
+def _working_variances(problem: Problem, near: WorkingModel, dispersion: float) -> Floats:
+    """Search the working model, which takes no pass.
+
+    Unless it is all but exact, stop before a penalty is so large that its gradient has vanished.
+    """
+    parameters = problem.parameters
+    tolerance = None if problem.is_large else tolerances.WORKING_DECREASE
+    with suppress(ConvergenceError):
+        objective = partial(near.criterion, parameters, dispersion)
+        return search.minimize(objective, parameters, parameters.start, tolerance).point
+    return parameters.start
