@@ -256,12 +256,16 @@ MOST_VARIANCE_PROFILE_STEPS = 40
 
 # Laplace's approximation.
 MODE_STEP = 1e-5  # in η. The step is still taken, and leaves an error of about its square.
+# For smooths alone, past LARGE_FIT_ROWS. The second leaves each log penalty within a hundredth of
+# its standard error.
+MODE_STEP_WHEN_LARGE, LAPLACE_DECREASE_WHEN_LARGE = 3e-3, 1e-4
 ROUGH_MODE_STEP = 0.1  # for the mode from which the search starts
 ROUGH_MODE_STALL = 1e-7  # a decrement at which steps that do not shrink suggest separation
 WORKING_DECREASE = 1e-3  # as REML_DECREASE, for the variances from which the search starts
 ROW_DIFFERENCE = 1e-5  # the step in η that gives the slope of a row's information
-NUISANCE_DIFFERENCE = 1e-4  # likewise, in the log of a dispersion or of θ
+NUISANCE_DIFFERENCE = 1e-4  # likewise for its curvature, and in the log of a dispersion or θ
 LEAST_OVERDISPERSION = 1e-5  # the mean count over θ, below which a fit is Poisson's
 TWEEDIE_SADDLEPOINT = 1e-4  # a squared relative error at which that is exact to rounding
-SEPARATED_DEVIANCE = 0.02  # for each row, below which all outcomes count as predicted perfectly
+SEPARATED_DEVIANCE = 0.02  # as a share of the null model's, where all outcomes are predicted
+SUSPECT_ERROR = 30.0  # a standard error, as an effect on η, that prompts a search for separation
 SEPARATING_SHARE = 1e-6  # of a separating direction, for a term to be named

@@ -174,7 +174,7 @@ class Rows:
         return replace(self, design=counted, table=table, census=census)
 
     def cached_reduce(self, n_values: int = 0) -> Callable[[Callable[[Block], T]], T]:
-        """Return `reduce` for a fit that makes many passes. 
+        """Return `reduce` for a fit that makes many passes.
 
         The rows are encoded only once if they are few, or come to no more than `n_values`.
         """
