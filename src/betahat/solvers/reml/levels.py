@@ -105,6 +105,28 @@ def sparse_quadratic(matrix: Floats, rows: Any, k: int) -> Floats:
     return result
 
 
+def pair_table(rows: Any, k: int) -> Any:
+    """Return what turns a flattened matrix into its `sparse_quadratic`; None if that is too large.
+
+    Its rows are the Kronecker products of a level's rows with each other.
+    """
+    from scipy.sparse import csr_array, vstack
+
+    n, width = rows.shape[0] // k, rows.shape[1]
+    counts = np.diff(rows.indptr).reshape(k, n).astype(np.int64)
+    if np.square(counts.sum(axis=0)).sum() > tuning.CROSSED_PAIRS:
+        return None
+    parts = []
+    for i, j in product(range(k), repeat=2):
+        left, repeats = rows[i * n : (i + 1) * n], np.repeat(counts[j], counts[i])
+        right = rows[j * n + np.repeat(np.arange(n), counts[i])]  # a row for each entry of `left`
+        right.data *= np.repeat(left.data, repeats)
+        right.indices += np.repeat(left.indices * width, repeats)
+        own = right.data, right.indices, right.indptr[left.indptr]
+        parts.append(csr_array(own, shape=(n, width**2)))
+    return vstack(parts, format="csr") if k > 1 else parts[0]
+
+
 def _runs(columns: Floats) -> Iterator[slice]:
     """Split the levels so that a run's columns stay in cache; give no runs if there are none."""
     p, k, n_levels = columns.shape

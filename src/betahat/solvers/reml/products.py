@@ -12,7 +12,7 @@ from betahat.base.arrays import Floats, Ints
 from betahat.design import Block
 from betahat.design.block import Gram, level_sums, times
 from betahat.design.group_sums import GroupSums, SparseTable
-from betahat.solvers.reml.levels import by_level
+from betahat.solvers.reml.levels import by_level, pair_table
 from betahat.solvers.reml.parameters import triangle
 from betahat.solvers.reml.structure import FactorRows, Structure
 
@@ -32,6 +32,12 @@ class Products:
         random = np.concatenate([np.empty(0), *(own[-1].ravel() for own in self.fixed)])
         fixed = tuple(own[:-1] for own in self.fixed)
         return replace(self, gram=self.gram[:-1, :-1], fixed=fixed), random, self.gram[-1]
+
+    @cached_property
+    def pairs(self) -> Any:
+        """The `pair_table` of the first factor, if the others are all crossed with it."""
+        is_crossed = self.structure.n_chained == 1 and self.later
+        return pair_table(self.later[0], len(self.own[0])) if is_crossed else None
 
     @cached_property
     def dense(self) -> Floats:

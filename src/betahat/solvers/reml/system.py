@@ -62,10 +62,20 @@ class Scaling:
         result = np.empty(values.shape)
         for root, span in zip(self.roots, self.spans, strict=True):
             own, out = values[span].reshape(len(root), -1), result[span].reshape(len(root), -1)
-            np.dot(root.T if transposed else root, own, out=out)
+            (np.matmul if len(root) > 1 else np.multiply)(root.T if transposed else root, own, out)
         if len(values) > self.n_random:
             fixed = self.fixed.T if transposed else self.fixed
             result[self.n_random :] = fixed @ values[self.n_random :]
+        return result
+
+    def around(self, matrix: Floats, transposed: bool = False) -> Floats:
+        """Return T @ matrix @ T.T, or T.T @ matrix @ T, as `times` would."""
+        result = self.times(matrix, transposed)
+        for root, span in zip(self.roots, self.spans, strict=True):
+            own = result[:, span].reshape(len(result), len(root), -1)  # a view
+            (np.matmul if len(root) > 1 else np.multiply)(root.T if transposed else root, own, own)
+        if len(matrix) > self.n_random:
+            result[:, self.n_random :] @= self.fixed if transposed else self.fixed.T
         return result
 
 
@@ -93,7 +103,7 @@ class System:
             consecutive([factor.size for factor in structure.factors[structure.n_chained :]]),
             parameters.fixed_root(point),
         )
-        scaled = scaling.times(scaling.times(dense, True).T, True)
+        scaled = scaling.around(dense, transposed=True)
         shrunk = np.arange(len(dense) - parameters.unpenalized)
         scaled[shrunk, shrunk] += 1
         lower = cholesky(scaled.T, lower=True, overwrite_a=True, check_finite=False)
@@ -162,7 +172,9 @@ class System:
         for index, stage in enumerate(self.stages):
             own = stage.variance
             if stage.later is not None:
-                spread = self._variance_of(index + 1, stage.later, stage.fixed[:0])
+                spread = self._variance_of(
+                    index + 1, stage.later, stage.fixed[:0], self.products.pairs
+                )
                 own = own + levels.multiply(levels.multiply(own, spread), own)
             result.append(own)
         for root, span in zip(self.scaling.roots, self.scaling.spans, strict=True):
@@ -213,7 +225,7 @@ class System:
             left = np.eye(len(stage.own))[..., None] - levels.multiply(stage.own, stage.variance)
             own, fixed = stage.own, stage.fixed if restricted else stage.fixed[:0]
             if len(fixed) or stage.later is not None:
-                spread = self._variance_of(index + 1, stage.later, fixed)
+                spread = self._variance_of(index + 1, stage.later, fixed, self.products.pairs)
                 own = own - levels.multiply(spread, left.swapaxes(0, 1))
             result.append(levels.multiply(left, own))
         size = self._integrated(restricted)
@@ -240,11 +252,11 @@ class System:
         hessian = np.add.reduceat(np.add.reduceat(cells, starts, axis=0), starts, axis=1)
         return np.add.reduceat(diagonal - 1, starts), hessian
 
-    def _variance_of(self, first: int, random: Any, fixed: Floats) -> Floats:
+    def _variance_of(self, first: int, random: Any, fixed: Floats, pairs: Any = None) -> Floats:
         """Return (k, k, n) blocks of C H⁻¹ C', for combinations C of the stages from `first` on.
 
         C is `random`, sparse and (k * n, effects), beside `fixed`, which is (p, k, n). With no
-        fixed columns given, their coefficients are taken as known.
+        fixed columns given, their coefficients are taken as known. `pairs` is any `pair_table` of C.
         """
         p, k, n = fixed.shape
         result: Any = 0.0
@@ -259,7 +271,11 @@ class System:
         result = result + levels.quadratic(covariance[q:, q:], fixed)
         if q:
             cross = np.einsum("inp,pjn->ijn", (random @ covariance[:q, q:]).reshape(k, n, p), fixed)
-            spread = levels.sparse_quadratic(np.ascontiguousarray(covariance[:q, :q]), random, k)
+            crossed = np.ascontiguousarray(covariance[:q, :q])
+            if pairs is None:
+                spread = levels.sparse_quadratic(crossed, random, k)
+            else:
+                spread = (pairs @ crossed.ravel()).reshape(k, k, n)
             result += spread + cross + cross.swapaxes(0, 1)
         return np.asarray(result)
 
@@ -287,8 +303,7 @@ class System:
     def _covariance(self, restricted: bool) -> Floats:
         """Return the dense columns' block of H⁻¹."""
         if (key := ("unscaled", restricted)) not in self._kept:
-            half = self.scaling.times(self._scaled_inverse(restricted))
-            self._kept[key] = self.scaling.times(half.T)
+            self._kept[key] = self.scaling.around(self._scaled_inverse(restricted))
         return self._kept[key]
 
 
@@ -312,12 +327,16 @@ def _eliminate(products: Products, roots: Sequence[Floats]) -> tuple[tuple[Stage
         stages.append(stage := Stage(own, fixed, later, variance, log_determinant))
         dense[q:, q:] -= levels.summed_squares(half, fixed)
         if later is not None:
-            shares = (levels.by_level(variance) @ later).T.tocsr()
-            more, more_fixed = shares @ later, (shares @ stage.across.T).T
+            shares = (levels.by_level(variance) @ later).T
+            more_fixed = (shares @ stage.across.T).T
+            if products.pairs is None:
+                more = shares.tocsr() @ later
+            else:
+                more = (variance.ravel() @ products.pairs).reshape(q, q)
             taken = more + taken[size:, size:] if index else more
             taken_fixed = more_fixed + taken_fixed[:, size:] if index else more_fixed
     if q:
-        dense[:q, :q] -= taken.toarray()
+        dense[:q, :q] -= taken if isinstance(taken, np.ndarray) else taken.toarray()
         dense[q:, :q] -= taken_fixed
         dense[:q, q:] -= taken_fixed.T
     return tuple(stages), dense
