@@ -130,7 +130,9 @@ def test_a_variance_of_zero_is_exactly_zero():
 
 def test_units_and_origins_do_not_matter():
     data = study()
-    moved = data.with_columns(x=pl.col("x") * 86_400 + 1.7e9, y=pl.col("y") / 1e6, w=pl.col("w") * 1e9)
+    moved = data.with_columns(
+        x=pl.col("x") * 86_400 + 1.7e9, y=pl.col("y") / 1e6, w=pl.col("w") * 1e9
+    )
     one, other = (fitted("y ~ x + (x | a) + (1 | c)", own, "w") for own in (data, moved))
     assert_allclose(other.coef[1] * 86_400e6, one.coef[1], rtol=1e-7)
     slopes = other.random[0].covariance[1, 1] * 86_400e6**2
@@ -157,7 +159,7 @@ def test_groups_that_dwarf_the_errors_give_the_balanced_anovas_variances(ratio):
 
 def test_a_penalty_keeps_columns_that_only_the_data_leave_aliased():
     data = study().with_columns(side=(pl.col("z") > 0).cast(pl.String))
-    assert fitted("y ~ side + s(z, by=side)", data).basis.is_plain
+    assert not fitted("y ~ side + s(z, by=side)", data).basis.aliased.any()
     twice, once = fitted("y ~ z + s(z)", data), fitted("y ~ s(z)", data)
     assert twice.basis.aliased.sum() == 1
     assert_allclose(twice.deviance, once.deviance, rtol=1e-7)
@@ -175,7 +177,7 @@ def test_a_nested_chain_does_not_count_against_the_limit_on_crossed_effects(monk
     monkeypatch.setattr(tuning, "UNCHAINED_EFFECTS", 0)
     monkeypatch.setattr(limits, "CROSSED_RANDOM_EFFECTS", 8)
     assert fitted("y ~ x + (1 | a) + (1 | b) + (1 | top)", study()).random[1].rank == 1
-    with pytest.raises(DataError, match="there are 9 random effects, of c"):
+    with pytest.raises(DataError, match="there are 9 random effects, of 'c'"):
         fitted("y ~ x + (1 | a) + (1 | b) + (1 | c)", study())
 
 

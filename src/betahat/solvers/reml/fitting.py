@@ -1,7 +1,9 @@
 """The one way in to fits with random effects or smooths."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
+from betahat.base import tuning
 from betahat.design import Rows
 from betahat.families.family import Family
 from betahat.solvers.reml.estimate import Estimate
@@ -17,7 +19,8 @@ def estimate(
     With `restricted`, the fixed coefficients are integrated out of the likelihood, as in REML.
     Smooths need that. `event` is the code of a success, for a response of classes.
     """
-    with rows.limit_blas_threads():
+    crossed = sorted(len(term.grouping) for term in rows.design.random)[:-1]
+    with nullcontext() if sum(crossed) > tuning.BLAS_THREADED_WIDTH else rows.limit_blas_threads():
         if family is None or (family.name, family.link.name) == ("gaussian", "identity"):
             return replace(fit_gaussian(rows, restricted), family=family)
         return fit_laplace(rows, family, restricted, event)

@@ -1,6 +1,6 @@
 """Gaussian fits by REML or maximum likelihood. After one pass, the search never sees a row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -76,6 +76,7 @@ class _Problem:
             curvature[-1] = curvature[:, -1] = np.append(with_dispersion, squares / dispersion)
         penalty = sum(np.square(root @ fixed).sum() for root in parameters.scaled_roots(point))
         deviance = max(squares - dual @ effects - penalty, 0.0)
+        system = replace(system)  # without its inverses, which crossed factors make large
         solution = _Solution(system, effects, fixed, float(dispersion), squares, float(deviance))
         return Evaluation(float(value), gradient, curvature, derivatives, solution)
 
