@@ -256,7 +256,7 @@ class System:
         """Return (k, k, n) blocks of C H⁻¹ C', for combinations C of the stages from `first` on.
 
         C is `random`, sparse and (k * n, effects), beside `fixed`, which is (p, k, n). With no
-        fixed columns given, their coefficients are taken as known. `pairs` is any `pair_table` of C.
+        fixed columns given, their coefficients are known. `pairs` is any `pair_table` of C.
         """
         p, k, n = fixed.shape
         result: Any = 0.0
