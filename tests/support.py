@@ -57,6 +57,11 @@ def standard_table(name):
     return pl.read_csv(HERE / "data" / "standard" / f"{name}.csv", infer_schema_length=None)
 
 
+def for_model(formula, model, group="firm", curve="u"):
+    """Add to a formula the kind of term without which a model would refuse it."""
+    return formula + {"mixed": f" + (1 | {group})", "gam": f" + s({curve})"}.get(model, "")
+
+
 def in_batches(frame, size):
     """Serve a Polars frame as a file would: in separate runs of rows, the first one empty."""
     pieces = [frame[:0], *frame.iter_slices(size)]

@@ -35,7 +35,8 @@ for formula, models, words in [
 ]:
     for model in models:
         try:
-            bh.fit(formula, data, model)
+            own = {"mixed": " + (1 | k)", "gam": " + s(x1)"}.get(model, "")
+            bh.fit(formula + own, data, model)
         except bh.BetahatError as refusal:
             assert words in str(refusal), (formula[:40], model, str(refusal))
         else:

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from numpy.testing import assert_allclose
+from support import for_model
 
 import betahat as bh
 from betahat.assess.cross_validation import out_of_fold
@@ -31,6 +32,7 @@ def test_spelling_out_every_default_changes_nothing(name):
     function, numbers = getattr(bh, name), specs.response_of(bh.spec(name)) != "classes"
     formula = "Advertising ~ Price" if numbers else "US ~ Price"
     formula = "Education ~ Price" if name == "ordinal" else formula
+    formula = for_model(formula, name, "Education", "Age")
     _, _, *keywords = inspect.signature(function).parameters.values()
     spelled = function(formula, "example:carseats", **{x.name: x.default for x in keywords})
     assert str(spelled) == str(function(formula, "example:carseats"))

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from support import in_batches, mixed, quietly, r_answers
+from support import for_model, in_batches, mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.assess.cross_validation import out_of_fold
@@ -36,6 +36,7 @@ def refitting(formula, data, model, folds, forward=False, **options):
 
 
 def assert_equals_refitting(formula, data, model, folds=5, time=None, **options):
+    formula = for_model(formula, str(model))
     with quietly():
         cv = bh.cross_validate(
             formula, data, model, folds=folds, time=time, predictions=True, **options

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from polars.selectors import numeric
 from polars.testing import assert_frame_equal
-from support import quietly
+from support import for_model, quietly
 
 import betahat as bh
 from betahat.base.errors import DataError, LimitError, UnseenLevelError
@@ -31,6 +31,8 @@ FITS = {
     "lda": ("k", 3),
     "qda": ("b", 3),
     "naive_bayes": ("k", 3),
+    "mixed": ("y", 3),
+    "gam": ("y", 6),
 }
 PENALIZED = ["ridge", "lasso", "elastic_net"]
 
@@ -49,7 +51,7 @@ def assert_same_fit(got, expected):
 
 
 def formula_of(model):
-    return f"{FITS[model][0]} ~ x + z + g"
+    return for_model(f"{FITS[model][0]} ~ x + g" + " + z" * (model != "gam"), model, "site", "z")
 
 
 def fit_of(model, data):

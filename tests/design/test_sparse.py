@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from support import quietly
+from support import for_model, quietly
 
 import betahat as bh
 from betahat.design import prepare
@@ -51,7 +51,10 @@ def test_a_block_keeps_it_sparse_and_multiplies_as_the_written_out_matrix():
 def test_every_model_predicts_as_from_the_array(model):
     dense, data = table()
     classifies = response_of(bh.spec(model)) == "classes"
-    formula = f"{'high' if classifies else 'events'} ~ x + m + g"
+    formula = f"{'high' if classifies else 'events'} ~ m"
+    formula = for_model(
+        formula + " + x" * (model != "gam") + " + g" * (model != "mixed"), model, "g", "x"
+    )
     fit, expected = bh.fit(formula, data, model), bh.fit(formula, dense, model)
     method = "predict_proba" if classifies else "predict"
     for one, rows in ((fit, data), (fit, dense), (expected, data)):

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 from scipy.special import expit
-from support import in_batches, mixed, quietly
+from support import for_model, in_batches, mixed, quietly
 
 import betahat as bh
 from betahat.models.registry import MODELS
@@ -179,7 +179,7 @@ def test_counts_act_as_repeated_rows():
 def test_every_model_is_checked_for_dropped_rows(model):
     data = mixed().with_columns(x=pl.when((pl.col("b") == 0) | (pl.col("u") < 0)).then("x"))
     with quietly():
-        fit = bh.fit("b ~ x" if classifies(model) else "s ~ x", data, model)
+        fit = bh.fit(for_model("b ~ x" if classifies(model) else "s ~ x", model), data, model)
     found = bh.check(fit, data)
     assert "dropped_rows" in (found.kinds if classifies(model) else found.checked)
 

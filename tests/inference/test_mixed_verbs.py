@@ -166,4 +166,4 @@ def test_check_finds_a_fault_only_where_there_is_one(family, fault):
 def test_a_report_has_the_variances_and_smooths():
     page = html.unescape(bh.report(fitted("y ~ x + s(t) + (1 | site)"), TRIAL).html)
     assert all(words in page for words in ("edf", "std_dev", "random effects"))
-    assert "s(t)[1]" not in page and "could not be" not in page
+    assert "s(t)[1]" not in page and "left out" not in page

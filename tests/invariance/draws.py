@@ -119,6 +119,7 @@ def is_possible(draw):
         is_remote and verb.is_local,
         # A fold leaves a firm under `LUMP` rows, and `lump` pools terms but not absorbed factors.
         draw.absorbed == "indicators" and draw.lump and verb.fits_again,
+        model in models.OWN_TERMS and has_sampling_weights,
         draw.verb == "select" and has_sampling_weights,
         # Which rows are resampled follows their order and their partitions.
         draw.verb == "bootstrap" and (draw.order != "same" or draw.counts == "repeated"),

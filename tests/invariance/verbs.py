@@ -85,6 +85,10 @@ def estimates(run):
         }.get(name, ())
         if name in ("within_r_squared", "n_singletons", "n_separated", "n_absorbed"):
             depends = ("absorption", "copies")
+        # A restricted likelihood integrates over the coefficients, in whatever units they have.
+        is_restricted = fit.model == "mixed" and fit._model.reml.method == "REML"
+        if name == "reml" or (is_restricted and name in ("log_likelihood", "aic", "bic")):
+            depends = ("contrasts", "units")
         yield Figure(name, value, depends)
     table = fit.tidy()
     numbers = [name for name, kind in table.schema.items() if kind.is_float()]
@@ -193,6 +197,11 @@ def anova(run, kind):
     depends = ("absorption",) if kind == "sequential" else ()
     yield Figure("rows", run.fit.nobs)
     numbers = [name for name, dtype in table.schema.items() if dtype.is_numeric()]
+    if run.fit.model == "mixed" and "df_denominator" in numbers:
+        # As in lmerTest, the df of a joint test depend a little on the contrasts that state it.
+        tested = ["df_denominator", "p_value"]
+        numbers = [name for name in numbers if name not in tested]
+        yield from _by_term("anova", table, tested, lambda term: _COLUMNS)
     # With no intercept, the first factor's test is that the response is zero where numbers are.
     no_intercept = ("origin",) * (run.draw.terms == "no intercept")
     yield from _by_term(

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
-from support import HERE, in_batches, mixed, quietly, r_answers
+from support import HERE, for_model, in_batches, mixed, quietly, r_answers
 
 import betahat as bh
 from betahat.models.registry import MODELS
@@ -58,8 +58,9 @@ def test_influence_is_what_leaving_the_row_out_does():
 def test_every_model_adds_its_predictions(model):
     data, classifies = mixed(), response_of(bh.spec(model)) == "classes"
     options = {"order": sorted(data["region"].unique())} if model == "ordinal" else {}
-    fit = bh.fit(("region" if classifies else "k") + " ~ x + z", data, model, **options)
-    rows = fit.augment(data.select("x", "z"))
+    formula = for_model(("region" if classifies else "k") + " ~ x + z", model)
+    fit = bh.fit(formula, data, model, **options)
+    rows = fit.augment(data.select("x", "z", "firm", "u"))
     assert rows["predicted" if classifies else "fitted"].to_list() == fit.predict(data).tolist()
     assert "resid" not in rows.columns
     if classifies:

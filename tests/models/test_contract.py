@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import in_batches, mixed, quietly
+from support import for_model, in_batches, mixed, quietly
 
 import betahat as bh
 from betahat.base.errors import UnseenLevelError
@@ -42,12 +42,16 @@ def rows_for(model):
         target = target.rank("dense")
     if model == "logit":
         target = pl.col("b").replace_strict({0: "no", 1: "yes"})
-    return mixed().select("x", "z", "g", "h", "k", target=target)
+    return mixed().select("x", "z", "g", "h", "k", "firm", "u", target=target)
+
+
+def fit_of(formula, data, model, **options):
+    return bh.fit(for_model(formula, model), data, model, **options)
 
 
 @cache
 def fitted(model):
-    return bh.fit(FORMULA, rows_for(model), model)
+    return fit_of(FORMULA, rows_for(model), model)
 
 
 def scores(fit, data, **options):
@@ -64,7 +68,7 @@ def assert_same_as_plain(fit, data, rtol=1e-7):
 
 def test_describes_itself(model):
     fit = fitted(model)
-    assert (fit.model, fit.formula) == (model, FORMULA)
+    assert (fit.model, fit.formula) == (model, for_model(FORMULA, model))
     assert FORMULA in str(fit) and "400 used" in str(fit)
     assert {"x", "z"} <= set(fit.tidy()["term"])
     assert fit.glance()["nobs", "n_dropped"].rows() == [(400, 0)]
@@ -98,7 +102,7 @@ def test_names_and_labels_stay_text(model):
     if classifies(model):
         labels = "<script>\x1b" + data["target"].cast(pl.String)
         data = data.with_columns(target=labels.cast(pl.Enum(labels.unique().sort())))
-    fit = bh.fit("target ~ `<img src=x>` + g", data, model)
+    fit = fit_of("target ~ `<img src=x>` + g", data, model)
     page = fit._repr_html_()
     assert "&lt;img" in page
     assert not any(tag in page for tag in ("<img", "<b>", "<script"))
@@ -109,13 +113,13 @@ def test_missing_values_drop_rows_in_a_fit_and_keep_them_in_a_prediction(model):
     row = pl.int_range(400)
     data = rows_for(model).with_columns(pl.when(row != 3).then("x"), pl.when(row != 5).then("g"))
     with pytest.warns(bh.BetahatWarning, match="Dropped 2 rows"):
-        fit = bh.fit(FORMULA, data, model)
+        fit = fit_of(FORMULA, data, model)
     with pytest.warns(bh.BetahatWarning, match="Left 2 rows without a prediction"):
         predicted, values, complete = fit.predict(data), scores(fit, data), data.drop_nulls()
     assert np.flatnonzero(pd.isna(predicted)).tolist() == [3, 5]
     assert np.isnan(values[[3, 5]]).all()
     assert_allclose(
-        np.delete(values, [3, 5], 0), scores(bh.fit(FORMULA, complete, model), complete)
+        np.delete(values, [3, 5], 0), scores(fit_of(FORMULA, complete, model), complete)
     )
     with quietly():
         assert np.isnan(scores(fit, data[3])).all()
@@ -123,6 +127,7 @@ def test_missing_values_drop_rows_in_a_fit_and_keep_them_in_a_prediction(model):
 
 def test_unseen_levels_and_unusable_columns_at_prediction(model):
     fit, new = fitted(model), {"x": [50, 50], "z": [1, 1], "g": ["a", "bb"]}
+    new |= {"firm": [1, 1], "u": [0, 0]}
     if model not in PENALIZED:  # which give such a level no effect
         with pytest.raises(UnseenLevelError, match=r"'bb'.*'b'"):
             fit.predict(new)
@@ -131,7 +136,7 @@ def test_unseen_levels_and_unusable_columns_at_prediction(model):
     assert blank.tolist() == [False, model not in PENALIZED]
     for broken in ({"z": [1]}, {"x": [np.inf], "z": [1]}, {"x": ["many"], "z": [1]}):
         with pytest.raises(bh.BetahatError, match="'x'"):
-            fit.predict({"g": ["a"], **broken})
+            fit.predict({"g": ["a"], "firm": [1], "u": [0], **broken})
 
 
 @pytest.mark.parametrize("size", [3, 77])
@@ -140,20 +145,20 @@ def test_splitting_and_ordering_the_rows_changes_nothing(model, size):
     # Shuffled folds follow the order of the rows.
     options = {"penalty": fitted(model).penalty} if model in PENALIZED else {}
     ordered = in_batches(data.sort("target", "g", descending=True), size)
-    fit = bh.fit(FORMULA, ordered, model, **options)
+    fit = fit_of(FORMULA, ordered, model, **options)
     assert_same_as_plain(fit, in_batches(data, size))
 
 
 @pytest.mark.parametrize(("shift", "scale"), [(1e8, 1), (0, 1e-100), (0, 1e100), (-1e12, 1e6)])
 def test_offsets_and_units_change_nothing(model, shift, scale):
     data = rows_for(model).with_columns(pl.col("x") * scale + shift)
-    assert_same_as_plain(bh.fit(FORMULA, data, model), data, rtol=1e-6)
+    assert_same_as_plain(fit_of(FORMULA, data, model), data, rtol=1e-6)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_frame_gives_the_same_answer(model, kind):
     data = KINDS[kind](rows_for(model))
-    assert_same_as_plain(bh.fit(FORMULA, data, model), data)
+    assert_same_as_plain(fit_of(FORMULA, data, model), data)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -161,8 +166,9 @@ def test_the_callers_data_is_neither_changed_nor_kept(model, order):
     frame = rows_for(model)
     matrix = np.random.default_rng(0).normal(size=(400, 6)).copy(order)
     data = {"m": matrix, "target": frame["target"].to_numpy().copy()}
+    data |= {name: frame[name].to_numpy().copy() for name in ("firm", "u")}
     before = {name: column.copy() for name, column in data.items()}
-    fit = bh.fit("target ~ m", data, model)
+    fit = fit_of("target ~ m", data, model)
     for name, column in data.items():
         assert_array_equal(column, before[name])
     expected = scores(pickle.loads(pickle.dumps(fit)), data)
@@ -176,10 +182,10 @@ def test_counts_act_as_repeated_rows(model):
     data = rows_for(model).with_columns(pl.col("k") - 1)
     if "counts" not in option_names(model):
         with pytest.raises(bh.BetahatError, match="counts"):
-            bh.fit(FORMULA, data, model, counts="k")
+            fit_of(FORMULA, data, model, counts="k")
         return
-    repeated = bh.fit("target ~ x + z + h", data[np.repeat(np.arange(400), data["k"])], model)
-    fit = bh.fit("target ~ x + z + h", data, model, counts="k")
+    repeated = fit_of("target ~ x + z + h", data[np.repeat(np.arange(400), data["k"])], model)
+    fit = fit_of("target ~ x + z + h", data, model, counts="k")
     assert fit.nobs == repeated.nobs
     assert_allclose(scores(fit, data), scores(repeated, data), rtol=1e-7)
 
@@ -187,7 +193,7 @@ def test_counts_act_as_repeated_rows(model):
 def test_an_offset_is_used_or_refused(model):
     data = rows_for(model)
     try:
-        fit = bh.fit(FORMULA + " + offset(k)", data, model)
+        fit = fit_of(FORMULA + " + offset(k)", data, model)
     except bh.BetahatError as error:
         assert "offset" in str(error)
     else:
@@ -195,8 +201,12 @@ def test_an_offset_is_used_or_refused(model):
 
 
 def test_a_model_with_no_predictors_predicts_a_constant(model):
+    if for_model("", model):
+        with pytest.raises(bh.BetahatError, match=f"{model} needs"):
+            bh.fit("target ~ 1", rows_for(model), model)
+        return
     data = rows_for(model)
-    fit = bh.fit("target ~ 1", data, model)
+    fit = fit_of("target ~ 1", data, model)
     values = scores(fit, data)
     assert "400 used" in str(fit) and fit.tidy().width and fit.glance().height == 1
     assert_allclose(values, values[[0] * 400])
@@ -218,7 +228,7 @@ def test_a_model_with_no_predictors_predicts_a_constant(model):
 )
 def test_hopeless_data_is_refused(model, spoil, words):
     with pytest.raises(bh.BetahatError, match=words):
-        bh.fit(FORMULA, spoil(rows_for(model)), model)
+        fit_of(FORMULA, spoil(rows_for(model)), model)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
@@ -228,7 +238,7 @@ def test_a_rounded_sum_is_named_as_collinear_where_that_matters(model, dtype, un
     data = rows_for(model).with_columns(((pl.col("x", "z") + offset) * unit).cast(dtype))
     data = data.with_columns(total=pl.col("x") + pl.col("z"))
     with quietly():
-        fit = bh.fit(FORMULA + " + total", data, model)
+        fit = fit_of(FORMULA + " + total", data, model)
     if model in ("naive_bayes", "knn", "knn_regression", *PENALIZED):
         assert not fit.notes
     else:
@@ -261,7 +271,7 @@ def test_awkward_data_gives_a_usable_fit_or_a_refusal(model, case):
     data = change(rows_for(model))
     with quietly():
         try:
-            fit = bh.fit(formula, data, model)
+            fit = fit_of(formula, data, model)
         except bh.BetahatError as error:
             assert case not in ("constant predictors", "repeated column", "no intercept"), error
             return

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
-from support import HERE, mixed, quietly
+from support import HERE, for_model, mixed, quietly
 
 import betahat as bh
 from betahat.families.families import FAMILIES
@@ -36,6 +36,8 @@ CASES |= {
     "logistic lasso": ("b", "lasso", {"penalty": [0.1, 0.01], "folds": 3}),
     "Poisson ridge": ("events", "ridge", {"family": "poisson", "penalty": 0.1, "weights": "w"}),
     "multinomial lasso": ("level", "lasso", {"family": "multinomial", "penalty": 0.01}),
+    "mixed logit": ("b", "mixed", {"family": "binomial"}),
+    "gamma gam": ("amount", "gam", {"family": "gamma", "weights": "w"}),
     "new family": ("events", "glm", {"family": "geometric"}),
 }
 pytestmark = pytest.mark.parametrize("case", CASES)
@@ -51,7 +53,7 @@ def _the_family_of_the_architecture_page():
 
 @cache
 def rows():
-    rng, data = np.random.default_rng(0), mixed().select("x", "z", "h", "b", "y", "w")
+    rng, data = np.random.default_rng(0), mixed().select("x", "z", "h", "b", "y", "w", "firm", "u")
     x = ((data["x"] - data["x"].mean()) / data["x"].std()).to_numpy()
     return data.with_columns(
         x=x,
@@ -66,7 +68,7 @@ def rows():
 @cache
 def fitted(case, terms="x + z + h"):
     response, model, options = CASES[case]
-    return bh.fit(f"{response} ~ {terms}", rows(), model, **options)
+    return bh.fit(for_model(f"{response} ~ {terms}", model), rows(), model, **options)
 
 
 def means(fit, data):

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from support import for_model
 
 import betahat as bh
 from betahat.base.errors import BetahatError, BetahatWarning, DataError, UnseenLevelError
@@ -68,7 +69,8 @@ CASES = {
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_equals_the_steps_by_hand_and_saves_them(model, tmp_path):
     response, options = CASES.get(model, ("y", {}))
-    train, new, formula = untidy(), new_rows(), f"{response} ~ log(x) + z + v + g"
+    train, new, formula = untidy(), new_rows(), f"{response} ~ log(x) + z + g"
+    formula = for_model(formula + " + v" * (model != "gam"), model, "fold", "v")
     bh.save(bh.fit(formula, train, model, **options, **TIDY), tmp_path / "model.json")
     fit = bh.load(tmp_path / "model.json")
     manual = bh.fit(f"{formula} + no_x + no_z", by_hand(train, train), model, **options)

@@ -8,7 +8,7 @@ from html import unescape
 import numpy as np
 import polars as pl
 import pytest
-from support import quietly
+from support import for_model, quietly
 
 import betahat as bh
 from betahat.models.registry import MODELS, entry
@@ -35,7 +35,9 @@ def test_every_model_has_a_report_with_all_its_plots(model):
     response = "Species" if entry(model).response == "classes" else "Petal.Width"
     response = {"logit": "long", "poisson": "count", "ordinal": "size"}.get(model, response)
     iris = iris.with_columns(count=pl.col("Petal.Length").round(), size=pl.col("Petal.Width") // 1)
-    fit = bh.fit(f"{response} ~ Sepal.Width", iris, model)
+    fit = bh.fit(
+        for_model(f"{response} ~ Sepal.Width", model, "Species", "Petal.Length"), iris, model
+    )
     report = bh.report(fit, iris)
     assert "fitted on 150 rows" in text_of(report)
     assert "The checks found" in text_of(report)

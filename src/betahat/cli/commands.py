@@ -293,7 +293,7 @@ def compare(
 
     _require_model_file(save, data)
     _require_page(report, data, save=save)
-    entries = _candidates(models or [], family)
+    entries = _candidates(formula, models or [], family)
     source = bh.source(data, **given(reading))
     compared = bh.compare(
         formula, source, entries, scale=cast("Scale", scale), **study.options(), **shared
@@ -345,8 +345,11 @@ def examples(as_json: JsonFlag = False) -> None:
     output.show(Summary("Bundled data", grids=[table], closing=[attempt]))
 
 
-def _candidates(models: list[str], family: FamilyFlags) -> dict[str, Any] | list[Any] | None:
+def _candidates(
+    formula: str, models: list[str], family: FamilyFlags
+) -> dict[str, Any] | list[Any] | None:
     """Read `--models`, giving each model the family flags that it takes and does not set."""
+    from betahat.formula import parse
     from betahat.models.registry import option_names
 
     entries, options = [entry for text in models for entry in model_list(text)], family.options()
@@ -355,7 +358,8 @@ def _candidates(models: list[str], family: FamilyFlags) -> dict[str, Any] | list
     named, unused = dict[str, Any](), set(options)
     for entry in entries or [bh.spec()]:
         own = bh.spec() if isinstance(entry, str) else entry
-        model = family.resolve(own.model)
+        called_for = parse(entry if isinstance(entry, str) else formula).model
+        model = family.resolve(own.model, called_for)
         taken = options.keys() & ([] if model == "auto" else option_names(model))
         unused -= taken
         shared = {k: x for k, x in options.items() if k in taken}

@@ -110,11 +110,11 @@ class FamilyFlags:
             options["penalty"] = read_penalty(self.penalty)
         return options
 
-    def resolve(self, model: str) -> str:
-        """Return `model`; or if that is auto, any model that these flags imply."""
+    def resolve(self, model: str, called_for: str | None) -> str:
+        """Return `model`; or for auto, the one `called_for` by a formula or else by the flags."""
         from betahat.models.specs import implied_model
 
-        return implied_model(given(self)) if model == "auto" else model
+        return (called_for or implied_model(given(self))) if model == "auto" else model
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,7 @@ def as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
 
     from betahat.results.fit import as_fit
     from betahat.results.linear_fits import linear_model_of
+    from betahat.results.summaries import without_smooths
     from betahat.results.wald_tests import ratios_if_asked
     from betahat.vcov.wald import estimates_grid
 
@@ -121,7 +122,8 @@ def as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
     caption = f"Exponentiated, so that each slope is its {model.ratio}"
     if model.has("wald"):
         grid = replace(
-            estimates_grid(columns, model.wald.df), caption=f"{caption}; std_error is not"
+            estimates_grid(without_smooths(columns, model.design), model.wald.df),
+            caption=f"{caption}; std_error is not",
         )
     else:
         kept = np.flatnonzero(model.coef)

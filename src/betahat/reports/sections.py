@@ -12,6 +12,7 @@ from betahat.base.errors import BetahatError, counted, listing
 from betahat.design import Unseen
 from betahat.design.subsets import without_random
 from betahat.families.links import IDENTITY, LOGIT
+from betahat.formula import columns_of
 from betahat.inference.checks import check
 from betahat.inference.effects.marginal_effects import marginal_effects
 from betahat.models.penalized.records import has_penalty
@@ -35,6 +36,7 @@ from betahat.reports.units import scale_of
 from betahat.results.fit import as_fit
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model, has_classes
+from betahat.results.summaries import without_smooths
 from betahat.vcov.wald import estimates_grid
 
 _MOST_MEANINGS = 20
@@ -72,7 +74,7 @@ def estimates(model: Model, training: object) -> Section:
     points = _first_meanings(model, training)
     grids, notes = list(shown.grids), []
     if model.has("wald"):  # in full, since a summary leaves out the levels of large factors
-        table = estimates_grid(model.tidy_columns(), model.wald.df)
+        table = estimates_grid(without_smooths(model.tidy_columns(), model.design), model.wald.df)
         grids = [replace(table, caption=_table_caption(model))]
         n_others = model.has("smooths") + model.has("random")
         grids += shown.grids[len(shown.grids) - n_others :]
@@ -143,6 +145,8 @@ def fitted_curves(model: Model, data: object, rows: str, unseen: Unseen) -> Sect
         gallery.add(
             plot.fitted, fit, data, each.name, columns=count, scale=scale_of(model), unseen=unseen
         )
+    if smoothed := [each.name for each in first if _is_smoothed(model, each)]:
+        gallery.add_panels(plot.terms, len(smoothed), fit, data, smoothed, unseen=unseen)
     if first and has_classes(model) and not model.design.roles.trials:
         if sum(not each.discrete for each in known) == 2:
             gallery.add(plot.regions, fit, data, unseen=unseen)
@@ -202,6 +206,10 @@ def _table_caption(model: LinearModel) -> str:
 def _new_notes(notes: Sequence[str], model: Model) -> list[str]:
     """Leave out the fit's own notes, which `what_was_fitted` shows."""
     return [note for note in notes if note not in model.notes]
+
+
+def _is_smoothed(model: Model, predictor: Predictor) -> bool:
+    return any(predictor.column in columns_of(own.covariate) for own in model.design.smooths)
 
 
 def _predictors(model: Model) -> list[Predictor]:

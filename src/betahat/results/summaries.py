@@ -67,6 +67,15 @@ def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> lis
     return [*grids, _joint(estimated, covariance)] if large else grids
 
 
+def without_smooths(columns: Mapping[str, Any], design: Encoding) -> dict[str, Any]:
+    """Drop from the columns of `tidy` the rows of smooths, which mean nothing one by one."""
+    smoothed = {column for smooth in design.smooths for column in smooth.columns}
+    return {
+        name: [value for place, value in enumerate(values) if place not in smoothed]
+        for name, values in columns.items()
+    }
+
+
 def _joint(terms: Mapping[str, Ints], covariance: Covariance) -> Grid:
     """Test that each term's places in `coef` are all zero."""
     wald, sizes = covariance.wald, [len(places) for places in terms.values()]

@@ -8,8 +8,8 @@ import numpy as np
 from betahat.base.arrays import Floats
 from betahat.base.display import Grid, number
 from betahat.base.soundness import require
-from betahat.design import Block
-from betahat.results.influence import family_influence
+from betahat.design import Block, Rows
+from betahat.results.influence import family_influence, with_random_leverages
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import ClassModel
 from betahat.results.parts import Part
@@ -56,6 +56,9 @@ class GamModel(LinearModel):
     def influence(self, block: Block) -> list[Floats]:
         self.require("A row's influence", "influence")
         return family_influence(self, block)
+
+    def with_influence(self, rows: Rows) -> LinearModel:
+        return with_random_leverages(self, rows) if self.has("random") else self
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         columns = super().tidy_columns(level)
