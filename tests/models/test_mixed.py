@@ -185,3 +185,17 @@ def test_a_slope_may_vary_only_between_the_batches_of_a_file(rows, monkeypatch):
 
 def test_a_lone_slope_may_say_which_levels_have_an_effect(rows):
     assert bh.mixed("y ~ x + (0 + of_a | a)", rows).variances()["std_dev"][0] > 0
+
+
+@pytest.mark.slow
+def test_intervals_for_known_and_new_levels_hold_the_truth():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(10), 6)
+    new, hits = {"x": [1.0, 1.0], "g": [0, 10]}, []
+    for _ in range(600):
+        x, effects = rng.normal(size=60), rng.normal(size=11)
+        fit = bh.mixed("y ~ x + (1 | g)", {"g": g, "x": x, "y": rng.normal(x + effects[g])})
+        means = 1 + effects[new["g"]]
+        for kind, truth in (("confidence", means), ("prediction", rng.normal(means))):
+            _, low, high = fit.predict_interval(new, kind).to_numpy().T
+            hits += [*((low < truth) & (truth < high))]
+    assert_allclose(np.reshape(hits, (-1, 4)).mean(axis=0), 0.95, atol=0.025)
