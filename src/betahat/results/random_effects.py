@@ -123,7 +123,7 @@ class RandomEffects:
             levels = level_names(term.grouping)
             for j, name in enumerate(design.effect_names(term)):
                 values = frame({"estimate": own.estimates[j], "std_error": own.std_errors[j]})
-                labels = {
+                labels: dict[str, Any] = {
                     "group": pl.lit(term.grouping.name),
                     "level": levels,
                     "term": pl.lit(name),

@@ -80,7 +80,7 @@ def _wald(found: Estimate) -> Wald:
     inverse = Inverse(found.unscaled)
     if found.satterthwaite is None:
         return Wald.scaled(inverse, np.inf, found.dispersion)
-    plain = np.linalg.inv(found.system.products.gram)
+    plain: Any = np.linalg.inv(found.system.products.gram)
     wald = Wald(
         inverse,
         np.inf,

@@ -87,7 +87,7 @@ def _groups_within_groups(design: Encoding) -> Iterator[_Variation]:
 
 
 def _other_groups(place: int, other: int, block: Block) -> tuple[Ints, Floats]:
-    return block.groups[place].codes, 1.0 * block.groups[other].codes[None]
+    return block.groups[place].codes, block.groups[other].codes[None].astype(float)
 
 
 def _groups_within_fixed_cells(design: Encoding) -> Iterator[_Variation]:
@@ -106,7 +106,7 @@ def _cells(
     design: Encoding, factors: Sequence[int], shape: Sequence[int], place: int, block: Block
 ) -> tuple[Ints, Floats]:
     codes = [design.variables[index].values(block.batch, design.state) for index in factors]
-    return np.ravel_multi_index(codes, shape), 1.0 * block.groups[place].codes[None]
+    return np.ravel_multi_index(codes, shape), block.groups[place].codes[None].astype(float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,4 +147,4 @@ def _require_variations(rows: Rows, variations: Sequence[_Variation]) -> None:
         return
     for variation, seen in zip(variations, rows.reduce(survey), strict=True):
         if not seen.varies.all():
-            raise DataError(variation.refusals[seen.varies.argmin()])
+            raise DataError(variation.refusals[int(seen.varies.argmin())])

@@ -54,14 +54,14 @@ class JointErrors:
         require(sound and self.point.shape == (self._parameters.size,), "its equations are amiss")
         # SciPy would follow these indices unchecked.
         for (values, columns, starts), span in zip(self.later, structure.spans, strict=False):
-            sound = starts.shape == (span.stop - span.start + 1,) and (np.diff(starts) >= 0).all()
+            sound = starts.shape == (span.stop - span.start + 1,) and np.diff(starts).min() >= 0
             sound = sound and not starts[0] and values.shape == columns.shape == (starts[-1],)
             require(sound and are_below(columns, n_effects - span.stop), "its equations are amiss")
 
     def variances(self, block: Block) -> Floats:
         """Return the variance of what known levels add to each row, given the fixed effects."""
         z = [
-            FactorRows(np.maximum(own.codes, 0), own.times(1.0 * (own.codes >= 0)))
+            FactorRows(np.maximum(own.codes, 0), own.times((own.codes >= 0).astype(float)))
             for own in self.structure.columns(block)
         ]
         return self.dispersion * self._system.leverages(z, block, restricted=False)
@@ -71,8 +71,9 @@ class JointErrors:
         z, parameters, found = self.structure.columns(block), self._parameters, []
         for term, root in zip(parameters.terms, parameters.term_roots(self.point), strict=True):
             own = z[term.factor]
-            found.append(np.square(root.T @ own.times(1.0 * (own.codes < 0))[term.effects]).sum(0))
-        return self.dispersion * np.array(found)
+            values = own.times((own.codes < 0).astype(float))[term.effects]
+            found.append(np.square(np.dot(root.T, values)).sum(axis=0))
+        return np.asarray(self.dispersion * np.array(found))
 
     @property
     def _parameters(self) -> Parameters:
