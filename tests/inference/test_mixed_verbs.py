@@ -115,7 +115,9 @@ def test_cross_validation_keeps_groups_whole():
     assert_allclose(first["predicted"], expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("terms", ["(1 | block/variety)", "(1 | plot) + (1 | block)"])
+@pytest.mark.parametrize(
+    "terms", ["(1 | block/variety)", "(1 | plot) + (1 | block)", "variety + (1 | variety:block)"]
+)
 def test_folds_are_of_the_outermost_factor(terms):
     oats = TABLES["oats"].with_columns(plot=pl.col("block") + pl.col("variety"))
     with quietly():

@@ -346,7 +346,7 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
     words = [_ASSOCIATION]
     if model.design.offsets:
         words[0] += " The rows compared also have the same offset."
-    if keys := model.design.keys:
+    if keys := model.design.strict_keys:
         words[0] += f" They also share the same {' and '.join(keys)}."
     if any(variable.levels is None for variable in model.design.variables):
         size = "one standard deviation" if has_rows else "three tenths of its range"

@@ -234,7 +234,8 @@ def cross_validate(
     repeats : int
         How many times to shuffle. Standard errors do not shrink with it.
     groups : str, optional
-        A column whose equal values stay in one fold; by default, the model's `cluster`.
+        A column whose equal values stay in one fold; by default, the model's `cluster`, or its
+        random factor with the fewest levels.
     time : str, optional
         A column of numbers or dates. Each fold is then predicted from earlier rows only.
         With `groups`, each group is held out whole, in the fold in which it first appears.

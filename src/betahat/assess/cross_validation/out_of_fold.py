@@ -84,6 +84,7 @@ class _FitLog(NamedTuple):
 def run(task: CvTask) -> list[CvResult]:
     """Hold out every fold of every repeat, giving a result for each of the task's settings."""
     setup, (formula, spec) = task.setup, task.candidate
+    parse(formula).require_suits(spec.model)
     if specs.predicts_classes(spec, formula, setup.rows.table) != setup.classifies:
         kinds = ("numbers", "classes") if setup.classes else ("classes", "numbers")
         raise DataError(

@@ -219,11 +219,14 @@ def _grouped_by_random_terms(
     groupings = [term.columns for formula in formulas for term in parse(formula).random]
     if splitting.columns or not groupings:
         return splitting
-    # Of a:b, a stands for the combinations, unless a grouping of one column does.
-    names = [own[0] for own in groupings if len(own) == 1] or [own[0] for own in groupings]
+    singles = [own[0] for own in groupings if len(own) == 1]
+    names = singles or groupings[0]
     sizes = {name: group_sizes(rows.table, name, rows.design) for name in dict.fromkeys(names)}
     n_levels = {name: len(own.keys) if own else math.inf for name, own in sizes.items()}
-    name = min(n_levels, key=n_levels.__getitem__)
+    # Either column keeps a:b whole. Holding out one of two levels would leave no variance to fit.
+    name = max(n_levels, key=n_levels.__getitem__)
+    if enough := [own for own in singles if n_levels[own] > 2]:
+        name = min(enough, key=n_levels.__getitem__)
     if not isinstance(splitting.folds, str):
         splitting = replace(splitting, folds=int(max(2, min(splitting.folds, n_levels[name]))))
     return replace(splitting, groups=name)

@@ -60,8 +60,9 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     polars.DataFrame
         For several fits, a row for each from the smallest: `df_residual`, `deviance`, and against
         the row above `df`, `statistic` and `p_value`. For one, a row for each `term`: `df`,
-        `sum_sq` or the fall in `deviance`, `statistic` and `p_value`. Clustered errors add
-        `df_denominator`, for F. Type III adds `at`, if a term is tested at a number's mean.
+        `sum_sq` or the fall in `deviance`, `statistic` and `p_value`. Clustered errors and
+        Satterthwaite's method add `df_denominator`, for F. Type III adds `at`, if a term is tested
+        at a number's mean.
         Several mixed models have `formula`, `n_parameters`, `log_likelihood`, `aic` and `bic`
         in place of the first two columns.
 
