@@ -13,7 +13,7 @@ from betahat.families.family import Family
 from betahat.solvers.basis import Basis
 from betahat.solvers.reml.parameters import Parameters
 from betahat.solvers.reml.search import Objective
-from betahat.solvers.reml.structure import Structure
+from betahat.solvers.reml.structure import Structure, penalty_roots
 from betahat.solvers.reml.system import System
 
 
@@ -75,6 +75,12 @@ class Estimate:
         random = random_estimates(structure, system, effects, fields["dispersion"])
         centred, coef = basis.to_design(working), basis.to_design(working, design)
         fields = {"unscaled": system.fixed_inverse, "random": random, **fields}
+        if design.smooths and len(basis.replaced):
+            # A penalty's determinant, unlike the likelihood, changes when columns are combined.
+            given = np.vstack(penalty_roots(design))[:, basis.kept]
+            fields["criterion"] += _log_volume(np.vstack(system.parameters.roots)) - _log_volume(
+                given
+            )
         return cls(basis, working, centred, coef, system=system, **fields)
 
     @property
@@ -117,6 +123,11 @@ class Estimate:
         structure, slopes = self.system.products.structure, self.system.sensitivities()
         pairs = zip(structure.terms, structure.to_user, strict=True)
         return tuple((to_user @ term.of(slopes)).swapaxes(0, 1) for term, to_user in pairs)
+
+
+def _log_volume(root: Floats) -> float:
+    """Return the log of the product of the positive eigenvalues of root'root."""
+    return float(2 * np.log(np.linalg.svd(root, compute_uv=False)).sum())
 
 
 def random_estimates(
