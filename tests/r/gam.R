@@ -35,6 +35,7 @@ fits <- list(
   more_knots = smooth("mcycle", "accel ~ s(times, k=20)"),
   four = smooth("curves", "y ~ s(x0) + s(x1) + s(x2) + s(x3)"),
   ozone = smooth("airquality", "log(ozone) ~ s(wind) + s(temp) + solar_r"),
+  collinear = smooth("chickweight", "weight ~ s(chick) + time + diet"),
   cyclic = smooth("nottem", "temp ~ s(month, k=8, cyclic=TRUE) + s(year)"),
   by_factor = smooth("curves", "y ~ g + s(x2, by=g) + x1"),
   weighted = curves("y", weights = "w"),

@@ -26,16 +26,23 @@ describe <- function(fit, table, formula, options) {
        population = plain(head(predict(fit, re.form = NA, type = "response"), 12)))
 }
 
-linear <- function(table, formula, method = "REML", weights = NULL, profile = FALSE) {
+linear <- function(table, formula, method = "REML", weights = NULL, profile = FALSE, interacting = NULL) {
   d <- table_of(table)
   w <- if (!is.null(weights)) d[[weights]]
-  fit <- do.call(lmer, list(for_r(formula), d, REML = method == "REML", weights = w,
-                            control = do.call(lmerControl, exact)))
-  tests <- function(type) with(anova(fit, type = type), list(
+  fitted_to <- function(d) do.call(lmer, list(for_r(formula), d, REML = method == "REML", weights = w,
+                                              control = do.call(lmerControl, exact)))
+  fit <- fitted_to(d)
+  # betahat's type III tests put an interacting number at its mean.
+  d[interacting] <- lapply(d[interacting], function(x) x - mean(x))
+  tests <- function(fit, type) with(anova(fit, type = type), list(
     statistic = plain(`F value`), df = plain(NumDF), df_denominator = plain(DenDF), p_value = plain(`Pr(>F)`)))
+  # lmerTest's type II does not take `x:g` to contain `g`, and so tests `g` where x is 0. In `x * g`,
+  # the test of `g` after all that does not contain it is the sequential one.
+  second <- tests(fit, 2)
+  if (length(interacting)) second <- Map(function(own, sequential) replace(own, 2, sequential[2]), second, tests(fit, 1))
   c(describe(fit, table, formula, c(list(method = method), weights = weights)),
     list(df = plain(coef(summary(fit))[, "df"]), singular = isSingular(fit)),
-    if (length(fixef(fit)) > 1) list(anova_2 = tests(2), anova_3 = tests(3)),
+    if (length(fixef(fit)) > 1) list(anova_2 = second, anova_3 = tests(fitted_to(d), 3)),
     if (profile) list(profile = as.data.frame(confint(fit, "theta_", quiet = TRUE, signames = FALSE))))
 }
 
@@ -76,8 +83,8 @@ fits <- suppressMessages(list(
   cells = linear("cake", "angle ~ recipe * C(temp) + (1 | recipe:replicate)"),
   split_plot = linear("oats", split_plot),
   factor_slopes = linear("machines", "score ~ machine + (machine | worker)"),
-  growth = linear("orthodont", "distance ~ age * sex + (age | subject)"),
-  unbalanced = linear("chickweight", "weight ~ time * C(diet) + (time | chick)"),
+  growth = linear("orthodont", "distance ~ age * sex + (age | subject)", interacting = "age"),
+  unbalanced = linear("chickweight", "weight ~ time * C(diet) + (time | chick)", interacting = "time"),
   weighted = linear("curves", "y_site ~ x1 + g + offset(x0) + (1 | site)", weights = "w"),
   trials = generalized("cbpp", herds, "binomial"),
   probit = generalized("cbpp", herds, "binomial", "probit"),
