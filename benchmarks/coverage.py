@@ -144,8 +144,9 @@ def mixed_covers(rng: np.random.Generator, family: str, slopes: bool, n_groups: 
     intercepts, own_slopes = rng.normal(0, [[spread], [0.4 * slopes]], (2, n_groups))
     link = intercepts[group] + 0.3 * data["treated"] + (0.3 + own_slopes[group]) * data["x"]
     formula = f"y ~ treated + x + ({'x' if slopes else 1} | g)"
-    fit = bh.mixed(formula, data | {"y": drawn(rng, family, link)}, family=family)
-    effects, variances = fit.tidy(), fit.variances(level=0.95)
+    data["y"] = drawn(rng, family, link)
+    fit = bh.mixed(formula, data, family=family)
+    effects, variances = fit.tidy(), fit.variances(data)
     low, high = (
         np.append(effects[end][1:], variances[end][0]) for end in ("conf_low", "conf_high")
     )

@@ -179,6 +179,9 @@ models <- list(
       d[all.vars(bar[[3]])] <- lapply(d[all.vars(bar[[3]])], factor)
     }
     d$q <- columns$x %*% back
+    unit <- if (family == "gaussian") sd(d$y) else 1  # lmerTest's df fail on a response in millions
+    d$y <- d$y / unit
+    back <- back * unit
     formula <- reformulate(c("0", "q", sprintf("(%s)", sapply(bars, deparse))), "y")
     if (family == "gaussian") {
       control <- lme4::lmerControl("bobyqa", optCtrl = list(rhoend = 1e-10), calc.derivs = FALSE)
@@ -186,8 +189,9 @@ models <- list(
       coef <- lme4::fixef(fit)
       covariance <- as.matrix(vcov(fit))
       df <- apply(back, 1, function(row) lmerTest::contest1D(fit, row)$df)
+      rescaling <- nrow(d) * log(unit) - (method == "REML") * sum(log(abs(diag(back))))
       own <- list(df = columns$widen(df), singular = lme4::isSingular(fit) + 0,
-                  criterion = -2 * (logLik(fit) + (method == "REML") * sum(log(abs(diag(back))))))
+                  criterion = 2 * (rescaling - logLik(fit)))
     } else {
       theirs <- switch(family, negative_binomial = glmmTMB::nbinom2(), gamma = Gamma("log"), family)
       fit <- glmmTMB::glmmTMB(formula, d, theirs)
@@ -195,19 +199,26 @@ models <- list(
       covariance <- vcov(fit)$cond
       own <- list(criterion = 2 * fit$fit$objective)
     }
-    c(own, list(coef = columns$widen(back %*% coef), predict = first(fitted(fit)),
+    c(own, list(coef = columns$widen(back %*% coef), predict = first(fitted(fit)) * unit,
                 std_error = columns$widen(sqrt(diag(back %*% covariance %*% t(back))))))
   },
   gam = function(d, formula, family = "gaussian") {
     if (is.factor(d$y)) d$y <- as.integer(d$y) - 1
     theirs <- switch(family, negative_binomial = mgcv::nb(), gamma = Gamma("log"), family)
-    formula <- as.formula(gsub(")", ", bs = 'cr')", formula, fixed = TRUE))
+    # The criterion's constant depends on which collinear columns go, so R loses those that we do.
+    curved <- regmatches(formula, gregexpr("(?<=s\\()x\\d+", formula, perl = TRUE))[[1]]
+    x <- independent_columns(d)$x
+    d$x <- x[, !colnames(x) %in% c("(Intercept)", curved), drop = FALSE]
+    formula <- reformulate(c(if (ncol(d$x)) "x", sprintf("s(%s, bs = 'cr')", curved)), "y")
     control <- mgcv::gam.control(epsilon = 1e-9, newton = list(conv.tol = 1e-9))
     fit <- mgcv::gam(formula, theirs, d, method = "REML", control = control)
+    # Near an infinite theta, mgcv's likelihood is mostly rounding.
+    if (family == "negative_binomial" && fit$family$getTheta(TRUE) > 1e6 * mean(d$y))
+      fit <- mgcv::gam(formula, poisson, d, method = "REML", control = control)
     smooths <- summary(fit)$s.table
+    errors <- predict(fit, se.fit = TRUE)$se.fit
     list(predict = first(fitted(fit)), edf = smooths[, "edf"], smooth_p_value = smooths[, "p-value"],
-         link_error = first(predict(fit, se.fit = TRUE)$se.fit), criterion = 2 * fit$gcv.ubre,
-         full_rank = (fit$rank == length(coef(fit))) + 0)
+         link_error = first(errors), largest_error = max(errors), criterion = 2 * fit$gcv.ubre)
   }
 )
 

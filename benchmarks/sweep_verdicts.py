@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from sklearn.metrics import mean_tweedie_deviance
 
@@ -11,6 +12,9 @@ import betahat as bh
 from benchmarks.sweep_tasks import Task, is_number
 
 TOLERANCE = 1e-5
+# R's searches over variances and penalties settle fewer digits.
+TOLERANCES = {"mixed": 1e-3, "gam": 1e-3}
+CRITERION_TOLERANCE = 1e-4  # in twice the log-likelihood
 VARIANCE_POWERS = {
     "gaussian": 0,
     "poisson": 1,
@@ -26,6 +30,9 @@ REFUSALS = {
     "constant within each class": "refused: a mix of columns is constant within classes",
     "looks like a measurement": "refused: a measurement as classes",
     "training rows. Lower k": "refused: fewer rows than k",
+    "put the rows in the same groups": "refused: two random terms have the same groups",
+    "has a level for every row": "refused: a level for every row",
+    "no level has a slope of its own": "refused: a random slope is constant within levels",
 }
 
 Figures = dict[str, np.ndarray]
@@ -76,7 +83,7 @@ def coefficient_gaps(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
     errors = fit.std_error
     scale = np.abs(fit.coef) + np.nan_to_num(errors) + 1e-9
     gaps = {"coef": largest_gap(-fit.coef if flipped else fit.coef, theirs["coef"], scale)}
-    if fit.df_residual > 0:
+    if getattr(fit, "df_residual", 1) > 0:
         gaps["std_error"] = largest_gap(errors, theirs["std_error"], errors + 1e-6 * scale)
     return gaps
 
@@ -91,6 +98,20 @@ def means_gaps(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
             means.std_error, theirs["means_error"], means.std_error + 1e-6 * scale
         ),
         "pairs_p_value": largest_gap(p_values, theirs["pairs_p_value"], 1),
+    }
+
+
+def smooth_gaps(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
+    smooths, model = fit.smooths(), fit._model
+    bounds = fit.predict_interval(task.frame.dropna().head(50), kind="confidence").to_numpy().T
+    _, low, high = map(model.link.apply, bounds)
+    errors, given = (high - low) / 2 / stats.t.ppf(0.975, model.wald.df), theirs["link_error"]
+    if task.has_classes:  # a probability this near 0 or 1 has lost the digits of its log odds
+        errors = np.where(np.abs([low, high]).max(axis=0) > 20, given, errors)
+    return {
+        "edf": largest_gap(smooths["edf"].to_numpy(), theirs["edf"], theirs["edf"]),
+        "smooth_p_value": largest_gap(smooths["p_value"].to_numpy(), theirs["smooth_p_value"], 1),
+        "link_error": largest_gap(errors, given, given),
     }
 
 
@@ -112,11 +133,39 @@ def differences(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
         gaps |= coefficient_gaps(task, fit, theirs)
     if "means" in theirs:
         gaps |= means_gaps(task, fit, theirs)
-    return {key: gap for key, gap in gaps.items() if not gap <= TOLERANCE}
+    if "df" in theirs:
+        df = fit.tidy()["df"].to_numpy()
+        gaps["df"] = largest_gap(np.where(np.isnan(fit.coef), np.nan, df), theirs["df"], df)
+    if "edf" in theirs:
+        gaps |= smooth_gaps(task, fit, theirs)
+    if "criterion" in theirs:
+        gaps["criterion"] = abs(criterion_excess(fit, theirs))
+    tolerance = TOLERANCES.get(task.kind, TOLERANCE)
+    return {key: gap for key, gap in gaps.items() if not gap <= tolerance}
+
+
+def criterion_excess(fit: Any, theirs: Figures) -> float:
+    """Return how far minus twice the (restricted) log-likelihood is above R's."""
+    return float(fit._model.reml.criterion - theirs["criterion"][0])
+
+
+def variance_explanation(
+    task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]
+) -> str | None:
+    """Explain a mismatch in a model whose variances or penalties are searched for."""
+    excess = gaps["excess"] = criterion_excess(fit, theirs)
+    if set(gaps) == {"criterion", "excess"}:  # the same fit, so this is no sign of a better one
+        if np.isnan(fit.coef).any():
+            return "the same fit, with other columns aliased: the criterion's constant differs"
+    elif excess < -CRITERION_TOLERANCE:
+        return "R stops short: its objective is worse"
+    return None
 
 
 def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -> str | None:
     """Name the deliberate difference, listed in docs/coming-from.md, that explains a mismatch."""
+    if "criterion" in theirs:
+        return variance_explanation(task, fit, theirs, gaps)
     notes = " ".join(fit.notes)
     if "is exact" in notes or "rows are fitted exactly" in notes:
         return "exact fit: errors are rounding"
@@ -181,6 +230,28 @@ def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -
     return None
 
 
+def is_fitted_exactly(task: Task) -> bool:
+    """Say whether the predictors, with any groups taken as factors, leave no residual."""
+    rows = task.frame.dropna()
+    groups = [name for name in rows if re.search(rf"[|/] ?`{re.escape(name)}`", task.formula)]
+    x = pd.get_dummies(rows.iloc[:, 1:].astype(dict.fromkeys(groups, str)), dtype=float)
+    y = rows.iloc[:, 0]
+    y = (y == y.iloc[0] if task.has_classes else y).to_numpy(float)
+    x, y = (x - x.mean()).to_numpy(), y - y.mean()
+    return bool(np.linalg.norm(y - x @ np.linalg.lstsq(x, y)[0]) <= 1e-8 * np.linalg.norm(y))
+
+
+def refusal_verdict(task: Task, answer: dict[str, Any], message: str) -> str:
+    """Name the reason for refusing what R fits, if the rows or R's own figures bear it out."""
+    if "criterion" in answer and re.search("response exactly|Separation|not converge", message):
+        errors = np.array(answer.get("largest_error", answer.get("std_error")), float)
+        if is_fitted_exactly(task):
+            return "refused: an exact fit has no variances"
+        if "Separation" in message and not np.nanmax(errors, initial=0) < 100:
+            return "refused: separated, where R's errors are huge"
+    return next((name for words, name in REFUSALS.items() if words in message), "DISAGREE")
+
+
 def outcome(task: Task, answer: dict[str, Any]) -> tuple[str, str]:
     arguments = task.arguments
     if all(value is None for values in answer.values() for value in values):
@@ -199,8 +270,10 @@ def outcome(task: Task, answer: dict[str, Any]) -> tuple[str, str]:
             )
         gaps = differences(task, fit, theirs)
     except bh.BetahatError as refusal:
-        known = (name for words, name in REFUSALS.items() if words in str(refusal))
-        return "both refuse" if "error" in answer else next(known, "DISAGREE"), str(refusal)
+        message = str(refusal)
+        return "both refuse" if "error" in answer else refusal_verdict(
+            task, answer, message
+        ), message
     if not gaps:
         return "agree", ""
     verdict = explanation(task, fit, theirs, gaps) or "DISAGREE"
