@@ -145,8 +145,9 @@ def differences(task: Task, fit: Any, theirs: Figures) -> dict[str, float]:
 
 
 def criterion_excess(fit: Any, theirs: Figures) -> float:
-    """Return how far minus twice the (restricted) log-likelihood is above R's."""
-    return float(fit._model.reml.criterion - theirs["criterion"][0])
+    """Return how far -2 log-likelihood is above R's, scaled down where it is in the millions."""
+    given = theirs["criterion"][0]
+    return float((fit._model.reml.criterion - given) / (1 + 1e-7 * abs(given)))
 
 
 def variance_explanation(
@@ -154,11 +155,17 @@ def variance_explanation(
 ) -> str | None:
     """Explain a mismatch in a model whose variances or penalties are searched for."""
     excess = gaps["excess"] = criterion_excess(fit, theirs)
-    if set(gaps) == {"criterion", "excess"}:  # the same fit, so this is no sign of a better one
-        if np.isnan(fit.coef).any():
-            return "the same fit, with other columns aliased: the criterion's constant differs"
-    elif excess < -CRITERION_TOLERANCE:
+    differing = set(gaps) - {"excess"}
+    if "edf" in theirs and re.search(r"No estimate for 's\(", " ".join(fit.notes)):
+        # The criteria cannot be compared: their constants depend on which column is dropped.
+        return None if "predict" in gaps else "a smooth's line is collinear: the same predictions"
+    if differing == {"criterion"}:  # the same fit, so this is no sign of a better one
+        is_poisson = np.isinf(getattr(fit, "theta", 0)) and abs(excess) < 0.01
+        return "theta is infinite: R's likelihood has rounding" if is_poisson else None
+    if excess < -CRITERION_TOLERANCE:
         return "R stops short: its objective is worse"
+    if excess < CRITERION_TOLERANCE and all(gaps[key] < 0.01 for key in differing):
+        return "a flat criterion: the same minimum, and figures within 1%"
     return None
 
 

@@ -33,7 +33,7 @@ def test_ordinary_terms(name):
 
 def test_smooths(name):
     theirs, table = CASES[name]["smooths"], fitted(name).smooths()
-    assert_allclose(table["edf"], theirs["edf"], atol=1e-3)
+    assert_allclose(table["edf"], theirs["edf"], 1e-3)
     assert_allclose(table["statistic"], theirs["statistic"], 2e-3)
     # mgcv works out a tail to within 2e-5.
     assert_allclose(table["p_value"], theirs["p_value"], 1e-2, 4e-5)
