@@ -38,6 +38,11 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
         criterion, optimum = _search(criterion, start, plain)
     except ConvergenceError:
         refuse_separation(rows, likelihood, constant)
+        if tally.n_on_boundary:
+            raise ConvergenceError(
+                f"The {family.link.name} link takes some means to the end of their range, where "
+                f"Laplace's approximation fails. Use the {family.links[0]} link."
+            ) from None
         raise
 
     point, (near, _) = optimum.point, optimum.evaluation.state

@@ -8,6 +8,8 @@ A point of the search is the variance parameters; then, unless they are integrat
 effects; then the log of any dispersion or of the negative binomial's θ.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -39,6 +41,7 @@ class Criterion:
 
     problem: Problem
     restricted: bool  # whether the fixed effects are integrated out too
+    null: Effects  # of a constant mean
     near: WorkingModel
     axes: Floats  # (fixed effects, their coordinates in the search)
     saturated: float = 0.0  # the log likelihood at means equal to the responses, if it is constant
@@ -46,16 +49,21 @@ class Criterion:
     def __call__(self, point: Floats) -> Evaluation:
         """Evaluate a point. The state is the working model, and the log determinant's pull."""
         problem = self.problem_at(point)
-        fixed = None if self.restricted else self.axes @ point[self.fixed_coordinates]
-        with np.errstate(all="ignore"):
-            try:
-                system = System.of(self.near.products, problem.parameters, point)
-                start, joint = self.near.solved(system, fixed), self.restricted
-                if mode := find_mode(problem, point, start, joint=joint):
+        # The weights of a likelihood that is not concave can leave a system indefinite.
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            for start in self._starts(problem, point):
+                if mode := find_mode(problem, point, start, joint=self.restricted):
                     return self._at_mode(problem, point, mode)
-            except np.linalg.LinAlgError:
-                pass  # the weights of a likelihood that is not concave can be negative
         return IMPOSSIBLE
+
+    def _starts(self, problem: Problem, point: Floats) -> Iterator[Effects]:
+        """Yield the mode that the last one predicts; and should that fail, one found afresh."""
+        fixed = None if self.restricted else self.axes @ point[self.fixed_coordinates]
+        with suppress(np.linalg.LinAlgError):
+            yield self.near.solved(System.of(self.near.products, problem.parameters, point), fixed)
+        null = self.null if fixed is None else self.null._replace(fixed=fixed)
+        if rough := find_mode(problem, point, null, joint=self.restricted, rough=True):
+            yield rough.effects
 
     @property
     def largest_log_theta(self) -> float:

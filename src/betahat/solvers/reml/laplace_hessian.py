@@ -23,6 +23,8 @@ from betahat.solvers.reml.system import System
 
 def hessian(criterion: Criterion, optimum: search.Optimum) -> Floats:
     """Return the Hessian of a criterion that has the fixed effects among its coordinates."""
+    # Differences need a gradient that starts from its own mode, so that its leverages are exact.
+    optimum = optimum._replace(evaluation=criterion(optimum.point))
     if len(criterion.problem.structure.factors) > 1:
         return search.hessian(criterion, optimum)
     point, fixed = optimum.point, criterion.fixed_coordinates

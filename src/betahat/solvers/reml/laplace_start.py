@@ -62,15 +62,15 @@ def first_guess(
         point = np.append(point, np.log(dispersion))
     elif family.estimates_parameter:
         point = np.append(point, np.log(family.parameter))
-    return basis, Criterion(problem, restricted, near, axes), point
+    return basis, Criterion(problem, restricted, null, near, axes), point
 
 
 def _rough_mode(problem: Problem, point: Floats, start: Effects) -> Effects:
     if mode := find_mode(problem, point, start, joint=True, rough=True):
         return mode.effects
     raise ConvergenceError(
-        "The fit did not converge. The link may take some means to the end of their range, or a "
-        "column may have extreme values. Try the family's default link, and check for outliers."
+        "The fit did not converge. A column may have extreme values, or the link may not suit the "
+        "data. Check for outliers, or take logs of skewed predictors."
     )
 
 
