@@ -85,7 +85,9 @@ def with_random_leverages(model: LinearModel, rows: Rows) -> WithLeverages:
         return model.row_variances(block) / model.dispersion
 
     def total_leverage(block: Block) -> float:
-        return total(spread(block) * model.scores(block).information, block.counts)
+        information = model.scores(block).information
+        assert information is not None
+        return total(spread(block) * information, block.counts)
 
     trace = rows.reserve(3 * model.rank).reduce(total_leverage)
     # The deviance that its dispersion implies, from which a studentised residual takes its row.

@@ -181,7 +181,7 @@ def critical_values(level: float, df: Floats | float) -> Floats:
     tail = (1 - level) / 2
     if isinstance(df, np.ndarray):  # each quantile is slow, and many fits share a few
         distinct, places = np.unique(df, return_inverse=True)
-        return -special.stdtrit(distinct, tail).take(places)
+        return -np.asarray(special.stdtrit(distinct, tail)).take(places)
     return -np.asarray(special.ndtri(tail) if _is_normal(df) else special.stdtrit(df, tail))
 
 

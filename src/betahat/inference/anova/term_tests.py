@@ -55,7 +55,7 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
             "Type III tests need every coefficient, but empty cells or collinearity leave none for "
             f"{listing(aliased)}. Drop terms, or use kind='II'."
         )
-    unscaled = model.wald.satterthwaite and model.wald.satterthwaite.unscaled
+    unscaled = own.unscaled if (own := model.wald.satterthwaite) else None
     if model.has("smooths"):
         unscaled = model.wald.inverse_information
     is_additive = model.design.intercept and not _has_interactions(model.design)
