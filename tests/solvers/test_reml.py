@@ -185,3 +185,15 @@ def test_a_nested_chain_does_not_count_against_the_limit_on_crossed_effects(monk
 def test_an_exact_fit_is_refused(response):
     with pytest.raises(DataError, match="fit the response exactly"):
         fitted("y ~ x + (1 | a)", study().with_columns(y=response))
+
+
+@pytest.mark.parametrize("formula", ["y ~ poly(top, 3) + (1 | top)", "y ~ x:C(top) + (x | top)"])
+def test_a_variance_that_the_fixed_terms_leave_nothing_of_is_refused(formula):
+    with pytest.raises(DataError, match="already give each level of 'top'"):
+        fitted(formula, study())
+    assert np.isfinite(fitted("y ~ x + z + poly(top, 2) + (1 | top)", study()).criterion)
+
+
+def test_too_many_effects_for_a_level_are_refused():
+    with pytest.raises(DataError, match="would have 32 random effects"):
+        fitted("y ~ (C(a) + C(c) | top)", study())

@@ -173,6 +173,7 @@ def fit_gaussian(rows: Rows, restricted: bool = True) -> Estimate:
         shift = np.zeros(basis.rank)
     products, random, fixed = sums.total(structure).split_response()
     del sums
+    _require_identified(design, products, parameters)
     problem = _Problem(
         design, basis, products, parameters, random, fixed, shift, nobs, log_weights, is_small(rows)
     )
@@ -194,6 +195,29 @@ def _summarize(
     return ProductSums.of(
         structure, structure.columns(block), joint, block.total_weight
     ), log_weights
+
+
+def _require_identified(design: Encoding, products: Products, parameters: Parameters) -> None:
+    """Refuse random effects that the fixed columns span: REML is flat in their variance."""
+    if all(len(term.grouping) > parameters.n_fixed for term in design.random):
+        return
+    system = System.of(products, parameters, parameters.start)
+    with_fixed, without = system.projected(True), system.projected(False)
+    for term, place in zip(design.random, parameters.terms, strict=True):
+        left, whole = (
+            own[place.factor][place.effects, place.effects].sum(axis=2)
+            for own in (with_fixed, without)
+        )
+        values, axes = search.scaled_axes(whole)
+        is_seen = values > tolerances.REML_FLAT
+        axes = axes[:, is_seen] / np.sqrt(values[is_seen])
+        if (np.linalg.eigvalsh(axes.T @ left @ axes) < tolerances.REML_FLAT).any():
+            raise DataError(
+                f"The fixed terms already give each level of {term.grouping.name!r} its own "
+                "intercept or slope, which leaves no variance among them to estimate. It needs "
+                "more levels than there are coefficients that differ only between levels. Drop "
+                "the random term, or some fixed ones."
+            )
 
 
 def _exact_fit() -> DataError:

@@ -205,7 +205,7 @@ class Parameters:
             growth, axes = np.linalg.eigh(np.eye(term.width) + relative + relative.T)
             is_held |= bool(growth[0] < tolerances.SCORING_SHRINKAGE)
             wanted = root @ axes * np.sqrt(np.maximum(growth, tolerances.SCORING_SHRINKAGE))
-            lower = np.linalg.qr(wanted.T, mode="r").T
+            lower = np.linalg.qr(wanted.T).R.T
             lower = lower * np.where(lower.diagonal() * root.diagonal() < 0, -1, 1)
             moved[place] = lower[triangle(term.width)] / self.unit
         return moved, is_held

@@ -92,7 +92,8 @@ class ProductSums(NamedTuple):
 
 def entries(structure: Structure, z: Sequence[FactorRows], first: int) -> list[tuple[Ints, Any]]:
     """Return each row's column and value in Z, for every effect of the factors from `first` on."""
-    found, start = [], 0
+    found: list[tuple[Ints, Any]] = []
+    start = 0
     for own, factor in zip(z[first:], structure.factors[first:], strict=True):
         for values in own.each_effect:
             found.append((own.codes + np.intp(start), values))

@@ -256,6 +256,13 @@ def _require_within_limits(
             f"{groupings[0].name} has {factors[0].n_levels:,} levels, and a random term takes at "
             f"most {limits.RANDOM_LEVELS:,}. Fit a sample of its levels."
         )
+    for factor, grouping in zip(factors, groupings, strict=True):
+        if factor.width > limits.EFFECTS_A_LEVEL:
+            raise DataError(
+                f"Each level of {grouping.name} would have {factor.width:,} random effects, and "
+                f"the limit is {limits.EFFECTS_A_LEVEL}. For the slopes of a factor f, write "
+                f"(1 | {grouping.name}) + (1 | {grouping.name}:f), which gives them one variance."
+            )
     if (n_crossed := sum(factors[i].size for i in crossed)) > limits.CROSSED_RANDOM_EFFECTS:
         raise DataError(
             f"Beside the largest factor and those that it is nested in, there are {n_crossed:,} "
