@@ -256,10 +256,12 @@ MOST_VARIANCE_PROFILE_STEPS = 40
 
 # Laplace's approximation.
 MODE_STEP = 1e-5  # in η. The step is still taken, and leaves an error of about its square.
+LAPLACE_DECREASE, LAPLACE_DECREASE_WHEN_SMALL = 1e-6, 1e-11  # as REML_DECREASE
 # For smooths alone, past LARGE_FIT_ROWS. The second leaves each log penalty within a hundredth of
 # its standard error.
 MODE_STEP_WHEN_LARGE, LAPLACE_DECREASE_WHEN_LARGE = 3e-3, 1e-4
 ROUGH_MODE_STEP = 0.1  # for the mode from which the search starts
+ROUGH_RANDOM_STEP = 1.0  # the same, for a random effect
 ROUGH_MODE_STALL = 1e-7  # a decrement at which steps that do not shrink suggest separation
 WORKING_DECREASE = 1e-3  # as REML_DECREASE, for the variances from which the search starts
 ROW_DIFFERENCE = 1e-5  # the step in η that gives the slope of a row's information

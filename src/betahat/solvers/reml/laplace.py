@@ -14,6 +14,7 @@ from betahat.families.families import Poisson
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.response import first_constant, tally_response, typical_mean
+from betahat.solvers.basis import is_small
 from betahat.solvers.reml import search
 from betahat.solvers.reml.estimate import Estimate, Surface
 from betahat.solvers.reml.laplace_criterion import Criterion
@@ -35,7 +36,7 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
     constant = first_constant(plain, likelihood, tally)
     try:
         basis, criterion, start = first_guess(rows, likelihood, constant, restricted)
-        criterion, optimum = _search(criterion, start, plain)
+        criterion, optimum = _search(criterion, start, rows)
     except ConvergenceError:
         refuse_separation(rows, likelihood, constant)
         if tally.n_on_boundary:
@@ -85,19 +86,23 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
     )
 
 
-def _search(criterion: Criterion, start: Floats, plain: Rows) -> tuple[Criterion, search.Optimum]:
+def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion, search.Optimum]:
     """Minimise a criterion, or Poisson's if the negative binomial's θ runs off to infinity."""
     problem, likelihood = criterion.problem, criterion.problem.likelihood
     family = likelihood.family
     if not (family.estimates_dispersion or family.estimates_parameter):
-        criterion = replace(criterion, saturated=plain.reduce(partial(saturated, likelihood, 1.0)))
-    tolerance = tolerances.LAPLACE_DECREASE_WHEN_LARGE if problem.is_large else None
+        highest = without_terms(rows).reduce(partial(saturated, likelihood, 1.0))
+        criterion = replace(criterion, saturated=highest)
+    tolerance = (
+        tolerances.LAPLACE_DECREASE_WHEN_SMALL if is_small(rows) else tolerances.LAPLACE_DECREASE
+    )
+    tolerance = tolerances.LAPLACE_DECREASE_WHEN_LARGE if problem.is_large else tolerance
     optimum = search.minimize(criterion, problem.parameters, start, tolerance)
     if family.estimates_parameter and optimum.point[-1] > criterion.largest_log_theta - np.log(100):
         limit = replace(
             problem, likelihood=replace(likelihood, family=Poisson(family.link, np.inf))
         )
-        poisson, found = _search(replace(criterion, problem=limit), optimum.point[:-1], plain)
+        poisson, found = _search(replace(criterion, problem=limit), optimum.point[:-1], rows)
         is_past = optimum.point[-1] >= criterion.largest_log_theta
         if is_past or found.evaluation.value < optimum.evaluation.value + tolerances.REML_STALL:
             return poisson, found

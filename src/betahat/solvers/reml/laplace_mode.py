@@ -132,7 +132,10 @@ def find_mode(
         scores = np.concatenate([structure.flat(random), fixed, np.zeros(structure.size)])
         return newton.Points(np.array([loss]), -scores[None], [sums.total(structure)])
 
-    scales = np.concatenate([np.ones(structure.size), problem.scales, np.zeros(structure.size)])
+    share = tolerances.ROUGH_MODE_STEP / tolerances.ROUGH_RANDOM_STEP if rough else 1.0
+    scales = np.concatenate(
+        Effects(np.full(structure.size, share), problem.scales, np.zeros(structure.size))
+    )
     try:
         end = newton.minimize(
             evaluate,
