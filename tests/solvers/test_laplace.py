@@ -157,6 +157,15 @@ def test_complete_separation_is_refused(terms, outcome, named):
         bh.fit(f"won ~ {terms}", data, family="binomial")
 
 
+def test_an_exact_fit_is_refused_and_a_nearly_exact_one_is_not():
+    data = table()
+    with pytest.raises(DataError, match="fit the response exactly"):
+        bh.gam("y ~ s(z) + x", data.assign(y=np.exp(data.x)), "gamma")
+    noise = 1e-5 * np.random.default_rng(1).normal(size=len(data))
+    fit = bh.mixed("y ~ x + (1 | g)", data.assign(y=np.exp(data.x + noise)), "gamma")
+    assert_allclose(fit.std_error[1], 1e-5 / 20, rtol=0.2)
+
+
 def test_a_mode_on_the_boundary_names_the_link():
     data = table().assign(count=lambda d: d["count"] * (d.z < 0.6))
     with pytest.raises(ConvergenceError, match=r"identity link .* Use the log link"):

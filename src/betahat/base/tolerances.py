@@ -256,7 +256,10 @@ MOST_VARIANCE_PROFILE_STEPS = 40
 
 # Laplace's approximation.
 MODE_STEP = 1e-5  # in η. The step is still taken, and leaves an error of about its square.
-LAPLACE_DECREASE, LAPLACE_DECREASE_WHEN_SMALL = 1e-6, 1e-11  # as REML_DECREASE
+LAPLACE_DECREASE = 1e-6  # as REML_DECREASE, since each step takes passes
+OTHER_MINIMUM = 0.1  # a decrease that the working model must promise, for a second search
+LEAST_DISPERSION = 1e-13  # for a row's loss of one, below which the deviance is mostly rounding
+STIRLING_SHAPE = 1e3  # of a gamma, past which two terms of the series are exact to rounding
 # For smooths alone, past LARGE_FIT_ROWS. The second leaves each log penalty within a hundredth of
 # its standard error.
 MODE_STEP_WHEN_LARGE, LAPLACE_DECREASE_WHEN_LARGE = 3e-3, 1e-4

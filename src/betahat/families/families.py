@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from betahat.base import tuning
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.design.block import weighted_sum
 from betahat.families.family import Family, RowTerms
@@ -158,9 +158,13 @@ class Gamma(Family):
 
     def saturated(self, y: Floats, weights: Floats | None, dispersion: float) -> Floats:
         shape = 1 / dispersion
-        return _times_weights(
-            shape * np.log(shape) - shape - special.gammaln(shape) - np.log(y), weights
+        # The terms of the first form cancel at a large shape.
+        peak = np.where(
+            shape < tolerances.STIRLING_SHAPE,
+            shape * np.log(shape) - shape - special.gammaln(shape),
+            np.log(shape / (2 * np.pi)) / 2 - dispersion / 12 * (1 - dispersion**2 / 30),
         )
+        return _times_weights(peak - np.log(y), weights)
 
     @property
     def is_canonical(self) -> bool:

@@ -14,14 +14,20 @@ from betahat.families.families import Poisson
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.response import first_constant, tally_response, typical_mean
-from betahat.solvers.basis import is_small
+from betahat.solvers.basis import Basis, is_small
+from betahat.solvers.maximum_likelihood import best_of
 from betahat.solvers.reml import search
 from betahat.solvers.reml.estimate import Estimate, Surface
 from betahat.solvers.reml.laplace_criterion import Criterion
 from betahat.solvers.reml.laplace_hessian import fixed_covariance, hessian
 from betahat.solvers.reml.laplace_mode import WorkingModel
-from betahat.solvers.reml.laplace_separation import refuse_perfect_fit, refuse_separation
-from betahat.solvers.reml.laplace_start import first_guess
+from betahat.solvers.reml.laplace_refusals import (
+    refuse_exact_fit,
+    refuse_perfect_fit,
+    refuse_separation,
+    unsettled,
+)
+from betahat.solvers.reml.laplace_start import first_guess, working_variances
 from betahat.solvers.reml.laplace_terms import saturated
 from betahat.solvers.reml.system import System
 
@@ -32,38 +38,54 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
     tally = tally_response(plain, likelihood, whole_counts=False)
     typical = typical_mean(family, tally, rows.design.response.expr.text)
     first = replace(family, parameter=1.0) if family.estimates_parameter else family
-    likelihood = replace(likelihood, family=first, typical_mean=typical)
+    likelihood = replace(
+        likelihood, family=first, typical_mean=typical, meets_boundary=tally.n_on_boundary > 0
+    )
     constant = first_constant(plain, likelihood, tally)
+
+    def refuse_degenerate(criterion: Criterion) -> None:
+        refuse_exact_fit(criterion.problem, criterion.near.deviance / rows.census.nobs)
+        if event is not None:
+            refuse_perfect_fit(rows, criterion.near.deviance, tally)
+
+    criterion = None
     try:
         basis, criterion, start = first_guess(rows, likelihood, constant, restricted)
-        criterion, optimum = _search(criterion, start, rows)
-    except ConvergenceError:
+        criterion, optimum = _best_search(criterion, start, rows)
+        # Under some links, an estimate running off to infinity slows enough to seem settled.
+        if _has_huge_errors(criterion, optimum):
+            refuse_separation(rows, likelihood, constant)
+        refuse_degenerate(criterion)
+        return _estimate(rows, family, basis, criterion, optimum)
+    except (ConvergenceError, np.linalg.LinAlgError):
         refuse_separation(rows, likelihood, constant)
-        if tally.n_on_boundary:
-            raise ConvergenceError(
-                f"The {family.link.name} link takes some means to the end of their range, where "
-                f"Laplace's approximation fails. Use the {family.links[0]} link."
-            ) from None
-        raise
+        if criterion:
+            refuse_degenerate(criterion)
+        raise unsettled(likelihood) from None
 
+
+def _has_huge_errors(criterion: Criterion, optimum: search.Optimum) -> bool:
+    problem, point, (near, _) = criterion.problem, optimum.point, optimum.evaluation.state
+    variances = System.of(near.products, problem.parameters, point).fixed_inverse.diagonal()
+    errors = np.sqrt(criterion.dispersion_at(point) * variances) * problem.scales
+    return bool(errors.max(initial=0) > tolerances.SUSPECT_ERROR * problem.likelihood.eta_unit)
+
+
+def _estimate(
+    rows: Rows, family: Family, basis: Basis, criterion: Criterion, optimum: search.Optimum
+) -> Estimate:
+    restricted = criterion.restricted
     point, (near, _) = optimum.point, optimum.evaluation.state
     problem, dispersion = criterion.problem_at(point), criterion.dispersion_at(point)
     structure, parameters = problem.structure, problem.parameters
     if restricted and not problem.likelihood.family.is_canonical:
         near = WorkingModel.at(problem, near.effects)  # as in a GLM, the expected information
     system = System.of(near.products, parameters, point)
-    # Under some links, an estimate that is running off to infinity slows enough to seem settled.
-    spreads = np.sqrt(dispersion * system.fixed_inverse.diagonal()) * problem.scales
-    if spreads.max(initial=0) > tolerances.SUSPECT_ERROR * likelihood.eta_unit:
-        refuse_separation(rows, likelihood, constant)
-    if event is not None:
-        refuse_perfect_fit(rows, near.deviance, tally)
-
     effects, curvature, covariance = near.effects, optimum.evaluation.curvature, {}
     if restricted:
         effects = near.solved(system)  # one more of Newton's steps, which needs no pass
     else:
-        curvature = hessian(criterion, optimum)
+        curvature = hessian(criterion, optimum, central=is_small(rows))
         covariance = {"unscaled": fixed_covariance(criterion, curvature) / dispersion}
     return Estimate.of(
         rows.design,
@@ -86,15 +108,41 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
     )
 
 
+def _best_search(
+    criterion: Criterion, start: Floats, rows: Rows
+) -> tuple[Criterion, search.Optimum]:
+    """Search from the start, and from another if that fails or there may be a lower minimum."""
+    parameters, other = criterion.problem.parameters, start.copy()
+    try:
+        best = ended, optimum = _search(criterion, start, rows)
+    except ConvergenceError:
+        # Effects that are shrunk further keep the Hessian definite, and the means in range.
+        other[: parameters.penalties.start] /= 10
+        other[parameters.penalties] += tolerances.LOG_PENALTY_STEP
+        other[: parameters.size] = np.minimum(other[: parameters.size], parameters.upper)
+        return _search(criterion, other, rows)
+    if not parameters.roots:
+        return best
+    # The first penalties were chosen before the weights and the dispersion were known.
+    point, (near, _) = optimum.point, optimum.evaluation.state
+    dispersion, n = ended.dispersion_at(point), parameters.size
+    other = np.append(working_variances(ended.problem, near, dispersion), point[n:])
+    here, there = (near.criterion(parameters, dispersion, own[:n]).value for own in (point, other))
+    if not there < here - tolerances.OTHER_MINIMUM:
+        return best
+    restart = partial(_search, replace(ended), other, rows)
+    return best_of(best, [restart], lambda own: own[1].evaluation.value, tolerances.REML_STALL)
+
+
 def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion, search.Optimum]:
     """Minimise a criterion, or Poisson's if the negative binomial's θ runs off to infinity."""
     problem, likelihood = criterion.problem, criterion.problem.likelihood
     family = likelihood.family
     if not (family.estimates_dispersion or family.estimates_parameter):
         highest = without_terms(rows).reduce(partial(saturated, likelihood, 1.0))
-        criterion = replace(criterion, saturated=highest)
+        criterion.saturated = highest
     tolerance = (
-        tolerances.LAPLACE_DECREASE_WHEN_SMALL if is_small(rows) else tolerances.LAPLACE_DECREASE
+        tolerances.REML_DECREASE_WHEN_SMALL if is_small(rows) else tolerances.LAPLACE_DECREASE
     )
     tolerance = tolerances.LAPLACE_DECREASE_WHEN_LARGE if problem.is_large else tolerance
     optimum = search.minimize(criterion, problem.parameters, start, tolerance)

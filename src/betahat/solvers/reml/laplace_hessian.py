@@ -21,12 +21,12 @@ from betahat.solvers.reml.laplace_terms import information_derivatives
 from betahat.solvers.reml.system import System
 
 
-def hessian(criterion: Criterion, optimum: search.Optimum) -> Floats:
+def hessian(criterion: Criterion, optimum: search.Optimum, central: bool) -> Floats:
     """Return the Hessian of a criterion that has the fixed effects among its coordinates."""
     # Differences need a gradient that starts from its own mode, so that its leverages are exact.
     optimum = optimum._replace(evaluation=criterion(optimum.point))
     if len(criterion.problem.structure.factors) > 1:
-        return search.hessian(criterion, optimum)
+        return search.hessian(criterion, optimum, central)
     point, fixed = optimum.point, criterion.fixed_coordinates
     others = np.delete(np.arange(len(point)), fixed)
     here, result = optimum.evaluation, np.zeros((len(point), len(point)))
@@ -36,7 +36,7 @@ def hessian(criterion: Criterion, optimum: search.Optimum) -> Floats:
 
     rough = here._replace(curvature=here.curvature[np.ix_(others, others)])
     at = search.Optimum(point[others], rough, 0)
-    result[others] = search.differences(with_fixed_held, at, lambda own: own.gradient, False)
+    result[others] = search.differences(with_fixed_held, at, lambda own: own.gradient, central)
     result[fixed, others] = result[others, fixed].T
     curved = criterion.axes.T @ _of_log_determinant(criterion, optimum) @ criterion.axes
     result[fixed, fixed] = here.curvature[fixed, fixed] + curved

@@ -15,6 +15,7 @@ from betahat.solvers.basis import Basis
 from betahat.solvers.reml import search
 from betahat.solvers.reml.laplace_criterion import Criterion
 from betahat.solvers.reml.laplace_mode import Effects, Problem, WorkingModel, find_mode
+from betahat.solvers.reml.laplace_refusals import refuse_exact_fit, unsettled
 from betahat.solvers.reml.parameters import Parameters
 from betahat.solvers.reml.structure import Structure, penalty_roots, working_roots
 from betahat.solvers.reml.system import System
@@ -52,7 +53,7 @@ def first_guess(
             effects = _of_sample(replace(problem, reduce=reduce), null, nobs, inflation)
     near = WorkingModel.at(problem, effects or _rough_mode(problem, parameters.start, null))
     dispersion = _rough_dispersion(problem, near, nobs)
-    point, axes = _working_variances(problem, near, dispersion), np.empty((basis.rank, 0))
+    point, axes = working_variances(problem, near, dispersion), np.empty((basis.rank, 0))
     if not restricted:
         # Coordinates of the fixed effects that are uncorrelated, and free of all units.
         system = System.of(near.products, parameters, point)
@@ -68,28 +69,24 @@ def first_guess(
 def _rough_mode(problem: Problem, point: Floats, start: Effects) -> Effects:
     if mode := find_mode(problem, point, start, joint=True, rough=True):
         return mode.effects
-    raise ConvergenceError(
-        "The fit did not converge. A column may have extreme values, or the link may not suit the "
-        "data. Check for outliers, or take logs of skewed predictors."
-    )
+    raise unsettled(problem.likelihood)
 
 
 def _of_sample(problem: Problem, null: Effects, nobs: float, inflation: float) -> Effects:
     """Fit a sample whose rows each stand for `inflation` rows, and so are that much noisier."""
     near = WorkingModel.at(problem, _rough_mode(problem, problem.parameters.start, null))
-    point = _working_variances(problem, near, inflation * _rough_dispersion(problem, near, nobs))
+    point = working_variances(problem, near, inflation * _rough_dispersion(problem, near, nobs))
     return _rough_mode(problem, point, near.effects)
 
 
 def _rough_dispersion(problem: Problem, near: WorkingModel, nobs: float) -> float:
     if not problem.likelihood.family.estimates_dispersion:
         return 1.0
-    if near.deviance < tolerances.EXACT_FIT_DISPERSION * problem.unit * nobs:
-        raise DataError("The terms fit the response exactly, so no dispersion is left to estimate.")
+    refuse_exact_fit(problem, near.deviance / nobs)
     return near.deviance / nobs
 
 
-def _working_variances(problem: Problem, near: WorkingModel, dispersion: float) -> Floats:
+def working_variances(problem: Problem, near: WorkingModel, dispersion: float) -> Floats:
     """Search the working model, which takes no pass.
 
     Unless it is all but exact, stop before a penalty is so large that its gradient has vanished.

@@ -1,4 +1,4 @@
-"""Refuse outcomes that fixed effects, smooths or groups can predict perfectly."""
+"""Say why a likelihood with random effects or smooths has no maximum."""
 
 from functools import partial
 
@@ -12,6 +12,7 @@ from betahat.design import Block, Rows
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.response import ResponseTotals
 from betahat.solvers.maximum_likelihood import maximize
+from betahat.solvers.reml.laplace_mode import Problem
 
 
 def refuse_separation(rows: Rows, likelihood: FamilyLikelihood, constant: Floats) -> None:
@@ -54,6 +55,30 @@ def refuse_perfect_fit(rows: Rows, deviance: float, tally: ResponseTotals) -> No
             "perfectly, so variances and curves grow without limit. Drop a term or, if the outcome "
             "never varies within a group, fit one row for each group."
         )
+
+
+def refuse_exact_fit(problem: Problem, mean_deviance: float) -> None:
+    """Refuse a fit that leaves nothing from which to estimate a dispersion."""
+    least = tolerances.LEAST_DISPERSION * problem.unit
+    if problem.likelihood.family.estimates_dispersion and mean_deviance < least:
+        raise DataError(
+            "The terms fit the response exactly, so no dispersion is left to estimate. Check that "
+            "no predictor is computed from it."
+        )
+
+
+def unsettled(likelihood: FamilyLikelihood) -> ConvergenceError:
+    """Return the refusal for a fit that did not converge, for no cause that is certain."""
+    family = likelihood.family
+    if likelihood.meets_boundary:
+        return ConvergenceError(
+            f"The {family.link.name} link takes some means to the end of their range, where "
+            f"Laplace's approximation fails. Use the {family.links[0]} link."
+        )
+    return ConvergenceError(
+        "The fit did not converge. Outcomes may be all but separated, a column may have extreme "
+        "values, or the link may not suit the data. Check for outliers, or simplify the terms."
+    )
 
 
 def _with_replaced(places: Ints, combinations: Floats, block: Block) -> Block:
