@@ -63,7 +63,7 @@ def _of_log_determinant(criterion: Criterion, optimum: search.Optimum) -> Floats
     # Each level's information changes by these shares of itself, as a fixed effect moves.
     changes = slopes.total().T.reshape(k, k, len(moves), n_levels)
     shares = np.einsum("ijl,jkpl->pikl", variance, changes)
-    return np.asarray(gram - np.tensordot(shares, shares.swapaxes(1, 2), [(1, 2, 3)] * 2))
+    return np.asarray(gram - np.tensordot(shares, shares.swapaxes(1, 2), ((1, 2, 3), (1, 2, 3))))
 
 
 def _sums(

@@ -91,7 +91,7 @@ class WorkingModel(NamedTuple):
         explained = (random @ self.random + fixed @ self.fixed) / dispersion
         derivatives = system.derivatives(True, dual, fixed, dispersion)
         value = system.log_determinant(True) - explained
-        return Evaluation(value, *parameters.chain(point, derivatives), derivatives)
+        return Evaluation(float(value), *parameters.chain(point, derivatives), derivatives)
 
 
 def _working_sums(

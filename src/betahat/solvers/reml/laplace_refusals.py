@@ -49,7 +49,7 @@ def refuse_perfect_fit(rows: Rows, deviance: float, tally: ResponseTotals) -> No
     null_deviance = 2 * tally.total_weight * (special.entr(share) + special.entr(1 - share))
     is_all_or_none = tally.squares == tally.total
     if is_all_or_none and deviance < tolerances.SEPARATED_DEVIANCE * null_deviance:
-        names = [own.name for own in (*design.smooths, *(term.grouping for term in design.random))]
+        names = [own.name for own in design.smooths] + [own.grouping.name for own in design.random]
         raise DataError(
             f"Separation: with {listing(list(dict.fromkeys(names)))}, every outcome is predicted "
             "perfectly, so variances and curves grow without limit. Drop a term or, if the outcome "
