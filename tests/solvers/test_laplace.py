@@ -157,6 +157,13 @@ def test_complete_separation_is_refused(terms, outcome, named):
         bh.fit(f"won ~ {terms}", data, family="binomial")
 
 
+def test_a_curve_that_isolates_a_tied_event_is_refused():
+    data = table().assign(won=0)
+    data = pd.concat([data, data.loc[[np.argmin(abs(data.z - 0.5))]].assign(won=1)])
+    with pytest.raises(DataError, match=r"Separation: .*s\(z\)"):
+        bh.gam("won ~ s(z)", data, "binomial")
+
+
 def test_an_exact_fit_is_refused_and_a_nearly_exact_one_is_not():
     data = table()
     with pytest.raises(DataError, match="fit the response exactly"):

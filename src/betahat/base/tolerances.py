@@ -273,4 +273,5 @@ LEAST_OVERDISPERSION = 1e-5  # the mean count over θ, below which a fit is Pois
 TWEEDIE_SADDLEPOINT = 1e-4  # a squared relative error at which that is exact to rounding
 SEPARATED_DEVIANCE = 0.02  # as a share of the null model's, where all outcomes are predicted
 SUSPECT_ERROR = 30.0  # a standard error, as an effect on η, that prompts a search for separation
+UNBOUNDED_ERROR = 1e4  # and one at which a smooth's penalty has as good as vanished
 SEPARATING_SHARE = 1e-6  # of a separating direction, for a term to be named

@@ -53,9 +53,11 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
         basis, criterion, start = first_guess(rows, likelihood, constant, restricted)
         criterion, optimum = _best_search(criterion, start, rows)
         # Under some links, an estimate running off to infinity slows enough to seem settled.
-        if _has_huge_errors(criterion, optimum):
+        if (error := _largest_error(criterion, optimum)) > tolerances.SUSPECT_ERROR:
             refuse_separation(rows, likelihood, constant)
         refuse_degenerate(criterion)
+        if error > tolerances.UNBOUNDED_ERROR and rows.design.smooths:
+            refuse_separation(rows, likelihood, constant, curves=True)
         return _estimate(rows, family, basis, criterion, optimum)
     except (ConvergenceError, np.linalg.LinAlgError):
         refuse_separation(rows, likelihood, constant)
@@ -64,11 +66,12 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
         raise unsettled(likelihood) from None
 
 
-def _has_huge_errors(criterion: Criterion, optimum: search.Optimum) -> bool:
+def _largest_error(criterion: Criterion, optimum: search.Optimum) -> float:
+    """Return the largest standard error of a coefficient, as an effect on η."""
     problem, point, (near, _) = criterion.problem, optimum.point, optimum.evaluation.state
     variances = System.of(near.products, problem.parameters, point).fixed_inverse.diagonal()
     errors = np.sqrt(criterion.dispersion_at(point) * variances) * problem.scales
-    return bool(errors.max(initial=0) > tolerances.SUSPECT_ERROR * problem.likelihood.eta_unit)
+    return float(errors.max(initial=0) / problem.likelihood.eta_unit)
 
 
 def _estimate(

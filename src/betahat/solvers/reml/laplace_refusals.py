@@ -15,13 +15,16 @@ from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.reml.laplace_mode import Problem
 
 
-def refuse_separation(rows: Rows, likelihood: FamilyLikelihood, constant: Floats) -> None:
+def refuse_separation(
+    rows: Rows, likelihood: FamilyLikelihood, constant: Floats, *, curves: bool = False
+) -> None:
     """Name any terms whose coefficients have no finite estimate.
 
-    Only directions that go unpenalised can run off, so a GLM on those alone tells.
+    Only directions that go unpenalised can run off, so a GLM on those alone tells. With `curves`,
+    the smooths' penalties are taken to have vanished.
     """
     design, free = rows.design, rows
-    for smooth in design.smooths:
+    for smooth in () if curves else design.smooths:
         lines = np.zeros((len(smooth.columns), design.width))
         own = linalg.null_space(smooth.root).T
         lines[: len(own), smooth.columns] = own

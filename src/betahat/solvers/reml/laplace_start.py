@@ -35,8 +35,10 @@ def first_guess(
     gram = information * basis.of_rows(basis.of_rows(span.gram).T)
     roots = working_roots(design, basis)
     parameters = Parameters.of(structure.terms, structure.widths, roots, gram, mean_weight)
+    # Leverages and the Hessian write out the fixed columns, for each pair of a level's effects.
+    held = rows.reserve(basis.rank * max(structure.widths, default=0) ** 2)
     problem = Problem(
-        basis.view(rows).cached_reduce(tuning.CACHED_BLOCK_VALUES),
+        basis.view(held).cached_reduce(tuning.CACHED_BLOCK_VALUES),
         likelihood,
         structure,
         parameters,
