@@ -47,6 +47,7 @@ ONE_FACTOR = [
     ("cost ~ x + (x || g)", "gamma", {"weights": "w"}),
 ]
 OTHERS = [
+    ("cost ~ 0 + (1 | g)", "gamma", {}),
     ("won ~ x + (x | g) + (1 | h)", "binomial", {}),
     ("count ~ x + (1 | h/g)", "poisson", {}),
     ("count ~ s(z) + (1 | g) + (1 | h)", "negative_binomial", {}),

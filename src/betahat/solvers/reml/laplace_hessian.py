@@ -25,7 +25,7 @@ def hessian(criterion: Criterion, optimum: search.Optimum, central: bool) -> Flo
     """Return the Hessian of a criterion that has the fixed effects among its coordinates."""
     # Differences need a gradient that starts from its own mode, so that its leverages are exact.
     optimum = optimum._replace(evaluation=criterion(optimum.point))
-    if len(criterion.problem.structure.factors) > 1:
+    if len(criterion.problem.structure.factors) > 1 or not criterion.axes.size:
         return search.hessian(criterion, optimum, central)
     point, fixed = optimum.point, criterion.fixed_coordinates
     others = np.delete(np.arange(len(point)), fixed)
