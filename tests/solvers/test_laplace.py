@@ -122,7 +122,7 @@ def test_the_route_for_large_data_gives_the_same_curves(monkeypatch, response, f
     monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", 0)
     monkeypatch.setattr(tuning, "START_FEWEST_ROWS", 2000)
     monkeypatch.setattr(tuning, "START_ROWS_A_COLUMN", 1)
-    assert_same_fit(bh.gam(formula, data, family), expected, rtol=1e-2)
+    assert_same_fit(bh.gam(formula, data, family), expected, rtol=2e-3)
 
 
 @pytest.mark.parametrize("terms", ["x + (1 | g)", "s(x)"])

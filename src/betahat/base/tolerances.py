@@ -260,9 +260,8 @@ LAPLACE_DECREASE = 1e-6  # as REML_DECREASE, since each step takes passes
 OTHER_MINIMUM = 0.1  # a decrease that the working model must promise, for a second search
 LEAST_DISPERSION = 1e-13  # for a row's loss of one, below which the deviance is mostly rounding
 STIRLING_SHAPE = 1e3  # of a gamma, past which two terms of the series are exact to rounding
-# For smooths alone, past LARGE_FIT_ROWS. The second leaves each log penalty within a hundredth of
-# its standard error.
-MODE_STEP_WHEN_LARGE, LAPLACE_DECREASE_WHEN_LARGE = 3e-3, 1e-4
+# For smooths alone, past LARGE_FIT_ROWS. The last step of each search is still taken.
+MODE_STEP_WHEN_LARGE, LAPLACE_DECREASE_WHEN_LARGE = 3e-3, 3e-3
 ROUGH_MODE_STEP = 0.1  # for the mode from which the search starts
 ROUGH_RANDOM_STEP = 1.0  # the same, for a random effect
 ROUGH_MODE_STALL = 1e-7  # a decrement at which steps that do not shrink suggest separation

@@ -149,6 +149,8 @@ def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion,
     )
     tolerance = tolerances.LAPLACE_DECREASE_WHEN_LARGE if problem.is_large else tolerance
     optimum = search.minimize(criterion, problem.parameters, start, tolerance)
+    if problem.is_large:
+        optimum = _last_step(optimum)
     if family.estimates_parameter and optimum.point[-1] > criterion.largest_log_theta - np.log(100):
         limit = replace(
             problem, likelihood=replace(likelihood, family=Poisson(family.link, np.inf))
@@ -158,3 +160,13 @@ def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion,
         if is_past or found.evaluation.value < optimum.evaluation.value + tolerances.REML_STALL:
             return poisson, found
     return criterion, optimum
+
+
+def _last_step(optimum: search.Optimum) -> search.Optimum:
+    """Take a step that is too short to be worth the passes that would check it."""
+    point, here, iterations = optimum
+    values, axes = search.scaled_axes(here.curvature)
+    step = axes @ (here.gradient @ axes / -np.maximum(np.abs(values), tolerances.REML_FLAT))
+    step = step.clip(-1, 1)  # a penalty that is heading for infinity has hardly any curvature
+    there = here._replace(value=here.value + float(here.gradient @ step) / 2)
+    return search.Optimum(point + step, there, iterations + 1)
