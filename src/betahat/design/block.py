@@ -264,7 +264,7 @@ class Block:
         return result[:, :-1]
 
     def gram(self, weights: Floats | None = None) -> "Gram":
-        """Summarise X.T @ diag(weights) @ X, for weights that are not negative."""
+        """Summarise X.T @ diag(weights) @ X."""
         pieces: list[Any] = []
         if self.coded:
             by_row = (
