@@ -123,6 +123,7 @@ class ModelFlags:
 
     positive: PositiveFlag = None
     firth: Annotated[bool | None, Option("--firth", help="logit: use Firth's penalty.")] = None
+    method: Annotated[str | None, _flag("NAME", "mixed: REML or ML.")] = None
     solver: Annotated[str | None, _flag("NAME", "logit: newton or gradient.")] = None
     step_size: Annotated[float | None, _flag("SIZE", "logit: plain gradient descent.")] = None
     baseline: Annotated[str | None, _flag("LABEL", "multinomial: the reference class.")] = None
