@@ -140,3 +140,16 @@ def test_fits_are_compared_by_maximum_likelihood():
     last = bh.anova(intercepts, fitted("slopes"), data=rows).row(-1, named=True)
     for figure, value in R["likelihood_ratio"].items():
         assert last[figure] == pytest.approx(value, rel=1e-4), figure
+
+
+def test_the_higher_of_two_peaks_is_found():
+    """These are bills from mosaicData's Utilities, and the likelihood is lme4's."""
+    bills = [45.95, 17.43, 96.76, 79.32, 98.9, 84.8, 77.97, 63.58, 53.35, 32.95, 29.32]
+    rows = {
+        "bill": [*bills, 105.94, 152.2, 114.02, 95.22],
+        "note": [0, 1, 2, 3, 4, 5, 5, 5, 5, 6, 6, 7, 8, 9, 10],
+        "month": [3, 6, 7, 6, 9, 2, 3, 4, 5, 6, 7, 8, 12, 2, 4],
+        "day": [25, 26, 27, 26, 25, 26, 27, 27, 27, 25, 27, 28, 30, 28, 27],
+    }
+    fit = bh.mixed("bill ~ month + day + (1 | note)", rows, method="ML")
+    assert fit.log_likelihood == pytest.approx(-66.0729527)

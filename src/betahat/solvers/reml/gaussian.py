@@ -1,5 +1,6 @@
 """Gaussian fits by REML or maximum likelihood. After one pass, the search never sees a row."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from betahat.base import tolerances
 from betahat.base.arrays import Floats
-from betahat.base.errors import DataError
+from betahat.base.errors import ConvergenceError, DataError
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import total
 from betahat.solvers.basis import Basis, find_basis, is_small, joint_products
@@ -85,6 +86,7 @@ class _Problem:
         objective = partial(self.evaluate, restricted)
         tolerance = tolerances.REML_DECREASE_WHEN_SMALL if self.is_small else None
         optimum = search.minimize(objective, parameters, parameters.start, tolerance)
+        optimum = self._lowest(objective, optimum, tolerance)
         solution: _Solution = optimum.evaluation.state
         hessian = satterthwaite = None
         if not parameters.roots:
@@ -110,11 +112,24 @@ class _Problem:
             ml_criterion=None if parameters.roots else partial(self._ml_criterion, optimum.point),
         )
 
+    def _lowest(
+        self, objective: search.Objective, best: Optimum, tolerance: float | None
+    ) -> Optimum:
+        """Search again from other starts, since few rows can leave several minima."""
+        parameters, gain = self.parameters, tolerances.REML_ROUGH
+        for start in parameters.other_starts() if self.is_small else ():
+            with suppress(ConvergenceError, DataError):  # it may run off towards an exact fit
+                other = search.minimize(objective, parameters, start, gain)
+                if other.evaluation.value < best.evaluation.value - gain:
+                    best = search.minimize(objective, parameters, other.point, tolerance)
+        return best
+
     def _ml_criterion(self, start: Floats) -> float:
         """Return the minimum under ML. On large data, REML's point is all but there already."""
         tolerance = None if self.is_small else tolerances.ML_COMPARISON_DECREASE
-        optimum = search.minimize(partial(self.evaluate, False), self.parameters, start, tolerance)
-        return optimum.evaluation.value
+        objective = partial(self.evaluate, False)
+        optimum = search.minimize(objective, self.parameters, start, tolerance)
+        return self._lowest(objective, optimum, tolerance).evaluation.value
 
     def _satterthwaite(
         self, restricted: bool, optimum: Optimum

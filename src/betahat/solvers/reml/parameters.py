@@ -90,6 +90,15 @@ class Parameters:
         identities = [np.eye(term.width)[triangle(term.width)] for term in self.terms]
         return np.concatenate([*identities, self.balanced])
 
+    def other_starts(self) -> Iterator[Floats]:
+        """Yield starts with all variances large, all small, and each smooth bent alone."""
+        far, n_smooths = tolerances.LOG_PENALTY_STEP, len(self.roots)
+        roots = self.start[: self.penalties.start]
+        for shift in (far, -far):
+            yield np.append(roots * np.exp(shift / 2), self.balanced - shift)
+        for is_bent in np.eye(n_smooths, dtype=bool) if n_smooths > 1 else ():
+            yield np.append(roots, self.balanced + np.where(is_bent, -far, 2 * far))
+
     @property
     def lower(self) -> Floats:
         """The least value of each coordinate."""
