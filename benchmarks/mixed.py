@@ -117,10 +117,9 @@ def smooths(n_rows: int, family: str, goal: float) -> Race:
     call = (
         f"head(fitted(bam(y ~ {terms}, {family}, d, discrete = TRUE, nthreads = 2)), {len(head)})"
     )
-    peers = [
-        Peer("R's bam, discrete", timed_in_r(frame, "library(mgcv)", call), goal, 0.05),
-        Peer("mgcv-rust, discrete", by_rust, goal, 0.1),
-    ]
+    peers = [Peer("R's bam, discrete", timed_in_r(frame, "library(mgcv)", call), goal, 0.02)]
+    if family == "gaussian":  # its logit is far slower than bam's
+        peers.append(Peer("mgcv-rust, discrete", by_rust, goal, 0.02))
     return Race(ours, peers)
 
 

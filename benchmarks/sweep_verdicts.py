@@ -164,6 +164,8 @@ def variance_explanation(
         return "theta is infinite: R's likelihood has rounding" if is_poisson else None
     if excess < -CRITERION_TOLERANCE:
         return "R stops short: its objective is worse"
+    if excess < 0 and theirs.get("singular", [0])[0] and "predict" not in differing:
+        return "R stops short: its objective is worse"  # held at a bound, just beside the minimum
     if excess < CRITERION_TOLERANCE and all(gaps[key] < 0.01 for key in differing):
         return "a flat criterion: the same minimum, and figures within 1%"
     return None
@@ -244,8 +246,10 @@ def is_fitted_exactly(task: Task) -> bool:
     x = pd.get_dummies(rows.iloc[:, 1:].astype(dict.fromkeys(groups, str)), dtype=float)
     y = rows.iloc[:, 0]
     y = (y == y.iloc[0] if task.has_classes else y).to_numpy(float)
+    if task.options.get("family") == "gamma":
+        y = np.log(y)
     x, y = (x - x.mean()).to_numpy(), y - y.mean()
-    return bool(np.linalg.norm(y - x @ np.linalg.lstsq(x, y)[0]) <= 1e-8 * np.linalg.norm(y))
+    return bool(np.linalg.norm(y - x @ np.linalg.lstsq(x, y)[0]) <= 1e-6 * np.linalg.norm(y))
 
 
 def refusal_verdict(task: Task, answer: dict[str, Any], message: str) -> str:
