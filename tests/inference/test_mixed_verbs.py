@@ -169,3 +169,19 @@ def test_a_report_has_the_variances_and_smooths():
     page = html.unescape(bh.report(fitted("y ~ x + s(t) + (1 | site)"), TRIAL).html)
     assert all(words in page for words in ("edf", "std_dev", "random effects"))
     assert "s(t)[1]" not in page and "left out" not in page
+
+
+def test_a_report_draws_the_groups_and_says_what_rests_on_them():
+    page = html.unescape(bh.report(fitted(LOGIT), TRIAL).html)
+    for words in ("Intercept by site", "Effect on", "each row's own", "known level of 'site'"):
+        assert words in page
+    assert "+inf" not in page and "left out" not in page
+
+
+@pytest.mark.parametrize("formula", [SLOPES, LOGIT])
+def test_averages_are_not_given_for_single_levels(formula):
+    with pytest.raises(bh.BetahatError, match="random_effects"):
+        bh.marginal_effects(fitted(formula), TRIAL, by="site")
+    with pytest.raises(bh.BetahatError, match="random_effects"):
+        bh.means(fitted(formula), TRIAL, "dose", by="site", average="observed")
+    assert bh.marginal_effects(fitted(formula), TRIAL, by="arm").tidy()["arm"].n_unique() == 3

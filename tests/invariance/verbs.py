@@ -364,10 +364,7 @@ def by_group(run):
     yield from _of_z(run, "tidy", fits.tidy(), _INFERENCE)
     yield from _columns("glance", fits.glance(), ("nobs", "deviance", "aic"))
     scored = collected(fits.augment(run.new)).unique("id").sort("id")
-    # A group may lack a cell, which `impute` and `lump` predict anyway, from the columns kept.
-    draw = run.draw
-    guesses = draw.terms == "cells" and (draw.gaps == "imputed" or draw.lump)
-    yield from _columns("augment", scored, ("fitted", "resid"), ("baseline", "contrasts") * guesses)
+    yield from _columns("augment", scored, ("fitted", "resid"))
 
 
 VERBS = {

@@ -303,3 +303,17 @@ def test_text_that_is_taken_as_a_number_gets_its_median():
         fit = bh.ols("y ~ as.numeric(g)", data, impute=True)
         assert_allclose(fit.coef, bh.ols("y ~ g", train.assign(g=places), impute=True).coef)
         assert np.isfinite(fit.predict(data)).all()
+
+
+@pytest.mark.parametrize("model", ["ols", "poisson", "multinomial", "ordinal", "lda"])
+@pytest.mark.parametrize("baseline", ["a", "b", "c"])
+def test_an_empty_cell_has_no_prediction_but_a_lone_gap_has(model, baseline):
+    rng = np.random.default_rng(0)
+    columns = {name: rng.choice(list("abc"), 600) for name in "gh"}
+    columns |= {"y": rng.integers(3, size=600), "x": rng.normal(size=600), "z": rng.random(600)}
+    train = pl.DataFrame(columns).filter((pl.col("g") != "a") | (pl.col("h") != "b"))
+    train = train.with_columns(pl.when(pl.col("z") < 0.8).then(pl.col("x", "z")))
+    new = {"g": ["a", "a", "b"], "h": ["b", "c", "b"], "x": [0, 0, None], "z": [0.5] * 3}
+    fit = bh.fit(f"y ~ C(g, ref='{baseline}') * h + x + z", train, model, impute=True)
+    with pytest.warns(BetahatWarning, match="Predicted 1 row as missing"):
+        assert pd.isna(fit.predict(new)).tolist() == [True, False, False]

@@ -18,7 +18,7 @@ from betahat.assess.metric_sums import (
 from betahat.assess.row_groups import ByGroup, group_field, grouping, split_by
 from betahat.base.arrays import Ints
 from betahat.base.display import Displayed, Grid, Summary, frame, number
-from betahat.base.errors import BetahatError, DataError, counted, counts_remark, warn
+from betahat.base.errors import BetahatError, DataError, counted, counts_remark, listing, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text, positive_index
 from betahat.design import Block, Encoding, Roles, Unseen, replay
@@ -251,6 +251,13 @@ def evaluate(
         notes.append(
             "These are the training rows, so the errors are optimistic. Use other rows, or "
             "cross_validate."
+        )
+    if model.design.random:
+        groupings = listing(dict.fromkeys(term.grouping.name for term in model.design.random))
+        notes.append(
+            f"Predictions include the random effects of each known level of {groupings}, so these "
+            "figures credit what is known of the groups, and not the predictors alone. "
+            "cross_validate judges predictions for new groups."
         )
 
     def evaluation(sums: MetricSums, nobs: float, n_dropped: int, *notes: str) -> Evaluation:

@@ -113,16 +113,15 @@ def as_ratios(fitted: "Fit") -> tuple[Summary, dict[str, Any]]:
 
     from betahat.results.fit import as_fit
     from betahat.results.linear_fits import linear_model_of
-    from betahat.results.summaries import without_smooths
+    from betahat.results.summaries import coefficient_grid
     from betahat.results.wald_tests import ratios_if_asked
-    from betahat.vcov.wald import estimates_grid
 
     model = linear_model_of(as_fit(fitted._model.predictor), "--exponentiate", absorbed=True)
     columns, summary = ratios_if_asked(model, fitted._model.tidy_columns(), True), fitted.summary()
     caption = f"Exponentiated, so that each slope is its {model.ratio}"
     if model.has("wald"):
         grid = replace(
-            estimates_grid(without_smooths(columns, model.design), model.wald.df),
+            coefficient_grid(columns, model.covariance),
             caption=f"{caption}; std_error is not",
         )
     else:

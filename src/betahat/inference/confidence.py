@@ -71,6 +71,11 @@ def profile_intervals(
     [0.405, 0.177, 0.629]
     """
     model = linear_model_of(fit, "profile_intervals", "wald")
+    if model.has("reml"):
+        raise BetahatError(
+            "profile_intervals does not profile the coefficients of a fit with random terms or "
+            "smooths. Use the intervals of fit.tidy(), or for variances, fit.variances(data)."
+        )
     model.require("profile_intervals", "mle", way_out="Use the intervals of fit.tidy().")
     if not model.wald.is_classical:
         raise BetahatError(

@@ -15,7 +15,7 @@ from betahat.results.linear_fits import linear_model_of
 from betahat.vcov.wald import critical_value
 
 _MOST_PANELS = 12
-_MOST_NAMED_LEVELS = 40
+MOST_NAMED_LEVELS = 40
 
 
 @checks_keywords
@@ -48,7 +48,7 @@ def random_effects(
     if len(effects) > _MOST_PANELS:
         warn(f"Drew {_MOST_PANELS} of {len(effects):,} effects. fit.random_effects() has them all.")
         effects = effects[:_MOST_PANELS]
-    named = [len(effect) for effect in effects if len(effect) <= _MOST_NAMED_LEVELS]
+    named = [len(effect) for effect in effects if len(effect) <= MOST_NAMED_LEVELS]
     size = 4.6, max(3.7, 1.5 + 0.16 * max(named, default=0))
     drawn = canvas.panels(axes, len(effects), size, 2 if len(effects) == 4 else 3)
     orders: dict[str, tuple[str, Ints]] = {}
@@ -68,7 +68,7 @@ def random_effects(
             ax,
             f"{name} by {grouping}",
             f"Random effect, with {level * 100:g}% interval",
-            f"Rank by {first}" * (len(order) > _MOST_NAMED_LEVELS),
+            f"Rank by {first}" * (len(order) > MOST_NAMED_LEVELS),
             "Its variance is estimated as zero." * (not estimates.any()),
             f"{MOST_POINTS} of {len(order):,} levels, evenly by rank." * (len(order) > MOST_POINTS),
         )
@@ -79,7 +79,7 @@ def _draw_levels(
     ax: Axes, levels: pl.Series, order: Ints, estimates: Floats, margins: Floats
 ) -> None:
     """Draw the levels in `order` from the top: by name if they are few, and otherwise by rank."""
-    is_named = len(order) <= _MOST_NAMED_LEVELS
+    is_named = len(order) <= MOST_NAMED_LEVELS
     ranks = np.linspace(0, len(order) - 1, min(len(order), MOST_POINTS)).round().astype(np.intp)
     values, margins = estimates[order[ranks]], margins[order[ranks]]
     places, width, alpha = (ranks, 1.8, 1.0) if is_named else (ranks + 1, 0.8, 0.35)

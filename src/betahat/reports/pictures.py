@@ -67,10 +67,15 @@ class Gallery:
             draw(*args, ax=ax, **options)
 
     def add_panels(
-        self, draw: Callable[..., object], count: int, *args: object, **options: object
+        self,
+        draw: Callable[..., object],
+        count: int,
+        *args: object,
+        lines: int = 0,
+        **options: object,
     ) -> None:
         """Add a plot that takes `axes`, as separate pictures that a narrow screen can stack."""
-        with self._drawing(count, (_SIZE[0], 3.6), self.rows) as axes:
+        with self._drawing(count, (_SIZE[0], max(3.6, 1.5 + 0.18 * lines)), self.rows) as axes:
             draw(*args, axes=axes, **options)
 
     @contextmanager

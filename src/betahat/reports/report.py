@@ -210,6 +210,7 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
             sections.what_was_fitted(model),
             *sections.penalty(model),
             sections.estimates(model, None),
+            *sections.groups(model),
             sections.checks(model, None),
         ]
     judge = partial(evaluate, as_fit(model), scale=scale_of(model), unseen=unseen)
@@ -238,6 +239,7 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
             *judgements,
             *sections.penalty(model),
             sections.estimates(model, training),
+            *sections.groups(model),
             *([drawn] if drawn.gallery.pictures or drawn.gallery.refusals or drawn.notes else []),
             sections.checks(model, training),
         ]
@@ -272,6 +274,7 @@ def _of_best(model: Model, data: object) -> list[Section]:
             replace(fitted, heading="The best model, refitted to all rows"),
             *sections.penalty(model),
             sections.estimates(model, table),
+            *sections.groups(model),
             sections.fitted_curves(model, table, TRAINING, "error"),
             sections.checks(model, table),
         ]

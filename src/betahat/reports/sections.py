@@ -1,5 +1,6 @@
 """The sections of a report that describe a fit: its estimates, curves and checks."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -17,6 +18,7 @@ from betahat.inference.checks import check
 from betahat.inference.effects.marginal_effects import marginal_effects
 from betahat.models.penalized.records import has_penalty
 from betahat.plot.estimates import changes
+from betahat.plot.group_effects import MOST_NAMED_LEVELS
 from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.predictors import Predictor, predictors_of
 from betahat.plot.sampling import rows_of, take_sample
@@ -36,10 +38,10 @@ from betahat.reports.units import scale_of
 from betahat.results.fit import as_fit
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model, has_classes
-from betahat.results.summaries import without_smooths
-from betahat.vcov.wald import estimates_grid
+from betahat.results.summaries import coefficient_grid
 
 _MOST_MEANINGS = 20
+_MOST_RANDOM_EFFECTS = 8
 _MOST_PREDICTORS = 4
 _MOST_HELD = 2_000
 _MOST_AVERAGED_COEFFICIENTS = 60
@@ -74,10 +76,10 @@ def estimates(model: Model, training: object) -> Section:
     points = _first_meanings(model, training)
     grids, notes = list(shown.grids), []
     if model.has("wald"):  # in full, since a summary leaves out the levels of large factors
-        table = estimates_grid(without_smooths(model.tidy_columns(), model.design), model.wald.df)
+        table = coefficient_grid(model.tidy_columns(), model.covariance)
         grids = [replace(table, caption=_table_caption(model))]
-        n_others = model.has("smooths") + model.has("random")
-        grids += shown.grids[len(shown.grids) - n_others :]
+        if model.has("smooths"):  # whose table comes last, or before that of random effects
+            grids.append(shown.grids[-1 - model.has("random")])
     if len(points) > _MOST_MEANINGS:
         notes.append(f"Only the {_MOST_MEANINGS} strongest are put into words.")
     if model.aliased.any():
@@ -91,6 +93,8 @@ def estimates(model: Model, training: object) -> Section:
             notes.append(f"Average effects are left out. {error}")
         else:
             caption = f"Average change in {effects.outcome}, per unit or between levels"
+            if random := dict(effects.summary().facts).get("Random effects"):
+                caption += f". Random effects: {random}"
             grids.append(replace(effects.summary().grids[0], caption=caption))
             notes += _new_notes(effects.notes, model)
     if drawn := [each.estimate for each in points[:_MOST_MEANINGS] if each.estimate]:
@@ -108,6 +112,34 @@ def estimates(model: Model, training: object) -> Section:
         gallery=gallery,
         notes=notes,
     )
+
+
+def groups(model: Model) -> list[Section]:
+    """Say how much the levels of random factors differ, and draw their effects."""
+    if not (has_coefficients(model) and model.has("random")):
+        return []
+    design, gallery = model.design, Gallery(TRAINING)
+    scale = "" if model.link is IDENTITY else f", on the {model.link.name} scale"
+    words = (
+        "Each level has effects of its own, which are departures from the coefficients"
+        f"{scale}. About two levels in three lie within one std_dev of zero. The estimates "
+        "for single levels are shrunk towards zero, the more so the fewer rows they have, and two "
+        "levels whose intervals overlap may be in either order."
+    )
+    sizes: Counter[str] = Counter()
+    for term in design.random:
+        sizes[term.grouping.name] += len(design.effect_names(term))
+    left, notes = _MOST_RANDOM_EFFECTS, []
+    for name, size in sizes.items():
+        if size > left:
+            notes.append(f"The effects of {name!r} are not drawn; plot.random_effects has them.")
+            continue
+        n_levels = next(len(own.grouping) for own in design.random if own.grouping.name == name)
+        lines = n_levels if n_levels <= MOST_NAMED_LEVELS else 0
+        gallery.add_panels(plot.random_effects, size, as_fit(model), name, lines=lines)
+        left -= size
+    grids = [model.random.grid(design)]
+    return [Section("The groups", TRAINING, [words], grids=grids, gallery=gallery, notes=notes)]
 
 
 def penalty(model: Model) -> list[Section]:
@@ -145,8 +177,9 @@ def fitted_curves(model: Model, data: object, rows: str, unseen: Unseen) -> Sect
         gallery.add(
             plot.fitted, fit, data, each.name, columns=count, scale=scale_of(model), unseen=unseen
         )
-    if smoothed := [each.name for each in first if _is_smoothed(model, each)]:
-        gallery.add_panels(plot.terms, len(smoothed), fit, data, smoothed, unseen=unseen)
+    # Partial residuals are net of any random effects, which can hide a curve's fit in those plots.
+    if shaped := [each.name for each in first if model.has("random") or _is_smoothed(model, each)]:
+        gallery.add_panels(plot.terms, len(shaped), fit, data, shaped, unseen=unseen)
     if first and has_classes(model) and not model.design.roles.trials:
         if sum(not each.discrete for each in known) == 2:
             gallery.add(plot.regions, fit, data, unseen=unseen)

@@ -1,6 +1,6 @@
 """The table of coefficients, and what the summary of a linear model says of its factors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -47,7 +47,7 @@ def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> lis
 
     The columns of smooths, which have a table of their own, are left out.
     """
-    coefficients, df = covariance.coefficients, covariance.wald.df
+    coefficients = covariance.coefficients
     smoothed = [column for smooth in coefficients.design.smooths for column in smooth.columns]
     large = {
         item.name: coefficients.places(item.columns)
@@ -56,24 +56,23 @@ def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> lis
         and len(item.columns) > _MOST_LEVELS_SHOWN
         and item.columns[0] not in smoothed
     }
-    if np.isinf(df):  # z has none
-        columns = {name: values for name, values in columns.items() if name != "df"}
-    if not (large or smoothed):
-        return [estimates_grid(columns, df)]
-    shown = np.delete(np.arange(len(coefficients.coef)), [*chain(smoothed, *large.values())])
-    rest = {name: [values[j] for j in shown] for name, values in columns.items()}
+    rest = coefficient_grid(columns, covariance, chain(*large.values()))
+    grids = [rest] if len(rest.columns["term"]) or not (large or smoothed) else []
     estimated = {name: places[~coefficients.aliased[places]] for name, places in large.items()}
-    grids = [estimates_grid(rest, df)] if len(shown) else []
     return [*grids, _joint(estimated, covariance)] if large else grids
 
 
-def without_smooths(columns: Mapping[str, Any], design: Encoding) -> dict[str, Any]:
-    """Drop from the columns of `tidy` the rows of smooths, which mean nothing one by one."""
-    smoothed = {column for smooth in design.smooths for column in smooth.columns}
-    return {
-        name: [value for place, value in enumerate(values) if place not in smoothed]
-        for name, values in columns.items()
-    }
+def coefficient_grid(
+    columns: Mapping[str, Any], covariance: Covariance, hidden: Iterable[int] = ()
+) -> Grid:
+    """Show the columns of `tidy`, less any `hidden` rows and those of smooths."""
+    coefficients, df = covariance.coefficients, covariance.wald.df
+    if np.isinf(df):  # z has none
+        columns = {name: values for name, values in columns.items() if name != "df"}
+    if left_out := [*chain(hidden, *(smooth.columns for smooth in coefficients.design.smooths))]:
+        shown = np.delete(np.arange(len(coefficients.coef)), left_out)
+        columns = {name: [values[j] for j in shown] for name, values in columns.items()}
+    return estimates_grid(columns, df)
 
 
 def _joint(terms: Mapping[str, Ints], covariance: Covariance) -> Grid:

@@ -31,6 +31,8 @@ class Basis:
     # Times a row, this is near zero if it obeys the training dependencies, and past one if not.
     null_vector: Floats | None = None
     scores_all: bool = False  # a row that breaks one is predicted too, from the columns kept
+    # The exceptions: a null vector of the dependencies that leave gaps in interactions.
+    empty_cells: Floats | None = None
 
     @classmethod
     def plain(cls, width: int) -> "Basis":
@@ -58,6 +60,7 @@ class Basis:
         require_places(self.kept, width, "basis")
         require_places(self.replaced, self.rank, "basis")
         require_shapes(self, combinations=(len(self.replaced), width), null_vector=(width,))
+        require_shapes(self, empty_cells=(width,))
 
     def apply(self, block: Block) -> Block:
         """Turn a block of X into a block of Z."""
@@ -117,8 +120,8 @@ class Basis:
 
     def blank_undetermined(self, block: Block, values: Floats) -> Floats:
         """Set (k, rows) values to NaN, in place, for the rows that break a dependency."""
-        if not self.scores_all and (undetermined := self.undetermined(block)) is not None:
-            values[:, undetermined] = np.nan
+        if (null_vector := self.empty_cells if self.scores_all else self.null_vector) is not None:
+            values[:, np.abs(block.dot(null_vector)) > 1] = np.nan
         return values
 
     def aliasing_notes(self, design: Encoding, n_rows: float) -> list[str]:
@@ -174,7 +177,7 @@ def find_basis(
         lengths = np.hypot(lengths, np.linalg.norm(added, axis=0))
     rounding = _Rounding.of(design, lengths, total_weight, response)
     rounding = rounding._replace(double=rounding.double + noise)
-    null_vector = np.zeros(width)
+    null_vector, dependencies = np.zeros(width), {}
     for _ in range(tolerances.MOST_BASIS_ROUNDS):
         for added in map(basis.of_rows, penalty_rows):
             gram = gram + added.T @ added
@@ -182,7 +185,10 @@ def find_basis(
         is_gone = found.aliased & (basis.kept != design.width)  # the response always stays
         gone, staying = is_gone.nonzero()[0], (~is_gone).nonzero()[0]
         if len(gone):
-            null_vector += rounding.null_vector(basis.to_design(found.combinations_of(gone).T))
+            combinations = basis.to_design(found.combinations_of(gone).T)
+            null_vector += rounding.null_vector(combinations)
+            if design.scores_all:
+                dependencies |= zip(basis.kept[gone].tolist(), combinations, strict=True)
         doubtful = (found.amplification > accepted) & ~found.aliased
         n_doubtful = np.count_nonzero(doubtful)
         if len(gone) or n_doubtful:
@@ -204,7 +210,16 @@ def find_basis(
     if own.rank < own.width:
         own = replace(own, null_vector=null_vector[: own.width] / np.sqrt(own.width - own.rank))
         own = replace(own, scores_all=design.scores_all)
+        if dependencies and (gaps := _gaps_in_interactions(design, own.aliased)):
+            summed = rounding.null_vector(np.array([dependencies[column] for column in gaps]))
+            own = replace(own, empty_cells=summed[: own.width] / np.sqrt(len(gaps)))
     return Span(own, found, basis, first[0], total_weight, growth)
+
+
+def _gaps_in_interactions(design: Encoding, aliased: Bools) -> list[int]:
+    """List the aliased columns of interactions that keep others. The coding decides which go."""
+    crossed = (item.columns for item in design.layout.terms if len(item.variables) > 1)
+    return [j for own in crossed if not aliased[own].all() for j in own if aliased[j]]
 
 
 def factor_if_plain(

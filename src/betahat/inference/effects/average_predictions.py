@@ -4,7 +4,7 @@ Sums from `prediction_sums` may be added, subtracted and scaled, over blocks or 
 inputs, before `estimates_and_gradients` reads them.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -50,7 +50,7 @@ def outcome_text(model: LinearModel) -> str:
 
 
 def averaged_model(
-    model: LinearModel, *, over_rows: bool
+    model: LinearModel, by: Collection[str], *, over_rows: bool
 ) -> tuple[LinearModel, list[tuple[str, str]]]:
     """Return the model whose predictions to average, and say what becomes of random effects.
 
@@ -58,6 +58,14 @@ def averaged_model(
     """
     if not model.has("random"):
         return model, []
+    unshared = set(by).difference(model.population.design.inputs)
+    for grouping in (term.grouping for term in model.design.random):
+        if set(grouping.columns).issubset(by) and unshared.intersection(grouping.columns):
+            raise BetahatError(
+                f"by= cannot take the levels of {grouping.name!r}, whose effects are random: these "
+                "estimates and errors would not allow for them. For each level, use "
+                "fit.random_effects() or fit.predict_interval()."
+            )
     if model.link is IDENTITY:
         return model.population, [("Random effects", "averaged out, so this is for all groups")]
     # A predictor that also names groups cannot be changed without changing those.

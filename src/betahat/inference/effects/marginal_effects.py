@@ -144,8 +144,8 @@ def marginal_effects(
     -0.015
     """
     model = linear_model_of(fit, "marginal_effects", absorbed=True)
-    model, random_facts = averaged_model(model, over_rows=True)
     within = names_in("by", by)
+    model, random_facts = averaged_model(model, within, over_rows=True)
     require_choice("scale", scale, ("difference", "ratio"))
     if model.link is not IDENTITY or scale == "ratio":  # otherwise, fixed effects cancel
         kind = "on the ratio scale" if model.link is IDENTITY else f"under a {model.link.name} link"

@@ -178,13 +178,13 @@ def means(
     if model.design.conditional:
         model.design.require_no_effects("means")
     require_choice("average", average, ("balanced", "observed"))
-    model, random_facts = averaged_model(model, over_rows=average == "observed")
     at = {} if at is None else at
     if not isinstance(at, Mapping) or not all(isinstance(name, str) for name in at):
         raise BetahatError(
             f"at must give values by name, as in at={{'age': [40, 60]}}, not {at!r}."
         )
     names, within = names_in("factors", factors), names_in("by", by)
+    model, random_facts = averaged_model(model, within, over_rows=average == "observed")
     subgroups = [name for name in within if name not in at] if average == "observed" else []
     _require_no_keys(model, [*names, *at, *(name for name in within if name not in subgroups)])
     source = as_source(data)
