@@ -1,13 +1,14 @@
-"""Additive models, by properties that need no other program. mgcv's answers are tested apart."""
+"""Additive models. Most of mgcv's answers are tested apart."""
 
 import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from support import in_batches, quietly, standard_table
+from support import in_batches, quietly, r_answers, standard_table
 
 import betahat as bh
+from betahat.base import tuning
 
 
 def waves(n, frequency, seed=0):
@@ -124,6 +125,8 @@ def test_a_saved_fit_keeps_its_smooths(tmp_path):
     [
         ("y ~ x", {}, "needs a smooth term.*ols or glm"),
         ("y ~ x + (1 | g)", {}, "needs a smooth term.*mixed"),
+        ("y ~ s(x) + z - s(x)", {}, "needs a smooth term"),
+        ("y ~ s(x)^2", {}, r"write I\(x\^2\)"),
         ("y ~ s(x, k=60)", {}, "only 50 distinct values"),
         ("y ~ s(x)", {"family": "poisson"}, "zero or more"),
         ("event ~ s(x)", {"family": "binomial", "weights": "z"}, "sampling weights"),
@@ -148,3 +151,49 @@ def test_hypotheses_are_for_the_ordinary_terms():
     assert_allclose(fit.test("z").p_value, fit["z"]["p_value"])
     with pytest.raises(bh.BetahatError, match=r"smooths\(\) tests the whole curve"):
         fit.test("s(x)")
+
+
+def test_terms_that_vary_between_groups_are_tested_against_the_groups():
+    rng, g = np.random.default_rng(0), np.arange(120) // 20
+    x, dose = np.tile(np.linspace(0, 1, 20), 6), np.array([0.0, 0, 1, 1, 2, 2])
+    y = np.sin(6 * x) + 3 * np.array([1, -1, 2, 0, 3, 1])[g] + rng.normal(size=120)
+    data, means = {"x": x, "g": g, "dose": dose[g], "y": y}, y.reshape(6, 20).mean(axis=1)
+    exact = bh.ols("y ~ dose", {"dose": dose, "y": means})["dose"]["p_value"]
+    term = bh.gam("y ~ s(x) + dose + (1 | g)", data)["dose"]
+    assert_allclose([term["df"], term["p_value"]], [4, exact], rtol=1e-3)
+    straight = bh.gam("y ~ s(x) + s(dose, k=3) + (1 | g)", data).smooths()
+    assert_allclose(straight["p_value"][1], exact, rtol=1e-3)
+
+
+def test_a_smooth_by_a_number_fits_as_mgcvs():
+    case, data = r_answers("gam_others")["by_number"], standard_table("curves")
+    fit = bh.gam(case["formula"], data)
+    centre, _, high = fit.predict_interval(data[case["rows"]], "confidence").to_numpy().T
+    assert_allclose(centre, case["link"], 1e-6)
+    assert_allclose((high - centre) / stats.t.ppf(0.975, fit.df_residual), case["link_error"], 1e-5)
+    assert_allclose([fit.edf, fit.aic], [case["edf"], case["aic"]], atol=0.01)
+
+
+@pytest.mark.parametrize("case", r_answers("gam_others")["anova"], ids=lambda case: case["family"])
+def test_anova_of_two_fits_is_mgcvs(case):
+    data = standard_table("curves")
+    small, big = (bh.fit(own, data, family=case["family"]) for own in case["formulas"])
+    last = bh.anova(big, small).row(1, named=True)
+    assert_allclose([last["df"], last["p_value"]], [case["df"], case["p_value"]], rtol=0.03)
+
+
+def test_anova_finds_nothing_in_a_straight_smooth_and_refuses_what_it_cannot_test():
+    data = waves(200, 0.1)
+    line, smooth = bh.ols("y ~ x", data), bh.gam("y ~ s(x)", data)
+    assert smooth.edf < 2.001
+    assert bh.anova(line, smooth)["p_value"][1] > 0.99
+    for other, cause in [("y ~ s(z)", "not nested"), ("y ~ s(x) + (1 | g)", "has random terms")]:
+        with pytest.raises(bh.BetahatError, match=cause):
+            bh.anova(smooth, bh.gam(other, data))
+
+
+def test_aic_is_the_same_in_runs_of_columns(monkeypatch):
+    data, formula = waves(200, 6), "y ~ g + s(x, by=g) + s(z)"
+    expected = bh.gam(formula, data).aic
+    monkeypatch.setattr(tuning, "BLOCK_VALUES", 400)
+    assert_allclose(bh.gam(formula, data).aic, expected, rtol=1e-9)

@@ -28,7 +28,8 @@ def test_ordinary_terms(name):
     assert_allclose(
         (table["estimate"] - np.array(case["estimate"])) / table["std_error"], 0, 0, 1e-3
     )
-    assert_allclose(table["p_value"], case["p_value"], 1e-2, 1e-10)
+    if "df" not in table.columns:  # mgcv has no Satterthwaite's
+        assert_allclose(table["p_value"], case["p_value"], 1e-2, 1e-10)
 
 
 def test_smooths(name):
@@ -42,11 +43,15 @@ def test_smooths(name):
 def test_predictions_and_their_bayesian_intervals(name):
     case, fit = CASES[name], fitted(name)
     rows = standard_table(case["table"])[case["rows"]]
-    link, df = fit._model.link, fit._model.wald.df
+    model = fit._model
     intervals = fit.predict_interval(rows, kind="confidence").to_numpy().T
-    centre, low, high = map(link.apply, intervals)
+    centre, low, high = map(model.link.apply, intervals)
     assert_allclose((centre - case["link"]) / case["link_error"], 0, atol=1e-3)
-    assert_allclose((high - low) / 2 / stats.t.ppf(0.975, df), case["link_error"], 1e-3)
+    errors = (high - low) / 2 / stats.t.ppf(0.975, model.wald.df)
+    if model.wald.satterthwaite:  # which gives each row a multiple of its own
+        with model.training_rows(standard_table(case["table"])) as used:
+            errors = np.concatenate(list(used.map(model.row_variances)))[case["rows"]] ** 0.5
+    assert_allclose(errors, case["link_error"], 1e-3)
 
 
 def test_fit_statistics(name):

@@ -1,4 +1,5 @@
-# Writes gam.json: mgcv's fits to the tables of standard_tables.R. Run from the project's root.
+# Writes gam.json and gam_others.json: mgcv's fits to the tables of standard_tables.R.
+# Run from the project's root.
 suppressMessages({library(jsonlite); library(mgcv)})
 plain <- function(x) I(unname(as.vector(x)))
 for_mgcv <- function(formula) {
@@ -55,3 +56,15 @@ fits <- list(
   gaussian_log = curves("cost", "gaussian", "log"),
   tweedie = curves("count", "tweedie", power = 1.5))
 write_json(fits, "tests/r/gam.json", digits = I(10), auto_unbox = TRUE, null = "null", na = "null")
+
+# Where mgcv lays its answers out otherwise: its smooth by a number holds the constant slope too.
+d <- read.csv("tests/data/standard/curves.csv")
+compared <- function(small, big, family, test) {
+  fit <- function(formula) gam(for_mgcv(formula), family, d, method = "REML")
+  table <- anova(fit(small), fit(big), test = test)
+  list(formulas = c(small, big), family = family, df = table$Df[2], p_value = table[2, ncol(table)])
+}
+write_json(list(by_number = smooth("curves", "y ~ s(x1) + s(x2, by=w)"),
+                anova = list(compared("y ~ x0 + s(x2)", "y ~ s(x0) + s(x2)", "gaussian", "F"),
+                             compared("event ~ x1", "event ~ x1 + s(x0)", "binomial", "Chisq"))),
+           "tests/r/gam_others.json", digits = I(10), auto_unbox = TRUE, null = "null", na = "null")

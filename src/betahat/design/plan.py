@@ -216,9 +216,10 @@ def _require_suitable(
         )
     for expr in (*terms.powered, *(x for term in terms.random for x in term.effects.powered)):
         if expr in results and results[expr].kind not in _FACTOR_KINDS:
+            base = (expr.args[0] if is_smooth(expr) else expr).source
             raise FormulaError(
                 f"In a formula, ^ crosses terms, so {expr.source}^2 is just {expr.source}. For a "
-                f"power, write I({expr.source}^2) or poly({expr.source}, 2)."
+                f"power, write I({base}^2) or poly({base}, 2)."
             )
     amounts = {f"{role}={name!r}": fields[name] for role, name in roles.weight_columns().items()}
     offsets = {f"offset({expr.text})": field_of(expr, fields) for expr in terms.offsets}

@@ -16,6 +16,7 @@ class Smooths:
     reference_df: Floats  # of the test
     statistic: Floats  # F, or chi-squared if the dispersion is known
     p_value: Floats
+    comparison_df: float  # of the whole model, in a test against another
 
     def require_sound(self, design: Encoding) -> None:
         """Check one read from a model file."""

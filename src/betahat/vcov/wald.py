@@ -147,7 +147,7 @@ class Wald:
         rows = zip(each or [self] * len(dfs), dfs, strict=True)
         return {"df_denominator": [own.df_denominator(df) if df else None for own, df in rows]}
 
-    def divisor(self, df: int) -> float:
+    def divisor(self, df: float) -> float:
         """Return what turns Wald's statistic into F.
 
         The covariance of G clusters is itself an estimate from G values, so with them this is
@@ -156,7 +156,7 @@ class Wald:
         left = self.df_denominator(df)
         return np.nan if left <= 0 else df * (self.df / left if self.is_clustered else 1.0)
 
-    def test(self, chi_squared: float, df: int) -> tuple[float, float]:
+    def test(self, chi_squared: float, df: float) -> tuple[float, float]:
         """Return the statistic and p-value of `df` restrictions: F, or chi-squared beside z."""
         if not df:
             return np.nan, np.nan

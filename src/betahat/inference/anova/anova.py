@@ -19,6 +19,7 @@ from betahat.design.block import Gram, times
 from betahat.design.layout import Term
 from betahat.formula import span_of
 from betahat.inference.anova.random_terms import likelihood_table, unmatched_random_terms
+from betahat.inference.anova.smooth_terms import deviance_table
 from betahat.inference.anova.term_tests import as_chi_squared, term_table
 from betahat.linalg.cholesky import orthogonalize
 from betahat.results.fit import Fit
@@ -41,7 +42,8 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
 
     The test is the likelihood ratio, or F where the dispersion is estimated, as by `ols`. With
     robust errors, sampling weights or Firth's penalty it is Wald's, as it is for `robust`, which
-    has no deviance. Mixed models are compared by ML, even if they were fitted by REML.
+    has no deviance. Mixed models are compared by ML, even if they were fitted by REML. Fits with
+    smooths are compared on their effective degrees of freedom, which is approximate.
 
     Parameters
     ----------
@@ -82,8 +84,8 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     if len(ordered) == 1:
         columns = term_table(ordered[0], kind, data)
     elif kind == "sequential":
-        by_likelihood = any(model.has("reml") for model in ordered)
-        columns = (_mixed_table if by_likelihood else _model_table)(ordered, data)
+        is_penalized = any(model.has("reml") for model in ordered)
+        columns = (_reml_table if is_penalized else _model_table)(ordered, data)
     else:
         raise BetahatError(
             f"kind={kind!r} tests the terms of one fit. Leave it out to compare fits."
@@ -113,11 +115,11 @@ def _model_table(models: Sequence[LinearModel], data: object) -> dict[str, Seque
     }
 
 
-def _mixed_table(models: Sequence[LinearModel], data: object) -> dict[str, Sequence[Any]]:
+def _reml_table(models: Sequence[LinearModel], data: object) -> dict[str, Sequence[Any]]:
     for model in models:
-        model.require("anova beside a mixed model", "family")
+        model.require("anova beside random terms or smooths", "family")
+    has_smooths = any(model.has("smooths") for model in models)
     models = sorted(models, key=lambda model: model.n_parameters)
-    columns = likelihood_table(models)
     with _opened(models, data) as table:
         for small, big in pairwise(models):
             _require_comparable(small, big)
@@ -127,7 +129,7 @@ def _mixed_table(models: Sequence[LinearModel], data: object) -> dict[str, Seque
                 _require_nested_terms(small, big)
             else:
                 _restrictions(small, big, table)
-    return columns
+    return (deviance_table if has_smooths else likelihood_table)(models)
 
 
 def _opened(models: Sequence[LinearModel], data: object) -> AbstractContextManager[Table | None]:

@@ -18,11 +18,6 @@ from betahat.results.summaries import information_criteria
 
 def log_likelihood(model: LinearModel) -> float:
     """Return the maximum of the likelihood. A restricted one would depend on the fixed terms."""
-    if model.design.smooths:
-        raise BetahatError(
-            f"{model.formula!r} has smooths, so it has no likelihood ratio test. Test its terms "
-            "with anova of that one fit, or compare the fits' AIC."
-        )
     if model.has("random"):
         return -model.random.ml_criterion / 2
     found = model.statistics().get("log_likelihood", np.nan)

@@ -13,7 +13,6 @@ from betahat.design import Block, Roles, Rows
 from betahat.design.block import total
 from betahat.design.subsets import without_random, without_terms
 from betahat.families.response import event_of, tally_response, typical_mean, without_separating
-from betahat.formula import parse
 from betahat.models.gam.records import GamClassModel, GamModel
 from betahat.models.gam.smoothing import Shrinkage, describe_smooths, df_for_choosing_penalties
 from betahat.models.glm.glm import family_of, family_options, make_family, prepared, response_for
@@ -74,9 +73,6 @@ def gam(
     [4.3, 6.5]
     """
     chosen = make_family(family, link, power)
-    if not parse(formula).has_smooths:
-        other = "mixed" if parse(formula).random else "ols or glm"
-        raise FormulaError(f"gam needs a smooth term, such as s(x). Add one, or use {other}.")
     with prepared(formula, data, Roles.of(options), chosen, positive, reml=True) as rows:
         model = fit_gam(without_separating(rows, chosen), family, link, power, positive)
     return cast("RemlFit", as_fit(model))
@@ -90,6 +86,9 @@ def fit_gam(
     positive: Label | None = None,
 ) -> GamModel | GamClassModel:
     """Fit a generalised additive model to rows already prepared."""
+    if not rows.design.smooths:
+        other = "mixed" if rows.design.random else "ols or glm"
+        raise FormulaError(f"gam needs a smooth term, such as s(x). Add one, or use {other}.")
     chosen, event = make_family(family, link, power), event_of(rows, positive)
     model, found = fit_reml(rows, "gam", chosen, family_options(chosen, positive), GamModel)
     shrinkage = Shrinkage.of(found)
@@ -106,8 +105,11 @@ def fit_gam(
     if chosen.estimates_dispersion:
         df = model.df_residual
         scale = found.dispersion if model.is_normal_linear else _fletcher_dispersion(model, rows)
-    smooths = describe_smooths(rows.design, found, shrinkage, scale, df)
-    wald, reml = Wald.scaled(model.wald.inverse, df, scale), replace(model.reml, scale=scale)
+    wald, reml = model.wald, replace(model.reml, scale=scale)
+    if not wald.satterthwaite:
+        wald = Wald.scaled(wald.inverse, df, scale)
+    comparison_df = aic_df + float((shrinkage.unbiased - shrinkage.kept).sum())
+    smooths = describe_smooths(rows.design, found, shrinkage, wald, comparison_df)
     return replace(model, parts=replace(model.parts, wald=wald, reml=reml, smooths=smooths))
 
 

@@ -94,7 +94,8 @@ class GamModel(LinearModel):
 
     def facts(self) -> list[tuple[str, str]]:
         family = [] if self.is_normal_linear else family_facts(self.family, self.ratio)
-        return [*super().facts(), *family]
+        method = [("Method", "REML, with Satterthwaite's df")] * bool(self.wald.satterthwaite)
+        return [*super().facts(), *family, *method]
 
     def grids(self) -> list[Grid]:
         grids = super().grids()

@@ -1,15 +1,18 @@
 """What a penalised fit's smooths cost in degrees of freedom, and their tests."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
+from betahat.base import tuning
 from betahat.base.arrays import Floats
 from betahat.design import Encoding
 from betahat.results.smooths import Smooths
 from betahat.solvers.reml.estimate import Estimate
 from betahat.vcov.smooth_tests import SmoothTest, fractional_rank_test, zero_variance_test
+from betahat.vcov.wald import Wald
 
 # Precisions of a log penalty: one that is only rounding, and that of mgcv's vague prior.
 _FLAT, _PRIOR_PRECISION = 1e-7, 0.1
@@ -44,29 +47,40 @@ def _in_design_columns(found: Estimate, covariance: Floats) -> Floats:
 
 
 def describe_smooths(
-    design: Encoding, found: Estimate, shrinkage: Shrinkage, dispersion: float, df_scale: float
+    design: Encoding, found: Estimate, shrinkage: Shrinkage, wald: Wald, comparison_df: float
 ) -> Smooths:
-    """Test each smooth, given the dispersion and its degrees of freedom."""
+    """Test each smooth."""
     uncentred = found.basis.to_working(design.to_centred(np.eye(design.width)))
     gram = uncentred @ found.system.products.gram @ uncentred.T
     bayesian, tests = _in_design_columns(found, found.unscaled), []
-    df_scale = max(np.rint(df_scale), 1.0)
+    contrasts = found.basis.to_design(np.eye(found.basis.rank)).T
     for smooth in design.smooths:
         own = np.intersect1d(smooth.columns, found.basis.kept)
-        square = np.ix_(own, own)
+        square, rank = np.ix_(own, own), shrinkage.unbiased[own].sum()
+        df_scale = max(np.rint(_denominator_df(wald, contrasts[own], gram[square], rank)), 1.0)
         with np.errstate(divide="ignore", invalid="ignore"):
-            coef = found.centred[own] / np.sqrt(dispersion)
+            coef = found.centred[own] / np.sqrt(wald.scale)
         if not len(own) or not np.isfinite(coef).all():
             test = SmoothTest(np.nan, np.nan, np.nan)
         elif len(own) <= smooth.rank:  # it is cyclic, or an earlier term has its straight line
             test = zero_variance_test(coef, bayesian[square], shrinkage.sampling[square], df_scale)
         else:
-            rank = shrinkage.unbiased[own].sum()
             test = fractional_rank_test(coef, bayesian[square], gram[square], rank, df_scale)
         tests.append(test)
     chi_squared, df, p_values = np.array(tests, np.float64).reshape(-1, 3).T
     edf = np.array([shrinkage.kept[smooth.columns].sum() for smooth in design.smooths]).clip(0)
-    return Smooths(edf, df, chi_squared if np.isinf(df_scale) else chi_squared / df, p_values)
+    statistics = chi_squared if np.isinf(wald.df) else chi_squared / df
+    return Smooths(edf, df, statistics, p_values, comparison_df)
+
+
+def _denominator_df(wald: Wald, contrasts: Floats, gram: Floats, rank: float) -> float:
+    """Return F's second degrees of freedom, for the `rank` components of a curve that vary most."""
+    if not wald.satterthwaite or not gram.any():
+        return wald.df
+    sizes, axes = np.linalg.eigh(gram)
+    values = (axes * np.sqrt(np.maximum(sizes, 0.0))).T @ contrasts
+    components = np.linalg.eigh(values @ wald.covariance @ values.T)[1].T[::-1]
+    return wald.for_test(components[: max(round(rank), 1)] @ values).df
 
 
 def df_for_choosing_penalties(found: Estimate, shrinkage: Shrinkage, df_scale: float) -> float:
@@ -89,12 +103,41 @@ def df_for_choosing_penalties(found: Estimate, shrinkage: Shrinkage, df_scale: f
     hessian = np.diag(squares + owners @ overlaps.diagonal()) - owners @ overlaps**2 @ owners.T
     hessian = (hessian - np.outer(squares, squares) / df_scale) / 2 - moves @ moves.T
 
-    added = 0.0
     precisions, axes = np.linalg.eigh(hessian)
-    for precision, axis in zip(np.maximum(precisions, 0.0), axes.T, strict=True):
-        if precision > _FLAT:
-            added += axis @ moves @ information @ (axis @ moves) / precision
-        of_root = np.triu(whitened.T * (axis @ owners) @ whitened)
-        of_root[np.diag_indices_from(of_root)] /= 2
-        added += np.vdot(of_root, information @ of_root) / (precision + _PRIOR_PRECISION)
+    precisions, is_curved = np.maximum(precisions, 0.0), precisions > _FLAT
+    of_coefficients, of_root = (
+        (axes.T @ products @ axes).diagonal()
+        for products in (
+            moves @ information @ moves.T,
+            _root_products(whitened, information, found.system.parameters.penalized),
+        )
+    )
+    added = (of_coefficients[is_curved] / precisions[is_curved]).sum()
+    added += (of_root / (precisions + _PRIOR_PRECISION)).sum()
     return float(min(added, (shrinkage.unbiased - shrinkage.kept).sum()))
+
+
+def _root_products(whitened: Floats, information: Floats, places: Sequence[slice]) -> Floats:
+    """Return tr(Uᵢ' information Uⱼ), where Uⱼ is how the root moves with the jth log penalty.
+
+    Uⱼ is the `_half_triangle` of Wⱼ'Wⱼ, for that smooth's rows of `whitened`. Summing over each
+    triangle of `information` in turn keeps to those few rows, and so no Uⱼ is multiplied out.
+    """
+    carried, width = whitened @ _half_triangle(information), len(information)
+    step, products = max(tuning.BLOCK_VALUES // (len(places) * width), 1), 0.0
+    for start in range(0, width, step):
+        run = slice(start, start + step)
+        moves, weighted = (
+            np.array([left[own, : run.stop].T @ whitened[own, run] for own in places])
+            for left in (whitened, carried)
+        )
+        moves[:, run] = _half_triangle(moves[:, run])
+        products += np.tensordot(moves, weighted, ((1, 2), (1, 2)))
+    diagonals = np.array([np.square(whitened[own]).sum(axis=0) for own in places])
+    twice_counted = diagonals * information.diagonal() @ diagonals.T / 4
+    return np.asarray(products + np.transpose(products) - twice_counted)
+
+
+def _half_triangle(matrices: Floats) -> Floats:
+    """Keep the upper triangle, with half the diagonal."""
+    return (np.triu(matrices) + np.triu(matrices, 1)) / 2

@@ -89,7 +89,7 @@ class _Problem:
         optimum = self._lowest(objective, optimum, tolerance)
         solution: _Solution = optimum.evaluation.state
         hessian = satterthwaite = None
-        if not parameters.roots:
+        if parameters.terms:
             hessian, satterthwaite = self._satterthwaite(restricted, optimum)
         centre = np.zeros(self.design.width)
         centre[: len(self.design.layout.unit)] = self.design.response_centre
@@ -137,23 +137,28 @@ class _Problem:
         """Return the Hessian, and what Satterthwaite's degrees of freedom need.
 
         The last parameter is the log of the dispersion over its best value given the others. Its
-        estimate is uncorrelated with theirs, so the profiled criterion is enough.
+        estimate is uncorrelated with theirs, so the profiled criterion is enough. Any penalties of
+        smooths are taken as known.
         """
+        n, p = self.parameters.penalties.start, self.parameters.n_fixed
+        point, here, _ = optimum
+
+        def objective(variances: Floats) -> Evaluation:
+            return self.evaluate(restricted, np.append(variances, point[n:]))
 
         def read(found: Evaluation) -> Floats:
             covariance = found.state.dispersion * found.state.system.fixed_inverse
-            return np.append(found.gradient, covariance)
+            return np.append(found.gradient[:n], covariance)
 
-        n, p = self.parameters.size, self.parameters.n_fixed
-        objective = partial(self.evaluate, restricted)
-        slopes = search.differences(objective, optimum, read, central=self.is_small)
+        at = Optimum(point[:n], here._replace(curvature=here.curvature[:n, :n]), 0)
+        slopes = search.differences(objective, at, read, central=self.is_small)
         hessian = (slopes[:, :n] + slopes[:, :n].T) / 2
         values, axes = search.scaled_axes(hessian)
         is_curved = values > tolerances.REML_FLAT
         covariance = np.zeros((n + 1, n + 1))
         covariance[:n, :n] = 2 * axes[:, is_curved] / values[is_curved] @ axes[:, is_curved].T
         covariance[n, n] = 2 / self.df(restricted)
-        gradients = np.vstack([slopes[:, n:], read(optimum.evaluation)[n:]])
+        gradients = np.vstack([slopes[:, n:], read(here)[n:]])
         return hessian, (gradients.reshape(n + 1, p, p), covariance)
 
 
