@@ -248,3 +248,14 @@ def test_times_in_a_zone_that_does_not_exist_are_copied_in_utc(shell):
     nested = pa.ListArray.from_arrays([0, 1], times)
     parquet.write_table(pa.table({"x": [1], "g": ["a"], "t": nested}), "new.parquet")
     assert "Correct any time zone" in shell("predict m.json new.parquet").refusal
+
+
+@pytest.mark.parametrize("response", ["mpg", "mpg > 25"])
+def test_the_population_needs_no_groups(shell, response):
+    fit = bh.fit(f"{response} ~ weight + (1 | year)", "example:auto")
+    bh.save(fit, "mixed.json")
+    Path("new.csv").write_text("weight\n2000\n3000\n")
+    shell("predict mixed.json new.csv --population -o scored.csv")
+    scored = pl.read_csv("scored.csv")
+    found = scored["prob_True" if ">" in response else "fitted"]
+    assert found.to_list() == pytest.approx(fit.predict("new.csv", population=True))

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from support import quietly, r_answers
+from support import quietly, r_answers, standard_table
 
 import betahat as bh
 
@@ -185,3 +185,11 @@ def test_averages_are_not_given_for_single_levels(formula):
     with pytest.raises(bh.BetahatError, match="random_effects"):
         bh.means(fitted(formula), TRIAL, "dose", by="site", average="observed")
     assert bh.marginal_effects(fitted(formula), TRIAL, by="arm").tidy()["arm"].n_unique() == 3
+
+
+def test_an_evaluation_says_whether_the_levels_are_known():
+    data = standard_table("sleepstudy")
+    fit = bh.mixed("reaction ~ days + (1 | subject)", data[:100])
+    (new,), (known, some) = (bh.evaluate(fit, data[start:]).notes for start in (100, 90))
+    assert new == some and "'subject' is new in 80 rows" in new
+    assert "each known level" in known

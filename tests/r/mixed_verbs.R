@@ -40,11 +40,13 @@ record <- function(table, text, factor) {
 }
 smooth <- gam(wave ~ dose + x + s(t, bs = "cr"), data = trial, method = "REML")
 tested <- anova(smooth)
+weighted <- lmer(y ~ arm * dose + (1 | site), trial, weights = exp(3 * t), control = tight)
 write_json(list(
   tables = list(trial = trial, oats = oats),
   linear = list(record("oats", "y ~ variety * nitrogen + (1 | block/variety)", "variety"),
                 record("trial", "y ~ arm * dose + (1 | site)", "arm"),
                 record("trial", "y ~ arm + dose + x + (x | site)", "dose")),
+  weighted = sapply(c("I", "II", "III"), function(type) plain(anova(weighted, type = type)$`F value`), simplify = FALSE),
   smooth = list(statistic = plain(c(tested$pTerms.table[, "F"], tested$s.table[, "F"])),
                 means = table_of(summary(emmeans(smooth, "dose"))))
 ), "tests/r/mixed_verbs.json", dataframe = "columns", digits = 10, auto_unbox = TRUE)

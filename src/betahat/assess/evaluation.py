@@ -1,5 +1,6 @@
 """Judge one fit on some rows."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -214,7 +215,7 @@ def evaluate(
     costs.require_positive(classes, event, is_guess)
     groups = None if by is None else grouping(by, source)
 
-    def judge(block: Block) -> tuple[_Judged, ByGroup]:
+    def judge(block: Block) -> tuple[_Judged, ByGroup, Counter[str]]:
         if deviance and deviance.family:
             _require_possible(deviance.family, block)
         values = predictions_of(model, block)
@@ -226,7 +227,8 @@ def evaluate(
             return _Judged(sums, int(unscored.sum()), own.nobs(~unscored))
 
         members = () if groups is None else split_by(groups, block.batch)
-        return judged(slice(None)), ByGroup({label: judged(rows) for label, rows in members})
+        each = ByGroup({label: judged(rows) for label, rows in members})
+        return judged(slice(None)), each, _in_known_levels(model.design, block)
 
     scorer = model.scorer()  # builds what the fit predicts from once, before the threads start
     roles, notes = roles_in(source, model.design, weights)
@@ -236,7 +238,7 @@ def evaluate(
         replay(model.design, table, roles=roles, unseen=unseen) as rows,
     ):
         census, labels = rows.census, groups and group_field(groups, table.fields)
-        (sums, n_unscored, nobs), by_group = rows.reserve(4 * len(classes)).reduce(judge)
+        (sums, n_unscored, nobs), by_group, known = rows.reserve(4 * len(classes)).reduce(judge)
         replaced = scorer.notes_on(rows)
     if sums is None:
         raise DataError(f"No row can be predicted: {why_undetermined(model.design)}")
@@ -252,13 +254,7 @@ def evaluate(
             "These are the training rows, so the errors are optimistic. Use other rows, or "
             "cross_validate."
         )
-    if model.design.random:
-        groupings = listing(dict.fromkeys(term.grouping.name for term in model.design.random))
-        notes.append(
-            f"Predictions include the random effects of each known level of {groupings}, so these "
-            "figures credit what is known of the groups, and not the predictors alone. "
-            "cross_validate judges predictions for new groups."
-        )
+    notes += _random_effects_notes(model.design, known, census.n_rows)
 
     def evaluation(sums: MetricSums, nobs: float, n_dropped: int, *notes: str) -> Evaluation:
         found = Evaluation(
@@ -284,6 +280,29 @@ def evaluate(
     }
     found = evaluation(sums, nobs, census.n_dropped + n_unscored, *rows.notes, *warnings, *notes)
     return replace(found, by=by, groups=each)
+
+
+def _in_known_levels(design: Encoding, block: Block) -> Counter[str]:
+    """Count the rows whose level the fit has seen, for each random factor."""
+    pairs = zip(design.groups, block.groups, strict=True)
+    codes = {term.grouping.name: own.codes for term, own in pairs if term.kind == "random"}
+    return Counter({name: int(np.count_nonzero(own >= 0)) for name, own in codes.items()})
+
+
+def _random_effects_notes(design: Encoding, known: Counter[str], n_rows: int) -> list[str]:
+    """Say how far the figures rest on estimates for the groups."""
+    names, notes = dict.fromkeys(term.grouping.name for term in design.random), []
+    if seen := [name for name in names if known[name]]:
+        notes.append(
+            f"Predictions include the random effects of each known level of {listing(seen)}, so "
+            "these figures credit what is known of the groups, and not the predictors alone. "
+            "cross_validate judges predictions for new groups."
+        )
+    return notes + [
+        f"The level of {name!r} is new in {counted(n_new, 'row')}, and so has no effect there."
+        for name in names
+        if (n_new := n_rows - known[name])
+    ]
 
 
 def original_scale_name(column: Expr) -> str:

@@ -176,18 +176,25 @@ def predict(
         ),
     ] = "-",
     threshold: ThresholdFlag = None,
+    population: Annotated[
+        bool, Option("--population", help="Put a mixed model's random effects at zero.")
+    ] = False,
     unseen: UnseenFlag = "error",
     reading: FileFlags,
 ) -> None:
     """Copy every row, adding a saved model's predictions."""
     from betahat.cli.predictions import write_predictions
     from betahat.results.fit import as_fit
+    from betahat.results.linear_fits import linear_model_of
 
     if path != "-":
         never = (".json", *OTHER_DATA_ENDINGS)
         require_safe("--output", path, model, data, writes="CSV, TSV or Parquet", never=never)
     require_apart_from(data, "--output", path)
-    fitted = _with_threshold(as_fit(bh.load(model)._model.predictor), threshold)
+    fitted = as_fit(bh.load(model)._model.predictor)
+    if population:
+        fitted = as_fit(linear_model_of(fitted, "--population", "random").population)
+    fitted = _with_threshold(fitted, threshold)
     write_predictions(
         fitted._model, bh.source(data, **given(reading)), path, cast("Unseen", unseen)
     )

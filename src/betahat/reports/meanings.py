@@ -367,10 +367,12 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
             "They have no intervals, and tend to understate. Predictors that it set to zero are "
             "not listed, and may still be related to the response."
         )
-    if model.has("random") and model.link is not IDENTITY:
+    # Random intercepts multiply every mean alike under a log link, so its ratios hold on average.
+    has_slopes = any(term.slopes for term in model.design.random)
+    if model.has("random") and model.link is not IDENTITY and (has_slopes or model.link is not LOG):
         words.append(
-            "Each statement is for rows with the same random effects. Averaged over the groups, "
-            "a difference may be smaller."
+            "Each statement is for rows with the same random effects. The effect on the average "
+            "over all groups is not the same: an odds ratio, for one, is usually nearer 1."
         )
     if has_cutpoints(model):
         words.append(
