@@ -177,7 +177,7 @@ def find_basis(
         lengths = np.hypot(lengths, np.linalg.norm(added, axis=0))
     rounding = _Rounding.of(design, lengths, total_weight, response)
     rounding = rounding._replace(double=rounding.double + noise)
-    null_vector, dependencies = np.zeros(width), {}
+    null_vector, dependencies = np.zeros(width), dict[int, Floats]()
     for _ in range(tolerances.MOST_BASIS_ROUNDS):
         for added in map(basis.of_rows, penalty_rows):
             gram = gram + added.T @ added
