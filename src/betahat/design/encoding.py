@@ -67,6 +67,11 @@ class Encoding:
         """The smooths, with one for each level of a `by` factor."""
         return tuple(smooths_of(self.layout.terms, self.state))
 
+    @cached_property
+    def smooth_columns(self) -> list[int]:
+        """The columns of all the smooths, whose coefficients mean nothing one by one."""
+        return [column for smooth in self.smooths for column in smooth.columns]
+
     def effect_names(self, term: GroupTerm) -> list[str]:
         """Name what varies by group in a random term."""
         placed = place_terms(self.variables, term.slopes, False)

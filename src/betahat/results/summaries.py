@@ -48,7 +48,7 @@ def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> lis
     The columns of smooths, which have a table of their own, are left out.
     """
     coefficients = covariance.coefficients
-    smoothed = [column for smooth in coefficients.design.smooths for column in smooth.columns]
+    smoothed = coefficients.design.smooth_columns
     large = {
         item.name: coefficients.places(item.columns)
         for item in coefficients.design.layout.terms
