@@ -31,7 +31,7 @@ def test_columns_and_penalties_are_those_of_mgcv_within_the_data_and_beyond(case
     assert_allclose(columns(design, MGCV["new"]), case["new"], atol=1e-10)
     theirs = np.array(case["penalty"])
     for smooth in design.smooths:
-        ours = smooth.penalty
+        ours = smooth.root.T @ smooth.root
         assert_allclose(ours / ours.trace(), theirs / theirs.trace(), atol=1e-11)
         assert smooth.rank == case["rank"] == np.linalg.matrix_rank(smooth.root)
 
@@ -53,7 +53,8 @@ def test_counts_are_repeated_rows_and_units_change_nothing():
     repeated = counted[np.repeat(np.arange(len(DATA)), counted["n"])]
     design, moved = design_of("s(x)", counted, counts="n"), design_of("s(1e6 * x - 5)", repeated)
     assert_allclose(columns(design, DATA), columns(moved, DATA), atol=1e-12)
-    assert_allclose(design.smooths[0].penalty, moved.smooths[0].penalty, atol=1e-12)
+    roots = (own.smooths[0].root for own in (design, moved))
+    assert_allclose(*(root.T @ root for root in roots), atol=1e-12)
 
 
 def test_sampled_knots_depend_on_neither_the_order_nor_the_batches(monkeypatch):

@@ -17,15 +17,10 @@ class Smooth:
 
     name: str
     columns: range
-    root: Floats  # (rank, columns)
+    root: Floats  # (rank, columns); root'root integrates the squared second derivative
     term: Placed  # whose variables are the s() call and then any `by`
     level: int | None  # the code of its level of `by`
     call: Call
-
-    @property
-    def penalty(self) -> Floats:
-        """The integral of the squared second derivative, up to a constant, as a quadratic form."""
-        return self.root.T @ self.root
 
     @property
     def rank(self) -> int:
@@ -36,11 +31,6 @@ class Smooth:
     def k(self) -> int:
         """The number of knots."""
         return int(bind(self.call).settings["k"])
-
-    @property
-    def cyclic(self) -> bool:
-        """Whether the two ends of the curve meet."""
-        return bool(bind(self.call).settings["cyclic"])
 
     @property
     def covariate(self) -> Expr:

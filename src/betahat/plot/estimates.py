@@ -62,7 +62,7 @@ def coefficients(
     if terms is None:
         skipped = model.design.intercept and model.design.width > 1
         places = model.places(range(skipped, model.design.width))
-        places = places[~np.isin(places, [j for own in model.design.smooths for j in own.columns])]
+        places = places[~np.isin(places, model.design.smooth_columns)]
         strength = np.where(np.isinf(model.coef), np.inf, np.abs(table.get("statistic", blank)))
         strongest, cut = _strongest(strength[places], "are most standard errors from zero")
         places = places[strongest]

@@ -48,7 +48,7 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
     """Return the columns of `anova` for one fit."""
     # A smooth loses a column to any line that another term has, which is no gap in the design.
     lacking = model.aliased.copy()
-    lacking[[j for smooth in model.design.smooths for j in smooth.columns]] = False
+    lacking[model.design.smooth_columns] = False
     if kind == "III" and lacking.any():
         aliased = compress(model.terms, lacking)
         raise BetahatError(

@@ -63,8 +63,8 @@ class GamModel(LinearModel):
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         columns = super().tidy_columns(level)
         # One of a smooth's coefficients means nothing alone, so `smooths` tests them together.
-        for smooth in self.design.smooths:
-            columns["statistic"][smooth.columns] = columns["p_value"][smooth.columns] = np.nan
+        smoothed = self.design.smooth_columns
+        columns["statistic"][smoothed] = columns["p_value"][smoothed] = np.nan
         return columns
 
     def other_tables(self) -> dict[str, dict[str, Any]]:
