@@ -17,7 +17,11 @@ DRAWS += [
 ]
 
 
-@pytest.mark.parametrize("draw", DRAWS, ids=draws.describe)
+@pytest.mark.parametrize(
+    "draw",
+    [pytest.param(draw, marks=[pytest.mark.slow] * bool(draw.seed % 4)) for draw in DRAWS],
+    ids=draws.describe,
+)
 def test_both_runs_give_one_answer(draw, tmp_path):
     runs.require_one_answer(draw, tmp_path)
 
