@@ -248,12 +248,8 @@ def compare(draw, folder, spark=None):
     )
     assert expected, "Nothing is compared."
     assert expected.keys() == found.keys(), f"Only one run has {expected.keys() ^ found.keys()}."
-    least = 1e-6
-    if draw.model in models.OWN_TERMS and draw.sizes != "usual":
-        # On data that is not small, the search for variances stops this many errors from its goal.
-        least = 2e-4 if models.response(draw.model) == "y" else 1e-3
     for name, figure in expected.items():
-        _assert_same(name, figure.values, found[name].values, max(least, figure.tolerance))
+        _assert_same(name, figure.values, found[name].values, max(1e-6, figure.tolerance))
     return None
 
 

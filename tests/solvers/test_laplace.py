@@ -10,6 +10,7 @@ from betahat.base import tolerances, tuning
 from betahat.base.errors import ConvergenceError, DataError
 from betahat.models.mixed import fitting
 from betahat.solvers.reml import search
+from betahat.solvers.reml.laplace_hessian import hessian
 
 
 def table(n_rows=400, seed=0):
@@ -69,14 +70,15 @@ def test_the_gradient_is_that_of_the_criterion(solved, formula, family, options)
 def test_the_closed_form_hessian_is_that_of_the_criterion(solved, formula, family, options):
     found = solved(formula, family, **options)
     criterion, point = found.surface.objective, found.surface.point
-    expected = search.hessian(criterion, search.Optimum(point, criterion(point), 0), central=True)
+    optimum = search.Optimum(point, criterion(point), 0)
+    expected = search.hessian(criterion, optimum)
     sizes = np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
-    assert_allclose(found.hessian / sizes, expected / sizes, atol=3e-4)
+    assert_allclose(hessian(criterion, optimum) / sizes, expected / sizes, atol=3e-4)
 
 
-def assert_same_fit(fit, expected, rtol=1e-4):
+def assert_same_fit(fit, expected, rtol=1e-6):
     assert_allclose((fit.coef - expected.coef) / expected.std_error, 0, atol=rtol)
-    assert_allclose(fit.std_error, expected.std_error, rtol=rtol)
+    assert_allclose(fit.std_error, expected.std_error, rtol, 1e-7)
 
 
 @pytest.mark.filterwarnings("ignore:.*(variance|theta)")
@@ -163,6 +165,13 @@ def test_a_curve_that_isolates_a_tied_event_is_refused():
     data = pd.concat([data, data.loc[[np.argmin(abs(data.z - 0.5))]].assign(won=1)])
     with pytest.raises(DataError, match=r"Separation: .*s\(z\)"):
         bh.gam("won ~ s(z)", data, "binomial")
+
+
+@pytest.mark.parametrize("terms", ["poly(h, 7) + (1 | h)", "x:C(h) + (x | h)"])
+@pytest.mark.parametrize(("response", "family"), [("won", "binomial"), ("cost", "gamma")])
+def test_a_variance_that_the_fixed_terms_leave_nothing_of_is_refused(terms, response, family):
+    with pytest.raises(DataError, match="already give each level of 'h'"):
+        bh.mixed(f"{response} ~ {terms}", table(), family)
 
 
 def test_an_exact_fit_is_refused_and_a_nearly_exact_one_is_not():

@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
-from betahat.base import limits, tuning
+import betahat as bh
+from betahat.base import limits, tolerances, tuning
 from betahat.base.errors import DataError
 from betahat.design.learn.prepare import prepare
 from betahat.design.roles import Roles
@@ -147,14 +148,35 @@ def test_a_strong_fixed_effect_costs_no_digits():
     assert_allclose(other.coef[1] - 1e7, one.coef[1], rtol=1e-7)
 
 
-@pytest.mark.parametrize("ratio", [1e2, 1e4])
+@pytest.mark.parametrize("ratio", [1e2, 1e4, 1e6, 1e8])
 def test_groups_that_dwarf_the_errors_give_the_balanced_anovas_variances(ratio):
     rng = np.random.default_rng(2)
     y = ratio * rng.normal(size=(12, 1)) + rng.normal(size=(12, 5))
     found = fitted("y ~ 1 + (1 | g)", pl.DataFrame({"y": y.ravel(), "g": np.arange(60) // 5}))
     within = y.var(axis=1, ddof=1).mean()
-    assert_allclose(found.dispersion, within, rtol=1e-5)
-    assert_allclose(found.random[0].covariance, y.mean(axis=1).var(ddof=1) - within / 5, rtol=1e-5)
+    assert_allclose(found.dispersion, within, rtol=1e-7)
+    assert_allclose(found.random[0].covariance, y.mean(axis=1).var(ddof=1) - within / 5, rtol=1e-7)
+    assert_allclose(found.dispersion * found.unscaled, y.mean(axis=1).var(ddof=1) / 12, rtol=1e-7)
+
+
+def test_huge_groups_beside_a_strong_slope_leave_the_errors_of_absorbed_effects():
+    data = study().with_columns(pl.col("y") + 1e7 * (pl.col("a").sin() + pl.col("x")))
+    absorbed = bh.ols("y ~ x | a", data)
+    assert_allclose(fitted("y ~ x + (1 | a)", data).dispersion, absorbed.sigma**2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+@pytest.mark.parametrize("restricted", [True, False])
+def test_centring_within_levels_changes_only_rounding(route, monkeypatch, formula, restricted):
+    restricted |= "s(" in formula
+    plain = fitted(formula, study(), "w", restricted)
+    monkeypatch.setattr(tolerances, "AMPLIFICATION", 1.01)
+    centred = fitted(formula, study(), "w", restricted)
+    assert centred.system.products.within and not plain.system.products.within
+    for name in ("criterion", "deviance", "dispersion", "coef", "unscaled"):
+        assert_allclose(getattr(centred, name), getattr(plain, name), 1e-6, 1e-8, err_msg=name)
+    for ours, theirs in zip(centred.random, plain.random, strict=True):
+        assert_allclose(ours.effects, theirs.effects, atol=1e-6)
 
 
 def test_a_penalty_keeps_columns_that_only_the_data_leave_aliased():

@@ -229,24 +229,28 @@ STACKED_VARIANCE = 1e250  # or its inverse
 # --- Random effects and smooths -------------------------------------------------------------------
 
 # The search ends when a step would lower -2 log likelihood by less than this.
-REML_DECREASE, REML_DECREASE_WHEN_SMALL = 1e-8, 1e-18
-ML_COMPARISON_DECREASE = 1e-4  # the same, where only the criterion is kept, for a test between fits
+REML_DECREASE, REML_DECREASE_WHEN_SMALL = 1e-14, 1e-18
+ML_COMPARISON_DECREASE = 2e-6  # the same, where only the criterion is kept, less that last gain
+REML_SETTLED = 1e-10  # under which it also ends once the roots have as many digits as that implies
 REML_STALL = 1e-6  # a decrease under which rounding may stop the search
 REML_ROUGH = 1e-3  # and one that is accepted when no step can be found
 MOST_REML_STEPS, MOST_REML_HALVINGS = 200, 12
 REML_SECANTS = 6  # the latest steps along which the Hessian is corrected
 REML_SECANT_STEPS = 50  # after which it is taken from differences
 REML_DIFFERENCE = 3e-4  # their step, in standard errors
+REML_FORWARD_DIFFERENCE = 1e-7  # the same for one-sided ones, or as a share of the coordinate
+FORWARD_AMPLIFICATION = 20.0  # of the response's squares over the residuals', up to which they do
 REML_LEAST_SCALE = 1e-12  # of a coordinate, as a share of the largest
 REML_LEAST_CURVATURE = 1e-9  # once the Hessian has a unit diagonal
 REML_FLAT = 1e-6  # the same, for a direction that the data do not determine
-REML_LEAST_SQUARES = 1e-13  # the share of the response's squares under which a fit is exact
+REML_LEAST_SQUARES = 1e-11  # the share of the response's squares under which too few digits remain
+REML_LEAST_WITHIN = 1e-26  # the same, where it has been centred within levels
+LEVEL_RANK = 1e-12  # the share of a level's largest eigenvalue under which another is zero
 SCORING_SHRINKAGE = 0.01  # the least share of a variance that a step of Fisher scoring leaves
 LOG_PENALTY_RANGE = 25.0  # on each side of a penalty that weighs as much as the data
 LOG_PENALTY_STEP = 5.0
-RANK_PENALTY = (
-    0.01  # the weight of a penalty beside the data, when judging which columns add nothing
-)
+PENALTY_TAIL = 1e-4  # a slope in a log penalty so gentle that the longest step is tried
+RANK_PENALTY = 0.01  # a penalty's weight beside the data, when judging which columns add nothing
 LEAST_RANDOM_SPREAD = 1e-40  # stands for zero where a gradient is divided by it
 WHITENING_RIDGE = 1e-10
 # Profiles of variances: the decrease that ends each search, and the signed root's last miss.
@@ -256,7 +260,6 @@ MOST_VARIANCE_PROFILE_STEPS = 40
 
 # Laplace's approximation.
 MODE_STEP = 1e-5  # in η. The step is still taken, and leaves an error of about its square.
-LAPLACE_DECREASE = 1e-6  # as REML_DECREASE, since each step takes passes
 OTHER_MINIMUM = 0.1  # a decrease that the working model must promise, for a second search
 LEAST_DISPERSION = 1e-13  # for a row's loss of one, below which the deviance is mostly rounding
 STIRLING_SHAPE = 1e3  # of a gamma, past which two terms of the series are exact to rounding

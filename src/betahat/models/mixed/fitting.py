@@ -5,13 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.base.errors import BetahatError, listing, warn
+from betahat.base.errors import listing, warn
 from betahat.design import Rows
-from betahat.design.subsets import without_terms
-from betahat.families.families import Gaussian
 from betahat.families.family import Family
-from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.families.response import event_of, tally_response, typical_mean
+from betahat.families.response import event_of
 from betahat.linalg.inverse import Inverse
 from betahat.models.mixed.refusals import require_identified
 from betahat.results.linear_model import LinearModel
@@ -37,8 +34,6 @@ def fit_reml(
     """Fit prepared rows. A model of classes is still to be given to `as_classifier`."""
     design, event = rows.design, event_of(rows, options.get("positive"))
     require_identified(rows, family)
-    if not isinstance(family, Gaussian):
-        _require_response(rows, FamilyLikelihood(family, event))
     found = estimate(rows, family, restricted=restricted, event=event)
     alerts = warn(*found.basis.aliasing_notes(design, rows.census.n_rows), kind="aliased")
     model = record(
@@ -60,20 +55,6 @@ def fit_reml(
         ),
     )
     return model, found
-
-
-def _require_response(rows: Rows, likelihood: FamilyLikelihood) -> None:
-    """Refuse responses that the family cannot give, and weights that cannot be precisions."""
-    design, family = rows.design, likelihood.family
-    tally = tally_response(without_terms(rows), likelihood, whole_counts=True)
-    typical_mean(family, tally, design.response.expr.text)
-    is_binary = family.counts_events and not tally.n_not_binary
-    if design.roles.weights and (likelihood.event is not None or is_binary):
-        raise BetahatError(
-            "For classes, or counts that are all 0 or 1, weights= are sampling weights, which "
-            "random terms and smooths cannot allow for. For repeated rows use counts=, and for "
-            "successes out of a total, trials=."
-        )
 
 
 def _wald(found: Estimate) -> Wald:

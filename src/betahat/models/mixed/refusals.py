@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations, product
-from math import prod
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ def require_identified(rows: Rows, family: Family) -> None:
     design = rows.design
     for term in design.random:
         _require_replicates(rows, term, family)
-    kinds = _slopes_within_levels, _groups_within_groups, _groups_within_fixed_cells
+    kinds = _slopes_within_levels, _groups_within_groups
     if variations := [own for kind in kinds for own in kind(design)]:
         _require_variations(rows, variations)
 
@@ -88,25 +87,6 @@ def _groups_within_groups(design: Encoding) -> Iterator[_Variation]:
 
 def _other_groups(place: int, other: int, block: Block) -> tuple[Ints, Floats]:
     return block.groups[place].codes, block.groups[other].codes[None].astype(float)
-
-
-def _groups_within_fixed_cells(design: Encoding) -> Iterator[_Variation]:
-    for item, (place, term) in product(design.layout.terms, enumerate(design.random)):
-        shape = [len(variable.levels or ()) for variable in item.variables]
-        if term.intercept and prod(shape) >= len(term.grouping):
-            refusal = (
-                f"The fixed term {item.name!r} already gives each level of {term.grouping.name!r} "
-                "an effect, which leaves no variance among them to estimate. Keep one of the two."
-            )
-            read = partial(_cells, design, item.term.variables, shape, place)
-            yield _Variation(read, prod(shape), [refusal])
-
-
-def _cells(
-    design: Encoding, factors: Sequence[int], shape: Sequence[int], place: int, block: Block
-) -> tuple[Ints, Floats]:
-    codes = [design.variables[index].values(block.batch, design.state) for index in factors]
-    return np.ravel_multi_index(codes, shape), block.groups[place].codes[None].astype(float)
 
 
 @dataclass(frozen=True, eq=False)

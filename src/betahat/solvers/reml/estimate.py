@@ -50,11 +50,9 @@ class Estimate:
     criterion: float  # -2 log likelihood
     deviance: float  # given the random effects
     restricted: bool
-    iterations: int
     random: tuple[RandomEstimate, ...]  # in the design's order
     system: System
     family: Family | None = None
-    hessian: Floats | None = None  # of the criterion, in the search's coordinates
     # The derivatives of the covariance in the variance parameters, and the covariance of those.
     satterthwaite: tuple[Floats, Floats] | None = None
     surface: Surface | None = None
@@ -88,35 +86,20 @@ class Estimate:
         """The variance parameters, in the search's coordinates."""
         return self.system.point
 
-    @property
-    def penalties(self) -> Floats:
-        """The size of each smooth's penalty, λ."""
-        return np.exp(self.point[self.system.parameters.penalties])
-
-    @property
-    def penalty_matrices(self) -> tuple[Floats, ...]:
-        """Each smooth's penalty on `working`, at its size."""
-        return tuple(root.T @ root for root in self.system.parameters.scaled_roots(self.point))
-
     @cached_property
     def information(self) -> Floats:
         """X'WX with the random effects eliminated; `unscaled` times it has the edf as diagonal."""
         return self.system.information
 
-    @cached_property
-    def random_dfs(self) -> Floats:
-        """The effective degrees of freedom of each random term."""
+    @property
+    def random_df(self) -> float:
+        """The effective degrees of freedom of all the random effects."""
         parameters, projected = self.system.parameters, self.system.projected(True)
         dfs = [
             np.vdot(projected[term.factor][term.effects, term.effects].sum(axis=2), root @ root.T)
             for term, root in zip(parameters.terms, parameters.term_roots(self.point), strict=True)
         ]
-        return np.array(dfs)
-
-    @property
-    def random_df(self) -> float:
-        """The effective degrees of freedom of all the random effects."""
-        return float(self.random_dfs.sum())
+        return float(sum(dfs))
 
     def sensitivities(self) -> tuple[Floats, ...]:
         """Return the derivatives of each term's effects in `working`, as (k, working, levels)."""

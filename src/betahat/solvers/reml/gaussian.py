@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from betahat.base import tolerances
 from betahat.base.arrays import Floats
@@ -15,11 +16,16 @@ from betahat.design.block import total
 from betahat.solvers.basis import Basis, find_basis, is_small, joint_products
 from betahat.solvers.reml import search
 from betahat.solvers.reml.estimate import Estimate, Surface
+from betahat.solvers.reml.identification import require_unspanned
 from betahat.solvers.reml.parameters import Parameters
 from betahat.solvers.reml.products import Products, ProductSums
 from betahat.solvers.reml.search import Evaluation, Optimum
 from betahat.solvers.reml.structure import Structure, penalty_roots, working_roots
 from betahat.solvers.reml.system import System
+
+
+class _CancellationError(Exception):
+    """The random effects explain so much of the response that the rest has lost its digits."""
 
 
 class _Solution(NamedTuple):
@@ -45,20 +51,45 @@ class _Problem:
     nobs: float
     log_weights: float
     is_small: bool
+    least_squares: float  # of the residuals, under which they cannot be told from rounding
+    response_means: Floats | None = None  # as in `Products`; y is then what they leave
+
+    def centred(self, means: Floats, joint: Products) -> "_Problem":
+        """Return the same problem, given [X y]'s level means and the products that they leave."""
+        within, random, fixed = joint.split_response()
+        random[: means[-1].size] = 0.0  # which is rounding, that large effects would magnify
+        least = tolerances.REML_LEAST_WITHIN * self.fixed_response[-1]
+        return replace(
+            self,
+            products=replace(self.products, means=means[:-1], within=within),
+            random_response=random,
+            fixed_response=fixed,
+            response_means=means[-1],
+            least_squares=max(least, tolerances.REML_LEAST_SQUARES * fixed[-1]),
+        )
 
     def df(self, restricted: bool) -> float:
         return self.nobs - restricted * self.parameters.unpenalized
 
-    def evaluate(self, restricted: bool, point: Floats) -> Evaluation:
-        """Return -2 log likelihood, at the best dispersion unless its log ends the point."""
+    def evaluate(self, restricted: bool, point: Floats, known: System | None = None) -> Evaluation:
+        """Return -2 log likelihood, at the best dispersion unless its log ends the point.
+
+        A `known` system saves factoring the equations again at its own point.
+        """
         parameters, df, response = self.parameters, self.df(restricted), self.fixed_response
+        means = self.response_means
         try:
-            system = System.of(self.products, parameters, point)
+            is_known = known is not None and np.array_equal(known.point, point)
+            system = known if known and is_known else System.of(self.products, parameters, point)
         except np.linalg.LinAlgError:
             return search.IMPOSSIBLE
-        effects, fixed, dual = system.solve_with_dual(self.random_response, response[:-1])
+        effects, fixed, dual = system.solve(self.random_response, response[:-1], means)
         squares = response[-1] - fixed @ response[:-1] - effects @ self.random_response
-        if not squares > tolerances.REML_LEAST_SQUARES * response[-1]:
+        if means is not None:
+            squares += means.ravel() @ dual[: means.size]
+        elif parameters.terms and not squares * tolerances.AMPLIFICATION > response[-1]:
+            raise _CancellationError
+        if not squares > self.least_squares:
             raise _exact_fit()
         is_profiled = len(point) == parameters.size
         dispersion = squares / df if is_profiled else np.exp(point[-1])
@@ -88,9 +119,9 @@ class _Problem:
         optimum = search.minimize(objective, parameters, parameters.start, tolerance)
         optimum = self._lowest(objective, optimum, tolerance)
         solution: _Solution = optimum.evaluation.state
-        hessian = satterthwaite = None
+        satterthwaite = None
         if parameters.terms:
-            hessian, satterthwaite = self._satterthwaite(restricted, optimum)
+            satterthwaite = self._satterthwaite(restricted, optimum)
         centre = np.zeros(self.design.width)
         centre[: len(self.design.layout.unit)] = self.design.response_centre
         point = np.append(optimum.point, np.log(solution.dispersion))
@@ -105,11 +136,9 @@ class _Problem:
             criterion=optimum.evaluation.value,
             deviance=solution.deviance,
             restricted=restricted,
-            iterations=optimum.iterations,
-            hessian=hessian,
             satterthwaite=satterthwaite,
             surface=Surface(parameters, objective, point, structure.to_user, has_dispersion=True),
-            ml_criterion=None if parameters.roots else partial(self._ml_criterion, optimum.point),
+            ml_criterion=None if parameters.roots else partial(self._ml_criterion, solution.system),
         )
 
     def _lowest(
@@ -124,17 +153,15 @@ class _Problem:
                     best = search.minimize(objective, parameters, other.point, tolerance)
         return best
 
-    def _ml_criterion(self, start: Floats) -> float:
+    def _ml_criterion(self, start: System) -> float:
         """Return the minimum under ML. On large data, REML's point is all but there already."""
         tolerance = None if self.is_small else tolerances.ML_COMPARISON_DECREASE
-        objective = partial(self.evaluate, False)
-        optimum = search.minimize(objective, self.parameters, start, tolerance)
-        return self._lowest(objective, optimum, tolerance).evaluation.value
+        objective = partial(self.evaluate, False, known=start)
+        optimum = search.minimize(objective, self.parameters, start.point, tolerance)
+        return search.last_step(self._lowest(objective, optimum, tolerance)).evaluation.value
 
-    def _satterthwaite(
-        self, restricted: bool, optimum: Optimum
-    ) -> tuple[Floats, tuple[Floats, Floats]]:
-        """Return the Hessian, and what Satterthwaite's degrees of freedom need.
+    def _satterthwaite(self, restricted: bool, optimum: Optimum) -> tuple[Floats, Floats]:
+        """Return the derivatives of the covariance in the parameters, and the covariance of those.
 
         The last parameter is the log of the dispersion over its best value given the others. Its
         estimate is uncorrelated with theirs, so the profiled criterion is enough. Any penalties of
@@ -151,23 +178,24 @@ class _Problem:
             return np.append(found.gradient[:n], covariance)
 
         at = Optimum(point[:n], here._replace(curvature=here.curvature[:n, :n]), 0)
-        slopes = search.differences(objective, at, read, central=self.is_small)
+        squares = optimum.evaluation.state.squares
+        is_exact = squares * tolerances.FORWARD_AMPLIFICATION > self.fixed_response[-1]
+        slopes = search.differences(objective, at, read, central=self.is_small or not is_exact)
         hessian = (slopes[:, :n] + slopes[:, :n].T) / 2
-        values, axes = search.scaled_axes(hessian)
-        is_curved = values > tolerances.REML_FLAT
-        covariance = np.zeros((n + 1, n + 1))
-        covariance[:n, :n] = 2 * axes[:, is_curved] / values[is_curved] @ axes[:, is_curved].T
+        covariance = np.pad(search.covariance(hessian), (0, 1))
         covariance[n, n] = 2 / self.df(restricted)
         gradients = np.vstack([slopes[:, n:], read(here)[n:]])
-        return hessian, (gradients.reshape(n + 1, p, p), covariance)
+        return gradients.reshape(n + 1, p, p), covariance
 
 
 def fit_gaussian(rows: Rows, restricted: bool = True) -> Estimate:
     """Fit normal errors beside the design's random terms and smooths."""
     design, structure, nobs = rows.design, Structure.of(rows), rows.census.nobs
 
-    def summarize(basis: Basis, shift: Floats | None = None) -> tuple[ProductSums, float]:
-        return rows.reduce(partial(_summarize, structure, basis, shift))
+    def summarize(
+        basis: Basis, shift: Floats | None = None, means: Floats | None = None
+    ) -> tuple[ProductSums, float]:
+        return rows.reduce(partial(_summarize, structure, basis, shift, means))
 
     sums, log_weights = summarize(Basis.plain(design.width))
     known = rows.with_summary(joint_products, sums.gram)
@@ -191,18 +219,34 @@ def fit_gaussian(rows: Rows, restricted: bool = True) -> Estimate:
         sums, _ = summarize(basis, shift)
     else:
         shift = np.zeros(basis.rank)
-    products, random, fixed = sums.total(structure).split_response()
+    joint = sums.total(structure)
     del sums
-    _require_identified(design, products, parameters)
-    problem = _Problem(
-        design, basis, products, parameters, random, fixed, shift, nobs, log_weights, is_small(rows)
-    )
-    return problem.fit(restricted)
+    products, random, fixed = joint.split_response()
+    require_unspanned(design, lambda: products, parameters)
+    least = tolerances.REML_LEAST_SQUARES * fixed[-1]
+    known_sizes = nobs, log_weights, is_small(rows), least
+    problem = _Problem(design, basis, products, parameters, random, fixed, shift, *known_sizes)
+    with suppress(_CancellationError):
+        return problem.fit(restricted)
+    means, slopes = _fit_within_levels(joint, free)
+    within = summarize(basis, shift + slopes, means)[0].total(structure)
+    return replace(problem, shift=shift + slopes).centred(means, within).fit(restricted)
+
+
+def _fit_within_levels(joint: Products, free: Floats) -> tuple[Floats, Floats]:
+    """Return the level means of X and of y less its fit within levels, and that fit's slopes."""
+    means = joint.level_means()
+    within = joint.gram - np.tensordot(joint.fixed[0], means, ((1, 2), (1, 2)))
+    free = free / np.sqrt((joint.gram[:-1, :-1] @ free * free).sum(axis=0))
+    inverse = linalg.pinvh(free.T @ within[:-1, :-1] @ free, atol=1 / tolerances.AMPLIFICATION)
+    slopes = free @ inverse @ free.T @ within[:-1, -1]
+    means[-1] -= np.tensordot(slopes, means[:-1], 1)
+    return means, slopes
 
 
 @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused once the pass is done
 def _summarize(
-    structure: Structure, basis: Basis, shift: Floats | None, block: Block
+    structure: Structure, basis: Basis, shift: Floats | None, means: Floats | None, block: Block
 ) -> tuple[ProductSums, float]:
     """Return the products with the response as the last column, and the sum of log weights."""
     if basis.is_plain and shift is None:
@@ -211,37 +255,17 @@ def _summarize(
         working = basis.apply(block)
         response = block.centred_response - (0 if shift is None else working.dot(shift))
         joint = working.with_columns(response[None])
+    z = structure.columns(block)
+    if means is not None:
+        fitted = np.einsum("pin,in->pn", means.take(z[0].codes, axis=2), z[0].times(block.ones))
+        joint = block.constant().select(np.arange(0)).with_columns(joint.to_dense() - fitted)
     log_weights = 0.0 if block.weights is None else total(np.log(block.weights), block.counts)
-    return ProductSums.of(
-        structure, structure.columns(block), joint, block.total_weight
-    ), log_weights
-
-
-def _require_identified(design: Encoding, products: Products, parameters: Parameters) -> None:
-    """Refuse random effects that the fixed columns span: REML is flat in their variance."""
-    if all(len(term.grouping) > parameters.n_fixed for term in design.random):
-        return
-    system = System.of(products, parameters, parameters.start)
-    with_fixed, without = system.projected(True), system.projected(False)
-    for term, place in zip(design.random, parameters.terms, strict=True):
-        left, whole = (
-            own[place.factor][place.effects, place.effects].sum(axis=2)
-            for own in (with_fixed, without)
-        )
-        values, axes = search.scaled_axes(whole)
-        is_seen = values > tolerances.REML_FLAT
-        axes = axes[:, is_seen] / np.sqrt(values[is_seen])
-        if (np.linalg.eigvalsh(axes.T @ left @ axes) < tolerances.REML_FLAT).any():
-            raise DataError(
-                f"The fixed terms already give each level of {term.grouping.name!r} its own "
-                "intercept or slope, which leaves no variance among them to estimate. It needs "
-                "more levels than there are coefficients that differ only between levels. Drop "
-                "the random term, or some fixed ones."
-            )
+    return ProductSums.of(structure, z, joint, block.total_weight), log_weights
 
 
 def _exact_fit() -> DataError:
     return DataError(
-        "The terms fit the response exactly, so no variance is left to estimate. Check that it "
-        "varies within the groups, and that no predictor is computed from it."
+        "The terms fit the response exactly, or too nearly so to leave the errors' variance any "
+        "digits. Check that it varies within the groups, and that no predictor is computed from "
+        "it. If groups truly differ so much more than rows, absorb them with ols: y ~ x | g."
     )

@@ -24,6 +24,7 @@ from betahat.solvers.reml.laplace_mode import WorkingModel
 from betahat.solvers.reml.laplace_refusals import (
     refuse_exact_fit,
     refuse_perfect_fit,
+    refuse_sampling_weights,
     refuse_separation,
     unsettled,
 )
@@ -35,8 +36,9 @@ from betahat.solvers.reml.system import System
 def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None = None) -> Estimate:
     """Maximise the approximate likelihood. `event` is the class that counts as a success."""
     plain, likelihood = without_terms(rows), FamilyLikelihood(family, event)
-    tally = tally_response(plain, likelihood, whole_counts=False)
+    tally = tally_response(plain, likelihood, whole_counts=True)
     typical = typical_mean(family, tally, rows.design.response.expr.text)
+    refuse_sampling_weights(rows, likelihood, tally)
     first = replace(family, parameter=1.0) if family.estimates_parameter else family
     likelihood = replace(
         likelihood, family=first, typical_mean=typical, meets_boundary=tally.n_on_boundary > 0
@@ -84,11 +86,11 @@ def _estimate(
     if restricted and not problem.likelihood.family.is_canonical:
         near = WorkingModel.at(problem, near.effects)  # as in a GLM, the expected information
     system = System.of(near.products, parameters, point)
-    effects, curvature, covariance = near.effects, optimum.evaluation.curvature, {}
+    effects, covariance = near.effects, {}
     if restricted:
         effects = near.solved(system)  # one more of Newton's steps, which needs no pass
     else:
-        curvature = hessian(criterion, optimum, central=is_small(rows))
+        curvature = hessian(criterion, optimum)
         covariance = {"unscaled": fixed_covariance(criterion, curvature) / dispersion}
     return Estimate.of(
         rows.design,
@@ -101,9 +103,7 @@ def _estimate(
         criterion=optimum.evaluation.value,
         deviance=near.deviance,
         restricted=restricted,
-        iterations=optimum.iterations,
         family=replace(family, parameter=problem.likelihood.family.parameter),
-        hessian=curvature,
         surface=Surface(
             parameters, criterion, point, structure.to_user, family.estimates_dispersion
         ),
@@ -144,13 +144,11 @@ def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion,
     if not (family.estimates_dispersion or family.estimates_parameter):
         highest = without_terms(rows).reduce(partial(saturated, likelihood, 1.0))
         criterion.saturated = highest
-    tolerance = (
-        tolerances.REML_DECREASE_WHEN_SMALL if is_small(rows) else tolerances.LAPLACE_DECREASE
-    )
+    tolerance = tolerances.REML_DECREASE_WHEN_SMALL if is_small(rows) else None
     tolerance = tolerances.LAPLACE_DECREASE_WHEN_LARGE if problem.is_large else tolerance
     optimum = search.minimize(criterion, problem.parameters, start, tolerance)
     if problem.is_large:
-        optimum = _last_step(optimum)
+        optimum = search.last_step(optimum)
     if family.estimates_parameter and optimum.point[-1] > criterion.largest_log_theta - np.log(100):
         limit = replace(
             problem, likelihood=replace(likelihood, family=Poisson(family.link, np.inf))
@@ -160,13 +158,3 @@ def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion,
         if is_past or found.evaluation.value < optimum.evaluation.value + tolerances.REML_STALL:
             return poisson, found
     return criterion, optimum
-
-
-def _last_step(optimum: search.Optimum) -> search.Optimum:
-    """Take a step that is too short to be worth the passes that would check it."""
-    point, here, iterations = optimum
-    values, axes = search.scaled_axes(here.curvature)
-    step = axes @ (here.gradient @ axes / -np.maximum(np.abs(values), tolerances.REML_FLAT))
-    step = step.clip(-1, 1)  # a penalty that is heading for infinity has hardly any curvature
-    there = here._replace(value=here.value + float(here.gradient @ step) / 2)
-    return search.Optimum(point + step, there, iterations + 1)

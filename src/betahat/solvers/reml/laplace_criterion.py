@@ -117,7 +117,7 @@ class Criterion:
 
         size, gradient, curvature = parameters.size, np.zeros(len(point)), np.eye(len(point))
         # Whatever moves the scores moves the log determinant by this much for each unit.
-        pulled = Effects(*system.solve_with_dual(tilt, fixed_tilt))
+        pulled = Effects(*system.solve(tilt, fixed_tilt))
         if not restricted:
             own, information = self.fixed_coordinates, system.information
             gradient[own] = (information @ pulled.fixed - 2 * score / dispersion) @ self.axes

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.design import Block
 from betahat.design.group_sums import GroupSums
@@ -21,12 +20,10 @@ from betahat.solvers.reml.laplace_terms import information_derivatives
 from betahat.solvers.reml.system import System
 
 
-def hessian(criterion: Criterion, optimum: search.Optimum, central: bool) -> Floats:
+def hessian(criterion: Criterion, optimum: search.Optimum) -> Floats:
     """Return the Hessian of a criterion that has the fixed effects among its coordinates."""
-    # Differences need a gradient that starts from its own mode, so that its leverages are exact.
-    optimum = optimum._replace(evaluation=criterion(optimum.point))
     if len(criterion.problem.structure.factors) > 1 or not criterion.axes.size:
-        return search.hessian(criterion, optimum, central)
+        return search.hessian(criterion, optimum)
     point, fixed = optimum.point, criterion.fixed_coordinates
     others = np.delete(np.arange(len(point)), fixed)
     here, result = optimum.evaluation, np.zeros((len(point), len(point)))
@@ -36,7 +33,7 @@ def hessian(criterion: Criterion, optimum: search.Optimum, central: bool) -> Flo
 
     rough = here._replace(curvature=here.curvature[np.ix_(others, others)])
     at = search.Optimum(point[others], rough, 0)
-    result[others] = search.differences(with_fixed_held, at, lambda own: own.gradient, central)
+    result[others] = search.differences(with_fixed_held, at, lambda own: own.gradient, True)
     result[fixed, others] = result[others, fixed].T
     curved = criterion.axes.T @ _of_log_determinant(criterion, optimum) @ criterion.axes
     result[fixed, fixed] = here.curvature[fixed, fixed] + curved
@@ -45,10 +42,8 @@ def hessian(criterion: Criterion, optimum: search.Optimum, central: bool) -> Flo
 
 def fixed_covariance(criterion: Criterion, hessian: Floats) -> Floats:
     """Return the covariance of the fixed effects, allowing for all the other estimates."""
-    values, axes = search.scaled_axes(hessian)
-    is_curved = values > tolerances.REML_FLAT
-    own = criterion.axes @ axes[criterion.fixed_coordinates, is_curved]
-    return np.asarray(2 * own / values[is_curved] @ own.T)
+    own = criterion.fixed_coordinates
+    return np.asarray(criterion.axes @ search.covariance(hessian)[own, own] @ criterion.axes.T)
 
 
 def _of_log_determinant(criterion: Criterion, optimum: search.Optimum) -> Floats:

@@ -22,7 +22,7 @@ from betahat.solvers.reml.system import System
 
 
 class Effects(NamedTuple):
-    """Coefficients of all the columns, in the order that `System.solve_with_dual` gives them."""
+    """Coefficients of all the columns, in the order that `System.solve` gives them."""
 
     random: Floats
     fixed: Floats
@@ -75,11 +75,11 @@ class WorkingModel(NamedTuple):
 
     def solved(self, system: System, fixed: Floats | None = None) -> Effects:
         """Return its solution under some variances, and with any `fixed` effects held."""
-        found = Effects(*system.solve_with_dual(self.random, self.fixed))
+        found = Effects(*system.solve(self.random, self.fixed))
         if fixed is None:
             return found
         held = self.fixed + system.information @ (fixed - found.fixed)
-        return Effects(*system.solve_with_dual(self.random, held))._replace(fixed=fixed)
+        return Effects(*system.solve(self.random, held))._replace(fixed=fixed)
 
     def criterion(self, parameters: Parameters, dispersion: float, point: Floats) -> Evaluation:
         """Return its REML criterion, less a constant. This takes no pass."""
@@ -199,7 +199,7 @@ class _PenalizedSteps(newton.StepSolver):
         at, scores = self.split(coef[0]), self.split(-gradient[0])
         pull = scores.random - at.dual
         fixed_pull = scores.fixed - self.roughness @ at.fixed if self.joint else np.empty(0)
-        random, fixed, dual = self.system.solve_with_dual(pull, fixed_pull)
+        random, fixed, dual = self.system.solve(pull, fixed_pull)
         step = np.concatenate([random, fixed if self.joint else np.zeros(len(at.fixed)), dual])
         return newton.Steps(step[None], np.array([random @ pull + fixed @ fixed_pull]))
 

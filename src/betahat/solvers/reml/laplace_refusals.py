@@ -7,12 +7,25 @@ from scipy import linalg, special
 
 from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
-from betahat.base.errors import ConvergenceError, DataError, counted, listing
+from betahat.base.errors import BetahatError, ConvergenceError, DataError, counted, listing
 from betahat.design import Block, Rows
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.response import ResponseTotals
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.reml.laplace_mode import Problem
+
+
+def refuse_sampling_weights(
+    rows: Rows, likelihood: FamilyLikelihood, tally: ResponseTotals
+) -> None:
+    """Refuse weights that cannot be precisions."""
+    is_binary = likelihood.family.counts_events and not tally.n_not_binary
+    if rows.design.roles.weights and (likelihood.event is not None or is_binary):
+        raise BetahatError(
+            "For classes, or counts that are all 0 or 1, weights= are sampling weights, which "
+            "random terms and smooths cannot allow for. For repeated rows use counts=, and for "
+            "successes out of a total, trials=."
+        )
 
 
 def refuse_separation(

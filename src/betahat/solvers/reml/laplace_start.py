@@ -13,6 +13,7 @@ from betahat.design import Rows
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.solvers.basis import Basis
 from betahat.solvers.reml import search
+from betahat.solvers.reml.identification import require_unspanned
 from betahat.solvers.reml.laplace_criterion import Criterion
 from betahat.solvers.reml.laplace_mode import Effects, Problem, WorkingModel, find_mode
 from betahat.solvers.reml.laplace_refusals import refuse_exact_fit, unsettled
@@ -48,6 +49,7 @@ def first_guess(
     )
     zeros = np.zeros(structure.size)
     null, effects = Effects(zeros, constant * nearest_constant(some or rows, span), zeros), None
+    require_unspanned(design, lambda: WorkingModel.at(problem, null).products, parameters)
     if some:
         reduce = basis.view(some).cached_reduce(tuning.CACHED_BLOCK_VALUES)
         with suppress(ConvergenceError, DataError):

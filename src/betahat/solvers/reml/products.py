@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.design import Block
 from betahat.design.block import Gram, level_sums, times
 from betahat.design.group_sums import GroupSums, SparseTable
-from betahat.solvers.reml.levels import by_level, pair_table
+from betahat.solvers.reml.levels import apply, by_level, pair_table
 from betahat.solvers.reml.parameters import triangle
 from betahat.solvers.reml.structure import FactorRows, Structure
 
@@ -26,12 +27,21 @@ class Products:
     own: tuple[Floats, ...]  # (k, k, levels): a level's effects with each other
     fixed: tuple[Floats, ...]  # (columns of X, k, levels)
     later: tuple[Any, ...]  # sparse, with the effects of all later factors; not for the last
+    # Where the first factor dwarfs the errors, eliminating it would cancel their digits. X is then
+    # also split into its fit on that factor's columns, level by level, and what that leaves.
+    means: Floats | None = None  # (columns of X, k, levels): that fit's coefficients
+    within: "Products | None" = None  # with the residuals in place of X
 
     def split_response(self) -> tuple["Products", Floats, Floats]:
         """Take the last column of X as y. Return the rest, Z'Wy, and [X y]'Wy."""
         random = np.concatenate([np.empty(0), *(own[-1].ravel() for own in self.fixed)])
         fixed = tuple(own[:-1] for own in self.fixed)
         return replace(self, gram=self.gram[:-1, :-1], fixed=fixed), random, self.gram[-1]
+
+    def level_means(self) -> Floats:
+        """Fit the columns of X by least squares within each level of the first factor."""
+        inverses = np.linalg.pinv(self.own[0].T, tolerances.LEVEL_RANK, hermitian=True)
+        return apply(np.asarray(inverses.T), self.fixed[0])
 
     @cached_property
     def pairs(self) -> Any:

@@ -73,12 +73,16 @@ def minimize(
         n_stalls = n_stalls + 1 if tolerances.REML_STALL > decrease > 0.7 * least else 0
         least = min(least, decrease)
         moved = None
-        if decrease < tolerance or n_stalls > 2:
+        is_settled = decrease < tolerances.REML_SETTLED and _is_settled(
+            parameters, at, step, tolerance
+        )
+        if decrease < tolerance or is_settled or n_stalls > 2:
             if (moved := _off_saddle(objective, parameters, at, curvature)) is None:
                 break
             secants, least, is_scoring = [], np.inf, False
         elif is_scoring:
             moved, is_scoring = _score(objective, parameters, at, ~is_held, bounds)
+        step = _hastened(parameters, here.gradient, step)
         moved = moved or _line_search(objective, at, _capped(parameters, point, step), bounds)
         if moved is not None:
             secants = [*secants, *_secant(at, moved)][-tolerances.REML_SECANTS :]
@@ -95,19 +99,34 @@ def minimize(
     return _onto_boundary(objective, parameters, at, tolerance)
 
 
-def hessian(objective: Objective, optimum: Optimum, central: bool = False) -> Floats:
+def last_step(optimum: Optimum) -> Optimum:
+    """Take a step that is too short to be worth the evaluation that would check it."""
+    point, here, iterations = optimum
+    step = _newton_step(here.curvature, here.gradient, np.ones(len(point), bool))
+    step = step.clip(-1, 1)  # a penalty that is heading for infinity has hardly any curvature
+    there = here._replace(value=here.value + float(here.gradient @ step) / 2)
+    return Optimum(point + step, there, iterations + 1)
+
+
+def hessian(objective: Objective, optimum: Optimum) -> Floats:
     """Return the criterion's Hessian, by differences of its gradient."""
-    slopes = differences(objective, optimum, lambda found: found.gradient, central)
+    slopes = differences(objective, optimum, lambda found: found.gradient, central=True)
     return (slopes + slopes.T) / 2
 
 
 def differences(
     objective: Objective, optimum: Optimum, read: Callable[[Evaluation], Floats], central: bool
 ) -> Floats:
-    """Differentiate what `read` gives in each coordinate, by a small part of its standard error."""
+    """Differentiate what `read` gives in each coordinate, by a small part of its standard error.
+
+    Forward differences cost half as much as central ones, but match them only if the criterion is
+    exact enough for a far shorter step.
+    """
     point, here, _ = optimum
     sizes = np.maximum(np.sqrt(np.abs(here.curvature.diagonal())), 1 / np.maximum(abs(point), 1))
     steps, middle = tolerances.REML_DIFFERENCE / sizes, read(here)
+    if not central:
+        steps = tolerances.REML_FORWARD_DIFFERENCE * np.maximum(1 / sizes, np.abs(point))
 
     def slope(index: int, step: float) -> Floats:
         there = objective(point + step * (np.arange(len(point)) == index))
@@ -128,6 +147,13 @@ def scaled_axes(curvature: Floats) -> tuple[Floats, Floats]:
     return values, axes / sizes[:, None]
 
 
+def covariance(hessian: Floats) -> Floats:
+    """Return the covariance of the coordinates, holding any direction that is flat."""
+    values, axes = scaled_axes(hessian)
+    is_curved = values > tolerances.REML_FLAT
+    return np.asarray(2 * axes[:, is_curved] / values[is_curved] @ axes[:, is_curved].T)
+
+
 def _newton_step(
     curvature: Floats, gradient: Floats, free: Bools, secants: Sequence[_Secant] = ()
 ) -> Floats:
@@ -142,6 +168,14 @@ def _newton_step(
     result = np.zeros(len(gradient))
     result[free] = -inverse @ gradient[free]
     return result
+
+
+def _is_settled(parameters: Parameters, at: Optimum, step: Floats, tolerance: float) -> bool:
+    """Whether each move is negligible beside its standard error or, for a root, beside itself."""
+    gains, own = step**2 * np.abs(at.evaluation.curvature.diagonal()), parameters.penalties.start
+    is_negligible = gains < tolerance
+    is_negligible[:own] |= step[:own] ** 2 < tolerance * at.point[:own] ** 2
+    return bool(is_negligible.all())
 
 
 def _secant(before: Optimum, after: Optimum) -> list[_Secant]:
@@ -175,6 +209,14 @@ def _score(
         return None, False
     is_far = here.value - there.value > 1 and not (is_held and iterations > 1)
     return Optimum(moved, there, iterations + 1), is_far
+
+
+def _hastened(parameters: Parameters, gradient: Floats, step: Floats) -> Floats:
+    """Lengthen the steps of penalties that head for infinity, where Newton's are always one."""
+    own, step = parameters.penalties, step.copy()
+    is_tail = (gradient[own] < 0) & (gradient[own] > -tolerances.PENALTY_TAIL) & (step[own] > 0.8)
+    step[own][is_tail] = tolerances.LOG_PENALTY_STEP
+    return step
 
 
 def _capped(parameters: Parameters, point: Floats, step: Floats) -> Floats:
@@ -223,7 +265,7 @@ def _onto_boundary(
 ) -> Optimum:
     """Set to exactly zero the roots that the search cannot tell from it."""
     point, here, iterations = at
-    slack = 100 * max(tolerance, tolerances.REML_DECREASE)
+    slack = max(100 * tolerance, tolerances.REML_STALL)
     is_tiny = (point**2 * np.abs(here.curvature.diagonal()) < slack) & (np.abs(point) < 0.01)
     moved = point.copy()
     for term, place in zip(parameters.terms, parameters.places, strict=True):

@@ -32,6 +32,11 @@ class Stage(NamedTuple):
     later: Any  # None if no random effects follow
     variance: Floats  # (k, k, levels) of its effects, given all that follow
     log_determinant: float
+    left: Floats  # (I + own D)⁻¹: the share of a level's products that its effects do not take
+
+    def shrinkage(self, means: Floats) -> Floats:
+        """Return the effects that levels with these least squares fits get, less those fits."""
+        return -levels.apply(self.left.swapaxes(0, 1), means)
 
     @property
     def size(self) -> int:
@@ -114,18 +119,23 @@ class System:
         pivots = self.lower.diagonal()[: self._integrated(restricted)]
         return float(2 * np.log(pivots).sum() + sum(own.log_determinant for own in self.stages))
 
-    def solve(self, random: Floats, fixed: Floats) -> tuple[Floats, Floats]:
-        """Return the random and fixed parts of H⁻¹ times a vector."""
-        return self.solve_with_dual(random, fixed)[:2]
+    def solve(
+        self, random: Floats, fixed: Floats, means: Floats | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return the random and fixed parts of H⁻¹ times a vector, then D⁻¹ times the first.
 
-    def solve_with_dual(self, random: Floats, fixed: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return also D⁻¹ times the random part, which is finite even if D is singular."""
+        The last is finite even if D is singular. With a response's `means`, as in `Products`, the
+        vector holds the products of what they leave.
+        """
         from scipy.linalg import cho_solve
 
         dual = np.concatenate([random, fixed])  # the right side, until the solution is taken off
         spans, n_random = self.products.structure.spans, len(random)
         for stage, span in zip(self.stages, spans, strict=False):
             alone = levels.apply(stage.variance, dual[span].reshape(len(stage.own), -1)).ravel()
+            if means is not None and not span.start:
+                alone = stage.shrinkage(means).ravel()
+                dual[span] = levels.apply(stage.own, means).ravel()
             dual[n_random:] -= stage.across @ alone
             if stage.later is not None:
                 dual[span.stop : n_random] -= alone @ stage.later
@@ -137,9 +147,9 @@ class System:
             dual[span] -= solution[n_random:] @ stage.across
             if stage.later is not None:
                 dual[span] -= stage.later @ solution[span.stop : n_random]
-            own = levels.apply(stage.variance, dual[span].reshape(len(stage.own), -1))
-            solution[span] = own.ravel()
-            dual[span] -= levels.apply(stage.own, own).ravel()
+            remainder = dual[span].reshape(len(stage.own), -1)
+            solution[span] = levels.apply(stage.variance, remainder).ravel()
+            dual[span] = levels.apply(stage.left, remainder).ravel()
         return solution[:n_random], solution[n_random:], dual[:n_random]
 
     @property
@@ -207,7 +217,7 @@ class System:
     ) -> Derivatives:
         """Differentiate `log_determinant` plus the least penalised squares over `scale`.
 
-        `dual` and `fixed` are from `solve_with_dual`, and the weights are held.
+        `dual` and `fixed` are from `solve`, and the weights are held.
         """
         gradients, information = [], []
         spans = self.products.structure.spans
@@ -222,8 +232,7 @@ class System:
         """Return each level's block of Z'PZ, whose sum is `log_determinant`'s gradient in D."""
         result = []
         for index, stage in enumerate(self.stages):
-            left = np.eye(len(stage.own))[..., None] - levels.multiply(stage.own, stage.variance)
-            own, fixed = stage.own, stage.fixed if restricted else stage.fixed[:0]
+            left, own, fixed = stage.left, stage.own, stage.fixed if restricted else stage.fixed[:0]
             if len(fixed) or stage.later is not None:
                 spread = self._variance_of(index + 1, stage.later, fixed, self.products.pairs)
                 own = own - levels.multiply(spread, left.swapaxes(0, 1))
@@ -309,13 +318,14 @@ class System:
 
 def _eliminate(products: Products, roots: Sequence[Floats]) -> tuple[tuple[Stage, ...], Floats]:
     """Eliminate the chain. Return its stages, and the products that are left."""
-    stages, dense, p = [], products.dense.copy(), len(products.gram)
+    source = products.within or products
+    stages, dense, p = [], source.dense.copy(), len(products.gram)
     q = len(dense) - p
     # What the stages so far take from the later effects' products with each other, and with X.
     taken: Any = None
     taken_fixed = np.empty((p, 0))
     for index in range(products.structure.n_chained):
-        own, fixed = products.own[index], products.fixed[index]
+        own, fixed = products.own[index], (source if index else products).fixed[index]
         later = products.later[index] if index < len(products.later) else None
         size = own[0].size
         if index:
@@ -324,11 +334,20 @@ def _eliminate(products: Products, roots: Sequence[Floats]) -> tuple[tuple[Stage
             later = None if later is None else later - taken[:size, size:]
         half, log_determinant = levels.posterior_root(own, roots[index])
         variance = levels.multiply(half.swapaxes(0, 1), half)
-        stages.append(stage := Stage(own, fixed, later, variance, log_determinant))
-        dense[q:, q:] -= levels.summed_squares(half, fixed)
+        if (means := None if index else products.means) is None:
+            left = np.eye(len(own))[..., None] - levels.multiply(own, variance)
+        else:
+            inverses = np.linalg.inv(np.eye(len(own)) + own.T @ roots[0] @ roots[0].T)
+            left = np.asarray(inverses.transpose(1, 2, 0))
+        stages.append(stage := Stage(own, fixed, later, variance, log_determinant, left))
+        if means is None:
+            dense[q:, q:] -= levels.summed_squares(half, fixed)
+        else:
+            shrinkage = stage.shrinkage(means).reshape(p, size)
+            dense[q:, q:] -= shrinkage @ stage.across.T
         if later is not None:
             shares = (levels.by_level(variance) @ later).T
-            more_fixed = (shares @ stage.across.T).T
+            more_fixed = (shares @ stage.across.T).T if means is None else shrinkage @ later
             if products.pairs is None:
                 more = shares.tocsr() @ later
             else:
