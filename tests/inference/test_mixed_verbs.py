@@ -193,3 +193,16 @@ def test_an_evaluation_says_whether_the_levels_are_known():
     (new,), (known, some) = (bh.evaluate(fit, data[start:]).notes for start in (100, 90))
     assert new == some and "'subject' is new in 80 rows" in new
     assert "each known level" in known
+
+
+@pytest.mark.parametrize("kind", ["I", "II", "III"])
+def test_weights_leave_the_hypotheses_as_in_lmertest(kind):
+    data = TRIAL.with_columns(w=(3 * pl.col("t")).exp())
+    fit = bh.mixed("y ~ arm * dose + (1 | site)", data, weights="w")
+    assert_allclose(bh.anova(fit, kind=kind)["statistic"], R["weighted"][kind], rtol=1e-5)
+
+
+def test_z_tests_on_few_groups_come_with_a_caution():
+    assert "With only 14 levels of 'site'" in str(fitted(LOGIT))
+    assert not fitted(SLOPES).notes
+    assert not bh.mixed("y ~ x + (1 | g)", grouped(0, "poisson"), "poisson").notes

@@ -28,7 +28,7 @@ class Satterthwaite:
 
     gradients: Floats  # (variances, working, working): the covariance's derivative in each
     covariance: Floats  # of the variances' estimates
-    # (X'WX)⁻¹ without the random effects, which defines the hypotheses of types I and II.
+    # (X'X)⁻¹, without weights or random effects, which defines the hypotheses of types I and II.
     unscaled: Floats | None = None
 
 

@@ -21,6 +21,8 @@ from betahat.vcov.wald import Satterthwaite, Wald
 
 M = TypeVar("M", bound=LinearModel)
 
+_ENOUGH_LEVELS = 30  # from which t on the levels' degrees of freedom is within 5% of z
+
 
 def fit_reml(
     rows: Rows,
@@ -41,13 +43,18 @@ def fit_reml(
         design=design,
         census=rows.census,
         options=design.roles.options() | options,
-        notes=(*rows.notes, *alerts, *_boundary_notes(rows, found)),
+        notes=(
+            *rows.notes,
+            *alerts,
+            *_boundary_notes(rows, found),
+            *_few_levels_notes(rows, found),
+        ),
         coef=np.where(found.basis.aliased, np.nan, found.coef + 0.0),
         centred=found.centred[None],
         basis=found.basis,
         parts=Parts(
             family=found.family or family,
-            wald=_wald(found),
+            wald=_wald(rows, found),
             random=_random(found, family),
             reml=MarginalLikelihood(
                 "REML" if found.restricted else "ML", found.criterion, found.dispersion
@@ -57,11 +64,14 @@ def fit_reml(
     return model, found
 
 
-def _wald(found: Estimate) -> Wald:
+def _wald(rows: Rows, found: Estimate) -> Wald:
     inverse = Inverse(found.unscaled)
     if found.satterthwaite is None:
         return Wald.scaled(inverse, np.inf, found.dispersion)
-    plain: Any = np.linalg.inv(found.system.products.gram)
+    gram = found.system.products.gram
+    if rows.design.roles.weights:  # which, as in lmerTest, have no say in what anova tests
+        gram = found.basis.view(rows).reduce(lambda block: block.gram(block.counts)).matrix()
+    plain: Any = np.linalg.inv(gram)
     wald = Wald(
         inverse,
         np.inf,
@@ -112,3 +122,18 @@ def _boundary_notes(rows: Rows, found: Estimate) -> list[str]:
                 "|| for |."
             )
     return notes
+
+
+def _few_levels_notes(rows: Rows, found: Estimate) -> list[str]:
+    """Say so if tests, lacking Satterthwaite's df, take a variance from few levels as known."""
+    if found.satterthwaite is not None or not rows.design.random:
+        return []
+    fewest = min((term.grouping for term in rows.design.random), key=len)
+    if len(fewest) >= _ENOUGH_LEVELS:
+        return []
+    return [
+        f"With only {len(fewest)} levels of {fewest.name!r}, p-values are too small and intervals "
+        "too narrow for terms that vary only between them or have random slopes. For such a term, "
+        f"refer its statistic to t, on {len(fewest)} degrees of freedom less one for each such "
+        "coefficient, counting the intercept."
+    ]

@@ -87,7 +87,7 @@ def fit_mixed(
     """Fit a mixed model to rows already prepared."""
     chosen = _checked_family(family, link, method)
     restricted = method == "REML" and isinstance(chosen, Gaussian) and chosen.link is IDENTITY
-    options = family_options(chosen, positive) | {"method": method}
+    options = family_options(chosen, positive) | {"method": "REML" if restricted else "ML"}
     model, _ = fit_reml(rows, "mixed", chosen, options, MixedModel, restricted=restricted)
     event = event_of(rows, positive)
     return model if event is None else as_classifier(model, MixedClassModel, event)
