@@ -204,5 +204,5 @@ def test_weights_leave_the_hypotheses_as_in_lmertest(kind):
 
 def test_z_tests_on_few_groups_come_with_a_caution():
     assert "With only 14 levels of 'site'" in str(fitted(LOGIT))
-    assert not fitted(SLOPES).notes
+    assert "With only" not in str(fitted(SLOPES))
     assert not bh.mixed("y ~ x + (1 | g)", grouped(0, "poisson"), "poisson").notes

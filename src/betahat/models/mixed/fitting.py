@@ -133,7 +133,7 @@ def _few_levels_notes(rows: Rows, found: Estimate) -> list[str]:
         return []
     return [
         f"With only {len(fewest)} levels of {fewest.name!r}, p-values are too small and intervals "
-        "too narrow for terms that vary only between them or have random slopes. For such a term, "
-        f"refer its statistic to t, on {len(fewest)} degrees of freedom less one for each such "
-        "coefficient, counting the intercept."
+        "too narrow for terms that vary only between them or have random slopes. To correct them, "
+        f"let df be {len(fewest)} less the number of such coefficients, counting the intercept; "
+        f"multiply their errors by √({len(fewest)}/df), and use t on df."
     ]
