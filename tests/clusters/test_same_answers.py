@@ -51,7 +51,9 @@ def assert_same_fit(got, expected):
 
 
 def formula_of(model):
-    return for_model(f"{FITS[model][0]} ~ x + g" + " + z" * (model != "gam"), model, "site", "z")
+    # y bends in log(z). A smooth that is straight has a huge penalty, and only eight digits.
+    terms = "x + g" + " + z" * (model != "gam")
+    return for_model(f"{FITS[model][0]} ~ {terms}", model, "site", "log(z)")
 
 
 def fit_of(model, data):

@@ -197,3 +197,20 @@ def test_aic_is_the_same_in_runs_of_columns(monkeypatch):
     expected = bh.gam(formula, data).aic
     monkeypatch.setattr(tuning, "BLOCK_VALUES", 400)
     assert_allclose(bh.gam(formula, data).aic, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("response", "family"), [("y", "gaussian"), ("exp(y)", "quasipoisson")])
+def test_a_level_of_two_rows_keeps_a_moderate_penalty(response, family, seed):
+    data = waves(200, 6, seed)
+    data = data.with_columns(pl.when(pl.int_range(200) > 1).then("g").otherwise(pl.lit("rare")))
+    fit = bh.gam(f"{response} ~ g + s(x, by=g)", data, family)
+    assert fit.std_error.max() < 1e3
+
+
+def test_a_smooth_that_no_row_informs_may_stand_beside_random_terms():
+    data = standard_table("curves").with_columns(dose=0.0)
+    with quietly():
+        fit = bh.gam("y_site ~ s(x1) + s(x2, by=dose) + (1 | site)", data)
+    expected = bh.gam("y_site ~ s(x1) + (1 | site)", data)
+    assert_allclose(fit["Intercept"]["df"], expected["Intercept"]["df"], rtol=1e-4)

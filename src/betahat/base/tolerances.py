@@ -249,6 +249,7 @@ LEVEL_RANK = 1e-12  # the share of a level's largest eigenvalue under which anot
 SCORING_SHRINKAGE = 0.01  # the least share of a variance that a step of Fisher scoring leaves
 LOG_PENALTY_RANGE = 25.0  # on each side of a penalty that weighs as much as the data
 LOG_PENALTY_STEP = 5.0
+FLAT_PENALTY = 1e-11  # a slope and curvature in a log penalty that are only rounding
 PENALTY_TAIL = 1e-4  # a slope in a log penalty so gentle that the longest step is tried
 RANK_PENALTY = 0.01  # a penalty's weight beside the data, when judging which columns add nothing
 LEAST_RANDOM_SPREAD = 1e-40  # stands for zero where a gradient is divided by it

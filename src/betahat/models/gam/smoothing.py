@@ -124,7 +124,8 @@ def _root_products(whitened: Floats, information: Floats, places: Sequence[slice
     triangle of `information` in turn keeps to those few rows, and so no Uⱼ is multiplied out.
     """
     carried, width = whitened @ _half_triangle(information), len(information)
-    step, products = max(tuning.BLOCK_VALUES // (len(places) * width), 1), 0.0
+    step = max(tuning.BLOCK_VALUES // (len(places) * width), 1)
+    products = np.zeros((len(places), len(places)))
     for start in range(0, width, step):
         run = slice(start, start + step)
         moves, weighted = (
@@ -135,7 +136,7 @@ def _root_products(whitened: Floats, information: Floats, places: Sequence[slice
         products += np.tensordot(moves, weighted, ((1, 2), (1, 2)))
     diagonals = np.array([np.square(whitened[own]).sum(axis=0) for own in places])
     twice_counted = diagonals * information.diagonal() @ diagonals.T / 4
-    return np.asarray(products + np.transpose(products) - twice_counted)
+    return np.asarray(products + products.T - twice_counted)
 
 
 def _half_triangle(matrices: Floats) -> Floats:

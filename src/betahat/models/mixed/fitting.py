@@ -68,10 +68,7 @@ def _wald(rows: Rows, found: Estimate) -> Wald:
     inverse = Inverse(found.unscaled)
     if found.satterthwaite is None:
         return Wald.scaled(inverse, np.inf, found.dispersion)
-    gram = found.system.products.gram
-    if rows.design.roles.weights:  # which, as in lmerTest, have no say in what anova tests
-        gram = found.basis.view(rows).reduce(lambda block: block.gram(block.counts)).matrix()
-    plain: Any = np.linalg.inv(gram)
+    plain = None if rows.design.smooths else _least_squares_inverse(rows, found)
     wald = Wald(
         inverse,
         np.inf,
@@ -80,6 +77,14 @@ def _wald(rows: Rows, found: Estimate) -> Wald:
     )
     fewest = np.nanmin(wald.df_of(np.eye(found.basis.rank)), initial=np.finfo(float).max)
     return replace(wald, df=float(fewest))
+
+
+def _least_squares_inverse(rows: Rows, found: Estimate) -> Any:
+    """Invert the fixed columns' products, which with smooths could be singular."""
+    gram = found.system.products.gram
+    if rows.design.roles.weights:  # which, as in lmerTest, have no say in what anova tests
+        gram = found.basis.view(rows).reduce(lambda block: block.gram(block.counts)).matrix()
+    return np.linalg.inv(gram)
 
 
 def _random(found: Estimate, family: Family) -> RandomEffects | None:

@@ -23,8 +23,8 @@ def refuse_sampling_weights(
     if rows.design.roles.weights and (likelihood.event is not None or is_binary):
         raise BetahatError(
             "For classes, or counts that are all 0 or 1, weights= are sampling weights, which "
-            "random terms and smooths cannot allow for. For repeated rows use counts=, and for "
-            "successes out of a total, trials=."
+            "random terms and smooths cannot allow for. If they say how often a row occurred, "
+            "use counts=. For a survey, use glm, with ns() for curves and cluster= for groups."
         )
 
 

@@ -67,6 +67,9 @@ def minimize(
         is_exact |= iteration >= tolerances.REML_SECANT_STEPS
         curvature = hessian(objective, at) if is_exact else here.curvature
         is_held = np.where(here.gradient > 0, point <= bounds[0], point >= bounds[1])
+        # A penalty that the rows say nothing of, as for a level of two, would follow rounding.
+        slopes = np.maximum(np.abs(here.gradient), np.abs(here.curvature.diagonal()))
+        is_held[parameters.penalties] |= slopes[parameters.penalties] < tolerances.FLAT_PENALTY
         step = _newton_step(curvature, here.gradient, ~is_held, () if is_exact else secants)
         decrease = -float(here.gradient @ step) / 2
         # Rounding in the gradient sets a floor, below which steps stop shrinking.
