@@ -121,6 +121,14 @@ def test_a_general_optimiser_finds_nothing_better_on_boundaries(seed):
     assert found.criterion <= other.fun + 1e-8
 
 
+def test_few_uneven_groups_reach_the_lower_of_two_minima_at_any_size(monkeypatch):
+    rng, g = np.random.default_rng(17), np.repeat(np.arange(5), [200, 200, 1, 1, 1])
+    data = {"y": rng.normal(size=len(g)) + 2 * rng.normal(size=5)[g] * (g > 1), "g": g}
+    small = fitted("y ~ 1 + (1 | g)", data)
+    monkeypatch.setattr(tolerances, "SMALL_DATA_VALUES", 0)
+    assert_allclose(fitted("y ~ 1 + (1 | g)", data).criterion, small.criterion, atol=1e-8)
+
+
 def test_a_variance_of_zero_is_exactly_zero():
     data = study().with_columns(pl.col("y") - pl.col("y").mean().over("a"))
     (own,) = fitted("y ~ 1 + (1 | a)", data).random

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from betahat.base import tolerances
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import ConvergenceError, DataError
 from betahat.design import Block, Encoding, Rows
@@ -144,9 +144,10 @@ class _Problem:
     def _lowest(
         self, objective: search.Objective, best: Optimum, tolerance: float | None
     ) -> Optimum:
-        """Search again from other starts, since few rows can leave several minima."""
+        """Search again from other starts, since few rows or levels can leave several minima."""
         parameters, gain = self.parameters, tolerances.REML_ROUGH
-        for start in parameters.other_starts() if self.is_small else ():
+        has_few_levels = 0 < self.products.structure.size <= limits.RESTARTED_EFFECTS
+        for start in parameters.other_starts() if self.is_small or has_few_levels else ():
             with suppress(ConvergenceError, DataError):  # it may run off towards an exact fit
                 other = search.minimize(objective, parameters, start, gain)
                 if other.evaluation.value < best.evaluation.value - gain:
