@@ -64,6 +64,14 @@ class _Weights(TypedDict, total=False):
             column="amount",
         ),
     ]
+    sampling_weights: Annotated[
+        str | None,
+        Option(
+            "A column of a survey's weights: how many each row stands for. Standard errors then "
+            "follow the design, as svyglm's do. mixed and gam refuse them.",
+            column="amount",
+        ),
+    ]
 
 
 class _Counts(TypedDict, total=False):
@@ -134,6 +142,15 @@ class ErrorOptions(TypedDict, total=False):
             changes_estimates=False,
         ),
     ]
+    strata: Annotated[
+        str | None,
+        Option(
+            "A column of a survey's strata, within which the clusters, or else the rows, were "
+            "sampled.",
+            column="labels",
+            changes_estimates=False,
+        ),
+    ]
 
 
 class CountedOptions(_Counts, EncodingOptions, total=False):
@@ -189,6 +206,8 @@ def check_options(given: Mapping[str, Any]) -> None:
                 option.check(name, value)
             elif option.column:
                 require_column_name(name, value)
+    if given.get("sampling_weights") is not None or given.get("strata") is not None:
+        _check_survey(given)
     vcov, is_clustered = given.get("vcov", "classical"), given.get("cluster") is not None
     if is_clustered and vcov == "HC2":
         raise BetahatError("Clustered errors have no HC2 form. Leave vcov out, or use HC3.")
@@ -199,6 +218,24 @@ def check_options(given: Mapping[str, Any]) -> None:
         )
     if given.get("lags") is not None and vcov != "HAC":
         raise BetahatError(f"lags= is for vcov='HAC', not {vcov!r}. Add that, or leave it out.")
+
+
+def _check_survey(given: Mapping[str, Any]) -> None:
+    if given.get("weights") is not None:
+        raise BetahatError(
+            "A survey's weights go in sampling_weights=, and weights= cannot be combined with "
+            "that or with strata=. Leave weights= out."
+        )
+    if (vcov := given.get("vcov", "classical")) != "classical":
+        raise BetahatError(
+            "With sampling_weights= or strata=, errors follow the survey's design, which already "
+            f"allows for unequal variances. Leave out vcov={vcov!r}."
+        )
+    if isinstance(cluster := given.get("cluster"), list | tuple) and len(cluster) > 1:
+        raise BetahatError(
+            "A survey's design takes one column of clusters. Name the units of the first stage "
+            "of sampling, whose variation includes that of later stages."
+        )
 
 
 def error_options(given: ErrorOptions | None) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from betahat.design.layout import Layout, Term, lay_out, place_terms
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.filling import Filling
 from betahat.design.roles import NO_ROLES, Roles, amount
+from betahat.design.sample_design import SampleDesign
 from betahat.design.smooths import Smooth, smooths_of
 from betahat.design.variables import Variable
 from betahat.formula import Call, Expr, Name, columns_of, effects_refused
@@ -51,6 +52,7 @@ class Encoding:
     # Calls that left rows out of a selection, as cut() may, though their terms were not chosen.
     unchosen: tuple[Call, ...] = ()
     conditional: bool = False  # on the total response in each level of the one absorbed factor
+    sample: SampleDesign | None = None  # of a survey; without it, the rows at hand are all of one
 
     @cached_property
     def absorbed(self) -> tuple[Grouping, ...]:

@@ -1,4 +1,4 @@
-"""The options that say how rows are taken: weights, counts, trials, clusters and imputation."""
+"""The options that say how rows are taken: weights, counts, clusters, strata and imputation."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,8 @@ class Roles:
     crossed: tuple[str, ...] = ()  # further columns of clusters, which count only with `cluster`
     impute: bool = False
     lump: int | None = None
+    sampled: bool = False  # `weights` were given as sampling_weights=
+    strata: str | None = None
     # The columns by whose groups to fit. Once that is done, the design's group term has them.
     by: tuple[str, ...] = field(default=(), metadata={"saved": False})
 
@@ -36,6 +38,8 @@ class Roles:
         kept = {name: as_python(x) for name, x in options.items() if name in _ROLES}
         if isinstance(cluster := kept.get("cluster"), list | tuple):
             kept |= {"cluster": cluster[0], "crossed": tuple(cluster[1:])}
+        if (sampling_weights := options.get("sampling_weights")) is not None:
+            kept |= {"weights": as_python(sampling_weights), "sampled": True}
         kept["impute"] = bool(kept.get("impute"))
         by = options.get("by")
         return cls(**kept, by=(by,) if isinstance(by, str) else tuple(by or ()))
@@ -45,11 +49,22 @@ class Roles:
         """The columns of clusters."""
         return () if self.cluster is None else (self.cluster, *self.crossed)
 
+    @property
+    def is_survey(self) -> bool:
+        """Whether standard errors follow a sampling design."""
+        return self.sampled or self.strata is not None
+
+    def cluster_columns(self, *names: str) -> tuple[str, ...]:
+        """List the columns that tell clusters apart, since each stratum may reuse their labels."""
+        return names if self.strata is None else (self.strata, *names)
+
     def options(self) -> dict[str, Any]:
         """Return the keywords that give a model these roles."""
         own = {name: x for name, default in _ROLES.items() if (x := getattr(self, name)) != default}
         if self.paired:
             del own["trials"]
+        if self.sampled and self.weights:
+            own["sampling_weights"] = own.pop("weights")
         return own | {"cluster": list(self.clusters)} if len(self.clusters) > 1 else own
 
     def for_estimates(self) -> "Roles":

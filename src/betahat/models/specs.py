@@ -208,7 +208,7 @@ def refit(wanted: Spec, rows: Rows) -> Model:
     """
     options = {name: x for name, x in wanted.options.items() if name not in OPTIONS}
     if (roles := rows.design.roles.for_estimates()) != rows.design.roles:
-        rows = replace(rows, design=replace(rows.design, roles=roles))
+        rows = replace(rows, design=replace(rows.design, roles=roles, sample=None))
     return entry(wanted.model).fit_rows(rows, **options)
 
 

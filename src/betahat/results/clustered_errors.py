@@ -19,6 +19,7 @@ from betahat.formula import columns_of
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.results.linear_model import LinearModel
+from betahat.results.survey_errors import survey_wald
 from betahat.vcov.cluster_shares import NO_TEST, ClusterShares
 from betahat.vcov.cluster_sums import (
     ClusterLeverages,
@@ -32,6 +33,8 @@ from betahat.vcov.cluster_sums import (
     products_within,
 )
 from betahat.vcov.jackknife import jackknife_shifts
+from betahat.vcov.strata import cluster_deviations
+from betahat.vcov.wald import Wald
 
 _FEW_CLUSTERS = 10  # in effect
 _NOTABLE_INFLATION = 1.02  # of standard errors
@@ -62,6 +65,15 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, bread: Inverse
                 f"cluster={name!r} has one value, and clustered errors need at least two. Name "
                 "another column, or leave cluster out."
             )
+
+    def heavy() -> tuple[ClusterShares, ...] | None:
+        return heavy_clusters(rows, lambda b: _weights(scores(b), b), inverse, singles, leverages)
+
+    if model.design.roles.is_survey:
+        deviations, strata = cluster_deviations(model.design, singles[0], sums[0])
+        shifts = bread @ deviations.T
+        wald = replace(wald, sandwich=shifts @ shifts.T * unit**2, shares=heavy())
+        return _judged(model, *survey_wald(model, wald, strata), leverages, kind)
     (added, subtracted), fewest = np.zeros((2, model.rank, model.rank)), min(counts)
     alone: list[ClusterShares] = []
     for clusters, own in zip(groupings, sums, strict=True):
@@ -84,7 +96,7 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, bread: Inverse
         )
     shares: tuple[ClusterShares, ...] | None = tuple(alone)
     if kind != "HC3":
-        shares = heavy_clusters(rows, lambda b: _weights(scores(b), b), inverse, singles, leverages)
+        shares = heavy()
         met = [_clusters_met(rows, clusters) for clusters in singles]
         if kind == "HC1":
             df = model.df_residual + _free_effects(model, rows, singles, met)
@@ -102,9 +114,16 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, bread: Inverse
         is_clustered=True,
         shares=shares,
     )
+    return _judged(model, wald, [*alerts, *notes], leverages, kind)
+
+
+def _judged(
+    model: M, wald: Wald, notes: list[str], leverages: Sequence[ClusterLeverages], kind: str
+) -> M:
+    """Give a model its errors, less those that rest on too few clusters."""
     model = model.with_wald(wald)
     untestable, lost = _untestable(model, leverages, kind)
-    notes = [*model.notes, *lost, *alerts, *notes]
+    notes = [*model.notes, *lost, *notes]
     return replace(model.with_wald(replace(wald, untestable=untestable)), notes=tuple(notes))
 
 
@@ -128,7 +147,7 @@ def _sums(
         weights, singles = _weights(found, block), ways[:n_ways]
         many = [way for way, is_few in zip(singles, are_few, strict=True) if not is_few]
         return (
-            tuple(GroupSums.by(*way, partial(_score_sums, block, found)) for way in ways),
+            tuple(GroupSums.by(*way, partial(score_sums, block, found)) for way in ways),
             tuple(GroupSums.of(*way, block.ones[None]) for way in singles),
             tuple(products_within(block, weights, own) for own, _ in compress(singles, are_few)),
             leverages.sum_rows(block, weights, many) if many else (),
@@ -144,7 +163,8 @@ def _sums(
     return [own.total() for own in sums], counts, found
 
 
-def _score_sums(block: Block, scores: Scores, groups: Ints, n_groups: int) -> Floats:
+def score_sums(block: Block, scores: Scores, groups: Ints, n_groups: int) -> Floats:
+    """Sum a block's scores in every parameter, as (groups, parameters)."""
     sums = [
         block.group_sums(groups, n_groups, times(own, block.counts)) for own in scores.equations
     ]
@@ -258,6 +278,7 @@ def _untestable(
 ) -> tuple[tuple[int, ...], list[str]]:
     """Find the coefficients that have no test. Warn of them, and of those that barely have one."""
     terms, alerts, finite = model.terms, [], np.isfinite(model.coef)
+    has_jackknife = model.has("family") and not model.design.roles.is_survey
     effective = np.full(len(model.coef), np.nan)
     for column, number in enumerate(np.min([own.effective for own in leverages], axis=0).tolist()):
         effective[model.places([column])] = number
@@ -271,7 +292,7 @@ def _untestable(
     cancelled = model.covariance.is_cancelled(model.contrasts) & finite & ~lost
     if names := list(compress(terms, lost)):
         advice = "Testing them takes more clusters."
-        if kind != "HC3" and model.has("family"):
+        if kind != "HC3" and has_jackknife:
             advice += " If a skewed predictor is the cause, add vcov='HC3' for the jackknife."
         alerts += warn(
             f"No standard error or test for {listing(names)}: each rests on only one or two "
@@ -287,7 +308,7 @@ def _untestable(
     few = np.flatnonzero(~lost & ~cancelled & (effective < _FEW_CLUSTERS - 1e-6))
     if len(few) and kind != "HC3":
         advice = "Take borderline p-values as weak evidence."
-        if model.has("family"):
+        if has_jackknife:
             advice = "Add vcov='HC3' for the cluster jackknife, which holds up better."
         alerts += warn(
             f"The errors of {listing(terms[place] for place in few)} rest on few clusters (in "

@@ -74,7 +74,7 @@ class Model:
     @property
     def has_sampling_weights(self) -> bool:
         """Whether weights say how many a row stands for in a population, and not its precision."""
-        return False
+        return self.design.roles.sampled
 
     @property
     def is_separated(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.base import tolerances
-from betahat.base.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import BetahatError, counted, warn
 from betahat.base.options import ErrorOptions
 from betahat.design import Block, Rows
@@ -16,10 +16,12 @@ from betahat.design.block import Gram, times
 from betahat.families.loss import RowScores, Scores
 from betahat.linalg.cholesky import symmetric_product
 from betahat.linalg.inverse import Inverse
-from betahat.results.clustered_errors import clustered
+from betahat.results.clustered_errors import clustered, score_sums
 from betahat.results.linear_model import LinearModel
+from betahat.results.survey_errors import survey_wald
 from betahat.vcov.newey_west import automatic_lags, long_run_products
 from betahat.vcov.panels import refuse_panel
+from betahat.vcov.strata import Strata, row_products
 
 M = TypeVar("M", bound=LinearModel)
 
@@ -35,7 +37,9 @@ def refuse_leverage_kinds(errors: ErrorOptions) -> None:
 
 def needs_sandwich(model: LinearModel) -> bool:
     """Whether a model's options, clusters or weights call for other errors than the classical."""
-    is_chosen = model.options.get("vcov", "classical") != "classical" or model.design.roles.clusters
+    roles = model.design.roles
+    is_chosen = model.options.get("vcov", "classical") != "classical" or roles.clusters
+    is_chosen = is_chosen or roles.is_survey
     return bool(is_chosen or model.has_sampling_weights) and model.wald.is_finite
 
 
@@ -91,7 +95,10 @@ def with_errors(
     notes: list[str] = []
     if clusters:
         return clustered(model, working, kind, scores, bread, unit)
-    if kind == "HAC":
+    if design.roles.is_survey:
+        meat, strata = _survey_meat(model, working, scores, bread)
+        wald, notes = survey_wald(model, replace(wald, sandwich=bread @ (bread @ meat).T), strata)
+    elif kind == "HAC":
         refuse_panel(working)
         meat, lags = _newey_west(model, working, scores)
         name = f"HAC (Newey-West, {counted(lags, 'lag')})"
@@ -137,6 +144,25 @@ def _meat(
             kind="full_leverage",
         )
     return meat.matrix(), alerts
+
+
+def _survey_meat(
+    model: LinearModel, rows: Rows, scores: RowScores, bread: Inverse
+) -> tuple[Floats, Strata]:
+    """Return the variance of the scores' total, where rows were sampled singly."""
+
+    def add_up(block: Block, groups: Ints, n_groups: int) -> Floats:
+        return score_sums(block, scores(block), groups, n_groups)
+
+    def products(multiples: Callable[[Block], Floats]) -> Floats:
+        def multiplied(block: Block) -> Scores:
+            found, own = scores(block), multiples(block)
+            extra = None if found.extra is None else found.extra * own
+            return found._replace(equations=found.equations * own, extra=extra)
+
+        return _meat(rows, bread.matrix(), multiplied, "HC0", model.coefficients.is_one_equation)[0]
+
+    return row_products(rows, add_up, products)
 
 
 def _newey_west(model: LinearModel, rows: Rows, scores: RowScores) -> tuple[Floats, int]:

@@ -95,7 +95,8 @@ class Subset(Source):
         table = self.whole.in_fixed_order().open(names, expect, uses)
         width = sum(field.width or 1 for field in table.fields.values())
         notes = tuple(dict.fromkeys([*table.notes, *self._notes]))
-        return replace(table, store=_kept_parts(table.local, mask, width), notes=notes)
+        store = _kept_parts(table.local, mask, width)
+        return replace(table, store=store, notes=notes, superset=table.superset or table)
 
     def originals(self) -> "Iterator[pa.RecordBatch]":
         return self.filter_batches(self.whole.in_fixed_order().originals())

@@ -164,6 +164,7 @@ class Table(Source):
     steps: tuple[Callable[[Batch], Batch], ...] = ()  # applied to each batch as it is read
     notes: tuple[str, ...] = ()  # what the reader skipped or decided, for the summary
     hidden: Sequence[str] = ()
+    superset: "Table | None" = None  # the same columns before any `RowFilter`
 
     @property
     def names(self) -> Sequence[str]:  # type: ignore[override]

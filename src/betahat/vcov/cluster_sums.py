@@ -20,6 +20,7 @@ from betahat.linalg.cholesky import symmetric_product
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch
 from betahat.vcov.cluster_shares import NO_TEST, ClusterShares
+from betahat.vcov.strata import cluster_deviations, row_products
 
 # Past this many rows times columns, a factor's partial leverages ignore the other terms.
 _MOST_EXACT_VALUES = 20_000_000
@@ -32,9 +33,12 @@ _LEVELS_SAMPLED = 500
 
 def clusterings(rows: Rows) -> tuple[Grouping, ...]:
     """Group the rows by each column of clusters, then by each combination of those columns."""
-    names = rows.design.roles.clusters
+    design, names = rows.design, rows.design.roles.clusters
     terms = [term for size in range(len(names)) for term in combinations(names, size + 1)]
-    return learn_groupings(rows.table, terms, rows.design.keys)
+    keys = design.keys
+    if design.sample and (strata := design.sample.strata):
+        keys = {**keys, strata.name: strata}
+    return learn_groupings(rows.table, [design.roles.cluster_columns(*x) for x in terms], keys)
 
 
 def sums_by(clusters: Grouping, block: Block, add_up: Callable[[Ints, int], Floats]) -> GroupSums:
@@ -47,7 +51,8 @@ def cluster_sums(rows: Rows, add_up: Callable[[Block, Ints, int], Floats]) -> Fl
 
     Of several columns of clusters, the one with the fewest is used.
     """
-    columns = [[name] for name in rows.design.roles.clusters]
+    roles = rows.design.roles
+    columns = [roles.cluster_columns(name) for name in roles.clusters]
     clusters = min(learn_groupings(rows.table, columns, {}), key=len)
     return rows.reduce(lambda block: sums_by(clusters, block, partial(add_up, block))).total()
 
@@ -300,7 +305,20 @@ def _effective_number(leverages: Floats) -> Floats:
 
 def score_products(rows: Rows, scores: Callable[[Block], Floats]) -> Floats:
     """Sum the outer products of (k, rows) scores of single rows: by cluster, if there are any."""
-    if not rows.design.roles.cluster:
-        return rows.reduce(lambda block: symmetric_product(scores(block), block.counts))
-    sums = cluster_sums(rows, lambda b, groups, n: level_sums(groups, n, b.counts, scores(b)))
+    roles = rows.design.roles
+
+    def add_up(block: Block, groups: Ints, n_groups: int) -> Floats:
+        return level_sums(groups, n_groups, block.counts, scores(block))
+
+    def products(multiples: Callable[[Block], Floats | float]) -> Floats:
+        return rows.reduce(lambda b: symmetric_product(scores(b) * multiples(b), b.counts))
+
+    if not roles.cluster:
+        return row_products(rows, add_up, products)[0] if roles.strata else products(lambda _: 1.0)
+    if roles.strata:
+        (clusters,) = clusterings(rows)
+        sums = rows.reduce(lambda b: sums_by(clusters, b, partial(add_up, b))).total()
+        sums = cluster_deviations(rows.design, clusters, sums)[0]
+    else:
+        sums = cluster_sums(rows, add_up)
     return sums.T @ sums

@@ -24,6 +24,7 @@ from betahat.design.learn.imputation import learn_filling
 from betahat.design.learn.levels import learn_call, learn_levels, with_fallback
 from betahat.design.learn.references import with_named_references
 from betahat.design.learn.refusals import level_limit, require_usable
+from betahat.design.learn.sample_design import learn_sample_design
 from betahat.design.learn.survey import Survey, learn_calls, learn_rule, run_learners, survey
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.filling import Filling
@@ -31,6 +32,7 @@ from betahat.design.plan import Plan, plan_of, request_of
 from betahat.design.reader import open_to_learn, uses_of
 from betahat.design.roles import NO_ROLES, Roles, refuse_pair
 from betahat.design.rows import Rows
+from betahat.design.sample_design import SampleDesign
 from betahat.design.variables import Variable
 from betahat.formula import Expr, Name, columns_of, parse
 from betahat.sources import as_source
@@ -72,9 +74,10 @@ def prepare(
     request = request_of(parsed, source, roles, classifies, whole_counts, most)
     with open_to_learn(source, request.columns, request.valued) as table:
         plan, filling = plan_of(request, table.fields), None
+        drawn = learn_sample_design(table, roles) if roles.is_survey else None
         if roles.impute:
             table, filling = _imputed(plan, table)
-        learn = partial(_learn, plan, filling)
+        learn = partial(_learn, plan, filling, drawn)
         # The top rows would not have every group.
         first_pass = None if request.groups else first_pass
         start = EarlyPass.of(table, learn, first_pass) if first_pass else None
@@ -113,6 +116,7 @@ def _imputed(plan: Plan, table: Table) -> tuple[Table, Filling]:
 def _learn(
     plan: Plan,
     filling: Filling | None,
+    drawn: SampleDesign | None,
     table: Table,
     first_pass: Callable[[Block], object] | None = None,
     start: EarlyPass | None = None,
@@ -129,9 +133,8 @@ def _learn(
     notes, (centres, block) = _notes(design, found), _centred(design, sample)
     totals = learned.levels[request.formula.response].values() if request.classifies else ()
     census = replace(found.census, class_totals=tuple(totals)) if totals else found.census
-    rows = Rows(
-        replace(design, centre=centres.values), found.table, census, notes, unfiltered=table
-    )
+    design = replace(design, centre=centres.values, sample=drawn)
+    rows = Rows(design, found.table, census, notes, unfiltered=table)
     if first_pass and block and len(block) == census.n_rows:  # the sample is all the rows
         return rows.with_summary(first_pass, first_pass(block))
     return start.give(rows, found.learned[_FIRST_PASS], centres) if start else rows

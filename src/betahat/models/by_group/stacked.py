@@ -29,7 +29,7 @@ def can_stack(design: Encoding, family: Family, vcov: str) -> bool:
     is_smooth = family.is_convex and not (family.is_restricted or family.estimates_parameter)
     is_narrow = 0 < design.width <= tuning.STACKED_COLUMNS
     has_plain_constant = len(design.layout.unit) == design.intercept
-    is_dependent = vcov == "HAC" or bool(design.roles.clusters)
+    is_dependent = vcov == "HAC" or bool(design.roles.clusters) or design.roles.is_survey
     return is_smooth and is_narrow and has_plain_constant and not is_dependent
 
 

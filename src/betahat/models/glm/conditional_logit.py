@@ -181,6 +181,11 @@ def finished_conditional(model: GlmModel, found: Optimum, rows: Rows) -> GlmMode
             f"{vcov} errors need each row's own score, which a conditional logit, with the fixed "
             f"effects of {name!r}, does not have. Use HC1, or cluster= alone."
         )
+    if design.roles.strata and not clusters:
+        raise BetahatError(
+            f"A conditional logit takes each level of {name!r} whole, so strata= needs cluster= "
+            "too. Name those levels, or the larger units that were sampled."
+        )
     if vcov == "classical" and not clusters and not design.roles.weights:
         return finished(model, found, rows, GlmModel.separation_note)
     for own in clusterings(rows)[: len(clusters)] if clusters else ():
@@ -190,9 +195,9 @@ def finished_conditional(model: GlmModel, found: Optimum, rows: Rows) -> GlmMode
                 f"some span several values of {own.name!r}. Cluster by a coarser column."
             )
     whole_levels = name if design.absorbed[0].cells else design.absorbed[0].columns[0]
-    by_level = replace(
-        design, roles=replace(design.roles, cluster=design.roles.cluster or whole_levels)
-    )
+    by_level = design
+    if not clusters:  # any `sample` counted rows
+        by_level = replace(design, roles=replace(design.roles, cluster=whole_levels), sample=None)
     options = {**model.options, "vcov": "HC0" if vcov == "classical" else vcov}
     done = finished(
         replace(model, design=by_level, options=options),

@@ -78,6 +78,7 @@ def fit_generalized(
     tally = tally_response(plain, likelihood, whole_counts)
     is_binary = family.counts_events and not tally.n_not_binary
     sampling = (event is not None or is_binary) and design.roles.weights is not None
+    sampling |= design.roles.sampled
     scale = rows.census.nobs / tally.weight if sampling else 1.0
     likelihood = replace(
         likelihood,
@@ -99,6 +100,8 @@ def fit_generalized(
         null_loss, log_likelihood = null_loss_and_log_likelihood(
             rows, solving, None if sampling else likelihood, tally, deviance, firth
         )
+    if theta_std_error is not None and design.roles.is_survey:
+        theta_std_error = np.nan  # the likelihood's curvature knows nothing of the design
     estimates, steps = Estimates.of(found), tuple(step.times(unit) for step in found.history)
     model = GlmModel(
         name=name,

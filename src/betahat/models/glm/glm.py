@@ -193,7 +193,8 @@ def _fitted(
     rows: Rows, name: str, family: Family, options: dict[str, Any]
 ) -> LikelihoodFit | GroupedFit:
     # Only classical errors depend on the response's being counts.
-    whole_counts = options["vcov"] == "classical" and not rows.design.roles.cluster
+    roles = rows.design.roles
+    whole_counts = options["vcov"] == "classical" and not (roles.cluster or roles.is_survey)
     rows = without_separating(for_short_levels(rows, family), family)
     fit_rows = partial(
         fit_generalized, name=name, family=family, options=options, whole_counts=whole_counts

@@ -85,7 +85,9 @@ class GlmModel(LinearModel):
         if self.family.estimates_dispersion:
             lines.insert(1, ("Dispersion", f"{number(self.dispersion)} (Pearson)"))
         if self.theta_std_error is not None:
-            theta = f"{number(self.family.parameter)}, std. error {number(self.theta_std_error)}"
+            theta = number(self.family.parameter)
+            if not self.design.roles.is_survey:
+                theta += f", std. error {number(self.theta_std_error)}"
             lines.insert(1, ("Theta", f"{theta} (the variance is mean + mean²/theta)"))
         return lines
 

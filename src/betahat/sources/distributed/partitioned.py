@@ -203,7 +203,8 @@ class PartitionedSubset(Partitioned):
 
         fields = {name: table.fields[name] for name in columns}
         notes = (*table.notes, *(rule.note for rule in self.rules))
-        return replace(table, fields=fields, store=RemoteRows(run_on_kept), notes=notes)
+        store = RemoteRows(run_on_kept)
+        return replace(table, fields=fields, store=store, notes=notes, superset=table)
 
     def extend(
         self,
