@@ -51,6 +51,7 @@ from .models.robust import robust as robust
 from .models.specs import fit as fit
 from .models.specs import spec as spec
 from .reports.report import report as report
+from .reports.tables import table as table
 from .sources.examples import example as example
 from .store.model_file import load as load
 from .store.model_file import save as save

@@ -22,6 +22,7 @@ from betahat.plot.performance import (
 )
 from betahat.plot.planes import boundaries, regions, scatter
 from betahat.plot.predictions import fitted
+from betahat.plot.relative_effects import dose_response, event_study
 from betahat.plot.residuals import diagnostics, observed
 from betahat.plot.term_effects import terms
 
@@ -39,6 +40,8 @@ __all__ = [
     "descent",
     "diagnostics",
     "distributions",
+    "dose_response",
+    "event_study",
     "fitted",
     "flexibility",
     "gains",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
@@ -27,7 +28,7 @@ from betahat.results.wald_tests import ratios_if_asked
 from betahat.vcov.wald import critical_value
 
 MOST_TERMS = 30
-_LARGEST_RATIO = 1e43  # an axis of ratios goes no further
+LARGEST_RATIO = 1e43  # an axis of ratios goes no further
 MOST_POINTS = 500
 
 
@@ -74,7 +75,7 @@ def coefficients(
         [table.get(name, blank)[places] for name in ("estimate", "conf_low", "conf_high")]
     )
     if exponentiate:
-        values = values.clip(1 / _LARGEST_RATIO, _LARGEST_RATIO)
+        values = values.clip(1 / LARGEST_RATIO, LARGEST_RATIO)
         values[:, ~np.isfinite(model.coef[places])] = np.nan
 
     ax, names, aliased = canvas.panel(ax, canvas.rows_size(len(places))), model.terms, model.aliased
@@ -87,9 +88,9 @@ def coefficients(
         else:
             _write_beside(ax, row, values[0, row])
     if exponentiate:
-        _ratio_axis(ax)
+        ratio_axis(ax.xaxis)
     canvas.name_rows(ax, [names[place] for place in places])
-    title, unit = _captions(model, exponentiate)
+    title, unit = captions(model, exponentiate)
     units = "Each is per unit of its own term, so sizes are not comparable."
     if _share_a_unit(model, places):
         units = ""
@@ -155,12 +156,12 @@ def changes(
     """Draw the (estimate, low, high) differences or ratios that go with some named changes."""
     ax = canvas.panel(ax, canvas.rows_size(len(labels)))
     ax.axvline(float(is_ratio), **canvas.GUIDE)
-    drawn = values.clip(1 / _LARGEST_RATIO, _LARGEST_RATIO) if is_ratio else values
+    drawn = values.clip(1 / LARGEST_RATIO, LARGEST_RATIO) if is_ratio else values
     intervals(ax, np.arange(len(labels)), drawn, canvas.BLUE, "o")
     for row, value in enumerate(values[0]):
         _write_beside(ax, row, value, 3)
     if is_ratio:
-        _ratio_axis(ax)
+        ratio_axis(ax.xaxis)
     canvas.name_rows(ax, labels)
     note = "Bars are 95% intervals." if np.isfinite(values[1]).any() else ""
     return canvas.finish(ax, "What goes with each change", scale, "", note)
@@ -183,7 +184,7 @@ def _share_a_unit(model: LinearModel, places: Ints) -> bool:
     return len(numbers) <= 1 and not any(design.variables[i].width for own in numbers for i in own)
 
 
-def _captions(model: LinearModel, exponentiate: bool) -> tuple[str, str]:
+def captions(model: LinearModel, exponentiate: bool) -> tuple[str, str]:
     """Say what the coefficients are about, and what scale they are on."""
     name, link = model.design.response.expr.text, model.link
     title, unit = outcome_name(model), "coefficient" if link is IDENTITY else link.scale
@@ -221,15 +222,17 @@ def _strongest(strength: Floats, why: str) -> tuple[Ints, str]:
     return places, cut if len(places) < len(strength) else ""
 
 
-def _ratio_axis(ax: Axes) -> None:
-    ax.set_xscale("log")
-    low, high = ax.get_xlim()
+def ratio_axis(axis: Axis) -> None:
+    """Put an axis on a log scale, with plain numbers at its ticks."""
+    ax, is_x = axis.axes, axis is axis.axes.xaxis
+    (ax.set_xscale if is_x else ax.set_yscale)("log")
+    low, high = ax.get_xlim() if is_x else ax.get_ylim()
     steps = (1.0,) if high > 300 * low else (1.0, 2.0, 5.0)
-    ax.xaxis.set_major_locator(
-        LogLocator(subs=steps) if high > 8 * low else MaxNLocator(5, steps=[1, 2, 5])
+    axis.set_major_locator(
+        LogLocator(subs=steps) if high > 8 * low else MaxNLocator(5 if is_x else 9, steps=[1, 2, 5])
     )
-    ax.xaxis.set_minor_locator(NullLocator())
-    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
 
 
 @checks_keywords

@@ -44,7 +44,7 @@ _PANEL_SIZE = (4.6, 3.7)
 
 
 @dataclass(frozen=True, eq=False)
-class _Panel:
+class Panel:
     """A predictor, and any that it interacts with."""
 
     along: Predictor
@@ -113,13 +113,11 @@ def terms(
     residuals &= not (model.mean_labels or model.design.conditional)
     with rows_of(model, data, unseen) as rows:
         sample = take_sample(rows, partial(_measures, model if residuals else None, chosen))
-        panels = [_panel(fixed, rows, sample, each, known) for each in chosen]
+        panels = [panel_of(fixed, rows, sample, each, known) for each in chosen]
     if columns is None:
         in_curves = {panel.by for panel in panels if not panel.along.discrete}
         panels = [x for x in panels if not (x.along.discrete and x.along in in_curves)]
-    sample = replace(sample, block=fixed.design.encode(sample.block.batch))
-    if (lost := fixed.undetermined(sample.block)) is not None:
-        sample = replace(sample, anchor=int(lost.argmin()))
+    sample = anchored(fixed, sample)
     held = typical_values(fixed, sample)
     drawn = canvas.panels(axes, len(panels), _PANEL_SIZE, 2 if len(panels) == 4 else 3)
     for ax, panel in zip(drawn, panels, strict=True):
@@ -127,9 +125,16 @@ def terms(
         if ax is drawn[0]:
             notes.append(sample.note)
         figure = canvas.finish(
-            ax, _title(fixed.design, panel), panel.along.name, _unit(model), *notes
+            ax, _title(fixed.design, panel), panel.along.name, effect_unit(model), *notes
         )
     return figure
+
+
+def anchored(model: LinearModel, sample: Sample) -> Sample:
+    """Encode a sample for a model, taking fixed effects from a row that the model can predict."""
+    sample = replace(sample, block=model.design.encode(sample.block.batch))
+    lost = model.undetermined(sample.block)
+    return sample if lost is None else replace(sample, anchor=int(lost.argmin()))
 
 
 def _measures(model: LinearModel | None, chosen: Sequence[Predictor], block: Block) -> list[Floats]:
@@ -159,13 +164,14 @@ def _terms_reading(design: Encoding, predictor: Predictor) -> dict[str, set[str]
     return {term: names for term, names in reads.items() if predictor.column in names}
 
 
-def _panel(
+def panel_of(
     model: LinearModel, rows: Rows, sample: Sample, along: Predictor, known: Sequence[Predictor]
-) -> _Panel:
+) -> Panel:
+    """Find a predictor's partners, and the one that is to have a curve for each of its values."""
     beside = set().union(*_terms_reading(model.design, along).values()) - {along.column}
     partners = [each for each in known if each.column in beside]
     absorbed = [x for x in predictors_of(model.design, absorbed=True) if x.column in beside]
-    panel = _Panel(along, along.levels(rows) if along.discrete else (), [*partners, *absorbed])
+    panel = Panel(along, along.levels(rows) if along.discrete else (), [*partners, *absorbed])
     for by in sorted(partners, key=lambda each: not each.discrete):
         groups: Sequence[Label]
         if by.discrete:
@@ -178,7 +184,7 @@ def _panel(
     return panel
 
 
-def _title(design: Encoding, panel: _Panel) -> str:
+def _title(design: Encoding, panel: Panel) -> str:
     if panel.along.place is not None:
         return panel.along.name
     names = list(_terms_reading(design, panel.along))
@@ -187,7 +193,8 @@ def _title(design: Encoding, panel: _Panel) -> str:
     return " + ".join(item.name for item in design.layout.terms if item.name in names)
 
 
-def _unit(model: LinearModel) -> str:
+def effect_unit(model: LinearModel) -> str:
+    """Name the scale of a change in the linear predictor."""
     name = model.design.response.expr.text
     if model.equation_labels == model.mean_labels != []:
         return "Effect on each class's log odds"
@@ -203,7 +210,7 @@ def _draw_panel(
     model: LinearModel,
     sample: Sample,
     held: Mapping[Predictor, Label],
-    panel: _Panel,
+    panel: Panel,
     level: float,
     residuals: bool,
 ) -> list[str]:
@@ -224,15 +231,17 @@ def _draw_panel(
     else:
         xs = along.numbers(batch)
         dense = sample.quantiles(xs, np.linspace(0, 1, 50))
-        ends = [end for k in range(len(panel.groups)) for end in _range(xs, owners, k)]
+        ends = [end for k in range(len(panel.groups)) for end in level_range(xs, owners, k)]
         column = grid = np.unique([*np.linspace(xs.min(), xs.max(), _POINTS), *dense, *ends])
     curves = []
     places = [(by.written(x), {**held, by: x}) for x in panel.groups] if by else [("", dict(held))]
     for group, (name, place) in enumerate(places):
         # A level's curve stops where its rows do, since beyond them it could dwarf the others.
-        low, high = _range(xs, None if along.discrete else owners, group)
+        low, high = level_range(xs, None if along.discrete else owners, group)
         block, mask = vary(place, {along: column}), (grid < low) | (grid > high)
-        curves += _curves(model, name, block, mask & (not along.discrete), own, weights, level)
+        curves += effect_curves(
+            model, name, block, mask & (not along.discrete), own, weights, level
+        )
     if not weights.any() or all(np.isfinite(x.values).sum() < min(2, len(grid)) for x in curves):
         return _blank(ax, "no estimate: collinear")
 
@@ -265,7 +274,7 @@ def _blank(ax: Axes, why: str) -> list[str]:
     return []
 
 
-def _range(xs: Floats, owners: Ints | None, group: int) -> tuple[float, float]:
+def level_range(xs: Floats, owners: Ints | None, group: int) -> tuple[float, float]:
     """Return the ends of a level's values; of all, if there are no levels or none was sampled."""
     own = xs[owners == group] if owners is not None and group in owners else xs
     return own.min(), own.max()
@@ -281,7 +290,7 @@ def _is_determined(model: LinearModel, block: Block) -> Floats:
     return block.ones if lost is None else np.where(lost, 0.0, 1.0)
 
 
-def _curves(
+def effect_curves(
     model: LinearModel,
     name: str,
     grid: Block,

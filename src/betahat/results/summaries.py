@@ -1,6 +1,6 @@
 """The table of coefficients, and what the summary of a linear model says of its factors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -10,6 +10,7 @@ from betahat.base.arrays import Ints
 from betahat.base.display import Grid
 from betahat.base.levels import label_text
 from betahat.design import Encoding
+from betahat.design.variables import Variable
 from betahat.families.family import Family
 from betahat.vcov.covariance import Covariance
 from betahat.vcov.wald import estimates_grid
@@ -17,7 +18,9 @@ from betahat.vcov.wald import estimates_grid
 _MOST_LEVELS_SHOWN = 20  # past this many columns, a summary gives a factor one line
 
 
-def baselines(design: Encoding) -> list[str]:
+def baselines(
+    design: Encoding, name: Callable[[Variable], str] = lambda x: x.expr.text
+) -> list[str]:
     """Name the level that each factor's others are compared with, as in "town = Bern"."""
     contrasted = {
         index
@@ -26,7 +29,7 @@ def baselines(design: Encoding) -> list[str]:
         if not full
     }
     return [
-        f"{variable.expr.text} = {label_text(variable.levels[0])}"
+        f"{name(variable)} = {label_text(variable.levels[0])}"
         for index, variable in enumerate(design.variables)
         if variable.levels and index in contrasted and not variable.sums_to_zero
     ]
