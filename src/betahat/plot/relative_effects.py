@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import product
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from betahat.base.arrays import Array, Floats
 from betahat.base.errors import BetahatError, LimitError, listing, require_share
-from betahat.base.keywords import checks_keywords
+from betahat.base.keywords import as_list, checks_keywords
 from betahat.base.levels import Label, label_text, order_labels
 from betahat.design import Encoding, Unseen
 from betahat.design.layout import Placed
@@ -75,7 +74,7 @@ def event_study(
     ratios_if_asked(model, {}, exponentiate)
     item = _find_term(model.design, term)
     time = max(reversed(item.variables), key=lambda x: (len(x.levels or ()), _has_reference(x)))
-    periods, names = _periods(model.design, time), ", ".join(columns_of(time.expr))
+    periods, names = _periods(time), ", ".join(columns_of(time.expr))
     texts = list(map(label_text, periods))
     if reference is None:
         named = time.levels and _has_reference(time)
@@ -277,19 +276,23 @@ def _reads(variables: Iterable[Expr]) -> set[str]:
     return {name for expr in variables for name in columns_of(expr)}
 
 
-def _periods(design: Encoding, time: Variable) -> Sequence[Label]:
+def _periods(time: Variable) -> Sequence[Label]:
     """Put a factor's levels in order of time, since its baseline has been moved to the front."""
     levels = time.levels or ()
     if len(levels) > MOST_POINTS:
         raise LimitError(f"plot.event_study draws up to {MOST_POINTS} periods. Pool some.")
-    texts = {label_text(level): level for level in levels}
     with suppress(ValueError):  # numbers, and the intervals of `cut` by their upper ends
         return sorted(levels, key=lambda x: float(re.sub(r"^[(\[].*,|[)\]]$", "", label_text(x))))
     if not _has_reference(time):
         return levels
-    declared: Any = time.setting("labels") or time.setting("levels")
-    declared = declared or design.fields[next(iter(columns_of(time.expr)))].declared
-    return [texts[str(x)] for x in order_labels(texts, list(map(label_text, declared)))]
+    if listed := time.setting("labels") or time.setting("levels"):
+        return order_labels(levels, as_list(listed))
+    if len({re.sub(r"\d", "0", label_text(level)) for level in levels}) == 1:  # as in 2015Q3
+        return order_labels(levels)
+    raise BetahatError(
+        f"The fit does not say where {label_text(levels[0])!r} comes among the periods. Number "
+        "them, or refit without ref= and give this plot reference=."
+    )
 
 
 def _treatment_columns(item: Placed, time: Variable, periods: Sequence[Label]) -> Floats:

@@ -1,0 +1,141 @@
+"""Event studies and dose-response curves draw R's numbers, however the model is written."""
+
+import numpy as np
+import polars as pl
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+from support import HERE, quietly, r_answers
+
+import betahat as bh
+
+PANEL = pl.read_csv(HERE / "data" / "panel.csv")
+WORDS = ["ten", "nine", "eight", "seven", "six", "five", "four", "three", "two", "one", "none"]
+STATES = pl.read_csv(HERE.parent / "examples" / "data" / "castle.csv").with_columns(
+    law=pl.col("adopted").sign(),
+    group=pl.when(pl.col("adopted") > 0).then(pl.lit("with")).otherwise(pl.lit("none")),
+    quarter=pl.format("{}Q4", "year"),
+    time=pl.col("year") - 2006,
+    since=pl.when(pl.col("adopted") > 0).then(pl.col("year") - 2006).otherwise(-1000),
+    word=(pl.col("year") - 2000).replace_strict(
+        dict(enumerate(WORDS)), return_dtype=pl.Enum(WORDS)
+    ),
+)
+COHORT = STATES.filter(pl.col("adopted").is_in([0, 2007]))
+
+
+def drawn(plot, *args, **options):
+    ax = Figure().add_subplot()
+    plot(*args, ax=ax, **options)
+    return ax
+
+
+def study(terms, data=COHORT):
+    with quietly():
+        return bh.ols(f"log(homicide) ~ {terms}", data, cluster="state")
+
+
+@pytest.mark.parametrize(
+    ("terms", "term", "reference"),
+    [
+        ("law:C(year, ref=2005) | state + year", "law:C(year)", None),
+        ("law:C(year, ref=2001) | state + year", "year:law", 2005),
+        ("law:C(time) | state + year", "law:C(time)", None),
+        ("group:C(time) | state + year", "group:time", None),
+        ("law:word | state + year", "law:word", "five"),
+        (f"law:C(factor(word, levels={WORDS}), ref='five') | state + year", "law:word", None),
+        ("law:C(quarter, ref='2005Q4') | state + year", "law:quarter", None),
+        ("C(since, ref=-1) | state + year", "since", None),
+        ("law:C(cut(time, seq(-7, 4)), ref='(-2,-1]') | state + year", "law:time", None),
+    ],
+)
+def test_an_event_study_is_fixests(terms, term, reference):
+    ax = drawn(bh.plot.event_study, study(terms), term, reference=reference)
+    expected = np.insert(r_answers("relative_effects")["study"], 5, 0.0, axis=0)
+    assert_allclose(ax.lines[2].get_ydata()[-11:], expected[:, 0], atol=1e-9)
+    assert np.all(np.diff(ax.lines[2].get_xdata()) > 0)
+    bars = np.array(ax.collections[0].get_segments()[-11:])
+    assert_allclose(bars[:, :, 1], expected[:, 1:], atol=1e-9)
+    assert ax.get_xlim()[0] > -20
+
+
+def test_an_event_study_does_not_depend_on_contrasts():
+    ax = drawn(bh.plot.event_study, study("C(group, sum) * C(time, sum)"), "group:time")
+    expected = np.insert(r_answers("relative_effects")["study"], 5, 0.0, axis=0)
+    assert_allclose(ax.lines[2].get_ydata(), expected[:, 0], atol=1e-9)
+
+
+def test_a_period_without_treated_rows_is_named_and_not_drawn():
+    fit = study("law:C(time) | state + year", COHORT.filter(pl.col("since") != 2))
+    ax = drawn(bh.plot.event_study, fit, "law:time")
+    assert np.flatnonzero(np.isnan(ax.lines[2].get_ydata())).tolist() == [8]
+    assert "No estimate for '2'" in ax.texts[0].get_text().replace("\n", " ")
+    with pytest.raises(bh.BetahatError, match="determines no period"):
+        drawn(bh.plot.event_study, fit, "law:time", reference=2)
+
+
+def test_a_trend_that_is_not_identified_is_refused():
+    treated = STATES.filter(law=1).with_columns(since=pl.col("year") - pl.col("adopted"))
+    with pytest.raises(bh.BetahatError, match="never"):
+        drawn(bh.plot.event_study, study("C(since, ref=-1) | state + year", treated), "since")
+
+
+@pytest.mark.parametrize(
+    ("terms", "term", "options", "message"),
+    [
+        ("law:C(time) | state", "law", {}, "does not name one term"),
+        ("law:C(time) | state", "law:time", {"reference": 9}, "is no period"),
+        ("law:C(time) | state", "law:time", {"exponentiate": True}, "no ratio"),
+        ("law:C(word, ref='five') | state", "law:word", {}, "does not say where"),
+        ("C(adopted):C(time)", "adopted:time", {}, "one treatment"),
+    ],
+)
+def test_event_study_refusals(terms, term, options, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        drawn(bh.plot.event_study, study(terms, STATES), term, **options)
+
+
+@pytest.mark.parametrize(
+    ("case", "model", "formula", "tolerance"),
+    [
+        ("spline", "logit", "b ~ ns(x, df=3) + z", 1e-6),
+        ("smooth", bh.spec("gam", family="poisson"), "k ~ s(x) + z", 1e-3),
+    ],
+)
+def test_a_dose_response_curve_is_rs(case, model, formula, tolerance):
+    ax = drawn(bh.plot.dose_response, bh.fit(formula, PANEL, model), PANEL, "x", reference=1)
+    doses, ratios = ax.lines[2].get_data()
+    outline = ax.collections[0].get_paths()[0].vertices
+    for place, expected in zip((0, -1), r_answers("relative_effects")[case], strict=True):
+        band = outline[outline[:, 0] == doses[place], 1]
+        assert_allclose([ratios[place], band.min(), band.max()], expected, rtol=tolerance)
+    assert_allclose(outline[outline[:, 0] == 1, 1], 1)
+    assert ax.get_yscale() == "log"
+
+
+def test_each_level_is_relative_to_its_own_value_at_the_reference():
+    with quietly():
+        fit = bh.poisson("k ~ x:g + g + offset(log(w)) | firm", PANEL)
+        ax = drawn(bh.plot.dose_response, fit, PANEL, "x", reference=0.5)
+    for level, line in zip("abc", ax.lines[2:5], strict=True):
+        doses, ratios = line.get_data()
+        inside, slope = np.isfinite(ratios), fit[f"x:g[{level}]"]["estimate"]
+        assert inside.sum() > 100
+        assert_allclose(np.log(ratios[inside]), slope * (doses[inside] - 0.5), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "message"),
+    [
+        ("g", {}, "is a factor"),
+        ("x", {"reference": 99}, "within the range"),
+        ("x", {"reference": "low"}, "within the range"),
+        ("x", {"exponentiate": True}, "no ratio"),
+        ("founded", {}, "no finite curve"),
+    ],
+)
+def test_dose_response_refusals(x, options, message):
+    with quietly(), pytest.raises(bh.BetahatError, match=message):
+        drawn(
+            bh.plot.dose_response, bh.ols("y ~ x + g + founded | firm", PANEL), PANEL, x, **options
+        )

@@ -1,0 +1,121 @@
+"""Tables of fits side by side show each fit's own figures, and keep names as text."""
+
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from support import HERE, quietly
+
+import betahat as bh
+
+pytest.importorskip("maketables")
+
+PANEL = pl.read_csv(HERE / "data" / "panel.csv")
+
+
+def cells(table, row):
+    return table.df.droplevel(0).loc[row].tolist()
+
+
+def assert_shows(cell, expected):
+    shown = re.findall(r"-?\d+\.?(\d*)", cell)
+    values = [float(text) for text in re.findall(r"-?\d+\.?\d*", cell)]
+    np.testing.assert_allclose(values, expected, rtol=0, atol=0.51 * 10.0 ** -len(shown[0]))
+
+
+FITS = {
+    "absorbed": lambda: bh.ols("y ~ x | firm", PANEL, cluster="state"),
+    "robust": lambda: bh.robust("y ~ x", PANEL),
+    "mixed": lambda: bh.mixed("y ~ x + (1 | firm)", PANEL),
+    "gam": lambda: bh.gam("y ~ x + s(z)", PANEL),
+    "multinomial": lambda: bh.multinomial("g ~ x", PANEL),
+    "ordinal": lambda: bh.ordinal("pmin(k, 3) ~ x", PANEL),
+    "by": lambda: bh.poisson("k ~ x", PANEL, by="g"),
+    "survey": lambda: bh.poisson("b ~ x", PANEL, sampling_weights="w", strata="g"),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_cells_are_those_of_tidy(name):
+    with quietly():
+        fit = FITS[name]()
+    rows = fit.tidy(0.9).filter(term="x")
+    for options, columns in [
+        ({}, ["conf_low", "conf_high"]),
+        ({"std_errors": True}, ["std_error"]),
+    ]:
+        table = bh.table(fit, level=0.9, **options)
+        for cell, row in zip(cells(table, "x"), rows["estimate", *columns].rows(), strict=True):
+            assert_shows(cell, row)
+    assert "s(z)[" not in str(table)
+
+
+def test_ratios_are_shown_only_where_the_link_gives_them():
+    odds, line = bh.logit("b ~ x + g", PANEL), bh.ols("b ~ x", PANEL)
+    table = bh.table({"Logit": odds, "Linear": line}, exponentiate=True)
+    assert [column[2] for column in table.df.columns] == ["Odds ratio", "Coefficient"]
+    ends = ("estimate", "conf_low", "conf_high")
+    assert_shows(cells(table, "x")[0], np.exp([odds["x"][end] for end in ends]))
+    assert_shows(cells(table, "x")[1], [line["x"][end] for end in ends])
+    assert cells(table, "Intercept")[0] == cells(table, "g = b")[1] == ""
+    assert "(1) Baselines: g = a." in table.notes
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e-2, 1e5, 1e12])
+def test_no_unit_rounds_an_interval_away(unit):
+    data = PANEL.with_columns(pl.col("x") * unit)
+    for exponentiate in (False, True) if 1e-6 < unit < 1e6 else (False,):
+        (cell,) = cells(bh.table(bh.poisson("k ~ x", data), exponentiate=exponentiate), "x")
+        estimate, low, high = map(float, re.split(r"\n\[|, ", cell[:-1]))
+        assert low < estimate < high
+
+
+def test_terms_labels_stars_and_statistics():
+    fit = bh.ols("y ~ x * C(g, ref='b') + z", PANEL)
+    terms, labels = ['x:C(g, ref = "b")', "x"], {"x": "Dose", "g": "Arm", "y": "Gain"}
+    table = bh.table(fit, terms, labels=labels, stars=[0.01, 0.05], statistics="aic")
+    names = ["Dose × Arm = a", "Dose × Arm = c", "Dose", "AIC"]
+    assert table.df.index.get_level_values(1).tolist() == names
+    assert [cells(table, name)[0].count("*") for name in names] == [0, 0, 2, 0]
+    assert table.df.columns[0][0] == "Gain"
+    assert "* p < 0.05, ** p < 0.01" in table.notes
+
+
+def test_what_has_no_estimate_or_no_error_says_so():
+    with quietly():
+        fits = [
+            bh.logit("b ~ x + I(2 * x) + I(b * z)", PANEL),
+            bh.lasso("y ~ x", PANEL, penalty=0.1),
+        ]
+    table = bh.table(fits, exponentiate=True)
+    assert cells(table, "I(2 * x)")[0] == cells(table, "I(b * z)")[0] == "no estimate"
+    assert "[" not in cells(table, "x")[1]
+
+
+def test_names_stay_text():
+    name = r"<b>\input{a}_50%&"
+    data = PANEL.with_columns(pl.col("g").replace({"b": f"b{name}"}))
+    table = bh.table({name: bh.ols("y ~ g", data)}, caption=name)
+    assert table.make("tex").count(r"$<$b$>$\textbackslash{}input\{a\}\_50\%\&") == 3
+    assert r"\\[" not in table.make("tex")
+    assert "<b>" not in table.make("html")
+    assert any(name in cell.text for row in table.make("docx").tables[0].rows for cell in row.cells)
+    assert str(table).count(name) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"exponentiate": True}, "no ratio"),
+        ({"exponentiate": True, "std_errors": True}, "not symmetric"),
+        ({"terms": "xx"}, "no coefficient|No fit has"),
+        ({"statistics": "r2"}, "No fit has the statistic"),
+        ({"stars": True}, "stars"),
+        ({"fits": []}, "nothing to show"),
+        ({"fits": "y ~ x"}, "needs a fitted model"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.table(**{"fits": bh.ols("y ~ x", PANEL)} | options)
