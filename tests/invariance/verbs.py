@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 import polars as pl
+from invariance.models import OWN_TERMS
 from invariance.routes import collected
 from invariance.tables import CLASSES
 from matplotlib.figure import Figure as Canvas
@@ -197,7 +198,7 @@ def anova(run, kind):
     depends = ("absorption",) if kind == "sequential" else ()
     yield Figure("rows", run.fit.nobs)
     numbers = [name for name, dtype in table.schema.items() if dtype.is_numeric()]
-    if run.fit.model == "mixed" and "df_denominator" in numbers:
+    if run.draw.model in OWN_TERMS and "df_denominator" in numbers:
         # As in lmerTest, the df of a joint test depend a little on the contrasts that state it.
         tested = ["df_denominator", "p_value"]
         numbers = [name for name in numbers if name not in tested]

@@ -214,3 +214,21 @@ def test_a_smooth_that_no_row_informs_may_stand_beside_random_terms():
         fit = bh.gam("y_site ~ s(x1) + s(x2, by=dose) + (1 | site)", data)
     expected = bh.gam("y_site ~ s(x1) + (1 | site)", data)
     assert_allclose(fit["Intercept"]["df"], expected["Intercept"]["df"], rtol=1e-4)
+
+
+def test_a_large_theta_is_not_taken_for_poisson():
+    rng, theta = np.random.default_rng(0), 2000
+    x = rng.uniform(size=600)
+    mean = 1000 * np.exp(np.sin(3 * x))
+    data = {"x": x, "y": rng.negative_binomial(theta, theta / (theta + mean))}
+    smooth, line = (
+        model(formula, data, family="negative_binomial")
+        for model, formula in ((bh.gam, "y ~ s(x)"), (bh.glm, "y ~ sin(3 * x)"))
+    )
+    assert_allclose(smooth.theta, line.theta, rtol=0.1)
+
+
+def test_a_smooth_of_a_very_skewed_column_can_be_straight():
+    x = np.exp(np.linspace(-7, 7, 60))
+    data = {"x": x, "y": x / 100 + np.tile([1, -1, -1, 1], 15)}
+    assert bh.gam("y ~ s(x)", data).smooths()["edf"].item() < 1 + 1e-5

@@ -90,7 +90,8 @@ def df_for_choosing_penalties(found: Estimate, shrinkage: Shrinkage, df_scale: f
     1548-1575), doubt about a penalty moves both the coefficients and the root of their covariance.
     """
     # In the coordinates of an upper triangular root of the covariance, the penalised Hessian is I.
-    root = linalg.cholesky(found.unscaled[::-1, ::-1], lower=True)[::-1, ::-1]
+    root = linalg.rq(found.system.fixed_inverse_root, mode="r")
+    root *= np.where(root.diagonal() < 0, -1.0, 1.0)
     information = root.T @ found.information @ root
     penalty_roots = found.system.parameters.scaled_roots(found.point)
     owners = np.repeat(np.eye(len(penalty_roots)), list(map(len, penalty_roots)), axis=1)

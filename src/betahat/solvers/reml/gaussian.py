@@ -10,7 +10,7 @@ from scipy import linalg
 
 from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats
-from betahat.base.errors import ConvergenceError, DataError
+from betahat.base.errors import DataError
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import total
 from betahat.solvers.basis import Basis, find_basis, is_small, joint_products
@@ -144,14 +144,9 @@ class _Problem:
     def _lowest(
         self, objective: search.Objective, best: Optimum, tolerance: float | None
     ) -> Optimum:
-        """Search again from other starts, since few rows or levels can leave several minima."""
-        parameters, gain = self.parameters, tolerances.REML_ROUGH
-        has_few_levels = 0 < self.products.structure.size <= limits.RESTARTED_EFFECTS
-        for start in parameters.other_starts() if self.is_small or has_few_levels else ():
-            with suppress(ConvergenceError, DataError):  # it may run off towards an exact fit
-                other = search.minimize(objective, parameters, start, gain)
-                if other.evaluation.value < best.evaluation.value - gain:
-                    best = search.minimize(objective, parameters, other.point, tolerance)
+        """Try other starts, where there are few rows or levels."""
+        if self.is_small or 0 < self.products.structure.size <= limits.RESTARTED_EFFECTS:
+            return search.lowest(objective, self.parameters, best, tolerance)
         return best
 
     def _ml_criterion(self, start: System) -> float:

@@ -65,6 +65,8 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
         refuse_separation(rows, likelihood, constant)
         if criterion:
             refuse_degenerate(criterion)
+        if rows.design.smooths:
+            refuse_separation(rows, likelihood, constant, curves=True)
         raise unsettled(likelihood) from None
 
 
@@ -129,7 +131,8 @@ def _best_search(
     # The first penalties were chosen before the weights and the dispersion were known.
     point, (near, _) = optimum.point, optimum.evaluation.state
     dispersion, n = ended.dispersion_at(point), parameters.size
-    other = np.append(working_variances(ended.problem, near, dispersion), point[n:])
+    variances = working_variances(ended.problem, near, dispersion, restarts=is_small(rows))
+    other = np.append(variances, point[n:])
     here, there = (near.criterion(parameters, dispersion, own[:n]).value for own in (point, other))
     if not there < here - tolerances.OTHER_MINIMUM:
         return best

@@ -185,9 +185,12 @@ class _PenalizedSteps(newton.StepSolver):
     def __init__(self, problem: Problem, point: Floats, start: Effects, joint: bool) -> None:
         self.parameters, self.point, self.joint = problem.parameters, point, joint
         if not joint:
-            self.parameters = replace(self.parameters, n_fixed=0)
+            self.parameters = replace(self.parameters, gram=np.empty((0, 0)))
         self.ends = np.cumsum([len(start.random), len(start.fixed)])
-        self.roughness = problem.parameters.penalty(point)
+        # Squaring a large penalty's root would let its rounding reach the straight line.
+        self.root = np.vstack(
+            [np.empty((0, len(start.fixed))), *self.parameters.scaled_roots(point)]
+        )
 
     def split(self, coef: Floats) -> Effects:
         return Effects(*np.split(coef, self.ends))
@@ -198,11 +201,11 @@ class _PenalizedSteps(newton.StepSolver):
     def solve(self, problems: Ints, coef: Floats, gradient: Floats) -> newton.Steps:
         at, scores = self.split(coef[0]), self.split(-gradient[0])
         pull = scores.random - at.dual
-        fixed_pull = scores.fixed - self.roughness @ at.fixed if self.joint else np.empty(0)
+        fixed_pull = scores.fixed - self.root @ at.fixed @ self.root if self.joint else np.empty(0)
         random, fixed, dual = self.system.solve(pull, fixed_pull)
         step = np.concatenate([random, fixed if self.joint else np.zeros(len(at.fixed)), dual])
         return newton.Steps(step[None], np.array([random @ pull + fixed @ fixed_pull]))
 
     def penalty(self, problems: Ints, coef: Floats) -> float:
         at = self.split(coef[0])
-        return float(at.dual @ at.random + at.fixed @ self.roughness @ at.fixed) / 2
+        return float(at.dual @ at.random + np.square(self.root @ at.fixed).sum()) / 2

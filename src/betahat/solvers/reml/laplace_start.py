@@ -90,7 +90,9 @@ def _rough_dispersion(problem: Problem, near: WorkingModel, nobs: float) -> floa
     return near.deviance / nobs
 
 
-def working_variances(problem: Problem, near: WorkingModel, dispersion: float) -> Floats:
+def working_variances(
+    problem: Problem, near: WorkingModel, dispersion: float, *, restarts: bool = False
+) -> Floats:
     """Search the working model, which takes no pass.
 
     Unless it is all but exact, stop before a penalty is so large that its gradient has vanished.
@@ -99,5 +101,6 @@ def working_variances(problem: Problem, near: WorkingModel, dispersion: float) -
     tolerance = None if problem.is_large else tolerances.WORKING_DECREASE
     with suppress(ConvergenceError):
         objective = partial(near.criterion, parameters, dispersion)
-        return search.minimize(objective, parameters, parameters.start, tolerance).point
+        best = search.minimize(objective, parameters, parameters.start, tolerance)
+        return (search.lowest(objective, parameters, best, tolerance) if restarts else best).point
     return parameters.start

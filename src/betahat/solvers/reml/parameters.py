@@ -50,8 +50,7 @@ class Parameters:
     terms: tuple[TermPlace, ...]
     widths: tuple[int, ...]  # how many effects a level of each factor has
     roots: tuple[Floats, ...]  # (rank, fixed columns) for each smooth, whose penalty is λ root'root
-    balanced: Floats  # the log penalties that weigh as much as the data
-    n_fixed: int
+    gram: Floats  # the cross-products of the fixed columns
     unit: float = 1.0  # of Λ, which makes the coordinates free of the weights' scale
 
     @classmethod
@@ -64,9 +63,25 @@ class Parameters:
         mean_weight: float = 1.0,
     ) -> "Parameters":
         """Lay out the coordinates, given the cross-products of the fixed columns."""
-        sizes = [np.square(root).sum(axis=0) for root in roots]
-        ratios = [(gram.diagonal() @ own / (own @ own)) or 1.0 for own in sizes]
-        return cls(terms, widths, tuple(roots), np.log(ratios), len(gram), mean_weight**-0.5)
+        return cls(terms, widths, tuple(roots), gram, mean_weight**-0.5)
+
+    @property
+    def n_fixed(self) -> int:
+        """The number of fixed columns."""
+        return len(self.gram)
+
+    @cached_property
+    def balanced(self) -> Floats:
+        """The log penalties that weigh as much as the data in each smooth's sharpest bends."""
+        sizes = [np.square(root).sum(axis=0) for root in self.roots]
+        return np.log([(self.gram.diagonal() @ own / (own @ own)) or 1.0 for own in sizes])
+
+    @cached_property
+    def stiff(self) -> Floats:
+        """The same for its gentlest bend, which is far more where the knots are uneven."""
+        columns = (self.rotation[:, place] for place in self.penalized)
+        sizes = [np.sum(self.gram @ own * own) or 1.0 for own in columns]
+        return np.maximum(np.log(sizes), self.balanced)
 
     @cached_property
     def places(self) -> tuple[slice, ...]:
@@ -97,7 +112,10 @@ class Parameters:
         for shift in (far, -far):
             yield np.append(roots * np.exp(shift / 2), self.balanced - shift)
         for is_bent in np.eye(n_smooths, dtype=bool) if n_smooths > 1 else ():
-            yield np.append(roots, self.balanced + np.where(is_bent, -far, 2 * far))
+            yield np.append(roots, np.where(is_bent, self.balanced - far, self.stiff))
+            yield np.append(roots, self.stiff - 2 * far * is_bent)
+        if n_smooths:
+            yield np.append(roots, self.stiff - 2 * far)
 
     @property
     def lower(self) -> Floats:
@@ -109,7 +127,7 @@ class Parameters:
     def upper(self) -> Floats:
         """The greatest value of each coordinate."""
         free = np.full(self.penalties.start, np.inf)
-        return np.append(free, self.balanced + tolerances.LOG_PENALTY_RANGE)
+        return np.append(free, self.stiff + tolerances.LOG_PENALTY_PAST_STIFF)
 
     @cached_property
     def penalized(self) -> tuple[slice, ...]:
@@ -161,11 +179,6 @@ class Parameters:
         """Return the square root of each smooth's penalty, at its size."""
         sizes = np.exp(point[self.penalties] / 2)
         return [size * root for size, root in zip(sizes, self.roots, strict=True)]
-
-    def penalty(self, point: Floats) -> Floats:
-        """Return the whole penalty on the fixed columns."""
-        none = np.zeros((self.n_fixed, self.n_fixed))
-        return sum((root.T @ root for root in self.scaled_roots(point)), none)
 
     def chain(self, point: Floats, derivatives: Derivatives) -> tuple[Floats, Floats]:
         """Return a criterion's gradient in the coordinates, and roughly its Hessian."""

@@ -6,13 +6,14 @@ along the latest steps, as in BFGS, or as a last resort taken from differences o
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats
-from betahat.base.errors import ConvergenceError
+from betahat.base.errors import ConvergenceError, DataError
 from betahat.solvers.reml.parameters import Derivatives, Parameters, triangle
 
 
@@ -100,6 +101,19 @@ def minimize(
         if least > tolerances.REML_ROUGH:
             raise _no_convergence()
     return _onto_boundary(objective, parameters, at, tolerance)
+
+
+def lowest(
+    objective: Objective, parameters: Parameters, best: Optimum, tolerance: float | None
+) -> Optimum:
+    """Search again from other starts, since few rows or levels can leave several minima."""
+    gain = tolerances.REML_ROUGH
+    for start in parameters.other_starts():
+        with suppress(ConvergenceError, DataError):  # it may run off towards an exact fit
+            other = minimize(objective, parameters, start, gain)
+            if other.evaluation.value < best.evaluation.value - gain:
+                best = minimize(objective, parameters, other.point, tolerance)
+    return best
 
 
 def last_step(optimum: Optimum) -> Optimum:
@@ -224,7 +238,9 @@ def _hastened(parameters: Parameters, gradient: Floats, step: Floats) -> Floats:
 
 def _capped(parameters: Parameters, point: Floats, step: Floats) -> Floats:
     """Shorten a step that goes further than a quadratic can be trusted."""
-    excess = np.abs(step[parameters.penalties]).max(initial=0) / tolerances.LOG_PENALTY_STEP
+    # The criterion is flat in a large log θ as in a large log penalty, so no step would come back.
+    logs = step[parameters.penalties.start :]
+    excess = np.abs(logs).max(initial=0) / tolerances.LOG_PENALTY_STEP
     for place in parameters.places:
         excess = max(excess, np.abs(step[place]).max() / (1 + 2 * np.abs(point[place]).max()))
     return np.asarray(step / max(excess, 1.0))
@@ -266,7 +282,7 @@ def _off_saddle(
 def _onto_boundary(
     objective: Objective, parameters: Parameters, at: Optimum, tolerance: float
 ) -> Optimum:
-    """Set to exactly zero the roots that the search cannot tell from it."""
+    """Put on its bound each root or penalty that the search cannot tell from there."""
     point, here, iterations = at
     slack = max(100 * tolerance, tolerances.REML_STALL)
     is_tiny = (point**2 * np.abs(here.curvature.diagonal()) < slack) & (np.abs(point) < 0.01)
@@ -275,6 +291,10 @@ def _onto_boundary(
         rows, columns = triangle(term.width)
         own = is_tiny[place]
         moved[place][own & own[rows == columns][rows]] = 0.0
+    logs = parameters.penalties
+    slopes = np.maximum(np.abs(here.gradient), np.abs(here.curvature.diagonal()))[logs]
+    is_straight = (point[logs] > parameters.stiff) & (slopes < tolerances.REML_STALL)
+    moved[logs][is_straight] = parameters.upper[logs][is_straight]
     if (moved == point).all():
         return at
     there = objective(moved)

@@ -159,6 +159,14 @@ class System:
         return self.scaling.fixed @ _inverse(self.lower[q:, q:]) @ self.scaling.fixed.T
 
     @property
+    def fixed_inverse_root(self) -> Floats:
+        """R, with RR' = `fixed_inverse`. It keeps the directions that a large penalty shrinks."""
+        from scipy.linalg import solve_triangular
+
+        q = self.scaling.n_random
+        return np.asarray(solve_triangular(self.lower[q:, q:], self.scaling.fixed.T, lower=True).T)
+
+    @property
     def information(self) -> Floats:
         """X'V⁻¹X: the products of the fixed columns with the random effects eliminated."""
         q = self.scaling.n_random
