@@ -232,7 +232,7 @@ def _cell(
     if not np.isfinite(row["coef"]):
         return "no estimate"
     estimate, error = row["estimate"], row.get("std_error", np.nan)
-    spread = (estimate if is_ratio else 1) * error
+    spread = 4 * estimate * error if is_ratio else error  # a ratio goes by its interval's width
     sizes = [spread if spread > 0 else abs(estimate) / 10]
     sizes += [row.get("conf_low", estimate)] if is_ratio else []
     powers = [math.floor(math.log10(size)) for size in sizes if 0 < size < np.inf]
