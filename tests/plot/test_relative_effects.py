@@ -43,7 +43,11 @@ def study(terms, data=COHORT):
         ("law:C(time) | state + year", "law:C(time)", None),
         ("group:C(time) | state + year", "group:time", None),
         ("law:word | state + year", "law:word", "five"),
-        (f"law:C(factor(word, levels=c{tuple(WORDS)}), ref='five') | state + year", "law:word", None),
+        (
+            f"law:C(factor(word, levels=c{tuple(WORDS)}), ref='five') | state + year",
+            "law:word",
+            None,
+        ),
         ("law:C(quarter, ref='2005Q4') | state + year", "law:quarter", None),
         ("C(since, ref=-1) | state + year", "since", None),
         ("law:C(cut(time, seq(-7, 4)), ref='(-2,-1]') | state + year", "law:time", None),

@@ -61,7 +61,7 @@ def event_study(
         A factor of periods, or its product with a treatment, which is a number or has two levels.
         Its columns are enough: ``"treated:time"`` finds ``treated:C(time, ref=-1)``.
     reference : number or str, optional
-        The period to compare with. By default the formula's ``ref=``; else -1, or the first.
+        The period to compare with. By default the formula's ``ref=``; else -1, or the first level.
     exponentiate : bool
         Draw the ratios that the link gives, on a log axis.
     level : float
@@ -77,8 +77,8 @@ def event_study(
     periods, names = _periods(time), ", ".join(columns_of(time.expr))
     texts = list(map(label_text, periods))
     if reference is None:
-        named = time.levels and _has_reference(time)
-        reference = time.levels[0] if named else "-1" if "-1" in texts else periods[0]
+        is_baseline = _has_reference(time) or "-1" not in texts
+        reference = time.levels[0] if time.levels and is_baseline else -1
     if (reference := label_text(reference)) not in texts:
         raise BetahatError(f"reference={reference} is no period. Choose from {listing(texts)}.")
     base, columns = texts.index(reference), _treatment_columns(item, time, periods)
@@ -108,7 +108,7 @@ def event_study(
         if own is not time and own.levels:
             control, treated = map(label_text, own.levels)
             notes.append(f"{own.expr.text} = {treated} against {control}.")
-    if lost := [text for text, has_estimate in zip(texts, shown, strict=True) if not has_estimate]:
+    if lost := [texts[place] for place in np.flatnonzero(~shown)]:
         notes.append(f"No estimate for {listing(lost)}.")
     if model.has("wald"):
         untested = np.isfinite(curves[0].values) & np.isnan(curves[0].bands[0][0])
