@@ -37,6 +37,7 @@ from .models.discriminant.qda import qda as qda
 from .models.gam.gam import gam as gam
 from .models.glm.glm import glm as glm
 from .models.glm.glm import poisson as poisson
+from .models.iv.iv import iv as iv
 from .models.knn.knn import knn as knn
 from .models.knn.knn import knn_regression as knn_regression
 from .models.logit import logit as logit

@@ -28,6 +28,16 @@ _NO_RESPONSE = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
+class Instruments:
+    """What fitting needs and predicting does not; see `Encoding.with_instruments`."""
+
+    variables: tuple[Variable, ...]
+    terms: tuple[Term, ...]  # the exogenous ones, the instruments, then the endogenous ones
+    columns: tuple[int, int]  # where the instruments start and stop, among all those columns
+    centres: Floats  # of the instruments' columns
+
+
+@dataclass(frozen=True, eq=False)
 class Encoding:
     """The levels, knots and centres that turn rows into blocks of a design matrix.
 
@@ -53,6 +63,18 @@ class Encoding:
     unchosen: tuple[Call, ...] = ()
     conditional: bool = False  # on the total response in each level of the one absorbed factor
     sample: SampleDesign | None = None  # of a survey; without it, the rows at hand are all of one
+    instruments: Instruments | None = None
+
+    @cached_property
+    def with_instruments(self) -> "Encoding":
+        """The same columns, with those of any instruments put before the endogenous ones."""
+        if not (own := self.instruments):
+            return self
+        joint = replace(self, variables=own.variables, terms=own.terms, instruments=None)
+        if not len(self.centre):
+            return joint
+        centres = np.insert(self.column_centres, own.columns[0], own.centres)
+        return replace(joint, centre=np.append(centres, self.response_centre)[joint.layout.places])
 
     @cached_property
     def absorbed(self) -> tuple[Grouping, ...]:
@@ -160,7 +182,7 @@ class Encoding:
 
     def completeness(self, roles: Roles) -> Completeness:
         """Say what a row must have to be fitted or judged, with the columns of `roles`."""
-        exprs = [self.response.expr, *self._needed, *map(Name, self.keys)]
+        exprs = [self.response.expr, *self.with_instruments._needed, *map(Name, self.keys)]
         return Completeness.of(exprs, self.state, roles.named().values())
 
     @property

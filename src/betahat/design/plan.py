@@ -60,9 +60,10 @@ class Request:
 
     @cached_property
     def predictors(self) -> list[Expr]:
-        """The distinct variables of the terms, then of any random slopes."""
-        sides = (self.terms, *(group.slopes for group in self.groups))
-        return list(dict.fromkeys(expr for side in sides for term in side.terms for expr in term))
+        """The distinct variables of the terms, then of any instruments or random slopes."""
+        slopes = (term for group in self.groups for term in group.slopes.terms)
+        terms = (*self.terms.terms, *self.terms.instruments, *slopes)
+        return list(dict.fromkeys(expr for term in terms for expr in term))
 
     @cached_property
     def inputs(self) -> list[Expr]:
@@ -129,6 +130,7 @@ class Plan:
     variables: Mapping[Expr, Variable]  # of the same expressions, with no levels yet
     factors: tuple[Expr, ...]  # those of them that will have levels
     terms: tuple[Term, ...]
+    instruments: tuple[Term, ...]
     slopes: tuple[tuple[Term, ...], ...]  # of each group term
     intercept: bool
     state: State  # what calls know with no rows, such as declared levels
@@ -158,7 +160,8 @@ def _plan(request: Request, schema: tuple[Field, ...], _labels: tuple[object, ..
     needed = [x for x in exprs if not (request.roles.impute and x in factors and x != response)]
     if has_classes := request.classifies or results[response].kind in _FACTOR_KINDS:
         factors[response] = None
-    terms = _with_constant_slopes(terms, results)
+    if request.formula.smoothed:
+        terms = _with_constant_slopes(terms, results)
     places = {expr: place for place, expr in enumerate(request.predictors)}
 
     def coded(side: Terms) -> tuple[Term, ...]:
@@ -167,6 +170,9 @@ def _plan(request: Request, schema: tuple[Field, ...], _labels: tuple[object, ..
 
     # Fixed effects hold a constant, so factors lose their baselines as they do beside one.
     absorbs = any(group.kind == "fixed" for group in request.groups)
+    beside = replace(terms, intercept=terms.intercept or absorbs)
+    exogenous = terms.terms[: -terms.n_endogenous]  # none are needed without instruments
+    first_stage = coded(replace(beside, terms=exogenous + terms.instruments))
     return Plan(
         request=request,
         fields={name: _as_saved(field) for name, field in fields.items()},
@@ -176,7 +182,8 @@ def _plan(request: Request, schema: tuple[Field, ...], _labels: tuple[object, ..
             for expr, own in results.items()
         },
         factors=tuple(factors),
-        terms=coded(replace(terms, intercept=terms.intercept or absorbs)),
+        terms=coded(beside),
+        instruments=first_stage[len(exogenous) :],
         slopes=tuple(coded(group.slopes) for group in request.groups),
         intercept=terms.intercept and not absorbs,
         state=remembered(exprs, fields),
@@ -248,7 +255,7 @@ def expand(
     spelled = {source.resolve(name): name for name in formula.columns}
     smoothed = [expr.name for expr in formula.smoothed if isinstance(expr, Name)]
     unavailable = (*columns_of(formula.response), *formula.group_columns, *smoothed, *reserved)
-    taken = set(map(source.resolve, unavailable))
+    taken = set(map(source.resolve, (*unavailable, *formula.first_stage_columns)))
     dot = []
     if formula.has_dot:
         dot = [name for name in source.names if name not in taken and name not in source.hidden]
@@ -263,15 +270,17 @@ def _with_constants(terms: Terms, names: Sequence[str]) -> Terms:
     return replace(
         terms,
         terms=tuple(tuple(map(filled, term)) for term in terms.terms),
+        instruments=tuple(tuple(map(filled, term)) for term in terms.instruments),
         offsets=tuple(map(filled, terms.offsets)),
         random=tuple(x._replace(effects=_with_constants(x.effects, names)) for x in terms.random),
     )
 
 
 def inputs_of(terms: Terms) -> list[Expr]:
-    """List the terms' variables, the offsets and the variables of random slopes."""
+    """List the variables of terms and instruments, the offsets, and those of random slopes."""
     slopes = (expr for term in terms.random for expr in inputs_of(term.effects))
-    return [*(expr for term in terms.terms for expr in term), *terms.offsets, *slopes]
+    variables = (expr for term in (*terms.terms, *terms.instruments) for expr in term)
+    return [*variables, *terms.offsets, *slopes]
 
 
 def columns_read(formula: Formula, terms: Terms, roles: Roles = NO_ROLES) -> list[str]:

@@ -170,9 +170,11 @@ def _new_reader(design: Encoding) -> Reader:
     valued_inputs = columns_valued(predictors)
     valued = valued_inputs | set(design.roles.weight_columns().values())
     valued |= columns_valued(as_response(response.expr, response.levels is not None))
+    variables = design.with_instruments.variables
+    valued |= columns_valued([variable.expr for variable in variables])
     levels = {name: dict.fromkeys(key.labels) for name, key in design.keys.items()}
     computed = list(design.offsets)
-    for variable in (response, *design.variables):
+    for variable in (response, *variables):
         if isinstance(column := unwrapped(variable.expr), Name):
             levels.setdefault(column.name, {}).update(dict.fromkeys(variable.levels or ()))
         else:

@@ -51,20 +51,21 @@ def replay(
 ) -> Iterator[Rows]:
     """Give the usable rows of `data`, responses included, through a design learned elsewhere.
 
-    `roles` replaces the design's, for data without those columns.
+    `roles` replaces the design's, for data without those columns or any instruments.
     """
     require_unseen(unseen)
     if roles is None:
         roles = design.roles
     else:
+        design = replace(design, instruments=None) if design.instruments else design
         roles = with_trials(design.response.expr, roles)
         roles = replace(roles, **design.roles.imputation_options())
     rule, response = design.completeness(roles), design.response
-    exprs = [*(variable.expr for variable in design.variables), *design.offsets]
+    exprs = [*(variable.expr for variable in design.with_instruments.variables), *design.offsets]
     predictors = [name for expr in exprs for name in columns_of(expr)]
     tied = response.levels is not None
     checked = Checked(columns_of(response.expr), predictors, tied, list(design.keys))
-    names = columns_replayed(design, roles)
+    names = columns_replayed(design.with_instruments, roles)
 
     def look(table: Table) -> Survey:
         return survey(table, names, checked, roles, {"classes": _class_totals(design)}, rule=rule)

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from betahat.design.encoding import Encoding
+from betahat.design.encoding import Encoding, Instruments
 from betahat.design.layout import Term
 from betahat.design.missing.filling import computed_with
 from betahat.design.rows import Rows
@@ -32,12 +32,23 @@ def with_terms(
         terms=renumbered(terms),
         groups=tuple(replace(group, slopes=renumbered(group.slopes)) for group in design.groups),
         centre=np.empty(0),
+        instruments=None,
     )
     if not (design.intercept or design.absorbed):  # a factor that stood in for it may have gone
         return changed
     known = dict(zip(design.names, design.column_centres, strict=True))
     centres = np.array([*(known.get(name, 0.0) for name in changed.names), design.response_centre])
     return replace(changed, centre=centres[changed.layout.places])
+
+
+def instruments_apart(joint: Encoding, n_instruments: int, n_endogenous: int) -> Encoding:
+    """Undo `Encoding.with_instruments`, given the numbers of terms in its last two runs."""
+    stop = len(joint.terms) - n_endogenous
+    start = stop - n_instruments
+    first, last = (joint.layout.terms[place].columns.start for place in (start, stop))
+    design = with_terms(joint, joint.terms[:start] + joint.terms[stop:])
+    own = Instruments(joint.variables, joint.terms, (first, last), joint.column_centres[first:last])
+    return replace(design, instruments=own)
 
 
 def without_random(design: Encoding) -> Encoding:

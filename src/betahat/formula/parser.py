@@ -31,6 +31,7 @@ from betahat.formula.terms import (
     expand,
     is_smooth,
     leaves,
+    with_instruments,
 )
 
 _WORDS = {
@@ -47,12 +48,9 @@ _ONLY_CONTRASTS = (
     'poly(as.numeric(factor(g)), 2); to choose the baseline, C(g, ref="label").'
 )
 _SHAPE = "A formula reads 'response ~ predictors', as in 'y ~ x + z'."
-_NO_INSTRUMENTS = (
-    "What follows the | is absorbed as fixed effects; instruments, as ivreg and fixest write them, "
-    "are not fitted."
-)
+_IV_SHAPE = "For instruments, use iv, with y ~ w | x ~ z or y ~ w | firm | x ~ z."
 
-ABSORBING = ("ols", "glm", "poisson", "logit")  # the models that take fixed effects after a bar
+ABSORBING = ("ols", "glm", "poisson", "logit", "iv")  # the models that take effects after a bar
 
 
 @dataclass(frozen=True)
@@ -70,6 +68,13 @@ class Formula:
     repeated: tuple[str, ...] = field(default=(), compare=False, repr=False)
     random: tuple[RandomTerm, ...] = field(default=(), compare=False, repr=False)
     smoothed: tuple[Expr, ...] = field(default=(), compare=False, repr=False)  # what s() is of
+    # The two sides of `x ~ z`, after the last bar: the endogenous terms, and their instruments.
+    first_stage: tuple[Part, ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def first_stage_columns(self) -> list[str]:
+        """The columns of the endogenous terms and of the instruments."""
+        return [name for side in self.first_stage for x in leaves(side) for name in columns_of(x)]
 
     @property
     def group_columns(self) -> tuple[str, ...]:
@@ -85,10 +90,17 @@ class Formula:
     @property
     def model(self) -> str | None:
         """The model that its syntax calls for, if any."""
+        if self.first_stage:
+            return "iv"
         return "gam" if self.smoothed else "mixed" if self.random else None
 
     def require_suits(self, model: str) -> None:
         """Refuse the syntax that a model, or a verb that fits its own, does not take."""
+        if self.first_stage and model != "iv":
+            raise FormulaError(
+                f"{model} cannot use the instruments after the second ~. Use iv, or leave them "
+                "out and give the endogenous terms with the others."
+            )
         if self.smoothed and model != "gam":
             raise FormulaError(
                 f"{model} cannot fit a smooth such as s({self.smoothed[0].source}). Use gam, or "
@@ -109,8 +121,8 @@ class Formula:
         """Refuse ivreg's `y ~ x + w | z + w`, which would otherwise run as fixed effects."""
         if self.repeated:
             raise FormulaError(
-                f"Both sides of the | have {listing(self.repeated)}. {_NO_INSTRUMENTS} For fixed "
-                "effects, name each factor after the | only."
+                f"Both sides of the | have {listing(self.repeated)}. What follows it is absorbed "
+                f"as fixed effects, so name each factor there only. {_IV_SHAPE}"
             )
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -131,7 +143,9 @@ def effects_refused(action: str, detail: str = "") -> FormulaError:
 
 @lru_cache(maxsize=64)
 def _expand(formula: Formula, dot: tuple[str, ...]) -> Terms:
-    return replace(expand(formula.right, formula.response, dot), random=formula.random)
+    terms = replace(expand(formula.right, formula.response, dot), random=formula.random)
+    sides = [expand(side, formula.response, ()) for side in formula.first_stage]
+    return with_instruments(terms, *sides) if sides else terms
 
 
 def parse(text: str) -> Formula:
@@ -156,7 +170,7 @@ def _parse(text: str) -> Formula:
     left = reader.expression()
     reader.expect("~", f"The ~ is missing. {_SHAPE}")
     right_syntax = reader.expression(INFIX["|"])
-    absorbed = _after_the_bar(reader)
+    absorbed, first_stage = _after_the_bar(reader)
     reader.expect("end", "")
     response = _top_level(left)
     if not columns_of(response):
@@ -165,8 +179,17 @@ def _parse(text: str) -> Formula:
     random = distinct(term for bar in bars for term in _random(bar, response))
     if absorbed and (random or any(map(is_smooth, leaves(right)))):
         raise effects_refused("A model with random effects or smooths")
+    staged = [variable for side in first_stage for variable in leaves(side)]
+    if staged and (random or any(map(is_smooth, (*leaves(right), *staged)))):
+        raise FormulaError(
+            "Instruments cannot be combined with random effects or smooths. Use cluster= or fixed "
+            "effects for groups, and ns() for curves."
+        )
+    if DOT in staged:
+        raise FormulaError("A dot stands only for exogenous terms. Name the others.")
     slopes = (variable for own in random for term in own.effects.terms for variable in term)
-    variables = [response, *(with_constants(x, CONSTANTS) for x in (*leaves(right), *slopes))]
+    inputs = (*leaves(right), *slopes, *staged)
+    variables = [response, *(with_constants(x, CONSTANTS) for x in inputs)]
     columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
     groupings = (*absorbed.values(), *(term.columns for term in random))
     columns |= dict.fromkeys(name for grouping in groupings for name in grouping)
@@ -182,21 +205,30 @@ def _parse(text: str) -> Formula:
         repeated=tuple(":".join(names) for key, names in absorbed.items() if key in written),
         random=random,
         smoothed=tuple(variable.args[0] for variable in variables if is_smooth(variable)),
+        first_stage=first_stage,
     )
 
 
-def _after_the_bar(reader: Reader) -> dict[frozenset[str], tuple[str, ...]]:
-    """Read what follows the terms, from a bar outside any brackets: the absorbed factors."""
+def _after_the_bar(
+    reader: Reader,
+) -> tuple[dict[frozenset[str], tuple[str, ...]], tuple[Part, ...]]:
+    """Read what follows a bar outside any brackets: the absorbed factors, then any `x ~ z`."""
     absorbed: dict[frozenset[str], tuple[str, ...]] = {}
-    if reader.ahead.kind == "|":
+    first_stage: tuple[Part, ...] = ()
+    while reader.ahead.kind == "|":
+        bar = reader.ahead
         reader.expect("|", "")
-        for factor in _operands(reader.expression(INFIX["|"]), "+"):
+        section = reader.expression(INFIX["|"])
+        if first_stage or (absorbed and reader.ahead.kind != "~"):
+            raise bar.error(f"Another | cannot go here. {_IV_SHAPE}")
+        if reader.ahead.kind == "~":
+            reader.expect("~", "")
+            first_stage = _part(section), _part(reader.expression(INFIX["|"]))
+            continue
+        for factor in _operands(section, "+"):
             names = dict.fromkeys(_absorbed_column(part) for part in _operands(factor, ":"))
             absorbed.setdefault(frozenset(names), tuple(names))
-        if reader.ahead.kind in ("|", "~"):
-            problem = f"A second {reader.ahead.kind} cannot go here. {_NO_INSTRUMENTS}"
-            raise reader.ahead.error(problem)
-    return absorbed
+    return absorbed, first_stage
 
 
 def _without_random(node: Node) -> tuple[Part, list[Node]]:
@@ -260,7 +292,7 @@ def _absorbed_column(node: Node) -> str:
     if (name := _bare_column(node)) is None:
         raise node.token.error(
             "Fixed effects are columns, joined by + or combined by :, as in | firm + state:year. "
-            "Compute anything else as a column first. The | does not introduce instruments."
+            f"Compute anything else as a column first. {_IV_SHAPE}"
         )
     return name
 

@@ -1,7 +1,7 @@
 """The algebra of terms, and the rule for coding factors within them."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from betahat.base import limits
@@ -35,6 +35,8 @@ class Terms:
     powered: tuple[Expr, ...] = ()  # written as x^2, which is just x
     removed: tuple[Expr, ...] = ()  # written as - x
     random: tuple["RandomTerm", ...] = ()
+    n_endogenous: int = 0  # the last of `terms`
+    instruments: tuple[tuple[Expr, ...], ...] = ()  # those that are not among `terms`
 
 
 class RandomTerm(NamedTuple):
@@ -81,6 +83,29 @@ def expand(right: Part, response: Expr, dot: Sequence[str]) -> Terms:
     powered = tuple(variables[index] for index in sorted(expansion.powered))
     removed = tuple(variables[index] for index in sorted(expansion.removed))
     return Terms(expansion.intercept, tuple(terms), tuple(offsets), powered, removed)
+
+
+def with_instruments(exogenous: Terms, endogenous: Terms, instruments: Terms) -> Terms:
+    """Join the three parts of `y ~ w | x ~ z`. An exogenous term is its own instrument already."""
+    sides = (endogenous, instruments)
+    if any(side.offsets or not side.intercept for side in sides):
+        raise FormulaError("Offsets, and a 0 or -1 for no intercept, go before the first |.")
+    if not endogenous.terms:
+        raise FormulaError("No endogenous term comes before the second ~. Write y ~ w | x ~ z.")
+    own = set(map(frozenset, exogenous.terms))
+    others = own.union(map(frozenset, instruments.terms))
+    if twice := [term for term in endogenous.terms if frozenset(term) in others]:
+        raise FormulaError(
+            f"{':'.join(variable.text for variable in twice[0])} is endogenous, so it cannot also "
+            "be an exogenous term or an instrument. In y ~ w | x ~ z, name it in one place."
+        )
+    return replace(
+        exogenous,
+        terms=exogenous.terms + endogenous.terms,
+        powered=exogenous.powered + endogenous.powered + instruments.powered,
+        n_endogenous=len(endogenous.terms),
+        instruments=tuple(term for term in instruments.terms if frozenset(term) not in own),
+    )
 
 
 def _smooth_first(term: tuple[Expr, ...]) -> tuple[Expr, ...]:

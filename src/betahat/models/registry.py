@@ -21,6 +21,7 @@ Response: TypeAlias = Literal["numbers", "classes", "either"]
 MODELS = (
     *("ols", "robust", "glm", "poisson", "logit", "multinomial", "ordinal", "mixed", "gam"),
     *("ridge", "lasso", "elastic_net", "lda", "qda", "naive_bayes", "knn", "knn_regression"),
+    "iv",
 )
 ESTIMATOR = "sklearn"  # any scikit-learn estimator, which is not one of `MODELS`
 _LONGEST_NAME = 60  # of such an estimator

@@ -91,6 +91,7 @@ def prepared(
         response="classes" if classes else "number",
         absorbs=True,
         reml=reml,
+        instrumented=True,
     )
 
 

@@ -127,8 +127,10 @@ def spec_for(formula: str, model: str | Spec | Estimator, options: Mapping[str, 
 
 def resolve_auto(wanted: Spec, formula: str, table: Table, roles: Roles) -> tuple[Spec, str]:
     """Choose the model that suits a formula and its response, and say why."""
+    if (called_for := parse(formula).model) == "iv":
+        return spec(replace(wanted, model=called_for)), "the formula has instruments"
     name, reason = choose_model(formula, table, roles)
-    if (called_for := parse(formula).model) is None:
+    if called_for is None:
         return spec(replace(wanted, model=name)), reason
     syntax = "a smooth" if parse(formula).has_smooths else "a random term"
     if name not in _FAMILIES:
@@ -168,7 +170,8 @@ def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) 
         values, `poisson` for counts with ``offset(log(...))``, `ols` for other numbers and
         `multinomial` for other text. With `family` or a probit link it is `glm`, with `order`
         `ordinal`, and with `mix` `elastic_net`. A formula with ``s(x)`` goes to `gam`, and
-        one with ``(1 | g)`` to `mixed`, in the family that the response suggests.
+        one with ``(1 | g)`` to `mixed`, in the family that the response suggests. One with
+        instruments, as in ``y ~ w | x ~ z``, goes to `iv`.
     **options
         Passed to that function.
 

@@ -102,7 +102,7 @@ def with_errors(
         refuse_panel(working)
         meat, lags = _newey_west(model, working, scores)
         name = f"HAC (Newey-West, {counted(lags, 'lag')})"
-        wald = replace(wald, sandwich=bread @ (bread @ meat).T, errors=name)
+        wald = replace(wald, sandwich=bread @ (bread @ meat).T, errors=name, lags=lags)
     else:
         if design.absorbed and kind in ("HC2", "HC3"):
             raise BetahatError(

@@ -46,6 +46,7 @@ class Wald:
     # For each column of clusters in which some weigh heavily; None where that is not known.
     shares: tuple[ClusterShares, ...] | None = None
     satterthwaite: Satterthwaite | None = None
+    lags: int | None = None  # of HAC errors
 
     @classmethod
     def scaled(cls, inverse: Inverse, df: float, variance: float) -> "Wald":

@@ -33,6 +33,7 @@ from betahat.design.reader import open_to_learn, uses_of
 from betahat.design.roles import NO_ROLES, Roles, refuse_pair
 from betahat.design.rows import Rows
 from betahat.design.sample_design import SampleDesign
+from betahat.design.subsets import instruments_apart
 from betahat.design.variables import Variable
 from betahat.formula import Expr, Name, columns_of, parse
 from betahat.sources import as_source
@@ -55,17 +56,19 @@ def prepare(
     most: int = limits.COEFFICIENTS,
     absorbs: bool = False,
     reml: bool = False,
+    instrumented: bool = False,
 ) -> Iterator[Rows]:
     """Open the data, learn the encoding, and give the usable rows until the block is left.
 
     `first_pass` is a function that the model will give to `Rows.reduce`; see `EarlyPass`. Fixed
     effects are refused, unless the caller says that it `absorbs` them, and so are coefficients
-    past the `most` that it takes. Random terms and smooths are refused, unless it fits by `reml`.
+    past the `most` that it takes. Random terms and smooths are refused, unless it fits by `reml`,
+    and instruments unless it is `instrumented`.
     """
     parsed = parse(formula)
     if not absorbs:
         parsed.require_no_effects("This")
-    if not reml:
+    if not (instrumented if parsed.first_stage else reml):
         parsed.require_suits("This")
     parsed.require_no_instruments()
     if not roles.paired:
@@ -134,6 +137,8 @@ def _learn(
     totals = learned.levels[request.formula.response].values() if request.classifies else ()
     census = replace(found.census, class_totals=tuple(totals)) if totals else found.census
     design = replace(design, centre=centres.values, sample=drawn)
+    if n_endogenous := request.terms.n_endogenous:
+        design = instruments_apart(design, len(plan.instruments), n_endogenous)
     rows = Rows(design, found.table, census, notes, unfiltered=table)
     if first_pass and block and len(block) == census.n_rows:  # the sample is all the rows
         return rows.with_summary(first_pass, first_pass(block))
@@ -187,7 +192,7 @@ def _survey(plan: Plan, rule: Completeness, table: Table, start: EarlyPass | Non
 
 
 def _encoding(plan: Plan, learned: _Learned, filling: Filling | None) -> Encoding:
-    """Complete a plan with what was learned, all but the centres."""
+    """Complete a plan with what was learned, all but the centres. Instruments are terms so far."""
     request, response = plan.request, plan.request.formula.response
     roles = request.roles
     variables = dict(plan.variables)
@@ -198,19 +203,21 @@ def _encoding(plan: Plan, learned: _Learned, filling: Filling | None) -> Encodin
             least = roles.lump if plan.results[expr].kind == "text" else None
             variables[expr] = with_fallback(variables[expr], totals, least)
     predictors, terms = {expr: variables[expr] for expr in request.predictors}, list(plan.terms)
+    n_exogenous = len(terms) - request.terms.n_endogenous
+    terms, last = terms[:n_exogenous], (*plan.instruments, *terms[n_exogenous:])
     # `impute` adds a column to mark each number's gaps, unless the formula has or removes it.
     for mark in filling.indicators.values() if filling else ():
         if mark not in request.terms.removed:
             predictors.setdefault(mark, Variable(mark, (False, True)))
             alone = (list(predictors).index(mark),)
-            if all(term.variables != alone for term in terms):
+            if all(term.variables != alone for term in (*terms, *last)):
                 terms.append(Term(alone, (False,)))
     return Encoding(
         formula=request.formula.text,
         response=variables[response],
         n_classes=len(learned.levels[response]) if request.classifies else 0,
         variables=tuple(predictors.values()),
-        terms=tuple(terms),
+        terms=(*terms, *last),
         intercept=plan.intercept,
         offsets=request.terms.offsets,
         roles=roles,
