@@ -143,3 +143,10 @@ def test_dose_response_refusals(x, options, message):
         drawn(
             bh.plot.dose_response, bh.ols("y ~ x + g + founded | firm", PANEL), PANEL, x, **options
         )
+
+
+def test_a_date_can_be_the_reference():
+    data = PANEL.with_columns(day=pl.date("year", 1, 1))
+    fit = bh.poisson("k ~ day", data)
+    ax = drawn(bh.plot.dose_response, fit, data, "day", reference="2007-01-01")
+    assert_allclose(ax.lines[2].get_ydata()[-1], np.exp(365 * fit["day"]["estimate"]))

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import date
 from itertools import product
-from numbers import Real
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -39,6 +39,7 @@ from betahat.vcov.wald import wald_columns
 
 _POINTS = 200
 _RUG_MARKS = 200
+_DAY = np.timedelta64(1, "D")
 
 
 @checks_keywords
@@ -124,7 +125,7 @@ def dose_response(
     data: object,
     x: str,
     *,
-    reference: float | None = None,
+    reference: float | str | date | None = None,
     exponentiate: bool | None = None,
     level: float = 0.95,
     unseen: Unseen = "error",
@@ -144,7 +145,7 @@ def dose_response(
         Rows with their responses. They give the range, and the marks along the bottom.
     x : str
         The column of doses.
-    reference : float, optional
+    reference : float or date, optional
         The dose at which the ratio is one; by default the median.
     exponentiate : bool, optional
         Draw ratios on a log axis, or else differences on the link's scale. By default, ratios if
@@ -179,12 +180,17 @@ def dose_response(
     sample, by = anchored(model, sample), panel.by
     batch, held = sample.block.batch, typical_values(model, sample)
     doses = dose.numbers(batch)
-    reference = float(sample.quantiles(doses, 0.5)) if reference is None else reference
-    if not isinstance(reference, Real) or not doses.min() <= reference <= doses.max():
+    if reference is None:
+        reference = float(sample.quantiles(doses, 0.5))
+    elif dose.date and isinstance(reference, str | date):
+        with suppress(ValueError):
+            reference = float((np.datetime64(reference) - np.datetime64(0, "D")) / _DAY)
+    if not isinstance(reference, float | int | np.number) or not doses.min() <= reference <= doses.max():
         raise BetahatError(
-            f"reference={reference!r} is not a number within the range of {x!r}. Choose one from "
-            f"{doses.min():.15g} to {doses.max():.15g}."
+            f"reference={reference!r} is not within the range of {x!r}. Choose one from "
+            f"{dose.written(doses.min())} to {dose.written(doses.max())}."
         )
+    reference = float(reference)
     rug = sample.quantiles(doses, np.linspace(0, 1, _RUG_MARKS))
     grid = np.unique([*np.linspace(doses.min(), doses.max(), _POINTS), *rug, reference])
     owners = by.codes(batch, panel.groups) if by and by.discrete else None
@@ -193,7 +199,7 @@ def dose_response(
     for group, (name, place) in enumerate(places):
         along, base = (
             synthetic_rows(model.design, sample, place, {dose: values})
-            for values in (grid, np.array([reference], float))
+            for values in (grid, np.array([reference]))
         )
         low, high = level_range(doses, owners, group)
         hidden = (grid < low) | (grid > high) | np.isnan(model.linear(base)).any()
