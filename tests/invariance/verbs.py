@@ -96,6 +96,7 @@ def estimates(run):
     yield from _columns("tidy", table, numbers, _COLUMNS)
     if hasattr(fit, "coef"):
         yield from _of_z(run, "tidy", table, _INFERENCE)
+        yield Figure("columns of its table", bh.table(fit, "z").df.shape[1])
     yield Figure("summary", bool(str(fit)))
 
 
@@ -345,6 +346,12 @@ def plot(run):
     # Absorbed effects are held at their median.
     yield Figure("curves", np.sort(curves, axis=0), ("baseline", "absorption"))
     yield Figure("number of curves", len(curves))
+    if hasattr(run.fit, "coef"):
+        ax = Canvas().add_subplot()
+        bh.plot.dose_response(run.fit, run.rows, "z", exponentiate=False, ax=ax)
+        curves = [line.get_ydata() for line in ax.lines if len(line.get_ydata()) > 20]
+        depends = ("baseline",) if len(curves) > 1 else ()  # of several classes
+        yield Figure("dose-response", np.sort(curves, axis=0), depends)
 
 
 def diagnostics(run):

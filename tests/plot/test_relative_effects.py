@@ -150,3 +150,12 @@ def test_a_date_can_be_the_reference():
     fit = bh.poisson("k ~ day", data)
     ax = drawn(bh.plot.dose_response, fit, data, "day", reference="2007-01-01")
     assert_allclose(ax.lines[2].get_ydata()[-1], np.exp(365 * fit["day"]["estimate"]))
+
+
+def test_a_curve_stands_beside_a_term_that_separates_ordered_classes():
+    data = PANEL.with_columns(pl.col("k").clip(0, 2), top=(pl.col("k") > 4).cast(int))
+    with quietly():
+        fit = bh.ordinal("k ~ x + top", data)
+    doses, ratios = drawn(bh.plot.dose_response, fit, data, "x", reference=0).lines[2].get_data()
+    assert_allclose(np.log(ratios), fit["x"]["estimate"] * doses, atol=1e-10)
+    assert "separated" in bh.plot.terms(fit, data).axes[1].texts[0].get_text()

@@ -30,7 +30,14 @@ from betahat.plot.predictors import (
     typical_values,
 )
 from betahat.plot.sampling import rows_of, take_sample
-from betahat.plot.term_effects import anchored, effect_curves, effect_unit, level_range, panel_of
+from betahat.plot.term_effects import (
+    anchored,
+    drift,
+    effect_curves,
+    effect_unit,
+    level_range,
+    panel_of,
+)
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
@@ -185,7 +192,10 @@ def dose_response(
     elif dose.date and isinstance(reference, str | date):
         with suppress(ValueError):
             reference = float((np.datetime64(reference) - np.datetime64(0, "D")) / _DAY)
-    if not isinstance(reference, float | int | np.number) or not doses.min() <= reference <= doses.max():
+    if (
+        not isinstance(reference, float | int | np.number)
+        or not doses.min() <= reference <= doses.max()
+    ):
         raise BetahatError(
             f"reference={reference!r} is not within the range of {x!r}. Choose one from "
             f"{dose.written(doses.min())} to {dose.written(doses.max())}."
@@ -204,7 +214,7 @@ def dose_response(
         low, high = level_range(doses, owners, group)
         hidden = (grid < low) | (grid > high) | np.isnan(model.linear(base)).any()
         if limit := model.limit:
-            hidden |= (np.abs(limit.scores(along) - limit.scores(base)) > limit.tolerance).any(0)
+            hidden |= (np.abs(drift(limit, along) - drift(limit, base)) > limit.tolerance).any(0)
         curves += effect_curves(model, name, along, hidden, base, np.ones(1), level)
     if all(np.isfinite(curve.values).sum() < 2 for curve in curves):
         raise BetahatError(

@@ -15,6 +15,7 @@ from betahat.base.keywords import as_list, checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.design import Block, Encoding, Rows, Unseen
 from betahat.families.links import IDENTITY
+from betahat.families.loss import SeparatingDirection
 from betahat.formula import columns_of
 from betahat.plot import canvas
 from betahat.plot.estimates import MOST_POINTS, remark
@@ -220,7 +221,7 @@ def _draw_panel(
         return _blank(ax, f"{len(panel.levels):,} levels are too many to draw")
     vary = partial(synthetic_rows, model.design, sample)
     own = vary(held, {x: _values(x, sample) for x in (along, by) if x})
-    if model.limit and np.ptp(model.limit.scores(own), axis=1).max() > model.limit.tolerance:
+    if model.limit and np.ptp(drift(model.limit, own), axis=1).max() > model.limit.tolerance:
         return _blank(ax, "separated: no finite curve")
     weights = sample.stands_for * _is_determined(model, own)
     weights /= weights.sum() or 1.0
@@ -266,6 +267,11 @@ def _draw_panel(
         canvas.legend(ax, entries, by.name if by else "", beside=along.discrete)
     partners = {x: held.get(x, x.value(batch, sample.anchor)) for x in panel.partners}
     return [*notes, held_note(partners, [by])]
+
+
+def drift(limit: SeparatingDirection, block: Block) -> Floats:
+    """Return how fast separation moves each equation through its terms, without any cutpoints."""
+    return block.dot(limit.direction[:, : block.width])
 
 
 def _blank(ax: Axes, why: str) -> list[str]:
