@@ -1,5 +1,7 @@
 """Sampling weights, strata and subpopulations, against R's survey package."""
 
+import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from support import HERE, r_answers, standard_table
@@ -13,7 +15,8 @@ DESIGN = {"sampling_weights": "pw", "strata": "stype"}
 
 
 def path_of(table):
-    return HERE / f"data/standard/{table}.csv"
+    folder = HERE.parent / "examples/data" if table == "nhanes" else HERE / "data/standard"
+    return folder / f"{table}.csv"
 
 
 @pytest.fixture(scope="module")
@@ -34,3 +37,138 @@ def test_fits_match_svyglm(case):
         joint = fit.test(case["term"])
         assert joint.df_residual == case["df"]
         assert_allclose(joint.p_value, case["joint"], rtol=1e-5)
+
+
+def test_ordinal_matches_svyolr(schools):
+    fit = bh.ordinal(
+        "stype ~ ell + meals", schools, order=list("EHM"), sampling_weights="pw", cluster="dnum"
+    )
+    for name, expected in R["ordinal"].items():
+        assert_allclose(fit.tidy()[name], expected, rtol=2e-3)  # R's Hessian is by differences
+
+
+def test_groups_are_subpopulations(schools):
+    found = bh.ols("api00 ~ 1", schools, by="awards", **DESIGN).tidy()
+    for name, expected in R["by_awards"].items():
+        assert_allclose(found[name], expected, rtol=1e-9)
+
+
+def test_means_and_metrics_are_weighted(schools):
+    fit = bh.ols("api00 ~ meals + awards", schools, **DESIGN)
+    assert_allclose(bh.means(fit, schools, "awards").tidy()["estimate"], R["margins"], rtol=1e-9)
+    errors = schools["api00"].to_numpy() - fit.predict(schools)
+    mse = np.average(errors**2, weights=schools["pw"])
+    assert_allclose(bh.evaluate(fit, schools).metrics["mse"], mse)
+    curved = bh.ols("api00 ~ meals + I(meals^2)", schools, **DESIGN)
+    slope = curved.coef[1] + 2 * curved.coef[2] * np.average(
+        schools["meals"], weights=schools["pw"]
+    )
+    assert_allclose(bh.marginal_effects(curved, schools).tidy()["estimate"], slope, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula"),
+    [
+        ("ols", "api00 ~ ell"),
+        ("robust", "api00 ~ ell"),
+        ("poisson", "enroll ~ ell"),
+        ("glm", "api00 ~ ell"),
+        ("multinomial", "stype ~ ell"),
+    ],
+)
+def test_the_scale_of_the_weights_changes_nothing(schools, model, formula):
+    scaled = schools.with_columns(pl.col("pw") * 1e7)
+    first, second = (bh.fit(formula, data, model, **DESIGN) for data in (schools, scaled))
+    assert str(first) == str(second)
+    assert "AIC" not in str(first)
+
+
+def test_robust_weights_multiply_the_loss(schools):
+    rows = schools.with_columns(copies=pl.col("pw").round())
+    weighted = bh.robust("api00 ~ ell + meals", rows, sampling_weights="copies")
+    repeated = bh.robust("api00 ~ ell + meals", rows, counts="copies")
+    assert_allclose(weighted.coef, repeated.coef, rtol=5e-3)  # their medians interpolate apart
+
+
+def test_prediction_intervals_ignore_a_rows_weight(schools):
+    fit = bh.ols("api00 ~ 1", schools, **DESIGN)
+    low = fit.predict_interval(schools, kind="prediction").to_numpy()[:, 1]
+    assert np.ptp(low) == 0
+    assert_allclose(fit.coef[0] - low[0], 1.97 * fit.glance()["sigma"][0], rtol=0.01)
+
+
+@pytest.mark.parametrize("cluster", [None, "dnum"])
+@pytest.mark.parametrize("kind", ["frame", "csv", "dask"])
+def test_every_way_to_a_subpopulation_agrees(schools, cluster, kind):
+    data = path_of("apistrat") if kind == "csv" else schools
+    if kind == "dask":
+        data = pytest.importorskip("dask.dataframe").from_pandas(schools.to_pandas(), npartitions=3)
+
+    def errors(data):
+        return bh.ols("log(api00) ~ ell", data, cluster=cluster, **DESIGN).tidy()["std_error"]
+
+    inside = pl.col("meals") > 70
+    expected = errors(bh.source(bh.source(data, where="meals > 20"), where="meals > 70"))
+    assert_allclose(errors(schools.with_columns(pl.col("pw") * inside)), expected)
+    assert_allclose(errors(schools.with_columns(pl.when(inside).then("ell"))), expected)
+    assert not np.allclose(errors(schools.filter(inside)), expected, rtol=1e-4, atol=0)
+
+
+def test_absorbed_effects_have_the_errors_of_indicators(schools):
+    absorbed = bh.ols("api00 ~ ell | awards", schools, **DESIGN).tidy()
+    written = bh.ols("api00 ~ ell + awards", schools, **DESIGN).tidy().filter(term="ell")
+    for name in ("std_error", "p_value"):
+        assert_allclose(absorbed[name], written[name])
+
+
+def test_a_stratum_with_one_cluster_is_refused_by_name(schools):
+    rows = schools.with_columns(pl.when(stype="H").then(0).otherwise("dnum").alias("dnum"))
+    with pytest.raises(bh.BetahatError, match="only one cluster in 'H'"):
+        bh.ols("api00 ~ ell", rows, cluster="dnum", **DESIGN)
+    assert bh.ols("api00 ~ ell", bh.source(rows, where='stype != "H"'), cluster="dnum", **DESIGN)
+
+
+def test_too_many_terms_for_the_design_leave_no_tests():
+    design = {"sampling_weights": "weight", "strata": "stratum", "cluster": "psu"}
+    rows = pl.read_csv(path_of("nhanes")).drop_nulls()
+    with pytest.warns(bh.BetahatWarning, match="16 degrees of freedom"):
+        fit = bh.ols("high_cholesterol ~ age * race + sex", rows, **design)
+    assert fit.tidy()["p_value"].is_nan().all()
+    assert fit.tidy()["std_error"].is_finite().any()
+    assert str(fit) and str(bh.check(fit, rows))
+
+
+def test_folds_keep_whole_the_clusters_that_strata_number_alike():
+    rows = pl.read_csv(path_of("nhanes")).drop_nulls()[::4]
+    design = {"sampling_weights": "weight", "strata": "stratum", "cluster": "psu"}
+    found = bh.cross_validate(
+        "high_cholesterol ~ sex", rows, "logit", predictions=True, **design
+    ).predictions
+    held = rows[found["row"]].with_columns(found["fold"])
+    assert held["fold"].n_unique() == 10
+    assert held.group_by("stratum", "psu").agg(pl.col("fold").n_unique())["fold"].max() == 1
+    assert_allclose(found["weight"] / found["weight"].sum(), held["weight"] / held["weight"].sum())
+
+
+def test_compare_scores_by_the_weights_and_refits_with_the_design(schools):
+    model = bh.spec("poisson", cluster="dnum", **DESIGN)
+    found = bh.compare("enroll ~ meals + offset(log(api00))", schools, {"survey": model})
+    direct = bh.fit("enroll ~ meals + offset(log(api00))", schools, model)
+    assert found.refit(schools, "survey").tidy().equals(direct.tidy())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d: bh.ols("api00 ~ ell", d, weights="pw", strata="stype"), "Leave weights= out"),
+        (lambda d: bh.ols("api00 ~ ell", d, vcov="HC3", **DESIGN), "follow the survey's design"),
+        (lambda d: bh.ols("api00 ~ ell", d, cluster=["dnum", "awards"], **DESIGN), "first stage"),
+        (lambda d: bh.mixed("api00 ~ (1 | dnum)", d, sampling_weights="pw"), "would bias"),
+        (lambda d: bh.gam("api00 ~ s(ell)", d, sampling_weights="pw"), "would bias"),
+        (lambda d: bh.select("api00 ~ ell", d, **DESIGN), "none for sampling weights"),
+        (lambda d: bh.bootstrap(bh.ols("api00 ~ ell", d, **DESIGN), d), "within strata"),
+    ],
+)
+def test_what_a_design_rules_out_is_refused(schools, call, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        call(schools)

@@ -1,9 +1,9 @@
-# Writes surveys.json, and the surveys' tables in tests/data/standard. Run from the project's root.
+# Writes surveys.json, and the surveys' tables. Run from the project's root.
 suppressMessages({library(jsonlite); library(survey)})
 data(api); data(nhanes)
-keep <- function(name, d, columns = names(d)) {
+keep <- function(name, d, columns = names(d), folder = "tests/data/standard") {
   d <- setNames(d[columns], tolower(gsub(".", "_", columns, fixed = TRUE)))
-  path <- sprintf("tests/data/standard/%s.csv", name)
+  path <- sprintf("%s/%s.csv", folder, name)
   write.csv(d, path, row.names = FALSE, quote = FALSE, na = "")
   read.csv(path, stringsAsFactors = TRUE)
 }
@@ -12,7 +12,8 @@ nhanes <- with(nhanes, data.frame(
   high_cholesterol = HI_CHOL, age = c("0-19", "20-39", "40-59", "60+")[agecat],
   sex = c("male", "female")[RIAGENDR], race = c("hispanic", "white", "black", "other")[race],
   weight = round(WTMEC2YR), stratum = SDMVSTRA, psu = SDMVPSU))
-tables <- list(apistrat = keep("apistrat", apistrat, schools), nhanes = keep("nhanes", nhanes),
+tables <- list(apistrat = keep("apistrat", apistrat, schools),
+               nhanes = keep("nhanes", nhanes, folder = "examples/data"),
                apiclus1 = keep("apiclus1", apiclus1, schools))
 
 plain <- function(x) I(unname(as.vector(x)))

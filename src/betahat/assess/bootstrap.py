@@ -160,6 +160,11 @@ def _require_resamplable(model: LinearModel) -> None:
             "signal, and distort their variances. Use the fit's own intervals, or bootstrap a fit "
             "with cluster= and ns() in their place."
         )
+    if model.design.roles.strata:
+        raise BetahatError(
+            "bootstrap does not draw within strata, so it would misstate this survey's errors. Use "
+            "the fit's own, which follow the design."
+        )
     clusters = model.design.roles.clusters
     if len(clusters) > 1:
         raise BetahatError(

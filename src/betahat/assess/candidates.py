@@ -41,9 +41,21 @@ class Candidate(NamedTuple):
             return specs.spec(self.spec, positive=positive)
         return specs.spec(self.spec)
 
-    def fit(self, data: object, positive: Label | None = None, *, smear: bool = False) -> Model:
-        """Fit it. With two classes, `positive` is the event, whether or not it is an option."""
+    def fit(
+        self,
+        data: object,
+        positive: Label | None = None,
+        *,
+        smear: bool = False,
+        is_final: bool = False,
+    ) -> Model:
+        """Fit it. With two classes, `positive` is the event, whether or not it is an option.
+
+        Only a final fit keeps a survey's strata, since a fold may leave one with a single cluster.
+        """
         spec = self.spec_for(positive)
+        if spec.roles.strata and not is_final:
+            spec = replace(spec, options={**spec.options, "strata": None, "cluster": None})
         if spec.search is None:
             fit = specs.fit_model(self.formula, data, spec, smear=smear)
         else:

@@ -75,6 +75,7 @@ class Encoding:
             return joint
         centres = np.insert(self.column_centres, own.columns[0], own.centres)
         return replace(joint, centre=np.append(centres, self.response_centre)[joint.layout.places])
+    weight_scale: float = 1.0  # by which blocks multiply weights; see `with_mean_weight_of_one`
 
     @cached_property
     def absorbed(self) -> tuple[Grouping, ...]:
@@ -268,6 +269,8 @@ class Encoding:
             dense[-1] = (y if offset is None else y - offset) - shifts[-1] if response else 0.0
         roles = self.roles if response else NO_ROLES
         weights, counts = amount(batch, roles.weights), amount(batch, roles.counts)
+        if weights is not None and self.weight_scale != 1:
+            weights = weights * self.weight_scale
         amounts = weights, counts, amount(batch, roles.trials)
         groups = tuple(self._group_codes(term, batch, values) for term in self.groups)
         return Block(dense, layout.places, coded, self.width, batch, y, offset, *amounts, groups)

@@ -121,6 +121,8 @@ class LeastSquaresModel(LinearModel):
             test = f"{shown['statistic']} on {found['df']:,} and {left:,.15g} df"
             name = "F" if self.wald_f is None else "Wald F"
             lines.append((name, f"{test}, p {p_text(found['p_value'])}"))
+        if self.has_sampling_weights:
+            return lines
         return [*lines, ("AIC, BIC", f"{shown['aic']}, {shown['bic']}")]
 
 
@@ -235,6 +237,8 @@ register(
 
 
 def _log_weights(roles: Roles, batch: Batch) -> float:
+    if roles.sampled:  # then there is no likelihood
+        return np.nan
     weights = amount(batch, roles.weights)
     return 0.0 if weights is None else total(np.log(weights), amount(batch, roles.counts))
 

@@ -64,7 +64,8 @@ class RobustModel(LinearModel):
 
     def weighted_residuals(self, block: Block) -> Floats:
         """Return (1, rows): the residuals times the roots of any precision weights."""
-        return times_root_weight(block, self.residuals(block))
+        residuals = self.residuals(block)
+        return residuals if self.has_sampling_weights else times_root_weight(block, residuals)
 
     def row_weights(self, block: Block) -> Floats:
         """Return (1, rows): the weight, from 0 to 1, that each row gets for its residual."""
@@ -157,6 +158,7 @@ def fit_robust(rows: Rows, psi: str = "huber", errors: ErrorOptions | None = Non
         )
     if rows.table.remote:  # one job then takes the place of one for each step
         rows = rows.cached()
+    given, rows = rows, rows.map_blocks(_weights_as_counts) if design.roles.sampled else rows
     start = solve(rows)
     basis, nobs = start.span.basis, rows.census.nobs
     shift = design.response_centre * (np.arange(design.width) < len(design.layout.unit))
@@ -195,10 +197,15 @@ def fit_robust(rows: Rows, psi: str = "huber", errors: ErrorOptions | None = Non
     )
     if not (found.scale and needs_sandwich(model)):
         return model
-    return with_errors(model, basis.view(rows), *_equations(model, problem, found))
+    return with_errors(model, basis.view(given), *_equations(model, problem, found))
 
 
 register(Entry(robust, fit_robust, "numbers"))
+
+
+def _weights_as_counts(block: Block) -> Block:
+    """Let sampling weights multiply each row's loss, where precisions scale its residual."""
+    return replace(block, weights=None, counts=block.total_weight)
 
 
 def _problem(rows: Rows, start: Solution, psi: str) -> Problem:
@@ -259,9 +266,12 @@ def _equations(model: RobustModel, problem: Problem, found: Settled) -> tuple[Ro
     """Return the rows' scores and the inverse of their slope, for sandwich errors."""
     psi, residuals, scale = problem.psi, problem.residuals(found.coef), found.scale
 
+    is_sampled = model.has_sampling_weights
+
     def scores(block: Block) -> Scores:
-        own = residuals(block)
-        pulls = times_root_weight(block, own * psi(own / scale)[0])
+        own = residuals(_weights_as_counts(block) if is_sampled else block)
+        pulls: Any = own * psi(own / scale)[0]
+        pulls = times(pulls, block.weights) if is_sampled else times_root_weight(block, pulls)
         return Scores(pulls[None], information=block.weights)
 
     def slopes(block: Block) -> tuple[Gram, Gram]:

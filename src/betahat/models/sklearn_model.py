@@ -133,7 +133,7 @@ def fit_rows(rows: Rows, *, estimator: Any) -> SklearnModel:
         name=ESTIMATOR,
         design=design,
         census=rows.census,
-        options={"estimator": clone(estimator), **design.roles.named()},
+        options={"estimator": clone(estimator), **design.roles.options()},
         notes=rows.notes,
         estimator=estimator,
     )

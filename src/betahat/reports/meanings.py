@@ -391,7 +391,8 @@ def dispersion_in_words(model: LinearModel) -> list[str]:
             "The smaller θ is, the more the counts vary beyond Poisson's variance of m."
         ]
     if np.isfinite(found.get("dispersion", np.nan)):
-        weighted = "At a weight of 1, the" if model.design.roles.weights else "The"
+        has_precisions = model.design.roles.weights and not model.design.roles.sampled
+        weighted = "At a weight of 1, the" if has_precisions else "The"
         return [
             f"{weighted} variance about a fitted mean is estimated as {number(model.dispersion, 3)}"
             f" (the dispersion){_variance_function(model)}."

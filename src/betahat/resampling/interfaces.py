@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat.base.arrays import Floats, Ints, rows_by_code
+from betahat.base.errors import BetahatError
 from betahat.design import Block, Rows
 from betahat.results.model import Model
 from betahat.sources import Batch
@@ -81,3 +82,11 @@ FoldSolver: TypeAlias = Callable[[Rows, Partition, Refit], FoldFits | None]
 SubsetScorer: TypeAlias = Callable[[Subset, Sequence[Subset]], list[Score]]
 # Makes one for some rows, given what a coefficient costs.
 SubsetScoring: TypeAlias = Callable[[Rows, Refit, float], SubsetScorer]
+
+
+def no_likelihood(culprit: str) -> BetahatError:
+    """Make the error for scoring subsets of a model that has no AIC."""
+    return BetahatError(
+        f"Selection by AIC or BIC needs a likelihood, and there is none for {culprit}. Choose "
+        "among formulas with compare."
+    )

@@ -124,6 +124,8 @@ def _prediction_intervals(model: LinearModel, data: object, level: float, unseen
     model.require("A prediction interval", "normal_errors", way_out=way_out)
     design, source, name = model.design, as_source(data), model.design.roles.weights
     engine.require_local(source)
+    if model.has_sampling_weights:  # which say nothing of a row's variance
+        name = None
     if name and not source.find(name):
         warn(
             f"The data has no column {name!r}, so these prediction intervals are for rows of "

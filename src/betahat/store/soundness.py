@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.base import limits
 from betahat.base.arrays import Floats
-from betahat.base.soundness import are_below, require
+from betahat.base.soundness import are_below, require, require_shapes
 from betahat.design import Encoding
 from betahat.design.block import GroupCodes
 from betahat.design.expressions import evaluate, field_of, stateful_calls
@@ -58,6 +58,13 @@ def _check_design(design: Encoding) -> None:
         _check_transform(call, design)
     for group in design.groups:
         _check_grouping(group.grouping)
+    require(0 < design.weight_scale < np.inf, "its weights have an impossible scale")
+    if sample := design.sample:
+        strata = sample.strata
+        require((strata and strata.name) == design.roles.strata, "its strata are of another column")
+        require_shapes(sample, n_units=(len(strata) if strata else 1,))
+        if strata:
+            _check_grouping(Grouping((strata,)))
     if filling := design.filling:
         imputed = {*filling.medians, *filling.labels, *filling.n_filled}
         require(imputed <= set(design.inputs), "an imputed column is not in the model")

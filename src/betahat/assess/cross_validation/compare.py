@@ -26,7 +26,7 @@ from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
-from betahat.base.options import DataOptions, takes_options
+from betahat.base.options import OPTIONS, DataOptions, takes_options
 from betahat.design import Roles
 from betahat.design.learn.opening import opened_for
 from betahat.design.plan import expand
@@ -144,7 +144,7 @@ class Comparison(Displayed):
         with opened_for(
             [result.formula], source, reserved, labels=labels, classes=candidate.has_classes
         ) as table:
-            fit = candidate.fit(table, self.positive, smear=True)
+            fit = candidate.fit(table, self.positive, smear=True, is_final=True)
         if threshold is None or not has_classes(fit):
             return as_fit(fit)
         return as_fit(fit.with_threshold(threshold, threshold_note(**aims)))
@@ -337,7 +337,8 @@ def _baseline(setup: CvSetup) -> Candidate:
         table = setup.rows.table
         first, *others = (expand(parse(c.formula), table, ())[0].offsets for c in setup.candidates)
         if shared := tuple(offset for offset in first if all(offset in own for own in others)):
-            own = {k: v for k, v in linked[0].options.items() if k not in linked[0].roles.named()}
+            columns = {name for name, option in OPTIONS.items() if option.column}
+            own = {k: v for k, v in linked[0].options.items() if k not in columns}
             design, spec = replace(design, offsets=shared), Spec(linked[0].model, own | amounts)
     return null_model(design, spec, setup.classifies)
 

@@ -11,6 +11,8 @@ from betahat.base import limits
 from betahat.base.errors import BetahatError, require_choice
 from betahat.base.levels import Label, positive_index
 from betahat.design import Encoding, Roles, Rows
+from betahat.design.census import usable
+from betahat.design.learn.groups import learn_groupings
 from betahat.design.learn.opening import complete_rows, opened_for
 from betahat.design.subsets import formula_of, without_random, without_terms
 from betahat.formula import Expr, parse
@@ -25,6 +27,7 @@ from betahat.resampling.assign_folds import group_sizes
 from betahat.resampling.splitting import Folds, Splitting, make_folds
 from betahat.results.back_transform import Scale, require_inverse, require_scale
 from betahat.sources import Table
+from betahat.sources.batch import Batch, Field
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +146,8 @@ def open_setup(
         formula = formulas[0] if shares_design else f"{response.source} ~ 1"
         resolved = _resolve_auto(candidates, table, roles)
         classifies = _classifies(resolved, formula, table, roles)
-        splitting = _grouped_by_cluster(splitting, candidates)
+        asked, splitting = splitting, _grouped_by_cluster(splitting, candidates)
+        table, units = (table, None) if asked.columns else _with_sampling_units(table, candidates)
         wide |= any(takes_many_columns(each.spec.model) for each in resolved)
         with prepared(formula, table, roles, classifies=classifies, penalized=wide) as rows:
             given = (each.spec.options.get("positive") for each in candidates)
@@ -152,7 +156,7 @@ def open_setup(
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
             splitting = _grouped_by_random_terms(splitting, formulas, rows)
             resolved = [with_inner_folds(each, splitting) for each in resolved]
-            folds = make_folds(splitting, rows)
+            folds = make_folds(replace(splitting, groups=units or splitting.groups), rows)
             rows = _with_class_order(rows, resolved) if classifies else rows
             n_classes = len(rows.design.classes) if classifies else 0
             common = CommonDeviance.of([each.spec for each in resolved], n_classes)
@@ -209,6 +213,21 @@ def _grouped_by_cluster(splitting: Splitting, candidates: Sequence[Candidate]) -
     return replace(splitting, groups=clusters.pop())
 
 
+def _with_sampling_units(table: Table, candidates: Sequence[Candidate]) -> tuple[Table, str | None]:
+    """Add a column that numbers a survey's clusters, whose labels each stratum may reuse."""
+    roles = next((x.spec.roles for x in candidates if x.spec.roles.strata), None)
+    if roles is None or roles.cluster is None:
+        return table, None
+    columns = roles.cluster_columns(roles.cluster)
+    (units,) = learn_groupings(table.where(lambda x: usable(x, columns)), [columns], {})
+
+    def numbered(batch: Batch) -> Batch:
+        return Batch({**batch.columns, units.name: units.codes(batch)}, batch.rows)
+
+    table = table.then(numbered, **{units.name: Field("number")})
+    return replace(table, hidden=(*table.hidden, units.name)), units.name
+
+
 def _grouped_by_random_terms(
     splitting: Splitting, formulas: Sequence[str], rows: Rows
 ) -> Splitting:
@@ -241,7 +260,8 @@ def _shared_roles(candidates: Sequence[Candidate]) -> Roles:
             "once, beside the models."
         )
     alike = all(roles.weights == first.weights for roles in others)
-    return Roles(first.weights if alike else None, first.counts, first.trials)
+    sampled = alike and first.sampled
+    return Roles(first.weights if alike else None, first.counts, first.trials, sampled=sampled)
 
 
 def _resolve_auto(candidates: Sequence[Candidate], table: Table, roles: Roles) -> list[Candidate]:

@@ -140,7 +140,8 @@ def bias_variance(
     response, sigma = _response(candidates), _noise(truth, noise)
     generator = np.random.default_rng(seed_of(rng))
     reference = truth._model.design if isinstance(truth, Fit) else None
-    weights = reference.roles.weights if reference and noise is None else None
+    has_precisions = reference and noise is None and not reference.roles.sampled
+    weights = reference.roles.weights if reference and has_precisions else None
 
     def points(source: object) -> tuple["pl.DataFrame", Floats, Floats]:
         given = source(generator) if callable(source) else source

@@ -24,7 +24,7 @@ from betahat.design.learn.imputation import learn_filling
 from betahat.design.learn.levels import learn_call, learn_levels, with_fallback
 from betahat.design.learn.references import with_named_references
 from betahat.design.learn.refusals import level_limit, require_usable
-from betahat.design.learn.sample_design import learn_sample_design
+from betahat.design.learn.sample_design import learn_sample_design, with_mean_weight_of_one
 from betahat.design.learn.survey import Survey, learn_calls, learn_rule, run_learners, survey
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.filling import Filling
@@ -81,10 +81,10 @@ def prepare(
         if roles.impute:
             table, filling = _imputed(plan, table)
         learn = partial(_learn, plan, filling, drawn)
-        # The top rows would not have every group.
-        first_pass = None if request.groups else first_pass
+        # The top rows would not have every group, nor give the mean of the weights.
+        first_pass = None if request.groups or roles.sampled else first_pass
         start = EarlyPass.of(table, learn, first_pass) if first_pass else None
-        rows = learn(start.table if start else table, first_pass, start)
+        rows = with_mean_weight_of_one(learn(start.table if start else table, first_pass, start))
         with rows.limit_blas_threads():
             yield rows
 

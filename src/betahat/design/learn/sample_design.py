@@ -1,12 +1,16 @@
-"""Count the sampling units in each stratum of a survey."""
+"""Count the sampling units in each stratum of a survey, and scale its weights."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from betahat import engine
+from betahat.design.block import total
 from betahat.design.census import usable
 from betahat.design.group_sums import GroupSums
 from betahat.design.learn.groups import learn_groupings
 from betahat.design.roles import Roles, amount
+from betahat.design.rows import Rows
 from betahat.design.sample_design import SampleDesign, stratum_codes
 from betahat.sources.batch import Batch, Use
 from betahat.sources.csv.text_dates import with_text_dates
@@ -41,3 +45,18 @@ def learn_sample_design(table: Table, roles: Roles) -> SampleDesign | None:
     counted = engine.reduce(sample, count)
     assert counted is not None
     return SampleDesign(strata, counted.total()[:, 0])
+
+
+def with_mean_weight_of_one(rows: Rows) -> Rows:
+    """Rescale any sampling weights, so that a deviance or a residual SD is that of typical rows."""
+    roles = rows.design.roles
+    if not roles.sampled:
+        return rows
+
+    def weigh(batch: Batch) -> float:
+        weights = amount(batch, roles.weights)
+        assert weights is not None
+        return total(weights, amount(batch, roles.counts))
+
+    scale = rows.census.nobs / rows.reduce_batches(weigh)
+    return replace(rows, design=replace(rows.design, weight_scale=scale))

@@ -53,9 +53,9 @@ def counts_of(block: Block) -> Floats:
 
 def sampling_weights(model: LinearModel, block: Block) -> Floats | float:
     """Return each row's sampling weight, with a mean of one; or one, if there are none."""
-    if model.has("mle") and model.has_sampling_weights:
-        return np.asarray(block.scaled_weights(model.mle.weight_scale))
-    return 1.0
+    if not model.has_sampling_weights:
+        return 1.0
+    return np.asarray(block.scaled_weights(model.mle.weight_scale if model.has("mle") else 1.0))
 
 
 @dataclass(frozen=True, eq=False)

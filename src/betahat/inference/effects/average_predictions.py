@@ -321,6 +321,7 @@ def _roles_in(design: Encoding, source: Source) -> Roles:
         role: name for role, name in design.roles.weight_columns().items() if source.find(name)
     }
     roles = Roles(found.get("weights"), found.get("counts"), found.get("trials"))
+    roles = replace(roles, sampled=design.roles.sampled and "weights" in found)
     has_response = all(map(source.find, columns_of(design.response.expr)))
     return with_trials(design.response.expr, roles) if has_response else roles
 

@@ -16,6 +16,7 @@ from betahat.base.errors import BetahatError, DataError, LimitError, listing, su
 from betahat.base.keywords import as_list
 from betahat.base.levels import Label, date_text, find_label
 from betahat.design import Block, Encoding, Rows
+from betahat.design.block import times
 from betahat.design.roles import amount
 from betahat.design.variables import Variable
 from betahat.formula import Name, columns_of, unwrapped
@@ -355,10 +356,11 @@ def _numbers(design: Encoding, name: str, given: object) -> Floats:
 
 def _typical_values(rows: Rows, names: Sequence[str]) -> dict[str, Floats]:
     """Return each number's mean, or its values if it takes only two."""
-    ranges, counted_by = rows.design.ranges, rows.design.roles.counts
+    ranges, roles = rows.design.ranges, rows.design.roles
+    amounts = roles.counts, roles.weights if roles.sampled else None
 
     def summarize(batch: Batch) -> tuple[Floats, ...]:
-        counts = amount(batch, counted_by)
+        counts = times(*(amount(batch, name) for name in amounts))
         counts = np.ones(len(batch)) if counts is None else counts
         sums = []
         for name in names:

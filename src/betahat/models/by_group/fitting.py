@@ -15,6 +15,7 @@ from betahat.base.progress import track
 from betahat.design import Rows
 from betahat.design.groups import Grouping
 from betahat.design.learn.prepare import recentred
+from betahat.design.learn.sample_design import with_mean_weight_of_one
 from betahat.design.replaying import columns_replayed
 from betahat.engine.passes import after_steps
 from betahat.families.families import Gaussian
@@ -74,7 +75,7 @@ def fit_by_group(
         with collecting_warnings() as collected:
             try:
                 (census := counts.of(group, design)).require_rows()
-                own = Rows(design, table, census)
+                own = with_mean_weight_of_one(Rows(design, table, census))
                 if group != pattern:  # which must keep the stack's columns
                     own = without_separating(own, separable or Gaussian(IDENTITY))
                 models[group] = fit_rows(recentred(own))

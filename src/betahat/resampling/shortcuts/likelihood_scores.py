@@ -8,11 +8,11 @@ import numpy as np
 
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats
-from betahat.base.errors import BetahatError, ConvergenceError, collecting_warnings
+from betahat.base.errors import ConvergenceError, collecting_warnings
 from betahat.base.progress import track
 from betahat.design import Rows
 from betahat.design.subsets import with_terms
-from betahat.resampling.interfaces import Refit, Score, Subset
+from betahat.resampling.interfaces import Refit, Score, Subset, no_likelihood
 from betahat.resampling.shortcuts.submodels import SubmodelFit, Submodels, can_start_from
 from betahat.resampling.shortcuts.subset_scores import coded, keeps_its_columns
 from betahat.results.linear_model import LinearModel, has_coefficients
@@ -111,11 +111,7 @@ class LikelihoodScorer:
             return None
         if has_coefficients(model) and model.has("mle") and not np.isnan(model.mle.log_likelihood):
             return model
-        culprit = "sampling weights" if model.has_sampling_weights else model.title
-        raise BetahatError(
-            f"Selection by AIC or BIC needs a likelihood, and there is none for {culprit}. Choose "
-            "among formulas with compare."
-        )
+        raise no_likelihood("sampling weights" if model.has_sampling_weights else model.title)
 
 
 def _separates(model: LinearModel, deviance: float) -> bool:

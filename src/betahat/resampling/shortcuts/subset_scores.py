@@ -12,7 +12,7 @@ from betahat.design import Block, Encoding, Rows
 from betahat.design.layout import Placed, Term
 from betahat.design.subsets import with_terms
 from betahat.formula import Terms, full_coding
-from betahat.resampling.interfaces import Refit, Score, Subset, SubsetScorer
+from betahat.resampling.interfaces import Refit, Score, Subset, SubsetScorer, no_likelihood
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Span, find_basis
@@ -21,6 +21,8 @@ from betahat.solvers.basis import Span, find_basis
 def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScorer:
     """Score subsets from one summary of the rows, without reading them again."""
     design = rows.design
+    if design.roles.sampled:
+        raise no_likelihood("sampling weights")
     widest = [_widest(design, term) for term in design.terms]
     recoded = widest != list(design.terms)
     if recoded or not design.intercept:
