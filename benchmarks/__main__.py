@@ -15,6 +15,7 @@ MODULES = (
     "generalized",
     "penalized",
     "panels",
+    "surveys",
     "mixed",
     "by_group",
     "inference",

@@ -1,6 +1,6 @@
 """Simulate how often each kind of standard error rejects a true hypothesis at the 5% level.
 
-    python -m benchmarks.coverage [replicates] [rows | clusters | groups | smooths]...
+    python -m benchmarks.coverage [replicates] [rows | clusters | surveys | groups | smooths]...
 
 It prints the tables of docs/accuracy-and-speed.md. A 95% interval holds the values that its test
 accepts, so its coverage is 100% less the size of the single test. Results that are
@@ -19,6 +19,7 @@ from scipy import special
 import betahat as bh
 
 CLUSTERS = (12, 25, 50, 200)
+SURVEY_CLUSTERS = (30, 60, 200)
 ROWS = (25, 50, 200)
 GROUPS = (10, 100)
 SMOOTH_ROWS = (200, 1000)
@@ -128,6 +129,25 @@ def by_clusters(replicates: int) -> Iterator[list[str]]:
     yield from (fixed, two_way)
 
 
+def survey_rows(rng: np.random.Generator, model: str, n_clusters: int) -> Data:
+    """Draw two clusters from each stratum, with weights that vary between and within them."""
+    data = clustered_rows(rng, model, n_clusters)
+    cluster = data["g"]
+    weights = rng.lognormal(0, 0.3, n_clusters)[cluster] * rng.lognormal(0, 0.5, len(cluster))
+    return data | {"stratum": cluster // 2, "w": weights}
+
+
+def by_surveys(replicates: int) -> Iterator[list[str]]:
+    """Yield a line for each model of a stratified sample."""
+    design = {"sampling_weights": "w", "strata": "stratum", "cluster": "g"}
+    for model in ("ols", "logit", "poisson"):
+        cells = [f"`{model}`", "Design"]
+        for count in SURVEY_CLUSTERS:
+            draw = partial(survey_rows, np.random.default_rng(count), model, count)
+            cells.append(sizes(model, draw, "x", replicates, **design))
+        yield cells
+
+
 def drawn(rng: np.random.Generator, family: str, link: Any) -> Any:
     """Draw a response whose linear predictor is `link`."""
     if family == "gaussian":
@@ -190,6 +210,7 @@ def by_smooths(replicates: int) -> Iterator[list[str]]:
 TABLES = {
     "rows": ("rows", "Errors", ROWS, by_rows),
     "clusters": ("clusters", "Errors", CLUSTERS, by_clusters),
+    "surveys": ("clusters", "Errors", SURVEY_CLUSTERS, by_surveys),
     "groups": ("groups", "Random", GROUPS, by_groups),
     "smooths": ("rows", "Family", SMOOTH_ROWS, by_smooths),
 }

@@ -155,6 +155,20 @@ models <- list(
     c(figures, list(careful_coef = back %*% coef(fit),
                     careful_std_error = sqrt(diag(back %*% covariance(fit) %*% t(back)))))
   },
+  survey = function(d, family, clustered) {
+    roles <- c("w", "stratum", if (clustered) "psu")
+    design <- setNames(tail(as.list(d), length(roles)), roles)
+    d <- d[seq_len(ncol(d) - length(roles))]
+    columns <- independent_columns(d)
+    rows <- data.frame(design, y = if (is.factor(d$y)) as.integer(d$y) - 1 else d$y)
+    rows$x <- columns$x
+    drawn <- survey::svydesign(if (clustered) ~psu else ~1, strata = ~stratum, weights = ~w,
+                               nest = TRUE, data = rows)
+    theirs <- switch(family, gaussian = gaussian(), poisson = quasipoisson(), quasibinomial())
+    fit <- survey::svyglm(y ~ 0 + x, drawn, family = theirs, epsilon = 1e-13, maxit = 100)
+    list(coef = columns$widen(coef(fit)), std_error = columns$widen(errors(fit)),
+         deviance = deviance(fit), objective = sum(theirs$dev.resids(rows$y, fitted(fit), 1)))
+  },
   means = function(d, family, link, crossed) {
     d <- standardized(d)  # beside a large number, emmeans takes an empty cell for estimable
     formula <- reformulate(c(names(d)[-1], if (crossed) "x1:x2"), "y")

@@ -2,7 +2,7 @@
 
 A `text` block directly after an example holds what it prints. A picture directly after either is
 the last figure that it drew. The examples of a page share one namespace and one temporary folder,
-which starts with the files of docs/data.
+which starts with the files of docs/data and examples/data.
 """
 
 import contextlib
@@ -59,6 +59,7 @@ def run_examples(text: str, folder: Path) -> Iterator[Result]:
     plt.switch_backend("Agg")
     os.environ["PYSPARK_PYTHON"] = sys.executable  # so that Spark's workers find betahat
     shutil.copytree(DOCS / "data", folder, dirs_exist_ok=True)
+    shutil.copytree(DOCS.parent / "examples/data", folder, dirs_exist_ok=True)
     namespace = {"__name__": "example"}
     for example in EXAMPLE.finditer(text):
         if example["needs"] == "spark" and not shutil.which("java"):

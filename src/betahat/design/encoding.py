@@ -75,6 +75,7 @@ class Encoding:
             return joint
         centres = np.insert(self.column_centres, own.columns[0], own.centres)
         return replace(joint, centre=np.append(centres, self.response_centre)[joint.layout.places])
+
     weight_scale: float = 1.0  # by which blocks multiply weights; see `with_mean_weight_of_one`
 
     @cached_property
