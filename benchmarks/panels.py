@@ -56,6 +56,33 @@ target("Fixed effects, workers moving rarely")(partial(panel_race, "ols", 30, mi
 target("Fixed effects, Poisson")(partial(panel_race, "poisson", 1.2, mixing=True))
 
 
+def instrumented_race(cluster: str | None) -> Race:
+    rng, n = np.random.default_rng(0), 1_000_000
+    firm, year = rng.integers(10_000, size=n), rng.integers(20, size=n)
+    w1, w2, z1, z2, shared, own = rng.normal(size=(6, n))
+    level = rng.normal(size=10_000)[firm] + year / 10
+    x = z1 + z2 / 2 + w1 + shared + own + level
+    columns = {"x": x, "w1": w1, "w2": w2, "z1": z1, "z2": z2, "firm": firm, "year": year}
+    frame = pd.DataFrame({"y": x + w1 - w2 + shared + level, **columns})
+    formula, vcov = "y ~ w1 + w2 | firm + year | x ~ z1 + z2", f"~{cluster}" if cluster else "'iid'"
+    setup = (
+        "library(fixest); setFixest_notes(FALSE); setFixest_nthreads(0); "
+        "ids <- c('firm', 'year'); d[ids] <- lapply(d[ids], as.integer); "
+        f"fit <- function(d) feols({formula}, d, vcov = {vcov}); invisible(fit(head(d, 5000)))"
+    )
+    peer = timed_in_r(frame, setup, "coeftable(fit(d))[c(2, 3, 1), 1:2]")
+
+    def ours() -> np.ndarray:
+        fit = bh.iv(formula, frame, cluster=cluster)
+        return np.append(fit.coef, fit.std_error)
+
+    return Race(ours, [Peer("R's fixest", peer, 2, 1e-4)])
+
+
+target("Instruments, 1M rows, 10k firms, 20 years")(partial(instrumented_race, None))
+target("Instruments, the same, clustered")(partial(instrumented_race, "firm"))
+
+
 @workload("memory", "Fixed effects, 50M rows from Parquet")
 def _() -> list[str]:
     import pyarrow as pa

@@ -59,7 +59,9 @@ def standard_table(name):
 
 def for_model(formula, model, group="firm", curve="u"):
     """Add to a formula the kind of term without which a model would refuse it."""
-    return formula + {"mixed": f" + (1 | {group})", "gam": f" + s({curve})"}.get(model, "")
+    own = {"mixed": f" + (1 | {group})", "gam": f" + s({curve})"}
+    own["iv"] = f" | sqrt(abs({curve})) ~ log1p(abs({curve}))"
+    return formula + own.get(model, "")
 
 
 def in_batches(frame, size):

@@ -35,7 +35,7 @@ for formula, models, words in [
 ]:
     for model in models:
         try:
-            own = {"mixed": " + (1 | k)", "gam": " + s(x1)"}.get(model, "")
+            own = {"mixed": " + (1 | k)", "gam": " + s(x1)", "iv": " | x1 ~ x2"}.get(model, "")
             bh.fit(formula + own, data, model)
         except bh.BetahatError as refusal:
             assert words in str(refusal), (formula[:40], model, str(refusal))

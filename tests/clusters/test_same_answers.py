@@ -33,6 +33,7 @@ FITS = {
     "naive_bayes": ("k", 3),
     "mixed": ("y", 3),
     "gam": ("y", 6),
+    "iv": ("y", 6),
 }
 PENALIZED = ["ridge", "lasso", "elastic_net"]
 

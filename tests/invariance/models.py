@@ -42,6 +42,7 @@ VARIANTS = {
     "mixed poisson": bh.spec("mixed", family="poisson"),
     "gam binomial": bh.spec("gam", family="binomial"),
     "gam random": bh.spec("gam"),
+    "iv weak": bh.spec("iv"),
 }
 # What these add to every formula.
 OWN_TERMS = {
@@ -53,6 +54,8 @@ OWN_TERMS = {
     "gam binomial": " + s(t, k=6)",
     "gam random": " + s(t, k=6) + (1 | team)",
 }
+# And these, after any fixed effects.
+FIRST_STAGES = {"iv": " | dose + t ~ offer + near + price", "iv weak": " | dose ~ near + price"}
 
 
 @cache

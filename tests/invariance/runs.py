@@ -103,7 +103,7 @@ class Run:
         absorbed = _ABSORBED[draw.absorbed]
         if self.is_second and draw.absorbed == "indicators":
             absorbed = " + C(firm) + C(period)"
-        return f"{self.response} ~ {terms}{absorbed}"
+        return f"{self.response} ~ {terms}{absorbed}{models.FIRST_STAGES.get(draw.model, '')}"
 
     @cached_property
     def spec(self):

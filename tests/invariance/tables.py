@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 import polars as pl
-from invariance.models import OWN_TERMS
+from invariance.models import FIRST_STAGES, OWN_TERMS
 from scipy.special import expit
 
 N_ROWS, N_NEW = 300, 24
@@ -37,6 +37,12 @@ def table(draw):
     if draw.model in OWN_TERMS:
         eta += 0.6 * (np.sin(2 * t) + apart.normal(size=30)[team])
         eta += 0.4 * t * apart.normal(size=30)[team] * (draw.model == "mixed slopes")
+    staged = {}
+    if draw.model in FIRST_STAGES:
+        offer, near, shared = apart.normal(size=(3, n))
+        staged = {"offer": offer, "near": near, "price": t + apart.normal(size=n)}
+        staged["dose"] = offer + 0.2 * near + shared + 0.3 * x
+        eta += 0.5 * staged["dose"] + shared
     if draw.quirk == "steep":  # so that some means round to 0 or 1
         eta *= 5
     elif draw.quirk == "skewed":  # so that a few rows have most of the leverage
@@ -54,6 +60,7 @@ def table(draw):
             "x": x,
             "z": z,
             "t": t,
+            **staged,
             "twice": 2 * x,
             "size": rng.uniform(1, 5, n),
             "exposure": rng.uniform(-0.3, 0.3, n),

@@ -70,10 +70,11 @@ CASES = {
 def test_every_model_equals_the_steps_by_hand_and_saves_them(model, tmp_path):
     response, options = CASES.get(model, ("y", {}))
     train, new, formula = untidy(), new_rows(), f"{response} ~ log(x) + z + g"
-    formula = for_model(formula + " + v" * (model != "gam"), model, "fold", "v")
+    formula += " + v" * (model != "gam")
+    formula, marked = (for_model(formula + x, model, "fold", "v") for x in ("", " + no_x + no_z"))
     bh.save(bh.fit(formula, train, model, **options, **TIDY), tmp_path / "model.json")
     fit = bh.load(tmp_path / "model.json")
-    manual = bh.fit(f"{formula} + no_x + no_z", by_hand(train, train), model, **options)
+    manual = bh.fit(marked, by_hand(train, train), model, **options)
     method = "predict_proba" if response in ("won", "grade") else "predict"
     found = getattr(fit, method)(new)
     assert np.isfinite(found).all()

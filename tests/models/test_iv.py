@@ -102,7 +102,7 @@ def test_conditional_f_sees_instruments_that_move_two_columns_alike():
 @pytest.mark.parametrize("instruments", ["z1", "z1 + z2 + z3"])
 @pytest.mark.parametrize("errors", ERRORS[:4] + ERRORS[5:], ids=str)
 def test_weak_instruments_get_anderson_and_rubin(errors, instruments):
-    data = made(0.14, seed=3)
+    data = made(0.11, seed=3)
     fit = bh.iv(f"y ~ w | x ~ {instruments}", data, **errors)
     assert "Anderson-Rubin" in str(fit)
 

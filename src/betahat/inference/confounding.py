@@ -126,6 +126,11 @@ def confounding(fit: Fit, data: object) -> Confounding:
             "confounding compares coefficients, and those of a smooth mean nothing alone. Fit the "
             "model with and without a term, and compare tidy() or plot.terms."
         )
+    if model.design.instruments:
+        raise BetahatError(
+            "confounding fits each term alone, which leaves none with its instruments. Fit iv with "
+            "and without a control, and compare them with table."
+        )
     design, comparisons = model.design, list(_crude_models(model.design))
     shape = model.centred.shape
     crude, movers = np.full((2, *shape), np.nan), np.full(shape, None)

@@ -196,7 +196,8 @@ def _read_once(model: Model, data: object) -> Iterator[Table]:
     """Open all the columns that any part of the report needs."""
     design, source = model.design, as_source(data)
     needed = [*columns_of(design.response.expr), *design.inputs]
-    optional = [name for name in design.roles.named().values() if source.find(name)]
+    others = (*design.with_instruments.inputs, *design.roles.named().values())
+    optional = [name for name in others if name not in needed and source.find(name)]
     with open_for(design, source, list(dict.fromkeys([*needed, *optional]))) as table:
         yield table
 

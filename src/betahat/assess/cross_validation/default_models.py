@@ -5,6 +5,7 @@ from betahat.assess.cross_validation.setup import CvSetup, with_inner_folds
 from betahat.base import limits
 from betahat.base.errors import collecting_warnings, counted
 from betahat.design import Encoding
+from betahat.formula import parse
 from betahat.models import registry, specs
 from betahat.models.responses import prepared
 from betahat.models.rivals import (
@@ -27,6 +28,8 @@ def default_models(setup: CvSetup, splitting: Splitting) -> tuple[dict[str, Cand
     """Return the setup's one candidate and its rivals, with a note on any that are left out."""
     formula, plain = first = setup.candidates[0]
     candidates = {plain.model: first}
+    if parse(formula).first_stage:  # which no other model takes
+        return candidates, []
     rivals = {repr(rival): rival for rival in usual_rivals(plain.model)}
     rivals |= {rival.model: rival for rival in penalized_rivals(plain.model)}
     for name, rival in rivals.items():

@@ -83,7 +83,12 @@ def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[
     if not model.has("wald"):
         return {}
     found: dict[str, list[Finding]] = {}
-    if model.design.conditional:
+    if model.design.instruments:
+        notes.append(
+            "With instruments, the residuals go unchecked. The summary tests the instruments, and "
+            "vcov='HC1' or cluster= allows for unequal variances."
+        )
+    elif model.design.conditional:
         notes.append(
             "A conditional logit's residuals go unchecked. To test a number for curvature, add "
             "ns(x, 3) in its place and compare the two fits with anova."
@@ -115,6 +120,8 @@ def _collinearity(model: LinearModel) -> list[Finding]:
         message = f"No estimate for {listing(aliased)}: constant, or collinear with earlier terms."
         advice = "Drop them, or the terms that they repeat."
         findings.append(Finding("collinearity", message, advice, tuple(aliased)))
+    if design.instruments:  # projected columns resemble the controls, which must still stay
+        return findings
     large = {
         name: factor
         for name, factor in _inflation_by_part(model).items()
