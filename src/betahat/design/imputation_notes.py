@@ -49,8 +49,8 @@ class ImputationCounts:
     def of(cls, design: Encoding, batch: Batch) -> "ImputationCounts":
         """Count them in rows that the design can score."""
         raw, filled, pooled = unfilled(batch).columns, Counter[str](), Counter[str]()
-        imputed = design.filling.n_filled if design.filling else {}
-        gaps = {name: is_missing(raw[name]) for name in imputed}
+        imputed = design.filling.n_filled if design.filling else {}  # instruments may be absent
+        gaps = {name: is_missing(raw[name]) for name in imputed if name in raw}
         filled.update({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
         marks = design.filling.indicators.values() if design.filling else ()
         for variable in design.variables:

@@ -65,7 +65,12 @@ def _check_design(design: Encoding) -> None:
         require_shapes(sample, n_units=(len(strata) if strata else 1,))
         if strata:
             _check_grouping(Grouping((strata,)))
-    if filling := design.filling:
+    if own := design.instruments:
+        start, stop = own.columns
+        is_placed = 0 <= start < design.width and own.centres.shape == (stop - start,)
+        require(is_placed, "its instruments are misplaced")
+        _check_design(design.with_instruments)
+    elif filling := design.filling:
         imputed = {*filling.medians, *filling.labels, *filling.n_filled}
         require(imputed <= set(design.inputs), "an imputed column is not in the model")
         for name, medians in filling.medians.items():
